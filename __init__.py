@@ -1,0 +1,1 @@
+"""Handoff Workbench: signed, bounded handoffs between AI agents. Start at `.client`."""

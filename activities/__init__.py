@@ -1,0 +1,5 @@
+"""All that a handoff's workflow does to the outside world."""
+
+from .ledger import LedgerActivities
+
+__all__ = ["LedgerActivities"]

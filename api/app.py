@@ -1,0 +1,48 @@
+"""The application, and its health checks."""
+
+from datetime import timedelta
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI, Response
+from sqlalchemy import select
+
+from ..core.replies import Health
+from . import auth, reads, stream, writes
+from .openapi import complete_openapi
+from .responses import documented, handle_errors, reply
+from .service import Service, TheService
+
+_health = APIRouter(tags=["Health"])
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Handoff Workbench",
+        version=version("handoff-workbench"),
+        summary="Every write is a signed command. Every read needs a token, obtained by signing.",
+        docs_url=None,  # both pages load scripts from elsewhere
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service
+    for router in (auth.router, writes.router, reads.router, stream.router, _health):
+        app.include_router(router)
+    handle_errors(app)
+    complete_openapi(app)
+    return app
+
+
+@_health.get("/healthz", response_model=Health)
+async def is_alive() -> Response:
+    """The process answers."""
+    return reply(Health(status="ok"))
+
+
+@_health.get("/readyz", response_model=Health, responses={503: documented()[503]})
+async def is_ready(service: TheService) -> Response:
+    """The ledger and Temporal answer too."""
+    await service.ledger.read(lambda db: db.scalar(select(1)))
+    await service.temporal.service_client.check_health(timeout=timedelta(seconds=2))
+    return reply(Health(status="ok"))

@@ -1,0 +1,68 @@
+"""Read tokens: handing them out, and knowing a reader by one."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from ..core import limits
+from ..core.authentication import authenticate, require_valid
+from ..core.commands import Signed
+from ..core.encoding import parse_json
+from ..core.envelope import Envelope, PayloadType, unverified
+from ..core.refusals import Refused
+from ..core.replies import Token
+from ..core.tokens import issue_token, read_token, unauthenticated
+from ..ledger import lookups
+from ..ledger.reads import Reader
+from .openapi import body_of
+from .responses import documented, read_body, reply
+from .service import TheService
+
+router = APIRouter(tags=["Signing in"])
+_bearer = HTTPBearer(auto_error=False, description="From `POST /v1/tokens` or `handoff token`.")
+
+
+@router.post(
+    "/v1/tokens", response_model=Token, responses=documented(413), openapi_extra=body_of(Envelope)
+)
+async def get_token(request: Request, service: TheService) -> Response:
+    """Trade a signature for a read token.
+
+    The payload is a `Signed`, of type `application/vnd.handoff-workbench.token-request.v1+json`.
+    The token lasts until its `valid_until`, at most 15 minutes away, and permits no write.
+    """
+    envelope = Envelope.of(parse_json(await read_body(request)))
+    asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
+    signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
+    try:
+        authenticate(envelope, asked, signer)
+        require_valid(asked, datetime.now(UTC), limits.TOKEN_VALIDITY)
+    except Refused:
+        service.rate.count_stranger(request)
+        raise
+    service.rate.count(asked.tenant, asked.signer)
+    return reply(Token(token=issue_token(asked, service.key), valid_until=asked.valid_until))
+
+
+async def _reader(
+    request: Request,
+    service: TheService,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
+) -> Reader:
+    try:
+        if bearer is None:
+            raise unauthenticated("reading needs a token")
+        token = read_token(bearer.credentials, service.key, datetime.now(UTC))
+    except Refused:
+        service.rate.count_stranger(request)
+        raise
+    service.rate.count(token.tenant, token.signer)
+    identity = await service.ledger.read(lookups.identity, token.tenant, token.signer)
+    if identity is None:
+        raise unauthenticated(f"{token.signer} is not enrolled")
+    return Reader(token.tenant, identity, token.valid_until)
+
+
+TheReader = Annotated[Reader, Depends(_reader)]

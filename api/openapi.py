@@ -1,0 +1,60 @@
+"""The parts of the OpenAPI document that FastAPI cannot see: raw bodies, payloads and examples."""
+
+from functools import cache
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from ..core.batch import Request
+from ..core.bundle import Seal
+from ..core.commands import COMMANDS, Signed
+from ..core.model import Frozen
+from ..core.receipt import Receipt
+from ..core.replies import Problem
+from .examples import example_of
+
+_REF = "#/components/schemas/{model}"
+
+
+def body_of(model: type[Frozen]) -> dict[str, Any]:
+    content = {"application/json": {"schema": {"$ref": _REF.format(model=model.__name__)}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def complete_openapi(app: FastAPI) -> None:
+    generated = app.openapi
+
+    @cache
+    def openapi() -> dict[str, Any]:
+        document = generated()
+        _add_unseen_schemas(document["components"]["schemas"])
+        for path in document["paths"].values():
+            for operation in path.values():
+                _mend(operation)
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
+    commands = list(dict.fromkeys(COMMANDS.values()))
+    unseen: list[type[Frozen]] = [Request, Problem, Signed, Receipt, Seal, *commands]
+    _, found = models_json_schema([(model, "validation") for model in unseen], ref_template=_REF)
+    schemas.update(found["$defs"])
+    schemas["Command"] = {
+        "description": "A command's payload: RFC 8785 JSON, with fields at their default left out.",
+        "oneOf": [{"$ref": _REF.format(model=command.__name__)} for command in commands],
+    }
+    for fastapis_own in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(fastapis_own, None)
+
+
+def _mend(operation: dict[str, Any]) -> None:
+    responses = operation["responses"]
+    if "application/json" in responses.get("422", {}).get("content", {}):
+        del responses["422"]  # FastAPI's; we answer a bad parameter with a 400 problem
+    for status, part in [*responses.items(), ("body", operation.get("requestBody", {}))]:
+        for media_type, media in part.get("content", {}).items():
+            name = media.get("schema", {}).get("$ref", media_type).rpartition("/")[2]
+            media["example"] = example_of(name, status)

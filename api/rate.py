@@ -1,0 +1,40 @@
+"""The rate limit: per identity once a request has proved one, and per address until then."""
+
+import math
+import time
+
+from fastapi import Request
+from limits import parse
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+
+from ..core.refusals import Code, Refused, refuse
+
+
+class RateLimited(Refused):
+    def __init__(self, limit: str, retry_after: int) -> None:
+        detail = f"more requests than the limit of {limit}"
+        super().__init__(refuse(Code.RATE_LIMITED, detail, f"Wait {retry_after} s.").refusal)
+        self.retry_after = retry_after
+
+
+class RateLimit:
+    def __init__(self, rate: str) -> None:
+        self._rate = parse(rate)
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+
+    def count(self, tenant: str, identity: str) -> None:
+        if not self._limiter.hit(self._rate, tenant, identity):
+            raise self._limited(tenant, identity)
+
+    def count_stranger(self, request: Request) -> None:
+        """Counted apart, so that nobody can use up an identity's allowance by naming it."""
+        self.count("@", request.client.host if request.client else "")
+
+    def require_room(self, tenant: str, identity: str) -> None:
+        if not self._limiter.test(self._rate, tenant, identity):
+            raise self._limited(tenant, identity)
+
+    def _limited(self, *who: str) -> RateLimited:
+        reset = self._limiter.get_window_stats(self._rate, *who).reset_time
+        return RateLimited(str(self._rate), max(math.ceil(reset - time.time()), 1))

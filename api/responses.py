@@ -1,0 +1,115 @@
+"""Turning models into responses, and every kind of "no" into RFC 9457 problem details."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from temporalio.service import RPCError
+
+from ..core import limits
+from ..core.errors import InvalidInput
+from ..core.model import Frozen, explain
+from ..core.outcomes import Outcome
+from ..core.refusals import Code, Refusal, Refused, refuse, refuse_input
+from ..core.replies import Problem
+from ..ledger import LedgerError
+from .rate import RateLimited
+
+PROBLEM_JSON = "application/problem+json"
+
+_log = logging.getLogger(__name__)
+_CODES: dict[int, tuple[Code, ...]] = {
+    400: (Code.MALFORMED, Code.BAD_ATTACHMENT, Code.COMMAND_EXPIRED, Code.VALID_TOO_LONG),
+    401: (Code.UNAUTHENTICATED, Code.UNKNOWN_SIGNER, Code.BAD_SIGNATURE),
+    403: (Code.NOT_ALLOWED, Code.WRONG_RECEIVER, Code.NO_GRANT, Code.EXCEEDS_AUTHORITY),
+    404: (Code.NOT_FOUND,),
+    413: (Code.TOO_LARGE,),
+    422: (Code.UNKNOWN_IDENTITY,),
+    429: (Code.RATE_LIMITED,),
+    503: (Code.UNAVAILABLE,),
+}
+_STATUSES = {code.value: status for status, codes in _CODES.items() for code in codes}
+_CONFLICT = 409  # every other refusal is at odds with the present state
+
+
+def reply(model: Frozen, status: int = 200, **headers: str) -> Response:
+    media_type = PROBLEM_JSON if isinstance(model, Problem) else "application/json"
+    return Response(model.text(), status, {"Cache-Control": "no-store", **headers}, media_type)
+
+
+def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 0) -> Problem:
+    status = status or _STATUSES.get(refusal.code, _CONFLICT)
+    return Problem(
+        **dict(refusal),
+        type="about:blank",
+        title=HTTPStatus(status).phrase,
+        status=status,
+        outcomes=outcomes,
+    )
+
+
+def reply_no(details: Problem, retry_after: int = 0) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if details.status == 401 else {}
+    if retry_after:
+        headers["Retry-After"] = str(retry_after)
+    return reply(details, details.status, **headers)
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For OpenAPI: these problems, and those that any route can meet."""
+    content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    conflicts = [code for code in Code if code not in _STATUSES]
+    return {
+        status: {
+            "description": "Refused: " + ", ".join(_CODES.get(status, conflicts)),
+            "content": content,
+        }
+        for status in sorted({400, 401, 429, 503, *statuses})
+    }
+
+
+async def read_body(request: Request) -> bytes:
+    """The raw body, read no further than the limit. `core` parses it, strictly."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal():
+        limits.within_bytes("the request", int(declared[:20]), limits.REQUEST_BYTES)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        limits.within_bytes("the request", len(body), limits.REQUEST_BYTES)
+    return bytes(body)
+
+
+def handle_errors(app: FastAPI) -> None:
+    expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
+    for kind in (*expected, LedgerError, RPCError):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    match error:
+        case RateLimited():
+            return reply_no(problem(error.refusal), error.retry_after)
+        case Refused():
+            return reply_no(problem(error.refusal))
+        case RequestValidationError():
+            return await _answer(request, InvalidInput(explain(error.errors()[0])[1]))
+        case ClientDisconnect():
+            return await _answer(request, InvalidInput("the request was cut short"))
+        case InvalidInput():
+            return await _answer(request, refuse_input(error))
+        case HTTPException():
+            no = refuse(Code.NOT_FOUND, "no route takes this method and path", "See /openapi.json.")
+            return reply_no(problem(no.refusal, status=error.status_code))
+    part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
+    _log.warning("Cannot reach %s: %s", part, error)
+    no = refuse(
+        Code.UNAVAILABLE,
+        f"the service cannot reach {part}",
+        "Send the same request again; it applies at most once.",
+    )
+    return reply_no(problem(no.refusal), retry_after=1)

@@ -1,0 +1,121 @@
+"""The one way to write: dry run, signal, and wait for the ledger to show the outcome."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ..core import batch as wire
+from ..core.batch import Batch, read_batch
+from ..core.commands import HandoffCommand
+from ..core.decide import Decision, events_of
+from ..core.handoff import evolve
+from ..core.model import Digest
+from ..core.outcomes import Outcome, Verdict
+from ..core.replies import Outcomes
+from ..ledger import lookups
+from ..ledger.commit import commit_refusals, commit_to_registry, dry_run
+from ..ledger.wakeups import Watch
+from ..workflows import send_signal
+from .auth import TheReader
+from .openapi import body_of
+from .responses import documented, problem, read_body, reply, reply_no
+from .service import Service, TheService
+
+router = APIRouter(tags=["Commands"])
+
+_RESPONSES = documented(403, 404, 409, 413, 422) | {
+    202: {"model": Outcomes, "description": "No outcome yet. Ask at the `Location`."}
+}
+
+
+@router.post(
+    "/v1/commands",
+    response_model=Outcomes,
+    responses=_RESPONSES,
+    openapi_extra=body_of(wire.Request),
+)
+async def send_commands(request: Request, service: TheService) -> Response:
+    """Send signed commands. The signature is the authentication, so no token is needed.
+
+    Each payload is one of the commands under `Command`, of type
+    `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
+    """
+    batch = read_batch(await read_body(request))
+    first, ledger = batch.first, service.ledger
+    service.rate.require_room(first.tenant, first.signer)
+    handoff, decisions = await ledger.read(dry_run, batch)
+    # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
+    repeated = all(each.outcome.repeat for each in decisions)
+    if repeated or not decisions[0].authentic:
+        service.rate.count_stranger(request)
+    else:
+        service.rate.count(first.tenant, first.signer)
+
+    if repeated:
+        return _answer(_outcomes(decisions))
+    if not isinstance(first, HandoffCommand):
+        return _answer(_outcomes(await ledger.write(commit_to_registry, batch)))
+    if not events_of(decisions):
+        handoff, decisions = await ledger.write(commit_refusals, batch)
+    if not (events := events_of(decisions)):
+        return _answer(_outcomes(decisions))
+
+    with ledger.wakeups.watch(first.tenant, first.subject) as watch:
+        packet = (handoff or evolve(None, events[0])).packet
+        await send_signal(service.temporal, service.task_queue, batch, packet)
+        return _answer(await _outcomes_from_workflow(service, batch, watch))
+
+
+@router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
+async def get_outcome(
+    digest: Digest,
+    reader: TheReader,
+    service: TheService,
+    wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for one.")] = 0,
+) -> Response:
+    """How one of your own commands ended, as the first reply would have said."""
+    with service.ledger.wakeups.watch(reader.tenant) as watch:
+        found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
+    if not found:
+        return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
+    return _answer((found[digest],))
+
+
+async def _outcomes_from_workflow(
+    service: Service, batch: Batch, watch: Watch
+) -> tuple[Outcome, ...]:
+    digests = [each.digest for each in batch.submissions]
+    await watch.change()
+    found = await _stored(
+        service, batch.first.tenant, batch.first.signer, digests, watch, service.patience
+    )
+    return tuple(
+        found.get(each.digest) or Outcome.for_(each, Verdict.PENDING) for each in batch.submissions
+    )
+
+
+async def _stored(
+    service: Service, tenant: str, signer: str, digests: list[str], watch: Watch, patience: float
+) -> dict[str, Outcome]:
+    give_up = time.monotonic() + patience
+    while True:
+        found = await service.ledger.read(lookups.outcomes, tenant, signer, digests)
+        left = give_up - time.monotonic()
+        if len(found) == len(digests) or left <= 0 or service.closing:
+            return found
+        await watch.change(at_most=left)
+
+
+def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
+    return tuple(decision.outcome for decision in decisions)
+
+
+def _answer(outcomes: tuple[Outcome, ...]) -> Response:
+    for outcome in outcomes:
+        if outcome.verdict is Verdict.PENDING:
+            address = f"/v1/commands/{outcome.command}"
+            return reply(Outcomes(outcomes=outcomes), 202, Location=address)
+        if outcome.refusal:
+            return reply_no(problem(outcome.refusal, outcomes))
+    return reply(Outcomes(outcomes=outcomes))

@@ -1,0 +1,64 @@
+"""The baseline: the least that a workflow can do for the same number of signals."""
+
+import asyncio
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from temporalio import activity, workflow
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from ..worker.worker import RUNNER
+
+SIGNALS = 7  # create, approve, claim, accept, start, complete, verify
+_QUEUE = "bare"
+_PAYLOAD = "x" * 5_000  # about the size of a signed command
+
+_done: defaultdict[str | None, asyncio.Queue[None]] = defaultdict(asyncio.Queue)
+
+
+@activity.defn
+async def nothing() -> None:
+    _done[activity.info().workflow_id].put_nowait(None)
+
+
+@workflow.defn
+class Bare:
+    def __init__(self) -> None:
+        self._waiting = 0
+
+    @workflow.run
+    async def run(self) -> None:
+        for _ in range(SIGNALS):
+            await workflow.wait_condition(lambda: self._waiting > 0)
+            self._waiting -= 1
+            await workflow.execute_activity(nothing, start_to_close_timeout=timedelta(seconds=15))
+
+    @workflow.signal
+    def step(self, _payload: str) -> None:
+        self._waiting += 1
+
+
+@asynccontextmanager
+async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    temporal = await Client.connect(address)
+
+    async def lifecycle() -> None:
+        """Like ours, each signal is sent once the activity of the one before has run."""
+        name = str(uuid.uuid4())
+        handle = await temporal.start_workflow(
+            Bare.run, id=name, task_queue=_QUEUE, start_signal="step", start_signal_args=[_PAYLOAD]
+        )
+        await _done[name].get()
+        for _ in range(SIGNALS - 1):
+            await handle.signal(Bare.step, _PAYLOAD)
+            await _done[name].get()
+        del _done[name]
+
+    async with Worker(
+        temporal, task_queue=_QUEUE, workflows=[Bare], activities=[nothing], workflow_runner=RUNNER
+    ):
+        yield lifecycle

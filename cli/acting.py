@@ -1,0 +1,83 @@
+"""Running a command as one identity, through the same client that programs use."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, TypeVar
+
+import typer
+
+from ..client import Client, Handoff
+from ..client.connection import Connection, checked_request
+from ..client.home import Home
+from ..core.batch import Batch, SignedCommand, open_request
+from ..core.commands import HandoffCommand
+from .describing import progress
+from .output import note, show
+
+R = TypeVar("R")
+
+_RETRY_SECONDS = 3  # a person is waiting, and can run the command again
+
+
+class _Signed(Exception):
+    def __init__(self, batch: Batch, url: str) -> None:
+        self.batch, self.url = batch, url
+
+
+class _SigningConnection(Connection):
+    async def send(self, *commands: SignedCommand) -> NoReturn:
+        raise _Signed(open_request(checked_request(commands)), self.url)
+
+
+class _SigningClient(Client):
+    """Reads as usual, and stops at its first write."""
+
+    def _connect(self, url: str, timeout: float) -> Connection:
+        return _SigningConnection(url, self._signer, timeout)
+
+
+def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
+    async def run() -> R:
+        async with (_SigningClient if sign_only else Client)(
+            name, timeout=_RETRY_SECONDS
+        ) as client:
+            return await work(client)
+
+    try:
+        return asyncio.run(run())
+    except _Signed as signed:
+        print(signed.batch.request.text())
+        note(*_ways_to_send(signed.batch, signed.url))
+        raise typer.Exit from None
+
+
+def step(
+    handoff_id: str,
+    move: Callable[[Handoff], Awaitable[None]],
+    name: str | None,
+    sign_only: bool,
+    as_json: bool,
+) -> None:
+    """Make one move on a handoff, and say where that leaves it."""
+
+    async def work(client: Client) -> Handoff:
+        handoff = await client.get(handoff_id)
+        await move(handoff)
+        return handoff
+
+    status = act(name, work, sign_only).status
+    show(as_json, status.plain(), *progress(status))
+
+
+def _ways_to_send(batch: Batch, url: str) -> list[str]:
+    ways = [f"curl --json @request.json {shlex.quote(url + '/v1/commands')}"]
+    local = None if os.environ.get("HANDOFF_URL") else Home().local()
+    if local and isinstance(batch.first, HandoffCommand):
+        ways.append(
+            f"temporal workflow signal-with-start --address {local.temporal_address} --type Handoff"
+            f" --task-queue {local.task_queue} --workflow-id {batch.first.handoff}"
+            f" --signal-name {batch.verbs} --signal-input-file request.json"
+        )
+    return ["Signed, not sent. Saved as request.json, it can go by:", *(f"  {w}" for w in ways)]

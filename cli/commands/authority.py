@@ -1,0 +1,49 @@
+"""Trying authority files, offline. Both commands exit 0 for yes and 1 for no."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client.files import load
+from ...core.authority import Action, AuthorityDraft, Violation, check, compare
+from ..options import AsAnyone, Json
+from ..output import columns, one_line, show
+
+
+def check_action(
+    authority: Annotated[Path, typer.Argument(metavar="AUTHORITY", help="YAML or JSON.")],
+    action: Annotated[Path, typer.Argument(metavar="ACTION", help="YAML or JSON.")],
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    now = datetime.now(UTC)
+    violations = check(load(AuthorityDraft, authority).at(now), load(Action, action), now)
+    _answer("permitted", violations, as_json)
+
+
+def compare_files(
+    parent: Annotated[Path, typer.Argument(metavar="PARENT", help="YAML or JSON.")],
+    child: Annotated[Path, typer.Argument(metavar="CHILD", help="YAML or JSON.")],
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    """Durations in both files count from the same instant."""
+    now = datetime.now(UTC)
+    violations = compare(load(AuthorityDraft, parent).at(now), load(AuthorityDraft, child).at(now))
+    _answer("within", violations, as_json)
+
+
+def _answer(word: str, violations: tuple[Violation, ...], as_json: bool) -> None:
+    if not violations:
+        show(as_json, {word: True}, f"{word.capitalize()}.")
+        return
+    rows = []
+    for violation in violations:
+        rows.append((str(violation.facet), violation.message))
+        if violation.example:
+            rows.append(("", f"for example {one_line(violation.example.plain())}"))
+    data = {word: False, "violations": [violation.plain() for violation in violations]}
+    show(as_json, data, f"Not {word}.", *columns(rows, indent="  "))
+    raise typer.Exit(1)

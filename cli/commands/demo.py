@@ -1,0 +1,91 @@
+"""The demo, on a stack of its own that is gone afterwards."""
+
+import os
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client.files import shown, write_file
+from ...client.home import ELSEWHERE, Home
+from ...core.bundle import read_bundle
+from ...core.bundle_check import Verified, check_bundle
+from ...core.replies import Status
+from ...scenarios.attempts import Trial, try_all
+from ...scenarios.review import APPROVER, Narrator, assembled, review
+from ..describing import proof
+from ..options import AsAnyone, Json
+from ..output import print_json
+from ..stack.embedded import embedded, until_stopped
+from ..stack.settings import Settings, read_settings
+
+
+def demo(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where bundle.json and trust.json go.")
+    ] = Path("handoff-demo"),
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    """It runs the real stack, needs no credentials, and touches no home or service of yours."""
+    for variable in ELSEWHERE:
+        os.environ.pop(variable, None)
+    yours = read_settings().model_dump(include={"temporal_binary", "cache", "conda_channel"})
+    settings = Settings.model_construct(port=0, **yours)
+    say: Narrator = (lambda _: None) if as_json else print
+
+    with tempfile.TemporaryDirectory(prefix="handoff-demo-") as folder:
+        ran = until_stopped(_run(Home(folder), settings, out, say))
+    if ran is None:
+        raise typer.Exit(130)
+    verified, trials = ran
+    if as_json:
+        print_json(
+            {
+                "states": [event.fact.type for event in verified.events],
+                "verified": verified.receipt is not None,
+                "approver": APPROVER,
+                "refusals": [_as_json(trial) for trial in trials],
+            }
+        )
+    bundle, trust = shown(out / "bundle.json"), shown(out / "trust.json")
+    say(f"\nCheck it yourself, offline: handoff verify-bundle {bundle} --trust {trust}")
+    if verified.receipt is None or not all(trial.held for trial in trials):
+        raise typer.Exit(1)
+
+
+async def _run(
+    home: Home, settings: Settings, out: Path, say: Narrator
+) -> tuple[Verified, list[Trial]]:
+    say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
+    async with embedded(home, settings, "scripted-admin", ui=False), assembled(home) as cast:
+        bundle, trust = await (await review(cast, say)).export(), home.trust()
+        write_file(out / "bundle.json", bundle)
+        write_file(out / "trust.json", trust.text(indent=2) + "\n")
+        verified = check_bundle(read_bundle(bundle), trust)
+        say("\n" + " > ".join(event.fact.type for event in verified.events))
+        say("\n" + "\n".join(proof(verified)))
+
+        say("\nNow six attempts on a second handoff, which is approved and offered.")
+        trials = await try_all(cast)
+        for number, trial in enumerate(trials, start=1):
+            say(f"\n{number}. {trial.attempt.story}")
+            say(textwrap.indent(str(trial.refusal or "NOT REFUSED"), "   "))
+            say(f"   Read back before: {_reading(trial.before)}; after: {_reading(trial.after)}")
+    return verified, trials
+
+
+def _reading(status: Status) -> str:
+    return f"version {status.version}, {status.events} events"
+
+
+def _as_json(trial: Trial) -> dict[str, object]:
+    fields = {"version", "events", "state_hash"}
+    return {
+        "attempt": trial.attempt.name,
+        "code": trial.refusal.code if trial.refusal else None,
+        "before": trial.before.model_dump(include=fields),
+        "after": trial.after.model_dump(include=fields),
+    }

@@ -1,0 +1,57 @@
+"""From a running service to files of one's own."""
+
+import shlex
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Authority, Client
+from ...client.files import shown, write_file
+from ...client.home import Home
+from ..acting import act
+from ..options import As, Json
+from ..output import show
+
+_AGENTS = ("triage", "reviewer")
+_FILES = ("grant.yaml", "packet.yaml", "receiver.py")
+
+
+def quickstart(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")],
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Files that are already there are kept, so it is safe to run again."""
+
+    async def set_up(admin: Client) -> None:
+        enrolled = {identity.name for identity in await admin.identities()}
+        for file in _FILES:
+            if not (folder / file).exists():
+                starter = files("handoff_workbench.cli") / "starter" / file
+                write_file(folder / file, starter.read_text(encoding="utf-8"))
+        authority = Authority.load(folder / "grant.yaml")
+        for agent in _AGENTS:
+            if agent not in enrolled:
+                await admin.enrol(agent, Home().ensure_key(agent).public, agent=True)
+            await admin.grant(agent, authority, root=True)
+
+    act(name, set_up)
+    packet, receiver = (shlex.quote(shown(folder / file)) for file in _FILES[1:])
+    steps = [
+        f"handoff create {packet}",
+        "handoff approve ID",
+        f"{shlex.quote(sys.executable)} {receiver}",
+        "handoff verify ID --as triage",
+    ]
+    show(
+        as_json,
+        {"agents": _AGENTS, "files": [str(folder / file) for file in _FILES], "next": steps},
+        "The agents triage and reviewer are enrolled, and hold the authority in grant.yaml.",
+        f"Yours to edit, in {shown(folder)}: {', '.join(_FILES)}",
+        "",
+        "Four commands to a verified receipt. The first prints the ID:",
+        *(f"  {each}" for each in steps),
+    )

@@ -1,0 +1,96 @@
+"""What a receiver does."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...client.files import read_file, shown
+from ...core.documents import decode_text, read_data
+from ...core.errors import InvalidInput
+from ..acting import step
+from ..options import As, Id, Json, Key, Reason, SignOnly
+
+
+def claim(
+    handoff_id: Id,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.claim(key=key), name, sign_only, as_json)
+
+
+def accept(
+    handoff_id: Id,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.accept(key=key), name, sign_only, as_json)
+
+
+def start(
+    handoff_id: Id,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.start(key=key), name, sign_only, as_json)
+
+
+def complete(
+    handoff_id: Id,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The output.")] = None,
+    evidence: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Evidence. Repeat it for more.")
+    ] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """A .json, .yaml or .yml file is sent as data, and any other as text."""
+    output, proofs = _content(file) if file else None, [_content(each) for each in evidence or ()]
+    step(
+        handoff_id,
+        lambda it: it.complete(output, evidence=proofs, key=key),
+        name,
+        sign_only,
+        as_json,
+    )
+
+
+def reject(
+    handoff_id: Id,
+    reason: Reason,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.reject(reason, key=key), name, sign_only, as_json)
+
+
+def fail(
+    handoff_id: Id,
+    reason: Reason,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.fail(reason, key=key), name, sign_only, as_json)
+
+
+def _content(path: Path) -> Any:
+    source = read_file(path)
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        return read_data(source, shown(path))
+    try:
+        return decode_text(source)
+    except InvalidInput as error:
+        raise InvalidInput(f"{shown(path)}, {error}") from None

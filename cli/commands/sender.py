@@ -1,0 +1,109 @@
+"""What a sender, or its principal, does."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...client import Client, Handoff, Result
+from ...client.files import load, shown
+from ...core.bundle_check import Verified
+from ...core.errors import InvalidInput
+from ...core.packet import PacketDraft
+from ..acting import act, step
+from ..describing import progress, proof
+from ..options import As, Id, Json, Key, SignOnly
+from ..output import one_line, show
+
+PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
+
+
+def create(
+    file: PacketFile,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="Once it is approved, wait for `handoff offer`.")
+    ] = False,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    fields = _arguments(load(PacketDraft, file))
+    handoff = act(name, lambda client: client.delegate(**fields, key=key, hold=hold), sign_only)
+    show(as_json, handoff.status.plain(), *progress(handoff.status))
+
+
+def revise(
+    handoff_id: Id,
+    file: PacketFile,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """The sender, the work id and the parent stay as they are."""
+    fields = _arguments(load(PacketDraft, file))
+
+    async def move(handoff: Handoff) -> None:
+        packet = handoff.packet
+        fixed = {"sender": packet.sender, "work": packet.work, "parent": packet.parent.id}
+        for field, value in fixed.items():
+            if fields.pop(field) not in (None, value):
+                raise InvalidInput(f"{shown(file)}: {field}: a revision must keep it at {value}")
+        await handoff.revise(**fields, key=key)
+
+    step(handoff_id, move, name, sign_only, as_json)
+
+
+def offer(
+    handoff_id: Id,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.offer(key=key), name, sign_only, as_json)
+
+
+def verify(
+    handoff_id: Id,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """To judge the result first, see it with `handoff show ID --attachments`."""
+
+    async def work(client: Client) -> tuple[Handoff, Result, Verified]:
+        handoff = await client.get(handoff_id)
+        result = await handoff.returned()
+        await handoff.verify(key=key)
+        return handoff, result, await handoff.check()
+
+    handoff, result, verified = act(name, work, sign_only)
+    receipt = verified.receipt.plain() if verified.receipt else None
+    show(
+        as_json,
+        handoff.status.plain() | {"receipt": receipt},
+        f"Output: {one_line(result.output, 2_000)}",
+        *proof(verified),
+        f"Keep the proof: handoff export {handoff.id} --out bundle.json",
+    )
+
+
+def cancel(
+    handoff_id: Id,
+    reason: Annotated[
+        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="Why.")
+    ] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.cancel(reason, key=key), name, sign_only, as_json)
+
+
+def _arguments(draft: PacketDraft) -> dict[str, Any]:
+    fields = dict(draft)
+    return {"to": fields.pop("receiver"), **fields}

@@ -1,0 +1,124 @@
+"""Running the service: all of it, or one part."""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client.files import shown
+from ...client.home import Home
+from ...core.errors import InvalidInput
+from ...core.model import valid_name
+from ...ledger import Ledger
+from ..options import AsAnyone, Json
+from ..output import columns
+from ..stack.embedded import embedded, until_stopped
+from ..stack.errors import CannotRun
+from ..stack.founding import ServiceFiles, service_key
+from ..stack.parts import Footing, connect, listen, running_api, running_worker
+from ..stack.settings import Settings, read_settings
+
+Port = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, metavar="N", help="The API's port: 8400, or 0 for any."),
+]
+
+
+def up(
+    port: Port = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--as", metavar="NAME", help="On the first run, your name. Else your login."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """All state is under HANDOFF_HOME. The first run makes you the admin and an approver."""
+    home, settings, admin = Home(), _settings(port), valid_name(name) if name else None
+
+    async def run() -> None:
+        async with embedded(home, settings, admin) as stack:
+            local = stack.local
+            rows = [
+                ("API", f"{local.url}  (described at /openapi.json)"),
+                ("Temporal UI", local.temporal_ui or "(your own)"),
+                ("Temporal", local.temporal_address),
+                ("Home", shown(home.path)),
+                ("You", f"{local.identity}, admin and approver"),
+            ]
+            _announce(
+                as_json,
+                local.plain() | {"home": str(home.path)},
+                "Handoff Workbench is running. Ctrl-C stops it.",
+                *columns(rows, indent="  "),
+                f"Next, in another terminal: {_how_to_run(home)} quickstart my-handoff",
+            )
+            await stack.serve_forever()
+
+    until_stopped(run())
+
+
+def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
+    """It uses the ledger and key in a home that `handoff up` has set up."""
+    settings = _settings(port)
+
+    async def run() -> None:
+        with listen(settings.port) as listener:
+            async with _footing(settings) as footing, running_api(footing, listener) as url:
+                _announce(as_json, {"url": url}, f"The API is running at {url}.")
+                await asyncio.Future()
+
+    until_stopped(run())
+
+
+def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
+    """It uses the ledger and key in a home that `handoff up` has set up."""
+    settings = read_settings()
+
+    async def run() -> None:
+        async with _footing(settings) as footing, running_worker(footing):
+            queue = settings.task_queue
+            _announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
+            await asyncio.Future()
+
+    until_stopped(run())
+
+
+@asynccontextmanager
+async def _footing(settings: Settings) -> AsyncIterator[Footing]:
+    files = ServiceFiles(Home())
+    if settings.temporal_address is None:
+        raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
+    if not files.ledger.exists():
+        raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff up` once.")
+    with closing(Ledger(files.ledger)) as ledger:
+        key = await service_key(files, ledger)
+        yield Footing(settings, ledger, key, await connect(settings.temporal_address, settings))
+
+
+def _settings(port: int | None) -> Settings:
+    settings = read_settings()
+    return settings if port is None else settings.model_copy(update={"port": port})
+
+
+def _announce(as_json: bool, data: object, *lines: str) -> None:
+    """As JSON it is one line, since a program has to read it while we go on running."""
+    print(json.dumps(data) if as_json else "\n".join(lines))
+
+
+def _how_to_run(home: Home) -> str:
+    """This command as another terminal must type it, which may lack our PATH and home."""
+    program = (
+        "handoff" if shutil.which("handoff") else str(Path(sys.executable).with_name("handoff"))
+    )
+    setting = (
+        f"HANDOFF_HOME={shlex.quote(shown(home.path))} " if "HANDOFF_HOME" in os.environ else ""
+    )
+    return setting + shlex.quote(program)

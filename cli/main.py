@@ -1,0 +1,72 @@
+"""The entry point: load the one command that was asked for, and turn errors into exit statuses."""
+
+import io
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import typer
+
+from ..core.errors import HandoffError
+from .catalogue import COMMANDS, GROUPS
+
+_HELP = """Signed, bounded handoffs between AI agents.
+
+Every command takes --json and --as NAME.
+Exit status: 0 yes, 1 refused or not verified, 2 bad input, 3 service out of reach."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    arguments = _command_first(sys.argv[1:])
+    try:
+        build(arguments)(arguments, prog_name="handoff")
+    except HandoffError as error:
+        from .failures import report
+
+        sys.exit(report(error, as_json="--json" in arguments))
+
+
+def build(arguments: list[str]) -> typer.Typer:
+    """The other commands are there for the help only, which keeps the start quick."""
+    style: dict[str, Any] = {
+        "no_args_is_help": True,
+        "rich_markup_mode": None,
+        "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    }
+    app = typer.Typer(help=_HELP, add_completion=False, pretty_exceptions_enable=False, **style)
+    groups = {"": app} | {name: typer.Typer(help=text, **style) for name, text in GROUPS.items()}
+    for name in GROUPS:
+        app.add_typer(groups[name], name=name)
+    for words, (target, summary) in COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        chosen = arguments[: words.count(" ") + 1] == words.split()
+        function = _load(target) if chosen else _not_loaded
+        text = f"{summary}\n\n{function.__doc__ or ''}"
+        groups[group].command(name, help=text, short_help=summary)(function)
+    return app
+
+
+def _load(target: str) -> Callable[..., None]:
+    module, function = target.split(".")
+    loaded: Callable[..., None] = getattr(
+        import_module(f".commands.{module}", __package__), function
+    )
+    return loaded
+
+
+def _not_loaded() -> None:
+    raise typer.BadParameter("put the command's name first")
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """`handoff --as ana approve ID` means the same as `handoff approve --as ana ID`."""
+    leading = 0
+    while leading < len(arguments) and arguments[leading].split("=")[0] in ("--as", "--json"):
+        leading += 2 if arguments[leading] == "--as" else 1
+    options, rest = arguments[:leading], arguments[leading:]
+    words = 2 if rest and rest[0] in GROUPS else 1
+    return [*rest[:words], *options, *rest[words:]]

@@ -1,0 +1,21 @@
+"""The arguments and options that commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+As = Annotated[str | None, Option("--as", metavar="NAME", help="Act as this identity.")]
+AsAnyone = Annotated[str | None, Option("--as", hidden=True)]  # for commands that sign nothing
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+SignOnly = Annotated[
+    bool, Option("--sign-only", help="Print the signed request, and do not send it.")
+]
+Key = Annotated[
+    str | None,
+    Option("--key", metavar="KEY", help="An idempotency key, which makes running again safe."),
+]
+Id = Annotated[str, Argument(metavar="ID", help="The handoff.")]
+Reason = Annotated[str, Option("--reason", "-m", metavar="TEXT", help="Why. It stays on record.")]
+Out = Annotated[
+    str | None, Option("--out", "-o", metavar="FILE", help="Write here, and not to the terminal.")
+]

@@ -1,0 +1,1 @@
+"""Running the service: its settings, its files, its Temporal server and its processes."""

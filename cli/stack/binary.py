@@ -1,0 +1,72 @@
+"""Finding the `temporal` program, or fetching it."""
+
+import asyncio
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from ...core.errors import HandoffError, InvalidInput
+from ...core.text import visible
+from .errors import CannotRun
+from .settings import Settings, read_settings
+
+VERSION = "1.7.0"
+
+
+async def find_temporal(settings: Settings) -> Path:
+    """The setting, else PATH, else our cache, which is filled on first use."""
+    if named := settings.temporal_binary:
+        if found := shutil.which(named):
+            return Path(found)
+        raise InvalidInput(f"HANDOFF_TEMPORAL_BINARY: {visible(str(named))} is not a program")
+    if found := shutil.which("temporal"):
+        return Path(found)
+    cache = settings.cache or user_cache_path("handoff-workbench", appauthor=False)
+    cached = cache / f"temporal-{VERSION}{'.exe' if os.name == 'nt' else ''}"
+    if not cached.exists():
+        await _fetch(settings.conda_channel, cached)
+    return cached
+
+
+async def _fetch(channel: str, target: Path) -> None:
+    import rattler  # large, and needed once
+
+    print(f"Fetching Temporal {VERSION}, about 50 MB. This happens once.", file=sys.stderr)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Moved into place only when whole, so an interrupted fetch leaves nothing to trip over.
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            scratch = Path(folder)
+            records = await rattler.solve(
+                [channel],
+                [f"temporalio-cli=={VERSION}"],
+                gateway=rattler.Gateway(cache_dir=scratch / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(
+                records, scratch / "env", scratch / "packages", show_progress=True
+            )
+            _program_in(scratch / "env").replace(target)
+    except Exception as error:  # rattler's errors share no base class
+        cause = visible(str(error).strip().partition("\n")[0])
+        raise CannotRun(
+            f"Temporal is not installed, and fetching it from {visible(channel)} failed: {cause}\n"
+            "Put the Temporal CLI on your PATH or in HANDOFF_TEMPORAL_BINARY,"
+            " or name a mirror in HANDOFF_CONDA_CHANNEL."
+        ) from None
+
+
+def _program_in(prefix: Path) -> Path:
+    (program,) = prefix.glob("**/bin/temporal*")
+    return program
+
+
+if __name__ == "__main__":  # `make setup`
+    try:
+        asyncio.run(find_temporal(read_settings()))
+    except HandoffError as failure:
+        sys.exit(str(failure))

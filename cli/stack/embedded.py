@@ -1,0 +1,109 @@
+"""The whole service in one process and one home, with Temporal as its child."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from ...client.files import shown, write_file
+from ...client.home import Home, Local
+from ...ledger import Ledger
+from .binary import find_temporal
+from .errors import CannotRun
+from .founding import ServiceFiles, service_key, set_up
+from .parts import Footing, connect, listen, running_api, running_worker
+from .settings import Settings
+from .temporal_server import TemporalServer, temporal_server
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Stack:
+    local: Local
+    footing: Footing
+    server: TemporalServer | None
+
+    async def serve_forever(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if self.server:
+                self.server.require_alive()
+
+
+@asynccontextmanager
+async def embedded(
+    home: Home, settings: Settings, admin: str | None = None, ui: bool = True
+) -> AsyncIterator[Stack]:
+    files = ServiceFiles(home)
+    async with AsyncExitStack() as stack:
+        # What is likeliest to fail comes first, before anything is created.
+        stack.enter_context(_only_one(files))
+        listener = stack.enter_context(listen(settings.port))
+        server, address = None, settings.temporal_address
+        if address is None:
+            binary = await find_temporal(settings)
+            server = await stack.enter_async_context(temporal_server(binary, files.folder, ui))
+            address = server.address
+        temporal = await connect(address, settings)
+
+        ledger = stack.enter_context(closing(Ledger(files.ledger)))
+        founder = await set_up(files, ledger, admin)
+        footing = Footing(settings, ledger, await service_key(files, ledger), temporal)
+        await stack.enter_async_context(running_worker(footing))
+        local = Local(
+            url=await stack.enter_async_context(running_api(footing, listener)),
+            temporal_address=address,
+            temporal_ui=server.ui if server else None,
+            task_queue=settings.task_queue,
+            identity=founder,
+        )
+        write_file(home.local_file, local.text(indent=2) + "\n")
+        yield Stack(local, footing, server)
+
+
+def until_stopped(work: Coroutine[Any, Any, R]) -> R | None:
+    """Run it. Ctrl-C or SIGTERM cancels it, once, so that it can stop what it started."""
+
+    async def run() -> R | None:
+        task = asyncio.ensure_future(work)
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            with suppress(AttributeError, NotImplementedError):  # Windows has only Ctrl-C
+                number = getattr(signal, name)
+                task.get_loop().add_signal_handler(
+                    number, lambda: task.cancelling() or task.cancel()
+                )
+        with suppress(asyncio.CancelledError):
+            return await task
+        return None
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    return asyncio.run(run())
+
+
+@contextmanager
+def _only_one(files: ServiceFiles) -> Iterator[None]:
+    """The system frees the lock when we die, so a SIGKILL leaves nothing to clean up."""
+    home = shown(files.home.path)
+    lock = FileLock(files.folder / "up.lock", blocking=False)
+    try:
+        files.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.folder.mkdir(mode=0o700, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        local = files.home.local()
+        raise CannotRun(
+            f"`handoff up` is already running for {home}{f', at {local.url}' if local else ''}."
+            " Use that one, stop it first, or set HANDOFF_HOME to another folder."
+        ) from None
+    except OSError as error:
+        raise CannotRun(f"Cannot use {home}: {error.strerror}. Set HANDOFF_HOME.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,45 @@
+"""The service's settings. Each is read from a variable: HANDOFF_ and its name in capitals."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ...core.errors import InvalidInput
+from ...core.model import explain
+
+
+def _rate(text: str) -> str:
+    from limits import parse  # slow to import, and `make setup` comes through here
+
+    try:
+        if parse(text).amount > 0:
+            return text
+    except ValueError:
+        pass
+    raise InvalidInput("write it like 600/minute")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HANDOFF_", env_ignore_empty=True, validate_default=False
+    )
+
+    port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
+    patience: Annotated[float, Field(ge=0, le=30)] = 10
+    temporal_address: str | None = None
+    temporal_namespace: str = "default"
+    task_queue: str = "handoffs"
+    temporal_binary: Path | None = None
+    cache: Path | None = None
+    conda_channel: str = "conda-forge"
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        name, _, cause = explain(error.errors()[0])[1].partition(":")
+        raise InvalidInput(f"HANDOFF_{name.upper()}:{cause}") from None

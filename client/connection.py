@@ -1,0 +1,169 @@
+"""Talking to the service: tokens, safe retries, and waiting on the event stream."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import httpx2
+from pydantic import ValidationError
+
+from ..core.batch import Request, SignedCommand, require_within_limits
+from ..core.errors import InvalidInput
+from ..core.model import Frozen, explained
+from ..core.outcomes import Outcome
+from ..core.refusals import Refused
+from ..core.replies import Outcomes, Page, Problem, Token
+from ..core.text import quoted, visible
+from .errors import Unreachable
+from .signer import Signer, now
+
+M = TypeVar("M", bound=Frozen)
+
+_TRY_AGAIN = (202, 429, 500, 502, 503, 504)
+_SILENCE = 45  # seconds; the stream sends a comment every 15
+_TOKEN_MARGIN = timedelta(minutes=1)
+
+
+class Connection:
+    def __init__(self, url: str, signer: Signer, timeout: float) -> None:
+        self.url = _checked(url)
+        self.signer = signer
+        self._timeout = timeout
+        self._token: Token | None = None
+        self._http = httpx2.AsyncClient(
+            base_url=self.url,
+            timeout=httpx2.Timeout(_SILENCE, connect=5),
+            limits=httpx2.Limits(max_connections=None),  # each wait holds one
+            trust_env=httpx2.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
+        """Every retry sends the same signed bytes, so the commands apply at most once."""
+        response = await self._request("POST", "/v1/commands", body=checked_request(commands))
+        return self._parse(response, Outcomes).outcomes
+
+    async def token(self) -> Token:
+        if self._token is None or self._token.valid_until - now() < _TOKEN_MARGIN:
+            response = await self._request("POST", "/v1/tokens", body=self.signer.token_request())
+            self._token = self._parse(response, Token)
+        return self._token
+
+    async def get(self, model: type[M], path: str, **query: Any) -> M:
+        return self._parse(await self._read(path, query), model)
+
+    async def pages(self, page: type[Page[M]], path: str, **query: Any) -> AsyncIterator[Page[M]]:
+        following = None
+        while True:
+            found = await self.get(page, path, page=following, **query)
+            yield found
+            if (following := found.next) is None:
+                return
+
+    async def all(self, page: type[Page[M]], path: str, **query: Any) -> list[M]:
+        return [item async for each in self.pages(page, path, **query) for item in each.items]
+
+    async def wait_for_event(self, after: int, **query: Any) -> None:
+        """Return once there is an event past the cursor. Dropped streams are resumed."""
+        while True:
+            response = await self._read("/v1/events", {"after": after, **query}, stream=True)
+            async with aclosing(response):
+                try:
+                    if response.is_error:
+                        await response.aread()
+                        self._parse(response, Outcomes)
+                    async for line in response.aiter_lines():
+                        if line.startswith("data:"):
+                            return
+                except httpx2.TransportError:
+                    pass
+            await asyncio.sleep(0.2)
+
+    async def _read(
+        self, path: str, query: dict[str, Any], stream: bool = False
+    ) -> httpx2.Response:
+        given = {name: value for name, value in query.items() if value is not None}
+        for last_try in (False, True):
+            bearer = {"Authorization": f"Bearer {(await self.token()).token}"}
+            response = await self._request("GET", path, stream=stream, params=given, headers=bearer)
+            if response.status_code != 401 or last_try:
+                break
+            await response.aclose()
+            self._token = None  # it may have run out by the service's clock
+        return response
+
+    async def _request(
+        self, method: str, path: str, body: Frozen | None = None, stream: bool = False, **more: Any
+    ) -> httpx2.Response:
+        if body:
+            more |= {"content": body.text(), "headers": {"Content-Type": "application/json"}}
+        request = self._http.build_request(method, path, **more)
+        give_up, pause, arrived = time.monotonic() + self._timeout, 0.05, False
+        while True:
+            try:
+                response = await self._http.send(request, stream=stream)
+                if response.status_code not in _TRY_AGAIN:
+                    return response
+                await response.aread()
+                arrived, trouble = True, _trouble(response)
+                asked = response.headers.get("Retry-After", "")
+                pause = max(pause, int(asked[:6])) if asked.isdecimal() else pause
+            except httpx2.TransportError as error:
+                arrived = arrived or not isinstance(error, httpx2.ConnectError)
+                trouble = str(error) or type(error).__name__
+            if time.monotonic() + pause > give_up:
+                raise self._unreachable(trouble, pending=arrived and isinstance(body, Request))
+            await asyncio.sleep(pause * random.uniform(1, 1.25))
+            pause = min(2 * pause, 2)
+
+    def _parse(self, response: httpx2.Response, model: type[M]) -> M:
+        try:
+            if response.is_success:
+                return model.model_validate_json(response.content)
+            raise Refused(Problem.model_validate_json(response.content))
+        except ValidationError:
+            raise Unreachable(
+                f"What answers at {self.url} (HTTP {response.status_code}) is not a Handoff"
+                " Workbench that this client can read. Check HANDOFF_URL."
+            ) from None
+
+    def _unreachable(self, trouble: str, pending: bool) -> Unreachable:
+        advice = (
+            "The command may still apply, once, until its signature runs out within the hour."
+            if pending
+            else "Is `handoff up` running, and is HANDOFF_URL right?"
+        )
+        return Unreachable(f"No answer from {self.url}: {visible(trouble)}. {advice}")
+
+
+def checked_request(commands: tuple[SignedCommand, ...]) -> Request:
+    """Past a limit, fail here and not after the upload."""
+    with explained():
+        request = Request(commands=commands)
+    require_within_limits(request)
+    return request
+
+
+def _trouble(response: httpx2.Response) -> str:
+    if response.status_code == 202:
+        return "Temporal holds the command, but no worker has decided it yet"
+    try:
+        return Problem.model_validate_json(response.content).detail
+    except ValidationError:
+        return f"HTTP {response.status_code}"
+
+
+def _checked(url: str) -> str:
+    try:
+        parsed = httpx2.URL(url.strip())
+        if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16:
+            return str(parsed).rstrip("/")
+    except httpx2.InvalidURL:
+        pass
+    raise InvalidInput(f"{quoted(url)} is not an address such as http://localhost:8400")

@@ -1,0 +1,53 @@
+"""Reading users' files within their limits, and writing ours whole or not at all."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from ..core import limits
+from ..core.documents import M, read_document
+from ..core.errors import InvalidInput
+from ..core.text import visible
+
+AnyPath = str | os.PathLike[str]
+
+
+def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise _unusable(path, "read", error) from None
+    limits.within_bytes(shown(path), len(content), limit)
+    return content
+
+
+def load(model: type[M], path: AnyPath) -> M:
+    return read_document(model, read_file(path), shown(path))
+
+
+def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:
+    """A private file is its owner's alone from its first byte on."""
+    try:
+        path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+            draft = Path(scratch, path.name)
+            draft.touch(0o600 if private else 0o666)
+            with draft.open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                path.hardlink_to(draft)  # fails if the path exists, with no gap for a race
+    except OSError as error:
+        raise _unusable(path, "write", error) from None
+
+
+def shown(path: AnyPath) -> str:
+    return visible(os.fspath(path))
+
+
+def _unusable(path: AnyPath, verb: str, error: OSError) -> InvalidInput:
+    return InvalidInput(f"cannot {verb} {shown(path)}: {error.strerror}")

@@ -1,0 +1,225 @@
+"""A handle on one handoff, with a method for each verb."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from types import EllipsisType
+from typing import Any
+
+from ..core.bundle import Bundle, Trust
+from ..core.bundle_check import Verified
+from ..core.errors import InvalidInput
+from ..core.handoff_rules import require_state
+from ..core.lifecycle import SENT_BACK, State
+from ..core.packet import Packet, PacketDraft
+from ..core.refusals import Code, refuse
+from ..core.replies import Attachments, LoggedRefusal, Page, Status
+from ..core.text import listed, quoted
+from .authority import AnyAuthority, say_if_shortened
+from .connection import Connection
+from .errors import Unfinished
+from .grants import grant_by_id
+from .remote import Remote, content_of, evidence_of
+from .signer import now
+from .task import Task, complete, working
+
+
+@dataclass(frozen=True)
+class Result:
+    """What the receiver returned, checked against its signature."""
+
+    output: Any
+    evidence: tuple[Any, ...]
+
+
+class Handoff:
+    """A handoff as it was when last read. Every command holds only for that packet and version."""
+
+    def __init__(self, connection: Connection, trust: Trust, status: Status) -> None:
+        self._remote = Remote(connection, trust, status)
+
+    def __repr__(self) -> str:
+        return f"<Handoff {self.id} {self.state} v{self.version}>"
+
+    @property
+    def status(self) -> Status:
+        return self._remote.status
+
+    @property
+    def id(self) -> str:
+        return self.status.id
+
+    @property
+    def state(self) -> State:
+        return self.status.state
+
+    @property
+    def version(self) -> int:
+        return self.status.version
+
+    @property
+    def packet(self) -> Packet:
+        return self.status.packet
+
+    # Reading
+
+    async def refresh(self) -> None:
+        await self._remote.refresh()
+
+    async def wait(self, *states: str, timeout: float | None = None) -> None:
+        """Wait until it is in one of `states`, by default any final one.
+
+        Raises `Unfinished` if it ends otherwise, and `TimeoutError` after `timeout` seconds.
+        """
+        if unknown := [state for state in states if state not in list(State)]:
+            raise InvalidInput(f"{quoted(unknown[0])} is not a state; use {listed(State)}")
+        async with asyncio.timeout(timeout):
+            await self._remote.until(lambda status: status.state in states or status.is_final)
+        if states and self.state not in states:
+            raise Unfinished(self.status)
+
+    async def result(self, *, timeout: float | None = None) -> Result:
+        """Wait through approval and work, and return what came back. The verifier also verifies it.
+
+        Raises `Unfinished` if the handoff ends otherwise, or is sent back. To judge a result before
+        verifying it, use `wait("completed")`, `returned()`, and then `verify()` or `cancel()`.
+        """
+        done = (State.COMPLETED, State.VERIFIED)
+        await self.wait(*done, *SENT_BACK, timeout=timeout)
+        if self.state not in done:
+            raise Unfinished(self.status)
+        result = await self.returned()
+        if self.state is State.COMPLETED and self.status.awaited == self._remote.signer.name:
+            # Under one key, so that two callers waiting on the same handoff do not collide.
+            await self.verify(key=f"verify:{self.id}")
+        return result
+
+    async def returned(self) -> Result:
+        """The result that is there now, once the record and its digests have been checked."""
+        status = self.status
+        if status.output is None:
+            raise refuse(Code.WRONG_STATE, "the handoff has no result", status.outlook)
+        await self.check()
+        attachments = await self._remote.get(Attachments, "/attachments")
+        output = content_of(attachments.output, status.output, "output")
+        return Result(output, evidence_of(attachments, status.evidence))
+
+    async def context(self) -> Any:
+        """The sender's context. The receiver can read it only once it has claimed."""
+        attachments = await self._remote.get(Attachments, "/attachments")
+        if self.packet.context and not attachments.context:
+            raise refuse(Code.NOT_ALLOWED, "the context is withheld until the claim", "Claim it.")
+        return content_of(attachments.context, self.packet.context, "context")
+
+    async def check(self) -> Verified:
+        """Run the bundle check against the trust file. Returns what the signatures prove."""
+        return await self._remote.check()
+
+    async def export(self) -> str:
+        """The bundle, as JSON text for `handoff verify-bundle`."""
+        return (await self._remote.get(Bundle, "/bundle")).text(indent=1) + "\n"
+
+    async def refusals(self) -> list[LoggedRefusal]:
+        return list((await self._remote.get(Page[LoggedRefusal], "/refusals")).items)
+
+    # The sender
+
+    async def revise(
+        self,
+        *,
+        to: str | None = None,
+        goal: str | None = None,
+        authority: AnyAuthority | None = None,
+        context: Any = ...,
+        deadline: str | datetime | timedelta | EllipsisType | None = ...,
+        verifier: str | EllipsisType | None = ...,
+        verify_within: str | timedelta | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Change the packet. What is left out stays. The handoff needs approving again."""
+        packet = self.packet
+        draft = PacketDraft.of(
+            {
+                "receiver": packet.receiver if to is None else to,
+                "goal": packet.goal if goal is None else goal,
+                "authority": packet.authority.plain() if authority is None else authority,
+                "context": await self.context() if context is ... else context,
+                "deadline": packet.deadline if deadline is ... else deadline,
+                "verifier": packet.verifier if verifier is ... else verifier,
+                "verify_within": verify_within or timedelta(seconds=packet.verify_within),
+            }
+        )
+        moment, grant = now(), await grant_by_id(self._remote.connection, packet.parent.id)
+        terms = draft.at(moment, grant, packet.work)
+        await self._remote.step(
+            "revise", terms.attachments, key=key, packet=terms.packet, durations=terms.durations
+        )
+        say_if_shortened(draft.authority.at(moment), terms.packet.authority)
+
+    async def offer(self, *, key: str | None = None) -> None:
+        await self._remote.step("offer", key=key)
+
+    async def verify(self, *, key: str | None = None) -> None:
+        """Accept the result, which ends the handoff with a receipt."""
+        if self.status.output is None:  # the command must name it, so cannot even be signed
+            require_state(self.status, "verify", now())
+        await self._remote.step("verify", key=key, output=self.status.output)
+
+    async def cancel(self, reason: str | None = None, *, key: str | None = None) -> None:
+        cancel = self._remote.signer.command("cancel", key=key, handoff=self.id, reason=reason)
+        await self._remote.send(cancel)
+
+    # An approver
+
+    async def approve(self, *, key: str | None = None) -> None:
+        """Approve exactly `self.packet`. If the handoff has moved on since, nothing is approved."""
+        policy, receiver = self.status.policy, self.packet.receiver
+        await self._remote.step("approve", key=key, policy=policy, receiver=receiver)
+
+    async def deny(self, reason: str, *, key: str | None = None) -> None:
+        await self._remote.step("deny", key=key, reason=reason)
+
+    async def request_changes(self, reason: str, *, key: str | None = None) -> None:
+        await self._remote.step("request_changes", key=key, reason=reason)
+
+    # The receiver
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[Task]:
+        """Claim, check the chain, accept and start. Leaving without a result fails the handoff.
+
+        Of several processes that take one offer, one gets it and the others get `Refused`.
+        """
+        await self.claim()
+        async with working(self._remote) as task:
+            yield task
+
+    @asynccontextmanager
+    async def resume(self) -> AsyncIterator[Task]:
+        """Like `take`, for a handoff that this identity claimed before it was interrupted."""
+        await self.refresh()
+        async with working(self._remote) as task:
+            yield task
+
+    async def claim(self, *, key: str | None = None) -> None:
+        await self._remote.step("claim", key=key)
+
+    async def accept(self, *, key: str | None = None) -> None:
+        await self._remote.check()
+        await self._remote.step("accept", key=key)
+
+    async def start(self, *, key: str | None = None) -> None:
+        await self._remote.step("start", key=key)
+
+    async def complete(
+        self, output: Any, *, evidence: Iterable[Any] = (), key: str | None = None
+    ) -> None:
+        await complete(self._remote, output, evidence, key)
+
+    async def reject(self, reason: str, *, key: str | None = None) -> None:
+        await self._remote.step("reject", key=key, reason=reason)
+
+    async def fail(self, reason: str, *, key: str | None = None) -> None:
+        await self._remote.step("fail", key=key, reason=reason)

@@ -1,0 +1,75 @@
+"""One handoff on the service, as last seen. `Handoff` and `Task` both act through it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.attachments import Attachment
+from ..core.batch import SignedCommand
+from ..core.bundle import Bundle, Trust
+from ..core.bundle_check import Verified, check_bundle
+from ..core.errors import NotVerified
+from ..core.model import digest_of
+from ..core.replies import Attachments, Status
+from .connection import Connection, M
+from .signer import Signer
+
+
+@dataclass
+class Remote:
+    connection: Connection
+    trust: Trust
+    status: Status
+
+    @property
+    def signer(self) -> Signer:
+        return self.connection.signer
+
+    async def get(self, model: type[M], part: str = "") -> M:
+        return await self.connection.get(model, f"/v1/handoffs/{self.status.id}{part}")
+
+    async def refresh(self) -> None:
+        self.status = await self.get(Status)
+
+    async def until(self, reached: Callable[[Status], bool]) -> None:
+        await self.refresh()
+        while not reached(self.status):
+            await self.connection.wait_for_event(self.status.cursor, handoff=self.status.id)
+            await self.refresh()
+
+    def sign(
+        self, verb: str, attachments: tuple[Attachment, ...] = (), ahead: int = 0, **fields: Any
+    ) -> SignedCommand:
+        """A step on the packet and version last seen, or on the version `ahead` steps later."""
+        status = self.status
+        seen: dict[str, Any] = {"handoff": status.id, "version": status.version + ahead}
+        seen["digest"] = digest_of(status.packet)  # our own sum, of what the caller could see
+        return self.signer.command(verb, attachments, **(seen | fields))
+
+    async def send(self, *commands: SignedCommand) -> None:
+        await self.connection.send(*commands)
+        await self.refresh()
+
+    async def step(
+        self, verb: str, attachments: tuple[Attachment, ...] = (), **fields: Any
+    ) -> None:
+        await self.send(self.sign(verb, attachments, **fields))
+
+    async def check(self) -> Verified:
+        """The bundle check, and that the signatures bear out what we have been shown."""
+        verified = check_bundle(await self.get(Bundle, "/bundle"), self.trust)
+        if verified.state_at(self.status.events) != self.status.handoff:
+            raise NotVerified("the signed record does not bear out what the service showed")
+        return verified
+
+
+def content_of(attachment: Attachment | None, digest: str | None, what: str) -> Any:
+    """The content, if it is what was signed."""
+    if (attachment.digest if attachment else None) != digest:
+        raise NotVerified(f"the {what} is missing, or does not match its signed digest")
+    return attachment.content if attachment else None
+
+
+def evidence_of(attachments: Attachments, digests: tuple[str, ...]) -> tuple[Any, ...]:
+    found = {each.digest: each for each in attachments.evidence}
+    return tuple(content_of(found.get(digest), digest, "evidence") for digest in digests)

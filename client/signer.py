@@ -1,0 +1,55 @@
+"""Signing as one identity."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ..core.attachments import Attachment
+from ..core.batch import SignedCommand
+from ..core.commands import Signed, parse_command
+from ..core.envelope import Envelope, PayloadType, sign
+from ..core.keys import PrivateKey
+from ..core.times import instant
+
+# Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
+COMMAND_LIFE = timedelta(hours=1)
+TOKEN_LIFE = timedelta(minutes=10)
+
+
+def now() -> datetime:
+    return instant(datetime.now(UTC))
+
+
+def fresh_key() -> str:
+    return secrets.token_hex(12)
+
+
+@dataclass(frozen=True)
+class Signer:
+    tenant: str
+    name: str
+    key: PrivateKey
+
+    def command(
+        self,
+        verb: str,
+        attachments: tuple[Attachment, ...] = (),
+        key: str | None = None,
+        **fields: Any,
+    ) -> SignedCommand:
+        named = {"verb": verb, "key": fresh_key() if key is None else key}
+        command = parse_command(self._header(COMMAND_LIFE) | named | fields)
+        envelope = sign(PayloadType.COMMAND, command, self.key)
+        return SignedCommand(envelope=envelope, attachments=attachments)
+
+    def token_request(self) -> Envelope:
+        return sign(PayloadType.TOKEN_REQUEST, Signed.of(self._header(TOKEN_LIFE)), self.key)
+
+    def _header(self, life: timedelta) -> dict[str, Any]:
+        return {
+            "tenant": self.tenant,
+            "signer": self.name,
+            "signer_key": self.key.public.id,
+            "valid_until": now() + life,
+        }

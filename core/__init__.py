@@ -1,0 +1,1 @@
+"""Every rule of the product, with no I/O and no clock."""

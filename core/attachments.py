@@ -1,0 +1,38 @@
+"""Context and results: named in a signed payload by a salted digest, and carried beside it.
+
+Staying outside the signed bytes lets them be withheld or left out while every signature holds.
+The salt stops anyone who has only the digest from confirming a guess at the content.
+"""
+
+import secrets
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, JsonValue
+from pydantic_core import PydanticSerializationError
+
+from .encoding import LONE_SURROGATE, canonical, digest
+from .errors import InvalidInput
+from .model import Frozen
+
+
+class Attachment(Frozen):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    salt: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{22,64}$")]
+    content: JsonValue
+
+    @classmethod
+    def salted(cls, content: Any) -> Self:
+        return cls.of({"salt": secrets.token_urlsafe(16), "content": content})
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(canonical({"salt": self.salt, "content": self.content}))
+
+    @property
+    def size(self) -> int:
+        try:
+            return len(self.text().encode())
+        except (PydanticSerializationError, UnicodeEncodeError):
+            raise InvalidInput(LONE_SURROGATE) from None

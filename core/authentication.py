@@ -1,0 +1,64 @@
+"""Whether a message is from whom it says, whole, and still valid."""
+
+from datetime import datetime, timedelta
+
+from .batch import Submission
+from .commands import Signed
+from .envelope import Envelope, verify
+from .errors import NotVerified
+from .refusals import Code, refuse
+from .registry import Identity
+from .times import spoken
+
+
+def authenticate(envelope: Envelope, message: Signed, signer: Identity | None) -> Identity:
+    """The identity that signed. An unknown tenant, name and key all get the same answer."""
+    keys = [key for key in signer.keys if key.id == message.signer_key] if signer else []
+    if signer is None or not keys:
+        raise refuse(
+            Code.UNKNOWN_SIGNER,
+            f"this key is not enrolled as {message.signer} in the tenant {message.tenant}",
+            "Ask an admin to enrol it with `handoff identity add`.",
+        )
+    try:
+        verify(envelope, keys)
+    except NotVerified as error:
+        raise refuse(
+            Code.BAD_SIGNATURE,
+            f"{message.signer} did not sign this: {error}",
+            "Sign it again, and send the signed bytes unchanged.",
+        ) from None
+    return signer
+
+
+def require_attachments(submission: Submission) -> None:
+    if submission.attachments is None:
+        return
+    named = set(submission.command.attached)
+    sent = {attachment.digest for attachment in submission.attachments}
+    if sent != named:
+        raise refuse(
+            Code.BAD_ATTACHMENT,
+            "the attachments are not the ones that the command names",
+            "Send each attachment with the salt and content that were signed.",
+            expected=", ".join(sorted(named)) or "none",
+            got=", ".join(sorted(sent)) or "none",
+        )
+
+
+def require_valid(message: Signed, now: datetime, longest: timedelta) -> None:
+    until, clock = spoken(message.valid_until), spoken(now)
+    if now > message.valid_until:
+        raise refuse(
+            Code.COMMAND_EXPIRED,
+            f"the signature was valid until {until}, and it is now {clock}",
+            "Sign it again. If it was just signed, check this machine's clock.",
+        )
+    if message.valid_until > now + longest:
+        raise refuse(
+            Code.VALID_TOO_LONG,
+            f"a signature may be valid for at most {longest.total_seconds() / 60:.0f} minutes",
+            "Sign it again with an earlier valid_until, and check this machine's clock.",
+            expected=f"no later than {spoken(now + longest)}",
+            got=until,
+        )

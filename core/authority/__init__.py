@@ -1,0 +1,17 @@
+"""What may be done, to what, for how much and until when. See docs/authority.md."""
+
+from .check import check
+from .compare import compare
+from .model import Action, Authority, AuthorityDraft, Budget, Facet, Rule, Violation
+
+__all__ = [
+    "Action",
+    "Authority",
+    "AuthorityDraft",
+    "Budget",
+    "Facet",
+    "Rule",
+    "Violation",
+    "check",
+    "compare",
+]

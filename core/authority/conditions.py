@@ -1,0 +1,93 @@
+"""Conditions on an action's named arguments."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, PlainValidator, model_validator
+
+from .. import limits
+from ..encoding import canonical
+from ..errors import InvalidInput
+from ..written import OneOrMany, Whole, Written, whole_number
+
+Choice = str | int | bool
+
+
+def _choice(value: Any) -> Choice:
+    if isinstance(value, str) and len(canonical(value)) > limits.PATTERN_LENGTH:
+        raise InvalidInput(f"is longer than the limit of {limits.PATTERN_LENGTH} bytes")
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, int | float):
+        return whole_number(value)
+    raise InvalidInput("must be text, a whole number, true or false")
+
+
+def _tagged(value: Choice | float) -> tuple[bool, Choice | float]:
+    """Python holds `True == 1`. JSON does not, and neither do we."""
+    return isinstance(value, bool), value
+
+
+def _tidy(choices: tuple[Choice, ...]) -> tuple[Choice, ...]:
+    unique = {_tagged(choice): choice for choice in choices}.values()
+    return tuple(sorted(unique, key=lambda choice: (type(choice).__name__, choice)))
+
+
+Choices = Annotated[
+    tuple[Annotated[Choice, PlainValidator(_choice, json_schema_input_type=Choice)], ...],
+    OneOrMany,
+    AfterValidator(_tidy),
+]
+
+
+class Condition(Written):
+    """Either a list of values, or an inclusive range."""
+
+    one_of: Choices | None = None
+    min: Whole | None = None
+    max: Whole | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.one_of is None) == (self.min is None and self.max is None):
+            raise InvalidInput("give either one_of, or min and max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise InvalidInput(f"min {self.min} is above max {self.max}; swap them")
+        return self
+
+    def __str__(self) -> str:
+        if self.one_of is not None:
+            return f"one of {json.dumps(self.one_of, ensure_ascii=False)}"
+        if self.min is None or self.max is None:
+            return f"at most {self.max}" if self.min is None else f"at least {self.min}"
+        return f"from {self.min} to {self.max}"
+
+    def admits(self, value: object) -> bool:
+        if self.one_of is not None:
+            return isinstance(value, str | int | float) and _tagged(value) in self._choices
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+    def covers(self, inner: "Condition") -> bool:
+        return all(self.admits(value) for value in inner.samples([self]))
+
+    def samples(self, others: Iterable["Condition"] = ()) -> Iterator[Choice | float]:
+        """Values that this admits: one of each kind that `others` can tell apart."""
+        if self.one_of is not None:
+            yield from self.one_of
+            return
+        edges = sorted({edge for condition in (self, *others) for edge in condition._edges})
+        for step in (1, -1, 0, 0.5):
+            yield from (edge + step for edge in edges if self.admits(edge + step))
+
+    @cached_property
+    def _choices(self) -> frozenset[tuple[bool, Choice | float]]:
+        return frozenset(map(_tagged, self.one_of or ()))
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        values = (self.min, self.max, *(self.one_of or ()))
+        return [value for value in values if type(value) is int]

@@ -1,0 +1,195 @@
+"""An authority, the action that uses it, and a way in which either falls short."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    model_validator,
+)
+
+from .. import limits
+from ..errors import InvalidInput
+from ..model import InvalidField, Reply
+from ..money import Amount
+from ..text import quoted, visible
+from ..times import Instant, When
+from ..written import Count, OneOrMany, Written
+from .conditions import Condition
+from .names import Names, name, name_pattern
+from .patterns import Patterns
+from .recipients import Recipients, recipient_pattern
+from .resources import Resources, resource_pattern
+
+
+class Facet(StrEnum):
+    CAPABILITIES = "capabilities"
+    RESOURCES = "resources"
+    DATA = "data"
+    RECIPIENTS = "recipients"
+    ARGUMENTS = "arguments"
+    AMOUNT = "amount"
+    BUDGET = "budget"
+    EXPIRES = "expires"
+    DEPTH = "depth"
+
+
+def _at_most(limit: int, what: str) -> Callable[[Any], Any]:
+    def check(items: Any) -> Any:
+        if isinstance(items, list | tuple | dict) and len(items) > limit:
+            raise InvalidInput(f"more than the limit of {limit:,} {what}")
+        return items
+
+    return check
+
+
+def _visible_key(key: str) -> str:
+    if not key.strip() or visible(key) != key:
+        raise InvalidInput(f"{quoted(key)} is empty or holds an invisible character")
+    return key
+
+
+_Pattern = Annotated[str, Field(max_length=limits.PATTERN_LENGTH)]
+_Value = Annotated[str, Field(max_length=limits.RESOURCE_LENGTH)]
+_Name = Annotated[_Value, AfterValidator(name)]
+_Key = Annotated[_Pattern, AfterValidator(_visible_key)]
+_Few = BeforeValidator(_at_most(limits.PATTERNS, "patterns"))
+_Sorted = AfterValidator(lambda patterns: tuple(sorted(set(patterns))))
+
+NamePatterns = Annotated[
+    tuple[Annotated[_Pattern, AfterValidator(name_pattern)], ...], OneOrMany, _Few, _Sorted
+]
+ResourcePatterns = Annotated[
+    tuple[Annotated[_Pattern, AfterValidator(resource_pattern)], ...], OneOrMany, _Few, _Sorted
+]
+RecipientPatterns = Annotated[
+    tuple[Annotated[_Pattern, AfterValidator(recipient_pattern)], ...], OneOrMany, _Few, _Sorted
+]
+
+
+class Action(Written):
+    """One use of authority: what it does, and all that it touches."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    capability: _Name
+    resources: Annotated[tuple[_Value, ...], OneOrMany] = ()
+    data: Annotated[tuple[_Name, ...], OneOrMany] = ()
+    recipients: Annotated[tuple[_Value, ...], OneOrMany] = ()
+    arguments: dict[str, JsonValue] = {}
+    amount: Amount | None = None
+
+
+class Rule(Written):
+    """What it does not list, it does not grant."""
+
+    capabilities: NamePatterns
+    resources: ResourcePatterns = ()
+    data: NamePatterns = ()
+    recipients: RecipientPatterns = ()
+    arguments: Annotated[dict[_Key, Condition], _Few] = {}
+    max_amount: Amount | None = None
+
+    @cached_property
+    def doing(self) -> Names:
+        return Names(self.capabilities)
+
+    @cached_property
+    def touching(self) -> dict[Facet, Patterns]:
+        """The facets in which an action lists things. Each is named like the action's field."""
+        return {
+            Facet.RESOURCES: Resources(self.resources),
+            Facet.DATA: Names(self.data),
+            Facet.RECIPIENTS: Recipients(self.recipients),
+        }
+
+    @property
+    def size(self) -> int:
+        lists = (self.capabilities, self.resources, self.data, self.recipients)
+        conditions = (len(each.one_of or ()) or 1 for each in self.arguments.values())
+        return sum(map(len, lists)) + sum(conditions)
+
+
+class Budget(Written):
+    """Totals for a handoff and all below it: money, and counters under any other name."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[_Key, Count] = Field(init=False)
+
+    money: Amount | None = None
+
+    @property
+    def counters(self) -> dict[str, int]:
+        return self.__pydantic_extra__ or {}
+
+
+class Scope(Written):
+    """All of an authority but its expiry."""
+
+    allow: Annotated[tuple[Rule, ...], OneOrMany, BeforeValidator(_at_most(limits.RULES, "rules"))]
+    deny: NamePatterns = ()
+    budget: Budget | None = None
+    depth: Count = 0
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        size = len(self.deny) + len(self.counters) + sum(rule.size for rule in self.allow)
+        if size > limits.PATTERNS:
+            raise InvalidInput(f"more than the limit of {limits.PATTERNS:,} patterns in all")
+        if self.depth > limits.CHAIN_DEPTH:
+            raise InvalidField(("depth",), f"is past the limit of {limits.CHAIN_DEPTH} links")
+        for index, rule in enumerate(self.allow):
+            if rule.max_amount and not rule.max_amount.fits(self.money):
+                raise InvalidField(
+                    ("allow", index, "max_amount"),
+                    f"needs a budget.money of {rule.max_amount} or more, in that currency",
+                )
+        return self
+
+    @cached_property
+    def denied(self) -> Names:
+        return Names(self.deny)
+
+    @property
+    def money(self) -> Amount | None:
+        return self.budget.money if self.budget else None
+
+    @property
+    def counters(self) -> dict[str, int]:
+        return self.budget.counters if self.budget else {}
+
+
+class Authority(Scope):
+    """The signed form, which expires at an instant."""
+
+    expires: Instant
+
+
+class AuthorityDraft(Scope):
+    """The written form, which may expire after a duration."""
+
+    expires: When
+
+    def at(self, now: datetime, parent: Authority | None = None) -> Authority:
+        """The signed form at `now`. A duration that would outlive `parent` ends with it."""
+        expires = self.expires
+        if isinstance(expires, timedelta):
+            expires = min(now + expires, parent.expires) if parent else now + expires
+        budget = self.budget if self.money or self.counters else None
+        return Authority(
+            allow=self.allow, deny=self.deny, budget=budget, depth=self.depth, expires=expires
+        )
+
+
+class Violation(Reply):
+    facet: Facet
+    message: str
+    example: Action | None = None
+    """An action that the child permits and the parent does not."""

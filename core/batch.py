@@ -1,0 +1,123 @@
+"""Signed commands as they travel, and the same once parsed. Nothing here checks a signature."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from . import limits
+from .attachments import Attachment
+from .commands import Command, HandoffCommand, Revise, parse_command
+from .encoding import canonical, digest, from_base64, parse_json
+from .envelope import Envelope, PayloadType, unverified
+from .errors import InvalidInput
+from .model import Frozen
+
+
+class SignedCommand(Frozen):
+    envelope: Envelope
+    attachments: Annotated[tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 1)] = ()
+
+
+class Request(Frozen):
+    """One signer's commands for one handoff, to be applied in order."""
+
+    commands: Annotated[
+        tuple[SignedCommand, ...], Field(min_length=1, max_length=limits.COMMANDS_PER_REQUEST)
+    ]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment for each in self.commands for attachment in each.attachments]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A command that is well formed, and that may still be forged."""
+
+    command: Command
+    digest: str
+    envelope: Envelope
+    attachments: tuple[Attachment, ...] | None
+    """None in a bundle, which leaves them out."""
+
+    @classmethod
+    def of(cls, envelope: Envelope, attachments: tuple[Attachment, ...] | None) -> "Submission":
+        command = unverified(envelope, PayloadType.COMMAND, parse_command)
+        return cls(command, digest(from_base64(envelope.payload)), envelope, attachments)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of what the command means, less all that changes when a caller runs again."""
+        meaning = self.command.plain()
+        for passing in ("signer_key", "valid_until", "version"):
+            meaning.pop(passing, None)
+        if isinstance(self.command, Revise):
+            del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun
+        terms = meaning.get("packet") or meaning.get("terms") or {}
+        for worked_out in meaning.get("durations", ()):
+            terms.pop(worked_out, None)
+            terms["authority"].pop(worked_out, None)
+        contents = {each.digest: each.content for each in self.attachments or ()}
+        return digest(canonical(_unsalted(meaning, contents)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    submissions: tuple[Submission, ...]
+
+    @property
+    def first(self) -> Command:
+        """Its tenant, signer and subject are those of the whole batch."""
+        return self.submissions[0].command
+
+    @property
+    def verbs(self) -> str:
+        """Such as `claim` or `accept+start`. It is the name of the signal that carries them."""
+        return "+".join(each.command.verb for each in self.submissions)
+
+    @property
+    def request(self) -> Request:
+        return Request(
+            commands=tuple(
+                SignedCommand(envelope=each.envelope, attachments=each.attachments or ())
+                for each in self.submissions
+            )
+        )
+
+
+def read_batch(source: bytes) -> Batch:
+    limits.within_bytes("the request", len(source), limits.REQUEST_BYTES)
+    return open_request(Request.of(parse_json(source)))
+
+
+def require_within_limits(request: Request) -> None:
+    """The limits are on the sums, so that whatever passes also fits in one Temporal payload."""
+    signed = sum(each.envelope.payload_size for each in request.commands)
+    limits.within_bytes("the signed command", signed, limits.COMMAND_BYTES)
+    attached = sum(attachment.size for attachment in request.attachments)
+    limits.within_bytes("the attachments", attached, limits.ATTACHMENT_BYTES)
+
+
+def open_request(request: Request) -> Batch:
+    require_within_limits(request)
+    if len({attachment.digest for attachment in request.attachments}) < len(request.attachments):
+        raise InvalidInput("an attachment is there twice; give each a salt of its own")
+    submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
+    commands = [each.command for each in submissions]
+    if len({(each.tenant, each.signer, each.subject) for each in commands}) > 1:
+        raise InvalidInput("commands that travel together need one signer and one handoff")
+    if len(commands) > 1 and not isinstance(commands[0], HandoffCommand):
+        raise InvalidInput("only a handoff's commands may travel together")
+    if len({each.key for each in commands}) < len(commands):
+        raise InvalidInput("each command needs an idempotency key of its own")
+    return Batch(submissions)
+
+
+def _unsalted(value: Any, contents: dict[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _unsalted(inner, contents) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_unsalted(inner, contents) for inner in value]
+    return {"content": contents[value]} if value in contents else value

@@ -1,0 +1,122 @@
+"""The bundle, which holds all that the offline check needs, and the trust file to check it by."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from . import limits
+from .commands import POLICY_SUBJECT, identity_subject
+from .encoding import canonical, digest, parse_json
+from .envelope import Envelope, PayloadType, require_normal_form, sign
+from .errors import InvalidInput, NotVerified
+from .events import Created, Event, Granted, Revised
+from .keys import KeyId, PrivateKey, PublicKey
+from .model import Digest, Frozen, HandoffId, InvalidField, Name
+from .times import Instant
+
+BUNDLE_FORMAT: Literal["handoff-workbench.bundle.v1"] = "handoff-workbench.bundle.v1"
+
+
+class Trust(Frozen):
+    """A tenant's root public keys. They must reach a reader apart from any bundle."""
+
+    tenant: Name
+    service_key: PublicKey
+    founder_key: PublicKey
+    """The first admin's. Every enrolment leads back to it."""
+    fingerprint: Digest
+    """Short enough to compare over another channel."""
+
+    @classmethod
+    def from_keys(cls, tenant: str, service_key: PublicKey, founder_key: PublicKey) -> Self:
+        return cls(
+            tenant=tenant,
+            service_key=service_key,
+            founder_key=founder_key,
+            fingerprint=_fingerprint(tenant, service_key, founder_key),
+        )
+
+    @model_validator(mode="after")
+    def _fingerprint_matches(self) -> Self:
+        if self.fingerprint != _fingerprint(self.tenant, self.service_key, self.founder_key):
+            raise InvalidField(("fingerprint",), "does not match the keys; export the file again")
+        return self
+
+
+class Entry(Frozen):
+    """A signed command and the events that it caused. A timer's entry has no command."""
+
+    command: Envelope | None = None
+    events: Annotated[tuple[Event, ...], Field(min_length=1)]
+
+
+class Seal(Frozen):
+    """The service's word that these were all the handoff's events at that moment."""
+
+    tenant: Name
+    handoff: HandoffId
+    events: Digest
+    at: Instant
+    signer_key: KeyId
+
+
+class Bundle(Frozen):
+    format: Literal["handoff-workbench.bundle.v1"]
+    entries: tuple[Entry, ...]
+    """In the ledger's order: the handoff's own, and the enrolments, policy and grants under it."""
+    receipt: Envelope | None = None
+    seal: Envelope
+
+
+def rests_on(event: Event) -> set[str]:
+    """The other subjects whose events are needed to check this one."""
+    names, subjects = [event.actor], {POLICY_SUBJECT}
+    match event.fact:
+        case Created(packet=packet) | Revised(packet=packet):
+            names += [packet.receiver, packet.verifier]
+            subjects.add(packet.parent.id)
+        case Granted(terms=terms):
+            names.append(terms.holder)
+            subjects |= {terms.parent.id} if terms.parent else set()
+    return subjects | {identity_subject(name) for name in names if name}
+
+
+def sealed(
+    handoff: str,
+    entries: tuple[Entry, ...],
+    receipt: Envelope | None,
+    service_key: PrivateKey,
+    now: datetime,
+) -> Bundle:
+    seal = Seal(
+        tenant=entries[0].events[0].tenant,
+        handoff=handoff,
+        events=digest_of_events(entries),
+        at=now,
+        signer_key=service_key.public.id,
+    )
+    envelope = sign(PayloadType.SEAL, seal, service_key)
+    return Bundle(format=BUNDLE_FORMAT, entries=entries, receipt=receipt, seal=envelope)
+
+
+def digest_of_events(entries: tuple[Entry, ...]) -> str:
+    return digest(canonical([event.hash for entry in entries for event in entry.events]))
+
+
+def read_bundle(source: bytes | str) -> Bundle:
+    """`InvalidInput` if it is no bundle at all, `NotVerified` if it is a damaged one."""
+    limits.within_bytes("the bundle", len(source), limits.BUNDLE_BYTES)
+    data = parse_json(source)
+    if not isinstance(data, dict) or data.get("format") != BUNDLE_FORMAT:
+        raise InvalidInput(f'not a bundle: it has no "format": "{BUNDLE_FORMAT}"')
+    try:
+        bundle = Bundle.of(data)
+        require_normal_form(bundle, canonical(data))
+    except InvalidInput as error:
+        raise NotVerified(f"the bundle is damaged: {error}") from None
+    return bundle
+
+
+def _fingerprint(tenant: str, service_key: PublicKey, founder_key: PublicKey) -> str:
+    return digest(canonical([tenant, service_key.id, founder_key.id]))

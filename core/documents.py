@@ -1,0 +1,102 @@
+"""Reading YAML and JSON files as people really save them, with the line of any mistake."""
+
+import codecs
+import re
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from . import limits
+from .encoding import parse_json
+from .errors import InvalidInput, TooLarge
+from .model import Frozen, Location, explain
+from .written import fold
+
+M = TypeVar("M", bound=Frozen)
+
+_MARKS = [  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
+_FAULTS_SHOWN = 5
+
+
+def read_document(model: type[M], source: bytes | str, name: str) -> M:
+    """The file called `name` as a `model`, or an error with the file, line, field and mend."""
+    text, data = _read(source, name)
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        lines = _lines(text)
+        faults = [explain(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
+        raise InvalidInput(
+            "\n".join(f"{name}{_line_of(where, lines)}: {what}" for where, what in faults)
+        ) from None
+
+
+def read_data(source: bytes | str, name: str) -> Any:
+    return _read(source, name)[1]
+
+
+def decode_text(source: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if source.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and source[:2].count(0) == 1:
+        encoding = "utf-16-le" if source[0] else "utf-16-be"
+    try:
+        return source.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"line {line}: not UTF-8 or UTF-16; save the file as UTF-8") from None
+
+
+def _read(source: bytes | str, name: str) -> tuple[str, Any]:
+    limits.within_bytes(name, len(source), limits.FILE_BYTES)
+    try:
+        text = decode_text(source) if isinstance(source, bytes) else source
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if re.match(r"(?:\s|//.*+)*+[{\[]", text):
+            text = _JSON_EXTRAS.sub(lambda match: match[1] or " ", text)
+        data = _parse(text)
+    except InvalidInput as error:
+        joint = ", " if str(error).startswith("line ") else ": "
+        raise type(error)(f"{name}{joint}{error}") from None
+    if data is None:
+        raise InvalidInput(f"{name}: the file is empty")
+    return text, data
+
+
+def _parse(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except TooLarge:
+        raise
+    except InvalidInput:
+        from .yaml_text import parse_yaml  # slow to import, and JSON does without it
+
+        return parse_yaml(text).data
+
+
+def _lines(text: str) -> dict[Location, int]:
+    from .yaml_text import parse_yaml
+
+    try:
+        return {_folded(path): line for path, line in parse_yaml(text).lines.items()}
+    except InvalidInput:  # the rare JSON that is not YAML: the field's name has to do
+        return {}
+
+
+def _line_of(location: Location, lines: dict[Location, int]) -> str:
+    line, reached = None, _folded(())
+    for step in _folded(location):
+        # A step may be missing from the file: a lone value stands for a list of one.
+        if (*reached, step) in lines:
+            reached = (*reached, step)
+            line = lines[reached]
+    return f", line {line}" if line else ""
+
+
+def _folded(location: Location) -> Location:
+    return tuple(fold(step) if isinstance(step, str) else step for step in location)

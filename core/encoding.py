@@ -1,0 +1,104 @@
+"""Bytes that every party reads the same way: strict JSON, RFC 8785, base64 and digests."""
+
+import base64
+import hashlib
+import json
+import math
+from typing import Any, NoReturn
+
+import rfc8785
+
+from . import limits
+from .errors import InvalidInput
+from .text import quoted
+
+LONE_SURROGATE = "text holds a lone surrogate, which is not Unicode"
+
+
+def parse_json(source: bytes | str) -> Any:
+    """JSON without what parsers disagree on: duplicate keys, NaN, and unbounded nesting."""
+    try:
+        value = json.loads(
+            source if isinstance(source, str) else source.decode(),
+            object_pairs_hook=_unique_keys,
+            parse_constant=_not_a_number,
+            parse_float=_finite,
+        )
+    except InvalidInput:
+        raise
+    except RecursionError:
+        raise limits.too_deep() from None
+    except UnicodeDecodeError:
+        raise InvalidInput("not JSON: the bytes are not UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"not JSON: line {error.lineno}: {error.msg}") from None
+    except ValueError:
+        raise InvalidInput("a number has too many digits") from None
+    _check_nesting(value)
+    return value
+
+
+def canonical(value: Any) -> bytes:
+    try:
+        return rfc8785.dumps(value)
+    except rfc8785.IntegerDomainError:
+        raise InvalidInput("a whole number is 2^53 or larger; write it as text") from None
+    except rfc8785.FloatDomainError:
+        raise InvalidInput("NaN and infinity are not JSON numbers") from None
+    except (rfc8785.CanonicalizationError, UnicodeEncodeError):
+        raise InvalidInput(LONE_SURROGATE) from None
+
+
+def digest(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def to_base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def from_base64(text: str, *, url: bool = False) -> bytes:
+    """Decode the one spelling that `to_base64` or `to_base64url` gives: no byte is free to vary."""
+    try:
+        data = base64.urlsafe_b64decode(text + "==") if url else base64.b64decode(text)
+    except ValueError:
+        data = b""
+    if (to_base64url if url else to_base64)(data) != text:
+        raise InvalidInput("not unpadded base64url" if url else "not standard, padded base64")
+    return data
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise InvalidInput(f"the key {quoted(key)} appears twice; keep one")
+        mapping[key] = value
+    return mapping
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise InvalidInput(f"{quoted(word)} is not a JSON number")
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    return number if math.isfinite(number) else _not_a_number(digits)
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            inner
+            for outer in containers
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+        ]
+    raise limits.too_deep()

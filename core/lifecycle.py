@@ -1,0 +1,84 @@
+"""The life of a handoff as tables: its states, who may do what in each, and who owns it."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class State(StrEnum):
+    CREATED = "created"
+    CHANGES_REQUESTED = "changes_requested"
+    APPROVED = "approved"
+    OFFERED = "offered"
+    REJECTED = "rejected"
+    CLAIMED = "claimed"
+    ACCEPTED = "accepted"
+    STARTED = "started"
+    COMPLETED = "completed"
+    VERIFIED = "verified"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+    FAILED = "failed"
+
+
+class Part(StrEnum):
+    """A part that an identity plays in one handoff."""
+
+    SENDER = "sender"
+    RECEIVER = "receiver"
+    PRINCIPAL = "principal"
+    VERIFIER = "verifier"
+    APPROVER = "approver"
+
+
+class Move(NamedTuple):
+    by: tuple[Part, ...]  # the first is whose turn it usually is
+    sources: tuple[State, ...]
+    target: State
+
+
+FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED)
+OPEN = tuple(state for state in State if state not in FINAL)
+SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
+
+_AUTHORS = (Part.SENDER, Part.PRINCIPAL)
+_RECEIVER = (Part.RECEIVER,)
+_APPROVER = (Part.APPROVER,)
+_UNCLAIMED = (State.CREATED, State.APPROVED, State.OFFERED, *SENT_BACK)
+
+MOVES: dict[str, Move] = {
+    "create": Move(_AUTHORS, (), State.CREATED),
+    "approve": Move(_APPROVER, (State.CREATED,), State.APPROVED),
+    "offer": Move((Part.SENDER,), (State.APPROVED,), State.OFFERED),
+    "claim": Move(_RECEIVER, (State.OFFERED,), State.CLAIMED),
+    "accept": Move(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
+    "start": Move(_RECEIVER, (State.ACCEPTED,), State.STARTED),
+    "complete": Move(_RECEIVER, (State.STARTED,), State.COMPLETED),
+    "verify": Move((Part.VERIFIER, Part.SENDER), (State.COMPLETED,), State.VERIFIED),
+    "revise": Move(_AUTHORS, _UNCLAIMED, State.CREATED),
+    "request_changes": Move(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
+    "deny": Move(_APPROVER, (State.CREATED,), State.DENIED),
+    "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED), State.REJECTED),
+    "fail": Move(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
+    "cancel": Move(_AUTHORS, OPEN, State.CANCELLED),
+}
+
+# In every other state the sender owns the work.
+OWNERS = {
+    State.ACCEPTED: Part.RECEIVER,
+    State.STARTED: Part.RECEIVER,
+    State.VERIFIED: Part.PRINCIPAL,
+}
+
+# What each open state waits for.
+NEXT_VERB = {
+    State.CREATED: "approve",
+    State.CHANGES_REQUESTED: "revise",
+    State.APPROVED: "offer",
+    State.OFFERED: "claim",
+    State.REJECTED: "revise",
+    State.CLAIMED: "accept",
+    State.ACCEPTED: "start",
+    State.STARTED: "complete",
+    State.COMPLETED: "verify",
+}

@@ -1,0 +1,38 @@
+"""The stated limits. Input past one is refused before any costly work."""
+
+from datetime import timedelta
+
+from .errors import TooLarge
+
+KIB = 1024
+MIB = 1024 * KIB
+
+REQUEST_BYTES = 2 * MIB
+COMMAND_BYTES = 256 * KIB
+ATTACHMENT_BYTES = 1 * MIB
+FILE_BYTES = 2 * MIB
+BUNDLE_BYTES = 64 * MIB
+NESTING = 32
+COMMANDS_PER_REQUEST = 8
+EVIDENCE_ITEMS = 64
+
+RULES = 256
+PATTERNS = 2_000
+PATTERN_LENGTH = 1_024
+RESOURCE_LENGTH = 8_192
+CHAIN_DEPTH = 16
+TEXT_LENGTH = 10_000
+LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here
+
+COMMAND_VALIDITY = timedelta(hours=24)
+TOKEN_VALIDITY = timedelta(minutes=15)
+
+
+def within_bytes(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        named = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
+        raise TooLarge(f"{what}: larger than the limit of {named}")
+
+
+def too_deep() -> TooLarge:
+    return TooLarge(f"nested deeper than the limit of {NESTING} levels")

@@ -1,0 +1,132 @@
+"""The base of every model, the plain field types, and what to say when data does not fit."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Self, cast
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from . import limits
+from .encoding import LONE_SURROGATE, canonical, digest
+from .errors import InvalidInput
+from .text import quoted, visible
+
+Location = tuple[str | int, ...]
+
+
+class Frozen(BaseModel):
+    """An immutable value with one JSON form.
+
+    That form leaves out fields at their default, so a field added later, with a default, leaves
+    old digests as they are. For the same reason no default of a signed model may ever change.
+    """
+
+    # Building on first use keeps light commands quick to start.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def text(self, indent: int | None = None) -> str:
+        return self.model_dump_json(exclude_defaults=True, indent=indent)
+
+    def canonical(self) -> bytes:
+        return canonical(self.plain())
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed. Unlike `model_copy`, it drops cached properties."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return cast(Self, self.model_construct(**(fields | changes)))
+
+    @classmethod
+    def of(cls, data: object) -> Self:
+        with explained():
+            return cls.model_validate(data)
+
+
+class Reply(Frozen):
+    """What the service answers. A newer service may add fields, and an older client skips them."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+def digest_of(model: Frozen) -> str:
+    return digest(model.canonical())
+
+
+def _shaped(pattern: str, wanted: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise InvalidInput(f"{quoted(value)} is not {wanted}")
+        return value
+
+    return check
+
+
+def _prose(value: str) -> str:
+    if "\0" in value:
+        raise InvalidInput("text may not hold a NUL character")
+    if not value.strip():
+        raise InvalidInput("must not be empty")
+    return value
+
+
+valid_name = _shaped(
+    r"[a-z0-9][a-z0-9._-]{0,63}",
+    "a name: use up to 64 lower-case letters, digits, dots, dashes and underscores",
+)
+valid_handoff_id = _shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
+_valid_grant_id = _shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
+_valid_label = _shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
+_valid_digest = _shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
+
+Name = Annotated[str, AfterValidator(valid_name)]
+HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
+GrantId = Annotated[str, AfterValidator(_valid_grant_id)]
+Label = Annotated[str, AfterValidator(_valid_label)]
+Digest = Annotated[str, AfterValidator(_valid_digest)]
+Text = Annotated[str, Field(max_length=limits.TEXT_LENGTH), AfterValidator(_prose)]
+Positive = Annotated[int, Field(strict=True, ge=1, le=limits.LARGEST_INTEGER)]
+
+
+class InvalidField(InvalidInput):
+    """Raised by a model's validator to point at one of its fields."""
+
+    def __init__(self, location: Location, message: str) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known key",
+    "string_type": "must be text; put it in quotes",
+    "string_unicode": LONE_SURROGATE,
+    "int_type": "must be a whole number",
+    "bool_type": "must be true or false",
+    "tuple_type": "must be a list",
+    "dict_type": "must be a mapping of keys to values",
+    "model_type": "must be a mapping of keys to values",
+    "model_attributes_type": "must be a mapping of keys to values",
+    "recursion_loop": str(limits.too_deep()),
+}
+
+
+def explain(fault: ErrorDetails) -> tuple[Location, str]:
+    """Where pydantic found a fault, and the fault in words meant for a person."""
+    location, cause = fault["loc"], fault.get("ctx", {}).get("error")
+    if isinstance(cause, InvalidField):
+        location += cause.location
+    message = str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
+    return location, visible(f"{path[1:300]}: {message[:500]}" if path else message[:500])
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidInput(explain(error.errors()[0])[1]) from None

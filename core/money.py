@@ -1,0 +1,101 @@
+"""Amounts of money: exact, never negative, and always with a currency."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from . import limits
+from .errors import InvalidInput
+from .text import quoted
+
+# ISO 4217 by number of decimals. Kept here and only ever added to: a library drops withdrawn
+# currencies, and an amount that was once signed must stay readable.
+_CURRENCIES = {
+    0: "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX UYI VND VUV XAF XOF XPF",
+    2: """
+        AED AFN ALL AMD AOA ARS AUD AWG AZN BAM BBD BDT BMD BND BOB BOV BRL BSD BTN BWP BYN BZD
+        CAD CDF CHE CHF CHW CNY COP COU CRC CUP CVE CZK DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP
+        GEL GHS GIP GMD GTQ GYD HKD HNL HTG HUF IDR ILS INR IRR JMD KES KGS KHR KPW KYD KZT LAK
+        LBP LKR LRD LSL MAD MDL MGA MKD MMK MNT MOP MRU MUR MVR MWK MXN MXV MYR MZN NAD NGN NIO
+        NOK NPR NZD PAB PEN PGK PHP PKR PLN QAR RON RSD RUB SAR SBD SCR SDG SEK SGD SHP SLE SOS
+        SRD SSP STN SVC SYP SZL THB TJS TMT TOP TRY TTD TWD TZS UAH USD USN UYU UZS VED VES WST
+        XAD XCD XCG YER ZAR ZMW ZWG
+    """,
+    3: "BHD IQD JOD KWD LYD OMR TND",
+    4: "CLF UYW",
+}
+_DECIMALS = {code: decimals for decimals, codes in _CURRENCIES.items() for code in codes.split()}
+
+_CODE_AND_NUMBER = re.compile(r"([A-Z]{3}) ?([0-9][0-9., ']*)|([0-9][0-9., ']*?) ?([A-Z]{3})")
+_NUMBERS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(\d+)(?:\.(\d+))?",  # 1000.00
+        r"([1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d+))?",  # 1,000.00
+        r"(\d+|[1-9]\d{0,2}(?:[. ]\d{3})+),(\d\d?)",  # 1.000,00
+    )
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Money:
+    minor_units: int
+    currency: str
+
+    def __str__(self) -> str:
+        decimals = _DECIMALS[self.currency]
+        whole, fraction = divmod(self.minor_units, 10**decimals)
+        number = f"{whole}.{fraction:0{decimals}}" if decimals else str(whole)
+        return f"{number} {self.currency}"
+
+    def fits(self, limit: "Money | None") -> bool:
+        """Whether this is within `limit`. No limit means no money, and nothing is converted."""
+        return (
+            limit is not None
+            and self.currency == limit.currency
+            and self.minor_units <= limit.minor_units
+        )
+
+
+def money(value: Any) -> Money:
+    typed = str(value)
+    try:
+        return _parse(" ".join(typed.upper().split()))
+    except InvalidInput as error:
+        raise InvalidInput(f"{quoted(typed)} {error}") from None
+
+
+def _parse(text: str) -> Money:
+    if re.search(r"[-\u2212(]\W?\d|^[-\u2212]", text[:64]):
+        raise InvalidInput("is negative; an amount is zero or more")
+    parts = _CODE_AND_NUMBER.fullmatch(text) if len(text) <= 64 else None
+    if parts is None:
+        if re.fullmatch(r"\W?[\d., ]+\W?", text[:64]):
+            raise InvalidInput("does not say which currency; write it like 50.00 USD")
+        raise InvalidInput("is not an amount; write it like 50.00 USD")
+    currency, number = parts[1] or parts[4], parts[2] or parts[3]
+    if currency not in _DECIMALS:
+        raise InvalidInput("has no ISO 4217 currency code, such as USD or EUR")
+    if re.fullmatch(r"\d{1,3},\d{3}", number):
+        plain, decimal = number.replace(",", ""), number.replace(",", ".")
+        raise InvalidInput(f"could be {plain} or {float(decimal):g}; write it without the comma")
+    digits = next(filter(None, (form.fullmatch(number) for form in _NUMBERS)), None)
+    if digits is None:
+        raise InvalidInput("is not an amount; write it like 1000.00 USD")
+    decimals, fraction = _DECIMALS[currency], digits[2] or ""
+    if len(fraction) > decimals:
+        raise InvalidInput(f"has more decimals than {currency}, which has {decimals}")
+    minor_units = int(re.sub(r"\D", "", digits[1]) + fraction.ljust(decimals, "0"))
+    if minor_units > limits.LARGEST_INTEGER:
+        raise InvalidInput("is too large")
+    return Money(minor_units, currency)
+
+
+Amount = Annotated[
+    Money,
+    PlainValidator(money),
+    PlainSerializer(str, return_type=str),
+    WithJsonSchema({"type": "string", "examples": ["50.00 USD"]}),
+]

@@ -1,0 +1,36 @@
+"""How a command ended."""
+
+from enum import StrEnum
+from typing import Self
+
+from .batch import Submission
+from .lifecycle import State
+from .model import Digest, Positive, Reply
+from .refusals import Refusal
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    REFUSED = "refused"
+    PENDING = "pending"
+
+
+class Outcome(Reply):
+    verdict: Verdict
+    command: Digest
+    verb: str
+    subject: str
+    state: State | None = None
+    """The handoff's state just after an accepted command."""
+    version: Positive | None = None
+    head: Digest | None = None
+    """The hash of the last event that it caused."""
+    repeat: bool = False
+    """The idempotency key was known, and this is the first outcome under it."""
+    refusal: Refusal | None = None
+
+    @classmethod
+    def for_(cls, submission: Submission, verdict: Verdict, **details: object) -> Self:
+        command = submission.command
+        names = {"command": submission.digest, "verb": command.verb, "subject": command.subject}
+        return cls.model_validate({"verdict": verdict, **names, **details})

@@ -1,0 +1,102 @@
+"""How the service says no: a stable code, the cause, and what to do next."""
+
+from enum import StrEnum
+
+from .authority import Violation
+from .errors import HandoffError, InvalidInput, TooLarge
+from .model import Reply
+from .text import visible
+
+
+class Code(StrEnum):
+    MALFORMED = "malformed"
+    TOO_LARGE = "too_large"
+    RATE_LIMITED = "rate_limited"
+    UNAVAILABLE = "unavailable"
+    UNAUTHENTICATED = "unauthenticated"
+    UNKNOWN_SIGNER = "unknown_signer"
+    BAD_SIGNATURE = "bad_signature"
+    BAD_ATTACHMENT = "bad_attachment"
+    COMMAND_EXPIRED = "command_expired"
+    VALID_TOO_LONG = "valid_too_long"
+    KEY_REUSED = "key_reused"
+    SKIPPED = "skipped"
+    NOT_FOUND = "not_found"
+    ALREADY_EXISTS = "already_exists"
+    UNKNOWN_IDENTITY = "unknown_identity"
+    NOT_ALLOWED = "not_allowed"
+    WRONG_RECEIVER = "wrong_receiver"
+    WRONG_STATE = "wrong_state"
+    STALE_VERSION = "stale_version"
+    STALE_DIGEST = "stale_digest"
+    STALE_POLICY = "stale_policy"
+    DEADLINE_PASSED = "deadline_passed"
+    NO_GRANT = "no_grant"
+    EXCEEDS_AUTHORITY = "exceeds_authority"
+
+
+class Refusal(Reply):
+    code: str
+    """One of `Code`. A newer service may know more of them."""
+    detail: str
+    next: str
+    expected: str | None = None
+    got: str | None = None
+    violations: tuple[Violation, ...] = ()
+
+    def __str__(self) -> str:
+        rows = [(str(each.facet), each.message) for each in self.violations]
+        if self.expected and self.got:
+            rows += [("expected", self.expected), ("got", self.got)]
+        width = max((len(label) for label, _ in rows), default=0)
+        lines = [f"  {label:{width}}  {text}" for label, text in rows]
+        lines = [f"Refused: {self.detail}.", *lines, f"Nothing changed. {self.next}"]
+        return "\n".join(map(visible, lines))
+
+
+class Refused(HandoffError):
+    """A command or an action was refused, and nothing changed."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal)
+        self.refusal = refusal
+
+    @property
+    def code(self) -> str:
+        return self.refusal.code
+
+
+def refuse(
+    code: Code,
+    detail: str,
+    next_step: str,
+    *,
+    expected: object = None,
+    got: object = None,
+    violations: tuple[Violation, ...] = (),
+) -> Refused:
+    return Refused(
+        Refusal(
+            code=code.value,
+            detail=detail,
+            next=next_step,
+            expected=None if expected is None else str(expected),
+            got=None if got is None else str(got),
+            violations=violations,
+        )
+    )
+
+
+def refuse_input(error: InvalidInput) -> Refused:
+    if isinstance(error, TooLarge):
+        return refuse(Code.TOO_LARGE, str(error), "Send less, or refer to large things by name.")
+    return refuse(Code.MALFORMED, str(error), "Mend the request and send it again.")
+
+
+def no_such_handoff(handoff_id: str) -> Refused:
+    """The same for one that does not exist and one that the reader may not see."""
+    return refuse(
+        Code.NOT_FOUND,
+        f"there is no handoff {handoff_id} that you can see",
+        "Check the id against `handoff list`.",
+    )

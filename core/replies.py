@@ -1,0 +1,99 @@
+"""The shapes of the API's answers, which the service and the client share."""
+
+from typing import Generic, TypeVar
+
+from .attachments import Attachment
+from .envelope import Envelope
+from .events import Event
+from .handoff import Handoff
+from .model import Digest, Reply, digest_of
+from .outcomes import Outcome
+from .refusals import Refusal
+from .times import Instant
+
+T = TypeVar("T")
+
+
+class Status(Handoff):
+    """A handoff as it stands."""
+
+    waiting_for: str | None
+    state_hash: Digest
+    """Changes with anything about the handoff, so it shows that a refusal changed nothing."""
+    cursor: int
+    """Where its last event stands in the event stream."""
+
+    @classmethod
+    def showing(cls, handoff: Handoff, cursor: int) -> "Status":
+        return cls.model_construct(
+            **dict(handoff), waiting_for=handoff.wait, state_hash=digest_of(handoff), cursor=cursor
+        )
+
+    @property
+    def handoff(self) -> Handoff:
+        return Handoff.model_construct(**dict(self))
+
+
+class Page(Reply, Generic[T]):
+    items: tuple[T, ...]
+    next: int | None
+    """Send it as `page` to get the items that follow."""
+    cursor: int
+    """The end of the event stream when the page was read. Follow from here to miss nothing."""
+
+
+class Streamed(Reply):
+    cursor: int
+    hash: Digest
+    event: Event
+
+
+class Attachments(Reply):
+    """Each is null until it exists and the reader may see it."""
+
+    context: Attachment | None
+    output: Attachment | None
+    evidence: tuple[Attachment, ...]
+
+
+class LoggedRefusal(Reply):
+    number: int
+    """Counts every refusal for the handoff, so a gap shows how many were dropped."""
+    at: Instant
+    signer: str
+    authentic: bool
+    """If false, `signer` is only what the command claimed."""
+    outcome: Outcome
+    version: int | None
+    state_hash: Digest | None
+
+
+class Outcomes(Reply):
+    outcomes: tuple[Outcome, ...]
+
+
+class Problem(Refusal):
+    """A refusal as RFC 9457 problem details."""
+
+    type: str
+    title: str
+    status: int
+    outcomes: tuple[Outcome, ...] = ()
+    """For a write: each command's, since those before the refused one were applied."""
+
+
+class Token(Reply):
+    token: str
+    valid_until: Instant
+
+
+class Ending(Reply):
+    """The result of a handoff's workflow."""
+
+    handoff: str
+    state: str
+    receipt: Envelope | None
+
+
+class Health(Reply):
+    status: str

@@ -1,0 +1,36 @@
+"""Showing other people's text so that it cannot pass for ours."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+# Printable by Unicode's account, yet they leave no mark: fillers, joiners, variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Spell out line breaks, terminal escapes, and invisible or direction-changing characters."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
+    return "".join(
+        char if char.isprintable() and not _BLANK.match(char) else ascii(char)[1:-1]
+        for char in text
+    )
+
+
+def quoted(text: str, limit: int | None = 80) -> str:
+    """One line between double quotes, cut to `limit` characters."""
+    shown = text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+    return '"' + visible(shown.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def listed(words: Iterable[str], last: str = "or") -> str:
+    *others, final = words
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(get_close_matches(word[:100].lower(), known, n=1)), None)

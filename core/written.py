@@ -1,0 +1,78 @@
+"""Models that people write by hand, and the liberties that they may take."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, model_validator
+
+from . import limits
+from .errors import InvalidInput
+from .model import Frozen, InvalidField
+from .text import listed, nearest, quoted
+
+
+def fold(key: str) -> str:
+    """The same for `max_amount`, `maxAmount`, `MAX-AMOUNT` and `Max Amount`."""
+    return re.sub(r"[\s_-]", "", key).lower()
+
+
+class Written(Frozen):
+    """Takes its own keys in any case or spelling, and a key with no value as left out."""
+
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        fields = cls.model_fields
+        if data.keys() <= fields.keys():
+            return {key: value for key, value in data.items() if value is not None}
+        known = {fold(name): name for name in fields} | cls.synonyms()
+        respelled: dict[str, Any] = {}
+        for key, value in data.items():
+            name = known.get(fold(str(key)))
+            if name is None and cls.model_config["extra"] != "allow":
+                raise InvalidField((str(key),), _unknown_key(str(key), list(fields)))
+            if name in respelled:
+                raise InvalidField((key,), f"says the same as {quoted(name or key)}; keep one")
+            respelled[name or key] = value
+        return {k: v for k, v in respelled.items() if v is not None or k not in fields}
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    if guess := nearest(key, known):
+        return f"unknown key; did you mean {quoted(guess)}?"
+    return f"unknown key; use {listed(known)}"
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float | Mapping) else value
+
+
+def whole_number(value: Any) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", value.strip()):
+        value = int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise InvalidInput(f"{quoted(str(value))} is not a whole number; write digits only")
+    if abs(value) > limits.LARGEST_INTEGER:
+        raise InvalidInput("must be below 2^53")
+    return value
+
+
+def _count(value: Any) -> int:
+    number = whole_number(value)
+    if number < 0:
+        raise InvalidInput("must not be negative")
+    return number
+
+
+OneOrMany = BeforeValidator(_as_list)
+Whole = Annotated[int, BeforeValidator(whole_number)]
+Count = Annotated[int, BeforeValidator(_count)]

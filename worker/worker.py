@@ -1,0 +1,56 @@
+"""Running handoffs' workflows and their activities."""
+
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    ListSearchAttributesRequest,
+)
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from ..activities import LedgerActivities
+from ..core.keys import PrivateKey
+from ..ledger import Ledger
+from ..workflows import HandoffWorkflow
+from ..workflows.display import SEARCH_ATTRIBUTES
+
+# Our modules hold no mutable state, and `cryptography` cannot be imported a second time.
+RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
+
+
+def build_worker(
+    temporal: Client,
+    task_queue: str,
+    ledger: Ledger,
+    service_key: PrivateKey,
+    cached_workflows: int = 1000,
+) -> Worker:
+    activities = LedgerActivities(ledger, service_key)
+    return Worker(
+        temporal,
+        task_queue=task_queue,
+        workflows=[HandoffWorkflow],
+        activities=[activities.load, activities.look_up, activities.commit],
+        workflow_runner=RUNNER,
+        max_cached_workflows=cached_workflows,
+        # How long a dead worker's workflows wait before another takes them.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+        graceful_shutdown_timeout=timedelta(seconds=5),
+    )
+
+
+async def register_search_attributes(temporal: Client) -> None:
+    """A workflow that sets an unregistered one gets stuck, so this comes before any worker."""
+    operator, namespace = temporal.operator_service, temporal.namespace
+    known = await operator.list_search_attributes(ListSearchAttributesRequest(namespace=namespace))
+    missing = {
+        key.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+        for key in SEARCH_ATTRIBUTES
+        if key.name not in known.custom_attributes
+    }
+    if missing:
+        request = AddSearchAttributesRequest(namespace=namespace, search_attributes=missing)
+        await operator.add_search_attributes(request)

@@ -1,0 +1,65 @@
+"""What an SRE sees of a handoff in the Temporal UI. Summaries and details are Markdown."""
+
+from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
+
+from ..core.decide import Decision
+from ..core.handoff import Handoff
+from ..core.packet import Packet
+from ..core.text import quoted
+from ..core.times import spoken
+
+TENANT = SearchAttributeKey.for_keyword("HandoffTenant")
+WORK = SearchAttributeKey.for_keyword("HandoffWork")
+STATE = SearchAttributeKey.for_keyword("HandoffState")
+OWNER = SearchAttributeKey.for_keyword("HandoffOwner")
+SEARCH_ATTRIBUTES = (TENANT, WORK, STATE, OWNER)
+
+_SUMMARY_BYTES = 200
+
+
+def summary(packet: Packet) -> str:
+    parties = f"{packet.sender} → {packet.receiver}: "
+    return parties + _code(packet.goal, _SUMMARY_BYTES - len(parties.encode()) - len("``…"))
+
+
+def details(handoff: Handoff, ignored: int) -> str:
+    packet = handoff.packet
+    lines = [f"**{handoff.state}**, version {handoff.version}, owned by {handoff.owner}"]
+    if handoff.due:
+        lines.append(f"Waiting for {handoff.wait}, until {spoken(handoff.due)}")
+    lines += [
+        f"{packet.sender} → {packet.receiver}, for {handoff.principal}: {_code(packet.goal, 500)}",
+        f"Last: {_code(str(handoff.last), 500, quote=False)}",
+        f"Packet `{handoff.digest}`",
+    ]
+    if ignored:
+        lines.append(f"Signals ignored in this run, as not well-formed commands: {ignored}")
+    return "\n\n".join(lines)
+
+
+def attributes(handoff: Handoff) -> list[SearchAttributeUpdate[str]]:
+    values = (handoff.tenant, handoff.packet.work, handoff.state.value, handoff.owner)
+    return [key.value_set(value) for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)]
+
+
+def timer_summary(handoff: Handoff) -> str:
+    what = "verified" if handoff.output else f"completed by {handoff.packet.receiver}"
+    return f"expires unless {what}"
+
+
+def commit_summary(verbs: str, decisions: tuple[Decision, ...]) -> str:
+    """Such as "approve by ana: offered" or "claim by eve: refused, wrong_receiver"."""
+    outcomes = [decision.outcome for decision in decisions]
+    if refusal := next((each.refusal for each in outcomes if each.refusal), None):
+        result = f"refused, {refusal.code}"
+    else:
+        result = "repeat" if outcomes[-1].repeat else str(outcomes[-1].state)
+    signer = decisions[0].submission.command.signer
+    return f"{verbs} {'by' if decisions[0].authentic else 'claiming to be'} {signer}: {result}"
+
+
+def _code(text: str, size: int, *, quote: bool = True) -> str:
+    """In a code span nothing is a link, an image or markup. Only a backtick could end it."""
+    line = (quoted(text, size) if quote else text).replace("`", "'")
+    cut = line.encode()[:size].decode(errors="ignore")
+    return f"`{cut}{'' if cut == line else '…'}`"
