@@ -45,7 +45,8 @@ async def measure(home: Home, local: Local) -> dict[str, object]:
         "stepwise_vs_temporal": round(statistics.median(a / b for a, b in rounds), 2),
         "stepwise_per_second": round(statistics.median(a for a, _ in rounds), 1),
         "bare_per_second": round(statistics.median(b for _, b in rounds), 1),
-        "machine": f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}",
+        "machine": f"{os.cpu_count()} cores, {platform.machine()}",
+        "python": platform.python_version(),
     }
 
 
