@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.client import Client
+from temporalio.service import GrpcCompression
 from temporalio.worker import Worker
 
 from ..worker.worker import RUNNER
@@ -44,7 +45,7 @@ class Bare:
 
 @asynccontextmanager
 async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
-    temporal = await Client.connect(address)
+    temporal = await Client.connect(address, grpc_compression=GrpcCompression.NONE)  # as ours
 
     async def lifecycle() -> None:
         """Like ours, each signal is sent once the activity of the one before has run."""

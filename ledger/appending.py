@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import cast
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from ..core.decide import Decision
 from ..core.envelope import Envelope
@@ -13,10 +13,12 @@ from ..core.registry_rules import grant_from
 from ..core.times import stamp
 from . import tables
 
+_LAST_POSITION = select(func.max(tables.events.c.position)).filter_by(tenant=bindparam("tenant"))
+_UPDATE_HANDOFF = update(tables.handoffs).filter_by(id=bindparam("handoff"))
+
 
 def last_position(db: Connection, tenant: str) -> int:
-    events = tables.events
-    return db.scalar(select(func.max(events.c.position)).where(events.c.tenant == tenant)) or 0
+    return db.scalar(_LAST_POSITION, {"tenant": tenant}) or 0
 
 
 def append(db: Connection, events: tuple[Event, ...]) -> range:
@@ -78,7 +80,7 @@ def store_handoff(
         names = {"id": after.id, "tenant": after.tenant, "position": positions[0]}
         db.execute(insert(tables.handoffs), row | names)
     else:
-        db.execute(update(tables.handoffs).filter_by(id=after.id), row)
+        db.execute(_UPDATE_HANDOFF, row | {"handoff": after.id})
     if before is None or before.cast != after.cast:
         db.execute(delete(tables.parties).filter_by(handoff=after.id))
         parties = [{"handoff": after.id, "identity": name} for name in {*after.cast.values()}]
@@ -87,7 +89,7 @@ def store_handoff(
 
 
 def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
-    db.execute(update(tables.handoffs).filter_by(id=handoff.id), {"receipt": receipt.text()})
+    db.execute(_UPDATE_HANDOFF, {"handoff": handoff.id, "receipt": receipt.text()})
 
 
 def store_in_registry(db: Connection, event: Event, positions: range) -> None:

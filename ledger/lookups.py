@@ -1,10 +1,14 @@
-"""Finding single things by name, and the standing that `decide` needs."""
+"""Finding single things by name, and the standing that `decide` needs.
+
+Every command runs these several times, and building a statement costs more than running it.
+So they are built once, here at the top.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Column, Connection, Select, bindparam, select, union_all
 
 from ..core.bundle import Trust
 from ..core.envelope import Envelope
@@ -13,82 +17,82 @@ from ..core.model import Frozen
 from ..core.outcomes import Outcome
 from ..core.registry import Grant, Identity, Kind, Policy
 from ..core.standing import Inquiry, Standing, UsedKey
-from .tables import (
-    answers,
-    commands,
-    grants,
-    handoffs,
-    identities,
-    policies,
-    public_keys,
-    tenants,
-)
+from .tables import answers, commands, grants, handoffs, identities, policies, public_keys, tenants
 
 M = TypeVar("M", bound=Frozen)
 
 _NAMES_TO_SUGGEST_FROM = 500
 
 
+def _find(*columns: Column[Any], by: str, among: str | None = None) -> Select[Any]:
+    """Each column named in `by` equals, and that in `among` is in, the parameter of its name."""
+    table = columns[0].table
+    query = select(*columns).filter_by(**{name: bindparam(name) for name in by.split()})
+    return query.where(table.c[among].in_(bindparam(among))) if among else query
+
+
+_HANDOFF = _find(handoffs.c.body, by="id")
+_RECEIPT = _find(handoffs.c.receipt, by="id")
+_TRUST = _find(tenants.c.trust, by="name")
+_IDENTITY = _find(identities.c.body, by="tenant name")
+_GRANT = _find(grants.c.body, by="tenant id")
+_POLICY = _find(policies.c.body, by="tenant").order_by(policies.c.version.desc()).limit(1)
+_SIGNER_AND_POLICY = select(_IDENTITY.scalar_subquery(), _POLICY.scalar_subquery())
+_MEMBERS = _find(identities.c.name, identities.c.kind, by="tenant", among="name")
+_EVERYONE = _find(identities.c.name, identities.c.kind, by="tenant").limit(_NAMES_TO_SUGGEST_FROM)
+_KEY_HOLDER = _find(public_keys.c.identity, by="tenant", among="id")
+_USED_KEYS = _find(
+    commands.c.key, commands.c.fingerprint, commands.c.outcome, by="tenant signer", among="key"
+)
+_ANSWERED = _find(answers.c.digest, answers.c.outcome, by="tenant signer", among="digest")
+_OUTCOMES = union_all(
+    _find(commands.c.digest, commands.c.outcome, by="tenant signer", among="digest"), _ANSWERED
+)
+
+
 def handoff(db: Connection, handoff_id: str) -> Handoff | None:
-    return _one(db, Handoff, select(handoffs.c.body).where(handoffs.c.id == handoff_id))
+    return _parsed(Handoff, db.scalar(_HANDOFF, {"id": handoff_id}))
 
 
 def receipt(db: Connection, handoff_id: str) -> Envelope | None:
-    return _one(db, Envelope, select(handoffs.c.receipt).where(handoffs.c.id == handoff_id))
+    return _parsed(Envelope, db.scalar(_RECEIPT, {"id": handoff_id}))
 
 
 def trust(db: Connection, tenant: str) -> Trust | None:
-    return _one(db, Trust, select(tenants.c.trust).where(tenants.c.name == tenant))
+    return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
 
 
 def identity(db: Connection, tenant: str, name: str) -> Identity | None:
-    return _one(db, Identity, select(identities.c.body).filter_by(tenant=tenant, name=name))
+    return _parsed(Identity, db.scalar(_IDENTITY, {"tenant": tenant, "name": name}))
 
 
-def grant(db: Connection, tenant: str, grant_id: str) -> Grant | None:
-    return _one(db, Grant, select(grants.c.body).filter_by(tenant=tenant, id=grant_id))
-
-
-def policy(db: Connection, tenant: str) -> Policy | None:
-    newest_first = select(policies.c.body).order_by(policies.c.version.desc())
-    return _one(db, Policy, newest_first.filter_by(tenant=tenant).limit(1))
+def key_holder(db: Connection, tenant: str, key_ids: Sequence[str]) -> str | None:
+    holder: str | None = db.scalar(_KEY_HOLDER, {"tenant": tenant, "id": key_ids})
+    return holder
 
 
 def outcomes(
     db: Connection, tenant: str, signer: str, digests: Sequence[str]
 ) -> dict[str, Outcome]:
     """How those of the signer's commands ended that have."""
-    return {
-        digest: Outcome.model_validate_json(outcome)
-        for table in (commands, answers)
-        for digest, outcome in db.execute(
-            select(table.c.digest, table.c.outcome)
-            .filter_by(tenant=tenant, signer=signer)
-            .where(table.c.digest.in_(digests))
-        )
-    }
+    rows = db.execute(_OUTCOMES, {"tenant": tenant, "signer": signer, "digest": digests})
+    return {digest: Outcome.model_validate_json(outcome) for digest, outcome in rows}
 
 
 def standing(db: Connection, asked: Inquiry) -> Standing:
     tenant, now = asked.tenant, datetime.now(UTC)
-    signer = identity(db, tenant, asked.signer)
+    signer, policy = db.execute(_SIGNER_AND_POLICY, {"tenant": tenant, "name": asked.signer}).one()
     if signer is None:
         return Standing(as_of=now, signer=None)
-    used = db.execute(
-        select(commands.c.key, commands.c.fingerprint, commands.c.outcome)
-        .filter_by(tenant=tenant, signer=asked.signer)
-        .where(commands.c.key.in_(asked.keys))
-    )
-    answered = db.execute(
-        select(answers.c.digest, answers.c.outcome)
-        .filter_by(tenant=tenant)
-        .where(answers.c.digest.in_(asked.commands))
-    )
+    theirs = {"tenant": tenant, "signer": asked.signer}
+    used = db.execute(_USED_KEYS, theirs | {"key": asked.keys}).all()
+    answered = db.execute(_ANSWERED, theirs | {"digest": asked.commands}).all()
+    parent = db.scalar(_GRANT, {"tenant": tenant, "id": asked.parent}) if asked.parent else None
     return Standing(
         as_of=now,
-        signer=signer,
-        policy=policy(db, tenant),
-        parent=grant(db, tenant, asked.parent) if asked.parent else None,
+        signer=_parsed(Identity, signer),
+        policy=_parsed(Policy, policy),
+        parent=_parsed(Grant, parent),
         members=_members(db, tenant, asked.names) if asked.names else {},
         key_holder=key_holder(db, tenant, asked.public_keys) if asked.public_keys else None,
         used_keys={
@@ -100,19 +104,11 @@ def standing(db: Connection, asked: Inquiry) -> Standing:
 
 
 def _members(db: Connection, tenant: str, names: Sequence[str]) -> dict[str, Kind]:
-    everyone = select(identities.c.name, identities.c.kind).filter_by(tenant=tenant)
-    rows = db.execute(everyone.where(identities.c.name.in_(names))).all()
+    rows = db.execute(_MEMBERS, {"tenant": tenant, "name": names}).all()
     if len(rows) < len(set(names)):
-        rows = [*rows, *db.execute(everyone.order_by("name").limit(_NAMES_TO_SUGGEST_FROM))]
+        rows = [*rows, *db.execute(_EVERYONE, {"tenant": tenant})]
     return {name: Kind(kind) for name, kind in rows}
 
 
-def key_holder(db: Connection, tenant: str, key_ids: Sequence[str]) -> str | None:
-    holders = select(public_keys.c.identity).filter_by(tenant=tenant)
-    holder: str | None = db.scalar(holders.where(public_keys.c.id.in_(key_ids)).limit(1))
-    return holder
-
-
-def _one(db: Connection, model: type[M], query: Select[str]) -> M | None:
-    body = db.scalar(query)
+def _parsed(model: type[M], body: str | None) -> M | None:
     return None if body is None else model.model_validate_json(body)

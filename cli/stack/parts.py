@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import uvicorn
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import GrpcCompression, RPCError
 
 from ...api import Service, build_app
 from ...api.rate import RateLimit
@@ -34,7 +34,10 @@ class Footing:
 async def connect(address: str, settings: Settings) -> Client:
     try:
         temporal = await Client.connect(
-            address, namespace=settings.temporal_namespace, data_converter=DATA_CONVERTER
+            address,
+            namespace=settings.temporal_namespace,
+            data_converter=DATA_CONVERTER,
+            grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )
         await register_search_attributes(temporal)
     except (RuntimeError, ValueError, RPCError) as error:
