@@ -86,7 +86,7 @@ async def _outcomes_from_workflow(
     service: Service, batch: Batch, watch: Watch
 ) -> tuple[Outcome, ...]:
     digests = [each.digest for each in batch.submissions]
-    await watch.change()
+    await watch.change(at_most=service.patience)
     found = await _stored(
         service, batch.first.tenant, batch.first.signer, digests, watch, service.patience
     )

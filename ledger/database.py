@@ -12,12 +12,12 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 
 from ..core.errors import HandoffError
 from .migrations import upgrade
-from .wakeups import Wakeups
+from .wakeups import SLOWEST_POLL, Wakeups
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_READERS = 4
+_READERS = 2
 
 
 class LedgerError(HandoffError):
@@ -27,8 +27,9 @@ class LedgerError(HandoffError):
 class Ledger:
     """A write is all or nothing, and on disk before it returns. A read sees one moment."""
 
-    def __init__(self, path: Path) -> None:
-        self.wakeups = Wakeups()
+    def __init__(self, path: Path, first_poll: float = SLOWEST_POLL) -> None:
+        """Poll sooner where the worker is another process, whose commits cannot wake us."""
+        self.wakeups = Wakeups(first_poll)
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             # No implicit transactions: `_run` begins each in the mode that it needs.

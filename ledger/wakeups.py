@@ -5,30 +5,31 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_FIRST_POLL, _SLOWEST_POLL = 0.25, 2.0
+SLOWEST_POLL = 2.0  # seconds
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, first_poll: float) -> None:
         self.woken = asyncio.Event()
-        self._poll = _FIRST_POLL
+        self._poll = first_poll
 
-    async def change(self, at_most: float = _SLOWEST_POLL) -> None:
+    async def change(self, at_most: float = SLOWEST_POLL) -> None:
         """Return when there may be something new. A commit since the last call is never missed."""
         with suppress(TimeoutError):
             async with asyncio.timeout(min(self._poll, at_most)):
                 await self.woken.wait()
-        self._poll = min(2 * self._poll, _SLOWEST_POLL)
+        self._poll = min(2 * self._poll, SLOWEST_POLL)
         self.woken.clear()
 
 
 class Wakeups:
-    def __init__(self) -> None:
+    def __init__(self, first_poll: float) -> None:
+        self._first_poll = first_poll
         self._watches: defaultdict[tuple[str, str | None], set[Watch]] = defaultdict(set)
 
     @contextmanager
     def watch(self, tenant: str, subject: str | None = None) -> Iterator[Watch]:
-        topic, watch = (tenant, subject), Watch()
+        topic, watch = (tenant, subject), Watch(self._first_poll)
         self._watches[topic].add(watch)
         try:
             yield watch

@@ -98,7 +98,7 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
         raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
     if not files.ledger.exists():
         raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff up` once.")
-    with closing(Ledger(files.ledger)) as ledger:
+    with closing(Ledger(files.ledger, first_poll=0.03)) as ledger:
         key = await service_key(files, ledger)
         yield Footing(settings, ledger, key, await connect(settings.temporal_address, settings))
 
