@@ -1,6 +1,8 @@
 """The entry point: load the one command that was asked for, and turn errors into exit statuses."""
 
+import gc
 import io
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -22,8 +24,14 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     arguments = _command_first(sys.argv[1:])
+    # Imports make no garbage, and pydantic would search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.disable()
+    app = build(arguments)
+    gc.freeze()
+    gc.enable()
     try:
-        build(arguments)(arguments, prog_name="handoff")
+        app(arguments, prog_name="handoff")
     except HandoffError as error:
         from .failures import report
 

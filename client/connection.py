@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -38,6 +39,8 @@ class Connection:
             base_url=self.url,
             timeout=httpx2.Timeout(_SILENCE, connect=5),
             limits=httpx2.Limits(max_connections=None),  # each wait holds one
+            # Loading the system's certificates is slow. For plain HTTP, trust none.
+            verify=self.url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=httpx2.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),
         )
 

@@ -1,7 +1,11 @@
 """What only a client can run into."""
 
+from typing import TYPE_CHECKING
+
 from ..core.errors import HandoffError
-from ..core.replies import Status
+
+if TYPE_CHECKING:
+    from ..core.replies import Status
 
 
 class Unreachable(HandoffError):
@@ -11,7 +15,7 @@ class Unreachable(HandoffError):
 class Unfinished(HandoffError):
     """The handoff ended or was sent back short of what was awaited. `status` says how."""
 
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: "Status") -> None:
         super().__init__(status)
         self.status = status
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Any
 
-from ..core.bundle import Bundle, Trust
+from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
 from ..core.errors import InvalidInput
 from ..core.handoff_rules import require_state
@@ -17,6 +17,7 @@ from ..core.packet import Packet, PacketDraft
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.text import listed, quoted
+from ..core.trust import Trust
 from .authority import AnyAuthority, say_if_shortened
 from .connection import Connection
 from .errors import Unfinished

@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from ..core.bundle import Trust
 from ..core.encoding import from_base64, to_base64url
 from ..core.errors import InvalidInput
 from ..core.keys import PrivateKey
 from ..core.model import Frozen, Name, Reply, valid_name
+from ..core.trust import Trust
 from .errors import Unreachable
 from .files import AnyPath, load, shown, write_file
 from .signer import Signer

@@ -6,11 +6,12 @@ from typing import Any
 
 from ..core.attachments import Attachment
 from ..core.batch import SignedCommand
-from ..core.bundle import Bundle, Trust
+from ..core.bundle import Bundle
 from ..core.bundle_check import Verified, check_bundle
 from ..core.errors import NotVerified
 from ..core.model import digest_of
 from ..core.replies import Attachments, Status
+from ..core.trust import Trust
 from .connection import Connection, M
 from .signer import Signer
 

@@ -1,9 +1,9 @@
-"""The bundle, which holds all that the offline check needs, and the trust file to check it by."""
+"""The bundle: one file with all that the offline check needs."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from . import limits
 from .commands import POLICY_SUBJECT, identity_subject
@@ -11,37 +11,11 @@ from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, require_normal_form, sign
 from .errors import InvalidInput, NotVerified
 from .events import Created, Event, Granted, Revised
-from .keys import KeyId, PrivateKey, PublicKey
-from .model import Digest, Frozen, HandoffId, InvalidField, Name
+from .keys import KeyId, PrivateKey
+from .model import Digest, Frozen, HandoffId, Name
 from .times import Instant
 
 BUNDLE_FORMAT: Literal["handoff-workbench.bundle.v1"] = "handoff-workbench.bundle.v1"
-
-
-class Trust(Frozen):
-    """A tenant's root public keys. They must reach a reader apart from any bundle."""
-
-    tenant: Name
-    service_key: PublicKey
-    founder_key: PublicKey
-    """The first admin's. Every enrolment leads back to it."""
-    fingerprint: Digest
-    """Short enough to compare over another channel."""
-
-    @classmethod
-    def from_keys(cls, tenant: str, service_key: PublicKey, founder_key: PublicKey) -> Self:
-        return cls(
-            tenant=tenant,
-            service_key=service_key,
-            founder_key=founder_key,
-            fingerprint=_fingerprint(tenant, service_key, founder_key),
-        )
-
-    @model_validator(mode="after")
-    def _fingerprint_matches(self) -> Self:
-        if self.fingerprint != _fingerprint(self.tenant, self.service_key, self.founder_key):
-            raise InvalidField(("fingerprint",), "does not match the keys; export the file again")
-        return self
 
 
 class Entry(Frozen):
@@ -116,7 +90,3 @@ def read_bundle(source: bytes | str) -> Bundle:
     except InvalidInput as error:
         raise NotVerified(f"the bundle is damaged: {error}") from None
     return bundle
-
-
-def _fingerprint(tenant: str, service_key: PublicKey, founder_key: PublicKey) -> str:
-    return digest(canonical([tenant, service_key.id, founder_key.id]))

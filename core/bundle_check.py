@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Any
 
 from .batch import Batch, Submission
-from .bundle import Bundle, Entry, Seal, Trust, digest_of_events
+from .bundle import Bundle, Entry, Seal, digest_of_events
 from .commands import Enrol, HandoffCommand
 from .decide import decide, expire
 from .envelope import Envelope, M, PayloadType, unverified, verify
@@ -24,6 +24,7 @@ from .registry import Grant, Identity, Policy
 from .registry_rules import grant_from
 from .standing import Inquiry, Standing, UsedKey
 from .text import quoted
+from .trust import Trust
 
 TAKEN_ON_TRUST = (
     "the service's clock",

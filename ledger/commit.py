@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, insert
 
 from ..core.batch import Batch, Request, open_request
-from ..core.bundle import Trust
 from ..core.decide import Decision, decide, events_of, expire
 from ..core.envelope import Envelope
 from ..core.events import Event
@@ -21,6 +20,7 @@ from ..core.refusals import Refused
 from ..core.registry import Identity
 from ..core.standing import Inquiry, Standing
 from ..core.times import Instant, instant
+from ..core.trust import Trust
 from . import lookups
 from .appending import append, keep_command, store_handoff, store_in_registry, store_receipt
 from .refusal_log import note_answer

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Column, Connection, Select, bindparam, select, union_all
 
-from ..core.bundle import Trust
 from ..core.envelope import Envelope
 from ..core.handoff import Handoff
 from ..core.model import Frozen
 from ..core.outcomes import Outcome
 from ..core.registry import Grant, Identity, Kind, Policy
 from ..core.standing import Inquiry, Standing, UsedKey
+from ..core.trust import Trust
 from .tables import answers, commands, grants, handoffs, identities, policies, public_keys, tenants
 
 M = TypeVar("M", bound=Frozen)

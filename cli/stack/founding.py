@@ -9,9 +9,9 @@ from ...client.files import shown, write_file
 from ...client.home import Home, ensure_key, read_key
 from ...client.signer import Signer
 from ...core.batch import Request, open_request
-from ...core.bundle import Trust
 from ...core.keys import PrivateKey
 from ...core.registry import Identity, Kind, Role, default_policy
+from ...core.trust import Trust
 from ...ledger import Ledger, lookups
 from ...ledger.commit import found_tenant
 from .errors import CannotRun
