@@ -24,7 +24,7 @@ M = TypeVar("M", bound=Frozen)
 _NAMES_TO_SUGGEST_FROM = 500
 
 
-def _find(*columns: Column[Any], by: str, among: str | None = None) -> Select[Any]:
+def _find(*columns: Column[Any], by: str, among: str | None = None) -> Select[*tuple[Any, ...]]:
     """Each column named in `by` equals, and that in `among` is in, the parameter of its name."""
     table = columns[0].table
     query = select(*columns).filter_by(**{name: bindparam(name) for name in by.split()})

@@ -71,7 +71,7 @@ def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
     yield Attempt(
         "stale_version",
         "reviewer claims the version from before the approval",
-        reviewer.command("claim", **(seen | {"version": 1})),
+        reviewer.command("claim", handoff=target.id, digest=target.digest, version=1),
     )
     other = target.packet.but(goal="Approve the pull request", context=None)
     yield Attempt(
