@@ -112,12 +112,16 @@ def read_key(path: Path) -> tuple[str, PrivateKey]:
         raise InvalidInput(f"{shown(path)}: priv: {error}") from None
 
 
+def write_key(path: Path, name: str, key: PrivateKey) -> None:
+    """A key is never overwritten."""
+    stored = _KeyFile(name=name, alg="ML-DSA-65-Ed25519", priv=to_base64url(key.seeds))
+    write_file(path, stored.text(indent=2) + "\n", private=True, replace=False)
+
+
 def ensure_key(path: Path, name: str) -> PrivateKey:
-    """The key in the file, made now if there is none. A key is never overwritten."""
+    """The key in the file, made now if there is none."""
     if not path.exists():
-        seeds = to_base64url(PrivateKey.generate().seeds)
-        stored = _KeyFile(name=name, alg="ML-DSA-65-Ed25519", priv=seeds)
-        write_file(path, stored.text(indent=2) + "\n", private=True, replace=False)
+        write_key(path, name, PrivateKey.generate())
     return read_key(path)[1]
 
 

@@ -34,7 +34,7 @@ def parse_json(source: bytes | str) -> Any:
         raise InvalidInput(f"not JSON: line {error.lineno}: {error.msg}") from None
     except ValueError:
         raise InvalidInput("a number has too many digits") from None
-    _check_nesting(value)
+    check_nesting(value)
     return value
 
 
@@ -90,7 +90,7 @@ def _finite(digits: str) -> float:
     return number if math.isfinite(number) else _not_a_number(digits)
 
 
-def _check_nesting(value: Any) -> None:
+def check_nesting(value: Any) -> None:
     level = [value]
     for _ in range(limits.NESTING + 1):
         containers = [item for item in level if isinstance(item, dict | list)]

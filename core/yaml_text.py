@@ -13,6 +13,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from . import limits
+from .encoding import check_nesting
 from .errors import InvalidInput, TooLarge
 from .model import Location
 from .text import quoted, visible
@@ -64,7 +65,9 @@ class _Builder:
                 found += [] if value is None else [value]
             if len(found) > 1:
                 raise _at(event, "a second document starts here; keep one in a file")
-        return Parsed(found[0] if found else None, self._lines)
+        data = found[0] if found else None
+        check_nesting(data)  # aliases can nest deeper than the text does
+        return Parsed(data, self._lines)
 
     def _take(self) -> Any:
         event, self._next = self._next, next(self._events, None)

@@ -1,0 +1,111 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from handoff_workbench.client.signer import now
+from handoff_workbench.core.model import digest_of
+from handoff_workbench.ledger import Ledger, LedgerError
+from handoff_workbench.ledger.commit import commit, commit_refusals
+from handoff_workbench.ledger.refusal_log import KEPT_PER_HANDOFF
+from handoff_workbench.ledger.tables import metadata
+
+from ..tenant import SERVICE_KEY, batch_of
+
+
+async def test_a_commit_that_is_retried_applies_once(tenant):
+    change, _ = await tenant.decided(
+        tenant.signing("omar", "approve", await tenant.reach("created"))
+    )
+    assert len((await tenant.commit(change)).events) == 2
+    stored = tenant.record()
+    assert await tenant.commit(change) is None
+    assert tenant.record() == stored
+
+
+async def test_a_commit_on_a_stale_view_cannot_fork_the_events(tenant):
+    handoff = await tenant.reach("created")
+    approval, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
+    denial, _ = await tenant.decided(tenant.signing("pia", "deny", handoff))
+    results = await asyncio.gather(tenant.commit(approval), tenant.commit(denial))
+    assert [result is None for result in results] == [False, True]
+
+
+async def test_the_ledger_stores_only_events_that_it_works_out_itself(tenant):
+    handoff = await tenant.reach("created")
+    honest, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
+    by_eve = batch_of(tenant.signing("eve", "approve", handoff)).request
+    assert await tenant.commit(honest.but(request=by_eve)) is None
+    assert await tenant.get(handoff.id) == handoff
+
+
+async def test_a_command_that_runs_out_before_its_commit_is_not_applied(tenant):
+    handoff = await tenant.reach("created")
+    until = now() + timedelta(seconds=1)
+    change, _ = await tenant.decided(tenant.signing("omar", "approve", handoff, valid_until=until))
+    await asyncio.sleep(1.01)
+    await tenant.commit(change)
+    assert await tenant.get(handoff.id) == handoff
+
+
+async def test_a_refusal_made_final_meanwhile_stops_a_queued_copy(tenant):
+    created = await tenant.reach("created")
+    early = tenant.signing("reviewer", "claim", created, version=3)
+    await tenant.ledger.write(commit_refusals, batch_of(early))
+    await tenant.accepted(tenant.signing("omar", "approve", created))
+    await tenant.refused(early, "stale_version")
+
+
+async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
+    change, _ = await tenant.decided(
+        tenant.signing("triage", "verify", await tenant.reach("completed"))
+    )
+    before = tenant.record()
+
+    def failing(db):
+        assert commit(db, change, SERVICE_KEY).receipt
+        db.exec_driver_sql("SELECT * FROM a_disk_that_is_gone")
+
+    with pytest.raises(LedgerError):
+        await tenant.ledger.write(failing)
+    assert tenant.record() == before
+    assert await tenant.commit(change)
+
+
+async def test_the_refusal_log_is_bounded_and_forgeries_cannot_flush_it(tenant):
+    handoff = await tenant.reach("created")
+    await tenant.refused(tenant.signing("eve", "approve", handoff), "not_allowed")
+    forged = batch_of(tenant.signing(tenant.stranger("omar"), "approve", handoff))
+    for _ in range(KEPT_PER_HANDOFF + 5):
+        await tenant.ledger.write(commit_refusals, forged)
+    real, *others = await tenant.refusals(handoff.id)
+    assert (real.signer, real.version, real.state_hash) == ("eve", 1, digest_of(handoff))
+    assert [each.number for each in others] == list(range(7, KEPT_PER_HANDOFF + 7))
+
+
+async def test_the_migrations_give_exactly_the_tables(tenant):
+    def differences(db):
+        return compare_metadata(MigrationContext.configure(db), metadata)
+
+    assert await tenant.ledger.read(differences) == []
+
+
+def test_a_ledger_from_a_newer_release_is_refused(tmp_path):
+    path = tmp_path / "100% ours.db"
+    Ledger(path).close()
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE alembic_version SET version_num = '999'")
+    with pytest.raises(LedgerError, match="newer release"):
+        Ledger(path)
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    path = tmp_path / "ledger.db"
+    path.write_text("my notes\n" * 100)
+    with pytest.raises(LedgerError, match="not a ledger"):
+        Ledger(path)
+    assert path.read_text() == "my notes\n" * 100

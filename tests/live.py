@@ -1,0 +1,125 @@
+"""The real service in the test's process: a Temporal server, the worker and the API."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+import httpx2
+from temporalio.client import Client as TemporalClient
+
+from handoff_workbench.cli.stack.founding import found
+from handoff_workbench.cli.stack.parts import listen, running_api
+from handoff_workbench.client import Client
+from handoff_workbench.client.files import write_file
+from handoff_workbench.client.home import Home, write_key
+from handoff_workbench.client.signer import Signer
+from handoff_workbench.core.batch import Request
+from handoff_workbench.worker import build_worker
+
+from .tenant import SERVICE_KEY, Tenant, batch_of
+
+
+class Service:
+    def __init__(self, footing, path, address):
+        self.footing, self.path, self.address = footing, path, address
+        self.url = self.outside = None
+        self._worker = AsyncExitStack()
+
+    async def start_worker(self, **options):
+        footing = self.footing
+        queue = footing.settings.task_queue
+        worker = build_worker(footing.temporal, queue, footing.ledger, footing.key, **options)
+        await self._worker.enter_async_context(worker)
+
+    async def stop_worker(self):
+        await self._worker.aclose()
+
+    @asynccontextmanager
+    async def running(self):
+        self.outside = await TemporalClient.connect(self.address)  # as anyone else would connect
+        await self.start_worker()
+        try:
+            async with self.another_api() as self.url:
+                yield self
+        finally:
+            await self.stop_worker()
+
+    @asynccontextmanager
+    async def another_api(self, port=0, temporal=None, **settings):
+        footing = replace(
+            self.footing,
+            settings=self.footing.settings.model_copy(update=settings),
+            temporal=temporal or self.footing.temporal,
+        )
+        with listen(port) as listener:
+            async with running_api(footing, listener) as url:
+                yield url
+
+
+class Live:
+    """One test's tenant on the running service."""
+
+    def __init__(self, service, tenant, folder):
+        self.service, self.tenant, self.home = service, tenant, Home(folder)
+        self.stack = AsyncExitStack()
+        self.http = httpx2.AsyncClient(base_url=service.url, timeout=30)
+        self.stack.push_async_callback(self.http.aclose)
+        write_file(self.home.trust_file, tenant.trust.text())
+        for name, signer in tenant.signers.items():
+            write_key(self.home.key_file(name), name, signer.key)
+
+    def client(self, name, **options):
+        client = Client(name, **({"url": self.service.url, "home": self.home.path} | options))
+        self.stack.push_async_callback(client.close)
+        return client
+
+    async def bare_tenant(self):
+        """Another tenant with only its admin, in a home of its own."""
+        tenant = Tenant(self.tenant.ledger, self.tenant.path)
+        tenant.home = Home(self.home.path / tenant.name)
+        admin = Signer(tenant.name, "admin", tenant.home.ensure_key("admin"))
+        write_file(tenant.home.trust_file, (await found(tenant.ledger, admin, SERVICE_KEY)).text())
+        self.stack.callback(tenant.check)
+        return tenant
+
+    async def post(self, *commands, url=""):
+        return await self.http.post(f"{url}/v1/commands", content=Request(commands=commands).text())
+
+    async def do(self, command):
+        response = await self.post(command)
+        assert response.status_code == 200, response.text
+        return await self.tenant.get(response.json()["outcomes"][0]["subject"])
+
+    async def bearer(self, name):
+        return {"Authorization": f"Bearer {await self.client(name).token()}"}
+
+    async def get(self, name, path, **query):
+        return await self.http.get(path, params=query, headers=await self.bearer(name))
+
+    async def signal(self, *commands, name=None):
+        """Straight to Temporal, past the API."""
+        batch = batch_of(*commands)
+        return await self.service.outside.start_workflow(
+            "Handoff",
+            id=batch.first.subject,
+            task_queue=self.service.footing.settings.task_queue,
+            start_signal=name or batch.verbs,
+            start_signal_args=[batch.request.plain()],
+        )
+
+    def workflow(self, handoff):
+        return self.service.outside.get_workflow_handle(handoff.id)
+
+    async def reaches(self, handoff, state):
+        async def reached():
+            now = await self.tenant.get(handoff.id)
+            return now if now and now.state == state else None
+
+        return await eventually(reached)
+
+
+async def eventually(probe):
+    async with asyncio.timeout(60):
+        while not (result := await probe()):  # noqa: ASYNC110 - we watch another process
+            await asyncio.sleep(0.03)
+    return result
