@@ -3,50 +3,29 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
 
-from ..core import limits
 from ..core.bundle import Bundle, sealed
-from ..core.lifecycle import State
-from ..core.model import GrantId, HandoffId, Label, Name
+from ..core.model import HandoffId
 from ..core.registry import Grant, Identity
 from ..core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..ledger import reads
 from .auth import TheReader
+from .queries import GrantQuery, HandoffQuery, IdentityQuery, PageQuery
 from .responses import documented, reply
 from .service import TheService
 
 router = APIRouter(prefix="/v1", tags=["Reading"], responses=documented(404))
 
 
-async def _paging(
-    limit: Annotated[int, Query(ge=1, le=200, description="The most items in a page.")] = 50,
-    page: Annotated[
-        int | None,
-        Query(ge=0, le=limits.LARGEST_INTEGER, description="The `next` of the page before."),
-    ] = None,
-) -> reads.Paging:
-    return reads.Paging(limit, page)
-
-
-Paging = Annotated[reads.Paging, Depends(_paging)]
-
-
 @router.get("/handoffs", response_model=Page[Status])
 async def list_handoffs(
-    reader: TheReader,
-    service: TheService,
-    paging: Paging,
-    state: Annotated[list[State] | None, Query(description="Repeat it to match several.")] = None,
-    owner: Name | None = None,
-    sender: Name | None = None,
-    receiver: Name | None = None,
-    work: Label | None = None,
+    reader: TheReader, service: TheService, query: Annotated[HandoffQuery, Query()]
 ) -> Response:
     """The handoffs that you may see, newest first."""
-    equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
+    equal = query.model_dump(include={"owner", "sender", "receiver", "work"})
     return reply(
-        await service.ledger.read(reads.list_handoffs, reader, paging, state or (), **equal)
+        await service.ledger.read(reads.list_handoffs, reader, query.paging, query.state, **equal)
     )
 
 
@@ -58,10 +37,10 @@ async def get_handoff(handoff: HandoffId, reader: TheReader, service: TheService
 
 @router.get("/handoffs/{handoff}/events", response_model=Page[Streamed])
 async def list_events(
-    handoff: HandoffId, reader: TheReader, service: TheService, paging: Paging
+    handoff: HandoffId, reader: TheReader, service: TheService, query: Annotated[PageQuery, Query()]
 ) -> Response:
     """Its events, oldest first."""
-    return reply(await service.ledger.read(reads.list_events, reader, handoff, paging))
+    return reply(await service.ledger.read(reads.list_events, reader, handoff, query.paging))
 
 
 @router.get("/handoffs/{handoff}/attachments", response_model=Attachments)
@@ -85,23 +64,19 @@ async def get_bundle(handoff: HandoffId, reader: TheReader, service: TheService)
 
 @router.get("/grants", response_model=Page[Grant])
 async def list_grants(
-    reader: TheReader,
-    service: TheService,
-    paging: Paging,
-    holder: Name | None = None,
-    grant: Annotated[GrantId | None, Query(alias="id")] = None,
-    expired: Annotated[bool, Query(description="Include those that have expired.")] = False,
+    reader: TheReader, service: TheService, query: Annotated[GrantQuery, Query()]
 ) -> Response:
     """The grants that you hold, gave or are the principal of. Admins and auditors see all."""
-    live_at = None if expired else datetime.now(UTC)
+    live_at = None if query.expired else datetime.now(UTC)
+    equal = query.model_dump(include={"id", "holder"})
     return reply(
-        await service.ledger.read(
-            reads.list_grants, reader, paging, live_at, holder=holder, id=grant
-        )
+        await service.ledger.read(reads.list_grants, reader, query.paging, live_at, **equal)
     )
 
 
 @router.get("/identities", response_model=Page[Identity])
-async def list_identities(reader: TheReader, service: TheService, paging: Paging) -> Response:
+async def list_identities(
+    reader: TheReader, service: TheService, query: Annotated[IdentityQuery, Query()]
+) -> Response:
     """The tenant's people and agents, with their roles and public keys."""
-    return reply(await service.ledger.read(reads.list_identities, reader, paging))
+    return reply(await service.ledger.read(reads.list_identities, reader, query.paging, query.name))

@@ -103,7 +103,8 @@ async def _answer(request: Request, error: Exception) -> Response:
         case InvalidInput():
             return await _answer(request, refuse_input(error))
         case HTTPException():
-            no = refuse(Code.NOT_FOUND, "no route takes this method and path", "See /openapi.json.")
+            advice = "See /openapi.json. A client's HANDOFF_URL has no /v1 at its end."
+            no = refuse(Code.NOT_FOUND, "no route takes this method and path", advice)
             return reply_no(problem(no.refusal, status=error.status_code))
     part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
     _log.warning("Cannot reach %s: %s", part, error)

@@ -7,10 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from ..core import limits
-from ..core.model import HandoffId, Label
 from ..ledger import LedgerError, reads
 from .auth import TheReader
+from .queries import Cursor, StreamQuery
 from .responses import documented
 from .service import TheService
 
@@ -23,22 +22,21 @@ _AT_ONCE = 100
 async def follow_events(
     reader: TheReader,
     service: TheService,
-    after: Annotated[int, Query(ge=0, le=limits.LARGEST_INTEGER, description="A cursor.")] = 0,
-    handoff: HandoffId | None = None,
-    kind: Annotated[Label | None, Query(alias="type", description="Such as `offered`.")] = None,
-    last_event_id: Annotated[int | None, Header(ge=0, le=limits.LARGEST_INTEGER)] = None,
+    query: Annotated[StreamQuery, Query()],
+    last_event_id: Annotated[Cursor | None, Header()] = None,
 ) -> AsyncIterator[ServerSentEvent]:
     """Every event of the handoffs that you may see, in commit order, and then each new one.
 
     An event's `data` is a `Streamed` and its `id` is its cursor. The stream ends when the token
     does; resume with `after` or `Last-Event-ID`, and nothing is missed or sent twice.
     """
-    cursor = after if last_event_id is None else last_event_id
-    with service.ledger.wakeups.watch(reader.tenant, handoff) as watch:
+    cursor = query.after if last_event_id is None else last_event_id
+    only = {"subject": query.handoff, "type": query.type}
+    with service.ledger.wakeups.watch(reader.tenant, query.handoff) as watch:
         while not service.closing and datetime.now(UTC) <= reader.valid_until:
             try:
                 found, cursor = await service.ledger.read(
-                    reads.events_after, reader, cursor, _AT_ONCE, subject=handoff, type=kind
+                    reads.events_after, reader, cursor, _AT_ONCE, **only
                 )
             except LedgerError:
                 return  # too late for a status; the client gets the 503 when it resumes

@@ -13,6 +13,7 @@ from ..client.connection import Connection, checked_request
 from ..client.home import Home
 from ..core.batch import Batch, SignedCommand, open_request
 from ..core.commands import HandoffCommand
+from ..core.replies import Status
 from .describing import progress
 from .output import note, show
 
@@ -67,7 +68,10 @@ def step(
         await move(handoff)
         return handoff
 
-    status = act(name, work, sign_only).status
+    show_progress(act(name, work, sign_only).status, as_json)
+
+
+def show_progress(status: Status, as_json: bool) -> None:
     show(as_json, status.plain(), *progress(status))
 
 
@@ -76,7 +80,8 @@ def _ways_to_send(batch: Batch, url: str) -> list[str]:
     local = None if os.environ.get("HANDOFF_URL") else Home().local()
     if local and isinstance(batch.first, HandoffCommand):
         ways.append(
-            f"temporal workflow signal-with-start --address {local.temporal_address} --type Handoff"
+            f"{shlex.quote(local.temporal_program)} workflow signal-with-start"
+            f" --address {local.temporal_address} --type Handoff"
             f" --task-queue {local.task_queue} --workflow-id {batch.first.handoff}"
             f" --signal-name {batch.verbs} --signal-input-file request.json"
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from ..core.errors import HandoffError
+from ..core.errors import HandoffError, InvalidInput
 from .catalogue import COMMANDS, GROUPS
 
 _HELP = """Signed, bounded handoffs between AI agents.
@@ -24,18 +24,27 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     arguments = _command_first(sys.argv[1:])
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        print("handoff", version("handoff-workbench"))
+        return
     # Imports make no garbage, and pydantic would search every installed package for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.disable()
     app = build(arguments)
     gc.freeze()
     gc.enable()
+    as_json = "--json" in arguments
     try:
-        app(arguments, prog_name="handoff")
+        sys.exit(app(arguments, prog_name="handoff", standalone_mode=not as_json))
+    except typer.TyperException as error:  # a mistake in the arguments, left to us by --json
+        failure: HandoffError = InvalidInput(error.format_message())
     except HandoffError as error:
-        from .failures import report
+        failure = error
+    from .failures import report
 
-        sys.exit(report(error, as_json="--json" in arguments))
+    sys.exit(report(failure, as_json))
 
 
 def build(arguments: list[str]) -> typer.Typer:

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..client.files import write_file
+from ..client.files import read_file, write_file
+from ..core import limits
+from ..core.errors import InvalidInput
 from ..core.text import visible
 
 
@@ -22,11 +24,22 @@ def print_json(data: object) -> None:
 
 def deliver(document: str, out: str | None, as_json: bool, what: str) -> None:
     """A JSON document goes to the file if one is named, and otherwise to standard output."""
-    if out is None:
+    if out is None or out == "-":
         print_json(json.loads(document))
-    else:
-        write_file(Path(out), document)
-        show(as_json, {"file": out}, f"Wrote {what} to {visible(out)}.")
+        return
+    path = Path(out).resolve()
+    if path.exists() and not (path.is_file() and _is_like(path, document)):
+        raise InvalidInput(f"{visible(out)} exists and holds something else. Name another file.")
+    write_file(path, document)
+    show(as_json, {"file": out}, f"Wrote {what} to {visible(out)}.")
+
+
+def _is_like(path: Path, document: str) -> bool:
+    """Whether the file is empty, or opens with the same key: an earlier export, to be replaced."""
+    return read_file(path, limits.BUNDLE_BYTES).decode(errors="replace").split()[:2] in (
+        [],
+        document.split(maxsplit=2)[:2],
+    )
 
 
 def note(*lines: str) -> None:

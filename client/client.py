@@ -16,10 +16,10 @@ from ..core.replies import Page, Status
 from .authority import AnyAuthority, say_if_shortened
 from .connection import Connection
 from .files import AnyPath
-from .grants import best_fit, grant_by_id, grants_of
+from .grants import find_grant, grant_by_id, grants_of, parent_for_grant, parent_for_handoff
 from .handoff import Handoff
 from .home import Home
-from .signer import Signer, fresh_key, now
+from .signer import Signer, key_or_fresh, now
 
 
 class Client:
@@ -92,7 +92,7 @@ class Client:
                 "parent": parent,
             }
         )
-        keyed, key = key is not None, fresh_key() if key is None else key
+        keyed, key = key is not None, key_or_fresh(key)
         name = handoff_id(self._signer.tenant, self.name, key)
         holder = draft.sender or self.name
         # A rerun stays under its first grant, even if that has expired or a better one has come.
@@ -101,7 +101,7 @@ class Client:
         if parent:
             grant = await grant_by_id(self._connection, parent)
         else:
-            grant = best_fit(await grants_of(self._connection, holder), draft.authority, holder)
+            grant = await parent_for_handoff(self._connection, holder, draft.authority)
 
         moment = now()
         terms = draft.but(sender=holder).at(moment, grant, default_work_id(name))
@@ -168,8 +168,8 @@ class Client:
         await self._connection.send(self._signer.command("enrol", key=key, identity=identity))
         return identity
 
-    async def identities(self) -> list[Identity]:
-        return await self._connection.all(Page[Identity], "/v1/identities", limit=200)
+    async def identities(self, name: str | None = None) -> list[Identity]:
+        return await self._connection.all(Page[Identity], "/v1/identities", name=name, limit=200)
 
     async def grant(
         self,
@@ -184,10 +184,15 @@ class Client:
 
         With `root`, or if it holds none, sign a root grant, which only an admin may.
         """
-        draft, key = AuthorityDraft.of(authority), fresh_key() if key is None else key
-        above = await grant_by_id(self._connection, parent) if parent else None
-        if not (above or root or to == self.name) and (held := await self.grants(self.name)):
-            above = best_fit(held, draft, self.name)
+        draft, keyed, key = AuthorityDraft.of(authority), key is not None, key_or_fresh(key)
+        name = grant_id(self._signer.tenant, self.name, key)
+        if keyed and not (parent or root) and (earlier := await find_grant(self._connection, name)):
+            link = earlier.terms.parent  # a rerun stays under its first parent
+            parent, root = link.id if link else None, link is None
+        if parent:
+            above: Grant | None = await grant_by_id(self._connection, parent)
+        else:
+            above = None if root else await parent_for_grant(self._connection, to, draft)
         moment = now()
         given = draft.at(moment, above.terms.authority if above else None)
         terms = {"holder": to, "authority": given, "parent": above.link if above else None}
@@ -196,7 +201,7 @@ class Client:
             self._signer.command("grant", key=key, terms=terms, durations=durations)
         )
         say_if_shortened(draft.at(moment), given)
-        return await grant_by_id(self._connection, grant_id(self._signer.tenant, self.name, key))
+        return await grant_by_id(self._connection, name)
 
     async def grants(self, holder: str | None = None) -> list[Grant]:
         """The grants that this identity may see and that have not expired, newest first."""

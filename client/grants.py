@@ -12,22 +12,49 @@ async def grants_of(connection: Connection, holder: str | None) -> list[Grant]:
     return await connection.all(Page[Grant], "/v1/grants", holder=holder, limit=200)
 
 
-async def grant_by_id(connection: Connection, grant_id: str) -> Grant:
+async def find_grant(connection: Connection, grant_id: str) -> Grant | None:
     found = await connection.all(Page[Grant], "/v1/grants", id=grant_id, expired=True)
-    if not found:
-        detail = f"there is no grant {grant_id} that you can see"
-        raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
-    return found[0]
+    return found[0] if found else None
 
 
-def best_fit(grants: list[Grant], wanted: AuthorityDraft, holder: str) -> Grant:
-    """The longest-lived grant that covers `wanted`. Failing that the closest, to be refused by."""
-    if not grants:
+async def grant_by_id(connection: Connection, grant_id: str) -> Grant:
+    if grant := await find_grant(connection, grant_id):
+        return grant
+    detail = f"there is no grant {grant_id} that you can see"
+    raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
+
+
+async def parent_for_handoff(connection: Connection, sender: str, wanted: AuthorityDraft) -> Grant:
+    if held := await grants_of(connection, sender):
+        return _best_fit(held, wanted)
+    if sender == connection.signer.name:
+        detail, advice = f"{sender} holds no live grant", "If another is the sender, name it"
+    else:
+        detail = f"{sender} holds no live grant of which {connection.signer.name} is the principal"
+        advice = "Sign as the sender"
+    raise refuse(
+        Code.NO_GRANT, detail, f"{advice} (--as NAME). Else it needs `handoff grant {sender} FILE`."
+    )
+
+
+async def parent_for_grant(connection: Connection, to: str, wanted: AuthorityDraft) -> Grant | None:
+    """None means a root grant."""
+    signer = connection.signer.name
+    if to != signer and (held := await grants_of(connection, signer)):
+        return _best_fit(held, wanted)
+    # A forgotten --as must not quietly move an agent from one principal to another.
+    principals = {grant.principal for grant in await grants_of(connection, to)} - {signer, to}
+    if principals:
         raise refuse(
             Code.NO_GRANT,
-            f"{holder} holds no grant that you can use, or none that has not expired",
-            f"Give one with `handoff grant {holder} FILE`, or sign as {holder}.",
+            f"{signer} holds no grant to give from, and {to} already acts for {min(principals)}",
+            f"Sign as {min(principals)} (--as), or pass --root if you mean a root grant.",
         )
+    return None
+
+
+def _best_fit(grants: list[Grant], wanted: AuthorityDraft) -> Grant:
+    """The longest-lived grant that covers `wanted`. Failing that the closest, to be refused by."""
 
     def distance(grant: Grant) -> tuple[int, float]:
         held = grant.terms.authority

@@ -76,8 +76,11 @@ class Handoff:
         """
         if unknown := [state for state in states if state not in list(State)]:
             raise InvalidInput(f"{quoted(unknown[0])} is not a state; use {listed(State)}")
-        async with asyncio.timeout(timeout):
-            await self._remote.until(lambda status: status.state in states or status.is_final)
+        try:
+            async with asyncio.timeout(timeout):
+                await self._remote.until(lambda status: status.state in states or status.is_final)
+        except TimeoutError:
+            raise TimeoutError(f"{self.id} is still {self.state}. {self.status.outlook}") from None
         if states and self.state not in states:
             raise Unfinished(self.status)
 

@@ -30,6 +30,7 @@ class Local(Reply):
     url: str
     temporal_address: str
     temporal_ui: str | None
+    temporal_program: str
     task_queue: str
     identity: Name
     """Who acts where no other is named: the person who first ran it."""

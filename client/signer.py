@@ -10,6 +10,7 @@ from ..core.batch import SignedCommand
 from ..core.commands import Signed, parse_command
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.keys import PrivateKey
+from ..core.model import valid_label
 from ..core.times import instant
 
 # Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
@@ -25,6 +26,10 @@ def fresh_key() -> str:
     return secrets.token_hex(12)
 
 
+def key_or_fresh(key: str | None) -> str:
+    return fresh_key() if key is None else valid_label(key)
+
+
 @dataclass(frozen=True)
 class Signer:
     tenant: str
@@ -38,7 +43,7 @@ class Signer:
         key: str | None = None,
         **fields: Any,
     ) -> SignedCommand:
-        named = {"verb": verb, "key": fresh_key() if key is None else key}
+        named = {"verb": verb, "key": key_or_fresh(key)}
         command = parse_command(self._header(COMMAND_LIFE) | named | fields)
         envelope = sign(PayloadType.COMMAND, command, self.key)
         return SignedCommand(envelope=envelope, attachments=attachments)

@@ -166,6 +166,8 @@ class _Replay:
 def _from_service(
     envelope: Envelope, payload_type: PayloadType, parse: Callable[[Any], M], trust: Trust
 ) -> M:
+    if envelope.signatures[0].keyid != trust.service_key.id:
+        raise NotVerified("it is not from the service in the trust file; is that the right file?")
     verify(envelope, [trust.service_key])
     message = unverified(envelope, payload_type, parse)
     if (tenant := message.plain()["tenant"]) != trust.tenant:

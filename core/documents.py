@@ -10,6 +10,7 @@ from . import limits
 from .encoding import parse_json
 from .errors import InvalidInput, TooLarge
 from .model import Frozen, Location, explain
+from .text import listed
 from .written import fold
 
 M = TypeVar("M", bound=Frozen)
@@ -30,6 +31,10 @@ def read_document(model: type[M], source: bytes | str, name: str) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
+        required = [field for field, info in model.model_fields.items() if info.is_required()]
+        if isinstance(data, dict) and not {*map(fold, data)} & {*map(fold, required)}:
+            keys = listed(required, "and")
+            raise InvalidInput(f"{name}: is this the right file? It lacks {keys}") from None
         lines = _lines(text)
         faults = [explain(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
         raise InvalidInput(

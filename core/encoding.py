@@ -31,7 +31,7 @@ def parse_json(source: bytes | str) -> Any:
     except UnicodeDecodeError:
         raise InvalidInput("not JSON: the bytes are not UTF-8") from None
     except json.JSONDecodeError as error:
-        raise InvalidInput(f"not JSON: line {error.lineno}: {error.msg}") from None
+        raise InvalidInput(f"not JSON, or cut short: {error}") from None
     except ValueError:
         raise InvalidInput("a number has too many digits") from None
     check_nesting(value)

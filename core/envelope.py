@@ -57,7 +57,7 @@ def verify(envelope: Envelope, keys: Iterable[PublicKey]) -> None:
     (signature,) = envelope.signatures
     key = next((key for key in keys if key.id == signature.keyid), None)
     if key is None:
-        raise NotVerified(f"it names the key {quoted(signature.keyid)}, which is not trusted here")
+        raise NotVerified(f"it names the key {quoted(signature.keyid)}, not the expected one")
     try:
         signed = _pae(envelope.payloadType, from_base64(envelope.payload))
         key.verify(from_base64(signature.sig), signed)

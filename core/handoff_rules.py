@@ -44,7 +44,7 @@ def handoff_facts(
         raise no_such_handoff(command.handoff)
 
     # The signer's part comes first: every later refusal tells something about the handoff.
-    _require_part(handoff, command.verb, signer)
+    require_part(handoff, command.verb, signer)
     if isinstance(command, Step):
         _require_current(handoff, command)
     require_state(handoff, command.verb, now)
@@ -128,19 +128,19 @@ def _policy_in_force(standing: Standing) -> str:
     return standing.policy.digest
 
 
-def _require_part(handoff: Handoff, verb: str, signer: Identity) -> None:
+def require_part(handoff: Handoff, verb: str, signer: Identity) -> None:
     allowed = MOVES[verb].by
     if parts_of(signer, handoff) & set(allowed):
         return
     if allowed == (Part.APPROVER,):
-        who = "an approver who is neither its sender nor its receiver"
+        who = "a person with the role approver, other than its sender and receiver,"
     else:
         who = "its " + listed(allowed)
     names = dict.fromkeys(handoff.cast[part] for part in allowed if part in handoff.cast)
     raise refuse(
         Code.WRONG_RECEIVER if allowed == (Part.RECEIVER,) else Code.NOT_ALLOWED,
         f"{signer.name} cannot {verb} this handoff; only {who} can",
-        "Leave it to them, or sign as them if the key is yours.",
+        "Leave it to them, or act as them (--as NAME) if the key is yours.",
         expected=listed(names) if names and may_read(signer, handoff) else None,
         got=signer.name,
     )

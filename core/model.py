@@ -79,13 +79,13 @@ valid_name = _shaped(
 )
 valid_handoff_id = _shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
 _valid_grant_id = _shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
-_valid_label = _shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
+valid_label = _shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
 _valid_digest = _shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
 
 Name = Annotated[str, AfterValidator(valid_name)]
 HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
 GrantId = Annotated[str, AfterValidator(_valid_grant_id)]
-Label = Annotated[str, AfterValidator(_valid_label)]
+Label = Annotated[str, AfterValidator(valid_label)]
 Digest = Annotated[str, AfterValidator(_valid_digest)]
 Text = Annotated[str, Field(max_length=limits.TEXT_LENGTH), AfterValidator(_prose)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=limits.LARGEST_INTEGER)]
@@ -110,6 +110,7 @@ _PLAIN_WORDS = {
     "dict_type": "must be a mapping of keys to values",
     "model_type": "must be a mapping of keys to values",
     "model_attributes_type": "must be a mapping of keys to values",
+    "invalid-json-value": "is not JSON: use text, numbers, true, false, None, lists and dicts",
     "recursion_loop": str(limits.too_deep()),
 }
 

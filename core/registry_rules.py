@@ -118,7 +118,9 @@ def _require_admin(signer: Identity, deed: str) -> None:
 def _require_new(identity: Identity, standing: Standing) -> None:
     if identity.name in standing.members:
         raise refuse(
-            Code.ALREADY_EXISTS, f"{identity.name} is already enrolled", "Choose another name."
+            Code.ALREADY_EXISTS,
+            f"{identity.name} is already enrolled",
+            "Its keys and roles stay; choose another name.",
         )
     # One key under two names would let a sender approve its own handoff.
     if standing.key_holder:

@@ -1,7 +1,7 @@
 """YAML 1.2 as plain JSON values, built from the parser's events.
 
 Building them here bounds nesting and aliases, keeps each value's line, and leaves `no`, `12:30`,
-`007` and dates as the text that was typed.
+`007`, dates and very long numbers as the text that was typed.
 """
 
 import math
@@ -21,6 +21,7 @@ from .text import quoted, visible
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FRACTION = re.compile(r"[+-]?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?")
+_NUMBERED = re.compile(r"[ \t]+#[0-9]")  # as in "goal: Review PR #431"
 _MENDS = {
     "alias": "put a value that starts with * in quotes",
     "'\\t'": "indent with spaces, not tabs",
@@ -51,6 +52,7 @@ def parse_yaml(text: str) -> Parsed:
 
 class _Builder:
     def __init__(self, text: str) -> None:
+        self._text = text
         self._events = YAML(typ="safe", pure=True).parse(text)
         self._next: Any = next(self._events)
         self._lines: dict[Location, int] = {}
@@ -83,6 +85,9 @@ class _Builder:
         if isinstance(event, events.ScalarEvent):
             self._size += len(event.value)
             value = _scalar(event)
+            end = event.end_mark.index
+            if isinstance(value, str) and _is_plain(event) and _NUMBERED.match(self._text, end):
+                raise _at(event, "a # starts a comment and would cut this text; put it in quotes")
         elif len(path) >= limits.NESTING:
             raise limits.too_deep()
         elif isinstance(event, events.SequenceStartEvent):
@@ -154,7 +159,7 @@ def _scalar(event: Any) -> Any:
         return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if _INTEGER.fullmatch(text):
+    if _INTEGER.fullmatch(text) and abs(int(text)) <= limits.LARGEST_INTEGER:
         return int(text)
     if _FRACTION.fullmatch(text) and math.isfinite(float(text)):
         return float(text)

@@ -55,8 +55,11 @@ def list_handoffs(
     return Page[Status](items=tuple(map(_status, rows)), **frame)
 
 
-def list_identities(db: Connection, reader: Reader, paging: Paging) -> Page[Identity]:
-    rows, frame = _page(db, reader, identities, select(identities), paging)
+def list_identities(
+    db: Connection, reader: Reader, paging: Paging, name: str | None
+) -> Page[Identity]:
+    query = select(identities).filter_by(**_given({"name": name}))
+    rows, frame = _page(db, reader, identities, query, paging)
     return Page[Identity](items=tuple(Identity.model_validate_json(r.body) for r in rows), **frame)
 
 

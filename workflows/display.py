@@ -19,7 +19,7 @@ _SUMMARY_BYTES = 200
 
 def summary(packet: Packet) -> str:
     parties = f"{packet.sender} → {packet.receiver}: "
-    return parties + _code(packet.goal, _SUMMARY_BYTES - len(parties.encode()) - len("``…"))
+    return parties + _code(packet.goal, _SUMMARY_BYTES - len(f"{parties}``…".encode()))
 
 
 def details(handoff: Handoff, ignored: int) -> str:

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ...client import Handoff
+from ...client import Client, Handoff
 from ...client.signer import now
 from ...core.bundle_check import Verified
-from ...core.handoff_rules import require_state
+from ...core.handoff_rules import require_part, require_state
 from ...core.refusals import Code, refuse
+from ...core.replies import Status
 from ...core.text import visible
-from ..acting import step
+from ..acting import act, show_progress, step
 from ..describing import facets, terms
 from ..options import As, Id, Json, Key, Reason, SignOnly
 from ..output import columns, one_line
@@ -36,7 +37,8 @@ def approve(
 ) -> None:
     """What is shown has passed the bundle check. If it changes meanwhile, nothing is approved."""
 
-    async def move(handoff: Handoff) -> None:
+    async def work(client: Client) -> Status:
+        handoff = await client.get(handoff_id)
         verified = await handoff.check()
         if digest not in (None, handoff.status.digest):
             raise refuse(
@@ -46,7 +48,9 @@ def approve(
                 expected=handoff.status.digest,
                 got=digest,
             )
-        if not key:  # with a key, this may be a harmless repeat
+        if not yes:  # ask nobody a question whose answer would be refused
+            (approver,) = await client.identities(client.name)
+            require_part(handoff.status, "approve", approver)
             require_state(handoff.status, "approve", now())
         console = Console(stderr=as_json or sign_only, markup=False, highlight=False, emoji=False)
         _present(console, handoff, verified, await handoff.context())
@@ -54,8 +58,9 @@ def approve(
             print("Not approved. Nothing changed.", file=sys.stderr)
             raise typer.Exit(1)
         await handoff.approve(key=key)
+        return handoff.status
 
-    step(handoff_id, move, name, sign_only, as_json)
+    show_progress(act(name, work, sign_only), as_json)
 
 
 def request_changes(

@@ -11,6 +11,7 @@ import typer
 from ...client import Authority, Client
 from ...client.files import shown, write_file
 from ...client.home import Home
+from ...client.signer import now
 from ..acting import act
 from ..options import As, Json
 from ..output import show
@@ -36,7 +37,9 @@ def quickstart(
         for agent in _AGENTS:
             if agent not in enrolled:
                 await admin.enrol(agent, Home().ensure_key(agent).public, agent=True)
-            await admin.grant(agent, authority, root=True)
+            held = [grant.terms.authority for grant in await admin.grants(agent)]
+            if not any(authority.at(now()).but(expires=each.expires) == each for each in held):
+                await admin.grant(agent, authority, root=True)
 
     act(name, set_up)
     packet, receiver = (shlex.quote(shown(folder / file)) for file in _FILES[1:])

@@ -11,7 +11,8 @@ from ...client.files import load, shown, write_file
 from ...client.home import Home
 from ...core.errors import InvalidInput
 from ...core.keys import PublicKey
-from ...core.registry import Identity, Role
+from ...core.model import Name
+from ...core.registry import Grant, Identity, Role
 from ...core.times import spoken
 from ..acting import act
 from ..describing import authority_rows
@@ -19,6 +20,12 @@ from ..options import As, AsAnyone, Json, Key, SignOnly
 from ..output import columns, show
 
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case, such as ana or triage.")]
+
+
+class _PublicKeyFile(PublicKey):
+    """The JWK, with the name that its private half will sign as."""
+
+    name: Name | None = None
 
 
 def add_identity(
@@ -39,7 +46,7 @@ def add_identity(
     made_here = public_key is None and not key_file.exists()
 
     async def work(client: Client) -> Identity:
-        key = load(PublicKey, public_key) if public_key else home.ensure_key(new_name).public
+        key = _public_key(public_key, new_name) if public_key else home.ensure_key(new_name).public
         try:
             return await client.enrol(new_name, key, agent=agent, roles=role or ())
         except (Refused, InvalidInput):
@@ -50,7 +57,7 @@ def add_identity(
     identity = act(name, work, sign_only)
     roles = f" ({', '.join(identity.roles)})" if identity.roles else ""
     where = "Its key stays on its own machine" if public_key else f"Its key is {shown(key_file)}"
-    show(as_json, identity.plain(), f"Enrolled the {identity.kind} {new_name}{roles}. {where}.")
+    show(as_json, identity.plain(), f"The {identity.kind} {new_name}{roles} is enrolled. {where}.")
 
 
 def new_identity(new_name: NewName, _name: AsAnyone = None, as_json: Json = False) -> None:
@@ -58,7 +65,7 @@ def new_identity(new_name: NewName, _name: AsAnyone = None, as_json: Json = Fals
     home = Home()
     public, key_file = home.ensure_key(new_name).public, home.key_file(new_name)
     public_file = key_file.with_suffix(".pub")
-    write_file(public_file, public.text(indent=2) + "\n")
+    write_file(public_file, _PublicKeyFile(**public.plain(), name=new_name).text(indent=2) + "\n")
     show(
         as_json,
         {"key_file": str(key_file), "public_key_file": str(public_file), "key_id": public.id},
@@ -91,11 +98,12 @@ def grant(
 ) -> None:
     """It lies within the best fit among your grants. If you hold none, it is a root grant."""
     authority = Authority.load(file)
-    given = act(
-        name,
-        lambda client: client.grant(holder, authority, parent=parent, root=root, key=key),
-        sign_only,
-    )
+
+    async def work(client: Client) -> tuple[Grant, list[Grant]]:
+        given = await client.grant(holder, authority, parent=parent, root=root, key=key)
+        return given, await client.grants(holder)
+
+    given, held = act(name, work, sign_only)
     terms = given.terms
     under = f"within {terms.parent.id}" if terms.parent else "as a root grant"
     lines = [
@@ -104,6 +112,8 @@ def grant(
     ]
     if terms.authority.depth == 0:
         lines.append(f"With depth 0, {holder} can neither hand off nor grant any of it.")
+    if others := [each.id for each in held if each.id != given.id]:
+        lines.append(f"It replaces nothing: {holder} also holds {', '.join(others)}, until expiry.")
     show(as_json, given.plain(), *lines)
 
 
@@ -129,3 +139,12 @@ def list_grants(
     header = ("GRANT", "HOLDER", "PRINCIPAL", "PARENT", "EXPIRES", "CAPABILITIES")
     table = columns([header, *rows]) if rows else ["No grants. Give one: handoff grant NAME FILE"]
     show(as_json, {"items": [each.plain() for each in found]}, *table)
+
+
+def _public_key(path: Path, name: str) -> PublicKey:
+    if path.suffix == ".key":
+        raise InvalidInput(f"{shown(path)} is a private key. Use the .pub file beside it.")
+    file = load(_PublicKeyFile, path)
+    if file.name not in (None, name):
+        raise InvalidInput(f"{shown(path)} is the key of {file.name}, not of {name}")
+    return PublicKey(kty=file.kty, alg=file.alg, pub=file.pub)

@@ -11,9 +11,9 @@ from ...core.bundle_check import Verified
 from ...core.errors import InvalidInput
 from ...core.packet import PacketDraft
 from ..acting import act, step
-from ..describing import progress, proof
+from ..describing import progress, proof, terms
 from ..options import As, Id, Json, Key, SignOnly
-from ..output import one_line, show
+from ..output import columns, one_line, show
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 
@@ -30,7 +30,9 @@ def create(
 ) -> None:
     fields = _arguments(load(PacketDraft, file))
     handoff = act(name, lambda client: client.delegate(**fields, key=key, hold=hold), sign_only)
-    show(as_json, handoff.status.plain(), *progress(handoff.status))
+    status = handoff.status
+    first, *next_step = progress(status)
+    show(as_json, status.plain(), first, *columns(terms(status), indent="  "), *next_step)
 
 
 def revise(

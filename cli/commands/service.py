@@ -49,7 +49,7 @@ def up(
             rows = [
                 ("API", f"{local.url}  (described at /openapi.json)"),
                 ("Temporal UI", local.temporal_ui or "(your own)"),
-                ("Temporal", local.temporal_address),
+                ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
                 ("Home", shown(home.path)),
                 ("You", f"{local.identity}, admin and approver"),
             ]

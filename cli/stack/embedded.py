@@ -60,6 +60,7 @@ async def embedded(
             url=await stack.enter_async_context(running_api(footing, listener)),
             temporal_address=address,
             temporal_ui=server.ui if server else None,
+            temporal_program=str(server.binary) if server else "temporal",
             task_queue=settings.task_queue,
             identity=founder,
         )

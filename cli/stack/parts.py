@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import uvicorn
 from temporalio.client import Client
-from temporalio.service import GrpcCompression, RPCError
+from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from ...api import Service, build_app
 from ...api.rate import RateLimit
@@ -37,6 +37,7 @@ async def connect(address: str, settings: Settings) -> Client:
             address,
             namespace=settings.temporal_namespace,
             data_converter=DATA_CONVERTER,
+            payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )
         await register_search_attributes(temporal)

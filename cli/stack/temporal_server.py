@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from ...core.text import visible
 from .errors import CannotRun
 
 LOOPBACK = "127.0.0.1"
@@ -33,6 +34,7 @@ _FLAGS = (
 
 @dataclass(frozen=True)
 class TemporalServer:
+    binary: Path
     address: str
     ui: str | None
     process: subprocess.Popen[bytes]
@@ -40,8 +42,12 @@ class TemporalServer:
 
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise CannotRun(f"Temporal stopped: {last[:300]!r}. Its log is {self.log}.")
+            lines = self.log.read_text(errors="replace").splitlines()
+            said = next((line for line in lines if line.startswith("Error")), "")
+            raise CannotRun(
+                f"Temporal stopped with the status {self.process.returncode}. {visible(said[:300])}\n"
+                f"Nothing is lost: run this again. Its log is {self.log}."
+            )
 
 
 @asynccontextmanager
@@ -80,7 +86,7 @@ def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
     except OSError as error:
         raise CannotRun(f"Cannot run {binary}: {error.strerror}.") from None
     ui_url = f"http://{LOOPBACK}:{ui_port}" if ui else None
-    return TemporalServer(f"{LOOPBACK}:{port}", ui_url, process, log)
+    return TemporalServer(binary, f"{LOOPBACK}:{port}", ui_url, process, log)
 
 
 async def _until_listening(server: TemporalServer) -> None:

@@ -1,4 +1,4 @@
-# One handoff. Edit it freely: asking for more than grant.yaml holds is refused, with the reason.
+# One handoff. Edit it freely: asking for more than the sender holds is refused, with the reason.
 sender: triage
 receiver: reviewer
 goal: Review the lockfile for packages that are not pinned
@@ -8,7 +8,6 @@ authority:
   allow:
     - capabilities: [repo.read]
       resources: ["repo://acme/shop/requirements.txt"]
-  budget: {calls: 10}
   expires: 2h
 
 # Any YAML or JSON. The receiver gets it once it has claimed the handoff.

@@ -62,7 +62,8 @@ class _Comparison:
         for counter, limit in self.parent.counters.items():
             asked = self.child.counters.get(counter)
             if asked is None or asked > limit:
-                what = f"no limit on {counter} set" if asked is None else f"{asked} {counter} asked"
+                unstated = f"the budget must state {counter}, or they are unlimited"
+                what = unstated if asked is None else f"{asked} {counter} asked"
                 yield _violation(Facet.BUDGET, f"{what}; {self.holder} holds {limit}")
 
     def of_reach(self) -> Iterator[Violation]:

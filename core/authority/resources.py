@@ -43,6 +43,8 @@ class _Resource(NamedTuple):
 def resource_pattern(text: str) -> str:
     text = text.strip()
     try:
+        if text.startswith(("\u201c", "\u2018", "\u201e")):
+            raise InvalidInput("is in curly quotes; use straight ones")
         pattern = _parse(text)
         if _SCHEME.fullmatch(text) and re.search("[?#]", text):
             raise InvalidInput("has a query or a fragment, which is never compared; leave it out")

@@ -155,6 +155,8 @@ async def test_a_handoffs_events_are_paged_in_order_and_linked(live):
         ("/v1/handoffs?page=" + "9" * 30, 400, "page"),
         ("/v1/handoffs?owner=%00'--", 400, "not a name"),
         ("/v1/handoffs/12", 400, "not a handoff's id"),
+        ("/v1/handoffs?stat=denied", 400, "stat"),
+        ("/v1/events?type=foo", 400, "type"),
         ("/v1/events?after=x", 400, "after"),
         ("/v1/commands/sha256:" + "0" * 64 + "?wait=nan", 400, "wait"),
         ("/v1/nothing", 404, "no route"),

@@ -2,9 +2,9 @@ import asyncio
 import json
 
 import pytest
-from temporalio.client import Client as TemporalClient
 
-from handoff_workbench.cli.stack.parts import listen
+from handoff_workbench.cli.stack.parts import connect
+from handoff_workbench.cli.stack.temporal_server import temporal_server
 from handoff_workbench.core import limits
 from handoff_workbench.core.batch import Request
 from handoff_workbench.core.encoding import from_base64, to_base64
@@ -90,7 +90,7 @@ async def test_any_field_of_any_type_gets_a_refusal_and_never_a_500(live):
             "/v1/commands", json={"commands": [{"envelope": envelope.plain()}]}
         )
         codes.add(response.json()["code"])
-    assert codes == {"malformed", "unknown_signer"}
+    assert codes == {"malformed"}
 
 
 @pytest.mark.parametrize(("character", "words"), [("\\u0000", "NUL"), ("\\ud800", "surrogate")])
@@ -167,14 +167,14 @@ async def test_the_rate_limit_is_per_identity_and_forgers_cannot_use_it_up(live)
     assert omars.status_code == 200
 
 
-async def test_with_temporal_down_a_write_gets_503_and_can_be_sent_again(live):
-    with listen(0) as gone:
-        address = f"127.0.0.1:{gone.getsockname()[1]}"
+async def test_with_temporal_down_a_write_gets_503_and_can_be_sent_again(
+    live, temporal_binary, tmp_path
+):
+    async with temporal_server(temporal_binary, tmp_path, ui=False) as server:
+        stopped = await connect(server.address, live.service.footing.settings)
     create = live.tenant.creating()
-    async with live.service.another_api(
-        temporal=await TemporalClient.connect(address, lazy=True)
-    ) as url:
-        responses = [await live.post(create, url=url), await live.http.get(f"{url}/readyz")]
+    async with live.service.another_api(temporal=stopped) as url:
+        responses = await asyncio.gather(live.post(create, url=url), live.http.get(f"{url}/readyz"))
         assert (await live.http.get(f"{url}/healthz")).status_code == 200
     assert [(each.status_code, each.json()["code"]) for each in responses] == [
         (503, "unavailable")

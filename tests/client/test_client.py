@@ -45,13 +45,11 @@ def tamper(live, sql, *values):
 
 async def test_a_sender_and_a_receiver_finish_a_handoff(live):
     async def receive():
-        async for offer in live.client("reviewer").offers():
-            async with offer.take() as task:
-                await task.require("repo.read", resources=[LOCKFILE])
-                await task.complete(
-                    {"pr": task.context["pr"], "score": 0.5}, evidence=["log", None]
-                )
-            return task
+        offer = await anext(live.client("reviewer").offers())
+        async with offer.take() as task:
+            await task.require("repo.read", resources=[LOCKFILE])
+            await task.complete({"pr": task.context["pr"], "score": 0.5}, evidence=["log", None])
+        return task
 
     receiving = asyncio.create_task(receive())
     handoff = await delegated(live, authority=Authority.parse(READ_ONLY), context={"pr": 431})
@@ -144,6 +142,12 @@ async def test_a_grant_under_a_key_is_given_once(live):
     first = await live.client("admin").grant("pia", TRIAGES, key="k")
     await live.client("admin").grant("admin", TRIAGES | {"depth": 3, "expires": "2d"})
     assert await live.client("admin").grant("pia", TRIAGES, key="k") == first
+
+
+async def test_a_root_grant_to_another_principals_agent_must_be_asked_for(live):
+    with pytest.raises(Refused, match="already acts for ana"):
+        await live.client("admin").grant("triage", TRIAGES)
+    assert (await live.client("admin").grant("triage", TRIAGES, root=True)).principal == "admin"
 
 
 async def test_require_refuses_outside_the_authority_and_once_cancelled(live):

@@ -105,6 +105,7 @@ def test_a_value_as_people_type_it_gives_the_clean_result(clean, typed):
         ("90m", "03/04/2027", 8, "day first or month first"),
         ("90m", "90", 8, "no unit"),
         ("90m", "3 months", 8, "not a duration"),
+        ("[payments.refund]", "refund #12", 2, "would cut this text"),
         ("min: 1", "min: 9", 5, "above max"),
         ("4000", "-1", 7, "negative"),
         ("[payments.refund]", "a.read, b.read", 2, "as a list"),
@@ -125,6 +126,7 @@ def test_a_mistake_gets_the_file_the_line_and_the_mend(clean, typed, line, words
     [
         ("", "is empty"),
         ("allow: []", "expires: is required"),
+        ("goal: a packet", "the right file. It lacks allow and expires"),
         ("- a\n- b", "mapping"),
         ("allow: [] # caf\xe9".encode("latin-1"), "save the file as UTF-8"),
         (f"{CLEAN}---\n{CLEAN}", "second document"),

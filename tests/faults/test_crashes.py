@@ -1,0 +1,107 @@
+"""SIGKILL of the real `handoff up`, and of its parts."""
+
+import time
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from handoff_workbench.client import BlockingClient, Unreachable
+from handoff_workbench.client.home import Home, read_key
+
+from ..invariants import check_invariants
+from ..programs import run, serving, still_running, up
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+TERMS = {"to": "reviewer", "goal": "Survive", "authority": {"allow": [], "expires": "1h"}}
+STEPS = {
+    "created": (None, lambda handoff: handoff.approve()),
+    "approved": ("triage", lambda handoff: handoff.offer()),
+    "offered": ("reviewer", lambda handoff: handoff.claim()),
+    "claimed": ("reviewer", lambda handoff: handoff.accept()),
+    "accepted": ("reviewer", lambda handoff: handoff.start()),
+    "started": ("reviewer", lambda handoff: handoff.complete("done")),
+    "completed": ("triage", lambda handoff: handoff.verify()),
+}
+
+
+@pytest.fixture(autouse=True)
+def _invariants_hold():
+    yield
+    folder = Home().path / "service"
+    check_invariants(folder / "ledger.db", "default", read_key(folder / "service.key")[1])
+
+
+def kill(service, children=True):
+    for process in (service, *(service.children if children else ())):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    service.wait()
+
+
+def create(**terms):
+    with BlockingClient("triage") as triage:
+        return triage.delegate(**TERMS, **terms).id
+
+
+def act(name, handoff_id, step):
+    with BlockingClient(name) as client:
+        handoff = client.get(handoff_id)
+        step(handoff)
+        return handoff
+
+
+def test_after_a_sigkill_in_each_state_the_handoff_goes_on_to_verified(tmp_path):
+    with up() as service:
+        run(["quickstart", tmp_path / "files"])
+        name = create(hold=True, context="kept")
+        kill(service)
+    for state, (who, step) in STEPS.items():
+        with up() as service:
+            assert act(who, name, lambda handoff: None).state == state
+            act(who, name, step)
+            kill(service)
+    with up(), BlockingClient("triage") as triage:
+        handoff = triage.get(name)
+        assert (handoff.result().output, handoff.context()) == ("done", "kept")
+        assert handoff.check().receipt.events == 8
+
+
+def test_after_a_restart_live_approvals_can_be_decided_and_the_overdue_expire(tmp_path):
+    with up() as first:
+        run(["quickstart", tmp_path / "files"])
+        live, overdue = create(), create(deadline="4s")
+        kill(first, children=False)
+    time.sleep(4)
+    with up():
+        assert still_running(first.children) == []
+        assert act(None, overdue, lambda handoff: handoff.wait(timeout=60)).state == "expired"
+        assert act(None, live, lambda handoff: handoff.approve()).state == "offered"
+
+
+def test_up_stops_when_its_temporal_dies():
+    with up() as service:
+        service.children[0].kill()
+        assert service.wait(60) == 3
+
+
+def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
+    with ExitStack() as stack:
+        temporal = stack.enter_context(up(HANDOFF_HOME=str(tmp_path / "lends-its-temporal")))
+        shared = {
+            "HANDOFF_TEMPORAL_ADDRESS": temporal.said["temporal_address"],
+            "HANDOFF_TASK_QUEUE": "ours",
+            "HANDOFF_PATIENCE": "0.5",
+        }
+        with up(**shared) as whole:
+            run(["quickstart", tmp_path / "files"])
+            name = create()
+            kill(whole)
+        port = whole.said["url"].rpartition(":")[2]
+        with serving("api", "--port", port, **shared) as api, BlockingClient(timeout=1) as me:
+            with pytest.raises(Unreachable, match="no worker has decided it yet"):
+                me.get(name).approve()
+            kill(api)
+        with serving("api", "--port", port, **shared), serving("worker", **shared):
+            assert act(None, name, lambda it: it.wait("offered", timeout=60)).status.events == 3

@@ -1,0 +1,78 @@
+"""Running `handoff` as a user does: in a process of its own."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = Path(sys.executable).parent
+
+
+def environment(**settings):
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | settings
+
+
+def run(command, status=0, typed="", cwd=None, **settings):
+    """A list of `handoff`'s arguments, or a line for the shell."""
+    shell = isinstance(command, str)
+    done = subprocess.run(
+        command if shell else [BIN / "handoff", *command],
+        shell=shell,
+        input=typed,
+        cwd=cwd,
+        env=environment(**settings),
+        capture_output=True,
+        text=True,
+        timeout=150,
+    )
+    said = done.stdout + done.stderr
+    assert "Traceback" not in said, said
+    assert done.returncode == status, said
+    return done
+
+
+def run_json(command, **options):
+    return json.loads(run([*command, "--json"], **options).stdout)
+
+
+@contextmanager
+def serving(*arguments, **settings):
+    """A long-running command, once it has said that it is ready."""
+    command = [BIN / "handoff", *arguments, "--json"]
+    with subprocess.Popen(command, env=environment(**settings), stdout=subprocess.PIPE) as process:
+        try:
+            process.said = json.loads(process.stdout.readline())
+            assert "code" not in process.said, process.said
+            process.children = psutil.Process(process.pid).children(recursive=True)
+            yield process
+        finally:
+            process.terminate()
+
+
+def up(**settings):
+    return serving("up", "--port=0", **settings)
+
+
+def still_running(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(runs, processes))
+
+
+def code_blocks(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def handoff_id_in(text):
+    return re.search(r"\bh_[a-z2-7]{20}", text)[0]
