@@ -45,7 +45,7 @@ class TemporalServer:
             lines = self.log.read_text(errors="replace").splitlines()
             said = next((line for line in lines if line.startswith("Error")), "")
             raise CannotRun(
-                f"Temporal stopped with the status {self.process.returncode}. {visible(said[:300])}\n"
+                f"Temporal stopped (status {self.process.returncode}). {visible(said[:300])}\n"
                 f"Nothing is lost: run this again. Its log is {self.log}."
             )
 
