@@ -11,7 +11,6 @@ from ..core.authentication import authenticate, require_valid
 from ..core.commands import Signed
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope, PayloadType, unverified
-from ..core.refusals import Refused
 from ..core.replies import Token
 from ..core.tokens import issue_token, read_token, unauthenticated
 from ..ledger import lookups
@@ -33,15 +32,12 @@ async def get_token(request: Request, service: TheService) -> Response:
     The payload is a `Signed`, of type `application/vnd.handoff-workbench.token-request.v1+json`.
     The token lasts until its `valid_until`, at most 15 minutes away, and permits no write.
     """
-    envelope = Envelope.of(parse_json(await read_body(request)))
-    asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
-    signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
-    try:
+    with service.rate.refusals_counted(request):
+        envelope = Envelope.of(parse_json(await read_body(request, limits.TOKEN_REQUEST_BYTES)))
+        asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
+        signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
         authenticate(envelope, asked, signer)
         require_valid(asked, datetime.now(UTC), limits.TOKEN_VALIDITY)
-    except Refused:
-        service.rate.count_stranger(request)
-        raise
     service.rate.count(asked.tenant, asked.signer)
     return reply(Token(token=issue_token(asked, service.key), valid_until=asked.valid_until))
 
@@ -51,13 +47,10 @@ async def _reader(
     service: TheService,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> Reader:
-    try:
+    with service.rate.refusals_counted(request):
         if bearer is None:
             raise unauthenticated("reading needs a token")
         token = read_token(bearer.credentials, service.key, datetime.now(UTC))
-    except Refused:
-        service.rate.count_stranger(request)
-        raise
     service.rate.count(token.tenant, token.signer)
     identity = await service.ledger.read(lookups.identity, token.tenant, token.signer)
     if identity is None:

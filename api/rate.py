@@ -2,12 +2,15 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fastapi import Request
 from limits import parse
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
+from ..core.errors import InvalidInput
 from ..core.refusals import Code, Refused, refuse
 
 
@@ -30,6 +33,15 @@ class RateLimit:
     def count_stranger(self, request: Request) -> None:
         """Counted apart, so that nobody can use up an identity's allowance by naming it."""
         self.count("@", request.client.host if request.client else "")
+
+    @contextmanager
+    def refusals_counted(self, request: Request) -> Iterator[None]:
+        """Around the steps by which a request proves an identity."""
+        try:
+            yield
+        except (InvalidInput, Refused):
+            self.count_stranger(request)
+            raise
 
     def require_room(self, tenant: str, identity: str) -> None:
         if not self._limiter.test(self._rate, tenant, identity):

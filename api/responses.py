@@ -72,15 +72,15 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, limit: int = limits.REQUEST_BYTES) -> bytes:
     """The raw body, read no further than the limit. `core` parses it, strictly."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
-        limits.within_bytes("the request", int(declared[:20]), limits.REQUEST_BYTES)
+        limits.within_bytes("the request", int(declared[:20]), limit)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        limits.within_bytes("the request", len(body), limits.REQUEST_BYTES)
+        limits.within_bytes("the request", len(body), limit)
     return bytes(body)
 
 

@@ -1,22 +1,26 @@
 """The one way to write: dry run, signal, and wait for the ledger to show the outcome."""
 
+import asyncio
 import time
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ..core import batch as wire
+from ..core import limits
 from ..core.batch import Batch, read_batch
 from ..core.commands import HandoffCommand
 from ..core.decide import Decision, events_of
 from ..core.handoff import evolve
+from ..core.handoff_rules import is_overdue
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
 from ..core.replies import Outcomes
 from ..ledger import lookups
 from ..ledger.commit import commit_refusals, commit_to_registry, dry_run
 from ..ledger.wakeups import Watch
-from ..workflows import send_signal
+from ..workflows import revive, send_signal
 from .auth import TheReader
 from .openapi import body_of
 from .responses import documented, problem, read_body, reply, reply_no
@@ -24,6 +28,7 @@ from .service import Service, TheService
 
 router = APIRouter(tags=["Commands"])
 
+_SMALL = 32 * limits.KIB
 _RESPONSES = documented(403, 404, 409, 413, 422) | {
     202: {"model": Outcomes, "description": "No outcome yet. Ask at the `Location`."}
 }
@@ -41,7 +46,12 @@ async def send_commands(request: Request, service: TheService) -> Response:
     Each payload is one of the commands under `Command`, of type
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
     """
-    batch = read_batch(await read_body(request))
+    with service.rate.refusals_counted(request):
+        body = await read_body(request)
+        # A large body takes long enough to parse that it would hold up every other request.
+        batch = (
+            read_batch(body) if len(body) < _SMALL else await asyncio.to_thread(read_batch, body)
+        )
     first, ledger = batch.first, service.ledger
     service.rate.require_room(first.tenant, first.signer)
     handoff, decisions = await ledger.read(dry_run, batch)
@@ -59,6 +69,9 @@ async def send_commands(request: Request, service: TheService) -> Response:
     if not events_of(decisions):
         handoff, decisions = await ledger.write(commit_refusals, batch)
     if not (events := events_of(decisions)):
+        # Its workflow should have expired it by now, unless someone terminated that.
+        if handoff and handoff.tenant == first.tenant and is_overdue(handoff, datetime.now(UTC)):
+            await revive(service.temporal, service.task_queue, handoff)
         return _answer(_outcomes(decisions))
 
     with ledger.wakeups.watch(first.tenant, first.subject) as watch:

@@ -95,15 +95,15 @@ class Client:
         keyed, key = key is not None, key_or_fresh(key)
         name = handoff_id(self._signer.tenant, self.name, key)
         holder = draft.sender or self.name
-        # A rerun stays under its first grant, even if that has expired or a better one has come.
-        if not parent and keyed and (earlier := await self._find(name)):
-            parent = earlier.packet.parent.id
+        moment = now()
+        # A rerun is worked out as the first run was, even if that one's grant has since expired.
+        if keyed and (earlier := await self._find(name)):
+            parent, moment = parent or earlier.packet.parent.id, earlier.status.created_at
         if parent:
             grant = await grant_by_id(self._connection, parent)
         else:
             grant = await parent_for_handoff(self._connection, holder, draft.authority)
 
-        moment = now()
         terms = draft.but(sender=holder).at(moment, grant, default_work_id(name))
         create = self._signer.command(
             "create",

@@ -24,7 +24,7 @@ from .signer import Signer, now
 
 M = TypeVar("M", bound=Frozen)
 
-_TRY_AGAIN = (202, 429, 500, 502, 503, 504)
+_TRY_AGAIN = (429, 500, 502, 503, 504)
 _SILENCE = 45  # seconds; the stream sends a comment every 15
 _TOKEN_MARGIN = timedelta(minutes=1)
 
@@ -49,7 +49,10 @@ class Connection:
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
-        response = await self._request("POST", "/v1/commands", body=checked_request(commands))
+        request = checked_request(commands)
+        while (response := await self._request("POST", "/v1/commands", request)).status_code == 202:
+            # Sending it again now would only pile up signals. Once decided, it is a mere repeat.
+            await self._until_decided(self._parse(response, Outcomes).outcomes[-1].command)
         return self._parse(response, Outcomes).outcomes
 
     async def token(self) -> Token:
@@ -87,6 +90,18 @@ class Connection:
                 except httpx2.TransportError:
                     pass
             await asyncio.sleep(0.2)
+
+    async def _until_decided(self, command: str) -> None:
+        give_up, path = time.monotonic() + self._timeout, f"/v1/commands/{command}"
+        while (left := give_up - time.monotonic()) > 0:
+            try:
+                if (await self._read(path, {"wait": min(left, 30)})).status_code != 202:
+                    return
+            except Unreachable:
+                raise self._unreachable("it took the command, then went away", True) from None
+        raise self._unreachable(
+            "Temporal holds the command, but no worker has decided it yet", True
+        )
 
     async def _read(
         self, path: str, query: dict[str, Any], stream: bool = False
@@ -154,8 +169,6 @@ def checked_request(commands: tuple[SignedCommand, ...]) -> Request:
 
 
 def _trouble(response: httpx2.Response) -> str:
-    if response.status_code == 202:
-        return "Temporal holds the command, but no worker has decided it yet"
     try:
         return Problem.model_validate_json(response.content).detail
     except ValidationError:

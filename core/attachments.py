@@ -28,7 +28,12 @@ class Attachment(Frozen):
 
     @cached_property
     def digest(self) -> str:
-        return digest(canonical({"salt": self.salt, "content": self.content}))
+        """Of the whole attachment's canonical form, which is spelled out to reuse the content's."""
+        return digest(b'{"content":%b,"salt":"%b"}' % (self._content, self.salt.encode()))
+
+    @cached_property
+    def content_digest(self) -> str:
+        return digest(self._content)
 
     @property
     def size(self) -> int:
@@ -36,3 +41,7 @@ class Attachment(Frozen):
             return len(self.text().encode())
         except (PydanticSerializationError, UnicodeEncodeError):
             raise InvalidInput(LONE_SURROGATE) from None
+
+    @cached_property
+    def _content(self) -> bytes:
+        return canonical(self.content)

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from .batch import Submission
 from .commands import Signed
 from .envelope import Envelope, verify
-from .errors import NotVerified
-from .refusals import Code, refuse
+from .errors import InvalidInput, NotVerified
+from .refusals import Code, refuse, refuse_input
 from .registry import Identity
 from .times import spoken
 
@@ -32,10 +32,13 @@ def authenticate(envelope: Envelope, message: Signed, signer: Identity | None) -
 
 
 def require_attachments(submission: Submission) -> None:
-    if submission.attachments is None:
+    try:
+        manifest = submission.manifest
+    except InvalidInput as error:
+        raise refuse_input(error) from None
+    if manifest is None:
         return
-    named = set(submission.command.attached)
-    sent = {attachment.digest for attachment in submission.attachments}
+    named, sent = set(submission.command.attached), set(manifest)
     if sent != named:
         raise refuse(
             Code.BAD_ATTACHMENT,

@@ -17,14 +17,17 @@ from .model import Frozen
 
 class SignedCommand(Frozen):
     envelope: Envelope
-    attachments: Annotated[tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 1)] = ()
+    attachments: Annotated[
+        tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 1, fail_fast=True)
+    ] = ()
 
 
 class Request(Frozen):
     """One signer's commands for one handoff, to be applied in order."""
 
     commands: Annotated[
-        tuple[SignedCommand, ...], Field(min_length=1, max_length=limits.COMMANDS_PER_REQUEST)
+        tuple[SignedCommand, ...],
+        Field(min_length=1, max_length=limits.COMMANDS_PER_REQUEST, fail_fast=True),
     ]
 
     @property
@@ -40,12 +43,25 @@ class Submission:
     digest: str
     envelope: Envelope
     attachments: tuple[Attachment, ...] | None
-    """None in a bundle, which leaves them out."""
+    vouched: dict[str, str] | None = None
+    """Stands in for attachments that were digested elsewhere. A bundle has neither."""
 
     @classmethod
-    def of(cls, envelope: Envelope, attachments: tuple[Attachment, ...] | None) -> "Submission":
+    def of(
+        cls,
+        envelope: Envelope,
+        attachments: tuple[Attachment, ...] | None,
+        vouched: dict[str, str] | None = None,
+    ) -> "Submission":
         command = unverified(envelope, PayloadType.COMMAND, parse_command)
-        return cls(command, digest(from_base64(envelope.payload)), envelope, attachments)
+        return cls(command, digest(from_base64(envelope.payload)), envelope, attachments, vouched)
+
+    @property
+    def manifest(self) -> dict[str, str] | None:
+        """Each attachment's digest, and that of its content alone. Costly, so ask for it late."""
+        if self.attachments is None:
+            return self.vouched
+        return {each.digest: each.content_digest for each in self.attachments}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,8 +75,7 @@ class Submission:
         for worked_out in meaning.get("durations", ()):
             terms.pop(worked_out, None)
             terms["authority"].pop(worked_out, None)
-        contents = {each.digest: each.content for each in self.attachments or ()}
-        return digest(canonical(_unsalted(meaning, contents)))
+        return digest(canonical(_unsalted(meaning, self.manifest or {})))
 
 
 @dataclass(frozen=True)
@@ -102,8 +117,6 @@ def require_within_limits(request: Request) -> None:
 
 def open_request(request: Request) -> Batch:
     require_within_limits(request)
-    if len({attachment.digest for attachment in request.attachments}) < len(request.attachments):
-        raise InvalidInput("an attachment is there twice; give each a salt of its own")
     submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
     commands = [each.command for each in submissions]
     if len({(each.tenant, each.signer, each.subject) for each in commands}) > 1:
@@ -115,9 +128,9 @@ def open_request(request: Request) -> Batch:
     return Batch(submissions)
 
 
-def _unsalted(value: Any, contents: dict[str, Any]) -> Any:
+def _unsalted(value: Any, contents: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: _unsalted(inner, contents) for key, inner in value.items()}
     if isinstance(value, list):
         return [_unsalted(inner, contents) for inner in value]
-    return {"content": contents[value]} if value in contents else value
+    return contents.get(value, value)

@@ -22,7 +22,7 @@ class Entry(Frozen):
     """A signed command and the events that it caused. A timer's entry has no command."""
 
     command: Envelope | None = None
-    events: Annotated[tuple[Event, ...], Field(min_length=1)]
+    events: Annotated[tuple[Event, ...], Field(min_length=1, fail_fast=True)]
 
 
 class Seal(Frozen):
@@ -37,7 +37,7 @@ class Seal(Frozen):
 
 class Bundle(Frozen):
     format: Literal["handoff-workbench.bundle.v1"]
-    entries: tuple[Entry, ...]
+    entries: Annotated[tuple[Entry, ...], Field(fail_fast=True)]
     """In the ledger's order: the handoff's own, and the enrolments, policy and grants under it."""
     receipt: Envelope | None = None
     seal: Envelope

@@ -74,15 +74,14 @@ def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
 def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | None:
     # A refusal is final, so that a queued copy cannot apply after its sender was told no.
     if answer := standing.answered.get(submission.digest):
-        return answer
+        return answer.but(repeat=True)
     used = standing.used_keys.get(submission.command.key)
     if used is None:
         return None
     if used.fingerprint != submission.fingerprint:
         raise refuse(
             Code.KEY_REUSED,
-            f"the idempotency key {quoted(submission.command.key)} was used for other content:"
-            f" to {used.outcome.verb} {used.outcome.subject}",
+            f"the idempotency key {quoted(submission.command.key)} was used for other content",
             "Use a new key for a new request, or send the first content again.",
         )
     return used.outcome.but(repeat=True)

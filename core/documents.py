@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from . import limits
 from .encoding import parse_json
 from .errors import InvalidInput, TooLarge
-from .model import Frozen, Location, explain
+from .model import Frozen, Location, faults
 from .text import listed
 from .written import fold
 
@@ -22,7 +22,6 @@ _MARKS = [  # UTF-32's little-endian mark begins with UTF-16's, so it comes firs
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
-_FAULTS_SHOWN = 5
 
 
 def read_document(model: type[M], source: bytes | str, name: str) -> M:
@@ -36,9 +35,8 @@ def read_document(model: type[M], source: bytes | str, name: str) -> M:
             keys = listed(required, "and")
             raise InvalidInput(f"{name}: is this the right file? It lacks {keys}") from None
         lines = _lines(text)
-        faults = [explain(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
         raise InvalidInput(
-            "\n".join(f"{name}{_line_of(where, lines)}: {what}" for where, what in faults)
+            "\n".join(f"{name}{_line_of(where, lines)}: {what}" for where, what in faults(error))
         ) from None
 
 

@@ -42,6 +42,7 @@ class Handoff(Reply):
     digest: Digest
     policy: Digest
     hold: bool
+    revisions: int
     approvals: tuple[Approval, ...]
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
@@ -116,6 +117,7 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         owner=fact.packet.sender,
         principal=fact.principal,
         hold=fact.hold,
+        revisions=0,
         output=None,
         evidence=(),
         last=deed,
@@ -131,7 +133,7 @@ def _begin(event: Event, deed: Deed) -> Handoff:
 def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
         case Revised() as fact:
-            return handoff.but(**_awaiting_approval(fact))
+            return handoff.but(revisions=handoff.revisions + 1, **_awaiting_approval(fact))
         case Completed(output=output, evidence=evidence):
             due = event.at + timedelta(seconds=handoff.packet.verify_within)
             return handoff.but(state=State.COMPLETED, output=output, evidence=evidence, due=due)

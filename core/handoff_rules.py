@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from . import limits
 from .access import may_read, parts_of
 from .commands import (
     Approve,
@@ -27,6 +28,7 @@ from .standing import Standing
 from .text import listed
 from .times import spoken
 
+_START_OVER = "Cancel this handoff and create another."
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
 
 
@@ -98,12 +100,15 @@ def _created(handoff: Handoff | None, command: Create, standing: Standing, now: 
 
 
 def _revised(handoff: Handoff, command: Revise, standing: Standing, now: datetime) -> Fact:
+    if handoff.revisions >= limits.REVISIONS:
+        detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
     for fixed in ("sender", "parent", "work"):
         if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
             raise refuse(
                 Code.NOT_ALLOWED,
                 f"a revision cannot change the {fixed}",
-                "Cancel this handoff and create another.",
+                _START_OVER,
             )
     if digest_of(command.packet) == handoff.digest:
         raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")

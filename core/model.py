@@ -125,9 +125,15 @@ def explain(fault: ErrorDetails) -> tuple[Location, str]:
     return location, visible(f"{path[1:300]}: {message[:500]}" if path else message[:500])
 
 
+def faults(error: ValidationError) -> list[tuple[Location, str]]:
+    if error.error_count() > 5_000:  # merely listing them would take seconds
+        return [((), f"{error.error_count():,} keys or values are wrong")]
+    return [explain(fault) for fault in error.errors(include_url=False)[:5]]
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise InvalidInput(explain(error.errors()[0])[1]) from None
+        raise InvalidInput(faults(error)[0][1]) from None

@@ -26,7 +26,7 @@ class Outcome(Reply):
     head: Digest | None = None
     """The hash of the last event that it caused."""
     repeat: bool = False
-    """The idempotency key was known, and this is the first outcome under it."""
+    """The command, or its idempotency key, was known. This is the outcome that it had then."""
     refusal: Refusal | None = None
 
     @classmethod

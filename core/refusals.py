@@ -7,6 +7,8 @@ from .errors import HandoffError, InvalidInput, TooLarge
 from .model import Reply
 from .text import visible
 
+_LONGEST_TEXT = 1_000
+
 
 class Code(StrEnum):
     MALFORMED = "malformed"
@@ -75,14 +77,15 @@ def refuse(
     got: object = None,
     violations: tuple[Violation, ...] = (),
 ) -> Refused:
+    """A refusal is stored and passed around, so nothing that a caller sent may swell it."""
     return Refused(
         Refusal(
             code=code.value,
-            detail=detail,
+            detail=_cut(detail),
             next=next_step,
-            expected=None if expected is None else str(expected),
-            got=None if got is None else str(got),
-            violations=violations,
+            expected=None if expected is None else _cut(str(expected)),
+            got=None if got is None else _cut(str(got)),
+            violations=tuple(map(_trimmed, violations)),
         )
     )
 
@@ -94,9 +97,20 @@ def refuse_input(error: InvalidInput) -> Refused:
 
 
 def no_such_handoff(handoff_id: str) -> Refused:
-    """The same for one that does not exist and one that the reader may not see."""
+    """A read gets this both for one that does not exist and for one that it may not see."""
     return refuse(
         Code.NOT_FOUND,
         f"there is no handoff {handoff_id} that you can see",
         "Check the id against `handoff list`.",
+    )
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def _trimmed(violation: Violation) -> Violation:
+    fits = violation.example and len(violation.example.text()) <= 2 * _LONGEST_TEXT
+    return violation.but(
+        message=_cut(violation.message), example=violation.example if fits else None
     )

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert
 
-from ..core.batch import Batch, Request, open_request
+from ..core.batch import Batch
 from ..core.decide import Decision, decide, events_of, expire
 from ..core.envelope import Envelope
 from ..core.events import Event
@@ -35,8 +35,6 @@ class Change(Frozen):
     previous: str | None
     """The hash of the last event that the workflow knew."""
     at: Instant
-    request: Request | None
-    """None where a deadline is the cause."""
     events: tuple[str, ...]
     """The hashes of the events decided on. A refusal has none."""
 
@@ -55,20 +53,23 @@ def record(db: Connection, handoff_id: str) -> Record:
     return Record(handoff=lookups.handoff(db, handoff_id), receipt=lookups.receipt(db, handoff_id))
 
 
-def commit(db: Connection, change: Change, service_key: PrivateKey) -> Committed | None:
+def commit(
+    db: Connection, change: Change, batch: Batch | None, service_key: PrivateKey
+) -> Committed | None:
     """Store the change. Or store nothing and return None, if it rests on a stale view.
 
     That covers a workflow that was reset, a standing that changed, and a retry of a commit that
-    did get through. In each case the caller reloads and decides again.
+    did get through. In each case the caller reloads and decides again. With no batch, a
+    deadline is the cause.
     """
     before = lookups.handoff(db, change.handoff)
     if (before.head if before else None) != change.previous:
         return None
     decisions: tuple[Decision, ...] = ()
-    if change.request is None:
+    if batch is None:
         events = expire(before, change.at) if before else ()
     else:
-        decisions = _decide(db, before, open_request(change.request), change.at)
+        decisions = _decide(db, before, batch, change.at)
         events = events_of(decisions)
     if tuple(event.hash for event in events) != change.events:
         return None

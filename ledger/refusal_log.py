@@ -14,6 +14,7 @@ from .tables import answers, refusals
 
 KEPT_PER_HANDOFF = 100
 _ANSWER_OUTLIVES_COMMAND = timedelta(days=1)
+_LONGEST_QUEUE = timedelta(days=30)  # bounds the table, whatever validity a command claims
 
 
 def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now: datetime) -> None:
@@ -23,11 +24,12 @@ def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now
         if lookups.outcomes(db, command.tenant, command.signer, [digest]):
             return
         db.execute(delete(answers).where(answers.c.keep_until < stamp(now)))
+        valid_until = min(max(now, command.valid_until), now + _LONGEST_QUEUE)
         row = {
             "tenant": command.tenant,
             "digest": digest,
             "signer": command.signer,
-            "keep_until": stamp(max(now, command.valid_until) + _ANSWER_OUTLIVES_COMMAND),
+            "keep_until": stamp(valid_until + _ANSWER_OUTLIVES_COMMAND),
             "outcome": decision.outcome.text(),
         }
         db.execute(insert(answers), row)

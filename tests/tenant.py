@@ -152,7 +152,7 @@ class Tenant:
         ), decisions
 
     async def commit(self, change):
-        return await self.ledger.write(commit, change, SERVICE_KEY)
+        return await self.ledger.write(commit, *change, SERVICE_KEY)
 
     async def send(self, *commands):
         change, decisions = await self.decided(*commands)
@@ -220,11 +220,11 @@ class Tenant:
         check_invariants(self.path, self.name, SERVICE_KEY)
 
     def _change(self, name, handoff, at, batch, events):
-        return Change(
+        change = Change(
             tenant=self.name,
             handoff=name,
             previous=handoff and handoff.head,
             at=at,
-            request=batch and batch.request,
             events=[event.hash for event in events],
         )
+        return change, batch

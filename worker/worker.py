@@ -33,7 +33,12 @@ def build_worker(
         temporal,
         task_queue=task_queue,
         workflows=[HandoffWorkflow],
-        activities=[activities.load, activities.look_up, activities.commit],
+        activities=[
+            activities.load,
+            activities.look_up,
+            activities.commit,
+            activities.commit_expiry,
+        ],
         workflow_runner=RUNNER,
         max_cached_workflows=cached_workflows,
         # How long a dead worker's workflows wait before another takes them.

@@ -4,31 +4,35 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from ..activities import LedgerActivities
+from ..activities.intake import pack_signal
 from ..core import limits
-from ..core.batch import Batch
 from ..core.decide import decide, events_of, expire
 from ..core.envelope import Envelope
-from ..core.errors import InvalidInput
 from ..core.events import Event
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.replies import Ending
-from ..core.standing import Inquiry
 from ..core.times import instant
-from ..ledger import Change
+from ..ledger import Change, Committed
 from . import display
-from .signals import WORKFLOW, read_signal
+from .signals import WORKFLOW
 
 # Activities fail only for passing faults, so they are retried without end. Bad data is a refusal.
-_RETRY = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10))
-_ATTEMPT = timedelta(seconds=15)
-_CARRIED_BYTES = 3 * limits.MIB // 2  # a run's whole input must stay under Temporal's 2 MiB
+_PATIENTLY: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=15),
+    "retry_policy": RetryPolicy(
+        timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10)
+    ),
+}
+# What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
+_PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
 
 
 @workflow.defn(name=WORKFLOW)
@@ -38,7 +42,7 @@ class HandoffWorkflow:
         self._id = workflow.info().workflow_id
         self._handoff: Handoff | None = None
         self._receipt: Envelope | None = None
-        self._queue: deque[Batch] = deque()
+        self._queue: deque[RawValue] = deque()
         self._ignored = 0
         self._timer: asyncio.Task[None] | None = None
         self._timer_due: datetime | None = None
@@ -67,51 +71,44 @@ class HandoffWorkflow:
         """Every signal, be it `create`, `approve`, `claim` or `accept+start`. It only queues."""
         self._enqueue(verbs, arguments)
 
-    async def _handle(self, batch: Batch) -> None:
+    async def _handle(self, signal: RawValue) -> None:
         """Look up, decide, commit. The API's dry run counts for nothing here."""
-        while True:
-            standing = await workflow.execute_local_activity_method(
-                LedgerActivities.look_up,
-                Inquiry.about(batch),
-                summary=f"standing of {batch.first.signer}",
-                start_to_close_timeout=_ATTEMPT,
-                retry_policy=_RETRY,
+        while case := await workflow.execute_local_activity_method(
+            LedgerActivities.look_up, args=[self._id, signal], summary="standing", **_PATIENTLY
+        ):
+            batch, now = case.batch, instant(workflow.now())
+            decisions = decide(self._handoff, batch, case.standing, now)
+            committed = await workflow.execute_activity_method(
+                LedgerActivities.commit,
+                args=[self._change(batch.first.tenant, events_of(decisions), now), signal],
+                summary=display.commit_summary(batch.verbs, decisions),
+                **_PATIENTLY,
             )
-            now = instant(workflow.now())
-            decisions = decide(self._handoff, batch, standing, now)
-            summary = display.commit_summary(batch.verbs, decisions)
-            if await self._commit(batch.first.tenant, batch, events_of(decisions), now, summary):
+            if await self._evolve(committed):
                 return
+        self._ignore()
 
     async def _expire(self, handoff: Handoff) -> None:
         now = instant(workflow.now())
-        summary = f"expired, waiting for {handoff.wait}"
-        await self._commit(handoff.tenant, None, expire(handoff, now), now, summary)
+        committed = await workflow.execute_activity_method(
+            LedgerActivities.commit_expiry,
+            self._change(handoff.tenant, expire(handoff, now), now),
+            summary=f"expired, waiting for {handoff.wait}",
+            **_PATIENTLY,
+        )
+        await self._evolve(committed)
 
-    async def _commit(
-        self,
-        tenant: str,
-        batch: Batch | None,
-        events: tuple[Event, ...],
-        now: datetime,
-        summary: str,
-    ) -> bool:
-        """Only a commit changes our state. If the ledger knew better, reload and return False."""
-        change = Change(
+    def _change(self, tenant: str, events: tuple[Event, ...], now: datetime) -> Change:
+        return Change(
             tenant=tenant,
             handoff=self._id,
             previous=self._handoff.head if self._handoff else None,
             at=now,
-            request=batch.request if batch else None,
             events=tuple(event.hash for event in events),
         )
-        committed = await workflow.execute_activity_method(
-            LedgerActivities.commit,
-            change,
-            summary=summary,
-            start_to_close_timeout=_ATTEMPT,
-            retry_policy=_RETRY,
-        )
+
+    async def _evolve(self, committed: Committed | None) -> bool:
+        """Only a commit changes our state. If the ledger knew better, reload and return False."""
         if committed is None:
             await self._reload()
             return False
@@ -122,21 +119,19 @@ class HandoffWorkflow:
 
     async def _reload(self) -> None:
         record = await workflow.execute_local_activity_method(
-            LedgerActivities.load,
-            self._id,
-            summary="state from the ledger",
-            start_to_close_timeout=_ATTEMPT,
-            retry_policy=_RETRY,
+            LedgerActivities.load, self._id, summary="state from the ledger", **_PATIENTLY
         )
         self._handoff, self._receipt = record.handoff, record.receipt
 
     def _enqueue(self, verbs: str | None, arguments: Sequence[RawValue]) -> None:
-        try:
-            self._queue.append(read_signal(self._id, verbs, arguments))
-        except InvalidInput as error:
-            self._ignored += 1
-            workflow.logger.warning("Ignored a signal: %s", error)
-            self._describe()
+        if len(arguments) == 1 and len(arguments[0].payload.data) <= _PAYLOAD_BYTES:
+            self._queue.append(pack_signal(arguments[0], verbs))
+        else:
+            self._ignore()
+
+    def _ignore(self) -> None:
+        self._ignored += 1
+        self._describe()
 
     def _has_work(self) -> bool:
         rung = self._timer is not None and self._timer.done()
@@ -173,6 +168,6 @@ class HandoffWorkflow:
     def _renew_if_long(self) -> None:
         """Continue as new before the history reaches a limit. The state is in the ledger."""
         if workflow.info().is_continue_as_new_suggested():
-            waiting = [batch.request for batch in self._queue]
-            if sum(len(request.text().encode()) for request in waiting) < _CARRIED_BYTES:
-                workflow.continue_as_new(args=waiting)
+            carried = sum(signal.payload.ByteSize() + 8 for signal in self._queue)
+            if carried <= _PAYLOAD_BYTES:
+                workflow.continue_as_new(args=list(self._queue))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain, filterfalse, islice
 
 from ..text import visible
 from ..times import spoken
@@ -32,6 +33,10 @@ class _Comparison:
     holder: str
     asker: str
 
+    @cached_property
+    def lost_denies(self) -> list[str]:
+        return list(filterfalse(self.child.denied.matches, self.parent.deny))
+
     def of_rule(self, rule: Rule) -> Iterator[Violation]:
         if any(condition.one_of == () for condition in rule.arguments.values()):
             return  # it permits nothing
@@ -43,9 +48,8 @@ class _Comparison:
             return shortfalls[id(rival)]
 
         # Any two name patterns are nested or apart, so these stand for every name in the rule.
-        for capability in (*rule.capabilities, *filter(rule.doing.matches, self.parent.deny)):
-            if self.child.denied.matches(capability):
-                continue
+        own = filterfalse(self.child.denied.matches, rule.capabilities)
+        for capability in (*own, *filter(rule.doing.matches, self.lost_denies)):
             rivals = rules_for(self.parent, capability)
             if not rivals:
                 yield self._of_capability(capability, rule)

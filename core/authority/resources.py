@@ -52,6 +52,8 @@ def resource_pattern(text: str) -> str:
             raise InvalidInput("has a star in its host; a host is * or starts with *.")
         if any(segment.count("*") > 1 for segment in pattern.base.segments):
             raise InvalidInput("has two stars in a segment; ** stands only as the last segment")
+        if str(pattern) != str(pattern).strip():
+            raise InvalidInput("has a last segment that ends in a space")
     except InvalidInput as error:
         raise InvalidInput(f"{quoted(text)} {error}") from None
     return str(pattern)

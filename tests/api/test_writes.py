@@ -167,6 +167,16 @@ async def test_the_rate_limit_is_per_identity_and_forgers_cannot_use_it_up(live)
     assert omars.status_code == 200
 
 
+async def test_replays_and_junk_count_against_the_address(live):
+    handoff = await live.do(live.tenant.creating())
+    refused = live.tenant.signing("omar", "claim", handoff)
+    async with live.service.another_api(rate_limit="3/hour") as url:
+        replays = [await live.post(refused, url=url) for _ in range(4)]
+        junk = await live.http.post(f"{url}/v1/commands", content="junk")
+        real = await live.post(live.tenant.signing("omar", "approve", handoff), url=url)
+    assert [each.status_code for each in (*replays, junk, real)] == [403] * 4 + [429, 200]
+
+
 async def test_with_temporal_down_a_write_gets_503_and_can_be_sent_again(
     live, temporal_binary, tmp_path
 ):

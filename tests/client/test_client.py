@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import logging
+from datetime import timedelta
 
 import pytest
 
@@ -18,6 +19,7 @@ from handoff_workbench.client import (
     Unreachable,
 )
 from handoff_workbench.client.connection import Connection
+from handoff_workbench.client.signer import now
 from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.trust import Trust
@@ -70,6 +72,27 @@ async def test_code_that_runs_again_gets_the_same_handoff(live):
     with pytest.raises(Refused) as refusal:
         await delegated(live, key="k", context={"pr": 432}, deadline="10m")
     assert refusal.value.code == "key_reused"
+
+
+async def test_a_rerun_is_the_same_even_when_its_deadline_would_no_longer_fit(live):
+    authority = READ_ONLY | {"expires": now() + timedelta(seconds=602)}
+    first = await delegated(live, key="k", authority=authority, deadline="10m")
+    await asyncio.sleep(2)
+    assert (await delegated(live, key="k", authority=authority, deadline="10m")).id == first.id
+
+
+async def test_while_no_worker_runs_a_command_is_signalled_once_and_awaited(live):
+    sent = await delegated(live)
+    async with live.service.another_api(patience=0.1) as url:
+        seen = await live.client("omar", url=url).get(sent.id)
+        await live.service.stop_worker()
+        approving = asyncio.create_task(seen.approve())
+        await asyncio.sleep(1.5)
+        await live.service.start_worker()
+        await approving
+    events = (await live.workflow(sent).fetch_history()).events
+    signals = [event.workflow_execution_signaled_event_attributes.signal_name for event in events]
+    assert (seen.state, signals.count("approve")) == ("offered", 1)
 
 
 async def test_a_key_reused_after_the_end_gives_that_ending_at_once(live):

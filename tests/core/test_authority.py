@@ -89,7 +89,10 @@ def test_an_ambiguous_resource_is_never_permitted_and_is_no_pattern(resource):
     "rule",
     [
         *({"capabilities": name} for name in ("crm*", "*.read", "a.*.b", "a..b", "a b", "a\u200b")),
-        *({"resources": r} for r in ("/a/**/b", "/a**", "/*a*", "https://a*.b/", "https://a/b?c")),
+        *(
+            {"resources": r}
+            for r in ("/a/**/b", "/a**", "/a /", "/*a*", "https://a*.b/", "https://a/b?c")
+        ),
         *({"recipients": r} for r in ("a*@b.example", "*@*.example", "a@b.example,c@d.example")),
         *({"arguments": {"n": c}} for c in ({}, {"one_of": [1.5]}, {"one_of": [1], "max": 2})),
     ],

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from datetime import timedelta
 from itertools import combinations
 
@@ -17,23 +18,15 @@ from handoff_workbench.core.trust import Trust
 from ..tenant import SERVICE_KEY, Tenant
 
 
-def changed_copies(text, dice, samples=3):
-    """The bundle with one character changed: at both ends of every key and value, and between."""
-    start = None
-    for end, char in enumerate(text):
-        if char in '{}[],:"':
-            if start is not None:
-                inner = dice.sample(range(start, end), min(samples, end - start) - 1)
-                for at in {start, end - 1, *inner}:
-                    other = (
-                        str((int(text[at]) + 1) % 10)
-                        if text[at].isdigit()
-                        else chr(ord(text[at]) ^ 1)
-                    )
-                    yield text[:at] + other + text[at + 1 :]
-            start = None
-        elif start is None:
-            start = end
+def changed_copies(text, dice):
+    """The bundle with one character changed, once for each of its keys and values."""
+    for token in re.finditer(r'"(?:[^"\\]|\\.)+"|\d+', text):
+        at = (
+            dice.randrange(*token.span())
+            if token[0].isdigit()
+            else dice.randrange(token.start() + 1, token.end() - 1)
+        )
+        yield text[:at] + chr(ord(text[at]) ^ 1) + text[at + 1 :]
 
 
 def resealed(bundle, handoff, entries):
@@ -55,12 +48,11 @@ async def test_a_bundle_proves_the_handoff_in_any_state(tenant, state):
 
 async def test_changing_any_value_or_key_fails_the_check(tenant):
     text = (await tenant.bundle(await tenant.reach("verified"))).text()
-    tried = 0
-    for tried, changed in enumerate(changed_copies(text, random.Random(0), samples=1)):
-        if tried % 3 == 0:
-            with pytest.raises((NotVerified, InvalidInput)):
-                check_bundle(read_bundle(changed), tenant.trust)
-    assert tried > 1000
+    copies = list(changed_copies(text, random.Random(0)))
+    assert len(copies) > 500
+    for changed in copies:
+        with pytest.raises((NotVerified, InvalidInput)):
+            check_bundle(read_bundle(changed), tenant.trust)
 
 
 async def test_dropping_repeating_or_swapping_entries_fails_the_check(tenant):

@@ -106,6 +106,14 @@ async def test_a_revision_keeps_its_parent_and_must_change_something(tenant):
     await tenant.refused(same, "not_allowed")
 
 
+async def test_revisions_have_a_limit(tenant):
+    handoff = await tenant.reach("created")
+    for _ in range(50):
+        handoff = await tenant.accepted(tenant.signing("triage", "revise", handoff))
+    refusal = await tenant.refused(tenant.signing("triage", "revise", handoff), "not_allowed")
+    assert "50 revisions" in refusal.detail
+
+
 async def test_only_the_named_verifier_or_the_sender_verifies_and_only_that_output(tenant):
     handoff = await tenant.reach("completed", verifier="eve")
     await tenant.refused(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.encoding import canonical, parse_json, to_base64
 from handoff_workbench.core.envelope import PayloadType, sign, unverified, verify
 from handoff_workbench.core.errors import InvalidInput, NotVerified
@@ -64,6 +65,11 @@ def test_an_envelope_signs_dsses_encoding_of_type_and_payload():
         b'DSSEv1 46 application/vnd.handoff-workbench.seal.v1+json 27 {"approvals":1,"version":1}'
     )
     KEY.public.verify(base64.b64decode(envelope.signatures[0].sig), signed)
+
+
+def test_an_attachments_digest_is_that_of_its_canonical_form():
+    attachment = Attachment.salted({"z": [1.0, None], "é": "\n"})
+    assert attachment.digest == "sha256:" + hashlib.sha256(attachment.canonical()).hexdigest()
 
 
 def test_one_kind_of_message_never_passes_for_another():

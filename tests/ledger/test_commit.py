@@ -38,8 +38,8 @@ async def test_a_commit_on_a_stale_view_cannot_fork_the_events(tenant):
 async def test_the_ledger_stores_only_events_that_it_works_out_itself(tenant):
     handoff = await tenant.reach("created")
     honest, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
-    by_eve = batch_of(tenant.signing("eve", "approve", handoff)).request
-    assert await tenant.commit(honest.but(request=by_eve)) is None
+    by_eve = batch_of(tenant.signing("eve", "approve", handoff))
+    assert await tenant.commit((honest[0], by_eve)) is None
     assert await tenant.get(handoff.id) == handoff
 
 
@@ -67,7 +67,7 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
     before = tenant.record()
 
     def failing(db):
-        assert commit(db, change, SERVICE_KEY).receipt
+        assert commit(db, *change, SERVICE_KEY).receipt
         db.exec_driver_sql("SELECT * FROM a_disk_that_is_gone")
 
     with pytest.raises(LedgerError):

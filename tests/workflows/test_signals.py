@@ -12,6 +12,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 from temporalio.worker import Replayer
 
+from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
 from handoff_workbench.scenarios.review import assembled
@@ -143,6 +144,8 @@ async def test_junk_signals_change_nothing_and_wedge_nothing(live):
         ("approve", [request(tenant.signing("omar", "approve", other))]),
         ("approve", [request(tenant.signing("triage", "cancel", handoff))]),
         ("enrol", [request(tenant.enrolment("admin", tenant.stranger("zed")))]),
+        ("approve", [{"commands": [0] * 400_000}]),
+        ("approve", [{str(n): 0 for n in range(150_000)}]),
         *[("big", [noise])] * 6,
     ]
     for name, arguments in junk:
@@ -199,6 +202,45 @@ async def test_the_largest_command_fits_through_temporal(live):
     authority = {"allow": {"capabilities": "repo.read", "resources": wide}, "expires": "1h"}
     handoff = await live.do(live.tenant.creating(authority=authority, context="😀" * 262_000))
     assert (await finish(live, handoff, PATH[:1])).state == "offered"
+
+
+async def test_large_results_that_pile_up_during_an_outage_wedge_nothing(live):
+    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:4])
+    output = Attachment.salted([0] * 480_000)
+    named = {"output": output.digest, "evidence": [output.digest] * 64, "attachments": (output,)}
+    complete = live.tenant.signing("reviewer", "complete", handoff, **named)
+    await live.service.stop_worker()
+    try:
+        for _ in range(4):
+            await live.signal(complete)
+    finally:
+        await live.service.start_worker()
+    await live.signal(
+        live.tenant.signing("triage", "verify", handoff, version=7, output=output.digest)
+    )
+    await live.reaches(handoff, "verified")
+
+
+async def test_a_refusal_stays_small_however_large_the_command(live):
+    handoff = await live.do(live.tenant.creating())
+    arguments = {f"{n}{'a' * 900}": {"min": 1} for n in range(250)}
+    rule = {"capabilities": [f"c{n}" for n in range(8)], "arguments": arguments}
+    revise = live.tenant.signing(
+        "triage", "revise", handoff, {"authority": {"allow": rule, "expires": "1h"}}
+    )
+    response = await live.post(revise)
+    assert (response.json()["code"], len(response.content) < 10_000) == ("exceeds_authority", True)
+    await live.signal(revise)
+    assert (await finish(live, handoff, PATH[:1])).state == "offered"
+
+
+async def test_a_terminated_workflow_that_is_overdue_expires_at_the_next_command(live):
+    handoff = await live.do(live.tenant.creating(deadline="3s"))
+    await live.workflow(handoff).terminate()
+    await asyncio.sleep(3)
+    refused = await live.post(live.tenant.signing("triage", "cancel", handoff))
+    assert refused.json()["code"] == "deadline_passed"
+    await live.reaches(handoff, "expired")
 
 
 async def test_a_timer_expires_a_handoff_that_nobody_moves(live, uncached):

@@ -1,0 +1,58 @@
+"""Unpacking a signal for its workflow.
+
+Workflow code that runs for two seconds is stopped as deadlocked, and a few large signals at once
+take longer than that to parse. So the workflow keeps each as bytes, and gets back only the signed
+envelopes and the attachments' digests.
+"""
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from ..core.batch import Batch, Submission, read_batch
+from ..core.commands import HandoffCommand
+from ..core.envelope import Envelope
+from ..core.errors import InvalidInput
+from ..core.model import Frozen
+from ..core.standing import Standing
+
+_NAME = "signal"
+
+
+class Unpacked(Frozen):
+    envelope: Envelope
+    manifest: dict[str, str] | None
+
+
+class Case(Frozen):
+    """All that the workflow needs to decide a signal. No signature has been checked yet."""
+
+    commands: tuple[Unpacked, ...]
+    standing: Standing
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(
+            tuple(Submission.of(each.envelope, None, each.manifest) for each in self.commands)
+        )
+
+
+def pack_signal(request: RawValue, name: str | None) -> RawValue:
+    """The request's bytes with the signal's name, which then stays with it across runs."""
+    given = request.payload
+    named = given.metadata.get(_NAME, b"") if name is None else name.encode()
+    metadata = {"encoding": b"json/plain", _NAME: named[:200]}
+    return RawValue(Payload(metadata=metadata, data=given.data))
+
+
+def read_signal(handoff_id: str, signal: RawValue) -> Batch:
+    batch = read_batch(signal.payload.data)
+    if not isinstance(batch.first, HandoffCommand) or batch.first.handoff != handoff_id:
+        raise InvalidInput("the commands are not for this handoff")
+    # A workflow's input has no name. Any other must not show one thing and do another.
+    if signal.payload.metadata[_NAME] not in (b"", batch.verbs.encode()):
+        raise InvalidInput(f"the signal must be named {batch.verbs}")
+    return batch
+
+
+def unpacked(batch: Batch) -> tuple[Unpacked, ...]:
+    return tuple(Unpacked(envelope=s.envelope, manifest=s.manifest) for s in batch.submissions)
