@@ -21,6 +21,7 @@ _MARKS = [  # UTF-32's little-endian mark begins with UTF-16's, so it comes firs
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
+_FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
 
 
@@ -60,6 +61,8 @@ def _read(source: bytes | str, name: str) -> tuple[str, Any]:
     try:
         text = decode_text(source) if isinstance(source, bytes) else source
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat
+            text = fenced[1] + fenced[2]
         if re.match(r"(?:\s|//.*+)*+[{\[]", text):
             text = _JSON_EXTRAS.sub(lambda match: match[1] or " ", text)
         data = _parse(text)

@@ -43,6 +43,9 @@ def parse_yaml(text: str) -> Parsed:
         said = f"{error.context or ''} {error.problem}"
         mend = next((f"; {mend}" for sign, mend in _MENDS.items() if sign in said), "")
         line = error.problem_mark.line + 1
+        if pasted := re.search("^ *\xa0|[:-]\xa0", text, re.MULTILINE):
+            line = text.count("\n", 0, pasted.start()) + 1
+            raise InvalidInput(f"line {line}: a no-break space; type a plain one") from None
         raise InvalidInput(f"line {line}: {visible(str(error.problem))}{mend}") from None
     except InvalidInput:
         raise

@@ -103,7 +103,7 @@ class _Comparison:
             asked = f"for {action.amount}"
             held = f"at most {closest.max_amount} an action" if closest.max_amount else "no money"
         elif facet is Facet.ARGUMENTS:
-            name = loose_arguments(rule, closest)[0]
+            name = next(loose_arguments(rule, closest))
             asked = f"with {name} {rule.arguments.get(name, 'left free')}"
             held = f"it only with {name} {closest.arguments[name]}"
         else:

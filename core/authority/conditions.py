@@ -1,15 +1,17 @@
 """Conditions on an action's named arguments."""
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from .. import limits
 from ..encoding import canonical
 from ..errors import InvalidInput
+from ..model import InvalidField
 from ..written import OneOrMany, Whole, Written, whole_number
 
 Choice = str | int | bool
@@ -40,14 +42,24 @@ Choices = Annotated[
     OneOrMany,
     AfterValidator(_tidy),
 ]
+_NEVER_BLANK = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
 
 
 class Condition(Written):
     """Either a list of values, or an inclusive range."""
 
-    one_of: Choices | None = None
-    min: Whole | None = None
-    max: Whole | None = None
+    one_of: Annotated[Choices | None, _NEVER_BLANK] = None
+    min: Annotated[Whole | None, _NEVER_BLANK] = None
+    max: Annotated[Whole | None, _NEVER_BLANK] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_blank(cls, data: Any) -> Any:
+        """Elsewhere a blank means left out, which here would widen the authority."""
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            if value is None:
+                raise InvalidField((str(key),), "has no value; give it one, or remove the key")
+        return data
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -72,7 +84,12 @@ class Condition(Written):
         return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
 
     def covers(self, inner: "Condition") -> bool:
-        return all(self.admits(value) for value in inner.samples([self]))
+        if inner.one_of is not None:
+            return all(map(self.admits, inner.one_of))
+        low = -math.inf if inner.min is None else inner.min
+        high = math.inf if inner.max is None else inner.max
+        # No list of values holds all the fractions between two ends.
+        return (self.one_of is None or low == high) and self.admits(low) and self.admits(high)
 
     def samples(self, others: Iterable["Condition"] = ()) -> Iterator[Choice | float]:
         """Values that this admits: one of each kind that `others` can tell apart."""

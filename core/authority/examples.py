@@ -18,16 +18,16 @@ def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
             yield facet
     if inner.max_amount and not inner.max_amount.fits(outer.max_amount):
         yield Facet.AMOUNT
-    if loose_arguments(inner, outer):
+    if any(loose_arguments(inner, outer)):
         yield Facet.ARGUMENTS
 
 
-def loose_arguments(inner: Rule, outer: Rule) -> list[str]:
-    return [
+def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
+    return (
         name
         for name, condition in outer.arguments.items()
         if name not in inner.arguments or not condition.covers(inner.arguments[name])
-    ]
+    )
 
 
 def example(

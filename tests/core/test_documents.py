@@ -53,10 +53,11 @@ def read(source):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "  # a comment\n\n"),
         f"---\n{CLEAN}deny:\n...\n",
+        f"```yaml\n{CLEAN}```\n",
         json.dumps(SIGNED, indent="\t"),
         "// a comment\n" + json.dumps(SIGNED, indent="\t").replace('Z"\n', 'Z", // why\n'),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(source):
     assert read(source) == SIGNED
@@ -106,6 +107,8 @@ def test_a_value_as_people_type_it_gives_the_clean_result(clean, typed):
         ("90m", "90", 8, "no unit"),
         ("90m", "3 months", 8, "not a duration"),
         ("[payments.refund]", "refund #12", 2, "would cut this text"),
+        ("max: 5", "max: ", 5, "has no value"),
+        ("max_amount: ", "max_amount:\xa0", 6, "no-break space"),
         ("min: 1", "min: 9", 5, "above max"),
         ("4000", "-1", 7, "negative"),
         ("[payments.refund]", "a.read, b.read", 2, "as a list"),

@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 from temporalio.worker import Replayer
 
 from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.documents import read_data
 from handoff_workbench.core.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
 from handoff_workbench.scenarios.review import assembled
@@ -20,6 +21,7 @@ from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 
 from ..live import eventually
+from ..programs import code_blocks
 from ..tenant import PATH, SERVICE_KEY, batch_of
 
 CODES = {
@@ -195,6 +197,17 @@ async def test_a_workflow_started_with_junk_fails_and_leaves_the_id_free(live, a
         )
     assert "No valid create" in str(failure.value.cause)
     assert (await live.do(create)).state == "created"
+
+
+async def test_every_facet_of_an_authority_survives_the_trip_through_history(live, uncached):
+    written = read_data(code_blocks("docs/authority.md")[0][1], "the example")
+    grant = await live.tenant.grant("admin", "triage", written)
+    create = live.tenant.creating(parent=grant, authority=written | {"expires": "1h", "depth": 0})
+    handoff = await finish(live, await live.do(create), PATH[:1])
+    await live.workflow(handoff).terminate()
+    assert (
+        await finish(live, handoff, PATH[1:2])
+    ).packet.authority.allow == grant.terms.authority.allow
 
 
 async def test_the_largest_command_fits_through_temporal(live):
