@@ -8,6 +8,7 @@ envelopes and the attachments' digests.
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
+from ..core import limits
 from ..core.batch import Batch, Submission, read_batch
 from ..core.commands import HandoffCommand
 from ..core.envelope import Envelope
@@ -15,6 +16,8 @@ from ..core.errors import InvalidInput
 from ..core.model import Frozen
 from ..core.standing import Standing
 
+# What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
+PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
 _NAME = "signal"
 
 
@@ -34,6 +37,12 @@ class Case(Frozen):
         return Batch(
             tuple(Submission.of(each.envelope, None, each.manifest) for each in self.commands)
         )
+
+
+def may_be_request(value: RawValue) -> bool:
+    """A glance that spares plain junk an activity, so that a flood of it cannot build a queue."""
+    data = value.payload.data
+    return len(data) <= PAYLOAD_BYTES and b'"payloadType"' in data
 
 
 def pack_signal(request: RawValue, name: str | None) -> RawValue:

@@ -1,6 +1,7 @@
 """Reading and writing the ledger."""
 
 import asyncio
+import logging
 
 from sqlalchemy import Connection
 from temporalio import activity
@@ -13,6 +14,8 @@ from ..core.standing import Inquiry
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
 from .intake import Case, read_signal, unpacked
+
+_log = logging.getLogger(__name__)
 
 
 class LedgerActivities:
@@ -39,7 +42,7 @@ class LedgerActivities:
         try:
             return await self._ledger.read(look)
         except InvalidInput as error:
-            activity.logger.warning("Ignored a signal: %s", error)
+            _log.warning("Ignored a signal to %s: %s", handoff_id, error)
             return None
 
     @activity.defn

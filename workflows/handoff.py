@@ -11,8 +11,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from ..activities import LedgerActivities
-from ..activities.intake import pack_signal
-from ..core import limits
+from ..activities.intake import PAYLOAD_BYTES, may_be_request, pack_signal
 from ..core.decide import decide, events_of, expire
 from ..core.envelope import Envelope
 from ..core.events import Event
@@ -31,8 +30,6 @@ _PATIENTLY: dict[str, Any] = {
         timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10)
     ),
 }
-# What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
-_PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
 
 
 @workflow.defn(name=WORKFLOW)
@@ -56,11 +53,11 @@ class HandoffWorkflow:
         while self._queue or (self._handoff and not self._handoff.is_final):
             self._show()
             await workflow.wait_condition(self._has_work)
+            self._renew_if_long()
             if self._handoff and is_overdue(self._handoff, workflow.now()):
                 await self._expire(self._handoff)
             elif self._queue:
                 await self._handle(self._queue.popleft())
-            self._renew_if_long()
         if self._handoff is None:
             raise ApplicationError("No valid create arrived for this id.", non_retryable=True)
         self._show()
@@ -86,7 +83,7 @@ class HandoffWorkflow:
             )
             if await self._evolve(committed):
                 return
-        self._ignore()
+        self._ignored += 1
 
     async def _expire(self, handoff: Handoff) -> None:
         now = instant(workflow.now())
@@ -124,14 +121,10 @@ class HandoffWorkflow:
         self._handoff, self._receipt = record.handoff, record.receipt
 
     def _enqueue(self, verbs: str | None, arguments: Sequence[RawValue]) -> None:
-        if len(arguments) == 1 and len(arguments[0].payload.data) <= _PAYLOAD_BYTES:
+        if len(arguments) == 1 and may_be_request(arguments[0]):
             self._queue.append(pack_signal(arguments[0], verbs))
         else:
-            self._ignore()
-
-    def _ignore(self) -> None:
-        self._ignored += 1
-        self._describe()
+            self._ignored += 1
 
     def _has_work(self) -> bool:
         rung = self._timer is not None and self._timer.done()
@@ -142,17 +135,13 @@ class HandoffWorkflow:
         if self._handoff is None:
             return
         self._set_timer(self._handoff)
-        self._describe()
+        workflow.set_current_details(display.details(self._handoff, self._ignored))
         shown = workflow.info().typed_search_attributes
         news = [
             each for each in display.attributes(self._handoff) if shown.get(each.key) != each.value
         ]
         if news:
             workflow.upsert_search_attributes(news)
-
-    def _describe(self) -> None:
-        if self._handoff:
-            workflow.set_current_details(display.details(self._handoff, self._ignored))
 
     def _set_timer(self, handoff: Handoff) -> None:
         if self._timer:
@@ -169,5 +158,5 @@ class HandoffWorkflow:
         """Continue as new before the history reaches a limit. The state is in the ledger."""
         if workflow.info().is_continue_as_new_suggested():
             carried = sum(signal.payload.ByteSize() + 8 for signal in self._queue)
-            if carried <= _PAYLOAD_BYTES:
+            if carried <= PAYLOAD_BYTES:
                 workflow.continue_as_new(args=list(self._queue))

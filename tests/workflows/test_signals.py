@@ -139,15 +139,15 @@ async def test_junk_signals_change_nothing_and_wedge_nothing(live):
         ("approve", []),
         ("approve", [None]),
         ("approve", [1, 2]),
-        ("approve", [{"commands": []}]),
+        ("approve", [{"commands": [{"envelope": {"payloadType": "x"}}]}]),
         ("nonsense", ["\ud800"]),
         ("approve", [RawValue(Payload(metadata={"encoding": b"unheard/of"}, data=b"\xff"))]),
         ("approve", [RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"[" * 100_000))]),
         ("approve", [request(tenant.signing("omar", "approve", other))]),
         ("approve", [request(tenant.signing("triage", "cancel", handoff))]),
         ("enrol", [request(tenant.enrolment("admin", tenant.stranger("zed")))]),
-        ("approve", [{"commands": [0] * 400_000}]),
-        ("approve", [{str(n): 0 for n in range(150_000)}]),
+        ("approve", [{"commands": [0] * 400_000, "payloadType": 0}]),
+        ("approve", [dict.fromkeys(["payloadType", *map(str, range(150_000))], 0)]),
         *[("big", [noise])] * 6,
     ]
     for name, arguments in junk:
