@@ -1,1 +1,1 @@
-"""`make bench`. Each figure is a ratio to a baseline measured in the same run."""
+"""`make bench`. See docs/speed.md for the method."""

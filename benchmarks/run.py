@@ -16,6 +16,7 @@ from pathlib import Path
 from ..client.files import write_file
 from ..client.home import ELSEWHERE, Home, Local
 from .bare import bare_lifecycles
+from .startup import HANDOFF, command_seconds
 from .stepwise import stepwise_lifecycles
 
 ROUNDS, LIFECYCLES, AT_ONCE = 5, 64, 16
@@ -54,7 +55,7 @@ async def measure(home: Home, local: Local) -> dict[str, object]:
 def service() -> Iterator[tuple[Home, Local]]:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"HANDOFF_HOME": folder, "HANDOFF_RATE_LIMIT": "1000000/minute"}
-        command = [sys.executable, "-m", "handoff_workbench.cli", "up", "--port=0", "--json"]
+        command = [*HANDOFF, "up", "--port=0", "--json"]
         with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE) as up:
             try:
                 yield Home(folder), Local.model_validate_json(next(iter(up.stdout or ()), b""))
@@ -66,7 +67,8 @@ def main(out: Path) -> None:
     for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS"):  # load goes only to our own stack
         os.environ.pop(variable, None)
     with service() as (home, local):
-        figures = json.dumps(asyncio.run(measure(home, local)), indent=2)
+        waits = {"command_seconds": command_seconds(home)}
+        figures = json.dumps(asyncio.run(measure(home, local)) | waits, indent=2)
     write_file(out, figures + "\n")
     print(figures)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NoReturn, TypeVar
 
 import typer
@@ -15,6 +16,7 @@ from ..core.batch import Batch, SignedCommand, open_request
 from ..core.commands import HandoffCommand
 from ..core.replies import Status
 from .describing import progress
+from .options import As, Id, Json, Key, Reason, SignOnly
 from .output import note, show
 
 R = TypeVar("R")
@@ -69,6 +71,35 @@ def step(
         return handoff
 
     show_progress(act(name, work, sign_only).status, as_json)
+
+
+def command_for(move: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The command for a method of `Handoff` that takes nothing but a key."""
+
+    def command(
+        handoff_id: Id,
+        name: As = None,
+        key: Key = None,
+        sign_only: SignOnly = False,
+        as_json: Json = False,
+    ) -> None:
+        step(handoff_id, partial(move, key=key), name, sign_only, as_json)
+
+    return command
+
+
+def command_with_reason(move: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    def command(
+        handoff_id: Id,
+        reason: Reason,
+        name: As = None,
+        key: Key = None,
+        sign_only: SignOnly = False,
+        as_json: Json = False,
+    ) -> None:
+        step(handoff_id, partial(move, reason=reason, key=key), name, sign_only, as_json)
+
+    return command
 
 
 def show_progress(status: Status, as_json: bool) -> None:

@@ -1,10 +1,12 @@
 """The entry point: load the one command that was asked for, and turn errors into exit statuses."""
 
+import atexit
 import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -29,15 +31,13 @@ def main() -> None:
 
         print("handoff", version("handoff-workbench"))
         return
-    # Imports make no garbage, and pydantic would search every installed package for plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    gc.disable()
-    app = build(arguments)
-    gc.freeze()
-    gc.enable()
     as_json = "--json" in arguments
     try:
+        with _starting_quickly():
+            app = build(arguments)
         sys.exit(app(arguments, prog_name="handoff", standalone_mode=not as_json))
+    except KeyboardInterrupt:
+        sys.exit(130)
     except typer.TyperException as error:  # a mistake in the arguments, left to us by --json
         failure: HandoffError = InvalidInput(error.format_message())
     except HandoffError as error:
@@ -65,6 +65,17 @@ def build(arguments: list[str]) -> typer.Typer:
         text = f"{summary}\n\n{function.__doc__ or ''}"
         groups[group].command(name, help=text, short_help=summary)(function)
     return app
+
+
+@contextmanager
+def _starting_quickly() -> Iterator[None]:
+    """Imports make no garbage worth collecting, and we use none of pydantic's plugins."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    atexit.register(gc.freeze)
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _load(target: str) -> Callable[..., None]:

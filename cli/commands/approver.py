@@ -16,9 +16,9 @@ from ...core.handoff_rules import require_part, require_state
 from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
-from ..acting import act, show_progress, step
+from ..acting import act, command_with_reason, show_progress
 from ..describing import facets, terms
-from ..options import As, Id, Json, Key, Reason, SignOnly
+from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line
 
 _CONTEXT_SHOWN = 2_000
@@ -63,26 +63,8 @@ def approve(
     show_progress(act(name, work, sign_only), as_json)
 
 
-def request_changes(
-    handoff_id: Id,
-    reason: Reason,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.request_changes(reason, key=key), name, sign_only, as_json)
-
-
-def deny(
-    handoff_id: Id,
-    reason: Reason,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.deny(reason, key=key), name, sign_only, as_json)
+request_changes = command_with_reason(Handoff.request_changes)
+deny = command_with_reason(Handoff.deny)
 
 
 def _present(console: Console, handoff: Handoff, verified: Verified, context: object) -> None:

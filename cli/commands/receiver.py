@@ -5,41 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
+from ...client import Handoff
 from ...client.files import read_file, shown
 from ...core.documents import decode_text, read_data
 from ...core.errors import InvalidInput
-from ..acting import step
-from ..options import As, Id, Json, Key, Reason, SignOnly
+from ..acting import command_for, command_with_reason, step
+from ..options import As, Id, Json, Key, SignOnly
 
-
-def claim(
-    handoff_id: Id,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.claim(key=key), name, sign_only, as_json)
-
-
-def accept(
-    handoff_id: Id,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.accept(key=key), name, sign_only, as_json)
-
-
-def start(
-    handoff_id: Id,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.start(key=key), name, sign_only, as_json)
+claim = command_for(Handoff.claim)
+accept = command_for(Handoff.accept)
+start = command_for(Handoff.start)
 
 
 def complete(
@@ -64,26 +39,8 @@ def complete(
     )
 
 
-def reject(
-    handoff_id: Id,
-    reason: Reason,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.reject(reason, key=key), name, sign_only, as_json)
-
-
-def fail(
-    handoff_id: Id,
-    reason: Reason,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.fail(reason, key=key), name, sign_only, as_json)
+reject = command_with_reason(Handoff.reject)
+fail = command_with_reason(Handoff.fail)
 
 
 def _content(path: Path) -> Any:

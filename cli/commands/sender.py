@@ -10,7 +10,7 @@ from ...client.files import load, shown
 from ...core.bundle_check import Verified
 from ...core.errors import InvalidInput
 from ...core.packet import PacketDraft
-from ..acting import act, step
+from ..acting import act, command_for, step
 from ..describing import progress, proof, terms
 from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line, show
@@ -57,14 +57,7 @@ def revise(
     step(handoff_id, move, name, sign_only, as_json)
 
 
-def offer(
-    handoff_id: Id,
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    step(handoff_id, lambda it: it.offer(key=key), name, sign_only, as_json)
+offer = command_for(Handoff.offer)
 
 
 def verify(
