@@ -1,8 +1,10 @@
 """Over a small universe, in which every action can be tried and none has to be guessed at."""
 
 from datetime import UTC, datetime
-from itertools import product
+from functools import cache
+from itertools import combinations_with_replacement, product
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,8 +74,13 @@ def pairs(draw):
     return authority(1, 3), authority(0, 2)
 
 
-def widest_actions(child):
+@cache
+def widest_actions(signed_child):
     """If the child permits an action that the parent does not, one of these is such an action."""
+    return list(_widest_actions(Authority.of(parse_json(signed_child))))
+
+
+def _widest_actions(child):
     names = [*NAMES, "z", "a.z", "a.b.z"]
     for rule in child.allow:
         alone = child.but(allow=(rule.but(capabilities=("*",), arguments={}),), deny=())
@@ -97,27 +104,53 @@ def permits(authority, action):
     return not check(authority, action, NOW)
 
 
-@settings(max_examples=600)
-@given(pairs())
-def test_comparing_is_sound_and_gives_an_example_whenever_there_is_one(pair):
-    parent, child = pair
+def assert_sound_with_real_examples(parent, child):
     violations = compare(parent, child)
-    escapes = any(not permits(parent, action) for action in widest_actions(child))
+    escapes = any(not permits(parent, action) for action in widest_actions(child.canonical()))
     assert not (escapes and not violations), "a wider child was let through"
     assert any(violation.example for violation in violations) == escapes
-
-
-@settings(max_examples=600)
-@given(pairs())
-def test_every_example_is_real(pair):
-    parent, child = pair
-    for violation in compare(parent, child):
+    for violation in violations:
         if violation.example is None:
             assert "jointly" in violation.message
         else:
             example = Action.of(violation.example.plain())
             assert permits(child, example)
             assert not permits(parent, example)
+
+
+@settings(max_examples=800)
+@given(pairs())
+def test_comparing_is_sound_and_every_example_is_real(pair):
+    assert_sound_with_real_examples(*pair)
+
+
+ALL_CONDITIONS = [
+    *({"one_of": values} for values in ([], [1], [True], [1, 2], [0, 1, 2, "v"])),
+    *({"min": 1, "max": 1}, {"min": 1, "max": 2}, {"min": 1}, {"max": 1}, {"min": 2}),
+]
+
+
+@pytest.mark.parametrize(
+    ("facet", "values"),
+    [
+        ("resources", RESOURCE_PATTERNS),
+        ("data", NAME_PATTERNS),
+        ("recipients", RECIPIENT_PATTERNS),
+        ("arguments", [{}, *({"n": condition} for condition in ALL_CONDITIONS)]),
+    ],
+)
+def test_the_same_holds_for_every_pattern_under_every_two(facet, values):
+    """Chance seldom meets the near misses, so within one facet all of them are tried."""
+
+    def authority(*chosen, depth):
+        rules = [{"capabilities": "a", facet: value} for value in chosen]
+        return AuthorityDraft.of({"allow": rules, "expires": "1h", "depth": depth}).at(NOW)
+
+    children = [authority(value, depth=0) for value in values]
+    for two in combinations_with_replacement(values, 2):
+        parent = authority(*two, depth=1)
+        for child in children:
+            assert_sound_with_real_examples(parent, child)
 
 
 @given(pairs())
