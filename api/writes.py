@@ -12,10 +12,11 @@ from ..core import limits
 from ..core.batch import Batch, read_batch
 from ..core.commands import HandoffCommand
 from ..core.decide import Decision, events_of
-from ..core.handoff import evolve
+from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
+from ..core.packet import Packet
 from ..core.replies import Outcomes
 from ..ledger import lookups
 from ..ledger.commit import commit_refusals, commit_to_registry, dry_run
@@ -47,37 +48,22 @@ async def send_commands(request: Request, service: TheService) -> Response:
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
     """
     with service.rate.refusals_counted(request):
-        body = await read_body(request)
-        # A large body takes long enough to parse that it would hold up every other request.
-        batch = (
-            read_batch(body) if len(body) < _SMALL else await asyncio.to_thread(read_batch, body)
-        )
-    first, ledger = batch.first, service.ledger
-    service.rate.require_room(first.tenant, first.signer)
-    handoff, decisions = await ledger.read(dry_run, batch)
+        batch = await _parsed(await read_body(request))
+    tenant, signer = batch.first.tenant, batch.first.signer
+    service.rate.require_room(tenant, signer)
+    handoff, decisions = await service.ledger.read(dry_run, batch)
     # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
     repeated = all(each.outcome.repeat for each in decisions)
     if repeated or not decisions[0].authentic:
         service.rate.count_stranger(request)
     else:
-        service.rate.count(first.tenant, first.signer)
+        service.rate.count(tenant, signer)
 
     if repeated:
         return _answer(_outcomes(decisions))
-    if not isinstance(first, HandoffCommand):
-        return _answer(_outcomes(await ledger.write(commit_to_registry, batch)))
-    if not events_of(decisions):
-        handoff, decisions = await ledger.write(commit_refusals, batch)
-    if not (events := events_of(decisions)):
-        # Its workflow should have expired it by now, unless someone terminated that.
-        if handoff and handoff.tenant == first.tenant and is_overdue(handoff, datetime.now(UTC)):
-            await revive(service.temporal, service.task_queue, handoff)
-        return _answer(_outcomes(decisions))
-
-    with ledger.wakeups.watch(first.tenant, first.subject) as watch:
-        packet = (handoff or evolve(None, events[0])).packet
-        await send_signal(service.temporal, service.task_queue, batch, packet)
-        return _answer(await _outcomes_from_workflow(service, batch, watch))
+    if isinstance(batch.first, HandoffCommand):
+        return _answer(await _to_handoff(service, batch, handoff, decisions))
+    return _answer(_outcomes(await service.ledger.write(commit_to_registry, batch)))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
@@ -95,14 +81,30 @@ async def get_outcome(
     return _answer((found[digest],))
 
 
-async def _outcomes_from_workflow(
-    service: Service, batch: Batch, watch: Watch
+async def _parsed(body: bytes) -> Batch:
+    """A large body takes long enough to parse that it would hold up every other request."""
+    return read_batch(body) if len(body) < _SMALL else await asyncio.to_thread(read_batch, body)
+
+
+async def _to_handoff(
+    service: Service, batch: Batch, handoff: Handoff | None, decisions: tuple[Decision, ...]
 ) -> tuple[Outcome, ...]:
-    digests = [each.digest for each in batch.submissions]
-    await watch.change(at_most=service.patience)
-    found = await _stored(
-        service, batch.first.tenant, batch.first.signer, digests, watch, service.patience
-    )
+    if not events_of(decisions):
+        handoff, decisions = await service.ledger.write(commit_refusals, batch)
+    if events := events_of(decisions):
+        return await _by_signal(service, batch, (handoff or evolve(None, events[0])).packet)
+    # Its workflow should have expired it by now, unless someone terminated that.
+    if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
+        await revive(service.temporal, service.task_queue, handoff)
+    return _outcomes(decisions)
+
+
+async def _by_signal(service: Service, batch: Batch, packet: Packet) -> tuple[Outcome, ...]:
+    first, digests = batch.first, [each.digest for each in batch.submissions]
+    with service.ledger.wakeups.watch(first.tenant, first.subject) as watch:
+        await send_signal(service.temporal, service.task_queue, batch, packet)
+        await watch.change(at_most=service.patience)
+        found = await _stored(service, first.tenant, first.signer, digests, watch, service.patience)
     return tuple(
         found.get(each.digest) or Outcome.for_(each, Verdict.PENDING) for each in batch.submissions
     )

@@ -35,7 +35,10 @@ def approve(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """What is shown has passed the bundle check. If it changes meanwhile, nothing is approved."""
+    """What is shown has passed the bundle check. If it changes meanwhile, nothing is approved.
+
+    A long context is cut here; `handoff show ID --attachments` has all of it.
+    """
 
     async def work(client: Client) -> Status:
         handoff = await client.get(handoff_id)
