@@ -33,6 +33,7 @@ class Service:
 
     async def stop_worker(self):
         await self._worker.aclose()
+        await asyncio.sleep(0.5)  # or a task may still go to its last poll, and wait out a timeout
 
     @asynccontextmanager
     async def running(self):
