@@ -54,12 +54,15 @@ def pack_signal(request: RawValue, name: str | None) -> RawValue:
 
 
 def read_signal(handoff_id: str, signal: RawValue) -> Batch:
+    """The signal's commands, with all the costly work on them done."""
     batch = read_batch(signal.payload.data)
     if not isinstance(batch.first, HandoffCommand) or batch.first.handoff != handoff_id:
         raise InvalidInput("the commands are not for this handoff")
     # A workflow's input has no name. Any other must not show one thing and do another.
     if signal.payload.metadata[_NAME] not in (b"", batch.verbs.encode()):
         raise InvalidInput(f"the signal must be named {batch.verbs}")
+    for submission in batch.submissions:
+        _ = submission.manifest  # attachments keep their digests, which the commit then only reads
     return batch
 
 
