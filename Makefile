@@ -24,6 +24,7 @@ check: setup
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/view && ln -sfn ../.. .venv/view/handoff_workbench
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p handoff_workbench.%)
+	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(abspath $(wildcard examples/*/*.py))
 	cd .venv/view && ../bin/lint-imports ../../pyproject.toml --no-cache
 
 bench: setup
@@ -37,6 +38,12 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# Open Policy Agent, for the tests of the veto.
+$(BIN)/opa: | .venv/installed
+	$(BIN)/python -c "import asyncio, pathlib; \
+	from handoff_workbench.cli.stack.binary import fetch, read_settings; \
+	asyncio.run(fetch(read_settings().conda_channel, 'opa==1.17.0', 'opa', pathlib.Path('$@')))"
 
 # Moves every pin to the newest version that pyproject.toml allows.
 pins:

@@ -1,5 +1,6 @@
 """All that a handoff's workflow does to the outside world."""
 
+from .engine import Engine
 from .ledger import LedgerActivities
 
-__all__ = ["LedgerActivities"]
+__all__ = ["Engine", "LedgerActivities"]

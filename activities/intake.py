@@ -10,7 +10,6 @@ from temporalio.common import RawValue
 
 from ..core import limits
 from ..core.batch import Batch, Submission, read_batch
-from ..core.commands import HandoffCommand
 from ..core.envelope import Envelope
 from ..core.errors import InvalidInput
 from ..core.model import Frozen
@@ -56,7 +55,7 @@ def pack_signal(request: RawValue, name: str | None) -> RawValue:
 def read_signal(handoff_id: str, signal: RawValue) -> Batch:
     """The signal's commands, with all the costly work on them done."""
     batch = read_batch(signal.payload.data)
-    if not isinstance(batch.first, HandoffCommand) or batch.first.handoff != handoff_id:
+    if batch.first.workflow != handoff_id:
         raise InvalidInput("the commands are not for this handoff")
     # A workflow's input has no name. Any other must not show one thing and do another.
     if signal.payload.metadata[_NAME] not in (b"", batch.verbs.encode()):

@@ -7,13 +7,15 @@ from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.common import RawValue
 
+from ..core import limits
 from ..core.batch import Batch
 from ..core.errors import InvalidInput
 from ..core.keys import PrivateKey
-from ..core.standing import Inquiry
+from ..core.standing import Standing
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
-from .intake import Case, read_signal, unpacked
+from .engine import Engine
+from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +23,8 @@ _log = logging.getLogger(__name__)
 class LedgerActivities:
     """A commit is never a local activity: one of those can run though its task is not stored."""
 
-    def __init__(self, ledger: Ledger, service_key: PrivateKey) -> None:
+    def __init__(self, ledger: Ledger, service_key: PrivateKey, engine: Engine) -> None:
+        self._engine = engine
         self._ledger = ledger
         self._service_key = service_key
 
@@ -33,30 +36,27 @@ class LedgerActivities:
     async def look_up(self, handoff_id: str, signal: RawValue) -> Case | None:
         """None for a signal that is no well-formed request for this handoff."""
 
-        def look(db: Connection) -> Case:
+        def look(db: Connection) -> tuple[Batch, Standing]:
             batch = read_signal(handoff_id, signal)
-            return Case(
-                commands=unpacked(batch), standing=lookups.standing(db, Inquiry.about(batch))
-            )
+            return batch, lookups.standing(db, batch)[1]
 
         try:
-            return await self._ledger.read(look)
+            batch, standing = await self._ledger.read(look)
+            verdicts = await self._engine.verdicts(batch, standing)
+            case = Case(commands=unpacked(batch), standing=standing.but(engine=verdicts))
+            # Temporal would fail the task for good.
+            limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)
         except InvalidInput as error:
             _log.warning("Ignored a signal to %s: %s", handoff_id, error)
             return None
+        return case
 
     @activity.defn
     async def commit(self, change: Change, signal: RawValue) -> Committed | None:
         # Parsed before the write lock is taken, since a large request would hold it for long.
-        return await self._commit(
-            change, await asyncio.to_thread(read_signal, change.handoff, signal)
-        )
+        batch = await asyncio.to_thread(read_signal, change.handoff, signal)
+        return await self._ledger.write(commit, change, batch, self._service_key)
 
     @activity.defn
-    async def commit_expiry(self, change: Change) -> Committed | None:
-        return await self._commit(change, None)
-
-    async def _commit(self, change: Change, batch: Batch | None) -> Committed | None:
-        committed = await self._ledger.write(commit, change, batch, self._service_key)
-        self._ledger.wakeups.wake(change.tenant, change.handoff)
-        return committed
+    async def commit_lapse(self, change: Change) -> Committed | None:
+        return await self._ledger.write(commit, change, None, self._service_key)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
 
 from ..core.replies import Health
-from . import auth, reads, stream, writes
+from . import actions, auth, chains, handoffs, registry, stream, writes
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply
 from .service import Service, TheService
@@ -27,8 +27,9 @@ def build_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service
-    for router in (auth.router, writes.router, reads.router, stream.router, _health):
-        app.include_router(router)
+    for part in (auth, writes, handoffs, stream, chains, actions, registry):
+        app.include_router(part.router)
+    app.include_router(_health)
     handle_errors(app)
     complete_openapi(app)
     return app

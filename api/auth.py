@@ -7,14 +7,14 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from ..core import limits
-from ..core.authentication import authenticate, require_valid
+from ..core.authentication import authenticate, require_unrevoked, require_valid
 from ..core.commands import Signed
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope, PayloadType, unverified
 from ..core.replies import Token
 from ..core.tokens import issue_token, read_token, unauthenticated
 from ..ledger import lookups
-from ..ledger.reads import Reader
+from ..ledger.reads.reader import Reader, reader_for
 from .openapi import body_of
 from .responses import documented, read_body, reply
 from .service import TheService
@@ -36,7 +36,7 @@ async def get_token(request: Request, service: TheService) -> Response:
         envelope = Envelope.of(parse_json(await read_body(request, limits.TOKEN_REQUEST_BYTES)))
         asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
         signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
-        authenticate(envelope, asked, signer)
+        require_unrevoked(authenticate(envelope, asked, signer), asked.signer_key)
         require_valid(asked, datetime.now(UTC), limits.TOKEN_VALIDITY)
     service.rate.count(asked.tenant, asked.signer)
     return reply(Token(token=issue_token(asked, service.key), valid_until=asked.valid_until))
@@ -51,11 +51,9 @@ async def _reader(
         if bearer is None:
             raise unauthenticated("reading needs a token")
         token = read_token(bearer.credentials, service.key, datetime.now(UTC))
+        reader = await service.ledger.read(reader_for, token)
     service.rate.count(token.tenant, token.signer)
-    identity = await service.ledger.read(lookups.identity, token.tenant, token.signer)
-    if identity is None:
-        raise unauthenticated(f"{token.signer} is not enrolled")
-    return Reader(token.tenant, identity, token.valid_until)
+    return reader
 
 
 TheReader = Annotated[Reader, Depends(_reader)]

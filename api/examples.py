@@ -1,34 +1,33 @@
 """Examples for the OpenAPI document, made by running the real rules, so that they stay true."""
 
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
-from ..core.authority import AuthorityDraft
+from ..core import replies
+from ..core.action import evolve_action
+from ..core.action_terms import ActionTerms
+from ..core.attachments import Attachment
+from ..core.authority import Action, AuthorityDraft
 from ..core.batch import Batch, Submission
+from ..core.bindings import Call
+from ..core.budgets import Balance
 from ..core.bundle import Entry, sealed
-from ..core.commands import Create, Signed
-from ..core.decide import decide
+from ..core.commands import Signed, parse_command
+from ..core.decide import Decision, decide
 from ..core.envelope import PayloadType, sign
+from ..core.grant import evolve_grant
 from ..core.handoff import evolve
-from ..core.ids import grant_id, handoff_id
+from ..core.ids import handoff_id
 from ..core.keys import PrivateKey
-from ..core.model import Frozen, digest_of
+from ..core.model import Frozen
 from ..core.outcomes import Outcome, Verdict
 from ..core.packet import PacketDraft
+from ..core.policy import Policy
 from ..core.refusals import Code, Refusal, refuse
-from ..core.registry import Grant, GrantTerms, Identity, Kind, default_policy
-from ..core.replies import (
-    Attachments,
-    Health,
-    LoggedRefusal,
-    Outcomes,
-    Page,
-    Status,
-    Streamed,
-    Token,
-)
+from ..core.registry import Kind, Member, Role
 from ..core.standing import Standing
+from ..core.templates import Template
 from ..core.tokens import issue_token
 from .responses import problem
 
@@ -47,10 +46,12 @@ _REFUSALS = {
 }
 
 
-def example_of(schema: str, status: str) -> Any:
+def example_of(schema: str, status: str, path: str) -> Any:
     if schema == "Problem":
         return problem(_refusal(status)).plain()
     if schema == "event-stream":
+        if path != "/v1/events":
+            return f"data: {_examples()['ChainStatus'].text()}\n\n"
         return f"id: 7\ndata: {_examples()['Streamed'].text()}\n\n"
     return _examples()["Pending" if status == "202" else schema].plain()
 
@@ -61,66 +62,79 @@ def _refusal(status: str) -> Refusal:
 
 @cache
 def _examples() -> dict[str, Frozen]:
-    key = PrivateKey.generate()
-    triage = Identity(name="triage", kind=Kind.AGENT, keys=(key.public,))
-    held = AuthorityDraft.of({"allow": _RULE, "expires": "7d", "depth": 1}).at(_NOW)
-    given = GrantTerms(holder="triage", authority=held)
-    grant = Grant(
-        id=grant_id("acme", "ana", "triage"),
-        digest=digest_of(given),
-        issuer="ana",
-        principal="ana",
-        terms=given,
-    )
+    key, until = PrivateKey.generate(), _NOW + timedelta(minutes=10)
+    ana = Member(name="ana", kind=Kind.PERSON, roles=(Role.ADMIN,), keys=(key.public,))
+    signed = Signed(tenant="acme", signer="ana", signer_key=key.public.id, valid_until=until)
+    policy = Policy.of({"version": 2, "actions": {"name": "pace", "rate": "10 in 60s"}})
+    members = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
+    standing = Standing(as_of=_NOW, signer=ana, policy=policy, members=members)
+
+    def decided(verb: str, *attachments: Attachment, **fields: Any) -> Decision:
+        command = parse_command(dict(signed) | {"verb": verb, "key": f"{verb}-1"} | fields)
+        submission = Submission.of(sign(PayloadType.COMMAND, command, key), attachments)
+        return decide(None, Batch((submission,)), standing, _NOW)[0]
+
+    held = AuthorityDraft.of({"allow": _RULE, "budget": {"calls": 40}, "expires": "7d", "depth": 1})
+    (granted,) = decided("grant", terms={"holder": "ana", "authority": held.at(_NOW)}).events
+    grant = evolve_grant(None, granted)
+    standing = standing.but(chain=(grant.holding,), parent=grant.holding)
+
+    narrowed = {"allow": _RULE, "budget": {"calls": 10}, "expires": "2h"}
     draft = {
         "receiver": "reviewer",
-        "goal": "Review the lockfile for known vulnerabilities",
-        "authority": {"allow": _RULE, "expires": "2h"},
+        "goal": "Review the lockfile",
         "context": {"pull_request": 431},
     }
-    terms = PacketDraft.of(draft).at(_NOW, grant, work="pr-431")
-    until = _NOW + timedelta(minutes=10)
-    signed = Signed(tenant="acme", signer="triage", signer_key=key.public.id, valid_until=until)
-    create = Create(
-        **dict(signed),
-        verb="create",
-        key="review-pr-431",
-        handoff=handoff_id("acme", "triage", "review-pr-431"),
-        packet=terms.packet,
-        durations=terms.durations,
+    terms = PacketDraft.of(draft | {"authority": narrowed}).at(_NOW, grant.holding, work="pr-431")
+    name = handoff_id("acme", "ana", "create-1")
+    create = decided(
+        "create", *terms.attachments, handoff=name, packet=terms.packet, durations=terms.durations
     )
-    submission = Submission.of(sign(PayloadType.COMMAND, create, key), terms.attachments)
-    batch = Batch((submission,))
-    members = {"reviewer": Kind.AGENT}
-    standing = Standing(
-        as_of=_NOW, signer=triage, policy=default_policy(), parent=grant, members=members
-    )
-    (decision,) = decide(None, batch, standing, _NOW)
-    (event,) = decision.events
-    status = Status.showing(evolve(None, event), cursor=7)
-    streamed = Streamed(cursor=7, hash=event.hash, event=event)
-    logged = LoggedRefusal(
+    (event,), submission = create.events, create.submission
+    status = replies.Status.showing(evolve(None, event), cursor=7)
+
+    read = Action(capability="repo.read", resources=("repo://acme/shop/poetry.lock",))
+    asked, arguments = ActionTerms.signing(Call(read, {}), grant.terms.authority)
+    first, *rest = decided("reserve", arguments, link=grant.id, terms=asked).events
+    action = reduce(evolve_action, rest, evolve_action(None, first))
+
+    budget = {"calls": Balance(total=40, unsettled=1, delegated=10)}
+    branch = replies.Branch.of(grant.holding.fields() | {"budget": budget, "goal": None})
+    streamed = replies.Streamed(cursor=7, hash=event.hash, event=event)
+    logged = replies.LoggedRefusal(
         number=1,
         at=_NOW,
-        signer="triage",
+        signer="ana",
         authentic=True,
         outcome=Outcome.for_(submission, Verdict.REFUSED, refusal=_refusal("409")),
         version=status.version,
         state_hash=status.state_hash,
     )
-    entries = (Entry(command=submission.envelope, events=(event,)),)
-    return {
-        "Envelope": sign(PayloadType.TOKEN_REQUEST, signed, key),
-        "Token": Token(token=issue_token(signed, key), valid_until=until),
-        "Request": batch.request,
-        "Outcomes": Outcomes(outcomes=(decision.outcome,)),
-        "Pending": Outcomes(outcomes=(Outcome.for_(submission, Verdict.PENDING),)),
-        "Status": status,
-        "Streamed": streamed,
-        "Attachments": Attachments(context=terms.attachments[0], output=None, evidence=()),
-        "Bundle": sealed(status.id, entries, None, key, _NOW),
-        "Health": Health(status="ok"),
-    } | {
-        f"Page_{type(item).__name__}_": Page[Any](items=(item.plain(),), next=None, cursor=7)
-        for item in (status, streamed, logged, grant, triage)
+    listed = (
+        *(status, streamed, logged, ana, action),
+        replies.GrantStatus(**grant.fields(), budget=budget),
+        replies.CallReport.of({"guard": "ana", "at": _NOW, "calls": [read.plain() | {"at": _NOW}]}),
+        Template.of({"name": "review", "version": 1, "authority": narrowed}),
+    )
+    single = (
+        *(status, streamed, action, policy, Batch((submission,)).request),
+        sign(PayloadType.TOKEN_REQUEST, signed, key),
+        sealed(name, (Entry(command=submission.envelope, events=(event,)),), None, key, _NOW),
+        replies.Token(token=issue_token(signed, key), valid_until=until),
+        replies.Outcomes(outcomes=(create.outcome,)),
+        replies.Attachments(context=terms.attachments[0], output=None, evidence=()),
+        replies.ActionAttachments(arguments=arguments, result=None),
+        replies.Tree(above=(branch,), below=(), more=False),
+        replies.ChainStatus(
+            as_of=_NOW, halt=None, state="live", due=branch.due, policy=policy.digest
+        ),
+        replies.Health(status="ok"),
+    )
+    pages: dict[str, Frozen] = {
+        f"Page_{type(each).__name__}_": replies.Page[Any](
+            items=(each.plain(),), next=None, cursor=7
+        )
+        for each in listed
     }
+    pending = replies.Outcomes(outcomes=(Outcome.for_(submission, Verdict.PENDING),))
+    return pages | {type(each).__name__: each for each in single} | {"Pending": pending}

@@ -11,7 +11,7 @@ from ..core.bundle import Seal
 from ..core.commands import COMMANDS, Signed
 from ..core.model import Frozen
 from ..core.receipt import Receipt
-from ..core.replies import Problem
+from ..core.replies import ChainStatus, Problem
 from .examples import example_of
 
 _REF = "#/components/schemas/{model}"
@@ -29,9 +29,9 @@ def complete_openapi(app: FastAPI) -> None:
     def openapi() -> dict[str, Any]:
         document = generated()
         _add_unseen_schemas(document["components"]["schemas"])
-        for path in document["paths"].values():
-            for operation in path.values():
-                _mend(operation)
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                _mend(path, operation)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
@@ -39,7 +39,7 @@ def complete_openapi(app: FastAPI) -> None:
 
 def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
     commands = list(dict.fromkeys(COMMANDS.values()))
-    unseen: list[type[Frozen]] = [Request, Problem, Signed, Receipt, Seal, *commands]
+    unseen: list[type[Frozen]] = [Request, Problem, Signed, Receipt, Seal, ChainStatus, *commands]
     _, found = models_json_schema([(model, "validation") for model in unseen], ref_template=_REF)
     schemas.update(found["$defs"])
     schemas["Command"] = {
@@ -50,11 +50,11 @@ def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
         schemas.pop(fastapis_own, None)
 
 
-def _mend(operation: dict[str, Any]) -> None:
+def _mend(path: str, operation: dict[str, Any]) -> None:
     responses = operation["responses"]
     if "application/json" in responses.get("422", {}).get("content", {}):
         del responses["422"]  # FastAPI's; we answer a bad parameter with a 400 problem
     for status, part in [*responses.items(), ("body", operation.get("requestBody", {}))]:
         for media_type, media in part.get("content", {}).items():
             name = media.get("schema", {}).get("$ref", media_type).rpartition("/")[2]
-            media["example"] = example_of(name, status)
+            media["example"] = example_of(name, status, path)

@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..core import limits
+from ..core.action import ActionState
+from ..core.keys import KeyId
 from ..core.lifecycle import State
-from ..core.model import GrantId, HandoffId, Label, Name
+from ..core.model import GrantId, HandoffId, Label, LinkId, Name
+from ..core.times import LONGEST_SECONDS
 from ..ledger.reads import Paging
 
 Cursor = Annotated[int, Field(ge=0, le=limits.LARGEST_INTEGER)]
@@ -36,7 +39,30 @@ class HandoffQuery(PageQuery):
 class GrantQuery(PageQuery):
     id: GrantId | None = None
     holder: Name | None = None
-    expired: bool = Field(False, description="Include those that have expired.")
+    ended: bool = Field(False, description="Include those that are revoked or have expired.")
+    expiring: int | None = Field(
+        None, ge=1, le=LONGEST_SECONDS, description="Only those that expire within so many seconds."
+    )
+
+
+class TemplateQuery(PageQuery):
+    name: Name | None = None
+    version: int | None = Field(None, ge=1, le=limits.LARGEST_INTEGER)
+
+
+class ActionsQuery(PageQuery):
+    state: list[ActionState] = Field([], description="Repeat it to match several.")
+    link: LinkId | None = Field(None, description="Only those under this handoff or grant.")
+
+
+class ActionQuery(_Query):
+    unless: ActionState | None = Field(None, description="Wait while it is in this state.")
+    wait: float = Field(30, ge=0, le=60, description="For at most so many seconds.")
+
+
+class WatchQuery(_Query):
+    every: float = Field(2, ge=0.1, le=2, description="Seconds between two confirmations.")
+    key: KeyId | None = Field(None, description="Also halt if this key is revoked.")
 
 
 class IdentityQuery(PageQuery):
@@ -46,4 +72,6 @@ class IdentityQuery(PageQuery):
 class StreamQuery(_Query):
     after: Cursor = Field(0, description="A cursor, from a list or from an event.")
     handoff: HandoffId | None = None
-    type: State | Literal["revised"] | None = Field(None, description="Only events of this type.")
+    type: State | Literal["revised", "voted", "judged", "approved_by_policy"] | None = Field(
+        None, description="Only events of this type."
+    )

@@ -14,7 +14,7 @@ from ..core import limits
 from ..core.errors import InvalidInput
 from ..core.model import Frozen, explain
 from ..core.outcomes import Outcome
-from ..core.refusals import Code, Refusal, Refused, refuse, refuse_input
+from ..core.refusals import GUARDS_OWN, Code, Refusal, Refused, refuse, refuse_input
 from ..core.replies import Problem
 from ..ledger import LedgerError
 from .rate import RateLimited
@@ -25,7 +25,10 @@ _log = logging.getLogger(__name__)
 _CODES: dict[int, tuple[Code, ...]] = {
     400: (Code.MALFORMED, Code.BAD_ATTACHMENT, Code.COMMAND_EXPIRED, Code.VALID_TOO_LONG),
     401: (Code.UNAUTHENTICATED, Code.UNKNOWN_SIGNER, Code.BAD_SIGNATURE),
-    403: (Code.NOT_ALLOWED, Code.WRONG_RECEIVER, Code.NO_GRANT, Code.EXCEEDS_AUTHORITY),
+    403: (
+        *(Code.NOT_ALLOWED, Code.WRONG_RECEIVER, Code.NO_GRANT, Code.REVOKED),
+        *(Code.EXCEEDS_AUTHORITY, Code.EXCEEDS_BUDGET, Code.DENIED, Code.OVER_RATE, Code.VETOED),
+    ),
     404: (Code.NOT_FOUND,),
     413: (Code.TOO_LARGE,),
     422: (Code.UNKNOWN_IDENTITY,),
@@ -62,13 +65,13 @@ def reply_no(details: Problem, retry_after: int = 0) -> Response:
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For OpenAPI: these problems, and those that any route can meet."""
     content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    conflicts = [code for code in Code if code not in _STATUSES]
+    conflicts = [code for code in Code if code not in (*_STATUSES, *GUARDS_OWN)]
     return {
         status: {
             "description": "Refused: " + ", ".join(_CODES.get(status, conflicts)),
             "content": content,
         }
-        for status in sorted({400, 401, 429, 503, *statuses})
+        for status in sorted({400, 401, 403, 429, 503, *statuses})
     }
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from temporalio.client import Client
 
+from ..activities import Engine
 from ..core.keys import PrivateKey
 from ..ledger import Ledger
 from .rate import RateLimit
@@ -17,6 +18,7 @@ class Service:
     temporal: Client
     task_queue: str
     key: PrivateKey
+    engine: Engine
     rate: RateLimit
     patience: float
     """How many seconds a request waits for an outcome before it is answered 202."""

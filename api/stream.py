@@ -6,14 +6,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import Connection
 
+from ..core.refusals import Refused
+from ..core.replies import Streamed
 from ..ledger import LedgerError, reads
+from ..ledger.reads.reader import reader_for
 from .auth import TheReader
 from .queries import Cursor, StreamQuery
 from .responses import documented
 from .service import TheService
 
-router = APIRouter(tags=["Reading"], responses=documented())
+router = APIRouter(tags=["Handoffs"], responses=documented())
 
 _AT_ONCE = 100
 
@@ -32,14 +36,19 @@ async def follow_events(
     """
     cursor = query.after if last_event_id is None else last_event_id
     only = {"subject": query.handoff, "type": query.type}
-    with service.ledger.wakeups.watch(reader.tenant, query.handoff) as watch:
+
+    def read(db: Connection) -> tuple[list[Streamed], int]:
+        return reads.handoffs.events_after(
+            db, reader_for(db, reader.token), cursor, _AT_ONCE, **only
+        )
+
+    topic = (reader.tenant, query.handoff) if query.handoff else (reader.tenant,)
+    with service.ledger.wakeups.watch(topic) as watch:
         while not service.closing and datetime.now(UTC) <= reader.valid_until:
             try:
-                found, cursor = await service.ledger.read(
-                    reads.events_after, reader, cursor, _AT_ONCE, **only
-                )
-            except LedgerError:
-                return  # too late for a status; the client gets the 503 when it resumes
+                found, cursor = await service.ledger.read(read)
+            except (LedgerError, Refused):
+                return  # too late for a status; the client gets it when it resumes
             for each in found:
                 yield ServerSentEvent(raw_data=each.text(), id=str(each.cursor))
             if len(found) < _AT_ONCE:

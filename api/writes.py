@@ -10,7 +10,6 @@ from fastapi import APIRouter, Query, Request, Response
 from ..core import batch as wire
 from ..core import limits
 from ..core.batch import Batch, read_batch
-from ..core.commands import HandoffCommand
 from ..core.decide import Decision, events_of
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
@@ -19,9 +18,9 @@ from ..core.outcomes import Outcome, Verdict
 from ..core.packet import Packet
 from ..core.replies import Outcomes
 from ..ledger import lookups
-from ..ledger.commit import commit_refusals, commit_to_registry, dry_run
+from ..ledger.commit import commit_directly, commit_refusals, dry_run
 from ..ledger.wakeups import Watch
-from ..workflows import revive, send_signal
+from ..workflows import nudge, send_signal
 from .auth import TheReader
 from .openapi import body_of
 from .responses import documented, problem, read_body, reply, reply_no
@@ -51,19 +50,21 @@ async def send_commands(request: Request, service: TheService) -> Response:
         batch = await _parsed(await read_body(request))
     tenant, signer = batch.first.tenant, batch.first.signer
     service.rate.require_room(tenant, signer)
-    handoff, decisions = await service.ledger.read(dry_run, batch)
+    handoff, standing, decisions = await service.ledger.read(dry_run, batch)
     # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
     repeated = all(each.outcome.repeat for each in decisions)
-    if repeated or not decisions[0].authentic:
+    revoked = standing.signer and not standing.signer.may_sign_with(batch.first.signer_key)
+    if repeated or revoked or not decisions[0].authentic:
         service.rate.count_stranger(request)
     else:
         service.rate.count(tenant, signer)
 
     if repeated:
         return _answer(_outcomes(decisions))
-    if isinstance(batch.first, HandoffCommand):
+    if batch.first.workflow:
         return _answer(await _to_handoff(service, batch, handoff, decisions))
-    return _answer(_outcomes(await service.ledger.write(commit_to_registry, batch)))
+    verdicts = await service.engine.verdicts(batch, standing)
+    return _answer(_outcomes(await service.ledger.write(commit_directly, batch, verdicts)))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
@@ -74,7 +75,7 @@ async def get_outcome(
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for one.")] = 0,
 ) -> Response:
     """How one of your own commands ended, as the first reply would have said."""
-    with service.ledger.wakeups.watch(reader.tenant) as watch:
+    with service.ledger.wakeups.watch((reader.tenant,)) as watch:
         found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
@@ -95,13 +96,13 @@ async def _to_handoff(
         return await _by_signal(service, batch, (handoff or evolve(None, events[0])).packet)
     # Its workflow should have expired it by now, unless someone terminated that.
     if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
-        await revive(service.temporal, service.task_queue, handoff)
+        await nudge(service.temporal, service.task_queue, handoff)
     return _outcomes(decisions)
 
 
 async def _by_signal(service: Service, batch: Batch, packet: Packet) -> tuple[Outcome, ...]:
     first, digests = batch.first, [each.digest for each in batch.submissions]
-    with service.ledger.wakeups.watch(first.tenant, first.subject) as watch:
+    with service.ledger.wakeups.watch((first.tenant, first.venue)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.patience)
         found = await _stored(service, first.tenant, first.signer, digests, watch, service.patience)
@@ -127,10 +128,8 @@ def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
 
 
 def _answer(outcomes: tuple[Outcome, ...]) -> Response:
-    for outcome in outcomes:
-        if outcome.verdict is Verdict.PENDING:
-            address = f"/v1/commands/{outcome.command}"
-            return reply(Outcomes(outcomes=outcomes), 202, Location=address)
-        if outcome.refusal:
-            return reply_no(problem(outcome.refusal, outcomes))
+    if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
+        return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
+    if refusal := next((each.refusal for each in outcomes if each.refusal), None):
+        return reply_no(problem(refusal, outcomes))
     return reply(Outcomes(outcomes=outcomes))

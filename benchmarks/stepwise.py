@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
+from ..client import Client
 from ..client.connection import Connection
 from ..client.home import Home
 from ..client.signer import fresh_key, now
@@ -12,7 +13,7 @@ from ..core.ids import default_work_id, handoff_id
 from ..core.lifecycle import State
 from ..core.model import digest_of
 from ..core.packet import PacketDraft
-from ..core.registry import default_policy
+from ..core.policy import default_policy
 from ..scenarios.review import APPROVER, GOAL, RECEIVERS, assembled
 
 
@@ -20,6 +21,10 @@ from ..scenarios.review import APPROVER, GOAL, RECEIVERS, assembled
 async def stepwise_lifecycles(home: Home) -> AsyncIterator[Callable[[], Awaitable[None]]]:
     async with assembled(home) as cast:
         (grant,) = await cast.triage.grants()
+    # Enough for every handoff that is open at once to hold its share.
+    for giver, given in ((None, grant.holding.parent), (grant.issuer, grant.id)):
+        async with Client(giver, home=home.path) as client:
+            await client.top_up(str(given), {"money": "400 USD"})
     sender, approver, receiver = map(home.signer, ("triage", APPROVER, "reviewer"))
     draft = PacketDraft.of(
         {"receiver": "reviewer", "goal": GOAL, "authority": RECEIVERS, "context": {"pr": 431}}
@@ -29,7 +34,7 @@ async def stepwise_lifecycles(home: Home) -> AsyncIterator[Callable[[], Awaitabl
     async def lifecycle() -> None:
         key = fresh_key()
         name = handoff_id(sender.tenant, sender.name, key)
-        terms = draft.at(now(), grant, default_work_id(name))
+        terms = draft.at(now(), grant.holding, default_work_id(name))
         create = sender.command("create", terms.attachments, key, handoff=name, packet=terms.packet)
         (outcome,) = await connection.send(create)
         output = Attachment.salted({"vulnerable": 2})
@@ -45,7 +50,7 @@ async def stepwise_lifecycles(home: Home) -> AsyncIterator[Callable[[], Awaitabl
         for signer, verb, fields in steps:
             command = signer.command(verb, **packet, **fields, version=outcome.version)
             (outcome,) = await connection.send(command)
-        if outcome.state is not State.VERIFIED:
+        if outcome.state != State.VERIFIED:
             raise RuntimeError(f"{name} ended as {outcome.state}")
 
     async with aclosing(connection):

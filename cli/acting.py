@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import NoReturn, TypeVar
 
@@ -12,8 +12,8 @@ import typer
 from ..client import Client, Handoff
 from ..client.connection import Connection, checked_request
 from ..client.home import Home
+from ..client.signer import Signer
 from ..core.batch import Batch, SignedCommand, open_request
-from ..core.commands import HandoffCommand
 from ..core.replies import Status
 from .describing import progress
 from .options import As, Id, Json, Key, Reason, SignOnly
@@ -37,8 +37,8 @@ class _SigningConnection(Connection):
 class _SigningClient(Client):
     """Reads as usual, and stops at its first write."""
 
-    def _connect(self, url: str, timeout: float) -> Connection:
-        return _SigningConnection(url, self._signer, timeout)
+    def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
+        return _SigningConnection(url, signer, timeout)
 
 
 def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
@@ -54,6 +54,16 @@ def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: boo
         print(signed.batch.request.text())
         note(*_ways_to_send(signed.batch, signed.url))
         raise typer.Exit from None
+
+
+async def first_of(items: AsyncIterator[R], limit: int) -> tuple[list[R], bool]:
+    """And whether there are more."""
+    found: list[R] = []
+    async for item in items:
+        if len(found) == limit:
+            return found, True
+        found.append(item)
+    return found, False
 
 
 def step(
@@ -109,11 +119,11 @@ def show_progress(status: Status, as_json: bool) -> None:
 def _ways_to_send(batch: Batch, url: str) -> list[str]:
     ways = [f"curl --json @request.json {shlex.quote(url + '/v1/commands')}"]
     local = None if os.environ.get("HANDOFF_URL") else Home().local()
-    if local and isinstance(batch.first, HandoffCommand):
+    if local and batch.first.workflow:
         ways.append(
             f"{shlex.quote(local.temporal_program)} workflow signal-with-start"
             f" --address {local.temporal_address} --type Handoff"
-            f" --task-queue {local.task_queue} --workflow-id {batch.first.handoff}"
+            f" --task-queue {local.task_queue} --workflow-id {batch.first.workflow}"
             f" --signal-name {batch.verbs} --signal-input-file request.json"
         )
     return ["Signed, not sent. Saved as request.json, it can go by:", *(f"  {w}" for w in ways)]

@@ -3,6 +3,8 @@
 GROUPS = {
     "identity": "Enrol and list people and agents.",
     "authority": "Try authority files, offline.",
+    "policy": "The tenant's rules on what needs whose approval.",
+    "template": "Authority templates for packets to start from.",
     "trust": "The root public keys.",
 }
 
@@ -12,11 +14,22 @@ COMMANDS = {
     "quickstart": ("quickstart.quickstart", "Set up two agents and files to edit."),
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
     # Identities and grants
-    "identity add": ("registry.add_identity", "Make a key on this machine, and enrol it."),
-    "identity new": ("registry.new_identity", "Make a key for an admin elsewhere to enrol."),
-    "identity list": ("registry.list_identities", "List the tenant's people and agents."),
-    "grant": ("registry.grant", "Give an identity standing authority."),
-    "grants": ("registry.list_grants", "List the grants that you hold, gave or answer for."),
+    "identity add": ("identities.add_identity", "Make a key on this machine, and enrol it."),
+    "identity new": ("identities.new_identity", "Make a key for an admin elsewhere to enrol."),
+    "identity list": ("identities.list_identities", "List the tenant's people and agents."),
+    "identity amend": ("identities.amend", "Change an identity's roles and groups."),
+    "grant": ("grants.grant", "Give an identity standing authority."),
+    "grants": ("grants.list_grants", "List your grants, with what is left and when they end."),
+    "renew": ("grants.renew", "Let a grant hold for longer."),
+    "top-up": ("grants.top_up", "Add to a grant's budget."),
+    "revoke": ("grants.revoke", "Stop a handoff, grant, identity or key, and all below it."),
+    # The policy and templates
+    "policy set": ("policy.set_policy", "Put a policy file in force."),
+    "policy show": ("policy.show_policy", "Print the policy in force."),
+    "policy explain": ("policy.explain", "Say which rule decides a packet or an action, and why."),
+    "template set": ("templates.set_template", "Add a version of a template."),
+    "template list": ("templates.list_templates", "List the templates."),
+    "template show": ("templates.show_template", "Print a template."),
     # The sender
     "create": ("sender.create", "Create a handoff from a packet file."),
     "revise": ("sender.revise", "Replace a handoff's packet, which voids its approval."),
@@ -24,7 +37,7 @@ COMMANDS = {
     "verify": ("sender.verify", "Accept the result, and get the receipt."),
     "cancel": ("sender.cancel", "End a handoff, in any open state."),
     # The approver
-    "approve": ("approver.approve", "See what a handoff asks for, and sign exactly that."),
+    "approve": ("approver.approve", "See what a handoff or action asks for, and sign that."),
     "request-changes": ("approver.request_changes", "Send it back to be revised."),
     "deny": ("approver.deny", "Turn it down for good."),
     # The receiver
@@ -34,9 +47,12 @@ COMMANDS = {
     "complete": ("receiver.complete", "Return the result, which ends the authority."),
     "reject": ("receiver.reject", "Send an offer back to its sender."),
     "fail": ("receiver.fail", "Give up on accepted work."),
+    # Actions
+    "actions": ("actions.list_actions", "List actions, newest first."),
+    "settle": ("actions.settle", "Say what became of an action whose outcome is unknown."),
     # Reading and checking
     "list": ("reading.list_handoffs", "List handoffs, newest first."),
-    "show": ("reading.show", "Show a handoff and its timeline."),
+    "show": ("reading.show", "Show a handoff, a grant or an action; or a tree."),
     "export": ("reading.export", "Write a handoff's bundle."),
     "token": ("reading.token", "Print a token for reading over HTTP."),
     "verify-bundle": ("evidence.verify_bundle", "Check a bundle, offline."),

@@ -1,18 +1,22 @@
-"""Handoffs and authority in words."""
+"""Handoffs, actions, authority and budgets in words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
-from ..core.authority import Authority, Rule
+from ..core.action import ActionRecord, ActionState
+from ..core.authority import Authority, Footprint, Rule
+from ..core.budgets import Balance
 from ..core.bundle_check import TAKEN_ON_TRUST, Verified
-from ..core.events import Completed, Created, Event, Moved, Revised
+from ..core.events import Completed, Created, Event, Judged, Moved, Revised, Voted
 from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
 from ..core.model import digest_of
+from ..core.policy import Approval, Ruling, needed
 from ..core.replies import LoggedRefusal
+from ..core.reports import ReportedCall
 from ..core.text import quoted
-from ..core.times import spoken
-from .output import columns
+from ..core.times import span, spoken
+from .output import columns, one_line
 
 
 def progress(handoff: Handoff) -> list[str]:
@@ -29,15 +33,87 @@ def progress(handoff: Handoff) -> list[str]:
 def terms(handoff: Handoff) -> list[tuple[str, str]]:
     """All that a packet says, but for its authority and context."""
     packet = handoff.packet
-    return [
+    use = packet.template
+    filled = f"{use.name}, version {use.version}, with {one_line(use.values)}" if use else ""
+    rows = [
         ("goal", quoted(packet.goal, limit=None)),
+        ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
         ("receiver", packet.receiver),
         ("deadline", spoken(packet.due)),
-        ("verifier", f"{packet.verifier or packet.sender}, within {_span(packet.verify_within)}"),
+        ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
         ("work", packet.work),
+        ("template", filled),
+        ("approval", approval(handoff.ruling, handoff.approvals)),
         ("digest", digest_of(packet)),
     ]
+    return [row for row in rows if row[1]]
+
+
+def approval(ruling: Ruling, approvals: Sequence[Approval]) -> str:
+    if ruling.denial or not ruling.needs:
+        return f"{'denied' if ruling.denial else 'no person; allowed'} by {ruling.source}"
+    votes = f"; approved by {', '.join(each.approver for each in approvals)}" if approvals else ""
+    return f"{needed(ruling.needs)}, by {ruling.source}{votes}"
+
+
+def action_progress(action: ActionRecord) -> list[str]:
+    first = f"{action.id} is {action.state}; {action.last}."
+    until = spoken(action.due) if action.due else ""
+    match action.state:
+        case ActionState.WAITING:
+            waits = f"It waits for {needed(action.needed)}, until {until}."
+            return [f"{first} {waits}", f"Next: handoff approve {action.id}"]
+        case ActionState.APPROVED:
+            return [f"{first} Its guard may run it once, until {until}."]
+        case ActionState.UNKNOWN:
+            settle = f"handoff settle {action.id} --done (or --not-done)"
+            return [f"{first} From {until} it counts as spent.", f"Next: find out, then {settle}"]
+    return [first]
+
+
+def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[tuple[str, str]]:
+    asked, through = action.terms, f", through {action.guard}" * (action.guard != action.holder)
+    rows = [
+        ("capability", asked.capability),
+        ("amount", str(asked.amount or "")),
+        *(("resource", quoted(each, None)) for each in asked.resources),
+        *(("recipient", quoted(each, None)) for each in asked.recipients),
+        ("data", ", ".join(asked.data)),
+        ("counts", ", ".join(f"{number} {counter}" for counter, number in asked.counts.items())),
+        *(
+            ("argument", f"{one_line(name)}: {one_line(value)}")
+            for name, value in arguments.items()
+        ),
+        ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
+        ("approval", approval(action.ruling, action.approvals)),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def touched(call: Footprint | ReportedCall) -> str:
+    return ", ".join(quoted(each, 60) for each in (*call.resources, *call.recipients)[:3])
+
+
+def left_of(budget: Mapping[str, Balance]) -> str:
+    return ", ".join(
+        f"{each.spoken(each.left, counter).split()[0]} of {each.spoken(each.total, counter)}"
+        for counter, each in budget.items()
+    )
+
+
+def balance_text(counter: str, balance: Balance) -> str:
+    """Such as "200.00 USD: 12.50 spent, 187.50 left"."""
+    parts = [
+        f"{balance.spoken(number, counter).split()[0]} {part}"
+        for part in ("spent", "unsettled", "delegated", "returned", "left")
+        if (number := getattr(balance, part))
+    ]
+    return f"{balance.spoken(balance.total, counter)}: {', '.join(parts) or '0 left'}"
+
+
+def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
+    return [("" if n else "balance", balance_text(*each)) for n, each in enumerate(budget.items())]
 
 
 def facets(authority: Authority) -> dict[str, list[str]]:
@@ -78,7 +154,7 @@ def proof(verified: Verified) -> list[str]:
     rows = [
         ("goal", quoted(packet.goal, limit=200)),
         ("parties", f"{packet.sender} to {packet.receiver}, for {handoff.principal}"),
-        ("approved by", ", ".join(each.approver for each in handoff.approvals) or "nobody"),
+        ("approval", approval(handoff.ruling, handoff.approvals)),
     ]
     return [
         f"Verified: the record of {handoff.id}, {ending}.",
@@ -106,11 +182,10 @@ def _about(event: Event) -> str:
             return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"
         case Completed(output=output, evidence=evidence):
             return f"output {output[:19]}…, evidence: {len(evidence)}"
+        case Voted(needed=missing):
+            return f"it still needs {needed(missing)}"
+        case Judged(ruling=ruling):
+            return approval(ruling, ())
         case Moved(reason=str(reason)):
-            return quoted(reason, limit=None)
+            return quoted(reason, limit=None) if event.actor else reason
     return ""
-
-
-def _span(seconds: int) -> str:
-    size, unit = next(each for each in ((3600, "h"), (60, "m"), (1, "s")) if seconds % each[0] == 0)
-    return f"{seconds // size}{unit}"

@@ -15,7 +15,9 @@ Key = Annotated[
     Option("--key", metavar="KEY", help="An idempotency key, which makes running again safe."),
 ]
 Id = Annotated[str, Argument(metavar="ID", help="The handoff.")]
+AnyId = Annotated[str, Argument(metavar="ID", help="The handoff, or the action.")]
 Reason = Annotated[str, Option("--reason", "-m", metavar="TEXT", help="Why. It stays on record.")]
 Out = Annotated[
     str | None, Option("--out", "-o", metavar="FILE", help="Write here, and not to the terminal.")
 ]
+Limit = Annotated[int, Option(min=1, metavar="N", help="The most to list.")]

@@ -4,31 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Action",
     "Authority",
+    "Binding",
+    "BlockingAction",
     "BlockingClient",
+    "BlockingGuard",
     "BlockingHandoff",
     "BlockingTask",
     "Client",
+    "Guard",
     "Handoff",
     "HandoffError",
     "InvalidInput",
     "NotVerified",
+    "NothingHappened",
+    "OutcomeUnknown",
+    "Policy",
     "Refused",
     "Result",
     "State",
     "Task",
+    "Template",
     "Unfinished",
     "Unreachable",
+    "guarded",
 ]
 
 if TYPE_CHECKING:
     from ..core.errors import HandoffError, InvalidInput, NotVerified
     from ..core.lifecycle import State
     from ..core.refusals import Refused
-    from .authority import Authority
-    from .blocking import BlockingClient, BlockingHandoff, BlockingTask
+    from .action import Action
+    from .blocking import (
+        BlockingAction,
+        BlockingClient,
+        BlockingGuard,
+        BlockingHandoff,
+        BlockingTask,
+    )
     from .client import Client
-    from .errors import Unfinished, Unreachable
+    from .documents import Authority, Binding, Policy, Template
+    from .errors import NothingHappened, OutcomeUnknown, Unfinished, Unreachable
+    from .guard.decorator import guarded
+    from .guard.guard import Guard
     from .handoff import Handoff, Result
     from .task import Task
 else:
@@ -36,10 +55,19 @@ else:
         "..core.errors": ("HandoffError", "InvalidInput", "NotVerified"),
         "..core.lifecycle": ("State",),
         "..core.refusals": ("Refused",),
-        ".authority": ("Authority",),
-        ".blocking": ("BlockingClient", "BlockingHandoff", "BlockingTask"),
+        ".action": ("Action",),
+        ".blocking": (
+            "BlockingAction",
+            "BlockingClient",
+            "BlockingGuard",
+            "BlockingHandoff",
+            "BlockingTask",
+        ),
         ".client": ("Client",),
-        ".errors": ("Unfinished", "Unreachable"),
+        ".documents": ("Authority", "Binding", "Policy", "Template"),
+        ".errors": ("NothingHappened", "OutcomeUnknown", "Unfinished", "Unreachable"),
+        ".guard.decorator": ("guarded",),
+        ".guard.guard": ("Guard",),
         ".handoff": ("Handoff", "Result"),
         ".task": ("Task",),
     }

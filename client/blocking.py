@@ -10,11 +10,16 @@ from contextlib import (
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from ..core.action import ActionRecord, ActionState
+from ..core.authority import Authority
 from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.replies import Status
+from .action import Action
 from .client import Client
 from .files import AnyPath
+from .guard.gate import Manner
+from .guard.guard import Guard
 from .handoff import Handoff
 from .task import Task
 
@@ -24,10 +29,13 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+S = TypeVar("S")
+G = TypeVar("G", bound="BlockingGuard")
 
 
-class _Twin(Generic[T]):
-    def __init__(self, inner: T, portal: "BlockingPortal") -> None:
+class _Twin(Generic[T_co]):
+    def __init__(self, inner: T_co, portal: "BlockingPortal") -> None:
         self._inner = inner
         self._portal = portal
 
@@ -37,6 +45,19 @@ class _Twin(Generic[T]):
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C, so that the call does not run on unseen
+
+    @contextmanager
+    def _guarded(
+        self, manager: AbstractAsyncContextManager[R], twin: Callable[[R, "BlockingPortal"], G]
+    ) -> Iterator[G]:
+        guard = twin(self._run(manager.__aenter__), self._portal)
+        try:
+            with guard.applied():
+                yield guard
+        except Exception as error:
+            self._run(partial(manager.__aexit__, type(error), error, error.__traceback__))
+            raise
+        self._run(partial(manager.__aexit__, None, None, None))
 
 
 def _call(
@@ -49,61 +70,77 @@ def _call(
     return twin
 
 
-def _handoff(
-    method: Callable[Concatenate[Client, P], Awaitable[Handoff]],
-) -> Callable[Concatenate[_Twin[Client], P], "BlockingHandoff"]:
+def _one(
+    method: Callable[Concatenate[T, P], Awaitable[R]], wrap: Callable[[R, "BlockingPortal"], S]
+) -> Callable[Concatenate[_Twin[T], P], S]:
     @wraps(method)
-    def twin(self: _Twin[Client], /, *args: P.args, **kwargs: P.kwargs) -> BlockingHandoff:
-        return BlockingHandoff(_call(method)(self, *args, **kwargs), self._portal)
+    def twin(self: _Twin[T], /, *args: P.args, **kwargs: P.kwargs) -> S:
+        return wrap(_call(method)(self, *args, **kwargs), self._portal)
 
     return twin
 
 
-def _handoffs(
-    method: Callable[Concatenate[Client, P], AsyncIterator[Handoff]],
-) -> Callable[Concatenate[_Twin[Client], P], Iterator["BlockingHandoff"]]:
+def _each(
+    method: Callable[Concatenate[T, P], AsyncIterator[R]], wrap: Callable[[R, "BlockingPortal"], S]
+) -> Callable[Concatenate[_Twin[T], P], Iterator[S]]:
     @wraps(method)
-    def twin(self: _Twin[Client], /, *args: P.args, **kw: P.kwargs) -> Iterator[BlockingHandoff]:
-        handoffs = method(self._inner, *args, **kw)
+    def twin(self: _Twin[T], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[S]:
+        items = method(self._inner, *args, **kwargs)
 
-        async def following() -> Handoff | None:
-            return await anext(handoffs, None)
+        async def following() -> R | None:
+            return await anext(items, None)
 
-        while handoff := self._run(following):
-            yield BlockingHandoff(handoff, self._portal)
+        while (item := self._run(following)) is not None:
+            yield wrap(item, self._portal)
 
     return twin
 
 
-def _task(
-    method: Callable[[Handoff], AbstractAsyncContextManager[Task]],
-) -> Callable[[_Twin[Handoff]], AbstractContextManager["BlockingTask"]]:
-    @wraps(method)
-    @contextmanager
-    def twin(self: _Twin[Handoff], /) -> Iterator[BlockingTask]:
-        manager = method(self._inner)
-        task = self._run(manager.__aenter__)
-        try:
-            yield BlockingTask(task, self._portal)
-        except Exception as error:
-            self._run(partial(manager.__aexit__, type(error), error, error.__traceback__))
-            raise
-        self._run(partial(manager.__aexit__, None, None, None))
+class BlockingAction(_Twin[Action]):
+    """See `Action`."""
 
-    return twin
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    @property
+    def status(self) -> ActionRecord:
+        return self._inner.status
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    @property
+    def state(self) -> ActionState:
+        return self._inner.state
+
+    refresh = _call(Action.refresh)
+    arguments = _call(Action.arguments)
+    result = _call(Action.result)
+    approve = _call(Action.approve)
+    deny = _call(Action.deny)
+    settle = _call(Action.settle)
 
 
-class BlockingTask(_Twin[Task]):
-    """See `Task`."""
+class BlockingGuard(_Twin[Guard]):
+    """See `Guard`. Sync work cannot be cancelled: it stops at its next check."""
 
-    def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
+    def __init__(self, inner: Guard, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
-        self.id, self.sender, self.goal = inner.id, inner.sender, inner.goal
-        self.authority, self.context = inner.authority, inner.context
+        self.id, self.holder = inner.id, inner.holder
 
-    require = _call(Task.require)
-    complete = _call(Task.complete)
-    fail = _call(Task.fail)
+    @property
+    def authority(self) -> Authority:
+        return self._inner.authority
+
+    def prove(self, to: str) -> str:
+        return self._inner.prove(to)
+
+    def applied(self) -> AbstractContextManager[None]:
+        return self._inner.applied()
+
+    require = _call(Guard.require)
+    close = _call(Guard.close)
 
 
 class BlockingHandoff(_Twin[Handoff]):
@@ -144,17 +181,43 @@ class BlockingHandoff(_Twin[Handoff]):
     offer = _call(Handoff.offer)
     verify = _call(Handoff.verify)
     cancel = _call(Handoff.cancel)
+    revoke = _call(Handoff.revoke)
     approve = _call(Handoff.approve)
     deny = _call(Handoff.deny)
     request_changes = _call(Handoff.request_changes)
-    take = _task(Handoff.take)
-    resume = _task(Handoff.resume)
     claim = _call(Handoff.claim)
     accept = _call(Handoff.accept)
     start = _call(Handoff.start)
     complete = _call(Handoff.complete)
     reject = _call(Handoff.reject)
     fail = _call(Handoff.fail)
+
+    def take(
+        self, *, observe: bool = False, confirm_within: float = 10
+    ) -> AbstractContextManager["BlockingTask"]:
+        return self._guarded(
+            self._inner._working(True, Manner(observe, confirm_within)), BlockingTask
+        )
+
+    def resume(
+        self, *, observe: bool = False, confirm_within: float = 10
+    ) -> AbstractContextManager["BlockingTask"]:
+        return self._guarded(
+            self._inner._working(False, Manner(observe, confirm_within)), BlockingTask
+        )
+
+
+class BlockingTask(BlockingGuard, _Twin[Task]):
+    """See `Task`."""
+
+    def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
+        super().__init__(inner, portal)
+        self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
+
+    delegate = _one(Task.delegate, BlockingHandoff)
+    budget = _call(Task.budget)
+    complete = _call(Task.complete)
+    fail = _call(Task.fail)
 
 
 class BlockingClient(_Twin[Client]):
@@ -189,12 +252,32 @@ class BlockingClient(_Twin[Client]):
     def close(self) -> None:
         self._open.close()
 
-    delegate = _handoff(Client.delegate)
-    get = _handoff(Client.get)
-    handoffs = _handoffs(Client.handoffs)
-    offers = _handoffs(Client.offers)
+    def guard(
+        self, grant: str | None = None, *, observe: bool = False, confirm_within: float = 10
+    ) -> AbstractContextManager[BlockingGuard]:
+        return self._guarded(
+            self._inner._guarding(grant, Manner(observe, confirm_within)), BlockingGuard
+        )
+
+    delegate = _one(Client.delegate, BlockingHandoff)
+    get = _one(Client.get, BlockingHandoff)
+    handoffs = _each(Client.handoffs, BlockingHandoff)
+    offers = _each(Client.offers, BlockingHandoff)
+    tree = _call(Client.tree)
+    admit = _one(Client.admit, BlockingGuard)
+    action = _one(Client.action, BlockingAction)
+    actions = _each(Client.actions, BlockingAction)
+    reports = _each(Client.reports, lambda report, _: report)
     enrol = _call(Client.enrol)
+    amend = _call(Client.amend)
     identities = _call(Client.identities)
     grant = _call(Client.grant)
     grants = _call(Client.grants)
+    renew = _call(Client.renew)
+    top_up = _call(Client.top_up)
+    revoke = _call(Client.revoke)
+    policy = _call(Client.policy)
+    set_policy = _call(Client.set_policy)
+    templates = _call(Client.templates)
+    set_template = _call(Client.set_template)
     token = _call(Client.token)

@@ -1,28 +1,28 @@
 """The way in: one identity's connection to a Workbench."""
 
 from collections.abc import AsyncIterator, Iterable
-from datetime import datetime, timedelta
-from typing import Any, Self
+from contextlib import asynccontextmanager
+from typing import Self
 
-from ..core.authority import AuthorityDraft
-from ..core.ids import default_work_id, grant_id, handoff_id
-from ..core.keys import PublicKey
+from ..core.action import ActionRecord
 from ..core.lifecycle import State
-from ..core.model import digest_of, valid_handoff_id
-from ..core.packet import Durations, PacketDraft
-from ..core.refusals import Code, Refused
-from ..core.registry import Grant, Identity, Kind
-from ..core.replies import Page, Status
-from .authority import AnyAuthority, say_if_shortened
+from ..core.model import valid_action_id, valid_link_id
+from ..core.replies import CallReport, Page, Status, Tree
+from .action import Action
 from .connection import Connection
 from .files import AnyPath
-from .grants import find_grant, grant_by_id, grants_of, parent_for_grant, parent_for_handoff
-from .handoff import Handoff
+from .guard import opening
+from .guard.gate import Manner
+from .guard.guard import Guard, in_charge
+from .handoff import Handoff, get_handoff
 from .home import Home
-from .signer import Signer, key_or_fresh, now
+from .registry import Registry
+from .sender import Sender
+from .session import Session
+from .signer import Signer
 
 
-class Client:
+class Client(Sender, Registry):
     """Acts as `name`. Use it in `async with`.
 
     Each argument that is left out comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE,
@@ -42,10 +42,10 @@ class Client:
     ) -> None:
         place = Home(home)
         url = url or place.url()
-        self._trust = place.trust(trust_file)
+        trust = place.trust(trust_file)
         self.name, key = place.key(name, key_file)
-        self._signer = Signer(self._trust.tenant, self.name, key)
-        self._connection = self._connect(url, timeout)
+        self._connection = self._connect(url, Signer(trust.tenant, self.name, key), timeout)
+        self._session = Session(self._connection, trust)
 
     async def __aenter__(self) -> Self:
         return self
@@ -54,74 +54,10 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._connection.aclose()
-
-    async def delegate(
-        self,
-        *,
-        to: str,
-        goal: str,
-        authority: AnyAuthority,
-        key: str | None = None,
-        context: Any = None,
-        deadline: str | datetime | timedelta | None = None,
-        verifier: str | None = None,
-        verify_within: str | timedelta | None = None,
-        work: str | None = None,
-        sender: str | None = None,
-        parent: str | None = None,
-        hold: bool = False,
-    ) -> Handoff:
-        """Create a handoff. With the same `key` and content, get the same one back.
-
-        `context` is any JSON value, withheld from the receiver until it claims. A principal may
-        name its agent as `sender`. `parent` is a grant's id; by default the best fit is used.
-        With `hold`, an approved handoff waits for `offer()`.
-        """
-        draft = PacketDraft.of(
-            {
-                "sender": sender,
-                "receiver": to,
-                "goal": goal,
-                "authority": authority,
-                "context": context,
-                "deadline": deadline,
-                "verifier": verifier,
-                "verify_within": verify_within,
-                "work": work,
-                "parent": parent,
-            }
-        )
-        keyed, key = key is not None, key_or_fresh(key)
-        name = handoff_id(self._signer.tenant, self.name, key)
-        holder = draft.sender or self.name
-        moment = now()
-        # A rerun is worked out as the first run was, even if that one's grant has since expired.
-        if keyed and (earlier := await self._find(name)):
-            parent, moment = parent or earlier.packet.parent.id, earlier.status.created_at
-        if parent:
-            grant = await grant_by_id(self._connection, parent)
-        else:
-            grant = await parent_for_handoff(self._connection, holder, draft.authority)
-
-        terms = draft.but(sender=holder).at(moment, grant, default_work_id(name))
-        create = self._signer.command(
-            "create",
-            terms.attachments,
-            key,
-            handoff=name,
-            packet=terms.packet,
-            durations=terms.durations,
-            hold=hold,
-        )
-        (outcome,) = await self._connection.send(create)
-        if not outcome.repeat:
-            say_if_shortened(draft.authority.at(moment), terms.packet.authority)
-        return await self.get(name)
+        await self._session.aclose()
 
     async def get(self, handoff: str) -> Handoff:
-        status = await self._connection.get(Status, f"/v1/handoffs/{valid_handoff_id(handoff)}")
-        return Handoff(self._connection, self._trust, status)
+        return await get_handoff(self._session, handoff)
 
     async def handoffs(
         self,
@@ -133,13 +69,12 @@ class Client:
         work: str | None = None,
     ) -> AsyncIterator[Handoff]:
         """The handoffs that this identity may see, newest first."""
-        states = [str(each) for each in ([state] if isinstance(state, str) else state)]
         equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
         async for page in self._connection.pages(
-            Page[Status], "/v1/handoffs", state=states, **equal
+            Page[Status], "/v1/handoffs", state=_states(state), **equal
         ):
             for status in page.items:
-                yield Handoff(self._connection, self._trust, status)
+                yield Handoff(self._session, status)
 
     async def offers(self) -> AsyncIterator[Handoff]:
         """Each handoff offered to this identity, once: those that wait now, then new ones."""
@@ -156,68 +91,65 @@ class Client:
             seen = set(waiting)
             await self._connection.wait_for_event(pages[0].cursor, type=State.OFFERED.value)
 
-    async def enrol(
-        self, name: str, public_key: PublicKey, *, agent: bool = False, roles: Iterable[str] = ()
-    ) -> Identity:
-        """As an admin, enrol a person or an agent. Doing exactly the same again is harmless."""
-        kind = Kind.AGENT if agent else Kind.PERSON
-        identity = Identity.of(
-            {"name": name, "kind": kind, "roles": [*roles], "keys": [public_key]}
-        )
-        key = f"enrol:{digest_of(identity)}"
-        await self._connection.send(self._signer.command("enrol", key=key, identity=identity))
-        return identity
+    async def tree(self, link: str) -> Tree:
+        """The links above and below a handoff or a grant, with their owners and budgets."""
+        return await self._connection.get(Tree, f"/v1/links/{valid_link_id(link)}/tree")
 
-    async def identities(self, name: str | None = None) -> list[Identity]:
-        return await self._connection.all(Page[Identity], "/v1/identities", name=name, limit=200)
+    @asynccontextmanager
+    async def guard(
+        self, grant: str | None = None, *, observe: bool = False, confirm_within: float = 10
+    ) -> AsyncIterator[Guard]:
+        """Run `guarded` tools under a grant that this identity holds; by default its only one."""
+        async with (
+            self._guarding(grant, Manner(observe, confirm_within)) as guard,
+            in_charge(guard),
+        ):
+            yield guard
 
-    async def grant(
-        self,
-        to: str,
-        authority: AnyAuthority,
-        *,
-        parent: str | None = None,
-        root: bool = False,
-        key: str | None = None,
-    ) -> Grant:
-        """Give `to` standing authority, within a grant that this identity holds.
+    async def admit(
+        self, proof: str, *, observe: bool = False, confirm_within: float = 10
+    ) -> Guard:
+        """As a tool server: verify a caller's `prove` and its chain, and guard its calls.
 
-        With `root`, or if it holds none, sign a root grant, which only an admin may.
+        Run tools within `guard.applied()`, and `close` the guard when the caller has gone.
         """
-        draft, keyed, key = AuthorityDraft.of(authority), key is not None, key_or_fresh(key)
-        name = grant_id(self._signer.tenant, self.name, key)
-        if keyed and not (parent or root) and (earlier := await find_grant(self._connection, name)):
-            link = earlier.terms.parent  # a rerun stays under its first parent
-            parent, root = link.id if link else None, link is None
-        if parent:
-            above: Grant | None = await grant_by_id(self._connection, parent)
-        else:
-            above = None if root else await parent_for_grant(self._connection, to, draft)
-        moment = now()
-        given = draft.at(moment, above.terms.authority if above else None)
-        terms = {"holder": to, "authority": given, "parent": above.link if above else None}
-        durations = Durations.among(expires=draft.expires)
-        await self._connection.send(
-            self._signer.command("grant", key=key, terms=terms, durations=durations)
-        )
-        say_if_shortened(draft.at(moment), given)
-        return await grant_by_id(self._connection, name)
+        return await opening.admit(self._session, proof, Manner(observe, confirm_within))
 
-    async def grants(self, holder: str | None = None) -> list[Grant]:
-        """The grants that this identity may see and that have not expired, newest first."""
-        return await grants_of(self._connection, holder)
+    async def action(self, action: str) -> Action:
+        found = await self._connection.get(ActionRecord, f"/v1/actions/{valid_action_id(action)}")
+        return Action(self._connection, found)
+
+    async def actions(
+        self, *, state: str | Iterable[str] = (), under: str | None = None
+    ) -> AsyncIterator[Action]:
+        """The actions that this identity may see, newest first; `under` one handoff or grant."""
+        query = {"state": _states(state), "link": under, "limit": 200}
+        async for page in self._connection.pages(Page[ActionRecord], "/v1/actions", **query):
+            for found in page.items:
+                yield Action(self._connection, found)
+
+    async def reports(self, under: str) -> AsyncIterator[CallReport]:
+        """The calls that guards decided by themselves, in batches, newest first."""
+        path = f"/v1/links/{valid_link_id(under)}/reports"
+        async for page in self._connection.pages(Page[CallReport], path, limit=10):
+            for report in page.items:
+                yield report
 
     async def token(self) -> str:
         """A bearer token for reading over HTTP, good for up to ten minutes."""
         return (await self._connection.token()).token
 
-    def _connect(self, url: str, timeout: float) -> Connection:
-        return Connection(url, self._signer, timeout)
-
-    async def _find(self, handoff: str) -> Handoff | None:
+    @asynccontextmanager
+    async def _guarding(self, grant: str | None, manner: Manner) -> AsyncIterator[Guard]:
+        guard = await opening.under_grant(self._session, grant, manner)
         try:
-            return await self.get(handoff)
-        except Refused as no:
-            if no.code != Code.NOT_FOUND:
-                raise
-            return None
+            yield guard
+        finally:
+            await guard.close()
+
+    def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
+        return Connection(url, signer, timeout)
+
+
+def _states(state: str | Iterable[str]) -> list[str]:
+    return [str(each) for each in ([state] if isinstance(state, str) else state)]

@@ -4,8 +4,8 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from ..core.batch import Request, SignedCommand, require_within_limits
 from ..core.errors import InvalidInput
-from ..core.model import Frozen, explained
+from ..core.model import Frozen, Reply, explained
 from ..core.outcomes import Outcome
 from ..core.refusals import Refused
 from ..core.replies import Outcomes, Page, Problem, Token
@@ -47,12 +47,19 @@ class Connection:
     async def aclose(self) -> None:
         await self._http.aclose()
 
+    def twin(self) -> "Connection":
+        """The same, for another event loop."""
+        twin = Connection(self.url, self.signer, self._timeout)
+        twin._token = self._token
+        return twin
+
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
         request = checked_request(commands)
         while (response := await self._request("POST", "/v1/commands", request)).status_code == 202:
             # Sending it again now would only pile up signals. Once decided, it is a mere repeat.
-            await self._until_decided(self._parse(response, Outcomes).outcomes[-1].command)
+            outcomes = self._parse(response, Outcomes).outcomes
+            await self._until_decided(next(o for o in outcomes if o.verdict == "pending").command)
         return self._parse(response, Outcomes).outcomes
 
     async def token(self) -> Token:
@@ -75,20 +82,24 @@ class Connection:
     async def all(self, page: type[Page[M]], path: str, **query: Any) -> list[M]:
         return [item async for each in self.pages(page, path, **query) for item in each.items]
 
+    async def follow(self, model: type[M], path: str, **query: Any) -> AsyncGenerator[M, None]:
+        """A stream's events, until it ends or is dropped."""
+        response = await self._read(path, query, stream=True)
+        async with aclosing(response):
+            with suppress(httpx2.TransportError):
+                if response.is_error:
+                    await response.aread()
+                    self._parse(response, model)
+                async for line in response.aiter_lines():
+                    if line.startswith("data:"):
+                        yield self._parse(response, model, line.removeprefix("data:"))
+
     async def wait_for_event(self, after: int, **query: Any) -> None:
         """Return once there is an event past the cursor. Dropped streams are resumed."""
         while True:
-            response = await self._read("/v1/events", {"after": after, **query}, stream=True)
-            async with aclosing(response):
-                try:
-                    if response.is_error:
-                        await response.aread()
-                        self._parse(response, Outcomes)
-                    async for line in response.aiter_lines():
-                        if line.startswith("data:"):
-                            return
-                except httpx2.TransportError:
-                    pass
+            async with aclosing(self.follow(Reply, "/v1/events", after=after, **query)) as events:
+                async for _ in events:
+                    return
             await asyncio.sleep(0.2)
 
     async def _until_decided(self, command: str) -> None:
@@ -140,10 +151,10 @@ class Connection:
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
 
-    def _parse(self, response: httpx2.Response, model: type[M]) -> M:
+    def _parse(self, response: httpx2.Response, model: type[M], part: str = "") -> M:
         try:
             if response.is_success:
-                return model.model_validate_json(response.content)
+                return model.model_validate_json(part or response.content)
             raise Refused(Problem.model_validate_json(response.content))
         except ValidationError:
             raise Unreachable(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ..core.errors import HandoffError
 
 if TYPE_CHECKING:
+    from ..core.action import ActionRecord
     from ..core.replies import Status
 
 
@@ -21,3 +22,24 @@ class Unfinished(HandoffError):
 
     def __str__(self) -> str:
         return f"Handoff {self.status.id} did not finish: {self.status.last}. {self.status.outlook}"
+
+
+class OutcomeUnknown(HandoffError):
+    """The same action began before, and nobody knows how it ended. So the tool was not run."""
+
+    def __init__(self, action: "ActionRecord") -> None:
+        super().__init__(action)
+        self.action = action
+
+    def __str__(self) -> str:
+        action, mend = self.action, "To do it once more all the same, give it another key."
+        if action.due:
+            mend = f"Find out, then run: handoff settle {action.id} --done (or --not-done)"
+        return (
+            f"This {action.terms.capability} may have happened already, and was not run again:"
+            f" {action.id} is {action.state}. {mend}"
+        )
+
+
+class NothingHappened(Exception):
+    """A tool or its check raises this when the effect did not happen and no longer can."""

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from ..core import limits
@@ -22,8 +23,8 @@ def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
     return content
 
 
-def load(model: type[M], path: AnyPath) -> M:
-    return read_document(model, read_file(path), shown(path))
+def load(model: type[M], path: AnyPath, check: Callable[[M], None] | None = None) -> M:
+    return read_document(model, read_file(path), shown(path), check)
 
 
 def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:

@@ -1,30 +1,43 @@
 """Finding the grant to act under, so that a caller need not name it."""
 
 from ..core.authority import AuthorityDraft, compare
+from ..core.budgets import amounts_of
+from ..core.chains import Holding
+from ..core.ids import is_handoff
+from ..core.model import valid_link_id
 from ..core.refusals import Code, refuse
-from ..core.registry import Grant
-from ..core.replies import Page
+from ..core.replies import GrantStatus, Page, Status
 from .connection import Connection
 from .signer import now
 
 
-async def grants_of(connection: Connection, holder: str | None) -> list[Grant]:
-    return await connection.all(Page[Grant], "/v1/grants", holder=holder, limit=200)
+async def grants_of(
+    connection: Connection, holder: str | None, **query: object
+) -> list[GrantStatus]:
+    return await connection.all(Page[GrantStatus], "/v1/grants", holder=holder, limit=200, **query)
 
 
-async def find_grant(connection: Connection, grant_id: str) -> Grant | None:
-    found = await connection.all(Page[Grant], "/v1/grants", id=grant_id, expired=True)
+async def find_grant(connection: Connection, grant_id: str) -> GrantStatus | None:
+    found = await connection.all(Page[GrantStatus], "/v1/grants", id=grant_id, ended=True)
     return found[0] if found else None
 
 
-async def grant_by_id(connection: Connection, grant_id: str) -> Grant:
+async def grant_by_id(connection: Connection, grant_id: str) -> GrantStatus:
     if grant := await find_grant(connection, grant_id):
         return grant
     detail = f"there is no grant {grant_id} that you can see"
     raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
 
 
-async def parent_for_handoff(connection: Connection, sender: str, wanted: AuthorityDraft) -> Grant:
+async def parent_by_id(connection: Connection, link_id: str) -> Holding:
+    if is_handoff(valid_link_id(link_id)):
+        return (await connection.get(Status, f"/v1/handoffs/{link_id}")).holding
+    return (await grant_by_id(connection, link_id)).holding
+
+
+async def parent_for_handoff(
+    connection: Connection, sender: str, wanted: AuthorityDraft
+) -> GrantStatus:
     if held := await grants_of(connection, sender):
         return _best_fit(held, wanted)
     if sender == connection.signer.name:
@@ -37,7 +50,9 @@ async def parent_for_handoff(connection: Connection, sender: str, wanted: Author
     )
 
 
-async def parent_for_grant(connection: Connection, to: str, wanted: AuthorityDraft) -> Grant | None:
+async def parent_for_grant(
+    connection: Connection, to: str, wanted: AuthorityDraft
+) -> GrantStatus | None:
     """None means a root grant."""
     signer = connection.signer.name
     if to != signer and (held := await grants_of(connection, signer)):
@@ -53,11 +68,12 @@ async def parent_for_grant(connection: Connection, to: str, wanted: AuthorityDra
     return None
 
 
-def _best_fit(grants: list[Grant], wanted: AuthorityDraft) -> Grant:
+def _best_fit(grants: list[GrantStatus], wanted: AuthorityDraft) -> GrantStatus:
     """The longest-lived grant that covers `wanted`. Failing that the closest, to be refused by."""
 
-    def distance(grant: Grant) -> tuple[int, float]:
-        held = grant.terms.authority
-        return len(compare(held, wanted.at(now(), held))), -held.expires.timestamp()
+    def distance(grant: GrantStatus) -> tuple[int, bool, float]:
+        held, asked = grant.terms.authority, amounts_of(wanted.budget)
+        short = any(asked.get(counter, 0) > has.left for counter, has in grant.budget.items())
+        return len(compare(held, wanted.at(now(), held))), short, -held.expires.timestamp()
 
     return grants[0] if len(grants) == 1 else min(grants, key=distance)

@@ -1,30 +1,35 @@
 """A handle on one handoff, with a method for each verb."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
 from ..core.errors import InvalidInput
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, State
+from ..core.model import valid_handoff_id
 from ..core.packet import Packet, PacketDraft
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.text import listed, quoted
-from ..core.trust import Trust
-from .authority import AnyAuthority, say_if_shortened
-from .connection import Connection
+from .documents import AnyAuthority, say_if_shortened
 from .errors import Unfinished
-from .grants import grant_by_id
+from .grants import parent_by_id
+from .guard.gate import Manner
+from .guard.guard import in_charge
 from .remote import Remote, content_of, evidence_of
+from .session import Session
 from .signer import now
-from .task import Task, complete, working
+from .templates import template_for
+
+if TYPE_CHECKING:
+    from .task import Task
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Result:
 class Handoff:
     """A handoff as it was when last read. Every command holds only for that packet and version."""
 
-    def __init__(self, connection: Connection, trust: Trust, status: Status) -> None:
-        self._remote = Remote(connection, trust, status)
+    def __init__(self, session: Session, status: Status) -> None:
+        self._remote = Remote(session, status)
 
     def __repr__(self) -> str:
         return f"<Handoff {self.id} {self.state} v{self.version}>"
@@ -136,31 +141,39 @@ class Handoff:
         to: str | None = None,
         goal: str | None = None,
         authority: AnyAuthority | None = None,
+        template: str | Mapping[str, Any] | EllipsisType | None = ...,
         context: Any = ...,
+        reason: str | EllipsisType | None = ...,
         deadline: str | datetime | timedelta | EllipsisType | None = ...,
         verifier: str | EllipsisType | None = ...,
         verify_within: str | timedelta | None = None,
         key: str | None = None,
     ) -> None:
         """Change the packet. What is left out stays. The handoff needs approving again."""
-        packet = self.packet
+        packet, connection = self.packet, self._remote.connection
+        kept = packet.authority.plain() if template is ... or template is None else None
+        if template is ...:
+            use = packet.template
+            template = use.model_dump(exclude={"digest"}) if use else None
         draft = PacketDraft.of(
             {
                 "receiver": packet.receiver if to is None else to,
                 "goal": packet.goal if goal is None else goal,
-                "authority": packet.authority.plain() if authority is None else authority,
+                "reason": packet.reason if reason is ... else reason,
+                "template": template,
+                "authority": kept if authority is None else authority,
                 "context": await self.context() if context is ... else context,
                 "deadline": packet.deadline if deadline is ... else deadline,
                 "verifier": packet.verifier if verifier is ... else verifier,
                 "verify_within": verify_within or timedelta(seconds=packet.verify_within),
             }
         )
-        moment, grant = now(), await grant_by_id(self._remote.connection, packet.parent.id)
-        terms = draft.at(moment, grant, packet.work)
-        await self._remote.step(
-            "revise", terms.attachments, key=key, packet=terms.packet, durations=terms.durations
-        )
-        say_if_shortened(draft.authority.at(moment), terms.packet.authority)
+        moment, above = now(), await parent_by_id(connection, packet.parent.id)
+        start = await template_for(connection, draft.template) if draft.template else None
+        terms = draft.at(moment, above, packet.work, start)
+        signed = {"packet": terms.packet, "durations": terms.durations, "claim": above.claim}
+        await self._remote.step("revise", terms.attachments, key=key, **signed)
+        say_if_shortened(draft.wanted(start).at(moment), terms.packet.authority)
 
     async def offer(self, *, key: str | None = None) -> None:
         await self._remote.step("offer", key=key)
@@ -174,6 +187,11 @@ class Handoff:
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> None:
         cancel = self._remote.signer.command("cancel", key=key, handoff=self.id, reason=reason)
         await self._remote.send(cancel)
+
+    async def revoke(self, reason: str, *, key: str | None = None) -> None:
+        """Stop it and all below it, as an admin or as anyone above it in its chain."""
+        revoke = self._remote.signer.command("revoke", key=key, handoff=self.id, reason=reason)
+        await self._remote.send(revoke)
 
     # An approver
 
@@ -191,20 +209,23 @@ class Handoff:
     # The receiver
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[Task]:
+    async def take(
+        self, *, observe: bool = False, confirm_within: float = 10
+    ) -> AsyncIterator["Task"]:
         """Claim, check the chain, accept and start. Leaving without a result fails the handoff.
 
-        Of several processes that take one offer, one gets it and the others get `Refused`.
+        Of several processes that take one offer, one gets it and the others get `Refused`. If the
+        handoff is stopped meanwhile, the block is cancelled and raises `Refused`.
         """
-        await self.claim()
-        async with working(self._remote) as task:
+        async with self._working(True, Manner(observe, confirm_within)) as task, in_charge(task):
             yield task
 
     @asynccontextmanager
-    async def resume(self) -> AsyncIterator[Task]:
+    async def resume(
+        self, *, observe: bool = False, confirm_within: float = 10
+    ) -> AsyncIterator["Task"]:
         """Like `take`, for a handoff that this identity claimed before it was interrupted."""
-        await self.refresh()
-        async with working(self._remote) as task:
+        async with self._working(False, Manner(observe, confirm_within)) as task, in_charge(task):
             yield task
 
     async def claim(self, *, key: str | None = None) -> None:
@@ -220,10 +241,23 @@ class Handoff:
     async def complete(
         self, output: Any, *, evidence: Iterable[Any] = (), key: str | None = None
     ) -> None:
-        await complete(self._remote, output, evidence, key)
+        await self._remote.complete(output, evidence, key)
 
     async def reject(self, reason: str, *, key: str | None = None) -> None:
         await self._remote.step("reject", key=key, reason=reason)
 
     async def fail(self, reason: str, *, key: str | None = None) -> None:
         await self._remote.step("fail", key=key, reason=reason)
+
+    @asynccontextmanager
+    async def _working(self, claim: bool, manner: Manner) -> AsyncIterator["Task"]:
+        from .task import working  # a task delegates, and so imports this module
+
+        await (self.claim() if claim else self.refresh())
+        async with working(self._remote, manner) as task:
+            yield task
+
+
+async def get_handoff(session: Session, handoff_id: str) -> Handoff:
+    path = f"/v1/handoffs/{valid_handoff_id(handoff_id)}"
+    return Handoff(session, await session.connection.get(Status, path))

@@ -1,6 +1,6 @@
 """One handoff on the service, as last seen. `Handoff` and `Task` both act through it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +8,22 @@ from ..core.attachments import Attachment
 from ..core.batch import SignedCommand
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified, check_bundle
-from ..core.errors import NotVerified
+from ..core.errors import InvalidInput, NotVerified
 from ..core.model import digest_of
 from ..core.replies import Attachments, Status
-from ..core.trust import Trust
 from .connection import Connection, M
+from .session import Session
 from .signer import Signer
 
 
 @dataclass
 class Remote:
-    connection: Connection
-    trust: Trust
+    session: Session
     status: Status
+
+    @property
+    def connection(self) -> Connection:
+        return self.session.connection
 
     @property
     def signer(self) -> Signer:
@@ -56,9 +59,16 @@ class Remote:
     ) -> None:
         await self.send(self.sign(verb, attachments, **fields))
 
+    async def complete(self, output: Any, evidence: Iterable[Any], key: str | None = None) -> None:
+        if isinstance(evidence, str | Mapping):
+            raise InvalidInput("evidence is a list; write evidence=[item]")
+        attachments = tuple(Attachment.salted(content) for content in (output, *evidence))
+        first, *others = (attachment.digest for attachment in attachments)
+        await self.step("complete", attachments, key=key, output=first, evidence=others)
+
     async def check(self) -> Verified:
         """The bundle check, and that the signatures bear out what we have been shown."""
-        verified = check_bundle(await self.get(Bundle, "/bundle"), self.trust)
+        verified = check_bundle(await self.get(Bundle, "/bundle"), self.session.trust)
         if verified.state_at(self.status.events) != self.status.handoff:
             raise NotVerified("the signed record does not bear out what the service showed")
         return verified

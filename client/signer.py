@@ -41,10 +41,11 @@ class Signer:
         verb: str,
         attachments: tuple[Attachment, ...] = (),
         key: str | None = None,
+        life: timedelta = COMMAND_LIFE,
         **fields: Any,
     ) -> SignedCommand:
         named = {"verb": verb, "key": key_or_fresh(key)}
-        command = parse_command(self._header(COMMAND_LIFE) | named | fields)
+        command = parse_command(self._header(life) | named | fields)
         envelope = sign(PayloadType.COMMAND, command, self.key)
         return SignedCommand(envelope=envelope, attachments=attachments)
 

@@ -1,31 +1,37 @@
 """Who plays which part in a handoff, and who may read what. All within one tenant."""
 
+from collections.abc import Sequence
+
+from .chains import LinkState, stands_above
 from .handoff import Handoff
 from .lifecycle import Part
-from .registry import Identity, Role
+from .registry import Member, Role
 
 
-def parts_of(identity: Identity, handoff: Handoff) -> set[Part]:
+def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> set[Part]:
     parts = {part for part, name in handoff.cast.items() if name == identity.name}
     if Role.APPROVER in identity.roles and not parts & {Part.SENDER, Part.RECEIVER}:
         parts.add(Part.APPROVER)
+    if identity.is_admin or stands_above(identity.name, above):
+        parts.add(Part.SUPERIOR)
     return parts
 
 
-def oversees(identity: Identity) -> bool:
+def oversees(identity: Member) -> bool:
     """Whether it reads every grant, and not only those that it holds, gave or answers for."""
     return Role.ADMIN in identity.roles or Role.AUDITOR in identity.roles
 
 
-def reads_every_handoff(identity: Identity) -> bool:
+def reads_every_handoff(identity: Member) -> bool:
+    """And every action, since any may come to need its approval."""
     return oversees(identity) or Role.APPROVER in identity.roles
 
 
-def may_read(identity: Identity, handoff: Handoff) -> bool:
+def may_read(identity: Member, handoff: Handoff) -> bool:
     return reads_every_handoff(identity) or identity.name in handoff.cast.values()
 
 
-def may_read_context(identity: Identity, handoff: Handoff) -> bool:
+def may_read_context(identity: Member, handoff: Handoff) -> bool:
     """The claim releases the context to the receiver, whatever other roles it has."""
     if identity.name == handoff.packet.receiver:
         return handoff.claim is not None

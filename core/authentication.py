@@ -7,11 +7,11 @@ from .commands import Signed
 from .envelope import Envelope, verify
 from .errors import InvalidInput, NotVerified
 from .refusals import Code, refuse, refuse_input
-from .registry import Identity
+from .registry import Member
 from .times import spoken
 
 
-def authenticate(envelope: Envelope, message: Signed, signer: Identity | None) -> Identity:
+def authenticate(envelope: Envelope, message: Signed, signer: Member | None) -> Member:
     """The identity that signed. An unknown tenant, name and key all get the same answer."""
     keys = [key for key in signer.keys if key.id == message.signer_key] if signer else []
     if signer is None or not keys:
@@ -29,6 +29,12 @@ def authenticate(envelope: Envelope, message: Signed, signer: Identity | None) -
             "Sign it again, and send the signed bytes unchanged.",
         ) from None
     return signer
+
+
+def require_unrevoked(signer: Member, key: str) -> None:
+    if not signer.may_sign_with(key):
+        what = signer.name if signer.revoked else f"this key of {signer.name}"
+        raise refuse(Code.REVOKED, f"{what} is revoked", "Stop, and ask an admin.")
 
 
 def require_attachments(submission: Submission) -> None:

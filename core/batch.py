@@ -8,7 +8,15 @@ from pydantic import Field
 
 from . import limits
 from .attachments import Attachment
-from .commands import Command, HandoffCommand, Revise, parse_command
+from .commands import (
+    ActionCommand,
+    Command,
+    HandoffCommand,
+    Proposal,
+    Reserve,
+    Revise,
+    parse_command,
+)
 from .encoding import canonical, digest, from_base64, parse_json
 from .envelope import Envelope, PayloadType, unverified
 from .errors import InvalidInput
@@ -23,7 +31,7 @@ class SignedCommand(Frozen):
 
 
 class Request(Frozen):
-    """One signer's commands for one handoff, to be applied in order."""
+    """One signer's commands for one handoff, or actions under one link. They apply in order."""
 
     commands: Annotated[
         tuple[SignedCommand, ...],
@@ -67,14 +75,19 @@ class Submission:
     def fingerprint(self) -> str:
         """A digest of what the command means, less all that changes when a caller runs again."""
         meaning = self.command.plain()
-        for passing in ("signer_key", "valid_until", "version"):
+        for passing in ("signer_key", "valid_until", "version", "claim"):
             meaning.pop(passing, None)
         if isinstance(self.command, Revise):
             del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun
-        terms = meaning.get("packet") or meaning.get("terms") or {}
-        for worked_out in meaning.get("durations", ()):
+        terms = meaning.get("packet") or meaning.get("terms") or meaning
+        if isinstance(self.command, Reserve):
+            # A retry may come under another handoff, and must still find the first payment.
+            del meaning["link"]
+            for setting in ("checked", "timeout", "settle_within"):
+                terms.pop(setting, None)
+        for worked_out in list(meaning.get("durations", ())):
             terms.pop(worked_out, None)
-            terms["authority"].pop(worked_out, None)
+            terms.get("authority", {}).pop(worked_out, None)
         return digest(canonical(_unsalted(meaning, self.manifest or {})))
 
 
@@ -84,13 +97,17 @@ class Batch:
 
     @property
     def first(self) -> Command:
-        """Its tenant, signer and subject are those of the whole batch."""
+        """Its tenant, signer and venue are those of the whole batch."""
         return self.submissions[0].command
+
+    @property
+    def commands(self) -> list[Command]:
+        return [each.command for each in self.submissions]
 
     @property
     def verbs(self) -> str:
         """Such as `claim` or `accept+start`. It is the name of the signal that carries them."""
-        return "+".join(each.command.verb for each in self.submissions)
+        return "+".join(dict.fromkeys(each.verb for each in self.commands))
 
     @property
     def request(self) -> Request:
@@ -119,12 +136,19 @@ def open_request(request: Request) -> Batch:
     require_within_limits(request)
     submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
     commands = [each.command for each in submissions]
-    if len({(each.tenant, each.signer, each.subject) for each in commands}) > 1:
+    if len({(each.tenant, each.signer, each.venue) for each in commands}) > 1:
         raise InvalidInput("commands that travel together need one signer and one handoff")
-    if len(commands) > 1 and not isinstance(commands[0], HandoffCommand):
-        raise InvalidInput("only a handoff's commands may travel together")
+    if len(commands) > 1 and not any(
+        all(isinstance(each, kind) for each in commands) for kind in (HandoffCommand, ActionCommand)
+    ):
+        raise InvalidInput("only a handoff's commands, or only actions, may travel together")
+    if sum(isinstance(each, Proposal) for each in commands) > 1:
+        raise InvalidInput("a request may hold only one packet")
     if len({each.key for each in commands}) < len(commands):
         raise InvalidInput("each command needs an idempotency key of its own")
+    for each in submissions:
+        for attachment in each.attachments or ():
+            each.command.require_fitting(attachment.content)
     return Batch(submissions)
 
 

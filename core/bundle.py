@@ -6,30 +6,30 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from . import limits
-from .commands import POLICY_SUBJECT, identity_subject
 from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, require_normal_form, sign
 from .errors import InvalidInput, NotVerified
-from .events import Created, Event, Granted, Revised
+from .events import Created, Event, Granted, Judged, Revised
+from .ids import identity_subject, policy_subject, template_subject
 from .keys import KeyId, PrivateKey
-from .model import Digest, Frozen, HandoffId, Name
+from .model import Digest, Frozen, LinkId, Name
 from .times import Instant
 
 BUNDLE_FORMAT: Literal["handoff-workbench.bundle.v1"] = "handoff-workbench.bundle.v1"
 
 
 class Entry(Frozen):
-    """A signed command and the events that it caused. A timer's entry has no command."""
+    """A signed command and the events that it caused. What happened by itself has no command."""
 
     command: Envelope | None = None
     events: Annotated[tuple[Event, ...], Field(min_length=1, fail_fast=True)]
 
 
 class Seal(Frozen):
-    """The service's word that these were all the handoff's events at that moment."""
+    """The service's word that these were all the subject's events at that moment."""
 
     tenant: Name
-    handoff: HandoffId
+    subject: LinkId
     events: Digest
     at: Instant
     signer_key: KeyId
@@ -38,18 +38,22 @@ class Seal(Frozen):
 class Bundle(Frozen):
     format: Literal["handoff-workbench.bundle.v1"]
     entries: Annotated[tuple[Entry, ...], Field(fail_fast=True)]
-    """In the ledger's order: the handoff's own, and the enrolments, policy and grants under it."""
+    """In the ledger's order: the subject's own, and those of all that it rests on."""
     receipt: Envelope | None = None
     seal: Envelope
 
 
 def rests_on(event: Event) -> set[str]:
     """The other subjects whose events are needed to check this one."""
-    names, subjects = [event.actor], {POLICY_SUBJECT}
+    names, subjects = [event.actor], set()
+    if isinstance(event.fact, Created | Revised | Judged):
+        subjects.add(policy_subject(event.fact.ruling.version))
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
             names += [packet.receiver, packet.verifier]
             subjects.add(packet.parent.id)
+            if use := packet.template:
+                subjects.add(template_subject(use.name, use.version))
         case Granted(terms=terms):
             names.append(terms.holder)
             subjects |= {terms.parent.id} if terms.parent else set()
@@ -57,7 +61,7 @@ def rests_on(event: Event) -> set[str]:
 
 
 def sealed(
-    handoff: str,
+    subject: str,
     entries: tuple[Entry, ...],
     receipt: Envelope | None,
     service_key: PrivateKey,
@@ -65,7 +69,7 @@ def sealed(
 ) -> Bundle:
     seal = Seal(
         tenant=entries[0].events[0].tenant,
-        handoff=handoff,
+        subject=subject,
         events=digest_of_events(entries),
         at=now,
         signer_key=service_key.public.id,

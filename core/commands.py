@@ -5,12 +5,36 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field
 
 from . import limits
+from .action_terms import ActionTerms
+from .authority import Budget
 from .errors import InvalidInput
-from .ids import grant_id
+from .ids import (
+    action_id,
+    grant_id,
+    identity_subject,
+    is_handoff,
+    note_id,
+    policy_subject,
+    template_subject,
+)
 from .keys import KeyId
-from .model import Digest, Frozen, HandoffId, Label, Name, Positive, Text
+from .model import (
+    ActionId,
+    Digest,
+    Frozen,
+    GrantId,
+    HandoffId,
+    Label,
+    LinkId,
+    Name,
+    Positive,
+    Text,
+)
 from .packet import Durations, Packet
-from .registry import GrantTerms, Identity, Policy
+from .policy import Policy
+from .registry import GrantTerms, Groups, Identity, Link, Roles
+from .reports import require_calls
+from .templates import Template
 from .text import quoted
 from .times import Instant
 
@@ -35,9 +59,25 @@ class Command(Signed):
         raise NotImplementedError
 
     @property
+    def venue(self) -> str:
+        """Where it is decided. Commands that travel together share one."""
+        return self.subject
+
+    @property
+    def workflow(self) -> str | None:
+        """The handoff whose workflow decides it. Any other goes straight to the ledger."""
+        return None
+
+    @property
     def attached(self) -> tuple[str, ...]:
         """The digests of the attachments that must travel with it."""
         return ()
+
+    def require_fitting(self, content: object) -> None:
+        """Raise `InvalidInput` if an attachment's content cannot be this command's."""
+
+
+# Identities, grants, the policy and templates
 
 
 class Enrol(Command):
@@ -47,6 +87,33 @@ class Enrol(Command):
     @property
     def subject(self) -> str:
         return identity_subject(self.identity.name)
+
+
+class IdentityCommand(Command):
+    identity: Name
+
+    @property
+    def subject(self) -> str:
+        return identity_subject(self.identity)
+
+
+class Amend(IdentityCommand):
+    verb: Literal["amend"]
+    add_roles: Roles = ()
+    drop_roles: Roles = ()
+    join: Groups = ()
+    leave: Groups = ()
+
+
+class RevokeIdentity(IdentityCommand):
+    verb: Literal["revoke_identity"]
+    reason: Text
+
+
+class RevokeKey(IdentityCommand):
+    verb: Literal["revoke_key"]
+    public_key: KeyId
+    reason: Text
 
 
 class IssueGrant(Command):
@@ -59,13 +126,49 @@ class IssueGrant(Command):
         return grant_id(self.tenant, self.signer, self.key)
 
 
+class GrantCommand(Command):
+    grant: GrantId
+
+    @property
+    def subject(self) -> str:
+        return self.grant
+
+
+class Renew(GrantCommand):
+    verb: Literal["renew"]
+    expires: Instant
+    durations: Durations | None = None
+
+
+class TopUp(GrantCommand):
+    verb: Literal["top_up"]
+    budget: Budget
+
+
+class RevokeGrant(GrantCommand):
+    verb: Literal["revoke_grant"]
+    reason: Text
+
+
 class SetPolicy(Command):
     verb: Literal["set_policy"]
     policy: Policy
 
     @property
     def subject(self) -> str:
-        return POLICY_SUBJECT
+        return policy_subject(self.policy.version)
+
+
+class SetTemplate(Command):
+    verb: Literal["set_template"]
+    template: Template
+
+    @property
+    def subject(self) -> str:
+        return template_subject(self.template.name, self.template.version)
+
+
+# Handoffs
 
 
 class HandoffCommand(Command):
@@ -75,12 +178,18 @@ class HandoffCommand(Command):
     def subject(self) -> str:
         return self.handoff
 
+    @property
+    def workflow(self) -> str:
+        return self.handoff
+
 
 class Proposal(HandoffCommand):
     """A command that carries a packet."""
 
     packet: Packet
     durations: Durations | None = None
+    claim: Digest | None = None
+    """Under a handoff: the claim by which the sender holds that one."""
 
     @property
     def attached(self) -> tuple[str, ...]:
@@ -142,20 +251,130 @@ class Cancel(HandoffCommand):
     reason: Text | None = None
 
 
-POLICY_SUBJECT = "policy"
+class Revoke(HandoffCommand):
+    """Like a cancel, but by anyone above the handoff or an admin, and always with a reason."""
+
+    verb: Literal["revoke"]
+    reason: Text
+
+
+# Actions, and the guards that take them
+
+
+class LinkCommand(Command):
+    link: LinkId
+    """The handoff or grant whose authority is used."""
+
+    @property
+    def subject(self) -> str:
+        return note_id(self.tenant, self.signer, self.key)
+
+    @property
+    def venue(self) -> str:
+        return self.link
+
+
+class Appoint(LinkCommand):
+    """A holder's proof for a tool server. The server sends it in, and may then guard the link."""
+
+    verb: Literal["appoint"]
+    digest: Digest
+    claim: Digest | None = None
+    guard: Name
+
+    @property
+    def named(self) -> Link:
+        return Link(id=self.link, digest=self.digest)
+
+
+class Report(LinkCommand):
+    """Calls that a guard decided by itself. It permits nothing."""
+
+    verb: Literal["report"]
+    calls: Digest
+    count: Positive
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.calls,)
+
+    def require_fitting(self, content: object) -> None:
+        require_calls(content, self.count)
+
+
+class ActionCommand(LinkCommand):
+    @property
+    def workflow(self) -> str | None:
+        return self.link if is_handoff(self.link) else None
+
+
+class Reserve(ActionCommand):
+    verb: Literal["reserve"]
+    claim: Digest | None = None
+    terms: ActionTerms
+
+    @property
+    def subject(self) -> str:
+        return action_id(self.tenant, self.signer, self.key)
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.terms.arguments,)
+
+    def require_fitting(self, content: object) -> None:
+        self.terms.require_matching(content)
+
+
+class ActionStep(ActionCommand):
+    action: ActionId
+
+    @property
+    def subject(self) -> str:
+        return self.action
+
+
+class ApproveAction(ActionStep):
+    verb: Literal["approve_action"]
+    digest: Digest
+    """Of its terms, which name its exact arguments."""
+    policy: Digest
+
+
+class DenyAction(ActionStep):
+    verb: Literal["deny_action"]
+    reason: Text
+
+
+class Redeem(ActionStep):
+    """Uses up an action's approval, and reserves it."""
+
+    verb: Literal["redeem"]
+    claim: Digest | None = None
+
+
+class Settle(ActionStep):
+    verb: Literal["settle"]
+    outcome: Literal["done", "not_done", "unknown"]
+    used: Budget | None = None
+    """Where it took less than was reserved. What is left out is spent in full."""
+    result: Digest | None = None
+    reason: Text | None = None
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.result,) if self.result else ()
+
 
 COMMANDS: dict[str, type[Command]] = {
     verb: kind
     for kind in (
-        *(Enrol, IssueGrant, SetPolicy),
-        *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Cancel),
+        *(Enrol, Amend, RevokeIdentity, RevokeKey, SetPolicy, SetTemplate),
+        *(IssueGrant, Renew, TopUp, RevokeGrant),
+        *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Cancel, Revoke),
+        *(Appoint, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
     )
     for verb in get_args(kind.model_fields["verb"].annotation)
 }
-
-
-def identity_subject(name: str) -> str:
-    return f"identity:{name}"
 
 
 def parse_command(data: Any) -> Command:

@@ -1,20 +1,26 @@
 """`decide`: the one path of every command, in the API, the workflow and the bundle check."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
 from typing import Any
 
-from . import limits
-from .authentication import authenticate, require_attachments, require_valid
+from . import commands, limits
+from .action import ActionRecord, evolve_action
+from .action_rules import action_facts, action_lapse, note_fact
+from .authentication import authenticate, require_attachments, require_unrevoked, require_valid
 from .batch import Batch, Submission
-from .commands import HandoffCommand
-from .events import RULES_VERSION, Event, Fact
+from .errors import InvalidInput
+from .events import RULES_VERSION, Event, Fact, Head, Judged, Voted
+from .grant import Grant
+from .grant_rules import grant_fact, grant_lapse
 from .handoff import Handoff, evolve
-from .handoff_rules import handoff_facts, is_overdue, moved
+from .handoff_rules import handoff_facts, handoff_lapse
 from .lifecycle import State
 from .outcomes import Outcome, Verdict
-from .refusals import Code, Refusal, Refused, refuse
-from .registry import Identity
+from .refusals import Code, Refusal, Refused, refuse, refuse_input
+from .registry import Member
 from .registry_rules import registry_fact
 from .standing import Standing
 from .text import quoted
@@ -32,7 +38,10 @@ class Decision:
 def decide(
     handoff: Handoff | None, batch: Batch, standing: Standing, now: datetime
 ) -> tuple[Decision, ...]:
-    """Events or a refusal for each command, in order. Those behind a refusal are skipped."""
+    """Events or a refusal for each command, in order.
+
+    A handoff's commands behind a refusal are skipped. Actions stand each by itself.
+    """
     try:
         for submission in batch.submissions:
             signer = authenticate(submission.envelope, submission.command, standing.signer)
@@ -52,19 +61,35 @@ def decide(
             elif stopped:
                 raise refuse(Code.SKIPPED, "a command before it was refused", "Mend that one.")
             else:
-                decision, handoff = _accept(handoff, submission, signer, standing, now)
+                decision, handoff, standing = _accept(handoff, submission, signer, standing, now)
         except Refused as no:
             decision = Decision(submission, _refusal(submission, no.refusal))
-        stopped = stopped or decision.outcome.verdict is Verdict.REFUSED
+        except InvalidInput as error:  # an error in the data must never make a commit retry
+            decision = Decision(submission, _refusal(submission, refuse_input(error).refusal))
+        if decision.outcome.refusal and isinstance(submission.command, commands.HandoffCommand):
+            stopped = True
         decisions.append(decision)
     return tuple(decisions)
 
 
-def expire(handoff: Handoff, now: datetime) -> tuple[Event, ...]:
-    """What the passing of time alone causes."""
-    if not is_overdue(handoff, now):
-        return ()
-    return (_event(handoff.tenant, handoff.id, handoff, moved(State.EXPIRED), now),)
+def lapse(
+    tenant: str, subject: Handoff | Grant | ActionRecord, standing: Standing, now: datetime
+) -> tuple[Event, ...]:
+    """What happens with no command: a deadline passes, a link above ends, the policy changes."""
+    match subject:
+        case Handoff():
+            now = max(now, subject.updated_at)
+            facts = handoff_lapse(subject, standing, now)
+            waits_on = subject.state is State.CREATED
+            return _events(tenant, subject.id, subject.tip, facts, now, waits_on=waits_on)
+        case Grant():
+            return _events(
+                tenant, subject.id, standing.head, grant_lapse(subject, standing, now), now
+            )
+        case ActionRecord():
+            return _events(
+                tenant, subject.id, subject.tip, action_lapse(subject, standing, now), now
+            )
 
 
 def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
@@ -79,9 +104,12 @@ def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | No
     if used is None:
         return None
     if used.fingerprint != submission.fingerprint:
+        other = "was used for other content"
+        if isinstance(submission.command, commands.Reserve):
+            other = f"names {used.outcome.subject}, whose approval and result are for other values"
         raise refuse(
             Code.KEY_REUSED,
-            f"the idempotency key {quoted(submission.command.key)} was used for other content",
+            f"the idempotency key {quoted(submission.command.key)} {other}",
             "Use a new key for a new request, or send the first content again.",
         )
     return used.outcome.but(repeat=True)
@@ -90,52 +118,84 @@ def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | No
 def _accept(
     handoff: Handoff | None,
     submission: Submission,
-    signer: Identity,
+    signer: Member,
     standing: Standing,
     now: datetime,
-) -> tuple[Decision, Handoff | None]:
+) -> tuple[Decision, Handoff | None, Standing]:
+    """The decision, and the handoff and standing as the next command will find them."""
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
+    require_unrevoked(signer, command.signer_key)
     for moment in (now, standing.as_of):
         require_valid(command, moment, limits.COMMAND_VALIDITY)
-    cause = {
-        "actor": signer.name,
-        "command": submission.digest,
-        "attachments": "intact" if command.attached else None,
-    }
-    events: list[Event] = []
-    if isinstance(command, HandoffCommand):
-        for fact in handoff_facts(handoff, command, signer, standing, now):
-            events.append(_event(command.tenant, command.subject, handoff, fact, now, **cause))
-            handoff = evolve(handoff, events[-1])
-            cause = {"command": submission.digest}
-    else:
-        fact = registry_fact(command, signer, standing, now)
-        events.append(_event(command.tenant, command.subject, None, fact, now, **cause))
+
+    def caused(head: Head | None, *facts: Fact) -> tuple[Event, ...]:
+        return _events(command.tenant, command.subject, head, facts, now, submission)
+
+    after: Handoff | ActionRecord | None = None
+    match command:
+        case commands.HandoffCommand():
+            facts = handoff_facts(handoff, command, signer, standing, now)
+            events = caused(handoff.tip if handoff else None, *facts)
+            after = handoff = reduce(evolve, events, handoff)
+        case commands.ActionCommand():
+            action = standing.actions.get(command.subject)
+            events = caused(
+                action.tip if action else None, *action_facts(command, signer, standing, now)
+            )
+            after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
+            standing = standing.after(action, after)
+        case commands.LinkCommand():
+            events = caused(None, note_fact(command, signer, standing, now))
+        case commands.IssueGrant() | commands.GrantCommand():
+            events = caused(standing.head, grant_fact(command, signer, standing, now))
+        case _:
+            events = caused(standing.head, registry_fact(command, signer, standing))
     outcome = Outcome.for_(
         submission,
         Verdict.ACCEPTED,
-        state=handoff.state if handoff else None,
+        state=after.state if after else None,
+        needed=after.needed if after and after.due else (),
         version=events[-1].version,
         head=events[-1].hash,
     )
-    return Decision(submission, outcome, tuple(events)), handoff
+    return Decision(submission, outcome, events), handoff, standing
 
 
-def _event(
-    tenant: str, subject: str, after: Handoff | None, fact: Fact, now: datetime, **cause: Any
-) -> Event:
-    return Event(
-        tenant=tenant,
-        subject=subject,
-        number=after.events + 1 if after else 1,
-        previous=after.head if after else None,
-        version=after.version + 1 if after else 1,
-        at=now,
-        rules=RULES_VERSION,
-        fact=fact,
-        **cause,
-    )
+def _events(
+    tenant: str,
+    subject: str,
+    head: Head | None,
+    facts: Iterable[Fact],
+    now: datetime,
+    cause: Submission | None = None,
+    waits_on: bool = False,
+) -> tuple[Event, ...]:
+    """Only the first is the signer's own deed. `waits_on`: being judged leaves the state as is."""
+    events: list[Event] = []
+    for fact in facts:
+        deed: dict[str, Any] = {}
+        if cause and not events:
+            command = cause.command
+            intact = "intact" if command.attached else None
+            deed = {"actor": command.signer, "actor_key": command.signer_key, "attachments": intact}
+        same_state = isinstance(fact, Voted) or (waits_on and isinstance(fact, Judged))
+        events.append(
+            Event(
+                tenant=tenant,
+                subject=subject,
+                number=head.number + 1 if head else 1,
+                previous=head.hash if head else None,
+                version=head.version + (not same_state) if head else 1,
+                at=now,
+                rules=RULES_VERSION,
+                command=cause.digest if cause else None,
+                fact=fact,
+                **deed,
+            )
+        )
+        head = events[-1].head
+    return tuple(events)
 
 
 def _refusal(submission: Submission, refusal: Refusal) -> Outcome:

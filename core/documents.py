@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 from . import limits
 from .encoding import parse_json
 from .errors import InvalidInput, TooLarge
-from .model import Frozen, Location, faults
+from .model import Frozen, InvalidField, Location, faults, located
 from .text import listed
 from .written import fold
 
@@ -25,20 +26,30 @@ _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
 
 
-def read_document(model: type[M], source: bytes | str, name: str) -> M:
-    """The file called `name` as a `model`, or an error with the file, line, field and mend."""
+def read_document(
+    model: type[M], source: bytes | str, name: str, check: Callable[[M], None] | None = None
+) -> M:
+    """The file called `name` as a `model`, or an error with the file, line, field and mend.
+
+    `check` may raise `InvalidField` for what the file alone does not show.
+    """
     text, data = _read(source, name)
     try:
-        return model.model_validate(data)
+        document = model.model_validate(data)
+        if check:
+            check(document)
+        return document
+    except InvalidField as error:
+        found = [(error.location, located(error.location, str(error)))]
     except ValidationError as error:
         required = [field for field, info in model.model_fields.items() if info.is_required()]
-        if isinstance(data, dict) and not {*map(fold, data)} & {*map(fold, required)}:
-            keys = listed(required, "and")
-            raise InvalidInput(f"{name}: is this the right file? It lacks {keys}") from None
-        lines = _lines(text)
-        raise InvalidInput(
-            "\n".join(f"{name}{_line_of(where, lines)}: {what}" for where, what in faults(error))
-        ) from None
+        keys = {*map(fold, data)} if isinstance(data, dict) else None
+        if required and keys is not None and not keys & {*map(fold, required)}:
+            lacking = listed(required, "and")
+            raise InvalidInput(f"{name}: is this the right file? It lacks {lacking}") from None
+        found = faults(error)
+    lines = _lines(text)
+    raise InvalidInput("\n".join(f"{name}{_line_of(at, lines)}: {what}" for at, what in found))
 
 
 def read_data(source: bytes | str, name: str) -> Any:

@@ -5,9 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .model import Digest, Frozen, Name, Positive, Text, digest_of
+from .action_terms import ActionTerms
+from .authority import Budget
+from .keys import KeyId
+from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
-from .registry import GrantTerms, Identity, Policy
+from .policy import Need, Policy, Ruling
+from .registry import GrantTerms, Groups, Identity, Roles
+from .templates import Template
 from .times import Instant
 
 RULES_VERSION: Literal[1] = 1
@@ -18,10 +23,40 @@ class Enrolled(Frozen):
     identity: Identity
 
 
+class Amended(Frozen):
+    """With the roles and groups that the identity has from now on."""
+
+    type: Literal["amended"]
+    roles: Roles = ()
+    groups: Groups = ()
+
+
+class KeyRevoked(Frozen):
+    type: Literal["key_revoked"]
+    key: KeyId
+    reason: Text
+
+
 class Granted(Frozen):
     type: Literal["granted"]
     terms: GrantTerms
     principal: Name
+
+
+class Renewed(Frozen):
+    type: Literal["renewed"]
+    expires: Instant
+
+
+class ToppedUp(Frozen):
+    type: Literal["topped_up"]
+    budget: Budget
+    """The new totals."""
+
+
+class TemplateSet(Frozen):
+    type: Literal["template_set"]
+    template: Template
 
 
 class PolicySet(Frozen):
@@ -33,14 +68,60 @@ class Created(Frozen):
     type: Literal["created"]
     packet: Packet
     principal: Name
-    policy: Digest
+    ruling: Ruling
     hold: bool = False
 
 
 class Revised(Frozen):
     type: Literal["revised"]
     packet: Packet
-    policy: Digest
+    ruling: Ruling
+
+
+class Judged(Frozen):
+    """A new policy came into force while the handoff waited."""
+
+    type: Literal["judged"]
+    ruling: Ruling
+
+
+class Voted(Frozen):
+    """An approval that falls short of the quorum."""
+
+    type: Literal["voted"]
+    needed: tuple[Need, ...]
+
+
+class Requested(Frozen):
+    """An action begins. Unless it needs approval, its reservation follows at once."""
+
+    type: Literal["requested"]
+    link: LinkId
+    holder: Name
+    giver: Name
+    principal: Name
+    terms: ActionTerms
+    ruling: Ruling
+
+
+class Done(Frozen):
+    type: Literal["done"]
+    spent: dict[str, int]
+    result: Digest | None = None
+    reason: Text | None = None
+
+
+class Appointed(Frozen):
+    type: Literal["appointed"]
+    link: LinkId
+    guard: Name
+
+
+class Reported(Frozen):
+    type: Literal["reported"]
+    link: LinkId
+    calls: Digest
+    count: Positive
 
 
 class Completed(Frozen):
@@ -54,6 +135,7 @@ class Moved(Frozen):
 
     type: Literal[
         "approved",
+        "approved_by_policy",
         "offered",
         "claimed",
         "accepted",
@@ -65,17 +147,40 @@ class Moved(Frozen):
         "cancelled",
         "expired",
         "failed",
+        "revoked",
+        "reserved",
+        "not_done",
+        "unknown",
+        "presumed",
+        "voided",
     ]
     reason: Text | None = None
 
 
-Fact = Enrolled | Granted | PolicySet | Created | Revised | Completed | Moved
+Fact = (
+    (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet)
+    | (Granted | Renewed | ToppedUp)
+    | (Created | Revised | Judged | Voted | Completed | Moved)
+    | (Requested | Done | Appointed | Reported)
+)
+
+
+def moved(state: str, reason: str | None = None) -> Moved:
+    return Moved.model_validate({"type": str(state), "reason": reason})
+
+
+class Head(Frozen):
+    """Where a subject's chain of events ends."""
+
+    number: Positive
+    version: Positive
+    hash: Digest
 
 
 class Event(Frozen):
     tenant: Name
     subject: str
-    """A handoff's or a grant's id, `identity:NAME`, or `policy`."""
+    """The id of a handoff, a grant or an action, or a name such as `identity:ana`."""
     number: Positive
     previous: Digest | None = None
     """The hash of the subject's event before this one."""
@@ -85,6 +190,7 @@ class Event(Frozen):
     rules: Literal[1]
     actor: Name | None = None
     """Left out where the service acted by itself: on a timer, or to offer after an approval."""
+    actor_key: KeyId | None = None
     command: Digest | None = None
     attachments: Literal["intact"] | None = None
     """The service's verdict on the command's attachments, if it had any."""
@@ -93,3 +199,7 @@ class Event(Frozen):
     @cached_property
     def hash(self) -> str:
         return digest_of(self)
+
+    @property
+    def head(self) -> Head:
+        return Head(number=self.number, version=self.version, hash=self.hash)

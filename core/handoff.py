@@ -2,33 +2,15 @@
 
 from datetime import timedelta
 
-from .events import Completed, Created, Event, Moved, Revised
+from .chains import Holding
+from .deeds import Deed, approval_in
+from .events import Completed, Created, Event, Head, Judged, Moved, Revised, Voted
+from .keys import KeyId
 from .lifecycle import FINAL, MOVES, NEXT_VERB, OWNERS, Part, State
-from .model import Digest, HandoffId, Name, Positive, Reply, Text, digest_of
+from .model import Digest, HandoffId, Name, Positive, Reply, digest_of
 from .packet import Packet
-from .text import quoted
-from .times import Instant, spoken
-
-
-class Approval(Reply):
-    approver: Name
-    command: Digest
-    at: Instant
-
-
-class Deed(Reply):
-    """Who last decided something about a handoff, and what."""
-
-    type: str
-    actor: Name | None
-    reason: Text | None
-    at: Instant
-
-    def __str__(self) -> str:
-        what = "requested changes" if self.type == State.CHANGES_REQUESTED else f"{self.type} it"
-        who = f"{self.actor} {what}" if self.actor else f"it {self.type}"
-        why = f", saying {quoted(self.reason, 500)}" if self.reason else ""
-        return f"{who} at {spoken(self.at)}{why}"
+from .policy import Approval, Need, Ruling, needed
+from .times import Instant
 
 
 class Handoff(Reply):
@@ -40,12 +22,17 @@ class Handoff(Reply):
     principal: Name
     packet: Packet
     digest: Digest
-    policy: Digest
+    author_key: KeyId
+    """The key that signed this packet."""
+    ruling: Ruling
+    needed: tuple[Need, ...]
+    """The approvals that are still missing."""
     hold: bool
     revisions: int
     approvals: tuple[Approval, ...]
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
+    claim_key: KeyId | None
     output: Digest | None
     evidence: tuple[Digest, ...]
     due: Instant | None
@@ -60,6 +47,39 @@ class Handoff(Reply):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def policy(self) -> str:
+        """The digest of the policy that judged it."""
+        return self.ruling.policy
+
+    @property
+    def tip(self) -> Head:
+        return Head(number=self.events, version=self.version, hash=self.head)
+
+    @property
+    def holding(self) -> Holding:
+        packet = self.packet
+        keys = (self.author_key, *(each.key for each in self.approvals), self.claim_key)
+        return Holding.model_construct(
+            id=self.id,
+            digest=self.digest,
+            parent=packet.parent.id,
+            giver=packet.sender,
+            holder=packet.receiver,
+            principal=self.principal,
+            owner=self.owner,
+            state=self.state.value,
+            live=self.state is State.STARTED,
+            due=self.due,
+            claim=self.claim,
+            keys=tuple(filter(None, keys)),
+            last=str(self.last),
+            authority=packet.authority,
+            work=packet.work,
+            reason=packet.reason,
+            mode=packet.mode,
+        )
 
     @property
     def cast(self) -> dict[Part, str]:
@@ -82,7 +102,7 @@ class Handoff(Reply):
         """What an open handoff waits for, such as "reviewer to claim"."""
         if self.is_final:
             return None
-        return f"{self.awaited or 'an approver'} to {NEXT_VERB[self.state]}"
+        return f"{self.awaited or needed(self.needed)} to {NEXT_VERB[self.state]}"
 
     @property
     def outlook(self) -> str:
@@ -91,9 +111,7 @@ class Handoff(Reply):
 
 def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     """The state after `event`. It judges nothing: `decide` has done that."""
-    fact = event.fact
-    reason = fact.reason if isinstance(fact, Moved) else None
-    deed = Deed(type=fact.type, actor=event.actor, reason=reason, at=event.at)
+    deed = Deed.behind(event)
     after = _begin(event, deed) if handoff is None else _apply(handoff, event)
     automatic_offer = after.state is State.OFFERED and event.actor is None
     return after.but(
@@ -126,35 +144,44 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         version=event.version,
         events=event.number,
         head=event.hash,
-        **_awaiting_approval(fact),
+        **_proposed(fact, event),
     )
 
 
 def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
         case Revised() as fact:
-            return handoff.but(revisions=handoff.revisions + 1, **_awaiting_approval(fact))
+            return handoff.but(revisions=handoff.revisions + 1, **_proposed(fact, event))
+        case Judged(ruling=ruling):
+            return handoff.but(**_judged(ruling))
+        case Voted(needed=missing):
+            return handoff.but(needed=missing, approvals=(*handoff.approvals, approval_in(event)))
         case Completed(output=output, evidence=evidence):
             due = event.at + timedelta(seconds=handoff.packet.verify_within)
             return handoff.but(state=State.COMPLETED, output=output, evidence=evidence, due=due)
         case Moved(type="approved"):
-            approval = Approval(approver=event.actor, command=event.command, at=event.at)
-            return handoff.but(state=State.APPROVED, approvals=(*handoff.approvals, approval))
+            approvals = (*handoff.approvals, approval_in(event))
+            return handoff.but(state=State.APPROVED, needed=(), approvals=approvals)
+        case Moved(type="approved_by_policy"):
+            return handoff.but(state=State.APPROVED)
         case Moved(type="claimed"):
-            return handoff.but(state=State.CLAIMED, claim=event.command)
+            return handoff.but(state=State.CLAIMED, claim=event.command, claim_key=event.actor_key)
         case Moved(type=state):
             return handoff.but(state=State(state))
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
 
 
-def _awaiting_approval(fact: Created | Revised) -> dict[str, object]:
+def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
     """All that a new packet sets, and all that it voids."""
-    return {
-        "state": State.CREATED,
+    return _judged(fact.ruling) | {
         "packet": fact.packet,
         "digest": digest_of(fact.packet),
-        "policy": fact.policy,
+        "author_key": event.actor_key,
         "due": fact.packet.due,
-        "approvals": (),
         "claim": None,
+        "claim_key": None,
     }
+
+
+def _judged(ruling: Ruling) -> dict[str, object]:
+    return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, "approvals": ()}

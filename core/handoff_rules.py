@@ -1,9 +1,11 @@
 """Whether an authentic command may move a handoff, and what follows if it may."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from . import limits
 from .access import may_read, parts_of
+from .chains import Holding, LinkState, require_claim, withdrawal
 from .commands import (
     Approve,
     Cancel,
@@ -11,73 +13,93 @@ from .commands import (
     Create,
     Decline,
     HandoffCommand,
+    Proposal,
     Revise,
+    Revoke,
     Step,
     Verify,
 )
-from .events import Completed, Created, Fact, Moved, Revised
+from .events import Completed, Created, Fact, Judged, Revised, Voted, moved
+from .grant_rules import held_parent, require_future, require_share, stopped_from_above
 from .handoff import Handoff
 from .ids import handoff_id
-from .lifecycle import MOVES, Part, State
+from .lifecycle import MOVES, WAITING, Part, State
 from .model import digest_of
-from .packet import Packet
-from .refusals import Code, Refused, no_such_handoff, refuse
-from .registry import Grant, Identity
-from .registry_rules import held_parent, require_future, require_member, require_within
+from .policy import Ruling, judge, require_admitted, require_voice, vote
+from .refusals import Code, Refused, not_found, refuse
+from .registry import Member
+from .registry_rules import require_member
 from .standing import Standing
-from .text import listed
+from .templates import require_within_template
+from .text import listed, quoted
 from .times import spoken
 
 _START_OVER = "Cancel this handoff and create another."
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
+_DESCRIBED = {
+    Part.APPROVER: "a person with the role approver, other than its sender and receiver,",
+    Part.SUPERIOR: "an admin, or someone above it in its chain,",
+}
 
 
 def handoff_facts(
     handoff: Handoff | None,
     command: HandoffCommand,
-    signer: Identity,
+    signer: Member,
     standing: Standing,
     now: datetime,
 ) -> tuple[Fact, ...]:
     """The command's own fact, then any that the service adds on the sender's behalf."""
     if isinstance(command, Create):
-        return (_created(handoff, command, standing, now),)
+        return _created(handoff, command, standing, now)
     if handoff is None or (handoff.tenant, handoff.id) != (command.tenant, command.handoff):
-        raise no_such_handoff(command.handoff)
+        raise not_found(command.handoff)
 
     # The signer's part comes first: every later refusal tells something about the handoff.
-    require_part(handoff, command.verb, signer)
+    require_part(handoff, command.verb, signer, standing.chain)
     if isinstance(command, Step):
         _require_current(handoff, command)
     require_state(handoff, command.verb, now)
+    if isinstance(command, Step):
+        _require_standing(handoff, command, standing, now)
 
     match command:
         case Revise():
-            return (_revised(handoff, command, standing, now),)
+            return _revised(handoff, command, standing, now)
         case Complete(output=output, evidence=evidence):
             return (Completed(type="completed", output=output, evidence=evidence),)
         case Approve():
-            _require_same(
-                Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver
-            )
-            _require_same(Code.STALE_POLICY, "policy", _policy_in_force(standing), command.policy)
-            offer = () if handoff.hold else (moved(State.OFFERED),)
-            return (moved(State.APPROVED), *offer)
+            return _voted(handoff, command, signer, standing)
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
-    reason = command.reason if isinstance(command, Decline | Cancel) else None
+    reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
     return (moved(MOVES[command.verb].target, reason),)
 
 
-def moved(state: State, reason: str | None = None) -> Moved:
-    return Moved.model_validate({"type": state.value, "reason": reason})
+def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[Fact, ...]:
+    """What happens with no command: its deadline, an ending above it, or a new policy."""
+    if handoff.is_final:
+        return ()
+    if is_overdue(handoff, now):
+        return (moved(State.EXPIRED),)
+    if stopped := stopped_from_above(handoff.holding, standing, now):
+        return stopped
+    if not _is_judged_by_an_old_policy(handoff, standing):
+        return ()
+    ruling = judge(standing.in_force, handoff.packet.matter)
+    judged = Judged(type="judged", ruling=ruling)
+    if ruling.denial:
+        return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
+    return judged, *_without_a_person(ruling, handoff.hold)
 
 
 def is_overdue(handoff: Handoff, now: datetime) -> bool:
     return handoff.due is not None and now >= handoff.due
 
 
-def _created(handoff: Handoff | None, command: Create, standing: Standing, now: datetime) -> Fact:
+def _created(
+    handoff: Handoff | None, command: Create, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
     derived = handoff_id(command.tenant, command.signer, command.key)
     if command.handoff != derived:
         raise refuse(
@@ -89,17 +111,20 @@ def _created(handoff: Handoff | None, command: Create, standing: Standing, now: 
         )
     if handoff is not None:
         raise refuse(Code.ALREADY_EXISTS, f"{derived} exists", "Use a new idempotency key.")
-    parent = _sound_parent(command.packet, command.signer, standing, now)
-    return Created(
+    parent, ruling = _examined(command, None, standing, now)
+    created = Created(
         type="created",
         packet=command.packet,
         principal=parent.principal,
-        policy=_policy_in_force(standing),
+        ruling=ruling,
         hold=command.hold,
     )
+    return created, *_without_a_person(ruling, command.hold)
 
 
-def _revised(handoff: Handoff, command: Revise, standing: Standing, now: datetime) -> Fact:
+def _revised(
+    handoff: Handoff, command: Revise, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
@@ -112,35 +137,76 @@ def _revised(handoff: Handoff, command: Revise, standing: Standing, now: datetim
             )
     if digest_of(command.packet) == handoff.digest:
         raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
-    _sound_parent(command.packet, command.signer, standing, now)
-    return Revised(type="revised", packet=command.packet, policy=_policy_in_force(standing))
+    _, ruling = _examined(command, handoff, standing, now)
+    revised = Revised(type="revised", packet=command.packet, ruling=ruling)
+    return revised, *_without_a_person(ruling, handoff.hold)
 
 
-def _sound_parent(packet: Packet, signer: str, standing: Standing, now: datetime) -> Grant:
-    """The packet's parent, once all that the packet names and asks for has been checked."""
-    parent = held_parent(packet.parent, packet.sender, signer, standing)
+def _examined(
+    command: Proposal, before: Handoff | None, standing: Standing, now: datetime
+) -> tuple[Holding, Ruling]:
+    """The packet's parent and ruling, once all that it names and asks for has been checked."""
+    packet, had = command.packet, before.packet.authority if before else None
+    parent = held_parent(packet.parent, packet.sender, command.signer, standing)
+    standing.require_live(now)
+    require_claim(parent, command.claim)
     require_member(packet.receiver, "receiver", standing, besides=packet.sender)
     if packet.verifier:
         require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
     require_future(packet.due, now, "the handoff's deadline")
-    require_within(parent, packet.authority, packet.receiver, "handoff")
-    return parent
+    if use := packet.template:
+        require_within_template(use, standing.template, packet.authority, packet.receiver, now)
+    require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
+    ruling = judge(standing.in_force, packet.matter)
+    require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
+    standing.require_no_veto("handoffs", command)
+    return parent, ruling
 
 
-def _policy_in_force(standing: Standing) -> str:
-    if standing.policy is None:
-        raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
-    return standing.policy.digest
+def _voted(
+    handoff: Handoff, command: Approve, signer: Member, standing: Standing
+) -> tuple[Fact, ...]:
+    _require_same(Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver)
+    _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
+    needs, amount = handoff.ruling.needs, handoff.packet.authority.money
+    if missing := vote(
+        standing.in_force, needs, handoff.approvals, standing.members, signer, amount
+    ):
+        return (Voted(type="voted", needed=missing),)
+    return moved(State.APPROVED), *_offer(handoff.hold)
 
 
-def require_part(handoff: Handoff, verb: str, signer: Identity) -> None:
+def _without_a_person(ruling: Ruling, hold: bool) -> tuple[Fact, ...]:
+    return () if ruling.needs else (moved("approved_by_policy"), *_offer(hold))
+
+
+def _offer(hold: bool) -> tuple[Fact, ...]:
+    return () if hold else (moved(State.OFFERED),)
+
+
+def _is_judged_by_an_old_policy(handoff: Handoff, standing: Standing) -> bool:
+    return handoff.state in WAITING and handoff.policy != standing.in_force.digest
+
+
+def _require_standing(handoff: Handoff, command: Step, standing: Standing, now: datetime) -> None:
+    """A revocation or a new policy binds at once, before the handoff's workflow has heard of it."""
+    standing.require_live(now)
+    if withdrawn := withdrawal(handoff.holding.supports, standing.revoked):
+        raise withdrawn
+    if _is_judged_by_an_old_policy(handoff, standing) and not isinstance(command, Revise):
+        detail = "the policy has changed, and the handoff is being judged again"
+        raise refuse(Code.STALE_POLICY, detail, _LOOK_AGAIN)
+
+
+def require_part(
+    handoff: Handoff, verb: str, signer: Member, above: Sequence[LinkState] = ()
+) -> None:
     allowed = MOVES[verb].by
-    if parts_of(signer, handoff) & set(allowed):
+    if parts_of(signer, handoff, above) & set(allowed):
+        if allowed == (Part.APPROVER,) and handoff.ruling.needs:
+            require_voice(handoff.ruling.needs, signer)
         return
-    if allowed == (Part.APPROVER,):
-        who = "a person with the role approver, other than its sender and receiver,"
-    else:
-        who = "its " + listed(allowed)
+    who = _DESCRIBED.get(allowed[0]) or "its " + listed(allowed)
     names = dict.fromkeys(handoff.cast[part] for part in allowed if part in handoff.cast)
     raise refuse(
         Code.WRONG_RECEIVER if allowed == (Part.RECEIVER,) else Code.NOT_ALLOWED,

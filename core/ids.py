@@ -1,4 +1,7 @@
-"""Ids derive from the idempotency key, so that asking twice can only ever name one thing."""
+"""The names of subjects, each of which has a chain of events.
+
+Ids derive from the idempotency key, so that asking twice can only ever name one thing.
+"""
 
 import base64
 import hashlib
@@ -14,8 +17,42 @@ def grant_id(tenant: str, signer: str, key: str) -> str:
     return "g_" + _derive("grant", tenant, signer, key)
 
 
+def action_id(tenant: str, signer: str, key: str) -> str:
+    return "a_" + _derive("action", tenant, signer, key)
+
+
+def note_id(tenant: str, signer: str, key: str) -> str:
+    """For what is said once about a link and never changes: a report, or an appointment."""
+    return "n_" + _derive("note", tenant, signer, key)
+
+
 def default_work_id(handoff: str) -> str:
     return "w_" + handoff.removeprefix("h_")
+
+
+def is_handoff(subject: str) -> bool:
+    return subject.startswith("h_")
+
+
+def is_grant(subject: str) -> bool:
+    return subject.startswith("g_")
+
+
+def is_action(subject: str) -> bool:
+    return subject.startswith("a_")
+
+
+def identity_subject(name: str) -> str:
+    return f"identity:{name}"
+
+
+def policy_subject(version: int) -> str:
+    """Each version stands alone, so that a bundle needs only those that it was judged by."""
+    return f"policy:{version}"
+
+
+def template_subject(name: str, version: int) -> str:
+    return f"template:{name}:{version}"
 
 
 def _derive(*parts: str) -> str:

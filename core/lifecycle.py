@@ -19,6 +19,7 @@ class State(StrEnum):
     CANCELLED = "cancelled"
     EXPIRED = "expired"
     FAILED = "failed"
+    REVOKED = "revoked"
 
 
 class Part(StrEnum):
@@ -29,6 +30,7 @@ class Part(StrEnum):
     PRINCIPAL = "principal"
     VERIFIER = "verifier"
     APPROVER = "approver"
+    SUPERIOR = "superior"  # an admin, or whoever holds or answers for a link above it
 
 
 class Move(NamedTuple):
@@ -37,14 +39,15 @@ class Move(NamedTuple):
     target: State
 
 
-FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED)
+FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED, State.REVOKED)
 OPEN = tuple(state for state in State if state not in FINAL)
 SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
+WAITING = (State.CREATED, State.APPROVED, State.OFFERED)  # a new policy judges these again
 
 _AUTHORS = (Part.SENDER, Part.PRINCIPAL)
 _RECEIVER = (Part.RECEIVER,)
 _APPROVER = (Part.APPROVER,)
-_UNCLAIMED = (State.CREATED, State.APPROVED, State.OFFERED, *SENT_BACK)
+_UNCLAIMED = (*WAITING, *SENT_BACK)
 
 MOVES: dict[str, Move] = {
     "create": Move(_AUTHORS, (), State.CREATED),
@@ -61,6 +64,7 @@ MOVES: dict[str, Move] = {
     "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED), State.REJECTED),
     "fail": Move(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
     "cancel": Move(_AUTHORS, OPEN, State.CANCELLED),
+    "revoke": Move((Part.SUPERIOR,), OPEN, State.REVOKED),
 }
 
 # In every other state the sender owns the work.

@@ -11,23 +11,32 @@ REQUEST_BYTES = 2 * MIB
 TOKEN_REQUEST_BYTES = 16 * KIB
 COMMAND_BYTES = 256 * KIB
 ATTACHMENT_BYTES = 1 * MIB
+POLICY_BYTES = 64 * KIB
+TEMPLATE_BYTES = 32 * KIB
+ACTION_BYTES = 8 * KIB  # without its arguments, which are an attachment
 FILE_BYTES = 2 * MIB
 BUNDLE_BYTES = 64 * MIB
 NESTING = 32
-COMMANDS_PER_REQUEST = 8
+COMMANDS_PER_REQUEST = 32
 EVIDENCE_ITEMS = 64
 
 RULES = 256
 PATTERNS = 2_000
 PATTERN_LENGTH = 1_024
 RESOURCE_LENGTH = 8_192
+COUNTER_LENGTH = 64
 CHAIN_DEPTH = 16
+QUORUM = 32
+GROUPS = 64
+TREE_LINKS = 1_000
 REVISIONS = 50  # keeps any bundle within its own limit
 TEXT_LENGTH = 10_000
 LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here
 
 COMMAND_VALIDITY = timedelta(hours=24)
 TOKEN_VALIDITY = timedelta(minutes=15)
+PROOF_VALIDITY = timedelta(minutes=10)
+CLOCK_SKEW = timedelta(minutes=5)
 
 
 def within_bytes(what: str, size: int, limit: int) -> None:

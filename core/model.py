@@ -37,8 +37,11 @@ class Frozen(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed. Unlike `model_copy`, it drops cached properties."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return cast(Self, self.model_construct(**(fields | changes)))
+        return cast(Self, self.model_construct(**(self.fields() | changes)))
+
+    def fields(self) -> dict[str, Any]:
+        """Unlike `dict(model)`, it also works where a field is called `keys`."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
     @classmethod
     def of(cls, data: object) -> Self:
@@ -78,13 +81,17 @@ valid_name = _shaped(
     "a name: use up to 64 lower-case letters, digits, dots, dashes and underscores",
 )
 valid_handoff_id = _shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
-_valid_grant_id = _shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
+valid_grant_id = _shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
+valid_link_id = _shaped(r"[gh]_[a-z2-7]{20}", "a grant's or a handoff's id")
+valid_action_id = _shaped(r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 characters")
 valid_label = _shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
 _valid_digest = _shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
 
 Name = Annotated[str, AfterValidator(valid_name)]
 HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
-GrantId = Annotated[str, AfterValidator(_valid_grant_id)]
+GrantId = Annotated[str, AfterValidator(valid_grant_id)]
+LinkId = Annotated[str, AfterValidator(valid_link_id)]
+ActionId = Annotated[str, AfterValidator(valid_action_id)]
 Label = Annotated[str, AfterValidator(valid_label)]
 Digest = Annotated[str, AfterValidator(_valid_digest)]
 Text = Annotated[str, Field(max_length=limits.TEXT_LENGTH), AfterValidator(_prose)]
@@ -115,14 +122,22 @@ _PLAIN_WORDS = {
 }
 
 
-def explain(fault: ErrorDetails) -> tuple[Location, str]:
+def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
     """Where pydantic found a fault, and the fault in words meant for a person."""
     location, cause = fault["loc"], fault.get("ctx", {}).get("error")
     if isinstance(cause, InvalidField):
         location += cause.location
-    message = str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
+    return location, str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
+
+
+def explain(fault: ErrorDetails) -> tuple[Location, str]:
+    location, message = cause_of(fault)
+    return location, located(location, message)
+
+
+def located(location: Location, message: str) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
-    return location, visible(f"{path[1:300]}: {message[:500]}" if path else message[:500])
+    return visible(f"{path[1:300]}: {message[:500]}" if path else message[:500])
 
 
 def faults(error: ValidationError) -> list[tuple[Location, str]]:

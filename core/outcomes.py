@@ -4,8 +4,8 @@ from enum import StrEnum
 from typing import Self
 
 from .batch import Submission
-from .lifecycle import State
 from .model import Digest, Positive, Reply
+from .policy import Need
 from .refusals import Refusal
 
 
@@ -20,8 +20,10 @@ class Outcome(Reply):
     command: Digest
     verb: str
     subject: str
-    state: State | None = None
-    """The handoff's state just after an accepted command."""
+    state: str | None = None
+    """The state of the handoff or the action just after an accepted command."""
+    needed: tuple[Need, ...] = ()
+    """The approvals that it then still lacked."""
     version: Positive | None = None
     head: Digest | None = None
     """The hash of the last event that it caused."""

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic import ConfigDict, JsonValue, ValidationInfo, field_validator, model_validator
 
 from .attachments import Attachment
-from .authority import Authority, AuthorityDraft
-from .model import Digest, Frozen, GrantId, InvalidField, Label, Name, Text, explained
-from .registry import Grant, Link
-from .times import LONGEST_SECONDS, Duration, Instant, When, spoken
-from .written import Written
+from .authority import Authority, AuthorityDraft, Budget, Rule
+from .authority.model import NamePatterns
+from .chains import Holding
+from .model import Digest, Frozen, InvalidField, Label, LinkId, Name, Text, explained
+from .policy import Matter
+from .registry import Link
+from .templates import Template, TemplateChoice, TemplateUse
+from .times import Duration, Instant, Seconds, When, spoken
+from .written import Count, OneOrMany, Written
 
-Seconds = Annotated[int, Field(strict=True, ge=1, le=LONGEST_SECONDS)]
 _A_DAY = 86_400
 
 
@@ -24,7 +27,11 @@ class Packet(Frozen):
     sender: Name
     receiver: Name
     goal: Text
+    reason: Text | None = None
+    """Why the work goes to this receiver. A policy can match on it."""
+    mode: Literal["delegation"] = "delegation"
     authority: Authority
+    template: TemplateUse | None = None
     context: Digest | None = None
     verifier: Name | None = None
     """Who may verify the result, besides the sender."""
@@ -46,6 +53,10 @@ class Packet(Frozen):
     @property
     def due(self) -> datetime:
         return self.deadline or self.authority.expires
+
+    @property
+    def matter(self) -> Matter:
+        return Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
 
 
 class Durations(Frozen):
@@ -73,48 +84,94 @@ class Terms:
     attachments: tuple[Attachment, ...]
 
 
+class Narrowing(Written):
+    """Those keys of an authority that take the place of a template's."""
+
+    allow: Annotated[tuple[Rule, ...], OneOrMany] | None = None
+    deny: NamePatterns = ()
+    budget: Budget | None = None
+    expires: When | None = None
+    depth: Count | None = None
+
+    def of_draft(self, draft: AuthorityDraft) -> AuthorityDraft:
+        given = {key: value for key, value in self if value is not None}
+        budget = dict(draft.budget or {}) | {k: v for k, v in self.budget or () if v is not None}
+        merged = {"deny": (*draft.deny, *self.deny), "budget": budget or None}
+        return AuthorityDraft.of(dict(draft) | given | merged)
+
+
 class PacketDraft(Written):
-    """A packet file. Only receiver, goal and authority are needed."""
+    """A packet file. Only receiver, goal, and an authority or a template are needed."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     sender: Name | None = None
     receiver: Name
     goal: Text
-    authority: AuthorityDraft
+    reason: Text | None = None
+    template: TemplateChoice | None = None
+    authority: AuthorityDraft | Narrowing | None = None
     context: JsonValue = None
     verifier: Name | None = None
     deadline: When | None = None
     verify_within: Duration = timedelta(seconds=_A_DAY)
     work: Label | None = None
-    parent: GrantId | None = None
+    parent: LinkId | None = None
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
         return {"from": "sender", "to": "receiver"}
 
-    def at(self, now: datetime, parent: Grant, work: str) -> Terms:
-        """The terms at `now`, under `parent`. `work` serves where the draft names none."""
-        authority = self.authority.at(now, parent.terms.authority)
+    @field_validator("authority", mode="plain")
+    @classmethod
+    def _whole_unless_it_narrows(cls, value: Any, info: ValidationInfo) -> Any:
+        given = dict(value) if isinstance(value, AuthorityDraft | Narrowing) else value
+        narrows = info.data.get("template", True)  # it is missing if it had a fault of its own
+        return (Narrowing if narrows else AuthorityDraft).model_validate(given)
+
+    @model_validator(mode="after")
+    def _has_an_authority(self) -> Self:
+        if self.authority is None and self.template is None:
+            raise InvalidField(("authority",), "is required, unless there is a template")
+        return self
+
+    def wanted(self, template: Template | None = None) -> AuthorityDraft:
+        """The authority asked for. `template` is the one that the draft names, if it does."""
+        if isinstance(self.authority, AuthorityDraft):
+            return self.authority
+        if not (template and self.template):
+            raise ValueError("the draft's template was not looked up")
+        return (self.authority or Narrowing()).of_draft(template.fill(self.template.values))
+
+    def at(
+        self, now: datetime, parent: Holding, work: str, template: Template | None = None
+    ) -> Terms:
+        """The terms at `now`, under `parent`. `work` serves where neither names one."""
+        wanted = self.wanted(template)
+        authority = wanted.at(now, parent.authority)
         deadline = self.deadline
         if isinstance(deadline, timedelta):
             deadline = now + deadline
-            if deadline <= self.authority.at(now).expires:  # it fitted before any shortening
+            if deadline <= wanted.at(now).expires:  # it fitted before any shortening
                 deadline = min(deadline, authority.expires)
         attachments = () if self.context is None else (Attachment.salted(self.context),)
         with explained():
             packet = Packet(
                 schema_version=1,
-                work=self.work or work,
+                work=self.work or parent.work or work,
                 parent=parent.link,
-                sender=self.sender or parent.terms.holder,
+                sender=self.sender or parent.holder,
                 receiver=self.receiver,
                 goal=self.goal,
+                reason=self.reason,
                 authority=authority,
+                template=self.template.of_template(template)
+                if self.template and template
+                else None,
                 context=attachments[0].digest if attachments else None,
                 verifier=self.verifier,
                 deadline=deadline,
                 verify_within=int(self.verify_within.total_seconds()),
             )
-        durations = Durations.among(expires=self.authority.expires, deadline=self.deadline)
+        durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
         return Terms(packet, durations, attachments)

@@ -20,6 +20,9 @@ class Receipt(Frozen):
     receiver: Name
     policy: Digest
     approvers: tuple[Name, ...]
+    """Empty where no person approved it."""
+    allowed_by: str | None = None
+    """The policy's rule that approved it in place of a person."""
     output: Digest
     evidence: tuple[Digest, ...] = ()
     verifier: Name
@@ -44,6 +47,7 @@ def receipt_of(handoff: Handoff, signer_key: str) -> Receipt | None:
         receiver=handoff.packet.receiver,
         policy=handoff.policy,
         approvers=tuple(approval.approver for approval in handoff.approvals),
+        allowed_by=None if handoff.approvals else handoff.ruling.rules[0],
         output=handoff.output,
         evidence=handoff.evidence,
         verifier=handoff.last.actor,

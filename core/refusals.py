@@ -8,6 +8,8 @@ from .model import Reply
 from .text import visible
 
 _LONGEST_TEXT = 1_000
+_MOST_VIOLATIONS = 20
+_KINDS = {"h": ("handoff", "list"), "g": ("grant", "grants"), "a": ("action", "actions")}
 
 
 class Code(StrEnum):
@@ -35,6 +37,19 @@ class Code(StrEnum):
     DEADLINE_PASSED = "deadline_passed"
     NO_GRANT = "no_grant"
     EXCEEDS_AUTHORITY = "exceeds_authority"
+    EXCEEDS_BUDGET = "exceeds_budget"
+    STALE_CLAIM = "stale_claim"
+    REVOKED = "revoked"
+    NOT_LIVE = "not_live"
+    ALREADY_VOTED = "already_voted"
+    DENIED = "denied"
+    OVER_RATE = "over_rate"
+    VETOED = "vetoed"
+    UNBOUND = "unbound"
+    UNCONFIRMED = "unconfirmed"
+
+
+GUARDS_OWN = (Code.UNBOUND, Code.UNCONFIRMED)  # the service never answers with these
 
 
 class Refusal(Reply):
@@ -85,7 +100,7 @@ def refuse(
             next=next_step,
             expected=None if expected is None else _cut(str(expected)),
             got=None if got is None else _cut(str(got)),
-            violations=tuple(map(_trimmed, violations)),
+            violations=tuple(map(_trimmed, violations[:_MOST_VIOLATIONS])),
         )
     )
 
@@ -96,12 +111,13 @@ def refuse_input(error: InvalidInput) -> Refused:
     return refuse(Code.MALFORMED, str(error), "Mend the request and send it again.")
 
 
-def no_such_handoff(handoff_id: str) -> Refused:
-    """A read gets this both for one that does not exist and for one that it may not see."""
+def not_found(subject: str) -> Refused:
+    """A read gets this both for what does not exist and for what it may not see."""
+    kind, lister = _KINDS[subject[0]]
     return refuse(
         Code.NOT_FOUND,
-        f"there is no handoff {handoff_id} that you can see",
-        "Check the id against `handoff list`.",
+        f"there is no {kind} {subject} that you can see",
+        f"Check the id against `handoff {lister}`.",
     )
 
 

@@ -1,14 +1,18 @@
-"""What a tenant holds besides handoffs: identities, grants and the policy."""
+"""Identities and grants, as they are signed."""
 
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from . import limits
 from .authority import Authority
 from .errors import InvalidInput
-from .keys import PublicKey
-from .model import Digest, Frozen, GrantId, Name, Positive, Reply, digest_of
+from .ids import is_grant
+from .keys import KeyId, PublicKey
+from .model import Digest, Frozen, InvalidField, LinkId, Name, Reply
+from .written import OneOrMany
 
 
 class Kind(StrEnum):
@@ -23,23 +27,52 @@ class Role(StrEnum):
     OPERATOR = "operator"
 
 
+_AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
+Roles = Annotated[tuple[Role, ...], OneOrMany, _AsSet]
+Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, _AsSet]
+
+
+def require_fitting(kind: Kind, roles: Iterable[Role]) -> None:
+    if kind is Kind.AGENT and {Role.ADMIN, Role.APPROVER} & set(roles):
+        raise InvalidInput("an agent cannot be an admin or an approver; only a person can")
+
+
 class Identity(Frozen):
     name: Name
     kind: Kind
-    roles: Annotated[tuple[Role, ...], AfterValidator(lambda roles: tuple(sorted(set(roles))))] = ()
+    roles: Roles = ()
+    groups: Groups = ()
     keys: Annotated[tuple[PublicKey, ...], Field(min_length=1, max_length=8)]
 
     @model_validator(mode="after")
     def _only_people_decide(self) -> Self:
-        if self.kind is Kind.AGENT and {Role.ADMIN, Role.APPROVER} & set(self.roles):
-            raise InvalidInput("an agent cannot be an admin or an approver; only a person can")
+        require_fitting(self.kind, self.roles)
         return self
 
 
-class Link(Frozen):
-    """Names a parent, and pins its exact terms."""
+class Member(Reply):
+    """An enrolled identity as it stands now."""
 
-    id: GrantId
+    name: Name
+    kind: Kind
+    roles: Roles = ()
+    groups: Groups = ()
+    keys: tuple[PublicKey, ...]
+    revoked: bool = False
+    revoked_keys: tuple[KeyId, ...] = ()
+
+    @property
+    def is_admin(self) -> bool:
+        return Role.ADMIN in self.roles
+
+    def may_sign_with(self, key: str) -> bool:
+        return not self.revoked and key not in self.revoked_keys
+
+
+class Link(Frozen):
+    """Names a grant or a handoff, and pins its exact terms."""
+
+    id: LinkId
     digest: Digest
 
 
@@ -49,32 +82,9 @@ class GrantTerms(Frozen):
     parent: Link | None = None
     """Left out of a root grant, which only an admin signs."""
 
-
-class Grant(Reply):
-    """Standing authority given to an identity."""
-
-    id: GrantId
-    digest: Digest
-    issuer: Name
-    principal: Name
-    """The person at the top of the chain."""
-    terms: GrantTerms
-
-    @property
-    def link(self) -> Link:
-        return Link(id=self.id, digest=self.digest)
-
-
-class Policy(Frozen):
-    """The tenant's rule: one approver for each handoff, who is neither sender nor receiver."""
-
-    version: Positive
-    approvals: Literal[1]
-
-    @property
-    def digest(self) -> str:
-        return digest_of(self)
-
-
-def default_policy() -> Policy:
-    return Policy(version=1, approvals=1)
+    @model_validator(mode="after")
+    def _lies_under_a_grant(self) -> Self:
+        # Or a receiver could pass its authority on with no approval.
+        if self.parent and not is_grant(self.parent.id):
+            raise InvalidField(("parent",), "must be a grant; under a handoff, create a handoff")
+        return self

@@ -1,89 +1,54 @@
-"""Who may enrol an identity, give a grant or set the policy, and what a parent allows."""
+"""Who may enrol, amend or revoke an identity, and set the policy or a template."""
 
-from datetime import datetime
 from difflib import get_close_matches
 
-from .authority import Authority, compare
-from .commands import Command, Enrol, IssueGrant, SetPolicy
-from .events import Enrolled, Event, Fact, Granted, PolicySet
-from .model import digest_of
+from . import commands, events
+from .events import Fact, moved
+from .model import InvalidField, located
+from .policy import Policy, require_workable
 from .refusals import Code, refuse
-from .registry import Grant, GrantTerms, Identity, Kind, Link, Role
+from .registry import Identity, Member, Role, require_fitting
 from .standing import Standing
-from .times import spoken
+from .templates import Template
 
 _SUGGESTED = 20
+_KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
-def registry_fact(command: Command, signer: Identity, standing: Standing, now: datetime) -> Fact:
+def registry_fact(command: commands.Command, signer: Member, standing: Standing) -> Fact:
     match command:
-        case Enrol(identity=identity):
-            _require_admin(signer, "enrol an identity")
+        case commands.Enrol(identity=identity):
+            require_admin(signer, "enrol an identity")
             _require_new(identity, standing)
-            return Enrolled(type="enrolled", identity=identity)
-        case IssueGrant(terms=terms):
-            principal = _principal_of(terms, signer, standing, now)
-            return Granted(type="granted", terms=terms, principal=principal)
-        case SetPolicy(policy=policy):
-            _require_admin(signer, "set the policy")
-            if standing.policy is not None:
-                raise refuse(Code.ALREADY_EXISTS, "the tenant has its policy", "Leave it as it is.")
-            return PolicySet(type="policy_set", policy=policy)
+            return events.Enrolled(type="enrolled", identity=identity)
+        case commands.Amend():
+            require_admin(signer, "change roles or groups")
+            return _amended(command, signer, require_member(command.identity, "one", standing))
+        case commands.RevokeIdentity():
+            require_admin(signer, "revoke an identity")
+            if require_member(command.identity, "one revoked", standing).name == signer.name:
+                raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", _KEEP_AN_ADMIN)
+            return moved("revoked", command.reason)
+        case commands.RevokeKey():
+            return _key_revoked(command, signer, standing)
+        case commands.SetPolicy(policy=policy):
+            require_admin(signer, "set the policy")
+            _require_later("the policy", policy.version, standing.policy)
+            _require_workable(policy, standing)
+            return events.PolicySet(type="policy_set", policy=policy)
+        case commands.SetTemplate(template=template):
+            require_admin(signer, "set a template")
+            _require_later(f"the template {template.name}", template.version, standing.template)
+            return events.TemplateSet(type="template_set", template=template)
     raise ValueError(f"{command.verb} is not a command of the registry")
 
 
-def grant_from(event: Event, fact: Granted) -> Grant:
-    return Grant(
-        id=event.subject,
-        digest=digest_of(fact.terms),
-        issuer=event.actor,
-        principal=fact.principal,
-        terms=fact.terms,
-    )
-
-
-def held_parent(link: Link, holder: str, signer: str, standing: Standing) -> Grant:
-    """The grant that `link` names, if `holder` holds it and `signer` is it or its principal."""
-    parent = standing.parent
-    if (
-        parent is None
-        or parent.link != link
-        or parent.terms.holder != holder
-        or signer not in (holder, parent.principal)
-    ):
-        # One answer for all four, so that nobody learns about a grant that is not theirs.
-        raise refuse(
-            Code.NO_GRANT,
-            f"{holder} holds no grant {link.id} with that digest which {signer} may use",
-            "Sign as the grant's holder or principal; `handoff grants` lists yours.",
-        )
-    return parent
-
-
-def require_within(parent: Grant, authority: Authority, asker: str, what: str) -> None:
-    holder = parent.terms.holder
-    if violations := compare(parent.terms.authority, authority, holder, asker):
-        raise refuse(
-            Code.EXCEEDS_AUTHORITY,
-            f"the {what} asks for more than {holder} holds",
-            f"Narrow the authority, or ask {parent.issuer} for a wider grant.",
-            violations=violations,
-        )
-
-
-def require_future(moment: datetime, now: datetime, what: str) -> None:
-    if moment <= now:
-        raise refuse(
-            Code.DEADLINE_PASSED,
-            f"{what} is {spoken(moment)}, which has passed",
-            "Give it a later time, under a grant that has not expired.",
-        )
-
-
-def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Kind:
-    if name in standing.members:
-        return standing.members[name]
-    others = sorted(standing.members.keys() - {besides})
+def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Member:
+    if member := standing.members.get(name):
+        if member.revoked:
+            raise refuse(Code.REVOKED, f"{name} is revoked", "Name another identity.")
+        return member
+    others = sorted(set(standing.others) - {besides})
     likeliest = get_close_matches(name, others, n=_SUGGESTED, cutoff=0)
     raise refuse(
         Code.UNKNOWN_IDENTITY,
@@ -94,20 +59,8 @@ def require_member(name: str, part: str, standing: Standing, besides: str = "") 
     )
 
 
-def _principal_of(terms: GrantTerms, signer: Identity, standing: Standing, now: datetime) -> str:
-    kind = require_member(terms.holder, "holder", standing)
-    require_future(terms.authority.expires, now, "the grant's expiry")
-    if terms.parent is None:
-        _require_admin(signer, "sign a root grant")
-        # A person always answers for a chain: for an agent at its root, the admin who signed.
-        return terms.holder if kind is Kind.PERSON else signer.name
-    parent = held_parent(terms.parent, signer.name, signer.name, standing)
-    require_within(parent, terms.authority, terms.holder, "grant")
-    return parent.principal
-
-
-def _require_admin(signer: Identity, deed: str) -> None:
-    if Role.ADMIN not in signer.roles:
+def require_admin(signer: Member, deed: str) -> None:
+    if not signer.is_admin:
         raise refuse(
             Code.NOT_ALLOWED,
             f"only an admin may {deed}, and {signer.name} is not one",
@@ -120,7 +73,7 @@ def _require_new(identity: Identity, standing: Standing) -> None:
         raise refuse(
             Code.ALREADY_EXISTS,
             f"{identity.name} is already enrolled",
-            "Its keys and roles stay; choose another name.",
+            "Choose another name, or change its roles and groups with `handoff identity amend`.",
         )
     # One key under two names would let a sender approve its own handoff.
     if standing.key_holder:
@@ -129,3 +82,56 @@ def _require_new(identity: Identity, standing: Standing) -> None:
             f"that key is already enrolled as {standing.key_holder}",
             "Make a new key for each identity.",
         )
+
+
+def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
+    roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
+    groups = {*member.groups, *command.join} - {*command.leave}
+    require_fitting(member.kind, roles)
+    if member.name == signer.name and Role.ADMIN not in roles:
+        raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", _KEEP_AN_ADMIN)
+    # A mistyped group would otherwise look like a removal that worked.
+    if absent := sorted(
+        {*command.leave} - {*member.groups} | {*command.drop_roles} - {*member.roles}
+    ):
+        detail = f"{member.name} has no group or role {absent[0]} to give up"
+        raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")
+    return events.Amended.of({"type": "amended", "roles": [*roles], "groups": [*groups]})
+
+
+def _key_revoked(command: commands.RevokeKey, signer: Member, standing: Standing) -> Fact:
+    if command.identity != signer.name:
+        require_admin(signer, "revoke another's key")
+    member = require_member(command.identity, "key's holder", standing)
+    usable = [key.id for key in member.keys if member.may_sign_with(key.id)]
+    if command.public_key not in usable:
+        raise refuse(
+            Code.NOT_FOUND,
+            f"{member.name} has no such key, or it is revoked already",
+            "`handoff identity list` shows the keys.",
+            expected=", ".join(usable) or "none",
+            got=command.public_key,
+        )
+    if member.name == signer.name and signer.is_admin and len(usable) == 1:
+        raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke its own last key", _KEEP_AN_ADMIN)
+    return events.KeyRevoked(type="key_revoked", key=command.public_key, reason=command.reason)
+
+
+def _require_later(what: str, version: int, newest: Policy | Template | None) -> None:
+    if newest and version <= newest.version:
+        raise refuse(
+            Code.STALE_VERSION,
+            f"{what} is at version {newest.version} already",
+            "Look at that one. Then give a higher version, or leave the version out.",
+            expected=f"{newest.version + 1} or higher",
+            got=version,
+        )
+
+
+def _require_workable(policy: Policy, standing: Standing) -> None:
+    try:
+        if standing.roster is not None:
+            require_workable(policy, standing.roster)
+    except InvalidField as error:
+        detail = located(error.location, str(error))
+        raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None

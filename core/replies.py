@@ -3,12 +3,15 @@
 from typing import Generic, TypeVar
 
 from .attachments import Attachment
+from .budgets import Balance
 from .envelope import Envelope
 from .events import Event
+from .grant import Grant
 from .handoff import Handoff
-from .model import Digest, Reply, digest_of
+from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
 from .refusals import Refusal
+from .reports import Calls
 from .times import Instant
 
 T = TypeVar("T")
@@ -26,12 +29,64 @@ class Status(Handoff):
     @classmethod
     def showing(cls, handoff: Handoff, cursor: int) -> "Status":
         return cls.model_construct(
-            **dict(handoff), waiting_for=handoff.wait, state_hash=digest_of(handoff), cursor=cursor
+            **handoff.fields(),
+            waiting_for=handoff.wait,
+            state_hash=digest_of(handoff),
+            cursor=cursor,
         )
 
     @property
     def handoff(self) -> Handoff:
-        return Handoff.model_construct(**dict(self))
+        return Handoff.model_construct(**self.fields())
+
+
+class GrantStatus(Grant):
+    budget: dict[str, Balance]
+
+
+class Branch(Reply):
+    """One link of a tree, in outline."""
+
+    id: LinkId
+    parent: LinkId | None
+    giver: str
+    holder: str
+    owner: str
+    state: str
+    due: Instant | None
+    budget: dict[str, Balance]
+    goal: str | None
+    """Only of a handoff that the reader may see in full, or that stands above."""
+
+
+class Tree(Reply):
+    above: tuple[Branch, ...]
+    """From the root grant down to the link that was asked about."""
+    below: tuple[Branch, ...]
+    """Each comes after its parent."""
+    more: bool
+    """Whether some were left out: the deepest, and among those the oldest."""
+
+
+class ChainStatus(Reply):
+    """What a guard must keep hearing."""
+
+    as_of: Instant
+    halt: Refusal | None
+    """Why nothing new may be done, if that is so."""
+    state: str
+    due: Instant | None
+    policy: Digest
+
+
+class ActionAttachments(Reply):
+    arguments: Attachment
+    result: Attachment | None
+
+
+class CallReport(Calls):
+    guard: str
+    at: Instant
 
 
 class Page(Reply, Generic[T]):

@@ -1,52 +1,21 @@
 """The standing: all that a decision needs to know from outside the handoff itself."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
-from .batch import Batch
-from .commands import Enrol, IssueGrant, Proposal
+from .action import ActionRecord
+from .budgets import Balance, difference
+from .chains import Holding, LinkState, require_live
+from .commands import Command
+from .events import Head
+from .grant import Grant
 from .model import Frozen
 from .outcomes import Outcome
-from .registry import Grant, Identity, Kind, Policy
+from .policy import Policy, Recent
+from .refusals import Code, refuse
+from .registry import Identity, Member
+from .templates import Template
 from .times import Instant
-
-
-class Inquiry(Frozen):
-    """What must be looked up to decide a batch."""
-
-    tenant: str
-    signer: str
-    commands: tuple[str, ...]
-    keys: tuple[str, ...]
-    names: tuple[str, ...]
-    public_keys: tuple[str, ...]
-    parent: str | None
-
-    @classmethod
-    def about(cls, batch: Batch) -> Self:
-        names: list[str | None] = []
-        public_keys: list[str] = []
-        parents = []
-        for submission in batch.submissions:
-            match submission.command:
-                case Proposal(packet=packet):
-                    names += [packet.receiver, packet.verifier]
-                    parents.append(packet.parent)
-                case IssueGrant(terms=terms):
-                    names.append(terms.holder)
-                    parents += [terms.parent] if terms.parent else []
-                case Enrol(identity=identity):
-                    names.append(identity.name)
-                    public_keys += [key.id for key in identity.keys]
-        return cls(
-            tenant=batch.first.tenant,
-            signer=batch.first.signer,
-            commands=tuple(each.digest for each in batch.submissions),
-            keys=tuple(each.command.key for each in batch.submissions),
-            names=tuple(filter(None, names)),
-            public_keys=tuple(public_keys),
-            parent=parents[0].id if parents else None,  # a handoff's parent never changes
-        )
 
 
 class UsedKey(Frozen):
@@ -54,16 +23,48 @@ class UsedKey(Frozen):
     outcome: Outcome
 
 
+class EngineVerdict(Frozen):
+    """What the outside policy engine said about one command."""
+
+    allowed: bool
+    reason: str = ""
+
+
 class Standing(Frozen):
     as_of: Instant
     """When it was read. A commit reads it afresh, and so enforces a command's validity."""
-    signer: Identity | None
+    signer: Member | None = None
     policy: Policy | None = None
-    parent: Grant | None = None
-    members: dict[str, Kind] = {}
-    """The identities that were asked about; and some others, to suggest, if one is unknown."""
+
+    chain: tuple[LinkState, ...] = ()
+    """From the root grant down to the link that the subject lies directly under."""
+    parent: Holding | None = None
+    """That last link with its terms, where the command draws on it."""
+    balances: dict[str, Balance] = {}
+    """Its budget."""
+    revoked: dict[str, str] = {}
+    """The `Revocations` that concern the chain or the subject."""
+    appointed: bool = False
+    """Whether the signer is a tool server that guards that link."""
+    recent: dict[str, Recent] = {}
+    """The acting agent's uses of each rate, by the rule's name."""
+    engine: dict[str, EngineVerdict] = {}
+    """By the command's idempotency key."""
+
+    head: Head | None = None
+    """Of the identity or the grant that the command changes."""
+    grant: Grant | None = None
+    actions: dict[str, ActionRecord] = {}
+    template: Template | None = None
+
+    members: dict[str, Member] = {}
+    """The identities that the command names or that have voted."""
+    others: tuple[str, ...] = ()
+    """Names to suggest, if one is unknown."""
+    roster: dict[str, Member] | None = None
+    """Everyone, to test a new policy on. A bundle has only some, so its check leaves this out."""
     key_holder: str | None = None
-    """Who already has one of the public keys that were asked about."""
+    """Who already has one of the public keys that are to be enrolled."""
     used_keys: dict[str, UsedKey] = {}
     """By idempotency key."""
     answered: dict[str, Outcome] = {}
@@ -72,4 +73,43 @@ class Standing(Frozen):
     @classmethod
     def of_founder(cls, founder: Identity, now: datetime) -> Self:
         """The first admin enrols itself. Only the trust file can vouch for its key."""
-        return cls(as_of=now, signer=founder)
+        return cls(as_of=now, signer=Member(**founder.fields()))
+
+    @property
+    def in_force(self) -> Policy:
+        if self.policy is None:
+            raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
+        return self.policy
+
+    def require_live(self, now: datetime) -> None:
+        require_live(self.chain, self.revoked, max(now, self.as_of))
+
+    def require_no_veto(self, kind: str, command: Command) -> None:
+        if kind not in self.in_force.veto:
+            return
+        unasked = EngineVerdict(allowed=False, reason="it was not asked")
+        verdict = self.engine.get(command.key, unasked)
+        if not verdict.allowed:
+            raise refuse(
+                Code.VETOED,
+                f"the outside policy engine did not allow it: {verdict.reason}",
+                "Ask whoever runs the engine. If it was out of reach, try again.",
+            )
+
+    def after(self, before: ActionRecord | None, action: ActionRecord) -> Self:
+        """As the next command in the same request will find it."""
+        held = difference(action.held, before.held if before else {})
+        balances = {
+            counter: has.but(
+                unsettled=has.unsettled + held.get(counter, 0),
+                spent=has.spent + action.spent.get(counter, 0),
+            )
+            for counter, has in self.balances.items()
+        }
+        recent = dict(self.recent)
+        for rule, seconds in () if before else action.ruling.rates.items():
+            first = Recent(count=0, frees_at=self.as_of + timedelta(seconds=seconds))
+            used = recent.get(rule, first)
+            recent[rule] = used.but(count=used.count + 1)
+        actions = self.actions | {action.id: action}
+        return self.but(balances=balances, recent=recent, actions=actions)

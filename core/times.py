@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from .errors import InvalidInput
 from .text import quoted
@@ -67,6 +67,12 @@ def spoken(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def span(seconds: int) -> str:
+    """In the largest unit that loses nothing, such as 90m."""
+    size, unit = next((_SECONDS[unit], unit) for unit in "dhms" if seconds % _SECONDS[unit] == 0)
+    return f"{seconds // size}{unit}"
+
+
 def _parse_instant(text: str) -> datetime:
     tidy = re.sub(r" ?(?:UTC|GMT)(?=[+-])| (?=[+-]\d)", "", " ".join(text[:80].upper().split()))
     try:
@@ -100,5 +106,11 @@ Instant = Annotated[
     PlainSerializer(stamp, when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
-Duration = Annotated[timedelta, PlainValidator(duration)]
+Duration = Annotated[
+    timedelta,
+    PlainValidator(duration),
+    PlainSerializer(lambda length: span(int(length.total_seconds())), when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["90m"]}),
+]
+Seconds = Annotated[int, Field(strict=True, ge=1, le=LONGEST_SECONDS)]
 When = Annotated[datetime | timedelta, PlainValidator(when)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from . import limits
 from .errors import InvalidInput
@@ -44,6 +44,18 @@ class Written(Frozen):
         return {k: v for k, v in respelled.items() if v is not None or k not in fields}
 
 
+class Filled(Written):
+    """For models in which a blank, read as left out, would permit more than its writer meant."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_blank(cls, data: Any) -> Any:
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            if value is None:
+                raise InvalidField((str(key),), "has no value; give it one, or remove the key")
+        return data
+
+
 def _unknown_key(key: str, known: list[str]) -> str:
     if guess := nearest(key, known):
         return f"unknown key; did you mean {quoted(guess)}?"
@@ -73,6 +85,7 @@ def _count(value: Any) -> int:
     return number
 
 
+NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
 OneOrMany = BeforeValidator(_as_list)
 Whole = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[int, BeforeValidator(_count)]

@@ -8,23 +8,33 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert
 
+from ..core.action import ActionRecord
 from ..core.batch import Batch
-from ..core.decide import Decision, decide, events_of, expire
+from ..core.commands import LinkCommand
+from ..core.decide import Decision, decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
+from ..core.gathering import surroundings, unvetoed
 from ..core.handoff import Handoff
+from ..core.ids import is_grant
 from ..core.keys import PrivateKey
 from ..core.model import Frozen
 from ..core.receipt import sign_receipt
 from ..core.refusals import Refused
 from ..core.registry import Identity
-from ..core.standing import Inquiry, Standing
+from ..core.standing import EngineVerdict, Standing
 from ..core.times import Instant, instant
 from ..core.trust import Trust
 from . import lookups
-from .appending import append, keep_command, store_handoff, store_in_registry, store_receipt
+from .appending import keep_commands
+from .locks import lock_tenant, lock_tree
+from .lookups import Stored
 from .refusal_log import note_answer
+from .storing import store, store_receipt
 from .tables import tenants
+from .wakeups import announce
+
+Verdicts = dict[str, EngineVerdict]
 
 
 class Change(Frozen):
@@ -37,20 +47,29 @@ class Change(Frozen):
     at: Instant
     events: tuple[str, ...]
     """The hashes of the events decided on. A refusal has none."""
+    engine: Verdicts = {}
+    """The outside engine is asked once, before any lock is taken."""
 
 
 class Committed(Frozen):
     events: tuple[Event, ...]
+    """The handoff's own. Those of its actions do not change its state."""
     receipt: Envelope | None
 
 
 class Record(Frozen):
     handoff: Handoff | None
     receipt: Envelope | None
+    standing: Standing | None
+    """By which to tell whether something has happened to it with no command."""
 
 
 def record(db: Connection, handoff_id: str) -> Record:
-    return Record(handoff=lookups.handoff(db, handoff_id), receipt=lookups.receipt(db, handoff_id))
+    handoff = lookups.handoff(db, handoff_id)
+    if handoff is None:
+        return Record(handoff=None, receipt=None, standing=None)
+    standing = surroundings(Stored(db, handoff.tenant), handoff, _now())
+    return Record(handoff=handoff, receipt=lookups.receipt(db, handoff_id), standing=standing)
 
 
 def commit(
@@ -59,41 +78,54 @@ def commit(
     """Store the change. Or store nothing and return None, if it rests on a stale view.
 
     That covers a workflow that was reset, a standing that changed, and a retry of a commit that
-    did get through. In each case the caller reloads and decides again. With no batch, a
-    deadline is the cause.
+    did get through. In each case the caller reloads and decides again. With no batch, the cause
+    is a lapse.
     """
-    before = lookups.handoff(db, change.handoff)
-    if (before.head if before else None) != change.previous:
-        return None
     decisions: tuple[Decision, ...] = ()
     if batch is None:
-        events = expire(before, change.at) if before else ()
+        lock_tree(db, change.tenant, change.handoff)
+        before = lookups.handoff(db, change.handoff)
+        events = _lapse(Stored(db, change.tenant), change.handoff, change.at)
     else:
-        decisions = _decide(db, before, batch, change.at)
+        before, decisions = _decide_under_lock(db, batch, change.engine, change.at)
         events = events_of(decisions)
+    if (before.head if before else None) != change.previous:
+        return None
     if tuple(event.hash for event in events) != change.events:
         return None
 
-    after, receipt = before, None
-    if events:
-        after = store_handoff(db, before, events, append(db, events))
-        if receipt := sign_receipt(after, service_key):
-            store_receipt(db, after, receipt)
-    _keep(db, decisions, after)
-    return Committed(events=events, receipt=receipt)
+    after, receipt = _keep(db, before, events, decisions), None
+    own = tuple(event for event in events if event.subject == change.handoff)
+    if own and after and (receipt := sign_receipt(after, service_key)):
+        store_receipt(db, after, receipt)
+    return Committed(events=own, receipt=receipt)
 
 
 def commit_refusals(db: Connection, batch: Batch) -> tuple[Handoff | None, tuple[Decision, ...]]:
-    """Make a dry run's refusals final. If the commands can now apply, store nothing."""
-    handoff, decisions = dry_run(db, batch)
+    """Make a dry run's refusals final. If any of the commands can now apply, store nothing."""
+    handoff, decisions = _decide_under_lock(db, batch, unvetoed(batch))
     if not events_of(decisions):
-        _keep(db, decisions, handoff)
+        _keep(db, handoff, (), decisions)
     return handoff, decisions
 
 
-def commit_to_registry(db: Connection, batch: Batch) -> tuple[Decision, ...]:
-    """Identities, grants and the policy need no workflow."""
-    return _register(db, _decide(db, None, batch, _now()))
+def commit_directly(
+    db: Connection, batch: Batch, engine: Verdicts | None = None
+) -> tuple[Decision, ...]:
+    """For what needs no workflow: the registry, actions under a grant, and notes on a link."""
+    _, decisions = _decide_under_lock(db, batch, engine or {})
+    _keep(db, None, events_of(decisions), decisions)
+    return decisions
+
+
+def commit_lapse(db: Connection, tenant: str, subject: str, at: datetime | None = None) -> None:
+    """For a grant or an action. A handoff's lapse is its workflow's to decide."""
+    stored = Stored(db, tenant)
+    if is_grant(subject):
+        lock_tenant(db, tenant)
+    elif isinstance(action := stored.subject(subject), ActionRecord):
+        lock_tree(db, tenant, action.link)
+    _keep(db, None, _lapse(stored, subject, at or _now()), ())
 
 
 def found_tenant(db: Connection, trust: Trust, founder: Identity, *batches: Batch) -> None:
@@ -101,38 +133,53 @@ def found_tenant(db: Connection, trust: Trust, founder: Identity, *batches: Batc
     db.execute(insert(tenants), {"name": trust.tenant, "trust": trust.text()})
     enrolment, *others = batches
     now = _now()
-    decisions = [*_register(db, decide(None, enrolment, Standing.of_founder(founder, now), now))]
+    decisions = decide(None, enrolment, Standing.of_founder(founder, now), now)
+    _keep(db, None, events_of(decisions), decisions)
     for batch in others:
-        decisions += commit_to_registry(db, batch)
+        decisions += commit_directly(db, batch)
     for decision in decisions:
         if decision.outcome.refusal:
             raise Refused(decision.outcome.refusal)
 
 
-def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, tuple[Decision, ...]]:
-    handoff = lookups.handoff(db, batch.first.subject)
-    return handoff, _decide(db, handoff, batch, _now())
+def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tuple[Decision, ...]]:
+    handoff, standing = lookups.standing(db, batch)
+    return handoff, standing, decide(handoff, batch, standing.but(engine=unvetoed(batch)), _now())
 
 
-def _decide(
-    db: Connection, handoff: Handoff | None, batch: Batch, at: datetime
-) -> tuple[Decision, ...]:
-    return decide(handoff, batch, lookups.standing(db, Inquiry.about(batch)), at)
+def _decide_under_lock(
+    db: Connection, batch: Batch, engine: Verdicts, at: datetime | None = None
+) -> tuple[Handoff | None, tuple[Decision, ...]]:
+    first = batch.first
+    if first.workflow or isinstance(first, LinkCommand):
+        lock_tree(db, first.tenant, first.venue, batch)
+    else:
+        lock_tenant(db, first.tenant)
+    handoff, standing = lookups.standing(db, batch, locking=True)
+    return handoff, decide(handoff, batch, standing.but(engine=engine), at or _now())
 
 
-def _register(db: Connection, decisions: tuple[Decision, ...]) -> tuple[Decision, ...]:
-    for event in events_of(decisions):
-        store_in_registry(db, event, append(db, (event,)))
-    _keep(db, decisions, None)
-    return decisions
+def _lapse(stored: Stored, subject_id: str, at: datetime) -> tuple[Event, ...]:
+    subject = stored.subject(subject_id)
+    return lapse(stored.tenant, subject, surroundings(stored, subject, at), at) if subject else ()
 
 
-def _keep(db: Connection, decisions: tuple[Decision, ...], handoff: Handoff | None) -> None:
+def _keep(
+    db: Connection,
+    handoff: Handoff | None,
+    events: tuple[Event, ...],
+    decisions: tuple[Decision, ...],
+) -> Handoff | None:
+    if events:
+        handoff = store(db, handoff, events)
+    if accepted := [decision for decision in decisions if decision.events]:
+        keep_commands(db, accepted)
     for decision in decisions:
-        if decision.events:
-            keep_command(db, decision)
-        else:
+        command = decision.submission.command
+        announce(db, (command.tenant,), (command.tenant, command.venue))
+        if not decision.events:
             note_answer(db, decision, handoff, _now())
+    return handoff
 
 
 def _now() -> datetime:

@@ -3,21 +3,23 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError, OperationalError
 
 from ..core.errors import HandoffError
+from ..core.text import visible
+from . import engines
+from .locks import Overtaken
 from .migrations import upgrade
-from .wakeups import SLOWEST_POLL, Wakeups
+from .wakeups import SLOWEST_POLL, Topic, Wakeups, announcements
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_READERS = 2
 
 
 class LedgerError(HandoffError):
@@ -27,55 +29,62 @@ class LedgerError(HandoffError):
 class Ledger:
     """A write is all or nothing, and on disk before it returns. A read sees one moment."""
 
-    def __init__(self, path: Path, first_poll: float = SLOWEST_POLL) -> None:
-        """Poll sooner where the worker is another process, whose commits cannot wake us."""
+    def __init__(self, place: Path | str, first_poll: float = SLOWEST_POLL) -> None:
+        """`place` is a file for SQLite, or an address for PostgreSQL.
+
+        Poll sooner where the worker is another process, whose commits cannot wake us.
+        """
         self.wakeups = Wakeups(first_poll)
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            # No implicit transactions: `_run` begins each in the mode that it needs.
-            connect_args={"isolation_level": None, "timeout": 10},
-            pool_size=_READERS + 1,
-            hide_parameters=True,  # errors are logged, and parameters hold context
+        self._database = (
+            engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
         )
-        event.listen(self._engine, "connect", _configure)
-        self._readers = ThreadPoolExecutor(_READERS, "ledger-read")
-        self._writer = ThreadPoolExecutor(1, "ledger-write")  # SQLite has one writer anyway
+        self._readers = ThreadPoolExecutor(self._database.readers, "ledger-read")
+        self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
+        name = self._database.name
         try:
-            self._run("BEGIN IMMEDIATE", upgrade)
+            self._write(upgrade)
         except CommandError:
-            raise LedgerError(f"{path} is from a newer release; upgrade to open it") from None
+            raise LedgerError(f"{name} is from a newer release; upgrade to open it") from None
         except DatabaseError as error:
-            raise LedgerError(f"{path} is not a ledger: {error.orig}") from None
+            raise LedgerError(f"{name} is not a ledger: {_cause(error)}") from None
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        job = self._readers.submit(self._run, "BEGIN", lambda db: query(db, *args, **kwargs))
+        begin = self._database.begin_read
+        job = self._readers.submit(self._run, begin, lambda db: query(db, *args, **kwargs))
         return await asyncio.wrap_future(job)
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        # The lock is taken before the first read, so what `change` reads cannot go stale.
-        job = self._writer.submit(
-            self._run, "BEGIN IMMEDIATE", lambda db: change(db, *args, **kwargs)
-        )
-        return await asyncio.wrap_future(job)
+        job = self._writers.submit(self._write, lambda db: change(db, *args, **kwargs))
+        result, topics = await asyncio.wrap_future(job)
+        self.wakeups.wake(topics)
+        return result
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._writers.shutdown()
         self._readers.shutdown()
-        self._engine.dispose()
+        self._database.engine.dispose()
+
+    def _write(self, change: Callable[[Connection], R]) -> tuple[R, set[Topic]]:
+        def work(db: Connection) -> tuple[R, set[Topic]]:
+            topics = announcements(db)
+            return change(db), topics
+
+        while True:  # a link comes into being only once
+            with suppress(Overtaken):
+                return self._run(self._database.begin_write, work)
 
     def _run(self, begin: str, work: Callable[[Connection], R]) -> R:
         try:
-            with self._engine.begin() as db:
+            with self._database.engine.begin() as db:
                 db.exec_driver_sql(begin)
                 return work(db)
         except OperationalError as error:
-            raise LedgerError(f"the ledger cannot be used: {error.orig}") from error
+            raise LedgerError(f"the ledger cannot be used: {_cause(error)}") from error
 
 
-def _configure(connection: Any, _record: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")
+def _cause(error: DatabaseError) -> str:
+    return visible(str(error.orig).partition("\n")[0])

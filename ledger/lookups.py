@@ -5,45 +5,90 @@ So they are built once, here at the top.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, Select, bindparam, select, union_all
+from sqlalchemy import Column, Connection, Row, Select, bindparam, func, literal, select, union_all
 
+from ..core.action import ActionRecord
+from ..core.batch import Batch
+from ..core.budgets import Balance
+from ..core.chains import LinkState
 from ..core.envelope import Envelope
+from ..core.events import Event, Head
+from ..core.gathering import gather
+from ..core.grant import Grant
 from ..core.handoff import Handoff
+from ..core.ids import is_action, is_handoff
 from ..core.model import Frozen
 from ..core.outcomes import Outcome
-from ..core.registry import Grant, Identity, Kind, Policy
-from ..core.standing import Inquiry, Standing, UsedKey
+from ..core.policy import Policy, Recent
+from ..core.registry import Member
+from ..core.standing import Standing, UsedKey
+from ..core.templates import Template
+from ..core.times import stamp
 from ..core.trust import Trust
-from .tables import answers, commands, grants, handoffs, identities, policies, public_keys, tenants
+from . import tables
+from .locks import lock_rates
+from .tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
 
 M = TypeVar("M", bound=Frozen)
+Query = Select[*tuple[Any, ...]]
 
 _NAMES_TO_SUGGEST_FROM = 500
 
 
-def _find(*columns: Column[Any], by: str, among: str | None = None) -> Select[*tuple[Any, ...]]:
+def _find(*columns: Column[Any], by: str, among: str | None = None) -> Query:
     """Each column named in `by` equals, and that in `among` is in, the parameter of its name."""
     table = columns[0].table
     query = select(*columns).filter_by(**{name: bindparam(name) for name in by.split()})
     return query.where(table.c[among].in_(bindparam(among))) if among else query
 
 
+def _chain() -> Query:
+    own = _find(links.c.parent, links.c.body, by="tenant id").add_columns(literal(0).label("up"))
+    below = own.cte("below", recursive=True)
+    above = select(links.c.parent, links.c.body, below.c.up + 1).where(links.c.id == below.c.parent)
+    chain = below.union_all(above)
+    return select(chain.c.body).order_by(chain.c.up.desc())
+
+
+def _newest(query: Query, by: Column[Any]) -> Query:
+    return query.order_by(by.desc()).limit(1)
+
+
 _HANDOFF = _find(handoffs.c.body, by="id")
 _RECEIPT = _find(handoffs.c.receipt, by="id")
-_TRUST = _find(tenants.c.trust, by="name")
-_IDENTITY = _find(identities.c.body, by="tenant name")
-_GRANT = _find(grants.c.body, by="tenant id")
-_POLICY = _find(policies.c.body, by="tenant").order_by(policies.c.version.desc()).limit(1)
-_SIGNER_AND_POLICY = select(_IDENTITY.scalar_subquery(), _POLICY.scalar_subquery())
-_MEMBERS = _find(identities.c.name, identities.c.kind, by="tenant", among="name")
-_EVERYONE = _find(identities.c.name, identities.c.kind, by="tenant").limit(_NAMES_TO_SUGGEST_FROM)
-_KEY_HOLDER = _find(public_keys.c.identity, by="tenant", among="id")
-_USED_KEYS = _find(
-    commands.c.key, commands.c.fingerprint, commands.c.outcome, by="tenant signer", among="key"
+_TRUST = _find(tables.tenants.c.trust, by="name")
+_MEMBERS = _find(identities.c.name, identities.c.body, by="tenant", among="name")
+_ROSTER = _find(identities.c.name, identities.c.body, by="tenant")
+_NAMES = _find(identities.c.name, by="tenant").limit(_NAMES_TO_SUGGEST_FROM)
+_KEY_HOLDER = _find(tables.public_keys.c.identity, by="tenant", among="id")
+_REVOCATIONS = _find(*tables.revocations.c["support", "cause"], by="tenant", among="support")
+_POLICY = _newest(_find(tables.policies.c.body, by="tenant"), tables.policies.c.version)
+_TEMPLATE = _find(tables.templates.c.body, by="tenant name version")
+_NEWEST_TEMPLATE = _newest(
+    _find(tables.templates.c.body, by="tenant name"), tables.templates.c.version
 )
+_GRANT = _find(tables.grants.c.body, by="tenant id")
+_CHAIN = _chain()
+_BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
+# Python's order of names, whatever the database's own is: it is the order of the locks.
+_LOCKED_BALANCES = (
+    _BALANCES.order_by(None).order_by(budgets.c.counter.collate("C")).with_for_update()
+)
+_ACTIONS = _find(*tables.actions.c["id", "body"], by="tenant", among="id")
+_APPOINTED = _find(tables.appointments.c.key, by="tenant link guard").limit(1)
+_RECENT = (
+    _find(rate_uses.c.rule, by="tenant agent")
+    .add_columns(func.count(), func.min(rate_uses.c.until))
+    .where(rate_uses.c.until > bindparam("now"))
+    .group_by(rate_uses.c.rule)
+)
+_LAST_EVENT = _newest(_find(events.c.body, by="tenant subject"), events.c.number)
+_USED_KEYS = _find(*commands.c["key", "fingerprint", "outcome"], by="tenant signer", among="key")
 _ANSWERED = _find(answers.c.digest, answers.c.outcome, by="tenant signer", among="digest")
 _OUTCOMES = union_all(
     _find(commands.c.digest, commands.c.outcome, by="tenant signer", among="digest"), _ANSWERED
@@ -62,13 +107,8 @@ def trust(db: Connection, tenant: str) -> Trust | None:
     return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
 
 
-def identity(db: Connection, tenant: str, name: str) -> Identity | None:
-    return _parsed(Identity, db.scalar(_IDENTITY, {"tenant": tenant, "name": name}))
-
-
-def key_holder(db: Connection, tenant: str, key_ids: Sequence[str]) -> str | None:
-    holder: str | None = db.scalar(_KEY_HOLDER, {"tenant": tenant, "id": key_ids})
-    return holder
+def identity(db: Connection, tenant: str, name: str) -> Member | None:
+    return Stored(db, tenant).members([name]).get(name)
 
 
 def outcomes(
@@ -79,35 +119,111 @@ def outcomes(
     return {digest: Outcome.model_validate_json(outcome) for digest, outcome in rows}
 
 
-def standing(db: Connection, asked: Inquiry) -> Standing:
-    tenant, now = asked.tenant, datetime.now(UTC)
-    signer, policy = db.execute(_SIGNER_AND_POLICY, {"tenant": tenant, "name": asked.signer}).one()
-    if signer is None:
-        return Standing(as_of=now, signer=None)
-    theirs = {"tenant": tenant, "signer": asked.signer}
-    used = db.execute(_USED_KEYS, theirs | {"key": asked.keys}).all()
-    answered = db.execute(_ANSWERED, theirs | {"digest": asked.commands}).all()
-    parent = db.scalar(_GRANT, {"tenant": tenant, "id": asked.parent}) if asked.parent else None
-    return Standing(
-        as_of=now,
-        signer=_parsed(Identity, signer),
-        policy=_parsed(Policy, policy),
-        parent=_parsed(Grant, parent),
-        members=_members(db, tenant, asked.names) if asked.names else {},
-        key_holder=key_holder(db, tenant, asked.public_keys) if asked.public_keys else None,
-        used_keys={
+def standing(
+    db: Connection, batch: Batch, locking: bool = False
+) -> tuple[Handoff | None, Standing]:
+    """The handoff whose workflow the batch is for, if any, and the batch's standing."""
+    first = batch.first
+    found = handoff(db, first.workflow) if first.workflow else None
+    ours = found if found and found.tenant == first.tenant else None
+    return found, gather(Stored(db, first.tenant, locking), batch, ours, datetime.now(UTC))
+
+
+def balance_in(row: Row[*tuple[Any, ...]]) -> Balance:
+    return Balance.model_validate(row._asdict())
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One tenant's `Records`. With `locking`, rates and balances stay as read until the commit."""
+
+    db: Connection
+    tenant: str
+    locking: bool = False
+
+    def members(self, names: Sequence[str]) -> dict[str, Member]:
+        return self._by_name(Member, _MEMBERS, name=names)
+
+    def roster(self) -> dict[str, Member]:
+        return self._by_name(Member, _ROSTER)
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for (name,) in self._rows(_NAMES))
+
+    def key_holder(self, keys: Sequence[str]) -> str | None:
+        return self._one(_KEY_HOLDER, id=keys)
+
+    def revocations(self, supports: Sequence[str]) -> dict[str, str]:
+        return {row.support: row.cause for row in self._rows(_REVOCATIONS, support=supports)}
+
+    def policy(self) -> Policy | None:
+        return _policy(self._one(_POLICY))
+
+    def template(self, name: str, version: int | None) -> Template | None:
+        if version is None:
+            return _parsed(Template, self._one(_NEWEST_TEMPLATE, name=name))
+        return _parsed(Template, self._one(_TEMPLATE, name=name, version=version))
+
+    def handoff(self, handoff_id: str) -> Handoff | None:
+        found = handoff(self.db, handoff_id)
+        return found if found and found.tenant == self.tenant else None
+
+    def grant(self, grant_id: str) -> Grant | None:
+        return _parsed(Grant, self._one(_GRANT, id=grant_id))
+
+    def subject(self, subject: str) -> Handoff | Grant | ActionRecord | None:
+        if is_action(subject):
+            return self.actions([subject]).get(subject)
+        return self.handoff(subject) if is_handoff(subject) else self.grant(subject)
+
+    def chain(self, link_id: str) -> tuple[LinkState, ...]:
+        return tuple(LinkState.model_validate_json(r.body) for r in self._rows(_CHAIN, id=link_id))
+
+    def balances(self, link_id: str) -> dict[str, Balance]:
+        locking = self.locking and self.db.dialect.name != "sqlite"
+        rows = self._rows(_LOCKED_BALANCES if locking else _BALANCES, link=link_id)
+        return {row.counter: balance_in(row) for row in rows}
+
+    def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
+        return self._by_name(ActionRecord, _ACTIONS, id=action_ids)
+
+    def appointed(self, link_id: str, guard: str) -> bool:
+        return self._one(_APPOINTED, link=link_id, guard=guard) is not None
+
+    def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
+        if self.locking:
+            lock_rates(self.db, self.tenant, agent)
+        rows = self._rows(_RECENT, agent=agent, now=stamp(now))
+        return {rule: Recent(count=count, frees_at=first) for rule, count, first in rows}
+
+    def head(self, subject: str) -> Head | None:
+        last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))
+        return last.head if last else None
+
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
+        return {
             key: UsedKey(fingerprint=fingerprint, outcome=Outcome.model_validate_json(outcome))
-            for key, fingerprint, outcome in used
-        },
-        answered={digest: Outcome.model_validate_json(outcome) for digest, outcome in answered},
-    )
+            for key, fingerprint, outcome in self._rows(_USED_KEYS, signer=signer, key=keys)
+        }
+
+    def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]:
+        return self._by_name(Outcome, _ANSWERED, signer=signer, digest=digests)
+
+    def _rows(self, query: Query, **given: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        return self.db.execute(query, {"tenant": self.tenant, **given}).all()
+
+    def _one(self, query: Query, **given: object) -> str | None:
+        found: str | None = self.db.scalar(query, {"tenant": self.tenant, **given})
+        return found
+
+    def _by_name(self, model: type[M], query: Query, **given: object) -> dict[str, M]:
+        return {name: model.model_validate_json(body) for name, body in self._rows(query, **given)}
 
 
-def _members(db: Connection, tenant: str, names: Sequence[str]) -> dict[str, Kind]:
-    rows = db.execute(_MEMBERS, {"tenant": tenant, "name": names}).all()
-    if len(rows) < len(set(names)):
-        rows = [*rows, *db.execute(_EVERYONE, {"tenant": tenant})]
-    return {name: Kind(kind) for name, kind in rows}
+@lru_cache(maxsize=64)
+def _policy(body: str | None) -> Policy | None:
+    """Every command needs it, with its digest, and it seldom changes."""
+    return _parsed(Policy, body)
 
 
 def _parsed(model: type[M], body: str | None) -> M | None:

@@ -1,7 +1,7 @@
 """The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
 
-`events`, `commands` and `attachments` are the record. Identities, grants, policies and handoffs
-follow from it. `answers` and `refusals` are bounded, and no part of it.
+`events`, `commands` and `attachments` are the record. `answers`, `refusals` and `nudges` are
+bounded, and no part of it. Every other table follows from it.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     Boolean,
+    CheckConstraint,
     Column,
     ForeignKey,
     Index,
@@ -23,6 +24,7 @@ metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
         "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
         "uq": "uq_%(table_name)s_%(column_0_N_name)s",
     }
 )
@@ -74,7 +76,7 @@ attachments = Table(
     "attachments",
     metadata,
     _tenant(),
-    Column("handoff", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
     Column("digest", Text, primary_key=True),
     *_text("body"),
 )
@@ -102,16 +104,35 @@ grants = Table(
     _tenant(),
     Column("id", Text, primary_key=True),
     _position(),
-    *_text("holder", "issuer", "principal", "expires", "body"),
+    *_text("holder", "issuer", "principal", "state", "expires", "body"),
     Index("grants_by_holder", "tenant", "holder", "position"),
+    Index("grants_by_expiry", "state", "expires"),
 )
 
 policies = Table(
     "policies",
     metadata,
     _tenant(),
-    Column("version", Integer, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
     *_text("body"),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    _position(),
+    *_text("body"),
+)
+
+revocations = Table(
+    "revocations",
+    metadata,
+    _tenant(),
+    Column("support", Text, primary_key=True),  # an identity's subject, or a key's id
+    *_text("cause"),
 )
 
 handoffs = Table(
@@ -134,6 +155,88 @@ parties = Table(
     metadata,
     Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
     Column("identity", Text, primary_key=True),
+)
+
+# Grants and handoffs alike, in outline, so that one query reads a whole chain.
+links = Table(
+    "links",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _tenant(primary_key=False),
+    _position(),
+    Column("parent", Text),
+    Column("is_open", Boolean, nullable=False),
+    *_text("top", "body"),  # the top handoff of its tree; a grant is its own
+    Index("links_by_parent", "parent", "is_open"),
+    Index("links_open", "tenant", "is_open"),
+)
+
+BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
+
+budgets = Table(
+    "budgets",
+    metadata,
+    _tenant(),
+    Column("link", Text, primary_key=True),
+    Column("counter", Text, primary_key=True),
+    Column("currency", Text),
+    *(Column(part, BigInteger, nullable=False) for part in BALANCE_PARTS),
+    # Rows change only by adding to them, so these hold whatever the code above believed.
+    CheckConstraint("spent + unsettled + delegated + returned <= total", name="no_overdraft"),
+    CheckConstraint(
+        "spent >= 0 AND unsettled >= 0 AND delegated >= 0 AND returned >= 0", name="not_negative"
+    ),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _tenant(primary_key=False),
+    _position(),
+    Column("due", Text),
+    *_text("link", "guard", "holder", "giver", "principal", "state", "body"),
+    Index("actions_in_order", "tenant", "position"),
+    Index("actions_by_link", "link", "position"),
+    Index("actions_by_state", "tenant", "state", "position"),
+    Index("actions_by_due", "due"),
+)
+
+appointments = Table(
+    "appointments",
+    metadata,
+    _tenant(),
+    Column("link", Text, primary_key=True),
+    Column("guard", Text, primary_key=True),
+    Column("key", Text, primary_key=True),  # that signed the proof
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    *_text("link", "subject", "guard", "at"),
+    Index("reports_by_link", "link", "position"),
+)
+
+rate_uses = Table(
+    "rate_uses",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    Column("rule", Text, primary_key=True),
+    *_text("agent", "until"),
+    Index("rate_uses_by_agent", "tenant", "agent", "until"),
+)
+
+# Subjects that the event at `position` may have affected, until a worker has seen to them.
+nudges = Table(
+    "nudges",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    Column("subject", Text, primary_key=True),
 )
 
 # The final word on a signed command that caused no event. It can go once the command is invalid.

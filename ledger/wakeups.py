@@ -2,10 +2,33 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from sqlalchemy import Connection
+
 SLOWEST_POLL = 2.0  # seconds
+
+Topic = tuple[str, ...]
+"""A tenant, for anything in it; with a subject, for that one's commands; or one of the below."""
+
+NUDGES: Topic = ()
+
+
+def chain_topic(tenant: str, link: str = "") -> Topic:
+    """A link has changed. With none: the policy or an identity has, which every chain rests on."""
+    return (tenant, "chain", link)
+
+
+def announce(db: Connection, *topics: Topic) -> None:
+    """Wake these once the transaction has committed."""
+    db.info["topics"].update(topics)
+
+
+def announcements(db: Connection) -> set[Topic]:
+    """At the start of a transaction: the set that will hold what it announces."""
+    topics = db.info["topics"] = set[Topic]()
+    return topics
 
 
 class Watch:
@@ -25,25 +48,25 @@ class Watch:
 class Wakeups:
     def __init__(self, first_poll: float) -> None:
         self._first_poll = first_poll
-        self._watches: defaultdict[tuple[str, str | None], set[Watch]] = defaultdict(set)
+        self._watches: defaultdict[Topic, set[Watch]] = defaultdict(set)
 
     @contextmanager
-    def watch(self, tenant: str, subject: str | None = None) -> Iterator[Watch]:
-        topic, watch = (tenant, subject), Watch(self._first_poll)
-        self._watches[topic].add(watch)
+    def watch(self, *topics: Topic) -> Iterator[Watch]:
+        watch = Watch(self._first_poll)
+        for topic in topics:
+            self._watches[topic].add(watch)
         try:
             yield watch
         finally:
-            self._watches[topic].remove(watch)
-            if not self._watches[topic]:
-                del self._watches[topic]
+            for topic in {*topics}:
+                self._watches[topic].remove(watch)
+                if not self._watches[topic]:
+                    del self._watches[topic]
 
-    def wake(self, tenant: str, subject: str) -> None:
-        for topic in ((tenant, subject), (tenant, None)):
+    def wake(self, topics: Iterable[Topic]) -> None:
+        for topic in topics:
             for watch in self._watches.get(topic, ()):
                 watch.woken.set()
 
     def wake_all(self) -> None:
-        for watches in self._watches.values():
-            for watch in watches:
-                watch.woken.set()
+        self.wake(self._watches)

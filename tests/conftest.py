@@ -1,20 +1,19 @@
 import os
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from handoff_workbench.cli.stack.binary import find_temporal
-from handoff_workbench.cli.stack.parts import Footing, connect
-from handoff_workbench.cli.stack.settings import Settings, read_settings
-from handoff_workbench.cli.stack.temporal_server import temporal_server
+from handoff_workbench.cli.stack.settings import read_settings
 from handoff_workbench.client.home import ELSEWHERE
 from handoff_workbench.ledger import Ledger
 
 pytest.register_assert_rewrite(f"{__package__}.invariants", f"{__package__}.tenant")
 
-from .live import Live, Service  # noqa: E402
-from .tenant import SERVICE_KEY, Tenant  # noqa: E402
+from . import servers  # noqa: E402
+from .live import serving  # noqa: E402
+from .tenant import Tenant  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -25,7 +24,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS"):  # never reach the developer's own service
+# Never reach the developer's own service.
+for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL", "HANDOFF_OPA_URL"):
     os.environ.pop(variable, None)
 
 
@@ -34,11 +34,37 @@ def _own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HANDOFF_HOME", str(tmp_path / "home"))
 
 
+@pytest.fixture(scope="session")
+def new_database():
+    with servers.postgresql() as new_database:
+        yield new_database
+
+
 @pytest.fixture
-async def tenant(tmp_path):
+def database():
+    """Tests that must hold on both kinds are marked `on_both_databases`."""
+    return "sqlite"
+
+
+@pytest.fixture
+def place(database, tmp_path, request):
+    return (
+        tmp_path / "ledger.db"
+        if database == "sqlite"
+        else request.getfixturevalue("new_database")()
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("on_both_databases"):
+        metafunc.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+async def tenant(place):
     """A tenant on a ledger of its own, with no Temporal."""
-    with closing(Ledger(tmp_path / "ledger.db")) as ledger:
-        tenant = await Tenant.founded(ledger, tmp_path / "ledger.db")
+    with closing(Ledger(place)) as ledger:
+        tenant = await Tenant.founded(ledger, place)
         yield tenant
         tenant.check()
 
@@ -49,21 +75,21 @@ async def temporal_binary():
 
 
 @pytest.fixture(scope="session")
-async def service(tmp_path_factory, temporal_binary):
-    folder, usual = tmp_path_factory.mktemp("service"), Settings.model_construct()
-    async with temporal_server(temporal_binary, folder, ui=False) as server:
-        temporal = await connect(server.address, usual)
-        with closing(Ledger(folder / "ledger.db")) as ledger:
-            footing = Footing(usual, ledger, SERVICE_KEY, temporal)
-            async with Service(footing, folder / "ledger.db", server.address).running() as service:
-                yield service
+async def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    async with (
+        servers.temporal(folder) as address,
+        serving(address, folder / "ledger.db") as service,
+    ):
+        yield service
 
 
 @pytest.fixture
-async def live(service, tmp_path):
-    """A new tenant on the running service."""
-    tenant = await Tenant.founded(service.footing.ledger, service.path)
-    live = Live(service, tenant, tmp_path / "home")
-    async with live.stack:
-        yield live
-    tenant.check()
+async def live(service, database, place, tmp_path):
+    """A new tenant on the running service; on PostgreSQL, on a service of its own."""
+    async with AsyncExitStack() as stack:
+        if database != "sqlite":
+            service = await stack.enter_async_context(
+                serving(service.address, place, own_queue=True)
+            )
+        yield await stack.enter_async_context(service.tenant(tmp_path / "home"))

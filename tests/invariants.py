@@ -1,64 +1,181 @@
-"""One checker for the invariants, read from the database file and not through the API."""
+"""One checker for the invariants, read from the database and not through the API."""
 
 import json
-import sqlite3
-from contextlib import closing
+from collections import Counter, defaultdict
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import reduce
+from itertools import pairwise
+from pathlib import Path
 
-from sqlalchemy import create_engine
+from sqlalchemy import select
 
 from handoff_workbench.core.authority import compare
 from handoff_workbench.core.bundle import sealed
-from handoff_workbench.core.bundle_check import check_bundle
+from handoff_workbench.core.bundle_check import check_bundle, check_chain
+from handoff_workbench.core.commands import Signed
 from handoff_workbench.core.encoding import from_base64
 from handoff_workbench.core.handoff import evolve
-from handoff_workbench.ledger import lookups, reads
+from handoff_workbench.core.money import money
+from handoff_workbench.ledger import engines, lookups, reads
 from handoff_workbench.ledger.tables import metadata
 
-NOT_THE_RECORD = {"answers", "refusals"}
-FINAL = {"verified", "denied", "cancelled", "expired", "failed"}
+NOT_THE_RECORD = {"answers", "refusals", "nudges"}
+FINAL = {"verified", "denied", "cancelled", "expired", "failed", "revoked"}
+NEW_WORK = {
+    *("granted", "renewed", "topped_up", "created", "revised", "voted", "approved", "offered"),
+    *("approved_by_policy", "claimed", "accepted", "started", "completed", "verified"),
+    *("requested", "reserved", "appointed"),
+}
 
 
-def record_of(path):
+@contextmanager
+def one_moment(place):
+    database = engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
+    try:
+        with database.engine.connect() as db:
+            db.exec_driver_sql(database.begin_read)
+            yield db
+    finally:
+        database.engine.dispose()
+
+
+def record_of(place):
     """Every byte that a refusal must leave alone."""
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("BEGIN")
+    with one_moment(place) as db:
         return {
-            table: db.execute(f"SELECT * FROM {table}").fetchall()
-            for table in metadata.tables.keys() - NOT_THE_RECORD
+            name: set(db.execute(select(table)))
+            for name, table in metadata.tables.items()
+            if name not in NOT_THE_RECORD
         }
 
 
-def check_invariants(path, tenant, service_key):
-    engine = create_engine(f"sqlite:///{path}")
-    with engine.connect() as db:
-        db.exec_driver_sql("BEGIN")
+def check_invariants(place, tenant, service_key):
+    with one_moment(place) as db:
 
         def rows(table):
-            return db.exec_driver_sql(f"SELECT * FROM {table} WHERE tenant = ?", (tenant,)).all()
+            return db.execute(select(metadata.tables[table]).filter_by(tenant=tenant)).all()
 
         events, commands = rows("events"), {row.digest: row for row in rows("commands")}
         assert sorted(row.position for row in events) == list(range(1, len(events) + 1))
         _applied_once(events, commands, rows("answers"))
+        in_order = [json.loads(row.body) for row in sorted(events, key=lambda row: row.position)]
+        _nothing_new_below_what_has_ended(in_order)
+        _budgets_add_up(in_order, rows("budgets"))
 
-        trust = lookups.trust(db, tenant)
-        admin = lookups.identity(db, tenant, lookups.key_holder(db, tenant, [trust.founder_key.id]))
+        trust, stored = lookups.trust(db, tenant), lookups.Stored(db, tenant)
+        founder = stored.key_holder([trust.founder_key.id])
         now = datetime.now(UTC)
-        reader = reads.Reader(tenant, admin, now)
+        token = Signed(
+            tenant=tenant, signer=founder, signer_key=trust.founder_key.id, valid_until=now
+        )
+        reader = reads.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
+
+        def bundle(link):
+            return sealed(link, *reads.chains.bundle_parts(db, reader, link), service_key, now)
+
+        def stored_as_signed(verified):
+            assert tuple(link.outline for link in verified.chain) == stored.chain(
+                verified.chain[-1].id
+            )
+            assert not any(compare(a.authority, b.authority) for a, b in pairwise(verified.chain))
+
+        for row in rows("grants"):
+            stored_as_signed(check_chain(bundle(row.id), trust))
         for row in rows("handoffs"):
-            entries, receipt = reads.bundle_parts(db, reader, row.id)
-            verified = check_bundle(sealed(row.id, entries, receipt, service_key, now), trust)
+            verified = check_bundle(bundle(row.id), trust)
             handoff = verified.handoff
+            stored_as_signed(verified)
             assert lookups.handoff(db, row.id) == handoff
             assert (row.state, row.owner) == (handoff.state, handoff.owner)
-            assert (receipt is not None) == (handoff.state == "verified")
-            parties = db.exec_driver_sql(
-                "SELECT identity FROM parties WHERE handoff = ?", (row.id,)
+            assert (row.receipt is not None) == (handoff.state == "verified")
+            parties = db.scalars(
+                select(metadata.tables["parties"].c.identity).filter_by(handoff=row.id)
             )
-            assert set(parties.scalars()) == set(handoff.cast.values())
+            assert set(parties) == set(handoff.cast.values())
             _sound_at_every_step(verified, commands)
-    engine.dispose()
+        for row in rows("actions"):
+            assert (row.due is not None) == (
+                row.state in ("waiting", "approved", "reserved", "unknown")
+            )
+
+
+def _walk(events):
+    """Each event with its subject's terms and the ids above it, worked out apart from `core`."""
+    terms, above = {}, defaultdict(list)
+    for event in events:
+        subject, fact = event["subject"], event["fact"]
+        if new := fact.get("packet") or fact.get("terms"):
+            terms[subject] = {"principal": fact.get("principal")} | terms.get(subject, {}) | new
+        if parent := fact.get("link") or (new or {}).get("parent", {}).get("id"):
+            above[subject] = [*above[parent], parent]
+        yield event, terms, above[subject]
+
+
+def _nothing_new_below_what_has_ended(events):
+    over = set()
+    for event, terms, above in _walk(events):
+        subject, kind = event["subject"], event["fact"]["type"]
+        assert over.isdisjoint([event.get("actor_key"), f"identity:{event.get('actor')}"])
+        if kind in NEW_WORK:
+            links = [terms[each] for each in (*above, subject) if each[:2] in ("g_", "h_")]
+            people = [
+                each.get(part) for each in links for part in ("holder", "receiver", "principal")
+            ]
+            assert over.isdisjoint([*above, *(f"identity:{name}" for name in people)]), event
+        if kind in (*FINAL, "completed"):
+            over.add(subject)
+        if kind == "key_revoked":
+            over.add(event["fact"]["key"])
+
+
+def _budgets_add_up(events, rows):
+    def amounts(budget):
+        return Counter({k: money(v).minor_units if k == "money" else v for k, v in budget.items()})
+
+    totals, ended, chains, held, spent = {}, set(), {}, {}, {}
+    used = defaultdict(Counter)  # by a link and all below it, spent or unsettled
+    for event, terms, above in _walk(events):
+        subject, fact, kind = event["subject"], event["fact"], event["fact"]["type"]
+        chains[subject] = above
+        if kind in ("granted", "created", "revised", "topped_up"):
+            totals[subject] = amounts(
+                fact.get("budget") or terms[subject]["authority"].get("budget", {})
+            )
+        if not subject.startswith("a_"):
+            ended |= {subject} if kind in FINAL else set()
+            continue
+        asked = terms[subject]
+        cost = (
+            {"calls": 1}
+            | asked.get("counts", {})
+            | ({"money": asked["amount"]} if "amount" in asked else {})
+        )
+        before = held.get(subject, Counter()) + spent.get(subject, Counter())
+        held[subject] = amounts(cost) if kind in ("reserved", "unknown") else Counter()
+        outcomes = {"done": fact.get("spent"), "not_done": {"calls": 1}, "presumed": amounts(cost)}
+        spent[subject] = Counter(outcomes.get(kind, {}))
+        for link in above:
+            used[link] = used[link] + held[subject] + spent[subject] - before
+            assert all(used[link][counter] <= total for counter, total in totals[link].items())
+
+    balances = {(row.link, row.counter): row for row in rows}
+    assert {key: row.total for key, row in balances.items()} == {
+        (link, counter): total for link, each in totals.items() for counter, total in each.items()
+    }
+    below = defaultdict(list)
+    for subject, above in chains.items():
+        below[above[-1] if above else None].append(subject)
+    for (link, counter), row in balances.items():
+        actions = [each for each in below[link] if each in held]
+        children = [balances[each, counter] for each in below[link] if (each, counter) in balances]
+        rolled_up = sum(child.spent for child in children if child.link in ended)
+        assert row.unsettled == sum(held[each][counter] for each in actions)
+        assert row.spent == sum(spent[each][counter] for each in actions) + rolled_up
+        assert row.delegated == sum(child.total - child.returned for child in children) - rolled_up
+        left = row.total - row.spent - row.unsettled - row.delegated - row.returned
+        assert left >= 0
+        assert (left if link in ended else row.returned) == 0
 
 
 def _applied_once(events, commands, answers):
@@ -73,7 +190,7 @@ def _applied_once(events, commands, answers):
 
 
 def _sound_at_every_step(verified, commands):
-    approved = None
+    voters = defaultdict(set)
     for count, event in enumerate(verified.events, start=1):
         handoff = reduce(evolve, verified.events[:count], None)
         packet, state = handoff.packet, handoff.state
@@ -81,15 +198,16 @@ def _sound_at_every_step(verified, commands):
         assert handoff.owner == (owners | {"verified": handoff.principal}).get(state, packet.sender)
         assert (handoff.due is None) == (state in FINAL)
 
-        authorities = [*(grant.terms.authority for grant in verified.chain), packet.authority]
-        assert not any(map(compare, authorities, authorities[1:]))
+        assert not compare(verified.chain[-2].authority, packet.authority)
 
-        if event.fact.type == "approved":
+        if event.fact.type in ("voted", "approved"):
             envelope = json.loads(commands[event.command].envelope)
             signed = json.loads(from_base64(envelope["payload"]))
-            assert signed["version"] == event.version - 1
+            assert signed["version"] == event.version - (event.fact.type == "approved")
             assert (signed["receiver"], signed["policy"]) == (packet.receiver, handoff.policy)
             assert signed["signer"] not in (packet.sender, packet.receiver)
-            approved = signed["digest"]
+            voters[signed["digest"], signed["policy"]].add(signed["signer"])
         if state in ("offered", "claimed", "accepted", "started", "completed", "verified"):
-            assert approved == handoff.digest
+            needed = max((need.count for need in handoff.ruling.needs), default=0)
+            assert len(voters[handoff.digest, handoff.policy]) >= needed
+            assert needed or handoff.ruling.rules, "only a named rule approves in a person's place"

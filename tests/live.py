@@ -1,22 +1,34 @@
 """The real service in the test's process: a Temporal server, the worker and the API."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+import secrets
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 
 import httpx2
 from temporalio.client import Client as TemporalClient
 
 from handoff_workbench.cli.stack.founding import found
-from handoff_workbench.cli.stack.parts import listen, running_api
+from handoff_workbench.cli.stack.parts import Footing, connect, listen, running_api, running_worker
+from handoff_workbench.cli.stack.settings import Settings
 from handoff_workbench.client import Client
 from handoff_workbench.client.files import write_file
 from handoff_workbench.client.home import Home, write_key
 from handoff_workbench.client.signer import Signer
 from handoff_workbench.core.batch import Request
-from handoff_workbench.worker import build_worker
+from handoff_workbench.ledger import Ledger
 
 from .tenant import SERVICE_KEY, Tenant, batch_of
+
+
+@asynccontextmanager
+async def serving(address, place, own_queue=False, **settings):
+    queue = {"task_queue": secrets.token_hex(4)} if own_queue else {}
+    settings = Settings.model_construct(**queue, **settings)
+    with closing(Ledger(place)) as ledger:
+        footing = Footing(settings, ledger, SERVICE_KEY, await connect(address, settings))
+        async with Service(footing, place, address).running() as service:
+            yield service
 
 
 class Service:
@@ -26,10 +38,7 @@ class Service:
         self._worker = AsyncExitStack()
 
     async def start_worker(self, **options):
-        footing = self.footing
-        queue = footing.settings.task_queue
-        worker = build_worker(footing.temporal, queue, footing.ledger, footing.key, **options)
-        await self._worker.enter_async_context(worker)
+        await self._worker.enter_async_context(running_worker(self.footing, **options))
 
     async def stop_worker(self):
         await self._worker.aclose()
@@ -44,6 +53,13 @@ class Service:
                 yield self
         finally:
             await self.stop_worker()
+
+    @asynccontextmanager
+    async def tenant(self, home):
+        live = Live(self, await Tenant.founded(self.footing.ledger, self.path), home)
+        async with live.stack:
+            yield live
+        await asyncio.to_thread(live.tenant.check)
 
     @asynccontextmanager
     async def another_api(self, port=0, temporal=None, **settings):
@@ -102,7 +118,7 @@ class Live:
         batch = batch_of(*commands)
         return await self.service.outside.start_workflow(
             "Handoff",
-            id=batch.first.subject,
+            id=batch.first.venue,
             task_queue=self.service.footing.settings.task_queue,
             start_signal=name or batch.verbs,
             start_signal_args=[batch.request.plain()],

@@ -5,17 +5,22 @@ from datetime import timedelta
 
 from handoff_workbench.cli.stack.founding import found
 from handoff_workbench.client.signer import Signer, fresh_key, now
+from handoff_workbench.core.action_terms import ActionTerms
 from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.authority import AuthorityDraft
+from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.batch import Request, open_request
+from handoff_workbench.core.bindings import Call
 from handoff_workbench.core.bundle import sealed
-from handoff_workbench.core.decide import decide, events_of, expire
-from handoff_workbench.core.ids import default_work_id, handoff_id
+from handoff_workbench.core.commands import Signed
+from handoff_workbench.core.decide import decide, events_of, lapse
+from handoff_workbench.core.ids import default_work_id, handoff_id, is_handoff
 from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.model import digest_of
 from handoff_workbench.core.packet import PacketDraft
-from handoff_workbench.core.standing import Inquiry
+from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.ledger import Change, lookups, reads
-from handoff_workbench.ledger.commit import commit, commit_to_registry
+from handoff_workbench.ledger.commit import commit, commit_directly, commit_lapse, record
+from handoff_workbench.ledger.nudges import cross_off, errands
 from handoff_workbench.ledger.refusal_log import refusals_of
 
 from .invariants import check_invariants, record_of
@@ -59,6 +64,16 @@ PATH = [
 ]
 
 
+def paying(money, depth=0, expires="1h", **counters):
+    """An authority to `pay` any amount within its budget, and to `read` for nothing."""
+    allow = [
+        {"capabilities": "pay", "max_amount": f"{money} USD", "recipients": "*@acme.example"},
+        {"capabilities": "read", "resources": "shop://acme/**"},
+    ]
+    budget = {"money": f"{money} USD", **counters}
+    return {"allow": allow, "budget": budget, "expires": expires, "depth": depth}
+
+
 def batch_of(*commands):
     return open_request(Request(commands=commands))
 
@@ -97,15 +112,17 @@ class Tenant:
         terms = {"holder": holder, "authority": AuthorityDraft.of(authority).at(now())}
         return self.signers[by].command("grant", terms=terms | {"parent": parent and parent.link})
 
-    def terms(self, work, parent=None, **draft):
+    def terms(self, work, parent=None, start=None, **draft):
         usual = {"receiver": "reviewer", "goal": "Review the lockfile", "authority": READ_ONLY}
-        return PacketDraft.of(usual | draft).at(now(), parent or self.triages_grant, work)
+        above = (parent or self.triages_grant).holding
+        return PacketDraft.of(usual | draft).at(now(), above, work, start)
 
     def creating(self, by="triage", key=None, hold=False, **draft):
         key = key or fresh_key()
         name = handoff_id(self.name, by, key)
         terms = self.terms(default_work_id(name), **draft)
         fields = {"handoff": name, "packet": terms.packet, "durations": terms.durations}
+        fields["claim"] = draft["parent"].holding.claim if draft.get("parent") else None
         return self.signers[by].command("create", terms.attachments, key, hold=hold, **fields)
 
     def signing(self, by, verb, seen, draft=None, **changes):
@@ -121,43 +138,89 @@ class Tenant:
         elif verb == "revise":
             terms = self.terms(seen.packet.work, **(draft or {"goal": f"Take {seen.version}"}))
             fields |= {"attachments": terms.attachments, "packet": terms.packet}
+            fields["claim"] = draft["parent"].holding.claim if "parent" in (draft or {}) else None
         elif verb in ("deny", "reject", "fail", "request_changes"):
             fields["reason"] = "Not today"
         elif verb == "cancel":
             fields = {"handoff": seen.id}
+        elif verb == "revoke":
+            fields = {"handoff": seen.id, "reason": "Stop"}
         signer = self.signers[by] if isinstance(by, str) else by
         return signer.command(verb, **(fields | changes))
+
+    def reserving(self, under, by=None, key=None, counts=None, timeout=600, claim=..., **action):
+        link = under.holding
+        call = Call(
+            Action.of({"capability": "pay"} | action),
+            counts or {},
+            timeout=timedelta(seconds=timeout),
+        )
+        terms, arguments = ActionTerms.signing(call, link.authority)
+        fields = {"link": link.id, "claim": link.claim if claim is ... else claim, "terms": terms}
+        return self.signers[by or link.holder].command("reserve", (arguments,), key, **fields)
+
+    def acting(self, by, verb, action, **fields):
+        usual = {
+            "approve_action": {"digest": digest_of(action.terms), "policy": action.ruling.policy},
+            "deny_action": {"reason": "Not today"},
+            "settle": {"outcome": "done"},
+        }
+        named = {"link": action.link, "action": action.id}
+        return self.signers[by].command(verb, **named | usual.get(verb, {}) | fields)
+
+    def revoking(self, by, what, **fields):
+        """A handoff, a grant, or an identity by its name."""
+        if isinstance(what, str):
+            verb, fields["identity"] = "revoke_key" if fields else "revoke_identity", what
+        else:
+            verb, field = (
+                ("revoke", "handoff") if is_handoff(what.id) else ("revoke_grant", "grant")
+            )
+            fields[field] = what.id
+        return self.signers[by].command(verb, reason="Stop", **fields)
 
     # Writing
 
     async def register(self, command):
-        (decision,) = await self.ledger.write(commit_to_registry, batch_of(command))
+        (decision,) = await self.ledger.write(commit_directly, batch_of(command))
         return decision.outcome
 
     async def grant(self, by, holder, authority, parent=None):
         outcome = await self.register(self.granting(by, holder, authority, parent))
         assert outcome.refusal is None, outcome.refusal
-        everyone = reads.Paging(1, None)
-        page = await self.ledger.read(reads.list_grants, await self.reader(), everyone, None)
-        return page.items[0]
+        return await self.get(outcome.subject)
+
+    async def funded(self, money, depth=5, **counters):
+        """A grant from ana to triage, under a root grant of twice as much."""
+        doubled = {name: 2 * count for name, count in counters.items()}
+        root = await self.grant("admin", "ana", paying(2 * money, depth + 1, "2d", **doubled))
+        return await self.grant("ana", "triage", paying(money, depth, "1d", **counters), root)
+
+    async def by_admin(self, verb, **fields):
+        return await self.accepted(self.signers["admin"].command(verb, **fields))
+
+    async def set_policy(self, **rules):
+        current = await self.stored("policy")
+        await self.by_admin("set_policy", policy=PolicyDraft.of(rules).after(current.version))
 
     async def decided(self, *commands):
         """The change that a workflow would ask the ledger to commit, and its decisions."""
         batch, at = batch_of(*commands), now() + self.ahead
-        handoff = await self.get(batch.first.subject)
-        standing = await self.ledger.read(lookups.standing, Inquiry.about(batch))
+        handoff, standing = await self.ledger.read(lookups.standing, batch)
         decisions = decide(handoff, batch, standing, at)
-        return self._change(
-            batch.first.subject, handoff, at, batch, events_of(decisions)
-        ), decisions
+        return self._change(batch.first.venue, handoff, at, batch, events_of(decisions)), decisions
 
     async def commit(self, change):
         return await self.ledger.write(commit, *change, SERVICE_KEY)
 
     async def send(self, *commands):
-        change, decisions = await self.decided(*commands)
-        assert await self.commit(change)
-        return [decision.outcome for decision in decisions]
+        if not batch_of(*commands).first.workflow:
+            decisions = await self.ledger.write(commit_directly, batch_of(*commands))
+            return [decision.outcome for decision in decisions]
+        while True:
+            change, decisions = await self.decided(*commands)
+            if await self.commit(change):
+                return [decision.outcome for decision in decisions]
 
     async def accepted(self, command):
         (outcome,) = await self.send(command)
@@ -167,19 +230,44 @@ class Tenant:
     async def refused(self, command, code):
         """Asserts the refusal, and then that nothing moved."""
         before = self.record()
-        if "handoff" in batch_of(command).first.plain():
-            (outcome,) = await self.send(command)
-        else:
-            outcome = await self.register(command)
+        (outcome,) = await self.send(command)
         assert outcome.refusal, "it was accepted"
         assert outcome.refusal.code == code, outcome.refusal
         assert self.record() == before
         return outcome.refusal
 
-    async def tick(self, handoff):
+    async def tick(self, subject):
+        """Let what happens with no command happen to it."""
         at = now() + self.ahead
-        assert await self.commit(self._change(handoff.id, handoff, at, None, expire(handoff, at)))
-        return await self.get(handoff.id)
+        if not is_handoff(subject.id):
+            await self.ledger.write(commit_lapse, self.name, subject.id, at)
+            return await self.get(subject.id)
+        while True:
+            found = await self.ledger.read(record, subject.id)
+            events = lapse(self.name, found.handoff, found.standing, at)
+            if await self.commit(self._change(subject.id, found.handoff, at, None, events)):
+                return await self.get(subject.id)
+
+    async def follow(self):
+        """What the worker does about nudges and deadlines, until nothing is left to do."""
+        while found := await self.ledger.read(errands, now() + self.ahead, 100):
+            for errand in found:
+                await self.tick(await self.get(errand.subject))
+            await self.ledger.write(cross_off, found)
+
+    async def started(self, parent, receiver, authority):
+        """A running handoff from the holder of `parent`."""
+        creating = self.creating(
+            parent.holding.holder, parent=parent, receiver=receiver, authority=authority
+        )
+        handoff = await self.accepted(creating)
+        if handoff.state == "created":
+            handoff = await self.accepted(self.signing("omar", "approve", handoff))
+        steps = enumerate(("claim", "accept", "start"), handoff.version)
+        await self.send(*(self.signing(receiver, verb, handoff, version=n) for n, verb in steps))
+        handoff = await self.get(handoff.id)
+        assert handoff.state == "started"
+        return handoff
 
     async def reach(self, state, **draft):
         """A new handoff, taken to `state` by the shortest way."""
@@ -188,6 +276,7 @@ class Tenant:
             "changes_requested": [("omar", "request_changes")],
             "denied": [("omar", "deny")],
             "cancelled": [("triage", "cancel")],
+            "revoked": [("ana", "revoke")],
             "rejected": [PATH[0], ("reviewer", "reject")],
             "failed": [*PATH[:3], ("reviewer", "fail")],
         }
@@ -199,15 +288,27 @@ class Tenant:
 
     # Reading
 
+    async def stored(self, what, *arguments):
+        return await self.ledger.read(
+            lambda db: getattr(lookups.Stored(db, self.name), what)(*arguments)
+        )
+
     async def get(self, name):
-        return await self.ledger.read(lookups.handoff, name)
+        return await self.stored("subject", name)
+
+    async def balance(self, link, counter="money"):
+        """The parts that are not zero; money in whole units."""
+        balance = (await self.stored("balances", link.id))[counter]
+        parts = balance.model_dump(exclude={"total", "currency"}) | {"left": balance.left}
+        return {part: n / (100 if counter == "money" else 1) for part, n in parts.items() if n}
 
     async def reader(self, name="admin"):
-        identity = await self.ledger.read(lookups.identity, self.name, name)
-        return reads.Reader(self.name, identity, now())
+        key = self.signers[name].key.public.id
+        token = Signed(tenant=self.name, signer=name, signer_key=key, valid_until=now())
+        return reads.Reader(token, await self.ledger.read(lookups.identity, self.name, name))
 
     async def bundle(self, handoff):
-        parts = await self.ledger.read(reads.bundle_parts, await self.reader(), handoff.id)
+        parts = await self.ledger.read(reads.chains.bundle_parts, await self.reader(), handoff.id)
         return sealed(handoff.id, *parts, SERVICE_KEY, now())
 
     async def refusals(self, name):

@@ -13,7 +13,7 @@ from .programs import ROOT, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-NOT_SHIPPED = ("tests/", "benchmarks/", "docs/", ".")
+NOT_SHIPPED = ("tests/", "benchmarks/", "docs/", "examples/", ".")
 
 
 @pytest.fixture(scope="module")

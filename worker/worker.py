@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from ..activities import LedgerActivities
+from ..activities import Engine, LedgerActivities
 from ..core.keys import PrivateKey
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
@@ -26,9 +26,10 @@ def build_worker(
     task_queue: str,
     ledger: Ledger,
     service_key: PrivateKey,
+    engine: Engine,
     cached_workflows: int = 1000,
 ) -> Worker:
-    activities = LedgerActivities(ledger, service_key)
+    activities = LedgerActivities(ledger, service_key, engine)
     return Worker(
         temporal,
         task_queue=task_queue,
@@ -37,7 +38,7 @@ def build_worker(
             activities.load,
             activities.look_up,
             activities.commit,
-            activities.commit_expiry,
+            activities.commit_lapse,
         ],
         workflow_runner=RUNNER,
         max_cached_workflows=cached_workflows,

@@ -2,6 +2,6 @@
 
 from .handoff import HandoffWorkflow
 from .payloads import DATA_CONVERTER
-from .signals import revive, send_signal
+from .signals import nudge, send_signal
 
-__all__ = ["DATA_CONVERTER", "HandoffWorkflow", "revive", "send_signal"]
+__all__ = ["DATA_CONVERTER", "HandoffWorkflow", "nudge", "send_signal"]

@@ -3,6 +3,7 @@
 from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
 
 from ..core.decide import Decision
+from ..core.events import Event
 from ..core.handoff import Handoff
 from ..core.packet import Packet
 from ..core.text import quoted
@@ -30,7 +31,7 @@ def details(handoff: Handoff, ignored: int) -> str:
     lines += [
         f"{packet.sender} → {packet.receiver}, for {handoff.principal}: {_code(packet.goal, 500)}",
         f"Last: {_code(str(handoff.last), 500, quote=False)}",
-        f"Packet `{handoff.digest}`",
+        f"Packet `{handoff.digest}`, under `{packet.parent.id}`",
     ]
     if ignored:
         lines.append(f"Signals ignored in this run, as not well-formed commands: {ignored}")
@@ -47,6 +48,10 @@ def timer_summary(handoff: Handoff) -> str:
     return f"expires unless {what}"
 
 
+def lapse_summary(handoff: Handoff, events: tuple[Event, ...]) -> str:
+    return f"{', '.join(event.fact.type for event in events)}, waiting for {handoff.wait}"[:150]
+
+
 def commit_summary(verbs: str, decisions: tuple[Decision, ...]) -> str:
     """Such as "approve by ana: offered" or "claim by eve: refused, wrong_receiver"."""
     outcomes = [decision.outcome for decision in decisions]
@@ -55,6 +60,7 @@ def commit_summary(verbs: str, decisions: tuple[Decision, ...]) -> str:
     else:
         result = "repeat" if outcomes[-1].repeat else str(outcomes[-1].state)
     signer = decisions[0].submission.command.signer
+    verbs += f" ({len(outcomes)})" if len(outcomes) > verbs.count("+") + 1 else ""
     return f"{verbs} {'by' if decisions[0].authentic else 'claiming to be'} {signer}: {result}"
 
 

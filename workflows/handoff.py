@@ -12,16 +12,17 @@ from temporalio.exceptions import ApplicationError
 
 from ..activities import LedgerActivities
 from ..activities.intake import PAYLOAD_BYTES, may_be_request, pack_signal
-from ..core.decide import decide, events_of, expire
+from ..core.decide import decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.replies import Ending
+from ..core.standing import Standing
 from ..core.times import instant
 from ..ledger import Change, Committed
 from . import display
-from .signals import WORKFLOW
+from .signals import REVIEW, WORKFLOW
 
 # Activities fail only for passing faults, so they are retried without end. Bad data is a refusal.
 _PATIENTLY: dict[str, Any] = {
@@ -41,6 +42,7 @@ class HandoffWorkflow:
         self._receipt: Envelope | None = None
         self._queue: deque[RawValue] = deque()
         self._ignored = 0
+        self._nudged = False
         self._timer: asyncio.Task[None] | None = None
         self._timer_due: datetime | None = None
         for request in requests:
@@ -49,13 +51,13 @@ class HandoffWorkflow:
     @workflow.run
     async def run(self, *requests: RawValue) -> Ending:
         """The input is a signed create, or what the run before left in its queue, or nothing."""
-        await self._reload()
+        await self._catch_up()
         while self._queue or (self._handoff and not self._handoff.is_final):
             self._show()
             await workflow.wait_condition(self._has_work)
             self._renew_if_long()
-            if self._handoff and is_overdue(self._handoff, workflow.now()):
-                await self._expire(self._handoff)
+            if self._nudged or (self._handoff and is_overdue(self._handoff, workflow.now())):
+                await self._catch_up()
             elif self._queue:
                 await self._handle(self._queue.popleft())
         if self._handoff is None:
@@ -63,9 +65,14 @@ class HandoffWorkflow:
         self._show()
         return Ending(handoff=self._id, state=self._handoff.state, receipt=self._receipt)
 
+    @workflow.signal(name=REVIEW)
+    def review(self, *_: RawValue) -> None:
+        """A link above has ended, or the policy has changed. Only the ledger's word counts."""
+        self._nudged = True
+
     @workflow.signal(dynamic=True)
     def command(self, verbs: str, arguments: Sequence[RawValue]) -> None:
-        """Every signal, be it `create`, `approve`, `claim` or `accept+start`. It only queues."""
+        """Any other signal, such as `approve`, `accept+start` or `reserve`. It only queues."""
         self._enqueue(verbs, arguments)
 
     async def _handle(self, signal: RawValue) -> None:
@@ -75,50 +82,60 @@ class HandoffWorkflow:
         ):
             batch, now = case.batch, instant(workflow.now())
             decisions = decide(self._handoff, batch, case.standing, now)
+            change = self._change(batch.first.tenant, events_of(decisions), now, case.standing)
             committed = await workflow.execute_activity_method(
                 LedgerActivities.commit,
-                args=[self._change(batch.first.tenant, events_of(decisions), now), signal],
+                args=[change, signal],
                 summary=display.commit_summary(batch.verbs, decisions),
                 **_PATIENTLY,
             )
-            if await self._evolve(committed):
+            if self._evolve(committed):
                 return
+            await self._catch_up()
         self._ignored += 1
 
-    async def _expire(self, handoff: Handoff) -> None:
-        now = instant(workflow.now())
-        committed = await workflow.execute_activity_method(
-            LedgerActivities.commit_expiry,
-            self._change(handoff.tenant, expire(handoff, now), now),
-            summary=f"expired, waiting for {handoff.wait}",
-            **_PATIENTLY,
-        )
-        await self._evolve(committed)
+    async def _catch_up(self) -> None:
+        """Load the state, and commit what has happened to it with no command."""
+        while True:
+            self._nudged = False
+            record = await workflow.execute_local_activity_method(
+                LedgerActivities.load, self._id, summary="state from the ledger", **_PATIENTLY
+            )
+            self._handoff, self._receipt = record.handoff, record.receipt
+            if not (record.handoff and record.standing):
+                return
+            tenant, now = record.handoff.tenant, instant(workflow.now())
+            if not (events := lapse(tenant, record.handoff, record.standing, now)):
+                return
+            committed = await workflow.execute_activity_method(
+                LedgerActivities.commit_lapse,
+                self._change(tenant, events, now, record.standing),
+                summary=display.lapse_summary(record.handoff, events),
+                **_PATIENTLY,
+            )
+            if self._evolve(committed):
+                return
 
-    def _change(self, tenant: str, events: tuple[Event, ...], now: datetime) -> Change:
+    def _change(
+        self, tenant: str, events: tuple[Event, ...], now: datetime, standing: Standing
+    ) -> Change:
         return Change(
             tenant=tenant,
             handoff=self._id,
             previous=self._handoff.head if self._handoff else None,
             at=now,
             events=tuple(event.hash for event in events),
+            engine=standing.engine,
         )
 
-    async def _evolve(self, committed: Committed | None) -> bool:
-        """Only a commit changes our state. If the ledger knew better, reload and return False."""
+    def _evolve(self, committed: Committed | None) -> bool:
+        """Only a commit changes our state. False if the ledger knew better."""
         if committed is None:
-            await self._reload()
             return False
         for event in committed.events:
             self._handoff = evolve(self._handoff, event)
         self._receipt = committed.receipt or self._receipt
         return True
-
-    async def _reload(self) -> None:
-        record = await workflow.execute_local_activity_method(
-            LedgerActivities.load, self._id, summary="state from the ledger", **_PATIENTLY
-        )
-        self._handoff, self._receipt = record.handoff, record.receipt
 
     def _enqueue(self, verbs: str | None, arguments: Sequence[RawValue]) -> None:
         if len(arguments) == 1 and may_be_request(arguments[0]):
@@ -128,7 +145,8 @@ class HandoffWorkflow:
 
     def _has_work(self) -> bool:
         rung = self._timer is not None and self._timer.done()
-        return bool(self._queue) or rung or workflow.info().is_continue_as_new_suggested()
+        long = workflow.info().is_continue_as_new_suggested()
+        return bool(self._queue) or self._nudged or rung or long
 
     def _show(self) -> None:
         """Bring the timer, the details and the search attributes into line with the state."""

@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 from temporalio.client import Client
-from temporalio.common import WorkflowIDConflictPolicy
 
 from ..core.batch import Batch
 from ..core.handoff import Handoff
@@ -11,6 +10,7 @@ from ..core.packet import Packet
 from . import display
 
 WORKFLOW = "Handoff"
+REVIEW = "review"
 _RPC_TIMEOUT = timedelta(seconds=5)
 
 
@@ -21,7 +21,7 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
     """
     await temporal.start_workflow(
         WORKFLOW,
-        id=batch.first.subject,
+        id=batch.first.venue,
         task_queue=task_queue,
         start_signal=batch.verbs,
         start_signal_args=[batch.request],
@@ -30,13 +30,13 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
     )
 
 
-async def revive(temporal: Client, task_queue: str, handoff: Handoff) -> None:
-    """Start the handoff's workflow unless it is open. It then catches up on its deadline."""
+async def nudge(temporal: Client, task_queue: str, handoff: Handoff) -> None:
+    """Have its workflow catch up on its deadline, its chain and the policy. It may start one."""
     await temporal.start_workflow(
         WORKFLOW,
         id=handoff.id,
         task_queue=task_queue,
-        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        start_signal=REVIEW,
         static_summary=display.summary(handoff.packet),
         rpc_timeout=_RPC_TIMEOUT,
     )

@@ -11,24 +11,28 @@ from rich.text import Text
 
 from ...client import Client, Handoff
 from ...client.signer import now
+from ...core.action import ActionRecord
+from ...core.action_rules import require_may_vote
 from ...core.bundle_check import Verified
 from ...core.handoff_rules import require_part, require_state
+from ...core.ids import is_action
+from ...core.model import digest_of
 from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
-from ..acting import act, command_with_reason, show_progress
-from ..describing import facets, terms
-from ..options import As, Id, Json, Key, SignOnly
-from ..output import columns, one_line
+from ..acting import act, command_with_reason, show_progress, step
+from ..describing import action_progress, action_rows, facets, terms
+from ..options import AnyId, As, Json, Key, Reason, SignOnly
+from ..output import columns, one_line, show
 
 _CONTEXT_SHOWN = 2_000
 
 
 def approve(
-    handoff_id: Id,
+    subject: AnyId,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     digest: Annotated[
-        str | None, typer.Option(metavar="DIGEST", help="Approve only the packet with this digest.")
+        str | None, typer.Option(metavar="DIGEST", help="Approve only if it has this digest.")
     ] = None,
     name: As = None,
     key: Key = None,
@@ -40,34 +44,72 @@ def approve(
     A long context is cut here; `handoff show ID --attachments` has all of it.
     """
 
-    async def work(client: Client) -> Status:
-        handoff = await client.get(handoff_id)
+    console = Console(stderr=as_json or sign_only, markup=False, highlight=False, emoji=False)
+
+    async def of_handoff(client: Client) -> Status:
+        handoff = await client.get(subject)
         verified = await handoff.check()
-        if digest not in (None, handoff.status.digest):
-            raise refuse(
-                Code.STALE_DIGEST,
-                "the handoff's packet is not the one named by --digest",
-                "Look at it again with `handoff show`.",
-                expected=handoff.status.digest,
-                got=digest,
-            )
+        _require_digest(digest, handoff.status.digest)
         if not yes:  # ask nobody a question whose answer would be refused
-            (approver,) = await client.identities(client.name)
-            require_part(handoff.status, "approve", approver)
+            require_part(handoff.status, "approve", (await client.identities(client.name))[0])
             require_state(handoff.status, "approve", now())
-        console = Console(stderr=as_json or sign_only, markup=False, highlight=False, emoji=False)
         _present(console, handoff, verified, await handoff.context())
-        if not yes and not _confirmed():
-            print("Not approved. Nothing changed.", file=sys.stderr)
-            raise typer.Exit(1)
+        _confirm(yes)
         await handoff.approve(key=key)
         return handoff.status
 
-    show_progress(act(name, work, sign_only), as_json)
+    async def of_action(client: Client) -> ActionRecord:
+        action = await client.action(subject)
+        status = action.status
+        _require_digest(digest, digest_of(status.terms))
+        if not yes:
+            require_may_vote(status, (await client.identities(client.name))[0], now())
+        rows = columns(action_rows(status, await action.arguments()), indent="  ")
+        heading = f"{status.holder} asks to do this once ({status.id})"
+        console.print(heading, "", *rows, "", sep="\n", soft_wrap=True)
+        _confirm(yes)
+        await action.approve(key=key)
+        return action.status
+
+    if is_action(subject):
+        decided = act(name, of_action, sign_only)
+        show(as_json, decided.plain(), *action_progress(decided))
+    else:
+        show_progress(act(name, of_handoff, sign_only), as_json)
+
+
+def deny(
+    subject: AnyId,
+    reason: Reason,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    async def of_action(client: Client) -> ActionRecord:
+        action = await client.action(subject)
+        await action.deny(reason, key=key)
+        return action.status
+
+    if is_action(subject):
+        denied = act(name, of_action, sign_only)
+        show(as_json, denied.plain(), *action_progress(denied))
+    else:
+        step(subject, lambda handoff: handoff.deny(reason, key=key), name, sign_only, as_json)
 
 
 request_changes = command_with_reason(Handoff.request_changes)
-deny = command_with_reason(Handoff.deny)
+
+
+def _require_digest(named: str | None, digest: str) -> None:
+    if named not in (None, digest):
+        raise refuse(
+            Code.STALE_DIGEST,
+            "it is not the one named by --digest",
+            "Look at it again with `handoff show`.",
+            expected=digest,
+            got=named,
+        )
 
 
 def _present(console: Console, handoff: Handoff, verified: Verified, context: object) -> None:
@@ -80,8 +122,8 @@ def _present(console: Console, handoff: Handoff, verified: Verified, context: ob
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 
     sides = {
-        f"Principal {status.principal}": facets(verified.chain[0].terms.authority),
-        f"Sender {packet.sender}": facets(verified.chain[-1].terms.authority),
+        f"Principal {status.principal}": facets(verified.chain[0].authority),
+        f"Sender {packet.sender}": facets(verified.chain[-2].authority),
         f"Receiver {packet.receiver} would get": facets(packet.authority),
     }
     table = Table("", box=box.SIMPLE_HEAD)
@@ -97,9 +139,13 @@ def _present(console: Console, handoff: Handoff, verified: Verified, context: ob
     console.print(table)
 
 
-def _confirmed() -> bool:
+def _confirm(already: bool) -> None:
+    if already:
+        return
     print("Approve exactly this? [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:
         print("\nThere was no answer. In a script, pass --yes.", file=sys.stderr)
-    return answer.strip().lower() in ("y", "yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        print("Not approved. Nothing changed.", file=sys.stderr)
+        raise typer.Exit(1)

@@ -7,15 +7,26 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Handoff, Refused
+from ...client.grants import grant_by_id
+from ...core.ids import is_action, is_grant
 from ...core.lifecycle import State
-from ...core.replies import Status
+from ...core.model import valid_grant_id
 from ...core.text import quoted
 from ...core.times import spoken
 from .. import output
-from ..acting import act
-from ..describing import authority_rows, progress, terms, timeline
-from ..options import As, Id, Json, Out
+from ..acting import act, first_of
+from ..describing import (
+    action_progress,
+    action_rows,
+    authority_rows,
+    balance_rows,
+    progress,
+    terms,
+    timeline,
+)
+from ..options import As, Id, Json, Limit, Out
 from ..output import columns, deliver, one_line
+from ..trees import drawn
 
 Who = Annotated[str | None, typer.Option(metavar="NAME")]
 
@@ -26,21 +37,15 @@ def list_handoffs(
     sender: Who = None,
     receiver: Who = None,
     work: Annotated[str | None, typer.Option(metavar="ID", help="A work id.")] = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most to list.")] = 50,
+    limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    async def read(client: Client) -> tuple[list[Status], bool]:
-        found: list[Status] = []
-        async for handoff in client.handoffs(
-            state=state or (), owner=owner, sender=sender, receiver=receiver, work=work
-        ):
-            if len(found) == limit:
-                return found, True
-            found.append(handoff.status)
-        return found, False
-
-    found, more = act(name, read)
+    equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
+    handoffs, more = act(
+        name, lambda client: first_of(client.handoffs(state=state or (), **equal), limit)
+    )
+    found = [each.status for each in handoffs]
     rows = [
         (
             each.id,
@@ -59,32 +64,30 @@ def list_handoffs(
 
 
 def show(
-    handoff_id: Id,
+    subject: Annotated[str, typer.Argument(metavar="ID", help="A handoff, a grant or an action.")],
     attachments: Annotated[
         bool, typer.Option("--attachments", help="Also the context, output and evidence.")
+    ] = False,
+    tree: Annotated[
+        bool, typer.Option("--tree", help="The links above and below it, with owners and budgets.")
     ] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """What is shown has passed the bundle check."""
+    """A handoff's terms and timeline have passed the bundle check. The rest is on trust."""
 
-    async def read(client: Client) -> None:
-        handoff = await client.get(handoff_id)
-        status, verified = handoff.status, await handoff.check()
-        events, refusals = verified.events[: status.events], await handoff.refusals()
-        contents = await _contents(handoff) if attachments else {}
-        rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
-        rows += [(label, one_line(content)) for label, content in contents.items()]
-        history = {
-            "timeline": [event.plain() for event in events],
-            "refusals": [each.plain() for each in refusals],
-            "attachments": contents,
-        }
-        first, *next_step = progress(status)
-        lines = [first, "", *columns(rows, indent="  "), "", *timeline(events, refusals)]
-        output.show(as_json, status.plain() | history, *lines, *(f"\n{n}" for n in next_step))
+    async def read(client: Client) -> tuple[object, list[str]]:
+        if tree:
+            found = await client.tree(subject)
+            return found.plain(), drawn(found)
+        if is_action(subject):
+            return await _action(client, subject)
+        if is_grant(subject):
+            return await _grant(client, subject)
+        return await _handoff(client, subject, attachments)
 
-    act(name, read)
+    data, lines = act(name, read)
+    output.show(as_json, data, *lines)
 
 
 def export(handoff_id: Id, out: Out = None, name: As = None, as_json: Json = False) -> None:
@@ -100,6 +103,55 @@ def token(name: As = None, as_json: Json = False) -> None:
     """It lasts ten minutes. Send it as `Authorization: Bearer TOKEN`."""
     bearer = act(name, Client.token)
     output.show(as_json, {"token": bearer}, bearer)
+
+
+async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[object, list[str]]:
+    handoff = await client.get(handoff_id)
+    status, verified = handoff.status, await handoff.check()
+    events, refusals = verified.events[: status.events], await handoff.refusals()
+    contents = await _contents(handoff) if attachments else {}
+    budget = (
+        (await client.tree(handoff_id)).above[-1].budget if status.packet.authority.budget else {}
+    )
+    rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
+    rows += balance_rows(budget) + [
+        (label, one_line(content)) for label, content in contents.items()
+    ]
+    history = {
+        "budget": {counter: balance.plain() for counter, balance in budget.items()},
+        "timeline": [event.plain() for event in events],
+        "refusals": [each.plain() for each in refusals],
+        "attachments": contents,
+    }
+    first, *next_step = progress(status)
+    lines = [first, "", *columns(rows, indent="  "), "", *timeline(events, refusals)]
+    return status.plain() | history, [*lines, *(f"\n{each}" for each in next_step)]
+
+
+async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
+    grant = await grant_by_id(client._connection, valid_grant_id(grant_id))
+    under = f"within {grant.terms.parent.id}" if grant.terms.parent else "as a root grant"
+    rows = [
+        ("holder", grant.terms.holder),
+        ("issuer", f"{grant.issuer}, for {grant.principal}, {under}"),
+    ]
+    rows += authority_rows(grant.terms.authority) + balance_rows(grant.budget)
+    return grant.plain(), [
+        f"{grant.id} is {grant.state}; {grant.last}.",
+        "",
+        *columns(rows, indent="  "),
+    ]
+
+
+async def _action(client: Client, action_id: str) -> tuple[object, list[str]]:
+    action = await client.action(action_id)
+    status, arguments, result = action.status, await action.arguments(), await action.result()
+    rows = action_rows(status, arguments) + (
+        [("result", one_line(result))] if status.result else []
+    )
+    first, *next_step = action_progress(status)
+    data = status.plain() | {"attachments": {"arguments": arguments, "result": result}}
+    return data, [first, "", *columns(rows, indent="  "), *(f"\n{each}" for each in next_step)]
 
 
 async def _contents(handoff: Handoff) -> dict[str, Any]:

@@ -96,9 +96,10 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
     files = ServiceFiles(Home())
     if settings.temporal_address is None:
         raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
-    if not files.ledger.exists():
+    place = files.ledger(settings)
+    if isinstance(place, Path) and not place.exists():
         raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff up` once.")
-    with closing(Ledger(files.ledger, first_poll=0.03)) as ledger:
+    with closing(Ledger(place, first_poll=0.03)) as ledger:
         key = await service_key(files, ledger)
         yield Footing(settings, ledger, key, await connect(settings.temporal_address, settings))
 

@@ -28,40 +28,40 @@ async def find_temporal(settings: Settings) -> Path:
     cache = settings.cache or user_cache_path("handoff-workbench", appauthor=False)
     cached = cache / f"temporal-{VERSION}{'.exe' if os.name == 'nt' else ''}"
     if not cached.exists():
-        await _fetch(settings.conda_channel, cached)
+        print(f"Fetching Temporal {VERSION}, about 50 MB. This happens once.", file=sys.stderr)
+        try:
+            await fetch(settings.conda_channel, f"temporalio-cli=={VERSION}", "temporal", cached)
+        except Exception as error:  # rattler's errors share no base class
+            cause = visible(str(error).strip().partition("\n")[0])
+            raise CannotRun(
+                "Temporal is not installed, and fetching it from"
+                f" {visible(settings.conda_channel)} failed: {cause}\n"
+                "Put the Temporal CLI on your PATH or in HANDOFF_TEMPORAL_BINARY,"
+                " or name a mirror in HANDOFF_CONDA_CHANNEL."
+            ) from None
     return cached
 
 
-async def _fetch(channel: str, target: Path) -> None:
+async def fetch(channel: str, package: str, program: str, target: Path) -> None:
+    """A program that is one file, out of a conda package."""
     import rattler  # large, and needed once
 
-    print(f"Fetching Temporal {VERSION}, about 50 MB. This happens once.", file=sys.stderr)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Moved into place only when whole, so an interrupted fetch leaves nothing to trip over.
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            scratch = Path(folder)
-            records = await rattler.solve(
-                [channel],
-                [f"temporalio-cli=={VERSION}"],
-                gateway=rattler.Gateway(cache_dir=scratch / "index"),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(
-                records, scratch / "env", scratch / "packages", show_progress=True
-            )
-            _program_in(scratch / "env").replace(target)
-    except Exception as error:  # rattler's errors share no base class
-        cause = visible(str(error).strip().partition("\n")[0])
-        raise CannotRun(
-            f"Temporal is not installed, and fetching it from {visible(channel)} failed: {cause}\n"
-            "Put the Temporal CLI on your PATH or in HANDOFF_TEMPORAL_BINARY,"
-            " or name a mirror in HANDOFF_CONDA_CHANNEL."
-        ) from None
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Moved into place only when whole, so an interrupted fetch leaves nothing to trip over.
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        scratch = Path(folder)
+        records = await rattler.solve(
+            [channel],
+            [package],
+            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, scratch / "env", scratch / "packages", show_progress=True)
+        _program_in(scratch / "env", program).replace(target)
 
 
-def _program_in(prefix: Path) -> Path:
-    (program,) = prefix.glob("**/bin/temporal*")
+def _program_in(prefix: Path, name: str) -> Path:
+    (program,) = (each for each in prefix.glob(f"**/bin/{name}*") if each.stem == name)
     return program
 
 

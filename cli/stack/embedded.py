@@ -52,7 +52,7 @@ async def embedded(
             address = server.address
         temporal = await connect(address, settings)
 
-        ledger = stack.enter_context(closing(Ledger(files.ledger)))
+        ledger = stack.enter_context(closing(Ledger(files.ledger(settings))))
         founder = await set_up(files, ledger, admin)
         footing = Footing(settings, ledger, await service_key(files, ledger), temporal)
         await stack.enter_async_context(running_worker(footing))

@@ -10,11 +10,13 @@ from ...client.home import Home, ensure_key, read_key
 from ...client.signer import Signer
 from ...core.batch import Request, open_request
 from ...core.keys import PrivateKey
-from ...core.registry import Identity, Kind, Role, default_policy
+from ...core.policy import default_policy
+from ...core.registry import Identity, Kind, Role
 from ...core.trust import Trust
 from ...ledger import Ledger, lookups
 from ...ledger.commit import found_tenant
 from .errors import CannotRun
+from .settings import Settings
 
 TENANT = "default"
 
@@ -27,9 +29,9 @@ class ServiceFiles:
     def folder(self) -> Path:
         return self.home.path / "service"
 
-    @property
-    def ledger(self) -> Path:
-        return self.folder / "ledger.db"
+    def ledger(self, settings: Settings) -> Path | str:
+        url = settings.database_url
+        return url.get_secret_value() if url else self.folder / "ledger.db"
 
     @property
     def key(self) -> Path:
@@ -52,9 +54,11 @@ async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> str:
         name = admin or _person_at_the_keyboard()
         founder = Signer(TENANT, name, home.ensure_key(name))
         trust = await found(ledger, founder, ensure_key(files.key, "service"))
+    await service_key(files, ledger)  # a shared database may be another home's
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
-    return str(await ledger.read(lookups.key_holder, TENANT, [trust.founder_key.id]))
+    founders = [trust.founder_key.id]
+    return str(await ledger.read(lambda db: lookups.Stored(db, TENANT).key_holder(founders)))
 
 
 async def service_key(files: ServiceFiles, ledger: Ledger) -> PrivateKey:

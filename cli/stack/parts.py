@@ -4,19 +4,20 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import uvicorn
 from temporalio.client import Client
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
+from ...activities import Engine
 from ...api import Service, build_app
 from ...api.rate import RateLimit
 from ...core.keys import PrivateKey
 from ...core.text import visible
 from ...ledger import Ledger
-from ...worker import build_worker, register_search_attributes
+from ...worker import Follower, build_worker, register_search_attributes
 from ...workflows import DATA_CONVERTER
 from .errors import CannotRun
 from .settings import Settings
@@ -61,10 +62,17 @@ def listen(port: int) -> socket.socket:
 
 
 @asynccontextmanager
-async def running_worker(footing: Footing) -> AsyncIterator[None]:
+async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None]:
     queue = footing.settings.task_queue
-    async with build_worker(footing.temporal, queue, footing.ledger, footing.key):
-        yield
+    async with (
+        aclosing(_engine(footing.settings)) as engine,
+        build_worker(footing.temporal, queue, footing.ledger, footing.key, engine, **options),
+    ):
+        following = asyncio.create_task(Follower(footing.temporal, queue, footing.ledger).run())
+        try:
+            yield
+        finally:
+            following.cancel()
 
 
 @asynccontextmanager
@@ -76,6 +84,7 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         temporal=footing.temporal,
         task_queue=settings.task_queue,
         key=footing.key,
+        engine=_engine(settings),
         rate=RateLimit(settings.rate_limit),
         patience=settings.patience,
     )
@@ -96,6 +105,13 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         service.close()
         server.should_exit = True
         await serving
+        await service.engine.aclose()
+
+
+def _engine(settings: Settings) -> Engine:
+    url, token = settings.opa_url, settings.opa_token
+    secret = token.get_secret_value() if token else None
+    return Engine(str(url) if url else None, settings.opa_timeout, secret)
 
 
 class _Server(uvicorn.Server):

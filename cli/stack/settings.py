@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ...core.errors import InvalidInput
@@ -21,6 +21,14 @@ def _rate(text: str) -> str:
     raise InvalidInput("write it like 600/minute")
 
 
+def _database(address: SecretStr | None) -> SecretStr | None:
+    from ...ledger.engines import postgresql_url  # also slow to import
+
+    if address:
+        postgresql_url(address.get_secret_value())
+    return address
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HANDOFF_", env_ignore_empty=True, validate_default=False
@@ -29,6 +37,10 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
     patience: Annotated[float, Field(ge=0, le=30)] = 10
+    database_url: Annotated[SecretStr | None, AfterValidator(_database)] = None
+    opa_url: HttpUrl | None = None
+    opa_token: SecretStr | None = None
+    opa_timeout: Annotated[float, Field(gt=0, le=10)] = 2
     temporal_address: str | None = None
     temporal_namespace: str = "default"
     task_queue: str = "handoffs"

@@ -21,7 +21,7 @@ LOOPBACK = "127.0.0.1"
 
 _USUAL_PORTS = (7233, 8233)
 _START_SECONDS, _STOP_SECONDS = 60, 3
-_FLAGS = (
+FLAGS = (
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",  # a signal that was acknowledged survives a crash
     # Without these two, each step waits about 100 ms on a queue's poll limit.
@@ -70,8 +70,8 @@ async def temporal_server(binary: Path, folder: Path, ui: bool) -> AsyncIterator
 
 def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
     # Only a server for people takes the usual ports. A throwaway one leaves them free.
-    port, ui_port = _free_ports(_USUAL_PORTS if ui else (0, 0))
-    command = [str(binary), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}", *_FLAGS]
+    port, ui_port = free_ports(_USUAL_PORTS if ui else (0, 0))
+    command = [str(binary), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}", *FLAGS]
     command += [f"--db-filename={database}", f"--ui-port={ui_port}" if ui else "--headless"]
     try:
         with log.open("wb") as output:
@@ -105,7 +105,7 @@ def _announced(log: Path) -> str:
     return " ".join(line for line in lines if "Server:" in line)
 
 
-def _free_ports(wanted: tuple[int, ...]) -> list[int]:
+def free_ports(wanted: tuple[int, ...]) -> list[int]:
     ports = []
     with ExitStack() as held:  # all at once, so that no two are the same
         for port in wanted:

@@ -1,5 +1,5 @@
 # The standing authority that both agents were given. A handoff must lie within its sender's.
-# To give more, edit this and run `handoff quickstart` again. Earlier grants hold until they expire.
+# To give more, edit this and run `handoff quickstart` again. Earlier grants hold until revoked.
 allow:
   - capabilities: [repo.read, repo.comment]
     resources: ["repo://acme/shop/**"]

@@ -2,7 +2,7 @@
 
 from .check import check
 from .compare import compare
-from .model import Action, Authority, AuthorityDraft, Budget, Facet, Rule, Violation
+from .model import Action, Authority, AuthorityDraft, Budget, Facet, Footprint, Rule, Violation
 
 __all__ = [
     "Action",
@@ -10,6 +10,7 @@ __all__ = [
     "AuthorityDraft",
     "Budget",
     "Facet",
+    "Footprint",
     "Rule",
     "Violation",
     "check",

@@ -2,17 +2,16 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, PlainValidator, model_validator
 
 from .. import limits
 from ..encoding import canonical
 from ..errors import InvalidInput
-from ..model import InvalidField
-from ..written import OneOrMany, Whole, Written, whole_number
+from ..written import Filled, NeverBlank, OneOrMany, Whole, whole_number
 
 Choice = str | int | bool
 
@@ -37,29 +36,16 @@ def _tidy(choices: tuple[Choice, ...]) -> tuple[Choice, ...]:
     return tuple(sorted(unique, key=lambda choice: (type(choice).__name__, choice)))
 
 
-Choices = Annotated[
-    tuple[Annotated[Choice, PlainValidator(_choice, json_schema_input_type=Choice)], ...],
-    OneOrMany,
-    AfterValidator(_tidy),
-]
-_NEVER_BLANK = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
+OneChoice = Annotated[Choice, PlainValidator(_choice, json_schema_input_type=Choice)]
+Choices = Annotated[tuple[OneChoice, ...], OneOrMany, AfterValidator(_tidy)]
 
 
-class Condition(Written):
+class Condition(Filled):
     """Either a list of values, or an inclusive range."""
 
-    one_of: Annotated[Choices | None, _NEVER_BLANK] = None
-    min: Annotated[Whole | None, _NEVER_BLANK] = None
-    max: Annotated[Whole | None, _NEVER_BLANK] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_no_blank(cls, data: Any) -> Any:
-        """Elsewhere a blank means left out, which here would widen the authority."""
-        for key, value in data.items() if isinstance(data, Mapping) else ():
-            if value is None:
-                raise InvalidField((str(key),), "has no value; give it one, or remove the key")
-        return data
+    one_of: Annotated[Choices | None, NeverBlank] = None
+    min: Annotated[Whole | None, NeverBlank] = None
+    max: Annotated[Whole | None, NeverBlank] = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

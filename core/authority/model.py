@@ -60,6 +60,7 @@ _Pattern = Annotated[str, Field(max_length=limits.PATTERN_LENGTH)]
 _Value = Annotated[str, Field(max_length=limits.RESOURCE_LENGTH)]
 _Name = Annotated[_Value, AfterValidator(name)]
 _Key = Annotated[_Pattern, AfterValidator(_visible_key)]
+Counter = Annotated[str, Field(max_length=limits.COUNTER_LENGTH), AfterValidator(_visible_key)]
 _Few = BeforeValidator(_at_most(limits.PATTERNS, "patterns"))
 _Sorted = AfterValidator(lambda patterns: tuple(sorted(set(patterns))))
 
@@ -74,17 +75,22 @@ RecipientPatterns = Annotated[
 ]
 
 
-class Action(Written):
-    """One use of authority: what it does, and all that it touches."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
+class Footprint(Written):
+    """What an action does and all that it touches, which is everything but its arguments."""
 
     capability: _Name
     resources: Annotated[tuple[_Value, ...], OneOrMany] = ()
     data: Annotated[tuple[_Name, ...], OneOrMany] = ()
     recipients: Annotated[tuple[_Value, ...], OneOrMany] = ()
-    arguments: dict[str, JsonValue] = {}
     amount: Amount | None = None
+
+
+class Action(Footprint):
+    """One use of authority."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    arguments: dict[str, JsonValue] = {}
 
 
 class Rule(Written):
@@ -121,7 +127,7 @@ class Budget(Written):
     """Totals for a handoff and all below it: money, and counters under any other name."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[_Key, Count] = Field(init=False)
+    __pydantic_extra__: dict[Counter, Count] = Field(init=False)
 
     money: Amount | None = None
 

@@ -3,8 +3,8 @@ import re
 
 from jsonschema import Draft202012Validator
 
-from handoff_workbench.core.commands import COMMANDS
 from handoff_workbench.core.encoding import from_base64
+from handoff_workbench.core.lifecycle import MOVES
 
 
 def validate(document, schema, value):
@@ -30,11 +30,20 @@ async def test_real_payloads_and_replies_fit_the_document(live):
     document, tenant = (await live.http.get("/openapi.json")).json(), live.tenant
     handoff = await tenant.reach("verified", context={"a": 1.5})
     await tenant.refused(tenant.signing("eve", "claim", handoff), "wrong_receiver")
-    for verb in COMMANDS.keys() - {"create", "enrol", "grant", "set_policy"}:
-        payload = json.loads(from_base64(tenant.signing("eve", verb, handoff).envelope.payload))
+    await tenant.set_policy(actions={"name": "pace", "rate": "9/minute", "approve": {}})
+    read = tenant.reserving(tenant.triages_grant, capability="repo.read")
+    action = await tenant.accepted(read)
+    commands = [
+        *(tenant.signing("eve", verb, handoff) for verb in MOVES.keys() - {"create"}),
+        *(tenant.acting("omar", verb, action) for verb in ("approve_action", "redeem", "settle")),
+        read,
+    ]
+    for command in commands:
+        payload = json.loads(from_base64(command.envelope.payload))
         validate(document, {"$ref": "#/components/schemas/Command"}, payload)
     for path, operations in document["paths"].items():
-        if "get" in operations and path not in ("/v1/events", "/v1/commands/{digest}"):
-            reply = await live.get("admin", path.format(handoff=handoff.id))
-            (media,) = operations["get"]["responses"]["200"]["content"].values()
-            validate(document, media["schema"], reply.json())
+        content = operations.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
+        if "application/json" in content and path != "/v1/commands/{digest}":
+            ids = {"handoff": handoff.id, "link": handoff.id, "action": action.id}
+            reply = await live.get("admin", path.format(**ids))
+            validate(document, content["application/json"]["schema"], reply.json())

@@ -49,11 +49,14 @@ async def test_every_read_needs_a_good_token(live):
         bearer(admin, life=timedelta(seconds=-1)),
         bearer(admin, key=PrivateKey.generate()),
     ]
-    assert len(reads) == 10
+    assert len(reads) == 19
     for path in reads:
         for headers in bad:
             response = await live.http.get(
-                path.format(handoff=handoff.id, digest=handoff.head), headers=headers
+                path.format(
+                    handoff=handoff.id, link=handoff.id, digest=handoff.head, action="a_" + "a" * 20
+                ),
+                headers=headers,
             )
             assert (response.status_code, response.json()["code"]) == (401, "unauthenticated")
 

@@ -29,21 +29,19 @@ WRITES = {
     "complete",
     "reject",
     "fail",
+    "identity amend",
+    "renew",
+    "top-up",
+    "revoke",
+    "policy set",
+    "template set",
+    "settle",
 }
 
 
-@pytest.fixture
-def handoff(live, tmp_path, monkeypatch):
-    """Runs `handoff` on a thread, since the service runs on this one."""
-    monkeypatch.setenv("HANDOFF_URL", live.service.url)
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def _packet_file(tmp_path):
     (tmp_path / "packet.json").write_text(json.dumps(PACKET))
-
-    async def command(line, *more, **options):
-        done = await asyncio.to_thread(run, [*line.split(), *more], **options)
-        return json.loads(done.stdout) if "--json" in line else done
-
-    return command
 
 
 @pytest.mark.parametrize("words", COMMANDS)

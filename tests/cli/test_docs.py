@@ -14,7 +14,7 @@ from handoff_workbench.core.refusals import Code
 
 from ..programs import ROOT, code_blocks, handoff_id_in, run, up
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/*.md")]
 
 
 class Terminal:

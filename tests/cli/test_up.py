@@ -97,3 +97,15 @@ def test_a_home_that_lost_its_service_key_is_not_given_a_new_one(tmp_path):
         (tmp_path / "home/service/service.key").unlink()
     assert "Restore it" in run(["up", "--port=0"], 3).stderr
     assert not (tmp_path / "home/service/service.key").exists()
+
+
+def test_up_keeps_its_ledger_in_postgresql_when_told_to(new_database, tmp_path):
+    address = new_database()
+    for _ in range(2):
+        with up(HANDOFF_DATABASE_URL=address):
+            run(["quickstart", tmp_path / "files"])
+            run(["create", tmp_path / "files/packet.yaml", "--key", "k"])
+            assert len(run_json(["list"])["items"]) == 1
+    assert not (tmp_path / "home/service/ledger.db").exists()
+    for wrong, status in [(address.replace("@", "-wrong@"), 3), ("mysql://a:b-wrong@host/db", 2)]:
+        assert "-wrong" not in run(["up", "--port=0"], status, HANDOFF_DATABASE_URL=wrong).stderr

@@ -173,13 +173,13 @@ async def test_a_root_grant_to_another_principals_agent_must_be_asked_for(live):
     assert (await live.client("admin").grant("triage", TRIAGES, root=True)).principal == "admin"
 
 
-async def test_require_refuses_outside_the_authority_and_once_cancelled(live):
-    sent, offer = await offered(live)
+async def test_require_refuses_outside_the_authority_and_once_completed(live):
+    _, offer = await offered(live)
     async with offer.take() as task:
         with pytest.raises(Refused, match=r"secrets\.env"):
             await task.require("repo.read", resources=["repo://acme/shop/secrets.env"])
-        await sent.cancel("No longer needed")
-        with pytest.raises(Refused, match="triage cancelled it"):
+        await task.complete("done")
+        with pytest.raises(Refused, match="is completed"):
             await task.require("repo.read", resources=[LOCKFILE])
 
 
@@ -234,7 +234,7 @@ async def test_a_receiver_rejects_a_chain_that_its_trust_file_does_not_vouch_for
 
 
 async def test_context_and_output_that_the_service_changed_are_caught(live):
-    swap = "UPDATE attachments SET body = ? WHERE handoff = ?"
+    swap = "UPDATE attachments SET body = ? WHERE subject = ?"
     sent, offer = await offered(live, context="real")
     await tamper(live, swap, Attachment.salted("planted").text(), sent.id)
     with pytest.raises(NotVerified, match="context"):

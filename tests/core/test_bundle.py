@@ -40,7 +40,7 @@ async def test_a_bundle_proves_the_handoff_in_any_state(tenant, state):
     text = (await tenant.bundle(handoff)).text()
     verified = check_bundle(read_bundle(text), tenant.trust)
     assert verified.handoff == handoff
-    assert [grant.terms.holder for grant in verified.chain] == ["ana", "triage"]
+    assert [link.holder for link in verified.chain] == ["ana", "triage", "reviewer"]
     assert (verified.receipt is not None) == (state == "verified")
     assert "a private note" not in text
     assert "identity:eve" not in text

@@ -27,10 +27,11 @@ EXPECTED = {
     "verify": (["triage"], ["completed"], "verified"),
     "revise": (["triage", "ana"], UNCLAIMED, "created"),
     "cancel": (["triage", "ana"], OPEN, "cancelled"),
+    "revoke": (["triage", "ana", "admin"], OPEN, "revoked"),
 }
 
 
-@pytest.mark.parametrize("state", [*OPEN, "verified", "denied", "cancelled", "failed"])
+@pytest.mark.parametrize("state", [*OPEN, "verified", "denied", "cancelled", "failed", "revoked"])
 async def test_each_verb_applies_only_in_its_states(tenant, state):
     still = await tenant.reach(state)
     for verb, (who, sources, target) in EXPECTED.items():

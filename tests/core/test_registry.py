@@ -2,7 +2,7 @@ import pytest
 
 from handoff_workbench.client.signer import Signer
 from handoff_workbench.core.errors import InvalidInput
-from handoff_workbench.core.registry import default_policy
+from handoff_workbench.core.policy import default_policy
 
 from ..tenant import ANAS, READ_ONLY, TRIAGES
 
@@ -42,8 +42,8 @@ async def test_the_principal_is_always_the_person_at_the_top(tenant):
     assert (await tenant.grant("admin", "eve", READ_ONLY)).principal == "admin"
 
 
-async def test_the_stored_policy_stays(tenant):
-    for name, code in [("admin", "already_exists"), ("omar", "not_allowed")]:
+async def test_only_an_admin_sets_the_policy_and_only_as_a_later_version(tenant):
+    for name, code in [("admin", "stale_version"), ("omar", "not_allowed")]:
         await tenant.refused(
             tenant.signers[name].command("set_policy", policy=default_policy()), code
         )

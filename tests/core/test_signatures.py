@@ -11,7 +11,7 @@ from handoff_workbench.core.encoding import canonical, parse_json, to_base64
 from handoff_workbench.core.envelope import PayloadType, sign, unverified, verify
 from handoff_workbench.core.errors import InvalidInput, NotVerified
 from handoff_workbench.core.keys import PrivateKey, PublicKey
-from handoff_workbench.core.registry import Policy, default_policy
+from handoff_workbench.core.policy import Policy, default_policy
 
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[3] / "shared" / "vectors"
 VECTORS = Path(os.environ.get("HANDOFF_TEST_VECTORS") or BESIDE_THE_CHECKOUT)
@@ -61,9 +61,7 @@ def test_a_keys_id_is_its_rfc_7638_thumbprint():
 
 def test_an_envelope_signs_dsses_encoding_of_type_and_payload():
     envelope = sign(PayloadType.SEAL, default_policy(), KEY)
-    signed = (
-        b'DSSEv1 46 application/vnd.handoff-workbench.seal.v1+json 27 {"approvals":1,"version":1}'
-    )
+    signed = b'DSSEv1 46 application/vnd.handoff-workbench.seal.v1+json 13 {"version":1}'
     KEY.public.verify(base64.b64decode(envelope.signatures[0].sig), signed)
 
 

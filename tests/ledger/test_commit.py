@@ -16,7 +16,10 @@ from handoff_workbench.ledger.tables import metadata
 
 from ..tenant import SERVICE_KEY, batch_of
 
+both = pytest.mark.on_both_databases
 
+
+@both
 async def test_a_commit_that_is_retried_applies_once(tenant):
     change, _ = await tenant.decided(
         tenant.signing("omar", "approve", await tenant.reach("created"))
@@ -27,14 +30,16 @@ async def test_a_commit_that_is_retried_applies_once(tenant):
     assert tenant.record() == stored
 
 
+@both
 async def test_a_commit_on_a_stale_view_cannot_fork_the_events(tenant):
     handoff = await tenant.reach("created")
     approval, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
     denial, _ = await tenant.decided(tenant.signing("pia", "deny", handoff))
     results = await asyncio.gather(tenant.commit(approval), tenant.commit(denial))
-    assert [result is None for result in results] == [False, True]
+    assert sorted(result is None for result in results) == [False, True]
 
 
+@both
 async def test_the_ledger_stores_only_events_that_it_works_out_itself(tenant):
     handoff = await tenant.reach("created")
     honest, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
@@ -43,6 +48,7 @@ async def test_the_ledger_stores_only_events_that_it_works_out_itself(tenant):
     assert await tenant.get(handoff.id) == handoff
 
 
+@both
 async def test_a_command_that_runs_out_before_its_commit_is_not_applied(tenant):
     handoff = await tenant.reach("created")
     until = now() + timedelta(seconds=1)
@@ -52,6 +58,7 @@ async def test_a_command_that_runs_out_before_its_commit_is_not_applied(tenant):
     assert await tenant.get(handoff.id) == handoff
 
 
+@both
 async def test_a_refusal_made_final_meanwhile_stops_a_queued_copy(tenant):
     created = await tenant.reach("created")
     early = tenant.signing("reviewer", "claim", created, version=3)
@@ -60,6 +67,7 @@ async def test_a_refusal_made_final_meanwhile_stops_a_queued_copy(tenant):
     await tenant.refused(early, "stale_version")
 
 
+@both
 async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
     change, _ = await tenant.decided(
         tenant.signing("triage", "verify", await tenant.reach("completed"))
@@ -68,7 +76,9 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
 
     def failing(db):
         assert commit(db, *change, SERVICE_KEY).receipt
-        db.exec_driver_sql("SELECT * FROM a_disk_that_is_gone")
+        gone = {"sqlite": "* FROM a_disk_that_is_gone"}
+        cut_off = "pg_terminate_backend(pg_backend_pid())"
+        db.exec_driver_sql(f"SELECT {gone.get(db.dialect.name, cut_off)}")
 
     with pytest.raises(LedgerError):
         await tenant.ledger.write(failing)
@@ -76,6 +86,7 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
     assert await tenant.commit(change)
 
 
+@both
 async def test_the_refusal_log_is_bounded_and_forgeries_cannot_flush_it(tenant):
     handoff = await tenant.reach("created")
     await tenant.refused(tenant.signing("eve", "approve", handoff), "not_allowed")
@@ -87,6 +98,7 @@ async def test_the_refusal_log_is_bounded_and_forgeries_cannot_flush_it(tenant):
     assert [each.number for each in others] == list(range(7, KEPT_PER_HANDOFF + 7))
 
 
+@both
 async def test_the_migrations_give_exactly_the_tables(tenant):
     def differences(db):
         return compare_metadata(MigrationContext.configure(db), metadata)

@@ -28,7 +28,7 @@ def upgrade() -> None:
         *_text("digest", "signer", "key", "fingerprint", "outcome", "envelope"),
         sa.UniqueConstraint("tenant", "signer", "key", name="uq_commands_tenant_signer_key"),
     )
-    _of_tenant("attachments", ["tenant", "handoff", "digest"], *_text("handoff", "digest", "body"))
+    _of_tenant("attachments", ["tenant", "subject", "digest"], *_text("subject", "digest", "body"))
     _of_tenant(
         "identities",
         ["tenant", "name"],
@@ -40,9 +40,11 @@ def upgrade() -> None:
         "grants",
         ["tenant", "id"],
         _required("position", sa.BigInteger),
-        *_text("id", "holder", "issuer", "principal", "expires", "body"),
+        *_text("id", "holder", "issuer", "principal", "state", "expires", "body"),
     )
-    _of_tenant("policies", ["tenant", "version"], _required("version", sa.Integer), *_text("body"))
+    _of_tenant(
+        "policies", ["tenant", "version"], _required("version", sa.BigInteger), *_text("body")
+    )
     _of_tenant(
         "handoffs",
         ["id"],
@@ -65,6 +67,71 @@ def upgrade() -> None:
         _required("authentic", sa.Boolean),
         *_text("handoff", "body"),
     )
+    _of_tenant(
+        "templates",
+        ["tenant", "name", "version"],
+        _required("version", sa.BigInteger),
+        _required("position", sa.BigInteger),
+        *_text("name", "body"),
+    )
+    _of_tenant("revocations", ["tenant", "support"], *_text("support", "cause"))
+    _of_tenant(
+        "links",
+        ["id"],
+        _required("position", sa.BigInteger),
+        _required("is_open", sa.Boolean),
+        sa.Column("parent", sa.Text),
+        *_text("id", "top", "body"),
+    )
+    parts = ("total", "spent", "unsettled", "delegated", "returned")
+    _of_tenant(
+        "budgets",
+        ["tenant", "link", "counter"],
+        *_text("link", "counter"),
+        sa.Column("currency", sa.Text),
+        *(_required(part, sa.BigInteger) for part in parts),
+        sa.CheckConstraint(
+            "spent + unsettled + delegated + returned <= total", name="ck_budgets_no_overdraft"
+        ),
+        sa.CheckConstraint(
+            " AND ".join(f"{part} >= 0" for part in parts[1:]), name="ck_budgets_not_negative"
+        ),
+    )
+    _of_tenant(
+        "actions",
+        ["id"],
+        _required("position", sa.BigInteger),
+        sa.Column("due", sa.Text),
+        *_text("id", "link", "guard", "holder", "giver", "principal", "state", "body"),
+    )
+    _of_tenant("appointments", ["tenant", "link", "guard", "key"], *_text("link", "guard", "key"))
+    _of_tenant(
+        "reports",
+        ["tenant", "position"],
+        _required("position", sa.BigInteger),
+        *_text("link", "subject", "guard", "at"),
+    )
+    _of_tenant(
+        "rate_uses",
+        ["tenant", "position", "rule"],
+        _required("position", sa.BigInteger),
+        *_text("rule", "agent", "until"),
+    )
+    _of_tenant(
+        "nudges",
+        ["tenant", "position", "subject"],
+        _required("position", sa.BigInteger),
+        *_text("subject"),
+    )
+    op.create_index("links_by_parent", "links", ["parent", "is_open"])
+    op.create_index("links_open", "links", ["tenant", "is_open"])
+    op.create_index("actions_in_order", "actions", ["tenant", "position"])
+    op.create_index("actions_by_link", "actions", ["link", "position"])
+    op.create_index("actions_by_state", "actions", ["tenant", "state", "position"])
+    op.create_index("actions_by_due", "actions", ["due"])
+    op.create_index("reports_by_link", "reports", ["link", "position"])
+    op.create_index("rate_uses_by_agent", "rate_uses", ["tenant", "agent", "until"])
+    op.create_index("grants_by_expiry", "grants", ["state", "expires"])
     op.create_index("grants_by_holder", "grants", ["tenant", "holder", "position"])
     op.create_index("handoffs_in_order", "handoffs", ["tenant", "position"])
     op.create_index("handoffs_by_state", "handoffs", ["tenant", "state", "position"])

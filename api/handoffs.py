@@ -1,21 +1,20 @@
-"""Everything that can be read. A handoff that you may not see is one that does not exist."""
+"""Reading handoffs. One that you may not see is one that does not exist."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ..core.bundle import Bundle, sealed
+from ..core.bundle import Bundle
 from ..core.model import HandoffId
-from ..core.registry import Grant, Identity
 from ..core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..ledger import reads
 from .auth import TheReader
-from .queries import GrantQuery, HandoffQuery, IdentityQuery, PageQuery
+from .chains import bundle_of
+from .queries import HandoffQuery, PageQuery
 from .responses import documented, reply
 from .service import TheService
 
-router = APIRouter(prefix="/v1", tags=["Reading"], responses=documented(404))
+router = APIRouter(prefix="/v1", tags=["Handoffs"], responses=documented(404))
 
 
 @router.get("/handoffs", response_model=Page[Status])
@@ -25,14 +24,16 @@ async def list_handoffs(
     """The handoffs that you may see, newest first."""
     equal = query.model_dump(include={"owner", "sender", "receiver", "work"})
     return reply(
-        await service.ledger.read(reads.list_handoffs, reader, query.paging, query.state, **equal)
+        await service.ledger.read(
+            reads.handoffs.list_handoffs, reader, query.paging, query.state, **equal
+        )
     )
 
 
 @router.get("/handoffs/{handoff}", response_model=Status)
 async def get_handoff(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """One handoff as it stands: its packet, state, version and owner, and what it waits for."""
-    return reply(await service.ledger.read(reads.status, reader, handoff))
+    return reply(await service.ledger.read(reads.handoffs.status, reader, handoff))
 
 
 @router.get("/handoffs/{handoff}/events", response_model=Page[Streamed])
@@ -40,43 +41,24 @@ async def list_events(
     handoff: HandoffId, reader: TheReader, service: TheService, query: Annotated[PageQuery, Query()]
 ) -> Response:
     """Its events, oldest first."""
-    return reply(await service.ledger.read(reads.list_events, reader, handoff, query.paging))
+    return reply(
+        await service.ledger.read(reads.handoffs.list_events, reader, handoff, query.paging)
+    )
 
 
 @router.get("/handoffs/{handoff}/attachments", response_model=Attachments)
 async def get_attachments(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """Its context, output and evidence. The receiver gets the context once it has claimed."""
-    return reply(await service.ledger.read(reads.attachments, reader, handoff))
+    return reply(await service.ledger.read(reads.handoffs.attachments, reader, handoff))
 
 
 @router.get("/handoffs/{handoff}/refusals", response_model=Page[LoggedRefusal])
 async def list_refusals(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """Its last 100 refused commands and last 100 forged ones, oldest first."""
-    return reply(await service.ledger.read(reads.refusals, reader, handoff))
+    return reply(await service.ledger.read(reads.handoffs.refusals, reader, handoff))
 
 
 @router.get("/handoffs/{handoff}/bundle", response_model=Bundle)
 async def get_bundle(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """All that the offline check needs, with the receipt if there is one, and no attachments."""
-    entries, receipt = await service.ledger.read(reads.bundle_parts, reader, handoff)
-    return reply(sealed(handoff, entries, receipt, service.key, datetime.now(UTC)))
-
-
-@router.get("/grants", response_model=Page[Grant])
-async def list_grants(
-    reader: TheReader, service: TheService, query: Annotated[GrantQuery, Query()]
-) -> Response:
-    """The grants that you hold, gave or are the principal of. Admins and auditors see all."""
-    live_at = None if query.expired else datetime.now(UTC)
-    equal = query.model_dump(include={"id", "holder"})
-    return reply(
-        await service.ledger.read(reads.list_grants, reader, query.paging, live_at, **equal)
-    )
-
-
-@router.get("/identities", response_model=Page[Identity])
-async def list_identities(
-    reader: TheReader, service: TheService, query: Annotated[IdentityQuery, Query()]
-) -> Response:
-    """The tenant's people and agents, with their roles and public keys."""
-    return reply(await service.ledger.read(reads.list_identities, reader, query.paging, query.name))
+    return await bundle_of(handoff, reader, service)

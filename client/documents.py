@@ -1,21 +1,23 @@
-"""Authority as a caller gives it."""
+"""The files that people write, as a caller gives them."""
 
 import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
+from ..core import bindings
 from ..core.authority import Authority as SignedAuthority
 from ..core.authority import AuthorityDraft
 from ..core.documents import read_document
+from ..core.model import Frozen
+from ..core.policy import PolicyDraft
+from ..core.templates import TemplateDraft
 from ..core.times import spoken
 from .files import AnyPath, load
 
 _log = logging.getLogger(__name__)
 
 
-class Authority(AuthorityDraft):
-    """What may be done, to what, for how much and until when. See docs/authority.md."""
-
+class _Document(Frozen):
     @classmethod
     def load(cls, path: AnyPath) -> Self:
         """Read a YAML or JSON file."""
@@ -24,9 +26,25 @@ class Authority(AuthorityDraft):
     @classmethod
     def parse(cls, source: str | Mapping[str, Any]) -> Self:
         """Read YAML or JSON text, or the same as a mapping."""
-        return (
-            read_document(cls, source, "authority") if isinstance(source, str) else cls.of(source)
-        )
+        if isinstance(source, str):
+            return read_document(cls, source, cls.__name__.lower())
+        return cls.of(source)
+
+
+class Authority(_Document, AuthorityDraft):
+    """What may be done, to what, for how much and until when. See docs/authority.md."""
+
+
+class Binding(_Document, bindings.Binding):
+    """Which of a tool's arguments are resources, recipients, data or amounts. See docs/guard.md."""
+
+
+class Policy(_Document, PolicyDraft):
+    """What needs whose approval. See docs/policy.md."""
+
+
+class Template(_Document, TemplateDraft):
+    """An authority with parameters, for packets to start from. See docs/policy.md."""
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]

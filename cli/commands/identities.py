@@ -1,4 +1,4 @@
-"""Identities and grants."""
+"""People and agents."""
 
 import shlex
 from pathlib import Path
@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from ...client import Authority, Client, Refused
+from ...client import Client, Refused
 from ...client.files import load, shown, write_file
 from ...client.home import Home
 from ...core.errors import InvalidInput
 from ...core.keys import PublicKey
 from ...core.model import Name
-from ...core.registry import Grant, Identity, Role
-from ...core.times import spoken
+from ...core.registry import Member, Role
 from ..acting import act
-from ..describing import authority_rows
-from ..options import As, AsAnyone, Json, Key, SignOnly
+from ..options import As, AsAnyone, Json, SignOnly
 from ..output import columns, show
 
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case, such as ana or triage.")]
+Roles = Annotated[list[Role] | None, typer.Option(help="Repeat it for more.")]
+Groups = Annotated[list[str] | None, typer.Option(metavar="GROUP", help="Repeat it for more.")]
 
 
 class _PublicKeyFile(PublicKey):
@@ -31,7 +31,8 @@ class _PublicKeyFile(PublicKey):
 def add_identity(
     new_name: NewName,
     agent: Annotated[bool, typer.Option("--agent", help="An agent, and not a person.")] = False,
-    role: Annotated[list[Role] | None, typer.Option(help="Repeat it for more.")] = None,
+    role: Roles = None,
+    group: Groups = None,
     public_key: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Enrol this key, from `handoff identity new`."),
@@ -45,17 +46,20 @@ def add_identity(
     key_file = home.key_file(new_name)
     made_here = public_key is None and not key_file.exists()
 
-    async def work(client: Client) -> Identity:
+    async def work(client: Client) -> Member:
         key = _public_key(public_key, new_name) if public_key else home.ensure_key(new_name).public
         try:
-            return await client.enrol(new_name, key, agent=agent, roles=role or ())
+            return await client.enrol(
+                new_name, key, agent=agent, roles=role or (), groups=group or ()
+            )
         except (Refused, InvalidInput):
             if made_here:  # it can never be enrolled now, and would only pass for the real one
                 key_file.unlink()
             raise
 
     identity = act(name, work, sign_only)
-    roles = f" ({', '.join(identity.roles)})" if identity.roles else ""
+    parts = [*identity.roles, *(f"in {each}" for each in identity.groups)]
+    roles = f" ({', '.join(parts)})" if parts else ""
     where = "Its key stays on its own machine" if public_key else f"Its key is {shown(key_file)}"
     show(as_json, identity.plain(), f"The {identity.kind} {new_name}{roles} is enrolled. {where}.")
 
@@ -77,68 +81,45 @@ def new_identity(new_name: NewName, _name: AsAnyone = None, as_json: Json = Fals
 
 def list_identities(name: As = None, as_json: Json = False) -> None:
     found = sorted(act(name, Client.identities), key=lambda identity: identity.name)
-    rows = [(each.name, each.kind, ", ".join(each.roles), each.keys[0].id) for each in found]
-    table = columns([("NAME", "KIND", "ROLES", "KEY"), *rows])
-    show(as_json, {"items": [each.plain() for each in found]}, *table)
+    show(as_json, {"items": [each.plain() for each in found]}, *_table(found))
 
 
-def grant(
-    holder: Annotated[str, typer.Argument(metavar="NAME", help="Who is to hold it.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The authority, as YAML or JSON.")],
-    parent: Annotated[
-        str | None, typer.Option(metavar="GRANT", help="The grant of yours that it lies within.")
-    ] = None,
-    root: Annotated[
-        bool, typer.Option("--root", help="As an admin, sign a grant that has no parent.")
-    ] = False,
+def amend(
+    member: Annotated[str, typer.Argument(metavar="NAME", help="An enrolled identity.")],
+    add_role: Roles = None,
+    drop_role: Roles = None,
+    join: Groups = None,
+    leave: Groups = None,
     name: As = None,
-    key: Key = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """It lies within the best fit among your grants. If you hold none, it is a root grant."""
-    authority = Authority.load(file)
-
-    async def work(client: Client) -> tuple[Grant, list[Grant]]:
-        given = await client.grant(holder, authority, parent=parent, root=root, key=key)
-        return given, await client.grants(holder)
-
-    given, held = act(name, work, sign_only)
-    terms = given.terms
-    under = f"within {terms.parent.id}" if terms.parent else "as a root grant"
-    lines = [
-        f"Granted {given.id} to {holder}, {under}. Its principal is {given.principal}.",
-        *columns(authority_rows(terms.authority), indent="  "),
-    ]
-    if terms.authority.depth == 0:
-        lines.append(f"With depth 0, {holder} can neither hand off nor grant any of it.")
-    if others := [each.id for each in held if each.id != given.id]:
-        lines.append(f"It replaces nothing: {holder} also holds {', '.join(others)}, until expiry.")
-    show(as_json, given.plain(), *lines)
+    """Only an admin may. To approve for a group, a person also needs the role approver."""
+    if not (add_role or drop_role or join or leave):
+        raise InvalidInput("Say what changes: --add-role, --drop-role, --join or --leave.")
+    changes = {"add_roles": add_role, "drop_roles": drop_role, "join": join, "leave": leave}
+    given = {key: values or [] for key, values in changes.items()}
+    amended = act(name, lambda client: client.amend(member, **given), sign_only)
+    show(as_json, amended.plain(), *_table([amended]))
 
 
-def list_grants(
-    holder: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one's.")] = None,
-    name: As = None,
-    as_json: Json = False,
-) -> None:
-    found = act(name, lambda client: client.grants(holder))
+def _table(members: list[Member]) -> list[str]:
+    def keys(member: Member) -> str:
+        return ", ".join(
+            key.id + " (revoked)" * (key.id in member.revoked_keys) for key in member.keys
+        )
+
     rows = [
         (
-            each.id,
-            each.terms.holder,
-            each.principal,
-            each.terms.parent.id if each.terms.parent else "(root)",
-            spoken(each.terms.authority.expires),
-            ", ".join(
-                sorted({c for rule in each.terms.authority.allow for c in rule.capabilities})
-            ),
+            each.name,
+            "revoked" if each.revoked else each.kind,
+            ", ".join(each.roles),
+            ", ".join(each.groups),
+            keys(each),
         )
-        for each in found
+        for each in members
     ]
-    header = ("GRANT", "HOLDER", "PRINCIPAL", "PARENT", "EXPIRES", "CAPABILITIES")
-    table = columns([header, *rows]) if rows else ["No grants. Give one: handoff grant NAME FILE"]
-    show(as_json, {"items": [each.plain() for each in found]}, *table)
+    return columns([("NAME", "KIND", "ROLES", "GROUPS", "KEY"), *rows])
 
 
 def _public_key(path: Path, name: str) -> PublicKey:

@@ -1,0 +1,60 @@
+"""Asking Open Policy Agent. It can only veto, and anything but a clear yes is a no."""
+
+import asyncio
+import logging
+from typing import Any
+
+import httpx2
+
+from ..core.batch import Batch
+from ..core.encoding import parse_json
+from ..core.errors import InvalidInput
+from ..core.standing import EngineVerdict, Standing
+from ..core.veto import NO_ENGINE, no, questions, verdict_in
+
+_log = logging.getLogger(__name__)
+_LONGEST_ANSWER = 64 * 1024
+
+
+class Engine:
+    def __init__(
+        self, url: str | None = None, timeout: float = 2, token: str | None = None
+    ) -> None:
+        """`url` is that of one rule in OPA's data API."""
+        self._url, self._timeout = url, timeout
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._http = httpx2.AsyncClient(trust_env=False, timeout=None) if url else None
+
+    async def aclose(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    async def verdicts(self, batch: Batch, standing: Standing) -> dict[str, EngineVerdict]:
+        asked = questions(batch, standing)
+        return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
+
+    async def _ask(self, question: dict[str, Any]) -> EngineVerdict:
+        if not (self._http and self._url):
+            return NO_ENGINE
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._http.stream(
+                    "POST", self._url, json={"input": question}, headers=self._headers
+                ) as response,
+            ):
+                if response.status_code != 200:
+                    return no(f"it answered HTTP {response.status_code}")
+                body = bytearray()
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _LONGEST_ANSWER:
+                        return no("its answer is too long")
+            return verdict_in(parse_json(bytes(body)))
+        except TimeoutError:
+            return no(f"it gave no answer within {self._timeout:g} s")
+        except InvalidInput:
+            return no("its answer is not JSON")
+        except httpx2.HTTPError as error:
+            _log.warning("Cannot reach the policy engine: %s", type(error).__name__)
+            return no("it cannot be reached")

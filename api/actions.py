@@ -1,0 +1,52 @@
+"""Reading actions."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from ..core.action import ActionRecord
+from ..core.model import ActionId
+from ..core.replies import ActionAttachments, Page
+from ..ledger import reads
+from .auth import TheReader
+from .queries import ActionQuery, ActionsQuery
+from .responses import documented, reply
+from .service import TheService
+
+router = APIRouter(prefix="/v1/actions", tags=["Actions"], responses=documented(404))
+
+
+@router.get("", response_model=Page[ActionRecord])
+async def list_actions(
+    reader: TheReader, service: TheService, query: Annotated[ActionsQuery, Query()]
+) -> Response:
+    """The actions that you may see, newest first."""
+    return reply(
+        await service.ledger.read(
+            reads.actions.list_actions, reader, query.paging, query.state, query.link
+        )
+    )
+
+
+@router.get("/{action}", response_model=ActionRecord)
+async def get_action(
+    action: ActionId, reader: TheReader, service: TheService, query: Annotated[ActionQuery, Query()]
+) -> Response:
+    """One action as it stands; with `unless`, once it has left that state."""
+    give_up = time.monotonic() + query.wait
+    with service.ledger.wakeups.watch((reader.tenant, action)) as watch:
+        while True:
+            found = await service.ledger.read(reads.actions.action, reader, action)
+            left = give_up - time.monotonic()
+            if found.state != query.unless or left <= 0 or service.closing:
+                return reply(found)
+            await watch.change(at_most=left)
+
+
+@router.get("/{action}/attachments", response_model=ActionAttachments)
+async def get_action_attachments(
+    action: ActionId, reader: TheReader, service: TheService
+) -> Response:
+    """Its exact arguments, and its recorded result."""
+    return reply(await service.ledger.read(reads.actions.action_attachments, reader, action))

@@ -1,0 +1,82 @@
+"""Reading any link, be it a grant or a handoff, together with those above or below it."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import Connection
+
+from ..core.bundle import Bundle, sealed
+from ..core.chains import LinkState
+from ..core.model import LinkId
+from ..core.refusals import Refused
+from ..core.replies import CallReport, ChainStatus, Page, Tree
+from ..ledger import LedgerError, reads
+from ..ledger.reads.reader import Reader, reader_for
+from ..ledger.wakeups import chain_topic
+from .auth import TheReader
+from .queries import PageQuery, WatchQuery
+from .responses import documented, reply
+from .service import Service, TheService
+
+router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documented(404))
+
+
+async def _chain(link: LinkId, reader: TheReader, service: TheService) -> tuple[LinkState, ...]:
+    return await service.ledger.read(reads.chains.chain, reader, link)
+
+
+async def bundle_of(link: str, reader: Reader, service: Service) -> Response:
+    entries, receipt = await service.ledger.read(reads.chains.bundle_parts, reader, link)
+    return reply(sealed(link, entries, receipt, service.key, datetime.now(UTC)))
+
+
+@router.get("/bundle", response_model=Bundle)
+async def get_chain(link: LinkId, reader: TheReader, service: TheService) -> Response:
+    """The signed record of its chain, which a guard verifies before its first check."""
+    return await bundle_of(link, reader, service)
+
+
+@router.get("/tree", response_model=Tree)
+async def get_tree(link: LinkId, reader: TheReader, service: TheService) -> Response:
+    """The links above and below it, with their owners and budgets."""
+    return reply(await service.ledger.read(reads.chains.tree, reader, link))
+
+
+@router.get("/reports", response_model=Page[CallReport])
+async def list_reports(
+    link: LinkId, reader: TheReader, service: TheService, query: Annotated[PageQuery, Query()]
+) -> Response:
+    """The calls that guards decided by themselves under it, in batches, newest first."""
+    return reply(await service.ledger.read(reads.actions.list_reports, reader, link, query.paging))
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def watch_chain(
+    chain: Annotated[tuple[LinkState, ...], Depends(_chain)],
+    reader: TheReader,
+    service: TheService,
+    query: Annotated[WatchQuery, Query()],
+) -> AsyncIterator[ServerSentEvent]:
+    """Whether its whole chain is live: at once, at each change, and at least `every` so often.
+
+    An event's `data` is a `ChainStatus`, read afresh from the ledger. The stream ends with the
+    first that has a `halt`, or when the token does.
+    """
+
+    def read(db: Connection) -> ChainStatus:
+        return reads.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)
+
+    topics = (chain_topic(reader.tenant, link) for link in ("", *(each.id for each in chain)))
+    with service.ledger.wakeups.watch(*topics) as watch:
+        while not service.closing and datetime.now(UTC) <= reader.valid_until:
+            try:
+                status = await service.ledger.read(read)
+            except (LedgerError, Refused):
+                return  # too late for an HTTP status; the guard gets it when it resumes
+            yield ServerSentEvent(raw_data=status.text())
+            if status.halt:
+                return
+            await watch.change(at_most=query.every)

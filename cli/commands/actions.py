@@ -1,0 +1,127 @@
+"""Actions: those that wait for a person, and those whose outcome is unknown."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client
+from ...client.files import read_file, shown
+from ...core.action import ActionRecord, ActionState
+from ...core.documents import read_data
+from ...core.errors import InvalidInput
+from ...core.replies import CallReport
+from ...core.reports import ReportedCall
+from ...core.times import spoken
+from ..acting import act, first_of
+from ..describing import action_progress, touched
+from ..options import As, Json, Key, Limit, SignOnly
+from ..output import columns, show
+
+
+def list_actions(
+    under: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only those under this handoff or grant.")
+    ] = None,
+    state: Annotated[
+        list[ActionState] | None, typer.Option(help="Repeat it to match several.")
+    ] = None,
+    reported: Annotated[
+        bool, typer.Option("--reported", help="List the calls that guards decided by themselves.")
+    ] = False,
+    limit: Limit = 50,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """--state waiting needs an approver; --state unknown needs someone to find out."""
+    if reported:
+        if under is None or state:
+            raise InvalidInput("--reported needs the ID of a handoff or a grant, and no --state.")
+        _list_reports(under, limit, name, as_json)
+        return
+    actions, more = act(
+        name, lambda client: first_of(client.actions(state=state or (), under=under), limit)
+    )
+    found = [each.status for each in actions]
+    rows = [
+        (
+            each.id,
+            each.state,
+            each.holder,
+            each.link,
+            spoken(each.created_at),
+            each.terms.capability,
+            each.terms.amount or "",
+            touched(each.terms),
+        )
+        for each in found
+    ]
+    header = ("ACTION", "STATE", "HOLDER", "UNDER", "ASKED", "CAPABILITY", "AMOUNT", "TOUCHES")
+    lines = columns([header, *rows]) if rows else ["No actions match."]
+    lines += ["There are more: raise --limit, or filter."] if more else []
+    show(as_json, {"items": [each.plain() for each in found], "more": more}, *lines)
+
+
+def settle(
+    action_id: Annotated[str, typer.Argument(metavar="ID", help="The action.")],
+    done: Annotated[
+        bool | None,
+        typer.Option("--done/--not-done", help="Whether it happened. If not, it may run again."),
+    ] = None,
+    result: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What a repeat returns, as YAML or JSON.")
+    ] = None,
+    amount: Annotated[
+        str | None, typer.Option(metavar="MONEY", help="What it took, if less than was reserved.")
+    ] = None,
+    reason: Annotated[
+        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="How you know.")
+    ] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """A person above it may, or an admin, or its own guard; also after a revocation."""
+    if done is None:
+        raise InvalidInput("Say whether it happened: --done or --not-done.")
+    content = read_data(read_file(result), shown(result)) if result else None
+    used = {"money": amount} if amount else None
+
+    async def work(client: Client) -> ActionRecord:
+        action = await client.action(action_id)
+        await action.settle(done=done, result=content, used=used, reason=reason, key=key)
+        return action.status
+
+    settled = act(name, work, sign_only)
+    show(as_json, settled.plain(), *action_progress(settled))
+
+
+def _list_reports(under: str, limit: int, name: str | None, as_json: bool) -> None:
+    async def calls(client: Client) -> AsyncIterator[tuple[CallReport, ReportedCall]]:
+        async for report in client.reports(under):
+            for call in reversed(report.calls):
+                yield report, call
+
+    found, more = act(name, lambda client: first_of(calls(client), limit))
+    rows = [
+        (spoken(call.at), report.guard, _verdict(call), call.capability, touched(call))
+        for report, call in found
+    ]
+    lines = (
+        columns([("AT", "GUARD", "VERDICT", "CAPABILITY", "TOUCHES"), *rows])
+        if rows
+        else ["None reported."]
+    )
+    lines += ["There are more: raise --limit."] if more else []
+    if dropped := sum({id(report): report.dropped for report, _ in found}.values()):
+        lines.append(f"{dropped} calls among these went unreported.")
+    items = [call.plain() | {"guard": report.guard} for report, call in found]
+    show(as_json, {"items": items, "more": more, "dropped": dropped}, *lines)
+
+
+def _verdict(call: ReportedCall) -> str:
+    if call.refusal is None:
+        return "observed" if call.observed else "allowed"
+    return f"{'would be refused' if call.observed else 'refused'}: {call.refusal}"

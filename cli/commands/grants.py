@@ -1,0 +1,171 @@
+"""Giving authority, and taking it back."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Authority, Client
+from ...client.signer import now
+from ...core.budgets import MONEY
+from ...core.errors import InvalidInput
+from ...core.grant import Grant
+from ...core.money import money
+from ...core.replies import GrantStatus
+from ...core.times import spoken
+from ..acting import act
+from ..describing import authority_rows, left_of
+from ..options import As, Json, Key, Reason, SignOnly
+from ..output import columns, show
+
+GrantId = Annotated[str, typer.Argument(metavar="GRANT", help="The grant's id.")]
+
+_SOON = timedelta(days=3)
+
+
+def grant(
+    holder: Annotated[str, typer.Argument(metavar="NAME", help="Who is to hold it.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The authority, as YAML or JSON.")],
+    parent: Annotated[
+        str | None, typer.Option(metavar="GRANT", help="The grant of yours that it lies within.")
+    ] = None,
+    root: Annotated[
+        bool, typer.Option("--root", help="As an admin, sign a grant that has no parent.")
+    ] = False,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """It lies within the best fit among your grants. If you hold none, it is a root grant."""
+    authority = Authority.load(file)
+
+    async def work(client: Client) -> tuple[Grant, list[GrantStatus]]:
+        given = await client.grant(holder, authority, parent=parent, root=root, key=key)
+        return given, await client.grants(holder)
+
+    given, held = act(name, work, sign_only)
+    terms = given.terms
+    under = f"within {terms.parent.id}" if terms.parent else "as a root grant"
+    lines = [
+        f"Granted {given.id} to {holder}, {under}. Its principal is {given.principal}.",
+        *columns(authority_rows(terms.authority), indent="  "),
+    ]
+    if terms.authority.depth == 0:
+        lines.append(f"With depth 0, {holder} can neither hand off nor grant any of it.")
+    if others := [each.id for each in held if each.id != given.id]:
+        lines.append(f"It replaces nothing: {holder} also holds {', '.join(others)}.")
+    show(as_json, given.plain(), *lines)
+
+
+def list_grants(
+    holder: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one's.")] = None,
+    expiring: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Only those that end within it, such as 7d."),
+    ] = None,
+    ended: Annotated[bool, typer.Option("--ended", help="Also the revoked and expired.")] = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Those that you hold, gave or answer for. Admins and auditors see all."""
+    found = act(name, lambda client: client.grants(holder, expiring=expiring, ended=ended))
+    none = (
+        "No grants match." if holder or expiring else "No grants. Give one: handoff grant NAME FILE"
+    )
+    show(
+        as_json, {"items": [each.plain() for each in found]}, *(_table(found) if found else [none])
+    )
+
+
+def renew(
+    grant_id: GrantId,
+    expires: Annotated[str, typer.Argument(metavar="WHEN", help="A duration from now, or a time.")],
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Its issuer or principal may, while it is live; for a root grant, an admin."""
+    renewed = act(name, lambda client: client.renew(grant_id, expires, key=key), sign_only)
+    show(as_json, renewed.plain(), *_table([renewed]))
+
+
+def top_up(
+    grant_id: GrantId,
+    amounts: Annotated[
+        list[str], typer.Argument(metavar="AMOUNT...", help='Such as "100 USD" or calls=40.')
+    ],
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """It comes out of what its parent has left."""
+    budget = _budget(amounts)
+    topped_up = act(name, lambda client: client.top_up(grant_id, budget, key=key), sign_only)
+    show(as_json, topped_up.plain(), *_table([topped_up]))
+
+
+def revoke(
+    what: Annotated[
+        str,
+        typer.Argument(metavar="WHAT", help="A handoff's or a grant's id, or an identity's name."),
+    ],
+    reason: Reason,
+    public_key: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this key of that identity.")
+    ] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """An admin may revoke anything; others what lies below them, and their keys. It is final."""
+    act(name, lambda client: client.revoke(what, reason, public_key=public_key, key=key), sign_only)
+    target = f"That key of {what}" if public_key else what
+    said = (
+        f"{target} is revoked. Nothing new is accepted below it, and what was open there is ending."
+    )
+    show(as_json, {"revoked": public_key or what}, said)
+
+
+def _table(grants: list[GrantStatus]) -> list[str]:
+    rows = [
+        (
+            each.id,
+            each.terms.holder,
+            each.principal,
+            each.terms.parent.id if each.terms.parent else "(root)",
+            _ending(each),
+            left_of(each.budget) if each.state == "live" else "",
+            ", ".join(
+                sorted({c for rule in each.terms.authority.allow for c in rule.capabilities})
+            ),
+        )
+        for each in grants
+    ]
+    return columns(
+        [("GRANT", "HOLDER", "PRINCIPAL", "PARENT", "EXPIRES", "LEFT", "CAPABILITIES"), *rows]
+    )
+
+
+def _ending(grant: Grant) -> str:
+    expires = grant.terms.authority.expires
+    if grant.state != "live":
+        return grant.state
+    return spoken(expires) + (" (soon)" if expires - now() < _SOON else "")
+
+
+def _budget(amounts: list[str]) -> dict[str, str]:
+    """Counters are NAME=N, and whatever else was typed is the money."""
+    counts = [each.partition("=")[::2] for each in amounts if "=" in each]
+    typed = " ".join(each for each in amounts if "=" not in each)
+    try:
+        counts += [(MONEY, str(money(typed)))] if typed else []
+    except InvalidInput as error:
+        raise InvalidInput(f"{error}. A counter is written like calls=40.") from None
+    if len(dict(counts)) < len(counts):
+        raise InvalidInput("Name each counter once.")
+    return dict(counts)

@@ -1,0 +1,140 @@
+"""The tenant's policy."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client
+from ...client.files import load
+from ...client.grants import parent_by_id
+from ...client.home import Home
+from ...client.templates import template_for
+from ...core.authority import Action
+from ...core.errors import InvalidInput
+from ...core.packet import PacketDraft
+from ...core.policy import (
+    Matter,
+    Need,
+    Policy,
+    PolicyDraft,
+    PolicyRule,
+    Ruling,
+    judge,
+    mismatch,
+    needed,
+    require_workable,
+)
+from ...core.text import quoted
+from ...core.times import span
+from ..acting import act
+from ..options import As, Json, SignOnly
+from ..output import as_yaml, columns, show
+
+
+def set_policy(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The policy, as YAML or JSON.")],
+    name: As = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Only an admin may. What still waits is judged again, and its approvals are void."""
+
+    async def work(client: Client) -> tuple[Policy, Policy]:
+        members = {each.name: each for each in await client.identities()}
+        # The service checks this too, but only here is there a line to point at.
+        draft = load(PolicyDraft, file, partial(require_workable, members=members))
+        return await client.policy(), await client.set_policy(draft)
+
+    load(PolicyDraft, file)  # a mistake in the file needs no service to be told
+    before, policy = act(name, work, sign_only)
+    said = "is in force. What was waiting is judged again."
+    said = "says the same already. Nothing changed." if before.version == policy.version else said
+    show(as_json, policy.plain(), f"Policy {policy.version} {said}")
+
+
+def show_policy(name: As = None, as_json: Json = False) -> None:
+    """As a file that `handoff policy set` takes."""
+    policy = act(name, Client.policy)
+    default = "# Where no rule matches, one person approves a handoff, and nobody an action."
+    first, *rest = as_yaml(policy.plain())
+    show(as_json, policy.plain(), first, default, *rest)
+
+
+def explain(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet, as YAML or JSON.")],
+    action: Annotated[bool, typer.Option("--action", help="The file is an action.")] = False,
+    under: Annotated[
+        str | None, typer.Option(metavar="ID", help="The action's handoff or grant.")
+    ] = None,
+    policy_file: Annotated[
+        Path | None,
+        typer.Option("--policy", metavar="FILE", help="Try this one, not that in force."),
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """It exits 1 for a denial. Authority, budgets and the outside engine play no part."""
+    if under and not action:
+        raise InvalidInput("--under goes with --action.")
+    policy = load(PolicyDraft, policy_file).after(0) if policy_file else act(name, Client.policy)
+    matter = _action(file, under, name) if action else _packet(file, name)
+    ruling, rules = judge(policy, matter), getattr(policy, matter.kind)
+    reasons = [(rule, mismatch(rule, matter)) for rule in rules]
+    rows = [(quoted(rule.name), _effect(rule), _part(rule, why, ruling)) for rule, why in reasons]
+    source = (
+        ruling.source.replace(f"policy {policy.version}", "the file")
+        if policy_file
+        else ruling.source
+    )
+    lines = [f"{_verdict(ruling)}, by {source}.", *columns(rows, indent="  ")]
+    if matter.kind in policy.veto and not ruling.denial:
+        lines.append("The outside policy engine can still veto it.")
+    details = [{"name": rule.name, "matches": not why, "why_not": why} for rule, why in reasons]
+    show(as_json, {"ruling": ruling.plain(), "rules": details}, *lines)
+    if ruling.denial:
+        raise typer.Exit(1)
+
+
+def _packet(file: Path, name: str | None) -> Matter:
+    draft, template = load(PacketDraft, file), None
+    if choice := draft.template:
+        template = act(name, lambda client: template_for(client._connection, choice))
+    sender = draft.sender or name or Home().key(None)[0]
+    return Matter.handoff(
+        sender, draft.receiver, draft.reason, "delegation", draft.wanted(template)
+    )
+
+
+def _action(file: Path, under: str | None, name: str | None) -> Matter:
+    action = load(Action, file)
+    link = act(name, lambda client: parent_by_id(client._connection, under)) if under else None
+    return Matter.action(action, link)
+
+
+def _verdict(ruling: Ruling) -> str:
+    if ruling.denial:
+        return f"Denied, saying {quoted(ruling.denial, None)}"
+    within = f" within {span(ruling.within)}" if ruling.within else ""
+    return f"Needs {needed(ruling.needs)}{within}" if ruling.needs else "Allowed with no person"
+
+
+def _effect(rule: PolicyRule) -> str:
+    effects = {
+        "allow": rule.allow,
+        "deny": rule.deny,
+        str(
+            rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
+        ): rule.approve,
+        f"at most {rule.rate}": rule.rate,
+    }
+    return ", ".join(words for words, given in effects.items() if given)
+
+
+def _part(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
+    if why_not:
+        return f"does not match: {why_not}"
+    if rule.name in ruling.rules:
+        return "matches, and decides"
+    return "matches, and its rate applies" if rule.rate else "matches, but does not decide"

@@ -1,0 +1,58 @@
+"""Authority templates."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client, Template
+from ...client.templates import template_for
+from ...core import templates
+from ...core.text import quoted
+from ..acting import act
+from ..options import As, Json, SignOnly
+from ..output import as_yaml, columns, show
+
+
+def set_template(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The template, as YAML or JSON.")],
+    name: As = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Only an admin may. Earlier versions stay, and so do the handoffs made from them."""
+    draft = Template.load(file)
+    added = act(name, lambda client: client.set_template(draft), sign_only)
+    show(as_json, added.plain(), f"The template {added.name} is at version {added.version}.")
+
+
+def list_templates(name: As = None, as_json: Json = False) -> None:
+    """The newest version of each."""
+    newest = {each.name: each for each in reversed(act(name, Client.templates))}
+    found = [newest[each] for each in sorted(newest)]
+    rows = [
+        (
+            each.name,
+            each.version,
+            ", ".join(each.parameters),
+            quoted(each.description) if each.description else "",
+        )
+        for each in found
+    ]
+    table = columns([("TEMPLATE", "VERSION", "PARAMETERS", "DESCRIPTION"), *rows])
+    lines = table if rows else ["No templates. Add one: handoff template set FILE"]
+    show(as_json, {"items": [each.plain() for each in found]}, *lines)
+
+
+def show_template(
+    template: Annotated[str, typer.Argument(metavar="NAME")],
+    version: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Else the newest.")
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """As a file that `handoff template set` takes."""
+    choice = templates.TemplateChoice.of({"name": template, "version": version})
+    found = act(name, lambda client: template_for(client._connection, choice))
+    show(as_json, found.plain(), *as_yaml(found.plain()))

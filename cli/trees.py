@@ -1,0 +1,33 @@
+"""Drawing a tree of grants and handoffs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..core import limits
+from ..core.ids import is_grant
+from ..core.replies import Branch, Tree
+from ..core.text import quoted
+from .describing import balance_text
+from .output import columns
+
+
+def drawn(tree: Tree) -> list[str]:
+    children: dict[str | None, list[Branch]] = defaultdict(list)
+    for branch in (*tree.above, *reversed(tree.below)):  # so that the oldest comes first
+        children[branch.parent].append(branch)
+
+    def rows(branch: Branch, lead: str, indent: str) -> Iterator[tuple[str, ...]]:
+        parties = f"{branch.giver} {'grants' if is_grant(branch.id) else '>'} {branch.holder}"
+        budget = "; ".join(balance_text(counter, each) for counter, each in branch.budget.items())
+        goal = quoted(branch.goal, limit=40) if branch.goal else ""
+        yield lead + branch.id, branch.state, branch.owner, parties, budget, goal
+        below = children[branch.id]
+        for child in below:
+            fork, stem = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
+            yield from rows(child, indent + fork, indent + stem)
+
+    header = ("LINK", "STATE", "OWNER", "PARTIES", "BUDGET", "GOAL")
+    lines = columns([header, *rows(tree.above[0], "", "")])
+    if tree.more:
+        lines.append(f"Only {limits.TREE_LINKS:,} below it are shown. Ask for a link further down.")
+    return lines

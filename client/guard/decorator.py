@@ -1,0 +1,156 @@
+"""`guarded`: the decorator that puts any Python function behind the current guard."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial, wraps
+from typing import Any, TypeVar, cast, get_type_hints
+
+from pydantic import TypeAdapter
+
+from ...core.bindings import Binding, Call, unbound
+from ...core.errors import InvalidInput
+from ...core.model import InvalidField, located
+from .guard import current_gate, run_async, run_sync
+from .once import Tool
+from .values import as_json
+
+F = TypeVar("F", bound=Callable[..., Any])
+_Forms = str | Iterable[str] | None
+
+
+def guarded(
+    capability: str | Binding,
+    *,
+    resources: _Forms = None,
+    data: _Forms = None,
+    recipients: _Forms = None,
+    amount: str | None = None,
+    minor_units: bool | None = None,
+    counts: Mapping[str, int | str] | None = None,
+    key: str | None = None,
+    read_only: bool | None = None,
+    ignore: _Forms = None,
+    timeout: str | timedelta | None = None,
+    settle_within: str | timedelta | None = None,
+    check: Callable[..., Any] | None = None,
+    used: Callable[[Any], Mapping[str, Any]] | None = None,
+) -> Callable[[F], F]:
+    """Check each call, sync or async, before it runs. In the texts, `{name}` is an argument.
+
+    Unless it is `read_only`, a call is reserved before and settled after, and the same call again
+    returns the recorded result. If the outcome is unknown, `check` is called with the same
+    arguments: it returns the result, raises `NothingHappened`, or returns None if it cannot tell.
+    `used` tells from the result how much of the reservation was taken. See docs/guard.md.
+    """
+    given = {
+        "resources": resources,
+        "data": data,
+        "recipients": recipients,
+        "amount": amount,
+        "minor_units": minor_units,
+        "counts": counts,
+        "key": key,
+        "read_only": read_only,
+        "ignore": ignore,
+        "timeout": timeout,
+        "settle_within": settle_within,
+    }
+    if callable(capability):
+        raise InvalidInput('name the capability, as in @guarded("repo.read")')
+    base = dict(capability) if isinstance(capability, Binding) else {"capability": capability}
+    binding = Binding.of({k: v for k, v in (*base.items(), *given.items()) if v is not None})
+
+    def decorate(function: F) -> F:
+        return cast(F, _Guarded(function, binding, check, used).wrapper())
+
+    return decorate
+
+
+class _Guarded:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        binding: Binding,
+        check: Callable[..., Any] | None,
+        used: Callable[[Any], Mapping[str, Any]] | None,
+    ) -> None:
+        self._function, self._binding, self._check, self._used = function, binding, check, used
+        self._signature = inspect.signature(function)
+        self._is_async = _is_async(function)
+        name = getattr(function, "__name__", "the tool")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidInput(
+                f"{name} is a generator, and would run after its check; return a list"
+            )
+        if check and _is_async(check) and not self._is_async:
+            raise InvalidInput(f"{name} is sync, so its check must be too")
+        parameters = self._signature.parameters
+        kinds = {each.kind: each.name for each in parameters.values()}
+        self._keywords = kinds.get(inspect.Parameter.VAR_KEYWORD)
+        self._owner = [first for first in list(parameters)[:1] if first in ("self", "cls")]
+        try:
+            if self._keywords is None:
+                binding.require_parameters(parameters)
+        except InvalidField as error:
+            raise InvalidInput(f"{name}: {located(error.location, str(error))}") from None
+
+    def wrapper(self) -> Callable[..., Any]:
+        capability = self._binding.capability
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await run_async(current_gate(capability), capability, self._tool(args, kwargs))
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            return run_sync(current_gate(capability), capability, self._tool(args, kwargs))
+
+        return wraps(self._function)(awaited if self._is_async else called)
+
+    def _tool(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tool:
+        return Tool(
+            run=partial(self._invoke, self._function, args, kwargs),
+            bind=partial(self._bind, args, kwargs),
+            restore=self._restore,
+            check=partial(self._invoke, self._check, args, kwargs) if self._check else None,
+            used=self._used,
+        )
+
+    async def _invoke(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        result = function(*args, **kwargs)
+        return await result if self._is_async and isinstance(result, Awaitable) else result
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """On the values that will really run, defaults included."""
+        binding = self._binding
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise unbound(binding.capability, error) from None
+        bound.apply_defaults()
+        named = dict(bound.arguments)
+        extra = named.pop(self._keywords) if self._keywords else {}
+        arguments = {}
+        for name, value in (*named.items(), *extra.items()):
+            try:
+                if name in arguments:
+                    raise InvalidInput("it is given twice")
+                if name not in (*self._owner, *binding.ignore):
+                    arguments[name] = as_json(value)
+            except InvalidInput as error:
+                why = f"{name}: {error}; if it has no bearing on what is done, list it under ignore"
+                raise unbound(binding.capability, why) from None
+        return binding.call(arguments)
+
+    def _restore(self, recorded: Any) -> Any:
+        """As the type that the function says it returns, where that can be done."""
+        with suppress(Exception):
+            return TypeAdapter(get_type_hints(self._function)["return"]).validate_python(recorded)
+        return recorded
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    candidates = (function, inspect.unwrap(function), getattr(function, "__call__", None))  # noqa: B004
+    return any(map(inspect.iscoroutinefunction, candidates))

@@ -1,0 +1,118 @@
+"""The inside of a guard: what it can decide by itself, and its line to the service."""
+
+import asyncio
+import logging
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.action_rules import needs_the_service, ruling_on
+from ...core.action_terms import cost_of
+from ...core.attachments import Attachment
+from ...core.authority import Footprint
+from ...core.bindings import Call
+from ...core.chains import Holding
+from ...core.encoding import digest, from_base64
+from ...core.errors import InvalidInput
+from ...core.outcomes import Outcome
+from ...core.policy import Policy
+from ...core.refusals import Code, Refused, refuse
+from ..session import Session
+from ..signer import now
+from .courier import Courier, require_sendable
+from .reporter import Reporter
+from .watch import ChainWatch
+
+_log = logging.getLogger(__name__)
+_LAST_WORDS = 10  # seconds
+
+
+@dataclass(frozen=True)
+class Manner:
+    observe: bool = False
+    confirm_within: float = 10
+
+    def __post_init__(self) -> None:
+        if not 0.5 <= self.confirm_within <= 3600:
+            raise InvalidInput("confirm_within must be from 0.5 to 3600 seconds")
+
+
+class Gate:
+    def __init__(
+        self, session: Session, link: Holding, policy: Policy | None, manner: Manner
+    ) -> None:
+        self.background, self.signer = session.background, session.signer
+        self.observes = manner.observe
+        self.claim = link.claim
+        self.watch = ChainWatch(link, policy, manner.confirm_within)
+        self._trust = session.trust
+        self._courier = Courier(self.background.connection)
+        self._reporter = Reporter(self.background.connection, link.id, manner.observe)
+        self._in_flight: set[Future[Outcome]] = set()
+        self._watching: Future[None] | None = None
+        self._reporting: Future[None] | None = None
+
+    @property
+    def link(self) -> Holding:
+        return self.watch.link
+
+    async def open(self, key: str | None = None) -> None:
+        """Returns once the chain is confirmed, or has been silent for too long."""
+        background = self.background
+        self._watching = background.start(self.watch.run(background.connection, self._trust, key))
+        self._reporting = background.start(self._reporter.run())
+        background.closers.add(self.close)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(background.run(self.watch.heard.wait()), self.watch.window)
+
+    async def close(self) -> None:
+        """Settlements and reports that are on their way get a little time."""
+        if self.close not in self.background.closers or not (self._watching and self._reporting):
+            return
+        self.background.closers.discard(self.close)
+        self.finish(f"the guard of {self.link.id} is closed")
+        self._watching.cancel()
+        self.background.start(self._reporter.finish())
+        await asyncio.sleep(0)  # so that cancelled calls can hand in their settlements
+        last: list[Future[Any]] = [self._reporting, *self._in_flight.copy()]
+        pending = map(asyncio.wrap_future, last)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*pending, return_exceptions=True), _LAST_WORDS)
+
+    def finish(self, why: str) -> None:
+        refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
+        self.watch.end(refusal, by_its_holder=True)
+
+    def decides_alone(self, call: Call) -> bool:
+        """True if the call may run as it is, False if it must be reserved first; else `Refused`."""
+        moment, link, policy = now(), self.watch.link, self.watch.policy
+        try:
+            self.watch.require_live()
+            ruling = ruling_on(call.action, link, policy, moment)
+        except Refused as no:
+            return self.turn_down(call.action, no)
+        cost = cost_of(call.action, call.counts)
+        if self.observes or (call.read_only and not needs_the_service(cost, link, policy, ruling)):
+            self._reporter.note(moment, call.action)
+            return True
+        return False
+
+    def turn_down(self, call: Footprint, no: Refused) -> bool:
+        """In observe mode it returns True, for the call to run all the same."""
+        self._reporter.note(now(), call, no.code)
+        if not self.observes:
+            raise no
+        _log.warning("Observed, and would have refused: %s", no.refusal.detail)
+        return True
+
+    def post(
+        self, verb: str, key: str, attachments: tuple[Attachment, ...] = (), **fields: Any
+    ) -> tuple[str, Future[Outcome]]:
+        """Sign and send. Returns the command's digest, and its outcome to come."""
+        command = self.signer.command(verb, attachments, key, link=self.link.id, **fields)
+        require_sendable(command)
+        future = self.background.start(self._courier.send(key, command))
+        self._in_flight.add(future)
+        future.add_done_callback(self._in_flight.discard)
+        return digest(from_base64(command.envelope.payload)), future

@@ -1,0 +1,76 @@
+"""Opening a guard: under one's own grant, or as a tool server for a caller that proves itself."""
+
+from ...core import limits
+from ...core.action_rules import require_proof
+from ...core.authentication import authenticate, require_unrevoked
+from ...core.batch import SignedCommand, Submission
+from ...core.commands import Appoint
+from ...core.encoding import parse_json
+from ...core.envelope import Envelope
+from ...core.errors import InvalidInput
+from ...core.model import valid_grant_id
+from ...core.refusals import Code, refuse, refuse_input
+from ..grants import grants_of
+from ..session import Session
+from ..signer import now
+from .gate import Gate, Manner
+from .guard import Guard
+from .watch import verified_chain
+
+
+async def under_grant(session: Session, grant_id: str | None, manner: Manner) -> Guard:
+    me = session.signer.name
+    if grant_id is None:
+        held = [grant.id for grant in await grants_of(session.connection, me)]
+        if len(held) != 1:
+            advice = f"Name one of {', '.join(held[:20])}." if held else "Ask for one."
+            raise refuse(Code.NO_GRANT, f"{me} holds {len(held) or 'no'} live grants", advice)
+        (grant_id,) = held
+    verified = await verified_chain(session.connection, session.trust, valid_grant_id(grant_id))
+    if verified.chain[-1].holder != me:
+        raise refuse(
+            Code.NO_GRANT, f"{me} does not hold {grant_id}", "`handoff grants` lists yours."
+        )
+    gate = Gate(session, verified.chain[-1], verified.policy, manner)
+    await gate.open()
+    return Guard(gate)
+
+
+async def admit(session: Session, text: str, manner: Manner) -> Guard:
+    envelope, proof = _read_proof(text)
+    me = session.signer
+
+    # 1. It is for us, so no other server can pass on what it was shown.
+    if (proof.tenant, proof.guard) != (me.tenant, me.name):
+        detail = f"the proof is for {proof.guard}, not for {me.name}"
+        raise refuse(Code.NOT_ALLOWED, detail, f'Make one with prove(to="{me.name}").')
+
+    # 2. It is new. The service takes each proof once, for all of our processes.
+    (outcome,) = await session.connection.send(SignedCommand(envelope=envelope))
+    if outcome.repeat:
+        raise refuse(Code.KEY_REUSED, "the proof has been used", "Make a new one each time.")
+
+    # 3. The chain leads back to our trust file, and its holder's key signed the proof.
+    verified = await verified_chain(session.connection, session.trust, proof.link)
+    caller = authenticate(envelope, proof, verified.identities.get(proof.signer))
+    require_unrevoked(caller, proof.signer_key)
+    require_proof(proof, verified.chain[-1], now())
+
+    gate = Gate(session, verified.chain[-1], verified.policy, manner)
+    await gate.open(proof.signer_key)
+    return Guard(gate)
+
+
+def _read_proof(text: str) -> tuple[Envelope, Appoint]:
+    """It comes from the caller, so whatever is wrong with it is a refusal."""
+    try:
+        if not isinstance(text, str):
+            raise InvalidInput("it must be the text that `prove` returned")
+        limits.within_bytes("it", len(text), limits.TOKEN_REQUEST_BYTES)
+        envelope = Envelope.of(parse_json(text))
+        proof = Submission.of(envelope, ()).command
+        if not isinstance(proof, Appoint):
+            raise InvalidInput(f"it is a signed {proof.verb}")
+    except InvalidInput as error:
+        raise refuse_input(type(error)(f"not a proof: {error}")) from None
+    return envelope, proof

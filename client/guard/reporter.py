@@ -1,0 +1,80 @@
+"""Reporting, in batches, the calls that a guard decided by itself."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from ...core import limits
+from ...core.attachments import Attachment
+from ...core.authority import Footprint
+from ...core.errors import HandoffError
+from ...core.reports import Calls, ReportedCall
+from ..connection import Connection
+
+_log = logging.getLogger(__name__)
+_EVERY = 5.0  # seconds
+_BACKLOG = 50_000
+_BATCH_BYTES = limits.ATTACHMENT_BYTES // 2
+
+
+class Reporter:
+    """`note` may be called from any thread. The rest is for the background's loop."""
+
+    def __init__(self, connection: Connection, link_id: str, observed: bool) -> None:
+        self._connection, self._link_id, self._observed = connection, link_id, observed
+        self._noted: deque[tuple[datetime, Footprint, str | None]] = deque()
+        self._dropped = 0
+        self._closing = asyncio.Event()
+
+    def note(self, at: datetime, call: Footprint, refusal: str | None = None) -> None:
+        if len(self._noted) < _BACKLOG:
+            touched = {name: getattr(call, name) for name in Footprint.model_fields}
+            self._noted.append((at, Footprint.model_construct(**touched), refusal))
+        else:
+            self._dropped += 1
+
+    async def run(self) -> None:
+        while not self._closing.is_set() or self._noted:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _EVERY)
+            while self._noted:
+                await self._send(self._take())
+
+    async def finish(self) -> None:
+        self._closing.set()
+
+    def _take(self) -> list[ReportedCall]:
+        calls, size = [], 0
+        while self._noted and size < _BATCH_BYTES:
+            at, call, refusal = self._noted.popleft()
+            reported = ReportedCall(
+                at=at,
+                capability=call.capability,
+                resources=_some(call.resources),
+                data=_some(call.data),
+                recipients=_some(call.recipients),
+                refusal=refusal,
+                observed=self._observed,
+            )
+            calls.append(reported)
+            size += len(reported.text().encode())
+        return calls
+
+    async def _send(self, calls: list[ReportedCall]) -> None:
+        dropped, self._dropped = self._dropped, 0
+        attachment = Attachment.salted(Calls(calls=calls, dropped=dropped).plain())
+        report = self._connection.signer.command(
+            "report", (attachment,), link=self._link_id, calls=attachment.digest, count=len(calls)
+        )
+        try:
+            await self._connection.send(report)
+        except HandoffError as error:
+            self._dropped += dropped + len(calls)
+            _log.warning("%d calls under %s went unreported: %s", len(calls), self._link_id, error)
+
+
+def _some(values: Sequence[str]) -> list[str]:
+    return [value[:500] for value in values[:20]]

@@ -1,0 +1,134 @@
+"""Hearing, again and again, that a whole chain is still live."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from ...core.bundle import Bundle
+from ...core.bundle_check import VerifiedChain, check_chain
+from ...core.chains import Holding, require_live
+from ...core.errors import NotVerified
+from ...core.lifecycle import State
+from ...core.policy import Policy
+from ...core.refusals import Code, Refusal, Refused, refuse
+from ...core.replies import ChainStatus
+from ...core.trust import Trust
+from ..connection import Connection
+from ..errors import Unreachable
+from ..signer import now
+
+_log = logging.getLogger(__name__)
+_BY_ITS_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)
+
+
+async def verified_chain(connection: Connection, trust: Trust, link_id: str) -> VerifiedChain:
+    verified = check_chain(await connection.get(Bundle, f"/v1/links/{link_id}/bundle"), trust)
+    if verified.chain[-1].id != link_id:
+        raise NotVerified(f"the service sent the chain of another link than {link_id}")
+    require_live(verified.chain, verified.revoked, now())
+    return verified
+
+
+class ChainWatch:
+    """`run` is for the background's loop. The rest may be used from any thread."""
+
+    def __init__(self, link: Holding, policy: Policy | None, window: float) -> None:
+        if policy is None:
+            raise NotVerified("the chain came without the policy")
+        self.link, self.policy, self.window = link, policy, window
+        self.halt: Refusal | None = None
+        self.heard = asyncio.Event()
+        self._confirmed = -float("inf")
+        self._by_its_holder = False
+        self._stoppers: set[Callable[[], object]] = set()
+
+    def require_live(self) -> None:
+        if self.halt:
+            raise Refused(self.halt)
+        if time.monotonic() - self._confirmed > self.window:
+            raise refuse(
+                Code.UNCONFIRMED,
+                f"for {self.window:g} s the service has not confirmed that {self.link.id} is live",
+                "Try again once it can be reached.",
+            )
+
+    def end(self, why: Refusal, by_its_holder: bool = False) -> None:
+        if self.halt is None:
+            self._by_its_holder, self.halt = by_its_holder, why
+            for stop in self._stoppers.copy():
+                stop()
+
+    @asynccontextmanager
+    async def cancelling(self, even_by_its_holder: bool) -> AsyncIterator[None]:
+        """Cancel the block when the chain halts, and raise `Refused` in place of that."""
+        loop = asyncio.get_running_loop()
+
+        def cancel() -> None:
+            if (
+                stop in self._stoppers
+                and self.halt
+                and (even_by_its_holder or not self._by_its_holder)
+            ):
+                self._stoppers.discard(stop)
+                scope.reschedule(loop.time())
+
+        def stop() -> None:
+            with suppress(RuntimeError):  # its loop has closed
+                loop.call_soon_threadsafe(cancel)
+
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._stoppers.add(stop)
+                try:
+                    cancel()  # it may have halted already
+                    yield
+                finally:
+                    self._stoppers.discard(stop)
+        except TimeoutError:
+            if scope.expired() and self.halt:
+                raise Refused(self.halt) from None
+            raise
+
+    async def run(self, connection: Connection, trust: Trust, key: str | None) -> None:
+        while self.halt is None:
+            try:
+                await self._listen(connection, trust, key)
+            except Refused as no:
+                if no.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND):
+                    self.end(no.refusal)
+            except NotVerified as error:
+                _log.warning("The chain of %s does not verify: %s", self.link.id, error)
+                await asyncio.sleep(2)
+            except (Unreachable, TimeoutError):
+                pass  # `require_live` says so, once it has gone on for too long
+            if self.halt is None:
+                await asyncio.sleep(0.1)
+        self.heard.set()
+
+    async def _listen(self, connection: Connection, trust: Trust, key: str | None) -> None:
+        asked, first, patience = time.monotonic(), None, 0.75 * self.window
+        every = min(max(self.window / 5, 0.1), 2)
+        stream = connection.follow(
+            ChainStatus, f"/v1/links/{self.link.id}/events", every=every, key=key
+        )
+        async with asyncio.timeout(patience) as silence, aclosing(stream):
+            async for status in stream:
+                if status.halt:
+                    self.end(status.halt, status.state in _BY_ITS_HOLDER)
+                    return
+                if not self._is_current(status):
+                    verified = await verified_chain(connection, trust, self.link.id)
+                    self.link, self.policy = verified.chain[-1], verified.policy or self.policy
+                # It was read no earlier than this, however long it then lay in some buffer.
+                first = first or status.as_of
+                read_at = min(asked + (status.as_of - first).total_seconds(), time.monotonic())
+                if self._is_current(status):
+                    self._confirmed = read_at
+                    self.heard.set()
+                    left = read_at + patience - time.monotonic()
+                    silence.reschedule(asyncio.get_running_loop().time() + left)
+
+    def _is_current(self, status: ChainStatus) -> bool:
+        return (status.policy, status.due) == (self.policy.digest, self.link.due)

@@ -1,0 +1,188 @@
+"""The client's methods for identities, grants, the policy and templates."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..core.authority import AuthorityDraft
+from ..core.ids import grant_id, is_grant, is_handoff
+from ..core.keys import PublicKey
+from ..core.model import digest_of, valid_name
+from ..core.packet import Durations
+from ..core.policy import Policy, PolicyDraft
+from ..core.registry import Identity, Kind, Member
+from ..core.replies import GrantStatus, Page
+from ..core.templates import Template, TemplateDraft
+from ..core.times import duration, when
+from .documents import AnyAuthority, say_if_shortened
+from .grants import find_grant, grant_by_id, grants_of, parent_for_grant
+from .session import Session
+from .signer import key_or_fresh, now
+from .templates import newest_template
+
+
+class Registry:
+    _session: Session
+
+    # Identities
+
+    async def enrol(
+        self,
+        name: str,
+        public_key: PublicKey,
+        *,
+        agent: bool = False,
+        roles: Iterable[str] = (),
+        groups: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, enrol a person or an agent. Doing exactly the same again is harmless."""
+        kind = Kind.AGENT if agent else Kind.PERSON
+        identity = Identity.of(
+            {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
+        )
+        await self._send("enrol", f"enrol:{digest_of(identity)}", identity=identity)
+        return (await self.identities(name))[0]
+
+    async def amend(
+        self,
+        name: str,
+        *,
+        add_roles: Iterable[str] = (),
+        drop_roles: Iterable[str] = (),
+        join: Iterable[str] = (),
+        leave: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, change an identity's roles and groups."""
+        changes = {"add_roles": add_roles, "drop_roles": drop_roles, "join": join, "leave": leave}
+        await self._send("amend", None, identity=name, **changes)
+        return (await self.identities(name))[0]
+
+    async def identities(self, name: str | None = None) -> list[Member]:
+        return await self._session.connection.all(
+            Page[Member], "/v1/identities", name=name, limit=200
+        )
+
+    # Grants
+
+    async def grant(
+        self,
+        to: str,
+        authority: AnyAuthority,
+        *,
+        parent: str | None = None,
+        root: bool = False,
+        key: str | None = None,
+    ) -> GrantStatus:
+        """Give `to` standing authority, within a grant that this identity holds.
+
+        With `root`, or if it holds none, sign a root grant, which only an admin may.
+        """
+        draft, keyed, key = AuthorityDraft.of(authority), key is not None, key_or_fresh(key)
+        name = grant_id(self._session.signer.tenant, self._session.signer.name, key)
+        if (
+            keyed
+            and not (parent or root)
+            and (earlier := await find_grant(self._session.connection, name))
+        ):
+            link = earlier.terms.parent  # a rerun stays under its first parent
+            parent, root = link.id if link else None, link is None
+        if parent:
+            above: GrantStatus | None = await grant_by_id(self._session.connection, parent)
+        else:
+            above = None if root else await parent_for_grant(self._session.connection, to, draft)
+        moment = now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        terms = {"holder": to, "authority": given, "parent": above.link if above else None}
+        durations = Durations.among(expires=draft.expires)
+        await self._send("grant", key, terms=terms, durations=durations)
+        say_if_shortened(draft.at(moment), given)
+        return await grant_by_id(self._session.connection, name)
+
+    async def grants(
+        self,
+        holder: str | None = None,
+        *,
+        expiring: str | timedelta | None = None,
+        ended: bool = False,
+    ) -> list[GrantStatus]:
+        """The live grants that this identity may see, with what is left of each, newest first.
+
+        `expiring` keeps those that end within that time. `ended` adds the revoked and expired.
+        """
+        seconds = None if expiring is None else int(duration(expiring).total_seconds())
+        return await grants_of(self._session.connection, holder, expiring=seconds, ended=ended)
+
+    async def renew(
+        self, grant: str, expires: str | datetime | timedelta, *, key: str | None = None
+    ) -> GrantStatus:
+        """Let a live grant hold until a later time, or for a duration from now."""
+        connection, until = self._session.connection, when(expires)
+        terms = (await grant_by_id(connection, grant)).terms
+        above = await find_grant(connection, terms.parent.id) if terms.parent else None
+        draft, moment = AuthorityDraft(allow=(), expires=until), now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        durations = Durations.among(expires=until)
+        await self._send("renew", key, grant=grant, expires=given.expires, durations=durations)
+        say_if_shortened(draft.at(moment), given)
+        return await grant_by_id(connection, grant)
+
+    async def top_up(
+        self, grant: str, budget: Mapping[str, Any], *, key: str | None = None
+    ) -> GrantStatus:
+        """Add to a live grant's budget, such as {"money": "100 USD", "calls": 40}."""
+        await self._send("top_up", key, grant=grant, budget=budget)
+        return await grant_by_id(self._session.connection, grant)
+
+    # Revocation
+
+    async def revoke(
+        self, what: str, reason: str, *, public_key: str | None = None, key: str | None = None
+    ) -> None:
+        """Revoke a handoff or a grant by its id, or an identity by its name, and all below it.
+
+        With `public_key`, the id of one of that identity's keys, revoke only that key.
+        """
+        if public_key is not None:
+            await self._send("revoke_key", key, identity=what, public_key=public_key, reason=reason)
+        elif is_handoff(what):
+            await self._send("revoke", key, handoff=what, reason=reason)
+        elif is_grant(what):
+            await self._send("revoke_grant", key, grant=what, reason=reason)
+        else:
+            await self._send("revoke_identity", key, identity=valid_name(what), reason=reason)
+
+    # The policy and templates
+
+    async def policy(self) -> Policy:
+        """The policy in force."""
+        return await self._session.connection.get(Policy, "/v1/policy")
+
+    async def set_policy(self, policy: PolicyDraft | Mapping[str, Any]) -> Policy:
+        """As an admin, put a policy in force. Handoffs that wait are judged again.
+
+        Setting the rules that are in force already changes nothing, so approvals stay.
+        """
+        draft, current = PolicyDraft.of(policy), await self.policy()
+        if draft.after(current.version - 1).digest == current.digest:
+            return current
+        await self._send("set_policy", None, policy=(signed := draft.after(current.version)))
+        return signed
+
+    async def templates(self, name: str | None = None) -> list[Template]:
+        """Every version, newest first."""
+        return await self._session.connection.all(
+            Page[Template], "/v1/templates", name=name, limit=200
+        )
+
+    async def set_template(self, template: TemplateDraft | Mapping[str, Any]) -> Template:
+        """As an admin, add a version of a template, unless the newest says the same."""
+        draft = TemplateDraft.of(template)
+        newest = await newest_template(self._session.connection, draft.name)
+        if newest and draft.after(newest.version - 1).digest == newest.digest:
+            return newest
+        signed = draft.after(newest.version if newest else 0)
+        await self._send("set_template", None, template=signed)
+        return signed
+
+    async def _send(self, verb: str, key: str | None, **fields: Any) -> None:
+        await self._session.connection.send(self._session.signer.command(verb, key=key, **fields))

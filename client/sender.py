@@ -1,0 +1,109 @@
+"""Creating a handoff, which a client does under a grant and a task under its own handoff."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..core.chains import Holding
+from ..core.ids import default_work_id, handoff_id
+from ..core.packet import PacketDraft
+from ..core.refusals import Code, Refused
+from .documents import AnyAuthority, say_if_shortened
+from .grants import parent_by_id, parent_for_handoff
+from .handoff import Handoff, get_handoff
+from .session import Session
+from .signer import key_or_fresh, now
+from .templates import template_for
+
+
+class Sender:
+    _session: Session
+    _under: Holding | None = None
+    """The parent of its handoffs, where they name none."""
+
+    async def delegate(
+        self,
+        *,
+        to: str,
+        goal: str,
+        authority: AnyAuthority | None = None,
+        template: str | Mapping[str, Any] | None = None,
+        key: str | None = None,
+        context: Any = None,
+        reason: str | None = None,
+        deadline: str | datetime | timedelta | None = None,
+        verifier: str | None = None,
+        verify_within: str | timedelta | None = None,
+        work: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        hold: bool = False,
+    ) -> Handoff:
+        """Create a handoff. With the same `key` and content, get the same one back.
+
+        With a `template`, the `authority` holds only what narrows it. `context` is any JSON value,
+        withheld from the receiver until it claims. A principal may name its agent as `sender`.
+        `parent` is the id of a grant or a running handoff; by default it is the task's handoff, or
+        the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
+        """
+        draft = PacketDraft.of(
+            {
+                "sender": sender,
+                "receiver": to,
+                "goal": goal,
+                "reason": reason,
+                "template": template,
+                "authority": authority,
+                "context": context,
+                "deadline": deadline,
+                "verifier": verifier,
+                "verify_within": verify_within,
+                "work": work,
+                "parent": parent,
+            }
+        )
+        connection, signer = self._session.connection, self._session.signer
+        keyed, key = key is not None, key_or_fresh(key)
+        name, moment = handoff_id(signer.tenant, signer.name, key), now()
+        draft = draft.but(sender=draft.sender or signer.name)
+        if keyed and (earlier := await self._find(name)):
+            draft, moment = self._as_it_was(draft, earlier), earlier.status.created_at
+
+        start = await template_for(connection, draft.template) if draft.template else None
+        wanted = draft.wanted(start)
+        if draft.parent:
+            above = await parent_by_id(connection, draft.parent)
+        else:
+            holder = draft.sender or signer.name
+            above = self._under or (await parent_for_handoff(connection, holder, wanted)).holding
+        terms = draft.at(moment, above, default_work_id(name), start)
+        create = signer.command(
+            "create",
+            terms.attachments,
+            key,
+            handoff=name,
+            packet=terms.packet,
+            durations=terms.durations,
+            claim=above.claim,
+            hold=hold,
+        )
+        (outcome,) = await connection.send(create)
+        if not outcome.repeat:
+            say_if_shortened(wanted.at(moment), terms.packet.authority)
+        return await get_handoff(self._session, name)
+
+    def _as_it_was(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:
+        """A rerun is worked out as the first run was, though grants and templates have moved on."""
+        choice, use = draft.template, earlier.packet.template
+        if choice and use and choice.name == use.name:
+            choice = choice.but(version=choice.version or use.version)
+        parent = draft.parent or (None if self._under else earlier.packet.parent.id)
+        return draft.but(template=choice, parent=parent)
+
+    async def _find(self, handoff: str) -> Handoff | None:
+        try:
+            return await get_handoff(self._session, handoff)
+        except Refused as no:
+            if no.code != Code.NOT_FOUND:
+                raise
+            return None

@@ -1,0 +1,270 @@
+"""Whether an action may be reserved, approved or settled. The guard and the service share this."""
+
+from datetime import datetime
+
+from . import commands, events, limits
+from .action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
+from .action_terms import ActionTerms
+from .authentication import require_valid
+from .authority import Action, Budget, check
+from .budgets import CALLS, Amounts, amounts_of, require_room
+from .chains import Holding, LinkState, halt, require_claim, stands_above
+from .events import Fact, moved
+from .policy import (
+    Matter,
+    Policy,
+    Ruling,
+    judge,
+    needed,
+    require_admitted,
+    require_voice,
+    shortfall,
+    vote,
+)
+from .refusals import Code, not_found, refuse
+from .registry import Kind, Member, Role
+from .registry_rules import require_member
+from .standing import Standing
+from .text import listed
+from .times import spoken
+
+_AT_THE_DEADLINE = {
+    ActionState.WAITING: ActionState.EXPIRED,
+    ActionState.APPROVED: ActionState.EXPIRED,
+    ActionState.RESERVED: ActionState.UNKNOWN,
+    ActionState.UNKNOWN: ActionState.PRESUMED,
+}
+_ASK_AGAIN = "Call the tool again, which asks for a new approval."
+
+
+def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> Ruling:
+    """The authority comes first, so that no rule and no approval can ever widen it."""
+    if violations := check(link.authority, action, now):
+        kind = "grant" if link.mode is None else "handoff"
+        raise refuse(
+            Code.EXCEEDS_AUTHORITY,
+            f"this {kind} does not permit that {action.capability}",
+            f"Stay within its authority, or ask {link.giver} for a wider {kind}.",
+            violations=violations,
+        )
+    ruling = judge(policy, Matter.action(action, link))
+    require_admitted(policy, ruling, link.holder, {})
+    return ruling
+
+
+def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
+    """Whether even a read rests on something that a guard cannot know by itself."""
+    counted = cost.keys() & amounts_of(link.authority.budget).keys()
+    return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
+
+
+def note_fact(
+    command: commands.LinkCommand, signer: Member, standing: Standing, now: datetime
+) -> Fact:
+    link = _guarded(command, signer, standing)
+    match command:
+        case commands.Report(calls=calls, count=count):
+            # Also after a revocation, or the last reads before one would go unrecorded.
+            return events.Reported(type="reported", link=link.id, calls=calls, count=count)
+        case commands.Appoint(guard=guard):
+            standing.require_live(now)
+            require_proof(command, link, now)
+            require_member(guard, "tool server", standing)
+            return events.Appointed(type="appointed", link=link.id, guard=guard)
+    raise ValueError(f"{command.verb} is not a note on a link")
+
+
+def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:
+    """Given that its signature holds: it is fresh, and from the link's present holder."""
+    if (proof.signer, proof.named) != (link.holder, link.link):
+        detail = f"{proof.signer} does not hold {proof.link} with that digest"
+        raise refuse(Code.NOT_ALLOWED, detail, "Only its holder can prove it.")
+    require_claim(link, proof.claim)
+    require_valid(proof, now, limits.PROOF_VALIDITY)
+
+
+def action_facts(
+    command: commands.ActionCommand, signer: Member, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    if isinstance(command, commands.Reserve):
+        return _requested(command, signer, standing, now)
+    action = standing.actions.get(command.subject)
+    if action is None or action.link != command.link:
+        raise not_found(command.subject)
+    match command:
+        case commands.ApproveAction():
+            require_may_vote(action, signer, now)
+            return (_voted(action, command, signer, standing, now),)
+        case commands.DenyAction(reason=reason):
+            require_may_vote(action, signer, now)
+            return (moved(ActionState.DENIED, reason),)
+        case commands.Redeem():
+            return (_redeemed(action, command, signer, standing, now),)
+        case commands.Settle():
+            return (_settled(action, command, signer, standing),)
+    raise ValueError(f"{command.verb} is not a command for an action")
+
+
+def action_lapse(action: ActionRecord, standing: Standing, now: datetime) -> tuple[Fact, ...]:
+    """What happens to an action with no command."""
+    if action.due and now >= action.due:
+        return (moved(_AT_THE_DEADLINE[action.state]),)
+    if action.state in UNRESERVED:
+        if halted := halt(standing.chain, standing.revoked, now):
+            return (moved(ActionState.VOIDED, halted.refusal.detail),)
+        if action.ruling.policy != standing.in_force.digest:
+            return (moved(ActionState.VOIDED, "the policy changed"),)
+    return ()
+
+
+def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> None:
+    if Role.APPROVER not in signer.roles or signer.name in (action.holder, action.guard):
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{signer.name} cannot decide on this action",
+            "Leave it to a person with the role approver, other than the one who acts.",
+        )
+    _require_state(action, "decide on", ActionState.WAITING)
+    _require_in_time(action, now)
+    require_voice(action.ruling.needs, signer)
+
+
+def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) -> LinkState:
+    link = standing.chain[-1] if standing.chain else None
+    if link is None or not (signer.name == link.holder or standing.appointed):
+        raise refuse(
+            Code.NO_GRANT,
+            f"{signer.name} neither holds nor guards {command.link}",
+            "Sign as its holder, or as a tool server that has admitted its holder.",
+        )
+    return link
+
+
+def _drawn_on(
+    command: commands.Reserve | commands.Redeem,
+    terms: ActionTerms,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> tuple[Holding, Ruling]:
+    _guarded(command, signer, standing)
+    standing.require_live(now)
+    link = standing.parent
+    assert link, "the standing has the terms of every link that is drawn on"
+    require_claim(link, command.claim)
+    ruling = ruling_on(terms.action, link, standing.in_force, now)
+    require_room(link, standing.balances, terms.cost)
+    return link, ruling
+
+
+def _requested(
+    command: commands.Reserve, signer: Member, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    link, ruling = _drawn_on(command, command.terms, signer, standing, now)
+    require_admitted(standing.in_force, ruling, link.holder, standing.recent)
+    standing.require_no_veto("actions", command)
+    requested = events.Requested(
+        type="requested",
+        link=link.id,
+        holder=link.holder,
+        giver=link.giver,
+        principal=link.principal,
+        terms=command.terms,
+        ruling=ruling,
+    )
+    return (requested,) if ruling.needs else (requested, moved(ActionState.RESERVED))
+
+
+def _voted(
+    action: ActionRecord,
+    command: commands.ApproveAction,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> Fact:
+    if command.digest != action.digest:
+        detail = "the approval names other terms or arguments than the action has"
+        raise refuse(Code.STALE_DIGEST, detail, "Read the action again.")
+    standing.require_live(now)
+    _require_policy(standing, action.ruling.policy, command.policy)
+    needs, amount = action.ruling.needs, action.terms.amount
+    missing = vote(standing.in_force, needs, action.approvals, standing.members, signer, amount)
+    return events.Voted(type="voted", needed=missing) if missing else moved(ActionState.APPROVED)
+
+
+def _redeemed(
+    action: ActionRecord,
+    command: commands.Redeem,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> Fact:
+    if signer.name != action.guard:
+        raise not_found(action.id)
+    _require_state(action, "run", ActionState.APPROVED)  # so an approval is good once
+    _require_in_time(action, now)
+    _require_policy(standing, action.ruling.policy)
+    _drawn_on(command, action.terms, signer, standing, now)
+    if missing := shortfall(action.ruling.needs, action.approvals, standing.members):
+        detail = f"someone who approved it no longer may, so it lacks {needed(missing)}"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask again under a new key.")
+    standing.require_no_veto("actions", command)
+    return moved(ActionState.RESERVED)
+
+
+def _settled(
+    action: ActionRecord, command: commands.Settle, signer: Member, standing: Standing
+) -> Fact:
+    """It asks nothing of the chain: what has happened must be recorded, revoked or not."""
+    # Not the holder for a tool server, or an agent could call a payment not done, and pay again.
+    above = stands_above(signer.name, standing.chain[:-1]) or signer.name == action.principal
+    if not (
+        signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
+    ):
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{signer.name} cannot settle this action",
+            "Leave it to the guard that reserved it, a person above it, or an admin.",
+        )
+    # Saying "unknown" twice would push the deadline away.
+    sources = (ActionState.RESERVED,) if command.outcome == "unknown" else UNSETTLED
+    _require_state(action, "settle", *sources)
+    if command.outcome == "done":
+        spent = spent_by(action.terms, command.used)
+        return events.Done(type="done", spent=spent, result=command.result, reason=command.reason)
+    if command.used or command.result:
+        detail = "only an action that was done has a result, or uses budget"
+        raise refuse(Code.MALFORMED, detail, "Leave those out.")
+    return moved(command.outcome, command.reason)
+
+
+def spent_by(terms: ActionTerms, used: Budget | None) -> dict[str, int]:
+    reserved, stated = terms.cost, amounts_of(used)
+    foreign = used and used.money and not used.money.fits(terms.amount)
+    if foreign or any(number > reserved.get(name, 0) for name, number in stated.items()):
+        detail = "an action cannot use more than was reserved for it"
+        raise refuse(Code.EXCEEDS_BUDGET, detail, "Settle it in full, or for less.")
+    return reserved | stated | {CALLS: max(stated.get(CALLS, reserved[CALLS]), 1)}
+
+
+def _require_state(action: ActionRecord, deed: str, *sources: ActionState) -> None:
+    if action.state not in sources:
+        raise refuse(
+            Code.WRONG_STATE,
+            f"cannot {deed} an action that is {action.state}; {action.last}",
+            f"See `handoff show {action.id}`.",
+            expected=listed(sources),
+            got=action.state,
+        )
+
+
+def _require_in_time(action: ActionRecord, now: datetime) -> None:
+    if action.due and now >= action.due:
+        detail = f"the action's time ran out at {spoken(action.due)}"
+        raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
+
+
+def _require_policy(standing: Standing, *named: str) -> None:
+    if {*named} != {standing.in_force.digest}:
+        detail = "the policy has changed, and approvals do not carry over"
+        raise refuse(Code.STALE_POLICY, detail, _ASK_AGAIN)

@@ -1,0 +1,90 @@
+"""An action as it is signed. Its arguments travel beside it, as an attachment."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from . import limits
+from .attachments import Attachment
+from .authority import Action, Authority, Footprint
+from .authority.check import rules_for
+from .authority.model import Counter
+from .bindings import Call
+from .budgets import CALLS, MONEY
+from .encoding import canonical, parse_json
+from .errors import InvalidInput
+from .model import Digest, InvalidField, Positive
+from .times import Seconds
+
+Counts = dict[Counter, Positive]
+
+
+class ActionTerms(Footprint):
+    arguments: Digest
+    checked: dict[str, str] = {}
+    """The RFC 8785 text of those arguments that the authority has conditions on.
+
+    So the conditions can be checked without the attachment, and no float is signed.
+    """
+    counts: Annotated[Counts, Field(max_length=16)] = {}
+    """Counters that it uses, besides its amount and its one call."""
+    timeout: Seconds
+    """If it is not settled this long after its reservation, its outcome is unknown."""
+    settle_within: Seconds
+    """If its outcome stays unknown for this long, it counts as spent."""
+
+    @classmethod
+    def signing(cls, call: Call, authority: Authority) -> tuple[Self, Attachment]:
+        action = call.action
+        arguments = Attachment.salted(action.arguments)
+        rules = rules_for(authority, action.capability)
+        named = {name for rule in rules for name in rule.arguments}
+        # No condition admits a list or a mapping, so those can stay private.
+        plain = {k: v for k, v in action.arguments.items() if not isinstance(v, list | dict)}
+        checked = {name: _text(plain[name]) for name in named & plain.keys()}
+        signed = {
+            "arguments": arguments.digest,
+            "checked": checked,
+            "counts": call.counts,
+            "timeout": int(call.timeout.total_seconds()),
+            "settle_within": int(call.settle_within.total_seconds()),
+        }
+        return cls.of(action.fields() | signed), arguments
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        limits.within_bytes("the action", len(self.canonical()), limits.ACTION_BYTES)
+        if MONEY in self.counts:
+            raise InvalidField(("counts", MONEY), "give money as the amount")
+        _ = self.action
+        return self
+
+    @cached_property
+    def action(self) -> Action:
+        """As far as an authority can tell it from another."""
+        arguments = {name: parse_json(text) for name, text in self.checked.items()}
+        footprint = {name: getattr(self, name) for name in Footprint.model_fields}
+        return Action.of(footprint | {"arguments": arguments})
+
+    @property
+    def cost(self) -> dict[str, int]:
+        return cost_of(self, self.counts)
+
+    def require_matching(self, arguments: object) -> None:
+        """What an approver is shown must be what the conditions were checked on."""
+        if not isinstance(arguments, dict) or any(
+            name not in arguments or _text(arguments[name]) != text
+            for name, text in self.checked.items()
+        ):
+            raise InvalidInput("terms.checked: these are not the values in the attached arguments")
+
+
+def cost_of(action: Footprint, counts: Mapping[str, int]) -> dict[str, int]:
+    money = {MONEY: action.amount.minor_units} if action.amount else {}
+    return {CALLS: 1, **counts, **money}
+
+
+def _text(value: Any) -> str:
+    return canonical(value).decode()

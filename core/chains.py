@@ -1,0 +1,108 @@
+"""Chains of grants and handoffs, and whether the authority at the end of one is still live."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+from .authority import Authority
+from .ids import identity_subject
+from .keys import KeyId
+from .model import Digest, Label, LinkId, Name, Reply, Text
+from .refusals import Code, Refused, refuse
+from .registry import Link
+from .times import Instant, spoken
+
+Mode = Literal["delegation", "transfer"]
+
+Revocations = Mapping[str, str]
+"""For each revoked identity (by its subject) and key (by its id): who revoked it, and why."""
+
+_STOP = "Stop this work. Only a new handoff or grant can allow it again."
+
+
+class LinkState(Reply):
+    """What a grant and a handoff have in common, which is all that those below depend on."""
+
+    id: LinkId
+    digest: Digest
+    parent: LinkId | None
+    giver: Name
+    """The handoff's sender, or the grant's issuer."""
+    holder: Name
+    principal: Name
+    owner: Name
+    state: str
+    live: bool
+    due: Instant | None
+    """None once it is final."""
+    claim: Digest | None
+    keys: tuple[KeyId, ...]
+    """Those that signed its terms, approved them or claimed it."""
+    last: str
+
+    @property
+    def link(self) -> Link:
+        return Link(id=self.id, digest=self.digest)
+
+    @property
+    def is_open(self) -> bool:
+        return self.due is not None
+
+    @property
+    def supports(self) -> tuple[str, ...]:
+        """Revoking any of these stops it."""
+        return (identity_subject(self.holder), identity_subject(self.principal), *self.keys)
+
+
+class Holding(LinkState):
+    """A link with the terms against which its children and its actions are judged."""
+
+    authority: Authority
+    work: Label | None = None
+    reason: Text | None = None
+    mode: Mode | None = None
+
+    @property
+    def outline(self) -> LinkState:
+        fields = {name: getattr(self, name) for name in LinkState.model_fields}
+        return LinkState.model_construct(**fields)
+
+
+def halt(chain: Sequence[LinkState], revoked: Revocations, now: datetime) -> Refused | None:
+    """Why nothing new may be done at the end of `chain`: the cause nearest to its root."""
+    for link in chain:
+        if not link.live:
+            code = Code.REVOKED if link.state == "revoked" else Code.NOT_LIVE
+            return refuse(code, f"{link.id} is {link.state}; {link.last}", _STOP)
+        if link.due and now >= link.due:
+            return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
+        if withdrawn := withdrawal(link.supports, revoked):
+            return withdrawn
+    return None
+
+
+def withdrawal(supports: Iterable[str], revoked: Revocations) -> Refused | None:
+    cause = next(filter(None, map(revoked.get, supports)), None)
+    return refuse(Code.REVOKED, cause, _STOP) if cause else None
+
+
+def require_live(chain: Sequence[LinkState], revoked: Revocations, now: datetime) -> None:
+    if halted := halt(chain, revoked, now):
+        raise halted
+
+
+def stands_above(name: str, chain: Sequence[LinkState]) -> bool:
+    """Whether `name` holds, or answers for, one of the links in `chain`."""
+    return any(name in (link.holder, link.principal) for link in chain)
+
+
+def require_claim(link: LinkState, claim: str | None) -> None:
+    """Naming the claim fences out whoever held the handoff before."""
+    if claim != link.claim:
+        raise refuse(
+            Code.STALE_CLAIM,
+            f"the command names another claim than {link.id} has",
+            "Only the process that holds the present claim may act under it.",
+            expected=link.claim or "none",
+            got=claim or "none",
+        )

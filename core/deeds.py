@@ -1,0 +1,54 @@
+"""Who did what to a handoff, a grant or an action, kept so that a refusal can say so."""
+
+from typing import Self
+
+from .events import Event
+from .model import Name, Reply, Text
+from .policy import Approval
+from .text import quoted
+from .times import Instant, spoken
+
+_REASON_KEPT = 500  # the event has all of it
+_BY_SOMEONE = {
+    "changes_requested": "requested changes",
+    "voted": "voted for it",
+    "topped_up": "topped it up",
+    "done": "settled it as done",
+    "not_done": "settled it as not done",
+    "unknown": "could not tell how it ended",
+}
+_BY_ITSELF = {
+    "expired": "it expired",
+    "revoked": "it was stopped",
+    "denied": "the policy denied it",
+    "judged": "a new policy judged it again",
+    "approved_by_policy": "the policy approved it",
+    "unknown": "its guard fell silent",
+    "presumed": "it was counted as spent",
+}
+
+
+class Deed(Reply):
+    type: str
+    actor: Name | None
+    reason: Text | None
+    at: Instant
+
+    @classmethod
+    def behind(cls, event: Event) -> Self:
+        reason = getattr(event.fact, "reason", None)
+        kept = reason.strip()[:_REASON_KEPT] if reason else None
+        return cls(type=event.fact.type, actor=event.actor, reason=kept, at=event.at)
+
+    def __str__(self) -> str:
+        if self.actor is None:
+            what = _BY_ITSELF.get(self.type, f"it was {self.type}")
+            why = f", since {self.reason}" if self.reason else ""
+        else:
+            what = f"{self.actor} {_BY_SOMEONE.get(self.type, f'{self.type} it')}"
+            why = f", saying {quoted(self.reason, None)}" if self.reason else ""
+        return f"{what} at {spoken(self.at)}{why}"
+
+
+def approval_in(event: Event) -> Approval:
+    return Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)

@@ -1,0 +1,181 @@
+"""Which records make up the standing for which command.
+
+The ledger and the bundle check each supply the records, so both decide on the same standing.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, Protocol
+
+from . import commands
+from .action import ActionRecord
+from .batch import Batch
+from .budgets import Balance
+from .chains import Holding, LinkState
+from .events import Head
+from .grant import Grant
+from .handoff import Handoff
+from .ids import is_handoff
+from .outcomes import Outcome
+from .policy import Policy, Recent
+from .registry import Member
+from .standing import EngineVerdict, Standing, UsedKey
+from .templates import Template
+
+
+class Records(Protocol):
+    """One tenant's. Whatever does not exist is None or empty."""
+
+    def members(self, names: Sequence[str]) -> dict[str, Member]: ...
+    def roster(self) -> dict[str, Member] | None: ...
+    def names(self) -> tuple[str, ...]: ...
+    def key_holder(self, keys: Sequence[str]) -> str | None: ...
+    def revocations(self, supports: Sequence[str]) -> dict[str, str]: ...
+    def policy(self) -> Policy | None: ...
+    def template(self, name: str, version: int | None) -> Template | None: ...
+    def handoff(self, handoff_id: str) -> Handoff | None: ...
+    def grant(self, grant_id: str) -> Grant | None: ...
+    def chain(self, link_id: str) -> tuple[LinkState, ...]: ...
+    def balances(self, link_id: str) -> dict[str, Balance]: ...
+    def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]: ...
+    def appointed(self, link_id: str, guard: str) -> bool: ...
+    def recent(self, agent: str, now: datetime) -> dict[str, Recent]: ...
+    def head(self, subject: str) -> Head | None: ...
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]: ...
+    def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]: ...
+
+
+def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetime) -> Standing:
+    """`handoff` is the one that the batch is for, if it exists."""
+    first = batch.first
+    signer = records.members([first.signer]).get(first.signer)
+    if signer is None:
+        return Standing(as_of=now)
+    policy = records.policy()
+    match first:
+        case commands.HandoffCommand():
+            found = _for_handoff(records, batch, handoff, policy, now)
+        case commands.LinkCommand():
+            found = _for_link(records, batch, first.link, policy, now)
+        case _:
+            found = _for_registry(records, first) | {"head": records.head(first.subject)}
+    return Standing(
+        as_of=now,
+        signer=signer,
+        policy=policy,
+        used_keys=records.used_keys(first.signer, [each.key for each in batch.commands]),
+        answered=records.answered(first.signer, [each.digest for each in batch.submissions]),
+        **found,
+    )
+
+
+def surroundings(
+    records: Records, subject: Handoff | Grant | ActionRecord, now: datetime
+) -> Standing:
+    """The standing for what happens with no command."""
+    if isinstance(subject, ActionRecord):
+        found = _under(records, subject.link, None)
+    else:
+        own = subject.holding
+        found = _under(records, own.parent, own)
+    head = records.head(subject.id) if isinstance(subject, Grant) else None
+    return Standing(as_of=now, policy=records.policy(), head=head, **found)
+
+
+def holding_of(records: Records, link_id: str) -> Holding | None:
+    link = records.handoff(link_id) if is_handoff(link_id) else records.grant(link_id)
+    return link.holding if link else None
+
+
+def unvetoed(batch: Batch) -> dict[str, EngineVerdict]:
+    """For a dry run, which binds nobody, and for the bundle check, which says that it trusts."""
+    return {each.key: EngineVerdict(allowed=True) for each in batch.commands}
+
+
+def _for_handoff(
+    records: Records, batch: Batch, handoff: Handoff | None, policy: Policy | None, now: datetime
+) -> dict[str, Any]:
+    proposal = next((each for each in batch.commands if isinstance(each, commands.Proposal)), None)
+    voters = [each.approver for each in handoff.approvals] if handoff and handoff.needed else []
+    if proposal is None:
+        parent, own = (handoff.packet.parent.id, handoff.holding) if handoff else (None, None)
+        return _under(records, parent, own) | _named(records, voters)
+    packet = proposal.packet
+    parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
+    use = packet.template
+    return (
+        _under(records, parent, handoff.holding if handoff else None)
+        | _drawing_on(records, parent, policy, now)
+        | _named(records, [packet.receiver, packet.verifier, *voters])
+        | {"template": records.template(use.name, use.version) if use else None}
+    )
+
+
+def _for_link(
+    records: Records, batch: Batch, link_id: str, policy: Policy | None, now: datetime
+) -> dict[str, Any]:
+    found, signer = _under(records, link_id, None), batch.first.signer
+    if not found["chain"]:
+        return found
+    if found["chain"][-1].holder != signer:
+        found["appointed"] = records.appointed(link_id, signer)
+    if any(isinstance(each, commands.Reserve | commands.Redeem) for each in batch.commands):
+        found |= _drawing_on(records, link_id, policy, now)
+    steps = [each.action for each in batch.commands if isinstance(each, commands.ActionStep)]
+    actions = records.actions(steps) if steps else {}
+    names = [vote.approver for action in actions.values() for vote in action.approvals]
+    names += [each.guard for each in batch.commands if isinstance(each, commands.Appoint)]
+    return found | {"actions": actions} | _named(records, names)
+
+
+def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]:
+    match command:
+        case commands.Enrol(identity=identity):
+            key_holder = records.key_holder([key.id for key in identity.keys])
+            return {"members": records.members([identity.name]), "key_holder": key_holder}
+        case commands.IdentityCommand(identity=name):
+            return _named(records, [name], with_keys=True)
+        case commands.SetPolicy():
+            return {"roster": records.roster()}
+        case commands.SetTemplate(template=template):
+            return {"template": records.template(template.name, None)}
+        case commands.IssueGrant(terms=terms):
+            grant, found = None, _named(records, [terms.holder])
+        case _:
+            grant = records.grant(command.subject)
+            if grant is None:
+                return {}
+            terms, found = grant.terms, {"grant": grant}
+    parent = terms.parent.id if terms.parent else None
+    found |= _under(records, parent, grant.holding if grant else None)
+    return found | _drawing_on(records, parent) if parent else found
+
+
+def _under(records: Records, parent: str | None, own: LinkState | None) -> dict[str, Any]:
+    chain = records.chain(parent) if parent else ()
+    supports = {each for link in (*chain, own) if link for each in link.supports}
+    return {"chain": chain, "revoked": records.revocations(sorted(supports)) if supports else {}}
+
+
+def _drawing_on(
+    records: Records, link_id: str, policy: Policy | None = None, now: datetime | None = None
+) -> dict[str, Any]:
+    parent = holding_of(records, link_id)
+    if parent is None:
+        return {}
+    # Rates before balances: where reading takes a lock, this is the order of the locks.
+    recent = records.recent(parent.holder, now) if policy and now and policy.limits_rates else {}
+    balances = records.balances(link_id) if parent.authority.budget else {}
+    return {"parent": parent, "recent": recent, "balances": balances}
+
+
+def _named(
+    records: Records, names: Iterable[str | None], with_keys: bool = False
+) -> dict[str, Any]:
+    wanted = sorted(set(filter(None, names)))
+    members = records.members(wanted) if wanted else {}
+    return {
+        # A standing passes through a workflow's history, and keys are large.
+        "members": members if with_keys else {n: m.but(keys=()) for n, m in members.items()},
+        "others": records.names() if len(members) < len(wanted) else (),
+    }

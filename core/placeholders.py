@@ -1,0 +1,23 @@
+"""Text with `{name}` in it, as templates and bindings have."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .errors import InvalidInput
+from .text import quoted
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:\.\w+)*)(\??)\}")
+
+
+def placeholders(text: str) -> list[re.Match[str]]:
+    if {"{", "}"} & set(PLACEHOLDER.sub("", text)):
+        raise InvalidInput(f"{quoted(text)} has a stray brace; write a placeholder like {{name}}")
+    return list(PLACEHOLDER.finditer(text))
+
+
+def not_a_bare_placeholder(value: Any) -> Any:
+    """YAML reads an unquoted {name} as a mapping."""
+    if isinstance(value, Mapping) and list(value.values()) == [None]:
+        raise InvalidInput(f'put the placeholder in quotes: "{{{next(iter(value))}}}"')
+    return value

@@ -1,0 +1,26 @@
+"""The tenant's signed rules on what needs whose approval. See docs/policy.md."""
+
+from .judging import Matter, Recent, Ruling, judge, mismatch, require_admitted
+from .model import Policy, PolicyDraft, PolicyRule, default_policy
+from .quorum import Approval, Need, needed, require_voice, shortfall, vote
+from .workable import require_workable
+
+__all__ = [
+    "Approval",
+    "Matter",
+    "Need",
+    "Policy",
+    "PolicyDraft",
+    "PolicyRule",
+    "Recent",
+    "Ruling",
+    "default_policy",
+    "judge",
+    "mismatch",
+    "needed",
+    "require_admitted",
+    "require_voice",
+    "require_workable",
+    "shortfall",
+    "vote",
+]

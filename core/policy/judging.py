@@ -1,0 +1,177 @@
+"""Which of a policy's rules match a handoff or an action, and what they say together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import filterfalse
+from typing import Self
+
+from ..authority import Footprint
+from ..authority.model import Scope
+from ..authority.names import Names
+from ..chains import Holding
+from ..model import Digest, Frozen, Positive, Reply, Text
+from ..money import Money
+from ..refusals import Code, refuse
+from ..text import listed, quoted
+from ..times import Instant, Seconds, spoken
+from .model import ACTION_APPROVAL_WITHIN, Judged, Policy, PolicyRule, Range
+from .quorum import Need
+
+_RULES_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Matter:
+    """What is judged. For a handoff, capabilities and data are patterns: all that it could do."""
+
+    kind: Judged
+    sender: str | None
+    receiver: str | None
+    reason: str | None
+    mode: str | None
+    capabilities: tuple[str, ...]
+    data: tuple[str, ...]
+    amount: Money | None
+    denied: tuple[str, ...] = ()
+
+    @classmethod
+    def handoff(
+        cls, sender: str, receiver: str, reason: str | None, mode: str, scope: Scope
+    ) -> Self:
+        capabilities = tuple(each for rule in scope.allow for each in rule.capabilities)
+        data = tuple(each for rule in scope.allow for each in rule.data)
+        parties = (sender, receiver, reason, mode)
+        return cls("handoffs", *parties, capabilities, data, scope.money, scope.deny)
+
+    @classmethod
+    def action(cls, action: Footprint, link: Holding | None) -> Self:
+        sender, receiver = (link.giver, link.holder) if link else (None, None)
+        reason, mode = (link.reason, link.mode) if link else (None, None)
+        asked = ((action.capability,), action.data, action.amount)
+        return cls("actions", sender, receiver, reason, mode, *asked)
+
+
+class Ruling(Frozen):
+    policy: Digest
+    version: Positive
+    rules: tuple[str, ...] = ()
+    """The names of those that decide. None does where the default holds."""
+    denial: Text | None = None
+    needs: tuple[Need, ...] = ()
+    within: Seconds | None = None
+    rates: dict[str, Seconds] = {}
+    """The rules whose rate it counts against, and for how long."""
+
+    @property
+    def source(self) -> str:
+        if not self.rules:
+            return f"the default of policy {self.version}"
+        names = listed(map(quoted, self.rules), "and")
+        return f"the rule{'s' * (len(self.rules) > 1)} {names} of policy {self.version}"
+
+
+class Recent(Reply):
+    """An agent's uses of one rate."""
+
+    count: int
+    frees_at: Instant
+
+
+def judge(policy: Policy, matter: Matter) -> Ruling:
+    """The strictest wins: a denial, else every approval that is asked for, else an allow."""
+    matching = [rule for rule in getattr(policy, matter.kind) if mismatch(rule, matter) is None]
+    rates = {rule.name: rule.rate.seconds for rule in matching if rule.rate}
+    ruling = Ruling(policy=policy.digest, version=policy.version, rates=rates)
+    if denying := next((rule for rule in matching if rule.deny), None):
+        return ruling.but(rules=(denying.name,), denial=denying.deny)
+    if demands := {rule.name: rule.approve for rule in matching if rule.approve}:
+        counts: dict[str | None, int] = {}
+        for demand in demands.values():
+            counts[demand.group] = max(demand.count, counts.get(demand.group, 0))
+        within = min(demand.within or ACTION_APPROVAL_WITHIN for demand in demands.values())
+        return ruling.but(
+            rules=tuple(demands)[:_RULES_NAMED],
+            needs=tuple(Need(group=group, count=count) for group, count in counts.items()),
+            within=int(within.total_seconds()) if matter.kind == "actions" else None,
+        )
+    if allowing := next((rule for rule in matching if rule.allow), None):
+        return ruling.but(rules=(allowing.name,))
+    return ruling.but(needs=(Need(count=1),)) if matter.kind == "handoffs" else ruling
+
+
+def require_admitted(
+    policy: Policy, ruling: Ruling, agent: str, recent: Mapping[str, Recent]
+) -> None:
+    """Refuse what the ruling denies, or what is past one of its rates."""
+    if ruling.denial:
+        detail = f"{ruling.source} denies it: {quoted(ruling.denial, 500)}"
+        raise refuse(Code.DENIED, detail, "No approval can change that; only a new policy can.")
+    for _, _, rule in policy.numbered if ruling.rates else ():
+        used = recent.get(rule.name)
+        if rule.rate and rule.name in ruling.rates and used and used.count >= rule.rate.count:
+            detail = f"the rule {quoted(rule.name)} limits {agent} to {rule.rate}"
+            raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
+
+
+def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
+    """Why the rule does not match, if it does not.
+
+    A rule that allows must cover all of the matter, or a harmless capability would carry a
+    harmful one through. Any other rule need only touch it, and a doubt counts as a match.
+    """
+    when, whole = rule.when, bool(rule.allow)
+    if when is None:
+        return None
+    for key, wanted, got in (
+        ("sender", when.sender, matter.sender),
+        ("receiver", when.receiver, matter.receiver),
+        ("reason", when.reason, matter.reason),
+        ("mode", (when.mode,) if when.mode else None, matter.mode),
+    ):
+        if wanted and _folded(got or "") not in map(_folded, wanted):
+            return f"the {key} is {quoted(got) if got else 'not given'}"
+    for key, patterns, asked, denied in (
+        ("capability", when.capability, matter.capabilities, Names(matter.denied)),
+        ("data", when.data, matter.data, Names(())),
+    ):
+        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole)):
+            return why
+    return _amount_mismatch(when.amount, matter.amount, whole) if when.amount else None
+
+
+def _names_mismatch(
+    key: str, patterns: tuple[str, ...], asked: tuple[str, ...], denied: Names, whole: bool
+) -> str | None:
+    ours, usable = Names(patterns), tuple(filterfalse(denied.matches, asked))
+    if whole:
+        stray = next(filterfalse(ours.matches, usable), None)
+        return stray and f"it does not cover the {key} {stray}"
+    # Any two patterns are nested or apart, so where they meet, they meet in one of them.
+    narrower = filterfalse(denied.matches, filter(Names(usable).matches, patterns))
+    touched = any(map(ours.matches, usable)) or any(narrower)
+    return None if touched else f"no {key} is {listed(patterns)}"
+
+
+def _amount_mismatch(wanted: Range, amount: Money | None, whole: bool) -> str | None:
+    if amount is None:
+        return "there is no amount" if wanted.over else None
+    for ends, inside in ((wanted.over, False), (wanted.up_to, True)):
+        end = _in_currency(amount, ends or ())
+        if ends and end is None and whole:
+            return f"it names no amount in {amount.currency}"
+        if end and amount.fits(end) != inside:
+            return f"{amount} is {'over' if inside else 'not over'} {end}"
+    return None
+
+
+def _in_currency(amount: Money, ends: Iterable[Money]) -> Money | None:
+    return next((end for end in ends if end.currency == amount.currency), None)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _second_after(moment: datetime) -> str:
+    return spoken(moment + timedelta(seconds=1))

@@ -1,0 +1,237 @@
+"""The policy as people write it. The signed form is the same, normalised and with its version."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from .. import limits
+from ..authority.model import NamePatterns
+from ..chains import Mode
+from ..errors import InvalidInput
+from ..model import InvalidField, Name, Positive, Text, digest_of
+from ..money import Amount, Money
+from ..text import quoted, visible
+from ..times import Duration, duration, span
+from ..written import Filled, NeverBlank, OneOrMany, Whole, Written
+
+Judged = Literal["handoffs", "actions"]
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    seconds: int
+
+    def __str__(self) -> str:
+        return f"{self.count} in {span(self.seconds)}"
+
+
+def _rate(value: Any) -> Rate:
+    typed = " ".join(str(value)[:80].split())
+    parts = re.fullmatch(r"([0-9]{1,9})(?: (?:in|per|every|an?) | ?/ ?)(.+)", typed, re.IGNORECASE)
+    if parts is None:
+        raise InvalidInput(f"{quoted(typed)} is not a rate; write it like 10 in 60s")
+    if int(parts[1]) == 0:
+        raise InvalidInput("a rate of 0 lets nothing through; use deny, with a reason")
+    window = duration(f"1 {parts[2]}" if parts[2].isalpha() else parts[2])
+    return Rate(int(parts[1]), int(window.total_seconds()))
+
+
+def _not_empty(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not items:
+        raise InvalidInput("is empty, and would match nothing; list something, or remove the key")
+    return items
+
+
+def _one_a_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
+    if len({each.currency for each in amounts}) < len(amounts):
+        raise InvalidInput("names one currency twice; give one amount for each")
+    return amounts
+
+
+def _title(text: str) -> str:
+    if not 0 < len(title := text.strip()) <= 80 or visible(title) != title:
+        raise InvalidInput("must be one line of 1 to 80 characters")
+    return title
+
+
+def _quorum(count: int) -> int:
+    if count < 1:
+        raise InvalidInput("must be at least 1; to need no person, write allow: true")
+    if count > limits.QUORUM:
+        raise InvalidInput(f"is past the limit of {limits.QUORUM} approvers")
+    return count
+
+
+_Some = AfterValidator(_not_empty)
+_Names = Annotated[tuple[Name, ...], OneOrMany, _Some]
+_Patterns = Annotated[NamePatterns, _Some]
+_Limits = Annotated[tuple[Amount, ...], OneOrMany, _Some, AfterValidator(_one_a_currency)]
+_Rate = Annotated[
+    Rate,
+    PlainValidator(_rate),
+    PlainSerializer(str, return_type=str),
+    WithJsonSchema({"type": "string", "examples": ["10 in 1m"]}),
+]
+
+
+class Range(Filled):
+    """Each end has one amount for each currency, since nothing is converted."""
+
+    over: Annotated[_Limits | None, NeverBlank] = None
+    up_to: Annotated[_Limits | None, NeverBlank] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_which_end(cls, data: Any) -> Any:
+        if not data or isinstance(data, str | int | float):
+            raise InvalidInput("write it like {over: 50.00 USD} or {up_to: 50.00 USD}")
+        return data
+
+    @model_validator(mode="after")
+    def _holds_something(self) -> Self:
+        for high in self.up_to or ():
+            if any(high.fits(low) for low in self.over or ()):
+                raise InvalidField(("up_to",), "must be more than over; swap them")
+        return self
+
+
+class Conditions(Filled):
+    """All that are given must hold. One that is left out holds for everything."""
+
+    sender: Annotated[_Names | None, NeverBlank] = None
+    receiver: Annotated[_Names | None, NeverBlank] = None
+    reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _Some] | None, NeverBlank] = None
+    mode: Annotated[Mode | None, NeverBlank] = None
+    capability: Annotated[_Patterns | None, NeverBlank] = None
+    data: Annotated[_Patterns | None, NeverBlank] = None
+    amount: Annotated[Range | None, NeverBlank] = None
+
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"capabilities": "capability"}
+
+
+class Demand(Filled):
+    count: Annotated[Whole, AfterValidator(_quorum)] = 1
+    group: Annotated[Name | None, NeverBlank] = None
+    within: Annotated[Duration | None, NeverBlank] = None
+    """How long an action's approval may take, and then holds."""
+
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"from": "group"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_spelled_out(cls, data: Any) -> Any:
+        if isinstance(data, str | int | float | list):
+            raise InvalidInput("write it like {count: 2, group: finance}")
+        return data
+
+
+class PolicyRule(Filled):
+    name: Annotated[str, AfterValidator(_title)]
+    when: Annotated[Conditions | None, NeverBlank] = None
+    allow: Annotated[bool | None, NeverBlank] = None
+    approve: Annotated[Demand | None, NeverBlank] = None
+    deny: Annotated[Text | None, NeverBlank] = None
+    rate: Annotated[_Rate | None, NeverBlank] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _denies_with_a_reason(cls, data: Any) -> Any:
+        if isinstance(data, dict) and str(data.get("deny")).lower() in (
+            "true",
+            "false",
+            "yes",
+            "no",
+        ):
+            raise InvalidField(("deny",), "takes the reason, such as deny: Ask legal first")
+        return data
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if self.allow is False:
+            raise InvalidField(("allow",), "can only be true; to refuse, write deny: and a reason")
+        said = [each for each in (self.allow, self.approve, self.deny) if each is not None]
+        if len(said) > 1 or not (said or self.rate):
+            raise InvalidInput("give one of allow, approve and deny, or a rate")
+        return self
+
+
+class ApproverLimit(Filled):
+    up_to: _Limits
+
+
+_Rules = Annotated[tuple[PolicyRule, ...], OneOrMany, Field(max_length=limits.RULES)]
+
+
+class Rules(Written):
+    handoffs: _Rules = ()
+    actions: _Rules = ()
+    approvers: dict[Name, ApproverLimit] = {}
+    veto: Annotated[
+        tuple[Judged, ...], OneOrMany, AfterValidator(lambda kinds: tuple(sorted(set(kinds))))
+    ] = ()
+    """What the outside engine is asked about."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        seen = set()
+        for kind, index, rule in self.numbered:
+            if rule.name in seen:
+                raise InvalidField((kind, index, "name"), "another rule has this name; change one")
+            if kind == "handoffs" and rule.approve and rule.approve.within:
+                message = "is for actions; a handoff waits until its own deadline, so remove it"
+                raise InvalidField((kind, index, "approve", "within"), message)
+            seen.add(rule.name)
+        limits.within_bytes("the policy", len(self.text()), limits.POLICY_BYTES)
+        return self
+
+    @property
+    def numbered(self) -> list[tuple[Judged, int, PolicyRule]]:
+        kinds: tuple[Judged, ...] = ("handoffs", "actions")
+        return [(kind, n, rule) for kind in kinds for n, rule in enumerate(getattr(self, kind))]
+
+
+class Policy(Rules):
+    """The signed form."""
+
+    version: Positive
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self)
+
+    @cached_property
+    def limits_rates(self) -> bool:
+        return any(rule.rate for _, _, rule in self.numbered)
+
+
+class PolicyDraft(Rules):
+    """A policy file. Without a version, it follows the one in force."""
+
+    version: Annotated[Whole, Field(ge=1)] | None = None
+
+    def after(self, version: int) -> Policy:
+        return Policy.of(self.fields() | {"version": self.version or version + 1})
+
+
+def default_policy() -> Policy:
+    """No rules: one person approves each handoff, and an action needs only its authority."""
+    return Policy(version=1)
+
+
+ACTION_APPROVAL_WITHIN = timedelta(hours=1)

@@ -1,0 +1,44 @@
+"""Whether a policy can work among the people and agents that a tenant has."""
+
+from collections.abc import Iterable, Mapping
+
+from ..model import InvalidField, Location
+from ..registry import Member
+from ..text import nearest
+from .model import Demand, Rules
+from .quorum import Need
+
+
+def require_workable(policy: Rules, members: Mapping[str, Member]) -> None:
+    """A mistyped name would quietly switch a rule off, and a quorum too large would never meet."""
+    for kind, index, rule in policy.numbered:
+        for key in ("sender", "receiver"):
+            for name in getattr(rule.when, key, None) or ():
+                _require_known(name, members, (kind, index, "when", key))
+        if rule.approve:
+            _require_enough(rule.approve, members.values(), (kind, index, "approve"))
+    for name in policy.approvers:
+        _require_known(name, members, ("approvers", name))
+
+
+def _require_known(name: str, members: Mapping[str, Member], where: Location) -> None:
+    if name not in members:
+        guess = nearest(name, members)
+        mend = f"did you mean {guess}?" if guess else "enrol it first"
+        raise InvalidField(where, f"there is no identity {name}; {mend}")
+
+
+def _require_enough(demand: Demand, members: Iterable[Member], where: Location) -> None:
+    need, everyone = Need(count=demand.count, group=demand.group), list(members)
+    able = sum(map(need.is_open_to, everyone))
+    if able >= need.count:
+        return
+    groups = {group for member in everyone for group in member.groups}
+    if need.group and need.group not in groups and (guess := nearest(need.group, groups)):
+        raise InvalidField((*where, "group"), f"nobody is in {need.group}; did you mean {guess}?")
+    flags = "--add-role approver" + (f" --join {need.group}" if need.group else "")
+    raise InvalidField(
+        where,
+        f"asks for {need}, and there {'is' if able == 1 else 'are'} {able or 'none'};"
+        f" ask for fewer, or add one with: handoff identity amend NAME {flags}",
+    )

@@ -1,0 +1,29 @@
+"""What a guard reports of the calls that it decided by itself."""
+
+from .errors import InvalidInput
+from .model import Reply
+from .times import Instant
+
+
+class ReportedCall(Reply):
+    """A call that a guard decided by itself. Its arguments are not kept."""
+
+    at: Instant
+    capability: str
+    resources: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    recipients: tuple[str, ...] = ()
+    refusal: str | None = None
+    """The code, if it was refused; or in observe mode, if it would have been."""
+    observed: bool = False
+
+
+class Calls(Reply):
+    calls: tuple[ReportedCall, ...]
+    dropped: int = 0
+    """How many before these went unreported, because they came faster than they could be sent."""
+
+
+def require_calls(content: object, count: int) -> None:
+    if len(Calls.of(content).calls) != count:
+        raise InvalidInput("count: is not the number of calls attached")

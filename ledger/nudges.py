@@ -1,0 +1,77 @@
+"""Which subjects must be looked at again, though no command came for them.
+
+A nudge is written in the commit that causes it, so none is lost. Nothing waits on it for safety:
+every command checks its whole chain and the policy for itself.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, delete, insert, literal, select
+
+from ..core.action import UNRESERVED
+from ..core.chains import LinkState
+from ..core.lifecycle import WAITING
+from ..core.times import stamp
+from .tables import actions, grants, handoffs, links, nudges
+from .wakeups import NUDGES, announce
+
+
+class Errand(NamedTuple):
+    tenant: str
+    subject: str
+    position: int | None = None
+    """Of its nudge. A deadline has none."""
+
+
+def nudge_below(db: Connection, tenant: str, position: int, link: str) -> None:
+    """Its authority is over. Each child that ends nudges its own."""
+    _nudge(db, tenant, position, select(links.c.id).filter_by(parent=link, is_open=True))
+    _nudge(db, tenant, position, _unreserved(tenant).filter_by(link=link))
+
+
+def nudge_waiting(db: Connection, tenant: str, position: int) -> None:
+    """The policy has changed."""
+    waiting = select(handoffs.c.id).filter_by(tenant=tenant).where(handoffs.c.state.in_(WAITING))
+    _nudge(db, tenant, position, waiting)
+    _nudge(db, tenant, position, _unreserved(tenant))
+
+
+def nudge_resting_on(db: Connection, tenant: str, position: int, revoked: Collection[str]) -> None:
+    bodies = db.scalars(select(links.c.body).filter_by(tenant=tenant, is_open=True))
+    rows = [
+        {"tenant": tenant, "position": position, "subject": link.id}
+        for link in map(LinkState.model_validate_json, bodies)
+        if any(support in revoked for support in link.supports)
+    ]
+    if rows:
+        db.execute(insert(nudges), rows)
+        announce(db, NUDGES)
+
+
+def errands(db: Connection, now: datetime, limit: int) -> list[Errand]:
+    """A handoff's deadline is its workflow's timer. Grants and actions have theirs here."""
+    due = stamp(now)
+    queries: tuple[Select[*tuple[Any, ...]], ...] = (
+        select(nudges.c.tenant, nudges.c.subject, nudges.c.position).order_by(nudges.c.position),
+        select(grants.c.tenant, grants.c.id).filter_by(state="live").where(grants.c.expires <= due),
+        select(actions.c.tenant, actions.c.id).where(actions.c.due <= due),
+    )
+    return [Errand(*row) for query in queries for row in db.execute(query.limit(limit))]
+
+
+def cross_off(db: Connection, done: list[Errand]) -> None:
+    for errand in sorted(each for each in done if each.position):
+        db.execute(delete(nudges).filter_by(**errand._asdict()))
+
+
+def _unreserved(tenant: str) -> Select[Any]:
+    return select(actions.c.id).filter_by(tenant=tenant).where(actions.c.state.in_(UNRESERVED))
+
+
+def _nudge(db: Connection, tenant: str, position: int, subjects: Select[Any]) -> None:
+    rows = subjects.add_columns(literal(tenant), literal(position))
+    adding = insert(nudges).from_select(["subject", "tenant", "position"], rows)
+    if db.execute(adding.returning(nudges.c.subject)).all():
+        announce(db, NUDGES)

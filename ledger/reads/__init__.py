@@ -1,0 +1,6 @@
+"""What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
+
+from . import actions, chains, handoffs, registry
+from .reader import Paging, Reader
+
+__all__ = ["Paging", "Reader", "actions", "chains", "handoffs", "registry"]

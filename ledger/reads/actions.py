@@ -1,0 +1,63 @@
+"""Actions, and the calls that guards have reported."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from ...core import access
+from ...core.action import ActionRecord
+from ...core.refusals import not_found
+from ...core.replies import ActionAttachments, CallReport, Page
+from ..tables import actions, attachments, reports
+from .chains import chain
+from .reader import Paging, Reader, attachment, given, page_of
+
+
+def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
+    if body := db.scalar(
+        _readable(reader).with_only_columns(actions.c.body).filter_by(id=action_id)
+    ):
+        return ActionRecord.model_validate_json(body)
+    raise not_found(action_id)
+
+
+def list_actions(
+    db: Connection, reader: Reader, paging: Paging, states: Sequence[str], link: str | None
+) -> Page[ActionRecord]:
+    query = _readable(reader).filter_by(**given({"link": link}))
+    if states:
+        query = query.where(actions.c.state.in_(states))
+    rows, frame = page_of(db, reader, actions, query, paging)
+    items = tuple(ActionRecord.model_validate_json(row.body) for row in rows)
+    return Page[ActionRecord](items=items, **frame)
+
+
+def action_attachments(db: Connection, reader: Reader, action_id: str) -> ActionAttachments:
+    found = action(db, reader, action_id)
+    return ActionAttachments(
+        arguments=attachment(db, reader, action_id, found.terms.arguments),
+        result=attachment(db, reader, action_id, found.result) if found.result else None,
+    )
+
+
+def list_reports(db: Connection, reader: Reader, link_id: str, paging: Paging) -> Page[CallReport]:
+    chain(db, reader, link_id, or_guarded=False)
+    attached = (attachments.c.tenant == reports.c.tenant) & (
+        attachments.c.subject == reports.c.subject
+    )
+    query = select(reports, attachments.c.body).filter_by(link=link_id).join(attachments, attached)
+    rows, frame = page_of(db, reader, reports, query, paging)
+    items = (
+        CallReport.of(json.loads(row.body)["content"] | {"guard": row.guard, "at": row.at})
+        for row in rows
+    )
+    return Page[CallReport](items=tuple(items), **frame)
+
+
+def _readable(reader: Reader) -> Select[Any]:
+    query = select(actions).filter_by(tenant=reader.tenant)
+    if access.reads_every_handoff(reader.identity):
+        return query
+    return query.where(reader.is_among(*actions.c["guard", "holder", "giver", "principal"]))

@@ -1,0 +1,127 @@
+"""What is read of any link, be it a grant or a handoff: its chain, its tree and its bundle."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+
+from sqlalchemy import Connection, select
+
+from ...core import access, limits
+from ...core.budgets import Balance
+from ...core.bundle import Entry, rests_on
+from ...core.chains import LinkState, halt, withdrawal
+from ...core.envelope import Envelope
+from ...core.events import Event
+from ...core.handoff import Handoff
+from ...core.ids import is_handoff, policy_subject
+from ...core.refusals import not_found
+from ...core.replies import Branch, ChainStatus, Tree
+from .. import lookups
+from ..lookups import Stored, balance_in
+from ..tables import budgets, commands, events, handoffs, links
+from .handoffs import readable
+from .reader import Reader
+
+
+def chain(
+    db: Connection, reader: Reader, link_id: str, or_guarded: bool = True
+) -> tuple[LinkState, ...]:
+    """For whoever may read the link; and usually also for a tool server that guards it."""
+    stored = Stored(db, reader.tenant)
+    found = stored.chain(link_id)
+    if found and _may_read(stored, reader, found[-1]):
+        return found
+    if or_guarded and stored.appointed(link_id, reader.identity.name):
+        return found
+    raise not_found(link_id)
+
+
+def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) -> ChainStatus:
+    """`key` is one more that must not be revoked: that by which a tool server knows its caller."""
+    stored, now = Stored(db, reader.tenant), datetime.now(UTC)
+    found, also = chain(db, reader, link_id), [key] if key else []
+    revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
+    halted, policy = halt(found, revoked, now) or withdrawal(also, revoked), stored.policy()
+    return ChainStatus(
+        as_of=now,
+        halt=halted.refusal if halted else None,
+        state=found[-1].state,
+        due=found[-1].due,
+        policy=policy.digest if policy else None,
+    )
+
+
+def tree(db: Connection, reader: Reader, link_id: str) -> Tree:
+    """Those above a link see it in outline, since its budget is theirs and they may revoke it."""
+    above, below = chain(db, reader, link_id, or_guarded=False), list[LinkState]()
+    level = [link_id]
+    while level and len(below) <= limits.TREE_LINKS:
+        children = select(links.c.body).where(links.c.parent.in_(level))
+        newest = children.order_by(links.c.position.desc()).limit(
+            limits.TREE_LINKS + 1 - len(below)
+        )
+        found = list(map(LinkState.model_validate_json, db.scalars(newest)))
+        below += found
+        level = [link.id for link in found]
+    more, below = len(below) > limits.TREE_LINKS, below[: limits.TREE_LINKS]
+
+    shown = [link.id for link in (*above, *below)]
+    in_full = handoffs.c.id.in_([link.id for link in above]) | readable(reader)
+    bodies = db.scalars(select(handoffs.c.body).where(handoffs.c.id.in_(shown), in_full))
+    goals = {each.id: each.packet.goal for each in map(Handoff.model_validate_json, bodies)}
+    balances = balances_of(db, reader, shown)
+
+    def branch(link: LinkState) -> Branch:
+        return Branch.of(link.fields() | {"budget": balances[link.id], "goal": goals.get(link.id)})
+
+    return Tree(above=tuple(map(branch, above)), below=tuple(map(branch, below)), more=more)
+
+
+def balances_of(
+    db: Connection, reader: Reader, link_ids: Sequence[str]
+) -> dict[str, dict[str, Balance]]:
+    found: dict[str, dict[str, Balance]] = defaultdict(dict)
+    query = select(budgets).filter_by(tenant=reader.tenant).where(budgets.c.link.in_(link_ids))
+    for row in db.execute(query.order_by(budgets.c.counter)):
+        found[row.link][row.counter] = balance_in(row)
+    return found
+
+
+def bundle_parts(
+    db: Connection, reader: Reader, link_id: str
+) -> tuple[tuple[Entry, ...], Envelope | None]:
+    """The link's entries with all that they rest on, and its receipt."""
+    wanted, seen = {link_id}, set()
+    # A guard needs the policy in force. The record of what has ended does not.
+    if chain(db, reader, link_id)[-1].is_open and (policy := Stored(db, reader.tenant).policy()):
+        wanted.add(policy_subject(policy.version))
+    with_commands = select(events.c.position, events.c.body, commands.c.envelope).outerjoin(
+        commands, (commands.c.tenant == events.c.tenant) & (commands.c.digest == events.c.command)
+    )
+    found: dict[int, tuple[str | None, Event]] = {}
+    while wanted:
+        seen |= wanted
+        query = with_commands.where(events.c.tenant == reader.tenant, events.c.subject.in_(wanted))
+        for position, body, envelope in db.execute(query):
+            found[position] = (envelope, Event.model_validate_json(body))
+        wanted = {subject for _, event in found.values() for subject in rests_on(event)} - seen
+    in_order = map(found.__getitem__, sorted(found))
+    entries = tuple(
+        Entry(
+            command=Envelope.model_validate_json(envelope) if envelope else None,
+            events=tuple(event for _, event in group),
+        )
+        for (envelope, *_), group in groupby(
+            in_order, lambda row: (row[0], row[1].subject, row[1].at)
+        )
+    )
+    return entries, lookups.receipt(db, link_id)
+
+
+def _may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
+    identity = reader.identity
+    if access.oversees(identity) or identity.name in (link.holder, link.giver, link.principal):
+        return True
+    handoff = stored.handoff(link.id) if is_handoff(link.id) else None
+    return handoff is not None and access.may_read(identity, handoff)

@@ -1,0 +1,73 @@
+"""Who reads, and how lists are paged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or_, select
+
+from ...core.attachments import Attachment
+from ...core.authentication import require_unrevoked
+from ...core.commands import Signed
+from ...core.registry import Member
+from ...core.tokens import unauthenticated
+from .. import lookups
+from ..appending import last_position
+from ..tables import attachments
+
+
+@dataclass(frozen=True)
+class Reader:
+    token: Signed
+    identity: Member
+
+    @property
+    def tenant(self) -> str:
+        return self.token.tenant
+
+    @property
+    def valid_until(self) -> datetime:
+        return self.token.valid_until
+
+    def is_among(self, *columns: Column[str]) -> ColumnElement[bool]:
+        return or_(*(column == self.identity.name for column in columns))
+
+
+@dataclass(frozen=True)
+class Paging:
+    limit: int
+    page: int | None
+
+
+def reader_for(db: Connection, token: Signed) -> Reader:
+    """As its identity stands now, so that a token does not outlive a revocation or a role."""
+    identity = lookups.identity(db, token.tenant, token.signer)
+    if identity is None:
+        raise unauthenticated(f"{token.signer} is not enrolled")
+    require_unrevoked(identity, token.signer_key)
+    return Reader(token, identity)
+
+
+def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Attachment:
+    query = select(attachments.c.body).filter_by(
+        tenant=reader.tenant, subject=subject, digest=digest
+    )
+    return Attachment.model_validate_json(db.scalars(query).one())
+
+
+def page_of(
+    db: Connection, reader: Reader, table: Table, query: Select[Any], paging: Paging
+) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+    """Newest first. Paging by position never skips or repeats a row while others are added."""
+    position: Column[int] = table.c.position
+    query = query.where(table.c.tenant == reader.tenant).order_by(position.desc())
+    if paging.page is not None:
+        query = query.where(position <= paging.page)
+    rows = db.execute(query.limit(paging.limit + 1)).all()
+    following = rows[paging.limit].position if len(rows) > paging.limit else None
+    return rows[: paging.limit], {"next": following, "cursor": last_position(db, reader.tenant)}
+
+
+def given(filters: Mapping[str, object]) -> dict[str, object]:
+    return {column: value for column, value in filters.items() if value is not None}

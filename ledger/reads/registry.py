@@ -1,0 +1,66 @@
+"""Identities, grants, the policy and templates."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from ...core import access
+from ...core.grant import Grant
+from ...core.policy import Policy
+from ...core.registry import Member
+from ...core.replies import GrantStatus, Page
+from ...core.templates import Template
+from ...core.times import stamp
+from ..lookups import Stored
+from ..tables import grants, identities, templates
+from .chains import balances_of
+from .reader import Paging, Reader, given, page_of
+
+
+def list_identities(
+    db: Connection, reader: Reader, paging: Paging, name: str | None
+) -> Page[Member]:
+    query = select(identities).filter_by(**given({"name": name}))
+    rows, frame = page_of(db, reader, identities, query, paging)
+    return Page[Member](items=tuple(Member.model_validate_json(r.body) for r in rows), **frame)
+
+
+def list_grants(
+    db: Connection,
+    /,
+    reader: Reader,
+    paging: Paging,
+    live_at: datetime | None,
+    expiring_by: datetime | None = None,
+    **equal: str | None,
+) -> Page[GrantStatus]:
+    query = select(grants).filter_by(**given(equal))
+    if live_at:
+        query = query.filter_by(state="live").where(grants.c.expires > stamp(live_at))
+    if expiring_by:
+        query = query.where(grants.c.expires <= stamp(expiring_by))
+    if not access.oversees(reader.identity):
+        query = query.where(reader.is_among(*grants.c["holder", "issuer", "principal"]))
+    rows, frame = page_of(db, reader, grants, query, paging)
+    budgets = balances_of(db, reader, [row.id for row in rows])
+    items = (
+        GrantStatus(**Grant.model_validate_json(row.body).fields(), budget=budgets[row.id])
+        for row in rows
+    )
+    return Page[GrantStatus](items=tuple(items), **frame)
+
+
+def policy(db: Connection, reader: Reader) -> Policy:
+    """Every member reads it, since every guard applies it."""
+    found = Stored(db, reader.tenant).policy()
+    assert found, "a tenant is founded with a policy"
+    return found
+
+
+def list_templates(
+    db: Connection, /, reader: Reader, paging: Paging, **equal: str | int | None
+) -> Page[Template]:
+    rows, frame = page_of(
+        db, reader, templates, select(templates).filter_by(**given(equal)), paging
+    )
+    return Page[Template](items=tuple(Template.model_validate_json(r.body) for r in rows), **frame)

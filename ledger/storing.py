@@ -1,0 +1,215 @@
+"""Storing new events, and keeping the tables that follow from them in step.
+
+Budget moves first and the events are appended second, which is the order of their locks.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import Connection, Table, bindparam, delete, insert, update
+
+from ..core import events as facts
+from ..core.action import ActionRecord, evolve_action
+from ..core.chains import Holding
+from ..core.envelope import Envelope
+from ..core.events import Event
+from ..core.grant import evolve_grant
+from ..core.handoff import Handoff, evolve
+from ..core.ids import is_action, is_grant, is_handoff
+from ..core.member import evolve_member, revocations_in
+from ..core.times import stamp
+from . import nudges, tables
+from .accounts import account_for_actions, account_for_link
+from .appending import append
+from .locks import top_of
+from .lookups import Stored
+from .wakeups import announce, chain_topic
+
+S = TypeVar("S")
+
+_UPDATES = {
+    table: update(table).filter_by(id=bindparam("this"))
+    for table in (tables.handoffs, tables.grants, tables.links, tables.actions)
+}
+
+
+def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
+    """The events of one request or one lapse. Takes and returns the handoff that they are for."""
+    stored, subject = Stored(db, events[0].tenant), events[0].subject
+    announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
+    if is_handoff(subject):
+        return _store_handoff(stored, handoff, events)
+    if is_action(subject):
+        _store_actions(stored, events)
+    elif is_grant(subject):
+        _store_grant(stored, events)
+    else:
+        _store_in_registry(stored, events[0], append(db, events)[0])
+    return handoff
+
+
+def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
+    db.execute(_UPDATES[tables.handoffs], {"this": handoff.id, "receipt": receipt.text()})
+
+
+def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, ...]) -> Handoff:
+    after, db = _evolved(evolve, before, events), stored.db
+    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    row = {
+        "cursor": positions[-1],
+        "state": after.state.value,
+        "owner": after.owner,
+        "sender": after.packet.sender,
+        "receiver": after.packet.receiver,
+        "work": after.packet.work,
+        "body": after.text(),
+    }
+    _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
+    if before is None or before.cast != after.cast:
+        db.execute(delete(tables.parties).filter_by(handoff=after.id))
+        parties = [{"handoff": after.id, "identity": name} for name in {*after.cast.values()}]
+        db.execute(insert(tables.parties), parties)
+    for event, position in zip(events, positions, strict=True):
+        if isinstance(event.fact, facts.Created | facts.Revised):
+            _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
+    return after
+
+
+def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
+    before = stored.grant(events[0].subject)
+    after = _evolved(evolve_grant, before, events)
+    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    row = {
+        "holder": after.terms.holder,
+        "issuer": after.issuer,
+        "principal": after.principal,
+        "state": after.state,
+        "expires": stamp(after.terms.authority.expires),
+        "body": after.text(),
+    }
+    _save(stored, tables.grants, after.id, row, None if before else positions[0])
+
+
+def _store_link(
+    stored: Stored, before: Holding | None, after: Holding, events: tuple[Event, ...]
+) -> range:
+    db, tenant, parent = stored.db, stored.tenant, after.parent
+    account_for_link(stored, before, after)
+    positions = append(db, events)
+    row: dict[str, Any] = {"is_open": after.is_open, "body": after.outline.text()}
+    if before is None:
+        top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
+        row |= {"parent": parent, "top": top}
+    _save(stored, tables.links, after.id, row, None if before else positions[0])
+    if before and before.live:
+        announce(db, chain_topic(tenant, after.id))
+        if not after.live:
+            nudges.nudge_below(db, tenant, positions[-1], after.id)
+    return positions
+
+
+def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
+    before = stored.actions(list({event.subject for event in events}))
+    after: dict[str, ActionRecord] = dict(before)
+    for event in events:
+        after[event.subject] = evolve_action(after.get(event.subject), event)
+    account_for_actions(stored, [(before.get(name), action) for name, action in after.items()])
+    first: dict[str, int] = {}
+    for event, position in zip(events, append(stored.db, events), strict=True):
+        if isinstance(event.fact, facts.Requested):
+            first[event.subject] = position
+            _count_rates(stored, event.fact.holder, event.fact.ruling.rates, position)
+    for name, action in after.items():
+        row = {
+            column: getattr(action, column)
+            for column in ("link", "guard", "holder", "giver", "principal")
+        }
+        row |= {"state": action.state.value, "due": action.due and stamp(action.due)}
+        _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
+
+
+def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
+    def add(table: Table, **row: object) -> None:
+        stored.db.execute(insert(table), {"tenant": stored.tenant, **row})
+
+    match event.fact:
+        case facts.PolicySet(policy=policy):
+            add(tables.policies, version=policy.version, body=policy.text())
+            nudges.nudge_waiting(stored.db, stored.tenant, position)
+            announce(stored.db, chain_topic(stored.tenant))
+        case facts.TemplateSet(template=it):
+            add(
+                tables.templates,
+                name=it.name,
+                version=it.version,
+                position=position,
+                body=it.text(),
+            )
+        case facts.Appointed(link=link, guard=guard):
+            row = {"link": link, "guard": guard, "key": event.actor_key}
+            stored.db.execute(delete(tables.appointments).filter_by(**row))
+            add(tables.appointments, **row)
+        case facts.Reported(link=link):
+            said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
+            add(tables.reports, position=position, link=link, **said)
+        case facts.Enrolled(identity=identity):
+            body = evolve_member(None, event).text()
+            add(
+                tables.identities,
+                name=identity.name,
+                kind=identity.kind.value,
+                position=position,
+                body=body,
+            )
+            for key in {key.id for key in identity.keys}:
+                add(tables.public_keys, id=key, identity=identity.name)
+        case _:
+            _store_identity_change(stored, event, position)
+
+
+def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
+    db, tenant, name = stored.db, stored.tenant, event.subject.partition(":")[2]
+    member = evolve_member(stored.members([name])[name], event)
+    db.execute(
+        update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
+    )
+    for support, cause in revocations_in(member, event).items():
+        db.execute(insert(tables.revocations).values(tenant=tenant, support=support, cause=cause))
+        db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
+        nudges.nudge_resting_on(db, tenant, position, {support})
+    announce(db, chain_topic(tenant))
+
+
+def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: int) -> None:
+    if not rates:
+        return
+    now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
+    theirs = {"tenant": stored.tenant, "agent": agent}
+    stored.db.execute(delete(uses).filter_by(**theirs).where(uses.c.until <= stamp(now)))
+    rows = [
+        {
+            **theirs,
+            "position": position,
+            "rule": rule,
+            "until": stamp(now + timedelta(seconds=seconds)),
+        }
+        for rule, seconds in rates.items()
+    ]
+    stored.db.execute(insert(uses), rows)
+
+
+def _save(stored: Stored, table: Table, name: str, row: dict[str, Any], new_at: int | None) -> None:
+    if new_at is None:
+        stored.db.execute(_UPDATES[table], row | {"this": name})
+    else:
+        stored.db.execute(
+            insert(table), row | {"id": name, "tenant": stored.tenant, "position": new_at}
+        )
+
+
+def _evolved(
+    step: Callable[[S | None, Event], S], before: S | None, events: tuple[Event, ...]
+) -> S:
+    return cast(S, reduce(step, events, before))

@@ -1,0 +1,140 @@
+"""The real servers that tests need: in containers where a Docker engine answers, else local."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import cache
+from pathlib import Path
+
+import httpx2
+import psycopg
+import pytest
+from sqlalchemy import make_url
+
+from handoff_workbench.cli.stack import temporal_server as local
+from handoff_workbench.cli.stack.binary import VERSION, find_temporal
+from handoff_workbench.cli.stack.settings import read_settings
+
+
+@cache
+def docker_answers():
+    """HANDOFF_TEST_DOCKER=no does not even ask."""
+    if os.environ.get("HANDOFF_TEST_DOCKER") == "no":
+        return False
+    import docker
+
+    try:
+        with closing(docker.from_env(timeout=3)) as engine:
+            return engine.ping()
+    except docker.errors.DockerException:
+        return False
+
+
+def program(name, *elsewhere):
+    folders = [Path(sys.executable).parent, *os.get_exec_path(), *elsewhere]
+    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return Path(found)
+    lacking = pytest.fail if os.environ.get("CI") else pytest.skip
+    return lacking(f"{name} is not installed; see .ci/run")
+
+
+@asynccontextmanager
+async def temporal(folder):
+    """Yields its address."""
+    if not docker_answers():
+        async with local.temporal_server(await find_temporal(read_settings()), folder, False) as it:
+            yield it.address
+        return
+    from testcontainers.core.container import DockerContainer
+    from testcontainers.core.wait_strategies import LogMessageWaitStrategy
+
+    command = ["server", "start-dev", "--headless", "--ip=0.0.0.0", *local.FLAGS]
+    container = DockerContainer(f"temporalio/temporal:{VERSION}", command=command, ports=[7233])
+    with container.waiting_for(LogMessageWaitStrategy("Server:")):
+        yield f"{container.get_container_host_ip()}:{container.get_exposed_port(7233)}"
+
+
+@contextmanager
+def postgresql():
+    """Yields a function that makes an empty database, and returns its address."""
+    with (_in_a_container if docker_answers() else _from_binaries)() as address:
+
+        def new_database():
+            name = f"ledger_{secrets.token_hex(4)}"
+            with psycopg.connect(address, autocommit=True) as admin:
+                admin.execute(f"CREATE DATABASE {name}")
+            return make_url(address).set(database=name).render_as_string(hide_password=False)
+
+        yield new_database
+
+
+@contextmanager
+def _in_a_container():
+    from testcontainers.postgres import PostgresContainer
+
+    with PostgresContainer("postgres:17", driver=None) as container:
+        yield container.get_connection_url()
+
+
+@contextmanager
+def _from_binaries():
+    folder = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
+    folder, (port,) = folder.resolve().parent, local.free_ports((0,))
+    password = secrets.token_hex(12)
+    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "password").write_text(password)
+        if as_user:
+            shutil.chown(scratch, **as_user)
+        quietly = {"cwd": scratch, "stdout": subprocess.DEVNULL, **as_user}
+        create = [
+            "-Ddata",
+            "-Utests",
+            "--pwfile=password",
+            "--auth=password",
+            "-EUTF8",
+            "--no-sync",
+        ]
+        subprocess.run([folder / "initdb", *create], check=True, **quietly)
+        serve = ["-Ddata", f"-p{port}", "-h127.0.0.1", "-k", "", "-cfsync=off"]
+        address = f"postgresql://tests:{password}@127.0.0.1:{port}/postgres"
+        with _running([folder / "postgres", *serve], stderr=subprocess.DEVNULL, **quietly):
+            _until_up(lambda: psycopg.connect(address).close(), psycopg.OperationalError)
+            yield address
+
+
+@contextmanager
+def opa(*files):
+    """Yields its address."""
+    (port,) = local.free_ports((0,))
+    flags = ["--server", f"--addr=127.0.0.1:{port}", "--skip-version-check", "--log-level=error"]
+    with _running([program("opa"), "run", *flags, *files]):
+        _until_up(
+            lambda: httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False),
+            httpx2.TransportError,
+        )
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def _running(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGINT)  # PostgreSQL would wait for its clients on a SIGTERM
+
+
+def _until_up(probe, not_yet):
+    for _ in range(600):
+        try:
+            return probe()
+        except not_yet:
+            time.sleep(0.05)
+    return probe()

@@ -1,0 +1,59 @@
+"""Following the ledger: telling workflows what concerns them, and keeping the other deadlines.
+
+Any number of these may run. Each errand can be done twice, and is crossed off only once done.
+"""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from temporalio.client import Client
+
+from ..core.ids import is_handoff
+from ..ledger import Ledger, LedgerError, lookups
+from ..ledger.commit import commit_lapse
+from ..ledger.nudges import Errand, cross_off, errands
+from ..ledger.wakeups import NUDGES
+from ..workflows import nudge
+
+_log = logging.getLogger(__name__)
+_AT_ONCE = 32
+_PAUSE = 1.0  # seconds
+
+
+@dataclass(frozen=True)
+class Follower:
+    temporal: Client
+    task_queue: str
+    ledger: Ledger
+
+    async def run(self) -> None:
+        with self.ledger.wakeups.watch(NUDGES) as watch:
+            while True:
+                try:
+                    if await self._round():
+                        continue
+                except LedgerError as error:
+                    _log.warning("Cannot follow the ledger: %s", error)
+                await watch.change(at_most=_PAUSE)
+
+    async def _round(self) -> bool:
+        """Whether anything got done, in which case there may be more."""
+        found = await self.ledger.read(errands, datetime.now(UTC), _AT_ONCE)
+        results = await asyncio.gather(*map(self._do, found), return_exceptions=True)
+        done = []
+        for errand, error in zip(found, results, strict=True):
+            if error:
+                _log.warning("Cannot see to %s yet: %s", errand.subject, error)
+            else:
+                done.append(errand)
+        if done:
+            await self.ledger.write(cross_off, done)
+        return bool(done)
+
+    async def _do(self, errand: Errand) -> None:
+        if not is_handoff(errand.subject):
+            await self.ledger.write(commit_lapse, errand.tenant, errand.subject)
+        elif (it := await self.ledger.read(lookups.handoff, errand.subject)) and not it.is_final:
+            await nudge(self.temporal, self.task_queue, it)
