@@ -1,0 +1,12 @@
+handoffs:
+  - name: support hands refunds on
+    when: {sender: support, receiver: refunder, capability: payments.refund}
+    allow: true
+
+actions:
+  - name: small refunds
+    when: {capability: payments.refund, amount: {up_to: 50.00 USD}}
+    allow: true
+  - name: large refunds
+    when: {capability: payments.refund, amount: {over: 50.00 USD}}
+    approve: {group: finance, within: 30m}
