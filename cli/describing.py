@@ -76,6 +76,7 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
     asked, through = action.terms, f", through {action.guard}" * (action.guard != action.holder)
     rows = [
         ("capability", asked.capability),
+        ("tool", quoted(asked.tool, None) if asked.tool else ""),
         ("amount", str(asked.amount or "")),
         *(("resource", quoted(each, None)) for each in asked.resources),
         *(("recipient", quoted(each, None)) for each in asked.recipients),

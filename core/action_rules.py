@@ -226,6 +226,8 @@ def _settled(
             f"{signer.name} cannot settle this action",
             "Leave it to the guard that reserved it, a person above it, or an admin.",
         )
+    if command.outcome == "not_done" and action.state in UNRESERVED:
+        return moved(ActionState.VOIDED, command.reason)
     # Saying "unknown" twice would push the deadline away.
     sources = (ActionState.RESERVED,) if command.outcome == "unknown" else UNSETTLED
     _require_state(action, "settle", *sources)

@@ -22,6 +22,8 @@ Counts = dict[Counter, Positive]
 
 
 class ActionTerms(Footprint):
+    tool: Annotated[str, Field(max_length=200)] | None = None
+    """Its name, since several tools may share a capability."""
     arguments: Digest
     checked: dict[str, str] = {}
     """The RFC 8785 text of those arguments that the authority has conditions on.
@@ -46,6 +48,7 @@ class ActionTerms(Footprint):
         checked = {name: _text(plain[name]) for name in named & plain.keys()}
         signed = {
             "arguments": arguments.digest,
+            "tool": call.tool,
             "checked": checked,
             "counts": call.counts,
             "timeout": int(call.timeout.total_seconds()),

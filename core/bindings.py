@@ -48,8 +48,10 @@ class Call:
 
     action: Action
     counts: dict[str, int]
+    tool: str | None = None
     key: str | None = None
     read_only: bool = True
+    at_most_once: bool = False
     timeout: timedelta = timedelta(minutes=10)
     settle_within: timedelta = timedelta(days=7)
 
@@ -66,6 +68,7 @@ class Binding(Filled):
     counts: dict[Counter, Annotated[Whole | str, BeforeValidator(not_a_bare_placeholder)]] = {}
     key: Annotated[_Form | None, NeverBlank] = None
     read_only: bool = False
+    repeatable: bool = False
     ignore: Annotated[tuple[str, ...], OneOrMany] = ()
     timeout: Duration = Call.timeout
     settle_within: Duration = Call.settle_within
@@ -79,8 +82,8 @@ class Binding(Filled):
                 raise InvalidField(where, str(error)) from None
         if MONEY in self.counts:
             raise InvalidField(("counts", MONEY), "give money as the amount")
-        if self.key and self.read_only:
-            raise InvalidField(("key",), "a read is never repeated from the record; remove one")
+        if self.key and (self.read_only or self.repeatable):
+            raise InvalidField(("key",), "goes with neither read_only nor repeatable; remove one")
         return self
 
     def require_parameters(self, parameters: Collection[str]) -> None:
@@ -95,7 +98,7 @@ class Binding(Filled):
                 )
                 raise InvalidField(where, f"the tool has no parameter {argument}; {mend}")
 
-    def call(self, arguments: Mapping[str, Any]) -> Call:
+    def call(self, arguments: Mapping[str, Any], tool: str | None = None) -> Call:
         """`arguments` are JSON values, with the tool's defaults filled in."""
         try:
             touched = {
@@ -113,7 +116,10 @@ class Binding(Filled):
             counts = self._counts(arguments)
         except InvalidInput as error:
             raise unbound(self.capability, error) from None
-        return Call(action, counts, key, self.read_only, self.timeout, self.settle_within)
+        once = not (self.read_only or self.repeatable)
+        return Call(
+            action, counts, tool, key, self.read_only, once, self.timeout, self.settle_within
+        )
 
     def _amount(self, arguments: Mapping[str, Any]) -> Money | None:
         """Only plain digits, since the tool may read "1.000,00" differently than we do."""

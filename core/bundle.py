@@ -9,7 +9,7 @@ from . import limits
 from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, require_normal_form, sign
 from .errors import InvalidInput, NotVerified
-from .events import Created, Event, Granted, Judged, Revised
+from .events import Created, Event, Given, Granted, Judged, Revised
 from .ids import identity_subject, policy_subject, template_subject
 from .keys import KeyId, PrivateKey
 from .model import Digest, Frozen, LinkId, Name
@@ -48,6 +48,8 @@ def rests_on(event: Event) -> set[str]:
     names, subjects = [event.actor], set()
     if isinstance(event.fact, Created | Revised | Judged):
         subjects.add(policy_subject(event.fact.ruling.version))
+    if isinstance(event.fact, Given) and event.fact.policy:
+        subjects.add(policy_subject(event.fact.policy))
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
             names += [packet.receiver, packet.verifier]

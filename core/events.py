@@ -37,18 +37,23 @@ class KeyRevoked(Frozen):
     reason: Text
 
 
-class Granted(Frozen):
+class Given(Frozen):
+    policy: Positive | None = None
+    """Where an agent signed it: the version of the policy that let it."""
+
+
+class Granted(Given):
     type: Literal["granted"]
     terms: GrantTerms
     principal: Name
 
 
-class Renewed(Frozen):
+class Renewed(Given):
     type: Literal["renewed"]
     expires: Instant
 
 
-class ToppedUp(Frozen):
+class ToppedUp(Given):
     type: Literal["topped_up"]
     budget: Budget
     """The new totals."""

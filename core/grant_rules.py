@@ -10,6 +10,7 @@ from .errors import InvalidInput
 from .events import Fact, moved
 from .grant import Grant
 from .money import Money
+from .policy import Matter, judge, require_admitted
 from .refusals import Code, not_found, refuse
 from .registry import GrantTerms, Kind, Link, Member
 from .registry_rules import require_admin, require_member
@@ -25,7 +26,10 @@ def grant_fact(
 ) -> Fact:
     if isinstance(command, commands.IssueGrant):
         principal = _principal_of(command.terms, signer, standing, now)
-        return events.Granted(type="granted", terms=command.terms, principal=principal)
+        policy = _require_no_rule_in_the_way(command.terms, signer, standing)
+        return events.Granted(
+            type="granted", terms=command.terms, principal=principal, policy=policy
+        )
     grant = standing.grant
     if grant is None or not (
         signer.is_admin or stands_above(signer.name, (*standing.chain, grant.holding))
@@ -36,12 +40,12 @@ def grant_fact(
             if expires <= grant.terms.authority.expires:
                 detail = f"it holds until {spoken(grant.terms.authority.expires)} already"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give a later time; or revoke it.")
-            _require_may_widen(grant, signer, standing, now, expires=expires)
-            return events.Renewed(type="renewed", expires=expires)
+            policy = _require_may_widen(grant, signer, standing, now, expires=expires)
+            return events.Renewed(type="renewed", expires=expires, policy=policy)
         case commands.TopUp(budget=more):
             budget = _topped_up(grant.terms.authority, more)
-            _require_may_widen(grant, signer, standing, now, budget=budget)
-            return events.ToppedUp(type="topped_up", budget=budget)
+            policy = _require_may_widen(grant, signer, standing, now, budget=budget)
+            return events.ToppedUp(type="topped_up", budget=budget, policy=policy)
         case commands.RevokeGrant(reason=reason):
             if not (signer.is_admin or stands_above(signer.name, standing.chain)):
                 detail = "only an admin, or someone above a grant, may revoke it"
@@ -131,7 +135,7 @@ def _principal_of(terms: GrantTerms, signer: Member, standing: Standing, now: da
 
 def _require_may_widen(
     grant: Grant, signer: Member, standing: Standing, now: datetime, **changes: object
-) -> None:
+) -> int | None:
     """Only someone who could have given the wider grant in the first place."""
     parent, had = standing.parent, grant.terms.authority
     if parent is None:
@@ -140,8 +144,33 @@ def _require_may_widen(
         detail = "only its issuer or its principal may renew or top up a grant"
         raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.issuer}.")
     require_live((*standing.chain, grant.holding), standing.revoked, now)
+    wider = grant.terms.but(authority=had.but(**changes))
     if parent:
-        require_share(parent, had.but(**changes), had, grant.terms.holder, "grant", standing)
+        require_share(parent, wider.authority, had, wider.holder, "grant", standing)
+    return _require_no_rule_in_the_way(wider, signer, standing)
+
+
+def _require_no_rule_in_the_way(
+    terms: GrantTerms, signer: Member, standing: Standing
+) -> int | None:
+    """Nobody approves a grant, so an agent may not give one where a handoff would meet a rule.
+
+    Returns the version of the policy that was asked.
+    """
+    if signer.kind is Kind.PERSON:
+        return None
+    policy = standing.in_force
+    ruling = judge(
+        policy, Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
+    )
+    require_admitted(policy, ruling, signer.name, {})
+    if ruling.rates or (ruling.rules and ruling.needs) or "handoffs" in policy.veto:
+        raise refuse(
+            Code.DENIED,
+            f"policy {policy.version} has a say in such a handoff, and a grant would get round it",
+            "Create a handoff, or ask a person to give the grant.",
+        )
+    return policy.version
 
 
 def _topped_up(had: Authority, more: Budget) -> Budget:

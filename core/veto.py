@@ -61,7 +61,7 @@ def _question(submission: Submission, standing: Standing) -> dict[str, Any] | No
     else:
         return None
     parties = {"sender": link.giver, "receiver": link.holder}
-    action = terms.action.model_dump(mode="json", exclude={"amount"})
+    action = terms.action.model_dump(mode="json", exclude={"amount"}) | {"tool": terms.tool or ""}
     return {
         "kind": "action",
         **parties,

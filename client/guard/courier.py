@@ -1,7 +1,8 @@
-"""Sending a link's actions. Those that pile up during one request go together in the next."""
+"""Sending a guard's actions. Those that pile up during one request go together in the next."""
 
 import asyncio
 from collections import deque
+from typing import NamedTuple
 
 from ...core import limits
 from ...core.batch import SignedCommand
@@ -11,7 +12,12 @@ from ...core.refusals import Refused
 from ...core.replies import Problem
 from ..connection import Connection, checked_request
 
-_Parcel = tuple[str, SignedCommand, asyncio.Future[Outcome]]
+
+class _Parcel(NamedTuple):
+    link: str
+    key: str
+    command: SignedCommand
+    answer: asyncio.Future[Outcome]
 
 
 def require_sendable(command: SignedCommand) -> None:
@@ -30,9 +36,9 @@ class Courier:
         self._queue: deque[_Parcel] = deque()
         self._sending: asyncio.Task[None] | None = None
 
-    async def send(self, key: str, command: SignedCommand) -> Outcome:
+    async def send(self, link: str, key: str, command: SignedCommand) -> Outcome:
         answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._queue.append((key, command, answer))
+        self._queue.append(_Parcel(link, key, command, answer))
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._send_all())
         outcome = await answer
@@ -44,7 +50,7 @@ class Courier:
         while self._queue:
             parcels = self._take()
             try:
-                outcomes = await self._outcomes([command for _, command, _ in parcels])
+                outcomes = await self._outcomes([each.command for each in parcels])
                 for (*_, answer), outcome in zip(parcels, outcomes, strict=True):
                     if not answer.done():
                         answer.set_result(outcome)
@@ -62,15 +68,15 @@ class Courier:
             raise
 
     def _take(self) -> list[_Parcel]:
-        """As many as fit. Two with one key must not share a request."""
+        """As many as fit, under one link and each with a key of its own."""
         parcels: list[_Parcel] = []
         keys, signed, attached = set(), 0, 0
         while self._queue and len(parcels) < limits.COMMANDS_PER_REQUEST:
-            key, command, _ = self._queue[0]
+            link, key, command, _ = self._queue[0]
             signed += command.envelope.payload_size
             attached += sum(each.size for each in command.attachments)
             full = signed > limits.COMMAND_BYTES or attached > limits.ATTACHMENT_BYTES
-            if parcels and (full or key in keys):
+            if parcels and (full or key in keys or link != parcels[0].link):
                 break
             keys.add(key)
             parcels.append(self._queue.popleft())

@@ -31,6 +31,7 @@ def guarded(
     counts: Mapping[str, int | str] | None = None,
     key: str | None = None,
     read_only: bool | None = None,
+    repeatable: bool | None = None,
     ignore: _Forms = None,
     timeout: str | timedelta | None = None,
     settle_within: str | timedelta | None = None,
@@ -39,9 +40,10 @@ def guarded(
 ) -> Callable[[F], F]:
     """Check each call, sync or async, before it runs. In the texts, `{name}` is an argument.
 
-    Unless it is `read_only`, a call is reserved before and settled after, and the same call again
-    returns the recorded result. If the outcome is unknown, `check` is called with the same
-    arguments: it returns the result, raises `NothingHappened`, or returns None if it cannot tell.
+    Unless it is `read_only`, a call is reserved before and settled after. Unless it is that or
+    `repeatable`, the same call again returns the recorded result. If the outcome is unknown,
+    `check` is called with the same arguments: it returns the result, raises `NothingHappened`, or
+    returns None if it cannot tell.
     `used` tells from the result how much of the reservation was taken. See docs/guard.md.
     """
     given = {
@@ -53,6 +55,7 @@ def guarded(
         "counts": counts,
         "key": key,
         "read_only": read_only,
+        "repeatable": repeatable,
         "ignore": ignore,
         "timeout": timeout,
         "settle_within": settle_within,
@@ -79,7 +82,7 @@ class _Guarded:
         self._function, self._binding, self._check, self._used = function, binding, check, used
         self._signature = inspect.signature(function)
         self._is_async = _is_async(function)
-        name = getattr(function, "__name__", "the tool")
+        name = self._name = getattr(function, "__name__", type(function).__name__)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(
                 f"{name} is a generator, and would run after its check; return a list"
@@ -142,7 +145,7 @@ class _Guarded:
             except InvalidInput as error:
                 why = f"{name}: {error}; if it has no bearing on what is done, list it under ignore"
                 raise unbound(binding.capability, why) from None
-        return binding.call(arguments)
+        return binding.call(arguments, self._name)
 
     def _restore(self, recorded: Any) -> Any:
         """As the type that the function says it returns, where that can be done."""

@@ -107,12 +107,12 @@ class Gate:
         return True
 
     def post(
-        self, verb: str, key: str, attachments: tuple[Attachment, ...] = (), **fields: Any
+        self, verb: str, link: str, key: str, *attachments: Attachment, **fields: Any
     ) -> tuple[str, Future[Outcome]]:
         """Sign and send. Returns the command's digest, and its outcome to come."""
-        command = self.signer.command(verb, attachments, key, link=self.link.id, **fields)
+        command = self.signer.command(verb, attachments, key, link=link, **fields)
         require_sendable(command)
-        future = self.background.start(self._courier.send(key, command))
+        future = self.background.start(self._courier.send(link, key, command))
         self._in_flight.add(future)
         future.add_done_callback(self._in_flight.discard)
         return digest(from_base64(command.envelope.payload)), future

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar
 
-from ...core.action import CAME_TO_NOTHING, UNSETTLED, ActionRecord, ActionState
+from ...core.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from ...core.action_rules import spent_by
 from ...core.action_terms import ActionTerms
 from ...core.attachments import Attachment
@@ -67,23 +67,26 @@ class Once:
         while True:
             attempt += 1
             outcome, ours = await self._reserve(f"{base}:{attempt}")
-            if ours and outcome.state == ActionState.RESERVED and not outcome.repeat:
+            reserved = ours and outcome.state == ActionState.RESERVED
+            if reserved and not outcome.repeat:
                 return await self._execute(outcome.subject)
             action = await self._read(outcome.subject)
-            if ours and action.state == outcome.state == ActionState.RESERVED:
+            if reserved and action.state is ActionState.RESERVED:
                 return await self._execute(action.id)  # only our own request was repeated
-            if await self._approved_and_redeemed(action):
-                return await self._execute(action.id)
-            action = await self._checked(await self._read(action.id))
+            if action.state in UNRESERVED:
+                if await self._approved_and_redeemed(action):
+                    return await self._execute(action.id)
+                action = await self._read(action.id)
+            action = await self._checked(action)
             if action.state not in CAME_TO_NOTHING:
                 return await self._recorded(action)
 
     def _key(self) -> str:
         call, link = self.call, self.gate.link
-        if call.read_only:
+        if not call.at_most_once:
             return fresh_key()
         # With no key of its own, the same call under the same link is the same action.
-        same = call.key or [link.id, call.action.plain(), call.counts]
+        same = call.key or [link.id, call.tool, call.action.plain(), call.counts]
         try:
             return "call:" + digest(canonical([link.holder, call.action.capability, same]))[-32:]
         except InvalidInput as error:
@@ -94,14 +97,8 @@ class Once:
         call, gate = self.call, self.gate
         try:
             self.terms, arguments = ActionTerms.signing(call, gate.link.authority)
-            sent, future = gate.post(
-                "reserve",
-                key,
-                (arguments,),
-                life=_RESERVING_LIFE,
-                claim=gate.claim,
-                terms=self.terms,
-            )
+            fields = {"life": _RESERVING_LIFE, "claim": gate.claim, "terms": self.terms}
+            sent, future = gate.post("reserve", gate.link.id, key, arguments, **fields)
         except InvalidInput as error:
             raise unbound(call.action.capability, error) from None
         outcome = await self._reserving(sent, future)
@@ -123,26 +120,29 @@ class Once:
             raise
 
     async def _approved_and_redeemed(self, action: ActionRecord) -> bool:
-        action_id = action.id
+        link = self.gate.link.id
+        if action.link != link:
+            # An approval holds under one link. Asking anew must not leave two that could be used.
+            reason = f"it is asked for again under {link}"
+            await self._heard(self._settle(action.id, "not_done", link=action.link, reason=reason))
+            return False
         if action.state is ActionState.WAITING:
-            _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action_id)
-            action = await self._read(action_id, unless=ActionState.WAITING)
-            if action.state is ActionState.EXPIRED:
-                detail = f"nobody approved {action_id} in time"
-                raise refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
+            _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action.id)
+            action = await self._read(action.id, unless=ActionState.WAITING)
+        if action.state is ActionState.EXPIRED:
+            detail = f"nobody approved {action.id} in time"
+            raise refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
+        if action.state is ActionState.VOIDED and action.last.actor:
+            raise refuse(Code.WRONG_STATE, f"{action.id} is voided; {action.last}", "Leave it.")
         if action.state is not ActionState.APPROVED:
             return False
-        fields: dict[str, Any] = {
-            "action": action_id,
-            "claim": self.gate.claim,
-            "life": _RESERVING_LIFE,
-        }
+        fields = {"action": action.id, "claim": self.gate.claim, "life": _RESERVING_LIFE}
         try:
-            await self._reserving(*self.gate.post("redeem", fresh_key(), **fields))
+            await self._reserving(*self.gate.post("redeem", link, fresh_key(), **fields))
         except Refused as no:
             if no.code not in _OVERTAKEN:
                 raise
-            await self._read(action_id, unless=ActionState.APPROVED)
+            await self._read(action.id, unless=ActionState.APPROVED)
             return False
         return True
 
@@ -172,20 +172,24 @@ class Once:
 
     async def _checked(self, action: ActionRecord) -> ActionRecord:
         """Let the tool's check settle it, if there is one and it can tell."""
-        if not (self.tool.check and action.state in UNSETTLED and action.link == self.gate.link.id):
+        if not (self.tool.check and action.state in UNSETTLED):
             return action
         try:
             result = await self.tool.check()
         except NothingHappened:
             if action.state is ActionState.RESERVED:
                 return action  # whoever reserved it may still be about to do it
-            settling = self._settle(action.id, "not_done", reason="its check found nothing")
+            settling = self._settle(
+                action.id, "not_done", link=action.link, reason="its check found nothing"
+            )
         except Exception as error:
             raise OutcomeUnknown(action) from error
         else:
             if result is None:
                 return action
-            settling = self._settle_as_done(action.id, result, reason="its check found it")
+            settling = self._settle_as_done(
+                action.id, result, link=action.link, reason="its check found it"
+            )
         await self._heard(settling)
         return await self._read(action.id)
 
@@ -198,7 +202,8 @@ class Once:
             detail = f"it is done already, as {action.id}, and no result is on record"
             raise refuse(Code.ALREADY_EXISTS, detail, "Go on without the result.")
         found = await self._get(ActionAttachments, f"/v1/actions/{action.id}/attachments")
-        _log.info("%s is done already; returning its recorded result.", action.id)
+        level = logging.INFO if self.call.key else logging.WARNING  # a key shows that it is meant
+        _log.log(level, "%s is done already; returning its recorded result.", action.id)
         return self.tool.restore(content_of(found.result, action.result, "result"))
 
     def _settle_as_done(self, action_id: str, result: Any, **fields: Any) -> Future[Outcome]:
@@ -211,7 +216,7 @@ class Once:
         except Exception as error:
             _log.warning("%s is settled in full, since `used` failed: %s", action_id, error)
         try:
-            if not self.call.read_only:
+            if self.call.at_most_once:
                 kept = Attachment.salted(as_json(result))
                 return self._settle(action_id, "done", kept, result=kept.digest, **fields)
         except InvalidInput as error:
@@ -221,9 +226,9 @@ class Once:
     def _settle(
         self, action_id: str, outcome: str, *attachments: Attachment, **fields: Any
     ) -> Future[Outcome]:
-        return self.gate.post(
-            "settle", fresh_key(), attachments, action=action_id, outcome=outcome, **fields
-        )[1]
+        link = fields.pop("link", self.gate.link.id)  # a retry may come under another
+        fields |= {"action": action_id, "outcome": outcome}
+        return self.gate.post("settle", link, fresh_key(), *attachments, **fields)[1]
 
     async def _heard(self, settling: Future[Outcome]) -> None:
         """The tool has run either way, and its caller must learn how that went."""

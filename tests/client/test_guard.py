@@ -94,6 +94,50 @@ async def test_a_repeat_gets_the_recorded_result_in_the_tools_own_type(live):
     assert bank.paid == ["12.50", "3"]
 
 
+async def test_tools_that_share_a_capability_are_told_apart_and_a_repeatable_one_runs_again(live):
+    ran = []
+
+    def tool(name, **binding):
+        def run(issue):
+            ran.append(name)
+
+        run.__name__ = name
+        return guarded("pay", **binding)(run)
+
+    async with working(live):
+        for each in (tool("open"), tool("close"), tool("save", repeatable=True)) * 2:
+            await asyncio.to_thread(each, 7)
+        await asyncio.to_thread(tool("charge", key="{issue}"), 7)
+        async with refusing("key_reused"):
+            await asyncio.to_thread(tool("refund", key="{issue}"), 7)
+    assert ran == ["open", "close", "save", "save", "charge"]
+
+
+async def test_a_retry_under_another_handoff_asks_anew_and_can_still_check(live):
+    ran = []
+
+    @guarded("pay", amount="20 USD", key="{order}", check=lambda order: "found")
+    async def refund(order):
+        ran.append(order)
+        raise ConnectionError
+
+    await live.tenant.set_policy(actions=LARGE)
+    async with working(live):
+        first = asyncio.create_task(refund(1042))
+        await waiting_action(live)
+        async with working(live) as retry:
+            second = asyncio.create_task(refund(1042))
+            async with refusing("wrong_state"):
+                await first
+            action = await waiting_action(live)
+            assert action.status.link == retry.id
+            await action.approve()
+            with pytest.raises(ConnectionError):
+                await second
+        assert await refund(1042) == "found"
+    assert ran == [1042]
+
+
 async def test_the_same_call_made_many_times_at_once_runs_once(live):
     bank = Bank()
     async with working(live):

@@ -254,7 +254,7 @@ async def test_a_rate_holds_for_each_agent_across_its_trees_even_in_a_race(tenan
     assert {each.refusal.code for each in outcomes if each.refusal} == {"over_rate"}
 
     await tenant.accepted(tenant.reserving(grants[0], capability="read"))
-    eves = await tenant.grant("triage", "eve", paying(1), grants[0])
+    eves = await tenant.grant("admin", "eve", paying(1))
     together = await tenant.send(*(tenant.reserving(eves) for _ in range(4)))
     assert [each.refusal is None for each in together] == [True, True, True, False]
 
@@ -266,3 +266,16 @@ async def test_a_rate_frees_up_as_its_window_passes(tenant):
     assert second.refusal.detail == 'the rule "pace" limits triage to 1 in 1s'
     await asyncio.sleep(1.01)
     await tenant.accepted(tenant.reserving(grant))
+
+
+async def test_an_agent_cannot_get_round_a_rule_by_giving_a_grant(tenant):
+    large = {"name": "large", "when": {"amount": {"over": "10 USD"}}, "approve": {}}
+    closed = {"name": "closed", "when": {"receiver": "reviewer"}, "deny": "Not this week"}
+    await tenant.set_policy(handoffs=[large, closed])
+    grant = await tenant.funded(100)  # a person's own signature is no way round
+    for holder, money in [("eve", 11), ("reviewer", 1)]:
+        await tenant.refused(tenant.granting("triage", holder, paying(money), grant), "denied")
+    small = await tenant.grant("triage", "eve", paying(10), grant)
+    more = {"grant": small.id, "budget": {"money": "1 USD"}}
+    await tenant.refused(tenant.signers["triage"].command("top_up", **more), "denied")
+    await tenant.accepted(tenant.signers["ana"].command("top_up", **more))
