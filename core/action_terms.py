@@ -58,10 +58,11 @@ class ActionTerms(Footprint):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        limits.within_bytes("the action", len(self.canonical()), limits.ACTION_BYTES)
+        limits.within_bytes("the action", len(self.text().encode()), limits.ACTION_BYTES)
         if MONEY in self.counts:
             raise InvalidField(("counts", MONEY), "give money as the amount")
-        _ = self.action
+        if self.checked:
+            _ = self.action  # each must be JSON
         return self
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -67,6 +68,7 @@ def money(value: Any) -> Money:
         raise InvalidInput(f"{quoted(typed)} {error}") from None
 
 
+@lru_cache(maxsize=256)  # a command is parsed several times on its way
 def _parse(text: str) -> Money:
     if re.search(r"[-\u2212(]\W?\d|^[-\u2212]", text[:64]):
         raise InvalidInput("is negative; an amount is zero or more")

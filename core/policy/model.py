@@ -61,8 +61,11 @@ def _one_a_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
 
 
 def _title(text: str) -> str:
-    if not 0 < len(title := text.strip()) <= 80 or visible(title) != title:
-        raise InvalidInput("must be one line of 1 to 80 characters")
+    title = " ".join(text.split())
+    if not 0 < len(title) <= 80:
+        raise InvalidInput("must be 1 to 80 characters long")
+    if visible(title) != title:
+        raise InvalidInput(f"{quoted(title)} holds an invisible character; remove it")
     return title
 
 
