@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ..core.action import ActionRecord, ActionState
 from ..core.authority import Authority, Footprint, Rule
-from ..core.budgets import Balance
+from ..core.budgets import MONEY, Balance
 from ..core.bundle_check import TAKEN_ON_TRUST, Verified
 from ..core.events import Completed, Created, Event, Judged, Moved, Revised, Voted
 from ..core.handoff import Handoff
@@ -86,6 +86,7 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
             ("argument", f"{one_line(name)}: {one_line(value)}")
             for name, value in arguments.items()
         ),
+        ("spent", _spent(action)),
         ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
         ("approval", approval(action.ruling, action.approvals)),
     ]
@@ -164,6 +165,14 @@ def proof(verified: Verified) -> list[str]:
         "Taken on trust:",
         *(f"  - {each}" for each in TAKEN_ON_TRUST),
     ]
+
+
+def _spent(action: ActionRecord) -> str:
+    currency = action.terms.amount.currency if action.terms.amount else None
+    return ", ".join(
+        Balance(currency=currency if counter == MONEY else None).spoken(number, counter)
+        for counter, number in action.spent.items()
+    )
 
 
 def _rule(rule: Rule) -> list[str]:

@@ -43,3 +43,6 @@ class OutcomeUnknown(HandoffError):
 
 class NothingHappened(Exception):
     """A tool or its check raises this when the effect did not happen and no longer can."""
+
+    fresh = True
+    """False once it has left a guarded tool: it says nothing about a tool that called that one."""

@@ -10,6 +10,7 @@ from ..core.keys import PublicKey
 from ..core.model import digest_of, valid_name
 from ..core.packet import Durations
 from ..core.policy import Policy, PolicyDraft
+from ..core.refusals import Code, refuse
 from ..core.registry import Identity, Kind, Member
 from ..core.replies import GrantStatus, Page
 from ..core.templates import Template, TemplateDraft
@@ -41,7 +42,11 @@ class Registry:
             {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
         )
         await self._send("enrol", f"enrol:{digest_of(identity)}", identity=identity)
-        return (await self.identities(name))[0]
+        (member,) = await self.identities(name)
+        if not member.may_sign_with(identity.keys[0].id):  # it was a repeat of its first enrolment
+            detail = f"{name} was enrolled with this key, and has been revoked"
+            raise refuse(Code.REVOKED, detail, "A revocation is final. Enrol a new name.")
+        return member
 
     async def amend(
         self,

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from .action_terms import ActionTerms
 from .budgets import CALLS
-from .deeds import Deed, approval_in
+from .deeds import Deed, with_vote
 from .events import Done, Event, Head, Moved, Requested, Voted
 from .model import ActionId, Digest, LinkId, Name, Reply, digest_of
 from .policy import Approval, Need, Ruling
@@ -102,9 +102,9 @@ def _begin(event: Event) -> ActionRecord:
 def _apply(action: ActionRecord, event: Event) -> ActionRecord:
     match event.fact:
         case Voted(needed=missing):
-            return action.but(needed=missing, approvals=(*action.approvals, approval_in(event)))
+            return action.but(needed=missing, approvals=with_vote(action.approvals, event))
         case Moved(type="approved"):
-            approvals = (*action.approvals, approval_in(event))
+            approvals = with_vote(action.approvals, event)
             return action.but(state=ActionState.APPROVED, needed=(), approvals=approvals)
         case Done(spent=spent, result=result):
             return action.but(state=ActionState.DONE, spent=spent, result=result)

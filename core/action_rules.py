@@ -7,7 +7,7 @@ from .action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from .action_terms import ActionTerms
 from .authentication import require_valid
 from .authority import Action, Budget, check
-from .budgets import CALLS, Amounts, amounts_of, require_room
+from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
 from .chains import Holding, LinkState, halt, require_claim, stands_above
 from .events import Fact, moved
 from .policy import (
@@ -69,7 +69,7 @@ def note_fact(
         case commands.Appoint(guard=guard):
             standing.require_live(now)
             require_proof(command, link, now)
-            require_member(guard, "tool server", standing)
+            _require_tool_server(require_member(guard, "tool server", standing))
             return events.Appointed(type="appointed", link=link.id, guard=guard)
     raise ValueError(f"{command.verb} is not a note on a link")
 
@@ -137,7 +137,19 @@ def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) 
             f"{signer.name} neither holds nor guards {command.link}",
             "Sign as its holder, or as a tool server that has admitted its holder.",
         )
+    if signer.name != link.holder:
+        _require_tool_server(signer)
     return link
+
+
+def _require_tool_server(member: Member) -> None:
+    """Or a holder could lend its authority to any agent, with no approval and no depth."""
+    if Role.TOOL_SERVER not in member.roles:
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{member.name} is not a tool server",
+            f"An admin can run: handoff identity amend {member.name} --add-role tool-server",
+        )
 
 
 def _drawn_on(
@@ -202,7 +214,7 @@ def _redeemed(
     if signer.name != action.guard:
         raise not_found(action.id)
     _require_state(action, "run", ActionState.APPROVED)  # so an approval is good once
-    _require_in_time(action, now)
+    _require_in_time(action, max(now, standing.as_of))
     _require_policy(standing, action.ruling.policy)
     _drawn_on(command, action.terms, signer, standing, now)
     if missing := shortfall(action.ruling.needs, action.approvals, standing.members):
@@ -217,7 +229,7 @@ def _settled(
 ) -> Fact:
     """It asks nothing of the chain: what has happened must be recorded, revoked or not."""
     # Not the holder for a tool server, or an agent could call a payment not done, and pay again.
-    above = stands_above(signer.name, standing.chain[:-1]) or signer.name == action.principal
+    above = signer.name != action.holder and stands_above(signer.name, standing.chain)
     if not (
         signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
     ):
@@ -242,9 +254,10 @@ def _settled(
 
 def spent_by(terms: ActionTerms, used: Budget | None) -> dict[str, int]:
     reserved, stated = terms.cost, amounts_of(used)
-    foreign = used and used.money and not used.money.fits(terms.amount)
-    if foreign or any(number > reserved.get(name, 0) for name, number in stated.items()):
-        detail = "an action cannot use more than was reserved for it"
+    over = [name for name, number in stated.items() if number > reserved.get(name, 0)]
+    over += [MONEY] if used and used.money and not used.money.fits(terms.amount) else []
+    if over:
+        detail = f"an action cannot use more {over[0]} than was reserved for it"
         raise refuse(Code.EXCEEDS_BUDGET, detail, "Settle it in full, or for less.")
     return reserved | stated | {CALLS: max(stated.get(CALLS, reserved[CALLS]), 1)}
 

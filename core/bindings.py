@@ -1,6 +1,7 @@
 """Bindings: how the arguments of a tool call become an action."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -82,13 +83,24 @@ class Binding(Filled):
                 raise InvalidField(where, str(error)) from None
         if MONEY in self.counts:
             raise InvalidField(("counts", MONEY), "give money as the amount")
-        if self.key and (self.read_only or self.repeatable):
+        if self.key and not self.at_most_once:
             raise InvalidField(("key",), "goes with neither read_only nor repeatable; remove one")
         return self
 
+    @property
+    def at_most_once(self) -> bool:
+        return not (self.read_only or self.repeatable)
+
+    @property
+    def named(self) -> list[tuple[Location, str]]:
+        """Each placeholder's place in the binding, and the argument that it stands for."""
+        return [(where, each[1]) for where, form in self._forms() for each in placeholders(form)]
+
     def require_parameters(self, parameters: Collection[str]) -> None:
-        named = [(where, each[1]) for where, form in self._forms() for each in placeholders(form)]
-        for where, path in (*named, *((("ignore",), each) for each in self.ignore)):
+        for where, form in self._forms():
+            if form in parameters and where[0] != "data":
+                raise InvalidField(where, f'is fixed text; for the argument, write "{{{form}}}"')
+        for where, path in (*self.named, *((("ignore",), each) for each in self.ignore)):
             if (argument := path.partition(".")[0]) not in parameters:
                 guess = nearest(argument, parameters)
                 mend = (
@@ -112,14 +124,12 @@ class Binding(Filled):
             kept = {key: value for key, value in arguments.items() if key not in self.ignore}
             fixed = {"capability": self.capability, "amount": self._amount(arguments)}
             action = Action.of(touched | fixed | {"arguments": kept})
-            key = _one("key", self.key, arguments) if self.key else None
+            key = _key(_one("key", self.key, arguments)) if self.key else None
             counts = self._counts(arguments)
         except InvalidInput as error:
             raise unbound(self.capability, error) from None
-        once = not (self.read_only or self.repeatable)
-        return Call(
-            action, counts, tool, key, self.read_only, once, self.timeout, self.settle_within
-        )
+        times = (self.timeout, self.settle_within)
+        return Call(action, counts, tool, key, self.read_only, self.at_most_once, *times)
 
     def _amount(self, arguments: Mapping[str, Any]) -> Money | None:
         """Only plain digits, since the tool may read "1.000,00" differently than we do."""
@@ -155,6 +165,13 @@ class Binding(Filled):
         found = placeholders(form)
         if ignored := [each[1] for each in found if each[1].partition(".")[0] in self.ignore]:
             raise InvalidInput(f"{ignored[0]} is also under ignore; what is checked is recorded")
+        if len(found) > 1 and any(each[2] for each in found):
+            raise InvalidInput(
+                "an optional placeholder must be the only one in its text, or leaving it out would"
+                " leave the others unchecked; give the argument a default"
+            )
+        if facet == "key" and not found:
+            raise InvalidInput('names no argument, so all calls would be one; write "{name}"')
         if facet == "resources" and (flaw := ambiguity(PLACEHOLDER.sub("1", form))):
             raise InvalidInput(f"{quoted(form)} {flaw}")
         if facet == "resources" and "*" in form:
@@ -172,6 +189,11 @@ class Binding(Filled):
 def unbound(capability: str, why: object) -> Refused:
     detail = f"the call of {capability} cannot be checked: {why}"
     return refuse(Code.UNBOUND, detail, "Call it again with each such argument as a plain value.")
+
+
+def _key(text: str) -> str:
+    """Spellings that name one resource must not be two keys."""
+    return unicodedata.normalize("NFC", text).strip().removesuffix("/") or text
 
 
 def _one(facet: str, form: str, arguments: Mapping[str, Any]) -> str:

@@ -50,5 +50,7 @@ class Deed(Reply):
         return f"{what} at {spoken(self.at)}{why}"
 
 
-def approval_in(event: Event) -> Approval:
-    return Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)
+def with_vote(approvals: tuple[Approval, ...], event: Event) -> tuple[Approval, ...]:
+    """It takes the place of any earlier vote by the same person."""
+    vote = Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)
+    return (*(each for each in approvals if each.approver != event.actor), vote)

@@ -47,7 +47,8 @@ def grant_fact(
             policy = _require_may_widen(grant, signer, standing, now, budget=budget)
             return events.ToppedUp(type="topped_up", budget=budget, policy=policy)
         case commands.RevokeGrant(reason=reason):
-            if not (signer.is_admin or stands_above(signer.name, standing.chain)):
+            above = signer.name == grant.principal or stands_above(signer.name, standing.chain)
+            if not (signer.is_admin or above):
                 detail = "only an admin, or someone above a grant, may revoke it"
                 raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.issuer}.")
             if grant.state != "live":

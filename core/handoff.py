@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from .chains import Holding
-from .deeds import Deed, approval_in
+from .deeds import Deed, with_vote
 from .events import Completed, Created, Event, Head, Judged, Moved, Revised, Voted
 from .keys import KeyId
 from .lifecycle import FINAL, MOVES, NEXT_VERB, OWNERS, Part, State
@@ -155,12 +155,12 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
         case Judged(ruling=ruling):
             return handoff.but(**_judged(ruling))
         case Voted(needed=missing):
-            return handoff.but(needed=missing, approvals=(*handoff.approvals, approval_in(event)))
+            return handoff.but(needed=missing, approvals=with_vote(handoff.approvals, event))
         case Completed(output=output, evidence=evidence):
             due = event.at + timedelta(seconds=handoff.packet.verify_within)
             return handoff.but(state=State.COMPLETED, output=output, evidence=evidence, due=due)
         case Moved(type="approved"):
-            approvals = (*handoff.approvals, approval_in(event))
+            approvals = with_vote(handoff.approvals, event)
             return handoff.but(state=State.APPROVED, needed=(), approvals=approvals)
         case Moved(type="approved_by_policy"):
             return handoff.but(state=State.APPROVED)

@@ -12,11 +12,11 @@ from typing import Annotated, Literal, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PrivateKey, MLDSA65PublicKey
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, field_validator
 
 from .encoding import from_base64, to_base64url
 from .errors import InvalidInput, NotVerified
-from .model import Frozen
+from .model import Frozen, shaped
 
 _PREFIX = b"CompositeAlgorithmSignatures2025"
 _LABEL = b"COMPSIG-MLDSA65-Ed25519-SHA512"
@@ -24,7 +24,9 @@ _MLDSA_PUBLIC, _ED25519_PUBLIC = 1952, 32
 _MLDSA_SIGNATURE = 3309
 _SEED = 32
 
-KeyId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{43}$")]
+KeyId = Annotated[
+    str, AfterValidator(shaped(r"[A-Za-z0-9_-]{43}", "a key's id, which has 43 characters"))
+]
 
 
 class PublicKey(Frozen):

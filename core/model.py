@@ -59,7 +59,7 @@ def digest_of(model: Frozen) -> str:
     return digest(model.canonical())
 
 
-def _shaped(pattern: str, wanted: str) -> Callable[[str], str]:
+def shaped(pattern: str, wanted: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise InvalidInput(f"{quoted(value)} is not {wanted}")
@@ -76,16 +76,16 @@ def _prose(value: str) -> str:
     return value
 
 
-valid_name = _shaped(
+valid_name = shaped(
     r"[a-z0-9][a-z0-9._-]{0,63}",
     "a name: use up to 64 lower-case letters, digits, dots, dashes and underscores",
 )
-valid_handoff_id = _shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
-valid_grant_id = _shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
-valid_link_id = _shaped(r"[gh]_[a-z2-7]{20}", "a grant's or a handoff's id")
-valid_action_id = _shaped(r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 characters")
-valid_label = _shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
-_valid_digest = _shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
+valid_handoff_id = shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
+valid_grant_id = shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
+valid_link_id = shaped(r"[gh]_[a-z2-7]{20}", "a grant's or a handoff's id")
+valid_action_id = shaped(r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 characters")
+valid_label = shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
+_valid_digest = shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
 
 Name = Annotated[str, AfterValidator(valid_name)]
 HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
@@ -127,6 +127,8 @@ def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
     location, cause = fault["loc"], fault.get("ctx", {}).get("error")
     if isinstance(cause, InvalidField):
         location += cause.location
+    if fault["type"] == "literal_error":
+        return location, f"must be {fault['ctx']['expected']}"
     return location, str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
 
 

@@ -13,6 +13,10 @@ PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:\.\w+)*)(\??)\}")
 def placeholders(text: str) -> list[re.Match[str]]:
     if {"{", "}"} & set(PLACEHOLDER.sub("", text)):
         raise InvalidInput(f"{quoted(text)} has a stray brace; write a placeholder like {{name}}")
+    if "${" in text:
+        raise InvalidInput(
+            f"{quoted(text)} has a $ before a placeholder; write {{name}} without it"
+        )
     return list(PLACEHOLDER.finditer(text))
 
 

@@ -25,6 +25,7 @@ class Role(StrEnum):
     APPROVER = "approver"
     AUDITOR = "auditor"
     OPERATOR = "operator"
+    TOOL_SERVER = "tool-server"
 
 
 _AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))

@@ -102,8 +102,10 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
 def _key_revoked(command: commands.RevokeKey, signer: Member, standing: Standing) -> Fact:
     if command.identity != signer.name:
         require_admin(signer, "revoke another's key")
-    member = require_member(command.identity, "key's holder", standing)
-    usable = [key.id for key in member.keys if member.may_sign_with(key.id)]
+    # Also of a revoked identity, since this stops more: what the key approved or granted to others.
+    name = command.identity
+    member = standing.members.get(name) or require_member(name, "key's holder", standing)
+    usable = [key.id for key in member.keys if key.id not in member.revoked_keys]
     if command.public_key not in usable:
         raise refuse(
             Code.NOT_FOUND,

@@ -93,7 +93,7 @@ class Standing(Frozen):
             raise refuse(
                 Code.VETOED,
                 f"the outside policy engine did not allow it: {verdict.reason}",
-                "Ask whoever runs the engine. If it was out of reach, try again.",
+                "If the engine is at fault, tell whoever runs it.",
             )
 
     def after(self, before: ActionRecord | None, action: ActionRecord) -> Self:

@@ -44,7 +44,9 @@ class Ledger:
         try:
             self._write(upgrade)
         except CommandError:
-            raise LedgerError(f"{name} is from a newer release; upgrade to open it") from None
+            raise LedgerError(
+                f"{name} has a format that this release does not know. A newer release may."
+            ) from None
         except DatabaseError as error:
             raise LedgerError(f"{name} is not a ledger: {_cause(error)}") from None
 

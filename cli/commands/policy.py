@@ -1,5 +1,6 @@
 """The tenant's policy."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +8,12 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client.files import load
+from ...client.files import load, read_file, shown
 from ...client.grants import parent_by_id
 from ...client.home import Home
 from ...client.templates import template_for
 from ...core.authority import Action
+from ...core.documents import read_data
 from ...core.errors import InvalidInput
 from ...core.packet import PacketDraft
 from ...core.policy import (
@@ -28,6 +30,7 @@ from ...core.policy import (
 )
 from ...core.text import quoted
 from ...core.times import span
+from ...core.written import fold
 from ..acting import act
 from ..options import As, Json, SignOnly
 from ..output import as_yaml, columns, show
@@ -63,8 +66,7 @@ def show_policy(name: As = None, as_json: Json = False) -> None:
 
 
 def explain(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet, as YAML or JSON.")],
-    action: Annotated[bool, typer.Option("--action", help="The file is an action.")] = False,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet or an action.")],
     under: Annotated[
         str | None, typer.Option(metavar="ID", help="The action's handoff or grant.")
     ] = None,
@@ -76,10 +78,13 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """It exits 1 for a denial. Authority, budgets and the outside engine play no part."""
+    data = read_data(read_file(file), shown(file))
+    action = isinstance(data, dict) and "capability" in map(fold, data)
     if under and not action:
-        raise InvalidInput("--under goes with --action.")
+        raise InvalidInput("--under is for an action. A packet names its own parties.")
     policy = load(PolicyDraft, policy_file).after(0) if policy_file else act(name, Client.policy)
     matter = _action(file, under, name) if action else _packet(file, name)
+    _require_parties(policy, matter)
     ruling, rules = judge(policy, matter), getattr(policy, matter.kind)
     reasons = [(rule, mismatch(rule, matter)) for rule in rules]
     rows = [(quoted(rule.name), _effect(rule), _part(rule, why, ruling)) for rule, why in reasons]
@@ -101,7 +106,9 @@ def _packet(file: Path, name: str | None) -> Matter:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
         template = act(name, lambda client: template_for(client._connection, choice))
-    sender = draft.sender or name or Home().key(None)[0]
+    sender = draft.sender or name
+    with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
+        sender = sender or Home().key(None)[0]
     return Matter.handoff(
         sender, draft.receiver, draft.reason, "delegation", draft.wanted(template)
     )
@@ -111,6 +118,16 @@ def _action(file: Path, under: str | None, name: str | None) -> Matter:
     action = load(Action, file)
     link = act(name, lambda client: parent_by_id(client._connection, under)) if under else None
     return Matter.action(action, link)
+
+
+def _require_parties(policy: Policy, matter: Matter) -> None:
+    """Without them, a rule that would decide it could seem not to match."""
+    for rule in getattr(policy, matter.kind) if matter.sender is None else ():
+        when = rule.when
+        on_link = when and matter.kind == "actions" and (when.receiver or when.reason or when.mode)
+        if on_link or (when and when.sender):
+            mend = "--under ID" if matter.kind == "actions" else "--as NAME"
+            raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {mend}.")
 
 
 def _verdict(ruling: Ruling) -> str:

@@ -7,14 +7,12 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, get_type_hints
 
-from pydantic import TypeAdapter
-
 from ...core.bindings import Binding, Call, unbound
 from ...core.errors import InvalidInput
 from ...core.model import InvalidField, located
 from .guard import current_gate, run_async, run_sync
 from .once import Tool
-from .values import as_json
+from .values import argument_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Forms = str | Iterable[str] | None
@@ -62,6 +60,8 @@ def guarded(
     }
     if callable(capability):
         raise InvalidInput('name the capability, as in @guarded("repo.read")')
+    if not all(callable(each) for each in (check, used) if each is not None):
+        raise InvalidInput("check and used must be functions")
     base = dict(capability) if isinstance(capability, Binding) else {"capability": capability}
     binding = Binding.of({k: v for k, v in (*base.items(), *given.items()) if v is not None})
 
@@ -92,10 +92,19 @@ class _Guarded:
         parameters = self._signature.parameters
         kinds = {each.kind: each.name for each in parameters.values()}
         self._keywords = kinds.get(inspect.Parameter.VAR_KEYWORD)
-        self._owner = [first for first in list(parameters)[:1] if first in ("self", "cls")]
+        owners = [first for first in list(parameters)[:1] if first in ("self", "cls")]
+        self._owner = next(iter(owners), "self" if inspect.ismethod(function) else None)
+        paths = (path.split(".") for _, path in binding.named)
+        self._attributes = {path[1] for path in paths if path[0] == self._owner and path[1:]}
+        told_apart = binding.key or self._attributes or self._owner in binding.ignore
+        if self._owner == "self" and binding.at_most_once and not told_apart:
+            raise InvalidInput(
+                f"{name} is a method, so equal calls on two objects would count as one. Name what"
+                ' tells them apart, as in "{self.account}", or give a key, or ignore="self"'
+            )
         try:
             if self._keywords is None:
-                binding.require_parameters(parameters)
+                binding.require_parameters({*parameters, *filter(None, [self._owner])})
         except InvalidField as error:
             raise InvalidInput(f"{name}: {located(error.location, str(error))}") from None
 
@@ -114,7 +123,7 @@ class _Guarded:
         return Tool(
             run=partial(self._invoke, self._function, args, kwargs),
             bind=partial(self._bind, args, kwargs),
-            restore=self._restore,
+            returns=self._returns,
             check=partial(self._invoke, self._check, args, kwargs) if self._check else None,
             used=self._used,
         )
@@ -123,7 +132,15 @@ class _Guarded:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         result = function(*args, **kwargs)
-        return await result if self._is_async and isinstance(result, Awaitable) else result
+        if not isinstance(result, Awaitable):
+            return result
+        if self._is_async:
+            return await result
+        if inspect.iscoroutine(result):
+            result.close()
+        raise InvalidInput(
+            f"{self._name} would do its work after its guard has left; use async def"
+        )
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """On the values that will really run, defaults included."""
@@ -135,23 +152,26 @@ class _Guarded:
         bound.apply_defaults()
         named = dict(bound.arguments)
         extra = named.pop(self._keywords) if self._keywords else {}
+        if self._owner:
+            owner = named.pop(self._owner, getattr(self._function, "__self__", None))
+            if self._attributes:
+                named[self._owner] = {each: getattr(owner, each, None) for each in self._attributes}
         arguments = {}
         for name, value in (*named.items(), *extra.items()):
             try:
                 if name in arguments:
                     raise InvalidInput("it is given twice")
-                if name not in (*self._owner, *binding.ignore):
-                    arguments[name] = as_json(value)
+                if name not in binding.ignore:
+                    arguments[name] = argument_json(value)
             except InvalidInput as error:
                 why = f"{name}: {error}; if it has no bearing on what is done, list it under ignore"
                 raise unbound(binding.capability, why) from None
         return binding.call(arguments, self._name)
 
-    def _restore(self, recorded: Any) -> Any:
-        """As the type that the function says it returns, where that can be done."""
-        with suppress(Exception):
-            return TypeAdapter(get_type_hints(self._function)["return"]).validate_python(recorded)
-        return recorded
+    def _returns(self) -> Any:
+        with suppress(NameError, TypeError):  # annotations that cannot be resolved here
+            return get_type_hints(self._function).get("return", Any)
+        return Any
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

@@ -10,7 +10,9 @@ from typing import Any
 from ...core import limits
 from ...core.authority import Action, Authority, Budget, Footprint
 from ...core.bindings import Call
+from ...core.errors import InvalidInput
 from ...core.refusals import Code, Refused, refuse
+from ..errors import NothingHappened
 from .gate import Gate
 from .once import Once, R, Tool, Wait
 
@@ -48,7 +50,10 @@ class Guard:
         action = Action.of(
             {"capability": capability, "arguments": arguments, "amount": amount, **touched}
         )
-        call = Call(action, {name: n for name, n in Budget.of(counts or {}).counters.items() if n})
+        counted = Budget.of(counts or {})
+        if counted.money:
+            raise InvalidInput("counts: give money as the amount")
+        call = Call(action, {name: number for name, number in counted.counters.items() if number})
         await run_async(self._gate, capability, Tool(run=_nothing, bind=lambda: call))
 
     def prove(self, to: str) -> str:
@@ -119,10 +124,14 @@ async def _run(gate: Gate, capability: str, tool: Tool, wait: Wait) -> Any:
         call = tool.bind()
     except Refused as no:
         gate.turn_down(Footprint(capability=capability), no)
-    else:
-        if not gate.decides_alone(call):
-            return await Once(gate, wait, tool, call).run()
-    return await tool.run()
+        call = None
+    try:
+        if call is None or gate.decides_alone(call):
+            return await tool.run()
+        return await Once(gate, wait, tool, call).run()
+    except NothingHappened as nothing:
+        nothing.fresh = False
+        raise
 
 
 async def _awaiting(future: Future[R], /) -> R:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar
 
+from ...core import ids
 from ...core.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from ...core.action_rules import spent_by
 from ...core.action_terms import ActionTerms
@@ -22,12 +23,13 @@ from ...core.outcomes import Outcome
 from ...core.policy import needed
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import ActionAttachments
+from ...core.text import quoted
 from ..connection import M
 from ..errors import NothingHappened, OutcomeUnknown
 from ..remote import content_of
 from ..signer import fresh_key
 from .gate import Gate
-from .values import as_json
+from .values import restored, result_json
 
 R = TypeVar("R")
 
@@ -48,7 +50,8 @@ class Tool:
 
     run: Callable[[], Awaitable[Any]]
     bind: Callable[[], Call]
-    restore: Callable[[Any], Any] = lambda recorded: recorded
+    returns: Callable[[], Any] = lambda: Any
+    """Its return type."""
     check: Callable[[], Awaitable[Any]] | None = None
     used: Callable[[Any], Mapping[str, Any]] | None = None
 
@@ -66,7 +69,14 @@ class Once:
         base, attempt = self._key(), 0
         while True:
             attempt += 1
-            outcome, ours = await self._reserve(f"{base}:{attempt}")
+            key = f"{base}:{attempt}"
+            try:
+                outcome, ours = await self._reserve(key)
+            except Refused as no:
+                if no.code != Code.KEY_REUSED:
+                    raise
+                await self._require_no_effect(key)
+                continue  # so a call that was turned down can be corrected
             reserved = ours and outcome.state == ActionState.RESERVED
             if reserved and not outcome.repeat:
                 return await self._execute(outcome.subject)
@@ -80,6 +90,20 @@ class Once:
             action = await self._checked(action)
             if action.state not in CAME_TO_NOTHING:
                 return await self._recorded(action)
+
+    async def _require_no_effect(self, key: str) -> None:
+        """The service would advise a new key, which is just what pays twice."""
+        signer = self.gate.signer
+        earlier = await self._read(ids.action_id(signer.tenant, signer.name, key))
+        if earlier.state not in (*CAME_TO_NOTHING, ActionState.DENIED):
+            undo = f" To withdraw it: handoff settle {earlier.id} --not-done"
+            raise refuse(
+                Code.KEY_REUSED,
+                f"the key {quoted(self.call.key or key)} belongs to {earlier.id}, which is"
+                f" {earlier.state}; its approval and result are for other values",
+                f"Compare with `handoff show {earlier.id}`, and repeat those values exactly."
+                + undo * (earlier.state in UNRESERVED),
+            )
 
     def _key(self) -> str:
         call, link = self.call, self.gate.link
@@ -162,7 +186,7 @@ class Once:
             # Only the type: a reason is kept for good, and an error's text may hold a secret.
             reason = f"the tool stopped with {type(error).__name__}"
             unsure = "done" if self.call.read_only else "unknown"
-            outcome = "not_done" if isinstance(error, NothingHappened) else unsure
+            outcome = "not_done" if isinstance(error, NothingHappened) and error.fresh else unsure
             settling = self._settle(action_id, outcome, reason=reason)
             if isinstance(error, Exception):
                 await self._heard(settling)
@@ -183,9 +207,10 @@ class Once:
                 action.id, "not_done", link=action.link, reason="its check found nothing"
             )
         except Exception as error:
+            _log.warning("The check for %s failed: %r", action.id, error)
             raise OutcomeUnknown(action) from error
         else:
-            if result is None:
+            if not result:  # False or an empty list may mean no, but not that it never will
                 return action
             settling = self._settle_as_done(
                 action.id, result, link=action.link, reason="its check found it"
@@ -198,13 +223,19 @@ class Once:
             raise refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
         if action.state is not ActionState.DONE:
             raise OutcomeUnknown(action)
-        if action.result is None:
-            detail = f"it is done already, as {action.id}, and no result is on record"
-            raise refuse(Code.ALREADY_EXISTS, detail, "Go on without the result.")
-        found = await self._get(ActionAttachments, f"/v1/actions/{action.id}/attachments")
+        try:
+            if action.result is None:
+                raise InvalidInput("no result is on record")
+            found = await self._get(ActionAttachments, f"/v1/actions/{action.id}/attachments")
+            result = restored(
+                content_of(found.result, action.result, "result"), self.tool.returns()
+            )
+        except InvalidInput as error:
+            detail = f"it is done already, as {action.id}, and {error}"
+            raise refuse(Code.ALREADY_EXISTS, detail, "Go on without the result.") from None
         level = logging.INFO if self.call.key else logging.WARNING  # a key shows that it is meant
         _log.log(level, "%s is done already; returning its recorded result.", action.id)
-        return self.tool.restore(content_of(found.result, action.result, "result"))
+        return result
 
     def _settle_as_done(self, action_id: str, result: Any, **fields: Any) -> Future[Outcome]:
         """What cannot be recorded must not keep a finished action from being settled."""
@@ -217,7 +248,7 @@ class Once:
             _log.warning("%s is settled in full, since `used` failed: %s", action_id, error)
         try:
             if self.call.at_most_once:
-                kept = Attachment.salted(as_json(result))
+                kept = Attachment.salted(result_json(result))
                 return self._settle(action_id, "done", kept, result=kept.digest, **fields)
         except InvalidInput as error:
             _log.warning("The result of %s is not recorded: %s", action_id, error)
@@ -235,7 +266,11 @@ class Once:
         try:
             await self.wait(settling)
         except HandoffError as error:
-            _log.warning("An action under %s is left unsettled: %s", self.gate.link.id, error)
+            _log.warning(
+                "An action is left unsettled (see `handoff actions %s`): %s",
+                self.gate.link.id,
+                error,
+            )
 
     async def _read(self, action_id: str, unless: ActionState | None = None) -> ActionRecord:
         while True:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from ...core.bundle import Bundle
@@ -42,7 +42,7 @@ class ChainWatch:
         self.heard = asyncio.Event()
         self._confirmed = -float("inf")
         self._by_its_holder = False
-        self._stoppers: set[Callable[[], object]] = set()
+        self._scopes: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, bool]] = {}
 
     def require_live(self) -> None:
         if self.halt:
@@ -57,35 +57,30 @@ class ChainWatch:
     def end(self, why: Refusal, by_its_holder: bool = False) -> None:
         if self.halt is None:
             self._by_its_holder, self.halt = by_its_holder, why
-            for stop in self._stoppers.copy():
-                stop()
+            for loop in {loop for loop, _ in self._scopes.copy().values()}:
+                with suppress(RuntimeError):  # it has closed
+                    loop.call_soon_threadsafe(self._cancel_on, loop)
+
+    def _cancel_on(self, loop: asyncio.AbstractEventLoop) -> None:
+        """All in one step, or a second cancellation would cut a tool's clean-up short."""
+        for scope, (its_loop, always) in self._scopes.copy().items():
+            if its_loop is loop and (always or not self._by_its_holder):
+                del self._scopes[scope]
+                scope.reschedule(loop.time())
 
     @asynccontextmanager
     async def cancelling(self, even_by_its_holder: bool) -> AsyncIterator[None]:
         """Cancel the block when the chain halts, and raise `Refused` in place of that."""
         loop = asyncio.get_running_loop()
-
-        def cancel() -> None:
-            if (
-                stop in self._stoppers
-                and self.halt
-                and (even_by_its_holder or not self._by_its_holder)
-            ):
-                self._stoppers.discard(stop)
-                scope.reschedule(loop.time())
-
-        def stop() -> None:
-            with suppress(RuntimeError):  # its loop has closed
-                loop.call_soon_threadsafe(cancel)
-
         try:
             async with asyncio.timeout(None) as scope:
-                self._stoppers.add(stop)
+                self._scopes[scope] = (loop, even_by_its_holder)
                 try:
-                    cancel()  # it may have halted already
+                    if self.halt:
+                        self._cancel_on(loop)
                     yield
                 finally:
-                    self._stoppers.discard(stop)
+                    self._scopes.pop(scope, None)
         except TimeoutError:
             if scope.expired() and self.halt:
                 raise Refused(self.halt) from None

@@ -34,22 +34,25 @@ class Matter:
     data: tuple[str, ...]
     amount: Money | None
     denied: tuple[str, ...] = ()
+    all_on_data: bool = True
+    """Whether each thing that it could do names a class of data."""
 
     @classmethod
     def handoff(
-        cls, sender: str, receiver: str, reason: str | None, mode: str, scope: Scope
+        cls, sender: str | None, receiver: str, reason: str | None, mode: str, scope: Scope
     ) -> Self:
         capabilities = tuple(each for rule in scope.allow for each in rule.capabilities)
         data = tuple(each for rule in scope.allow for each in rule.data)
         parties = (sender, receiver, reason, mode)
-        return cls("handoffs", *parties, capabilities, data, scope.money, scope.deny)
+        all_on_data = all(rule.data for rule in scope.allow)
+        return cls("handoffs", *parties, capabilities, data, scope.money, scope.deny, all_on_data)
 
     @classmethod
     def action(cls, action: Footprint, link: Holding | None) -> Self:
         sender, receiver = (link.giver, link.holder) if link else (None, None)
         reason, mode = (link.reason, link.mode) if link else (None, None)
         asked = ((action.capability,), action.data, action.amount)
-        return cls("actions", sender, receiver, reason, mode, *asked)
+        return cls("actions", sender, receiver, reason, mode, *asked, all_on_data=bool(action.data))
 
 
 class Ruling(Frozen):
@@ -137,6 +140,8 @@ def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
     ):
         if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole)):
             return why
+    if whole and when.data and not when.capability and not matter.all_on_data:
+        return "part of it names no data"
     return _amount_mismatch(when.amount, matter.amount, whole) if when.amount else None
 
 

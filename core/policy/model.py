@@ -1,6 +1,7 @@
 """The policy as people write it. The signed form is the same, normalised and with its version."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -46,6 +47,12 @@ def _rate(value: Any) -> Rate:
         raise InvalidInput("a rate of 0 lets nothing through; use deny, with a reason")
     window = duration(f"1 {parts[2]}" if parts[2].isalpha() else parts[2])
     return Rate(int(parts[1]), int(window.total_seconds()))
+
+
+def _spelled_out(data: Any, example: str) -> Any:
+    if not isinstance(data, Mapping | Filled):
+        raise InvalidInput(f"write it like {example}")
+    return data
 
 
 def _not_empty(items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -98,9 +105,7 @@ class Range(Filled):
     @model_validator(mode="before")
     @classmethod
     def _says_which_end(cls, data: Any) -> Any:
-        if not data or isinstance(data, str | int | float):
-            raise InvalidInput("write it like {over: 50.00 USD} or {up_to: 50.00 USD}")
-        return data
+        return _spelled_out(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
 
     @model_validator(mode="after")
     def _holds_something(self) -> Self:
@@ -139,9 +144,9 @@ class Demand(Filled):
     @model_validator(mode="before")
     @classmethod
     def _is_spelled_out(cls, data: Any) -> Any:
-        if isinstance(data, str | int | float | list):
-            raise InvalidInput("write it like {count: 2, group: finance}")
-        return data
+        if isinstance(data, dict) and isinstance(data.get("group"), list):
+            raise InvalidField(("group",), "takes one group; to need both, write a rule for each")
+        return _spelled_out(data, "{count: 2, group: finance}")
 
 
 class PolicyRule(Filled):
@@ -176,6 +181,11 @@ class PolicyRule(Filled):
 
 class ApproverLimit(Filled):
     up_to: _Limits
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, data: Any) -> Any:
+        return _spelled_out(data, "{up_to: 500.00 USD}")
 
 
 _Rules = Annotated[tuple[PolicyRule, ...], OneOrMany, Field(max_length=limits.RULES)]

@@ -68,12 +68,14 @@ def vote(
     amount: Money | None,
 ) -> tuple[Need, ...]:
     """What is still needed after `voter`'s approval. Votes are by identity, never by key."""
-    # Earlier voters may have joined a group since. It still takes a vote to finish.
-    short = shortfall(needs, approvals, members) or (Need(count=1),)
-    if any(each.approver == voter.name for each in approvals):
+    short = shortfall(needs, approvals, members)
+    # With none short, earlier voters have joined a group since. It still takes a vote to finish.
+    if short and any(
+        each.approver == voter.name and voter.may_sign_with(each.key) for each in approvals
+    ):
         detail = f"{voter.name} has already approved it, and one person has one vote"
         raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {needed(short)}.")
-    require_voice(short, voter)
+    require_voice(short or needs, voter)
     limit = policy.approvers.get(voter.name)
     if limit and amount and not any(map(amount.fits, limit.up_to)):
         raise refuse(

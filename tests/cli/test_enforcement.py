@@ -92,7 +92,7 @@ async def test_the_documented_policy_is_set_shown_and_explained(live, handoff, t
         ['"health data stays with people"', "deny", "does not match: no data is health.*"],
     ]
     (tmp_path / "refund.yaml").write_text("{capability: payments.refund, amount: 51 USD}")
-    offline = ["policy", "explain", "refund.yaml", "--action", "--policy", "policy.yaml"]
+    offline = ["policy", "explain", "refund.yaml", "--policy", "policy.yaml"]
     said = await asyncio.to_thread(
         run, offline, HANDOFF_URL="", HANDOFF_HOME=str(tmp_path / "none")
     )
@@ -150,6 +150,7 @@ async def test_a_revoked_identity_reads_nothing_more_not_even_on_an_open_stream(
         await live.tenant.reach("created")
         assert b"data:" not in await stream.aread()
     assert (await live.http.get("/v1/handoffs", headers=headers)).json()["code"] == "revoked"
+    await handoff("identity add audrey --role auditor --as admin", status=1)
     assert "audrey is revoked" in (await handoff("list --as audrey", status=1)).stderr
 
 

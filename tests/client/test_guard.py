@@ -23,6 +23,7 @@ from handoff_workbench.core.envelope import Envelope
 from handoff_workbench.core.keys import PrivateKey
 
 from ..live import eventually
+from ..programs import run
 from ..tenant import paying
 
 ANA = "ana@acme.example"
@@ -41,7 +42,7 @@ class Bank:
     def __init__(self):
         self.paid, self.fault = [], None
 
-    @guarded("pay", amount="{amount} USD", recipients="{to}")
+    @guarded("pay", amount="{amount} USD", recipients="{to}", ignore="self")
     async def pay(self, amount, to=ANA) -> Paid:
         if isinstance(self.fault, NothingHappened):
             raise self.fault
@@ -183,7 +184,7 @@ async def test_a_tool_that_knows_that_nothing_happened_may_run_again(live):
 
 @pytest.mark.parametrize(
     ("found", "runs", "result"),
-    [("paid", 1, "paid"), (NothingHappened(), 2, "ok"), (None, 1, None)],
+    [("paid", 1, "paid"), (NothingHappened(), 2, "ok"), (None, 1, None), (False, 1, None)],
 )
 async def test_a_check_settles_what_is_unknown_if_it_can_tell(live, found, runs, result):
     calls = []
@@ -236,6 +237,8 @@ async def test_a_call_is_checked_on_the_values_that_will_really_run(live):
             (lambda: notify("no recipient", to=None), "unbound"),
             (lambda: notify("one of two", to=[ANA, "eve@other.example"]), "exceeds_authority"),
             (lambda: notify("read once", to=iter([ANA])), "unbound"),
+            (lambda: notify("deep down", to=ANA, extra={"rows": iter([])}), "unbound"),
+            (lambda: asyncio.to_thread(read, b"../billing"), "unbound"),
             (lambda: notify("opaque", to=ANA, extra=object()), "unbound"),
             (lambda: notify("not JSON", to=ANA, extra=2**60), "unbound"),
             (lambda: notify("too long", to=ANA, extra="x" * 2**20), "unbound"),
@@ -258,6 +261,73 @@ def test_a_binding_that_does_not_fit_its_tool_is_refused_when_it_is_applied():
         guarded("read", resources="{pth}")(lambda path: None)
     with pytest.raises(InvalidInput, match="generator"):
         guarded("read", resources="{path}")(lines)
+    with pytest.raises(InvalidInput, match="is fixed text"):
+        guarded("pay", recipients="to")(lambda to: None)
+    for method in (lambda self, amount: None, Bank().__init__):
+        with pytest.raises(InvalidInput, match="is a method"):
+            guarded("pay")(method)
+
+
+async def test_objects_are_told_apart_by_what_the_binding_names(live):
+    class Account:
+        def __init__(self, owner):
+            self.owner = owner
+
+        @guarded("pay", recipients="{self.owner}")
+        async def pay(self, amount):
+            return self.owner
+
+    async with working(live):
+        for owner in (ANA, "omar@acme.example"):
+            assert await Account(owner).pay(2) == owner
+
+
+def test_equal_arguments_give_the_same_json_in_every_process():
+    code = (
+        "from handoff_workbench.client.guard.values import *; print(argument_json([{*'abcdef'}]))"
+    )
+    said = {run(f'python -c "{code}"', PYTHONHASHSEED=seed).stdout for seed in "12"}
+    assert said == {f"{[list('abcdef')]}\n"}
+
+
+async def test_nothing_happened_speaks_only_for_the_tool_that_raised_it(live):
+    @guarded("read", read_only=True)
+    async def notify():
+        raise NothingHappened
+
+    @guarded("pay", amount="40 USD")
+    async def pay_and_notify():
+        await notify()
+
+    async with working(live):
+        for error in (NothingHappened, OutcomeUnknown):
+            with pytest.raises(error):
+                await pay_and_notify()
+
+
+async def test_a_call_that_had_no_effect_can_be_corrected_under_its_key(live):
+    @guarded("pay", recipients="{to}", key="{order}")
+    async def refund(order, to):
+        if to != ANA:
+            raise NothingHappened
+        return to
+
+    async with working(live):
+        with pytest.raises(NothingHappened):
+            await refund(1, "anna@acme.example")
+        assert await refund(1, ANA) == ANA
+        for other in ((1, "anna@acme.example"), ("1/", ANA)):
+            async with refusing("key_reused") as no:
+                await refund(*other)
+            assert 'the key "1" belongs to' in str(no.value)
+
+
+async def test_work_that_would_run_after_the_guard_has_left_does_not_run(live):
+    async with working(live) as task:
+        with pytest.raises(InvalidInput, match="use async def"):
+            guarded("read", read_only=True)(lambda: asyncio.sleep(0))()
+        with pytest.raises(InvalidInput, match="as the amount"):
+            await task.require("pay", counts={"money": "900 USD"})
 
 
 async def test_reads_that_use_no_budget_stay_local_and_are_reported_together(live):
@@ -461,6 +531,9 @@ async def test_a_guard_works_under_a_grant_and_sees_it_topped_up(live):
 async def test_a_tool_server_admits_a_caller_once_and_then_checks_its_calls(live):
     bank, server = Bank(), live.client("eve")
     async with working(live) as task:
+        async with refusing("not_allowed"):  # or any agent could borrow the authority
+            await server.admit(task.prove(to="eve"))
+        await live.client("admin").amend("eve", add_roles=["tool-server"])
         proof = task.prove(to="eve")
         guard = await server.admit(proof)
         async with refusing("key_reused"):
@@ -492,6 +565,7 @@ async def test_a_tool_server_admits_a_caller_once_and_then_checks_its_calls(live
 
 async def test_a_tool_server_turns_away_whoever_cannot_prove_holding_the_key(live):
     server, signers = live.client("eve"), live.tenant.signers
+    await live.client("admin").amend("eve", add_roles=["tool-server"])
     async with working(live) as task:
         status = (await live.client("ana").get(task.id)).status
 

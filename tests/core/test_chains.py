@@ -112,7 +112,7 @@ async def test_only_those_above_or_an_admin_revoke(tenant, chain):
 async def test_revoking_a_grant_reaches_grants_and_handoffs_below(tenant, chain):
     grant, *handoffs = chain
     below = await tenant.grant("triage", "eve", paying(5), grant)
-    await tenant.accepted(tenant.revoking("admin", await tenant.get(grant.terms.parent.id)))
+    await tenant.accepted(tenant.revoking("ana", await tenant.get(grant.terms.parent.id)))
     await tenant.refused(tenant.reserving(below), "revoked")
     assert await states(tenant, grant, below, *handoffs) == ["revoked"] * 4
 
@@ -142,6 +142,15 @@ async def test_revoking_a_key_stops_what_it_signed_approved_or_claimed(
     await tenant.refused(tenant.revoking("reviewer", holder, public_key=key), "not_allowed")
     await tenant.accepted(tenant.revoking(holder, holder, public_key=key))
     assert await states(tenant, *chain) == expected
+
+
+async def test_a_revoked_identitys_approvals_hold_until_its_key_is_revoked_too(tenant, chain):
+    await tenant.accepted(tenant.revoking("admin", "omar"))
+    assert await states(tenant, *chain) == ["live", "started", "started"]
+    await tenant.accepted(
+        tenant.revoking("admin", "omar", public_key=tenant.signers["omar"].key.public.id)
+    )
+    assert await states(tenant, *chain) == ["live", "revoked", "revoked"]
 
 
 async def test_an_identity_goes_on_with_its_other_key(tenant):

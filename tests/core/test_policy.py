@@ -14,6 +14,7 @@ from ..tenant import SERVICE_KEY, paying
 RULES = Policy.parse("""
 handoffs:
   - {name: reads, when: {capability: [repo.read, docs.*], data: public}, allow: true}
+  - {name: open data, when: {data: open.*}, allow: true}
   - {name: routine, when: {reason: Routine Check, amount: {up_to: 5 USD}}, allow: true}
   - {name: money, when: {amount: {over: [100 USD, 90 EUR]}}, approve: {group: finance}}
   - {name: more money, when: {amount: {over: 500 USD}}, approve: {group: finance, count: 2}}
@@ -39,6 +40,8 @@ def said(matter):
         ({"capabilities": ["repo.read", "docs.api.*"]}, "allowed ('reads',)"),
         ({"capabilities": ["repo.read", "repo.write"]}, "an approver"),
         ({"capabilities": "repo.read", "data": ["public", "secret"]}, "an approver"),
+        ({"data": "open.maps"}, "allowed ('open data',)"),
+        ({"capabilities": "pay"}, "an approver"),
         ({"capabilities": "repo.*"}, "Ask a person"),
         ({"capabilities": "*"}, "Ask a person"),
         ({"capabilities": "repo.*", "deny": "repo.delete"}, "an approver"),
@@ -178,7 +181,7 @@ async def test_one_approver_with_two_keys_has_one_vote(tenant):
     )
 
 
-async def test_a_vote_stops_counting_when_its_voter_leaves_the_group(tenant):
+async def test_a_vote_counts_only_while_its_voter_is_in_the_group(tenant):
     await finance(tenant, "omar", "pia", "admin")
     await tenant.set_policy(handoffs={"name": "two", "approve": {"group": "finance", "count": 2}})
     created = await tenant.accepted(
@@ -186,7 +189,12 @@ async def test_a_vote_stops_counting_when_its_voter_leaves_the_group(tenant):
     )
     await tenant.by_admin("amend", identity="omar", leave=["finance"])
     assert (await tenant.accepted(tenant.signing("pia", "approve", created))).state == "created"
-    assert (await tenant.accepted(tenant.signing("admin", "approve", created))).state == "offered"
+    await tenant.by_admin("amend", identity="omar", join=["finance"])
+    approved = await tenant.accepted(tenant.signing("pia", "approve", created))
+    assert (approved.state, [each.approver for each in approved.approvals]) == (
+        "offered",
+        ["omar", "pia"],
+    )
 
 
 async def test_only_an_admin_signs_membership_and_roles(tenant):

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from handoff_workbench.client.signer import now
 from handoff_workbench.core.errors import InvalidInput
 
 from ..tenant import batch_of, paying
@@ -148,3 +149,14 @@ async def test_conditions_are_checked_on_the_arguments_that_are_attached(tenant)
     await tenant.refused(tenant.reserving(grant), "exceeds_authority")
     with pytest.raises(InvalidInput, match="not the values"):
         batch_of(within.but(attachments=beyond.attachments))
+
+
+async def test_a_person_cannot_settle_what_a_tool_server_does_for_them(tenant):
+    own, until = await tenant.grant("admin", "ana", paying(50)), now() + timedelta(minutes=1)
+    await tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    proof = {"link": own.id, "digest": own.digest, "guard": "eve", "valid_until": until}
+    await tenant.accepted(tenant.signers["ana"].command("appoint", **proof))
+    action = await tenant.accepted(tenant.reserving(own, by="eve", amount="50 USD"))
+    await tenant.refused(tenant.acting("ana", "settle", action, outcome="not_done"), "not_allowed")
+    await tenant.by_admin("amend", identity="eve", drop_roles=["tool-server"])
+    await tenant.refused(tenant.reserving(own, by="eve"), "not_allowed")

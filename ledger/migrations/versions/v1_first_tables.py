@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-revision = "1"
+revision = "v1"
 down_revision = None
 
 
