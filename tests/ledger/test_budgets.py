@@ -74,18 +74,19 @@ async def test_later_releases_go_to_the_nearest_open_ancestor(tenant):
     assert await tenant.balance(grant) == {"spent": 4, "left": 96}
 
 
-async def test_commits_that_race_never_pass_a_cap_together(tenant):
+@pytest.mark.parametrize("kinds", [2, 3])  # a grant locks the tenant, which would hide other faults
+async def test_commits_that_race_never_pass_a_cap_together(tenant, kinds):
     """Children, actions and grants all draw on one grant, each in a transaction of its own."""
     grant = await tenant.funded(100, calls=1000)
     share = paying(10, calls=1)
     commands = [
         command
-        for _ in range(12)
+        for _ in range(36 // kinds)
         for command in (
             tenant.creating(parent=grant, authority=share),
             tenant.reserving(grant, amount="10 USD"),
             tenant.granting("triage", "eve", share, grant),
-        )
+        )[:kinds]
     ]
     outcomes = [each for (each,) in await asyncio.gather(*map(tenant.send, commands))]
     codes = [each.refusal.code for each in outcomes if each.refusal]
