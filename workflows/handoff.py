@@ -58,7 +58,7 @@ class HandoffWorkflow:
             self._renew_if_long()
             if self._nudged or (self._handoff and is_overdue(self._handoff, workflow.now())):
                 await self._catch_up()
-            elif self._queue:
+            if self._queue:
                 await self._handle(self._queue.popleft())
         if self._handoff is None:
             raise ApplicationError("No valid create arrived for this id.", non_retryable=True)

@@ -598,3 +598,27 @@ async def test_a_tool_server_turns_away_whoever_cannot_prove_holding_the_key(liv
             async with refusing(code):
                 await server.admit(text)
         assert (await live.get("eve", f"/v1/links/{task.id}/bundle")).status_code == 404
+
+
+async def test_a_tool_server_drops_a_caller_whose_key_is_revoked(live):
+    tenant, admin = live.tenant, live.client("admin")
+    await admin.amend("eve", add_roles=["tool-server"])
+    stolen, spare = (Signer(tenant.name, "scout", PrivateKey.generate()) for _ in "12")
+    keys = [stolen.key.public, spare.key.public]
+    await tenant.by_admin("enrol", identity={"name": "scout", "kind": "agent", "keys": keys})
+    grant, life = await tenant.grant("admin", "scout", paying(10)), timedelta(minutes=1)
+    proofs = [
+        each.command("appoint", life=life, link=grant.id, digest=grant.digest, guard="eve")
+        for each in (stolen, spare)
+    ]
+    thiefs, owners = [await live.client("eve").admit(each.envelope.text()) for each in proofs]
+    await admin.revoke("scout", "Stolen", public_key=stolen.key.public.id)
+
+    async def halted():
+        try:
+            return await thiefs.require("read")
+        except Refused as no:
+            return no.code == "revoked"
+
+    await eventually(halted)
+    await owners.require("pay", amount="1 USD")

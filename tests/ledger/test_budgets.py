@@ -74,7 +74,9 @@ async def test_later_releases_go_to_the_nearest_open_ancestor(tenant):
     assert await tenant.balance(grant) == {"spent": 4, "left": 96}
 
 
-@pytest.mark.parametrize("kinds", [2, 3])  # a grant locks the tenant, which would hide other faults
+@pytest.mark.parametrize(
+    "kinds", [1, 2, 3]
+)  # the later kinds take locks that would hide a missing one
 async def test_commits_that_race_never_pass_a_cap_together(tenant, kinds):
     """Children, actions and grants all draw on one grant, each in a transaction of its own."""
     grant = await tenant.funded(100, calls=1000)
