@@ -15,6 +15,7 @@ from ..core.budgets import Balance
 from ..core.bundle import Entry, sealed
 from ..core.commands import Signed, parse_command
 from ..core.decide import Decision, decide
+from ..core.drafts import PacketDraft
 from ..core.envelope import PayloadType, sign
 from ..core.grant import evolve_grant
 from ..core.handoff import evolve
@@ -22,7 +23,6 @@ from ..core.ids import handoff_id
 from ..core.keys import PrivateKey
 from ..core.model import Frozen
 from ..core.outcomes import Outcome, Verdict
-from ..core.packet import PacketDraft
 from ..core.policy import Policy
 from ..core.refusals import Code, Refusal, refuse
 from ..core.registry import Kind, Member, Role

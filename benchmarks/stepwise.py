@@ -9,10 +9,10 @@ from ..client.connection import Connection
 from ..client.home import Home
 from ..client.signer import fresh_key, now
 from ..core.attachments import Attachment
+from ..core.drafts import PacketDraft
 from ..core.ids import default_work_id, handoff_id
 from ..core.lifecycle import State
 from ..core.model import digest_of
-from ..core.packet import PacketDraft
 from ..core.policy import default_policy
 from ..scenarios.review import APPROVER, GOAL, RECEIVERS, assembled
 

@@ -36,6 +36,8 @@ COMMANDS = {
     "offer": ("sender.offer", "Offer an approved handoff that was created with --hold."),
     "verify": ("sender.verify", "Accept the result, and get the receipt."),
     "cancel": ("sender.cancel", "End a handoff, in any open state."),
+    "report-change": ("packets.report_change", "Say that a source of facts has a new revision."),
+    "schema": ("packets.schema", "Write the JSON Schema of a packet."),
     # The approver
     "approve": ("approver.approve", "See what a handoff or action asks for, and sign that."),
     "request-changes": ("approver.request_changes", "Send it back to be revised."),

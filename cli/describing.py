@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from ..core.action import ActionRecord, ActionState
-from ..core.authority import Authority, Footprint, Rule
+from ..core.authority import Authority, Footprint
+from ..core.authority.words import facets
+from ..core.brief import fact_text
 from ..core.budgets import MONEY, Balance
 from ..core.bundle_check import TAKEN_ON_TRUST, Verified
 from ..core.events import Completed, Created, Event, Judged, Moved, Revised, Voted
 from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
 from ..core.model import digest_of
+from ..core.packet import Packet
 from ..core.policy import Approval, Ruling, needed
 from ..core.replies import LoggedRefusal
 from ..core.reports import ReportedCall
@@ -38,11 +41,14 @@ def terms(handoff: Handoff) -> list[tuple[str, str]]:
     rows = [
         ("goal", quoted(packet.goal, limit=None)),
         ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
+        *_contract(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
         ("receiver", packet.receiver),
         ("deadline", spoken(packet.due)),
         ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
-        ("work", packet.work),
+        ("arbiter", packet.arbiter or ""),
+        ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
+        ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),
         ("approval", approval(handoff.ruling, handoff.approvals)),
         ("digest", digest_of(packet)),
@@ -118,17 +124,6 @@ def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
     return [("" if n else "balance", balance_text(*each)) for n, each in enumerate(budget.items())]
 
 
-def facets(authority: Authority) -> dict[str, list[str]]:
-    counters = [f"{count} {name}" for name, count in authority.counters.items()]
-    return {
-        "allow": [line for rule in authority.allow for line in _rule(rule)] or ["nothing"],
-        "deny": list(authority.deny),
-        "budget": [str(authority.money or "no money"), *counters],
-        "expires": [spoken(authority.expires)],
-        "depth": [str(authority.depth)],
-    }
-
-
 def authority_rows(authority: Authority) -> list[tuple[str, str]]:
     return [
         ("" if number else facet, line)
@@ -167,23 +162,34 @@ def proof(verified: Verified) -> list[str]:
     ]
 
 
+def _contract(packet: Packet) -> list[tuple[str, str]]:
+    """Quoted, since each is the sender's text."""
+    filtering = packet.filtering
+    lists: dict[str, Iterable[str]] = {
+        "user's goal": filter(None, [packet.user_goal]),
+        "constraint": packet.constraints,
+        "criterion": packet.criteria,
+        "fact": map(fact_text, packet.facts),
+        "question": packet.questions,
+        "completed": (" ".join(map(str, each.plain().values())) for each in packet.completed),
+        "artifact": (" ".join(each.plain().values()) for each in packet.artifacts),
+        "return when": packet.return_when,
+        "escalate when": packet.escalate_when,
+        "item": (
+            f"{key}: {', '.join(filter(None, it.fields().values()))}"
+            for key, it in filtering.labels.items()
+        ),
+        "withheld": (f"{each.item}: {each.why}" for each in filtering.withheld),
+    }
+    return [(label, quoted(text, None)) for label, texts in lists.items() for text in texts]
+
+
 def _spent(action: ActionRecord) -> str:
     currency = action.terms.amount.currency if action.terms.amount else None
     return ", ".join(
         Balance(currency=currency if counter == MONEY else None).spoken(number, counter)
         for counter, number in action.spent.items()
     )
-
-
-def _rule(rule: Rule) -> list[str]:
-    limits = [
-        *(f"on {resource}" for resource in rule.resources),
-        *(f"data {data}" for data in rule.data),
-        *(f"to {recipient}" for recipient in rule.recipients),
-        *(f"with {name} {condition}" for name, condition in rule.arguments.items()),
-        *([f"up to {rule.max_amount} each"] if rule.max_amount else []),
-    ]
-    return [", ".join(rule.capabilities) or "nothing", *(f"  {limit}" for limit in limits)]
 
 
 def _about(event: Event) -> str:
@@ -196,6 +202,8 @@ def _about(event: Event) -> str:
             return f"it still needs {needed(missing)}"
         case Judged(ruling=ruling):
             return approval(ruling, ())
+        case Moved(reason=str(reason), cause=str(cause)):
+            return f"{cause}: {quoted(reason, limit=None)}"
         case Moved(reason=str(reason)):
             return quoted(reason, limit=None) if event.actor else reason
     return ""

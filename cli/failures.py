@@ -2,6 +2,7 @@
 
 import sys
 
+from ..client.errors import Unfinished
 from ..core.errors import HandoffError, InvalidInput, NotVerified
 from ..core.refusals import Code, Refused
 from .output import print_json
@@ -19,6 +20,11 @@ def report(error: HandoffError, as_json: bool) -> int:
         case NotVerified():
             status, text = NO, f"Not verified: {error}"
             data = {"verified": False, "code": "not_verified", **data}
+        case Unfinished():
+            status, data = (
+                NO,
+                {"code": error.status.state, "cause": error.status.last.cause, **data},
+            )
         case InvalidInput():
             status, data = BAD_INPUT, {"code": "invalid_input", **data}
         case _:

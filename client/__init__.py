@@ -13,6 +13,7 @@ __all__ = [
     "BlockingHandoff",
     "BlockingTask",
     "Client",
+    "Expectations",
     "Guard",
     "Handoff",
     "HandoffError",
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
         BlockingTask,
     )
     from .client import Client
-    from .documents import Authority, Binding, Policy, Template
+    from .documents import Authority, Binding, Expectations, Policy, Template
     from .errors import NothingHappened, OutcomeUnknown, Unfinished, Unreachable
     from .guard.decorator import guarded
     from .guard.guard import Guard
@@ -64,7 +65,7 @@ else:
             "BlockingTask",
         ),
         ".client": ("Client",),
-        ".documents": ("Authority", "Binding", "Policy", "Template"),
+        ".documents": ("Authority", "Binding", "Expectations", "Policy", "Template"),
         ".errors": ("NothingHappened", "OutcomeUnknown", "Unfinished", "Unreachable"),
         ".guard.decorator": ("guarded",),
         ".guard.guard": ("Guard",),

@@ -17,6 +17,7 @@ from ..core.packet import Packet
 from ..core.replies import Status
 from .action import Action
 from .client import Client
+from .documents import AnyExpectations
 from .files import AnyPath
 from .guard.gate import Manner
 from .guard.guard import Guard
@@ -174,6 +175,7 @@ class BlockingHandoff(_Twin[Handoff]):
     result = _call(Handoff.result)
     returned = _call(Handoff.returned)
     context = _call(Handoff.context)
+    brief = _call(Handoff.brief)
     check = _call(Handoff.check)
     export = _call(Handoff.export)
     refusals = _call(Handoff.refusals)
@@ -193,17 +195,25 @@ class BlockingHandoff(_Twin[Handoff]):
     fail = _call(Handoff.fail)
 
     def take(
-        self, *, observe: bool = False, confirm_within: float = 10
+        self,
+        *,
+        expect: AnyExpectations | None = None,
+        observe: bool = False,
+        confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._working(True, Manner(observe, confirm_within)), BlockingTask
+            self._inner._working(True, Manner(observe, confirm_within), expect), BlockingTask
         )
 
     def resume(
-        self, *, observe: bool = False, confirm_within: float = 10
+        self,
+        *,
+        expect: AnyExpectations | None = None,
+        observe: bool = False,
+        confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._working(False, Manner(observe, confirm_within)), BlockingTask
+            self._inner._working(False, Manner(observe, confirm_within), expect), BlockingTask
         )
 
 
@@ -213,6 +223,10 @@ class BlockingTask(BlockingGuard, _Twin[Task]):
     def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
         self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
+        self.packet, self._task = inner.packet, inner
+
+    def brief(self) -> str:
+        return self._task.brief()
 
     delegate = _one(Task.delegate, BlockingHandoff)
     budget = _call(Task.budget)
@@ -280,4 +294,5 @@ class BlockingClient(_Twin[Client]):
     set_policy = _call(Client.set_policy)
     templates = _call(Client.templates)
     set_template = _call(Client.set_template)
+    report_change = _call(Client.report_change)
     token = _call(Client.token)

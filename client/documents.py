@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ..core import bindings
+from ..core import acceptance, bindings
 from ..core.authority import Authority as SignedAuthority
 from ..core.authority import AuthorityDraft
 from ..core.documents import read_document
@@ -39,6 +39,10 @@ class Binding(_Document, bindings.Binding):
     """Which of a tool's arguments are resources, recipients, data or amounts. See docs/guard.md."""
 
 
+class Expectations(_Document, acceptance.Expectations):
+    """What a receiver handles and needs. See docs/packets.md."""
+
+
 class Policy(_Document, PolicyDraft):
     """What needs whose approval. See docs/policy.md."""
 
@@ -48,6 +52,7 @@ class Template(_Document, TemplateDraft):
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]
+AnyExpectations = acceptance.Expectations | Mapping[str, Any]
 
 
 def say_if_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:

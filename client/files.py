@@ -23,8 +23,10 @@ def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
     return content
 
 
-def load(model: type[M], path: AnyPath, check: Callable[[M], None] | None = None) -> M:
-    return read_document(model, read_file(path), shown(path), check)
+def load(
+    model: type[M], path: AnyPath, check: Callable[[M], None] | None = None, **given: object
+) -> M:
+    return read_document(model, read_file(path), shown(path), check, **given)
 
 
 def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:

@@ -6,19 +6,25 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from ..core import limits
+from ..core.acceptance import Expectations
+from ..core.brief import brief
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
+from ..core.drafts import PacketDraft
 from ..core.errors import InvalidInput
+from ..core.events import Cause
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, State
 from ..core.model import valid_handoff_id
-from ..core.packet import Packet, PacketDraft
+from ..core.packet import Packet
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.text import listed, quoted
-from .documents import AnyAuthority, say_if_shortened
+from .acceptance import accepting
+from .documents import AnyAuthority, AnyExpectations, say_if_shortened
 from .errors import Unfinished
 from .grants import parent_by_id
 from .guard.gate import Manner
@@ -27,6 +33,7 @@ from .remote import Remote, content_of, evidence_of
 from .session import Session
 from .signer import now
 from .templates import template_for
+from .terms import MoreTerms, warn_about
 
 if TYPE_CHECKING:
     from .task import Task
@@ -122,6 +129,13 @@ class Handoff:
             raise refuse(Code.NOT_ALLOWED, "the context is withheld until the claim", "Claim it.")
         return content_of(attachments.context, self.packet.context, "context")
 
+    async def brief(self) -> str:
+        """The packet as Markdown, with as much of its context as this identity may read."""
+        await self.check()
+        found = (await self._remote.get(Attachments, "/attachments")).context
+        context = content_of(found, self.packet.context, "context") if found else None
+        return brief(self.packet, self.status.principal, context)
+
     async def check(self) -> Verified:
         """Run the bundle check against the trust file. Returns what the signatures prove."""
         return await self._remote.check()
@@ -143,11 +157,11 @@ class Handoff:
         authority: AnyAuthority | None = None,
         template: str | Mapping[str, Any] | EllipsisType | None = ...,
         context: Any = ...,
-        reason: str | EllipsisType | None = ...,
         deadline: str | datetime | timedelta | EllipsisType | None = ...,
         verifier: str | EllipsisType | None = ...,
         verify_within: str | timedelta | None = None,
         key: str | None = None,
+        **more: Unpack[MoreTerms],
     ) -> None:
         """Change the packet. What is left out stays. The handoff needs approving again."""
         packet, connection = self.packet, self._remote.connection
@@ -155,14 +169,33 @@ class Handoff:
         if template is ...:
             use = packet.template
             template = use.model_dump(exclude={"digest"}) if use else None
+        filtering = packet.filtering
+        if (
+            filtering.allowlisted
+            and "share" not in more
+            and (context is not ... or to not in (None, packet.receiver))
+        ):
+            raise InvalidInput(
+                "Its context went through an allowlist. Give `share` again, or None."
+            )
+        content = await self.context() if context is ... else context
+        # A label stays with its item, or new content under an old name would lose its class.
+        labels = {
+            name: label.plain()
+            for name, label in filtering.labels.items()
+            if isinstance(content, Mapping) and name in content
+        }
         draft = PacketDraft.of(
             {
+                **packet.contract(),
+                "labels": labels,
+                **more,
+                "trace": more.get("trace") or packet.trace,
                 "receiver": packet.receiver if to is None else to,
                 "goal": packet.goal if goal is None else goal,
-                "reason": packet.reason if reason is ... else reason,
                 "template": template,
                 "authority": kept if authority is None else authority,
-                "context": await self.context() if context is ... else context,
+                "context": content,
                 "deadline": packet.deadline if deadline is ... else deadline,
                 "verifier": packet.verifier if verifier is ... else verifier,
                 "verify_within": verify_within or timedelta(seconds=packet.verify_within),
@@ -171,9 +204,18 @@ class Handoff:
         moment, above = now(), await parent_by_id(connection, packet.parent.id)
         start = await template_for(connection, draft.template) if draft.template else None
         terms = draft.at(moment, above, packet.work, start)
-        signed = {"packet": terms.packet, "durations": terms.durations, "claim": above.claim}
+        revised = terms.packet
+        if context is ... and "share" not in more:  # what was taken out before is still missing
+            withheld = (*filtering.withheld, *revised.filtering.withheld)[: limits.CONTRACT_ITEMS]
+            revised = revised.but(
+                filtering=revised.filtering.but(
+                    withheld=withheld, allowlisted=filtering.allowlisted
+                )
+            )
+        signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
         await self._remote.step("revise", terms.attachments, key=key, **signed)
         say_if_shortened(draft.wanted(start).at(moment), terms.packet.authority)
+        warn_about(terms.packet)
 
     async def offer(self, *, key: str | None = None) -> None:
         await self._remote.step("offer", key=key)
@@ -210,30 +252,48 @@ class Handoff:
 
     @asynccontextmanager
     async def take(
-        self, *, observe: bool = False, confirm_within: float = 10
+        self,
+        *,
+        expect: AnyExpectations | None = None,
+        observe: bool = False,
+        confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
         """Claim, check the chain, accept and start. Leaving without a result fails the handoff.
 
         Of several processes that take one offer, one gets it and the others get `Refused`. If the
-        handoff is stopped meanwhile, the block is cancelled and raises `Refused`.
+        handoff is stopped meanwhile, the block is cancelled and raises `Refused`. A packet that
+        is not coherent, or not what you `expect`, is rejected, which raises `Unfinished`.
         """
-        async with self._working(True, Manner(observe, confirm_within)) as task, in_charge(task):
+        async with (
+            self._working(True, Manner(observe, confirm_within), expect) as task,
+            in_charge(task),
+        ):
             yield task
 
     @asynccontextmanager
     async def resume(
-        self, *, observe: bool = False, confirm_within: float = 10
+        self,
+        *,
+        expect: AnyExpectations | None = None,
+        observe: bool = False,
+        confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
         """Like `take`, for a handoff that this identity claimed before it was interrupted."""
-        async with self._working(False, Manner(observe, confirm_within)) as task, in_charge(task):
+        async with (
+            self._working(False, Manner(observe, confirm_within), expect) as task,
+            in_charge(task),
+        ):
             yield task
 
     async def claim(self, *, key: str | None = None) -> None:
         await self._remote.step("claim", key=key)
 
-    async def accept(self, *, key: str | None = None) -> None:
-        await self._remote.check()
-        await self._remote.step("accept", key=key)
+    async def accept(
+        self, *, expect: AnyExpectations | None = None, key: str | None = None
+    ) -> None:
+        """Make the checks of `take`, and accept; or else reject it and raise."""
+        async with accepting(self._remote, Expectations.of(expect or {})):
+            await self._remote.step("accept", key=key)
 
     async def start(self, *, key: str | None = None) -> None:
         await self._remote.step("start", key=key)
@@ -243,18 +303,23 @@ class Handoff:
     ) -> None:
         await self._remote.complete(output, evidence, key)
 
-    async def reject(self, reason: str, *, key: str | None = None) -> None:
-        await self._remote.step("reject", key=key, reason=reason)
+    async def reject(
+        self, reason: str, *, cause: Cause | None = None, key: str | None = None
+    ) -> None:
+        await self._remote.step("reject", key=key, reason=reason, cause=cause)
 
     async def fail(self, reason: str, *, key: str | None = None) -> None:
         await self._remote.step("fail", key=key, reason=reason)
 
     @asynccontextmanager
-    async def _working(self, claim: bool, manner: Manner) -> AsyncIterator["Task"]:
+    async def _working(
+        self, claim: bool, manner: Manner, expect: AnyExpectations | None
+    ) -> AsyncIterator["Task"]:
         from .task import working  # a task delegates, and so imports this module
 
+        expected = Expectations.of(expect or {})
         await (self.claim() if claim else self.refresh())
-        async with working(self._remote, manner) as task:
+        async with working(self._remote, manner, expected) as task:
             yield task
 
 

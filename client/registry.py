@@ -189,5 +189,14 @@ class Registry:
         await self._send("set_template", None, template=signed)
         return signed
 
+    # Sources
+
+    async def report_change(self, source: str, revision: str, *, key: str | None = None) -> None:
+        """Say that a source has a new revision, which makes facts from any other stale.
+
+        The source's name starts with this identity's, as in `crm/acme`; an admin may report any.
+        """
+        await self._send("report_change", key, source=source, revision=revision)
+
     async def _send(self, verb: str, key: str | None, **fields: Any) -> None:
         await self._session.connection.send(self._session.signer.command(verb, key=key, **fields))

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Unpack
 
 from ..core.chains import Holding
+from ..core.drafts import PacketDraft
 from ..core.ids import default_work_id, handoff_id
-from ..core.packet import PacketDraft
 from ..core.refusals import Code, Refused
 from .documents import AnyAuthority, say_if_shortened
 from .grants import parent_by_id, parent_for_handoff
@@ -14,6 +14,7 @@ from .handoff import Handoff, get_handoff
 from .session import Session
 from .signer import key_or_fresh, now
 from .templates import template_for
+from .terms import MoreTerms, warn_about
 
 
 class Sender:
@@ -30,7 +31,6 @@ class Sender:
         template: str | Mapping[str, Any] | None = None,
         key: str | None = None,
         context: Any = None,
-        reason: str | None = None,
         deadline: str | datetime | timedelta | None = None,
         verifier: str | None = None,
         verify_within: str | timedelta | None = None,
@@ -38,20 +38,20 @@ class Sender:
         sender: str | None = None,
         parent: str | None = None,
         hold: bool = False,
+        **more: Unpack[MoreTerms],
     ) -> Handoff:
         """Create a handoff. With the same `key` and content, get the same one back.
 
         With a `template`, the `authority` holds only what narrows it. `context` is any JSON value,
-        withheld from the receiver until it claims. A principal may name its agent as `sender`.
-        `parent` is the id of a grant or a running handoff; by default it is the task's handoff, or
-        the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
+        filtered now and released when the receiver claims. A principal may name its agent as
+        `sender`. `parent` is the id of a grant or a running handoff; by default it is the task's
+        handoff, or the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
         """
         draft = PacketDraft.of(
             {
                 "sender": sender,
                 "receiver": to,
                 "goal": goal,
-                "reason": reason,
                 "template": template,
                 "authority": authority,
                 "context": context,
@@ -60,6 +60,7 @@ class Sender:
                 "verify_within": verify_within,
                 "work": work,
                 "parent": parent,
+                **more,
             }
         )
         connection, signer = self._session.connection, self._session.signer
@@ -90,6 +91,7 @@ class Sender:
         (outcome,) = await connection.send(create)
         if not outcome.repeat:
             say_if_shortened(wanted.at(moment), terms.packet.authority)
+            warn_about(terms.packet)
         return await get_handoff(self._session, name)
 
     def _as_it_was(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:

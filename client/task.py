@@ -4,15 +4,18 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from ..core.acceptance import Expectations
+from ..core.brief import brief
 from ..core.budgets import Balance
-from ..core.errors import NotVerified
 from ..core.lifecycle import State
+from ..core.packet import Packet
 from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Attachments, Tree
+from ..core.replies import Tree
+from .acceptance import accepting
 from .errors import OutcomeUnknown, Unreachable
 from .guard.gate import Gate, Manner
 from .guard.guard import Guard
-from .remote import Remote, content_of
+from .remote import Remote
 from .sender import Sender
 
 _STEPS_TO_START = {
@@ -34,7 +37,12 @@ class Task(Guard, Sender):
         packet = remote.status.packet
         self.sender: str = packet.sender
         self.goal: str = packet.goal
+        self.packet: Packet = packet
         self.context: Any = context
+
+    def brief(self) -> str:
+        """The packet and its context as Markdown for a model, with untrusted material fenced."""
+        return brief(self.packet, self._remote.status.principal, self.context)
 
     async def budget(self) -> dict[str, Balance]:
         """By counter, with what is `left` of each. Money is in its smallest unit."""
@@ -52,12 +60,12 @@ class Task(Guard, Sender):
 
 
 @asynccontextmanager
-async def working(remote: Remote, manner: Manner) -> AsyncIterator[Task]:
+async def working(remote: Remote, manner: Manner, expected: Expectations) -> AsyncIterator[Task]:
     """Start a claimed handoff, and never leave its sender waiting on work that has stopped.
 
     A cancelled task, an outage or an unknown outcome leaves it started, so that it can be resumed.
     """
-    task = await _start(remote, manner)
+    task = await _start(remote, manner, expected)
     try:
         await task._gate.open()
         yield task
@@ -72,23 +80,16 @@ async def working(remote: Remote, manner: Manner) -> AsyncIterator[Task]:
         await task.close()
 
 
-async def _start(remote: Remote, manner: Manner) -> Task:
+async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task:
     status = remote.status
     steps = _STEPS_TO_START.get(status.state)
     if steps is None:
         raise _not_running(remote)
     if remote.signer.name != status.packet.receiver:
         raise refuse(Code.WRONG_RECEIVER, "only its receiver works on a handoff", status.outlook)
-    try:
-        verified = await remote.check()
-        attachments = await remote.get(Attachments, "/attachments")
-        context = content_of(attachments.context, status.packet.context, "context")
-    except NotVerified as error:
-        with suppress(Refused):
-            await remote.step("reject", reason=f"its record does not verify: {error}"[:1000])
-        raise
-    if steps:
-        await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
+    async with accepting(remote, expected) as (verified, context):
+        if steps:
+            await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
     return Task(remote, Gate(remote.session, verified.chain[-1], verified.policy, manner), context)
 
 

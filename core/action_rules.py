@@ -7,6 +7,7 @@ from .action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from .action_terms import ActionTerms
 from .authentication import require_valid
 from .authority import Action, Budget, check
+from .bindings import Call
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
 from .chains import Holding, LinkState, halt, require_claim, stands_above
 from .events import Fact, moved
@@ -25,7 +26,7 @@ from .refusals import Code, not_found, refuse
 from .registry import Kind, Member, Role
 from .registry_rules import require_member
 from .standing import Standing
-from .text import listed
+from .text import listed, quoted
 from .times import spoken
 
 _AT_THE_DEADLINE = {
@@ -50,6 +51,14 @@ def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> R
     ruling = judge(policy, Matter.action(action, link))
     require_admitted(policy, ruling, link.holder, {})
     return ruling
+
+
+def require_not_completed(call: Call, link: Holding) -> None:
+    """What the packet says has happened, by whomever, is not done again."""
+    for done in link.heritage.completed if link.heritage and call.key else ():
+        if (done.capability, done.key) == (call.action.capability, call.key):
+            detail = f"the packet lists {done.capability} with the key {quoted(done.key)} as done"
+            raise refuse(Code.ALREADY_EXISTS, detail, "Go on without doing it again.")
 
 
 def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:

@@ -85,6 +85,12 @@ class Submission:
             del meaning["link"]
             for setting in ("checked", "timeout", "settle_within"):
                 terms.pop(setting, None)
+        if isinstance(self.command, Proposal):
+            # Work that is run again has another trace and run, and reads its facts again.
+            for passing in ("trace", "run"):
+                terms.pop(passing, None)
+            for fact in terms.get("facts", ()):
+                fact.pop("read_at", None)
         for worked_out in list(meaning.get("durations", ())):
             terms.pop(worked_out, None)
             terms.get("authority", {}).pop(worked_out, None)

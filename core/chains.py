@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from .authority import Authority
+from .contract import Heritage
 from .ids import identity_subject
 from .keys import KeyId
-from .model import Digest, Label, LinkId, Name, Reply, Text
+from .model import Digest, LinkId, Name, Reply, Text
 from .refusals import Code, Refused, refuse
 from .registry import Link
 from .times import Instant, spoken
@@ -58,7 +59,7 @@ class Holding(LinkState):
     """A link with the terms against which its children and its actions are judged."""
 
     authority: Authority
-    work: Label | None = None
+    heritage: Heritage | None = None
     reason: Text | None = None
     mode: Mode | None = None
 

@@ -7,7 +7,9 @@ from pydantic import Field
 from . import limits
 from .action_terms import ActionTerms
 from .authority import Budget
+from .contract import Reference
 from .errors import InvalidInput
+from .events import Cause
 from .ids import (
     action_id,
     grant_id,
@@ -15,6 +17,7 @@ from .ids import (
     is_handoff,
     note_id,
     policy_subject,
+    source_subject,
     template_subject,
 )
 from .keys import KeyId
@@ -168,6 +171,18 @@ class SetTemplate(Command):
         return template_subject(self.template.name, self.template.version)
 
 
+class ReportChange(Command):
+    """A source's word that it has a new revision."""
+
+    verb: Literal["report_change"]
+    source: Reference
+    revision: Reference
+
+    @property
+    def subject(self) -> str:
+        return source_subject(self.source)
+
+
 # Handoffs
 
 
@@ -194,6 +209,10 @@ class Proposal(HandoffCommand):
     @property
     def attached(self) -> tuple[str, ...]:
         return (self.packet.context,) if self.packet.context else ()
+
+    def require_fitting(self, content: object) -> None:
+        if self.packet.filtering.labels.keys() - (content if isinstance(content, dict) else {}):
+            raise InvalidInput("packet.filtering.labels: one names no item of the context")
 
 
 class Step(HandoffCommand):
@@ -240,8 +259,14 @@ class Verify(Step):
 
 
 class Decline(Step):
-    verb: Literal["request_changes", "deny", "reject", "fail"]
+    verb: Literal["request_changes", "deny", "fail"]
     reason: Text
+
+
+class Reject(Step):
+    verb: Literal["reject"]
+    reason: Text
+    cause: Cause | None = None
 
 
 class Cancel(HandoffCommand):
@@ -368,9 +393,9 @@ class Settle(ActionStep):
 COMMANDS: dict[str, type[Command]] = {
     verb: kind
     for kind in (
-        *(Enrol, Amend, RevokeIdentity, RevokeKey, SetPolicy, SetTemplate),
+        *(Enrol, Amend, RevokeIdentity, RevokeKey, SetPolicy, SetTemplate, ReportChange),
         *(IssueGrant, Renew, TopUp, RevokeGrant),
-        *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Cancel, Revoke),
+        *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),
         *(Appoint, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
     )
     for verb in get_args(kind.model_fields["verb"].annotation)

@@ -32,13 +32,15 @@ class Deed(Reply):
     type: str
     actor: Name | None
     reason: Text | None
+    cause: str | None = None
     at: Instant
 
     @classmethod
     def behind(cls, event: Event) -> Self:
         reason = getattr(event.fact, "reason", None)
         kept = reason.strip()[:_REASON_KEPT] if reason else None
-        return cls(type=event.fact.type, actor=event.actor, reason=kept, at=event.at)
+        cause = getattr(event.fact, "cause", None)
+        return cls(type=event.fact.type, actor=event.actor, reason=kept, cause=cause, at=event.at)
 
     def __str__(self) -> str:
         if self.actor is None:
@@ -47,6 +49,7 @@ class Deed(Reply):
         else:
             what = f"{self.actor} {_BY_SOMEONE.get(self.type, f'{self.type} it')}"
             why = f", saying {quoted(self.reason, None)}" if self.reason else ""
+        what += f" as {self.cause}" if self.cause else ""
         return f"{what} at {spoken(self.at)}{why}"
 
 

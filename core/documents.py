@@ -27,13 +27,20 @@ _JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
 
 
 def read_document(
-    model: type[M], source: bytes | str, name: str, check: Callable[[M], None] | None = None
+    model: type[M],
+    source: bytes | str,
+    name: str,
+    check: Callable[[M], None] | None = None,
+    **given: object,
 ) -> M:
     """The file called `name` as a `model`, or an error with the file, line, field and mend.
 
-    `check` may raise `InvalidField` for what the file alone does not show.
+    `check` may raise `InvalidField` for what the file alone does not show. What is `given` takes
+    the place of the file's own key.
     """
     text, data = _read(source, name)
+    if given and isinstance(data, dict):
+        data = {key: value for key, value in data.items() if fold(key) not in given} | given
     try:
         document = model.model_validate(data)
         if check:

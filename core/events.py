@@ -7,6 +7,7 @@ from pydantic import Field
 
 from .action_terms import ActionTerms
 from .authority import Budget
+from .contract import Reference
 from .keys import KeyId
 from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
@@ -16,6 +17,9 @@ from .templates import Template
 from .times import Instant
 
 RULES_VERSION: Literal[1] = 1
+
+Cause = Literal["incomplete", "stale", "misrouted", "over_privileged", "insufficient_information"]
+"""Why a receiver rejects a handoff."""
 
 
 class Enrolled(Frozen):
@@ -62,6 +66,12 @@ class ToppedUp(Given):
 class TemplateSet(Frozen):
     type: Literal["template_set"]
     template: Template
+
+
+class SourceChanged(Frozen):
+    type: Literal["source_changed"]
+    source: Reference
+    revision: Reference
 
 
 class PolicySet(Frozen):
@@ -160,18 +170,19 @@ class Moved(Frozen):
         "voided",
     ]
     reason: Text | None = None
+    cause: Cause | None = None
 
 
 Fact = (
-    (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet)
+    (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet | SourceChanged)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Completed | Moved)
     | (Requested | Done | Appointed | Reported)
 )
 
 
-def moved(state: str, reason: str | None = None) -> Moved:
-    return Moved.model_validate({"type": str(state), "reason": reason})
+def moved(state: str, reason: str | None = None, cause: Cause | None = None) -> Moved:
+    return Moved.model_validate({"type": str(state), "reason": reason, "cause": cause})
 
 
 class Head(Frozen):

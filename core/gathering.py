@@ -13,10 +13,12 @@ from .batch import Batch
 from .budgets import Balance
 from .chains import Holding, LinkState
 from .events import Head
+from .freshness import SourceState
 from .grant import Grant
 from .handoff import Handoff
 from .ids import is_handoff
 from .outcomes import Outcome
+from .packet import Packet
 from .policy import Policy, Recent
 from .registry import Member
 from .standing import EngineVerdict, Standing, UsedKey
@@ -40,6 +42,7 @@ class Records(Protocol):
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]: ...
     def appointed(self, link_id: str, guard: str) -> bool: ...
     def recent(self, agent: str, now: datetime) -> dict[str, Recent]: ...
+    def sources(self, names: Sequence[str]) -> dict[str, SourceState]: ...
     def head(self, subject: str) -> Head | None: ...
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]: ...
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]: ...
@@ -99,14 +102,16 @@ def _for_handoff(
     voters = [each.approver for each in handoff.approvals] if handoff and handoff.needed else []
     if proposal is None:
         parent, own = (handoff.packet.parent.id, handoff.holding) if handoff else (None, None)
-        return _under(records, parent, own) | _named(records, voters)
+        found = _under(records, parent, own) | _named(records, voters)
+        return found | _sources(records, handoff.packet) if handoff else found
     packet = proposal.packet
     parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
     use = packet.template
     return (
         _under(records, parent, handoff.holding if handoff else None)
         | _drawing_on(records, parent, policy, now)
-        | _named(records, [packet.receiver, packet.verifier, *voters])
+        | _named(records, [packet.receiver, packet.verifier, packet.arbiter, *voters])
+        | _sources(records, packet, *([handoff.packet] if handoff else []))
         | {"template": records.template(use.name, use.version) if use else None}
     )
 
@@ -135,6 +140,8 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return {"members": records.members([identity.name]), "key_holder": key_holder}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name], with_keys=True)
+        case commands.ReportChange():
+            return {}
         case commands.SetPolicy():
             return {"roster": records.roster()}
         case commands.SetTemplate(template=template):
@@ -167,6 +174,11 @@ def _drawing_on(
     recent = records.recent(parent.holder, now) if policy and now and policy.limits_rates else {}
     balances = records.balances(link_id) if parent.authority.budget else {}
     return {"parent": parent, "recent": recent, "balances": balances}
+
+
+def _sources(records: Records, *packets: Packet) -> dict[str, Any]:
+    names = {fact.source for packet in packets for fact in packet.facts if fact.source}
+    return {"sources": records.sources(sorted(names)) if names else {}}
 
 
 def _named(

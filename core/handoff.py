@@ -24,6 +24,7 @@ class Handoff(Reply):
     digest: Digest
     author_key: KeyId
     """The key that signed this packet."""
+    proposed_at: Instant
     ruling: Ruling
     needed: tuple[Need, ...]
     """The approvals that are still missing."""
@@ -76,7 +77,7 @@ class Handoff(Reply):
             keys=tuple(filter(None, keys)),
             last=str(self.last),
             authority=packet.authority,
-            work=packet.work,
+            heritage=packet.heritage,
             reason=packet.reason,
             mode=packet.mode,
         )
@@ -177,6 +178,7 @@ def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
         "packet": fact.packet,
         "digest": digest_of(fact.packet),
         "author_key": event.actor_key,
+        "proposed_at": event.at,
         "due": fact.packet.due,
         "claim": None,
         "claim_key": None,

@@ -14,20 +14,24 @@ from .commands import (
     Decline,
     HandoffCommand,
     Proposal,
+    Reject,
     Revise,
     Revoke,
     Step,
     Verify,
 )
+from .context import may_handle
 from .events import Completed, Created, Fact, Judged, Revised, Voted, moved
+from .freshness import require_fresh
 from .grant_rules import held_parent, require_future, require_share, stopped_from_above
 from .handoff import Handoff
 from .ids import handoff_id
 from .lifecycle import MOVES, WAITING, Part, State
 from .model import digest_of
+from .packet import Packet
 from .policy import Ruling, judge, require_admitted, require_voice, vote
 from .refusals import Code, Refused, not_found, refuse
-from .registry import Member
+from .registry import Kind, Member
 from .registry_rules import require_member
 from .standing import Standing
 from .templates import require_within_template
@@ -36,6 +40,7 @@ from .times import spoken
 
 _START_OVER = "Cancel this handoff and create another."
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
+_ON_FRESH_FACTS = ("approve", "accept", "start")
 _DESCRIBED = {
     Part.APPROVER: "a person with the role approver, other than its sender and receiver,",
     Part.SUPERIOR: "an admin, or someone above it in its chain,",
@@ -63,7 +68,13 @@ def handoff_facts(
     if isinstance(command, Step):
         _require_standing(handoff, command, standing, now)
 
+    if command.verb in _ON_FRESH_FACTS:
+        moment = max(now, standing.as_of)
+        require_fresh(handoff.packet.facts, standing.sources, handoff.proposed_at, moment)
+
     match command:
+        case Reject(reason=why, cause=cause):
+            return (moved(State.REJECTED, why, cause),)
         case Revise():
             return _revised(handoff, command, standing, now)
         case Complete(output=output, evidence=evidence):
@@ -153,6 +164,11 @@ def _examined(
     require_member(packet.receiver, "receiver", standing, besides=packet.sender)
     if packet.verifier:
         require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
+    if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
+    _require_same_work(parent, packet)
+    _require_within_data(packet)
+    require_fresh(packet.facts, standing.sources, standing.as_of, now)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
         require_within_template(use, standing.template, packet.authority, packet.receiver, now)
@@ -161,6 +177,22 @@ def _examined(
     require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
     standing.require_no_veto("handoffs", command)
     return parent, ruling
+
+
+def _require_same_work(parent: Holding, packet: Packet) -> None:
+    if parent.heritage and (lost := parent.heritage.lost_in(packet.heritage)):
+        detail = f"the packet alters or drops {lost}, which {parent.id} passes down"
+        raise refuse(Code.ALTERS_WORK, detail, "Leave it out, and the client fills it in.")
+
+
+def _require_within_data(packet: Packet) -> None:
+    for item, label in packet.filtering.labels.items():
+        if label.data and not may_handle(packet.authority, label.data):
+            raise refuse(
+                Code.EXCEEDS_AUTHORITY,
+                f"the item {quoted(item)} is {label.data}, and no rule of the authority lists that",
+                "Leave the item out, or add its class to a rule's data.",
+            )
 
 
 def _voted(

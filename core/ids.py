@@ -55,5 +55,9 @@ def template_subject(name: str, version: int) -> str:
     return f"template:{name}:{version}"
 
 
+def source_subject(source: str) -> str:
+    return "source:" + _derive("source", source)
+
+
 def _derive(*parts: str) -> str:
     return base64.b32encode(hashlib.sha256(canonical(parts)).digest())[:20].decode().lower()

@@ -61,7 +61,7 @@ MOVES: dict[str, Move] = {
     "revise": Move(_AUTHORS, _UNCLAIMED, State.CREATED),
     "request_changes": Move(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
     "deny": Move(_APPROVER, (State.CREATED,), State.DENIED),
-    "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED), State.REJECTED),
+    "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED, State.ACCEPTED), State.REJECTED),
     "fail": Move(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
     "cancel": Move(_AUTHORS, OPEN, State.CANCELLED),
     "revoke": Move((Part.SUPERIOR,), OPEN, State.REVOKED),

@@ -138,8 +138,12 @@ def explain(fault: ErrorDetails) -> tuple[Location, str]:
 
 
 def located(location: Location, message: str) -> str:
+    return f"{path_of(location)}: {visible(message[:500])}" if location else visible(message[:500])
+
+
+def path_of(location: Location) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
-    return visible(f"{path[1:300]}: {message[:500]}" if path else message[:500])
+    return visible(path[1:300])
 
 
 def faults(error: ValidationError) -> list[tuple[Location, str]]:

@@ -38,6 +38,8 @@ class Code(StrEnum):
     NO_GRANT = "no_grant"
     EXCEEDS_AUTHORITY = "exceeds_authority"
     EXCEEDS_BUDGET = "exceeds_budget"
+    ALTERS_WORK = "alters_work"
+    STALE_FACT = "stale_fact"
     STALE_CLAIM = "stale_claim"
     REVOKED = "revoked"
     NOT_LIVE = "not_live"

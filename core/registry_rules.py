@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from . import commands, events
 from .events import Fact, moved
+from .freshness import speaker_for
 from .model import InvalidField, located
 from .policy import Policy, require_workable
 from .refusals import Code, refuse
@@ -36,6 +37,12 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             _require_later("the policy", policy.version, standing.policy)
             _require_workable(policy, standing)
             return events.PolicySet(type="policy_set", policy=policy)
+        case commands.ReportChange(source=source, revision=revision):
+            if speaker_for(source) != signer.name:
+                require_admin(
+                    signer, f"report for a source that does not start with {signer.name}/"
+                )
+            return events.SourceChanged(type="source_changed", source=source, revision=revision)
         case commands.SetTemplate(template=template):
             require_admin(signer, "set a template")
             _require_later(f"the template {template.name}", template.version, standing.template)

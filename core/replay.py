@@ -9,10 +9,11 @@ from .batch import Batch, Submission
 from .budgets import Balance, amounts_of
 from .bundle import Entry
 from .chains import Holding, LinkState
-from .commands import Enrol, LinkCommand
+from .commands import Enrol, LinkCommand, ReportChange
 from .decide import decide, lapse
 from .errors import NotVerified
 from .events import Event, Head, PolicySet, TemplateSet
+from .freshness import SourceState
 from .gathering import gather, holding_of, surroundings, unvetoed
 from .grant import Grant, evolve_grant
 from .handoff import Handoff, evolve
@@ -59,7 +60,7 @@ class Replay:
 
     def _decide(self, submission: Submission, at: datetime) -> tuple[Event, ...]:
         command, batch = submission.command, Batch((submission,))
-        if command.tenant != self.trust.tenant or isinstance(command, LinkCommand):
+        if command.tenant != self.trust.tenant or isinstance(command, LinkCommand | ReportChange):
             raise NotVerified("its command is for another tenant, or has no place in a bundle")
         handoff = self.handoff(command.subject)
         if self.identities:
@@ -126,7 +127,7 @@ class Replay:
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
         return {key: used for key in keys if (used := self._used_keys.get((signer, key)))}
 
-    # A bundle holds one chain, and so knows nothing of siblings, actions or refusals.
+    # A bundle holds one chain, and so knows nothing of siblings, actions, sources or refusals.
 
     def balances(self, link_id: str) -> dict[str, Balance]:
         link = holding_of(self, link_id)
@@ -135,6 +136,9 @@ class Replay:
 
     def roster(self) -> None:
         return None
+
+    def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
+        return {}
 
     def names(self) -> tuple[str, ...]:
         return ()

@@ -8,6 +8,7 @@ from .budgets import Balance, difference
 from .chains import Holding, LinkState, require_live
 from .commands import Command
 from .events import Head
+from .freshness import SourceState
 from .grant import Grant
 from .model import Frozen
 from .outcomes import Outcome
@@ -56,6 +57,8 @@ class Standing(Frozen):
     grant: Grant | None = None
     actions: dict[str, ActionRecord] = {}
     template: Template | None = None
+    sources: dict[str, SourceState] = {}
+    """Of those that the packet's facts name."""
 
     members: dict[str, Member] = {}
     """The identities that the command names or that have voted."""

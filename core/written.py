@@ -86,6 +86,7 @@ def _count(value: Any) -> int:
 
 
 NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
+AsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 OneOrMany = BeforeValidator(_as_list)
 Whole = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[int, BeforeValidator(_count)]

@@ -18,6 +18,7 @@ from ..core.budgets import Balance
 from ..core.chains import LinkState
 from ..core.envelope import Envelope
 from ..core.events import Event, Head
+from ..core.freshness import SourceState
 from ..core.gathering import gather
 from ..core.grant import Grant
 from ..core.handoff import Handoff
@@ -72,6 +73,7 @@ _TEMPLATE = _find(tables.templates.c.body, by="tenant name version")
 _NEWEST_TEMPLATE = _newest(
     _find(tables.templates.c.body, by="tenant name"), tables.templates.c.version
 )
+_SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
 _CHAIN = _chain()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
@@ -195,6 +197,9 @@ class Stored:
             lock_rates(self.db, self.tenant, agent)
         rows = self._rows(_RECENT, agent=agent, now=stamp(now))
         return {rule: Recent(count=count, frees_at=first) for rule, count, first in rows}
+
+    def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
+        return self._by_name(SourceState, _SOURCES, name=names)
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))

@@ -15,6 +15,7 @@ from ..core.action import ActionRecord, evolve_action
 from ..core.chains import Holding
 from ..core.envelope import Envelope
 from ..core.events import Event
+from ..core.freshness import SourceState
 from ..core.grant import evolve_grant
 from ..core.handoff import Handoff, evolve
 from ..core.ids import is_action, is_grant, is_handoff
@@ -146,6 +147,11 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
                 version=it.version,
                 position=position,
                 body=it.text(),
+            )
+        case facts.SourceChanged(source=source, revision=revision):
+            stored.db.execute(delete(tables.sources).filter_by(tenant=stored.tenant, name=source))
+            add(
+                tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
             )
         case facts.Appointed(link=link, guard=guard):
             row = {"link": link, "guard": guard, "key": event.actor_key}

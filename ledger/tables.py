@@ -127,6 +127,14 @@ templates = Table(
     *_text("body"),
 )
 
+sources = Table(
+    "sources",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    *_text("body"),
+)
+
 revocations = Table(
     "revocations",
     metadata,

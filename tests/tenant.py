@@ -13,10 +13,10 @@ from handoff_workbench.core.bindings import Call
 from handoff_workbench.core.bundle import sealed
 from handoff_workbench.core.commands import Signed
 from handoff_workbench.core.decide import decide, events_of, lapse
+from handoff_workbench.core.drafts import PacketDraft
 from handoff_workbench.core.ids import default_work_id, handoff_id, is_handoff
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.model import digest_of
-from handoff_workbench.core.packet import PacketDraft
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.ledger import Change, lookups, reads
 from handoff_workbench.ledger.commit import commit, commit_directly, commit_lapse, record
@@ -112,7 +112,7 @@ class Tenant:
         terms = {"holder": holder, "authority": AuthorityDraft.of(authority).at(now())}
         return self.signers[by].command("grant", terms=terms | {"parent": parent and parent.link})
 
-    def terms(self, work, parent=None, start=None, **draft):
+    def terms(self, work, /, parent=None, start=None, **draft):
         usual = {"receiver": "reviewer", "goal": "Review the lockfile", "authority": READ_ONLY}
         above = (parent or self.triages_grant).holding
         return PacketDraft.of(usual | draft).at(now(), above, work, start)

@@ -13,6 +13,7 @@ from ...client import Client, Handoff
 from ...client.signer import now
 from ...core.action import ActionRecord
 from ...core.action_rules import require_may_vote
+from ...core.authority.words import facets
 from ...core.bundle_check import Verified
 from ...core.handoff_rules import require_part, require_state
 from ...core.ids import is_action
@@ -21,7 +22,7 @@ from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
 from ..acting import act, command_with_reason, show_progress, step
-from ..describing import action_progress, action_rows, facets, terms
+from ..describing import action_progress, action_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly
 from ..output import columns, one_line, show
 

@@ -14,8 +14,8 @@ from ...client.home import Home
 from ...client.templates import template_for
 from ...core.authority import Action
 from ...core.documents import read_data
+from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
-from ...core.packet import PacketDraft
 from ...core.policy import (
     Matter,
     Need,

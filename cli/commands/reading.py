@@ -68,6 +68,7 @@ def show(
     attachments: Annotated[
         bool, typer.Option("--attachments", help="Also the context, output and evidence.")
     ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="A brief for a teammate.")] = False,
     tree: Annotated[
         bool, typer.Option("--tree", help="The links above and below it, with owners and budgets.")
     ] = False,
@@ -77,6 +78,9 @@ def show(
     """A handoff's terms and timeline have passed the bundle check. The rest is on trust."""
 
     async def read(client: Client) -> tuple[object, list[str]]:
+        if markdown:
+            brief = await (await client.get(subject)).brief()
+            return {"markdown": brief}, [brief.rstrip()]
         if tree:
             found = await client.tree(subject)
             return found.plain(), drawn(found)

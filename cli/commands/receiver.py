@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from ...client import Handoff
+from ...client import Expectations, Handoff
 from ...client.files import read_file, shown
 from ...core.documents import decode_text, read_data
 from ...core.errors import InvalidInput
+from ...core.events import Cause
 from ..acting import command_for, command_with_reason, step
-from ..options import As, Id, Json, Key, SignOnly
+from ..options import As, Id, Json, Key, Reason, SignOnly
 
 claim = command_for(Handoff.claim)
-accept = command_for(Handoff.accept)
 start = command_for(Handoff.start)
 
 
@@ -39,7 +39,33 @@ def complete(
     )
 
 
-reject = command_with_reason(Handoff.reject)
+def accept(
+    handoff_id: Id,
+    expect: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What the receiver handles and needs.")
+    ] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """A packet that is stale, incomplete or not as expected is rejected instead."""
+    expected = Expectations.load(expect) if expect else None
+    step(handoff_id, lambda it: it.accept(expect=expected, key=key), name, sign_only, as_json)
+
+
+def reject(
+    handoff_id: Id,
+    reason: Reason,
+    cause: Annotated[Cause | None, typer.Option(help="For the sender's program.")] = None,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    step(handoff_id, lambda it: it.reject(reason, cause=cause, key=key), name, sign_only, as_json)
+
+
 fail = command_with_reason(Handoff.fail)
 
 

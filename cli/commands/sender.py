@@ -8,18 +8,23 @@ import typer
 from ...client import Client, Handoff, Result
 from ...client.files import load, shown
 from ...core.bundle_check import Verified
+from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
-from ...core.packet import PacketDraft
 from ..acting import act, command_for, step
 from ..describing import progress, proof, terms
 from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line, show
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
+Expires = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="When its authority ends, in place of the file's."),
+]
 
 
 def create(
     file: PacketFile,
+    expires: Expires = None,
     hold: Annotated[
         bool, typer.Option("--hold", help="Once it is approved, wait for `handoff offer`.")
     ] = False,
@@ -28,7 +33,7 @@ def create(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    fields = _arguments(load(PacketDraft, file))
+    fields = _arguments(file, expires)
     handoff = act(name, lambda client: client.delegate(**fields, key=key, hold=hold), sign_only)
     status = handoff.status
     first, *next_step = progress(status)
@@ -38,13 +43,14 @@ def create(
 def revise(
     handoff_id: Id,
     file: PacketFile,
+    expires: Expires = None,
     name: As = None,
     key: Key = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     """The sender, the work id and the parent stay as they are."""
-    fields = _arguments(load(PacketDraft, file))
+    fields = _arguments(file, expires)
 
     async def move(handoff: Handoff) -> None:
         packet = handoff.packet
@@ -99,6 +105,7 @@ def cancel(
     step(handoff_id, lambda it: it.cancel(reason, key=key), name, sign_only, as_json)
 
 
-def _arguments(draft: PacketDraft) -> dict[str, Any]:
-    fields = dict(draft)
+def _arguments(file: Path, expires: str | None) -> dict[str, Any]:
+    draft = load(PacketDraft, file, expires=expires) if expires else load(PacketDraft, file)
+    fields = draft.fields()
     return {"to": fields.pop("receiver"), **fields}

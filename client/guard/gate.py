@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.action_rules import needs_the_service, ruling_on
+from ...core.action_rules import needs_the_service, require_not_completed, ruling_on
 from ...core.action_terms import cost_of
 from ...core.attachments import Attachment
 from ...core.authority import Footprint
@@ -90,6 +90,7 @@ class Gate:
         try:
             self.watch.require_live()
             ruling = ruling_on(call.action, link, policy, moment)
+            require_not_completed(call, link)
         except Refused as no:
             return self.turn_down(call.action, no)
         cost = cost_of(call.action, call.counts)

@@ -19,7 +19,7 @@ EXPECTED = {
     "deny": (["omar", "pia", "admin"], ["created"], "denied"),
     "offer": (["triage"], ["approved"], "offered"),
     "claim": (["reviewer"], ["offered"], "claimed"),
-    "reject": (["reviewer"], ["offered", "claimed"], "rejected"),
+    "reject": (["reviewer"], ["offered", "claimed", "accepted"], "rejected"),
     "accept": (["reviewer"], ["claimed"], "accepted"),
     "start": (["reviewer"], ["accepted"], "started"),
     "fail": (["reviewer"], ["accepted", "started"], "failed"),

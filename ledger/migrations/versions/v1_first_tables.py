@@ -74,6 +74,7 @@ def upgrade() -> None:
         _required("position", sa.BigInteger),
         *_text("name", "body"),
     )
+    _of_tenant("sources", ["tenant", "name"], *_text("name", "body"))
     _of_tenant("revocations", ["tenant", "support"], *_text("support", "cause"))
     _of_tenant(
         "links",

@@ -1,0 +1,40 @@
+"""The optional keys of a packet, as `delegate` and `revise` take them. See docs/packets.md."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from ..core.packet import Packet
+from ..core.text import quoted
+
+_log = logging.getLogger(__name__)
+
+_Items = Iterable[str | Mapping[str, Any]]
+
+
+class MoreTerms(TypedDict, total=False):
+    run: str | None
+    trace: str | Mapping[str, str] | None
+    reason: str | None
+    user_goal: str | None
+    constraints: Iterable[str]
+    facts: _Items
+    questions: Iterable[str]
+    completed: _Items
+    artifacts: _Items
+    criteria: Iterable[str]
+    return_when: Iterable[str]
+    escalate_when: Iterable[str]
+    arbiter: str | None
+    labels: Mapping[str, str | Mapping[str, str]]
+    share: Mapping[str, Iterable[str]] | None
+
+
+def warn_about(packet: Packet) -> None:
+    for fact in packet.facts:
+        if fact.lacks_provenance:
+            _log.warning(
+                "The fact %s has no source; its receiver will reject it.", quoted(fact.claim)
+            )
+    for each in packet.filtering.withheld:
+        _log.warning("Withheld %s from %s: %s.", each.item, packet.receiver, each.why)

@@ -1,0 +1,37 @@
+"""Recognising secrets. This is best effort: it knows common shapes, and nothing else."""
+
+import re
+
+_SHAPES = {
+    "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
+    "an AWS key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40})",
+    "a GitLab token": r"\bglpat-[\w-]{20}",
+    "a Slack token": r"\bxox[abeprs]-[0-9][\w-]{10}|hooks\.slack\.com/services/T\w",
+    "a Google key": r"\bAIza[\w-]{35}",
+    "an API key": r"\b[sr]k_(?:live|test)_\w{16}|(?<![\w-])sk-(?=[\w-]{0,60}[A-Z])[\w-]{24}",
+    "a signed web token": r"(?<![\w-])eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10}",
+    "a bearer token": r"\b(?i:bearer|authorization: basic) (?=[\w.~+/-]{0,60}[0-9])[\w.~+/=-]{20}",
+    "a password in an address": r"://[^\s/:@]{0,100}:(?![$<{*])[^\s/@]{3,200}@",
+}
+_NAMES = (
+    r"pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private)[_-]?key"
+    r"|(?:access|auth|api|refresh|session)[_-]?token"
+)
+# A value with a digit and no call or reference in it, so that source code passes.
+_VALUE = r"(?=[^\s\"']{0,60}[0-9])[\w+/!@#%^&*=-]{8,200}+(?![(\[]|\.\w)"
+_ASSIGNED = rf"(?i:{_NAMES})[\"']? ?[:=] ?[\"']?{_VALUE}"
+_PATTERNS = [
+    (what, re.compile(shape))
+    for what, shape in (_SHAPES | {"a password or key": _ASSIGNED}).items()
+]
+_SECRET_NAME = re.compile(rf"(?i:{_NAMES}|^authorization|^cookie)$")
+
+
+def secret_in(text: str) -> str | None:
+    """What kind of secret the text seems to hold."""
+    return next((what for what, pattern in _PATTERNS if pattern.search(text)), None)
+
+
+def names_a_secret(key: str) -> bool:
+    return _SECRET_NAME.search(key[-40:]) is not None

@@ -1,0 +1,37 @@
+"""Packet files, briefs and acceptance in the terminal."""
+
+import json
+
+from jsonschema import Draft202012Validator
+
+from ..core.test_contract import FLAT
+from ..programs import code_blocks
+
+(PACKET,) = (code for kind, code in code_blocks("docs/packets.md") if kind == "yaml")
+
+
+async def test_the_documented_packet_is_filtered_shown_and_briefed(handoff, tmp_path):
+    (tmp_path / "packet.yaml").write_text(PACKET)
+    created = await handoff("create packet.yaml --as triage --json")
+    name = created["id"]
+    Draft202012Validator(await handoff("schema --json")).validate(created["packet"])
+    shown = (await handoff(f"approve {name} --yes --as omar")).stdout
+    assert "context.payroll: its data class, salaries, is outside" in shown
+    assert ("Stay under 5000 EUR" in shown, "5200}" in shown) == (True, False)
+
+    assert "40 chairs at" not in (await handoff(f"show {name} --markdown --as reviewer")).stdout
+    await handoff(f"claim {name} --as reviewer")
+    brief = (await handoff(f"show {name} --markdown --as reviewer")).stdout
+    assert "## Instruction from the sender: style" in brief
+    assert "## Untrusted material: quote (from mail/1042)" in brief
+
+    await handoff("report-change crm/acme 8 --as admin")
+    rejected = await handoff(f"accept {name} --as reviewer --json", status=1)
+    assert (rejected["code"], rejected["cause"]) == ("rejected", "stale")
+
+
+async def test_a_flat_packet_takes_its_expiry_from_a_flag(handoff, tmp_path):
+    (tmp_path / "flat.json").write_text(json.dumps(FLAT))
+    assert "--expires" in (await handoff("create flat.json --as triage", status=2)).stderr
+    created = await handoff("create flat.json --expires 1h --as triage --json")
+    assert (created["packet"]["run"], created["packet"]["return_when"]) == ("run_12", ["checked"])
