@@ -49,6 +49,10 @@ COMMANDS = {
     "complete": ("receiver.complete", "Return the result, which ends the authority."),
     "reject": ("receiver.reject", "Send an offer back to its sender."),
     "fail": ("receiver.fail", "Give up on accepted work."),
+    "heartbeat": ("receiver.heartbeat", "Keep an agent's lease on claimed work."),
+    # Escalation
+    "escalate": ("escalation.escalate", "Hand it to the person who settles its disputes."),
+    "resolve": ("escalation.resolve", "Reassign or extend an escalated handoff."),
     # Actions
     "actions": ("actions.list_actions", "List actions, newest first."),
     "settle": ("actions.settle", "Say what became of an action whose outcome is unknown."),

@@ -47,6 +47,7 @@ def terms(handoff: Handoff) -> list[tuple[str, str]]:
         ("deadline", spoken(packet.due)),
         ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
         ("arbiter", packet.arbiter or ""),
+        ("bounds", ", ".join(f"{key} {value}" for key, value in packet.bounds.plain().items())),
         ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
         ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),

@@ -184,6 +184,9 @@ class BlockingHandoff(_Twin[Handoff]):
     verify = _call(Handoff.verify)
     cancel = _call(Handoff.cancel)
     revoke = _call(Handoff.revoke)
+    escalate = _call(Handoff.escalate)
+    resolve = _call(Handoff.resolve)
+    heartbeat = _call(Handoff.heartbeat)
     approve = _call(Handoff.approve)
     deny = _call(Handoff.deny)
     request_changes = _call(Handoff.request_changes)
@@ -223,7 +226,7 @@ class BlockingTask(BlockingGuard, _Twin[Task]):
     def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
         self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
-        self.packet, self._task = inner.packet, inner
+        self.packet, self.earlier, self._task = inner.packet, inner.earlier, inner
 
     def brief(self) -> str:
         return self._task.brief()
@@ -231,6 +234,7 @@ class BlockingTask(BlockingGuard, _Twin[Task]):
     delegate = _one(Task.delegate, BlockingHandoff)
     budget = _call(Task.budget)
     complete = _call(Task.complete)
+    escalate = _call(Task.escalate)
     fail = _call(Task.fail)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core import limits
 from ..core.acceptance import Expectations
+from ..core.authority import AuthorityDraft
 from ..core.brief import brief
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
@@ -235,6 +236,34 @@ class Handoff:
         revoke = self._remote.signer.command("revoke", key=key, handoff=self.id, reason=reason)
         await self._remote.send(revoke)
 
+    async def escalate(self, reason: str, *, key: str | None = None) -> None:
+        """As its sender, principal or receiver, hand it to the person who settles its disputes."""
+        await self._remote.step("escalate", key=key, reason=reason)
+
+    # The person to whom it was escalated
+
+    async def resolve(
+        self,
+        *,
+        to: str | None = None,
+        extend: str | datetime | timedelta | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Have it approved and offered anew: `to` another receiver, or with more time, or as it is.
+
+        `extend` is a duration from now, or a time. To end it instead, use `cancel`.
+        """
+        packet, above = self.packet, (await self.check()).chain[-2]
+        changes: dict[str, Any] = {"receiver": to or packet.receiver}
+        if extend is not None:
+            until = AuthorityDraft(allow=(), expires=extend).at(now(), above.authority).expires
+            expires = max(until, packet.authority.expires)
+            changes["authority"] = packet.authority.but(expires=expires)
+            changes["deadline"] = until if until < expires else None
+        context = (await self._remote.get(Attachments, "/attachments")).context
+        signed = {"packet": packet.fields() | changes, "claim": above.claim}
+        await self._remote.step("resolve", (context,) if context else (), key=key, **signed)
+
     # An approver
 
     async def approve(self, *, key: str | None = None) -> None:
@@ -294,6 +323,13 @@ class Handoff:
         """Make the checks of `take`, and accept; or else reject it and raise."""
         async with accepting(self._remote, Expectations.of(expect or {})):
             await self._remote.step("accept", key=key)
+
+    async def heartbeat(self) -> None:
+        """Keep an agent's lease, where you take the steps yourself. `take` does this for you."""
+        if self.status.claim is None:
+            raise refuse(Code.NOT_LIVE, "nobody holds this handoff", self.status.outlook)
+        beat = self._remote.signer.command("heartbeat", link=self.id, claim=self.status.claim)
+        await self._remote.send(beat)
 
     async def start(self, *, key: str | None = None) -> None:
         await self._remote.step("start", key=key)

@@ -1,16 +1,18 @@
 """The receiver's side of a handoff, from the claim to the result."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ..core.acceptance import Expectations
+from ..core.action import UNSETTLED, ActionRecord, ActionState
 from ..core.brief import brief
 from ..core.budgets import Balance
 from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Tree
+from ..core.replies import Page, Tree
 from .acceptance import accepting
 from .errors import OutcomeUnknown, Unreachable
 from .guard.gate import Gate, Manner
@@ -18,6 +20,7 @@ from .guard.guard import Guard
 from .remote import Remote
 from .sender import Sender
 
+_BRIEFED = 100  # actions
 _STEPS_TO_START = {
     State.CLAIMED: ("accept", "start"),
     State.ACCEPTED: ("start",),
@@ -31,7 +34,9 @@ class Task(Guard, Sender):
     It is the guard of that handoff, and what it delegates lies below it.
     """
 
-    def __init__(self, remote: Remote, gate: Gate, context: Any) -> None:
+    def __init__(
+        self, remote: Remote, gate: Gate, context: Any, earlier: list[ActionRecord]
+    ) -> None:
         super().__init__(gate)
         self._remote, self._session, self._under = remote, remote.session, gate.link
         packet = remote.status.packet
@@ -39,10 +44,14 @@ class Task(Guard, Sender):
         self.goal: str = packet.goal
         self.packet: Packet = packet
         self.context: Any = context
+        self.earlier: list[ActionRecord] = earlier
+        """What earlier attempts at this handoff did, or may have done, oldest first."""
 
     def brief(self) -> str:
         """The packet and its context as Markdown for a model, with untrusted material fenced."""
-        return brief(self.packet, self._remote.status.principal, self.context)
+        return brief(
+            self.packet, self._remote.status.principal, self.context, self.earlier[-_BRIEFED:]
+        )
 
     async def budget(self) -> dict[str, Balance]:
         """By counter, with what is `left` of each. Money is in its smallest unit."""
@@ -53,6 +62,11 @@ class Task(Guard, Sender):
         """Return the result, which ends the authority. It and each evidence are JSON values."""
         await self._remote.complete(output, evidence)
         self._gate.finish(f"{self.id} is completed")
+
+    async def escalate(self, reason: str) -> None:
+        """Hand it to the person who settles its disputes, which ends the authority."""
+        self._gate.finish(f"{self.id} is escalated")  # first, or its own ending would cancel us
+        await self._remote.step("escalate", reason=reason)
 
     async def fail(self, reason: str) -> None:
         await self._remote.step("fail", reason=reason)
@@ -65,7 +79,9 @@ async def working(remote: Remote, manner: Manner, expected: Expectations) -> Asy
 
     A cancelled task, an outage or an unknown outcome leaves it started, so that it can be resumed.
     """
+    resumed = remote.status.state is State.STARTED
     task = await _start(remote, manner, expected)
+    beating = remote.session.background.start(_keep_the_lease(task, at_once=resumed))
     try:
         await task._gate.open()
         yield task
@@ -77,6 +93,7 @@ async def working(remote: Remote, manner: Manner, expected: Expectations) -> Asy
     else:
         await _fail_if_running(task, "the receiver stopped without a result")
     finally:
+        beating.cancel()
         await task.close()
 
 
@@ -90,7 +107,31 @@ async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task
     async with accepting(remote, expected) as (verified, context):
         if steps:
             await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
-    return Task(remote, Gate(remote.session, verified.chain[-1], verified.policy, manner), context)
+    gate = Gate(remote.session, verified.chain[-1], verified.policy, manner)
+    earlier = await _earlier(remote) if status.has_run else []
+    gate.inherited = {
+        each.terms.identity: each.id
+        for each in earlier
+        if each.terms.identity and each.holder != gate.link.holder
+    }
+    return Task(remote, gate, context, earlier)
+
+
+async def _earlier(remote: Remote) -> list[ActionRecord]:
+    states = [ActionState.DONE, ActionState.PRESUMED, *UNSETTLED]
+    query = {"link": remote.status.id, "state": list(map(str, states)), "limit": 200}
+    return list(reversed(await remote.connection.all(Page[ActionRecord], "/v1/actions", **query)))
+
+
+async def _keep_the_lease(task: Task, at_once: bool) -> None:
+    """On the guards' thread, so that a long blocking call does not pass for a dead process."""
+    gate, pause = task._gate, task.packet.bounds.lease.total_seconds() / 4
+    await asyncio.sleep(0 if at_once else pause)
+    while task._remote.status.leased and gate.watch.halt is None:
+        with suppress(Refused, Unreachable):  # the guard hears of a lost lease by itself
+            beat = gate.signer.command("heartbeat", link=task.id, claim=gate.claim)
+            await gate.background.connection.send(beat)
+        await asyncio.sleep(pause)
 
 
 def _can_pass(error: Exception) -> bool:

@@ -26,6 +26,7 @@ class MoreTerms(TypedDict, total=False):
     return_when: Iterable[str]
     escalate_when: Iterable[str]
     arbiter: str | None
+    bounds: Mapping[str, Any]
     labels: Mapping[str, str | Mapping[str, str]]
     share: Mapping[str, Iterable[str]] | None
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .chains import LinkState, stands_above
 from .handoff import Handoff
-from .lifecycle import Part
+from .lifecycle import Part, State
 from .registry import Member, Role
 
 
@@ -12,6 +12,8 @@ def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> 
     parts = {part for part, name in handoff.cast.items() if name == identity.name}
     if Role.APPROVER in identity.roles and not parts & {Part.SENDER, Part.RECEIVER}:
         parts.add(Part.APPROVER)
+    if Part.ARBITER in parts and handoff.state is State.ESCALATED:
+        parts.add(Part.PRINCIPAL)  # while it is theirs, they can end it
     if identity.is_admin or stands_above(identity.name, above):
         parts.add(Part.SUPERIOR)
     return parts

@@ -11,6 +11,7 @@ from .bindings import Call
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
 from .chains import Holding, LinkState, halt, require_claim, stands_above
 from .events import Fact, moved
+from .lifecycle import HELD
 from .policy import (
     Matter,
     Policy,
@@ -75,12 +76,17 @@ def note_fact(
         case commands.Report(calls=calls, count=count):
             # Also after a revocation, or the last reads before one would go unrecorded.
             return events.Reported(type="reported", link=link.id, calls=calls, count=count)
+        case commands.Heartbeat(claim=claim) if signer.name == link.holder:
+            if link.state not in HELD:
+                raise refuse(Code.NOT_LIVE, f"{link.id} is {link.state}; {link.last}", "Stop.")
+            require_claim(link, claim)
+            return events.Beat(type="heartbeat", link=link.id)
         case commands.Appoint(guard=guard):
             standing.require_live(now)
             require_proof(command, link, now)
             _require_tool_server(require_member(guard, "tool server", standing))
             return events.Appointed(type="appointed", link=link.id, guard=guard)
-    raise ValueError(f"{command.verb} is not a note on a link")
+    raise refuse(Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Leave it to it.")
 
 
 def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:

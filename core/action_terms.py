@@ -24,6 +24,8 @@ Counts = dict[Counter, Positive]
 class ActionTerms(Footprint):
     tool: Annotated[str, Field(max_length=200)] | None = None
     """Its name, since several tools may share a capability."""
+    identity: Digest | None = None
+    """By which a receiver that takes the work over knows not to do it again."""
     arguments: Digest
     checked: dict[str, str] = {}
     """The RFC 8785 text of those arguments that the authority has conditions on.
@@ -49,6 +51,7 @@ class ActionTerms(Footprint):
         signed = {
             "arguments": arguments.digest,
             "tool": call.tool,
+            "identity": call.identity,
             "checked": checked,
             "counts": call.counts,
             "timeout": int(call.timeout.total_seconds()),

@@ -15,6 +15,7 @@ from .authority.model import Counter
 from .authority.names import name
 from .authority.resources import ambiguity
 from .budgets import MONEY
+from .encoding import canonical, digest
 from .errors import InvalidInput
 from .model import InvalidField, Location
 from .money import Money, money
@@ -55,6 +56,14 @@ class Call:
     at_most_once: bool = False
     timeout: timedelta = timedelta(minutes=10)
     settle_within: timedelta = timedelta(days=7)
+
+    @property
+    def identity(self) -> str | None:
+        """The same for two calls that are one action, whoever makes them under one link."""
+        if not self.at_most_once:
+            return None
+        same = self.key or [self.tool, self.action.plain(), self.counts]
+        return digest(canonical([self.action.capability, same]))
 
 
 class Binding(Filled):

@@ -73,6 +73,16 @@ def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amount
         )
 
 
+def require_covering(balances: Mapping[str, Balance], totals: Amounts) -> None:
+    """For the revision of a handoff that has run. What it has used stays counted as it was."""
+    advice = "Keep its counters, each at least as large as what is used."
+    if balances.keys() != totals.keys():
+        raise refuse(Code.NOT_ALLOWED, "it has run, so what is counted cannot change", advice)
+    for counter, has in balances.items():
+        if totals[counter] < (used := has.total - has.left):
+            raise refuse(Code.EXCEEDS_BUDGET, f"it has used {has.spoken(used, counter)}", advice)
+
+
 def holding(
     chain: Sequence[LinkState],
     part: Literal["unsettled", "delegated"],

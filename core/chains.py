@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Literal
 
 from .authority import Authority
@@ -37,6 +38,8 @@ class LinkState(Reply):
     due: Instant | None
     """None once it is final."""
     claim: Digest | None
+    under: Digest | None = None
+    """The claim by which its giver held the parent."""
     keys: tuple[KeyId, ...]
     """Those that signed its terms, approved them or claimed it."""
     last: str
@@ -69,14 +72,20 @@ class Holding(LinkState):
         return LinkState.model_construct(**fields)
 
 
-def halt(chain: Sequence[LinkState], revoked: Revocations, now: datetime) -> Refused | None:
-    """Why nothing new may be done at the end of `chain`: the cause nearest to its root."""
-    for link in chain:
-        if not link.live:
-            code = Code.REVOKED if link.state == "revoked" else Code.NOT_LIVE
-            return refuse(code, f"{link.id} is {link.state}; {link.last}", _STOP)
-        if link.due and now >= link.due:
-            return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
+def halt(
+    chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
+) -> Refused | None:
+    """Why nothing new may be done at the end of `chain`: the cause nearest to its root.
+
+    `below` lies directly under it. It need not be live, but what it rests on must hold.
+    """
+    for above, link in pairwise((None, *chain, below)):
+        if link is None:
+            break
+        if above and link.under != above.claim:
+            return refuse(Code.NOT_LIVE, f"{above.id} has been claimed anew", _STOP)
+        if link is not below and (ended := _ending(link, now)):
+            return ended
         if withdrawn := withdrawal(link.supports, revoked):
             return withdrawn
     return None
@@ -87,9 +96,20 @@ def withdrawal(supports: Iterable[str], revoked: Revocations) -> Refused | None:
     return refuse(Code.REVOKED, cause, _STOP) if cause else None
 
 
-def require_live(chain: Sequence[LinkState], revoked: Revocations, now: datetime) -> None:
-    if halted := halt(chain, revoked, now):
+def require_live(
+    chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
+) -> None:
+    if halted := halt(chain, revoked, now, below):
         raise halted
+
+
+def _ending(link: LinkState, now: datetime) -> Refused | None:
+    if not link.live:
+        code = Code.REVOKED if link.state == "revoked" else Code.NOT_LIVE
+        return refuse(code, f"{link.id} is {link.state}; {link.last}", _STOP)
+    if link.due and now >= link.due:
+        return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
+    return None
 
 
 def stands_above(name: str, chain: Sequence[LinkState]) -> bool:

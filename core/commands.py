@@ -229,7 +229,7 @@ class Create(Proposal):
 
 
 class Revise(Proposal, Step):
-    verb: Literal["revise"]
+    verb: Literal["revise", "resolve"]
 
 
 class Approve(Step):
@@ -259,7 +259,7 @@ class Verify(Step):
 
 
 class Decline(Step):
-    verb: Literal["request_changes", "deny", "fail"]
+    verb: Literal["request_changes", "deny", "fail", "escalate"]
     reason: Text
 
 
@@ -310,6 +310,11 @@ class Appoint(LinkCommand):
     @property
     def named(self) -> Link:
         return Link(id=self.link, digest=self.digest)
+
+
+class Heartbeat(LinkCommand):
+    verb: Literal["heartbeat"]
+    claim: Digest
 
 
 class Report(LinkCommand):
@@ -396,7 +401,7 @@ COMMANDS: dict[str, type[Command]] = {
         *(Enrol, Amend, RevokeIdentity, RevokeKey, SetPolicy, SetTemplate, ReportChange),
         *(IssueGrant, Renew, TopUp, RevokeGrant),
         *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),
-        *(Appoint, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
+        *(Appoint, Heartbeat, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
     )
     for verb in get_args(kind.model_fields["verb"].annotation)
 }

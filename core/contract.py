@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -12,7 +13,7 @@ from .errors import InvalidInput
 from .model import Digest, Frozen, InvalidField, Label, Name, Text
 from .text import quoted, visible
 from .times import Duration, Instant
-from .written import AsText, OneOrMany, Written
+from .written import AsText, Count, Filled, NeverBlank, OneOrMany, Written
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -108,6 +109,24 @@ class Artifact(Shorthand):
         return {"ref": "reference", "uri": "reference"}
 
 
+_Times = Annotated[Count, Field(le=limits.RETRIES)]
+
+
+class Bounds(Filled):
+    """How long each wait lasts, and how often things may go round, before a person is called."""
+
+    approval: Annotated[Duration | None, NeverBlank] = None
+    remind: Duration = timedelta(hours=1)
+    claim: Duration = timedelta(hours=1)
+    lease: Duration = timedelta(minutes=5)
+    backoff: Duration = timedelta(seconds=5)
+    escalation: Duration = timedelta(days=1)
+    retries: _Times = 2
+    bounces: _Times = 2
+    revisions: _Times = 10
+    cycles: _Times = 2
+
+
 class Contract(Frozen):
     """The keys that a packet file and a signed packet share. All are optional."""
 
@@ -127,6 +146,7 @@ class Contract(Frozen):
     escalate_when: Sentences = ()
     arbiter: Name | None = None
     """The person who settles a dispute. Left out, it is the principal."""
+    bounds: Bounds = Bounds()
 
     def contract(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in Contract.model_fields}
@@ -140,6 +160,7 @@ class Heritage(Frozen):
     user_goal: Text
     constraints: tuple[Text, ...]
     completed: tuple[CompletedAction, ...]
+    cycles: int
 
     def lost_in(self, child: "Heritage") -> str | None:
         """What the child alters or drops. It may add constraints and completed actions."""
@@ -149,6 +170,8 @@ class Heritage(Frozen):
             return f"the trace id {self.trace.id}"
         if child.user_goal != self.user_goal:
             return f"the user's goal {quoted(self.user_goal)}"
+        if child.cycles > self.cycles:
+            return f"the limit of {self.cycles} cycles"
         for constraint in self.constraints:
             if constraint not in child.constraints:
                 return f"the constraint {quoted(constraint)}"

@@ -23,6 +23,7 @@ _BY_ITSELF = {
     "denied": "the policy denied it",
     "judged": "a new policy judged it again",
     "approved_by_policy": "the policy approved it",
+    "lapsed": "its lease lapsed",
     "unknown": "its guard fell silent",
     "presumed": "it was counted as spent",
 }

@@ -194,6 +194,7 @@ class PacketDraft(Written, Contract):
             contract["user_goal"] = self.user_goal or above.user_goal
             contract["constraints"] = tuple(dict.fromkeys((*above.constraints, *self.constraints)))
             contract["completed"] = tuple(dict.fromkeys((*above.completed, *self.completed)))
+            contract["bounds"] = self.bounds.but(cycles=min(self.bounds.cycles, above.cycles))
         return contract
 
 

@@ -85,12 +85,30 @@ class Created(Frozen):
     principal: Name
     ruling: Ruling
     hold: bool = False
+    leased: bool = False
+    """Its receiver is an agent. People have deadlines, and no lease."""
+    under: Digest | None = None
+    """The claim by which its sender held the parent."""
 
 
 class Revised(Frozen):
     type: Literal["revised"]
     packet: Packet
     ruling: Ruling
+    leased: bool = False
+
+
+class Reminded(Frozen):
+    """It still waits for approval."""
+
+    type: Literal["reminded"]
+
+
+class Beat(Frozen):
+    """A heartbeat. It is an event of its own, so that the handoff's record stays small."""
+
+    type: Literal["heartbeat"]
+    link: LinkId
 
 
 class Judged(Frozen):
@@ -163,6 +181,8 @@ class Moved(Frozen):
         "expired",
         "failed",
         "revoked",
+        "lapsed",
+        "escalated",
         "reserved",
         "not_done",
         "unknown",
@@ -176,8 +196,8 @@ class Moved(Frozen):
 Fact = (
     (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet | SourceChanged)
     | (Granted | Renewed | ToppedUp)
-    | (Created | Revised | Judged | Voted | Completed | Moved)
-    | (Requested | Done | Appointed | Reported)
+    | (Created | Revised | Judged | Voted | Reminded | Completed | Moved)
+    | (Requested | Done | Appointed | Reported | Beat)
 )
 
 

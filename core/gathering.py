@@ -43,6 +43,7 @@ class Records(Protocol):
     def appointed(self, link_id: str, guard: str) -> bool: ...
     def recent(self, agent: str, now: datetime) -> dict[str, Recent]: ...
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]: ...
+    def heartbeat(self, handoff_id: str) -> datetime | None: ...
     def head(self, subject: str) -> Head | None: ...
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]: ...
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]: ...
@@ -81,6 +82,8 @@ def surroundings(
     else:
         own = subject.holding
         found = _under(records, own.parent, own)
+    if isinstance(subject, Handoff) and subject.leased and subject.claim:
+        found["heartbeat"] = records.heartbeat(subject.id)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
     return Standing(as_of=now, policy=records.policy(), head=head, **found)
 
@@ -112,6 +115,7 @@ def _for_handoff(
         | _drawing_on(records, parent, policy, now)
         | _named(records, [packet.receiver, packet.verifier, packet.arbiter, *voters])
         | _sources(records, packet, *([handoff.packet] if handoff else []))
+        | {"own_balances": records.balances(handoff.id) if handoff and handoff.has_run else {}}
         | {"template": records.template(use.name, use.version) if use else None}
     )
 

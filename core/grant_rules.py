@@ -5,7 +5,7 @@ from datetime import datetime
 from . import commands, events
 from .authority import Authority, Budget, compare
 from .budgets import MONEY, amounts_of, difference, require_room
-from .chains import Holding, halt, require_live, stands_above, withdrawal
+from .chains import Holding, halt, require_live, stands_above
 from .errors import InvalidInput
 from .events import Fact, moved
 from .grant import Grant
@@ -68,8 +68,7 @@ def grant_lapse(grant: Grant, standing: Standing, now: datetime) -> tuple[Fact, 
 
 def stopped_from_above(link: Holding, standing: Standing, now: datetime) -> tuple[Fact, ...]:
     """A child never outlives its parent, nor the identities and keys that it rests on."""
-    cause = halt(standing.chain, standing.revoked, now)
-    cause = cause or withdrawal(link.supports, standing.revoked)
+    cause = halt(standing.chain, standing.revoked, now, link)
     return (moved("revoked", cause.refusal.detail),) if cause else ()
 
 

@@ -1,16 +1,27 @@
 """The state of one handoff, and `evolve`, the only thing that changes it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from .chains import Holding
 from .deeds import Deed, with_vote
-from .events import Completed, Created, Event, Head, Judged, Moved, Revised, Voted
+from .events import Completed, Created, Event, Head, Judged, Moved, Reminded, Revised, Voted
 from .keys import KeyId
-from .lifecycle import FINAL, MOVES, NEXT_VERB, OWNERS, Part, State
+from .lifecycle import FINAL, HELD, MOVES, NEXT_VERB, OWNERS, Part, State
 from .model import Digest, HandoffId, Name, Positive, Reply, digest_of
 from .packet import Packet
 from .policy import Approval, Need, Ruling, needed
 from .times import Instant
+
+_LONGEST_BACKOFF = timedelta(days=1)
+_UNCLAIMED = {"claim": None, "claim_key": None}
+
+
+class Rounds(Reply):
+    """How often it has gone round since it was created, or since a person last resolved it."""
+
+    lapses: int = 0
+    bounces: int = 0
+    revisions: int = 0
 
 
 class Handoff(Reply):
@@ -29,7 +40,11 @@ class Handoff(Reply):
     needed: tuple[Need, ...]
     """The approvals that are still missing."""
     hold: bool
+    leased: bool
+    under: Digest | None
     revisions: int
+    rounds: Rounds
+    has_run: bool
     approvals: tuple[Approval, ...]
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
@@ -38,6 +53,9 @@ class Handoff(Reply):
     evidence: tuple[Digest, ...]
     due: Instant | None
     """When the present wait ends in expiry. Every open handoff has one."""
+    step_due: Instant | None
+    """When the present wait ends in something else: a new offer, or an escalation."""
+    remind_at: Instant | None
     last: Deed
     created_at: Instant
     updated_at: Instant
@@ -74,6 +92,7 @@ class Handoff(Reply):
             live=self.state is State.STARTED,
             due=self.due,
             claim=self.claim,
+            under=self.under,
             keys=tuple(filter(None, keys)),
             last=str(self.last),
             authority=packet.authority,
@@ -91,6 +110,7 @@ class Handoff(Reply):
             Part.RECEIVER: packet.receiver,
             Part.PRINCIPAL: self.principal,
             Part.VERIFIER: packet.verifier or packet.sender,
+            Part.ARBITER: packet.arbiter or self.principal,
         }
 
     @property
@@ -114,12 +134,13 @@ def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     """The state after `event`. It judges nothing: `decide` has done that."""
     deed = Deed.behind(event)
     after = _begin(event, deed) if handoff is None else _apply(handoff, event)
-    automatic_offer = after.state is State.OFFERED and event.actor is None
+    unremarkable = event.actor is None and event.fact.type in ("offered", "reminded")
     return after.but(
         version=event.version,
         owner=after.cast[OWNERS.get(after.state, Part.SENDER)],
         due=None if after.is_final else after.due,
-        last=after.last if automatic_offer else deed,
+        last=after.last if unremarkable else deed,
+        **_timers(after, event),
         updated_at=event.at,
         events=event.number,
         head=event.hash,
@@ -136,7 +157,12 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         owner=fact.packet.sender,
         principal=fact.principal,
         hold=fact.hold,
+        under=fact.under,
         revisions=0,
+        rounds=Rounds(),
+        has_run=False,
+        step_due=None,
+        remind_at=None,
         output=None,
         evidence=(),
         last=deed,
@@ -152,7 +178,24 @@ def _begin(event: Event, deed: Deed) -> Handoff:
 def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
         case Revised() as fact:
-            return handoff.but(revisions=handoff.revisions + 1, **_proposed(fact, event))
+            resolved = handoff.state is State.ESCALATED
+            rounds = Rounds() if resolved else _one_more(handoff, "revisions")
+            return handoff.but(
+                revisions=handoff.revisions + 1, rounds=rounds, **_proposed(fact, event)
+            )
+        case Reminded():
+            return handoff
+        case Moved(type="rejected"):
+            return handoff.but(state=State.REJECTED, rounds=_one_more(handoff, "bounces"))
+        case Moved(type="started"):
+            return handoff.but(state=State.STARTED, has_run=True)
+        case Moved(type="lapsed"):
+            return handoff.but(
+                state=State.LAPSED, rounds=_one_more(handoff, "lapses"), **_UNCLAIMED
+            )
+        case Moved(type="escalated"):
+            due = event.at + handoff.packet.bounds.escalation
+            return handoff.but(state=State.ESCALATED, due=due, **_UNCLAIMED)
         case Judged(ruling=ruling):
             return handoff.but(**_judged(ruling))
         case Voted(needed=missing):
@@ -172,6 +215,30 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
 
 
+def _one_more(handoff: Handoff, kind: str) -> Rounds:
+    return handoff.rounds.but(**{kind: getattr(handoff.rounds, kind) + 1})
+
+
+def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
+    bounds, state, at = after.packet.bounds, after.state, event.at
+    step_due, remind_at = after.step_due, after.remind_at
+    if isinstance(event.fact, Reminded):
+        # Each comes twice as late as the last, so a long wait has few.
+        remind_at = at + max(at - after.proposed_at, bounds.remind)
+    elif not isinstance(event.fact, Voted):
+        doubled = 2 ** (after.rounds.lapses - 1)
+        waits = {
+            State.CREATED: bounds.approval,
+            State.OFFERED: bounds.claim,
+            State.LAPSED: min(min(bounds.backoff, _LONGEST_BACKOFF) * doubled, _LONGEST_BACKOFF),
+            **dict.fromkeys(HELD, bounds.lease if after.leased else None),
+        }
+        if after.leased or state is not State.CLAIMED:  # a person has the same time to accept
+            step_due = at + wait if (wait := waits.get(state)) else None
+        remind_at = at + bounds.remind if state is State.CREATED else None
+    return {"step_due": step_due, "remind_at": remind_at}
+
+
 def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
     """All that a new packet sets, and all that it voids."""
     return _judged(fact.ruling) | {
@@ -180,8 +247,8 @@ def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
         "author_key": event.actor_key,
         "proposed_at": event.at,
         "due": fact.packet.due,
-        "claim": None,
-        "claim_key": None,
+        "leased": fact.leased,
+        **_UNCLAIMED,
     }
 
 

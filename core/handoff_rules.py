@@ -5,7 +5,8 @@ from datetime import datetime
 
 from . import limits
 from .access import may_read, parts_of
-from .chains import Holding, LinkState, require_claim, withdrawal
+from .budgets import amounts_of, require_covering
+from .chains import Holding, LinkState, require_claim
 from .commands import (
     Approve,
     Cancel,
@@ -26,7 +27,7 @@ from .freshness import require_fresh
 from .grant_rules import held_parent, require_future, require_share, stopped_from_above
 from .handoff import Handoff
 from .ids import handoff_id
-from .lifecycle import MOVES, WAITING, Part, State
+from .lifecycle import MOVES, SENT_BACK, WAITING, Part, State
 from .model import digest_of
 from .packet import Packet
 from .policy import Ruling, judge, require_admitted, require_voice, vote
@@ -37,6 +38,7 @@ from .standing import Standing
 from .templates import require_within_template
 from .text import listed, quoted
 from .times import spoken
+from .waits import if_going_in_circles, if_sent_back_too_often, timed_out
 
 _START_OVER = "Cancel this handoff and create another."
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
@@ -74,7 +76,9 @@ def handoff_facts(
 
     match command:
         case Reject(reason=why, cause=cause):
-            return (moved(State.REJECTED, why, cause),)
+            return moved(State.REJECTED, why, cause), *if_sent_back_too_often(
+                handoff, rejected=True
+            )
         case Revise():
             return _revised(handoff, command, standing, now)
         case Complete(output=output, evidence=evidence):
@@ -84,7 +88,9 @@ def handoff_facts(
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
-    return (moved(MOVES[command.verb].target, reason),)
+    target = MOVES[command.verb].target
+    sent_back = if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
+    return moved(target, reason), *sent_back
 
 
 def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[Fact, ...]:
@@ -96,7 +102,7 @@ def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[
     if stopped := stopped_from_above(handoff.holding, standing, now):
         return stopped
     if not _is_judged_by_an_old_policy(handoff, standing):
-        return ()
+        return timed_out(handoff, standing.heartbeat, now)
     ruling = judge(standing.in_force, handoff.packet.matter)
     judged = Judged(type="judged", ruling=ruling)
     if ruling.denial:
@@ -129,8 +135,11 @@ def _created(
         principal=parent.principal,
         ruling=ruling,
         hold=command.hold,
+        leased=_is_for_an_agent(command.packet, standing),
+        under=command.claim,
     )
-    return created, *_without_a_person(ruling, command.hold)
+    circling = if_going_in_circles(command.packet, standing.chain)
+    return created, *(circling or _without_a_person(ruling, command.hold))
 
 
 def _revised(
@@ -139,18 +148,42 @@ def _revised(
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
-    for fixed in ("sender", "parent", "work"):
+    for fixed in ("sender", "parent", "work", "bounds"):
         if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
             raise refuse(
                 Code.NOT_ALLOWED,
                 f"a revision cannot change the {fixed}",
                 _START_OVER,
             )
-    if digest_of(command.packet) == handoff.digest:
+    packet, resolves = command.packet, command.verb == "resolve"
+    if resolves:
+        _require_only_reassigned_or_extended(handoff.packet, packet)
+    elif digest_of(packet) == handoff.digest:
         raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
     _, ruling = _examined(command, handoff, standing, now)
-    revised = Revised(type="revised", packet=command.packet, ruling=ruling)
-    return revised, *_without_a_person(ruling, handoff.hold)
+    if handoff.has_run:
+        require_covering(standing.own_balances, amounts_of(packet.authority.budget))
+    revised = Revised(
+        type="revised", packet=packet, ruling=ruling, leased=_is_for_an_agent(packet, standing)
+    )
+    circling = () if resolves else if_going_in_circles(packet, standing.chain)
+    return revised, *(circling or _without_a_person(ruling, handoff.hold))
+
+
+def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
+    """The rest is the sender's word, and an arbiter cannot put others in its mouth."""
+    authority = packet.authority.but(expires=before.authority.expires)
+    undone = packet.but(receiver=before.receiver, deadline=before.deadline, authority=authority)
+    if digest_of(undone) != digest_of(before):
+        detail = "resolving can change only the receiver, the deadline and the expiry"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+    if packet.receiver != before.receiver and before.filtering.allowlisted:
+        detail = f"its context was chosen for {before.receiver} by an allowlist"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+
+
+def _is_for_an_agent(packet: Packet, standing: Standing) -> bool:
+    return standing.members[packet.receiver].kind is Kind.AGENT
 
 
 def _examined(
@@ -158,7 +191,8 @@ def _examined(
 ) -> tuple[Holding, Ruling]:
     """The packet's parent and ruling, once all that it names and asks for has been checked."""
     packet, had = command.packet, before.packet.authority if before else None
-    parent = held_parent(packet.parent, packet.sender, command.signer, standing)
+    signer = packet.sender if before else command.signer  # a reviser's part has been checked
+    parent = held_parent(packet.parent, packet.sender, signer, standing)
     standing.require_live(now)
     require_claim(parent, command.claim)
     require_member(packet.receiver, "receiver", standing, besides=packet.sender)
@@ -222,9 +256,7 @@ def _is_judged_by_an_old_policy(handoff: Handoff, standing: Standing) -> bool:
 
 def _require_standing(handoff: Handoff, command: Step, standing: Standing, now: datetime) -> None:
     """A revocation or a new policy binds at once, before the handoff's workflow has heard of it."""
-    standing.require_live(now)
-    if withdrawn := withdrawal(handoff.holding.supports, standing.revoked):
-        raise withdrawn
+    standing.require_live(now, handoff.holding)
     if _is_judged_by_an_old_policy(handoff, standing) and not isinstance(command, Revise):
         detail = "the policy has changed, and the handoff is being judged again"
         raise refuse(Code.STALE_POLICY, detail, _LOOK_AGAIN)

@@ -14,6 +14,8 @@ class State(StrEnum):
     ACCEPTED = "accepted"
     STARTED = "started"
     COMPLETED = "completed"
+    LAPSED = "lapsed"
+    ESCALATED = "escalated"
     VERIFIED = "verified"
     DENIED = "denied"
     CANCELLED = "cancelled"
@@ -30,6 +32,7 @@ class Part(StrEnum):
     PRINCIPAL = "principal"
     VERIFIER = "verifier"
     APPROVER = "approver"
+    ARBITER = "arbiter"
     SUPERIOR = "superior"  # an admin, or whoever holds or answers for a link above it
 
 
@@ -42,7 +45,9 @@ class Move(NamedTuple):
 FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED, State.REVOKED)
 OPEN = tuple(state for state in State if state not in FINAL)
 SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
-WAITING = (State.CREATED, State.APPROVED, State.OFFERED)  # a new policy judges these again
+# A new policy judges these again.
+WAITING = (State.CREATED, State.APPROVED, State.OFFERED, State.LAPSED)
+HELD = (State.CLAIMED, State.ACCEPTED, State.STARTED)
 
 _AUTHORS = (Part.SENDER, Part.PRINCIPAL)
 _RECEIVER = (Part.RECEIVER,)
@@ -63,6 +68,8 @@ MOVES: dict[str, Move] = {
     "deny": Move(_APPROVER, (State.CREATED,), State.DENIED),
     "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED, State.ACCEPTED), State.REJECTED),
     "fail": Move(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
+    "escalate": Move((*_AUTHORS, Part.RECEIVER), (*_UNCLAIMED, *HELD), State.ESCALATED),
+    "resolve": Move((Part.ARBITER, Part.PRINCIPAL), (State.ESCALATED,), State.CREATED),
     "cancel": Move(_AUTHORS, OPEN, State.CANCELLED),
     "revoke": Move((Part.SUPERIOR,), OPEN, State.REVOKED),
 }
@@ -71,6 +78,7 @@ MOVES: dict[str, Move] = {
 OWNERS = {
     State.ACCEPTED: Part.RECEIVER,
     State.STARTED: Part.RECEIVER,
+    State.ESCALATED: Part.ARBITER,
     State.VERIFIED: Part.PRINCIPAL,
 }
 
@@ -85,4 +93,6 @@ NEXT_VERB = {
     State.ACCEPTED: "start",
     State.STARTED: "complete",
     State.COMPLETED: "verify",
+    State.LAPSED: "claim",
+    State.ESCALATED: "resolve",
 }

@@ -27,6 +27,7 @@ RESOURCE_LENGTH = 8_192
 COUNTER_LENGTH = 64
 CHAIN_DEPTH = 16
 CONTRACT_ITEMS = 100  # in each of a packet's lists
+RETRIES = 20  # and bounces, and cycles
 QUORUM = 32
 GROUPS = 64
 TREE_LINKS = 1_000

@@ -58,6 +58,7 @@ class Packet(Contract):
             user_goal=self.user_goal or self.goal,
             constraints=self.constraints,
             completed=self.completed,
+            cycles=self.bounds.cycles,
         )
 
     @property

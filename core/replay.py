@@ -140,6 +140,9 @@ class Replay:
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
         return {}
 
+    def heartbeat(self, handoff_id: str) -> None:
+        return None
+
     def names(self) -> tuple[str, ...]:
         return ()
 

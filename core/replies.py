@@ -75,6 +75,7 @@ class ChainStatus(Reply):
     halt: Refusal | None
     """Why nothing new may be done, if that is so."""
     state: str
+    claim: Digest | None = None
     due: Instant | None
     policy: Digest
 

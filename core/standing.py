@@ -52,6 +52,10 @@ class Standing(Frozen):
     engine: dict[str, EngineVerdict] = {}
     """By the command's idempotency key."""
 
+    heartbeat: Instant | None = None
+    """The handoff's last."""
+    own_balances: dict[str, Balance] = {}
+    """Of a handoff that has run, and is being revised."""
     head: Head | None = None
     """Of the identity or the grant that the command changes."""
     grant: Grant | None = None
@@ -84,8 +88,8 @@ class Standing(Frozen):
             raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
         return self.policy
 
-    def require_live(self, now: datetime) -> None:
-        require_live(self.chain, self.revoked, max(now, self.as_of))
+    def require_live(self, now: datetime, below: LinkState | None = None) -> None:
+        require_live(self.chain, self.revoked, max(now, self.as_of), below)
 
     def require_no_veto(self, kind: str, command: Command) -> None:
         if kind not in self.in_force.veto:

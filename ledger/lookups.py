@@ -29,7 +29,7 @@ from ..core.policy import Policy, Recent
 from ..core.registry import Member
 from ..core.standing import Standing, UsedKey
 from ..core.templates import Template
-from ..core.times import stamp
+from ..core.times import instant, stamp
 from ..core.trust import Trust
 from . import tables
 from .locks import lock_rates
@@ -62,6 +62,7 @@ def _newest(query: Query, by: Column[Any]) -> Query:
 
 _HANDOFF = _find(handoffs.c.body, by="id")
 _RECEIPT = _find(handoffs.c.receipt, by="id")
+_HEARTBEAT = _find(handoffs.c.heartbeat, by="tenant id")
 _TRUST = _find(tables.tenants.c.trust, by="name")
 _MEMBERS = _find(identities.c.name, identities.c.body, by="tenant", among="name")
 _ROSTER = _find(identities.c.name, identities.c.body, by="tenant")
@@ -200,6 +201,9 @@ class Stored:
 
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
         return self._by_name(SourceState, _SOURCES, name=names)
+
+    def heartbeat(self, handoff_id: str) -> datetime | None:
+        return instant(last) if (last := self._one(_HEARTBEAT, id=handoff_id)) else None
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))

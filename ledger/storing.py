@@ -153,6 +153,10 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             add(
                 tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
             )
+        case facts.Beat(link=link):
+            stored.db.execute(
+                _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)}
+            )
         case facts.Appointed(link=link, guard=guard):
             row = {"link": link, "guard": guard, "key": event.actor_key}
             stored.db.execute(delete(tables.appointments).filter_by(**row))

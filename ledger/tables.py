@@ -152,6 +152,7 @@ handoffs = Table(
     Column("cursor", BigInteger, nullable=False),
     *_text("state", "owner", "sender", "receiver", "work", "body"),
     Column("receipt", Text),
+    Column("heartbeat", Text),
     Index("handoffs_in_order", "tenant", "position"),
     Index("handoffs_by_state", "tenant", "state", "position"),
     Index("handoffs_by_receiver", "tenant", "receiver", "state", "position"),

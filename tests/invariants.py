@@ -78,7 +78,11 @@ def check_invariants(place, tenant, service_key):
             assert tuple(link.outline for link in verified.chain) == stored.chain(
                 verified.chain[-1].id
             )
-            assert not any(compare(a.authority, b.authority) for a, b in pairwise(verified.chain))
+            assert not any(
+                compare(a.authority, b.authority)
+                for a, b in pairwise(verified.chain)
+                if a.claim == b.under
+            )
 
         for row in rows("grants"):
             stored_as_signed(check_chain(bundle(row.id), trust))
@@ -113,7 +117,7 @@ def _walk(events):
 
 
 def _nothing_new_below_what_has_ended(events):
-    over = set()
+    over, below = set(), {}
     for event, terms, above in _walk(events):
         subject, kind = event["subject"], event["fact"]["type"]
         assert over.isdisjoint([event.get("actor_key"), f"identity:{event.get('actor')}"])
@@ -125,6 +129,11 @@ def _nothing_new_below_what_has_ended(events):
             assert over.isdisjoint([*above, *(f"identity:{name}" for name in people)]), event
         if kind in (*FINAL, "completed"):
             over.add(subject)
+        if kind in ("lapsed", "escalated"):  # it may run again, but its children are over for good
+            over.update(
+                child for child, links in below.items() if subject in links and child[0] == "h"
+            )
+        below[subject] = above
         if kind == "key_revoked":
             over.add(event["fact"]["key"])
 
@@ -195,10 +204,12 @@ def _sound_at_every_step(verified, commands):
         handoff = reduce(evolve, verified.events[:count], None)
         packet, state = handoff.packet, handoff.state
         owners = {"accepted": packet.receiver, "started": packet.receiver}
+        owners["escalated"] = packet.arbiter or handoff.principal
         assert handoff.owner == (owners | {"verified": handoff.principal}).get(state, packet.sender)
         assert (handoff.due is None) == (state in FINAL)
 
-        assert not compare(verified.chain[-2].authority, packet.authority)
+        if verified.chain[-2].claim == handoff.under:  # else the parent may have been revised since
+            assert not compare(verified.chain[-2].authority, packet.authority)
 
         if event.fact.type in ("voted", "approved"):
             envelope = json.loads(commands[event.command].envelope)

@@ -114,6 +114,9 @@ class Tenant:
 
     def terms(self, work, /, parent=None, start=None, **draft):
         usual = {"receiver": "reviewer", "goal": "Review the lockfile", "authority": READ_ONLY}
+        usual["bounds"] = dict.fromkeys(
+            ("remind", "claim", "lease"), "99d"
+        )  # no timer but the deadline
         above = (parent or self.triages_grant).holding
         return PacketDraft.of(usual | draft).at(now(), above, work, start)
 
@@ -136,13 +139,16 @@ class Tenant:
         elif verb == "verify":
             fields["output"] = seen.output or seen.digest
         elif verb == "revise":
-            terms = self.terms(seen.packet.work, **(draft or {"goal": f"Take {seen.version}"}))
+            asked = {"bounds": seen.packet.bounds} | (draft or {"goal": f"Take {seen.version}"})
+            terms = self.terms(seen.packet.work, **asked)
             fields |= {"attachments": terms.attachments, "packet": terms.packet}
             fields["claim"] = draft["parent"].holding.claim if "parent" in (draft or {}) else None
-        elif verb in ("deny", "reject", "fail", "request_changes"):
+        elif verb in ("deny", "reject", "fail", "request_changes", "escalate"):
             fields["reason"] = "Not today"
         elif verb == "cancel":
             fields = {"handoff": seen.id}
+        elif verb == "resolve":
+            fields |= {"packet": seen.packet.but(**draft or {}), "claim": seen.under}
         elif verb == "revoke":
             fields = {"handoff": seen.id, "reason": "Stop"}
         signer = self.signers[by] if isinstance(by, str) else by
@@ -276,6 +282,7 @@ class Tenant:
             "changes_requested": [("omar", "request_changes")],
             "denied": [("omar", "deny")],
             "cancelled": [("triage", "cancel")],
+            "escalated": [("triage", "escalate")],
             "revoked": [("ana", "revoke")],
             "rejected": [PATH[0], ("reviewer", "reject")],
             "failed": [*PATH[:3], ("reviewer", "fail")],

@@ -1,10 +1,13 @@
 """What an SRE sees of a handoff in the Temporal UI. Summaries and details are Markdown."""
 
+from datetime import datetime
+
 from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
 
 from ..core.decide import Decision
 from ..core.events import Event
 from ..core.handoff import Handoff
+from ..core.lifecycle import HELD, State
 from ..core.packet import Packet
 from ..core.text import quoted
 from ..core.times import spoken
@@ -43,9 +46,16 @@ def attributes(handoff: Handoff) -> list[SearchAttributeUpdate[str]]:
     return [key.value_set(value) for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)]
 
 
-def timer_summary(handoff: Handoff) -> str:
-    what = "verified" if handoff.output else f"completed by {handoff.packet.receiver}"
-    return f"expires unless {what}"
+def timer_summary(handoff: Handoff, wake: datetime | None) -> str:
+    receiver = handoff.packet.receiver
+    if wake == handoff.due:
+        unless = {State.COMPLETED: "verified", State.ESCALATED: f"resolved by {handoff.owner}"}
+        return f"expires unless {unless.get(handoff.state, f'completed by {receiver}')}"
+    if wake == handoff.remind_at:
+        return "reminds its approvers"
+    if handoff.leased and handoff.state in HELD:
+        return f"the lease of {receiver}"
+    return "offers it again" if handoff.state is State.LAPSED else "escalates unless it moves on"
 
 
 def lapse_summary(handoff: Handoff, events: tuple[Event, ...]) -> str:

@@ -16,10 +16,10 @@ from ..core.decide import decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
 from ..core.handoff import Handoff, evolve
-from ..core.handoff_rules import is_overdue
 from ..core.replies import Ending
 from ..core.standing import Standing
 from ..core.times import instant
+from ..core.waits import next_wake
 from ..ledger import Change, Committed
 from . import display
 from .signals import REVIEW, WORKFLOW
@@ -44,7 +44,8 @@ class HandoffWorkflow:
         self._ignored = 0
         self._nudged = False
         self._timer: asyncio.Task[None] | None = None
-        self._timer_due: datetime | None = None
+        self._timer_for: tuple[str, datetime] | None = None
+        self._heartbeat: datetime | None = None
         for request in requests:
             self._enqueue(None, [request])
 
@@ -56,7 +57,8 @@ class HandoffWorkflow:
             self._show()
             await workflow.wait_condition(self._has_work)
             self._renew_if_long()
-            if self._nudged or (self._handoff and is_overdue(self._handoff, workflow.now())):
+            wake = self._handoff and next_wake(self._handoff, self._heartbeat)
+            if self._nudged or (wake and wake <= workflow.now()):
                 await self._catch_up()
             if self._queue:
                 await self._handle(self._queue.popleft())
@@ -104,6 +106,7 @@ class HandoffWorkflow:
             self._handoff, self._receipt = record.handoff, record.receipt
             if not (record.handoff and record.standing):
                 return
+            self._heartbeat = record.standing.heartbeat
             tenant, now = record.handoff.tenant, instant(workflow.now())
             if not (events := lapse(tenant, record.handoff, record.standing, now)):
                 return
@@ -162,15 +165,19 @@ class HandoffWorkflow:
             workflow.upsert_search_attributes(news)
 
     def _set_timer(self, handoff: Handoff) -> None:
-        if self._timer:
-            if self._timer_due == handoff.due and not self._timer.done():
+        """Heartbeats go to the ledger alone. A lease's timer finds them there, and is set again."""
+        wake = next_wake(handoff, self._heartbeat)
+        summary = display.timer_summary(handoff, wake)
+        if self._timer and self._timer_for:
+            purpose, set_for = self._timer_for
+            if wake and purpose == summary and set_for <= wake and not self._timer.done():
                 return
             self._timer.cancel()
-        self._timer, self._timer_due = None, handoff.due
-        if handoff.due:
-            left = max(handoff.due - workflow.now(), timedelta(milliseconds=1))
-            summary = display.timer_summary(handoff)
+        self._timer = None
+        if wake:
+            left = max(wake - workflow.now(), timedelta(milliseconds=1))
             self._timer = asyncio.create_task(workflow.sleep(left, summary=summary))
+            self._timer_for = (summary, wake)
 
     def _renew_if_long(self) -> None:
         """Continue as new before the history reaches a limit. The state is in the ledger."""

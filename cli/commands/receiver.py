@@ -17,6 +17,13 @@ claim = command_for(Handoff.claim)
 start = command_for(Handoff.start)
 
 
+def heartbeat(
+    handoff_id: Id, name: As = None, sign_only: SignOnly = False, as_json: Json = False
+) -> None:
+    """An agent that works from the terminal runs this within each lease; by default, 5m."""
+    step(handoff_id, Handoff.heartbeat, name, sign_only, as_json)
+
+
 def complete(
     handoff_id: Id,
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The output.")] = None,

@@ -45,6 +45,8 @@ class Gate:
         self.background, self.signer = session.background, session.signer
         self.observes = manner.observe
         self.claim = link.claim
+        self.inherited: dict[str, str] = {}
+        """The actions that earlier receivers of this handoff took, by their calls' identity."""
         self.watch = ChainWatch(link, policy, manner.confirm_within)
         self._trust = session.trust
         self._courier = Courier(self.background.connection)

@@ -67,6 +67,10 @@ class Once:
     async def run(self) -> Any:
         """An attempt that came to nothing is followed by the next, under a key of its own."""
         base, attempt = self._key(), 0
+        if inherited := self.gate.inherited.get(self.call.identity or ""):
+            action = await self._read(inherited)
+            if action.state not in CAME_TO_NOTHING:
+                return await self._recorded(action)
         while True:
             attempt += 1
             key = f"{base}:{attempt}"
@@ -109,10 +113,11 @@ class Once:
         call, link = self.call, self.gate.link
         if not call.at_most_once:
             return fresh_key()
-        # With no key of its own, the same call under the same link is the same action.
-        same = call.key or [link.id, call.tool, call.action.plain(), call.counts]
+        # With no key of its own, it is the same action only under the same link.
         try:
-            return "call:" + digest(canonical([link.holder, call.action.capability, same]))[-32:]
+            return (
+                "call:" + digest(canonical([link.holder, call.key or link.id, call.identity]))[-32:]
+            )
         except InvalidInput as error:
             raise unbound(call.action.capability, error) from None
 

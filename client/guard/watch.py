@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from ...core.bundle import Bundle
 from ...core.bundle_check import VerifiedChain, check_chain
-from ...core.chains import Holding, require_live
+from ...core.chains import Holding, require_claim, require_live
 from ...core.errors import NotVerified
 from ...core.lifecycle import State
 from ...core.policy import Policy
@@ -91,7 +91,7 @@ class ChainWatch:
             try:
                 await self._listen(connection, trust, key)
             except Refused as no:
-                if no.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND):
+                if no.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND, Code.STALE_CLAIM):
                     self.end(no.refusal)
             except NotVerified as error:
                 _log.warning("The chain of %s does not verify: %s", self.link.id, error)
@@ -113,8 +113,10 @@ class ChainWatch:
                 if status.halt:
                     self.end(status.halt, status.state in _BY_ITS_HOLDER)
                     return
+                require_claim(self.link.but(claim=status.claim), self.link.claim)
                 if not self._is_current(status):
                     verified = await verified_chain(connection, trust, self.link.id)
+                    require_claim(verified.chain[-1], self.link.claim)
                     self.link, self.policy = verified.chain[-1], verified.policy or self.policy
                 # It was read no earlier than this, however long it then lay in some buffer.
                 first = first or status.as_of

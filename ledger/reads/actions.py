@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, Select, exists, select
 
 from ...core import access
 from ...core.action import ActionRecord
 from ...core.refusals import not_found
 from ...core.replies import ActionAttachments, CallReport, Page
-from ..tables import actions, attachments, reports
+from ..tables import actions, attachments, parties, reports
 from .chains import chain
 from .reader import Paging, Reader, attachment, given, page_of
 
@@ -60,4 +60,5 @@ def _readable(reader: Reader) -> Select[Any]:
     query = select(actions).filter_by(tenant=reader.tenant)
     if access.reads_every_handoff(reader.identity):
         return query
-    return query.where(reader.is_among(*actions.c["guard", "holder", "giver", "principal"]))
+    party = exists().where(parties.c.handoff == actions.c.link, reader.is_among(parties.c.identity))
+    return query.where(reader.is_among(*actions.c["guard", "holder", "giver", "principal"]) | party)

@@ -47,6 +47,7 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
         as_of=now,
         halt=halted.refusal if halted else None,
         state=found[-1].state,
+        claim=found[-1].claim,
         due=found[-1].due,
         policy=policy.digest if policy else None,
     )

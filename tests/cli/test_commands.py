@@ -36,6 +36,9 @@ WRITES = {
     "policy set",
     "template set",
     "settle",
+    "heartbeat",
+    "escalate",
+    "resolve",
     "report-change",
 }
 

@@ -10,7 +10,7 @@ from ..tenant import READ_ONLY, TRIAGES, Tenant
 
 OTHER_DIGEST = "sha256:" + "0" * 64
 UNCLAIMED = ["created", "approved", "offered", "changes_requested", "rejected"]
-OPEN = [*UNCLAIMED, "claimed", "accepted", "started", "completed"]
+OPEN = [*UNCLAIMED, "claimed", "accepted", "started", "escalated", "completed"]
 
 # Written out apart from the product's own table: verb -> (who, from, to).
 EXPECTED = {
@@ -26,6 +26,8 @@ EXPECTED = {
     "complete": (["reviewer"], ["started"], "completed"),
     "verify": (["triage"], ["completed"], "verified"),
     "revise": (["triage", "ana"], UNCLAIMED, "created"),
+    "escalate": (["triage", "ana", "reviewer"], OPEN[:-2], "escalated"),
+    "resolve": (["ana"], ["escalated"], "created"),
     "cancel": (["triage", "ana"], OPEN, "cancelled"),
     "revoke": (["triage", "ana", "admin"], OPEN, "revoked"),
 }
@@ -153,7 +155,7 @@ async def test_a_handoff_cannot_ask_for_more_than_its_sender_holds(tenant):
 # Time
 
 
-@pytest.mark.parametrize("state", OPEN[:-1])
+@pytest.mark.parametrize("state", OPEN[:-2])
 async def test_every_wait_ends_at_the_deadline(tenant, state):
     handoff = await tenant.reach(state, deadline="10m")
     tenant.ahead = timedelta(minutes=9)

@@ -23,6 +23,7 @@ def next_command(tenant, dice, views, sent):
     usual = view.cast.get(MOVES[verb].by[0], "pia")
     signer = dice.choice([usual, dice.choice(sorted(tenant.signers))])
     draft = dice.choice([None, {"receiver": "omar"}, {"authority": TOO_WIDE}])
+    draft = None if verb == "resolve" else draft
     command = tenant.signing(signer, verb, view, draft, key=f"key-{dice.randrange(12)}")
     if dice.random() < 0.1:
         return command.but(envelope=command.envelope.but(signatures=sent[0].envelope.signatures))
@@ -34,7 +35,7 @@ async def test_random_command_sequences_keep_the_invariants(tenant, seed):
     dice, seen = random.Random(seed), Counter()
     for _ in range(10):
         tenant.ahead = timedelta()
-        sent = [tenant.creating(hold=dice.random() < 0.3, context="c", verify_within="10m")]
+        sent = [tenant.creating(hold=dice.random() < 0.3, context=None, verify_within="10m")]
         views, first_outcomes = [await tenant.accepted(sent[0])], {}
         for _ in range(18):
             if dice.random() < 0.03:

@@ -52,6 +52,7 @@ def upgrade() -> None:
         _required("cursor", sa.BigInteger),
         *_text("id", "state", "owner", "sender", "receiver", "work", "body"),
         sa.Column("receipt", sa.Text),
+        sa.Column("heartbeat", sa.Text),
     )
     op.create_table(
         "parties",

@@ -1,0 +1,72 @@
+"""Every wait and every loop has a bound. Past one, the work is offered again, or escalated."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from .chains import LinkState
+from .events import Fact, Reminded, moved
+from .handoff import Handoff
+from .ids import is_handoff
+from .lifecycle import HELD, State
+from .packet import Packet
+from .times import span
+
+
+def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
+    """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
+    if handoff.step_due and heartbeat and handoff.leased and handoff.state in HELD:
+        return max(handoff.step_due, heartbeat + handoff.packet.bounds.lease)
+    return handoff.step_due
+
+
+def next_wake(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
+    return min(
+        filter(None, (handoff.due, step_end(handoff, heartbeat), handoff.remind_at)), default=None
+    )
+
+
+def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tuple[Fact, ...]:
+    """What time brings before the handoff's deadline."""
+    end, bounds, receiver = (
+        step_end(handoff, heartbeat),
+        handoff.packet.bounds,
+        handoff.packet.receiver,
+    )
+    if end is None or now < end:
+        return (
+            (Reminded(type="reminded"),) if handoff.remind_at and now >= handoff.remind_at else ()
+        )
+    if handoff.state is State.LAPSED:
+        return (moved(State.OFFERED),)
+    if handoff.state is State.CREATED:
+        return _escalated("nobody approved it in time")
+    if not (handoff.leased and handoff.state in HELD):
+        return _escalated(f"{receiver} did not accept it in time")
+    silence = f"{receiver} was silent for {span(int(bounds.lease.total_seconds()))}"
+    lapsed, attempts = moved(State.LAPSED, silence), handoff.rounds.lapses + 1
+    if attempts > bounds.retries:
+        return lapsed, *_escalated(f"{silence}, in each of {attempts} attempts")
+    return (lapsed,)
+
+
+def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]:
+    rounds, bounds = handoff.rounds, handoff.packet.bounds
+    if rejected and rounds.bounces >= bounds.bounces:
+        return _escalated(f"it was rejected more often than its limit of {bounds.bounces}")
+    if rounds.revisions >= bounds.revisions:
+        return _escalated(f"it was sent back after its limit of {bounds.revisions} revisions")
+    return ()
+
+
+def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
+    senders = [link.giver for link in above if is_handoff(link.id)]
+    if senders.count(packet.receiver) <= packet.bounds.cycles:
+        return ()
+    route = " > ".join((*senders, packet.sender, packet.receiver))
+    return _escalated(
+        f"the work goes back more often than its limit of {packet.bounds.cycles}: {route}"
+    )
+
+
+def _escalated(why: str) -> tuple[Fact, ...]:
+    return (moved(State.ESCALATED, why),)
