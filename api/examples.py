@@ -29,6 +29,7 @@ from ..core.registry import Kind, Member, Role
 from ..core.standing import Standing
 from ..core.templates import Template
 from ..core.tokens import issue_token
+from ..core.work import work_record
 from .responses import problem
 
 _NOW = datetime(2027, 3, 4, 9, tzinfo=UTC)
@@ -128,6 +129,7 @@ def _examples() -> dict[str, Frozen]:
         replies.ChainStatus(
             as_of=_NOW, halt=None, state="live", due=branch.due, policy=policy.digest
         ),
+        work_record([event], {name}, [], more=False),
         replies.Health(status="ok"),
     )
     pages: dict[str, Frozen] = {

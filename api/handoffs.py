@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from ..core.bundle import Bundle
-from ..core.model import HandoffId
+from ..core.model import HandoffId, Label
 from ..core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
+from ..core.work import WorkRecord
 from ..ledger import reads
 from .auth import TheReader
 from .chains import bundle_of
@@ -62,3 +63,9 @@ async def list_refusals(handoff: HandoffId, reader: TheReader, service: TheServi
 async def get_bundle(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """All that the offline check needs, with the receipt if there is one, and no attachments."""
     return await bundle_of(handoff, reader, service)
+
+
+@router.get("/work/{work:path}", response_model=WorkRecord)
+async def get_work(work: Label, reader: TheReader, service: TheService) -> Response:
+    """One job across its handoffs: who owns it, what was last verified, and what happens next."""
+    return reply(await service.ledger.read(reads.work.work, reader, work))

@@ -59,6 +59,7 @@ COMMANDS = {
     # Reading and checking
     "list": ("reading.list_handoffs", "List handoffs, newest first."),
     "show": ("reading.show", "Show a handoff, a grant or an action; or a tree."),
+    "work": ("work.work", "Show one job across its handoffs: its owner, and what is next."),
     "export": ("reading.export", "Write a handoff's bundle."),
     "token": ("reading.token", "Print a token for reading over HTTP."),
     "verify-bundle": ("evidence.verify_bundle", "Check a bundle, offline."),

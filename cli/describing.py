@@ -43,7 +43,7 @@ def terms(handoff: Handoff) -> list[tuple[str, str]]:
         ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
         *_contract(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
-        ("receiver", packet.receiver),
+        ("receiver", packet.receiver + ", who takes the work over" * (packet.mode == "transfer")),
         ("deadline", spoken(packet.due)),
         ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
         ("arbiter", packet.arbiter or ""),

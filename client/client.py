@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Self
+from urllib.parse import quote
 
 from ..core.action import ActionRecord
 from ..core.lifecycle import State
-from ..core.model import valid_action_id, valid_link_id
+from ..core.model import valid_action_id, valid_label, valid_link_id
 from ..core.replies import CallReport, Page, Status, Tree
+from ..core.work import WorkRecord
 from .action import Action
 from .connection import Connection
 from .files import AnyPath
@@ -90,6 +92,11 @@ class Client(Sender, Registry):
                     yield offer
             seen = set(waiting)
             await self._connection.wait_for_event(pages[0].cursor, type=State.OFFERED.value)
+
+    async def work(self, work: str) -> WorkRecord:
+        """The record of one job, across all its handoffs."""
+        segment = quote(valid_label(work), safe="").replace(".", "%2E")  # it may be ".."
+        return await self._connection.get(WorkRecord, f"/v1/work/{segment}")
 
     async def tree(self, link: str) -> Tree:
         """The links above and below a handoff or a grant, with their owners and budgets."""

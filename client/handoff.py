@@ -18,7 +18,7 @@ from ..core.drafts import PacketDraft
 from ..core.errors import InvalidInput
 from ..core.events import Cause
 from ..core.handoff_rules import require_state
-from ..core.lifecycle import SENT_BACK, State
+from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
 from ..core.model import valid_handoff_id
 from ..core.packet import Packet
 from ..core.refusals import Code, refuse
@@ -112,6 +112,18 @@ class Handoff:
             # Under one key, so that two callers waiting on the same handoff do not collide.
             await self.verify(key=f"verify:{self.id}")
         return result
+
+    async def notice(self, *, timeout: float | None = None) -> str:
+        """Wait until a transfer is accepted, and return what to tell the end user.
+
+        Raises `Unfinished` if it ends before that, or is sent back.
+        """
+        if self.packet.mode != "transfer":
+            raise InvalidInput("only a transfer has a notice; the work stays with its sender")
+        await self.wait(*TAKEN_OVER, *SENT_BACK, timeout=timeout)
+        if notice := self.status.notice:
+            return notice
+        raise Unfinished(self.status)
 
     async def returned(self) -> Result:
         """The result that is there now, once the record and its digests have been checked."""

@@ -142,7 +142,14 @@ def _can_pass(error: Exception) -> bool:
 async def _fail_if_running(task: Task, reason: str) -> None:
     if task._remote.status.state is State.STARTED and task._gate.watch.halt is None:
         with suppress(Refused, Unreachable):  # it has ended anyway, or its deadline will end it
-            await task.fail(reason)
+            tree = await task._remote.connection.get(Tree, f"/v1/links/{task.id}/tree")
+            # Failing would stop the one who takes over. It is offered again once that has ended.
+            if not any(
+                each.mode == "transfer" and each.due
+                for each in tree.below
+                if each.parent == task.id
+            ):
+                await task.fail(reason)
 
 
 def _not_running(remote: Remote) -> Refused:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
+from ..core.contract import Mode
 from ..core.packet import Packet
 from ..core.text import quoted
 
@@ -13,6 +14,7 @@ _Items = Iterable[str | Mapping[str, Any]]
 
 
 class MoreTerms(TypedDict, total=False):
+    mode: Mode
     run: str | None
     trace: str | Mapping[str, str] | None
     reason: str | None

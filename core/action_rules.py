@@ -29,6 +29,7 @@ from .registry_rules import require_member
 from .standing import Standing
 from .text import listed, quoted
 from .times import spoken
+from .transfers import require_not_taken_over
 
 _AT_THE_DEADLINE = {
     ActionState.WAITING: ActionState.EXPIRED,
@@ -179,6 +180,7 @@ def _drawn_on(
     link = standing.parent
     assert link, "the standing has the terms of every link that is drawn on"
     require_claim(link, command.claim)
+    require_not_taken_over(standing.transfers)
     ruling = ruling_on(terms.action, link, standing.in_force, now)
     require_room(link, standing.balances, terms.cost)
     return link, ruling

@@ -27,7 +27,7 @@ def brief(
 ) -> str:
     arbiter = _inline(packet.arbiter or principal)
     parts = [
-        f"# Handoff from {_inline(packet.sender)} to {_inline(packet.receiver)}",
+        f"# {packet.mode.capitalize()} from {_inline(packet.sender)} to {_inline(packet.receiver)}",
         f"**Goal:** {_inline(packet.goal)}",
         *([f"**The user's goal:** {_inline(packet.user_goal)}"] if packet.user_goal else []),
         *([f"**Why this receiver:** {_inline(packet.reason)}"] if packet.reason else []),

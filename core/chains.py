@@ -3,18 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
-from typing import Literal
 
 from .authority import Authority
-from .contract import Heritage
+from .contract import Heritage, Mode
 from .ids import identity_subject
 from .keys import KeyId
 from .model import Digest, LinkId, Name, Reply, Text
 from .refusals import Code, Refused, refuse
 from .registry import Link
 from .times import Instant, spoken
-
-Mode = Literal["delegation", "transfer"]
 
 Revocations = Mapping[str, str]
 """For each revoked identity (by its subject) and key (by its id): who revoked it, and why."""
@@ -33,6 +30,8 @@ class LinkState(Reply):
     holder: Name
     principal: Name
     owner: Name
+    mode: Mode | None = None
+    """A grant has none."""
     state: str
     live: bool
     due: Instant | None
@@ -64,7 +63,6 @@ class Holding(LinkState):
     authority: Authority
     heritage: Heritage | None = None
     reason: Text | None = None
-    mode: Mode | None = None
 
     @property
     def outline(self) -> LinkState:

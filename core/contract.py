@@ -15,6 +15,8 @@ from .text import quoted, visible
 from .times import Duration, Instant
 from .written import AsText, Count, Filled, NeverBlank, OneOrMany, Written
 
+Mode = Literal["delegation", "transfer"]
+
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -130,6 +132,8 @@ class Bounds(Filled):
 class Contract(Frozen):
     """The keys that a packet file and a signed packet share. All are optional."""
 
+    mode: Mode = "delegation"
+    """In a delegation the sender stays responsible. In a transfer the receiver takes over."""
     run: Label | None = None
     trace: Trace | None = None
     reason: Text | None = None

@@ -23,6 +23,7 @@ _BY_ITSELF = {
     "denied": "the policy denied it",
     "judged": "a new policy judged it again",
     "approved_by_policy": "the policy approved it",
+    "reminded": "its approvers were reminded",
     "lapsed": "its lease lapsed",
     "unknown": "its guard fell silent",
     "presumed": "it was counted as spent",
@@ -43,15 +44,21 @@ class Deed(Reply):
         cause = getattr(event.fact, "cause", None)
         return cls(type=event.fact.type, actor=event.actor, reason=kept, cause=cause, at=event.at)
 
+    @property
+    def what(self) -> str:
+        return "".join(self._words())
+
     def __str__(self) -> str:
+        return f" at {spoken(self.at)}".join(self._words())
+
+    def _words(self) -> tuple[str, str]:
         if self.actor is None:
             what = _BY_ITSELF.get(self.type, f"it was {self.type}")
             why = f", since {self.reason}" if self.reason else ""
         else:
             what = f"{self.actor} {_BY_SOMEONE.get(self.type, f'{self.type} it')}"
             why = f", saying {quoted(self.reason, None)}" if self.reason else ""
-        what += f" as {self.cause}" if self.cause else ""
-        return f"{what} at {spoken(self.at)}{why}"
+        return what + (f" as {self.cause}" if self.cause else ""), why
 
 
 def with_vote(approvals: tuple[Approval, ...], event: Event) -> tuple[Approval, ...]:

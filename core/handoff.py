@@ -6,7 +6,17 @@ from .chains import Holding
 from .deeds import Deed, with_vote
 from .events import Completed, Created, Event, Head, Judged, Moved, Reminded, Revised, Voted
 from .keys import KeyId
-from .lifecycle import FINAL, HELD, MOVES, NEXT_VERB, OWNERS, Part, State
+from .lifecycle import (
+    FINAL,
+    HELD,
+    MOVES,
+    NEXT_VERB,
+    OWNERS,
+    TAKEN_OVER,
+    TRANSFER_OWNERS,
+    Part,
+    State,
+)
 from .model import Digest, HandoffId, Name, Positive, Reply, digest_of
 from .packet import Packet
 from .policy import Approval, Need, Ruling, needed
@@ -110,7 +120,7 @@ class Handoff(Reply):
             Part.RECEIVER: packet.receiver,
             Part.PRINCIPAL: self.principal,
             Part.VERIFIER: packet.verifier or packet.sender,
-            Part.ARBITER: packet.arbiter or self.principal,
+            Part.ARBITER: self.arbiter,
         }
 
     @property
@@ -126,6 +136,24 @@ class Handoff(Reply):
         return f"{self.awaited or needed(self.needed)} to {NEXT_VERB[self.state]}"
 
     @property
+    def arbiter(self) -> str:
+        return self.packet.arbiter or self.principal
+
+    @property
+    def next_by(self) -> datetime | None:
+        """When the present wait ends. A lease is no such end, since heartbeats renew it."""
+        step_due = None if self.leased and self.state in HELD else self.step_due
+        return min(filter(None, (self.due, step_due)), default=None)
+
+    @property
+    def notice(self) -> str | None:
+        """For the end user, once a transfer has been accepted: who has their request now."""
+        if self.packet.mode != "transfer" or self.state not in TAKEN_OVER:
+            return None
+        has = self.owner if self.state is State.ESCALATED else self.packet.receiver
+        return f"{self.packet.sender} has passed your request on. It is now with {has}."
+
+    @property
     def outlook(self) -> str:
         return f"It waits for {self.wait}." if self.wait else "It has ended."
 
@@ -134,10 +162,11 @@ def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     """The state after `event`. It judges nothing: `decide` has done that."""
     deed = Deed.behind(event)
     after = _begin(event, deed) if handoff is None else _apply(handoff, event)
+    owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
     unremarkable = event.actor is None and event.fact.type in ("offered", "reminded")
     return after.but(
         version=event.version,
-        owner=after.cast[OWNERS.get(after.state, Part.SENDER)],
+        owner=after.cast[owners.get(after.state, Part.SENDER)],
         due=None if after.is_final else after.due,
         last=after.last if unremarkable else deed,
         **_timers(after, event),

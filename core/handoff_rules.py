@@ -38,6 +38,7 @@ from .standing import Standing
 from .templates import require_within_template
 from .text import listed, quoted
 from .times import spoken
+from .transfers import require_none_open, require_not_taken_over
 from .waits import if_going_in_circles, if_sent_back_too_often, timed_out
 
 _START_OVER = "Cancel this handoff and create another."
@@ -82,6 +83,7 @@ def handoff_facts(
         case Revise():
             return _revised(handoff, command, standing, now)
         case Complete(output=output, evidence=evidence):
+            require_none_open(standing.own_transfers, "complete")
             return (Completed(type="completed", output=output, evidence=evidence),)
         case Approve():
             return _voted(handoff, command, signer, standing)
@@ -148,7 +150,7 @@ def _revised(
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
-    for fixed in ("sender", "parent", "work", "bounds"):
+    for fixed in ("sender", "parent", "work", "mode", "bounds"):
         if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
             raise refuse(
                 Code.NOT_ALLOWED,
@@ -200,6 +202,11 @@ def _examined(
         require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
     if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
         raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
+    others = [each for each in standing.transfers if each.id != command.handoff]
+    if before is None:
+        require_not_taken_over(others)
+    if packet.mode == "transfer":  # so that the work has one owner
+        require_none_open(others, "transfer it again")
     _require_same_work(parent, packet)
     _require_within_data(packet)
     require_fresh(packet.facts, standing.sources, standing.as_of, now)

@@ -47,6 +47,8 @@ OPEN = tuple(state for state in State if state not in FINAL)
 SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
 # A new policy judges these again.
 WAITING = (State.CREATED, State.APPROVED, State.OFFERED, State.LAPSED)
+# In these states of a transfer, its sender no longer has the work.
+TAKEN_OVER = (State.ACCEPTED, State.STARTED, State.COMPLETED, State.ESCALATED, State.VERIFIED)
 HELD = (State.CLAIMED, State.ACCEPTED, State.STARTED)
 
 _AUTHORS = (Part.SENDER, Part.PRINCIPAL)
@@ -81,6 +83,8 @@ OWNERS = {
     State.ESCALATED: Part.ARBITER,
     State.VERIFIED: Part.PRINCIPAL,
 }
+
+TRANSFER_OWNERS = OWNERS | {State.COMPLETED: Part.RECEIVER}
 
 # What each open state waits for.
 NEXT_VERB = {

@@ -31,6 +31,7 @@ RETRIES = 20  # and bounces, and cycles
 QUORUM = 32
 GROUPS = 64
 TREE_LINKS = 1_000
+WORK_ITEMS = 200  # handoffs, and tool calls, in a work record
 REVISIONS = 50  # keeps any bundle within its own limit
 TEXT_LENGTH = 10_000
 LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here

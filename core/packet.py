@@ -24,7 +24,6 @@ class Packet(Contract):
     sender: Name
     receiver: Name
     goal: Text
-    mode: Literal["delegation"] = "delegation"
     authority: Authority
     template: TemplateUse | None = None
     context: Digest | None = None

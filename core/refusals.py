@@ -39,6 +39,7 @@ class Code(StrEnum):
     EXCEEDS_AUTHORITY = "exceeds_authority"
     EXCEEDS_BUDGET = "exceeds_budget"
     ALTERS_WORK = "alters_work"
+    TRANSFERRED = "transferred"
     STALE_FACT = "stale_fact"
     STALE_CLAIM = "stale_claim"
     REVOKED = "revoked"

@@ -143,6 +143,9 @@ class Replay:
     def heartbeat(self, handoff_id: str) -> None:
         return None
 
+    def transfers(self, handoff_id: str) -> tuple[LinkState, ...]:
+        return ()
+
     def names(self) -> tuple[str, ...]:
         return ()
 

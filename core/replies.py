@@ -52,6 +52,7 @@ class Branch(Reply):
     giver: str
     holder: str
     owner: str
+    mode: str | None
     state: str
     due: Instant | None
     budget: dict[str, Balance]
@@ -74,6 +75,8 @@ class ChainStatus(Reply):
     as_of: Instant
     halt: Refusal | None
     """Why nothing new may be done, if that is so."""
+    pause: Refusal | None = None
+    """Why nothing may be done for now, though that can pass."""
     state: str
     claim: Digest | None = None
     due: Instant | None

@@ -45,6 +45,10 @@ class Standing(Frozen):
     """Its budget."""
     revoked: dict[str, str] = {}
     """The `Revocations` that concern the chain or the subject."""
+    transfers: tuple[LinkState, ...] = ()
+    """The open and verified ones under that last link."""
+    own_transfers: tuple[LinkState, ...] = ()
+    """The same, under the handoff itself."""
     appointed: bool = False
     """Whether the signer is a tool server that guards that link."""
     recent: dict[str, Recent] = {}

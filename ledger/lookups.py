@@ -76,6 +76,7 @@ _NEWEST_TEMPLATE = _newest(
 )
 _SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
+_TRANSFERS = _find(links.c.body, by="tenant parent").where(links.c.is_transfer.is_(True))
 _CHAIN = _chain()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
 # Python's order of names, whatever the database's own is: it is the order of the locks.
@@ -204,6 +205,11 @@ class Stored:
 
     def heartbeat(self, handoff_id: str) -> datetime | None:
         return instant(last) if (last := self._one(_HEARTBEAT, id=handoff_id)) else None
+
+    def transfers(self, handoff_id: str) -> tuple[LinkState, ...]:
+        rows = self._rows(_TRANSFERS, parent=handoff_id)
+        found = (LinkState.model_validate_json(row.body) for row in rows)
+        return tuple(each for each in found if each.is_open or each.state == "verified")
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))

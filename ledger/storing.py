@@ -102,8 +102,10 @@ def _store_link(
     row: dict[str, Any] = {"is_open": after.is_open, "body": after.outline.text()}
     if before is None:
         top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
-        row |= {"parent": parent, "top": top}
+        row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
     _save(stored, tables.links, after.id, row, None if before else positions[0])
+    if parent and after.mode == "transfer":
+        announce(db, chain_topic(tenant, parent))
     if before and before.live:
         announce(db, chain_topic(tenant, after.id))
         if not after.live:

@@ -175,8 +175,10 @@ links = Table(
     _position(),
     Column("parent", Text),
     Column("is_open", Boolean, nullable=False),
+    Column("is_transfer", Boolean, nullable=False),
     *_text("top", "body"),  # the top handoff of its tree; a grant is its own
     Index("links_by_parent", "parent", "is_open"),
+    Index("links_transfers", "parent", "is_transfer"),
     Index("links_open", "tenant", "is_open"),
 )
 

@@ -204,6 +204,7 @@ def _sound_at_every_step(verified, commands):
         handoff = reduce(evolve, verified.events[:count], None)
         packet, state = handoff.packet, handoff.state
         owners = {"accepted": packet.receiver, "started": packet.receiver}
+        owners["completed"] = packet.receiver if packet.mode == "transfer" else packet.sender
         owners["escalated"] = packet.arbiter or handoff.principal
         assert handoff.owner == (owners | {"verified": handoff.principal}).get(state, packet.sender)
         assert (handoff.due is None) == (state in FINAL)

@@ -109,9 +109,7 @@ def _packet(file: Path, name: str | None) -> Matter:
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]
-    return Matter.handoff(
-        sender, draft.receiver, draft.reason, "delegation", draft.wanted(template)
-    )
+    return Matter.handoff(sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template))
 
 
 def _action(file: Path, under: str | None, name: str | None) -> Matter:

@@ -39,14 +39,15 @@ class ChainWatch:
             raise NotVerified("the chain came without the policy")
         self.link, self.policy, self.window = link, policy, window
         self.halt: Refusal | None = None
+        self.pause: Refusal | None = None
         self.heard = asyncio.Event()
         self._confirmed = -float("inf")
         self._by_its_holder = False
         self._scopes: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, bool]] = {}
 
     def require_live(self) -> None:
-        if self.halt:
-            raise Refused(self.halt)
+        if refusal := self.halt or self.pause:
+            raise Refused(refusal)
         if time.monotonic() - self._confirmed > self.window:
             raise refuse(
                 Code.UNCONFIRMED,
@@ -122,7 +123,7 @@ class ChainWatch:
                 first = first or status.as_of
                 read_at = min(asked + (status.as_of - first).total_seconds(), time.monotonic())
                 if self._is_current(status):
-                    self._confirmed = read_at
+                    self._confirmed, self.pause = read_at, status.pause
                     self.heard.set()
                     left = read_at + patience - time.monotonic()
                     silence.reschedule(asyncio.get_running_loop().time() + left)

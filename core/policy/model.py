@@ -18,7 +18,7 @@ from pydantic import (
 
 from .. import limits
 from ..authority.model import NamePatterns
-from ..chains import Mode
+from ..contract import Mode
 from ..errors import InvalidInput
 from ..model import InvalidField, Name, Positive, Text, digest_of
 from ..money import Amount, Money

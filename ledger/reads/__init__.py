@@ -1,6 +1,6 @@
 """What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
 
-from . import actions, chains, handoffs, registry
+from . import actions, chains, handoffs, registry, work
 from .reader import Paging, Reader
 
-__all__ = ["Paging", "Reader", "actions", "chains", "handoffs", "registry"]
+__all__ = ["Paging", "Reader", "actions", "chains", "handoffs", "registry", "work"]

@@ -17,6 +17,7 @@ from ...core.handoff import Handoff
 from ...core.ids import is_handoff, policy_subject
 from ...core.refusals import not_found
 from ...core.replies import Branch, ChainStatus, Tree
+from ...core.transfers import taken_over
 from .. import lookups
 from ..lookups import Stored, balance_in
 from ..tables import budgets, commands, events, handoffs, links
@@ -43,7 +44,9 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
     halted, policy = halt(found, revoked, now) or withdrawal(also, revoked), stored.policy()
+    paused = taken_over(stored.transfers(link_id)) if is_handoff(link_id) else None
     return ChainStatus(
+        pause=paused.refusal if paused else None,
         as_of=now,
         halt=halted.refusal if halted else None,
         state=found[-1].state,

@@ -45,5 +45,6 @@ async def test_real_payloads_and_replies_fit_the_document(live):
         content = operations.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
         if "application/json" in content and path != "/v1/commands/{digest}":
             ids = {"handoff": handoff.id, "link": handoff.id, "action": action.id}
+            ids["work"] = handoff.packet.work
             reply = await live.get("admin", path.format(**ids))
             validate(document, content["application/json"]["schema"], reply.json())

@@ -49,12 +49,16 @@ async def test_every_read_needs_a_good_token(live):
         bearer(admin, life=timedelta(seconds=-1)),
         bearer(admin, key=PrivateKey.generate()),
     ]
-    assert len(reads) == 19
+    assert len(reads) == 20
     for path in reads:
         for headers in bad:
             response = await live.http.get(
                 path.format(
-                    handoff=handoff.id, link=handoff.id, digest=handoff.head, action="a_" + "a" * 20
+                    handoff=handoff.id,
+                    link=handoff.id,
+                    work="w",
+                    digest=handoff.head,
+                    action="a_" + "a" * 20,
                 ),
                 headers=headers,
             )

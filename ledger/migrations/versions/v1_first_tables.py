@@ -82,6 +82,7 @@ def upgrade() -> None:
         ["id"],
         _required("position", sa.BigInteger),
         _required("is_open", sa.Boolean),
+        _required("is_transfer", sa.Boolean),
         sa.Column("parent", sa.Text),
         *_text("id", "top", "body"),
     )
@@ -126,6 +127,7 @@ def upgrade() -> None:
         *_text("subject"),
     )
     op.create_index("links_by_parent", "links", ["parent", "is_open"])
+    op.create_index("links_transfers", "links", ["parent", "is_transfer"])
     op.create_index("links_open", "links", ["tenant", "is_open"])
     op.create_index("actions_in_order", "actions", ["tenant", "position"])
     op.create_index("actions_by_link", "actions", ["link", "position"])

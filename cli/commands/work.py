@@ -1,0 +1,74 @@
+"""The work record, in its two views."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ...core.brief import fact_text
+from ...core.text import quoted
+from ...core.times import spoken
+from ...core.work import WorkRecord
+from ..acting import act
+from ..options import As, Json
+from ..output import columns, show
+
+
+def work(
+    work_id: Annotated[str, typer.Argument(metavar="WORK", help="A work id.")],
+    technical: Annotated[
+        bool,
+        typer.Option("--technical", help="Commands and tool calls, and what is safe to retry."),
+    ] = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    record = act(name, lambda client: client.work(work_id))
+    last, waits = record.last_verified, record.next and record.next_by
+    rows = [
+        ("owner", record.owner),
+        (
+            "last verified",
+            f"{last.handoff}, from {last.receiver}: {last.deed}" if last else "nothing",
+        ),
+        (
+            "next",
+            f"{record.next} {record.next_in}, by {spoken(waits)}"
+            if waits
+            else "nothing; it has ended",
+        ),
+        ("disputes", record.arbiter),
+    ]
+    table = _technical(record) if technical else _business(record)
+    lines = [f"Work {record.work}", *columns(rows, indent="  "), "", *columns(table)]
+    show(as_json, record.plain(), *lines, *["Older entries are left out."] * record.more)
+
+
+def _business(record: WorkRecord) -> Iterator[tuple[str, ...]]:
+    yield "AT", "OWNER", "HANDOFF", "WHAT"
+    for each in record.events:
+        yield spoken(each.deed.at), each.owner, f"{each.sender} > {each.receiver}", each.deed.what
+        yield from (
+            ("", "", "", f"  knowing {quoted(fact_text(fact), None)}") for fact in each.known
+        )
+
+
+def _technical(record: WorkRecord) -> Iterator[tuple[str, ...]]:
+    rows: list[tuple[datetime, str, str, str, str]] = [
+        (
+            e.deed.at,
+            e.handoff,
+            f"v{e.version} {e.deed.type}",
+            e.deed.actor or "(service)",
+            (e.command or "")[:19],
+        )
+        for e in record.events
+    ]
+    rows += [
+        (c.at, c.handoff, f"{c.capability}: {c.state}", c.holder, f"{c.id}; a retry: {c.retry}")
+        for c in record.calls
+    ]
+    yield "AT", "HANDOFF", "EVENT OR CALL", "BY", "COMMAND OR ACTION"
+    for at, *rest in sorted(rows, key=lambda row: row[0]):
+        yield spoken(at), *rest

@@ -1,0 +1,29 @@
+"""What a transfer means for the handoff that it was made under.
+
+Each function takes that handoff's transfers which are open or verified.
+"""
+
+from collections.abc import Sequence
+
+from .chains import LinkState
+from .lifecycle import TAKEN_OVER
+from .refusals import Code, Refused, refuse
+
+
+def taken_over(transfers: Sequence[LinkState]) -> Refused | None:
+    """Why the sender may no longer act. If the transfer fails, the work is the sender's again."""
+    if transfer := next((each for each in transfers if each.state in TAKEN_OVER), None):
+        detail = f"{transfer.holder} has taken this work over, in {transfer.id}"
+        return refuse(Code.TRANSFERRED, detail, "Wait for that to end, and then complete.")
+    return None
+
+
+def require_not_taken_over(transfers: Sequence[LinkState]) -> None:
+    if refusal := taken_over(transfers):
+        raise refusal
+
+
+def require_none_open(transfers: Sequence[LinkState], deed: str) -> None:
+    if transfer := next((each for each in transfers if each.is_open), None):
+        detail = f"cannot {deed} while the transfer {transfer.id} to {transfer.holder} is open"
+        raise refuse(Code.TRANSFERRED, detail, "Wait for it to end, or cancel it.")
