@@ -10,11 +10,13 @@ from temporalio.common import RawValue
 from ..core import limits
 from ..core.batch import Batch
 from ..core.errors import InvalidInput
+from ..core.handoff import Handoff
 from ..core.keys import PrivateKey
 from ..core.standing import Standing
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
 from .engine import Engine
+from .inspection import Inspector
 from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked
 
 _log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ class LedgerActivities:
 
     def __init__(self, ledger: Ledger, service_key: PrivateKey, engine: Engine) -> None:
         self._engine = engine
+        self._inspector = Inspector()
         self._ledger = ledger
         self._service_key = service_key
 
@@ -36,13 +39,14 @@ class LedgerActivities:
     async def look_up(self, handoff_id: str, signal: RawValue) -> Case | None:
         """None for a signal that is no well-formed request for this handoff."""
 
-        def look(db: Connection) -> tuple[Batch, Standing]:
+        def look(db: Connection) -> tuple[Batch, Handoff | None, Standing]:
             batch = read_signal(handoff_id, signal)
-            return batch, lookups.standing(db, batch)[1]
+            return batch, *lookups.standing(db, batch)
 
         try:
-            batch, standing = await self._ledger.read(look)
+            batch, handoff, standing = await self._ledger.read(look)
             verdicts = await self._engine.verdicts(batch, standing)
+            verdicts |= await self._inspector.verdicts(batch, handoff, standing)
             case = Case(commands=unpacked(batch), standing=standing.but(engine=verdicts))
             # Temporal would fail the task for good.
             limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)

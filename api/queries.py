@@ -72,6 +72,16 @@ class IdentityQuery(PageQuery):
 class StreamQuery(_Query):
     after: Cursor = Field(0, description="A cursor, from a list or from an event.")
     handoff: HandoffId | None = None
-    type: State | Literal["revised", "voted", "judged", "reminded", "approved_by_policy"] | None = (
-        Field(None, description="Only events of this type.")
-    )
+    type: (
+        State
+        | Literal[
+            "revised",
+            "voted",
+            "judged",
+            "reminded",
+            "rework",
+            "failed_inspection",
+            "approved_by_policy",
+        ]
+        | None
+    ) = Field(None, description="Only events of this type.")

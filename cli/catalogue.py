@@ -35,6 +35,7 @@ COMMANDS = {
     "revise": ("sender.revise", "Replace a handoff's packet, which voids its approval."),
     "offer": ("sender.offer", "Offer an approved handoff that was created with --hold."),
     "verify": ("sender.verify", "Accept the result, and get the receipt."),
+    "rework": ("sender.rework", "Send the result back, and offer the handoff again."),
     "cancel": ("sender.cancel", "End a handoff, in any open state."),
     "report-change": ("packets.report_change", "Say that a source of facts has a new revision."),
     "schema": ("packets.schema", "Write the JSON Schema of a packet."),

@@ -9,7 +9,7 @@ from ..core.authority.words import facets
 from ..core.brief import fact_text
 from ..core.budgets import MONEY, Balance
 from ..core.bundle_check import TAKEN_ON_TRUST, Verified
-from ..core.events import Completed, Created, Event, Judged, Moved, Revised, Voted
+from ..core.events import Completed, Created, Event, Judged, Moved, Revised, SentBack, Voted
 from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
 from ..core.model import digest_of
@@ -174,6 +174,8 @@ def _contract(packet: Packet) -> list[tuple[str, str]]:
         "question": packet.questions,
         "completed": (" ".join(map(str, each.plain().values())) for each in packet.completed),
         "artifact": (" ".join(each.plain().values()) for each in packet.artifacts),
+        "output schema": filter(None, [packet.output_schema]),
+        "evidence": (f"{key}: {value}" for key, value in packet.evidence.plain().items()),
         "return when": packet.return_when,
         "escalate when": packet.escalate_when,
         "item": (
@@ -199,6 +201,8 @@ def _about(event: Event) -> str:
             return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"
         case Completed(output=output, evidence=evidence):
             return f"output {output[:19]}…, evidence: {len(evidence)}"
+        case SentBack(reason=why):
+            return quoted(why, limit=None)
         case Voted(needed=missing):
             return f"it still needs {needed(missing)}"
         case Judged(ruling=ruling):

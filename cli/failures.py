@@ -2,7 +2,7 @@
 
 import sys
 
-from ..client.errors import Unfinished
+from ..client.errors import NeedsRework, Unfinished
 from ..core.errors import HandoffError, InvalidInput, NotVerified
 from ..core.refusals import Code, Refused
 from .output import print_json
@@ -25,6 +25,8 @@ def report(error: HandoffError, as_json: bool) -> int:
                 NO,
                 {"code": error.status.state, "cause": error.status.last.cause, **data},
             )
+        case NeedsRework():
+            status, data = NO, {"code": "needs_rework", **data}
         case InvalidInput():
             status, data = BAD_INPUT, {"code": "invalid_input", **data}
         case _:

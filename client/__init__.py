@@ -18,6 +18,7 @@ __all__ = [
     "Handoff",
     "HandoffError",
     "InvalidInput",
+    "NeedsRework",
     "NotVerified",
     "NothingHappened",
     "OutcomeUnknown",
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
     )
     from .client import Client
     from .documents import Authority, Binding, Expectations, Policy, Template
-    from .errors import NothingHappened, OutcomeUnknown, Unfinished, Unreachable
+    from .errors import NeedsRework, NothingHappened, OutcomeUnknown, Unfinished, Unreachable
     from .guard.decorator import guarded
     from .guard.guard import Guard
     from .handoff import Handoff, Result
@@ -66,7 +67,13 @@ else:
         ),
         ".client": ("Client",),
         ".documents": ("Authority", "Binding", "Expectations", "Policy", "Template"),
-        ".errors": ("NothingHappened", "OutcomeUnknown", "Unfinished", "Unreachable"),
+        ".errors": (
+            "NeedsRework",
+            "NothingHappened",
+            "OutcomeUnknown",
+            "Unfinished",
+            "Unreachable",
+        ),
         ".guard.decorator": ("guarded",),
         ".guard.guard": ("Guard",),
         ".handoff": ("Handoff", "Result"),

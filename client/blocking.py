@@ -183,6 +183,7 @@ class BlockingHandoff(_Twin[Handoff]):
     revise = _call(Handoff.revise)
     offer = _call(Handoff.offer)
     verify = _call(Handoff.verify)
+    rework = _call(Handoff.rework)
     cancel = _call(Handoff.cancel)
     revoke = _call(Handoff.revoke)
     escalate = _call(Handoff.escalate)
@@ -227,6 +228,7 @@ class BlockingTask(BlockingGuard, _Twin[Task]):
     def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
         self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
+        self.feedback = inner.feedback
         self.packet, self.earlier, self._task = inner.packet, inner.earlier, inner
 
     def brief(self) -> str:
@@ -301,4 +303,5 @@ class BlockingClient(_Twin[Client]):
     templates = _call(Client.templates)
     set_template = _call(Client.set_template)
     report_change = _call(Client.report_change)
+    attest = _call(Client.attest)
     token = _call(Client.token)

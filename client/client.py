@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote
 
 from ..core.action import ActionRecord
@@ -141,6 +141,10 @@ class Client(Sender, Registry):
         async for page in self._connection.pages(Page[CallReport], path, limit=10):
             for report in page.items:
                 yield report
+
+    async def attest(self, handoff: str, output: Any, statement: str) -> dict[str, Any]:
+        """As a third party, such as CI: evidence that its receiver returns with this output."""
+        return self._session.signer.attestation(handoff, output, statement)
 
     async def token(self) -> str:
         """A bearer token for reading over HTTP, good for up to ten minutes."""

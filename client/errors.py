@@ -46,3 +46,11 @@ class NothingHappened(Exception):
 
     fresh = True
     """False once it has left a guarded tool: it says nothing about a tool that called that one."""
+
+
+class NeedsRework(HandoffError):
+    """The result failed the service's inspection. The handoff still runs: mend it, and complete."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The result was not accepted: {reason}.")
+        self.reason = reason

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core import limits
 from ..core.acceptance import Expectations
+from ..core.action import ActionRecord
 from ..core.authority import AuthorityDraft
 from ..core.brief import brief
 from ..core.bundle import Bundle
@@ -23,6 +24,7 @@ from ..core.model import valid_handoff_id
 from ..core.packet import Packet
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
+from ..core.returns import Notes
 from ..core.text import listed, quoted
 from .acceptance import accepting
 from .documents import AnyAuthority, AnyExpectations, say_if_shortened
@@ -34,7 +36,7 @@ from .remote import Remote, content_of, evidence_of
 from .session import Session
 from .signer import now
 from .templates import template_for
-from .terms import MoreTerms, warn_about
+from .terms import MoreNotes, MoreTerms, warn_about
 
 if TYPE_CHECKING:
     from .task import Task
@@ -46,6 +48,9 @@ class Result:
 
     output: Any
     evidence: tuple[Any, ...]
+    notes: Notes = field(default_factory=Notes)
+    actions: tuple[ActionRecord, ...] = field(default=(), compare=False)
+    """The last 200 of its tool actions, newest first, by the service's word."""
 
 
 class Handoff:
@@ -101,7 +106,7 @@ class Handoff:
         """Wait through approval and work, and return what came back. The verifier also verifies it.
 
         Raises `Unfinished` if the handoff ends otherwise, or is sent back. To judge a result before
-        verifying it, use `wait("completed")`, `returned()`, and then `verify()` or `cancel()`.
+        verifying it, use `wait("completed")`, `returned()`, and then `verify()` or `rework()`.
         """
         done = (State.COMPLETED, State.VERIFIED)
         await self.wait(*done, *SENT_BACK, timeout=timeout)
@@ -133,7 +138,11 @@ class Handoff:
         await self.check()
         attachments = await self._remote.get(Attachments, "/attachments")
         output = content_of(attachments.output, status.output, "output")
-        return Result(output, evidence_of(attachments, status.evidence))
+        notes = Notes.of(content_of(attachments.notes, status.notes, "notes") or {})
+        actions = await self._remote.connection.get(
+            Page[ActionRecord], "/v1/actions", link=self.id, limit=200
+        )
+        return Result(output, evidence_of(attachments, status.evidence), notes, actions.items)
 
     async def context(self) -> Any:
         """The sender's context. The receiver can read it only once it has claimed."""
@@ -238,6 +247,10 @@ class Handoff:
         if self.status.output is None:  # the command must name it, so cannot even be signed
             require_state(self.status, "verify", now())
         await self._remote.step("verify", key=key, output=self.status.output)
+
+    async def rework(self, reason: str, *, key: str | None = None) -> None:
+        """Send the result back. The handoff is offered again, with this as its feedback."""
+        await self._remote.step("rework", key=key, reason=reason)
 
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> None:
         cancel = self._remote.signer.command("cancel", key=key, handoff=self.id, reason=reason)
@@ -347,9 +360,14 @@ class Handoff:
         await self._remote.step("start", key=key)
 
     async def complete(
-        self, output: Any, *, evidence: Iterable[Any] = (), key: str | None = None
+        self,
+        output: Any,
+        *,
+        evidence: Iterable[Any] = (),
+        key: str | None = None,
+        **notes: Unpack[MoreNotes],
     ) -> None:
-        await self._remote.complete(output, evidence, key)
+        await self._remote.complete(output, evidence, notes, key)
 
     async def reject(
         self, reason: str, *, cause: Cause | None = None, key: str | None = None

@@ -9,9 +9,12 @@ from ..core.batch import SignedCommand
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified, check_bundle
 from ..core.errors import InvalidInput, NotVerified
+from ..core.lifecycle import State
 from ..core.model import digest_of
 from ..core.replies import Attachments, Status
+from ..core.returns import Notes
 from .connection import Connection, M
+from .errors import NeedsRework, Unfinished
 from .session import Session
 from .signer import Signer
 
@@ -59,12 +62,26 @@ class Remote:
     ) -> None:
         await self.send(self.sign(verb, attachments, **fields))
 
-    async def complete(self, output: Any, evidence: Iterable[Any], key: str | None = None) -> None:
+    async def complete(
+        self, output: Any, evidence: Iterable[Any], notes: Mapping[str, Any], key: str | None = None
+    ) -> None:
         if isinstance(evidence, str | Mapping):
             raise InvalidInput("evidence is a list; write evidence=[item]")
-        attachments = tuple(Attachment.salted(content) for content in (output, *evidence))
-        first, *others = (attachment.digest for attachment in attachments)
-        await self.step("complete", attachments, key=key, output=first, evidence=others)
+        first, *others = (Attachment.salted(content) for content in (output, *evidence))
+        noted = [Attachment.salted(said)] if (said := Notes.of(notes).plain()) else []
+        digests: dict[str, Any] = {
+            "evidence": [each.digest for each in others],
+            "notes": noted[0].digest if noted else None,
+        }
+        command = self.sign(
+            "complete", (first, *others, *noted), key=key, output=first.digest, **digests
+        )
+        (outcome,) = await self.connection.send(command)
+        await self.refresh()
+        if outcome.state == State.STARTED:
+            raise NeedsRework(self.status.feedback or "")
+        if outcome.state == State.ESCALATED:
+            raise Unfinished(self.status)
 
     async def check(self) -> Verified:
         """The bundle check, and that the signatures bear out what we have been shown."""

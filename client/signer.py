@@ -11,6 +11,7 @@ from ..core.commands import Signed, parse_command
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.keys import PrivateKey
 from ..core.model import valid_label
+from ..core.returns import ATTESTATION, Attestation, output_digest
 from ..core.times import instant
 
 # Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
@@ -48,6 +49,13 @@ class Signer:
         command = parse_command(self._header(life) | named | fields)
         envelope = sign(PayloadType.COMMAND, command, self.key)
         return SignedCommand(envelope=envelope, attachments=attachments)
+
+    def attestation(self, handoff: str, output: Any, statement: str) -> dict[str, Any]:
+        said = {"handoff": handoff, "output": output_digest(output), "statement": statement}
+        envelope = sign(
+            PayloadType.ATTESTATION, Attestation.of(self._header(COMMAND_LIFE) | said), self.key
+        )
+        return {"kind": ATTESTATION, "envelope": envelope.plain()}
 
     def token_request(self) -> Envelope:
         return sign(PayloadType.TOKEN_REQUEST, Signed.of(self._header(TOKEN_LIFE)), self.key)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Unpack
 
 from ..core.acceptance import Expectations
 from ..core.action import UNSETTLED, ActionRecord, ActionState
@@ -19,6 +19,7 @@ from .guard.gate import Gate, Manner
 from .guard.guard import Guard
 from .remote import Remote
 from .sender import Sender
+from .terms import MoreNotes
 
 _BRIEFED = 100  # actions
 _STEPS_TO_START = {
@@ -44,13 +45,19 @@ class Task(Guard, Sender):
         self.goal: str = packet.goal
         self.packet: Packet = packet
         self.context: Any = context
+        self.feedback: str | None = remote.status.feedback
+        """Why an earlier result was sent back."""
         self.earlier: list[ActionRecord] = earlier
         """What earlier attempts at this handoff did, or may have done, oldest first."""
 
     def brief(self) -> str:
         """The packet and its context as Markdown for a model, with untrusted material fenced."""
         return brief(
-            self.packet, self._remote.status.principal, self.context, self.earlier[-_BRIEFED:]
+            self.packet,
+            self._remote.status.principal,
+            self.context,
+            self.earlier[-_BRIEFED:],
+            self.feedback,
         )
 
     async def budget(self) -> dict[str, Balance]:
@@ -58,9 +65,14 @@ class Task(Guard, Sender):
         tree = await self._remote.connection.get(Tree, f"/v1/links/{self.id}/tree")
         return tree.above[-1].budget
 
-    async def complete(self, output: Any, *, evidence: Iterable[Any] = ()) -> None:
-        """Return the result, which ends the authority. It and each evidence are JSON values."""
-        await self._remote.complete(output, evidence)
+    async def complete(
+        self, output: Any, *, evidence: Iterable[Any] = (), **notes: Unpack[MoreNotes]
+    ) -> None:
+        """Return the result, which ends the authority. It and each evidence are JSON values.
+
+        Raises `NeedsRework` if it does not meet the packet; you may then try again.
+        """
+        await self._remote.complete(output, evidence, notes)
         self._gate.finish(f"{self.id} is completed")
 
     async def escalate(self, reason: str) -> None:

@@ -1,8 +1,8 @@
-"""The optional keys of a packet, as `delegate` and `revise` take them. See docs/packets.md."""
+"""The optional keys of a packet, and of a result's notes. See docs/packets.md."""
 
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ..core.contract import Mode
 from ..core.packet import Packet
@@ -29,8 +29,19 @@ class MoreTerms(TypedDict, total=False):
     escalate_when: Iterable[str]
     arbiter: str | None
     bounds: Mapping[str, Any]
+    output_schema: Mapping[str, Any] | str | None
+    evidence: Mapping[str, Any]
     labels: Mapping[str, str | Mapping[str, str]]
     share: Mapping[str, Iterable[str]] | None
+
+
+class MoreNotes(TypedDict, total=False):
+    outcome: Literal["done", "partial"]
+    artifacts: _Items
+    answers: Mapping[str, str]
+    uncertainty: Iterable[str]
+    next_decision: str | None
+    data: Iterable[str]
 
 
 def warn_about(packet: Packet) -> None:

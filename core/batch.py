@@ -26,7 +26,7 @@ from .model import Frozen
 class SignedCommand(Frozen):
     envelope: Envelope
     attachments: Annotated[
-        tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 1, fail_fast=True)
+        tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 2, fail_fast=True)
     ] = ()
 
 

@@ -52,7 +52,7 @@ def rests_on(event: Event) -> set[str]:
         subjects.add(policy_subject(event.fact.policy))
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
-            names += [packet.receiver, packet.verifier, packet.arbiter]
+            names += [packet.receiver, packet.verifier, packet.arbiter, packet.evidence.signed_by]
             subjects.add(packet.parent.id)
             if use := packet.template:
                 subjects.add(template_subject(use.name, use.version))

@@ -25,7 +25,7 @@ from .trust import Trust
 
 TAKEN_ON_TRUST = (
     "the service's clock",
-    "the service's verdict that context and results matched their digests",
+    "the service's verdict that context and results matched their digests, and met the packet",
     "that budgets and rates had room, that no newer policy held, and that no engine vetoed",
     "that no source had reported a change, and that a lease lapsed only in silence",
     "that no later event exists, unless the handoff has ended",

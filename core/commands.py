@@ -246,10 +246,11 @@ class Complete(Step):
     verb: Literal["complete"]
     output: Digest
     evidence: Annotated[tuple[Digest, ...], Field(max_length=limits.EVIDENCE_ITEMS)] = ()
+    notes: Digest | None = None
 
     @property
     def attached(self) -> tuple[str, ...]:
-        return (self.output, *self.evidence)
+        return (self.output, *self.evidence, *([self.notes] if self.notes else []))
 
 
 class Verify(Step):
@@ -259,7 +260,7 @@ class Verify(Step):
 
 
 class Decline(Step):
-    verb: Literal["request_changes", "deny", "fail", "escalate"]
+    verb: Literal["request_changes", "deny", "fail", "escalate", "rework"]
     reason: Text
 
 

@@ -5,7 +5,7 @@ nothing in it can change what the receiver may do.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -77,7 +77,7 @@ def filter_context(
         guess = nearest(key, items)
         mend = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
         raise InvalidInput(f"labels: the context has no item {quoted(key)}; {mend}")
-    sieve, kept = _Sieve(), context
+    sieve, kept = _Sieve(_flaw), context
     if isinstance(context, dict):
         reasons = {key: _why_not(key, labels.get(key), listed, scope) for key in context}
         kept = {key: item for key, item in context.items() if not sieve.stops((key,), reasons[key])}
@@ -91,6 +91,12 @@ def filter_context(
         if isinstance(kept, dict) and key in kept
     }
     return kept, Filtering(labels=signed, withheld=sieve.summary(), allowlisted=listed is not None)
+
+
+def secrets_in(value: JsonValue) -> list[Withheld]:
+    sieve = _Sieve(_secret)
+    sieve.sifted(value, ())
+    return sieve.summary()
 
 
 def may_handle(scope: Scope, data: str) -> bool:
@@ -115,6 +121,7 @@ def _why_not(
 class _Sieve:
     """Takes out the smallest part that it must, at any depth."""
 
+    flaw: Callable[[Any, str], str | None]
     _stopped: list[tuple[Location, str]] = field(default_factory=list)
 
     def stops(self, where: Location, why: str | None) -> bool:
@@ -123,7 +130,8 @@ class _Sieve:
         return why is not None
 
     def sifted(self, value: Any, where: Location) -> Any:
-        if self.stops(where, _flaw(value, where[-1] if where else None)):
+        name = where[-1] if where and isinstance(where[-1], str) else ""
+        if self.stops(where, self.flaw(value, name)):
             return _GONE
         if isinstance(value, dict):
             pairs = ((key, self.sifted(inner, (*where, key))) for key, inner in value.items())
@@ -139,14 +147,18 @@ class _Sieve:
         return named + [Withheld(item=f"{more} more", why="too many to list")] * (more > 0)
 
 
-def _flaw(value: Any, key: str | int | None) -> str | None:
-    name = key if isinstance(key, str) else ""
+def _flaw(value: Any, name: str) -> str | None:
     kind = value.get("type") if isinstance(value, dict) else None
     text = value if isinstance(value, str) else ""
     if fold(name) in _REASONING or (isinstance(kind, str) and fold(kind) in _REASONING):
         return "it is a reasoning trace"
     if _THOUGHTS.search(text):
         return "it holds a reasoning trace"
+    return _secret(value, name)
+
+
+def _secret(value: Any, name: str) -> str | None:
+    text = value if isinstance(value, str) else ""
     if names_a_secret(name) and value and not isinstance(value, bool):
         return "its name says that it is a secret"
     secret = secret_in(text) or secret_in(name)

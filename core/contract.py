@@ -11,6 +11,7 @@ from . import limits
 from .authority.names import name
 from .errors import InvalidInput
 from .model import Digest, Frozen, InvalidField, Label, Name, Text
+from .schemas import SchemaText
 from .text import quoted, visible
 from .times import Duration, Instant
 from .written import AsText, Count, Filled, NeverBlank, OneOrMany, Written
@@ -127,6 +128,18 @@ class Bounds(Filled):
     bounces: _Times = 2
     revisions: _Times = 10
     cycles: _Times = 2
+    reworks: _Times = 2
+
+
+class EvidencePolicy(Filled):
+    kinds: Annotated[tuple[Reference, ...], Few, OneOrMany] = ()
+    """For each, an item of evidence must have it as its `kind`."""
+    artifact_digests: bool = False
+    criteria_answered: bool = False
+    signed_by: Annotated[Name | None, NeverBlank] = None
+    """A third party that must have attested to this very output."""
+    sign_off: bool = False
+    """Only the verifier, who must be a person, may verify."""
 
 
 class Contract(Frozen):
@@ -151,6 +164,8 @@ class Contract(Frozen):
     arbiter: Name | None = None
     """The person who settles a dispute. Left out, it is the principal."""
     bounds: Bounds = Bounds()
+    output_schema: SchemaText | None = None
+    evidence: EvidencePolicy = EvidencePolicy()
 
     def contract(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in Contract.model_fields}

@@ -12,7 +12,7 @@ from .action_rules import action_facts, action_lapse, note_fact
 from .authentication import authenticate, require_attachments, require_unrevoked, require_valid
 from .batch import Batch, Submission
 from .errors import InvalidInput
-from .events import RULES_VERSION, Event, Fact, Head, Judged, Reminded, Voted
+from .events import RULES_VERSION, Event, Fact, Head, Judged
 from .grant import Grant
 from .grant_rules import grant_fact, grant_lapse
 from .handoff import Handoff, evolve
@@ -24,6 +24,8 @@ from .registry import Member
 from .registry_rules import registry_fact
 from .standing import Standing
 from .text import quoted
+
+_LEAVE_THE_STATE = ("voted", "reminded", "failed_inspection")
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ def _events(
             command = cause.command
             intact = "intact" if command.attached else None
             deed = {"actor": command.signer, "actor_key": command.signer_key, "attachments": intact}
-        same_state = isinstance(fact, Voted | Reminded) or (waits_on and isinstance(fact, Judged))
+        same_state = fact.type in _LEAVE_THE_STATE or (waits_on and isinstance(fact, Judged))
         events.append(
             Event(
                 tenant=tenant,

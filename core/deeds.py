@@ -11,6 +11,8 @@ from .times import Instant, spoken
 _REASON_KEPT = 500  # the event has all of it
 _BY_SOMEONE = {
     "changes_requested": "requested changes",
+    "failed_inspection": "returned a result that failed its inspection",
+    "rework": "sent it back for rework",
     "voted": "voted for it",
     "topped_up": "topped it up",
     "done": "settled it as done",

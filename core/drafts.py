@@ -17,6 +17,7 @@ from .errors import InvalidInput
 from .leaks import secret_in
 from .model import InvalidField, Label, LinkId, Location, Name, Text, explained, located
 from .packet import A_DAY, Durations, Packet
+from .schemas import require_valid_schema
 from .templates import Template, TemplateChoice
 from .times import Duration, When
 from .written import Count, OneOrMany, Written, fold
@@ -183,6 +184,8 @@ class PacketDraft(Written, Contract):
                 **self._inheriting(parent.heritage, seed=work),
             )
         _require_no_secret(packet.plain(), ())
+        if packet.output_schema:
+            require_valid_schema(packet.output_schema)
         durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
         return Terms(packet, durations, attachments)
 

@@ -161,6 +161,14 @@ class Completed(Frozen):
     type: Literal["completed"]
     output: Digest
     evidence: tuple[Digest, ...] = ()
+    notes: Digest | None = None
+
+
+class SentBack(Frozen):
+    """A result was not good. One that failed its inspection never reached the sender."""
+
+    type: Literal["failed_inspection", "rework"]
+    reason: Text
 
 
 class Moved(Frozen):
@@ -196,7 +204,7 @@ class Moved(Frozen):
 Fact = (
     (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet | SourceChanged)
     | (Granted | Renewed | ToppedUp)
-    | (Created | Revised | Judged | Voted | Reminded | Completed | Moved)
+    | (Created | Revised | Judged | Voted | Reminded | Completed | SentBack | Moved)
     | (Requested | Done | Appointed | Reported | Beat)
 )
 

@@ -112,6 +112,7 @@ def _for_handoff(
         found = _under(records, parent, own) | _named(records, voters)
         if handoff and any(isinstance(each, commands.Complete) for each in batch.commands):
             found["own_transfers"] = records.transfers(handoff.id)
+            found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
         return found | _sources(records, handoff.packet) if handoff else found
     packet = proposal.packet
     parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
@@ -119,7 +120,10 @@ def _for_handoff(
     return (
         _under(records, parent, handoff.holding if handoff else None)
         | _drawing_on(records, parent, policy, now)
-        | _named(records, [packet.receiver, packet.verifier, packet.arbiter, *voters])
+        | _named(
+            records,
+            [packet.receiver, packet.verifier, packet.arbiter, packet.evidence.signed_by, *voters],
+        )
         | _sources(records, packet, *([handoff.packet] if handoff else []))
         | {"own_balances": records.balances(handoff.id) if handoff and handoff.has_run else {}}
         | {"template": records.template(use.name, use.version) if use else None}

@@ -1,10 +1,22 @@
 """The state of one handoff, and `evolve`, the only thing that changes it."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from .chains import Holding
 from .deeds import Deed, with_vote
-from .events import Completed, Created, Event, Head, Judged, Moved, Reminded, Revised, Voted
+from .events import (
+    Completed,
+    Created,
+    Event,
+    Head,
+    Judged,
+    Moved,
+    Reminded,
+    Revised,
+    SentBack,
+    Voted,
+)
 from .keys import KeyId
 from .lifecycle import (
     FINAL,
@@ -23,6 +35,7 @@ from .policy import Approval, Need, Ruling, needed
 from .times import Instant
 
 _LONGEST_BACKOFF = timedelta(days=1)
+_NO_RESULT: dict[str, Any] = {"output": None, "evidence": (), "notes": None}
 _UNCLAIMED = {"claim": None, "claim_key": None}
 
 
@@ -32,6 +45,7 @@ class Rounds(Reply):
     lapses: int = 0
     bounces: int = 0
     revisions: int = 0
+    reworks: int = 0
 
 
 class Handoff(Reply):
@@ -61,6 +75,9 @@ class Handoff(Reply):
     claim_key: KeyId | None
     output: Digest | None
     evidence: tuple[Digest, ...]
+    notes: Digest | None
+    feedback: str | None
+    """Why its last result was sent back."""
     due: Instant | None
     """When the present wait ends in expiry. Every open handoff has one."""
     step_due: Instant | None
@@ -192,8 +209,8 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         has_run=False,
         step_due=None,
         remind_at=None,
-        output=None,
-        evidence=(),
+        feedback=None,
+        **_NO_RESULT,
         last=deed,
         created_at=event.at,
         updated_at=event.at,
@@ -229,9 +246,18 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.but(**_judged(ruling))
         case Voted(needed=missing):
             return handoff.but(needed=missing, approvals=with_vote(handoff.approvals, event))
-        case Completed(output=output, evidence=evidence):
+        case SentBack(type=kind, reason=why):
+            sent_back = handoff.but(feedback=why, rounds=_one_more(handoff, "reworks"))
+            if kind == "failed_inspection":
+                return sent_back
+            return sent_back.but(
+                state=State.APPROVED, due=handoff.packet.due, **_NO_RESULT, **_UNCLAIMED
+            )
+        case Completed(output=output, evidence=evidence, notes=notes):
             due = event.at + timedelta(seconds=handoff.packet.verify_within)
-            return handoff.but(state=State.COMPLETED, output=output, evidence=evidence, due=due)
+            return handoff.but(
+                state=State.COMPLETED, output=output, evidence=evidence, notes=notes, due=due
+            )
         case Moved(type="approved"):
             approvals = with_vote(handoff.approvals, event)
             return handoff.but(state=State.APPROVED, needed=(), approvals=approvals)

@@ -22,7 +22,7 @@ from .commands import (
     Verify,
 )
 from .context import may_handle
-from .events import Completed, Created, Fact, Judged, Revised, Voted, moved
+from .events import Completed, Created, Fact, Judged, Revised, SentBack, Voted, moved
 from .freshness import require_fresh
 from .grant_rules import held_parent, require_future, require_share, stopped_from_above
 from .handoff import Handoff
@@ -39,7 +39,7 @@ from .templates import require_within_template
 from .text import listed, quoted
 from .times import spoken
 from .transfers import require_none_open, require_not_taken_over
-from .waits import if_going_in_circles, if_sent_back_too_often, timed_out
+from .waits import if_going_in_circles, if_reworked_too_often, if_sent_back_too_often, timed_out
 
 _START_OVER = "Cancel this handoff and create another."
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
@@ -82,13 +82,17 @@ def handoff_facts(
             )
         case Revise():
             return _revised(handoff, command, standing, now)
-        case Complete(output=output, evidence=evidence):
-            require_none_open(standing.own_transfers, "complete")
-            return (Completed(type="completed", output=output, evidence=evidence),)
+        case Complete():
+            return _completed(handoff, command, standing)
+        case Decline(verb="rework", reason=why):
+            return _reworked(handoff, why, now)
         case Approve():
             return _voted(handoff, command, signer, standing)
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
+            if handoff.packet.evidence.sign_off and signer.name != handoff.packet.verifier:
+                detail = f"this result needs the sign-off of {handoff.packet.verifier}"
+                raise refuse(Code.NOT_ALLOWED, detail, "Leave it to them.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
     target = MOVES[command.verb].target
     sent_back = if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
@@ -207,6 +211,10 @@ def _examined(
         require_not_taken_over(others)
     if packet.mode == "transfer":  # so that the work has one owner
         require_none_open(others, "transfer it again")
+    if witness := packet.evidence.signed_by:
+        require_member(witness, "witness", standing, besides=packet.receiver)
+    if packet.evidence.sign_off and standing.members[str(packet.verifier)].kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
     _require_same_work(parent, packet)
     _require_within_data(packet)
     require_fresh(packet.facts, standing.sources, standing.as_of, now)
@@ -234,6 +242,27 @@ def _require_within_data(packet: Packet) -> None:
                 f"the item {quoted(item)} is {label.data}, and no rule of the authority lists that",
                 "Leave the item out, or add its class to a rule's data.",
             )
+
+
+def _completed(handoff: Handoff, command: Complete, standing: Standing) -> tuple[Fact, ...]:
+    require_none_open(standing.own_transfers, "complete")
+    verdict = standing.engine.get(command.key)
+    if verdict is None:
+        raise refuse(Code.NOT_ALLOWED, "the result was not inspected", "Send it by itself.")
+    if not verdict.allowed:
+        return SentBack(type="failed_inspection", reason=verdict.reason), *if_reworked_too_often(
+            handoff
+        )
+    returned = {"output": command.output, "evidence": command.evidence, "notes": command.notes}
+    return (Completed.of({"type": "completed", **returned}),)
+
+
+def _reworked(handoff: Handoff, why: str, now: datetime) -> tuple[Fact, ...]:
+    """It is offered anew, so that all which its completion ended stays ended."""
+    escalated = if_reworked_too_often(handoff)
+    if not escalated:
+        require_future(handoff.packet.due, now, "the handoff's deadline")
+    return SentBack(type="rework", reason=why), *(escalated or (moved(State.OFFERED),))
 
 
 def _voted(

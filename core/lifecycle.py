@@ -65,6 +65,7 @@ MOVES: dict[str, Move] = {
     "start": Move(_RECEIVER, (State.ACCEPTED,), State.STARTED),
     "complete": Move(_RECEIVER, (State.STARTED,), State.COMPLETED),
     "verify": Move((Part.VERIFIER, Part.SENDER), (State.COMPLETED,), State.VERIFIED),
+    "rework": Move((Part.VERIFIER, Part.SENDER), (State.COMPLETED,), State.OFFERED),
     "revise": Move(_AUTHORS, _UNCLAIMED, State.CREATED),
     "request_changes": Move(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
     "deny": Move(_APPROVER, (State.CREATED,), State.DENIED),

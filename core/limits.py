@@ -13,6 +13,7 @@ COMMAND_BYTES = 256 * KIB
 ATTACHMENT_BYTES = 1 * MIB
 POLICY_BYTES = 64 * KIB
 TEMPLATE_BYTES = 32 * KIB
+SCHEMA_BYTES = 64 * KIB
 ACTION_BYTES = 8 * KIB  # without its arguments, which are an attachment
 FILE_BYTES = 2 * MIB
 BUNDLE_BYTES = 64 * MIB
@@ -39,6 +40,7 @@ LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here
 COMMAND_VALIDITY = timedelta(hours=24)
 TOKEN_VALIDITY = timedelta(minutes=15)
 PROOF_VALIDITY = timedelta(minutes=10)
+SCHEMA_CHECK = timedelta(seconds=8)  # with the start of its process
 CLOCK_SKEW = timedelta(minutes=5)
 
 

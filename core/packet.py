@@ -40,6 +40,10 @@ class Packet(Contract):
             raise InvalidField(("receiver",), "must be someone other than the sender")
         if self.receiver == self.verifier:
             raise InvalidField(("verifier",), "the receiver cannot verify its own work")
+        if self.receiver == self.evidence.signed_by:
+            raise InvalidField(("evidence", "signed_by"), "must be someone other than the receiver")
+        if self.evidence.sign_off and not self.verifier:
+            raise InvalidField(("evidence", "sign_off"), "needs a person as the verifier")
         if self.due > self.authority.expires:
             expiry = spoken(self.authority.expires)
             raise InvalidField(("deadline",), f"is after the authority expires, at {expiry}")

@@ -25,6 +25,7 @@ class Receipt(Frozen):
     """The policy's rule that approved it in place of a person."""
     output: Digest
     evidence: tuple[Digest, ...] = ()
+    notes: Digest | None = None
     verifier: Name
     verified_at: Instant
     events: Positive
@@ -50,6 +51,7 @@ def receipt_of(handoff: Handoff, signer_key: str) -> Receipt | None:
         allowed_by=None if handoff.approvals else handoff.ruling.rules[0],
         output=handoff.output,
         evidence=handoff.evidence,
+        notes=handoff.notes,
         verifier=handoff.last.actor,
         verified_at=handoff.last.at,
         events=handoff.events,

@@ -12,7 +12,7 @@ from .chains import Holding, LinkState
 from .commands import Enrol, LinkCommand, ReportChange
 from .decide import decide, lapse
 from .errors import NotVerified
-from .events import Event, Head, PolicySet, TemplateSet
+from .events import Event, Head, PolicySet, SentBack, TemplateSet
 from .freshness import SourceState
 from .gathering import gather, holding_of, surroundings, unvetoed
 from .grant import Grant, evolve_grant
@@ -22,7 +22,7 @@ from .member import evolve_member, revocations_in
 from .outcomes import Outcome
 from .policy import Policy, Recent
 from .registry import Member
-from .standing import Standing, UsedKey
+from .standing import EngineVerdict, Standing, UsedKey
 from .templates import Template
 from .trust import Trust
 
@@ -44,7 +44,7 @@ class Replay:
     def apply(self, entry: Entry) -> None:
         first, expected = entry.events[0], tuple[Event, ...]()
         if entry.command is not None:
-            expected = self._decide(Submission.of(entry.command, attachments=None), first.at)
+            expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.handoff(first.subject) or self.grant(first.subject):
             standing = surroundings(self, subject, first.at)
             expected = lapse(self.trust.tenant, subject, standing, first.at)
@@ -58,13 +58,16 @@ class Replay:
         link = holding_of(self, link_id)
         return (*self.holdings(link.parent or ""), link) if link else ()
 
-    def _decide(self, submission: Submission, at: datetime) -> tuple[Event, ...]:
-        command, batch = submission.command, Batch((submission,))
+    def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
+        command, batch, at = submission.command, Batch((submission,)), first.at
+        verdicts = unvetoed(batch)
+        if isinstance(first.fact, SentBack):  # the service's word, since the result is not here
+            verdicts[command.key] = EngineVerdict(allowed=False, reason=first.fact.reason)
         if command.tenant != self.trust.tenant or isinstance(command, LinkCommand | ReportChange):
             raise NotVerified("its command is for another tenant, or has no place in a bundle")
         handoff = self.handoff(command.subject)
         if self.identities:
-            standing = gather(self, batch, handoff, at).but(engine=unvetoed(batch))
+            standing = gather(self, batch, handoff, at).but(engine=verdicts)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
             standing = Standing.of_founder(command.identity, at)
         else:

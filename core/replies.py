@@ -113,6 +113,7 @@ class Attachments(Reply):
     context: Attachment | None
     output: Attachment | None
     evidence: tuple[Attachment, ...]
+    notes: Attachment | None = None
 
 
 class LoggedRefusal(Reply):

@@ -25,7 +25,7 @@ class UsedKey(Frozen):
 
 
 class EngineVerdict(Frozen):
-    """What the outside policy engine said about one command."""
+    """What the rules cannot work out: the outside engine's word, or an inspection of a result."""
 
     allowed: bool
     reason: str = ""

@@ -28,7 +28,7 @@ def questions(batch: Batch, standing: Standing) -> dict[str, dict[str, Any]]:
         if (
             question
             and f"{question['kind']}s" in standing.policy.veto
-            and _is_new(submission, standing)
+            and is_new(submission, standing)
         ):
             asked[command.key] = question | {"tenant": command.tenant, "signer": command.signer}
     return asked
@@ -79,7 +79,7 @@ def _amount(money: Money | None) -> dict[str, Any]:
     }
 
 
-def _is_new(submission: Submission, standing: Standing) -> bool:
+def is_new(submission: Submission, standing: Standing) -> bool:
     if submission.digest in standing.answered or submission.command.key in standing.used_keys:
         return False
     try:

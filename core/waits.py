@@ -58,6 +58,13 @@ def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]
     return ()
 
 
+def if_reworked_too_often(handoff: Handoff) -> tuple[Fact, ...]:
+    limit = handoff.packet.bounds.reworks
+    if handoff.rounds.reworks < limit:
+        return ()
+    return _escalated(f"its result was sent back more often than its limit of {limit}")
+
+
 def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
     senders = [link.giver for link in above if is_handoff(link.id)]
     if senders.count(packet.receiver) <= packet.bounds.cycles:

@@ -54,7 +54,9 @@ def keep_commands(db: Connection, decisions: list[Decision]) -> None:
                 "envelope": submission.envelope.text(),
             }
         )
-        for each in submission.attachments or ():
+        # A result that failed its inspection may hold a secret, so only its digests are kept.
+        failed = decision.events[0].fact.type == "failed_inspection"
+        for each in () if failed else submission.attachments or ():
             row = {"tenant": command.tenant, "subject": command.subject, "digest": each.digest}
             attachments[command.subject, each.digest] = row | {"body": each.text()}
     db.execute(insert(tables.commands), commands)

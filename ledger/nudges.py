@@ -31,6 +31,11 @@ def nudge_below(db: Connection, tenant: str, position: int, link: str) -> None:
     _nudge(db, tenant, position, _unreserved(tenant).filter_by(link=link))
 
 
+def nudge_itself(db: Connection, tenant: str, position: int, link: str) -> None:
+    """It waits again, and the policy may have changed while it ran."""
+    _nudge(db, tenant, position, select(links.c.id).filter_by(id=link))
+
+
 def nudge_waiting(db: Connection, tenant: str, position: int) -> None:
     """The policy has changed."""
     waiting = select(handoffs.c.id).filter_by(tenant=tenant).where(handoffs.c.state.in_(WAITING))

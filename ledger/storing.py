@@ -75,6 +75,8 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     for event, position in zip(events, positions, strict=True):
         if isinstance(event.fact, facts.Created | facts.Revised):
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
+        if event.fact.type == "rework":
+            nudges.nudge_itself(db, stored.tenant, position, after.id)
     return after
 
 

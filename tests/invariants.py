@@ -129,7 +129,13 @@ def _nothing_new_below_what_has_ended(events):
             assert over.isdisjoint([*above, *(f"identity:{name}" for name in people)]), event
         if kind in (*FINAL, "completed"):
             over.add(subject)
-        if kind in ("lapsed", "escalated"):  # it may run again, but its children are over for good
+        if kind == "rework":
+            over.remove(subject)
+        if kind in (
+            "lapsed",
+            "escalated",
+            "rework",
+        ):  # it may run again, but its children are over for good
             over.update(
                 child for child, links in below.items() if subject in links and child[0] == "h"
             )

@@ -3,6 +3,7 @@
 import secrets
 from datetime import timedelta
 
+from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.cli.stack.founding import found
 from handoff_workbench.client.signer import Signer, fresh_key, now
 from handoff_workbench.core.action_terms import ActionTerms
@@ -143,7 +144,7 @@ class Tenant:
             terms = self.terms(seen.packet.work, **asked)
             fields |= {"attachments": terms.attachments, "packet": terms.packet}
             fields["claim"] = draft["parent"].holding.claim if "parent" in (draft or {}) else None
-        elif verb in ("deny", "reject", "fail", "request_changes", "escalate"):
+        elif verb in ("deny", "reject", "fail", "request_changes", "escalate", "rework"):
             fields["reason"] = "Not today"
         elif verb == "cancel":
             fields = {"handoff": seen.id}
@@ -213,8 +214,10 @@ class Tenant:
         """The change that a workflow would ask the ledger to commit, and its decisions."""
         batch, at = batch_of(*commands), now() + self.ahead
         handoff, standing = await self.ledger.read(lookups.standing, batch)
-        decisions = decide(handoff, batch, standing, at)
-        return self._change(batch.first.venue, handoff, at, batch, events_of(decisions)), decisions
+        verdicts = await Inspector().verdicts(batch, handoff, standing)
+        decisions = decide(handoff, batch, standing.but(engine=verdicts), at)
+        change, _ = self._change(batch.first.venue, handoff, at, batch, events_of(decisions))
+        return (change.but(engine=verdicts), batch), decisions
 
     async def commit(self, change):
         return await self.ledger.write(commit, *change, SERVICE_KEY)

@@ -1,7 +1,6 @@
 """Reading from the service."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -163,5 +162,7 @@ async def _contents(handoff: Handoff) -> dict[str, Any]:
     with suppress(Refused):  # it is withheld from a receiver that has not claimed
         contents["context"] = await handoff.context()
     if handoff.status.output:
-        contents |= asdict(await handoff.returned())
+        result = await handoff.returned()
+        contents |= {"output": result.output, "evidence": result.evidence}
+        contents |= {"notes": notes} if (notes := result.notes.plain()) else {}
     return contents

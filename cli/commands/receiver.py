@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Expectations, Handoff
-from ...client.files import read_file, shown
+from ...client.files import load, read_file, shown
 from ...core.documents import decode_text, read_data
 from ...core.errors import InvalidInput
 from ...core.events import Cause
+from ...core.returns import Notes
 from ..acting import command_for, command_with_reason, step
 from ..options import As, Id, Json, Key, Reason, SignOnly
 
@@ -30,6 +31,9 @@ def complete(
     evidence: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Evidence. Repeat it for more.")
     ] = None,
+    notes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Artifacts, answers and what is uncertain.")
+    ] = None,
     name: As = None,
     key: Key = None,
     sign_only: SignOnly = False,
@@ -37,9 +41,10 @@ def complete(
 ) -> None:
     """A .json, .yaml or .yml file is sent as data, and any other as text."""
     output, proofs = _content(file) if file else None, [_content(each) for each in evidence or ()]
+    noted = load(Notes, notes).plain() if notes else {}
     step(
         handoff_id,
-        lambda it: it.complete(output, evidence=proofs, key=key),
+        lambda it: it.complete(output, evidence=proofs, key=key, **noted),
         name,
         sign_only,
         as_json,

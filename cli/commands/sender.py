@@ -10,7 +10,7 @@ from ...client.files import load, shown
 from ...core.bundle_check import Verified
 from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
-from ..acting import act, command_for, step
+from ..acting import act, command_for, command_with_reason, step
 from ..describing import progress, proof, terms
 from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line, show
@@ -64,6 +64,7 @@ def revise(
 
 
 offer = command_for(Handoff.offer)
+rework = command_with_reason(Handoff.rework)
 
 
 def verify(

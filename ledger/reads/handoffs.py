@@ -71,6 +71,7 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
     return Attachments(
         context=named(handoff.packet.context) if released else None,
         output=named(handoff.output),
+        notes=named(handoff.notes),
         evidence=tuple(filter(None, map(named, handoff.evidence))),
     )
 

@@ -36,6 +36,7 @@ WRITES = {
     "policy set",
     "template set",
     "settle",
+    "rework",
     "heartbeat",
     "escalate",
     "resolve",

@@ -25,6 +25,7 @@ EXPECTED = {
     "fail": (["reviewer"], ["accepted", "started"], "failed"),
     "complete": (["reviewer"], ["started"], "completed"),
     "verify": (["triage"], ["completed"], "verified"),
+    "rework": (["triage"], ["completed"], "offered"),
     "revise": (["triage", "ana"], UNCLAIMED, "created"),
     "escalate": (["triage", "ana", "reviewer"], OPEN[:-2], "escalated"),
     "resolve": (["ana"], ["escalated"], "created"),

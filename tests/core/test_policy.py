@@ -287,3 +287,12 @@ async def test_an_agent_cannot_get_round_a_rule_by_giving_a_grant(tenant):
     more = {"grant": small.id, "budget": {"money": "1 USD"}}
     await tenant.refused(tenant.signers["triage"].command("top_up", **more), "denied")
     await tenant.accepted(tenant.signers["ana"].command("top_up", **more))
+
+
+async def test_work_that_is_sent_back_is_judged_by_the_policy_of_that_time(tenant):
+    completed = await tenant.reach("completed")
+    await tenant.set_policy(handoffs={"name": "closed", "deny": "No more"})
+    await tenant.follow()
+    await tenant.accepted(tenant.signing("triage", "rework", completed))
+    await tenant.follow()
+    assert (await tenant.get(completed.id)).state == "denied"

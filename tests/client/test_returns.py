@@ -1,0 +1,113 @@
+"""What comes back, and what is sent back."""
+
+from datetime import timedelta
+
+import pytest
+
+from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinished
+from handoff_workbench.core import limits
+
+from ..core.test_context import SECRETS
+from .test_client import delegated, offered
+
+SCHEMA = {
+    "type": "object",
+    "required": ["risk"],
+    "properties": {"risk": {"$ref": "#/$defs/share"}},
+    "$defs": {"share": {"type": "number", "maximum": 0.5}},
+}
+EVIDENCE = {
+    "kinds": "scan",
+    "artifact_digests": True,
+    "criteria_answered": True,
+    "signed_by": "eve",
+}
+PATCH = {"reference": "poetry.lock", "digest": "sha256:" + "0" * 64}
+
+
+async def test_a_result_that_falls_short_goes_back_and_never_reaches_the_sender(live):
+    terms = {"output_schema": SCHEMA, "criteria": ["No known flaw"], "evidence": EVIDENCE}
+    sent, offer = await offered(live, bounds={"reworks": 20}, **terms)
+
+    async def result(output, witness="eve", about=None, seen=None, **changes):
+        word = await live.client(witness).attest(about or sent.id, seen or output, "Tests pass")
+        usual = {
+            "evidence": [{"kind": "scan"}, word],
+            "artifacts": [PATCH],
+            "answers": {"No known flaw": "None found"},
+        }
+        return {"output": output, **usual, **changes}
+
+    good = {"risk": 0.25}
+    async with offer.take() as task:
+        for returned, words in [
+            (await result({"risk": 0.75}), "$.risk fails maximum: 0.5"),
+            (await result({}), 'fails required: ["risk"]'),
+            (await result(good | {"log": SECRETS[1]}), "output.log: it seems to hold an AWS key"),
+            (await result(good, data=["salaries"]), "salaries, which is outside the authority"),
+            (await result(good, evidence=["scan"]), 'no evidence has the kind "scan"'),
+            (await result(good, artifacts=["poetry.lock"]), "each with a digest"),
+            (await result(good, answers={}), '"No known flaw" has no answer'),
+            (await result(good, witness="triage"), "attestation by eve"),
+            (await result(good, seen={"risk": 0}), "attestation by eve"),
+            (await result(good, about="h_" + "a" * 20), "attestation by eve"),
+        ]:
+            with pytest.raises(NeedsRework) as back:
+                await task.complete(**returned)
+            assert words in back.value.reason
+        await sent.refresh()
+        assert (sent.state, sent.status.output) == ("started", None)
+        await task.complete(
+            **await result(good, uncertainty=["One is new"], next_decision="Merge?")
+        )
+    returned = await sent.result()
+    assert (returned.output, returned.notes.next_decision) == (good, "Merge?")
+    assert SECRETS[1] not in str(live.tenant.record())
+
+
+async def test_a_verifier_asks_for_rework_until_the_limit_calls_a_person(live):
+    sent, _ = await offered(live, bounds={"reworks": 1})
+    offers, heard = live.client("reviewer").offers(), []
+    for reason in ("Too short", "Still too short"):
+        async with (await anext(offers)).take() as task:
+            heard.append((task.feedback, "Too short" in task.brief()))
+            await task.complete("ok")
+        await sent.wait("completed")
+        await sent.rework(reason)
+    assert heard == [(None, False), ("Too short", True)]
+    assert (sent.state, sent.status.owner, sent.status.output) == ("escalated", "ana", None)
+
+
+async def test_a_schema_that_would_run_for_ever_is_cut_off(live, monkeypatch):
+    monkeypatch.setattr(limits, "SCHEMA_CHECK", timedelta(seconds=2))
+    sent, offer = await offered(live, output_schema={"pattern": "^(a+)+$"}, bounds={"reworks": 0})
+    with pytest.raises((Unfinished, Refused), match="escalated"):
+        async with offer.take() as task:
+            await task.complete("a" * 60 + "!")
+    await sent.refresh()
+    assert sent.status.feedback == "checking it against the schema took too long"
+
+
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        ({"output_schema": {"items": {"$ref": "https://schemas.example/a"}}}, "points outside"),
+        ({"output_schema": {"type": "text"}}, "output_schema.type"),
+        ({"evidence": {"signed_by": "reviewer"}}, "other than the receiver"),
+        ({"evidence": {"sign_off": True}}, "needs a person"),
+    ],
+)
+async def test_terms_that_no_result_could_meet_are_refused_at_once(live, terms, words):
+    with pytest.raises(InvalidInput, match=words):
+        await delegated(live, **terms)
+
+
+async def test_a_sign_off_is_the_named_persons_alone(tenant):
+    await tenant.refused(
+        tenant.creating(verifier="eve", evidence={"sign_off": True}), "not_allowed"
+    )
+    completed = await tenant.reach("completed", verifier="audrey", evidence={"sign_off": True})
+    await tenant.refused(tenant.signing("triage", "verify", completed), "not_allowed")
+    assert (
+        await tenant.accepted(tenant.signing("audrey", "verify", completed))
+    ).state == "verified"
