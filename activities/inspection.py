@@ -35,7 +35,14 @@ class Inspector:
                 command.signer,
             )
             if handoff and ours and isinstance(command, Complete) and is_new(submission, standing):
-                found = await self._faults(handoff, _returned(submission, command), standing)
+                try:
+                    # Well within its activity's time, which would be retried without end.
+                    async with asyncio.timeout(limits.INSPECTION.total_seconds()):
+                        found = await self._faults(
+                            handoff, _returned(submission, command), standing
+                        )
+                except TimeoutError:
+                    found = ["inspecting it took too long"]
                 reason = visible("; ".join(found))[: limits.TEXT_LENGTH]
                 return {command.key: EngineVerdict(allowed=not found, reason=reason)}
         return {}
@@ -44,7 +51,6 @@ class Inspector:
         witness = standing.members.get(handoff.packet.evidence.signed_by or "")
         found = await asyncio.to_thread(list, islice(shortcomings(handoff, returned, witness), 10))
         schema = handoff.packet.output_schema
-        # A fault's path may name a key, and so is not worked out for output that holds a secret.
         return found or (await self._against(schema, returned.output) if schema else [])
 
     async def _against(self, schema: str, output: Any) -> list[str]:
@@ -58,10 +64,7 @@ class Inspector:
                 stderr=asyncio.subprocess.DEVNULL,
             )
             try:
-                async with asyncio.timeout(limits.SCHEMA_CHECK.total_seconds()):
-                    said, _ = await process.communicate(f"[{schema},{json.dumps(output)}]".encode())
-            except TimeoutError:
-                return ["checking it against the schema took too long"]
+                said, _ = await process.communicate(f"[{schema},{json.dumps(output)}]".encode())
             finally:
                 if process.returncode is None:
                     process.kill()

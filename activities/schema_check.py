@@ -14,7 +14,8 @@ if __name__ == "__main__":
     schema, value = json.load(sys.stdin.buffer)
     validator = Draft202012Validator(schema, registry=Registry())  # an empty one fetches nothing
     faults = [
-        f"{each.json_path[:100]} fails {each.validator}: {json.dumps(each.validator_value)[:100]}"
+        f"it fails {'/'.join(map(str, each.absolute_schema_path))[-100:]}:"
+        f" {json.dumps(each.validator_value)[:100]}"
         for each in islice(validator.iter_errors(value), 5)
     ]
     print(json.dumps(faults))

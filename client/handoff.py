@@ -20,7 +20,7 @@ from ..core.errors import InvalidInput
 from ..core.events import Cause
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
-from ..core.model import valid_handoff_id
+from ..core.model import path_of, valid_handoff_id
 from ..core.packet import Packet
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
@@ -201,6 +201,13 @@ class Handoff:
                 "Its context went through an allowlist. Give `share` again, or None."
             )
         content = await self.context() if context is ... else context
+        gone = {each.item for each in filtering.withheld if each.labelled}
+        if isinstance(context, Mapping) and "labels" not in more:
+            for name in context:
+                if path_of(("context", str(name))) in gone:
+                    raise InvalidInput(
+                        f"The item {quoted(str(name))} was withheld. Give `labels` again."
+                    )
         # A label stays with its item, or new content under an old name would lose its class.
         labels = {
             name: label.plain()

@@ -9,6 +9,7 @@ from ..core.acceptance import Expectations
 from ..core.action import UNSETTLED, ActionRecord, ActionState
 from ..core.brief import brief
 from ..core.budgets import Balance
+from ..core.chains import require_claim
 from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.refusals import Code, Refused, refuse
@@ -72,17 +73,22 @@ class Task(Guard, Sender):
 
         Raises `NeedsRework` if it does not meet the packet; you may then try again.
         """
-        await self._remote.complete(output, evidence, notes)
+        await self._ours().complete(output, evidence, notes)
         self._gate.finish(f"{self.id} is completed")
 
     async def escalate(self, reason: str) -> None:
         """Hand it to the person who settles its disputes, which ends the authority."""
         self._gate.finish(f"{self.id} is escalated")  # first, or its own ending would cancel us
-        await self._remote.step("escalate", reason=reason)
+        await self._ours().step("escalate", reason=reason)
 
     async def fail(self, reason: str) -> None:
-        await self._remote.step("fail", reason=reason)
+        await self._ours().step("fail", reason=reason)
         self._gate.finish(f"{self.id} has failed")
+
+    def _ours(self) -> Remote:
+        """Steps name only a version, and its handle may have been refreshed past our claim."""
+        require_claim(self._remote.status.holding, self._gate.claim)
+        return self._remote
 
 
 @asynccontextmanager

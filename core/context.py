@@ -54,6 +54,8 @@ class LabelDraft(Shorthand):
 class Withheld(Frozen):
     item: Text
     why: Text
+    labelled: bool = False
+    """It had a label, without which it might have passed."""
 
 
 class Filtering(Frozen):
@@ -85,18 +87,21 @@ def filter_context(
         sieve.stops((), "it is not a mapping of named items, so it is on no allowlist")
         kept = None
     kept = None if (sifted := sieve.sifted(kept, ())) is _GONE else sifted
+    paths = {_path((key,)) for key in labels}
+    withheld = [each.but(labelled=each.item in paths) for each in sieve.summary()]
     signed = {
         key: ItemLabel(kind=_KINDS[fold(label.kind)], source=label.source, data=label.data)
         for key, label in labels.items()
         if isinstance(kept, dict) and key in kept
     }
-    return kept, Filtering(labels=signed, withheld=sieve.summary(), allowlisted=listed is not None)
+    return kept, Filtering(labels=signed, withheld=withheld, allowlisted=listed is not None)
 
 
-def secrets_in(value: JsonValue) -> list[Withheld]:
+def secrets_in(value: JsonValue) -> list[str]:
+    """Why parts of it are taken for secrets. It does not say where, since keys are content too."""
     sieve = _Sieve(_secret)
     sieve.sifted(value, ())
-    return sieve.summary()
+    return list(dict.fromkeys(each.why for each in sieve.summary()[: limits.CONTRACT_ITEMS]))
 
 
 def may_handle(scope: Scope, data: str) -> bool:

@@ -23,7 +23,6 @@ from .policy import Policy, Recent
 from .registry import Member
 from .standing import EngineVerdict, Standing, UsedKey
 from .templates import Template
-from .transfers import taken_over
 
 
 class Records(Protocol):
@@ -45,7 +44,7 @@ class Records(Protocol):
     def recent(self, agent: str, now: datetime) -> dict[str, Recent]: ...
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]: ...
     def heartbeat(self, handoff_id: str) -> datetime | None: ...
-    def transfers(self, handoff_id: str) -> tuple[LinkState, ...]: ...
+    def transfers(self, link: LinkState) -> tuple[LinkState, ...]: ...
     def head(self, subject: str) -> Head | None: ...
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]: ...
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]: ...
@@ -85,8 +84,8 @@ def surroundings(
         own = subject.holding
         found = _under(records, own.parent, own)
     if isinstance(subject, Handoff) and subject.leased and subject.claim:
-        # A sender that has transferred its work has nothing to show signs of life for.
-        waits = any(each.is_open and taken_over([each]) for each in records.transfers(subject.id))
+        # A sender that is transferring its work has nothing to show signs of life for.
+        waits = any(each.is_open for each in records.transfers(subject.holding))
         found["heartbeat"] = now if waits else records.heartbeat(subject.id)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
     return Standing(as_of=now, policy=records.policy(), head=head, **found)
@@ -111,7 +110,7 @@ def _for_handoff(
         parent, own = (handoff.packet.parent.id, handoff.holding) if handoff else (None, None)
         found = _under(records, parent, own) | _named(records, voters)
         if handoff and any(isinstance(each, commands.Complete) for each in batch.commands):
-            found["own_transfers"] = records.transfers(handoff.id)
+            found["own_transfers"] = records.transfers(handoff.holding)
             found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
         return found | _sources(records, handoff.packet) if handoff else found
     packet = proposal.packet
@@ -187,7 +186,7 @@ def _drawing_on(
     # Rates before balances: where reading takes a lock, this is the order of the locks.
     recent = records.recent(parent.holder, now) if policy and now and policy.limits_rates else {}
     balances = records.balances(link_id) if parent.authority.budget else {}
-    transfers = records.transfers(link_id) if is_handoff(link_id) else ()
+    transfers = records.transfers(parent) if is_handoff(link_id) else ()
     return {"parent": parent, "recent": recent, "balances": balances, "transfers": transfers}
 
 

@@ -60,6 +60,8 @@ class Handoff(Reply):
     author_key: KeyId
     """The key that signed this packet."""
     proposed_at: Instant
+    facts_at: Instant
+    """When its facts were first signed as they are."""
     ruling: Ruling
     needed: tuple[Need, ...]
     """The approvals that are still missing."""
@@ -207,6 +209,7 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         revisions=0,
         rounds=Rounds(),
         has_run=False,
+        facts_at=event.at,
         step_due=None,
         remind_at=None,
         feedback=None,
@@ -224,6 +227,8 @@ def _begin(event: Event, deed: Deed) -> Handoff:
 def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
         case Revised() as fact:
+            if fact.packet.facts != handoff.packet.facts:
+                handoff = handoff.but(facts_at=event.at)
             resolved = handoff.state is State.ESCALATED
             rounds = Rounds() if resolved else _one_more(handoff, "revisions")
             return handoff.but(

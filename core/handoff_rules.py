@@ -73,7 +73,7 @@ def handoff_facts(
 
     if command.verb in _ON_FRESH_FACTS:
         moment = max(now, standing.as_of)
-        require_fresh(handoff.packet.facts, standing.sources, handoff.proposed_at, moment)
+        require_fresh(handoff.packet.facts, standing.sources, handoff.facts_at, moment)
 
     match command:
         case Reject(reason=why, cause=cause):
@@ -207,8 +207,7 @@ def _examined(
     if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
         raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
     others = [each for each in standing.transfers if each.id != command.handoff]
-    if before is None:
-        require_not_taken_over(others)
+    require_not_taken_over(others)
     if packet.mode == "transfer":  # so that the work has one owner
         require_none_open(others, "transfer it again")
     if witness := packet.evidence.signed_by:
@@ -217,7 +216,8 @@ def _examined(
         raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
     _require_same_work(parent, packet)
     _require_within_data(packet)
-    require_fresh(packet.facts, standing.sources, standing.as_of, now)
+    if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
+        _require_sound_facts_and_arbiter(packet, before, standing, now)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
         require_within_template(use, standing.template, packet.authority, packet.receiver, now)
@@ -226,6 +226,23 @@ def _examined(
     require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
     standing.require_no_veto("handoffs", command)
     return parent, ruling
+
+
+def _require_sound_facts_and_arbiter(
+    packet: Packet, before: Handoff | None, standing: Standing, now: datetime
+) -> None:
+    if packet.arbiter == packet.receiver:
+        raise refuse(
+            Code.NOT_ALLOWED, "the receiver cannot settle its own disputes", "Name another."
+        )
+    if any(fact.read_at and fact.read_at > now + limits.CLOCK_SKEW for fact in packet.facts):
+        raise refuse(
+            Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
+        )
+    signed_at = (
+        before.facts_at if before and before.packet.facts == packet.facts else standing.as_of
+    )
+    require_fresh(packet.facts, standing.sources, signed_at, now)
 
 
 def _require_same_work(parent: Holding, packet: Packet) -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+_SHORTEST = 8  # characters
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
     "an AWS key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
@@ -30,6 +31,8 @@ _SECRET_NAME = re.compile(rf"(?i:{_NAMES}|^authorization|^cookie)$")
 
 def secret_in(text: str) -> str | None:
     """What kind of secret the text seems to hold."""
+    if len(text) < _SHORTEST:
+        return None
     return next((what for what, pattern in _PATTERNS if pattern.search(text)), None)
 
 

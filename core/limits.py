@@ -40,7 +40,7 @@ LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here
 COMMAND_VALIDITY = timedelta(hours=24)
 TOKEN_VALIDITY = timedelta(minutes=15)
 PROOF_VALIDITY = timedelta(minutes=10)
-SCHEMA_CHECK = timedelta(seconds=8)  # with the start of its process
+INSPECTION = timedelta(seconds=10)
 CLOCK_SKEW = timedelta(minutes=5)
 
 

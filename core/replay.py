@@ -146,7 +146,7 @@ class Replay:
     def heartbeat(self, handoff_id: str) -> None:
         return None
 
-    def transfers(self, handoff_id: str) -> tuple[LinkState, ...]:
+    def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         return ()
 
     def names(self) -> tuple[str, ...]:

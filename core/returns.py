@@ -55,8 +55,8 @@ def shortcomings(handoff: Handoff, returned: Returned, witness: Member | None) -
     """`witness` is the identity that the packet wants a signature from. No content is quoted."""
     packet, wanted = handoff.packet, handoff.packet.evidence
     for part in ("output", "evidence", "notes"):
-        for leak in secrets_in(getattr(returned, part)):
-            yield f"{leak.item.replace('context', part, 1)}: {leak.why}"
+        for why in secrets_in(getattr(returned, part)):
+            yield f"somewhere in the {part}: {why}"
     try:
         notes = Notes.of(returned.notes or {})
     except InvalidInput:

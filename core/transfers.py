@@ -1,6 +1,6 @@
 """What a transfer means for the handoff that it was made under.
 
-Each function takes that handoff's transfers which are open or verified.
+Each function takes that handoff's transfers which are open or verified, under its present claim.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from .refusals import Code, Refused, refuse
 def taken_over(transfers: Sequence[LinkState]) -> Refused | None:
     """Why the sender may no longer act. If the transfer fails, the work is the sender's again."""
     if transfer := next((each for each in transfers if each.state in TAKEN_OVER), None):
-        detail = f"{transfer.holder} has taken this work over, in {transfer.id}"
+        detail = f"this work has passed to {transfer.id}, which is {transfer.state}"
         return refuse(Code.TRANSFERRED, detail, "Wait for that to end, and then complete.")
     return None
 

@@ -109,12 +109,12 @@ def work_record(
 
 
 def _carrier(handoffs: Mapping[str, Handoff]) -> Handoff:
-    """The handoff whose owner owns the work: the newest open top one, then down its transfers.
+    """The handoff whose owner owns the work: the oldest open top one, then down its transfers.
 
     A delegation below it changes nothing, since its sender stays responsible.
     """
     tops = [each for each in handoffs.values() if each.packet.parent.id not in handoffs]
-    carrier = next((each for each in reversed(tops) if not each.is_final), tops[-1])
+    carrier = next((each for each in tops if not each.is_final), tops[-1])
     for each in handoffs.values():  # a child comes after its parent
         taken = each.packet.mode == "transfer" and each.state in TAKEN_OVER and not each.is_final
         if taken and each.packet.parent.id == carrier.id and carrier.state is State.STARTED:

@@ -206,10 +206,11 @@ class Stored:
     def heartbeat(self, handoff_id: str) -> datetime | None:
         return instant(last) if (last := self._one(_HEARTBEAT, id=handoff_id)) else None
 
-    def transfers(self, handoff_id: str) -> tuple[LinkState, ...]:
-        rows = self._rows(_TRANSFERS, parent=handoff_id)
+    def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
+        rows = self._rows(_TRANSFERS, parent=link.id)
         found = (LinkState.model_validate_json(row.body) for row in rows)
-        return tuple(each for each in found if each.is_open or each.state == "verified")
+        current = (each for each in found if each.under == link.claim)
+        return tuple(each for each in current if each.is_open or each.state == "verified")
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))

@@ -106,6 +106,8 @@ def _store_link(
         top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
         row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
     _save(stored, tables.links, after.id, row, None if before else positions[0])
+    if before and before.claim and before.claim != after.claim:  # its next holder appoints its own
+        db.execute(delete(tables.appointments).filter_by(tenant=tenant, link=after.id))
     if parent and after.mode == "transfer":
         announce(db, chain_topic(tenant, parent))
     if before and before.live:

@@ -44,7 +44,7 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
     halted, policy = halt(found, revoked, now) or withdrawal(also, revoked), stored.policy()
-    paused = taken_over(stored.transfers(link_id)) if is_handoff(link_id) else None
+    paused = taken_over(stored.transfers(found[-1])) if is_handoff(link_id) else None
     return ChainStatus(
         pause=paused.refusal if paused else None,
         as_of=now,

@@ -75,3 +75,10 @@ async def test_a_side_effect_that_the_packet_lists_is_not_done_again_further_dow
         assert await refund(1043) == "paid"
         with pytest.raises(Refused, match='lists pay with the key "1042" as done'):
             await refund(1042)
+
+
+async def test_a_revision_cannot_forget_the_label_that_withheld_an_item(live):
+    context = {"payroll": 1}
+    sent = await delegated(live, context=context, labels={"payroll": {"data": "salaries"}})
+    with pytest.raises(InvalidInput, match="Give `labels` again"):
+        await sent.revise(context=context | {"more": 2})

@@ -41,9 +41,12 @@ async def test_a_result_that_falls_short_goes_back_and_never_reaches_the_sender(
     good = {"risk": 0.25}
     async with offer.take() as task:
         for returned, words in [
-            (await result({"risk": 0.75}), "$.risk fails maximum: 0.5"),
+            (await result({"risk": 0.75}), "fails properties/risk/maximum: 0.5"),
             (await result({}), 'fails required: ["risk"]'),
-            (await result(good | {"log": SECRETS[1]}), "output.log: it seems to hold an AWS key"),
+            (
+                await result(good | {"log": SECRETS[1]}),
+                "in the output: it seems to hold an AWS key",
+            ),
             (await result(good, data=["salaries"]), "salaries, which is outside the authority"),
             (await result(good, evidence=["scan"]), 'no evidence has the kind "scan"'),
             (await result(good, artifacts=["poetry.lock"]), "each with a digest"),
@@ -79,13 +82,13 @@ async def test_a_verifier_asks_for_rework_until_the_limit_calls_a_person(live):
 
 
 async def test_a_schema_that_would_run_for_ever_is_cut_off(live, monkeypatch):
-    monkeypatch.setattr(limits, "SCHEMA_CHECK", timedelta(seconds=2))
+    monkeypatch.setattr(limits, "INSPECTION", timedelta(seconds=2))
     sent, offer = await offered(live, output_schema={"pattern": "^(a+)+$"}, bounds={"reworks": 0})
     with pytest.raises((Unfinished, Refused), match="escalated"):
         async with offer.take() as task:
             await task.complete("a" * 60 + "!")
     await sent.refresh()
-    assert sent.status.feedback == "checking it against the schema took too long"
+    assert sent.status.feedback == "inspecting it took too long"
 
 
 @pytest.mark.parametrize(

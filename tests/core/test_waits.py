@@ -184,3 +184,38 @@ async def test_its_arbiter_reassigns_or_extends_it_for_a_new_approval_or_ends_it
     assert (again.state, again.approvals, again.packet.receiver) == ("created", (), "eve")
     stuck = await tenant.accepted(tenant.signing("triage", "escalate", again))
     assert (await tenant.accepted(tenant.signing("audrey", "cancel", stuck))).state == "cancelled"
+
+
+async def test_a_new_attempt_inherits_neither_tool_servers_nor_a_finished_transfer(tenant):
+    top = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1))
+    await tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    proof = {"link": top.id, "digest": top.digest, "claim": top.claim, "guard": "eve"}
+    await tenant.accepted(
+        tenant.signers["reviewer"].command("appoint", life=timedelta(minutes=1), **proof)
+    )
+    terms = {"parent": top, "receiver": "audrey", "authority": paying(1), "mode": "transfer"}
+    onward = await tenant.accepted(tenant.creating("reviewer", **terms))
+    onward = await restarted(
+        tenant, await tenant.accepted(tenant.signing("omar", "approve", onward))
+    )
+    for by, verb in [("audrey", "complete"), ("reviewer", "verify")]:
+        onward = await tenant.accepted(tenant.signing(by, verb, onward))
+    await tenant.refused(tenant.reserving(top), "transferred")
+    for by, verb in [("reviewer", "complete"), ("triage", "rework")]:
+        top = await tenant.accepted(tenant.signing(by, verb, top))
+    again = await restarted(tenant, top)
+    await tenant.accepted(tenant.reserving(again))
+    await tenant.refused(tenant.reserving(again, by="eve"), "no_grant")
+
+
+async def test_resolving_neither_needs_fresh_facts_nor_makes_them_fresh(tenant):
+    stuck = await tenant.reach("escalated", facts={"claim": "In stock", "source": "eve/stock"})
+    await tenant.accepted(
+        tenant.signers["eve"].command("report_change", source="eve/stock", revision="2")
+    )
+    again = await tenant.accepted(tenant.signing("ana", "resolve", stuck))
+    await tenant.refused(tenant.signing("omar", "approve", again), "stale_fact")
+    await tenant.refused(tenant.creating(receiver="pia", arbiter="pia"), "not_allowed")
+    await tenant.refused(
+        tenant.creating(facts={"claim": "Soon", "read_at": "2999-01-01T00:00Z"}), "malformed"
+    )
