@@ -74,5 +74,5 @@ class Inspector:
 
 def _returned(submission: Submission, command: Complete) -> Returned:
     contents = {each.digest: each.content for each in submission.attachments or ()}
-    evidence = [contents.get(each) for each in command.evidence]
+    evidence = [contents.get(each) for each in dict.fromkeys(command.evidence)]  # each once
     return Returned(contents.get(command.output), evidence, contents.get(command.notes or ""))

@@ -5,7 +5,7 @@ nothing in it can change what the receiver may do.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -79,7 +79,7 @@ def filter_context(
         guess = nearest(key, items)
         mend = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
         raise InvalidInput(f"labels: the context has no item {quoted(key)}; {mend}")
-    sieve, kept = _Sieve(_flaw), context
+    sieve, kept = _Sieve(), context
     if isinstance(context, dict):
         reasons = {key: _why_not(key, labels.get(key), listed, scope) for key in context}
         kept = {key: item for key, item in context.items() if not sieve.stops((key,), reasons[key])}
@@ -99,9 +99,18 @@ def filter_context(
 
 def secrets_in(value: JsonValue) -> list[str]:
     """Why parts of it are taken for secrets. It does not say where, since keys are content too."""
-    sieve = _Sieve(_secret)
-    sieve.sifted(value, ())
-    return list(dict.fromkeys(each.why for each in sieve.summary()[: limits.CONTRACT_ITEMS]))
+    found: set[str | None] = set()
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict):
+            found.update(_secret(inner, key) for key, inner in part.items())
+            pending += (inner for inner in part.values() if not isinstance(inner, str))
+        elif isinstance(part, list):
+            pending += part
+        elif isinstance(part, str):
+            found.add(_secret(part, ""))
+    return sorted(filter(None, found))
 
 
 def may_handle(scope: Scope, data: str) -> bool:
@@ -126,7 +135,6 @@ def _why_not(
 class _Sieve:
     """Takes out the smallest part that it must, at any depth."""
 
-    flaw: Callable[[Any, str], str | None]
     _stopped: list[tuple[Location, str]] = field(default_factory=list)
 
     def stops(self, where: Location, why: str | None) -> bool:
@@ -136,7 +144,7 @@ class _Sieve:
 
     def sifted(self, value: Any, where: Location) -> Any:
         name = where[-1] if where and isinstance(where[-1], str) else ""
-        if self.stops(where, self.flaw(value, name)):
+        if self.stops(where, _flaw(value, name)):
             return _GONE
         if isinstance(value, dict):
             pairs = ((key, self.sifted(inner, (*where, key))) for key, inner in value.items())
