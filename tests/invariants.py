@@ -40,11 +40,20 @@ def one_moment(place):
         database.engine.dispose()
 
 
-def record_of(place):
-    """Every byte that a refusal must leave alone."""
+def record_of(place, tenant=None):
+    """Every byte that a refusal must leave alone: of one tenant, or of all."""
+
+    def rows(table):
+        if tenant is None:
+            return select(table)
+        if table.name == "parties":
+            handoffs = metadata.tables["handoffs"]
+            return select(table).join(handoffs).where(handoffs.c.tenant == tenant)
+        return select(table).where(table.c.get("tenant", table.c.get("name")) == tenant)
+
     with one_moment(place) as db:
         return {
-            name: set(db.execute(select(table)))
+            name: set(db.execute(rows(table)))
             for name, table in metadata.tables.items()
             if name not in NOT_THE_RECORD
         }

@@ -79,6 +79,7 @@ class Live:
     def __init__(self, service, tenant, folder):
         self.service, self.tenant, self.home = service, tenant, Home(folder)
         self.stack = AsyncExitStack()
+        tenant.among_others = True
         self.http = httpx2.AsyncClient(base_url=service.url, timeout=30)
         self.stack.push_async_callback(self.http.aclose)
         write_file(self.home.trust_file, tenant.trust.text())

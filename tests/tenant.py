@@ -87,6 +87,7 @@ class Tenant:
         self.name = f"t{secrets.token_hex(4)}"
         self.signers = {name: self.stranger(name) for name in ("admin", *MEMBERS)}
         self.ahead = timedelta()
+        self.among_others = False  # whose timers change the ledger at any moment
 
     @classmethod
     async def founded(cls, ledger, path):
@@ -325,7 +326,7 @@ class Tenant:
         return await self.ledger.read(refusals_of, self.name, name)
 
     def record(self):
-        return record_of(self.path)
+        return record_of(self.path, self.name if self.among_others else None)
 
     def check(self):
         check_invariants(self.path, self.name, SERVICE_KEY)

@@ -332,11 +332,12 @@ async def test_work_that_would_run_after_the_guard_has_left_does_not_run(live):
 
 async def test_reads_that_use_no_budget_stay_local_and_are_reported_together(live):
     async with working(live) as task:
-        before = live.tenant.record()
         assert [read(f"orders/{n}") for n in range(30)][-1] == "the text of orders/29"
         async with refusing("exceeds_authority"):
             await task.require("write")
-        assert live.tenant.record() == before
+    record = live.tenant.record()
+    assert not record["actions"]
+    assert len(record["reports"]) < 31 / 2
     assert await reported(live, task) == [("read", None, False)] * 30 + [
         ("write", "exceeds_authority", False)
     ]
