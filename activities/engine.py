@@ -9,8 +9,8 @@ import httpx2
 from ..core.batch import Batch
 from ..core.encoding import parse_json
 from ..core.errors import InvalidInput
-from ..core.standing import EngineVerdict, Standing
-from ..core.veto import NO_ENGINE, no, questions, verdict_in
+from ..core.standing import Finding, Standing
+from ..core.veto import NO_ENGINE, finding_in, no, questions
 
 _log = logging.getLogger(__name__)
 _LONGEST_ANSWER = 64 * 1024
@@ -29,11 +29,11 @@ class Engine:
         if self._http:
             await self._http.aclose()
 
-    async def verdicts(self, batch: Batch, standing: Standing) -> dict[str, EngineVerdict]:
+    async def findings(self, batch: Batch, standing: Standing) -> dict[str, Finding]:
         asked = questions(batch, standing)
         return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
 
-    async def _ask(self, question: dict[str, Any]) -> EngineVerdict:
+    async def _ask(self, question: dict[str, Any]) -> Finding:
         if not (self._http and self._url):
             return NO_ENGINE
         try:
@@ -50,7 +50,7 @@ class Engine:
                     body += chunk
                     if len(body) > _LONGEST_ANSWER:
                         return no("its answer is too long")
-            return verdict_in(parse_json(bytes(body)))
+            return finding_in(parse_json(bytes(body)))
         except TimeoutError:
             return no(f"it gave no answer within {self._timeout:g} s")
         except InvalidInput:

@@ -12,7 +12,7 @@ from ..core.batch import Batch, Submission
 from ..core.commands import Complete
 from ..core.handoff import Handoff
 from ..core.returns import Returned, shortcomings
-from ..core.standing import EngineVerdict, Standing
+from ..core.standing import Finding, Standing
 from ..core.text import visible
 from ..core.veto import is_new
 
@@ -24,9 +24,9 @@ class Inspector:
     def __init__(self) -> None:
         self._room = asyncio.Semaphore(_AT_ONCE)
 
-    async def verdicts(
+    async def findings(
         self, batch: Batch, handoff: Handoff | None, standing: Standing
-    ) -> dict[str, EngineVerdict]:
+    ) -> dict[str, Finding]:
         """For the first result in the batch. A second could only follow its rework."""
         for submission in batch.submissions:
             command = submission.command
@@ -44,7 +44,7 @@ class Inspector:
                 except TimeoutError:
                     found = ["inspecting it took too long"]
                 reason = visible("; ".join(found))[: limits.TEXT_LENGTH]
-                return {command.key: EngineVerdict(allowed=not found, reason=reason)}
+                return {command.key: Finding(allowed=not found, reason=reason)}
         return {}
 
     async def _faults(self, handoff: Handoff, returned: Returned, standing: Standing) -> list[str]:

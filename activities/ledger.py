@@ -45,9 +45,9 @@ class LedgerActivities:
 
         try:
             batch, handoff, standing = await self._ledger.read(look)
-            verdicts = await self._engine.verdicts(batch, standing)
-            verdicts |= await self._inspector.verdicts(batch, handoff, standing)
-            case = Case(commands=unpacked(batch), standing=standing.but(engine=verdicts))
+            findings = await self._engine.findings(batch, standing)
+            findings |= await self._inspector.findings(batch, handoff, standing)
+            case = Case(commands=unpacked(batch), standing=standing.but(findings=findings))
             # Temporal would fail the task for good.
             limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)
         except InvalidInput as error:

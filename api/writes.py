@@ -63,8 +63,8 @@ async def send_commands(request: Request, service: TheService) -> Response:
         return _answer(_outcomes(decisions))
     if batch.first.workflow:
         return _answer(await _to_handoff(service, batch, handoff, decisions))
-    verdicts = await service.engine.verdicts(batch, standing)
-    return _answer(_outcomes(await service.ledger.write(commit_directly, batch, verdicts)))
+    findings = await service.engine.findings(batch, standing)
+    return _answer(_outcomes(await service.ledger.write(commit_directly, batch, findings)))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)

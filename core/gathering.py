@@ -21,7 +21,7 @@ from .outcomes import Outcome
 from .packet import Packet
 from .policy import Policy, Recent
 from .registry import Member
-from .standing import EngineVerdict, Standing, UsedKey
+from .standing import Finding, Standing, UsedKey
 from .templates import Template
 
 
@@ -96,9 +96,9 @@ def holding_of(records: Records, link_id: str) -> Holding | None:
     return link.holding if link else None
 
 
-def unvetoed(batch: Batch) -> dict[str, EngineVerdict]:
+def favourable(batch: Batch) -> dict[str, Finding]:
     """For a dry run, which binds nobody, and for the bundle check, which says that it trusts."""
-    return {each.key: EngineVerdict(allowed=True) for each in batch.commands}
+    return {each.key: Finding(allowed=True) for each in batch.commands}
 
 
 def _for_handoff(

@@ -263,7 +263,7 @@ def _require_within_data(packet: Packet) -> None:
 
 def _completed(handoff: Handoff, command: Complete, standing: Standing) -> tuple[Fact, ...]:
     require_none_open(standing.own_transfers, "complete")
-    verdict = standing.engine.get(command.key)
+    verdict = standing.findings.get(command.key)
     if verdict is None:
         raise refuse(Code.NOT_ALLOWED, "the result was not inspected", "Send it by itself.")
     if not verdict.allowed:

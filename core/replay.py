@@ -14,7 +14,7 @@ from .decide import decide, lapse
 from .errors import NotVerified
 from .events import Event, Head, PolicySet, SentBack, TemplateSet
 from .freshness import SourceState
-from .gathering import gather, holding_of, surroundings, unvetoed
+from .gathering import favourable, gather, holding_of, surroundings
 from .grant import Grant, evolve_grant
 from .handoff import Handoff, evolve
 from .ids import is_grant, is_handoff
@@ -22,7 +22,7 @@ from .member import evolve_member, revocations_in
 from .outcomes import Outcome
 from .policy import Policy, Recent
 from .registry import Member
-from .standing import EngineVerdict, Standing, UsedKey
+from .standing import Finding, Standing, UsedKey
 from .templates import Template
 from .trust import Trust
 
@@ -60,14 +60,14 @@ class Replay:
 
     def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
         command, batch, at = submission.command, Batch((submission,)), first.at
-        verdicts = unvetoed(batch)
+        findings = favourable(batch)
         if isinstance(first.fact, SentBack):  # the service's word, since the result is not here
-            verdicts[command.key] = EngineVerdict(allowed=False, reason=first.fact.reason)
+            findings[command.key] = Finding(allowed=False, reason=first.fact.reason)
         if command.tenant != self.trust.tenant or isinstance(command, LinkCommand | ReportChange):
             raise NotVerified("its command is for another tenant, or has no place in a bundle")
         handoff = self.handoff(command.subject)
         if self.identities:
-            standing = gather(self, batch, handoff, at).but(engine=verdicts)
+            standing = gather(self, batch, handoff, at).but(findings=findings)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
             standing = Standing.of_founder(command.identity, at)
         else:

@@ -24,7 +24,7 @@ class UsedKey(Frozen):
     outcome: Outcome
 
 
-class EngineVerdict(Frozen):
+class Finding(Frozen):
     """What the rules cannot work out: the outside engine's word, or an inspection of a result."""
 
     allowed: bool
@@ -53,7 +53,7 @@ class Standing(Frozen):
     """Whether the signer is a tool server that guards that link."""
     recent: dict[str, Recent] = {}
     """The acting agent's uses of each rate, by the rule's name."""
-    engine: dict[str, EngineVerdict] = {}
+    findings: dict[str, Finding] = {}
     """By the command's idempotency key."""
 
     heartbeat: Instant | None = None
@@ -98,12 +98,12 @@ class Standing(Frozen):
     def require_no_veto(self, kind: str, command: Command) -> None:
         if kind not in self.in_force.veto:
             return
-        unasked = EngineVerdict(allowed=False, reason="it was not asked")
-        verdict = self.engine.get(command.key, unasked)
-        if not verdict.allowed:
+        unasked = Finding(allowed=False, reason="it was not asked")
+        finding = self.findings.get(command.key, unasked)
+        if not finding.allowed:
             raise refuse(
                 Code.VETOED,
-                f"the outside policy engine did not allow it: {verdict.reason}",
+                f"the outside policy engine did not allow it: {finding.reason}",
                 "If the engine is at fault, tell whoever runs it.",
             )
 

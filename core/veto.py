@@ -7,12 +7,12 @@ from .batch import Batch, Submission
 from .commands import Proposal, Redeem, Reserve
 from .money import Money
 from .refusals import Refused
-from .standing import EngineVerdict, Standing
+from .standing import Finding, Standing
 from .text import quoted
 
 
-def no(reason: str) -> EngineVerdict:
-    return EngineVerdict(allowed=False, reason=reason)
+def no(reason: str) -> Finding:
+    return Finding(allowed=False, reason=reason)
 
 
 NO_ENGINE = no("the policy asks for one, and the service has no HANDOFF_OPA_URL")
@@ -34,13 +34,13 @@ def questions(batch: Batch, standing: Standing) -> dict[str, dict[str, Any]]:
     return asked
 
 
-def verdict_in(answer: Any) -> EngineVerdict:
+def finding_in(answer: Any) -> Finding:
     """The rule's value is `true`, or an object whose `allow` is."""
     if not isinstance(answer, dict) or "result" not in answer:
         return no("its rule is undefined for this input")
     result = answer["result"] if isinstance(answer["result"], dict) else {"allow": answer["result"]}
     if result.get("allow") is True:
-        return EngineVerdict(allowed=True)
+        return Finding(allowed=True)
     reason = result.get("reason")
     return no(quoted(reason, 300) if isinstance(reason, str) else "its answer is not true")
 

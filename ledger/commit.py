@@ -14,7 +14,7 @@ from ..core.commands import LinkCommand
 from ..core.decide import Decision, decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
-from ..core.gathering import surroundings, unvetoed
+from ..core.gathering import favourable, surroundings
 from ..core.handoff import Handoff
 from ..core.ids import is_grant
 from ..core.keys import PrivateKey
@@ -22,7 +22,7 @@ from ..core.model import Frozen
 from ..core.receipt import sign_receipt
 from ..core.refusals import Refused
 from ..core.registry import Identity
-from ..core.standing import EngineVerdict, Standing
+from ..core.standing import Finding, Standing
 from ..core.times import Instant, instant
 from ..core.trust import Trust
 from . import lookups
@@ -34,7 +34,7 @@ from .storing import store, store_receipt
 from .tables import tenants
 from .wakeups import announce
 
-Verdicts = dict[str, EngineVerdict]
+Findings = dict[str, Finding]
 
 
 class Change(Frozen):
@@ -47,7 +47,7 @@ class Change(Frozen):
     at: Instant
     events: tuple[str, ...]
     """The hashes of the events decided on. A refusal has none."""
-    engine: Verdicts = {}
+    findings: Findings = {}
     """The outside engine is asked once, before any lock is taken."""
 
 
@@ -87,7 +87,7 @@ def commit(
         before = lookups.handoff(db, change.handoff)
         events = _lapse(Stored(db, change.tenant), change.handoff, change.at)
     else:
-        before, decisions = _decide_under_lock(db, batch, change.engine, change.at)
+        before, decisions = _decide_under_lock(db, batch, change.findings, change.at)
         events = events_of(decisions)
     if (before.head if before else None) != change.previous:
         return None
@@ -103,17 +103,17 @@ def commit(
 
 def commit_refusals(db: Connection, batch: Batch) -> tuple[Handoff | None, tuple[Decision, ...]]:
     """Make a dry run's refusals final. If any of the commands can now apply, store nothing."""
-    handoff, decisions = _decide_under_lock(db, batch, unvetoed(batch))
+    handoff, decisions = _decide_under_lock(db, batch, favourable(batch))
     if not events_of(decisions):
         _keep(db, handoff, (), decisions)
     return handoff, decisions
 
 
 def commit_directly(
-    db: Connection, batch: Batch, engine: Verdicts | None = None
+    db: Connection, batch: Batch, findings: Findings | None = None
 ) -> tuple[Decision, ...]:
     """For what needs no workflow: the registry, actions under a grant, and notes on a link."""
-    _, decisions = _decide_under_lock(db, batch, engine or {})
+    _, decisions = _decide_under_lock(db, batch, findings or {})
     _keep(db, None, events_of(decisions), decisions)
     return decisions
 
@@ -144,11 +144,15 @@ def found_tenant(db: Connection, trust: Trust, founder: Identity, *batches: Batc
 
 def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tuple[Decision, ...]]:
     handoff, standing = lookups.standing(db, batch)
-    return handoff, standing, decide(handoff, batch, standing.but(engine=unvetoed(batch)), _now())
+    return (
+        handoff,
+        standing,
+        decide(handoff, batch, standing.but(findings=favourable(batch)), _now()),
+    )
 
 
 def _decide_under_lock(
-    db: Connection, batch: Batch, engine: Verdicts, at: datetime | None = None
+    db: Connection, batch: Batch, findings: Findings, at: datetime | None = None
 ) -> tuple[Handoff | None, tuple[Decision, ...]]:
     first = batch.first
     if first.workflow or isinstance(first, LinkCommand):
@@ -156,7 +160,7 @@ def _decide_under_lock(
     else:
         lock_tenant(db, first.tenant)
     handoff, standing = lookups.standing(db, batch, locking=True)
-    return handoff, decide(handoff, batch, standing.but(engine=engine), at or _now())
+    return handoff, decide(handoff, batch, standing.but(findings=findings), at or _now())
 
 
 def _lapse(stored: Stored, subject_id: str, at: datetime) -> tuple[Event, ...]:

@@ -215,10 +215,10 @@ class Tenant:
         """The change that a workflow would ask the ledger to commit, and its decisions."""
         batch, at = batch_of(*commands), now() + self.ahead
         handoff, standing = await self.ledger.read(lookups.standing, batch)
-        verdicts = await Inspector().verdicts(batch, handoff, standing)
-        decisions = decide(handoff, batch, standing.but(engine=verdicts), at)
+        findings = await Inspector().findings(batch, handoff, standing)
+        decisions = decide(handoff, batch, standing.but(findings=findings), at)
         change, _ = self._change(batch.first.venue, handoff, at, batch, events_of(decisions))
-        return (change.but(engine=verdicts), batch), decisions
+        return (change.but(findings=findings), batch), decisions
 
     async def commit(self, change):
         return await self.ledger.write(commit, *change, SERVICE_KEY)

@@ -128,7 +128,7 @@ class HandoffWorkflow:
             previous=self._handoff.head if self._handoff else None,
             at=now,
             events=tuple(event.hash for event in events),
-            engine=standing.engine,
+            findings=standing.findings,
         )
 
     def _evolve(self, committed: Committed | None) -> bool:
