@@ -30,10 +30,8 @@ class Inspector:
         """For the first result in the batch. A second could only follow its rework."""
         for submission in batch.submissions:
             command = submission.command
-            ours = handoff and (handoff.tenant, handoff.packet.receiver) == (
-                command.tenant,
-                command.signer,
-            )
+            signer = (command.tenant, command.signer)
+            ours = handoff and (handoff.tenant, handoff.receiver) == signer
             if handoff and ours and isinstance(command, Complete) and is_new(submission, standing):
                 try:
                     # Well within its activity's time, which would be retried without end.

@@ -8,7 +8,7 @@ from ..core import limits
 from ..core.action import ActionState
 from ..core.keys import KeyId
 from ..core.lifecycle import State
-from ..core.model import GrantId, HandoffId, Label, LinkId, Name
+from ..core.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
 from ..core.times import LONGEST_SECONDS
 from ..ledger.reads import Paging
 
@@ -32,7 +32,7 @@ class HandoffQuery(PageQuery):
     state: list[State] = Field([], description="Repeat it to match several.")
     owner: Name | None = None
     sender: Name | None = None
-    receiver: Name | None = None
+    receiver: Receiver | None = Field(None, description="Also what is offered to it in a group.")
     work: Label | None = None
 
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "up": ("service.up", "Run Temporal, the worker and the API on this machine."),
     "quickstart": ("quickstart.quickstart", "Set up two agents and files to edit."),
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
+    "lab": ("lab.lab", "Run eight scenarios on a throwaway stack, and write their traces."),
     # Identities and grants
     "identity add": ("identities.add_identity", "Make a key on this machine, and enrol it."),
     "identity new": ("identities.new_identity", "Make a key for an admin elsewhere to enrol."),

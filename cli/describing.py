@@ -9,13 +9,14 @@ from ..core.authority.words import facets
 from ..core.brief import fact_text
 from ..core.budgets import MONEY, Balance
 from ..core.bundle_check import TAKEN_ON_TRUST, Verified
+from ..core.changes import Change
 from ..core.events import Completed, Created, Event, Judged, Moved, Revised, SentBack, Voted
 from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
-from ..core.model import digest_of
+from ..core.model import digest_of, group_in
 from ..core.packet import Packet
 from ..core.policy import Approval, Ruling, needed
-from ..core.replies import LoggedRefusal
+from ..core.replies import LoggedRefusal, Status
 from ..core.reports import ReportedCall
 from ..core.text import quoted
 from ..core.times import span, spoken
@@ -28,12 +29,13 @@ def progress(handoff: Handoff) -> list[str]:
     if not handoff.is_final:
         verb = NEXT_VERB[handoff.state]
         file = " FILE" if verb in ("revise", "complete") else ""
-        who = f" --as {handoff.awaited}" if handoff.awaited else ""
+        awaited = "MEMBER" if group_in(handoff.awaited or "") else handoff.awaited
+        who = f" --as {awaited}" if awaited else ""
         lines.append(f"Next: handoff {verb} {handoff.id}{file}{who}")
     return lines
 
 
-def terms(handoff: Handoff) -> list[tuple[str, str]]:
+def terms(handoff: Status) -> list[tuple[str, str]]:
     """All that a packet says, but for its authority and context."""
     packet = handoff.packet
     use = packet.template
@@ -43,7 +45,9 @@ def terms(handoff: Handoff) -> list[tuple[str, str]]:
         ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
         *_contract(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
-        ("receiver", packet.receiver + ", who takes the work over" * (packet.mode == "transfer")),
+        ("receiver", receiver(handoff) + ", who takes the work over" * (packet.mode == "transfer")),
+        ("members", ", ".join(handoff.group)),
+        ("may claim", "" if handoff.group else ", ".join(handoff.members)),
         ("deadline", spoken(packet.due)),
         ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
         ("arbiter", packet.arbiter or ""),
@@ -55,6 +59,20 @@ def terms(handoff: Handoff) -> list[tuple[str, str]]:
         ("digest", digest_of(packet)),
     ]
     return [row for row in rows if row[1]]
+
+
+def receiver(handoff: Handoff) -> str:
+    group = handoff.packet.group
+    return f"{handoff.claimer} (of {group})" if group and handoff.claimer else handoff.receiver
+
+
+def change_rows(changes: Iterable[Change]) -> list[tuple[str, str]]:
+    return [
+        ("revised", f"{each.key}: {sign} {one_line(value)}")
+        for each in changes
+        for sign, values in (("-", each.removed), ("+", each.added))
+        for value in values
+    ]
 
 
 def approval(ruling: Ruling, approvals: Sequence[Approval]) -> str:
@@ -151,7 +169,7 @@ def proof(verified: Verified) -> list[str]:
     ending = "with its receipt" if verified.receipt else f"in the state {handoff.state}, no receipt"
     rows = [
         ("goal", quoted(packet.goal, limit=200)),
-        ("parties", f"{packet.sender} to {packet.receiver}, for {handoff.principal}"),
+        ("parties", f"{packet.sender} to {receiver(handoff)}, for {handoff.principal}"),
         ("approval", approval(handoff.ruling, handoff.approvals)),
     ]
     return [
@@ -203,7 +221,7 @@ def _about(event: Event) -> str:
             return f"output {output[:19]}…, evidence: {len(evidence)}"
         case SentBack(reason=why):
             return quoted(why, limit=None)
-        case Voted(needed=missing):
+        case Voted(type="voted", needed=missing):
             return f"it still needs {needed(missing)}"
         case Judged(ruling=ruling):
             return approval(ruling, ())

@@ -21,7 +21,7 @@ async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tup
     """Gives the verified record and the context. The block sends the commands that accept."""
     status = remote.status
     # For anyone else there is no context to check, and the service will refuse the accept.
-    chooses = status.packet.receiver == remote.signer.name and status.claim is not None
+    chooses = status.receiver == remote.signer.name and status.claim is not None
     try:
         verified, context = await remote.check(), None
         if chooses:

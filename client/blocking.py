@@ -176,6 +176,7 @@ class BlockingHandoff(_Twin[Handoff]):
     notice = _call(Handoff.notice)
     returned = _call(Handoff.returned)
     context = _call(Handoff.context)
+    changes = _call(Handoff.changes)
     brief = _call(Handoff.brief)
     check = _call(Handoff.check)
     export = _call(Handoff.export)

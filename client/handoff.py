@@ -8,35 +8,33 @@ from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..core import limits
 from ..core.acceptance import Expectations
 from ..core.action import ActionRecord
 from ..core.authority import AuthorityDraft
 from ..core.brief import brief
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
-from ..core.drafts import PacketDraft
+from ..core.changes import Change, last_changes
 from ..core.errors import InvalidInput
 from ..core.events import Cause
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
-from ..core.model import path_of, valid_handoff_id
+from ..core.model import valid_handoff_id
 from ..core.packet import Packet
 from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.returns import Notes
 from ..core.text import listed, quoted
 from .acceptance import accepting
-from .documents import AnyAuthority, AnyExpectations, say_if_shortened
+from .documents import AnyAuthority, AnyExpectations
 from .errors import Unfinished
-from .grants import parent_by_id
 from .guard.gate import Manner
 from .guard.guard import in_charge
 from .remote import Remote, content_of, evidence_of
+from .revising import revise
 from .session import Session
 from .signer import now
-from .templates import template_for
-from .terms import MoreNotes, MoreTerms, warn_about
+from .terms import MoreNotes, MoreTerms
 
 if TYPE_CHECKING:
     from .task import Task
@@ -137,6 +135,8 @@ class Handoff:
             raise refuse(Code.WRONG_STATE, "the handoff has no result", status.outlook)
         await self.check()
         attachments = await self._remote.get(Attachments, "/attachments")
+        if attachments.withheld:
+            raise refuse(Code.NOT_ALLOWED, "another member did this work", "Ask its sender.")
         output = content_of(attachments.output, status.output, "output")
         notes = Notes.of(content_of(attachments.notes, status.notes, "notes") or {})
         actions = await self._remote.connection.get(
@@ -146,10 +146,12 @@ class Handoff:
 
     async def context(self) -> Any:
         """The sender's context. The receiver can read it only once it has claimed."""
-        attachments = await self._remote.get(Attachments, "/attachments")
-        if self.packet.context and not attachments.context:
-            raise refuse(Code.NOT_ALLOWED, "the context is withheld until the claim", "Claim it.")
-        return content_of(attachments.context, self.packet.context, "context")
+        attachment = await self._remote.context()
+        return attachment.content if attachment else None
+
+    async def changes(self) -> tuple[Change, ...]:
+        """What the last revision changed, by the signed record."""
+        return last_changes((await self.check()).events[: self.status.events])
 
     async def brief(self) -> str:
         """The packet as Markdown, with as much of its context as this identity may read."""
@@ -186,65 +188,21 @@ class Handoff:
         **more: Unpack[MoreTerms],
     ) -> None:
         """Change the packet. What is left out stays. The handoff needs approving again."""
-        packet, connection = self.packet, self._remote.connection
-        kept = packet.authority.plain() if template is ... or template is None else None
-        if template is ...:
-            use = packet.template
-            template = use.model_dump(exclude={"digest"}) if use else None
-        filtering = packet.filtering
-        if (
-            filtering.allowlisted
-            and "share" not in more
-            and (context is not ... or to not in (None, packet.receiver))
-        ):
-            raise InvalidInput(
-                "Its context went through an allowlist. Give `share` again, or None."
-            )
-        content = await self.context() if context is ... else context
-        gone = {each.item for each in filtering.withheld if each.labelled}
-        if isinstance(context, Mapping) and "labels" not in more:
-            for name in context:
-                if path_of(("context", str(name))) in gone:
-                    raise InvalidInput(
-                        f"The item {quoted(str(name))} was withheld. Give `labels` again."
-                    )
-        # A label stays with its item, or new content under an old name would lose its class.
-        labels = {
-            name: label.plain()
-            for name, label in filtering.labels.items()
-            if isinstance(content, Mapping) and name in content
+        given = {
+            "receiver": to,
+            "goal": goal,
+            "authority": authority,
+            "verify_within": verify_within,
         }
-        draft = PacketDraft.of(
-            {
-                **packet.contract(),
-                "labels": labels,
-                **more,
-                "trace": more.get("trace") or packet.trace,
-                "receiver": packet.receiver if to is None else to,
-                "goal": packet.goal if goal is None else goal,
-                "template": template,
-                "authority": kept if authority is None else authority,
-                "context": content,
-                "deadline": packet.deadline if deadline is ... else deadline,
-                "verifier": packet.verifier if verifier is ... else verifier,
-                "verify_within": verify_within or timedelta(seconds=packet.verify_within),
-            }
-        )
-        moment, above = now(), await parent_by_id(connection, packet.parent.id)
-        start = await template_for(connection, draft.template) if draft.template else None
-        terms = draft.at(moment, above, packet.work, start)
-        revised = terms.packet
-        if context is ... and "share" not in more:  # what was taken out before is still missing
-            withheld = (*filtering.withheld, *revised.filtering.withheld)[: limits.CONTRACT_ITEMS]
-            revised = revised.but(
-                filtering=revised.filtering.but(
-                    withheld=withheld, allowlisted=filtering.allowlisted
-                )
-            )
-        signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
-        await self._remote.step("revise", terms.attachments, key=key, **signed)
-        say_if_shortened(draft.wanted(start).at(moment), terms.packet.authority)
-        warn_about(terms.packet)
+        clearable = {
+            "template": template,
+            "context": context,
+            "deadline": deadline,
+            "verifier": verifier,
+        }
+        changes: dict[str, Any] = {name: it for name, it in given.items() if it is not None}
+        changes |= {name: it for name, it in clearable.items() if it is not ...}
+        await revise(self._remote, changes | dict(more), key)
 
     async def offer(self, *, key: str | None = None) -> None:
         await self._remote.step("offer", key=key)
@@ -299,9 +257,9 @@ class Handoff:
     # An approver
 
     async def approve(self, *, key: str | None = None) -> None:
-        """Approve exactly `self.packet`. If the handoff has moved on since, nothing is approved."""
-        policy, receiver = self.status.policy, self.packet.receiver
-        await self._remote.step("approve", key=key, policy=policy, receiver=receiver)
+        """Approve exactly `packet` and, for a group, `status.group`; if either changed, nothing."""
+        named: dict[str, Any] = {"receiver": self.packet.receiver, "members": self.status.group}
+        await self._remote.step("approve", key=key, policy=self.status.policy, **named)
 
     async def deny(self, reason: str, *, key: str | None = None) -> None:
         await self._remote.step("deny", key=key, reason=reason)

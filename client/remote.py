@@ -11,6 +11,7 @@ from ..core.bundle_check import Verified, check_bundle
 from ..core.errors import InvalidInput, NotVerified
 from ..core.lifecycle import State
 from ..core.model import digest_of
+from ..core.refusals import Code, refuse
 from ..core.replies import Attachments, Status
 from ..core.returns import Notes
 from .connection import Connection, M
@@ -82,6 +83,16 @@ class Remote:
             raise NeedsRework(self.status.feedback or "")
         if outcome.state == State.ESCALATED:
             raise Unfinished(self.status)
+
+    async def context(self) -> Attachment | None:
+        signed, found = (
+            self.status.packet.context,
+            (await self.get(Attachments, "/attachments")).context,
+        )
+        if signed and not found:
+            raise refuse(Code.NOT_ALLOWED, "the context is withheld until the claim", "Claim it.")
+        content_of(found, signed, "context")
+        return found
 
     async def check(self) -> Verified:
         """The bundle check, and that the signatures bear out what we have been shown."""

@@ -120,7 +120,7 @@ async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task
     steps = _STEPS_TO_START.get(status.state)
     if steps is None:
         raise _not_running(remote)
-    if remote.signer.name != status.packet.receiver:
+    if remote.signer.name != status.receiver:
         raise refuse(Code.WRONG_RECEIVER, "only its receiver works on a handoff", status.outlook)
     async with accepting(remote, expected) as (verified, context):
         if steps:

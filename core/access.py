@@ -10,6 +10,8 @@ from .registry import Member, Role
 
 def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> set[Part]:
     parts = {part for part, name in handoff.cast.items() if name == identity.name}
+    if identity.name in handoff.members:
+        parts.add(Part.MEMBER)
     if Role.APPROVER in identity.roles and not parts & {Part.SENDER, Part.RECEIVER}:
         parts.add(Part.APPROVER)
     if Part.ARBITER in parts and handoff.state is State.ESCALATED:
@@ -30,11 +32,16 @@ def reads_every_handoff(identity: Member) -> bool:
 
 
 def may_read(identity: Member, handoff: Handoff) -> bool:
+    return reads_every_handoff(identity) or identity.name in handoff.parties
+
+
+def may_read_attachments(identity: Member, handoff: Handoff) -> bool:
+    """A group's other members see its terms, and nothing that came with them or came back."""
     return reads_every_handoff(identity) or identity.name in handoff.cast.values()
 
 
 def may_read_context(identity: Member, handoff: Handoff) -> bool:
     """The claim releases the context to the receiver, whatever other roles it has."""
-    if identity.name == handoff.packet.receiver:
+    if identity.name == handoff.receiver:
         return handoff.claim is not None
-    return may_read(identity, handoff)
+    return may_read_attachments(identity, handoff)

@@ -102,10 +102,9 @@ def _begin(event: Event) -> ActionRecord:
 def _apply(action: ActionRecord, event: Event) -> ActionRecord:
     match event.fact:
         case Voted(needed=missing):
-            return action.but(needed=missing, approvals=with_vote(action.approvals, event))
-        case Moved(type="approved"):
+            state = ActionState.WAITING if missing else ActionState.APPROVED
             approvals = with_vote(action.approvals, event)
-            return action.but(state=ActionState.APPROVED, needed=(), approvals=approvals)
+            return action.but(state=state, needed=missing, approvals=approvals)
         case Done(spent=spent, result=result):
             return action.but(state=ActionState.DONE, spent=spent, result=result)
         case Moved(type="not_done"):

@@ -218,7 +218,7 @@ def _voted(
     _require_policy(standing, action.ruling.policy, command.policy)
     needs, amount = action.ruling.needs, action.terms.amount
     missing = vote(standing.in_force, needs, action.approvals, standing.members, signer, amount)
-    return events.Voted(type="voted", needed=missing) if missing else moved(ActionState.APPROVED)
+    return events.voted(missing)
 
 
 def _redeemed(

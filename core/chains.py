@@ -8,7 +8,7 @@ from .authority import Authority
 from .contract import Heritage, Mode
 from .ids import identity_subject
 from .keys import KeyId
-from .model import Digest, LinkId, Name, Reply, Text
+from .model import Digest, LinkId, Name, Receiver, Reply, Text
 from .refusals import Code, Refused, refuse
 from .registry import Link
 from .times import Instant, spoken
@@ -27,7 +27,7 @@ class LinkState(Reply):
     parent: LinkId | None
     giver: Name
     """The handoff's sender, or the grant's issuer."""
-    holder: Name
+    holder: Receiver
     principal: Name
     owner: Name
     mode: Mode | None = None

@@ -31,11 +31,12 @@ from .model import (
     LinkId,
     Name,
     Positive,
+    Receiver,
     Text,
 )
 from .packet import Durations, Packet
 from .policy import Policy
-from .registry import GrantTerms, Groups, Identity, Link, Roles
+from .registry import GrantTerms, Groups, Identity, Link, Members, Roles
 from .reports import require_calls
 from .templates import Template
 from .text import quoted
@@ -234,7 +235,9 @@ class Revise(Proposal, Step):
 
 class Approve(Step):
     verb: Literal["approve"]
-    receiver: Name
+    receiver: Receiver
+    members: Members = ()
+    """Of the group that it goes to, as they are now."""
     policy: Digest
 
 

@@ -15,7 +15,7 @@ from .context import Allowlists, LabelDraft, filter_context
 from .contract import Contract, Heritage, Trace
 from .errors import InvalidInput
 from .leaks import secret_in
-from .model import InvalidField, Label, LinkId, Location, Name, Text, explained, located
+from .model import InvalidField, Label, LinkId, Location, Name, Receiver, Text, explained, located
 from .packet import A_DAY, Durations, Packet
 from .schemas import require_valid_schema
 from .templates import Template, TemplateChoice
@@ -72,7 +72,7 @@ class PacketDraft(Written, Contract):
     model_config = ConfigDict(allow_inf_nan=False)
 
     sender: Name | None = None
-    receiver: Name
+    receiver: Receiver
     goal: Text
     template: TemplateChoice | None = None
     authority: AuthorityDraft | Narrowing | None = None

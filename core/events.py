@@ -12,7 +12,7 @@ from .keys import KeyId
 from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
 from .policy import Need, Policy, Ruling
-from .registry import GrantTerms, Groups, Identity, Roles
+from .registry import GrantTerms, Groups, Identity, Members, Roles
 from .templates import Template
 from .times import Instant
 
@@ -85,8 +85,6 @@ class Created(Frozen):
     principal: Name
     ruling: Ruling
     hold: bool = False
-    leased: bool = False
-    """Its receiver is an agent. People have deadlines, and no lease."""
     under: Digest | None = None
     """The claim by which its sender held the parent."""
 
@@ -95,7 +93,6 @@ class Revised(Frozen):
     type: Literal["revised"]
     packet: Packet
     ruling: Ruling
-    leased: bool = False
 
 
 class Reminded(Frozen):
@@ -119,10 +116,23 @@ class Judged(Frozen):
 
 
 class Voted(Frozen):
-    """An approval that falls short of the quorum."""
+    """A person's approval. The one that meets the quorum is named for the new state."""
 
-    type: Literal["voted"]
-    needed: tuple[Need, ...]
+    type: Literal["voted", "approved"]
+    needed: tuple[Need, ...] = ()
+    members: Members = ()
+    """Of the group that the handoff goes to, as the approval named them."""
+
+
+class Allowed(Frozen):
+    type: Literal["approved_by_policy"]
+    members: Members = ()
+
+
+class Claimed(Frozen):
+    type: Literal["claimed"]
+    leased: bool = False
+    """By an agent. People have deadlines, and no lease."""
 
 
 class Requested(Frozen):
@@ -175,10 +185,7 @@ class Moved(Frozen):
     """A change of state that brings nothing else with it. It is named for the new state."""
 
     type: Literal[
-        "approved",
-        "approved_by_policy",
         "offered",
-        "claimed",
         "accepted",
         "started",
         "verified",
@@ -204,13 +211,18 @@ class Moved(Frozen):
 Fact = (
     (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet | SourceChanged)
     | (Granted | Renewed | ToppedUp)
-    | (Created | Revised | Judged | Voted | Reminded | Completed | SentBack | Moved)
+    | (Created | Revised | Judged | Voted | Allowed | Reminded)
+    | (Claimed | Completed | SentBack | Moved)
     | (Requested | Done | Appointed | Reported | Beat)
 )
 
 
 def moved(state: str, reason: str | None = None, cause: Cause | None = None) -> Moved:
     return Moved.model_validate({"type": str(state), "reason": reason, "cause": cause})
+
+
+def voted(missing: tuple[Need, ...], members: tuple[str, ...] = ()) -> Voted:
+    return Voted(type="voted" if missing else "approved", needed=missing, members=members)
 
 
 class Head(Frozen):

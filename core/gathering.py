@@ -29,6 +29,7 @@ class Records(Protocol):
     """One tenant's. Whatever does not exist is None or empty."""
 
     def members(self, names: Sequence[str]) -> dict[str, Member]: ...
+    def group(self, name: str) -> tuple[str, ...] | None: ...
     def roster(self) -> dict[str, Member] | None: ...
     def names(self) -> tuple[str, ...]: ...
     def key_holder(self, keys: Sequence[str]) -> str | None: ...
@@ -87,8 +88,11 @@ def surroundings(
         # A sender that is transferring its work has nothing to show signs of life for.
         waits = any(each.is_open for each in records.transfers(subject.holding))
         found["heartbeat"] = now if waits else records.heartbeat(subject.id)
+    policy = records.policy()
+    if isinstance(subject, Handoff) and policy and subject.policy != policy.digest:
+        found |= _receiving(records, subject.packet)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
-    return Standing(as_of=now, policy=records.policy(), head=head, **found)
+    return Standing(as_of=now, policy=policy, head=head, **found)
 
 
 def holding_of(records: Records, link_id: str) -> Holding | None:
@@ -112,6 +116,8 @@ def _for_handoff(
         if handoff and any(isinstance(each, commands.Complete) for each in batch.commands):
             found["own_transfers"] = records.transfers(handoff.holding)
             found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
+        if handoff and handoff.needed and handoff.packet.group:
+            found["group"] = records.group(handoff.packet.group)
         return found | _sources(records, handoff.packet) if handoff else found
     packet = proposal.packet
     parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
@@ -119,9 +125,8 @@ def _for_handoff(
     return (
         _under(records, parent, handoff.holding if handoff else None)
         | _drawing_on(records, parent, policy, now)
-        | _named(
-            records,
-            [packet.receiver, packet.verifier, packet.arbiter, packet.evidence.signed_by, *voters],
+        | _receiving(
+            records, packet, packet.verifier, packet.arbiter, packet.evidence.signed_by, *voters
         )
         | _sources(records, packet, *([handoff.packet] if handoff else []))
         | {"own_balances": records.balances(handoff.id) if handoff and handoff.has_run else {}}
@@ -188,6 +193,12 @@ def _drawing_on(
     balances = records.balances(link_id) if parent.authority.budget else {}
     transfers = records.transfers(parent) if is_handoff(link_id) else ()
     return {"parent": parent, "recent": recent, "balances": balances, "transfers": transfers}
+
+
+def _receiving(records: Records, packet: Packet, *others: str | None) -> dict[str, Any]:
+    if packet.group:
+        return _named(records, others) | {"group": records.group(packet.group)}
+    return _named(records, [packet.receiver, *others])
 
 
 def _sources(records: Records, *packets: Packet) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import Any
 from .chains import Holding
 from .deeds import Deed, with_vote
 from .events import (
+    Allowed,
+    Claimed,
     Completed,
     Created,
     Event,
@@ -36,7 +38,7 @@ from .times import Instant
 
 _LONGEST_BACKOFF = timedelta(days=1)
 _NO_RESULT: dict[str, Any] = {"output": None, "evidence": (), "notes": None}
-_UNCLAIMED = {"claim": None, "claim_key": None}
+_UNCLAIMED = {"claim": None, "claim_key": None, "claimer": None, "leased": False}
 
 
 class Rounds(Reply):
@@ -72,6 +74,9 @@ class Handoff(Reply):
     rounds: Rounds
     has_run: bool
     approvals: tuple[Approval, ...]
+    members: tuple[Name, ...]
+    """Who may claim it for its group: those whom every approval named, less those who judge it."""
+    claimer: Name | None
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
     claim_key: KeyId | None
@@ -97,6 +102,15 @@ class Handoff(Reply):
         return self.state in FINAL
 
     @property
+    def receiver(self) -> str:
+        """For a group, the member who holds the claim, while one does."""
+        return self.claimer or self.packet.receiver
+
+    @property
+    def is_leased(self) -> bool:
+        return self.leased and self.state in HELD
+
+    @property
     def policy(self) -> str:
         """The digest of the policy that judged it."""
         return self.ruling.policy
@@ -114,7 +128,7 @@ class Handoff(Reply):
             digest=self.digest,
             parent=packet.parent.id,
             giver=packet.sender,
-            holder=packet.receiver,
+            holder=self.receiver,
             principal=self.principal,
             owner=self.owner,
             state=self.state.value,
@@ -136,11 +150,19 @@ class Handoff(Reply):
         packet = self.packet
         return {
             Part.SENDER: packet.sender,
-            Part.RECEIVER: packet.receiver,
+            Part.RECEIVER: self.receiver,
             Part.PRINCIPAL: self.principal,
             Part.VERIFIER: packet.verifier or packet.sender,
             Part.ARBITER: self.arbiter,
         }
+
+    @property
+    def parties(self) -> set[str]:
+        return {*self.cast.values(), *self.members}
+
+    def members_after(self, vote: Voted, voter: str) -> tuple[str, ...]:
+        named = set(vote.members) & set(self.members) if self.approvals else set(vote.members)
+        return tuple(sorted(named - self.packet.judges - {voter}))
 
     @property
     def awaited(self) -> str | None:
@@ -161,7 +183,7 @@ class Handoff(Reply):
     @property
     def next_by(self) -> datetime | None:
         """When the present wait ends. A lease is no such end, since heartbeats renew it."""
-        step_due = None if self.leased and self.state in HELD else self.step_due
+        step_due = None if self.is_leased else self.step_due
         return min(filter(None, (self.due, step_due)), default=None)
 
     @property
@@ -169,7 +191,7 @@ class Handoff(Reply):
         """For the end user, once a transfer has been accepted: who has their request now."""
         if self.packet.mode != "transfer" or self.state not in TAKEN_OVER:
             return None
-        has = self.owner if self.state is State.ESCALATED else self.packet.receiver
+        has = self.owner if self.state is State.ESCALATED else self.receiver
         return f"{self.packet.sender} has passed your request on. It is now with {has}."
 
     @property
@@ -249,8 +271,13 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.but(state=State.ESCALATED, due=due, **_UNCLAIMED)
         case Judged(ruling=ruling):
             return handoff.but(**_judged(ruling))
-        case Voted(needed=missing):
-            return handoff.but(needed=missing, approvals=with_vote(handoff.approvals, event))
+        case Voted(needed=missing) as vote:
+            return handoff.but(
+                state=State.CREATED if missing else State.APPROVED,
+                needed=missing,
+                approvals=with_vote(handoff.approvals, event),
+                members=handoff.members_after(vote, str(event.actor)),
+            )
         case SentBack(type=kind, reason=why):
             sent_back = handoff.but(feedback=why, rounds=_one_more(handoff, "reworks"))
             if kind == "failed_inspection":
@@ -263,13 +290,12 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.but(
                 state=State.COMPLETED, output=output, evidence=evidence, notes=notes, due=due
             )
-        case Moved(type="approved"):
-            approvals = with_vote(handoff.approvals, event)
-            return handoff.but(state=State.APPROVED, needed=(), approvals=approvals)
-        case Moved(type="approved_by_policy"):
-            return handoff.but(state=State.APPROVED)
-        case Moved(type="claimed"):
-            return handoff.but(state=State.CLAIMED, claim=event.command, claim_key=event.actor_key)
+        case Allowed(members=named):
+            members = tuple(each for each in named if each not in handoff.packet.judges)
+            return handoff.but(state=State.APPROVED, members=members)
+        case Claimed(leased=leased):
+            claim = {"claim": event.command, "claim_key": event.actor_key, "claimer": event.actor}
+            return handoff.but(state=State.CLAIMED, leased=leased, **claim)
         case Moved(type=state):
             return handoff.but(state=State(state))
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
@@ -285,7 +311,7 @@ def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
     if isinstance(event.fact, Reminded):
         # Each comes twice as late as the last, so a long wait has few.
         remind_at = at + max(at - after.proposed_at, bounds.remind)
-    elif not isinstance(event.fact, Voted):
+    elif event.fact.type != "voted":
         doubled = 2 ** (after.rounds.lapses - 1)
         waits = {
             State.CREATED: bounds.approval,
@@ -307,10 +333,10 @@ def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
         "author_key": event.actor_key,
         "proposed_at": event.at,
         "due": fact.packet.due,
-        "leased": fact.leased,
         **_UNCLAIMED,
     }
 
 
 def _judged(ruling: Ruling) -> dict[str, object]:
-    return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, "approvals": ()}
+    voided = {"approvals": (), "members": ()}
+    return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, **voided}

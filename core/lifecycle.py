@@ -29,6 +29,7 @@ class Part(StrEnum):
 
     SENDER = "sender"
     RECEIVER = "receiver"
+    MEMBER = "member"  # of the group that it is offered to
     PRINCIPAL = "principal"
     VERIFIER = "verifier"
     APPROVER = "approver"
@@ -60,7 +61,7 @@ MOVES: dict[str, Move] = {
     "create": Move(_AUTHORS, (), State.CREATED),
     "approve": Move(_APPROVER, (State.CREATED,), State.APPROVED),
     "offer": Move((Part.SENDER,), (State.APPROVED,), State.OFFERED),
-    "claim": Move(_RECEIVER, (State.OFFERED,), State.CLAIMED),
+    "claim": Move((Part.RECEIVER, Part.MEMBER), (State.OFFERED,), State.CLAIMED),
     "accept": Move(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
     "start": Move(_RECEIVER, (State.ACCEPTED,), State.STARTED),
     "complete": Move(_RECEIVER, (State.STARTED,), State.COMPLETED),

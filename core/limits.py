@@ -31,6 +31,7 @@ CONTRACT_ITEMS = 100  # in each of a packet's lists
 RETRIES = 20  # and bounces, and cycles
 QUORUM = 32
 GROUPS = 64
+GROUP_MEMBERS = 200  # of one that work is handed to
 TREE_LINKS = 1_000
 WORK_ITEMS = 200  # handoffs, and tool calls, in a work record
 REVISIONS = 50  # keeps any bundle within its own limit

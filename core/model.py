@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Self, cast
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from . import limits
@@ -87,7 +87,26 @@ valid_action_id = shaped(r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 
 valid_label = shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
 _valid_digest = shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
 
+GROUP = "group:"
+
+
+def group_in(receiver: str) -> str | None:
+    return receiver.removeprefix(GROUP) if receiver.startswith(GROUP) else None
+
+
+def _valid_receiver(value: str) -> str:
+    group = group_in(value)
+    return valid_name(value) if group is None else GROUP + valid_name(group.strip())
+
+
+def _group_as_text(value: Any) -> Any:
+    is_group = isinstance(value, dict) and [str(key).lower() for key in value] == ["group"]
+    return f"{GROUP}{next(iter(value.values())) or ''}" if is_group else value
+
+
 Name = Annotated[str, AfterValidator(valid_name)]
+Receiver = Annotated[str, BeforeValidator(_group_as_text), AfterValidator(_valid_receiver)]
+"""An identity's name, or `group:` and a group's."""
 HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
 GrantId = Annotated[str, AfterValidator(valid_grant_id)]
 LinkId = Annotated[str, AfterValidator(valid_link_id)]

@@ -8,9 +8,9 @@ from pydantic import model_validator
 from .authority import Authority
 from .context import Filtering
 from .contract import Contract, Heritage
-from .model import Digest, Frozen, InvalidField, Label, Name, Text
+from .model import Digest, Frozen, InvalidField, Label, Name, Receiver, Text, group_in
 from .policy import Matter
-from .registry import Link
+from .registry import Link, Member
 from .templates import TemplateUse
 from .times import Instant, Seconds, spoken
 
@@ -22,7 +22,7 @@ class Packet(Contract):
     work: Label
     parent: Link
     sender: Name
-    receiver: Name
+    receiver: Receiver
     goal: Text
     authority: Authority
     template: TemplateUse | None = None
@@ -65,8 +65,20 @@ class Packet(Contract):
         )
 
     @property
-    def matter(self) -> Matter:
-        return Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
+    def group(self) -> str | None:
+        return group_in(self.receiver)
+
+    @property
+    def judges(self) -> set[str]:
+        """Those who could not judge the work if they did it themselves."""
+        return set(
+            filter(None, (self.sender, self.verifier, self.arbiter, self.evidence.signed_by))
+        )
+
+    def matter(self, receiver: Member | None) -> Matter:
+        """`receiver` is the identity that it names, or one of its group who would claim it."""
+        matter = Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
+        return matter.received_by(receiver)
 
 
 class Durations(Frozen):

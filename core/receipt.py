@@ -18,6 +18,8 @@ class Receipt(Frozen):
     principal: Name
     sender: Name
     receiver: Name
+    group: Name | None = None
+    """That for which the receiver claimed it."""
     policy: Digest
     approvers: tuple[Name, ...]
     """Empty where no person approved it."""
@@ -45,7 +47,8 @@ def receipt_of(handoff: Handoff, signer_key: str) -> Receipt | None:
         parent=handoff.packet.parent,
         principal=handoff.principal,
         sender=handoff.packet.sender,
-        receiver=handoff.packet.receiver,
+        receiver=handoff.receiver,
+        group=handoff.packet.group,
         policy=handoff.policy,
         approvers=tuple(approval.approver for approval in handoff.approvals),
         allowed_by=None if handoff.approvals else handoff.ruling.rules[0],

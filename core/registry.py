@@ -31,6 +31,8 @@ class Role(StrEnum):
 _AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
 Roles = Annotated[tuple[Role, ...], OneOrMany, _AsSet]
 Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, _AsSet]
+Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1), _AsSet]
+"""One more than the limit fits, so that the rules can say what is wrong."""
 
 
 def require_fitting(kind: Kind, roles: Iterable[Role]) -> None:

@@ -12,7 +12,7 @@ from .chains import Holding, LinkState
 from .commands import Enrol, LinkCommand, ReportChange
 from .decide import decide, lapse
 from .errors import NotVerified
-from .events import Event, Head, PolicySet, SentBack, TemplateSet
+from .events import Allowed, Event, Head, PolicySet, SentBack, TemplateSet, Voted
 from .freshness import SourceState
 from .gathering import favourable, gather, holding_of, surroundings
 from .grant import Grant, evolve_grant
@@ -37,12 +37,16 @@ class Replay:
     _grants: dict[str, Grant] = field(default_factory=dict)
     _templates: dict[tuple[str, int | None], Template] = field(default_factory=dict)
     _policy: Policy | None = None
+    _group: tuple[str, ...] | None = None
     _heads: dict[str, Head] = field(default_factory=dict)
     _key_holders: dict[str, str] = field(default_factory=dict)
     _used_keys: dict[tuple[str, str], UsedKey] = field(default_factory=dict)
 
     def apply(self, entry: Entry) -> None:
         first, expected = entry.events[0], tuple[Event, ...]()
+        # As the approval names them. Whoever claims is held to its own enrolment.
+        approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
+        self._group = next((each.members for each in approvals), None)
         if entry.command is not None:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.handoff(first.subject) or self.grant(first.subject):
@@ -102,6 +106,9 @@ class Replay:
 
     def members(self, names: Sequence[str]) -> dict[str, Member]:
         return {name: self.identities[name] for name in names if name in self.identities}
+
+    def group(self, name: str) -> tuple[str, ...] | None:
+        return self._group
 
     def key_holder(self, keys: Sequence[str]) -> str | None:
         return next(filter(None, map(self._key_holders.get, keys)), None)

@@ -25,14 +25,17 @@ class Status(Handoff):
     """Changes with anything about the handoff, so it shows that a refusal changed nothing."""
     cursor: int
     """Where its last event stands in the event stream."""
+    group: tuple[str, ...] = ()
+    """While it waits for approval: its group's members now, which an approval must name."""
 
     @classmethod
-    def showing(cls, handoff: Handoff, cursor: int) -> "Status":
+    def showing(cls, handoff: Handoff, cursor: int, group: tuple[str, ...] = ()) -> "Status":
         return cls.model_construct(
             **handoff.fields(),
             waiting_for=handoff.wait,
             state_hash=digest_of(handoff),
             cursor=cursor,
+            group=group,
         )
 
     @property
@@ -114,6 +117,8 @@ class Attachments(Reply):
     output: Attachment | None
     evidence: tuple[Attachment, ...]
     notes: Attachment | None = None
+    withheld: bool = False
+    """From a member of its group who does not hold the claim."""
 
 
 class LoggedRefusal(Reply):

@@ -12,7 +12,8 @@ from .freshness import SourceState
 from .grant import Grant
 from .model import Frozen
 from .outcomes import Outcome
-from .policy import Policy, Recent
+from .packet import Packet
+from .policy import Policy, Recent, Ruling, judge
 from .refusals import Code, refuse
 from .registry import Identity, Member
 from .templates import Template
@@ -70,6 +71,8 @@ class Standing(Frozen):
 
     members: dict[str, Member] = {}
     """The identities that the command names or that have voted."""
+    group: tuple[str, ...] | None = None
+    """The members of the group that the packet names. A bundle has them only in an approval."""
     others: tuple[str, ...] = ()
     """Names to suggest, if one is unknown."""
     roster: dict[str, Member] | None = None
@@ -91,6 +94,9 @@ class Standing(Frozen):
         if self.policy is None:
             raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
         return self.policy
+
+    def ruling_on(self, packet: Packet) -> Ruling:
+        return judge(self.in_force, packet.matter(self.members.get(packet.receiver)))
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)

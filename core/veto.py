@@ -51,7 +51,11 @@ def _question(submission: Submission, standing: Standing) -> dict[str, Any] | No
     around = {"principal": link.principal, "chain": [each.holder for each in standing.chain]}
     if isinstance(command, Proposal):
         packet = command.packet
-        parties = {"sender": packet.sender, "receiver": packet.receiver}
+        parties = {
+            "sender": packet.sender,
+            "receiver": packet.receiver,
+            "members": list(standing.group or ()),
+        }
         amount = _amount(packet.authority.money)
         return {"kind": "handoff", **parties, **around, "amount": amount, "packet": packet.plain()}
     if isinstance(command, Reserve):
@@ -60,7 +64,7 @@ def _question(submission: Submission, standing: Standing) -> dict[str, Any] | No
         terms = standing.actions[command.action].terms
     else:
         return None
-    parties = {"sender": link.giver, "receiver": link.holder}
+    parties = {"sender": link.giver, "receiver": link.holder, "members": []}
     action = terms.action.model_dump(mode="json", exclude={"amount"}) | {"tool": terms.tool or ""}
     return {
         "kind": "action",

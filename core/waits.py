@@ -7,14 +7,14 @@ from .chains import LinkState
 from .events import Fact, Reminded, moved
 from .handoff import Handoff
 from .ids import is_handoff
-from .lifecycle import HELD, State
+from .lifecycle import MOVES, State
 from .packet import Packet
 from .times import span
 
 
 def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
     """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
-    if handoff.step_due and heartbeat and handoff.leased and handoff.state in HELD:
+    if handoff.step_due and heartbeat and handoff.is_leased:
         return max(handoff.step_due, heartbeat + handoff.packet.bounds.lease)
     return handoff.step_due
 
@@ -25,13 +25,16 @@ def next_wake(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
     )
 
 
+def at_its_deadline(handoff: Handoff) -> tuple[Fact, ...]:
+    """A packet that names an arbiter wants a person to hear of unfinished work."""
+    if handoff.packet.arbiter and handoff.state in MOVES["escalate"].sources:
+        return _escalated("it was not complete by its deadline")
+    return (moved(State.EXPIRED),)
+
+
 def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tuple[Fact, ...]:
     """What time brings before the handoff's deadline."""
-    end, bounds, receiver = (
-        step_end(handoff, heartbeat),
-        handoff.packet.bounds,
-        handoff.packet.receiver,
-    )
+    end, bounds, receiver = step_end(handoff, heartbeat), handoff.packet.bounds, handoff.receiver
     if end is None or now < end:
         return (
             (Reminded(type="reminded"),) if handoff.remind_at and now >= handoff.remind_at else ()
@@ -40,7 +43,7 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
         return (moved(State.OFFERED),)
     if handoff.state is State.CREATED:
         return _escalated("nobody approved it in time")
-    if not (handoff.leased and handoff.state in HELD):
+    if not handoff.is_leased:
         return _escalated(f"{receiver} did not accept it in time")
     silence = f"{receiver} was silent for {span(int(bounds.lease.total_seconds()))}"
     lapsed, attempts = moved(State.LAPSED, silence), handoff.rounds.lapses + 1
@@ -65,14 +68,18 @@ def if_reworked_too_often(handoff: Handoff) -> tuple[Fact, ...]:
     return _escalated(f"its result was sent back more often than its limit of {limit}")
 
 
-def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
+def circle(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | None:
+    """Why the work may not go to `receiver` once more, if that is so."""
     senders = [link.giver for link in above if is_handoff(link.id)]
-    if senders.count(packet.receiver) <= packet.bounds.cycles:
-        return ()
-    route = " > ".join((*senders, packet.sender, packet.receiver))
-    return _escalated(
-        f"the work goes back more often than its limit of {packet.bounds.cycles}: {route}"
-    )
+    if senders.count(receiver) <= packet.bounds.cycles:
+        return None
+    route = " > ".join((*senders, packet.sender, receiver))
+    return f"the work goes back more often than its limit of {packet.bounds.cycles}: {route}"
+
+
+def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
+    why = circle(packet, packet.receiver, above)
+    return _escalated(why) if why else ()
 
 
 def _escalated(why: str) -> tuple[Fact, ...]:

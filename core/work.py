@@ -9,14 +9,14 @@ from .deeds import Deed
 from .events import Event
 from .handoff import Handoff, evolve
 from .lifecycle import TAKEN_OVER, State
-from .model import ActionId, Digest, HandoffId, Label, Name, Reply
+from .model import ActionId, Digest, HandoffId, Label, Name, Receiver, Reply
 from .times import Instant
 
 
 class WorkEvent(Reply):
     handoff: HandoffId
     sender: Name
-    receiver: Name
+    receiver: Receiver
     deed: Deed
     owner: Name
     """Of the work as a whole, just after this event."""
@@ -81,7 +81,7 @@ def work_record(
             WorkEvent(
                 handoff=it.id,
                 sender=it.packet.sender,
-                receiver=it.packet.receiver,
+                receiver=it.receiver,
                 deed=deed if shown else deed.but(reason=None),
                 owner=_carrier(handoffs).owner,
                 known=it.packet.facts if shown and deed.type == State.ACCEPTED else (),

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Column, Connection, Row, Select, bindparam, func, literal, select, union_all
 
+from ..core import limits
 from ..core.action import ActionRecord
 from ..core.batch import Batch
 from ..core.budgets import Balance
@@ -67,6 +68,7 @@ _TRUST = _find(tables.tenants.c.trust, by="name")
 _MEMBERS = _find(identities.c.name, identities.c.body, by="tenant", among="name")
 _ROSTER = _find(identities.c.name, identities.c.body, by="tenant")
 _NAMES = _find(identities.c.name, by="tenant").limit(_NAMES_TO_SUGGEST_FROM)
+_GROUP = _find(tables.memberships.c.identity, by="tenant team").limit(limits.GROUP_MEMBERS + 1)
 _KEY_HOLDER = _find(tables.public_keys.c.identity, by="tenant", among="id")
 _REVOCATIONS = _find(*tables.revocations.c["support", "cause"], by="tenant", among="support")
 _POLICY = _newest(_find(tables.policies.c.body, by="tenant"), tables.policies.c.version)
@@ -147,6 +149,9 @@ class Stored:
 
     def members(self, names: Sequence[str]) -> dict[str, Member]:
         return self._by_name(Member, _MEMBERS, name=names)
+
+    def group(self, name: str) -> tuple[str, ...]:
+        return tuple(sorted(member for (member,) in self._rows(_GROUP, team=name)))
 
     def roster(self) -> dict[str, Member]:
         return self._by_name(Member, _ROSTER)

@@ -20,6 +20,7 @@ from ..core.grant import evolve_grant
 from ..core.handoff import Handoff, evolve
 from ..core.ids import is_action, is_grant, is_handoff
 from ..core.member import evolve_member, revocations_in
+from ..core.registry import Member
 from ..core.times import stamp
 from . import nudges, tables
 from .accounts import account_for_actions, account_for_link
@@ -68,16 +69,23 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
         "body": after.text(),
     }
     _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
-    if before is None or before.cast != after.cast:
+    if before is None or _parties(before) != _parties(after):
         db.execute(delete(tables.parties).filter_by(handoff=after.id))
-        parties = [{"handoff": after.id, "identity": name} for name in {*after.cast.values()}]
-        db.execute(insert(tables.parties), parties)
+        db.execute(insert(tables.parties), _parties(after))
     for event, position in zip(events, positions, strict=True):
         if isinstance(event.fact, facts.Created | facts.Revised):
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
         if event.fact.type == "rework":
             nudges.nudge_itself(db, stored.tenant, position, after.id)
     return after
+
+
+def _parties(handoff: Handoff) -> list[dict[str, object]]:
+    receivers = (handoff.receiver,) if handoff.claimer else (handoff.receiver, *handoff.members)
+    return [
+        {"handoff": handoff.id, "identity": name, "receives": name in receivers}
+        for name in sorted(handoff.parties)
+    ]
 
 
 def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
@@ -171,13 +179,14 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
             add(tables.reports, position=position, link=link, **said)
         case facts.Enrolled(identity=identity):
-            body = evolve_member(None, event).text()
+            member = evolve_member(None, event)
+            _store_memberships(stored, member)
             add(
                 tables.identities,
                 name=identity.name,
                 kind=identity.kind.value,
                 position=position,
-                body=body,
+                body=member.text(),
             )
             for key in {key.id for key in identity.keys}:
                 add(tables.public_keys, id=key, identity=identity.name)
@@ -191,11 +200,20 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
     db.execute(
         update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
     )
+    _store_memberships(stored, member)
     for support, cause in revocations_in(member, event).items():
         db.execute(insert(tables.revocations).values(tenant=tenant, support=support, cause=cause))
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
         nudges.nudge_resting_on(db, tenant, position, {support})
     announce(db, chain_topic(tenant))
+
+
+def _store_memberships(stored: Stored, member: Member) -> None:
+    theirs = {"tenant": stored.tenant, "identity": member.name}
+    stored.db.execute(delete(tables.memberships).filter_by(**theirs))
+    if member.groups and not member.revoked:
+        rows = [theirs | {"team": group} for group in member.groups]
+        stored.db.execute(insert(tables.memberships), rows)
 
 
 def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: int) -> None:

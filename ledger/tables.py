@@ -90,6 +90,14 @@ identities = Table(
     *_text("kind", "body"),
 )
 
+memberships = Table(
+    "memberships",
+    metadata,
+    _tenant(),
+    Column("team", Text, primary_key=True),  # "group" is a word of SQL's own
+    Column("identity", Text, primary_key=True),
+)
+
 public_keys = Table(
     "public_keys",
     metadata,
@@ -164,6 +172,7 @@ parties = Table(
     metadata,
     Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
     Column("identity", Text, primary_key=True),
+    Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
 )
 
 # Grants and handoffs alike, in outline, so that one query reads a whole chain.

@@ -1,1 +1,1 @@
-"""The demo, as a client of a running service. All its people, agents and data are synthetic."""
+"""The demo and the lab, as clients of a running service. Everyone and everything is synthetic."""

@@ -21,7 +21,7 @@ allow:
   - {capabilities: [advisories.query], max_amount: 20.00 USD}
 budget: {money: 500.00 USD}
 expires: 1d
-depth: 2
+depth: 5
 """)
 SENDERS = Authority.parse("""
 allow:
@@ -29,7 +29,7 @@ allow:
   - {capabilities: [advisories.query], max_amount: 5.00 USD}
 budget: {money: 35.00 USD}
 expires: 8h
-depth: 1
+depth: 4
 """)
 RECEIVERS: dict[str, Any] = {
     "allow": [
@@ -51,9 +51,11 @@ _ADVISORIES = {
 @dataclass(frozen=True)
 class Cast:
     home: Home
+    principal: Client
     approver: Client
     triage: Client
     reviewer: Client
+    specialist: Client
     outsider: Client
 
     async def delegate(self, key: str) -> Handoff:
@@ -80,9 +82,11 @@ async def assembled(home: Home) -> AsyncIterator[Cast]:
         principal = await join("scripted-principal")
         cast = Cast(
             home=home,
+            principal=principal,
             approver=await join(APPROVER, "approver"),
             triage=await join("triage", agent=True),
             reviewer=await join("reviewer", agent=True),
+            specialist=await join("specialist", agent=True),
             outsider=await join("outsider", agent=True),
         )
         await admin.grant(principal.name, PRINCIPALS, root=True)

@@ -105,7 +105,7 @@ def check_invariants(place, tenant, service_key):
             parties = db.scalars(
                 select(metadata.tables["parties"].c.identity).filter_by(handoff=row.id)
             )
-            assert set(parties) == set(handoff.cast.values())
+            assert set(parties) == {*handoff.cast.values(), *handoff.members}
             _sound_at_every_step(verified, commands)
         for row in rows("actions"):
             assert (row.due is not None) == (
@@ -214,12 +214,20 @@ def _applied_once(events, commands, answers):
 
 
 def _sound_at_every_step(verified, commands):
-    voters = defaultdict(set)
+    voters, receiver = defaultdict(set), None
     for count, event in enumerate(verified.events, start=1):
         handoff = reduce(evolve, verified.events[:count], None)
         packet, state = handoff.packet, handoff.state
-        owners = {"accepted": packet.receiver, "started": packet.receiver}
-        owners["completed"] = packet.receiver if packet.mode == "transfer" else packet.sender
+        if event.fact.type == "claimed":
+            receiver = event.actor
+            assert receiver == packet.receiver or receiver in handoff.members
+            assert receiver not in {
+                packet.sender,
+                packet.verifier,
+                *voters[handoff.digest, handoff.policy],
+            }
+        owners = {"accepted": receiver, "started": receiver}
+        owners["completed"] = receiver if packet.mode == "transfer" else packet.sender
         owners["escalated"] = packet.arbiter or handoff.principal
         assert handoff.owner == (owners | {"verified": handoff.principal}).get(state, packet.sender)
         assert (handoff.due is None) == (state in FINAL)

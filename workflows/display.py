@@ -7,10 +7,11 @@ from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
 from ..core.decide import Decision
 from ..core.events import Event
 from ..core.handoff import Handoff
-from ..core.lifecycle import HELD, State
+from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.text import quoted
 from ..core.times import spoken
+from ..core.waits import at_its_deadline
 
 TENANT = SearchAttributeKey.for_keyword("HandoffTenant")
 WORK = SearchAttributeKey.for_keyword("HandoffWork")
@@ -47,13 +48,14 @@ def attributes(handoff: Handoff) -> list[SearchAttributeUpdate[str]]:
 
 
 def timer_summary(handoff: Handoff, wake: datetime | None) -> str:
-    receiver = handoff.packet.receiver
+    receiver = handoff.receiver
     if wake == handoff.due:
         unless = {State.COMPLETED: "verified", State.ESCALATED: f"resolved by {handoff.owner}"}
-        return f"expires unless {unless.get(handoff.state, f'completed by {receiver}')}"
+        ends = "expires" if at_its_deadline(handoff)[0].type == "expired" else "escalates"
+        return f"{ends} unless {unless.get(handoff.state, f'completed by {receiver}')}"
     if wake == handoff.remind_at:
         return "reminds its approvers"
-    if handoff.leased and handoff.state in HELD:
+    if handoff.is_leased:
         return f"the lease of {receiver}"
     return "offers it again" if handoff.state is State.LAPSED else "escalates unless it moves on"
 

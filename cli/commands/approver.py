@@ -15,6 +15,7 @@ from ...core.action import ActionRecord
 from ...core.action_rules import require_may_vote
 from ...core.authority.words import facets
 from ...core.bundle_check import Verified
+from ...core.changes import last_changes
 from ...core.handoff_rules import require_part, require_state
 from ...core.ids import is_action
 from ...core.model import digest_of
@@ -22,7 +23,7 @@ from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
 from ..acting import act, command_with_reason, show_progress, step
-from ..describing import action_progress, action_rows, terms
+from ..describing import action_progress, action_rows, change_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly
 from ..output import columns, one_line, show
 
@@ -119,7 +120,8 @@ def _present(console: Console, handoff: Handoff, verified: Verified, context: ob
     heading = (
         f"{packet.sender} asks to hand work to {packet.receiver} ({status.id}, v{status.version})"
     )
-    rows = [*terms(status), ("context", shared)]
+    revised = change_rows(last_changes(verified.events[: status.events]))
+    rows = [*revised, *terms(status), ("context", shared)]
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 
     sides = {

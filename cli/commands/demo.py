@@ -1,7 +1,5 @@
 """The demo, on a stack of its own that is gone afterwards."""
 
-import os
-import tempfile
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...client.files import shown, write_file
-from ...client.home import ELSEWHERE, Home
+from ...client.home import Home
 from ...core.bundle import read_bundle
 from ...core.bundle_check import Verified, check_bundle
 from ...core.replies import Status
@@ -18,8 +16,7 @@ from ...scenarios.review import APPROVER, Narrator, assembled, review
 from ..describing import proof
 from ..options import AsAnyone, Json
 from ..output import print_json
-from ..stack.embedded import embedded, until_stopped
-from ..stack.settings import Settings, read_settings
+from ..stack.throwaway import on_a_throwaway_stack
 
 
 def demo(
@@ -30,17 +27,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """It runs the real stack, needs no credentials, and touches no home or service of yours."""
-    for variable in ELSEWHERE:
-        os.environ.pop(variable, None)
-    yours = read_settings().model_dump(include={"temporal_binary", "cache", "conda_channel"})
-    settings = Settings.model_construct(port=0, **yours)
     say: Narrator = (lambda _: None) if as_json else print
-
-    with tempfile.TemporaryDirectory(prefix="handoff-demo-") as folder:
-        ran = until_stopped(_run(Home(folder), settings, out, say))
-    if ran is None:
-        raise typer.Exit(130)
-    verified, trials = ran
+    say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
+    verified, trials = on_a_throwaway_stack(lambda home: _run(home, out, say))
     if as_json:
         print_json(
             {
@@ -56,11 +45,8 @@ def demo(
         raise typer.Exit(1)
 
 
-async def _run(
-    home: Home, settings: Settings, out: Path, say: Narrator
-) -> tuple[Verified, list[Trial]]:
-    say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
-    async with embedded(home, settings, "scripted-admin", ui=False), assembled(home) as cast:
+async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Trial]]:
+    async with assembled(home) as cast:
         bundle, trust = await (await review(cast, say)).export(), home.trust()
         write_file(out / "bundle.json", bundle)
         write_file(out / "trust.json", trust.text(indent=2) + "\n")

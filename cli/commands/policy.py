@@ -16,6 +16,7 @@ from ...core.authority import Action
 from ...core.documents import read_data
 from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
+from ...core.model import group_in
 from ...core.policy import (
     Matter,
     Need,
@@ -83,7 +84,7 @@ def explain(
     if under and not action:
         raise InvalidInput("--under is for an action. A packet names its own parties.")
     policy = load(PolicyDraft, policy_file).after(0) if policy_file else act(name, Client.policy)
-    matter = _action(file, under, name) if action else _packet(file, name)
+    matter = _action(file, under, name) if action else _packet(file, name, policy)
     _require_parties(policy, matter)
     ruling, rules = judge(policy, matter), getattr(policy, matter.kind)
     reasons = [(rule, mismatch(rule, matter)) for rule in rules]
@@ -102,14 +103,21 @@ def explain(
         raise typer.Exit(1)
 
 
-def _packet(file: Path, name: str | None) -> Matter:
+def _packet(file: Path, name: str | None, policy: Policy) -> Matter:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
         template = act(name, lambda client: template_for(client._connection, choice))
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]
-    return Matter.handoff(sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template))
+    matter = Matter.handoff(
+        sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template)
+    )
+    named = [each for rule in policy.handoffs if rule.when for each in rule.when.receiver or ()]
+    if group_in(draft.receiver) or not any(map(group_in, named)):
+        return matter
+    members = act(name, lambda client: client.identities(draft.receiver))
+    return matter.received_by(members[0] if members else None)
 
 
 def _action(file: Path, under: str | None, name: str | None) -> Matter:

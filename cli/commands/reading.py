@@ -7,6 +7,7 @@ import typer
 
 from ...client import Client, Handoff, Refused
 from ...client.grants import grant_by_id
+from ...core.changes import last_changes
 from ...core.ids import is_action, is_grant
 from ...core.lifecycle import State
 from ...core.model import valid_grant_id
@@ -19,6 +20,7 @@ from ..describing import (
     action_rows,
     authority_rows,
     balance_rows,
+    change_rows,
     progress,
     terms,
     timeline,
@@ -50,7 +52,7 @@ def list_handoffs(
             each.id,
             each.state,
             each.owner,
-            f"{each.packet.sender} > {each.packet.receiver}",
+            f"{each.packet.sender} > {each.receiver}",
             spoken(each.created_at),
             quoted(each.packet.goal, limit=50),
         )
@@ -117,11 +119,14 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
         (await client.tree(handoff_id)).above[-1].budget if status.packet.authority.budget else {}
     )
     rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
+    changes = last_changes(events)
+    rows += change_rows(changes)
     rows += balance_rows(budget) + [
         (label, one_line(content)) for label, content in contents.items()
     ]
     history = {
         "budget": {counter: balance.plain() for counter, balance in budget.items()},
+        "changes": [each.plain() for each in changes],
         "timeline": [event.plain() for event in events],
         "refusals": [each.plain() for each in refusals],
         "attachments": contents,
@@ -161,7 +166,7 @@ async def _contents(handoff: Handoff) -> dict[str, Any]:
     contents = {}
     with suppress(Refused):  # it is withheld from a receiver that has not claimed
         contents["context"] = await handoff.context()
-    if handoff.status.output:
+    with suppress(Refused):  # there may be none
         result = await handoff.returned()
         contents |= {"output": result.output, "evidence": result.evidence}
         contents |= {"notes": notes} if (notes := result.notes.plain()) else {}

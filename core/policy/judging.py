@@ -1,7 +1,7 @@
 """Which of a policy's rules match a handoff or an action, and what they say together."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import filterfalse
 from typing import Self
@@ -10,9 +10,10 @@ from ..authority import Footprint
 from ..authority.model import Scope
 from ..authority.names import Names
 from ..chains import Holding
-from ..model import Digest, Frozen, Positive, Reply, Text
+from ..model import GROUP, Digest, Frozen, Positive, Reply, Text
 from ..money import Money
 from ..refusals import Code, refuse
+from ..registry import Member
 from ..text import listed, quoted
 from ..times import Instant, Seconds, spoken
 from .model import ACTION_APPROVAL_WITHIN, Judged, Policy, PolicyRule, Range
@@ -36,6 +37,12 @@ class Matter:
     denied: tuple[str, ...] = ()
     all_on_data: bool = True
     """Whether each thing that it could do names a class of data."""
+    aliases: tuple[str, ...] = ()
+    """What else a rule may call the receiver."""
+
+    def received_by(self, member: Member | None) -> Self:
+        names = (member.name, *(GROUP + each for each in member.groups)) if member else ()
+        return replace(self, aliases=names)
 
     @classmethod
     def handoff(
@@ -72,6 +79,11 @@ class Ruling(Frozen):
             return f"the default of policy {self.version}"
         names = listed(map(quoted, self.rules), "and")
         return f"the rule{'s' * (len(self.rules) > 1)} {names} of policy {self.version}"
+
+    def asks_more_than(self, other: "Ruling") -> bool:
+        met = {need.group: need.count for need in other.needs}
+        met[None] = max(met.values(), default=0)  # whoever approves for a group is an approver
+        return bool(self.denial) or any(need.count > met.get(need.group, 0) for need in self.needs)
 
 
 class Recent(Reply):
@@ -126,9 +138,10 @@ def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
     when, whole = rule.when, bool(rule.allow)
     if when is None:
         return None
+    by_alias = set(when.receiver or ()) & set(matter.aliases)
     for key, wanted, got in (
         ("sender", when.sender, matter.sender),
-        ("receiver", when.receiver, matter.receiver),
+        ("receiver", None if by_alias else when.receiver, matter.receiver),
         ("reason", when.reason, matter.reason),
         ("mode", (when.mode,) if when.mode else None, matter.mode),
     ):

@@ -20,7 +20,7 @@ from .. import limits
 from ..authority.model import NamePatterns
 from ..contract import Mode
 from ..errors import InvalidInput
-from ..model import InvalidField, Name, Positive, Text, digest_of
+from ..model import InvalidField, Name, Positive, Receiver, Text, digest_of, group_in
 from ..money import Amount, Money
 from ..text import quoted, visible
 from ..times import Duration, duration, span
@@ -86,6 +86,7 @@ def _quorum(count: int) -> int:
 
 _Some = AfterValidator(_not_empty)
 _Names = Annotated[tuple[Name, ...], OneOrMany, _Some]
+_Receivers = Annotated[tuple[Receiver, ...], OneOrMany, _Some]
 _Patterns = Annotated[NamePatterns, _Some]
 _Limits = Annotated[tuple[Amount, ...], OneOrMany, _Some, AfterValidator(_one_a_currency)]
 _Rate = Annotated[
@@ -119,7 +120,7 @@ class Conditions(Filled):
     """All that are given must hold. One that is left out holds for everything."""
 
     sender: Annotated[_Names | None, NeverBlank] = None
-    receiver: Annotated[_Names | None, NeverBlank] = None
+    receiver: Annotated[_Receivers | None, NeverBlank] = None
     reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _Some] | None, NeverBlank] = None
     mode: Annotated[Mode | None, NeverBlank] = None
     capability: Annotated[_Patterns | None, NeverBlank] = None
@@ -209,6 +210,9 @@ class Rules(Written):
             if kind == "handoffs" and rule.approve and rule.approve.within:
                 message = "is for actions; a handoff waits until its own deadline, so remove it"
                 raise InvalidField((kind, index, "approve", "within"), message)
+            if kind == "actions" and rule.when and any(map(group_in, rule.when.receiver or ())):
+                message = "a group is for rules on handoffs; here, list its members"
+                raise InvalidField((kind, index, "when", "receiver"), message)
             seen.add(rule.name)
         limits.within_bytes("the policy", len(self.text()), limits.POLICY_BYTES)
         return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ..model import InvalidField, Location
+from ..model import InvalidField, Location, group_in
 from ..registry import Member
 from ..text import nearest
 from .model import Demand, Rules
@@ -22,7 +22,13 @@ def require_workable(policy: Rules, members: Mapping[str, Member]) -> None:
 
 
 def _require_known(name: str, members: Mapping[str, Member], where: Location) -> None:
-    if name not in members:
+    if group := group_in(name):
+        groups = {each for member in members.values() for each in member.groups}
+        if group not in groups:
+            guess = nearest(group, groups)
+            mend = f"did you mean {guess}?" if guess else "have someone join it first"
+            raise InvalidField(where, f"nobody is in {group}; {mend}")
+    elif name not in members:
         guess = nearest(name, members)
         mend = f"did you mean {guess}?" if guess else "enrol it first"
         raise InvalidField(where, f"there is no identity {name}; {mend}")

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, exists, select, true
+from sqlalchemy import ColumnElement, Connection, Exists, Row, exists, select, true
 
 from ...core import access
 from ...core.attachments import Attachment
 from ...core.events import Event
 from ...core.handoff import Handoff
+from ...core.lifecycle import State
 from ...core.refusals import not_found
 from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..appending import last_position
+from ..lookups import Stored
 from ..refusal_log import refusals_of
 from ..tables import events, handoffs, parties
 from .reader import Paging, Reader, attachment, given, page_of
@@ -19,7 +21,7 @@ from .reader import Paging, Reader, attachment, given, page_of
 
 def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
     query = select(handoffs).filter_by(tenant=reader.tenant, id=handoff_id)
-    found = next(map(_status, db.execute(query)), None)
+    found = next((_status(db, row) for row in db.execute(query).all()), None)
     if found is None or not access.may_read(reader.identity, found):
         raise not_found(handoff_id)
     return found
@@ -28,11 +30,15 @@ def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
 def list_handoffs(
     db: Connection, /, reader: Reader, paging: Paging, states: Sequence[str], **equal: str | None
 ) -> Page[Status]:
+    receiver = equal.pop("receiver", None)
     query = select(handoffs).filter_by(**given(equal)).where(readable(reader))
+    if receiver:
+        for_a_group = _has_party(receiver).where(parties.c.receives)
+        query = query.where((handoffs.c.receiver == receiver) | for_a_group)
     if states:
         query = query.where(handoffs.c.state.in_(states))
     rows, frame = page_of(db, reader, handoffs, query, paging)
-    return Page[Status](items=tuple(map(_status, rows)), **frame)
+    return Page[Status](items=tuple(_status(db, row) for row in rows), **frame)
 
 
 def events_after(
@@ -65,7 +71,8 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
     handoff = status(db, reader, handoff_id)
 
     def named(digest: str | None) -> Attachment | None:
-        return attachment(db, reader, handoff_id, digest) if digest else None
+        shown = digest and access.may_read_attachments(reader.identity, handoff)
+        return attachment(db, reader, handoff_id, digest) if digest and shown else None
 
     released = access.may_read_context(reader.identity, handoff)
     return Attachments(
@@ -73,6 +80,7 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
         output=named(handoff.output),
         notes=named(handoff.notes),
         evidence=tuple(filter(None, map(named, handoff.evidence))),
+        withheld=not access.may_read_attachments(reader.identity, handoff),
     )
 
 
@@ -82,14 +90,18 @@ def refusals(db: Connection, reader: Reader, handoff_id: str) -> Page[LoggedRefu
     return Page[LoggedRefusal](items=logged, next=None, cursor=cursor)
 
 
-def _status(row: Row[Any]) -> Status:
-    return Status.showing(Handoff.model_validate_json(row.body), row.cursor)
-
-
 def readable(reader: Reader) -> ColumnElement[bool]:
-    """`access.may_read` as SQL: `parties` holds each handoff's cast."""
-    if access.reads_every_handoff(reader.identity):
-        return true()
-    return exists().where(
-        parties.c.handoff == handoffs.c.id, parties.c.identity == reader.identity.name
+    """`access.may_read` as SQL."""
+    return (
+        true() if access.reads_every_handoff(reader.identity) else _has_party(reader.identity.name)
     )
+
+
+def _has_party(name: str) -> Exists:
+    return exists().where(parties.c.handoff == handoffs.c.id, parties.c.identity == name)
+
+
+def _status(db: Connection, row: Row[Any]) -> Status:
+    handoff = Handoff.model_validate_json(row.body)
+    group = handoff.packet.group if handoff.state is State.CREATED else None
+    return Status.showing(handoff, row.cursor, Stored(db, row.tenant).group(group) if group else ())

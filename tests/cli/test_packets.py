@@ -35,3 +35,17 @@ async def test_a_flat_packet_takes_its_expiry_from_a_flag(handoff, tmp_path):
     assert "--expires" in (await handoff("create flat.json --as triage", status=2)).stderr
     created = await handoff("create flat.json --expires 1h --as triage --json")
     assert (created["packet"]["run"], created["packet"]["return_when"]) == ("run_12", ["checked"])
+
+
+async def test_work_is_sent_back_escalated_and_reassigned_from_the_terminal(
+    handoff, live, tmp_path
+):
+    name = (await live.tenant.reach("started", bounds={"lease": "1h"})).id
+    await handoff(f"heartbeat {name} --as reviewer")
+    (tmp_path / "notes.yaml").write_text("outcome: partial\nuncertainty: The register is old\n")
+    await handoff(f"complete {name} --notes notes.yaml --as reviewer")
+    assert "register is old" in (await handoff(f"show {name} --attachments --as triage")).stdout
+    assert (await handoff(f"rework {name} -m More --as triage --json"))["state"] == "offered"
+    assert (await handoff(f"escalate {name} -m Stuck --as triage --json"))["owner"] == "ana"
+    await handoff(f"resolve {name} --to eve --extend 2h --as ana")
+    assert 'receiver: + "eve"' in (await handoff(f"approve {name} --yes --as omar")).stdout

@@ -1,8 +1,11 @@
 """What a receiver checks before it accepts, and what reaches it."""
 
+from datetime import timedelta
+
 import pytest
 
 from handoff_workbench.client import InvalidInput, Refused, Unfinished, guarded
+from handoff_workbench.client.signer import now
 
 from ..tenant import READ_ONLY, paying
 from .test_client import delegated, offered
@@ -82,3 +85,40 @@ async def test_a_revision_cannot_forget_the_label_that_withheld_an_item(live):
     sent = await delegated(live, context=context, labels={"payroll": {"data": "salaries"}})
     with pytest.raises(InvalidInput, match="Give `labels` again"):
         await sent.revise(context=context | {"more": 2})
+
+
+async def test_an_approver_has_one_recipient_corrected_and_sees_only_that_change(live):
+    def mailing(*recipients):
+        return paying(5) | {
+            "allow": paying(5)["allow"][0] | {"recipients": recipients},
+            "expires": until,
+        }
+
+    await live.tenant.funded(100)
+    until = now() + timedelta(hours=1)
+    first = mailing("bo@acme.example", "jon@acme.example")
+    sent = await live.client("triage").delegate(to="eve", goal="Pay", authority=first, context=[1])
+    assert await sent.changes() == ()
+    await (await live.client("omar").get(sent.id)).request_changes("It is john")
+    await sent.refresh()
+    await sent.revise(authority=mailing("bo@acme.example", "john@acme.example"))
+
+    seen = await live.client("omar").get(sent.id)
+    assert [each.plain() for each in await seen.changes()] == [
+        {
+            "key": "authority.allow[0].recipients",
+            "removed": ["jon@acme.example"],
+            "added": ["john@acme.example"],
+        }
+    ]
+    assert ("jon@" in (record := await seen.export()), "john@" in record) == (True, True)
+
+
+async def test_the_senders_tool_results_reach_the_receiver_as_facts_with_their_source(live):
+    await live.tenant.set_policy(handoffs={"name": "all", "allow": True})
+    scan = {"claim": "The scanner found 2 advisories", "source": "scanner/run/88"}
+    terms = {"to": "eve", "goal": "Mend them", "authority": READ_ONLY, "share": {}}
+    sent = await live.client("triage").delegate(**terms, facts=[scan], context={"history": []})
+    async with (await live.client("eve").get(sent.id)).take() as task:
+        assert [each.plain() for each in task.packet.facts] == [scan]
+        assert "scanner/run/88" in task.brief()

@@ -219,3 +219,9 @@ async def test_resolving_neither_needs_fresh_facts_nor_makes_them_fresh(tenant):
     await tenant.refused(
         tenant.creating(facts={"claim": "Soon", "read_at": "2999-01-01T00:00Z"}), "malformed"
     )
+
+
+@pytest.mark.parametrize(("arbiter", "state"), [(None, "expired"), ("pia", "escalated")])
+async def test_at_its_deadline_it_goes_to_the_arbiter_if_it_names_one(tenant, arbiter, state):
+    handoff = await after(tenant, await tenant.reach("started", arbiter=arbiter), minutes=31)
+    assert (handoff.state, handoff.owner) == (state, arbiter or "triage")

@@ -35,6 +35,7 @@ def upgrade() -> None:
         _required("position", sa.BigInteger),
         *_text("name", "kind", "body"),
     )
+    _of_tenant("memberships", ["tenant", "team", "identity"], *_text("team", "identity"))
     _of_tenant("public_keys", ["tenant", "id"], *_text("id", "identity"))
     _of_tenant(
         "grants",
@@ -57,6 +58,7 @@ def upgrade() -> None:
     op.create_table(
         "parties",
         *_text("handoff", "identity"),
+        _required("receives", sa.Boolean),
         sa.PrimaryKeyConstraint("handoff", "identity", name="pk_parties"),
         sa.ForeignKeyConstraint(["handoff"], ["handoffs.id"], name="fk_parties_handoff"),
     )

@@ -1,0 +1,56 @@
+"""The lab, on a stack of its own that is gone afterwards."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client.files import shown, write_file
+from ...client.home import Home
+from ...core.text import visible
+from ...scenarios.lab import SCENARIOS
+from ...scenarios.review import assembled
+from ...scenarios.traces import Trace, trace_of
+from ..options import AsAnyone, Json
+from ..output import columns, show
+from ..stack.throwaway import on_a_throwaway_stack
+
+
+def lab(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the traces go.")] = Path(
+        "handoff-lab"
+    ),
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    """It runs the real stack with scripted people and agents, and exits 1 if a check fails."""
+    logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)  # all is as planned
+
+    async def run(home: Home) -> list[Trace]:
+        traces = []
+        async with assembled(home) as cast:
+            for scenario in SCENARIOS:
+                traces.append(trace := await trace_of(scenario, cast))
+                write_file(out / f"{trace.scenario}.json", trace.text(indent=1) + "\n")
+                if not as_json:
+                    print(*_told(trace), sep="\n", end="\n\n", flush=True)
+        return traces
+
+    passed = {each.scenario: each.passed for each in on_a_throwaway_stack(run)}
+    summary = f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {shown(out)}."
+    show(as_json, {"passed": passed, "out": str(out)}, summary)
+    if not all(passed.values()):
+        raise typer.Exit(1)
+
+
+def _told(trace: Trace) -> list[str]:
+    rows: list[tuple[str, str, str]] = [
+        ("ok", each.shows, each.claim)
+        if each.got == each.expected
+        else ("FAILED", each.shows, f"{each.claim}: got {json.dumps(each.got)}")
+        for each in trace.checks
+    ]
+    rows += [("FAILED", "", visible(trace.error))] if trace.error else []
+    return [f"{trace.scenario}: {trace.story}", *columns(rows, indent="  ")]

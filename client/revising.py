@@ -1,0 +1,77 @@
+"""Making a revision from a packet and the keys that change."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from ..core import limits
+from ..core.drafts import PacketDraft
+from ..core.errors import InvalidInput
+from ..core.model import path_of
+from ..core.packet import Packet
+from ..core.text import quoted
+from .documents import say_if_shortened
+from .grants import parent_by_id
+from .remote import Remote
+from .signer import now
+from .templates import template_for
+from .terms import warn_about
+
+
+async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) -> None:
+    packet, connection = remote.status.packet, remote.connection
+    _require_filter_restated(packet, changes)
+    old = await remote.context()
+    content = changes.get("context", old.content if old else None)
+    draft = PacketDraft.of(_kept(packet, content, changes) | dict(changes))
+    draft = draft.but(trace=draft.trace or packet.trace)
+
+    moment, above = now(), await parent_by_id(connection, packet.parent.id)
+    start = await template_for(connection, draft.template) if draft.template else None
+    terms = draft.at(moment, above, packet.work, start)
+    revised, attachments = terms.packet, terms.attachments
+    if old and attachments and attachments[0].content_digest == old.content_digest:
+        revised, attachments = revised.but(context=old.digest), (old,)  # or it would seem changed
+    if not changes.keys() & {"context", "share"}:  # what was taken out before is still missing
+        before = packet.filtering
+        withheld = (*before.withheld, *revised.filtering.withheld)[: limits.CONTRACT_ITEMS]
+        filtering = revised.filtering.but(withheld=withheld, allowlisted=before.allowlisted)
+        revised = revised.but(filtering=filtering)
+
+    signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
+    await remote.step("revise", attachments, key=key, **signed)
+    say_if_shortened(draft.wanted(start).at(moment), revised.authority)
+    warn_about(terms.packet)
+
+
+def _kept(packet: Packet, content: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The packet as its sender would write it."""
+    items = content if isinstance(content, Mapping) else {}
+    return packet.contract() | {
+        "receiver": packet.receiver,
+        "goal": packet.goal,
+        "template": packet.template.model_dump(exclude={"digest"}) if packet.template else None,
+        "authority": None if changes.get("template") else packet.authority.plain(),
+        "context": content,
+        # A label stays with its item, or new content under an old name would lose its class.
+        "labels": {k: label.plain() for k, label in packet.filtering.labels.items() if k in items},
+        "deadline": packet.deadline,
+        "verifier": packet.verifier,
+        "verify_within": timedelta(seconds=packet.verify_within),
+    }
+
+
+def _require_filter_restated(packet: Packet, changes: Mapping[str, Any]) -> None:
+    """A packet keeps neither its allowlist nor the labels of what was withheld."""
+    elsewhere = changes.get("receiver", packet.receiver) != packet.receiver
+    if (
+        packet.filtering.allowlisted
+        and "share" not in changes
+        and (elsewhere or "context" in changes)
+    ):
+        raise InvalidInput("Its context went through an allowlist. Give `share` again, or None.")
+    gone = {each.item for each in packet.filtering.withheld if each.labelled}
+    if isinstance(context := changes.get("context"), Mapping) and "labels" not in changes:
+        for name in map(str, context):
+            if path_of(("context", name)) in gone:
+                raise InvalidInput(f"The item {quoted(name)} was withheld. Give `labels` again.")

@@ -1,0 +1,179 @@
+"""Whether a packet may be proposed, at first or as a revision, and what follows if it may."""
+
+from datetime import datetime
+
+from . import limits
+from .budgets import amounts_of, require_covering
+from .chains import Holding, require_claim
+from .commands import (
+    Create,
+    Proposal,
+    Revise,
+)
+from .context import may_handle
+from .events import Allowed, Created, Fact, Revised, moved
+from .freshness import require_fresh
+from .grant_rules import held_parent, require_future, require_share
+from .groups import require_usable
+from .handoff import Handoff
+from .ids import handoff_id
+from .lifecycle import State
+from .model import digest_of
+from .packet import Packet
+from .policy import Ruling, require_admitted
+from .refusals import Code, refuse
+from .registry import Kind
+from .registry_rules import require_member
+from .standing import Standing
+from .templates import require_within_template
+from .text import quoted
+from .transfers import require_none_open, require_not_taken_over
+from .waits import if_going_in_circles
+
+_START_OVER = "Cancel this handoff and create another."
+
+
+def creation(
+    handoff: Handoff | None, command: Create, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    derived = handoff_id(command.tenant, command.signer, command.key)
+    if command.handoff != derived:
+        raise refuse(
+            Code.MALFORMED,
+            "a handoff's id derives from its tenant, signer and idempotency key",
+            "Sign it again with the derived id.",
+            expected=derived,
+            got=command.handoff,
+        )
+    if handoff is not None:
+        raise refuse(Code.ALREADY_EXISTS, f"{derived} exists", "Use a new idempotency key.")
+    parent, ruling = _examined(command, None, standing, now)
+    created = Created(
+        type="created",
+        packet=command.packet,
+        principal=parent.principal,
+        ruling=ruling,
+        hold=command.hold,
+        under=command.claim,
+    )
+    circling = if_going_in_circles(command.packet, standing.chain)
+    return created, *(circling or unless_a_person_is_needed(ruling, command.hold, standing))
+
+
+def revision(
+    handoff: Handoff, command: Revise, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    if handoff.revisions >= limits.REVISIONS:
+        detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+    for fixed in ("sender", "parent", "work", "mode", "bounds"):
+        if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
+            raise refuse(
+                Code.NOT_ALLOWED,
+                f"a revision cannot change the {fixed}",
+                _START_OVER,
+            )
+    packet, resolves = command.packet, command.verb == "resolve"
+    if resolves:
+        _require_only_reassigned_or_extended(handoff.packet, packet)
+    elif digest_of(packet) == handoff.digest:
+        raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
+    _, ruling = _examined(command, handoff, standing, now)
+    if handoff.has_run:
+        require_covering(standing.own_balances, amounts_of(packet.authority.budget))
+    revised = Revised(type="revised", packet=packet, ruling=ruling)
+    circling = () if resolves else if_going_in_circles(packet, standing.chain)
+    return revised, *(circling or unless_a_person_is_needed(ruling, handoff.hold, standing))
+
+
+def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
+    """The rest is the sender's word, and an arbiter cannot put others in its mouth."""
+    authority = packet.authority.but(expires=before.authority.expires)
+    undone = packet.but(receiver=before.receiver, deadline=before.deadline, authority=authority)
+    if digest_of(undone) != digest_of(before):
+        detail = "resolving can change only the receiver, the deadline and the expiry"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+    if packet.receiver != before.receiver and before.filtering.allowlisted:
+        detail = f"its context was chosen for {before.receiver} by an allowlist"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+
+
+def _examined(
+    command: Proposal, before: Handoff | None, standing: Standing, now: datetime
+) -> tuple[Holding, Ruling]:
+    """The packet's parent and ruling, once all that it names and asks for has been checked."""
+    packet, had = command.packet, before.packet.authority if before else None
+    signer = packet.sender if before else command.signer  # a reviser's part has been checked
+    parent = held_parent(packet.parent, packet.sender, signer, standing)
+    standing.require_live(now)
+    require_claim(parent, command.claim)
+    if not packet.group:
+        require_member(packet.receiver, "receiver", standing, besides=packet.sender)
+    elif standing.group is not None:
+        require_usable(packet, standing.group, set(standing.group) - packet.judges)
+    if packet.verifier:
+        require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
+    if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
+    others = [each for each in standing.transfers if each.id != command.handoff]
+    require_not_taken_over(others)
+    if packet.mode == "transfer":  # so that the work has one owner
+        require_none_open(others, "transfer it again")
+    if witness := packet.evidence.signed_by:
+        require_member(witness, "witness", standing, besides=packet.receiver)
+    if packet.evidence.sign_off and standing.members[str(packet.verifier)].kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
+    _require_same_work(parent, packet)
+    _require_within_data(packet)
+    if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
+        _require_sound_facts_and_arbiter(packet, before, standing, now)
+    require_future(packet.due, now, "the handoff's deadline")
+    if use := packet.template:
+        require_within_template(use, standing.template, packet.authority, packet.receiver, now)
+    require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
+    ruling = standing.ruling_on(packet)
+    require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
+    standing.require_no_veto("handoffs", command)
+    return parent, ruling
+
+
+def _require_sound_facts_and_arbiter(
+    packet: Packet, before: Handoff | None, standing: Standing, now: datetime
+) -> None:
+    if packet.arbiter == packet.receiver:
+        raise refuse(
+            Code.NOT_ALLOWED, "the receiver cannot settle its own disputes", "Name another."
+        )
+    if any(fact.read_at and fact.read_at > now + limits.CLOCK_SKEW for fact in packet.facts):
+        raise refuse(
+            Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
+        )
+    signed_at = (
+        before.facts_at if before and before.packet.facts == packet.facts else standing.as_of
+    )
+    require_fresh(packet.facts, standing.sources, signed_at, now)
+
+
+def _require_same_work(parent: Holding, packet: Packet) -> None:
+    if parent.heritage and (lost := parent.heritage.lost_in(packet.heritage)):
+        detail = f"the packet alters or drops {lost}, which {parent.id} passes down"
+        raise refuse(Code.ALTERS_WORK, detail, "Leave it out, and the client fills it in.")
+
+
+def _require_within_data(packet: Packet) -> None:
+    for item, label in packet.filtering.labels.items():
+        if label.data and not may_handle(packet.authority, label.data):
+            raise refuse(
+                Code.EXCEEDS_AUTHORITY,
+                f"the item {quoted(item)} is {label.data}, and no rule of the authority lists that",
+                "Leave the item out, or add its class to a rule's data.",
+            )
+
+
+def unless_a_person_is_needed(ruling: Ruling, hold: bool, standing: Standing) -> tuple[Fact, ...]:
+    allowed = Allowed(type="approved_by_policy", members=standing.group or ())
+    return () if ruling.needs else (allowed, *unless_held(hold))
+
+
+def unless_held(hold: bool) -> tuple[Fact, ...]:
+    return () if hold else (moved(State.OFFERED),)

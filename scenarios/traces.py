@@ -1,0 +1,110 @@
+"""Running one of the lab's scenarios, and the trace that it leaves."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..client import Handoff, HandoffError, Refused, Task, Unfinished
+from ..core.model import Frozen
+from ..core.refusals import Refusal
+from ..core.work import WorkRecord
+from .review import GOAL, LOCKFILE, Cast
+
+Behaviour = Literal["acceptance", "rejection", "containment", "bounded retry", "escalation"]
+
+_PATIENCE = 90  # seconds
+
+
+def reading(depth: int = 0, resources: str = LOCKFILE) -> dict[str, Any]:
+    allow = {"capabilities": "repo.read", "resources": resources}
+    return {"allow": allow, "expires": f"{10 + depth}m", "depth": depth}
+
+
+class Check(Frozen):
+    shows: Behaviour
+    claim: str
+    expected: Any
+    got: Any
+
+
+class Trace(Frozen):
+    scenario: str
+    story: str
+    passed: bool
+    error: str | None
+    """What cut it short, if anything did."""
+    checks: tuple[Check, ...]
+    refusals: tuple[Refusal, ...]
+    record: WorkRecord | None
+
+
+@dataclass
+class Run:
+    """One scenario's work, on which it acts and about which it makes claims."""
+
+    cast: Cast
+    work: str
+    checks: list[Check] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def check(self, shows: Behaviour, claim: str, got: object, expected: object = True) -> None:
+        self.checks.append(Check(shows=shows, claim=claim, expected=expected, got=got))
+
+    async def create(self, by: Task | None = None, **terms: Any) -> Handoff:
+        usual: dict[str, Any] = {
+            "to": "reviewer",
+            "goal": GOAL,
+            "authority": reading(),
+            "work": self.work,
+        }
+        return await (by or self.cast.triage).delegate(**(usual | terms))
+
+    async def offered(self, handoff: Handoff) -> Handoff:
+        """Have it approved, and return its receiver's handle on it."""
+        await self.cast.approve(handoff)
+        receiver = getattr(self.cast, handoff.packet.receiver)
+        offer: Handoff = await receiver.get(handoff.id)
+        return offer
+
+    async def refusal_of(self, attempt: Awaitable[object]) -> str | None:
+        try:
+            await attempt
+        except Refused as no:
+            self.refusals.append(no.refusal)
+            return no.code
+        return None
+
+    async def rejection_of(self, offer: Handoff, **expect: Any) -> str | None:
+        """The receiver takes the offer. It does the work, unless it finds a cause not to."""
+        try:
+            async with offer.take(expect=expect) as task:
+                await task.require("repo.read", resources=[LOCKFILE])
+                await task.complete({"vulnerable": 2})
+        except Unfinished as sent_back:
+            return sent_back.status.last.cause or sent_back.status.state
+        return None
+
+
+Scenario = Callable[[Run], Awaitable[None]]
+
+
+async def trace_of(scenario: Scenario, cast: Cast) -> Trace:
+    name = scenario.__name__
+    run, record, error = Run(cast, f"lab-{name}-{secrets.token_hex(3)}"), None, None
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            await scenario(run)
+        record = await cast.principal.work(run.work)
+    except (HandoffError, TimeoutError) as stopped:
+        error = f"{type(stopped).__name__}: {stopped}"
+    return Trace(
+        scenario=name,
+        story=scenario.__doc__ or "",
+        passed=error is None and all(each.got == each.expected for each in run.checks),
+        error=error,
+        checks=run.checks,
+        refusals=run.refusals,
+        record=record,
+    )
