@@ -24,7 +24,7 @@ check: setup
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/view && ln -sfn ../.. .venv/view/handoff_workbench
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p handoff_workbench.%)
-	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(abspath $(wildcard examples/*/*.py))
+	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml --no-namespace-packages $(abspath $(wildcard examples/*/*.py))
 	cd .venv/view && ../bin/lint-imports ../../pyproject.toml --no-cache
 
 bench: setup

@@ -223,7 +223,17 @@ class BlockingHandoff(_Twin[Handoff]):
         )
 
 
-class BlockingTask(BlockingGuard, _Twin[Task]):
+class _TaskTwin(_Twin[Task]):
+    """It comes first among the bases, so that type checkers see a task and not just a guard."""
+
+    delegate = _one(Task.delegate, BlockingHandoff)
+    budget = _call(Task.budget)
+    complete = _call(Task.complete)
+    escalate = _call(Task.escalate)
+    fail = _call(Task.fail)
+
+
+class BlockingTask(_TaskTwin, BlockingGuard):
     """See `Task`."""
 
     def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
@@ -234,12 +244,6 @@ class BlockingTask(BlockingGuard, _Twin[Task]):
 
     def brief(self) -> str:
         return self._task.brief()
-
-    delegate = _one(Task.delegate, BlockingHandoff)
-    budget = _call(Task.budget)
-    complete = _call(Task.complete)
-    escalate = _call(Task.escalate)
-    fail = _call(Task.fail)
 
 
 class BlockingClient(_Twin[Client]):

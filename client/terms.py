@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 from ..core.contract import Mode
+from ..core.model import Frozen
 from ..core.packet import Packet
 from ..core.text import quoted
 
 _log = logging.getLogger(__name__)
 
-_Items = Iterable[str | Mapping[str, Any]]
+_Items = Iterable[str | Mapping[str, Any] | Frozen]
 
 
 class MoreTerms(TypedDict, total=False):
