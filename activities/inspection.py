@@ -1,4 +1,4 @@
-"""Inspecting a result before it reaches the sender. Its workflow gets only the verdict."""
+"""Inspecting a result before it reaches the sender. Its workflow gets only the finding."""
 
 import asyncio
 import json
@@ -49,7 +49,7 @@ class Inspector:
         witness = standing.members.get(handoff.packet.evidence.signed_by or "")
         found = await asyncio.to_thread(list, islice(shortcomings(handoff, returned, witness), 10))
         schema = handoff.packet.output_schema
-        return found or (await self._against(schema, returned.output) if schema else [])
+        return found + (await self._against(schema, returned.output) if schema else [])
 
     async def _against(self, schema: str, output: Any) -> list[str]:
         async with self._room:

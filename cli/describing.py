@@ -193,7 +193,7 @@ def _contract(packet: Packet) -> list[tuple[str, str]]:
         "completed": (" ".join(map(str, each.plain().values())) for each in packet.completed),
         "artifact": (" ".join(each.plain().values()) for each in packet.artifacts),
         "output schema": filter(None, [packet.output_schema]),
-        "evidence": (f"{key}: {value}" for key, value in packet.evidence.plain().items()),
+        "evidence": packet.evidence.wishes(),
         "return when": packet.return_when,
         "escalate when": packet.escalate_when,
         "item": (

@@ -26,7 +26,7 @@ from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.returns import Notes
 from ..core.text import listed, quoted
 from .acceptance import accepting
-from .documents import AnyAuthority, AnyExpectations
+from .documents import AnyAuthority, AnyExpectations, say_if_shortened
 from .errors import Unfinished
 from .guard.gate import Manner
 from .guard.guard import in_charge
@@ -150,7 +150,7 @@ class Handoff:
         return attachment.content if attachment else None
 
     async def changes(self) -> tuple[Change, ...]:
-        """What the last revision changed, by the signed record."""
+        """What revisions changed since the last packet that anyone answered."""
         return last_changes((await self.check()).events[: self.status.events])
 
     async def brief(self) -> str:
@@ -158,7 +158,7 @@ class Handoff:
         await self.check()
         found = (await self._remote.get(Attachments, "/attachments")).context
         context = content_of(found, self.packet.context, "context") if found else None
-        return brief(self.packet, self.status.principal, context)
+        return brief(self.packet, self.status.principal, context, feedback=self.status.feedback)
 
     async def check(self) -> Verified:
         """Run the bundle check against the trust file. Returns what the signatures prove."""
@@ -246,7 +246,10 @@ class Handoff:
         packet, above = self.packet, (await self.check()).chain[-2]
         changes: dict[str, Any] = {"receiver": to or packet.receiver}
         if extend is not None:
-            until = AuthorityDraft(allow=(), expires=extend).at(now(), above.authority).expires
+            wanted, moment = AuthorityDraft(allow=(), expires=extend), now()
+            given = wanted.at(moment, above.authority)
+            say_if_shortened(wanted.at(moment), given)
+            until = given.expires
             expires = max(until, packet.authority.expires)
             changes["authority"] = packet.authority.but(expires=expires)
             changes["deadline"] = until if until < expires else None

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Unpack
 
 from ..core.acceptance import Expectations
-from ..core.action import UNSETTLED, ActionRecord, ActionState
+from ..core.action import ActionRecord
 from ..core.brief import brief
 from ..core.budgets import Balance
 from ..core.chains import require_claim
 from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Page, Tree
+from ..core.replies import Tree
 from .acceptance import accepting
 from .errors import OutcomeUnknown, Unreachable
 from .guard.gate import Gate, Manner
@@ -126,19 +126,8 @@ async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task
         if steps:
             await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
     gate = Gate(remote.session, verified.chain[-1], verified.policy, manner)
-    earlier = await _earlier(remote) if status.has_run else []
-    gate.inherited = {
-        each.terms.identity: each.id
-        for each in earlier
-        if each.terms.identity and each.holder != gate.link.holder
-    }
+    earlier = await gate.inherit(remote.connection) if status.has_run else []
     return Task(remote, gate, context, earlier)
-
-
-async def _earlier(remote: Remote) -> list[ActionRecord]:
-    states = [ActionState.DONE, ActionState.PRESUMED, *UNSETTLED]
-    query = {"link": remote.status.id, "state": list(map(str, states)), "limit": 200}
-    return list(reversed(await remote.connection.all(Page[ActionRecord], "/v1/actions", **query)))
 
 
 async def _keep_the_lease(task: Task, at_once: bool) -> None:

@@ -147,6 +147,8 @@ def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> Non
 
 def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) -> LinkState:
     link = standing.chain[-1] if standing.chain else None
+    if link and isinstance(command, commands.Report) and signer.name in link.claimers:
+        return link
     if link is None or not (signer.name == link.holder or standing.appointed):
         raise refuse(
             Code.NO_GRANT,

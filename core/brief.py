@@ -44,9 +44,7 @@ def brief(
             if packet.output_schema
             else []
         ),
-        *_section(
-            "Evidence wanted", (f"{key}: {value}" for key, value in packet.evidence.plain().items())
-        ),
+        *_section("Evidence wanted", packet.evidence.wishes()),
         "## Authority",
         _fenced("\n".join(_authority(packet))),
         *_section("Facts", map(fact_text, packet.facts)),

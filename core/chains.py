@@ -37,6 +37,8 @@ class LinkState(Reply):
     due: Instant | None
     """None once it is final."""
     claim: Digest | None
+    claimers: tuple[Name, ...] = ()
+    """All who have claimed it, now or earlier."""
     under: Digest | None = None
     """The claim by which its giver held the parent."""
     keys: tuple[KeyId, ...]

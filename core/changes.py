@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from .encoding import canonical
 from .events import Created, Event, Revised
 from .model import Frozen, Location, path_of
 
@@ -17,14 +18,20 @@ class Change(Frozen):
 
 
 def last_changes(events: Iterable[Event]) -> tuple[Change, ...]:
-    packets = [each.fact.packet for each in events if isinstance(each.fact, Created | Revised)]
-    if len(packets) < 2:
-        return ()
-    return tuple(_between(packets[-2].plain(), packets[-1].plain(), ()))
+    """Since the last packet that anyone answered, so that no revision hides the one before it."""
+    before = newest = None
+    answered = False
+    for event in events:
+        if isinstance(event.fact, Created | Revised):
+            before = newest if answered or before is None else before
+            newest, answered = event.fact.packet, False
+        elif newest and event.actor not in (None, newest.sender):
+            answered = True
+    return tuple(_between(before.plain(), newest.plain(), ())) if before and newest else ()
 
 
 def _between(old: Any, new: Any, where: Location) -> Iterator[Change]:
-    if old == new:
+    if canonical(old) == canonical(new):
         return
     if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
         old, new = old or {}, new or {}
@@ -36,7 +43,7 @@ def _between(old: Any, new: Any, where: Location) -> Iterator[Change]:
     else:
         old, new = _items(old), _items(new)
         removed, added = [it for it in old if it not in new], [it for it in new if it not in old]
-        if not (removed or added):  # only their order or their number differs
+        if not (removed or added):  # only their order, number or type differs
             removed, added = old, new
         yield Change(key=path_of(where), removed=removed, added=added)
 

@@ -141,6 +141,12 @@ class EvidencePolicy(Filled):
     sign_off: bool = False
     """Only the verifier, who must be a person, may verify."""
 
+    def wishes(self) -> list[str]:
+        return [
+            key if it is True else f"{key}: {', '.join(it) if isinstance(it, list) else it}"
+            for key, it in self.plain().items()
+        ]
+
 
 class Contract(Frozen):
     """The keys that a packet file and a signed packet share. All are optional."""

@@ -117,7 +117,7 @@ def _for_handoff(
             found["own_transfers"] = records.transfers(handoff.holding)
             found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
         if handoff and handoff.needed and handoff.packet.group:
-            found["group"] = records.group(handoff.packet.group)
+            found["groups"] = {handoff.packet.group: records.group(handoff.packet.group)}
         return found | _sources(records, handoff.packet) if handoff else found
     packet = proposal.packet
     parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
@@ -170,7 +170,7 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             grant = records.grant(command.subject)
             if grant is None:
                 return {}
-            terms, found = grant.terms, {"grant": grant}
+            terms, found = grant.terms, {"grant": grant} | _named(records, [grant.terms.holder])
     parent = terms.parent.id if terms.parent else None
     found |= _under(records, parent, grant.holding if grant else None)
     return found | _drawing_on(records, parent) if parent else found
@@ -197,7 +197,7 @@ def _drawing_on(
 
 def _receiving(records: Records, packet: Packet, *others: str | None) -> dict[str, Any]:
     if packet.group:
-        return _named(records, others) | {"group": records.group(packet.group)}
+        return _named(records, others) | {"groups": {packet.group: records.group(packet.group)}}
     return _named(records, [packet.receiver, *others])
 
 

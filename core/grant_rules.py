@@ -160,9 +160,8 @@ def _require_no_rule_in_the_way(
     if signer.kind is Kind.PERSON:
         return None
     policy = standing.in_force
-    ruling = judge(
-        policy, Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
-    )
+    matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
+    ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)))
     require_admitted(policy, ruling, signer.name, {})
     if ruling.rates or (ruling.rules and ruling.needs) or "handoffs" in policy.veto:
         raise refuse(

@@ -23,7 +23,9 @@ def require_usable(packet: Packet, members: Collection[str], claimants: Collecti
         detail = f"{packet.group} has more than the limit of {limits.GROUP_MEMBERS} members"
         raise refuse(Code.TOO_LARGE, detail, "Hand it to a smaller group.")
     if not claimants:
-        detail = f"nobody in {packet.group} could claim it: each sends, approves or judges it"
+        detail = (
+            f"nobody in {packet.group} could claim it: each sends, approves or judges it, or is new"
+        )
         raise refuse(Code.NOT_ALLOWED, detail, join)
 
 

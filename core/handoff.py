@@ -77,6 +77,7 @@ class Handoff(Reply):
     members: tuple[Name, ...]
     """Who may claim it for its group: those whom every approval named, less those who judge it."""
     claimer: Name | None
+    claimers: tuple[Name, ...] = ()
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
     claim_key: KeyId | None
@@ -135,6 +136,7 @@ class Handoff(Reply):
             live=self.state is State.STARTED,
             due=self.due,
             claim=self.claim,
+            claimers=self.claimers,
             under=self.under,
             keys=tuple(filter(None, keys)),
             last=str(self.last),
@@ -295,7 +297,8 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.but(state=State.APPROVED, members=members)
         case Claimed(leased=leased):
             claim = {"claim": event.command, "claim_key": event.actor_key, "claimer": event.actor}
-            return handoff.but(state=State.CLAIMED, leased=leased, **claim)
+            claimers = tuple(dict.fromkeys((*handoff.claimers, event.actor)))
+            return handoff.but(state=State.CLAIMED, leased=leased, claimers=claimers, **claim)
         case Moved(type=state):
             return handoff.but(state=State(state))
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")

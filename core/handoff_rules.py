@@ -123,7 +123,9 @@ def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[
     judged = Judged(type="judged", ruling=ruling)
     if ruling.denial:
         return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
-    return judged, *unless_a_person_is_needed(ruling, handoff.hold, standing)
+    return judged, *unless_a_person_is_needed(
+        ruling, handoff.hold, standing.group_of(handoff.packet)
+    )
 
 
 def is_overdue(handoff: Handoff, now: datetime) -> bool:
@@ -157,7 +159,7 @@ def _voted(
     _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
     needs, amount = handoff.ruling.needs, handoff.packet.authority.money
     missing = vote(standing.in_force, needs, handoff.approvals, standing.members, signer, amount)
-    members, fact = standing.group or (), voted(missing, command.members)
+    members, fact = standing.group_of(handoff.packet), voted(missing, command.members)
     _require_same(
         Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(fact.members)
     )
@@ -189,6 +191,8 @@ def require_part(
     named = [part for part in allowed if part in handoff.cast]
     who = _DESCRIBED.get(allowed[0]) or "its " + listed(named)
     names = dict.fromkeys(handoff.cast[part] for part in named)
+    if signer.name in handoff.members and not handoff.claimer and allowed[0] is Part.RECEIVER:
+        who = "the member who has claimed it"
     if Part.MEMBER in allowed and handoff.packet.group:
         who = "a member whom its approval named, and who neither sends, approves nor judges it,"
         names = dict.fromkeys(handoff.members)

@@ -56,8 +56,8 @@ def creation(
         hold=command.hold,
         under=command.claim,
     )
-    circling = if_going_in_circles(command.packet, standing.chain)
-    return created, *(circling or unless_a_person_is_needed(ruling, command.hold, standing))
+    allowed = unless_a_person_is_needed(ruling, command.hold, standing.group_of(command.packet))
+    return created, *(if_going_in_circles(command.packet, standing.chain) or allowed)
 
 
 def revision(
@@ -83,7 +83,8 @@ def revision(
         require_covering(standing.own_balances, amounts_of(packet.authority.budget))
     revised = Revised(type="revised", packet=packet, ruling=ruling)
     circling = () if resolves else if_going_in_circles(packet, standing.chain)
-    return revised, *(circling or unless_a_person_is_needed(ruling, handoff.hold, standing))
+    allowed = unless_a_person_is_needed(ruling, handoff.hold, standing.group_of(packet))
+    return revised, *(circling or allowed)
 
 
 def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
@@ -109,8 +110,8 @@ def _examined(
     require_claim(parent, command.claim)
     if not packet.group:
         require_member(packet.receiver, "receiver", standing, besides=packet.sender)
-    elif standing.group is not None:
-        require_usable(packet, standing.group, set(standing.group) - packet.judges)
+    elif (members := standing.groups[packet.group]) is not None:
+        require_usable(packet, members, set(members) - packet.judges)
     if packet.verifier:
         require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
     if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
@@ -170,8 +171,10 @@ def _require_within_data(packet: Packet) -> None:
             )
 
 
-def unless_a_person_is_needed(ruling: Ruling, hold: bool, standing: Standing) -> tuple[Fact, ...]:
-    allowed = Allowed(type="approved_by_policy", members=standing.group or ())
+def unless_a_person_is_needed(
+    ruling: Ruling, hold: bool, members: tuple[str, ...]
+) -> tuple[Fact, ...]:
+    allowed = Allowed(type="approved_by_policy", members=members)
     return () if ruling.needs else (allowed, *unless_held(hold))
 
 

@@ -1,5 +1,6 @@
 """The JSON Schema of a handoff's output. It may hold floats, so it is signed as RFC 8785 text."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -10,9 +11,12 @@ from .errors import InvalidInput
 from .text import quoted
 
 _REFERENCES = ("$ref", "$dynamicRef")
+_MODIFIERS = ("minContains", "maxContains")  # which other keywords read
 
 
 def _schema_text(value: Any) -> str:
+    if isinstance(value, str) and not value.lstrip().startswith("{"):
+        raise InvalidInput("must be the schema itself, such as {type: object}; no file is read")
     schema = parse_json(value) if isinstance(value, str) else value
     if not isinstance(schema, dict):
         raise InvalidInput("must be a JSON Schema, such as {type: object}")
@@ -41,6 +45,21 @@ def require_valid_schema(text: str) -> None:
         raise InvalidInput(
             f"output_schema{quoted(where)[1:-1]}: {quoted(error.message, 200)}"
         ) from None
+    _require_no_misspelling(parse_json(text), set(Draft202012Validator.VALIDATORS))
+
+
+def _require_no_misspelling(schema: Any, keywords: set[str]) -> None:
+    """JSON Schema ignores a keyword that it does not know, which would switch a check off."""
+    from referencing.jsonschema import DRAFT202012
+
+    for key in schema if isinstance(schema, dict) else ():
+        likely = get_close_matches(key[:100], keywords, n=1, cutoff=0.8)
+        if likely and key not in {*keywords, *_MODIFIERS} and not key.startswith(("$", "x-")):
+            raise InvalidInput(
+                f"output_schema: {quoted(key)} is no keyword; did you mean {likely[0]}?"
+            )
+    for inner in DRAFT202012.subresources_of(schema):
+        _require_no_misspelling(inner, keywords)
 
 
 SchemaText = Annotated[str, BeforeValidator(_schema_text)]

@@ -71,8 +71,8 @@ class Standing(Frozen):
 
     members: dict[str, Member] = {}
     """The identities that the command names or that have voted."""
-    group: tuple[str, ...] | None = None
-    """The members of the group that the packet names. A bundle has them only in an approval."""
+    groups: dict[str, tuple[str, ...] | None] = {}
+    """The members of the one that the packet names. A bundle has them only in an approval."""
     others: tuple[str, ...] = ()
     """Names to suggest, if one is unknown."""
     roster: dict[str, Member] | None = None
@@ -94,6 +94,9 @@ class Standing(Frozen):
         if self.policy is None:
             raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
         return self.policy
+
+    def group_of(self, packet: Packet) -> tuple[str, ...]:
+        return self.groups.get(packet.group or "") or ()
 
     def ruling_on(self, packet: Packet) -> Ruling:
         return judge(self.in_force, packet.matter(self.members.get(packet.receiver)))

@@ -54,7 +54,7 @@ def _question(submission: Submission, standing: Standing) -> dict[str, Any] | No
         parties = {
             "sender": packet.sender,
             "receiver": packet.receiver,
-            "members": list(standing.group or ()),
+            "members": list(standing.group_of(packet)),
         }
         amount = _amount(packet.authority.money)
         return {"kind": "handoff", **parties, **around, "amount": amount, "packet": packet.plain()}

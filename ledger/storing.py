@@ -81,9 +81,15 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
 
 
 def _parties(handoff: Handoff) -> list[dict[str, object]]:
+    cast = handoff.cast.values()
     receivers = (handoff.receiver,) if handoff.claimer else (handoff.receiver, *handoff.members)
     return [
-        {"handoff": handoff.id, "identity": name, "receives": name in receivers}
+        {
+            "handoff": handoff.id,
+            "identity": name,
+            "is_cast": name in cast,
+            "receives": name in receivers,
+        }
         for name in sorted(handoff.parties)
     ]
 

@@ -172,6 +172,7 @@ parties = Table(
     metadata,
     Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
     Column("identity", Text, primary_key=True),
+    Column("is_cast", Boolean, nullable=False),  # and not just a member of its group
     Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
 )
 

@@ -83,16 +83,17 @@ async def poisoned_context(run: Run) -> None:
 
 async def timeout(run: Run) -> None:
     """reviewer claims the work and falls silent, twice."""
-    sent = await run.create(bounds={"lease": "1s", "backoff": "1s", "retries": 1})
+    sent = await run.create(bounds={"lease": "2s", "backoff": "1s", "retries": 1})
     offer = await run.offered(sent)
-    for _ in range(2):
-        await offer.wait("offered")
-        await offer.claim()
+    await offer.claim()
+    first_attempt = await run.cast.reviewer.get(sent.id)
+    await offer.wait("offered")
+    await offer.claim()
+    code = await run.refusal_of(first_attempt.heartbeat())
+    run.check("containment", "the first attempt is fenced out", code in ("stale_claim", "not_live"))
     await sent.wait("escalated")
     run.check("bounded retry", "it is tried twice", sent.status.rounds.lapses, 2)
     run.check("escalation", "then a person owns it", sent.status.owner, run.cast.principal.name)
-    code = await run.refusal_of(offer.start())
-    run.check("containment", "the silent holder is fenced out", code, "stale_version")
 
 
 async def recursive_bounce(run: Run) -> None:

@@ -15,7 +15,10 @@ def resolve(
     handoff_id: Id,
     to: Annotated[str | None, typer.Option(metavar="NAME", help="Another receiver.")] = None,
     extend: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="A new deadline: a duration, or a time.")
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="A new deadline, and expiry if need be: a duration or a time."
+        ),
     ] = None,
     name: As = None,
     key: Key = None,

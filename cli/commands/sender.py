@@ -88,6 +88,7 @@ def verify(
         as_json,
         handoff.status.plain() | {"receipt": receipt},
         f"Output: {one_line(result.output, 2_000)}",
+        *([f"Notes: {one_line(notes, 2_000)}"] if (notes := result.notes.plain()) else []),
         *proof(verified),
         f"Keep the proof: handoff export {handoff.id} --out bundle.json",
     )

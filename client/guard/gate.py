@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ...core.action import UNSETTLED, ActionRecord, ActionState
 from ...core.action_rules import needs_the_service, require_not_completed, ruling_on
 from ...core.action_terms import cost_of
 from ...core.attachments import Attachment
@@ -18,6 +19,8 @@ from ...core.errors import InvalidInput
 from ...core.outcomes import Outcome
 from ...core.policy import Policy
 from ...core.refusals import Code, Refused, refuse
+from ...core.replies import Page
+from ..connection import Connection
 from ..session import Session
 from ..signer import now
 from .courier import Courier, require_sendable
@@ -58,6 +61,15 @@ class Gate:
     @property
     def link(self) -> Holding:
         return self.watch.link
+
+    async def inherit(self, connection: Connection) -> list[ActionRecord]:
+        """What earlier attempts did, or may have done, oldest first. None of it is done again."""
+        states = list(map(str, (ActionState.DONE, ActionState.PRESUMED, *UNSETTLED)))
+        query = {"link": self.link.id, "state": states, "limit": 200}
+        earlier = await connection.all(Page[ActionRecord], "/v1/actions", **query)
+        others = (each for each in reversed(earlier) if each.holder != self.link.holder)
+        self.inherited = {each.terms.identity: each.id for each in others if each.terms.identity}
+        return earlier[::-1]
 
     async def open(self, key: str | None = None) -> None:
         """Returns once the chain is confirmed, or has been silent for too long."""

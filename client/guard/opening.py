@@ -57,6 +57,8 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
     require_proof(proof, verified.chain[-1], now())
 
     gate = Gate(session, verified.chain[-1], verified.policy, manner)
+    if len(gate.link.claimers) > 1:
+        await gate.inherit(session.connection)
     await gate.open(proof.signer_key)
     return Guard(gate)
 

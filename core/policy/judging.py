@@ -83,7 +83,8 @@ class Ruling(Frozen):
     def asks_more_than(self, other: "Ruling") -> bool:
         met = {need.group: need.count for need in other.needs}
         met[None] = max(met.values(), default=0)  # whoever approves for a group is an approver
-        return bool(self.denial) or any(need.count > met.get(need.group, 0) for need in self.needs)
+        unmet = any(need.count > met.get(need.group, 0) for need in self.needs)
+        return bool(self.denial or unmet or self.rates.keys() - other.rates.keys())
 
 
 class Recent(Reply):

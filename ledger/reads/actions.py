@@ -10,6 +10,7 @@ from ...core import access
 from ...core.action import ActionRecord
 from ...core.refusals import not_found
 from ...core.replies import ActionAttachments, CallReport, Page
+from .. import lookups
 from ..tables import actions, attachments, parties, reports
 from .chains import chain
 from .reader import Paging, Reader, attachment, given, page_of
@@ -44,6 +45,9 @@ def action_attachments(db: Connection, reader: Reader, action_id: str) -> Action
 
 def list_reports(db: Connection, reader: Reader, link_id: str, paging: Paging) -> Page[CallReport]:
     chain(db, reader, link_id, or_guarded=False)
+    handoff = lookups.handoff(db, link_id)
+    if handoff and not access.may_read_attachments(reader.identity, handoff):
+        raise not_found(link_id)
     attached = (attachments.c.tenant == reports.c.tenant) & (
         attachments.c.subject == reports.c.subject
     )
@@ -60,5 +64,7 @@ def _readable(reader: Reader) -> Select[Any]:
     query = select(actions).filter_by(tenant=reader.tenant)
     if access.reads_every_handoff(reader.identity):
         return query
-    party = exists().where(parties.c.handoff == actions.c.link, reader.is_among(parties.c.identity))
+    party = exists().where(
+        parties.c.handoff == actions.c.link, parties.c.is_cast, reader.is_among(parties.c.identity)
+    )
     return query.where(reader.is_among(*actions.c["guard", "holder", "giver", "principal"]) | party)

@@ -101,7 +101,8 @@ async def test_an_approver_has_one_recipient_corrected_and_sees_only_that_change
     assert await sent.changes() == ()
     await (await live.client("omar").get(sent.id)).request_changes("It is john")
     await sent.refresh()
-    await sent.revise(authority=mailing("bo@acme.example", "john@acme.example"))
+    await sent.revise(authority=mailing("bo@acme.example", "john@acme.example"), goal="Pay them")
+    await sent.revise(goal="Pay")  # which must not hide the revision before it
 
     seen = await live.client("omar").get(sent.id)
     assert [each.plain() for each in await seen.changes()] == [

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client import Refused
+from handoff_workbench.client import Refused, guarded
 
 from ..tenant import READ_ONLY, paying
 
@@ -126,3 +126,50 @@ async def test_a_group_is_no_way_round_the_limit_on_cycles(tenant):
     handoff = await tenant.accepted(back)
     await tenant.refused(tenant.signing("triage", "claim", handoff), "not_allowed")
     await tenant.accepted(tenant.signing("eve", "claim", handoff))
+
+
+async def test_a_packet_that_is_refused_lends_its_group_to_no_approval(tenant):
+    await join(tenant, "eve")
+    handoff = await tenant.reach("created")
+    approve = tenant.signing("omar", "approve", handoff, members=["eve"])
+    revise = tenant.signing("omar", "revise", handoff, {"receiver": "group:desk"})
+    assert (await tenant.send(approve, revise))[0].refusal.code == "wrong_receiver"
+
+
+async def test_neither_a_grant_nor_a_group_gets_round_a_members_rate(tenant):
+    await join(tenant, "eve")
+    await join(tenant, "eve", group="temps")
+    slow = {"name": "slow", "when": {"receiver": "group:temps"}, "rate": "1 in 1h"}
+    await tenant.set_policy(handoffs=[slow, {"name": "rest", "allow": True}])
+    await tenant.refused(
+        tenant.granting("triage", "eve", READ_ONLY, tenant.triages_grant), "denied"
+    )
+    handoff = await tenant.accepted(tenant.creating(receiver="group:desk"))
+    await tenant.refused(tenant.signing("eve", "claim", handoff), "denied")
+
+
+async def test_the_next_member_repeats_no_payment_and_sees_none_before_it_claims(live):
+    tenant, paid = live.tenant, []
+
+    @guarded("pay", amount="{amount} USD", recipients="bo@acme.example", key="{amount}")
+    async def pay(amount):
+        paid.append(amount)
+
+    await tenant.by_admin("amend", identity="audrey", drop_roles="auditor")
+    await join(tenant, "reviewer", "audrey")
+    await tenant.by_admin("amend", identity="eve", add_roles="tool-server")
+    await tenant.set_policy(handoffs={"name": "all", "allow": True})
+    await tenant.funded(100)
+    sent = await live.client("triage").delegate(to="group:desk", goal="Pay", authority=paying(50))
+    for member in map(live.client, ("reviewer", "audrey")):
+        assert [each async for each in member.actions(under=sent.id)] == []
+        async with (await member.get(sent.id)).take() as task:
+            guard = await live.client("eve").admit(task.prove("eve"))
+            with guard.applied():
+                await pay(5)
+            await guard.close()
+            await task.require("read", resources=["shop://acme/orders"])
+            await task.escalate("Stuck")
+        await (await live.client("ana").get(sent.id)).resolve()
+    assert paid == [5]
+    assert len([each async for each in live.client("triage").reports(sent.id)]) == 2

@@ -1,11 +1,13 @@
 """What comes back, and what is sent back."""
 
+import json
 from datetime import timedelta
 
 import pytest
 
 from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinished
 from handoff_workbench.core import limits
+from handoff_workbench.core.schemas import require_valid_schema
 
 from ..core.test_context import SECRETS
 from .test_client import delegated, offered
@@ -114,3 +116,10 @@ async def test_a_sign_off_is_the_named_persons_alone(tenant):
     assert (
         await tenant.accepted(tenant.signing("audrey", "verify", completed))
     ).state == "verified"
+
+
+def test_a_misspelled_keyword_does_not_switch_a_check_off():
+    fine = {"title": "T", "properties": {"requried": {"minContains": 1, "examples": []}}}
+    require_valid_schema(json.dumps(fine))
+    with pytest.raises(InvalidInput, match="did you mean required"):
+        require_valid_schema(json.dumps({"items": {"requried": ["risk"]}}))

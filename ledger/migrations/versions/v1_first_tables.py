@@ -58,6 +58,7 @@ def upgrade() -> None:
     op.create_table(
         "parties",
         *_text("handoff", "identity"),
+        _required("is_cast", sa.Boolean),
         _required("receives", sa.Boolean),
         sa.PrimaryKeyConstraint("handoff", "identity", name="pk_parties"),
         sa.ForeignKeyConstraint(["handoff"], ["handoffs.id"], name="fk_parties_handoff"),
