@@ -11,7 +11,7 @@ from ..core import limits
 from ..core.batch import Batch
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff
-from ..core.keys import PrivateKey
+from ..core.service_keys import Keyring
 from ..core.standing import Standing
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
@@ -25,11 +25,11 @@ _log = logging.getLogger(__name__)
 class LedgerActivities:
     """A commit is never a local activity: one of those can run though its task is not stored."""
 
-    def __init__(self, ledger: Ledger, service_key: PrivateKey, engine: Engine) -> None:
+    def __init__(self, ledger: Ledger, keyring: Keyring, engine: Engine) -> None:
         self._engine = engine
         self._inspector = Inspector()
         self._ledger = ledger
-        self._service_key = service_key
+        self._keyring = keyring
 
     @activity.defn
     async def load(self, handoff_id: str) -> Record:
@@ -59,8 +59,8 @@ class LedgerActivities:
     async def commit(self, change: Change, signal: RawValue) -> Committed | None:
         # Parsed before the write lock is taken, since a large request would hold it for long.
         batch = await asyncio.to_thread(read_signal, change.handoff, signal)
-        return await self._ledger.write(commit, change, batch, self._service_key)
+        return await self._ledger.write(commit, change, batch, self._keyring)
 
     @activity.defn
     async def commit_lapse(self, change: Change) -> Committed | None:
-        return await self._ledger.write(commit, change, None, self._service_key)
+        return await self._ledger.write(commit, change, None, self._keyring)

@@ -44,7 +44,7 @@ async def get_action(
             await watch.change(at_most=left)
 
 
-@router.get("/{action}/attachments", response_model=ActionAttachments)
+@router.get("/{action}/attachments", response_model=ActionAttachments, responses=documented(410))
 async def get_action_attachments(
     action: ActionId, reader: TheReader, service: TheService
 ) -> Response:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
 
 from ..core.replies import Health
-from . import actions, auth, chains, handoffs, registry, stream, writes
+from . import actions, auth, chains, evidence, handoffs, registry, stream, writes
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply
 from .service import Service, TheService
@@ -27,7 +27,7 @@ def build_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service
-    for part in (auth, writes, handoffs, stream, chains, actions, registry):
+    for part in (auth, writes, handoffs, stream, chains, actions, registry, evidence):
         app.include_router(part.router)
     app.include_router(_health)
     handle_errors(app)

@@ -5,19 +5,21 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import Connection
 
 from ..core import limits
-from ..core.authentication import authenticate, require_unrevoked, require_valid
+from ..core.authentication import authenticate, require_usable_key, require_valid
 from ..core.commands import Signed
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope, PayloadType, unverified
+from ..core.keys import SigningKey
 from ..core.replies import Token
 from ..core.tokens import issue_token, read_token, unauthenticated
 from ..ledger import lookups
 from ..ledger.reads.reader import Reader, reader_for
 from .openapi import body_of
 from .responses import documented, read_body, reply
-from .service import TheService
+from .service import Service, TheService
 
 router = APIRouter(tags=["Signing in"])
 _bearer = HTTPBearer(auto_error=False, description="From `POST /v1/tokens` or `handoff token`.")
@@ -36,10 +38,12 @@ async def get_token(request: Request, service: TheService) -> Response:
         envelope = Envelope.of(parse_json(await read_body(request, limits.TOKEN_REQUEST_BYTES)))
         asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
         signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
-        require_unrevoked(authenticate(envelope, asked, signer), asked.signer_key)
-        require_valid(asked, datetime.now(UTC), limits.TOKEN_VALIDITY)
+        now = datetime.now(UTC)
+        require_usable_key(authenticate(envelope, asked, signer), asked.signer_key, now)
+        require_valid(asked, now, limits.TOKEN_VALIDITY)
     service.rate.count(asked.tenant, asked.signer)
-    return reply(Token(token=issue_token(asked, service.key), valid_until=asked.valid_until))
+    key = (await service.ledger.read(service.signer, asked.tenant)).log_key
+    return reply(Token(token=issue_token(asked, key), valid_until=asked.valid_until))
 
 
 async def _reader(
@@ -50,10 +54,17 @@ async def _reader(
     with service.rate.refusals_counted(request):
         if bearer is None:
             raise unauthenticated("reading needs a token")
-        token = read_token(bearer.credentials, service.key, datetime.now(UTC))
-        reader = await service.ledger.read(reader_for, token)
-    service.rate.count(token.tenant, token.signer)
+        reader = await service.ledger.read(_reader_by, service, bearer.credentials)
+    service.rate.count(reader.tenant, reader.identity.name)
     return reader
+
+
+def _reader_by(db: Connection, service: Service, token: str) -> Reader:
+    def log_key_of(tenant: str) -> SigningKey | None:
+        keys = lookups.service_keys(db, tenant)
+        return service.keyring.signer(keys).log_key if keys else None
+
+    return reader_for(db, read_token(token, log_key_of, datetime.now(UTC)))
 
 
 TheReader = Annotated[Reader, Depends(_reader)]

@@ -29,8 +29,14 @@ async def _chain(link: LinkId, reader: TheReader, service: TheService) -> tuple[
 
 
 async def bundle_of(link: str, reader: Reader, service: Service) -> Response:
-    entries, receipt = await service.ledger.read(reads.chains.bundle_parts, reader, link)
-    return reply(sealed(link, entries, receipt, service.key, datetime.now(UTC)))
+    def read(db: Connection) -> Bundle:
+        contents, key = (
+            reads.bundles.of_link(db, reader, link),
+            service.signer(db, reader.tenant).key,
+        )
+        return sealed(contents, reader.tenant, key, datetime.now(UTC))
+
+    return reply(await service.ledger.read(read))
 
 
 @router.get("/bundle", response_model=Bundle)

@@ -12,20 +12,23 @@ from ..core.authority import Action, AuthorityDraft
 from ..core.batch import Batch, Submission
 from ..core.bindings import Call
 from ..core.budgets import Balance
-from ..core.bundle import Entry, sealed
+from ..core.bundle import BUNDLE_FORMAT, Contents, Entry, sealed
+from ..core.checkpoint import Checkpoint, leaf_of
 from ..core.commands import Signed, parse_command
 from ..core.decide import Decision, decide
 from ..core.drafts import PacketDraft
+from ..core.encoding import to_base64
 from ..core.envelope import PayloadType, sign
 from ..core.grant import evolve_grant
 from ..core.handoff import evolve
 from ..core.ids import handoff_id
-from ..core.keys import PrivateKey
+from ..core.keys import ED25519, PrivateKey
 from ..core.model import Frozen
 from ..core.outcomes import Outcome, Verdict
 from ..core.policy import Policy
 from ..core.refusals import Code, Refusal, refuse
 from ..core.registry import Kind, Member, Role
+from ..core.service_keys import ServiceSigner
 from ..core.standing import Standing
 from ..core.templates import Template
 from ..core.tokens import issue_token
@@ -40,6 +43,7 @@ _REFUSALS = {
     "403": (Code.WRONG_RECEIVER, "eve cannot claim this handoff", "Leave it to its receiver."),
     "404": (Code.NOT_FOUND, "there is no such handoff that you can see", "Check the id."),
     "409": (Code.STALE_VERSION, "the command names an old version", "Read the handoff again."),
+    "410": (Code.ERASED, "an admin has erased the attachments", "Only their digests are left."),
     "413": (Code.TOO_LARGE, "the request: larger than the limit of 2 MiB", "Send less."),
     "422": (Code.UNKNOWN_IDENTITY, "there is no identity bob", "Name one that is enrolled."),
     "429": (Code.RATE_LIMITED, "more requests than the limit", "Wait 3 s."),
@@ -117,11 +121,21 @@ def _examples() -> dict[str, Frozen]:
         replies.CallReport.of({"guard": "ana", "at": _NOW, "calls": [read.plain() | {"at": _NOW}]}),
         Template.of({"name": "review", "version": 1, "authority": narrowed}),
     )
+    entries, log_key = (
+        (Entry(command=submission.envelope, events=(event,)),),
+        PrivateKey.generate(ED25519),
+    )
+    checkpoint = Checkpoint("handoff-workbench/acme/0123456789abcdef", 1, leaf_of(event.hash))
     single = (
         *(status, streamed, action, policy, Batch((submission,)).request),
         sign(PayloadType.TOKEN_REQUEST, signed, key),
-        sealed(name, (Entry(command=submission.envelope, events=(event,)),), None, key, _NOW),
-        replies.Token(token=issue_token(signed, key), valid_until=until),
+        sealed(
+            Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries), "acme", key, _NOW
+        ),
+        replies.Consistency(proof=(to_base64(leaf_of(granted.hash)),)),
+        replies.LogEntries(entries=entries, next=None),
+        replies.LogHead(checkpoint=checkpoint.signed_by(ServiceSigner(key, log_key))),
+        replies.Token(token=issue_token(signed, log_key), valid_until=until),
         replies.Outcomes(outcomes=(create.outcome,)),
         replies.Attachments(context=terms.attachments[0], output=None, evidence=()),
         replies.ActionAttachments(arguments=arguments, result=None),

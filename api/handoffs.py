@@ -47,7 +47,9 @@ async def list_events(
     )
 
 
-@router.get("/handoffs/{handoff}/attachments", response_model=Attachments)
+@router.get(
+    "/handoffs/{handoff}/attachments", response_model=Attachments, responses=documented(410)
+)
 async def get_attachments(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """Its context, output and evidence. The receiver gets the context once it has claimed."""
     return reply(await service.ledger.read(reads.handoffs.attachments, reader, handoff))
@@ -61,7 +63,7 @@ async def list_refusals(handoff: HandoffId, reader: TheReader, service: TheServi
 
 @router.get("/handoffs/{handoff}/bundle", response_model=Bundle)
 async def get_bundle(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
-    """All that the offline check needs, with the receipt if there is one, and no attachments."""
+    """Its signed chain and receipt, which a party checks before it acts. See also `/v1/export`."""
     return await bundle_of(handoff, reader, service)
 
 

@@ -6,10 +6,12 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from ..core.acknowledgement import Acknowledgement
 from ..core.batch import Request
 from ..core.bundle import Seal
 from ..core.commands import COMMANDS, Signed
 from ..core.model import Frozen
+from ..core.quotes import Challenge
 from ..core.receipt import Receipt
 from ..core.replies import ChainStatus, Problem
 from .examples import example_of
@@ -40,6 +42,7 @@ def complete_openapi(app: FastAPI) -> None:
 def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
     commands = list(dict.fromkeys(COMMANDS.values()))
     unseen: list[type[Frozen]] = [Request, Problem, Signed, Receipt, Seal, ChainStatus, *commands]
+    unseen += [Acknowledgement, Challenge]
     _, found = models_json_schema([(model, "validation") for model in unseen], ref_template=_REF)
     schemas.update(found["$defs"])
     schemas["Command"] = {

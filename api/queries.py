@@ -9,6 +9,7 @@ from ..core.action import ActionState
 from ..core.keys import KeyId
 from ..core.lifecycle import State
 from ..core.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
+from ..core.selection import Selection
 from ..core.times import LONGEST_SECONDS
 from ..ledger.reads import Paging
 
@@ -67,6 +68,21 @@ class WatchQuery(_Query):
 
 class IdentityQuery(PageQuery):
     name: Name | None = None
+
+
+class ExportQuery(Selection):
+    model_config = ConfigDict(defer_build=False)  # FastAPI reads its fields at once
+
+
+class ConsistencyQuery(_Query):
+    old: Cursor
+    size: Cursor
+
+
+class EntriesQuery(_Query):
+    after: Cursor = Field(0, description="The `next` of the page before.")
+    upto: Cursor = Field(limits.LARGEST_INTEGER, description="The size in a checkpoint.")
+    commands: bool = Field(False, description="With the signed commands.")
 
 
 class StreamQuery(_Query):

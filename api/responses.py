@@ -27,9 +27,11 @@ _CODES: dict[int, tuple[Code, ...]] = {
     401: (Code.UNAUTHENTICATED, Code.UNKNOWN_SIGNER, Code.BAD_SIGNATURE),
     403: (
         *(Code.NOT_ALLOWED, Code.WRONG_RECEIVER, Code.NO_GRANT, Code.REVOKED),
+        *(Code.WEAK_KEY, Code.UNATTESTED),
         *(Code.EXCEEDS_AUTHORITY, Code.EXCEEDS_BUDGET, Code.DENIED, Code.OVER_RATE, Code.VETOED),
     ),
     404: (Code.NOT_FOUND,),
+    410: (Code.ERASED,),
     413: (Code.TOO_LARGE,),
     422: (Code.UNKNOWN_IDENTITY,),
     429: (Code.RATE_LIMITED,),

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
+from sqlalchemy import Connection
 from temporalio.client import Client
 
 from ..activities import Engine
-from ..core.keys import PrivateKey
-from ..ledger import Ledger
+from ..core.service_keys import Keyring, ServiceSigner
+from ..ledger import Ledger, log
+from ..ledger.lookups import Stored
 from .rate import RateLimit
 
 
@@ -17,12 +19,20 @@ class Service:
     ledger: Ledger
     temporal: Client
     task_queue: str
-    key: PrivateKey
+    keyring: Keyring
     engine: Engine
     rate: RateLimit
     patience: float
     """How many seconds a request waits for an outcome before it is answered 202."""
     closing: bool = False
+
+    def signer(self, db: Connection, tenant: str) -> ServiceSigner:
+        return self.keyring.signer(Stored(db, tenant).service_keys())
+
+    async def bring_the_log_up(self, tenant: str) -> None:
+        """So that it holds all that was acknowledged, also while no worker runs."""
+        if await self.ledger.read(log.behind, tenant):
+            await self.ledger.write(log.sequence, tenant, self.keyring)
 
     def close(self) -> None:
         """End streams and waits, so that the server can stop. Clients pick up where they were."""

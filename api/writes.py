@@ -9,14 +9,18 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..core import batch as wire
 from ..core import limits
+from ..core.acknowledgement import acknowledge
 from ..core.batch import Batch, read_batch
+from ..core.commands import Erase, RotateService
 from ..core.decide import Decision, events_of
+from ..core.envelope import Envelope
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
 from ..core.packet import Packet
 from ..core.replies import Outcomes
+from ..core.standing import Finding, Standing
 from ..ledger import lookups
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
 from ..ledger.wakeups import Watch
@@ -60,11 +64,15 @@ async def send_commands(request: Request, service: TheService) -> Response:
         service.rate.count(tenant, signer)
 
     if repeated:
-        return _answer(_outcomes(decisions))
-    if batch.first.workflow:
-        return _answer(await _to_handoff(service, batch, handoff, decisions))
-    findings = await service.engine.findings(batch, standing)
-    return _answer(_outcomes(await service.ledger.write(commit_directly, batch, findings)))
+        outcomes = _outcomes(decisions)
+    elif batch.first.workflow:
+        outcomes = await _to_handoff(service, batch, handoff, decisions)
+    else:
+        outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
+    if not any(each.head for each in outcomes):
+        return _answer(outcomes)
+    key = (await service.ledger.read(service.signer, tenant)).log_key
+    return _answer(outcomes, acknowledge(batch, outcomes, key))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
@@ -85,6 +93,18 @@ async def get_outcome(
 async def _parsed(body: bytes) -> Batch:
     """A large body takes long enough to parse that it would hold up every other request."""
     return read_batch(body) if len(body) < _SMALL else await asyncio.to_thread(read_batch, body)
+
+
+async def _to_ledger(
+    service: Service, batch: Batch, standing: Standing, allowed: bool
+) -> tuple[Outcome, ...]:
+    first, findings = batch.first, await service.engine.findings(batch, standing)
+    if allowed and isinstance(first, RotateService):
+        findings[first.key] = Finding(allowed=service.keyring.holds(first.keys))
+    decisions = await service.ledger.write(commit_directly, batch, findings)
+    if allowed and isinstance(first, Erase):
+        await service.ledger.scrub()
+    return _outcomes(decisions)
 
 
 async def _to_handoff(
@@ -127,9 +147,9 @@ def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
     return tuple(decision.outcome for decision in decisions)
 
 
-def _answer(outcomes: tuple[Outcome, ...]) -> Response:
+def _answer(outcomes: tuple[Outcome, ...], acknowledgement: Envelope | None = None) -> Response:
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_no(problem(refusal, outcomes))
-    return reply(Outcomes(outcomes=outcomes))
+        return reply_no(problem(refusal, outcomes).but(acknowledgement=acknowledgement))
+    return reply(Outcomes(outcomes=outcomes, acknowledgement=acknowledgement))

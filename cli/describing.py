@@ -8,7 +8,8 @@ from ..core.authority import Authority, Footprint
 from ..core.authority.words import facets
 from ..core.brief import fact_text
 from ..core.budgets import MONEY, Balance
-from ..core.bundle_check import TAKEN_ON_TRUST, Verified
+from ..core.bundle_check import Checked
+from ..core.bundle_report import checks_made, taken_on_trust
 from ..core.changes import Change
 from ..core.events import Completed, Created, Event, Judged, Moved, Revised, SentBack, Voted
 from ..core.handoff import Handoff
@@ -56,6 +57,10 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),
         ("approval", approval(handoff.ruling, handoff.approvals)),
+        (
+            "quote",
+            ", ".join(sorted({f"from the {p}" for it in handoff.ruling.attest for p in it.party})),
+        ),
         ("digest", digest_of(packet)),
     ]
     return [row for row in rows if row[1]]
@@ -164,20 +169,41 @@ def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list
     return columns([(spoken(at), *rest) for at, *rest in rows], indent="  ")
 
 
-def proof(verified: Verified) -> list[str]:
-    handoff, packet = verified.handoff, verified.handoff.packet
-    ending = "with its receipt" if verified.receipt else f"in the state {handoff.state}, no receipt"
-    rows = [
-        ("goal", quoted(packet.goal, limit=200)),
-        ("parties", f"{packet.sender} to {receiver(handoff)}, for {handoff.principal}"),
-        ("approval", approval(handoff.ruling, handoff.approvals)),
-    ]
+def verdict(checked: Checked) -> list[str]:
+    bundle, replay = checked.bundle, checked.replay
+    first = replay.handoff(bundle.subjects[0])
+    if first and len(bundle.subjects) == 1:
+        ending = (
+            "with its receipt" if checked.receipts else f"in the state {first.state}, no receipt"
+        )
+        heading = f"Verified: the record of {first.id}, {ending}."
+        rows: list[Sequence[str]] = [
+            ("goal", quoted(first.packet.goal, limit=200)),
+            ("parties", f"{first.packet.sender} to {receiver(first)}, for {first.principal}"),
+            ("approval", approval(first.ruling, first.approvals)),
+        ]
+    else:
+        heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
+        links = (replay.holdings(each)[-1] for each in bundle.subjects)
+        goals = {name: quoted(it.packet.goal, 60) for name, it in replay.handoffs.items()}
+        rows = [
+            (it.id, it.state, f"{it.giver} > {it.holder}", goals.get(it.id, "")) for it in links
+        ]
+    return [heading, *columns(rows, indent="  ")]
+
+
+def proof(checked: Checked) -> list[str]:
+    bundle = checked.bundle
+    checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
+    kept = sum(len(each.kept) for each in bundle.refusals.values())
+    dropped = sum(each.dropped for each in bundle.refusals.values())
     return [
-        f"Verified: the record of {handoff.id}, {ending}.",
-        *columns(rows, indent="  "),
-        *(f"  {number}. {check}" for number, check in enumerate(verified.checks, start=1)),
+        *verdict(checked),
+        "Checked:",
+        *columns(checks, indent="  "),
+        *([f"Refusals: {kept} are here, and {dropped} were dropped."] if kept else []),
         "Taken on trust:",
-        *(f"  - {each}" for each in TAKEN_ON_TRUST),
+        *(f"  - {each}" for each in taken_on_trust(checked)),
     ]
 
 

@@ -1,5 +1,6 @@
 """The arguments and options that commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -21,3 +22,9 @@ Out = Annotated[
     str | None, Option("--out", "-o", metavar="FILE", help="Write here, and not to the terminal.")
 ]
 Limit = Annotated[int, Option(min=1, metavar="N", help="The most to list.")]
+Work = Annotated[str | None, Option(metavar="ID", help="A work id.")]
+Trace = Annotated[str | None, Option(metavar="ID", help="A trace id, or a traceparent.")]
+Acknowledgements = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="A party's, of which none may be missing. Repeat it for more."),
+]

@@ -24,24 +24,28 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))  # ASCII only, so no text in it can steer a terminal
 
 
-def deliver(document: str, out: str | None, as_json: bool, what: str) -> None:
-    """A JSON document goes to the file if one is named, and otherwise to standard output."""
+def deliver(
+    document: str, out: str | None, as_json: bool, what: str, private: bool = False
+) -> None:
+    """It goes to the file if one is named, and otherwise to standard output."""
     if out is None or out == "-":
-        print_json(json.loads(document))
+        if document.startswith("{\n"):
+            print_json(json.loads(document))
+        else:
+            print(document, end="")
         return
     path = Path(out).resolve()
     if path.exists() and not (path.is_file() and _is_like(path, document)):
         raise InvalidInput(f"{visible(out)} exists and holds something else. Name another file.")
-    write_file(path, document)
+    write_file(path, document, private=private)
     show(as_json, {"file": out}, f"Wrote {what} to {visible(out)}.")
 
 
 def _is_like(path: Path, document: str) -> bool:
     """Whether the file is empty, or opens with the same key: an earlier export, to be replaced."""
-    return read_file(path, limits.BUNDLE_BYTES).decode(errors="replace").split()[:2] in (
-        [],
-        document.split(maxsplit=2)[:2],
-    )
+    old = read_file(path, limits.BUNDLE_BYTES)[:100].decode(errors="replace")
+    old, new = ("".join(each.split())[:9] for each in (old, document[:100]))
+    return old in ("", new)
 
 
 def note(*lines: str) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Action",
+    "Audit",
     "Authority",
     "Binding",
     "BlockingAction",
@@ -23,8 +24,10 @@ __all__ = [
     "NothingHappened",
     "OutcomeUnknown",
     "Policy",
+    "PublicKey",
     "Refused",
     "Result",
+    "SigningKey",
     "State",
     "Task",
     "Template",
@@ -35,6 +38,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ..core.errors import HandoffError, InvalidInput, NotVerified
+    from ..core.keys import PublicKey, SigningKey
     from ..core.lifecycle import State
     from ..core.refusals import Refused
     from .action import Action
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
     from .client import Client
     from .documents import Authority, Binding, Expectations, Policy, Template
     from .errors import NeedsRework, NothingHappened, OutcomeUnknown, Unfinished, Unreachable
+    from .evidence import Audit
     from .guard.decorator import guarded
     from .guard.guard import Guard
     from .handoff import Handoff, Result
@@ -55,6 +60,8 @@ if TYPE_CHECKING:
 else:
     _MODULES = {
         "..core.errors": ("HandoffError", "InvalidInput", "NotVerified"),
+        "..core.keys": ("PublicKey", "SigningKey"),
+        ".evidence": ("Audit",),
         "..core.lifecycle": ("State",),
         "..core.refusals": ("Refused",),
         ".action": ("Action",),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from ..core.action import ActionRecord, ActionState
 from ..core.authority import Authority
+from ..core.keys import SigningKey
 from ..core.lifecycle import State
 from ..core.packet import Packet
 from ..core.replies import Status
@@ -258,11 +259,22 @@ class BlockingClient(_Twin[Client]):
         trust_file: AnyPath | None = None,
         home: AnyPath | None = None,
         timeout: float = 60,
+        passphrase: str | None = None,
+        signing_key: SigningKey | None = None,
+        tpm: str | None = None,
     ) -> None:
         from anyio.from_thread import start_blocking_portal
 
         client = Client(
-            name, url=url, key_file=key_file, trust_file=trust_file, home=home, timeout=timeout
+            name,
+            url=url,
+            key_file=key_file,
+            trust_file=trust_file,
+            home=home,
+            timeout=timeout,
+            passphrase=passphrase,
+            signing_key=signing_key,
+            tpm=tpm,
         )
         self.name = client.name
         self._open = ExitStack()
@@ -308,5 +320,10 @@ class BlockingClient(_Twin[Client]):
     templates = _call(Client.templates)
     set_template = _call(Client.set_template)
     report_change = _call(Client.report_change)
+    rotate_key = _call(Client.rotate_key)
+    export = _call(Client.export)
+    erase = _call(Client.erase)
+    checkpoint = _call(Client.checkpoint)
+    audit = _call(Client.audit)
     attest = _call(Client.attest)
     token = _call(Client.token)

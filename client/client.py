@@ -1,17 +1,22 @@
 """The way in: one identity's connection to a Workbench."""
 
+import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, Self
 from urllib.parse import quote
 
 from ..core.action import ActionRecord
+from ..core.errors import InvalidInput
+from ..core.keys import SigningKey
 from ..core.lifecycle import State
 from ..core.model import valid_action_id, valid_label, valid_link_id
 from ..core.replies import CallReport, Page, Status, Tree
 from ..core.work import WorkRecord
+from .acknowledgements import Acknowledgements
 from .action import Action
 from .connection import Connection
+from .evidence import Evidence
 from .files import AnyPath
 from .guard import opening
 from .guard.gate import Manner
@@ -22,13 +27,15 @@ from .registry import Registry
 from .sender import Sender
 from .session import Session
 from .signer import Signer
+from .tpm import Tpm
 
 
-class Client(Sender, Registry):
+class Client(Sender, Registry, Evidence):
     """Acts as `name`. Use it in `async with`.
 
     Each argument that is left out comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE,
-    HANDOFF_TRUST_FILE or HANDOFF_HOME, and then from what `handoff up` left in the home.
+    HANDOFF_TRUST_FILE, HANDOFF_HOME, HANDOFF_PASSPHRASE or HANDOFF_TPM, and then from what
+    `handoff up` left in the home. A `signing_key` takes the place of a key file.
     `timeout` is for how many seconds one request is retried.
     """
 
@@ -41,13 +48,23 @@ class Client(Sender, Registry):
         trust_file: AnyPath | None = None,
         home: AnyPath | None = None,
         timeout: float = 60,
+        passphrase: str | None = None,
+        signing_key: SigningKey | None = None,
+        tpm: str | None = None,
     ) -> None:
         place = Home(home)
         url = url or place.url()
         trust = place.trust(trust_file)
-        self.name, key = place.key(name, key_file)
+        if signing_key and not name:
+            raise InvalidInput("a signing_key needs the name that it signs as")
+        self.name, key = (
+            (name, signing_key) if name and signing_key else place.key(name, key_file, passphrase)
+        )
         self._connection = self._connect(url, Signer(trust.tenant, self.name, key), timeout)
-        self._session = Session(self._connection, trust)
+        if kept := place.acknowledgements(self.name):
+            self._connection.acknowledgements = Acknowledgements(kept, trust)
+        tpm = tpm or os.environ.get("HANDOFF_TPM")
+        self._session = Session(self._connection, trust, Tpm(tpm) if tpm else None)
 
     async def __aenter__(self) -> Self:
         return self

@@ -19,6 +19,7 @@ from ..core.outcomes import Outcome
 from ..core.refusals import Refused
 from ..core.replies import Outcomes, Page, Problem, Token
 from ..core.text import quoted, visible
+from .acknowledgements import Acknowledgements
 from .errors import Unreachable
 from .signer import Signer, now
 
@@ -35,6 +36,7 @@ class Connection:
         self.signer = signer
         self._timeout = timeout
         self._token: Token | None = None
+        self.acknowledgements: Acknowledgements | None = None
         self._http = httpx2.AsyncClient(
             base_url=self.url,
             timeout=httpx2.Timeout(_SILENCE, connect=5),
@@ -50,7 +52,7 @@ class Connection:
     def twin(self) -> "Connection":
         """The same, for another event loop."""
         twin = Connection(self.url, self.signer, self._timeout)
-        twin._token = self._token
+        twin._token, twin.acknowledgements = self._token, self.acknowledgements
         return twin
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
@@ -60,6 +62,10 @@ class Connection:
             # Sending it again now would only pile up signals. Once decided, it is a mere repeat.
             outcomes = self._parse(response, Outcomes).outcomes
             await self._until_decided(next(o for o in outcomes if o.verdict == "pending").command)
+        if self.acknowledgements:  # also of those that came before a refusal
+            with suppress(ValidationError):
+                said = Outcomes.model_validate_json(response.content)
+                await self.acknowledgements.keep(said.acknowledgement, said.outcomes, self)
         return self._parse(response, Outcomes).outcomes
 
     async def token(self) -> Token:

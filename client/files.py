@@ -36,7 +36,7 @@ def write_file(path: Path, text: str, *, private: bool = False, replace: bool = 
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
             draft = Path(scratch, path.name)
             draft.touch(0o600 if private else 0o666)
-            with draft.open("w", encoding="utf-8") as file:
+            with draft.open("w", encoding="utf-8", newline="") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -12,22 +12,22 @@ from ..core.acceptance import Expectations
 from ..core.action import ActionRecord
 from ..core.authority import AuthorityDraft
 from ..core.brief import brief
-from ..core.bundle import Bundle
 from ..core.bundle_check import Verified
 from ..core.changes import Change, last_changes
 from ..core.errors import InvalidInput
 from ..core.events import Cause
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
-from ..core.model import valid_handoff_id
+from ..core.model import digest_of, valid_handoff_id
 from ..core.packet import Packet
-from ..core.refusals import Code, refuse
+from ..core.refusals import Code, Refused, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.returns import Notes
 from ..core.text import listed, quoted
 from .acceptance import accepting
 from .documents import AnyAuthority, AnyExpectations, say_if_shortened
 from .errors import Unfinished
+from .evidence import exported
 from .guard.gate import Manner
 from .guard.guard import in_charge
 from .remote import Remote, content_of, evidence_of
@@ -38,6 +38,8 @@ from .terms import MoreNotes, MoreTerms
 
 if TYPE_CHECKING:
     from .task import Task
+
+_WHILE_CHILDREN_STOP = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
 
 
 @dataclass(frozen=True)
@@ -156,17 +158,20 @@ class Handoff:
     async def brief(self) -> str:
         """The packet as Markdown, with as much of its context as this identity may read."""
         await self.check()
-        found = (await self._remote.get(Attachments, "/attachments")).context
-        context = content_of(found, self.packet.context, "context") if found else None
+        context = None
+        with suppress(Refused):  # it is withheld, or erased
+            context = await self.context()
         return brief(self.packet, self.status.principal, context, feedback=self.status.feedback)
 
     async def check(self) -> Verified:
         """Run the bundle check against the trust file. Returns what the signatures prove."""
         return await self._remote.check()
 
-    async def export(self) -> str:
-        """The bundle, as JSON text for `handoff verify-bundle`."""
-        return (await self._remote.get(Bundle, "/bundle")).text(indent=1) + "\n"
+    async def export(self, *, tree: bool = False, full: bool = False) -> str:
+        """Its bundle, as JSON text for `handoff verify-bundle`. See `Client.export`."""
+        return await exported(
+            self._remote.connection, {"link": self.id, "tree": tree, "full": full}
+        )
 
     async def refusals(self) -> list[LoggedRefusal]:
         return list((await self._remote.get(Page[LoggedRefusal], "/refusals")).items)
@@ -211,7 +216,14 @@ class Handoff:
         """Accept the result, which ends the handoff with a receipt."""
         if self.status.output is None:  # the command must name it, so cannot even be signed
             require_state(self.status, "verify", now())
-        await self._remote.step("verify", key=key, output=self.status.output)
+        for pause in _WHILE_CHILDREN_STOP:
+            try:
+                return await self._remote.step("verify", key=key, output=self.status.output)
+            except Refused as no:
+                if no.code != Code.CHILDREN_OPEN:
+                    raise
+            await asyncio.sleep(pause)
+        return await self._remote.step("verify", key=key, output=self.status.output)
 
     async def rework(self, reason: str, *, key: str | None = None) -> None:
         """Send the result back. The handoff is offered again, with this as its feedback."""
@@ -308,7 +320,8 @@ class Handoff:
             yield task
 
     async def claim(self, *, key: str | None = None) -> None:
-        await self._remote.step("claim", key=key)
+        quote = await self._remote.session.quote("receiver", self.id, digest_of(self.packet))
+        await self._remote.step("claim", key=key, quote=quote)
 
     async def accept(
         self, *, expect: AnyExpectations | None = None, key: str | None = None

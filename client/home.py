@@ -1,27 +1,26 @@
 """HANDOFF_HOME: where a machine keeps its keys, its trust file, and the way to its service."""
 
 import os
-import shlex
 from pathlib import Path
-from typing import Literal
 
-from ..core.encoding import from_base64, to_base64url
 from ..core.errors import InvalidInput
-from ..core.keys import PrivateKey
-from ..core.model import Frozen, Name, Reply, valid_name
+from ..core.keys import COMPOSITE, Algorithm, SigningKey
+from ..core.model import Name, Reply, valid_name
 from ..core.trust import Trust
 from .errors import Unreachable
-from .files import AnyPath, load, shown, write_file
+from .files import AnyPath, load, shown
+from .key_files import ensure_key, read_key
 from .signer import Signer
 
 # The variables that point a client away from its home.
-ELSEWHERE = ("HANDOFF_URL", "HANDOFF_AS", "HANDOFF_KEY_FILE", "HANDOFF_TRUST_FILE")
-
-
-class _KeyFile(Frozen):
-    name: Name
-    alg: Literal["ML-DSA-65-Ed25519"]
-    priv: str
+ELSEWHERE = (
+    "HANDOFF_URL",
+    "HANDOFF_AS",
+    "HANDOFF_KEY_FILE",
+    "HANDOFF_TRUST_FILE",
+    "HANDOFF_ACKNOWLEDGEMENTS",
+    "HANDOFF_TPM",
+)
 
 
 class Local(Reply):
@@ -69,23 +68,34 @@ class Home:
             )
         return load(Trust, path or self.trust_file)
 
-    def key(self, name: str | None, path: AnyPath | None = None) -> tuple[str, PrivateKey]:
+    def key(
+        self, name: str | None, path: AnyPath | None = None, passphrase: str | None = None
+    ) -> tuple[str, SigningKey]:
         """The name and key to act with: the given file, else the named or the usual identity's."""
-        name = name or os.environ.get("HANDOFF_AS")
-        if not (path := path or os.environ.get("HANDOFF_KEY_FILE")):
-            path = self.key_file(name or self._usual_name())
-            if not path.exists():
-                raise InvalidInput(f"This machine has no key for {name}. {self._keys_here()}")
-        owner, key = read_key(Path(path))
+        name, path = name or os.environ.get("HANDOFF_AS"), self.find_key(name, path)
+        owner, key = read_key(path, passphrase)
         if name and name != owner:
             raise InvalidInput(f"{shown(path)} is the key of {owner}, not of {valid_name(name)}")
         return owner, key
 
+    def find_key(self, name: str | None, path: AnyPath | None = None) -> Path:
+        if path := path or os.environ.get("HANDOFF_KEY_FILE"):
+            return Path(path)
+        name = name or os.environ.get("HANDOFF_AS") or self._usual_name()
+        if not self.key_file(name).exists():
+            raise InvalidInput(f"This machine has no key for {name}. {self._keys_here()}")
+        return self.key_file(name)
+
+    def acknowledgements(self, name: str) -> Path | None:
+        chosen = os.environ.get("HANDOFF_ACKNOWLEDGEMENTS")
+        usual = self.path / "acknowledgements" / f"{valid_name(name)}.jsonl"
+        return None if chosen == "off" else Path(chosen or usual)
+
     def signer(self, name: str) -> Signer:
         return Signer(self.trust().tenant, *self.key(name))
 
-    def ensure_key(self, name: str) -> PrivateKey:
-        return ensure_key(self.key_file(name), name)
+    def ensure_key(self, name: str, algorithm: Algorithm = COMPOSITE) -> SigningKey:
+        return ensure_key(self.key_file(name), name, algorithm)
 
     def names(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob("keys/*.key"))
@@ -99,31 +109,6 @@ class Home:
 
     def _keys_here(self) -> str:
         return f"{shown(self.path / 'keys')} holds: {shown(', '.join(self.names())) or 'none'}."
-
-
-def read_key(path: Path) -> tuple[str, PrivateKey]:
-    stored = load(_KeyFile, path)
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        raise InvalidInput(
-            f"Others can read the key {shown(path)}. Run: chmod 600 {shlex.quote(shown(path))}"
-        )
-    try:
-        return stored.name, PrivateKey(from_base64(stored.priv, url=True))
-    except InvalidInput as error:
-        raise InvalidInput(f"{shown(path)}: priv: {error}") from None
-
-
-def write_key(path: Path, name: str, key: PrivateKey) -> None:
-    """A key is never overwritten."""
-    stored = _KeyFile(name=name, alg="ML-DSA-65-Ed25519", priv=to_base64url(key.seeds))
-    write_file(path, stored.text(indent=2) + "\n", private=True, replace=False)
-
-
-def ensure_key(path: Path, name: str) -> PrivateKey:
-    """The key in the file, made now if there is none."""
-    if not path.exists():
-        write_key(path, name, PrivateKey.generate())
-    return read_key(path)[1]
 
 
 def _default() -> str:

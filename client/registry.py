@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..core.authority import AuthorityDraft
+from ..core.errors import InvalidInput
 from ..core.ids import grant_id, is_grant, is_handoff
 from ..core.keys import PublicKey
 from ..core.model import digest_of, valid_name
 from ..core.packet import Durations
 from ..core.policy import Policy, PolicyDraft
+from ..core.quotes import device_in
 from ..core.refusals import Code, refuse
 from ..core.registry import Identity, Kind, Member
 from ..core.replies import GrantStatus, Page
@@ -56,11 +58,41 @@ class Registry:
         drop_roles: Iterable[str] = (),
         join: Iterable[str] = (),
         leave: Iterable[str] = (),
+        add_devices: Iterable[str] = (),
+        drop_devices: Iterable[str] = (),
     ) -> Member:
-        """As an admin, change an identity's roles and groups."""
+        """As an admin, change an identity's roles, groups and devices, which are keys as PEM."""
         changes = {"add_roles": add_roles, "drop_roles": drop_roles, "join": join, "leave": leave}
+        for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
+            changes[change] = list(
+                map(device_in, [devices] if isinstance(devices, str) else devices)
+            )
         await self._send("amend", None, identity=name, **changes)
         return (await self.identities(name))[0]
+
+    async def rotate_key(
+        self,
+        public_key: PublicKey,
+        *,
+        of: str | None = None,
+        replaces: str | None = None,
+        overlap: str | timedelta | None = "1h",
+    ) -> None:
+        """Replace this identity's key; or as an admin, the newest one `of` another.
+
+        What the old key has signed holds, and it can sign on for the `overlap`. Repeating is safe.
+        """
+        signer = self._session.signer
+        if of in (None, signer.name):
+            replaces = replaces or signer.key.public.id
+        elif replaces is None:
+            keys = [
+                key.id for it in await self.identities(of) for key in it.keys if key != public_key
+            ]
+            replaces = keys[-1] if keys else public_key.id  # the service says who is unknown
+        seconds = int(duration(overlap).total_seconds()) if overlap else None
+        named = {"identity": of or signer.name, "replaces": replaces, "overlap": seconds}
+        await self._send("rotate", f"rotate:{public_key.id}", public_key=public_key, **named)
 
     async def identities(self, name: str | None = None) -> list[Member]:
         return await self._session.connection.all(
@@ -141,14 +173,24 @@ class Registry:
     # Revocation
 
     async def revoke(
-        self, what: str, reason: str, *, public_key: str | None = None, key: str | None = None
+        self,
+        what: str,
+        reason: str,
+        *,
+        public_key: str | None = None,
+        since: str | datetime | None = None,
+        key: str | None = None,
     ) -> None:
         """Revoke a handoff or a grant by its id, or an identity by its name, and all below it.
 
-        With `public_key`, the id of one of that identity's keys, revoke only that key.
+        With `public_key`, the id of one of that identity's keys, revoke only that key. An admin
+        may say `since` when: what it signed before then holds, and the rest no longer verifies.
         """
         if public_key is not None:
-            await self._send("revoke_key", key, identity=what, public_key=public_key, reason=reason)
+            named = {"identity": what, "public_key": public_key, "since": since}
+            await self._send("revoke_key", key, reason=reason, **named)
+        elif since is not None:
+            raise InvalidInput("only a key is revoked from an earlier moment; name the key")
         elif is_handoff(what):
             await self._send("revoke", key, handoff=what, reason=reason)
         elif is_grant(what):

@@ -7,7 +7,7 @@ from typing import Any
 from ..core import limits
 from ..core.drafts import PacketDraft
 from ..core.errors import InvalidInput
-from ..core.model import path_of
+from ..core.model import digest_of, path_of
 from ..core.packet import Packet
 from ..core.text import quoted
 from .documents import say_if_shortened
@@ -39,7 +39,8 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
         revised = revised.but(filtering=filtering)
 
     signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
-    await remote.step("revise", attachments, key=key, **signed)
+    quote = await remote.session.quote("sender", remote.status.id, digest_of(revised))
+    await remote.step("revise", attachments, key=key, quote=quote, **signed)
     say_if_shortened(draft.wanted(start).at(moment), revised.authority)
     warn_about(terms.packet)
 

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from ..core.chains import Holding
 from ..core.drafts import PacketDraft
 from ..core.ids import default_work_id, handoff_id
+from ..core.model import digest_of
 from ..core.refusals import Code, Refused
 from .documents import AnyAuthority, say_if_shortened
 from .grants import parent_by_id, parent_for_handoff
@@ -86,6 +87,7 @@ class Sender:
             packet=terms.packet,
             durations=terms.durations,
             claim=above.claim,
+            quote=await self._session.quote("sender", name, digest_of(terms.packet)),
             hold=hold,
         )
         (outcome,) = await connection.send(create)

@@ -1,17 +1,23 @@
 """What all the handles of one client share."""
 
+import asyncio
 from functools import cached_property
 
+from ..core.envelope import Envelope
+from ..core.policy import Policy
+from ..core.quotes import Quote, nonce
 from ..core.trust import Trust
 from .connection import Connection
 from .guard.background import Background
 from .signer import Signer
+from .tpm import Tpm
 
 
 class Session:
-    def __init__(self, connection: Connection, trust: Trust) -> None:
+    def __init__(self, connection: Connection, trust: Trust, tpm: Tpm | None = None) -> None:
         self.connection = connection
         self.trust = trust
+        self._tpm = tpm
 
     @property
     def signer(self) -> Signer:
@@ -20,6 +26,20 @@ class Session:
     @cached_property
     def background(self) -> Background:
         return Background(self.connection.twin())
+
+    async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
+        """Of the registers that any rule may want of that party, if there is a TPM to ask."""
+        if self._tpm is None:
+            return None
+        demands = (
+            rule.attest for rule in (await self.connection.get(Policy, "/v1/policy")).handoffs
+        )
+        registers = {each for it in demands if it and party in it.party for each in it.registers}
+        if not registers:
+            return None
+        challenge = await self.connection.get(Envelope, "/v1/challenge")
+        answer = nonce(handoff, digest, self.signer.key.public.id, challenge)
+        return await asyncio.to_thread(self._tpm.quote, registers, answer, challenge)
 
     async def aclose(self) -> None:
         if "background" in vars(self):

@@ -9,7 +9,7 @@ from ..core.attachments import Attachment
 from ..core.batch import SignedCommand
 from ..core.commands import Signed, parse_command
 from ..core.envelope import Envelope, PayloadType, sign
-from ..core.keys import PrivateKey
+from ..core.keys import SigningKey
 from ..core.model import valid_label
 from ..core.returns import ATTESTATION, Attestation, output_digest
 from ..core.times import instant
@@ -35,7 +35,7 @@ def key_or_fresh(key: str | None) -> str:
 class Signer:
     tenant: str
     name: str
-    key: PrivateKey
+    key: SigningKey
 
     def command(
         self,

@@ -31,10 +31,13 @@ def authenticate(envelope: Envelope, message: Signed, signer: Member | None) -> 
     return signer
 
 
-def require_unrevoked(signer: Member, key: str) -> None:
+def require_usable_key(signer: Member, key: str, now: datetime) -> None:
     if not signer.may_sign_with(key):
         what = signer.name if signer.revoked else f"this key of {signer.name}"
         raise refuse(Code.REVOKED, f"{what} is revoked", "Stop, and ask an admin.")
+    if (until := signer.retired.get(key)) and now >= until:
+        detail = f"this key of {signer.name} was replaced, and could sign until {spoken(until)}"
+        raise refuse(Code.REVOKED, detail, "Start again with the new key.")
 
 
 def require_attachments(submission: Submission) -> None:

@@ -17,10 +17,13 @@ from .commands import (
     Revise,
     parse_command,
 )
-from .encoding import canonical, digest, from_base64, parse_json
+from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, unverified
 from .errors import InvalidInput
+from .leaks import require_no_secret
 from .model import Frozen
+
+_FREE_TEXT = {"packet", "terms", "reason", "source", "revision", "policy", "template"}
 
 
 class SignedCommand(Frozen):
@@ -62,7 +65,7 @@ class Submission:
         vouched: dict[str, str] | None = None,
     ) -> "Submission":
         command = unverified(envelope, PayloadType.COMMAND, parse_command)
-        return cls(command, digest(from_base64(envelope.payload)), envelope, attachments, vouched)
+        return cls(command, envelope.digest, envelope, attachments, vouched)
 
     @property
     def manifest(self) -> dict[str, str] | None:
@@ -73,9 +76,12 @@ class Submission:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of what the command means, less all that changes when a caller runs again."""
+        """What the command means, less all that changes when a caller runs again.
+
+        It is two digests. An erasure drops the second, which is of the attachments' content.
+        """
         meaning = self.command.plain()
-        for passing in ("signer_key", "valid_until", "version", "claim"):
+        for passing in ("signer_key", "valid_until", "version", "claim", "quote"):
             meaning.pop(passing, None)
         if isinstance(self.command, Revise):
             del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun
@@ -94,7 +100,9 @@ class Submission:
         for worked_out in list(meaning.get("durations", ())):
             terms.pop(worked_out, None)
             terms.get("authority", {}).pop(worked_out, None)
-        return digest(canonical(_unsalted(meaning, self.manifest or {})))
+        contents = self.manifest or {}
+        forms = (_unsalted(meaning, dict.fromkeys(contents, "")), _unsalted(meaning, contents))
+        return " ".join(digest(canonical(form)) for form in forms)
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,7 @@ def open_request(request: Request) -> Batch:
     if len({each.key for each in commands}) < len(commands):
         raise InvalidInput("each command needs an idempotency key of its own")
     for each in submissions:
+        require_no_secret(each.command.model_dump(mode="json", include=_FREE_TEXT))
         for attachment in each.attachments or ():
             each.command.require_fitting(attachment.content)
     return Batch(submissions)

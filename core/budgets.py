@@ -35,6 +35,10 @@ class Balance(Reply):
     def left(self) -> int:
         return self.total - self.spent - self.unsettled - self.delegated - self.returned
 
+    def plus(self, change: "Balance") -> "Balance":
+        parts = ("spent", "unsettled", "delegated", "returned")
+        return self.but(**{part: getattr(self, part) + getattr(change, part) for part in parts})
+
     def spoken(self, number: int, counter: str) -> str:
         return str(Money(number, self.currency)) if self.currency else f"{number} {counter}"
 

@@ -1,4 +1,4 @@
-"""The bundle: one file with all that the offline check needs."""
+"""The bundle: one file with all that the offline check needs. See docs/formats.md."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -6,82 +6,112 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from . import limits
+from .attachments import Attachment
+from .checkpoint import Note, Proof
 from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, require_normal_form, sign
 from .errors import InvalidInput, NotVerified
-from .events import Created, Event, Given, Granted, Judged, Revised
-from .ids import identity_subject, policy_subject, template_subject
-from .keys import KeyId, PrivateKey
-from .model import Digest, Frozen, LinkId, Name
+from .events import Appointed, Created, Event, Granted, Revised
+from .ids import identity_subject, template_subject
+from .keys import SigningKey
+from .model import Digest, Frozen, HandoffId, LinkId, Name, Positive
 from .times import Instant
+from .written import Count
 
 BUNDLE_FORMAT: Literal["handoff-workbench.bundle.v1"] = "handoff-workbench.bundle.v1"
+
+_Many = Field(fail_fast=True)
 
 
 class Entry(Frozen):
     """A signed command and the events that it caused. What happened by itself has no command."""
 
     command: Envelope | None = None
-    events: Annotated[tuple[Event, ...], Field(min_length=1, fail_fast=True)]
+    events: Annotated[tuple[Event, ...], Field(min_length=1), _Many]
+
+
+class Inclusion(Frozen):
+    index: Count
+    proof: Proof = ()
+
+
+class Logged(Frozen):
+    checkpoint: Note
+    inclusions: Annotated[tuple[Inclusion, ...], _Many]
+    """One for each event, in their order."""
+
+
+class KeptRefusal(Frozen):
+    """By the service's word alone, since a refusal is no part of the record."""
+
+    number: Positive
+    at: Instant
+    signer: Name
+    authentic: bool
+    verb: str
+    code: str
+    detail: str
+
+
+class Refusals(Frozen):
+    kept: Annotated[tuple[KeptRefusal, ...], _Many]
+    dropped: Count = 0
+
+
+class Contents(Frozen):
+    format: Literal["handoff-workbench.bundle.v1"]
+    subjects: Annotated[tuple[LinkId, ...], _Many]
+    """What it is the record of."""
+    trees: Annotated[tuple[LinkId, ...], _Many] = ()
+    """Those of them that it holds with every action and every link below."""
+    entries: Annotated[tuple[Entry, ...], _Many]
+    """In the ledger's order: the subjects' own, and those of all that they rest on."""
+    receipts: dict[HandoffId, Envelope] = {}
+    log: Logged | None = None
+    refusals: dict[HandoffId, Refusals] = {}
+    attachments: Annotated[tuple[Attachment, ...], _Many] = ()
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for entry in self.entries for event in entry.events]
+
+    @property
+    def digest(self) -> str:
+        """Each event stands in by its hash, which also binds its command."""
+        rest = self.model_dump(mode="json", exclude_defaults=True, exclude={"entries", "seal"})
+        return digest(canonical(rest | {"entries": [event.hash for event in self.events]}))
 
 
 class Seal(Frozen):
-    """The service's word that these were all the subject's events at that moment."""
+    """The service's word that this was all there was to say of the subjects at that moment."""
 
     tenant: Name
-    subject: LinkId
-    events: Digest
+    contents: Digest
     at: Instant
-    signer_key: KeyId
 
 
-class Bundle(Frozen):
-    format: Literal["handoff-workbench.bundle.v1"]
-    entries: Annotated[tuple[Entry, ...], Field(fail_fast=True)]
-    """In the ledger's order: the subject's own, and those of all that it rests on."""
-    receipt: Envelope | None = None
+class Bundle(Contents):
     seal: Envelope
 
 
 def rests_on(event: Event) -> set[str]:
-    """The other subjects whose events are needed to check this one."""
-    names, subjects = [event.actor], set()
-    if isinstance(event.fact, Created | Revised | Judged):
-        subjects.add(policy_subject(event.fact.ruling.version))
-    if isinstance(event.fact, Given) and event.fact.policy:
-        subjects.add(policy_subject(event.fact.policy))
+    """The other subjects whose events are needed to check this one, beside the policy."""
+    names, subjects = [event.actor], [event.under]
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
             names += [packet.receiver, packet.verifier, packet.arbiter, packet.evidence.signed_by]
-            subjects.add(packet.parent.id)
             if use := packet.template:
-                subjects.add(template_subject(use.name, use.version))
+                subjects.append(template_subject(use.name, use.version))
         case Granted(terms=terms):
             names.append(terms.holder)
-            subjects |= {terms.parent.id} if terms.parent else set()
-    return subjects | {identity_subject(name) for name in names if name}
+        case Appointed(guard=guard):
+            names.append(guard)
+    return {*filter(None, subjects), *(identity_subject(name) for name in names if name)}
 
 
-def sealed(
-    subject: str,
-    entries: tuple[Entry, ...],
-    receipt: Envelope | None,
-    service_key: PrivateKey,
-    now: datetime,
-) -> Bundle:
-    seal = Seal(
-        tenant=entries[0].events[0].tenant,
-        subject=subject,
-        events=digest_of_events(entries),
-        at=now,
-        signer_key=service_key.public.id,
-    )
-    envelope = sign(PayloadType.SEAL, seal, service_key)
-    return Bundle(format=BUNDLE_FORMAT, entries=entries, receipt=receipt, seal=envelope)
-
-
-def digest_of_events(entries: tuple[Entry, ...]) -> str:
-    return digest(canonical([event.hash for entry in entries for event in entry.events]))
+def sealed(contents: Contents, tenant: str, service_key: SigningKey, now: datetime) -> Bundle:
+    seal = Seal(tenant=tenant, contents=contents.digest, at=now)
+    return Bundle(**contents.fields() | {"seal": sign(PayloadType.SEAL, seal, service_key)})
 
 
 def read_bundle(source: bytes | str) -> Bundle:

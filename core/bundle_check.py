@@ -1,40 +1,86 @@
 """The offline bundle check: replay every signed command through `decide`, and compare.
 
 It proves who signed what, even against a dishonest service. It does *not* prove when (times are
-the service's), what attachments held, or that the service left no later event off the end.
+the service's), or that the service left nothing out: that takes `audit`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import reduce
-from typing import Any
 
-from .bundle import Bundle, Seal, digest_of_events
+from .acknowledgement import open_acknowledgement
+from .bundle import Bundle, Entry, Logged, Seal
 from .chains import Holding, Revocations
-from .envelope import Envelope, M, PayloadType, unverified, verify
+from .checkpoint import Checkpoint, leaf_of, open_checkpoint
+from .encoding import from_base64
+from .envelope import Envelope, PayloadType, from_service
 from .errors import InvalidInput, NotVerified
-from .events import Event
+from .events import Event, KeyRevoked, Rotated
 from .handoff import Handoff, evolve
+from .ids import identity_subject
+from .merkle import verify_inclusion
 from .policy import Policy
-from .receipt import Receipt, receipt_of
+from .receipt import Receipt
+from .refusals import Code, Refusal, Refused
 from .registry import Member
 from .replay import Replay
-from .text import quoted
+from .text import quoted, visible
+from .times import spoken
 from .trust import Trust
 
-TAKEN_ON_TRUST = (
-    "the service's clock",
-    "the service's verdict that context and results matched their digests, and met the packet",
-    "that budgets and rates had room, that no newer policy held, and that no engine vetoed",
-    "that no source had reported a change, and that a lease lapsed only in silence",
-    "that no later event exists, unless the handoff has ended",
-)
+
+class Check(IntEnum):
+    """The first seven are made on each entry in turn."""
+
+    SIGNATURES = 1
+    ENROLMENTS = 2
+    NARROWING = 3
+    APPROVALS = 4
+    TRANSITIONS = 5
+    BUDGETS = 6
+    DEVICES = 7
+    SEAL = 8
+    RECEIPTS = 9
+    LOG = 10
+    ATTACHMENTS = 11
+    REVOCATIONS = 12
+    ACKNOWLEDGEMENTS = 13
+
+
+_BY_CODE: dict[str, Check] = {
+    Code.BAD_SIGNATURE: Check.SIGNATURES,
+    Code.COMMAND_EXPIRED: Check.SIGNATURES,
+    Code.WEAK_KEY: Check.SIGNATURES,
+    Code.UNKNOWN_SIGNER: Check.ENROLMENTS,
+    Code.UNKNOWN_IDENTITY: Check.ENROLMENTS,
+    Code.EXCEEDS_AUTHORITY: Check.NARROWING,
+    Code.NO_GRANT: Check.NARROWING,
+    Code.EXCEEDS_BUDGET: Check.BUDGETS,
+    Code.UNATTESTED: Check.DEVICES,
+}
+_BY_EVENT = {
+    **dict.fromkeys(("enrolled", "amended", "rotated", "service_rotated"), Check.ENROLMENTS),
+    **dict.fromkeys(("voted", "approved", "approved_by_policy"), Check.APPROVALS),
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a bundle proves. Only this module makes one."""
+
+    bundle: Bundle
+    replay: Replay
+    seal: Seal
+    receipts: dict[str, Receipt]
+    checkpoint: Checkpoint | None
+    acknowledged: int = 0
 
 
 @dataclass(frozen=True)
 class VerifiedChain:
-    """What any link's bundle proves, and all that a guard needs."""
+    """What one link's bundle proves, and all that a guard needs."""
 
     chain: tuple[Holding, ...]
     """From the root grant down to the link itself."""
@@ -45,84 +91,178 @@ class VerifiedChain:
 
 @dataclass(frozen=True)
 class Verified(VerifiedChain):
-    """What a handoff's bundle proves. Only `check_bundle` makes one."""
+    """What one handoff's bundle proves."""
 
     handoff: Handoff
     events: tuple[Event, ...]
     receipt: Receipt | None
-    checks: tuple[str, ...]
 
     def state_at(self, number: int) -> Handoff | None:
         """The handoff as it was after that many events."""
         return reduce(evolve, self.events[:number], None)
 
 
+def check_record(bundle: Bundle, trust: Trust) -> Checked:
+    """That the record is what was signed, or `NotVerified` with the first thing that fails."""
+    # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
+    # They start from the trust file, so no key in the bundle vouches for itself.
+    replay = Replay(trust)
+    for number, entry in enumerate(bundle.entries, start=1):
+        check_entry(replay, entry, number)
+
+    # 8. Nothing was dropped, added or moved since the service's present key sealed it.
+    with _checking(Check.SEAL):
+        keys = [replay.service_keys().key]
+        seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, trust.tenant)
+        if not (bundle.subjects and all(map(replay.holdings, bundle.subjects))):
+            raise NotVerified("the bundle is empty: it holds no event of what it is for")
+        if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
+            raise NotVerified("this is not what was sealed: something is missing, added or moved")
+
+    # 9. Each receipt says what the events say.
+    receipts = {}
+    for name in sorted({*bundle.receipts, *replay.receipts.keys() & bundle.subjects}):
+        with _checking(Check.RECEIPTS, f"the receipt of {name}"):
+            receipts[name] = _receipt(name, bundle, replay)
+
+    # 10. Each event is in the log, in this order.
+    checkpoint = _logged(bundle.log, bundle.events, replay) if bundle.log else None
+
+    # 11. Each attachment is one that a signed command names.
+    for number, attachment in enumerate(bundle.attachments, start=1):
+        with _checking(Check.ATTACHMENTS, f"attachment {number}"):
+            if attachment.digest not in replay.attached:
+                raise NotVerified("no signed command names it")
+    return Checked(bundle, replay, seal, receipts, checkpoint)
+
+
+def check_export(
+    bundle: Bundle, trust: Trust, acknowledgements: Iterable[Envelope] = ()
+) -> Checked:
+    """The same, and then what only an auditor asks."""
+    checked = check_record(bundle, trust)
+
+    # 12. No key signed after the moment from which it has since been revoked.
+    for event in bundle.events:
+        with _checking(Check.REVOCATIONS, _named(event)):
+            if doubt := disowning(event, checked.replay):
+                raise NotVerified(doubt)
+
+    # 13. It holds all that the service told a party it had accepted.
+    with _checking(Check.ACKNOWLEDGEMENTS):
+        return replace(checked, acknowledged=_acknowledged(checked, acknowledgements))
+
+
 def check_chain(bundle: Bundle, trust: Trust) -> VerifiedChain:
-    return _replayed(bundle, trust)[1]
+    return _chain_in(check_record(bundle, trust))
 
 
 def check_bundle(bundle: Bundle, trust: Trust) -> Verified:
-    """What the bundle proves, or `NotVerified` with the first thing that fails."""
-    replay, proved = _replayed(bundle, trust)
-    handoff = replay.handoff(proved.chain[-1].id)
-    if handoff is None:
+    checked = check_record(bundle, trust)
+    name = bundle.subjects[0]
+    if (handoff := checked.replay.handoff(name)) is None:
         raise NotVerified("it is a grant's bundle, and holds no handoff")
+    events = tuple(event for event in bundle.events if event.subject == name)
+    receipt = checked.receipts.get(name)
+    return Verified(**vars(_chain_in(checked)), handoff=handoff, events=events, receipt=receipt)
 
-    # 4. The receipt says what the events say.
-    with _checking("the receipt"):
-        receipt = receipt_of(handoff, trust.service_key.id)
-        stated = bundle.receipt and _from_service(
-            bundle.receipt, PayloadType.RECEIPT, Receipt.of, trust
-        )
-        if stated != receipt:
-            raise NotVerified("it does not match the events" if stated else "it is missing")
 
-    events = tuple(event for event in replay.events if event.subject == handoff.id)
-    checks = (
-        "the seal is signed by the trusted service, and covers every event",
-        f"each of {len(replay.identities)} enrolments leads back to the first admin",
-        "authority only narrows: " + " > ".join(link.holder for link in proved.chain),
-        f"each of {len(events)} events follows by the rules from a signature or a deadline",
-        *(["the receipt is signed by the service, and matches the events"] if receipt else []),
+def check_entry(replay: Replay, entry: Entry, number: int) -> None:
+    first = entry.events[0]
+    usual, where = (
+        _BY_EVENT.get(first.fact.type, Check.TRANSITIONS),
+        f"entry {number}, {_named(first)}",
     )
-    return Verified(**vars(proved), handoff=handoff, events=events, receipt=receipt, checks=checks)
-
-
-def _replayed(bundle: Bundle, trust: Trust) -> tuple[Replay, VerifiedChain]:
-    # 1. The seal is by the service that we trust. No key in the bundle vouches for itself.
-    with _checking("the seal"):
-        seal = _from_service(bundle.seal, PayloadType.SEAL, Seal.of, trust)
-
-    # 2. Each entry is what the rules give for its signed command, after those before it.
-    replay = Replay(trust)
-    for number, entry in enumerate(bundle.entries, start=1):
-        with _checking(f"entry {number} ({entry.events[0].fact.type})"):
+    try:
+        with _checking(usual, where):
             replay.apply(entry)
-
-    # 3. Nothing was dropped, added or moved since the export.
-    chain = replay.holdings(seal.subject)
-    if not chain:
-        raise NotVerified("the bundle is empty: it holds no event of its handoff")
-    if digest_of_events(bundle.entries) != seal.events:
-        raise NotVerified("the events are not the ones that were sealed: one is missing or moved")
-    return replay, VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
+    except Refused as no:
+        raise _failed(_BY_CODE.get(no.code, usual), where, _cause(no.refusal)) from None
 
 
-def _from_service(
-    envelope: Envelope, payload_type: PayloadType, parse: Callable[[Any], M], trust: Trust
-) -> M:
-    if envelope.signatures[0].keyid != trust.service_key.id:
-        raise NotVerified("it is not from the service in the trust file; is that the right file?")
-    verify(envelope, [trust.service_key])
-    message = unverified(envelope, payload_type, parse)
-    if (tenant := message.plain()["tenant"]) != trust.tenant:
-        raise NotVerified(f"it is for the tenant {quoted(tenant)}, not {trust.tenant}")
-    return message
+def disowning(event: Event, replay: Replay) -> str | None:
+    """Its holder's own way out of a stolen key is not held against it."""
+    signer = replay.identities.get(event.actor or "")
+    since = signer.disowned.get(event.actor_key or "") if signer else None
+    way_out = isinstance(event.fact, Rotated | KeyRevoked) and event.subject == identity_subject(
+        event.actor or ""
+    )
+    if since is None or event.at < since or way_out:
+        return None
+    return (
+        f"{event.actor}'s key signed it at {spoken(event.at)}, and is revoked from {spoken(since)}"
+    )
+
+
+def _receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
+    expected, envelope = replay.receipts.get(name), bundle.receipts.get(name)
+    if envelope is None:
+        raise NotVerified("it is missing")
+    keys = [
+        each.key for each in replay.lineage if not expected or each.key.id == expected.signer_key
+    ]
+    stated = from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
+    if expected is None or stated != expected.but(below=stated.below):
+        raise NotVerified("it does not match the events")
+    if name in bundle.trees and stated.below != expected.below:
+        raise NotVerified("its spend or its children do not match the events below it")
+    return stated
+
+
+def _logged(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
+    with _checking(Check.LOG, "the checkpoint"):
+        checkpoint = open_checkpoint(log.checkpoint, replay.trust.origin, replay.lineage[-1:])
+        indexes = [each.index for each in log.inclusions]
+        if len(indexes) != len(events) or indexes != sorted(set(indexes)):
+            raise NotVerified("it needs one proof for each event, in the order of the log")
+    for event, it in zip(events, log.inclusions, strict=True):
+        with _checking(Check.LOG, _named(event)):
+            proof = list(map(from_base64, it.proof))
+            verify_inclusion(leaf_of(event.hash), it.index, checkpoint.size, proof, checkpoint.root)
+    return checkpoint
+
+
+def _acknowledged(checked: Checked, envelopes: Iterable[Envelope]) -> int:
+    bundle, replay, count = checked.bundle, checked.replay, 0
+    hashes, subjects = (
+        {each.hash for each in bundle.events},
+        {each.subject for each in bundle.events},
+    )
+    for envelope in envelopes:
+        said = open_acknowledgement(envelope, replay.trust.tenant, replay.lineage)
+        for each in said.commands:
+            if each.subject in subjects or each.under in bundle.trees:
+                count += 1
+                if each.head not in hashes:
+                    raise NotVerified(
+                        f"the service acknowledged {each} to {said.signer}, and left it out."
+                        f" If that came after {spoken(checked.seal.at)}, export it again"
+                    )
+    return count
+
+
+def _chain_in(checked: Checked) -> VerifiedChain:
+    replay = checked.replay
+    chain = replay.holdings(checked.bundle.subjects[0])
+    return VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
+
+
+def _named(event: Event) -> str:
+    return f"{event.fact.type} in {quoted(event.subject)}"
+
+
+def _cause(refusal: Refusal) -> str:
+    return "; ".join([refusal.detail, *(each.message for each in refusal.violations[:1])])
+
+
+def _failed(check: Check, where: str, cause: object) -> NotVerified:
+    at = f" at {where}" if where else ""
+    return NotVerified(visible(f"check {check} ({check.name.lower()}) fails{at}: {cause}"))
 
 
 @contextmanager
-def _checking(what: str) -> Iterator[None]:
+def _checking(check: Check, where: str = "") -> Iterator[None]:
     try:
         yield
     except (InvalidInput, NotVerified) as error:
-        raise NotVerified(f"{what}: {error}") from None
+        raise _failed(check, where, error) from None

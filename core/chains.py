@@ -1,6 +1,6 @@
 """Chains of grants and handoffs, and whether the authority at the end of one is still live."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
 
@@ -13,10 +13,18 @@ from .refusals import Code, Refused, refuse
 from .registry import Link
 from .times import Instant, spoken
 
-Revocations = Mapping[str, str]
-"""For each revoked identity (by its subject) and key (by its id): who revoked it, and why."""
-
 _STOP = "Stop this work. Only a new handoff or grant can allow it again."
+
+
+class Revocation(Reply):
+    cause: str
+    """Who revoked it, and why."""
+    since: Instant | None = None
+    """What a key signed before this still holds."""
+
+
+Revocations = Mapping[str, Revocation]
+"""For each revoked identity, by its subject, and each revoked key, by its id."""
 
 
 class LinkState(Reply):
@@ -41,8 +49,8 @@ class LinkState(Reply):
     """All who have claimed it, now or earlier."""
     under: Digest | None = None
     """The claim by which its giver held the parent."""
-    keys: tuple[KeyId, ...]
-    """Those that signed its terms, approved them or claimed it."""
+    keys: dict[KeyId, Instant | None]
+    """When each last signed its terms or approved them. That which claimed it is still in use."""
     last: str
 
     @property
@@ -54,9 +62,9 @@ class LinkState(Reply):
         return self.due is not None
 
     @property
-    def supports(self) -> tuple[str, ...]:
-        """Revoking any of these stops it."""
-        return (identity_subject(self.holder), identity_subject(self.principal), *self.keys)
+    def supports(self) -> dict[str, datetime | None]:
+        """Revoking any of these stops it, unless that is from a later moment than is given here."""
+        return dict.fromkeys(map(identity_subject, (self.holder, self.principal))) | self.keys
 
 
 class Holding(LinkState):
@@ -91,9 +99,11 @@ def halt(
     return None
 
 
-def withdrawal(supports: Iterable[str], revoked: Revocations) -> Refused | None:
-    cause = next(filter(None, map(revoked.get, supports)), None)
-    return refuse(Code.REVOKED, cause, _STOP) if cause else None
+def withdrawal(supports: Mapping[str, datetime | None], revoked: Revocations) -> Refused | None:
+    for support, signed_at in supports.items():
+        if (it := revoked.get(support)) and not (it.since and signed_at and signed_at < it.since):
+            return refuse(Code.REVOKED, it.cause, _STOP)
+    return None
 
 
 def require_live(

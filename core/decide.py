@@ -9,7 +9,7 @@ from typing import Any
 from . import commands, limits
 from .action import ActionRecord, evolve_action
 from .action_rules import action_facts, action_lapse, note_fact
-from .authentication import authenticate, require_attachments, require_unrevoked, require_valid
+from .authentication import authenticate, require_attachments, require_usable_key, require_valid
 from .batch import Batch, Submission
 from .errors import InvalidInput
 from .events import RULES_VERSION, Event, Fact, Head, Judged
@@ -22,6 +22,7 @@ from .outcomes import Outcome, Verdict
 from .refusals import Code, Refusal, Refused, refuse, refuse_input
 from .registry import Member
 from .registry_rules import registry_fact
+from .signer_rules import require_fit_key
 from .standing import Standing
 from .text import quoted
 
@@ -105,7 +106,7 @@ def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | No
     used = standing.used_keys.get(submission.command.key)
     if used is None:
         return None
-    if used.fingerprint != submission.fingerprint:
+    if not submission.fingerprint.startswith(used.fingerprint):
         other = "was used for other content"
         if isinstance(submission.command, commands.Reserve):
             other = f"names {used.outcome.subject}, whose approval and result are for other values"
@@ -127,7 +128,9 @@ def _accept(
     """The decision, and the handoff and standing as the next command will find them."""
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
-    require_unrevoked(signer, command.signer_key)
+    require_usable_key(signer, command.signer_key, max(now, standing.as_of))
+    if standing.policy:
+        require_fit_key(standing.policy, signer, command)
     for moment in (now, standing.as_of):
         require_valid(command, moment, limits.COMMAND_VALIDITY)
 
@@ -152,7 +155,7 @@ def _accept(
         case commands.IssueGrant() | commands.GrantCommand():
             events = caused(standing.head, grant_fact(command, signer, standing, now))
         case _:
-            events = caused(standing.head, registry_fact(command, signer, standing))
+            events = caused(standing.head, registry_fact(command, signer, standing, now))
     outcome = Outcome.for_(
         submission,
         Verdict.ACCEPTED,

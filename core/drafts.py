@@ -13,9 +13,8 @@ from .authority.model import NamePatterns
 from .chains import Holding
 from .context import Allowlists, LabelDraft, filter_context
 from .contract import Contract, Heritage, Trace
-from .errors import InvalidInput
-from .leaks import secret_in
-from .model import InvalidField, Label, LinkId, Location, Name, Receiver, Text, explained, located
+from .leaks import require_no_secret
+from .model import InvalidField, Label, LinkId, Name, Receiver, Text, explained
 from .packet import A_DAY, Durations, Packet
 from .schemas import require_valid_schema
 from .templates import Template, TemplateChoice
@@ -183,7 +182,7 @@ class PacketDraft(Written, Contract):
                 verify_within=int(self.verify_within.total_seconds()),
                 **self._inheriting(parent.heritage, seed=work),
             )
-        _require_no_secret(packet.plain(), ())
+        require_no_secret(packet.plain())
         if packet.output_schema:
             require_valid_schema(packet.output_schema)
         durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
@@ -199,14 +198,3 @@ class PacketDraft(Written, Contract):
             contract["completed"] = tuple(dict.fromkeys((*above.completed, *self.completed)))
             contract["bounds"] = self.bounds.but(cycles=min(self.bounds.cycles, above.cycles))
         return contract
-
-
-def _require_no_secret(value: Any, where: Location) -> None:
-    """The packet is on record for good, and its terms cannot be withheld as context can."""
-    if isinstance(value, str) and (secret := secret_in(value)):
-        raise InvalidInput(
-            located(where, f"seems to hold {secret}, and would be kept for good; remove it")
-        )
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            _require_no_secret(inner, (*where, step))

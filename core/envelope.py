@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from . import limits
-from .encoding import from_base64, parse_json, to_base64
+from .encoding import digest, from_base64, parse_json, to_base64
 from .errors import InvalidInput, NotVerified
-from .keys import PrivateKey, PublicKey
+from .keys import PublicKey, SigningKey
 from .model import Frozen
 from .text import quoted
 
@@ -24,6 +24,8 @@ class PayloadType(StrEnum):
     RECEIPT = "application/vnd.handoff-workbench.receipt.v1+json"
     ATTESTATION = "application/vnd.handoff-workbench.attestation.v1+json"
     SEAL = "application/vnd.handoff-workbench.seal.v1+json"
+    ACKNOWLEDGEMENT = "application/vnd.handoff-workbench.acknowledgement.v1+json"
+    CHALLENGE = "application/vnd.handoff-workbench.challenge.v1+json"
 
 
 class Signature(Frozen):
@@ -39,11 +41,15 @@ class Envelope(Frozen):
     signatures: tuple[Signature]
 
     @property
+    def digest(self) -> str:
+        return digest(from_base64(self.payload))
+
+    @property
     def payload_size(self) -> int:
         return len(self.payload.rstrip("=")) * 3 // 4
 
 
-def sign(payload_type: PayloadType, message: Frozen, key: PrivateKey) -> Envelope:
+def sign(payload_type: PayloadType, message: Frozen, key: SigningKey) -> Envelope:
     payload = message.canonical()
     signature = to_base64(key.sign(_pae(payload_type, payload)))
     return Envelope(
@@ -77,6 +83,24 @@ def unverified(envelope: Envelope, payload_type: PayloadType, parse: Callable[[A
         require_normal_form(message, payload)
     except InvalidInput as error:
         raise type(error)(f"payload: {error}") from None
+    return message
+
+
+def from_service(
+    envelope: Envelope,
+    payload_type: PayloadType,
+    model: type[M],
+    keys: Iterable[PublicKey],
+    tenant: str,
+) -> M:
+    """What the service says in it, if one of its `keys` signed that for this tenant."""
+    known = list(keys)
+    if envelope.signatures[0].keyid not in (key.id for key in known):
+        raise NotVerified("it is not from the service in the trust file; is that the right file?")
+    verify(envelope, known)
+    message = unverified(envelope, payload_type, model.of)
+    if (named := message.fields()["tenant"]) != tenant:
+        raise NotVerified(f"it is for the tenant {quoted(named)}, not {tenant}")
     return message
 
 

@@ -8,11 +8,12 @@ from pydantic import Field
 from .action_terms import ActionTerms
 from .authority import Budget
 from .contract import Reference
-from .keys import KeyId
+from .keys import KeyId, PublicKey
 from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
 from .policy import Need, Policy, Ruling
-from .registry import GrantTerms, Groups, Identity, Members, Roles
+from .registry import Devices, GrantTerms, Groups, Identity, Members, Roles
+from .service_keys import ServiceKeys
 from .templates import Template
 from .times import Instant
 
@@ -28,16 +29,38 @@ class Enrolled(Frozen):
 
 
 class Amended(Frozen):
-    """With the roles and groups that the identity has from now on."""
+    """With the roles, groups and devices that the identity has from now on."""
 
     type: Literal["amended"]
     roles: Roles = ()
     groups: Groups = ()
+    devices: Devices = ()
 
 
 class KeyRevoked(Frozen):
     type: Literal["key_revoked"]
     key: KeyId
+    reason: Text
+    since: Instant | None = None
+
+
+class Rotated(Frozen):
+    type: Literal["rotated"]
+    key: PublicKey
+    replaces: KeyId
+    until: Instant
+    """The old key can sign before this."""
+    self_signed: bool = False
+
+
+class ServiceRotated(Frozen):
+    type: Literal["service_rotated"]
+    keys: ServiceKeys
+
+
+class Erased(Frozen):
+    type: Literal["erased"]
+    link: LinkId
     reason: Text
 
 
@@ -209,7 +232,8 @@ class Moved(Frozen):
 
 
 Fact = (
-    (Enrolled | Amended | KeyRevoked | PolicySet | TemplateSet | SourceChanged)
+    (Enrolled | Amended | KeyRevoked | Rotated | ServiceRotated)
+    | (PolicySet | TemplateSet | SourceChanged | Erased)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)
     | (Claimed | Completed | SentBack | Moved)
@@ -255,6 +279,16 @@ class Event(Frozen):
     @cached_property
     def hash(self) -> str:
         return digest_of(self)
+
+    @property
+    def under(self) -> str | None:
+        """The link that its subject lies directly under. Only a subject's first event says."""
+        match self.fact:
+            case Created(packet=packet):
+                return packet.parent.id
+            case Granted(terms=terms):
+                return terms.parent.id if terms.parent else None
+        return getattr(self.fact, "link", None)
 
     @property
     def head(self) -> Head:

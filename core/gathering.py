@@ -11,7 +11,7 @@ from . import commands
 from .action import ActionRecord
 from .batch import Batch
 from .budgets import Balance
-from .chains import Holding, LinkState
+from .chains import Holding, LinkState, Revocation
 from .events import Head
 from .freshness import SourceState
 from .grant import Grant
@@ -21,6 +21,7 @@ from .outcomes import Outcome
 from .packet import Packet
 from .policy import Policy, Recent
 from .registry import Member
+from .service_keys import ServiceKeys
 from .standing import Finding, Standing, UsedKey
 from .templates import Template
 
@@ -33,12 +34,17 @@ class Records(Protocol):
     def roster(self) -> dict[str, Member] | None: ...
     def names(self) -> tuple[str, ...]: ...
     def key_holder(self, keys: Sequence[str]) -> str | None: ...
-    def revocations(self, supports: Sequence[str]) -> dict[str, str]: ...
+    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]: ...
+    def service_keys(self) -> ServiceKeys: ...
     def policy(self) -> Policy | None: ...
     def template(self, name: str, version: int | None) -> Template | None: ...
     def handoff(self, handoff_id: str) -> Handoff | None: ...
     def grant(self, grant_id: str) -> Grant | None: ...
     def chain(self, link_id: str) -> tuple[LinkState, ...]: ...
+    def has_open_child(self, link_id: str) -> bool: ...
+    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+        """Each with the digest of its receipt."""
+
     def balances(self, link_id: str) -> dict[str, Balance]: ...
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]: ...
     def appointed(self, link_id: str, guard: str) -> bool: ...
@@ -65,9 +71,12 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
             found = _for_link(records, batch, first.link, policy, now)
         case _:
             found = _for_registry(records, first) | {"head": records.head(first.subject)}
+    signing = {each.signer_key for each in batch.commands}
+    quoted = any(getattr(each, "quote", None) for each in batch.commands)
     return Standing(
         as_of=now,
-        signer=signer,
+        signer=signer.but(keys=tuple(key for key in signer.keys if key.id in signing)),
+        service=records.service_keys() if quoted else None,
         policy=policy,
         used_keys=records.used_keys(first.signer, [each.key for each in batch.commands]),
         answered=records.answered(first.signer, [each.digest for each in batch.submissions]),
@@ -116,6 +125,8 @@ def _for_handoff(
         if handoff and any(isinstance(each, commands.Complete) for each in batch.commands):
             found["own_transfers"] = records.transfers(handoff.holding)
             found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
+        if handoff and any(isinstance(each, commands.Verify) for each in batch.commands):
+            found["has_open_child"] = records.has_open_child(handoff.id)
         if handoff and handoff.needed and handoff.packet.group:
             found["groups"] = {handoff.packet.group: records.group(handoff.packet.group)}
         return found | _sources(records, handoff.packet) if handoff else found
@@ -156,9 +167,14 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case commands.Enrol(identity=identity):
             key_holder = records.key_holder([key.id for key in identity.keys])
             return {"members": records.members([identity.name]), "key_holder": key_holder}
+        case commands.Rotate(identity=name, public_key=key):
+            key_holder = records.key_holder([key.id])
+            return _named(records, [name], with_keys=True) | {"key_holder": key_holder}
+        case commands.Erase(handoff=handoff):
+            return {"chain": records.chain(handoff)}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name], with_keys=True)
-        case commands.ReportChange():
+        case commands.ReportChange() | commands.RotateService():
             return {}
         case commands.SetPolicy():
             return {"roster": records.roster()}

@@ -8,6 +8,7 @@ from .events import Event, Granted, Moved, Renewed, ToppedUp
 from .keys import KeyId
 from .model import Digest, GrantId, Name, Reply, digest_of
 from .registry import GrantTerms, Link
+from .times import Instant
 
 
 class Grant(Reply):
@@ -21,8 +22,8 @@ class Grant(Reply):
     """The person at the top of the chain."""
     terms: GrantTerms
     state: Literal["live", "revoked", "expired"]
-    keys: tuple[KeyId, ...]
-    """Those that signed or widened it."""
+    keys: dict[KeyId, Instant]
+    """Those that signed or widened it, and when each last did."""
     last: Deed
 
     @property
@@ -44,7 +45,7 @@ class Grant(Reply):
             live=live,
             due=terms.authority.expires if live else None,
             claim=None,
-            keys=self.keys,
+            keys={**self.keys},
             last=str(self.last),
             authority=terms.authority,
         )
@@ -61,7 +62,7 @@ def evolve_grant(grant: Grant | None, event: Event) -> Grant:
                 principal=principal,
                 terms=terms,
                 state="live",
-                keys=(event.actor_key,),
+                keys={event.actor_key: event.at},
                 last=deed,
             )
         case Grant(), Renewed(expires=expires):
@@ -76,6 +77,6 @@ def evolve_grant(grant: Grant | None, event: Event) -> Grant:
 def _widened(grant: Grant, event: Event, **changes: object) -> Grant:
     return grant.but(
         terms=grant.terms.but(authority=grant.terms.authority.but(**changes)),
-        keys=tuple(dict.fromkeys((*grant.keys, event.actor_key))),
+        keys={**grant.keys, str(event.actor_key): event.at},
         last=Deed.behind(event),
     )

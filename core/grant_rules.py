@@ -163,7 +163,12 @@ def _require_no_rule_in_the_way(
     matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
     ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)))
     require_admitted(policy, ruling, signer.name, {})
-    if ruling.rates or (ruling.rules and ruling.needs) or "handoffs" in policy.veto:
+    if (
+        ruling.rates
+        or ruling.attest
+        or (ruling.rules and ruling.needs)
+        or "handoffs" in policy.veto
+    ):
         raise refuse(
             Code.DENIED,
             f"policy {policy.version} has a say in such a handoff, and a grant would get round it",

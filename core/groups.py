@@ -1,13 +1,16 @@
 """Handing work to a group: its approval names the members, and the first of them to claim wins."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 from . import limits
+from .commands import Advance
 from .handoff import Handoff
 from .packet import Packet
 from .policy import judge
 from .refusals import Code, refuse
 from .registry import Member
+from .signer_rules import require_attested
 from .standing import Standing
 from .waits import circle
 
@@ -29,7 +32,9 @@ def require_usable(packet: Packet, members: Collection[str], claimants: Collecti
         raise refuse(Code.NOT_ALLOWED, detail, join)
 
 
-def require_may_claim(handoff: Handoff, claimer: Member, standing: Standing) -> None:
+def require_may_claim(
+    handoff: Handoff, claim: Advance, claimer: Member, standing: Standing, now: datetime
+) -> None:
     """What would have stopped a handoff to it by name must also stop its claim for a group."""
     packet = handoff.packet
     if packet.group and packet.group not in claimer.groups:
@@ -43,3 +48,6 @@ def require_may_claim(handoff: Handoff, claimer: Member, standing: Standing) -> 
             f"for {claimer.name}, {ruling.source} asks for more than this handoff's approval",
             _ANOTHER if packet.group else "Have its sender revise it, so that it is judged again.",
         )
+    require_attested(
+        ruling.devices_of("receiver"), claim, handoff.digest, claimer.name, standing, now
+    )

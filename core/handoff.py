@@ -123,7 +123,8 @@ class Handoff(Reply):
     @property
     def holding(self) -> Holding:
         packet = self.packet
-        keys = (self.author_key, *(each.key for each in self.approvals), self.claim_key)
+        keys: dict[str, datetime | None] = {self.author_key: self.proposed_at}
+        keys |= {each.key: each.at for each in self.approvals}
         return Holding.model_construct(
             id=self.id,
             digest=self.digest,
@@ -138,7 +139,7 @@ class Handoff(Reply):
             claim=self.claim,
             claimers=self.claimers,
             under=self.under,
-            keys=tuple(filter(None, keys)),
+            keys=keys | ({self.claim_key: None} if self.claim_key else {}),
             last=str(self.last),
             authority=packet.authority,
             heritage=packet.heritage,

@@ -95,13 +95,16 @@ def handoff_facts(
         case Approve():
             return _voted(handoff, command, signer, standing)
         case Advance(verb="claim"):
-            require_may_claim(handoff, signer, standing)
+            require_may_claim(handoff, command, signer, standing, now)
             return (Claimed(type="claimed", leased=signer.kind is Kind.AGENT),)
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
             if handoff.packet.evidence.sign_off and signer.name != handoff.packet.verifier:
                 detail = f"this result needs the sign-off of {handoff.packet.verifier}"
                 raise refuse(Code.NOT_ALLOWED, detail, "Leave it to them.")
+            if standing.has_open_child:
+                detail = "the handoffs below it are still being stopped, and its receipt lists them"
+                raise refuse(Code.CHILDREN_OPEN, detail, "Verify it again in a moment.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
     target = MOVES[command.verb].target
     sent_back = if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
@@ -123,6 +126,10 @@ def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[
     judged = Judged(type="judged", ruling=ruling)
     if ruling.denial:
         return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
+    if ruling.needs_a_new_quote_after(handoff.ruling):
+        return judged, moved(
+            State.DENIED, f"policy {ruling.version} wants its sender's device attested"
+        )
     return judged, *unless_a_person_is_needed(
         ruling, handoff.hold, standing.group_of(handoff.packet)
     )

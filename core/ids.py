@@ -8,6 +8,9 @@ import hashlib
 
 from .encoding import canonical
 
+SERVICE = "service"
+"""The subject of the service's own keys."""
+
 
 def handoff_id(tenant: str, signer: str, key: str) -> str:
     return "h_" + _derive("handoff", tenant, signer, key)
@@ -40,6 +43,19 @@ def is_grant(subject: str) -> bool:
 
 def is_action(subject: str) -> bool:
     return subject.startswith("a_")
+
+
+def is_note(subject: str) -> bool:
+    return subject.startswith("n_")
+
+
+def is_under_policy(subject: str) -> bool:
+    """Whether the policy in force has a say in its events."""
+    return subject.startswith(("g_", "h_", "a_", "n_"))
+
+
+def erasure_subject(handoff: str) -> str:
+    return f"erasure:{handoff}"
 
 
 def identity_subject(name: str) -> str:

@@ -1,22 +1,27 @@
-"""Composite ML-DSA-65 + Ed25519 keys: one signature, and both halves must hold.
+"""Keys of two kinds: composite ML-DSA-65 + Ed25519, which is the default, and plain Ed25519.
 
-The construction is that of draft-ietf-lamps-pq-composite-sigs-19, with an empty context. It is
-frozen here: should the draft change, that becomes a new `alg`.
+A composite signature holds only if both halves do. The construction is that of
+draft-ietf-lamps-pq-composite-sigs-19, with an empty context. It is frozen here: should the draft
+change, that becomes a new `alg`.
 """
 
 import hashlib
 import secrets
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Protocol, Self
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PrivateKey, MLDSA65PublicKey
-from pydantic import AfterValidator, field_validator
+from pydantic import AfterValidator, model_validator
 
 from .encoding import from_base64, to_base64url
 from .errors import InvalidInput, NotVerified
 from .model import Frozen, shaped
+
+Algorithm = Literal["ML-DSA-65-Ed25519", "Ed25519"]
+COMPOSITE: Literal["ML-DSA-65-Ed25519"] = "ML-DSA-65-Ed25519"
+ED25519: Literal["Ed25519"] = "Ed25519"
 
 _PREFIX = b"CompositeAlgorithmSignatures2025"
 _LABEL = b"COMPSIG-MLDSA65-Ed25519-SHA512"
@@ -30,56 +35,91 @@ KeyId = Annotated[
 
 
 class PublicKey(Frozen):
-    """A JSON Web Key."""
+    """A JSON Web Key: of type AKP with `alg` and `pub`, or of type OKP with `crv` and `x`."""
 
-    kty: Literal["AKP"]
-    alg: Literal["ML-DSA-65-Ed25519"]
-    pub: str
+    kty: Literal["AKP", "OKP"]
+    alg: Literal["ML-DSA-65-Ed25519"] | None = None
+    pub: str | None = None
+    crv: Literal["Ed25519"] | None = None
+    x: str | None = None
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Self:
-        return cls(kty="AKP", alg="ML-DSA-65-Ed25519", pub=to_base64url(raw))
+        """32 bytes are an Ed25519 key. A composite one has the ML-DSA-65 key before those."""
+        if len(raw) == _ED25519_PUBLIC:
+            return cls.of({"kty": "OKP", "crv": ED25519, "x": to_base64url(raw)})
+        return cls.of({"kty": "AKP", "alg": COMPOSITE, "pub": to_base64url(raw)})
 
-    @field_validator("pub")
-    @classmethod
-    def _has_both_halves(cls, pub: str) -> str:
-        if len(from_base64(pub, url=True)) != _MLDSA_PUBLIC + _ED25519_PUBLIC:
-            raise InvalidInput("is not a whole ML-DSA-65 + Ed25519 public key")
-        return pub
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        composite, plain = (self.alg, self.pub), (self.crv, self.x)
+        needed, others = (composite, plain) if self.is_post_quantum else (plain, composite)
+        size = _ED25519_PUBLIC + _MLDSA_PUBLIC * self.is_post_quantum
+        if None in needed or others != (None, None) or len(self.raw) != size:
+            raise InvalidInput(f"is not a whole {self.algorithm} public key")
+        return self
+
+    @property
+    def is_post_quantum(self) -> bool:
+        return self.kty == "AKP"
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return COMPOSITE if self.is_post_quantum else ED25519
+
+    @property
+    def raw(self) -> bytes:
+        return from_base64(self.pub or self.x or "", url=True)
 
     @cached_property
     def id(self) -> str:
-        """The RFC 7638 thumbprint. The three fields are exactly the members that it covers."""
+        """The RFC 7638 thumbprint. A key's three fields are exactly the members that it covers."""
         return to_base64url(hashlib.sha256(self.canonical()).digest())
 
     def verify(self, signature: bytes, message: bytes) -> None:
-        raw, bound = from_base64(self.pub, url=True), _bind(message)
+        raw = self.raw
         try:
-            mldsa = MLDSA65PublicKey.from_public_bytes(raw[:_MLDSA_PUBLIC])
-            mldsa.verify(signature[:_MLDSA_SIGNATURE], bound, _LABEL)
-            ed25519 = Ed25519PublicKey.from_public_bytes(raw[_MLDSA_PUBLIC:])
-            ed25519.verify(signature[_MLDSA_SIGNATURE:], bound)
+            if self.is_post_quantum:
+                message, mldsa = (
+                    _bind(message),
+                    MLDSA65PublicKey.from_public_bytes(raw[:_MLDSA_PUBLIC]),
+                )
+                mldsa.verify(signature[:_MLDSA_SIGNATURE], message, _LABEL)
+                signature = signature[_MLDSA_SIGNATURE:]
+            Ed25519PublicKey.from_public_bytes(raw[-_ED25519_PUBLIC:]).verify(signature, message)
         except (InvalidSignature, ValueError):
             raise NotVerified("the signature does not match the signed bytes") from None
+
+
+class SigningKey(Protocol):
+    """All that signing needs, so that a private key can stay in a KMS. Any thread may call it."""
+
+    @property
+    def public(self) -> PublicKey: ...
+
+    def sign(self, message: bytes) -> bytes: ...
 
 
 class PrivateKey:
     """Not a model, so that it can never be serialised or logged by accident."""
 
     def __init__(self, seeds: bytes) -> None:
-        if len(seeds) != 2 * _SEED:
-            raise InvalidInput(f"a private key is two seeds of {_SEED} bytes")
-        self.seeds = seeds
-        self._mldsa = MLDSA65PrivateKey.from_seed_bytes(seeds[:_SEED])
-        self._ed25519 = Ed25519PrivateKey.from_private_bytes(seeds[_SEED:])
-        halves = (self._mldsa.public_key(), self._ed25519.public_key())
+        """Ed25519's seed, and before it, for a composite key, that of ML-DSA-65."""
+        if len(seeds) not in (_SEED, 2 * _SEED):
+            raise InvalidInput(f"a private key is one or two seeds of {_SEED} bytes")
+        self.seeds, first = seeds, seeds[:-_SEED]
+        self._mldsa = MLDSA65PrivateKey.from_seed_bytes(first) if first else None
+        self._ed25519 = Ed25519PrivateKey.from_private_bytes(seeds[-_SEED:])
+        halves = (half.public_key() for half in (self._mldsa, self._ed25519) if half)
         self.public = PublicKey.from_bytes(b"".join(half.public_bytes_raw() for half in halves))
 
     @classmethod
-    def generate(cls) -> Self:
-        return cls(secrets.token_bytes(2 * _SEED))
+    def generate(cls, algorithm: Algorithm = COMPOSITE) -> Self:
+        return cls(secrets.token_bytes(2 * _SEED if algorithm == COMPOSITE else _SEED))
 
     def sign(self, message: bytes) -> bytes:
+        if self._mldsa is None:
+            return self._ed25519.sign(message)
         bound = _bind(message)
         return self._mldsa.sign(bound, _LABEL) + self._ed25519.sign(bound)
 

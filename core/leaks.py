@@ -1,6 +1,10 @@
 """Recognising secrets. This is best effort: it knows common shapes, and nothing else."""
 
 import re
+from typing import Any
+
+from .errors import InvalidInput
+from .model import Location, located
 
 _SHORTEST = 8  # characters
 _SHAPES = {
@@ -38,3 +42,14 @@ def secret_in(text: str) -> str | None:
 
 def names_a_secret(key: str) -> bool:
     return _SECRET_NAME.search(key[-40:]) is not None
+
+
+def require_no_secret(value: Any, where: Location = ()) -> None:
+    """What is signed is in every export, for good: it cannot be withheld or erased."""
+    if isinstance(value, str) and (secret := secret_in(value)):
+        raise InvalidInput(
+            located(where, f"seems to hold {secret}, and would be kept for good; remove it")
+        )
+    if isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            require_no_secret(inner, (*where, step))

@@ -1,7 +1,8 @@
 """How events change an enrolled identity."""
 
+from .chains import Revocation
 from .deeds import Deed
-from .events import Amended, Enrolled, Event, KeyRevoked, Moved
+from .events import Amended, Enrolled, Event, KeyRevoked, Moved, Rotated
 from .registry import Member
 
 
@@ -9,18 +10,27 @@ def evolve_member(member: Member | None, event: Event) -> Member:
     match member, event.fact:
         case None, Enrolled(identity=identity):
             return Member(**identity.fields())
-        case Member(), Amended(roles=roles, groups=groups):
-            return member.but(roles=roles, groups=groups)
-        case Member(), KeyRevoked(key=key):
-            return member.but(revoked_keys=(*member.revoked_keys, key))
+        case Member(), Amended(roles=roles, groups=groups, devices=devices):
+            return member.but(roles=roles, groups=groups, devices=devices)
+        case Member(), KeyRevoked(key=key, since=since):
+            disowned = member.disowned | ({key: since} if since else {})
+            return member.but(revoked_keys=(*member.revoked_keys, key), disowned=disowned)
+        case Member(), Rotated() as fact:
+            return member.but(
+                keys=(*member.keys, fact.key),
+                retired=member.retired | {fact.replaces: fact.until},
+                self_signed=(*member.self_signed, *[fact.key.id] * fact.self_signed),
+            )
         case Member(), Moved(type="revoked"):
             return member.but(revoked=True)
     raise ValueError(f"{event.fact.type} does not happen to this identity")
 
 
-def revocations_in(member: Member, event: Event) -> dict[str, str]:
+def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
     """What an identity's event adds to the `Revocations`."""
-    deed = Deed.behind(event).but(type="revoked")
-    if isinstance(event.fact, KeyRevoked):
-        return {event.fact.key: f"a key of {member.name} is revoked; {deed}"}
-    return {event.subject: f"{member.name} is revoked; {deed}"} if member.revoked else {}
+    deed, fact = Deed.behind(event).but(type="revoked"), event.fact
+    if isinstance(fact, KeyRevoked):
+        cause = f"a key of {member.name} is revoked; {deed}"
+        return {fact.key: Revocation(cause=cause, since=fact.since)}
+    cause = f"{member.name} is revoked; {deed}"
+    return {event.subject: Revocation(cause=cause)} if member.revoked else {}

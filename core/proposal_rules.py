@@ -24,6 +24,7 @@ from .policy import Ruling, require_admitted
 from .refusals import Code, refuse
 from .registry import Kind
 from .registry_rules import require_member
+from .signer_rules import require_attested
 from .standing import Standing
 from .templates import require_within_template
 from .text import quoted
@@ -134,6 +135,10 @@ def _examined(
     require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
     ruling = standing.ruling_on(packet)
     require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
+    # An arbiter has no device of the sender's, and leaves all that the sender said as it was.
+    if not (before and command.verb == "resolve") or ruling.needs_a_new_quote_after(before.ruling):
+        demands = ruling.devices_of("sender")
+        require_attested(demands, command, digest_of(packet), packet.sender, standing, now)
     standing.require_no_veto("handoffs", command)
     return parent, ruling
 

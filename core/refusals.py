@@ -48,6 +48,10 @@ class Code(StrEnum):
     DENIED = "denied"
     OVER_RATE = "over_rate"
     VETOED = "vetoed"
+    WEAK_KEY = "weak_key"
+    UNATTESTED = "unattested"
+    CHILDREN_OPEN = "children_open"
+    ERASED = "erased"
     UNBOUND = "unbound"
     UNCONFIRMED = "unconfirmed"
 

@@ -12,6 +12,8 @@ from .errors import InvalidInput
 from .ids import is_grant
 from .keys import KeyId, PublicKey
 from .model import Digest, Frozen, InvalidField, LinkId, Name, Reply
+from .quotes import Device
+from .times import Instant
 from .written import OneOrMany
 
 
@@ -31,6 +33,7 @@ class Role(StrEnum):
 _AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
 Roles = Annotated[tuple[Role, ...], OneOrMany, _AsSet]
 Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, _AsSet]
+Devices = Annotated[tuple[Device, ...], Field(max_length=limits.DEVICES), OneOrMany, _AsSet]
 Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1), _AsSet]
 """One more than the limit fits, so that the rules can say what is wrong."""
 
@@ -63,10 +66,25 @@ class Member(Reply):
     keys: tuple[PublicKey, ...]
     revoked: bool = False
     revoked_keys: tuple[KeyId, ...] = ()
+    disowned: dict[KeyId, Instant] = {}
+    """The keys that were revoked from a stated moment."""
+    retired: dict[KeyId, Instant] = {}
+    """Until when each key that was replaced can sign. What it signed before then holds."""
+    self_signed: tuple[KeyId, ...] = ()
+    """The keys for which only an earlier key of its own vouches, and no admin."""
+    devices: Devices = ()
 
     @property
     def is_admin(self) -> bool:
         return Role.ADMIN in self.roles
+
+    @property
+    def current_keys(self) -> list[str]:
+        ended = {*self.revoked_keys, *self.retired}
+        return [key.id for key in self.keys if key.id not in ended]
+
+    def key(self, key_id: str) -> PublicKey:
+        return next(key for key in self.keys if key.id == key_id)
 
     def may_sign_with(self, key: str) -> bool:
         return not self.revoked and key not in self.revoked_keys

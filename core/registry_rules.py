@@ -1,29 +1,33 @@
-"""Who may enrol, amend or revoke an identity, and set the policy or a template."""
+"""Who may enrol, amend or revoke an identity, set the policy or a template, and erase."""
 
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 
-from . import commands, events
+from . import commands, events, limits
+from .errors import InvalidInput
 from .events import Fact, moved
 from .freshness import speaker_for
 from .model import InvalidField, located
 from .policy import Policy, require_workable
-from .refusals import Code, refuse
+from .refusals import Code, not_found, refuse
 from .registry import Identity, Member, Role, require_fitting
-from .standing import Standing
+from .standing import Finding, Standing
 from .templates import Template
 
 _SUGGESTED = 20
 _KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
-def registry_fact(command: commands.Command, signer: Member, standing: Standing) -> Fact:
+def registry_fact(
+    command: commands.Command, signer: Member, standing: Standing, now: datetime
+) -> Fact:
     match command:
         case commands.Enrol(identity=identity):
             require_admin(signer, "enrol an identity")
             _require_new(identity, standing)
             return events.Enrolled(type="enrolled", identity=identity)
         case commands.Amend():
-            require_admin(signer, "change roles or groups")
+            require_admin(signer, "change roles, groups or devices")
             return _amended(command, signer, require_member(command.identity, "one", standing))
         case commands.RevokeIdentity():
             require_admin(signer, "revoke an identity")
@@ -31,7 +35,23 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
                 raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", _KEEP_AN_ADMIN)
             return moved("revoked", command.reason)
         case commands.RevokeKey():
-            return _key_revoked(command, signer, standing)
+            return _key_revoked(command, signer, standing, now)
+        case commands.Rotate():
+            return _rotated(command, signer, standing, now)
+        case commands.RotateService(keys=keys):
+            require_admin(signer, "replace the service's keys")
+            if not standing.findings.get(command.key, Finding(allowed=False)).allowed:
+                detail = "the service does not have the private halves of those keys"
+                raise refuse(Code.NOT_ALLOWED, detail, "Run it with the service's HANDOFF_HOME.")
+            return events.ServiceRotated(type="service_rotated", keys=keys)
+        case commands.Erase(handoff=handoff, reason=reason):
+            require_admin(signer, "erase attachments")
+            if not standing.chain:
+                raise not_found(handoff)
+            if standing.chain[-1].is_open:
+                detail = f"{handoff} is {standing.chain[-1].state}, and its work needs them"
+                raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
+            return events.Erased(type="erased", link=handoff, reason=reason)
         case commands.SetPolicy(policy=policy):
             require_admin(signer, "set the policy")
             _require_later("the policy", policy.version, standing.policy)
@@ -82,7 +102,11 @@ def _require_new(identity: Identity, standing: Standing) -> None:
             f"{identity.name} is already enrolled",
             "Choose another name, or change its roles and groups with `handoff identity amend`.",
         )
-    # One key under two names would let a sender approve its own handoff.
+    _require_new_key(standing)
+
+
+def _require_new_key(standing: Standing) -> None:
+    """One key under two names would let a sender approve its own handoff."""
     if standing.key_holder:
         raise refuse(
             Code.ALREADY_EXISTS,
@@ -103,10 +127,44 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     ):
         detail = f"{member.name} has no group or role {absent[0]} to give up"
         raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")
-    return events.Amended.of({"type": "amended", "roles": [*roles], "groups": [*groups]})
+    if {*command.drop_devices} - {*member.devices}:
+        detail = f"{member.name} has no such device to give up"
+        raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")
+    devices = {*member.devices, *command.add_devices} - {*command.drop_devices}
+    has = {"roles": [*roles], "groups": [*groups], "devices": [*devices]}
+    return events.Amended.of({"type": "amended", **has})
 
 
-def _key_revoked(command: commands.RevokeKey, signer: Member, standing: Standing) -> Fact:
+def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: datetime) -> Fact:
+    """An admin can also replace a key that is lost or revoked."""
+    if command.identity != signer.name or command.replaces != command.signer_key:
+        require_admin(signer, "replace another key than the one that signs")
+    member = require_member(command.identity, "key's holder", standing)
+    if command.signer_key in signer.retired:
+        raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
+    if command.replaces in member.retired or all(k.id != command.replaces for k in member.keys):
+        detail = f"{member.name} has no such key, or it has been replaced already"
+        raise refuse(Code.NOT_FOUND, detail, "`handoff identity list` shows the keys.")
+    if len(member.keys) >= limits.KEYS:
+        detail = f"{member.name} has had the limit of {limits.KEYS} keys"
+        raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
+    _require_new_key(standing)
+    return events.Rotated(
+        type="rotated",
+        key=command.public_key,
+        replaces=command.replaces,
+        until=now + timedelta(seconds=command.overlap or 0),
+        self_signed=not signer.is_admin,
+    )
+
+
+def _key_revoked(
+    command: commands.RevokeKey, signer: Member, standing: Standing, now: datetime
+) -> Fact:
+    if command.since:  # or anyone could disown what they had signed
+        require_admin(signer, "revoke a key from an earlier moment")
+        if command.since > now:
+            raise InvalidInput("since: lies in the future; to retire a key later, rotate it")
     if command.identity != signer.name:
         require_admin(signer, "revoke another's key")
     # Also of a revoked identity, since this stops more: what the key approved or granted to others.
@@ -121,9 +179,15 @@ def _key_revoked(command: commands.RevokeKey, signer: Member, standing: Standing
             expected=", ".join(usable) or "none",
             got=command.public_key,
         )
-    if member.name == signer.name and signer.is_admin and len(usable) == 1:
+    if (
+        member.name == signer.name
+        and signer.is_admin
+        and member.current_keys == [command.public_key]
+    ):
         raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke its own last key", _KEEP_AN_ADMIN)
-    return events.KeyRevoked(type="key_revoked", key=command.public_key, reason=command.reason)
+    return events.KeyRevoked(
+        type="key_revoked", key=command.public_key, reason=command.reason, since=command.since
+    )
 
 
 def _require_later(what: str, version: int, newest: Policy | Template | None) -> None:

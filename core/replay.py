@@ -1,61 +1,94 @@
 """A small ledger in memory, which takes only what the rules give for each signed command."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from .action import ActionRecord
+from .action import ActionRecord, evolve_action
 from .batch import Batch, Submission
-from .budgets import Balance, amounts_of
+from .budgets import MONEY, Balance, Movement, amounts_of, difference, ending, holding
 from .bundle import Entry
-from .chains import Holding, LinkState
-from .commands import Enrol, LinkCommand, ReportChange
+from .chains import Holding, LinkState, Revocation
+from .commands import Enrol
 from .decide import decide, lapse
 from .errors import NotVerified
-from .events import Allowed, Event, Head, PolicySet, SentBack, TemplateSet, Voted
+from .events import (
+    Allowed,
+    Appointed,
+    Beat,
+    Event,
+    Head,
+    PolicySet,
+    SentBack,
+    ServiceRotated,
+    SourceChanged,
+    TemplateSet,
+    Voted,
+)
 from .freshness import SourceState
 from .gathering import favourable, gather, holding_of, surroundings
 from .grant import Grant, evolve_grant
 from .handoff import Handoff, evolve
-from .ids import is_grant, is_handoff
+from .ids import is_action, is_grant, is_handoff
+from .lifecycle import State
 from .member import evolve_member, revocations_in
+from .model import digest_of
 from .outcomes import Outcome
 from .policy import Policy, Recent
+from .receipt import Receipt, receipt_of
+from .refusals import Refused
 from .registry import Member
+from .service_keys import ServiceKeys
 from .standing import Finding, Standing, UsedKey
 from .templates import Template
+from .transfers import current_transfers
 from .trust import Trust
 
 
-@dataclass
 class Replay:
-    trust: Trust
-    events: list[Event] = field(default_factory=list)
-    identities: dict[str, Member] = field(default_factory=dict)
-    revoked: dict[str, str] = field(default_factory=dict)
-    _handoffs: dict[str, Handoff] = field(default_factory=dict)
-    _grants: dict[str, Grant] = field(default_factory=dict)
-    _templates: dict[tuple[str, int | None], Template] = field(default_factory=dict)
-    _policy: Policy | None = None
-    _group: tuple[str, ...] | None = None
-    _heads: dict[str, Head] = field(default_factory=dict)
-    _key_holders: dict[str, str] = field(default_factory=dict)
-    _used_keys: dict[tuple[str, str], UsedKey] = field(default_factory=dict)
+    """What it is not given can only make it more lenient, so an honest part of a record passes."""
+
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
+        self.lineage = [trust.service]
+        """The service's keys, from the first to the present ones."""
+        self.identities: dict[str, Member] = {}
+        self.revoked: dict[str, Revocation] = {}
+        self.handoffs: dict[str, Handoff] = {}
+        self.receipts: dict[str, Receipt] = {}
+        self.attached: set[str] = set()
+        self._grants: dict[str, Grant] = {}
+        self._actions: dict[str, ActionRecord] = {}
+        self._below: dict[str, list[str]] = defaultdict(list)
+        self._balances: dict[str, dict[str, Balance]] = defaultdict(dict)
+        self._appointed: set[tuple[str, str | None, str]] = set()
+        self._beats: dict[str, datetime] = {}
+        self._sources: dict[str, SourceState] = {}
+        self._templates: dict[tuple[str, int | None], Template] = {}
+        self._policy: Policy | None = None
+        self._group: tuple[str, ...] | None = None
+        self._heads: dict[str, Head] = {}
+        self._key_holders: dict[str, str] = {}
+        self._used_keys: dict[tuple[str, str], UsedKey] = {}
 
     def apply(self, entry: Entry) -> None:
+        """Raises `Refused` if the rules refuse its command, and else perhaps `NotVerified`."""
         first, expected = entry.events[0], tuple[Event, ...]()
         # As the approval names them. Whoever claims is held to its own enrolment.
         approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
         self._group = next((each.members for each in approvals), None)
         if entry.command is not None:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
-        elif subject := self.handoff(first.subject) or self.grant(first.subject):
+        elif subject := self.subject(first.subject):
             standing = surroundings(self, subject, first.at)
             expected = lapse(self.trust.tenant, subject, standing, first.at)
         if [event.hash for event in entry.events] != [event.hash for event in expected]:
             raise NotVerified("its events are not the ones that the rules give at that point")
         for event in expected:
             self._record(event)
+
+    def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
+        return self.handoff(name) or self.grant(name) or self._actions.get(name)
 
     def holdings(self, link_id: str) -> tuple[Holding, ...]:
         """From the root grant down to the link itself."""
@@ -67,9 +100,9 @@ class Replay:
         findings = favourable(batch)
         if isinstance(first.fact, SentBack):  # the service's word, since the result is not here
             findings[command.key] = Finding(allowed=False, reason=first.fact.reason)
-        if command.tenant != self.trust.tenant or isinstance(command, LinkCommand | ReportChange):
-            raise NotVerified("its command is for another tenant, or has no place in a bundle")
-        handoff = self.handoff(command.subject)
+        if command.tenant != self.trust.tenant:
+            raise NotVerified("its command is for another tenant")
+        handoff = self.handoff(command.workflow or "")
         if self.identities:
             standing = gather(self, batch, handoff, at).but(findings=findings)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
@@ -78,29 +111,71 @@ class Replay:
             raise NotVerified("it does not enrol the first admin that the trust file names")
         (decision,) = decide(handoff, batch, standing, at)
         if refusal := decision.outcome.refusal:
-            raise NotVerified(refusal.detail)
+            raise Refused(refusal)
         used = UsedKey(fingerprint=submission.fingerprint, outcome=decision.outcome)
         self._used_keys[command.signer, command.key] = used
+        self.attached.update(command.attached)
         return decision.events
 
     def _record(self, event: Event) -> None:
-        subject, fact = event.subject, event.fact
-        self.events.append(event)
+        subject = event.subject
         self._heads[subject] = event.head
-        if is_handoff(subject):
-            self._handoffs[subject] = evolve(self.handoff(subject), event)
-        elif is_grant(subject):
-            self._grants[subject] = evolve_grant(self.grant(subject), event)
-        elif isinstance(fact, PolicySet):
-            self._policy = fact.policy
-        elif isinstance(fact, TemplateSet):
-            for version in (fact.template.version, None):
-                self._templates[fact.template.name, version] = fact.template
+        if is_handoff(subject) or is_grant(subject):
+            return self._record_link(event)
+        if is_action(subject):
+            before = self._actions.get(subject)
+            after = self._actions[subject] = evolve_action(before, event)
+            held = difference(after.held, before.held if before else {})
+            return self._move(holding(self.chain(after.link), "unsettled", held, after.spent))
+        match event.fact:
+            case PolicySet(policy=policy):
+                self._policy = policy
+            case TemplateSet(template=it):
+                self._templates |= {(it.name, version): it for version in (it.version, None)}
+            case ServiceRotated(keys=keys):
+                self.lineage.append(keys)
+            case SourceChanged(source=source, revision=revision):
+                self._sources[source] = SourceState(revision=revision, at=event.at)
+            case Beat(link=link):
+                self._beats[link] = event.at
+            case Appointed(link=link, guard=guard):
+                self._appointed.add((link, self.chain(link)[-1].claim, guard))
+            case _ if subject.startswith("identity:"):
+                member = evolve_member(self.identities.get(subject.partition(":")[2]), event)
+                self.identities[member.name] = member
+                self._key_holders |= {key.id: member.name for key in member.keys}
+                self.revoked |= revocations_in(member, event)
+        return None
+
+    def _record_link(self, event: Event) -> None:
+        name = event.subject
+        if is_grant(name):
+            link = self._grants[name] = evolve_grant(self.grant(name), event)
+            after = link.holding
         else:
-            member = evolve_member(self.identities.get(subject.partition(":")[2]), event)
-            self.identities[member.name] = member
-            self._key_holders |= {key.id: member.name for key in member.keys}
-            self.revoked |= revocations_in(member, event)
+            handoff = self.handoffs[name] = evolve(self.handoff(name), event)
+            after = handoff.holding
+            if event.under:
+                self._below[event.under].append(name)
+
+        own, money = self._balances[name], after.authority.money
+        totals, above = amounts_of(after.authority.budget), self.chain(after.parent or "")
+        more = difference(totals, {counter: has.total for counter, has in own.items()})
+        currencies = {MONEY: money.currency if money else None}
+        self._balances[name] = {
+            counter: own.get(counter, Balance(currency=currencies.get(counter))).but(total=total)
+            for counter, total in totals.items()
+        }
+        self._move(holding(above, "delegated", more, {}))
+        if not after.is_open:
+            self._move(ending(name, self.balances(name), above))
+        if after.state == State.VERIFIED:
+            self.receipts[name] = receipt_of(self.handoffs[name], self)
+
+    def _move(self, movements: Iterable[Movement]) -> None:
+        for link, counter, change in movements:
+            if counter in (balances := self._balances[link]):
+                balances[counter] = balances[counter].plus(change)
 
     # The `Records`
 
@@ -113,8 +188,11 @@ class Replay:
     def key_holder(self, keys: Sequence[str]) -> str | None:
         return next(filter(None, map(self._key_holders.get, keys)), None)
 
-    def revocations(self, supports: Sequence[str]) -> dict[str, str]:
+    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
         return {each: self.revoked[each] for each in supports if each in self.revoked}
+
+    def service_keys(self) -> ServiceKeys:
+        return self.lineage[-1]
 
     def policy(self) -> Policy | None:
         return self._policy
@@ -123,7 +201,7 @@ class Replay:
         return self._templates.get((name, version))
 
     def handoff(self, handoff_id: str) -> Handoff | None:
-        return self._handoffs.get(handoff_id)
+        return self.handoffs.get(handoff_id)
 
     def grant(self, grant_id: str) -> Grant | None:
         return self._grants.get(grant_id)
@@ -131,39 +209,47 @@ class Replay:
     def chain(self, link_id: str) -> tuple[LinkState, ...]:
         return self.holdings(link_id)
 
+    def has_open_child(self, link_id: str) -> bool:
+        return not all(self.handoffs[each].is_final for each in self._below[link_id])
+
+    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+        return [
+            (self.handoffs[each], digest_of(self.receipts[each]) if each in self.receipts else None)
+            for each in self._below[handoff_id]
+        ]
+
+    def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
+        below = (self.handoffs[each] for each in self._below[link.id])
+        return current_transfers(link, (it.holding for it in below if it.packet.mode == "transfer"))
+
+    def balances(self, link_id: str) -> dict[str, Balance]:
+        return dict(self._balances[link_id])
+
+    def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
+        return {each: self._actions[each] for each in action_ids if each in self._actions}
+
+    def appointed(self, link_id: str, guard: str) -> bool:
+        return (link_id, self.chain(link_id)[-1].claim, guard) in self._appointed
+
+    def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
+        return {name: self._sources[name] for name in names if name in self._sources}
+
+    def heartbeat(self, handoff_id: str) -> datetime | None:
+        return self._beats.get(handoff_id)
+
     def head(self, subject: str) -> Head | None:
         return self._heads.get(subject)
 
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
         return {key: used for key in keys if (used := self._used_keys.get((signer, key)))}
 
-    # A bundle holds one chain, and so knows nothing of siblings, actions, sources or refusals.
-
-    def balances(self, link_id: str) -> dict[str, Balance]:
-        link = holding_of(self, link_id)
-        totals = amounts_of(link.authority.budget if link else None)
-        return {counter: Balance(total=total) for counter, total in totals.items()}
+    # It knows nothing of refusals, nor of rates, which run by the ledger's own clock.
 
     def roster(self) -> None:
         return None
 
-    def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
-        return {}
-
-    def heartbeat(self, handoff_id: str) -> None:
-        return None
-
-    def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
-        return ()
-
     def names(self) -> tuple[str, ...]:
         return ()
-
-    def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
-        return {}
-
-    def appointed(self, link_id: str, guard: str) -> bool:
-        return False
 
     def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
         return {}

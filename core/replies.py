@@ -4,6 +4,8 @@ from typing import Generic, TypeVar
 
 from .attachments import Attachment
 from .budgets import Balance
+from .bundle import Entry
+from .checkpoint import Note, Proof
 from .envelope import Envelope
 from .events import Event
 from .grant import Grant
@@ -105,7 +107,8 @@ class Page(Reply, Generic[T]):
 
 
 class Streamed(Reply):
-    cursor: int
+    cursor: int | None
+    """Its number in the audit log, from 1. In a list, it may not have one yet."""
     hash: Digest
     event: Event
 
@@ -133,8 +136,25 @@ class LoggedRefusal(Reply):
     state_hash: Digest | None
 
 
+class LogHead(Reply):
+    checkpoint: Note
+    rotations: tuple[Entry, ...] = ()
+    """What leads from the trust file to the keys that signed the checkpoint."""
+
+
+class Consistency(Reply):
+    proof: Proof
+
+
+class LogEntries(Reply):
+    entries: tuple[Entry, ...]
+    next: int | None
+    """Send it as `after` to get those that follow."""
+
+
 class Outcomes(Reply):
     outcomes: tuple[Outcome, ...]
+    acknowledgement: Envelope | None = None
 
 
 class Problem(Refusal):
@@ -145,6 +165,7 @@ class Problem(Refusal):
     status: int
     outcomes: tuple[Outcome, ...] = ()
     """For a write: each command's, since those before the refused one were applied."""
+    acknowledgement: Envelope | None = None
 
 
 class Token(Reply):

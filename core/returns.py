@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from .authentication import authenticate, require_unrevoked
+from .authentication import authenticate, require_usable_key
 from .commands import Signed
 from .context import may_handle, secrets_in
 from .contract import Artifact, DataClass, Few, Sentences
@@ -92,7 +92,7 @@ def _attests(item: dict[str, Any], handoff: Handoff, output: Any, witness: Membe
         envelope = Envelope.of(item.get("envelope"))
         said = unverified(envelope, PayloadType.ATTESTATION, Attestation.of)
         signer = authenticate(envelope, said, witness)
-        require_unrevoked(signer, said.signer_key)
+        require_usable_key(signer, said.signer_key, handoff.updated_at)
     except (InvalidInput, Refused):
         return False
     about = (said.tenant, said.signer, said.handoff, said.output)

@@ -5,7 +5,7 @@ from typing import Self
 
 from .action import ActionRecord
 from .budgets import Balance, difference
-from .chains import Holding, LinkState, require_live
+from .chains import Holding, LinkState, Revocation, require_live
 from .commands import Command
 from .events import Head
 from .freshness import SourceState
@@ -16,6 +16,7 @@ from .packet import Packet
 from .policy import Policy, Recent, Ruling, judge
 from .refusals import Code, refuse
 from .registry import Identity, Member
+from .service_keys import ServiceKeys
 from .templates import Template
 from .times import Instant
 
@@ -37,6 +38,8 @@ class Standing(Frozen):
     """When it was read. A commit reads it afresh, and so enforces a command's validity."""
     signer: Member | None = None
     policy: Policy | None = None
+    service: ServiceKeys | None = None
+    """Where a quote answers its challenge."""
 
     chain: tuple[LinkState, ...] = ()
     """From the root grant down to the link that the subject lies directly under."""
@@ -44,12 +47,13 @@ class Standing(Frozen):
     """That last link with its terms, where the command draws on it."""
     balances: dict[str, Balance] = {}
     """Its budget."""
-    revoked: dict[str, str] = {}
+    revoked: dict[str, Revocation] = {}
     """The `Revocations` that concern the chain or the subject."""
     transfers: tuple[LinkState, ...] = ()
     """The open and verified ones under that last link."""
     own_transfers: tuple[LinkState, ...] = ()
     """The same, under the handoff itself."""
+    has_open_child: bool = False
     appointed: bool = False
     """Whether the signer is a tool server that guards that link."""
     recent: dict[str, Recent] = {}

@@ -1,25 +1,32 @@
 """Read tokens: short-lived, obtained by signing, and checked with no stored state."""
 
 import hmac
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 
 from .commands import Signed
 from .encoding import from_base64, parse_json, to_base64url
-from .keys import PrivateKey
+from .errors import InvalidInput
+from .keys import SigningKey
 from .refusals import Code, Refused, refuse
 
 
-def issue_token(request: Signed, service_key: PrivateKey) -> str:
+def issue_token(request: Signed, log_key: SigningKey) -> str:
     """The token lasts as long as the request, so replaying a request gains nothing more."""
     claims = to_base64url(request.canonical())
-    return f"{claims}.{_tag(claims, service_key)}"
+    return f"{claims}.{_tag(claims, log_key)}"
 
 
-def read_token(token: str, service_key: PrivateKey, now: datetime) -> Signed:
+def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: datetime) -> Signed:
+    """`log_key_of` gives a tenant's present key, so replacing that ends every token."""
     claims, _, tag = token.partition(".")
-    if not token.isascii() or not hmac.compare_digest(tag, _tag(claims, service_key)):
+    request = key = None
+    with suppress(InvalidInput):
+        request = Signed.of(parse_json(from_base64(claims, url=True)))
+        key = log_key_of(request.tenant)
+    if not (request and key and token.isascii() and hmac.compare_digest(tag, _tag(claims, key))):
         raise unauthenticated("the token is not one that this service issued")
-    request = Signed.of(parse_json(from_base64(claims, url=True)))
     if now > request.valid_until:
         raise unauthenticated("the token has expired")
     return request
@@ -33,6 +40,7 @@ def unauthenticated(why: str) -> Refused:
     )
 
 
-def _tag(claims: str, service_key: PrivateKey) -> str:
-    secret = hmac.digest(service_key.seeds, b"handoff-workbench read token v1", "sha256")
+def _tag(claims: str, log_key: SigningKey) -> str:
+    # An Ed25519 signature is the same each time, and this one is never shown.
+    secret = log_key.sign(b"handoff-workbench read token v1")
     return to_base64url(hmac.digest(secret, claims.encode(), "sha256"))

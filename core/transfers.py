@@ -1,13 +1,18 @@
 """What a transfer means for the handoff that it was made under.
 
-Each function takes that handoff's transfers which are open or verified, under its present claim.
+It rests on that handoff's `current_transfers`: those open or verified, under its present claim.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .chains import LinkState
-from .lifecycle import TAKEN_OVER
+from .lifecycle import TAKEN_OVER, State
 from .refusals import Code, Refused, refuse
+
+
+def current_transfers(link: LinkState, ever: Iterable[LinkState]) -> tuple[LinkState, ...]:
+    current = (each for each in ever if each.under == link.claim)
+    return tuple(each for each in current if each.is_open or each.state == State.VERIFIED)
 
 
 def taken_over(transfers: Sequence[LinkState]) -> Refused | None:

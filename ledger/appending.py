@@ -1,30 +1,50 @@
 """Appending to the record: events, the commands that caused them, and their attachments."""
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+import hashlib
+
+from sqlalchemy import Connection, Sequence, bindparam, delete, func, insert, select
 
 from ..core.decide import Decision
 from ..core.events import Event
 from . import tables
-from .locks import lock_log
+from .wakeups import UNNUMBERED, announce
 
-_LAST_POSITION = select(func.max(tables.events.c.position)).filter_by(tenant=bindparam("tenant"))
+_EVENTS_PER_COMMIT = 256  # at most
+_LAST_CURSOR = select(func.max(tables.events.c.cursor)).filter_by(tenant=bindparam("tenant"))
+_NEXT_POSITION = select(func.nextval(bindparam("sequence")))
 _DROP_ATTACHMENT = delete(tables.attachments).filter_by(
     **{column: bindparam(column) for column in ("tenant", "subject", "digest")}
 )
 
 
-def last_position(db: Connection, tenant: str) -> int:
-    return db.scalar(_LAST_POSITION, {"tenant": tenant}) or 0
+def last_cursor(db: Connection, tenant: str) -> int:
+    return db.scalar(_LAST_CURSOR, {"tenant": tenant}) or 0
+
+
+def prepare_positions(db: Connection, tenant: str) -> None:
+    if db.dialect.name != "sqlite":
+        Sequence(_sequence(tenant), increment=_EVENTS_PER_COMMIT).create(db)
 
 
 def append(db: Connection, events: tuple[Event, ...]) -> range:
-    """Returns the events' positions."""
-    lock_log(db, events[0].tenant)
-    start = last_position(db, events[0].tenant) + 1
+    """Returns the events' positions.
+
+    SQLite has one writer, so its positions are in the order of commits, and serve as cursors. On
+    PostgreSQL commits do not wait for each other, and the sequencer gives the cursors afterwards.
+    """
+    tenant, in_turn = events[0].tenant, db.dialect.name == "sqlite"
+    if in_turn:
+        start = last_cursor(db, tenant) + 1
+    else:
+        start = db.scalars(_NEXT_POSITION, {"sequence": _sequence(tenant)}).one()
+        announce(db, UNNUMBERED)
     rows = [
         {
             "tenant": event.tenant,
             "position": position,
+            "cursor": position if in_turn else None,
+            "actor": event.actor,
+            "under": event.under,
             "subject": event.subject,
             "number": event.number,
             "type": event.fact.type,
@@ -63,3 +83,8 @@ def keep_commands(db: Connection, decisions: list[Decision]) -> None:
     if rows := list(attachments.values()):
         db.execute(_DROP_ATTACHMENT, rows)  # a revision may name the same attachment again
         db.execute(insert(tables.attachments), rows)
+
+
+def _sequence(tenant: str) -> str:
+    """One each, so that positions tell a tenant nothing about another."""
+    return f"positions_{hashlib.sha256(tenant.encode()).hexdigest()[:32]}"

@@ -12,21 +12,22 @@ from ..core.action import ActionRecord
 from ..core.batch import Batch
 from ..core.commands import LinkCommand
 from ..core.decide import Decision, decide, events_of, lapse
-from ..core.envelope import Envelope
+from ..core.envelope import Envelope, PayloadType, sign
 from ..core.events import Event
 from ..core.gathering import favourable, surroundings
 from ..core.handoff import Handoff
 from ..core.ids import is_grant
-from ..core.keys import PrivateKey
+from ..core.lifecycle import State
 from ..core.model import Frozen
-from ..core.receipt import sign_receipt
+from ..core.receipt import receipt_of
 from ..core.refusals import Refused
 from ..core.registry import Identity
+from ..core.service_keys import Keyring
 from ..core.standing import Finding, Standing
 from ..core.times import Instant, instant
 from ..core.trust import Trust
 from . import lookups
-from .appending import keep_commands
+from .appending import keep_commands, prepare_positions
 from .locks import lock_tenant, lock_tree
 from .lookups import Stored
 from .refusal_log import note_answer
@@ -73,7 +74,7 @@ def record(db: Connection, handoff_id: str) -> Record:
 
 
 def commit(
-    db: Connection, change: Change, batch: Batch | None, service_key: PrivateKey
+    db: Connection, change: Change, batch: Batch | None, keyring: Keyring
 ) -> Committed | None:
     """Store the change. Or store nothing and return None, if it rests on a stale view.
 
@@ -96,7 +97,10 @@ def commit(
 
     after, receipt = _keep(db, before, events, decisions), None
     own = tuple(event for event in events if event.subject == change.handoff)
-    if own and after and (receipt := sign_receipt(after, service_key)):
+    if own and after and after.state is State.VERIFIED:
+        stored = Stored(db, change.tenant)
+        key = keyring.signer(stored.service_keys()).key
+        receipt = sign(PayloadType.RECEIPT, receipt_of(after, stored), key)
         store_receipt(db, after, receipt)
     return Committed(events=own, receipt=receipt)
 
@@ -131,6 +135,7 @@ def commit_lapse(db: Connection, tenant: str, subject: str, at: datetime | None 
 def found_tenant(db: Connection, trust: Trust, founder: Identity, *batches: Batch) -> None:
     """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
     db.execute(insert(tenants), {"name": trust.tenant, "trust": trust.text()})
+    prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()
     decisions = decide(None, enrolment, Standing.of_founder(founder, now), now)

@@ -65,6 +65,16 @@ class Ledger:
         self.wakeups.wake(topics)
         return result
 
+    async def scrub(self) -> None:
+        """After an erasure: SQLite's write-ahead log still has the old pages."""
+
+        def truncate() -> None:
+            with self._database.engine.connect() as db:
+                if db.dialect.name == "sqlite":
+                    db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        await asyncio.wrap_future(self._writers.submit(truncate))
+
     def close(self) -> None:
         self._writers.shutdown()
         self._readers.shutdown()

@@ -7,7 +7,9 @@ They are always taken in this order, so no two transactions can wait for each ot
 3. The tree, by its top handoff. Actions directly under a grant lock that grant.
 4. The acting agent's rates, where the policy has any.
 5. Rows of `budgets`, from a link up towards its root, and within one by the counter's name.
-6. The end of the tenant's log, so that positions follow the order of commits.
+6. The tenant's refusals, where there is one to note.
+
+The log has a lock too, which only its sequencer takes, and no commit.
 """
 
 import hashlib
@@ -59,6 +61,10 @@ def lock_tree(db: Connection, tenant: str, link: str, batch: Batch | None = None
 
 def lock_rates(db: Connection, tenant: str, agent: str) -> None:
     _lock(db, "rates", tenant, agent)
+
+
+def lock_refusals(db: Connection, tenant: str) -> None:
+    _lock(db, "refusals", tenant)
 
 
 def lock_log(db: Connection, tenant: str) -> None:

@@ -16,21 +16,23 @@ from ..core import limits
 from ..core.action import ActionRecord
 from ..core.batch import Batch
 from ..core.budgets import Balance
-from ..core.chains import LinkState
+from ..core.chains import LinkState, Revocation
 from ..core.envelope import Envelope
-from ..core.events import Event, Head
+from ..core.events import Event, Head, ServiceRotated
 from ..core.freshness import SourceState
 from ..core.gathering import gather
 from ..core.grant import Grant
 from ..core.handoff import Handoff
-from ..core.ids import is_action, is_handoff
+from ..core.ids import SERVICE, is_action, is_handoff
 from ..core.model import Frozen
 from ..core.outcomes import Outcome
 from ..core.policy import Policy, Recent
 from ..core.registry import Member
+from ..core.service_keys import ServiceKeys
 from ..core.standing import Standing, UsedKey
 from ..core.templates import Template
 from ..core.times import instant, stamp
+from ..core.transfers import current_transfers
 from ..core.trust import Trust
 from . import tables
 from .locks import lock_rates
@@ -70,7 +72,7 @@ _ROSTER = _find(identities.c.name, identities.c.body, by="tenant")
 _NAMES = _find(identities.c.name, by="tenant").limit(_NAMES_TO_SUGGEST_FROM)
 _GROUP = _find(tables.memberships.c.identity, by="tenant team").limit(limits.GROUP_MEMBERS + 1)
 _KEY_HOLDER = _find(tables.public_keys.c.identity, by="tenant", among="id")
-_REVOCATIONS = _find(*tables.revocations.c["support", "cause"], by="tenant", among="support")
+_REVOCATIONS = _find(*tables.revocations.c["support", "body"], by="tenant", among="support")
 _POLICY = _newest(_find(tables.policies.c.body, by="tenant"), tables.policies.c.version)
 _TEMPLATE = _find(tables.templates.c.body, by="tenant name version")
 _NEWEST_TEMPLATE = _newest(
@@ -79,6 +81,10 @@ _NEWEST_TEMPLATE = _newest(
 _SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
 _TRANSFERS = _find(links.c.body, by="tenant parent").where(links.c.is_transfer.is_(True))
+_OPEN_CHILD = _find(links.c.id, by="tenant parent").where(links.c.is_open.is_(True)).limit(1)
+_CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
+    handoffs.c.id.in_(_find(links.c.id, by="tenant parent"))
+)
 _CHAIN = _chain()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
 # Python's order of names, whatever the database's own is: it is the order of the locks.
@@ -111,6 +117,10 @@ def receipt(db: Connection, handoff_id: str) -> Envelope | None:
 
 def trust(db: Connection, tenant: str) -> Trust | None:
     return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
+
+
+def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
+    return Stored(db, tenant).service_keys() if db.scalar(_TRUST, {"name": tenant}) else None
 
 
 def identity(db: Connection, tenant: str, name: str) -> Member | None:
@@ -162,8 +172,13 @@ class Stored:
     def key_holder(self, keys: Sequence[str]) -> str | None:
         return self._one(_KEY_HOLDER, id=keys)
 
-    def revocations(self, supports: Sequence[str]) -> dict[str, str]:
-        return {row.support: row.cause for row in self._rows(_REVOCATIONS, support=supports)}
+    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
+        return self._by_name(Revocation, _REVOCATIONS, support=supports)
+
+    def service_keys(self, upto: int | None = None) -> ServiceKeys:
+        """The present ones, or those when the log had `upto` entries."""
+        query = _LAST_EVENT if upto is None else _LAST_EVENT.where(events.c.cursor <= upto)
+        return _service_keys(self._one(query, subject=SERVICE), self._one(_TRUST, name=self.tenant))
 
     def policy(self) -> Policy | None:
         return _policy(self._one(_POLICY))
@@ -187,6 +202,18 @@ class Stored:
 
     def chain(self, link_id: str) -> tuple[LinkState, ...]:
         return tuple(LinkState.model_validate_json(r.body) for r in self._rows(_CHAIN, id=link_id))
+
+    def has_open_child(self, link_id: str) -> bool:
+        return self._one(_OPEN_CHILD, parent=link_id) is not None
+
+    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+        return [
+            (
+                Handoff.model_validate_json(body),
+                receipt and Envelope.model_validate_json(receipt).digest,
+            )
+            for body, receipt in self._rows(_CHILDREN, parent=handoff_id)
+        ]
 
     def balances(self, link_id: str) -> dict[str, Balance]:
         locking = self.locking and self.db.dialect.name != "sqlite"
@@ -213,9 +240,7 @@ class Stored:
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         rows = self._rows(_TRANSFERS, parent=link.id)
-        found = (LinkState.model_validate_json(row.body) for row in rows)
-        current = (each for each in found if each.under == link.claim)
-        return tuple(each for each in current if each.is_open or each.state == "verified")
+        return current_transfers(link, (LinkState.model_validate_json(row.body) for row in rows))
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))
@@ -245,6 +270,13 @@ class Stored:
 def _policy(body: str | None) -> Policy | None:
     """Every command needs it, with its digest, and it seldom changes."""
     return _parsed(Policy, body)
+
+
+@lru_cache(maxsize=64)
+def _service_keys(rotation: str | None, trust: str | None) -> ServiceKeys:
+    if (last := _parsed(Event, rotation)) and isinstance(last.fact, ServiceRotated):
+        return last.fact.keys
+    return Trust.model_validate_json(trust or "").service
 
 
 def _parsed(model: type[M], body: str | None) -> M | None:

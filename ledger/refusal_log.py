@@ -10,7 +10,7 @@ from ..core.model import digest_of
 from ..core.replies import LoggedRefusal
 from ..core.times import stamp
 from . import lookups
-from .locks import lock_log
+from .locks import lock_refusals
 from .tables import answers, refusals
 
 KEPT_PER_HANDOFF = 100
@@ -20,7 +20,7 @@ _LONGEST_QUEUE = timedelta(days=30)  # bounds the table, whatever validity a com
 
 def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now: datetime) -> None:
     command, digest = decision.submission.command, decision.submission.digest
-    lock_log(db, command.tenant)
+    lock_refusals(db, command.tenant)
     # A forged copy gets no answer on file, or it would block the real command.
     if decision.authentic:
         if lookups.outcomes(db, command.tenant, command.signer, [digest]):

@@ -25,6 +25,7 @@ from ..core.times import stamp
 from . import nudges, tables
 from .accounts import account_for_actions, account_for_link
 from .appending import append
+from .erasing import erase
 from .locks import top_of
 from .lookups import Stored
 from .wakeups import announce, chain_topic
@@ -60,7 +61,9 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     after, db = _evolved(evolve, before, events), stored.db
     positions = _store_link(stored, before.holding if before else None, after.holding, events)
     row = {
-        "cursor": positions[-1],
+        "trace": after.packet.trace.id if after.packet.trace else None,
+        "created": stamp(after.created_at),
+        "updated": stamp(after.updated_at),
         "state": after.state.value,
         "owner": after.owner,
         "sender": after.packet.sender,
@@ -157,7 +160,7 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
 
     match event.fact:
         case facts.PolicySet(policy=policy):
-            add(tables.policies, version=policy.version, body=policy.text())
+            add(tables.policies, version=policy.version, position=position, body=policy.text())
             nudges.nudge_waiting(stored.db, stored.tenant, position)
             announce(stored.db, chain_topic(stored.tenant))
         case facts.TemplateSet(template=it):
@@ -196,6 +199,10 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             )
             for key in {key.id for key in identity.keys}:
                 add(tables.public_keys, id=key, identity=identity.name)
+        case facts.Erased(link=link):
+            erase(stored.db, stored.tenant, link)
+        case facts.ServiceRotated():
+            pass  # the event is all there is to keep
         case _:
             _store_identity_change(stored, event, position)
 
@@ -207,8 +214,13 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
         update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
     )
     _store_memberships(stored, member)
-    for support, cause in revocations_in(member, event).items():
-        db.execute(insert(tables.revocations).values(tenant=tenant, support=support, cause=cause))
+    if isinstance(event.fact, facts.Rotated):
+        key = {"tenant": tenant, "id": event.fact.key.id, "identity": name}
+        db.execute(insert(tables.public_keys), key)
+    for support, it in revocations_in(member, event).items():
+        db.execute(
+            insert(tables.revocations).values(tenant=tenant, support=support, body=it.text())
+        )
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
         nudges.nudge_resting_on(db, tenant, position, {support})
     announce(db, chain_topic(tenant))

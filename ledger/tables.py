@@ -14,6 +14,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -56,11 +57,30 @@ events = Table(
     "events",
     metadata,
     _tenant(),
-    Column("position", BigInteger, primary_key=True),  # per tenant, in commit order
+    Column("position", BigInteger, primary_key=True),  # after all that it rests on; it has gaps
+    Column("cursor", BigInteger),  # its number in the log, from 1, once it has one
     Column("number", Integer, nullable=False),
-    Column("command", Text),
+    *(Column(name, Text) for name in ("command", "actor", "under")),
     *_text("subject", "type", "hash", "body"),
     UniqueConstraint("tenant", "subject", "number"),  # the database itself refuses a fork
+    Index("events_in_the_log", "tenant", "cursor", unique=True),
+    Index("events_by_link", "under"),
+)
+
+log_nodes = Table(
+    "log_nodes",
+    metadata,
+    _tenant(),
+    Column("id", BigInteger, primary_key=True),
+    Column("hash", LargeBinary, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _tenant(),
+    Column("size", BigInteger, nullable=False),
+    *_text("note"),
 )
 
 commands = Table(
@@ -122,6 +142,7 @@ policies = Table(
     metadata,
     _tenant(),
     Column("version", BigInteger, primary_key=True),
+    _position(),
     *_text("body"),
 )
 
@@ -148,7 +169,7 @@ revocations = Table(
     metadata,
     _tenant(),
     Column("support", Text, primary_key=True),  # an identity's subject, or a key's id
-    *_text("cause"),
+    *_text("body"),
 )
 
 handoffs = Table(
@@ -157,14 +178,15 @@ handoffs = Table(
     Column("id", Text, primary_key=True),  # it derives from the tenant, so is unique across them
     _tenant(primary_key=False),
     _position(),
-    Column("cursor", BigInteger, nullable=False),
-    *_text("state", "owner", "sender", "receiver", "work", "body"),
+    *_text("state", "owner", "sender", "receiver", "work", "created", "updated", "body"),
+    Column("trace", Text),
     Column("receipt", Text),
     Column("heartbeat", Text),
     Index("handoffs_in_order", "tenant", "position"),
     Index("handoffs_by_state", "tenant", "state", "position"),
     Index("handoffs_by_receiver", "tenant", "receiver", "state", "position"),
     Index("handoffs_by_work", "tenant", "work"),
+    Index("handoffs_by_trace", "tenant", "trace"),
 )
 
 parties = Table(

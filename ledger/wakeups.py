@@ -13,6 +13,7 @@ Topic = tuple[str, ...]
 """A tenant, for anything in it; with a subject, for that one's commands; or one of the below."""
 
 NUDGES: Topic = ()
+UNNUMBERED: Topic = ("", "log")
 
 
 def chain_topic(tenant: str, link: str = "") -> Topic:

@@ -10,17 +10,22 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from handoff_workbench.core.audit import LogCheck, lineage_in
 from handoff_workbench.core.authority import compare
 from handoff_workbench.core.bundle import sealed
-from handoff_workbench.core.bundle_check import check_bundle, check_chain
+from handoff_workbench.core.bundle_check import check_bundle, check_chain, check_entry, check_record
+from handoff_workbench.core.checkpoint import open_checkpoint
 from handoff_workbench.core.commands import Signed
 from handoff_workbench.core.encoding import from_base64
 from handoff_workbench.core.handoff import evolve
 from handoff_workbench.core.money import money
-from handoff_workbench.ledger import engines, lookups, reads
+from handoff_workbench.core.replay import Replay
+from handoff_workbench.core.selection import Selection
+from handoff_workbench.ledger import engines, log, lookups, reads
 from handoff_workbench.ledger.tables import metadata
 
 NOT_THE_RECORD = {"answers", "refusals", "nudges"}
+THE_LOG = {"log_nodes", "checkpoints"}  # which follows the events, at a time of its own
 FINAL = {"verified", "denied", "cancelled", "expired", "failed", "revoked"}
 NEW_WORK = {
     *("granted", "renewed", "topped_up", "created", "revised", "voted", "approved", "offered"),
@@ -30,11 +35,11 @@ NEW_WORK = {
 
 
 @contextmanager
-def one_moment(place):
+def one_moment(place, writing=False):
     database = engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
     try:
-        with database.engine.connect() as db:
-            db.exec_driver_sql(database.begin_read)
+        with database.engine.begin() as db:
+            db.exec_driver_sql(database.begin_write if writing else database.begin_read)
             yield db
     finally:
         database.engine.dispose()
@@ -44,29 +49,31 @@ def record_of(place, tenant=None):
     """Every byte that a refusal must leave alone: of one tenant, or of all."""
 
     def rows(table):
+        every = select(*(column for column in table.c if column.name != "cursor"))
         if tenant is None:
-            return select(table)
+            return every
         if table.name == "parties":
             handoffs = metadata.tables["handoffs"]
-            return select(table).join(handoffs).where(handoffs.c.tenant == tenant)
-        return select(table).where(table.c.get("tenant", table.c.get("name")) == tenant)
+            return every.join(handoffs).where(handoffs.c.tenant == tenant)
+        return every.where(table.c.get("tenant", table.c.get("name")) == tenant)
 
     with one_moment(place) as db:
         return {
             name: set(db.execute(rows(table)))
             for name, table in metadata.tables.items()
-            if name not in NOT_THE_RECORD
+            if name not in NOT_THE_RECORD | THE_LOG
         }
 
 
-def check_invariants(place, tenant, service_key):
+def check_invariants(place, tenant, keyring):
+    with one_moment(place, writing=True) as db:
+        log.sequence(db, tenant, keyring)
     with one_moment(place) as db:
 
         def rows(table):
             return db.execute(select(metadata.tables[table]).filter_by(tenant=tenant)).all()
 
         events, commands = rows("events"), {row.digest: row for row in rows("commands")}
-        assert sorted(row.position for row in events) == list(range(1, len(events) + 1))
         _applied_once(events, commands, rows("answers"))
         in_order = [json.loads(row.body) for row in sorted(events, key=lambda row: row.position)]
         _nothing_new_below_what_has_ended(in_order)
@@ -80,8 +87,14 @@ def check_invariants(place, tenant, service_key):
         )
         reader = reads.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
 
+        service_key = keyring.signer(stored.service_keys()).key
+        logged = _audit_passes(db, reader, trust)
+        for link in [*logged.handoffs][:1]:
+            contents = reads.exports.export(db, reader, Selection(link=link, tree=True))
+            check_record(sealed(contents, tenant, service_key, now), trust)
+
         def bundle(link):
-            return sealed(link, *reads.chains.bundle_parts(db, reader, link), service_key, now)
+            return sealed(reads.bundles.of_link(db, reader, link), tenant, service_key, now)
 
         def stored_as_signed(verified):
             assert tuple(link.outline for link in verified.chain) == stored.chain(
@@ -111,6 +124,21 @@ def check_invariants(place, tenant, service_key):
             assert (row.due is not None) == (
                 row.state in ("waiting", "approved", "reserved", "unknown")
             )
+
+
+def _audit_passes(db, reader, trust):
+    head, replay, after = reads.audit.head(db, reader), Replay(trust), 0
+    checkpoint = open_checkpoint(head.checkpoint, trust.origin, lineage_in(head.rotations, trust))
+    check = LogCheck(trust.tenant, checkpoint, ())
+    while after is not None:
+        page = reads.audit.entries(db, reader, after, checkpoint.size, commands=True)
+        for entry in page.entries:
+            check_entry(replay, entry, check.size + 1)
+            for event in entry.events:
+                check.add(event)
+        after = page.next
+    check.finish()
+    return replay
 
 
 def _walk(events):

@@ -13,12 +13,13 @@ from handoff_workbench.cli.stack.parts import Footing, connect, listen, running_
 from handoff_workbench.cli.stack.settings import Settings
 from handoff_workbench.client import Client
 from handoff_workbench.client.files import write_file
-from handoff_workbench.client.home import Home, write_key
+from handoff_workbench.client.home import Home
+from handoff_workbench.client.key_files import write_key
 from handoff_workbench.client.signer import Signer
 from handoff_workbench.core.batch import Request
 from handoff_workbench.ledger import Ledger
 
-from .tenant import SERVICE_KEY, Tenant, batch_of
+from .tenant import KEYRING, SERVICE, Tenant, batch_of
 
 
 @asynccontextmanager
@@ -26,7 +27,7 @@ async def serving(address, place, own_queue=False, **settings):
     queue = {"task_queue": secrets.token_hex(4)} if own_queue else {}
     settings = Settings.model_construct(**queue, **settings)
     with closing(Ledger(place)) as ledger:
-        footing = Footing(settings, ledger, SERVICE_KEY, await connect(address, settings))
+        footing = Footing(settings, ledger, KEYRING, await connect(address, settings))
         async with Service(footing, place, address).running() as service:
             yield service
 
@@ -96,7 +97,9 @@ class Live:
         tenant = Tenant(self.tenant.ledger, self.tenant.path)
         tenant.home = Home(self.home.path / tenant.name)
         admin = Signer(tenant.name, "admin", tenant.home.ensure_key("admin"))
-        write_file(tenant.home.trust_file, (await found(tenant.ledger, admin, SERVICE_KEY)).text())
+        write_file(
+            tenant.home.trust_file, (await found(tenant.ledger, admin, SERVICE.public)).text()
+        )
         self.stack.callback(tenant.check)
         return tenant
 

@@ -19,14 +19,18 @@ from handoff_workbench.core.ids import default_work_id, handoff_id, is_handoff
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.model import digest_of
 from handoff_workbench.core.policy import PolicyDraft
-from handoff_workbench.ledger import Change, lookups, reads
+from handoff_workbench.core.selection import Selection
+from handoff_workbench.core.service_keys import Keyring, ServiceSigner
+from handoff_workbench.ledger import Change, log, lookups, reads
 from handoff_workbench.ledger.commit import commit, commit_directly, commit_lapse, record
 from handoff_workbench.ledger.nudges import cross_off, errands
 from handoff_workbench.ledger.refusal_log import refusals_of
 
 from .invariants import check_invariants, record_of
 
-SERVICE_KEY = PrivateKey.generate()
+SERVICE = ServiceSigner(PrivateKey.generate(), PrivateKey.generate("Ed25519"))
+HELD = {key.public.id: key for key in (SERVICE.key, SERVICE.log_key)}
+KEYRING = Keyring(HELD.get)
 
 MEMBERS = {
     "ana": ("person", []),
@@ -92,15 +96,15 @@ class Tenant:
     @classmethod
     async def founded(cls, ledger, path):
         self = cls(ledger, path)
-        self.trust = await found(ledger, self.signers["admin"], SERVICE_KEY)
+        self.trust = await found(ledger, self.signers["admin"], SERVICE.public)
         for name, (kind, roles) in MEMBERS.items():
             await self.register(self.enrolment("admin", self.signers[name], kind, roles))
         self.root_grant = await self.grant("admin", "ana", ANAS)
         self.triages_grant = await self.grant("ana", "triage", TRIAGES, self.root_grant)
         return self
 
-    def stranger(self, name):
-        return Signer(self.name, name, PrivateKey.generate())
+    def stranger(self, name, *algorithm):
+        return Signer(self.name, name, PrivateKey.generate(*algorithm))
 
     # Signing
 
@@ -221,7 +225,7 @@ class Tenant:
         return (change.but(findings=findings), batch), decisions
 
     async def commit(self, change):
-        return await self.ledger.write(commit, *change, SERVICE_KEY)
+        return await self.ledger.write(commit, *change, KEYRING)
 
     async def send(self, *commands):
         if not batch_of(*commands).first.workflow:
@@ -319,8 +323,21 @@ class Tenant:
         return reads.Reader(token, await self.ledger.read(lookups.identity, self.name, name))
 
     async def bundle(self, handoff):
-        parts = await self.ledger.read(reads.chains.bundle_parts, await self.reader(), handoff.id)
-        return sealed(handoff.id, *parts, SERVICE_KEY, now())
+        """Its chain, as a party gets it."""
+        contents = await self.ledger.read(reads.bundles.of_link, await self.reader(), handoff.id)
+        return await self.sealed(contents)
+
+    async def export(self, link=None, by="admin", **selection):
+        await self.ledger.write(log.sequence, self.name, KEYRING)
+        wanted = Selection.of({"link": link and link.id, **selection})
+        return await self.sealed(
+            await self.ledger.read(reads.exports.export, await self.reader(by), wanted)
+        )
+
+    async def sealed(self, contents):
+        return sealed(
+            contents, self.name, KEYRING.signer(await self.stored("service_keys")).key, now()
+        )
 
     async def refusals(self, name):
         return await self.ledger.read(refusals_of, self.name, name)
@@ -329,7 +346,7 @@ class Tenant:
         return record_of(self.path, self.name if self.among_others else None)
 
     def check(self):
-        check_invariants(self.path, self.name, SERVICE_KEY)
+        check_invariants(self.path, self.name, KEYRING)
 
     def _change(self, name, handoff, at, batch, events):
         change = Change(

@@ -1,6 +1,7 @@
-"""The Temporal worker, and the loop that follows the ledger."""
+"""The Temporal worker, and the loops that follow the ledger."""
 
 from .follower import Follower
+from .sequencer import Sequencer
 from .worker import build_worker, register_search_attributes
 
-__all__ = ["Follower", "build_worker", "register_search_attributes"]
+__all__ = ["Follower", "Sequencer", "build_worker", "register_search_attributes"]

@@ -12,7 +12,7 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from ..activities import Engine, LedgerActivities
-from ..core.keys import PrivateKey
+from ..core.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
 from ..workflows.display import SEARCH_ATTRIBUTES
@@ -25,11 +25,11 @@ def build_worker(
     temporal: Client,
     task_queue: str,
     ledger: Ledger,
-    service_key: PrivateKey,
+    keyring: Keyring,
     engine: Engine,
     cached_workflows: int = 1000,
 ) -> Worker:
-    activities = LedgerActivities(ledger, service_key, engine)
+    activities = LedgerActivities(ledger, keyring, engine)
     return Worker(
         temporal,
         task_queue=task_queue,

@@ -9,7 +9,7 @@ import typer
 from ...client.files import shown, write_file
 from ...client.home import Home
 from ...core.bundle import read_bundle
-from ...core.bundle_check import Verified, check_bundle
+from ...core.bundle_check import Verified, check_bundle, check_export
 from ...core.replies import Status
 from ...scenarios.attempts import Trial, try_all
 from ...scenarios.review import APPROVER, Narrator, assembled, review
@@ -52,7 +52,7 @@ async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Tri
         write_file(out / "trust.json", trust.text(indent=2) + "\n")
         verified = check_bundle(read_bundle(bundle), trust)
         say("\n" + " > ".join(event.fact.type for event in verified.events))
-        say("\n" + "\n".join(proof(verified)))
+        say("\n" + "\n".join(proof(check_export(read_bundle(bundle), trust))))
 
         say("\nNow six attempts on a second handoff, which is approved and offered.")
         trials = await try_all(cast)

@@ -5,15 +5,17 @@ from typing import Annotated
 
 import typer
 
+from ...client.acknowledgements import read_acknowledgements
 from ...client.files import read_file, shown
 from ...client.home import Home
 from ...core import limits
-from ...core.bundle import read_bundle
-from ...core.bundle_check import TAKEN_ON_TRUST, check_bundle
+from ...core.bundle import Bundle, read_bundle
+from ...core.bundle_check import check_export
+from ...core.bundle_report import checks_made, taken_on_trust
 from ...core.documents import decode_text
 from ...core.errors import InvalidInput
 from ..describing import proof
-from ..options import AsAnyone, Json, Out
+from ..options import Acknowledgements, AsAnyone, Json, Out
 from ..output import deliver, note, show
 
 
@@ -23,26 +25,32 @@ def verify_bundle(
         Path | None,
         typer.Option(metavar="FILE", help="From `handoff trust export`. By default this home's."),
     ] = None,
+    acknowledgements: Acknowledgements = None,
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
     """Get the trust file apart from the bundle, or compare its fingerprint with an admin."""
-    roots, source = Home().trust(trust), read_file(file, limits.BUNDLE_BYTES)
-    try:
-        bundle = read_bundle(decode_text(source))
-    except InvalidInput as error:
-        raise InvalidInput(f"{shown(file)}: {error}") from None
-    verified = check_bundle(bundle, roots)
+    roots, bundle = Home().trust(trust), bundle_in(file)
+    kept = (each for path in acknowledgements or () for each in read_acknowledgements(path))
+    checked = check_export(bundle, roots, list(kept))
+    links = (checked.replay.holdings(each)[-1] for each in bundle.subjects)
     report = {
         "verified": True,
-        "handoff": verified.handoff.id,
-        "state": verified.handoff.state,
-        "receipt": verified.receipt.plain() if verified.receipt else None,
-        "checks": verified.checks,
-        "taken_on_trust": TAKEN_ON_TRUST,
+        "subjects": {link.id: link.state for link in links},
+        "receipts": {name: each.plain() for name, each in checked.receipts.items()},
+        "checks": {check.name.lower(): said for check, said in checks_made(checked).items()},
+        "taken_on_trust": list(taken_on_trust(checked)),
         "trust": roots.fingerprint,
     }
-    show(as_json, report, *proof(verified), f"  - the trust file, {roots.fingerprint}")
+    show(as_json, report, *proof(checked), f"  - the trust file, {roots.fingerprint}")
+
+
+def bundle_in(file: Path) -> Bundle:
+    source = read_file(file, limits.BUNDLE_BYTES)
+    try:
+        return read_bundle(decode_text(source))
+    except InvalidInput as error:
+        raise InvalidInput(f"{shown(file)}: {error}") from None
 
 
 def export_trust(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:

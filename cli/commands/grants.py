@@ -16,6 +16,7 @@ from ...core.replies import GrantStatus
 from ...core.times import spoken
 from ..acting import act
 from ..describing import authority_rows, left_of
+from ..moments import past
 from ..options import As, Json, Key, Reason, SignOnly
 from ..output import columns, show
 
@@ -117,13 +118,21 @@ def revoke(
     public_key: Annotated[
         str | None, typer.Option(metavar="ID", help="Only this key of that identity.")
     ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="For a key: from this time, or so long ago.")
+    ] = None,
     name: As = None,
     key: Key = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     """An admin may revoke anything; others what lies below them, and their keys. It is final."""
-    act(name, lambda client: client.revoke(what, reason, public_key=public_key, key=key), sign_only)
+    moment = past(since, "--since")
+    act(
+        name,
+        lambda it: it.revoke(what, reason, public_key=public_key, since=moment, key=key),
+        sign_only,
+    )
     target = f"That key of {what}" if public_key else what
     said = (
         f"{target} is revoked. Nothing new is accepted below it, and what was open there is ending."

@@ -2,16 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ...client import Client, Refused
-from ...client.files import load, shown, write_file
+from ...client.files import load, read_file, shown, write_file
 from ...client.home import Home
+from ...core.documents import decode_text
 from ...core.errors import InvalidInput
-from ...core.keys import PublicKey
+from ...core.keys import COMPOSITE, ED25519, PublicKey
 from ...core.model import Name
+from ...core.quotes import device_id, device_in
 from ...core.registry import Member, Role
 from ..acting import act
 from ..options import As, AsAnyone, Json, SignOnly
@@ -20,6 +22,10 @@ from ..output import columns, show
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case, such as ana or triage.")]
 Roles = Annotated[list[Role] | None, typer.Option(help="Repeat it for more.")]
 Groups = Annotated[list[str] | None, typer.Option(metavar="GROUP", help="Repeat it for more.")]
+Plain = Annotated[bool, typer.Option("--ed25519", help="A plain key, which is not post-quantum.")]
+Devices = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="From `handoff key device`.")
+]
 
 
 class _PublicKeyFile(PublicKey):
@@ -37,6 +43,7 @@ def add_identity(
         Path | None,
         typer.Option(metavar="FILE", help="Enrol this key, from `handoff identity new`."),
     ] = None,
+    plain: Plain = False,
     name: As = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
@@ -47,7 +54,11 @@ def add_identity(
     made_here = public_key is None and not key_file.exists()
 
     async def work(client: Client) -> Member:
-        key = _public_key(public_key, new_name) if public_key else home.ensure_key(new_name).public
+        key = (
+            public_key_in(public_key, new_name)
+            if public_key
+            else home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public
+        )
         try:
             return await client.enrol(
                 new_name, key, agent=agent, roles=role or (), groups=group or ()
@@ -64,10 +75,15 @@ def add_identity(
     show(as_json, identity.plain(), f"The {identity.kind} {new_name}{roles} is enrolled. {where}.")
 
 
-def new_identity(new_name: NewName, _name: AsAnyone = None, as_json: Json = False) -> None:
+def new_identity(
+    new_name: NewName, plain: Plain = False, _name: AsAnyone = None, as_json: Json = False
+) -> None:
     """It needs no service. The private key never leaves this machine."""
     home = Home()
-    public, key_file = home.ensure_key(new_name).public, home.key_file(new_name)
+    public, key_file = (
+        home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public,
+        home.key_file(new_name),
+    )
     public_file = key_file.with_suffix(".pub")
     write_file(public_file, _PublicKeyFile(**public.plain(), name=new_name).text(indent=2) + "\n")
     show(
@@ -90,24 +106,32 @@ def amend(
     drop_role: Roles = None,
     join: Groups = None,
     leave: Groups = None,
+    add_device: Devices = None,
+    drop_device: Devices = None,
     name: As = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     """Only an admin may. To approve for a group, a person also needs the role approver."""
-    if not (add_role or drop_role or join or leave):
-        raise InvalidInput("Say what changes: --add-role, --drop-role, --join or --leave.")
+    if not (add_role or drop_role or join or leave or add_device or drop_device):
+        raise InvalidInput(
+            "Say what changes: --add-role, --drop-role, --join, --leave or a device."
+        )
     changes = {"add_roles": add_role, "drop_roles": drop_role, "join": join, "leave": leave}
-    given = {key: values or [] for key, values in changes.items()}
+    given: dict[str, Any] = {key: values or [] for key, values in changes.items()}
+    for change, files in (("add_devices", add_device), ("drop_devices", drop_device)):
+        given[change] = list(map(_device, files or ()))
     amended = act(name, lambda client: client.amend(member, **given), sign_only)
     show(as_json, amended.plain(), *_table([amended]))
 
 
 def _table(members: list[Member]) -> list[str]:
     def keys(member: Member) -> str:
-        return ", ".join(
-            key.id + " (revoked)" * (key.id in member.revoked_keys) for key in member.keys
+        ended = dict.fromkeys(member.retired, " (replaced)") | dict.fromkeys(
+            member.revoked_keys, " (revoked)"
         )
+        devices = (f"device {device_id(each)}" for each in member.devices)
+        return ", ".join((*(key.id + ended.get(key.id, "") for key in member.keys), *devices))
 
     rows = [
         (
@@ -122,10 +146,18 @@ def _table(members: list[Member]) -> list[str]:
     return columns([("NAME", "KIND", "ROLES", "GROUPS", "KEY"), *rows])
 
 
-def _public_key(path: Path, name: str) -> PublicKey:
+def public_key_in(path: Path, name: str) -> PublicKey:
     if path.suffix == ".key":
         raise InvalidInput(f"{shown(path)} is a private key. Use the .pub file beside it.")
     file = load(_PublicKeyFile, path)
     if file.name not in (None, name):
         raise InvalidInput(f"{shown(path)} is the key of {file.name}, not of {name}")
-    return PublicKey(kty=file.kty, alg=file.alg, pub=file.pub)
+    return PublicKey.from_bytes(file.raw)
+
+
+def _device(path: Path) -> str:
+    source = read_file(path)
+    try:
+        return device_in(decode_text(source))
+    except InvalidInput as error:
+        raise InvalidInput(f"{shown(path)} {error}") from None

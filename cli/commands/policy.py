@@ -151,6 +151,7 @@ def _effect(rule: PolicyRule) -> str:
             rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
         ): rule.approve,
         f"at most {rule.rate}": rule.rate,
+        "a device's quote": rule.attest,
     }
     return ", ".join(words for words, given in effects.items() if given)
 
@@ -160,4 +161,5 @@ def _part(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
         return f"does not match: {why_not}"
     if rule.name in ruling.rules:
         return "matches, and decides"
-    return "matches, and its rate applies" if rule.rate else "matches, but does not decide"
+    applies = "rate" if rule.rate else "demand" if rule.attest else None
+    return f"matches, and its {applies} applies" if applies else "matches, but does not decide"

@@ -1,6 +1,7 @@
 """Reading from the service."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from ...core.changes import last_changes
 from ...core.ids import is_action, is_grant
 from ...core.lifecycle import State
 from ...core.model import valid_grant_id
+from ...core.refusals import Code
 from ...core.text import quoted
 from ...core.times import spoken
 from .. import output
@@ -25,8 +27,8 @@ from ..describing import (
     terms,
     timeline,
 )
-from ..options import As, Id, Json, Limit, Out
-from ..output import columns, deliver, one_line
+from ..options import As, Json, Limit, Work
+from ..output import columns, one_line
 from ..trees import drawn
 
 Who = Annotated[str | None, typer.Option(metavar="NAME")]
@@ -37,7 +39,7 @@ def list_handoffs(
     owner: Who = None,
     sender: Who = None,
     receiver: Who = None,
-    work: Annotated[str | None, typer.Option(metavar="ID", help="A work id.")] = None,
+    work: Work = None,
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
@@ -95,15 +97,6 @@ def show(
     output.show(as_json, data, *lines)
 
 
-def export(handoff_id: Id, out: Out = None, name: As = None, as_json: Json = False) -> None:
-    """It holds no context or results, only their digests. Check it with `handoff verify-bundle`."""
-
-    async def read(client: Client) -> str:
-        return await (await client.get(handoff_id)).export()
-
-    deliver(act(name, read), out, as_json, "the bundle")
-
-
 def token(name: As = None, as_json: Json = False) -> None:
     """It lasts ten minutes. Send it as `Authorization: Bearer TOKEN`."""
     bearer = act(name, Client.token)
@@ -153,10 +146,11 @@ async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
 
 async def _action(client: Client, action_id: str) -> tuple[object, list[str]]:
     action = await client.action(action_id)
-    status, arguments, result = action.status, await action.arguments(), await action.result()
-    rows = action_rows(status, arguments) + (
-        [("result", one_line(result))] if status.result else []
-    )
+    status, arguments, result = action.status, {}, None
+    with _unless_erased() as erased:
+        arguments, result = await action.arguments(), await action.result()
+    rows = action_rows(status, arguments) + list(erased.items())
+    rows += [("result", one_line(result))] if status.result and not erased else []
     first, *next_step = action_progress(status)
     data = status.plain() | {"attachments": {"arguments": arguments, "result": result}}
     return data, [first, "", *columns(rows, indent="  "), *(f"\n{each}" for each in next_step)]
@@ -164,10 +158,21 @@ async def _action(client: Client, action_id: str) -> tuple[object, list[str]]:
 
 async def _contents(handoff: Handoff) -> dict[str, Any]:
     contents = {}
-    with suppress(Refused):  # it is withheld from a receiver that has not claimed
+    with suppress(Refused), _unless_erased() as erased:  # or withheld, until a receiver claims
         contents["context"] = await handoff.context()
     with suppress(Refused):  # there may be none
         result = await handoff.returned()
         contents |= {"output": result.output, "evidence": result.evidence}
         contents |= {"notes": notes} if (notes := result.notes.plain()) else {}
-    return contents
+    return contents | erased
+
+
+@contextmanager
+def _unless_erased() -> Iterator[dict[str, str]]:
+    said: dict[str, str] = {}
+    try:
+        yield said
+    except Refused as no:
+        if no.code != Code.ERASED:
+            raise
+        said["erased"] = no.refusal.detail

@@ -7,11 +7,12 @@ import typer
 
 from ...client import Client, Handoff, Result
 from ...client.files import load, shown
-from ...core.bundle_check import Verified
+from ...core.bundle import Bundle
+from ...core.bundle_check import Checked, check_record
 from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
 from ..acting import act, command_for, command_with_reason, step
-from ..describing import progress, proof, terms
+from ..describing import progress, terms, verdict
 from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line, show
 
@@ -76,20 +77,24 @@ def verify(
 ) -> None:
     """To judge the result first, see it with `handoff show ID --attachments`."""
 
-    async def work(client: Client) -> tuple[Handoff, Result, Verified]:
+    async def work(client: Client) -> tuple[Handoff, Result, Checked]:
         handoff = await client.get(handoff_id)
         result = await handoff.returned()
         await handoff.verify(key=key)
-        return handoff, result, await handoff.check()
+        return (
+            handoff,
+            result,
+            check_record(await handoff._remote.get(Bundle, "/bundle"), client._session.trust),
+        )
 
-    handoff, result, verified = act(name, work, sign_only)
-    receipt = verified.receipt.plain() if verified.receipt else None
+    handoff, result, checked = act(name, work, sign_only)
+    receipt = checked.receipts[handoff.id].plain()
     show(
         as_json,
         handoff.status.plain() | {"receipt": receipt},
         f"Output: {one_line(result.output, 2_000)}",
         *([f"Notes: {one_line(notes, 2_000)}"] if (notes := result.notes.plain()) else []),
-        *proof(verified),
+        *verdict(checked),
         f"Keep the proof: handoff export {handoff.id} --out bundle.json",
     )
 

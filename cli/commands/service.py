@@ -22,7 +22,7 @@ from ..options import AsAnyone, Json
 from ..output import columns
 from ..stack.embedded import embedded, until_stopped
 from ..stack.errors import CannotRun
-from ..stack.founding import ServiceFiles, service_key
+from ..stack.founding import ServiceFiles, keyring_of
 from ..stack.parts import Footing, connect, listen, running_api, running_worker
 from ..stack.settings import Settings, read_settings
 
@@ -100,8 +100,8 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
     if isinstance(place, Path) and not place.exists():
         raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff up` once.")
     with closing(Ledger(place, first_poll=0.03)) as ledger:
-        key = await service_key(files, ledger)
-        yield Footing(settings, ledger, key, await connect(settings.temporal_address, settings))
+        keyring = await keyring_of(files, ledger)
+        yield Footing(settings, ledger, keyring, await connect(settings.temporal_address, settings))
 
 
 def _settings(port: int | None) -> Settings:

@@ -15,7 +15,7 @@ from ...client.home import Home, Local
 from ...ledger import Ledger
 from .binary import find_temporal
 from .errors import CannotRun
-from .founding import ServiceFiles, service_key, set_up
+from .founding import ServiceFiles, set_up
 from .parts import Footing, connect, listen, running_api, running_worker
 from .settings import Settings
 from .temporal_server import TemporalServer, temporal_server
@@ -53,8 +53,8 @@ async def embedded(
         temporal = await connect(address, settings)
 
         ledger = stack.enter_context(closing(Ledger(files.ledger(settings))))
-        founder = await set_up(files, ledger, admin)
-        footing = Footing(settings, ledger, await service_key(files, ledger), temporal)
+        founder, keyring = await set_up(files, ledger, admin)
+        footing = Footing(settings, ledger, keyring, temporal)
         await stack.enter_async_context(running_worker(footing))
         local = Local(
             url=await stack.enter_async_context(running_api(footing, listener)),

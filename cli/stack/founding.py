@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...client.files import shown, write_file
-from ...client.home import Home, ensure_key, read_key
+from ...client.home import Home
+from ...client.key_files import read_key, usual_passphrase, write_key
 from ...client.signer import Signer
 from ...core.batch import Request, open_request
-from ...core.keys import PrivateKey
+from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
 from ...core.policy import default_policy
 from ...core.registry import Identity, Kind, Role
+from ...core.service_keys import Keyring, ServiceKeys
 from ...core.trust import Trust
 from ...ledger import Ledger, lookups
 from ...ledger.commit import found_tenant
@@ -33,15 +35,22 @@ class ServiceFiles:
         url = settings.database_url
         return url.get_secret_value() if url else self.folder / "ledger.db"
 
-    @property
-    def key(self) -> Path:
-        return self.folder / "service.key"
+    def key_file(self, key_id: str) -> Path:
+        return self.folder / "keys" / f"{key_id}.key"
+
+    def find_key(self, key_id: str) -> SigningKey | None:
+        return read_key(file)[1] if (file := self.key_file(key_id)).exists() else None
+
+    def new_key(self, algorithm: Algorithm, passphrase: str | None) -> PublicKey:
+        key = PrivateKey.generate(algorithm)
+        write_key(self.key_file(key.public.id), "service", key, passphrase)
+        return key.public
 
 
-async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> str:
+async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> tuple[str, Keyring]:
     """Do what is still missing, so a first run that was cut short is finished by the next.
 
-    Returns the first admin's name.
+    Returns the first admin's name, and the service's keys.
     """
     home = files.home
     trust = await ledger.read(lookups.trust, TENANT)
@@ -53,26 +62,28 @@ async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> str:
             )
         name = admin or _person_at_the_keyboard()
         founder = Signer(TENANT, name, home.ensure_key(name))
-        trust = await found(ledger, founder, ensure_key(files.key, "service"))
-    await service_key(files, ledger)  # a shared database may be another home's
+        key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
+        trust = await found(ledger, founder, ServiceKeys(key=key, log_key=log_key))
+    keyring = await keyring_of(files, ledger)  # a shared database may be another home's
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
     founders = [trust.founder_key.id]
-    return str(await ledger.read(lambda db: lookups.Stored(db, TENANT).key_holder(founders)))
+    return str(
+        await ledger.read(lambda db: lookups.Stored(db, TENANT).key_holder(founders))
+    ), keyring
 
 
-async def service_key(files: ServiceFiles, ledger: Ledger) -> PrivateKey:
-    trust = await ledger.read(lookups.trust, TENANT)
-    key = read_key(files.key)[1] if files.key.exists() else None
-    if trust is None or key is None or key.public != trust.service_key:
+async def keyring_of(files: ServiceFiles, ledger: Ledger) -> Keyring:
+    keyring, keys = Keyring(files.find_key), await ledger.read(lookups.service_keys, TENANT)
+    if not (keys and keyring.holds(keys)):
         raise CannotRun(
-            f"{shown(files.key)} is missing, or is not the key of this ledger. Restore it:"
-            " receipts signed by any other would not verify."
+            f"{shown(files.folder / 'keys')} lacks the keys of this ledger. Restore them:"
+            " receipts signed by any others would not verify."
         )
-    return key
+    return keyring
 
 
-async def found(ledger: Ledger, founder: Signer, service_key: PrivateKey) -> Trust:
+async def found(ledger: Ledger, founder: Signer, service: ServiceKeys) -> Trust:
     """Create a tenant with the default policy, and the founder as admin and approver."""
     identity = Identity(
         name=founder.name,
@@ -85,7 +96,7 @@ async def found(ledger: Ledger, founder: Signer, service_key: PrivateKey) -> Tru
         founder.command("set_policy", policy=default_policy()),
     )
     batches = [open_request(Request(commands=(command,))) for command in commands]
-    trust = Trust.from_keys(founder.tenant, service_key.public, founder.key.public)
+    trust = Trust.from_keys(founder.tenant, service, founder.key.public)
     await ledger.write(found_tenant, trust, identity, *batches)
     return trust
 

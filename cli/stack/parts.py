@@ -14,10 +14,10 @@ from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 from ...activities import Engine
 from ...api import Service, build_app
 from ...api.rate import RateLimit
-from ...core.keys import PrivateKey
+from ...core.service_keys import Keyring
 from ...core.text import visible
 from ...ledger import Ledger
-from ...worker import Follower, build_worker, register_search_attributes
+from ...worker import Follower, Sequencer, build_worker, register_search_attributes
 from ...workflows import DATA_CONVERTER
 from .errors import CannotRun
 from .settings import Settings
@@ -28,7 +28,7 @@ from .temporal_server import LOOPBACK
 class Footing:
     settings: Settings
     ledger: Ledger
-    key: PrivateKey
+    keyring: Keyring
     temporal: Client
 
 
@@ -66,13 +66,18 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
     queue = footing.settings.task_queue
     async with (
         aclosing(_engine(footing.settings)) as engine,
-        build_worker(footing.temporal, queue, footing.ledger, footing.key, engine, **options),
+        build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
     ):
-        following = asyncio.create_task(Follower(footing.temporal, queue, footing.ledger).run())
+        loops = (
+            Follower(footing.temporal, queue, footing.ledger),
+            Sequencer(footing.ledger, footing.keyring),
+        )
+        running = [asyncio.create_task(each.run()) for each in loops]
         try:
             yield
         finally:
-            following.cancel()
+            for each in running:
+                each.cancel()
 
 
 @asynccontextmanager
@@ -83,7 +88,7 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         ledger=footing.ledger,
         temporal=footing.temporal,
         task_queue=settings.task_queue,
-        key=footing.key,
+        keyring=footing.keyring,
         engine=_engine(settings),
         rate=RateLimit(settings.rate_limit),
         patience=settings.patience,

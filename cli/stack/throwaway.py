@@ -15,7 +15,7 @@ R = TypeVar("R")
 
 
 def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
-    for variable in ELSEWHERE:
+    for variable in (*ELSEWHERE, "HANDOFF_PASSPHRASE"):
         os.environ.pop(variable, None)
     yours = read_settings().model_dump(include={"temporal_binary", "cache", "conda_channel"})
 

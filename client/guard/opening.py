@@ -2,7 +2,7 @@
 
 from ...core import limits
 from ...core.action_rules import require_proof
-from ...core.authentication import authenticate, require_unrevoked
+from ...core.authentication import authenticate, require_usable_key
 from ...core.batch import SignedCommand, Submission
 from ...core.commands import Appoint
 from ...core.encoding import parse_json
@@ -53,7 +53,7 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
     # 3. The chain leads back to our trust file, and its holder's key signed the proof.
     verified = await verified_chain(session.connection, session.trust, proof.link)
     caller = authenticate(envelope, proof, verified.identities.get(proof.signer))
-    require_unrevoked(caller, proof.signer_key)
+    require_usable_key(caller, proof.signer_key, now())
     require_proof(proof, verified.chain[-1], now())
 
     gate = Gate(session, verified.chain[-1], verified.policy, manner)

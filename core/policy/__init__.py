@@ -1,12 +1,13 @@
 """The tenant's signed rules on what needs whose approval. See docs/policy.md."""
 
 from .judging import Matter, Recent, Ruling, judge, mismatch, require_admitted
-from .model import Policy, PolicyDraft, PolicyRule, default_policy
+from .model import DeviceDemand, Policy, PolicyDraft, PolicyRule, default_policy
 from .quorum import Approval, Need, needed, require_voice, shortfall, vote
 from .workable import require_workable
 
 __all__ = [
     "Approval",
+    "DeviceDemand",
     "Matter",
     "Need",
     "Policy",

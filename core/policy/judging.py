@@ -16,7 +16,7 @@ from ..refusals import Code, refuse
 from ..registry import Member
 from ..text import listed, quoted
 from ..times import Instant, Seconds, spoken
-from .model import ACTION_APPROVAL_WITHIN, Judged, Policy, PolicyRule, Range
+from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Judged, Policy, PolicyRule, Range
 from .quorum import Need
 
 _RULES_NAMED = 8
@@ -72,6 +72,14 @@ class Ruling(Frozen):
     within: Seconds | None = None
     rates: dict[str, Seconds] = {}
     """The rules whose rate it counts against, and for how long."""
+    attest: tuple[DeviceDemand, ...] = ()
+
+    def devices_of(self, party: str) -> tuple[DeviceDemand, ...]:
+        return tuple(each for each in self.attest if party in each.party)
+
+    def needs_a_new_quote_after(self, earlier: "Ruling") -> bool:
+        """Of the sender, which gives its quote only with a packet."""
+        return any(each not in earlier.attest for each in self.devices_of("sender"))
 
     @property
     def source(self) -> str:
@@ -98,7 +106,8 @@ def judge(policy: Policy, matter: Matter) -> Ruling:
     """The strictest wins: a denial, else every approval that is asked for, else an allow."""
     matching = [rule for rule in getattr(policy, matter.kind) if mismatch(rule, matter) is None]
     rates = {rule.name: rule.rate.seconds for rule in matching if rule.rate}
-    ruling = Ruling(policy=policy.digest, version=policy.version, rates=rates)
+    attest = tuple(rule.attest for rule in matching if rule.attest)
+    ruling = Ruling(policy=policy.digest, version=policy.version, rates=rates, attest=attest)
     if denying := next((rule for rule in matching if rule.deny), None):
         return ruling.but(rules=(denying.name,), denial=denying.deny)
     if demands := {rule.name: rule.approve for rule in matching if rule.approve}:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -22,6 +23,7 @@ from ..contract import Mode
 from ..errors import InvalidInput
 from ..model import InvalidField, Name, Positive, Receiver, Text, digest_of, group_in
 from ..money import Amount, Money
+from ..quotes import Registers
 from ..text import quoted, visible
 from ..times import Duration, duration, span
 from ..written import Filled, NeverBlank, OneOrMany, Whole, Written
@@ -74,6 +76,10 @@ def _title(text: str) -> str:
     if visible(title) != title:
         raise InvalidInput(f"{quoted(title)} holds an invisible character; remove it")
     return title
+
+
+def _snake(word: Any) -> Any:
+    return re.sub(r"[ -]", "_", word.strip().lower()) if isinstance(word, str) else word
 
 
 def _quorum(count: int) -> int:
@@ -150,6 +156,34 @@ class Demand(Filled):
         return _spelled_out(data, "{count: 2, group: finance}")
 
 
+class DeviceDemand(Filled):
+    party: Annotated[tuple[Literal["sender", "receiver"], ...], OneOrMany, _Some]
+    registers: Registers
+    within: Duration = timedelta(minutes=5)
+    """How old the service's challenge may be."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_spelled_out(cls, data: Any) -> Any:
+        return _spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
+
+    @property
+    def seconds(self) -> int:
+        return int(self.within.total_seconds())
+
+
+_KeyDemands = Annotated[
+    tuple[Annotated[Literal["post_quantum", "admin_signed"], BeforeValidator(_snake)], ...],
+    OneOrMany,
+    AfterValidator(lambda demands: tuple(sorted(set(demands)))),
+]
+
+
+class KeyDemands(Filled):
+    agents: _KeyDemands = ()
+    approvers: _KeyDemands = ()
+
+
 class PolicyRule(Filled):
     name: Annotated[str, AfterValidator(_title)]
     when: Annotated[Conditions | None, NeverBlank] = None
@@ -157,6 +191,7 @@ class PolicyRule(Filled):
     approve: Annotated[Demand | None, NeverBlank] = None
     deny: Annotated[Text | None, NeverBlank] = None
     rate: Annotated[_Rate | None, NeverBlank] = None
+    attest: Annotated[DeviceDemand | None, NeverBlank] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -175,8 +210,8 @@ class PolicyRule(Filled):
         if self.allow is False:
             raise InvalidField(("allow",), "can only be true; to refuse, write deny: and a reason")
         said = [each for each in (self.allow, self.approve, self.deny) if each is not None]
-        if len(said) > 1 or not (said or self.rate):
-            raise InvalidInput("give one of allow, approve and deny, or a rate")
+        if len(said) > 1 or not (said or self.rate or self.attest):
+            raise InvalidInput("give one of allow, approve and deny; or a rate, or attest")
         return self
 
 
@@ -200,6 +235,7 @@ class Rules(Written):
         tuple[Judged, ...], OneOrMany, AfterValidator(lambda kinds: tuple(sorted(set(kinds))))
     ] = ()
     """What the outside engine is asked about."""
+    keys: KeyDemands = KeyDemands()
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -213,6 +249,8 @@ class Rules(Written):
             if kind == "actions" and rule.when and any(map(group_in, rule.when.receiver or ())):
                 message = "a group is for rules on handoffs; here, list its members"
                 raise InvalidField((kind, index, "when", "receiver"), message)
+            if kind == "actions" and rule.attest:
+                raise InvalidField((kind, index, "attest"), "is for rules on handoffs")
             seen.add(rule.name)
         limits.within_bytes("the policy", len(self.text()), limits.POLICY_BYTES)
         return self

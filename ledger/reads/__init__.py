@@ -1,6 +1,17 @@
 """What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
 
-from . import actions, chains, handoffs, registry, work
+from . import actions, audit, bundles, chains, exports, handoffs, registry, work
 from .reader import Paging, Reader
 
-__all__ = ["Paging", "Reader", "actions", "chains", "handoffs", "registry", "work"]
+__all__ = [
+    "Paging",
+    "Reader",
+    "actions",
+    "audit",
+    "bundles",
+    "chains",
+    "exports",
+    "handoffs",
+    "registry",
+    "work",
+]

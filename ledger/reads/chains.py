@@ -1,26 +1,21 @@
-"""What is read of any link, be it a grant or a handoff: its chain, its tree and its bundle."""
+"""What is read of any link, be it a grant or a handoff: its chain and its tree."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import groupby
 
 from sqlalchemy import Connection, select
 
 from ...core import access, limits
 from ...core.budgets import Balance
-from ...core.bundle import Entry, rests_on
 from ...core.chains import LinkState, halt, withdrawal
-from ...core.envelope import Envelope
-from ...core.events import Event
 from ...core.handoff import Handoff
-from ...core.ids import is_handoff, policy_subject
+from ...core.ids import is_handoff
 from ...core.refusals import not_found
 from ...core.replies import Branch, ChainStatus, Tree
 from ...core.transfers import taken_over
-from .. import lookups
 from ..lookups import Stored, balance_in
-from ..tables import budgets, commands, events, handoffs, links
+from ..tables import budgets, handoffs, links
 from .handoffs import readable
 from .reader import Reader
 
@@ -31,7 +26,7 @@ def chain(
     """For whoever may read the link; and usually also for a tool server that guards it."""
     stored = Stored(db, reader.tenant)
     found = stored.chain(link_id)
-    if found and _may_read(stored, reader, found[-1]):
+    if found and may_read(stored, reader, found[-1]):
         return found
     if or_guarded and stored.appointed(link_id, reader.identity.name):
         return found
@@ -43,7 +38,10 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
     stored, now = Stored(db, reader.tenant), datetime.now(UTC)
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
-    halted, policy = halt(found, revoked, now) or withdrawal(also, revoked), stored.policy()
+    halted, policy = (
+        halt(found, revoked, now) or withdrawal(dict.fromkeys(also), revoked),
+        stored.policy(),
+    )
     paused = taken_over(stored.transfers(found[-1])) if is_handoff(link_id) else None
     return ChainStatus(
         pause=paused.refusal if paused else None,
@@ -92,38 +90,7 @@ def balances_of(
     return found
 
 
-def bundle_parts(
-    db: Connection, reader: Reader, link_id: str
-) -> tuple[tuple[Entry, ...], Envelope | None]:
-    """The link's entries with all that they rest on, and its receipt."""
-    wanted, seen = {link_id}, set()
-    # A guard needs the policy in force. The record of what has ended does not.
-    if chain(db, reader, link_id)[-1].is_open and (policy := Stored(db, reader.tenant).policy()):
-        wanted.add(policy_subject(policy.version))
-    with_commands = select(events.c.position, events.c.body, commands.c.envelope).outerjoin(
-        commands, (commands.c.tenant == events.c.tenant) & (commands.c.digest == events.c.command)
-    )
-    found: dict[int, tuple[str | None, Event]] = {}
-    while wanted:
-        seen |= wanted
-        query = with_commands.where(events.c.tenant == reader.tenant, events.c.subject.in_(wanted))
-        for position, body, envelope in db.execute(query):
-            found[position] = (envelope, Event.model_validate_json(body))
-        wanted = {subject for _, event in found.values() for subject in rests_on(event)} - seen
-    in_order = map(found.__getitem__, sorted(found))
-    entries = tuple(
-        Entry(
-            command=Envelope.model_validate_json(envelope) if envelope else None,
-            events=tuple(event for _, event in group),
-        )
-        for (envelope, *_), group in groupby(
-            in_order, lambda row: (row[0], row[1].subject, row[1].at)
-        )
-    )
-    return entries, lookups.receipt(db, link_id)
-
-
-def _may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
+def may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
     identity = reader.identity
     if access.oversees(identity) or identity.name in (link.holder, link.giver, link.principal):
         return True

@@ -12,15 +12,25 @@ from ...core.handoff import Handoff
 from ...core.lifecycle import State
 from ...core.refusals import not_found
 from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
-from ..appending import last_position
+from ..appending import last_cursor
 from ..lookups import Stored
 from ..refusal_log import refusals_of
 from ..tables import events, handoffs, parties
 from .reader import Paging, Reader, attachment, given, page_of
 
+_OWN_EVENTS = (events.c.tenant == handoffs.c.tenant) & (events.c.subject == handoffs.c.id)
+# By number, or SQLite would look for the highest cursor by walking the whole log backwards.
+_LAST_CURSOR = (
+    select(events.c.cursor)
+    .where(_OWN_EVENTS, events.c.cursor.is_not(None))
+    .order_by(events.c.number.desc())
+    .limit(1)
+)
+_WITH_CURSOR = select(handoffs, _LAST_CURSOR.scalar_subquery().label("cursor"))
+
 
 def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
-    query = select(handoffs).filter_by(tenant=reader.tenant, id=handoff_id)
+    query = _WITH_CURSOR.filter_by(tenant=reader.tenant, id=handoff_id)
     found = next((_status(db, row) for row in db.execute(query).all()), None)
     if found is None or not access.may_read(reader.identity, found):
         raise not_found(handoff_id)
@@ -31,7 +41,7 @@ def list_handoffs(
     db: Connection, /, reader: Reader, paging: Paging, states: Sequence[str], **equal: str | None
 ) -> Page[Status]:
     receiver = equal.pop("receiver", None)
-    query = select(handoffs).filter_by(**given(equal)).where(readable(reader))
+    query = _WITH_CURSOR.filter_by(**given(equal)).where(readable(reader))
     if receiver:
         for_a_group = _has_party(receiver).where(parties.c.receives)
         query = query.where((handoffs.c.receiver == receiver) | for_a_group)
@@ -46,25 +56,29 @@ def events_after(
 ) -> tuple[list[Streamed], int]:
     """The next events of handoffs, and the cursor from which to go on."""
     query = (
-        select(events.c.position, events.c.hash, events.c.body)
+        select(events.c.cursor, events.c.hash, events.c.body)
         .filter_by(tenant=reader.tenant, **given(equal))
         .join(handoffs, handoffs.c.id == events.c.subject)
-        .where(events.c.position > cursor, readable(reader))
-        .order_by(events.c.position)
+        .where(events.c.cursor > cursor, readable(reader))
+        .order_by(events.c.cursor)
         .limit(limit)
     )
-    found = [
-        Streamed(cursor=row.position, hash=row.hash, event=Event.model_validate_json(row.body))
-        for row in db.execute(query)
-    ]
-    reached = found[-1].cursor if len(found) == limit else last_position(db, reader.tenant)
-    return found, max(reached, cursor)
+    found = list(map(_streamed, db.execute(query)))
+    reached = found[-1].cursor if len(found) == limit else last_cursor(db, reader.tenant)
+    return found, max(reached or 0, cursor)
 
 
 def list_events(db: Connection, reader: Reader, handoff_id: str, paging: Paging) -> Page[Streamed]:
-    last = status(db, reader, handoff_id).cursor
-    found, cursor = events_after(db, reader, paging.page or 0, paging.limit, subject=handoff_id)
-    return Page[Streamed](items=tuple(found), next=cursor if cursor < last else None, cursor=cursor)
+    handoff = status(db, reader, handoff_id)
+    query = select(events).filter_by(tenant=reader.tenant, subject=handoff_id)
+    query = query.where(events.c.number > min(paging.page or 0, handoff.events)).order_by(
+        events.c.number
+    )
+    found = tuple(map(_streamed, db.execute(query.limit(paging.limit))))
+    last = found[-1].event.number if found else handoff.events
+    return Page[Streamed](
+        items=found, next=last if last < handoff.events else None, cursor=handoff.cursor
+    )
 
 
 def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
@@ -101,7 +115,13 @@ def _has_party(name: str) -> Exists:
     return exists().where(parties.c.handoff == handoffs.c.id, parties.c.identity == name)
 
 
+def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
+    return Streamed(cursor=row.cursor, hash=row.hash, event=Event.model_validate_json(row.body))
+
+
 def _status(db: Connection, row: Row[Any]) -> Status:
     handoff = Handoff.model_validate_json(row.body)
     group = handoff.packet.group if handoff.state is State.CREATED else None
-    return Status.showing(handoff, row.cursor, Stored(db, row.tenant).group(group) if group else ())
+    return Status.showing(
+        handoff, row.cursor or 0, Stored(db, row.tenant).group(group) if group else ()
+    )

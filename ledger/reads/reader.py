@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or_, select
 
 from ...core.attachments import Attachment
-from ...core.authentication import require_unrevoked
+from ...core.authentication import require_usable_key
 from ...core.commands import Signed
+from ...core.refusals import Code, refuse
 from ...core.registry import Member
 from ...core.tokens import unauthenticated
 from .. import lookups
-from ..appending import last_position
+from ..appending import last_cursor
 from ..tables import attachments
 
 
@@ -45,7 +46,7 @@ def reader_for(db: Connection, token: Signed) -> Reader:
     identity = lookups.identity(db, token.tenant, token.signer)
     if identity is None:
         raise unauthenticated(f"{token.signer} is not enrolled")
-    require_unrevoked(identity, token.signer_key)
+    require_usable_key(identity, token.signer_key, datetime.now(UTC))
     return Reader(token, identity)
 
 
@@ -53,7 +54,10 @@ def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Att
     query = select(attachments.c.body).filter_by(
         tenant=reader.tenant, subject=subject, digest=digest
     )
-    return Attachment.model_validate_json(db.scalars(query).one())
+    if (body := db.scalar(query)) is None:
+        detail = f"an admin has erased the attachments of {subject}"
+        raise refuse(Code.ERASED, detail, "Only their digests are left, in its record.")
+    return Attachment.model_validate_json(body)
 
 
 def page_of(
@@ -66,7 +70,7 @@ def page_of(
         query = query.where(position <= paging.page)
     rows = db.execute(query.limit(paging.limit + 1)).all()
     following = rows[paging.limit].position if len(rows) > paging.limit else None
-    return rows[: paging.limit], {"next": following, "cursor": last_position(db, reader.tenant)}
+    return rows[: paging.limit], {"next": following, "cursor": last_cursor(db, reader.tenant)}
 
 
 def given(filters: Mapping[str, object]) -> dict[str, object]:

@@ -10,7 +10,7 @@ from handoff_workbench.core.envelope import PayloadType, sign
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.tokens import issue_token
 
-from ..tenant import SERVICE_KEY, Tenant
+from ..tenant import SERVICE, Tenant
 
 PARTS = ["", "/events", "/attachments", "/refusals", "/bundle"]
 
@@ -22,7 +22,7 @@ def claims(signer, life):
     )
 
 
-def bearer(signer, life=timedelta(minutes=5), key=SERVICE_KEY):
+def bearer(signer, life=timedelta(minutes=5), key=SERVICE.log_key):
     return {"Authorization": f"Bearer {issue_token(claims(signer, life), key)}"}
 
 

@@ -26,7 +26,7 @@ def test_up_serves_and_leaves_no_child_when_stopped(stop, tmp_path):
         service.send_signal(stop)
         assert service.wait(60) == 0
         assert still_running(service.children) == []
-    for private in ("", "service", "service/service.key", "keys", "keys/ana.key"):
+    for private in ("", "service", "service/keys", "keys", "keys/ana.key"):
         assert (tmp_path / "home" / private).stat().st_mode & 0o077 == 0
     assert "Is `handoff up` running" in run(["list"], 3).stderr
 
@@ -94,9 +94,9 @@ def test_the_demo_runs_a_handoff_and_six_refusals(tmp_path):
 @pytest.mark.slow
 def test_a_home_that_lost_its_service_key_is_not_given_a_new_one(tmp_path):
     with up():
-        (tmp_path / "home/service/service.key").unlink()
+        next(tmp_path.glob("home/service/keys/*")).unlink()
     assert "Restore it" in run(["up", "--port=0"], 3).stderr
-    assert not (tmp_path / "home/service/service.key").exists()
+    assert len(list(tmp_path.glob("home/service/keys/*"))) == 1
 
 
 def test_up_keeps_its_ledger_in_postgresql_when_told_to(new_database, tmp_path):

@@ -224,7 +224,7 @@ async def test_offers_come_once_each_and_oldest_first(live):
 async def test_a_receiver_rejects_a_chain_that_its_trust_file_does_not_vouch_for(live, tmp_path):
     sent, _ = await offered(live)
     ours = live.tenant.trust
-    other = Trust.from_keys(ours.tenant, ours.service_key, PrivateKey.generate().public)
+    other = Trust.from_keys(ours.tenant, ours.service, PrivateKey.generate().public)
     (tmp_path / "other.json").write_text(other.text())
     offer = await live.client("reviewer", trust_file=tmp_path / "other.json").get(sent.id)
     with pytest.raises(NotVerified, match="first admin"):

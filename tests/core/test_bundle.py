@@ -15,7 +15,7 @@ from handoff_workbench.core.errors import InvalidInput, NotVerified
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.trust import Trust
 
-from ..tenant import SERVICE_KEY, Tenant
+from ..tenant import SERVICE, Tenant
 
 
 def changed_copies(text, dice):
@@ -31,7 +31,7 @@ def changed_copies(text, dice):
 
 def resealed(bundle, handoff, entries):
     """What a dishonest service can do: it holds the key that seals."""
-    return sealed(handoff.id, tuple(entries), bundle.receipt, SERVICE_KEY, now())
+    return sealed(bundle.but(entries=tuple(entries)), handoff.tenant, SERVICE.key, now())
 
 
 @pytest.mark.parametrize("state", ["created", "rejected", "started", "denied", "verified"])
@@ -78,14 +78,14 @@ async def test_keys_inside_a_bundle_never_vouch_for_themselves(tenant):
     bundle = await tenant.bundle(await tenant.reach("verified"))
     ours, other = tenant.trust, PrivateKey.generate().public
     for trust, words in [
-        (Trust.from_keys(ours.tenant, other, ours.founder_key), "the seal"),
-        (Trust.from_keys(ours.tenant, ours.service_key, other), "first admin"),
-        (Trust.from_keys("other", ours.service_key, ours.founder_key), "tenant"),
+        (Trust.from_keys(ours.tenant, ours.service.but(key=other), ours.founder_key), "seal"),
+        (Trust.from_keys(ours.tenant, ours.service, other), "first admin"),
+        (Trust.from_keys("other", ours.service, ours.founder_key), "tenant"),
     ]:
         with pytest.raises(NotVerified, match=words):
             check_bundle(bundle, trust)
     with pytest.raises(InvalidInput, match="fingerprint"):
-        Trust.of(ours.plain() | {"service_key": other.plain()})
+        Trust.of(ours.plain() | {"founder_key": other.plain()})
 
 
 @pytest.mark.parametrize(
@@ -138,11 +138,11 @@ async def test_a_receipt_must_say_what_the_events_say(tenant):
         "triage",
         handoff.head,
     )
-    lie = sign(PayloadType.RECEIPT, receipt.but(approvers=("pia",)), SERVICE_KEY)
-    unfinished = resealed(bundle, handoff, bundle.entries[:-1])
-    for wrong in (bundle.but(receipt=lie), bundle.but(receipt=None), unfinished):
+    lie = sign(PayloadType.RECEIPT, receipt.but(verifier="pia"), SERVICE.key)
+    wrongs = [(bundle.but(receipts=it), bundle.entries) for it in ({handoff.id: lie}, {})]
+    for wrong, entries in (*wrongs, (bundle, bundle.entries[:-1])):
         with pytest.raises(NotVerified, match="the receipt"):
-            check_bundle(wrong, tenant.trust)
+            check_bundle(resealed(wrong, handoff, entries), tenant.trust)
 
 
 async def test_a_bundle_with_no_events_or_another_tenants_is_not_valid(tenant):

@@ -5,12 +5,11 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.bundle import sealed
 from handoff_workbench.core.bundle_check import check_bundle
 from handoff_workbench.core.errors import InvalidInput, NotVerified
 from handoff_workbench.core.keys import PrivateKey
 
-from ..tenant import SERVICE_KEY, paying
+from ..tenant import paying
 
 
 @pytest.fixture
@@ -181,4 +180,4 @@ async def test_a_bundle_cannot_leave_out_why_a_child_was_stopped_or_what_it_rest
             if (e.events[0].subject, e.events[0].fact.type) != (top.id, left_out)
         )
         with pytest.raises(NotVerified):
-            check_bundle(sealed(child.id, kept, None, SERVICE_KEY, child.created_at), tenant.trust)
+            check_bundle(await tenant.sealed(bundle.but(entries=kept)), tenant.trust)

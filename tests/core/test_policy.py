@@ -5,11 +5,11 @@ import pytest
 from handoff_workbench.client import InvalidInput, Policy
 from handoff_workbench.client.signer import Signer
 from handoff_workbench.core.authority import Action, AuthorityDraft
+from handoff_workbench.core.bundle_check import check_bundle
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.policy import Matter, judge, needed
-from handoff_workbench.core.receipt import receipt_of
 
-from ..tenant import SERVICE_KEY, paying
+from ..tenant import paying
 
 RULES = Policy.parse("""
 handoffs:
@@ -144,7 +144,7 @@ async def test_a_rule_approves_in_its_own_name_and_never_as_a_person(tenant):
         ("triage", "verify")
     ]:
         handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
-    receipt = receipt_of(handoff, SERVICE_KEY.public.id)
+    receipt = check_bundle(await tenant.bundle(handoff), tenant.trust).receipt
     assert (receipt.approvers, receipt.allowed_by) == ((), "reads")
 
 

@@ -6,8 +6,10 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
+from handoff_workbench.cli.stack.founding import ServiceFiles
 from handoff_workbench.client import BlockingClient, Unreachable
-from handoff_workbench.client.home import Home, read_key
+from handoff_workbench.client.home import Home
+from handoff_workbench.core.service_keys import Keyring
 
 from ..invariants import check_invariants
 from ..programs import run, serving, still_running, up
@@ -30,7 +32,9 @@ STEPS = {
 def _invariants_hold():
     yield
     folder = Home().path / "service"
-    check_invariants(folder / "ledger.db", "default", read_key(folder / "service.key")[1])
+    check_invariants(
+        folder / "ledger.db", "default", Keyring(ServiceFiles(Home(folder.parent)).find_key)
+    )
 
 
 def kill(service, children=True):

@@ -14,7 +14,7 @@ from handoff_workbench.ledger.commit import commit, commit_refusals
 from handoff_workbench.ledger.refusal_log import KEPT_PER_HANDOFF
 from handoff_workbench.ledger.tables import metadata
 
-from ..tenant import SERVICE_KEY, batch_of
+from ..tenant import KEYRING, batch_of
 
 both = pytest.mark.on_both_databases
 
@@ -75,7 +75,7 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
     before = tenant.record()
 
     def failing(db):
-        assert commit(db, *change, SERVICE_KEY).receipt
+        assert commit(db, *change, KEYRING).receipt
         gone = {"sqlite": "* FROM a_disk_that_is_gone"}
         cut_off = "pg_terminate_backend(pg_backend_pid())"
         db.exec_driver_sql(f"SELECT {gone.get(db.dialect.name, cut_off)}")

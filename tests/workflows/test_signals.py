@@ -22,7 +22,7 @@ from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 
 from ..live import eventually
 from ..programs import code_blocks
-from ..tenant import PATH, SERVICE_KEY, batch_of
+from ..tenant import PATH, SERVICE, batch_of
 
 CODES = {
     "capability_expansion": "exceeds_authority",
@@ -118,7 +118,7 @@ async def test_a_whole_handoff_runs_on_signals_alone_and_returns_its_receipt(liv
         handoff = await live.reaches(handoff, state)
     ending = await workflow.result()
     assert ending["state"] == "verified"
-    verify(Envelope.of(ending["receipt"]), [SERVICE_KEY.public])
+    verify(Envelope.of(ending["receipt"]), [SERVICE.key.public])
     replayer = Replayer(
         workflows=[HandoffWorkflow], workflow_runner=RUNNER, data_converter=DATA_CONVERTER
     )

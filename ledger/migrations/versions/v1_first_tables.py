@@ -18,7 +18,8 @@ def upgrade() -> None:
         ["tenant", "position"],
         _required("position", sa.BigInteger),
         _required("number", sa.Integer),
-        sa.Column("command", sa.Text),
+        sa.Column("cursor", sa.BigInteger),
+        *(sa.Column(name, sa.Text) for name in ("command", "actor", "under")),
         *_text("subject", "type", "hash", "body"),
         sa.UniqueConstraint("tenant", "subject", "number", name="uq_events_tenant_subject_number"),
     )
@@ -28,6 +29,13 @@ def upgrade() -> None:
         *_text("digest", "signer", "key", "fingerprint", "outcome", "envelope"),
         sa.UniqueConstraint("tenant", "signer", "key", name="uq_commands_tenant_signer_key"),
     )
+    _of_tenant(
+        "log_nodes",
+        ["tenant", "id"],
+        _required("id", sa.BigInteger),
+        _required("hash", sa.LargeBinary),
+    )
+    _of_tenant("checkpoints", ["tenant"], _required("size", sa.BigInteger), *_text("note"))
     _of_tenant("attachments", ["tenant", "subject", "digest"], *_text("subject", "digest", "body"))
     _of_tenant(
         "identities",
@@ -44,14 +52,18 @@ def upgrade() -> None:
         *_text("id", "holder", "issuer", "principal", "state", "expires", "body"),
     )
     _of_tenant(
-        "policies", ["tenant", "version"], _required("version", sa.BigInteger), *_text("body")
+        "policies",
+        ["tenant", "version"],
+        _required("version", sa.BigInteger),
+        _required("position", sa.BigInteger),
+        *_text("body"),
     )
     _of_tenant(
         "handoffs",
         ["id"],
         _required("position", sa.BigInteger),
-        _required("cursor", sa.BigInteger),
-        *_text("id", "state", "owner", "sender", "receiver", "work", "body"),
+        *_text("id", "state", "owner", "sender", "receiver", "work", "created", "updated", "body"),
+        sa.Column("trace", sa.Text),
         sa.Column("receipt", sa.Text),
         sa.Column("heartbeat", sa.Text),
     )
@@ -79,7 +91,7 @@ def upgrade() -> None:
         *_text("name", "body"),
     )
     _of_tenant("sources", ["tenant", "name"], *_text("name", "body"))
-    _of_tenant("revocations", ["tenant", "support"], *_text("support", "cause"))
+    _of_tenant("revocations", ["tenant", "support"], *_text("support", "body"))
     _of_tenant(
         "links",
         ["id"],
@@ -129,6 +141,9 @@ def upgrade() -> None:
         _required("position", sa.BigInteger),
         *_text("subject"),
     )
+    op.create_index("events_in_the_log", "events", ["tenant", "cursor"], unique=True)
+    op.create_index("events_by_link", "events", ["under"])
+    op.create_index("handoffs_by_trace", "handoffs", ["tenant", "trace"])
     op.create_index("links_by_parent", "links", ["parent", "is_open"])
     op.create_index("links_transfers", "links", ["parent", "is_transfer"])
     op.create_index("links_open", "links", ["tenant", "is_open"])

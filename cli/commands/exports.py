@@ -1,0 +1,95 @@
+"""Taking the record out, and erasing what need not stay in it."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from ...client.home import Home
+from ...core.bundle import read_bundle
+from ...core.bundle_check import check_record
+from ...core.errors import InvalidInput
+from ..acting import act
+from ..event_rows import as_csv, as_json_lines
+from ..moments import past
+from ..options import As, Id, Json, Key, Out, Reason, SignOnly, Trace, Work
+from ..output import deliver, show
+
+When = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="A time, a day in UTC, or so long ago: 30d.")
+]
+
+
+def export(
+    link: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A handoff or a grant.")
+    ] = None,
+    tree: Annotated[bool, typer.Option("--tree", help="With all that lies below.")] = False,
+    work: Work = None,
+    trace: Trace = None,
+    since: When = None,
+    until: When = None,
+    approver: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who approved it, or one of its actions.")
+    ] = None,
+    capability: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One that it allows, such as payments.*.")
+    ] = None,
+    amount: Annotated[
+        str | None, typer.Option(metavar="MONEY", help='Its budget is at least, say, "500 USD".')
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="With the context, results and arguments.")
+    ] = False,
+    form: Annotated[
+        Literal["bundle", "jsonl", "csv"] | None,
+        typer.Option("--format", help="By default what --out ends in, or else a bundle."),
+    ] = None,
+    out: Out = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Without --full it holds no attachments, only their digests. `verify-bundle` checks it."""
+    as_events = {"jsonl": as_json_lines, "csv": as_csv}.get(
+        form or (out or "").rpartition(".")[2].lower()
+    )
+    if full and as_events:
+        raise InvalidInput("--full is for a bundle. Events hold no attachments.")
+    bundle = act(
+        name,
+        lambda client: client.export(
+            link,
+            tree=tree,
+            work=work,
+            trace=trace,
+            since=past(since, "--since"),
+            until=past(until, "--until", end_of_day=True),
+            approver=approver,
+            capability=capability,
+            amount=amount,
+            full=full,
+        ),
+    )
+    if as_events:
+        deliver(
+            as_events(check_record(read_bundle(bundle), Home().trust())), out, as_json, "the events"
+        )
+    else:
+        deliver(bundle, out, as_json, "the bundle", private=full)
+
+
+def erase(
+    handoff_id: Id,
+    reason: Reason,
+    name: As = None,
+    key: Key = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Only an admin may, once it has ended. It cannot be undone. All proofs still hold."""
+    act(name, lambda client: client.erase(handoff_id, reason, key=key), sign_only)
+    show(
+        as_json,
+        {"erased": handoff_id},
+        f"The attachments of {handoff_id} and of its actions are erased from the ledger.",
+        "Temporal keeps its copy until its retention ends: with `handoff up`, for a day.",
+    )

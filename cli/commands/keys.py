@@ -1,0 +1,168 @@
+"""Replacing keys, encrypting them, and a device's key."""
+
+import getpass
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client, Refused
+from ...client.files import read_file, shown, write_file
+from ...client.home import Home
+from ...client.key_files import ensure_key, passphrase_of, read_key, usual_passphrase, write_key
+from ...client.tpm import Tpm
+from ...core.documents import decode_text
+from ...core.errors import InvalidInput
+from ...core.keys import COMPOSITE, ED25519, PrivateKey
+from ...core.quotes import device_id, device_in
+from ...core.refusals import Code
+from ...core.service_keys import ServiceKeys
+from ..acting import act
+from ..options import As, AsAnyone, Json, Out
+from ..output import deliver, note, show
+from .identities import Plain, public_key_in
+
+NewKey = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Change to this key file, such as one for a KMS."),
+]
+
+
+def rotate(
+    member: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="For an admin: whose, if not your own.")
+    ] = None,
+    public_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="NAME's new key, from `identity new`.")
+    ] = None,
+    new_key: NewKey = None,
+    overlap: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the old key can still sign, or 0.")
+    ] = "1h",
+    plain: Plain = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """What the old key signed holds, and open handoffs go on. If it is cut short, run it again."""
+    home, lasting = Home(), None if overlap.strip() in ("0", "0s") else overlap
+    if public_key:
+        if member is None:
+            raise InvalidInput("Say whose key it is: handoff key rotate NAME --public-key FILE")
+        public = public_key_in(public_key, member)
+        act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
+    else:
+        file = home.key_file(member) if member else home.find_key(name)
+        member = member or home.key(name)[0]
+        if not file.exists():
+            raise InvalidInput(f"This machine has no key for {member}. Give its --public-key.")
+        # On disk before it is sent, so that no crash leaves an identity without its key.
+        pending, passphrase = file.with_suffix(".next"), passphrase_of(file)
+        if new_key and not pending.exists():
+            _copy_key(new_key, member, pending)
+        public = ensure_key(pending, member, ED25519 if plain else COMPOSITE, passphrase).public
+        try:
+            act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
+        except Refused as no:
+            if no.code != Code.KEY_REUSED:  # which means that an earlier run got through
+                pending.unlink()
+                raise
+        pending.replace(file)
+    old = (
+        f"can sign for {overlap} more, so restart what uses it by then"
+        if lasting
+        else "no longer signs"
+    )
+    show(
+        as_json,
+        {"name": member, "key_id": public.id},
+        f"The key of {member} is now {public.id}. The old one {old}.",
+    )
+
+
+def rotate_service(new_key: NewKey = None, name: As = None, as_json: Json = False) -> None:
+    """As an admin, in the service's home. It needs no restart, and no new trust file."""
+    from ..stack.founding import ServiceFiles  # slow to import
+
+    files = ServiceFiles(Home())
+
+    async def work(client: Client) -> ServiceKeys:
+        old = files.key_file((await client.checkpoint()).lineage[-1].log_key.id)
+        if not old.exists():
+            raise InvalidInput(
+                f"The service's keys are not in {shown(old.parent)}. Run this where they are."
+            )
+        passphrase = passphrase_of(old) or usual_passphrase()
+        if new_key:
+            key = read_key(new_key)[1].public
+            _copy_key(new_key, "service", files.key_file(key.id))
+        else:
+            key = files.new_key(COMPOSITE, passphrase)
+        keys = ServiceKeys.of({"key": key, "log_key": files.new_key(ED25519, passphrase)})
+        await client._connection.send(
+            client._connection.signer.command("rotate_service", keys=keys)
+        )
+        return keys
+
+    keys = act(name, work)
+    show(
+        as_json,
+        {"key_id": keys.key.id, "log_key_id": keys.log_key.id},
+        f"The service now signs with {keys.key.id} and {keys.log_key.id}.",
+        f"The other files in {shown(files.folder / 'keys')} can be deleted.",
+    )
+
+
+def protect(
+    service: Annotated[bool, typer.Option("--service", help="The service's keys.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Store it in the clear again.")] = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """It asks for the new passphrase, or takes it from HANDOFF_NEW_PASSPHRASE."""
+    home = Home()
+    files = sorted(home.path.glob("service/keys/*.key")) if service else [home.find_key(name)]
+    opened = {file: read_key(file) for file in files}
+    held = {
+        file: (owner, key) for file, (owner, key) in opened.items() if isinstance(key, PrivateKey)
+    }
+    if not held:
+        raise InvalidInput("There is no such private key on this machine.")
+    passphrase = None if remove else _new_passphrase()
+    for file, (owner, key) in held.items():
+        write_key(file, owner, key, passphrase, replace=True)
+    state = (
+        "in the clear"
+        if remove
+        else "encrypted. Programs take the passphrase from HANDOFF_PASSPHRASE"
+    )
+    show(as_json, {"files": list(map(str, held))}, *(f"{shown(file)} is {state}." for file in held))
+
+
+def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:
+    """It asks the TPM at HANDOFF_TPM, such as device:/dev/tpmrm0, and needs no service."""
+    if not (tcti := os.environ.get("HANDOFF_TPM")):
+        raise InvalidInput("Set HANDOFF_TPM, such as device:/dev/tpmrm0.")
+    pem = Tpm(tcti).attestation_key()
+    if as_json and out is None:
+        return show(as_json, {"id": device_id(device_in(pem)), "key": pem})
+    deliver(pem, out, as_json, "the attestation key")
+    return note("An admin enrols it with: handoff identity amend NAME --add-device FILE")
+
+
+def _copy_key(source: Path, name: str, target: Path) -> None:
+    if (owner := read_key(source)[0]) != name:
+        raise InvalidInput(f"{shown(source)} is the key of {owner}, not of {name}")
+    write_file(target, decode_text(read_file(source)), private=True)
+
+
+def _new_passphrase() -> str:
+    if given := os.environ.get("HANDOFF_NEW_PASSPHRASE"):
+        return given
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InvalidInput("Set HANDOFF_NEW_PASSPHRASE, or run this in a terminal.")
+    typed = getpass.getpass("New passphrase: ")
+    if not typed or typed != getpass.getpass("Once more: "):
+        raise InvalidInput("The two are empty, or differ. Nothing changed.")
+    return typed

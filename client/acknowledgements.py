@@ -1,0 +1,80 @@
+"""Keeping the service's signed word on each command that it accepted, one on a line."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..core import limits
+from ..core.acknowledgement import UNACKNOWLEDGED, open_acknowledgement
+from ..core.audit import lineage_in
+from ..core.encoding import parse_json
+from ..core.envelope import Envelope
+from ..core.errors import HandoffError, InvalidInput, NotVerified
+from ..core.outcomes import Outcome
+from ..core.replies import LogHead
+from ..core.trust import Trust
+from .files import AnyPath, shown
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_log = logging.getLogger(__name__)
+
+
+class Acknowledgements:
+    def __init__(self, path: Path, trust: Trust) -> None:
+        self._path, self._trust = path, trust
+        self._lineage = [trust.service]
+        self._warned = False
+
+    async def keep(
+        self, envelope: Envelope | None, outcomes: Sequence[Outcome], connection: "Connection"
+    ) -> None:
+        """It only warns: the commands have applied, and their caller must learn that."""
+        heads = [each.head for each in outcomes if each.head and each.verb not in UNACKNOWLEDGED]
+        try:
+            if heads:
+                self._append(await self._verified(envelope, heads, connection))
+        except (HandoffError, OSError) as error:
+            if not self._warned:
+                _log.warning("No acknowledgement is kept in %s: %s", shown(self._path), error)
+            self._warned = True
+
+    async def _verified(
+        self, envelope: Envelope | None, heads: list[str], connection: "Connection"
+    ) -> Envelope:
+        if envelope is None:
+            raise NotVerified("the service sent none")
+        if all(each.log_key.id != envelope.signatures[0].keyid for each in self._lineage):
+            head = await connection.get(LogHead, "/v1/log")
+            self._lineage = lineage_in(head.rotations, self._trust)
+        said = open_acknowledgement(envelope, self._trust.tenant, self._lineage)
+        if [each.head for each in said.commands] != heads:
+            raise NotVerified("the service sent one for other commands")
+        return envelope
+
+    def _append(self, envelope: Envelope) -> None:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # One write, so that the lines of several processes do not mix.
+        with open(
+            self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)
+        ) as file:
+            file.write(f"{envelope.text()}\n".encode())
+
+
+def read_acknowledgements(path: AnyPath) -> Iterator[Envelope]:
+    number = 0
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            while line := file.readline(limits.COMMAND_BYTES):
+                number += 1
+                if line.strip():
+                    yield Envelope.of(parse_json(line))
+    except OSError as error:
+        raise InvalidInput(f"cannot read {shown(path)}: {error.strerror}") from None
+    except InvalidInput as error:
+        raise InvalidInput(
+            f"{shown(path)}, line {number}: not an acknowledgement: {error}"
+        ) from None

@@ -1,0 +1,188 @@
+"""The client's methods for exports, audits and erasure."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from ..core.acknowledgement import open_acknowledgement
+from ..core.audit import LogCheck, Omissions, lineage_in
+from ..core.bundle import Bundle, Entry, read_bundle
+from ..core.bundle_check import check_entry, check_record, disowning
+from ..core.checkpoint import Checkpoint, open_checkpoint
+from ..core.encoding import from_base64
+from ..core.errors import InvalidInput, NotVerified
+from ..core.merkle import verify_consistency
+from ..core.replay import Replay
+from ..core.replies import Consistency, LogEntries, LogHead, Page, Status
+from ..core.selection import Selection
+from ..core.service_keys import ServiceKeys
+from .acknowledgements import read_acknowledgements
+from .connection import Connection
+from .files import AnyPath
+from .session import Session
+
+
+@dataclass(frozen=True)
+class Audit:
+    checkpoint: str
+    """Keep it away from the service, and give it to the next audit as `earlier`."""
+    size: int
+    grew_from: int | None
+    lineage: tuple[ServiceKeys, ...]
+    acknowledged: int = 0
+    disowned: tuple[str, ...] = ()
+    """With `replay`: what keys signed after the moment from which they have been revoked."""
+
+
+async def exported(connection: Connection, wanted: Mapping[str, Any]) -> str:
+    bundle = await connection.get(Bundle, "/v1/export", **Selection.of(wanted).plain())
+    return bundle.text(indent=1) + "\n"
+
+
+class Evidence:
+    _session: Session
+
+    async def export(
+        self,
+        link: str | None = None,
+        *,
+        tree: bool = False,
+        work: str | None = None,
+        trace: str | None = None,
+        since: str | datetime | None = None,
+        until: str | datetime | None = None,
+        approver: str | None = None,
+        capability: str | None = None,
+        amount: str | None = None,
+        full: bool = False,
+    ) -> str:
+        """The bundle of one handoff or grant, or of all handoffs that match, as JSON text.
+
+        `tree` adds the links below each. Only with `full` does it hold any attachment.
+        """
+        which = {"link": link, "work": work, "trace": trace, "since": since, "until": until}
+        what = {"approver": approver, "capability": capability, "amount": amount}
+        return await exported(self._session.connection, which | what | {"tree": tree, "full": full})
+
+    async def erase(self, handoff: str, reason: str, *, key: str | None = None) -> None:
+        """As an admin, erase for good the attachments of an ended handoff and of its actions."""
+        erase = self._session.signer.command("erase", key=key, handoff=handoff, reason=reason)
+        await self._session.connection.send(erase)
+
+    async def checkpoint(self, earlier: str | None = None, *, also: str | None = None) -> Audit:
+        """The log's checkpoint now. `NotVerified` unless the log only grew since `earlier`.
+
+        `also` is one more that must be of the same history, such as a bundle's or a colleague's.
+        """
+        trust, connection = self._session.trust, self._session.connection
+        head = await connection.get(LogHead, "/v1/log")
+        lineage = lineage_in(head.rotations, trust)
+        new = head.checkpoint and _opened(
+            "the service's checkpoint", head.checkpoint, trust.origin, lineage[-1:]
+        )
+        if not (new and new.size):
+            raise NotVerified("the log is empty, so it proves nothing")
+        olds = [
+            _opened("the earlier checkpoint", it, trust.origin, lineage)
+            for it in (earlier, also)
+            if it is not None
+        ]
+        for old in olds:
+            if new.size < old.size:
+                raise NotVerified(
+                    f"the log has been shortened, from {old.size:,} entries to {new.size:,}"
+                )
+            proof = await connection.get(
+                Consistency, "/v1/log/consistency", old=old.size, size=new.size
+            )
+            try:
+                verify_consistency(
+                    old.size, old.root, new.size, new.root, list(map(from_base64, proof.proof))
+                )
+            except NotVerified as error:
+                raise NotVerified(f"the log has been rewritten: {error}") from None
+        return Audit(head.checkpoint, new.size, olds[0].size if earlier else None, tuple(lineage))
+
+    async def audit(
+        self,
+        earlier: str | None = None,
+        *,
+        acknowledgements: Iterable[AnyPath] = (),
+        bundle: str | None = None,
+        replay: bool = False,
+        progress: Callable[[int, int], object] = lambda done, total: None,
+    ) -> Audit:
+        """As an auditor or admin, check the whole ledger against its log, or raise `NotVerified`.
+
+        The log must hold all that the files of `acknowledgements` say, and the `bundle` must
+        leave nothing out. `replay` also puts every signed command through the rules.
+        """
+        trust = self._session.trust
+        kept = [each for path in acknowledgements for each in read_acknowledgements(path)]
+        checked = check_record(read_bundle(bundle), trust) if bundle is not None else None
+        if checked and not checked.checkpoint:
+            raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
+        found = await self.checkpoint(earlier)
+        said = (open_acknowledgement(each, trust.tenant, found.lineage) for each in kept)
+        log = LogCheck(
+            trust.tenant, open_checkpoint(found.checkpoint, trust.origin, found.lineage), said
+        )
+        omissions = Omissions(checked) if checked else None
+        replayed, signed = Replay(trust), []
+
+        async for entries in self._entries(found.size, commands=replay):
+            for entry in entries:
+                if replay:
+                    check_entry(replayed, entry, log.size + 1)
+                    signed.append(entry.events[0])
+                for event in entry.events:
+                    log.add(event)
+                    if omissions:
+                        omissions.add(event, log)
+            progress(log.size, found.size)
+        log.finish()
+        if omissions:
+            omissions.finish()
+        if replay:
+            await self._require_shown_as_signed(replayed, found.size)
+        doubts = (
+            f"{it.fact.type} in {it.subject}: {why}"
+            for it in signed
+            if (why := disowning(it, replayed))
+        )
+        return replace(found, acknowledged=log.acknowledged, disowned=tuple(doubts))
+
+    async def _entries(self, size: int, commands: bool) -> AsyncIterator[Sequence[Entry]]:
+        after: int | None = 0
+        while after is not None:
+            query = {"after": after, "upto": size, "commands": commands}
+            page = await self._session.connection.get(LogEntries, "/v1/log/entries", **query)
+            yield page.entries
+            after = page.next if page.next and after < page.next <= size else None
+
+    async def _require_shown_as_signed(self, replayed: Replay, size: int) -> None:
+        """Of each handoff that has not moved on since the checkpoint."""
+        unseen, later = set(replayed.handoffs), set[str]()
+        async for page in self._session.connection.pages(Page[Status], "/v1/handoffs", limit=200):
+            for shown in page.items:
+                unseen.discard(shown.id)
+                signed = replayed.handoff(shown.id)
+                moved_on = shown.events > (signed.events if signed else 0)
+                if moved_on:
+                    later.add(shown.id)
+                elif shown.handoff != signed:
+                    raise NotVerified(f"the service shows {shown.id} otherwise than its log has it")
+        if unseen:
+            raise NotVerified(f"the service does not list {min(unseen)}, which its log has")
+        if later and (await self.checkpoint()).size == size:
+            raise NotVerified(
+                f"the service shows events of {min(later)} that its log does not have"
+            )
+
+
+def _opened(what: str, note: str, origin: str, lineage: Sequence[ServiceKeys]) -> Checkpoint:
+    try:
+        return open_checkpoint(note, origin, lineage)
+    except (InvalidInput, NotVerified) as error:
+        raise type(error)(f"{what}: {error}") from None

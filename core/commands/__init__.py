@@ -1,0 +1,119 @@
+"""Commands: the signed requests to change something. Each is named by its verb."""
+
+from typing import Any, get_args
+
+from ..errors import InvalidInput
+from ..text import quoted
+from .actions import (
+    ActionCommand,
+    ActionStep,
+    Appoint,
+    ApproveAction,
+    DenyAction,
+    Heartbeat,
+    LinkCommand,
+    Redeem,
+    Report,
+    Reserve,
+    Settle,
+)
+from .base import Command, Signed
+from .handoffs import (
+    Advance,
+    Approve,
+    Cancel,
+    Complete,
+    Create,
+    Decline,
+    HandoffCommand,
+    Proposal,
+    Reject,
+    Revise,
+    Revoke,
+    Step,
+    Verify,
+)
+from .registry import (
+    Amend,
+    Enrol,
+    Erase,
+    GrantCommand,
+    IdentityCommand,
+    IssueGrant,
+    Renew,
+    ReportChange,
+    RevokeGrant,
+    RevokeIdentity,
+    RevokeKey,
+    Rotate,
+    RotateService,
+    SetPolicy,
+    SetTemplate,
+    TopUp,
+)
+
+__all__ = [
+    "COMMANDS",
+    "ActionCommand",
+    "ActionStep",
+    "Advance",
+    "Amend",
+    "Appoint",
+    "Approve",
+    "ApproveAction",
+    "Cancel",
+    "Command",
+    "Complete",
+    "Create",
+    "Decline",
+    "DenyAction",
+    "Enrol",
+    "Erase",
+    "GrantCommand",
+    "HandoffCommand",
+    "Heartbeat",
+    "IdentityCommand",
+    "IssueGrant",
+    "LinkCommand",
+    "Proposal",
+    "Redeem",
+    "Reject",
+    "Renew",
+    "Report",
+    "ReportChange",
+    "Reserve",
+    "Revise",
+    "Revoke",
+    "RevokeGrant",
+    "RevokeIdentity",
+    "RevokeKey",
+    "Rotate",
+    "RotateService",
+    "SetPolicy",
+    "SetTemplate",
+    "Settle",
+    "Signed",
+    "Step",
+    "TopUp",
+    "Verify",
+    "parse_command",
+]
+
+COMMANDS: dict[str, type[Command]] = {
+    verb: kind
+    for kind in (
+        *(Enrol, Amend, RevokeIdentity, RevokeKey, Rotate, RotateService),
+        *(SetPolicy, SetTemplate, ReportChange, Erase),
+        *(IssueGrant, Renew, TopUp, RevokeGrant),
+        *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),
+        *(Appoint, Heartbeat, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
+    )
+    for verb in get_args(kind.model_fields["verb"].annotation)
+}
+
+
+def parse_command(data: Any) -> Command:
+    verb = str(data.get("verb")) if isinstance(data, dict) else ""
+    if verb not in COMMANDS:
+        raise InvalidInput(f"verb: {quoted(verb)} is not one of {', '.join(COMMANDS)}")
+    return COMMANDS[verb].of(data)

@@ -1,0 +1,47 @@
+"""What every signed message, and every command, has."""
+
+from ..keys import KeyId
+from ..model import (
+    Frozen,
+    Label,
+    Name,
+)
+from ..times import Instant
+
+
+class Signed(Frozen):
+    """Who signs a message, and until when it holds."""
+
+    tenant: Name
+    signer: Name
+    signer_key: KeyId  # an envelope's own keyid is not signed
+    valid_until: Instant
+
+
+class Command(Signed):
+    verb: str
+    key: Label
+    """The idempotency key. It is the signer's own, and is kept for good."""
+
+    @property
+    def subject(self) -> str:
+        """What the command changes: the name of one chain of events."""
+        raise NotImplementedError
+
+    @property
+    def venue(self) -> str:
+        """Where it is decided. Commands that travel together share one."""
+        return self.subject
+
+    @property
+    def workflow(self) -> str | None:
+        """The handoff whose workflow decides it. Any other goes straight to the ledger."""
+        return None
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        """The digests of the attachments that must travel with it."""
+        return ()
+
+    def require_fitting(self, content: object) -> None:
+        """Raise `InvalidInput` if an attachment's content cannot be this command's."""

@@ -1,0 +1,162 @@
+"""Commands on identities, keys, grants, the policy, templates and sources."""
+
+from typing import Literal
+
+from ..authority import Budget
+from ..contract import Reference
+from ..ids import (
+    SERVICE,
+    erasure_subject,
+    grant_id,
+    identity_subject,
+    policy_subject,
+    source_subject,
+    template_subject,
+)
+from ..keys import KeyId, PublicKey
+from ..model import (
+    GrantId,
+    HandoffId,
+    Name,
+    Text,
+)
+from ..packet import Durations
+from ..policy import Policy
+from ..registry import Devices, GrantTerms, Groups, Identity, Roles
+from ..service_keys import ServiceKeys
+from ..templates import Template
+from ..times import Instant, Seconds
+from .base import Command
+
+
+class Enrol(Command):
+    verb: Literal["enrol"]
+    identity: Identity
+
+    @property
+    def subject(self) -> str:
+        return identity_subject(self.identity.name)
+
+
+class IdentityCommand(Command):
+    identity: Name
+
+    @property
+    def subject(self) -> str:
+        return identity_subject(self.identity)
+
+
+class Amend(IdentityCommand):
+    verb: Literal["amend"]
+    add_roles: Roles = ()
+    drop_roles: Roles = ()
+    join: Groups = ()
+    leave: Groups = ()
+    add_devices: Devices = ()
+    drop_devices: Devices = ()
+
+
+class RevokeIdentity(IdentityCommand):
+    verb: Literal["revoke_identity"]
+    reason: Text
+
+
+class RevokeKey(IdentityCommand):
+    verb: Literal["revoke_key"]
+    public_key: KeyId
+    reason: Text
+    since: Instant | None = None
+    """From when it may have been in other hands. What it signed before then holds."""
+
+
+class Rotate(IdentityCommand):
+    verb: Literal["rotate"]
+    replaces: KeyId
+    public_key: PublicKey
+    overlap: Seconds | None = None
+    """For how long the old key can still sign, so that what is running can finish."""
+
+
+class RotateService(Command):
+    verb: Literal["rotate_service"]
+    keys: ServiceKeys
+
+    @property
+    def subject(self) -> str:
+        return SERVICE
+
+
+class Erase(Command):
+    """Erases the attachments of a handoff that has ended, and those of its actions."""
+
+    verb: Literal["erase"]
+    handoff: HandoffId
+    reason: Text
+
+    @property
+    def subject(self) -> str:
+        return erasure_subject(self.handoff)
+
+
+class IssueGrant(Command):
+    verb: Literal["grant"]
+    terms: GrantTerms
+    durations: Durations | None = None
+
+    @property
+    def subject(self) -> str:
+        return grant_id(self.tenant, self.signer, self.key)
+
+
+class GrantCommand(Command):
+    grant: GrantId
+
+    @property
+    def subject(self) -> str:
+        return self.grant
+
+
+class Renew(GrantCommand):
+    verb: Literal["renew"]
+    expires: Instant
+    durations: Durations | None = None
+
+
+class TopUp(GrantCommand):
+    verb: Literal["top_up"]
+    budget: Budget
+
+
+class RevokeGrant(GrantCommand):
+    verb: Literal["revoke_grant"]
+    reason: Text
+
+
+class SetPolicy(Command):
+    verb: Literal["set_policy"]
+    policy: Policy
+
+    @property
+    def subject(self) -> str:
+        return policy_subject(self.policy.version)
+
+
+class SetTemplate(Command):
+    verb: Literal["set_template"]
+    template: Template
+
+    @property
+    def subject(self) -> str:
+        return template_subject(self.template.name, self.template.version)
+
+
+class ReportChange(Command):
+    """A source's word that it has a new revision."""
+
+    verb: Literal["report_change"]
+    source: Reference
+    revision: Reference
+
+    @property
+    def subject(self) -> str:
+        return source_subject(self.source)

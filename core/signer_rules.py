@@ -1,0 +1,78 @@
+"""What a policy can demand beside a signature: a kind of key, and a device's quote."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from .commands import Advance, Command, Proposal
+from .envelope import PayloadType, from_service
+from .errors import InvalidInput, NotVerified
+from .policy import DeviceDemand, Policy
+from .quotes import Challenge, nonce, verify_quote
+from .refusals import Code, refuse
+from .registry import Kind, Member
+from .standing import Standing
+from .times import span
+
+_VOTES = ("approve", "approve_action")
+# Any key may stop something, record what has happened, or give way to a better key.
+_ANY_KEY = (
+    *("cancel", "revoke", "revoke_grant", "revoke_key", "reject", "fail", "escalate"),
+    *("settle", "report", "report_change", "rotate"),
+)
+
+
+def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
+    if signer.kind is Kind.AGENT:
+        who, demands = "agents", () if command.verb in _ANY_KEY else policy.keys.agents
+    else:
+        who, demands = "approvers", policy.keys.approvers if command.verb in _VOTES else ()
+    of = f"policy {policy.version} wants {who} to use"
+    if "post_quantum" in demands and not signer.key(command.signer_key).is_post_quantum:
+        raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", "Run `handoff key rotate`.")
+    if "admin_signed" in demands and command.signer_key in signer.self_signed:
+        mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
+        raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
+
+
+def require_attested(
+    demands: Sequence[DeviceDemand],
+    command: Proposal | Advance,
+    digest: str,
+    party: str,
+    standing: Standing,
+    now: datetime,
+) -> None:
+    """`party` is the identity that must have signed the command, on the device."""
+    try:
+        if demands:
+            _check(demands, command, digest, party, standing, now)
+    except (InvalidInput, NotVerified) as error:
+        raise refuse(
+            Code.UNATTESTED,
+            f"the policy wants a quote from a device of {party}, and {error}",
+            "Set HANDOFF_TPM on an enrolled device that is in the expected state.",
+        ) from None
+
+
+def _check(
+    demands: Sequence[DeviceDemand],
+    command: Proposal | Advance,
+    digest: str,
+    party: str,
+    standing: Standing,
+    now: datetime,
+) -> None:
+    quote, signer, service = command.quote, standing.signer, standing.service
+    if not (quote and signer and service and signer.name == party):
+        raise NotVerified("there is none")
+    answer = nonce(command.handoff, digest, command.signer_key, quote.challenge)
+    verify_quote(quote, signer.devices, answer)
+    challenge = from_service(
+        quote.challenge, PayloadType.CHALLENGE, Challenge, [service.log_key], command.tenant
+    )
+    for demand in demands:
+        if (now - challenge.at).total_seconds() > demand.seconds:
+            raise NotVerified(f"it is older than {span(demand.seconds)}")
+        for register, value in demand.registers.items():
+            if (held := quote.registers.get(register)) != value:
+                raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")

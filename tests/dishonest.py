@@ -1,0 +1,81 @@
+"""A service that holds its own keys and its database, and bends the record with them."""
+
+from sqlalchemy import delete, insert, select, update
+
+from handoff_workbench.core.batch import Submission
+from handoff_workbench.core.bundle import Entry
+from handoff_workbench.core.envelope import PayloadType, sign, unverified
+from handoff_workbench.core.receipt import Receipt
+from handoff_workbench.ledger import log, tables
+
+from .tenant import KEYRING, SERVICE, paying
+
+
+async def spending_tree(tenant):
+    """A verified handoff, whose child has spent 7 of the 12 USD that its tree has."""
+    await tenant.set_policy(
+        handoffs={"name": "onward", "when": {"sender": "reviewer"}, "allow": True}
+    )
+    top = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1))
+    child = await tenant.started(top, "eve", paying(20))
+    actions = []
+    for link, amount in ((child, 7), (top, 5)):
+        reserving = tenant.reserving(link, amount=f"{amount} USD", recipients="bo@acme.example")
+        actions.append(await tenant.accepted(reserving))
+        await tenant.accepted(tenant.acting(link.receiver, "settle", actions[-1]))
+        link = await tenant.accepted(tenant.signing(link.receiver, "complete", link))
+        await tenant.accepted(tenant.signing(link.packet.sender, "verify", link))
+    return await tenant.get(top.id), await tenant.get(child.id), actions[0]
+
+
+def without(bundle, dropped):
+    """With the proofs of what is left, which still hold."""
+    entries = tuple(each for each in bundle.entries if not dropped(each.events[0]))
+    kept = {event.hash for entry in entries for event in entry.events}
+    proofs = zip(bundle.events, bundle.log.inclusions, strict=True)
+    inclusions = tuple(proof for event, proof in proofs if event.hash in kept)
+    return bundle.but(entries=entries, log=bundle.log.but(inclusions=inclusions))
+
+
+def signed_instead(bundle, kind, envelope, **fact):
+    """The record up to its last event of that kind, which another command now seems to cause."""
+    at = max(n for n, each in enumerate(bundle.entries) if each.events[0].fact.type == kind)
+    submission, (first, *rest) = Submission.of(envelope, None), bundle.entries[at].events
+    deed = {"command": submission.digest, "actor_key": submission.command.signer_key}
+    events = [first.but(fact=first.fact.but(**fact), **deed)]
+    for event in rest:
+        events.append(event.but(command=submission.digest, previous=events[-1].hash))
+    entries = (*bundle.entries[:at], Entry(command=envelope, events=events))
+    return bundle.but(entries=entries, receipts={}, log=None)
+
+
+def spending(bundle, handoff, **spent):
+    """With a receipt that states another spend."""
+    receipt = unverified(bundle.receipts[handoff.id], PayloadType.RECEIPT, Receipt.of)
+    spend = {counter: it.but(spent=spent[counter]) for counter, it in receipt.below.spend.items()}
+    lie = sign(PayloadType.RECEIPT, receipt.but(below=receipt.below.but(spend=spend)), SERVICE.key)
+    return bundle.but(receipts=bundle.receipts | {handoff.id: lie})
+
+
+async def rewrite(tenant, change, new_log=True):
+    """`change` takes and returns the events, in order. With `new_log`, the log is made to fit."""
+
+    def write(db):
+        ours = {"tenant": tenant.name}
+        log.sequence(db, tenant.name, KEYRING)
+        before = db.execute(select(tables.events).filter_by(**ours).order_by("cursor")).all()
+        rows = change([row._asdict() for row in before])
+        if new_log:
+            rows = [row | {"cursor": n, "position": n} for n, row in enumerate(rows, start=1)]
+            db.execute(delete(tables.log_nodes).filter_by(**ours))
+            db.execute(delete(tables.checkpoints).filter_by(**ours))
+        db.execute(delete(tables.events).filter_by(**ours))
+        db.execute(insert(tables.events), rows)
+        log.sequence(db, tenant.name, KEYRING)
+
+    await tenant.ledger.write(write)
+
+
+async def misstate(tenant, handoff):
+    change = update(tables.handoffs).filter_by(id=handoff.id).values(body=handoff.text())
+    await tenant.ledger.write(lambda db: db.execute(change))

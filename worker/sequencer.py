@@ -1,0 +1,49 @@
+"""Keeping the audit logs up with the commits. Any number of these may run."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from ..core.errors import HandoffError
+from ..core.service_keys import Keyring
+from ..ledger import Ledger, log
+from ..ledger.wakeups import UNNUMBERED
+
+_log = logging.getLogger(__name__)
+_BATCH = 0.5  # seconds
+
+
+@dataclass(frozen=True)
+class Sequencer:
+    ledger: Ledger
+    keyring: Keyring
+
+    async def run(self) -> None:
+        await asyncio.gather(self._number(), self._sequence())
+
+    async def _number(self) -> None:
+        """At once, since the event stream waits for it."""
+        with self.ledger.wakeups.watch(UNNUMBERED) as watch:
+            while True:
+                await watch.change()
+                await self._for_each(log.unnumbered, log.number)
+
+    async def _sequence(self) -> None:
+        while True:
+            await self._for_each(log.behind, partial(log.sequence, keyring=self.keyring))
+            await asyncio.sleep(_BATCH)
+
+    async def _for_each(
+        self, find: Callable[[Connection], Sequence[str]], do: Callable[[Connection, str], None]
+    ) -> None:
+        try:
+            writes = [self.ledger.write(do, tenant) for tenant in await self.ledger.read(find)]
+            errors = await asyncio.gather(*writes, return_exceptions=True)
+        except HandoffError as error:
+            errors = [error]
+        for each in filter(None, errors):
+            _log.warning("Cannot add to the audit log yet: %s", each)
