@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := core ledger activities workflows client worker api scenarios cli benchmarks
 
-.PHONY: run demo test test-all test-slow check bench setup pins
+.PHONY: run demo test test-all test-slow check bench bench-log setup pins
 
 run: setup
 	$(BIN)/handoff up
@@ -29,6 +29,9 @@ check: setup
 
 bench: setup
 	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench.json
+
+bench-log: setup
+	$(BIN)/python -m handoff_workbench.benchmarks.audit_log build/bench-log.json
 
 setup: .venv/installed
 	@$(BIN)/python -m handoff_workbench.cli.stack.binary

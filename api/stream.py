@@ -29,7 +29,7 @@ async def follow_events(
     query: Annotated[StreamQuery, Query()],
     last_event_id: Annotated[Cursor | None, Header()] = None,
 ) -> AsyncIterator[ServerSentEvent]:
-    """Every event of the handoffs that you may see, in commit order, and then each new one.
+    """Every event of the handoffs that you may see, in the log's order, and then each new one.
 
     An event's `data` is a `Streamed` and its `id` is its cursor. The stream ends when the token
     does; resume with `after` or `Last-Event-ID`, and nothing is missed or sent twice.

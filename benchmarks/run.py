@@ -53,6 +53,9 @@ async def measure(home: Home, local: Local) -> dict[str, object]:
 
 @contextmanager
 def service() -> Iterator[tuple[Home, Local]]:
+    # Load goes only to our own stack.
+    for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
+        os.environ.pop(variable, None)
     with tempfile.TemporaryDirectory() as folder:
         settings = {"HANDOFF_HOME": folder, "HANDOFF_RATE_LIMIT": "1000000/minute"}
         command = [*HANDOFF, "up", "--port=0", "--json"]
@@ -64,8 +67,6 @@ def service() -> Iterator[tuple[Home, Local]]:
 
 
 def main(out: Path) -> None:
-    for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS"):  # load goes only to our own stack
-        os.environ.pop(variable, None)
     with service() as (home, local):
         waits = {"command_seconds": command_seconds(home)}
         figures = json.dumps(asyncio.run(measure(home, local)) | waits, indent=2)

@@ -86,16 +86,16 @@ def batch_of(*commands):
 class Tenant:
     """`send` takes the workflow's steps itself, at a time of the test's choosing."""
 
-    def __init__(self, ledger, path):
+    def __init__(self, ledger, path, *algorithm):
         self.ledger, self.path = ledger, path
         self.name = f"t{secrets.token_hex(4)}"
-        self.signers = {name: self.stranger(name) for name in ("admin", *MEMBERS)}
+        self.signers = {name: self.stranger(name, *algorithm) for name in ("admin", *MEMBERS)}
         self.ahead = timedelta()
         self.among_others = False  # whose timers change the ledger at any moment
 
     @classmethod
-    async def founded(cls, ledger, path):
-        self = cls(ledger, path)
+    async def founded(cls, ledger, path, *algorithm):
+        self = cls(ledger, path, *algorithm)
         self.trust = await found(ledger, self.signers["admin"], SERVICE.public)
         for name, (kind, roles) in MEMBERS.items():
             await self.register(self.enrolment("admin", self.signers[name], kind, roles))

@@ -49,7 +49,7 @@ async def test_every_read_needs_a_good_token(live):
         bearer(admin, life=timedelta(seconds=-1)),
         bearer(admin, key=PrivateKey.generate()),
     ]
-    assert len(reads) == 20
+    assert len(reads) == 25
     for path in reads:
         for headers in bad:
             response = await live.http.get(

@@ -41,6 +41,7 @@ WRITES = {
     "escalate",
     "resolve",
     "report-change",
+    "erase",
 }
 
 

@@ -54,7 +54,7 @@ def test_the_first_handoff_page_ends_in_a_bundle_that_verifies_offline(tmp_path)
 
     text = (tmp_path / "bundle.json").read_text()
     assert f"Verified: the record of {terminal.id}, with its receipt" in verify(text, 0).stdout
-    assert "entry 8 (created)" in verify(text.replace("order 1042", "order 1043"), 1).stderr
+    assert "at entry 8, created in" in verify(text.replace("order 1042", "order 1043"), 1).stderr
     bundle = json.loads(text)
     *before, second_last, last = bundle["entries"]
     for entries in ([*before, second_last], [*before, last], [*before, last, second_last]):

@@ -1,0 +1,117 @@
+"""A log of a million entries: how long a proof takes, and what a full audit needs."""
+
+import asyncio
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+
+import psutil
+
+from ..cli.stack.founding import TENANT
+from ..client.files import write_file
+from ..client.home import Home
+from ..client.signer import now
+from ..core.events import RULES_VERSION, Event, moved
+from ..core.ids import action_id
+from ..core.merkle import consistency_path, inclusion_path
+from ..ledger import Ledger, log
+from ..ledger.appending import append, last_cursor
+from ..scenarios.review import assembled, review
+from .run import service
+from .startup import HANDOFF
+
+ENTRIES, PROOFS = 1_000_000, 1_000
+
+
+def filler() -> Iterator[Event]:
+    """Three unsigned events to a subject, as many as an action has."""
+    for count in range(ENTRIES):
+        subject, previous = action_id(TENANT, "filler", str(count)), None
+        for number in (1, 2, 3):
+            place = {"subject": subject, "number": number, "version": number, "previous": previous}
+            event = Event(
+                tenant=TENANT, at=now(), rules=RULES_VERSION, fact=moved("reserved"), **place
+            )
+            previous = event.hash
+            yield event
+
+
+async def milliseconds(work: Callable[[], Awaitable[object]], times: int) -> dict[str, float]:
+    spans = []
+    for _ in range(times):
+        started = time.perf_counter()
+        await work()
+        spans.append(1000 * (time.perf_counter() - started))
+    return {"median": round(statistics.median(spans), 2), "slowest": round(max(spans), 2)}
+
+
+async def measure(home: Home) -> dict[str, object]:
+    dice, events = random.Random(0), filler()
+    async with assembled(home) as cast:
+        handoff = await review(cast, say=lambda _: None)
+        with closing(Ledger(home.path / "service/ledger.db")) as ledger:
+
+            async def caught_up() -> None:
+                while await ledger.read(log.behind):  # noqa: ASYNC110 - it is another process's work
+                    await asyncio.sleep(0.005)
+
+            async def add(count: int) -> None:
+                await ledger.write(append, tuple(islice(events, count)))
+
+            def proving(path: Callable[[int, int], list[range]]) -> Callable[[], Awaitable[object]]:
+                return lambda: ledger.read(
+                    log.proofs, TENANT, [path(dice.randrange(1, ENTRIES), ENTRIES)]
+                )
+
+            async def logging_one() -> None:
+                await add(1)
+                await caught_up()
+
+            while left := ENTRIES - 20 - await ledger.read(last_cursor, TENANT):
+                await add(min(left, 20_000))
+            await caught_up()
+            return {
+                "commit_to_checkpoint_ms": await milliseconds(logging_one, 20),
+                "inclusion_proof_ms": await milliseconds(proving(inclusion_path), PROOFS),
+                "consistency_proof_ms": await milliseconds(proving(consistency_path), PROOFS),
+                "export_ms": await milliseconds(handoff.export, 9),
+            }
+
+
+def audit(home: Home) -> dict[str, object]:
+    """With its progress bar, as in a terminal."""
+    settings = os.environ | {"HANDOFF_HOME": str(home.path), "TTY_COMPATIBLE": "1", "TERM": "xterm"}
+    started, command = time.perf_counter(), [*HANDOFF, "audit", "--json"]
+    with (
+        tempfile.TemporaryFile() as bar,
+        subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, stderr=bar) as auditing,
+    ):
+        peak, process = 0, psutil.Process(auditing.pid)
+        with suppress(psutil.NoSuchProcess):
+            while auditing.poll() is None:
+                peak = max(peak, process.memory_info().rss)
+                time.sleep(0.02)
+        said = json.loads(auditing.communicate()[0])
+        bar.seek(0)
+        return {
+            "audit_entries": said["size"],
+            "audit_seconds": round(time.perf_counter() - started),
+            "audit_peak_mb": round(peak / 1e6),
+            "audit_bar_frames": bar.read().count(b"Checking"),
+        }
+
+
+if __name__ == "__main__":
+    with service() as (home, _):
+        figures = json.dumps(asyncio.run(measure(home)) | audit(home), indent=2)
+    write_file(Path(sys.argv[1]), figures + "\n")
+    print(figures)

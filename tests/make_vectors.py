@@ -1,0 +1,70 @@
+"""Writes docs/vectors anew, with fresh keys: `python -m handoff_workbench.tests.make_vectors`."""
+
+import asyncio
+import json
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.ledger import Ledger
+
+from .dishonest import signed_instead, spending, spending_tree, without
+from .programs import ROOT
+from .tenant import READ_ONLY, Tenant, batch_of
+
+FOLDER = ROOT / "docs/vectors"
+
+
+async def bundles(tenant):
+    """By name: the bundle, and the check that it fails."""
+    creating = {"key": "example", "context": {"pull_request": 431}}
+    created = await tenant.accepted(tenant.creating(**creating))
+    offered = await tenant.accepted(tenant.signing("omar", "approve", created))
+    await tenant.accepted(tenant.signing("reviewer", "claim", offered))
+    good = await tenant.export(created, full=True)
+    *others, last = good.entries
+
+    wider = tenant.creating(**creating, authority=READ_ONLY | {"allow": {"capabilities": "*"}})
+    packet = batch_of(wider).first.packet
+    forged = tenant.signing(tenant.stranger("omar", "Ed25519"), "approve", created).envelope
+    missigned = last.command.but(
+        signatures=tenant.signing("reviewer", "accept", offered).envelope.signatures
+    )
+    later = last.events[0].but(at=last.events[0].at + timedelta(seconds=1))
+    top, _, _ = await spending_tree(tenant)
+    tree = await tenant.export(top, tree=True)
+    bad = {
+        "wrong-signature": (good.but(entries=(*others, last.but(command=missigned))), 1),
+        "forged-approval": (signed_instead(good, "approved", forged), 2),
+        "widened-child": (signed_instead(good, "created", wider.envelope, packet=packet), 3),
+        "dropped-event": (without(good, lambda event: event.fact.type == "approved"), 5),
+        "hidden-spending": (spending(tree, top, money=500), 9),
+        "unlogged-event": (good.but(entries=(*others, last.but(events=(later,)))), 10),
+        "planted-attachment": (good.but(attachments=(Attachment.salted("planted"),)), 11),
+    }
+    return {
+        "good-handoff": (good, None),
+        "good-tree": (tree, None),
+        "broken-seal": (without(good, lambda event: event.fact.type == "claimed"), 8),
+        **{name: (await tenant.sealed(it), check) for name, (it, check) in bad.items()},
+    }
+
+
+async def main(folder):
+    tenant = await Tenant.founded(Ledger(folder / "ledger.db"), folder / "ledger.db", "Ed25519")
+    made = await bundles(tenant)
+    files = {f"{name}.json": bundle.text() for name, (bundle, _) in made.items()}
+    files["cases.json"] = json.dumps(
+        {f"{name}.json": check for name, (_, check) in made.items()}, indent=1
+    )
+    files["trust.json"] = tenant.trust.text()
+    FOLDER.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (FOLDER / name).write_text(text + "\n", encoding="utf-8")
+    tenant.ledger.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(Path(scratch)))
