@@ -9,11 +9,11 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..core import batch as wire
 from ..core import limits
-from ..core.acknowledgement import acknowledge
+from ..core.acknowledgement import acknowledgement_of
 from ..core.batch import Batch, read_batch
 from ..core.commands import Erase, RotateService
 from ..core.decide import Decision, events_of
-from ..core.envelope import Envelope
+from ..core.envelope import Envelope, PayloadType, sign
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.model import Digest
@@ -69,10 +69,10 @@ async def send_commands(request: Request, service: TheService) -> Response:
         outcomes = await _to_handoff(service, batch, handoff, decisions)
     else:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
-    if not any(each.head for each in outcomes):
+    if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
         return _answer(outcomes)
     key = (await service.ledger.read(service.signer, tenant)).log_key
-    return _answer(outcomes, acknowledge(batch, outcomes, key))
+    return _answer(outcomes, sign(PayloadType.ACKNOWLEDGEMENT, said, key))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)

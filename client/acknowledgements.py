@@ -2,18 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core import limits
-from ..core.acknowledgement import UNACKNOWLEDGED, open_acknowledgement
+from ..core.acknowledgement import Acknowledgement, acknowledgement_of, open_acknowledgement
 from ..core.audit import lineage_in
+from ..core.batch import Request, Submission
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope
 from ..core.errors import HandoffError, InvalidInput, NotVerified
-from ..core.outcomes import Outcome
-from ..core.replies import LogHead
+from ..core.replies import LogHead, Outcomes
 from ..core.trust import Trust
 from .files import AnyPath, shown
 
@@ -29,29 +29,26 @@ class Acknowledgements:
         self._lineage = [trust.service]
         self._warned = False
 
-    async def keep(
-        self, envelope: Envelope | None, outcomes: Sequence[Outcome], connection: "Connection"
-    ) -> None:
+    async def keep(self, request: Request, reply: Outcomes, connection: "Connection") -> None:
         """It only warns: the commands have applied, and their caller must learn that."""
-        heads = [each.head for each in outcomes if each.head and each.verb not in UNACKNOWLEDGED]
         try:
-            if heads:
-                self._append(await self._verified(envelope, heads, connection))
+            sent = [Submission.of(each.envelope, None) for each in request.commands]
+            if expected := acknowledgement_of(sent, reply.outcomes):
+                self._append(await self._verified(reply.acknowledgement, expected, connection))
         except (HandoffError, OSError) as error:
             if not self._warned:
                 _log.warning("No acknowledgement is kept in %s: %s", shown(self._path), error)
             self._warned = True
 
     async def _verified(
-        self, envelope: Envelope | None, heads: list[str], connection: "Connection"
+        self, envelope: Envelope | None, expected: Acknowledgement, connection: "Connection"
     ) -> Envelope:
         if envelope is None:
             raise NotVerified("the service sent none")
         if all(each.log_key.id != envelope.signatures[0].keyid for each in self._lineage):
             head = await connection.get(LogHead, "/v1/log")
             self._lineage = lineage_in(head.rotations, self._trust)
-        said = open_acknowledgement(envelope, self._trust.tenant, self._lineage)
-        if [each.head for each in said.commands] != heads:
+        if open_acknowledgement(envelope, self._trust.tenant, self._lineage) != expected:
             raise NotVerified("the service sent one for other commands")
         return envelope
 

@@ -65,7 +65,7 @@ class Connection:
         if self.acknowledgements:  # also of those that came before a refusal
             with suppress(ValidationError):
                 said = Outcomes.model_validate_json(response.content)
-                await self.acknowledgements.keep(said.acknowledgement, said.outcomes, self)
+                await self.acknowledgements.keep(request, said, self)
         return self._parse(response, Outcomes).outcomes
 
     async def token(self) -> Token:

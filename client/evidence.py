@@ -20,6 +20,7 @@ from ..core.service_keys import ServiceKeys
 from .acknowledgements import read_acknowledgements
 from .connection import Connection
 from .files import AnyPath
+from .remote import Remote
 from .session import Session
 
 
@@ -31,12 +32,17 @@ class Audit:
     grew_from: int | None
     lineage: tuple[ServiceKeys, ...]
     acknowledged: int = 0
+    beyond: tuple[str, ...] = ()
+    """With a `bundle`: later events that concern it, and children that it does not claim."""
     disowned: tuple[str, ...] = ()
     """With `replay`: what keys signed after the moment from which they have been revoked."""
 
 
 async def exported(connection: Connection, wanted: Mapping[str, Any]) -> str:
-    bundle = await connection.get(Bundle, "/v1/export", **Selection.of(wanted).plain())
+    selection = Selection.of(wanted)
+    bundle = await connection.get(Bundle, "/v1/export", **selection.plain())
+    if not bundle.log or (selection.tree and set(bundle.trees) != set(bundle.subjects)):
+        raise NotVerified("the service sent less than was asked for: no proofs, or no whole tree")
     return bundle.text(indent=1) + "\n"
 
 
@@ -136,22 +142,22 @@ class Evidence:
                 if replay:
                     check_entry(replayed, entry, log.size + 1)
                     signed.append(entry.events[0])
-                for event in entry.events:
-                    log.add(event)
-                    if omissions:
-                        omissions.add(event, log)
+                log.add(entry)
+                if omissions:
+                    omissions.add(entry, log)
             progress(log.size, found.size)
         log.finish()
         if omissions:
             omissions.finish()
         if replay:
-            await self._require_shown_as_signed(replayed, found.size)
+            await self._require_shown_as_signed(replayed)
         doubts = (
             f"{it.fact.type} in {it.subject}: {why}"
             for it in signed
             if (why := disowning(it, replayed))
         )
-        return replace(found, acknowledged=log.acknowledged, disowned=tuple(doubts))
+        beyond = tuple(omissions.beyond) if omissions else ()
+        return replace(found, acknowledged=log.acknowledged, beyond=beyond, disowned=tuple(doubts))
 
     async def _entries(self, size: int, commands: bool) -> AsyncIterator[Sequence[Entry]]:
         after: int | None = 0
@@ -161,24 +167,18 @@ class Evidence:
             yield page.entries
             after = page.next if page.next and after < page.next <= size else None
 
-    async def _require_shown_as_signed(self, replayed: Replay, size: int) -> None:
-        """Of each handoff that has not moved on since the checkpoint."""
-        unseen, later = set(replayed.handoffs), set[str]()
+    async def _require_shown_as_signed(self, replayed: Replay) -> None:
+        unseen = set(replayed.handoffs)
         async for page in self._session.connection.pages(Page[Status], "/v1/handoffs", limit=200):
             for shown in page.items:
                 unseen.discard(shown.id)
                 signed = replayed.handoff(shown.id)
-                moved_on = shown.events > (signed.events if signed else 0)
-                if moved_on:
-                    later.add(shown.id)
+                if shown.events > (signed.events if signed else 0):  # it has moved on since
+                    await Remote(self._session, shown).check()
                 elif shown.handoff != signed:
                     raise NotVerified(f"the service shows {shown.id} otherwise than its log has it")
         if unseen:
             raise NotVerified(f"the service does not list {min(unseen)}, which its log has")
-        if later and (await self.checkpoint()).size == size:
-            raise NotVerified(
-                f"the service shows events of {min(later)} that its log does not have"
-            )
 
 
 def _opened(what: str, note: str, origin: str, lineage: Sequence[ServiceKeys]) -> Checkpoint:

@@ -1,21 +1,21 @@
 """The service's signed word that it accepted a command. Its signer keeps it against omissions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from .batch import Batch
+from .batch import Submission
+from .bundle import Entry
 from .commands import LinkCommand, Proposal
-from .envelope import Envelope, PayloadType, from_service, sign
-from .keys import SigningKey
-from .model import Digest, Frozen, LinkId, Name
+from .envelope import Envelope, PayloadType, from_service
+from .model import Digest, Frozen, Label, LinkId, Name
 from .outcomes import Outcome
 from .service_keys import ServiceKeys
-
-UNACKNOWLEDGED = ("heartbeat",)
 
 
 class Acknowledged(Frozen):
     verb: str
+    key: Label
     command: Digest
+    """For a repeat, the one that first used the key."""
     subject: str
     under: LinkId | None = None
     head: Digest
@@ -24,6 +24,14 @@ class Acknowledged(Frozen):
     def __str__(self) -> str:
         return f"the {self.verb} of {self.subject}"
 
+    def is_borne_out(self, signer: str, entry: Entry) -> bool:
+        """Or the service could point at any event that it already had."""
+        first = entry.events[0]
+        said = Submission.of(entry.command, None).command if entry.command else self
+        return (first.actor, first.command, first.subject, said.verb, said.key) == (
+            (signer, self.command, self.subject, self.verb, self.key)
+        )
+
 
 class Acknowledgement(Frozen):
     tenant: Name
@@ -31,18 +39,23 @@ class Acknowledgement(Frozen):
     commands: tuple[Acknowledged, ...]
 
 
-def acknowledge(batch: Batch, outcomes: Iterable[Outcome], log_key: SigningKey) -> Envelope | None:
+def acknowledgement_of(
+    submissions: Sequence[Submission], outcomes: Iterable[Outcome]
+) -> Acknowledgement | None:
+    """What the service must sign. Its client works out the same, from what it sent."""
     accepted = []
-    for submission, outcome in zip(batch.submissions, outcomes, strict=True):
+    for submission, outcome in zip(submissions, outcomes, strict=False):
         command = submission.command
-        if outcome.head and command.verb not in UNACKNOWLEDGED:
+        if outcome.head and command.verb != "heartbeat":
+            digest = outcome.command if outcome.repeat else submission.digest
             under = command.link if isinstance(command, LinkCommand) else None
             under = command.packet.parent.id if isinstance(command, Proposal) else under
-            named = outcome.model_dump(include={"verb", "command", "subject", "head"})
-            first_time = outcome.command == submission.digest  # a retry may name another link
-            accepted.append(Acknowledged(**named, under=under if first_time else None))
-    said = Acknowledgement(tenant=batch.first.tenant, signer=batch.first.signer, commands=accepted)
-    return sign(PayloadType.ACKNOWLEDGEMENT, said, log_key) if accepted else None
+            under = under if digest == submission.digest else None  # a retry may name another
+            named = {"verb": command.verb, "key": command.key, "subject": command.subject}
+            accepted.append(Acknowledged(**named, command=digest, under=under, head=outcome.head))
+    first = submissions[0].command
+    said = Acknowledgement(tenant=first.tenant, signer=first.signer, commands=accepted)
+    return said if accepted else None
 
 
 def open_acknowledgement(

@@ -1,9 +1,10 @@
 """Checking a whole ledger against its log, one event at a time and in little memory."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 
-from .acknowledgement import Acknowledgement
+from .acknowledgement import Acknowledged, Acknowledgement
 from .bundle import Entry
 from .bundle_check import Checked, check_entry
 from .checkpoint import Checkpoint, leaf_of
@@ -14,6 +15,7 @@ from .merkle import Frontier
 from .replay import Replay
 from .service_keys import ServiceKeys
 from .text import quoted
+from .times import spoken
 from .trust import Trust
 
 
@@ -26,27 +28,32 @@ def lineage_in(entries: Iterable[Entry], trust: Trust) -> list[ServiceKeys]:
 
 
 class LogCheck:
-    """Give it every event in the log's order, and then `finish`."""
+    """Give it every entry in the log's order, and then `finish`."""
 
     def __init__(
         self, tenant: str, checkpoint: Checkpoint, acknowledgements: Iterable[Acknowledgement]
     ) -> None:
         self._tenant, self._checkpoint, self._tree = tenant, checkpoint, Frontier()
         self._heads: dict[int, int] = {}  # as numbers, since there may be millions
-        self._promised = {
-            each.head: f"{each} to {said.signer}"
-            for said in acknowledgements
-            for each in said.commands
-        }
+        self._promised: dict[str, set[tuple[str, Acknowledged]]] = defaultdict(set)
+        for said in acknowledgements:
+            for each in said.commands:
+                self._promised[each.head].add((said.signer, each))
         self.acknowledged = len(self._promised)
 
     @property
     def size(self) -> int:
         return self._tree.size
 
-    def add(self, event: Event) -> None:
+    def add(self, entry: Entry) -> None:
+        for event in entry.events:
+            self._append(event)
+        for signer, each in self._promised.pop(entry.events[-1].hash, ()):
+            if not each.is_borne_out(signer, entry):
+                raise _broken(signer, each)
+
+    def _append(self, event: Event) -> None:
         self._tree.append(leaf_of(event.hash))
-        self._promised.pop(event.hash, None)
         subject = _short(event.subject)
         before = _short(f"{event.number - 1} {event.previous}") if event.number > 1 else None
         if event.tenant != self._tenant or self._heads.get(subject) != before:
@@ -67,37 +74,46 @@ class LogCheck:
                 " log: an event was dropped, changed or added"
             )
         for promised in self._promised.values():
-            raise NotVerified(f"the service acknowledged {promised}, and its log does not have it")
+            raise _broken(*promised.pop())
 
 
 class Omissions:
-    """Give it every event too. It finds what a bundle left out of the log as that was then."""
+    """Give it every entry too. It finds what a bundle left out of the log as that was then."""
 
     def __init__(self, checked: Checked) -> None:
-        bundle = checked.bundle
-        self._hashes = {event.hash for event in bundle.events}
-        self._subjects = {SERVICE, *(event.subject for event in bundle.events)}
-        self._trees = set(bundle.trees)
+        self._bundle, events = checked.bundle, checked.bundle.events
+        self._hashes = {event.hash for event in events}
+        self._subjects = {SERVICE, *(event.subject for event in events)}
         self._skipped_policy: Event | None = None
         self._until = checked.checkpoint
+        self.beyond: list[str] = []
+        """What concerns it, but came later or lies below a link that it holds without its tree."""
 
-    def add(self, event: Event, log: LogCheck) -> None:
-        if self._until is None:
-            return
-        if log.size == self._until.size and log.has_reached(self._until):
-            self._until = None
-        held = event.hash in self._hashes
+    def add(self, entry: Entry, log: LogCheck) -> None:
+        event = entry.events[0]
+        held = all(each.hash in self._hashes for each in entry.events)
         if isinstance(event.fact, PolicySet):
             self._skipped_policy = None if held else event
         if held and self._skipped_policy and is_under_policy(event.subject):
             raise _left_out(self._skipped_policy)
-        below = event.under in self._trees and not isinstance(event.fact, Beat)
-        if not held and (below or event.subject in self._subjects):
-            raise _left_out(event)
+        if not (held or isinstance(event.fact, Beat)):
+            due = event.subject in self._subjects or self._bundle.covers(event.subject, event.under)
+            if due and self._until:
+                raise _left_out(event)
+            if due or event.under in self._bundle.subjects:
+                self.beyond.append(f"{event.fact.type} in {event.subject}, at {spoken(event.at)}")
+        if self._until and log.size == self._until.size and log.has_reached(self._until):
+            self._until = None
 
     def finish(self) -> None:
         if self._until:
             raise NotVerified("the bundle's checkpoint is of another history than the log has")
+
+
+def _broken(signer: str, promise: Acknowledged) -> NotVerified:
+    return NotVerified(
+        f"the service acknowledged {promise} to {signer}, and its log does not have it"
+    )
 
 
 def _left_out(event: Event) -> NotVerified:

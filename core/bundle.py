@@ -12,7 +12,7 @@ from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, require_normal_form, sign
 from .errors import InvalidInput, NotVerified
 from .events import Appointed, Created, Event, Granted, Revised
-from .ids import identity_subject, template_subject
+from .ids import identity_subject, is_grant, is_handoff, template_subject
 from .keys import SigningKey
 from .model import Digest, Frozen, HandoffId, LinkId, Name, Positive
 from .times import Instant
@@ -74,6 +74,10 @@ class Contents(Frozen):
     @property
     def events(self) -> list[Event]:
         return [event for entry in self.entries for event in entry.events]
+
+    def covers(self, subject: str, under: str | None) -> bool:
+        """Whether it must hold a subject that lies under that link."""
+        return under in (self.trees if is_handoff(subject) or is_grant(subject) else self.subjects)
 
     @property
     def digest(self) -> str:

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
 
-from .acknowledgement import open_acknowledgement
+from .acknowledgement import Acknowledgement
 from .bundle import Bundle, Entry, Logged, Seal
 from .chains import Holding, Revocations
 from .checkpoint import Checkpoint, leaf_of, open_checkpoint
 from .encoding import from_base64
-from .envelope import Envelope, PayloadType, from_service
+from .envelope import Envelope, PayloadType, from_service, unverified
 from .errors import InvalidInput, NotVerified
-from .events import Event, KeyRevoked, Rotated
+from .events import Event
 from .handoff import Handoff, evolve
-from .ids import identity_subject
+from .ids import identity_subject, is_under_policy
 from .merkle import verify_inclusion
 from .policy import Policy
 from .receipt import Receipt
@@ -143,12 +143,10 @@ def check_export(
     checked = check_record(bundle, trust)
 
     # 12. No key signed after the moment from which it has since been revoked.
-    for event in bundle.events:
-        with _checking(Check.REVOCATIONS, _named(event)):
-            if doubt := disowning(event, checked.replay):
-                raise NotVerified(doubt)
+    _require_none_disowned(bundle.events, checked.replay)
 
-    # 13. It holds all that the service told a party it had accepted.
+    # 13. It holds all that the service told a party it had accepted. The party's client checked
+    # each signature, which may be by a later key than the bundle knows.
     with _checking(Check.ACKNOWLEDGEMENTS):
         return replace(checked, acknowledged=_acknowledged(checked, acknowledgements))
 
@@ -181,17 +179,33 @@ def check_entry(replay: Replay, entry: Entry, number: int) -> None:
 
 
 def disowning(event: Event, replay: Replay) -> str | None:
-    """Its holder's own way out of a stolen key is not held against it."""
     signer = replay.identities.get(event.actor or "")
     since = signer.disowned.get(event.actor_key or "") if signer else None
-    way_out = isinstance(event.fact, Rotated | KeyRevoked) and event.subject == identity_subject(
-        event.actor or ""
-    )
-    if since is None or event.at < since or way_out:
+    if since is None or event.at < since:
         return None
     return (
         f"{event.actor}'s key signed it at {spoken(event.at)}, and is revoked from {spoken(since)}"
     )
+
+
+def is_own_rotation(event: Event) -> bool:
+    return event.fact.type == "rotated" and event.subject == identity_subject(event.actor or "")
+
+
+def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:
+    """A change to the registry counts against the work that follows, until another replaces it."""
+    doubts: dict[tuple[str, str], NotVerified] = {}
+    for event in events:
+        kind = event.fact.type
+        what = ("" if kind == "policy_set" else event.subject, kind)
+        # A revocation only stops things, and a rotation is the holder's own way out too.
+        harmless = kind in ("key_revoked", "revoked") or is_own_rotation(event)
+        if not harmless and (doubt := disowning(event, replay)):
+            doubts[what] = _failed(Check.REVOCATIONS, _named(event), doubt)
+        elif kind in ("amended", "policy_set", "service_rotated"):  # each states all of it anew
+            doubts.pop(what, None)
+        if doubts and is_under_policy(event.subject):
+            raise next(iter(doubts.values()))
 
 
 def _receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
@@ -223,21 +237,20 @@ def _logged(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
 
 
 def _acknowledged(checked: Checked, envelopes: Iterable[Envelope]) -> int:
-    bundle, replay, count = checked.bundle, checked.replay, 0
-    hashes, subjects = (
-        {each.hash for each in bundle.events},
-        {each.subject for each in bundle.events},
-    )
+    bundle, count = checked.bundle, 0
+    entries = {entry.events[-1].hash: entry for entry in bundle.entries}
+    subjects = {each.subject for each in bundle.events}
     for envelope in envelopes:
-        said = open_acknowledgement(envelope, replay.trust.tenant, replay.lineage)
+        said = unverified(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement.of)
         for each in said.commands:
-            if each.subject in subjects or each.under in bundle.trees:
-                count += 1
-                if each.head not in hashes:
-                    raise NotVerified(
-                        f"the service acknowledged {each} to {said.signer}, and left it out."
-                        f" If that came after {spoken(checked.seal.at)}, export it again"
-                    )
+            if each.subject not in subjects and not bundle.covers(each.subject, each.under):
+                continue
+            if not ((entry := entries.get(each.head)) and each.is_borne_out(said.signer, entry)):
+                raise NotVerified(
+                    f"it lacks {each}, which an acknowledgement to {said.signer} has."
+                    f" If that came after {spoken(checked.seal.at)}, export it again"
+                )
+            count += 1
     return count
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .batch import Submission
-from .bundle_check import Check, Checked
+from .bundle_check import Check, Checked, disowning, is_own_rotation
 from .events import PolicySet
 from .ids import is_action
 from .text import listed
@@ -54,6 +54,9 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     used = {event.actor_key for event in bundle.events}
     if names := [name for name, it in replay.identities.items() if used & set(it.self_signed)]:
         yield f"the keys of {listed(names, 'and')}, for which only their own earlier keys vouch"
+    for event in filter(is_own_rotation, bundle.events):
+        if disowning(event, replay):
+            yield f"that {event.actor}, and no thief, rotated a key which was by then stolen"
     if bundle.refusals:
         yield "the refusals"
     if not checked.checkpoint:

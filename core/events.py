@@ -42,6 +42,8 @@ class KeyRevoked(Frozen):
     key: KeyId
     reason: Text
     since: Instant | None = None
+    spares: bool = False
+    """The links that it signed before then. Not if it was revoked outright before."""
 
 
 class Rotated(Frozen):

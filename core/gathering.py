@@ -172,8 +172,11 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"key_holder": key_holder}
         case commands.Erase(handoff=handoff):
             return {"chain": records.chain(handoff)}
+        case commands.RevokeKey(identity=name, public_key=key_id):
+            revoked = records.revocations([key_id])
+            return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
-            return _named(records, [name], with_keys=True)
+            return _named(records, [name])
         case commands.ReportChange() | commands.RotateService():
             return {}
         case commands.SetPolicy():

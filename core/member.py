@@ -14,7 +14,9 @@ def evolve_member(member: Member | None, event: Event) -> Member:
             return member.but(roles=roles, groups=groups, devices=devices)
         case Member(), KeyRevoked(key=key, since=since):
             disowned = member.disowned | ({key: since} if since else {})
-            return member.but(revoked_keys=(*member.revoked_keys, key), disowned=disowned)
+            return member.but(
+                revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
+            )
         case Member(), Rotated() as fact:
             return member.but(
                 keys=(*member.keys, fact.key),
@@ -31,6 +33,6 @@ def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
     deed, fact = Deed.behind(event).but(type="revoked"), event.fact
     if isinstance(fact, KeyRevoked):
         cause = f"a key of {member.name} is revoked; {deed}"
-        return {fact.key: Revocation(cause=cause, since=fact.since)}
+        return {fact.key: Revocation(cause=cause, since=fact.since if fact.spares else None)}
     cause = f"{member.name} is revoked; {deed}"
     return {event.subject: Revocation(cause=cause)} if member.revoked else {}

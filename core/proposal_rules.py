@@ -154,9 +154,7 @@ def _require_sound_facts_and_arbiter(
         raise refuse(
             Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
         )
-    signed_at = (
-        before.facts_at if before and before.packet.facts == packet.facts else standing.as_of
-    )
+    signed_at = before.facts_at if before and before.packet.facts == packet.facts else now
     require_fresh(packet.facts, standing.sources, signed_at, now)
 
 

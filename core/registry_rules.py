@@ -170,7 +170,12 @@ def _key_revoked(
     # Also of a revoked identity, since this stops more: what the key approved or granted to others.
     name = command.identity
     member = standing.members.get(name) or require_member(name, "key's holder", standing)
-    usable = [key.id for key in member.keys if key.id not in member.revoked_keys]
+    earlier, stated = (
+        standing.revoked.get(command.public_key),
+        member.disowned.get(command.public_key),
+    )
+    further_back = command.since and (stated is None or command.since < stated)
+    usable = [key.id for key in member.keys if further_back or key.id not in member.revoked_keys]
     if command.public_key not in usable:
         raise refuse(
             Code.NOT_FOUND,
@@ -186,7 +191,11 @@ def _key_revoked(
     ):
         raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke its own last key", _KEEP_AN_ADMIN)
     return events.KeyRevoked(
-        type="key_revoked", key=command.public_key, reason=command.reason, since=command.since
+        type="key_revoked",
+        key=command.public_key,
+        reason=command.reason,
+        since=command.since,
+        spares=bool(command.since and (earlier is None or earlier.since)),
     )
 
 

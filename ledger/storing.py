@@ -218,6 +218,7 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
         key = {"tenant": tenant, "id": event.fact.key.id, "identity": name}
         db.execute(insert(tables.public_keys), key)
     for support, it in revocations_in(member, event).items():
+        db.execute(delete(tables.revocations).filter_by(tenant=tenant, support=support))
         db.execute(
             insert(tables.revocations).values(tenant=tenant, support=support, body=it.text())
         )

@@ -134,8 +134,7 @@ def _audit_passes(db, reader, trust):
         page = reads.audit.entries(db, reader, after, checkpoint.size, commands=True)
         for entry in page.entries:
             check_entry(replay, entry, check.size + 1)
-            for event in entry.events:
-                check.add(event)
+            check.add(entry)
         after = page.next
     check.finish()
     return replay

@@ -102,9 +102,18 @@ def audit(
         lines += [f"All {found.acknowledged:,} acknowledged commands are there."] * bool(
             acknowledgements
         )
-        lines += [f"{shown(bundle)} leaves nothing out."] if bundle else []
+        lines += [f"{shown(bundle)} leaves out nothing that it claims to hold."] if bundle else []
+        lines += [f"  It does not have: {each}" for each in found.beyond]
         lines += [f"Look into: {each}." for each in found.disowned]
-        return found, {"acknowledged": found.acknowledged, "disowned": found.disowned}, lines
+        return (
+            found,
+            {
+                "acknowledged": found.acknowledged,
+                "beyond": found.beyond,
+                "disowned": found.disowned,
+            },
+            lines,
+        )
 
     found, details, lines = act(name, of_pipeline if work or trace else of_ledger)
     write_file(file, found.checkpoint)  # only now, so that a failure keeps its evidence

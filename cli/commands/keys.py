@@ -59,14 +59,16 @@ def rotate(
             raise InvalidInput(f"This machine has no key for {member}. Give its --public-key.")
         # On disk before it is sent, so that no crash leaves an identity without its key.
         pending, passphrase = file.with_suffix(".next"), passphrase_of(file)
-        if new_key and not pending.exists():
+        fresh = not pending.exists()
+        if new_key and fresh:
             _copy_key(new_key, member, pending)
         public = ensure_key(pending, member, ED25519 if plain else COMPOSITE, passphrase).public
         try:
             act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
         except Refused as no:
             if no.code != Code.KEY_REUSED:  # which means that an earlier run got through
-                pending.unlink()
+                if fresh:  # any other may be the only copy of a key that is enrolled
+                    pending.unlink()
                 raise
         pending.replace(file)
     old = (

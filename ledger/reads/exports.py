@@ -109,8 +109,9 @@ def _require_insider(stored: Stored, reader: Reader, link: str, full: bool) -> N
         if handoff
         else may_read(stored, reader, state)
     )
+    whole = access.oversees(identity) or identity.name in (state.giver, state.principal)
     if not reads or (
-        full and not (access.oversees(identity) or identity.name in (state.giver, state.principal))
+        full and not (whole and (not handoff or access.may_read_context(identity, handoff)))
     ):
         what = "export in full" if reads else "export"
         raise refuse(

@@ -46,5 +46,9 @@ async def test_real_payloads_and_replies_fit_the_document(live):
         if "application/json" in content and path != "/v1/commands/{digest}":
             ids = {"handoff": handoff.id, "link": handoff.id, "action": action.id}
             ids["work"] = handoff.packet.work
-            reply = await live.get("admin", path.format(**ids))
+            needs = {
+                "/v1/export": {"link": handoff.id, "full": True},
+                "/v1/log/consistency": {"old": 3, "size": 9},
+            }
+            reply = await live.get("admin", path.format(**ids), **needs.get(path, {}))
             validate(document, content["application/json"]["schema"], reply.json())

@@ -3,6 +3,8 @@
 import csv
 import json
 
+from handoff_workbench.client.key_files import ensure_key
+
 from ..client.test_devices import GOOD, software_tpm
 from ..dishonest import rewrite, spending_tree
 from ..programs import code_blocks, run, run_json, up
@@ -113,3 +115,12 @@ def test_keys_are_encrypted_and_replaced_while_the_service_runs_and_all_opens_ag
         run(["cancel", name])
         run(["erase", name, "-m", "Asked for"])
         assert "an admin has erased" in run(["show", name, "--attachments"]).stdout
+
+
+async def test_a_rotation_that_was_cut_short_loses_no_key_and_is_finished_by_a_rerun(handoff, live):
+    pending = live.home.key_file("omar").with_suffix(".next")
+    public = ensure_key(pending, "omar").public
+    await live.client("admin").rotate_key(public, of="omar")
+    await handoff("key rotate --as omar", status=1)
+    assert (await handoff("key rotate omar --as admin --json"))["key_id"] == public.id
+    assert (live.home.key("omar")[1].public, pending.exists()) == (public, False)

@@ -6,14 +6,17 @@ import pytest
 
 from handoff_workbench.client import NotVerified, Refused
 from handoff_workbench.client.acknowledgements import read_acknowledgements
+from handoff_workbench.core.acknowledgement import acknowledgement_of
 from handoff_workbench.core.bundle_check import check_export
 from handoff_workbench.core.checkpoint import Checkpoint
+from handoff_workbench.core.envelope import PayloadType, sign
 from handoff_workbench.core.events import Event
 from handoff_workbench.core.merkle import Frontier
+from handoff_workbench.core.outcomes import Outcome
 from handoff_workbench.ledger import log, reads
 
 from ..dishonest import misstate, rewrite, spending, spending_tree, without
-from ..tenant import READ_ONLY, SERVICE, paying
+from ..tenant import READ_ONLY, SERVICE, batch_of, paying
 
 
 @pytest.fixture
@@ -130,6 +133,9 @@ async def test_a_state_that_is_shown_otherwise_than_it_was_signed_is_caught_by_a
     await misstate(live.tenant, handoff.but(owner="eve"))
     with pytest.raises(NotVerified, match=f"shows {handoff.id} otherwise"):
         await auditor.audit(replay=True)
+    await misstate(live.tenant, handoff.but(owner="eve", events=handoff.events + 1))
+    with pytest.raises(NotVerified, match="does not bear out"):
+        await auditor.audit(replay=True)
 
 
 async def test_a_log_with_no_entries_is_reported_as_empty_and_not_as_valid(
@@ -139,3 +145,35 @@ async def test_a_log_with_no_entries_is_reported_as_empty_and_not_as_valid(
     monkeypatch.setattr(reads.audit, "published", lambda *_: log.Published(0, note))
     with pytest.raises(NotVerified, match="the log is empty"):
         await auditor.audit()
+
+
+async def test_an_acknowledgement_that_points_at_another_commands_event_is_caught(
+    live, auditor, tmp_path
+):
+    tenant = live.tenant
+    handoff = await tenant.reach("started")
+    (dropped,) = batch_of(tenant.revoking("ana", handoff)).submissions
+    said = acknowledgement_of([dropped], [Outcome.for_(dropped, "accepted", head=handoff.head)])
+    (kept := tmp_path / "kept").write_text(
+        sign(PayloadType.ACKNOWLEDGEMENT, said, SERVICE.log_key).text()
+    )
+    with pytest.raises(NotVerified, match="acknowledged the revoke"):
+        await auditor.audit(acknowledgements=[kept])
+    with pytest.raises(NotVerified, match="check 13"):
+        check_export(await tenant.export(handoff), tenant.trust, read_acknowledgements(kept))
+
+
+async def test_neither_an_old_export_nor_a_part_of_a_tree_passes_for_all_there_is(live, auditor):
+    tenant = live.tenant
+    running = await tenant.reach("started")
+    old = await tenant.export(running)
+    await tenant.accepted(tenant.revoking("ana", running))
+    (later,) = (await auditor.audit(bundle=(await tenant.sealed(old)).text())).beyond
+    assert later.startswith(f"revoked in {running.id}")
+
+    top, child, _ = await spending_tree(tenant)
+    alone = await tenant.export(top)
+    assert (await auditor.audit(bundle=alone.text())).beyond[0].startswith(f"created in {child.id}")
+    idle = await tenant.sealed(without(alone, lambda event: event.subject.startswith("a_")))
+    with pytest.raises(NotVerified, match="leaves out requested"):
+        await auditor.audit(bundle=idle.text())

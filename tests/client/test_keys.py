@@ -136,6 +136,35 @@ async def test_the_check_says_when_only_its_holder_vouches_for_a_key(tenant):
     assert any(each.startswith("the keys of omar") for each in taken_on_trust(checked))
 
 
+async def test_a_thief_cannot_forestall_the_moment_by_revoking_or_hide_a_rotation(tenant):
+    stolen, key = now(), tenant.signers["omar"].key.public.id
+    first = await tenant.reach("verified")
+    await rotate(tenant, "omar")
+    await tenant.accepted(tenant.revoking("omar", "omar", public_key=key))
+    second = await tenant.reach("offered")
+    await tenant.accepted(tenant.revoking("admin", "omar", public_key=key, since=stolen))
+    assert (await tenant.stored("revocations", [key]))[key].since is None
+    with pytest.raises(NotVerified, match="check 12"):
+        check_export(await tenant.export(first), tenant.trust)
+    doubts = taken_on_trust(check_export(await tenant.export(second), tenant.trust))
+    assert any("and no thief" in each for each in doubts)
+
+
+async def test_what_a_stolen_admin_key_changed_spoils_only_the_work_done_under_it(tenant):
+    before, stolen = await tenant.reach("verified"), now()
+    await tenant.by_admin("amend", identity="triage", join="trusted")
+    during = await tenant.reach("verified")
+    old = await rotate(tenant, "admin")
+    await tenant.accepted(
+        tenant.revoking("admin", "admin", public_key=old.key.public.id, since=stolen)
+    )
+    await tenant.by_admin("amend", identity="triage", leave="trusted")
+    for sound in (before, await tenant.reach("verified")):
+        check_export(await tenant.export(sound), tenant.trust)
+    with pytest.raises(NotVerified, match=r"check 12 .* amended"):
+        check_export(await tenant.export(during), tenant.trust)
+
+
 def test_an_encrypted_key_opens_only_with_its_passphrase_and_under_its_name(tmp_path):
     key, file = PrivateKey.generate(), tmp_path / "ana.key"
     write_key(file, "ana", key, "caf\u00e9")

@@ -206,3 +206,9 @@ async def test_a_sanitised_export_has_no_attachment_and_no_secret_and_counts_dro
     assert ("a private note" in bundle.text(), "a private note" in full.text()) == (False, True)
     refusals = check_export(bundle, tenant.trust).bundle.refusals[handoff.id]
     assert ([each.number for each in refusals.kept], refusals.dropped) == ([3, 4], 2)
+
+
+async def test_a_full_export_releases_no_context_before_the_claim(tenant):
+    handoff = await tenant.reach("offered", receiver="audrey", context="private")
+    with pytest.raises(Refused, match="may not export in full"):
+        await tenant.export(handoff, by="audrey", full=True)
