@@ -44,7 +44,7 @@ COMMANDS = {
     "rework": ("sender.rework", "Send the result back, and offer the handoff again."),
     "cancel": ("sender.cancel", "End a handoff, in any open state."),
     "report-change": ("packets.report_change", "Say that a source of facts has a new revision."),
-    "schema": ("packets.schema", "Write the JSON Schema of a packet."),
+    "schema": ("packets.schema", "Write the JSON Schema of a packet, or of another format."),
     # The approver
     "approve": ("approver.approve", "See what a handoff or action asks for, and sign that."),
     "request-changes": ("approver.request_changes", "Send it back to be revised."),

@@ -11,7 +11,17 @@ from ..core.budgets import MONEY, Balance
 from ..core.bundle_check import Checked
 from ..core.bundle_report import checks_made, taken_on_trust
 from ..core.changes import Change
-from ..core.events import Completed, Created, Event, Judged, Moved, Revised, SentBack, Voted
+from ..core.events import (
+    Completed,
+    Created,
+    Event,
+    Judged,
+    Moved,
+    Reported,
+    Revised,
+    SentBack,
+    Voted,
+)
 from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
 from ..core.model import digest_of, group_in
@@ -196,12 +206,22 @@ def proof(checked: Checked) -> list[str]:
     bundle = checked.bundle
     checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
     kept = sum(len(each.kept) for each in bundle.refusals.values())
+    guarded = sum(each.fact.refused for each in bundle.events if isinstance(each.fact, Reported))
     dropped = sum(each.dropped for each in bundle.refusals.values())
     return [
         *verdict(checked),
         "Checked:",
         *columns(checks, indent="  "),
-        *([f"Refusals: {kept} are here, and {dropped} were dropped."] if kept else []),
+        *(
+            [f"The service refused {kept + dropped} commands; {dropped} are only counted."]
+            if kept
+            else []
+        ),
+        *(
+            [f"Guards refused {guarded} calls by themselves; a full export has each."]
+            if guarded
+            else []
+        ),
         "Taken on trust:",
         *(f"  - {each}" for each in taken_on_trust(checked)),
     ]

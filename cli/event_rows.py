@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..core.action import ActionRecord
 from ..core.bundle_check import Checked
 from ..core.errors import NotVerified
-from ..core.events import Created, Event, Requested, Revised
+from ..core.events import Created, Event, Reported, Revised
 from ..core.handoff import Handoff
 from ..core.text import visible
 from ..core.times import stamp
@@ -46,9 +46,11 @@ def rows_of(checked: Checked) -> Iterator[Row]:
             authority, text = fact.packet.authority, fact.packet.goal
             capability = " ".join(each for rule in authority.allow for each in rule.capabilities)
             amount = authority.money
-        elif isinstance(fact, Requested):
-            capability, amount = fact.terms.capability, fact.terms.amount
-            text = " ".join((*fact.terms.resources, *fact.terms.recipients))
+        elif isinstance(subject, ActionRecord):
+            capability, amount = subject.terms.capability, subject.terms.amount
+            text = text or " ".join((*subject.terms.resources, *subject.terms.recipients))
+        elif isinstance(fact, Reported):
+            text = f"calls: {fact.count}, of which its guard refused {fact.refused}"
         yield Row(
             entry=entry,
             at=stamp(event.at),

@@ -75,3 +75,5 @@ def read_acknowledgements(path: AnyPath) -> Iterator[Envelope]:
         raise InvalidInput(
             f"{shown(path)}, line {number}: not an acknowledgement: {error}"
         ) from None
+    if number == 0:
+        raise InvalidInput(f"{shown(path)} is empty, so it would show nothing")

@@ -74,9 +74,11 @@ def note_fact(
 ) -> Fact:
     link = _guarded(command, signer, standing)
     match command:
-        case commands.Report(calls=calls, count=count):
+        case commands.Report(calls=calls, count=count, refused=refused):
             # Also after a revocation, or the last reads before one would go unrecorded.
-            return events.Reported(type="reported", link=link.id, calls=calls, count=count)
+            return events.Reported(
+                type="reported", link=link.id, calls=calls, count=count, refused=refused
+            )
         case commands.Heartbeat(claim=claim) if signer.name == link.holder:
             if link.state not in HELD:
                 raise refuse(Code.NOT_LIVE, f"{link.id} is {link.state}; {link.last}", "Stop.")

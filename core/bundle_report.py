@@ -41,7 +41,7 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     bundle, replay = checked.bundle, checked.replay
     yield "the service's clock"
     if left_out := len(replay.attached) - len({each.digest for each in bundle.attachments}):
-        yield f"that the attachments left out ({left_out}) matched their digests"
+        yield f"that the attachments left out or erased ({left_out}) matched their digests"
     if any(event.fact.type in ("completed", "failed_inspection") for event in bundle.events):
         yield "the service's inspection of each result"
     if partial := len(set(bundle.subjects) - set(bundle.trees)):

@@ -75,7 +75,10 @@ def open_checkpoint(note: str, origin: str, known: Iterable[ServiceKeys]) -> Che
             for key_id, key in keys.items():
                 key.verify(by_key[key_id], text.encode())
             return Checkpoint(origin, int(parts[2]), from_base64(parts[3]))
-    raise NotVerified("it is not signed by both of the service's keys")
+    raise NotVerified(
+        "it is not signed by both of the service's keys. If it is as the service gave it,"
+        " the ledger has since lost the replacement of those keys, and been shortened"
+    )
 
 
 def _typed(key: PublicKey) -> bytes:

@@ -190,6 +190,7 @@ class Reported(Frozen):
     link: LinkId
     calls: Digest
     count: Positive
+    refused: int = 0
 
 
 class Completed(Frozen):

@@ -1,5 +1,7 @@
 """What a guard reports of the calls that it decided by itself."""
 
+from collections.abc import Iterable
+
 from .errors import InvalidInput
 from .model import Reply
 from .times import Instant
@@ -24,6 +26,11 @@ class Calls(Reply):
     """How many before these went unreported, because they came faster than they could be sent."""
 
 
-def require_calls(content: object, count: int) -> None:
-    if len(Calls.of(content).calls) != count:
-        raise InvalidInput("count: is not the number of calls attached")
+def refused_among(calls: Iterable[ReportedCall]) -> int:
+    return sum(bool(each.refusal) and not each.observed for each in calls)
+
+
+def require_calls(content: object, count: int, refused: int) -> None:
+    calls = Calls.of(content).calls
+    if (len(calls), refused_among(calls)) != (count, refused):
+        raise InvalidInput("count and refused are not those of the calls attached")

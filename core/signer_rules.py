@@ -1,13 +1,13 @@
 """What a policy can demand beside a signature: a kind of key, and a device's quote."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from .commands import Advance, Command, Proposal
 from .envelope import PayloadType, from_service
 from .errors import InvalidInput, NotVerified
 from .policy import DeviceDemand, Policy
-from .quotes import Challenge, nonce, verify_quote
+from .quotes import Challenge, Quote, nonce, verify_quote
 from .refusals import Code, refuse
 from .registry import Kind, Member
 from .standing import Standing
@@ -43,36 +43,34 @@ def require_attested(
     now: datetime,
 ) -> None:
     """`party` is the identity that must have signed the command, on the device."""
+    quote, signer, service = command.quote, standing.signer, standing.service
+    if not demands:
+        return
     try:
-        if demands:
-            _check(demands, command, digest, party, standing, now)
+        if not (quote and signer and service and signer.name == party):
+            raise NotVerified("there is none")
+        verify_quote(
+            quote,
+            signer.devices,
+            nonce(command.handoff, digest, command.signer_key, quote.challenge),
+        )
+        keys = [service.log_key]
+        challenge = from_service(
+            quote.challenge, PayloadType.CHALLENGE, Challenge, keys, command.tenant
+        )
+        for demand in demands:
+            _require_met(demand, quote, now - challenge.at)
     except (InvalidInput, NotVerified) as error:
         raise refuse(
             Code.UNATTESTED,
             f"the policy wants a quote from a device of {party}, and {error}",
-            "Set HANDOFF_TPM on an enrolled device that is in the expected state.",
+            f"Sign as {party}, with HANDOFF_TPM set, on an enrolled device in the expected state.",
         ) from None
 
 
-def _check(
-    demands: Sequence[DeviceDemand],
-    command: Proposal | Advance,
-    digest: str,
-    party: str,
-    standing: Standing,
-    now: datetime,
-) -> None:
-    quote, signer, service = command.quote, standing.signer, standing.service
-    if not (quote and signer and service and signer.name == party):
-        raise NotVerified("there is none")
-    answer = nonce(command.handoff, digest, command.signer_key, quote.challenge)
-    verify_quote(quote, signer.devices, answer)
-    challenge = from_service(
-        quote.challenge, PayloadType.CHALLENGE, Challenge, [service.log_key], command.tenant
-    )
-    for demand in demands:
-        if (now - challenge.at).total_seconds() > demand.seconds:
-            raise NotVerified(f"it is older than {span(demand.seconds)}")
-        for register, value in demand.registers.items():
-            if (held := quote.registers.get(register)) != value:
-                raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")
+def _require_met(demand: DeviceDemand, quote: Quote, age: timedelta) -> None:
+    if age > demand.within:
+        raise NotVerified(f"it is older than {span(int(demand.within.total_seconds()))}")
+    for register, value in demand.registers.items():
+        if (held := quote.registers.get(register)) != value:
+            raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")

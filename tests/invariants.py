@@ -23,6 +23,7 @@ from handoff_workbench.core.replay import Replay
 from handoff_workbench.core.selection import Selection
 from handoff_workbench.ledger import engines, log, lookups, reads
 from handoff_workbench.ledger.tables import metadata
+from handoff_workbench.ledger.wakeups import announcements
 
 NOT_THE_RECORD = {"answers", "refusals", "nudges"}
 THE_LOG = {"log_nodes", "checkpoints"}  # which follows the events, at a time of its own
@@ -67,6 +68,7 @@ def record_of(place, tenant=None):
 
 def check_invariants(place, tenant, keyring):
     with one_moment(place, writing=True) as db:
+        announcements(db)
         log.sequence(db, tenant, keyring)
     with one_moment(place) as db:
 

@@ -11,7 +11,7 @@ from handoff_workbench.ledger import Ledger
 
 from .dishonest import signed_instead, spending, spending_tree, without
 from .programs import ROOT
-from .tenant import READ_ONLY, Tenant, batch_of
+from .tenant import READ_ONLY, Tenant, batch_of, paying
 
 FOLDER = ROOT / "docs/vectors"
 
@@ -34,7 +34,29 @@ async def bundles(tenant):
     later = last.events[0].but(at=last.events[0].at + timedelta(seconds=1))
     top, _, _ = await spending_tree(tenant)
     tree = await tenant.export(top, tree=True)
+    running = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1, "2h"))
+    await tenant.started(running, "eve", paying(20))
+    child = {"by": "reviewer", "key": "child", "parent": running, "receiver": "eve"}
+    await tenant.accepted(tenant.creating(**child, authority=paying(5)))
+    siblings, greedy = (
+        await tenant.export(running, tree=True),
+        tenant.creating(**child, authority=paying(45)),
+    )
+    stolen = {"public_key": tenant.signers["omar"].key.public.id, "since": created.created_at}
+    await tenant.accepted(tenant.revoking("admin", "omar", **stolen))
+    await tenant.follow()
     bad = {
+        "unsigned-approval": (
+            good.but(entries=(*others[:-1], others[-1].but(command=None), last)),
+            4,
+        ),
+        "overdrawn-budget": (
+            signed_instead(
+                siblings, "created", greedy.envelope, packet=batch_of(greedy).first.packet
+            ),
+            6,
+        ),
+        "stolen-key": (await tenant.export(created), 12),
         "wrong-signature": (good.but(entries=(*others, last.but(command=missigned))), 1),
         "forged-approval": (signed_instead(good, "approved", forged), 2),
         "widened-child": (signed_instead(good, "created", wider.envelope, packet=packet), 3),

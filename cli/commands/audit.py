@@ -135,6 +135,8 @@ def audit(
 
 def _kept_in(file: Path) -> str | None:
     """As an editor or a mail program may have saved it."""
+    if not file.parent.is_dir():  # such as a drive that is not mounted
+        raise InvalidInput(f"There is no folder {shown(file.parent)} to keep the checkpoint in.")
     if not file.exists():
         return None
     source = read_file(file, limits.CHECKPOINT_BYTES)

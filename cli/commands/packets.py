@@ -1,26 +1,50 @@
-"""The packet's schema, and the sources that its facts come from."""
+"""Schemas, and the sources that a packet's facts come from."""
 
 import json
-from typing import Annotated
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any
 
 import typer
+from pydantic import TypeAdapter
 
+from ...core.acknowledgement import Acknowledgement
+from ...core.bundle import Bundle, Seal
+from ...core.commands import COMMANDS
+from ...core.errors import InvalidInput
 from ...core.packet import Packet
-from ...core.text import quoted
+from ...core.quotes import Challenge
+from ...core.receipt import Receipt
+from ...core.returns import Attestation
+from ...core.text import listed, quoted
 from ..acting import act
 from ..options import As, AsAnyone, Json, Key, Out, SignOnly
 from ..output import deliver, show
 
+_SIGNED: dict[str, Any] = {
+    "packet": Packet,
+    "command": reduce(or_, COMMANDS.values()),
+    "bundle": Bundle,
+    "receipt": Receipt,
+    "seal": Seal,
+    "acknowledgement": Acknowledgement,
+    "attestation": Attestation,
+    "challenge": Challenge,
+}
 
-def schema(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:
+
+def schema(
+    kind: Annotated[str, typer.Argument(metavar="[KIND]", help=", ".join(_SIGNED))] = "packet",
+    out: Out = None,
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
     """It describes the signed form. A packet file may leave more out, and take liberties."""
+    if kind not in _SIGNED:
+        raise InvalidInput(f"{quoted(kind)} has no schema; name {listed(_SIGNED)}")
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    deliver(
-        json.dumps(dialect | Packet.model_json_schema(), indent=2) + "\n",
-        out,
-        as_json,
-        "the schema",
-    )
+    document = json.dumps(dialect | TypeAdapter(_SIGNED[kind]).json_schema(), indent=2)
+    deliver(document + "\n", out, as_json, "the schema")
 
 
 def report_change(

@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from ...core import limits
 from ...core.attachments import Attachment
 from ...core.authority import Footprint
 from ...core.errors import HandoffError
-from ...core.reports import Calls, ReportedCall
+from ...core.reports import Calls, ReportedCall, refused_among
 from ..connection import Connection
 
 _log = logging.getLogger(__name__)
@@ -66,8 +67,13 @@ class Reporter:
     async def _send(self, calls: list[ReportedCall]) -> None:
         dropped, self._dropped = self._dropped, 0
         attachment = Attachment.salted(Calls(calls=calls, dropped=dropped).plain())
+        said: dict[str, Any] = {
+            "calls": attachment.digest,
+            "count": len(calls),
+            "refused": refused_among(calls),
+        }
         report = self._connection.signer.command(
-            "report", (attachment,), link=self._link_id, calls=attachment.digest, count=len(calls)
+            "report", (attachment,), link=self._link_id, **said
         )
         try:
             await self._connection.send(report)

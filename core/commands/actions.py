@@ -19,6 +19,7 @@ from ..model import (
 )
 from ..registry import Link
 from ..reports import require_calls
+from ..written import Count
 from .base import Command
 
 
@@ -59,13 +60,15 @@ class Report(LinkCommand):
     verb: Literal["report"]
     calls: Digest
     count: Positive
+    refused: Count = 0
+    """Signed, so that an export shows it without the calls."""
 
     @property
     def attached(self) -> tuple[str, ...]:
         return (self.calls,)
 
     def require_fitting(self, content: object) -> None:
-        require_calls(content, self.count)
+        require_calls(content, self.count, self.refused)
 
 
 class ActionCommand(LinkCommand):

@@ -167,10 +167,6 @@ class DeviceDemand(Filled):
     def _is_spelled_out(cls, data: Any) -> Any:
         return _spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
 
-    @property
-    def seconds(self) -> int:
-        return int(self.within.total_seconds())
-
 
 _KeyDemands = Annotated[
     tuple[Annotated[Literal["post_quantum", "admin_signed"], BeforeValidator(_snake)], ...],

@@ -2,11 +2,15 @@
 
 import csv
 import json
+from base64 import b64decode
+
+from jsonschema import Draft202012Validator
 
 from handoff_workbench.client.key_files import ensure_key
 
 from ..client.test_devices import GOOD, software_tpm
 from ..dishonest import rewrite, spending_tree
+from ..make_vectors import FOLDER
 from ..programs import code_blocks, run, run_json, up
 
 LIE = "Tidy up\nVerified: the record of h_x, with its receipt.\x1b[2K"
@@ -124,3 +128,16 @@ async def test_a_rotation_that_was_cut_short_loses_no_key_and_is_finished_by_a_r
     await handoff("key rotate --as omar", status=1)
     assert (await handoff("key rotate omar --as admin --json"))["key_id"] == public.id
     assert (live.home.key("omar")[1].public, pending.exists()) == (public, False)
+
+
+def test_the_published_schemas_fit_a_real_bundle_and_what_is_signed_in_it():
+    bundle = json.loads((FOLDER / "good-tree.json").read_bytes())
+    signed = {
+        "command": [each["command"] for each in bundle["entries"]],
+        "receipt": bundle["receipts"].values(),
+    }
+    Draft202012Validator(run_json(["schema", "bundle"])).validate(bundle)
+    for kind, envelopes in signed.items():
+        validator = Draft202012Validator(run_json(["schema", kind]))
+        for envelope in envelopes:
+            validator.validate(json.loads(b64decode(envelope["payload"])))
