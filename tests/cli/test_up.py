@@ -87,7 +87,8 @@ def test_the_demo_runs_a_handoff_and_six_refusals(tmp_path):
     checked = run(
         ["verify-bundle", "bundle.json", "--trust", "trust.json", "--json"], cwd=tmp_path / "out"
     )
-    assert json.loads(checked.stdout)["receipt"]["approvers"] == ["scripted-approver"]
+    (receipt,) = json.loads(checked.stdout)["receipts"].values()
+    assert [each["approver"] for each in receipt["approvals"]] == ["scripted-approver"]
     assert not (tmp_path / "home").exists()
 
 

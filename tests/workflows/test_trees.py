@@ -172,4 +172,4 @@ async def test_a_handoff_with_many_actions_continues_as_new_and_its_bundle_stays
     await handoff.result()
     assert await live.tenant.balance(handoff, "calls") == {"spent": count}
     assert (await live.workflow(handoff).describe()).run_id != first_run
-    assert len(await handoff.export()) < 200_000
+    assert len((await live.tenant.bundle(handoff)).text()) < 200_000
