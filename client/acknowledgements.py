@@ -61,7 +61,11 @@ class Acknowledgements:
             file.write(f"{envelope.text()}\n".encode())
 
 
-def read_acknowledgements(path: AnyPath) -> Iterator[Envelope]:
+def read_acknowledgements(*paths: AnyPath) -> list[Envelope]:
+    return [each for path in paths for each in _lines_of(path)]
+
+
+def _lines_of(path: AnyPath) -> Iterator[Envelope]:
     number = 0
     try:
         with Path(path).open(encoding="utf-8-sig", errors="replace") as file:

@@ -95,19 +95,7 @@ class Evidence:
             if it is not None
         ]
         for old in olds:
-            if new.size < old.size:
-                raise NotVerified(
-                    f"the log has been shortened, from {old.size:,} entries to {new.size:,}"
-                )
-            proof = await connection.get(
-                Consistency, "/v1/log/consistency", old=old.size, size=new.size
-            )
-            try:
-                verify_consistency(
-                    old.size, old.root, new.size, new.root, list(map(from_base64, proof.proof))
-                )
-            except NotVerified as error:
-                raise NotVerified(f"the log has been rewritten: {error}") from None
+            await self._require_grown(old, new)
         return Audit(head.checkpoint, new.size, olds[0].size if earlier else None, tuple(lineage))
 
     async def audit(
@@ -125,7 +113,7 @@ class Evidence:
         leave nothing out. `replay` also puts every signed command through the rules.
         """
         trust = self._session.trust
-        kept = [each for path in acknowledgements for each in read_acknowledgements(path)]
+        kept = read_acknowledgements(*acknowledgements)
         checked = check_record(read_bundle(bundle), trust) if bundle is not None else None
         if checked and not checked.checkpoint:
             raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
@@ -158,6 +146,17 @@ class Evidence:
         )
         beyond = tuple(omissions.beyond) if omissions else ()
         return replace(found, acknowledged=log.acknowledged, beyond=beyond, disowned=tuple(doubts))
+
+    async def _require_grown(self, old: Checkpoint, new: Checkpoint) -> None:
+        if new.size < old.size:
+            raise NotVerified(f"the log has been shortened, from {old.size:,} to {new.size:,}")
+        sizes = {"old": old.size, "size": new.size}
+        given = await self._session.connection.get(Consistency, "/v1/log/consistency", **sizes)
+        proof = list(map(from_base64, given.proof))
+        try:
+            verify_consistency(old.size, old.root, new.size, new.root, proof)
+        except NotVerified as error:
+            raise NotVerified(f"the log has been rewritten: {error}") from None
 
     async def _entries(self, size: int, commands: bool) -> AsyncIterator[Sequence[Entry]]:
         after: int | None = 0

@@ -45,3 +45,9 @@ def may_read_context(identity: Member, handoff: Handoff) -> bool:
     if identity.name == handoff.receiver:
         return handoff.claim is not None
     return may_read_attachments(identity, handoff)
+
+
+def may_export_in_full(identity: Member, link: LinkState, handoff: Handoff | None) -> bool:
+    """Not its receiver, which may have been sent only the last revision's context."""
+    answers_for_it = oversees(identity) or identity.name in (link.giver, link.principal)
+    return answers_for_it and (handoff is None or may_read_context(identity, handoff))

@@ -46,6 +46,8 @@ class LogCheck:
         return self._tree.size
 
     def add(self, entry: Entry) -> None:
+        if len({(event.subject, event.command) for event in entry.events}) > 1:
+            raise NotVerified(f"entry {self.size + 1:,} of the log came with another's events")
         for event in entry.events:
             self._append(event)
         for signer, each in self._promised.pop(entry.events[-1].hash, ()):

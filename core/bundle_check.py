@@ -167,10 +167,8 @@ def check_bundle(bundle: Bundle, trust: Trust) -> Verified:
 
 def check_entry(replay: Replay, entry: Entry, number: int) -> None:
     first = entry.events[0]
-    usual, where = (
-        _BY_EVENT.get(first.fact.type, Check.TRANSITIONS),
-        f"entry {number}, {_named(first)}",
-    )
+    usual = _BY_EVENT.get(first.fact.type, Check.TRANSITIONS)
+    where = f"entry {number}, {_named(first)}"
     try:
         with _checking(usual, where):
             replay.apply(entry)

@@ -1,6 +1,6 @@
 """Erasing a handoff's attachments. What was signed names them by salted digests, and stays."""
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, delete, func, literal, select, update
 
 from .tables import attachments, commands, events
 
@@ -11,12 +11,13 @@ def erase(db: Connection, tenant: str, handoff: str) -> None:
     """Also those of its actions and its guards' reports, but not of the handoffs below it."""
     below = select(events.c.subject).filter_by(tenant=tenant, under=handoff)
     below = below.where(events.c.type.in_(("requested", "reported")))
-    theirs = attachments.c.subject.in_(below) | (attachments.c.subject == handoff)
+    subjects = below.union(select(literal(handoff)))
+    theirs = attachments.c.subject.in_(subjects)
     db.execute(delete(attachments).filter_by(tenant=tenant).where(theirs))
 
     # A fingerprint's second half has no salt, so it could confirm a guess at the content.
     caused = select(events.c.command).filter_by(tenant=tenant)
-    caused = caused.where(events.c.subject.in_(below) | (events.c.subject == handoff))
+    caused = caused.where(events.c.subject.in_(subjects))
     first_half = func.substr(commands.c.fingerprint, 1, _DIGEST_LENGTH)
     db.execute(
         update(commands)

@@ -10,7 +10,19 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, Row, Select, bindparam, func, literal, select, union_all
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    bindparam,
+    func,
+    literal,
+    select,
+    true,
+    union_all,
+)
 
 from ..core import limits
 from ..core.action import ActionRecord
@@ -81,9 +93,9 @@ _NEWEST_TEMPLATE = _newest(
 _SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
 _TRANSFERS = _find(links.c.body, by="tenant parent").where(links.c.is_transfer.is_(True))
-_OPEN_CHILD = _find(links.c.id, by="tenant parent").where(links.c.is_open.is_(True)).limit(1)
+_OPEN_CHILD = _find(links.c.id, by="parent").where(links.c.is_open.is_(True)).limit(1)
 _CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
-    handoffs.c.id.in_(_find(links.c.id, by="tenant parent"))
+    handoffs.c.id.in_(_find(links.c.id, by="parent"))
 )
 _CHAIN = _chain()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
@@ -145,6 +157,12 @@ def standing(
     return found, gather(Stored(db, first.tenant, locking), batch, ours, datetime.now(UTC))
 
 
+def within(upto: int | None) -> ColumnElement[bool]:
+    """Events among the log's first `upto` entries."""
+    # The sum keeps SQLite from choosing the log's index, which would have it read the whole log.
+    return true() if upto is None else events.c.cursor + 0 <= upto
+
+
 def balance_in(row: Row[*tuple[Any, ...]]) -> Balance:
     return Balance.model_validate(row._asdict())
 
@@ -177,7 +195,7 @@ class Stored:
 
     def service_keys(self, upto: int | None = None) -> ServiceKeys:
         """The present ones, or those when the log had `upto` entries."""
-        query = _LAST_EVENT if upto is None else _LAST_EVENT.where(events.c.cursor <= upto)
+        query = _LAST_EVENT if upto is None else _LAST_EVENT.where(within(upto))
         return _service_keys(self._one(query, subject=SERVICE), self._one(_TRUST, name=self.tenant))
 
     def policy(self) -> Policy | None:

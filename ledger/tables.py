@@ -64,7 +64,8 @@ events = Table(
     *_text("subject", "type", "hash", "body"),
     UniqueConstraint("tenant", "subject", "number"),  # the database itself refuses a fork
     Index("events_in_the_log", "tenant", "cursor", unique=True),
-    Index("events_by_link", "under"),
+    Index("events_by_link", "tenant", "under"),
+    Index("events_by_actor", "tenant", "actor", "type"),
 )
 
 log_nodes = Table(

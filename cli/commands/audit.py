@@ -1,7 +1,7 @@
 """Checking the service against what was kept outside it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from rich.console import Console
@@ -25,7 +25,11 @@ from ..options import Acknowledgements, As, Json, Trace, Work
 from ..output import columns, show
 from .evidence import bundle_in
 
-Findings = tuple[Audit, dict[str, object], list[str]]
+
+class _Report(NamedTuple):
+    audit: Audit
+    details: dict[str, object]
+    lines: list[str]
 
 
 def audit(
@@ -50,93 +54,82 @@ def audit(
     Either way the log may only have grown since the checkpoint that the last run kept.
     """
     if (work or trace) and (bundle or replay):
-        raise InvalidInput(
-            "--bundle and --replay are for the whole log. Leave out --work and --trace."
-        )
-    home = Home()
+        raise InvalidInput("--bundle and --replay are for the whole log, not --work or --trace.")
+    if checkpoint and not checkpoint.parent.is_dir():  # such as a drive that is not mounted
+        raise InvalidInput(f"There is no folder {shown(checkpoint.parent)} for the checkpoint.")
+    home, kept = Home(), acknowledgements or []
     file, trust = checkpoint or home.path / "checkpoint.txt", home.trust()
     earlier = _kept_in(file)
+    if work or trace:
+        report = act(name, lambda client: _of_pipeline(client, earlier, kept, work, trace))
+    else:
+        report = act(name, lambda client: _of_ledger(client, earlier, kept, bundle, replay))
 
-    async def of_pipeline(client: Client) -> Findings:
-        kept = [each for path in acknowledgements or () for each in read_acknowledgements(path)]
-        checked = check_export(
-            read_bundle(await client.export(work=work, trace=trace)), trust, kept
-        )
-        rows = [row for row in rows_of(checked) if is_under_policy(row.subject)]
-        exported = checked.bundle.log.checkpoint if checked.bundle.log else None
-        found = await client.checkpoint(earlier, also=exported)
-        table = [
-            (
-                it.entry,
-                it.at,
-                it.subject,
-                it.event,
-                it.actor or "(service)",
-                it.amount,
-                it.text and quoted(it.text, 60),
-            )
-            for it in rows
-        ]
-        lines = [
-            f"Verified: {len(checked.bundle.subjects)} handoffs, in the order of the log.",
-            *columns([("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", ""), *table], indent="  "),
-        ]
-        return found, {"events": [each._asdict() for each in rows]}, lines
-
-    async def of_ledger(client: Client) -> Findings:
-        console = Console(stderr=True)
-        bar = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(
-            *bar, console=console, transient=True, disable=not console.is_terminal
-        ) as progress:
-            task = progress.add_task("Checking", total=None)
-            found = await client.audit(
-                earlier,
-                acknowledgements=acknowledgements or (),
-                bundle=bundle_in(bundle).text() if bundle else None,
-                replay=replay,
-                progress=lambda done, total: progress.update(task, completed=done, total=total),
-            )
-        lines = [f"Verified: the ledger's {found.size:,} events are exactly those in its log."]
-        lines += ["Each follows by the rules, and each handoff is shown as it was signed."] * replay
-        lines += [f"All {found.acknowledged:,} acknowledged commands are there."] * bool(
-            acknowledgements
-        )
-        lines += [f"{shown(bundle)} leaves out nothing that it claims to hold."] if bundle else []
-        lines += [f"  It does not have: {each}" for each in found.beyond]
-        lines += [f"Look into: {each}." for each in found.disowned]
-        return (
-            found,
-            {
-                "acknowledged": found.acknowledged,
-                "beyond": found.beyond,
-                "disowned": found.disowned,
-            },
-            lines,
-        )
-
-    found, details, lines = act(name, of_pipeline if work or trace else of_ledger)
+    found = report.audit
     write_file(file, found.checkpoint)  # only now, so that a failure keeps its evidence
-    key = verifier_key(trust.origin, found.lineage[-1].log_key)
-    history = (
-        f"The log has only grown since the last checkpoint, which had {found.grew_from:,} entries."
-        if found.grew_from
-        else "There was no earlier checkpoint, so this run cannot tell if the past was rewritten."
-    )
     summary = {
         "verified": True,
         "size": found.size,
         "grew_from": found.grew_from,
-        "verifier_key": key,
+        "checkpoint": str(file),
+        "verifier_key": verifier_key(trust.origin, found.lineage[-1].log_key),
     }
-    kept = f"Kept the checkpoint in {shown(file)}. Keep a copy where the service cannot reach."
-    show(as_json, summary | {"checkpoint": str(file)} | details, *lines, history, kept)
+    show(
+        as_json,
+        summary | report.details,
+        *report.lines,
+        f"The log has only grown since the last checkpoint, which had {found.grew_from:,} entries."
+        if found.grew_from
+        else "There was no earlier checkpoint, so this run cannot tell if the past was rewritten.",
+        f"Kept the checkpoint in {shown(file)}. Keep a copy where the service cannot reach.",
+    )
+
+
+async def _of_pipeline(
+    client: Client, earlier: str | None, kept: list[Path], work: str | None, trace: str | None
+) -> _Report:
+    acknowledgements = read_acknowledgements(*kept)
+    bundle = read_bundle(await client.export(work=work, trace=trace))
+    checked = check_export(bundle, client._session.trust, acknowledgements)
+    found = await client.checkpoint(earlier, also=bundle.log.checkpoint if bundle.log else None)
+    rows = [row for row in rows_of(checked) if is_under_policy(row.subject)]
+    table = [("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", "")]
+    for it in rows:
+        by, text = it.actor or "(service)", it.text and quoted(it.text, 60)
+        table.append((str(it.entry), it.at, it.subject, it.event, by, it.amount, text))
+    heading = f"Verified: {len(bundle.subjects)} handoffs, in the order of the log."
+    details: dict[str, object] = {"events": [each._asdict() for each in rows]}
+    return _Report(found, details, [heading, *columns(table, indent="  ")])
+
+
+async def _of_ledger(
+    client: Client, earlier: str | None, kept: list[Path], bundle: Path | None, replay: bool
+) -> _Report:
+    console, parts = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Checking", total=None)
+        found = await client.audit(
+            earlier,
+            acknowledgements=kept,
+            bundle=bundle_in(bundle).text() if bundle else None,
+            replay=replay,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    lines = [f"Verified: the ledger's {found.size:,} events are exactly those in its log."]
+    if replay:
+        lines.append("Each follows by the rules, and each handoff is shown as it was signed.")
+    if kept:
+        lines.append(f"All {found.acknowledged:,} acknowledged commands are there.")
+    if bundle:
+        lines.append(f"{shown(bundle)} leaves out nothing that it claims to hold.")
+    lines += [f"  It does not have: {each}" for each in found.beyond]
+    lines += [f"Look into: {each}." for each in found.disowned]
+    details = {key: getattr(found, key) for key in ("acknowledged", "beyond", "disowned")}
+    return _Report(found, details, lines)
 
 
 def _kept_in(file: Path) -> str | None:
     """As an editor or a mail program may have saved it."""
-    if not file.parent.is_dir():  # such as a drive that is not mounted
-        raise InvalidInput(f"There is no folder {shown(file.parent)} to keep the checkpoint in.")
     if not file.exists():
         return None
     source = read_file(file, limits.CHECKPOINT_BYTES)

@@ -31,8 +31,7 @@ def verify_bundle(
 ) -> None:
     """Get the trust file apart from the bundle, or compare its fingerprint with an admin."""
     roots, bundle = Home().trust(trust), bundle_in(file)
-    kept = (each for path in acknowledgements or () for each in read_acknowledgements(path))
-    checked = check_export(bundle, roots, list(kept))
+    checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()))
     links = (checked.replay.holdings(each)[-1] for each in bundle.subjects)
     report = {
         "verified": True,

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, select, true
+from sqlalchemy import Connection, Row, select
 
 from ...core.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
 from ...core.envelope import Envelope
@@ -15,6 +15,7 @@ from ...core.events import Event
 from ...core.ids import SERVICE, is_under_policy, policy_subject
 from .. import lookups
 from ..log import damaged
+from ..lookups import within
 from ..tables import commands, events, policies
 from .chains import chain
 from .reader import Reader
@@ -91,8 +92,3 @@ def entries_of(found: Iterable[Recorded]) -> tuple[Entry, ...]:
 def cause_of(it: Recorded) -> tuple[str | None, str | None, str, datetime]:
     """The same for the events of one entry."""
     return it.envelope, it.event.command, it.event.subject, it.event.at
-
-
-def within(upto: int | None) -> ColumnElement[bool]:
-    # The sum keeps SQLite from choosing the log's index, which would have it read the whole log.
-    return true() if upto is None else events.c.cursor + 0 <= upto

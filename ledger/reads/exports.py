@@ -12,17 +12,16 @@ from ...core.bundle import BUNDLE_FORMAT, Contents, Inclusion, KeptRefusal, Logg
 from ...core.envelope import Envelope
 from ...core.errors import TooLarge
 from ...core.handoff import Handoff
-from ...core.ids import is_handoff
 from ...core.leaks import secret_in
 from ...core.merkle import inclusion_path
 from ...core.refusals import Code, refuse
 from ...core.selection import Selection
 from ...core.times import stamp
 from ..log import proofs, published
-from ..lookups import Stored
+from ..lookups import Stored, within
 from ..refusal_log import refusals_of
 from ..tables import actions, attachments, events, handoffs
-from .bundles import Recorded, entries_of, record_of, within
+from .bundles import Recorded, entries_of, record_of
 from .chains import chain, may_read
 from .handoffs import readable
 from .reader import Reader, given
@@ -100,25 +99,15 @@ def _chosen(db: Connection, reader: Reader, selection: Selection) -> list[str]:
     return chosen
 
 
-def _require_insider(stored: Stored, reader: Reader, link: str, full: bool) -> None:
-    """A receiver may have been sent only the last revision's context, so gets no full export."""
-    identity, state = reader.identity, stored.chain(link)[-1]
-    handoff = stored.handoff(link) if is_handoff(link) else None
-    reads = (
-        access.may_read_attachments(identity, handoff)
-        if handoff
-        else may_read(stored, reader, state)
-    )
-    whole = access.oversees(identity) or identity.name in (state.giver, state.principal)
-    if not reads or (
-        full and not (whole and (not handoff or access.may_read_context(identity, handoff)))
+def _require_insider(stored: Stored, reader: Reader, name: str, full: bool) -> None:
+    identity, link, handoff = reader.identity, stored.chain(name)[-1], stored.handoff(name)
+    advice = f"Ask {link.principal}, or an auditor."
+    if not may_read(stored, reader, link) or (
+        handoff and not access.may_read_attachments(identity, handoff)
     ):
-        what = "export in full" if reads else "export"
-        raise refuse(
-            Code.NOT_ALLOWED,
-            f"{identity.name} may not {what} {link}",
-            f"Ask {state.principal}, or an auditor.",
-        )
+        raise refuse(Code.NOT_ALLOWED, f"{identity.name} may not export {name}", advice)
+    if full and not access.may_export_in_full(identity, link, handoff):
+        raise refuse(Code.NOT_ALLOWED, f"{identity.name} may not export {name} in full", advice)
 
 
 def _whole(subjects: set[str], parents: dict[str, str]) -> set[str]:

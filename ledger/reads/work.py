@@ -34,7 +34,11 @@ def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
         )
         shown |= level
 
-    told = select(events.c.body).filter_by(tenant=reader.tenant).where(events.c.subject.in_(shown))
+    told = select(*events.c["position", "body"]).filter_by(tenant=reader.tenant)
+    # Sorted here, or SQLite would read all the tenant's events in order to find these.
+    in_order = sorted(
+        db.execute(told.where(events.c.subject.in_(shown))), key=lambda row: row.position
+    )
     made = (
         select(actions.c.body)
         .where(actions.c.link.in_(in_full))
@@ -42,7 +46,7 @@ def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
     )
     calls = db.scalars(made.limit(most + 1)).all()
     return work_record(
-        map(Event.model_validate_json, db.scalars(told.order_by(events.c.position)).all()),
+        (Event.model_validate_json(row.body) for row in in_order),
         in_full,
         map(ActionRecord.model_validate_json, reversed(calls[:most])),
         more=max(len(found), len(calls)) > most or bool(level),

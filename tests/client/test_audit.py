@@ -7,6 +7,7 @@ import pytest
 from handoff_workbench.client import NotVerified, Refused
 from handoff_workbench.client.acknowledgements import read_acknowledgements
 from handoff_workbench.core.acknowledgement import acknowledgement_of
+from handoff_workbench.core.audit import LogCheck
 from handoff_workbench.core.bundle_check import check_export
 from handoff_workbench.core.checkpoint import Checkpoint
 from handoff_workbench.core.envelope import PayloadType, sign
@@ -177,3 +178,9 @@ async def test_neither_an_old_export_nor_a_part_of_a_tree_passes_for_all_there_i
     idle = await tenant.sealed(without(alone, lambda event: event.subject.startswith("a_")))
     with pytest.raises(NotVerified, match="leaves out requested"):
         await auditor.audit(bundle=idle.text())
+
+
+async def test_no_event_can_hide_in_the_entry_of_another(tenant):
+    first, second = (await tenant.export(await tenant.reach("created"))).entries[:2]
+    with pytest.raises(NotVerified, match="another's events"):
+        LogCheck(tenant.name, None, ()).add(first.but(events=(*first.events, *second.events)))

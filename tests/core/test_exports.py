@@ -210,5 +210,5 @@ async def test_a_sanitised_export_has_no_attachment_and_no_secret_and_counts_dro
 
 async def test_a_full_export_releases_no_context_before_the_claim(tenant):
     handoff = await tenant.reach("offered", receiver="audrey", context="private")
-    with pytest.raises(Refused, match="may not export in full"):
+    with pytest.raises(Refused, match=r"may not export \S+ in full"):
         await tenant.export(handoff, by="audrey", full=True)

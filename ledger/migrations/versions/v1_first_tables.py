@@ -142,7 +142,8 @@ def upgrade() -> None:
         *_text("subject"),
     )
     op.create_index("events_in_the_log", "events", ["tenant", "cursor"], unique=True)
-    op.create_index("events_by_link", "events", ["under"])
+    op.create_index("events_by_link", "events", ["tenant", "under"])
+    op.create_index("events_by_actor", "events", ["tenant", "actor", "type"])
     op.create_index("handoffs_by_trace", "handoffs", ["tenant", "trace"])
     op.create_index("links_by_parent", "links", ["parent", "is_open"])
     op.create_index("links_transfers", "links", ["parent", "is_transfer"])
