@@ -96,7 +96,7 @@ def test_the_demo_runs_a_handoff_and_six_refusals(tmp_path):
 def test_a_home_that_lost_its_service_key_is_not_given_a_new_one(tmp_path):
     with up():
         next(tmp_path.glob("home/service/keys/*")).unlink()
-    assert "Restore it" in run(["up", "--port=0"], 3).stderr
+    assert "Restore them" in run(["up", "--port=0"], 3).stderr
     assert len(list(tmp_path.glob("home/service/keys/*"))) == 1
 
 
