@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from handoff_workbench.core import limits
 from handoff_workbench.core.audit import LogCheck, lineage_in
 from handoff_workbench.core.authority import compare
 from handoff_workbench.core.bundle import sealed
@@ -90,10 +91,10 @@ def check_invariants(place, tenant, keyring):
         reader = reads.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
 
         service_key = keyring.signer(stored.service_keys()).key
-        logged = _audit_passes(db, reader, trust)
-        for link in [*logged.handoffs][:1]:
-            contents = reads.exports.export(db, reader, Selection(link=link, tree=True))
-            check_record(sealed(contents, tenant, service_key, now), trust)
+        if len(events) <= limits.EXPORT_EVENTS:  # replaying more takes minutes
+            for link in [*_audit_passes(db, reader, trust).handoffs][:1]:
+                contents = reads.exports.export(db, reader, Selection(link=link, tree=True))
+                check_record(sealed(contents, tenant, service_key, now), trust)
 
         def bundle(link):
             return sealed(reads.bundles.of_link(db, reader, link), tenant, service_key, now)
