@@ -30,10 +30,8 @@ async def _chain(link: LinkId, reader: TheReader, service: TheService) -> tuple[
 
 async def bundle_of(link: str, reader: Reader, service: Service) -> Response:
     def read(db: Connection) -> Bundle:
-        contents, key = (
-            reads.bundles.of_link(db, reader, link),
-            service.signer(db, reader.tenant).key,
-        )
+        contents = reads.bundles.of_link(db, reader, link)
+        key = service.signer(db, reader.tenant).key
         return sealed(contents, reader.tenant, key, datetime.now(UTC))
 
     return reply(await service.ledger.read(read))

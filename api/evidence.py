@@ -28,10 +28,8 @@ async def export(
     """A bundle of what matches, with its actions, its refusals, and proofs from the audit log."""
 
     def read(db: Connection) -> Response:
-        contents, size = (
-            reads.exports.export(db, reader, selection),
-            log.published(db, reader.tenant).size,
-        )
+        contents = reads.exports.export(db, reader, selection)
+        size = log.published(db, reader.tenant).size
         key = service.keyring.signer(Stored(db, reader.tenant).service_keys(upto=size)).key
         return reply(sealed(contents, reader.tenant, key, datetime.now(UTC)))
 

@@ -101,8 +101,9 @@ class Submission:
             terms.pop(worked_out, None)
             terms.get("authority", {}).pop(worked_out, None)
         contents = self.manifest or {}
-        forms = (_unsalted(meaning, dict.fromkeys(contents, "")), _unsalted(meaning, contents))
-        return " ".join(digest(canonical(form)) for form in forms)
+        bare = digest(canonical(_unsalted(meaning, dict.fromkeys(contents, ""))))
+        whole = digest(canonical(_unsalted(meaning, contents))) if contents else bare
+        return f"{bare} {whole}"
 
 
 @dataclass(frozen=True)

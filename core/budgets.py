@@ -15,6 +15,7 @@ from .money import Money
 from .refusals import Code, refuse
 
 MONEY, CALLS = "money", "calls"
+BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
 
 Amounts = Mapping[str, int]
 """By counter. Money is in its currency's smallest unit; a chain has one currency."""
@@ -36,8 +37,7 @@ class Balance(Reply):
         return self.total - self.spent - self.unsettled - self.delegated - self.returned
 
     def plus(self, change: "Balance") -> "Balance":
-        parts = ("spent", "unsettled", "delegated", "returned")
-        return self.but(**{part: getattr(self, part) + getattr(change, part) for part in parts})
+        return self.but(**{it: getattr(self, it) + getattr(change, it) for it in BALANCE_PARTS})
 
     def spoken(self, number: int, counter: str) -> str:
         return str(Money(number, self.currency)) if self.currency else f"{number} {counter}"

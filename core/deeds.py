@@ -14,7 +14,6 @@ _BY_SOMEONE = {
     "failed_inspection": "returned a result that failed its inspection",
     "rework": "sent it back for rework",
     "voted": "voted for it",
-    "erased": "erased its attachments",
     "topped_up": "topped it up",
     "done": "settled it as done",
     "not_done": "settled it as not done",

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from sqlalchemy import bindparam, delete, insert, update
 
 from ..core.action import ActionRecord
-from ..core.budgets import MONEY, Movement, amounts_of, difference, ending, holding
+from ..core.budgets import BALANCE_PARTS, MONEY, Movement, amounts_of, difference, ending, holding
 from ..core.chains import Holding
 from .lookups import Stored
-from .tables import BALANCE_PARTS, budgets
+from .tables import budgets
 
 _ADD = (
     update(budgets)

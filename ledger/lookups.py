@@ -132,7 +132,10 @@ def trust(db: Connection, tenant: str) -> Trust | None:
 
 
 def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
-    return Stored(db, tenant).service_keys() if db.scalar(_TRUST, {"name": tenant}) else None
+    """None if there is no such tenant."""
+    first = db.scalar(_TRUST, {"name": tenant})
+    rotation = db.scalar(_LAST_EVENT, {"tenant": tenant, "subject": SERVICE})
+    return _service_keys(rotation, first) if first else None
 
 
 def identity(db: Connection, tenant: str, name: str) -> Member | None:

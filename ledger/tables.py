@@ -21,6 +21,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
+from ..core.budgets import BALANCE_PARTS
+
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
@@ -214,8 +216,6 @@ links = Table(
     Index("links_transfers", "parent", "is_transfer"),
     Index("links_open", "tenant", "is_open"),
 )
-
-BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
 
 budgets = Table(
     "budgets",
