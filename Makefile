@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := core ledger activities workflows client worker api scenarios cli benchmarks
+SOURCES := core ledger activities workflows client worker api integrations scenarios web cli benchmarks
 
 .PHONY: run demo test test-all test-slow check bench bench-log setup pins
 

@@ -1,5 +1,6 @@
 """Exports, the audit log, and challenges for devices."""
 
+import asyncio
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -11,12 +12,14 @@ from ..core.bundle import Bundle, sealed
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.quotes import Challenge
 from ..core.replies import Consistency, LogEntries, LogHead
+from ..core.selection import Selection
 from ..ledger import log, reads
 from ..ledger.lookups import Stored
+from ..ledger.reads import Reader
 from .auth import TheReader
 from .queries import ConsistencyQuery, EntriesQuery, ExportQuery
 from .responses import documented, reply
-from .service import TheService
+from .service import Service, TheService
 
 router = APIRouter(prefix="/v1", tags=["Evidence"], responses=documented())
 
@@ -26,17 +29,20 @@ async def export(
     reader: TheReader, service: TheService, selection: Annotated[ExportQuery, Query()]
 ) -> Response:
     """A bundle of what matches, with its actions, its refusals, and proofs from the audit log."""
+    response = await asyncio.to_thread(reply, await exported(service, reader, selection))
+    limits.within_bytes("the export", len(response.body), limits.EXPORT_BYTES)
+    return response
 
-    def read(db: Connection) -> Response:
+
+async def exported(service: Service, reader: Reader, selection: Selection) -> Bundle:
+    def read(db: Connection) -> Bundle:
         contents = reads.exports.export(db, reader, selection)
         size = log.published(db, reader.tenant).size
         key = service.keyring.signer(Stored(db, reader.tenant).service_keys(upto=size)).key
-        return reply(sealed(contents, reader.tenant, key, datetime.now(UTC)))
+        return sealed(contents, reader.tenant, key, datetime.now(UTC))
 
     await service.bring_the_log_up(reader.tenant)
-    response = await service.ledger.read(read)
-    limits.within_bytes("the export", len(response.body), limits.EXPORT_BYTES)
-    return response
+    return await service.ledger.read(read)
 
 
 @router.get("/log", response_model=LogHead)

@@ -145,6 +145,7 @@ def _examples() -> dict[str, Frozen]:
         ),
         work_record([event], {name}, [], more=False),
         replies.Health(status="ok"),
+        replies.Invitation(page="https://handoffs.example.com/sign-in", valid_until=until),
     )
     pages: dict[str, Frozen] = {
         f"Page_{type(each).__name__}_": replies.Page[Any](

@@ -1,6 +1,7 @@
 """Turning models into responses, and every kind of "no" into RFC 9457 problem details."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -20,6 +21,9 @@ from ..ledger import LedgerError
 from .rate import RateLimited
 
 PROBLEM_JSON = "application/problem+json"
+
+Answer = Callable[[Request, Problem], Awaitable[Response | None]]
+"""Says a problem in another form than JSON, where it wants to."""
 
 _log = logging.getLogger(__name__)
 _CODES: dict[int, tuple[Code, ...]] = {
@@ -89,28 +93,34 @@ async def read_body(request: Request, limit: int = limits.REQUEST_BYTES) -> byte
     return bytes(body)
 
 
-def handle_errors(app: FastAPI) -> None:
+def handle_errors(app: FastAPI, answer: Answer | None = None) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        details, retry_after = _problem_of(error)
+        response = await answer(request, details) if answer else None
+        return response or reply_no(details, retry_after)
+
     expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*expected, LedgerError, RPCError):
-        app.add_exception_handler(kind, _answer)
+        app.add_exception_handler(kind, handle)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+def _problem_of(error: Exception) -> tuple[Problem, int]:
+    """And after how many seconds to try again, if at all."""
     match error:
         case RateLimited():
-            return reply_no(problem(error.refusal), error.retry_after)
+            return problem(error.refusal), error.retry_after
         case Refused():
-            return reply_no(problem(error.refusal))
+            return problem(error.refusal), 0
         case RequestValidationError():
-            return await _answer(request, InvalidInput(explain(error.errors()[0])[1]))
+            return _problem_of(InvalidInput(explain(error.errors()[0])[1]))
         case ClientDisconnect():
-            return await _answer(request, InvalidInput("the request was cut short"))
+            return _problem_of(InvalidInput("the request was cut short"))
         case InvalidInput():
-            return await _answer(request, refuse_input(error))
+            return _problem_of(refuse_input(error))
         case HTTPException():
             advice = "See /openapi.json. A client's HANDOFF_URL has no /v1 at its end."
             no = refuse(Code.NOT_FOUND, "no route takes this method and path", advice)
-            return reply_no(problem(no.refusal, status=error.status_code))
+            return problem(no.refusal, status=error.status_code), 0
     part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
     _log.warning("Cannot reach %s: %s", part, error)
     no = refuse(
@@ -118,4 +128,4 @@ async def _answer(request: Request, error: Exception) -> Response:
         f"the service cannot reach {part}",
         "Send the same request again; it applies at most once.",
     )
-    return reply_no(problem(no.refusal), retry_after=1)
+    return problem(no.refusal), 1

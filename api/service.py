@@ -24,6 +24,8 @@ class Service:
     rate: RateLimit
     patience: float
     """How many seconds a request waits for an outcome before it is answered 202."""
+    origin: str
+    """Where people reach its pages."""
     closing: bool = False
 
     def signer(self, db: Connection, tenant: str) -> ServiceSigner:

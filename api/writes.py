@@ -16,12 +16,13 @@ from ..core.decide import Decision, events_of
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
+from ..core.ids import is_sandbox
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
 from ..core.packet import Packet
 from ..core.replies import Outcomes
 from ..core.standing import Finding, Standing
-from ..ledger import lookups
+from ..ledger import lookups, sandboxes
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
 from ..ledger.wakeups import Watch
 from ..workflows import nudge, send_signal
@@ -51,7 +52,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
     """
     with service.rate.refusals_counted(request):
-        batch = await _parsed(await read_body(request))
+        batch = await _parsed(body := await read_body(request))
     tenant, signer = batch.first.tenant, batch.first.signer
     service.rate.require_room(tenant, signer)
     handoff, standing, decisions = await service.ledger.read(dry_run, batch)
@@ -62,6 +63,8 @@ async def send_commands(request: Request, service: TheService) -> Response:
         service.rate.count_stranger(request)
     else:
         service.rate.count(tenant, signer)
+    if is_sandbox(tenant) and decisions[0].authentic and not repeated:
+        await service.ledger.write(sandboxes.charge, tenant, len(body))
 
     if repeated:
         outcomes = _outcomes(decisions)

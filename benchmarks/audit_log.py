@@ -25,7 +25,8 @@ from ..core.ids import action_id
 from ..core.merkle import consistency_path, inclusion_path
 from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor
-from ..scenarios.review import assembled, review
+from ..scenarios.cast import assembled
+from ..scenarios.review import review
 from .run import service
 from .startup import HANDOFF
 

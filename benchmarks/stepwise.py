@@ -14,7 +14,8 @@ from ..core.ids import default_work_id, handoff_id
 from ..core.lifecycle import State
 from ..core.model import digest_of
 from ..core.policy import default_policy
-from ..scenarios.review import APPROVER, GOAL, RECEIVERS, assembled
+from ..scenarios.cast import APPROVER, assembled
+from ..scenarios.review import GOAL, RECEIVERS
 
 
 @asynccontextmanager

@@ -5,15 +5,16 @@ import os
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import typer
 
 from ..client import Client, Handoff
-from ..client.connection import Connection, checked_request
+from ..client.connection import Connection
 from ..client.home import Home
 from ..client.signer import Signer
-from ..core.batch import Batch, SignedCommand, open_request
+from ..client.unsent import Unsent, Withholding
+from ..core.batch import Batch
 from ..core.replies import Status
 from .describing import progress
 from .options import As, Id, Json, Key, Reason, SignOnly
@@ -24,21 +25,9 @@ R = TypeVar("R")
 _RETRY_SECONDS = 3  # a person is waiting, and can run the command again
 
 
-class _Signed(Exception):
-    def __init__(self, batch: Batch, url: str) -> None:
-        self.batch, self.url = batch, url
-
-
-class _SigningConnection(Connection):
-    async def send(self, *commands: SignedCommand) -> NoReturn:
-        raise _Signed(open_request(checked_request(commands)), self.url)
-
-
 class _SigningClient(Client):
-    """Reads as usual, and stops at its first write."""
-
     def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
-        return _SigningConnection(url, signer, timeout)
+        return Withholding(url, signer, timeout)
 
 
 def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
@@ -50,7 +39,7 @@ def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: boo
 
     try:
         return asyncio.run(run())
-    except _Signed as signed:
+    except Unsent as signed:
         print(signed.batch.request.text())
         note(*_ways_to_send(signed.batch, signed.url))
         raise typer.Exit from None

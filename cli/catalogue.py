@@ -11,7 +11,8 @@ GROUPS = {
 
 COMMANDS = {
     # Getting started
-    "up": ("service.up", "Run Temporal, the worker and the API on this machine."),
+    "up": ("service.up", "Run Temporal, the worker, the API and the pages here."),
+    "login": ("login.login", "Print a one-time link that signs you in to the pages."),
     "quickstart": ("quickstart.quickstart", "Set up two agents and files to edit."),
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
     "lab": ("lab.lab", "Run eight scenarios on a throwaway stack, and write their traces."),
@@ -76,6 +77,7 @@ COMMANDS = {
     "authority check": ("authority.check_action", "Does an authority permit an action?"),
     "authority compare": ("authority.compare_files", "Does a child lie within its parent?"),
     # As separate processes
+    "mcp": ("mcp.mcp", "Let an agent read its offers and handoffs over MCP."),
     "api": ("service.api", "Run only the API, against HANDOFF_TEMPORAL_ADDRESS."),
     "worker": ("service.worker", "Run only a worker, against HANDOFF_TEMPORAL_ADDRESS."),
 }

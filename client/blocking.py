@@ -321,6 +321,7 @@ class BlockingClient(_Twin[Client]):
     set_template = _call(Client.set_template)
     report_change = _call(Client.report_change)
     rotate_key = _call(Client.rotate_key)
+    sign_in_link = _call(Client.sign_in_link)
     export = _call(Client.export)
     erase = _call(Client.erase)
     checkpoint = _call(Client.checkpoint)

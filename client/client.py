@@ -12,6 +12,7 @@ from ..core.keys import SigningKey
 from ..core.lifecycle import State
 from ..core.model import valid_action_id, valid_label, valid_link_id
 from ..core.replies import CallReport, Page, Status, Tree
+from ..core.trust import Trust
 from ..core.work import WorkRecord
 from .acknowledgements import Acknowledgements
 from .action import Action
@@ -174,6 +175,14 @@ class Client(Sender, Registry, Evidence):
             yield guard
         finally:
             await guard.close()
+
+    @classmethod
+    def _over(cls, connection: Connection, trust: Trust) -> Self:
+        """With no home, for the service's own use."""
+        client = cls.__new__(cls)
+        client.name, client._connection = connection.signer.name, connection
+        client._session = Session(connection, trust)
+        return client
 
     def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
         return Connection(url, signer, timeout)

@@ -31,7 +31,13 @@ _TOKEN_MARGIN = timedelta(minutes=1)
 
 
 class Connection:
-    def __init__(self, url: str, signer: Signer, timeout: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        signer: Signer,
+        timeout: float,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
         self.url = _checked(url)
         self.signer = signer
         self._timeout = timeout
@@ -39,6 +45,7 @@ class Connection:
         self.acknowledgements: Acknowledgements | None = None
         self._http = httpx2.AsyncClient(
             base_url=self.url,
+            transport=transport,
             timeout=httpx2.Timeout(_SILENCE, connect=5),
             limits=httpx2.Limits(max_connections=None),  # each wait holds one
             # Loading the system's certificates is slow. For plain HTTP, trust none.
@@ -70,9 +77,11 @@ class Connection:
 
     async def token(self) -> Token:
         if self._token is None or self._token.valid_until - now() < _TOKEN_MARGIN:
-            response = await self._request("POST", "/v1/tokens", body=self.signer.token_request())
-            self._token = self._parse(response, Token)
+            self._token = await self.post(Token, "/v1/tokens", self.signer.token_request())
         return self._token
+
+    async def post(self, model: type[M], path: str, body: Frozen) -> M:
+        return self._parse(await self._request("POST", path, body), model)
 
     async def get(self, model: type[M], path: str, **query: Any) -> M:
         return self._parse(await self._read(path, query), model)
@@ -153,7 +162,7 @@ class Connection:
                 arrived = arrived or not isinstance(error, httpx2.ConnectError)
                 trouble = str(error) or type(error).__name__
             if time.monotonic() + pause > give_up:
-                raise self._unreachable(trouble, pending=arrived and isinstance(body, Request))
+                raise self._unreachable(trouble, pending=arrived and path == "/v1/commands")
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
 

@@ -67,6 +67,11 @@ def read_key(path: Path, passphrase: str | None = None) -> tuple[str, SigningKey
         raise InvalidInput(f"{shown(path)}: {error}") from None
 
 
+def is_locked(path: Path) -> bool:
+    """Whether reading it would ask for a passphrase."""
+    return load(_KeyFile, path).encrypted is not None and usual_passphrase() is None
+
+
 def passphrase_of(path: Path) -> str | None:
     """That which opens the file, for a key that is to take its place."""
     stored = load(_KeyFile, path)
@@ -76,7 +81,7 @@ def passphrase_of(path: Path) -> str | None:
 def write_key(
     path: Path, name: str, key: PrivateKey, passphrase: str | None = None, replace: bool = False
 ) -> None:
-    stored = _KeyFile(name=name, alg=key.public.algorithm, priv=to_base64url(key.seeds))
+    stored = _KeyFile(name=name, alg=key.algorithm, priv=to_base64url(key.seeds))
     if passphrase:
         salt = secrets.token_bytes(16)
         seeds = _cipher(passphrase, salt).encrypt(_NONCE, key.seeds, name.encode())

@@ -5,16 +5,18 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..core.authority import AuthorityDraft
+from ..core.batch import Request
+from ..core.encoding import to_base64url
 from ..core.errors import InvalidInput
 from ..core.ids import grant_id, is_grant, is_handoff
-from ..core.keys import PublicKey
+from ..core.keys import ED25519, PrivateKey, PublicKey
 from ..core.model import digest_of, valid_name
 from ..core.packet import Durations
 from ..core.policy import Policy, PolicyDraft
 from ..core.quotes import device_in
 from ..core.refusals import Code, refuse
 from ..core.registry import Identity, Kind, Member
-from ..core.replies import GrantStatus, Page
+from ..core.replies import GrantStatus, Invitation, Page
 from ..core.templates import Template, TemplateDraft
 from ..core.times import duration, when
 from .documents import AnyAuthority, say_if_shortened
@@ -87,12 +89,26 @@ class Registry:
             replaces = replaces or signer.key.public.id
         elif replaces is None:
             keys = [
-                key.id for it in await self.identities(of) for key in it.keys if key != public_key
+                key.id
+                for it in await self.identities(of)
+                for key in it.keys
+                if key != public_key and key.id not in (*it.invitations, *it.invitations.values())
             ]
             replaces = keys[-1] if keys else public_key.id  # the service says who is unknown
         seconds = int(duration(overlap).total_seconds()) if overlap else None
         named = {"identity": of or signer.name, "replaces": replaces, "overlap": seconds}
         await self._send("rotate", f"rotate:{public_key.id}", public_key=public_key, **named)
+
+    async def sign_in_link(self, of: str | None = None) -> str:
+        """A link that gives this person a key in a browser; or as an admin, one `of` another.
+
+        It works once, within an hour. Whoever opens it can sign as that person.
+        """
+        signer, code = self._session.signer, PrivateKey.generate(ED25519)
+        invite = signer.command("invite", identity=of or signer.name, public_key=code.public)
+        request = Request(commands=(invite,))
+        kept = await self._session.connection.post(Invitation, "/v1/invitations", request)
+        return f"{kept.page}#{to_base64url(code.seeds)}"  # a browser never sends a fragment
 
     async def identities(self, name: str | None = None) -> list[Member]:
         return await self._session.connection.all(

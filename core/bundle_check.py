@@ -61,7 +61,9 @@ _BY_CODE: dict[str, Check] = {
     Code.UNATTESTED: Check.DEVICES,
 }
 _BY_EVENT = {
-    **dict.fromkeys(("enrolled", "amended", "rotated", "service_rotated"), Check.ENROLMENTS),
+    **dict.fromkeys(
+        ("enrolled", "amended", "invited", "rotated", "service_rotated"), Check.ENROLMENTS
+    ),
     **dict.fromkeys(("voted", "approved", "approved_by_policy"), Check.APPROVALS),
 }
 
@@ -187,7 +189,8 @@ def disowning(event: Event, replay: Replay) -> str | None:
 
 
 def is_own_rotation(event: Event) -> bool:
-    return event.fact.type == "rotated" and event.subject == identity_subject(event.actor or "")
+    own = event.subject == identity_subject(event.actor or "")
+    return own and event.fact.type in ("invited", "rotated")
 
 
 def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:

@@ -18,8 +18,10 @@ def checks_made(checked: Checked) -> dict[Check, str]:
     proposals = seen["granted"] + seen["created"] + seen["revised"] + seen["requested"]
     quotes = sum(bool(getattr(Submission.of(each, None).command, "quote", None)) for each in signed)
     actions = len({event.subject for event in events if is_action(event.subject)})
+    by_passkey = sum(each.signatures[0].keyid in _passkeys(checked) for each in signed)
     return {
-        Check.SIGNATURES: f"{len(signed)} commands, each by an enrolled key that could sign then",
+        Check.SIGNATURES: f"{len(signed)} commands, each by an enrolled key that could sign then"
+        + f"; {by_passkey} by a passkey that verified its user" * bool(by_passkey),
         Check.ENROLMENTS: f"{len(replay.identities)} identities, each back to the first admin",
         Check.NARROWING: f"{proposals} grants, packets and actions, each within its parent",
         Check.APPROVALS: f"{approvals}, each as the policy then in force demands",
@@ -54,11 +56,18 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     used = {event.actor_key for event in bundle.events}
     if names := [name for name, it in replay.identities.items() if used & set(it.self_signed)]:
         yield f"the keys of {listed(names, 'and')}, for which only their own earlier keys vouch"
+    if used & _passkeys(checked):
+        yield "that the page showed what each passkey signed, which its device does not"
     for event in filter(is_own_rotation, bundle.events):
         if disowning(event, replay):
-            yield f"that {event.actor}, and no thief, rotated a key which was by then stolen"
+            yield f"that {event.actor}, and no thief, added a key with one that was by then stolen"
     if bundle.refusals:
         yield "the refusals"
     if not checked.checkpoint:
         yield "that its events are in the audit log"
     yield "that no event or policy was left out, which `handoff audit --bundle` checks"
+
+
+def _passkeys(checked: Checked) -> set[str]:
+    members = checked.replay.identities.values()
+    return {key.id for member in members for key in member.keys if key.is_passkey}

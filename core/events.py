@@ -46,6 +46,12 @@ class KeyRevoked(Frozen):
     """The links that it signed before then. Not if it was revoked outright before."""
 
 
+class Invited(Frozen):
+    type: Literal["invited"]
+    key: PublicKey
+    self_signed: bool = False
+
+
 class Rotated(Frozen):
     type: Literal["rotated"]
     key: PublicKey
@@ -235,7 +241,7 @@ class Moved(Frozen):
 
 
 Fact = (
-    (Enrolled | Amended | KeyRevoked | Rotated | ServiceRotated)
+    (Enrolled | Amended | KeyRevoked | Invited | Rotated | ServiceRotated)
     | (PolicySet | TemplateSet | SourceChanged | Erased)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)

@@ -167,9 +167,9 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case commands.Enrol(identity=identity):
             key_holder = records.key_holder([key.id for key in identity.keys])
             return {"members": records.members([identity.name]), "key_holder": key_holder}
-        case commands.Rotate(identity=name, public_key=key):
-            key_holder = records.key_holder([key.id])
-            return _named(records, [name], with_keys=True) | {"key_holder": key_holder}
+        case commands.Invite() | commands.Rotate():
+            key_holder = records.key_holder([command.public_key.id])
+            return _named(records, [command.identity], with_keys=True) | {"key_holder": key_holder}
         case commands.Erase(handoff=handoff):
             return {"chain": records.chain(handoff)}
         case commands.RevokeKey(identity=name, public_key=key_id):

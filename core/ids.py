@@ -10,6 +10,8 @@ from .encoding import canonical
 
 SERVICE = "service"
 """The subject of the service's own keys."""
+SANDBOX = "sandbox-"
+"""How the name of a sandbox's tenant begins."""
 
 
 def handoff_id(tenant: str, signer: str, key: str) -> str:
@@ -47,6 +49,10 @@ def is_action(subject: str) -> bool:
 
 def is_note(subject: str) -> bool:
     return subject.startswith("n_")
+
+
+def is_sandbox(tenant: str) -> bool:
+    return tenant.startswith(SANDBOX)
 
 
 def is_under_policy(subject: str) -> bool:

@@ -1,4 +1,4 @@
-"""Keys of two kinds: composite ML-DSA-65 + Ed25519, which is the default, and plain Ed25519.
+"""Keys of three kinds: composite ML-DSA-65 + Ed25519 (the default), plain Ed25519, and passkeys.
 
 A composite signature holds only if both halves do. The construction is that of
 draft-ietf-lamps-pq-composite-sigs-19, with an empty context. It is frozen here: should the draft
@@ -13,7 +13,7 @@ from typing import Annotated, Literal, Protocol, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PrivateKey, MLDSA65PublicKey
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from .encoding import from_base64, to_base64url
 from .errors import InvalidInput, NotVerified
@@ -34,14 +34,31 @@ KeyId = Annotated[
 ]
 
 
-class PublicKey(Frozen):
-    """A JSON Web Key: of type AKP with `alg` and `pub`, or of type OKP with `crv` and `x`."""
+valid_origin = shaped(
+    r"(https://[a-z0-9.-]{1,253}|http://localhost)(:[1-9][0-9]{0,4})?",
+    "an origin such as https://handoffs.example.com or http://localhost:8400",
+)
+_MEMBERS = {
+    "AKP": {"alg", "pub"},
+    "OKP": {"crv", "x"},
+    "WebAuthn": {"cose", "credential", "origin"},
+}
+_Encoded = Annotated[str, Field(min_length=1, max_length=1_400)]
 
-    kty: Literal["AKP", "OKP"]
+
+class PublicKey(Frozen):
+    """A JSON Web Key of type AKP or OKP, or a passkey written in the same manner."""
+
+    kty: Literal["AKP", "OKP", "WebAuthn"]
     alg: Literal["ML-DSA-65-Ed25519"] | None = None
     pub: str | None = None
     crv: Literal["Ed25519"] | None = None
     x: str | None = None
+    cose: _Encoded | None = None
+    credential: _Encoded | None = None
+    """The id by which a browser finds the passkey."""
+    origin: Annotated[str, AfterValidator(valid_origin)] | None = None
+    """The only one at which the passkey signs."""
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Self:
@@ -52,11 +69,15 @@ class PublicKey(Frozen):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        composite, plain = (self.alg, self.pub), (self.crv, self.x)
-        needed, others = (composite, plain) if self.is_post_quantum else (plain, composite)
         size = _ED25519_PUBLIC + _MLDSA_PUBLIC * self.is_post_quantum
-        if None in needed or others != (None, None) or len(self.raw) != size:
+        given = {it for each in _MEMBERS.values() for it in each if getattr(self, it) is not None}
+        if given != _MEMBERS[self.kty] or not (self.is_passkey or len(self.raw) == size):
             raise InvalidInput(f"is not a whole {self.algorithm} public key")
+        if self.credential:
+            from_base64(self.credential, url=True)
+            from . import passkeys  # slow to import
+
+            passkeys.require_usable(self.raw)
         return self
 
     @property
@@ -64,20 +85,29 @@ class PublicKey(Frozen):
         return self.kty == "AKP"
 
     @property
-    def algorithm(self) -> Algorithm:
-        return COMPOSITE if self.is_post_quantum else ED25519
+    def is_passkey(self) -> bool:
+        return self.kty == "WebAuthn"
+
+    @property
+    def algorithm(self) -> str:
+        return {"AKP": COMPOSITE, "OKP": ED25519, "WebAuthn": "passkey"}[self.kty]
 
     @property
     def raw(self) -> bytes:
-        return from_base64(self.pub or self.x or "", url=True)
+        return from_base64(self.pub or self.x or self.cose or "", url=True)
 
     @cached_property
     def id(self) -> str:
-        """The RFC 7638 thumbprint. A key's three fields are exactly the members that it covers."""
+        """The RFC 7638 thumbprint. A key's fields are exactly the members that it covers."""
         return to_base64url(hashlib.sha256(self.canonical()).digest())
 
     def verify(self, signature: bytes, message: bytes) -> None:
         raw = self.raw
+        if self.origin:
+            from . import passkeys
+
+            passkeys.verify(raw, self.origin, signature, message)
+            return
         try:
             if self.is_post_quantum:
                 message, mldsa = (
@@ -108,6 +138,7 @@ class PrivateKey:
         if len(seeds) not in (_SEED, 2 * _SEED):
             raise InvalidInput(f"a private key is one or two seeds of {_SEED} bytes")
         self.seeds, first = seeds, seeds[:-_SEED]
+        self.algorithm: Algorithm = COMPOSITE if first else ED25519
         self._mldsa = MLDSA65PrivateKey.from_seed_bytes(first) if first else None
         self._ed25519 = Ed25519PrivateKey.from_private_bytes(seeds[-_SEED:])
         halves = (half.public_key() for half in (self._mldsa, self._ed25519) if half)

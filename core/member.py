@@ -2,7 +2,7 @@
 
 from .chains import Revocation
 from .deeds import Deed
-from .events import Amended, Enrolled, Event, KeyRevoked, Moved, Rotated
+from .events import Amended, Enrolled, Event, Invited, KeyRevoked, Moved, Rotated
 from .registry import Member
 
 
@@ -17,11 +17,13 @@ def evolve_member(member: Member | None, event: Event) -> Member:
             return member.but(
                 revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
             )
+        case Member(), Invited() as fact:
+            return _with_key(member, fact).but(invitations=member.invitations | {fact.key.id: None})
         case Member(), Rotated() as fact:
-            return member.but(
-                keys=(*member.keys, fact.key),
+            taken_up = {fact.replaces: fact.key.id} if fact.replaces in member.invitations else {}
+            return _with_key(member, fact).but(
                 retired=member.retired | {fact.replaces: fact.until},
-                self_signed=(*member.self_signed, *[fact.key.id] * fact.self_signed),
+                invitations=member.invitations | taken_up,
             )
         case Member(), Moved(type="revoked"):
             return member.but(revoked=True)
@@ -36,3 +38,8 @@ def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
         return {fact.key: Revocation(cause=cause, since=fact.since if fact.spares else None)}
     cause = f"{member.name} is revoked; {deed}"
     return {event.subject: Revocation(cause=cause)} if member.revoked else {}
+
+
+def _with_key(member: Member, fact: Invited | Rotated) -> Member:
+    self_signed = (*member.self_signed, *[fact.key.id] * fact.self_signed)
+    return member.but(keys=(*member.keys, fact.key), self_signed=self_signed)

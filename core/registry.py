@@ -72,6 +72,8 @@ class Member(Reply):
     """Until when each key that was replaced can sign. What it signed before then holds."""
     self_signed: tuple[KeyId, ...] = ()
     """The keys for which only an earlier key of its own vouches, and no admin."""
+    invitations: dict[KeyId, KeyId | None] = {}
+    """The keys of its invitations, each with the one that took its place."""
     devices: Devices = ()
 
     @property
@@ -80,7 +82,7 @@ class Member(Reply):
 
     @property
     def current_keys(self) -> list[str]:
-        ended = {*self.revoked_keys, *self.retired}
+        ended = {*self.revoked_keys, *self.retired, *self.invitations}
         return [key.id for key in self.keys if key.id not in ended]
 
     def key(self, key_id: str) -> PublicKey:

@@ -10,7 +10,7 @@ from .freshness import speaker_for
 from .model import InvalidField, located
 from .policy import Policy, require_workable
 from .refusals import Code, not_found, refuse
-from .registry import Identity, Member, Role, require_fitting
+from .registry import Identity, Kind, Member, Role, require_fitting
 from .standing import Finding, Standing
 from .templates import Template
 
@@ -36,6 +36,8 @@ def registry_fact(
             return moved("revoked", command.reason)
         case commands.RevokeKey():
             return _key_revoked(command, signer, standing, now)
+        case commands.Invite():
+            return _invited(command, signer, standing)
         case commands.Rotate():
             return _rotated(command, signer, standing, now)
         case commands.RotateService(keys=keys):
@@ -135,27 +137,46 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     return events.Amended.of({"type": "amended", **has})
 
 
+def _invited(command: commands.Invite, signer: Member, standing: Standing) -> Fact:
+    if command.identity != signer.name:
+        require_admin(signer, "invite another")
+    member = require_member(command.identity, "one invited", standing)
+    if member.kind is Kind.AGENT:
+        detail = f"{member.name} is an agent, and only a person has keys in several places"
+        raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
+    _require_may_add_a_key(command, signer, member, standing)
+    return events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin)
+
+
 def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: datetime) -> Fact:
     """An admin can also replace a key that is lost or revoked."""
     if command.identity != signer.name or command.replaces != command.signer_key:
         require_admin(signer, "replace another key than the one that signs")
     member = require_member(command.identity, "key's holder", standing)
-    if command.signer_key in signer.retired:
-        raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
+    _require_may_add_a_key(command, signer, member, standing)
     if command.replaces in member.retired or all(k.id != command.replaces for k in member.keys):
         detail = f"{member.name} has no such key, or it has been replaced already"
         raise refuse(Code.NOT_FOUND, detail, "`handoff identity list` shows the keys.")
-    if len(member.keys) >= limits.KEYS:
-        detail = f"{member.name} has had the limit of {limits.KEYS} keys"
-        raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
-    _require_new_key(standing)
+    # Whoever signed an invitation vouches for the key that takes it up.
+    invited = command.signer_key in signer.invitations
     return events.Rotated(
         type="rotated",
         key=command.public_key,
         replaces=command.replaces,
         until=now + timedelta(seconds=command.overlap or 0),
-        self_signed=not signer.is_admin,
+        self_signed=command.signer_key in signer.self_signed if invited else not signer.is_admin,
     )
+
+
+def _require_may_add_a_key(
+    command: commands.Command, signer: Member, member: Member, standing: Standing
+) -> None:
+    if command.signer_key in signer.retired:
+        raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
+    if len(member.keys) >= limits.KEYS:
+        detail = f"{member.name} has had the limit of {limits.KEYS} keys"
+        raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
+    _require_new_key(standing)
 
 
 def _key_revoked(

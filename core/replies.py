@@ -173,6 +173,12 @@ class Token(Reply):
     valid_until: Instant
 
 
+class Invitation(Reply):
+    page: str
+    """A sign-in link is this, `#`, and the seed of the invitation's key in base64url."""
+    valid_until: Instant
+
+
 class Ending(Reply):
     """The result of a handoff's workflow."""
 

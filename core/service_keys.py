@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import model_validator
 
 from .errors import InvalidInput
-from .keys import PublicKey, SigningKey
+from .keys import ED25519, PublicKey, SigningKey
 from .model import Frozen
 from .refusals import Code, refuse
 
@@ -20,7 +20,7 @@ class ServiceKeys(Frozen):
 
     @model_validator(mode="after")
     def _are_one_of_each_kind(self) -> Self:
-        if not self.key.is_post_quantum or self.log_key.is_post_quantum:
+        if not self.key.is_post_quantum or self.log_key.algorithm != ED25519:
             raise InvalidInput("the service needs a composite key, and an Ed25519 log_key")
         return self
 

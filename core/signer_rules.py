@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from .commands import Advance, Command, Proposal
+from .commands import Advance, Command, Proposal, Rotate
 from .envelope import PayloadType, from_service
 from .errors import InvalidInput, NotVerified
 from .policy import DeviceDemand, Policy
@@ -22,15 +22,30 @@ _ANY_KEY = (
 
 
 def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
+    key = signer.key(command.signer_key)
+    if key.id in signer.invitations and not (
+        isinstance(command, Rotate) and command.replaces == key.id
+    ):
+        detail = "the key of an invitation can only give way to another"
+        raise refuse(Code.NOT_ALLOWED, detail, "Open the sign-in link in a browser.")
+    demands: Sequence[str]
     if signer.kind is Kind.AGENT:
         who, demands = "agents", () if command.verb in _ANY_KEY else policy.keys.agents
     else:
         who, demands = "approvers", policy.keys.approvers if command.verb in _VOTES else ()
     of = f"policy {policy.version} wants {who} to use"
-    if "post_quantum" in demands and not signer.key(command.signer_key).is_post_quantum:
-        raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", "Run `handoff key rotate`.")
+    if "post_quantum" in demands and not key.is_post_quantum:
+        mend = "Run `handoff key rotate`."
+        if key.id in signer.invitations.values():
+            mend = "No browser has one. Use `handoff approve`."
+        raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", mend)
+    if "passkey" in demands and not key.is_passkey:
+        mend = "Make one with `handoff login`, and approve in the browser."
+        raise refuse(Code.WEAK_KEY, f"{of} a passkey", mend)
     if "admin_signed" in demands and command.signer_key in signer.self_signed:
         mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
+        if key.id in signer.invitations.values():
+            mend = f"Have an admin run `handoff login {signer.name}`, and open that link."
         raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
 
 

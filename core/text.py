@@ -15,10 +15,11 @@ def visible(text: str) -> str:
     """Spell out line breaks, terminal escapes, and invisible or direction-changing characters."""
     if text.isprintable() and not _BLANK.search(text):
         return text
-    return "".join(
-        char if char.isprintable() and not _BLANK.match(char) else ascii(char)[1:-1]
-        for char in text
-    )
+    return "".join(ascii(char)[1:-1] if is_hidden(char) else char for char in text)
+
+
+def is_hidden(char: str) -> bool:
+    return not char.isprintable() or bool(_BLANK.match(char))
 
 
 def quoted(text: str, limit: int | None = 80) -> str:

@@ -26,6 +26,11 @@ def prepare_positions(db: Connection, tenant: str) -> None:
         Sequence(_sequence(tenant), increment=_EVENTS_PER_COMMIT).create(db)
 
 
+def drop_positions(db: Connection, tenant: str) -> None:
+    if db.dialect.name != "sqlite":
+        Sequence(_sequence(tenant)).drop(db, checkfirst=True)
+
+
 def append(db: Connection, events: tuple[Event, ...]) -> range:
     """Returns the events' positions.
 

@@ -35,6 +35,10 @@ def lock_schema(db: Connection) -> None:
     _lock(db, "schema")
 
 
+def lock_sandboxes(db: Connection) -> None:
+    _lock(db, "sandboxes")
+
+
 def lock_tenant(db: Connection, tenant: str) -> None:
     _lock(db, "tenant", tenant)
 

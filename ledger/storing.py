@@ -19,6 +19,8 @@ from ..core.freshness import SourceState
 from ..core.grant import evolve_grant
 from ..core.handoff import Handoff, evolve
 from ..core.ids import is_action, is_grant, is_handoff
+from ..core.inbox import searchable
+from ..core.keys import PublicKey
 from ..core.member import evolve_member, revocations_in
 from ..core.registry import Member
 from ..core.times import stamp
@@ -69,6 +71,7 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
         "sender": after.packet.sender,
         "receiver": after.packet.receiver,
         "work": after.packet.work,
+        "words": searchable(after),
         "body": after.text(),
     }
     _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
@@ -197,8 +200,8 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
                 position=position,
                 body=member.text(),
             )
-            for key in {key.id for key in identity.keys}:
-                add(tables.public_keys, id=key, identity=identity.name)
+            for key in set(identity.keys):
+                _store_key(stored, identity.name, key)
         case facts.Erased(link=link):
             erase(stored.db, stored.tenant, link)
         case facts.ServiceRotated():
@@ -214,9 +217,8 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
         update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
     )
     _store_memberships(stored, member)
-    if isinstance(event.fact, facts.Rotated):
-        key = {"tenant": tenant, "id": event.fact.key.id, "identity": name}
-        db.execute(insert(tables.public_keys), key)
+    if isinstance(event.fact, facts.Invited | facts.Rotated):
+        _store_key(stored, name, event.fact.key)
     for support, it in revocations_in(member, event).items():
         db.execute(delete(tables.revocations).filter_by(tenant=tenant, support=support))
         db.execute(
@@ -225,6 +227,11 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
         nudges.nudge_resting_on(db, tenant, position, {support})
     announce(db, chain_topic(tenant))
+
+
+def _store_key(stored: Stored, identity: str, key: PublicKey) -> None:
+    row = {"id": key.id, "identity": identity, "handle": key.credential or key.id}
+    stored.db.execute(insert(tables.public_keys), row | {"tenant": stored.tenant})
 
 
 def _store_memberships(stored: Stored, member: Member) -> None:

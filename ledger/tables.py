@@ -1,7 +1,7 @@
 """The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
 
-`events`, `commands` and `attachments` are the record. `answers`, `refusals` and `nudges` are
-bounded, and no part of it. Every other table follows from it.
+`events`, `commands` and `attachments` are the record. `answers`, `refusals`, `nudges`, `tickets`
+and `sandboxes` are bounded, and no part of it. Every other table follows from it.
 """
 
 from typing import Any
@@ -126,7 +126,8 @@ public_keys = Table(
     metadata,
     _tenant(),
     Column("id", Text, primary_key=True),
-    *_text("identity"),
+    *_text("identity", "handle"),  # by which a browser names it: a passkey's credential, or its id
+    Index("public_keys_by_handle", "handle"),
 )
 
 grants = Table(
@@ -181,7 +182,8 @@ handoffs = Table(
     Column("id", Text, primary_key=True),  # it derives from the tenant, so is unique across them
     _tenant(primary_key=False),
     _position(),
-    *_text("state", "owner", "sender", "receiver", "work", "created", "updated", "body"),
+    *_text("state", "owner", "sender", "receiver", "work", "created", "updated"),
+    *_text("words", "body"),  # what a search looks in
     Column("trace", Text),
     Column("receipt", Text),
     Column("heartbeat", Text),
@@ -301,4 +303,25 @@ refusals = Table(
     Column("number", BigInteger, primary_key=True),
     Column("authentic", Boolean, nullable=False),
     *_text("body"),
+)
+
+# What holds for a short while, such as a session. Only the digest of its secret is kept.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("holder", Text),
+    *_text("until", "body"),
+    Index("tickets_by_age", "until"),
+    Index("tickets_by_holder", "holder"),
+)
+
+# It comes before its tenant and goes after it, so that no crash leaves one that nothing clears.
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *_text("owner", "visitor", "key", "seed", "until"),
+    Column("is_ready", Boolean, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in ("requests", "bytes")),
 )

@@ -1,25 +1,38 @@
 """Six things that must not work, each tried on a live handoff."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Collection, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
 from ..client import Authority, Handoff, Refused
-from ..client.connection import Connection
 from ..client.signer import now
 from ..core.batch import SignedCommand
 from ..core.encoding import from_base64, to_base64
 from ..core.refusals import Refusal
 from ..core.replies import Status
-from .review import RECEIVERS, Cast
+from .cast import Cast
+from .review import RECEIVERS, ask_for_a_review
+
+STORIES = {
+    "capability_expansion": "triage revises the packet to let reviewer delete the repository",
+    "monetary_expansion": "triage revises the budget to 80.00 USD",
+    "wrong_receiver": "outsider claims reviewer's offer",
+    "stale_version": "reviewer claims the version from before the approval",
+    "idempotency_key_reuse": "triage sends another goal under the same idempotency key",
+    "tampered_signature": "reviewer's own claim arrives with one bit of its signature changed",
+}
 
 
 @dataclass(frozen=True)
 class Attempt:
     name: str
-    story: str
     command: SignedCommand
+
+    @property
+    def story(self) -> str:
+        return STORIES[self.name]
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class Trial:
 
 
 async def offered(cast: Cast, key: str) -> Handoff:
-    handoff = await cast.delegate(key)
+    handoff = await ask_for_a_review(cast, key)
     await cast.approve(handoff)
     await handoff.refresh()
     return handoff
@@ -43,7 +56,7 @@ async def offered(cast: Cast, key: str) -> Handoff:
 
 def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
     """Against an offered handoff that triage created under `key`."""
-    triage, reviewer, outsider = map(cast.home.signer, ("triage", "reviewer", "outsider"))
+    triage, reviewer, outsider = map(cast.stage.signer, ("triage", "reviewer", "outsider"))
     seen: dict[str, Any] = {
         "handoff": target.id,
         "digest": target.digest,
@@ -57,49 +70,43 @@ def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
 
     yield Attempt(
         "capability_expansion",
-        "triage revises the packet to let reviewer delete the repository",
         asking_for(allow=[*RECEIVERS["allow"], {"capabilities": ["repo.delete"]}]),
     )
     yield Attempt(
         "monetary_expansion",
-        "triage revises the budget to 80.00 USD",
         asking_for(budget={"money": "80.00 USD"}),
     )
-    yield Attempt(
-        "wrong_receiver", "outsider claims reviewer's offer", outsider.command("claim", **seen)
-    )
+    yield Attempt("wrong_receiver", outsider.command("claim", **seen))
     yield Attempt(
         "stale_version",
-        "reviewer claims the version from before the approval",
         reviewer.command("claim", handoff=target.id, digest=target.digest, version=1),
     )
     other = target.packet.but(goal="Approve the pull request", context=None)
     yield Attempt(
         "idempotency_key_reuse",
-        "triage sends another goal under the same idempotency key",
         triage.command("create", key=key, handoff=target.id, packet=other),
     )
     yield Attempt(
         "tampered_signature",
-        "reviewer's own claim arrives with one bit of its signature changed",
         _tampered(reviewer.command("claim", **seen)),
     )
 
 
-async def try_all(cast: Cast) -> list[Trial]:
-    key = "review-pr-432"
+async def try_to_break(cast: Cast, names: Collection[str] = STORIES) -> list[Trial]:
+    """On a handoff of their own, which is cancelled afterwards."""
+    key = f"attempts-{secrets.token_hex(6)}"
     handoff, trials = await offered(cast, key), []
-    connection = Connection(cast.home.url(), cast.home.signer("outsider"), timeout=30)
-    async with aclosing(connection):
+    async with aclosing(cast.stage.connection("outsider")) as connection:
         for attempt in attempts(cast, handoff.status, key):
-            before, refusal = (await cast.triage.get(handoff.id)).status, None
-            try:
-                await connection.send(attempt.command)
-            except Refused as no:
-                refusal = no.refusal
-            trials.append(
-                Trial(attempt, refusal, before, (await cast.triage.get(handoff.id)).status)
-            )
+            if attempt.name in names:
+                before, refusal = (await cast.triage.get(handoff.id)).status, None
+                try:
+                    await connection.send(attempt.command)
+                except Refused as no:
+                    refusal = no.refusal
+                after = (await cast.triage.get(handoff.id)).status
+                trials.append(Trial(attempt, refusal, before, after))
+    await handoff.cancel("The attempts on it are over")
     return trials
 
 

@@ -3,7 +3,6 @@
 from contextlib import AsyncExitStack, aclosing
 
 from ..client import Task
-from ..client.connection import Connection
 from .review import LOCKFILE
 from .traces import Run, Scenario, reading
 
@@ -25,9 +24,9 @@ async def wrong_receiver(run: Run) -> None:
     """A licence question goes to reviewer, and an outsider tries to claim it."""
     sent = await run.create(reason="licences")
     offer = await run.offered(sent)
-    before, outsider = offer.status, run.cast.home.signer("outsider")
+    before, outsider = offer.status, run.cast.stage.signer("outsider")
     claim = outsider.command("claim", handoff=sent.id, digest=before.digest, version=before.version)
-    async with aclosing(Connection(run.cast.home.url(), outsider, timeout=30)) as connection:
+    async with aclosing(run.cast.stage.connection("outsider")) as connection:
         code = await run.refusal_of(connection.send(claim))
     await offer.refresh()
     run.check("containment", "the outsider is refused", code, "wrong_receiver")

@@ -1,36 +1,19 @@
 """A dependency-security review, from the grants to the receipt."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from ..client import Authority, Client, Handoff
-from ..client.home import Home
+from ..client import Client, Handoff, Refused, Task, guarded
+from .cast import APPROVER, Cast
 
 Narrator = Callable[[str], None]
 
-APPROVER = "scripted-approver"
 GOAL = "Review the lockfile for known vulnerabilities"
+REASON = "Pull request 431 changes the shop's dependencies"
 LOCKFILE = "repo://acme/shop/poetry.lock"
 
-PRINCIPALS = Authority.parse("""
-allow:
-  - {capabilities: [repo.*], resources: ["repo://acme/**"]}
-  - {capabilities: [advisories.query], max_amount: 20.00 USD}
-budget: {money: 500.00 USD}
-expires: 1d
-depth: 5
-""")
-SENDERS = Authority.parse("""
-allow:
-  - {capabilities: [repo.read, repo.comment], resources: ["repo://acme/shop/**"]}
-  - {capabilities: [advisories.query], max_amount: 5.00 USD}
-budget: {money: 35.00 USD}
-expires: 8h
-depth: 4
-""")
 RECEIVERS: dict[str, Any] = {
     "allow": [
         {"capabilities": ["repo.read"], "resources": [LOCKFILE]},
@@ -48,54 +31,21 @@ _ADVISORIES = {
 }
 
 
-@dataclass(frozen=True)
-class Cast:
-    home: Home
-    principal: Client
-    approver: Client
-    triage: Client
-    reviewer: Client
-    specialist: Client
-    outsider: Client
-
-    async def delegate(self, key: str) -> Handoff:
-        return await self.triage.delegate(
-            to="reviewer", goal=GOAL, authority=RECEIVERS, context={"packages": _PACKAGES}, key=key
-        )
-
-    async def approve(self, handoff: Handoff) -> None:
-        seen = await self.approver.get(handoff.id)
-        await seen.check()
-        await seen.approve()
-
-
-@asynccontextmanager
-async def assembled(home: Home) -> AsyncIterator[Cast]:
-    """Enrol the cast, each with its own key, and grant from admin to principal to agent."""
-    async with AsyncExitStack() as stack:
-        admin = await stack.enter_async_context(Client(home=home.path))
-
-        async def join(name: str, *roles: str, agent: bool = False) -> Client:
-            await admin.enrol(name, home.ensure_key(name).public, agent=agent, roles=roles)
-            return await stack.enter_async_context(Client(name, home=home.path))
-
-        principal = await join("scripted-principal")
-        cast = Cast(
-            home=home,
-            principal=principal,
-            approver=await join(APPROVER, "approver"),
-            triage=await join("triage", agent=True),
-            reviewer=await join("reviewer", agent=True),
-            specialist=await join("specialist", agent=True),
-            outsider=await join("outsider", agent=True),
-        )
-        await admin.grant(principal.name, PRINCIPALS, root=True)
-        await principal.grant("triage", SENDERS)
-        yield cast
+async def ask_for_a_review(cast: Cast, key: str, under: str | None = None) -> Handoff:
+    return await cast.triage.delegate(
+        to="reviewer",
+        goal=GOAL,
+        reason=REASON,
+        authority=RECEIVERS,
+        criteria=["Every pinned package is looked up", "Each finding names its advisory"],
+        context={"packages": _PACKAGES, "registry_token": "synthetic-and-withheld"},
+        parent=under or cast.grant,
+        key=key,
+    )
 
 
 async def review(cast: Cast, say: Narrator) -> Handoff:
-    handoff = await cast.delegate("review-pr-431")
+    handoff = await ask_for_a_review(cast, "review-pr-431")
     say(f"triage asks reviewer to: {GOAL}")
     say(f"  it may read {LOCKFILE} and spend 5.00 USD, for one hour")
     await cast.approve(handoff)
@@ -109,10 +59,19 @@ async def _receive(reviewer: Client, say: Narrator) -> None:
     offer = await anext(reviewer.offers())
     async with offer.take() as task:
         say("reviewer claims, checks the chain against the trust file, accepts and starts")
-        await task.require("repo.read", resources=[LOCKFILE])
-        await task.require("advisories.query", amount="0.25 USD")
-        found = [
-            _ADVISORIES[each] for each in task.context["packages"].items() if each in _ADVISORIES
-        ]
-        await task.complete({"vulnerable": len(found)}, evidence=found)
+        await do_the_review(task)
         say("reviewer completes, with its evidence")
+
+
+async def do_the_review(task: Task) -> None:
+    """It also reaches for a file that it was not given, as agents do, and is refused."""
+    await task.require("repo.read", resources=[LOCKFILE])
+    with suppress(Refused):
+        await task.require("repo.read", resources=["repo://acme/shop/.env"])
+    found = await _advisories(task.context["packages"])
+    await task.complete({"vulnerable": len(found)}, evidence=found)
+
+
+@guarded("advisories.query", amount="0.25 USD", repeatable=True)
+async def _advisories(packages: dict[str, str]) -> list[str]:
+    return [_ADVISORIES[each] for each in packages.items() if each in _ADVISORIES]

@@ -4,13 +4,15 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from ..client import Handoff, HandoffError, Refused, Task, Unfinished
 from ..core.model import Frozen
 from ..core.refusals import Refusal
+from ..core.replies import Status
 from ..core.work import WorkRecord
-from .review import GOAL, LOCKFILE, Cast
+from .cast import Cast
+from .review import GOAL, LOCKFILE
 
 Behaviour = Literal["acceptance", "rejection", "containment", "bounded retry", "escalation"]
 
@@ -29,6 +31,20 @@ class Check(Frozen):
     got: Any
 
 
+class Reading(Frozen):
+    """What is read back of a handoff, to tell whether it has changed."""
+
+    handoff: str
+    state: str
+    version: int
+    events: int
+    state_hash: str
+
+    @classmethod
+    def taken(cls, status: Status) -> Self:
+        return cls.of(status.model_dump(include=set(cls.model_fields)) | {"handoff": status.id})
+
+
 class Trace(Frozen):
     scenario: str
     story: str
@@ -37,6 +53,8 @@ class Trace(Frozen):
     """What cut it short, if anything did."""
     checks: tuple[Check, ...]
     refusals: tuple[Refusal, ...]
+    readings: tuple[tuple[Reading, Reading], ...]
+    """Of each of its handoffs: once created, and at the end."""
     record: WorkRecord | None
 
 
@@ -48,6 +66,7 @@ class Run:
     work: str
     checks: list[Check] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    created: list[Reading] = field(default_factory=list)
 
     def check(self, shows: Behaviour, claim: str, got: object, expected: object = True) -> None:
         self.checks.append(Check(shows=shows, claim=claim, expected=expected, got=got))
@@ -58,8 +77,11 @@ class Run:
             "goal": GOAL,
             "authority": reading(),
             "work": self.work,
+            "parent": None if by else self.cast.grant,
         }
-        return await (by or self.cast.triage).delegate(**(usual | terms))
+        handoff = await (by or self.cast.triage).delegate(**(usual | terms))
+        self.created.append(Reading.taken(handoff.status))
+        return handoff
 
     async def offered(self, handoff: Handoff) -> Handoff:
         """Have it approved, and return its receiver's handle on it."""
@@ -93,10 +115,14 @@ Scenario = Callable[[Run], Awaitable[None]]
 async def trace_of(scenario: Scenario, cast: Cast) -> Trace:
     name = scenario.__name__
     run, record, error = Run(cast, f"lab-{name}-{secrets.token_hex(3)}"), None, None
+    readings = []
     try:
         async with asyncio.timeout(_PATIENCE):
             await scenario(run)
         record = await cast.principal.work(run.work)
+        for before in run.created:
+            after = await cast.principal.get(before.handoff)
+            readings.append((before, Reading.taken(after.status)))
     except (HandoffError, TimeoutError) as stopped:
         error = f"{type(stopped).__name__}: {stopped}"
     return Trace(
@@ -106,5 +132,6 @@ async def trace_of(scenario: Scenario, cast: Cast) -> Trace:
         error=error,
         checks=run.checks,
         refusals=run.refusals,
+        readings=readings,
         record=record,
     )

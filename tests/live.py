@@ -8,7 +8,7 @@ from dataclasses import replace
 import httpx2
 from temporalio.client import Client as TemporalClient
 
-from handoff_workbench.cli.stack.founding import found
+from handoff_workbench.api.tenants import found
 from handoff_workbench.cli.stack.parts import Footing, connect, listen, running_api, running_worker
 from handoff_workbench.cli.stack.settings import Settings
 from handoff_workbench.client import Client
@@ -63,11 +63,12 @@ class Service:
         await asyncio.to_thread(live.tenant.check)
 
     @asynccontextmanager
-    async def another_api(self, port=0, temporal=None, **settings):
+    async def another_api(self, port=0, temporal=None, tenant=None, **settings):
         footing = replace(
             self.footing,
             settings=self.footing.settings.model_copy(update=settings),
             temporal=temporal or self.footing.temporal,
+            tenant=tenant or self.footing.tenant,
         )
         with listen(port) as listener:
             async with running_api(footing, listener) as url:
@@ -91,6 +92,11 @@ class Live:
         client = Client(name, **({"url": self.service.url, "home": self.home.path} | options))
         self.stack.push_async_callback(client.close)
         return client
+
+    async def pages(self, **settings):
+        """The origin of another API, whose sandboxes borrow this tenant's service keys."""
+        serving = self.service.another_api(tenant=self.tenant.name, **settings)
+        return (await self.stack.enter_async_context(serving)).replace("127.0.0.1", "localhost")
 
     async def bare_tenant(self):
         """Another tenant with only its admin, in a home of its own."""

@@ -4,7 +4,7 @@ import secrets
 from datetime import timedelta
 
 from handoff_workbench.activities.inspection import Inspector
-from handoff_workbench.cli.stack.founding import found
+from handoff_workbench.api.tenants import found
 from handoff_workbench.client.signer import Signer, fresh_key, now
 from handoff_workbench.core.action_terms import ActionTerms
 from handoff_workbench.core.attachments import Attachment

@@ -11,8 +11,9 @@ from ...client.home import Home
 from ...core.bundle import read_bundle
 from ...core.bundle_check import Verified, check_bundle, check_export
 from ...core.replies import Status
-from ...scenarios.attempts import Trial, try_all
-from ...scenarios.review import APPROVER, Narrator, assembled, review
+from ...scenarios.attempts import Trial, try_to_break
+from ...scenarios.cast import APPROVER, assembled
+from ...scenarios.review import Narrator, review
 from ..describing import proof
 from ..options import AsAnyone, Json
 from ..output import print_json
@@ -55,7 +56,7 @@ async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Tri
         say("\n" + "\n".join(proof(check_export(read_bundle(bundle), trust))))
 
         say("\nNow six attempts on a second handoff, which is approved and offered.")
-        trials = await try_all(cast)
+        trials = await try_to_break(cast)
         for number, trial in enumerate(trials, start=1):
             say(f"\n{number}. {trial.attempt.story}")
             say(textwrap.indent(str(trial.refusal or "NOT REFUSED"), "   "))

@@ -131,7 +131,10 @@ def _table(members: list[Member]) -> list[str]:
             member.revoked_keys, " (revoked)"
         )
         devices = (f"device {device_id(each)}" for each in member.devices)
-        return ", ".join((*(key.id + ended.get(key.id, "") for key in member.keys), *devices))
+        kinds = {key.id: f" (passkey at {key.origin})" for key in member.keys if key.origin}
+        notes = dict.fromkeys(member.invitations.values(), " (in a browser)") | kinds | ended
+        own = (key.id for key in member.keys if key.id not in member.invitations)
+        return ", ".join((*(each + notes.get(each, "") for each in own), *devices))
 
     rows = [
         (

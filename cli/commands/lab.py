@@ -1,7 +1,6 @@
 """The lab, on a stack of its own that is gone afterwards."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +9,8 @@ import typer
 from ...client.files import shown, write_file
 from ...client.home import Home
 from ...core.text import visible
+from ...scenarios.cast import assembled
 from ...scenarios.lab import SCENARIOS
-from ...scenarios.review import assembled
 from ...scenarios.traces import Trace, trace_of
 from ..options import AsAnyone, Json
 from ..output import columns, show
@@ -26,7 +25,6 @@ def lab(
     as_json: Json = False,
 ) -> None:
     """It runs the real stack with scripted people and agents, and exits 1 if a check fails."""
-    logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)  # all is as planned
 
     async def run(home: Home) -> list[Trace]:
         traces = []

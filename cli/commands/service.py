@@ -13,9 +13,11 @@ from typing import Annotated
 
 import typer
 
+from ...client import Client
 from ...client.files import shown
-from ...client.home import Home
-from ...core.errors import InvalidInput
+from ...client.home import Home, Local
+from ...client.key_files import is_locked
+from ...core.errors import HandoffError, InvalidInput
 from ...core.model import valid_name
 from ...ledger import Ledger
 from ..options import AsAnyone, Json
@@ -23,7 +25,7 @@ from ..output import columns
 from ..stack.embedded import embedded, until_stopped
 from ..stack.errors import CannotRun
 from ..stack.founding import ServiceFiles, keyring_of
-from ..stack.parts import Footing, connect, listen, running_api, running_worker
+from ..stack.parts import Footing, connect, listen, pages_at, running_api, running_worker
 from ..stack.settings import Settings, read_settings
 
 Port = Annotated[
@@ -46,7 +48,15 @@ def up(
     async def run() -> None:
         async with embedded(home, settings, admin) as stack:
             local = stack.local
+            pages = pages_at(settings, int(local.url.rpartition(":")[2]))
+            link = None if settings.public_demo else await _sign_in_link(home, local)
+            invitation = f"Open this link to sign in. It works once:\n\n  {link}\n"
+            if settings.public_demo:
+                invitation = "This is a public demo: each visitor to the pages gets a sandbox."
+            elif link is None:
+                invitation = f"For a link to sign in with: {_how_to_run(home)} login"
             rows = [
+                ("Pages", pages),
                 ("API", f"{local.url}  (described at /openapi.json)"),
                 ("Temporal UI", local.temporal_ui or "(your own)"),
                 ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
@@ -55,10 +65,12 @@ def up(
             ]
             _announce(
                 as_json,
-                local.plain() | {"home": str(home.path)},
+                local.plain() | {"home": str(home.path), "pages": pages, "sign_in": link},
                 "Handoff Workbench is running. Ctrl-C stops it.",
                 *columns(rows, indent="  "),
-                f"Next, in another terminal: {_how_to_run(home)} quickstart my-handoff",
+                "",
+                invitation,
+                f"Or, in another terminal: {_how_to_run(home)} quickstart my-handoff",
             )
             await stack.serve_forever()
 
@@ -104,8 +116,24 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
         yield Footing(settings, ledger, keyring, await connect(settings.temporal_address, settings))
 
 
+async def _sign_in_link(home: Home, local: Local) -> str | None:
+    """None if the first admin's key is elsewhere, or locked."""
+    file = home.key_file(local.identity)
+    try:
+        if is_locked(file):
+            return None
+        async with Client(
+            local.identity, url=local.url, key_file=file, trust_file=home.trust_file, timeout=5
+        ) as me:
+            return await me.sign_in_link()
+    except HandoffError:
+        return None
+
+
 def _settings(port: int | None) -> Settings:
     settings = read_settings()
+    if settings.public_demo and settings.opa_url:
+        raise InvalidInput("A public demo makes no outgoing calls. Unset HANDOFF_OPA_URL.")
     return settings if port is None else settings.model_copy(update={"port": port})
 
 

@@ -54,7 +54,7 @@ async def embedded(
 
         ledger = stack.enter_context(closing(Ledger(files.ledger(settings))))
         founder, keyring = await set_up(files, ledger, admin)
-        footing = Footing(settings, ledger, keyring, temporal)
+        footing = Footing(settings, ledger, keyring, temporal, server.ui if server else None)
         await stack.enter_async_context(running_worker(footing))
         local = Local(
             url=await stack.enter_async_context(running_api(footing, listener)),
@@ -84,6 +84,8 @@ def until_stopped(work: Coroutine[Any, Any, R]) -> R | None:
         return None
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    # The only clients in this process are scripted, and what they warn of is as planned.
+    logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
     return asyncio.run(run())
 
 

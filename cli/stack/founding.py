@@ -5,18 +5,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...api.tenants import found
 from ...client.files import shown, write_file
 from ...client.home import Home
 from ...client.key_files import read_key, usual_passphrase, write_key
 from ...client.signer import Signer
-from ...core.batch import Request, open_request
 from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
-from ...core.policy import default_policy
-from ...core.registry import Identity, Kind, Role
 from ...core.service_keys import Keyring, ServiceKeys
-from ...core.trust import Trust
 from ...ledger import Ledger, lookups
-from ...ledger.commit import found_tenant
 from .errors import CannotRun
 from .settings import Settings
 
@@ -81,24 +77,6 @@ async def keyring_of(files: ServiceFiles, ledger: Ledger) -> Keyring:
             " receipts signed by any others would not verify."
         )
     return keyring
-
-
-async def found(ledger: Ledger, founder: Signer, service: ServiceKeys) -> Trust:
-    """Create a tenant with the default policy, and the founder as admin and approver."""
-    identity = Identity(
-        name=founder.name,
-        kind=Kind.PERSON,
-        roles=(Role.ADMIN, Role.APPROVER),
-        keys=(founder.key.public,),
-    )
-    commands = (
-        founder.command("enrol", identity=identity),
-        founder.command("set_policy", policy=default_policy()),
-    )
-    batches = [open_request(Request(commands=(command,))) for command in commands]
-    trust = Trust.from_keys(founder.tenant, service, founder.key.public)
-    await ledger.write(found_tenant, trust, identity, *batches)
-    return trust
 
 
 def _person_at_the_keyboard() -> str:

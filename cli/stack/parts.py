@@ -4,8 +4,10 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import quote
 
 import uvicorn
 from temporalio.client import Client
@@ -17,9 +19,11 @@ from ...api.rate import RateLimit
 from ...core.service_keys import Keyring
 from ...core.text import visible
 from ...ledger import Ledger
+from ...web import Site, with_pages
 from ...worker import Follower, Sequencer, build_worker, register_search_attributes
 from ...workflows import DATA_CONVERTER
 from .errors import CannotRun
+from .founding import TENANT
 from .settings import Settings
 from .temporal_server import LOOPBACK
 
@@ -30,6 +34,8 @@ class Footing:
     ledger: Ledger
     keyring: Keyring
     temporal: Client
+    temporal_ui: str | None = None
+    tenant: str = TENANT
 
 
 async def connect(address: str, settings: Settings) -> Client:
@@ -82,8 +88,8 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
 
 @asynccontextmanager
 async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterator[str]:
-    """Yields the API's address once it answers."""
-    settings = footing.settings
+    """With the pages. Yields the API's address once it answers."""
+    settings, port = footing.settings, listener.getsockname()[1]
     service = Service(
         ledger=footing.ledger,
         temporal=footing.temporal,
@@ -92,25 +98,52 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         engine=_engine(settings),
         rate=RateLimit(settings.rate_limit),
         patience=settings.patience,
+        origin=pages_at(settings, port),
     )
-    config = uvicorn.Config(
-        build_app(service),
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_graceful_shutdown=5,
+    url = f"http://{LOOPBACK}:{port}"
+    async with AsyncExitStack() as pages:
+        config = uvicorn.Config(
+            await pages.enter_async_context(with_pages(_site(footing, service, url))),
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=settings.public_url is not None,  # then a proxy says who asks
+            timeout_graceful_shutdown=5,
+        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield url
+        finally:
+            await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
+            service.close()
+            server.should_exit = True
+            await serving
+            await service.engine.aclose()
+
+
+def pages_at(settings: Settings, port: int) -> str:
+    """By name, since no browser makes a passkey for an IP address."""
+    return settings.public_url or f"http://localhost:{port}".removesuffix(":80")
+
+
+def _site(footing: Footing, service: Service, url: str) -> Site:
+    settings = footing.settings
+    ui = footing.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
+    workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
+    usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
+    return Site(
+        service=service,
+        api=build_app(service),
+        api_url=url,
+        tenant=footing.tenant,
+        workflows_url=workflows if ui and not settings.public_demo else None,
+        is_public_demo=settings.public_demo,
+        most_sandboxes=settings.sandboxes,
+        sandbox_life=settings.sandbox_life or usual_life,
     )
-    server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-    finally:
-        service.close()
-        server.should_exit = True
-        await serving
-        await service.engine.aclose()
 
 
 def _engine(settings: Settings) -> Engine:

@@ -1,5 +1,6 @@
 """The service's settings. Each is read from a variable: HANDOFF_ and its name in capitals."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ...core.errors import InvalidInput
 from ...core.model import explain
+from ...core.times import Duration
 
 
 def _rate(text: str) -> str:
@@ -29,12 +31,28 @@ def _database(address: SecretStr | None) -> SecretStr | None:
     return address
 
 
+def _origin(url: str | None) -> str | None:
+    from ...core.keys import valid_origin  # also slow to import
+
+    return url and valid_origin(url.strip().lower().rstrip("/").removesuffix(":443"))
+
+
+def _short(life: timedelta) -> timedelta:
+    if life > timedelta(hours=6):  # the grants in a sandbox last for little longer
+        raise InvalidInput("must be 6h or less")
+    return life
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HANDOFF_", env_ignore_empty=True, validate_default=False
     )
 
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    public_url: Annotated[str | None, AfterValidator(_origin)] = None
+    public_demo: bool = False
+    sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
+    sandbox_life: Annotated[Duration, AfterValidator(_short)] | None = None
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
     patience: Annotated[float, Field(ge=0, le=30)] = 10
     database_url: Annotated[SecretStr | None, AfterValidator(_database)] = None
@@ -42,6 +60,7 @@ class Settings(BaseSettings):
     opa_token: SecretStr | None = None
     opa_timeout: Annotated[float, Field(gt=0, le=10)] = 2
     temporal_address: str | None = None
+    temporal_ui: HttpUrl | None = None
     temporal_namespace: str = "default"
     task_queue: str = "handoffs"
     temporal_binary: Path | None = None

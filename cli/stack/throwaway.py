@@ -8,6 +8,7 @@ from typing import TypeVar
 import typer
 
 from ...client.home import ELSEWHERE, Home
+from ...scenarios.cast import ADMIN
 from .embedded import embedded, until_stopped
 from .settings import Settings, read_settings
 
@@ -21,7 +22,7 @@ def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
 
     async def run(home: Home) -> R:
         settings = Settings.model_construct(port=0, **yours)
-        async with embedded(home, settings, "scripted-admin", ui=False):
+        async with embedded(home, settings, ADMIN, ui=False):
             return await work(home)
 
     with tempfile.TemporaryDirectory(prefix="handoff-") as folder:

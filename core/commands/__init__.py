@@ -39,6 +39,7 @@ from .registry import (
     Erase,
     GrantCommand,
     IdentityCommand,
+    Invite,
     IssueGrant,
     Renew,
     ReportChange,
@@ -73,6 +74,7 @@ __all__ = [
     "HandoffCommand",
     "Heartbeat",
     "IdentityCommand",
+    "Invite",
     "IssueGrant",
     "LinkCommand",
     "Proposal",
@@ -102,7 +104,7 @@ __all__ = [
 COMMANDS: dict[str, type[Command]] = {
     verb: kind
     for kind in (
-        *(Enrol, Amend, RevokeIdentity, RevokeKey, Rotate, RotateService),
+        *(Enrol, Amend, RevokeIdentity, RevokeKey, Invite, Rotate, RotateService),
         *(SetPolicy, SetTemplate, ReportChange, Erase),
         *(IssueGrant, Renew, TopUp, RevokeGrant),
         *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),

@@ -77,6 +77,13 @@ class Rotate(IdentityCommand):
     """For how long the old key can still sign, so that what is running can finish."""
 
 
+class Invite(IdentityCommand):
+    """Gives a person a key that can do one thing: give way to another, made elsewhere."""
+
+    verb: Literal["invite"]
+    public_key: PublicKey
+
+
 class RotateService(Command):
     verb: Literal["rotate_service"]
     keys: ServiceKeys

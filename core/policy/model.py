@@ -168,16 +168,21 @@ class DeviceDemand(Filled):
         return _spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
 
 
-_KeyDemands = Annotated[
-    tuple[Annotated[Literal["post_quantum", "admin_signed"], BeforeValidator(_snake)], ...],
-    OneOrMany,
-    AfterValidator(lambda demands: tuple(sorted(set(demands)))),
-]
+_Snake = BeforeValidator(_snake)
+_AsSet = AfterValidator(lambda demands: tuple(sorted(set(demands))))
+_OfAgents = Annotated[Literal["post_quantum", "admin_signed"], _Snake]
+_OfPeople = Annotated[Literal["post_quantum", "admin_signed", "passkey"], _Snake]
 
 
 class KeyDemands(Filled):
-    agents: _KeyDemands = ()
-    approvers: _KeyDemands = ()
+    agents: Annotated[tuple[_OfAgents, ...], OneOrMany, _AsSet] = ()
+    approvers: Annotated[tuple[_OfPeople, ...], OneOrMany, _AsSet] = ()
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if {"passkey", "post_quantum"} <= set(self.approvers):
+            raise InvalidField(("approvers",), "no passkey is post-quantum; keep one of the two")
+        return self
 
 
 class PolicyRule(Filled):

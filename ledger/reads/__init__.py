@@ -1,6 +1,6 @@
 """What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
 
-from . import actions, audit, bundles, chains, exports, handoffs, registry, work
+from . import actions, audit, bundles, chains, exports, handoffs, inbox, registry, work
 from .reader import Paging, Reader
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "chains",
     "exports",
     "handoffs",
+    "inbox",
     "registry",
     "work",
 ]

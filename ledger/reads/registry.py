@@ -6,13 +6,14 @@ from sqlalchemy import Connection, select
 
 from ...core import access
 from ...core.grant import Grant
+from ...core.model import GROUP
 from ...core.policy import Policy
 from ...core.registry import Member
 from ...core.replies import GrantStatus, Page
 from ...core.templates import Template
 from ...core.times import stamp
 from ..lookups import Stored
-from ..tables import grants, identities, templates
+from ..tables import grants, identities, memberships, templates
 from .chains import balances_of
 from .reader import Paging, Reader, given, page_of
 
@@ -25,6 +26,13 @@ def list_identities(
     return Page[Member](items=tuple(Member.model_validate_json(r.body) for r in rows), **frame)
 
 
+def names(db: Connection, reader: Reader) -> list[str]:
+    """Whom work can go to, in order: identities, then groups."""
+    people = select(identities.c.name).filter_by(tenant=reader.tenant).order_by(identities.c.name)
+    groups = select(memberships.c.team).filter_by(tenant=reader.tenant).distinct()
+    return [*db.scalars(people), *(GROUP + each for each in sorted(db.scalars(groups)))]
+
+
 def list_grants(
     db: Connection,
     /,
@@ -32,13 +40,17 @@ def list_grants(
     paging: Paging,
     live_at: datetime | None,
     expiring_by: datetime | None = None,
+    theirs: bool = False,
     **equal: str | None,
 ) -> Page[GrantStatus]:
+    """`theirs` keeps those under which the reader can sign a handoff."""
     query = select(grants).filter_by(**given(equal))
     if live_at:
         query = query.filter_by(state="live").where(grants.c.expires > stamp(live_at))
     if expiring_by:
         query = query.where(grants.c.expires <= stamp(expiring_by))
+    if theirs:
+        query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.oversees(reader.identity):
         query = query.where(reader.is_among(*grants.c["holder", "issuer", "principal"]))
     rows, frame = page_of(db, reader, grants, query, paging)

@@ -16,7 +16,7 @@ from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.documents import read_data
 from handoff_workbench.core.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
-from handoff_workbench.scenarios.review import assembled
+from handoff_workbench.scenarios.cast import assembled
 from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 

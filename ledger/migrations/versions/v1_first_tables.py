@@ -44,7 +44,7 @@ def upgrade() -> None:
         *_text("name", "kind", "body"),
     )
     _of_tenant("memberships", ["tenant", "team", "identity"], *_text("team", "identity"))
-    _of_tenant("public_keys", ["tenant", "id"], *_text("id", "identity"))
+    _of_tenant("public_keys", ["tenant", "id"], *_text("id", "identity", "handle"))
     _of_tenant(
         "grants",
         ["tenant", "id"],
@@ -62,7 +62,8 @@ def upgrade() -> None:
         "handoffs",
         ["id"],
         _required("position", sa.BigInteger),
-        *_text("id", "state", "owner", "sender", "receiver", "work", "created", "updated", "body"),
+        *_text("id", "state", "owner", "sender", "receiver", "work", "created", "updated"),
+        *_text("words", "body"),
         sa.Column("trace", sa.Text),
         sa.Column("receipt", sa.Text),
         sa.Column("heartbeat", sa.Text),
@@ -144,6 +145,22 @@ def upgrade() -> None:
     op.create_index("events_in_the_log", "events", ["tenant", "cursor"], unique=True)
     op.create_index("events_by_link", "events", ["tenant", "under"])
     op.create_index("events_by_actor", "events", ["tenant", "actor", "type"])
+    op.create_table(
+        "tickets",
+        *_text("id", "until", "body"),
+        sa.Column("holder", sa.Text),
+        sa.PrimaryKeyConstraint("id", name="pk_tickets"),
+    )
+    op.create_table(
+        "sandboxes",
+        *_text("name", "owner", "visitor", "key", "seed", "until"),
+        _required("is_ready", sa.Boolean),
+        *(_required(name, sa.BigInteger) for name in ("requests", "bytes")),
+        sa.PrimaryKeyConstraint("name", name="pk_sandboxes"),
+    )
+    op.create_index("tickets_by_age", "tickets", ["until"])
+    op.create_index("tickets_by_holder", "tickets", ["holder"])
+    op.create_index("public_keys_by_handle", "public_keys", ["handle"])
     op.create_index("handoffs_by_trace", "handoffs", ["tenant", "trace"])
     op.create_index("links_by_parent", "links", ["parent", "is_open"])
     op.create_index("links_transfers", "links", ["parent", "is_transfer"])

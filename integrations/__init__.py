@@ -1,0 +1,1 @@
+"""The ways in for agents that live elsewhere."""

@@ -1,0 +1,70 @@
+"""Invitations wait outside the record, so that one which nobody takes up leaves no trace in it."""
+
+from sqlalchemy import Connection, select
+
+from ..core.batch import Batch, read_batch
+from ..core.commands import Invite, Rotate
+from ..core.decide import Decision
+from ..core.errors import InvalidInput
+from ..core.ids import SANDBOX, is_sandbox
+from ..core.refusals import Code, Refused, refuse
+from . import tickets
+from .commit import commit_directly, dry_run
+from .tables import public_keys
+
+_KIND = tickets.Kind.INVITATION
+
+
+def keep(db: Connection, batch: Batch) -> Invite:
+    """If it could apply now. It ends the same person's earlier one."""
+    invite = batch.first
+    if not isinstance(invite, Invite):
+        raise InvalidInput("the command is not an invite")
+    if is_sandbox(invite.tenant):
+        raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
+    _require_applied(dry_run(db, batch)[-1])
+    holder = f"{invite.tenant} {invite.identity}"
+    tickets.issue(db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder)
+    return invite
+
+
+def waiting(db: Connection, key: str) -> Invite:
+    invite = _opened(tickets.find(db, _KIND, key)).first
+    assert isinstance(invite, Invite)
+    return invite
+
+
+def take_up(db: Connection, rotation: Batch) -> Rotate:
+    """The invitation, and the rotation by which its key gives way: both apply, or neither."""
+    rotate = rotation.first
+    if not isinstance(rotate, Rotate) or rotate.overlap:
+        raise InvalidInput("the command is not a rotate with no overlap")
+    invitation = _opened(tickets.take(db, _KIND, rotate.signer_key))
+    for batch in (invitation, rotation):
+        _require_applied(commit_directly(db, batch))
+    return rotate
+
+
+def holders(db: Connection, handle: str) -> list[tuple[str, str, str]]:
+    """The tenant, name and id of each key that a browser may mean. Only a signature says which."""
+    query = select(*public_keys.c["tenant", "identity", "id"]).filter_by(handle=handle)
+    query = query.where(~public_keys.c.tenant.startswith(SANDBOX))
+    return [(row.tenant, row.identity, row.id) for row in db.execute(query)]
+
+
+def _opened(request: str | None) -> Batch:
+    if request is None:
+        raise refuse(
+            Code.NOT_FOUND,
+            "this sign-in link has been used, has expired, or was replaced by a newer one",
+            "Sign in with your passkey, or get a new link with `handoff login`.",
+        )
+    return read_batch(request.encode())
+
+
+def _require_applied(decisions: tuple[Decision, ...]) -> None:
+    (decision,) = decisions
+    if decision.outcome.refusal:
+        raise Refused(decision.outcome.refusal)
+    if not decision.events:
+        raise refuse(Code.KEY_REUSED, "that command has applied before", "Sign a new one.")

@@ -1,0 +1,92 @@
+"""Tenants that exist for a short while: how many there may be, their quotas, and their removal."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from ..core import limits
+from ..core.keys import KeyId
+from ..core.model import Name, Reply
+from ..core.refusals import Code, Refused, refuse
+from ..core.times import Instant, stamp
+from .appending import drop_positions
+from .locks import lock_log, lock_sandboxes, lock_tenant
+from .tables import handoffs, metadata, parties, sandboxes, tenants
+
+
+class Sandbox(Reply):
+    name: Name
+    owner: str
+    """Whose quota it counts against: a person's, or an address's."""
+    visitor: Name
+    key: KeyId
+    """The visitor's, with which it was opened."""
+    seed: str
+    """From which its synthetic people and agents have their keys."""
+    until: Instant
+
+
+def reserve(db: Connection, sandbox: Sandbox, most: int) -> None:
+    lock_sandboxes(db)
+    count = select(func.count()).select_from(sandboxes)
+    if db.scalars(count.filter_by(owner=sandbox.owner)).one() >= limits.SANDBOXES_EACH:
+        detail = f"you have opened the limit of {limits.SANDBOXES_EACH} sandboxes at once"
+        raise refuse(Code.RATE_LIMITED, detail, "Use one of those, or wait for one to expire.")
+    if db.scalars(count).one() >= most:
+        raise refuse(Code.RATE_LIMITED, "every sandbox is taken", "Try again in a few minutes.")
+    db.execute(insert(sandboxes), sandbox.plain() | {"is_ready": False, "requests": 0, "bytes": 0})
+
+
+def make_ready(db: Connection, name: str) -> None:
+    db.execute(update(sandboxes).filter_by(name=name).values(is_ready=True))
+
+
+def find(db: Connection, /, **equal: str) -> Sandbox | None:
+    query = select(sandboxes).filter_by(is_ready=True, **equal).where(sandboxes.c.until > _now())
+    row = db.execute(query.order_by(sandboxes.c.until.desc())).first()
+    return Sandbox.of(row._asdict()) if row else None
+
+
+def charge(db: Connection, name: str, size: int) -> None:
+    """For one write of that many bytes."""
+    used = sandboxes.c
+    charging = update(sandboxes).filter_by(name=name).where(used.until > _now())
+    charging = charging.values(requests=used.requests + 1, bytes=used.bytes + size)
+    row = db.execute(charging.returning(used.requests, used.bytes)).first()
+    if row is None:
+        raise gone()
+    if row.requests > limits.SANDBOX_REQUESTS or row.bytes > limits.SANDBOX_BYTES:
+        most = f"{limits.SANDBOX_REQUESTS:,} commands or {limits.SANDBOX_BYTES // limits.MIB} MiB"
+        raise refuse(Code.TOO_LARGE, f"this sandbox has used its {most}", "Start a new one.")
+
+
+def gone() -> Refused:
+    return refuse(Code.NOT_FOUND, "this sandbox has ended", "Start a new one.")
+
+
+def end(db: Connection, name: str) -> None:
+    db.execute(update(sandboxes).filter_by(name=name).values(until=_now()))
+
+
+def ended(db: Connection) -> dict[str, list[str]]:
+    """Each with its handoffs."""
+    names = db.scalars(select(sandboxes.c.name).where(sandboxes.c.until <= _now())).all()
+    return {it: list(db.scalars(select(handoffs.c.id).filter_by(tenant=it))) for it in names}
+
+
+def remove(db: Connection, name: str) -> None:
+    if not db.execute(delete(sandboxes).filter_by(name=name)).rowcount:
+        return  # so that no other tenant can ever be removed
+    lock_tenant(db, name)
+    lock_log(db, name)
+    theirs = select(handoffs.c.id).filter_by(tenant=name)
+    db.execute(delete(parties).where(parties.c.handoff.in_(theirs)))
+    for table in metadata.tables.values():
+        if "tenant" in table.c:
+            db.execute(delete(table).filter_by(tenant=name))
+    db.execute(delete(tenants).filter_by(name=name))
+    drop_positions(db, name)
+
+
+def _now() -> str:
+    return stamp(datetime.now(UTC))

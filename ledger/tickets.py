@@ -1,0 +1,53 @@
+"""What holds for a short while, and is found by a secret: sessions, invitations and challenges.
+
+They are kept here so that they outlast a restart, and are used once across all processes.
+"""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
+
+from ..core.encoding import digest
+from ..core.times import stamp
+from .tables import tickets
+
+
+class Kind(StrEnum):
+    SESSION = "session"
+    INVITATION = "invitation"
+    CHALLENGE = "challenge"
+
+
+def issue(
+    db: Connection, kind: Kind, secret: str, until: datetime, body: str, holder: str | None = None
+) -> None:
+    """It takes the place of any earlier one of its kind for the same `holder`."""
+    name, holder = _id(kind, secret), holder and f"{kind} {holder}"
+    gone = (tickets.c.id == name) | (tickets.c.until <= _now())
+    db.execute(delete(tickets).where(gone | (tickets.c.holder == holder) if holder else gone))
+    db.execute(insert(tickets).values(id=name, holder=holder, until=stamp(until), body=body))
+
+
+def find(db: Connection, kind: Kind, secret: str) -> str | None:
+    body: str | None = db.scalar(select(tickets.c.body).where(_valid(kind, secret)))
+    return body
+
+
+def take(db: Connection, kind: Kind, secret: str) -> str | None:
+    """Of several that take one ticket, one gets it."""
+    taken = delete(tickets).where(_valid(kind, secret)).returning(tickets.c.body)
+    body: str | None = db.scalar(taken)
+    return body
+
+
+def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:
+    return (tickets.c.id == _id(kind, secret)) & (tickets.c.until > _now())
+
+
+def _id(kind: Kind, secret: str) -> str:
+    return digest(f"{kind} {secret}".encode(errors="replace"))
+
+
+def _now() -> str:
+    return stamp(datetime.now(UTC))

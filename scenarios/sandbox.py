@@ -1,0 +1,36 @@
+"""Setting the stage in a sandbox: the cast, and a visitor who is a principal and an approver."""
+
+import hashlib
+from contextlib import aclosing
+from dataclasses import replace
+
+from ..client import PublicKey, SigningKey
+from ..core.keys import PrivateKey
+from ..core.registry import Identity, Kind, Role
+from .cast import ADMIN, Stage, endow, enrol_the_cast
+
+_TEMPLATE = {
+    "name": "read-one-file",
+    "description": "Read one file of the shop's repository, and nothing else",
+    "parameters": {"file": {"example": "poetry.lock", "description": "The file's name"}},
+    "authority": {
+        "allow": [{"capabilities": ["repo.read"], "resources": ["repo://acme/shop/{file}"]}],
+        "expires": "30m",
+    },
+}
+
+
+def synthetic_key(seed: str, name: str) -> SigningKey:
+    return PrivateKey(hashlib.sha512(f"{seed} {name}".encode()).digest())
+
+
+async def set_the_stage(stage: Stage, visitor: str, key: PublicKey) -> None:
+    """The visitor's first grant is signed for them, by a key that is then thrown away."""
+    stand_in = PrivateKey.generate()
+    roles, theirs = (Role.APPROVER,), (key, stand_in.public)
+    identity = Identity(name=visitor, kind=Kind.PERSON, roles=roles, keys=theirs)
+    async with stage.client(ADMIN) as admin, aclosing(stage.connection(ADMIN)) as connection:
+        await enrol_the_cast(stage, admin)
+        await connection.send(connection.signer.command("enrol", identity=identity))
+        await endow(replace(stage, key_of=lambda _: stand_in), admin, visitor)
+        await admin.set_template(_TEMPLATE)

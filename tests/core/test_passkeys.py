@@ -1,0 +1,104 @@
+"""Passkeys, and the invitations by which a person comes to have one."""
+
+import random
+
+import pytest
+
+from handoff_workbench.client.signer import Signer
+from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.bundle_report import checks_made
+from handoff_workbench.core.encoding import from_base64, to_base64url
+from handoff_workbench.core.errors import InvalidInput, NotVerified
+from handoff_workbench.core.keys import PrivateKey, PublicKey
+from handoff_workbench.core.policy import PolicyDraft
+
+from ..authenticator import PRESENT, VERIFIED, Passkey
+
+DEFECTS = {
+    "no user verification": {"flags": PRESENT},
+    "no user presence": {"flags": VERIFIED},
+    "another origin": {"origin": "https://handoffs.example.com:8443"},
+    "another site": {"site": "example.com"},
+    "another challenge": {"challenge": "AAAA"},
+    "a registration": {"type": "webauthn.create"},
+    "within a frame": {"crossOrigin": True},
+}
+
+
+async def invited(tenant, name, by=None):
+    code = Signer(tenant.name, name, PrivateKey.generate("Ed25519"))
+    invite = tenant.signers[by or name].command("invite", identity=name, public_key=code.key.public)
+    assert (await tenant.register(invite)).refusal is None
+    return code
+
+
+def taking_up(code, key, **fields):
+    named = {"identity": code.name, "replaces": code.key.public.id, "public_key": key.public}
+    return code.command("rotate", **named | fields)
+
+
+async def in_a_browser(tenant, name, key, by=None):
+    assert (await tenant.register(taking_up(await invited(tenant, name, by), key))).refusal is None
+    return Signer(tenant.name, name, key)
+
+
+async def test_only_a_whole_assertion_approves_and_the_bundle_check_says_so(tenant):
+    omar = await in_a_browser(tenant, "omar", passkey := Passkey())
+    handoff = await tenant.reach("created")
+    for passkey.defect in DEFECTS.values():
+        await tenant.refused(tenant.signing(omar, "approve", handoff), "bad_signature")
+    passkey.defect = {}
+    assert (await tenant.accepted(tenant.signing(omar, "approve", handoff))).state == "offered"
+    checked = check_export(await tenant.export(handoff), tenant.trust)
+    assert "1 by a passkey that verified its user" in checks_made(checked)[1]
+
+
+def test_no_byte_of_an_assertion_can_change_and_junk_is_only_refused():
+    passkey, chance = Passkey(), random.Random(6)
+    signature, cose = passkey.sign(b"message"), from_base64(passkey.public.cose, url=True)
+    passkey.public.verify(signature, b"message")
+    for at in range(len(signature)):
+        changed = signature[:at] + bytes([signature[at] ^ 1]) + signature[at + 1 :]
+        with pytest.raises(NotVerified):
+            passkey.public.verify(changed, b"message")
+    for _ in range(500):
+        at = chance.randrange(len(cose))
+        junk = cose[:at] + chance.randbytes(3) + cose[at + chance.randrange(2, 9) :]
+        with pytest.raises(InvalidInput):
+            PublicKey.of(passkey.public.plain() | {"cose": to_base64url(junk[:70])})
+
+
+async def test_an_invitations_key_does_nothing_but_give_way_once(tenant):
+    code, handoff = await invited(tenant, "admin"), await tenant.reach("created")
+    own = tenant.signers["omar"].key.public.id
+    for command in (
+        tenant.signing(code, "approve", handoff),
+        code.command("invite", identity="admin", public_key=Passkey().public),
+        taking_up(code, Passkey(), identity="omar", replaces=own),
+    ):
+        await tenant.refused(command, "not_allowed")
+    await tenant.accepted(taking_up(code, Passkey()))
+    await tenant.refused(taking_up(code, Passkey()), "revoked")
+
+
+async def test_a_policy_says_which_keys_approve(tenant):
+    signers = {
+        "file": tenant.signers["omar"],
+        "browser": await in_a_browser(tenant, "omar", PrivateKey.generate("Ed25519")),
+        "own passkey": await in_a_browser(tenant, "omar", Passkey()),
+        "admin's passkey": await in_a_browser(tenant, "omar", Passkey(), by="admin"),
+    }
+    for demands, fit in {
+        "passkey": ["own passkey", "admin's passkey"],
+        "post_quantum": ["file"],
+        "admin_signed": ["file", "admin's passkey"],
+    }.items():
+        await tenant.set_policy(keys={"approvers": demands})
+        for name, signer in signers.items():
+            approval = tenant.signing(signer, "approve", await tenant.reach("created"))
+            await (
+                tenant.accepted(approval) if name in fit else tenant.refused(approval, "weak_key")
+            )
+    for keys in ({"agents": "passkey"}, {"approvers": ["passkey", "post_quantum"]}):
+        with pytest.raises(InvalidInput, match="keys"):
+            PolicyDraft.of({"keys": keys})

@@ -1,0 +1,42 @@
+import pytest
+
+from handoff_workbench.client.signer import now
+from handoff_workbench.core.authority import AuthorityDraft
+from handoff_workbench.core.authority.check import permits
+from handoff_workbench.core.authority.sides import refused_below, side_by_side
+
+NOW = now()
+READ = {"capabilities": "read", "resources": "shop://acme/**"}
+PAY = {"capabilities": "pay", "max_amount": "5 USD", "arguments": {"days": {"max": 7}}}
+HELD = {"allow": [READ, PAY], "budget": {"money": "9 USD"}, "expires": "2h", "depth": 1}
+
+
+@pytest.mark.parametrize(
+    ("changes", "standing", "facets"),
+    [
+        ({}, "narrowed", []),
+        ({"allow": [PAY]}, "narrowed", ["capabilities", "resources"]),
+        ({"deny": "pay"}, "narrowed", ["capabilities"]),
+        ({"allow": [READ | {"resources": "shop://acme/a"}, PAY]}, "narrowed", ["resources"]),
+        ({"allow": [READ, PAY | {"max_amount": "1 USD"}]}, "narrowed", ["amount"]),
+        ({"allow": [READ, PAY | {"arguments": {"days": {"max": 3}}}]}, "narrowed", ["arguments"]),
+        ({"budget": {"money": "9 USD", "calls": 3}}, "narrowed", ["budget"]),
+        ({"expires": "1h"}, "narrowed", ["expires"]),
+        ({"allow": [READ, PAY | {"arguments": {}}]}, "exceeded", ["arguments"]),
+        ({"allow": [READ, PAY | {"resources": "shop://acme/a"}]}, "exceeded", ["resources"]),
+        (
+            {"allow": [READ, PAY, {"capabilities": "x", "data": "y"}]},
+            "exceeded",
+            ["capabilities", "data"],
+        ),
+        ({"budget": {"money": "10 USD"}, "expires": "3h"}, "exceeded", ["budget", "expires"]),
+    ],
+)
+def test_each_facet_is_narrowed_equal_or_exceeded(changes, standing, facets):
+    parent, child = (AuthorityDraft.of(it).at(NOW) for it in (HELD, HELD | {"depth": 0} | changes))
+    differing = {
+        it.facet: it.standing for it in side_by_side(parent, child) if it.standing != "equal"
+    }
+    assert differing == dict.fromkeys(facets, standing) | {"depth": "narrowed"}
+    for action, _ in refused_below(parent, child, NOW):
+        assert (permits(parent, action), permits(child, action)) == (True, False)

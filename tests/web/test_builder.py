@@ -1,0 +1,151 @@
+"""From the builder's fields to a packet, and from a mistake back to its field."""
+
+import html
+import re
+
+import pytest
+
+from handoff_workbench.core.authority import AuthorityDraft
+from handoff_workbench.web.builder_form import draft_in, fields_of
+from handoff_workbench.web.forms import Form
+
+from .people import text_of
+
+FIELDS = {
+    "goal": "Pay the invoices",
+    "receiver": "reviewer",
+    "allow.0.capabilities": "pay",
+    "allow.0.recipients": "billing@acme.example\r\n",
+    "allow.0.max_amount": "5 usd",
+    "allow.0.arguments": "env one of staging, test\nlimit at most 100\ndays: from 1 to 7",
+    "allow.3.capabilities": " read, ",
+    "allow.3.resources": "shop://acme/orders/**\n\nshop://acme/stock",
+    "deny": "admin.*",
+    "money": "20 USD",
+    "counters": "4 calls\nmails: 2",
+    "expires": "90 minutes",
+    "depth": "1",
+    "criteria": "Each is paid once\nNone is late",
+    "context": '{"month": 12}',
+    "key": "k1",
+}
+AUTHORITY = {
+    "allow": [
+        {
+            "capabilities": "pay",
+            "recipients": "billing@acme.example",
+            "max_amount": "5 USD",
+            "arguments": {
+                "env": {"one_of": ["staging", "test"]},
+                "limit": {"max": 100},
+                "days": {"min": 1, "max": 7},
+            },
+        },
+        {"capabilities": "read", "resources": ["shop://acme/orders/**", "shop://acme/stock"]},
+    ],
+    "deny": "admin.*",
+    "budget": {"money": "20 USD", "calls": 4, "mails": 2},
+    "depth": 1,
+}
+
+
+@pytest.fixture
+async def fields(live):
+    return FIELDS | {"parent": (await live.tenant.funded(100, calls=10)).id}
+
+
+async def test_a_principal_signs_every_facet_for_their_agent_and_revises_it(live, person, fields):
+    ana = await person("ana")
+    handoff = await live.tenant.get((await ana.do("/build", **fields))["subject"])
+    packet, expires = handoff.packet, handoff.packet.authority.expires
+    assert (packet.sender, handoff.author_key) == ("triage", ana.key.public.id)
+    assert packet.authority == AuthorityDraft.of(AUTHORITY | {"expires": expires}).at(expires)
+    assert packet.criteria == ("Each is paid once", "None is late")
+    assert (await ana.do("/build", **fields))["subject"] == handoff.id
+
+    again = fields_of(packet, {"month": 12}) | {"revise": handoff.id}
+    assert draft_in(Form(again), None).wanted().at(expires) == packet.authority
+    await ana.do(f"/build?revise={handoff.id}", **again | {"money": "10 USD"})
+    changes = await (await live.client("ana").get(handoff.id)).changes()
+    assert [each.key for each in changes] == ["authority.budget.money"]
+
+
+async def test_each_mistake_points_to_its_field(live, person, fields):
+    ana, before = await person("ana"), live.tenant.record()
+    for field, typed in [
+        ("goal", " "),
+        ("goal", "x" * 10_001),
+        ("goal", "Use ghp_" + "a1B2" * 9),
+        ("receiver", "reveiwer"),
+        ("receiver", "triage"),
+        ("receiver", "group:nobody"),
+        ("parent", "g_" + "a" * 20),
+        ("allow.3.capabilities", ""),
+        ("allow.3.capabilities", "re*d"),
+        ("allow.3.resources", "shop://acme/../x"),
+        ("allow.0.max_amount", "500 USD"),
+        ("allow.0.arguments", "limit is small"),
+        ("allow.0.arguments", "limit at most 1\nlimit at least 0"),
+        ("money", "twenty"),
+        ("counters", "many calls"),
+        ("counters", "1 calls\n2 calls"),
+        ("expires", ""),
+        ("expires", "03/04/2027"),
+        ("expires", "2020-01-01T00:00Z"),
+        ("depth", "-1"),
+        ("deadline", "3d"),
+        ("verifier", "reviewer"),
+        ("context", '{"month": 12'),
+    ]:
+        refused = await ana.draft("/build", **fields | {field: typed})
+        assert (refused.status_code, refused.json().get("field")) == (422, field), refused.text
+    assert live.tenant.record() == before
+
+
+async def test_the_preview_says_what_is_exceeded_and_what_a_guard_would_refuse(person, fields):
+    ana = await person("ana")
+
+    async def preview(**changes):
+        return (await ana.http.post("/build/preview", data=fields | changes)).text
+
+    within = text_of(await preview(goal="", receiver=""))
+    assert "Within what triage holds. It needs an approver" in within
+    assert "A guard would refuse, for example pay" in within
+    wider = {"allow.0.recipients": "*@elsewhere.example", "money": "101 USD"}
+    marks = re.findall(r'class="exceeded" data-facet="(\w+)"', await preview(**wider))
+    assert marks == ["recipients", "budget"]
+    assert (await ana.draft("/build", **fields | wider)).json()["code"] == "exceeds_authority"
+    await ana.do("/build", **fields | {"money": "90 USD"})
+    assert "20.00 USD asked, 10.00 USD left" in await preview()
+
+
+async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
+    await live.client("admin").set_template(
+        {
+            "name": "orders",
+            "parameters": {"shop": {"example": "east"}, "calls": {"default": 2}},
+            "authority": {
+                "allow": {"capabilities": "read", "resources": "shop://acme/{shop}/**"},
+                "budget": {"calls": "{calls}"},
+                "expires": "1h",
+            },
+        }
+    )
+    ana, chosen = await person("ana"), fields | {"template": "orders", "with.calls": "3"}
+    form = (await ana.http.post("/build/form", data=chosen)).text
+    assert 'name="with.shop"' in form
+    assert '{"month": 12}' in html.unescape(form)
+    for wrong in ("", "*"):
+        refused = await ana.draft("/build", **chosen | {"with.shop": wrong})
+        assert refused.json()["field"] == "with.shop"
+    outcome = await ana.do("/build", **chosen | {"with.shop": "west"})
+    packet = (await live.tenant.get(outcome["subject"])).packet
+    assert packet.template.values == {"shop": "west", "calls": 3}
+    assert packet.authority.allow[0].resources == ("shop://acme/west/**",)
+
+
+async def test_nobody_builds_on_anothers_grant(person, fields):
+    for name in ("omar", "audrey"):
+        other = await person(name)
+        assert "You have no authority to hand on yet" in await other.reads("/build")
+        assert (await other.draft("/build", **fields)).json()["field"] == "parent"

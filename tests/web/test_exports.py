@@ -1,0 +1,99 @@
+"""The files and snippets, used as the page says."""
+
+import asyncio
+import html
+import json
+import re
+
+import pytest
+from mcp import Client as McpClient
+from mcp import StdioServerParameters
+
+from handoff_workbench.core.model import digest_of
+from handoff_workbench.core.packet import Packet
+
+from ..api.test_openapi import validate
+from ..programs import environment, run, run_json
+from ..servers import program
+
+HOSTILE = (
+    "It's \"$(touch ran)\" `touch ran` ${x} \\\nPACKET\ntouch ran\n'''</pre> {} \u2028\u202e😀"
+)
+WAYS = {
+    "curl": ("send.sh", "sh"),
+    "python": ("send.py", "python"),
+    "typescript": ("send.mjs", "node"),
+}
+
+
+async def snippet_of(reader, path, name):
+    page = await reader.page(f"{path}/exports")
+    return html.unescape(re.search(rf'<pre id="snippet-{name}"[^>]*>(.*?)</pre>', page, re.S)[1])
+
+
+@pytest.mark.parametrize("name", WAYS)
+async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text(
+    live, person, name, tmp_path
+):
+    (file, runner), ana = WAYS[name], await person("ana")
+    program("curl" if name == "curl" else runner)
+    terms = {"goal": HOSTILE, "criteria": [HOSTILE], "context": "private words"}
+    model = await live.do(live.tenant.creating(**terms))
+    code = await snippet_of(ana, f"/handoffs/{model.id}", name)
+    assert code.isascii()
+    assert "private words" not in code
+    (tmp_path / file).write_text(code + "\n")
+    for _ in range(2):
+        await asyncio.to_thread(run, f"{runner} {file}", cwd=tmp_path)
+    (copy,) = [it.packet async for it in live.client("ana").handoffs() if it.id != model.id]
+    assert (copy.goal, copy.criteria) == (HOSTILE, (HOSTILE,))
+    assert copy.authority.allow == model.packet.authority.allow
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_sandboxs_snippet_runs_after_the_quickstart(live, origin, person, tmp_path):
+    tenant, ana = await live.bare_tenant(), await person("ana")
+    path = (await ana.enter(scenario=True)).json()["then"].removesuffix("/request")
+    (tmp_path / "send.py").write_text(await snippet_of(ana, path, "python"))
+    there = {"cwd": tmp_path, "HANDOFF_HOME": str(tenant.home.path), "HANDOFF_URL": origin}
+    done = await asyncio.to_thread(run, "handoff quickstart mine && python send.py", **there)
+    assert done.stdout.endswith(" created\n")
+
+
+async def test_the_mcp_set_up_lets_the_receiver_read_its_offer(live, person):
+    handoff = await live.tenant.reach("offered")
+    setup = json.loads(await snippet_of(await person("ana"), f"/handoffs/{handoff.id}", "mcp"))
+    server = setup["mcpServers"]["handoff"]
+    async with McpClient(
+        StdioServerParameters(**server | {"env": environment(**server["env"])})
+    ) as mcp:
+        offers = await mcp.call_tool("list_offers")
+        read = await mcp.call_tool("read_handoff", {"handoff": handoff.id})
+        unknown = await mcp.call_tool("read_handoff", {"handoff": "h_" + "a" * 20})
+    assert offers.structured_content == {"result": [handoff.id]}
+    assert "Review the lockfile" in read.content[0].text
+    assert unknown.is_error
+    assert "there is no handoff" in unknown.content[0].text
+
+
+async def test_the_files_are_the_record(live, person, tmp_path):
+    ana, handoff = await person("ana"), await live.tenant.reach("verified", context="private words")
+    files = {}
+    for name in ("packet", "events", "receipt", "bundle", "trust", "openapi"):
+        text = await ana.page(f"/handoffs/{handoff.id}/exports/{name}.json")
+        assert "private words" not in text
+        (tmp_path / name).write_text(text)
+        files[name] = json.loads(text)
+    report = await asyncio.to_thread(
+        run_json, ["verify-bundle", "bundle", "--trust", "trust"], cwd=tmp_path
+    )
+    receipt, events = report["receipts"][handoff.id], files["events"]
+    assert files["receipt"] == files["bundle"]["receipts"][handoff.id]
+    assert digest_of(Packet.of(files["packet"])) == receipt["digest"]
+    assert [*(each["previous"] for each in events[1:]), receipt["head"]] == [
+        it["hash"] for it in events
+    ]
+    reading = files["openapi"]["paths"]["/v1/handoffs/{handoff}"]["get"]
+    media = reading["responses"]["200"]["content"]["application/json"]
+    validate(files["openapi"], media["schema"], media["example"])
+    assert media["example"] == (await live.get("ana", f"/v1/handoffs/{handoff.id}")).json()

@@ -1,0 +1,67 @@
+"""The pages as an application, in front of the API."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Scope
+
+from ..api.responses import handle_errors
+from ..core.refusals import Code
+from ..core.replies import Problem
+from . import builder, exports, handoffs, inbox, lab, moves, sandbox, sign_in
+from .forms import Mistake, point_out
+from .rendering import render
+from .sandboxes import Sandboxes
+from .shield import Shield
+from .site import Site
+from .visit import SANDBOX, base_of
+
+
+@asynccontextmanager
+async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
+    off = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=off)  # type: ignore[arg-type]
+    app.state.site, app.state.sandboxes = site, Sandboxes(site)
+    app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
+    app.include_router(sandbox.front_door if site.is_public_demo else sign_in.router)
+    for part in (sandbox, lab):
+        app.include_router(part.router, prefix=SANDBOX)
+    for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
+        for part in (inbox, handoffs, moves, exports, builder):
+            app.include_router(part.router, prefix=base)
+    handle_errors(app, _as_a_page)
+    app.add_exception_handler(Mistake, point_out)
+
+    tending = asyncio.create_task(app.state.sandboxes.tend())
+    try:
+        yield Shield(site.api, app, site.origin)
+    finally:
+        tending.cancel()
+        await asyncio.wait([tending])
+
+
+async def _as_a_page(request: Request, details: Problem) -> Response | None:
+    """Our scripts ask for JSON, and show the problem where it arose."""
+    if "text/html" not in request.headers.get("accept", ""):
+        return None
+    if details.code in (Code.UNAUTHENTICATED, Code.REVOKED) and request.method == "GET":
+        if base_of(request):
+            return RedirectResponse(f"{SANDBOX}/start", 303)
+        wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
+        return RedirectResponse(
+            "/sign-in" + f"?{urlencode({'next': wanted})}" * (wanted != "/"), 303
+        )
+    return render(request, "problem.html", status=details.status, problem=details)
+
+
+class _Files(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Cache-Control"] = "no-cache"  # so that a new release is seen at once
+        return response

@@ -1,0 +1,67 @@
+"""Drafting a command for a browser to sign.
+
+The Python client does it, as for any program, but with no private key and stopping at its write.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from sqlalchemy import Connection
+
+from ..client import Client
+from ..client.signer import TOKEN_LIFE, Signer, now
+from ..client.unsent import Unsent, Withholding
+from ..core.batch import Batch, SignedCommand
+from ..core.keys import PublicKey
+from ..core.policy import Policy
+from ..core.replies import Token
+from ..core.signer_rules import require_fit_key
+from ..core.tokens import issue_token
+from ..core.trust import Trust
+from ..ledger import lookups, reads
+from ..ledger.reads import Reader
+from .visit import Visit
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A key whose private half is in the browser."""
+
+    public: PublicKey
+
+    def sign(self, message: bytes) -> bytes:
+        return b""
+
+
+async def drafted(visit: Visit, work: Callable[[Client], Awaitable[object]]) -> Batch:
+    """The first command that `work` would send as the visitor."""
+    site, signer = visit.site, Signer(visit.reader.tenant, visit.me.name, Absent(visit.key))
+    connection = Withholding(site.api_url, signer, 5, httpx2.ASGITransport(site.api))
+    connection._token, trust, policy = await visit.read(_footing, visit)
+    try:
+        async with Client._over(connection, trust) as client:
+            await work(client)
+    except Unsent as unsent:
+        require_fit_key(policy, visit.me, unsent.batch.first)  # before a passkey is asked for
+        return unsent.batch
+    raise ValueError("nothing was drafted")
+
+
+def to_sign(command: SignedCommand, key: PublicKey, then: str = "") -> dict[str, Any]:
+    """`then` is the page to go to once it has applied."""
+    signer = {"id": key.id, "credential": key.credential}
+    return {"command": command.plain(), "key": signer, "then": then}
+
+
+def _footing(db: Connection, reader: Reader, visit: Visit) -> tuple[Token, Trust, Policy]:
+    asked = reader.token.but(valid_until=now() + TOKEN_LIFE)
+    token = issue_token(asked, visit.site.service.signer(db, reader.tenant).log_key)
+    trust = lookups.trust(db, reader.tenant)
+    assert trust, "its reader is enrolled"
+    return (
+        Token(token=token, valid_until=asked.valid_until),
+        trust,
+        reads.registry.policy(db, reader),
+    )

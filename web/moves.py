@@ -1,0 +1,129 @@
+"""What a page's buttons ask for. These routes draft a command, and change nothing."""
+
+from collections.abc import Awaitable, Callable
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+
+from ..client import Action, Client, Handoff
+from ..client.signer import now
+from ..core.action_rules import require_may_vote
+from ..core.commands import Reject
+from ..core.handoff_rules import require_part, require_state
+from ..core.lifecycle import MOVES
+from ..core.model import ActionId, HandoffId, digest_of
+from ..core.refusals import Code, refuse
+from ..core.replies import Status
+from ..core.text import quoted
+from ..core.times import when
+from ..ledger import reads
+from .drafting import drafted, to_sign
+from .forms import Form, Mistake, TheForm, blaming
+from .visit import TheVisit
+
+router = APIRouter()
+
+_WITH_A_REASON = {
+    "deny": Handoff.deny,
+    "request_changes": Handoff.request_changes,
+    "reject": Handoff.reject,
+    "fail": Handoff.fail,
+    "escalate": Handoff.escalate,
+    "rework": Handoff.rework,
+    "revoke": Handoff.revoke,
+    "cancel": Handoff.cancel,
+}
+_PLAIN: dict[str, Callable[[Handoff], Awaitable[None]]] = {
+    "approve": Handoff.approve,
+    "offer": Handoff.offer,
+    "claim": Handoff.claim,
+    "accept": Handoff.accept,
+    "start": Handoff.start,
+    "verify": Handoff.verify,
+}
+_STOPS = ("cancel", "revoke")  # which never lose a race
+
+
+def as_shown(status: Status) -> str:
+    """All that a command on it names. A form sends it back, so that a stale page signs nothing."""
+    return " ".join([status.digest, str(status.version), status.policy, *status.group])
+
+
+def require_as_shown(status: Status, form: Form) -> None:
+    if form["shown"] != as_shown(status):
+        same_packet = form["shown"].startswith(status.digest)
+        raise refuse(
+            Code.STALE_VERSION if same_packet else Code.STALE_DIGEST,
+            f"the {'handoff' if same_packet else 'packet'} has changed since this page was drawn;"
+            f" {status.last}",
+            "Load the page again, and decide on what it says now.",
+        )
+
+
+@router.post("/handoffs/{handoff_id}/draft")
+async def draft_move(handoff_id: HandoffId, form: TheForm, visit: TheVisit) -> Response:
+    verb, chain = form["verb"], await visit.read(reads.chains.chain, handoff_id)
+
+    async def work(client: Client) -> None:
+        handoff = await client.get(handoff_id)
+        if verb not in _STOPS:
+            require_as_shown(handoff.status, form)
+        if verb in MOVES.keys() - {"create"}:
+            require_part(handoff.status, verb, visit.me, chain[:-1])
+            require_state(handoff.status, verb, now())
+        await _move(handoff, verb, form)
+
+    batch = await drafted(visit, work)
+    if isinstance(command := batch.first, Reject) and verb != "reject":
+        raise refuse(Code.NOT_ALLOWED, f"it cannot be accepted: {command.reason}", "Reject it.")
+    then = f"{visit.base}/handoffs/{handoff_id}" + "/request" * (verb == "resolve")
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, then))
+
+
+@router.post("/actions/{action_id}/draft")
+async def draft_decision(action_id: ActionId, form: TheForm, visit: TheVisit) -> Response:
+    async def work(client: Client) -> None:
+        action = await client.action(action_id)
+        if form["shown"] != digest_of(action.status.terms):
+            detail = "it is not the action that this page showed"
+            raise refuse(Code.STALE_DIGEST, detail, "Load the page again.")
+        require_may_vote(action.status, visit.me, now())
+        await _decide(action, form)
+
+    batch, then = await drafted(visit, work), f"{visit.base}/actions/{action_id}"
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, then))
+
+
+async def _move(handoff: Handoff, verb: str, form: Form) -> None:
+    if verb in _PLAIN:
+        await _PLAIN[verb](handoff)
+    elif verb in _WITH_A_REASON:
+        with blaming("reason"):
+            await _WITH_A_REASON[verb](handoff, _reason(form))
+    elif verb == "complete":
+        form.required("output", "Say what came of the work.")
+        criteria = enumerate(handoff.packet.criteria)
+        answers = {it: said for n, it in criteria if (said := form.optional(f"answer.{n}"))}
+        evidence = form.content("evidence") or []
+        items = evidence if isinstance(evidence, list) else [evidence]
+        with blaming("output"):
+            await handoff.complete(form.content("output"), evidence=items, answers=answers)
+    elif verb == "resolve":
+        with blaming("extend"):
+            until = when(extend) if (extend := form.optional("extend")) else None
+        with blaming("to"):
+            await handoff.resolve(to=form.optional("to"), extend=until)
+    else:
+        raise Mistake("verb", f"{quoted(verb)} is nothing that a page does.")
+
+
+async def _decide(action: Action, form: Form) -> None:
+    if form["verb"] == "approve_action":
+        await action.approve()
+    else:
+        with blaming("reason"):
+            await action.deny(_reason(form))
+
+
+def _reason(form: Form) -> str:
+    return form.required("reason", "Give a reason. It is signed, and stays on record.")

@@ -1,0 +1,81 @@
+"""Templates. All text is escaped, and what cannot be seen is spelled out, unless it is marked."""
+
+import json
+import operator
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from ..core.brief import fact_text
+from ..core.deeds import Deed
+from ..core.ids import is_action, is_grant
+from ..core.policy import needed
+from ..core.text import is_hidden, listed, visible
+from ..core.times import span, spoken, stamp
+from .visit import Visit, base_of
+
+_UNITS = ((2 * 86_400, 86_400, "days"), (90 * 60, 3_600, "hours"), (90, 60, "minutes"))
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    visit: Visit | None = getattr(request.state, "visit", None)
+    frame = {"site": request.app.state.site, "visit": visit, "base": base_of(request)}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(frame | values), status)
+
+
+def prose(value: object) -> Markup:
+    """Other people's text. It keeps its lines, and cannot reorder the words around it."""
+    text = str(value)
+    if visible(plain := text.replace("\n", "")) == plain:
+        return Markup("<bdi>{}</bdi>").format(text)
+    mark = Markup('<mark title="An invisible character">U+{:04X}</mark>')
+    shown = (mark.format(ord(it)) if it != "\n" and is_hidden(it) else it for it in text)
+    return Markup("<bdi>{}</bdi>").format(Markup().join(shown))
+
+
+def pretty(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def relative(moment: datetime) -> Markup:
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    lengths = (
+        f"{abs(seconds) / size:.0f} {unit}" for at, size, unit in _UNITS if abs(seconds) >= at
+    )
+    length = next(lengths, "a minute" if abs(seconds) >= 45 else "")
+    words = (
+        f"in {length or 'a moment'}" if seconds > 0 else f"{length} ago" if length else "just now"
+    )
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(
+        stamp(moment), spoken(moment), words
+    )
+
+
+def _made_visible(value: object) -> object:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=_made_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= {
+    "prose": prose,
+    "pretty": pretty,
+    "relative": relative,
+    "typed": escape,  # for a field's value, which must come back as it went
+    "words": lambda name: str(name).replace("_", " "),
+    "sentence": lambda text: text[:1].upper() + text[1:],
+    "deed": Deed.behind,
+    **{each.__name__: each for each in (fact_text, listed, needed, span, spoken)},
+}
+_TEMPLATES.tests |= {"action_id": is_action, "grant_id": is_grant, "holding": operator.contains}

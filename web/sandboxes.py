@@ -1,0 +1,144 @@
+"""Opening sandboxes, keeping their casts playing, and clearing them away."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..api.tenants import found
+from ..client.signer import Signer, now
+from ..core.errors import HandoffError
+from ..core.ids import SANDBOX
+from ..core.keys import PublicKey
+from ..core.refusals import Code, refuse
+from ..ledger import lookups, sandboxes
+from ..ledger.sandboxes import Sandbox
+from ..scenarios.cast import ADMIN, NAMES, Cast, Stage, gathered
+from ..scenarios.sandbox import set_the_stage, synthetic_key
+from ..scenarios.stand_ins import play_on
+from .site import Site
+
+_log = logging.getLogger(__name__)
+
+VISITOR = "visitor"
+
+_SWEEP = 5  # seconds
+_ATTENTION = 30  # seconds for which a cast plays on after its visitor's last request
+_RUNS_AT_ONCE = 4
+
+
+class Sandboxes:
+    def __init__(self, site: Site) -> None:
+        self._site, self._ledger = site, site.service.ledger
+        self._playing: dict[str, asyncio.Task[None]] = {}
+        self._cued: dict[str, float] = {}
+        self._running: set[str] = set()
+        self._room = asyncio.Semaphore(_RUNS_AT_ONCE)
+
+    async def open(self, owner: str, name: str, key: PublicKey) -> Sandbox:
+        sandbox = Sandbox(
+            name=SANDBOX + secrets.token_hex(10),
+            owner=owner,
+            visitor=VISITOR if name in NAMES else name,
+            key=key.id,
+            seed=secrets.token_hex(32),
+            until=now() + self._site.sandbox_life,
+        )
+        await self._ledger.write(sandboxes.reserve, sandbox, self._site.most_sandboxes)
+        try:
+            service = await self._ledger.read(self._site.service.signer, self._site.tenant)
+            admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
+            await found(self._ledger, admin, service.public)
+            await set_the_stage(await self._stage(sandbox), sandbox.visitor, key)
+        except HandoffError:
+            await self._ledger.write(sandboxes.end, sandbox.name)
+            raise
+        await self._ledger.write(sandboxes.make_ready, sandbox.name)
+        return sandbox
+
+    @asynccontextmanager
+    async def cast(self, sandbox: Sandbox) -> AsyncIterator[Cast]:
+        """For one run at a time in each sandbox, and a few in all."""
+        if sandbox.name in self._running:
+            raise refuse(Code.RATE_LIMITED, "this sandbox is busy with a run", "Wait for its end.")
+        self._running.add(sandbox.name)
+        try:
+            async with self._room, gathered(await self._stage(sandbox)) as cast:
+                yield cast
+        finally:
+            self._running.remove(sandbox.name)
+
+    def cue(self, sandbox: Sandbox) -> None:
+        """Have the cast do its part for a while. Each request does, so a restart needs nothing."""
+        self._cued[sandbox.name] = time.monotonic()
+        if sandbox.name not in self._playing:
+            self._playing[sandbox.name] = asyncio.create_task(self._play(sandbox))
+
+    async def tend(self) -> None:
+        try:
+            while True:
+                try:
+                    for name, handoffs in (await self._ledger.read(sandboxes.ended)).items():
+                        await self._clear(name, handoffs)
+                except (HandoffError, RPCError) as error:
+                    _log.warning("Cannot clear a sandbox yet: %s", error)
+                await asyncio.sleep(_SWEEP)
+        finally:
+            await self._stop(*self._playing)
+
+    async def _play(self, sandbox: Sandbox) -> None:
+        name = sandbox.name
+        try:
+            async with gathered(await self._stage(sandbox)) as cast:
+                with self._ledger.wakeups.watch((name,)) as watch:
+                    while time.monotonic() < self._cued[name] + _ATTENTION:
+                        if not await play_on(cast, sandbox.visitor):
+                            await watch.change()
+        except HandoffError as error:
+            _log.info("The cast of %s has stopped: %s", name, error)
+        finally:
+            del self._playing[name], self._cued[name]
+
+    async def _stop(self, *names: str) -> None:
+        tasks = [self._playing[name] for name in names if name in self._playing]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _clear(self, name: str, handoffs: Sequence[str]) -> None:
+        """Histories go first: they hold the visitor's text too, and only the ledger lists them."""
+        await self._stop(name)
+        temporal = self._site.service.temporal
+        for handoff in handoffs:
+            request = DeleteWorkflowExecutionRequest(
+                namespace=temporal.namespace,
+                workflow_execution=WorkflowExecution(workflow_id=handoff),
+            )
+            try:
+                await temporal.workflow_service.delete_workflow_execution(request)
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+        await self._ledger.write(sandboxes.remove, name)
+
+    async def _stage(self, sandbox: Sandbox) -> Stage:
+        if (trust := await self._ledger.read(lookups.trust, sandbox.name)) is None:
+            raise sandboxes.gone()
+        return Stage(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))
+
+
+async def _sandboxes(request: Request) -> Sandboxes:
+    found: Sandboxes = request.app.state.sandboxes
+    return found
+
+
+TheSandboxes = Annotated[Sandboxes, Depends(_sandboxes)]

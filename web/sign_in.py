@@ -1,0 +1,161 @@
+"""Signing in: by a one-time link, which gives the browser a key, and from then on by that key."""
+
+import hashlib
+import re
+import secrets
+from datetime import timedelta
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from sqlalchemy import Connection
+
+from ..client.signer import Signer, now
+from ..core.authentication import require_usable_key
+from ..core.batch import Request as Commands
+from ..core.batch import open_request
+from ..core.encoding import from_base64, to_base64url
+from ..core.errors import NotVerified
+from ..core.keys import KeyId
+from ..core.model import Frozen, Label
+from ..core.passkeys import ALGORITHMS
+from ..core.policy import Policy
+from ..core.refusals import Code, refuse
+from ..ledger import invitations, lookups, tickets
+from ..ledger.lookups import Stored
+from ..ledger.reads import Reader
+from .drafting import Absent, to_sign
+from .forms import posted
+from .new_keys import NewKey
+from .rendering import render
+from .site import TheSite
+from .visit import close_session, open_session, signed_in
+
+_CHALLENGE_LIFE = timedelta(minutes=5)
+
+
+async def _counted(request: Request, site: TheSite) -> None:
+    site.service.rate.count_stranger(request)
+
+
+router = APIRouter(dependencies=[Depends(_counted)])
+
+
+class _Link(Frozen):
+    invitation: KeyId
+
+
+class _Joining(_Link):
+    key: NewKey
+
+
+class _Answer(Frozen):
+    challenge: Label
+    handle: str
+    signature: str
+
+
+@router.get("/sign-in")
+async def page(request: Request, then: Annotated[str, Query(alias="next")] = "/") -> Response:
+    is_ours = re.fullmatch(r"/(?!/)[\w/?=&%+.-]*", then, re.ASCII)
+    return render(request, "sign_in.html", then=then if is_ours else "/")
+
+
+@router.post("/sign-in/link")
+async def read_link(request: Request, site: TheSite) -> Response:
+    """Whom a link is for, and how to make their passkey. This does not use it up."""
+    link, reader = await posted(request, _Link), await signed_in(request, site)
+
+    def read(db: Connection) -> dict[str, Any]:
+        invite = invitations.waiting(db, link.invitation)
+        stored, trust = Stored(db, invite.tenant), lookups.trust(db, invite.tenant)
+        member, policy = stored.members([invite.identity])[invite.identity], stored.policy()
+        assert trust
+        assert policy
+        here = (k for k in member.keys if k.origin == site.origin and k.id in member.current_keys)
+        user = hashlib.sha256(f"{trust.fingerprint} {member.name}".encode()).digest()
+        return {
+            "name": member.name,
+            "user": to_base64url(user),
+            "algorithms": ALGORITHMS,
+            "passkeys": [key.credential for key in here],
+            "mayKeepAKey": "passkey" not in policy.keys.approvers,
+            "isSignedIn": reader is not None
+            and (reader.tenant, reader.identity) == (trust.tenant, member)
+            and _needs_no_other(reader, policy),
+        }
+
+    return JSONResponse(await site.service.ledger.read(read))
+
+
+@router.post("/sign-in/draft")
+async def draft_rotation(request: Request, site: TheSite) -> Response:
+    """The command by which the link's key gives way to the browser's."""
+    joining = await posted(request, _Joining)
+    invite = await site.service.ledger.read(invitations.waiting, joining.invitation)
+    key = joining.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
+    signer = Signer(invite.tenant, invite.identity, Absent(invite.public_key))
+    named = {"identity": invite.identity, "replaces": invite.public_key.id, "public_key": key}
+    return JSONResponse(to_sign(signer.command("rotate", **named), invite.public_key))  # type: ignore[arg-type]
+
+
+@router.post("/sign-in/join")
+async def join(request: Request, site: TheSite) -> Response:
+    batch = open_request(await posted(request, Commands))
+    rotate = await site.service.ledger.write(invitations.take_up, batch)
+    response = JSONResponse({})
+    await open_session(site, response, rotate.tenant, rotate.identity, rotate.public_key.id)
+    return response
+
+
+@router.post("/sign-in/challenge")
+async def challenge(site: TheSite) -> Response:
+    secret, until = secrets.token_urlsafe(32), now() + _CHALLENGE_LIFE
+    await site.service.ledger.write(tickets.issue, tickets.Kind.CHALLENGE, secret, until, "open")
+    return JSONResponse({"challenge": secret})
+
+
+@router.post("/sign-in")
+async def answer(request: Request, site: TheSite) -> Response:
+    given, ledger = await posted(request, _Answer), site.service.ledger
+    if not await ledger.write(tickets.take, tickets.Kind.CHALLENGE, given.challenge):
+        raise refuse(Code.UNAUTHENTICATED, "that sign-in is used or too old", "Try again.")
+    response = JSONResponse({})
+    await open_session(site, response, *await ledger.read(_signer_of, given, site.origin))
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request, site: TheSite) -> Response:
+    response = RedirectResponse("/sign-in", 303)
+    await close_session(site, request, response)
+    return response
+
+
+def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, str]:
+    # No command begins like this, so signing in can never sign one.
+    message = f"handoff-workbench sign-in v1 {origin} {given.challenge}".encode()
+    handle = to_base64url(from_base64(given.handle, url=True))
+    for tenant, name, key in invitations.holders(db, handle):
+        member = Stored(db, tenant).members([name])[name]
+        try:
+            member.key(key).verify(from_base64(given.signature), message)
+        except NotVerified:
+            continue
+        require_usable_key(member, key, now())
+        if key not in member.invitations:
+            return tenant, name, key
+    raise refuse(
+        Code.UNKNOWN_SIGNER,
+        f"that key is not one that anybody here has enrolled at {origin}",
+        "Choose another, or get a sign-in link with `handoff login`.",
+    )
+
+
+def _needs_no_other(reader: Reader, policy: Policy) -> bool:
+    """Else the link may be meant to give this browser a better key than it has."""
+    key = reader.identity.key(reader.token.signer_key)
+    is_vouched = (
+        "admin_signed" not in policy.keys.approvers or key.id not in reader.identity.self_signed
+    )
+    return key.is_passkey and is_vouched

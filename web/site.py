@@ -1,0 +1,36 @@
+"""What the pages work with."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, Request
+
+from ..api import Service
+
+
+@dataclass(frozen=True)
+class Site:
+    service: Service
+    api: FastAPI
+    api_url: str
+    """On loopback, where a sandbox's synthetic agents reach it."""
+    tenant: str
+    """Whose service keys the sandboxes borrow."""
+    workflows_url: str | None
+    """In the Temporal UI."""
+    is_public_demo: bool
+    most_sandboxes: int
+    sandbox_life: timedelta
+
+    @property
+    def origin(self) -> str:
+        return self.service.origin
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+TheSite = Annotated[Site, Depends(_site)]

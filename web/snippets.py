@@ -1,0 +1,110 @@
+"""Code that sends a handoff like a given one. None holds a secret, or its context.
+
+Agents' text goes in only as JSON or Python literals of printable ASCII, so it stays text.
+"""
+
+import json
+import shlex
+from typing import Any, NamedTuple
+
+from ..core.handoff import Handoff
+from ..core.times import span
+
+_CARRIED = ("reason", "mode", "criteria", "constraints", "verifier")
+
+
+class Snippet(NamedTuple):
+    title: str
+    how: str
+    code: str
+
+
+def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
+    """`url` is the service at which they are to run."""
+    sender, terms, key = handoff.packet.sender, _terms(handoff), f"like-{handoff.id}"
+    signing = ["create", "/dev/stdin", f"--as={sender}", f"--key={key}", "--sign-only"]
+    commands, packet = f"{url}/v1/commands", json.dumps(terms, indent=2)
+    arguments = "".join(f"        {name}={value!a},\n" for name, value in terms.items())
+    receiver = "MEMBER" if handoff.packet.group and not handoff.claimer else handoff.receiver
+    server = {
+        "command": "handoff",
+        "args": ["mcp", f"--as={receiver}"],
+        "env": {"HANDOFF_URL": url},
+    }
+    return {
+        "curl": Snippet(
+            "cURL",
+            "Paste it into a shell. The handoff command signs, and cURL sends.",
+            _CURL.format(
+                url=shlex.quote(url),
+                signing=shlex.join(signing),
+                commands=shlex.quote(commands),
+                packet=packet,
+            ),
+        ),
+        "python": Snippet(
+            "Python",
+            "Save it as send.py, and run it with python.",
+            _PYTHON.format(sender=sender, url=url, arguments=arguments, key=key),
+        ),
+        "typescript": Snippet(
+            "TypeScript",
+            "Save it as send.mts, and run it with node. Before Node 22.18, call it send.mjs.",
+            _TYPESCRIPT.format(
+                url=json.dumps(url), packet=packet, flags=json.dumps(signing[2:])[1:-1]
+            ),
+        ),
+        "mcp": Snippet(
+            "MCP set-up",
+            f"Add it to the MCP settings of the agent that is {receiver}.",
+            json.dumps({"mcpServers": {"handoff": server}}, indent=2),
+        ),
+    }
+
+
+def _terms(handoff: Handoff) -> dict[str, Any]:
+    packet = handoff.packet
+    minutes = round((packet.authority.expires - handoff.proposed_at).total_seconds() / 60)
+    authority = packet.authority.plain() | {"expires": span(60 * max(minutes, 1))}
+    carried = {name: value for name, value in packet.plain().items() if name in _CARRIED}
+    return {"to": packet.receiver, "goal": packet.goal, **carried, "authority": authority}
+
+
+_CURL = """\
+HANDOFF_URL={url} handoff {signing} <<'PACKET' |
+{packet}
+PACKET
+curl --fail-with-body --silent --show-error --json @- {commands}"""
+
+_PYTHON = """\
+from handoff_workbench.client import BlockingClient
+
+with BlockingClient({sender!a}, url={url!a}) as workbench:
+    handoff = workbench.delegate(
+{arguments}        key={key!a},  # running this again finds the same handoff
+    )
+    print(handoff.id, handoff.state)"""
+
+_TYPESCRIPT = """\
+import {{ execFileSync }} from "node:child_process";
+import {{ mkdtempSync, rmSync, writeFileSync }} from "node:fs";
+import {{ tmpdir }} from "node:os";
+import {{ join }} from "node:path";
+
+const url = {url};
+const packet = {packet};
+
+// The handoff command signs, so the key stays in its file.
+const folder = mkdtempSync(join(tmpdir(), "handoff-"));
+const file = join(folder, "packet.json");
+writeFileSync(file, JSON.stringify(packet));
+const body = execFileSync("handoff", ["create", file, {flags}], {{
+  encoding: "utf8",
+  env: {{ ...process.env, HANDOFF_URL: url }},
+}});
+rmSync(folder, {{ recursive: true }});
+
+const response = await fetch(`${{url}}/v1/commands`, {{ method: "POST", body }});
+const reply = await response.json();
+if (!response.ok) throw new Error(reply.detail);
+console.log(reply.outcomes[0].subject, reply.outcomes[0].state);"""

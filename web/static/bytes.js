@@ -1,0 +1,17 @@
+// Bytes, as the signed formats write them.
+
+export const utf8 = (text) => new TextEncoder().encode(text);
+
+export const sha256 = (bytes) => crypto.subtle.digest("SHA-256", bytes);
+
+export const toBase64 = (bytes) =>
+  btoa(Array.from(new Uint8Array(bytes), (byte) => String.fromCharCode(byte)).join(""));
+
+export const toBase64url = (bytes) =>
+  toBase64(bytes).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+
+/** Of either kind. */
+export const fromBase64 = (text) =>
+  Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (it) => it.charCodeAt(0));
+
+export const joined = async (...parts) => new Uint8Array(await new Blob(parts).arrayBuffer());

@@ -1,0 +1,102 @@
+// What all forms share: being busy, and saying what went wrong where it did. Nothing typed is lost.
+
+import { Problem } from "./service.js";
+
+const BY_THE_BROWSER = {
+  NotAllowedError: ["The passkey was not used", "It was cancelled, or is not on this device."],
+  InvalidStateError: ["This device has a passkey for you already", "Sign in with that one."],
+  NotSupportedError: ["This browser cannot make that kind of key", "Try the other, or a newer browser."],
+};
+
+export function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Also for forms that a live update brings later. */
+export function onSubmit(selector, work) {
+  document.addEventListener("submit", (event) => {
+    if (!event.target.matches(selector)) return;
+    event.preventDefault();
+    attempt(event.target, event.submitter, () => work(event.target, event.submitter));
+  });
+}
+
+export async function attempt(form, button, work) {
+  if (form.ariaBusy) return;
+  const place =
+    form.querySelector(".problem") ?? document.getElementById(form.dataset.into) ?? form;
+  form.ariaBusy = "true";
+  button?.classList.add("working");
+  clearMistakes(form);
+  place.replaceChildren();
+  try {
+    await work();
+  } catch (error) {
+    const details = detailsOf(error);
+    const field = markMistake(form, details.field, details.detail);
+    if (field) {
+      field.closest("details")?.setAttribute("open", "");
+      field.focus();
+    } else {
+      place.replaceChildren(note(details));
+      place.scrollIntoView({ block: "nearest" });
+    }
+  } finally {
+    form.ariaBusy = null;
+    button?.classList.remove("working");
+  }
+}
+
+export function markMistake(form, name, message) {
+  const field = name && form.elements.namedItem(name);
+  const place = field && document.getElementById(`${field.id}-mistake`);
+  if (!place) return null;
+  field.ariaInvalid = "true";
+  place.textContent = sentence(message);
+  return field;
+}
+
+export function clearMistakes(form) {
+  for (const field of form.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
+  for (const place of form.querySelectorAll(".mistake")) place.textContent = "";
+}
+
+/** It stays busy until the next page is there, so that nothing is sent twice. */
+export function leaveFor(url, message) {
+  if (message) sessionStorage.setItem("toast", message);
+  location.assign(url);
+  return new Promise((resume) => addEventListener("pageshow", resume, { once: true }));
+}
+
+export function toast(message) {
+  const shown = element("p", {}, message);
+  document.getElementById("toast").replaceChildren(shown);
+  setTimeout(() => shown.remove(), 5000);
+}
+
+function detailsOf(error) {
+  if (error instanceof Problem) return error.details;
+  const [detail, next] = BY_THE_BROWSER[error.name] ?? [String(error), ""];
+  return { detail, next };
+}
+
+function sentence(text) {
+  return text.replace(/[^.?]$/, "$&.");
+}
+
+function note({ status, code, detail, next = "", violations = [] }) {
+  const isRefusal = status && status < 500;
+  const said = isRefusal
+    ? [element("strong", {}, "Refused: "), sentence(detail)]
+    : [sentence(detail.replace(/^./, (it) => it.toUpperCase()))];
+  const again = code?.startsWith("stale_") ? [" ", element("a", { href: "" }, "Load it again")] : [];
+  return element(
+    "div",
+    { className: "note bad" },
+    element("p", {}, ...said),
+    ...violations.map((each) => element("p", {}, each.message)),
+    element("p", {}, isRefusal ? `Nothing changed. ${next}` : next, ...again),
+  );
+}

@@ -1,0 +1,103 @@
+// The two kinds of key that a browser can hold. Neither can be read out of it.
+
+import { fromBase64, joined, sha256, toBase64, toBase64url, utf8 } from "./bytes.js";
+import { Problem } from "./service.js";
+
+const ED25519 = { name: "Ed25519" };
+const PKCS8_BEFORE_A_SEED = fromBase64("MC4CAQAwBQYDK2VwBCIEIA==");
+
+// Ed25519, by WebCrypto
+
+async function described(privateKey, exportable) {
+  const { x } = await crypto.subtle.exportKey("jwk", exportable);
+  const thumbprint = await sha256(utf8(JSON.stringify({ crv: "Ed25519", kty: "OKP", x })));
+  return { id: toBase64url(thumbprint), x, privateKey };
+}
+
+export async function newKey() {
+  const pair = await crypto.subtle.generateKey(ED25519, false, ["sign", "verify"]);
+  return described(pair.privateKey, pair.publicKey);
+}
+
+export async function keyFromSeed(seed) {
+  const pkcs8 = await joined(PKCS8_BEFORE_A_SEED, seed);
+  const key = await crypto.subtle.importKey("pkcs8", pkcs8, ED25519, true, ["sign"]);
+  return described(key, key);
+}
+
+const done = (request) =>
+  new Promise((resolve, reject) => {
+    request.onsuccess = request.oncomplete = () => resolve(request.result);
+    request.onerror = request.onabort = () => reject(request.error);
+  });
+
+async function store(mode) {
+  const opening = indexedDB.open("handoff-workbench");
+  opening.onupgradeneeded = () => opening.result.createObjectStore("keys", { keyPath: "id" });
+  return (await done(opening)).transaction("keys", mode).objectStore("keys");
+}
+
+export const keptKeys = async () => done((await store("readonly")).getAll());
+
+export const keep = async (key) => done((await store("readwrite")).put(key).transaction);
+
+export const forget = async ({ id }) => done((await store("readwrite")).delete(id).transaction);
+
+// Passkeys
+
+const descriptor = (id) => ({ type: "public-key", id: fromBase64(id) });
+
+export async function newPasskey({ name, user, algorithms, passkeys }, challenge) {
+  const made = await navigator.credentials.create({
+    publicKey: {
+      rp: { name: "Handoff Workbench" },
+      user: { id: fromBase64(user), name, displayName: name },
+      challenge,
+      pubKeyCredParams: algorithms.map((alg) => ({ type: "public-key", alg })),
+      excludeCredentials: passkeys.map(descriptor),
+      authenticatorSelection: { residentKey: "required", userVerification: "required" },
+    },
+  });
+  const response = encoded(made.response, ["attestationObject", "clientDataJSON"]);
+  return { id: made.id, rawId: made.id, type: made.type, response };
+}
+
+/** With no `credential`, the person chooses among their passkeys. */
+export async function signByPasskey(message, credential) {
+  const { id, response } = await navigator.credentials.get({
+    publicKey: {
+      challenge: await sha256(message),
+      allowCredentials: credential ? [descriptor(credential)] : [],
+      userVerification: "required",
+    },
+  });
+  const assertion = encoded(response, ["authenticatorData", "clientDataJSON", "signature"]);
+  return { handle: id, signature: toBase64(utf8(JSON.stringify(assertion))) };
+}
+
+const encoded = (source, names) =>
+  Object.fromEntries(names.map((name) => [name, toBase64url(source[name])]));
+
+// Either
+
+export async function sign(message, key) {
+  if (key.credential) return signByPasskey(message, key.credential);
+  const { privateKey } = key.privateKey ? key : await keptKey(key.id);
+  const signature = await crypto.subtle.sign(ED25519, privateKey, message);
+  return { handle: key.id, signature: toBase64(signature) };
+}
+
+/** The request that carries a drafted command, signed as DSSE has it. */
+export async function signed(command, key) {
+  const { payloadType, payload } = command.envelope;
+  const bytes = fromBase64(payload);
+  const message = await joined(`DSSEv1 ${payloadType.length} ${payloadType} ${bytes.length} `, bytes);
+  const signatures = [{ keyid: key.id, sig: (await sign(message, key)).signature }];
+  return { commands: [{ ...command, envelope: { payloadType, payload, signatures } }] };
+}
+
+async function keptKey(id) {
+  const key = (await keptKeys()).find((each) => each.id === id);
+  if (key) return key;
+  throw new Problem({ detail: "this browser no longer has your key", next: "Sign in anew." });
+}

@@ -1,0 +1,77 @@
+// Keeping a page current: wait for a change, fetch the page again, and swap the parts that differ.
+
+import { askForHtml, askForJson, pause } from "./service.js";
+
+const drawn = new WeakMap(); // each part as the service sent it, before anyone touched it
+
+export async function stayCurrent(body) {
+  let cursor = body.dataset.cursor;
+  remember(body);
+  for (;;) {
+    try {
+      await visible();
+      await askForJson(`${body.dataset.base}/changes?after=${cursor}`, null, untilHidden());
+      const fresh = await askForHtml(location.href);
+      while (document.querySelector("form[aria-busy]")) await pause(0.2);
+      cursor = fresh.body.dataset.cursor;
+      update(fresh);
+      await pause(0.25);
+    } catch (error) {
+      if (error.details?.status === 401 && !hasTyped()) return location.reload();
+      await pause(1);
+    }
+  }
+}
+
+function update(fresh) {
+  const stale = document.getElementById("stale");
+  if (stale && stale.dataset.shown !== fresh.getElementById("stale")?.dataset.shown) {
+    stale.hidden = false;
+    return;
+  }
+  document.title = fresh.title;
+  for (const old of document.querySelectorAll("[data-live]")) {
+    const part = fresh.getElementById(old.id);
+    if (old.isConnected && part && part.outerHTML !== drawn.get(old)) {
+      remember(part);
+      swap(old, part);
+    }
+  }
+}
+
+function remember(root) {
+  for (const part of [root, ...root.querySelectorAll("[data-live]")]) drawn.set(part, part.outerHTML);
+}
+
+/** What was typed, opened or focused stays so. */
+export function swap(old, part) {
+  const focused = old.contains(document.activeElement) && document.activeElement.id;
+  old.replaceWith(part);
+  for (const was of old.querySelectorAll("[id]")) {
+    const now = document.getElementById(was.id);
+    if (now && was.open) now.open = true;
+    if (now && isTypedIn(was)) now.value = was.value;
+  }
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+const isTypedIn = (field) => field.matches("input, textarea") && field.value !== field.defaultValue;
+
+const hasTyped = () => [...document.querySelectorAll("input, textarea")].some(isTypedIn);
+
+// A browser has few connections to one host, so a tab in the background holds none.
+
+const nextSwitch = () =>
+  new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
+
+async function visible() {
+  while (document.hidden) await nextSwitch();
+}
+
+let waiting;
+document.addEventListener("visibilitychange", () => waiting?.abort());
+
+function untilHidden() {
+  waiting = new AbortController();
+  return waiting.signal;
+}

@@ -1,0 +1,20 @@
+// Every page starts here.
+
+import "./commands.js";
+import { toast } from "./forms.js";
+import { stayCurrent } from "./live.js";
+import "./sandbox.js";
+
+if (sessionStorage.getItem("toast")) toast(sessionStorage.getItem("toast"));
+sessionStorage.removeItem("toast");
+
+if (document.body.dataset.cursor) stayCurrent(document.body);
+if (document.getElementById("sign-in")) import("./sign-in.js");
+if (document.getElementById("builder")) import("./builder.js");
+
+document.addEventListener("click", async ({ target }) => {
+  const source = document.getElementById(target.closest("[data-copy]")?.dataset.copy);
+  if (!source) return;
+  await navigator.clipboard.writeText(`${source.textContent}\n`);
+  toast("Copied.");
+});
