@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
@@ -11,6 +12,8 @@ from . import actions, auth, chains, evidence, handoffs, registry, stream, write
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply
 from .service import Service, TheService
+
+NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
 
 _health = APIRouter(tags=["Health"])
 
@@ -24,7 +27,7 @@ def build_app(service: Service) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        telemetry=NO_TELEMETRY,
     )
     app.state.service = service
     for part in (auth, writes, handoffs, stream, chains, actions, registry, evidence):

@@ -11,7 +11,6 @@ from .cast import APPROVER, Cast
 Narrator = Callable[[str], None]
 
 GOAL = "Review the lockfile for known vulnerabilities"
-REASON = "Pull request 431 changes the shop's dependencies"
 LOCKFILE = "repo://acme/shop/poetry.lock"
 
 RECEIVERS: dict[str, Any] = {
@@ -23,7 +22,8 @@ RECEIVERS: dict[str, Any] = {
     "expires": "1h",
 }
 
-_PACKAGES = {"acme-templates": "2.1.0", "acme-http": "1.4.2", "acme-yaml": "6.0.0"}
+CONTEXT = {"packages": {"acme-templates": "2.1.0", "acme-http": "1.4.2", "acme-yaml": "6.0.0"}}
+
 _ADVISORIES = {
     ("acme-templates", "2.1.0"): "SYNTHETIC-1: template injection",
     ("acme-http", "1.4.2"): "SYNTHETIC-2: header smuggling",
@@ -35,10 +35,10 @@ async def ask_for_a_review(cast: Cast, key: str, under: str | None = None) -> Ha
     return await cast.triage.delegate(
         to="reviewer",
         goal=GOAL,
-        reason=REASON,
+        reason="Pull request 431 changes the shop's dependencies",
         authority=RECEIVERS,
         criteria=["Every pinned package is looked up", "Each finding names its advisory"],
-        context={"packages": _PACKAGES, "registry_token": "synthetic-and-withheld"},
+        context={**CONTEXT, "api_key": "synthetic, and withheld"},
         parent=under or cast.grant,
         key=key,
     )

@@ -3,24 +3,24 @@
 import asyncio
 from contextlib import suppress
 
-from ..client import Client, Handoff, NeedsRework, Refused, State, Task, Unfinished
+from ..client import Client, Handoff, HandoffError, NeedsRework, State, Task
 from ..core.lifecycle import OPEN
 from ..core.replies import Status
 from .cast import AGENTS, APPROVER, PRINCIPAL, Cast
-from .review import REASON, RECEIVERS, do_the_review
+from .review import CONTEXT, RECEIVERS, do_the_review
 
 _PAUSE = 0.4  # seconds, so that a visitor can follow
 
 
-async def play_on(cast: Cast, visitor: str) -> bool:
-    """Take every step that is the cast's to take. Returns whether there was any."""
+async def play_on(cast: Cast, visitor: str) -> None:
+    """In each of the visitor's handoffs, take the next step if it is the cast's."""
     found = [each.status async for each in cast.approver.handoffs(state=OPEN)]
     turns = [
         (player, each)
         for each in found
         if each.principal == visitor and (player := _whose_turn(cast, each, visitor))
     ]
-    return any(await asyncio.gather(*(_play(*each) for each in turns)))
+    await asyncio.gather(*(_play(*each) for each in turns))
 
 
 def _whose_turn(cast: Cast, status: Status, visitor: str) -> Client | None:
@@ -35,14 +35,12 @@ def _whose_turn(cast: Cast, status: Status, visitor: str) -> Client | None:
     return (players | {each: getattr(cast, each) for each in AGENTS}).get(name or "")
 
 
-async def _play(player: Client, status: Status) -> bool:
+async def _play(player: Client, status: Status) -> None:
     await asyncio.sleep(_PAUSE)
-    with suppress(Refused, Unfinished):  # the visitor came first, or the sandbox is used up
+    with suppress(HandoffError):  # the visitor came first, or the sandbox is used up
         handoff = await player.get(status.id)
         if handoff.version == status.version:
             await _step(handoff)
-        return True
-    return False
 
 
 async def _step(handoff: Handoff) -> None:
@@ -71,7 +69,7 @@ async def _step(handoff: Handoff) -> None:
 
 async def _work(task: Task) -> None:
     try:
-        if task.packet.reason == REASON:
+        if task.context == CONTEXT:
             await do_the_review(task)
         else:
             await task.complete({"summary": "A synthetic agent took each step, and did no work."})

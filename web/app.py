@@ -11,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Scope
 
+from ..api.app import NO_TELEMETRY
 from ..api.responses import handle_errors
 from ..core.refusals import Code
 from ..core.replies import Problem
@@ -25,8 +26,7 @@ from .visit import SANDBOX, base_of
 
 @asynccontextmanager
 async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
-    off = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
-    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=off)  # type: ignore[arg-type]
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
     app.include_router(sandbox.front_door if site.is_public_demo else sign_in.router)

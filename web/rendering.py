@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,12 +30,26 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
 def prose(value: object) -> Markup:
     """Other people's text. It keeps its lines, and cannot reorder the words around it."""
-    text = str(value)
-    if visible(plain := text.replace("\n", "")) == plain:
-        return Markup("<bdi>{}</bdi>").format(text)
-    mark = Markup('<mark title="An invisible character">U+{:04X}</mark>')
-    shown = (mark.format(ord(it)) if it != "\n" and is_hidden(it) else it for it in text)
-    return Markup("<bdi>{}</bdi>").format(Markup().join(shown))
+    text = str(escape(str(value).replace("\r\n", "\n")))
+    hidden = filter(is_hidden, set(text) - {"\n", "\t"})
+    marks = {ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden}
+    return Markup(f"<bdi>{text.translate(marks)}</bdi>")
+
+
+def pattern(value: str) -> Markup:
+    """On one line, which breaks after a slash where it must."""
+    return Markup("<bdi>{}</bdi>").format(Markup("/<wbr>").join(visible(value).split("/")))
+
+
+def with_code(advice: str) -> Markup:
+    """For our own words, in which backticks mark a command."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(visible(advice)))))
+
+
+def told(deed: Deed) -> Markup:
+    if deed.actor is None:
+        return prose(_sentence(deed.what))
+    return Markup("<b>{}</b>{}").format(deed.actor, prose(deed.what.removeprefix(deed.actor)))
 
 
 def pretty(value: object) -> str:
@@ -55,6 +70,10 @@ def relative(moment: datetime) -> Markup:
     )
 
 
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def _made_visible(value: object) -> object:
     return value if isinstance(value, Markup) else visible(str(value))
 
@@ -69,12 +88,10 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    "prose": prose,
-    "pretty": pretty,
-    "relative": relative,
+    **{each.__name__: each for each in (prose, pattern, with_code, told, pretty, relative)},
     "typed": escape,  # for a field's value, which must come back as it went
     "words": lambda name: str(name).replace("_", " "),
-    "sentence": lambda text: text[:1].upper() + text[1:],
+    "sentence": _sentence,
     "deed": Deed.behind,
     **{each.__name__: each for each in (fact_text, listed, needed, span, spoken)},
 }

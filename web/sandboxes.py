@@ -21,6 +21,7 @@ from ..core.ids import SANDBOX
 from ..core.keys import PublicKey
 from ..core.refusals import Code, refuse
 from ..ledger import lookups, sandboxes
+from ..ledger.appending import last_cursor
 from ..ledger.sandboxes import Sandbox
 from ..scenarios.cast import ADMIN, NAMES, Cast, Stage, gathered
 from ..scenarios.sandbox import set_the_stage, synthetic_key
@@ -100,9 +101,12 @@ class Sandboxes:
         try:
             async with gathered(await self._stage(sandbox)) as cast:
                 with self._ledger.wakeups.watch((name,)) as watch:
+                    seen = None
                     while time.monotonic() < self._cued[name] + _ATTENTION:
-                        if not await play_on(cast, sandbox.visitor):
-                            await watch.change()
+                        if (cursor := await self._ledger.read(last_cursor, name)) != seen:
+                            await play_on(cast, sandbox.visitor)
+                        seen = cursor
+                        await watch.change()
         except HandoffError as error:
             _log.info("The cast of %s has stopped: %s", name, error)
         finally:

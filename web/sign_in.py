@@ -95,8 +95,10 @@ async def draft_rotation(request: Request, site: TheSite) -> Response:
     invite = await site.service.ledger.read(invitations.waiting, joining.invitation)
     key = joining.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
     signer = Signer(invite.tenant, invite.identity, Absent(invite.public_key))
-    named = {"identity": invite.identity, "replaces": invite.public_key.id, "public_key": key}
-    return JSONResponse(to_sign(signer.command("rotate", **named), invite.public_key))  # type: ignore[arg-type]
+    rotate = signer.command(
+        "rotate", identity=invite.identity, replaces=invite.public_key.id, public_key=key
+    )
+    return JSONResponse(to_sign(rotate, invite.public_key))
 
 
 @router.post("/sign-in/join")

@@ -41,7 +41,7 @@ export async function attempt(form, button, work) {
       field.focus();
     } else {
       place.replaceChildren(note(details));
-      place.scrollIntoView({ block: "nearest" });
+      if (form.contains(document.activeElement)) place.scrollIntoView({ block: "nearest" });
     }
   } finally {
     form.ariaBusy = null;
@@ -91,12 +91,18 @@ function note({ status, code, detail, next = "", violations = [] }) {
   const said = isRefusal
     ? [element("strong", {}, "Refused: "), sentence(detail)]
     : [sentence(detail.replace(/^./, (it) => it.toUpperCase()))];
-  const again = code?.startsWith("stale_") ? [" ", element("a", { href: "" }, "Load it again")] : [];
   return element(
     "div",
     { className: "note bad" },
     element("p", {}, ...said),
     ...violations.map((each) => element("p", {}, each.message)),
-    element("p", {}, isRefusal ? `Nothing changed. ${next}` : next, ...again),
+    element("p", {}, isRefusal ? "Nothing changed. " : "", ...advice(code, next)),
   );
+}
+
+function advice(code, next) {
+  if (["stale_digest", "stale_version", "stale_policy"].includes(code)) {
+    return [element("a", { href: location.pathname + location.search }, "See what it says now")];
+  }
+  return next.split("`").map((part, n) => (n % 2 ? element("code", {}, part) : part));
 }

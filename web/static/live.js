@@ -11,16 +11,25 @@ export async function stayCurrent(body) {
     try {
       await visible();
       await askForJson(`${body.dataset.base}/changes?after=${cursor}`, null, untilHidden());
-      const fresh = await askForHtml(location.href);
+      const address = location.href;
+      const fresh = await askForHtml(address);
       while (document.querySelector("form[aria-busy]")) await pause(0.2);
       cursor = fresh.body.dataset.cursor;
-      update(fresh);
+      if (address === location.href) update(fresh);
       await pause(0.25);
     } catch (error) {
       if (error.details?.status === 401 && !hasTyped()) return location.reload();
       await pause(1);
     }
   }
+}
+
+/** In place, so that the keyboard stays where it is. */
+export async function refilter(form) {
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
+  const address = location.href;
+  const fresh = await askForHtml(address).catch(() => form.submit());
+  if (fresh && address === location.href) update(fresh);
 }
 
 function update(fresh) {

@@ -2,7 +2,7 @@
 
 import "./commands.js";
 import { toast } from "./forms.js";
-import { stayCurrent } from "./live.js";
+import { refilter, stayCurrent } from "./live.js";
 import "./sandbox.js";
 
 if (sessionStorage.getItem("toast")) toast(sessionStorage.getItem("toast"));
@@ -17,4 +17,8 @@ document.addEventListener("click", async ({ target }) => {
   if (!source) return;
   await navigator.clipboard.writeText(`${source.textContent}\n`);
   toast("Copied.");
+});
+
+document.querySelector(".filters")?.addEventListener("change", ({ target }) => {
+  if (target.matches("select")) refilter(target.form);
 });
