@@ -11,9 +11,10 @@ from ..core import batch as wire
 from ..core import limits
 from ..core.acknowledgement import acknowledgement_of
 from ..core.batch import Batch, read_batch
-from ..core.commands import Erase, RotateService
+from ..core.commands import Erase, Invite, RotateService
 from ..core.decide import Decision, events_of
 from ..core.envelope import Envelope, PayloadType, sign
+from ..core.errors import InvalidInput
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
 from ..core.ids import is_sandbox
@@ -53,6 +54,8 @@ async def send_commands(request: Request, service: TheService) -> Response:
     """
     with service.rate.refusals_counted(request):
         batch = await _parsed(body := await read_body(request))
+        if isinstance(batch.first, Invite):  # or its key would be left lying in wait
+            raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
     tenant, signer = batch.first.tenant, batch.first.signer
     service.rate.require_room(tenant, signer)
     handoff, standing, decisions = await service.ledger.read(dry_run, batch)

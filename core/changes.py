@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from .encoding import canonical
 from .events import Created, Event, Revised
 from .model import Frozen, Location, path_of
+from .packet import Packet
 
 
 class Change(Frozen):
@@ -27,7 +28,11 @@ def last_changes(events: Iterable[Event]) -> tuple[Change, ...]:
             newest, answered = event.fact.packet, False
         elif newest and event.actor not in (None, newest.sender):
             answered = True
-    return tuple(_between(before.plain(), newest.plain(), ())) if before and newest else ()
+    return changes_between(before, newest) if before and newest else ()
+
+
+def changes_between(before: Packet, after: Packet) -> tuple[Change, ...]:
+    return tuple(_between(before.plain(), after.plain(), ()))
 
 
 def _between(old: Any, new: Any, where: Location) -> Iterator[Change]:

@@ -26,7 +26,8 @@ class Sandbox(Reply):
     until: Instant
 
 
-def reserve(db: Connection, sandbox: Sandbox, most: int) -> None:
+def reserve(db: Connection, sandbox: Sandbox, most: int, replacing: Sandbox | None) -> None:
+    """Those that have ended count until they are removed, which also bounds how fast they come."""
     lock_sandboxes(db)
     count = select(func.count()).select_from(sandboxes)
     if db.scalars(count.filter_by(owner=sandbox.owner)).one() >= limits.SANDBOXES_EACH:
@@ -35,6 +36,8 @@ def reserve(db: Connection, sandbox: Sandbox, most: int) -> None:
     if db.scalars(count).one() >= most:
         raise refuse(Code.RATE_LIMITED, "every sandbox is taken", "Try again in a few minutes.")
     db.execute(insert(sandboxes), sandbox.plain() | {"is_ready": False, "requests": 0, "bytes": 0})
+    if replacing:
+        end(db, replacing.name)
 
 
 def make_ready(db: Connection, name: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..core.authority import Budget
 from ..core.authority.conditions import Condition
 from ..core.authority.model import Scope
 from ..core.documents import read_data
@@ -16,16 +17,17 @@ from ..core.packet import Packet
 from ..core.templates import Template
 from ..core.text import quoted
 from ..core.times import stamp
-from .forms import Form, Mistake, blaming
+from .forms import Form, Mistake, as_in_a_field, blaming
 from .rendering import pretty
 
 MOST_RULES = 32
 
 _TEXTS = ("receiver", "goal", "reason", "mode", "verifier", "deadline")
 _LISTS = ("criteria", "constraints")
+_OF_THE_AUTHORITY = {"template", "deny", "money", "counters", "expires", "depth"}
 _AS_WORDS, _AS_LINES = ("capabilities", "data"), ("resources", "recipients")
 _CONDITION = re.compile(
-    r"(?P<name>.+?):?\s+(?:one of (?P<one_of>.+)|from (?P<min>\S+) to (?P<max>\S+)"
+    r"(?P<name>.*?[^\s:]):?\s++(?:one of (?P<one_of>.+)|from (?P<min>\S+) to (?P<max>\S+)"
     r"|at least (?P<least>\S+)|at most (?P<most>\S+))",
     re.IGNORECASE,
 )
@@ -38,14 +40,15 @@ def rules_in(form: Form) -> list[int]:
 def draft_in(form: Form, template: Template | None, **instead: object) -> PacketDraft:
     data: dict[str, Any] = {name: form.optional(name) for name in _TEXTS}
     data |= {name: form.lines(name) for name in _LISTS}
-    data |= {"context": form.content("context"), "authority": _authority(form)}
-    if template:
+    data["context"] = form.content("context")
+    if template is None:
+        data["authority"] = _authority(form)
+    else:
         data["template"] = {
             "name": template.name,
             "version": template.version,
             "with": dict(_values(form, template)),
         }
-        data["authority"] = None
     try:
         return PacketDraft.model_validate(data | instead)
     except ValidationError as error:
@@ -57,7 +60,7 @@ def field_named_in(error: InvalidInput) -> Mistake:
     """For what shows only once the draft is a packet. Such an error begins with its place."""
     place, _, message = str(error).partition(": ")
     if found := re.fullmatch(r"parameters\.(\w+): (.*)", message):
-        return Mistake(f"with.{found[1]}", found[2])
+        return Mistake(f"with.{found[1]}", found[2].removesuffix("; give it under `with`"))
     if found := re.search(r': ((\w+) is ".*not one plain value.*)', message):
         return Mistake(f"with.{found[2]}", found[1])
     if (field := re.split(r"[.\[]", place.removeprefix("packet."))[0]) in (*_TEXTS, *_LISTS):
@@ -71,11 +74,27 @@ def fields_of(packet: Packet, context: object) -> Form:
     form["deadline"] = stamp(packet.deadline) if packet.deadline else ""
     form["context"] = "" if context is None else pretty(context)
     form["parent"] = packet.parent.id
-    form |= authority_fields(packet.authority, stamp(packet.authority.expires))
+    form |= _authority_fields(packet.authority, stamp(packet.authority.expires))
     return form
 
 
-def authority_fields(authority: Scope, expires: str) -> dict[str, str]:
+def modest_start(held: Scope) -> dict[str, str]:
+    """Little that is asked for by default: one capability, with no money, data or recipients."""
+    bare = {"data": (), "recipients": (), "max_amount": None}
+    allow = [rule.but(capabilities=rule.capabilities[-1:], **bare) for rule in held.allow[:1]]
+    counters = Budget.of({name: min(count, 10) for name, count in held.counters.items()})
+    return _authority_fields(held.but(allow=allow, budget=counters, depth=0), "1h")
+
+
+def touched(form: Form, original: Form) -> set[str]:
+    """The keys of a packet whose fields were changed. Not every value survives a field."""
+    names = {it for it in form | original if as_in_a_field(form[it]) != as_in_a_field(original[it])}
+    keys = names & {*_TEXTS, *_LISTS, "context"}
+    of_rules = any(name.startswith("allow.") for name in names)
+    return keys | {"authority", "template"} if of_rules or names & _OF_THE_AUTHORITY else keys
+
+
+def _authority_fields(authority: Scope, expires: str) -> dict[str, str]:
     fields = {
         "deny": ", ".join(authority.deny),
         "money": str(authority.money or ""),
@@ -108,7 +127,7 @@ def _authority(form: Form) -> dict[str, Any]:
 def _rule(form: Form, at: str) -> dict[str, Any]:
     form.required(at + "capabilities", "Name what the receiver may do, such as repo.read.")
     rule: dict[str, Any] = {name: form.words(at + name) for name in _AS_WORDS}
-    rule |= {name: form.lines(at + name) for name in _AS_LINES}
+    rule |= {name: form.patterns(at + name) for name in _AS_LINES}
     with blaming(at + "arguments"):
         conditions = list(map(_condition, form.lines(at + "arguments")))
         if len(dict(conditions)) < len(conditions):
@@ -117,10 +136,12 @@ def _rule(form: Form, at: str) -> dict[str, Any]:
 
 
 def _condition(line: str) -> tuple[str, Condition]:
-    if not (found := _CONDITION.fullmatch(line[:2_000])) or len(line) > 2_000:
+    if not (found := _CONDITION.fullmatch(line)):
         examples = "env one of staging, test; limit at most 100; or days from 1 to 7"
         raise InvalidInput(f"{quoted(line)} is not a condition such as {examples}")
     if listed := found["one_of"]:
+        if not re.search(r"""[\["']""", listed):
+            listed = re.sub(r",? or ", ", ", listed)
         values = read_data(listed if listed.startswith("[") else f"[{listed}]", "its list")
         return found["name"], Condition.of({"one_of": values})
     ends = {"min": found["min"] or found["least"], "max": found["max"] or found["most"]}
@@ -129,7 +150,8 @@ def _condition(line: str) -> tuple[str, Condition]:
 
 def _counters(form: Form) -> Iterator[tuple[str, str]]:
     seen = {"money"}
-    for line in form.lines("counters"):
+    for typed in form.lines("counters"):
+        line = " ".join(typed.split())
         found = re.fullmatch(r"(?P<count>\d+)\s+(?P<name>\D.*)", line) or re.fullmatch(
             r"(?P<name>[^\d:=][^:=]{0,99}?)[:=\s]+(?P<count>\d+)", line
         )

@@ -11,7 +11,6 @@ from fastapi.responses import JSONResponse
 
 from ..api.responses import read_body
 from ..core import limits
-from ..core.documents import read_data
 from ..core.encoding import parse_json
 from ..core.errors import InvalidInput
 from ..core.model import Frozen
@@ -19,6 +18,8 @@ from ..core.model import Frozen
 M = TypeVar("M", bound=Frozen)
 
 _MOST_FIELDS = 500
+_ATTACHED = ("context", "output", "evidence")
+_LIKE_JSON = re.compile(r'(//.*+\s++)*+(\{|\[\s*+[]["{\d]|```json)')
 
 
 class Mistake(Exception):
@@ -43,16 +44,28 @@ class Form(dict[str, str]):
     def lines(self, name: str) -> list[str]:
         return [line.strip() for line in self[name].split("\n") if line.strip()]
 
+    def patterns(self, name: str) -> list[str]:
+        """One a line, also as pasted from a YAML list, or with a comma and a space between."""
+        items = (it for line in self.lines(name) for it in re.split(r"[,;] ", line.rstrip(",")))
+        return [each.strip().removeprefix("- ").strip("\"'") for each in items]
+
     def words(self, name: str) -> list[str]:
-        return [word for word in re.split(r"[,;\s]+", self[name]) if word]
+        words = re.split(r"[,;\s]+", self[name])
+        return [word for word in words if word.lower() not in ("", "-", "and", "or")]
 
     def content(self, name: str) -> object:
         """JSON where it begins like JSON, and else the text as it was typed."""
         text = self.optional(name)
-        if text and re.match(r'\{|\[\s*[]["{\d]|```json', text):
-            with blaming(name):
-                return read_data(text, "It begins like JSON, but")
-        return text
+        if not (text and _LIKE_JSON.match(text)):
+            return text
+        try:
+            return parse_json(text.removeprefix("```json").removesuffix("```"))
+        except InvalidInput as error:
+            raise Mistake(name, f"It begins like JSON, but cannot be read: {error}") from None
+
+
+def as_in_a_field(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
@@ -80,7 +93,9 @@ async def _form(request: Request) -> Form:
         )
     except ValueError:
         raise InvalidInput(f"a form is UTF-8, with at most {_MOST_FIELDS} fields") from None
-    return Form({name: value.replace("\r\n", "\n") for name, value in pairs})
+    signed = sum(len(value) for name, value in pairs if name not in _ATTACHED)
+    limits.within_bytes("the form, without its context", signed, limits.FORM_BYTES)
+    return Form({name: as_in_a_field(value) for name, value in pairs})
 
 
 TheForm = Annotated[Form, Depends(_form)]

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -20,6 +21,7 @@ from ..core.errors import NotVerified
 from ..core.events import Event
 from ..core.gathering import holding_of
 from ..core.inbox import has_a_vote_left, may_decide, moves_of
+from ..core.lifecycle import SENT_BACK, State
 from ..core.model import ActionId, HandoffId, digest_of
 from ..core.refusals import Code, Refused
 from ..core.replies import Branch
@@ -98,9 +100,12 @@ def authority_of(db: Connection, reader: Reader, link: str) -> Authority:
 def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
     page = heading(db, reader, handoff_id)
     held = [authority_of(db, reader, page["above"][each].id) for each in (0, -1)]
+    events = events_of(db, reader, handoff_id)
+    answers = (it for it in reversed(events) if it.fact.type in (*SENT_BACK, State.ESCALATED))
     return page | {
+        "answer": next(answers, None),
         "sides": side_by_side(*held, page["handoff"].packet.authority),
-        "changes": last_changes(events_of(db, reader, handoff_id)),
+        "changes": last_changes(events),
         "attachments": _unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
     }
 
@@ -132,14 +137,16 @@ def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]
 
 def _action(db: Connection, reader: Reader, action_id: str) -> dict[str, Any]:
     action = reads.actions.action(db, reader, action_id)
+    link = _unless_gone(partial(reads.chains.chain, or_guarded=False), db, reader, action.link)
     decides = may_decide(reader.identity, action, now())
     return {
         "action": action,
+        "handoff": _unless_gone(reads.handoffs.status, db, reader, action.link),
         "shown": digest_of(action.terms),
         "decides": decides,
         "may_approve": decides and has_a_vote_left(reader.identity, action),
         "attachments": _unless_gone(reads.actions.action_attachments, db, reader, action_id),
-        "budget": reads.chains.balances_of(db, reader, [action.link])[action.link],
+        "budget": reads.chains.balances_of(db, reader, [action.link])[action.link] if link else {},
         "cursor": last_cursor(db, reader.tenant),
     }
 

@@ -31,9 +31,12 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 def prose(value: object) -> Markup:
     """Other people's text. It keeps its lines, and cannot reorder the words around it."""
     text = str(escape(str(value).replace("\r\n", "\n")))
-    hidden = filter(is_hidden, set(text) - {"\n", "\t"})
-    marks = {ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden}
+    marks = {ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden_in(text)}
     return Markup(f"<bdi>{text.translate(marks)}</bdi>")
+
+
+def hidden_in(text: str) -> list[str]:
+    return sorted(filter(is_hidden, set(text) - {"\n", "\t"}))
 
 
 def pattern(value: str) -> Markup:

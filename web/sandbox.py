@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from ..core.model import Frozen
-from ..ledger import sandboxes
 from ..scenarios.review import ask_for_a_review
 from .forms import posted
 from .new_keys import NewKey
@@ -48,17 +47,14 @@ async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Respon
     site.service.rate.count_stranger(request)
     entry, reader = await posted(request, _Entry), await signed_in(request, site)
     sandbox = await sandbox_of(site, reader) if reader else None
-    if sandbox and entry.afresh:
-        await site.service.ledger.write(sandboxes.end, sandbox.name)
     is_new = sandbox is None or entry.afresh
     if sandbox is None or is_new:
         if site.is_public_demo:
             key = (entry.key or NewKey()).plain_key()
-            sandbox = await keeper.open(_network_of(request), VISITOR, key)
+            sandbox = await keeper.open(_network_of(request), VISITOR, key, sandbox)
         elif reader:
-            sandbox = await keeper.open(
-                owner_name(reader), reader.identity.name, Visit(site, reader).key
-            )
+            key = Visit(site, reader).key
+            sandbox = await keeper.open(owner_name(reader), reader.identity.name, key, sandbox)
         else:
             raise not_signed_in()
 

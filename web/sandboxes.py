@@ -26,6 +26,7 @@ from ..ledger.sandboxes import Sandbox
 from ..scenarios.cast import ADMIN, NAMES, Cast, Stage, gathered
 from ..scenarios.sandbox import set_the_stage, synthetic_key
 from ..scenarios.stand_ins import play_on
+from ..workflows.display import TENANT
 from .site import Site
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,9 @@ class Sandboxes:
         self._running: set[str] = set()
         self._room = asyncio.Semaphore(_RUNS_AT_ONCE)
 
-    async def open(self, owner: str, name: str, key: PublicKey) -> Sandbox:
+    async def open(
+        self, owner: str, name: str, key: PublicKey, replacing: Sandbox | None
+    ) -> Sandbox:
         sandbox = Sandbox(
             name=SANDBOX + secrets.token_hex(10),
             owner=owner,
@@ -54,7 +57,7 @@ class Sandboxes:
             seed=secrets.token_hex(32),
             until=now() + self._site.sandbox_life,
         )
-        await self._ledger.write(sandboxes.reserve, sandbox, self._site.most_sandboxes)
+        await self._ledger.write(sandboxes.reserve, sandbox, self._site.most_sandboxes, replacing)
         try:
             service = await self._ledger.read(self._site.service.signer, self._site.tenant)
             admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
@@ -119,13 +122,16 @@ class Sandboxes:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _clear(self, name: str, handoffs: Sequence[str]) -> None:
-        """Histories go first: they hold the visitor's text too, and only the ledger lists them."""
+        """Histories go first: they hold the visitor's text too."""
         await self._stop(name)
         temporal = self._site.service.temporal
-        for handoff in handoffs:
+        # Temporal's list lags, and the ledger lacks a create that no worker has seen.
+        listed = temporal.list_workflows(f"{TENANT.name} = '{name}'")
+        runs = {(each.id, each.run_id) async for each in listed}
+        for handoff, run in (*runs, *((each, "") for each in handoffs)):
             request = DeleteWorkflowExecutionRequest(
                 namespace=temporal.namespace,
-                workflow_execution=WorkflowExecution(workflow_id=handoff),
+                workflow_execution=WorkflowExecution(workflow_id=handoff, run_id=run),
             )
             try:
                 await temporal.workflow_service.delete_workflow_execution(request)

@@ -5,6 +5,7 @@ Agents' text goes in only as JSON or Python literals of printable ASCII, so it s
 
 import json
 import shlex
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..core.handoff import Handoff
@@ -34,7 +35,7 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
     return {
         "curl": Snippet(
             "cURL",
-            "Paste it into a shell. The handoff command signs, and cURL sends.",
+            "Paste it into a shell. The handoff command says that it only signs; cURL then sends.",
             _CURL.format(
                 url=shlex.quote(url),
                 signing=shlex.join(signing),
@@ -56,7 +57,8 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
         ),
         "mcp": Snippet(
             "MCP set-up",
-            f"Add it to the MCP settings of the agent that is {receiver}.",
+            f"Add it to the MCP settings of the agent that is {receiver}."
+            " If its key is not in the usual home, add HANDOFF_HOME to env.",
             json.dumps({"mcpServers": {"handoff": server}}, indent=2),
         ),
     }
@@ -64,9 +66,14 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
 
 def _terms(handoff: Handoff) -> dict[str, Any]:
     packet = handoff.packet
-    minutes = round((packet.authority.expires - handoff.proposed_at).total_seconds() / 60)
-    authority = packet.authority.plain() | {"expires": span(60 * max(minutes, 1))}
+
+    def lasting(until: datetime) -> str:
+        return span(60 * max(round((until - handoff.proposed_at).total_seconds() / 60), 1))
+
+    authority = packet.authority.plain() | {"expires": lasting(packet.authority.expires)}
     carried = {name: value for name, value in packet.plain().items() if name in _CARRIED}
+    if packet.deadline:
+        carried["deadline"] = lasting(packet.deadline)
     return {"to": packet.receiver, "goal": packet.goal, **carried, "authority": authority}
 
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from temporalio.client import Client
+from temporalio.common import SearchAttributePair, TypedSearchAttributes
 
 from ..core.batch import Batch
 from ..core.handoff import Handoff
@@ -19,12 +20,14 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
 
     It starts the workflow if none is open. That serves a create, and revives a terminated one.
     """
+    tenant = batch.first.tenant
     await temporal.start_workflow(
         WORKFLOW,
         id=batch.first.venue,
         task_queue=task_queue,
         start_signal=batch.verbs,
         start_signal_args=[batch.request],
+        search_attributes=TypedSearchAttributes([SearchAttributePair(display.TENANT, tenant)]),
         static_summary=display.summary(packet),
         rpc_timeout=_RPC_TIMEOUT,
     )

@@ -21,6 +21,12 @@ HELD = {"allow": [READ, PAY], "budget": {"money": "9 USD"}, "expires": "2h", "de
         ({"allow": [READ, PAY | {"max_amount": "1 USD"}]}, "narrowed", ["amount"]),
         ({"allow": [READ, PAY | {"arguments": {"days": {"max": 3}}}]}, "narrowed", ["arguments"]),
         ({"budget": {"money": "9 USD", "calls": 3}}, "narrowed", ["budget"]),
+        ({"allow": [READ]}, "narrowed", ["capabilities", "arguments", "amount"]),
+        (
+            {"allow": [READ, PAY | {"capabilities": "*", "arguments": {}}]},
+            "exceeded",
+            ["capabilities", "arguments"],
+        ),
         ({"expires": "1h"}, "narrowed", ["expires"]),
         ({"allow": [READ, PAY | {"arguments": {}}]}, "exceeded", ["arguments"]),
         ({"allow": [READ, PAY | {"resources": "shop://acme/a"}]}, "exceeded", ["resources"]),
@@ -40,3 +46,12 @@ def test_each_facet_is_narrowed_equal_or_exceeded(changes, standing, facets):
     assert differing == dict.fromkeys(facets, standing) | {"depth": "narrowed"}
     for action, _ in refused_below(parent, child, NOW):
         assert (permits(parent, action), permits(child, action)) == (True, False)
+
+
+def test_a_condition_on_part_of_a_pattern_narrows_the_arguments():
+    rules = (
+        {"capabilities": "repo.*"},
+        {"capabilities": "repo.read", "arguments": PAY["arguments"]},
+    )
+    parent, child = (AuthorityDraft.of(HELD | {"allow": it}).at(NOW) for it in rules)
+    assert {it.facet: it.standing for it in side_by_side(parent, child)}["arguments"] == "narrowed"

@@ -80,6 +80,9 @@ async def test_one_builds_another_approves_by_passkey_and_a_third_completes(live
     await expect(ana.page.get_by_label("Goal", exact=True)).to_have_value("List the licences")
     await ana.press("Sign and send")
     await ana.sees("You signed it.")
+    await ana.page.go_back()
+    await expect(ana.page.get_by_label("Goal", exact=True)).to_have_value("")
+    await ana.page.go_forward()
 
     await omar.press("List the licences", role="link")  # it came with no reload
     await omar.authenticator("setUserVerified", isUserVerified=False)
@@ -96,6 +99,8 @@ async def test_one_builds_another_approves_by_passkey_and_a_third_completes(live
     await pia.sees("Say what came of the work.")
     await pia.fill({"Result": '{"licences": ["MIT"]}'})
     await pia.press("Complete it")
+    await ana.press("Overview", role="link")
+    await ana.press("Accept the result")
     sent = await live.client("triage").get(ana.handoff)
     assert (await sent.result(timeout=60)).output == {"licences": ["MIT"]}
     assert len(sent.packet.authority.allow) == 2
@@ -183,8 +188,7 @@ async def test_markup_in_every_text_field_stays_text(live, browser_of):
     tenant, ana, omar = live.tenant, await browser_of("ana"), await browser_of("omar")
     await tenant.set_policy(handoffs={"name": MARKUP[:60], "approve": {}})
     await ana.go("/build")
-    for summary in await ana.page.locator("summary").all():
-        await summary.click()
+    await ana.page.locator("#more-0 summary").click()
     for field in await ana.page.locator("#fields :is(input, textarea):visible").all():
         await field.fill(MARKUP)
     await ana.press("Sign and send")
@@ -294,3 +298,25 @@ async def test_a_key_in_the_browser_cannot_be_read_out_and_a_policy_can_bar_it(
     await omar.page.goto(await live.client("omar", url=origin).sign_in_link())
     await omar.sees("Create a passkey")
     await expect(omar.page.get_by_text(IN_THE_BROWSER)).to_be_hidden()
+
+
+async def test_an_open_page_follows_what_is_taken_away(live, browser_of):
+    tenant, omar = live.tenant, await browser_of("omar")
+    await tenant.set_policy(actions={"name": "all", "approve": {}})
+    action = await tenant.accepted(tenant.reserving(tenant.triages_grant, capability="repo.read"))
+    await omar.go(f"/actions/{action.id}")
+    await omar.sees("Approve", role="button")
+    await tenant.accepted(tenant.acting("pia", "deny_action", action))
+    await expect(omar.page.get_by_role("button", name="Approve")).to_have_count(0)
+
+    context = {"log": "a line\n" * 8_000} | {f"record {n}": n for n in range(300)}
+    await omar.go(f"/handoffs/{(await live.do(tenant.creating(context=context))).id}/request")
+    await omar.sees("295 more items")
+    assert await omar.page.evaluate("document.body.scrollHeight") < 4_000
+    await omar.page.context.set_offline(True)
+    await live.do(tenant.creating())
+    await omar.sees("Not connected.")
+    await omar.page.context.set_offline(False)
+    await expect(omar.page.locator("#offline")).to_be_hidden()
+    await tenant.by_admin("amend", identity="omar", drop_roles="approver")
+    await omar.sees("There is nothing here")

@@ -17,10 +17,10 @@ FIELDS = {
     "allow.0.capabilities": "pay",
     "allow.0.recipients": "billing@acme.example\r\n",
     "allow.0.max_amount": "5 usd",
-    "allow.0.arguments": "env one of staging, test\nlimit at most 100\ndays: from 1 to 7",
+    "allow.0.arguments": "env one of staging or test\nlimit at most 100\ndays: from 1 to 7",
     "allow.3.capabilities": " read, ",
-    "allow.3.resources": "shop://acme/orders/**\n\nshop://acme/stock",
-    "deny": "admin.*",
+    "allow.3.resources": '- "shop://acme/orders/**"\n\nshop://acme/stock, shop://acme/stock,',
+    "deny": "admin.* and admin.*",
     "money": "20 USD",
     "counters": "4 calls\nmails: 2",
     "expires": "90 minutes",
@@ -96,6 +96,10 @@ async def test_each_mistake_points_to_its_field(live, person, fields):
         ("deadline", "3d"),
         ("verifier", "reviewer"),
         ("context", '{"month": 12'),
+        ("context", '{"month": NaN}'),
+        ("context", '// December\n{"month": 12}'),
+        ("counters", "a" + " " * 100_000 + "x"),
+        ("allow.0.arguments", "a" + " " * 100_000 + "x"),
     ]:
         refused = await ana.draft("/build", **fields | {field: typed})
         assert (refused.status_code, refused.json().get("field")) == (422, field), refused.text
@@ -117,6 +121,7 @@ async def test_the_preview_says_what_is_exceeded_and_what_a_guard_would_refuse(p
     assert (await ana.draft("/build", **fields | wider)).json()["code"] == "exceeds_authority"
     await ana.do("/build", **fields | {"money": "90 USD"})
     assert "20.00 USD asked, 10.00 USD left" in await preview()
+    assert 'class="exceeded" data-facet="budget"' in await preview()
 
 
 async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
@@ -131,17 +136,28 @@ async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
             },
         }
     )
-    ana, chosen = await person("ana"), fields | {"template": "orders", "with.calls": "3"}
+    ana, chosen = (
+        await person("ana"),
+        fields | {"template": "orders, version 1", "with.calls": "3", "allow.0.capabilities": ""},
+    )
     form = (await ana.http.post("/build/form", data=chosen)).text
     assert 'name="with.shop"' in form
     assert '{"month": 12}' in html.unescape(form)
     for wrong in ("", "*"):
         refused = await ana.draft("/build", **chosen | {"with.shop": wrong})
         assert refused.json()["field"] == "with.shop"
+    wider = {"allow": {"capabilities": "read", "resources": "shop://acme/**"}, "expires": "1h"}
+    await live.client("admin").set_template({"name": "orders", "authority": wider})
     outcome = await ana.do("/build", **chosen | {"with.shop": "west"})
     packet = (await live.tenant.get(outcome["subject"])).packet
     assert packet.template.values == {"shop": "west", "calls": 3}
     assert packet.authority.allow[0].resources == ("shop://acme/west/**",)
+
+    path = f"/build?revise={outcome['subject']}"
+    for calls, template in (("1 calls", packet.template), ("4 calls", None)):
+        typed = fields_of(packet, {"month": 12}) | {"revise": outcome["subject"], "counters": calls}
+        await ana.do(path, **typed)
+        assert (await live.tenant.get(outcome["subject"])).packet.template == template
 
 
 async def test_nobody_builds_on_anothers_grant(person, fields):
@@ -149,3 +165,17 @@ async def test_nobody_builds_on_anothers_grant(person, fields):
         other = await person(name)
         assert "You have no authority to hand on yet" in await other.reads("/build")
         assert (await other.draft("/build", **fields)).json()["field"] == "parent"
+
+
+@pytest.mark.parametrize("context", [[True, None], '{"a": 1}', "{ not JSON\r\n"])
+async def test_a_revision_shows_what_it_keeps_and_changes_only_what_was_touched(
+    live, person, context
+):
+    kept = {"criteria": ["one\ntwo"], "questions": ["Who \u202esays"], "context": context}
+    handoff, ana = await live.do(live.tenant.creating(goal="A\u200bB", **kept)), await person("ana")
+    page = await ana.reads(path := f"/build?revise={handoff.id}")
+    assert "Open questions Who U+202Esays" in page
+    assert "The field goal holds what cannot be seen: U+200B" in page
+    typed = fields_of(handoff.packet, context) | {"revise": handoff.id, "goal": "AB"}
+    await ana.do(path, **typed)
+    assert (await live.tenant.get(handoff.id)).packet == handoff.packet.but(goal="AB")

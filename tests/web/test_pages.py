@@ -1,11 +1,13 @@
 """What each page shows to whom, and what its buttons draft."""
 
 import re
+from itertools import count
 
 import pytest
 from sqlalchemy import update
 
 from handoff_workbench.core.lifecycle import State
+from handoff_workbench.core.packet import Packet
 from handoff_workbench.ledger.reads import Paging, inbox
 from handoff_workbench.ledger.reads.inbox import Box, Search
 from handoff_workbench.ledger.tables import handoffs
@@ -197,9 +199,10 @@ async def test_an_action_is_approved_or_denied_on_its_exact_arguments(live, pers
         action = await tenant.accepted(tenant.reserving(tenant.triages_grant, **asking))
         path = f"/actions/{action.id}"
         assert f"Looks {state}" in await omar.reads(path)
+        assert ["35.00" in await it.reads(path) for it in (ana, omar)] == [True, False]
         assert (await ana.draft(path, verb=verb, shown=action.digest)).status_code == 403
         assert (await omar.do(path, verb=verb, reason="No"))["state"] == state
-        assert "Your decision" not in await omar.reads(path)
+        assert "say what is wrong" not in await omar.reads(path)
 
 
 async def test_what_is_erased_is_said_to_be(live, person):
@@ -218,3 +221,26 @@ async def test_verify_says_so_when_the_ledger_has_been_changed(live, person):
         changing = update(handoffs).filter_by(id=first.id).values(receipt=receipt)
         await live.tenant.ledger.write(lambda db, changing=changing: db.execute(changing))
         assert said in await ana.reads(f"/handoffs/{first.id}/checks")
+
+
+async def test_the_request_leaves_out_no_text_that_an_approval_covers(live, person):
+    said = (f"said-{number}-" for number in count())
+    lists = ("constraints", "questions", "criteria", "return_when", "escalate_when")
+    terms = {key: next(said) for key in ("goal", "reason", "user_goal", "run", "work", *lists)} | {
+        "trace": {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": next(said)},
+        "facts": {key: next(said) for key in ("claim", "source", "revision")},
+        "completed": {key: next(said) for key in ("capability", "key", "note")},
+        "artifacts": next(said),
+        "output_schema": {"title": next(said)},
+        "evidence": {"kinds": next(said)},
+        "context": {"item": next(said)},
+        "labels": {"item": {"source": next(said)}},
+    }
+    shown_otherwise = {"schema_version", "parent", "sender", "receiver", "authority", "template"}
+    shown_otherwise |= {"mode", "arbiter", "verifier", "verify_within", "deadline", "bounds"}
+    assert Packet.model_fields.keys() - terms.keys() == {*shown_otherwise, "filtering"}
+    handoff = await live.do(live.tenant.creating(**terms, verifier="pia"))
+    page = await (await person("omar")).reads(f"/handoffs/{handoff.id}/request")
+    assert set(re.findall(r"said-\d+-", page)) == set(re.findall(r"said-\d+-", str(terms)))
+    assert f"Under {handoff.packet.parent.id}" in page
+    assert "Verified by pia or triage" in page

@@ -68,7 +68,8 @@ async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live,
     name = (await sandbox_of(live, ana)).name
     await asyncio.to_thread(check_invariants, live.tenant.path, name, KEYRING)
     answer = await ana.answer_a_challenge()  # her key is now enrolled in two tenants
-    await ana.http.post("/sign-in", json=answer)
+    ana.http.cookies.clear()
+    assert (await ana.http.post("/sign-in", json=answer)).is_success
     assert "Nothing has finished yet" in await ana.reads("/?box=finished")
 
 
@@ -126,6 +127,9 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
     entered = await asyncio.gather(*(each.enter() for each in others))
     assert sorted(each.status_code for each in entered) == [200, 429, 429]
 
+    assert (await first.enter(afresh=True)).status_code == 429
+    await first.page(request)  # which the refusal has left as it was
+
     ana = await person("ana", at=await live.pages(sandboxes=1))
     assert "every sandbox is taken" in (await ana.enter()).json()["detail"]
 
@@ -167,3 +171,30 @@ async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monke
         "location"
     ] == "/sandbox/start"
     assert live.tenant.record() == before
+
+
+async def test_starting_afresh_also_clears_a_create_that_no_worker_has_seen(live, person):
+    ana = await person("ana", at=await live.pages(patience=0.2))
+    await ana.enter()
+    parent = re.search(r'<option value="(g_\w+)"', await ana.page("/sandbox/build"))[1]
+    fields = {"goal": "Private", "allow.0.capabilities": "repo.read", "expires": "1h", "key": "a"}
+    draft = await ana.draft("/sandbox/build", **fields, parent=parent, receiver="reviewer")
+    old = (await sandbox_of(live, ana)).name
+
+    async def listed():
+        await asyncio.sleep(0.3)
+        return [it async for it in live.service.outside.list_workflows(f"HandoffTenant = '{old}'")]
+
+    async def is_cleared():
+        return not await listed()
+
+    await live.service.stop_worker()
+    try:
+        sent = await ana.http.post("/v1/commands", content=signed(draft, ana.key).text())
+        assert sent.status_code == 202
+        await eventually(listed)
+        assert (await ana.enter(afresh=True)).is_success
+        await eventually(is_cleared)
+    finally:
+        await live.service.start_worker()
+    assert (await sandbox_of(live, ana)).name != old

@@ -53,6 +53,20 @@ async def test_who_may_invite_whom(live):
         assert sent.json()["code"] == expected
 
 
+async def test_an_invite_cannot_apply_by_itself(live):
+    code, before = PrivateKey.generate("Ed25519"), live.tenant.record()
+    invite = live.tenant.signers["omar"].command("invite", identity="omar", public_key=code.public)
+    assert "only once it is taken up" in (await live.post(invite)).json()["detail"]
+    assert live.tenant.record() == before
+
+
+async def test_a_link_dies_with_the_key_that_signed_it(live, origin, person):
+    link = await live.client("omar", url=origin).sign_in_link()
+    key = live.tenant.signers["omar"].key.public.id
+    await live.client("admin").revoke("omar", "Stolen", public_key=key)
+    assert (await (await person()).join(link)).json()["code"] == "revoked"
+
+
 async def test_a_challenge_is_answered_once_for_this_origin_and_by_an_enrolled_key(person):
     omar, stranger = await person("omar"), await person()
     cookie = dict(omar.http.cookies)

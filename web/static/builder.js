@@ -58,7 +58,10 @@ form.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
 });
 
-form.addEventListener("applied", () => sessionStorage.removeItem(memory));
+form.addEventListener("applied", () => {
+  sessionStorage.removeItem(memory);
+  addEventListener("pageshow", () => location.reload()); // going back gives a clean form
+});
 
 if (sessionStorage.getItem(memory)) {
   const fields = new FormData();

@@ -5,6 +5,7 @@ import { askForHtml, askForJson, pause } from "./service.js";
 const drawn = new WeakMap(); // each part as the service sent it, before anyone touched it
 
 export async function stayCurrent(body) {
+  const offline = document.getElementById("offline");
   let cursor = body.dataset.cursor;
   remember(body);
   for (;;) {
@@ -16,10 +17,14 @@ export async function stayCurrent(body) {
       while (document.querySelector("form[aria-busy]")) await pause(0.2);
       cursor = fresh.body.dataset.cursor;
       if (address === location.href) update(fresh);
+      offline.hidden = true;
       await pause(0.25);
     } catch (error) {
-      if (error.details?.status === 401 && !hasTyped()) return location.reload();
-      await pause(1);
+      const isOutOfReach = [401, 404].includes(error.details?.status);
+      if (isOutOfReach && !hasTyped()) return location.reload();
+      cursor = 0; // so that the next try answers at once
+      await pause(isOutOfReach ? 10 : 1);
+      offline.hidden = waiting.signal.aborted;
     }
   }
 }

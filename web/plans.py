@@ -1,0 +1,173 @@
+"""What the builder's form would sign, and how that would be judged."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from ..client import Client
+from ..client.signer import now
+from ..core.authority import AuthorityDraft, compare
+from ..core.authority.sides import refused_below, side_by_side
+from ..core.batch import Batch
+from ..core.budgets import amounts_of, difference, require_room
+from ..core.chains import Holding
+from ..core.changes import changes_between
+from ..core.commands import Proposal
+from ..core.drafts import PacketDraft
+from ..core.errors import InvalidInput
+from ..core.gathering import holding_of
+from ..core.model import GROUP, group_in, valid_handoff_id, valid_label
+from ..core.packet import Packet
+from ..core.policy import judge
+from ..core.refusals import Code, Refusal, Refused, refuse
+from ..core.replies import Status
+from ..core.templates import Template, TemplateUse, require_within_template
+from ..core.text import nearest
+from ..ledger import reads
+from ..ledger.lookups import Stored
+from ..ledger.reads import Paging, Reader
+from . import builder_form as fields
+from .drafting import drafted
+from .forms import Form, Mistake
+from .handoffs import authority_of
+from .moves import require_as_shown
+from .visit import Visit
+
+NOBODY_YET = "the-receiver"
+
+_OFFERED = Paging(200, None)
+
+
+@dataclass(frozen=True)
+class Choices:
+    parents: dict[str, Holding]
+    """The grants that the person holds or answers for. For a revision, its parent alone."""
+    templates: dict[str, Template]
+    """By name and version, so that a newer one never takes the place of the one previewed."""
+    names: list[str]
+    revised: Status | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch: Batch
+    parent: Holding
+    revised: Status | None
+
+    @property
+    def packet(self) -> Packet:
+        assert isinstance(self.batch.first, Proposal)
+        return self.batch.first.packet
+
+
+def choices_for(db: Connection, reader: Reader, form: Form) -> Choices:
+    name, revised = reader.identity.name, None
+    if form["revise"]:
+        revised = reads.handoffs.status(db, reader, valid_handoff_id(form["revise"]))
+        parents = [holding_of(Stored(db, reader.tenant), revised.packet.parent.id)]
+    else:
+        grants = reads.registry.list_grants(db, reader, _OFFERED, now(), theirs=True).items
+        parents = [it.holding for it in sorted(grants, key=lambda it: it.terms.holder == name)]
+    every = {
+        f"{it.name}, version {it.version}": it
+        for it in reversed(reads.registry.list_templates(db, reader, _OFFERED).items)
+    }
+    offered = {*{it.name: key for key, it in every.items()}.values(), form["template"]}
+    return Choices(
+        parents={each.id: each for each in parents if each and each.authority.depth},
+        templates={key: it for key, it in sorted(every.items()) if key in offered},
+        names=reads.registry.names(db, reader),
+        revised=revised,
+    )
+
+
+async def plan_of(visit: Visit, form: Form) -> Plan:
+    """The preview and the signature both come from here, so they are of the same packet."""
+    choices = await visit.read(choices_for, form)
+    if (parent := choices.parents.get(form["parent"])) is None:
+        raise Mistake("parent", "Choose a sender whose grant is still live.")
+
+    async def create(client: Client) -> None:
+        terms = _draft(form, choices).but(sender=parent.holder, parent=parent.id).fields()
+        await client.delegate(to=terms.pop("receiver"), key=valid_label(form["key"]), **terms)
+
+    async def revise(client: Client) -> None:
+        handoff = await client.get(form["revise"])
+        require_as_shown(handoff.status, form)
+        touched = fields.touched(form, fields.fields_of(handoff.packet, await handoff.context()))
+        draft = _draft(form if "context" in touched else Form(form | {"context": ""}), choices)
+        changes = {name: getattr(draft, name) for name in touched}
+        use, rules = handoff.packet.template, changes.get("authority")
+        if use and rules and await _is_within(client, use, rules, parent):
+            del changes["template"]
+        await handoff.revise(to=changes.pop("receiver", None), **changes)
+
+    try:
+        plan = Plan(
+            await drafted(visit, revise if form["revise"] else create), parent, choices.revised
+        )
+    except InvalidInput as error:
+        raise fields.field_named_in(error) from None
+    if plan.packet.due <= now():
+        raise Mistake("deadline" if plan.packet.deadline else "expires", "That lies in the past.")
+    return plan
+
+
+def judged(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
+    stored, packet, held = Stored(db, reader.tenant), plan.packet, plan.parent.authority
+    root = authority_of(db, reader, stored.chain(plan.parent.id)[0].id)
+    receiver = stored.members([packet.receiver]).get(packet.receiver)
+    objection = objection_to(db, reader, plan)
+    short = {each.facet for each in objection.violations} if objection else set()
+    sides = side_by_side(root, held, packet.authority)
+    return {
+        "objection": objection,
+        "ruling": judge(reads.registry.policy(db, reader), packet.matter(receiver)),
+        "sides": [it._replace(standing="exceeded") if it.facet in short else it for it in sides],
+        "examples": refused_below(held, packet.authority, now()),
+        "changes": changes_between(plan.revised.packet, packet) if plan.revised else (),
+    }
+
+
+def objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
+    """So that nobody is asked to sign what would be refused."""
+    packet, parent = plan.packet, plan.parent
+    if violations := compare(parent.authority, packet.authority, packet.sender, packet.receiver):
+        detail = f"the handoff asks for more than {packet.sender} holds"
+        return refuse(Code.EXCEEDS_AUTHORITY, detail, "Narrow it.", violations=violations).refusal
+    held = amounts_of(plan.revised.packet.authority.budget) if plan.revised else {}
+    more = difference(amounts_of(packet.authority.budget), held)
+    try:
+        require_room(parent, Stored(db, reader.tenant).balances(parent.id), more)
+    except Refused as no:
+        return no.refusal
+    return None
+
+
+def _draft(form: Form, choices: Choices) -> PacketDraft:
+    """What is still blank has a stand-in, so that the authority can be judged before the rest."""
+    template = choices.templates.get(form["template"])
+    if form["template"] and template is None:
+        raise Mistake("template", "There is no such template.")
+    blanks = {"goal": "The goal", "receiver": NOBODY_YET}
+    draft = fields.draft_in(form, template, **{k: v for k, v in blanks.items() if not form[k]})
+    for part in ("receiver", "verifier"):
+        if form.optional(part) and (name := getattr(draft, part)) not in choices.names:
+            what = "group" if group_in(name) else "identity"
+            guess = GROUP + name if GROUP + name in choices.names else nearest(name, choices.names)
+            raise Mistake(part, f"There is no {what} {name}." + f" Is it {guess}?" * bool(guess))
+    return draft
+
+
+async def _is_within(
+    client: Client, use: TemplateUse, rules: AuthorityDraft, parent: Holding
+) -> bool:
+    template = next(
+        (it for it in await client.templates(use.name) if it.digest == use.digest), None
+    )
+    try:
+        require_within_template(use, template, rules.at(now(), parent.authority), "", now())
+    except Refused:
+        return False
+    return True
