@@ -1,16 +1,15 @@
 """Invitations wait outside the record, so that one which nobody takes up leaves no trace in it."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from ..core.batch import Batch, read_batch
 from ..core.commands import Invite, Rotate
 from ..core.decide import Decision
 from ..core.errors import InvalidInput
-from ..core.ids import SANDBOX, is_sandbox
+from ..core.ids import is_sandbox
 from ..core.refusals import Code, Refused, refuse
 from . import tickets
 from .commit import commit_directly, dry_run
-from .tables import public_keys
 
 _KIND = tickets.Kind.INVITATION
 
@@ -43,13 +42,6 @@ def take_up(db: Connection, rotation: Batch) -> Rotate:
     for batch in (invitation, rotation):
         _require_applied(commit_directly(db, batch))
     return rotate
-
-
-def holders(db: Connection, handle: str) -> list[tuple[str, str, str]]:
-    """The tenant, name and id of each key that a browser may mean. Only a signature says which."""
-    query = select(*public_keys.c["tenant", "identity", "id"]).filter_by(handle=handle)
-    query = query.where(~public_keys.c.tenant.startswith(SANDBOX))
-    return [(row.tenant, row.identity, row.id) for row in db.execute(query)]
 
 
 def _opened(request: str | None) -> Batch:

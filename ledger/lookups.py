@@ -35,7 +35,7 @@ from ..core.freshness import SourceState
 from ..core.gathering import gather
 from ..core.grant import Grant
 from ..core.handoff import Handoff
-from ..core.ids import SERVICE, is_action, is_handoff
+from ..core.ids import SANDBOX, SERVICE, is_action, is_handoff
 from ..core.model import Frozen
 from ..core.outcomes import Outcome
 from ..core.policy import Policy, Recent
@@ -291,6 +291,13 @@ class Stored:
 def _policy(body: str | None) -> Policy | None:
     """Every command needs it, with its digest, and it seldom changes."""
     return _parsed(Policy, body)
+
+
+def keys_named(db: Connection, handle: str) -> list[tuple[str, str, str]]:
+    """The tenant, name and id of each key that a browser may mean. Only a signature says which."""
+    query = select(*tables.public_keys.c["tenant", "identity", "id"]).filter_by(handle=handle)
+    query = query.where(~tables.public_keys.c.tenant.startswith(SANDBOX))
+    return [(row.tenant, row.identity, row.id) for row in db.execute(query)]
 
 
 @lru_cache(maxsize=64)

@@ -42,9 +42,9 @@ def run_json(command, **options):
 
 
 @contextmanager
-def serving(*arguments, **settings):
+def serving(*arguments, program=BIN / "handoff", **settings):
     """A long-running command, once it has said that it is ready."""
-    command = [BIN / "handoff", *arguments, "--json"]
+    command = [program, *arguments, "--json"]
     with subprocess.Popen(command, env=environment(**settings), stdout=subprocess.PIPE) as process:
         try:
             process.said = json.loads(process.stdout.readline())

@@ -7,9 +7,10 @@ import sys
 import venv
 import zipfile
 
+import httpx2
 import pytest
 
-from .programs import ROOT, run
+from .programs import ROOT, run, serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -45,10 +46,13 @@ def test_the_wheel_holds_every_source_file_under_one_name(repository, wheel):
 
 
 @pytest.mark.parametrize("source", ["a wheel", "a git URL"])
-def test_the_demo_passes_when_installed_from(source, repository, wheel, tmp_path):
+def test_the_demo_and_the_pages_work_when_installed_from(source, repository, wheel, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     requirement = wheel if source == "a wheel" else f"git+{repository.as_uri()}"
     pinned = ["--constraint", ROOT / "constraints.txt"]
     subprocess.run([tmp_path / "env/bin/pip", "install", "-q", *pinned, requirement], check=True)
     report = json.loads(run("env/bin/handoff demo --json", cwd=tmp_path).stdout)
     assert (report["verified"], len(report["refusals"])) == (True, 6)
+    with serving("up", "--port=0", program=tmp_path / "env/bin/handoff") as service:
+        for path in ("/sign-in", "/static/main.js"):
+            assert httpx2.get(service.said["url"] + path, trust_env=False).is_success

@@ -15,7 +15,7 @@ from ..api.app import NO_TELEMETRY
 from ..api.responses import handle_errors
 from ..core.refusals import Code
 from ..core.replies import Problem
-from . import builder, exports, handoffs, inbox, lab, moves, sandbox, sign_in
+from . import actions, builder, entrance, exports, handoffs, inbox, lab, moves, sign_in
 from .forms import Mistake, point_out
 from .rendering import render
 from .sandboxes import Sandboxes
@@ -29,11 +29,11 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
     app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
-    app.include_router(sandbox.front_door if site.is_public_demo else sign_in.router)
-    for part in (sandbox, lab):
+    app.include_router(entrance.front_door if site.is_public_demo else sign_in.router)
+    for part in (entrance, lab):
         app.include_router(part.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
-        for part in (inbox, handoffs, moves, exports, builder):
+        for part in (inbox, handoffs, moves, actions, exports, builder):
             app.include_router(part.router, prefix=base)
     handle_errors(app, _as_a_page)
     app.add_exception_handler(Mistake, point_out)

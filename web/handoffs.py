@@ -1,9 +1,8 @@
-"""The pages of one handoff and of one action."""
+"""The pages of one handoff: its overview, its request, and the check of its record."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -20,9 +19,9 @@ from ..core.changes import last_changes
 from ..core.errors import NotVerified
 from ..core.events import Event
 from ..core.gathering import holding_of
-from ..core.inbox import has_a_vote_left, may_decide, moves_of
+from ..core.inbox import moves_of
 from ..core.lifecycle import SENT_BACK, State
-from ..core.model import ActionId, HandoffId, digest_of
+from ..core.model import HandoffId
 from ..core.refusals import Code, Refused
 from ..core.replies import Branch
 from ..core.selection import Selection
@@ -67,11 +66,6 @@ async def check_handoff(request: Request, handoff_id: HandoffId, visit: TheVisit
     return render(request, "parts/checks.html", 200, failure=None, handoff_id=handoff_id, **found)
 
 
-@router.get("/actions/{action_id}")
-async def show_action(request: Request, action_id: ActionId, visit: TheVisit) -> Response:
-    return render(request, "action.html", **await visit.read(_action, action_id))
-
-
 def heading(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
     """What each of a handoff's pages has on top."""
     status = reads.handoffs.status(db, reader, handoff_id)
@@ -106,7 +100,7 @@ def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
         "answer": next(answers, None),
         "sides": side_by_side(*held, page["handoff"].packet.authority),
         "changes": last_changes(events),
-        "attachments": _unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
+        "attachments": unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
     }
 
 
@@ -115,7 +109,7 @@ def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]
     children: dict[str | None, list[Branch]] = defaultdict(list)
     for branch in (*tree.above, *reversed(tree.below)):
         children[branch.parent].append(branch)
-    reports = _unless_gone(
+    reports = unless_gone(
         reads.actions.list_reports, db, reader, handoff_id, Paging(_REPORTS_SHOWN, None)
     )
     calls = [call for each in (reports.items if reports else ()) for call in reversed(each.calls)]
@@ -130,28 +124,12 @@ def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]
         ),
         "calls": calls[:_ACTIONS_SHOWN],
         "refusals": reads.handoffs.refusals(db, reader, handoff_id).items,
-        "attachments": _unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
+        "attachments": unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
         "names": reads.registry.names(db, reader) if "resolve" in page["moves"] else (),
     }
 
 
-def _action(db: Connection, reader: Reader, action_id: str) -> dict[str, Any]:
-    action = reads.actions.action(db, reader, action_id)
-    link = _unless_gone(partial(reads.chains.chain, or_guarded=False), db, reader, action.link)
-    decides = may_decide(reader.identity, action, now())
-    return {
-        "action": action,
-        "handoff": _unless_gone(reads.handoffs.status, db, reader, action.link),
-        "shown": digest_of(action.terms),
-        "decides": decides,
-        "may_approve": decides and has_a_vote_left(reader.identity, action),
-        "attachments": _unless_gone(reads.actions.action_attachments, db, reader, action_id),
-        "budget": reads.chains.balances_of(db, reader, [action.link])[action.link] if link else {},
-        "cursor": last_cursor(db, reader.tenant),
-    }
-
-
-def _unless_gone(read: Callable[..., R], *arguments: object) -> R | None:
+def unless_gone(read: Callable[..., R], *arguments: object) -> R | None:
     try:
         return read(*arguments)
     except Refused as no:

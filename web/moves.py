@@ -1,17 +1,16 @@
-"""What a page's buttons ask for. These routes draft a command, and change nothing."""
+"""What the buttons on a handoff's pages ask for. It drafts a command, and changes nothing."""
 
 from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
-from ..client import Action, Client, Handoff
+from ..client import Client, Handoff
 from ..client.signer import now
-from ..core.action_rules import require_may_vote
 from ..core.commands import Reject
 from ..core.handoff_rules import require_part, require_state
 from ..core.lifecycle import MOVES
-from ..core.model import ActionId, HandoffId, digest_of
+from ..core.model import HandoffId
 from ..core.refusals import Code, refuse
 from ..core.replies import Status
 from ..core.text import quoted
@@ -80,26 +79,12 @@ async def draft_move(handoff_id: HandoffId, form: TheForm, visit: TheVisit) -> R
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, then))
 
 
-@router.post("/actions/{action_id}/draft")
-async def draft_decision(action_id: ActionId, form: TheForm, visit: TheVisit) -> Response:
-    async def work(client: Client) -> None:
-        action = await client.action(action_id)
-        if form["shown"] != digest_of(action.status.terms):
-            detail = "it is not the action that this page showed"
-            raise refuse(Code.STALE_DIGEST, detail, "Load the page again.")
-        require_may_vote(action.status, visit.me, now())
-        await _decide(action, form)
-
-    batch, then = await drafted(visit, work), f"{visit.base}/actions/{action_id}"
-    return JSONResponse(to_sign(batch.request.commands[0], visit.key, then))
-
-
 async def _move(handoff: Handoff, verb: str, form: Form) -> None:
     if verb in _PLAIN:
         await _PLAIN[verb](handoff)
     elif verb in _WITH_A_REASON:
         with blaming("reason"):
-            await _WITH_A_REASON[verb](handoff, _reason(form))
+            await _WITH_A_REASON[verb](handoff, reason_in(form))
     elif verb == "complete":
         form.required("output", "Say what came of the work.")
         criteria = enumerate(handoff.packet.criteria)
@@ -117,13 +102,5 @@ async def _move(handoff: Handoff, verb: str, form: Form) -> None:
         raise Mistake("verb", f"{quoted(verb)} is nothing that a page does.")
 
 
-async def _decide(action: Action, form: Form) -> None:
-    if form["verb"] == "approve_action":
-        await action.approve()
-    else:
-        with blaming("reason"):
-            await action.deny(_reason(form))
-
-
-def _reason(form: Form) -> str:
+def reason_in(form: Form) -> str:
     return form.required("reason", "Give a reason. It is signed, and stays on record.")

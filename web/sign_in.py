@@ -138,7 +138,7 @@ def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, s
     # No command begins like this, so signing in can never sign one.
     message = f"handoff-workbench sign-in v1 {origin} {given.challenge}".encode()
     handle = to_base64url(from_base64(given.handle, url=True))
-    for tenant, name, key in invitations.holders(db, handle):
+    for tenant, name, key in lookups.keys_named(db, handle):
         member = Stored(db, tenant).members([name])[name]
         try:
             member.key(key).verify(from_base64(given.signature), message)

@@ -3,6 +3,7 @@
 import "./commands.js";
 import { toast } from "./forms.js";
 import { refilter, stayCurrent } from "./live.js";
+import "./runs.js";
 import "./sandbox.js";
 
 if (sessionStorage.getItem("toast")) toast(sessionStorage.getItem("toast"));

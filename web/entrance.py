@@ -46,17 +46,17 @@ async def show_start(request: Request, site: TheSite) -> Response:
 async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Response:
     site.service.rate.count_stranger(request)
     entry, reader = await posted(request, _Entry), await signed_in(request, site)
-    sandbox = await sandbox_of(site, reader) if reader else None
-    is_new = sandbox is None or entry.afresh
-    if sandbox is None or is_new:
-        if site.is_public_demo:
-            key = (entry.key or NewKey()).plain_key()
-            sandbox = await keeper.open(_network_of(request), VISITOR, key, sandbox)
-        elif reader:
-            key = Visit(site, reader).key
-            sandbox = await keeper.open(owner_name(reader), reader.identity.name, key, sandbox)
-        else:
-            raise not_signed_in()
+    earlier = await sandbox_of(site, reader) if reader else None
+    if earlier and not entry.afresh:
+        sandbox = earlier
+    elif site.is_public_demo:
+        key = (entry.key or NewKey()).plain_key()
+        sandbox = await keeper.open(_network_of(request), VISITOR, key, earlier)
+    elif reader:
+        key = Visit(site, reader).key
+        sandbox = await keeper.open(owner_name(reader), reader.identity.name, key, earlier)
+    else:
+        raise not_signed_in()
 
     then = f"{SANDBOX}/"
     if entry.scenario:
@@ -65,7 +65,7 @@ async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Respon
             handoff = await ask_for_a_review(cast, f"review-{secrets.token_hex(6)}", theirs)
         then = f"{SANDBOX}/handoffs/{handoff.id}/request"
     response = JSONResponse({"then": then, "key": sandbox.key})
-    if is_new and site.is_public_demo:
+    if site.is_public_demo and sandbox is not earlier:
         await open_session(site, response, sandbox.name, sandbox.visitor, sandbox.key)
     return response
 
