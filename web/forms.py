@@ -19,6 +19,7 @@ M = TypeVar("M", bound=Frozen)
 
 _MOST_FIELDS = 500
 _ATTACHED = ("context", "output", "evidence")
+_BETWEEN = re.compile(r"""[,;] (?=["']?[\w+.*-]++(?:://|@))""")  # a path may hold a comma too
 _LIKE_JSON = re.compile(r'(//.*+\s++)*+(\{|\[\s*+[]["{\d]|```json)')
 
 
@@ -46,7 +47,7 @@ class Form(dict[str, str]):
 
     def patterns(self, name: str) -> list[str]:
         """One a line, also as pasted from a YAML list, or with a comma and a space between."""
-        items = (it for line in self.lines(name) for it in re.split(r"[,;] ", line.rstrip(",")))
+        items = (it for line in self.lines(name) for it in _BETWEEN.split(line.rstrip(",")))
         return [each.strip().removeprefix("- ").strip("\"'") for each in items]
 
     def words(self, name: str) -> list[str]:

@@ -17,6 +17,7 @@ from ..core.commands import Proposal
 from ..core.drafts import PacketDraft
 from ..core.errors import InvalidInput
 from ..core.gathering import holding_of
+from ..core.handoff_rules import require_part, require_state
 from ..core.model import GROUP, group_in, valid_handoff_id, valid_label
 from ..core.packet import Packet
 from ..core.policy import judge
@@ -95,6 +96,8 @@ async def plan_of(visit: Visit, form: Form) -> Plan:
     async def revise(client: Client) -> None:
         handoff = await client.get(form["revise"])
         require_as_shown(handoff.status, form)
+        require_part(handoff.status, "revise", visit.me)
+        require_state(handoff.status, "revise", now())
         touched = fields.touched(form, fields.fields_of(handoff.packet, await handoff.context()))
         draft = _draft(form if "context" in touched else Form(form | {"context": ""}), choices)
         changes = {name: getattr(draft, name) for name in touched}

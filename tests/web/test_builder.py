@@ -19,7 +19,7 @@ FIELDS = {
     "allow.0.max_amount": "5 usd",
     "allow.0.arguments": "env one of staging or test\nlimit at most 100\ndays: from 1 to 7",
     "allow.3.capabilities": " read, ",
-    "allow.3.resources": '- "shop://acme/orders/**"\n\nshop://acme/stock, shop://acme/stock,',
+    "allow.3.resources": '- "shop://acme/orders/**"\n\nshop://acme/stock, shop://acme/Smith, Jo,',
     "deny": "admin.* and admin.*",
     "money": "20 USD",
     "counters": "4 calls\nmails: 2",
@@ -41,7 +41,10 @@ AUTHORITY = {
                 "days": {"min": 1, "max": 7},
             },
         },
-        {"capabilities": "read", "resources": ["shop://acme/orders/**", "shop://acme/stock"]},
+        {
+            "capabilities": "read",
+            "resources": ["shop://acme/orders/**", "shop://acme/stock", "shop://acme/Smith, Jo"],
+        },
     ],
     "deny": "admin.*",
     "budget": {"money": "20 USD", "calls": 4, "mails": 2},
@@ -177,5 +180,6 @@ async def test_a_revision_shows_what_it_keeps_and_changes_only_what_was_touched(
     assert "Open questions Who U+202Esays" in page
     assert "The field goal holds what cannot be seen: U+200B" in page
     typed = fields_of(handoff.packet, context) | {"revise": handoff.id, "goal": "AB"}
+    assert (await (await person("omar")).draft(path, **typed)).json()["code"] == "not_allowed"
     await ana.do(path, **typed)
     assert (await live.tenant.get(handoff.id)).packet == handoff.packet.but(goal="AB")
