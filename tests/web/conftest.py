@@ -16,7 +16,7 @@ _ONLY_LOOPBACK = [
 ]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 async def chromium():
     others = filter(shutil.which, ("chromium-browser", "google-chrome"))
     path = program(next(others, "chromium"))
