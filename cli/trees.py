@@ -1,6 +1,5 @@
 """Drawing a tree of grants and handoffs."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from ..core import limits
@@ -12,9 +11,7 @@ from .output import columns
 
 
 def drawn(tree: Tree) -> list[str]:
-    children: dict[str | None, list[Branch]] = defaultdict(list)
-    for branch in (*tree.above, *reversed(tree.below)):  # so that the oldest comes first
-        children[branch.parent].append(branch)
+    children = tree.children()
 
     def rows(branch: Branch, lead: str, indent: str) -> Iterator[tuple[str, ...]]:
         parties = f"{branch.giver} {'grants' if is_grant(branch.id) else '>'} {branch.holder}"

@@ -18,7 +18,8 @@ def checks_made(checked: Checked) -> dict[Check, str]:
     proposals = seen["granted"] + seen["created"] + seen["revised"] + seen["requested"]
     quotes = sum(bool(getattr(Submission.of(each, None).command, "quote", None)) for each in signed)
     actions = len({event.subject for event in events if is_action(event.subject)})
-    by_passkey = sum(each.signatures[0].keyid in _passkeys(checked) for each in signed)
+    passkeys = _passkeys(checked)
+    by_passkey = sum(each.signatures[0].keyid in passkeys for each in signed)
     return {
         Check.SIGNATURES: f"{len(signed)} commands, each by an enrolled key that could sign then"
         + f"; {by_passkey} by a passkey that verified its user" * bool(by_passkey),

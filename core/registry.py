@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from . import limits
 from .authority import Authority
@@ -14,7 +14,7 @@ from .keys import KeyId, PublicKey
 from .model import Digest, Frozen, InvalidField, LinkId, Name, Reply
 from .quotes import Device
 from .times import Instant
-from .written import OneOrMany
+from .written import AsSet, OneOrMany
 
 
 class Kind(StrEnum):
@@ -30,11 +30,10 @@ class Role(StrEnum):
     TOOL_SERVER = "tool-server"
 
 
-_AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
-Roles = Annotated[tuple[Role, ...], OneOrMany, _AsSet]
-Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, _AsSet]
-Devices = Annotated[tuple[Device, ...], Field(max_length=limits.DEVICES), OneOrMany, _AsSet]
-Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1), _AsSet]
+Roles = Annotated[tuple[Role, ...], OneOrMany, AsSet]
+Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, AsSet]
+Devices = Annotated[tuple[Device, ...], Field(max_length=limits.DEVICES), OneOrMany, AsSet]
+Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1), AsSet]
 """One more than the limit fits, so that the rules can say what is wrong."""
 
 

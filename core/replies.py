@@ -1,5 +1,6 @@
 """The shapes of the API's answers, which the service and the client share."""
 
+from collections import defaultdict
 from typing import Generic, TypeVar
 
 from .attachments import Attachment
@@ -72,6 +73,13 @@ class Tree(Reply):
     """Each comes after its parent."""
     more: bool
     """Whether some were left out: the deepest, and among those the oldest."""
+
+    def children(self) -> dict[str | None, list[Branch]]:
+        """By each link's id, oldest first. The root grant is under None."""
+        children: dict[str | None, list[Branch]] = defaultdict(list)
+        for branch in (*self.above, *reversed(self.below)):
+            children[branch.parent].append(branch)
+        return children
 
 
 class ChainStatus(Reply):

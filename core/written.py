@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import limits
 from .errors import InvalidInput
@@ -87,6 +87,7 @@ def _count(value: Any) -> int:
 
 NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
 AsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
 OneOrMany = BeforeValidator(_as_list)
 Whole = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[int, BeforeValidator(_count)]

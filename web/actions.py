@@ -11,7 +11,7 @@ from ..client import Action, Client
 from ..client.signer import now
 from ..core.action_rules import require_may_vote
 from ..core.inbox import has_a_vote_left, may_decide
-from ..core.model import ActionId, digest_of
+from ..core.model import ActionId
 from ..core.refusals import Code, refuse
 from ..ledger import reads
 from ..ledger.appending import last_cursor
@@ -35,7 +35,7 @@ async def show_action(request: Request, action_id: ActionId, visit: TheVisit) ->
 async def draft_decision(action_id: ActionId, form: TheForm, visit: TheVisit) -> Response:
     async def work(client: Client) -> None:
         action = await client.action(action_id)
-        if form["shown"] != digest_of(action.status.terms):
+        if form["shown"] != action.status.digest:
             detail = "it is not the action that this page showed"
             raise refuse(Code.STALE_DIGEST, detail, "Load the page again.")
         require_may_vote(action.status, visit.me, now())
@@ -52,7 +52,7 @@ def _action(db: Connection, reader: Reader, action_id: str) -> dict[str, Any]:
     return {
         "action": action,
         "handoff": unless_gone(reads.handoffs.status, db, reader, action.link),
-        "shown": digest_of(action.terms),
+        "shown": action.digest,
         "decides": decides,
         "may_approve": decides and has_a_vote_left(reader.identity, action),
         "attachments": unless_gone(reads.actions.action_attachments, db, reader, action_id),

@@ -1,7 +1,6 @@
 """The pages of one handoff: its overview, its request, and the check of its record."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,7 +22,6 @@ from ..core.inbox import moves_of
 from ..core.lifecycle import SENT_BACK, State
 from ..core.model import HandoffId
 from ..core.refusals import Code, Refused
-from ..core.replies import Branch
 from ..core.selection import Selection
 from ..ledger import lookups, reads
 from ..ledger.appending import last_cursor
@@ -106,9 +104,6 @@ def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
 
 def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
     page, tree = heading(db, reader, handoff_id), reads.chains.tree(db, reader, handoff_id)
-    children: dict[str | None, list[Branch]] = defaultdict(list)
-    for branch in (*tree.above, *reversed(tree.below)):
-        children[branch.parent].append(branch)
     reports = unless_gone(
         reads.actions.list_reports, db, reader, handoff_id, Paging(_REPORTS_SHOWN, None)
     )
@@ -117,7 +112,7 @@ def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]
     return page | {
         "work": reads.work.work(db, reader, page["handoff"].packet.work),
         "events": events_of(db, reader, handoff_id),
-        "children": children,
+        "children": tree.children(),
         "is_cut": tree.more,
         "actions": reads.actions.list_actions(
             db, reader, Paging(_ACTIONS_SHOWN, None), (), handoff_id

@@ -21,7 +21,7 @@ from ..model import InvalidField, Reply
 from ..money import Amount
 from ..text import quoted, visible
 from ..times import Instant, When
-from ..written import Count, OneOrMany, Written
+from ..written import AsSet, Count, OneOrMany, Written
 from .conditions import Condition
 from .names import Names, name, name_pattern
 from .patterns import Patterns
@@ -62,16 +62,15 @@ _Name = Annotated[_Value, AfterValidator(name)]
 _Key = Annotated[_Pattern, AfterValidator(_visible_key)]
 Counter = Annotated[str, Field(max_length=limits.COUNTER_LENGTH), AfterValidator(_visible_key)]
 _Few = BeforeValidator(_at_most(limits.PATTERNS, "patterns"))
-_Sorted = AfterValidator(lambda patterns: tuple(sorted(set(patterns))))
 
 NamePatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(name_pattern)], ...], OneOrMany, _Few, _Sorted
+    tuple[Annotated[_Pattern, AfterValidator(name_pattern)], ...], OneOrMany, _Few, AsSet
 ]
 ResourcePatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(resource_pattern)], ...], OneOrMany, _Few, _Sorted
+    tuple[Annotated[_Pattern, AfterValidator(resource_pattern)], ...], OneOrMany, _Few, AsSet
 ]
 RecipientPatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(recipient_pattern)], ...], OneOrMany, _Few, _Sorted
+    tuple[Annotated[_Pattern, AfterValidator(recipient_pattern)], ...], OneOrMany, _Few, AsSet
 ]
 
 

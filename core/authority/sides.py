@@ -32,8 +32,7 @@ def side_by_side(*authorities: Authority) -> list[Row]:
     """Only the facets of which any says something."""
     parent, child = authorities[-2:]
     exceeded = {each.facet for each in compare(parent, child)}
-    # With a depth that lets it be compared, the parent exceeds its child wherever that is narrower.
-    narrowed = {each.facet for each in compare(child.but(depth=parent.depth + 1), parent)}
+    narrowed = {each.facet for each in _given_up(parent, child)}
     narrowed |= {Facet.DEPTH} | set(_dropped(parent, child))
     exceeded |= set(_dropped(child, parent)) if exceeded else set()
 
@@ -51,10 +50,15 @@ def refused_below(
     parent: Authority, child: Authority, now: datetime
 ) -> list[tuple[Action, Violation]]:
     """Some of what the parent may do and the child may not, with what a guard would say."""
-    gaps = compare(child.but(depth=parent.depth + 1), parent)
+    gaps = _given_up(parent, child)
     examples = {each.example.text(): each.example for each in gaps if each.example}
     refused = ((action, check(child, action, now)) for action in examples.values())
     return [(action, why[0]) for action, why in refused if why][:_EXAMPLES]
+
+
+def _given_up(parent: Authority, child: Authority) -> tuple[Violation, ...]:
+    """With a depth that lets it be compared, a parent exceeds its child where that is narrower."""
+    return compare(child.but(depth=parent.depth + 1), parent)
 
 
 def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:

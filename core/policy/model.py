@@ -26,7 +26,7 @@ from ..money import Amount, Money
 from ..quotes import Registers
 from ..text import quoted, visible
 from ..times import Duration, duration, span
-from ..written import Filled, NeverBlank, OneOrMany, Whole, Written
+from ..written import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written
 
 Judged = Literal["handoffs", "actions"]
 
@@ -169,14 +169,13 @@ class DeviceDemand(Filled):
 
 
 _Snake = BeforeValidator(_snake)
-_AsSet = AfterValidator(lambda demands: tuple(sorted(set(demands))))
 _OfAgents = Annotated[Literal["post_quantum", "admin_signed"], _Snake]
 _OfPeople = Annotated[Literal["post_quantum", "admin_signed", "passkey"], _Snake]
 
 
 class KeyDemands(Filled):
-    agents: Annotated[tuple[_OfAgents, ...], OneOrMany, _AsSet] = ()
-    approvers: Annotated[tuple[_OfPeople, ...], OneOrMany, _AsSet] = ()
+    agents: Annotated[tuple[_OfAgents, ...], OneOrMany, AsSet] = ()
+    approvers: Annotated[tuple[_OfPeople, ...], OneOrMany, AsSet] = ()
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -232,9 +231,7 @@ class Rules(Written):
     handoffs: _Rules = ()
     actions: _Rules = ()
     approvers: dict[Name, ApproverLimit] = {}
-    veto: Annotated[
-        tuple[Judged, ...], OneOrMany, AfterValidator(lambda kinds: tuple(sorted(set(kinds))))
-    ] = ()
+    veto: Annotated[tuple[Judged, ...], OneOrMany, AsSet] = ()
     """What the outside engine is asked about."""
     keys: KeyDemands = KeyDemands()
 
