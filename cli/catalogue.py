@@ -76,8 +76,12 @@ COMMANDS = {
     "trust export": ("evidence.export_trust", "Write the trust file."),
     "authority check": ("authority.check_action", "Does an authority permit an action?"),
     "authority compare": ("authority.compare_files", "Does a child lie within its parent?"),
+    # MCP
+    "mcp": ("mcp.mcp", "Let an agent send and take handoffs over MCP."),
+    "gateway": ("mcp.gateway", "Put the guard in front of other MCP servers."),
+    "gateway-draft": ("mcp.gateway_draft", "Draft a gateway's bindings from its servers' tools."),
+    "gateway-token": ("mcp.gateway_token", "Get an agent a token for a gateway."),
     # As separate processes
-    "mcp": ("mcp.mcp", "Let an agent read its offers and handoffs over MCP."),
     "api": ("service.api", "Run only the API, against HANDOFF_TEMPORAL_ADDRESS."),
     "worker": ("service.worker", "Run only a worker, against HANDOFF_TEMPORAL_ADDRESS."),
 }

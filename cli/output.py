@@ -20,6 +20,11 @@ def show(as_json: bool, data: object, *lines: str) -> None:
         print(*lines, sep="\n")
 
 
+def announce(as_json: bool, data: object, *lines: str) -> None:
+    """As JSON it is one line, since a program has to read it while we go on running."""
+    print(json.dumps(data) if as_json else "\n".join(lines))
+
+
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))  # ASCII only, so no text in it can steer a terminal
 

@@ -1,5 +1,6 @@
 """A handle on one action, for those who approve it or settle it."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +32,13 @@ class Action:
 
     async def refresh(self) -> None:
         self.status = await self._connection.get(ActionRecord, f"/v1/actions/{self.id}")
+
+    async def wait(self, *, timeout: float | None = None) -> None:
+        """Wait while it waits for approval. Raises `TimeoutError` after `timeout` seconds."""
+        path, waiting = f"/v1/actions/{self.id}", ActionState.WAITING
+        async with asyncio.timeout(timeout):
+            while self.state is waiting:
+                self.status = await self._connection.get(ActionRecord, path, unless=waiting)
 
     async def arguments(self) -> dict[str, Any]:
         """The call's exact arguments, checked against the digest that an approval covers."""

@@ -117,6 +117,7 @@ class BlockingAction(_Twin[Action]):
         return self._inner.state
 
     refresh = _call(Action.refresh)
+    wait = _call(Action.wait)
     arguments = _call(Action.arguments)
     result = _call(Action.result)
     approve = _call(Action.approve)
@@ -291,10 +292,10 @@ class BlockingClient(_Twin[Client]):
         self._open.close()
 
     def guard(
-        self, grant: str | None = None, *, observe: bool = False, confirm_within: float = 10
+        self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
     ) -> AbstractContextManager[BlockingGuard]:
         return self._guarded(
-            self._inner._guarding(grant, Manner(observe, confirm_within)), BlockingGuard
+            self._inner._guarding(under, Manner(observe, confirm_within)), BlockingGuard
         )
 
     delegate = _one(Client.delegate, BlockingHandoff)

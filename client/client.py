@@ -122,11 +122,14 @@ class Client(Sender, Registry, Evidence):
 
     @asynccontextmanager
     async def guard(
-        self, grant: str | None = None, *, observe: bool = False, confirm_within: float = 10
+        self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
     ) -> AsyncIterator[Guard]:
-        """Run `guarded` tools under a grant that this identity holds; by default its only one."""
+        """Run `guarded` tools under what this identity holds; by default its only grant.
+
+        `under` is the id of a grant, or of a handoff that it has started and sees to elsewhere.
+        """
         async with (
-            self._guarding(grant, Manner(observe, confirm_within)) as guard,
+            self._guarding(under, Manner(observe, confirm_within)) as guard,
             in_charge(guard),
         ):
             yield guard
@@ -169,8 +172,8 @@ class Client(Sender, Registry, Evidence):
         return (await self._connection.token()).token
 
     @asynccontextmanager
-    async def _guarding(self, grant: str | None, manner: Manner) -> AsyncIterator[Guard]:
-        guard = await opening.under_grant(self._session, grant, manner)
+    async def _guarding(self, under: str | None, manner: Manner) -> AsyncIterator[Guard]:
+        guard = await opening.under_own(self._session, under, manner)
         try:
             yield guard
         finally:

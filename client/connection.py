@@ -43,15 +43,7 @@ class Connection:
         self._timeout = timeout
         self._token: Token | None = None
         self.acknowledgements: Acknowledgements | None = None
-        self._http = httpx2.AsyncClient(
-            base_url=self.url,
-            transport=transport,
-            timeout=httpx2.Timeout(_SILENCE, connect=5),
-            limits=httpx2.Limits(max_connections=None),  # each wait holds one
-            # Loading the system's certificates is slow. For plain HTTP, trust none.
-            verify=self.url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=httpx2.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),
-        )
+        self._http = http_client(url, transport)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -184,6 +176,19 @@ class Connection:
             else "Is `handoff up` running, and is HANDOFF_URL right?"
         )
         return Unreachable(f"No answer from {self.url}: {visible(trouble)}. {advice}")
+
+
+def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
+    url = _checked(url)
+    return httpx2.AsyncClient(
+        base_url=url,
+        transport=transport,
+        timeout=httpx2.Timeout(_SILENCE, connect=5),
+        limits=httpx2.Limits(max_connections=None),  # each wait holds one
+        # Loading the system's certificates is slow. For plain HTTP, trust none.
+        verify=url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+    )
 
 
 def checked_request(commands: tuple[SignedCommand, ...]) -> Request:

@@ -54,3 +54,17 @@ class NeedsRework(HandoffError):
     def __init__(self, reason: str) -> None:
         super().__init__(f"The result was not accepted: {reason}.")
         self.reason = reason
+
+
+class Pending(HandoffError):
+    """A call waits for approval, longer than its caller can. The same call picks it up again."""
+
+    def __init__(self, action: "ActionRecord") -> None:
+        super().__init__(action)
+        self.action = action
+
+    def __str__(self) -> str:
+        return (
+            f"This call is pending, as {self.action.id}, and has not run. A person must approve it"
+            f" (handoff approve {self.action.id}). Make the same call again later."
+        )

@@ -6,7 +6,8 @@ from . import commands, events, limits
 from .action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from .action_terms import ActionTerms
 from .authentication import require_valid
-from .authority import Action, Budget, check
+from .authority import Action, Budget, Footprint, check
+from .authority.check import rules_for
 from .bindings import Call
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
 from .chains import Holding, LinkState, halt, require_claim, stands_above
@@ -17,6 +18,7 @@ from .policy import (
     Policy,
     Ruling,
     judge,
+    mismatch,
     needed,
     require_admitted,
     require_voice,
@@ -55,6 +57,14 @@ def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> R
     return ruling
 
 
+def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
+    """False if `ruling_on` would refuse it whatever it touched."""
+    matter = Matter.action(Footprint(capability=capability), link)
+    flat = (rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount))
+    denied = any(mismatch(rule, matter) is None for rule in flat)
+    return bool(rules_for(link.authority, capability)) and not denied
+
+
 def require_not_completed(call: Call, link: Holding) -> None:
     """What the packet says has happened, by whomever, is not done again."""
     for done in link.heritage.completed if link.heritage and call.key else ():
@@ -87,7 +97,7 @@ def note_fact(
         case commands.Appoint(guard=guard):
             standing.require_live(now)
             require_proof(command, link, now)
-            _require_tool_server(require_member(guard, "tool server", standing))
+            require_tool_server(require_member(guard, "tool server", standing))
             return events.Appointed(type="appointed", link=link.id, guard=guard)
     raise refuse(Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Leave it to it.")
 
@@ -158,11 +168,11 @@ def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) 
             "Sign as its holder, or as a tool server that has admitted its holder.",
         )
     if signer.name != link.holder:
-        _require_tool_server(signer)
+        require_tool_server(signer)
     return link
 
 
-def _require_tool_server(member: Member) -> None:
+def require_tool_server(member: Member) -> None:
     """Or a holder could lend its authority to any agent, with no approval and no depth."""
     if Role.TOOL_SERVER not in member.roles:
         raise refuse(

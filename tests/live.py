@@ -9,7 +9,8 @@ import httpx2
 from temporalio.client import Client as TemporalClient
 
 from handoff_workbench.api.tenants import found
-from handoff_workbench.cli.stack.parts import Footing, connect, listen, running_api, running_worker
+from handoff_workbench.cli.stack.parts import Footing, connect, running_api, running_worker
+from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.cli.stack.settings import Settings
 from handoff_workbench.client import Client
 from handoff_workbench.client.files import write_file
@@ -92,6 +93,11 @@ class Live:
         client = Client(name, **({"url": self.service.url, "home": self.home.path} | options))
         self.stack.push_async_callback(client.close)
         return client
+
+    @property
+    def settings(self):
+        """For another process."""
+        return {"HANDOFF_URL": self.service.url, "HANDOFF_HOME": str(self.home.path)}
 
     async def pages(self, **settings):
         """The origin of another API, whose sandboxes borrow this tenant's service keys."""

@@ -1,10 +1,131 @@
-"""The MCP server."""
+"""The MCP server, and the gateway in front of other MCP servers."""
 
-from ...integrations.mcp import server_for
+import asyncio
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated
+
+from starlette.types import ASGIApp
+from typer import Argument, Option
+
+from ...client import Client
+from ...client.guard.gate import Manner
+from ...core.action_rules import require_tool_server
+from ...core.errors import InvalidInput
+from ...integrations import gateway as gateways
+from ...integrations.gateway import Gateway, drafting
+from ...integrations.gateway.server import check
+from ...integrations.mcp import http_app, serve_stdio, server_for
+from ...integrations.mcp.transports import PATH
 from ..acting import act
-from ..options import As, Json
+from ..options import As, AsAnyone, Json
+from ..output import announce, show
+from ..stack.serving import http_server, listen, until_stopped, url_of
+
+File = Annotated[Path, Argument(metavar="FILE", help="The upstreams and their bindings.")]
+Port = Annotated[
+    int | None,
+    Option(min=0, max=65535, metavar="N", help="Serve HTTP here (0 for any), and not stdio."),
+]
+Under = Annotated[
+    str | None,
+    Option(metavar="ID", help="A started handoff, or a grant. By default the only grant."),
+]
+
+_RETRY_SECONDS = 8  # so that a model hears of an outage before its client gives up
 
 
-def mcp(name: As = None, as_json: Json = False) -> None:
-    """It speaks over standard input and output, and signs with that agent's key."""
-    act(name, lambda client: server_for(client).run_stdio_async())
+def mcp(name: As = None, port: Port = None, as_json: Json = False) -> None:
+    """It signs with that agent's key. Over HTTP, the token is HANDOFF_MCP_TOKEN, or a new one."""
+    if port is None:
+        return _over_stdio(name, lambda client: serve_stdio(server_for(client)))
+    given = os.environ.get("HANDOFF_MCP_TOKEN")
+    token = given or secrets.token_urlsafe(32)
+
+    async def app(client: Client) -> ASGIApp:
+        return http_app(server_for(client), token)
+
+    return _over_http(name, port, app, as_json, {} if given else {"token": token})
+
+
+def gateway(
+    file: File, name: As = None, under: Under = None, port: Port = None, as_json: Json = False
+) -> None:
+    """Over stdio it acts as one agent. Over HTTP it acts as a tool server, and admits many."""
+    config = Gateway.load(file)
+    if not config.routes:
+        raise InvalidInput("The file binds no tool. `handoff gateway-draft FILE` drafts bindings.")
+    if port is not None and under:
+        raise InvalidInput("Over HTTP, each agent proves what it holds. Leave out --under.")
+
+    async def for_one(client: Client) -> None:
+        # It outlives the authority, so that the agent is told why its calls are refused.
+        async with client._guarding(under, Manner()) as guard:
+            await check(config)
+            await serve_stdio(gateways.server_for(config, guard))
+
+    async def for_many(client: Client) -> ASGIApp:
+        (me,) = await client.identities(client.name)
+        require_tool_server(me)
+        await check(config)
+        return gateways.http_app(config, client)
+
+    return (
+        _over_stdio(name, for_one)
+        if port is None
+        else _over_http(name, port, for_many, as_json, {})
+    )
+
+
+def gateway_token(
+    url: Annotated[str, Argument(metavar="URL", help="The gateway's address.")],
+    to: Annotated[str, Option("--to", metavar="NAME", help="The identity that it acts as.")],
+    name: As = None,
+    under: Under = None,
+    as_json: Json = False,
+) -> None:
+    """It is good until that handoff or grant ends, or the gateway restarts."""
+
+    async def work(client: Client) -> str:
+        async with client.guard(under) as guard:
+            return await gateways.token_for(url, guard, to=to)
+
+    token = act(name, work)
+    show(as_json, {"token": token}, token)
+
+
+def gateway_draft(file: File, _name: AsAnyone = None, as_json: Json = False) -> None:
+    """It starts each upstream, and prints the file with a binding for each tool that had none."""
+    document = asyncio.run(drafting.drafted(Gateway.load(file)))
+    show(as_json, document, drafting.as_text(document).rstrip())
+
+
+def _over_stdio(name: str | None, serve: Callable[[Client], Awaitable[None]]) -> None:
+    async def run() -> None:
+        async with Client(name, timeout=_RETRY_SECONDS) as client:
+            await serve(client)
+
+    asyncio.run(run())
+
+
+def _over_http(
+    name: str | None,
+    port: int,
+    app: Callable[[Client], Awaitable[ASGIApp]],
+    as_json: bool,
+    more: dict[str, str],
+) -> None:
+    async def run() -> None:
+        with listen(port) as listener:
+            async with (
+                Client(name, timeout=_RETRY_SECONDS) as client,
+                http_server(await app(client), listener, lifespan=True),
+            ):
+                url = url_of(listener) + PATH
+                lines = (f"Its {key}: {value}" for key, value in more.items())
+                announce(as_json, {"url": url} | more, f"Serving {url} as {client.name}.", *lines)
+                await asyncio.Future()
+
+    until_stopped(run(), quiet_clients=False)

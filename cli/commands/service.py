@@ -1,7 +1,6 @@
 """Running the service: all of it, or one part."""
 
 import asyncio
-import json
 import os
 import shlex
 import shutil
@@ -21,11 +20,12 @@ from ...core.errors import HandoffError, InvalidInput
 from ...core.model import valid_name
 from ...ledger import Ledger
 from ..options import AsAnyone, Json
-from ..output import columns
-from ..stack.embedded import embedded, until_stopped
+from ..output import announce, columns
+from ..stack.embedded import embedded
 from ..stack.errors import CannotRun
 from ..stack.founding import ServiceFiles, keyring_of
-from ..stack.parts import Footing, connect, listen, pages_at, running_api, running_worker
+from ..stack.parts import Footing, connect, pages_at, running_api, running_worker
+from ..stack.serving import listen, until_stopped
 from ..stack.settings import Settings, read_settings
 
 Port = Annotated[
@@ -63,7 +63,7 @@ def up(
                 ("Home", shown(home.path)),
                 ("You", f"{local.identity}, admin and approver"),
             ]
-            _announce(
+            announce(
                 as_json,
                 local.plain() | {"home": str(home.path), "pages": pages, "sign_in": link},
                 "Handoff Workbench is running. Ctrl-C stops it.",
@@ -84,7 +84,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
     async def run() -> None:
         with listen(settings.port) as listener:
             async with _footing(settings) as footing, running_api(footing, listener) as url:
-                _announce(as_json, {"url": url}, f"The API is running at {url}.")
+                announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
 
     until_stopped(run())
@@ -97,7 +97,7 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
     async def run() -> None:
         async with _footing(settings) as footing, running_worker(footing):
             queue = settings.task_queue
-            _announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
+            announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
             await asyncio.Future()
 
     until_stopped(run())
@@ -135,11 +135,6 @@ def _settings(port: int | None) -> Settings:
     if settings.public_demo and settings.opa_url:
         raise InvalidInput("A public demo makes no outgoing calls. Unset HANDOFF_OPA_URL.")
     return settings if port is None else settings.model_copy(update={"port": port})
-
-
-def _announce(as_json: bool, data: object, *lines: str) -> None:
-    """As JSON it is one line, since a program has to read it while we go on running."""
-    print(json.dumps(data) if as_json else "\n".join(lines))
 
 
 def _how_to_run(home: Home) -> str:

@@ -44,20 +44,24 @@ async def find_temporal(settings: Settings) -> Path:
 
 async def fetch(channel: str, package: str, program: str, target: Path) -> None:
     """A program that is one file, out of a conda package."""
-    import rattler  # large, and needed once
-
     target.parent.mkdir(parents=True, exist_ok=True)
     # Moved into place only when whole, so an interrupted fetch leaves nothing to trip over.
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        scratch = Path(folder)
+        await install(channel, package, prefix := Path(folder, "env"))
+        _program_in(prefix, program).replace(target)
+
+
+async def install(channel: str, package: str, prefix: Path) -> None:
+    import rattler  # large, and needed once
+
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as folder:
         records = await rattler.solve(
             [channel],
             [package],
-            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            gateway=rattler.Gateway(cache_dir=Path(folder, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, scratch / "env", scratch / "packages", show_progress=True)
-        _program_in(scratch / "env", program).replace(target)
+        await rattler.install(records, prefix, Path(folder, "packages"), show_progress=True)
 
 
 def _program_in(prefix: Path, name: str) -> Path:

@@ -1,12 +1,9 @@
 """The whole service in one process and one home, with Temporal as its child."""
 
 import asyncio
-import logging
-import signal
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -16,11 +13,10 @@ from ...ledger import Ledger
 from .binary import find_temporal
 from .errors import CannotRun
 from .founding import ServiceFiles, set_up
-from .parts import Footing, connect, listen, running_api, running_worker
+from .parts import Footing, connect, running_api, running_worker
+from .serving import listen
 from .settings import Settings
 from .temporal_server import TemporalServer, temporal_server
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -66,27 +62,6 @@ async def embedded(
         )
         write_file(home.local_file, local.text(indent=2) + "\n")
         yield Stack(local, footing, server)
-
-
-def until_stopped(work: Coroutine[Any, Any, R]) -> R | None:
-    """Run it. Ctrl-C or SIGTERM cancels it, once, so that it can stop what it started."""
-
-    async def run() -> R | None:
-        task = asyncio.ensure_future(work)
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            with suppress(AttributeError, NotImplementedError):  # Windows has only Ctrl-C
-                number = getattr(signal, name)
-                task.get_loop().add_signal_handler(
-                    number, lambda: task.cancelling() or task.cancel()
-                )
-        with suppress(asyncio.CancelledError):
-            return await task
-        return None
-
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    # The only clients in this process are scripted, and what they warn of is as planned.
-    logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
-    return asyncio.run(run())
 
 
 @contextmanager

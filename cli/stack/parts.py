@@ -1,15 +1,13 @@
 """The running parts: the API and the worker, and what they both stand on."""
 
 import asyncio
-import errno
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
-import uvicorn
 from temporalio.client import Client
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
@@ -24,8 +22,8 @@ from ...worker import Follower, Sequencer, build_worker, register_search_attribu
 from ...workflows import DATA_CONVERTER
 from .errors import CannotRun
 from .founding import TENANT
+from .serving import http_server, url_of
 from .settings import Settings
-from .temporal_server import LOOPBACK
 
 
 @dataclass(frozen=True)
@@ -54,17 +52,6 @@ async def connect(address: str, settings: Settings) -> Client:
             "Check HANDOFF_TEMPORAL_ADDRESS and HANDOFF_TEMPORAL_NAMESPACE."
         ) from None
     return temporal
-
-
-def listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((LOOPBACK, port), backlog=1024)
-    except OSError as error:
-        why = "is in use" if error.errno == errno.EADDRINUSE else "cannot be used by you"
-        raise CannotRun(f"Port {port} {why}. Choose another with --port, or 0 for any.") from None
-    # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 @asynccontextmanager
@@ -100,28 +87,16 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         patience=settings.patience,
         origin=pages_at(settings, port),
     )
-    url = f"http://{LOOPBACK}:{port}"
+    url = url_of(listener)
     async with AsyncExitStack() as pages:
-        config = uvicorn.Config(
-            await pages.enter_async_context(with_pages(_site(footing, service, url))),
-            interface="asgi3",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=settings.public_url is not None,  # then a proxy says who asks
-            timeout_graceful_shutdown=5,
-        )
-        server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield url
-        finally:
-            await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
-            service.close()
-            server.should_exit = True
-            await serving
-            await service.engine.aclose()
+        app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
+        behind_a_proxy = settings.public_url is not None  # which then says who asks
+        async with aclosing(service.engine), http_server(app, listener, behind_a_proxy):
+            try:
+                yield url
+            finally:
+                await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
+                service.close()
 
 
 def pages_at(settings: Settings, port: int) -> str:
@@ -150,9 +125,3 @@ def _engine(settings: Settings) -> Engine:
     url, token = settings.opa_url, settings.opa_token
     secret = token.get_secret_value() if token else None
     return Engine(str(url) if url else None, settings.opa_timeout, secret)
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # signals are for the whole process, which stops its parts in order

@@ -9,7 +9,8 @@ import typer
 
 from ...client.home import ELSEWHERE, Home
 from ...scenarios.cast import ADMIN
-from .embedded import embedded, until_stopped
+from .embedded import embedded
+from .serving import until_stopped
 from .settings import Settings, read_settings
 
 R = TypeVar("R")

@@ -16,6 +16,7 @@ from .values import argument_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Forms = str | Iterable[str] | None
+_MARK = "__guarded__"
 
 
 def guarded(
@@ -71,6 +72,10 @@ def guarded(
     return decorate
 
 
+def is_guarded(function: object) -> bool:
+    return getattr(function, _MARK, False) is True
+
+
 class _Guarded:
     def __init__(
         self,
@@ -117,7 +122,9 @@ class _Guarded:
         def called(*args: Any, **kwargs: Any) -> Any:
             return run_sync(current_gate(capability), capability, self._tool(args, kwargs))
 
-        return wraps(self._function)(awaited if self._is_async else called)
+        wrapper = wraps(self._function)(awaited if self._is_async else called)
+        setattr(wrapper, _MARK, True)
+        return wrapper
 
     def _tool(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tool:
         return Tool(

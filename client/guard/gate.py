@@ -50,6 +50,10 @@ class Gate:
         self.claim = link.claim
         self.inherited: dict[str, str] = {}
         """The actions that earlier receivers of this handoff took, by their calls' identity."""
+        self.patience: float | None = None
+        """Seconds after which a call that waits for approval raises `Pending`."""
+        self.pending: dict[bytes, str] = {}
+        """The keys of such calls, where a repeat would otherwise ask anew."""
         self.watch = ChainWatch(link, policy, manner.confirm_within)
         self._trust = session.trust
         self._courier = Courier(self.background.connection)

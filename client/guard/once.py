@@ -3,6 +3,7 @@
 It is written once for async and sync tools. For a sync one, nothing in it ever suspends.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
@@ -25,7 +26,7 @@ from ...core.refusals import Code, Refused, refuse
 from ...core.replies import ActionAttachments
 from ...core.text import quoted
 from ..connection import M
-from ..errors import NothingHappened, OutcomeUnknown
+from ..errors import NothingHappened, OutcomeUnknown, Pending
 from ..remote import content_of
 from ..signer import fresh_key
 from .gate import Gate
@@ -65,8 +66,19 @@ class Once:
     terms: ActionTerms = field(init=False)
 
     async def run(self) -> Any:
+        if self.gate.patience is None or self.call.at_most_once:
+            return await self._attempts(self._key())
+        same = canonical([self.call.tool, self.call.action.plain(), self.call.counts])
+        key = self.gate.pending.pop(same, None) or self._key()
+        try:
+            return await self._attempts(key)
+        except Pending:
+            self.gate.pending[same] = key
+            raise
+
+    async def _attempts(self, base: str) -> Any:
         """An attempt that came to nothing is followed by the next, under a key of its own."""
-        base, attempt = self._key(), 0
+        attempt = 0
         if inherited := self.gate.inherited.get(self.call.identity or ""):
             action = await self._read(inherited)
             if action.state not in CAME_TO_NOTHING:
@@ -157,7 +169,7 @@ class Once:
             return False
         if action.state is ActionState.WAITING:
             _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action.id)
-            action = await self._read(action.id, unless=ActionState.WAITING)
+            action = await self._answered(action)
         if action.state is ActionState.EXPIRED:
             detail = f"nobody approved {action.id} in time"
             raise refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
@@ -174,6 +186,15 @@ class Once:
             await self._read(action.id, unless=ActionState.APPROVED)
             return False
         return True
+
+    async def _answered(self, action: ActionRecord) -> ActionRecord:
+        if self.gate.patience is None:
+            return await self._read(action.id, unless=ActionState.WAITING)
+        try:
+            async with asyncio.timeout(self.gate.patience):  # only async callers have any
+                return await self._read(action.id, unless=ActionState.WAITING)
+        except TimeoutError:
+            raise Pending(action) from None
 
     async def _execute(self, action_id: str) -> Any:
         try:

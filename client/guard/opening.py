@@ -1,14 +1,15 @@
-"""Opening a guard: under one's own grant, or as a tool server for a caller that proves itself."""
+"""Opening a guard: under what one holds, or as a tool server for a caller that proves itself."""
 
 from ...core import limits
 from ...core.action_rules import require_proof
 from ...core.authentication import authenticate, require_usable_key
 from ...core.batch import SignedCommand, Submission
+from ...core.bundle_check import VerifiedChain
 from ...core.commands import Appoint
 from ...core.encoding import parse_json
 from ...core.envelope import Envelope
 from ...core.errors import InvalidInput
-from ...core.model import valid_grant_id
+from ...core.model import valid_link_id
 from ...core.refusals import Code, refuse, refuse_input
 from ..grants import grants_of
 from ..session import Session
@@ -18,22 +19,20 @@ from .guard import Guard
 from .watch import verified_chain
 
 
-async def under_grant(session: Session, grant_id: str | None, manner: Manner) -> Guard:
+async def under_own(session: Session, link_id: str | None, manner: Manner) -> Guard:
     me = session.signer.name
-    if grant_id is None:
+    if link_id is None:
         held = [grant.id for grant in await grants_of(session.connection, me)]
         if len(held) != 1:
             advice = f"Name one of {', '.join(held[:20])}." if held else "Ask for one."
             raise refuse(Code.NO_GRANT, f"{me} holds {len(held) or 'no'} live grants", advice)
-        (grant_id,) = held
-    verified = await verified_chain(session.connection, session.trust, valid_grant_id(grant_id))
+        (link_id,) = held
+    verified = await verified_chain(session.connection, session.trust, valid_link_id(link_id))
     if verified.chain[-1].holder != me:
         raise refuse(
-            Code.NO_GRANT, f"{me} does not hold {grant_id}", "`handoff grants` lists yours."
+            Code.NO_GRANT, f"{me} does not hold {link_id}", "`handoff grants` lists yours."
         )
-    gate = Gate(session, verified.chain[-1], verified.policy, manner)
-    await gate.open()
-    return Guard(gate)
+    return await _opened(session, verified, manner)
 
 
 async def admit(session: Session, text: str, manner: Manner) -> Guard:
@@ -56,10 +55,16 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
     require_usable_key(caller, proof.signer_key, now())
     require_proof(proof, verified.chain[-1], now())
 
+    return await _opened(session, verified, manner, proof.signer_key)
+
+
+async def _opened(
+    session: Session, verified: VerifiedChain, manner: Manner, key: str | None = None
+) -> Guard:
     gate = Gate(session, verified.chain[-1], verified.policy, manner)
     if len(gate.link.claimers) > 1:
         await gate.inherit(session.connection)
-    await gate.open(proof.signer_key)
+    await gate.open(key)
     return Guard(gate)
 
 

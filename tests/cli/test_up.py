@@ -4,7 +4,7 @@ import signal
 import httpx2
 import pytest
 
-from handoff_workbench.cli.stack.parts import listen
+from handoff_workbench.cli.stack.serving import listen
 
 from ..programs import run, run_json, serving, still_running, up
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench import client as public
-from handoff_workbench.cli.stack.parts import listen
+from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.client import (
     Authority,
     BlockingClient,

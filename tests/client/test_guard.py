@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from handoff_workbench.cli.stack.parts import listen
+from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.client import (
     BlockingClient,
     InvalidInput,

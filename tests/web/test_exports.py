@@ -68,12 +68,9 @@ async def test_the_mcp_set_up_lets_the_receiver_read_its_offer(live, person):
         StdioServerParameters(**server | {"env": environment(**server["env"])})
     ) as mcp:
         offers = await mcp.call_tool("list_offers")
-        read = await mcp.call_tool("read_handoff", {"handoff": handoff.id})
-        unknown = await mcp.call_tool("read_handoff", {"handoff": "h_" + "a" * 20})
-    assert offers.structured_content == {"result": [handoff.id]}
-    assert "Review the lockfile" in read.content[0].text
-    assert unknown.is_error
-    assert "there is no handoff" in unknown.content[0].text
+    (offer,) = offers.structured_content["offers"]
+    assert offer["id"] == handoff.id
+    assert "Review the lockfile" in offer["brief"]
 
 
 async def test_the_files_are_the_record(live, person, tmp_path):

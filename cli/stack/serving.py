@@ -1,0 +1,83 @@
+"""What any command needs that listens on a port and runs until it is stopped."""
+
+import asyncio
+import errno
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from .errors import CannotRun
+from .temporal_server import LOOPBACK
+
+R = TypeVar("R")
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((LOOPBACK, port), backlog=1024)
+    except OSError as error:
+        why = "is in use" if error.errno == errno.EADDRINUSE else "cannot be used by you"
+        raise CannotRun(f"Port {port} {why}. Choose another with --port, or 0 for any.") from None
+    # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+
+
+@asynccontextmanager
+async def http_server(
+    app: ASGIApp, listener: socket.socket, behind_a_proxy: bool = False, lifespan: bool = False
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="on" if lifespan else "off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=behind_a_proxy,
+        timeout_graceful_shutdown=5,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving
+
+
+def until_stopped(work: Coroutine[Any, Any, R], quiet_clients: bool = True) -> R | None:
+    """Run it. Ctrl-C or SIGTERM cancels it, once, so that it can stop what it started."""
+
+    async def run() -> R | None:
+        task = asyncio.ensure_future(work)
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            with suppress(AttributeError, NotImplementedError):  # Windows has only Ctrl-C
+                number = getattr(signal, name)
+                task.get_loop().add_signal_handler(
+                    number, lambda: task.cancelling() or task.cancel()
+                )
+        with suppress(asyncio.CancelledError):
+            return await task
+        return None
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    if quiet_clients:  # those beside the service are scripted, and warn of what is planned
+        logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
+    return asyncio.run(run())
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # signals are for the whole process, which stops its parts in order

@@ -1,0 +1,64 @@
+"""What a proxy or an adapter needs of a guard, where a tool is no Python function of ours."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from ...core.action_rules import could_permit, ruling_on
+from ...core.authority import Action, Footprint
+from ...core.bindings import Binding
+from ...core.refusals import Refused
+from ..signer import now
+from .guard import Guard, run_async
+from .once import Tool
+
+
+async def run_bound(
+    guard: Guard,
+    binding: Binding,
+    tool: str,
+    arguments: Mapping[str, Any],
+    run: Callable[[], Awaitable[Any]],
+) -> Any:
+    """As `guarded` does. `arguments` are the JSON values that `run` will use."""
+    call = Tool(run=run, bind=lambda: binding.call(arguments, tool))
+    return await run_async(guard._gate, binding.capability, call)
+
+
+def set_patience(guard: Guard, seconds: float) -> None:
+    """From now on, an async call that waits longer for its approval raises `Pending`."""
+    guard._gate.patience = seconds
+
+
+def offers(guard: Guard, binding: Binding) -> bool:
+    """Whether some call of that tool could be permitted."""
+    watch = guard._gate.watch
+    return watch.halt is None and could_permit(binding.capability, watch.link, watch.policy)
+
+
+def require_offered(guard: Guard, binding: Binding) -> None:
+    """Refuse a call for which no arguments would do, with the guard's own reason."""
+    watch, call = guard._gate.watch, Action(capability=binding.capability)
+    try:
+        watch.require_live()
+        if not offers(guard, binding):
+            ruling_on(call, watch.link, watch.policy, now())
+    except Refused as no:
+        turn_down(guard, call, no)
+
+
+def turn_down(guard: Guard, call: Footprint, no: Refused) -> NoReturn:
+    """Refuse, and report that for the audit log."""
+    guard._gate.turn_down(call, no)
+    raise no
+
+
+def has_ended(guard: Guard) -> bool:
+    return guard._gate.watch.halt is not None
+
+
+async def until_ended(guard: Guard) -> None:
+    with suppress(Refused):
+        async with guard._gate.watch.cancelling(even_by_its_holder=True):
+            await asyncio.Future()

@@ -1,0 +1,161 @@
+"""The JSON Schema of a tool's arguments, and arguments as models really send them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from . import limits
+from .encoding import canonical, parse_json
+from .errors import InvalidInput, TooLarge
+from .model import Location, located
+from .text import listed, quoted
+
+Schema = dict[str, Any]
+
+_BRANCHES = ("allOf", "anyOf", "oneOf")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_NESTED = (
+    *_BRANCHES,
+    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
+    *("not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"),
+)
+_NOT_AT_THE_TOP = (*_BRANCHES, "not", "enum", "if", "then", "else")
+_PARTS = 20_000  # references can double a schema at every level
+
+
+def flattened(schema: Schema) -> Schema:
+    """A plain object with no references, which is all that some model providers take.
+
+    It may permit more than the original, by which arguments are checked.
+    """
+    top = _inlined(schema, schema, (), count())
+    required = set(top.get("required", ()))
+    for keyword in _BRANCHES:
+        each = [set(branch.get("required", ())) for branch in _schemas(top.get(keyword))]
+        if each:
+            required |= set.union(*each) if keyword == "allOf" else set.intersection(*each)
+    rest = {key: part for key, part in top.items() if key not in (*_NOT_AT_THE_TOP, "required")}
+    flat = rest | {"type": "object", "properties": _properties(top)}
+    return flat | ({"required": sorted(required)} if required else {})
+
+
+def unpacked(value: Any, schema: Schema) -> Any:
+    """Text is parsed as JSON wherever the flattened `schema` wants something else."""
+    types = set(_types(schema))
+    if isinstance(value, str) and types and not types & {"string", "any"}:
+        with suppress(InvalidInput):
+            parsed = parse_json(value)
+            value = value if isinstance(parsed, str) else parsed
+    if isinstance(value, dict):
+        known = _properties(schema)
+        return {key: unpacked(inner, known.get(key, {})) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [unpacked(inner, _items(schema)) for inner in value]
+    return value
+
+
+def conformed(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """What is checked and then forwarded, so that the tool is left nothing to read differently."""
+    from jsonschema import Draft202012Validator, validators  # slow to import
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    limits.within_bytes("the arguments", len(canonical(arguments)), limits.ATTACHMENT_BYTES)
+    flat = flattened(schema)
+    whole: dict[str, Any] = _completed(unpacked(dict(arguments), flat), flat, ())
+    known = flat["properties"]
+    takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
+    if not takes_more and (stray := sorted(whole.keys() - known.keys())):
+        has = listed(known, "and") if known else "none"
+        raise InvalidInput(f"the tool has no parameter {quoted(stray[0])}; it has {has}")
+    # An empty registry, so that no reference is ever fetched.
+    checker = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        fault = best_match(checker.iter_errors(whole))
+    except Exception:  # a broken schema fails in many ways
+        raise InvalidInput("the tool's own schema cannot be applied") from None
+    if fault:
+        raise InvalidInput(located(tuple(fault.absolute_path), fault.message))
+    return whole
+
+
+def _completed(value: Any, schema: Schema, where: Location) -> Any:
+    """With the defaults, which would otherwise run unchecked."""
+    if isinstance(value, list):
+        return [_completed(each, _items(schema), (*where, n)) for n, each in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    known = _properties(schema)
+    by_fold = {name.casefold(): name for name in known}
+    for key in value.keys() - known.keys():  # some JSON readers ignore case
+        if meant := by_fold.get(key.casefold()):
+            raise InvalidInput(located((*where, key), f"write it as {quoted(meant)}"))
+    own = schema.get("properties", {})  # a branch's default holds only in that branch
+    defaults = {k: known[k]["default"] for k in own if known[k].get("default") is not None}
+    return defaults | {k: _completed(v, known.get(k, {}), (*where, k)) for k, v in value.items()}
+
+
+def _inlined(part: Any, root: Schema, within: tuple[str, ...], parts: Iterator[int]) -> Any:
+    if next(parts) > _PARTS or len(within) > limits.NESTING:
+        raise TooLarge("the tool's schema is too large once its references are filled in")
+    if isinstance(part, list):
+        return [_inlined(each, root, within, parts) for each in part]
+    if not isinstance(part, dict):
+        return part
+    result: Schema = {}
+    if isinstance(reference := part.get("$ref"), str) and reference not in within:
+        result |= _inlined(_target(reference, root), root, (*within, reference), parts)
+    for key, inner in part.items():
+        if key in _BY_NAME and isinstance(inner, dict):
+            result[key] = {name: _inlined(it, root, within, parts) for name, it in inner.items()}
+        elif key in _NESTED:
+            result[key] = _inlined(inner, root, within, parts)
+        elif not key.startswith("$") and key not in ("definitions", "discriminator"):
+            result[key] = inner
+    return result
+
+
+def _target(reference: str, root: Schema) -> Schema:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(root))
+    try:
+        found = resolver.lookup(reference).contents
+    except Unresolvable:
+        raise InvalidInput(f"the tool's schema lacks {quoted(reference)}") from None
+    return found if isinstance(found, dict) else {}
+
+
+def _schemas(parts: Any) -> list[Schema]:
+    return [each for each in parts if isinstance(each, dict)] if isinstance(parts, list) else []
+
+
+def _with_branches(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    for keyword in _BRANCHES:
+        for branch in _schemas(schema.get(keyword)):
+            yield from _with_branches(branch)
+
+
+def _properties(schema: Schema) -> dict[str, Schema]:
+    found: dict[str, list[Schema]] = {}
+    for each in _with_branches(schema):
+        for name, inner in each.get("properties", {}).items():
+            choices, inner = found.setdefault(name, []), inner if isinstance(inner, dict) else {}
+            choices += [inner] * (inner not in choices)
+    return {name: its[0] if len(its) == 1 else {"anyOf": its} for name, its in found.items()}
+
+
+def _items(schema: Schema) -> Schema:
+    return next(iter(_schemas([each.get("items") for each in _with_branches(schema)])), {})
+
+
+def _types(schema: Schema) -> Iterator[str]:
+    for each in _with_branches(schema):
+        if kind := each.get("type"):
+            yield from [kind] if isinstance(kind, str) else kind
+        elif not any(keyword in each for keyword in _BRANCHES):
+            yield "any"

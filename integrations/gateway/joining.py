@@ -1,0 +1,48 @@
+"""An agent's side: getting through a gateway that runs elsewhere."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx2
+from mcp import Client as McpClient
+from mcp.client.streamable_http import streamable_http_client
+
+from ...client import Guard, Refused, Unreachable
+from ...client.connection import http_client
+from ...core.refusals import Refusal
+from ...core.text import visible
+from ..mcp.transports import PATH
+from .server import CONNECTIONS
+
+
+async def token_for(url: str, guard: Guard, *, to: str) -> str:
+    """A bearer token for the gateway that acts as `to`, good for what `guard` holds."""
+    async with http_client(_root(url)) as http:
+        try:
+            response = await http.post(CONNECTIONS, content=guard.prove(to))
+            if response.is_success:
+                return str(response.json()["token"])
+            refusal = Refusal.model_validate_json(response.content)
+        except (httpx2.TransportError, ValueError, KeyError, TypeError):
+            raise Unreachable(f"No gateway answers at {visible(url)}.") from None
+    raise Refused(refusal)
+
+
+@asynccontextmanager
+async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient]:
+    """The official MCP client, through the gateway."""
+    async with http_client(_root(url)) as http:
+        http.headers["Authorization"] = f"Bearer {await token_for(url, guard, to=to)}"
+        http.timeout = httpx2.Timeout(None, connect=5)  # the gateway times each call
+        try:
+            async with McpClient(
+                streamable_http_client(_root(url) + PATH, http_client=http)
+            ) as mcp:
+                yield mcp
+        finally:
+            with suppress(httpx2.TransportError):
+                await http.delete(CONNECTIONS, timeout=15)
+
+
+def _root(url: str) -> str:
+    return url.strip().rstrip("/").removesuffix(PATH)

@@ -1,0 +1,6 @@
+"""An MCP server that runs beside one agent, and signs as it. See docs/mcp.md."""
+
+from .server import server_for
+from .transports import http_app, serve_stdio
+
+__all__ = ["http_app", "serve_stdio", "server_for"]

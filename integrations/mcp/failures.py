@@ -1,0 +1,22 @@
+"""Every "no" is a tool result, so that the model reads why and can mend its request."""
+
+from mcp.types import CallToolResult, TextContent
+
+from ...client.errors import Pending
+from ...core.errors import HandoffError
+from ...core.refusals import Refused
+
+META = "handoff-workbench/outcome"
+PATIENCE = 20  # seconds; many clients give a call 60
+
+
+def failure(error: HandoffError) -> CallToolResult:
+    """For programs it is in `_meta`: clients hold structured content to the tool's schema."""
+    outcome = {"status": "failed"}
+    if isinstance(error, Pending):
+        outcome = {"status": "pending", "action": error.action.id}
+    elif isinstance(error, Refused):
+        outcome = {"status": "refused", "code": error.code}
+    return CallToolResult(
+        content=[TextContent(text=str(error))], is_error=True, _meta={META: outcome}
+    )

@@ -1,0 +1,144 @@
+"""The desk's tools and the Markdown resources, in MCP's terms."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, get_type_hints
+from urllib.parse import unquote
+
+from mcp import MCPError, types
+from mcp.server import Server
+
+from ...client import Client
+from ...core.brief import work_brief
+from ...core.errors import HandoffError, InvalidInput
+from ...core.lifecycle import OPEN
+from ...core.model import Frozen
+from ...core.refusals import refuse_input
+from ...core.text import listed, quoted
+from ...core.tool_schemas import Schema, flattened, unpacked
+from .desk import Desk
+from .failures import PATIENCE, failure
+
+_INSTRUCTIONS = (
+    "Hands work to other agents and people, and takes work from them, within signed limits."
+    " To send: my_authority, hand_off, wait_for_status, verify_handoff."
+    " To receive: list_offers, take_handoff, check_action before each action, complete_handoff."
+    " Only people approve, and not through these tools."
+)
+_PACKETS, _WORK, _MARKDOWN = "handoff://packets/", "handoff://work/", "text/markdown"
+_LISTED = 100  # resources
+
+
+def _hints(reads: bool = False, ends: bool = False, repeats: bool = True) -> types.ToolAnnotations:
+    return types.ToolAnnotations(
+        read_only_hint=reads, destructive_hint=ends, idempotent_hint=repeats, open_world_hint=False
+    )
+
+
+class _Tool:
+    def __init__(self, method: Callable[..., Any], hints: types.ToolAnnotations) -> None:
+        self.method, (self.form, gives) = method, get_type_hints(method).values()
+        self.listing = types.Tool(
+            name=method.__name__,
+            title=method.__name__.replace("_", " ").capitalize(),
+            description=" ".join((inspect.getdoc(method) or "").split()),
+            input_schema=_schema_of(self.form),
+            output_schema=_schema_of(gives),
+            annotations=hints,
+        )
+
+    async def call(self, desk: Desk, arguments: dict[str, Any]) -> types.CallToolResult:
+        answer = await self.method(
+            desk, self.form.of(unpacked(arguments, self.listing.input_schema))
+        )
+        text = types.TextContent(text=answer.text())
+        return types.CallToolResult(content=[text], structured_content=answer.plain())
+
+
+def _schema_of(model: type[Frozen]) -> Schema:
+    flat = flattened(model.model_json_schema())
+    named = flat["properties"].items()
+    plain = {name: {k: v for k, v in it.items() if k != "title"} for name, it in named}
+    return {"type": "object", "properties": plain, "required": flat.get("required", [])}
+
+
+def server_for(workbench: Client, *, patience: float = PATIENCE) -> Server[Any]:
+    """`patience` is for how many seconds `check_action` waits for a person."""
+    desk = Desk(workbench, patience)
+    offered = (
+        _Tool(Desk.my_authority, _hints(reads=True)),
+        _Tool(Desk.hand_off, _hints(repeats=False)),
+        _Tool(Desk.wait_for_status, _hints(reads=True)),
+        _Tool(Desk.verify_handoff, _hints()),
+        _Tool(Desk.cancel_handoff, _hints(ends=True)),
+        _Tool(Desk.list_offers, _hints(reads=True)),
+        _Tool(Desk.take_handoff, _hints()),
+        _Tool(Desk.reject_handoff, _hints(ends=True)),
+        _Tool(Desk.check_action, _hints(repeats=False)),
+        _Tool(Desk.complete_handoff, _hints()),
+    )
+    tools = {each.listing.name: each for each in offered}
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with aclosing(desk):
+            yield
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[each.listing for each in offered])
+
+    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            if call.name not in tools:
+                raise InvalidInput(f"there is no tool {quoted(call.name)}; use {listed(tools)}")
+            return await tools[call.name].call(desk, call.arguments or {})
+        except InvalidInput as error:
+            return failure(refuse_input(error))
+        except HandoffError as error:
+            return failure(error)
+
+    async def list_templates(*_: object) -> types.ListResourceTemplatesResult:
+        kinds = {"packet": _PACKETS + "{handoff}", "work record": _WORK + "{work}"}
+        return types.ListResourceTemplatesResult(
+            resource_templates=[
+                types.ResourceTemplate(name=name, uri_template=uri, mime_type=_MARKDOWN)
+                for name, uri in kinds.items()
+            ]
+        )
+
+    async def list_resources(*_: object) -> types.ListResourcesResult:
+        found = []
+        async for each in workbench.handoffs(state=OPEN):
+            named = {"name": each.id, "title": quoted(each.packet.goal), "mime_type": _MARKDOWN}
+            found.append(types.Resource.model_validate(named | {"uri": _PACKETS + each.id}))
+            if len(found) == _LISTED:
+                break
+        return types.ListResourcesResult(resources=found)
+
+    async def read(_: object, asked: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        try:
+            text = await _markdown(workbench, asked.uri)
+        except HandoffError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        page = types.TextResourceContents(uri=asked.uri, mime_type=_MARKDOWN, text=text)
+        return types.ReadResourceResult(contents=[page])
+
+    return Server(
+        "handoff-workbench",
+        instructions=_INSTRUCTIONS,
+        lifespan=lifespan,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_resources=list_resources,
+        on_list_resource_templates=list_templates,
+        on_read_resource=read,
+    )
+
+
+async def _markdown(workbench: Client, uri: str) -> str:
+    if uri.startswith(_PACKETS):
+        return await (await workbench.get(uri.removeprefix(_PACKETS))).brief()
+    if uri.startswith(_WORK):
+        return work_brief(await workbench.work(unquote(uri.removeprefix(_WORK))))
+    raise InvalidInput(f"{quoted(uri)} begins with neither {_PACKETS} nor {_WORK}")

@@ -1,0 +1,62 @@
+"""Serving MCP over standard input and output, or over HTTP to those who have a token."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ...core import limits
+from ...core.errors import InvalidInput
+
+PATH = "/mcp"
+_SHORTEST_TOKEN = 20
+_NO_TOKEN = {"error": "invalid_token", "error_description": "Send Authorization: Bearer TOKEN."}
+
+
+async def serve_stdio(server: Server[Any]) -> None:
+    async with stdio_server() as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
+
+
+def http_app(server: Server[Any], token: str) -> ASGIApp:
+    """Streamable HTTP at /mcp. Whoever has the token acts as the agent."""
+    if len(token) < _SHORTEST_TOKEN or not all("!" <= char <= "~" for char in token):
+        raise InvalidInput(f"a token has {_SHORTEST_TOKEN} or more ASCII characters, and no spaces")
+    return app_admitting(
+        server, lambda given: secrets.compare_digest(given.encode(), token.encode())
+    )
+
+
+def app_admitting(
+    server: Server[Any], admits: Callable[[str], bool], open_routes: Sequence[Route] = ()
+) -> ASGIApp:
+    inner = server.streamable_http_app(
+        streamable_http_path=PATH,
+        stateless_http=True,
+        max_request_body_size=limits.REQUEST_BYTES,
+        # No page may call it. The token is what admits, so any proxy may stand in front.
+        transport_security=TransportSecuritySettings(validate_host=False),
+        custom_starlette_routes=list(open_routes),
+    )
+    needs_no_token = {route.path for route in open_routes}
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["type"] == "lifespan" or scope["path"] in needs_no_token
+        if is_open or admits(bearer_of(HTTPConnection(scope))):
+            await inner(scope, receive, send)
+        else:
+            await JSONResponse(_NO_TOKEN, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    return app
+
+
+def bearer_of(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

@@ -1,0 +1,1 @@
+"""Teams of agents in a framework. See docs/frameworks.md."""

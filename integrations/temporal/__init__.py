@@ -1,0 +1,1 @@
+"""Handoffs from workflows of your own. See docs/temporal.md."""

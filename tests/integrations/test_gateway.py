@@ -1,0 +1,275 @@
+"""The gateway, between the official client and an upstream that notes what reaches it."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import httpx2
+import psutil
+import pytest
+from mcp import Client as McpClient
+from mcp import MCPError
+
+from handoff_workbench.client import InvalidInput, Refused
+from handoff_workbench.client.guard.gate import Manner
+from handoff_workbench.core.reports import refused_among
+from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
+from handoff_workbench.integrations.gateway.drafting import as_text, drafted
+from handoff_workbench.integrations.gateway.server import check
+from handoff_workbench.integrations.kept import Kept
+from handoff_workbench.integrations.mcp.failures import META
+from handoff_workbench.integrations.mcp.transports import app_admitting
+
+from ..live import eventually
+from ..tenant import paying
+from .serving import answer, is_flat, kept, refusal, served, text_of, with_token
+from .shop import Shop
+
+TOOLS = {
+    "look": {"capability": "read", "resources": "{item}", "read_only": True},
+    "whoami": {"capability": "read", "read_only": True},
+    "pay": {"capability": "pay", "recipients": "{order.to}", "amount": "{order.sum} USD"},
+    "wipe": {"capability": "wipe"},
+}
+ORDER = {"to": "bo@acme.example", "sum": "10.00"}
+PROGRAM = {"command": [sys.executable, str(Path(__file__).with_name("shop.py"))]}
+
+
+async def scoped(guard, upstream):
+    return {"KEY": f"{upstream}-for-{guard.id}"}
+
+
+@pytest.fixture
+async def shop():
+    shop = Shop()
+    async with served(app_admitting(shop.server, lambda _: True)) as shop.url:
+        yield shop
+
+
+@pytest.fixture
+async def task(live):
+    """A started handoff to the reviewer, for 50 USD."""
+    return await live.tenant.started(await live.tenant.funded(100), "reviewer", paying(50))
+
+
+@pytest.fixture
+def through(shop, live, task):
+    async def open_it(**upstream):
+        where = {} if "command" in upstream else {"url": shop.url}
+        gateway = Gateway.of({"upstreams": {"shop": {"tools": TOOLS} | where | upstream}})
+        guard = await live.stack.enter_async_context(
+            live.client("reviewer")._guarding(task.id, Manner())
+        )
+        return await kept(live, server_for(gateway, guard, patience=0.2))
+
+    return open_it
+
+
+async def actions_of(live, task):
+    return [each.state async for each in live.client("ana").actions(under=task.id)]
+
+
+async def test_it_lists_only_permitted_tools_from_all_pages_with_flat_schemas(through):
+    tools = (await (await through()).list_tools()).tools
+    assert [tool.name for tool in tools] == ["look", "whoami", "pay"]
+    assert all(is_flat(tool.input_schema) for tool in tools)
+
+
+async def test_all_else_is_denied_and_reported(live, shop, task, through):
+    mcp = await through()
+    await refusal(mcp, "wipe", "exceeds_authority")
+    await refusal(mcp, "unbound", "unbound")
+    await refusal(mcp, "look", "exceeds_authority", item="shop://other/hats")
+    await refusal(mcp, "look", "exceeds_authority", item="shop://acme/../other")
+    assert 'write it as "item"' in await refusal(mcp, "look", "unbound", ITEM="shop://other")
+    assert "no parameter" in await refusal(mcp, "look", "unbound", also="shop://other")
+    for asking in (mcp.list_resources, mcp.list_prompts, lambda: mcp.read_resource("shop://acme")):
+        with pytest.raises(MCPError, match="not found"):
+            await asking()
+    assert shop.calls == []
+
+    async def reported():
+        return (
+            sum([refused_among(each.calls) async for each in live.client("ana").reports(task.id)])
+            == 6
+        )
+
+    await eventually(reported)
+
+
+async def test_exactly_what_was_checked_is_forwarded(shop, through):
+    mcp = await through()
+    await answer(mcp, "look")
+    await answer(mcp, "pay", order=json.dumps(ORDER))
+    outside = json.dumps(ORDER | {"to": "eve@evil.example"})
+    await refusal(mcp, "pay", "exceeds_authority", order=outside)
+    await refusal(
+        mcp, "pay", "unbound", order='{"to": "eve@evil.example", ' + json.dumps(ORDER)[1:]
+    )
+    assert shop.calls == [("look", {"item": "shop://acme/hats"}), ("pay", {"order": ORDER})]
+
+
+async def test_a_repeat_gets_the_recorded_result(live, shop, task, through):
+    mcp = await through()
+    assert await answer(mcp, "pay", order=ORDER) == "did pay"
+    assert "did pay\nThis very call was made before" in await answer(mcp, "pay", order=ORDER)
+    assert len(shop.calls) == 1
+    assert await live.tenant.balance(task) == {"spent": 10, "left": 40}
+
+
+async def test_the_policy_denies_with_its_reason_and_limits_rates(live, shop, through):
+    await live.tenant.set_policy(
+        actions=[
+            {"name": "freeze", "when": {"capability": "pay"}, "deny": "The books are closed"},
+            {"name": "slowly", "when": {"capability": "read"}, "rate": "1 in 1h"},
+        ]
+    )
+    mcp = await through()
+    assert "pay" not in [tool.name for tool in (await mcp.list_tools()).tools]
+    assert "The books are closed" in await refusal(mcp, "pay", "denied", order=ORDER)
+    await answer(mcp, "look")
+    await refusal(mcp, "look", "over_rate")
+    assert len(shop.calls) == 1
+
+
+async def test_a_slow_approver_gives_pending_and_approves_that_exact_call(live, shop, through):
+    await live.tenant.set_policy(actions=[{"name": "ask", "approve": {"count": 1}}])
+    mcp = await through()
+    outcome = (await mcp.call_tool("pay", {"order": ORDER})).meta[META]
+    assert (outcome["status"], shop.calls) == ("pending", [])
+    await (await live.client("omar").action(outcome["action"])).approve()
+    other = await mcp.call_tool("pay", {"order": ORDER | {"sum": "11.00"}})
+    assert other.meta[META]["action"] in text_of(other)
+    await answer(mcp, "pay", order=ORDER)
+    assert shop.calls == [("pay", {"order": ORDER})]
+
+
+async def test_a_revocation_cuts_a_call_in_flight(live, shop, task, through):
+    mcp, shop.trouble = await through(), "slow"
+    call = asyncio.create_task(refusal(mcp, "pay", "revoked", order=ORDER))
+    await shop.began.wait()
+    await live.do(live.tenant.revoking("ana", task))
+    await call
+    await shop.cut.wait()
+    await refusal(mcp, "look", "revoked")
+    assert (await mcp.list_tools()).tools == []
+    assert len(shop.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("trouble", "harmless", "state"),
+    [("tool", False, "unknown"), ("tool", True, "not_done"), ("protocol", True, "unknown")],
+)
+async def test_an_upstream_error_is_a_result(live, shop, task, through, trouble, harmless, state):
+    mcp, shop.trouble = await through(errors_change_nothing=harmless), trouble
+    assert "sesame" not in await refusal_or_error(mcp)
+    assert await actions_of(live, task) == [state]
+    await refusal_or_error(mcp)
+    assert len(shop.calls) == (1 if state == "unknown" else 2)
+
+
+async def refusal_or_error(mcp, order=ORDER):
+    result = await mcp.call_tool("pay", {"order": order})
+    assert result.is_error
+    return text_of(result)
+
+
+async def test_an_upstream_that_dies_is_started_again_and_ends_with_the_handoff(
+    live, task, through
+):
+    mcp = await through(**PROGRAM)
+    assert "stopped during" in await refusal_or_error(mcp, ORDER | {"to": "die@acme.example"})
+    psutil.Process(int(await answer(mcp, "whoami"))).kill()  # between calls, this time
+    await answer(mcp, "pay", order=ORDER)
+    assert await actions_of(live, task) == ["done", "unknown"]
+    last = int(await answer(mcp, "whoami"))
+    await live.do(live.tenant.revoking("ana", task))
+    await eventually(lambda: asyncio.to_thread(lambda: not psutil.pid_exists(last)))
+
+
+async def test_an_upstream_that_cannot_start_spends_nothing(live, task, through):
+    mcp = await through(command=[sys.executable, "-c", "pass"])
+    assert (await mcp.list_tools()).tools == []
+    assert "cannot be reached" in await refusal_or_error(mcp)
+    assert await actions_of(live, task) == []
+
+
+async def test_a_renamed_parameter_does_not_go_unchecked(shop, through):
+    mcp = await through()
+    await answer(mcp, "pay", order=ORDER)
+    shop.schemas["pay"] = {"properties": {"orders": {"type": "object"}}}
+    assert "did you mean orders" in await refusal(mcp, "pay", "unbound", orders=ORDER)
+    gateway = Gateway.of({"upstreams": {"shop": {"url": shop.url, "tools": TOOLS}}})
+    with pytest.raises(InvalidInput, match=r"shop.tools.pay.recipients\[0\]: the tool has no"):
+        await check(gateway)
+
+
+async def test_over_http_each_connection_has_its_own_authority_and_credentials(live, shop, task):
+    await live.tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    upstream = {"url": shop.url, "headers": {"Authorization": "${KEY}"}, "tools": TOOLS}
+    gateway = Gateway.of({"upstreams": {"shop": upstream | {"credentials": f"{__name__}:scoped"}}})
+    async with (
+        served(http_app(gateway, live.client("eve"))) as url,
+        live.client("reviewer").guard(task.id) as reviewers,
+        live.client("triage").guard(live.tenant.triages_grant.id) as triages,
+    ):
+        async with connect(url, reviewers, to="eve") as one, connect(url, triages, to="eve") as two:
+            assert await answer(one, "whoami") == f"shop-for-{task.id}"
+            await refusal(two, "whoami", "exceeds_authority")
+            await answer(one, "pay", order=ORDER)
+        (paid,) = [each.status async for each in live.client("ana").actions(under=task.id)]
+        assert (paid.holder, paid.guard) == ("reviewer", "eve")
+
+        with pytest.raises(Refused, match="the proof is for triage"):
+            await token_for(url, reviewers, to="triage")
+        async with httpx2.AsyncClient() as http:
+            door, proof = url.replace("/mcp", "/connections"), reviewers.prove("eve")
+            tries = [await http.post(door, content=each) for each in (proof, proof, "x" * 99_999)]
+            as_bearer = await http.post(url, json={}, headers={"Authorization": f"Bearer {proof}"})
+        assert [each.status_code for each in (*tries, as_bearer)] == [201, 403, 403, 401]
+        older = await Kept.enter(
+            McpClient(with_token(url, tries[0].json()["token"]), mode="legacy")
+        )
+        assert await answer(older.value, "look") == "did look"
+        await older.leave()
+
+
+async def test_a_draft_keeps_what_is_bound_and_loads(shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "sesame")
+    shop.schemas["moveFile"] = {"properties": {"sourcePath": {}, "to": {}}, "required": ["to"]}
+    upstream = {
+        "url": shop.url,
+        "headers": {"Authorization": "${KEY}"},
+        "tools": {"pay": TOOLS["pay"]},
+    }
+    text = as_text(await drafted(Gateway.of({"upstreams": {"shop": upstream}})))
+    assert "sesame" not in text
+    assert "# not bound: item" in text
+    (tmp_path / "gateway.yaml").write_text(text)
+    tools = Gateway.load(tmp_path / "gateway.yaml").upstreams["shop"].tools
+    assert tools.keys() == shop.schemas.keys()
+    assert tools["pay"].amount == "{order.sum} USD"
+    assert tools["moveFile"].plain() == {
+        "capability": "shop.move_file",
+        "resources": ["{sourcePath?}"],
+        "recipients": ["{to}"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("upstreams", "says"),
+    [
+        ({"a": {}}, "either a command or a url"),
+        ({"a": {"command": "x", "headers": {"A": "b"}}}, "does not go with a command"),
+        ({"a": {"command": "x 'y"}}, "no closing quotation"),
+        (
+            {"a": {"command": "x", "tools": {"t": {"capability": "c", "allow": True}}}},
+            "unknown key",
+        ),
+        (dict.fromkeys("ab", {"command": "x", "tools": TOOLS}), "give one of them a prefix"),  # noqa: RUF024
+    ],
+)
+def test_a_faulty_file_says_why(upstreams, says):
+    with pytest.raises(InvalidInput, match=says):
+        Gateway.of({"upstreams": upstreams})
