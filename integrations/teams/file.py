@@ -1,0 +1,90 @@
+"""A team's file: who may hand off to whom and on what terms, and what its tools touch."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from ...client.files import AnyPath, load
+from ...core.bindings import Binding
+from ...core.context import LabelDraft
+from ...core.contract import Mode
+from ...core.conversations import NOTE, REQUEST
+from ...core.drafts import PacketDraft
+from ...core.model import InvalidField, Name
+from ...core.refusals import Code, refuse
+from ...core.text import listed, quoted
+from ...core.written import OneOrMany, Written, fold
+
+_FROM_THE_RUN = ("context", "work", "parent", "trace")
+
+
+class Route(PacketDraft):
+    """A packet, less what only the conversation can give."""
+
+    sender: Name
+    mode: Mode = "transfer"
+    share: Annotated[tuple[str, ...], OneOrMany] = (REQUEST, NOTE)  # type: ignore[assignment]
+    remote: bool = False
+    """Its receiver runs elsewhere, or is a person."""
+
+    @model_validator(mode="after")
+    def _leaves_room_for_the_run(self) -> Self:
+        for key in _FROM_THE_RUN:
+            if getattr(self, key) is not None:
+                raise InvalidField((key,), "comes from the conversation; remove it")
+        return self
+
+    def terms(self, context: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `delegate`."""
+        left_out = ("receiver", "remote", *_FROM_THE_RUN)
+        labels = {REQUEST: LabelDraft(kind="instruction", source="the user")} | self.labels
+        return {key: value for key, value in self if key not in left_out} | {
+            "to": self.receiver,
+            "context": context,
+            "labels": {key: label for key, label in labels.items() if key in context},
+            "share": {self.receiver: self.share},
+        }
+
+
+class TeamFile(Written):
+    handoffs: Annotated[tuple[Route, ...], OneOrMany, Field(min_length=1)]
+    tools: dict[str, Binding] = {}
+
+    @classmethod
+    def read(cls, source: AnyPath | Mapping[str, Any]) -> Self:
+        return cls.of(source) if isinstance(source, Mapping) else load(cls, source)
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        pairs = [(fold(route.sender), as_agent(route.receiver)) for route in self.handoffs]
+        for number, route in enumerate(self.handoffs):
+            if pairs.index(pairs[number]) < number:
+                twice = f"is a second handoff from {route.sender} to {route.receiver}; keep one"
+                raise InvalidField(("handoffs", number), twice)
+            for key in route.labels.keys() - set(route.share):  # or a mistyped label would be lost
+                raise InvalidField(("handoffs", number, "labels", key), "is not listed under share")
+        return self
+
+    @property
+    def names(self) -> set[str]:
+        return {name for route in self.handoffs for name in (route.sender, route.receiver)}
+
+    def receivers(self, sender: str) -> list[str]:
+        return [route.receiver for route in self.handoffs if route.sender == sender]
+
+    def route(self, sender: str, agent: str) -> Route:
+        for route in self.handoffs:
+            if route.sender == sender and as_agent(route.receiver) == as_agent(agent):
+                return route
+        others = self.receivers(sender)
+        raise refuse(
+            Code.WRONG_RECEIVER,
+            f"{sender} does not hand work to {quoted(agent)}",
+            f"Choose {listed(others)}, or go on yourself." if others else "Go on yourself.",
+        )
+
+
+def as_agent(name: str) -> str:
+    """The same for the identity `billing-desk` and agents `Billing Desk` and `billing_desk`."""
+    return "".join(filter(str.isalnum, name.removeprefix("group:"))).casefold()

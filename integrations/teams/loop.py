@@ -1,0 +1,295 @@
+"""The loop that runs a team: a model asks for a handoff, and hears how it went.
+
+It keeps nothing of its own. The framework stores the open tool call, from which the handoff's id
+follows, and the service has the rest. So any process can go on where another has stopped.
+"""
+
+import asyncio
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
+from ...client.files import AnyPath
+from ...client.guard.values import result_json
+from ...client.sender import Sender
+from ...client.signer import fresh_key
+from ...core.contract import Trace
+from ...core.conversations import (
+    REQUEST,
+    Called,
+    Turn,
+    as_data,
+    context_of,
+    last_reply,
+    open_transfers,
+)
+from ...core.encoding import canonical, digest
+from ...core.errors import HandoffError, InvalidInput
+from ...core.lifecycle import SENT_BACK
+from ...core.model import valid_label
+from ...core.refusals import Code, Refused, refuse
+from ...core.replies import Status
+from ...core.text import listed, quoted
+from .file import Route, TeamFile, as_agent
+from .tools import ToolCheck
+
+A = TypeVar("A")
+
+MOST_HANDOFFS = 8  # for one request, or a model that is refused could ask for ever
+_ONE_AT_A_TIME = "Not handed off: work has one owner, and the call before this one came first."
+_log = logging.getLogger(__name__)
+
+
+class Paused(HandoffError):
+    """The run waits for a handoff. `resume` goes on with it, in this process or another."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"The run is paused at {self.status.id}. {self.status.outlook}"
+
+
+class Conversation(Protocol):
+    """One agent's conversation, in its framework's store. A run stops where it asks to hand off."""
+
+    async def turns(self) -> Sequence[Turn]: ...
+
+    async def say(self, message: str) -> Any:
+        """Run the agent on the user's message, and return its answer."""
+
+    async def answer(self, results: Mapping[str, str]) -> Any:
+        """Give the open calls their results, by id, and run the agent on."""
+
+    async def conclude(self, results: Mapping[str, str], reply: str) -> None:
+        """The same, but `reply` is recorded in place of the model's."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One agent at work on one request."""
+
+    name: str
+    sender: Sender
+    guard: Guard
+    conversation: Conversation
+    id: str
+    wait: float | None = None
+    terms: Mapping[str, Any] = field(default_factory=dict)
+    """What its handoffs have in common."""
+
+
+class BaseTeam(ABC, Generic[A]):
+    def __init__(
+        self,
+        agents: Mapping[str, A],
+        file: AnyPath | Mapping[str, Any],
+        connect: Callable[[str], Client],
+    ) -> None:
+        self.file, self._connect = TeamFile.read(file), connect
+        names = {as_agent(name): name for name in self.file.names}
+        first = next(iter(agents), "")
+        if as_agent(first) not in names:
+            known = listed(sorted(self.file.names), "and")
+            raise InvalidInput(f"The team's file has {known}, but not the agent {quoted(first)}.")
+        self._first = names[as_agent(first)]
+        self._agents = {names[as_agent(n)]: it for n, it in agents.items() if as_agent(n) in names}
+        for route in self.file.handoffs:
+            if route.sender in self._agents and not (
+                route.remote or route.receiver in self._agents
+            ):
+                raise InvalidInput(
+                    f"The team has no agent {route.receiver}. Add it, or if it runs elsewhere, give"
+                    " its handoff `remote: true`."
+                )
+
+    @abstractmethod
+    async def _open(self, name: str, agent: A, stored: str | None) -> Conversation:
+        """The stored conversation of that id, or else a new one that is kept in memory alone."""
+
+    async def run(
+        self,
+        message: str,
+        *,
+        conversation: str | None = None,
+        wait: float | None = None,
+        under: str | None = None,
+        trace: str | None = None,
+    ) -> Any:
+        """Give the first agent the user's message, and return the team's answer.
+
+        `conversation` is its id in the framework's store, and its handoffs' work id. Raises
+        `Paused` after `wait` seconds of waiting for someone else. `under` is the first agent's
+        grant, if it has several. `trace` is a W3C traceparent; by default the current span's.
+        """
+        if wait is not None and conversation is None:
+            raise InvalidInput("A run that may pause needs a `conversation` to be resumed by.")
+        return await self._lead(message, conversation or f"c_{fresh_key()}", wait, under, trace)
+
+    async def resume(
+        self,
+        conversation: str,
+        *,
+        wait: float | None = None,
+        under: str | None = None,
+        trace: str | None = None,
+    ) -> Any:
+        """Go on with a run that stopped at a handoff. If it has ended, return its answer."""
+        return await self._lead(None, conversation, wait, under, trace)
+
+    async def serve(self, name: str | None = None, *, at_once: int = 8) -> None:
+        """Take each handoff offered to this agent, by default the first, until cancelled."""
+        name, free = name or self._first, asyncio.Semaphore(at_once)
+        if name not in self._agents:
+            raise InvalidInput(
+                f"The team has {listed(self._agents, 'and')}, but no {quoted(name)}."
+            )
+
+        async def take(offer: Handoff) -> None:
+            try:
+                await self._receive(name, offer)
+            except Exception as error:
+                _log.warning("%s did not finish %s: %r", name, offer.id, error)
+            finally:
+                free.release()
+
+        async with self._connect(name) as client, asyncio.TaskGroup() as group:
+            async for offer in client.offers():
+                await free.acquire()
+                group.create_task(take(offer))
+
+    async def _lead(
+        self,
+        message: str | None,
+        id_: str,
+        wait: float | None,
+        under: str | None,
+        trace: str | None,
+    ) -> Any:
+        name = self._first
+        conversation = await self._open(name, self._agents[name], valid_label(id_))
+        turns = await conversation.turns()
+        if message is not None and open_transfers(turns):
+            raise InvalidInput(f"{quoted(id_)} waits for a handoff. Resume it first.")
+        if message is None and not open_transfers(turns):
+            if (reply := last_reply(turns)) is None:
+                raise InvalidInput(f"No run is paused in the conversation {quoted(id_)}.")
+            return reply
+        async with self._connect(name) as client, client.guard(under) as guard:
+            shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
+            return await self._drive(
+                _Run(name, client, guard, conversation, id_, wait, shared), message
+            )
+
+    async def _receive(self, name: str, offer: Handoff) -> None:
+        async with offer.take() as task:
+            # It starts from the brief alone, so no later turn can reload what was withheld.
+            conversation = await self._open(name, self._agents[name], None)
+            run, message = _Run(name, task, task, conversation, fresh_key()), task.brief()
+            while True:
+                output = result_json(await self._drive(run, message))
+                try:
+                    return await task.complete(
+                        as_data(output) if task.packet.output_schema else output
+                    )
+                except NeedsRework as rework:  # the service bounds how often
+                    message = f"{rework} Answer again."
+
+    async def _drive(self, run: _Run, message: str | None) -> Any:
+        conversation = run.conversation
+        with ToolCheck(run.guard, self.file.tools).applied():
+            reply = None if message is None else await conversation.say(message)
+            for left in range(MOST_HANDOFFS, -1, -1):
+                turns = await conversation.turns()
+                if not (asked := open_transfers(turns)):
+                    return reply
+                results = {call.id: _ONE_AT_A_TIME for call in asked}
+                if not left:
+                    break
+                results[asked[0].id], final = await self._hand_off(run, turns, asked[0])
+                if final:
+                    await conversation.conclude(results, _as_text(*final))
+                    return final[0]
+                reply = await conversation.answer(results)
+            detail = f"{run.name} asked for more than {MOST_HANDOFFS} handoffs for one request"
+            no = refuse(Code.NOT_ALLOWED, detail, "Ask for less at a time.")
+            await conversation.conclude(dict.fromkeys(results, str(no)), str(no))
+            raise no
+
+    async def _hand_off(
+        self, run: _Run, turns: Sequence[Turn], call: Called
+    ) -> tuple[str, tuple[Any] | None]:
+        """The call's result; and the team's answer, if the receiver has taken over and given it."""
+        try:
+            route = self.file.route(run.name, call.to or "")
+            handoff = await _delegate(run, route, turns, call)
+        except (Refused, InvalidInput) as no:
+            if isinstance(no, Refused) and no.code == Code.KEY_REUSED:
+                raise InvalidInput("The team's file has changed since this run paused.") from no
+            return str(no), None
+        try:
+            output = await self._see_through(run, route, handoff)
+        except Unfinished as ending:
+            if handoff.state in SENT_BACK:  # the terms are the file's, so no model can revise them
+                await handoff.cancel(str(handoff.status.last)[:1000])
+            return f"Not done by {route.receiver}: {ending.status.last}.", None
+        if route.mode == "delegation":
+            return _as_text(output), None
+        return f"{handoff.status.receiver} took over, and has answered.", (output,)
+
+    async def _see_through(self, run: _Run, route: Route, handoff: Handoff) -> Any:
+        our_turn = [State.VERIFIED, *SENT_BACK]
+        our_turn += [] if route.verifier else [State.COMPLETED]
+        our_turn += [] if route.remote else [State.OFFERED]
+        while True:
+            if handoff.state is State.CREATED and run.wait is None:
+                _log.warning("%s Run: handoff approve %s", handoff.status.outlook, handoff.id)
+            try:
+                if handoff.state not in our_turn:
+                    await handoff.wait(*our_turn, timeout=run.wait)
+            except TimeoutError:
+                raise Paused(handoff.status) from None
+            if handoff.state is not State.OFFERED:
+                return (await handoff.result()).output
+            await self._run_receiver(route.receiver, handoff)
+
+    async def _run_receiver(self, name: str, handoff: Handoff) -> None:
+        """However it ends, the sender learns that from the record, as if it had run elsewhere."""
+        offered = handoff.version
+        try:
+            async with self._connect(name) as client:
+                await self._receive(name, await client.get(handoff.id))
+        except Exception as error:
+            await handoff.refresh()
+            if handoff.version == offered or isinstance(error, Unreachable):
+                raise  # nothing will change by itself
+            _log.warning("%s did not finish %s: %r", name, handoff.id, error)
+        await handoff.refresh()
+
+
+async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called) -> Handoff:
+    context = context_of(turns, call)
+    if isinstance(task := run.sender, Task):
+        # Its own first message was its brief, which holds all that it was trusted with.
+        context.pop(REQUEST, None)
+        if isinstance(task.context, dict) and REQUEST in task.context:
+            context[REQUEST] = task.context[REQUEST]
+    key = digest(canonical([run.id, len(turns), call.id, context.get(REQUEST)]))
+    return await run.sender.delegate(**route.terms(context), **run.terms, key=key)
+
+
+def _trace(guard: Guard, conversation: str) -> Mapping[str, str] | Trace:
+    current: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(current)
+    return current or Trace.following(None, seed=f"{guard.id} {conversation}")
+
+
+def _as_text(output: Any) -> str:
+    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)

@@ -1,0 +1,38 @@
+import json
+
+import pytest
+
+from handoff_workbench.core.conversations import Called, Said, context_of, open_transfers
+
+TRANSFER = Called("t", "transfer_to_b", '{"why": "billing"}', to="b")
+
+
+def test_a_conversation_becomes_items_that_an_allowlist_can_name():
+    turns = [
+        Said("user", "Hello"),
+        Said("assistant", "Yes?"),
+        Said("user", "Refund me"),
+        Called("1", "user", "{}", "Bo"),
+        Called("2", "slow", {}),
+        TRANSFER,
+    ]
+    assert context_of(turns, TRANSFER) == {
+        "user": ["Hello"],
+        "assistant": ["Yes?"],
+        "request": "Refund me",
+        "user tool": ['{"arguments": {}, "result": "Bo"}'],
+        "note": {"why": "billing"},
+    }
+
+
+@pytest.mark.parametrize(
+    "written", [dict, str, json.dumps, lambda it: {"result": json.dumps(it)}, lambda it: [str(it)]]
+)
+def test_a_secret_is_seen_however_a_framework_wrote_the_result(written):
+    call = Called("1", "find", {}, written({"password": "open sesame", "admin": True}))
+    assert "find" not in context_of([call], TRANSFER)
+
+
+def test_only_a_transfer_since_the_users_last_message_is_open():
+    assert open_transfers([Said("user", "a"), TRANSFER]) == [TRANSFER]
+    assert open_transfers([TRANSFER, Said("user", "a")]) == []

@@ -1,0 +1,50 @@
+import os
+from functools import partial
+
+import pytest
+
+from handoff_workbench.client import Client
+
+from ..tenant import paying
+from .kits import ADAPTERS, Plain
+
+os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+
+PAY = {"capability": "pay", "recipients": "{to}", "amount": "{dollars} USD"}
+
+
+def route(sender="triage", to="reviewer", money=50, depth=0, **more):
+    return {"from": sender, "to": to, "goal": "Settle it", "authority": paying(money, depth)} | more
+
+
+class Stage:
+    """A tenant whose policy needs no approval, and a team on it."""
+
+    def __init__(self, live, grant, kind, folder):
+        self.live, self.grant, self.kind, self.folder = live, grant, kind, folder
+        self.options = {"conversation": "ticket-7", "under": grant.id}
+
+    async def cast(self, *routes, hosted=False, **scripts):
+        file = {"handoffs": list(routes or [route()]), "tools": {"pay": PAY}}
+        connect = partial(Client, url=self.live.service.url, home=self.live.home.path)
+        kit = (ADAPTERS | {"plain": Plain})[self.kind]
+        self.kit = kit(scripts, file, str(self.folder), connect)
+        self.seen, self.ran = self.kit.seen, self.kit.ran
+        more = {"hosted": True} if hosted else {}
+        self.team = await self.live.stack.enter_async_context(self.kit.team(**more))
+
+    async def run(self, message="My kettle is broken", **more):
+        return await self.team.run(message, **self.options | more)
+
+    async def handoffs(self):
+        """Oldest first."""
+        return [each async for each in self.live.client("admin").handoffs()][::-1]
+
+    async def needs_approval(self):
+        await self.live.tenant.set_policy()
+
+
+@pytest.fixture
+async def stage(live, kind, tmp_path):
+    await live.tenant.set_policy(handoffs=[{"name": "all", "allow": True}])
+    return Stage(live, await live.tenant.funded(100), kind, tmp_path)

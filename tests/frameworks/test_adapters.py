@@ -1,0 +1,161 @@
+"""What goes wrong between models, their frameworks and the people who approve."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+from handoff_workbench.client import InvalidInput, Refused
+from handoff_workbench.integrations.teams import Paused
+
+from ..live import eventually
+from ..programs import ROOT, run
+from .conftest import route
+from .kits import ADAPTERS, KEY, PRIVATE
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", ADAPTERS)]
+
+TO_REVIEWER = [("to", "reviewer")]
+LOOK = [("look", {"item": "shop://acme/kettle"})]
+
+
+async def paused(stage):
+    with pytest.raises(Paused, match="waits for an approver") as pause:
+        await stage.run(wait=0)
+    return await stage.live.client("omar").get(pause.value.status.id)
+
+
+async def test_a_run_pauses_for_approval_and_resumes_in_another_process(stage):
+    await stage.needs_approval()
+    await stage.cast(triage=[[("pay", {"to": "bo@acme.example"}), *TO_REVIEWER]])
+    handoff = await paused(stage)
+    with pytest.raises(InvalidInput, match="Resume it first"):
+        await stage.run("Hello?")
+    with pytest.raises(Paused, match=handoff.id):
+        await stage.team.resume(**stage.options, wait=0)
+    await handoff.approve()
+
+    given = [stage.kind, {"reviewer": [LOOK, "Mended"]}, stage.kit.file, stage.kit.folder]
+    done = await asyncio.to_thread(
+        run,
+        f"{sys.executable} -m tests.frameworks.kits",
+        typed=json.dumps([*given, stage.options]),
+        cwd=ROOT,
+        **stage.live.settings,
+    )
+    there = json.loads(done.stdout)
+    assert (there["answer"], there["ran"]) == ("Mended", [["look", "shop://acme/kettle"]])
+    assert stage.ran == [("pay", "bo@acme.example", 20)]
+    assert await stage.team.resume(**stage.options) == "Mended"
+    assert [each.state for each in await stage.handoffs()] == ["verified"]
+
+
+async def test_what_was_withheld_stays_withheld_on_every_later_turn(stage):
+    await stage.cast(
+        triage=[[("customer", {"name": "Bo"})], TO_REVIEWER, TO_REVIEWER],
+        reviewer=[LOOK, "Mended", LOOK, "Mended again"],
+    )
+    assert [await stage.run(), await stage.run("Still broken")] == ["Mended", "Mended again"]
+    assert all(text in stage.seen["triage"][-1] for text in (PRIVATE, "Mended", "took over"))
+    assert len(stage.seen["reviewer"]) == 4
+    assert not any(PRIVATE in shown for shown in stage.seen["reviewer"])
+    assert "Still broken" in stage.seen["reviewer"][-1]
+    first, second = await stage.handoffs()
+    assert first.packet.trace.id == second.packet.trace.id
+
+
+async def test_a_call_and_its_result_both_go_or_both_stay(stage):
+    turns = [[("customer", {"name": "Bo"}), ("customer", {"name": "root"})], TO_REVIEWER]
+    await stage.cast(route(share="customer"), triage=turns, reviewer=["Mended"])
+    await stage.run()
+    (shown,) = stage.seen["reviewer"]
+    assert [text in shown for text in ("Bo", PRIVATE, "root", KEY)] == [True, True, False, False]
+
+
+async def test_of_two_transfers_in_one_turn_the_first_has_the_work(stage):
+    both = [("to", "reviewer"), ("to", "eve")]
+    await stage.cast(route(), route(to="eve"), triage=[both, "Welcome"], reviewer=["Mended"])
+    assert [await stage.run(), await stage.run("Thanks")] == ["Mended", "Welcome"]
+    assert [each.packet.receiver for each in await stage.handoffs()] == ["reviewer"]
+    assert "Not handed off: work has one owner" in stage.seen["triage"][-1]
+
+
+@pytest.mark.parametrize(("verb", "state"), [("deny", "denied"), ("request_changes", "cancelled")])
+async def test_a_no_reaches_the_model_as_the_calls_result_with_its_reason(stage, verb, state):
+    await stage.needs_approval()
+    await stage.cast(triage=[TO_REVIEWER, "I may not"])
+    await getattr(await paused(stage), verb)("Out of warranty")
+    assert await stage.team.resume(**stage.options) == "I may not"
+    assert "Out of warranty" in stage.seen["triage"][-1]
+    assert [each.state for each in await stage.handoffs()] == [state]
+
+
+async def test_a_model_that_keeps_asking_for_the_wrong_agent_is_stopped(stage):
+    await stage.cast(triage=[[("to", "eve")]] * 9 + ["Hello"])
+    with pytest.raises(Refused, match="more than 8 handoffs"):
+        await stage.run()
+    assert "Choose reviewer, or go on yourself" in stage.seen["triage"][1]
+    assert await stage.handoffs() == []
+    assert await stage.run("Hello") == "Hello"
+
+
+async def test_a_delegation_returns_a_checked_result_to_the_senders_model(stage):
+    schema = {"type": "object", "required": ["cost"]}
+    await stage.cast(
+        route(mode="delegation", output_schema=schema),
+        triage=[TO_REVIEWER, "It costs 12"],
+        reviewer=["About twelve", '```json\n{"cost": 12}\n```'],
+    )
+    assert await stage.run() == "It costs 12"
+    assert "was not accepted" in stage.seen["reviewer"][-1]
+    assert '{"cost": 12}' in stage.seen["triage"][-1]
+
+
+async def test_a_receiver_runs_no_tool_that_nothing_describes(stage):
+    turns = [[("customer", {"name": "Bo"})], [("pay", {"to": "bo@acme.example", "DOLLARS": 99})]]
+    await stage.cast(triage=[TO_REVIEWER], reviewer=[*turns, "I cannot"])
+    await stage.run()
+    assert stage.ran == []
+    assert "nothing says what customer touches" in stage.seen["reviewer"][-1]
+    assert 'write it as "dollars"' in stage.seen["reviewer"][-1]
+
+
+async def test_a_receiver_with_a_hosted_tool_never_reaches_its_model(stage, caplog):
+    await stage.cast(triage=[TO_REVIEWER, "Sorry"], hosted=True)
+    assert await stage.run() == "Sorry"
+    assert "reviewer" not in stage.seen
+    assert "runs where no guard can check it" in caplog.text
+
+
+async def test_a_revocation_stops_a_receiver_that_waits_in_a_tool(stage):
+    ask = {"name": "ask", "when": {"capability": "pay"}, "approve": {"count": 1}}
+    await stage.live.tenant.set_policy(handoffs=[{"name": "all", "allow": True}], actions=[ask])
+    pay = [("pay", {"to": "bo@acme.example"})]
+    await stage.cast(triage=[TO_REVIEWER, "Stopped"], reviewer=[pay, "Never mind"])
+    running, ana = asyncio.create_task(stage.run()), stage.live.client("ana")
+
+    async def waiting():
+        return [each async for each in ana.actions(state="waiting")]
+
+    await eventually(waiting)
+    await (await stage.handoffs())[0].revoke("Wrong customer")
+    assert await running == "Stopped"
+    assert stage.ran == []
+    assert "Wrong customer" in stage.seen["triage"][-1]
+
+
+async def test_a_remote_receiver_is_served_elsewhere_in_the_callers_trace(stage):
+    await stage.cast(route(remote=True), triage=[TO_REVIEWER], reviewer=[LOOK, "Mended"])
+    with (
+        TracerProvider().get_tracer("test").start_as_current_span("request") as span,
+        pytest.raises(Paused, match="reviewer to claim"),
+    ):
+        await stage.run(wait=0.2)
+    serving = asyncio.create_task(stage.team.serve("reviewer"))
+    assert await stage.team.resume(**stage.options) == "Mended"
+    serving.cancel()
+    await asyncio.wait([serving])
+    (handoff,) = await stage.handoffs()
+    assert int(handoff.packet.trace.id, 16) == span.get_span_context().trace_id
