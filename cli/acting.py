@@ -10,10 +10,8 @@ from typing import TypeVar
 import typer
 
 from ..client import Client, Handoff
-from ..client.connection import Connection
 from ..client.home import Home
-from ..client.signer import Signer
-from ..client.unsent import Unsent, Withholding
+from ..client.unsent import Unsent, withholding
 from ..core.batch import Batch
 from ..core.replies import Status
 from .describing import progress
@@ -25,17 +23,10 @@ R = TypeVar("R")
 _RETRY_SECONDS = 3  # a person is waiting, and can run the command again
 
 
-class _SigningClient(Client):
-    def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
-        return Withholding(url, signer, timeout)
-
-
 def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
     async def run() -> R:
-        async with (_SigningClient if sign_only else Client)(
-            name, timeout=_RETRY_SECONDS
-        ) as client:
-            return await work(client)
+        async with Client(name, timeout=_RETRY_SECONDS) as client:
+            return await work(withholding(client) if sign_only else client)
 
     try:
         return asyncio.run(run())

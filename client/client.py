@@ -61,7 +61,7 @@ class Client(Sender, Registry, Evidence):
         self.name, key = (
             (name, signing_key) if name and signing_key else place.key(name, key_file, passphrase)
         )
-        self._connection = self._connect(url, Signer(trust.tenant, self.name, key), timeout)
+        self._connection = Connection(url, Signer(trust.tenant, self.name, key), timeout)
         if kept := place.acknowledgements(self.name):
             self._connection.acknowledgements = Acknowledgements(kept, trust)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
@@ -186,9 +186,6 @@ class Client(Sender, Registry, Evidence):
         client.name, client._connection = connection.signer.name, connection
         client._session = Session(connection, trust)
         return client
-
-    def _connect(self, url: str, signer: Signer, timeout: float) -> Connection:
-        return Connection(url, signer, timeout)
 
 
 def _states(state: str | Iterable[str]) -> list[str]:

@@ -67,6 +67,10 @@ class Connection:
                 await self.acknowledgements.keep(request, said, self)
         return self._parse(response, Outcomes).outcomes
 
+    async def is_decided(self, command: str, within: float) -> bool:
+        """By its digest. Waits up to `within` seconds for it."""
+        return (await self._read(f"/v1/commands/{command}", {"wait": within})).status_code != 202
+
     async def token(self) -> Token:
         if self._token is None or self._token.valid_until - now() < _TOKEN_MARGIN:
             self._token = await self.post(Token, "/v1/tokens", self.signer.token_request())
@@ -110,10 +114,10 @@ class Connection:
             await asyncio.sleep(0.2)
 
     async def _until_decided(self, command: str) -> None:
-        give_up, path = time.monotonic() + self._timeout, f"/v1/commands/{command}"
+        give_up = time.monotonic() + self._timeout
         while (left := give_up - time.monotonic()) > 0:
             try:
-                if (await self._read(path, {"wait": min(left, 30)})).status_code != 202:
+                if await self.is_decided(command, min(left, 30)):
                     return
             except Unreachable:
                 raise self._unreachable("it took the command, then went away", True) from None

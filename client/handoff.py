@@ -39,7 +39,7 @@ from .terms import MoreNotes, MoreTerms
 if TYPE_CHECKING:
     from .task import Task
 
-_WHILE_CHILDREN_STOP = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
+WHILE_CHILDREN_STOP = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Handoff:
         """Accept the result, which ends the handoff with a receipt."""
         if self.status.output is None:  # the command must name it, so cannot even be signed
             require_state(self.status, "verify", now())
-        for pause in _WHILE_CHILDREN_STOP:
+        for pause in WHILE_CHILDREN_STOP:
             try:
                 return await self._remote.step("verify", key=key, output=self.status.output)
             except Refused as no:

@@ -12,6 +12,8 @@ SERVICE = "service"
 """The subject of the service's own keys."""
 SANDBOX = "sandbox-"
 """How the name of a sandbox's tenant begins."""
+TASK_QUEUE = "handoffs"
+"""Where the handoffs' workflows run, unless the service is set otherwise."""
 
 
 def handoff_id(tenant: str, signer: str, key: str) -> str:

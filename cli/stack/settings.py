@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ...core.errors import InvalidInput
+from ...core.ids import TASK_QUEUE
 from ...core.model import explain
 from ...core.times import Duration
 
@@ -62,7 +63,7 @@ class Settings(BaseSettings):
     temporal_address: str | None = None
     temporal_ui: HttpUrl | None = None
     temporal_namespace: str = "default"
-    task_queue: str = "handoffs"
+    task_queue: str = TASK_QUEUE
     temporal_binary: Path | None = None
     cache: Path | None = None
     conda_channel: str = "conda-forge"

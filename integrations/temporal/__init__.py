@@ -1,1 +1,18 @@
 """Handoffs from workflows of your own. See docs/temporal.md."""
+
+from temporalio import workflow
+
+with workflow.unsafe.imports_passed_through():  # so that a workflow's file can simply import this
+    from .activities import HandoffActivities
+    from .children import ChildHandoff, execute_handoff, start_handoff
+    from .messages import Finished, Returned, Signed
+
+__all__ = [
+    "ChildHandoff",
+    "Finished",
+    "HandoffActivities",
+    "Returned",
+    "Signed",
+    "execute_handoff",
+    "start_handoff",
+]

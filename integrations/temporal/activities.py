@@ -1,0 +1,134 @@
+"""All that needs a key, a clock or the network, and so cannot be workflow code."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from ...client.client import Client
+from ...client.errors import Unfinished, Unreachable
+from ...client.handoff import Handoff
+from ...client.unsent import Unsent, withholding
+from ...core.batch import Request
+from ...core.commands import Create
+from ...core.errors import InvalidInput, NotVerified
+from ...core.ids import TASK_QUEUE
+from ...core.lifecycle import SENT_BACK, State
+from ...core.refusals import Code, Refused, refuse
+from ...workflows import display
+from .messages import Returned, Signed, Step
+
+WAIT = timedelta(seconds=50)
+"""Then a wait gives its slot back and is retried, so that open handoffs cannot starve a worker."""
+_SIGNAL_SECONDS = 5
+_TYPES = {InvalidInput: "invalid_input", NotVerified: "not_verified", Unfinished: "unfinished"}
+
+
+class HandoffActivities:
+    """Acts as the identity of `client`. `task_queue` is the one that the service listens on."""
+
+    def __init__(self, client: Client, *, task_queue: str = TASK_QUEUE) -> None:
+        self._client, self._signing, self._task_queue = client, withholding(client), task_queue
+
+    @property
+    def all(self) -> list[Callable[..., Any]]:
+        """For a worker's `activities`."""
+        return [
+            self.sign_create,
+            self.sign_step,
+            self.confirm,
+            self.send,
+            self.returned,
+            self.receipt,
+        ]
+
+    @activity.defn(name="handoff.sign_create")
+    async def sign_create(self, terms: dict[str, Any]) -> Signed:
+        """`terms` are the arguments of `Client.delegate`. Nothing is sent."""
+        with _final_errors():
+            return await self._signed(self._signing.delegate(**terms))
+
+    @activity.defn(name="handoff.sign_step")
+    async def sign_step(self, step: Step) -> Signed:
+        with _final_errors():
+            handoff = await self._signing.get(step.handoff)
+            if step.version not in (None, handoff.version):
+                moved = f"the handoff has moved on since that result: {handoff.status.last}"
+                raise refuse(Code.STALE_VERSION, moved, handoff.status.outlook)
+            reasons = () if step.reason is None else (step.reason,)
+            return await self._signed(getattr(handoff, step.verb)(*reasons))
+
+    @activity.defn(name="handoff.confirm")
+    async def confirm(self, signed: Signed) -> None:
+        """A signal gives no answer, so this fetches it. A refusal fails the activity."""
+        with _final_errors():
+            last = Request.of(signed.request).commands[-1].envelope.digest
+            await self._client._connection.is_decided(last, within=_SIGNAL_SECONDS)
+        await self.send(signed)  # a mere repeat by now, unless the signal was lost
+
+    @activity.defn(name="handoff.send")
+    async def send(self, signed: Signed) -> None:
+        with _final_errors():
+            await self._client._connection.send(*Request.of(signed.request).commands)
+
+    @activity.defn(name="handoff.returned")
+    async def returned(self, handoff_id: str) -> Returned:
+        with _final_errors():
+            handoff = await self._reaching(handoff_id, State.COMPLETED, State.VERIFIED)
+            result, status = await handoff.returned(), handoff.status
+            ours = status.state is State.COMPLETED and status.awaited == self._client.name
+            return Returned(
+                result.output, list(result.evidence), result.notes.plain(), status.version, ours
+            )
+
+    @activity.defn(name="handoff.receipt")
+    async def receipt(self, handoff_id: str) -> dict[str, Any]:
+        """For a workflow that is not the handoff's parent, and so cannot await it."""
+        with _final_errors():
+            handoff = await self._reaching(handoff_id, State.VERIFIED)
+            receipt: dict[str, Any] = json.loads(await handoff.export())["receipts"][handoff_id]
+            return receipt
+
+    async def _signed(self, write: Awaitable[object]) -> Signed:
+        try:
+            await write
+        except Unsent as unsent:
+            batch, first = unsent.batch, unsent.batch.first
+            summary = display.summary(first.packet) if isinstance(first, Create) else None
+            return Signed(
+                first.venue, self._task_queue, batch.verbs, batch.request.plain(), summary
+            )
+        raise InvalidInput("that step signs no command")
+
+    async def _reaching(self, handoff_id: str, *states: State) -> Handoff:
+        handoff = await self._client.get(handoff_id)
+        try:
+            await handoff.wait(*states, *SENT_BACK, timeout=WAIT.total_seconds())
+        except TimeoutError as waiting:
+            raise ApplicationError(
+                str(waiting),
+                type="waiting",
+                next_retry_delay=timedelta(seconds=1),
+                category=ApplicationErrorCategory.BENIGN,
+            ) from None
+        if handoff.state not in states:
+            raise Unfinished(handoff.status)
+        return handoff
+
+
+@contextmanager
+def _final_errors() -> Iterator[None]:
+    """Only an outage is worth a retry."""
+    try:
+        yield
+    except Unreachable as error:
+        raise ApplicationError(str(error), type="unreachable") from None
+    except Refused as no:
+        raise ApplicationError(str(no), type=str(no.code), non_retryable=True) from None
+    except (InvalidInput, NotVerified, Unfinished) as error:
+        kind = next(name for each, name in _TYPES.items() if isinstance(error, each))
+        raise ApplicationError(str(error), type=kind, non_retryable=True) from None
