@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
 SOURCES := core ledger activities workflows client worker api integrations scenarios web cli benchmarks
 
-.PHONY: run demo test test-all test-slow check bench bench-log setup pins
+.PHONY: run demo test test-all test-slow check bench bench-log setup setup-all types pins
 
 run: setup
 	$(BIN)/handoff up
@@ -13,19 +14,21 @@ demo: setup
 test: setup
 	$(BIN)/pytest -m "not slow"
 
-test-slow: setup
+test-slow: setup-all
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
 
 # The tools look for a folder named after the package, so they see the checkout through a link.
-check: setup
+check: setup-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/view && ln -sfn ../.. .venv/view/handoff_workbench
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p handoff_workbench.%)
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml --no-namespace-packages $(abspath $(wildcard examples/*/*.py))
 	cd .venv/view && ../bin/lint-imports ../../pyproject.toml --no-cache
+	$(NPM) --prefix typescript run check
+	$(NPM) --prefix examples run check
 
 bench: setup
 	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench.json
@@ -42,6 +45,32 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
+# Also the agent frameworks and Node, which only the checks and the slow tests need.
+setup-all: setup .venv/frameworks typescript/dist/index.js examples/node_modules/.package-lock.json
+
+.venv/frameworks: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dev-frameworks]"
+	touch $@
+
+.venv/node/installed: | .venv/installed
+	$(BIN)/python -c "import asyncio, pathlib; \
+	from handoff_workbench.cli.stack.binary import install, read_settings; \
+	asyncio.run(install(read_settings().conda_channel, 'nodejs==22.22.3', pathlib.Path('$(@D)').resolve()))"
+	touch $@
+
+%/node_modules/.package-lock.json: %/package-lock.json | .venv/node/installed
+	$(NPM) --prefix $* ci
+
+typescript/dist/index.js: $(wildcard typescript/src/*.ts) typescript/node_modules/.package-lock.json
+	$(NPM) --prefix typescript run build
+
+# The TypeScript client's types, from the schemas in the OpenAPI document.
+TYPES ?= typescript/src/openapi.ts
+types: .venv/installed typescript/node_modules/.package-lock.json
+	$(BIN)/python -c "import json; from handoff_workbench.api.app import build_app; \
+	print(json.dumps(build_app(None).openapi() | {'paths': {}}))" \
+	| $(NPM) --prefix typescript run --silent types -- --output $(abspath $(TYPES))
+
 # Open Policy Agent, for the tests of the veto.
 $(BIN)/opa: | .venv/installed
 	$(BIN)/python -c "import asyncio, pathlib; \
@@ -51,5 +80,5 @@ $(BIN)/opa: | .venv/installed
 # Moves every pin to the newest version that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --editable ".[dev]"
+	build/pins/bin/pip install --quiet --editable ".[dev,dev-frameworks]"
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt

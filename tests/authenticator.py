@@ -5,7 +5,7 @@ import json
 import secrets
 
 import cbor2
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from handoff_workbench.core.encoding import canonical, to_base64url
@@ -16,10 +16,10 @@ PRESENT, VERIFIED = 0x01, 0x04
 
 
 class Passkey:
-    def __init__(self):
-        self._key, self.defect = ec.generate_private_key(ec.SECP256R1()), {}
-        point = self._key.public_key().public_numbers()
-        cose = cbor2.dumps({1: 2, 3: -7, -1: 1, -2: point.x.to_bytes(32), -3: point.y.to_bytes(32)})
+    def __init__(self, algorithm="ES256"):
+        self.defect = {}
+        cose, self._sign = _new_key(algorithm)
+        cose = cbor2.dumps(cose)
         credential, cose = to_base64url(secrets.token_bytes(16)), to_base64url(cose)
         self.public = PublicKey(kty="WebAuthn", cose=cose, credential=credential, origin=ORIGIN)
 
@@ -35,6 +35,22 @@ class Passkey:
             [said.pop("flags"), *[0] * 4]
         )
         client_data = json.dumps(said).encode()
-        signature = self._key.sign(data + hashlib.sha256(client_data).digest(), ec.ECDSA(SHA256()))
+        signature = self._sign(data + hashlib.sha256(client_data).digest())
         parts = {"authenticatorData": data, "clientDataJSON": client_data, "signature": signature}
         return canonical({name: to_base64url(part) for name, part in parts.items()})
+
+
+def _new_key(algorithm):
+    """Its COSE form, and how it signs."""
+    if algorithm == "EdDSA":
+        key = ed25519.Ed25519PrivateKey.generate()
+        return {1: 1, 3: -8, -1: 6, -2: key.public_key().public_bytes_raw()}, key.sign
+    if algorithm == "RS256":
+        key = rsa.generate_private_key(65537, 2048)
+        modulus = key.public_key().public_numbers().n.to_bytes(256)
+        cose = {1: 3, 3: -257, -1: modulus, -2: (65537).to_bytes(3)}
+        return cose, lambda data: key.sign(data, padding.PKCS1v15(), SHA256())
+    key = ec.generate_private_key(ec.SECP256R1())
+    point = key.public_key().public_numbers()
+    cose = {1: 2, 3: -7, -1: 1, -2: point.x.to_bytes(32), -3: point.y.to_bytes(32)}
+    return cose, lambda data: key.sign(data, ec.ECDSA(SHA256()))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
@@ -16,6 +17,17 @@ BIN = Path(sys.executable).parent
 
 def environment(**settings):
     return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | settings
+
+
+def lacking(reason):
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def node():
+    """The one that `make setup-all` installs, along with all that npm has to."""
+    if not (ROOT / "typescript" / "dist").exists():
+        lacking("the TypeScript client is not built; run `make setup-all`")
+    return ROOT / ".venv" / "node" / "bin" / "node"
 
 
 def run(command, status=0, typed="", cwd=None, **settings):

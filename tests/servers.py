@@ -14,12 +14,13 @@ from pathlib import Path
 
 import httpx2
 import psycopg
-import pytest
 from sqlalchemy import make_url
 
 from handoff_workbench.cli.stack import temporal_server as local
 from handoff_workbench.cli.stack.binary import VERSION, find_temporal
 from handoff_workbench.cli.stack.settings import read_settings
+
+from .programs import lacking
 
 
 @cache
@@ -40,7 +41,6 @@ def program(name, *elsewhere):
     folders = [Path(sys.executable).parent, *os.get_exec_path(), *elsewhere]
     if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return Path(found)
-    lacking = pytest.fail if os.environ.get("CI") else pytest.skip
     return lacking(f"{name} is not installed; see .ci/run")
 
 

@@ -1,5 +1,7 @@
 """What every signed message, and every command, has."""
 
+from pydantic import JsonValue
+
 from ..keys import KeyId
 from ..model import (
     Frozen,
@@ -43,5 +45,5 @@ class Command(Signed):
         """The digests of the attachments that must travel with it."""
         return ()
 
-    def require_fitting(self, content: object) -> None:
+    def require_fitting(self, content: JsonValue) -> None:
         """Raise `InvalidInput` if an attachment's content cannot be this command's."""

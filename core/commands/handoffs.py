@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from .. import limits
+from ..context import secrets_in
 from ..errors import InvalidInput
 from ..events import Cause
 from ..model import (
@@ -45,9 +46,12 @@ class Proposal(HandoffCommand):
     def attached(self) -> tuple[str, ...]:
         return (self.packet.context,) if self.packet.context else ()
 
-    def require_fitting(self, content: object) -> None:
+    def require_fitting(self, content: JsonValue) -> None:
         if self.packet.filtering.labels.keys() - (content if isinstance(content, dict) else {}):
             raise InvalidInput("packet.filtering.labels: one names no item of the context")
+        # Not every sender runs the filter. A `resolve` only repeats a context that is stored.
+        if self.verb != "resolve" and (found := secrets_in(content)):
+            raise InvalidInput(f"somewhere in the context: {found[0]}; leave that out")
 
 
 class Step(HandoffCommand):

@@ -1,0 +1,52 @@
+"""Running JavaScript against the built client, as `triage`, `reviewer` or `eve`."""
+
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager
+
+from ..programs import ROOT, environment, node
+
+DIST = (ROOT / "typescript" / "dist").as_uri()
+PRELUDE = f"""
+import * as hw from "{DIST}/index.js";
+import {{ connect }} from "{DIST}/node.js";
+import {{ readFileSync }} from "node:fs";
+const given = JSON.parse(readFileSync(0, "utf8"));
+const say = (value) => console.log(JSON.stringify(value ?? null));
+const failure = async (work) => {{
+  try {{ await work(); }} catch (it) {{ return [it.name, it.code ?? null, it.message]; }}
+}};
+const firstOffer = async () => (await connect("reviewer").offers().next()).value;
+"""
+
+
+@asynccontextmanager
+async def running(code, given=None, **settings):
+    """Gives a function that reads what it will `say` next. The script must end by itself."""
+    process = await asyncio.create_subprocess_exec(
+        *(node(), "--input-type=module", "--eval", PRELUDE + code),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        env=environment(**settings),
+        limit=2**22,
+    )
+    try:
+        process.stdin.write(json.dumps(given, default=os.fspath).encode())
+        process.stdin.close()
+
+        async def hear():
+            return json.loads(await process.stdout.readline())
+
+        async with asyncio.timeout(90):
+            yield hear
+            assert await process.wait() == 0
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+async def said(code, given=None, **settings):
+    async with running(code, given, **settings) as hear:
+        return await hear()

@@ -1,0 +1,85 @@
+/** The way in: one identity's connection to a Workbench. */
+
+import { Connection } from "./connection.ts";
+import type { Terms } from "./draft.ts";
+import { digest } from "./encoding.ts";
+import { InvalidInput } from "./errors.ts";
+import { Handoff, type Waiting } from "./handoff.ts";
+import { keyId, readKey, type SigningKey } from "./keys.ts";
+import { Remote } from "./remote.ts";
+import { delegate } from "./sender.ts";
+import type { State, Status, Trust } from "./types.ts";
+
+export interface Options {
+  url: string;
+  /** The text of a key file, or a key that is kept elsewhere. */
+  key: string | SigningKey;
+  /** The text of the trust file. */
+  trust: string;
+  /** For how many seconds one request is retried. */
+  timeout?: number;
+}
+
+export interface Filter {
+  state?: State | State[];
+  owner?: string;
+  sender?: string;
+  receiver?: string;
+  work?: string;
+}
+
+export class Client {
+  readonly name: string;
+  readonly #connection: Connection;
+
+  constructor({ url, key, trust, timeout = 60 }: Options) {
+    const signing = typeof key === "object" ? key : readKey(key);
+    this.name = signing.name;
+    this.#connection = new Connection(url, signing, readTrust(trust), 1000 * timeout);
+  }
+
+  delegate(terms: Terms): Promise<Handoff> {
+    return delegate(this.#connection, terms);
+  }
+
+  async get(id: string): Promise<Handoff> {
+    return new Handoff(await Remote.find(this.#connection, id));
+  }
+
+  /** Those that this identity may see, newest first. */
+  async handoffs(filter: Filter = {}): Promise<Handoff[]> {
+    const { items } = await this.#connection.all<Status>("/v1/handoffs", { ...filter });
+    return items.map((status) => new Handoff(new Remote(this.#connection, status)));
+  }
+
+  /** Each handoff offered to this identity, once: those that wait now, then new ones. */
+  async *offers({ signal }: Waiting = {}): AsyncGenerator<Handoff, never> {
+    const mine = { state: "offered", receiver: this.name };
+    for (let seen = new Map<string, number>(); ;) {
+      const { items, cursor } = await this.#connection.all<Status>("/v1/handoffs", mine);
+      for (const { id, version } of items.toReversed()) {
+        if (seen.get(id) === version) continue;
+        signal?.throwIfAborted();
+        // The caller may have been busy for long since the list was read.
+        const offer = await Remote.lookUp(this.#connection, id);
+        if (offer?.status.version === version) yield new Handoff(offer);
+      }
+      seen = new Map(items.map(({ id, version }) => [id, version]));
+      await this.#connection.nextEvent(cursor, { type: "offered" }, signal);
+    }
+  }
+}
+
+/** From the text of the trust file. */
+export function readTrust(text: string): Trust {
+  try {
+    const trust = JSON.parse(text.trim()) as Trust;
+    const keys = [trust.service.key, trust.service.log_key, trust.founder_key].map(keyId);
+    if (trust.fingerprint === digest([trust.tenant, ...keys])) return trust;
+  } catch {
+    // Said below.
+  }
+  throw new InvalidInput(
+    "trust: give the whole text of the file that `handoff trust export` writes",
+  );
+}

@@ -1,0 +1,198 @@
+/** Talking to the service as one identity: signing, tokens, safe retries and the event stream. */
+
+import { freshKey } from "./encoding.ts";
+import { sign } from "./envelope.ts";
+import { InvalidInput, Refused, Unreachable } from "./errors.ts";
+import { keyId, type SigningKey } from "./keys.ts";
+import { lean, stamp } from "./spelling.ts";
+import type { Attachment, Schemas, Trust } from "./types.ts";
+
+export type SignedCommand = Schemas["SignedCommand"];
+type Query = Record<string, string | number | boolean | string[] | null | undefined>;
+
+interface Page<T> {
+  items: T[];
+  next: number | null;
+  cursor: number;
+}
+
+const MINUTE = 60_000;
+const TRY_AGAIN = [429, 500, 502, 503, 504];
+const SILENCE = 45_000;
+
+export class Connection {
+  readonly name: string;
+  readonly trust: Trust;
+  readonly #url: string;
+  readonly #key: SigningKey;
+  readonly #timeout: number;
+  #token?: Schemas["Token"];
+
+  constructor(url: string, key: SigningKey, trust: Trust, timeout: number) {
+    if (!URL.canParse(url) || !/^https?:\/\//.test(url.trim())) {
+      throw new InvalidInput("url: give an address such as http://localhost:8400");
+    }
+    this.name = key.name;
+    this.trust = trust;
+    this.#url = url.trim().replace(/\/+$/, "");
+    this.#key = key;
+    this.#timeout = timeout;
+  }
+
+  async command(
+    verb: string,
+    fields: object,
+    attachments: Attachment[] = [],
+  ): Promise<SignedCommand> {
+    const command = { ...this.#header(60 * MINUTE), verb, key: freshKey(), ...lean(fields) };
+    return { envelope: await sign("command", command, this.#key), attachments };
+  }
+
+  /** Every retry sends the same signed bytes, so the commands apply at most once. */
+  async send(...commands: SignedCommand[]): Promise<Schemas["Outcome"][]> {
+    const giveUp = Date.now() + this.#timeout;
+    for (;;) {
+      const response = await this.#post("/v1/commands", { commands });
+      const { outcomes } = await this.#parse<Schemas["Outcomes"]>(response);
+      const pending = outcomes.find((each) => each.verdict === "pending");
+      if (!pending) return outcomes;
+      // Sending it again now would only pile up signals. Once decided, it is a mere repeat.
+      for (let decided = false; !decided;) {
+        const wait = Math.min((giveUp - Date.now()) / 1000, 30);
+        if (wait <= 0) throw this.#unreachable("no worker has decided the command yet", true);
+        const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
+        await answer.body?.cancel();
+        decided = answer.status !== 202;
+      }
+    }
+  }
+
+  async get<T>(path: string, query: Query = {}): Promise<T> {
+    return this.#parse<T>(await this.#read(path, query));
+  }
+
+  /** Every item of a list, and the cursor from which the stream tells of later ones. */
+  async all<T>(path: string, query: Query): Promise<Page<T>> {
+    const first = await this.get<Page<T>>(path, { ...query, limit: 200 });
+    for (let page = first.next; page !== null;) {
+      const more = await this.get<Page<T>>(path, { ...query, limit: 200, page });
+      first.items.push(...more.items);
+      page = more.next;
+    }
+    return first;
+  }
+
+  /** Resolves once there is an event past the cursor. Dropped streams are resumed. */
+  async nextEvent(after: number, query: Query, signal?: AbortSignal): Promise<void> {
+    for (;;) {
+      const response = await this.#read("/v1/events", { after, ...query }, signal);
+      if (!response.ok) await this.#parse(response);
+      if (await hasData(response)) return;
+      await pause(200, signal);
+    }
+  }
+
+  async #read(path: string, query: Query, signal?: AbortSignal): Promise<Response> {
+    const pairs = Object.entries(query).flatMap(([name, value]) =>
+      [value ?? []].flat().map((each): [string, string] => [name, String(each)]),
+    );
+    const ask = async () => {
+      const headers = { Authorization: `Bearer ${await this.#bearer()}` };
+      return this.#request(`${path}?${new URLSearchParams(pairs).toString()}`, { headers }, signal);
+    };
+    const response = await ask();
+    if (response.status !== 401) return response;
+    await response.body?.cancel();
+    this.#token = undefined; // it may have run out by the service's clock
+    return ask();
+  }
+
+  async #bearer(): Promise<string> {
+    if (!this.#token || Date.parse(this.#token.valid_until) - Date.now() < MINUTE) {
+      const request = await sign("token-request", this.#header(10 * MINUTE), this.#key);
+      this.#token = await this.#parse<Schemas["Token"]>(await this.#post("/v1/tokens", request));
+    }
+    return this.#token.token;
+  }
+
+  #post(path: string, body: object): Promise<Response> {
+    const headers = { "Content-Type": "application/json" };
+    return this.#request(path, { method: "POST", headers, body: JSON.stringify(body) });
+  }
+
+  async #request(path: string, init: RequestInit, signal?: AbortSignal): Promise<Response> {
+    const giveUp = Date.now() + this.#timeout;
+    for (let wait = 50; ; wait = Math.min(2 * wait, 2000)) {
+      let trouble: string;
+      try {
+        // It also ends a stream, so one that has died in silence is opened anew.
+        const limits = [AbortSignal.timeout(SILENCE), ...(signal ? [signal] : [])];
+        const response = await fetch(this.#url + path, {
+          ...init,
+          redirect: "manual",
+          signal: AbortSignal.any(limits),
+        });
+        if (!TRY_AGAIN.includes(response.status)) return response;
+        await response.body?.cancel();
+        trouble = `HTTP ${response.status}`;
+        wait = Math.max(wait, 1000 * (Number(response.headers.get("Retry-After")) || 0));
+      } catch (error) {
+        signal?.throwIfAborted();
+        trouble = String(error instanceof Error ? (error.cause ?? error.message) : error);
+      }
+      if (Date.now() + wait > giveUp) throw this.#unreachable(trouble, path === "/v1/commands");
+      await pause(wait * (1 + Math.random() / 4), signal);
+    }
+  }
+
+  async #parse<T>(response: Response): Promise<T> {
+    const body = (await response.json().catch(() => null)) as Partial<Schemas["Problem"]> | null;
+    if (body && response.ok) return body as T;
+    if (body?.code && body.detail) throw new Refused(body as Schemas["Problem"]);
+    throw this.#unreachable(
+      `what came (HTTP ${response.status}) is no Handoff Workbench's reply`,
+      false,
+    );
+  }
+
+  #header(life: number): Schemas["Signed"] {
+    const [tenant, signer_key] = [this.trust.tenant, keyId(this.#key.publicKey)];
+    return { tenant, signer: this.name, signer_key, valid_until: stamp(Date.now() + life) };
+  }
+
+  #unreachable(trouble: string, pending: boolean): Unreachable {
+    const advice = pending
+      ? "The command may still apply, once, until its signature runs out within the hour."
+      : "Is the service running, and is its url right?";
+    return new Unreachable(`No answer from ${this.#url}: ${trouble}. ${advice}`);
+  }
+}
+
+export function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const stop = () => {
+      clearTimeout(timer);
+      reject(signal?.reason as Error);
+    };
+    const timer = setTimeout(() => {
+      signal?.removeEventListener("abort", stop);
+      resolve();
+    }, milliseconds);
+    signal?.addEventListener("abort", stop, { once: true });
+  });
+}
+
+/** Whether a stream gives an event before it ends. */
+async function hasData(response: Response): Promise<boolean> {
+  let seen = "\n";
+  try {
+    for await (const text of response.body?.pipeThrough(new TextDecoderStream()) ?? []) {
+      seen = seen.slice(-5) + text;
+      if (seen.includes("\ndata:")) return true;
+    }
+  } catch {
+    // It was dropped.
+  }
+  return false;
+}

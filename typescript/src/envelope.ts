@@ -1,0 +1,49 @@
+/** DSSE envelopes around canonical JSON. */
+
+import { concatBytes, utf8ToBytes } from "@noble/hashes/utils.js";
+import { base64 } from "@scure/base";
+
+import { canonical, canonicalText, fromJson } from "./encoding.ts";
+import { NotVerified } from "./errors.ts";
+import { isSignature, keyId, type SigningKey } from "./keys.ts";
+import type { Envelope, PublicKey } from "./types.ts";
+
+export type Kind = "command" | "token-request" | "receipt" | "seal";
+
+export async function sign(kind: Kind, message: object, key: SigningKey): Promise<Envelope> {
+  const payload = canonical(message);
+  const sig = base64.encode(await key.sign(pae(kind, payload)));
+  const signature = { keyid: keyId(key.publicKey), sig };
+  return { payloadType: typeOf(kind), payload: base64.encode(payload), signatures: [signature] };
+}
+
+/** What the envelope claims to say. The signature is *not* checked. */
+export function unverified(envelope: Envelope): unknown {
+  const payload = base64.decode(envelope.payload);
+  const message = fromJson(payload);
+  if (canonicalText(message) !== new TextDecoder().decode(payload)) {
+    throw new NotVerified("its payload is not in normal form");
+  }
+  return message;
+}
+
+/** What it says, if one of `keys` signed it as that kind of message. */
+export async function opened(envelope: Envelope, kind: Kind, keys: PublicKey[]): Promise<unknown> {
+  const [{ keyid, sig }] = envelope.signatures;
+  const key = keys.find((each) => keyId(each) === keyid);
+  if (!key) throw new NotVerified("it is signed by a key that the trust file does not lead to");
+  const signed = pae(kind, base64.decode(envelope.payload));
+  if (!(await isSignature(key, base64.decode(sig), signed))) {
+    throw new NotVerified("its signature does not hold");
+  }
+  return unverified(envelope);
+}
+
+function typeOf(kind: Kind): string {
+  return `application/vnd.handoff-workbench.${kind}.v1+json`;
+}
+
+function pae(kind: Kind, payload: Uint8Array): Uint8Array {
+  const type = typeOf(kind);
+  return concatBytes(utf8ToBytes(`DSSEv1 ${type.length} ${type} ${payload.length} `), payload);
+}

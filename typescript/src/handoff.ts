@@ -1,0 +1,142 @@
+/** A handle on one handoff. Every command holds only for the packet and version last read. */
+
+import { pause } from "./connection.ts";
+import { contentOf, digest } from "./encoding.ts";
+import { isRefusal, NotVerified, Unfinished } from "./errors.ts";
+import type { Verified } from "./record.ts";
+import type { Remote } from "./remote.ts";
+import { type Work, working } from "./task.ts";
+import type { Bundle, Receipt, Schemas, State, Status } from "./types.ts";
+
+const FINAL: State[] = ["verified", "denied", "cancelled", "expired", "failed", "revoked"];
+const SENT_BACK: State[] = ["changes_requested", "rejected"];
+const WHILE_CHILDREN_STOP = [250, 500, 1000, 2000, 4000, 8000, 16_000];
+
+/** What the receiver returned, checked against its signature. */
+export interface Result {
+  output: unknown;
+  evidence: unknown[];
+  notes: unknown;
+  /** Once it is verified. */
+  receipt?: Receipt;
+}
+
+export interface Waiting {
+  /** Ends the wait, and leaves the handoff as it is. */
+  signal?: AbortSignal;
+}
+
+export class Handoff {
+  readonly #remote: Remote;
+
+  constructor(remote: Remote) {
+    this.#remote = remote;
+  }
+
+  /** By the service's word. `check` gives what the signatures prove. */
+  get status(): Status {
+    return this.#remote.status;
+  }
+
+  get id(): string {
+    return this.status.id;
+  }
+
+  get state(): State {
+    return this.status.state;
+  }
+
+  refresh(): Promise<void> {
+    return this.#remote.refresh();
+  }
+
+  check(): Promise<Verified> {
+    return this.#remote.check();
+  }
+
+  /** Its bundle, for `checkBundle` or `handoff verify-bundle`. */
+  export(): Promise<Bundle> {
+    return this.#remote.connection.get("/v1/export", { link: this.id });
+  }
+
+  /** Waits until it is in one of `states`. Throws `Unfinished` if it ends otherwise. */
+  async wait(states: State[] = FINAL, { signal }: Waiting = {}): Promise<void> {
+    await this.#remote.until(
+      ({ state }) => states.includes(state) || FINAL.includes(state),
+      signal,
+    );
+    if (!states.includes(this.state)) throw new Unfinished(this.status);
+  }
+
+  /** Waits through approval and work. If it is ours to verify, verifies it. */
+  async result(waiting?: Waiting): Promise<Result> {
+    await this.wait(["completed", "verified", ...SENT_BACK], waiting);
+    if (SENT_BACK.includes(this.state)) throw new Unfinished(this.status);
+    const result = await this.returned();
+    const { verifier, sender } = this.status.packet;
+    if (this.state === "verified" || (verifier ?? sender) !== this.#remote.connection.name)
+      return result;
+    await this.verify({ key: `verify:${this.id}` }); // so that two who wait do not collide
+    return { ...result, receipt: (await this.check()).receipt };
+  }
+
+  /** The result that is there now, to judge before `verify` or `rework`. */
+  async returned(): Promise<Result> {
+    if (!this.status.output) throw new Unfinished(this.status);
+    const { returned, receipt } = await this.check();
+    if (returned?.output !== this.status.output) {
+      throw new NotVerified("the signed record holds another result than the one last read");
+    }
+    const found = await this.#remote.get<Schemas["Attachments"]>("/attachments");
+    const evidence = new Map(found.evidence.map((each) => [digest(each), each]));
+    return {
+      output: contentOf(found.output, returned.output, "output"),
+      evidence: (returned.evidence ?? []).map((it) => contentOf(evidence.get(it), it, "evidence")),
+      notes: contentOf(found.notes, returned.notes, "notes") ?? {},
+      receipt,
+    };
+  }
+
+  async verify({ key }: { key?: string } = {}): Promise<void> {
+    if (!this.status.output) throw new Unfinished(this.status);
+    const verify = () => this.#remote.step("verify", { key, output: this.status.output });
+    for (const wait of WHILE_CHILDREN_STOP) {
+      try {
+        await verify();
+        return;
+      } catch (error) {
+        if (!isRefusal(error, "children_open")) throw error;
+      }
+      await pause(wait);
+    }
+    await verify();
+  }
+
+  /** Sends the result back. The handoff is offered again, with this as its feedback. */
+  async rework(reason: string): Promise<void> {
+    await this.#remote.step("rework", { reason });
+  }
+
+  async cancel(reason?: string): Promise<void> {
+    await this.#remote.step("cancel", { reason, digest: null, version: null });
+  }
+
+  async reject(reason: string, cause?: Schemas["Reject"]["cause"]): Promise<void> {
+    await this.#remote.step("reject", { reason, cause });
+  }
+
+  /**
+   * Claims, checks the signatures, accepts, starts, and runs `work`. Leaving that without a result
+   * fails the handoff. Of several who take one offer, one gets it and the others get `Refused`.
+   */
+  async take<T>(work: Work<T>): Promise<T> {
+    await this.#remote.step("claim");
+    return working(this.#remote, work);
+  }
+
+  /** Like `take`, for a handoff that this identity claimed before it was interrupted. */
+  async resume<T>(work: Work<T>): Promise<T> {
+    await this.refresh();
+    return working(this.#remote, work);
+  }
+}

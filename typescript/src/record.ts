@@ -1,0 +1,186 @@
+/**
+ * The offline check of a handoff's signatures.
+ *
+ * It proves who signed the packet, each link above it, its approvals, its result and its receipt.
+ * It does *not* replay the rules: not narrowing, budgets, the policy's quorum or the log's proofs.
+ * `handoff verify-bundle` does.
+ */
+
+import { digest, idOf } from "./encoding.ts";
+import { opened } from "./envelope.ts";
+import { NotVerified } from "./errors.ts";
+import { ensure, Registry } from "./registry.ts";
+import type { Bundle, Command, Packet, Receipt, Schemas, Trust } from "./types.ts";
+
+/** What the signatures prove. */
+export interface Verified {
+  id: string;
+  packet: Packet;
+  digest: string;
+  principal: string;
+  /** Who signed an approval of this very packet. None, if the policy approved it. */
+  approvers: string[];
+  /** Who claimed it last. */
+  receiver?: string;
+  /** The digests that its receiver signed last. */
+  returned?: Pick<Schemas["Complete"], "output" | "evidence" | "notes">;
+  verifier?: string;
+  receipt?: Receipt;
+}
+
+interface Link {
+  digest: string;
+  holder: string;
+  principal: string;
+}
+
+/** Of the bundle's first subject. Throws `NotVerified` with the first thing that fails. */
+export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verified> {
+  const registry = new Registry(trust);
+  const record = new Chains(registry);
+  let where = "its form";
+  try {
+    // 1. Each command is signed by a key that leads back to the trust file, and by the right party.
+    for (const [index, { command: envelope, events }] of bundle.entries.entries()) {
+      where = `entry ${index + 1}`;
+      const command = envelope && (await registry.admit(envelope, Date.parse(events[0]?.at ?? "")));
+      ensure(
+        (events[0]?.command ?? null) === (command ? digest(command) : null),
+        "its event names another command",
+      );
+      if (command) record.apply(command);
+    }
+
+    // 2. Nothing was dropped, added or moved since the service sealed it.
+    where = "the seal";
+    const { seal, entries, ...rest } = bundle;
+    const sealed = (await opened(seal, "seal", registry.serviceKeys.slice(-1))) as Schemas["Seal"];
+    const contents = digest({ ...rest, entries: entries.flatMap((it) => it.events.map(digest)) });
+    ensure(
+      sealed.tenant === trust.tenant && sealed.contents === contents,
+      "this is not what was sealed",
+    );
+
+    // 3. The receipt says what the parties signed.
+    where = "the receipt";
+    const found = record.handoffs.get(bundle.subjects[0] ?? "");
+    ensure(found, "the bundle is not a handoff's");
+    const receipt = bundle.receipts?.[found.id];
+    ensure(!receipt === !found.verifier, receipt ? "nobody verified the result" : "it is missing");
+    if (receipt) {
+      found.receipt = (await opened(receipt, "receipt", registry.serviceKeys)) as Receipt;
+      ensure(bearsOut(found, found.receipt), "it does not match what the parties signed");
+    }
+    return found;
+  } catch (error) {
+    const cause = error instanceof NotVerified ? error.message : "it cannot be read";
+    throw new NotVerified(`the check fails at ${where}: ${cause}`);
+  }
+}
+
+/** Grants and handoffs, as their signed commands have them. */
+class Chains {
+  readonly handoffs = new Map<string, Verified>();
+  readonly #links = new Map<string, Link>();
+  readonly #registry: Registry;
+
+  constructor(registry: Registry) {
+    this.#registry = registry;
+  }
+
+  apply(command: Command): void {
+    const { signer } = command;
+    switch (command.verb) {
+      case "grant":
+        this.#grant(command);
+        break;
+      case "create":
+      case "revise":
+      case "resolve":
+        this.#propose(command);
+        break;
+      case "approve": {
+        const handoff = this.#stepped(command);
+        ensure(this.#registry.member(signer).person, "only a person approves");
+        handoff.approvers = [...new Set([...handoff.approvers, signer])];
+        break;
+      }
+      case "claim": {
+        const handoff = this.#stepped(command);
+        const { id, packet, digest, principal } = handoff;
+        ensure(
+          signer === packet.receiver || packet.receiver.startsWith("group:"),
+          `it is not ${signer}'s to claim`,
+        );
+        this.#links.set(id, { digest, principal, holder: signer });
+        handoff.receiver = signer;
+        break;
+      }
+      case "complete": {
+        const { output, evidence, notes } = command;
+        const handoff = this.#stepped(command);
+        ensure(signer === handoff.receiver, `${signer} had not claimed it`);
+        handoff.returned = { output, evidence, notes };
+        break;
+      }
+      case "verify": {
+        const handoff = this.#stepped(command);
+        ensure(
+          [handoff.packet.sender, handoff.packet.verifier].includes(signer),
+          `it is not ${signer}'s to verify`,
+        );
+        ensure(command.output === handoff.returned?.output, "it verifies another output");
+        handoff.verifier = signer;
+        break;
+      }
+    }
+  }
+
+  #grant({ tenant, signer, key, terms }: Schemas["IssueGrant"]): void {
+    let principal = this.#registry.member(terms.holder).person ? terms.holder : signer;
+    if (terms.parent) principal = this.#held(terms.parent, signer).principal;
+    else ensure(this.#registry.member(signer).admin, "only an admin signs a root grant");
+    const link = { digest: digest(terms), holder: terms.holder, principal };
+    this.#links.set(idOf("grant", tenant, signer, key), link);
+  }
+
+  #propose(command: Schemas["Create"] | Schemas["Revise"]): void {
+    const { handoff: id, packet, signer } = command;
+    const { principal } = this.#held(packet.parent, packet.sender);
+    let authors = [packet.sender, principal];
+    if (command.verb === "create") {
+      const named = idOf("handoff", command.tenant, signer, command.key);
+      ensure(id === named && !this.handoffs.has(id), "it does not create that id");
+    } else {
+      const before = this.#stepped(command).packet;
+      ensure(before.sender === packet.sender, "it changes the sender");
+      if (command.verb === "resolve") authors = [before.arbiter ?? principal, principal];
+    }
+    ensure(authors.includes(signer), `${signer} may not sign a packet for ${packet.sender}`);
+    this.handoffs.set(id, { id, packet, digest: digest(packet), principal, approvers: [] });
+    this.#links.delete(id);
+  }
+
+  #held(named: Schemas["Link"], holder: string): Link {
+    const link = this.#links.get(named.id);
+    ensure(
+      link?.digest === named.digest && link.holder === holder,
+      `${holder} holds no such ${named.id}`,
+    );
+    return link;
+  }
+
+  #stepped(step: { handoff: string; digest: string }): Verified {
+    const handoff = this.handoffs.get(step.handoff);
+    ensure(handoff?.digest === step.digest, "it names another packet than the one then signed");
+    return handoff;
+  }
+}
+
+function bearsOut(signed: Verified, receipt: Receipt): boolean {
+  const { id: handoff, packet, principal, receiver, verifier, returned } = signed;
+  const parties = { sender: packet.sender, principal, receiver, verifier };
+  const expected = { ...receipt, handoff, digest: signed.digest, ...parties, ...returned };
+  const approved = (receipt.approvals ?? []).every((it) => signed.approvers.includes(it.approver));
+  return approved && digest(expected) === digest(receipt);
+}

@@ -1,0 +1,131 @@
+/** Whose keys are whose, learned from signed commands alone, starting at the trust file. */
+
+import { opened, unverified } from "./envelope.ts";
+import { NotVerified } from "./errors.ts";
+import { keyId } from "./keys.ts";
+import type { Command, Envelope, PublicKey, Schemas, Trust } from "./types.ts";
+
+interface Key {
+  key: PublicKey;
+  /** In milliseconds: the moment from which it signs nothing. */
+  until: number;
+  invitation?: boolean;
+}
+
+export interface Member {
+  person: boolean;
+  admin: boolean;
+  revoked?: boolean;
+  keys: Map<string, Key>;
+}
+
+export function ensure(holds: unknown, otherwise: string): asserts holds {
+  if (!holds) throw new NotVerified(otherwise);
+}
+
+export class Registry {
+  /** Each that the service has had, the present one last. */
+  readonly serviceKeys: PublicKey[];
+  readonly #trust: Trust;
+  readonly #members = new Map<string, Member>();
+
+  constructor(trust: Trust) {
+    this.#trust = trust;
+    this.serviceKeys = [trust.service.key];
+  }
+
+  member(name: string): Member {
+    const member = this.#members.get(name);
+    ensure(member, `no signed command enrols ${name}`);
+    return member;
+  }
+
+  /** The command, if its signer could sign it at that time. One that changes keys is applied. */
+  async admit(envelope: Envelope, at: number): Promise<Command> {
+    const command = unverified(envelope) as Command;
+    ensure(command.tenant === this.#trust.tenant, `it is for the tenant ${command.tenant}`);
+    const founding = this.#members.size === 0;
+    const signer = founding ? this.#founder(command) : this.member(command.signer);
+    const key = signer.keys.get(command.signer_key);
+    ensure(key && at < key.until && !signer.revoked, `its key is not one of ${command.signer}'s`);
+    const givesWay = command.verb === "rotate" && command.replaces === command.signer_key;
+    ensure(givesWay || !key.invitation, "the key of an invitation can only give way to another");
+    ensure(at <= Date.parse(command.valid_until), "its signature had run out");
+    await opened(envelope, "command", [key.key]);
+    this.#apply(command, signer, at);
+    return command;
+  }
+
+  #founder(command: Command): Member {
+    const key = this.#trust.founder_key;
+    const founds =
+      command.verb === "enrol" &&
+      command.identity.name === command.signer &&
+      command.identity.keys.every((each) => keyId(each) === keyId(key));
+    ensure(founds, "it does not begin with the founder in the trust file; is that the right file?");
+    return memberOf({ ...command.identity, roles: ["admin"], keys: [key] });
+  }
+
+  #apply(command: Command, signer: Member, at: number): void {
+    const requireAdmin = (unless = false) => {
+      ensure(unless || signer.admin, `only an admin may ${command.verb} there`);
+    };
+    switch (command.verb) {
+      case "enrol":
+        requireAdmin();
+        ensure(!this.#members.has(command.identity.name), "that name is enrolled already");
+        this.#members.set(command.identity.name, memberOf(command.identity));
+        break;
+      case "amend": {
+        requireAdmin();
+        const member = this.member(command.identity);
+        const has = member.admin || !!command.add_roles?.includes("admin");
+        member.admin = has && !command.drop_roles?.includes("admin");
+        break;
+      }
+      case "invite":
+        requireAdmin(command.identity === command.signer);
+        this.#add(command.identity, { key: command.public_key, until: Infinity, invitation: true });
+        break;
+      case "rotate":
+        requireAdmin(
+          command.identity === command.signer && command.replaces === command.signer_key,
+        );
+        this.#end(command.identity, command.replaces, at + 1000 * (command.overlap ?? 0));
+        this.#add(command.identity, { key: command.public_key, until: Infinity });
+        break;
+      case "revoke_key":
+        requireAdmin(command.identity === command.signer);
+        this.#end(command.identity, command.public_key, -Infinity);
+        break;
+      case "revoke_identity":
+        requireAdmin();
+        this.member(command.identity).revoked = true;
+        break;
+      case "rotate_service":
+        requireAdmin();
+        this.serviceKeys.push(command.keys.key);
+        break;
+    }
+  }
+
+  #add(name: string, key: Key): void {
+    const { keys } = this.member(name);
+    ensure(!keys.has(keyId(key.key)), `${name} has had that key already`);
+    keys.set(keyId(key.key), key);
+  }
+
+  #end(name: string, id: string, until: number): void {
+    const key = this.member(name).keys.get(id);
+    ensure(key, `${name} has no such key`);
+    key.until = Math.min(key.until, until);
+  }
+}
+
+function memberOf({ kind, roles = [], keys }: Schemas["Identity"]): Member {
+  return {
+    person: kind === "person",
+    admin: roles.includes("admin"),
+    keys: new Map(keys.map((key) => [keyId(key), { key, until: Infinity }])),
+  };
+}
