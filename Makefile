@@ -25,7 +25,8 @@ check: setup-all
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/view && ln -sfn ../.. .venv/view/handoff_workbench
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p handoff_workbench.%)
-	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml --no-namespace-packages $(abspath $(wildcard examples/*/*.py))
+	cd .venv/view && MYPYPATH=$$(printf %s: ../../examples/*/) ../bin/mypy --config-file ../../pyproject.toml \
+		--explicit-package-bases ../../examples/*/*.py
 	cd .venv/view && ../bin/lint-imports ../../pyproject.toml --no-cache
 	$(NPM) --prefix typescript run check
 	$(NPM) --prefix examples run check

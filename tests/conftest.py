@@ -13,6 +13,7 @@ pytest.register_assert_rewrite(f"{__package__}.invariants", f"{__package__}.tena
 
 from . import servers  # noqa: E402
 from .live import serving  # noqa: E402
+from .programs import ROOT, node  # noqa: E402
 from .tenant import Tenant  # noqa: E402
 
 settings.register_profile(
@@ -93,3 +94,11 @@ async def live(service, database, place, tmp_path):
                 serving(service.address, place, own_queue=True)
             )
         yield await stack.enter_async_context(service.tenant(tmp_path / "home"))
+
+
+@pytest.fixture
+def with_node(tmp_path, monkeypatch):
+    """Puts Node on the PATH, and the examples' packages in the test's folder."""
+    monkeypatch.setenv("PATH", str(node().parent), prepend=os.pathsep)
+    for name in ("node_modules", "package.json"):
+        (tmp_path / name).symlink_to(ROOT / "examples" / name)

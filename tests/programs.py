@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -65,6 +66,18 @@ def serving(*arguments, program=BIN / "handoff", **settings):
             yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def running(line):
+    """Gives what a line for the shell prints. At the end, all that it started is stopped."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(line, shell=True, env=environment(), process_group=0, **pipes) as it:
+        try:
+            yield it.stdout
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(it.pid, signal.SIGKILL)
 
 
 def up(**settings):

@@ -50,9 +50,11 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
         ),
         "typescript": Snippet(
             "TypeScript",
-            "Save it as send.mts, and run it with node. Before Node 22.18, call it send.mjs.",
+            "Save it as send.mts, where the TypeScript client is installed, and run it with node.",
             _TYPESCRIPT.format(
-                url=json.dumps(url), packet=packet, flags=json.dumps(signing[2:])[1:-1]
+                sender=json.dumps(sender),
+                url=json.dumps(url),
+                terms=json.dumps(terms | {"key": key}, indent=2),
             ),
         ),
         "mcp": Snippet(
@@ -93,25 +95,7 @@ with BlockingClient({sender!a}, url={url!a}) as workbench:
     print(handoff.id, handoff.state)"""
 
 _TYPESCRIPT = """\
-import {{ execFileSync }} from "node:child_process";
-import {{ mkdtempSync, rmSync, writeFileSync }} from "node:fs";
-import {{ tmpdir }} from "node:os";
-import {{ join }} from "node:path";
+import {{ connect }} from "handoff-workbench/node";
 
-const url = {url};
-const packet = {packet};
-
-// The handoff command signs, so the key stays in its file.
-const folder = mkdtempSync(join(tmpdir(), "handoff-"));
-const file = join(folder, "packet.json");
-writeFileSync(file, JSON.stringify(packet));
-const body = execFileSync("handoff", ["create", file, {flags}], {{
-  encoding: "utf8",
-  env: {{ ...process.env, HANDOFF_URL: url }},
-}});
-rmSync(folder, {{ recursive: true }});
-
-const response = await fetch(`${{url}}/v1/commands`, {{ method: "POST", body }});
-const reply = await response.json();
-if (!response.ok) throw new Error(reply.detail);
-console.log(reply.outcomes[0].subject, reply.outcomes[0].state);"""
+const handoff = await connect({sender}, {{ url: {url} }}).delegate({terms});
+console.log(handoff.id, handoff.state);"""

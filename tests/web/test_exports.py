@@ -22,7 +22,7 @@ HOSTILE = (
 WAYS = {
     "curl": ("send.sh", "sh"),
     "python": ("send.py", "python"),
-    "typescript": ("send.mjs", "node"),
+    "typescript": ("send.mts", "node"),
 }
 
 
@@ -31,11 +31,15 @@ async def snippet_of(reader, path, name):
     return html.unescape(re.search(rf'<pre id="snippet-{name}"[^>]*>(.*?)</pre>', page, re.S)[1])
 
 
-@pytest.mark.parametrize("name", WAYS)
+@pytest.mark.parametrize(
+    "name", ["curl", "python", pytest.param("typescript", marks=pytest.mark.slow)]
+)
 async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text(
-    live, person, name, tmp_path
+    live, person, name, tmp_path, request
 ):
     (file, runner), ana = WAYS[name], await person("ana")
+    if name == "typescript":
+        request.getfixturevalue("with_node")
     program("curl" if name == "curl" else runner)
     terms = {"goal": HOSTILE, "criteria": [HOSTILE], "context": "private words"}
     model = await live.do(live.tenant.creating(**terms))

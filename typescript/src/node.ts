@@ -4,11 +4,14 @@ import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 
-import { Client } from "./client.ts";
+import { Client, type Options } from "./client.ts";
 import { InvalidInput } from "./errors.ts";
 
 /** By HANDOFF_URL, HANDOFF_KEY_FILE and HANDOFF_TRUST_FILE, or else from HANDOFF_HOME. */
-export function connect(name: string): Client {
+export function connect(
+  name: string,
+  { url, timeout }: Partial<Pick<Options, "url" | "timeout">> = {},
+): Client {
   const home = setting("HANDOFF_HOME") ?? join(dataFolder(), "handoff-workbench");
   const keyFile = setting("HANDOFF_KEY_FILE") ?? join(home, "keys", `${name}.key`);
   const key = read(
@@ -21,7 +24,8 @@ export function connect(name: string): Client {
   const local = () => read(join(home, "local.json"), "Run `handoff up`, or set HANDOFF_URL.");
   const client = new Client({
     key,
-    url: setting("HANDOFF_URL") ?? (JSON.parse(local()) as { url: string }).url,
+    timeout,
+    url: url ?? setting("HANDOFF_URL") ?? (JSON.parse(local()) as { url: string }).url,
     trust: read(
       setting("HANDOFF_TRUST_FILE") ?? join(home, "trust.json"),
       "Set HANDOFF_TRUST_FILE.",

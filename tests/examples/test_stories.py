@@ -2,42 +2,11 @@
 
 import json
 import re
-import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
 from itertools import groupby
 
-import pytest
-
-from .programs import ROOT, code_blocks, environment, handoff_id_in, run, run_json, up
+from ..programs import handoff_id_in, run, run_json, running
 
 OUTCOMES = "1042 refund-1042\n1043 refund-1043\n1044 refund-1044\n1045 refused: exceeds_authority\n"
-
-
-@pytest.fixture
-def example(tmp_path, monkeypatch):
-    """Sets one up in a copy of its folder, and gives the other blocks of its page."""
-
-    def set_up(name):
-        monkeypatch.chdir(shutil.copytree(ROOT / "examples" / name, tmp_path / name))
-        first, *rest = (code.strip() for _, code in code_blocks(f"examples/{name}/README.md"))
-        for line in first.splitlines():
-            run(line)
-        return rest
-
-    with up():
-        yield set_up
-
-
-@contextmanager
-def running(line):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([sys.executable, *line.split()[1:]], env=environment(), **pipes) as it:
-        try:
-            yield it.stdout
-        finally:
-            it.kill()
 
 
 def test_small_refunds_go_through_and_large_ones_wait_for_finance(example):

@@ -1,0 +1,4 @@
+allow:
+  - capabilities: [files.read]
+    resources: ["docs/**"]
+expires: 1d

@@ -1,0 +1,95 @@
+"""`handoff gateway` in front of npm's @modelcontextprotocol/server-filesystem."""
+
+import asyncio
+import json
+import shlex
+from contextlib import ExitStack
+
+import pytest
+from mcp import StdioServerParameters
+
+from ..live import eventually
+from ..programs import BIN, ROOT, environment, node, run, serving
+from .serving import answer, kept, refusal, with_token
+
+pytestmark = pytest.mark.slow
+
+SERVER = ROOT / "examples/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
+
+
+@pytest.fixture
+async def folder(live, tmp_path):
+    """With drafted bindings. All that reaches the server is also written to `heard`."""
+    (tmp_path / "files/docs").mkdir(parents=True)
+    (tmp_path / "files/docs/open.txt").write_text("for agents")
+    (tmp_path / "files/payroll.txt").write_text("not for agents")
+    command = f"tee -a heard | {shlex.join(map(str, (node(), SERVER, tmp_path / 'files')))}"
+    settings = {"mcpServers": {"files": {"command": "sh", "args": ["-c", command]}}}
+    (tmp_path / "mcp.json").write_text(json.dumps(settings))
+    await asyncio.to_thread(run, "handoff gateway-draft mcp.json > gateway.yaml", cwd=tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+async def handoff(live, folder):
+    tools = ["files.read_text_file", "files.read_multiple_files"]
+    allow = {"capabilities": tools, "resources": f"{folder}/files/docs/**"}
+    held = {"allow": allow, "expires": "1h"}
+    grant = await live.tenant.grant("admin", "triage", held | {"depth": 1, "expires": "2h"})
+    return await live.tenant.started(grant, "reviewer", held)
+
+
+@pytest.fixture(params=["stdio", "http"])
+async def mcp(request, live, folder, handoff):
+    gateway, holder = (
+        ["gateway", str(folder / "gateway.yaml")],
+        ["--as=reviewer", f"--under={handoff.id}"],
+    )
+    if request.param == "stdio":
+        program = {"command": str(BIN / "handoff"), "env": environment(**live.settings)}
+        yield await kept(live, StdioServerParameters(args=gateway + holder, **program))
+        return
+    await live.tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    with ExitStack() as stack:
+        starting = serving(*gateway, "--as=eve", "--port=0", **live.settings)
+        url = (await asyncio.to_thread(stack.enter_context, starting)).said["url"]
+        asking = ["gateway-token", url, "--to=eve", *holder]
+        token = (await asyncio.to_thread(run, asking, **live.settings)).stdout.strip()
+        yield await kept(live, with_token(url, token))
+        await asyncio.to_thread(stack.close)
+
+
+def calls_heard(folder):
+    heard = map(json.loads, (folder / "heard").read_text().splitlines())
+    return [each["params"]["arguments"] for each in heard if each.get("method") == "tools/call"]
+
+
+async def test_only_a_read_within_the_authority_reaches_the_server(live, folder, handoff, mcp):
+    inside, outside = (f"{folder}/files/{name}" for name in ("docs/open.txt", "payroll.txt"))
+    listed = {tool.name for tool in (await mcp.list_tools()).tools}
+    assert listed == {"read_text_file", "read_multiple_files"}
+    assert await answer(mcp, "read_text_file", path=inside) == {"content": "for agents"}
+
+    await refusal(mcp, "write_file", "exceeds_authority", path=inside, content="changed")
+    await refusal(mcp, "read_multiple_files", "exceeds_authority", paths=[inside, outside])
+    for path in (outside, f"{folder}/files/docs/../payroll.txt", "payroll.txt", "~/.profile"):
+        assert (await mcp.call_tool("read_text_file", {"path": path})).is_error
+
+    async def nothing_is_listed():
+        return not (await mcp.list_tools(cache_mode="bypass")).tools
+
+    await live.do(live.tenant.revoking("admin", handoff))
+    await eventually(nothing_is_listed)
+    await refusal(mcp, "read_text_file", "revoked", path=inside)
+    assert calls_heard(folder) == [{"path": inside}]
+
+
+@pytest.mark.parametrize("mcp", ["stdio"], indirect=True)
+async def test_a_symbolic_link_leads_wherever_the_server_lets_it(folder, mcp):
+    """As docs/gateway.md warns."""
+    (folder / "files/docs/within").symlink_to(folder / "files/payroll.txt")
+    (folder / "files/docs/beyond").symlink_to(folder / "mcp.json")
+    within = await answer(mcp, "read_text_file", path=f"{folder}/files/docs/within")
+    assert within == {"content": "not for agents"}
+    beyond = await mcp.call_tool("read_text_file", {"path": f"{folder}/files/docs/beyond"})
+    assert "outside allowed directories" in beyond.content[0].text
