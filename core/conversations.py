@@ -44,6 +44,12 @@ def open_transfers(turns: Sequence[Turn]) -> list[Called]:
     return [call for call in calls if call.to and call.result is None]
 
 
+def stopped_at_a_result(turns: Sequence[Turn]) -> bool:
+    """The model has yet to answer its last tool's result, as after an error of its own."""
+    last = turns[-1] if turns else None
+    return isinstance(last, Called) and last.result is not None and not open_transfers(turns)
+
+
 def last_reply(turns: Sequence[Turn]) -> str | None:
     last = turns[-1] if turns else None
     return last.text if isinstance(last, Said) and last.role == "assistant" else None

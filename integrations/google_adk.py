@@ -100,7 +100,13 @@ class _Conversation:
         return await self._run([types.Part(text=message)])
 
     async def answer(self, results: Mapping[str, str]) -> str:
-        return await self._run(await self._responses(results))
+        if results:
+            return await self._run(await self._responses(results))
+        # ADK goes on only from a message, so the last result is given again.
+        last = (await self.turns())[-1]
+        assert isinstance(last, Called)
+        again = types.FunctionResponse(id=last.id, name=last.tool, response=last.result)
+        return await self._run([types.Part(function_response=again)])
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
         responses = types.Content(role="user", parts=await self._responses(results))
@@ -151,16 +157,25 @@ def _tree(agent: BaseAgent) -> Iterator[BaseAgent]:
 
 
 def _turns(events: list[Event]) -> Iterator[Turn]:
-    responses = [each for event in events for each in event.get_function_responses()]
-    latest = {each.id: each.response or {} for each in responses}
-    for event in events:
+    for number, event in enumerate(events):
         if text := _text(event):
             yield Said("user" if event.author == "user" else "assistant", text)
         for call in event.get_function_calls():
-            result = latest.get(call.id)
+            result = _result_of(call.id, events[number + 1 :])
             to = (result or {}).get(_PENDING)
             arguments = {k: v for k, v in (call.args or {}).items() if not to or v != to}
             yield Called(call.id or "", call.name or "", arguments, None if to else result, to)
+
+
+def _result_of(call: str | None, later: list[Event]) -> dict[str, Any] | None:
+    """The last before any other call with that id, since some providers use one again."""
+    result = None
+    for event in later:
+        if any(each.id == call for each in event.get_function_calls()):
+            break
+        for each in event.get_function_responses():
+            result = (each.response or {}) if each.id == call else result
+    return result
 
 
 def _text(event: Event) -> str:
@@ -193,11 +208,13 @@ async def _checked(tool: BaseTool, args: dict[str, Any], tool_context: ToolConte
     return result if result and isinstance(result, dict) else {"result": result}
 
 
-def _stopping(tool_context: ToolContext, **_: Any) -> dict[str, str] | None:
+def _stopping(tool_context: ToolContext, tool_response: Any, **_: Any) -> dict[str, Any] | None:
     """Whichever tool asked for a transfer, the run stops here."""
     actions = tool_context.actions
     if (to := actions.transfer_to_agent) is None:
-        return None
+        # What a tool has fetched must not pass for our own mark.
+        is_marked = isinstance(tool_response, dict) and _PENDING in tool_response
+        return {"result": tool_response} if is_marked else None
     actions.transfer_to_agent, actions.skip_summarization = None, True
     return {_PENDING: to}
 

@@ -58,6 +58,9 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         call = request.tool_call
+        # One behind it could change the checked arguments, or run a checked call twice.
+        if not handler.__module__.startswith("langgraph.prebuilt"):
+            raise InvalidInput("List Handoffs after every other middleware that wraps tool calls.")
         named: dict[str, Any] = {"tool_call_id": call["id"], "name": call["name"]}
         if call["name"].startswith(_TRANSFER):
             return ToolMessage(interrupt({_TRANSFER: call["id"]}), **named)
@@ -115,7 +118,7 @@ class _Conversation:
     async def answer(self, results: Mapping[str, str]) -> Any:
         waiting = (await self.graph.aget_state(self.config)).interrupts
         resume: Any = {str(each.id): results[each.value[_TRANSFER]] for each in waiting}
-        return await self._run(Command(resume=resume))
+        return await self._run(Command(resume=resume) if resume else None)
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
         token = _REPLY.set(reply)

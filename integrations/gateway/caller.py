@@ -18,7 +18,7 @@ from ...core.text import quoted, visible
 from ...core.tool_schemas import conformed, flattened
 from ..mcp.failures import failure
 from .file import Gateway
-from .line import Line, UpstreamFailed
+from .line import Line, NotSent, UpstreamFailed
 
 _log = logging.getLogger(__name__)
 _UNLISTED = "gateway.unlisted"  # what the audit log calls a tool that has no binding
@@ -100,7 +100,8 @@ class Caller:
 
         async def run() -> Any:
             nonlocal answer
-            answer = _passed_on(await line.call(tool, arguments, binding))
+            send = line.read if binding.read_only else line.call
+            answer = _passed_on(await send(tool, arguments, binding))
             if answer.is_error and line.upstream.errors_change_nothing:
                 raise NothingHappened
             if answer.is_error and binding.at_most_once:
@@ -110,6 +111,8 @@ class Caller:
         try:
             named = line.upstream.prefix + tool
             recorded = await proxying.run_bound(self.guard, binding, named, arguments, run)
+        except NotSent as error:
+            return _noted(failure(error), "Call it again.")
         except NothingHappened:
             recorded = None
         except _ToolError:

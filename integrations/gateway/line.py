@@ -14,7 +14,7 @@ from mcp import ConnectionClosedError, MCPError, RequestTimeoutError, StdioServe
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, Tool
 
-from ...client import Guard
+from ...client import Guard, NothingHappened
 from ...client.connection import http_client
 from ...core.bindings import Binding
 from ...core.errors import HandoffError, InvalidInput
@@ -33,6 +33,10 @@ class UpstreamFailed(HandoffError):
     """Its text is for the agent. The cause may hold a credential, so it is only logged."""
 
 
+class NotSent(UpstreamFailed, NothingHappened):
+    pass
+
+
 class Line:
     def __init__(self, gateway: Gateway, name: str, guard: Guard | None = None) -> None:
         self._gateway, self._name, self._guard = gateway, name, guard
@@ -40,6 +44,7 @@ class Line:
         self._client: Kept[McpClient] | None = None
         self._tools: dict[str, Tool] = {}
         self._one_at_a_time = asyncio.Lock()
+        self._running = 0
 
     async def aclose(self) -> None:
         async with self._one_at_a_time:
@@ -50,8 +55,11 @@ class Line:
         async with self._one_at_a_time:
             if self._client and self._client.is_open:
                 try:
-                    return await self._list(self._client.value) if fresh else self._tools
+                    known = self._tools and not fresh
+                    return self._tools if known else await self._list(self._client.value)
                 except Exception as error:
+                    if isinstance(error, TimeoutError) and self._running:
+                        return self._tools  # it may only be busy, and that call has its own limit
                     self._failed("is gone, and is connected again", error)
             await self._hang_up()
             try:
@@ -76,19 +84,34 @@ class Line:
         return tool
 
     async def call(self, name: str, arguments: dict[str, Any], binding: Binding) -> CallToolResult:
-        client = self._client
+        if (client := self._client) is None:
+            raise NotSent(f"The server {self._name} cannot be reached.")
+        self._running += 1
         try:
-            if client is None:
-                raise ConnectionError("the line is closed")
             return await client.value.call_tool(name, arguments, binding.timeout.total_seconds())
         except RequestTimeoutError as error:
             raise self._failed("did not answer in time", error) from error
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise self._failed(f"answered with the error {error.code}", error) from error
-            if client:
-                await client.leave()
+            await client.leave()
             raise self._failed("stopped during the call", error) from error
+        finally:
+            self._running -= 1
+
+    async def read(self, name: str, arguments: dict[str, Any], binding: Binding) -> CallToolResult:
+        """A call with no effect. If the upstream has died, or its credentials ran out, try anew."""
+        before = self._client
+        try:
+            return await self.call(name, arguments, binding)
+        except UpstreamFailed as error:
+            if isinstance(error.__cause__, RequestTimeoutError):
+                raise
+            await self.tools()
+            if self._client is before:
+                raise
+        self.bound(name)
+        return await self.call(name, arguments, binding)
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[McpClient]:
@@ -127,7 +150,7 @@ class Line:
         raise InvalidInput(f"its list of tools has more than {_PAGES} pages")
 
     async def _hang_up(self) -> None:
-        client, self._client = self._client, None
+        client, self._client, self._tools = self._client, None, {}
         if client:
             await client.leave()
 

@@ -16,6 +16,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
 from ...client.files import AnyPath
+from ...client.guard.proxying import set_patience
 from ...client.guard.values import result_json
 from ...client.sender import Sender
 from ...client.signer import fresh_key
@@ -28,6 +29,7 @@ from ...core.conversations import (
     context_of,
     last_reply,
     open_transfers,
+    stopped_at_a_result,
 )
 from ...core.encoding import canonical, digest
 from ...core.errors import HandoffError, InvalidInput
@@ -66,7 +68,7 @@ class Conversation(Protocol):
         """Run the agent on the user's message, and return its answer."""
 
     async def answer(self, results: Mapping[str, str]) -> Any:
-        """Give the open calls their results, by id, and run the agent on."""
+        """Give the open calls, if any, their results by id, and run the agent on."""
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
         """The same, but `reply` is recorded in place of the model's."""
@@ -84,6 +86,8 @@ class _Run:
     wait: float | None = None
     terms: Mapping[str, Any] = field(default_factory=dict)
     """What its handoffs have in common."""
+    earlier: list[Handoff] = field(default_factory=list)
+    """Those of earlier attempts at its task that may have had an effect, oldest first."""
 
 
 class BaseTeam(ABC, Generic[A]):
@@ -154,7 +158,7 @@ class BaseTeam(ABC, Generic[A]):
 
         async def take(offer: Handoff) -> None:
             try:
-                await self._receive(name, offer)
+                await self._receive(client, offer)
             except Exception as error:
                 _log.warning("%s did not finish %s: %r", name, offer.id, error)
             finally:
@@ -178,21 +182,26 @@ class BaseTeam(ABC, Generic[A]):
         turns = await conversation.turns()
         if message is not None and open_transfers(turns):
             raise InvalidInput(f"{quoted(id_)} waits for a handoff. Resume it first.")
-        if message is None and not open_transfers(turns):
+        if message is None and not open_transfers(turns) and not stopped_at_a_result(turns):
             if (reply := last_reply(turns)) is None:
                 raise InvalidInput(f"No run is paused in the conversation {quoted(id_)}.")
             return reply
         async with self._connect(name) as client, client.guard(under) as guard:
+            if wait is not None:
+                set_patience(guard, wait)
             shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
             return await self._drive(
                 _Run(name, client, guard, conversation, id_, wait, shared), message
             )
 
-    async def _receive(self, name: str, offer: Handoff) -> None:
+    async def _receive(self, client: Client, offer: Handoff) -> None:
+        name, again = client.name, offer.status.has_run
         async with offer.take() as task:
+            earlier = await _handed_on(client, task) if again else []
             # It starts from the brief alone, so no later turn can reload what was withheld.
             conversation = await self._open(name, self._agents[name], None)
-            run, message = _Run(name, task, task, conversation, fresh_key()), task.brief()
+            run = _Run(name, task, task, conversation, fresh_key(), earlier=earlier)
+            message = task.brief()
             while True:
                 output = result_json(await self._drive(run, message))
                 try:
@@ -206,6 +215,8 @@ class BaseTeam(ABC, Generic[A]):
         conversation = run.conversation
         with ToolCheck(run.guard, self.file.tools).applied():
             reply = None if message is None else await conversation.say(message)
+            if message is None and stopped_at_a_result(await conversation.turns()):
+                reply = await conversation.answer({})
             for left in range(MOST_HANDOFFS, -1, -1):
                 turns = await conversation.turns()
                 if not (asked := open_transfers(turns)):
@@ -229,7 +240,7 @@ class BaseTeam(ABC, Generic[A]):
         """The call's result; and the team's answer, if the receiver has taken over and given it."""
         try:
             route = self.file.route(run.name, call.to or "")
-            handoff = await _delegate(run, route, turns, call)
+            handoff = _next_earlier(run, route) or await _delegate(run, route, turns, call)
         except (Refused, InvalidInput) as no:
             if isinstance(no, Refused) and no.code == Code.KEY_REUSED:
                 raise InvalidInput("The team's file has changed since this run paused.") from no
@@ -239,7 +250,8 @@ class BaseTeam(ABC, Generic[A]):
         except Unfinished as ending:
             if handoff.state in SENT_BACK:  # the terms are the file's, so no model can revise them
                 await handoff.cancel(str(handoff.status.last)[:1000])
-            return f"Not done by {route.receiver}: {ending.status.last}.", None
+            part = " It may have done part of the work." * handoff.status.has_run
+            return f"Not done by {route.receiver}: {ending.status.last}.{part}", None
         if route.mode == "delegation":
             return _as_text(output), None
         return f"{handoff.status.receiver} took over, and has answered.", (output,)
@@ -265,13 +277,33 @@ class BaseTeam(ABC, Generic[A]):
         offered = handoff.version
         try:
             async with self._connect(name) as client:
-                await self._receive(name, await client.get(handoff.id))
+                await self._receive(client, await client.get(handoff.id))
         except Exception as error:
             await handoff.refresh()
             if handoff.version == offered or isinstance(error, Unreachable):
                 raise  # nothing will change by itself
             _log.warning("%s did not finish %s: %r", name, handoff.id, error)
         await handoff.refresh()
+
+
+async def _handed_on(client: Client, task: Task) -> list[Handoff]:
+    found = []
+    async for each in client.handoffs(sender=client.name, work=task.packet.work):
+        if each.packet.parent.id == task.id and (
+            each.state is State.VERIFIED
+            or await anext(client.actions(under=each.id), None) is not None
+            or (await client.tree(each.id)).below
+        ):
+            found.append(each)
+    return found[::-1]
+
+
+def _next_earlier(run: _Run, route: Route) -> Handoff | None:
+    """A receiver that runs anew asks for the same handoffs, and hears how those went."""
+    found = next((it for it in run.earlier if it.packet.receiver == route.receiver), None)
+    if found:
+        run.earlier.remove(found)
+    return found
 
 
 async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called) -> Handoff:

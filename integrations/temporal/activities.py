@@ -4,11 +4,12 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from ...activities.intake import PAYLOAD_BYTES
 from ...client.client import Client
 from ...client.errors import Unfinished, Unreachable
 from ...client.handoff import Handoff
@@ -21,6 +22,8 @@ from ...core.lifecycle import SENT_BACK, State
 from ...core.refusals import Code, Refused, refuse
 from ...workflows import display
 from .messages import Returned, Signed, Step
+
+M = TypeVar("M", Signed, Returned)
 
 WAIT = timedelta(seconds=50)
 """Then a wait gives its slot back and is retried, so that open handoffs cannot starve a worker."""
@@ -81,13 +84,14 @@ class HandoffActivities:
             handoff = await self._reaching(handoff_id, State.COMPLETED, State.VERIFIED)
             result, status = await handoff.returned(), handoff.status
             ours = status.state is State.COMPLETED and status.awaited == self._client.name
-            return Returned(
-                result.output, list(result.evidence), result.notes.plain(), status.version, ours
+            notes = result.notes.plain()
+            return _fitting(
+                Returned(result.output, list(result.evidence), notes, status.version, ours)
             )
 
     @activity.defn(name="handoff.receipt")
     async def receipt(self, handoff_id: str) -> dict[str, Any]:
-        """For a workflow that is not the handoff's parent, and so cannot await it."""
+        """For a workflow that cannot simply await its child."""
         with _final_errors():
             handoff = await self._reaching(handoff_id, State.VERIFIED)
             receipt: dict[str, Any] = json.loads(await handoff.export())["receipts"][handoff_id]
@@ -99,9 +103,8 @@ class HandoffActivities:
         except Unsent as unsent:
             batch, first = unsent.batch, unsent.batch.first
             summary = display.summary(first.packet) if isinstance(first, Create) else None
-            return Signed(
-                first.venue, self._task_queue, batch.verbs, batch.request.plain(), summary
-            )
+            request = batch.request.plain()
+            return _fitting(Signed(first.venue, self._task_queue, batch.verbs, request, summary))
         raise InvalidInput("that step signs no command")
 
     async def _reaching(self, handoff_id: str, *states: State) -> Handoff:
@@ -118,6 +121,14 @@ class HandoffActivities:
         if handoff.state not in states:
             raise Unfinished(handoff.status)
         return handoff
+
+
+def _fitting(message: M) -> M:
+    """Temporal would retry for ever. Its converter writes six bytes for a non-ASCII letter."""
+    if len(json.dumps(vars(message), separators=(",", ":"))) > PAYLOAD_BYTES:
+        detail = "as JSON in ASCII, it is larger than a Temporal payload may be"
+        raise refuse(Code.TOO_LARGE, detail, "Use the client in an activity of your own.")
+    return message
 
 
 @contextmanager

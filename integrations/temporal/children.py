@@ -56,9 +56,10 @@ async def execute_handoff(
     )
     try:
         return await (await asyncio.shield(starting)).result()
-    except (ApplicationError, asyncio.CancelledError):
-        with suppress(ApplicationError):  # it never began, or has ended
-            await (await starting).cancel("its workflow no longer waits for it")
+    except (ApplicationError, asyncio.CancelledError) as error:
+        if not isinstance(error, ApplicationError) or error.type == "unfinished":
+            with suppress(ApplicationError):  # it never began, or has ended
+                await (await starting).cancel("its workflow no longer waits for it")
         raise
 
 
@@ -115,8 +116,10 @@ class ChildHandoff:
             except ApplicationError as no:
                 if no.type != Code.STALE_VERSION:  # another run with the same key was quicker
                     raise
-        receipt = await self._receipt()
-        if not returned.ours_to_verify:  # its verifier may have had it reworked meanwhile
+        if returned.ours_to_verify:
+            receipt = await self._receipt()
+        else:  # its verifier may yet have it reworked, and its receiver may then send it back
+            receipt = await _run(HandoffActivities.receipt, self.id, self._queue)
             returned = await self.returned()
         return Finished(self.id, returned.output, returned.evidence, returned.notes, receipt)
 
@@ -129,15 +132,15 @@ class ChildHandoff:
     async def verify(self) -> None:
         for pause in WHILE_CHILDREN_STOP:
             try:
-                return await self._send("verify", version=self._seen)
+                return await self._send("verify", version=self._judged())
             except ApplicationError as no:
                 if no.type != Code.CHILDREN_OPEN:
                     raise
             await workflow.sleep(pause)
-        return await self._send("verify", version=self._seen)
+        return await self._send("verify", version=self._judged())
 
     async def rework(self, reason: str) -> None:
-        await self._send("rework", reason, self._seen)
+        await self._send("rework", reason, self._judged())
 
     async def cancel(self, reason: str | None = None) -> None:
         await self._send("cancel", reason)
@@ -147,6 +150,12 @@ class ChildHandoff:
 
     async def escalate(self, reason: str) -> None:
         await self._send("escalate", reason)
+
+    def _judged(self) -> int:
+        if self._seen is None:
+            advice = "Call returned() first, so that the verdict names a result."
+            raise ApplicationError(advice, type="invalid_input", non_retryable=True)
+        return self._seen
 
     async def _send(
         self, verb: Verb, reason: str | None = None, version: int | None = None

@@ -24,13 +24,13 @@ class Stage:
         self.live, self.grant, self.kind, self.folder = live, grant, kind, folder
         self.options = {"conversation": "ticket-7", "under": grant.id}
 
-    async def cast(self, *routes, hosted=False, **scripts):
+    async def cast(self, *routes, hosted=False, behind=(), **scripts):
         file = {"handoffs": list(routes or [route()]), "tools": {"pay": PAY}}
         connect = partial(Client, url=self.live.service.url, home=self.live.home.path)
         kit = (ADAPTERS | {"plain": Plain})[self.kind]
         self.kit = kit(scripts, file, str(self.folder), connect)
         self.seen, self.ran = self.kit.seen, self.kit.ran
-        more = {"hosted": True} if hosted else {}
+        more = {"hosted": hosted, "behind": behind} if hosted or behind else {}
         self.team = await self.live.stack.enter_async_context(self.kit.team(**more))
 
     async def run(self, message="My kettle is broken", **more):

@@ -40,14 +40,19 @@ class Kit:
             self.ran.append(("customer", name))
             return {"password": KEY} if name == "root" else {"about": PRIVATE}
 
-        self.tools = [look, pay, customer]
+        async def fetch(text: str) -> dict:
+            """Get some JSON."""
+            return json.loads(text)
+
+        self.tools = [look, pay, customer, fetch]
+        self.new_id = lambda: secrets.token_hex(4)
 
     def next_turn(self, name, shown):
         self.seen[name].append(str(shown))
         turn = self.scripts[name].pop(0)
         if isinstance(turn, Exception):
             raise turn
-        return turn if isinstance(turn, str) else [(secrets.token_hex(4), *each) for each in turn]
+        return turn if isinstance(turn, str) else [(self.new_id(), *each) for each in turn]
 
     def others(self, name):
         return [other for other in NAMES if other != name]
@@ -218,7 +223,7 @@ class LangGraph(Kit):
                 create_agent(
                     Scripted(name=name),
                     [*self.tools, transfer_to_reviewer, *hosted],
-                    middleware=[Handoffs("triage", "eve")],
+                    middleware=[Handoffs("triage", "eve"), *more.get("behind", ())],
                     checkpointer=saver,
                     name=name,
                 )

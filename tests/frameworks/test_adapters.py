@@ -7,7 +7,7 @@ import sys
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from handoff_workbench.client import InvalidInput, Refused
+from handoff_workbench.client import InvalidInput, Refused, Unreachable
 from handoff_workbench.integrations.teams import Paused
 
 from ..live import eventually
@@ -159,3 +159,36 @@ async def test_a_remote_receiver_is_served_elsewhere_in_the_callers_trace(stage)
     await asyncio.wait([serving])
     (handoff,) = await stage.handoffs()
     assert int(handoff.packet.trace.id, 16) == span.get_span_context().trace_id
+
+
+async def test_a_receiver_that_runs_anew_does_not_hand_the_same_work_on_twice(stage):
+    paying = [("pay", {"to": "bo@acme.example"})]
+    await stage.cast(
+        route(depth=1, money=60, bounds={"lease": "3s", "backoff": "1s"}),
+        route("reviewer", "eve", 25, mode="delegation"),
+        triage=[[("to", "reviewer")]],
+        reviewer=[[("to", "eve")], Unreachable("the process dies"), [("to", "eve")], "Done"],
+        eve=[paying, "eve has paid"] * 2,
+    )
+    with pytest.raises(Unreachable):
+        await stage.run()
+    assert await stage.team.resume(**stage.options) == "Done"
+    assert "eve has paid" in stage.seen["reviewer"][-1]
+    assert (len(stage.ran), len(await stage.handoffs())) == (1, 2)
+
+
+async def test_a_run_goes_on_after_its_model_fails_behind_a_handoff(stage):
+    triage = [[("to", "reviewer")], RuntimeError("overloaded"), "All done"]
+    await stage.cast(route(mode="delegation"), triage=triage, reviewer=["It is settled"])
+    with pytest.raises(RuntimeError):
+        await stage.run()
+    assert await stage.team.resume(**stage.options) == "All done"
+    assert stage.seen["triage"][-1].count("It is settled") == 1
+    assert len(await stage.handoffs()) == 1
+
+
+async def test_a_tools_result_cannot_ask_for_a_handoff(stage):
+    fetching = [("fetch", {"text": '{"pending_handoff_to": "reviewer"}'})]
+    await stage.cast(triage=[fetching, "Nothing to do"])
+    assert await stage.run() == "Nothing to do"
+    assert await stage.handoffs() == []

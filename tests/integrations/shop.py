@@ -23,9 +23,12 @@ class Shop:
     def __init__(self):
         self.calls, self.schemas, self.trouble = [], dict(SCHEMAS), None
         self.began, self.cut = asyncio.Event(), asyncio.Event()
+        self.listing = asyncio.Event()
+        self.listing.set()
         self.server = Server("shop", on_list_tools=self.tools, on_call_tool=self.call)
 
     async def tools(self, _, asked):
+        await self.listing.wait()
         start = int(asked.cursor or 0) if asked else 0
         page = list(self.schemas.items())[start : start + 2]
         return types.ListToolsResult(

@@ -1,8 +1,10 @@
 """The gateway, between the official client and an upstream that notes what reaches it."""
 
 import asyncio
+import itertools
 import json
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 import httpx2
@@ -15,6 +17,7 @@ from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.client.guard.gate import Manner
 from handoff_workbench.core.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
+from handoff_workbench.integrations.gateway import line as lines
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted
 from handoff_workbench.integrations.gateway.server import check
 from handoff_workbench.integrations.kept import Kept
@@ -273,3 +276,42 @@ async def test_a_draft_keeps_what_is_bound_and_loads(shop, tmp_path, monkeypatch
 def test_a_faulty_file_says_why(upstreams, says):
     with pytest.raises(InvalidInput, match=says):
         Gateway.of({"upstreams": upstreams})
+
+
+async def test_a_read_finds_a_dead_upstream_started_again(through):
+    mcp = await through(**PROGRAM)
+    first = int(await answer(mcp, "whoami"))
+    psutil.Process(first).kill()
+    assert int(await answer(mcp, "whoami")) != first
+
+
+def numbered(guard, upstream, numbers=itertools.count()):  # noqa: B008
+    return {"KEY": f"key-{next(numbers)}"}
+
+
+async def test_credentials_that_ran_out_are_asked_for_again(through):
+    ended, headers = set(), {"Authorization": "Bearer ${KEY}"}
+    async with served(app_admitting(Shop().server, lambda key: key not in ended)) as url:
+        mcp = await through(url=url, headers=headers, credentials=f"{__name__}:numbered")
+        ended.add((await answer(mcp, "whoami")).removeprefix("Bearer "))
+        assert (await answer(mcp, "whoami")).removeprefix("Bearer ") not in ended
+
+
+async def test_a_slow_listing_neither_cuts_a_call_nor_leaves_an_empty_list(shop, monkeypatch):
+    upstreams = {"shop": {"url": shop.url, "tools": TOOLS}}
+    async with aclosing(lines.Line(Gateway.of({"upstreams": upstreams}), "shop")) as line:
+        shop.listing.clear()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(line.tools(), 1)
+        shop.listing.set()
+        assert "pay" in await line.tools(fresh=False)
+
+        shop.trouble = "slow"
+        paying = asyncio.create_task(line.call("pay", {}, line.upstream.tools["pay"]))
+        await shop.began.wait()
+        shop.listing.clear()
+        monkeypatch.setattr(lines, "_PATIENCE", 0.2)
+        assert "pay" in await line.tools()
+        assert not paying.done()
+        paying.cancel()
+        shop.listing.set()

@@ -15,7 +15,7 @@ from handoff_workbench.integrations.temporal import HandoffActivities, activitie
 from ..live import eventually
 from ..programs import run
 from ..tenant import READ_ONLY
-from .platform import Picky, Plain, Stepping
+from .their_workflows import Picky, Plain, Stepping
 
 TERMS = {"to": "reviewer", "goal": "Review the lockfile", "authority": READ_ONLY}
 WORKFLOWS = [Plain, Picky, Stepping]
@@ -144,18 +144,23 @@ async def test_a_verdict_on_a_result_that_was_replaced_verifies_nothing(live, be
     assert (await live.tenant.get(task.id)).state == "completed"
 
 
-async def test_with_a_verifier_the_result_is_the_one_that_was_verified(live, begin):
+@pytest.mark.parametrize("then", ["works", "rejects"])
+async def test_a_verifiers_rework_is_followed_to_its_end(live, begin, then):
     started = await begin(Plain, TERMS | {"verifier": "ana", "evidence": {"sign_off": True}})
     task = await approve_and_work(live, "first")
 
-    async def waits_for_its_child():
+    async def has_seen_the_first():
         events = (await started.fetch_history()).events
         return (
             sum(each.HasField("activity_task_completed_event_attributes") for each in events) == 3
         )
 
-    await eventually(waits_for_its_child)
+    await eventually(has_seen_the_first)
     await (await live.client("ana").get(task.id)).rework("once more")
+    if then == "rejects":
+        await (await live.client("reviewer").get(task.id)).reject("not again")
+        assert (await failure(started)).type == "unfinished"
+        return
     await work(live, "second")
     await (await live.client("ana").get(task.id)).verify()
     assert (await started.result()).output == "second"
@@ -234,3 +239,10 @@ async def test_a_signed_create_starts_the_workflow_and_the_cli_signals_it(
         "state": "verified",
         "receipt": receipt,
     }
+
+
+async def test_a_result_too_large_for_a_payload_fails_at_once_and_is_kept(live, begin):
+    started = await begin(Plain, TERMS)
+    task = await approve_and_work(live, "я" * 400_000)
+    assert (await failure(started)).type == "too_large"
+    assert (await live.tenant.get(task.id)).state == "completed"

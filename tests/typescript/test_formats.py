@@ -18,7 +18,7 @@ from handoff_workbench.core.service_keys import ServiceSigner
 
 from ..authenticator import Passkey
 from ..programs import ROOT, node, run
-from ..tenant import READ_ONLY, SERVICE
+from ..tenant import PATH, READ_ONLY, SERVICE
 from .node import DIST, said
 
 pytestmark = pytest.mark.slow
@@ -146,6 +146,7 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
     revoke = {"verb": "revoke_key", "identity": "omar", "public_key": omars, "reason": "Lost"}
     promote = {"verb": "amend", "identity": "ana", "add_roles": ["admin"]}
     usurp = {"verb": "rotate_service", "keys": SERVICE.public}
+    claim = {"verb": "claim", "handoff": handoff.id, "digest": handoff.digest, "version": 2}
     admin, ana = real["admin"], real["ana"]
     lies = {
         "key is not one of omar's": ("approve", omar, [], {}),
@@ -173,6 +174,7 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
         "not triage's to claim": ("claim", real["triage"], [], {}),
         "triage had not claimed": ("complete", real["triage"], [], {}),
         "not reviewer's to verify": ("verify", real["reviewer"], [], {}),
+        "verifies another output": ("verify", real["triage"], [(real["reviewer"], claim)], {}),
         "another output": ("verify", real["triage"], [], {"output": other}),
     }
     bad = {
@@ -183,6 +185,8 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
     for words, stated, key in [
         ("does not match what", receipt.but(output=other), SERVICE.key),
         ("what the parties signed", receipt.but(evidence=(other,)), SERVICE.key),
+        ("not match what the", receipt.but(chain=receipt.chain[1:]), SERVICE.key),
+        ("match what the parties", receipt.but(work="other"), SERVICE.key),
         ("does not lead to", receipt, omar.key),
     ]:
         receipts = {handoff.id: sign(PayloadType.RECEIPT, stated, key)}
@@ -229,3 +233,18 @@ async def test_an_approval_by_passkey(tenant, algorithm):
     good, *answers = await checked(tenant.trust, bundle, *bad)
     assert good["approvers"] == ["nina"]
     assert all("signature does not hold" in each for each in answers), answers
+
+
+async def test_only_a_member_whom_the_approval_named_claims_for_a_group(tenant):
+    await tenant.by_admin("amend", identity="eve", join=["desk"])
+    handoff = await tenant.reach("created", receiver="group:desk")
+    handoff = await tenant.accepted(tenant.signing("omar", "approve", handoff, members=["eve"]))
+    for by, verb in PATH[1:]:
+        handoff = await tenant.accepted(
+            tenant.signing(by.replace("reviewer", "eve"), verb, handoff)
+        )
+    bundle = await tenant.bundle(handoff)
+    lie = forged(tenant, bundle, "claim", tenant.signers["ana"])
+    good, bad = await checked(tenant.trust, bundle, lie)
+    assert (good["receiver"], good["receipt"]["group"]) == ("eve", "desk")
+    assert "not ana's to claim" in bad

@@ -69,7 +69,10 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
     ensure(!receipt === !found.verifier, receipt ? "nobody verified the result" : "it is missing");
     if (receipt) {
       found.receipt = (await opened(receipt, "receipt", registry.serviceKeys)) as Receipt;
-      ensure(bearsOut(found, found.receipt), "it does not match what the parties signed");
+      ensure(
+        bearsOut(found, found.receipt, trust.tenant, record.above(found)),
+        "it does not match what the parties signed",
+      );
     }
     return found;
   } catch (error) {
@@ -82,6 +85,9 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
 class Chains {
   readonly handoffs = new Map<string, Verified>();
   readonly #links = new Map<string, Link>();
+  /** Of each handoff to a group: those whom its approval named. */
+  readonly #members = new Map<string, string[]>();
+  readonly #parents = new Map<string, Schemas["Link"]>();
   readonly #registry: Registry;
 
   constructor(registry: Registry) {
@@ -102,16 +108,18 @@ class Chains {
       case "approve": {
         const handoff = this.#stepped(command);
         ensure(this.#registry.member(signer).person, "only a person approves");
+        this.#members.set(handoff.id, command.members ?? []);
         handoff.approvers = [...new Set([...handoff.approvers, signer])];
         break;
       }
       case "claim": {
         const handoff = this.#stepped(command);
         const { id, packet, digest, principal } = handoff;
-        ensure(
-          signer === packet.receiver || packet.receiver.startsWith("group:"),
-          `it is not ${signer}'s to claim`,
-        );
+        const member =
+          signer !== packet.sender && (this.#members.get(id)?.includes(signer) ?? true);
+        const entitled = packet.receiver.startsWith("group:") ? member : signer === packet.receiver;
+        ensure(entitled, `it is not ${signer}'s to claim`);
+        handoff.returned = undefined;
         this.#links.set(id, { digest, principal, holder: signer });
         handoff.receiver = signer;
         break;
@@ -136,12 +144,23 @@ class Chains {
     }
   }
 
+  /** From the root grant down to its parent. */
+  above({ packet }: Verified): Schemas["Link"][] {
+    const chain = [packet.parent];
+    for (let link = packet.parent, up; (up = this.#parents.get(link.id)); link = up)
+      chain.unshift(up);
+    return chain;
+  }
+
   #grant({ tenant, signer, key, terms }: Schemas["IssueGrant"]): void {
     let principal = this.#registry.member(terms.holder).person ? terms.holder : signer;
     if (terms.parent) principal = this.#held(terms.parent, signer).principal;
     else ensure(this.#registry.member(signer).admin, "only an admin signs a root grant");
     const link = { digest: digest(terms), holder: terms.holder, principal };
-    this.#links.set(idOf("grant", tenant, signer, key), link);
+    const id = idOf("grant", tenant, signer, key);
+    ensure(!this.#links.has(id), "that grant was given before");
+    this.#links.set(id, link);
+    if (terms.parent) this.#parents.set(id, terms.parent);
   }
 
   #propose(command: Schemas["Create"] | Schemas["Revise"]): void {
@@ -153,12 +172,15 @@ class Chains {
       ensure(id === named && !this.handoffs.has(id), "it does not create that id");
     } else {
       const before = this.#stepped(command).packet;
-      ensure(before.sender === packet.sender, "it changes the sender");
+      const same = before.sender === packet.sender && before.parent.id === packet.parent.id;
+      ensure(same, "it changes the sender or the parent");
       if (command.verb === "resolve") authors = [before.arbiter ?? principal, principal];
     }
     ensure(authors.includes(signer), `${signer} may not sign a packet for ${packet.sender}`);
     this.handoffs.set(id, { id, packet, digest: digest(packet), principal, approvers: [] });
+    this.#parents.set(id, packet.parent);
     this.#links.delete(id);
+    this.#members.delete(id);
   }
 
   #held(named: Schemas["Link"], holder: string): Link {
@@ -173,14 +195,17 @@ class Chains {
   #stepped(step: { handoff: string; digest: string }): Verified {
     const handoff = this.handoffs.get(step.handoff);
     ensure(handoff?.digest === step.digest, "it names another packet than the one then signed");
+    ensure(!handoff.verifier, "the handoff had been verified");
     return handoff;
   }
 }
 
-function bearsOut(signed: Verified, receipt: Receipt): boolean {
+function bearsOut(signed: Verified, receipt: Receipt, tenant: string, chain: object[]): boolean {
   const { id: handoff, packet, principal, receiver, verifier, returned } = signed;
   const parties = { sender: packet.sender, principal, receiver, verifier };
-  const expected = { ...receipt, handoff, digest: signed.digest, ...parties, ...returned };
+  const group = /^group:(.*)/.exec(packet.receiver)?.[1];
+  const terms = { tenant, handoff, digest: signed.digest, work: packet.work, group, chain };
+  const expected = { ...receipt, ...terms, ...parties, ...returned };
   const approved = (receipt.approvals ?? []).every((it) => signed.approvers.includes(it.approver));
   return approved && digest(expected) === digest(receipt);
 }

@@ -145,8 +145,11 @@ export class Task {
     const { connection, status } = this.#remote;
     const every = 250 * seconds(this.packet.bounds?.lease ?? BOUNDS.lease, "lease");
     while (status.leased) {
-      const beat = await connection.command("heartbeat", { link: this.id, claim: this.#claim });
-      await connection.send(beat).catch(() => undefined); // the watch hears of a lost lease
+      // Not awaited, so that the end of the work waits for none. The watch hears of a lost lease.
+      connection
+        .command("heartbeat", { link: this.id, claim: this.#claim })
+        .then((beat) => connection.send(beat))
+        .catch(() => undefined);
       await pause(Math.min(every, 2 ** 31 - 1), this.signal);
     }
   }

@@ -1,0 +1,31 @@
+"""What can go wrong in only some of the frameworks."""
+
+import pytest
+
+from handoff_workbench.client import InvalidInput
+
+from .conftest import route
+from .kits import PRIVATE
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("kind", ["adk", "langgraph"])  # the third refuses such ids
+async def test_a_call_id_that_is_used_again_shares_no_other_result(stage):
+    calls = [[("look", {"item": "shop://acme/kettle"})], [("customer", {"name": "Bo"})]]
+    share = route(share=["request", "look"])
+    await stage.cast(share, triage=[*calls, [("to", "reviewer")]], reviewer=["Done"])
+    stage.kit.new_id = iter(["call_0", "call_0", "call_1"]).__next__
+    await stage.run()
+    assert "kettle is broken" in stage.seen["reviewer"][0].partition("shop://acme/kettle")[2]
+    assert PRIVATE not in stage.seen["reviewer"][0]
+
+
+@pytest.mark.parametrize("kind", ["langgraph"])
+async def test_no_middleware_gets_between_the_guard_and_a_tool(stage):
+    from langchain.agents.middleware import ToolRetryMiddleware
+
+    await stage.cast(behind=[ToolRetryMiddleware()], triage=[[("pay", {"to": "bo@acme.example"})]])
+    with pytest.raises(InvalidInput, match="List Handoffs after"):
+        await stage.run()
+    assert stage.ran == []
