@@ -197,7 +197,7 @@ class Binding(Filled):
 
 def unbound(capability: str, why: object) -> Refused:
     detail = f"the call of {capability} cannot be checked: {why}"
-    return refuse(Code.UNBOUND, detail, "Call it again with each such argument as a plain value.")
+    return refuse(Code.UNBOUND, detail, "Mend that argument, and call it again.")
 
 
 def _key(text: str) -> str:

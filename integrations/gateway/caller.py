@@ -13,7 +13,7 @@ from ...client.guard import proxying
 from ...core.authority import Footprint
 from ...core.bindings import Binding, unbound
 from ...core.errors import HandoffError, InvalidInput
-from ...core.refusals import Code, refuse
+from ...core.refusals import Code, Refused, refuse
 from ...core.text import quoted, visible
 from ...core.tool_schemas import conformed, flattened
 from ..mcp.failures import failure
@@ -97,10 +97,11 @@ class Caller:
         self, line: Line, tool: str, binding: Binding, arguments: dict[str, Any]
     ) -> CallToolResult:
         answer: CallToolResult | None = None
+        sent = False
 
         async def run() -> Any:
-            nonlocal answer
-            send = line.read if binding.read_only else line.call
+            nonlocal answer, sent
+            send, sent = line.read if binding.read_only else line.call, True
             answer = _passed_on(await send(tool, arguments, binding))
             if answer.is_error and line.upstream.errors_change_nothing:
                 raise NothingHappened
@@ -115,6 +116,11 @@ class Caller:
             return _noted(failure(error), "Call it again.")
         except NothingHappened:
             recorded = None
+        except Refused as no:
+            if not sent or binding.read_only:
+                raise
+            cut = f"Cut off, since {visible(no.refusal.detail)}. It may have taken effect."
+            return failure(no).model_copy(update={"content": [TextContent(text=cut)]})
         except _ToolError:
             return _noted(answer, _UNSURE)
         except UpstreamFailed as error:

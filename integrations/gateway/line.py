@@ -133,9 +133,11 @@ class Line:
     async def _credentials(self) -> Mapping[str, str]:
         if self._guard is None or (hook := self._gateway.hook_of(self._name)) is None:
             return {}
-        given = await asyncio.to_thread(hook, self._guard, self._name)
-        values: Mapping[str, str] = await given if inspect.isawaitable(given) else given
-        return values
+        try:
+            given = await asyncio.to_thread(hook, self._guard, self._name)
+            return {**(await given if inspect.isawaitable(given) else given)}
+        except Exception as error:
+            raise InvalidInput(f"its hook {self.upstream.credentials} failed: {error!r}") from error
 
     async def _list(self, client: McpClient) -> dict[str, Tool]:
         found: dict[str, Tool] = {}

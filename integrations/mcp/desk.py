@@ -9,6 +9,7 @@ from ...client.errors import Pending
 from ...client.guard.proxying import has_ended, set_patience
 from ...core.action import ActionState
 from ...core.authority import Authority
+from ...core.authority.check import rules_for
 from ...core.authority.words import facets
 from ...core.budgets import Balance
 from ...core.ids import is_handoff
@@ -52,6 +53,7 @@ class Desk:
         return Holdings(
             name=workbench.name,
             holds=holds,
+            to_resume=[each.id for each in await self._to_resume()],
             agents=[m.name for m in others if m.kind is Kind.AGENT and not m.revoked],
             people=[m.name for m in others if m.kind is Kind.PERSON and not m.revoked],
             templates=[f"{t.name}({', '.join(t.parameters)})" for t in newest.values()],
@@ -63,7 +65,7 @@ class Desk:
         The receiver gets only what you give here. A person may have to approve it first.
         """
         terms = form.terms()
-        terms["parent"] = form.parent or self._only_task("parent")
+        terms["parent"] = form.parent or await self._only_task("parent")
         handoff = await self._workbench.delegate(**terms)
         withheld = [f"{each.item}: {each.why}" for each in handoff.packet.filtering.withheld]
         return self._progress(handoff).but(withheld=withheld)
@@ -104,7 +106,8 @@ class Desk:
         It is recorded, and its cost is taken from the budget.
         """
         touched = form.model_dump(exclude={"capability", "under"}, exclude_defaults=True)
-        guard = await self._guard(form.under or self._only_task("under"))
+        guard = await self._guard(form.under or await self._only_task("under"))
+        _require_named(form, guard.authority)
         try:
             await guard.require(form.capability, **touched)
         except Pending as pending:
@@ -112,7 +115,7 @@ class Desk:
                 "Do not act yet. Call wait_for_status with the action, then check_action again."
             )
             return Verdict(status="pending", action=pending.action.id, next=advice)
-        return Verdict(status="permitted", next="Do exactly this, once.")
+        return Verdict(status="permitted", next=f"Do exactly this, once, under {guard.id}.")
 
     async def complete_handoff(self, form: forms.Complete) -> Progress:
         """Return the result of work that you took. That ends its authority."""
@@ -209,13 +212,20 @@ class Desk:
         detail = f"you are not working on {handoff.id}, which is {handoff.state}"
         raise refuse(Code.WRONG_STATE, detail, self._progress(handoff).next)
 
-    def _only_task(self, field: str) -> str | None:
+    async def _only_task(self, field: str) -> str | None:
         """Work that was taken binds what follows, even once it has been stopped."""
         taken = [task.id for task in self._tasks()] or list(filter(is_handoff, self._open))[-1:]
         if len(taken) > 1:
             advice = f"Give one of {', '.join(taken)} as {field}."
             raise refuse(Code.MALFORMED, "you are working on several handoffs", advice)
+        # Or after a restart, a model that is still at that work would get its grant's authority.
+        if not taken and (forgotten := await self._to_resume()):
+            raise _not_taken_here(forgotten[0], f"For other work, give a grant's id as {field}.")
         return next(iter(taken), None)
+
+    async def _to_resume(self) -> list[Handoff]:
+        started = self._workbench.handoffs(state=State.STARTED, receiver=self._workbench.name)
+        return [each async for each in started if self._is_mine(each) and not self._live(each.id)]
 
     async def _guard(self, link: str | None) -> Guard:
         if link and is_handoff(link):
@@ -230,12 +240,21 @@ class Desk:
         return handoff.state in HELD and handoff.status.receiver == self._workbench.name
 
 
-def _not_taken_here(handoff: Handoff) -> Exception:
+def _not_taken_here(handoff: Handoff, otherwise: str = "Else leave it.") -> Exception:
     return refuse(
         Code.WRONG_STATE,
         f"{handoff.id} was taken under your name, but not through this connection",
-        "If that was you before a restart, call take_handoff with resume. Else leave it.",
+        f"If that was you before a restart, call take_handoff with resume. {otherwise}",
     )
+
+
+def _require_named(form: forms.CheckAction, authority: Authority) -> None:
+    """No binding says what a call touches, so one that names nothing may only have left it out."""
+    rules = rules_for(authority, form.capability.strip())
+    for facet in ("resources", "recipients"):
+        if rules and not getattr(form, facet) and all(getattr(rule, facet) for rule in rules):
+            detail = f"you hold {form.capability} only for certain {facet}, and this names none"
+            raise refuse(Code.UNBOUND, detail, f"List all that it touches under {facet}.")
 
 
 def _held(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:

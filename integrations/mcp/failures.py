@@ -2,7 +2,7 @@
 
 from mcp.types import CallToolResult, TextContent
 
-from ...client.errors import Pending
+from ...client.errors import NeedsRework, Pending
 from ...core.errors import HandoffError
 from ...core.refusals import Refused
 
@@ -12,11 +12,12 @@ PATIENCE = 20  # seconds; many clients give a call 60
 
 def failure(error: HandoffError) -> CallToolResult:
     """For programs it is in `_meta`: clients hold structured content to the tool's schema."""
-    outcome = {"status": "failed"}
+    outcome, text = {"status": "failed"}, str(error)
     if isinstance(error, Pending):
         outcome = {"status": "pending", "action": error.action.id}
     elif isinstance(error, Refused):
         outcome = {"status": "refused", "code": error.code}
-    return CallToolResult(
-        content=[TextContent(text=str(error))], is_error=True, _meta={META: outcome}
-    )
+    elif isinstance(error, NeedsRework):
+        outcome = {"status": "needs_rework"}
+        text += " Mend it, and complete again. Each try counts against the limit on reworks."
+    return CallToolResult(content=[TextContent(text=text)], is_error=True, _meta={META: outcome})

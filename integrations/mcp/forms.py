@@ -52,6 +52,10 @@ class HandOff(Written):
     parent: str = _about("The grant or handoff to draw on. By default the handoff that you took.")
     key: str = _about("A name for this request. Sending it again then makes no second handoff.")
 
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"receiver": "to"}
+
     def terms(self) -> dict[str, Any]:
         """As `delegate` takes them."""
         given = {key: value for key, value in self if value}
@@ -126,6 +130,10 @@ class Wait(Written):
     id: str = Field(description="A handoff's id, h_…, or a pending action's, a_….")
     seconds: float = _seconds(PATIENCE)
 
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"handoff": "id", "action": "id"}
+
 
 class Held(Frozen):
     id: str
@@ -137,6 +145,7 @@ class Held(Frozen):
 class Holdings(Frozen):
     name: str
     holds: list[Held]
+    to_resume: list[str] = _about("Work that you took before a restart, or elsewhere.", [])
     agents: list[str]
     people: list[str]
     templates: list[str]

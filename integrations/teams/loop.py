@@ -37,7 +37,7 @@ from ...core.lifecycle import SENT_BACK
 from ...core.model import valid_label
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import Status
-from ...core.text import listed, quoted
+from ...core.text import listed, nearest, quoted
 from .file import Route, TeamFile, as_agent
 from .tools import ToolCheck
 
@@ -178,7 +178,11 @@ class BaseTeam(ABC, Generic[A]):
         trace: str | None,
     ) -> Any:
         name = self._first
-        conversation = await self._open(name, self._agents[name], valid_label(id_))
+        try:
+            valid_label(id_)
+        except InvalidInput as error:
+            raise InvalidInput(f"conversation: {error}") from None
+        conversation = await self._open(name, self._agents[name], id_)
         turns = await conversation.turns()
         if message is not None and open_transfers(turns):
             raise InvalidInput(f"{quoted(id_)} waits for a handoff. Resume it first.")
@@ -313,6 +317,9 @@ async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called
         context.pop(REQUEST, None)
         if isinstance(task.context, dict) and REQUEST in task.context:
             context[REQUEST] = task.context[REQUEST]
+    for item in set(route.share) - context.keys():
+        if guess := nearest(item, context.keys() - set(route.share)):
+            _log.warning("The team's file shares %s; is %s meant?", quoted(item), quoted(guess))
     key = digest(canonical([run.id, len(turns), call.id, context.get(REQUEST)]))
     return await run.sender.delegate(**route.terms(context), **run.terms, key=key)
 

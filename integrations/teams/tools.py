@@ -1,5 +1,6 @@
 """The check that every tool call of a team's agent passes."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,9 +14,12 @@ from ...core.authority import Footprint
 from ...core.bindings import Binding, unbound
 from ...core.conversations import as_data
 from ...core.errors import InvalidInput
+from ...core.model import InvalidField, located
 from ...core.refusals import Code, refuse
-from ...core.tool_schemas import Schema, conformed
+from ...core.text import nearest, quoted
+from ...core.tool_schemas import Schema, conformed, flattened
 
+_log = logging.getLogger(__name__)
 _CURRENT: ContextVar["ToolCheck"] = ContextVar("tool check")
 
 
@@ -56,9 +60,21 @@ class ToolCheck:
     ) -> Any:
         """`run` gets exactly the arguments that were checked."""
         if (binding := self.bindings.get(tool)) is None:
+            guess = nearest(tool, self.bindings)
+            hint = f" Is {quoted(guess)} meant to be it?" if guess else ""
+            _log.warning(
+                "The team's file binds no tool %s, so it is refused.%s", quoted(tool), hint
+            )
             mend = f"Go on without it. Its developer can bind {tool} under the team's `tools`."
             no = refuse(Code.UNBOUND, f"nothing says what {tool} touches", mend)
             turn_down(self.guard, Footprint(capability="team.unbound"), no)
+        try:
+            binding.require_parameters(flattened(schema)["properties"])
+        except InvalidField as error:
+            where = ("tools", tool, *error.location)
+            _log.error("In the team's file: %s", located(where, str(error)))
+            no = refuse(Code.UNBOUND, f"the binding of {tool} is faulty", "Go on without it.")
+            turn_down(self.guard, Footprint(capability=binding.capability), no)
         try:
             if not isinstance(given := as_data(arguments or {}), dict):
                 raise InvalidInput("its arguments are not a JSON object")

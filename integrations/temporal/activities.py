@@ -32,10 +32,10 @@ _TYPES = {InvalidInput: "invalid_input", NotVerified: "not_verified", Unfinished
 
 
 class HandoffActivities:
-    """Acts as the identity of `client`. `task_queue` is the one that the service listens on."""
+    """Acts as the identity of `client`. `service_queue` is the service's HANDOFF_TASK_QUEUE."""
 
-    def __init__(self, client: Client, *, task_queue: str = TASK_QUEUE) -> None:
-        self._client, self._signing, self._task_queue = client, withholding(client), task_queue
+    def __init__(self, client: Client, *, service_queue: str = TASK_QUEUE) -> None:
+        self._client, self._signing, self._task_queue = client, withholding(client), service_queue
 
     @property
     def all(self) -> list[Callable[..., Any]]:
@@ -139,7 +139,10 @@ def _final_errors() -> Iterator[None]:
     except Unreachable as error:
         raise ApplicationError(str(error), type="unreachable") from None
     except Refused as no:
-        raise ApplicationError(str(no), type=str(no.code), non_retryable=True) from None
+        benign = ApplicationErrorCategory.BENIGN  # an answer, and no fault of the worker's
+        raise ApplicationError(
+            str(no), type=str(no.code), non_retryable=True, category=benign
+        ) from None
     except (InvalidInput, NotVerified, Unfinished) as error:
         kind = next(name for each, name in _TYPES.items() if isinstance(error, each))
         raise ApplicationError(str(error), type=kind, non_retryable=True) from None

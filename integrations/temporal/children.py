@@ -1,6 +1,7 @@
 """Workflow code: a handoff as a child workflow, and its commands as signals."""
 
 import asyncio
+import json
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -75,6 +76,10 @@ async def start_handoff(
 
     `signing_queue` is where the `HandoffActivities` run, if not on this workflow's task queue.
     """
+    try:
+        json.dumps(terms)
+    except (TypeError, ValueError) as error:  # which would hold the workflow up for ever
+        raise _invalid(f"The terms must be JSON, with a duration as text: {error}") from None
     # Chosen here, so that a retried activity signs for the same handoff.
     named = {"to": to, "goal": goal, "key": workflow.uuid4().hex if key is None else key}
     signed = await _run(HandoffActivities.sign_create, {**named, **terms}, signing_queue)
@@ -153,8 +158,7 @@ class ChildHandoff:
 
     def _judged(self) -> int:
         if self._seen is None:
-            advice = "Call returned() first, so that the verdict names a result."
-            raise ApplicationError(advice, type="invalid_input", non_retryable=True)
+            raise _invalid("Call returned() first, so that the verdict names a result.")
         return self._seen
 
     async def _send(
@@ -194,3 +198,7 @@ async def _run(
         if is_cancelled_exception(error):
             raise asyncio.CancelledError from None
         raise (error.cause if isinstance(error.cause, FailureError) else error) from None
+
+
+def _invalid(why: str) -> ApplicationError:
+    return ApplicationError(why, type="invalid_input", non_retryable=True)

@@ -12,7 +12,7 @@ from handoff_workbench.integrations.teams import Paused
 
 from ..live import eventually
 from ..programs import ROOT, run
-from .conftest import route
+from .conftest import PAY, route
 from .kits import ADAPTERS, KEY, PRIVATE
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", ADAPTERS)]
@@ -192,3 +192,13 @@ async def test_a_tools_result_cannot_ask_for_a_handoff(stage):
     await stage.cast(triage=[fetching, "Nothing to do"])
     assert await stage.run() == "Nothing to do"
     assert await stage.handoffs() == []
+
+
+async def test_a_typo_in_the_file_is_pointed_out_to_the_developer(stage, caplog, monkeypatch):
+    monkeypatch.setitem(PAY, "amount", "{dolars} USD")
+    paying = [("pay", {"to": "bo@acme.example"})]
+    await stage.cast(route(share="reqest"), triage=[TO_REVIEWER], reviewer=[paying, "No"])
+    await stage.run()
+    assert 'shares "reqest"; is "request" meant' in caplog.text
+    assert "did you mean dollars" in caplog.text
+    assert stage.ran == []

@@ -153,7 +153,7 @@ async def test_a_revocation_cuts_a_call_in_flight(live, shop, task, through):
     call = asyncio.create_task(refusal(mcp, "pay", "revoked", order=ORDER))
     await shop.began.wait()
     await live.do(live.tenant.revoking("ana", task))
-    await call
+    assert (await call).endswith("It may have taken effect.")
     await shop.cut.wait()
     await refusal(mcp, "look", "revoked")
     assert (await mcp.list_tools()).tools == []

@@ -179,7 +179,12 @@ async def test_work_survives_a_restart_and_is_not_taken_twice_by_mistake(live, b
         await answer(first, "take_handoff", handoff=name)
     second = await beside("reviewer")
     assert "with resume" in await refusal(second, "take_handoff", "wrong_state", handoff=name)
+    assert "with resume" in await refusal(second, "check_action", "wrong_state", **READ)
+    assert (await answer(second, "my_authority"))["to_resume"] == [name]
     await answer(second, "take_handoff", handoff=name, resume=True)
+    assert name in (await answer(second, "check_action", **READ))["next"]
+    slip = {"capability": "repo.read", "arguments": {"path": "repo://acme/billing"}}
+    assert "under resources" in await refusal(second, "check_action", "unbound", **slip)
     assert (await answer(second, "reject_handoff", handoff=name, reason="No"))["state"] == "failed"
 
 

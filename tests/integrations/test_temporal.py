@@ -100,6 +100,7 @@ async def test_a_handoff_is_a_child_that_takes_signals_and_returns_its_receipt(l
         ({"authority": READ_ONLY | {"depth": 3}}, "exceeds_authority", "depth"),
         ({"to": "nobody"}, "unknown_identity", "nobody"),
         ({"dead_line": "soon"}, "invalid_input", "deadline"),
+        ({"deadline": "as a timedelta"}, "invalid_input", "a duration as text"),
     ],
 )
 async def test_a_refusal_fails_at_once_with_its_code(live, begin, changes, kind, words):

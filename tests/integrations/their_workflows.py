@@ -1,6 +1,7 @@
 """A platform's workflows. Temporal's sandbox imports this file anew for each run."""
 
 from dataclasses import asdict
+from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -17,6 +18,8 @@ from handoff_workbench.integrations.temporal import (
 class Plain:
     @workflow.run
     async def run(self, terms: dict) -> Finished:
+        if terms.get("deadline") == "as a timedelta":
+            terms["deadline"] = timedelta(minutes=5)
         return await execute_handoff(**terms)
 
 

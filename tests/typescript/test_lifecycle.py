@@ -125,7 +125,7 @@ async def test_a_result_that_fails_inspection_can_be_mended(live):
 )
 async def test_work_that_stops_fails_the_handoff_and_keeps_the_errors_text(live, work, reason):
     handoff = await offered(live)
-    await said(
+    assert await said(
         f"say(await failure(async () => (await firstOffer()).take(() => {work})));", **live.settings
     )
     with pytest.raises(Unfinished, match=reason) as ended:
@@ -136,11 +136,11 @@ async def test_work_that_stops_fails_the_handoff_and_keeps_the_errors_text(live,
 async def test_the_lease_is_kept_and_a_revocation_aborts_the_signal(live):
     handoff = await offered(live, bounds={"lease": "3s"})
     code = """
-    await (await firstOffer()).take(async (task) => {
+    const working = async (task) => {
       say("working");
       await new Promise((resolve) => task.signal.addEventListener("abort", resolve));
-      say(await failure(() => task.complete("late")));
-    });
+    };
+    say(await failure(async () => (await firstOffer()).take(working)));
     """
     async with running(code, **live.settings) as hear:
         await hear()
@@ -220,7 +220,7 @@ async def test_a_proof_lets_a_tool_server_guard_the_task(live):
     await (await firstOffer()).take(async (task) => {
       say(await task.prove("eve"));
       await new Promise((resolve) => task.signal.addEventListener("abort", resolve));
-    });
+    }).catch(() => undefined);
     """
     async with running(code, **live.settings) as hear:
         guard = await live.client("eve").admit(await hear())

@@ -102,6 +102,7 @@ function mapped<T>(
   what: string,
   change: (value: T, name: string) => unknown,
 ): object | undefined {
+  if (typeof (limits ?? {}) !== "object") throw new InvalidInput(`${what}: give an object`);
   const entries = Object.entries(limits ?? {}).map(([name, value]) => {
     if (value === undefined || value === null)
       throw new InvalidInput(`${what}.${name}: has no value`);

@@ -42,6 +42,8 @@ export class Task {
   readonly #remote: Remote;
   readonly #claim: string | undefined;
   readonly #stop = new AbortController();
+  /** By a step of its own. */
+  #ended = false;
 
   constructor(remote: Remote, verified: Verified, context: unknown) {
     ({ id: this.id, packet: this.packet, approvers: this.approvers } = verified);
@@ -86,16 +88,19 @@ export class Task {
     if (outcome?.state === "started") {
       throw new NeedsRework(`The result was not accepted: ${status.feedback ?? ""}.`);
     }
+    this.#ended = true;
     if (outcome?.state === "escalated") throw new Unfinished(status);
   }
 
   async fail(reason: string): Promise<void> {
     await this.#ours().step("fail", { reason });
+    this.#ended = true;
   }
 
   /** Hands it to the person who settles its disputes. */
   async escalate(reason: string): Promise<void> {
     await this.#ours().step("escalate", { reason });
+    this.#ended = true;
   }
 
   /** @internal Never leaves its sender waiting on work that has stopped. */
@@ -103,7 +108,10 @@ export class Task {
     const beside = Promise.allSettled([this.#keepTheLease(), this.#watch()]);
     try {
       const value = await work(this);
+      if (this.#ended) return value;
+      this.signal.throwIfAborted();
       await this.#failIfRunning("the receiver stopped without a result");
+      if (this.#remote.status.state === "failed") throw new Unfinished(this.#remote.status);
       return value;
     } catch (error) {
       // Only the type: a reason is kept for good, and an error's text may hold a secret.
