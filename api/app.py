@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
 
 from ..core.replies import Health
-from . import actions, auth, chains, evidence, handoffs, registry, stream, writes
+from . import actions, auth, chains, evidence, handoffs, joining, registry, stream, writes
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply
 from .service import Service, TheService
@@ -30,7 +30,7 @@ def build_app(service: Service) -> FastAPI:
         telemetry=NO_TELEMETRY,
     )
     app.state.service = service
-    for part in (auth, writes, handoffs, stream, chains, actions, registry, evidence):
+    for part in (auth, joining, writes, handoffs, stream, chains, actions, registry, evidence):
         app.include_router(part.router)
     app.include_router(_health)
     handle_errors(app)

@@ -1,4 +1,4 @@
-"""Read tokens and invitations: handing them out, and knowing a reader by a token."""
+"""Read tokens: handing them out, and knowing a reader by one."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -7,16 +7,15 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
-from ..core import batch as wire
 from ..core import limits
 from ..core.authentication import authenticate, require_usable_key, require_valid
 from ..core.commands import Signed
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope, PayloadType, unverified
 from ..core.keys import SigningKey
-from ..core.replies import Invitation, Token
+from ..core.replies import Token
 from ..core.tokens import issue_token, read_token, unauthenticated
-from ..ledger import invitations, lookups
+from ..ledger import lookups
 from ..ledger.reads.reader import Reader, reader_for
 from .openapi import body_of
 from .responses import documented, read_body, reply
@@ -45,24 +44,6 @@ async def get_token(request: Request, service: TheService) -> Response:
     service.rate.count(asked.tenant, asked.signer)
     key = (await service.ledger.read(service.signer, asked.tenant)).log_key
     return reply(Token(token=issue_token(asked, key), valid_until=asked.valid_until))
-
-
-@router.post(
-    "/v1/invitations",
-    response_model=Invitation,
-    responses=documented(409, 413, 422),
-    openapi_extra=body_of(wire.Request),
-)
-async def invite(request: Request, service: TheService) -> Response:
-    """Leave a signed `invite` here, for a one-time sign-in link.
-
-    It applies only when a browser takes it up. It ends the same person's earlier link.
-    """
-    with service.rate.refusals_counted(request):
-        batch = wire.read_batch(await read_body(request, limits.TOKEN_REQUEST_BYTES))
-        kept = await service.ledger.write(invitations.keep, batch)
-    service.rate.count(kept.tenant, kept.signer)
-    return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=kept.valid_until))
 
 
 async def _reader(

@@ -32,11 +32,17 @@ from ..core.service_keys import ServiceSigner
 from ..core.standing import Standing
 from ..core.templates import Template
 from ..core.tokens import issue_token
+from ..core.trust import Trust
 from ..core.work import work_record
 from .responses import problem
 
 _NOW = datetime(2027, 3, 4, 9, tzinfo=UTC)
 _RULE = {"capabilities": "repo.read", "resources": "repo://acme/shop/**"}
+_DESTINATION = {
+    "destination": {"name": "finance", "kind": "slack", "audience": "group:finance"},
+    "where": "hooks.example.com",
+    "last": {"at": _NOW},
+}
 _REFUSALS = {
     "400": (Code.MALFORMED, "commands: is required", "Mend the request and send it again."),
     "401": (Code.UNAUTHENTICATED, "the token has expired", "Get a token with `handoff token`."),
@@ -145,6 +151,9 @@ def _examples() -> dict[str, Frozen]:
         ),
         work_record([event], {name}, [], more=False),
         replies.Health(status="ok"),
+        replies.Invitee(name="reviewer", kind=Kind.AGENT),
+        Trust.from_keys("acme", ServiceSigner(key, log_key).public, key.public),
+        replies.Destinations.of({"items": [_DESTINATION]}),
         replies.Invitation(page="https://handoffs.example.com/sign-in", valid_until=until),
     )
     pages: dict[str, Frozen] = {

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from ..core.policy import Policy
 from ..core.registry import Member
-from ..core.replies import GrantStatus, Page
+from ..core.replies import Destinations, GrantStatus, Page
 from ..core.templates import Template
 from ..ledger import reads
 from .auth import TheReader
@@ -58,3 +58,9 @@ async def list_templates(
     return reply(
         await service.ledger.read(reads.registry.list_templates, reader, query.paging, **equal)
     )
+
+
+@router.get("/destinations", response_model=Destinations)
+async def list_destinations(reader: TheReader, service: TheService) -> Response:
+    """For an admin: where notices go, and how the last delivery to each went."""
+    return reply(await service.ledger.read(reads.registry.list_destinations, reader))

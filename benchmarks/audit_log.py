@@ -16,12 +16,11 @@ from pathlib import Path
 
 import psutil
 
-from ..cli.stack.founding import TENANT
 from ..client.files import write_file
 from ..client.home import Home
 from ..client.signer import now
 from ..core.events import RULES_VERSION, Event, moved
-from ..core.ids import action_id
+from ..core.ids import TENANT, action_id
 from ..core.merkle import consistency_path, inclusion_path
 from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor

@@ -6,6 +6,7 @@ GROUPS = {
     "authority": "Try authority files, offline.",
     "policy": "The tenant's rules on what needs whose approval.",
     "template": "Authority templates for packets to start from.",
+    "notify": "Where people hear of what waits for them.",
     "trust": "The root public keys.",
 }
 
@@ -16,6 +17,13 @@ COMMANDS = {
     "quickstart": ("quickstart.quickstart", "Set up two agents and files to edit."),
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
     "lab": ("lab.lab", "Run eight scenarios on a throwaway stack, and write their traces."),
+    # A team
+    "init": ("service.init", "Set a service up for a team: its keys, and its first admin."),
+    "invite": ("joining.invite", "Print a one-time code or link for a person or an agent."),
+    "join": ("joining.join", "Make a key on this machine, and join a service with a code."),
+    "notify set": ("notify.set_destination", "Send notices to a webhook, Slack or a mail address."),
+    "notify list": ("notify.list_destinations", "List the destinations, and how each last fared."),
+    "notify remove": ("notify.remove_destination", "Stop sending notices to one."),
     # Identities and grants
     "identity add": ("identities.add_identity", "Make a key on this machine, and enrol it."),
     "identity new": ("identities.new_identity", "Make a key for an admin elsewhere to enrol."),

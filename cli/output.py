@@ -1,11 +1,9 @@
 """Printing: text for a person, or JSON for a program."""
 
-import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..client.files import read_file, write_file
 from ..core import limits
@@ -69,15 +67,3 @@ def one_line(value: object, limit: int | None = None) -> str:
     if limit is None or len(text) <= limit:
         return text
     return f"{text[:limit]}… ({len(text) - limit:,} more characters)"
-
-
-def as_yaml(document: dict[str, Any]) -> list[str]:
-    """For editing and setting again, so its version is only a comment."""
-    from ruamel.yaml import YAML  # slow to import
-
-    yaml, text = YAML(pure=True), io.StringIO()
-    yaml.allow_unicode = False  # so that no text in it can steer a terminal
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = 10_000
-    yaml.dump({key: value for key, value in document.items() if key != "version"}, text)
-    return [f"# version {document['version']}", *text.getvalue().splitlines()]

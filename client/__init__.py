@@ -19,6 +19,7 @@ __all__ = [
     "Handoff",
     "HandoffError",
     "InvalidInput",
+    "Invited",
     "NeedsRework",
     "NotVerified",
     "NothingHappened",
@@ -34,6 +35,7 @@ __all__ = [
     "Unfinished",
     "Unreachable",
     "guarded",
+    "join",
 ]
 
 if TYPE_CHECKING:
@@ -56,7 +58,9 @@ if TYPE_CHECKING:
     from .guard.decorator import guarded
     from .guard.guard import Guard
     from .handoff import Handoff, Result
+    from .joining import join
     from .task import Task
+    from .team import Invited
 else:
     _MODULES = {
         "..core.errors": ("HandoffError", "InvalidInput", "NotVerified"),
@@ -84,7 +88,9 @@ else:
         ".guard.decorator": ("guarded",),
         ".guard.guard": ("Guard",),
         ".handoff": ("Handoff", "Result"),
+        ".joining": ("join",),
         ".task": ("Task",),
+        ".team": ("Invited",),
     }
 
     def __getattr__(name: str) -> object:

@@ -24,14 +24,14 @@ from .guard.gate import Manner
 from .guard.guard import Guard, in_charge
 from .handoff import Handoff, get_handoff
 from .home import Home
-from .registry import Registry
 from .sender import Sender
 from .session import Session
 from .signer import Signer
+from .team import TeamWork
 from .tpm import Tpm
 
 
-class Client(Sender, Registry, Evidence):
+class Client(Sender, TeamWork, Evidence):
     """Acts as `name`. Use it in `async with`.
 
     Each argument that is left out comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE,

@@ -79,6 +79,10 @@ class Connection:
     async def post(self, model: type[M], path: str, body: Frozen) -> M:
         return self._parse(await self._request("POST", path, body), model)
 
+    async def ask(self, model: type[M], path: str) -> M:
+        """With no token."""
+        return self._parse(await self._request("GET", path), model)
+
     async def get(self, model: type[M], path: str, **query: Any) -> M:
         return self._parse(await self._read(path, query), model)
 
@@ -157,6 +161,11 @@ class Connection:
             except httpx2.TransportError as error:
                 arrived = arrived or not isinstance(error, httpx2.ConnectError)
                 trouble = str(error) or type(error).__name__
+                if "CERTIFICATE_VERIFY_FAILED" in trouble:
+                    raise Unreachable(
+                        f"The certificate of {self.url} is not trusted: {visible(trouble)}."
+                        " If it is from an authority of your own, name that in SSL_CERT_FILE."
+                    ) from None
             if time.monotonic() + pause > give_up:
                 raise self._unreachable(trouble, pending=arrived and path == "/v1/commands")
             await asyncio.sleep(pause * random.uniform(1, 1.25))
@@ -190,7 +199,9 @@ def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) ->
         timeout=httpx2.Timeout(_SILENCE, connect=5),
         limits=httpx2.Limits(max_connections=None),  # each wait holds one
         # Loading the system's certificates is slow. For plain HTTP, trust none.
-        verify=url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        verify=httpx2.create_ssl_context()
+        if url.startswith("https:")
+        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
     )
 

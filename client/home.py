@@ -35,6 +35,12 @@ class Local(Reply):
     """Who acts where no other is named: the person who first ran it."""
 
 
+class Joined(Reply):
+    """What `handoff join` leaves."""
+
+    url: str
+
+
 class Home:
     def __init__(self, path: AnyPath | None = None) -> None:
         self.path = (
@@ -42,6 +48,7 @@ class Home:
         )
         self.trust_file = self.path / "trust.json"
         self.local_file = self.path / "local.json"
+        self.joined_file = self.path / "joined.json"
 
     def key_file(self, name: str) -> Path:
         return self.path / "keys" / f"{valid_name(name)}.key"
@@ -54,9 +61,11 @@ class Home:
             return url
         if local := self.local():
             return local.url
+        if self.joined_file.exists():
+            return load(Joined, self.joined_file).url
         raise Unreachable(
             f"No service has run in {shown(self.path)}. Start one with `handoff up`,"
-            " or set HANDOFF_URL to one elsewhere."
+            " or `handoff join` one elsewhere, or set HANDOFF_URL."
         )
 
     def trust(self, path: AnyPath | None = None) -> Trust:

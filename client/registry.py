@@ -92,7 +92,7 @@ class Registry:
                 key.id
                 for it in await self.identities(of)
                 for key in it.keys
-                if key != public_key and key.id not in (*it.invitations, *it.invitations.values())
+                if key != public_key and key.id not in (*it.invitations, *it.browser_keys)
             ]
             replaces = keys[-1] if keys else public_key.id  # the service says who is unknown
         seconds = int(duration(overlap).total_seconds()) if overlap else None

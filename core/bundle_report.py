@@ -55,7 +55,11 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     if any(isinstance(e.fact, PolicySet) and e.fact.policy.veto for e in bundle.events):
         yield "that the outside policy engine vetoed nothing"
     used = {event.actor_key for event in bundle.events}
-    if names := [name for name, it in replay.identities.items() if used & set(it.self_signed)]:
+    by_login = [name for name, it in replay.identities.items() if it.login]
+    if by_login:
+        yield f"the keys and roles of {listed(by_login, 'and')}, for which only a login vouches"
+    own = (name for name, it in replay.identities.items() if used & set(it.self_signed))
+    if names := [name for name in own if name not in by_login]:
         yield f"the keys of {listed(names, 'and')}, for which only their own earlier keys vouch"
     if used & _passkeys(checked):
         yield "that the page showed what each passkey signed, which its device does not"

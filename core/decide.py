@@ -21,8 +21,8 @@ from .lifecycle import State
 from .outcomes import Outcome, Verdict
 from .refusals import Code, Refusal, Refused, refuse, refuse_input
 from .registry import Member
-from .registry_rules import registry_fact
-from .signer_rules import require_fit_key
+from .registry_rules import invitation_facts, registry_fact
+from .signer_rules import require_fit_key, require_login
 from .standing import Standing
 from .text import quoted
 
@@ -129,6 +129,7 @@ def _accept(
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
     require_usable_key(signer, command.signer_key, max(now, standing.as_of))
+    require_login(command, standing)
     if standing.policy:
         require_fit_key(standing.policy, signer, command)
     for moment in (now, standing.as_of):
@@ -154,6 +155,8 @@ def _accept(
             events = caused(None, note_fact(command, signer, standing, now))
         case commands.IssueGrant() | commands.GrantCommand():
             events = caused(standing.head, grant_fact(command, signer, standing, now))
+        case commands.Invite():
+            events = caused(standing.head, *invitation_facts(command, signer, standing, now))
         case _:
             events = caused(standing.head, registry_fact(command, signer, standing, now))
     outcome = Outcome.for_(

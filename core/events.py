@@ -8,6 +8,7 @@ from pydantic import Field
 from .action_terms import ActionTerms
 from .authority import Budget
 from .contract import Reference
+from .destinations import Destination
 from .keys import KeyId, PublicKey
 from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
@@ -26,6 +27,9 @@ Cause = Literal["incomplete", "stale", "misrouted", "over_privileged", "insuffic
 class Enrolled(Frozen):
     type: Literal["enrolled"]
     identity: Identity
+    invited: bool = False
+    """Its key is an invitation's."""
+    login: Digest | None = None
 
 
 class Amended(Frozen):
@@ -108,6 +112,16 @@ class SourceChanged(Frozen):
 class PolicySet(Frozen):
     type: Literal["policy_set"]
     policy: Policy
+
+
+class DestinationSet(Frozen):
+    type: Literal["destination_set"]
+    destination: Destination
+
+
+class DestinationRemoved(Frozen):
+    type: Literal["destination_removed"]
+    name: Name
 
 
 class Created(Frozen):
@@ -242,7 +256,7 @@ class Moved(Frozen):
 
 Fact = (
     (Enrolled | Amended | KeyRevoked | Invited | Rotated | ServiceRotated)
-    | (PolicySet | TemplateSet | SourceChanged | Erased)
+    | (PolicySet | TemplateSet | SourceChanged | Erased | DestinationSet | DestinationRemoved)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)
     | (Claimed | Completed | SentBack | Moved)

@@ -16,7 +16,8 @@ from .events import Head
 from .freshness import SourceState
 from .grant import Grant
 from .handoff import Handoff
-from .ids import is_handoff
+from .ids import LOGIN, is_handoff
+from .logins import voucher
 from .outcomes import Outcome
 from .packet import Packet
 from .policy import Policy, Recent
@@ -30,6 +31,7 @@ class Records(Protocol):
     """One tenant's. Whatever does not exist is None or empty."""
 
     def members(self, names: Sequence[str]) -> dict[str, Member]: ...
+    def is_logged_in(self, member: Member) -> bool: ...
     def group(self, name: str) -> tuple[str, ...] | None: ...
     def roster(self) -> dict[str, Member] | None: ...
     def names(self) -> tuple[str, ...]: ...
@@ -60,7 +62,12 @@ class Records(Protocol):
 def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetime) -> Standing:
     """`handoff` is the one that the batch is for, if it exists."""
     first = batch.first
-    signer = records.members([first.signer]).get(first.signer)
+    vouches = first.signer == LOGIN
+    signer = (
+        voucher(records.service_keys())
+        if vouches
+        else records.members([first.signer]).get(first.signer)
+    )
     if signer is None:
         return Standing(as_of=now)
     policy = records.policy()
@@ -78,6 +85,7 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
         signer=signer.but(keys=tuple(key for key in signer.keys if key.id in signing)),
         service=records.service_keys() if quoted else None,
         policy=policy,
+        login_lapsed=bool(signer.login) and not records.is_logged_in(signer),
         used_keys=records.used_keys(first.signer, [each.key for each in batch.commands]),
         answered=records.answered(first.signer, [each.digest for each in batch.submissions]),
         **found,
@@ -177,9 +185,9 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
-        case commands.ReportChange() | commands.RotateService():
+        case commands.ReportChange() | commands.RotateService() | commands.RemoveDestination():
             return {}
-        case commands.SetPolicy():
+        case commands.SetPolicy() | commands.SetDestination():
             return {"roster": records.roster()}
         case commands.SetTemplate(template=template):
             return {"template": records.template(template.name, None)}

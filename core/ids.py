@@ -10,8 +10,12 @@ from .encoding import canonical
 
 SERVICE = "service"
 """The subject of the service's own keys."""
+LOGIN = "login"
+"""The name under which the service, with its own key, signs for what a provider has said."""
 SANDBOX = "sandbox-"
 """How the name of a sandbox's tenant begins."""
+TENANT = "default"
+"""The name of a service's own tenant."""
 TASK_QUEUE = "handoffs"
 """Where the handoffs' workflows run, unless the service is set otherwise."""
 
@@ -64,6 +68,10 @@ def is_under_policy(subject: str) -> bool:
 
 def erasure_subject(handoff: str) -> str:
     return f"erasure:{handoff}"
+
+
+def destination_subject(name: str) -> str:
+    return f"destination:{name}"
 
 
 def identity_subject(name: str) -> str:

@@ -8,8 +8,14 @@ from .registry import Member
 
 def evolve_member(member: Member | None, event: Event) -> Member:
     match member, event.fact:
-        case None, Enrolled(identity=identity):
-            return Member(**identity.fields())
+        case None, Enrolled(identity=identity, invited=invited, login=login):
+            first = identity.keys[0].id
+            return Member(
+                **identity.fields(),
+                invitations={first: None} if invited else {},
+                self_signed=(first,) if login else (),
+                login=login,
+            )
         case Member(), Amended(roles=roles, groups=groups, devices=devices):
             return member.but(roles=roles, groups=groups, devices=devices)
         case Member(), KeyRevoked(key=key, since=since):

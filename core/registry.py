@@ -1,6 +1,7 @@
 """Identities and grants, as they are signed."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -55,6 +56,16 @@ class Identity(Frozen):
         return self
 
 
+class Newcomer(Frozen):
+    """What an invitation enrols, where its name is new."""
+
+    kind: Kind
+    roles: Roles = ()
+    groups: Groups = ()
+    login: Digest | None = None
+    """Of the provider's issuer and subject, for a person who comes by a login."""
+
+
 class Member(Reply):
     """An enrolled identity as it stands now."""
 
@@ -70,10 +81,12 @@ class Member(Reply):
     retired: dict[KeyId, Instant] = {}
     """Until when each key that was replaced can sign. What it signed before then holds."""
     self_signed: tuple[KeyId, ...] = ()
-    """The keys for which only an earlier key of its own vouches, and no admin."""
+    """The keys for which only an earlier key of its own or a login vouches, and no admin."""
     invitations: dict[KeyId, KeyId | None] = {}
     """The keys of its invitations, each with the one that took its place."""
     devices: Devices = ()
+    login: Digest | None = None
+    """Set if its roles and groups are a provider's, by the service's word."""
 
     @property
     def is_admin(self) -> bool:
@@ -83,6 +96,17 @@ class Member(Reply):
     def current_keys(self) -> list[str]:
         ended = {*self.revoked_keys, *self.retired, *self.invitations}
         return [key.id for key in self.keys if key.id not in ended]
+
+    @property
+    def browser_keys(self) -> list[str]:
+        """Those from a link. `handoff join` makes a composite key, which no browser can."""
+        invited = self.invitations.values()
+        return [key.id for key in self.keys if key.id in invited and not key.is_post_quantum]
+
+    def keys_able_at(self, now: datetime) -> list[str]:
+        """Those that could still sign, also within the overlap after a rotation."""
+        ids = (key.id for key in self.keys if self.may_sign_with(key.id))
+        return [each for each in ids if each not in self.retired or now < self.retired[each]]
 
     def key(self, key_id: str) -> PublicKey:
         return next(key for key in self.keys if key.id == key_id)

@@ -1,4 +1,4 @@
-"""Who may enrol, amend or revoke an identity, set the policy or a template, and erase."""
+"""Who may enrol, amend or revoke an identity, set the policy and the like, and erase."""
 
 from datetime import datetime, timedelta
 from difflib import get_close_matches
@@ -7,10 +7,11 @@ from . import commands, events, limits
 from .errors import InvalidInput
 from .events import Fact, moved
 from .freshness import speaker_for
+from .ids import LOGIN, is_sandbox
 from .model import InvalidField, located
-from .policy import Policy, require_workable
+from .policy import Policy, require_known, require_workable
 from .refusals import Code, not_found, refuse
-from .registry import Identity, Kind, Member, Role, require_fitting
+from .registry import Identity, Kind, Member, Newcomer, Role, require_fitting
 from .standing import Finding, Standing
 from .templates import Template
 
@@ -27,7 +28,8 @@ def registry_fact(
             _require_new(identity, standing)
             return events.Enrolled(type="enrolled", identity=identity)
         case commands.Amend():
-            require_admin(signer, "change roles, groups or devices")
+            if signer.name != LOGIN:
+                require_admin(signer, "change roles, groups or devices")
             return _amended(command, signer, require_member(command.identity, "one", standing))
         case commands.RevokeIdentity():
             require_admin(signer, "revoke an identity")
@@ -36,8 +38,6 @@ def registry_fact(
             return moved("revoked", command.reason)
         case commands.RevokeKey():
             return _key_revoked(command, signer, standing, now)
-        case commands.Invite():
-            return _invited(command, signer, standing)
         case commands.Rotate():
             return _rotated(command, signer, standing, now)
         case commands.RotateService(keys=keys):
@@ -69,7 +69,43 @@ def registry_fact(
             require_admin(signer, "set a template")
             _require_later(f"the template {template.name}", template.version, standing.template)
             return events.TemplateSet(type="template_set", template=template)
+        case commands.SetDestination(destination=destination):
+            require_admin(signer, "set a destination")
+            _require_reachable(command, standing)
+            return events.DestinationSet(type="destination_set", destination=destination)
+        case commands.RemoveDestination(name=name):
+            require_admin(signer, "remove a destination")
+            if standing.head is None:
+                detail = f"there is no destination {name}"
+                raise refuse(Code.NOT_FOUND, detail, "`handoff notify list` shows them.")
+            return events.DestinationRemoved(type="destination_removed", name=name)
     raise ValueError(f"{command.verb} is not a command of the registry")
+
+
+def invitation_facts(
+    command: commands.Invite, signer: Member, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    if command.newcomer:
+        return (_enrolled_by_invitation(command, command.newcomer, signer, standing),)
+    if command.identity != signer.name:
+        require_admin(signer, "invite another")
+    elif command.replacing:  # so that a tenant always keeps an admin
+        advice = "Ask another admin; or add a key with `handoff login`, and revoke the lost one."
+        raise refuse(Code.NOT_ALLOWED, "nobody replaces their own keys by an invitation", advice)
+    member = require_member(command.identity, "one invited", standing)
+    if member.kind is Kind.AGENT and not command.replacing:
+        detail = f"{member.name} is an agent, and only a person has keys in several places"
+        raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
+    _require_may_add_a_key(command, signer, member, standing)
+    why = "an invitation replaced it"
+    return (
+        events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin),
+        # From now, since a key that is lost has signed nothing wrong so far.
+        *(
+            events.KeyRevoked(type="key_revoked", key=key, reason=why, since=now, spares=True)
+            for key in (member.keys_able_at(now) if command.replacing else ())
+        ),
+    )
 
 
 def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Member:
@@ -98,6 +134,8 @@ def require_admin(signer: Member, deed: str) -> None:
 
 
 def _require_new(identity: Identity, standing: Standing) -> None:
+    if identity.name == LOGIN:
+        raise refuse(Code.ALREADY_EXISTS, f"the name {LOGIN} is the service's", "Choose another.")
     if identity.name in standing.members:
         raise refuse(
             Code.ALREADY_EXISTS,
@@ -121,6 +159,13 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
     groups = {*member.groups, *command.join} - {*command.leave}
     require_fitting(member.kind, roles)
+    if (
+        member.login
+        and signer.name != LOGIN
+        and (roles, groups) != ({*member.roles}, {*member.groups})
+    ):
+        detail = f"{member.name} has their roles and groups from a login"
+        raise refuse(Code.NOT_ALLOWED, detail, "Change them at the provider, or in the policy.")
     if member.name == signer.name and Role.ADMIN not in roles:
         raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", _KEEP_AN_ADMIN)
     # A mistyped group would otherwise look like a removal that worked.
@@ -137,15 +182,19 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     return events.Amended.of({"type": "amended", **has})
 
 
-def _invited(command: commands.Invite, signer: Member, standing: Standing) -> Fact:
-    if command.identity != signer.name:
-        require_admin(signer, "invite another")
-    member = require_member(command.identity, "one invited", standing)
-    if member.kind is Kind.AGENT:
-        detail = f"{member.name} is an agent, and only a person has keys in several places"
-        raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
-    _require_may_add_a_key(command, signer, member, standing)
-    return events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin)
+def _enrolled_by_invitation(
+    command: commands.Invite, new: Newcomer, signer: Member, standing: Standing
+) -> Fact:
+    if signer.name != LOGIN:
+        require_admin(signer, "invite a newcomer")
+    if command.replacing or (new.login and signer.name != LOGIN):
+        raise InvalidInput(
+            "a newcomer has no key to replace, and only the service vouches for a login"
+        )
+    named = {"name": command.identity, "keys": [command.public_key]}
+    identity = Identity.of(named | new.model_dump(exclude={"login"}))
+    _require_new(identity, standing)
+    return events.Enrolled(type="enrolled", identity=identity, invited=True, login=new.login)
 
 
 def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: datetime) -> Fact:
@@ -238,3 +287,11 @@ def _require_workable(policy: Policy, standing: Standing) -> None:
     except InvalidField as error:
         detail = located(error.location, str(error))
         raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
+
+
+def _require_reachable(command: commands.SetDestination, standing: Standing) -> None:
+    if is_sandbox(command.tenant):
+        raise refuse(Code.NOT_ALLOWED, "a sandbox makes no outgoing call", "Use a real tenant.")
+    for name in command.destination.audience:
+        if standing.roster is not None and standing.policy:
+            require_known(name, standing.roster, standing.policy, ())

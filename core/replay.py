@@ -243,7 +243,10 @@ class Replay:
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
         return {key: used for key in keys if (used := self._used_keys.get((signer, key)))}
 
-    # It knows nothing of refusals, nor of rates, which run by the ledger's own clock.
+    # It knows nothing of refusals, nor of rates and logins, which run by the ledger's own clock.
+
+    def is_logged_in(self, member: Member) -> bool:
+        return True
 
     def roster(self) -> None:
         return None

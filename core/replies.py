@@ -7,6 +7,7 @@ from .attachments import Attachment
 from .budgets import Balance
 from .bundle import Entry
 from .checkpoint import Note, Proof
+from .destinations import DestinationStatus
 from .envelope import Envelope
 from .events import Event
 from .grant import Grant
@@ -14,6 +15,7 @@ from .handoff import Handoff
 from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
 from .refusals import Refusal
+from .registry import Kind
 from .reports import Calls
 from .times import Instant
 
@@ -185,6 +187,15 @@ class Invitation(Reply):
     page: str
     """A sign-in link is this, `#`, and the seed of the invitation's key in base64url."""
     valid_until: Instant
+
+
+class Invitee(Reply):
+    name: str
+    kind: Kind
+
+
+class Destinations(Reply):
+    items: tuple[DestinationStatus, ...]
 
 
 class Ending(Reply):

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from .commands import Advance, Command, Proposal, Rotate
+from .commands import Advance, Command, IdentityCommand, Proposal, Rotate
 from .envelope import PayloadType, from_service
 from .errors import InvalidInput, NotVerified
+from .ids import LOGIN
+from .logins import lapsed, require_within_the_policy
 from .policy import DeviceDemand, Policy
 from .quotes import Challenge, Quote, nonce, verify_quote
 from .refusals import Code, refuse
@@ -27,7 +29,7 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
         isinstance(command, Rotate) and command.replaces == key.id
     ):
         detail = "the key of an invitation can only give way to another"
-        raise refuse(Code.NOT_ALLOWED, detail, "Open the sign-in link in a browser.")
+        raise refuse(Code.NOT_ALLOWED, detail, "Open its link in a browser, or run `handoff join`.")
     demands: Sequence[str]
     if signer.kind is Kind.AGENT:
         who, demands = "agents", () if command.verb in _ANY_KEY else policy.keys.agents
@@ -36,7 +38,7 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
     of = f"policy {policy.version} wants {who} to use"
     if "post_quantum" in demands and not key.is_post_quantum:
         mend = "Run `handoff key rotate`."
-        if key.id in signer.invitations.values():
+        if key.id in signer.browser_keys:
             mend = "No browser has one. Use `handoff approve`."
         raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", mend)
     if "passkey" in demands and not key.is_passkey:
@@ -44,9 +46,17 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
         raise refuse(Code.WEAK_KEY, f"{of} a passkey", mend)
     if "admin_signed" in demands and command.signer_key in signer.self_signed:
         mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
-        if key.id in signer.invitations.values():
+        if key.id in signer.browser_keys:
             mend = f"Have an admin run `handoff login {signer.name}`, and open that link."
         raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
+
+
+def require_login(command: Command, standing: Standing) -> None:
+    if standing.login_lapsed and command.verb not in _ANY_KEY:
+        raise lapsed(command.signer)
+    if command.signer == LOGIN:
+        named = command.identity if isinstance(command, IdentityCommand) else ""
+        require_within_the_policy(command, standing.policy, standing.members.get(named))
 
 
 def require_attested(

@@ -37,6 +37,7 @@ class Standing(Frozen):
     as_of: Instant
     """When it was read. A commit reads it afresh, and so enforces a command's validity."""
     signer: Member | None = None
+    login_lapsed: bool = False
     policy: Policy | None = None
     service: ServiceKeys | None = None
     """Where a quote answers its challenge."""

@@ -4,6 +4,7 @@ Building them here bounds nesting and aliases, keeps each value's line, and leav
 `007`, dates and very long numbers as the text that was typed.
 """
 
+import io
 import math
 import re
 from dataclasses import dataclass
@@ -171,3 +172,13 @@ def _scalar(event: Any) -> Any:
 
 def _at(event: Any, message: str) -> InvalidInput:
     return InvalidInput(f"line {event.start_mark.line + 1}: {message}")
+
+
+def as_yaml(document: dict[str, Any]) -> list[str]:
+    """For editing and setting again, so its version is only a comment."""
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.allow_unicode = False  # so that no text in it can steer a terminal
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width = 10_000
+    yaml.dump({key: value for key, value in document.items() if key != "version"}, text)
+    return [f"# version {document['version']}", *text.getvalue().splitlines()]

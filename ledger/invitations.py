@@ -8,21 +8,24 @@ from ..core.decide import Decision
 from ..core.errors import InvalidInput
 from ..core.ids import is_sandbox
 from ..core.refusals import Code, Refused, refuse
-from . import tickets
+from ..core.replies import Invitee
+from . import lookups, tickets
 from .commit import commit_directly, dry_run
 
 _KIND = tickets.Kind.INVITATION
 
 
 def keep(db: Connection, batch: Batch) -> Invite:
-    """If it could apply now. It ends the same person's earlier one."""
+    """If it could apply now. It ends the earlier one of its kind for the same identity."""
     invite = batch.first
     if not isinstance(invite, Invite):
         raise InvalidInput("the command is not an invite")
     if is_sandbox(invite.tenant):
         raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
     _require_applied(dry_run(db, batch)[-1])
-    holder = f"{invite.tenant} {invite.identity}"
+    # So that no link of a thief's own, and no login, can end an admin's invitation.
+    whose = invite.newcomer.login if invite.newcomer else None
+    holder = f"{invite.tenant} {whose or invite.identity} {invite.replacing}"
     tickets.issue(db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder)
     return invite
 
@@ -31,6 +34,15 @@ def waiting(db: Connection, key: str) -> Invite:
     invite = _opened(tickets.find(db, _KIND, key)).first
     assert isinstance(invite, Invite)
     return invite
+
+
+def invitee(db: Connection, key: str) -> Invitee:
+    invite = waiting(db, key)
+    known = (
+        invite.newcomer
+        or lookups.Stored(db, invite.tenant).members([invite.identity])[invite.identity]
+    )
+    return Invitee(name=invite.identity, kind=known.kind)
 
 
 def take_up(db: Connection, rotation: Batch) -> Rotate:
@@ -48,8 +60,8 @@ def _opened(request: str | None) -> Batch:
     if request is None:
         raise refuse(
             Code.NOT_FOUND,
-            "this sign-in link has been used, has expired, or was replaced by a newer one",
-            "Sign in with your passkey, or get a new link with `handoff login`.",
+            "this link or code has been used, has expired, or was replaced by a newer one",
+            "If you have a key by now, use that. Else ask an admin for a new one.",
         )
     return read_batch(request.encode())
 

@@ -36,7 +36,7 @@ from ..core.gathering import gather
 from ..core.grant import Grant
 from ..core.handoff import Handoff
 from ..core.ids import SANDBOX, SERVICE, is_action, is_handoff
-from ..core.model import Frozen
+from ..core.model import Frozen, digest_of
 from ..core.outcomes import Outcome
 from ..core.policy import Policy, Recent
 from ..core.registry import Member
@@ -46,7 +46,7 @@ from ..core.templates import Template
 from ..core.times import instant, stamp
 from ..core.transfers import current_transfers
 from ..core.trust import Trust
-from . import tables
+from . import tables, tickets
 from .locks import lock_rates
 from .tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
 
@@ -131,6 +131,12 @@ def trust(db: Connection, tenant: str) -> Trust | None:
     return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
 
 
+def trust_pinned_by(db: Connection, pin: str) -> Trust | None:
+    """By the first hex digits of its fingerprint."""
+    column = tables.tenants.c.trust
+    return _parsed(Trust, db.scalar(select(column).where(column.contains(f'"sha256:{pin}'))))
+
+
 def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
     """None if there is no such tenant."""
     first = db.scalar(_TRUST, {"name": tenant})
@@ -180,6 +186,12 @@ class Stored:
 
     def members(self, names: Sequence[str]) -> dict[str, Member]:
         return self._by_name(Member, _MEMBERS, name=names)
+
+    def is_logged_in(self, member: Member) -> bool:
+        """A change to the policy's `login` ends every login, since each was worked out by it."""
+        policy = self.policy()
+        by = tickets.find(self.db, tickets.Kind.LOGIN, f"{self.tenant} {member.login}")
+        return bool(policy and policy.login and by == digest_of(policy.login))
 
     def group(self, name: str) -> tuple[str, ...]:
         return tuple(sorted(member for (member,) in self._rows(_GROUP, team=name)))

@@ -8,14 +8,19 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, delete, insert, literal, select
+from sqlalchemy import Connection, Select, bindparam, delete, insert, literal, select
 
 from ..core.action import UNRESERVED
 from ..core.chains import LinkState
 from ..core.lifecycle import WAITING
 from ..core.times import stamp
-from .tables import actions, grants, handoffs, links, nudges
+from .tables import actions, destinations, grants, handoffs, links, nudges
 from .wakeups import NUDGES, announce
+
+NOTICE = "notice"
+"""In place of a subject: people are to be told of the event at that position."""
+
+_ANY_DESTINATION = select(destinations.c.name).filter_by(tenant=bindparam("tenant")).limit(1)
 
 
 class Errand(NamedTuple):
@@ -41,6 +46,12 @@ def nudge_waiting(db: Connection, tenant: str, position: int) -> None:
     waiting = select(handoffs.c.id).filter_by(tenant=tenant).where(handoffs.c.state.in_(WAITING))
     _nudge(db, tenant, position, waiting)
     _nudge(db, tenant, position, _unreserved(tenant))
+
+
+def nudge_destinations(db: Connection, tenant: str, position: int) -> None:
+    if db.scalar(_ANY_DESTINATION, {"tenant": tenant}):
+        db.execute(insert(nudges), {"tenant": tenant, "position": position, "subject": NOTICE})
+        announce(db, NUDGES)
 
 
 def nudge_resting_on(db: Connection, tenant: str, position: int, revoked: Collection[str]) -> None:

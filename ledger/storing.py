@@ -22,9 +22,10 @@ from ..core.ids import is_action, is_grant, is_handoff
 from ..core.inbox import searchable
 from ..core.keys import PublicKey
 from ..core.member import evolve_member, revocations_in
+from ..core.notices import occasion_of
 from ..core.registry import Member
 from ..core.times import stamp
-from . import nudges, tables
+from . import destinations, nudges, tables
 from .accounts import account_for_actions, account_for_link
 from .appending import append
 from .erasing import erase
@@ -51,7 +52,8 @@ def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) ->
     elif is_grant(subject):
         _store_grant(stored, events)
     else:
-        _store_in_registry(stored, events[0], append(db, events)[0])
+        for event, position in zip(events, append(db, events), strict=True):
+            _store_in_registry(stored, event, position)
     return handoff
 
 
@@ -83,6 +85,8 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
         if event.fact.type == "rework":
             nudges.nudge_itself(db, stored.tenant, position, after.id)
+    if occasion_of(events[-1], after):
+        nudges.nudge_destinations(db, stored.tenant, positions[-1])
     return after
 
 
@@ -148,6 +152,8 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
         if isinstance(event.fact, facts.Requested):
             first[event.subject] = position
             _count_rates(stored, event.fact.holder, event.fact.ruling.rates, position)
+        if occasion_of(event, after[event.subject]):
+            nudges.nudge_destinations(stored.db, stored.tenant, position)
     for name, action in after.items():
         row = {
             column: getattr(action, column)
@@ -204,6 +210,12 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
                 _store_key(stored, identity.name, key)
         case facts.Erased(link=link):
             erase(stored.db, stored.tenant, link)
+        case facts.DestinationSet(destination=place):
+            destinations.forget(stored.db, stored.tenant, place.name)
+            add(tables.destinations, name=place.name, position=position, body=place.text())
+            nudges.nudge_destinations(stored.db, stored.tenant, position)
+        case facts.DestinationRemoved(name=name):
+            destinations.forget(stored.db, stored.tenant, name)
         case facts.ServiceRotated():
             pass  # the event is all there is to keep
         case _:

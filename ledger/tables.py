@@ -160,6 +160,16 @@ templates = Table(
     *_text("body"),
 )
 
+destinations = Table(
+    "destinations",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    _position(),
+    *_text("body"),
+    Column("last", Text),  # how its last delivery went, which is no part of the record
+)
+
 sources = Table(
     "sources",
     metadata,

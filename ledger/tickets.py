@@ -17,6 +17,8 @@ class Kind(StrEnum):
     SESSION = "session"
     INVITATION = "invitation"
     CHALLENGE = "challenge"
+    LOGIN = "login"
+    LOGIN_ATTEMPT = "login attempt"
 
 
 def issue(

@@ -15,7 +15,19 @@ from ..api.app import NO_TELEMETRY
 from ..api.responses import handle_errors
 from ..core.refusals import Code
 from ..core.replies import Problem
-from . import actions, builder, entrance, exports, handoffs, inbox, lab, moves, sign_in
+from . import (
+    actions,
+    admin,
+    builder,
+    entrance,
+    exports,
+    handoffs,
+    inbox,
+    lab,
+    logins,
+    moves,
+    sign_in,
+)
 from .forms import Mistake, point_out
 from .rendering import render
 from .sandboxes import Sandboxes
@@ -29,7 +41,9 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
     app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
-    app.include_router(entrance.front_door if site.is_public_demo else sign_in.router)
+    real = (sign_in.router, logins.router, admin.router)
+    for router in (entrance.front_door,) if site.is_public_demo else real:
+        app.include_router(router)
     for part in (entrance, lab):
         app.include_router(part.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):

@@ -17,6 +17,7 @@ from ..core.batch import open_request
 from ..core.encoding import from_base64, to_base64url
 from ..core.errors import NotVerified
 from ..core.keys import KeyId
+from ..core.logins import lapsed
 from ..core.model import Frozen, Label
 from ..core.passkeys import ALGORITHMS
 from ..core.policy import Policy
@@ -34,11 +35,11 @@ from .visit import close_session, open_session, signed_in
 _CHALLENGE_LIFE = timedelta(minutes=5)
 
 
-async def _counted(request: Request, site: TheSite) -> None:
+async def counted(request: Request, site: TheSite) -> None:
     site.service.rate.count_stranger(request)
 
 
-router = APIRouter(dependencies=[Depends(_counted)])
+router = APIRouter(dependencies=[Depends(counted)])
 
 
 class _Link(Frozen):
@@ -57,8 +58,7 @@ class _Answer(Frozen):
 
 @router.get("/sign-in")
 async def page(request: Request, then: Annotated[str, Query(alias="next")] = "/") -> Response:
-    is_ours = re.fullmatch(r"/(?!/)[\w/?=&%+.-]*", then, re.ASCII)
-    return render(request, "sign_in.html", then=then if is_ours else "/")
+    return render(request, "sign_in.html", then=page_of_ours(then), refusal=None)
 
 
 @router.post("/sign-in/link")
@@ -69,18 +69,21 @@ async def read_link(request: Request, site: TheSite) -> Response:
     def read(db: Connection) -> dict[str, Any]:
         invite = invitations.waiting(db, link.invitation)
         stored, trust = Stored(db, invite.tenant), lookups.trust(db, invite.tenant)
-        member, policy = stored.members([invite.identity])[invite.identity], stored.policy()
+        member, policy = stored.members([invite.identity]).get(invite.identity), stored.policy()
         assert trust
         assert policy
-        here = (k for k in member.keys if k.origin == site.origin and k.id in member.current_keys)
-        user = hashlib.sha256(f"{trust.fingerprint} {member.name}".encode()).digest()
+        # Those that are to be revoked must not stand in the way of a new one.
+        staying = map(member.key, member.current_keys) if member and not invite.replacing else ()
+        user = hashlib.sha256(f"{trust.fingerprint} {invite.identity}".encode()).digest()
         return {
-            "name": member.name,
+            "name": invite.identity,
             "user": to_base64url(user),
             "algorithms": ALGORITHMS,
-            "passkeys": [key.credential for key in here],
+            "passkeys": [key.credential for key in staying if key.origin == site.origin],
             "mayKeepAKey": "passkey" not in policy.keys.approvers,
+            "isReplacing": invite.replacing,
             "isSignedIn": reader is not None
+            and not invite.replacing
             and (reader.tenant, reader.identity) == (trust.tenant, member)
             and _needs_no_other(reader, policy),
         }
@@ -134,6 +137,10 @@ async def sign_out(request: Request, site: TheSite) -> Response:
     return response
 
 
+def page_of_ours(path: str) -> str:
+    return path if re.fullmatch(r"/(?!/)[\w/?=&%+.-]*", path, re.ASCII) else "/"
+
+
 def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, str]:
     # No command begins like this, so signing in can never sign one.
     message = f"handoff-workbench sign-in v1 {origin} {given.challenge}".encode()
@@ -145,6 +152,8 @@ def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, s
         except NotVerified:
             continue
         require_usable_key(member, key, now())
+        if member.login and not Stored(db, tenant).is_logged_in(member):
+            raise lapsed(name)
         if key not in member.invitations:
             return tenant, name, key
     raise refuse(

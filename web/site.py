@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, Request
 
 from ..api import Service
+from .provider import Provider
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Site:
     api_url: str
     """On loopback, where a sandbox's synthetic agents reach it."""
     tenant: str
-    """Whose service keys the sandboxes borrow."""
+    """Which a login leads to, and whose service keys the sandboxes borrow."""
+    provider: Provider | None
     workflows_url: str | None
     """In the Temporal UI."""
     is_public_demo: bool

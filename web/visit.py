@@ -68,7 +68,7 @@ async def signed_in(request: Request, site: Site) -> Reader | None:
         except Refused:  # its key or its identity has been revoked since
             return None
 
-    secret = request.cookies.get(_cookie(site))
+    secret = cookie(request, site)
     return await site.service.ledger.read(read, secret) if secret else None
 
 
@@ -90,13 +90,15 @@ async def open_session(site: Site, response: Response, tenant: str, name: str, k
     await site.service.ledger.write(
         tickets.issue, tickets.Kind.SESSION, secret, session.valid_until, session.text()
     )
-    _set_cookie(site, response, secret, life)
+    set_cookie(site, response, secret, life)
+    if site.provider:  # a login does not say which of their keys this browser has
+        set_cookie(site, response, key, timedelta(days=365), "key")
 
 
 async def close_session(site: Site, request: Request, response: Response) -> None:
-    if secret := request.cookies.get(_cookie(site)):
+    if secret := cookie(request, site):
         await site.service.ledger.write(tickets.take, tickets.Kind.SESSION, secret)
-    _set_cookie(site, response, "", timedelta())
+    set_cookie(site, response, "", timedelta())
 
 
 def not_signed_in() -> Refused:
@@ -121,16 +123,23 @@ async def _visit(request: Request, site: TheSite) -> Visit:
     return visit
 
 
-def _cookie(site: Site) -> str:
+def cookie(request: Request, site: Site, purpose: str = "") -> str:
+    return request.cookies.get(_cookie_name(site, purpose), "")
+
+
+def _cookie_name(site: Site, purpose: str) -> str:
     """Cookies ignore ports, so two services on one machine need a name each."""
     origin = urlsplit(site.origin)
-    return "__Host-" * (origin.scheme == "https") + f"handoff-{origin.port or 'session'}"
+    name = "-".join(filter(None, ("handoff", str(origin.port or "session"), purpose)))
+    return "__Host-" * (origin.scheme == "https") + name
 
 
-def _set_cookie(site: Site, response: Response, value: str, life: timedelta) -> None:
-    # Lax, so that a link in a message opens its page. No GET changes anything.
+def set_cookie(
+    site: Site, response: Response, value: str, life: timedelta, purpose: str = ""
+) -> None:
+    # Lax, so that a link in a message opens its page. No GET signs or decides anything.
     response.set_cookie(
-        _cookie(site),
+        _cookie_name(site, purpose),
         value,
         max_age=int(life.total_seconds()),
         secure=site.origin.startswith("https:"),

@@ -13,9 +13,11 @@ from temporalio.client import Client
 from ..core.ids import is_handoff
 from ..ledger import Ledger, LedgerError, lookups
 from ..ledger.commit import commit_lapse
-from ..ledger.nudges import Errand, cross_off, errands
+from ..ledger.destinations import deliveries
+from ..ledger.nudges import NOTICE, Errand, cross_off, errands
 from ..ledger.wakeups import NUDGES
 from ..workflows import nudge
+from ..workflows.notice import send_notice
 
 _log = logging.getLogger(__name__)
 _AT_ONCE = 32
@@ -27,6 +29,8 @@ class Follower:
     temporal: Client
     task_queue: str
     ledger: Ledger
+    origin: str
+    """Of the pages that notices link to."""
 
     async def run(self) -> None:
         with self.ledger.wakeups.watch(NUDGES) as watch:
@@ -53,7 +57,12 @@ class Follower:
         return bool(done)
 
     async def _do(self, errand: Errand) -> None:
-        if not is_handoff(errand.subject):
+        if errand.subject == NOTICE and errand.position:
+            for each in await self.ledger.read(
+                deliveries, errand.tenant, errand.position, self.origin
+            ):
+                await send_notice(self.temporal, self.task_queue, each)
+        elif not is_handoff(errand.subject):
             await self.ledger.write(commit_lapse, errand.tenant, errand.subject)
         elif (it := await self.ledger.read(lookups.handoff, errand.subject)) and not it.is_final:
             await nudge(self.temporal, self.task_queue, it)

@@ -12,10 +12,12 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from ..activities import Engine, LedgerActivities
+from ..activities.delivery import AT_ONCE, Courier
 from ..core.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
 from ..workflows.display import SEARCH_ATTRIBUTES
+from ..workflows.notice import NoticeWorkflow, notices_queue
 
 # Our modules hold no mutable state, and `cryptography` cannot be imported a second time.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
@@ -45,6 +47,20 @@ def build_worker(
         # How long a dead worker's workflows wait before another takes them.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=5),
+    )
+
+
+def build_notifier(temporal: Client, task_queue: str, courier: Courier) -> Worker:
+    return Worker(
+        temporal,
+        task_queue=notices_queue(task_queue),
+        workflows=[NoticeWorkflow],
+        activities=[courier.deliver],
+        workflow_runner=RUNNER,
+        max_cached_workflows=0,
+        max_concurrent_activities=AT_ONCE,
+        max_concurrent_workflow_task_polls=2,
+        max_concurrent_activity_task_polls=1,
     )
 
 

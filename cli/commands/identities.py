@@ -8,9 +8,12 @@ import typer
 
 from ...client import Client, Refused
 from ...client.files import load, read_file, shown, write_file
+from ...client.founding import Founding
 from ...client.home import Home
+from ...client.signer import Signer
 from ...core.documents import decode_text
 from ...core.errors import InvalidInput
+from ...core.ids import TENANT
 from ...core.keys import COMPOSITE, ED25519, PublicKey
 from ...core.model import Name
 from ...core.quotes import device_id, device_in
@@ -76,17 +79,31 @@ def add_identity(
 
 
 def new_identity(
-    new_name: NewName, plain: Plain = False, _name: AsAnyone = None, as_json: Json = False
+    new_name: NewName,
+    plain: Plain = False,
+    first_admin: Annotated[
+        bool, typer.Option("--first-admin", help="Sign what `handoff init` needs.")
+    ] = False,
+    _name: AsAnyone = None,
+    as_json: Json = False,
 ) -> None:
     """It needs no service. The private key never leaves this machine."""
     home = Home()
-    public, key_file = (
-        home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public,
-        home.key_file(new_name),
-    )
+    key = home.ensure_key(new_name, ED25519 if plain else COMPOSITE)
+    public, key_file = key.public, home.key_file(new_name)
+    if first_admin:
+        file = key_file.with_suffix(".first-admin.json")
+        write_file(file, Founding.by(Signer(TENANT, new_name, key)).text(indent=2) + "\n")
+        return show(
+            as_json,
+            {"key_file": str(key_file), "file": str(file), "key_id": public.id},
+            f"The key of {new_name} is {shown(key_file)}. It stays here.",
+            f"Take {shown(file)} to the server within a day, and run there:",
+            f"  handoff init {shlex.quote(file.name)}",
+        )
     public_file = key_file.with_suffix(".pub")
     write_file(public_file, _PublicKeyFile(**public.plain(), name=new_name).text(indent=2) + "\n")
-    show(
+    return show(
         as_json,
         {"key_file": str(key_file), "public_key_file": str(public_file), "key_id": public.id},
         f"The key of {new_name} is {shown(key_file)}, with the id {public.id}.",
@@ -132,14 +149,14 @@ def _table(members: list[Member]) -> list[str]:
         )
         devices = (f"device {device_id(each)}" for each in member.devices)
         kinds = {key.id: f" (passkey at {key.origin})" for key in member.keys if key.origin}
-        notes = dict.fromkeys(member.invitations.values(), " (in a browser)") | kinds | ended
+        notes = dict.fromkeys(member.browser_keys, " (in a browser)") | kinds | ended
         own = (key.id for key in member.keys if key.id not in member.invitations)
         return ", ".join((*(each + notes.get(each, "") for each in own), *devices))
 
     rows = [
         (
             each.name,
-            "revoked" if each.revoked else each.kind,
+            "revoked" if each.revoked else each.kind + " (by login)" * bool(each.login),
             ", ".join(each.roles),
             ", ".join(each.groups),
             keys(each),

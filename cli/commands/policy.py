@@ -32,9 +32,10 @@ from ...core.policy import (
 from ...core.text import quoted
 from ...core.times import span
 from ...core.written import fold
+from ...core.yaml_text import as_yaml
 from ..acting import act
 from ..options import As, Json, SignOnly
-from ..output import as_yaml, columns, show
+from ..output import columns, show
 
 
 def set_policy(

@@ -13,17 +13,22 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client.files import shown
+from ...client.files import load, shown
+from ...client.founding import Founding
 from ...client.home import Home, Local
 from ...client.key_files import is_locked
+from ...client.signer import now
 from ...core.errors import HandoffError, InvalidInput
+from ...core.ids import TENANT
+from ...core.join_codes import JoinCode
 from ...core.model import valid_name
-from ...ledger import Ledger
+from ...core.trust import Trust
+from ...ledger import Ledger, lookups
 from ..options import AsAnyone, Json
-from ..output import announce, columns
+from ..output import announce, columns, show
 from ..stack.embedded import embedded
 from ..stack.errors import CannotRun
-from ..stack.founding import ServiceFiles, keyring_of
+from ..stack.founding import ServiceFiles, keyring_of, set_up
 from ..stack.parts import Footing, connect, pages_at, running_api, running_worker
 from ..stack.serving import listen, until_stopped
 from ..stack.settings import Settings, read_settings
@@ -49,10 +54,13 @@ def up(
         async with embedded(home, settings, admin) as stack:
             local = stack.local
             pages = pages_at(settings, int(local.url.rpartition(":")[2]))
+            is_here = home.key_file(local.identity).exists()
             link = None if settings.public_demo else await _sign_in_link(home, local)
             invitation = f"Open this link to sign in. It works once:\n\n  {link}\n"
             if settings.public_demo:
                 invitation = "This is a public demo: each visitor to the pages gets a sandbox."
+            elif not is_here:
+                invitation = f"{local.identity} signs in with `handoff login`, where their key is."
             elif link is None:
                 invitation = f"For a link to sign in with: {_how_to_run(home)} login"
             rows = [
@@ -61,7 +69,7 @@ def up(
                 ("Temporal UI", local.temporal_ui or "(your own)"),
                 ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
                 ("Home", shown(home.path)),
-                ("You", f"{local.identity}, admin and approver"),
+                ("You" if is_here else "Admin", f"{local.identity}, admin and approver"),
             ]
             announce(
                 as_json,
@@ -70,15 +78,59 @@ def up(
                 *columns(rows, indent="  "),
                 "",
                 invitation,
-                f"Or, in another terminal: {_how_to_run(home)} quickstart my-handoff",
+                *[f"Or, in another terminal: {_how_to_run(home)} quickstart my-handoff"] * is_here,
             )
             await stack.serve_forever()
 
     until_stopped(run())
 
 
+def init(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="From `handoff identity new NAME --first-admin`."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="With no FILE, the admin's name.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """With a FILE, the first admin's private key is never here. Running it again is safe."""
+    files, settings = ServiceFiles(Home()), read_settings()
+    founding = load(Founding, file) if file else None
+    if founding and name:
+        raise InvalidInput("The file says who the first admin is. Leave out --as.")
+
+    async def run() -> tuple[str, Trust]:
+        files.make_folders()
+        with closing(Ledger(files.ledger(settings))) as ledger:
+            is_new = await ledger.read(lookups.trust, TENANT) is None
+            if is_new and founding and founding.enrolment.valid_until < now():
+                raise InvalidInput("The file is over a day old. Make it again; the key stays.")
+            founder, _ = await set_up(files, ledger, founding or (name and valid_name(name)))
+        return founder, files.home.trust(files.home.trust_file)
+
+    founder, trust = asyncio.run(run())
+    if (name or founder) != founder or (
+        founding and founding.enrolment.identity.keys[0] != trust.founder_key
+    ):
+        raise InvalidInput(f"This service was set up before, with another first admin: {founder}.")
+    url, code = pages_at(settings, settings.port), JoinCode.new(trust, None).text
+    is_here = files.home.key_file(founder).exists()
+    show(
+        as_json,
+        {"admin": founder, "url": url, "code": code, "fingerprint": trust.fingerprint},
+        f"The service is set up in {shown(files.home.path)}, with {founder} as its first admin.",
+        *[f"Their key is here too: {shown(files.home.key_file(founder))}"] * is_here,
+        "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
+        f"Then {founder} runs this, where their key is. The code is no secret:",
+        "",
+        f"  handoff join {url} {code}",
+    )
+
+
 def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
-    """It uses the ledger and key in a home that `handoff up` has set up."""
+    """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
     settings = _settings(port)
 
     async def run() -> None:
@@ -91,7 +143,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
 
 
 def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
-    """It uses the ledger and key in a home that `handoff up` has set up."""
+    """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
     settings = read_settings()
 
     async def run() -> None:
@@ -110,7 +162,7 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
         raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
     place = files.ledger(settings)
     if isinstance(place, Path) and not place.exists():
-        raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff up` once.")
+        raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff init`.")
     with closing(Ledger(place, first_poll=0.03)) as ledger:
         keyring = await keyring_of(files, ledger)
         yield Footing(settings, ledger, keyring, await connect(settings.temporal_address, settings))
@@ -120,7 +172,7 @@ async def _sign_in_link(home: Home, local: Local) -> str | None:
     """None if the first admin's key is elsewhere, or locked."""
     file = home.key_file(local.identity)
     try:
-        if is_locked(file):
+        if not file.exists() or is_locked(file):
             return None
         async with Client(
             local.identity, url=local.url, key_file=file, trust_file=home.trust_file, timeout=5

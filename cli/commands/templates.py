@@ -9,9 +9,10 @@ from ...client import Client, Template
 from ...client.templates import template_for
 from ...core import templates
 from ...core.text import quoted
+from ...core.yaml_text import as_yaml
 from ..acting import act
 from ..options import As, Json, SignOnly
-from ..output import as_yaml, columns, show
+from ..output import columns, show
 
 
 def set_template(

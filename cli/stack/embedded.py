@@ -41,6 +41,7 @@ async def embedded(
         # What is likeliest to fail comes first, before anything is created.
         stack.enter_context(_only_one(files))
         listener = stack.enter_context(listen(settings.port))
+        settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         server, address = None, settings.temporal_address
         if address is None:
             binary = await find_temporal(settings)
@@ -69,9 +70,8 @@ def _only_one(files: ServiceFiles) -> Iterator[None]:
     """The system frees the lock when we die, so a SIGKILL leaves nothing to clean up."""
     home = shown(files.home.path)
     lock = FileLock(files.folder / "up.lock", blocking=False)
+    files.make_folders()
     try:
-        files.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files.folder.mkdir(mode=0o700, exist_ok=True)
         lock.acquire()
     except Timeout:
         local = files.home.local()

@@ -1,22 +1,22 @@
 """The service's own files in a home, and the first run that creates them."""
 
 import getpass
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...api.tenants import found
 from ...client.files import shown, write_file
+from ...client.founding import Founding
 from ...client.home import Home
 from ...client.key_files import read_key, usual_passphrase, write_key
 from ...client.signer import Signer
+from ...core.ids import TENANT
 from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
+from ...core.logins import name_from
 from ...core.service_keys import Keyring, ServiceKeys
 from ...ledger import Ledger, lookups
 from .errors import CannotRun
 from .settings import Settings
-
-TENANT = "default"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class ServiceFiles:
     @property
     def folder(self) -> Path:
         return self.home.path / "service"
+
+    def make_folders(self) -> None:
+        try:
+            self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            home = shown(self.home.path)
+            raise CannotRun(f"Cannot use {home}: {error.strerror}. Set HANDOFF_HOME.") from None
 
     def ledger(self, settings: Settings) -> Path | str:
         url = settings.database_url
@@ -43,7 +51,9 @@ class ServiceFiles:
         return key.public
 
 
-async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> tuple[str, Keyring]:
+async def set_up(
+    files: ServiceFiles, ledger: Ledger, admin: str | Founding | None
+) -> tuple[str, Keyring]:
     """Do what is still missing, so a first run that was cut short is finished by the next.
 
     Returns the first admin's name, and the service's keys.
@@ -56,8 +66,11 @@ async def set_up(files: ServiceFiles, ledger: Ledger, admin: str | None) -> tupl
                 f"{shown(home.trust_file)} belongs to a service whose ledger is not here."
                 " Restore the ledger, or set HANDOFF_HOME to another folder."
             )
-        name = admin or _person_at_the_keyboard()
-        founder = Signer(TENANT, name, home.ensure_key(name))
+        if isinstance(admin, Founding):
+            founder = admin
+        else:
+            name = admin or _person_at_the_keyboard()
+            founder = Founding.by(Signer(TENANT, name, home.ensure_key(name)))
         key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
         trust = await found(ledger, founder, ServiceKeys(key=key, log_key=log_key))
     keyring = await keyring_of(files, ledger)  # a shared database may be another home's
@@ -84,4 +97,4 @@ def _person_at_the_keyboard() -> str:
         login = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         login = ""
-    return re.sub(r"[^a-z0-9._-]+", "-", login.lower()).lstrip("._-")[:64] or "admin"
+    return name_from(login) or "admin"

@@ -6,22 +6,24 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 from temporalio.client import Client
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from ...activities import Engine
+from ...activities.delivery import Courier, MailServer
 from ...api import Service, build_app
 from ...api.rate import RateLimit
+from ...core.ids import TENANT
 from ...core.service_keys import Keyring
 from ...core.text import visible
 from ...ledger import Ledger
 from ...web import Site, with_pages
-from ...worker import Follower, Sequencer, build_worker, register_search_attributes
+from ...web.provider import Provider
+from ...worker import Follower, Sequencer, build_notifier, build_worker, register_search_attributes
 from ...workflows import DATA_CONVERTER
 from .errors import CannotRun
-from .founding import TENANT
 from .serving import http_server, url_of
 from .settings import Settings
 
@@ -56,13 +58,14 @@ async def connect(address: str, settings: Settings) -> Client:
 
 @asynccontextmanager
 async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None]:
-    queue = footing.settings.task_queue
+    settings, queue = footing.settings, footing.settings.task_queue
     async with (
         aclosing(_engine(footing.settings)) as engine,
         build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
+        build_notifier(footing.temporal, queue, Courier(footing.ledger, _mail_server(settings))),
     ):
         loops = (
-            Follower(footing.temporal, queue, footing.ledger),
+            Follower(footing.temporal, queue, footing.ledger, pages_at(settings, settings.port)),
             Sequencer(footing.ledger, footing.keyring),
         )
         running = [asyncio.create_task(each.run()) for each in loops]
@@ -114,6 +117,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         api=build_app(service),
         api_url=url,
         tenant=footing.tenant,
+        provider=_provider(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
         is_public_demo=settings.public_demo,
         most_sandboxes=settings.sandboxes,
@@ -125,3 +129,26 @@ def _engine(settings: Settings) -> Engine:
     url, token = settings.opa_url, settings.opa_token
     secret = token.get_secret_value() if token else None
     return Engine(str(url) if url else None, settings.opa_timeout, secret)
+
+
+def _mail_server(settings: Settings) -> MailServer | None:
+    if not (settings.smtp_url and settings.mail_from):
+        return None
+    url = urlsplit(settings.smtp_url.get_secret_value())
+    tls_first = url.scheme == "smtps"
+    port = url.port or (465 if tls_first else 587)
+    user, password = (unquote(each or "") for each in (url.username, url.password))
+    return MailServer(settings.mail_from, url.hostname or "", port, tls_first, user, password)
+
+
+def _provider(settings: Settings) -> Provider | None:
+    if not (settings.oidc_issuer and settings.oidc_client_id):
+        return None
+    secret = settings.oidc_client_secret
+    return Provider(
+        settings.oidc_issuer,
+        settings.oidc_client_id,
+        secret.get_secret_value() if secret else None,
+        settings.oidc_scopes,
+        settings.oidc_groups_claim,
+    )

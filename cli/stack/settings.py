@@ -1,8 +1,11 @@
 """The service's settings. Each is read from a variable: HANDOFF_ and its name in capitals."""
 
+import re
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -11,6 +14,8 @@ from ...core.errors import InvalidInput
 from ...core.ids import TASK_QUEUE
 from ...core.model import explain
 from ...core.times import Duration
+
+_TOGETHER = (("oidc_issuer", "oidc_client_id"), ("smtp_url", "mail_from"))
 
 
 def _rate(text: str) -> str:
@@ -38,6 +43,27 @@ def _origin(url: str | None) -> str | None:
     return url and valid_origin(url.strip().lower().rstrip("/").removesuffix(":443"))
 
 
+def _issuer(url: str) -> str:
+    if not re.fullmatch(r"https://\S+|http://(localhost|127\.0\.0\.1)([:/]\S*)?", url.strip()):
+        raise InvalidInput("write it like https://id.example.com")
+    return url.strip().removesuffix("/.well-known/openid-configuration")
+
+
+def _smtp(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):
+        parts = urlsplit(url.get_secret_value())
+        whole = parts.hostname and parts.port != 0 and parts.path in ("", "/")
+        if parts.scheme in ("smtp", "smtps") and whole and not (parts.query or parts.fragment):
+            return url
+    raise InvalidInput("write it like smtp://USER:PASSWORD@HOST:587, with %40 for an @ in either")
+
+
+def _mail_address(text: str) -> str:
+    from ...core.destinations import valid_mail_address  # also slow to import
+
+    return valid_mail_address(text.strip())
+
+
 def _short(life: timedelta) -> timedelta:
     if life > timedelta(hours=6):  # the grants in a sandbox last for little longer
         raise InvalidInput("must be 6h or less")
@@ -60,6 +86,13 @@ class Settings(BaseSettings):
     opa_url: HttpUrl | None = None
     opa_token: SecretStr | None = None
     opa_timeout: Annotated[float, Field(gt=0, le=10)] = 2
+    oidc_issuer: Annotated[str, AfterValidator(_issuer)] | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str | None = None
+    oidc_groups_claim: str = "groups"
+    smtp_url: Annotated[SecretStr, AfterValidator(_smtp)] | None = None
+    mail_from: Annotated[str, AfterValidator(_mail_address)] | None = None
     temporal_address: str | None = None
     temporal_ui: HttpUrl | None = None
     temporal_namespace: str = "default"
@@ -71,7 +104,12 @@ class Settings(BaseSettings):
 
 def read_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:
         name, _, cause = explain(error.errors()[0])[1].partition(":")
         raise InvalidInput(f"HANDOFF_{name.upper()}:{cause}") from None
+    for pair in _TOGETHER:
+        for given, missing in (pair, pair[::-1]):
+            if getattr(settings, given) and not getattr(settings, missing):
+                raise InvalidInput(f"HANDOFF_{given.upper()} needs HANDOFF_{missing.upper()} too.")
+    return settings

@@ -2,10 +2,14 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from ..authority import Budget
 from ..contract import Reference
+from ..destinations import Destination, Target
 from ..ids import (
     SERVICE,
+    destination_subject,
     erasure_subject,
     grant_id,
     identity_subject,
@@ -15,6 +19,7 @@ from ..ids import (
 )
 from ..keys import KeyId, PublicKey
 from ..model import (
+    Digest,
     GrantId,
     HandoffId,
     Name,
@@ -22,7 +27,7 @@ from ..model import (
 )
 from ..packet import Durations
 from ..policy import Policy
-from ..registry import Devices, GrantTerms, Groups, Identity, Roles
+from ..registry import Devices, GrantTerms, Groups, Identity, Newcomer, Roles
 from ..service_keys import ServiceKeys
 from ..templates import Template
 from ..times import Instant, Seconds
@@ -78,10 +83,13 @@ class Rotate(IdentityCommand):
 
 
 class Invite(IdentityCommand):
-    """Gives a person a key that can do one thing: give way to another, made elsewhere."""
+    """Gives an identity a key that can do one thing: give way to another, made elsewhere."""
 
     verb: Literal["invite"]
     public_key: PublicKey
+    newcomer: Newcomer | None = None
+    replacing: bool = False
+    """Every key that it has by then is revoked from that moment."""
 
 
 class RotateService(Command):
@@ -167,3 +175,30 @@ class ReportChange(Command):
     @property
     def subject(self) -> str:
         return source_subject(self.source)
+
+
+class SetDestination(Command):
+    verb: Literal["set_destination"]
+    destination: Destination
+    target: Digest
+    """Its address and secret are an attachment, so that they stay out of the log."""
+
+    @property
+    def subject(self) -> str:
+        return destination_subject(self.destination.name)
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.target,)
+
+    def require_fitting(self, content: JsonValue) -> None:
+        Target.of(content).require_fit_for(self.destination.kind)
+
+
+class RemoveDestination(Command):
+    verb: Literal["remove_destination"]
+    name: Name
+
+    @property
+    def subject(self) -> str:
+        return destination_subject(self.name)

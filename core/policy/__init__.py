@@ -1,13 +1,16 @@
 """The tenant's signed rules on what needs whose approval. See docs/policy.md."""
 
 from .judging import Matter, Recent, Ruling, judge, mismatch, require_admitted
+from .login import Gives, Login
 from .model import DeviceDemand, Policy, PolicyDraft, PolicyRule, default_policy
 from .quorum import Approval, Need, needed, require_voice, shortfall, vote
-from .workable import require_workable
+from .workable import require_known, require_workable
 
 __all__ = [
     "Approval",
     "DeviceDemand",
+    "Gives",
+    "Login",
     "Matter",
     "Need",
     "Policy",
@@ -20,6 +23,7 @@ __all__ = [
     "mismatch",
     "needed",
     "require_admitted",
+    "require_known",
     "require_voice",
     "require_workable",
     "shortfall",

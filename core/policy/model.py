@@ -27,6 +27,7 @@ from ..quotes import Registers
 from ..text import quoted, visible
 from ..times import Duration, duration, span
 from ..written import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written
+from .login import Login
 
 Judged = Literal["handoffs", "actions"]
 
@@ -234,6 +235,7 @@ class Rules(Written):
     veto: Annotated[tuple[Judged, ...], OneOrMany, AsSet] = ()
     """What the outside engine is asked about."""
     keys: KeyDemands = KeyDemands()
+    login: Login | None = None
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from ..model import InvalidField, Location, group_in
-from ..registry import Member
+from ..registry import Member, Role
 from ..text import nearest
+from .login import Gives
 from .model import Demand, Rules
 from .quorum import Need
 
@@ -14,16 +15,17 @@ def require_workable(policy: Rules, members: Mapping[str, Member]) -> None:
     for kind, index, rule in policy.numbered:
         for key in ("sender", "receiver"):
             for name in getattr(rule.when, key, None) or ():
-                _require_known(name, members, (kind, index, "when", key))
-        if rule.approve:
+                require_known(name, members, policy, (kind, index, "when", key))
+        if rule.approve and not _is_met_by_logins(rule.approve, policy):
             _require_enough(rule.approve, members.values(), (kind, index, "approve"))
     for name in policy.approvers:
-        _require_known(name, members, ("approvers", name))
+        require_known(name, members, policy, ("approvers", name))
 
 
-def _require_known(name: str, members: Mapping[str, Member], where: Location) -> None:
+def require_known(name: str, members: Mapping[str, Member], policy: Rules, where: Location) -> None:
     if group := group_in(name):
         groups = {each for member in members.values() for each in member.groups}
+        groups |= set(policy.login.most.groups if policy.login else ())
         if group not in groups:
             guess = nearest(group, groups)
             mend = f"did you mean {guess}?" if guess else "have someone join it first"
@@ -32,6 +34,12 @@ def _require_known(name: str, members: Mapping[str, Member], where: Location) ->
         guess = nearest(name, members)
         mend = f"did you mean {guess}?" if guess else "enrol it first"
         raise InvalidField(where, f"there is no identity {name}; {mend}")
+
+
+def _is_met_by_logins(demand: Demand, policy: Rules) -> bool:
+    """Nobody knows how many a provider has until they have signed in."""
+    most = policy.login.most if policy.login else Gives()
+    return Role.APPROVER in most.roles and demand.group in (None, *most.groups)
 
 
 def _require_enough(demand: Demand, members: Iterable[Member], where: Location) -> None:

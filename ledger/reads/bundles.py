@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, select
 from ...core.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
 from ...core.envelope import Envelope
 from ...core.events import Event
-from ...core.ids import SERVICE, is_under_policy, policy_subject
+from ...core.ids import LOGIN, SERVICE, is_under_policy, policy_subject
 from .. import lookups
 from ..log import damaged
 from ..lookups import within
@@ -63,7 +63,7 @@ def record_of(
         found += more
         wanted = {subject for each in more for subject in rests_on(each.event)}
         for each in more:
-            if is_under_policy(each.event.subject):
+            if is_under_policy(each.event.subject) or each.event.actor == LOGIN:
                 in_force = versions[
                     bisect(versions, each.position, key=lambda row: row.position) - 1
                 ]

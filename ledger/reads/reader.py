@@ -10,6 +10,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or
 from ...core.attachments import Attachment
 from ...core.authentication import require_usable_key
 from ...core.commands import Signed
+from ...core.logins import lapsed
 from ...core.refusals import Code, refuse
 from ...core.registry import Member
 from ...core.tokens import unauthenticated
@@ -47,6 +48,8 @@ def reader_for(db: Connection, token: Signed) -> Reader:
     if identity is None:
         raise unauthenticated(f"{token.signer} is not enrolled")
     require_usable_key(identity, token.signer_key, datetime.now(UTC))
+    if identity.login and not lookups.Stored(db, token.tenant).is_logged_in(identity):
+        raise lapsed(identity.name)
     return Reader(token, identity)
 
 

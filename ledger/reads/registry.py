@@ -9,9 +9,11 @@ from ...core.grant import Grant
 from ...core.model import GROUP
 from ...core.policy import Policy
 from ...core.registry import Member
-from ...core.replies import GrantStatus, Page
+from ...core.registry_rules import require_admin
+from ...core.replies import Destinations, GrantStatus, Page
 from ...core.templates import Template
 from ...core.times import stamp
+from .. import destinations
 from ..lookups import Stored
 from ..tables import grants, identities, memberships, templates
 from .chains import balances_of
@@ -76,3 +78,8 @@ def list_templates(
         db, reader, templates, select(templates).filter_by(**given(equal)), paging
     )
     return Page[Template](items=tuple(Template.model_validate_json(r.body) for r in rows), **frame)
+
+
+def list_destinations(db: Connection, reader: Reader) -> Destinations:
+    require_admin(reader.identity, "see the destinations")
+    return Destinations(items=tuple(destinations.statuses(db, reader.tenant)))

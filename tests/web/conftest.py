@@ -1,5 +1,5 @@
 import shutil
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -16,12 +16,18 @@ _ONLY_LOOPBACK = [
 ]
 
 
-@pytest.fixture(scope="module")
-async def chromium():
+@asynccontextmanager
+async def launched(*flags):
     others = filter(shutil.which, ("chromium-browser", "google-chrome"))
     path = program(next(others, "chromium"))
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=path, args=_ONLY_LOOPBACK)
+        yield await playwright.chromium.launch(executable_path=path, args=[*_ONLY_LOOPBACK, *flags])
+
+
+@pytest.fixture(scope="module")
+async def chromium():
+    async with launched() as it:
+        yield it
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 /** For Node: a client that finds its files as the `handoff` command does. */
 
-import { readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 
@@ -21,7 +21,10 @@ export function connect(
   if (process.platform !== "win32" && statSync(keyFile).mode & 0o077) {
     throw new InvalidInput(`Others can read the key ${keyFile}. Run chmod 600 on it.`);
   }
-  const local = () => read(join(home, "local.json"), "Run `handoff up`, or set HANDOFF_URL.");
+  const local = () => {
+    const file = join(home, existsSync(join(home, "local.json")) ? "local.json" : "joined.json");
+    return read(file, "Run `handoff up` or `handoff join`, or set HANDOFF_URL.");
+  };
   const client = new Client({
     key,
     timeout,

@@ -251,6 +251,16 @@ export interface components {
              */
             withheld?: boolean;
         };
+        /** Attempt */
+        Attempt: {
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
+            /** Trouble */
+            trouble?: string | null;
+        };
         /**
          * Authority
          * @description The signed form, which expires at an instant.
@@ -646,6 +656,57 @@ export interface components {
              */
             within?: string | null;
         };
+        /** Destination */
+        Destination: {
+            /** Name */
+            name: string;
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "webhook" | "slack" | "email";
+            /**
+             * Audience
+             * @default []
+             */
+            audience?: string[];
+            /**
+             * Occasions
+             * @default []
+             */
+            occasions?: ("approval" | "reminder" | "escalation" | "ending")[];
+        };
+        /** DestinationRemoved */
+        DestinationRemoved: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "destination_removed";
+            /** Name */
+            name: string;
+        };
+        /** DestinationSet */
+        DestinationSet: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "destination_set";
+            destination: components["schemas"]["Destination"];
+        };
+        /** DestinationStatus */
+        DestinationStatus: {
+            destination: components["schemas"]["Destination"];
+            /** Where */
+            where: string;
+            last: components["schemas"]["Attempt"] | null;
+        };
+        /** Destinations */
+        Destinations: {
+            /** Items */
+            items: components["schemas"]["DestinationStatus"][];
+        };
         /** DeviceDemand */
         DeviceDemand: {
             /** Party */
@@ -685,6 +746,13 @@ export interface components {
              */
             type: "enrolled";
             identity: components["schemas"]["Identity"];
+            /**
+             * Invited
+             * @default false
+             */
+            invited?: boolean;
+            /** Login */
+            login?: string | null;
         };
         /**
          * Entry
@@ -752,7 +820,7 @@ export interface components {
             /** Attachments */
             attachments?: "intact" | null;
             /** Fact */
-            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Beat"];
+            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Beat"];
         };
         /** EvidencePolicy */
         EvidencePolicy: {
@@ -809,6 +877,19 @@ export interface components {
              * @default false
              */
             allowlisted?: boolean;
+        };
+        /** Gives */
+        Gives: {
+            /**
+             * Roles
+             * @default []
+             */
+            roles?: components["schemas"]["Role"][];
+            /**
+             * Groups
+             * @default []
+             */
+            groups?: string[];
         };
         /** GrantStatus */
         GrantStatus: {
@@ -925,6 +1006,12 @@ export interface components {
              * @default false
              */
             self_signed?: boolean;
+        };
+        /** Invitee */
+        Invitee: {
+            /** Name */
+            name: string;
+            kind: components["schemas"]["Kind"];
         };
         /**
          * ItemLabel
@@ -1108,6 +1195,19 @@ export interface components {
             /** State Hash */
             state_hash: string | null;
         };
+        /** Login */
+        Login: {
+            /** Groups */
+            groups: {
+                [key: string]: components["schemas"]["Gives"];
+            };
+            /**
+             * Lifetime
+             * @default PT12H
+             * @example 90m
+             */
+            lifetime?: string;
+        };
         /**
          * Member
          * @description An enrolled identity as it stands now.
@@ -1169,6 +1269,8 @@ export interface components {
              * @default []
              */
             devices?: string[];
+            /** Login */
+            login?: string | null;
         };
         /**
          * Moved
@@ -1512,6 +1614,8 @@ export interface components {
              *     }
              */
             keys?: components["schemas"]["KeyDemands"];
+            /** @default null */
+            login?: components["schemas"]["Login"] | null;
             /** Version */
             version: number;
         };
@@ -2160,6 +2264,20 @@ export interface components {
             more: boolean;
         };
         /**
+         * Trust
+         * @description A tenant's first public keys. They must reach a reader apart from any bundle.
+         *
+         *     It never changes: each later key is vouched for by a signature that leads back here.
+         */
+        Trust: {
+            /** Tenant */
+            tenant: string;
+            service: components["schemas"]["ServiceKeys"];
+            founder_key: components["schemas"]["PublicKey"];
+            /** Fingerprint */
+            fingerprint: string;
+        };
+        /**
          * Verdict
          * @enum {string}
          */
@@ -2797,7 +2915,7 @@ export interface components {
         };
         /**
          * Invite
-         * @description Gives a person a key that can do one thing: give way to another, made elsewhere.
+         * @description Gives an identity a key that can do one thing: give way to another, made elsewhere.
          */
         Invite: {
             /** Tenant */
@@ -2821,6 +2939,13 @@ export interface components {
             /** Identity */
             identity: string;
             public_key: components["schemas"]["PublicKey"];
+            /** @default null */
+            newcomer?: components["schemas"]["Newcomer"] | null;
+            /**
+             * Replacing
+             * @default false
+             */
+            replacing?: boolean;
         };
         /** IssueGrant */
         IssueGrant: {
@@ -2845,6 +2970,28 @@ export interface components {
             terms: components["schemas"]["GrantTerms"];
             /** @default null */
             durations?: components["schemas"]["Durations"] | null;
+        };
+        /**
+         * Newcomer
+         * @description What an invitation enrols, where its name is new.
+         */
+        Newcomer: {
+            kind: components["schemas"]["Kind"];
+            /**
+             * Roles
+             * @default []
+             */
+            roles?: components["schemas"]["Role"][];
+            /**
+             * Groups
+             * @default []
+             */
+            groups?: string[];
+            /**
+             * Login
+             * @default null
+             */
+            login?: string | null;
         };
         /**
          * Problem
@@ -3026,6 +3173,29 @@ export interface components {
              * @default null
              */
             cause?: ("incomplete" | "stale" | "misrouted" | "over_privileged" | "insufficient_information") | null;
+        };
+        /** RemoveDestination */
+        RemoveDestination: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "remove_destination";
+            /** Key */
+            key: string;
+            /** Name */
+            name: string;
         };
         /** Renew */
         Renew: {
@@ -3372,6 +3542,30 @@ export interface components {
              */
             at: string;
         };
+        /** SetDestination */
+        SetDestination: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "set_destination";
+            /** Key */
+            key: string;
+            destination: components["schemas"]["Destination"];
+            /** Target */
+            target: string;
+        };
         /** SetPolicy */
         SetPolicy: {
             /** Tenant */
@@ -3565,7 +3759,7 @@ export interface components {
             command: string;
         };
         /** @description A command's payload: RFC 8785 JSON, with fields at their default left out. */
-        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
+        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
     };
     responses: never;
     parameters: never;

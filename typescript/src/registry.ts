@@ -16,8 +16,12 @@ export interface Member {
   person: boolean;
   admin: boolean;
   revoked?: boolean;
+  /** Only the service vouches for it. */
+  byLogin?: boolean;
   keys: Map<string, Key>;
 }
+
+const LOGIN = "login";
 
 export function ensure(holds: unknown, otherwise: string): asserts holds {
   if (!holds) throw new NotVerified(otherwise);
@@ -27,6 +31,7 @@ export class Registry {
   /** Each that the service has had, the present one last. */
   readonly serviceKeys: PublicKey[];
   readonly #trust: Trust;
+  #allowsLogins = false;
   readonly #members = new Map<string, Member>();
 
   constructor(trust: Trust) {
@@ -45,6 +50,7 @@ export class Registry {
     const command = unverified(envelope) as Command;
     ensure(command.tenant === this.#trust.tenant, `it is for the tenant ${command.tenant}`);
     const founding = this.#members.size === 0;
+    if (!founding && command.signer === LOGIN) return this.#vouched(envelope, command);
     const signer = founding ? this.#founder(command) : this.member(command.signer);
     const key = signer.keys.get(command.signer_key);
     ensure(key && at < key.until && !signer.revoked, `its key is not one of ${command.signer}'s`);
@@ -54,6 +60,25 @@ export class Registry {
     await opened(envelope, "command", [key.key]);
     this.#apply(command, signer, at);
     return command;
+  }
+
+  /** The service signs for people who come by a login, and can make no admin of them. */
+  async #vouched(envelope: Envelope, command: Command): Promise<Command> {
+    await opened(envelope, "command", this.serviceKeys.slice(-1));
+    ensure(this.#allowsLogins, "the policy allows no login");
+    if (command.verb === "invite" && command.newcomer?.login) {
+      this.#enrol(command.identity, { person: true, admin: false, byLogin: true, keys: new Map() });
+      this.#add(command.identity, { key: command.public_key, until: Infinity, invitation: true });
+    } else {
+      const ours = command.verb === "amend" && this.member(command.identity).byLogin;
+      ensure(ours, "a login vouches only for its own people");
+    }
+    return command;
+  }
+
+  #enrol(name: string, member: Member): void {
+    ensure(name !== LOGIN && !this.#members.has(name), "that name is enrolled already");
+    this.#members.set(name, member);
   }
 
   #founder(command: Command): Member {
@@ -73,8 +98,7 @@ export class Registry {
     switch (command.verb) {
       case "enrol":
         requireAdmin();
-        ensure(!this.#members.has(command.identity.name), "that name is enrolled already");
-        this.#members.set(command.identity.name, memberOf(command.identity));
+        this.#enrol(command.identity.name, memberOf(command.identity));
         break;
       case "amend": {
         requireAdmin();
@@ -84,7 +108,12 @@ export class Registry {
         break;
       }
       case "invite":
-        requireAdmin(command.identity === command.signer);
+        requireAdmin(command.identity === command.signer && !command.replacing);
+        if (command.newcomer)
+          this.#enrol(command.identity, memberOf({ ...command.newcomer, keys: [] }));
+        for (const id of command.replacing ? this.member(command.identity).keys.keys() : []) {
+          this.#end(command.identity, id, -Infinity);
+        }
         this.#add(command.identity, { key: command.public_key, until: Infinity, invitation: true });
         break;
       case "rotate":
@@ -101,6 +130,10 @@ export class Registry {
       case "revoke_identity":
         requireAdmin();
         this.member(command.identity).revoked = true;
+        break;
+      case "set_policy":
+        requireAdmin();
+        this.#allowsLogins = !!command.policy.login;
         break;
       case "rotate_service":
         requireAdmin();
@@ -122,7 +155,7 @@ export class Registry {
   }
 }
 
-function memberOf({ kind, roles = [], keys }: Schemas["Identity"]): Member {
+function memberOf({ kind, roles = [], keys }: Omit<Schemas["Identity"], "name">): Member {
   return {
     person: kind === "person",
     admin: roles.includes("admin"),

@@ -2,6 +2,7 @@
 
 import "./commands.js";
 import { toast } from "./forms.js";
+import "./inviting.js";
 import { refilter, stayCurrent } from "./live.js";
 import "./runs.js";
 import "./sandbox.js";

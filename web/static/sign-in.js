@@ -58,7 +58,8 @@ async function readLink() {
   byId("invited-name").textContent = invited.name;
   byId("keep-a-key").hidden = !invited.mayKeepAKey;
   byId("has-a-passkey").hidden = !invited.passkeys.length;
-  byId("invited").append(byId("kept-keys"));
+  byId("replacing").hidden = !invited.isReplacing;
+  if (!invited.isReplacing) byId("invited").append(byId("kept-keys"));
   byId("known").hidden = true;
   byId("invited").hidden = false;
 }

@@ -43,6 +43,13 @@ def upgrade() -> None:
         _required("position", sa.BigInteger),
         *_text("name", "kind", "body"),
     )
+    _of_tenant(
+        "destinations",
+        ["tenant", "name"],
+        _required("position", sa.BigInteger),
+        *_text("name", "body"),
+        sa.Column("last", sa.Text),
+    )
     _of_tenant("memberships", ["tenant", "team", "identity"], *_text("team", "identity"))
     _of_tenant("public_keys", ["tenant", "id"], *_text("id", "identity", "handle"))
     _of_tenant(

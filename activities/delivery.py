@@ -1,0 +1,126 @@
+"""Delivering one notice. No failure quotes an address, or what its server said."""
+
+import asyncio
+import json
+import smtplib
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.message import Message
+
+import httpx2
+from standardwebhooks import Webhook
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from ..core.destinations import Attempt, Channel, Target
+from ..ledger import Ledger, destinations
+from ..ledger.destinations import Delivery
+from . import messages
+
+PATIENCE = 15  # seconds
+AT_ONCE = 32
+_THREADS = ThreadPoolExecutor(AT_ONCE)  # so that a silent mail server takes none of the shared ones
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True)
+class MailServer:
+    sender: str
+    host: str
+    port: int
+    tls_first: bool = False
+    user: str | None = None
+    password: str = field(default="", repr=False)
+
+    def send(self, mail: Message, to: str) -> None:
+        """Beyond loopback it insists on TLS."""
+        if self.tls_first:
+            tls = ssl.create_default_context()
+            server: smtplib.SMTP = smtplib.SMTP_SSL(
+                self.host, self.port, timeout=PATIENCE, context=tls
+            )
+        else:
+            server = smtplib.SMTP(self.host, self.port, timeout=PATIENCE)
+        with server:
+            if not self.tls_first and self.host not in _LOOPBACK:
+                server.starttls(context=ssl.create_default_context())
+            if self.user:
+                server.login(self.user, self.password)
+            server.send_message(mail, self.sender, [to])
+
+
+@dataclass(frozen=True)
+class Courier:
+    ledger: Ledger
+    mail: MailServer | None
+
+    @activity.defn
+    async def deliver(self, delivery: Delivery) -> None:
+        tenant, name = delivery.tenant, delivery.destination
+        if not (found := await self.ledger.read(destinations.find, tenant, name)):
+            return  # it has been removed since
+        (destination, target), trouble = found, None
+        try:
+            if destination.kind == "email":
+                await self._mail(delivery, target)
+            else:
+                await _post(delivery, destination.kind, target)
+        except ApplicationError as error:
+            trouble = error
+        attempt = Attempt(at=datetime.now(UTC), trouble=trouble and trouble.message)
+        await self.ledger.write(destinations.note, tenant, name, attempt)
+        if trouble:
+            raise trouble
+
+    async def _mail(self, delivery: Delivery, target: Target) -> None:
+        if self.mail is None:
+            raise ApplicationError("the worker has no HANDOFF_SMTP_URL")
+        mail = messages.for_mail(delivery.notice, delivery.id, self.mail.sender, target.address)
+        try:
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(_THREADS, self.mail.send, mail, target.address)
+        except smtplib.SMTPRecipientsRefused as no:
+            ((code, _),) = no.recipients.values()
+            said = f"the mail server refused the address, with {code}"
+            raise ApplicationError(said, non_retryable=code >= 500) from None
+        except smtplib.SMTPResponseException as no:
+            raise ApplicationError(f"the mail server answered {no.smtp_code}") from None
+        except smtplib.SMTPNotSupportedError:
+            raise ApplicationError("the mail server offers no STARTTLS, or no login") from None
+        except OSError as error:
+            raise _unreachable("the mail server", error) from None
+
+
+async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
+    form = messages.for_slack if kind == "slack" else messages.for_a_webhook
+    body, headers = json.dumps(form(delivery.notice)), {"Content-Type": "application/json"}
+    if target.secret:
+        now = datetime.now(UTC)
+        headers |= {
+            "webhook-id": delivery.id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Webhook(target.secret).sign(delivery.id, now, body),
+        }
+    tls = target.address.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        async with (
+            asyncio.timeout(PATIENCE),
+            httpx2.AsyncClient(
+                verify=tls, trust_env=target.where not in _LOOPBACK, timeout=None
+            ) as http,
+            http.stream("POST", target.address, content=body, headers=headers) as response,
+        ):
+            status = response.status_code  # its body is never read
+    except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+        raise _unreachable("it", error) from None
+    if 300 <= status < 400:
+        raise ApplicationError(f"it answered {status}; no redirect is followed", non_retryable=True)
+    if status >= 400:
+        raise ApplicationError(f"it answered {status}", non_retryable=status == 410)
+
+
+def _unreachable(what: str, error: Exception) -> ApplicationError:
+    why = "its certificate" if "CERTIFICATE" in str(error) else type(error).__name__
+    return ApplicationError(f"{what} cannot be reached ({why})")

@@ -1,0 +1,64 @@
+"""A notice in each channel's form. An agent's words stay text in every one."""
+
+import html
+from email.header import Header
+from email.message import Message
+from email.mime.text import MIMEText
+from email.utils import format_datetime
+from typing import Any
+
+from ..core.notices import Notice
+from ..core.times import spoken
+
+
+def for_a_webhook(notice: Notice) -> dict[str, Any]:
+    data = notice.model_dump(mode="json")
+    return {"type": data.pop("type"), "timestamp": data.pop("at"), "data": data}
+
+
+def for_slack(notice: Notice) -> dict[str, Any]:
+    """Only `text` and `mrkdwn` can mention or link, so no agent's words go there."""
+    lines = [notice.headline, *_details(notice)]
+    said = {
+        "type": "plain_text",
+        "text": html.escape("\n".join(lines), quote=False),
+        "emoji": False,
+    }
+    link = f"<{notice.link}|Open it>"
+    return {
+        "text": f"{notice.headline}. {link}",
+        "blocks": [
+            {"type": "section", "text": said},
+            {"type": "section", "text": {"type": "mrkdwn", "text": link}},
+        ],
+        "unfurl_links": False,
+    }
+
+
+def for_mail(notice: Notice, id_: str, sender: str, to: str) -> Message:
+    lines = [f"{notice.headline}.", "", notice.link, "", *_details(notice), ""]
+    mail = MIMEText("\n".join(lines), "plain", "utf-8")
+    # Encoded whole, so that no encoded word within it is ever decoded.
+    subject = Header(
+        ": ".join(filter(None, (notice.headline, notice.about))), "utf-8", header_name="Subject"
+    )
+    headers = {
+        "From": f"Handoff Workbench <{sender}>",
+        "To": to,
+        "Subject": subject.encode(),
+        "Date": format_datetime(notice.at),
+        "Message-ID": f"<{id_}@{sender.partition('@')[2]}>",  # the same at each try
+        "Auto-Submitted": "auto-generated",
+    }
+    for name, value in headers.items():
+        mail[name] = value
+    return mail
+
+
+def _details(notice: Notice) -> list[str]:
+    rows = {
+        "In the agent's words": notice.about,
+        "For": ", ".join(notice.people[:20]) + " and more" * (len(notice.people) > 20),
+        "Until": notice.due and spoken(notice.due),
+    }
+    return [f"{label}: {value}" for label, value in rows.items() if value]

@@ -1,0 +1,74 @@
+"""Invitations, and all that a machine needs before it has a key of its own."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+
+from ..core import batch as wire
+from ..core import limits
+from ..core.errors import InvalidInput
+from ..core.keys import KeyId
+from ..core.refusals import Code, refuse
+from ..core.replies import Invitation, Invitee
+from ..core.trust import Trust
+from ..ledger import invitations, lookups
+from .openapi import body_of
+from .responses import documented, read_body, reply
+from .service import TheService
+
+router = APIRouter(prefix="/v1", tags=["Joining"])
+
+
+@router.post(
+    "/invitations",
+    response_model=Invitation,
+    responses=documented(409, 413, 422),
+    openapi_extra=body_of(wire.Request),
+)
+async def invite(request: Request, service: TheService) -> Response:
+    """Leave a signed `invite` here, for a one-time link or code.
+
+    It applies only when it is taken up. It ends the same identity's earlier one.
+    """
+    with service.rate.refusals_counted(request):
+        kept = await service.ledger.write(invitations.keep, await _batch_in(request))
+    service.rate.count(kept.tenant, kept.signer)
+    return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=kept.valid_until))
+
+
+@router.get("/invitations/{key}", response_model=Invitee, responses=documented(404))
+async def get_invitee(key: KeyId, request: Request, service: TheService) -> Response:
+    """Whom the invitation with that key is for. This does not use it up."""
+    service.rate.count_stranger(request)
+    return reply(await service.ledger.read(invitations.invitee, key))
+
+
+@router.post(
+    "/invitations/{key}",
+    response_model=Invitee,
+    responses=documented(404, 409, 413, 422),
+    openapi_extra=body_of(wire.Request),
+)
+async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
+    """Send the `rotate` by which that key gives way. It and the `invite` apply, or neither."""
+    service.rate.count_stranger(request)
+    batch, invitee = await _batch_in(request), await service.ledger.read(invitations.invitee, key)
+    if batch.first.signer_key != key:
+        raise InvalidInput("the command is not signed by that invitation's key")
+    await service.ledger.write(invitations.take_up, batch)
+    return reply(invitee)
+
+
+@router.get("/trust/{pin}", response_model=Trust, responses=documented(404))
+async def get_trust(
+    pin: Annotated[str, Path(pattern="^[0-9a-f]{40,64}$")], request: Request, service: TheService
+) -> Response:
+    """The trust file whose fingerprint begins with these digits. Check that it does."""
+    service.rate.count_stranger(request)
+    if trust := await service.ledger.read(lookups.trust_pinned_by, pin):
+        return reply(trust)
+    raise refuse(Code.NOT_FOUND, "that code is not for this service", "Check the address.")
+
+
+async def _batch_in(request: Request) -> wire.Batch:
+    return wire.read_batch(await read_body(request, limits.TOKEN_REQUEST_BYTES))

@@ -1,0 +1,51 @@
+"""People who come by a login. The service signs for them, within the policy's `login`."""
+
+import re
+
+from . import commands
+from .encoding import canonical, digest
+from .ids import LOGIN
+from .policy import Policy
+from .refusals import Code, Refused, refuse
+from .registry import Kind, Member
+from .service_keys import ServiceKeys
+
+
+def login_of(issuer: str, subject: str) -> str:
+    """Who someone is. A name or a mail address can pass to another person, and this cannot."""
+    return digest(canonical([issuer, subject]))
+
+
+def name_from(text: str) -> str:
+    """The nearest valid name, which may be empty."""
+    return re.sub(r"[^a-z0-9._-]+", "-", text.partition("@")[0].lower()).strip("._-")[:56]
+
+
+def voucher(service: ServiceKeys) -> Member:
+    return Member(name=LOGIN, kind=Kind.AGENT, keys=(service.key,))
+
+
+def require_within_the_policy(
+    command: commands.Command, policy: Policy | None, member: Member | None
+) -> None:
+    """All that `LOGIN` may sign. `member` is the identity that the command names."""
+    match command:
+        case commands.Invite(newcomer=new) if new and new.login and new.kind is Kind.PERSON:
+            roles, groups = new.roles, new.groups
+        case commands.Amend(add_devices=(), drop_devices=()) if member and member.login:
+            roles, groups = command.add_roles, command.join
+        case _:
+            raise _beyond()
+    most = policy.login.most if policy and policy.login else None
+    if most is None or {*roles} - {*most.roles} or {*groups} - {*most.groups}:
+        raise _beyond()
+
+
+def lapsed(name: str) -> Refused:
+    advice = "Sign in to the pages again, through your organisation."
+    return refuse(Code.UNAUTHENTICATED, f"the login of {name} has run out", advice)
+
+
+def _beyond() -> Refused:
+    detail = "a login vouches only for its own people, with the roles and groups in the policy"
+    return refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")

@@ -1,0 +1,77 @@
+"""Destinations, and the notices that an event has for them."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, delete, select, update
+
+from ..core.attachments import Attachment
+from ..core.destinations import Attempt, Destination, DestinationStatus, Target
+from ..core.events import DestinationSet, Event
+from ..core.grant import Grant
+from ..core.ids import destination_subject
+from ..core.model import Frozen
+from ..core.notices import Notice, greeting, notice_of, occasion_of, people_for
+from .lookups import Stored
+from .tables import attachments, destinations, events
+
+
+class Delivery(Frozen):
+    """One notice for one destination. It passes through Temporal, so it holds no address."""
+
+    id: str
+    tenant: str
+    destination: str
+    notice: Notice
+
+
+def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[Delivery]:
+    body = db.scalars(select(events.c.body).filter_by(tenant=tenant, position=position)).one()
+    event, stored = Event.model_validate_json(body), Stored(db, tenant)
+    if isinstance(event.fact, DestinationSet):
+        names = [event.fact.destination.name]
+        notice = greeting(event, names[0], origin)
+    else:
+        matter = stored.subject(event.subject)
+        if matter is None or isinstance(matter, Grant) or not (why := occasion_of(event, matter)):
+            return []
+        people = people_for(why, matter, stored.roster(), datetime.now(UTC))
+        notice = notice_of(why, event, matter, people, origin)
+        known = (each.destination for each in statuses(db, tenant))
+        names = [each.name for each in known if each.wants(why, people)]
+    # A webhook's id may hold no dot.
+    ids = (f"notice_{event.hash[7:31]}_{name.replace('.', '+')}" for name in names)
+    return [
+        Delivery(id=id_, tenant=tenant, destination=name, notice=notice)
+        for id_, name in zip(ids, names, strict=True)
+    ]
+
+
+def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:
+    rows = db.execute(select(destinations).filter_by(tenant=tenant).order_by("name")).all()
+    return [
+        DestinationStatus(
+            destination=Destination.model_validate_json(row.body),
+            where=_target(db, tenant, row.name).where,
+            last=Attempt.model_validate_json(row.last) if row.last else None,
+        )
+        for row in rows
+    ]
+
+
+def find(db: Connection, tenant: str, name: str) -> tuple[Destination, Target] | None:
+    body = db.scalar(select(destinations.c.body).filter_by(tenant=tenant, name=name))
+    return (Destination.model_validate_json(body), _target(db, tenant, name)) if body else None
+
+
+def note(db: Connection, tenant: str, name: str, attempt: Attempt) -> None:
+    db.execute(update(destinations).filter_by(tenant=tenant, name=name).values(last=attempt.text()))
+
+
+def forget(db: Connection, tenant: str, name: str) -> None:
+    db.execute(delete(destinations).filter_by(tenant=tenant, name=name))
+    db.execute(delete(attachments).filter_by(tenant=tenant, subject=destination_subject(name)))
+
+
+def _target(db: Connection, tenant: str, name: str) -> Target:
+    query = select(attachments.c.body).filter_by(tenant=tenant, subject=destination_subject(name))
+    return Target.of(Attachment.model_validate_json(db.scalars(query).one()).content)

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+
+from ..programs import run, run_json
+
+
+@pytest.fixture
+def founding(tmp_path):
+    def of(name):
+        elsewhere = {"HANDOFF_HOME": str(tmp_path / name)}
+        return run_json(["identity", "new", name, "--first-admin"], **elsewhere)["file"]
+
+    return of
+
+
+def test_it_can_be_run_again_and_never_changes_the_first_admin(founding, tmp_path):
+    anas, url = founding("ana"), {"HANDOFF_PUBLIC_URL": "https://handoffs.example.com/"}
+    signed = json.loads((tmp_path / anas).read_text())
+    signed["founding"][1]["signatures"] = signed["founding"][0]["signatures"]
+    (tmp_path / "changed.json").write_text(json.dumps(signed))
+    assert "changed since it was signed" in run(["init", tmp_path / "changed.json"], 2).stderr
+    assert "the right file?" in run(["init", tmp_path / "ana/keys/ana.key"], 2).stderr
+    assert not (tmp_path / "home").exists()
+
+    first = run_json(["init", anas], **url)
+    assert (first["admin"], first["url"]) == ("ana", "https://handoffs.example.com")
+    assert run_json(["init"], **url) == first
+    assert "another first admin: ana" in run(["init", founding("eve")], 2).stderr
+
+
+def test_with_no_file_the_admins_key_is_made_here_and_it_says_so():
+    assert "Their key is here too" in run(["init", "--as", "ana"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"OIDC_ISSUER": "https://id.example"}, "needs HANDOFF_OIDC_CLIENT_ID"),
+        ({"OIDC_ISSUER": "http://id.example", "OIDC_CLIENT_ID": "x"}, "HANDOFF_OIDC_ISSUER: "),
+        ({"SMTP_URL": "smtp://u:ses/ame@host", "MAIL_FROM": "a@b"}, "HANDOFF_SMTP_URL: "),
+        ({"SMTP_URL": "smtp://u:sesame@host"}, "needs HANDOFF_MAIL_FROM"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_no_password_is_shown(settings, words):
+    said = run(["init"], 2, **{f"HANDOFF_{name}": it for name, it in settings.items()}).stderr
+    assert words in said
+    assert "ses" not in said.replace("HANDOFF", "")

@@ -1,0 +1,258 @@
+"""Signing in through a provider: a real one, and one that misbehaves."""
+
+import asyncio
+import json
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from joserfc import jwt
+from joserfc.jwk import ECKey, OctKey
+from pydantic import SecretStr
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from handoff_workbench.client import InvalidInput, Refused
+from handoff_workbench.client.signer import Signer
+from handoff_workbench.core.bundle import read_bundle
+from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.bundle_report import taken_on_trust
+from handoff_workbench.core.policy import PolicyDraft
+
+from ..outside import Receiver, free_port
+from ..programs import running
+from ..tenant import SERVICE
+from ..typescript.test_formats import checked
+from .people import signed, text_of
+
+GROUPS = {"Finance Team": {"roles": "approver", "groups": "finance"}, "Staff": {}}
+BY_FINANCE = [{"name": "finance", "approve": {"group": "finance"}}]
+CLIENT = {"oidc_client_id": "workbench", "oidc_client_secret": SecretStr("s3/cr+t")}
+
+
+async def allow_logins(live, lifetime="12h", **more):
+    login = {"groups": GROUPS, "lifetime": lifetime}
+    await live.tenant.set_policy(login=login, handoffs=BY_FINANCE, **more)
+
+
+async def names(live):
+    return {each.name for each in await live.client("admin").identities()}
+
+
+@pytest.mark.slow
+async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, with_node, tmp_path):
+    await allow_logins(live)
+    port = free_port()
+    origin = await live.pages(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
+    shutil.copy(Path(__file__).with_name("provider.mjs"), tmp_path)
+    (tmp_path / "groups.json").write_text(json.dumps({"fay": ["Finance Team", "Staff"]}))
+    fay, (first, second) = await window(), [await live.do(live.tenant.creating()) for _ in "ab"]
+    fay.origin = origin
+    with ExitStack() as provider:
+        line = f"cd {tmp_path} && node provider.mjs {port} {origin}/sign-in/callback"
+        assert "ready\n" in provider.enter_context(running(line))
+        await fay.go(f"/handoffs/{first.id}/request")
+        await fay.press("Sign in through your organisation", role="link")
+        await fay.page.locator("[name=login]").fill("fay")
+        await fay.page.locator("[name=password]").fill("any")
+        await fay.press("Sign-in")
+        await fay.press("Continue")
+        await fay.sees("Welcome, fay")
+        assert "fay" not in await names(live)
+        await fay.press("Create a passkey")
+        await fay.press("Approve", exact=True)
+        await live.reaches(first, "offered")
+
+        (tmp_path / "groups.json").write_text(json.dumps({"fay": ["Staff"]}))
+        await fay.press("Sign out")
+        await fay.press("Sign in through your organisation", role="link")
+        await fay.sees("Nothing waits for you")
+        await fay.go(f"/handoffs/{second.id}/request")
+        await fay.sees("There is nothing here")
+    await fay.go("/sign-in/provider")
+    await fay.sees("provider does not answer")
+
+    bundle = read_bundle(await (await live.client("admin").get(first.id)).export())
+    on_trust = taken_on_trust(check_export(bundle, live.tenant.trust))
+    assert "the keys and roles of fay, for which only a login vouches" in on_trust
+    assert (await checked(live.tenant.trust, bundle))[0]["approvers"] == ["fay"]
+
+
+class Misbehaving(Receiver):
+    """It says of everyone what a test has it say."""
+
+    def __init__(self):
+        super().__init__()
+        self.key = ECKey.generate_key(auto_kid=True)
+        self.signs_with, self.claims, self.metadata = ("ES256", self.key), {}, {}
+
+    async def _answer(self, scope, receive, send):
+        request, issuer = Request(scope, receive), self.url("")
+        claims = {"iss": issuer, "aud": "workbench", "sub": "1", "preferred_username": "Fay"}
+        claims |= {
+            "iat": int(time.time()),
+            "exp": int(time.time()) + 60,
+            "groups": ["Finance Team"],
+        }
+        claims["nonce"] = parse_qs((await request.body()).decode()).get("code", [""])[0]
+        (algorithm, key), ends = (
+            self.signs_with,
+            ("authorization_endpoint", "token_endpoint", "jwks_uri"),
+        )
+        answers = {
+            "/token_endpoint": {
+                "id_token": jwt.encode({"alg": algorithm}, claims | self.claims, key)
+            },
+            "/jwks_uri": {"keys": [self.key.as_dict(private=False)]},
+        }
+        metadata = {"issuer": issuer} | {each: f"{issuer}/{each}" for each in ends} | self.metadata
+        await JSONResponse(answers.get(request.url.path, metadata))(scope, receive, send)
+
+
+@pytest.fixture
+async def provider():
+    it = Misbehaving()
+    await it.up()
+    yield it
+    await it.down()
+
+
+@pytest.fixture
+async def origin(live, provider):
+    await allow_logins(live)
+    return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
+
+
+async def log_in(it, **changes):
+    """The provider puts the code in as the nonce."""
+    left = await it.http.get("/sign-in/provider")
+    if left.status_code != 303:
+        return left
+    asked = parse_qs(urlsplit(left.headers["location"]).query)
+    it.answer = {"state": asked["state"][0], "code": asked["nonce"][0]} | changes
+    return await it.http.get("/sign-in/callback", params=it.answer)
+
+
+@pytest.fixture
+async def fay(live, person):
+    it = await person()
+    (await it.join((await log_in(it)).headers["location"])).raise_for_status()
+    it.signer = Signer(live.tenant.name, "fay", it.key)
+    return it
+
+
+@pytest.mark.parametrize(
+    ("defect", "words"),
+    [
+        ({"claims": {"aud": "another"}}, "token is not valid"),
+        ({"claims": {"iss": "https://evil.example"}}, "token is not valid"),
+        ({"claims": {"exp": 1}}, "token is not valid"),
+        ({"claims": {"nonce": "old"}}, "token is not valid"),
+        ({"claims": {"sub": ""}}, "token is not valid"),
+        ({"signs_with": ("ES256", ECKey.generate_key())}, "token is not valid"),
+        ({"signs_with": ("HS256", OctKey.import_key("s3/cr+t" * 8))}, "token is not valid"),
+        ({"claims": {"groups": ["Others"]}}, "none of the groups"),
+        ({"claims": {"preferred_username": "omar"}}, "no login takes that over"),
+        ({"metadata": {"issuer": "https://evil.example"}}, "calls itself"),
+        ({"metadata": {"jwks_uri": None}}, "cannot be read"),
+    ],
+)
+async def test_a_bad_answer_is_named_and_enrols_nobody(live, provider, person, defect, words):
+    vars(provider).update(defect)
+    it, before = await person(), live.tenant.record()
+    answer = await log_in(it)
+    assert (answer.is_error, words in text_of(answer.text)) == (True, True), answer.text
+    assert live.tenant.record() == before
+    await it.page("/", 303)
+
+
+async def test_an_answer_counts_once_and_only_in_the_browser_that_asked(fay, person):
+    assert "too old" in (await log_in(fay, state="other")).text
+    assert "access_denied" in (await log_in(fay, error="access_denied")).text
+    assert (await log_in(fay)).headers["location"] == "/"
+    for it in (fay, await person()):
+        assert "too old" in (await it.http.get("/sign-in/callback", params=fay.answer)).text
+
+
+async def test_a_login_alone_reads_and_gets_no_key(live, fay, person):
+    handoff, thief, before = (
+        await live.tenant.reach("created"),
+        await person(),
+        live.tenant.record(),
+    )
+    assert (await log_in(thief)).headers["location"] == "/"
+    assert live.tenant.record() == before
+    draft = await thief.draft(f"/handoffs/{handoff.id}/request", verb="approve")
+    sent = await thief.http.post("/v1/commands", content=signed(draft, thief.key).text())
+    assert sent.json()["code"] == "bad_signature"
+    assert (await fay.do(f"/handoffs/{handoff.id}/request", verb="approve"))["state"] == "offered"
+
+
+@pytest.mark.on_both_databases
+@pytest.mark.parametrize("left", [["Staff"], []])
+async def test_leaving_a_group_takes_the_right_away_at_the_next_sign_in(live, provider, fay, left):
+    handoff, provider.claims = await live.tenant.reach("created"), {"groups": left}
+    assert (await log_in(fay)).is_error == (not left)
+    code = "not_allowed" if left else "unauthenticated"
+    await live.tenant.refused(live.tenant.signing(fay.signer, "approve", handoff), code)
+    provider.claims = {"preferred_username": "renamed"}
+    await log_in(fay)
+    await live.tenant.accepted(live.tenant.signing(fay.signer, "approve", handoff))
+
+
+async def test_with_no_new_sign_in_the_right_ends_with_the_lifetime(live, fay):
+    await allow_logins(live, "3s")
+    await fay.page("/", 303)  # each was worked out by the policy before
+    await log_in(fay)
+    await fay.page("/")
+    await asyncio.sleep(3)
+    handoff = await live.tenant.reach("created")
+    no = await live.tenant.refused(
+        live.tenant.signing(fay.signer, "approve", handoff), "unauthenticated"
+    )
+    assert no.detail == "the login of fay has run out"
+    await fay.page("/", 303)
+    assert "run out" in (await fay.http.post("/sign-in", json=await fay.answer_a_challenge())).text
+
+
+async def test_a_policy_can_demand_an_admins_signature_and_a_revocation_holds(live, fay):
+    await allow_logins(live, keys={"approvers": "admin_signed"})
+    handoff = await live.tenant.reach("created")
+    await live.tenant.refused(live.tenant.signing(fay.signer, "approve", handoff), "weak_key")
+    with pytest.raises(Refused, match="from a login"):
+        await live.client("admin").amend("fay", add_roles=["admin"])
+    await live.client("admin").revoke("fay", "She left")
+    assert "is revoked" in (await log_in(fay)).text
+
+
+async def test_two_people_of_one_name_are_two_identities(live, provider, fay, person):
+    provider.claims, other = {"sub": "2"}, await person()
+    await other.join((await log_in(other)).headers["location"])
+    assert len([name for name in await names(live) if name.startswith("fay")]) == 2
+
+
+async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay):
+    tenant, key = live.tenant, live.tenant.stranger("x", "Ed25519").key.public
+    service, new = (
+        Signer(tenant.name, "login", SERVICE.key),
+        {"kind": "person", "login": "sha256:" + "0" * 64},
+    )
+    for verb, fields in [
+        ("invite", {"identity": "x", "public_key": key, "newcomer": new | {"roles": "admin"}}),
+        ("invite", {"identity": "x", "public_key": key, "newcomer": new | {"groups": "legal"}}),
+        ("invite", {"identity": "x", "public_key": key, "newcomer": {"kind": "person"}}),
+        ("invite", {"identity": "fay", "public_key": key}),
+        ("amend", {"identity": "fay", "add_roles": "auditor"}),
+        ("amend", {"identity": "ana", "add_roles": "approver"}),
+        ("revoke_identity", {"identity": "fay", "reason": "No"}),
+    ]:
+        await tenant.refused(service.command(verb, **fields), "not_allowed")
+    await tenant.set_policy()
+    await tenant.refused(
+        service.command("invite", identity="x", public_key=key, newcomer=new), "not_allowed"
+    )
+    with pytest.raises(InvalidInput, match="no login makes an admin"):
+        PolicyDraft.of({"login": {"groups": {"IT": {"roles": "admin"}}}})

@@ -1,0 +1,106 @@
+"""The admin's page: who and what the tenant has; inviting and revoking."""
+
+from collections import defaultdict
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from sqlalchemy import Connection
+
+from ..client import Client
+from ..client.signer import now
+from ..client.team import invitation, life_of
+from ..core.authority.words import facets
+from ..core.errors import InvalidInput
+from ..core.join_codes import JoinCode
+from ..core.model import valid_name
+from ..core.registry import Role
+from ..core.registry_rules import require_admin
+from ..core.yaml_text import as_yaml
+from ..ledger import lookups, reads
+from ..ledger.lookups import Stored
+from ..ledger.reads import Paging, Reader
+from .drafting import drafted, to_sign
+from .forms import TheForm, blaming
+from .moves import reason_in
+from .new_keys import NewKey
+from .rendering import render
+from .visit import TheVisit
+
+router = APIRouter(prefix="/admin")
+
+_MOST = 200  # of each list
+
+
+@router.get("")
+async def show_admin(request: Request, visit: TheVisit, q: str = "") -> Response:
+    return render(request, "admin.html", **await visit.read(_overview, q[:100].strip().lower()))
+
+
+@router.post("/revoke")
+async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
+    reason, key = reason_in(form), form.optional("public_key")
+    with blaming("reason"):
+        batch = await drafted(visit, lambda it: it.revoke(form["what"], reason, public_key=key))
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+
+
+@router.post("/invite")
+async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
+    """The browser has made the invitation's key, and keeps its secret from us."""
+    require_admin(visit.me, "invite another")
+    with blaming("name"):
+        name = valid_name(form.required("name", "Give a name, such as omar."))
+    with blaming("expires"):
+        life = life_of(form.optional("expires") or "24h")
+    with blaming("groups"):
+        groups = [valid_name(each) for each in form.words("groups")]
+    roles = [role for role in Role if form[f"role.{role}"]]
+    wanted = {"kind": form["kind"], "roles": roles, "groups": groups}
+    key = NewKey(ed25519=form["ed25519"]).plain_key()
+    known = await visit.read(lambda db, reader: lookups.identity(db, reader.tenant, name))
+
+    async def work(client: Client) -> None:
+        signer = client._session.signer
+        if known and form["existing"] == "add":
+            command = signer.command("invite", identity=name, public_key=key)
+        elif known and form["existing"] != "replace":
+            raise InvalidInput(f"{name} is enrolled already. Use the buttons beside their name.")
+        else:
+            (command,) = invitation(signer, name, known, wanted, key, life).commands
+        await client._connection.send(command)
+
+    with blaming("name"):
+        batch = await drafted(visit, work)
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key))
+
+
+def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
+    require_admin(reader.identity, "see this page")
+    stored, trust = Stored(db, reader.tenant), lookups.trust(db, reader.tenant)
+    assert trust, "its reader is enrolled"
+    everyone = sorted(stored.roster().values(), key=lambda it: (it.revoked, it.name))
+    groups = defaultdict(list)
+    for member in everyone:
+        for group in () if member.revoked else member.groups:
+            groups[group].append(member.name)
+    members = [it for it in everyone if words in " ".join((it.name, *it.groups, *it.roles))]
+    holder = words if any(it.name == words for it in members) else None
+    grants = reads.registry.list_grants(db, reader, Paging(_MOST, None), now(), holder=holder)
+    templates = reads.registry.list_templates(db, reader, Paging(_MOST, None)).items
+    policy = reads.registry.policy(db, reader)
+    return {
+        "words": words,
+        "members": members[:_MOST],
+        "more_members": len(members) > _MOST,
+        "groups": dict(sorted(groups.items())),
+        "grants": [(it, facets(it.terms.authority)) for it in grants.items],
+        "more_grants": grants.next is not None,
+        "policy": policy,
+        "policy_text": "\n".join(as_yaml(policy.plain())),
+        "templates": {it.name: "\n".join(as_yaml(it.plain())) for it in reversed(templates)},
+        "destinations": reads.registry.list_destinations(db, reader).items,
+        "roles": list(Role),
+        "pin": JoinCode.new(trust, None).pin.hex(),
+        "now": now(),
+    }

@@ -1,0 +1,163 @@
+"""Signing in through a provider. That gives roles and a session, and signs nothing."""
+
+import secrets
+from collections.abc import Set
+from datetime import timedelta
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from sqlalchemy import Connection
+
+from ..api.responses import problem
+from ..client.signer import Signer, now
+from ..core.batch import Batch, open_request
+from ..core.batch import Request as Commands
+from ..core.encoding import to_base64url
+from ..core.ids import LOGIN
+from ..core.keys import ED25519, PrivateKey
+from ..core.policy import Gives, Login
+from ..core.refusals import Code, Refused, refuse
+from ..core.registry import Kind, Member
+from ..ledger import invitations, logins, tickets
+from ..ledger.commit import commit_directly
+from ..ledger.locks import lock_tenant
+from ..ledger.lookups import Stored
+from .provider import Attempt, Provider, Visitor, turned_down
+from .rendering import render
+from .sign_in import counted, page_of_ours
+from .site import Site, TheSite
+from .visit import cookie, open_session, set_cookie
+
+router = APIRouter(prefix="/sign-in", dependencies=[Depends(counted)])
+
+_LIFE = timedelta(minutes=10)  # to get through the provider, and again to make a key
+
+
+@router.get("/provider")
+async def set_out(
+    request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    state, nonce, verifier, secret = (secrets.token_urlsafe(32) for _ in range(4))
+    attempt = Attempt(state=state, nonce=nonce, verifier=verifier, then=page_of_ours(then))
+    try:
+        response = RedirectResponse(await _provider(site).address_for(attempt, _back(site)), 303)
+    except Refused as no:
+        return _turned_away(request, no, attempt.then)
+    await site.service.ledger.write(
+        tickets.issue, tickets.Kind.LOGIN_ATTEMPT, secret, now() + _LIFE, attempt.text()
+    )
+    set_cookie(site, response, secret, _LIFE, "login")
+    return response
+
+
+@router.get("/callback")
+async def come_back(
+    request: Request, site: TheSite, state: str = "", code: str = "", error: str = ""
+) -> Response:
+    ledger, then = site.service.ledger, "/"
+    try:
+        kept = await ledger.write(
+            tickets.take, tickets.Kind.LOGIN_ATTEMPT, cookie(request, site, "login")
+        )
+        attempt = Attempt.model_validate_json(kept) if kept else None
+        if attempt is None or attempt.state != state:
+            detail = "that sign-in is used or too old, or began in another browser or tab"
+            raise refuse(Code.NOT_ALLOWED, detail, "Try again.")
+        then = attempt.then
+        if error or not code:
+            raise turned_down(error or "nothing")
+        visitor = await _provider(site).visitor(attempt, code, _back(site))
+        match await ledger.write(_admit, site, visitor):
+            case PrivateKey() as once:  # the page that a link leads to has them make a key
+                query = urlencode({"next": then})
+                return RedirectResponse(f"/sign-in?{query}#{to_base64url(once.seeds)}", 303)
+            case Member() as member:
+                response, key = RedirectResponse(then, 303), _key_here(request, site, member)
+                await open_session(site, response, site.tenant, member.name, key)
+                return response
+        detail = "you are in none of the groups that may sign in here"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
+    except Refused as no:
+        return _turned_away(request, no, then)
+
+
+def _admit(db: Connection, site: Site, visitor: Visitor) -> Member | PrivateKey | None:
+    """One who is known, the invitation of one who is new, or None, which must be committed too."""
+    lock_tenant(db, tenant := site.tenant)
+    stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
+    rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
+    if member and member.revoked:
+        raise refuse(Code.REVOKED, f"{member.name} is revoked", "Ask an admin.")
+    gives = rules.gives(visitor.groups)
+    if member and (changes := _changes(member, gives or Gives())):
+        (decision,) = commit_directly(db, _signed(signer, "amend", identity=member.name, **changes))
+        if decision.outcome.refusal:
+            raise Refused(decision.outcome.refusal)
+    if gives is None:
+        logins.end(db, tenant, visitor.login)
+        return None
+    logins.begin(db, tenant, visitor.login, rules, now())
+    if member:  # a login adds no second key, so a stolen password still approves nothing
+        return member
+    once, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
+    named = {"identity": _free_name(stored, visitor), "newcomer": new | gives.plain()}
+    invitations.keep(db, _signed(signer, "invite", life=_LIFE, public_key=once.public, **named))
+    return once
+
+
+def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
+    changes: dict[str, Set[str]] = {
+        "add_roles": {*gives.roles} - {*member.roles},
+        "drop_roles": {*member.roles} - {*gives.roles},
+        "join": {*gives.groups} - {*member.groups},
+        "leave": {*member.groups} - {*gives.groups},
+    }
+    return {name: sorted(items) for name, items in changes.items() if items}
+
+
+def _free_name(stored: Stored, visitor: Visitor) -> str:
+    holder = stored.members([visitor.name]).get(visitor.name)
+    # It is likely the same person, who with a second identity would have a second vote.
+    if holder and holder.kind is Kind.PERSON and not (holder.login or holder.revoked):
+        detail = f"an admin has enrolled {holder.name} already, and no login takes that over"
+        raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
+    is_taken = holder or visitor.name == LOGIN
+    return f"{visitor.name}-{visitor.login[-6:]}" if is_taken else visitor.name
+
+
+def _key_here(request: Request, site: Site, member: Member) -> str:
+    """The one that this browser used last; else the newest, and a passkey before any other."""
+    keys = [member.key(each) for each in member.current_keys]
+    if not keys:
+        detail = f"{member.name} has no key left"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin for an invitation.")
+    last = cookie(request, site, "key")
+    return max(reversed(keys), key=lambda key: (key.id == last, key.origin == site.origin)).id
+
+
+def _signed(signer: Signer, verb: str, **fields: Any) -> Batch:
+    return open_request(Commands(commands=(signer.command(verb, **fields),)))
+
+
+def _rules(stored: Stored) -> Login:
+    if (policy := stored.policy()) and policy.login:
+        return policy.login
+    detail = "the policy has no `login`, which says whose groups may sign in"
+    raise refuse(Code.NOT_ALLOWED, detail, "Tell an admin.")
+
+
+def _provider(site: Site) -> Provider:
+    if site.provider is None:
+        raise refuse(Code.NOT_FOUND, "this service has no provider", "Sign in with your passkey.")
+    return site.provider
+
+
+def _back(site: Site) -> str:
+    return f"{site.origin}/sign-in/callback"
+
+
+def _turned_away(request: Request, no: Refused, then: str) -> Response:
+    status = problem(no.refusal).status
+    return render(request, "sign_in.html", status, then=then, refusal=no.refusal)

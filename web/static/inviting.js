@@ -1,0 +1,50 @@
+// An invitation. Its secret is made here, and reaches nobody but whom the admin passes it to.
+
+import { fromBase64, joined, sha256, toBase64url } from "./bytes.js";
+import { element, onSubmit } from "./forms.js";
+import { keyFromSeed, signed } from "./keys.js";
+import { Problem, askForJson } from "./service.js";
+
+const WITH_A_PLAIN_KEY = Uint8Array.of(1);
+let shown = 0;
+
+onSubmit("form.inviting", async (form, button) => {
+  const place = form.querySelector(".invitation");
+  place.replaceChildren();
+  const secret = crypto.getRandomValues(new Uint8Array(20));
+  const seed = (await crypto.subtle.digest("SHA-512", secret)).slice(0, 32);
+  const fields = new FormData(form, button);
+  fields.set("ed25519", (await keyFromSeed(seed)).x);
+
+  const { command, key } = await askForJson("/admin/invite", fields);
+  const said = JSON.parse(new TextDecoder().decode(fromBase64(command.envelope.payload)));
+  if (said.verb !== "invite" || said.public_key.x !== fields.get("ed25519")) {
+    throw new Problem({ detail: "the command is not the one shown", next: "Nothing was signed." });
+  }
+  const { page, valid_until } = await askForJson("/v1/invitations", await signed(command, key));
+
+  const join = `handoff join ${location.origin} ${await codeOf(form.dataset.pin, secret)}`;
+  const until = new Date(valid_until).toLocaleString();
+  place.append(
+    ...(fields.get("kind") === "person" ? toCopy("link", `${page}#${toBase64url(seed)}`) : []),
+    ...toCopy("command", join),
+    element("p", { className: "hint" }, `For ${said.identity}. It works once, until ${until}, and is shown only now.`),
+  );
+  if (said.replacing) place.append(element("p", { className: "note wait" }, "Using it revokes every key that they have."));
+});
+
+function toCopy(what, text) {
+  const source = element("pre", { id: `invitation-${shown++}`, className: what, tabIndex: 0 }, text);
+  const button = element("button", { type: "button" }, `Copy the ${what}`);
+  button.dataset.copy = source.id;
+  return [source, button];
+}
+
+/** As docs/formats.md has it. */
+async function codeOf(pin, secret) {
+  const pinned = Uint8Array.from(pin.match(/../g), (digits) => parseInt(digits, 16));
+  const body = await joined(WITH_A_PLAIN_KEY, pinned, secret);
+  const bytes = await joined(body, (await sha256(body)).slice(0, 4));
+  const bits = Array.from(bytes, (byte) => byte.toString(2).padStart(8, "0")).join("");
+  return bits.replace(/.{5}/g, (five) => "abcdefghijklmnopqrstuvwxyz234567"[parseInt(five, 2)]);
+}
