@@ -58,10 +58,9 @@ class Courier:
 
     @activity.defn
     async def deliver(self, delivery: Delivery) -> None:
-        tenant, name = delivery.tenant, delivery.destination
-        if not (found := await self.ledger.read(destinations.find, tenant, name)):
-            return  # it has been removed since
-        (destination, target), trouble = found, None
+        if not (target := await self.ledger.read(destinations.target_of, delivery)):
+            return
+        destination, trouble = delivery.destination, None
         try:
             if destination.kind == "email":
                 await self._mail(delivery, target)
@@ -70,7 +69,7 @@ class Courier:
         except ApplicationError as error:
             trouble = error
         attempt = Attempt(at=datetime.now(UTC), trouble=trouble and trouble.message)
-        await self.ledger.write(destinations.note, tenant, name, attempt)
+        await self.ledger.write(destinations.note, delivery.tenant, destination.name, attempt)
         if trouble:
             raise trouble
 

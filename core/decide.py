@@ -129,7 +129,7 @@ def _accept(
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
     require_usable_key(signer, command.signer_key, max(now, standing.as_of))
-    require_login(command, standing)
+    require_login(command, signer, standing)
     if standing.policy:
         require_fit_key(standing.policy, signer, command)
     for moment in (now, standing.as_of):

@@ -1,6 +1,7 @@
 """People who come by a login. The service signs for them, within the policy's `login`."""
 
 import re
+from collections.abc import Iterable
 
 from . import commands
 from .encoding import canonical, digest
@@ -18,7 +19,7 @@ def login_of(issuer: str, subject: str) -> str:
 
 def name_from(text: str) -> str:
     """The nearest valid name, which may be empty."""
-    return re.sub(r"[^a-z0-9._-]+", "-", text.partition("@")[0].lower()).strip("._-")[:56]
+    return re.sub(r"[^a-z0-9._-]+", "-", text.partition("@")[0].lower()).strip("._-")[:52]
 
 
 def voucher(service: ServiceKeys) -> Member:
@@ -36,9 +37,13 @@ def require_within_the_policy(
             roles, groups = command.add_roles, command.join
         case _:
             raise _beyond()
-    most = policy.login.most if policy and policy.login else None
-    if most is None or {*roles} - {*most.roles} or {*groups} - {*most.groups}:
+    if not could_give(policy, roles, groups):
         raise _beyond()
+
+
+def could_give(policy: Policy | None, roles: Iterable[str], groups: Iterable[str]) -> bool:
+    most = policy.login.most if policy and policy.login else None
+    return most is not None and {*roles} <= {*most.roles} and {*groups} <= {*most.groups}
 
 
 def lapsed(name: str) -> Refused:

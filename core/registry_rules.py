@@ -7,7 +7,7 @@ from . import commands, events, limits
 from .errors import InvalidInput
 from .events import Fact, moved
 from .freshness import speaker_for
-from .ids import LOGIN, is_sandbox
+from .ids import BY_LOGIN, LOGIN, is_sandbox
 from .model import InvalidField, located
 from .policy import Policy, require_known, require_workable
 from .refusals import Code, not_found, refuse
@@ -97,13 +97,14 @@ def invitation_facts(
         detail = f"{member.name} is an agent, and only a person has keys in several places"
         raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
     _require_may_add_a_key(command, signer, member, standing)
-    why = "an invitation replaced it"
+    why, spent = "an invitation replaced it", {*member.revoked_keys, *member.invitations}
+    earlier = [key.id for key in member.keys if command.replacing and key.id not in spent]
     return (
         events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin),
         # From now, since a key that is lost has signed nothing wrong so far.
         *(
             events.KeyRevoked(type="key_revoked", key=key, reason=why, since=now, spares=True)
-            for key in (member.keys_able_at(now) if command.replacing else ())
+            for key in earlier
         ),
     )
 
@@ -133,7 +134,10 @@ def require_admin(signer: Member, deed: str) -> None:
         )
 
 
-def _require_new(identity: Identity, standing: Standing) -> None:
+def _require_new(identity: Identity, standing: Standing, by_login: bool = False) -> None:
+    if identity.name.endswith(BY_LOGIN) != by_login:
+        detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
+        raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
     if identity.name == LOGIN:
         raise refuse(Code.ALREADY_EXISTS, f"the name {LOGIN} is the service's", "Choose another.")
     if identity.name in standing.members:
@@ -193,7 +197,7 @@ def _enrolled_by_invitation(
         )
     named = {"name": command.identity, "keys": [command.public_key]}
     identity = Identity.of(named | new.model_dump(exclude={"login"}))
-    _require_new(identity, standing)
+    _require_new(identity, standing, by_login=new.login is not None)
     return events.Enrolled(type="enrolled", identity=identity, invited=True, login=new.login)
 
 
@@ -222,7 +226,7 @@ def _require_may_add_a_key(
 ) -> None:
     if command.signer_key in signer.retired:
         raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
-    if len(member.keys) >= limits.KEYS:
+    if len(member.keys) + isinstance(command, commands.Invite) >= limits.KEYS:  # that takes two
         detail = f"{member.name} has had the limit of {limits.KEYS} keys"
         raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
     _require_new_key(standing)
@@ -245,7 +249,8 @@ def _key_revoked(
         member.disowned.get(command.public_key),
     )
     further_back = command.since and (stated is None or command.since < stated)
-    usable = [key.id for key in member.keys if further_back or key.id not in member.revoked_keys]
+    stops_more = further_back or (earlier and earlier.since and not command.since)
+    usable = [key.id for key in member.keys if stops_more or key.id not in member.revoked_keys]
     if command.public_key not in usable:
         raise refuse(
             Code.NOT_FOUND,

@@ -20,7 +20,7 @@ class Delivery(Frozen):
 
     id: str
     tenant: str
-    destination: str
+    destination: Destination
     notice: Notice
 
 
@@ -28,8 +28,8 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
     body = db.scalars(select(events.c.body).filter_by(tenant=tenant, position=position)).one()
     event, stored = Event.model_validate_json(body), Stored(db, tenant)
     if isinstance(event.fact, DestinationSet):
-        names = [event.fact.destination.name]
-        notice = greeting(event, names[0], origin)
+        places = [event.fact.destination]
+        notice = greeting(event, places[0].name, origin)
     else:
         matter = stored.subject(event.subject)
         if matter is None or isinstance(matter, Grant) or not (why := occasion_of(event, matter)):
@@ -37,12 +37,12 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
         people = people_for(why, matter, stored.roster(), datetime.now(UTC))
         notice = notice_of(why, event, matter, people, origin)
         known = (each.destination for each in statuses(db, tenant))
-        names = [each.name for each in known if each.wants(why, people)]
+        places = [each for each in known if each.wants(why, people)]
     # A webhook's id may hold no dot.
-    ids = (f"notice_{event.hash[7:31]}_{name.replace('.', '+')}" for name in names)
+    start = f"notice_{event.hash[7:31]}_"
     return [
-        Delivery(id=id_, tenant=tenant, destination=name, notice=notice)
-        for id_, name in zip(ids, names, strict=True)
+        Delivery(id=start + it.name.replace(".", "+"), tenant=tenant, destination=it, notice=notice)
+        for it in places
     ]
 
 
@@ -58,9 +58,12 @@ def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:
     ]
 
 
-def find(db: Connection, tenant: str, name: str) -> tuple[Destination, Target] | None:
-    body = db.scalar(select(destinations.c.body).filter_by(tenant=tenant, name=name))
-    return (Destination.model_validate_json(body), _target(db, tenant, name)) if body else None
+def target_of(db: Connection, delivery: Delivery) -> Target | None:
+    """None if its destination is gone, or is now for others. A mended address gets what waits."""
+    named = {"tenant": delivery.tenant, "name": delivery.destination.name}
+    body = db.scalar(select(destinations.c.body).filter_by(**named))
+    is_the_same = body and Destination.model_validate_json(body) == delivery.destination
+    return _target(db, **named) if is_the_same else None
 
 
 def note(db: Connection, tenant: str, name: str, attempt: Attempt) -> None:

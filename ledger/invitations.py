@@ -23,9 +23,10 @@ def keep(db: Connection, batch: Batch) -> Invite:
     if is_sandbox(invite.tenant):
         raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
     _require_applied(dry_run(db, batch)[-1])
-    # So that no link of a thief's own, and no login, can end an admin's invitation.
-    whose = invite.newcomer.login if invite.newcomer else None
-    holder = f"{invite.tenant} {whose or invite.identity} {invite.replacing}"
+    if invite.replacing:
+        _end_all(db, invite)
+    # Apart, so that no link of a thief's own can end an admin's.
+    holder = _holders(invite) + ("own" if invite.signer == invite.identity else "given")
     tickets.issue(db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder)
     return invite
 
@@ -53,7 +54,17 @@ def take_up(db: Connection, rotation: Batch) -> Rotate:
     invitation = _opened(tickets.take(db, _KIND, rotate.signer_key))
     for batch in (invitation, rotation):
         _require_applied(commit_directly(db, batch))
+    if isinstance(invite := invitation.first, Invite) and invite.replacing:
+        _end_all(db, invite)
     return rotate
+
+
+def _holders(invite: Invite) -> str:
+    return f"{invite.tenant} {invite.identity} "
+
+
+def _end_all(db: Connection, invite: Invite) -> None:
+    tickets.end_all(db, _KIND, _holders(invite))
 
 
 def _opened(request: str | None) -> Batch:

@@ -69,8 +69,10 @@ def nudge_resting_on(db: Connection, tenant: str, position: int, revoked: Collec
 def errands(db: Connection, now: datetime, limit: int) -> list[Errand]:
     """A handoff's deadline is its workflow's timer. Grants and actions have theirs here."""
     due = stamp(now)
+    nudged = select(*nudges.c["tenant", "subject", "position"]).order_by(nudges.c.position)
     queries: tuple[Select[*tuple[Any, ...]], ...] = (
-        select(nudges.c.tenant, nudges.c.subject, nudges.c.position).order_by(nudges.c.position),
+        nudged.where(nudges.c.subject != NOTICE),
+        nudged.where(nudges.c.subject == NOTICE),  # apart, so that none can hold a revocation up
         select(grants.c.tenant, grants.c.id).filter_by(state="live").where(grants.c.expires <= due),
         select(actions.c.tenant, actions.c.id).where(actions.c.due <= due),
     )

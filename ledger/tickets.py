@@ -43,6 +43,13 @@ def take(db: Connection, kind: Kind, secret: str) -> str | None:
     return body
 
 
+def end_all(db: Connection, kind: Kind, holders: str) -> None:
+    """Those whose holder begins so."""
+    db.execute(
+        delete(tickets).where(tickets.c.holder.startswith(f"{kind} {holders}", autoescape=True))
+    )
+
+
 def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:
     return (tickets.c.id == _id(kind, secret)) & (tickets.c.until > _now())
 

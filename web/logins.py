@@ -15,7 +15,7 @@ from ..client.signer import Signer, now
 from ..core.batch import Batch, open_request
 from ..core.batch import Request as Commands
 from ..core.encoding import to_base64url
-from ..core.ids import LOGIN
+from ..core.ids import BY_LOGIN, LOGIN
 from ..core.keys import ED25519, PrivateKey
 from ..core.policy import Gives, Login
 from ..core.refusals import Code, Refused, refuse
@@ -118,13 +118,13 @@ def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
 
 
 def _free_name(stored: Stored, visitor: Visitor) -> str:
-    holder = stored.members([visitor.name]).get(visitor.name)
-    # It is likely the same person, who with a second identity would have a second vote.
-    if holder and holder.kind is Kind.PERSON and not (holder.login or holder.revoked):
-        detail = f"an admin has enrolled {holder.name} already, and no login takes that over"
+    usual = visitor.name + BY_LOGIN
+    known = stored.members([visitor.name, usual])
+    # It is likely the same person, who would get a second vote, or be back after a revocation.
+    if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
+        detail = f"an admin has enrolled {same.name} already, and no login takes that over"
         raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
-    is_taken = holder or visitor.name == LOGIN
-    return f"{visitor.name}-{visitor.login[-6:]}" if is_taken else visitor.name
+    return f"{visitor.name}-{visitor.login[-6:]}{BY_LOGIN}" if usual in known else usual
 
 
 def _key_here(request: Request, site: Site, member: Member) -> str:

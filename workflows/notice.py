@@ -39,6 +39,6 @@ async def send_notice(temporal: Client, task_queue: str, delivery: Delivery) -> 
             id=delivery.id,
             task_queue=notices_queue(task_queue),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            static_summary=f"{delivery.notice.type} to {delivery.destination}",
+            static_summary=f"{delivery.notice.type} to {delivery.destination.name}",
             rpc_timeout=timedelta(seconds=5),
         )

@@ -156,7 +156,7 @@ def _table(members: list[Member]) -> list[str]:
     rows = [
         (
             each.name,
-            "revoked" if each.revoked else each.kind + " (by login)" * bool(each.login),
+            "revoked" if each.revoked else each.kind,
             ", ".join(each.roles),
             ", ".join(each.groups),
             keys(each),

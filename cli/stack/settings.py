@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -53,9 +53,10 @@ def _smtp(url: SecretStr) -> SecretStr:
     with suppress(ValueError):
         parts = urlsplit(url.get_secret_value())
         whole = parts.hostname and parts.port != 0 and parts.path in ("", "/")
+        whole = whole and unquote(parts.netloc).isascii()  # smtplib can send no other
         if parts.scheme in ("smtp", "smtps") and whole and not (parts.query or parts.fragment):
             return url
-    raise InvalidInput("write it like smtp://USER:PASSWORD@HOST:587, with %40 for an @ in either")
+    raise InvalidInput("write it like smtp://USER:PASSWORD@HOST:587, in ASCII, with %2F for a /")
 
 
 def _mail_address(text: str) -> str:

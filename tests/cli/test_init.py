@@ -39,6 +39,7 @@ def test_with_no_file_the_admins_key_is_made_here_and_it_says_so():
         ({"OIDC_ISSUER": "https://id.example"}, "needs HANDOFF_OIDC_CLIENT_ID"),
         ({"OIDC_ISSUER": "http://id.example", "OIDC_CLIENT_ID": "x"}, "HANDOFF_OIDC_ISSUER: "),
         ({"SMTP_URL": "smtp://u:ses/ame@host", "MAIL_FROM": "a@b"}, "HANDOFF_SMTP_URL: "),
+        ({"SMTP_URL": "smtp://u:ses%C3%A4me@host", "MAIL_FROM": "a@b"}, "in ASCII"),
         ({"SMTP_URL": "smtp://u:sesame@host"}, "needs HANDOFF_MAIL_FROM"),
     ],
 )

@@ -8,7 +8,9 @@ from handoff_workbench.client import InvalidInput, NotVerified, Refused, join
 from handoff_workbench.client.connection import Connection
 from handoff_workbench.client.errors import Unreachable
 from handoff_workbench.client.home import Home
+from handoff_workbench.core.encoding import from_base64
 from handoff_workbench.core.join_codes import JoinCode
+from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.trust import Trust
 from handoff_workbench.ledger import lookups
 
@@ -154,3 +156,27 @@ async def test_an_invitation_ends_with_its_admins_role(live, joining):
     with pytest.raises(Refused, match="only an admin"):
         await joining(invited.code)
     assert await member(live, "nina") is None
+
+
+async def test_replacing_ends_earlier_links_and_a_claim_by_a_rotated_key(live, joining):
+    admin, tenant = live.client("admin"), live.tenant
+    leaked = await admin.sign_in_link("omar")
+    invited = await admin.invite("omar")
+    thiefs = await live.client("omar").sign_in_link()
+    await joining(invited.code)
+    for link in (leaked, thiefs):
+        key = PrivateKey(from_base64(link.partition("#")[2], url=True)).public.id
+        assert (await live.http.get(f"/v1/invitations/{key}")).status_code == 404
+
+    tenant.signers["omar"] = tenant.signers["pia"]
+    handoff = await tenant.reach("started")
+    await live.client("reviewer").rotate_key(tenant.stranger("x").key.public, overlap=None)
+    await joining((await admin.invite("reviewer")).code)
+    await live.reaches(handoff, "revoked")
+
+
+async def test_a_replaced_key_that_turns_out_stolen_can_be_revoked_outright(live, joining):
+    admin, handoff = live.client("admin"), await live.tenant.reach("offered")
+    await joining((await admin.invite("triage")).code)
+    await admin.revoke("triage", "Stolen", public_key=live.tenant.signers["triage"].key.public.id)
+    await live.reaches(handoff, "revoked")

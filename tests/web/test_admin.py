@@ -16,7 +16,7 @@ async def test_it_shows_the_tenant_to_an_admin_alone(live, person):
     await tenant.reach("created", authority=READ_ONLY | {"budget": {"money": "5 USD"}})
     page = await admin.reads("/admin")
     for words in (
-        "pia person, approver in finance",
+        "pia person approver in finance",
         "finance pia",
         "35.00 USD 5.00 delegated 30.00 left",
     ):

@@ -21,6 +21,7 @@ from handoff_workbench.core.bundle import read_bundle
 from handoff_workbench.core.bundle_check import check_export
 from handoff_workbench.core.bundle_report import taken_on_trust
 from handoff_workbench.core.policy import PolicyDraft
+from handoff_workbench.ledger.lookups import Stored
 
 from ..outside import Receiver, free_port
 from ..programs import running
@@ -60,8 +61,8 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
         await fay.page.locator("[name=password]").fill("any")
         await fay.press("Sign-in")
         await fay.press("Continue")
-        await fay.sees("Welcome, fay")
-        assert "fay" not in await names(live)
+        await fay.sees("Welcome, fay.sso")
+        assert "fay.sso" not in await names(live)
         await fay.press("Create a passkey")
         await fay.press("Approve", exact=True)
         await live.reaches(first, "offered")
@@ -77,8 +78,8 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
 
     bundle = read_bundle(await (await live.client("admin").get(first.id)).export())
     on_trust = taken_on_trust(check_export(bundle, live.tenant.trust))
-    assert "the keys and roles of fay, for which only a login vouches" in on_trust
-    assert (await checked(live.tenant.trust, bundle))[0]["approvers"] == ["fay"]
+    assert "the keys and roles of fay.sso, for which only a login vouches" in on_trust
+    assert (await checked(live.tenant.trust, bundle))[0]["approvers"] == ["fay.sso"]
 
 
 class Misbehaving(Receiver):
@@ -140,7 +141,7 @@ async def log_in(it, **changes):
 async def fay(live, person):
     it = await person()
     (await it.join((await log_in(it)).headers["location"])).raise_for_status()
-    it.signer = Signer(live.tenant.name, "fay", it.key)
+    it.signer = Signer(live.tenant.name, "fay.sso", it.key)
     return it
 
 
@@ -213,7 +214,7 @@ async def test_with_no_new_sign_in_the_right_ends_with_the_lifetime(live, fay):
     no = await live.tenant.refused(
         live.tenant.signing(fay.signer, "approve", handoff), "unauthenticated"
     )
-    assert no.detail == "the login of fay has run out"
+    assert no.detail == "the login of fay.sso has run out"
     await fay.page("/", 303)
     assert "run out" in (await fay.http.post("/sign-in", json=await fay.answer_a_challenge())).text
 
@@ -223,8 +224,8 @@ async def test_a_policy_can_demand_an_admins_signature_and_a_revocation_holds(li
     handoff = await live.tenant.reach("created")
     await live.tenant.refused(live.tenant.signing(fay.signer, "approve", handoff), "weak_key")
     with pytest.raises(Refused, match="from a login"):
-        await live.client("admin").amend("fay", add_roles=["admin"])
-    await live.client("admin").revoke("fay", "She left")
+        await live.client("admin").amend("fay.sso", add_roles=["admin"])
+    await live.client("admin").revoke("fay.sso", "She left")
     assert "is revoked" in (await log_in(fay)).text
 
 
@@ -241,18 +242,34 @@ async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay)
         {"kind": "person", "login": "sha256:" + "0" * 64},
     )
     for verb, fields in [
-        ("invite", {"identity": "x", "public_key": key, "newcomer": new | {"roles": "admin"}}),
-        ("invite", {"identity": "x", "public_key": key, "newcomer": new | {"groups": "legal"}}),
-        ("invite", {"identity": "x", "public_key": key, "newcomer": {"kind": "person"}}),
-        ("invite", {"identity": "fay", "public_key": key}),
-        ("amend", {"identity": "fay", "add_roles": "auditor"}),
+        ("invite", {"identity": "x.sso", "public_key": key, "newcomer": new | {"roles": "admin"}}),
+        ("invite", {"identity": "x.sso", "public_key": key, "newcomer": new | {"groups": "legal"}}),
+        ("invite", {"identity": "x.sso", "public_key": key, "newcomer": {"kind": "person"}}),
+        ("invite", {"identity": "fay.sso", "public_key": key}),
+        ("invite", {"identity": "scout", "public_key": key, "newcomer": new}),
+        ("amend", {"identity": "fay.sso", "add_roles": "auditor"}),
         ("amend", {"identity": "ana", "add_roles": "approver"}),
-        ("revoke_identity", {"identity": "fay", "reason": "No"}),
+        ("revoke_identity", {"identity": "fay.sso", "reason": "No"}),
     ]:
         await tenant.refused(service.command(verb, **fields), "not_allowed")
+    await tenant.refused(tenant.enrolment("admin", tenant.stranger("x.sso")), "not_allowed")
     await tenant.set_policy()
     await tenant.refused(
-        service.command("invite", identity="x", public_key=key, newcomer=new), "not_allowed"
+        service.command("invite", identity="x.sso", public_key=key, newcomer=new), "not_allowed"
     )
     with pytest.raises(InvalidInput, match="no login makes an admin"):
         PolicyDraft.of({"login": {"groups": {"IT": {"roles": "admin"}}}})
+
+
+async def test_the_rules_alone_end_a_login_that_the_policy_no_longer_allows(live, fay, monkeypatch):
+    """So an auditor, who cannot see when a login lapsed, finds it too."""
+    monkeypatch.setattr(Stored, "is_logged_in", lambda *_: True)
+    await live.tenant.set_policy(login={"groups": {"Staff": {}}})
+    approving = live.tenant.signing(fay.signer, "approve", await live.tenant.reach("created"))
+    await live.tenant.refused(approving, "unauthenticated")
+
+
+async def test_a_revoked_person_does_not_come_back_by_a_login(live, provider, person):
+    await live.client("admin").revoke("omar", "He left")
+    provider.claims = {"preferred_username": "omar@acme.example"}
+    assert "no login takes that over" in (await log_in(await person())).text

@@ -236,3 +236,13 @@ async def test_mail_goes_by_starttls_with_a_login_and_an_agents_words_stay_text(
     (got,) = mail.got
     assert got["Subject"] == f"It waits: {notice.about}"
     assert (got["Bcc"], got.recipients) == (None, ["omar@acme.example"])
+
+
+async def test_what_waits_for_one_audience_does_not_go_to_the_next(live, receiver):
+    admin, receiver.status = live.client("admin"), 500
+    await admin.set_destination("it", "webhook", receiver.url("/omar"), audience=["omar"])
+    waiting = (await receiver.has(1)).headers["webhook-id"]
+    await admin.set_destination("it", "webhook", receiver.url("/ana"), audience=["ana"])
+    await live.service.outside.get_workflow_handle(waiting).result()
+    assert {it.url.path for it in receiver.got if it.headers["webhook-id"] == waiting} == {"/omar"}
+    await admin.remove_destination("it")

@@ -56,6 +56,10 @@ export class Registry {
     ensure(key && at < key.until && !signer.revoked, `its key is not one of ${command.signer}'s`);
     const givesWay = command.verb === "rotate" && command.replaces === command.signer_key;
     ensure(givesWay || !key.invitation, "the key of an invitation can only give way to another");
+    ensure(
+      this.#allowsLogins || !signer.byLogin || !command.verb.startsWith("approve"),
+      "the policy allows no login",
+    );
     ensure(at <= Date.parse(command.valid_until), "its signature had run out");
     await opened(envelope, "command", [key.key]);
     this.#apply(command, signer, at);
@@ -77,6 +81,10 @@ export class Registry {
   }
 
   #enrol(name: string, member: Member): void {
+    ensure(
+      name.endsWith(".sso") === !!member.byLogin,
+      "only a login's names end in .sso, and all do",
+    );
     ensure(name !== LOGIN && !this.#members.has(name), "that name is enrolled already");
     this.#members.set(name, member);
   }

@@ -31,6 +31,7 @@ onSubmit("form.inviting", async (form, button) => {
     element("p", { className: "hint" }, `For ${said.identity}. It works once, until ${until}, and is shown only now.`),
   );
   if (said.replacing) place.append(element("p", { className: "note wait" }, "Using it revokes every key that they have."));
+  place.scrollIntoView({ block: "nearest" });
 });
 
 function toCopy(what, text) {
