@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import smtplib
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from email.message import Message
 import httpx2
 from standardwebhooks import Webhook
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core.destinations import Attempt, Channel, Target
 from ..ledger import Ledger, destinations
@@ -20,7 +21,9 @@ from ..ledger.destinations import Delivery
 from . import messages
 
 PATIENCE = 15  # seconds
+ATTEMPTS = 42
 AT_ONCE = 32
+_log = logging.getLogger(__name__)
 _THREADS = ThreadPoolExecutor(AT_ONCE)  # so that a silent mail server takes none of the shared ones
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -67,11 +70,15 @@ class Courier:
             else:
                 await _post(delivery, destination.kind, target)
         except ApplicationError as error:
-            trouble = error
-        attempt = Attempt(at=datetime.now(UTC), trouble=trouble and trouble.message)
+            is_last = error.non_retryable or activity.info().attempt >= ATTEMPTS
+            trouble = f"{error.message}; {'given up' if is_last else 'to be tried again'}"
+        attempt = Attempt(at=datetime.now(UTC), trouble=trouble)
         await self.ledger.write(destinations.note, delivery.tenant, destination.name, attempt)
         if trouble:
-            raise trouble
+            if is_last or activity.info().attempt == 1:
+                _log.warning("A notice to %s failed: %s", destination.name, trouble)
+            benign = ApplicationErrorCategory.BENIGN  # or each try would log a stack
+            raise ApplicationError(trouble, non_retryable=is_last, category=benign)
 
     async def _mail(self, delivery: Delivery, target: Target) -> None:
         if self.mail is None:
@@ -115,7 +122,9 @@ async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
         raise _unreachable("it", error) from None
     if 300 <= status < 400:
-        raise ApplicationError(f"it answered {status}; no redirect is followed", non_retryable=True)
+        raise ApplicationError(
+            f"it answered {status}, and no redirect is followed", non_retryable=True
+        )
     if status >= 400:
         raise ApplicationError(f"it answered {status}", non_retryable=status == 410)
 

@@ -38,6 +38,13 @@ from .responses import problem
 
 _NOW = datetime(2027, 3, 4, 9, tzinfo=UTC)
 _RULE = {"capabilities": "repo.read", "resources": "repo://acme/shop/**"}
+_INVITATION = {
+    "name": "omar",
+    "by": "ana",
+    "valid_until": _NOW,
+    "newcomer": None,
+    "replacing": True,
+}
 _DESTINATION = {
     "destination": {"name": "finance", "kind": "slack", "audience": "group:finance"},
     "where": "hooks.example.com",
@@ -151,6 +158,7 @@ def _examples() -> dict[str, Frozen]:
         ),
         work_record([event], {name}, [], more=False),
         replies.Health(status="ok"),
+        replies.OpenInvitations.of({"items": [_INVITATION]}),
         replies.Invitee(name="reviewer", kind=Kind.AGENT),
         Trust.from_keys("acme", ServiceSigner(key, log_key).public, key.public),
         replies.Destinations.of({"items": [_DESTINATION]}),

@@ -9,9 +9,11 @@ from ..core import limits
 from ..core.errors import InvalidInput
 from ..core.keys import KeyId
 from ..core.refusals import Code, refuse
-from ..core.replies import Invitation, Invitee
+from ..core.registry_rules import require_admin
+from ..core.replies import Invitation, Invitee, OpenInvitations
 from ..core.trust import Trust
 from ..ledger import invitations, lookups
+from .auth import TheReader
 from .openapi import body_of
 from .responses import documented, read_body, reply
 from .service import TheService
@@ -34,6 +36,14 @@ async def invite(request: Request, service: TheService) -> Response:
         kept = await service.ledger.write(invitations.keep, await _batch_in(request))
     service.rate.count(kept.tenant, kept.signer)
     return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=kept.valid_until))
+
+
+@router.get("/invitations", response_model=OpenInvitations, responses=documented())
+async def list_invitations(reader: TheReader, service: TheService) -> Response:
+    """For an admin: the links and codes that can still be used."""
+    require_admin(reader.identity, "see the invitations")
+    found = await service.ledger.read(invitations.still_open, reader.tenant)
+    return reply(OpenInvitations(items=tuple(found)))
 
 
 @router.get("/invitations/{key}", response_model=Invitee, responses=documented(404))

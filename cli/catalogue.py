@@ -20,6 +20,8 @@ COMMANDS = {
     # A team
     "init": ("service.init", "Set a service up for a team: its keys, and its first admin."),
     "invite": ("joining.invite", "Print a one-time code or link for a person or an agent."),
+    "invitations": ("joining.invitations", "List the links and codes that can still be used."),
+    "uninvite": ("joining.uninvite", "End the open links and codes for a name."),
     "join": ("joining.join", "Make a key on this machine, and join a service with a code."),
     "notify set": ("notify.set_destination", "Send notices to a webhook, Slack or a mail address."),
     "notify list": ("notify.list_destinations", "List the destinations, and how each last fared."),

@@ -324,6 +324,8 @@ class BlockingClient(_Twin[Client]):
     rotate_key = _call(Client.rotate_key)
     sign_in_link = _call(Client.sign_in_link)
     invite = _call(Client.invite)
+    invitations = _call(Client.invitations)
+    uninvite = _call(Client.uninvite)
     set_destination = _call(Client.set_destination)
     remove_destination = _call(Client.remove_destination)
     destinations = _call(Client.destinations)

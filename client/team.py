@@ -17,7 +17,7 @@ from ..core.join_codes import JoinCode
 from ..core.keys import COMPOSITE, ED25519, PublicKey
 from ..core.model import valid_name
 from ..core.registry import Kind, Member, Newcomer
-from ..core.replies import Destinations, Invitation
+from ..core.replies import Destinations, Invitation, OpenInvitation, OpenInvitations
 from ..core.times import duration
 from .founding import LONGEST_LIFE
 from .registry import Registry
@@ -63,6 +63,13 @@ class TeamWork(Registry):
             valid_until=kept.valid_until,
             replaces=len(known.keys_able_at(now())) if known else 0,
         )
+
+    async def invitations(self) -> list[OpenInvitation]:
+        """As an admin: the links and codes that can still be used."""
+        return list((await self._session.connection.get(OpenInvitations, "/v1/invitations")).items)
+
+    async def uninvite(self, name: str) -> None:
+        await self._send("uninvite", None, name=name)
 
     async def set_destination(
         self,

@@ -56,6 +56,11 @@ class Invited(Frozen):
     self_signed: bool = False
 
 
+class Uninvited(Frozen):
+    type: Literal["uninvited"]
+    name: Name
+
+
 class Rotated(Frozen):
     type: Literal["rotated"]
     key: PublicKey
@@ -255,7 +260,7 @@ class Moved(Frozen):
 
 
 Fact = (
-    (Enrolled | Amended | KeyRevoked | Invited | Rotated | ServiceRotated)
+    (Enrolled | Amended | KeyRevoked | Invited | Uninvited | Rotated | ServiceRotated)
     | (PolicySet | TemplateSet | SourceChanged | Erased | DestinationSet | DestinationRemoved)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)

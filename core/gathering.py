@@ -185,6 +185,8 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
+        case commands.Uninvite():
+            return {}
         case commands.ReportChange() | commands.RotateService() | commands.RemoveDestination():
             return {}
         case commands.SetPolicy() | commands.SetDestination():

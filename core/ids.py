@@ -80,6 +80,10 @@ def identity_subject(name: str) -> str:
     return f"identity:{name}"
 
 
+def invitation_subject(name: str) -> str:
+    return f"invitation:{name}"
+
+
 def policy_subject(version: int) -> str:
     """Each version stands alone, so that a bundle needs only those that it was judged by."""
     return f"policy:{version}"

@@ -1,6 +1,7 @@
 """People who come by a login. The service signs for them, within the policy's `login`."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from . import commands
@@ -19,7 +20,9 @@ def login_of(issuer: str, subject: str) -> str:
 
 def name_from(text: str) -> str:
     """The nearest valid name, which may be empty."""
-    return re.sub(r"[^a-z0-9._-]+", "-", text.partition("@")[0].lower()).strip("._-")[:52]
+    letters = unicodedata.normalize("NFKD", text.partition("@")[0].casefold())
+    plain = "".join(each for each in letters if not unicodedata.combining(each))
+    return re.sub(r"[^a-z0-9._-]+", "-", plain).strip("._-")[:52]
 
 
 def voucher(service: ServiceKeys) -> Member:

@@ -74,7 +74,11 @@ class Refusal(Reply):
             rows += [("expected", self.expected), ("got", self.got)]
         width = max((len(label) for label, _ in rows), default=0)
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
-        lines = [f"Refused: {self.detail}.", *lines, f"Nothing changed. {self.next}"]
+        lines = [
+            f"Refused: {self.detail}" + "." * (not self.detail.endswith("?")),
+            *lines,
+            f"Nothing changed. {self.next}",
+        ]
         return "\n".join(map(visible, lines))
 
 

@@ -33,11 +33,18 @@ def registry_fact(
             return _amended(command, signer, require_member(command.identity, "one", standing))
         case commands.RevokeIdentity():
             require_admin(signer, "revoke an identity")
+            if command.identity not in standing.members:
+                detail = f"there is no identity {command.identity}"
+                advice = "See `handoff identity list`. An invitation ends by `handoff uninvite`."
+                raise refuse(Code.UNKNOWN_IDENTITY, detail, advice)
             if require_member(command.identity, "one revoked", standing).name == signer.name:
                 raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", _KEEP_AN_ADMIN)
             return moved("revoked", command.reason)
         case commands.RevokeKey():
             return _key_revoked(command, signer, standing, now)
+        case commands.Uninvite(name=name):
+            require_admin(signer, "end an invitation")
+            return events.Uninvited(type="uninvited", name=name)
         case commands.Rotate():
             return _rotated(command, signer, standing, now)
         case commands.RotateService(keys=keys):

@@ -15,7 +15,7 @@ from .handoff import Handoff
 from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
 from .refusals import Refusal
-from .registry import Kind
+from .registry import Kind, Newcomer
 from .reports import Calls
 from .times import Instant
 
@@ -192,6 +192,24 @@ class Invitation(Reply):
 class Invitee(Reply):
     name: str
     kind: Kind
+
+
+class OpenInvitation(Reply):
+    name: str
+    by: str
+    valid_until: Instant
+    newcomer: Newcomer | None
+    replacing: bool
+
+    @property
+    def effect(self) -> str:
+        if (new := self.newcomer) is None:
+            return "replaces every key" if self.replacing else "adds a device"
+        return ", ".join((f"a new {new.kind}", *new.roles, *(f"in {it}" for it in new.groups)))
+
+
+class OpenInvitations(Reply):
+    items: tuple[OpenInvitation, ...]
 
 
 class Destinations(Reply):

@@ -8,7 +8,7 @@ from ..core.decide import Decision
 from ..core.errors import InvalidInput
 from ..core.ids import is_sandbox
 from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Invitee
+from ..core.replies import Invitee, OpenInvitation
 from . import lookups, tickets
 from .commit import commit_directly, dry_run
 
@@ -35,6 +35,15 @@ def waiting(db: Connection, key: str) -> Invite:
     invite = _opened(tickets.find(db, _KIND, key)).first
     assert isinstance(invite, Invite)
     return invite
+
+
+def still_open(db: Connection, tenant: str) -> list[OpenInvitation]:
+    invites = (_opened(each).first for each in tickets.held_by(db, _KIND, f"{tenant} "))
+    return [
+        OpenInvitation.of(it.fields() | {"name": it.identity, "by": it.signer})
+        for it in invites
+        if isinstance(it, Invite)
+    ]
 
 
 def invitee(db: Connection, key: str) -> Invitee:

@@ -25,7 +25,7 @@ from ..core.member import evolve_member, revocations_in
 from ..core.notices import occasion_of
 from ..core.registry import Member
 from ..core.times import stamp
-from . import destinations, nudges, tables
+from . import destinations, nudges, tables, tickets
 from .accounts import account_for_actions, account_for_link
 from .appending import append
 from .erasing import erase
@@ -216,6 +216,8 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             nudges.nudge_destinations(stored.db, stored.tenant, position)
         case facts.DestinationRemoved(name=name):
             destinations.forget(stored.db, stored.tenant, name)
+        case facts.Uninvited(name=name):
+            tickets.end_all(stored.db, tickets.Kind.INVITATION, f"{stored.tenant} {name} ")
         case facts.ServiceRotated():
             pass  # the event is all there is to keep
         case _:

@@ -43,11 +43,18 @@ def take(db: Connection, kind: Kind, secret: str) -> str | None:
     return body
 
 
-def end_all(db: Connection, kind: Kind, holders: str) -> None:
+def held_by(db: Connection, kind: Kind, holders: str) -> list[str]:
     """Those whose holder begins so."""
-    db.execute(
-        delete(tickets).where(tickets.c.holder.startswith(f"{kind} {holders}", autoescape=True))
-    )
+    query = select(tickets.c.body).where(_held(kind, holders), tickets.c.until > _now())
+    return list(db.scalars(query.order_by(tickets.c.holder)))
+
+
+def end_all(db: Connection, kind: Kind, holders: str) -> None:
+    db.execute(delete(tickets).where(_held(kind, holders)))
+
+
+def _held(kind: Kind, holders: str) -> ColumnElement[bool]:
+    return tickets.c.holder.startswith(f"{kind} {holders}", autoescape=True)
 
 
 def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:

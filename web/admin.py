@@ -17,7 +17,7 @@ from ..core.model import valid_name
 from ..core.registry import Role
 from ..core.registry_rules import require_admin
 from ..core.yaml_text import as_yaml
-from ..ledger import lookups, reads
+from ..ledger import invitations, lookups, reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader
 from .drafting import drafted, to_sign
@@ -42,6 +42,12 @@ async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
     reason, key = reason_in(form), form.optional("public_key")
     with blaming("reason"):
         batch = await drafted(visit, lambda it: it.revoke(form["what"], reason, public_key=key))
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+
+
+@router.post("/uninvite")
+async def draft_withdrawal(form: TheForm, visit: TheVisit) -> Response:
+    batch = await drafted(visit, lambda client: client.uninvite(form["name"]))
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
 
 
@@ -93,6 +99,7 @@ def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
         "words": words,
         "members": members[:_MOST],
         "more_members": len(members) > _MOST,
+        "invitations": invitations.still_open(db, reader.tenant),
         "groups": dict(sorted(groups.items())),
         "grants": [(it, facets(it.terms.authority)) for it in grants.items],
         "more_grants": grants.next is not None,

@@ -89,7 +89,7 @@ def _admit(db: Connection, site: Site, visitor: Visitor) -> Member | PrivateKey 
     stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
     rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
     if member and member.revoked:
-        raise refuse(Code.REVOKED, f"{member.name} is revoked", "Ask an admin.")
+        raise refuse(Code.REVOKED, f"the identity {member.name} is revoked", "Ask an admin.")
     gives = rules.gives(visitor.groups)
     if member and (changes := _changes(member, gives or Gives())):
         (decision,) = commit_directly(db, _signed(signer, "amend", identity=member.name, **changes))
@@ -124,6 +124,10 @@ def _free_name(stored: Stored, visitor: Visitor) -> str:
     if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
         detail = f"an admin has enrolled {same.name} already, and no login takes that over"
         raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
+    invited = {it.name: it.newcomer for it in invitations.still_open(stored.db, stored.tenant)}
+    if (new := invited.get(visitor.name)) and new.kind is Kind.PERSON:
+        detail = f"an admin has invited {visitor.name}"
+        raise refuse(Code.ALREADY_EXISTS, detail, "Use that link, or have them withdraw it.")
     return f"{visitor.name}-{visitor.login[-6:]}{BY_LOGIN}" if usual in known else usual
 
 
@@ -131,7 +135,7 @@ def _key_here(request: Request, site: Site, member: Member) -> str:
     """The one that this browser used last; else the newest, and a passkey before any other."""
     keys = [member.key(each) for each in member.current_keys]
     if not keys:
-        detail = f"{member.name} has no key left"
+        detail = f"you have no key left as {member.name}"
         raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin for an invitation.")
     last = cookie(request, site, "key")
     return max(reversed(keys), key=lambda key: (key.id == last, key.origin == site.origin)).id
@@ -144,7 +148,7 @@ def _signed(signer: Signer, verb: str, **fields: Any) -> Batch:
 def _rules(stored: Stored) -> Login:
     if (policy := stored.policy()) and policy.login:
         return policy.login
-    detail = "the policy has no `login`, which says whose groups may sign in"
+    detail = "nobody may sign in this way until the policy has a `login`"
     raise refuse(Code.NOT_ALLOWED, detail, "Tell an admin.")
 
 

@@ -1,5 +1,6 @@
 """An OpenID Connect provider, by the code flow with PKCE."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from ..core.text import quoted
 
 # Never `none`, and never a shared secret, with which we could have signed it ourselves.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
+_log = logging.getLogger(__name__)
 _LEEWAY = 120  # seconds
 _LOOPBACK = ("localhost", "127.0.0.1")
 
@@ -127,7 +129,10 @@ class Provider:
             )
             response = await http.post(it.token_endpoint, data=form | ours)
         if response.is_client_error:
-            raise turned_down(str(response.json().get("error")))
+            error = str(response.json().get("error"))
+            if error == "invalid_client":
+                raise _unusable("does not take HANDOFF_OIDC_CLIENT_ID with its secret")
+            raise turned_down(error)
         return response.raise_for_status().json()
 
     def _claims(self, tokens: Any, keys: Any, it: _Metadata, attempt: Attempt) -> dict[str, Any]:
@@ -171,9 +176,11 @@ def turned_down(error: str) -> Refused:
 
 
 def _unusable(how: str) -> Refused:
+    _log.warning("The OpenID Connect provider %s", how)
     advice = "Try again in a moment, or tell an admin."
     return refuse(Code.UNAVAILABLE, f"your organisation's provider {how}", advice)
 
 
 def _bad_token(why: str) -> Refused:
+    _log.warning("A token from the OpenID Connect provider is not valid: %s", why)
     return refuse(Code.NOT_ALLOWED, f"the provider's token is not valid: {why}", "Tell an admin.")

@@ -8,11 +8,11 @@ from temporalio.client import Client
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from ..activities.delivery import PATIENCE, Courier
+from ..activities.delivery import ATTEMPTS, PATIENCE, Courier
 from ..ledger.destinations import Delivery
 
 # After 1, 2, 4… seconds, and then every 15 minutes: about eight hours in all.
-_RETRIES = RetryPolicy(maximum_interval=timedelta(minutes=15), maximum_attempts=42)
+_RETRIES = RetryPolicy(maximum_interval=timedelta(minutes=15), maximum_attempts=ATTEMPTS)
 
 
 @workflow.defn(name="HandoffNotice")

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...client import joining
+from ...client import Client, InvalidInput, Unreachable, joining
 from ...client.files import shown
 from ...client.home import Home
+from ...core.text import quoted
 from ...core.times import spoken, stamp
 from ..acting import act
 from ..options import As, AsAnyone, Json
-from ..output import note, show
+from ..output import columns, note, show
 from .identities import Groups, NewName, Roles
 
 
@@ -41,9 +42,30 @@ def invite(
     note(f"It works once, until {spoken(it.valid_until)}. Pass it on as you would a password.")
     if it.replaces:
         note(
-            f"{new_name} is enrolled already: using it revokes their {it.replaces} present key(s)."
+            f"{new_name} is enrolled already: using it revokes every key that they have."
             " To stop one before then, use `handoff revoke`."
         )
+
+
+def invitations(name: As = None, as_json: Json = False) -> None:
+    found = act(name, Client.invitations)
+    rows = [(each.name, each.effect, each.by, spoken(each.valid_until)) for each in found]
+    table = columns([("NAME", "WHEN USED", "BY", "UNTIL"), *rows])
+    show(as_json, {"items": [it.plain() for it in found]}, *(table if found else ["None is open."]))
+
+
+def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
+    """Only an admin may."""
+
+    async def work(client: Client) -> None:
+        if all(each.name != invited for each in await client.invitations()):
+            raise InvalidInput(
+                f"None is open for {quoted(invited)}. If it was used, see `handoff revoke`."
+            )
+        await client.uninvite(invited)
+
+    act(name, work)
+    show(as_json, {"name": invited}, f"No link or code for {invited} works any more.")
 
 
 def join(
@@ -53,7 +75,10 @@ def join(
     as_json: Json = False,
 ) -> None:
     """The private key never leaves this machine. If it is cut short, run it again."""
-    name, home = asyncio.run(joining.join(url, "".join(code))), Home()
+    try:
+        name, home = asyncio.run(joining.join(url, "".join(code))), Home()
+    except Unreachable as error:
+        raise Unreachable(str(error).replace("HANDOFF_URL", "the address")) from None
     file, fingerprint = home.key_file(name), home.trust(home.trust_file).fingerprint
     show(
         as_json,

@@ -53,6 +53,7 @@ from .registry import (
     SetPolicy,
     SetTemplate,
     TopUp,
+    Uninvite,
 )
 
 __all__ = [
@@ -101,6 +102,7 @@ __all__ = [
     "Signed",
     "Step",
     "TopUp",
+    "Uninvite",
     "Verify",
     "parse_command",
 ]
@@ -108,7 +110,7 @@ __all__ = [
 COMMANDS: dict[str, type[Command]] = {
     verb: kind
     for kind in (
-        *(Enrol, Amend, RevokeIdentity, RevokeKey, Invite, Rotate, RotateService),
+        *(Enrol, Amend, RevokeIdentity, RevokeKey, Invite, Uninvite, Rotate, RotateService),
         *(SetPolicy, SetTemplate, ReportChange, Erase, SetDestination, RemoveDestination),
         *(IssueGrant, Renew, TopUp, RevokeGrant),
         *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),

@@ -13,6 +13,7 @@ from ..ids import (
     erasure_subject,
     grant_id,
     identity_subject,
+    invitation_subject,
     policy_subject,
     source_subject,
     template_subject,
@@ -90,6 +91,17 @@ class Invite(IdentityCommand):
     newcomer: Newcomer | None = None
     replacing: bool = False
     """Every key that it has by then is revoked from that moment."""
+
+
+class Uninvite(Command):
+    """Ends every open link and code for a name, which need not be enrolled."""
+
+    verb: Literal["uninvite"]
+    name: Name
+
+    @property
+    def subject(self) -> str:
+        return invitation_subject(self.name)
 
 
 class RotateService(Command):

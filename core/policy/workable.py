@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ..model import InvalidField, Location, group_in
+from ..model import GROUP, InvalidField, Location, group_in
 from ..registry import Member, Role
 from ..text import nearest
 from .login import Gives
@@ -31,7 +31,8 @@ def require_known(name: str, members: Mapping[str, Member], policy: Rules, where
             mend = f"did you mean {guess}?" if guess else "have someone join it first"
             raise InvalidField(where, f"nobody is in {group}; {mend}")
     elif name not in members:
-        guess = nearest(name, members)
+        is_a_group = any(name in member.groups for member in members.values())
+        guess = GROUP + name if is_a_group else nearest(name, members)
         mend = f"did you mean {guess}?" if guess else "enrol it first"
         raise InvalidField(where, f"there is no identity {name}; {mend}")
 

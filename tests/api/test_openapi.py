@@ -4,6 +4,7 @@ import re
 from jsonschema import Draft202012Validator
 
 from handoff_workbench.core.encoding import from_base64
+from handoff_workbench.core.join_codes import JoinCode
 from handoff_workbench.core.lifecycle import MOVES
 
 
@@ -41,10 +42,12 @@ async def test_real_payloads_and_replies_fit_the_document(live):
     for command in commands:
         payload = json.loads(from_base64(command.envelope.payload))
         validate(document, {"$ref": "#/components/schemas/Command"}, payload)
+    invited = JoinCode.read((await live.client("admin").invite("nina")).code)
     for path, operations in document["paths"].items():
         content = operations.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
         if "application/json" in content and path != "/v1/commands/{digest}":
             ids = {"handoff": handoff.id, "link": handoff.id, "action": action.id}
+            ids |= {"key": invited.key.public.id, "pin": invited.pin.hex()}
             ids["work"] = handoff.packet.work
             needs = {
                 "/v1/export": {"link": handoff.id, "full": True},

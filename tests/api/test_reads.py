@@ -49,7 +49,9 @@ async def test_every_read_needs_a_good_token(live):
         bearer(admin, life=timedelta(seconds=-1)),
         bearer(admin, key=PrivateKey.generate()),
     ]
-    assert len(reads) == 25
+    for before_joining in ("/v1/invitations/{key}", "/v1/trust/{pin}"):
+        reads.remove(before_joining)
+    assert len(reads) == 27
     for path in reads:
         for headers in bad:
             response = await live.http.get(

@@ -180,3 +180,20 @@ async def test_a_replaced_key_that_turns_out_stolen_can_be_revoked_outright(live
     await joining((await admin.invite("triage")).code)
     await admin.revoke("triage", "Stolen", public_key=live.tenant.signers["triage"].key.public.id)
     await live.reaches(handoff, "revoked")
+
+
+async def test_another_admin_sees_an_invitation_and_withdraws_it(live, joining):
+    await live.tenant.by_admin("amend", identity="ana", add_roles=["admin"])
+    admin, ana = live.client("admin"), live.client("ana")
+    invited, other = await admin.invite("nina", roles=["admin"]), await admin.invite("nina_2")
+    first, _ = await ana.invitations()
+    assert (first.name, first.by, first.effect) == ("nina", "admin", "a new person, admin")
+    for refused in (live.client("omar").invitations(), live.client("omar").uninvite("nina")):
+        with pytest.raises(Refused, match="only an admin"):
+            await refused
+    with pytest.raises(Refused, match="handoff uninvite"):
+        await ana.revoke("nina", "A mistake")
+    await ana.uninvite("nina")
+    with pytest.raises(Refused, match="has expired"):
+        await joining(invited.code)
+    assert await joining(other.code) == "nina_2"

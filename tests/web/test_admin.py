@@ -75,6 +75,12 @@ async def test_an_admin_invites_replaces_and_revokes(live, origin, browser_of, w
     *_, url, code = (await admin.page.locator("pre.command").inner_text()).split()
     assert await join(url, code, home=tmp_path / "edge") == "edge"
 
+    await live.client("admin").invite("noor")
+    await admin.go("/admin")
+    await admin.press("Withdraw that of noor")
+    await admin.sees("It no longer works")
+    assert await live.client("admin").invitations() == []
+
     for place, step in [
         ("#identity-eve", "Revoke eve"),
         (f"#{live.tenant.root_grant.id}", "Revoke this grant"),

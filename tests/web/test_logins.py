@@ -273,3 +273,9 @@ async def test_a_revoked_person_does_not_come_back_by_a_login(live, provider, pe
     await live.client("admin").revoke("omar", "He left")
     provider.claims = {"preferred_username": "omar@acme.example"}
     assert "no login takes that over" in (await log_in(await person())).text
+
+
+async def test_one_who_is_invited_uses_that_invitation(live, provider, person):
+    await live.client("admin").invite("jorg.muller", roles=["approver"])
+    provider.claims = {"preferred_username": "Jörg.Müller"}
+    assert "has invited jorg.muller" in (await log_in(await person())).text

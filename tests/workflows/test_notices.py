@@ -144,7 +144,7 @@ async def test_a_redirect_is_not_followed_and_a_failure_is_tried_again_as_the_sa
     admin = live.client("admin")
     receiver.status, receiver.headers = 307, {"Location": receiver.url("/elsewhere")}
     await admin.set_destination("hook", "webhook", receiver.url())
-    assert await troubles(live, bool) == ["it answered 307; no redirect is followed"]
+    assert await troubles(live, bool) == ["it answered 307, and no redirect is followed; given up"]
     receiver.status = 500
     await admin.set_destination("hook", "webhook", receiver.url())
     await receiver.has(3)

@@ -820,7 +820,7 @@ export interface components {
             /** Attachments */
             attachments?: "intact" | null;
             /** Fact */
-            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Beat"];
+            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Uninvited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Beat"];
         };
         /** EvidencePolicy */
         EvidencePolicy: {
@@ -1296,6 +1296,48 @@ export interface components {
              * @default null
              */
             group?: string | null;
+        };
+        /**
+         * Newcomer
+         * @description What an invitation enrols, where its name is new.
+         */
+        Newcomer: {
+            kind: components["schemas"]["Kind"];
+            /**
+             * Roles
+             * @default []
+             */
+            roles?: components["schemas"]["Role"][];
+            /**
+             * Groups
+             * @default []
+             */
+            groups?: string[];
+            /**
+             * Login
+             * @default null
+             */
+            login?: string | null;
+        };
+        /** OpenInvitation */
+        OpenInvitation: {
+            /** Name */
+            name: string;
+            /** By */
+            by: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            newcomer: components["schemas"]["Newcomer"] | null;
+            /** Replacing */
+            replacing: boolean;
+        };
+        /** OpenInvitations */
+        OpenInvitations: {
+            /** Items */
+            items: components["schemas"]["OpenInvitation"][];
         };
         /** Outcome */
         Outcome: {
@@ -2277,6 +2319,16 @@ export interface components {
             /** Fingerprint */
             fingerprint: string;
         };
+        /** Uninvited */
+        Uninvited: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "uninvited";
+            /** Name */
+            name: string;
+        };
         /**
          * Verdict
          * @enum {string}
@@ -2970,28 +3022,6 @@ export interface components {
             terms: components["schemas"]["GrantTerms"];
             /** @default null */
             durations?: components["schemas"]["Durations"] | null;
-        };
-        /**
-         * Newcomer
-         * @description What an invitation enrols, where its name is new.
-         */
-        Newcomer: {
-            kind: components["schemas"]["Kind"];
-            /**
-             * Roles
-             * @default []
-             */
-            roles?: components["schemas"]["Role"][];
-            /**
-             * Groups
-             * @default []
-             */
-            groups?: string[];
-            /**
-             * Login
-             * @default null
-             */
-            login?: string | null;
         };
         /**
          * Problem
@@ -3722,6 +3752,32 @@ export interface components {
             grant: string;
             budget: components["schemas"]["Budget"];
         };
+        /**
+         * Uninvite
+         * @description Ends every open link and code for a name, which need not be enrolled.
+         */
+        Uninvite: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "uninvite";
+            /** Key */
+            key: string;
+            /** Name */
+            name: string;
+        };
         /** Verify */
         Verify: {
             /** Tenant */
@@ -3759,7 +3815,7 @@ export interface components {
             command: string;
         };
         /** @description A command's payload: RFC 8785 JSON, with fields at their default left out. */
-        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
+        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
     };
     responses: never;
     parameters: never;

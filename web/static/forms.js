@@ -3,7 +3,7 @@
 import { Problem } from "./service.js";
 
 const BY_THE_BROWSER = {
-  NotAllowedError: ["The passkey was not used", "It was cancelled, or is not on this device."],
+  NotAllowedError: ["The passkey was not used", "It was cancelled, or is not on this device. For a new device, ask an admin for a link."],
   InvalidStateError: ["This device has a passkey for you already", "Sign in with that one."],
   NotSupportedError: ["This browser cannot make that kind of key", "Try the other, or a newer browser."],
 };

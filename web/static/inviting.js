@@ -24,7 +24,7 @@ onSubmit("form.inviting", async (form, button) => {
   const { page, valid_until } = await askForJson("/v1/invitations", await signed(command, key));
 
   const join = `handoff join ${location.origin} ${await codeOf(form.dataset.pin, secret)}`;
-  const until = new Date(valid_until).toLocaleString();
+  const until = `${valid_until.slice(0, 16).replace("T", " ")} UTC`;
   place.append(
     ...(fields.get("kind") === "person" ? toCopy("link", `${page}#${toBase64url(seed)}`) : []),
     ...toCopy("command", join),
