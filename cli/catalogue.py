@@ -18,7 +18,7 @@ COMMANDS = {
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
     "lab": ("lab.lab", "Run eight scenarios on a throwaway stack, and write their traces."),
     # A team
-    "init": ("service.init", "Set a service up for a team: its keys, and its first admin."),
+    "init": ("init.init", "Set a service up for a team: its keys, and its first admin."),
     "invite": ("joining.invite", "Print a one-time code or link for a person or an agent."),
     "invitations": ("joining.invitations", "List the links and codes that can still be used."),
     "uninvite": ("joining.uninvite", "End the open links and codes for a name."),

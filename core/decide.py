@@ -17,11 +17,12 @@ from .grant import Grant
 from .grant_rules import grant_fact, grant_lapse
 from .handoff import Handoff, evolve
 from .handoff_rules import handoff_facts, handoff_lapse
+from .key_rules import key_facts
 from .lifecycle import State
 from .outcomes import Outcome, Verdict
 from .refusals import Code, Refusal, Refused, refuse, refuse_input
 from .registry import Member
-from .registry_rules import invitation_facts, registry_fact
+from .registry_rules import registry_fact
 from .signer_rules import require_fit_key, require_login
 from .standing import Standing
 from .text import quoted
@@ -155,10 +156,10 @@ def _accept(
             events = caused(None, note_fact(command, signer, standing, now))
         case commands.IssueGrant() | commands.GrantCommand():
             events = caused(standing.head, grant_fact(command, signer, standing, now))
-        case commands.Invite():
-            events = caused(standing.head, *invitation_facts(command, signer, standing, now))
+        case commands.Invite() | commands.Rotate() | commands.RevokeKey():
+            events = caused(standing.head, *key_facts(command, signer, standing, now))
         case _:
-            events = caused(standing.head, registry_fact(command, signer, standing, now))
+            events = caused(standing.head, registry_fact(command, signer, standing))
     outcome = Outcome.for_(
         submission,
         Verdict.ACCEPTED,

@@ -1,31 +1,27 @@
 """Who may enrol, amend or revoke an identity, set the policy and the like, and erase."""
 
-from datetime import datetime, timedelta
 from difflib import get_close_matches
 
-from . import commands, events, limits
-from .errors import InvalidInput
+from . import commands, events
 from .events import Fact, moved
 from .freshness import speaker_for
 from .ids import BY_LOGIN, LOGIN, is_sandbox
 from .model import InvalidField, located
 from .policy import Policy, require_known, require_workable
 from .refusals import Code, not_found, refuse
-from .registry import Identity, Kind, Member, Newcomer, Role, require_fitting
+from .registry import Identity, Member, Role, require_fitting
 from .standing import Finding, Standing
 from .templates import Template
 
 _SUGGESTED = 20
-_KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
+KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
-def registry_fact(
-    command: commands.Command, signer: Member, standing: Standing, now: datetime
-) -> Fact:
+def registry_fact(command: commands.Command, signer: Member, standing: Standing) -> Fact:
     match command:
         case commands.Enrol(identity=identity):
             require_admin(signer, "enrol an identity")
-            _require_new(identity, standing)
+            require_new(identity, standing)
             return events.Enrolled(type="enrolled", identity=identity)
         case commands.Amend():
             if signer.name != LOGIN:
@@ -38,15 +34,11 @@ def registry_fact(
                 advice = "See `handoff identity list`. An invitation ends by `handoff uninvite`."
                 raise refuse(Code.UNKNOWN_IDENTITY, detail, advice)
             if require_member(command.identity, "one revoked", standing).name == signer.name:
-                raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", _KEEP_AN_ADMIN)
+                raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", KEEP_AN_ADMIN)
             return moved("revoked", command.reason)
-        case commands.RevokeKey():
-            return _key_revoked(command, signer, standing, now)
         case commands.Uninvite(name=name):
             require_admin(signer, "end an invitation")
             return events.Uninvited(type="uninvited", name=name)
-        case commands.Rotate():
-            return _rotated(command, signer, standing, now)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
             if not standing.findings.get(command.key, Finding(allowed=False)).allowed:
@@ -89,33 +81,6 @@ def registry_fact(
     raise ValueError(f"{command.verb} is not a command of the registry")
 
 
-def invitation_facts(
-    command: commands.Invite, signer: Member, standing: Standing, now: datetime
-) -> tuple[Fact, ...]:
-    if command.newcomer:
-        return (_enrolled_by_invitation(command, command.newcomer, signer, standing),)
-    if command.identity != signer.name:
-        require_admin(signer, "invite another")
-    elif command.replacing:  # so that a tenant always keeps an admin
-        advice = "Ask another admin; or add a key with `handoff login`, and revoke the lost one."
-        raise refuse(Code.NOT_ALLOWED, "nobody replaces their own keys by an invitation", advice)
-    member = require_member(command.identity, "one invited", standing)
-    if member.kind is Kind.AGENT and not command.replacing:
-        detail = f"{member.name} is an agent, and only a person has keys in several places"
-        raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
-    _require_may_add_a_key(command, signer, member, standing)
-    why, spent = "an invitation replaced it", {*member.revoked_keys, *member.invitations}
-    earlier = [key.id for key in member.keys if command.replacing and key.id not in spent]
-    return (
-        events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin),
-        # From now, since a key that is lost has signed nothing wrong so far.
-        *(
-            events.KeyRevoked(type="key_revoked", key=key, reason=why, since=now, spares=True)
-            for key in earlier
-        ),
-    )
-
-
 def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Member:
     if member := standing.members.get(name):
         if member.revoked:
@@ -141,7 +106,7 @@ def require_admin(signer: Member, deed: str) -> None:
         )
 
 
-def _require_new(identity: Identity, standing: Standing, by_login: bool = False) -> None:
+def require_new(identity: Identity, standing: Standing, by_login: bool = False) -> None:
     if identity.name.endswith(BY_LOGIN) != by_login:
         detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
@@ -153,10 +118,10 @@ def _require_new(identity: Identity, standing: Standing, by_login: bool = False)
             f"{identity.name} is already enrolled",
             "Choose another name, or change its roles and groups with `handoff identity amend`.",
         )
-    _require_new_key(standing)
+    require_new_key(standing)
 
 
-def _require_new_key(standing: Standing) -> None:
+def require_new_key(standing: Standing) -> None:
     """One key under two names would let a sender approve its own handoff."""
     if standing.key_holder:
         raise refuse(
@@ -178,7 +143,7 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
         detail = f"{member.name} has their roles and groups from a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Change them at the provider, or in the policy.")
     if member.name == signer.name and Role.ADMIN not in roles:
-        raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", _KEEP_AN_ADMIN)
+        raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", KEEP_AN_ADMIN)
     # A mistyped group would otherwise look like a removal that worked.
     if absent := sorted(
         {*command.leave} - {*member.groups} | {*command.drop_roles} - {*member.roles}
@@ -191,94 +156,6 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     devices = {*member.devices, *command.add_devices} - {*command.drop_devices}
     has = {"roles": [*roles], "groups": [*groups], "devices": [*devices]}
     return events.Amended.of({"type": "amended", **has})
-
-
-def _enrolled_by_invitation(
-    command: commands.Invite, new: Newcomer, signer: Member, standing: Standing
-) -> Fact:
-    if signer.name != LOGIN:
-        require_admin(signer, "invite a newcomer")
-    if command.replacing or (new.login and signer.name != LOGIN):
-        raise InvalidInput(
-            "a newcomer has no key to replace, and only the service vouches for a login"
-        )
-    named = {"name": command.identity, "keys": [command.public_key]}
-    identity = Identity.of(named | new.model_dump(exclude={"login"}))
-    _require_new(identity, standing, by_login=new.login is not None)
-    return events.Enrolled(type="enrolled", identity=identity, invited=True, login=new.login)
-
-
-def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: datetime) -> Fact:
-    """An admin can also replace a key that is lost or revoked."""
-    if command.identity != signer.name or command.replaces != command.signer_key:
-        require_admin(signer, "replace another key than the one that signs")
-    member = require_member(command.identity, "key's holder", standing)
-    _require_may_add_a_key(command, signer, member, standing)
-    if command.replaces in member.retired or all(k.id != command.replaces for k in member.keys):
-        detail = f"{member.name} has no such key, or it has been replaced already"
-        raise refuse(Code.NOT_FOUND, detail, "`handoff identity list` shows the keys.")
-    # Whoever signed an invitation vouches for the key that takes it up.
-    invited = command.signer_key in signer.invitations
-    return events.Rotated(
-        type="rotated",
-        key=command.public_key,
-        replaces=command.replaces,
-        until=now + timedelta(seconds=command.overlap or 0),
-        self_signed=command.signer_key in signer.self_signed if invited else not signer.is_admin,
-    )
-
-
-def _require_may_add_a_key(
-    command: commands.Command, signer: Member, member: Member, standing: Standing
-) -> None:
-    if command.signer_key in signer.retired:
-        raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
-    if len(member.keys) + isinstance(command, commands.Invite) >= limits.KEYS:  # that takes two
-        detail = f"{member.name} has had the limit of {limits.KEYS} keys"
-        raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
-    _require_new_key(standing)
-
-
-def _key_revoked(
-    command: commands.RevokeKey, signer: Member, standing: Standing, now: datetime
-) -> Fact:
-    if command.since:  # or anyone could disown what they had signed
-        require_admin(signer, "revoke a key from an earlier moment")
-        if command.since > now:
-            raise InvalidInput("since: lies in the future; to retire a key later, rotate it")
-    if command.identity != signer.name:
-        require_admin(signer, "revoke another's key")
-    # Also of a revoked identity, since this stops more: what the key approved or granted to others.
-    name = command.identity
-    member = standing.members.get(name) or require_member(name, "key's holder", standing)
-    earlier, stated = (
-        standing.revoked.get(command.public_key),
-        member.disowned.get(command.public_key),
-    )
-    further_back = command.since and (stated is None or command.since < stated)
-    stops_more = further_back or (earlier and earlier.since and not command.since)
-    usable = [key.id for key in member.keys if stops_more or key.id not in member.revoked_keys]
-    if command.public_key not in usable:
-        raise refuse(
-            Code.NOT_FOUND,
-            f"{member.name} has no such key, or it is revoked already",
-            "`handoff identity list` shows the keys.",
-            expected=", ".join(usable) or "none",
-            got=command.public_key,
-        )
-    if (
-        member.name == signer.name
-        and signer.is_admin
-        and member.current_keys == [command.public_key]
-    ):
-        raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke its own last key", _KEEP_AN_ADMIN)
-    return events.KeyRevoked(
-        type="key_revoked",
-        key=command.public_key,
-        reason=command.reason,
-        since=command.since,
-        spares=bool(command.since and (earlier is None or earlier.since)),
-    )
 
 
 def _require_later(what: str, version: int, newest: Policy | Template | None) -> None:

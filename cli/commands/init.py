@@ -1,0 +1,68 @@
+"""Setting a service up for a team."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client.files import load, shown
+from ...client.founding import Founding
+from ...client.home import Home
+from ...client.signer import now
+from ...core.errors import InvalidInput
+from ...core.ids import TENANT
+from ...core.join_codes import JoinCode
+from ...core.model import valid_name
+from ...core.trust import Trust
+from ...ledger import Ledger, lookups
+from ..options import Json
+from ..output import show
+from ..stack.founding import ServiceFiles, set_up
+from ..stack.parts import pages_at
+from ..stack.settings import read_settings
+
+
+def init(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="From `handoff identity new NAME --first-admin`."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="With no FILE, the admin's name.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """With a FILE, the first admin's private key is never here. Running it again is safe."""
+    files, settings = ServiceFiles(Home()), read_settings()
+    founding = load(Founding, file) if file else None
+    if founding and name:
+        raise InvalidInput("The file says who the first admin is. Leave out --as.")
+
+    async def run() -> tuple[str, Trust]:
+        files.make_folders()
+        with closing(Ledger(files.ledger(settings))) as ledger:
+            is_new = await ledger.read(lookups.trust, TENANT) is None
+            if is_new and founding and founding.enrolment.valid_until < now():
+                raise InvalidInput("The file is over a day old. Make it again; the key stays.")
+            founder, _ = await set_up(files, ledger, founding or (name and valid_name(name)))
+        return founder, files.home.trust(files.home.trust_file)
+
+    founder, trust = asyncio.run(run())
+    if (name or founder) != founder or (
+        founding and founding.enrolment.identity.keys[0] != trust.founder_key
+    ):
+        raise InvalidInput(f"This service was set up before, with another first admin: {founder}.")
+    url, code = pages_at(settings, settings.port), JoinCode.new(trust, None).text
+    is_here = files.home.key_file(founder).exists()
+    show(
+        as_json,
+        {"admin": founder, "url": url, "code": code, "fingerprint": trust.fingerprint},
+        f"The service is set up in {shown(files.home.path)}, with {founder} as its first admin.",
+        *[f"Their key is here too: {shown(files.home.key_file(founder))}"] * is_here,
+        "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
+        f"Then {founder} runs this, where their key is. The code is no secret:",
+        "",
+        f"  handoff join {url} {code}",
+    )
