@@ -94,4 +94,10 @@ COMMANDS = {
     # As separate processes
     "api": ("service.api", "Run only the API, against HANDOFF_TEMPORAL_ADDRESS."),
     "worker": ("service.worker", "Run only a worker, against HANDOFF_TEMPORAL_ADDRESS."),
+    "migrate": ("operating.migrate", "Bring the ledger's tables up to this release."),
+    "move-ledger": ("operating.move_ledger", "Move this home's ledger to PostgreSQL."),
+    "register-attributes": (
+        "operating.register_attributes",
+        "Add our search attributes to Temporal.",
+    ),
 }

@@ -21,9 +21,9 @@ def last_cursor(db: Connection, tenant: str) -> int:
     return db.scalar(_LAST_CURSOR, {"tenant": tenant}) or 0
 
 
-def prepare_positions(db: Connection, tenant: str) -> None:
+def prepare_positions(db: Connection, tenant: str, start: int = 1) -> None:
     if db.dialect.name != "sqlite":
-        Sequence(_sequence(tenant), increment=_EVENTS_PER_COMMIT).create(db)
+        Sequence(_sequence(tenant), start=start, increment=_EVENTS_PER_COMMIT).create(db)
 
 
 def drop_positions(db: Connection, tenant: str) -> None:

@@ -15,7 +15,7 @@ from ..core.errors import HandoffError
 from ..core.text import visible
 from . import engines
 from .locks import Overtaken
-from .migrations import upgrade
+from .migrations import is_current, upgrade
 from .wakeups import SLOWEST_POLL, Topic, Wakeups, announcements
 
 P = ParamSpec("P")
@@ -29,10 +29,13 @@ class LedgerError(HandoffError):
 class Ledger:
     """A write is all or nothing, and on disk before it returns. A read sees one moment."""
 
-    def __init__(self, place: Path | str, first_poll: float = SLOWEST_POLL) -> None:
+    def __init__(
+        self, place: Path | str, first_poll: float = SLOWEST_POLL, migrate: bool = True
+    ) -> None:
         """`place` is a file for SQLite, or an address for PostgreSQL.
 
-        Poll sooner where the worker is another process, whose commits cannot wake us.
+        Poll sooner where the worker is another process, whose commits cannot wake us. One process
+        among many does not `migrate`, since the others may still need the old tables.
         """
         self.wakeups = Wakeups(first_poll)
         self._database = (
@@ -42,7 +45,13 @@ class Ledger:
         self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
         name = self._database.name
         try:
-            self._write(upgrade)
+            if migrate:
+                self._write(upgrade)
+            elif not self._run(self._database.begin_read, is_current):
+                raise LedgerError(
+                    f"{name} is empty, or has an older format."
+                    " Run `handoff init` for the one, or `handoff migrate` for the other."
+                )
         except CommandError:
             raise LedgerError(
                 f"{name} has a format that this release does not know. A newer release may."
@@ -63,7 +72,12 @@ class Ledger:
         job = self._writers.submit(self._write, lambda db: change(db, *args, **kwargs))
         result, topics = await asyncio.wrap_future(job)
         self.wakeups.wake(topics)
+        self.wakeups.pass_on(topics)
         return result
+
+    @property
+    def name(self) -> str:
+        return self._database.name
 
     async def scrub(self) -> None:
         """After an erasure: SQLite's write-ahead log still has the old pages."""

@@ -1,8 +1,8 @@
-"""Waking those who wait for a commit: at once in this process, by a slow poll from another."""
+"""Waking those who wait for a commit: at once, here or by a relay; else by a slow poll."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from sqlalchemy import Connection
@@ -50,6 +50,8 @@ class Wakeups:
     def __init__(self, first_poll: float) -> None:
         self._first_poll = first_poll
         self._watches: defaultdict[Topic, set[Watch]] = defaultdict(set)
+        self.pass_on: Callable[[set[Topic]], None] = lambda _: None
+        """To other processes."""
 
     @contextmanager
     def watch(self, *topics: Topic) -> Iterator[Watch]:

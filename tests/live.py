@@ -9,9 +9,10 @@ import httpx2
 from temporalio.client import Client as TemporalClient
 
 from handoff_workbench.api.tenants import found
-from handoff_workbench.cli.stack.parts import Footing, connect, running_api, running_worker
+from handoff_workbench.cli.stack.parts import Footing, running_api, running_worker
 from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.cli.stack.settings import Settings
+from handoff_workbench.cli.stack.temporal_client import connect
 from handoff_workbench.client import Client
 from handoff_workbench.client.files import write_file
 from handoff_workbench.client.home import Home

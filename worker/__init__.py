@@ -2,6 +2,18 @@
 
 from .follower import Follower
 from .sequencer import Sequencer
-from .worker import build_notifier, build_worker, register_search_attributes
+from .worker import (
+    build_notifier,
+    build_worker,
+    missing_search_attributes,
+    register_search_attributes,
+)
 
-__all__ = ["Follower", "Sequencer", "build_notifier", "build_worker", "register_search_attributes"]
+__all__ = [
+    "Follower",
+    "Sequencer",
+    "build_notifier",
+    "build_worker",
+    "missing_search_attributes",
+    "register_search_attributes",
+]

@@ -8,6 +8,7 @@ from temporalio.api.operatorservice.v1 import (
     ListSearchAttributesRequest,
 )
 from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -76,3 +77,16 @@ async def register_search_attributes(temporal: Client) -> None:
     if missing:
         request = AddSearchAttributesRequest(namespace=namespace, search_attributes=missing)
         await operator.add_search_attributes(request)
+
+
+async def missing_search_attributes(temporal: Client) -> list[str]:
+    """By a query, which needs no operator's rights."""
+    missing = []
+    for key in SEARCH_ATTRIBUTES:
+        try:
+            await temporal.count_workflows(f"{key.name} = ''")
+        except RPCError as error:
+            if error.status is not RPCStatusCode.INVALID_ARGUMENT:
+                raise
+            missing.append(key.name)
+    return missing

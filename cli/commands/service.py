@@ -19,14 +19,15 @@ from ...client.key_files import is_locked
 from ...core.errors import HandoffError, InvalidInput
 from ...core.model import valid_name
 from ...ledger import Ledger
+from ...ledger.wakeups import SLOWEST_POLL
 from ..options import AsAnyone, Json
 from ..output import announce, columns
 from ..stack.embedded import embedded
-from ..stack.errors import CannotRun
 from ..stack.founding import ServiceFiles, keyring_of
-from ..stack.parts import Footing, connect, pages_at, running_api, running_worker
+from ..stack.parts import Footing, among_others, pages_at, running_api, running_worker
 from ..stack.serving import listen, until_stopped
 from ..stack.settings import Settings, read_settings
+from ..stack.temporal_client import address_in, connect
 
 Port = Annotated[
     int | None,
@@ -108,15 +109,12 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
 
 @asynccontextmanager
 async def _footing(settings: Settings) -> AsyncIterator[Footing]:
-    files = ServiceFiles(Home())
-    if settings.temporal_address is None:
-        raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
-    place = files.ledger(settings)
-    if isinstance(place, Path) and not place.exists():
-        raise CannotRun(f"There is no ledger in {shown(files.folder)}. Run `handoff init`.")
-    with closing(Ledger(place, first_poll=0.03)) as ledger:
+    files, address = ServiceFiles(Home()), address_in(settings)
+    first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
+    with closing(Ledger(files.existing_ledger(settings), first_poll, migrate=False)) as ledger:
         keyring = await keyring_of(files, ledger)
-        yield Footing(settings, ledger, keyring, await connect(settings.temporal_address, settings))
+        async with among_others(settings, ledger):
+            yield Footing(settings, ledger, keyring, await connect(address, settings))
 
 
 async def _sign_in_link(home: Home, local: Local) -> str | None:

@@ -13,9 +13,10 @@ from ...ledger import Ledger
 from .binary import find_temporal
 from .errors import CannotRun
 from .founding import ServiceFiles, set_up
-from .parts import Footing, connect, running_api, running_worker
+from .parts import Footing, among_others, running_api, running_worker
 from .serving import listen
 from .settings import Settings
+from .temporal_client import connect
 from .temporal_server import TemporalServer, temporal_server
 
 
@@ -39,7 +40,7 @@ async def embedded(
     files = ServiceFiles(home)
     async with AsyncExitStack() as stack:
         # What is likeliest to fail comes first, before anything is created.
-        stack.enter_context(_only_one(files))
+        stack.enter_context(only_one(files))
         listener = stack.enter_context(listen(settings.port))
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         server, address = None, settings.temporal_address
@@ -51,6 +52,7 @@ async def embedded(
 
         ledger = stack.enter_context(closing(Ledger(files.ledger(settings))))
         founder, keyring = await set_up(files, ledger, admin)
+        await stack.enter_async_context(among_others(settings, ledger))
         footing = Footing(settings, ledger, keyring, temporal, server.ui if server else None)
         await stack.enter_async_context(running_worker(footing))
         local = Local(
@@ -66,7 +68,7 @@ async def embedded(
 
 
 @contextmanager
-def _only_one(files: ServiceFiles) -> Iterator[None]:
+def only_one(files: ServiceFiles) -> Iterator[None]:
     """The system frees the lock when we die, so a SIGKILL leaves nothing to clean up."""
     home = shown(files.home.path)
     lock = FileLock(files.folder / "up.lock", blocking=False)

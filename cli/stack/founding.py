@@ -39,6 +39,15 @@ class ServiceFiles:
         url = settings.database_url
         return url.get_secret_value() if url else self.folder / "ledger.db"
 
+    def existing_ledger(self, settings: Settings) -> Path | str:
+        place = self.ledger(settings)
+        if isinstance(place, Path) and not place.exists():
+            raise CannotRun(
+                f"There is no ledger in {shown(self.folder)}."
+                " Run `handoff init`, or set HANDOFF_DATABASE_URL."
+            )
+        return place
+
     def key_file(self, key_id: str) -> Path:
         return self.folder / "keys" / f"{key_id}.key"
 
@@ -64,7 +73,7 @@ async def set_up(
         if home.trust_file.exists():
             raise CannotRun(
                 f"{shown(home.trust_file)} belongs to a service whose ledger is not here."
-                " Restore the ledger, or set HANDOFF_HOME to another folder."
+                " Restore it or set HANDOFF_DATABASE_URL; else use another HANDOFF_HOME."
             )
         if isinstance(admin, Founding):
             founder = admin

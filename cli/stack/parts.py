@@ -3,13 +3,18 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote, unquote, urlsplit
 
 from temporalio.client import Client
-from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from ...activities import Engine
 from ...activities.delivery import Courier, MailServer
@@ -17,13 +22,10 @@ from ...api import Service, build_app
 from ...api.rate import RateLimit
 from ...core.ids import TENANT
 from ...core.service_keys import Keyring
-from ...core.text import visible
 from ...ledger import Ledger
 from ...web import Site, with_pages
 from ...web.provider import Provider
-from ...worker import Follower, Sequencer, build_notifier, build_worker, register_search_attributes
-from ...workflows import DATA_CONVERTER
-from .errors import CannotRun
+from ...worker import Follower, Sequencer, build_notifier, build_worker
 from .serving import http_server, url_of
 from .settings import Settings
 
@@ -38,22 +40,12 @@ class Footing:
     tenant: str = TENANT
 
 
-async def connect(address: str, settings: Settings) -> Client:
-    try:
-        temporal = await Client.connect(
-            address,
-            namespace=settings.temporal_namespace,
-            data_converter=DATA_CONVERTER,
-            payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own
-            grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
-        )
-        await register_search_attributes(temporal)
-    except (RuntimeError, ValueError, RPCError) as error:
-        raise CannotRun(
-            f"Cannot use Temporal at {visible(address)}: {visible(str(error))[:200]}\n"
-            "Check HANDOFF_TEMPORAL_ADDRESS and HANDOFF_TEMPORAL_NAMESPACE."
-        ) from None
-    return temporal
+def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
+    if settings.database_url is None:
+        return nullcontext()
+    from ...ledger.relay import relaying  # it needs the extra
+
+    return relaying(settings.database_url.get_secret_value(), ledger.wakeups)
 
 
 @asynccontextmanager

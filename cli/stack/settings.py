@@ -1,21 +1,29 @@
 """The service's settings. Each is read from a variable: HANDOFF_ and its name in capitals."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from ...core import limits
 from ...core.errors import InvalidInput
 from ...core.ids import TASK_QUEUE
 from ...core.model import explain
+from ...core.text import visible
 from ...core.times import Duration
 
-_TOGETHER = (("oidc_issuer", "oidc_client_id"), ("smtp_url", "mail_from"))
+_TOGETHER = (
+    ("oidc_issuer", "oidc_client_id"),
+    ("smtp_url", "mail_from"),
+    ("temporal_tls_cert", "temporal_tls_key"),
+)
+_SECRETS = ("database_url", "opa_token", "oidc_client_secret", "smtp_url", "temporal_api_key")
 
 
 def _rate(text: str) -> str:
@@ -97,6 +105,12 @@ class Settings(BaseSettings):
     temporal_address: str | None = None
     temporal_ui: HttpUrl | None = None
     temporal_namespace: str = "default"
+    temporal_tls: bool = False
+    temporal_tls_ca: Path | None = None
+    temporal_tls_cert: Path | None = None
+    temporal_tls_key: Path | None = None
+    temporal_tls_server_name: str | None = None
+    temporal_api_key: SecretStr | None = None
     task_queue: str = TASK_QUEUE
     temporal_binary: Path | None = None
     cache: Path | None = None
@@ -105,7 +119,7 @@ class Settings(BaseSettings):
 
 def read_settings() -> Settings:
     try:
-        settings = Settings()
+        settings = Settings(**_from_files())
     except ValidationError as error:
         name, _, cause = explain(error.errors()[0])[1].partition(":")
         raise InvalidInput(f"HANDOFF_{name.upper()}:{cause}") from None
@@ -114,3 +128,31 @@ def read_settings() -> Settings:
             if getattr(settings, given) and not getattr(settings, missing):
                 raise InvalidInput(f"HANDOFF_{given.upper()} needs HANDOFF_{missing.upper()} too.")
     return settings
+
+
+def read_named_file(variable: str, path: Path | str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(limits.MIB)
+    except OSError as error:
+        raise InvalidInput(
+            f"{variable}: cannot read {visible(str(path))}: {error.strerror}"
+        ) from None
+
+
+def _from_files() -> dict[str, Any]:
+    """A secret may be in a file, which its variable names with _FILE at the end."""
+    found = {}
+    for name in _SECRETS:
+        variable = f"HANDOFF_{name.upper()}"
+        if not (path := os.environ.get(f"{variable}_FILE")):
+            continue
+        if os.environ.get(variable):
+            raise InvalidInput(f"{variable} and {variable}_FILE are both set. Keep one.")
+        text = read_named_file(f"{variable}_FILE", path).decode("utf-8-sig", "replace").strip()
+        if not (text and text.isprintable() and "\ufffd" not in text):
+            raise InvalidInput(
+                f"{variable}_FILE: it must hold the value alone, on one line in UTF-8"
+            )
+        found[name] = text
+    return found

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from handoff_workbench.cli.stack.parts import connect
+from handoff_workbench.cli.stack.temporal_client import connect
 from handoff_workbench.cli.stack.temporal_server import temporal_server
 from handoff_workbench.core import limits
 from handoff_workbench.core.batch import Request

@@ -1,0 +1,81 @@
+"""Wake-ups between processes, by PostgreSQL's LISTEN and NOTIFY. One that is lost costs a poll.
+
+They go after the commit, since within it NOTIFY would have all commits queue for one lock.
+"""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import psycopg
+
+from .engines import postgresql_url
+from .wakeups import Topic, Wakeups
+
+_Line = psycopg.AsyncConnection[Any]
+
+_log = logging.getLogger(__name__)
+_CHANNEL = "handoff_wakeups"
+_AT_ONCE = 20  # topics, so that a message stays within 8,000 bytes
+_PAUSE = 1  # seconds
+# Or a listener, which never writes, would not notice a line that is cut in silence.
+_OPTIONS: dict[str, Any] = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5}
+
+
+@asynccontextmanager
+async def relaying(address: str, wakeups: Wakeups) -> AsyncIterator[None]:
+    relay, before = _Relay(address, wakeups), wakeups.pass_on
+    wakeups.pass_on = relay.send
+    running = [asyncio.create_task(relay.keep_at(job)) for job in (relay.listen, relay.notify)]
+    try:
+        yield
+    finally:
+        wakeups.pass_on, relay.is_open = before, False
+        for each in running:
+            each.cancel()
+        await asyncio.wait(running)
+
+
+class _Relay:
+    is_open = True
+    """A cancellation alone can be lost in an error that comes at the same time."""
+
+    def __init__(self, address: str, wakeups: Wakeups) -> None:
+        url = postgresql_url(address).set(drivername="postgresql")
+        self._address, self._wakeups = url.render_as_string(hide_password=False), wakeups
+        self._name, self._waiting, self._any = secrets.token_hex(8), set[Topic](), asyncio.Event()
+
+    def send(self, topics: set[Topic]) -> None:
+        if topics:
+            self._waiting |= topics
+            self._any.set()
+
+    async def keep_at(self, job: Callable[[_Line], Awaitable[None]]) -> None:
+        while self.is_open:
+            try:
+                async with await _Line.connect(self._address, autocommit=True, **_OPTIONS) as db:
+                    await job(db)
+            except psycopg.Error:
+                _log.warning("PostgreSQL relays no wake-ups just now; they come by polling.")
+                await asyncio.sleep(_PAUSE * self.is_open)
+
+    async def listen(self, db: _Line) -> None:
+        await db.execute(f"LISTEN {_CHANNEL}")
+        self._wakeups.wake_all()  # for what was missed
+        async for heard in db.notifies():
+            with suppress(ValueError, TypeError):  # anyone on the database can notify
+                sender, topics = json.loads(heard.payload)
+                if sender != self._name:
+                    self._wakeups.wake(map(tuple, topics))
+
+    async def notify(self, db: _Line) -> None:
+        while self.is_open and await self._any.wait():
+            self._any.clear()
+            topics, self._waiting = list(self._waiting), set()
+            for at in range(0, len(topics), _AT_ONCE):
+                message = json.dumps([self._name, topics[at : at + _AT_ONCE]])
+                await db.execute("SELECT pg_notify(%s, %s)", (_CHANNEL, message))

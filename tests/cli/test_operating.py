@@ -1,0 +1,144 @@
+"""Migrating and moving the ledger, secrets in files, and a Temporal that asks who is there."""
+
+import secrets
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+import trustme
+
+from handoff_workbench.cli.stack.errors import CannotRun
+from handoff_workbench.cli.stack.settings import read_settings
+from handoff_workbench.cli.stack.temporal_client import connect, reach
+from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.worker import missing_search_attributes
+
+from ..live import eventually
+from ..outside import free_port
+from ..programs import handoff_id_in, run, run_json, running, up
+from ..servers import program
+
+
+@pytest.mark.slow
+def test_a_ledger_moves_to_postgresql_and_its_open_handoff_goes_on(new_database, tmp_path):
+    (tmp_path / "url").write_text(new_database() + "\n")
+    there = {"HANDOFF_DATABASE_URL_FILE": str(tmp_path / "url"), "cwd": tmp_path}
+    with up():
+        run("handoff quickstart mine", cwd=tmp_path)
+        name = handoff_id_in(run("handoff create mine/packet.yaml", cwd=tmp_path).stdout)
+        run(["audit"])  # which keeps a checkpoint
+        assert "already running" in run(["move-ledger"], 3, **there).stderr
+    assert run_json(["move-ledger"], **there)["events"] == 7
+    assert "HANDOFF_DATABASE_URL" in run(["up", "--port=0"], 3).stderr
+    with up(HANDOFF_DATABASE_URL_FILE=str(tmp_path / "url")):
+        steps = f"handoff approve {name} --yes && python mine/receiver.py"
+        run(f"{steps} && handoff verify {name} --as triage && handoff audit --replay", cwd=tmp_path)
+
+    other = {"HANDOFF_HOME": str(tmp_path / "other")}
+    run(["init"], **other)
+    assert "holds a ledger already" in run(["move-ledger"], 2, **there | other).stderr
+    assert (tmp_path / "other/service/ledger.db").exists()
+
+
+def test_a_process_among_many_refuses_another_format_and_changes_none(new_database):
+    address = new_database()
+    settings = {"HANDOFF_DATABASE_URL": address, "HANDOFF_TEMPORAL_ADDRESS": "127.0.0.1:1"}
+    assert "handoff migrate" in run(["worker"], 3, **settings).stderr
+    with psycopg.connect(address, autocommit=True) as db:
+        assert db.execute("SELECT to_regclass('tenants')").fetchone() == (None,)
+        assert address.split(":")[2].split("@")[0] not in run(["migrate"], **settings).stdout
+        assert "lacks the keys" in run(["worker"], 3, **settings).stderr
+        db.execute("UPDATE alembic_version SET version_num = 'v99'")
+    for command in ("worker", "migrate"):
+        assert "newer release" in run([command], 3, **settings).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"\xef\xbb\xbfsesame\r\n", None),
+        (b"", "the value alone"),
+        (b"sesame\nmore", "the value alone"),
+        ("sesame".encode("utf-16"), "in UTF-8"),
+        (None, "cannot read"),
+    ],
+)
+def test_a_secret_in_a_file(tmp_path, monkeypatch, content, words):
+    if content is not None:
+        (tmp_path / "token").write_bytes(content)
+    monkeypatch.setenv("HANDOFF_OPA_TOKEN_FILE", str(tmp_path / "token"))
+    if words is None:
+        assert read_settings().opa_token.get_secret_value() == "sesame"
+        monkeypatch.setenv("HANDOFF_OPA_TOKEN", "other")
+    with pytest.raises(InvalidInput, match=f"HANDOFF_OPA_TOKEN_FILE.*{words or 'both set'}"):
+        read_settings()
+
+
+@contextmanager
+def guarded_by_caddy(address, folder):
+    """It wants a client's certificate and a key. Only the key `operator` may register."""
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    for name in ("localhost", "client"):
+        issued = authority.issue_cert(name)
+        issued.private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
+    (folder / "Caddyfile").write_text(f"""{{
+        admin off
+        auto_https off
+    }}
+    https://localhost:{port} {{
+        bind 127.0.0.1
+        tls {folder}/localhost.pem {folder}/localhost.pem {{
+            client_auth {{
+                trusted_ca_cert_file {folder}/ca.pem
+            }}
+        }}
+        @worker {{
+            header Authorization "Bearer worker"
+            not path *OperatorService*
+        }}
+        @operator header Authorization "Bearer operator"
+        route {{
+            reverse_proxy @worker h2c://{address}
+            reverse_proxy @operator h2c://{address}
+            respond 403
+        }}
+    }}""")
+    own = f"XDG_DATA_HOME={folder} XDG_CONFIG_HOME={folder}"
+    with running(f"{own} {program('caddy')} run --config {folder}/Caddyfile") as log:
+        assert any("serving initial configuration" in line for line in log)
+        yield f"localhost:{port}"
+
+
+@pytest.mark.slow
+async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_path, monkeypatch):
+    namespace = secrets.token_hex(4)
+    run(f"{temporal_binary} operator namespace create -n {namespace} --address {service.address}")
+    with guarded_by_caddy(service.address, tmp_path) as address:
+        given = {
+            "HANDOFF_TEMPORAL_ADDRESS": address,
+            "HANDOFF_TEMPORAL_NAMESPACE": namespace,
+            "HANDOFF_TEMPORAL_TLS_CA": str(tmp_path / "ca.pem"),
+            "HANDOFF_TEMPORAL_TLS_CERT": str(tmp_path / "client.pem"),
+            "HANDOFF_TEMPORAL_TLS_KEY": str(tmp_path / "client.pem"),
+            "HANDOFF_TEMPORAL_API_KEY": "worker",
+        }
+        for name, value in given.items():
+            monkeypatch.setenv(name, value)
+        settings = read_settings()
+        for lacking in (["tls_ca"], ["tls_cert", "tls_key"], ["api_key"]):
+            without = settings.model_copy(update={f"temporal_{it}": None for it in lacking})
+            with pytest.raises(CannotRun, match="Cannot use Temporal"):
+                await connect(address, without)
+        with pytest.raises(CannotRun, match="lacks the search attributes HandoffTenant"):
+            await connect(address, settings)
+
+        run(["register-attributes"], 3)
+        run(["register-attributes"], HANDOFF_TEMPORAL_API_KEY="operator")
+        temporal = await reach(address, settings)
+
+        async def all_there():
+            return not await missing_search_attributes(temporal)
+
+        await eventually(all_there)
+        assert (await connect(address, settings)).namespace == namespace
