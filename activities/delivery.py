@@ -5,7 +5,9 @@ import json
 import logging
 import smtplib
 import ssl
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.message import Message
@@ -38,6 +40,11 @@ class MailServer:
     password: str = field(default="", repr=False)
 
     def send(self, mail: Message, to: str) -> None:
+        with self.opened() as server:
+            server.send_message(mail, self.sender, [to])
+
+    @contextmanager
+    def opened(self) -> Iterator[smtplib.SMTP]:
         """Beyond loopback it insists on TLS."""
         if self.tls_first:
             tls = ssl.create_default_context()
@@ -51,7 +58,7 @@ class MailServer:
                 server.starttls(context=ssl.create_default_context())
             if self.user:
                 server.login(self.user, self.password)
-            server.send_message(mail, self.sender, [to])
+            yield server
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ COMMANDS = {
     # As separate processes
     "api": ("service.api", "Run only the API, against HANDOFF_TEMPORAL_ADDRESS."),
     "worker": ("service.worker", "Run only a worker, against HANDOFF_TEMPORAL_ADDRESS."),
+    "doctor": ("doctor.doctor", "Check the ledger, the keys, Temporal and the rest."),
     "migrate": ("operating.migrate", "Bring the ledger's tables up to this release."),
     "move-ledger": ("operating.move_ledger", "Move this home's ledger to PostgreSQL."),
     "register-attributes": (

@@ -64,6 +64,10 @@ class Provider:
     scopes: str | None = None
     groups_claim: str = "groups"
 
+    async def check(self) -> None:
+        async with self._asking() as http:
+            await self._metadata(http)
+
     async def address_for(self, attempt: Attempt, back: str) -> str:
         async with self._asking() as http:
             it = await self._metadata(http)

@@ -54,7 +54,7 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
     async with (
         aclosing(_engine(footing.settings)) as engine,
         build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
-        build_notifier(footing.temporal, queue, Courier(footing.ledger, _mail_server(settings))),
+        build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
     ):
         loops = (
             Follower(footing.temporal, queue, footing.ledger, pages_at(settings, settings.port)),
@@ -109,7 +109,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         api=build_app(service),
         api_url=url,
         tenant=footing.tenant,
-        provider=_provider(settings),
+        provider=provider_in(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
         is_public_demo=settings.public_demo,
         most_sandboxes=settings.sandboxes,
@@ -123,7 +123,7 @@ def _engine(settings: Settings) -> Engine:
     return Engine(str(url) if url else None, settings.opa_timeout, secret)
 
 
-def _mail_server(settings: Settings) -> MailServer | None:
+def mail_server_in(settings: Settings) -> MailServer | None:
     if not (settings.smtp_url and settings.mail_from):
         return None
     url = urlsplit(settings.smtp_url.get_secret_value())
@@ -133,7 +133,7 @@ def _mail_server(settings: Settings) -> MailServer | None:
     return MailServer(settings.mail_from, url.hostname or "", port, tls_first, user, password)
 
 
-def _provider(settings: Settings) -> Provider | None:
+def provider_in(settings: Settings) -> Provider | None:
     if not (settings.oidc_issuer and settings.oidc_client_id):
         return None
     secret = settings.oidc_client_secret

@@ -142,3 +142,32 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
 
         await eventually(all_there)
         assert (await connect(address, settings)).namespace == namespace
+
+
+@pytest.mark.slow
+def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
+    def faults(status, **settings):
+        checks = run_json(["doctor"], status=status, **settings)["checks"]
+        return {each["part"]: each["said"] for each in checks if not each["is_well"]}
+
+    assert "handoff join" in faults(1)["this machine"]
+    run(["init"])
+    assert set(faults(1)) == {"Temporal", "audit log", "this machine"}
+    with up():
+        assert faults(0) == {}
+        down = f"127.0.0.1:{free_port()}"
+        run(["notify", "set", "chat", "--slack", f"http://{down}"])
+        while "not tried yet" in run(["notify", "list"]).stdout:
+            pass
+        found = faults(
+            1,
+            HANDOFF_TASK_QUEUE="mistyped",
+            HANDOFF_SMTP_URL=f"smtp://{down}",
+            HANDOFF_MAIL_FROM="hw@acme.example",
+            HANDOFF_OIDC_ISSUER=f"http://{down}",
+            HANDOFF_OIDC_CLIENT_ID="workbench",
+        )
+        assert set(found) == {"Temporal", "provider", "mail", "notices"}
+        assert "No worker has polled mistyped" in found["Temporal"]
+    next((tmp_path / "home/service/keys").iterdir()).unlink()
+    assert "Restore them" in faults(1)["keys"]

@@ -1,0 +1,144 @@
+"""What `handoff doctor` looks at. Each check says what it found, or raises what is wrong."""
+
+import asyncio
+import smtplib
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client as Temporal
+
+from ...activities.delivery import MailServer
+from ...client import Client
+from ...client.files import shown
+from ...client.home import Home
+from ...core.errors import HandoffError
+from ...core.ids import TENANT
+from ...ledger import Ledger, destinations, log
+from ...ledger.appending import last_cursor
+from ...ledger.lookups import Stored
+from ...web.provider import Provider
+from .errors import CannotRun
+from .founding import ServiceFiles, keyring_of
+from .parts import mail_server_in, provider_in
+from .settings import Settings
+from .temporal_client import address_in, reach, require_search_attributes, using
+
+_LOG_SECONDS = 3  # it is to follow within one
+
+
+class Finding(NamedTuple):
+    part: str
+    is_well: bool
+    said: str
+
+
+async def findings(home: Home, settings: Settings, name: str | None) -> AsyncIterator[Finding]:
+    files = ServiceFiles(home)
+    is_a_server = files.folder.exists() or settings.database_url is not None
+    if is_a_server:
+        async for each in _of_the_service(files, settings):
+            yield each
+    if home.names() or name or not is_a_server:
+        yield await _found("this machine", _signs_in(name))
+
+
+async def _of_the_service(files: ServiceFiles, settings: Settings) -> AsyncIterator[Finding]:
+    with ExitStack() as stack:
+        try:
+            place = files.existing_ledger(settings)
+            ledger = stack.enter_context(closing(Ledger(place, migrate=False)))
+        except HandoffError as error:
+            yield Finding("ledger", False, str(error))
+            return
+        yield Finding("ledger", True, shown(ledger.name))
+        yield await _found("keys", _keys(files, ledger))
+        yield await _found("Temporal", _temporal(files.home, settings))
+        yield await _found("audit log", _log(ledger))
+        if provider := provider_in(settings):
+            yield await _found("provider", _provider(provider, ledger))
+        if mail := mail_server_in(settings):
+            yield await _found("mail", _mail(mail))
+        yield await _found("notices", _notices(ledger))
+
+
+async def _found(part: str, check: Awaitable[str]) -> Finding:
+    try:
+        return Finding(part, True, await check)
+    except HandoffError as error:
+        refusal = getattr(error, "refusal", None)
+        return Finding(part, False, refusal.detail if refusal else str(error))
+
+
+async def _keys(files: ServiceFiles, ledger: Ledger) -> str:
+    await keyring_of(files, ledger)
+    return "the service's present keys are here"
+
+
+async def _temporal(home: Home, settings: Settings) -> str:
+    local = None if settings.temporal_address else home.local()
+    address = local.temporal_address if local else address_in(settings)
+    temporal = await reach(address, settings)
+    with using(address):
+        await require_search_attributes(temporal)
+        workers = await _workers(temporal, settings.task_queue)
+    if not workers:
+        raise CannotRun(
+            f"No worker has polled {settings.task_queue} of late. Run `handoff worker`."
+        )
+    return f"{address}; workers that have polled of late: {workers}"
+
+
+async def _workers(temporal: Temporal, queue: str) -> int:
+    request = DescribeTaskQueueRequest(
+        namespace=temporal.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    return len((await temporal.workflow_service.describe_task_queue(request)).pollers)
+
+
+async def _log(ledger: Ledger) -> str:
+    wanted = await ledger.read(last_cursor, TENANT)
+    for _ in range(4 * _LOG_SECONDS):
+        size = (await ledger.read(log.published, TENANT)).size
+        if size >= wanted and (size > wanted or not await ledger.read(log.behind, TENANT)):
+            return f"{size:,} entries, and it keeps up"
+        await asyncio.sleep(0.25)
+    raise CannotRun("It is behind the ledger, so no worker is running on this ledger.")
+
+
+async def _provider(provider: Provider, ledger: Ledger) -> str:
+    await provider.check()
+    policy = await ledger.read(lambda db: Stored(db, TENANT).policy())
+    if not (policy and policy.login):
+        raise CannotRun("It answers, but nobody may sign in until the policy has a `login`.")
+    return "it answers; only a sign-in tries the client's secret"
+
+
+async def _mail(mail: MailServer) -> str:
+    def greet() -> None:
+        with mail.opened():
+            pass
+
+    try:
+        await asyncio.to_thread(greet)
+    except (smtplib.SMTPException, OSError) as error:
+        raise CannotRun(f"HANDOFF_SMTP_URL cannot be used: {type(error).__name__}.") from None
+    return f"{mail.host} lets us in"
+
+
+async def _notices(ledger: Ledger) -> str:
+    found = await ledger.read(destinations.statuses, TENANT)
+    if failing := [it.destination.name for it in found if it.last and it.last.trouble]:
+        raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff notify list`.")
+    return f"destinations: {len(found)}, and none is failing"
+
+
+async def _signs_in(name: str | None) -> str:
+    async with Client(name, timeout=3) as client:
+        await client.token()
+        return f"the service takes the key of {client.name}"
