@@ -62,12 +62,7 @@ class Records(Protocol):
 def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetime) -> Standing:
     """`handoff` is the one that the batch is for, if it exists."""
     first = batch.first
-    vouches = first.signer == LOGIN
-    signer = (
-        voucher(records.service_keys())
-        if vouches
-        else records.members([first.signer]).get(first.signer)
-    )
+    signer = _signer(records, first.signer)
     if signer is None:
         return Standing(as_of=now)
     policy = records.policy()
@@ -120,6 +115,10 @@ def holding_of(records: Records, link_id: str) -> Holding | None:
 def favourable(batch: Batch) -> dict[str, Finding]:
     """For a dry run, which binds nobody, and for the bundle check, which says that it trusts."""
     return {each.key: Finding(allowed=True) for each in batch.commands}
+
+
+def _signer(records: Records, name: str) -> Member | None:
+    return voucher(records.service_keys()) if name == LOGIN else records.members([name]).get(name)
 
 
 def _for_handoff(
@@ -185,9 +184,12 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
-        case commands.Uninvite():
-            return {}
-        case commands.ReportChange() | commands.RotateService() | commands.RemoveDestination():
+        case (
+            commands.ReportChange()
+            | commands.RotateService()
+            | commands.RemoveDestination()
+            | commands.Uninvite()
+        ):
             return {}
         case commands.SetPolicy() | commands.SetDestination():
             return {"roster": records.roster()}

@@ -23,35 +23,31 @@ def keep(db: Connection, batch: Batch) -> Invite:
     if is_sandbox(invite.tenant):
         raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
     _require_applied(dry_run(db, batch)[-1])
+    theirs = tickets.invitees(invite.tenant, invite.identity)
     if invite.replacing:
-        _end_all(db, invite)
+        tickets.end_all(db, _KIND, theirs)
     # Apart, so that no link of a thief's own can end an admin's.
-    holder = _holders(invite) + ("own" if invite.signer == invite.identity else "given")
+    holder = theirs + ("own" if invite.signer == invite.identity else "given")
     tickets.issue(db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder)
     return invite
 
 
 def waiting(db: Connection, key: str) -> Invite:
-    invite = _opened(tickets.find(db, _KIND, key)).first
-    assert isinstance(invite, Invite)
-    return invite
+    return _invite_in(_opened(tickets.find(db, _KIND, key)))
 
 
 def still_open(db: Connection, tenant: str) -> list[OpenInvitation]:
-    invites = (_opened(each).first for each in tickets.held_by(db, _KIND, f"{tenant} "))
+    requests = tickets.held_by(db, _KIND, tickets.invitees(tenant))
     return [
         OpenInvitation.of(it.fields() | {"name": it.identity, "by": it.signer})
-        for it in invites
-        if isinstance(it, Invite)
+        for it in (_invite_in(_opened(each)) for each in requests)
     ]
 
 
 def invitee(db: Connection, key: str) -> Invitee:
     invite = waiting(db, key)
-    known = (
-        invite.newcomer
-        or lookups.Stored(db, invite.tenant).members([invite.identity])[invite.identity]
-    )
+    known = invite.newcomer or lookups.identity(db, invite.tenant, invite.identity)
+    assert known, "it could apply when it was kept"
     return Invitee(name=invite.identity, kind=known.kind)
 
 
@@ -63,17 +59,14 @@ def take_up(db: Connection, rotation: Batch) -> Rotate:
     invitation = _opened(tickets.take(db, _KIND, rotate.signer_key))
     for batch in (invitation, rotation):
         _require_applied(commit_directly(db, batch))
-    if isinstance(invite := invitation.first, Invite) and invite.replacing:
-        _end_all(db, invite)
+    if (invite := _invite_in(invitation)).replacing:
+        tickets.end_all(db, _KIND, tickets.invitees(invite.tenant, invite.identity))
     return rotate
 
 
-def _holders(invite: Invite) -> str:
-    return f"{invite.tenant} {invite.identity} "
-
-
-def _end_all(db: Connection, invite: Invite) -> None:
-    tickets.end_all(db, _KIND, _holders(invite))
+def _invite_in(kept: Batch) -> Invite:
+    assert isinstance(kept.first, Invite)
+    return kept.first
 
 
 def _opened(request: str | None) -> Batch:

@@ -22,9 +22,13 @@ def member_behind(db: Connection, tenant: str, login: str) -> Member | None:
 def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) -> None:
     """It stays out of the record, where each sign-in would lengthen every later bundle."""
     tickets.issue(
-        db, tickets.Kind.LOGIN, f"{tenant} {login}", now + rules.lifetime, digest_of(rules)
+        db,
+        tickets.Kind.LOGIN,
+        tickets.login_secret(tenant, login),
+        now + rules.lifetime,
+        digest_of(rules),
     )
 
 
 def end(db: Connection, tenant: str, login: str) -> None:
-    tickets.take(db, tickets.Kind.LOGIN, f"{tenant} {login}")
+    tickets.take(db, tickets.Kind.LOGIN, tickets.login_secret(tenant, login))

@@ -190,7 +190,9 @@ class Stored:
     def is_logged_in(self, member: Member) -> bool:
         """A change to the policy's `login` ends every login, since each was worked out by it."""
         policy = self.policy()
-        by = tickets.find(self.db, tickets.Kind.LOGIN, f"{self.tenant} {member.login}")
+        by = tickets.find(
+            self.db, tickets.Kind.LOGIN, tickets.login_secret(self.tenant, member.login)
+        )
         return bool(policy and policy.login and by == digest_of(policy.login))
 
     def group(self, name: str) -> tuple[str, ...]:

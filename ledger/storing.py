@@ -217,7 +217,9 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
         case facts.DestinationRemoved(name=name):
             destinations.forget(stored.db, stored.tenant, name)
         case facts.Uninvited(name=name):
-            tickets.end_all(stored.db, tickets.Kind.INVITATION, f"{stored.tenant} {name} ")
+            tickets.end_all(
+                stored.db, tickets.Kind.INVITATION, tickets.invitees(stored.tenant, name)
+            )
         case facts.ServiceRotated():
             pass  # the event is all there is to keep
         case _:

@@ -21,6 +21,15 @@ class Kind(StrEnum):
     LOGIN_ATTEMPT = "login attempt"
 
 
+def login_secret(tenant: str, login: str | None) -> str:
+    return f"{tenant} {login}"
+
+
+def invitees(tenant: str, name: str | None = None) -> str:
+    """How the holders of a tenant's invitations begin, or of those for one name."""
+    return f"{tenant} {name} " if name else f"{tenant} "
+
+
 def issue(
     db: Connection, kind: Kind, secret: str, until: datetime, body: str, holder: str | None = None
 ) -> None:

@@ -9,13 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from handoff_workbench.cli.stack.serving import http_server, listen
+from handoff_workbench.cli.stack.temporal_server import free_ports
 
 from .live import eventually
 
 
 def free_port():
-    with listen(0) as listener:
-        return listener.getsockname()[1]
+    return free_ports((0,))[0]
 
 
 class Outside:

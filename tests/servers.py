@@ -20,7 +20,7 @@ from handoff_workbench.cli.stack import temporal_server as local
 from handoff_workbench.cli.stack.binary import VERSION, find_temporal
 from handoff_workbench.cli.stack.settings import read_settings
 
-from .programs import lacking
+from .programs import lacking, running
 
 
 @cache
@@ -138,3 +138,12 @@ def _until_up(probe, not_yet):
         except not_yet:
             time.sleep(0.05)
     return probe()
+
+
+@contextmanager
+def caddy(folder):
+    """With the Caddyfile in that folder, where it also keeps its state."""
+    own = f"XDG_DATA_HOME={folder} XDG_CONFIG_HOME={folder}"
+    with running(f"{own} {program('caddy')} run --config {folder}/Caddyfile") as log:
+        assert any("serving initial configuration" in line for line in log)
+        yield

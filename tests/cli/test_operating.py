@@ -15,8 +15,8 @@ from handoff_workbench.worker import missing_search_attributes
 
 from ..live import eventually
 from ..outside import free_port
-from ..programs import handoff_id_in, run, run_json, running, up
-from ..servers import program
+from ..programs import handoff_id_in, run, run_json, up
+from ..servers import caddy
 
 
 @pytest.mark.slow
@@ -104,9 +104,7 @@ def guarded_by_caddy(address, folder):
             respond 403
         }}
     }}""")
-    own = f"XDG_DATA_HOME={folder} XDG_CONFIG_HOME={folder}"
-    with running(f"{own} {program('caddy')} run --config {folder}/Caddyfile") as log:
-        assert any("serving initial configuration" in line for line in log)
+    with caddy(folder):
         yield f"localhost:{port}"
 
 

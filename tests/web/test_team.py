@@ -13,8 +13,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ..outside import Receiver, free_port
-from ..programs import ROOT, code_blocks, handoff_id_in, run, running, up
-from ..servers import program
+from ..programs import ROOT, code_blocks, handoff_id_in, run, up
+from ..servers import caddy
 from .conftest import launched
 from .people import Window
 
@@ -43,7 +43,7 @@ def certify(folder):
 
 
 async def test_a_team_gets_to_a_receipt_and_no_private_key_reaches_the_server(tmp_path):
-    caddy, pinned, port, chat = program("caddy"), certify(tmp_path), free_port(), Receiver()
+    pinned, port, chat = certify(tmp_path), free_port(), Receiver()
     origin = f"https://localhost:{port}"
     server = {"HANDOFF_HOME": str(tmp_path / "service"), "HANDOFF_PUBLIC_URL": origin}
 
@@ -61,9 +61,7 @@ async def test_a_team_gets_to_a_receipt_and_no_private_key_reaches_the_server(tm
     with ExitStack() as stack:
         said = (await asyncio.to_thread(stack.enter_context, up(**server))).said
         (tmp_path / "Caddyfile").write_text(caddyfile(tmp_path, port, said["url"]))
-        own = f"XDG_DATA_HOME={tmp_path} XDG_CONFIG_HOME={tmp_path}"
-        log = stack.enter_context(running(f"{own} {caddy} run --config {tmp_path}/Caddyfile"))
-        assert any("serving initial configuration" in line for line in log)
+        stack.enter_context(caddy(tmp_path))
 
         assert "certificate" in await at("ana", joining(founded), 3, SSL_CERT_FILE="")
         assert "first admin" in await at("triage", joining(founded), 2)
