@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
-SOURCES := core ledger activities workflows client worker api integrations scenarios web cli benchmarks
+SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web cli benchmarks
 
 .PHONY: run demo test test-all test-slow check bench bench-log setup setup-all types pins
 

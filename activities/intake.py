@@ -14,6 +14,7 @@ from ..core.envelope import Envelope
 from ..core.errors import InvalidInput
 from ..core.model import Frozen
 from ..core.standing import Standing
+from .sealing import is_sealed
 
 # What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
 PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
@@ -39,9 +40,12 @@ class Case(Frozen):
 
 
 def may_be_request(value: RawValue) -> bool:
-    """A glance that spares plain junk an activity, so that a flood of it cannot build a queue."""
+    """A glance that spares plain junk an activity, so that a flood of it cannot build a queue.
+
+    One that is still sealed passes, so that a worker with the key replays what one without it did.
+    """
     data = value.payload.data
-    return len(data) <= PAYLOAD_BYTES and b'"payloadType"' in data
+    return len(data) <= PAYLOAD_BYTES and (is_sealed(value.payload) or b'"payloadType"' in data)
 
 
 def pack_signal(request: RawValue, name: str | None) -> RawValue:

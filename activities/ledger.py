@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from sqlalchemy import Connection
 from temporalio import activity
@@ -18,6 +19,7 @@ from ..ledger.commit import commit, record
 from .engine import Engine
 from .inspection import Inspector
 from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked
+from .reporting import report
 
 _log = logging.getLogger(__name__)
 
@@ -50,8 +52,9 @@ class LedgerActivities:
             case = Case(commands=unpacked(batch), standing=standing.but(findings=findings))
             # Temporal would fail the task for good.
             limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)
-        except InvalidInput as error:
-            _log.warning("Ignored a signal to %s: %s", handoff_id, error)
+        except InvalidInput:
+            why = "it is no request for it, or is sealed under a key that this worker lacks"
+            _log.warning("Ignored a signal to %s: %s", handoff_id, why)  # the error may quote it
             return None
         return case
 
@@ -59,8 +62,17 @@ class LedgerActivities:
     async def commit(self, change: Change, signal: RawValue) -> Committed | None:
         # Parsed before the write lock is taken, since a large request would hold it for long.
         batch = await asyncio.to_thread(read_signal, change.handoff, signal)
-        return await self._ledger.write(commit, change, batch, self._keyring)
+        return await self._commit(change, batch)
 
     @activity.defn
     async def commit_lapse(self, change: Change) -> Committed | None:
-        return await self._ledger.write(commit, change, None, self._keyring)
+        return await self._commit(change, None)
+
+    async def _commit(self, change: Change, batch: Batch | None) -> Committed | None:
+        began = time.time_ns()
+        committed = await self._ledger.write(commit, change, batch, self._keyring)
+        if committed and change.events:
+            facts = "+".join(event.fact.type for event in committed.events) or "actions"
+            about = {"tenant": change.tenant, "subject": change.handoff, "events": facts}
+            await report(self._ledger, "commit", began, **about)
+        return committed

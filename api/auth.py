@@ -46,15 +46,19 @@ async def get_token(request: Request, service: TheService) -> Response:
     return reply(Token(token=issue_token(asked, key), valid_until=asked.valid_until))
 
 
+async def reader_by_token(service: Service, token: str) -> Reader:
+    if not token:
+        raise unauthenticated("reading needs a token")
+    return await service.ledger.read(_reader_by, service, token)
+
+
 async def _reader(
     request: Request,
     service: TheService,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> Reader:
     with service.rate.refusals_counted(request):
-        if bearer is None:
-            raise unauthenticated("reading needs a token")
-        reader = await service.ledger.read(_reader_by, service, bearer.credentials)
+        reader = await reader_by_token(service, bearer.credentials if bearer else "")
     service.rate.count(reader.tenant, reader.identity.name)
     return reader
 

@@ -12,6 +12,9 @@ from limits.strategies import FixedWindowRateLimiter
 
 from ..core.errors import InvalidInput
 from ..core.refusals import Code, Refused, refuse
+from ..ledger.wakeups import Tally
+
+_ADDRESS = 45  # characters, the longest; a proxy may pass on anything
 
 
 class RateLimited(Refused):
@@ -22,17 +25,19 @@ class RateLimited(Refused):
 
 
 class RateLimit:
-    def __init__(self, rate: str) -> None:
-        self._rate = parse(rate)
+    def __init__(self, rate: str, others: Tally) -> None:
+        self._rate, self._others = parse(rate), others
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
+        others.hear = lambda who, count: self._limiter.hit(self._rate, who, cost=count)
 
     def count(self, tenant: str, identity: str) -> None:
-        if not self._limiter.hit(self._rate, tenant, identity):
-            raise self._limited(tenant, identity)
+        if not self._limiter.hit(self._rate, who := f"{tenant} {identity}"):
+            raise self._limited(who)
+        self._others.pass_on(who)
 
     def count_stranger(self, request: Request) -> None:
         """Counted apart, so that nobody can use up an identity's allowance by naming it."""
-        self.count("@", request.client.host if request.client else "")
+        self.count("@", request.client.host[:_ADDRESS] if request.client else "")
 
     @contextmanager
     def refusals_counted(self, request: Request) -> Iterator[None]:
@@ -44,9 +49,9 @@ class RateLimit:
             raise
 
     def require_room(self, tenant: str, identity: str) -> None:
-        if not self._limiter.test(self._rate, tenant, identity):
-            raise self._limited(tenant, identity)
+        if not self._limiter.test(self._rate, who := f"{tenant} {identity}"):
+            raise self._limited(who)
 
-    def _limited(self, *who: str) -> RateLimited:
-        reset = self._limiter.get_window_stats(self._rate, *who).reset_time
+    def _limited(self, who: str) -> RateLimited:
+        reset = self._limiter.get_window_stats(self._rate, who).reset_time
         return RateLimited(str(self._rate), max(math.ceil(reset - time.time()), 1))

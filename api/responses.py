@@ -18,6 +18,7 @@ from ..core.outcomes import Outcome
 from ..core.refusals import GUARDS_OWN, Code, Refusal, Refused, refuse, refuse_input
 from ..core.replies import Problem
 from ..ledger import LedgerError
+from ..monitoring import metrics
 from .rate import RateLimited
 
 PROBLEM_JSON = "application/problem+json"
@@ -62,6 +63,7 @@ def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 
 
 
 def reply_no(details: Problem, retry_after: int = 0) -> Response:
+    metrics.REFUSALS.labels(details.code).inc()
     headers = {"WWW-Authenticate": "Bearer"} if details.status == 401 else {}
     if retry_after:
         headers["Retry-After"] = str(retry_after)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ..activities.reporting import report
 from ..core import batch as wire
 from ..core import limits
 from ..core.acknowledgement import acknowledgement_of
@@ -26,6 +27,7 @@ from ..core.standing import Finding, Standing
 from ..ledger import lookups, sandboxes
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
 from ..ledger.wakeups import Watch
+from ..monitoring import metrics
 from ..workflows import nudge, send_signal
 from .auth import TheReader
 from .openapi import body_of
@@ -52,6 +54,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
     Each payload is one of the commands under `Command`, of type
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
     """
+    began = time.time_ns()
     with service.rate.refusals_counted(request):
         batch = await _parsed(body := await read_body(request))
         if isinstance(batch.first, Invite):  # or its key would be left lying in wait
@@ -75,6 +78,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
         outcomes = await _to_handoff(service, batch, handoff, decisions)
     else:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
+    await _account_for(service, batch, outcomes, decisions[0].authentic, began)
     if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
         return _answer(outcomes)
     key = (await service.ledger.read(service.signer, tenant)).log_key
@@ -147,6 +151,21 @@ async def _stored(
         if len(found) == len(digests) or left <= 0 or service.closing:
             return found
         await watch.change(at_most=left)
+
+
+async def _account_for(
+    service: Service, batch: Batch, outcomes: tuple[Outcome, ...], authentic: bool, began_ns: int
+) -> None:
+    metrics.COMMAND_SECONDS.observe((time.time_ns() - began_ns) / 1e9)
+    for each in outcomes:
+        metrics.COMMANDS.labels(each.verb, "repeat" if each.repeat else each.verdict).inc()
+    if authentic:  # or anyone could write into a packet's trace
+        first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
+        about = {"tenant": first.tenant, "subject": first.venue, "signer": first.signer}
+        about |= {"verdict": last.verdict.value} | (
+            {"code": last.refusal.code} if last.refusal else {}
+        )
+        await report(service.ledger, batch.verbs, began_ns, **about)
 
 
 def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:

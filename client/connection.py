@@ -27,6 +27,7 @@ M = TypeVar("M", bound=Frozen)
 
 _TRY_AGAIN = (429, 500, 502, 503, 504)
 _SILENCE = 45  # seconds; the stream sends a comment every 15
+_RESEND = 15  # seconds; any sooner would only pile up signals
 _TOKEN_MARGIN = timedelta(minutes=1)
 
 
@@ -56,11 +57,13 @@ class Connection:
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
-        request = checked_request(commands)
+        request, give_up = checked_request(commands), None
         while (response := await self._request("POST", "/v1/commands", request)).status_code == 202:
-            # Sending it again now would only pile up signals. Once decided, it is a mere repeat.
             outcomes = self._parse(response, Outcomes).outcomes
-            await self._until_decided(next(o for o in outcomes if o.verdict == "pending").command)
+            give_up = give_up or time.monotonic() + self._timeout
+            await self._wait_for(
+                next(o for o in outcomes if o.verdict == "pending").command, give_up
+            )
         if self.acknowledgements:  # also of those that came before a refusal
             with suppress(ValidationError):
                 said = Outcomes.model_validate_json(response.content)
@@ -117,14 +120,14 @@ class Connection:
                     return
             await asyncio.sleep(0.2)
 
-    async def _until_decided(self, command: str) -> None:
-        give_up = time.monotonic() + self._timeout
-        while (left := give_up - time.monotonic()) > 0:
-            try:
-                if await self.is_decided(command, min(left, 30)):
-                    return
-            except Unreachable:
-                raise self._unreachable("it took the command, then went away", True) from None
+    async def _wait_for(self, command: str, give_up: float) -> None:
+        """Until it is decided, or it is time to send it again: Temporal may have lost it."""
+        left = max(give_up - time.monotonic(), 0)
+        try:
+            if await self.is_decided(command, min(left, _RESEND)) or time.monotonic() < give_up:
+                return
+        except Unreachable:
+            raise self._unreachable("it took the command, then went away", True) from None
         raise self._unreachable(
             "Temporal holds the command, but no worker has decided it yet", True
         )

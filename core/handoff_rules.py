@@ -43,6 +43,7 @@ from .times import spoken
 from .transfers import require_none_open
 from .waits import (
     at_its_deadline,
+    if_interrupted,
     if_reworked_too_often,
     if_sent_back_too_often,
     timed_out,
@@ -120,6 +121,8 @@ def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[
         return (moved(State.EXPIRED),) if stopped else at_its_deadline(handoff)
     if stopped:
         return stopped
+    if standing.interrupted and (escalated := if_interrupted(handoff)):
+        return escalated
     if not _is_judged_by_an_old_policy(handoff, standing):
         return timed_out(handoff, standing.heartbeat, now)
     ruling = standing.ruling_on(handoff.packet)

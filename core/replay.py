@@ -43,6 +43,7 @@ from .standing import Finding, Standing, UsedKey
 from .templates import Template
 from .transfers import current_transfers
 from .trust import Trust
+from .waits import INTERRUPTION
 
 
 class Replay:
@@ -81,6 +82,7 @@ class Replay:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
             standing = surroundings(self, subject, first.at)
+            standing = standing.but(interrupted=first.fact == INTERRUPTION)  # the service's word
             expected = lapse(self.trust.tenant, subject, standing, first.at)
         if [event.hash for event in entry.events] != [event.hash for event in expected]:
             raise NotVerified("its events are not the ones that the rules give at that point")

@@ -64,6 +64,8 @@ class Standing(Frozen):
 
     heartbeat: Instant | None = None
     """The handoff's last."""
+    interrupted: bool = False
+    """Whether someone has cancelled its workflow, which only that workflow can know."""
     own_balances: dict[str, Balance] = {}
     """Of a handoff that has run, and is being revised."""
     head: Head | None = None

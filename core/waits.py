@@ -11,6 +11,8 @@ from .lifecycle import MOVES, State
 from .packet import Packet
 from .times import span
 
+INTERRUPTION = moved(State.ESCALATED, "an operator cancelled its workflow in Temporal")
+
 
 def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
     """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
@@ -50,6 +52,11 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
     if attempts > bounds.retries:
         return lapsed, *_escalated(f"{silence}, in each of {attempts} attempts")
     return (lapsed,)
+
+
+def if_interrupted(handoff: Handoff) -> tuple[Fact, ...]:
+    """A cancellation in Temporal is not signed, so it can only ask for a person."""
+    return (INTERRUPTION,) if handoff.state in MOVES["escalate"].sources else ()
 
 
 def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]:

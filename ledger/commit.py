@@ -50,6 +50,7 @@ class Change(Frozen):
     """The hashes of the events decided on. A refusal has none."""
     findings: Findings = {}
     """The outside engine is asked once, before any lock is taken."""
+    interrupted: bool = False
 
 
 class Committed(Frozen):
@@ -86,7 +87,7 @@ def commit(
     if batch is None:
         lock_tree(db, change.tenant, change.handoff)
         before = lookups.handoff(db, change.handoff)
-        events = _lapse(Stored(db, change.tenant), change.handoff, change.at)
+        events = _lapse(Stored(db, change.tenant), change.handoff, change.at, change.interrupted)
     else:
         before, decisions = _decide_under_lock(db, batch, change.findings, change.at)
         events = events_of(decisions)
@@ -168,9 +169,13 @@ def _decide_under_lock(
     return handoff, decide(handoff, batch, standing.but(findings=findings), at or _now())
 
 
-def _lapse(stored: Stored, subject_id: str, at: datetime) -> tuple[Event, ...]:
-    subject = stored.subject(subject_id)
-    return lapse(stored.tenant, subject, surroundings(stored, subject, at), at) if subject else ()
+def _lapse(
+    stored: Stored, subject_id: str, at: datetime, interrupted: bool = False
+) -> tuple[Event, ...]:
+    if (subject := stored.subject(subject_id)) is None:
+        return ()
+    standing = surroundings(stored, subject, at).but(interrupted=interrupted)
+    return lapse(stored.tenant, subject, standing, at)
 
 
 def _keep(

@@ -2,21 +2,28 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
 from sqlalchemy import Connection
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.exc import (
+    DatabaseError,
+    DBAPIError,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+)
 
 from ..core.errors import HandoffError
 from ..core.text import visible
+from ..monitoring import metrics
 from . import engines
 from .locks import Overtaken
 from .migrations import is_current, upgrade
-from .wakeups import SLOWEST_POLL, Topic, Wakeups, announcements
+from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,13 +37,20 @@ class Ledger:
     """A write is all or nothing, and on disk before it returns. A read sees one moment."""
 
     def __init__(
-        self, place: Path | str, first_poll: float = SLOWEST_POLL, migrate: bool = True
+        self,
+        place: Path | str,
+        first_poll: float = SLOWEST_POLL,
+        migrate: bool = True,
+        patience: float | None = None,
     ) -> None:
         """`place` is a file for SQLite, or an address for PostgreSQL.
 
         Poll sooner where the worker is another process, whose commits cannot wake us. One process
-        among many does not `migrate`, since the others may still need the old tables.
+        among many does not `migrate`, since the others may still need the old tables. A caller
+        waits for `patience` seconds at most, so that no queue grows behind a database that hangs.
         """
+        self._patience = patience
+        self.tally = Tally()
         self.wakeups = Wakeups(first_poll)
         self._database = (
             engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
@@ -64,13 +78,13 @@ class Ledger:
     ) -> R:
         begin = self._database.begin_read
         job = self._readers.submit(self._run, begin, lambda db: query(db, *args, **kwargs))
-        return await asyncio.wrap_future(job)
+        return await self._outcome(job, "read")
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
         job = self._writers.submit(self._write, lambda db: change(db, *args, **kwargs))
-        result, topics = await asyncio.wrap_future(job)
+        result, topics = await self._outcome(job, "write")
         self.wakeups.wake(topics)
         self.wakeups.pass_on(topics)
         return result
@@ -94,6 +108,14 @@ class Ledger:
         self._readers.shutdown()
         self._database.engine.dispose()
 
+    async def _outcome(self, job: Future[R], kind: str) -> R:
+        """A job that we give up on is dropped if it has not begun. If it has, it may yet commit."""
+        try:
+            with metrics.LEDGER_SECONDS.labels(kind).time():
+                return await asyncio.wait_for(asyncio.wrap_future(job), self._patience)
+        except TimeoutError:
+            raise LedgerError(f"the ledger did not answer in {self._patience} s") from None
+
     def _write(self, change: Callable[[Connection], R]) -> tuple[R, set[Topic]]:
         def work(db: Connection) -> tuple[R, set[Topic]]:
             topics = announcements(db)
@@ -108,9 +130,9 @@ class Ledger:
             with self._database.engine.begin() as db:
                 db.exec_driver_sql(begin)
                 return work(db)
-        except OperationalError as error:
+        except (OperationalError, InternalError, InterfaceError) as error:
             raise LedgerError(f"the ledger cannot be used: {_cause(error)}") from error
 
 
-def _cause(error: DatabaseError) -> str:
+def _cause(error: DBAPIError) -> str:
     return visible(str(error.orig).partition("\n")[0])

@@ -9,6 +9,14 @@ from sqlalchemy.exc import ArgumentError
 
 from ..core.errors import InvalidInput
 
+# Or a line that is cut in silence would be noticed only after hours.
+WATCHFUL: dict[str, Any] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 20_000,
+}
+
 
 @dataclass(frozen=True)
 class Database:
@@ -39,7 +47,7 @@ def postgresql(address: str) -> Database:
     try:
         engine = create_engine(
             url,
-            connect_args={"connect_timeout": 5},
+            connect_args=WATCHFUL,
             pool_size=12,
             pool_pre_ping=True,
             hide_parameters=True,
@@ -54,8 +62,10 @@ def postgresql(address: str) -> Database:
         readers=4,
         writers=8,
         begin_read="SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        # Each statement must see all that was committed before its locks were granted.
-        begin_write="SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        # Each statement must see all that was committed before its locks were granted. And a
+        # process that freezes must not keep its locks.
+        begin_write="SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+        " SET LOCAL idle_in_transaction_session_timeout = '10s'",
     )
 
 

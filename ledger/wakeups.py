@@ -32,6 +32,14 @@ def announcements(db: Connection) -> set[Topic]:
     return topics
 
 
+class Tally:
+    """Counts that each process tells the others of. One that is lost is not made up for."""
+
+    def __init__(self) -> None:
+        self.pass_on: Callable[[str], None] = lambda _: None
+        self.hear: Callable[[str, int], object] = lambda _name, _count: None
+
+
 class Watch:
     def __init__(self, first_poll: float) -> None:
         self.woken = asyncio.Event()

@@ -27,7 +27,7 @@ from .tenant import KEYRING, SERVICE, Tenant, batch_of
 @asynccontextmanager
 async def serving(address, place, own_queue=False, **settings):
     queue = {"task_queue": secrets.token_hex(4)} if own_queue else {}
-    settings = Settings.model_construct(**queue, **settings)
+    settings = Settings.model_construct(**{"reconcile_every": 0} | queue | settings)
     with closing(Ledger(place)) as ledger:
         footing = Footing(settings, ledger, KEYRING, await connect(address, settings))
         async with Service(footing, place, address).running() as service:

@@ -28,6 +28,7 @@ from . import (
     moves,
     sign_in,
 )
+from .codec import codec_app
 from .forms import Mistake, point_out
 from .rendering import render
 from .sandboxes import Sandboxes
@@ -54,7 +55,9 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
 
     tending = asyncio.create_task(app.state.sandboxes.tend())
     try:
-        yield Shield(site.api, app, site.origin)
+        sealing = site.service.temporal.data_converter.payload_codec
+        codec = codec_app(site, sealing) if sealing and not site.is_public_demo else None
+        yield Shield(site.api, app, site.origin, codec)
     finally:
         tending.cancel()
         await asyncio.wait([tending])

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.responses import problem, reply_no
 from ..core.refusals import Code, refuse
+from .codec import CODEC
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _OF_THE_API = ("/v1/", "/healthz", "/readyz", "/openapi.json")
@@ -31,10 +32,14 @@ class Shield:
     api: ASGIApp
     pages: ASGIApp
     origin: str
+    codec: ASGIApp | None
+    """It changes nothing, and has its own rule for origins."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.api(scope, receive, send)
+        if self.codec and scope["path"].startswith(f"{CODEC}/"):
+            return await self.codec(scope, receive, send)
         is_page = not scope["path"].startswith(_OF_THE_API)
 
         async def protected(message: Message) -> None:

@@ -21,6 +21,7 @@ class Site:
     provider: Provider | None
     workflows_url: str | None
     """In the Temporal UI."""
+    temporal_origin: str | None
     is_public_demo: bool
     most_sandboxes: int
     sandbox_life: timedelta

@@ -1,6 +1,7 @@
 """The Temporal worker, and the loops that follow the ledger."""
 
 from .follower import Follower
+from .reconciler import Reconciler
 from .sequencer import Sequencer
 from .worker import (
     build_notifier,
@@ -11,6 +12,7 @@ from .worker import (
 
 __all__ = [
     "Follower",
+    "Reconciler",
     "Sequencer",
     "build_notifier",
     "build_worker",

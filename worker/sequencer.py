@@ -23,7 +23,9 @@ class Sequencer:
     keyring: Keyring
 
     async def run(self) -> None:
-        await asyncio.gather(self._number(), self._sequence())
+        async with asyncio.TaskGroup() as both:
+            both.create_task(self._number())
+            both.create_task(self._sequence())
 
     async def _number(self) -> None:
         """At once, since the event stream waits for it."""

@@ -43,6 +43,7 @@ class HandoffWorkflow:
         self._queue: deque[RawValue] = deque()
         self._ignored = 0
         self._nudged = False
+        self._interrupted = False
         self._timer: asyncio.Task[None] | None = None
         self._timer_for: tuple[str, datetime] | None = None
         self._heartbeat: datetime | None = None
@@ -52,13 +53,27 @@ class HandoffWorkflow:
     @workflow.run
     async def run(self, *requests: RawValue) -> Ending:
         """The input is a signed create, or what the run before left in its queue, or nothing."""
+        story = asyncio.create_task(self._see_it_through())
+        try:
+            return await asyncio.shield(story)
+        except asyncio.CancelledError:
+            if workflow.cancellation_reason() is None:  # the worker only drops it from its cache
+                raise
+            self._interrupted = True
+            return await story
+
+    async def _see_it_through(self) -> Ending:
         await self._catch_up()
         while self._queue or (self._handoff and not self._handoff.is_final):
             self._show()
             await workflow.wait_condition(self._has_work)
-            self._renew_if_long()
+            self._renew_if_spent()
             wake = self._handoff and next_wake(self._handoff, self._heartbeat)
-            if self._nudged or (wake and wake <= workflow.now()):
+            if (
+                self._nudged
+                or (self._interrupted and self._handoff)
+                or (wake and wake <= workflow.now())
+            ):
                 await self._catch_up()
             if self._queue:
                 await self._handle(self._queue.popleft())
@@ -98,6 +113,7 @@ class HandoffWorkflow:
 
     async def _catch_up(self) -> None:
         """Load the state, and commit what has happened to it with no command."""
+        interrupted = self._interrupted
         while True:
             self._nudged = False
             record = await workflow.execute_local_activity_method(
@@ -107,12 +123,15 @@ class HandoffWorkflow:
             if not (record.handoff and record.standing):
                 return
             self._heartbeat = record.standing.heartbeat
+            if interrupted:  # not before its create, or it would be lost
+                self._interrupted = False
             tenant, now = record.handoff.tenant, instant(workflow.now())
-            if not (events := lapse(tenant, record.handoff, record.standing, now)):
+            standing = record.standing.but(interrupted=interrupted)
+            if not (events := lapse(tenant, record.handoff, standing, now)):
                 return
             committed = await workflow.execute_activity_method(
                 LedgerActivities.commit_lapse,
-                self._change(tenant, events, now, record.standing),
+                self._change(tenant, events, now, standing),
                 summary=display.lapse_summary(record.handoff, events),
                 **_PATIENTLY,
             )
@@ -129,6 +148,7 @@ class HandoffWorkflow:
             at=now,
             events=tuple(event.hash for event in events),
             findings=standing.findings,
+            interrupted=standing.interrupted,
         )
 
     def _evolve(self, committed: Committed | None) -> bool:
@@ -148,8 +168,7 @@ class HandoffWorkflow:
 
     def _has_work(self) -> bool:
         rung = self._timer is not None and self._timer.done()
-        long = workflow.info().is_continue_as_new_suggested()
-        return bool(self._queue) or self._nudged or rung or long
+        return bool(self._queue) or self._nudged or rung or _is_spent()
 
     def _show(self) -> None:
         """Bring the timer, the details and the search attributes into line with the state."""
@@ -179,9 +198,15 @@ class HandoffWorkflow:
             self._timer = asyncio.create_task(workflow.sleep(left, summary=summary))
             self._timer_for = (summary, wake)
 
-    def _renew_if_long(self) -> None:
-        """Continue as new before the history reaches a limit. The state is in the ledger."""
-        if workflow.info().is_continue_as_new_suggested():
+    def _renew_if_spent(self) -> None:
+        """Continue as new. The state is in the ledger, but for a cancellation not yet seen to."""
+        if _is_spent() and not self._interrupted:
             carried = sum(signal.payload.ByteSize() + 8 for signal in self._queue)
             if carried <= PAYLOAD_BYTES:
                 workflow.continue_as_new(args=list(self._queue))
+
+
+def _is_spent() -> bool:
+    """The run's history nears a limit, or it has had the one cancellation that a run can have."""
+    long = workflow.info().is_continue_as_new_suggested()
+    return long or workflow.cancellation_reason() is not None

@@ -1,12 +1,15 @@
 """How values are written into Temporal's history."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DataConverter
+from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
+
+from ..activities.sealing import Sealing
 
 
 class _PayloadConverter(PydanticPayloadConverter):
@@ -18,3 +21,12 @@ class _PayloadConverter(PydanticPayloadConverter):
 
 
 DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
+
+
+def sealed_by(sealing: Sealing) -> DataConverter:
+    """A failure's message and stack trace are then sealed too."""
+    return replace(
+        DATA_CONVERTER,
+        payload_codec=sealing,
+        failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+    )

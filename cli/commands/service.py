@@ -20,14 +20,24 @@ from ...core.errors import HandoffError, InvalidInput
 from ...core.model import valid_name
 from ...ledger import Ledger
 from ...ledger.wakeups import SLOWEST_POLL
+from ...monitoring.logs import Format, Level, log_to_stderr
+from ...monitoring.traces import exporting
 from ..options import AsAnyone, Json
 from ..output import announce, columns
 from ..stack.embedded import embedded
 from ..stack.founding import ServiceFiles, keyring_of
-from ..stack.parts import Footing, among_others, pages_at, running_api, running_worker
+from ..stack.parts import (
+    LEDGER_PATIENCE,
+    Footing,
+    among_others,
+    pages_at,
+    running_api,
+    running_worker,
+)
 from ..stack.serving import listen, until_stopped
 from ..stack.settings import Settings, read_settings
-from ..stack.temporal_client import address_in, connect
+from ..stack.temporal_client import address_in, connect, forward_logs
+from ..stack.watching import watched
 
 Port = Annotated[
     int | None,
@@ -47,7 +57,11 @@ def up(
     home, settings, admin = Home(), _settings(port), valid_name(name) if name else None
 
     async def run() -> None:
-        async with embedded(home, settings, admin) as stack:
+        async with (
+            _reporting("handoff", settings, "text", "warning"),
+            embedded(home, settings, admin) as stack,
+            watched(stack.footing, "ledger", "temporal"),
+        ):
             local = stack.local
             pages = pages_at(settings, int(local.url.rpartition(":")[2]))
             is_here = home.key_file(local.identity).exists()
@@ -86,8 +100,13 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
     settings = _settings(port)
 
     async def run() -> None:
-        with listen(settings.port) as listener:
-            async with _footing(settings) as footing, running_api(footing, listener) as url:
+        with listen(settings.port, settings.listen) as listener:
+            async with (
+                _reporting("handoff-api", settings),
+                _footing(settings) as footing,
+                running_api(footing, listener) as url,
+                watched(footing, "ledger"),  # reads, guards and grants need no Temporal
+            ):
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
 
@@ -99,7 +118,12 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
     settings = read_settings()
 
     async def run() -> None:
-        async with _footing(settings) as footing, running_worker(footing):
+        async with (
+            _reporting("handoff-worker", settings),
+            _footing(settings) as footing,
+            running_worker(footing),
+            watched(footing, "ledger", "temporal"),
+        ):
             queue = settings.task_queue
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
             await asyncio.Future()
@@ -108,10 +132,21 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
 
 
 @asynccontextmanager
+async def _reporting(
+    name: str, settings: Settings, form: Format = "json", level: Level = "info"
+) -> AsyncIterator[None]:
+    log_to_stderr(settings.log_format or form, settings.log_level or level)
+    forward_logs()
+    with exporting(name):
+        yield
+
+
+@asynccontextmanager
 async def _footing(settings: Settings) -> AsyncIterator[Footing]:
     files, address = ServiceFiles(Home()), address_in(settings)
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
-    with closing(Ledger(files.existing_ledger(settings), first_poll, migrate=False)) as ledger:
+    place = files.existing_ledger(settings)
+    with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_PATIENCE)) as ledger:
         keyring = await keyring_of(files, ledger)
         async with among_others(settings, ledger):
             yield Footing(settings, ledger, keyring, await connect(address, settings))

@@ -13,7 +13,7 @@ from ...ledger import Ledger
 from .binary import find_temporal
 from .errors import CannotRun
 from .founding import ServiceFiles, set_up
-from .parts import Footing, among_others, running_api, running_worker
+from .parts import LEDGER_PATIENCE, Footing, among_others, running_api, running_worker
 from .serving import listen
 from .settings import Settings
 from .temporal_client import connect
@@ -41,7 +41,7 @@ async def embedded(
     async with AsyncExitStack() as stack:
         # What is likeliest to fail comes first, before anything is created.
         stack.enter_context(only_one(files))
-        listener = stack.enter_context(listen(settings.port))
+        listener = stack.enter_context(listen(settings.port, settings.listen))
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         server, address = None, settings.temporal_address
         if address is None:
@@ -50,7 +50,9 @@ async def embedded(
             address = server.address
         temporal = await connect(address, settings)
 
-        ledger = stack.enter_context(closing(Ledger(files.ledger(settings))))
+        ledger = stack.enter_context(
+            closing(Ledger(files.ledger(settings), patience=LEDGER_PATIENCE))
+        )
         founder, keyring = await set_up(files, ledger, admin)
         await stack.enter_async_context(among_others(settings, ledger))
         footing = Footing(settings, ledger, keyring, temporal, server.ui if server else None)

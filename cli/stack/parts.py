@@ -1,8 +1,9 @@
 """The running parts: the API and the worker, and what they both stand on."""
 
 import asyncio
+import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -19,15 +20,21 @@ from temporalio.client import Client
 from ...activities import Engine
 from ...activities.delivery import Courier, MailServer
 from ...api import Service, build_app
+from ...api.admission import admitting
 from ...api.rate import RateLimit
 from ...core.ids import TENANT
 from ...core.service_keys import Keyring
 from ...ledger import Ledger
 from ...web import Site, with_pages
 from ...web.provider import Provider
-from ...worker import Follower, Sequencer, build_notifier, build_worker
+from ...worker import Follower, Reconciler, Sequencer, build_notifier, build_worker
 from .serving import http_server, url_of
 from .settings import Settings
+
+LEDGER_PATIENCE = 12  # seconds: past a frozen process's hold on a lock, within a commit's 15
+
+_log = logging.getLogger(__name__)
+_PAUSE = 3  # seconds
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextMana
         return nullcontext()
     from ...ledger.relay import relaying  # it needs the extra
 
-    return relaying(settings.database_url.get_secret_value(), ledger.wakeups)
+    return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.tally)
 
 
 @asynccontextmanager
@@ -56,16 +63,28 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
         build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
         build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
     ):
-        loops = (
-            Follower(footing.temporal, queue, footing.ledger, pages_at(settings, settings.port)),
-            Sequencer(footing.ledger, footing.keyring),
-        )
-        running = [asyncio.create_task(each.run()) for each in loops]
+        temporal, ledger = footing.temporal, footing.ledger
+        loops = [
+            Follower(temporal, queue, ledger, pages_at(settings, settings.port)).run,
+            Sequencer(ledger, footing.keyring).run,
+        ]
+        if settings.reconcile_every:
+            loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
+        running = [asyncio.create_task(_kept_going(each)) for each in loops]
         try:
             yield
         finally:
             for each in running:
                 each.cancel()
+
+
+async def _kept_going(loop: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await loop()
+        except Exception:
+            _log.exception("%s failed, and begins again.", loop.__qualname__)
+            await asyncio.sleep(_PAUSE)
 
 
 @asynccontextmanager
@@ -78,15 +97,16 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         task_queue=settings.task_queue,
         keyring=footing.keyring,
         engine=_engine(settings),
-        rate=RateLimit(settings.rate_limit),
+        rate=RateLimit(settings.rate_limit, footing.ledger.tally),
         patience=settings.patience,
         origin=pages_at(settings, port),
     )
     url = url_of(listener)
     async with AsyncExitStack() as pages:
         app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
-        behind_a_proxy = settings.public_url is not None  # which then says who asks
-        async with aclosing(service.engine), http_server(app, listener, behind_a_proxy):
+        proxies = settings.proxies.split(",") if settings.public_url else []  # they say who asks
+        server = http_server(admitting(app, settings.most_requests), listener, proxies)
+        async with aclosing(service.engine), server:
             try:
                 yield url
             finally:
@@ -111,6 +131,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         tenant=footing.tenant,
         provider=provider_in(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
+        temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,
         is_public_demo=settings.public_demo,
         most_sandboxes=settings.sandboxes,
         sandbox_life=settings.sandbox_life or usual_life,

@@ -5,7 +5,7 @@ import errno
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -18,12 +18,16 @@ from .temporal_server import LOOPBACK
 R = TypeVar("R")
 
 
-def listen(port: int) -> socket.socket:
+def listen(port: int, host: str = LOOPBACK, setting: str = "--port, or 0 for any") -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((LOOPBACK, port), backlog=1024)
-    except OSError as error:
-        why = "is in use" if error.errno == errno.EADDRINUSE else "cannot be used by you"
-        raise CannotRun(f"Port {port} {why}. Choose another with --port, or 0 for any.") from None
+        listener = socket.create_server(
+            (host, port), family=family, backlog=1024, dualstack_ipv6=":" in host
+        )
+    except (OSError, ValueError) as error:
+        in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+        why = "is in use" if in_use else "cannot be used by you"
+        raise CannotRun(f"Port {port} {why}. Choose another with {setting}.") from None
     # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -35,7 +39,7 @@ def url_of(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def http_server(
-    app: ASGIApp, listener: socket.socket, behind_a_proxy: bool = False, lifespan: bool = False
+    app: ASGIApp, listener: socket.socket, proxies: Sequence[str] = (), lifespan: bool = False
 ) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
@@ -44,7 +48,8 @@ async def http_server(
         log_config=None,
         access_log=False,
         server_header=False,
-        proxy_headers=behind_a_proxy,
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=list(proxies),
         timeout_graceful_shutdown=5,
     )
     server = _Server(config)

@@ -4,8 +4,10 @@ import os
 import re
 from contextlib import suppress
 from datetime import timedelta
+from difflib import get_close_matches
+from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
@@ -17,13 +19,21 @@ from ...core.ids import TASK_QUEUE
 from ...core.model import explain
 from ...core.text import visible
 from ...core.times import Duration
+from ...monitoring.logs import Format, Level
 
 _TOGETHER = (
     ("oidc_issuer", "oidc_client_id"),
     ("smtp_url", "mail_from"),
     ("temporal_tls_cert", "temporal_tls_key"),
 )
-_SECRETS = ("database_url", "opa_token", "oidc_client_secret", "smtp_url", "temporal_api_key")
+_SECRETS = (
+    "database_url",
+    "opa_token",
+    "oidc_client_secret",
+    "smtp_url",
+    "temporal_api_key",
+    "payload_keys",
+)
 
 
 def _rate(text: str) -> str:
@@ -73,6 +83,26 @@ def _mail_address(text: str) -> str:
     return valid_mail_address(text.strip())
 
 
+def _payload_keys(keys: SecretStr) -> SecretStr:
+    from ...activities.sealing import Sealing  # also slow to import
+
+    Sealing(keys.get_secret_value())
+    return keys
+
+
+def _queue(name: str) -> str:
+    if not re.fullmatch(r"[\w.:/-]{1,200}", name, re.ASCII):  # it goes into Temporal's queries
+        raise InvalidInput("use letters, digits and . : / - _")
+    return name
+
+
+def _networks(text: str) -> str:
+    try:
+        return ",".join(str(ip_network(each)) for each in text.replace(",", " ").split())
+    except ValueError:
+        raise InvalidInput("write addresses or networks, like 10.0.0.0/8,192.168.1.5") from None
+
+
 def _short(life: timedelta) -> timedelta:
     if life > timedelta(hours=6):  # the grants in a sandbox last for little longer
         raise InvalidInput("must be 6h or less")
@@ -85,6 +115,14 @@ class Settings(BaseSettings):
     )
 
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    listen: Literal["127.0.0.1", "0.0.0.0", "::"] = "127.0.0.1"
+    proxies: Annotated[str, AfterValidator(_networks)] = "127.0.0.1"
+    log_format: Format | None = None
+    log_level: Level | None = None
+    most_requests: Annotated[int, Field(ge=1)] = 1_000
+    reconcile_every: Annotated[float, Field(ge=0, le=86_400)] = 30
+    payload_keys: Annotated[SecretStr, AfterValidator(_payload_keys)] | None = None
     public_url: Annotated[str | None, AfterValidator(_origin)] = None
     public_demo: bool = False
     sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
@@ -111,13 +149,14 @@ class Settings(BaseSettings):
     temporal_tls_key: Path | None = None
     temporal_tls_server_name: str | None = None
     temporal_api_key: SecretStr | None = None
-    task_queue: str = TASK_QUEUE
+    task_queue: Annotated[str, AfterValidator(_queue)] = TASK_QUEUE
     temporal_binary: Path | None = None
     cache: Path | None = None
     conda_channel: str = "conda-forge"
 
 
 def read_settings() -> Settings:
+    _refuse_misspellings()
     try:
         settings = Settings(**_from_files())
     except ValidationError as error:
@@ -138,6 +177,16 @@ def read_named_file(variable: str, path: Path | str) -> bytes:
         raise InvalidInput(
             f"{variable}: cannot read {visible(str(path))}: {error.strerror}"
         ) from None
+
+
+def _refuse_misspellings() -> None:
+    """Or the default would apply in silence. Names unlike any of ours may be a client's."""
+    known = [name.upper() for name in (*Settings.model_fields, *(f"{s}_file" for s in _SECRETS))]
+    for variable in os.environ:
+        prefix, _, name = variable.upper().partition("_")
+        is_unknown = prefix == "HANDOFF" and name not in known
+        if is_unknown and (meant := get_close_matches(name, known, 1, cutoff=0.8)):
+            raise InvalidInput(f"{visible(variable)} is no setting. Is it HANDOFF_{meant[0]}?")
 
 
 def _from_files() -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """Connecting to Temporal: in the clear, by TLS or mTLS, or with an API key."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from temporalio.client import Client, TLSConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
+from ...activities.sealing import Sealing
 from ...core.errors import InvalidInput
 from ...core.text import visible
 from ...worker import missing_search_attributes, register_search_attributes
 from ...workflows import DATA_CONVERTER
+from ...workflows.payloads import sealed_by
 from .errors import CannotRun
 from .settings import Settings, read_named_file
 
@@ -26,14 +30,14 @@ async def connect(address: str, settings: Settings) -> Client:
 
 
 async def reach(address: str, settings: Settings) -> Client:
-    key, tls = settings.temporal_api_key, _tls(settings)
+    key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
     with using(address):
         return await Client.connect(
             address,
             namespace=settings.temporal_namespace,
             tls=tls,
             api_key=key.get_secret_value() if key else None,
-            data_converter=DATA_CONVERTER,
+            data_converter=sealed_by(Sealing(keys.get_secret_value())) if keys else DATA_CONVERTER,
             payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )
@@ -46,6 +50,13 @@ async def require_search_attributes(temporal: Client) -> None:
             " Run `handoff register-attributes` with an operator's rights, or on Temporal Cloud add"
             " them in the namespace's settings."
         )
+
+
+def forward_logs() -> None:
+    """Or the SDK's core would write lines of its own form. It must come before any connection."""
+    lines = LogForwardingConfig(logging.getLogger("temporalio"), append_log_fields_to_message=False)
+    config = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, lines))
+    Runtime.set_default(Runtime(telemetry=config), error_if_already_set=False)
 
 
 def address_in(settings: Settings) -> str:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, Unpack
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import (
     ActivityError,
     ApplicationError,
@@ -18,6 +18,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
+from ...activities.sealing import is_sealed
 from ...client.handoff import WHILE_CHILDREN_STOP
 from ...client.terms import MoreTerms
 from ...core.refusals import Code
@@ -91,6 +92,7 @@ async def start_handoff(
             id=signed.handoff,
             task_queue=signed.task_queue,
             static_summary=signed.summary,
+            result_type=RawValue,  # it may be sealed under a key of the service's
             # Only a signed command ends a handoff.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
@@ -177,9 +179,9 @@ class ChildHandoff:
     async def _receipt(self) -> dict[str, Any]:
         if self._child:
             with suppress(ChildWorkflowError):  # someone terminated it; the ledger goes on
-                receipt: dict[str, Any] | None = (await asyncio.shield(self._child))["receipt"]
-                if receipt:
-                    return receipt
+                ending = (await asyncio.shield(self._child)).payload
+                if not is_sealed(ending) and (receipt := json.loads(ending.data)["receipt"]):
+                    return dict(receipt)
         return await _run(HandoffActivities.receipt, self.id, self._queue)
 
 

@@ -17,7 +17,7 @@ async def test_a_commit_wakes_another_process_also_after_its_line_was_cut(new_da
     async with AsyncExitStack() as stack:
         one, other = (stack.enter_context(closing(Ledger(address))) for _ in "ab")
         for ledger in (one, other):
-            await stack.enter_async_context(relaying(address, ledger.wakeups))
+            await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.tally))
         db = stack.enter_context(psycopg.connect(address, autocommit=True))
         others = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
 

@@ -5,9 +5,8 @@ import json
 import random
 
 import pytest
-from temporalio.api.common.v1 import Payload, WorkflowExecution
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import EventType
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 from temporalio.worker import Replayer
@@ -23,6 +22,7 @@ from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 from ..live import eventually
 from ..programs import code_blocks
 from ..tenant import PATH, SERVICE, batch_of
+from .steps import finish
 
 CODES = {
     "capability_expansion": "exceeds_authority",
@@ -32,22 +32,6 @@ CODES = {
     "idempotency_key_reuse": "key_reused",
     "tampered_signature": "bad_signature",
 }
-
-
-@pytest.fixture
-async def uncached(service):
-    """A worker that replays each workflow's whole history for every task."""
-    await service.stop_worker()
-    await service.start_worker(cached_workflows=0)
-    yield
-    await service.stop_worker()
-    await service.start_worker()
-
-
-async def finish(live, handoff, steps):
-    for by, verb in steps:
-        handoff = await live.do(live.tenant.signing(by, verb, handoff))
-    return handoff
 
 
 async def event_types(workflow):
@@ -285,27 +269,6 @@ async def test_an_approval_sent_while_no_worker_runs_is_applied_when_one_returns
     answer = await live.get("omar", response.headers["Location"], wait=25)
     assert answer.json()["outcomes"][0]["state"] == "offered"
     assert (await live.get("pia", response.headers["Location"])).status_code == 202
-
-
-async def test_the_next_command_revives_a_terminated_workflow(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:2])
-    await live.workflow(handoff).terminate()
-    assert (await finish(live, handoff, PATH[2:])).state == "verified"
-
-
-async def test_a_reset_never_forks_the_ledger(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:3])
-    history = (await live.workflow(handoff).fetch_history()).events
-    done = [e for e in history if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED]
-    await live.service.outside.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace="default",
-            workflow_execution=WorkflowExecution(workflow_id=handoff.id),
-            workflow_task_finish_event_id=done[2].event_id,
-            request_id=handoff.id,
-        )
-    )
-    assert (await finish(live, handoff, PATH[3:])).events == 8
 
 
 async def test_an_sre_sees_who_hands_what_to_whom_and_what_it_waits_for(live):

@@ -56,13 +56,12 @@ export class Connection {
       const { outcomes } = await this.#parse<Schemas["Outcomes"]>(response);
       const pending = outcomes.find((each) => each.verdict === "pending");
       if (!pending) return outcomes;
-      // Sending it again now would only pile up signals. Once decided, it is a mere repeat.
-      for (let decided = false; !decided;) {
-        const wait = Math.min((giveUp - Date.now()) / 1000, 30);
-        if (wait <= 0) throw this.#unreachable("no worker has decided the command yet", true);
-        const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
-        await answer.body?.cancel();
-        decided = answer.status !== 202;
+      // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
+      const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, 15), 0);
+      const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
+      await answer.body?.cancel();
+      if (answer.status === 202 && Date.now() >= giveUp) {
+        throw this.#unreachable("no worker has decided the command yet", true);
       }
     }
   }

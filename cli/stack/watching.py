@@ -1,0 +1,76 @@
+"""The port for probes and for Prometheus, which is apart from the one that users reach."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import select
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from temporalio.service import RPCError
+
+from ...core.lifecycle import OPEN
+from ...ledger import LedgerError
+from ...ledger.backlog import Backlog, backlog
+from ...monitoring import metrics
+from .parts import Footing
+from .serving import http_server, listen
+
+_PATIENCE = 2  # seconds
+
+
+@asynccontextmanager
+async def watched(footing: Footing, *needs: str) -> AsyncIterator[None]:
+    """It is ready while the parts that it `needs` answer."""
+
+    async def is_alive(_: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def is_ready(_: Request) -> Response:
+        parts = await _reachable(footing)
+        return JSONResponse(parts, 200 if all(map(parts.get, needs)) else 503)
+
+    async def scrape(_: Request) -> Response:
+        for part, answers in (await _reachable(footing)).items():
+            metrics.REACHABLE.labels(part).set(answers)
+        with suppress(TimeoutError, LedgerError):  # the last figures stand
+            _gauge(await asyncio.wait_for(footing.ledger.read(backlog), _PATIENCE))
+        return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
+
+    if (port := footing.settings.metrics_port) is None:
+        yield
+        return
+    routes = {"/healthz": is_alive, "/readyz": is_ready, "/metrics": scrape}
+    app = Starlette(routes=[Route(*each) for each in routes.items()])
+    with listen(port, footing.settings.listen, "HANDOFF_METRICS_PORT") as listener:
+        async with http_server(app, listener):
+            yield
+
+
+async def _reachable(footing: Footing) -> dict[str, bool]:
+    async def answers(question: Awaitable[object]) -> bool:
+        with suppress(TimeoutError, LedgerError, RPCError):
+            return bool(await asyncio.wait_for(question, _PATIENCE))
+        return False
+
+    ledger, temporal = await asyncio.gather(
+        answers(footing.ledger.read(lambda db: db.scalar(select(1)))),
+        answers(footing.temporal.service_client.check_health()),
+    )
+    return {"ledger": ledger, "temporal": temporal}
+
+
+def _gauge(found: Backlog) -> None:
+    def age(moment: datetime | None) -> float:
+        return max((datetime.now(UTC) - moment).total_seconds(), 0) if moment else 0
+
+    for state in OPEN:
+        count, since = found.open.get(state, (0, None))
+        metrics.OPEN.labels(state).set(count)
+        metrics.WAIT.labels(state).set(age(since))
+    metrics.LEDGER_LAG.set(age(found.not_followed))
+    metrics.LOG_LAG.set(age(found.not_logged))

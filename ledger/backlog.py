@@ -1,0 +1,54 @@
+"""What is still to be done, across all tenants: for the reconciler and the metrics."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, func, or_, select
+
+from ..core.events import Event
+from ..core.lifecycle import OPEN
+from . import log
+from .tables import events, handoffs, nudges, tenants
+
+# By tenant, with which the index begins.
+_OPEN = (handoffs.c.tenant.in_(select(tenants.c.name)), handoffs.c.state.in_(OPEN))
+
+
+class Backlog(NamedTuple):
+    """Each moment is that of the oldest."""
+
+    open: dict[str, tuple[int, datetime]]
+    """By state: how many, and their last change."""
+    not_followed: datetime | None
+    not_logged: datetime | None
+
+
+def open_handoffs(db: Connection) -> list[tuple[str, str, datetime]]:
+    rows = db.execute(select(*handoffs.c["id", "state", "updated"]).where(*_OPEN))
+    return [(name, state, datetime.fromisoformat(updated)) for name, state, updated in rows]
+
+
+def backlog(db: Connection) -> Backlog:
+    states = select(handoffs.c.state, func.count(), func.min(handoffs.c.updated)).where(*_OPEN)
+    nudging = select(events.c.body).join(
+        nudges, (nudges.c.tenant == events.c.tenant) & (nudges.c.position == events.c.position)
+    )
+    unlogged = (_oldest(db, _beyond_checkpoint(db, tenant)) for tenant in log.behind(db))
+    return Backlog(
+        {
+            state: (count, datetime.fromisoformat(updated))
+            for state, count, updated in db.execute(states.group_by(handoffs.c.state))
+        },
+        _oldest(db, nudging),
+        min(filter(None, unlogged), default=None),
+    )
+
+
+def _beyond_checkpoint(db: Connection, tenant: str) -> Select[Any]:
+    late = or_(events.c.cursor.is_(None), events.c.cursor > log.published(db, tenant).size)
+    return select(events.c.body).filter_by(tenant=tenant).where(late)
+
+
+def _oldest(db: Connection, bodies: Select[Any]) -> datetime | None:
+    body = db.scalar(bodies.order_by(events.c.position).limit(1))
+    return Event.model_validate_json(body).at if body else None

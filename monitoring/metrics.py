@@ -1,0 +1,35 @@
+"""Every Prometheus metric. No label takes a value that a caller can choose."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+
+def _counter(name: str, meaning: str, *labels: str) -> Counter:
+    return Counter(name, meaning, labels, namespace="handoff", registry=REGISTRY)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(name, meaning, labels, namespace="handoff", registry=REGISTRY)
+
+
+def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
+    return Histogram(
+        name, meaning, labels, namespace="handoff", registry=REGISTRY, buckets=_BUCKETS
+    )
+
+
+COMMANDS = _counter("commands", "Commands that the API answered", "verb", "verdict")
+REFUSALS = _counter("refusals", "Requests that were refused", "code")
+RESUMED = _counter("resumed", "Open handoffs that were found to have no workflow")
+COMMAND_SECONDS = _histogram("command_seconds", "From a request of commands to its answer")
+LEDGER_SECONDS = _histogram("ledger_seconds", "A transaction, with its time in the queue", "kind")
+
+REACHABLE = _gauge("reachable", "Whether the ledger, or Temporal, answers", "part")
+OPEN = _gauge("open", "Handoffs that have not ended", "state")
+WAIT = _gauge("longest_wait_seconds", "Since the stillest handoff last changed", "state")
+LEDGER_LAG = _gauge("ledger_lag_seconds", "Age of the oldest commit that a worker must follow up")
+LOG_LAG = _gauge("log_lag_seconds", "Age of the oldest event that no checkpoint covers")

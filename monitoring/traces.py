@@ -1,0 +1,54 @@
+"""Spans in the trace that a packet names. Without an endpoint to send them to, there are none."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from ..core.contract import Trace
+from ..core.errors import InvalidInput
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+
+
+def are_on() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def add_span(name: str, above: Trace | None, began_ns: int, fields: Mapping[str, str]) -> None:
+    """After the fact, since a create's trace is in the ledger only then."""
+    parent = TraceContextTextMapPropagator().extract(
+        above.model_dump(exclude_none=True) if above else {}
+    )
+    attributes = {f"handoff.{key}": value for key, value in fields.items()}
+    tracer = trace.get_tracer("handoff_workbench")
+    tracer.start_span(name, parent, attributes=attributes, start_time=began_ns).end()
+
+
+@contextmanager
+def exporting(service: str) -> Iterator[None]:
+    """By OTLP over HTTP, as OpenTelemetry's own variables say."""
+    if not (named := next(filter(os.environ.get, _ENDPOINTS), None)):
+        yield
+        return
+    if not os.environ[named].startswith(("http://", "https://")):
+        raise InvalidInput(f"{named}: write it like http://collector:4318")
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider, export, sampling
+    except ImportError:
+        raise InvalidInput(f'{named} needs an extra; in a clone: pip install ".[otel]"') from None
+
+    # A packet from an agent that traces nothing says "not sampled", which is nobody's choice.
+    sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else sampling.ALWAYS_ON
+    resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
+    provider = TracerProvider(sampler, resource, shutdown_on_exit=False)
+    provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()

@@ -1,0 +1,144 @@
+"""The payload codec, and the endpoint by which an operator reads history."""
+
+import asyncio
+import json
+import secrets
+from base64 import b64encode
+from contextlib import asynccontextmanager
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+from pydantic import SecretStr
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.common import RawValue
+
+from handoff_workbench.activities.sealing import Sealing, is_sealed
+from handoff_workbench.cli.stack.parts import Footing, running_worker
+from handoff_workbench.cli.stack.temporal_client import connect
+from handoff_workbench.core.errors import InvalidInput
+
+from ..live import eventually, serving
+from ..programs import run
+from ..tenant import KEYRING, PATH, batch_of
+from .steps import finish
+
+OLD, NEW = (b64encode(secrets.token_bytes(32)).decode() for _ in "ab")
+UI = "http://localhost:8233"
+CONTEXT, GOAL = "the patient is called Zebedee", "Summarise the xylophone file"
+
+
+@pytest.fixture
+async def sealed(service, tmp_path):
+    keys = {"payload_keys": SecretStr(OLD), "temporal_ui": UI}
+    async with (
+        serving(service.address, tmp_path / "ledger.db", own_queue=True, **keys) as own,
+        own.tenant(tmp_path / "home") as live,
+    ):
+        yield live
+
+
+@asynccontextmanager
+async def worker_with(service, keys):
+    settings = service.footing.settings.model_copy(update={"payload_keys": SecretStr(keys)})
+    temporal = await connect(service.address, settings)
+    await service.stop_worker()
+    async with running_worker(Footing(settings, service.footing.ledger, KEYRING, temporal)):
+        yield
+    await asyncio.sleep(0.5)
+
+
+async def operator(live):
+    olga = live.tenant.signers["olga"] = live.tenant.stranger("olga")
+    await live.tenant.accepted(live.tenant.enrolment("admin", olga, "person", ["operator"]))
+    answer = await live.http.post("/v1/tokens", content=olga.token_request().text())
+    return {"Authorization": f"Bearer {answer.json()['token']}"}
+
+
+async def test_history_holds_neither_context_nor_goal_nor_any_signed_command(sealed):
+    create = sealed.tenant.creating(goal=GOAL, context=CONTEXT)
+    handoff = await finish(sealed, await sealed.do(create), PATH)
+    history = await sealed.workflow(handoff).fetch_history()
+    stored = b"".join(each.SerializeToString() for each in history.events)
+    assert b"Zebedee" in batch_of(create).request.text().encode()
+    assert not any(word in stored for word in (b"Zebedee", b"xylophone", b"payloadType", b"omar"))
+
+
+async def test_an_open_handoff_goes_on_through_a_rotation(sealed):
+    handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:2])
+    async with worker_with(sealed.service, f"{NEW},{OLD}"):
+        assert (await finish(sealed, handoff, PATH[2:])).state == "verified"
+
+
+async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(sealed):
+    handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:1])
+    async with worker_with(sealed.service, NEW):
+        await sealed.signal(sealed.tenant.signing("reviewer", "claim", handoff))
+
+        async def failed():
+            events = (await sealed.workflow(handoff).fetch_history()).events
+            return any(each.HasField("workflow_task_failed_event_attributes") for each in events)
+
+        await eventually(failed)
+        assert await sealed.tenant.get(handoff.id) == handoff
+    await sealed.service.start_worker()
+    await sealed.reaches(handoff, "claimed")
+
+
+async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
+    handoff = await sealed.do(sealed.tenant.creating())
+    (ours,), (foreign,) = [await Sealing(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)]
+    for junk in (foreign, *(Payload(metadata=ours.metadata, data=d) for d in (b"", b"x" * 99))):
+        await sealed.workflow(handoff).signal("approve", RawValue(junk))
+    assert (await finish(sealed, handoff, PATH[:1])).state == "offered"
+
+
+async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
+    sealed, temporal_binary
+):
+    handoff = await sealed.do(sealed.tenant.creating(goal=GOAL, context=CONTEXT))
+    handoff = await finish(sealed, handoff, PATH)
+    bearer = (await operator(sealed))["Authorization"]
+    line = (
+        f"{temporal_binary} workflow show --detailed --address {sealed.service.address}"
+        f" -w {handoff.id} --codec-endpoint {await sealed.pages()}/codec --codec-auth '{bearer}'"
+    )
+    shown = (await asyncio.to_thread(run, line)).stdout
+    assert "xylophone" in shown
+    assert "(withheld)" in shown
+    assert not any(word in shown for word in ("Zebedee", "vulnerable"))
+
+
+async def test_only_an_operator_of_the_services_own_tenant_may_decode(sealed):
+    given = await Sealing(OLD).encode([Payload(data=b'{"a":1}'), Payload(data=b"no JSON")])
+    body, bearer = MessageToDict(Payloads(payloads=given)), await operator(sealed)
+
+    async def decode(url, headers, **content):
+        return await sealed.http.post(
+            f"{url}/codec/decode", headers=headers, **content or {"json": body}
+        )
+
+    ours = await sealed.pages()
+    assert (await decode(ours, {})).status_code == 401
+    assert (await decode(ours, await sealed.bearer("admin"))).status_code == 403
+    assert (await decode("", bearer)).status_code == 403  # that API is another tenant's
+    assert (await decode(ours, bearer, content=b"[1]")).status_code == 400
+    for origin, allowed in ((UI, UI), ("https://elsewhere.example", None)):
+        answer = await decode(ours, bearer | {"Origin": origin})
+        assert answer.headers.get("access-control-allow-origin") == allowed
+    expected = [
+        b64encode(each).decode() for each in (b'{"a":1}', json.dumps("(withheld)").encode())
+    ]
+    assert [each["data"] for each in answer.json()["payloads"]] == expected
+
+
+async def test_a_changed_byte_leaves_a_payload_sealed():
+    (payload,) = await Sealing(OLD).encode([Payload(data=b"context")])
+    assert await Sealing(f"{NEW}, {OLD}").decode([payload]) == [Payload(data=b"context")]
+    payload.data = payload.data[:-1] + bytes([payload.data[-1] ^ 1])
+    assert is_sealed((await Sealing(OLD).decode([payload]))[0])
+
+
+@pytest.mark.parametrize("keys", ["", "secret", "A" * 40, "A" * 43 + "=,x", "é", "ab" * 32])
+def test_what_is_no_key_is_refused(keys):
+    with pytest.raises(InvalidInput, match="openssl rand"):
+        Sealing(keys)

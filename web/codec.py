@@ -1,0 +1,100 @@
+"""Temporal's codec server protocol: an operator reads sealed history, less the attachments."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from google.protobuf import json_format
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.converter import PayloadCodec
+
+from ..activities.sealing import is_sealed
+from ..api.app import NO_TELEMETRY
+from ..api.auth import reader_by_token
+from ..api.responses import handle_errors, read_body
+from ..core import limits
+from ..core.errors import InvalidInput
+from ..core.refusals import Code, refuse
+from ..core.registry import Role
+from .site import Site
+from .visit import signed_in
+
+CODEC = "/codec"
+_MOST = 8 * limits.MIB
+_WITHHELD = "(withheld)"
+
+
+def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
+    """Only the Temporal UI's origin may read an answer in a browser."""
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    handle_errors(app)
+
+    async def convert(
+        request: Request, how: Callable[[Sequence[Payload]], Awaitable[list[Payload]]]
+    ) -> Response:
+        await _require_operator(request, site)
+        given = await asyncio.to_thread(_payloads_in, await read_body(request, _MOST))
+        answer = json_format.MessageToJson(Payloads(payloads=await how(given)), indent=None)
+        return Response(answer, 200, {"Cache-Control": "no-store"}, "application/json")
+
+    async def opened(payloads: Sequence[Payload]) -> list[Payload]:
+        return await asyncio.to_thread(list, map(_bare, await codec.decode(payloads)))
+
+    @app.post(f"{CODEC}/decode")
+    async def decode(request: Request) -> Response:
+        return await convert(request, opened)
+
+    @app.post(f"{CODEC}/encode")
+    async def encode(request: Request) -> Response:
+        return await convert(request, codec.encode)
+
+    return CORSMiddleware(
+        app,
+        allow_origins=[site.temporal_origin] if site.temporal_origin else [],
+        allow_methods=["POST"],
+        allow_headers=["Authorization", "Authorization-Extras", "X-Namespace"],
+        allow_credentials=True,
+    )
+
+
+async def _require_operator(request: Request, site: Site) -> None:
+    """The UI sends the cookie of our pages. Temporal's CLI sends a read token."""
+    service = site.service
+    with service.rate.refusals_counted(request):
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        reader = await signed_in(request, site) or await reader_by_token(service, token)
+    service.rate.count(reader.tenant, reader.identity.name)
+    # A sandbox's admin can hand out any role there.
+    if reader.tenant != site.tenant or Role.OPERATOR not in reader.identity.roles:
+        raise refuse(
+            Code.NOT_ALLOWED, "only an operator may read history", "Ask an admin for that role."
+        )
+
+
+def _payloads_in(body: bytes) -> Sequence[Payload]:
+    try:
+        return json_format.Parse(body, Payloads(), ignore_unknown_fields=True).payloads
+    except (json_format.ParseError, ValueError):
+        raise InvalidInput("the body must be Temporal's payloads, as JSON") from None
+
+
+def _bare(payload: Payload) -> Payload:
+    """What is not JSON cannot be searched for attachments, and is withheld whole."""
+    if is_sealed(payload) or not payload.data:
+        return payload
+    try:
+        value = json.loads(payload.data, object_hook=_without_attachments)
+    except (ValueError, RecursionError):
+        value = _WITHHELD
+    metadata = {"encoding": b"json/plain"}
+    if payload.metadata.get("encoding") == b"json/protobuf":  # such as a workflow's details
+        metadata = dict(payload.metadata)
+    return Payload(metadata=metadata, data=json.dumps(value, separators=(",", ":")).encode())
+
+
+def _without_attachments(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"attachments": _WITHHELD} if fields.get("attachments") else fields

@@ -1,0 +1,65 @@
+"""Bringing Temporal into line with the ledger, after a termination or a restore of either.
+
+Any number of these may run. A nudge too many costs one look at the ledger.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from ..ledger import Ledger, LedgerError, backlog, lookups
+from ..monitoring import metrics
+from ..workflows import display, nudge
+from ..workflows.signals import REVIEW, WORKFLOW
+
+_log = logging.getLogger(__name__)
+_SETTLING = timedelta(seconds=5)  # Temporal's lists run a little behind
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    temporal: Client
+    task_queue: str
+    ledger: Ledger
+    every: float
+    """In seconds."""
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.reconcile()
+            except (LedgerError, RPCError) as error:
+                _log.warning("Cannot compare Temporal with the ledger: %s", error)
+            await asyncio.sleep(self.every)
+
+    async def reconcile(self) -> None:
+        settled = datetime.now(UTC) - _SETTLING
+        running = await self._running()
+        for name, state, updated in await self.ledger.read(backlog.open_handoffs):
+            is_lost = name not in running
+            if running.pop(name, None) != state and updated < settled:
+                await self._resume(name, is_lost)
+        # Those that are left have ended, or a restore has taken them. With no state, one is new.
+        for name in filter(running.get, running):
+            with suppress(RPCError):
+                await self.temporal.get_workflow_handle(name).signal(REVIEW)
+
+    async def _running(self) -> dict[str, str | None]:
+        """The state that each workflow believes in."""
+        ours = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self.task_queue}'"
+        found = self.temporal.list_workflows(
+            f"{ours} AND ExecutionStatus = 'Running'", rpc_timeout=timedelta(seconds=10)
+        )
+        return {each.id: each.typed_search_attributes.get(display.STATE) async for each in found}
+
+    async def _resume(self, name: str, is_lost: bool) -> None:
+        if (handoff := await self.ledger.read(lookups.handoff, name)) and not handoff.is_final:
+            await nudge(self.temporal, self.task_queue, handoff)
+            if is_lost:
+                metrics.RESUMED.inc()
+                _log.warning("Resumed %s from the ledger: it had no workflow.", name)
