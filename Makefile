@@ -3,7 +3,7 @@ BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
 SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web cli benchmarks
 
-.PHONY: run demo test test-all test-slow check bench bench-log setup setup-all types pins
+.PHONY: run demo test test-all test-slow check bench bench-log bench-limits chaos fuzz setup setup-all tools types pins
 
 run: setup
 	$(BIN)/handoff up
@@ -36,6 +36,17 @@ bench: setup
 
 bench-log: setup
 	$(BIN)/python -m handoff_workbench.benchmarks.audit_log build/bench-log.json
+
+bench-limits: setup
+	$(BIN)/python -m handoff_workbench.benchmarks.oversize build/bench-limits.json
+
+# A minute for each parser. What breaks one is left in build/fuzz.
+fuzz: setup .venv/frameworks
+	for name in $$($(BIN)/python -c "from handoff_workbench.tests.faults.parsers import PARSERS; print(*PARSERS)"); do \
+		$(BIN)/python -m handoff_workbench.tests.faults.fuzz $$name build/fuzz || exit 1; done
+
+chaos: setup
+	$(BIN)/python -m handoff_workbench.tests.faults.chaos build/chaos.json
 
 setup: .venv/installed
 	@$(BIN)/python -m handoff_workbench.cli.stack.binary
@@ -72,11 +83,16 @@ types: .venv/installed typescript/node_modules/.package-lock.json
 	print(json.dumps(build_app(None).openapi() | {'paths': {}}))" \
 	| $(NPM) --prefix typescript run --silent types -- --output $(abspath $(TYPES))
 
-# Open Policy Agent, for the tests of the veto.
-$(BIN)/opa: | .venv/installed
+# Programs for the tests: Open Policy Agent for the veto, and those that check deploy/.
+TOOLS := $(addprefix $(BIN)/,opa docker-compose helm)
+$(BIN)/opa: PACKAGE := opa==1.17.0
+$(BIN)/docker-compose: PACKAGE := docker-compose==5.5.1
+$(BIN)/helm: PACKAGE := kubernetes-helm==4.2.0
+tools: $(TOOLS)
+$(TOOLS): | .venv/installed
 	$(BIN)/python -c "import asyncio, pathlib; \
 	from handoff_workbench.cli.stack.binary import fetch, read_settings; \
-	asyncio.run(fetch(read_settings().conda_channel, 'opa==1.17.0', 'opa', pathlib.Path('$@')))"
+	asyncio.run(fetch(read_settings().conda_channel, '$(PACKAGE)', '$(@F)', pathlib.Path('$@')))"
 
 # Moves every pin to the newest version that pyproject.toml allows.
 pins:

@@ -88,7 +88,7 @@ def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
     )
     yield Attempt(
         "tampered_signature",
-        _tampered(reviewer.command("claim", **seen)),
+        tampered(reviewer.command("claim", **seen)),
     )
 
 
@@ -110,7 +110,7 @@ async def try_to_break(cast: Cast, names: Collection[str] = STORIES) -> list[Tri
     return trials
 
 
-def _tampered(command: SignedCommand) -> SignedCommand:
+def tampered(command: SignedCommand) -> SignedCommand:
     (signature,) = command.envelope.signatures
     first, *rest = from_base64(signature.sig)
     changed = signature.but(sig=to_base64(bytes([first ^ 1, *rest])))

@@ -84,29 +84,38 @@ def _in_a_container():
 
 @contextmanager
 def _from_binaries():
-    folder = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
-    folder, (port,) = folder.resolve().parent, local.free_ports((0,))
-    password = secrets.token_hex(12)
+    with (
+        postgresql_files() as (command, options, address),
+        _running([*command, "-cfsync=off"], **options),
+    ):
+        until_postgresql_answers(address)
+        yield address
+
+
+def postgresql_program(name):
+    initdb = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
+    return initdb.resolve().with_name(name)
+
+
+@contextmanager
+def postgresql_files():
+    """Yields the command that serves them, its options for `Popen`, and the address."""
+    (port,), password = local.free_ports((0,)), secrets.token_hex(12)
     as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "password").write_text(password)
         if as_user:
             shutil.chown(scratch, **as_user)
         quietly = {"cwd": scratch, "stdout": subprocess.DEVNULL, **as_user}
-        create = [
-            "-Ddata",
-            "-Utests",
-            "--pwfile=password",
-            "--auth=password",
-            "-EUTF8",
-            "--no-sync",
-        ]
-        subprocess.run([folder / "initdb", *create], check=True, **quietly)
-        serve = ["-Ddata", f"-p{port}", "-h127.0.0.1", "-k", "", "-cfsync=off"]
+        create = ["-Ddata", "-Utests", "--pwfile=password", "--auth=password", "-EUTF8", "-N"]
+        subprocess.run([postgresql_program("initdb"), *create], check=True, **quietly)
+        serve = [postgresql_program("postgres"), "-Ddata", f"-p{port}", "-h127.0.0.1", "-k", ""]
         address = f"postgresql://tests:{password}@127.0.0.1:{port}/postgres"
-        with _running([folder / "postgres", *serve], stderr=subprocess.DEVNULL, **quietly):
-            _until_up(lambda: psycopg.connect(address).close(), psycopg.OperationalError)
-            yield address
+        yield serve, quietly | {"stderr": subprocess.DEVNULL}, address
+
+
+def until_postgresql_answers(address):
+    _until_up(lambda: psycopg.connect(address).close(), psycopg.OperationalError)
 
 
 @contextmanager
