@@ -14,7 +14,7 @@ from .programs import ROOT, run, serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-NOT_SHIPPED = ("tests/", "benchmarks/", "docs/", "examples/", "typescript/", ".")
+NOT_SHIPPED = ("tests/", "benchmarks/", "deploy/", "docs/", "examples/", "typescript/", ".")
 
 
 @pytest.fixture(scope="module")
