@@ -54,7 +54,7 @@ def reply(model: Frozen, status: int = 200, **headers: str) -> Response:
 def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 0) -> Problem:
     status = status or _STATUSES.get(refusal.code, _CONFLICT)
     return Problem(
-        **dict(refusal),
+        **{name: getattr(refusal, name) for name in Refusal.model_fields},  # it may be a Problem
         type="about:blank",
         title=HTTPStatus(status).phrase,
         status=status,

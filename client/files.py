@@ -16,7 +16,8 @@ AnyPath = str | os.PathLike[str]
 def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            content = file.read(limit + 1)
+            limits.within_bytes(shown(path), os.fstat(file.fileno()).st_size, limit)
+            content = file.read(limit + 1)  # a pipe has no size
     except OSError as error:
         raise _unusable(path, "read", error) from None
     limits.within_bytes(shown(path), len(content), limit)

@@ -1,5 +1,6 @@
 """Migrating and moving the ledger, secrets in files, and a Temporal that asks who is there."""
 
+import re
 import secrets
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ from handoff_workbench.worker import missing_search_attributes
 
 from ..live import eventually
 from ..outside import free_port
-from ..programs import handoff_id_in, run, run_json, up
+from ..programs import ROOT, handoff_id_in, run, run_json, up
 from ..servers import caddy
 
 
@@ -169,3 +170,31 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
         assert "No worker has polled mistyped" in found["Temporal"]
     next((tmp_path / "home/service/keys").iterdir()).unlink()
     assert "Restore them" in faults(1)["keys"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("HANDOFF_DATABASE_ULR", "postgresql://db/x", "Is it HANDOFF_DATABASE_URL?"),
+        ("HANDOFF_PAYLOAD_KEY", "sesame", "Is it HANDOFF_PAYLOAD_KEYS?"),
+        ("HANDOFF_PAYLOAD_KEYS", "sesame", "openssl rand"),
+        ("HANDOFF_LISTEN", "example.com", "0.0.0.0"),
+        ("HANDOFF_PROXIES", "*", "10.0.0.0/8"),
+        ("HANDOFF_LOG_FORMAT", "xml", "json"),
+        ("HANDOFF_METRICS_PORT", "tcp://10.0.0.1:9400", "integer"),
+        ("HANDOFF_TASK_QUEUE", "it's", "letters"),
+    ],
+)
+def test_a_wrong_setting_is_named(monkeypatch, name, value, words):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(InvalidInput, match=name) as error:
+        read_settings()
+    assert words in str(error.value)
+    assert "sesame" not in str(error.value)
+
+
+def test_no_variable_in_the_manual_is_taken_for_a_misspelling(monkeypatch):
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for name in set(re.findall(r"\bHANDOFF_[A-Z_]*[A-Z]\b", manual)):
+        monkeypatch.setenv(name, "")
+    assert read_settings().port == 8400

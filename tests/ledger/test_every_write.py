@@ -1,0 +1,257 @@
+"""Each write fails twice over: before its commit, and after it with the answer lost."""
+
+import re
+from contextlib import closing, suppress
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError, OperationalError
+
+from handoff_workbench.client.connection import Connection
+from handoff_workbench.client.founding import Founding
+from handoff_workbench.client.joining import join
+from handoff_workbench.client.signer import Signer, now
+from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.destinations import Attempt
+from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.logins import login_of
+from handoff_workbench.core.refusals import Refused
+from handoff_workbench.core.trust import Trust
+from handoff_workbench.ledger import (
+    Ledger,
+    LedgerError,
+    commit,
+    destinations,
+    invitations,
+    log,
+    moving,
+    nudges,
+    sandboxes,
+    tickets,
+)
+from handoff_workbench.ledger.tables import events, metadata
+from handoff_workbench.web import logins
+from handoff_workbench.web.provider import Visitor
+
+from ..invariants import one_moment
+from ..programs import ROOT
+from ..tenant import KEYRING, PATH, SERVICE, batch_of
+from ..workflows.steps import finish
+
+pytestmark = pytest.mark.on_both_databases
+
+WRITES = {}
+"""By the function: what prepares its arguments, and the tables that a second try may change."""
+LAYERS = ("api", "activities", "cli", "scenarios", "web", "worker")
+SECRET = (tickets.Kind.CHALLENGE, "secret")
+
+
+def write(function, again=()):
+    def register(prepare):
+        WRITES[function] = prepare, {*again}
+        return prepare
+
+    return register
+
+
+@write(commit.commit)
+async def a_verification_with_its_receipt(tenant):
+    verify = tenant.signing("triage", "verify", await tenant.reach("completed"))
+    return *(await tenant.decided(verify))[0], KEYRING
+
+
+@write(commit.commit_directly)
+async def a_payment(tenant):
+    payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
+    return (batch_of(tenant.reserving(await tenant.funded(10), **payment)),)
+
+
+@write(commit.commit_refusals)
+async def a_refusal(tenant):
+    return (batch_of(tenant.signing("eve", "claim", await tenant.reach("offered"))),)
+
+
+@write(commit.commit_lapse)
+async def an_expiry(tenant):
+    return tenant.name, tenant.triages_grant.id, now() + timedelta(hours=25)
+
+
+@write(commit.found_tenant)
+async def a_founding(tenant):
+    founding = Founding.by(founder := Signer("another", "admin", PrivateKey.generate()))
+    trust = Trust.from_keys("another", SERVICE.public, founder.key.public)
+    return trust, founding.enrolment.identity, *founding.batches
+
+
+@write(nudges.cross_off)
+async def an_errand(tenant):
+    await tenant.accepted(tenant.revoking("admin", tenant.root_grant))
+    return (await tenant.ledger.read(nudges.errands, now(), 9),)
+
+
+@write(log.number)
+async def a_numbering(tenant):
+    await tenant.ledger.write(lambda db: db.execute(update(events).values(cursor=None)))
+    return (tenant.name,)
+
+
+@write(log.sequence)
+async def a_checkpoint(tenant):
+    return tenant.name, KEYRING
+
+
+@write(destinations.note)
+async def a_notice(tenant):
+    target, desk = (
+        Attachment.salted({"address": "desk@acme.example"}),
+        {"name": "desk", "kind": "email"},
+    )
+    await tenant.by_admin(
+        "set_destination", attachments=(target,), destination=desk, target=target.digest
+    )
+    return tenant.name, "desk", Attempt(at=now(), trouble=None)
+
+
+@write(invitations.keep)
+async def an_invitation(tenant, once=None):
+    key, nina = (once or PrivateKey.generate()).public, {"identity": "nina"}
+    invite = tenant.signers["admin"].command(
+        "invite", public_key=key, newcomer={"kind": "agent"}, **nina
+    )
+    return (batch_of(invite),)
+
+
+@write(invitations.take_up)
+async def a_joining(tenant):
+    once = tenant.stranger("nina")
+    await tenant.ledger.write(invitations.keep, *await an_invitation(tenant, once.key))
+    keys = {"replaces": once.key.public.id, "public_key": PrivateKey.generate().public}
+    return (batch_of(once.command("rotate", identity="nina", **keys)),)
+
+
+@write(tickets.issue)
+async def a_challenge(tenant):
+    return *SECRET, now() + timedelta(minutes=5), "open"
+
+
+@write(tickets.take)
+async def an_answer(tenant):
+    await tenant.ledger.write(tickets.issue, *await a_challenge(tenant))
+    return SECRET
+
+
+@write(logins._admit, again=["tickets"])  # a new login ends the link of the one before
+async def a_login(tenant):
+    await tenant.set_policy(login={"groups": {"Staff": {}}})
+    service = SimpleNamespace(signer=lambda db, name: SERVICE)
+    visitor = Visitor(login_of("https://id.example", "7"), "fay", frozenset(["Staff"]))
+    return SimpleNamespace(tenant=tenant.name, service=service), visitor
+
+
+@write(sandboxes.reserve)
+async def a_sandbox(tenant):
+    names = {"name": "sandbox-1", "owner": "ana", "visitor": "ana", "seed": "0" * 64}
+    key, until = tenant.signers["ana"].key.public.id, now() + timedelta(hours=1)
+    return sandboxes.Sandbox(**names, key=key, until=until), 9, None
+
+
+@write(sandboxes.remove)
+@write(sandboxes.end, again=["sandboxes"])
+@write(sandboxes.make_ready)
+async def a_sandbox_that_is_there(tenant):
+    await tenant.ledger.write(sandboxes.reserve, *await a_sandbox(tenant))
+    return ("sandbox-1",)
+
+
+@write(sandboxes.charge, again=["sandboxes"])  # each try counts against its limit
+async def a_charge(tenant):
+    return *await a_sandbox_that_is_there(tenant), 100
+
+
+def everything(place):
+    with one_moment(place) as db:
+        return {name: set(db.execute(select(table))) for name, table in metadata.tables.items()}
+
+
+def cut_short(function):
+    def failing(db, *arguments):
+        function(db, *arguments)
+        raise OperationalError("COMMIT", None, OSError("the connection was lost"))
+
+    return failing
+
+
+def test_no_write_is_left_out(database):
+    sources = [
+        file for file in ROOT.glob("[a-z]*/**/*.py") if file.parts[len(ROOT.parts)] in LAYERS
+    ]
+    calls = re.compile(r"(?:ledger|target)\.write\(\s*(?:\w+\.)?(\w+)")
+    written = {name for file in sources for name in calls.findall(file.read_text())}
+    by_the_sequencer, in_a_test_below = {"do"}, {"copy"}
+    assert written - by_the_sequencer - in_a_test_below == {each.__name__ for each in WRITES} - {
+        "number"
+    }
+
+
+@pytest.mark.parametrize("function", WRITES, ids=lambda each: each.__name__)
+async def test_not_stored_leaves_nothing_and_stored_is_not_stored_again(tenant, function):
+    prepare, may_change = WRITES[function]
+    arguments = await prepare(tenant)
+    before = everything(tenant.path)
+    with pytest.raises(LedgerError):
+        await tenant.ledger.write(cut_short(function), *arguments)
+    assert everything(tenant.path) == before
+
+    await tenant.ledger.write(function, *arguments)
+    stored = everything(tenant.path)
+    assert stored != before
+    # Those that collide are never tried again as they are: each try draws a new name or key.
+    with suppress(Refused, IntegrityError):
+        await tenant.ledger.write(function, *arguments)
+    assert {
+        name for name, rows in everything(tenant.path).items() if rows != stored[name]
+    } <= may_change
+
+
+async def test_a_move_that_failed_either_way_can_be_run_again(tenant, new_database):
+    address = new_database()
+    with closing(Ledger(address)) as target, one_moment(tenant.path) as source:
+        with pytest.raises(LedgerError):
+            await target.write(cut_short(moving.copy), source)
+        assert not any(everything(address).values())
+        assert await target.write(moving.copy, source) == await target.write(moving.copy, source)
+    assert everything(address) == everything(tenant.path)
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["not stored", "stored"])
+async def test_users_get_the_true_answer_though_each_kind_of_write_fails_at_first(
+    live, stored, monkeypatch, tmp_path
+):
+    tenant, ledger, failed = live.tenant, live.service.footing.ledger, set()
+    real = ledger.write
+
+    async def failing(function, *arguments):
+        name = getattr(function, "func", function).__name__
+        if name in failed:
+            return await real(function, *arguments)
+        failed.add(name)
+        await real(function if stored else cut_short(function), *arguments)
+        raise LedgerError("the answer was lost")
+
+    monkeypatch.setattr(ledger, "write", failing)
+    handoff = await finish(live, await live.do(tenant.creating()), PATH[:1])
+    eve = Connection(live.service.url, tenant.signers["eve"], 30)
+    live.stack.push_async_callback(eve.aclose)
+    with pytest.raises(Refused, match="only its receiver"):
+        await eve.send(tenant.signing("eve", "claim", handoff))
+    assert len(await tenant.refusals(handoff.id)) == 1
+    handoff = await finish(live, handoff, PATH[1:4])
+
+    code = (await live.client("admin").invite("nina")).code
+    assert await join(live.service.url, code, home=tmp_path / "nina") == "nina"
+    await live.client("admin").revoke(tenant.root_grant.id, "Stop")
+    assert (await live.reaches(handoff, "revoked")).events == 7
+    await live.client("audrey").audit()
+    assert failed >= {"commit", "commit_directly", "commit_refusals", "take_up", "cross_off"}

@@ -1,0 +1,171 @@
+"""Stores what this release leaves behind: `python -m handoff_workbench.tests.stored.record v2`.
+
+A folder of a released version is never written again.
+"""
+
+import asyncio
+import gzip
+import json
+import sqlite3
+import sys
+import tempfile
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+from google.protobuf.message import Message
+from temporalio.client import WorkflowFailureError
+
+from handoff_workbench.core.encoding import to_base64url
+from handoff_workbench.ledger import log
+
+from .. import servers
+from ..live import Live, serving
+from ..outside import Receiver
+from ..tenant import HELD, KEYRING, PATH, READ_ONLY, Tenant, paying
+from ..workflows.steps import finish
+
+HERE = Path(__file__).parent
+STORIES = {
+    "verified": ({"context": {"pull_request": 431}}, PATH),
+    "denied": ({}, [("omar", "deny")]),
+    "cancelled": ({}, [PATH[0], ("triage", "cancel")]),
+    "failed": ({}, [*PATH[:3], ("reviewer", "fail")]),
+    "revoked": ({}, [*PATH[:4], ("ana", "revoke")]),
+    "held": ({"hold": True}, [PATH[0], ("triage", "offer")]),
+    "revised": ({}, [("omar", "request_changes"), ("triage", "revise"), PATH[0]]),
+    "rejected": ({}, [PATH[0], ("reviewer", "reject")]),
+    "reworked": ({}, [*PATH[:5], ("triage", "rework"), *PATH[1:]]),
+    "resolved": ({}, [("triage", "escalate"), ("ana", "resolve")]),
+    "wrong-result": ({"output_schema": {"type": "array"}}, PATH[:5]),
+}
+
+
+async def stories(live):
+    """Yields each path's name and workflow id."""
+    tenant = live.tenant
+
+    async def made(steps=(), **terms):
+        return await finish(live, await live.do(tenant.creating(**terms)), steps)
+
+    for name, (terms, steps) in STORIES.items():
+        yield name, await made(steps, **terms)
+    yield (
+        "expired",
+        await live.reaches(await made(deadline="3s", bounds={"remind": "1s"}), "expired"),
+    )
+
+    silent = await made(PATH[:4], bounds={"lease": "2s", "retries": 1})
+    await finish(live, await live.reaches(silent, "offered"), PATH[1:2])
+    yield "lapsed", await live.reaches(silent, "escalated")
+
+    grant = await tenant.funded(50)
+    payer = await made(PATH[:4], parent=grant, authority=paying(20))
+    payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
+    await live.do(
+        tenant.acting("reviewer", "settle", await live.do(tenant.reserving(payer, **payment)))
+    )
+    await live.do(tenant.revoking("ana", grant))
+    yield "paid-and-revoked-from-above", await live.reaches(payer, "revoked")
+
+    pestered = await made(PATH[:1])
+    await live.workflow(pestered).signal("claim", "junk")
+    await live.signal(tenant.signing("eve", "claim", pestered))
+    yield "junk-and-a-refusal", await finish(live, pestered, PATH[1:2])
+
+    revived = await made(PATH[:1])
+    await live.workflow(revived).terminate()
+    yield "terminated", await finish(live, revived, PATH[1:2])
+
+    interrupted = await made(PATH[:2])
+    await live.workflow(interrupted).cancel()
+    yield "cancelled-in-temporal", await live.reaches(interrupted, "escalated")
+
+    overtaken = await made()
+    overtaken = await tenant.accepted(tenant.signing("omar", "approve", overtaken))
+    yield "behind-the-ledger", await finish(live, overtaken, PATH[1:2])
+
+    stillborn = await live.signal(tenant.creating(authority=READ_ONLY | {"depth": 9}))
+    with suppress(WorkflowFailureError):
+        await stillborn.result()
+    yield "no-valid-create", stillborn
+
+    judged = await made(reason="large")
+    await tenant.set_policy(
+        handoffs={"name": "small", "when": {"reason": "large"}, "deny": "Too large"}
+    )
+    yield "judged-anew", await live.reaches(judged, "denied")
+
+
+async def histories(live):
+    temporal, receiver = live.service.outside, Receiver()
+    names = {each.id: name async for name, each in stories(live)}
+    await receiver.up()
+    await live.client("admin").set_destination("desk", "webhook", receiver.url())
+    await receiver.has(1)
+    await asyncio.sleep(2)  # for the last tasks, and for Temporal's list
+    await receiver.down()
+    runs = sorted([each async for each in temporal.list_workflows()], key=lambda it: it.start_time)
+    seen = Counter()
+    for run in runs:
+        seen[name := names.get(run.id, "notice")] += 1
+        history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+        for event in history.events:
+            anonymise(event)
+        yield f"{name}-{seen[name]}", run.id, history
+
+
+def anonymise(message):
+    """Takes out what names this machine, none of which a replay reads."""
+    for field, value in message.ListFields():
+        if field.name in ("identity", "stack_trace"):
+            message.ClearField(field.name)
+        elif field.name == "normal_name":
+            message.name = "sticky"
+        elif isinstance(value, Message):
+            anonymise(value)
+
+
+def golden(history):
+    """From the history itself, and so not by the code that is to be checked against it."""
+    commits, ending = [], None
+    for event in history.events:
+        scheduled = event.activity_task_scheduled_event_attributes
+        if scheduled.activity_type.name.startswith("commit"):
+            commits.append(json.loads(scheduled.input.payloads[0].data)["events"])
+        for result in event.workflow_execution_completed_event_attributes.result.payloads:
+            ending = json.loads(result.data or "{}").get("state")
+    return {"commits": commits, "ending": ending}
+
+
+async def record(folder, scratch):
+    def store(name, content):
+        (folder / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))
+
+    (folder / "histories").mkdir(parents=True)
+    file, results = scratch / "ledger.db", {}
+    async with servers.temporal(scratch) as address, serving(address, file) as service:
+        tenant = await Tenant.founded(service.footing.ledger, file, "Ed25519")
+        live = Live(service, tenant, scratch / "home")
+        async with live.stack:
+            async for name, workflow_id, history in histories(live):
+                store(f"histories/{name}.json", history.to_json().encode())
+                results[name] = {"id": workflow_id} | golden(history)
+        await tenant.ledger.write(log.sequence, tenant.name, KEYRING)
+        bundle = await tenant.export(await tenant.get(results["verified-1"]["id"]), full=True)
+        store("bundle.json", bundle.text().encode())
+        with closing(sqlite3.connect(file)) as db:
+            store("ledger.sql", "\n".join(db.iterdump()).encode())
+            handoffs = dict(db.execute("SELECT id, state FROM handoffs"))
+    facts = {
+        "trust": tenant.trust.plain(),
+        "throwaway_service_keys": [to_base64url(key.seeds) for key in HELD.values()],
+        "handoffs": handoffs,
+        "histories": results,
+    }
+    (folder / "golden.json").write_text(json.dumps(facts, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        asyncio.run(record(HERE / sys.argv[1], Path(temporary)))

@@ -1,0 +1,121 @@
+"""What each format version left behind still opens: histories, a ledger and a bundle."""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.worker import (
+    Interceptor,
+    Replayer,
+    WorkflowInboundInterceptor,
+    WorkflowOutboundInterceptor,
+)
+
+from handoff_workbench.core.bundle import read_bundle
+from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.encoding import from_base64
+from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.lifecycle import MOVES, State
+from handoff_workbench.core.service_keys import Keyring
+from handoff_workbench.core.trust import Trust
+from handoff_workbench.ledger import Change, Ledger, lookups, moving
+from handoff_workbench.worker.worker import RUNNER
+from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
+from handoff_workbench.workflows.notice import NoticeWorkflow
+
+from ..invariants import check_invariants, one_moment
+from ..programs import ROOT
+from .record import HERE
+
+GOLDEN = {file.parent.name: json.loads(file.read_text()) for file in HERE.glob("v*/golden.json")}
+HISTORIES = [(version, name) for version, it in GOLDEN.items() for name in it["histories"]]
+
+
+def stored(version, name):
+    return gzip.decompress((HERE / version / f"{name}.gz").read_bytes()).decode()
+
+
+class Decisions(Interceptor):
+    """A replay by itself compares only the kinds of steps, and not what they would commit."""
+
+    def __init__(self):
+        self.found = {"commits": [], "ending": None}
+
+    def workflow_interceptor_class(self, _):
+        found = self.found
+
+        class Outbound(WorkflowOutboundInterceptor):
+            def start_activity(self, given):
+                if isinstance(change := given.args[0], Change):
+                    found["commits"].append(list(change.events))
+                return super().start_activity(given)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound):
+                super().init(Outbound(outbound))
+
+            async def execute_workflow(self, given):
+                result = await super().execute_workflow(given)
+                found["ending"] = result and result.state
+                return result
+
+        return Inbound
+
+
+def test_each_format_version_is_stored():
+    migrations = (ROOT / "ledger/migrations/versions").glob("v*.py")
+    assert GOLDEN.keys() == {file.name.partition("_")[0] for file in migrations}
+
+
+@pytest.mark.parametrize(("version", "name"), HISTORIES)
+async def test_a_history_replays_to_its_golden_results(version, name):
+    golden, decisions = GOLDEN[version]["histories"][name], Decisions()
+    replayer = Replayer(
+        workflows=[HandoffWorkflow, NoticeWorkflow],
+        workflow_runner=RUNNER,
+        data_converter=DATA_CONVERTER,
+        interceptors=[decisions],
+    )
+    history = WorkflowHistory.from_json(golden["id"], stored(version, f"histories/{name}.json"))
+    await replayer.replay_workflow(history)
+    assert {"id": golden["id"]} | decisions.found == golden
+
+
+def test_the_newest_histories_take_every_verb_and_reach_every_state():
+    version, verbs, states = max(GOLDEN, key=lambda it: int(it[1:])), set(), set()
+    for name in GOLDEN[version]["histories"]:
+        for event in WorkflowHistory.from_json(
+            "", stored(version, f"histories/{name}.json")
+        ).events:
+            verbs.add(event.workflow_execution_signaled_event_attributes.signal_name)
+            shown = event.upsert_workflow_search_attributes_event_attributes.search_attributes
+            states.add(shown.indexed_fields["HandoffState"].data.decode().strip('"'))
+    assert verbs >= {*MOVES, "reserve", "settle", "review"}
+    assert states >= set(State)
+
+
+@pytest.mark.parametrize("version", GOLDEN)
+async def test_a_ledger_opens_whole_and_moves_to_postgresql(version, tmp_path, new_database):
+    golden, file, address = GOLDEN[version], tmp_path / "ledger.db", new_database()
+    seeds = [from_base64(each, url=True) for each in golden["throwaway_service_keys"]]
+    keyring = Keyring({key.public.id: key for key in map(PrivateKey, seeds)}.get)
+    with closing(sqlite3.connect(file)) as db:
+        db.executescript(stored(version, "ledger.sql"))
+    with closing(Ledger(file)) as ledger, closing(Ledger(address)) as other:
+        with one_moment(file) as source:
+            await other.write(moving.copy, source)
+        for it, place in ((ledger, file), (other, address)):
+            found = {
+                name: (await it.read(lookups.handoff, name)).state for name in golden["handoffs"]
+            }
+            assert found == golden["handoffs"]
+            check_invariants(place, golden["trust"]["tenant"], keyring)
+
+
+@pytest.mark.parametrize("version", GOLDEN)
+def test_a_bundle_verifies(version):
+    trust = Trust.of(GOLDEN[version]["trust"])
+    assert check_export(read_bundle(stored(version, "bundle.json")), trust).checkpoint
