@@ -31,14 +31,14 @@ check: setup-all
 	$(NPM) --prefix typescript run check
 	$(NPM) --prefix examples run check
 
-bench: setup
+bench: setup .venv/frameworks
 	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench.json
 
 bench-log: setup
-	$(BIN)/python -m handoff_workbench.benchmarks.audit_log build/bench-log.json
+	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench-log.json audit_log
 
 bench-limits: setup
-	$(BIN)/python -m handoff_workbench.benchmarks.oversize build/bench-limits.json
+	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench-limits.json oversize
 
 # A minute for each parser. What breaks one is left in build/fuzz.
 fuzz: setup .venv/frameworks

@@ -26,8 +26,8 @@ from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor
 from ..scenarios.cast import assembled
 from ..scenarios.review import review
-from .run import service
-from .startup import HANDOFF
+from .stack import HANDOFF, Stack, throwaway_stack
+from .timing import Figures, Work, seconds
 
 ENTRIES, PROOFS = 1_000_000, 1_000
 
@@ -45,20 +45,16 @@ def filler() -> Iterator[Event]:
             yield event
 
 
-async def milliseconds(work: Callable[[], Awaitable[object]], times: int) -> dict[str, float]:
-    spans = []
-    for _ in range(times):
-        started = time.perf_counter()
-        await work()
-        spans.append(1000 * (time.perf_counter() - started))
+async def milliseconds(work: Work, times: int) -> dict[str, float]:
+    spans = [1000 * await seconds(work()) for _ in range(times)]
     return {"median": round(statistics.median(spans), 2), "slowest": round(max(spans), 2)}
 
 
-async def measure(home: Home) -> dict[str, object]:
+async def proofs(stack: Stack) -> Figures:
     dice, events = random.Random(0), filler()
-    async with assembled(home) as cast:
+    async with assembled(stack.home) as cast:
         handoff = await review(cast, say=lambda _: None)
-        with closing(Ledger(home.path / "service/ledger.db")) as ledger:
+        with closing(Ledger(stack.ledger)) as ledger:
 
             async def caught_up() -> None:
                 while await ledger.read(log.behind):  # noqa: ASYNC110 - it is another process's work
@@ -67,7 +63,7 @@ async def measure(home: Home) -> dict[str, object]:
             async def add(count: int) -> None:
                 await ledger.write(append, tuple(islice(events, count)))
 
-            def proving(path: Callable[[int, int], list[range]]) -> Callable[[], Awaitable[object]]:
+            def proving(path: Callable[[int, int], list[range]]) -> Work:
                 return lambda: ledger.read(
                     log.proofs, TENANT, [path(dice.randrange(1, ENTRIES), ENTRIES)]
                 )
@@ -87,7 +83,7 @@ async def measure(home: Home) -> dict[str, object]:
             }
 
 
-def audit(home: Home) -> dict[str, object]:
+def audit(home: Home) -> Figures:
     """With its progress bar, as in a terminal."""
     settings = os.environ | {"HANDOFF_HOME": str(home.path), "TTY_COMPATIBLE": "1", "TERM": "xterm"}
     started, command = time.perf_counter(), [*HANDOFF, "audit", "--json"]
@@ -110,8 +106,6 @@ def audit(home: Home) -> dict[str, object]:
         }
 
 
-if __name__ == "__main__":
-    with service() as (home, _):
-        figures = json.dumps(asyncio.run(measure(home)) | audit(home), indent=2)
-    write_file(Path(sys.argv[1]), figures + "\n")
-    print(figures)
+async def measure() -> Figures:
+    with throwaway_stack() as stack:
+        return await proofs(stack) | audit(stack.home)

@@ -13,6 +13,7 @@ from temporalio.service import GrpcCompression
 from temporalio.worker import Worker
 
 from ..worker.worker import RUNNER
+from .timing import seconds
 
 SIGNALS = 7  # create, approve, claim, accept, start, complete, verify
 _QUEUE = "bare"
@@ -44,20 +45,27 @@ class Bare:
 
 
 @asynccontextmanager
-async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[list[float]]]]:
     temporal = await Client.connect(address, grpc_compression=GrpcCompression.NONE)  # as ours
 
-    async def lifecycle() -> None:
+    async def lifecycle() -> list[float]:
         """Like ours, each signal is sent once the activity of the one before has run."""
         name = str(uuid.uuid4())
-        handle = await temporal.start_workflow(
+        handle = temporal.get_workflow_handle(name)
+
+        async def step(signalling: Awaitable[object]) -> None:
+            await signalling
+            await _done[name].get()
+
+        first = temporal.start_workflow(
             Bare.run, id=name, task_queue=_QUEUE, start_signal="step", start_signal_args=[_PAYLOAD]
         )
-        await _done[name].get()
-        for _ in range(SIGNALS - 1):
-            await handle.signal(Bare.step, _PAYLOAD)
-            await _done[name].get()
+        spans = [await seconds(step(first))]
+        spans += [
+            await seconds(step(handle.signal(Bare.step, _PAYLOAD))) for _ in range(SIGNALS - 1)
+        ]
         del _done[name]
+        return spans
 
     async with Worker(
         temporal, task_queue=_QUEUE, workflows=[Bare], activities=[nothing], workflow_runner=RUNNER

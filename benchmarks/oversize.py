@@ -25,7 +25,8 @@ from ..core.encoding import from_base64, to_base64
 from ..core.errors import InvalidInput
 from ..core.ids import TENANT
 from ..core.keys import PrivateKey
-from .run import service
+from .stack import Stack, signed_in, throwaway_stack
+from .timing import Figures, seconds
 
 ROUNDS = 20
 _DIGEST, _HANDOFF = "sha256:" + "0" * 64, "h_" + "a" * 20
@@ -118,29 +119,15 @@ def requests() -> Iterator[tuple[str, str, bytes]]:
     yield "FORM_BYTES", "/build/draft", f"goal={_long(limits.FORM_BYTES)}".encode()
 
 
-def _sign_in(http: httpx2.Client, home: Home, name: str) -> None:
-    """As a browser does, with a link."""
-    with BlockingClient(name, home=home.path) as admin:
-        once = PrivateKey(from_base64(admin.sign_in_link().partition("#")[2], url=True))
-    joining = Signer(TENANT, name, once).command(
-        "rotate", identity=name, replaces=once.public.id, public_key=_KEY.public
-    )
-    http.post("/sign-in/join", content=Request(commands=(joining,)).text()).raise_for_status()
-
-
-def _over_http(home: Home, local: Local) -> Iterator[tuple[str, dict[str, Any]]]:
-    (server,) = psutil.Process().children()
-    origin = local.url.replace("127.0.0.1", "localhost")
-    with httpx2.Client(base_url=origin, headers={"Origin": origin}, trust_env=False) as http:
-        _sign_in(http, home, local.identity)
+async def _over_http(stack: Stack) -> Figures:
+    figures, server = Figures(), stack.processes["service"]
+    async with signed_in(stack, stack.local.identity) as http:
         for name, path, body in requests():
-            answer = http.post(path, content=body)
-            before, took = server.memory_info().rss, []
-            for _ in range(ROUNDS):
-                began = time.perf_counter()
-                http.post(path, content=body)
-                took.append(time.perf_counter() - began)
-            yield name, _figures(took, server.memory_info().rss - before, answer.json()["detail"])
+            answer, before = await http.post(path, content=body), server.memory_info().rss
+            took = [await seconds(http.post(path, content=body)) for _ in range(ROUNDS)]
+            grown = server.memory_info().rss - before
+            figures[name] = _figures(took, grown, answer.json()["detail"])
+    return figures
 
 
 def _from_files(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -169,13 +156,6 @@ def _figures(took: list[float], grown: int, said: str) -> dict[str, Any]:
     }
 
 
-def main(out: Path) -> None:
-    with service() as (home, local), tempfile.TemporaryDirectory() as folder:
-        figures = dict([*_over_http(home, local), *_from_files(Path(folder))])
-    write_file(out, json.dumps(figures, indent=2) + "\n")
-    for name, row in figures.items():
-        print(f"{name:22}", *(f"{each:>7}" for each in row.values()))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+async def measure() -> Figures:
+    with throwaway_stack() as stack:
+        return await _over_http(stack) | dict(_from_files(stack.home.path))

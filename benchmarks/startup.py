@@ -8,8 +8,8 @@ import sys
 import time
 
 from ..client.home import Home
-
-HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
+from .stack import HANDOFF, throwaway_stack
+from .timing import Figures
 
 _RUNS = {
     "demo": 3,  # first, since it writes the bundle
@@ -20,7 +20,12 @@ _RUNS = {
 }
 
 
-def command_seconds(home: Home) -> dict[str, float]:
+async def measure() -> Figures:
+    with throwaway_stack() as stack:
+        return {"command_seconds": _command_seconds(stack.home)}
+
+
+def _command_seconds(home: Home) -> dict[str, float]:
     authority = {"allow": {"capabilities": "repo.read"}, "expires": "1h", "depth": 1}
     (home.path / "authority.json").write_text(json.dumps(authority))
     environment = os.environ | {"HANDOFF_HOME": str(home.path)}

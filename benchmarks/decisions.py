@@ -1,0 +1,181 @@
+"""Deciding one call: on a chain that is verified, and on one that has never been seen."""
+
+import gc
+import re
+from collections.abc import Callable
+from functools import _lru_cache_wrapper, partial
+from typing import Any, NamedTuple, TypeVar
+
+from ..client import Client, Handoff, Task, guarded
+from ..client.signer import now
+from ..core.action_rules import ruling_on
+from ..core.authentication import authenticate
+from ..core.authority import Action, check, compare
+from ..core.batch import Request, SignedCommand, Submission
+from ..core.bindings import Call
+from ..core.bundle import Bundle, read_bundle
+from ..core.bundle_check import check_chain
+from ..core.commands import Create, IssueGrant
+from ..core.encoding import parse_json
+from ..core.errors import NotVerified
+from ..core.ids import is_grant, is_handoff
+from ..core.model import digest_of
+from ..core.registry import Member
+from ..core.trust import Trust
+from ..scenarios.cast import PRINCIPAL, Cast, assembled
+from .peers import FORBIDDEN, LINKS, TOOL, Payment, Tenuo, biscuit_decider, payment
+from .stack import throwaway_stack
+from .timing import Figures, median, median_seconds, ratio
+
+T = TypeVar("T")
+ROUNDS, CALLS, CHAINS = 9, 1_000, 45
+
+
+class Presented(NamedTuple):
+    bundle: bytes
+    links: bytes
+    """The three signed commands in it that made the links."""
+    call: Payment
+
+
+async def measure() -> Figures:
+    with throwaway_stack() as stack:
+        async with assembled(stack.home) as cast, Client(home=stack.home.path) as admin:
+            chains = [await _presented(admin, cast, payment(n)) for n in range(CHAINS)]
+            async with (await _new_chain(admin, cast)).take() as task:
+                return _warm(task) | _cold(chains, cast.stage.trust)
+
+
+def _warm(task: Task) -> Figures:
+    def decide(call: Payment) -> object:
+        return task._gate.decides_alone(Call(_action(call), {}, read_only=False))
+
+    @guarded("invoices.read", resources="{path}", read_only=True)
+    def read(path: str) -> None:
+        pass
+
+    theirs, rounds = biscuit_decider(), []
+    for decider in (decide, theirs):
+        _require_strict(decider, FORBIDDEN)
+    for start in range(0, ROUNDS * CALLS, CALLS):
+        calls = [payment(n) for n in range(start, start + CALLS)]
+        paths = (f"{call.path}.txt" for call in calls)
+        pair = [median_seconds(decider, calls) for decider in (decide, theirs)]
+        rounds.append((*pair, median_seconds(read, paths)))
+    ours, biscuit, whole = zip(*rounds, strict=True)
+    return {
+        "guard_vs_biscuit": ratio(ours, biscuit),
+        "guard_us": median(ours, 1e6),
+        "biscuit_us": median(biscuit, 1e6),
+        "guarded_read_us": median(whole, 1e6),
+    }
+
+
+def _cold(chains: list[Presented], trust: Trust) -> Figures:
+    known = check_chain(read_bundle(chains[0].bundle), trust).identities
+    links, full, tenuo = partial(_by_its_links, known), partial(_in_full, trust), Tenuo()
+    for decider in (links, full):
+        _require_strict(decider, [chains[0]._replace(call=each) for each in FORBIDDEN])
+    _require_strict(tenuo.decide, [tenuo.presented(each) for each in FORBIDDEN])
+
+    caches = [each for each in gc.get_objects() if isinstance(each, _lru_cache_wrapper)]
+
+    def afresh(decider: Callable[[T], object], given: T) -> float:
+        """All of our chains have the same words and signers, which nothing may remember."""
+        re.purge()
+        for each in caches:
+            if each.__module__.startswith("handoff_workbench"):
+                each.cache_clear()
+        return median_seconds(decider, [given])
+
+    theirs = [tenuo.presented(each.call) for each in chains]
+    rounds = [
+        (afresh(links, chain), afresh(tenuo.decide, warrants))
+        for chain, warrants in zip(chains, theirs, strict=True)
+    ]
+    ours, tenuos = zip(*rounds, strict=True)
+    return {
+        "cold_vs_tenuo": ratio(ours, tenuos),
+        "cold_us": median(ours, 1e6),
+        "tenuo_us": median(tenuos, 1e6),
+        "full_check_ms": median((afresh(full, each) for each in chains), 1e3),
+        "full_check_signatures": len(read_bundle(chains[0].bundle).entries) + 1,
+    }
+
+
+def _by_its_links(known: dict[str, Member], presented: Presented) -> None:
+    """What tenuo checks: each link's signature, that it lies within the one above, and the call."""
+    above = None
+    for each in Request.of(parse_json(presented.links)).commands:
+        command = Submission.of(each.envelope, None).command
+        assert isinstance(command, IssueGrant | Create)
+        authenticate(each.envelope, command, known.get(command.signer))
+        terms = command.terms if isinstance(command, IssueGrant) else command.packet
+        if above is not None:
+            named = (command.signer, terms.parent and terms.parent.digest)
+            if named != (above.holder, digest_of(above)) or compare(
+                above.authority, terms.authority
+            ):
+                raise NotVerified("a link does not lie within the one above it")
+        if isinstance(command, IssueGrant):
+            above = command.terms
+    if check(terms.authority, _action(presented.call), now()):
+        raise NotVerified("the call is not permitted")
+
+
+def _in_full(trust: Trust, presented: Presented) -> None:
+    """What a guard checks: also the enrolments, the policy, the approval and each step."""
+    verified = check_chain(read_bundle(presented.bundle), trust)
+    assert verified.policy
+    ruling_on(_action(presented.call), verified.chain[-1], verified.policy, now())
+
+
+def _action(call: Payment) -> Action:
+    touched = {"resources": [call.path], "recipients": [call.to]}
+    return Action.of({"capability": TOOL, "amount": f"{call.dollars} USD", **touched})
+
+
+def _require_strict(decide: Callable[[T], object], forbidden: Any) -> None:
+    """Or a decider that permits everything would win."""
+    for each in forbidden:
+        try:
+            decide(each)
+        except Exception:
+            continue
+        raise RuntimeError(f"{decide} permits what it must not")
+
+
+async def _presented(admin: Client, cast: Cast, call: Payment) -> Presented:
+    handoff = await _new_chain(admin, cast)
+    for step in (handoff.claim, handoff.accept, handoff.start):
+        await step()
+    bundle = await handoff._remote.get(Bundle, "/bundle")
+    links = [
+        SignedCommand(envelope=entry.command)
+        for entry in bundle.entries
+        if entry.events[0].number == 1
+        and (is_grant(entry.events[0].subject) or is_handoff(entry.events[0].subject))
+    ]
+    return Presented(bundle.text().encode(), Request(commands=links).text().encode(), call)
+
+
+async def _new_chain(admin: Client, cast: Cast) -> Handoff:
+    """Two grants, and a handoff that is offered."""
+    top, middle, last = (_authority(depth) for depth in (2, 1, 0))
+    root = await admin.grant(PRINCIPAL, top, root=True)
+    grant = await cast.principal.grant("triage", middle, parent=root.id)
+    sent = await cast.triage.delegate(to="reviewer", goal="Pay", authority=last, parent=grant.id)
+    await cast.approve(sent)
+    return await cast.reviewer.get(sent.id)
+
+
+def _authority(depth: int) -> dict[str, Any]:
+    folder, dollars, domain = LINKS[-1 - depth]
+    most = f"{dollars} USD"
+    touched = {"resources": f"{folder}/**", "recipients": f"*@{domain}", "max_amount": most}
+    return {
+        "allow": {"capabilities": "invoices.*", **touched},
+        "budget": {"money": most},
+        "expires": f"{1 + depth}h",
+        "depth": depth,
+    }

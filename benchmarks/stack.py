@@ -1,0 +1,87 @@
+"""A throwaway `handoff up` to measure, and a cast with the means to keep it busy."""
+
+import os
+import httpx2
+from pathlib import Path
+from ..client.signer import Signer
+from ..core.batch import Request
+from ..core.encoding import from_base64
+from ..core.ids import TENANT
+from ..core.keys import PrivateKey
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import psutil
+
+from ..client import Client
+from ..client.home import ELSEWHERE, Home, Local
+from ..scenarios.cast import Cast, assembled
+
+HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
+
+
+@dataclass(frozen=True)
+class Stack:
+    home: Home
+    local: Local
+    processes: dict[str, psutil.Process]
+
+    @property
+    def ledger(self) -> Path:
+        return self.home.path / "service/ledger.db"
+
+    def cpu_ms(self) -> dict[str, int]:
+        return {name: round(1e3 * sum(it.cpu_times()[:2])) for name, it in self.processes.items()}
+
+
+@contextmanager
+def throwaway_stack() -> Iterator[Stack]:
+    # Load goes only to our own stack.
+    for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
+        os.environ.pop(variable, None)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"HANDOFF_HOME": folder, "HANDOFF_RATE_LIMIT": "1000000/minute"}
+        command = [*HANDOFF, "up", "--port=0", "--json"]
+        with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE) as up:
+            try:
+                local = Local.model_validate_json(next(iter(up.stdout or ()), b""))
+                service = psutil.Process(up.pid)
+                parts = {"service": service, "temporal": service.children()[0]}
+                yield Stack(Home(folder), local, parts | {"driver": psutil.Process()})
+            finally:
+                up.terminate()
+
+
+@asynccontextmanager
+async def funded_cast(stack: Stack) -> AsyncIterator[Cast]:
+    """With enough for every handoff that is open at once to hold its share."""
+    async with assembled(stack.home) as cast:
+        (grant,) = await cast.triage.grants()
+        for giver, given in ((None, grant.holding.parent), (grant.issuer, grant.id)):
+            async with Client(giver, home=stack.home.path) as client:
+                await client.top_up(str(given), {"money": "1000000 USD"})
+        yield cast
+
+
+@asynccontextmanager
+async def signed_in(stack: Stack, name: str) -> AsyncIterator[httpx2.AsyncClient]:
+    """As a browser is, by a link."""
+    async with Client(name, home=stack.home.path) as client:
+        once = PrivateKey(from_base64((await client.sign_in_link()).partition("#")[2], url=True))
+    joining = Signer(TENANT, name, once).command(
+        "rotate",
+        identity=name,
+        replaces=once.public.id,
+        public_key=PrivateKey.generate("Ed25519").public,
+    )
+    origin = stack.local.url.replace("127.0.0.1", "localhost")
+    async with httpx2.AsyncClient(
+        base_url=origin, headers={"Origin": origin}, timeout=60, trust_env=False
+    ) as http:
+        joined = await http.post("/sign-in/join", content=Request(commands=(joining,)).text())
+        joined.raise_for_status()
+        yield http
