@@ -6,17 +6,14 @@ import os
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
-from pathlib import Path
 
 import psutil
 
-from ..client.files import write_file
 from ..client.home import Home
 from ..client.signer import now
 from ..core.events import RULES_VERSION, Event, moved

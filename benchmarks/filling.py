@@ -29,7 +29,7 @@ def rows_of(db: Connection, handoff: str) -> Rows:
     )
     return {
         each.left.table: [row._asdict() for row in db.execute(select(each.left.table).where(each))]
-        for each in theirs  # type: ignore[attr-defined]
+        for each in theirs
     }
 
 
@@ -47,6 +47,8 @@ def add_copies(db: Connection, rows: Rows, count: int) -> None:
             for row in originals:
                 copy = {column: renamed.get(value, value) for column, value in row.items()}
                 place = first + row.get("number", 1) - 1
-                copies[table].append(copy | dict.fromkeys(row.keys() & {"position", "cursor"}, place))
+                copies[table].append(
+                    copy | dict.fromkeys(row.keys() & {"position", "cursor"}, place)
+                )
     for table, added in copies.items():
         db.execute(insert(table), added)

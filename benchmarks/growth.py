@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import httpx2
 
@@ -21,7 +22,7 @@ ROUNDS, READS, IDLE_SECONDS = 9, 15, 60
 
 _COPIES_AT_ONCE = 250
 # By whom, and with which filters. One that finds nothing must not look at everything.
-_LISTS = {
+_LISTS: dict[str, tuple[str, dict[str, Any]]] = {
     "all": (APPROVER, {}),
     "finished": (APPROVER, {"state": ["verified", "failed"]}),
     "own": ("triage", {}),
@@ -75,7 +76,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
             for steps, share in ((1, 0.8), (2, 0.2)):  # to be approved, and to be claimed
                 await many(partial(ours.lifecycle, steps), round(share * still_open))
 
-            async def listing(name: str, query: dict[str, str]) -> float:
+            async def listing(name: str, query: dict[str, Any]) -> float:
                 async with cast.stage.client(name) as client:
                     bearer = {"Authorization": f"Bearer {await client.token()}"}
                 return await _read_seconds(
@@ -91,7 +92,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
 
 
 async def _add_finished(stack: Stack, original: str, count: int) -> int:
-    """Returns by how many bytes each made the file grow, with its indexes and its part of the log."""
+    """Returns the bytes by which each made the file grow, with indexes and the audit log."""
     with closing(Ledger(stack.ledger)) as ledger:
         rows, before = await ledger.read(rows_of, original), stack.ledger.stat().st_size
         for _ in range(count // _COPIES_AT_ONCE):

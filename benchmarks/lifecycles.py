@@ -63,7 +63,7 @@ class Stepwise:
             (receiver, "complete", {"output": output.digest, "attachments": (output,)}),
             (sender, "verify", {"output": output.digest}),
         ]
-        packet = {"handoff": name, "digest": digest_of(terms.packet)}
+        packet: dict[str, Any] = {"handoff": name, "digest": digest_of(terms.packet)}
         for signer, verb, fields in later[: steps - 1]:
             command = signer.command(verb, **packet, **fields, version=outcome.version)
             outcome = await self._send(command)
@@ -88,9 +88,9 @@ class Stepwise:
 @asynccontextmanager
 async def stepwise(cast: Cast) -> AsyncIterator[Stepwise]:
     (grant,) = await cast.triage.grants()
-    signers = map(cast.stage.signer, ("triage", APPROVER, "reviewer"))
+    sender, approver, receiver = map(cast.stage.signer, ("triage", APPROVER, "reviewer"))
     async with aclosing(cast.stage.connection("triage")) as connection:
-        yield Stepwise(connection, grant.holding, *signers)
+        yield Stepwise(connection, grant.holding, sender, approver, receiver)
 
 
 async def by_the_client(cast: Cast) -> None:

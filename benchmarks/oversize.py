@@ -2,28 +2,20 @@
 
 import json
 import statistics
-import sys
-import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import httpx2
-import psutil
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from ..client.blocking import BlockingClient
-from ..client.files import read_file, write_file
-from ..client.home import Home, Local
+from ..client.files import read_file
 from ..client.signer import Signer
 from ..core import limits
-from ..core.batch import Request
-from ..core.encoding import from_base64, to_base64
+from ..core.encoding import to_base64
 from ..core.errors import InvalidInput
-from ..core.ids import TENANT
 from ..core.keys import PrivateKey
 from .stack import Stack, signed_in, throwaway_stack
 from .timing import Figures, seconds

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import biscuit_auth as biscuit
-import tenuo_core as tenuo
+import tenuo_core as tenuo  # type: ignore[import-untyped]
 
 
 class Link(NamedTuple):
@@ -58,11 +58,12 @@ def biscuit_decider() -> Callable[[Payment], object]:
     token = biscuit.BiscuitBuilder(_CHECKS, root).build(biscuit.KeyPair().private_key)
     for terms in below:
         token = token.append(biscuit.BlockBuilder(_CHECKS, terms))
-    patient = biscuit.AuthorizerBuilder().limits()
+    authorizer: Any = biscuit.AuthorizerBuilder  # its stubs lack the limits and the time
+    patient = authorizer().limits()
     patient.max_time = timedelta(seconds=1)  # its 1 ms would refuse whenever the machine stalls
 
     def decide(call: Payment) -> object:
-        builder = biscuit.AuthorizerBuilder(_CALL, {"tool": TOOL, **call._asdict()})
+        builder = authorizer(_CALL, {"tool": TOOL, **call._asdict()})
         builder.set_time()
         builder.set_limits(patient)
         return builder.build(token).authorize()

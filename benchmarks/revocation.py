@@ -51,7 +51,7 @@ async def _stopping_seconds(cast: Cast) -> float:
         root = await grow(cast.triage, [cast.reviewer, cast.specialist, cast.outsider], CHILDREN)
         top, began = await cast.triage.get(root.id), perf_counter()
         await top.revoke("Measuring")
-    while await cast.approver.handoffs(state="started"):  # noqa: ASYNC110 - workflows end later
-        await asyncio.sleep(0.2)
+    async for each in cast.approver.handoffs(state="started"):
+        await each.wait()  # their workflows end later, and must not slow the next round
     assert len(stopped_at) == 100
     return max(stopped_at) - began

@@ -1,24 +1,24 @@
 """A throwaway `handoff up` to measure, and a cast with the means to keep it busy."""
 
 import os
-import httpx2
-from pathlib import Path
-from ..client.signer import Signer
-from ..core.batch import Request
-from ..core.encoding import from_base64
-from ..core.ids import TENANT
-from ..core.keys import PrivateKey
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
+import httpx2
 import psutil
 
 from ..client import Client
 from ..client.home import ELSEWHERE, Home, Local
+from ..client.signer import Signer
+from ..core.batch import Request
+from ..core.encoding import from_base64
+from ..core.ids import TENANT
+from ..core.keys import PrivateKey
 from ..scenarios.cast import Cast, assembled
 
 HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
