@@ -75,7 +75,7 @@ def require_not_completed(call: Call, link: Holding) -> None:
 
 def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
     """Whether even a read rests on something that a guard cannot know by itself."""
-    counted = cost.keys() & amounts_of(link.authority.budget).keys()
+    counted = not cost.keys().isdisjoint(amounts_of(link.authority.budget))
     return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
 
 

@@ -59,18 +59,18 @@ def require_attachments(submission: Submission) -> None:
 
 
 def require_valid(message: Signed, now: datetime, longest: timedelta) -> None:
-    until, clock = spoken(message.valid_until), spoken(now)
-    if now > message.valid_until:
+    until = message.valid_until
+    if now > until:
         raise refuse(
             Code.COMMAND_EXPIRED,
-            f"the signature was valid until {until}, and it is now {clock}",
+            f"the signature was valid until {spoken(until)}, and it is now {spoken(now)}",
             "Sign it again. If it was just signed, check this machine's clock.",
         )
-    if message.valid_until > now + longest:
+    if until > now + longest:
         raise refuse(
             Code.VALID_TOO_LONG,
             f"a signature may be valid for at most {longest.total_seconds() / 60:.0f} minutes",
             "Sign it again with an earlier valid_until, and check this machine's clock.",
             expected=f"no later than {spoken(now + longest)}",
-            got=until,
+            got=spoken(until),
         )

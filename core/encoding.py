@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import math
+import re
+from collections import Counter
 from typing import Any, NoReturn
 
 import rfc8785
@@ -14,12 +16,21 @@ from .text import quoted
 
 LONE_SURROGATE = "text holds a lone surrogate, which is not Unicode"
 
+_sorted_json = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, sort_keys=True, separators=(",", ":")
+).encode
+# A float, a whole number near 2^53, or a key that may have been no text.
+_WRITTEN_OTHERWISE = re.compile(
+    r'[:,\[{](?:(?<!\d:)-?(?:\d++[.e]|\d{16})|"(?:[-\d][\d.e+-]*+|true|false|null)":)'
+)
+
 
 def parse_json(source: bytes | str) -> Any:
     """JSON without what parsers disagree on: duplicate keys, NaN, and unbounded nesting."""
     try:
+        text = source if isinstance(source, str) else source.decode()
         value = json.loads(
-            source if isinstance(source, str) else source.decode(),
+            text,
             object_pairs_hook=_unique_keys,
             parse_constant=_not_a_number,
             parse_float=_finite,
@@ -34,11 +45,21 @@ def parse_json(source: bytes | str) -> Any:
         raise InvalidInput(f"not JSON, or cut short: {error}") from None
     except ValueError:
         raise InvalidInput("a number has too many digits") from None
-    check_nesting(value)
+    if text.count("{") + text.count("[") > limits.NESTING:
+        check_nesting(value)
     return value
 
 
 def canonical(value: Any) -> bytes:
+    """RFC 8785. For most values the standard library writes the same bytes, many times faster."""
+    try:
+        text = _sorted_json(value)
+        written = text.encode()
+        sorts_alike = text.isascii() or max(text) < "\uffff"  # the RFC compares in UTF-16
+        if sorts_alike and not _WRITTEN_OTHERWISE.search(f"[{text}"):
+            return written
+    except (TypeError, ValueError):
+        pass
     try:
         return rfc8785.dumps(value)
     except rfc8785.IntegerDomainError:
@@ -73,11 +94,10 @@ def from_base64(text: str, *, url: bool = False) -> bytes:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise InvalidInput(f"the key {quoted(key)} appears twice; keep one")
-        mapping[key] = value
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidInput(f"the key {quoted(key)} appears twice; keep one")
     return mapping
 
 

@@ -11,6 +11,7 @@ from .encoding import digest, from_base64, parse_json, to_base64
 from .errors import InvalidInput, NotVerified
 from .keys import PublicKey, SigningKey
 from .model import Frozen
+from .remembering import remembered
 from .text import quoted
 
 M = TypeVar("M", bound=Frozen)
@@ -65,9 +66,13 @@ def verify(envelope: Envelope, keys: Iterable[PublicKey]) -> None:
     key = next((key for key in keys if key.id == signature.keyid), None)
     if key is None:
         raise NotVerified(f"it names the key {quoted(signature.keyid)}, not the expected one")
+    _verify(envelope.payload, envelope.payloadType, signature.sig, key)
+
+
+@remembered
+def _verify(payload: str, payload_type: str, signature: str, key: PublicKey) -> None:
     try:
-        signed = _pae(envelope.payloadType, from_base64(envelope.payload))
-        key.verify(from_base64(signature.sig), signed)
+        key.verify(from_base64(signature), _pae(payload_type, from_base64(payload)))
     except InvalidInput as error:
         raise NotVerified(f"the signature or payload is {error}") from None
 
@@ -77,8 +82,13 @@ def unverified(envelope: Envelope, payload_type: PayloadType, parse: Callable[[A
     if envelope.payloadType != payload_type:
         raise InvalidInput(f"payloadType is {quoted(envelope.payloadType)}, not {payload_type}")
     limits.within_bytes("the signed payload", envelope.payload_size, limits.COMMAND_BYTES)
+    return _message_in(envelope.payload, parse)
+
+
+@remembered
+def _message_in(encoded: str, parse: Callable[[Any], M]) -> M:
     try:
-        payload = from_base64(envelope.payload)
+        payload = from_base64(encoded)
         message = parse(parse_json(payload))
         require_normal_form(message, payload)
     except InvalidInput as error:

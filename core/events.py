@@ -318,6 +318,6 @@ class Event(Frozen):
                 return terms.parent.id if terms.parent else None
         return getattr(self.fact, "link", None)
 
-    @property
+    @cached_property
     def head(self) -> Head:
         return Head(number=self.number, version=self.version, hash=self.hash)

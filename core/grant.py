@@ -1,5 +1,6 @@
 """The state of one grant, and how events change it."""
 
+from functools import cached_property
 from typing import Literal
 
 from .chains import Holding
@@ -30,7 +31,7 @@ class Grant(Reply):
     def link(self) -> Link:
         return Link(id=self.id, digest=self.digest)
 
-    @property
+    @cached_property
     def holding(self) -> Holding:
         terms, live = self.terms, self.state == "live"
         return Holding.model_construct(

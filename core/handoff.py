@@ -1,6 +1,7 @@
 """The state of one handoff, and `evolve`, the only thing that changes it."""
 
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from .chains import Holding
@@ -120,7 +121,7 @@ class Handoff(Reply):
     def tip(self) -> Head:
         return Head(number=self.events, version=self.version, hash=self.head)
 
-    @property
+    @cached_property
     def holding(self) -> Holding:
         packet = self.packet
         keys: dict[str, datetime | None] = {self.author_key: self.proposed_at}

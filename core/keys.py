@@ -7,7 +7,7 @@ change, that becomes a new `alg`.
 
 import hashlib
 import secrets
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal, Protocol, Self
 
 from cryptography.exceptions import InvalidSignature
@@ -92,7 +92,7 @@ class PublicKey(Frozen):
     def algorithm(self) -> str:
         return {"AKP": COMPOSITE, "OKP": ED25519, "WebAuthn": "passkey"}[self.kty]
 
-    @property
+    @cached_property
     def raw(self) -> bytes:
         return from_base64(self.pub or self.x or self.cose or "", url=True)
 
@@ -102,21 +102,18 @@ class PublicKey(Frozen):
         return to_base64url(hashlib.sha256(self.canonical()).digest())
 
     def verify(self, signature: bytes, message: bytes) -> None:
-        raw = self.raw
         if self.origin:
             from . import passkeys
 
-            passkeys.verify(raw, self.origin, signature, message)
+            passkeys.verify(self.raw, self.origin, signature, message)
             return
         try:
-            if self.is_post_quantum:
-                message, mldsa = (
-                    _bind(message),
-                    MLDSA65PublicKey.from_public_bytes(raw[:_MLDSA_PUBLIC]),
-                )
+            mldsa, ed25519 = _halves(self.raw)
+            if mldsa:
+                message = _bind(message)
                 mldsa.verify(signature[:_MLDSA_SIGNATURE], message, _LABEL)
                 signature = signature[_MLDSA_SIGNATURE:]
-            Ed25519PublicKey.from_public_bytes(raw[-_ED25519_PUBLIC:]).verify(signature, message)
+            ed25519.verify(signature, message)
         except (InvalidSignature, ValueError):
             raise NotVerified("the signature does not match the signed bytes") from None
 
@@ -153,6 +150,13 @@ class PrivateKey:
             return self._ed25519.sign(message)
         bound = _bind(message)
         return self._mldsa.sign(bound, _LABEL) + self._ed25519.sign(bound)
+
+
+@lru_cache(maxsize=256)
+def _halves(raw: bytes) -> tuple[MLDSA65PublicKey | None, Ed25519PublicKey]:
+    first, last = raw[:-_ED25519_PUBLIC], raw[-_ED25519_PUBLIC:]
+    mldsa = MLDSA65PublicKey.from_public_bytes(first) if first else None
+    return mldsa, Ed25519PublicKey.from_public_bytes(last)
 
 
 def _bind(message: bytes) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -37,16 +37,21 @@ class Frozen(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed. Unlike `model_copy`, it drops cached properties."""
-        return cast(Self, self.model_construct(**(self.fields() | changes)))
+        copy = self.model_copy(update=changes)
+        for cached in vars(copy).keys() - self.__pydantic_fields__.keys():
+            del vars(copy)[cached]
+        return copy
 
     def fields(self) -> dict[str, Any]:
         """Unlike `dict(model)`, it also works where a field is called `keys`."""
-        return {name: getattr(self, name) for name in type(self).model_fields}
+        return {name: getattr(self, name) for name in self.__pydantic_fields__}
 
     @classmethod
     def of(cls, data: object) -> Self:
-        with explained():
+        try:
             return cls.model_validate(data)
+        except ValidationError as error:
+            raise _in_plain_words(error) from None
 
 
 class Reply(Frozen):
@@ -60,8 +65,10 @@ def digest_of(model: Frozen) -> str:
 
 
 def shaped(pattern: str, wanted: str) -> Callable[[str], str]:
+    fits = re.compile(pattern).fullmatch
+
     def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
+        if not fits(value):
             raise InvalidInput(f"{quoted(value)} is not {wanted}")
         return value
 
@@ -176,4 +183,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise InvalidInput(faults(error)[0][1]) from None
+        raise _in_plain_words(error) from None
+
+
+def _in_plain_words(error: ValidationError) -> InvalidInput:
+    return InvalidInput(faults(error)[0][1])

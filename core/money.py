@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -29,6 +28,7 @@ _CURRENCIES = {
 }
 _DECIMALS = {code: decimals for decimals, codes in _CURRENCIES.items() for code in codes.split()}
 
+_PLAIN = re.compile(r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ([A-Z]{3})")
 _CODE_AND_NUMBER = re.compile(r"([A-Z]{3}) ?([0-9][0-9., ']*)|([0-9][0-9., ']*?) ?([A-Z]{3})")
 _NUMBERS = [
     re.compile(pattern)
@@ -63,13 +63,14 @@ class Money:
 def money(value: Any) -> Money:
     typed = str(value)
     try:
-        return _parse(" ".join(typed.upper().split()))
+        plain = _PLAIN.fullmatch(typed)
+        return _exactly(*(plain.groups("") if plain else _parts(" ".join(typed.upper().split()))))
     except InvalidInput as error:
         raise InvalidInput(f"{quoted(typed)} {error}") from None
 
 
-@lru_cache(maxsize=256)  # a command is parsed several times on its way
-def _parse(text: str) -> Money:
+def _parts(text: str) -> tuple[str, str, str]:
+    """The digits before and after the point, and the currency, however people write them."""
     if re.search(r"[-\u2212(]\W?\d|^[-\u2212]", text[:64]):
         raise InvalidInput("is negative; an amount is zero or more")
     parts = _CODE_AND_NUMBER.fullmatch(text) if len(text) <= 64 else None
@@ -78,18 +79,21 @@ def _parse(text: str) -> Money:
             raise InvalidInput("does not say which currency; write it like 50.00 USD")
         raise InvalidInput("is not an amount; write it like 50.00 USD")
     currency, number = parts[1] or parts[4], parts[2] or parts[3]
-    if currency not in _DECIMALS:
-        raise InvalidInput("has no ISO 4217 currency code, such as USD or EUR")
     if re.fullmatch(r"\d{1,3},\d{3}", number):
         plain, decimal = number.replace(",", ""), number.replace(",", ".")
         raise InvalidInput(f"could be {plain} or {float(decimal):g}; write it without the comma")
     digits = next(filter(None, (form.fullmatch(number) for form in _NUMBERS)), None)
     if digits is None:
         raise InvalidInput("is not an amount; write it like 1000.00 USD")
-    decimals, fraction = _DECIMALS[currency], digits[2] or ""
+    return re.sub(r"\D", "", digits[1]), digits[2] or "", currency
+
+
+def _exactly(whole: str, fraction: str, currency: str) -> Money:
+    if (decimals := _DECIMALS.get(currency)) is None:
+        raise InvalidInput("has no ISO 4217 currency code, such as USD or EUR")
     if len(fraction) > decimals:
         raise InvalidInput(f"has more decimals than {currency}, which has {decimals}")
-    minor_units = int(re.sub(r"\D", "", digits[1]) + fraction.ljust(decimals, "0"))
+    minor_units = int(whole + fraction.ljust(decimals, "0"))
     if minor_units > limits.LARGEST_INTEGER:
         raise InvalidInput("is too large")
     return Money(minor_units, currency)

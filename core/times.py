@@ -43,6 +43,8 @@ def instant(value: Any) -> datetime:
         )
     if not 1970 <= moment.year < 3000:
         raise InvalidInput(f"{quoted(str(value))} is not between the years 1970 and 2999")
+    if moment.tzinfo is UTC and not moment.microsecond % 1000:
+        return moment
     return moment.astimezone(UTC).replace(microsecond=moment.microsecond // 1000 * 1000)
 
 
@@ -74,6 +76,13 @@ def span(seconds: int) -> str:
 
 
 def _parse_instant(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text[:80])
+    except ValueError:
+        return _parse_untidy(text)
+
+
+def _parse_untidy(text: str) -> datetime:
     tidy = re.sub(r" ?(?:UTC|GMT)(?=[+-])| (?=[+-]\d)", "", " ".join(text[:80].upper().split()))
     try:
         return datetime.fromisoformat(re.sub(r" ?(?:UTC|GMT|Z)$", "Z", tidy))

@@ -10,6 +10,7 @@ from .encoding import from_base64, parse_json, to_base64url
 from .errors import InvalidInput
 from .keys import SigningKey
 from .refusals import Code, Refused, refuse
+from .remembering import remembered
 
 
 def issue_token(request: Signed, log_key: SigningKey) -> str:
@@ -23,7 +24,7 @@ def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: 
     claims, _, tag = token.partition(".")
     request = key = None
     with suppress(InvalidInput):
-        request = Signed.of(parse_json(from_base64(claims, url=True)))
+        request = _claimed(claims)
         key = log_key_of(request.tenant)
     if not (request and key and token.isascii() and hmac.compare_digest(tag, _tag(claims, key))):
         raise unauthenticated("the token is not one that this service issued")
@@ -40,6 +41,12 @@ def unauthenticated(why: str) -> Refused:
     )
 
 
+@remembered
+def _claimed(claims: str) -> Signed:
+    return Signed.of(parse_json(from_base64(claims, url=True)))
+
+
+@remembered
 def _tag(claims: str, log_key: SigningKey) -> str:
     # An Ed25519 signature is the same each time, and this one is never shown.
     secret = log_key.sign(b"handoff-workbench read token v1")

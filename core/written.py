@@ -29,7 +29,7 @@ class Written(Frozen):
     def _respell_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        fields = cls.model_fields
+        fields = cls.__pydantic_fields__
         if data.keys() <= fields.keys():
             return {key: value for key, value in data.items() if value is not None}
         known = {fold(name): name for name in fields} | cls.synonyms()
@@ -63,6 +63,8 @@ def _unknown_key(key: str, known: list[str]) -> str:
 
 
 def _as_list(value: Any) -> Any:
+    if isinstance(value, list):
+        return value
     return [value] if isinstance(value, str | int | float | Mapping) else value
 
 

@@ -40,6 +40,7 @@ from ..core.model import Frozen, digest_of
 from ..core.outcomes import Outcome
 from ..core.policy import Policy, Recent
 from ..core.registry import Member
+from ..core.remembering import remembered
 from ..core.service_keys import ServiceKeys
 from ..core.standing import Standing, UsedKey
 from ..core.templates import Template
@@ -153,7 +154,7 @@ def outcomes(
 ) -> dict[str, Outcome]:
     """How those of the signer's commands ended that have."""
     rows = db.execute(_OUTCOMES, {"tenant": tenant, "signer": signer, "digest": digests})
-    return {digest: Outcome.model_validate_json(outcome) for digest, outcome in rows}
+    return {digest: parsed(outcome, Outcome) for digest, outcome in rows}
 
 
 def standing(
@@ -236,7 +237,7 @@ class Stored:
         return self.handoff(subject) if is_handoff(subject) else self.grant(subject)
 
     def chain(self, link_id: str) -> tuple[LinkState, ...]:
-        return tuple(LinkState.model_validate_json(r.body) for r in self._rows(_CHAIN, id=link_id))
+        return tuple(parsed(r.body, LinkState) for r in self._rows(_CHAIN, id=link_id))
 
     def has_open_child(self, link_id: str) -> bool:
         return self._one(_OPEN_CHILD, parent=link_id) is not None
@@ -275,7 +276,7 @@ class Stored:
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         rows = self._rows(_TRANSFERS, parent=link.id)
-        return current_transfers(link, (LinkState.model_validate_json(row.body) for row in rows))
+        return current_transfers(link, (parsed(row.body, LinkState) for row in rows))
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))
@@ -283,7 +284,7 @@ class Stored:
 
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
         return {
-            key: UsedKey(fingerprint=fingerprint, outcome=Outcome.model_validate_json(outcome))
+            key: UsedKey(fingerprint=fingerprint, outcome=parsed(outcome, Outcome))
             for key, fingerprint, outcome in self._rows(_USED_KEYS, signer=signer, key=keys)
         }
 
@@ -298,7 +299,7 @@ class Stored:
         return found
 
     def _by_name(self, model: type[M], query: Query, **given: object) -> dict[str, M]:
-        return {name: model.model_validate_json(body) for name, body in self._rows(query, **given)}
+        return {name: parsed(body, model) for name, body in self._rows(query, **given)}
 
 
 @lru_cache(maxsize=64)
@@ -321,5 +322,11 @@ def _service_keys(rotation: str | None, trust: str | None) -> ServiceKeys:
     return Trust.model_validate_json(trust or "").service
 
 
+@remembered
+def parsed(body: str, model: type[M]) -> M:
+    """What a row says. Every read goes to the database; only the parsing is spared."""
+    return model.model_validate_json(body)
+
+
 def _parsed(model: type[M], body: str | None) -> M | None:
-    return None if body is None else model.model_validate_json(body)
+    return None if body is None else parsed(body, model)

@@ -20,20 +20,23 @@ _EVERY = 5.0  # seconds
 _BACKLOG = 50_000
 _BATCH_BYTES = limits.ATTACHMENT_BYTES // 2
 
+_Touched = tuple[str, Sequence[str], Sequence[str], Sequence[str]]
+
 
 class Reporter:
     """`note` may be called from any thread. The rest is for the background's loop."""
 
     def __init__(self, connection: Connection, link_id: str, observed: bool) -> None:
         self._connection, self._link_id, self._observed = connection, link_id, observed
-        self._noted: deque[tuple[datetime, Footprint, str | None]] = deque()
+        self._noted: deque[tuple[datetime, _Touched, str | None]] = deque()
         self._dropped = 0
         self._closing = asyncio.Event()
 
     def note(self, at: datetime, call: Footprint, refusal: str | None = None) -> None:
         if len(self._noted) < _BACKLOG:
-            touched = {name: getattr(call, name) for name in Footprint.model_fields}
-            self._noted.append((at, Footprint.model_construct(**touched), refusal))
+            # Not the call itself, whose arguments may be large.
+            touched = (call.capability, call.resources, call.data, call.recipients)
+            self._noted.append((at, touched, refusal))
         else:
             self._dropped += 1
 
@@ -50,13 +53,13 @@ class Reporter:
     def _take(self) -> list[ReportedCall]:
         calls, size = [], 0
         while self._noted and size < _BATCH_BYTES:
-            at, call, refusal = self._noted.popleft()
+            at, (capability, resources, data, recipients), refusal = self._noted.popleft()
             reported = ReportedCall(
                 at=at,
-                capability=call.capability,
-                resources=_some(call.resources),
-                data=_some(call.data),
-                recipients=_some(call.recipients),
+                capability=capability,
+                resources=_some(resources),
+                data=_some(data),
+                recipients=_some(recipients),
                 refusal=refusal,
                 observed=self._observed,
             )

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(.*)")
 _HOST_AND_PORT = re.compile(r"([\w*~-]+(?:\.[\w*~-]+)*|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _ENCODED = re.compile(r"%(?:2[ef5]|5c|[01][0-9a-f])", re.IGNORECASE)
-_DOTS = re.compile(r" *\.\.? *(?:;.*)?")  # some servers drop the spaces, or all after the ";"
+# Some servers drop the spaces, or all after the ";".
+_DOTS = re.compile(r"/ *\.\.? *(?:[;/]|\Z)")
 
 
 class _Resource(NamedTuple):
@@ -29,7 +30,7 @@ class _Resource(NamedTuple):
     @property
     def key(self) -> str:
         """The form that is matched. The line break keeps a star from reaching into the origin."""
-        return self.origin + "\n" + "".join(f"/{segment}" for segment in self.segments)
+        return "/".join((f"{self.origin}\n", *self.segments, ""))
 
     @property
     def deep(self) -> bool:
@@ -74,7 +75,7 @@ class Resources(Patterns):
             resource = _parse(value)
         except InvalidInput:
             return False
-        return self._any.fullmatch(resource.key) is not None
+        return self._any(resource.key)
 
     def covers(self, pattern: str) -> bool:
         if pattern in self._known or _EVERYTHING in self._known:
@@ -82,7 +83,7 @@ class Resources(Patterns):
         if pattern == _EVERYTHING:
             return False
         inner = _parse(pattern)
-        return (self._deep if inner.deep else self._any).fullmatch(inner.base.key) is not None
+        return (self._deep if inner.deep else self._any)(inner.base.key)
 
     def instances(self, pattern: str) -> Iterator[str]:
         if pattern == _EVERYTHING:
@@ -104,24 +105,32 @@ class Resources(Patterns):
         return [_parse(pattern) for pattern in self.patterns]
 
     @cached_property
-    def _any(self) -> re.Pattern[str]:
-        return _compile(self._parsed)
+    def _any(self) -> Callable[[str], bool]:
+        return _matcher(self._parsed)
 
     @cached_property
-    def _deep(self) -> re.Pattern[str]:
-        return _compile(pattern for pattern in self._parsed if pattern.deep)
+    def _deep(self) -> Callable[[str], bool]:
+        return _matcher(pattern for pattern in self._parsed if pattern.deep)
 
 
-def _compile(patterns: Iterable[_Resource]) -> re.Pattern[str]:
-    return re.compile("|".join(map(_expression, patterns)) or "(?!)", re.DOTALL)
+def _matcher(patterns: Iterable[_Resource]) -> Callable[[str], bool]:
+    """Of keys. Only a star needs a regular expression, which is slow to compile."""
+    exact, folders, starred = set[str](), list[str](), list[str]()
+    for pattern in patterns:
+        if "*" in (key := pattern.base.key):
+            starred.append(_expression(pattern))
+        elif pattern.deep:
+            folders.append("" if str(pattern) == _EVERYTHING else key)
+        else:
+            exact.add(key)
+    below, stars = tuple(folders), starred and re.compile("|".join(starred), re.DOTALL).fullmatch
+    return lambda key: key in exact or key.startswith(below) or bool(stars and stars(key))
 
 
 def _expression(pattern: _Resource) -> str:
-    if str(pattern) == _EVERYTHING:
-        return ".*"
     origin, path = (re.escape(part) for part in pattern.base.key.split("\n"))
     origin = origin.replace(r"\*", r"(?:[^/:\n]+|\[[^/\n]+\])")
-    return origin + "\n" + path.replace(r"\*", "[^/]*") + ("(?:/.*)?" if pattern.deep else "")
+    return origin + "\n" + path.replace(r"\*", "[^/]*") + (".*" if pattern.deep else "")
 
 
 @lru_cache(maxsize=4096)
@@ -142,7 +151,7 @@ def _parse(text: str) -> _Resource:
     segments = tuple(path.removesuffix("/").split("/")) if path else ()
     if not all(segments):
         raise InvalidInput("has an empty segment")
-    if any(_DOTS.fullmatch(segment) for segment in segments):
+    if _DOTS.search(f"/{path}"):
         raise InvalidInput("has a . or .. segment")
     return _Resource(origin, segments)
 

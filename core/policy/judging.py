@@ -1,10 +1,10 @@
 """Which of a policy's rules match a handoff or an action, and what they say together."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import filterfalse
-from typing import Self
+from typing import NamedTuple, Self
 
 from ..authority import Footprint
 from ..authority.model import Scope
@@ -22,8 +22,7 @@ from .quorum import Need
 _RULES_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Matter:
+class Matter(NamedTuple):
     """What is judged. For a handoff, capabilities and data are patterns: all that it could do."""
 
     kind: Judged
@@ -42,7 +41,7 @@ class Matter:
 
     def received_by(self, member: Member | None) -> Self:
         names = (member.name, *(GROUP + each for each in member.groups)) if member else ()
-        return replace(self, aliases=names)
+        return self._replace(aliases=names)
 
     @classmethod
     def handoff(
@@ -105,9 +104,13 @@ class Recent(Reply):
 def judge(policy: Policy, matter: Matter) -> Ruling:
     """The strictest wins: a denial, else every approval that is asked for, else an allow."""
     matching = [rule for rule in getattr(policy, matter.kind) if mismatch(rule, matter) is None]
-    rates = {rule.name: rule.rate.seconds for rule in matching if rule.rate}
-    attest = tuple(rule.attest for rule in matching if rule.attest)
-    ruling = Ruling(policy=policy.digest, version=policy.version, rates=rates, attest=attest)
+    ruling = _bare_ruling(policy.digest, policy.version)
+    if not matching and matter.kind == "actions":
+        return ruling
+    ruling = ruling.but(
+        rates={rule.name: rule.rate.seconds for rule in matching if rule.rate},
+        attest=tuple(rule.attest for rule in matching if rule.attest),
+    )
     if denying := next((rule for rule in matching if rule.deny), None):
         return ruling.but(rules=(denying.name,), denial=denying.deny)
     if demands := {rule.name: rule.approve for rule in matching if rule.approve}:
@@ -123,6 +126,11 @@ def judge(policy: Policy, matter: Matter) -> Ruling:
     if allowing := next((rule for rule in matching if rule.allow), None):
         return ruling.but(rules=(allowing.name,))
     return ruling.but(needs=(Need(count=1),)) if matter.kind == "handoffs" else ruling
+
+
+@lru_cache(maxsize=64)
+def _bare_ruling(policy: str, version: int) -> Ruling:
+    return Ruling(policy=policy, version=version)
 
 
 def require_admitted(

@@ -74,7 +74,7 @@ def record_of(
 
 def read(row: Row[*tuple[Any, ...]]) -> Recorded:
     try:
-        return Recorded(row.position, row.cursor, Event.model_validate_json(row.body), row.envelope)
+        return Recorded(row.position, row.cursor, lookups.parsed(row.body, Event), row.envelope)
     except ValidationError:
         raise damaged(f"the event at position {row.position} cannot be read") from None
 
@@ -82,7 +82,7 @@ def read(row: Row[*tuple[Any, ...]]) -> Recorded:
 def entries_of(found: Iterable[Recorded]) -> tuple[Entry, ...]:
     return tuple(
         Entry(
-            command=Envelope.model_validate_json(envelope) if envelope else None,
+            command=lookups.parsed(envelope, Envelope) if envelope else None,
             events=tuple(each.event for each in group),
         )
         for (envelope, *_), group in groupby(found, cause_of)

@@ -13,7 +13,7 @@ from ...core.lifecycle import State
 from ...core.refusals import not_found
 from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..appending import last_cursor
-from ..lookups import Stored
+from ..lookups import Stored, parsed
 from ..refusal_log import refusals_of
 from ..tables import events, handoffs, parties
 from .reader import Paging, Reader, attachment, given, page_of
@@ -120,7 +120,7 @@ def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
 
 
 def _status(db: Connection, row: Row[Any]) -> Status:
-    handoff = Handoff.model_validate_json(row.body)
+    handoff = parsed(row.body, Handoff)
     group = handoff.packet.group if handoff.state is State.CREATED else None
     return Status.showing(
         handoff, row.cursor or 0, Stored(db, row.tenant).group(group) if group else ()

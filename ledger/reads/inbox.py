@@ -15,6 +15,7 @@ from ...core.handoff import Handoff
 from ...core.inbox import searchable, waits_for
 from ...core.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
 from ...core.registry import Role
+from ..lookups import parsed
 from ..tables import actions, handoffs, parties
 from .handoffs import readable
 from .reader import Paging, Reader, page_of
@@ -113,6 +114,6 @@ def _walk(
     page = paging.page
     while True:
         rows, frame = page_of(db, reader, table, query, Paging(_AT_ONCE, page))
-        yield from (Item(row.position, model.model_validate_json(row.body)) for row in rows)
+        yield from (Item(row.position, parsed(row.body, model)) for row in rows)
         if (page := frame["next"]) is None:
             return
