@@ -12,7 +12,7 @@ from ..core import batch as wire
 from ..core import limits
 from ..core.acknowledgement import acknowledgement_of
 from ..core.batch import Batch, read_batch
-from ..core.commands import Erase, Invite, RotateService
+from ..core.commands import Erase, Invite, RevokeKey, RotateService
 from ..core.decide import Decision, events_of
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.errors import InvalidInput
@@ -78,7 +78,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
         outcomes = await _to_handoff(service, batch, handoff, decisions)
     else:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
-    await _account_for(service, batch, outcomes, decisions[0].authentic, began)
+    await _account_for(service, batch, outcomes, decisions[0].authentic and not repeated, began)
     if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
         return _answer(outcomes)
     key = (await service.ledger.read(service.signer, tenant)).log_key
@@ -154,18 +154,21 @@ async def _stored(
 
 
 async def _account_for(
-    service: Service, batch: Batch, outcomes: tuple[Outcome, ...], authentic: bool, began_ns: int
+    service: Service, batch: Batch, outcomes: tuple[Outcome, ...], proven: bool, began_ns: int
 ) -> None:
     metrics.COMMAND_SECONDS.observe((time.time_ns() - began_ns) / 1e9)
     for each in outcomes:
         metrics.COMMANDS.labels(each.verb, "repeat" if each.repeat else each.verdict).inc()
-    if authentic:  # or anyone could write into a packet's trace
-        first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
-        about = {"tenant": first.tenant, "subject": first.venue, "signer": first.signer}
-        about |= {"verdict": last.verdict.value} | (
-            {"code": last.refusal.code} if last.refusal else {}
-        )
-        await report(service.ledger, batch.verbs, began_ns, **about)
+    if not proven:  # or anyone could write into a packet's trace
+        return
+    first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
+    about = {"tenant": first.tenant, "subject": first.venue, "signer": first.signer}
+    about["verdict"] = last.verdict.value
+    if last.refusal:
+        about["code"] = last.refusal.code
+    if isinstance(first, RevokeKey):  # enough to do it again after a restore
+        about |= {"key": first.public_key, "since": first.plain().get("since", "now")}
+    await report(service.ledger, batch.verbs, began_ns, **about)
 
 
 def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:

@@ -58,6 +58,7 @@ class Ledger:
         self._readers = ThreadPoolExecutor(self._database.readers, "ledger-read")
         self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
         name = self._database.name
+        advice = "" if isinstance(place, Path) else ". Check HANDOFF_DATABASE_URL."
         try:
             if migrate:
                 self._write(upgrade)
@@ -71,7 +72,9 @@ class Ledger:
                 f"{name} has a format that this release does not know. A newer release may."
             ) from None
         except DatabaseError as error:
-            raise LedgerError(f"{name} is not a ledger: {_cause(error)}") from None
+            raise LedgerError(f"{name} is not a ledger: {_cause(error)}{advice}") from None
+        except LedgerError as error:
+            raise LedgerError(f"{error}{advice if error.__cause__ else ''}") from None
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs

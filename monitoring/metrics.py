@@ -28,6 +28,7 @@ RESUMED = _counter("resumed", "Open handoffs that were found to have no workflow
 COMMAND_SECONDS = _histogram("command_seconds", "From a request of commands to its answer")
 LEDGER_SECONDS = _histogram("ledger_seconds", "A transaction, with its time in the queue", "kind")
 
+UP = _gauge("up", "That this process is an API, or a worker", "role")
 REACHABLE = _gauge("reachable", "Whether the ledger, or Temporal, answers", "part")
 OPEN = _gauge("open", "Handoffs that have not ended", "state")
 WAIT = _gauge("longest_wait_seconds", "Since the stillest handoff last changed", "state")

@@ -43,7 +43,7 @@ TROUBLES = {
     "HandoffForgeries": ('handoff_refusals_total{code="bad_signature"}', "0+60x30"),
     "HandoffWorkflowsLost": ("handoff_resumed_total", "0+1x30"),
     "HandoffEscalationWaits": ('handoff_longest_wait_seconds{state="escalated"}', "14000+60x30"),
-    "HandoffDown": ("up", "0+0x30"),
+    "HandoffDown": ('handoff_up{role="api"}', "1 1 1"),
 }
 
 
@@ -115,10 +115,8 @@ def test_each_alert_fires_on_its_trouble_names_our_metrics_and_is_in_the_runbook
     def case(series, values, firing):
         asked = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25m"}
         asked["exp_samples"] = [{"labels": f'{{alertname="{it}"}}', "value": 1} for it in firing]
-        given = [{"series": series, "values": values}]
-        given += [{"series": 'handoff_reachable{part="temporal"}', "values": "1+0x30"}] * (
-            series != "up"
-        )
+        well = {f'handoff_up{{role="{role}"}}': "1+0x30" for role in ("api", "worker")}
+        given = [{"series": it, "values": v} for it, v in (well | {series: values}).items()]
         return {"interval": "1m", "input_series": given, "promql_expr_test": [asked]}
 
     cases = [case(series, values, [name]) for name, (series, values) in TROUBLES.items()]

@@ -26,6 +26,8 @@ from .visit import signed_in
 CODEC = "/codec"
 _MOST = 8 * limits.MIB
 _WITHHELD = "(withheld)"
+# The last two are digests with no salt, against which a short attachment could be guessed.
+_OF_ATTACHMENTS = ("attachments", "manifest", "fingerprint")
 
 
 def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
@@ -97,4 +99,4 @@ def _bare(payload: Payload) -> Payload:
 
 
 def _without_attachments(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"attachments": _WITHHELD} if fields.get("attachments") else fields
+    return fields | {name: _WITHHELD for name in _OF_ATTACHMENTS if fields.get(name)}

@@ -31,6 +31,7 @@ _PATIENTLY: dict[str, Any] = {
         timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10)
     ),
 }
+_WRAPPING = 160  # bytes that framing and sealing may add to a payload
 
 
 @workflow.defn(name=WORKFLOW)
@@ -201,7 +202,7 @@ class HandoffWorkflow:
     def _renew_if_spent(self) -> None:
         """Continue as new. The state is in the ledger, but for a cancellation not yet seen to."""
         if _is_spent() and not self._interrupted:
-            carried = sum(signal.payload.ByteSize() + 8 for signal in self._queue)
+            carried = sum(signal.payload.ByteSize() + _WRAPPING for signal in self._queue)
             if carried <= PAYLOAD_BYTES:
                 workflow.continue_as_new(args=list(self._queue))
 

@@ -60,7 +60,7 @@ def up(
         async with (
             _reporting("handoff", settings, "text", "warning"),
             embedded(home, settings, admin) as stack,
-            watched(stack.footing, "ledger", "temporal"),
+            watched(stack.footing, "api", "worker"),
         ):
             local = stack.local
             pages = pages_at(settings, int(local.url.rpartition(":")[2]))
@@ -97,7 +97,7 @@ def up(
 
 def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
     """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
-    settings = _settings(port)
+    settings = _settings(port, strictly=True)
 
     async def run() -> None:
         with listen(settings.port, settings.listen) as listener:
@@ -105,7 +105,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
                 _reporting("handoff-api", settings),
                 _footing(settings) as footing,
                 running_api(footing, listener) as url,
-                watched(footing, "ledger"),  # reads, guards and grants need no Temporal
+                watched(footing, "api"),
             ):
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
@@ -115,14 +115,14 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
 
 def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
     """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
-    settings = read_settings()
+    settings = read_settings(strictly=True)
 
     async def run() -> None:
         async with (
             _reporting("handoff-worker", settings),
             _footing(settings) as footing,
             running_worker(footing),
-            watched(footing, "ledger", "temporal"),
+            watched(footing, "worker"),
         ):
             queue = settings.task_queue
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
@@ -166,8 +166,8 @@ async def _sign_in_link(home: Home, local: Local) -> str | None:
         return None
 
 
-def _settings(port: int | None) -> Settings:
-    settings = read_settings()
+def _settings(port: int | None, strictly: bool = False) -> Settings:
+    settings = read_settings(strictly=strictly)
     if settings.public_demo and settings.opa_url:
         raise InvalidInput("A public demo makes no outgoing calls. Unset HANDOFF_OPA_URL.")
     return settings if port is None else settings.model_copy(update={"port": port})

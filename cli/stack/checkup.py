@@ -89,7 +89,8 @@ async def _temporal(home: Home, settings: Settings) -> str:
         raise CannotRun(
             f"No worker has polled {settings.task_queue} of late. Run `handoff worker`."
         )
-    return f"{address}; workers that have polled of late: {workers}"
+    history = "sealed" if settings.payload_keys else "not sealed"
+    return f"{address}; history is {history}; workers that have polled of late: {workers}"
 
 
 async def _workers(temporal: Temporal, queue: str) -> int:

@@ -122,8 +122,8 @@ def pages_at(settings: Settings, port: int) -> str:
 def _site(footing: Footing, service: Service, url: str) -> Site:
     settings = footing.settings
     ui = footing.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
+    ui = ui.replace("//127.0.0.1:", "//localhost:")  # only then is our cookie sent from there
     workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
-    by_name = ui.replace("//127.0.0.1:", "//localhost:")  # only then is our cookie sent from there
     usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
     return Site(
         service=service,
@@ -132,7 +132,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         tenant=footing.tenant,
         provider=provider_in(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
-        temporal_origin="://".join(urlsplit(by_name)[:2]) if ui else None,
+        temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,
         is_public_demo=settings.public_demo,
         most_sandboxes=settings.sandboxes,
         sandbox_life=settings.sandbox_life or usual_life,

@@ -34,6 +34,10 @@ _SECRETS = (
     "temporal_api_key",
     "payload_keys",
 )
+_NOT_THE_SERVICES = re.compile(
+    r"HOME|URL|AS|(KEY|TRUST)(_FILE)?|(NEW_)?PASSPHRASE|TPM|ACKNOWLEDGEMENTS|MCP_TOKEN|TEST_\w+"
+    r"|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_TCP\w*)"  # what Kubernetes says of a service
+)
 
 
 def _rate(text: str) -> str:
@@ -155,8 +159,12 @@ class Settings(BaseSettings):
     conda_channel: str = "conda-forge"
 
 
-def read_settings() -> Settings:
-    _refuse_misspellings()
+def read_settings(*, strictly: bool = False) -> Settings:
+    """On a server, read them `strictly`: no HANDOFF_ variable there can be someone else's."""
+    _refuse_misspellings(strictly)
+    for variable in ("HANDOFF_PAYLOAD_KEYS", "HANDOFF_PAYLOAD_KEYS_FILE"):
+        if os.environ.get(variable) == "":  # such as a secret that did not arrive
+            raise InvalidInput(f"{variable} is empty. Unset it if history is not to be sealed.")
     try:
         settings = Settings(**_from_files())
     except ValidationError as error:
@@ -179,14 +187,17 @@ def read_named_file(variable: str, path: Path | str) -> bytes:
         ) from None
 
 
-def _refuse_misspellings() -> None:
-    """Or the default would apply in silence. Names unlike any of ours may be a client's."""
+def _refuse_misspellings(strictly: bool) -> None:
+    """Or the default would apply in silence."""
     known = [name.upper() for name in (*Settings.model_fields, *(f"{s}_file" for s in _SECRETS))]
     for variable in os.environ:
         prefix, _, name = variable.upper().partition("_")
-        is_unknown = prefix == "HANDOFF" and name not in known
-        if is_unknown and (meant := get_close_matches(name, known, 1, cutoff=0.8)):
+        if prefix != "HANDOFF" or name in known or _NOT_THE_SERVICES.fullmatch(name):
+            continue
+        if meant := get_close_matches(name, known, 1, cutoff=0.6 if strictly else 0.8):
             raise InvalidInput(f"{visible(variable)} is no setting. Is it HANDOFF_{meant[0]}?")
+        if strictly:
+            raise InvalidInput(f"{visible(variable)} is no setting. Unset it.")
 
 
 def _from_files() -> dict[str, Any]:

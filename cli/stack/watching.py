@@ -21,11 +21,15 @@ from .parts import Footing
 from .serving import http_server, listen
 
 _PATIENCE = 2  # seconds
+_NEEDS = {"api": ("ledger",), "worker": ("ledger", "temporal")}  # reads and guards need no Temporal
 
 
 @asynccontextmanager
-async def watched(footing: Footing, *needs: str) -> AsyncIterator[None]:
-    """It is ready while the parts that it `needs` answer."""
+async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
+    """A process is ready while the parts that its `roles` need answer."""
+    needs = {part for role in roles for part in _NEEDS[role]}
+    for role in roles:
+        metrics.UP.labels(role).set(1)
 
     async def is_alive(_: Request) -> Response:
         return JSONResponse({"status": "ok"})

@@ -3,10 +3,10 @@ groups:
   - name: handoff-workbench
     rules:
       - alert: HandoffDown
-        expr: absent(handoff_reachable)
+        expr: absent(handoff_up{role="api"}) or absent(handoff_up{role="worker"})
         for: 2m
         labels: { severity: critical }
-        annotations: { summary: No process of the service answers. }
+        annotations: { summary: "No {{ $labels.role }} process answers." }
       - alert: HandoffCannotReach
         expr: min by (part) (handoff_reachable) == 0
         for: 2m

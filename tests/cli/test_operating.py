@@ -178,6 +178,9 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
         ("HANDOFF_DATABASE_ULR", "postgresql://db/x", "Is it HANDOFF_DATABASE_URL?"),
         ("HANDOFF_PAYLOAD_KEY", "sesame", "Is it HANDOFF_PAYLOAD_KEYS?"),
         ("HANDOFF_PAYLOAD_KEYS", "sesame", "openssl rand"),
+        ("HANDOFF_PAYLOAD_KEYS", "", "is empty"),
+        ("HANDOFF_NAMESPACE", "ours", "Is it HANDOFF_TEMPORAL_NAMESPACE?"),
+        ("HANDOFF_CIPHER", "sesame", "is no setting"),
         ("HANDOFF_LISTEN", "example.com", "0.0.0.0"),
         ("HANDOFF_PROXIES", "*", "10.0.0.0/8"),
         ("HANDOFF_LOG_FORMAT", "xml", "json"),
@@ -188,7 +191,7 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
 def test_a_wrong_setting_is_named(monkeypatch, name, value, words):
     monkeypatch.setenv(name, value)
     with pytest.raises(InvalidInput, match=name) as error:
-        read_settings()
+        read_settings(strictly=True)
     assert words in str(error.value)
     assert "sesame" not in str(error.value)
 
@@ -197,4 +200,12 @@ def test_no_variable_in_the_manual_is_taken_for_a_misspelling(monkeypatch):
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for name in set(re.findall(r"\bHANDOFF_[A-Z_]*[A-Z]\b", manual)):
         monkeypatch.setenv(name, "")
-    assert read_settings().port == 8400
+    monkeypatch.delenv("HANDOFF_PAYLOAD_KEYS")
+    assert read_settings(strictly=True).port == 8400
+
+
+def test_a_database_that_does_not_answer_is_named_by_its_setting(tmp_path):
+    address = f"postgresql://ana:sesame@127.0.0.1:{free_port()}/ledger"
+    done = run("handoff migrate", 3, HANDOFF_DATABASE_URL=address)
+    assert "Check HANDOFF_DATABASE_URL" in " ".join(done.stderr.split())
+    assert "sesame" not in done.stderr

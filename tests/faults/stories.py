@@ -37,7 +37,7 @@ class Clients:
         terms = (paying(CHILDS_BUDGET, 0, "1h"), CHILDS_BUDGET)
         below = await asyncio.gather(*(self.started(top, "eve", *terms) for _ in range(children)))
         await asyncio.gather(
-            *(self.pay(link) for link in (top, *below) for _ in range(3 if link is top else 2)),
+            *(self.pay(link) for link in (top, *below) for _ in range(6 if link is top else 2)),
             *map(self.finish, below if revoked else ()),
             *[self.send(self.tenant.revoking("ana", top))] if revoked else [],
         )

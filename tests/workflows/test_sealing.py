@@ -92,11 +92,31 @@ async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
     assert (await finish(sealed, handoff, PATH[:1])).state == "offered"
 
 
+async def test_a_long_queue_is_not_carried_over_if_sealing_makes_it_too_heavy(sealed):
+    handoff = await sealed.do(sealed.tenant.creating())
+    workflow, junk = sealed.workflow(handoff), RawValue(Payload(data=b'"payloadType"'.ljust(1960)))
+    await sealed.service.stop_worker()
+    for _ in range(20):
+        await asyncio.gather(*(workflow.signal("approve", junk) for _ in range(50)))
+    await workflow.cancel()
+    await sealed.service.start_worker()
+    await sealed.reaches(handoff, "escalated")
+
+    async def renewed():
+        return (
+            (await workflow.fetch_history())
+            .events[0]
+            .workflow_execution_started_event_attributes.continued_execution_run_id
+        )
+
+    await eventually(renewed)
+
+
 async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     sealed, temporal_binary
 ):
-    handoff = await sealed.do(sealed.tenant.creating(goal=GOAL, context=CONTEXT))
-    handoff = await finish(sealed, handoff, PATH)
+    create = sealed.tenant.creating(goal=GOAL, context=CONTEXT)
+    handoff = await finish(sealed, await sealed.do(create), PATH)
     bearer = (await operator(sealed))["Authorization"]
     line = (
         f"{temporal_binary} workflow show --detailed --address {sealed.service.address}"
@@ -106,6 +126,7 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     assert "xylophone" in shown
     assert "(withheld)" in shown
     assert not any(word in shown for word in ("Zebedee", "vulnerable"))
+    assert not any(digest in shown for digest in batch_of(create).submissions[0].manifest.values())
 
 
 async def test_only_an_operator_of_the_services_own_tenant_may_decode(sealed):
