@@ -28,6 +28,11 @@ def open_handoffs(db: Connection) -> list[tuple[str, str, datetime]]:
     return [(name, state, datetime.fromisoformat(updated)) for name, state, updated in rows]
 
 
+def open_counts(db: Connection) -> dict[str, int]:
+    counts = select(handoffs.c.state, func.count()).where(*_OPEN).group_by(handoffs.c.state)
+    return dict(db.execute(counts).all())
+
+
 def backlog(db: Connection) -> Backlog:
     states = select(handoffs.c.state, func.count(), func.min(handoffs.c.updated)).where(*_OPEN)
     nudging = select(events.c.body).join(

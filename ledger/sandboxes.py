@@ -11,7 +11,7 @@ from ..core.refusals import Code, Refused, refuse
 from ..core.times import Instant, stamp
 from .appending import drop_positions
 from .locks import lock_log, lock_sandboxes, lock_tenant
-from .tables import handoffs, metadata, parties, sandboxes, tenants
+from .tables import handoffs, metadata, sandboxes, tenants
 
 
 class Sandbox(Reply):
@@ -82,9 +82,7 @@ def remove(db: Connection, name: str) -> None:
         return  # so that no other tenant can ever be removed
     lock_tenant(db, name)
     lock_log(db, name)
-    theirs = select(handoffs.c.id).filter_by(tenant=name)
-    db.execute(delete(parties).where(parties.c.handoff.in_(theirs)))
-    for table in metadata.tables.values():
+    for table in reversed(metadata.sorted_tables):
         if "tenant" in table.c:
             db.execute(delete(table).filter_by(tenant=name))
     db.execute(delete(tenants).filter_by(name=name))

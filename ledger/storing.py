@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Any, TypeVar, cast
 
-from sqlalchemy import Connection, Table, bindparam, delete, insert, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
 from ..core import events as facts
 from ..core.action import ActionRecord, evolve_action
@@ -39,6 +39,9 @@ _UPDATES = {
     table: update(table).filter_by(id=bindparam("this"))
     for table in (tables.handoffs, tables.grants, tables.links, tables.actions)
 }
+_PLACE = select(*tables.handoffs.c["tenant", "position", "state"]).filter_by(id=bindparam("this"))
+_UPDATE_PARTIES = update(tables.parties).filter_by(handoff=bindparam("this"))
+_DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
 
 def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
@@ -77,9 +80,7 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
         "body": after.text(),
     }
     _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
-    if before is None or _parties(before) != _parties(after):
-        db.execute(delete(tables.parties).filter_by(handoff=after.id))
-        db.execute(insert(tables.parties), _parties(after))
+    _store_parties(db, before, after)
     for event, position in zip(events, positions, strict=True):
         if isinstance(event.fact, facts.Created | facts.Revised):
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
@@ -88,6 +89,16 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     if occasion_of(events[-1], after):
         nudges.nudge_destinations(db, stored.tenant, positions[-1])
     return after
+
+
+def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> None:
+    ours, rows = {"this": after.id}, _parties(after)
+    if before and _parties(before) == rows:
+        db.execute(_UPDATE_PARTIES, ours | {"state": after.state.value})
+        return
+    place = db.execute(_PLACE, ours).one()._asdict()
+    db.execute(_DROP_PARTIES, ours)
+    db.execute(insert(tables.parties), [row | place for row in rows])
 
 
 def _parties(handoff: Handoff) -> list[dict[str, object]]:

@@ -197,11 +197,11 @@ handoffs = Table(
     Column("trace", Text),
     Column("receipt", Text),
     Column("heartbeat", Text),
-    Index("handoffs_in_order", "tenant", "position"),
     Index("handoffs_by_state", "tenant", "state", "position"),
-    Index("handoffs_by_receiver", "tenant", "receiver", "state", "position"),
-    Index("handoffs_by_work", "tenant", "work"),
-    Index("handoffs_by_trace", "tenant", "trace"),
+    *(
+        Index(f"handoffs_by_{column}", "tenant", column, "state", "position")
+        for column in ("owner", "sender", "receiver", "work", "trace")
+    ),
 )
 
 parties = Table(
@@ -211,6 +211,11 @@ parties = Table(
     Column("identity", Text, primary_key=True),
     Column("is_cast", Boolean, nullable=False),  # and not just a member of its group
     Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
+    # These three are its handoff's, here for the index.
+    _tenant(primary_key=False),
+    _position(),
+    *_text("state"),
+    Index("parties_by_identity", "tenant", "identity", "receives", "state", "position"),
 )
 
 # Grants and handoffs alike, in outline, so that one query reads a whole chain.

@@ -54,9 +54,6 @@ def record_of(place, tenant=None):
         every = select(*(column for column in table.c if column.name != "cursor"))
         if tenant is None:
             return every
-        if table.name == "parties":
-            handoffs = metadata.tables["handoffs"]
-            return every.join(handoffs).where(handoffs.c.tenant == tenant)
         return every.where(table.c.get("tenant", table.c.get("name")) == tenant)
 
     with one_moment(place) as db:
@@ -118,10 +115,10 @@ def check_invariants(place, tenant, keyring):
             assert lookups.handoff(db, row.id) == handoff
             assert (row.state, row.owner) == (handoff.state, handoff.owner)
             assert (row.receipt is not None) == (handoff.state == "verified")
-            parties = db.scalars(
-                select(metadata.tables["parties"].c.identity).filter_by(handoff=row.id)
-            )
-            assert set(parties) == {*handoff.cast.values(), *handoff.members}
+            parties = db.execute(select(metadata.tables["parties"]).filter_by(handoff=row.id))
+            assert {(it.identity, it.tenant, it.position, it.state) for it in parties} == {
+                (name, row.tenant, row.position, row.state) for name in handoff.parties
+            }
             _sound_at_every_step(verified, commands)
         for row in rows("actions"):
             assert (row.due is not None) == (

@@ -8,6 +8,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -19,6 +20,8 @@ from ..workflows.signals import REVIEW, WORKFLOW
 
 _log = logging.getLogger(__name__)
 _SETTLING = timedelta(seconds=5)  # Temporal's lists run a little behind
+_PATIENCE = timedelta(seconds=10)
+_IN_FULL_EVERY = 20  # turns, since two differences can cancel out in the counts
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,10 @@ class Reconciler:
     """In seconds."""
 
     async def run(self) -> None:
-        while True:
+        for turn in count():
             try:
-                await self.reconcile()
+                if turn % _IN_FULL_EVERY == 0 or not await self._counts_agree():
+                    await self.reconcile()
             except (LedgerError, RPCError) as error:
                 _log.warning("Cannot compare Temporal with the ledger: %s", error)
             await asyncio.sleep(self.every)
@@ -49,12 +53,24 @@ class Reconciler:
             with suppress(RPCError):
                 await self.temporal.get_workflow_handle(name).signal(REVIEW)
 
+    async def _counts_agree(self) -> bool:
+        """This costs little, however many are open."""
+        states = await self.ledger.read(backlog.open_counts)
+        expected = {f" AND {display.STATE.name} = '{state}'": n for state, n in states.items()}
+        for which, number in ({"": sum(states.values())} | expected).items():
+            found = await self.temporal.count_workflows(self._ours + which, rpc_timeout=_PATIENCE)
+            if found.count != number:
+                return False
+        return True
+
+    @property
+    def _ours(self) -> str:
+        kind = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self.task_queue}'"
+        return f"{kind} AND ExecutionStatus = 'Running'"
+
     async def _running(self) -> dict[str, str | None]:
         """The state that each workflow believes in."""
-        ours = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self.task_queue}'"
-        found = self.temporal.list_workflows(
-            f"{ours} AND ExecutionStatus = 'Running'", rpc_timeout=timedelta(seconds=10)
-        )
+        found = self.temporal.list_workflows(self._ours, rpc_timeout=_PATIENCE)
         return {each.id: each.typed_search_attributes.get(display.STATE) async for each in found}
 
     async def _resume(self, name: str, is_lost: bool) -> None:

@@ -6,13 +6,34 @@ from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
+from temporalio.contrib.pydantic import PydanticJSONPlainPayloadConverter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    DefaultPayloadConverter,
+)
 
 from ..activities.sealing import Sealing
+from ..core.model import Frozen
 
 
-class _PayloadConverter(PydanticPayloadConverter):
+class _Json(PydanticJSONPlainPayloadConverter):
+    def to_payload(self, value: Any) -> Payload | None:
+        if isinstance(value, Frozen):  # its own form is shorter
+            return Payload(metadata={"encoding": b"json/plain"}, data=value.text().encode())
+        return super().to_payload(value)
+
+
+# Temporal makes a converter for each workflow. They share what this one has compiled.
+_JSON = _Json()
+
+
+class _PayloadConverter(CompositePayloadConverter):
+    def __init__(self) -> None:
+        usual = DefaultPayloadConverter.default_encoding_payload_converters
+        super().__init__(*(_JSON if each.encoding == _JSON.encoding else each for each in usual))
+
     def from_payloads(
         self, payloads: Sequence[Payload], type_hints: list[type] | None = None
     ) -> list[Any]:

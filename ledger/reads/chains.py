@@ -16,8 +16,8 @@ from ...core.replies import Branch, ChainStatus, Tree
 from ...core.transfers import taken_over
 from ..lookups import Stored, balance_in
 from ..tables import budgets, handoffs, links
-from .handoffs import readable
 from .reader import Reader
+from .shelves import readable
 
 
 def chain(

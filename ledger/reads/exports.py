@@ -23,8 +23,8 @@ from ..refusal_log import refusals_of
 from ..tables import actions, attachments, events, handoffs
 from .bundles import Recorded, entries_of, record_of
 from .chains import chain, may_read
-from .handoffs import readable
 from .reader import Reader, given
+from .shelves import readable
 
 _LINKS = ("created", "granted")
 _NARROW = "export a shorter period, or a smaller part"

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Exists, Row, exists, select, true
+from sqlalchemy import Connection, Row, bindparam, select
 
 from ...core import access
 from ...core.attachments import Attachment
 from ...core.events import Event
 from ...core.handoff import Handoff
 from ...core.lifecycle import State
+from ...core.model import group_in
 from ...core.refusals import not_found
 from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..appending import last_cursor
 from ..lookups import Stored, parsed
 from ..refusal_log import refusals_of
-from ..tables import events, handoffs, parties
-from .reader import Paging, Reader, attachment, given, page_of
+from ..tables import events, handoffs
+from .reader import Paging, Reader, attachment, given
+from .shelves import Shelf, all_readable, page_from, readable
 
 _OWN_EVENTS = (events.c.tenant == handoffs.c.tenant) & (events.c.subject == handoffs.c.id)
 # By number, or SQLite would look for the highest cursor by walking the whole log backwards.
@@ -27,11 +29,12 @@ _LAST_CURSOR = (
     .limit(1)
 )
 _WITH_CURSOR = select(handoffs, _LAST_CURSOR.scalar_subquery().label("cursor"))
+_ONE = _WITH_CURSOR.filter_by(tenant=bindparam("tenant"), id=bindparam("id"))
 
 
 def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
-    query = _WITH_CURSOR.filter_by(tenant=reader.tenant, id=handoff_id)
-    found = next((_status(db, row) for row in db.execute(query).all()), None)
+    row = db.execute(_ONE, {"tenant": reader.tenant, "id": handoff_id}).first()
+    found = _status(db, row) if row else None
     if found is None or not access.may_read(reader.identity, found):
         raise not_found(handoff_id)
     return found
@@ -40,14 +43,10 @@ def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
 def list_handoffs(
     db: Connection, /, reader: Reader, paging: Paging, states: Sequence[str], **equal: str | None
 ) -> Page[Status]:
-    receiver = equal.pop("receiver", None)
-    query = _WITH_CURSOR.filter_by(**given(equal)).where(readable(reader))
-    if receiver:
-        for_a_group = _has_party(receiver).where(parties.c.receives)
-        query = query.where((handoffs.c.receiver == receiver) | for_a_group)
-    if states:
-        query = query.where(handoffs.c.state.in_(states))
-    rows, frame = page_of(db, reader, handoffs, query, paging)
+    shelf, receiver = all_readable(reader, states or State), equal.get("receiver")
+    if receiver and not group_in(receiver):  # also what is offered to it in a group
+        shelf, equal["receiver"] = Shelf(shelf.states, receiver, receives=(True,)), None
+    rows, frame = page_from(db, reader, [shelf], paging, _WITH_CURSOR, equal)
     return Page[Status](items=tuple(_status(db, row) for row in rows), **frame)
 
 
@@ -102,17 +101,6 @@ def refusals(db: Connection, reader: Reader, handoff_id: str) -> Page[LoggedRefu
     cursor = status(db, reader, handoff_id).cursor
     logged = tuple(refusals_of(db, reader.tenant, handoff_id))
     return Page[LoggedRefusal](items=logged, next=None, cursor=cursor)
-
-
-def readable(reader: Reader) -> ColumnElement[bool]:
-    """`access.may_read` as SQL."""
-    return (
-        true() if access.reads_every_handoff(reader.identity) else _has_party(reader.identity.name)
-    )
-
-
-def _has_party(name: str) -> Exists:
-    return exists().where(parties.c.handoff == handoffs.c.id, parties.c.identity == name)
 
 
 def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:

@@ -1,14 +1,15 @@
 """A person's lists: what waits for them, what is escalated to them, what runs, what has ended."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, exists, false, select
+from sqlalchemy import Connection, Row, select
 
 from ...core.action import ActionRecord, ActionState
 from ...core.handoff import Handoff
@@ -16,11 +17,12 @@ from ...core.inbox import searchable, waits_for
 from ...core.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
 from ...core.registry import Role
 from ..lookups import parsed
-from ..tables import actions, handoffs, parties
-from .handoffs import readable
+from ..tables import actions, handoffs
 from .reader import Paging, Reader, page_of
+from .shelves import Shelf, all_readable, page_from
 
 _AT_ONCE = 100
+_BODIES = select(*handoffs.c["position", "body"])
 
 
 class Box(StrEnum):
@@ -59,8 +61,7 @@ class Item(NamedTuple):
 
 def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Paging) -> list[Item]:
     """Newest first, and one more than a page holds, if there is one."""
-    query = _handoffs(reader, box, search)
-    found = _walk(db, reader, handoffs, query, Handoff, paging)
+    found = _handoffs(db, reader, box, search, paging)
     if box is Box.WAITING:
         both = heapq.merge(found, _actions(db, reader, search, paging), key=lambda it: -it.position)
         now = datetime.now(UTC)
@@ -68,26 +69,32 @@ def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Pagi
     return list(islice(found, paging.limit + 1))
 
 
-def _handoffs(reader: Reader, box: Box, search: Search) -> Select[Any]:
-    states = [each.value for each in STATES[box] if search.state in ("", each)]
-    query = select(handoffs).where(readable(reader), handoffs.c.state.in_(states))
-    for word in search.words:
-        query = query.where(handoffs.c.words.contains(word, autoescape=True))
-    for part in ("sender", "receiver"):
-        if name := getattr(search, part):
-            query = query.where(handoffs.c[part] == name)
-    if box is Box.ESCALATED:
-        return query.where(handoffs.c.owner == reader.identity.name)
-    return query.where(_may_be_theirs(reader)) if box is Box.WAITING else query
+def _handoffs(
+    db: Connection, reader: Reader, box: Box, search: Search, paging: Paging
+) -> Iterator[Item]:
+    states = {each for each in STATES[box] if search.state in ("", each)}
+    equal = {
+        "sender": search.sender or None,
+        "receiver": search.receiver or None,
+        "owner": reader.identity.name if box is Box.ESCALATED else None,
+    }
+    shelves = [all_readable(reader, states)]
+    if box is Box.WAITING:
+        shelves = _may_be_theirs(reader, states)
+    pages = partial(
+        page_from, db, reader, shelves, columns=_BODIES, equal=equal, words=search.words
+    )
+    return _walk(pages, Handoff, paging)
 
 
-def _may_be_theirs(reader: Reader) -> ColumnElement[bool]:
+def _may_be_theirs(reader: Reader, states: set[State]) -> list[Shelf]:
     """Rules out most of what `waits_for` would, without reading it."""
-    me, state = reader.identity, handoffs.c.state
-    party = exists().where(parties.c.handoff == handoffs.c.id, parties.c.identity == me.name)
-    with_receiver = state.in_((State.OFFERED, *HELD))
-    to_approve = state == State.CREATED if Role.APPROVER in me.roles else false()
-    return to_approve | party.where(parties.c.receives | ~with_receiver)
+    me = reader.identity
+    return [
+        Shelf(states & {State.CREATED} if Role.APPROVER in me.roles else ()),
+        Shelf(states, me.name, receives=(True,)),
+        Shelf(states - {State.OFFERED, *HELD}, me.name, receives=(False,)),
+    ]
 
 
 def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> Iterator[Item]:
@@ -98,22 +105,19 @@ def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> 
         query = query.filter_by(giver=search.sender)
     if search.receiver:
         query = query.filter_by(holder=search.receiver)
-    for each in _walk(db, reader, actions, query, ActionRecord, paging):
+    for each in _walk(partial(page_of, db, reader, actions, query), ActionRecord, paging):
         if all(word in searchable(each.matter) for word in search.words):
             yield each
 
 
 def _walk(
-    db: Connection,
-    reader: Reader,
-    table: Table,
-    query: Select[Any],
+    pages: Callable[[Paging], tuple[Sequence[Row[Any]], dict[str, Any]]],
     model: type[Handoff | ActionRecord],
     paging: Paging,
 ) -> Iterator[Item]:
     page = paging.page
     while True:
-        rows, frame = page_of(db, reader, table, query, Paging(_AT_ONCE, page))
+        rows, frame = pages(Paging(_AT_ONCE, page))
         yield from (Item(row.position, parsed(row.body, model)) for row in rows)
         if (page := frame["next"]) is None:
             return

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or_, select
 
@@ -17,6 +17,8 @@ from ...core.tokens import unauthenticated
 from .. import lookups
 from ..appending import last_cursor
 from ..tables import attachments
+
+Q = TypeVar("Q", bound=Select[*tuple[Any, ...]])
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,22 @@ def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Att
 def page_of(
     db: Connection, reader: Reader, table: Table, query: Select[Any], paging: Paging
 ) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
-    """Newest first. Paging by position never skips or repeats a row while others are added."""
+    rows = db.execute(newest_first(query, reader, table, paging)).all()
+    return framed(db, reader, rows, paging)
+
+
+def newest_first(query: Q, reader: Reader, table: Table, paging: Paging) -> Q:
+    """One more than a page. Paging by position never skips or repeats a row as others are added."""
     position: Column[int] = table.c.position
     query = query.where(table.c.tenant == reader.tenant).order_by(position.desc())
     if paging.page is not None:
         query = query.where(position <= paging.page)
-    rows = db.execute(query.limit(paging.limit + 1)).all()
+    return query.limit(paging.limit + 1)
+
+
+def framed(
+    db: Connection, reader: Reader, rows: Sequence[Row[Any]], paging: Paging
+) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
     following = rows[paging.limit].position if len(rows) > paging.limit else None
     return rows[: paging.limit], {"next": following, "cursor": last_cursor(db, reader.tenant)}
 

@@ -8,8 +8,8 @@ from ...core.events import Event
 from ...core.refusals import Code, refuse
 from ...core.work import WorkRecord, work_record
 from ..tables import actions, events, handoffs, links
-from .handoffs import readable
 from .reader import Reader
+from .shelves import readable
 
 
 def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:

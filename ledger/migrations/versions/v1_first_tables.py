@@ -75,12 +75,13 @@ def upgrade() -> None:
         sa.Column("receipt", sa.Text),
         sa.Column("heartbeat", sa.Text),
     )
-    op.create_table(
+    _of_tenant(
         "parties",
-        *_text("handoff", "identity"),
+        ["handoff", "identity"],
+        _required("position", sa.BigInteger),
+        *_text("handoff", "identity", "state"),
         _required("is_cast", sa.Boolean),
         _required("receives", sa.Boolean),
-        sa.PrimaryKeyConstraint("handoff", "identity", name="pk_parties"),
         sa.ForeignKeyConstraint(["handoff"], ["handoffs.id"], name="fk_parties_handoff"),
     )
     _of_tenant("answers", ["tenant", "digest"], *_text("digest", "signer", "keep_until", "outcome"))
@@ -168,7 +169,6 @@ def upgrade() -> None:
     op.create_index("tickets_by_age", "tickets", ["until"])
     op.create_index("tickets_by_holder", "tickets", ["holder"])
     op.create_index("public_keys_by_handle", "public_keys", ["handle"])
-    op.create_index("handoffs_by_trace", "handoffs", ["tenant", "trace"])
     op.create_index("links_by_parent", "links", ["parent", "is_open"])
     op.create_index("links_transfers", "links", ["parent", "is_transfer"])
     op.create_index("links_open", "links", ["tenant", "is_open"])
@@ -180,10 +180,14 @@ def upgrade() -> None:
     op.create_index("rate_uses_by_agent", "rate_uses", ["tenant", "agent", "until"])
     op.create_index("grants_by_expiry", "grants", ["state", "expires"])
     op.create_index("grants_by_holder", "grants", ["tenant", "holder", "position"])
-    op.create_index("handoffs_in_order", "handoffs", ["tenant", "position"])
     op.create_index("handoffs_by_state", "handoffs", ["tenant", "state", "position"])
-    op.create_index("handoffs_by_receiver", "handoffs", ["tenant", "receiver", "state", "position"])
-    op.create_index("handoffs_by_work", "handoffs", ["tenant", "work"])
+    for column in ("owner", "sender", "receiver", "work", "trace"):
+        op.create_index(
+            f"handoffs_by_{column}", "handoffs", ["tenant", column, "state", "position"]
+        )
+    op.create_index(
+        "parties_by_identity", "parties", ["tenant", "identity", "receives", "state", "position"]
+    )
     op.create_index("answers_by_age", "answers", ["keep_until"])
 
 
