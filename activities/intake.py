@@ -5,6 +5,10 @@ take longer than that to parse. So the workflow keeps each as bytes, and gets ba
 envelopes and the attachments' digests.
 """
 
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
@@ -19,6 +23,9 @@ from .sealing import is_sealed
 # What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
 PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
 _NAME = "signal"
+_SMALL = 32 * limits.KIB
+
+R = TypeVar("R")
 
 
 class Unpacked(Frozen):
@@ -37,6 +44,11 @@ class Case(Frozen):
         return Batch(
             tuple(Submission.of(each.envelope, None, each.manifest) for each in self.commands)
         )
+
+
+async def without_blocking(parse: Callable[[], R], size: int) -> R:
+    """A large request would hold up every other. A small one costs less than a change of thread."""
+    return parse() if size < _SMALL else await asyncio.to_thread(parse)
 
 
 def may_be_request(value: RawValue) -> bool:

@@ -1,8 +1,8 @@
 """Reading and writing the ledger."""
 
-import asyncio
 import logging
 import time
+from functools import partial
 
 from sqlalchemy import Connection
 from temporalio import activity
@@ -18,7 +18,7 @@ from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
 from .engine import Engine
 from .inspection import Inspector
-from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked
+from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked, without_blocking
 from .reporting import report
 
 _log = logging.getLogger(__name__)
@@ -61,8 +61,8 @@ class LedgerActivities:
     @activity.defn
     async def commit(self, change: Change, signal: RawValue) -> Committed | None:
         # Parsed before the write lock is taken, since a large request would hold it for long.
-        batch = await asyncio.to_thread(read_signal, change.handoff, signal)
-        return await self._commit(change, batch)
+        read = partial(read_signal, change.handoff, signal)
+        return await self._commit(change, await without_blocking(read, signal.payload.ByteSize()))
 
     @activity.defn
     async def commit_lapse(self, change: Change) -> Committed | None:

@@ -1,6 +1,7 @@
 """Encrypting what goes into Temporal's database: AES-256-GCM, under keys that can be rotated."""
 
 import hashlib
+import logging
 import os
 from base64 import b64decode
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from ..core.errors import InvalidInput
 _SEALED = b"binary/handoff-sealed.v1"
 _KEY, _NONCE = 32, 12  # bytes
 
+_log = logging.getLogger(__name__)
+
 
 class Sealing(PayloadCodec):
     """The first key seals, and any of them opens."""
@@ -29,7 +32,10 @@ class Sealing(PayloadCodec):
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         """What we cannot open stays as it is. An error would let one signal stop a workflow."""
-        return [self._opened(each) for each in payloads]
+        opened = [self._opened(each) for each in payloads]
+        if any(map(is_sealed, opened)):
+            _log.warning("No key in HANDOFF_PAYLOAD_KEYS opens a payload. Was one dropped early?")
+        return opened
 
     def _sealed(self, payload: Payload) -> Payload:
         (key_id, cipher), nonce = next(iter(self._ciphers.items())), os.urandom(_NONCE)

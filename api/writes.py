@@ -1,15 +1,15 @@
 """The one way to write: dry run, signal, and wait for the ledger to show the outcome."""
 
-import asyncio
 import time
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ..activities.intake import without_blocking
 from ..activities.reporting import report
 from ..core import batch as wire
-from ..core import limits
 from ..core.acknowledgement import acknowledgement_of
 from ..core.batch import Batch, read_batch
 from ..core.commands import Erase, Invite, RevokeKey, RotateService
@@ -36,7 +36,6 @@ from .service import Service, TheService
 
 router = APIRouter(tags=["Commands"])
 
-_SMALL = 32 * limits.KIB
 _RESPONSES = documented(403, 404, 409, 413, 422) | {
     202: {"model": Outcomes, "description": "No outcome yet. Ask at the `Location`."}
 }
@@ -56,7 +55,8 @@ async def send_commands(request: Request, service: TheService) -> Response:
     """
     began = time.time_ns()
     with service.rate.refusals_counted(request):
-        batch = await _parsed(body := await read_body(request))
+        body = await read_body(request)
+        batch = await without_blocking(partial(read_batch, body), len(body))
         if isinstance(batch.first, Invite):  # or its key would be left lying in wait
             raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
     tenant, signer = batch.first.tenant, batch.first.signer
@@ -98,11 +98,6 @@ async def get_outcome(
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
     return _answer((found[digest],))
-
-
-async def _parsed(body: bytes) -> Batch:
-    """A large body takes long enough to parse that it would hold up every other request."""
-    return read_batch(body) if len(body) < _SMALL else await asyncio.to_thread(read_batch, body)
 
 
 async def _to_ledger(

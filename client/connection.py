@@ -129,7 +129,7 @@ class Connection:
         except Unreachable:
             raise self._unreachable("it took the command, then went away", True) from None
         raise self._unreachable(
-            "Temporal holds the command, but no worker has decided it yet", True
+            "Temporal holds the command, but no worker has decided it yet", True, answered=True
         )
 
     async def _read(
@@ -158,19 +158,19 @@ class Connection:
                 if response.status_code not in _TRY_AGAIN:
                     return response
                 await response.aread()
-                arrived, trouble = True, _trouble(response)
+                arrived, answered, trouble = True, True, _trouble(response)
                 asked = response.headers.get("Retry-After", "")
                 pause = max(pause, int(asked[:6])) if asked.isdecimal() else pause
             except httpx2.TransportError as error:
                 arrived = arrived or not isinstance(error, httpx2.ConnectError)
-                trouble = str(error) or type(error).__name__
+                answered, trouble = False, str(error) or type(error).__name__
                 if "CERTIFICATE_VERIFY_FAILED" in trouble:
                     raise Unreachable(
                         f"The certificate of {self.url} is not trusted: {visible(trouble)}."
                         " If it is from an authority of your own, name that in SSL_CERT_FILE."
                     ) from None
             if time.monotonic() + pause > give_up:
-                raise self._unreachable(trouble, pending=arrived and path == "/v1/commands")
+                raise self._unreachable(trouble, arrived and path == "/v1/commands", answered)
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
 
@@ -185,13 +185,17 @@ class Connection:
                 " Workbench that this client can read. Check HANDOFF_URL."
             ) from None
 
-    def _unreachable(self, trouble: str, pending: bool) -> Unreachable:
-        advice = (
-            "The command may still apply, once, until its signature runs out within the hour."
-            if pending
-            else "Is `handoff up` running, and is HANDOFF_URL right?"
-        )
-        return Unreachable(f"No answer from {self.url}: {visible(trouble)}. {advice}")
+    def _unreachable(self, trouble: str, pending: bool, answered: bool = False) -> Unreachable:
+        if pending:
+            advice = (
+                "The command may still apply, once, until its signature runs out within the hour."
+            )
+        elif answered:
+            advice = "Try again later, or tell whoever runs it."
+        else:
+            advice = "Is the service running (`handoff up`), and is HANDOFF_URL right?"
+        start = "No outcome" if answered else "No answer"
+        return Unreachable(f"{start} from {self.url}: {visible(trouble)}. {advice}")
 
 
 def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:

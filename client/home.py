@@ -39,6 +39,8 @@ class Joined(Reply):
     """What `handoff join` leaves."""
 
     url: str
+    identity: str | None = None
+    """Unless several have joined here."""
 
 
 class Home:
@@ -56,16 +58,17 @@ class Home:
     def local(self) -> Local | None:
         return load(Local, self.local_file) if self.local_file.exists() else None
 
+    def joined(self) -> Joined | None:
+        return load(Joined, self.joined_file) if self.joined_file.exists() else None
+
     def url(self) -> str:
         if url := os.environ.get("HANDOFF_URL"):
             return url
-        if local := self.local():
-            return local.url
-        if self.joined_file.exists():
-            return load(Joined, self.joined_file).url
+        if known := self.local() or self.joined():
+            return known.url
         raise Unreachable(
-            f"No service has run in {shown(self.path)}. Start one with `handoff up`,"
-            " or `handoff join` one elsewhere, or set HANDOFF_URL."
+            f"{shown(self.path)} knows of no service. Set HANDOFF_URL, or `handoff join` one,"
+            " or start one here with `handoff up`."
         )
 
     def trust(self, path: AnyPath | None = None) -> Trust:
@@ -110,8 +113,8 @@ class Home:
         return sorted(file.stem for file in self.path.glob("keys/*.key"))
 
     def _usual_name(self) -> str:
-        if local := self.local():
-            return local.identity
+        if (known := self.local() or self.joined()) and known.identity:
+            return known.identity
         if len(names := self.names()) == 1:
             return names[0]
         raise InvalidInput(f"Say who acts, with --as NAME or HANDOFF_AS. {self._keys_here()}")

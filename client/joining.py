@@ -37,12 +37,12 @@ async def join(url: str, code: str, *, home: AnyPath | None = None, timeout: flo
         place.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if given.algorithm is None:
             name = _first_admin(place, trust)
-            _settle(place, trust, connection.url)
+            _settle(place, trust, connection.url, name)
             return name
         # On disk before it is sent, so that no crash leaves an identity without its key.
         pending = place.path / "keys" / f"{given.key.public.id}.next"
         name = await _Joining(connection, trust, given, pending).done()
-        _settle(place, trust, connection.url)
+        _settle(place, trust, connection.url, name)
         if (file := place.key_file(name)).exists():  # it may be another service's, so it is kept
             file.replace(file.with_suffix(f".{given.key.public.id[:8]}.old"))
         pending.replace(file)
@@ -97,6 +97,8 @@ def _first_admin(place: Home, trust: Trust) -> str:
     )
 
 
-def _settle(place: Home, trust: Trust, url: str) -> None:
+def _settle(place: Home, trust: Trust, url: str, name: str) -> None:
+    alone = (earlier := place.joined()) is None or earlier.identity == name
+    joined = Joined(url=url, identity=name if alone else None)
     write_file(place.trust_file, trust.text(indent=2) + "\n")
-    write_file(place.joined_file, Joined(url=url).text(indent=2) + "\n")
+    write_file(place.joined_file, joined.text(indent=2) + "\n")

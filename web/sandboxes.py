@@ -94,7 +94,7 @@ class Sandboxes:
                     for name, handoffs in (await self._ledger.read(sandboxes.ended)).items():
                         await self._clear(name, handoffs)
                 except (HandoffError, RPCError) as error:
-                    _log.warning("Cannot clear a sandbox yet: %s", error)
+                    _log.warning("Cannot look for sandboxes to clear: %s", error)
                 await asyncio.sleep(_SWEEP)
         finally:
             await self._stop(*self._playing)

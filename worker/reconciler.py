@@ -16,7 +16,7 @@ from temporalio.service import RPCError
 from ..ledger import Ledger, LedgerError, backlog, lookups
 from ..monitoring import metrics
 from ..workflows import display, nudge
-from ..workflows.signals import REVIEW, WORKFLOW
+from ..workflows.signals import REVIEW, running_on
 
 _log = logging.getLogger(__name__)
 _SETTLING = timedelta(seconds=5)  # Temporal's lists run a little behind
@@ -58,19 +58,16 @@ class Reconciler:
         states = await self.ledger.read(backlog.open_counts)
         expected = {f" AND {display.STATE.name} = '{state}'": n for state, n in states.items()}
         for which, number in ({"": sum(states.values())} | expected).items():
-            found = await self.temporal.count_workflows(self._ours + which, rpc_timeout=_PATIENCE)
+            found = await self.temporal.count_workflows(
+                running_on(self.task_queue) + which, rpc_timeout=_PATIENCE
+            )
             if found.count != number:
                 return False
         return True
 
-    @property
-    def _ours(self) -> str:
-        kind = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self.task_queue}'"
-        return f"{kind} AND ExecutionStatus = 'Running'"
-
     async def _running(self) -> dict[str, str | None]:
         """The state that each workflow believes in."""
-        found = self.temporal.list_workflows(self._ours, rpc_timeout=_PATIENCE)
+        found = self.temporal.list_workflows(running_on(self.task_queue), rpc_timeout=_PATIENCE)
         return {each.id: each.typed_search_attributes.get(display.STATE) async for each in found}
 
     async def _resume(self, name: str, is_lost: bool) -> None:

@@ -15,6 +15,12 @@ REVIEW = "review"
 _RPC_TIMEOUT = timedelta(seconds=5)
 
 
+def running_on(task_queue: str) -> str:
+    """A query for the open workflows of handoffs."""
+    kind = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{task_queue}'"
+    return f"{kind} AND ExecutionStatus = 'Running'"
+
+
 async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: Packet) -> None:
     """Returns once Temporal has stored it, whether or not a worker runs.
 

@@ -12,6 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client as Temporal
 
 from ...activities.delivery import MailServer
+from ...activities.sealing import is_sealed
 from ...client import Client
 from ...client.files import shown
 from ...client.home import Home
@@ -21,6 +22,7 @@ from ...ledger import Ledger, destinations, log
 from ...ledger.appending import last_cursor
 from ...ledger.lookups import Stored
 from ...web.provider import Provider
+from ...workflows.signals import running_on
 from .errors import CannotRun
 from .founding import ServiceFiles, keyring_of
 from .parts import mail_server_in, provider_in
@@ -52,7 +54,7 @@ async def _of_the_service(files: ServiceFiles, settings: Settings) -> AsyncItera
             place = files.existing_ledger(settings)
             ledger = stack.enter_context(closing(Ledger(place, migrate=False)))
         except HandoffError as error:
-            yield Finding("ledger", False, str(error))
+            yield Finding("ledger", False, f"{error} No other check can run without it.")
             return
         yield Finding("ledger", True, shown(ledger.name))
         yield await _found("keys", _keys(files, ledger))
@@ -85,12 +87,31 @@ async def _temporal(home: Home, settings: Settings) -> str:
     with using(address):
         await require_search_attributes(temporal)
         workers = await _workers(temporal, settings.task_queue)
+        await _require_payload_key(temporal, settings.task_queue)
     if not workers:
         raise CannotRun(
             f"No worker has polled {settings.task_queue} of late. Run `handoff worker`."
         )
     history = "sealed" if settings.payload_keys else "not sealed"
     return f"{address}; history is {history}; workers that have polled of late: {workers}"
+
+
+async def _require_payload_key(temporal: Temporal, queue: str) -> None:
+    """The oldest open workflow is the last to need an old key."""
+    running = [each async for each in temporal.list_workflows(running_on(queue))]
+    if not running:
+        return
+    oldest = min(running, key=lambda each: each.start_time)
+    async for event in temporal.get_workflow_handle(oldest.id).fetch_history_events():
+        if event.HasField("marker_recorded_event_attributes"):  # only a worker writes one
+            written = event.marker_recorded_event_attributes.details["result"].payloads
+            codec = temporal.data_converter.payload_codec
+            if any(map(is_sealed, await codec.decode(written) if codec else written)):
+                raise CannotRun(
+                    f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {oldest.id}."
+                    " Put its key back, or terminate the workflows that began under it."
+                )
+            return
 
 
 async def _workers(temporal: Temporal, queue: str) -> int:

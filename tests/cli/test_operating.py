@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from base64 import b64encode
 from contextlib import contextmanager
 
 import psycopg
@@ -170,6 +171,15 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
         assert "No worker has polled mistyped" in found["Temporal"]
     next((tmp_path / "home/service/keys").iterdir()).unlink()
     assert "Restore them" in faults(1)["keys"]
+
+
+def test_the_doctor_says_whether_a_payload_key_may_be_dropped(tmp_path):
+    old, new = (b64encode(letter * 32).decode() for letter in (b"o", b"n"))
+    with up(HANDOFF_PAYLOAD_KEYS=old):
+        run("handoff quickstart mine && handoff create mine/packet.yaml", cwd=tmp_path)
+        run(["doctor"], HANDOFF_PAYLOAD_KEYS=f"{new},{old}")
+        for keys in ({"HANDOFF_PAYLOAD_KEYS": new}, {}):
+            assert "Put its key back" in " ".join(run(["doctor"], 1, **keys).stdout.split())
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_up_serves_and_leaves_no_child_when_stopped(stop, tmp_path):
         assert still_running(service.children) == []
     for private in ("", "service", "service/keys", "keys", "keys/ana.key"):
         assert (tmp_path / "home" / private).stat().st_mode & 0o077 == 0
-    assert "Is `handoff up` running" in run(["list"], 3).stderr
+    assert "Is the service running" in run(["list"], 3).stderr
 
 
 def test_a_port_in_use_says_what_to_do():

@@ -69,7 +69,7 @@ async def test_an_open_handoff_goes_on_through_a_rotation(sealed):
         assert (await finish(sealed, handoff, PATH[2:])).state == "verified"
 
 
-async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(sealed):
+async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(sealed, caplog):
     handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:1])
     async with worker_with(sealed.service, NEW):
         await sealed.signal(sealed.tenant.signing("reviewer", "claim", handoff))
@@ -79,6 +79,7 @@ async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(se
             return any(each.HasField("workflow_task_failed_event_attributes") for each in events)
 
         await eventually(failed)
+        assert "No key in HANDOFF_PAYLOAD_KEYS" in caplog.text
         assert await sealed.tenant.get(handoff.id) == handoff
     await sealed.service.start_worker()
     await sealed.reaches(handoff, "claimed")
