@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 3
 BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
 SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web cli benchmarks
@@ -12,10 +13,10 @@ demo: setup
 	$(BIN)/handoff demo --out build/demo
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" -n $(JOBS) --dist worksteal
 
 test-slow: setup-all
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist worksteal
 
 test-all: test test-slow
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack, closing
 
@@ -54,6 +55,10 @@ def place(database, tmp_path, request):
         if database == "sqlite"
         else request.getfixturevalue("new_database")()
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection walks every module that any test imports
 
 
 def pytest_generate_tests(metafunc):

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from pathlib import Path
 
@@ -36,9 +36,15 @@ NEW_WORK = {
 }
 
 
+@lru_cache(maxsize=4)
+def _database(place):
+    """Kept for the statements that it has compiled, and not for its connections."""
+    return engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
+
+
 @contextmanager
 def one_moment(place, writing=False):
-    database = engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
+    database = _database(place)
     try:
         with database.engine.begin() as db:
             db.exec_driver_sql(database.begin_write if writing else database.begin_read)

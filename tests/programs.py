@@ -60,7 +60,8 @@ def serving(*arguments, program=BIN / "handoff", **settings):
     command = [program, *arguments, "--json"]
     with subprocess.Popen(command, env=environment(**settings), stdout=subprocess.PIPE) as process:
         try:
-            process.said = json.loads(process.stdout.readline())
+            first = process.stdout.readline()
+            process.said = json.loads(first + process.stdout.read() if first == b"{\n" else first)
             assert "code" not in process.said, process.said
             process.children = psutil.Process(process.pid).children(recursive=True)
             yield process

@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ LOOPBACK = "127.0.0.1"
 
 _USUAL_PORTS = (7233, 8233)
 _START_SECONDS, _STOP_SECONDS = 60, 3
+_TRIES = 3  # a port that was free may be taken before the server binds it
 FLAGS = (
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",  # a signal that was acknowledged survives a crash
@@ -55,10 +56,22 @@ async def temporal_server(binary: Path, folder: Path, ui: bool) -> AsyncIterator
     """Serve from a database file in `folder`, which the caller must have to itself."""
     pid_file, database = folder / "temporal.pid", folder / "temporal.db"
     _stop_orphan(pid_file, database)
-    server = _spawn(binary, database, folder / "temporal.log", ui)
+    for tries_left in reversed(range(_TRIES)):
+        with _running(_spawn(binary, database, folder / "temporal.log", ui), pid_file) as server:
+            try:
+                await _until_listening(server)
+            except CannotRun:
+                if tries_left and b"address already in use" in server.log.read_bytes():
+                    continue
+                raise
+            yield server
+            return
+
+
+@contextmanager
+def _running(server: TemporalServer, pid_file: Path) -> Iterator[TemporalServer]:
     try:
         pid_file.write_text(str(server.process.pid))
-        await _until_listening(server)
         yield server
     finally:
         with suppress(psutil.NoSuchProcess):

@@ -24,7 +24,7 @@ async def main() -> None:
         lockfile = "repo://acme/shop/requirements.txt"
         sent = await call(
             triage,
-            "hand_off",
+            "create_handoff",
             to="reviewer",
             goal="Review the lockfile for packages that are not pinned",
             capabilities=["repo.read"],

@@ -25,7 +25,7 @@ _TOOL_FOR = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
     State.STARTED: "Do the work, with check_action before each action. Then call complete_handoff.",
     State.COMPLETED: "Judge the result by the criteria. Then call verify_handoff.",
-    **dict.fromkeys(SENT_BACK, "Call cancel_handoff, and then hand_off with better terms."),
+    **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
 }
 
 
@@ -59,7 +59,7 @@ class Desk:
             templates=[f"{t.name}({', '.join(t.parameters)})" for t in newest.values()],
         )
 
-    async def hand_off(self, form: forms.HandOff) -> Progress:
+    async def create_handoff(self, form: forms.Create) -> Progress:
         """Hand work to an agent or a teammate, with a part of your authority.
 
         The receiver gets only what you give here. A person may have to approve it first.

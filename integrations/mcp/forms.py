@@ -29,7 +29,7 @@ class Nothing(Written):
     pass
 
 
-class HandOff(Written):
+class Create(Written):
     to: str = Field(description="An agent's or a person's name, or group:NAME.")
     goal: str = Field(description="What to achieve. The receiver knows nothing else of your task.")
     capabilities: _Texts = _about("What it may do, such as repo.read. Give the least.", [])

@@ -22,7 +22,7 @@ from .failures import PATIENCE, failure
 
 _INSTRUCTIONS = (
     "Hands work to other agents and people, and takes work from them, within signed limits."
-    " To send: my_authority, hand_off, wait_for_status, verify_handoff."
+    " To send: my_authority, create_handoff, wait_for_status, verify_handoff."
     " To receive: list_offers, take_handoff, check_action before each action, complete_handoff."
     " Only people approve, and not through these tools."
 )
@@ -68,7 +68,7 @@ def server_for(workbench: Client, *, patience: float = PATIENCE) -> Server[Any]:
     desk = Desk(workbench, patience)
     offered = (
         _Tool(Desk.my_authority, _hints(reads=True)),
-        _Tool(Desk.hand_off, _hints(repeats=False)),
+        _Tool(Desk.create_handoff, _hints(repeats=False)),
         _Tool(Desk.wait_for_status, _hints(reads=True)),
         _Tool(Desk.verify_handoff, _hints()),
         _Tool(Desk.cancel_handoff, _hints(ends=True)),

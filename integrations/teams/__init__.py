@@ -1,6 +1,5 @@
 """What the adapters for agent frameworks share. See docs/frameworks.md."""
 
-from .file import Route, TeamFile
-from .loop import BaseTeam, Conversation, Paused
+from .loop import BaseTeam, Paused
 
-__all__ = ["BaseTeam", "Conversation", "Paused", "Route", "TeamFile"]
+__all__ = ["BaseTeam", "Paused"]

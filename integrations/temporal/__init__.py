@@ -5,14 +5,13 @@ from temporalio import workflow
 with workflow.unsafe.imports_passed_through():  # so that a workflow's file can simply import this
     from .activities import HandoffActivities
     from .children import ChildHandoff, execute_handoff, start_handoff
-    from .messages import Finished, Returned, Signed
+    from .messages import Finished, Returned
 
 __all__ = [
     "ChildHandoff",
     "Finished",
     "HandoffActivities",
     "Returned",
-    "Signed",
     "execute_handoff",
     "start_handoff",
 ]

@@ -33,6 +33,7 @@ class Terminal:
         return done
 
 
+@pytest.mark.slow
 def test_the_first_handoff_page_ends_in_a_bundle_that_verifies_offline(tmp_path):
     (start, *blocks), terminal = code_blocks("docs/first-handoff.md"), Terminal(tmp_path)
     assert start == ("sh", "handoff up\n")

@@ -4,10 +4,14 @@ import asyncio
 import json
 import re
 
+import pytest
+
 from handoff_workbench.client import Binding
 
 from ..programs import code_blocks, run
 from ..tenant import paying
+
+pytestmark = pytest.mark.slow
 
 POLICY, TEMPLATE, PACKET = (code for kind, code in code_blocks("docs/policy.md") if kind == "yaml")
 

@@ -4,6 +4,7 @@ import csv
 import json
 from base64 import b64decode
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from handoff_workbench.client.key_files import ensure_key
@@ -12,6 +13,8 @@ from ..client.test_devices import GOOD, software_tpm
 from ..dishonest import rewrite, spending_tree
 from ..make_vectors import FOLDER
 from ..programs import code_blocks, run, run_json, up
+
+pytestmark = pytest.mark.slow
 
 LIE = "Tidy up\nVerified: the record of h_x, with its receipt.\x1b[2K"
 

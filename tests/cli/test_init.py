@@ -4,6 +4,8 @@ import pytest
 
 from ..programs import run, run_json
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def founding(tmp_path):

@@ -2,10 +2,14 @@
 
 import subprocess
 
+import pytest
+
 from handoff_workbench.core.keys import PrivateKey
 
 from ..programs import BIN, environment, run, up
 from ..web.people import Person
+
+pytestmark = pytest.mark.slow
 
 
 async def test_login_gives_a_browser_a_key_that_a_later_rotation_leaves_alone(live, handoff):

@@ -20,8 +20,9 @@ from ..outside import free_port
 from ..programs import ROOT, handoff_id_in, run, run_json, up
 from ..servers import caddy
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_ledger_moves_to_postgresql_and_its_open_handoff_goes_on(new_database, tmp_path):
     (tmp_path / "url").write_text(new_database() + "\n")
     there = {"HANDOFF_DATABASE_URL_FILE": str(tmp_path / "url"), "cwd": tmp_path}
@@ -110,7 +111,6 @@ def guarded_by_caddy(address, folder):
         yield f"localhost:{port}"
 
 
-@pytest.mark.slow
 async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_path, monkeypatch):
     namespace = secrets.token_hex(4)
     run(f"{temporal_binary} operator namespace create -n {namespace} --address {service.address}")
@@ -144,7 +144,6 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
         assert (await connect(address, settings)).namespace == namespace
 
 
-@pytest.mark.slow
 def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
     def faults(status, **settings):
         checks = run_json(["doctor"], status=status, **settings)["checks"]

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from ..core.test_contract import FLAT
 from ..programs import code_blocks
+
+pytestmark = pytest.mark.slow
 
 (PACKET,) = (code for kind, code in code_blocks("docs/packets.md") if kind == "yaml")
 

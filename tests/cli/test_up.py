@@ -10,6 +10,7 @@ from ..programs import run, run_json, serving, still_running, up
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_up_serves_and_leaves_no_child_when_stopped(stop, tmp_path):
     with serving("up", "--port=0", "--as=ana") as service:
         url = service.said["url"]
@@ -60,7 +61,7 @@ def test_a_wrong_setting_is_named(name, value):
 
 
 def test_commands_before_any_service_say_what_to_do():
-    assert "Start one with `handoff up`" in run(["list"], 3).stderr
+    assert "start one here with `handoff up`" in run(["list"], 3).stderr
     assert "HANDOFF_TEMPORAL_ADDRESS" in run(["worker"], 2).stderr
 
 
@@ -100,6 +101,7 @@ def test_a_home_that_lost_its_service_key_is_not_given_a_new_one(tmp_path):
     assert len(list(tmp_path.glob("home/service/keys/*"))) == 1
 
 
+@pytest.mark.slow
 def test_up_keeps_its_ledger_in_postgresql_when_told_to(new_database, tmp_path):
     address = new_database()
     for _ in range(2):

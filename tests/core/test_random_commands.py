@@ -30,7 +30,7 @@ def next_command(tenant, dice, views, sent):
     return command
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 async def test_random_command_sequences_keep_the_invariants(tenant, seed):
     dice, seen = random.Random(seed), Counter()
     for _ in range(10):

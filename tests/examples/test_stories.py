@@ -4,7 +4,11 @@ import json
 import re
 from itertools import groupby
 
+import pytest
+
 from ..programs import handoff_id_in, run, run_json, running
+
+pytestmark = pytest.mark.slow
 
 OUTCOMES = "1042 refund-1042\n1043 refund-1043\n1044 refund-1044\n1045 refused: exceeds_authority\n"
 

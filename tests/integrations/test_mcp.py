@@ -59,7 +59,7 @@ async def test_a_whole_handoff(live, transport, mode, revision):
         assert sender.protocol_version == revision
         context = {"pr": 431, "api_key": "hunter2"}
         sent = await answer(
-            sender, "hand_off", **REVIEW, context=context, criteria="No false alarms"
+            sender, "create_handoff", **REVIEW, context=context, criteria="No false alarms"
         )
         assert (sent["status"], sent["state"]) == ("pending", "created")
         assert "context.api_key" in sent["withheld"][0]
@@ -114,24 +114,24 @@ async def test_my_authority_says_what_can_be_given_and_to_whom(beside):
 )
 async def test_a_refusal_says_how_to_mend_the_request(live, beside, change, code, says):
     mcp, before = await beside("triage"), live.tenant.record()
-    assert says in await refusal(mcp, "hand_off", code, **REVIEW | change)
+    assert says in await refusal(mcp, "create_handoff", code, **REVIEW | change)
     assert live.tenant.record() == before
 
 
 async def test_nested_values_may_come_as_json_text(live, beside):
     packed = {"context": json.dumps({"pr": {"n": 431}}), "resources": json.dumps([LOCKFILE])}
     mcp = await beside("triage")
-    sent = await answer(mcp, "hand_off", **REVIEW | packed, key="once")
+    sent = await answer(mcp, "create_handoff", **REVIEW | packed, key="once")
     handoff = await live.client("triage").get(sent["id"])
     assert await handoff.context() == {"pr": {"n": 431}}
     assert handoff.packet.authority.allow[0].resources == (LOCKFILE,)
-    assert (await answer(mcp, "hand_off", **REVIEW | packed, key="once"))["id"] == handoff.id
+    assert (await answer(mcp, "create_handoff", **REVIEW | packed, key="once"))["id"] == handoff.id
 
 
 async def test_a_slow_person_gives_pending_with_an_id_to_ask_about(live, beside):
     await live.tenant.set_policy(actions=[{"name": "ask", "approve": {"count": 1}}])
     mcp = await beside("triage")
-    sent = await answer(mcp, "hand_off", **REVIEW)
+    sent = await answer(mcp, "create_handoff", **REVIEW)
     waiting = await answer(mcp, "wait_for_status", id=sent["id"], seconds=0.1)
     assert (waiting["status"], waiting["id"]) == ("pending", sent["id"])
 
@@ -147,7 +147,9 @@ async def test_a_slow_person_gives_pending_with_an_id_to_ask_about(live, beside)
 async def test_a_result_is_mended_sent_back_and_verified_only_as_it_was_read(live, beside):
     sender, receiver = await beside("triage"), await beside("reviewer")
     schema = {"type": "object", "required": ["vulnerable"]}
-    name = await approved(live, await answer(sender, "hand_off", **REVIEW, output_schema=schema))
+    name = await approved(
+        live, await answer(sender, "create_handoff", **REVIEW, output_schema=schema)
+    )
     await answer(receiver, "take_handoff", handoff=name)
     assert "vulnerable" in await refusal(
         receiver, "complete_handoff", None, handoff=name, output={}
@@ -165,7 +167,7 @@ async def test_a_result_is_mended_sent_back_and_verified_only_as_it_was_read(liv
 
 async def test_a_rejection_reaches_its_sender_with_what_to_do(live, beside):
     sender, receiver = await beside("triage"), await beside("reviewer")
-    name = await approved(live, await answer(sender, "hand_off", **REVIEW))
+    name = await approved(live, await answer(sender, "create_handoff", **REVIEW))
     await answer(receiver, "reject_handoff", handoff=name, reason="No diff", cause="incomplete")
     back = await answer(sender, "wait_for_status", id=name)
     assert "No diff" in back["next"]

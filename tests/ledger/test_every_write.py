@@ -226,6 +226,7 @@ async def test_a_move_that_failed_either_way_can_be_run_again(tenant, new_databa
 
 
 @pytest.mark.parametrize("stored", [False, True], ids=["not stored", "stored"])
+@pytest.mark.slow
 async def test_users_get_the_true_answer_though_each_kind_of_write_fails_at_first(
     live, stored, monkeypatch, tmp_path
 ):

@@ -142,6 +142,7 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
 
 
 @pytest.mark.on_both_databases
+@pytest.mark.slow
 async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monkeypatch):
     monkeypatch.setattr(keeping, "_SWEEP", 0.1)
     ana = await person("ana", at=await live.pages(sandbox_life=timedelta(seconds=8)))

@@ -67,6 +67,7 @@ def said(request):
 
 
 @pytest.mark.on_both_databases
+@pytest.mark.slow
 async def test_each_kind_arrives_everywhere_also_after_an_outage(team, receiver, mail):
     admin = team.client("admin")
     await receiver.down()

@@ -93,6 +93,7 @@ async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
     assert (await finish(sealed, handoff, PATH[:1])).state == "offered"
 
 
+@pytest.mark.slow
 async def test_a_long_queue_is_not_carried_over_if_sealing_makes_it_too_heavy(sealed):
     handoff = await sealed.do(sealed.tenant.creating())
     workflow, junk = sealed.workflow(handoff), RawValue(Payload(data=b'"payloadType"'.ljust(1960)))

@@ -23,6 +23,7 @@ async def take(live, name, handoff_id, work):
 
 
 @pytest.mark.on_both_databases
+@pytest.mark.slow
 async def test_fifty_children_race_for_a_budget_that_fits_ten(live):
     tenant = live.tenant
     await tenant.set_policy(handoffs=NO_PERSON)

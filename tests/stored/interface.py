@@ -1,0 +1,169 @@
+"""The public interface, as one promise a line.
+
+`python -m handoff_workbench.tests.stored.interface` adds what is new, and never takes a line away.
+"""
+
+import ast
+import asyncio
+import inspect
+import json
+from enum import Enum
+from importlib import import_module
+from pathlib import Path
+
+import mcp
+import typer.main
+from pydantic import BaseModel
+
+from handoff_workbench.api.app import build_app
+from handoff_workbench.cli.catalogue import COMMANDS
+from handoff_workbench.cli.main import build
+from handoff_workbench.cli.stack.settings import Settings
+from handoff_workbench.integrations.mcp import server_for
+
+STORED = Path(__file__).with_name("interface")
+FRAMEWORKS = ("google_adk", "langgraph", "openai_agents")
+_MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs")
+_OF_A_MODEL = ("load", "parse", "of", "id", "plain", "text")
+_PROSE = ("description", "summary", "title", "examples", "example", "tags")
+
+
+def python(modules=("client", "integrations.gateway", "integrations.mcp", "integrations.temporal")):
+    for name in modules:
+        module = import_module(f"handoff_workbench.{name}")
+        for each in module.__all__:
+            yield from _of_value(f"{name}.{each}", getattr(module, each))
+
+
+def frameworks():
+    return python([f"integrations.{name}" for name in ("teams", *FRAMEWORKS)])
+
+
+def commands():
+    for words in COMMANDS:
+        command = typer.main.get_command(build(words.split()))
+        for word in words.split():
+            command = command.commands[word]
+        named = [each for each in command.params if each.param_type_name == "option"]
+        placed = [each for each in command.params if each not in named]
+        required = [each.opts[0] for each in command.params if each.required]
+        yield f"handoff {words} requires [{', '.join(required)}]"
+        for number, each in enumerate(placed, 1):
+            yield f"handoff {words} {number}: {each.name}{'...' if each.nargs < 0 else ''}"
+        for each in named:
+            for flag in (*each.opts, *each.secondary_opts):
+                yield f"handoff {words} {flag}{'' if each.is_flag else ' VALUE'}"
+    yield from (f"HANDOFF_{name.upper()}" for name in Settings.model_fields)
+
+
+def routes():
+    document = build_app(None).openapi()
+    for path, methods in document["paths"].items():
+        for method, it in methods.items():
+            route, given = f"{method.upper()} {path}", it.get("parameters", [])
+            required = [each["name"] for each in given if each.get("required")]
+            yield f"{route} is {it['operationId']}, and requires [{', '.join(required)}]"
+            for each in given:
+                yield from _of_schema(f"{route} {each['in']} {each['name']}", each["schema"])
+            for status, body in {"takes": it.get("requestBody", {}), **it["responses"]}.items():
+                for kind, content in body.get("content", {}).items():
+                    yield f"{route} {status} {kind} {_brief(content.get('schema', {}))}"
+    for name, schema in document["components"]["schemas"].items():
+        yield from _of_schema(name, schema)
+
+
+def tools():
+    async def listed():
+        async with mcp.Client(server_for(None)) as client:
+            return (await client.list_tools()).tools
+
+    for tool in asyncio.run(listed()):
+        yield from _of_schema(tool.name, tool.input_schema)
+
+
+PARTS = (python, frameworks, commands, routes, tools)
+
+
+def promised(part):
+    file = STORED / f"{part.__name__}.txt"
+    return set(file.read_text(encoding="utf-8").splitlines()) if file.exists() else set()
+
+
+def _of_value(name, value):
+    if not inspect.isclass(value):
+        yield from _of_call(name, value) if inspect.isfunction(value) else [name]
+        return
+    yield name
+    if issubclass(value, Enum):
+        yield from (f"{name}.{each.name} = {each.value}" for each in value)
+        return
+    ours = [each for each in value.__mro__ if each.__module__.startswith("handoff_workbench")]
+    if issubclass(value, Exception):
+        yield from (f"{name} is a {each.__name__}" for each in value.__mro__[1:-3])
+    for member in _members(value, ours):
+        found = getattr(value, member, None)
+        is_call = inspect.isfunction(found) or inspect.ismethod(found)
+        yield from _of_call(f"{name}.{member}", found) if is_call else [f"{name}.{member}"]
+
+
+def _members(kind, ours):
+    if issubclass(kind, BaseModel):
+        return {*kind.model_fields, *(each for each in _OF_A_MODEL if hasattr(kind, each))}
+    if kind.__name__ == "HandoffActivities":
+        return {"__init__", "all"}
+    found = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
+    found |= {name for each in ours for name in _assigned(each)}
+    special = {
+        "__aenter__",
+        "__enter__",
+        *(["__init__"] if kind.__name__ in _MADE_BY_USERS else []),
+    }
+    return {name for name in found if name in special or not name.startswith("_")}
+
+
+def _assigned(kind):
+    for node in ast.walk(ast.parse(inspect.getsource(kind))):
+        match node:
+            case ast.Attribute(value=ast.Name("self"), ctx=ast.Store()):
+                yield node.attr
+
+
+def _of_call(name, function):
+    given = [
+        each for each in inspect.signature(function).parameters.values() if each.name != "self"
+    ]
+    required = [
+        each.name for each in given if each.default is each.empty and each.kind.name[:3] != "VAR"
+    ]
+    awaited = "async " if inspect.iscoroutinefunction(function) else ""
+    yield f"{name} {awaited}requires [{', '.join(required)}]"
+    for number, each in enumerate(given, 1):
+        place = f"{number}: " if each.kind is each.POSITIONAL_OR_KEYWORD else ""
+        yield f"{name}({place}{each.replace(annotation=each.empty)})"
+        for unpacked in getattr(each.annotation, "__args__", ()) if "**" in str(each) else ():
+            yield from (f"{name}({key}=)" for key in getattr(unpacked, "__annotations__", ()))
+
+
+def _of_schema(name, schema):
+    """A further property, choice or alternative is no break, so each has a line of its own."""
+    apart = ("properties", "$defs", "enum", "oneOf", "discriminator")
+    yield f"{name} {_brief({key: value for key, value in schema.items() if key not in apart})}"
+    yield from (f"{name} may be {_brief(it)}" for it in schema.get("enum", schema.get("oneOf", ())))
+    for part, inner in (schema.get("properties", {}) | schema.get("$defs", {})).items():
+        yield from _of_schema(f"{name}.{part}", inner)
+
+
+def _brief(schema):
+    def bare(it):
+        if "$ref" in it:
+            return it["$ref"].rpartition("/")[2]
+        return {key: value for key, value in it.items() if key not in _PROSE}
+
+    return json.dumps(json.loads(json.dumps(schema), object_hook=bare), sort_keys=True)
+
+
+if __name__ == "__main__":
+    STORED.mkdir(exist_ok=True)
+    for part in PARTS:
+        lines = sorted(promised(part) | set(part()))
+        (STORED / f"{part.__name__}.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
