@@ -4,6 +4,9 @@ BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
 SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web cli benchmarks
 
+# Tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run demo test test-all test-slow check bench bench-log bench-limits chaos fuzz setup setup-all tools types pins
 
 run: setup

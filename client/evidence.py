@@ -105,7 +105,7 @@ class Evidence:
         acknowledgements: Iterable[AnyPath] = (),
         bundle: str | None = None,
         replay: bool = False,
-        progress: Callable[[int, int], object] = lambda done, total: None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> Audit:
         """As an auditor or admin, check the whole ledger against its log, or raise `NotVerified`.
 
@@ -133,7 +133,8 @@ class Evidence:
                 log.add(entry)
                 if omissions:
                     omissions.add(entry, log)
-            progress(log.size, found.size)
+            if progress:
+                progress(log.size, found.size)
         log.finish()
         if omissions:
             omissions.finish()

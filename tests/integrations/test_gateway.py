@@ -29,6 +29,8 @@ from ..tenant import paying
 from .serving import answer, is_flat, kept, refusal, served, text_of, with_token
 from .shop import Shop
 
+pytestmark = pytest.mark.slow
+
 TOOLS = {
     "look": {"capability": "read", "resources": "{item}", "read_only": True},
     "whoami": {"capability": "read", "read_only": True},

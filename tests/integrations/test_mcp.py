@@ -15,6 +15,8 @@ from handoff_workbench.integrations.mcp import http_app, server_for
 from ..programs import BIN, environment, serving
 from .serving import answer, is_flat, kept, refusal, served, text_of, with_token
 
+pytestmark = pytest.mark.slow
+
 LOCKFILE = "repo://acme/shop/poetry.lock"
 REVIEW = {
     "to": "reviewer",

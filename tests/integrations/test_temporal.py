@@ -17,6 +17,8 @@ from ..programs import run
 from ..tenant import READ_ONLY
 from .their_workflows import Picky, Plain, Stepping
 
+pytestmark = pytest.mark.slow
+
 TERMS = {"to": "reviewer", "goal": "Review the lockfile", "authority": READ_ONLY}
 WORKFLOWS = [Plain, Picky, Stepping]
 

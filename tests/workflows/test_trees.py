@@ -148,7 +148,8 @@ async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_tells_of
         await live.reaches(subject, state)
 
 
-@pytest.mark.parametrize("count", [400, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [400, 20_000])
 @pytest.mark.timeout(2700)
 async def test_a_handoff_with_many_actions_continues_as_new_and_its_bundle_stays_small(live, count):
     await live.tenant.set_policy(handoffs=NO_PERSON)
