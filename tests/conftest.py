@@ -63,7 +63,9 @@ def pytest_collection_finish():
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("on_both_databases"):
-        metafunc.parametrize("database", ["sqlite", "postgresql"])
+        metafunc.parametrize(
+            "database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+        )
 
 
 @pytest.fixture

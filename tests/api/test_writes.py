@@ -177,6 +177,7 @@ async def test_replays_and_junk_count_against_the_address(live):
     assert [each.status_code for each in (*replays, junk, real)] == [403] * 4 + [429, 200]
 
 
+@pytest.mark.slow
 async def test_with_temporal_down_a_write_gets_503_and_can_be_sent_again(
     live, temporal_binary, tmp_path
 ):

@@ -60,6 +60,7 @@ def test_every_command_takes_json_and_as_and_every_write_sign_only(words):
     assert ("sign_only" in parameters) == (words in WRITES)
 
 
+@pytest.mark.slow
 async def test_each_verb_has_its_command(handoff, tmp_path):
     (tmp_path / "better.json").write_text(json.dumps(PACKET | {"context": "c"}))
     (tmp_path / "out.yaml").write_text("found: 2")

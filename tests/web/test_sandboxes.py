@@ -47,6 +47,7 @@ async def demo(live, person):
 
 
 @pytest.mark.on_both_databases
+@pytest.mark.slow
 async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live, person):
     ana = await person("ana")
     before = live.tenant.record()
@@ -73,6 +74,7 @@ async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live,
     assert "Nothing has finished yet" in await ana.reads("/?box=finished")
 
 
+@pytest.mark.slow
 async def test_the_cast_plays_every_part_that_the_visitor_does_not(demo):
     visitor = await demo()
     await visitor.enter()

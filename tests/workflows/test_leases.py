@@ -24,6 +24,7 @@ async def sent(live, **terms):
     )
 
 
+@pytest.mark.slow
 async def test_heartbeats_keep_a_lease_and_stay_out_of_the_handoffs_record(live):
     handoff = await sent(live, bounds=QUICK)
     async with (await live.client("reviewer").get(handoff.id)).take() as task:
@@ -33,6 +34,7 @@ async def test_heartbeats_keep_a_lease_and_stay_out_of_the_handoffs_record(live)
     assert handoff.status.events == 8
 
 
+@pytest.mark.slow
 async def test_work_that_is_dropped_is_offered_again_with_its_actions_and_then_escalated(live):
     handoff, attempts = await sent(live, bounds=QUICK, arbiter="pia", context={"order": 7}), []
     offers = live.client("reviewer").offers()

@@ -69,6 +69,7 @@ async def test_an_open_handoff_goes_on_through_a_rotation(sealed):
         assert (await finish(sealed, handoff, PATH[2:])).state == "verified"
 
 
+@pytest.mark.slow
 async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(sealed, caplog):
     handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:1])
     async with worker_with(sealed.service, NEW):
@@ -85,6 +86,7 @@ async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(se
     await sealed.reaches(handoff, "claimed")
 
 
+@pytest.mark.slow
 async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
     handoff = await sealed.do(sealed.tenant.creating())
     (ours,), (foreign,) = [await Sealing(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)]

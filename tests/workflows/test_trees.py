@@ -120,6 +120,7 @@ async def test_revoking_the_root_ends_every_workflow_and_cancels_every_task(live
     assert [each["state"] for each in results] == ["revoked"] * sum(widths)
 
 
+@pytest.mark.slow
 async def test_a_signal_that_waited_through_a_revocation_is_refused(live):
     tenant = live.tenant
     grant = await tenant.funded(100)
