@@ -38,7 +38,8 @@ async def _stopping_seconds(cast: Cast) -> float:
                     stopped_at.append(perf_counter())
 
     async def grow(sender: Client | Task, receivers: list[Client], levels: tuple[int, ...]) -> Task:
-        authority = {"allow": {"capabilities": "repo.read"}, "expires": "1h", "depth": len(levels)}
+        lasting = {"expires": f"{20 * (1 + len(levels))}m", "depth": len(levels)}
+        authority = {"allow": {"capabilities": "repo.read"}, **lasting}
         sent = await sender.delegate(to=receivers[0].name, goal="Wait", authority=authority)
         await cast.approve(sent)
         workers.create_task(work_on(await receivers[0].get(sent.id)))

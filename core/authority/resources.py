@@ -14,6 +14,8 @@ _EVERYTHING = "**"
 _DEFAULT_PORTS = {"ftp": 21, "http": 80, "https": 443, "ssh": 22, "ws": 80, "wss": 443}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(.*)")
 _HOST_AND_PORT = re.compile(r"([\w*~-]+(?:\.[\w*~-]+)*|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
+_STARRED_HOST = re.compile(r"//\*(?=[.:/])")
+_QUERY = re.compile("[?#]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _ENCODED = re.compile(r"%(?:2[ef5]|5c|[01][0-9a-f])", re.IGNORECASE)
 # Some servers drop the spaces, or all after the ";".
@@ -47,9 +49,9 @@ def resource_pattern(text: str) -> str:
         if text.startswith(("\u201c", "\u2018", "\u201e")):
             raise InvalidInput("is in curly quotes; use straight ones")
         pattern = _parse(text)
-        if _SCHEME.fullmatch(text) and re.search("[?#]", text):
+        if _SCHEME.fullmatch(text) and _QUERY.search(text):
             raise InvalidInput("has a query or a fragment, which is never compared; leave it out")
-        if "*" in re.sub(r"//\*(?=[.:/])", "", pattern.origin):
+        if "*" in _STARRED_HOST.sub("", pattern.origin):
             raise InvalidInput("has a star in its host; a host is * or starts with *.")
         if any(segment.count("*") > 1 for segment in pattern.base.segments):
             raise InvalidInput("has two stars in a segment; ** stands only as the last segment")
@@ -141,7 +143,7 @@ def _parse(text: str) -> _Resource:
         raise InvalidInput("holds a control character")
     origin, path = "", unicodedata.normalize("NFC", text)
     if uri := _SCHEME.fullmatch(path):
-        origin, path = _split_uri(uri[1].lower(), re.split("[?#]", uri[2], maxsplit=1)[0])
+        origin, path = _split_uri(uri[1].lower(), _QUERY.split(uri[2], maxsplit=1)[0])
     if "\\" in path:
         raise InvalidInput("holds a backslash; separate segments with /")
     if _ENCODED.search(path):
