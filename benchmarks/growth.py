@@ -86,7 +86,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
             probes = {f"list_{name}": partial(listing, *it) for name, it in _LISTS.items()} | {
                 "inbox": partial(_read_seconds, partial(browser.get, "/")),
                 "inbox_finished": partial(_read_seconds, partial(browser.get, "/?box=finished")),
-                "inbox_empty": partial(_read_seconds, partial(admins_browser.get, "/")),
+                "inbox_of_an_admin": partial(_read_seconds, partial(admins_browser.get, "/")),
             }
             yield Filled(stack, {"command": ours.command_seconds, **probes}, weight)
 

@@ -146,6 +146,14 @@ _PLAIN_WORDS = {
     "invalid-json-value": "is not JSON: use text, numbers, true, false, None, lists and dicts",
     "recursion_loop": str(limits.too_deep()),
 }
+_WITH_A_BOUND = {
+    "literal_error": "must be {expected}",
+    "too_long": "more than the limit of {max_length:,} items",
+    "too_short": "needs {min_length} or more items",
+    "string_too_long": "longer than the limit of {max_length:,} characters",
+    "less_than_equal": "must be at most {le}",
+    "greater_than_equal": "must be at least {ge}",
+}
 
 
 def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
@@ -153,8 +161,8 @@ def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
     location, cause = fault["loc"], fault.get("ctx", {}).get("error")
     if isinstance(cause, InvalidField):
         location += cause.location
-    if fault["type"] == "literal_error":
-        return location, f"must be {fault['ctx']['expected']}"
+    if words := _WITH_A_BOUND.get(fault["type"]):
+        return location, words.format(**fault["ctx"])
     return location, str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
 
 

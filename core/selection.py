@@ -50,10 +50,4 @@ class Selection(Frozen):
         authority, wanted = handoff.packet.authority, self.capability
         if self.amount and not (authority.money and self.amount.fits(authority.money)):
             return False
-        allowed = tuple(each for rule in authority.allow for each in rule.capabilities)
-        # Any two patterns are nested or apart.
-        return (
-            not wanted
-            or Names(allowed).matches(wanted)
-            or any(map(Names((wanted,)).matches, allowed))
-        )
+        return not wanted or any(rule.doing.overlaps(Names((wanted,))) for rule in authority.allow)

@@ -27,7 +27,7 @@ from .model import (
 from .placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
 from .refusals import Code, refuse
 from .text import listed, nearest, quoted
-from .written import Filled, NeverBlank, Whole, Written, fold
+from .written import Filled, NeverBlank, Whole, Written, fold, spelled_out
 
 ParameterName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 Values = dict[ParameterName, OneChoice]
@@ -52,9 +52,7 @@ class Parameter(Filled):
     @model_validator(mode="before")
     @classmethod
     def _is_spelled_out(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping | Parameter):
-            raise InvalidInput("write it like {example: shop} or {default: shop}")
-        return data
+        return spelled_out(data, "{example: shop} or {default: shop}")
 
     @model_validator(mode="after")
     def _can_be_tried(self) -> Self:

@@ -56,6 +56,13 @@ class Filled(Written):
         return data
 
 
+def spelled_out(data: Any, example: str) -> Any:
+    """For a model in which a bare value could be meant for more than one key."""
+    if not isinstance(data, Mapping | Written):
+        raise InvalidInput(f"write it like {example}")
+    return data
+
+
 def _unknown_key(key: str, known: list[str]) -> str:
     if guess := nearest(key, known):
         return f"unknown key; did you mean {quoted(guess)}?"

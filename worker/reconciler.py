@@ -8,7 +8,6 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import count
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -21,7 +20,7 @@ from ..workflows.signals import REVIEW, running_on
 _log = logging.getLogger(__name__)
 _SETTLING = timedelta(seconds=5)  # Temporal's lists run a little behind
 _PATIENCE = timedelta(seconds=10)
-_IN_FULL_EVERY = 20  # turns, since two differences can cancel out in the counts
+_BY_COUNTS_ALONE = 19  # turns in a row, since two differences can cancel out
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,16 @@ class Reconciler:
     """In seconds."""
 
     async def run(self) -> None:
-        for turn in count():
+        turns_left = 0
+        while True:
             try:
-                if turn % _IN_FULL_EVERY == 0 or not await self._counts_agree():
+                if turns_left and await self._counts_agree():
+                    turns_left -= 1
+                else:
                     await self.reconcile()
+                    turns_left = _BY_COUNTS_ALONE
             except (LedgerError, RPCError) as error:
+                turns_left = 0
                 _log.warning("Cannot compare Temporal with the ledger: %s", error)
             await asyncio.sleep(self.every)
 

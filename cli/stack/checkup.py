@@ -30,6 +30,7 @@ from .settings import Settings
 from .temporal_client import address_in, reach, require_search_attributes, using
 
 _LOG_SECONDS = 3  # it is to follow within one
+_HISTORIES = 100
 
 
 class Finding(NamedTuple):
@@ -97,20 +98,20 @@ async def _temporal(home: Home, settings: Settings) -> str:
 
 
 async def _require_payload_key(temporal: Temporal, queue: str) -> None:
-    """The oldest open workflow is the last to need an old key."""
+    """The oldest workflow that is sealed is the last to need an old key."""
     running = [each async for each in temporal.list_workflows(running_on(queue))]
-    if not running:
-        return
-    oldest = min(running, key=lambda each: each.start_time)
-    async for event in temporal.get_workflow_handle(oldest.id).fetch_history_events():
-        if event.HasField("marker_recorded_event_attributes"):  # only a worker writes one
-            written = event.marker_recorded_event_attributes.details["result"].payloads
-            codec = temporal.data_converter.payload_codec
-            if any(map(is_sealed, await codec.decode(written) if codec else written)):
-                raise CannotRun(
-                    f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {oldest.id}."
-                    " Put its key back, or terminate the workflows that began under it."
-                )
+    codec = temporal.data_converter.payload_codec
+    for workflow in sorted(running, key=lambda each: each.start_time)[:_HISTORIES]:
+        events = temporal.get_workflow_handle(workflow.id).fetch_history_events()
+        markers = [each.marker_recorded_event_attributes async for each in events]
+        # Only a worker writes a marker. Anyone could send a signal that looks sealed.
+        sealed = [it for each in markers for it in each.details["result"].payloads if is_sealed(it)]
+        if any(map(is_sealed, await codec.decode(sealed) if codec else sealed)):
+            raise CannotRun(
+                f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {workflow.id}."
+                " Put its key back, or terminate the workflows that began under it."
+            )
+        if sealed:
             return
 
 

@@ -190,9 +190,11 @@ def read_named_file(variable: str, path: Path | str) -> bytes:
 def _refuse_misspellings(strictly: bool) -> None:
     """Or the default would apply in silence."""
     known = [name.upper() for name in (*Settings.model_fields, *(f"{s}_file" for s in _SECRETS))]
-    for variable in os.environ:
+    for variable, value in os.environ.items():
         prefix, _, name = variable.upper().partition("_")
         if prefix != "HANDOFF" or name in known or _NOT_THE_SERVICES.fullmatch(name):
+            continue
+        if name.endswith("PORT") and value.startswith(("tcp://", "udp://")):  # Kubernetes again
             continue
         if meant := get_close_matches(name, known, 1, cutoff=0.6 if strictly else 0.8):
             raise InvalidInput(f"{visible(variable)} is no setting. Is it HANDOFF_{meant[0]}?")

@@ -29,7 +29,8 @@ class Guard:
 
     @property
     def authority(self) -> Authority:
-        return self._gate.link.authority
+        """A copy, since every guard of its link shares the mappings in it."""
+        return Authority.of(self._gate.link.authority.plain())
 
     async def require(
         self,

@@ -32,3 +32,7 @@ class Names(Patterns):
 
     def matches(self, value: str) -> bool:
         return value in self._exact or value.startswith(self._prefixes)
+
+    def overlaps(self, other: "Names") -> bool:
+        """Any two patterns are nested or apart."""
+        return any(map(self.matches, other.patterns)) or any(map(other.matches, self.patterns))

@@ -71,18 +71,13 @@ def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
         amount = rule.max_amount
         if amount and not any(amount.fits(other.max_amount) for other in narrower.allow):
             yield Facet.AMOUNT
-        rivals = [other for other in narrower.allow if _overlap(rule, other)]
+        rivals = [other for other in narrower.allow if rule.doing.overlaps(other.doing)]
         as_free = [other for other in rivals if not any(loose_arguments(rule, other))]
-        tighter = (it for it in rivals if not any(_overlap(it, other) for other in as_free))
+        tighter = (
+            it for it in rivals if not any(it.doing.overlaps(other.doing) for other in as_free)
+        )
         if next(tighter, None) or (rule.arguments and not rivals):
             yield Facet.ARGUMENTS
-
-
-def _overlap(one: Rule, other: Rule) -> bool:
-    """Any two name patterns are nested or apart."""
-    return any(map(one.doing.matches, other.capabilities)) or any(
-        map(other.doing.matches, one.capabilities)
-    )
 
 
 def _entries(authority: Authority, facet: Facet) -> list[Entry]:

@@ -1,7 +1,6 @@
 """The policy as people write it. The signed form is the same, normalised and with its version."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -26,7 +25,7 @@ from ..money import Amount, Money
 from ..quotes import Registers
 from ..text import quoted, visible
 from ..times import Duration, duration, span
-from ..written import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written
+from ..written import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written, spelled_out
 from .login import Login
 
 Judged = Literal["handoffs", "actions"]
@@ -50,12 +49,6 @@ def _rate(value: Any) -> Rate:
         raise InvalidInput("a rate of 0 lets nothing through; use deny, with a reason")
     window = duration(f"1 {parts[2]}" if parts[2].isalpha() else parts[2])
     return Rate(int(parts[1]), int(window.total_seconds()))
-
-
-def _spelled_out(data: Any, example: str) -> Any:
-    if not isinstance(data, Mapping | Filled):
-        raise InvalidInput(f"write it like {example}")
-    return data
 
 
 def _not_empty(items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -113,7 +106,7 @@ class Range(Filled):
     @model_validator(mode="before")
     @classmethod
     def _says_which_end(cls, data: Any) -> Any:
-        return _spelled_out(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
+        return spelled_out(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
 
     @model_validator(mode="after")
     def _holds_something(self) -> Self:
@@ -154,7 +147,7 @@ class Demand(Filled):
     def _is_spelled_out(cls, data: Any) -> Any:
         if isinstance(data, dict) and isinstance(data.get("group"), list):
             raise InvalidField(("group",), "takes one group; to need both, write a rule for each")
-        return _spelled_out(data, "{count: 2, group: finance}")
+        return spelled_out(data, "{count: 2, group: finance}")
 
 
 class DeviceDemand(Filled):
@@ -166,7 +159,7 @@ class DeviceDemand(Filled):
     @model_validator(mode="before")
     @classmethod
     def _is_spelled_out(cls, data: Any) -> Any:
-        return _spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
+        return spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
 
 
 _Snake = BeforeValidator(_snake)
@@ -222,7 +215,7 @@ class ApproverLimit(Filled):
     @model_validator(mode="before")
     @classmethod
     def _is_a_mapping(cls, data: Any) -> Any:
-        return _spelled_out(data, "{up_to: 500.00 USD}")
+        return spelled_out(data, "{up_to: 500.00 USD}")
 
 
 _Rules = Annotated[tuple[PolicyRule, ...], OneOrMany, Field(max_length=limits.RULES)]

@@ -14,4 +14,4 @@ async def test_ten_times_a_limit_is_refused_for_its_size(service, limit):
     async with httpx2.AsyncClient(base_url=service.url, trust_env=False) as http:
         answer = await http.post(path, content=body)
     assert answer.status_code in (400, 413)
-    assert re.search("limit of|at most|less than", answer.json()["detail"]), answer.text[:300]
+    assert re.search("limit of|at most", answer.json()["detail"]), answer.text[:300]

@@ -172,6 +172,12 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
     assert "Restore them" in faults(1)["keys"]
 
 
+def test_what_kubernetes_says_of_a_service_is_no_wrong_setting(monkeypatch):
+    for name in ("PORT", "PORT_8400_TCP"):
+        monkeypatch.setenv(f"HANDOFF_API_{name}", "tcp://10.0.0.1:8400")
+    assert read_settings(strictly=True).port == 8400
+
+
 def test_the_doctor_says_whether_a_payload_key_may_be_dropped(tmp_path):
     old, new = (b64encode(letter * 32).decode() for letter in (b"o", b"n"))
     with up(HANDOFF_PAYLOAD_KEYS=old):

@@ -180,7 +180,7 @@ async def test_a_quote_that_is_cut_short_or_malformed_gets_a_clear_error(tenant,
     for bad in (*(message[:end] for end in range(len(message))), message + b"\0", message[1:]):
         with pytest.raises(NotVerified):
             check(bad)
-    with pytest.raises(InvalidInput, match="at most 512"):
+    with pytest.raises(InvalidInput, match="limit of 512"):
         type(good).of(good.plain() | {"message": "A" * 10**6})
     with pytest.raises(InvalidInput, match="Cannot use the TPM"):
         Tpm(f"{tpm.tcti}.gone").attestation_key()

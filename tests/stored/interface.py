@@ -18,7 +18,8 @@ from pydantic import BaseModel
 from handoff_workbench.api.app import build_app
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.main import build
-from handoff_workbench.cli.stack.settings import Settings
+from handoff_workbench.cli.stack.settings import _SECRETS, Settings
+from handoff_workbench.client.home import ELSEWHERE
 from handoff_workbench.integrations.mcp import server_for
 
 STORED = Path(__file__).with_name("interface")
@@ -53,7 +54,14 @@ def commands():
         for each in named:
             for flag in (*each.opts, *each.secondary_opts):
                 yield f"handoff {words} {flag}{'' if each.is_flag else ' VALUE'}"
+        for each in command.params:
+            choices = getattr(each.type, "choices", ())
+            yield from (f"handoff {words} {each.opts[0]} may be {it}" for it in choices)
+            if each.default:
+                yield f"handoff {words} {each.opts[0]} is {each.default} unless given"
     yield from (f"HANDOFF_{name.upper()}" for name in Settings.model_fields)
+    yield from (f"HANDOFF_{name.upper()}_FILE" for name in _SECRETS)
+    yield from ("HANDOFF_HOME", *ELSEWHERE)
 
 
 def routes():
@@ -100,6 +108,9 @@ def _of_value(name, value):
     ours = [each for each in value.__mro__ if each.__module__.startswith("handoff_workbench")]
     if issubclass(value, Exception):
         yield from (f"{name} is a {each.__name__}" for each in value.__mro__[1:-3])
+    if issubclass(value, BaseModel):
+        fields = value.model_fields
+        yield f"{name} requires [{', '.join(it for it in fields if fields[it].is_required())}]"
     for member in _members(value, ours):
         found = getattr(value, member, None)
         is_call = inspect.isfunction(found) or inspect.ismethod(found)
@@ -155,9 +166,8 @@ def _of_schema(name, schema):
 
 def _brief(schema):
     def bare(it):
-        if "$ref" in it:
-            return it["$ref"].rpartition("/")[2]
-        return {key: value for key, value in it.items() if key not in _PROSE}
+        kept = {key: value for key, value in it.items() if key not in _PROSE}
+        return kept["$ref"].rpartition("/")[2] if kept.keys() == {"$ref"} else kept
 
     return json.dumps(json.loads(json.dumps(schema), object_hook=bare), sort_keys=True)
 
