@@ -10,6 +10,7 @@ import json
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import mcp
 import typer.main
@@ -55,7 +56,7 @@ def commands():
             for flag in (*each.opts, *each.secondary_opts):
                 yield f"handoff {words} {flag}{'' if each.is_flag else ' VALUE'}"
         for each in command.params:
-            choices = getattr(each.type, "choices", ())
+            choices = _choices_of(each.type_descriptor.annotation)
             yield from (f"handoff {words} {each.opts[0]} may be {it}" for it in choices)
             if each.default:
                 yield f"handoff {words} {each.opts[0]} is {each.default} unless given"
@@ -95,6 +96,14 @@ PARTS = (python, frameworks, commands, routes, tools)
 def promised(part):
     file = STORED / f"{part.__name__}.txt"
     return set(file.read_text(encoding="utf-8").splitlines()) if file.exists() else set()
+
+
+def _choices_of(kind):
+    if inspect.isclass(kind) and issubclass(kind, Enum):
+        return [each.value for each in kind]
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    return [each for inner in get_args(kind) for each in _choices_of(inner)]
 
 
 def _of_value(name, value):
