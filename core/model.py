@@ -149,7 +149,7 @@ _PLAIN_WORDS = {
 _WITH_A_BOUND = {
     "literal_error": "must be {expected}",
     "too_long": "more than the limit of {max_length:,} items",
-    "too_short": "needs {min_length} or more items",
+    "too_short": "must list at least {min_length}",
     "string_too_long": "longer than the limit of {max_length:,} characters",
     "less_than_equal": "must be at most {le}",
     "greater_than_equal": "must be at least {ge}",
