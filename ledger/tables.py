@@ -258,7 +258,7 @@ actions = Table(
     Column("due", Text),
     *_text("link", "guard", "holder", "giver", "principal", "state", "body"),
     Index("actions_in_order", "tenant", "position"),
-    Index("actions_by_link", "link", "position"),
+    Index("actions_by_link", "link", "tenant", "position"),
     Index("actions_by_state", "tenant", "state", "position"),
     Index("actions_by_due", "due"),
 )
@@ -278,7 +278,7 @@ reports = Table(
     _tenant(),
     Column("position", BigInteger, primary_key=True),
     *_text("link", "subject", "guard", "at"),
-    Index("reports_by_link", "link", "position"),
+    Index("reports_by_link", "link", "tenant", "position"),
 )
 
 rate_uses = Table(
@@ -307,7 +307,7 @@ answers = Table(
     _tenant(),
     Column("digest", Text, primary_key=True),
     *_text("signer", "keep_until", "outcome"),
-    Index("answers_by_age", "keep_until"),
+    Index("answers_by_age", "tenant", "keep_until"),
 )
 
 refusals = Table(

@@ -29,7 +29,9 @@ def list_actions(
 ) -> Page[ActionRecord]:
     query = _readable(reader).filter_by(**given({"link": link}))
     if states:
-        query = query.where(actions.c.state.in_(states))
+        # The sum keeps SQLite from choosing the index of states over that of the link.
+        state = actions.c.state + "" if link else actions.c.state
+        query = query.where(state.in_(states))
     rows, frame = page_of(db, reader, actions, query, paging)
     items = tuple(ActionRecord.model_validate_json(row.body) for row in rows)
     return Page[ActionRecord](items=items, **frame)

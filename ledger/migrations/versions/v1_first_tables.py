@@ -173,10 +173,10 @@ def upgrade() -> None:
     op.create_index("links_transfers", "links", ["parent", "is_transfer"])
     op.create_index("links_open", "links", ["tenant", "is_open"])
     op.create_index("actions_in_order", "actions", ["tenant", "position"])
-    op.create_index("actions_by_link", "actions", ["link", "position"])
+    op.create_index("actions_by_link", "actions", ["link", "tenant", "position"])
     op.create_index("actions_by_state", "actions", ["tenant", "state", "position"])
     op.create_index("actions_by_due", "actions", ["due"])
-    op.create_index("reports_by_link", "reports", ["link", "position"])
+    op.create_index("reports_by_link", "reports", ["link", "tenant", "position"])
     op.create_index("rate_uses_by_agent", "rate_uses", ["tenant", "agent", "until"])
     op.create_index("grants_by_expiry", "grants", ["state", "expires"])
     op.create_index("grants_by_holder", "grants", ["tenant", "holder", "position"])
@@ -188,7 +188,7 @@ def upgrade() -> None:
     op.create_index(
         "parties_by_identity", "parties", ["tenant", "identity", "receives", "state", "position"]
     )
-    op.create_index("answers_by_age", "answers", ["keep_until"])
+    op.create_index("answers_by_age", "answers", ["tenant", "keep_until"])
 
 
 def _of_tenant(table: str, primary_key: list[str], *items: Any) -> None:
