@@ -72,7 +72,7 @@ async def test_a_command_shows_in_metrics_logs_and_the_packets_trace_but_its_con
     async def spans():
         sent = [ExportTraceServiceRequest.FromString(each.sent) for each in running.collector.got]
         all_ = [s for it in sent for r in it.resource_spans for c in r.scope_spans for s in c.spans]
-        return len(all_) >= 4 and all_
+        return len(all_) >= 3 and all_  # a repeat has none
 
     ours = await eventually(spans)
     parents = {(each.trace_id.hex(), each.parent_span_id.hex()) for each in ours}

@@ -1,5 +1,6 @@
+import asyncio
 import shutil
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -46,7 +47,8 @@ async def window(chromium):
 
     yield new
     for each in opened:
-        await each.page.context.close()
+        with suppress(TimeoutError):  # Chromium may never answer; it ends with the module
+            await asyncio.wait_for(each.page.context.close(), 20)
     assert [fault for each in opened for fault in each.faults] == []
 
 

@@ -107,6 +107,15 @@ async def test_one_builds_another_approves_by_passkey_and_a_third_completes(live
     await omar.sees("Receipt", role="heading")
 
 
+async def test_what_is_typed_before_the_builders_script_has_loaded_is_judged(browser_of):
+    ana, held = await browser_of("ana"), asyncio.Queue()
+    await ana.page.route("**/builder.js*", lambda route: held.put_nowait(route))
+    await ana.press("New handoff", role="link")
+    await ana.fill({"Goal": "List the licences", "Receiver": "pai", "Resources": "repo://acme/**"})
+    await (await held.get()).continue_()
+    await ana.sees("Is it pia?")
+
+
 async def test_a_stale_page_approves_nothing(live, browser_of):
     tenant, omar = live.tenant, await browser_of("omar")
     handoff = await live.do(tenant.creating())

@@ -9,6 +9,10 @@ const url = `${document.body.dataset.base}/build`;
 const memory = `builder ${location.href} ${form.elements.shown.value}`;
 let timer, judging;
 
+function isChanged(field) {
+  return field.type !== "checkbox" && field.value !== field.defaultValue;
+}
+
 function typed() {
   sessionStorage.setItem(memory, new URLSearchParams(new FormData(form)));
   clearTimeout(timer);
@@ -67,4 +71,6 @@ if (sessionStorage.getItem(memory)) {
   const fields = new FormData();
   for (const pair of new URLSearchParams(sessionStorage.getItem(memory))) fields.set(...pair);
   await redraw(fields);
+} else if ([...form.querySelectorAll("input, textarea")].some(isChanged)) {
+  typed(); // before this script had loaded
 }
