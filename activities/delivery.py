@@ -18,6 +18,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core.destinations import Attempt, Channel, Target
+from ..core.hosts import LOOPBACK_HOSTS
 from ..ledger import Ledger, destinations
 from ..ledger.destinations import Delivery
 from . import messages
@@ -27,7 +28,6 @@ ATTEMPTS = 42
 AT_ONCE = 32
 _log = logging.getLogger(__name__)
 _THREADS = ThreadPoolExecutor(AT_ONCE)  # so that a silent mail server takes none of the shared ones
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class MailServer:
         else:
             server = smtplib.SMTP(self.host, self.port, timeout=PATIENCE)
         with server:
-            if not self.tls_first and self.host not in _LOOPBACK:
+            if not self.tls_first and self.host not in LOOPBACK_HOSTS:
                 server.starttls(context=ssl.create_default_context())
             if self.user:
                 server.login(self.user, self.password)
@@ -121,7 +121,7 @@ async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
         async with (
             asyncio.timeout(PATIENCE),
             httpx2.AsyncClient(
-                verify=tls, trust_env=target.where not in _LOOPBACK, timeout=None
+                verify=tls, trust_env=target.where not in LOOPBACK_HOSTS, timeout=None
             ) as http,
             http.stream("POST", target.address, content=body, headers=headers) as response,
         ):

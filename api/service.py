@@ -22,7 +22,7 @@ class Service:
     keyring: Keyring
     engine: Engine
     rate: RateLimit
-    patience: float
+    outcome_wait: float
     """How many seconds a request waits for an outcome before it is answered 202."""
     origin: str
     """Where people reach its pages."""

@@ -129,8 +129,10 @@ async def _by_signal(service: Service, batch: Batch, packet: Packet) -> tuple[Ou
     first, digests = batch.first, [each.digest for each in batch.submissions]
     with service.ledger.wakeups.watch((first.tenant, first.venue)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
-        await watch.change(at_most=service.patience)
-        found = await _stored(service, first.tenant, first.signer, digests, watch, service.patience)
+        await watch.change(at_most=service.outcome_wait)
+        found = await _stored(
+            service, first.tenant, first.signer, digests, watch, service.outcome_wait
+        )
     return tuple(
         found.get(each.digest) or Outcome.for_(each, Verdict.PENDING) for each in batch.submissions
     )

@@ -10,8 +10,9 @@ from typing import TypeVar
 import typer
 
 from ..client import Client, Handoff
+from ..client.client import withholding
+from ..client.errors import Unsent
 from ..client.home import Home
-from ..client.unsent import Unsent, withholding
 from ..core.batch import Batch
 from ..core.replies import Status
 from .describing import progress

@@ -6,14 +6,14 @@ GROUPS = {
     "authority": "Try authority files, offline.",
     "policy": "The tenant's rules on what needs whose approval.",
     "template": "Authority templates for packets to start from.",
-    "notify": "Where people hear of what waits for them.",
+    "destination": "Where notices go, so that people hear of what waits for them.",
     "trust": "The root public keys.",
 }
 
 COMMANDS = {
     # Getting started
     "up": ("service.up", "Run Temporal, the worker, the API and the pages here."),
-    "login": ("login.login", "Print a one-time link that signs you in to the pages."),
+    "sign-in": ("sign_in.sign_in", "Print a one-time link that signs you in to the pages."),
     "quickstart": ("quickstart.quickstart", "Set up two agents and files to edit."),
     "demo": ("demo.demo", "Run a whole handoff and six refusals on a throwaway stack."),
     "lab": ("lab.lab", "Run eight scenarios on a throwaway stack, and write their traces."),
@@ -23,9 +23,9 @@ COMMANDS = {
     "invitations": ("joining.invitations", "List the links and codes that can still be used."),
     "uninvite": ("joining.uninvite", "End the open links and codes for a name."),
     "join": ("joining.join", "Make a key on this machine, and join a service with a code."),
-    "notify set": ("notify.set_destination", "Send notices to a webhook, Slack or a mail address."),
-    "notify list": ("notify.list_destinations", "List the destinations, and how each last fared."),
-    "notify remove": ("notify.remove_destination", "Stop sending notices to one."),
+    "destination set": ("destinations.set_destination", "Send notices by webhook, Slack or mail."),
+    "destination list": ("destinations.list_destinations", "List them, with how each last fared."),
+    "destination remove": ("destinations.remove_destination", "Stop sending notices to one."),
     # Identities and grants
     "identity add": ("identities.add_identity", "Make a key on this machine, and enrol it."),
     "identity new": ("identities.new_identity", "Make a key for an admin elsewhere to enrol."),
@@ -43,7 +43,7 @@ COMMANDS = {
     # The policy and templates
     "policy set": ("policy.set_policy", "Put a policy file in force."),
     "policy show": ("policy.show_policy", "Print the policy in force."),
-    "policy explain": ("policy.explain", "Say which rule decides a packet or an action, and why."),
+    "policy explain": ("explain.explain", "Say which rule decides a packet or an action, and why."),
     "template set": ("templates.set_template", "Add a version of a template."),
     "template list": ("templates.list_templates", "List the templates."),
     "template show": ("templates.show_template", "Print a template."),
@@ -54,8 +54,8 @@ COMMANDS = {
     "verify": ("sender.verify", "Accept the result, and get the receipt."),
     "rework": ("sender.rework", "Send the result back, and offer the handoff again."),
     "cancel": ("sender.cancel", "End a handoff, in any open state."),
-    "report-change": ("packets.report_change", "Say that a source of facts has a new revision."),
-    "schema": ("packets.schema", "Write the JSON Schema of a packet, or of another format."),
+    "report-change": ("sources.report_change", "Say that a source of facts has a new revision."),
+    "schema": ("schemas.schema", "Write the JSON Schema of a packet, or of another format."),
     # The approver
     "approve": ("approver.approve", "See what a handoff or action asks for, and sign that."),
     "request-changes": ("approver.request_changes", "Send it back to be revised."),

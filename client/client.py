@@ -12,7 +12,6 @@ from ..core.keys import SigningKey
 from ..core.lifecycle import State
 from ..core.model import valid_action_id, valid_label, valid_link_id
 from ..core.replies import CallReport, Page, Status, Tree
-from ..core.trust import Trust
 from ..core.work import WorkRecord
 from .acknowledgements import Acknowledgements
 from .action import Action
@@ -61,11 +60,11 @@ class Client(Sender, TeamWork, Evidence):
         self.name, key = (
             (name, signing_key) if name and signing_key else place.key(name, key_file, passphrase)
         )
-        self._connection = Connection(url, Signer(trust.tenant, self.name, key), timeout)
+        connection = Connection(url, Signer(trust.tenant, self.name, key), timeout)
         if kept := place.acknowledgements(self.name):
-            self._connection.acknowledgements = Acknowledgements(kept, trust)
+            connection.acknowledgements = Acknowledgements(kept, trust)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
-        self._session = Session(self._connection, trust, Tpm(tpm) if tpm else None)
+        self._session = Session(connection, trust, Tpm(tpm) if tpm else None)
 
     async def __aenter__(self) -> Self:
         return self
@@ -179,13 +178,21 @@ class Client(Sender, TeamWork, Evidence):
         finally:
             await guard.close()
 
-    @classmethod
-    def _over(cls, connection: Connection, trust: Trust) -> Self:
-        """With no home, for the service's own use."""
-        client = cls.__new__(cls)
-        client.name, client._connection = connection.signer.name, connection
-        client._session = Session(connection, trust)
-        return client
+    @property
+    def _connection(self) -> Connection:
+        return self._session.connection
+
+
+def client_over(session: Session) -> Client:
+    """With no home, for the service's own use."""
+    client = Client.__new__(Client)
+    client.name, client._session = session.signer.name, session
+    return client
+
+
+def withholding(client: Client) -> Client:
+    """Its writes raise `Unsent`. It borrows the connections of `client`, so close only that."""
+    return client_over(client._session.withholding())
 
 
 def _states(state: str | Iterable[str]) -> list[str]:

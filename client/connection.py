@@ -6,21 +6,23 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from copy import copy
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import httpx2
 from pydantic import ValidationError
 
-from ..core.batch import Request, SignedCommand, require_within_limits
+from ..core.batch import Request, SignedCommand, open_request, require_within_limits
 from ..core.errors import InvalidInput
+from ..core.hosts import LOOPBACK_HOSTS
 from ..core.model import Frozen, Reply, explained
 from ..core.outcomes import Outcome
 from ..core.refusals import Refused
 from ..core.replies import Outcomes, Page, Problem, Token
 from ..core.text import quoted, visible
 from .acknowledgements import Acknowledgements
-from .errors import Unreachable
+from .errors import Unreachable, Unsent
 from .signer import Signer, now
 
 M = TypeVar("M", bound=Frozen)
@@ -45,6 +47,7 @@ class Connection:
         self._token: Token | None = None
         self.acknowledgements: Acknowledgements | None = None
         self._http = http_client(url, transport)
+        self._withholds = False
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -55,9 +58,17 @@ class Connection:
         twin._token, twin.acknowledgements = self._token, self.acknowledgements
         return twin
 
+    def withholding(self) -> "Connection":
+        """Over the same sockets. It reads as usual, and its first write raises `Unsent`."""
+        same = copy(self)
+        same._withholds = True
+        return same
+
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
         request, give_up = checked_request(commands), None
+        if self._withholds:
+            raise Unsent(open_request(request), self.url)
         while (response := await self._request("POST", "/v1/commands", request)).status_code == 202:
             outcomes = self._parse(response, Outcomes).outcomes
             give_up = give_up or time.monotonic() + self._timeout
@@ -209,7 +220,7 @@ def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) ->
         verify=httpx2.create_ssl_context()
         if url.startswith("https:")
         else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+        trust_env=httpx2.URL(url).host not in LOOPBACK_HOSTS,
     )
 
 

@@ -6,6 +6,7 @@ from ..core.errors import HandoffError
 
 if TYPE_CHECKING:
     from ..core.action import ActionRecord
+    from ..core.batch import Batch
     from ..core.replies import Status
 
 
@@ -44,7 +45,7 @@ class OutcomeUnknown(HandoffError):
 class NothingHappened(Exception):
     """A tool or its check raises this when the effect did not happen and no longer can."""
 
-    fresh = True
+    _fresh = True
     """False once it has left a guarded tool: it says nothing about a tool that called that one."""
 
 
@@ -68,3 +69,10 @@ class Pending(HandoffError):
             f"This call is pending, as {self.action.id}, and has not run. A person must approve it"
             f" (handoff approve {self.action.id}). Make the same call again later."
         )
+
+
+class Unsent(Exception):
+    """A client that withholds its writes has signed one."""
+
+    def __init__(self, batch: "Batch", url: str) -> None:
+        self.batch, self.url = batch, url

@@ -27,6 +27,9 @@ class Session:
     def background(self) -> Background:
         return Background(self.connection.twin())
 
+    def withholding(self) -> "Session":
+        return Session(self.connection.withholding(), self.trust, self._tpm)
+
     async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
         """Of the registers that any rule may want of that party, if there is a TPM to ask."""
         if self._tpm is None:

@@ -39,7 +39,7 @@ def _invited(
     if command.identity != signer.name:
         require_admin(signer, "invite another")
     elif command.replacing:  # so that a tenant always keeps an admin
-        advice = "Ask another admin; or add a key with `handoff login`, and revoke the lost one."
+        advice = "Ask another admin; or add a key with `handoff sign-in`, and revoke the lost one."
         raise refuse(Code.NOT_ALLOWED, "nobody replaces their own keys by an invitation", advice)
     member = require_member(command.identity, "one invited", standing)
     if member.kind is Kind.AGENT and not command.replacing:

@@ -76,7 +76,7 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             require_admin(signer, "remove a destination")
             if standing.head is None:
                 detail = f"there is no destination {name}"
-                raise refuse(Code.NOT_FOUND, detail, "`handoff notify list` shows them.")
+                raise refuse(Code.NOT_FOUND, detail, "`handoff destination list` shows them.")
             return events.DestinationRemoved(type="destination_removed", name=name)
     raise ValueError(f"{command.verb} is not a command of the registry")
 

@@ -42,12 +42,12 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
             mend = "No browser has one. Use `handoff approve`."
         raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", mend)
     if "passkey" in demands and not key.is_passkey:
-        mend = "Make one with `handoff login`, and approve in the browser."
+        mend = "Make one with `handoff sign-in`, and approve in the browser."
         raise refuse(Code.WEAK_KEY, f"{of} a passkey", mend)
     if "admin_signed" in demands and command.signer_key in signer.self_signed:
         mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
         if key.id in signer.browser_keys:
-            mend = f"Have an admin run `handoff login {signer.name}`, and open that link."
+            mend = f"Have an admin run `handoff sign-in {signer.name}`, and open that link."
         raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
 
 

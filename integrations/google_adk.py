@@ -58,7 +58,7 @@ class Team(BaseTeam[LlmAgent]):
     async def _open(self, name: str, agent: LlmAgent, stored: str | None) -> "_Conversation":
         checked = agent.clone(
             {
-                "sub_agents": [self._stand_in(each) for each in self.file.receivers(name)],
+                "sub_agents": [self._stand_in(each) for each in self._file.receivers(name)],
                 "before_model_callback": [_none_hosted, *agent.canonical_before_model_callbacks],
                 "before_tool_callback": [*agent.canonical_before_tool_callbacks, _checked],
                 "after_tool_callback": [_stopping, *agent.canonical_after_tool_callbacks],

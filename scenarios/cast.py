@@ -5,8 +5,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from ..client import Authority, Client, Handoff, SigningKey
+from ..client.client import client_over
 from ..client.connection import Connection
 from ..client.home import Home
+from ..client.session import Session
 from ..client.signer import Signer
 from ..core.ids import grant_id
 from ..core.trust import Trust
@@ -48,7 +50,7 @@ class Stage:
         return Connection(self.url, self.signer(name), timeout=60)
 
     def client(self, name: str) -> Client:
-        return Client._over(self.connection(name), self.trust)
+        return client_over(Session(self.connection(name), self.trust))
 
     def grant_from(self, principal: str) -> str:
         """The id of what `endow` had that person grant to triage."""

@@ -97,7 +97,7 @@ def still_running(processes):
 
 def code_blocks(page):
     text = (ROOT / page).read_text(encoding="utf-8")
-    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return re.findall(r"^ *```(\w+)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
 
 
 def handoff_id_in(text):

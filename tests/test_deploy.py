@@ -86,7 +86,7 @@ def test_compose_is_valid_keeps_to_loopback_and_has_no_default_secret(monkeypatc
 
 def test_the_chart_is_valid_and_has_no_default_secret(tmp_path, monkeypatch):
     more = {"ingress.enabled": "true", "ingress.tlsSecret": "tls", "filesSecret": "files"}
-    more |= {"env.HANDOFF_TEMPORAL_TLS": "true", "env.HANDOFF_MOST_REQUESTS": "2000000"}
+    more |= {"env.HANDOFF_TEMPORAL_TLS": "true", "env.HANDOFF_MAX_REQUESTS": "2000000"}
     for values in (VALUES, VALUES | more):
         (tmp_path / "all.yaml").write_text(text := helm(**values).stdout)
         said = run(f"{program('kubernetes-validate')} --strict all.yaml", cwd=tmp_path).stdout

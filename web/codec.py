@@ -20,8 +20,8 @@ from ..core import limits
 from ..core.errors import InvalidInput
 from ..core.refusals import Code, refuse
 from ..core.registry import Role
+from .sessions import signed_in
 from .site import Site
-from .visit import signed_in
 
 CODEC = "/codec"
 _MOST = 8 * limits.MIB

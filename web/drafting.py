@@ -11,8 +11,11 @@ import httpx2
 from sqlalchemy import Connection
 
 from ..client import Client
+from ..client.client import client_over
+from ..client.connection import Connection as Line
+from ..client.errors import Unsent
+from ..client.session import Session
 from ..client.signer import TOKEN_LIFE, Signer, now
-from ..client.unsent import Unsent, Withholding
 from ..core.batch import Batch, SignedCommand
 from ..core.keys import PublicKey
 from ..core.policy import Policy
@@ -38,10 +41,10 @@ class Absent:
 async def drafted(visit: Visit, work: Callable[[Client], Awaitable[object]]) -> Batch:
     """The first command that `work` would send as the visitor."""
     site, signer = visit.site, Signer(visit.reader.tenant, visit.me.name, Absent(visit.key))
-    connection = Withholding(site.api_url, signer, 5, httpx2.ASGITransport(site.api))
+    connection = Line(site.api_url, signer, 5, httpx2.ASGITransport(site.api)).withholding()
     connection._token, trust, policy = await visit.read(_footing, visit)
     try:
-        async with Client._over(connection, trust) as client:
+        async with client_over(Session(connection, trust)) as client:
             await work(client)
     except Unsent as unsent:
         require_fit_key(policy, visit.me, unsent.batch.first)  # before a passkey is asked for

@@ -12,8 +12,9 @@ from .forms import posted
 from .new_keys import NewKey
 from .rendering import render
 from .sandboxes import VISITOR, TheSandboxes
+from .sessions import not_signed_in, open_session, signed_in
 from .site import TheSite
-from .visit import SANDBOX, Visit, not_signed_in, open_session, owner_name, sandbox_of, signed_in
+from .visit import SANDBOX, Visit, owner_name, sandbox_of
 
 router, front_door = APIRouter(), APIRouter()
 

@@ -26,9 +26,9 @@ from ..ledger.locks import lock_tenant
 from ..ledger.lookups import Stored
 from .provider import Attempt, Provider, Visitor, turned_down
 from .rendering import render
+from .sessions import cookie, open_session, set_cookie
 from .sign_in import counted, page_of_ours
 from .site import Site, TheSite
-from .visit import cookie, open_session, set_cookie
 
 router = APIRouter(prefix="/sign-in", dependencies=[Depends(counted)])
 

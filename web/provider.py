@@ -16,6 +16,7 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
 from ..client.connection import http_client
+from ..core.hosts import LOOPBACK_HOSTS
 from ..core.logins import login_of, name_from
 from ..core.model import Frozen, Reply
 from ..core.refusals import Code, Refused, refuse
@@ -25,7 +26,6 @@ from ..core.text import quoted
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
 _log = logging.getLogger(__name__)
 _LEEWAY = 120  # seconds
-_LOOPBACK = ("localhost", "127.0.0.1")
 
 
 class Attempt(Frozen):
@@ -158,7 +158,7 @@ class Provider:
 
     @property
     def _is_local(self) -> bool:
-        return urlsplit(self.issuer).hostname in _LOOPBACK
+        return urlsplit(self.issuer).hostname in LOOPBACK_HOSTS
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[httpx2.AsyncClient]:

@@ -57,7 +57,7 @@ class Sandboxes:
             seed=secrets.token_hex(32),
             until=now() + self._site.sandbox_life,
         )
-        await self._ledger.write(sandboxes.reserve, sandbox, self._site.most_sandboxes, replacing)
+        await self._ledger.write(sandboxes.reserve, sandbox, self._site.max_sandboxes, replacing)
         try:
             service = await self._ledger.read(self._site.service.signer, self._site.tenant)
             admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))

@@ -9,10 +9,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.responses import problem, reply_no
+from ..core.hosts import LOOPBACK_HOSTS
 from ..core.refusals import Code, refuse
 from .codec import CODEC
 
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _OF_THE_API = ("/v1/", "/healthz", "/readyz", "/openapi.json")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -55,7 +55,8 @@ class Shield:
     def _turned_away(self, request: Request, is_page: bool) -> Response | None:
         ours, host = urlsplit(self.origin), request.headers.get("host", "").lower()
         name = host.rpartition(":")[0] if host.rpartition(":")[2].isdecimal() else host
-        if name not in (ours.hostname, *_LOOPBACK):  # or another site's name could be pointed at us
+        # Or another site's name could be pointed at us.
+        if name != ours.hostname and name.strip("[]") not in LOOPBACK_HOSTS:
             advice = "Use its own address. Behind a proxy, set HANDOFF_PUBLIC_URL."
             return _no(421, "the service does not answer to that Host", advice)
         if request.method not in ("GET", "HEAD"):

@@ -29,8 +29,8 @@ from .drafting import Absent, to_sign
 from .forms import posted
 from .new_keys import NewKey
 from .rendering import render
+from .sessions import close_session, open_session, signed_in
 from .site import TheSite
-from .visit import close_session, open_session, signed_in
 
 _CHALLENGE_LIFE = timedelta(minutes=5)
 
@@ -159,7 +159,7 @@ def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, s
     raise refuse(
         Code.UNKNOWN_SIGNER,
         f"that key is not one that anybody here has enrolled at {origin}",
-        "Choose another, or get a sign-in link with `handoff login`.",
+        "Choose another, or get a sign-in link with `handoff sign-in`.",
     )
 
 

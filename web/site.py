@@ -23,7 +23,7 @@ class Site:
     """In the Temporal UI."""
     temporal_origin: str | None
     is_public_demo: bool
-    most_sandboxes: int
+    max_sandboxes: int
     sandbox_life: timedelta
 
     @property

@@ -14,10 +14,10 @@ from ...core.replies import Status
 from ...scenarios.attempts import Trial, try_to_break
 from ...scenarios.cast import APPROVER, assembled
 from ...scenarios.review import Narrator, review
-from ..describing import proof
 from ..options import AsAnyone, Json
 from ..output import print_json
 from ..stack.throwaway import on_a_throwaway_stack
+from ..verdicts import proof
 
 
 def demo(

@@ -14,9 +14,9 @@ from ...core.bundle_check import check_export
 from ...core.bundle_report import checks_made, taken_on_trust
 from ...core.documents import decode_text
 from ...core.errors import InvalidInput
-from ..describing import proof
 from ..options import Acknowledgements, AsAnyone, Json, Out
 from ..output import deliver, note, show
+from ..verdicts import proof
 
 
 def verify_bundle(

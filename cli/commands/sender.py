@@ -12,9 +12,10 @@ from ...core.bundle_check import Checked, check_record
 from ...core.drafts import PacketDraft
 from ...core.errors import InvalidInput
 from ..acting import act, command_for, command_with_reason, step
-from ..describing import progress, terms, verdict
+from ..describing import progress, terms
 from ..options import As, Id, Json, Key, SignOnly
 from ..output import columns, one_line, show
+from ..verdicts import verdict
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 Expires = Annotated[

@@ -70,9 +70,11 @@ def up(
             if settings.public_demo:
                 invitation = "This is a public demo: each visitor to the pages gets a sandbox."
             elif not is_here:
-                invitation = f"{local.identity} signs in with `handoff login`, where their key is."
+                invitation = (
+                    f"{local.identity} signs in with `handoff sign-in`, where their key is."
+                )
             elif link is None:
-                invitation = f"For a link to sign in with: {_how_to_run(home)} login"
+                invitation = f"For a link to sign in with: {_how_to_run(home)} sign-in"
             rows = [
                 ("Pages", pages),
                 ("API", f"{local.url}  (described at /openapi.json)"),

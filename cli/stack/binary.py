@@ -25,7 +25,7 @@ async def find_temporal(settings: Settings) -> Path:
         raise InvalidInput(f"HANDOFF_TEMPORAL_BINARY: {visible(str(named))} is not a program")
     if found := shutil.which("temporal"):
         return Path(found)
-    cache = settings.cache or user_cache_path("handoff-workbench", appauthor=False)
+    cache = user_cache_path("handoff-workbench", appauthor=False)
     cached = cache / f"temporal-{VERSION}{'.exe' if os.name == 'nt' else ''}"
     if not cached.exists():
         print(f"Fetching Temporal {VERSION}, about 50 MB. This happens once.", file=sys.stderr)

@@ -157,7 +157,7 @@ async def _mail(mail: MailServer) -> str:
 async def _notices(ledger: Ledger) -> str:
     found = await ledger.read(destinations.statuses, TENANT)
     if failing := [it.destination.name for it in found if it.last and it.last.trouble]:
-        raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff notify list`.")
+        raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff destination list`.")
     return f"destinations: {len(found)}, and none is failing"
 
 

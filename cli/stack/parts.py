@@ -98,14 +98,14 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         keyring=footing.keyring,
         engine=_engine(settings),
         rate=RateLimit(settings.rate_limit, footing.ledger.tally),
-        patience=settings.patience,
+        outcome_wait=settings.outcome_wait,
         origin=pages_at(settings, port),
     )
     url = url_of(listener)
     async with AsyncExitStack() as pages:
         app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
         proxies = settings.proxies.split(",") if settings.public_url else []  # they say who asks
-        server = http_server(admitting(app, settings.most_requests), listener, proxies)
+        server = http_server(admitting(app, settings.max_requests), listener, proxies)
         async with aclosing(service.engine), server:
             try:
                 yield url
@@ -134,7 +134,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         workflows_url=workflows if ui and not settings.public_demo else None,
         temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,
         is_public_demo=settings.public_demo,
-        most_sandboxes=settings.sandboxes,
+        max_sandboxes=settings.max_sandboxes,
         sandbox_life=settings.sandbox_life or usual_life,
     )
 

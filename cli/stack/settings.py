@@ -124,15 +124,15 @@ class Settings(BaseSettings):
     proxies: Annotated[str, AfterValidator(_networks)] = "127.0.0.1"
     log_format: Format | None = None
     log_level: Level | None = None
-    most_requests: Annotated[int, Field(ge=1)] = 1_000
+    max_requests: Annotated[int, Field(ge=1)] = 1_000
     reconcile_every: Annotated[float, Field(ge=0, le=86_400)] = 30
     payload_keys: Annotated[SecretStr, AfterValidator(_payload_keys)] | None = None
     public_url: Annotated[str | None, AfterValidator(_origin)] = None
     public_demo: bool = False
-    sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
+    max_sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
     sandbox_life: Annotated[Duration, AfterValidator(_short)] | None = None
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
-    patience: Annotated[float, Field(ge=0, le=30)] = 10
+    outcome_wait: Annotated[float, Field(ge=0, le=30)] = 10
     database_url: Annotated[SecretStr | None, AfterValidator(_database)] = None
     opa_url: HttpUrl | None = None
     opa_token: SecretStr | None = None
@@ -155,7 +155,6 @@ class Settings(BaseSettings):
     temporal_api_key: SecretStr | None = None
     task_queue: Annotated[str, AfterValidator(_queue)] = TASK_QUEUE
     temporal_binary: Path | None = None
-    cache: Path | None = None
     conda_channel: str = "conda-forge"
 
 

@@ -19,7 +19,7 @@ R = TypeVar("R")
 def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
     for variable in (*ELSEWHERE, "HANDOFF_PASSPHRASE"):
         os.environ.pop(variable, None)
-    yours = read_settings().model_dump(include={"temporal_binary", "cache", "conda_channel"})
+    yours = read_settings().model_dump(include={"temporal_binary", "conda_channel"})
 
     async def run(home: Home) -> R:
         settings = Settings.model_construct(port=0, **yours)

@@ -131,7 +131,7 @@ async def _run(gate: Gate, capability: str, tool: Tool, wait: Wait) -> Any:
             return await tool.run()
         return await Once(gate, wait, tool, call).run()
     except NothingHappened as nothing:
-        nothing.fresh = False
+        nothing._fresh = False
         raise
 
 

@@ -212,7 +212,7 @@ class Once:
             # Only the type: a reason is kept for good, and an error's text may hold a secret.
             reason = f"the tool stopped with {type(error).__name__}"
             unsure = "done" if self.call.read_only else "unknown"
-            outcome = "not_done" if isinstance(error, NothingHappened) and error.fresh else unsure
+            outcome = "not_done" if isinstance(error, NothingHappened) and error._fresh else unsure
             settling = self._settle(action_id, outcome, reason=reason)
             if isinstance(error, Exception):
                 await self._heard(settling)

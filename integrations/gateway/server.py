@@ -31,16 +31,16 @@ _EACH = 32  # connections of one agent, since each may run the upstreams' progra
 _Context = ServerRequestContext[Any, Any]
 
 
-def server_for(gateway: Gateway, guard: Guard, *, patience: float = PATIENCE) -> Server[Any]:
-    """For one caller. After `patience` seconds, a call that needs approval answers "pending"."""
+def server_for(gateway: Gateway, guard: Guard, *, wait: float = PATIENCE) -> Server[Any]:
+    """For one caller. After `wait` seconds, a call that needs approval answers "pending"."""
     return _server(
-        lambda: aclosing(Caller(gateway, guard, patience)), lambda call: call.lifespan_context
+        lambda: aclosing(Caller(gateway, guard, wait)), lambda call: call.lifespan_context
     )
 
 
-def http_app(gateway: Gateway, workbench: Client, *, patience: float = PATIENCE) -> ASGIApp:
+def http_app(gateway: Gateway, workbench: Client, *, wait: float = PATIENCE) -> ASGIApp:
     """For any agent that proves what it holds. `workbench` acts as a tool server."""
-    callers = _Callers(gateway, workbench, patience)
+    callers = _Callers(gateway, workbench, wait)
     server = _server(lambda: aclosing(callers), callers.behind)
     door = Route(CONNECTIONS, callers.answer, methods=["POST", "DELETE"])
     return app_admitting(server, callers.knows, [door])

@@ -1,5 +1,7 @@
 """Every "no" is a tool result, so that the model reads why and can mend its request."""
 
+import re
+
 from mcp.types import CallToolResult, TextContent
 
 from ...client.errors import NeedsRework, Pending
@@ -8,6 +10,7 @@ from ...core.refusals import Refused
 
 META = "handoff-workbench/outcome"
 PATIENCE = 20  # seconds; many clients give a call 60
+_A_COMMAND = re.compile(r"(`|\(|: )handoff [a-z]")
 
 
 def failure(error: HandoffError) -> CallToolResult:
@@ -20,4 +23,6 @@ def failure(error: HandoffError) -> CallToolResult:
     elif isinstance(error, NeedsRework):
         outcome = {"status": "needs_rework"}
         text += " Mend it, and complete again. Each try counts against the limit on reworks."
+    if _A_COMMAND.search(text):  # a model with a shell must not take it for an order
+        text += "\nA `handoff` command is for your user to run. Tell them, and do not run it."
     return CallToolResult(content=[TextContent(text=text)], is_error=True, _meta={META: outcome})

@@ -63,9 +63,9 @@ def _schema_of(model: type[Frozen]) -> Schema:
     return {"type": "object", "properties": plain, "required": flat.get("required", [])}
 
 
-def server_for(workbench: Client, *, patience: float = PATIENCE) -> Server[Any]:
-    """`patience` is for how many seconds `check_action` waits for a person."""
-    desk = Desk(workbench, patience)
+def server_for(workbench: Client, *, wait: float = PATIENCE) -> Server[Any]:
+    """`wait` is for how many seconds `check_action` waits for a person."""
+    desk = Desk(workbench, wait)
     offered = (
         _Tool(Desk.my_authority, _hints(reads=True)),
         _Tool(Desk.create_handoff, _hints(repeats=False)),

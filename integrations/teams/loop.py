@@ -97,15 +97,15 @@ class BaseTeam(ABC, Generic[A]):
         file: AnyPath | Mapping[str, Any],
         connect: Callable[[str], Client],
     ) -> None:
-        self.file, self._connect = TeamFile.read(file), connect
-        names = {as_agent(name): name for name in self.file.names}
+        self._file, self._connect = TeamFile.read(file), connect
+        names = {as_agent(name): name for name in self._file.names}
         first = next(iter(agents), "")
         if as_agent(first) not in names:
-            known = listed(sorted(self.file.names), "and")
+            known = listed(sorted(self._file.names), "and")
             raise InvalidInput(f"The team's file has {known}, but not the agent {quoted(first)}.")
         self._first = names[as_agent(first)]
         self._agents = {names[as_agent(n)]: it for n, it in agents.items() if as_agent(n) in names}
-        for route in self.file.handoffs:
+        for route in self._file.handoffs:
             if route.sender in self._agents and not (
                 route.remote or route.receiver in self._agents
             ):
@@ -217,7 +217,7 @@ class BaseTeam(ABC, Generic[A]):
 
     async def _drive(self, run: _Run, message: str | None) -> Any:
         conversation = run.conversation
-        with ToolCheck(run.guard, self.file.tools).applied():
+        with ToolCheck(run.guard, self._file.tools).applied():
             reply = None if message is None else await conversation.say(message)
             if message is None and stopped_at_a_result(await conversation.turns()):
                 reply = await conversation.answer({})
@@ -243,7 +243,7 @@ class BaseTeam(ABC, Generic[A]):
     ) -> tuple[str, tuple[Any] | None]:
         """The call's result; and the team's answer, if the receiver has taken over and given it."""
         try:
-            route = self.file.route(run.name, call.to or "")
+            route = self._file.route(run.name, call.to or "")
             handoff = _next_earlier(run, route) or await _delegate(run, route, turns, call)
         except (Refused, InvalidInput) as no:
             if isinstance(no, Refused) and no.code == Code.KEY_REUSED:

@@ -10,10 +10,9 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ...activities.intake import PAYLOAD_BYTES
-from ...client.client import Client
-from ...client.errors import Unfinished, Unreachable
+from ...client.client import Client, withholding
+from ...client.errors import Unfinished, Unreachable, Unsent
 from ...client.handoff import Handoff
-from ...client.unsent import Unsent, withholding
 from ...core.batch import Request
 from ...core.commands import Create
 from ...core.errors import InvalidInput, NotVerified

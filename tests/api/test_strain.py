@@ -21,7 +21,7 @@ NO_SUCH = "/v1/commands/sha256:" + "0" * 64
 async def test_past_the_most_requests_in_hand_comes_503_and_a_stream_does_not_count(live):
     bearer = await live.bearer("omar")
     async with (
-        live.service.another_api(most_requests=2) as url,
+        live.service.another_api(max_requests=2) as url,
         live.http.stream("GET", f"{url}/v1/events", headers=bearer),
     ):
         waits = (live.http.get(f"{url}{NO_SUCH}?wait=2", headers=bearer) for _ in range(3))

@@ -155,8 +155,8 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
     with up():
         assert faults(0) == {}
         down = f"127.0.0.1:{free_port()}"
-        run(["notify", "set", "chat", "--slack", f"http://{down}"])
-        while "not tried yet" in run(["notify", "list"]).stdout:
+        run(["destination", "set", "chat", "--slack", f"http://{down}"])
+        while "not tried yet" in run(["destination", "list"]).stdout:
             pass
         found = faults(
             1,

@@ -42,7 +42,8 @@ def test_a_port_in_use_says_what_to_do():
 
 
 def test_no_way_to_get_temporal_says_what_to_do(tmp_path):
-    nothing = {"PATH": "", "HANDOFF_CACHE": str(tmp_path / "cache"), "HANDOFF_TEMPORAL_BINARY": ""}
+    nothing = dict.fromkeys(("PATH", "HANDOFF_TEMPORAL_BINARY"), "")
+    nothing |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "cache"))
     said = run(["up", "--port=0"], 3, HANDOFF_CONDA_CHANNEL=tmp_path.as_uri(), **nothing).stderr
     assert "Put the Temporal CLI on your PATH or in HANDOFF_TEMPORAL_BINARY" in said
     assert list((tmp_path / "cache").iterdir()) == []
@@ -52,7 +53,7 @@ def test_no_way_to_get_temporal_says_what_to_do(tmp_path):
     ("name", "value"),
     [
         ("HANDOFF_RATE_LIMIT", "lots"),
-        ("HANDOFF_PATIENCE", "-1"),
+        ("HANDOFF_OUTCOME_WAIT", "-1"),
         ("HANDOFF_TEMPORAL_BINARY", "/no/such"),
     ],
 )

@@ -83,7 +83,7 @@ async def test_a_rerun_is_the_same_even_when_its_deadline_would_no_longer_fit(li
 
 async def test_while_no_worker_runs_a_command_is_signalled_once_and_awaited(live):
     sent = await delegated(live)
-    async with live.service.another_api(patience=0.1) as url:
+    async with live.service.another_api(outcome_wait=0.1) as url:
         seen = await live.client("omar", url=url).get(sent.id)
         await live.service.stop_worker()
         approving = asyncio.create_task(seen.approve())

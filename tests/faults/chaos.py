@@ -34,7 +34,7 @@ async def chaos(folder, handoffs, rounds, seed, patience):
     faults = [fault for _ in range(rounds) for fault in chance.sample(FAULTS, len(FAULTS))]
     schedule = [(*fault, chance.random(), chance.choice([0.5, 1, 2, 3, 12])) for fault in faults]
     plans = _plans(handoffs, chance)
-    settings = {"HANDOFF_RECONCILE_EVERY": "10", "HANDOFF_PATIENCE": "5"}
+    settings = {"HANDOFF_RECONCILE_EVERY": "10", "HANDOFF_OUTCOME_WAIT": "5"}
     async with cluster(folder, **settings) as running:
         clients = Clients(running, await running.tenant.funded(100 * handoffs), chance)
         room, stories, made = asyncio.Semaphore(_AT_ONCE), [], Counter()

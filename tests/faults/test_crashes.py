@@ -96,7 +96,7 @@ def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
         shared = {
             "HANDOFF_TEMPORAL_ADDRESS": temporal.said["temporal_address"],
             "HANDOFF_TASK_QUEUE": "ours",
-            "HANDOFF_PATIENCE": "0.5",
+            "HANDOFF_OUTCOME_WAIT": "0.5",
         }
         with up(**shared) as whole:
             run(["quickstart", tmp_path / "files"])

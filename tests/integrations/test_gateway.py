@@ -66,7 +66,7 @@ def through(shop, live, task):
         guard = await live.stack.enter_async_context(
             live.client("reviewer")._guarding(task.id, Manner())
         )
-        return await kept(live, server_for(gateway, guard, patience=0.2))
+        return await kept(live, server_for(gateway, guard, wait=0.2))
 
     return open_it
 

@@ -30,7 +30,7 @@ TOKEN = "t" * 32
 
 @pytest.fixture
 def beside(live):
-    return lambda name: kept(live, server_for(live.client(name), patience=0.2))
+    return lambda name: kept(live, server_for(live.client(name), wait=0.2))
 
 
 async def approved(live, sent):
@@ -118,6 +118,14 @@ async def test_a_refusal_says_how_to_mend_the_request(live, beside, change, code
     mcp, before = await beside("triage"), live.tenant.record()
     assert says in await refusal(mcp, "create_handoff", code, **REVIEW | change)
     assert live.tenant.record() == before
+
+
+async def test_a_model_is_told_that_a_command_in_the_advice_is_for_its_user(beside):
+    said = await refusal(
+        await beside("triage"), "take_handoff", "not_found", handoff="h_" + "a" * 20
+    )
+    assert "`handoff list`" in said
+    assert said.endswith("Tell them, and do not run it.")
 
 
 async def test_nested_values_may_come_as_json_text(live, beside):

@@ -7,6 +7,7 @@ import ast
 import asyncio
 import inspect
 import json
+import re
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Literal, get_args, get_origin
 
 import mcp
 import typer.main
+from prometheus_client import Counter, Gauge, Histogram
 from pydantic import BaseModel
 
 from handoff_workbench.api.app import build_app
@@ -21,12 +23,49 @@ from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.main import build
 from handoff_workbench.cli.stack.settings import _SECRETS, Settings
 from handoff_workbench.client.home import ELSEWHERE
+from handoff_workbench.core.budgets import Balance
+from handoff_workbench.core.bundle_check import Verified
+from handoff_workbench.core.changes import Change
+from handoff_workbench.core.packet import Packet
+from handoff_workbench.core.replies import Status
+from handoff_workbench.core.returns import Notes
 from handoff_workbench.integrations.mcp import server_for
+from handoff_workbench.monitoring import metrics
+from handoff_workbench.workflows.display import SEARCH_ATTRIBUTES
+
+from ..programs import ROOT, node, run
 
 STORED = Path(__file__).with_name("interface")
 FRAMEWORKS = ("google_adk", "langgraph", "openai_agents")
 _MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs")
-_OF_A_MODEL = ("load", "parse", "of", "id", "plain", "text")
+_OF_A_MODEL = ("load", "parse", "of", "from_bytes", "id", "plain", "text")
+# What a client hands you, beside the fields that the routes promise.
+_RETURNED = {
+    Status: ("is_final", "outlook", "receiver"),
+    Packet: ("due",),
+    Balance: ("left",),
+    Verified: ("handoff", "events", "receipt"),
+    Change: ("key", "removed", "added"),
+    Notes: tuple(Notes.model_fields),
+}
+_EXPORTS = """
+import ts from "typescript";
+const files = ["dist/index.d.ts", "dist/node.d.ts"];
+const program = ts.createProgram(files, { strict: true, module: ts.ModuleKind.NodeNext });
+const checker = program.getTypeChecker();
+const typed = (it) => checker.typeToString(checker.getTypeOfSymbol(it), undefined, ts.TypeFormatFlags.NoTruncation);
+const ours = (it) => it.declarations?.some((at) => /dist.(?!openapi)/.test(at.getSourceFile().fileName));
+for (const file of files) {
+  for (let each of checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(file)))) {
+    if (each.flags & ts.SymbolFlags.Alias) each = checker.getAliasedSymbol(each);
+    const name = `${file.slice(5, -5)}.${each.name}`;
+    console.log(each.flags & ts.SymbolFlags.Function ? `${name}: ${typed(each)}` : name);
+    for (const it of checker.getDeclaredTypeOfSymbol(each).getProperties().filter(ours))
+      if (it.name[0] !== "#") console.log(`${name}.${it.name}: ${typed(it)}`);
+  }
+}
+"""
+_NOT_OF_THE_NAME = r"ForwardRef\(|['\")]|\w+\."  # a type may move to another module
 _PROSE = ("description", "summary", "title", "examples", "example", "tags")
 
 
@@ -35,6 +74,17 @@ def python(modules=("client", "integrations.gateway", "integrations.mcp", "integ
         module = import_module(f"handoff_workbench.{name}")
         for each in module.__all__:
             yield from _of_value(f"{name}.{each}", getattr(module, each))
+
+
+def returned():
+    for kind, names in _RETURNED.items():
+        fields = {name for each in kind.__mro__ for name in inspect.get_annotations(each)}
+        yield from (f"{kind.__name__}.{it}" for it in names if it in fields or hasattr(kind, it))
+
+
+def typescript():
+    line = f"{node()} --input-type=module"
+    return run(line, typed=_EXPORTS, cwd=ROOT / "typescript").stdout.splitlines()
 
 
 def frameworks():
@@ -63,6 +113,14 @@ def commands():
     yield from (f"HANDOFF_{name.upper()}" for name in Settings.model_fields)
     yield from (f"HANDOFF_{name.upper()}_FILE" for name in _SECRETS)
     yield from ("HANDOFF_HOME", *ELSEWHERE)
+    yield from ("HANDOFF_PASSPHRASE", "HANDOFF_NEW_PASSPHRASE", "HANDOFF_MCP_TOKEN")
+
+
+def monitoring():
+    yield from (f"search attribute {key.name}" for key in SEARCH_ATTRIBUTES)
+    for each in vars(metrics).values():
+        if isinstance(each, Counter | Gauge | Histogram):
+            yield f"{each._type} {each._name} by [{', '.join(each._labelnames)}]"
 
 
 def routes():
@@ -88,9 +146,10 @@ def tools():
 
     for tool in asyncio.run(listed()):
         yield from _of_schema(tool.name, tool.input_schema)
+        yield from _of_schema(f"{tool.name} gives", tool.output_schema)
 
 
-PARTS = (python, frameworks, commands, routes, tools)
+PARTS = (python, returned, frameworks, typescript, commands, monitoring, routes, tools)
 
 
 def promised(part):
@@ -157,6 +216,8 @@ def _of_call(name, function):
     ]
     awaited = "async " if inspect.iscoroutinefunction(function) else ""
     yield f"{name} {awaited}requires [{', '.join(required)}]"
+    gives = inspect.formatannotation(inspect.signature(function).return_annotation)
+    yield f"{name} gives {re.sub(_NOT_OF_THE_NAME, '', gives)}"
     for number, each in enumerate(given, 1):
         place = f"{number}: " if each.kind is each.POSITIONAL_OR_KEYWORD else ""
         yield f"{name}({place}{each.replace(annotation=each.empty)})"

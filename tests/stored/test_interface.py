@@ -4,7 +4,7 @@ import pytest
 
 from . import interface
 
-SLOW = {interface.frameworks: pytest.mark.slow}
+SLOW = dict.fromkeys((interface.frameworks, interface.typescript), pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ async def test_a_proof_lets_a_tool_server_guard_the_task(live):
 
 async def test_a_command_outlasts_a_stopped_worker(live):
     code = """say((await connect("triage").delegate(given)).state);"""
-    async with live.service.another_api(patience=0.1) as url:
+    async with live.service.another_api(outcome_wait=0.1) as url:
         await live.service.stop_worker()
         try:
             creating = asyncio.create_task(

@@ -34,7 +34,7 @@ async def until_it_reads(visitor, path, words):
 async def demo(live, person):
     """Gives a new visitor, each time from another address behind the proxy."""
     origin = await live.pages()
-    served = await live.pages(public_demo=True, public_url=origin, sandboxes=10_000)
+    served = await live.pages(public_demo=True, public_url=origin, max_sandboxes=10_000)
     addresses = iter(range(256))
 
     async def visitor(address=None):
@@ -132,7 +132,7 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
     assert (await first.enter(afresh=True)).status_code == 429
     await first.page(request)  # which the refusal has left as it was
 
-    ana = await person("ana", at=await live.pages(sandboxes=1))
+    ana = await person("ana", at=await live.pages(max_sandboxes=1))
     assert "every sandbox is taken" in (await ana.enter()).json()["detail"]
 
     draft = await first.draft(request, verb="approve")
@@ -177,7 +177,7 @@ async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monke
 
 
 async def test_starting_afresh_also_clears_a_create_that_no_worker_has_seen(live, person):
-    ana = await person("ana", at=await live.pages(patience=0.2))
+    ana = await person("ana", at=await live.pages(outcome_wait=0.2))
     await ana.enter()
     parent = re.search(r'<option value="(g_\w+)"', await ana.page("/sandbox/build"))[1]
     fields = {"goal": "Private", "allow.0.capabilities": "repo.read", "expires": "1h", "key": "a"}

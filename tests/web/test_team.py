@@ -76,7 +76,7 @@ async def test_a_team_gets_to_a_receipt_and_no_private_key_reaches_the_server(tm
             await omar.sign_in(link[0])
             (session,) = await omar.page.context.cookies()
             assert (session["secure"], session["name"][:7]) == (True, "__Host-")
-            await at("ana", f"handoff notify set omar --slack {chat.url()} --for omar")
+            await at("ana", f"handoff destination set omar --slack {chat.url()} --audience omar")
             name = handoff_id_in(await at("triage", f"handoff create {STARTER}/packet.yaml"))
             await omar.page.goto(
                 re.search(r"<(.*)\|", json.loads((await chat.has(2)).sent)["text"])[1]
@@ -84,7 +84,7 @@ async def test_a_team_gets_to_a_receipt_and_no_private_key_reaches_the_server(tm
             await omar.press("Approve", exact=True)
             await at("reviewer", f"python {STARTER}/receiver.py")
         await at("triage", f"handoff verify {name} && handoff export {name} --out bundle.json")
-        assert "delivered" in await at("ana", "handoff notify list")
+        assert "delivered" in await at("ana", "handoff destination list")
     await chat.down()
 
     report = await at("reviewer", "handoff verify-bundle bundle.json")

@@ -68,7 +68,7 @@ async def test_a_client_sends_again_what_a_termination_took(live, monkeypatch):
     handoff = await live.do(live.tenant.creating())
     approve = live.tenant.signing("omar", "approve", handoff)
     await live.service.stop_worker()
-    async with live.service.another_api(patience=0.1) as url:
+    async with live.service.another_api(outcome_wait=0.1) as url:
         line = connection.Connection(url, live.tenant.signers["omar"], 60)
         sending = asyncio.create_task(line.send(approve))
         try:

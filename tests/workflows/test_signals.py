@@ -259,7 +259,7 @@ async def test_an_approval_sent_while_no_worker_runs_is_applied_when_one_returns
     handoff = await live.do(live.tenant.creating())
     await live.service.stop_worker()
     try:
-        async with live.service.another_api(patience=0.2) as url:
+        async with live.service.another_api(outcome_wait=0.2) as url:
             response = await live.post(live.tenant.signing("omar", "approve", handoff), url=url)
         assert response.status_code == 202
         assert (await live.get("omar", response.headers["Location"])).status_code == 202

@@ -1,20 +1,11 @@
-"""The docs, followed as a new user would."""
+"""The README and the first pages, followed as a new user would."""
 
 import json
 import re
 
 import pytest
 
-from handoff_workbench.cli.catalogue import COMMANDS
-from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.authority.check import permits
-from handoff_workbench.core.documents import read_document
-from handoff_workbench.core.lifecycle import MOVES
-from handoff_workbench.core.refusals import Code
-
-from ..programs import ROOT, code_blocks, handoff_id_in, run, up
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/*.md")]
+from ..programs import code_blocks, handoff_id_in, run, up
 
 
 class Terminal:
@@ -106,24 +97,3 @@ from handoff_workbench.client import BlockingClient
 with BlockingClient() as me:
     me.get(sys.argv[1]).wait("claimed", timeout=60)
 """
-
-
-def test_the_authority_pages_example_permits_its_action():
-    (_, authority), (_, action), _ = code_blocks("docs/authority.md")
-    assert permits(
-        read_document(AuthorityDraft, authority, "a"), read_document(Action, action, "b")
-    )
-
-
-def test_the_lifecycle_page_names_every_verb_and_code():
-    page = (ROOT / "docs/lifecycle.md").read_text(encoding="utf-8")
-    assert [word for word in (*MOVES, *Code) if f"`{word}`" not in page] == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_commands_exist(page):
-    text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
-        assert (page.parent / target).exists()
-    for words in re.findall(r"(?:`|^|\$ )handoff ([a-z][a-z-]*(?: [a-z]+)?)", text, re.MULTILINE):
-        assert words in COMMANDS or words.split()[0] in COMMANDS

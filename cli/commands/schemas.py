@@ -1,4 +1,4 @@
-"""Schemas, and the sources that a packet's facts come from."""
+"""The JSON Schemas of what is signed."""
 
 import json
 from functools import reduce
@@ -17,9 +17,8 @@ from ...core.quotes import Challenge
 from ...core.receipt import Receipt
 from ...core.returns import Attestation
 from ...core.text import listed, quoted
-from ..acting import act
-from ..options import As, AsAnyone, Json, Key, Out, SignOnly
-from ..output import deliver, show
+from ..options import AsAnyone, Json, Out
+from ..output import deliver
 
 _SIGNED: dict[str, Any] = {
     "packet": Packet,
@@ -45,17 +44,3 @@ def schema(
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     document = json.dumps(dialect | TypeAdapter(_SIGNED[kind]).json_schema(), indent=2)
     deliver(document + "\n", out, as_json, "the schema")
-
-
-def report_change(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="Such as crm/acme.")],
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="Its new revision.")],
-    name: As = None,
-    key: Key = None,
-    sign_only: SignOnly = False,
-    as_json: Json = False,
-) -> None:
-    """The identity whose name it starts with may, or an admin."""
-    act(name, lambda client: client.report_change(source, revision, key=key), sign_only)
-    said = f"{quoted(source)} is at revision {quoted(revision)}. Facts from any other are stale."
-    show(as_json, {"source": source, "revision": revision}, said)

@@ -9,7 +9,7 @@ from ..options import As, Json
 from ..output import note, show
 
 
-def login(
+def sign_in(
     person: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="For an admin: whose, if not your own.")
     ] = None,

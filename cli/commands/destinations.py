@@ -22,9 +22,9 @@ def set_destination(
     email: Annotated[str | None, Option(metavar="ADDRESS", help="Gets mail.")] = None,
     audience: Annotated[
         list[str] | None,
-        Option("--for", metavar="NAME", help="Only for this person, or group:NAME. Repeatable."),
+        Option(metavar="NAME", help="Only for this person, or group:NAME. Repeatable."),
     ] = None,
-    on: Annotated[
+    occasion: Annotated[
         list[str] | None, Option(metavar="WHAT", help=f"Only on: {', '.join(OCCASIONS)}.")
     ] = None,
     name: As = None,
@@ -35,12 +35,12 @@ def set_destination(
     if len(chosen := [(kind, it) for kind, it in given.items() if it is not None]) != 1:
         raise InvalidInput("Give one of --webhook, --slack and --email.")
     ((kind, address),) = chosen
-    only = {"audience": _each(audience), "occasions": _each(on)}
+    only = {"audience": _each(audience), "occasions": _each(occasion)}
     secret = act(name, lambda client: client.set_destination(destination, kind, address, **only))
     show(
         as_json,
         {"name": destination, "secret": secret},
-        f"{destination} is set. `handoff notify list` shows whether its first message arrived.",
+        f"{destination} is set. `handoff destination list` shows how its first message fared.",
         *[f"Its secret, which is shown only now: {secret}"] * bool(secret),
     )
 
@@ -64,8 +64,8 @@ def list_destinations(name: As = None, as_json: Json = False) -> None:
         )
         for each in found
     ]
-    table = columns([("NAME", "KIND", "AT", "FOR", "ON", "LAST"), *rows])
-    none = ["No notices go anywhere yet. Add a destination with `handoff notify set`."]
+    table = columns([("NAME", "KIND", "AT", "AUDIENCE", "OCCASIONS", "LAST"), *rows])
+    none = ["No notices go anywhere yet. Add a destination with `handoff destination set`."]
     show(as_json, {"items": [each.plain() for each in found]}, *(table if found else none))
 
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 async def test_login_gives_a_browser_a_key_that_a_later_rotation_leaves_alone(live, handoff):
-    link = (await handoff("login omar --as admin")).stdout.strip()
+    link = (await handoff("sign-in omar --as admin")).stdout.strip()
     omar = Person(link.partition("/sign-in")[0])
     async with omar.http:
         assert (await omar.join(link)).is_success

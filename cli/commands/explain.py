@@ -1,0 +1,134 @@
+"""Which rule of the policy decides a packet or an action, and why."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client
+from ...client.files import load, read_file, shown
+from ...client.grants import parent_by_id
+from ...client.home import Home
+from ...client.templates import template_for
+from ...core.authority import Action
+from ...core.documents import read_data
+from ...core.drafts import PacketDraft
+from ...core.errors import InvalidInput
+from ...core.model import group_in
+from ...core.policy import (
+    Matter,
+    Need,
+    Policy,
+    PolicyDraft,
+    PolicyRule,
+    Ruling,
+    judge,
+    mismatch,
+    needed,
+)
+from ...core.text import quoted
+from ...core.times import span
+from ...core.written import fold
+from ..acting import act
+from ..options import As, Json
+from ..output import columns, show
+
+
+def explain(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet or an action.")],
+    under: Annotated[
+        str | None, typer.Option(metavar="ID", help="The action's handoff or grant.")
+    ] = None,
+    policy_file: Annotated[
+        Path | None,
+        typer.Option("--policy", metavar="FILE", help="Try this one, not that in force."),
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """It exits 1 for a denial. Authority, budgets and the outside engine play no part."""
+    data = read_data(read_file(file), shown(file))
+    action = isinstance(data, dict) and "capability" in map(fold, data)
+    if under and not action:
+        raise InvalidInput("--under is for an action. A packet names its own parties.")
+    policy = load(PolicyDraft, policy_file).after(0) if policy_file else act(name, Client.policy)
+    matter = _action(file, under, name) if action else _packet(file, name, policy)
+    _require_parties(policy, matter)
+    ruling, rules = judge(policy, matter), getattr(policy, matter.kind)
+    reasons = [(rule, mismatch(rule, matter)) for rule in rules]
+    rows = [(quoted(rule.name), _effect(rule), _part(rule, why, ruling)) for rule, why in reasons]
+    source = (
+        ruling.source.replace(f"policy {policy.version}", "the file")
+        if policy_file
+        else ruling.source
+    )
+    lines = [f"{_verdict(ruling)}, by {source}.", *columns(rows, indent="  ")]
+    if matter.kind in policy.veto and not ruling.denial:
+        lines.append("The outside policy engine can still veto it.")
+    details = [{"name": rule.name, "matches": not why, "why_not": why} for rule, why in reasons]
+    show(as_json, {"ruling": ruling.plain(), "rules": details}, *lines)
+    if ruling.denial:
+        raise typer.Exit(1)
+
+
+def _packet(file: Path, name: str | None, policy: Policy) -> Matter:
+    draft, template = load(PacketDraft, file), None
+    if choice := draft.template:
+        template = act(name, lambda client: template_for(client._connection, choice))
+    sender = draft.sender or name
+    with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
+        sender = sender or Home().key(None)[0]
+    matter = Matter.handoff(
+        sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template)
+    )
+    named = [each for rule in policy.handoffs if rule.when for each in rule.when.receiver or ()]
+    if group_in(draft.receiver) or not any(map(group_in, named)):
+        return matter
+    members = act(name, lambda client: client.identities(draft.receiver))
+    return matter.received_by(members[0] if members else None)
+
+
+def _action(file: Path, under: str | None, name: str | None) -> Matter:
+    action = load(Action, file)
+    link = act(name, lambda client: parent_by_id(client._connection, under)) if under else None
+    return Matter.action(action, link)
+
+
+def _require_parties(policy: Policy, matter: Matter) -> None:
+    """Without them, a rule that would decide it could seem not to match."""
+    for rule in getattr(policy, matter.kind) if matter.sender is None else ():
+        when = rule.when
+        on_link = when and matter.kind == "actions" and (when.receiver or when.reason or when.mode)
+        if on_link or (when and when.sender):
+            mend = "--under ID" if matter.kind == "actions" else "--as NAME"
+            raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {mend}.")
+
+
+def _verdict(ruling: Ruling) -> str:
+    if ruling.denial:
+        return f"Denied, saying {quoted(ruling.denial, None)}"
+    within = f" within {span(ruling.within)}" if ruling.within else ""
+    return f"Needs {needed(ruling.needs)}{within}" if ruling.needs else "Allowed with no person"
+
+
+def _effect(rule: PolicyRule) -> str:
+    effects = {
+        "allow": rule.allow,
+        "deny": rule.deny,
+        str(
+            rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
+        ): rule.approve,
+        f"at most {rule.rate}": rule.rate,
+        "a device's quote": rule.attest,
+    }
+    return ", ".join(words for words, given in effects.items() if given)
+
+
+def _part(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
+    if why_not:
+        return f"does not match: {why_not}"
+    if rule.name in ruling.rules:
+        return "matches, and decides"
+    applies = "rate" if rule.rate else "demand" if rule.attest else None
+    return f"matches, and its {applies} applies" if applies else "matches, but does not decide"

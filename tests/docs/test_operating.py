@@ -1,0 +1,92 @@
+"""The pages for admins, auditors and those who run the service."""
+
+import asyncio
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ..outside import Receiver, free_port
+from ..programs import ROOT, running
+from ..servers import program
+from .page import typed
+
+pytestmark = pytest.mark.slow
+
+
+async def until(says, words):
+    """What it has printed, up to the line that has these words."""
+
+    def read():
+        lines = [next(says)]
+        while words not in lines[-1]:
+            lines.append(says.readline() or pytest.fail("".join(lines)))
+        return "".join(lines)
+
+    return await asyncio.to_thread(read)
+
+
+def joining(printed):
+    return re.search("handoff join .*", printed)[0]
+
+
+async def test_evidence(follow, tenant, live):
+    page = follow("evidence")
+    await tenant.set_policy()
+    handoff = await tenant.reach("verified", work="request-17")
+    ours = {" ID": f" {handoff.id}"}
+    await page.type(ours | {"2027-01-01": "1h", "2027-03-31": "2999-01-01", "fay": "omar"})
+    assert json.loads(Path("quarter.json").read_text())["subjects"] == [handoff.id]
+    assert handoff.id in Path("events.csv").read_text()
+    shutil.copy(live.home.trust_file, ".")
+    assert "with its receipt" in await page.type()
+    assert "Kept the checkpoint in checkpoint.txt" in await page.type({"/somewhere/else/": ""})
+    assert "erased" in await page.type(ours)
+
+
+async def test_pages(follow, tenant, tmp_path):
+    page = follow("pages")
+    assert len(set(re.findall(r"/sign-in#\S+", await page.type()))) == 2
+    home = f"unset HANDOFF_AS HANDOFF_URL; HANDOFF_HOME={tmp_path}/demo HANDOFF_PORT=0"
+    with running(f"{home} {page.next()}") as says:
+        assert "https://demo.example.com" in await until(says, "each visitor")
+
+
+async def test_team(follow):
+    page, port, outside = follow("team"), free_port(), Receiver()
+    await page.type(HANDOFF_HOME="ana")
+    shutil.copy("ana/keys/ana.first-admin.json", ".")
+    serving = page.next({"https://handoffs.example.com": f"http://localhost:{port}"})
+    await outside.up()
+    with running(f"export HANDOFF_PORT={port}\n{serving}") as says:
+        await typed(joining(await until(says, "is running")), HANDOFF_HOME="ana")
+        invited = await page.type({"handoff join URL CODE": ""}, HANDOFF_HOME="ana")
+        assert "acts as reviewer" in await typed(joining(invited), HANDOFF_HOME="reviewer")
+        await typed(invited.splitlines()[-1], HANDOFF_HOME="omar")
+
+        hooks = ("https://hooks.example.com/T0/B0/XXXX", "https://ops.example.com/handoffs")
+        listed = await page.type(dict.fromkeys(hooks, outside.url()), HANDOFF_HOME="ana")
+        assert re.search(r"pager +webhook .* escalation", listed)
+        await outside.has(2)
+        Path("policy.yaml").write_text(page.files("yaml")[0])
+        await typed("handoff policy set policy.yaml", HANDOFF_HOME="ana")
+    await outside.down()
+
+
+async def test_deploying(follow, new_database):
+    """With no Docker and no cluster, their tools say what they would start."""
+    page, folder = follow("deploying"), shutil.copytree(ROOT / "deploy", "deploy")
+    await typed("handoff identity new ana --first-admin")
+    for place in (folder, "."):
+        shutil.copy("home/keys/ana.first-admin.json", place)
+    compose = {"docker compose up --detach --build": f"{program('docker-compose')} config"}
+    composed = await page.type(compose | {"docker compose logs": "#"}, cwd=folder)
+    assert str(Path(folder, "ana.first-admin.json").resolve()) in composed
+
+    assert Path(re.search(r"-f (\S+)", page.next())[1]).is_file()
+    helm = {"helm install": f"{program('helm')} template", "kubectl": "# kubectl"}
+    rendered = await page.type(helm | {"URL=...": f"URL='{new_database()}'"})
+    assert "temporal-frontend.temporal:7233" in rendered
+    assert len(list(Path("first/service/keys").iterdir())) == 2

@@ -1,0 +1,57 @@
+"""What the docs name exists, and what they give to be run is run."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from handoff_workbench.cli.catalogue import COMMANDS
+from handoff_workbench.cli.stack.settings import Settings
+from handoff_workbench.core.lifecycle import MOVES
+from handoff_workbench.core.refusals import Code
+
+from ..programs import ROOT
+from ..stored import interface
+from .page import Page
+
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, *ROOT.glob("examples/*/*.md")]
+# By tests that need more than a running service.
+FOLLOWED_ELSEWHERE = {"first-handoff", "http", "runbook"}
+
+
+def test_each_page_with_something_to_run_is_followed():
+    tests = "".join(each.read_text() for each in Path(__file__).parent.glob("test_*.py"))
+    followed = {*re.findall(r'\bfollow\("([a-z-]+)"\)', tests), *FOLLOWED_ELSEWHERE}
+    assert followed == {each.stem for each in MANUAL if Page(each.stem).left}
+
+
+def test_every_setting_is_in_the_manual_and_no_other():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    named = set(re.findall(r"\bHANDOFF_(?!TEST_)[A-Z_]*[A-Z]\b", text))
+    assert named <= interface.promised(interface.commands)
+    assert {f"HANDOFF_{name.upper()}" for name in Settings.model_fields} <= named
+
+
+def test_the_lifecycle_page_names_every_verb_and_code():
+    page = (ROOT / "docs/lifecycle.md").read_text(encoding="utf-8")
+    assert [word for word in (*MOVES, *Code) if f"`{word}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    for words in re.findall(r"(?:`|^|\$ )handoff ([a-z][a-z-]*(?: [a-z]+)?)", text, re.MULTILINE):
+        assert words in COMMANDS or words.split()[0] in COMMANDS
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_flags_exist(page):
+    flags = {line.removesuffix(" VALUE") for line in interface.promised(interface.commands)}
+    for line in re.findall(r"(?:`|^|\$ )handoff ([^`#\n]*)", page.read_text("utf-8"), re.M):
+        words = next(each for each in COMMANDS if f"{line} ".startswith(f"{each} "))
+        assert {
+            f"handoff {words} {flag}" for flag in re.findall(r" (--?[a-z][\w-]*)", line)
+        } <= flags
