@@ -24,7 +24,7 @@ async def list_actions(
     """The actions that you may see, newest first."""
     return reply(
         await service.ledger.read(
-            reads.actions.list_actions, reader, query.paging, query.state, query.link
+            reads.actions.list_actions, reader, query.paging, query.state, query.under
         )
     )
 

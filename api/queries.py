@@ -53,7 +53,7 @@ class TemplateQuery(PageQuery):
 
 class ActionsQuery(PageQuery):
     state: list[ActionState] = Field([], description="Repeat it to match several.")
-    link: LinkId | None = Field(None, description="Only those under this handoff or grant.")
+    under: LinkId | None = Field(None, description="Only those under this handoff or grant.")
 
 
 class ActionQuery(_Query):

@@ -8,9 +8,11 @@ from ..ledger import Ledger
 from ..ledger.commit import found_tenant
 
 
-async def found(ledger: Ledger, founder: Signer | Founding, service: ServiceKeys) -> Trust:
+async def found(
+    ledger: Ledger, founder: Signer | Founding, service: ServiceKeys, own: bool = False
+) -> Trust:
     signed = founder if isinstance(founder, Founding) else Founding.by(founder)
     enrolment = signed.enrolment
     trust = Trust.from_keys(enrolment.tenant, service, enrolment.identity.keys[0])
-    await ledger.write(found_tenant, trust, enrolment.identity, *signed.batches)
+    await ledger.write(found_tenant, trust, enrolment.identity, *signed.batches, own=own)
     return trust

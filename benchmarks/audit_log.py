@@ -17,7 +17,7 @@ import psutil
 from ..client.home import Home
 from ..client.signer import now
 from ..core.events import RULES_VERSION, Event, moved
-from ..core.ids import TENANT, action_id
+from ..core.ids import action_id
 from ..core.merkle import consistency_path, inclusion_path
 from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor
@@ -29,14 +29,14 @@ from .timing import Figures, Work, seconds
 ENTRIES, PROOFS = 1_000_000, 1_000
 
 
-def filler() -> Iterator[Event]:
+def filler(tenant: str) -> Iterator[Event]:
     """Three unsigned events to a subject, as many as an action has."""
     for count in range(ENTRIES):
-        subject, previous = action_id(TENANT, "filler", str(count)), None
+        subject, previous = action_id(tenant, "filler", str(count)), None
         for number in (1, 2, 3):
             place = {"subject": subject, "number": number, "version": number, "previous": previous}
             event = Event(
-                tenant=TENANT, at=now(), rules=RULES_VERSION, fact=moved("reserved"), **place
+                tenant=tenant, at=now(), rules=RULES_VERSION, fact=moved("reserved"), **place
             )
             previous = event.hash
             yield event
@@ -48,7 +48,8 @@ async def milliseconds(work: Work, times: int) -> dict[str, float]:
 
 
 async def proofs(stack: Stack) -> Figures:
-    dice, events = random.Random(0), filler()
+    tenant = stack.home.trust().tenant
+    dice, events = random.Random(0), filler(tenant)
     async with assembled(stack.home) as cast:
         handoff = await review(cast, say=lambda _: None)
         with closing(Ledger(stack.ledger)) as ledger:
@@ -62,14 +63,14 @@ async def proofs(stack: Stack) -> Figures:
 
             def proving(path: Callable[[int, int], list[range]]) -> Work:
                 return lambda: ledger.read(
-                    log.proofs, TENANT, [path(dice.randrange(1, ENTRIES), ENTRIES)]
+                    log.proofs, tenant, [path(dice.randrange(1, ENTRIES), ENTRIES)]
                 )
 
             async def logging_one() -> None:
                 await add(1)
                 await caught_up()
 
-            while left := ENTRIES - 20 - await ledger.read(last_cursor, TENANT):
+            while left := ENTRIES - 20 - await ledger.read(last_cursor, tenant):
                 await add(min(left, 20_000))
             await caught_up()
             return {

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, insert, select
 
-from ..core.ids import TENANT, handoff_id
+from ..core.ids import handoff_id
 from ..ledger import tables
 from ..ledger.appending import last_cursor
 
@@ -39,10 +39,10 @@ def add_copies(db: Connection, rows: Rows, count: int) -> None:
     )
     own = [handoff["work"], *(each[part] for each in commands for part in ("digest", "key"))]
     copies: Rows = {table: [] for table in rows}
-    start = last_cursor(db, TENANT) + 1
+    start = last_cursor(db, handoff["tenant"]) + 1
     for first in range(start, start + count * len(events), len(events)):
         renamed = {old: re.sub(".{16}$", secrets.token_hex(8), old) for old in own}
-        renamed[handoff["id"]] = handoff_id(TENANT, "copy", str(first))
+        renamed[handoff["id"]] = handoff_id(handoff["tenant"], "copy", str(first))
         for table, originals in rows.items():
             for row in originals:
                 copy = {column: renamed.get(value, value) for column, value in row.items()}

@@ -17,7 +17,6 @@ from ..client.home import ELSEWHERE, Home, Local
 from ..client.signer import Signer
 from ..core.batch import Request
 from ..core.encoding import from_base64
-from ..core.ids import TENANT
 from ..core.keys import PrivateKey
 from ..scenarios.cast import Cast, assembled
 
@@ -61,7 +60,7 @@ async def funded_cast(stack: Stack) -> AsyncIterator[Cast]:
     """With enough for every handoff that is open at once to hold its share."""
     async with assembled(stack.home) as cast:
         (grant,) = await cast.triage.grants()
-        for giver, given in ((None, grant.holding.parent), (grant.issuer, grant.id)):
+        for giver, given in ((None, grant.holding.parent), (grant.giver, grant.id)):
             async with Client(giver, home=stack.home.path) as client:
                 await client.top_up(str(given), {"money": "1000000 USD"})
         yield cast
@@ -72,7 +71,7 @@ async def signed_in(stack: Stack, name: str) -> AsyncIterator[httpx2.AsyncClient
     """As a browser is, by a link."""
     async with Client(name, home=stack.home.path) as client:
         once = PrivateKey(from_base64((await client.sign_in_link()).partition("#")[2], url=True))
-    joining = Signer(TENANT, name, once).command(
+    joining = Signer(stack.home.trust().tenant, name, once).command(
         "rotate",
         identity=name,
         replaces=once.public.id,

@@ -2,7 +2,7 @@
 
 GROUPS = {
     "identity": "Enrol and list people and agents.",
-    "key": "Replace and protect keys.",
+    "key": "Replace, revoke and protect keys.",
     "authority": "Try authority files, offline.",
     "policy": "The tenant's rules on what needs whose approval.",
     "template": "Authority templates for packets to start from.",
@@ -32,14 +32,16 @@ COMMANDS = {
     "identity list": ("identities.list_identities", "List the tenant's people and agents."),
     "identity amend": ("identities.amend", "Change an identity's roles, groups and devices."),
     "key rotate": ("keys.rotate", "Replace an identity's key."),
-    "key rotate-service": ("keys.rotate_service", "Replace the service's keys."),
+    "key revoke": ("keys.revoke_key", "Stop one key, and all that is open and rests on it."),
+    "key new-service": ("service_keys.new_service", "Make the service's next keys."),
+    "key rotate-service": ("service_keys.rotate_service", "Have the service sign with new keys."),
     "key protect": ("keys.protect", "Encrypt a key with a passphrase."),
     "key device": ("keys.device", "Write the attestation key of this machine's TPM."),
     "grant": ("grants.grant", "Give an identity standing authority."),
     "grants": ("grants.list_grants", "List your grants, with what is left and when they end."),
     "renew": ("grants.renew", "Let a grant hold for longer."),
     "top-up": ("grants.top_up", "Add to a grant's budget."),
-    "revoke": ("grants.revoke", "Stop a handoff, grant, identity or key, and all below it."),
+    "revoke": ("grants.revoke", "Stop a handoff, a grant or an identity, and all below it."),
     # The policy and templates
     "policy set": ("policy.set_policy", "Put a policy file in force."),
     "policy show": ("policy.show_policy", "Print the policy in force."),
@@ -73,6 +75,7 @@ COMMANDS = {
     "resolve": ("escalation.resolve", "Reassign or extend an escalated handoff."),
     # Actions
     "actions": ("actions.list_actions", "List actions, newest first."),
+    "reports": ("actions.list_reports", "List the calls that guards decided by themselves."),
     "settle": ("actions.settle", "Say what became of an action whose outcome is unknown."),
     # Reading and checking
     "list": ("reading.list_handoffs", "List handoffs, newest first."),

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import io
 import os
 import sys
@@ -62,7 +63,7 @@ def build(arguments: list[str]) -> typer.Typer:
         group, _, name = words.rpartition(" ")
         chosen = arguments[: words.count(" ") + 1] == words.split()
         function = _load(target) if chosen else _not_loaded
-        text = f"{summary}\n\n{function.__doc__ or ''}"
+        text = f"{summary}\n\n{inspect.getdoc(function) or ''}"
         groups[group].command(name, help=text, short_help=summary)(function)
     return app
 

@@ -316,6 +316,7 @@ class BlockingClient(_Twin[Client]):
     renew = _call(Client.renew)
     top_up = _call(Client.top_up)
     revoke = _call(Client.revoke)
+    revoke_key = _call(Client.revoke_key)
     policy = _call(Client.policy)
     set_policy = _call(Client.set_policy)
     templates = _call(Client.templates)

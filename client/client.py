@@ -150,7 +150,7 @@ class Client(Sender, TeamWork, Evidence):
         self, *, state: str | Iterable[str] = (), under: str | None = None
     ) -> AsyncIterator[Action]:
         """The actions that this identity may see, newest first; `under` one handoff or grant."""
-        query = {"state": _states(state), "link": under, "limit": 200}
+        query = {"state": _states(state), "under": under, "limit": 200}
         async for page in self._connection.pages(Page[ActionRecord], "/v1/actions", **query):
             for found in page.items:
                 yield Action(self._connection, found)

@@ -35,6 +35,7 @@ from .revising import revise
 from .session import Session
 from .signer import now
 from .terms import MoreNotes, MoreTerms
+from .values import content_json
 
 if TYPE_CHECKING:
     from .task import Task
@@ -142,7 +143,7 @@ class Handoff:
         output = content_of(attachments.output, status.output, "output")
         notes = Notes.of(content_of(attachments.notes, status.notes, "notes") or {})
         actions = await self._remote.connection.get(
-            Page[ActionRecord], "/v1/actions", link=self.id, limit=200
+            Page[ActionRecord], "/v1/actions", under=self.id, limit=200
         )
         return Result(output, evidence_of(attachments, status.evidence), notes, actions.items)
 
@@ -201,7 +202,7 @@ class Handoff:
         }
         clearable = {
             "template": template,
-            "context": context,
+            "context": context if context is ... else content_json(context, "context"),
             "deadline": deadline,
             "verifier": verifier,
         }

@@ -7,7 +7,6 @@ from typing import Any
 from ..core.authority import AuthorityDraft
 from ..core.batch import Request
 from ..core.encoding import to_base64url
-from ..core.errors import InvalidInput
 from ..core.ids import grant_id, is_grant, is_handoff
 from ..core.keys import ED25519, PrivateKey, PublicKey
 from ..core.model import digest_of, valid_name
@@ -58,13 +57,18 @@ class Registry:
         *,
         add_roles: Iterable[str] = (),
         drop_roles: Iterable[str] = (),
-        join: Iterable[str] = (),
-        leave: Iterable[str] = (),
+        add_groups: Iterable[str] = (),
+        drop_groups: Iterable[str] = (),
         add_devices: Iterable[str] = (),
         drop_devices: Iterable[str] = (),
     ) -> Member:
         """As an admin, change an identity's roles, groups and devices, which are keys as PEM."""
-        changes = {"add_roles": add_roles, "drop_roles": drop_roles, "join": join, "leave": leave}
+        changes = {
+            "add_roles": add_roles,
+            "drop_roles": drop_roles,
+            "add_groups": add_groups,
+            "drop_groups": drop_groups,
+        }
         for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
             changes[change] = list(
                 map(device_in, [devices] if isinstance(devices, str) else devices)
@@ -188,31 +192,24 @@ class Registry:
 
     # Revocation
 
-    async def revoke(
-        self,
-        what: str,
-        reason: str,
-        *,
-        public_key: str | None = None,
-        since: str | datetime | None = None,
-        key: str | None = None,
-    ) -> None:
-        """Revoke a handoff or a grant by its id, or an identity by its name, and all below it.
-
-        With `public_key`, the id of one of that identity's keys, revoke only that key. An admin
-        may say `since` when: what it signed before then holds, and the rest no longer verifies.
-        """
-        if public_key is not None:
-            named = {"identity": what, "public_key": public_key, "since": since}
-            await self._send("revoke_key", key, reason=reason, **named)
-        elif since is not None:
-            raise InvalidInput("only a key is revoked from an earlier moment; name the key")
-        elif is_handoff(what):
-            await self._send("revoke", key, handoff=what, reason=reason)
+    async def revoke(self, what: str, reason: str) -> None:
+        """Revoke a handoff or a grant by its id, or an identity by its name, and all below it."""
+        if is_handoff(what):
+            await self._send("revoke", None, handoff=what, reason=reason)
         elif is_grant(what):
-            await self._send("revoke_grant", key, grant=what, reason=reason)
+            await self._send("revoke_grant", None, grant=what, reason=reason)
         else:
-            await self._send("revoke_identity", key, identity=valid_name(what), reason=reason)
+            await self._send("revoke_identity", None, identity=valid_name(what), reason=reason)
+
+    async def revoke_key(
+        self, name: str, key_id: str, reason: str, *, since: str | datetime | None = None
+    ) -> None:
+        """Revoke one of an identity's keys, and every open link that rests on it.
+
+        An admin may say `since` when: what it signed before holds, and the rest no longer verifies.
+        """
+        named = {"identity": name, "public_key": key_id, "since": since}
+        await self._send("revoke_key", None, reason=reason, **named)
 
     # The policy and templates
 

@@ -18,6 +18,7 @@ from .connection import Connection, M
 from .errors import NeedsRework, Unfinished
 from .session import Session
 from .signer import Signer
+from .values import content_json
 
 
 @dataclass
@@ -68,7 +69,8 @@ class Remote:
     ) -> None:
         if isinstance(evidence, str | Mapping):
             raise InvalidInput("evidence is a list; write evidence=[item]")
-        first, *others = (Attachment.salted(content) for content in (output, *evidence))
+        first = Attachment.salted(content_json(output, "output"))
+        others = [Attachment.salted(content_json(each, "evidence")) for each in evidence]
         noted = [Attachment.salted(said)] if (said := Notes.of(notes).plain()) else []
         digests: dict[str, Any] = {
             "evidence": [each.digest for each in others],

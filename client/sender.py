@@ -16,6 +16,7 @@ from .session import Session
 from .signer import key_or_fresh, now
 from .templates import template_for
 from .terms import MoreTerms, warn_about
+from .values import content_json
 
 
 class Sender:
@@ -55,7 +56,7 @@ class Sender:
                 "goal": goal,
                 "template": template,
                 "authority": authority,
-                "context": context,
+                "context": content_json(context, "context"),
                 "deadline": deadline,
                 "verifier": verifier,
                 "verify_within": verify_within,

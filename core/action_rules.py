@@ -48,7 +48,7 @@ def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> R
         kind = "grant" if link.mode is None else "handoff"
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
-            f"this {kind} does not permit that {action.capability}",
+            f"this {kind} does not permit that call of {action.capability}",
             f"Stay within its authority, or ask {link.giver} for a wider {kind}.",
             violations=violations,
         )

@@ -14,6 +14,8 @@ from .registry import Link
 from .times import Instant, spoken
 
 _STOP = "Stop this work. Only a new handoff or grant can allow it again."
+_NOT_YET = "Its authority is live only once its receiver has claimed, accepted and started it."
+_BEFORE_THE_START = ("created", "approved", "offered", "claimed", "accepted")
 
 
 class Revocation(Reply):
@@ -34,7 +36,7 @@ class LinkState(Reply):
     digest: Digest
     parent: LinkId | None
     giver: Name
-    """The handoff's sender, or the grant's issuer."""
+    """Of a handoff, that is its sender."""
     holder: Receiver
     principal: Name
     owner: Name
@@ -116,7 +118,8 @@ def require_live(
 def _ending(link: LinkState, now: datetime) -> Refused | None:
     if not link.live:
         code = Code.REVOKED if link.state == "revoked" else Code.NOT_LIVE
-        return refuse(code, f"{link.id} is {link.state}; {link.last}", _STOP)
+        advice = _NOT_YET if link.state in _BEFORE_THE_START else _STOP
+        return refuse(code, f"{link.id} is {link.state}; {link.last}", advice)
     if link.due and now >= link.due:
         return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
     return None

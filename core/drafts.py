@@ -31,6 +31,10 @@ class Terms:
     attachments: tuple[Attachment, ...]
 
 
+class Overriding(str):
+    """An expiry that is meant to take the place of the authority's own."""
+
+
 class Narrowing(Written):
     """Those keys of an authority that take the place of a template's."""
 
@@ -125,6 +129,8 @@ class PacketDraft(Written, Contract):
             key = keys.get("authority", "authority")
             if isinstance(authority := rest.get(key) or {}, Mapping):
                 kept = {k: v for k, v in authority.items() if fold(str(k)) != "expires"}
+                if len(kept) < len(authority) and not isinstance(expires, Overriding):
+                    raise InvalidField((keys["expires"],), "the authority has one too; keep that")
                 rest[key] = kept | {"expires": expires}
         return rest
 

@@ -18,7 +18,7 @@ class Grant(Reply):
     id: GrantId
     digest: Digest
     """Of its terms as first given. Renewing and topping up only widen them, so children hold."""
-    issuer: Name
+    giver: Name
     principal: Name
     """The person at the top of the chain."""
     terms: GrantTerms
@@ -38,7 +38,7 @@ class Grant(Reply):
             id=self.id,
             digest=self.digest,
             parent=terms.parent.id if terms.parent else None,
-            giver=self.issuer,
+            giver=self.giver,
             holder=terms.holder,
             principal=self.principal,
             owner=terms.holder,
@@ -59,7 +59,7 @@ def evolve_grant(grant: Grant | None, event: Event) -> Grant:
             return Grant(
                 id=event.subject,
                 digest=digest_of(terms),
-                issuer=event.actor,
+                giver=event.actor,
                 principal=principal,
                 terms=terms,
                 state="live",

@@ -50,7 +50,7 @@ def grant_fact(
             above = signer.name == grant.principal or stands_above(signer.name, standing.chain)
             if not (signer.is_admin or above):
                 detail = "only an admin, or someone above a grant, may revoke it"
-                raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.issuer}.")
+                raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
             if grant.state != "live":
                 raise refuse(Code.WRONG_STATE, f"it has ended; {grant.last}", "Leave it so.")
             return moved("revoked", reason)
@@ -141,8 +141,8 @@ def _require_may_widen(
     if parent is None:
         require_admin(signer, "renew or top up a root grant")
     elif signer.name not in (parent.holder, parent.principal):
-        detail = "only its issuer or its principal may renew or top up a grant"
-        raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.issuer}.")
+        detail = "only its giver or its principal may renew or top up a grant"
+        raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
     require_live((*standing.chain, grant.holding), standing.revoked, now)
     wider = grant.terms.but(authority=had.but(**changes))
     if parent:

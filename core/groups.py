@@ -19,7 +19,7 @@ _ANOTHER = "Leave it to another member."
 
 def require_usable(packet: Packet, members: Collection[str], claimants: Collection[str]) -> None:
     """`claimants` are those of the group's `members` who would be able to claim."""
-    join = f"Name another receiver, or run: handoff identity amend NAME --join {packet.group}"
+    join = f"Name another receiver, or run: handoff identity amend NAME --add-group {packet.group}"
     if not members:
         raise refuse(Code.UNKNOWN_IDENTITY, f"nobody is in the group {packet.group}", join)
     if len(members) > limits.GROUP_MEMBERS:

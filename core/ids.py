@@ -5,6 +5,7 @@ Ids derive from the idempotency key, so that asking twice can only ever name one
 
 import base64
 import hashlib
+import secrets
 
 from .encoding import canonical
 
@@ -16,10 +17,13 @@ BY_LOGIN = ".sso"
 """How the names that it vouches for end, and no others, so that it can pass for nobody else."""
 SANDBOX = "sandbox-"
 """How the name of a sandbox's tenant begins."""
-TENANT = "default"
-"""The name of a service's own tenant."""
 TASK_QUEUE = "handoffs"
 """Where the handoffs' workflows run, unless the service is set otherwise."""
+
+
+def new_tenant() -> str:
+    """Unique, so that no two services give the same id, or take each other's commands."""
+    return "t_" + _derive("tenant", secrets.token_hex(16))
 
 
 def handoff_id(tenant: str, signer: str, key: str) -> str:

@@ -21,7 +21,7 @@ _SHAPES = {
 }
 _NAMES = (
     r"pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private)[_-]?key"
-    r"|(?:access|auth|api|refresh|session)[_-]?token"
+    r"|(?:access|auth|api|bearer|bot|deploy|private|refresh|registry|secret|session)[_-]?token"
 )
 # A value with a digit and no call or reference in it, so that source code passes.
 _VALUE = r"(?=[^\s\"']{0,60}[0-9])[\w+/!@#%^&*=-]{8,200}+(?![(\[]|\.\w)"

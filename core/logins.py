@@ -37,7 +37,7 @@ def require_within_the_policy(
         case commands.Invite(newcomer=new) if new and new.login and new.kind is Kind.PERSON:
             roles, groups = new.roles, new.groups
         case commands.Amend(add_devices=(), drop_devices=()) if member and member.login:
-            roles, groups = command.add_roles, command.join
+            roles, groups = command.add_roles, command.add_groups
         case _:
             raise _beyond()
     if not could_give(policy, roles, groups):

@@ -133,7 +133,7 @@ def require_new_key(standing: Standing) -> None:
 
 def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
-    groups = {*member.groups, *command.join} - {*command.leave}
+    groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
     require_fitting(member.kind, roles)
     if (
         member.login
@@ -146,7 +146,7 @@ def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
         raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", KEEP_AN_ADMIN)
     # A mistyped group would otherwise look like a removal that worked.
     if absent := sorted(
-        {*command.leave} - {*member.groups} | {*command.drop_roles} - {*member.roles}
+        {*command.drop_groups} - {*member.groups} | {*command.drop_roles} - {*member.roles}
     ):
         detail = f"{member.name} has no group or role {absent[0]} to give up"
         raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")

@@ -204,7 +204,7 @@ class OpenInvitation(Reply):
     @property
     def effect(self) -> str:
         if (new := self.newcomer) is None:
-            return "replaces every key" if self.replacing else "adds a device"
+            return "replaces every key" if self.replacing else "adds a browser"
         return ", ".join((f"a new {new.kind}", *new.roles, *(f"in {it}" for it in new.groups)))
 
 

@@ -30,7 +30,7 @@ class Trust(Frozen):
 
     @property
     def origin(self) -> str:
-        """The name of the tenant's log. No two have the same, though tenants may."""
+        """The name of the tenant's log, which also pins its keys."""
         return f"handoff-workbench/{self.tenant}/{self.fingerprint.removeprefix('sha256:')[:16]}"
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -20,6 +20,9 @@ def fold(key: str) -> str:
 class Written(Frozen):
     """Takes its own keys in any case or spelling, and a key with no value as left out."""
 
+    written_like: ClassVar[str] = ""
+    """An example, for one who has written a bare value in its place."""
+
     @classmethod
     def synonyms(cls) -> dict[str, str]:
         return {}
@@ -28,7 +31,7 @@ class Written(Frozen):
     @classmethod
     def _respell_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
-            return data
+            return spelled_out(data, cls.written_like) if cls.written_like else data
         fields = cls.__pydantic_fields__
         if data.keys() <= fields.keys():
             return {key: value for key, value in data.items() if value is not None}

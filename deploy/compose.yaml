@@ -5,7 +5,7 @@ x-handoff: &handoff
   build: { context: .., dockerfile: deploy/Dockerfile }
   environment:
     HANDOFF_PUBLIC_URL: ${PUBLIC_URL:-http://localhost:8400}
-    HANDOFF_PROXIES: 172.16.0.0/12,192.168.0.0/16 # the host, as a container sees it
+    HANDOFF_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16 # the host, as a container sees it
     HANDOFF_DATABASE_URL: postgresql://handoff:${LEDGER_PASSWORD:?}@ledger/handoff
     HANDOFF_PAYLOAD_KEYS: ${PAYLOAD_KEYS:?}
     HANDOFF_TEMPORAL_ADDRESS: temporal:7233

@@ -133,9 +133,11 @@ def commit_lapse(db: Connection, tenant: str, subject: str, at: datetime | None 
     _keep(db, None, _lapse(stored, subject, at or _now()), ())
 
 
-def found_tenant(db: Connection, trust: Trust, founder: Identity, *batches: Batch) -> None:
+def found_tenant(
+    db: Connection, trust: Trust, founder: Identity, *batches: Batch, own: bool = False
+) -> None:
     """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
-    db.execute(insert(tenants), {"name": trust.tenant, "trust": trust.text()})
+    db.execute(insert(tenants), {"name": trust.tenant, "trust": trust.text(), "own": own or None})
     prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()

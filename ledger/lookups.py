@@ -132,6 +132,12 @@ def trust(db: Connection, tenant: str) -> Trust | None:
     return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
 
 
+def own_tenant(db: Connection) -> str | None:
+    """The service's, as against its sandboxes. None until it is set up."""
+    name: str | None = db.scalar(select(tables.tenants.c.name).where(tables.tenants.c.own))
+    return name
+
+
 def trust_pinned_by(db: Connection, pin: str) -> Trust | None:
     """By the first hex digits of its fingerprint."""
     column = tables.tenants.c.trust

@@ -121,7 +121,7 @@ def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
     positions = _store_link(stored, before.holding if before else None, after.holding, events)
     row = {
         "holder": after.terms.holder,
-        "issuer": after.issuer,
+        "giver": after.giver,
         "principal": after.principal,
         "state": after.state,
         "expires": stamp(after.terms.authority.expires),

@@ -53,6 +53,7 @@ tenants = Table(
     metadata,
     Column("name", Text, primary_key=True),
     *_text("trust"),
+    Column("own", Boolean, unique=True),  # true or null, so a service has one tenant of its own
 )
 
 events = Table(
@@ -136,7 +137,7 @@ grants = Table(
     _tenant(),
     Column("id", Text, primary_key=True),
     _position(),
-    *_text("holder", "issuer", "principal", "state", "expires", "body"),
+    *_text("holder", "giver", "principal", "state", "expires", "body"),
     Index("grants_by_holder", "tenant", "holder", "position"),
     Index("grants_by_expiry", "state", "expires"),
 )

@@ -29,7 +29,9 @@ COMMAND_SECONDS = _histogram("command_seconds", "From a request of commands to i
 LEDGER_SECONDS = _histogram("ledger_seconds", "A transaction, with its time in the queue", "kind")
 
 UP = _gauge("up", "That this process is an API, or a worker", "role")
-REACHABLE = _gauge("reachable", "Whether the ledger, or Temporal, answers", "part")
+REACHABLE = _gauge(
+    "reachable", "Whether the ledger, Temporal or the service's keys are there", "part"
+)
 OPEN = _gauge("open", "Handoffs that have not ended", "state")
 WAIT = _gauge("longest_wait_seconds", "Since the stillest handoff last changed", "state")
 LEDGER_LAG = _gauge("ledger_lag_seconds", "Age of the oldest commit that a worker must follow up")

@@ -29,7 +29,7 @@ async def serving(address, place, own_queue=False, **settings):
     queue = {"task_queue": secrets.token_hex(4)} if own_queue else {}
     settings = Settings.model_construct(**{"reconcile_every": 0} | queue | settings)
     with closing(Ledger(place)) as ledger:
-        footing = Footing(settings, ledger, KEYRING, await connect(address, settings))
+        footing = Footing(settings, ledger, "nobody", KEYRING, await connect(address, settings))
         async with Service(footing, place, address).running() as service:
             yield service
 

@@ -39,9 +39,11 @@ async def show_admin(request: Request, visit: TheVisit, q: str = "") -> Response
 
 @router.post("/revoke")
 async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
-    reason, key = reason_in(form), form.optional("public_key")
+    what, reason, key = form["what"], reason_in(form), form.optional("public_key")
     with blaming("reason"):
-        batch = await drafted(visit, lambda it: it.revoke(form["what"], reason, public_key=key))
+        batch = await drafted(
+            visit, lambda it: it.revoke_key(what, key, reason) if key else it.revoke(what, reason)
+        )
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
 
 

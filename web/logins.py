@@ -111,8 +111,8 @@ def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
     changes: dict[str, Set[str]] = {
         "add_roles": {*gives.roles} - {*member.roles},
         "drop_roles": {*member.roles} - {*gives.roles},
-        "join": {*gives.groups} - {*member.groups},
-        "leave": {*member.groups} - {*gives.groups},
+        "add_groups": {*gives.groups} - {*member.groups},
+        "drop_groups": {*member.groups} - {*gives.groups},
     }
     return {name: sorted(items) for name, items in changes.items() if items}
 

@@ -27,19 +27,11 @@ def list_actions(
     state: Annotated[
         list[ActionState] | None, typer.Option(help="Repeat it to match several.")
     ] = None,
-    reported: Annotated[
-        bool, typer.Option("--reported", help="List the calls that guards decided by themselves.")
-    ] = False,
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
 ) -> None:
     """--state waiting needs an approver; --state unknown needs someone to find out."""
-    if reported:
-        if under is None or state:
-            raise InvalidInput("--reported needs the ID of a handoff or a grant, and no --state.")
-        _list_reports(under, limit, name, as_json)
-        return
     actions, more = act(
         name, lambda client: first_of(client.actions(state=state or (), under=under), limit)
     )
@@ -72,7 +64,7 @@ def settle(
     result: Annotated[
         Path | None, typer.Option(metavar="FILE", help="What a repeat returns, as YAML or JSON.")
     ] = None,
-    amount: Annotated[
+    used: Annotated[
         str | None, typer.Option(metavar="MONEY", help="What it took, if less than was reserved.")
     ] = None,
     reason: Annotated[
@@ -87,18 +79,23 @@ def settle(
     if done is None:
         raise InvalidInput("Say whether it happened: --done or --not-done.")
     content = read_data(read_file(result), shown(result)) if result else None
-    used = {"money": amount} if amount else None
+    spent = {"money": used} if used else None
 
     async def work(client: Client) -> ActionRecord:
         action = await client.action(action_id)
-        await action.settle(done=done, result=content, used=used, reason=reason, key=key)
+        await action.settle(done=done, result=content, used=spent, reason=reason, key=key)
         return action.status
 
     settled = act(name, work, sign_only)
     show(as_json, settled.plain(), *action_progress(settled))
 
 
-def _list_reports(under: str, limit: int, name: str | None, as_json: bool) -> None:
+def list_reports(
+    under: Annotated[str, typer.Argument(metavar="ID", help="A handoff or a grant.")],
+    limit: Limit = 50,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
     async def calls(client: Client) -> AsyncIterator[tuple[CallReport, ReportedCall]]:
         async for report in client.reports(under):
             for call in reversed(report.calls):

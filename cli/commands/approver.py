@@ -13,6 +13,7 @@ from ...client import Client, Handoff
 from ...client.signer import now
 from ...core.action import ActionRecord
 from ...core.action_rules import require_may_vote
+from ...core.authority import Authority
 from ...core.authority.words import facets
 from ...core.bundle_check import Verified
 from ...core.changes import last_changes
@@ -23,7 +24,7 @@ from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
 from ..acting import act, command_with_reason, show_progress, step
-from ..describing import action_progress, action_rows, change_rows, terms
+from ..describing import action_progress, action_rows, authority_rows, change_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly
 from ..output import columns, one_line, show
 
@@ -125,21 +126,32 @@ def _present(console: Console, handoff: Handoff, verified: Verified, context: ob
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 
     sides = {
-        f"Principal {status.principal}": facets(verified.chain[0].authority),
-        f"Sender {packet.sender}": facets(verified.chain[-2].authority),
-        f"Receiver {packet.receiver} would get": facets(packet.authority),
+        f"Principal {status.principal}": verified.chain[0].authority,
+        f"Sender {packet.sender}": verified.chain[-2].authority,
+        f"Receiver {packet.receiver} would get": packet.authority,
     }
-    table = Table("", box=box.SIMPLE_HEAD)
-    for title in sides:
-        table.add_column(title, overflow="fold")  # nothing that gets signed is cut off
-    for facet in facets(packet.authority):
-        cells = [Text("\n".join(map(visible, side[facet]))) for side in sides.values()]
+    if not console.is_terminal:
+        console.width = 160
+    table = _side_by_side(sides)
+    if (
+        console.measure(table, options=console.options.update_width(10_000)).maximum
+        <= console.width
+    ):
+        console.print(table)
+        return
+    for title, side in sides.items():  # a pattern that is broken over lines reads as another
+        lines = columns(authority_rows(side), indent="  ")
+        console.print("", title, *lines, sep="\n", soft_wrap=True)
+
+
+def _side_by_side(sides: dict[str, Authority]) -> Table:
+    table, words = Table("", *sides, box=box.SIMPLE_HEAD), list(map(facets, sides.values()))
+    for facet in words[0]:
+        cells = [Text("\n".join(map(visible, side[facet]))) for side in words]
         cells[-1].stylize("bold")
         if any(cells):
             table.add_row(facet, *cells)
-    if not console.is_terminal:
-        console.width = 160
-    console.print(table)
+    return table
 
 
 def _confirm(already: bool) -> None:

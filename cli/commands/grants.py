@@ -16,7 +16,6 @@ from ...core.replies import GrantStatus
 from ...core.times import spoken
 from ..acting import act
 from ..describing import authority_rows, left_of
-from ..moments import past
 from ..options import As, Json, Key, Reason, SignOnly
 from ..output import columns, show
 
@@ -88,7 +87,7 @@ def renew(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Its issuer or principal may, while it is live; for a root grant, an admin."""
+    """Its giver or principal may, while it is live; for a root grant, an admin."""
     renewed = act(name, lambda client: client.renew(grant_id, expires, key=key), sign_only)
     show(as_json, renewed.plain(), *_table([renewed]))
 
@@ -115,29 +114,17 @@ def revoke(
         typer.Argument(metavar="WHAT", help="A handoff's or a grant's id, or an identity's name."),
     ],
     reason: Reason,
-    public_key: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this key of that identity.")
-    ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="For a key: from this time, or so long ago.")
-    ] = None,
     name: As = None,
-    key: Key = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """An admin may revoke anything; others what lies below them, and their keys. It is final."""
-    moment = past(since, "--since")
-    act(
-        name,
-        lambda it: it.revoke(what, reason, public_key=public_key, since=moment, key=key),
-        sign_only,
-    )
-    target = f"That key of {what}" if public_key else what
-    said = (
-        f"{target} is revoked. Nothing new is accepted below it, and what was open there is ending."
-    )
-    show(as_json, {"revoked": public_key or what}, said)
+    """An admin may revoke anything, and others what lies below them. It is final.
+
+    For one key of an identity, use `handoff key revoke`.
+    """
+    act(name, lambda client: client.revoke(what, reason), sign_only)
+    said = f"{what} is revoked. Nothing new is accepted below it, and what was open is ending."
+    show(as_json, {"revoked": what}, said)
 
 
 def _table(grants: list[GrantStatus]) -> list[str]:

@@ -13,7 +13,7 @@ from ...client.home import Home
 from ...client.signer import Signer
 from ...core.documents import decode_text
 from ...core.errors import InvalidInput
-from ...core.ids import TENANT
+from ...core.ids import new_tenant
 from ...core.keys import COMPOSITE, ED25519, PublicKey
 from ...core.model import Name
 from ...core.quotes import device_id, device_in
@@ -93,7 +93,7 @@ def new_identity(
     public, key_file = key.public, home.key_file(new_name)
     if first_admin:
         file = key_file.with_suffix(".first-admin.json")
-        write_file(file, Founding.by(Signer(TENANT, new_name, key)).text(indent=2) + "\n")
+        write_file(file, Founding.by(Signer(new_tenant(), new_name, key)).text(indent=2) + "\n")
         return show(
             as_json,
             {"key_file": str(key_file), "file": str(file), "key_id": public.id},
@@ -121,8 +121,8 @@ def amend(
     member: Annotated[str, typer.Argument(metavar="NAME", help="An enrolled identity.")],
     add_role: Roles = None,
     drop_role: Roles = None,
-    join: Groups = None,
-    leave: Groups = None,
+    add_group: Groups = None,
+    drop_group: Groups = None,
     add_device: Devices = None,
     drop_device: Devices = None,
     name: As = None,
@@ -130,14 +130,16 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Only an admin may. To approve for a group, a person also needs the role approver."""
-    if not (add_role or drop_role or join or leave or add_device or drop_device):
-        raise InvalidInput(
-            "Say what changes: --add-role, --drop-role, --join, --leave or a device."
-        )
-    changes = {"add_roles": add_role, "drop_roles": drop_role, "join": join, "leave": leave}
-    given: dict[str, Any] = {key: values or [] for key, values in changes.items()}
-    for change, files in (("add_devices", add_device), ("drop_devices", drop_device)):
-        given[change] = list(map(_device, files or ()))
+    given: dict[str, Any] = {
+        "add_roles": add_role or [],
+        "drop_roles": drop_role or [],
+        "add_groups": add_group or [],
+        "drop_groups": drop_group or [],
+        "add_devices": list(map(_device, add_device or ())),
+        "drop_devices": list(map(_device, drop_device or ())),
+    }
+    if not any(given.values()):
+        raise InvalidInput("Say what changes: a role, a group or a device, as in --add-role.")
     amended = act(name, lambda client: client.amend(member, **given), sign_only)
     show(as_json, amended.plain(), *_table([amended]))
 
@@ -149,7 +151,8 @@ def _table(members: list[Member]) -> list[str]:
         )
         devices = (f"device {device_id(each)}" for each in member.devices)
         kinds = {key.id: f" (passkey at {key.origin})" for key in member.keys if key.origin}
-        notes = dict.fromkeys(member.browser_keys, " (in a browser)") | kinds | ended
+        plain = {key.id: " (plain)" for key in member.keys if not key.is_post_quantum}
+        notes = plain | dict.fromkeys(member.browser_keys, " (in a browser)") | kinds | ended
         own = (key.id for key in member.keys if key.id not in member.invitations)
         return ", ".join((*(each + notes.get(each, "") for each in own), *devices))
 

@@ -12,7 +12,6 @@ from ...client.founding import Founding
 from ...client.home import Home
 from ...client.signer import now
 from ...core.errors import InvalidInput
-from ...core.ids import TENANT
 from ...core.join_codes import JoinCode
 from ...core.model import valid_name
 from ...core.trust import Trust
@@ -43,7 +42,7 @@ def init(
     async def run() -> tuple[str, Trust]:
         files.make_folders()
         with closing(Ledger(files.ledger(settings))) as ledger:
-            is_new = await ledger.read(lookups.trust, TENANT) is None
+            is_new = await ledger.read(lookups.own_tenant) is None
             if is_new and founding and founding.enrolment.valid_until < now():
                 raise InvalidInput("The file is over a day old. Make it again; the key stays.")
             founder, _ = await set_up(files, ledger, founding or (name and valid_name(name)))

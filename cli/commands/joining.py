@@ -43,7 +43,7 @@ def invite(
     if it.replaces:
         note(
             f"{new_name} is enrolled already: using it revokes every key that they have."
-            " To stop one before then, use `handoff revoke`."
+            " To stop one before then, use `handoff key revoke`."
         )
 
 

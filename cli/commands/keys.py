@@ -1,4 +1,4 @@
-"""Replacing keys, encrypting them, and a device's key."""
+"""An identity's keys: replacing, revoking and encrypting them; and its device's."""
 
 import getpass
 import os
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ...client import Client, Refused
+from ...client import Refused
 from ...client.files import read_file, shown, write_file
 from ...client.home import Home
 from ...client.key_files import ensure_key, passphrase_of, read_key, usual_passphrase, write_key
@@ -18,9 +18,9 @@ from ...core.errors import InvalidInput
 from ...core.keys import COMPOSITE, ED25519, PrivateKey
 from ...core.quotes import device_id, device_in
 from ...core.refusals import Code
-from ...core.service_keys import ServiceKeys
 from ..acting import act
-from ..options import As, AsAnyone, Json, Out
+from ..moments import past
+from ..options import As, AsAnyone, Json, Out, Reason, SignOnly
 from ..output import deliver, note, show
 from .identities import Plain, public_key_in
 
@@ -61,7 +61,7 @@ def rotate(
         pending, passphrase = file.with_suffix(".next"), passphrase_of(file)
         fresh = not pending.exists()
         if new_key and fresh:
-            _copy_key(new_key, member, pending)
+            copy_key(new_key, member, pending)
         public = ensure_key(pending, member, ED25519 if plain else COMPOSITE, passphrase).public
         try:
             act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
@@ -83,37 +83,22 @@ def rotate(
     )
 
 
-def rotate_service(new_key: NewKey = None, name: As = None, as_json: Json = False) -> None:
-    """As an admin, in the service's home. It needs no restart, and no new trust file."""
-    from ..stack.founding import ServiceFiles  # slow to import
-
-    files = ServiceFiles(Home())
-
-    async def work(client: Client) -> ServiceKeys:
-        old = files.key_file((await client.checkpoint()).lineage[-1].log_key.id)
-        if not old.exists():
-            raise InvalidInput(
-                f"The service's keys are not in {shown(old.parent)}. Run this where they are."
-            )
-        passphrase = passphrase_of(old) or usual_passphrase()
-        if new_key:
-            key = read_key(new_key)[1].public
-            _copy_key(new_key, "service", files.key_file(key.id))
-        else:
-            key = files.new_key(COMPOSITE, passphrase)
-        keys = ServiceKeys.of({"key": key, "log_key": files.new_key(ED25519, passphrase)})
-        await client._connection.send(
-            client._connection.signer.command("rotate_service", keys=keys)
-        )
-        return keys
-
-    keys = act(name, work)
-    show(
-        as_json,
-        {"key_id": keys.key.id, "log_key_id": keys.log_key.id},
-        f"The service now signs with {keys.key.id} and {keys.log_key.id}.",
-        f"The other files in {shown(files.folder / 'keys')} can be deleted.",
-    )
+def revoke_key(
+    member: Annotated[str, typer.Argument(metavar="NAME", help="Whose it is.")],
+    key_id: Annotated[str, typer.Option("--id", metavar="ID", help="As in `identity list`.")],
+    reason: Reason,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="From this time, or so long ago.")
+    ] = None,
+    name: As = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Its holder may, or an admin; only an admin with --since. It is final."""
+    moment = past(since, "--since")
+    act(name, lambda client: client.revoke_key(member, key_id, reason, since=moment), sign_only)
+    said = f"That key of {member} is revoked, and what was open and rested on it is ending."
+    show(as_json, {"revoked": key_id}, said)
 
 
 def protect(
@@ -122,7 +107,7 @@ def protect(
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """It asks for the new passphrase, or takes it from HANDOFF_NEW_PASSPHRASE."""
+    """It asks for the passphrase, or takes HANDOFF_NEW_PASSPHRASE or else HANDOFF_PASSPHRASE."""
     home = Home()
     files = sorted(home.path.glob("service/keys/*.key")) if service else [home.find_key(name)]
     opened = {file: read_key(file) for file in files}
@@ -131,7 +116,8 @@ def protect(
     }
     if not held:
         raise InvalidInput("There is no such private key on this machine.")
-    passphrase = None if remove else _new_passphrase()
+    first = None if any(map(passphrase_of, held)) else usual_passphrase()
+    passphrase = None if remove else _new_passphrase(first)
     for file, (owner, key) in held.items():
         write_key(file, owner, key, passphrase, replace=True)
     state = (
@@ -153,14 +139,14 @@ def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> No
     return note("An admin enrols it with: handoff identity amend NAME --add-device FILE")
 
 
-def _copy_key(source: Path, name: str, target: Path) -> None:
+def copy_key(source: Path, name: str, target: Path) -> None:
     if (owner := read_key(source)[0]) != name:
         raise InvalidInput(f"{shown(source)} is the key of {owner}, not of {name}")
     write_file(target, decode_text(read_file(source)), private=True)
 
 
-def _new_passphrase() -> str:
-    if given := os.environ.get("HANDOFF_NEW_PASSPHRASE"):
+def _new_passphrase(otherwise: str | None) -> str:
+    if given := os.environ.get("HANDOFF_NEW_PASSPHRASE") or otherwise:
         return given
     if not (sys.stdin and sys.stdin.isatty()):
         raise InvalidInput("Set HANDOFF_NEW_PASSPHRASE, or run this in a terminal.")

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from ...client import Client
 from ...client.guard.gate import Manner
 from ...core.action_rules import require_tool_server
 from ...core.errors import InvalidInput
+from ...core.registry import Kind
 from ...integrations import gateway as gateways
 from ...integrations.gateway import Gateway, drafting
 from ...integrations.gateway.server import check
@@ -81,7 +83,7 @@ def gateway(
 
 def gateway_token(
     url: Annotated[str, Argument(metavar="URL", help="The gateway's address.")],
-    to: Annotated[str, Option("--to", metavar="NAME", help="The identity that it acts as.")],
+    to: Annotated[str, Option("--to", metavar="NAME", help="The gateway's identity.")],
     name: As = None,
     under: Under = None,
     as_json: Json = False,
@@ -102,9 +104,21 @@ def gateway_draft(file: File, _name: AsAnyone = None, as_json: Json = False) -> 
     show(as_json, document, drafting.as_text(document).rstrip())
 
 
+@asynccontextmanager
+async def _as_meant(name: str | None) -> AsyncIterator[Client]:
+    """A forgotten --as must not give a model the key of the person at the keyboard."""
+    async with Client(name, timeout=_RETRY_SECONDS) as client:
+        is_named = name or any(map(os.environ.get, ("HANDOFF_AS", "HANDOFF_KEY_FILE")))
+        if not is_named and (await client.identities(client.name))[0].kind is Kind.PERSON:
+            raise InvalidInput(
+                f"It would act as the person {client.name}. Name an agent: --as NAME"
+            )
+        yield client
+
+
 def _over_stdio(name: str | None, serve: Callable[[Client], Awaitable[None]]) -> None:
     async def run() -> None:
-        async with Client(name, timeout=_RETRY_SECONDS) as client:
+        async with _as_meant(name) as client:
             await serve(client)
 
     asyncio.run(run())
@@ -120,7 +134,7 @@ def _over_http(
     async def run() -> None:
         with listen(port) as listener:
             async with (
-                Client(name, timeout=_RETRY_SECONDS) as client,
+                _as_meant(name) as client,
                 http_server(await app(client), listener, lifespan=True),
             ):
                 url = url_of(listener) + PATH

@@ -13,6 +13,7 @@ from ...core.policy import (
     PolicyDraft,
     require_workable,
 )
+from ...core.text import quoted
 from ...core.yaml_text import as_yaml
 from ..acting import act
 from ..options import As, Json, SignOnly
@@ -37,7 +38,10 @@ def set_policy(
     before, policy = act(name, work, sign_only)
     said = "is in force. What was waiting is judged again."
     said = "says the same already. Nothing changed." if before.version == policy.version else said
-    show(as_json, policy.plain(), f"Policy {policy.version} {said}")
+    kept = {rule.name for rule in (*policy.handoffs, *policy.actions)}
+    gone = [rule.name for rule in (*before.handoffs, *before.actions) if rule.name not in kept]
+    lines = (f"It no longer has the rule {quoted(each)}." for each in gone)
+    show(as_json, policy.plain(), f"Policy {policy.version} {said}", *lines)
 
 
 def show_policy(name: As = None, as_json: Json = False) -> None:

@@ -12,6 +12,7 @@ from ...client import Authority, Client
 from ...client.files import shown, write_file
 from ...client.home import Home
 from ...client.signer import now
+from ...core.errors import InvalidInput
 from ..acting import act
 from ..options import As, Json
 from ..output import show
@@ -29,6 +30,11 @@ def quickstart(
 
     async def set_up(admin: Client) -> None:
         enrolled = {identity.name for identity in await admin.identities()}
+        for agent in sorted(enrolled & {*_AGENTS} - {*Home().names()}):
+            raise InvalidInput(
+                f"{agent} is enrolled already, from another machine, and would get this grant."
+                " Try the quickstart on a service of your own: `handoff up`."
+            )
         for file in _FILES:
             if not (folder / file).exists():
                 starter = files("handoff_workbench.cli") / "starter" / file

@@ -134,7 +134,7 @@ async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
     under = f"within {grant.terms.parent.id}" if grant.terms.parent else "as a root grant"
     rows = [
         ("holder", grant.terms.holder),
-        ("issuer", f"{grant.issuer}, for {grant.principal}, {under}"),
+        ("giver", f"{grant.giver}, for {grant.principal}, {under}"),
     ]
     rows += authority_rows(grant.terms.authority) + balance_rows(grant.budget)
     return grant.plain(), [

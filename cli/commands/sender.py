@@ -9,7 +9,7 @@ from ...client import Client, Handoff, Result
 from ...client.files import load, shown
 from ...core.bundle import Bundle
 from ...core.bundle_check import Checked, check_record
-from ...core.drafts import PacketDraft
+from ...core.drafts import Overriding, PacketDraft
 from ...core.errors import InvalidInput
 from ..acting import act, command_for, command_with_reason, step
 from ..describing import progress, terms
@@ -114,6 +114,6 @@ def cancel(
 
 
 def _arguments(file: Path, expires: str | None) -> dict[str, Any]:
-    draft = load(PacketDraft, file, expires=expires) if expires else load(PacketDraft, file)
+    draft = load(PacketDraft, file, None, **{"expires": Overriding(expires)} if expires else {})
     fields = draft.fields()
     return {"to": fields.pop("receiver"), **fields}

@@ -25,7 +25,7 @@ from ...monitoring.traces import exporting
 from ..options import AsAnyone, Json
 from ..output import announce, columns
 from ..stack.embedded import embedded
-from ..stack.founding import ServiceFiles, keyring_of
+from ..stack.founding import ServiceFiles, founded
 from ..stack.parts import (
     LEDGER_PATIENCE,
     Footing,
@@ -149,9 +149,9 @@ async def _footing(settings: Settings) -> AsyncIterator[Footing]:
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
     place = files.existing_ledger(settings)
     with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_PATIENCE)) as ledger:
-        keyring = await keyring_of(files, ledger)
+        tenant, keyring = await founded(files, ledger)
         async with among_others(settings, ledger):
-            yield Footing(settings, ledger, keyring, await connect(address, settings))
+            yield Footing(settings, ledger, tenant, keyring, await connect(address, settings))
 
 
 async def _sign_in_link(home: Home, local: Local) -> str | None:

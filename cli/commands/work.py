@@ -1,11 +1,13 @@
 """The work record, in its two views."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from ...client import Client, InvalidInput, Refused
 from ...core.brief import fact_text
 from ...core.text import quoted
 from ...core.times import spoken
@@ -16,7 +18,7 @@ from ..output import columns, show
 
 
 def work(
-    work_id: Annotated[str, typer.Argument(metavar="WORK", help="A work id.")],
+    work_id: Annotated[str, typer.Argument(metavar="WORK", help="A work id, or a handoff's id.")],
     technical: Annotated[
         bool,
         typer.Option("--technical", help="Commands and tool calls, and what is safe to retry."),
@@ -24,7 +26,12 @@ def work(
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    record = act(name, lambda client: client.work(work_id))
+    async def read(client: Client) -> WorkRecord:
+        with suppress(InvalidInput, Refused):  # unless it is a handoff's id
+            return await client.work((await client.get(work_id)).packet.work)
+        return await client.work(work_id)
+
+    record = act(name, read)
     last, waits = record.last_verified, record.next and record.next_by
     rows = [
         ("owner", record.owner),
@@ -38,7 +45,7 @@ def work(
             if waits
             else "nothing; it has ended",
         ),
-        ("disputes", record.arbiter),
+        ("arbiter", record.arbiter),
     ]
     table = _technical(record) if technical else _business(record)
     lines = [f"Work {record.work}", *columns(rows, indent="  "), "", *columns(table)]

@@ -17,16 +17,15 @@ from ...client import Client
 from ...client.files import shown
 from ...client.home import Home
 from ...core.errors import HandoffError
-from ...core.ids import TENANT
 from ...ledger import Ledger, destinations, log
 from ...ledger.appending import last_cursor
-from ...ledger.lookups import Stored
+from ...ledger.lookups import Stored, own_tenant
 from ...web.provider import Provider
 from ...workflows.signals import running_on
 from .errors import CannotRun
-from .founding import ServiceFiles, keyring_of
+from .founding import ServiceFiles, founded
 from .parts import mail_server_in, provider_in
-from .settings import Settings
+from .settings import Settings, read_settings
 from .temporal_client import address_in, reach, require_search_attributes, using
 
 _LOG_SECONDS = 3  # it is to follow within one
@@ -43,6 +42,7 @@ async def findings(home: Home, settings: Settings, name: str | None) -> AsyncIte
     files = ServiceFiles(home)
     is_a_server = files.folder.exists() or settings.database_url is not None
     if is_a_server:
+        yield await _found("settings", _settings())
         async for each in _of_the_service(files, settings):
             yield each
     if home.names() or name or not is_a_server:
@@ -57,15 +57,18 @@ async def _of_the_service(files: ServiceFiles, settings: Settings) -> AsyncItera
         except HandoffError as error:
             yield Finding("ledger", False, f"{error} No other check can run without it.")
             return
+        if (tenant := await ledger.read(own_tenant)) is None:
+            yield Finding("ledger", False, "It has no tenant yet. Run `handoff init`.")
+            return
         yield Finding("ledger", True, shown(ledger.name))
         yield await _found("keys", _keys(files, ledger))
         yield await _found("Temporal", _temporal(files.home, settings))
-        yield await _found("audit log", _log(ledger))
+        yield await _found("audit log", _log(ledger, tenant))
         if provider := provider_in(settings):
-            yield await _found("provider", _provider(provider, ledger))
+            yield await _found("provider", _provider(provider, ledger, tenant))
         if mail := mail_server_in(settings):
             yield await _found("mail", _mail(mail))
-        yield await _found("notices", _notices(ledger))
+        yield await _found("notices", _notices(ledger, tenant))
 
 
 async def _found(part: str, check: Awaitable[str]) -> Finding:
@@ -76,8 +79,13 @@ async def _found(part: str, check: Awaitable[str]) -> Finding:
         return Finding(part, False, refusal.detail if refusal else str(error))
 
 
+async def _settings() -> str:
+    read_settings(strictly=True)
+    return "`handoff api` and `handoff worker` take them"
+
+
 async def _keys(files: ServiceFiles, ledger: Ledger) -> str:
-    await keyring_of(files, ledger)
+    await founded(files, ledger)
     return "the service's present keys are here"
 
 
@@ -124,19 +132,19 @@ async def _workers(temporal: Temporal, queue: str) -> int:
     return len((await temporal.workflow_service.describe_task_queue(request)).pollers)
 
 
-async def _log(ledger: Ledger) -> str:
-    wanted = await ledger.read(last_cursor, TENANT)
+async def _log(ledger: Ledger, tenant: str) -> str:
+    wanted = await ledger.read(last_cursor, tenant)
     for _ in range(4 * _LOG_SECONDS):
-        size = (await ledger.read(log.published, TENANT)).size
-        if size >= wanted and (size > wanted or not await ledger.read(log.behind, TENANT)):
+        size = (await ledger.read(log.published, tenant)).size
+        if size >= wanted and (size > wanted or not await ledger.read(log.behind, tenant)):
             return f"{size:,} entries, and it keeps up"
         await asyncio.sleep(0.25)
     raise CannotRun("It is behind the ledger, so no worker is running on this ledger.")
 
 
-async def _provider(provider: Provider, ledger: Ledger) -> str:
+async def _provider(provider: Provider, ledger: Ledger, tenant: str) -> str:
     await provider.check()
-    policy = await ledger.read(lambda db: Stored(db, TENANT).policy())
+    policy = await ledger.read(lambda db: Stored(db, tenant).policy())
     if not (policy and policy.login):
         raise CannotRun("It answers, but nobody may sign in until the policy has a `login`.")
     return "it answers; only a sign-in tries the client's secret"
@@ -154,8 +162,8 @@ async def _mail(mail: MailServer) -> str:
     return f"{mail.host} lets us in"
 
 
-async def _notices(ledger: Ledger) -> str:
-    found = await ledger.read(destinations.statuses, TENANT)
+async def _notices(ledger: Ledger, tenant: str) -> str:
+    found = await ledger.read(destinations.statuses, tenant)
     if failing := [it.destination.name for it in found if it.last and it.last.trouble]:
         raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff destination list`.")
     return f"destinations: {len(found)}, and none is failing"

@@ -53,14 +53,15 @@ async def embedded(
         ledger = stack.enter_context(
             closing(Ledger(files.ledger(settings), patience=LEDGER_PATIENCE))
         )
-        founder, keyring = await set_up(files, ledger, admin)
+        founder, (tenant, keyring) = await set_up(files, ledger, admin)
         await stack.enter_async_context(among_others(settings, ledger))
-        footing = Footing(settings, ledger, keyring, temporal, server.ui if server else None)
+        ui_url = server.ui if server else None
+        footing = Footing(settings, ledger, tenant, keyring, temporal, ui_url)
         await stack.enter_async_context(running_worker(footing))
         local = Local(
             url=await stack.enter_async_context(running_api(footing, listener)),
             temporal_address=address,
-            temporal_ui=server.ui if server else None,
+            temporal_ui=ui_url,
             temporal_program=str(server.binary) if server else "temporal",
             task_queue=settings.task_queue,
             identity=founder,

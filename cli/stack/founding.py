@@ -3,6 +3,7 @@
 import getpass
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...api.tenants import found
 from ...client.files import shown, write_file
@@ -10,7 +11,7 @@ from ...client.founding import Founding
 from ...client.home import Home
 from ...client.key_files import read_key, usual_passphrase, write_key
 from ...client.signer import Signer
-from ...core.ids import TENANT
+from ...core.ids import new_tenant
 from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
 from ...core.logins import name_from
 from ...core.service_keys import Keyring, ServiceKeys
@@ -26,6 +27,10 @@ class ServiceFiles:
     @property
     def folder(self) -> Path:
         return self.home.path / "service"
+
+    @property
+    def keys(self) -> Path:
+        return self.folder / "keys"
 
     def make_folders(self) -> None:
         try:
@@ -49,7 +54,7 @@ class ServiceFiles:
         return place
 
     def key_file(self, key_id: str) -> Path:
-        return self.folder / "keys" / f"{key_id}.key"
+        return self.keys / f"{key_id}.key"
 
     def find_key(self, key_id: str) -> SigningKey | None:
         return read_key(file)[1] if (file := self.key_file(key_id)).exists() else None
@@ -60,45 +65,49 @@ class ServiceFiles:
         return key.public
 
 
+class Founded(NamedTuple):
+    tenant: str
+    keyring: Keyring
+
+
 async def set_up(
     files: ServiceFiles, ledger: Ledger, admin: str | Founding | None
-) -> tuple[str, Keyring]:
+) -> tuple[str, Founded]:
     """Do what is still missing, so a first run that was cut short is finished by the next.
 
-    Returns the first admin's name, and the service's keys.
+    Returns the first admin's name too.
     """
     home = files.home
-    trust = await ledger.read(lookups.trust, TENANT)
-    if trust is None:
+    if await ledger.read(lookups.own_tenant) is None:
         if home.trust_file.exists():
             raise CannotRun(
                 f"{shown(home.trust_file)} belongs to a service whose ledger is not here."
                 " Restore it or set HANDOFF_DATABASE_URL; else use another HANDOFF_HOME."
             )
-        if isinstance(admin, Founding):
-            founder = admin
-        else:
+        if not isinstance(admin, Founding):
             name = admin or _person_at_the_keyboard()
-            founder = Founding.by(Signer(TENANT, name, home.ensure_key(name)))
+            admin = Founding.by(Signer(new_tenant(), name, home.ensure_key(name)))
         key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
-        trust = await found(ledger, founder, ServiceKeys(key=key, log_key=log_key))
-    keyring = await keyring_of(files, ledger)  # a shared database may be another home's
+        await found(ledger, admin, ServiceKeys(key=key, log_key=log_key), own=True)
+    it = await founded(files, ledger)  # a shared database may be another home's
+    trust = await ledger.read(lookups.trust, it.tenant)
+    assert trust, "it has been founded"
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
-    founders = [trust.founder_key.id]
-    return str(
-        await ledger.read(lambda db: lookups.Stored(db, TENANT).key_holder(founders))
-    ), keyring
+    keys = [trust.founder_key.id]
+    return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(keys))), it
 
 
-async def keyring_of(files: ServiceFiles, ledger: Ledger) -> Keyring:
-    keyring, keys = Keyring(files.find_key), await ledger.read(lookups.service_keys, TENANT)
-    if not (keys and keyring.holds(keys)):
+async def founded(files: ServiceFiles, ledger: Ledger) -> Founded:
+    tenant = await ledger.read(lookups.own_tenant)
+    if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
+        raise CannotRun(f"{shown(ledger.name)} has no tenant yet. Run `handoff init`.")
+    if not (keyring := Keyring(files.find_key)).holds(keys):
         raise CannotRun(
-            f"{shown(files.folder / 'keys')} lacks the keys of this ledger. Restore them:"
-            " receipts signed by any others would not verify."
+            f"{shown(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
+            f" {keys.log_key.id}. Restore them: receipts signed by any others would not verify."
         )
-    return keyring
+    return Founded(tenant, keyring)
 
 
 def _person_at_the_keyboard() -> str:

@@ -22,7 +22,6 @@ from ...activities.delivery import Courier, MailServer
 from ...api import Service, build_app
 from ...api.admission import admitting
 from ...api.rate import RateLimit
-from ...core.ids import TENANT
 from ...core.service_keys import Keyring
 from ...ledger import Ledger
 from ...web import Site, with_pages
@@ -41,10 +40,10 @@ _PAUSE = 3  # seconds
 class Footing:
     settings: Settings
     ledger: Ledger
+    tenant: str
     keyring: Keyring
     temporal: Client
     temporal_ui: str | None = None
-    tenant: str = TENANT
 
 
 def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
@@ -104,7 +103,7 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
     url = url_of(listener)
     async with AsyncExitStack() as pages:
         app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
-        proxies = settings.proxies.split(",") if settings.public_url else []  # they say who asks
+        proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(admitting(app, settings.max_requests), listener, proxies)
         async with aclosing(service.engine), server:
             try:

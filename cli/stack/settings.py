@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ...core import limits
@@ -18,7 +18,7 @@ from ...core.errors import InvalidInput
 from ...core.ids import TASK_QUEUE
 from ...core.model import explain
 from ...core.text import visible
-from ...core.times import Duration
+from ...core.times import Duration, duration
 from ...monitoring.logs import Format, Level
 
 _TOGETHER = (
@@ -113,6 +113,15 @@ def _short(life: timedelta) -> timedelta:
     return life
 
 
+def _seconds(given: object) -> object:
+    """A bare number, or a duration such as 30s."""
+    has_a_unit = isinstance(given, str) and given.strip()[-1:].isalpha()
+    return duration(given).total_seconds() if has_a_unit else given
+
+
+_Seconds = Annotated[float, BeforeValidator(_seconds)]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HANDOFF_", env_ignore_empty=True, validate_default=False
@@ -121,22 +130,22 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
     metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     listen: Literal["127.0.0.1", "0.0.0.0", "::"] = "127.0.0.1"
-    proxies: Annotated[str, AfterValidator(_networks)] = "127.0.0.1"
+    trusted_proxies: Annotated[str, AfterValidator(_networks)] = "127.0.0.1"
     log_format: Format | None = None
     log_level: Level | None = None
     max_requests: Annotated[int, Field(ge=1)] = 1_000
-    reconcile_every: Annotated[float, Field(ge=0, le=86_400)] = 30
+    reconcile_every: Annotated[_Seconds, Field(ge=0, le=86_400)] = 30
     payload_keys: Annotated[SecretStr, AfterValidator(_payload_keys)] | None = None
     public_url: Annotated[str | None, AfterValidator(_origin)] = None
     public_demo: bool = False
     max_sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
     sandbox_life: Annotated[Duration, AfterValidator(_short)] | None = None
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
-    outcome_wait: Annotated[float, Field(ge=0, le=30)] = 10
+    outcome_wait: Annotated[_Seconds, Field(ge=0, le=30)] = 10
     database_url: Annotated[SecretStr | None, AfterValidator(_database)] = None
     opa_url: HttpUrl | None = None
     opa_token: SecretStr | None = None
-    opa_timeout: Annotated[float, Field(gt=0, le=10)] = 2
+    opa_timeout: Annotated[_Seconds, Field(gt=0, le=10)] = 2
     oidc_issuer: Annotated[str, AfterValidator(_issuer)] | None = None
     oidc_client_id: str | None = None
     oidc_client_secret: SecretStr | None = None

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -16,12 +16,18 @@ from temporalio.service import RPCError
 from ...core.lifecycle import OPEN
 from ...ledger import LedgerError
 from ...ledger.backlog import Backlog, backlog
+from ...ledger.lookups import service_keys
 from ...monitoring import metrics
 from .parts import Footing
 from .serving import http_server, listen
 
+R = TypeVar("R")
+
 _PATIENCE = 2  # seconds
-_NEEDS = {"api": ("ledger",), "worker": ("ledger", "temporal")}  # reads and guards need no Temporal
+_NEEDS = {
+    "api": ("ledger", "keys"),  # reads and guards need no Temporal
+    "worker": ("ledger", "keys", "temporal"),
+}
 
 
 @asynccontextmanager
@@ -56,16 +62,17 @@ async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
 
 
 async def _reachable(footing: Footing) -> dict[str, bool]:
-    async def answers(question: Awaitable[object]) -> bool:
+    async def answer(question: Awaitable[R]) -> R | None:
         with suppress(TimeoutError, LedgerError, RPCError):
-            return bool(await asyncio.wait_for(question, _PATIENCE))
-        return False
+            return await asyncio.wait_for(question, _PATIENCE)
+        return None
 
-    ledger, temporal = await asyncio.gather(
-        answers(footing.ledger.read(lambda db: db.scalar(select(1)))),
-        answers(footing.temporal.service_client.check_health()),
+    keys, temporal = await asyncio.gather(
+        answer(footing.ledger.read(service_keys, footing.tenant)),
+        answer(footing.temporal.service_client.check_health()),
     )
-    return {"ledger": ledger, "temporal": temporal}
+    lacks_keys = keys is not None and not footing.keyring.holds(keys)  # after a rotation
+    return {"ledger": keys is not None, "temporal": bool(temporal), "keys": not lacks_keys}
 
 
 def _gauge(found: Backlog) -> None:

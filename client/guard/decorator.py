@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast, get_type_hints
 from ...core.bindings import Binding, Call, unbound
 from ...core.errors import InvalidInput
 from ...core.model import InvalidField, located
+from ..values import argument_json
 from .guard import current_gate, run_async, run_sync
 from .once import Tool
-from .values import argument_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Forms = str | Iterable[str] | None

@@ -69,7 +69,7 @@ class Gate:
     async def inherit(self, connection: Connection) -> list[ActionRecord]:
         """What earlier attempts did, or may have done, oldest first. None of it is done again."""
         states = list(map(str, (ActionState.DONE, ActionState.PRESUMED, *UNSETTLED)))
-        query = {"link": self.link.id, "state": states, "limit": 200}
+        query = {"under": self.link.id, "state": states, "limit": 200}
         earlier = await connection.all(Page[ActionRecord], "/v1/actions", **query)
         others = (each for each in reversed(earlier) if each.holder != self.link.holder)
         self.inherited = {each.terms.identity: each.id for each in others if each.terms.identity}

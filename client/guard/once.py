@@ -29,8 +29,8 @@ from ..connection import M
 from ..errors import NothingHappened, OutcomeUnknown, Pending
 from ..remote import content_of
 from ..signer import fresh_key
+from ..values import restored, result_json
 from .gate import Gate
-from .values import restored, result_json
 
 R = TypeVar("R")
 

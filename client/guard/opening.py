@@ -24,7 +24,7 @@ async def under_own(session: Session, link_id: str | None, manner: Manner) -> Gu
     if link_id is None:
         held = [grant.id for grant in await grants_of(session.connection, me)]
         if len(held) != 1:
-            advice = f"Name one of {', '.join(held[:20])}." if held else "Ask for one."
+            advice = f"Name one as `under`: {', '.join(held[:20])}." if held else "Ask for one."
             raise refuse(Code.NO_GRANT, f"{me} holds {len(held) or 'no'} live grants", advice)
         (link_id,) = held
     verified = await verified_chain(session.connection, session.trust, valid_link_id(link_id))
@@ -42,7 +42,7 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
     # 1. It is for us, so no other server can pass on what it was shown.
     if (proof.tenant, proof.guard) != (me.tenant, me.name):
         detail = f"the proof is for {proof.guard}, not for {me.name}"
-        raise refuse(Code.NOT_ALLOWED, detail, f'Make one with prove(to="{me.name}").')
+        raise refuse(Code.NOT_ALLOWED, detail, f"Make one with {me.name} as `to`.")
 
     # 2. It is new. The service takes each proof once, for all of our processes.
     (outcome,) = await session.connection.send(SignedCommand(envelope=envelope))

@@ -95,6 +95,8 @@ class Action(Footprint):
 class Rule(Written):
     """What it does not list, it does not grant."""
 
+    written_like = '{capabilities: repo.read, resources: "repo://acme/**"}'
+
     capabilities: NamePatterns
     resources: ResourcePatterns = ()
     data: NamePatterns = ()
@@ -129,6 +131,12 @@ class Budget(Written):
     __pydantic_extra__: dict[Counter, Count] = Field(init=False)
 
     money: Amount | None = None
+
+    written_like = "{money: 10.00 USD, calls: 40}"
+
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"calls": "calls"}  # in any case, since every guard counts it
 
     @property
     def counters(self) -> dict[str, int]:

@@ -56,8 +56,8 @@ class Amend(IdentityCommand):
     verb: Literal["amend"]
     add_roles: Roles = ()
     drop_roles: Roles = ()
-    join: Groups = ()
-    leave: Groups = ()
+    add_groups: Groups = ()
+    drop_groups: Groups = ()
     add_devices: Devices = ()
     drop_devices: Devices = ()
 

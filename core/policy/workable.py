@@ -51,7 +51,7 @@ def _require_enough(demand: Demand, members: Iterable[Member], where: Location) 
     groups = {group for member in everyone for group in member.groups}
     if need.group and need.group not in groups and (guess := nearest(need.group, groups)):
         raise InvalidField((*where, "group"), f"nobody is in {need.group}; did you mean {guess}?")
-    flags = "--add-role approver" + (f" --join {need.group}" if need.group else "")
+    flags = "--add-role approver" + (f" --add-group {need.group}" if need.group else "")
     raise InvalidField(
         where,
         f"asks for {need}, and there {'is' if able == 1 else 'are'} {able or 'none'};"

@@ -5,7 +5,7 @@ temporalAddress: "" # such as temporal-frontend.temporal:7233
 secret: "" # a Secret of variables, with HANDOFF_DATABASE_URL and HANDOFF_PAYLOAD_KEYS
 keysSecret: "" # a Secret of the files in service/keys/, from `handoff init`
 
-# Any other variable, such as HANDOFF_TEMPORAL_NAMESPACE, or HANDOFF_PROXIES for your ingress.
+# Any other variable, such as HANDOFF_TEMPORAL_NAMESPACE, or HANDOFF_TRUSTED_PROXIES for your ingress.
 env: {}
 # A Secret that is mounted at /etc/handoff, such as Temporal's certificates.
 filesSecret: ""

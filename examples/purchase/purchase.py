@@ -22,8 +22,8 @@ def allowing(capability: str) -> dict[str, Any]:
     return {"allow": {"capabilities": capability}, "expires": "10m"}
 
 
-def read_quote(intake: BlockingClient, request: str) -> dict[str, str]:
-    handoff = intake.delegate(
+def read_quote(purchasing: BlockingClient, request: str) -> dict[str, str]:
+    handoff = purchasing.delegate(
         to="reader",
         goal="Say what the quote offers",
         authority=allowing("documents.read"),
@@ -37,9 +37,9 @@ def read_quote(intake: BlockingClient, request: str) -> dict[str, str]:
     return dict(handoff.result().output)
 
 
-def check_supplier(intake: BlockingClient, request: str) -> dict[str, Any]:
+def check_supplier(purchasing: BlockingClient, request: str) -> dict[str, Any]:
     """Returns a fact, with the revision of the record that it rests on."""
-    handoff = intake.delegate(
+    handoff = purchasing.delegate(
         to="checker",
         goal="Check that Acme may be paid",
         authority=allowing("suppliers.read"),
@@ -55,18 +55,18 @@ def check_supplier(intake: BlockingClient, request: str) -> dict[str, Any]:
     return fact
 
 
-def ask_to_buy(intake: BlockingClient, request: str) -> BlockingHandoff:
-    quote = read_quote(intake, request)
+def ask_to_buy(purchasing: BlockingClient, request: str) -> BlockingHandoff:
+    quote = read_quote(purchasing, request)
     order = {
         "capabilities": "orders.place",
         "resources": f"erp://suppliers/{quote['supplier']}",
         "max_amount": quote["amount"],
     }
-    return intake.delegate(
+    return purchasing.delegate(
         to="buyer",
         goal=f"Buy {quote['item']}",
         authority={"allow": order, "budget": {"money": quote["amount"]}, "expires": "1d"},
-        facts=[check_supplier(intake, request)],
+        facts=[check_supplier(purchasing, request)],
         context=quote,
         work=f"request-{request}",
     )
@@ -83,15 +83,15 @@ def buy(handoff_id: str, request: str) -> None:
 
 
 def main(request: str) -> None:
-    with BlockingClient("intake") as intake:
-        earlier = next(intake.handoffs(work=f"request-{request}", receiver="buyer"), None)
-        handoff = earlier or ask_to_buy(intake, request)
+    with BlockingClient("purchasing") as purchasing:
+        earlier = next(purchasing.handoffs(work=f"request-{request}", receiver="buyer"), None)
+        handoff = earlier or ask_to_buy(purchasing, request)
         while handoff.state not in ("completed", "verified"):
             if handoff.state == "created":
                 print(f"It waits for finance: handoff approve {handoff.id} --as fay", flush=True)
             handoff.wait("offered", "started", "changes_requested", "rejected")
             if handoff.state in ("changes_requested", "rejected"):
-                handoff.revise(facts=[check_supplier(intake, request)])
+                handoff.revise(facts=[check_supplier(purchasing, request)])
                 continue
             with suppress(Unfinished):  # the supplier changed after the approval
                 buy(handoff.id, request)

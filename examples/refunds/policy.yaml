@@ -1,6 +1,6 @@
 handoffs:
-  - name: support hands refunds on
-    when: {sender: support, receiver: refunder, capability: payments.refund}
+  - name: returns hands refunds on
+    when: {sender: returns, receiver: refunder, capability: payments.refund}
     allow: true
 
 actions:

@@ -28,8 +28,8 @@ async def refund(order: str, amount: Decimal) -> str:
 
 
 async def main() -> None:
-    async with Client("support") as support, Client("refunder") as refunder:
-        handoff = await support.delegate(
+    async with Client("returns") as returns, Client("refunder") as refunder:
+        handoff = await returns.delegate(
             to="refunder", goal="Refund these orders", authority=AUTHORITY, context=CLAIMS
         )
         async with (await refunder.get(handoff.id)).take() as task:

@@ -43,6 +43,8 @@ class Caller:
 
     async def tools(self) -> list[Tool]:
         lists = await asyncio.gather(*map(self._tools_of, self._lines.values()))
+        if not any(lists):
+            _log.warning("%s gets no tool under %s.", self.guard.holder, self.guard.id)
         return [tool for each in lists for tool in each]
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> CallToolResult:
@@ -105,7 +107,7 @@ class Caller:
             answer = _passed_on(await send(tool, arguments, binding))
             if answer.is_error and line.upstream.errors_change_nothing:
                 raise NothingHappened
-            if answer.is_error and binding.at_most_once:
+            if answer.is_error and not binding.read_only:
                 raise _ToolError
             return answer.model_dump(mode="json", by_alias=True, exclude_none=True)
 
@@ -122,7 +124,7 @@ class Caller:
             cut = f"Cut off, since {visible(no.refusal.detail)}. It may have taken effect."
             return failure(no).model_copy(update={"content": [TextContent(text=cut)]})
         except _ToolError:
-            return _noted(answer, _UNSURE)
+            return _noted(answer, _UNSURE if binding.at_most_once else "It may have taken effect.")
         except UpstreamFailed as error:
             return _noted(failure(error), _UNSURE if binding.at_most_once else "Call it again.")
         return answer or _noted(_restored(recorded), _RECORDED)

@@ -24,7 +24,7 @@ _OFFERS = 10  # each comes with its brief
 _TOOL_FOR = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
     State.STARTED: "Do the work, with check_action before each action. Then call complete_handoff.",
-    State.COMPLETED: "Judge the result by the criteria. Then call verify_handoff.",
+    State.COMPLETED: "Judge it by the criteria. Then call verify_handoff or rework_handoff.",
     **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
 }
 
@@ -92,11 +92,8 @@ class Desk:
         return self._progress(handoff).but(brief=task.brief())
 
     async def reject_handoff(self, form: forms.Reject) -> Progress:
-        """Send an offer back to its sender. Work that you have taken ends as failed."""
+        """Send an offer back to its sender, without taking it."""
         handoff = await self._workbench.get(form.handoff)
-        if handoff.state is State.STARTED:
-            await self._task(handoff).fail(form.reason)
-            return await self._left(handoff)
         await handoff.reject(form.reason, cause=form.cause)
         return self._progress(handoff)
 
@@ -123,17 +120,22 @@ class Desk:
         await self._task(handoff).complete(**form.model_dump(exclude={"handoff"}))
         return await self._left(handoff)
 
-    async def verify_handoff(self, form: forms.Verify) -> Progress:
-        """Accept a result that you have read with wait_for_status, or send it back for rework."""
+    async def fail_handoff(self, form: forms.Fail) -> Progress:
+        """Give up for good on work that you took. That ends its authority."""
         handoff = await self._workbench.get(form.handoff)
-        if handoff.version != form.version:
-            detail = f"it has changed since you read it; {handoff.status.last}"
-            advice = "Read it again with wait_for_status."
-            raise refuse(
-                Code.STALE_VERSION, detail, advice, expected=handoff.version, got=form.version
-            )
-        await handoff.returned()
-        await (handoff.rework(form.rework) if form.rework else handoff.verify())
+        await self._task(handoff).fail(form.reason)
+        return await self._left(handoff)
+
+    async def verify_handoff(self, form: forms.Verify) -> Progress:
+        """Accept a result that you have read with wait_for_status."""
+        handoff = await self._as_read(form)
+        await handoff.verify()
+        return self._progress(handoff)
+
+    async def rework_handoff(self, form: forms.Rework) -> Progress:
+        """Send back a result that you have read with wait_for_status, to be done again."""
+        handoff = await self._as_read(form)
+        await handoff.rework(form.reason)
         return self._progress(handoff)
 
     async def cancel_handoff(self, form: forms.Cancel) -> Progress:
@@ -158,6 +160,17 @@ class Desk:
         it = await handoff.returned()
         result = {"output": it.output, "evidence": list(it.evidence), "notes": it.notes.plain()}
         return self._progress(handoff).but(result=result)
+
+    async def _as_read(self, form: forms.Verify) -> Handoff:
+        handoff = await self._workbench.get(form.handoff)
+        if handoff.version != form.version:
+            detail = f"it has changed since you read it; {handoff.status.last}"
+            advice = "Read it again with wait_for_status."
+            raise refuse(
+                Code.STALE_VERSION, detail, advice, expected=handoff.version, got=form.version
+            )
+        await handoff.returned()
+        return handoff
 
     async def _wait_for_action(self, form: forms.Wait) -> Progress:
         action = await self._workbench.action(form.id)
@@ -258,6 +271,10 @@ def _require_named(form: forms.CheckAction, authority: Authority) -> None:
 
 
 def _held(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:
-    words = [f"{facet}: {line.strip()}" for facet, its in facets(authority).items() for line in its]
+    words = [
+        f"{facet}: {line}"
+        for facet, lines in facets(authority).items()
+        for line in "\n".join(lines).replace("\n  ", "; ").splitlines()  # a rule on each line
+    ]
     left = [balance.spoken(balance.left, counter) for counter, balance in budget.items()]
-    return Held(id=link, given_by=giver, authority=words, left=left)
+    return Held(id=link, giver=giver, authority=words, left=left)

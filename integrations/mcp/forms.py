@@ -14,7 +14,6 @@ _LONGEST_WAIT = 50  # seconds
 
 _Texts = Annotated[list[str], OneOrMany]
 _Object = Annotated[dict[str, JsonValue], WithJsonSchema({"type": "object"})]
-_Handoff = Annotated[HandoffId, Field(description="The handoff's id, h_…")]
 
 
 def _about(description: str, default: Any = "") -> Any:
@@ -27,6 +26,14 @@ def _seconds(default: float) -> Any:
 
 class Nothing(Written):
     pass
+
+
+class _OfAHandoff(Written):
+    handoff: HandoffId = Field(description="The handoff's id, h_…")
+
+    @classmethod
+    def synonyms(cls) -> dict[str, str]:
+        return {"id": "handoff"}
 
 
 class Create(Written):
@@ -78,13 +85,11 @@ class ListOffers(Written):
     seconds: float = _seconds(0)
 
 
-class Take(Written):
-    handoff: _Handoff
+class Take(_OfAHandoff):
     resume: bool = _about("True to go on with one that you took before a restart.", False)
 
 
-class Reject(Written):
-    handoff: _Handoff
+class Reject(_OfAHandoff):
     reason: str = Field(description="What its sender should know or change.")
     cause: Cause = _about("The kind of fault.", "incomplete")
 
@@ -99,8 +104,7 @@ class CheckAction(Written):
     under: str = _about("A handoff or grant. By default the handoff that you took, or your grant.")
 
 
-class Complete(Written):
-    handoff: _Handoff
+class Complete(_OfAHandoff):
     output: Annotated[JsonValue, WithJsonSchema({"type": "object"})] = Field(
         description="The result, in the form that the brief asks for."
     )
@@ -115,14 +119,19 @@ class Complete(Written):
     outcome: Literal["done", "partial"] = _about("Whether all of it is done.", "done")
 
 
-class Verify(Written):
-    handoff: _Handoff
+class Verify(_OfAHandoff):
     version: int = Field(description="The version at which you read the result.")
-    rework: str = _about("To send the result back instead: what is wrong with it.")
 
 
-class Cancel(Written):
-    handoff: _Handoff
+class Rework(Verify):
+    reason: str = Field(description="What is wrong with the result.")
+
+
+class Fail(_OfAHandoff):
+    reason: str = Field(description="Why it cannot be done.")
+
+
+class Cancel(_OfAHandoff):
     reason: str = _about("Why.")
 
 
@@ -137,7 +146,7 @@ class Wait(Written):
 
 class Held(Frozen):
     id: str
-    given_by: str
+    giver: str
     authority: list[str]
     left: list[str]
 

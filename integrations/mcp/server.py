@@ -71,12 +71,14 @@ def server_for(workbench: Client, *, wait: float = PATIENCE) -> Server[Any]:
         _Tool(Desk.create_handoff, _hints(repeats=False)),
         _Tool(Desk.wait_for_status, _hints(reads=True)),
         _Tool(Desk.verify_handoff, _hints()),
+        _Tool(Desk.rework_handoff, _hints()),
         _Tool(Desk.cancel_handoff, _hints(ends=True)),
         _Tool(Desk.list_offers, _hints(reads=True)),
         _Tool(Desk.take_handoff, _hints()),
         _Tool(Desk.reject_handoff, _hints(ends=True)),
         _Tool(Desk.check_action, _hints(repeats=False)),
         _Tool(Desk.complete_handoff, _hints()),
+        _Tool(Desk.fail_handoff, _hints(ends=True)),
     )
     tools = {each.listing.name: each for each in offered}
 

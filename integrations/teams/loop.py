@@ -17,9 +17,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
 from ...client.files import AnyPath
 from ...client.guard.proxying import set_patience
-from ...client.guard.values import result_json
 from ...client.sender import Sender
 from ...client.signer import fresh_key
+from ...client.values import result_json
 from ...core.contract import Trace
 from ...core.conversations import (
     REQUEST,

@@ -54,7 +54,7 @@ def list_grants(
     if theirs:
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.oversees(reader.identity):
-        query = query.where(reader.is_among(*grants.c["holder", "issuer", "principal"]))
+        query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
     rows, frame = page_of(db, reader, grants, query, paging)
     budgets = balances_of(db, reader, [row.id for row in rows])
     items = (

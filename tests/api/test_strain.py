@@ -10,10 +10,13 @@ import pytest
 
 from handoff_workbench.cli.stack.parts import running_api
 from handoff_workbench.cli.stack.serving import listen
+from handoff_workbench.cli.stack.watching import watched
+from handoff_workbench.core.service_keys import Keyring
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.relay import relaying
 
 from ..live import eventually, serving
+from ..outside import free_port
 
 NO_SUCH = "/v1/commands/sha256:" + "0" * 64
 
@@ -74,3 +77,13 @@ async def test_the_rate_limit_counts_what_other_processes_answered(service, new_
                 break
         assert (answer.status_code, int(answer.headers["Retry-After"]) > 3000) == (429, True)
         assert (await live.http.get(urls[1] + NO_SUCH, headers=pia)).status_code == 202
+
+
+async def test_a_process_that_lacks_the_services_keys_is_not_ready(live):
+    footing, port = live.service.footing, free_port()
+    settings = footing.settings.model_copy(update={"metrics_port": port})
+    for keyring, status in ((footing.keyring, 200), (Keyring({}.get), 503)):
+        ours = replace(footing, settings=settings, tenant=live.tenant.name, keyring=keyring)
+        async with watched(ours, "api"):
+            answer = await live.http.get(f"http://127.0.0.1:{port}/readyz")
+        assert (answer.status_code, answer.json()["keys"]) == (status, status == 200)

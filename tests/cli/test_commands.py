@@ -33,6 +33,7 @@ WRITES = {
     "renew",
     "top-up",
     "revoke",
+    "key revoke",
     "policy set",
     "template set",
     "settle",
@@ -227,3 +228,45 @@ def test_offline_commands_import_no_server_and_no_http(tmp_path):
     imported = run(["verify-bundle", "--help"], PYTHONPROFILEIMPORTTIME="1").stderr
     assert "pydantic" in imported
     assert not any(name in imported for name in ("httpx2", "temporalio", "sqlalchemy", "fastapi"))
+
+
+@pytest.mark.slow
+async def test_a_model_gets_no_persons_key_by_a_forgotten_flag(handoff, live):
+    for name in set(live.home.names()) - {"admin"}:
+        live.home.key_file(name).unlink()
+    assert "act as the person admin" in (await handoff("mcp", status=2)).stderr
+
+
+@pytest.mark.slow
+async def test_the_quickstart_gives_nothing_to_an_agent_of_another_machine(handoff, live):
+    live.home.key_file("reviewer").unlink()
+    before = live.tenant.record()
+    assert "another machine" in (await handoff("quickstart start --as admin", status=2)).stderr
+    assert live.tenant.record() == before
+
+
+@pytest.mark.slow
+async def test_an_approver_sees_each_pattern_whole_however_narrow_the_terminal(handoff, live):
+    name = (await live.tenant.reach("created")).id
+    narrow = {"COLUMNS": "60", "FORCE_COLOR": "1", "TERM": "xterm"}
+    shown = (await handoff(f"approve {name} --yes --as omar", **narrow)).stdout
+    for pattern in ("acme/**", "acme/shop/**", "acme/shop/poetry.lock"):
+        assert f"on repo://{pattern}\n" in shown
+
+
+@pytest.mark.slow
+async def test_work_and_reports_are_found_by_a_handoffs_id(handoff, live):
+    name = (await live.tenant.reach("started", work="job")).id
+    async with live.client("reviewer").guard(name) as guard:
+        await guard.require("repo.read", resources=READ_ONLY["allow"][0]["resources"])
+    assert (await handoff(f"work {name} --as ana --json"))["work"] == "job"
+    (call,) = (await handoff(f"reports {name} --as ana --json"))["items"]
+    assert (call["capability"], call["guard"]) == ("repo.read", "reviewer")
+
+
+@pytest.mark.slow
+async def test_a_new_policy_names_the_rules_that_it_drops(handoff, live, tmp_path):
+    await live.tenant.set_policy(handoffs={"name": "finance", "approve": {}})
+    (tmp_path / "policy.yaml").write_text("handoffs: {name: all, allow: true}")
+    said = await handoff("policy set policy.yaml --as admin")
+    assert 'no longer has the rule "finance"' in said.stdout

@@ -78,7 +78,7 @@ async def test_the_documented_policy_is_set_shown_and_explained(live, handoff, t
         "policy.yaml, line 7: handoffs[1].approve: asks for 2 approvers from finance"
     )
     await handoff("identity add fay --role approver --group finance --as admin")
-    await handoff("identity amend omar --join finance --as admin")
+    await handoff("identity amend omar --add-group finance --as admin")
     assert (await handoff("policy set policy.yaml --as admin --json"))["version"] == 2
     (tmp_path / "shown.yaml").write_text((await handoff("policy show --as eve")).stdout)
     assert "Nothing changed" in (await handoff("policy set shown.yaml --as admin")).stdout
@@ -142,7 +142,7 @@ async def test_actions_are_listed_denied_and_settled_with_their_text_as_text(
 
     (tmp_path / "result.yaml").write_text("id: re_1")
     await handoff(f"settle {reserved.id} --as ana", status=2)
-    await handoff(f"settle {reserved.id} --done --result result.yaml --as ana --amount", "4 USD")
+    await handoff(f"settle {reserved.id} --done --result result.yaml --as ana --used", "4 USD")
     shown = await handoff(f"show {reserved.id} --as triage --json")
     assert (shown["spent"]["money"], shown["attachments"]["result"]) == (400, {"id": "re_1"})
 

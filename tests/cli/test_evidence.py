@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from base64 import b64decode
 
 import pytest
@@ -104,7 +105,11 @@ def test_keys_are_encrypted_and_replaced_while_the_service_runs_and_all_opens_ag
         name = run_json(["create", "start/packet.yaml"])["id"]
         first = run_json(["audit"])
         run(["key", "rotate", "--overlap", "0"])
-        new = run_json(["key", "rotate-service"]).values()
+        run(["key", "rotate-service"])
+        run(["key", "new-service", "--out", "keys.json"])
+        shutil.copytree("home", "elsewhere", ignore=shutil.ignore_patterns("service"))
+        assert "new-service" in run(["key", "rotate-service"], 2, HANDOFF_HOME="elsewhere").stderr
+        new = run_json(["key", "rotate-service", "keys.json"], HANDOFF_HOME="elsewhere").values()
         for file in tmp_path.glob("home/service/keys/*"):
             if file.stem not in new:
                 file.unlink()
@@ -122,6 +127,22 @@ def test_keys_are_encrypted_and_replaced_while_the_service_runs_and_all_opens_ag
         run(["cancel", name])
         run(["erase", name, "-m", "Asked for"])
         assert "an admin has erased" in run(["show", name, "--attachments"]).stdout
+
+
+async def test_a_keys_id_never_revokes_its_whole_identity(handoff, live):
+    key, before = live.tenant.signers["omar"].key.public.id, live.tenant.record()
+    await handoff(f"revoke omar --key {key} -m Stolen --as admin", status=2)
+    assert live.tenant.record() == before
+    await handoff(f"key revoke omar --id {key} --since 1s -m Stolen --as admin")
+    (omar,) = await live.client("admin").identities("omar")
+    assert (omar.revoked, list(omar.revoked_keys)) == (False, [key])
+
+
+async def test_a_key_in_the_clear_is_protected_by_the_usual_passphrase(handoff, live):
+    await handoff("key protect --as omar", HANDOFF_PASSPHRASE="sesame")
+    assert await live.client("omar", passphrase="sesame").token()
+    said = await handoff("key protect --as omar", status=2, HANDOFF_PASSPHRASE="sesame")
+    assert "HANDOFF_NEW_PASSPHRASE" in said.stderr
 
 
 async def test_a_rotation_that_was_cut_short_loses_no_key_and_is_finished_by_a_rerun(handoff, live):

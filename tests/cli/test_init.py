@@ -49,3 +49,16 @@ def test_a_wrong_setting_is_named_and_no_password_is_shown(settings, words):
     said = run(["init"], 2, **{f"HANDOFF_{name}": it for name, it in settings.items()}).stderr
     assert words in said
     assert "ses" not in said.replace("HANDOFF", "")
+
+
+def test_two_services_have_two_tenants_and_so_no_id_in_common(tmp_path):
+    homes = [{"HANDOFF_HOME": str(tmp_path / each)} for each in ("staging", "production")]
+    for home in homes:
+        run(["init", "--as", "ana"], **home)
+    assert len({run_json(["trust", "export"], **home)["tenant"] for home in homes}) == 2
+
+
+def test_the_doctor_names_a_variable_that_would_stop_a_server():
+    run(["init", "--as", "ana"])
+    checks = run_json(["doctor"], status=1, HANDOFF_FOO="1", HANDOFF_OUTCOME_WAIT="5s")["checks"]
+    assert (checks[0]["is_well"], checks[0]["said"][:25]) == (False, "HANDOFF_FOO is no setting")

@@ -197,7 +197,7 @@ def test_the_doctor_says_whether_a_payload_key_may_be_dropped(tmp_path):
         ("HANDOFF_NAMESPACE", "ours", "Is it HANDOFF_TEMPORAL_NAMESPACE?"),
         ("HANDOFF_CIPHER", "sesame", "is no setting"),
         ("HANDOFF_LISTEN", "example.com", "0.0.0.0"),
-        ("HANDOFF_PROXIES", "*", "10.0.0.0/8"),
+        ("HANDOFF_TRUSTED_PROXIES", "*", "10.0.0.0/8"),
         ("HANDOFF_LOG_FORMAT", "xml", "json"),
         ("HANDOFF_METRICS_PORT", "tcp://10.0.0.1:9400", "integer"),
         ("HANDOFF_TASK_QUEUE", "it's", "letters"),

@@ -1,12 +1,16 @@
 """Packet files, briefs and acceptance in the terminal."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from handoff_workbench.core.times import instant
+
 from ..core.test_contract import FLAT
 from ..programs import code_blocks
+from ..tenant import READ_ONLY
 
 pytestmark = pytest.mark.slow
 
@@ -52,3 +56,12 @@ async def test_work_is_sent_back_escalated_and_reassigned_from_the_terminal(
     assert (await handoff(f"escalate {name} -m Stuck --as triage --json"))["owner"] == "ana"
     await handoff(f"resolve {name} --to eve --extend 2h --as ana")
     assert 'receiver: + "eve"' in (await handoff(f"approve {name} --yes --as omar")).stdout
+
+
+async def test_only_the_flag_takes_the_place_of_an_authoritys_expiry(handoff, tmp_path):
+    packet = {"to": "reviewer", "goal": "Review", "authority": READ_ONLY | {"expires": "5m"}}
+    (tmp_path / "both.json").write_text(json.dumps(packet | {"expires": "10h"}))
+    assert "has one too" in (await handoff("create both.json --as triage", status=2)).stderr
+    created = await handoff("create both.json --expires 10h --as triage --json")
+    lasts = instant(created["packet"]["authority"]["expires"]) - instant(created["created_at"])
+    assert lasts > timedelta(hours=9)

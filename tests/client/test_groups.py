@@ -14,7 +14,7 @@ DESK = ("eve", "omar", "reviewer", "triage")
 
 async def join(tenant, *names, group="desk"):
     for name in names:
-        await tenant.by_admin("amend", identity=name, join=group)
+        await tenant.by_admin("amend", identity=name, add_groups=group)
 
 
 async def approved(tenant, by="omar", members=DESK, **draft):
@@ -58,7 +58,7 @@ async def test_sender_voter_verifier_latecomer_and_leaver_cannot_claim(tenant):
     handoff = await approved(tenant, members=(*DESK, "audrey"), verifier="audrey")
     assert handoff.members == ("eve", "reviewer")
     await join(tenant, "ana")
-    await tenant.by_admin("amend", identity="eve", leave="desk")
+    await tenant.by_admin("amend", identity="eve", drop_groups="desk")
     for name in ("triage", "omar", "audrey", "ana", "eve"):
         await tenant.refused(tenant.signing(name, "claim", handoff), "wrong_receiver")
     await tenant.refused(tenant.signing("reviewer", "reject", handoff), "wrong_receiver")

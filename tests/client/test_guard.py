@@ -79,9 +79,7 @@ async def test_objects_are_told_apart_by_what_the_binding_names(live):
 
 
 def test_equal_arguments_give_the_same_json_in_every_process():
-    code = (
-        "from handoff_workbench.client.guard.values import *; print(argument_json([{*'abcdef'}]))"
-    )
+    code = "from handoff_workbench.client.values import *; print(argument_json([{*'abcdef'}]))"
     said = {run(f'python -c "{code}"', PYTHONHASHSEED=seed).stdout for seed in "12"}
     assert said == {f"{[list('abcdef')]}\n"}
 
@@ -231,3 +229,10 @@ async def test_a_guard_works_under_a_grant_and_sees_it_topped_up(live):
     assert await live.tenant.balance(grant) == {"spent": 15}
     async with refusing("no_grant"), live.client("ana").guard(live.tenant.triages_grant.id):
         pass
+
+
+async def test_a_guard_for_what_has_not_started_says_so(live):
+    claimed = await live.tenant.reach("claimed")
+    async with refusing("not_live") as no, live.client("reviewer").guard(claimed.id):
+        pass
+    assert "accepted and started" in str(no.value)

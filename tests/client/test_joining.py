@@ -178,7 +178,7 @@ async def test_replacing_ends_earlier_links_and_a_claim_by_a_rotated_key(live, j
 async def test_a_replaced_key_that_turns_out_stolen_can_be_revoked_outright(live, joining):
     admin, handoff = live.client("admin"), await live.tenant.reach("offered")
     await joining((await admin.invite("triage")).code)
-    await admin.revoke("triage", "Stolen", public_key=live.tenant.signers["triage"].key.public.id)
+    await admin.revoke_key("triage", live.tenant.signers["triage"].key.public.id, "Stolen")
     await live.reaches(handoff, "revoked")
 
 

@@ -152,13 +152,13 @@ async def test_a_thief_cannot_forestall_the_moment_by_revoking_or_hide_a_rotatio
 
 async def test_what_a_stolen_admin_key_changed_spoils_only_the_work_done_under_it(tenant):
     before, stolen = await tenant.reach("verified"), now()
-    await tenant.by_admin("amend", identity="triage", join="trusted")
+    await tenant.by_admin("amend", identity="triage", add_groups="trusted")
     during = await tenant.reach("verified")
     old = await rotate(tenant, "admin")
     await tenant.accepted(
         tenant.revoking("admin", "admin", public_key=old.key.public.id, since=stolen)
     )
-    await tenant.by_admin("amend", identity="triage", leave="trusted")
+    await tenant.by_admin("amend", identity="triage", drop_groups="trusted")
     for sound in (before, await tenant.reach("verified")):
         check_export(await tenant.export(sound), tenant.trust)
     with pytest.raises(NotVerified, match=r"check 12 .* amended"):

@@ -1,15 +1,19 @@
 """What comes back, and what is sent back."""
 
 import json
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
 
 import pytest
+from pydantic import SecretStr
 
 from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinished
 from handoff_workbench.core import limits
 from handoff_workbench.core.schemas import require_valid_schema
 
 from ..core.test_context import SECRETS
+from ..tenant import READ_ONLY
 from .test_client import delegated, offered
 
 SCHEMA = {
@@ -123,3 +127,21 @@ def test_a_misspelled_keyword_does_not_switch_a_check_off():
     require_valid_schema(json.dumps(fine))
     with pytest.raises(InvalidInput, match="did you mean required"):
         require_valid_schema(json.dumps({"items": {"requried": ["risk"]}}))
+
+
+@dataclass
+class Refund:
+    amount: Decimal
+
+
+async def test_pythons_own_values_are_sent_as_json_and_a_secret_is_not(live):
+    await live.tenant.set_policy(handoffs={"name": "all", "allow": True})
+    terms = {"to": "reviewer", "goal": "Refund", "authority": READ_ONLY}
+    sent = await live.client("triage").delegate(**terms, context={"on": date(2026, 3, 4)})
+    async with (await live.client("reviewer").get(sent.id)).take() as task:
+        assert task.context == {"on": "2026-03-04"}
+        for output, why in (({"a": SecretStr("x")}, "SecretStr"), ({1: 0, "1": 0}, "same as text")):
+            with pytest.raises(InvalidInput, match=f"^output: .*{why}"):
+                await task.complete(output)
+        await task.complete(Refund(Decimal("24.90")))
+    assert (await sent.result()).output == {"amount": "24.90"}

@@ -100,7 +100,7 @@ async def test_a_tool_server_drops_a_caller_whose_key_is_revoked(live):
         for each in (stolen, spare)
     ]
     thiefs, owners = [await live.client("eve").admit(each.envelope.text()) for each in proofs]
-    await admin.revoke("scout", "Stolen", public_key=stolen.key.public.id)
+    await admin.revoke_key("scout", stolen.key.public.id, "Stolen")
 
     async def halted():
         try:

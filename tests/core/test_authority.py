@@ -183,3 +183,17 @@ def test_a_duration_is_shortened_to_the_parent_but_a_time_is_not():
 def test_an_authority_past_a_limit_is_refused_by_name(rules, more, limit):
     with pytest.raises(InvalidInput, match=limit):
         authority(*rules, **more)
+
+
+@pytest.mark.parametrize(
+    ("slip", "mend"),
+    [({"budget": "10 USD"}, "{money: 10.00 USD"), ({"allow": ["repo.read"]}, "{capabilities: ")],
+)
+def test_a_bare_value_in_place_of_a_mapping_is_shown_its_form(slip, mend):
+    with pytest.raises(InvalidInput, match=f"write it like {mend}"):
+        AuthorityDraft.of({"allow": [], "expires": "1h"} | slip)
+
+
+def test_the_counter_of_calls_is_known_in_any_case():
+    written = AuthorityDraft.of({"allow": [], "expires": "1h", "budget": {"Calls": 3}})
+    assert written.counters == {"calls": 3}

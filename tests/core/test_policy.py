@@ -114,7 +114,7 @@ def test_a_rate_reads_as_people_write_it(typed):
 
 async def finance(tenant, *names):
     for name in names:
-        await tenant.by_admin("amend", identity=name, join=["finance"])
+        await tenant.by_admin("amend", identity=name, add_groups=["finance"])
 
 
 @pytest.mark.parametrize(
@@ -187,9 +187,9 @@ async def test_a_vote_counts_only_while_its_voter_is_in_the_group(tenant):
     created = await tenant.accepted(
         tenant.signing("omar", "approve", await tenant.reach("created"))
     )
-    await tenant.by_admin("amend", identity="omar", leave=["finance"])
+    await tenant.by_admin("amend", identity="omar", drop_groups=["finance"])
     assert (await tenant.accepted(tenant.signing("pia", "approve", created))).state == "created"
-    await tenant.by_admin("amend", identity="omar", join=["finance"])
+    await tenant.by_admin("amend", identity="omar", add_groups=["finance"])
     approved = await tenant.accepted(tenant.signing("pia", "approve", created))
     assert (approved.state, [each.approver for each in approved.approvals]) == (
         "offered",
@@ -199,11 +199,11 @@ async def test_a_vote_counts_only_while_its_voter_is_in_the_group(tenant):
 
 async def test_only_an_admin_signs_membership_and_roles(tenant):
     for by, change, code in [
-        ("omar", {"identity": "omar", "join": ["finance"]}, "not_allowed"),
+        ("omar", {"identity": "omar", "add_groups": ["finance"]}, "not_allowed"),
         ("admin", {"identity": "eve", "add_roles": ["approver"]}, "malformed"),
         ("admin", {"identity": "admin", "drop_roles": ["admin"]}, "not_allowed"),
-        ("admin", {"identity": "omar", "leave": ["finanse"]}, "not_allowed"),
-        ("admin", {"identity": "zed", "join": ["finance"]}, "unknown_identity"),
+        ("admin", {"identity": "omar", "drop_groups": ["finanse"]}, "not_allowed"),
+        ("admin", {"identity": "zed", "add_groups": ["finance"]}, "unknown_identity"),
     ]:
         await tenant.refused(tenant.signers[by].command("amend", **change), code)
 

@@ -89,9 +89,9 @@ async def test_work(follow, tenant, live, enrolled):
     assert "nurse" in told[0]
 
 
-async def test_packets(follow, tenant, live, enrolled):
-    page, _ = follow("packets"), await enrolled("crm")
-    packet = read_data(page.files("yaml")[0], "the packet") | {"reason": "supplier-check"}
+async def test_packets(follow, tenant, live):
+    page = follow("packets")
+    packet = read_data(page.files("yaml")[0], "the packet")
     sent = await live.client("triage").delegate(to=packet.pop("receiver"), **packet)
     taking, reporting, completing = page.next(), page.next({"$ ": ""}), page.next()
     whole = taking.replace("...\n", completing.replace("\n", "\n    "))

@@ -91,10 +91,8 @@ async def test_frameworks(follow, tenant, live, enrolled):
     async def approve(paused):
         await (await live.client("omar").get(paused.status.id)).approve()
 
-    meanwhile = {
-        "wait=5": "wait=0",
-        "    answer = await team.resume": "    await approve(paused)\n    answer = await team.resume",
-    }
+    resume = "answer = await team.resume"
+    meanwhile = {"wait=5": "wait=0", resume: f"await approve(paused); {resume}"}
     given = {"support": support, "refunder": refunder, "SQLiteSession": SQLiteSession}
     assert (await page.run(meanwhile, approve=approve, **given))["answer"] == "Refunded"
 

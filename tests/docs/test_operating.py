@@ -40,7 +40,6 @@ async def test_evidence(follow, tenant, live):
     await page.type(ours | {"2027-01-01": "1h", "2027-03-31": "2999-01-01", "fay": "omar"})
     assert json.loads(Path("quarter.json").read_text())["subjects"] == [handoff.id]
     assert handoff.id in Path("events.csv").read_text()
-    shutil.copy(live.home.trust_file, ".")
     assert "with its receipt" in await page.type()
     assert "Kept the checkpoint in checkpoint.txt" in await page.type({"/somewhere/else/": ""})
     assert "erased" in await page.type(ours)

@@ -51,7 +51,7 @@ def test_links_and_commands_exist(page):
 def test_flags_exist(page):
     flags = {line.removesuffix(" VALUE") for line in interface.promised(interface.commands)}
     for line in re.findall(r"(?:`|^|\$ )handoff ([^`#\n]*)", page.read_text("utf-8"), re.M):
-        words = next(each for each in COMMANDS if f"{line} ".startswith(f"{each} "))
+        words = next((each for each in COMMANDS if f"{line} ".startswith(f"{each} ")), None)
         assert {
             f"handoff {words} {flag}" for flag in re.findall(r" (--?[a-z][\w-]*)", line)
         } <= flags

@@ -33,7 +33,9 @@ def _invariants_hold():
     yield
     folder = Home().path / "service"
     check_invariants(
-        folder / "ledger.db", "default", Keyring(ServiceFiles(Home(folder.parent)).find_key)
+        folder / "ledger.db",
+        Home().trust().tenant,
+        Keyring(ServiceFiles(Home(folder.parent)).find_key),
     )
 
 

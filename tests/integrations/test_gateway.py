@@ -174,6 +174,13 @@ async def test_an_upstream_error_is_a_result(live, shop, task, through, trouble,
     assert len(shop.calls) == (1 if state == "unknown" else 2)
 
 
+async def test_an_error_of_a_repeatable_tool_is_not_recorded_as_done(live, shop, task, through):
+    mcp, shop.trouble = await through(tools={"pay": TOOLS["pay"] | {"repeatable": True}}), "tool"
+    await refusal_or_error(mcp)
+    await refusal_or_error(mcp)
+    assert (len(shop.calls), await actions_of(live, task)) == (2, ["unknown"] * 2)
+
+
 async def refusal_or_error(mcp, order=ORDER):
     result = await mcp.call_tool("pay", {"order": order})
     assert result.is_error

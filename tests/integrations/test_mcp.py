@@ -98,8 +98,8 @@ async def test_schemas_are_flat_and_no_tool_approves(beside):
 async def test_my_authority_says_what_can_be_given_and_to_whom(beside):
     mine = await answer(await beside("triage"), "my_authority")
     (grant,) = mine["holds"]
-    assert "allow: on repo://acme/shop/**" in grant["authority"]
-    assert (grant["given_by"], grant["left"]) == ("ana", ["35.00 USD"])
+    assert "allow: repo.comment, repo.read; on repo://acme/shop/**" in grant["authority"]
+    assert (grant["giver"], grant["left"]) == ("ana", ["35.00 USD"])
     assert sorted(mine["agents"]) == ["eve", "reviewer"]
     assert "omar" in mine["people"]
 
@@ -169,7 +169,7 @@ async def test_a_result_is_mended_sent_back_and_verified_only_as_it_was_read(liv
         "handoff": name,
         "version": (await answer(sender, "wait_for_status", id=name))["version"],
     }
-    await answer(sender, "verify_handoff", **seen, rework="Count again")
+    await answer(sender, "rework_handoff", **seen, reason="Count again")
     assert "Count again" in (await answer(receiver, "take_handoff", handoff=name))["brief"]
     await answer(receiver, "complete_handoff", handoff=name, output={"vulnerable": 2})
     await refusal(sender, "verify_handoff", "stale_version", **seen)
@@ -197,7 +197,7 @@ async def test_work_survives_a_restart_and_is_not_taken_twice_by_mistake(live, b
     assert name in (await answer(second, "check_action", **READ))["next"]
     slip = {"capability": "repo.read", "arguments": {"path": "repo://acme/billing"}}
     assert "under resources" in await refusal(second, "check_action", "unbound", **slip)
-    assert (await answer(second, "reject_handoff", handoff=name, reason="No"))["state"] == "failed"
+    assert (await answer(second, "fail_handoff", id=name, reason="No"))["state"] == "failed"
 
 
 async def test_after_a_revocation_a_check_does_not_fall_back_on_a_grant(live, beside):

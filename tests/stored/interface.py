@@ -48,23 +48,6 @@ _RETURNED = {
     Change: ("key", "removed", "added"),
     Notes: tuple(Notes.model_fields),
 }
-_EXPORTS = """
-import ts from "typescript";
-const files = ["dist/index.d.ts", "dist/node.d.ts"];
-const program = ts.createProgram(files, { strict: true, module: ts.ModuleKind.NodeNext });
-const checker = program.getTypeChecker();
-const typed = (it) => checker.typeToString(checker.getTypeOfSymbol(it), undefined, ts.TypeFormatFlags.NoTruncation);
-const ours = (it) => it.declarations?.some((at) => /dist.(?!openapi)/.test(at.getSourceFile().fileName));
-for (const file of files) {
-  for (let each of checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(file)))) {
-    if (each.flags & ts.SymbolFlags.Alias) each = checker.getAliasedSymbol(each);
-    const name = `${file.slice(5, -5)}.${each.name}`;
-    console.log(each.flags & ts.SymbolFlags.Function ? `${name}: ${typed(each)}` : name);
-    for (const it of checker.getDeclaredTypeOfSymbol(each).getProperties().filter(ours))
-      if (it.name[0] !== "#") console.log(`${name}.${it.name}: ${typed(it)}`);
-  }
-}
-"""
 _NOT_OF_THE_NAME = r"ForwardRef\(|['\")]|\w+\."  # a type may move to another module
 _PROSE = ("description", "summary", "title", "examples", "example", "tags")
 
@@ -84,7 +67,9 @@ def returned():
 
 def typescript():
     line = f"{node()} --input-type=module"
-    return run(line, typed=_EXPORTS, cwd=ROOT / "typescript").stdout.splitlines()
+    return run(
+        line, typed=STORED.with_name("exports.mjs").read_text(), cwd=ROOT / "typescript"
+    ).stdout.splitlines()
 
 
 def frameworks():
@@ -201,10 +186,10 @@ def _members(kind, ours):
 
 
 def _assigned(kind):
-    for node in ast.walk(ast.parse(inspect.getsource(kind))):
-        match node:
+    for each in ast.walk(ast.parse(inspect.getsource(kind))):
+        match each:
             case ast.Attribute(value=ast.Name("self"), ctx=ast.Store()):
-                yield node.attr
+                yield each.attr
 
 
 def _of_call(name, function):

@@ -236,7 +236,7 @@ async def test_an_approval_by_passkey(tenant, algorithm):
 
 
 async def test_only_a_member_whom_the_approval_named_claims_for_a_group(tenant):
-    await tenant.by_admin("amend", identity="eve", join=["desk"])
+    await tenant.by_admin("amend", identity="eve", add_groups=["desk"])
     handoff = await tenant.reach("created", receiver="group:desk")
     handoff = await tenant.accepted(tenant.signing("omar", "approve", handoff, members=["eve"]))
     for by, verb in PATH[1:]:

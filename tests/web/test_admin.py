@@ -10,7 +10,7 @@ from .people import PHONE
 
 async def test_it_shows_the_tenant_to_an_admin_alone(live, person):
     tenant, admin = live.tenant, await person("admin")
-    await tenant.by_admin("amend", identity="pia", join=["finance"])
+    await tenant.by_admin("amend", identity="pia", add_groups=["finance"])
     await tenant.set_policy(handoffs={"name": "<b>two</b>", "approve": {"count": 2}})
     await live.client("admin").set_template({"name": "review", "authority": READ_ONLY})
     await tenant.reach("created", authority=READ_ONLY | {"budget": {"money": "5 USD"}})

@@ -134,7 +134,7 @@ async def test_the_pages_of_a_working_day(live, browser_of):
 
 
 async def test_the_admins_page_and_a_provider_that_is_down(live, browser_of):
-    await live.tenant.by_admin("amend", identity="pia", join=["finance"])
+    await live.tenant.by_admin("amend", identity="pia", add_groups=["finance"])
     await live.tenant.set_policy(login={"groups": {"Finance Team": {"roles": "approver"}}})
     await live.client("admin").set_template({"name": "review", "authority": READ_ONLY})
     await live.client("admin").set_destination("omar", "email", "omar@acme.example")

@@ -63,7 +63,7 @@ async def test_an_invite_cannot_apply_by_itself(live):
 async def test_a_link_dies_with_the_key_that_signed_it(live, origin, person):
     link = await live.client("omar", url=origin).sign_in_link()
     key = live.tenant.signers["omar"].key.public.id
-    await live.client("admin").revoke("omar", "Stolen", public_key=key)
+    await live.client("admin").revoke_key("omar", key, "Stolen")
     assert (await (await person()).join(link)).json()["code"] == "revoked"
 
 
@@ -88,7 +88,7 @@ async def test_a_challenge_is_answered_once_for_this_origin_and_by_an_enrolled_k
 
 async def test_a_session_ends_with_its_key_and_with_its_time(live, person, monkeypatch):
     omar = await person("omar")
-    await live.client("omar").revoke("omar", "Lost", public_key=omar.key.public.id)
+    await live.client("omar").revoke_key("omar", omar.key.public.id, "Lost")
     sent = await omar.http.get("/?box=running", headers={"Accept": "text/html"})
     assert sent.headers["location"] == "/sign-in?next=%2F%3Fbox%3Drunning"
     assert (await omar.http.post("/sign-in", json=await omar.answer_a_challenge())).is_client_error

@@ -117,7 +117,7 @@ async def has_started(live, kind):
 
 async def test_they_go_only_to_those_who_can_act(live, receiver):
     admin, tenant = live.client("admin"), live.tenant
-    await tenant.by_admin("amend", identity="pia", join=["finance"])
+    await tenant.by_admin("amend", identity="pia", add_groups=["finance"])
     rule = {"name": "money", "approve": {"group": "finance"}}
     await tenant.set_policy(actions=[rule], handoffs=[rule | {"name": "all"}])
     for name, only in {

@@ -42,7 +42,9 @@ async def worker_with(service, keys):
     settings = service.footing.settings.model_copy(update={"payload_keys": SecretStr(keys)})
     temporal = await connect(service.address, settings)
     await service.stop_worker()
-    async with running_worker(Footing(settings, service.footing.ledger, KEYRING, temporal)):
+    async with running_worker(
+        Footing(settings, service.footing.ledger, "nobody", KEYRING, temporal)
+    ):
         yield
     await asyncio.sleep(0.5)
 

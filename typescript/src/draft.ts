@@ -44,6 +44,7 @@ export interface Draft {
   attachments: Attachment[];
 }
 
+const ONLY_IN_PYTHON = ["template", "hold", "share", "labels"];
 const A_DAY = 86_400;
 const WAITS = { remind: "1h", claim: "1h", lease: "5m", backoff: "5s", escalation: "1d" };
 export const BOUNDS = { ...WAITS, retries: 2, bounces: 2, revisions: 10, cycles: 2, reworks: 2 };
@@ -56,6 +57,8 @@ export function draft(
   now: number,
 ): Draft {
   const { to, authority, context, deadline, verify_within, output_schema, facts, ...rest } = terms;
+  const other = ONLY_IN_PYTHON.find((key) => key in terms);
+  if (other) throw new InvalidInput(`${other}: the TypeScript client does not take it`);
   if (!(authority as unknown)) throw new InvalidInput("authority: is required");
   const { expires: wanted, ...held } = authority;
   const asked = moment(wanted, now, "authority.expires");

@@ -6,7 +6,7 @@ import { isRefusal, NotVerified, Unfinished } from "./errors.ts";
 import type { Verified } from "./record.ts";
 import type { Remote } from "./remote.ts";
 import { type Work, working } from "./task.ts";
-import type { Bundle, Receipt, Schemas, State, Status } from "./types.ts";
+import type { Bundle, Packet, Receipt, Schemas, State, Status } from "./types.ts";
 
 const FINAL: State[] = ["verified", "denied", "cancelled", "expired", "failed", "revoked"];
 const SENT_BACK: State[] = ["changes_requested", "rejected"];
@@ -44,6 +44,14 @@ export class Handoff {
 
   get state(): State {
     return this.status.state;
+  }
+
+  get version(): number {
+    return this.status.version;
+  }
+
+  get packet(): Packet {
+    return this.status.packet;
   }
 
   refresh(): Promise<void> {

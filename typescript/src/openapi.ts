@@ -897,8 +897,8 @@ export interface components {
             id: string;
             /** Digest */
             digest: string;
-            /** Issuer */
-            issuer: string;
+            /** Giver */
+            giver: string;
             /** Principal */
             principal: string;
             terms: components["schemas"]["GrantTerms"];
@@ -1602,15 +1602,15 @@ export interface components {
         /** Parameter */
         Parameter: {
             /**
-             * Description
-             * @default null
-             */
-            description?: string | null;
-            /**
              * Example
              * @default null
              */
             example?: string | number | boolean | null;
+            /**
+             * Description
+             * @default null
+             */
+            description?: string | null;
             /**
              * Default
              * @default null
@@ -2509,15 +2509,15 @@ export interface components {
              */
             drop_roles?: components["schemas"]["Role"][];
             /**
-             * Join
+             * Add Groups
              * @default []
              */
-            join?: string[];
+            add_groups?: string[];
             /**
-             * Leave
+             * Drop Groups
              * @default []
              */
-            leave?: string[];
+            drop_groups?: string[];
             /**
              * Add Devices
              * @default []

@@ -53,6 +53,14 @@ export class Task {
     this.#claim = remote.status.claim ?? undefined;
   }
 
+  get sender(): string {
+    return this.packet.sender;
+  }
+
+  get goal(): string {
+    return this.packet.goal;
+  }
+
   /** Aborts when the handoff stops being ours, however that comes. Pass it to what takes long. */
   get signal(): AbortSignal {
     return this.#stop.signal;

@@ -11,7 +11,11 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
-        "tenants", *_text("name", "trust"), sa.PrimaryKeyConstraint("name", name="pk_tenants")
+        "tenants",
+        *_text("name", "trust"),
+        sa.Column("own", sa.Boolean),
+        sa.PrimaryKeyConstraint("name", name="pk_tenants"),
+        sa.UniqueConstraint("own", name="uq_tenants_own"),
     )
     _of_tenant(
         "events",
@@ -56,7 +60,7 @@ def upgrade() -> None:
         "grants",
         ["tenant", "id"],
         _required("position", sa.BigInteger),
-        *_text("id", "holder", "issuer", "principal", "state", "expires", "body"),
+        *_text("id", "holder", "giver", "principal", "state", "expires", "body"),
     )
     _of_tenant(
         "policies",

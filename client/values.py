@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from ...core import limits
-from ...core.encoding import digest
-from ...core.errors import InvalidInput
+from ..core import limits
+from ..core.encoding import digest
+from ..core.errors import InvalidInput
 
 
 def argument_json(value: Any) -> Any:
@@ -32,6 +32,14 @@ def result_json(value: Any) -> Any:
         raise InvalidInput(f"a {type(opaque).__name__} would not come back as it was")
 
     return _json(value, refuse, 0)
+
+
+def content_json(value: Any, what: str) -> Any:
+    """A context, an output or an item of evidence."""
+    try:
+        return result_json(value)
+    except InvalidInput as error:
+        raise type(error)(f"{what}: {error}") from None
 
 
 def restored(recorded: Any, kind: Any) -> Any:
@@ -62,9 +70,12 @@ def _json(value: Any, opaque: Callable[[Any], Any], depth: int) -> Any:
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {
+        named = {
             str(_json(k, opaque, depth + 1)): _json(v, opaque, depth + 1) for k, v in value.items()
         }
+        if len(named) < len(value):
+            raise InvalidInput("two keys of a mapping are the same as text")
+        return named
     if isinstance(value, list | tuple | Set):
         items = [_json(each, opaque, depth + 1) for each in value]
         return sorted(items, key=json.dumps) if isinstance(value, Set) else items

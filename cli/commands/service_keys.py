@@ -1,0 +1,70 @@
+"""Replacing the service's keys: they are made where it runs, and an admin signs for them."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...client import Client
+from ...client.files import load, shown
+from ...client.home import Home
+from ...client.key_files import passphrase_of, read_key, usual_passphrase
+from ...core.errors import InvalidInput
+from ...core.keys import COMPOSITE, ED25519
+from ...core.service_keys import ServiceKeys
+from ..acting import act
+from ..options import As, AsAnyone, Json, Out
+from ..output import deliver, note, show
+from ..stack.founding import ServiceFiles
+from .keys import NewKey, copy_key
+
+
+def new_service(
+    new_key: NewKey = None, out: Out = None, _name: AsAnyone = None, as_json: Json = False
+) -> None:
+    """Run it in the service's home. Nothing uses them until `handoff key rotate-service`."""
+    files = ServiceFiles(Home())
+    deliver(_made(files, new_key).text(indent=2) + "\n", out, as_json, "their public halves")
+    note(
+        f"Give every process the new files in {shown(files.keys)}.",
+        "An admin then runs: handoff key rotate-service FILE",
+    )
+
+
+def rotate_service(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="From `handoff key new-service`.")
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Only an admin may. With no FILE it first makes the keys, so run it in the service's home."""
+
+    async def work(client: Client) -> ServiceKeys:
+        keys = load(ServiceKeys, file) if file else _made(ServiceFiles(Home()), None)
+        await client._send("rotate_service", None, keys=keys)
+        return keys
+
+    keys = act(name, work)
+    show(
+        as_json,
+        {"key_id": keys.key.id, "log_key_id": keys.log_key.id},
+        f"The service now signs with {keys.key.id} and {keys.log_key.id}. Back them up.",
+        "Keep its earlier keys for as long as you keep a backup of the ledger from before now.",
+    )
+
+
+def _made(files: ServiceFiles, new_key: Path | None) -> ServiceKeys:
+    """Under the passphrase of the newest key that is there."""
+    if not (present := sorted(files.keys.glob("*.key"), key=lambda each: each.stat().st_mtime)):
+        raise InvalidInput(
+            f"The service's keys are not in {shown(files.keys)}."
+            " Run `handoff key new-service` where they are."
+        )
+    passphrase = passphrase_of(present[-1]) or usual_passphrase()
+    if new_key:
+        key = read_key(new_key)[1].public
+        copy_key(new_key, "service", files.key_file(key.id))
+    else:
+        key = files.new_key(COMPOSITE, passphrase)
+    return ServiceKeys.of({"key": key, "log_key": files.new_key(ED25519, passphrase)})
