@@ -23,7 +23,7 @@ from .timing import Figures, seconds
 ROUNDS = 20
 _DIGEST, _HANDOFF = "sha256:" + "0" * 64, "h_" + "a" * 20
 _KEY = PrivateKey.generate("Ed25519")
-_SIGNED = Signer("default", "ana", _KEY).command("cancel", handoff=_HANDOFF)
+_SIGNED = Signer("nobody", "ana", _KEY).command("cancel", handoff=_HANDOFF)
 _FILES = ("FILE_BYTES", "BUNDLE_BYTES", "CHECKPOINT_BYTES")
 
 
@@ -37,7 +37,7 @@ def _long(limit: int) -> str:
 
 def _request(verb: str, attachments: Any = (), times: int = 1, **fields: Any) -> dict[str, Any]:
     """Its signature is another command's, but limits come before signatures."""
-    who = {"tenant": "default", "signer": "ana", "signer_key": _KEY.public.id}
+    who = {"tenant": "nobody", "signer": "ana", "signer_key": _KEY.public.id}
     payload = who | {"verb": verb, "key": "k", "valid_until": "2099-01-01T00:00:00Z"} | fields
     text = json.dumps(payload, separators=(",", ":"), sort_keys=True)
     envelope = _SIGNED.envelope.plain() | {"payload": to_base64(text.encode())}

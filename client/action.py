@@ -10,6 +10,7 @@ from ..core.model import digest_of
 from ..core.replies import ActionAttachments
 from .connection import Connection
 from .remote import content_of
+from .values import result_json
 
 
 class Action:
@@ -73,7 +74,7 @@ class Action:
 
         If it was, a repeat of the call gets `result`. `used` is for less than was reserved.
         """
-        kept = (Attachment.salted(result),) if done or result is not None else ()
+        kept = (Attachment.salted(result_json(result)),) if done or result is not None else ()
         await self._step(
             "settle",
             key,

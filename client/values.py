@@ -5,8 +5,9 @@ Equal values must give the same JSON in every process, since it tells a retry fr
 
 import dataclasses
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -18,26 +19,17 @@ from ..core.errors import InvalidInput
 
 def argument_json(value: Any) -> Any:
     """Bytes are kept by digest and secrets not at all, so neither can fill a placeholder."""
-
-    def stand_in(opaque: Any) -> dict[str, Any]:
-        if isinstance(opaque, bytes | bytearray):
-            return {"bytes": len(opaque), "digest": digest(bytes(opaque))}
-        return {"secret": True}
-
-    return _json(value, stand_in, 0)
+    return _Form(_stand_in, _attributes).of(value)
 
 
 def result_json(value: Any) -> Any:
-    def refuse(opaque: Any) -> Any:
-        raise InvalidInput(f"a {type(opaque).__name__} would not come back as it was")
-
-    return _json(value, refuse, 0)
+    return _Form(_refuse, _attributes).of(value)
 
 
 def content_json(value: Any, what: str) -> Any:
-    """A context, an output or an item of evidence."""
+    """For another party, so a model shows only what it would itself, and under its own names."""
     try:
-        return result_json(value)
+        return _Form(_refuse, _as_published).of(value)
     except InvalidInput as error:
         raise type(error)(f"{what}: {error}") from None
 
@@ -54,32 +46,65 @@ def restored(recorded: Any, kind: Any) -> Any:
         return recorded
 
 
-def _json(value: Any, opaque: Callable[[Any], Any], depth: int) -> Any:
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if depth > limits.NESTING:
-        raise limits.too_deep()
-    if isinstance(value, bytes | bytearray) or hasattr(value, "get_secret_value"):
-        return opaque(value)
-    if isinstance(value, Iterator):  # reading it here would leave its owner none of it
-        raise InvalidInput(f"a {type(value).__name__} can be read only once")
+@dataclasses.dataclass(frozen=True)
+class _Form:
+    opaque: Callable[[Any], Any]
+    """What becomes of bytes and secrets."""
+    opened: Callable[[Any], Any]
+    """What an object with fields is read as."""
+
+    def of(self, value: Any, depth: int = 0) -> Any:
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        if depth > limits.NESTING:
+            raise limits.too_deep()
+        if isinstance(value, bytes | bytearray) or hasattr(value, "get_secret_value"):
+            return self.opaque(value)
+        if isinstance(value, Iterator):  # reading it here would leave its owner none of it
+            raise InvalidInput(f"a {type(value).__name__} can be read only once")
+        below = depth + 1
+        if isinstance(value, Mapping):
+            named = {str(self.of(k, below)): self.of(v, below) for k, v in value.items()}
+            if len(named) < len(value):
+                raise InvalidInput("two keys of a mapping are the same as text")
+            return named
+        if (inside := self.opened(value)) is not value:
+            return self.of(inside, depth if isinstance(inside, Mapping) else below)
+        if isinstance(value, list | tuple | deque | Set):
+            items = [self.of(each, below) for each in value]
+            return sorted(items, key=json.dumps) if isinstance(value, Set) else items
+        try:
+            return to_jsonable_python(value)  # decimals, paths, dates, enums and the like
+        except (ValueError, TypeError):
+            raise InvalidInput(f"a {type(value).__name__} has no JSON form") from None
+
+
+def _attributes(value: Any) -> Any:
     if isinstance(value, RootModel):
-        return _json(value.root, opaque, depth + 1)
+        return value.root
     if isinstance(value, BaseModel):
-        value = dict(iter(value))
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        named = {
-            str(_json(k, opaque, depth + 1)): _json(v, opaque, depth + 1) for k, v in value.items()
-        }
-        if len(named) < len(value):
-            raise InvalidInput("two keys of a mapping are the same as text")
-        return named
-    if isinstance(value, list | tuple | Set):
-        items = [_json(each, opaque, depth + 1) for each in value]
-        return sorted(items, key=json.dumps) if isinstance(value, Set) else items
-    try:
-        return to_jsonable_python(value)  # decimals, paths, dates, enums and the like
-    except (ValueError, TypeError):
-        raise InvalidInput(f"a {type(value).__name__} has no JSON form") from None
+        return dict(iter(value))
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value
+
+
+def _as_published(value: Any) -> Any:
+    if serializer := getattr(type(value), "__pydantic_serializer__", None):
+        try:
+            return serializer.to_python(value, by_alias=True)
+        except ValueError:  # such as a cycle
+            raise InvalidInput(f"a {type(value).__name__} has no JSON form") from None
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):  # the filter goes by names
+        return value._asdict()
+    return _attributes(value)
+
+
+def _stand_in(opaque: Any) -> dict[str, Any]:
+    if isinstance(opaque, bytes | bytearray):
+        return {"bytes": len(opaque), "digest": digest(bytes(opaque))}
+    return {"secret": True}
+
+
+def _refuse(opaque: Any) -> NoReturn:
+    raise InvalidInput(f"a {type(opaque).__name__} would not come back as it was")

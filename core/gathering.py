@@ -38,6 +38,7 @@ class Records(Protocol):
     def key_holder(self, keys: Sequence[str]) -> str | None: ...
     def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]: ...
     def service_keys(self) -> ServiceKeys: ...
+    def service_lineage(self) -> Sequence[ServiceKeys]: ...
     def policy(self) -> Policy | None: ...
     def template(self, name: str, version: int | None) -> Template | None: ...
     def handoff(self, handoff_id: str) -> Handoff | None: ...
@@ -184,13 +185,11 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
-        case (
-            commands.ReportChange()
-            | commands.RotateService()
-            | commands.RemoveDestination()
-            | commands.Uninvite()
-        ):
+        case commands.ReportChange() | commands.RemoveDestination() | commands.Uninvite():
             return {}
+        case commands.RotateService():
+            used = (key for each in records.service_lineage() for key in (each.key, each.log_key))
+            return {"service_key_ids": tuple(key.id for key in used)}
         case commands.SetPolicy() | commands.SetDestination():
             return {"roster": records.roster()}
         case commands.SetTemplate(template=template):

@@ -41,9 +41,12 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             return events.Uninvited(type="uninvited", name=name)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
+            if {keys.key.id, keys.log_key.id} & {*standing.service_key_ids}:  # maybe stolen since
+                detail = "the service signs with one of those keys already, or once did"
+                raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
             if not standing.findings.get(command.key, Finding(allowed=False)).allowed:
                 detail = "the service does not have the private halves of those keys"
-                raise refuse(Code.NOT_ALLOWED, detail, "Run it with the service's HANDOFF_HOME.")
+                raise refuse(Code.NOT_ALLOWED, detail, "Give every process their files first.")
             return events.ServiceRotated(type="service_rotated", keys=keys)
         case commands.Erase(handoff=handoff, reason=reason):
             require_admin(signer, "erase attachments")

@@ -193,6 +193,9 @@ class Replay:
     def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
         return {each: self.revoked[each] for each in supports if each in self.revoked}
 
+    def service_lineage(self) -> list[ServiceKeys]:
+        return self.lineage
+
     def service_keys(self) -> ServiceKeys:
         return self.lineage[-1]
 

@@ -39,6 +39,8 @@ class Standing(Frozen):
     signer: Member | None = None
     login_lapsed: bool = False
     policy: Policy | None = None
+    service_key_ids: tuple[str, ...] = ()
+    """Of all that the service has ever signed with."""
     service: ServiceKeys | None = None
     """Where a quote answers its challenge."""
 

@@ -7,6 +7,7 @@ leaves everything, and the retry finds the outcome already stored.
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert
+from sqlalchemy.exc import IntegrityError
 
 from ..core.action import ActionRecord
 from ..core.batch import Batch
@@ -20,7 +21,7 @@ from ..core.ids import is_grant
 from ..core.lifecycle import State
 from ..core.model import Frozen
 from ..core.receipt import receipt_of
-from ..core.refusals import Refused
+from ..core.refusals import Code, Refused, refuse
 from ..core.registry import Identity
 from ..core.service_keys import Keyring
 from ..core.standing import Finding, Standing
@@ -137,7 +138,11 @@ def found_tenant(
     db: Connection, trust: Trust, founder: Identity, *batches: Batch, own: bool = False
 ) -> None:
     """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
-    db.execute(insert(tenants), {"name": trust.tenant, "trust": trust.text(), "own": own or None})
+    row = {"name": trust.tenant, "trust": trust.text(), "own": own or None}
+    try:
+        db.execute(insert(tenants), row)
+    except IntegrityError:
+        raise refuse(Code.ALREADY_EXISTS, "the tenant has been set up", "Use it.") from None
     prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()

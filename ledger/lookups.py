@@ -217,6 +217,12 @@ class Stored:
     def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
         return self._by_name(Revocation, _REVOCATIONS, support=supports)
 
+    def service_lineage(self) -> list[ServiceKeys]:
+        query = select(events.c.body).filter_by(tenant=self.tenant, subject=SERVICE)
+        rotations = self.db.scalars(query.order_by(events.c.number)).all()
+        first = self._one(_TRUST, name=self.tenant)
+        return [_service_keys(each, first) for each in (None, *rotations)]
+
     def service_keys(self, upto: int | None = None) -> ServiceKeys:
         """The present ones, or those when the log had `upto` entries."""
         query = _LAST_EVENT if upto is None else _LAST_EVENT.where(within(upto))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...client import Client
+from ...client import Client, Refused
 from ...client.files import load, shown
 from ...client.home import Home
 from ...client.key_files import passphrase_of, read_key, usual_passphrase
@@ -41,8 +41,14 @@ def rotate_service(
     """Only an admin may. With no FILE it first makes the keys, so run it in the service's home."""
 
     async def work(client: Client) -> ServiceKeys:
-        keys = load(ServiceKeys, file) if file else _made(ServiceFiles(Home()), None)
-        await client._send("rotate_service", None, keys=keys)
+        files = ServiceFiles(Home())
+        keys = load(ServiceKeys, file) if file else _made(files, None)
+        try:
+            await client._send("rotate_service", None, keys=keys)
+        except Refused:
+            if not file:
+                files.discard(keys)
+            raise
         return keys
 
     keys = act(name, work)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ...client import Client, InvalidInput, Refused
+from ...client import Client, InvalidInput
 from ...core.brief import fact_text
 from ...core.text import quoted
 from ...core.times import spoken
@@ -27,7 +27,7 @@ def work(
     as_json: Json = False,
 ) -> None:
     async def read(client: Client) -> WorkRecord:
-        with suppress(InvalidInput, Refused):  # unless it is a handoff's id
+        with suppress(InvalidInput):  # it may be a handoff's id
             return await client.work((await client.get(work_id)).packet.work)
         return await client.work(work_id)
 

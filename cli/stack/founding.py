@@ -14,6 +14,7 @@ from ...client.signer import Signer
 from ...core.ids import new_tenant
 from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
 from ...core.logins import name_from
+from ...core.refusals import Code, Refused
 from ...core.service_keys import Keyring, ServiceKeys
 from ...ledger import Ledger, lookups
 from .errors import CannotRun
@@ -64,6 +65,10 @@ class ServiceFiles:
         write_key(self.key_file(key.public.id), "service", key, passphrase)
         return key.public
 
+    def discard(self, unused: ServiceKeys) -> None:
+        for key in (unused.key, unused.log_key):
+            self.key_file(key.id).unlink()
+
 
 class Founded(NamedTuple):
     tenant: str
@@ -88,14 +93,20 @@ async def set_up(
             name = admin or _person_at_the_keyboard()
             admin = Founding.by(Signer(new_tenant(), name, home.ensure_key(name)))
         key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
-        await found(ledger, admin, ServiceKeys(key=key, log_key=log_key), own=True)
+        keys = ServiceKeys(key=key, log_key=log_key)
+        try:
+            await found(ledger, admin, keys, own=True)
+        except Refused as no:
+            files.discard(keys)
+            if no.code != Code.ALREADY_EXISTS:  # which means that another process came first
+                raise
     it = await founded(files, ledger)  # a shared database may be another home's
     trust = await ledger.read(lookups.trust, it.tenant)
     assert trust, "it has been founded"
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
-    keys = [trust.founder_key.id]
-    return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(keys))), it
+    ids = [trust.founder_key.id]
+    return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(ids))), it
 
 
 async def founded(files: ServiceFiles, ledger: Ledger) -> Founded:

@@ -23,7 +23,7 @@ from .forms import Held, Holdings, Offers, Progress, Verdict
 _OFFERS = 10  # each comes with its brief
 _TOOL_FOR = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
-    State.STARTED: "Do the work, with check_action before each action. Then call complete_handoff.",
+    State.STARTED: "Call check_action before each action, then complete_handoff or fail_handoff.",
     State.COMPLETED: "Judge it by the criteria. Then call verify_handoff or rework_handoff.",
     **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
 }
@@ -94,6 +94,8 @@ class Desk:
     async def reject_handoff(self, form: forms.Reject) -> Progress:
         """Send an offer back to its sender, without taking it."""
         handoff = await self._workbench.get(form.handoff)
+        if self._live(handoff.id):
+            raise refuse(Code.WRONG_STATE, "you have taken it", "To give up, call fail_handoff.")
         await handoff.reject(form.reason, cause=form.cause)
         return self._progress(handoff)
 

@@ -19,7 +19,7 @@ from ...client.files import AnyPath
 from ...client.guard.proxying import set_patience
 from ...client.sender import Sender
 from ...client.signer import fresh_key
-from ...client.values import result_json
+from ...client.values import content_json
 from ...core.contract import Trace
 from ...core.conversations import (
     REQUEST,
@@ -207,7 +207,7 @@ class BaseTeam(ABC, Generic[A]):
             run = _Run(name, task, task, conversation, fresh_key(), earlier=earlier)
             message = task.brief()
             while True:
-                output = result_json(await self._drive(run, message))
+                output = content_json(await self._drive(run, message), "output")
                 try:
                     return await task.complete(
                         as_data(output) if task.packet.output_schema else output

@@ -105,6 +105,8 @@ def test_keys_are_encrypted_and_replaced_while_the_service_runs_and_all_opens_ag
         name = run_json(["create", "start/packet.yaml"])["id"]
         first = run_json(["audit"])
         run(["key", "rotate", "--overlap", "0"])
+        run(["key", "rotate-service", "--as", "triage"], 1)
+        assert len(list(tmp_path.glob("home/service/keys/*"))) == 2
         run(["key", "rotate-service"])
         run(["key", "new-service", "--out", "keys.json"])
         shutil.copytree("home", "elsewhere", ignore=shutil.ignore_patterns("service"))

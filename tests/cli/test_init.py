@@ -1,6 +1,12 @@
+import asyncio
 import json
+from contextlib import closing
 
 import pytest
+
+from handoff_workbench.cli.stack.founding import ServiceFiles, set_up
+from handoff_workbench.client.home import Home
+from handoff_workbench.ledger import Ledger
 
 from ..programs import run, run_json
 
@@ -62,3 +68,12 @@ def test_the_doctor_names_a_variable_that_would_stop_a_server():
     run(["init", "--as", "ana"])
     checks = run_json(["doctor"], status=1, HANDOFF_FOO="1", HANDOFF_OUTCOME_WAIT="5s")["checks"]
     assert (checks[0]["is_well"], checks[0]["said"][:25]) == (False, "HANDOFF_FOO is no setting")
+
+
+@pytest.mark.on_both_databases
+async def test_of_two_first_runs_at_once_one_founds_the_tenant(place):
+    files = ServiceFiles(Home())
+    with closing(Ledger(place)) as ledger:
+        runs = await asyncio.gather(*(set_up(files, ledger, name) for name in ("ana", "bob")))
+    assert len({(founder, it.tenant) for founder, it in runs}) == 1
+    assert len(list(files.keys.iterdir())) == 2

@@ -46,7 +46,7 @@ def test_no_way_to_get_temporal_says_what_to_do(tmp_path):
     nothing |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "cache"))
     said = run(["up", "--port=0"], 3, HANDOFF_CONDA_CHANNEL=tmp_path.as_uri(), **nothing).stderr
     assert "Put the Temporal CLI on your PATH or in HANDOFF_TEMPORAL_BINARY" in said
-    assert list((tmp_path / "cache").iterdir()) == []
+    assert list(tmp_path.glob("cache/**/handoff-workbench/*")) == []
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,9 @@ async def test_after_every_key_is_replaced_old_receipts_hold_and_open_handoffs_g
     HELD.update({key.public.id: key for key in (new.key, new.log_key)})
     assert (await live.post(tenant.signers["omar"].command(**rotation))).status_code == 403
     assert (await live.post(tenant.signers["admin"].command(**rotation))).status_code == 200
+    for used in (SERVICE.public, new.public):
+        back = tenant.signers["admin"].command("rotate_service", keys=used)
+        assert (await live.post(back)).json()["code"] == "key_reused"
     await tenant.follow()
 
     await finish(tenant, await tenant.get(running.id))

@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
+from typing import NamedTuple
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinished
 from handoff_workbench.core import limits
@@ -145,3 +146,22 @@ async def test_pythons_own_values_are_sent_as_json_and_a_secret_is_not(live):
                 await task.complete(output)
         await task.complete(Refund(Decimal("24.90")))
     assert (await sent.result()).output == {"amount": "24.90"}
+
+
+class Customer(BaseModel):
+    number: int = Field(alias="customerId")
+    key: str = Field(alias="api_key")
+    ssn: str = Field(exclude=True)
+
+
+class Login(NamedTuple):
+    user: str
+    password: str
+
+
+async def test_a_context_has_nothing_that_its_objects_hide_or_the_filter_knows_by_name(live):
+    context = {"who": Customer(customerId=7, api_key="a", ssn="b"), "db": Login("ana", "c")}
+    sent = await live.client("triage").delegate(
+        to="reviewer", goal="Refund", authority=READ_ONLY, context=context
+    )
+    assert await sent.context() == {"who": {"customerId": 7}, "db": {"user": "ana"}}

@@ -43,7 +43,7 @@ def test_links_and_commands_exist(page):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / target).exists()
-    for words in re.findall(r"(?:`|^|\$ )handoff ([a-z][a-z-]*(?: [a-z]+)?)", text, re.MULTILINE):
+    for words in re.findall(r"(?:`|^|\$ )handoff ([a-z][a-z-]*(?: [a-z-]+)?)", text, re.MULTILINE):
         assert words in COMMANDS or words.split()[0] in COMMANDS
 
 

@@ -197,6 +197,8 @@ async def test_work_survives_a_restart_and_is_not_taken_twice_by_mistake(live, b
     assert name in (await answer(second, "check_action", **READ))["next"]
     slip = {"capability": "repo.read", "arguments": {"path": "repo://acme/billing"}}
     assert "under resources" in await refusal(second, "check_action", "unbound", **slip)
+    no = {"handoff": name, "reason": "No"}
+    assert "fail_handoff" in await refusal(second, "reject_handoff", "wrong_state", **no)
     assert (await answer(second, "fail_handoff", id=name, reason="No"))["state"] == "failed"
 
 

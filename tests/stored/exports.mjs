@@ -13,6 +13,8 @@ for (const file of files) {
     const each = named.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(named) : named;
     const name = `${file.slice(5, -5)} ${each.name}`;
     console.log(each.flags & ts.SymbolFlags.Function ? `${name}: ${declared(each)}` : name);
+    const made = each.name === "Client" && each.members.get(ts.InternalSymbolName.Constructor);
+    if (made) console.log(`${name}: ${declared(made)}`);
     for (const it of checker.getDeclaredTypeOfSymbol(each).getProperties().filter(isOurs)) {
       if (!it.name.startsWith("#")) console.log(`${name}: ${declared(it)}`);
     }

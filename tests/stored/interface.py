@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import json
 import re
+import textwrap
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -22,14 +23,24 @@ from handoff_workbench.api.app import build_app
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.main import build
 from handoff_workbench.cli.stack.settings import _SECRETS, Settings
+from handoff_workbench.client import Expectations, Policy, Template
 from handoff_workbench.client.home import ELSEWHERE
+from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.budgets import Balance
 from handoff_workbench.core.bundle_check import Verified
 from handoff_workbench.core.changes import Change
+from handoff_workbench.core.drafts import PacketDraft
 from handoff_workbench.core.packet import Packet
+from handoff_workbench.core.refusals import Code
 from handoff_workbench.core.replies import Status
 from handoff_workbench.core.returns import Notes
+from handoff_workbench.core.written import Written
+from handoff_workbench.integrations.gateway import Gateway
+from handoff_workbench.integrations.gateway.server import CONNECTIONS
 from handoff_workbench.integrations.mcp import server_for
+from handoff_workbench.integrations.mcp.failures import META
+from handoff_workbench.integrations.mcp.transports import PATH
+from handoff_workbench.integrations.teams.file import TeamFile
 from handoff_workbench.monitoring import metrics
 from handoff_workbench.workflows.display import SEARCH_ATTRIBUTES
 
@@ -49,6 +60,7 @@ _RETURNED = {
     Notes: tuple(Notes.model_fields),
 }
 _NOT_OF_THE_NAME = r"ForwardRef\(|['\")]|\w+\."  # a type may move to another module
+_DOCUMENTS = (Expectations, Notes, Policy, Template)
 _PROSE = ("description", "summary", "title", "examples", "example", "tags")
 
 
@@ -83,22 +95,34 @@ def commands():
             command = command.commands[word]
         named = [each for each in command.params if each.param_type_name == "option"]
         placed = [each for each in command.params if each not in named]
-        required = [each.opts[0] for each in command.params if each.required]
+        called = {each: each.opts[0] for each in named} | {
+            each: str(n) for n, each in enumerate(placed, 1)
+        }
+        required = [called[each] for each in command.params if each.required]
         yield f"handoff {words} requires [{', '.join(required)}]"
         for number, each in enumerate(placed, 1):
-            yield f"handoff {words} {number}: {each.name}{'...' if each.nargs < 0 else ''}"
+            yield f"handoff {words} takes argument {number}{'...' if each.nargs < 0 else ''}"
         for each in named:
             for flag in (*each.opts, *each.secondary_opts):
                 yield f"handoff {words} {flag}{'' if each.is_flag else ' VALUE'}"
         for each in command.params:
             choices = _choices_of(each.type_descriptor.annotation)
-            yield from (f"handoff {words} {each.opts[0]} may be {it}" for it in choices)
+            yield from (f"handoff {words} {called[each]} may be {it}" for it in choices)
             if each.default:
-                yield f"handoff {words} {each.opts[0]} is {each.default} unless given"
-    yield from (f"HANDOFF_{name.upper()}" for name in Settings.model_fields)
+                yield f"handoff {words} {called[each]} is {each.default} unless given"
+        yield from (f"handoff {words} --json has {key}" for key in _keys_printed_by(words))
+    for name, field in Settings.model_fields.items():
+        yield f"HANDOFF_{name.upper()}"
+        yield f"HANDOFF_{name.upper()} is {field.default} unless set"
     yield from (f"HANDOFF_{name.upper()}_FILE" for name in _SECRETS)
     yield from ("HANDOFF_HOME", *ELSEWHERE)
     yield from ("HANDOFF_PASSPHRASE", "HANDOFF_NEW_PASSPHRASE", "HANDOFF_MCP_TOKEN")
+
+
+def files():
+    """The keys of what people write by hand."""
+    for kind in (PacketDraft, AuthorityDraft, Action, Gateway, TeamFile, *_DOCUMENTS):
+        yield from _keys_of(kind, set())
 
 
 def monitoring():
@@ -120,6 +144,7 @@ def routes():
             for status, body in {"takes": it.get("requestBody", {}), **it["responses"]}.items():
                 for kind, content in body.get("content", {}).items():
                     yield f"{route} {status} {kind} {_brief(content.get('schema', {}))}"
+    yield from (f"refusal {code}" for code in Code)
     for name, schema in document["components"]["schemas"].items():
         yield from _of_schema(name, schema)
 
@@ -129,17 +154,41 @@ def tools():
         async with mcp.Client(server_for(None)) as client:
             return (await client.list_tools()).tools
 
+    yield from (f"served at {PATH}", f"a gateway's {CONNECTIONS}", f"a refusal's {META}")
     for tool in asyncio.run(listed()):
         yield from _of_schema(tool.name, tool.input_schema)
         yield from _of_schema(f"{tool.name} gives", tool.output_schema)
 
 
-PARTS = (python, returned, frameworks, typescript, commands, monitoring, routes, tools)
+PARTS = (python, returned, frameworks, typescript, commands, files, monitoring, routes, tools)
 
 
 def promised(part):
     file = STORED / f"{part.__name__}.txt"
     return set(file.read_text(encoding="utf-8").splitlines()) if file.exists() else set()
+
+
+def _keys_printed_by(words):
+    """Those that the command spells out itself. The rest are the fields of a reply."""
+    module, name = COMMANDS[words][0].split(".")
+    function = getattr(import_module(f"handoff_workbench.cli.commands.{module}"), name)
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    assigned = {ast.unparse(it.targets[0]): it.value for it in nodes if isinstance(it, ast.Assign)}
+    for call in (it for it in nodes if isinstance(it, ast.Call)):
+        if ast.unparse(call.func).endswith(("show", "announce", "print_json")):
+            for part in (it for data in call.args[:2] for it in ast.walk(data)):
+                if isinstance(shown := assigned.get(ast.unparse(part), part), ast.Dict):
+                    yield from (key.value for key in shown.keys if isinstance(key, ast.Constant))
+
+
+def _keys_of(kind, seen):
+    if inspect.isclass(kind) and issubclass(kind, Written) and kind not in seen:
+        seen.add(kind)
+        yield from (f"{kind.__name__}.{name}" for name in (*kind.model_fields, *kind.synonyms()))
+        for field in kind.model_fields.values():
+            yield from _keys_of(field.annotation, seen)
+    for inner in get_args(kind):
+        yield from _keys_of(inner, seen)
 
 
 def _choices_of(kind):
@@ -212,9 +261,11 @@ def _of_call(name, function):
 
 def _of_schema(name, schema):
     """A further property, choice or alternative is no break, so each has a line of its own."""
-    apart = ("properties", "$defs", "enum", "oneOf", "discriminator")
+    apart = ("properties", "$defs", "enum", "oneOf", "discriminator", "items")
     yield f"{name} {_brief({key: value for key, value in schema.items() if key not in apart})}"
     yield from (f"{name} may be {_brief(it)}" for it in schema.get("enum", schema.get("oneOf", ())))
+    if "items" in schema:
+        yield from _of_schema(f"{name}[]", schema["items"])
     for part, inner in (schema.get("properties", {}) | schema.get("$defs", {})).items():
         yield from _of_schema(f"{name}.{part}", inner)
 

@@ -8,7 +8,7 @@ import pytest
 from handoff_workbench.client import Refused
 from handoff_workbench.core.batch import Request
 from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.web import visit
+from handoff_workbench.web import sessions
 
 
 async def is_signed_in(it):
@@ -93,7 +93,7 @@ async def test_a_session_ends_with_its_key_and_with_its_time(live, person, monke
     assert sent.headers["location"] == "/sign-in?next=%2F%3Fbox%3Drunning"
     assert (await omar.http.post("/sign-in", json=await omar.answer_a_challenge())).is_client_error
 
-    monkeypatch.setattr(visit, "SESSION_LIFE", timedelta())
+    monkeypatch.setattr(sessions, "_LIFE", timedelta())
     pia = await person("pia")
     joined = await pia.http.post("/sign-in", json=await pia.answer_a_challenge())
     cookie = {"Cookie": joined.headers["set-cookie"].partition(";")[0]}

@@ -221,7 +221,7 @@ async def test_mail_goes_by_starttls_with_a_login_and_an_agents_words_stay_text(
     server = delivery.MailServer("hw@acme.example", "127.0.0.1", mail.port, False, "hw", "sesame")
     notice = hostile_notice()
     letter = messages.for_mail(notice, "id", server.sender, "omar@acme.example")
-    monkeypatch.setattr(delivery, "_LOOPBACK", ())
+    monkeypatch.setattr(delivery, "LOOPBACK_HOSTS", ())
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
 
