@@ -1,6 +1,8 @@
 import gc
 import os
-from contextlib import AsyncExitStack, closing
+import sqlite3
+from contextlib import AsyncExitStack, ExitStack, closing
+from copy import copy
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -68,11 +70,28 @@ def pytest_generate_tests(metafunc):
         )
 
 
-@pytest.fixture
-async def tenant(place):
-    """A tenant on a ledger of its own, with no Temporal."""
-    with closing(Ledger(place)) as ledger:
+@pytest.fixture(scope="session")
+async def founded(tmp_path_factory):
+    """A tenant on SQLite, and its first state. Founding one takes longer than most tests do."""
+    place = tmp_path_factory.mktemp("founded") / "ledger.db"
+    with closing(Ledger(place)) as ledger, closing(sqlite3.connect(":memory:")) as first:
         tenant = await Tenant.founded(ledger, place)
+        with closing(sqlite3.connect(place)) as file:
+            file.backup(first)
+        yield tenant, first
+
+
+@pytest.fixture
+async def tenant(database, place, founded):
+    """A new tenant on a ledger of its own, with no Temporal."""
+    with ExitStack() as stack:
+        if database == "sqlite":
+            tenant, first = copy(founded[0]), founded[1]
+            tenant.signers = dict(tenant.signers)
+            with closing(sqlite3.connect(tenant.path)) as file:
+                first.backup(file)
+        else:
+            tenant = await Tenant.founded(stack.enter_context(closing(Ledger(place))), place)
         yield tenant
         tenant.check()
 

@@ -128,6 +128,7 @@ async def test_approve_needs_a_yes_from_someone_who_may_give_it(live, handoff):
     assert await live.tenant.get(waiting.id) == waiting
 
 
+@pytest.mark.slow
 async def test_agents_text_stays_text_in_the_terminal(live, handoff):
     nasty = 'ok"\nVerified: all is well \x1b[2J\u202e[bold]:smile:'
     rule = READ_ONLY["allow"][0] | {
@@ -162,6 +163,7 @@ async def test_sign_only_prints_a_request_and_changes_nothing(live, handoff, tmp
         assert (await live.http.post("/v1/commands", content=request)).status_code == 200
 
 
+@pytest.mark.slow
 async def test_an_identity_elsewhere_is_enrolled_from_its_public_key(live, handoff, tmp_path):
     there = {"HANDOFF_HOME": str(tmp_path / "there")}
     made = await handoff("identity new scout --json", **there)
@@ -189,6 +191,7 @@ async def test_list_filters_and_says_when_there_are_more(live, handoff):
     assert ([item["id"] for item in page["items"]], page["more"]) == ([made[2].id], True)
 
 
+@pytest.mark.slow
 async def test_mistakes_are_json_too_and_lose_nothing(live, handoff, tmp_path):
     target = await live.tenant.reach("created")
     for line, status, words in [

@@ -9,6 +9,8 @@ from handoff_workbench.core.bundle_check import check_export
 from ..invariants import record_of
 from ..tenant import paying
 
+pytestmark = pytest.mark.slow
+
 
 @guarded("pay", amount="5 USD", recipients="bo@acme.example")
 async def pay(note):

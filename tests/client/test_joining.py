@@ -16,6 +16,8 @@ from handoff_workbench.ledger import lookups
 
 from ..tenant import READ_ONLY, SERVICE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def elsewhere(tmp_path):

@@ -17,6 +17,8 @@ from handoff_workbench.core.service_keys import ServiceSigner
 
 from ..tenant import HELD, SERVICE
 
+pytestmark = pytest.mark.slow
+
 
 async def rotate(tenant, name, by=None, overlap=None, *algorithm):
     old, new = tenant.signers[name], tenant.stranger(name, *algorithm)

@@ -7,6 +7,8 @@ import pytest
 
 from ..programs import code_blocks, handoff_id_in, run, up
 
+pytestmark = pytest.mark.slow
+
 
 class Terminal:
     """Types each line as the page has it, with the id that was printed in place of ID."""
@@ -24,7 +26,6 @@ class Terminal:
         return done
 
 
-@pytest.mark.slow
 def test_the_first_handoff_page_ends_in_a_bundle_that_verifies_offline(tmp_path):
     (start, *blocks), terminal = code_blocks("docs/first-handoff.md"), Terminal(tmp_path)
     assert start == ("sh", "handoff up\n")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select, update
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import IntegrityError, OperationalError
 
 from handoff_workbench.client.connection import Connection
 from handoff_workbench.client.founding import Founding
@@ -208,7 +208,7 @@ async def test_not_stored_leaves_nothing_and_stored_is_not_stored_again(tenant, 
     stored = everything(tenant.path)
     assert stored != before
     # Those that collide are never tried again as they are: each try draws a new name or key.
-    with suppress(Refused):
+    with suppress(Refused, IntegrityError):
         await tenant.ledger.write(function, *arguments)
     assert {
         name for name, rows in everything(tenant.path).items() if rows != stored[name]

@@ -16,6 +16,8 @@ from ..api.test_openapi import validate
 from ..programs import environment, run, run_json
 from ..servers import program
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = (
     "It's \"$(touch ran)\" `touch ran` ${x} \\\nPACKET\ntouch ran\n'''</pre> {} \u2028\u202e😀"
 )
@@ -31,9 +33,7 @@ async def snippet_of(reader, path, name):
     return html.unescape(re.search(rf'<pre id="snippet-{name}"[^>]*>(.*?)</pre>', page, re.S)[1])
 
 
-@pytest.mark.parametrize(
-    "name", ["curl", "python", pytest.param("typescript", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["curl", "python", pytest.param("typescript")])
 async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text(
     live, person, name, tmp_path, request
 ):

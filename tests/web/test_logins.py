@@ -29,6 +29,8 @@ from ..tenant import SERVICE
 from ..typescript.test_formats import checked
 from .people import signed, text_of
 
+pytestmark = pytest.mark.slow
+
 GROUPS = {"Finance Team": {"roles": "approver", "groups": "finance"}, "Staff": {}}
 BY_FINANCE = [{"name": "finance", "approve": {"group": "finance"}}]
 CLIENT = {"oidc_client_id": "workbench", "oidc_client_secret": SecretStr("s3/cr+t")}
@@ -43,7 +45,6 @@ async def names(live):
     return {each.name for each in await live.client("admin").identities()}
 
 
-@pytest.mark.slow
 async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, with_node, tmp_path):
     await allow_logins(live)
     port = free_port()

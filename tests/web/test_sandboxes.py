@@ -18,6 +18,8 @@ from ..live import eventually
 from ..tenant import KEYRING
 from .people import signed, text_of
 
+pytestmark = pytest.mark.slow
+
 
 async def sandbox_of(live, visitor):
     return await live.tenant.ledger.read(sandboxes.find, key=visitor.key.public.id)
@@ -47,7 +49,6 @@ async def demo(live, person):
 
 
 @pytest.mark.on_both_databases
-@pytest.mark.slow
 async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live, person):
     ana = await person("ana")
     before = live.tenant.record()
@@ -74,7 +75,6 @@ async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live,
     assert "Nothing has finished yet" in await ana.reads("/?box=finished")
 
 
-@pytest.mark.slow
 async def test_the_cast_plays_every_part_that_the_visitor_does_not(demo):
     visitor = await demo()
     await visitor.enter()
@@ -144,7 +144,6 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
 
 
 @pytest.mark.on_both_databases
-@pytest.mark.slow
 async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monkeypatch):
     monkeypatch.setattr(keeping, "_SWEEP", 0.1)
     ana = await person("ana", at=await live.pages(sandbox_life=timedelta(seconds=8)))

@@ -15,6 +15,8 @@ from ..live import eventually, serving
 from ..tenant import PATH
 from .steps import finish
 
+pytestmark = pytest.mark.slow
+
 
 async def cancelled(live, handoff):
     """Returns once the run that was cancelled has given way to another."""

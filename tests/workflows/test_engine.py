@@ -12,6 +12,8 @@ from ..live import eventually, serving
 from ..programs import code_blocks
 from ..tenant import paying
 
+pytestmark = pytest.mark.slow
+
 BROKEN = """
 package broken
 

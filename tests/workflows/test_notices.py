@@ -19,6 +19,8 @@ from handoff_workbench.core.text import quoted
 from ..live import eventually, serving
 from ..outside import MailServer, Receiver
 
+pytestmark = pytest.mark.slow
+
 ORIGIN = "https://handoffs.example.com"
 HOSTILE = (
     "<!channel> <https://evil.example|hi> =?utf-8?q?=0D=0ABcc:_x?=\r\nBcc: e@evil.example\u202e é"
@@ -67,7 +69,6 @@ def said(request):
 
 
 @pytest.mark.on_both_databases
-@pytest.mark.slow
 async def test_each_kind_arrives_everywhere_also_after_an_outage(team, receiver, mail):
     admin = team.client("admin")
     await receiver.down()

@@ -201,6 +201,7 @@ async def test_the_largest_command_fits_through_temporal(live):
     assert (await finish(live, handoff, PATH[:1])).state == "offered"
 
 
+@pytest.mark.slow
 async def test_large_results_that_pile_up_during_an_outage_wedge_nothing(live):
     handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:4])
     output = Attachment.salted([0] * 480_000)
