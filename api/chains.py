@@ -14,12 +14,12 @@ from ..core.model import LinkId
 from ..core.refusals import Refused
 from ..core.replies import CallReport, ChainStatus, Page, Tree
 from ..ledger import LedgerError, reads
-from ..ledger.reads.reader import Reader, reader_for
+from ..ledger.reads.reader import reader_for
 from ..ledger.wakeups import chain_topic
 from .auth import TheReader
 from .queries import PageQuery, WatchQuery
 from .responses import documented, reply
-from .service import Service, TheService
+from .service import TheService
 
 router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documented(404))
 
@@ -28,19 +28,16 @@ async def _chain(link: LinkId, reader: TheReader, service: TheService) -> tuple[
     return await service.ledger.read(reads.chains.chain, reader, link)
 
 
-async def bundle_of(link: str, reader: Reader, service: Service) -> Response:
+@router.get("/bundle", response_model=Bundle)
+async def get_chain(link: LinkId, reader: TheReader, service: TheService) -> Response:
+    """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
+
     def read(db: Connection) -> Bundle:
         contents = reads.bundles.of_link(db, reader, link)
         key = service.signer(db, reader.tenant).key
         return sealed(contents, reader.tenant, key, datetime.now(UTC))
 
     return reply(await service.ledger.read(read))
-
-
-@router.get("/bundle", response_model=Bundle)
-async def get_chain(link: LinkId, reader: TheReader, service: TheService) -> Response:
-    """The signed record of its chain, which a guard verifies before its first check."""
-    return await bundle_of(link, reader, service)
 
 
 @router.get("/tree", response_model=Tree)

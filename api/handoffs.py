@@ -4,13 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ..core.bundle import Bundle
 from ..core.model import HandoffId, Label
 from ..core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..core.work import WorkRecord
 from ..ledger import reads
 from .auth import TheReader
-from .chains import bundle_of
 from .queries import HandoffQuery, PageQuery
 from .responses import documented, reply
 from .service import TheService
@@ -59,12 +57,6 @@ async def get_attachments(handoff: HandoffId, reader: TheReader, service: TheSer
 async def list_refusals(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """Its last 100 refused commands and last 100 forged ones, oldest first."""
     return reply(await service.ledger.read(reads.handoffs.refusals, reader, handoff))
-
-
-@router.get("/handoffs/{handoff}/bundle", response_model=Bundle)
-async def get_bundle(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
-    """Its signed chain and receipt, which a party checks before it acts. See also `/v1/export`."""
-    return await bundle_of(handoff, reader, service)
 
 
 @router.get("/work/{work:path}", response_model=WorkRecord)

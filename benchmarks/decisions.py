@@ -13,7 +13,7 @@ from ..core.authentication import authenticate
 from ..core.authority import Action, check, compare
 from ..core.batch import Request, SignedCommand, Submission
 from ..core.bindings import Call
-from ..core.bundle import Bundle, read_bundle
+from ..core.bundle import read_bundle
 from ..core.bundle_check import check_chain
 from ..core.commands import Create, IssueGrant
 from ..core.encoding import parse_json
@@ -149,7 +149,7 @@ async def _presented(admin: Client, cast: Cast, call: Payment) -> Presented:
     handoff = await _new_chain(admin, cast)
     for step in (handoff.claim, handoff.accept, handoff.start):
         await step()
-    bundle = await handoff._remote.get(Bundle, "/bundle")
+    bundle = await handoff._remote.bundle()
     links = [
         SignedCommand(envelope=entry.command)
         for entry in bundle.entries

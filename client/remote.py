@@ -96,9 +96,12 @@ class Remote:
         content_of(found, signed, "context")
         return found
 
+    async def bundle(self) -> Bundle:
+        return await self.connection.get(Bundle, f"/v1/links/{self.status.id}/bundle")
+
     async def check(self) -> Verified:
         """The bundle check, and that the signatures bear out what we have been shown."""
-        verified = check_bundle(await self.get(Bundle, "/bundle"), self.session.trust)
+        verified = check_bundle(await self.bundle(), self.session.trust)
         if verified.state_at(self.status.events) != self.status.handoff:
             raise NotVerified("the signed record does not bear out what the service showed")
         return verified

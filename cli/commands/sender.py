@@ -7,7 +7,6 @@ import typer
 
 from ...client import Client, Handoff, Result
 from ...client.files import load, shown
-from ...core.bundle import Bundle
 from ...core.bundle_check import Checked, check_record
 from ...core.drafts import Overriding, PacketDraft
 from ...core.errors import InvalidInput
@@ -85,7 +84,7 @@ def verify(
         return (
             handoff,
             result,
-            check_record(await handoff._remote.get(Bundle, "/bundle"), client._session.trust),
+            check_record(await handoff._remote.bundle(), client._session.trust),
         )
 
     handoff, result, checked = act(name, work, sign_only)

@@ -29,7 +29,6 @@ READS = {
     "/v1/handoffs/{handoff}/events": HIDDEN,
     "/v1/handoffs/{handoff}/attachments": HIDDEN,
     "/v1/handoffs/{handoff}/refusals": HIDDEN,
-    "/v1/handoffs/{handoff}/bundle": HIDDEN,
     "/v1/work/{work}": HIDDEN,
     "/v1/events?after=0": (401, OWN, OWN),
     "/v1/links/{link}/bundle": HIDDEN,

@@ -12,7 +12,8 @@ from handoff_workbench.core.tokens import issue_token
 
 from ..tenant import SERVICE, Tenant
 
-PARTS = ["", "/events", "/attachments", "/refusals", "/bundle"]
+PARTS = [f"/v1/handoffs/{{}}{part}" for part in ("", "/events", "/attachments", "/refusals")]
+PARTS += ["/v1/links/{}/bundle"]
 
 
 def claims(signer, life):
@@ -86,7 +87,7 @@ async def test_only_parties_approvers_auditors_and_admins_read_a_handoff(live):
         may = signer.name != "eve" and signer.tenant == live.tenant.name
         headers = bearer(signer)
         for part in PARTS:
-            response = await live.http.get(f"/v1/handoffs/{handoff.id}{part}", headers=headers)
+            response = await live.http.get(part.format(handoff.id), headers=headers)
             assert response.status_code == (200 if may else 404), (signer.name, part)
         assert len((await live.http.get("/v1/handoffs", headers=headers)).json()["items"]) == may
 
@@ -105,7 +106,7 @@ async def test_the_claim_releases_the_context(live, receiver):
     handoff = await live.tenant.reach("offered", receiver=receiver, context="for your eyes")
 
     async def sees(name):
-        texts = [(await live.get(name, f"/v1/handoffs/{handoff.id}{part}")).text for part in PARTS]
+        texts = [(await live.get(name, part.format(handoff.id))).text for part in PARTS]
         return "for your eyes" in "".join(texts)
 
     assert (await sees(receiver), await sees("omar")) == (False, True)

@@ -69,7 +69,8 @@ export class Remote {
   /** The signature check, and that the signatures bear out the packet that we were shown. */
   async check(): Promise<Verified> {
     const { id, digest } = this.status;
-    const verified = await checkBundle(await this.get<Bundle>("/bundle"), this.connection.trust);
+    const bundle = await this.connection.get<Bundle>(`/v1/links/${id}/bundle`);
+    const verified = await checkBundle(bundle, this.connection.trust);
     if (verified.id !== id || verified.digest !== digest) {
       throw new NotVerified("the signed record holds another packet than the one last read");
     }
