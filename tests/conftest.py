@@ -83,7 +83,7 @@ async def founded(tmp_path_factory):
 
 @pytest.fixture
 async def tenant(database, place, founded):
-    """A new tenant on a ledger of its own, with no Temporal."""
+    """A tenant as it was founded, on a ledger of its own, with no Temporal."""
     with ExitStack() as stack:
         if database == "sqlite":
             tenant, first = copy(founded[0]), founded[1]
