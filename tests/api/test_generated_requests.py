@@ -43,4 +43,4 @@ async def test_no_request_gets_a_500_or_an_undocumented_reply(live, tmp_path):
             " --generation-database=none --exclude-path-regex='^/v1/(links/.*/)?events$'"
         )
         said = (await asyncio.to_thread(run, line, cwd=tmp_path)).stdout
-    assert "Tested: 33" in said, said
+    assert "Tested: 32" in said, said

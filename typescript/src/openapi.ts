@@ -1602,15 +1602,15 @@ export interface components {
         /** Parameter */
         Parameter: {
             /**
-             * Example
-             * @default null
-             */
-            example?: string | number | boolean | null;
-            /**
              * Description
              * @default null
              */
             description?: string | null;
+            /**
+             * Example
+             * @default null
+             */
+            example?: string | number | boolean | null;
             /**
              * Default
              * @default null
