@@ -50,7 +50,7 @@ def test_a_process_among_many_refuses_another_format_and_changes_none(new_databa
     with psycopg.connect(address, autocommit=True) as db:
         assert db.execute("SELECT to_regclass('tenants')").fetchone() == (None,)
         assert address.split(":")[2].split("@")[0] not in run(["migrate"], **settings).stdout
-        assert "handoff init" in run(["worker"], 3, **settings).stderr
+        assert "has no tenant yet" in run(["worker"], 3, **settings).stderr
         db.execute("UPDATE alembic_version SET version_num = 'v99'")
     for command in ("worker", "migrate"):
         assert "newer release" in run([command], 3, **settings).stderr
