@@ -1,11 +1,16 @@
 """Recognising secrets. This is best effort: it knows common shapes, and nothing else."""
 
+import base64
+import json
 import re
+from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from .errors import InvalidInput
 from .model import Location, located
 
+MARKER = "[withheld]"
 _SHORTEST = 8  # characters
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
@@ -53,3 +58,31 @@ def require_no_secret(value: Any, where: Location = ()) -> None:
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             require_no_secret(inner, (*where, step))
+
+
+def redacted(value: Any, known: Iterable[str] = ()) -> Any:
+    """The JSON value with `MARKER` in place of each recognised secret and each `known` string."""
+    spellings = {each for secret in known if secret for each in _spellings(secret)}
+    return _redacted(value, sorted(spellings, key=len, reverse=True))
+
+
+def _redacted(value: Any, known: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {
+            _redacted(key, known): MARKER
+            if names_a_secret(key) and inner and inner is not True
+            else _redacted(inner, known)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_redacted(inner, known) for inner in value]
+    if isinstance(value, str):
+        for secret in known:
+            value = value.replace(secret, MARKER)
+        return MARKER if secret_in(value) else value
+    return value
+
+
+def _spellings(secret: str) -> set[str]:
+    encoded = base64.b64encode(secret.encode()).decode()
+    return {secret, json.dumps(secret)[1:-1], quote(secret, safe=""), quote_plus(secret), encoded}
