@@ -1,6 +1,6 @@
 """The JSON Schema of a tool's arguments, and arguments as models really send them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -55,15 +55,21 @@ def unpacked(value: Any, schema: Schema) -> Any:
     return value
 
 
-def conformed(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """What is checked and then forwarded, so that the tool is left nothing to read differently."""
+def conformed(
+    arguments: Mapping[str, Any], schema: Schema, needed: Collection[Location] = ()
+) -> dict[str, Any]:
+    """What is checked and then forwarded, so that the tool is left nothing to read differently.
+
+    Defaults are filled in only on the `needed` paths, which a check reads. Any other would turn a
+    partial update into one that overwrites stored values.
+    """
     from jsonschema import Draft202012Validator, validators  # slow to import
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
     limits.within_bytes("the arguments", len(canonical(arguments)), limits.ATTACHMENT_BYTES)
     flat = flattened(schema)
-    whole: dict[str, Any] = _completed(unpacked(dict(arguments), flat), flat, ())
+    whole: dict[str, Any] = _completed(unpacked(dict(arguments), flat), flat, (), needed)
     known = flat["properties"]
     takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
     if not takes_more and (stray := sorted(whole.keys() - known.keys())):
@@ -80,10 +86,9 @@ def conformed(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     return whole
 
 
-def _completed(value: Any, schema: Schema, where: Location) -> Any:
-    """With the defaults, which would otherwise run unchecked."""
+def _completed(value: Any, schema: Schema, where: Location, needed: Collection[Location]) -> Any:
     if isinstance(value, list):
-        return [_completed(each, _items(schema), (*where, n)) for n, each in enumerate(value)]
+        return [_completed(it, _items(schema), (*where, n), ()) for n, it in enumerate(value)]
     if not isinstance(value, dict):
         return value
     known = _properties(schema)
@@ -92,8 +97,12 @@ def _completed(value: Any, schema: Schema, where: Location) -> Any:
         if meant := by_fold.get(key.casefold()):
             raise InvalidInput(located((*where, key), f"write it as {quoted(meant)}"))
     own = schema.get("properties", {})  # a branch's default holds only in that branch
-    defaults = {k: known[k]["default"] for k in own if known[k].get("default") is not None}
-    return defaults | {k: _completed(v, known.get(k, {}), (*where, k)) for k, v in value.items()}
+    wanted = (k for k in own if any(path[: len(where) + 1] == (*where, k) for path in needed))
+    defaults = {k: known[k]["default"] for k in wanted if known[k].get("default") is not None}
+    return {
+        key: _completed(inner, known.get(key, {}), (*where, key), needed)
+        for key, inner in (defaults | value).items()
+    }
 
 
 def _inlined(part: Any, root: Schema, within: tuple[str, ...], parts: Iterator[int]) -> Any:

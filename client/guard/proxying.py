@@ -7,11 +7,23 @@ from typing import Any, NoReturn
 
 from ...core.action_rules import could_permit, ruling_on
 from ...core.authority import Action, Footprint
+from ...core.authority.check import rules_for
 from ...core.bindings import Binding
 from ...core.refusals import Refused
+from ...core.tool_schemas import Schema, conformed
 from ..signer import now
 from .guard import Guard, run_async
 from .once import Tool
+
+
+def checked_arguments(
+    guard: Guard, binding: Binding, given: Mapping[str, Any], schema: Schema
+) -> dict[str, Any]:
+    """The arguments to check and forward: those given, and the defaults that a check reads."""
+    rules = rules_for(guard._gate.link.authority, binding.capability)
+    conditions = {(name,) for rule in rules for name in rule.arguments}
+    placeholders = {tuple(path.split(".")) for _, path in binding.named}
+    return conformed(given, schema, conditions | placeholders)
 
 
 async def run_bound(

@@ -15,7 +15,7 @@ from ...core.bindings import Binding, unbound
 from ...core.errors import HandoffError, InvalidInput
 from ...core.refusals import Code, Refused, refuse
 from ...core.text import quoted, visible
-from ...core.tool_schemas import conformed, flattened
+from ...core.tool_schemas import flattened
 from ..mcp.failures import failure
 from .file import Gateway
 from .line import Line, NotSent, UpstreamFailed
@@ -87,7 +87,9 @@ class Caller:
         # 2. Its arguments have one reading. Before an effect, this also shows the upstream alive.
         await line.tools(fresh=not binding.read_only)
         try:
-            arguments = conformed(given, line.bound(tool).input_schema)
+            arguments = proxying.checked_arguments(
+                guard, binding, given, line.bound(tool).input_schema
+            )
         except InvalidInput as error:
             why = unbound(binding.capability, error)
             proxying.turn_down(guard, Footprint(capability=binding.capability), why)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...client import Guard, HandoffError, Task, Unreachable
 from ...client.guard.decorator import is_guarded
-from ...client.guard.proxying import run_bound, turn_down
+from ...client.guard.proxying import checked_arguments, run_bound, turn_down
 from ...core.authority import Footprint
 from ...core.bindings import Binding, unbound
 from ...core.conversations import as_data
@@ -17,7 +17,7 @@ from ...core.errors import InvalidInput
 from ...core.model import InvalidField, located
 from ...core.refusals import Code, refuse
 from ...core.text import nearest, quoted
-from ...core.tool_schemas import Schema, conformed, flattened
+from ...core.tool_schemas import Schema, flattened
 
 _log = logging.getLogger(__name__)
 _CURRENT: ContextVar["ToolCheck"] = ContextVar("tool check")
@@ -78,7 +78,7 @@ class ToolCheck:
         try:
             if not isinstance(given := as_data(arguments or {}), dict):
                 raise InvalidInput("its arguments are not a JSON object")
-            checked = conformed(given, schema)
+            checked = checked_arguments(self.guard, binding, given, schema)
         except InvalidInput as error:
             no = unbound(binding.capability, error)
             turn_down(self.guard, Footprint(capability=binding.capability), no)

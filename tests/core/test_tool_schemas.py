@@ -49,7 +49,6 @@ def test_references_that_multiply_or_point_outside_are_refused():
         (TEXT, '{"a": 1}', '{"a": 1}'),
         ({"type": ["string", "object"]}, "{}", "{}"),
         ({}, "[1]", "[1]"),
-        ({"type": "object", "properties": {"dry": {"default": False}}}, {}, {"dry": False}),
     ],
 )
 def test_json_text_is_parsed_only_where_text_will_not_do(kind, given, forwarded):
@@ -60,3 +59,23 @@ def test_a_key_that_differs_only_in_case_is_refused_at_any_depth():
     schema = {"properties": {"x": {"properties": {"path": TEXT}}}}
     with pytest.raises(InvalidInput, match=r'x\.Path: write it as "path"'):
         conformed({"x": {"path": "/a", "Path": "/b"}}, schema)
+
+
+@pytest.mark.parametrize(
+    ("given", "needed", "forwarded"),
+    [
+        ({"order": {}, "rows": [{}]}, [], {"order": {}, "rows": [{}]}),
+        ({"order": {}}, [("role",)], {"order": {}, "role": "guest"}),
+        ({"order": {}}, [("order", "currency")], {"order": {"currency": "USD"}}),
+        ({}, [("order", "currency")], {"order": {"currency": "USD"}}),
+        ({"role": "admin"}, [("role",)], {"role": "admin"}),
+    ],
+)
+def test_only_a_default_that_a_check_reads_is_filled_in(given, needed, forwarded):
+    order = {"properties": {"currency": {"default": "USD"}, "note": {"default": ""}}}
+    parameters = {
+        "role": {"default": "guest"},
+        "order": order | {"default": {}},
+        "rows": {"items": order},
+    }
+    assert conformed(given, {"properties": parameters}, needed) == forwarded
