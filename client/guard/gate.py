@@ -24,6 +24,7 @@ from ..connection import Connection
 from ..session import Session
 from ..signer import now
 from .courier import Courier, require_sendable
+from .paths import HERE, Folders, require_links_permitted
 from .reporter import Reporter
 from .watch import ChainWatch
 
@@ -45,6 +46,8 @@ class Gate:
     def __init__(
         self, session: Session, link: Holding, policy: Policy | None, manner: Manner
     ) -> None:
+        self.authorities = [link.authority]
+        """Of each link in the chain."""
         self.background, self.signer = session.background, session.signer
         self.observes = manner.observe
         self.claim = link.claim
@@ -102,12 +105,13 @@ class Gate:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
         self.watch.end(refusal, by_its_holder=True)
 
-    def decides_alone(self, call: Call) -> bool:
+    def decides_alone(self, call: Call, folders: Folders | None = HERE) -> bool:
         """True if the call may run as it is, False if it must be reserved first; else `Refused`."""
         moment, link, policy = now(), self.watch.link, self.watch.policy
         try:
             self.watch.require_live()
             ruling = ruling_on(call.action, link, policy, moment)
+            require_links_permitted(call.action, self.authorities, folders)
             require_not_completed(call, link)
         except Refused as no:
             return self.turn_down(call.action, no)

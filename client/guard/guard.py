@@ -127,7 +127,7 @@ async def _run(gate: Gate, capability: str, tool: Tool, wait: Wait) -> Any:
         gate.turn_down(Footprint(capability=capability), no)
         call = None
     try:
-        if call is None or gate.decides_alone(call):
+        if call is None or gate.decides_alone(call, tool.folders):
             return await tool.run()
         return await Once(gate, wait, tool, call).run()
     except NothingHappened as nothing:

@@ -31,6 +31,7 @@ from ..remote import content_of
 from ..signer import fresh_key
 from ..values import restored, result_json
 from .gate import Gate
+from .paths import HERE, Folders, require_links_permitted
 
 R = TypeVar("R")
 
@@ -55,6 +56,8 @@ class Tool:
     """Its return type."""
     check: Callable[[], Awaitable[Any]] | None = None
     used: Callable[[Any], Mapping[str, Any]] | None = None
+    folders: Folders | None = HERE
+    """None if it runs on another machine."""
 
 
 @dataclass
@@ -203,6 +206,8 @@ class Once:
             if self.tool.bind() != self.call:
                 detail = f"the arguments have changed since {action_id} was checked and approved"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again, and leave them alone.")
+            # A link may have changed while the call waited.
+            require_links_permitted(self.call.action, self.gate.authorities, self.tool.folders)
         except Refused as no:
             await self._heard(self._settle(action_id, "not_done", reason=no.refusal.detail))
             raise

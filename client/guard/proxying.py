@@ -14,6 +14,7 @@ from ...core.tool_schemas import Schema, conformed
 from ..signer import now
 from .guard import Guard, run_async
 from .once import Tool
+from .paths import HERE, Folders
 
 
 def checked_arguments(
@@ -32,9 +33,10 @@ async def run_bound(
     tool: str,
     arguments: Mapping[str, Any],
     run: Callable[[], Awaitable[Any]],
+    folders: Folders | None = HERE,
 ) -> Any:
     """As `guarded` does. `arguments` are the JSON values that `run` will use."""
-    call = Tool(run=run, bind=lambda: binding.call(arguments, tool))
+    call = Tool(run=run, bind=lambda: binding.call(arguments, tool), folders=folders)
     return await run_async(guard._gate, binding.capability, call)
 
 

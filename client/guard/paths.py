@@ -1,0 +1,129 @@
+"""Symbolic links. An authority compares paths as text, but a tool follows the links in them."""
+
+import errno
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from ...core.authority import Action, Authority, Rule
+from ...core.authority.check import rule_permits, rules_for
+from ...core.authority.model import Facet
+from ...core.refusals import Code, refuse
+from ...core.text import quoted
+
+_OTHER_SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)  # C: is a drive
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Where a tool on this machine may look for a path."""
+
+    bases: tuple[Path, ...] = (Path(),)
+    """What a relative path may be relative to."""
+    home: str | None = None
+    """What `~` stands for, if that is not this process's home."""
+
+
+HERE = Folders()
+
+
+def require_links_permitted(
+    action: Action, chain: Iterable[Authority], folders: Folders | None
+) -> None:
+    """Refuse a permitted action whose paths lead, through links, to what is not permitted.
+
+    Every authority in the chain must agree. Otherwise a holder of `docs/**` could hand on
+    `docs/link/**`, and reach the link's target that way. `folders` is None for a remote tool.
+    """
+    if folders is None:
+        return
+    linked = [
+        (resource, base, target)
+        for resource in action.resources
+        if not _OTHER_SCHEME.match(resource)
+        for base in folders.bases
+        for target in _link_targets(resource, base, folders.home)
+    ]
+    if not linked:
+        return
+    rest = action.but(resources=())
+    for authority in chain:
+        rules = [it for it in rules_for(authority, action.capability) if rule_permits(it, rest)]
+        for resource, base, target in linked:
+            rules = [rule for rule in rules if _covers(rule, target, base, folders.home)]
+            if not rules:
+                raise refuse(
+                    Code.EXCEEDS_AUTHORITY,
+                    f"{quoted(resource, 200)} leads through a symbolic link to a path that is"
+                    f" not permitted for {action.capability}",
+                    "Use a path that stays within the permitted folders.",
+                )
+
+
+def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]:
+    """Where the resource leads, for each reading of it that passes through a link."""
+    for path in _readings(resource, home):
+        start = base.resolve() if not path.is_absolute() else Path()
+        target = Path(os.path.realpath(spelled := _as_on_disk(start / path)))
+        try:
+            spelled.stat()
+        except OSError as error:  # a write may create what is missing, so that is checked too
+            if error.errno == errno.ELOOP:
+                detail = f"{quoted(resource, 200)} leads into a loop of symbolic links"
+                raise refuse(Code.UNBOUND, detail, "Use another path.") from None
+        if target != spelled:
+            yield target
+
+
+def _readings(text: str, home: str | None) -> set[Path]:
+    """Some tools expand `~` and decode a file URI, and others take them as they are."""
+    spellings = {text}
+    if text[:5].lower() == "file:":
+        path = urlsplit(text).path
+        path = path[1:] if os.path.splitdrive(path[1:])[0] else path  # file:///C:/work
+        spellings = {path, unquote(path), text.removeprefix("file://")}
+    elif text.startswith("~"):
+        own = home and text.partition("/")[0] == "~"
+        spellings.add(f"{home}{text[1:]}" if own else os.path.expanduser(text))
+    return {Path(each) for each in spellings if "\0" not in each}
+
+
+def _as_on_disk(path: Path) -> Path:
+    """The MCP filesystem server takes a name in another Unicode form for the same name."""
+    if str(path).isascii():
+        return path
+    found = Path()
+    for name in path.parts:
+        if not name.isascii() and not os.path.lexists(found / name):
+            with suppress(OSError):
+                name = {_nfc(it.name): it.name for it in found.iterdir()}.get(_nfc(name), name)
+        found /= name
+    return found
+
+
+def _covers(rule: Rule, target: Path, base: Path, home: str | None) -> bool:
+    """A pattern's own folder may be reached through a link, as /tmp is on macOS."""
+    names = [target.as_posix()]
+    for prefix in _fixed_folders(rule):
+        for path in _readings(prefix, home):
+            root = Path(os.path.realpath(_as_on_disk(base / path)))
+            if target.is_relative_to(root) and os.path.isdir(root):
+                below = "/".join(target.relative_to(root).parts)
+                names += [prefix + below, prefix + quote(below, errors="replace")]
+    return any(map(rule.touching[Facet.RESOURCES].matches, names))
+
+
+def _fixed_folders(rule: Rule) -> set[str]:
+    """Each path pattern up to the last slash before any star. One with no star may be a folder."""
+    paths = [pattern for pattern in rule.resources if not _OTHER_SCHEME.match(pattern)]
+    parents = {"".join(pattern.partition("*")[0].rpartition("/")[:2]) for pattern in paths}
+    return parents | {f"{pattern}/" for pattern in paths if "*" not in pattern}
+
+
+def _nfc(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,107 @@
+"""A path is permitted only if the place that its links lead to is permitted too."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+
+from handoff_workbench.client import guarded
+
+from .guarding import refusing, waiting_action
+
+LINKS = {
+    "docs/pay": "../payroll.txt",
+    "docs/up": "..",
+    "docs/dangling": "../new.txt",
+    "docs/chain": "pay",
+    "docs/loop": "loop",
+    "docs/two words": "../payroll.txt",
+    "docs/cafe\u0301": "../payroll.txt",
+    "docs/sibling": "../docs-private",
+    "docs/same": "a.txt",
+    "docs/here": ".",
+    "docs/later": "b.txt",
+    "docs/shared": "../public",
+}
+
+
+@guarded("files.read", resources="{path}", read_only=True)
+def read(path):
+    return "ran"
+
+
+@guarded("files.write", resources="{path}", repeatable=True)
+async def write(path):
+    Path(path).write_text("changed")
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """It is reached through a link, as /tmp is on macOS."""
+    real = tmp_path / "real"
+    for folder in ("docs", "docs-private", "public"):
+        (real / folder).mkdir(parents=True)
+    (real / "payroll.txt").write_text("private")
+    (real / "docs/a.txt").write_text("open")
+    for name, target in (LINKS | {"docs/absolute": real / "docs/a.txt"}).items():
+        (real / name).symlink_to(target)
+    (tmp_path / "root").symlink_to(real)
+    monkeypatch.chdir(real)
+    monkeypatch.setenv("HOME", str(real))
+    return tmp_path / "root"
+
+
+def files(*resources, **more):
+    return {"allow": {"capabilities": "files.*", "resources": resources}, "expires": "1h"} | more
+
+
+async def guard_over(live, *resources):
+    grant = await live.tenant.grant("admin", "reviewer", files(*resources))
+    return live.client("reviewer").guard(grant.id)
+
+
+@pytest.mark.parametrize("form", ["", "{}/", "file://{}/", "~/"])
+async def test_links_that_leave_are_refused_and_links_that_stay_work(live, root, form):
+    top = form.format(root)
+    async with await guard_over(live, f"{top}docs/**", f"{top}public/**") as guard:
+        leaving = ["pay", "up/payroll.txt", "up/new/b.txt", "dangling", "chain", "sibling/a.txt"]
+        leaving += ["two words", "caf\u00e9"] + ["two%20words", "p%61y"] * top.startswith("file:")
+        for name in leaving:
+            async with refusing("exceeds_authority") as no:
+                read(f"{top}docs/{name}")
+            assert "symbolic link" in str(no.value)
+        async with refusing("exceeds_authority"):
+            await guard.require("files.read", resources=[f"{top}docs/a.txt", f"{top}docs/pay"])
+        async with refusing("unbound"):
+            read(f"{top}docs/loop/a.txt")
+        for name in ("a.txt", "same", "here/a.txt", "later", "absolute", "shared/c", "up/docs"):
+            assert read(f"{top}docs/{name}") == "ran"
+
+
+async def test_a_pattern_without_a_star_may_name_a_linked_folder_but_not_a_linked_file(live, root):
+    async with await guard_over(live, str(root), f"{root}/docs/a.txt", f"{root}/docs/pay"):
+        assert read(root) == read(root / "docs/a.txt") == "ran"
+        async with refusing("exceeds_authority"):
+            read(root / "docs/pay")
+
+
+async def test_a_link_that_changes_while_a_call_waits_for_approval_is_not_followed(live, root):
+    await live.tenant.set_policy(actions=[{"name": "ask", "approve": {}}])
+    async with await guard_over(live, "docs/**"):
+        writing = asyncio.create_task(write("docs/same"))
+        action = await waiting_action(live)
+        (root / "docs/same").unlink()
+        (root / "docs/same").symlink_to("../payroll.txt")
+        await action.approve()
+        async with refusing("exceeds_authority"):
+            await writing
+    assert (root / "payroll.txt").read_text() == "private"
+    assert (await live.client("omar").action(action.id)).state == "not_done"
+
+
+async def test_a_uri_that_names_no_file_is_decided_without_the_disk(live, monkeypatch):
+    async with await guard_over(live, "repo://acme/**"):
+        with monkeypatch.context() as patch:
+            patch.delattr(os.path, "realpath")
+            assert read("repo://acme/a.txt") == "ran"
