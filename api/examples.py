@@ -33,6 +33,7 @@ from ..core.standing import Standing
 from ..core.templates import Template
 from ..core.tokens import issue_token
 from ..core.trust import Trust
+from ..core.versions import CURRENT
 from ..core.work import work_record
 from .responses import problem
 
@@ -85,7 +86,7 @@ def _examples() -> dict[str, Frozen]:
     signed = Signed(tenant="acme", signer="ana", signer_key=key.public.id, valid_until=until)
     policy = Policy.of({"version": 2, "actions": {"name": "pace", "rate": "10 in 60s"}})
     members = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
-    standing = Standing(as_of=_NOW, signer=ana, policy=policy, members=members)
+    standing = Standing(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
 
     def decided(verb: str, *attachments: Attachment, **fields: Any) -> Decision:
         command = parse_command(dict(signed) | {"verb": verb, "key": f"{verb}-1"} | fields)

@@ -16,9 +16,10 @@ import psutil
 
 from ..client.home import Home
 from ..client.signer import now
-from ..core.events import RULES_VERSION, Event, moved
+from ..core.events import Event, moved
 from ..core.ids import action_id
 from ..core.merkle import consistency_path, inclusion_path
+from ..core.versions import CURRENT
 from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor
 from ..scenarios.cast import assembled
@@ -35,9 +36,7 @@ def filler(tenant: str) -> Iterator[Event]:
         subject, previous = action_id(tenant, "filler", str(count)), None
         for number in (1, 2, 3):
             place = {"subject": subject, "number": number, "version": number, "previous": previous}
-            event = Event(
-                tenant=tenant, at=now(), rules=RULES_VERSION, fact=moved("reserved"), **place
-            )
+            event = Event(tenant=tenant, at=now(), rules=CURRENT, fact=moved("reserved"), **place)
             previous = event.hash
             yield event
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from ..core import versions
 from ..core.attachments import Attachment
 from ..core.batch import SignedCommand
 from ..core.commands import Signed, parse_command
@@ -45,7 +46,7 @@ class Signer:
         life: timedelta = COMMAND_LIFE,
         **fields: Any,
     ) -> SignedCommand:
-        named = {"verb": verb, "key": key_or_fresh(key)}
+        named = {"verb": verb, "key": key_or_fresh(key), "rules": versions.CURRENT}
         command = parse_command(self._header(life) | named | fields)
         envelope = sign(PayloadType.COMMAND, command, self.key)
         return SignedCommand(envelope=envelope, attachments=attachments)

@@ -81,7 +81,7 @@ class Submission:
         It is two digests. An erasure drops the second, which is of the attachments' content.
         """
         meaning = self.command.plain()
-        for passing in ("signer_key", "valid_until", "version", "claim", "quote"):
+        for passing in ("signer_key", "valid_until", "rules", "version", "claim", "quote"):
             meaning.pop(passing, None)
         if isinstance(self.command, Revise):
             del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun

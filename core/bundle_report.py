@@ -47,6 +47,8 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
         yield f"that the attachments left out or erased ({left_out}) matched their digests"
     if any(event.fact.type in ("completed", "failed_inspection") for event in bundle.events):
         yield "the service's inspection of each result"
+    if any(event.service_reason for event in bundle.events):
+        yield "the wording of the reasons that the service gave"
     if partial := len(set(bundle.subjects) - set(bundle.trees)):
         yield f"what lies below {partial} of its subjects, and what their receipts say of that"
     if any(each.packet.facts for each in replay.handoffs.values()):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from . import commands, limits
@@ -12,7 +12,7 @@ from .action_rules import action_facts, action_lapse, note_fact
 from .authentication import authenticate, require_attachments, require_usable_key, require_valid
 from .batch import Batch, Submission
 from .errors import InvalidInput
-from .events import RULES_VERSION, Event, Fact, Head, Judged
+from .events import Event, Fact, Head, Judged
 from .grant import Grant
 from .grant_rules import grant_fact, grant_lapse
 from .handoff import Handoff, evolve
@@ -26,6 +26,7 @@ from .registry_rules import registry_fact
 from .signer_rules import require_fit_key, require_login
 from .standing import Standing
 from .text import quoted
+from .versions import RulesVersion
 
 _LEAVE_THE_STATE = ("voted", "reminded", "failed_inspection")
 
@@ -80,20 +81,17 @@ def lapse(
     tenant: str, subject: Handoff | Grant | ActionRecord, standing: Standing, now: datetime
 ) -> tuple[Event, ...]:
     """What happens with no command: a deadline passes, a link above ends, the policy changes."""
+    events = partial(_events, standing.rules, tenant, subject.id)
     match subject:
         case Handoff():
             now = max(now, subject.updated_at)
             facts = handoff_lapse(subject, standing, now)
             waits_on = subject.state is State.CREATED
-            return _events(tenant, subject.id, subject.tip, facts, now, waits_on=waits_on)
+            return events(subject.tip, facts, now, waits_on=waits_on)
         case Grant():
-            return _events(
-                tenant, subject.id, standing.head, grant_lapse(subject, standing, now), now
-            )
+            return events(standing.head, grant_lapse(subject, standing, now), now)
         case ActionRecord():
-            return _events(
-                tenant, subject.id, subject.tip, action_lapse(subject, standing, now), now
-            )
+            return events(subject.tip, action_lapse(subject, standing, now), now)
 
 
 def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
@@ -137,7 +135,9 @@ def _accept(
         require_valid(command, moment, limits.COMMAND_VALIDITY)
 
     def caused(head: Head | None, *facts: Fact) -> tuple[Event, ...]:
-        return _events(command.tenant, command.subject, head, facts, now, submission)
+        return _events(
+            standing.rules, command.tenant, command.subject, head, facts, now, submission
+        )
 
     after: Handoff | ActionRecord | None = None
     match command:
@@ -172,6 +172,7 @@ def _accept(
 
 
 def _events(
+    rules: RulesVersion,
     tenant: str,
     subject: str,
     head: Head | None,
@@ -197,7 +198,7 @@ def _events(
                 previous=head.hash if head else None,
                 version=head.version + (not same_state) if head else 1,
                 at=now,
-                rules=RULES_VERSION,
+                rules=rules,
                 command=cause.digest if cause else None,
                 fact=fact,
                 **deed,

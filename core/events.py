@@ -17,8 +17,7 @@ from .registry import Devices, GrantTerms, Groups, Identity, Members, Roles
 from .service_keys import ServiceKeys
 from .templates import Template
 from .times import Instant
-
-RULES_VERSION: Literal[1] = 1
+from .versions import RulesVersion
 
 Cause = Literal["incomplete", "stale", "misrouted", "over_privileged", "insufficient_information"]
 """Why a receiver rejects a handoff."""
@@ -295,7 +294,8 @@ class Event(Frozen):
     version: Positive
     at: Instant
     """By the service's clock."""
-    rules: Literal[1]
+    rules: RulesVersion
+    """The version of the rules that decided it."""
     actor: Name | None = None
     """Left out where the service acted by itself: on a timer, or to offer after an approval."""
     actor_key: KeyId | None = None
@@ -317,6 +317,11 @@ class Event(Frozen):
             case Granted(terms=terms):
                 return terms.parent.id if terms.parent else None
         return getattr(self.fact, "link", None)
+
+    @property
+    def service_reason(self) -> str | None:
+        """The reason, if the service wrote it and no signer did."""
+        return None if self.actor else getattr(self.fact, "reason", None)
 
     @cached_property
     def head(self) -> Head:

@@ -23,6 +23,14 @@ def speaker_for(source: str) -> str:
     return re.split("[/:]", source, maxsplit=1)[0]
 
 
+def as_read_by(facts: Iterable[KnownFact], signed_at: datetime) -> list[KnownFact]:
+    """A sender's clock may run ahead, but it read each fact before the service saw it signed."""
+    return [
+        fact.but(read_at=signed_at) if fact.read_at and fact.read_at > signed_at else fact
+        for fact in facts
+    ]
+
+
 def staleness(
     facts: Iterable[KnownFact],
     sources: Mapping[str, SourceState],

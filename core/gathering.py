@@ -65,7 +65,7 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
     first = batch.first
     signer = _signer(records, first.signer)
     if signer is None:
-        return Standing(as_of=now)
+        return Standing.with_only(now, signer=None, policy=None, used_keys={}, answered={})
     policy = records.policy()
     match first:
         case commands.HandoffCommand():
@@ -76,8 +76,8 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
             found = _for_registry(records, first) | {"head": records.head(first.subject)}
     signing = {each.signer_key for each in batch.commands}
     quoted = any(getattr(each, "quote", None) for each in batch.commands)
-    return Standing(
-        as_of=now,
+    return Standing.with_only(
+        now,
         signer=signer.but(keys=tuple(key for key in signer.keys if key.id in signing)),
         service=records.service_keys() if quoted else None,
         policy=policy,
@@ -97,15 +97,17 @@ def surroundings(
     else:
         own = subject.holding
         found = _under(records, own.parent, own)
+    found["heartbeat"] = None
     if isinstance(subject, Handoff) and subject.leased and subject.claim:
         # A sender that is transferring its work has nothing to show signs of life for.
         waits = any(each.is_open for each in records.transfers(subject.holding))
         found["heartbeat"] = now if waits else records.heartbeat(subject.id)
     policy = records.policy()
     if isinstance(subject, Handoff) and policy and subject.policy != policy.digest:
-        found |= _receiving(records, subject.packet)
+        found |= _named(records, [_named_receiver(subject.packet)])
+        found |= _groups(records, subject.packet)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
-    return Standing(as_of=now, policy=policy, head=head, **found)
+    return Standing.with_only(now, policy=policy, head=head, **found)
 
 
 def holding_of(records: Records, link_id: str) -> Holding | None:
@@ -125,32 +127,36 @@ def _signer(records: Records, name: str) -> Member | None:
 def _for_handoff(
     records: Records, batch: Batch, handoff: Handoff | None, policy: Policy | None, now: datetime
 ) -> dict[str, Any]:
-    proposal = next((each for each in batch.commands if isinstance(each, commands.Proposal)), None)
-    voters = [each.approver for each in handoff.approvals] if handoff and handoff.needed else []
-    if proposal is None:
-        parent, own = (handoff.packet.parent.id, handoff.holding) if handoff else (None, None)
-        found = _under(records, parent, own) | _named(records, voters)
-        if handoff and any(isinstance(each, commands.Complete) for each in batch.commands):
-            found["own_transfers"] = records.transfers(handoff.holding)
-            found |= _named(records, [handoff.packet.evidence.signed_by], with_keys=True)
-        if handoff and any(isinstance(each, commands.Verify) for each in batch.commands):
-            found["has_open_child"] = records.has_open_child(handoff.id)
-        if handoff and handoff.needed and handoff.packet.group:
-            found["groups"] = {handoff.packet.group: records.group(handoff.packet.group)}
-        return found | _sources(records, handoff.packet) if handoff else found
-    packet = proposal.packet
-    parent = (handoff.packet if handoff else packet).parent.id  # a handoff's parent never changes
-    use = packet.template
-    return (
-        _under(records, parent, handoff.holding if handoff else None)
-        | _drawing_on(records, parent, policy, now)
-        | _receiving(
-            records, packet, packet.verifier, packet.arbiter, packet.evidence.signed_by, *voters
-        )
-        | _sources(records, packet, *([handoff.packet] if handoff else []))
-        | {"own_balances": records.balances(handoff.id) if handoff and handoff.has_run else {}}
-        | {"template": records.template(use.name, use.version) if use else None}
-    )
+    """All that any of the commands needs, also once those before it have changed the handoff."""
+    verbs = {each.verb for each in batch.commands}
+    proposed = [each.packet for each in batch.commands if isinstance(each, commands.Proposal)]
+    packets = [handoff.packet, *proposed] if handoff else proposed
+    if not packets:
+        return {}
+    parent = packets[0].parent.id  # a handoff's parent never changes
+    found = _under(records, parent, handoff.holding if handoff else None)
+    found |= _sources(records, *packets)
+    names: list[str | None] = []
+    for packet in proposed:
+        use = packet.template
+        found |= _drawing_on(records, parent, policy, now)
+        found["template"] = records.template(use.name, use.version) if use else None
+        found["own_balances"] = records.balances(handoff.id) if handoff else {}
+        names += (_named_receiver(packet), packet.verifier, packet.arbiter)
+        names.append(packet.evidence.signed_by)
+    if "approve" in verbs:
+        votes = handoff.approvals if handoff else ()
+        names += (batch.first.signer, *(each.approver for each in votes))
+    if proposed or "approve" in verbs:
+        found |= _groups(records, *packets)
+    found |= _named(records, names)
+    if "complete" in verbs:
+        found["own_transfers"] = records.transfers(handoff.holding) if handoff else ()
+        witnesses = _named(records, (each.evidence.signed_by for each in packets), with_keys=True)
+        found["members"] |= witnesses["members"]
+    if "verify" in verbs:
+        found["has_open_child"] = bool(handoff and records.has_open_child(handoff.id))
+    return found
 
 
 def _for_link(
@@ -158,9 +164,8 @@ def _for_link(
 ) -> dict[str, Any]:
     found, signer = _under(records, link_id, None), batch.first.signer
     if not found["chain"]:
-        return found
-    if found["chain"][-1].holder != signer:
-        found["appointed"] = records.appointed(link_id, signer)
+        return found | {"actions": {}, "parent": None}
+    found["appointed"] = found["chain"][-1].holder != signer and records.appointed(link_id, signer)
     if any(isinstance(each, commands.Reserve | commands.Redeem) for each in batch.commands):
         found |= _drawing_on(records, link_id, policy, now)
     steps = [each.action for each in batch.commands if isinstance(each, commands.ActionStep)]
@@ -199,11 +204,11 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case _:
             grant = records.grant(command.subject)
             if grant is None:
-                return {}
+                return {"grant": None}
             terms, found = grant.terms, {"grant": grant} | _named(records, [grant.terms.holder])
     parent = terms.parent.id if terms.parent else None
     found |= _under(records, parent, grant.holding if grant else None)
-    return found | _drawing_on(records, parent) if parent else found
+    return found | (_drawing_on(records, parent) if parent else {"parent": None})
 
 
 def _under(records: Records, parent: str | None, own: LinkState | None) -> dict[str, Any]:
@@ -217,7 +222,7 @@ def _drawing_on(
 ) -> dict[str, Any]:
     parent = holding_of(records, link_id)
     if parent is None:
-        return {}
+        return {"parent": None}
     # Rates before balances: where reading takes a lock, this is the order of the locks.
     recent = records.recent(parent.holder, now) if policy and now and policy.limits_rates else {}
     balances = records.balances(link_id) if parent.authority.budget else {}
@@ -225,10 +230,12 @@ def _drawing_on(
     return {"parent": parent, "recent": recent, "balances": balances, "transfers": transfers}
 
 
-def _receiving(records: Records, packet: Packet, *others: str | None) -> dict[str, Any]:
-    if packet.group:
-        return _named(records, others) | {"groups": {packet.group: records.group(packet.group)}}
-    return _named(records, [packet.receiver, *others])
+def _named_receiver(packet: Packet) -> str | None:
+    return None if packet.group else packet.receiver
+
+
+def _groups(records: Records, *packets: Packet) -> dict[str, Any]:
+    return {"groups": {each.group: records.group(each.group) for each in packets if each.group}}
 
 
 def _sources(records: Records, *packets: Packet) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from . import commands, events
+from . import commands, events, versions
 from .authority import Authority, Budget, compare
 from .budgets import MONEY, amounts_of, difference, require_room
 from .chains import Holding, halt, require_live, stands_above
@@ -153,7 +153,7 @@ def _require_may_widen(
 def _require_no_rule_in_the_way(
     terms: GrantTerms, signer: Member, standing: Standing
 ) -> int | None:
-    """Nobody approves a grant, so an agent may not give one where a handoff would meet a rule.
+    """Nobody approves a grant, so an agent may give one only where a handoff would need nobody.
 
     Returns the version of the policy that was asked.
     """
@@ -163,12 +163,13 @@ def _require_no_rule_in_the_way(
     matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
     ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)))
     require_admitted(policy, ruling, signer.name, {})
-    if (
-        ruling.rates
-        or ruling.attest
-        or (ruling.rules and ruling.needs)
-        or "handoffs" in policy.veto
-    ):
+    if ruling.needs and (ruling.rules or standing.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
+        raise refuse(
+            Code.DENIED,
+            f"{ruling.source} has a person approve such a handoff, and a grant would get round it",
+            "Create a handoff, ask a person to give the grant, or have the policy allow it.",
+        )
+    if ruling.rates or ruling.attest or "handoffs" in policy.veto:
         raise refuse(
             Code.DENIED,
             f"policy {policy.version} has a say in such a handoff, and a grant would get round it",

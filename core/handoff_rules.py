@@ -28,7 +28,6 @@ from .events import (
     moved,
     voted,
 )
-from .freshness import require_fresh
 from .grant_rules import require_future, stopped_from_above
 from .groups import require_may_claim, require_usable
 from .handoff import Handoff
@@ -40,7 +39,7 @@ from .registry import Kind, Member
 from .standing import Standing
 from .text import listed, quoted
 from .times import spoken
-from .transfers import require_none_open
+from .transfers import current_transfers, require_none_open
 from .waits import (
     at_its_deadline,
     if_interrupted,
@@ -80,7 +79,7 @@ def handoff_facts(
 
     if command.verb in _ON_FRESH_FACTS:
         moment = max(now, standing.as_of)
-        require_fresh(handoff.packet.facts, standing.sources, handoff.facts_at, moment)
+        standing.require_fresh(handoff.packet.facts, handoff.facts_at, moment)
 
     match command:
         case Reject(reason=why, cause=cause):
@@ -143,7 +142,8 @@ def is_overdue(handoff: Handoff, now: datetime) -> bool:
 
 
 def _completed(handoff: Handoff, command: Complete, standing: Standing) -> tuple[Fact, ...]:
-    require_none_open(standing.own_transfers, "complete")
+    # An earlier command of the same request may have claimed it anew.
+    require_none_open(current_transfers(handoff.holding, standing.own_transfers), "complete")
     finding = standing.findings.get(command.key)
     if finding is None:
         raise refuse(Code.NOT_ALLOWED, "the result was not inspected", "Send it by itself.")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from . import limits
+from . import limits, versions
 from .budgets import amounts_of, require_covering
 from .chains import Holding, require_claim
 from .commands import (
@@ -12,7 +12,6 @@ from .commands import (
 )
 from .context import may_handle
 from .events import Allowed, Created, Fact, Revised, moved
-from .freshness import require_fresh
 from .grant_rules import held_parent, require_future, require_share
 from .groups import require_usable
 from .handoff import Handoff
@@ -154,8 +153,14 @@ def _require_sound_facts_and_arbiter(
         raise refuse(
             Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
         )
-    signed_at = before.facts_at if before and before.packet.facts == packet.facts else now
-    require_fresh(packet.facts, standing.sources, signed_at, now)
+    standing.require_fresh(packet.facts, now, now)
+    if before and (
+        before.packet.facts == packet.facts
+        or standing.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING
+    ):
+        # Signing a fact again, unchanged, is not reading it again.
+        unchanged = (fact for fact in packet.facts if fact in before.packet.facts)
+        standing.require_fresh(unchanged, before.facts_at, now)
 
 
 def _require_same_work(parent: Holding, packet: Packet) -> None:

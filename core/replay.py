@@ -43,7 +43,6 @@ from .standing import Finding, Standing, UsedKey
 from .templates import Template
 from .transfers import current_transfers
 from .trust import Trust
-from .waits import INTERRUPTION
 
 
 class Replay:
@@ -58,6 +57,7 @@ class Replay:
         self.handoffs: dict[str, Handoff] = {}
         self.receipts: dict[str, Receipt] = {}
         self.attached: set[str] = set()
+        self._rules = 1
         self._grants: dict[str, Grant] = {}
         self._actions: dict[str, ActionRecord] = {}
         self._below: dict[str, list[str]] = defaultdict(list)
@@ -78,15 +78,22 @@ class Replay:
         # As the approval names them. Whoever claims is held to its own enrolment.
         approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
         self._group = next((each.members for each in approvals), None)
+        if first.rules < self._rules:
+            raise NotVerified(
+                f"it goes back from version {self._rules} of the rules to {first.rules}"
+            )
         if entry.command is not None:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
-            standing = surroundings(self, subject, first.at)
-            standing = standing.but(interrupted=first.fact == INTERRUPTION)  # the service's word
+            # Only the service knows whether an operator cancelled the workflow, which escalates.
+            standing = surroundings(self, subject, first.at).but(
+                rules=first.rules, interrupted=first.fact.type == "escalated"
+            )
             expected = lapse(self.trust.tenant, subject, standing, first.at)
-        if [event.hash for event in entry.events] != [event.hash for event in expected]:
+        if not _same_but_for_wording(entry.events, expected):
             raise NotVerified("its events are not the ones that the rules give at that point")
-        for event in expected:
+        self._rules = first.rules
+        for event in entry.events:
             self._record(event)
 
     def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
@@ -104,6 +111,8 @@ class Replay:
             findings[command.key] = Finding(allowed=False, reason=first.fact.reason)
         if command.tenant != self.trust.tenant:
             raise NotVerified("its command is for another tenant")
+        if first.rules < command.rules:
+            raise NotVerified(f"its command is signed for version {command.rules} of the rules")
         handoff = self.handoff(command.workflow or "")
         if self.identities:
             standing = gather(self, batch, handoff, at).but(findings=findings)
@@ -111,7 +120,7 @@ class Replay:
             standing = Standing.of_founder(command.identity, at)
         else:
             raise NotVerified("it does not enrol the first admin that the trust file names")
-        (decision,) = decide(handoff, batch, standing, at)
+        (decision,) = decide(handoff, batch, standing.but(rules=first.rules), at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
         used = UsedKey(fingerprint=submission.fingerprint, outcome=decision.outcome)
@@ -264,3 +273,19 @@ class Replay:
 
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]:
         return {}
+
+
+def _same_but_for_wording(recorded: Sequence[Event], expected: Sequence[Event]) -> bool:
+    """A reason that the service wrote counts as recorded, so that a later release may reword it."""
+    if len(recorded) != len(expected):
+        return False
+    previous = expected[0].previous
+    for theirs, ours in zip(recorded, expected, strict=True):
+        if ours.previous != previous:
+            ours = ours.but(previous=previous)
+        if theirs.service_reason and ours.service_reason:
+            ours = ours.but(fact=ours.fact.but(reason=theirs.service_reason))
+        if theirs.hash != ours.hash:
+            return False
+        previous = theirs.hash
+    return True

@@ -1,14 +1,17 @@
 """The standing: all that a decision needs to know from outside the handoff itself."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
+from . import versions
 from .action import ActionRecord
 from .budgets import Balance, difference
 from .chains import Holding, LinkState, Revocation, require_live
 from .commands import Command
+from .contract import KnownFact
 from .events import Head
-from .freshness import SourceState
+from .freshness import SourceState, as_read_by, require_fresh
 from .grant import Grant
 from .model import Frozen
 from .outcomes import Outcome
@@ -33,7 +36,15 @@ class Finding(Frozen):
     reason: str = ""
 
 
+class NotLoaded(Exception):
+    """A rule read a part of the standing that was not loaded for its command. This is a bug."""
+
+
 class Standing(Frozen):
+    rules: versions.RulesVersion = 1
+    """The version to decide under. A workflow's history from before version 2 names none."""
+    loaded: tuple[str, ...] | None = None
+    """The parts that were read from the records. Reading another raises. None means all."""
     as_of: Instant
     """When it was read. A commit reads it afresh, and so enforces a command's validity."""
     signer: Member | None = None
@@ -93,10 +104,22 @@ class Standing(Frozen):
     answered: dict[str, Outcome] = {}
     """Refusals and repeats, by the command's digest."""
 
+    def __getattribute__(self, name: str) -> Any:
+        """Most parts are empty by default, which a rule would take to mean that all is clear."""
+        if name in _PARTS:
+            loaded = super().__getattribute__("loaded")
+            if loaded is not None and name not in loaded:
+                raise NotLoaded(name)
+        return super().__getattribute__(name)
+
+    @classmethod
+    def with_only(cls, now: datetime, **parts: Any) -> Self:
+        return cls(rules=versions.CURRENT, loaded=tuple(parts), as_of=now, **parts)
+
     @classmethod
     def of_founder(cls, founder: Identity, now: datetime) -> Self:
         """The first admin enrols itself. Only the trust file can vouch for its key."""
-        return cls(as_of=now, signer=Member(**founder.fields()))
+        return cls(rules=versions.CURRENT, as_of=now, signer=Member(**founder.fields()))
 
     @property
     def in_force(self) -> Policy:
@@ -105,13 +128,18 @@ class Standing(Frozen):
         return self.policy
 
     def group_of(self, packet: Packet) -> tuple[str, ...]:
-        return self.groups.get(packet.group or "") or ()
+        return (self.groups.get(packet.group) or ()) if packet.group else ()
 
     def ruling_on(self, packet: Packet) -> Ruling:
         return judge(self.in_force, packet.matter(self.members.get(packet.receiver)))
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)
+
+    def require_fresh(self, facts: Iterable[KnownFact], signed_at: datetime, now: datetime) -> None:
+        if self.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING:
+            facts = as_read_by(facts, signed_at)
+        require_fresh(facts, self.sources, signed_at, now)
 
     def require_no_veto(self, kind: str, command: Command) -> None:
         if kind not in self.in_force.veto:
@@ -127,6 +155,9 @@ class Standing(Frozen):
 
     def after(self, before: ActionRecord | None, action: ActionRecord) -> Self:
         """As the next command in the same request will find it."""
+        actions = self.actions | {action.id: action}
+        if self.loaded is not None and "balances" not in self.loaded:  # nothing here reserves
+            return self.but(actions=actions)
         held = difference(action.held, before.held if before else {})
         balances = {
             counter: has.but(
@@ -140,5 +171,7 @@ class Standing(Frozen):
             first = Recent(count=0, frees_at=self.as_of + timedelta(seconds=seconds))
             used = recent.get(rule, first)
             recent[rule] = used.but(count=used.count + 1)
-        actions = self.actions | {action.id: action}
         return self.but(balances=balances, recent=recent, actions=actions)
+
+
+_PARTS = frozenset(Standing.model_fields) - {"rules", "loaded", "as_of", "findings", "interrupted"}

@@ -20,7 +20,8 @@ NO_ENGINE = no("the policy asks for one, and the service has no HANDOFF_OPA_URL"
 
 def questions(batch: Batch, standing: Standing) -> dict[str, dict[str, Any]]:
     """By idempotency key. A stranger's command, or one that was answered, asks nothing."""
-    if not (standing.policy and standing.policy.veto and standing.parent):
+    draws = any(isinstance(each, Proposal | Reserve | Redeem) for each in batch.commands)
+    if not (draws and standing.policy and standing.policy.veto and standing.parent):
         return {}
     asked = {}
     for submission in batch.submissions:

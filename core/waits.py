@@ -11,8 +11,6 @@ from .lifecycle import MOVES, State
 from .packet import Packet
 from .times import span
 
-INTERRUPTION = moved(State.ESCALATED, "an operator cancelled its workflow in Temporal")
-
 
 def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
     """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
@@ -56,7 +54,9 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
 
 def if_interrupted(handoff: Handoff) -> tuple[Fact, ...]:
     """A cancellation in Temporal is not signed, so it can only ask for a person."""
-    return (INTERRUPTION,) if handoff.state in MOVES["escalate"].sources else ()
+    if handoff.state not in MOVES["escalate"].sources:
+        return ()
+    return _escalated("an operator cancelled its workflow in Temporal")
 
 
 def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]:

@@ -56,6 +56,7 @@ def append(db: Connection, events: tuple[Event, ...]) -> range:
             "hash": event.hash,
             "command": event.command,
             "body": event.text(),
+            "rules": event.rules,
         }
         for position, event in enumerate(events, start)
     ]

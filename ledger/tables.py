@@ -65,6 +65,7 @@ events = Table(
     Column("number", Integer, nullable=False),
     *(Column(name, Text) for name in ("command", "actor", "under")),
     *_text("subject", "type", "hash", "body"),
+    Column("rules", Integer, nullable=False),
     UniqueConstraint("tenant", "subject", "number"),  # the database itself refuses a fork
     Index("events_in_the_log", "tenant", "cursor", unique=True),
     Index("events_by_link", "tenant", "under"),

@@ -9,6 +9,7 @@ from ..model import (
     Name,
 )
 from ..times import Instant
+from ..versions import RulesVersion
 
 
 class Signed(Frozen):
@@ -24,6 +25,8 @@ class Command(Signed):
     verb: str
     key: Label
     """The idempotency key. It is the signer's own, and is kept for good."""
+    rules: RulesVersion = 1
+    """The oldest version of the rules that may decide it, so no service can pick a laxer one."""
 
     @property
     def subject(self) -> str:

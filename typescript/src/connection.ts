@@ -17,6 +17,8 @@ interface Page<T> {
 }
 
 const MINUTE = 60_000;
+/** The oldest rules that may decide our commands. */
+const RULES_VERSION = 2;
 const TRY_AGAIN = [429, 500, 502, 503, 504];
 const SILENCE = 45_000;
 
@@ -44,7 +46,8 @@ export class Connection {
     fields: object,
     attachments: Attachment[] = [],
   ): Promise<SignedCommand> {
-    const command = { ...this.#header(60 * MINUTE), verb, key: freshKey(), ...lean(fields) };
+    const named = { verb, key: freshKey(), rules: RULES_VERSION };
+    const command = { ...this.#header(60 * MINUTE), ...named, ...lean(fields) };
     return { envelope: await sign("command", command, this.#key), attachments };
   }
 

@@ -1,0 +1,17 @@
+"""Versions of the rules, and every difference between them.
+
+An event names the version that decided it, and is replayed under that one. New work is always
+decided under `CURRENT`. Each constant below is the first version that has the rule it names, so
+code asks `standing.rules >= versions.NAME`.
+"""
+
+from typing import Final, Literal
+
+RulesVersion = Literal[1, 2]
+CURRENT: Final = 2
+
+GRANTS_NEED_AN_ALLOW_RULE: Final = 2
+"""Before, the policy's default of one approver did not keep an agent from giving a grant."""
+
+FACTS_ARE_READ_BEFORE_SIGNING: Final = 2
+"""Before, a `read_at` in the future, or a revision of another fact, hid a change of the source."""

@@ -1,0 +1,15 @@
+"""Each event's row names the version of the rules that decided it."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "v2"
+down_revision = "v1"
+
+
+def upgrade() -> None:
+    op.add_column("events", sa.Column("rules", sa.Integer, nullable=False, server_default="1"))
+    # With no default, a process of the old release that still runs can add no event. One decided
+    # under the old rules, after any under the new, would fail every later audit.
+    with op.batch_alter_table("events") as events:
+        events.alter_column("rules", server_default=None)
