@@ -83,4 +83,5 @@ async def signed_in(stack: Stack, name: str) -> AsyncIterator[httpx2.AsyncClient
     ) as http:
         joined = await http.post("/sign-in/join", content=Request(commands=(joining,)).text())
         joined.raise_for_status()
+        http.headers["Handoff-Viewer"] = f"{stack.home.trust().tenant} {name}"
         yield http

@@ -14,7 +14,7 @@ from .rendering import render
 from .sandboxes import VISITOR, TheSandboxes
 from .sessions import not_signed_in, open_session, signed_in
 from .site import TheSite
-from .visit import SANDBOX, Visit, owner_name, sandbox_of
+from .visit import SANDBOX, VIEWER, Visit, owner_name, require_own_page, sandbox_of
 
 router, front_door = APIRouter(), APIRouter()
 
@@ -47,6 +47,8 @@ async def show_start(request: Request, site: TheSite) -> Response:
 async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Response:
     site.service.rate.count_stranger(request)
     entry, reader = await posted(request, _Entry), await signed_in(request, site)
+    if reader and not site.is_public_demo:
+        await require_own_page(site, reader, request.headers.get(VIEWER, ""))
     earlier = await sandbox_of(site, reader) if reader else None
     if earlier and not entry.afresh:
         sandbox = earlier

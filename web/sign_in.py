@@ -26,11 +26,12 @@ from ..ledger import invitations, lookups, tickets
 from ..ledger.lookups import Stored
 from ..ledger.reads import Reader
 from .drafting import Absent, to_sign
-from .forms import posted
+from .forms import TheForm, posted
 from .new_keys import NewKey
 from .rendering import render
 from .sessions import close_session, open_session, signed_in
 from .site import TheSite
+from .visit import require_own_page
 
 _CHALLENGE_LIFE = timedelta(minutes=5)
 
@@ -131,7 +132,9 @@ async def answer(request: Request, site: TheSite) -> Response:
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request, site: TheSite) -> Response:
+async def sign_out(request: Request, site: TheSite, form: TheForm) -> Response:
+    if form["viewer"] and (reader := await signed_in(request, site)):
+        await require_own_page(site, reader, form["viewer"])
     response = RedirectResponse("/sign-in", 303)
     await close_session(site, request, response)
     return response

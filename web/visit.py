@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 from sqlalchemy import Connection
 
 from ..core.keys import PublicKey
-from ..core.refusals import Code, Refused
+from ..core.refusals import Code, Refused, refuse
 from ..core.registry import Member
 from ..ledger import sandboxes
 from ..ledger.reads.reader import Reader, reader_for
@@ -20,6 +20,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SANDBOX = "/sandbox"
+VIEWER = "Handoff-Viewer"
+"""The header in which a page's script says whom the page was drawn for."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Visit:
     @property
     def me(self) -> Member:
         return self.reader.identity
+
+    @property
+    def viewer(self) -> str:
+        return owner_name(self.reader)
 
     @property
     def key(self) -> PublicKey:
@@ -62,6 +68,23 @@ def owner_name(reader: Reader) -> str:
     return f"{reader.tenant} {reader.identity.name}"
 
 
+async def require_own_page(site: Site, reader: Reader, viewer: str) -> None:
+    """For what a real page and a sandbox's page may both ask for."""
+    if viewer != owner_name(reader):
+        sandbox = await sandbox_of(site, reader)
+        if not sandbox or viewer != f"{sandbox.name} {sandbox.visitor}":
+            raise _drawn_for_another(reader)
+
+
+def _drawn_for_another(reader: Reader) -> Refused:
+    name = reader.identity.name
+    return refuse(
+        Code.NOT_ALLOWED,
+        f"this page belongs to another sign-in or sandbox; the browser is signed in as {name}",
+        f"Load the page again to go on as {name}, or sign in as yourself in another tab.",
+    )
+
+
 async def _visit(request: Request, site: TheSite) -> Visit:
     reader, sandbox = await signed_in(request, site), None
     if reader and base_of(request):
@@ -76,6 +99,11 @@ async def _visit(request: Request, site: TheSite) -> Visit:
         reader = await site.service.ledger.read(reader_for, token)
         request.app.state.sandboxes.cue(sandbox)
     visit = request.state.visit = Visit(site, reader, sandbox)
+    # Tabs share a cookie, so it may belong to someone who signed in after this page was drawn.
+    viewer = request.headers.get(VIEWER)
+    is_navigation = request.method == "GET" and viewer is None
+    if not is_navigation and viewer != visit.viewer:
+        raise _drawn_for_another(reader)
     return visit
 
 

@@ -12,6 +12,7 @@ from handoff_workbench.core.encoding import from_base64, to_base64
 from handoff_workbench.core.envelope import PayloadType, sign
 from handoff_workbench.core.keys import PrivateKey
 
+VIEWER = "Handoff-Viewer"
 PHONE, DESK = {"width": 375, "height": 740}, {"width": 1280, "height": 860}
 AUTHENTICATOR = {
     "protocol": "ctap2",
@@ -82,7 +83,17 @@ class Person:
         self.http = httpx2.AsyncClient(
             base_url=origin, headers={"Origin": origin}, timeout=100, trust_env=False
         )
+        self.http.event_hooks["request"].append(self._from_a_fresh_page)
         self.new_key = {"ed25519": self.key.public.x}
+
+    async def _from_a_fresh_page(self, request):
+        """A page's script names whom the page was drawn for."""
+        path = request.url.path
+        if request.method == "POST" and not path.startswith(("/v1/", "/sign-")):
+            in_sandbox = path.startswith("/sandbox/") and path != "/sandbox/start"
+            if VIEWER not in request.headers:
+                page = await self.http.get("/sandbox/lab" if in_sandbox else "/sandbox/start")
+                request.headers[VIEWER] = viewer_of(page.text)
 
     async def join(self, link):
         code = PrivateKey(from_base64(urlsplit(link).fragment, url=True))
@@ -114,7 +125,8 @@ class Person:
         page = await self.page(path)
         shown = re.search(r'name="shown" value="([^"]*)"', page)
         target = re.sub(r"(/request|\?.*)$", "", path) + "/draft"
-        return await self.http.post(target, data={"shown": shown[1] if shown else ""} | fields)
+        fields = {"shown": shown[1] if shown else ""} | fields
+        return await self.http.post(target, data=fields, headers={VIEWER: viewer_of(page)})
 
     async def do(self, path, **fields):
         draft = await self.draft(path, **fields)
@@ -128,6 +140,10 @@ def signed(draft, key):
     unsigned = SignedCommand.of(draft.json()["command"])
     command = Submission.of(unsigned.envelope, None).command
     return Request(commands=(unsigned.but(envelope=sign(PayloadType.COMMAND, command, key)),))
+
+
+def viewer_of(page):
+    return "".join(re.findall(r'data-viewer="([^"]*)"', page))
 
 
 def text_of(page):

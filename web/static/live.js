@@ -6,6 +6,7 @@ const drawn = new WeakMap(); // each part as the service sent it, before anyone 
 
 export async function stayCurrent(body) {
   const offline = document.getElementById("offline");
+  const switched = document.getElementById("switched");
   let cursor = body.dataset.cursor;
   remember(body);
   for (;;) {
@@ -17,14 +18,17 @@ export async function stayCurrent(body) {
       while (document.querySelector("form[aria-busy]")) await pause(0.2);
       cursor = fresh.body.dataset.cursor;
       if (address === location.href) update(fresh);
-      offline.hidden = true;
+      offline.hidden = switched.hidden = true;
       await pause(0.25);
     } catch (error) {
       const isOutOfReach = [401, 404].includes(error.details?.status);
       if (isOutOfReach && !hasTyped()) return location.reload();
       cursor = 0; // so that the next try answers at once
-      await pause(isOutOfReach ? 10 : 1);
-      offline.hidden = waiting.signal.aborted;
+      // No reload for this: it would put another person's name behind the button under the pointer.
+      const isSwitched = error.details?.code === "not_allowed";
+      if (isSwitched) switched.hidden = false;
+      await pause(isOutOfReach || isSwitched ? 10 : 1);
+      offline.hidden = isSwitched || waiting.signal.aborted;
     }
   }
 }

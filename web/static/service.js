@@ -14,7 +14,9 @@ export const pause = (seconds) => new Promise((resume) => setTimeout(resume, sec
 export async function ask(url, body, signal) {
   const encoded = body instanceof FormData ? new URLSearchParams(body) : JSON.stringify(body);
   const sending = body ? { method: "POST", body: encoded } : {};
-  const response = await fetch(url, { ...sending, signal }).catch(() => null);
+  const { viewer } = document.body.dataset; // the service answers only if they are still signed in
+  const headers = viewer ? { "Handoff-Viewer": viewer } : {};
+  const response = await fetch(url, { ...sending, headers, signal }).catch(() => null);
   if (response?.ok) return response;
   const unreachable = {
     code: "unavailable",
