@@ -9,8 +9,11 @@ from sqlalchemy.exc import ArgumentError
 
 from ..core.errors import InvalidInput
 
-# Or a line that is cut in silence would be noticed only after hours.
-WATCHFUL: dict[str, Any] = {
+CONNECTION_OPTIONS: dict[str, Any] = {
+    # A pooler may give each transaction another session, so nothing may be kept in one. There, the
+    # name of a prepared statement can belong to another client's statement.
+    "prepare_threshold": None,
+    # Without these, a connection that is cut in silence would be noticed only after hours.
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -47,7 +50,7 @@ def postgresql(address: str) -> Database:
     try:
         engine = create_engine(
             url,
-            connect_args=WATCHFUL,
+            connect_args=CONNECTION_OPTIONS,
             pool_size=12,
             pool_pre_ping=True,
             hide_parameters=True,

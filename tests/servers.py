@@ -119,6 +119,29 @@ def until_postgresql_answers(address):
 
 
 @contextmanager
+def pgbouncer(address):
+    """In transaction mode, in front of that database. Yields the address to use in its place."""
+    url, (port,) = make_url(address), local.free_ports((0,))
+    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "users").write_text(f'"{url.username}" "{url.password}"\n')
+        Path(scratch, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={url.host} port={url.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            # Few sessions, taken in turn, so that whatever is left in one is soon met by another.
+            "default_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        if as_user:
+            shutil.chown(scratch, **as_user)
+        command = [program("pgbouncer", "/usr/sbin"), "--quiet", "pgbouncer.ini"]
+        pooled = url.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
+        with _running(command, cwd=scratch, **as_user):
+            until_postgresql_answers(pooled)
+            yield pooled
+
+
+@contextmanager
 def opa(*files):
     """Yields its address."""
     (port,) = local.free_ports((0,))
