@@ -14,6 +14,8 @@ from ..core.veto import NO_ENGINE, finding_in, no, questions
 
 _log = logging.getLogger(__name__)
 _LONGEST_ANSWER = 64 * 1024
+_AT_ONCE = 64  # questions; fewer than the HTTP client's connections, so that none queues there
+_SLICES = 100  # of a timeout
 
 
 class Engine:
@@ -24,6 +26,7 @@ class Engine:
         self._url, self._timeout = url, timeout
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = httpx2.AsyncClient(trust_env=False, timeout=None) if url else None
+        self._room = asyncio.Semaphore(_AT_ONCE)
 
     async def aclose(self) -> None:
         if self._http:
@@ -34,15 +37,28 @@ class Engine:
         return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
 
     async def _ask(self, question: dict[str, Any]) -> Finding:
+        """The timeout is for the engine, and must not count this process's own delays.
+
+        So it starts after the queue, and passes in slices: a stall of the event loop uses only one.
+        """
+        async with self._room:
+            asking = asyncio.create_task(self._request(question))
+            try:
+                for _ in range(_SLICES):
+                    await asyncio.wait([asking], timeout=self._timeout / _SLICES)
+                    if asking.done():
+                        return asking.result()
+            finally:
+                asking.cancel()
+        return no(f"it gave no answer within {self._timeout:g} s")
+
+    async def _request(self, question: dict[str, Any]) -> Finding:
         if not (self._http and self._url):
             return NO_ENGINE
         try:
-            async with (
-                asyncio.timeout(self._timeout),
-                self._http.stream(
-                    "POST", self._url, json={"input": question}, headers=self._headers
-                ) as response,
-            ):
+            async with self._http.stream(
+                "POST", self._url, json={"input": question}, headers=self._headers
+            ) as response:
                 if response.status_code != 200:
                     return no(f"it answered HTTP {response.status_code}")
                 body = bytearray()
@@ -51,8 +67,6 @@ class Engine:
                     if len(body) > _LONGEST_ANSWER:
                         return no("its answer is too long")
             return finding_in(parse_json(bytes(body)))
-        except TimeoutError:
-            return no(f"it gave no answer within {self._timeout:g} s")
         except InvalidInput:
             return no("its answer is not JSON")
         except httpx2.HTTPError as error:

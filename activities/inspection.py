@@ -1,28 +1,32 @@
 """Inspecting a result before it reaches the sender. Its workflow gets only the finding."""
 
 import asyncio
-import json
-import sys
 from itertools import islice
-from pathlib import Path
-from typing import Any
 
 from ..core import limits
 from ..core.batch import Batch, Submission
 from ..core.commands import Complete
 from ..core.handoff import Handoff
+from ..core.model import digest_of
+from ..core.registry import Member
 from ..core.returns import Returned, shortcomings
 from ..core.standing import Finding, Standing
 from ..core.text import visible
 from ..core.veto import is_new
+from .schema_pool import SchemaPool
 
-_PROGRAM = Path(__file__).with_name("schema_check.py")
-_AT_ONCE = 4  # processes
+_KEPT = 1000  # finished inspections whose activity has not come back for them
 
 
 class Inspector:
+    """An inspection outlives an activity that times out, and the retry waits for the same one.
+
+    Otherwise each retry would start again at the back of the queue, and a burst would never drain.
+    """
+
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._schemas = SchemaPool()
+        self._inspections: dict[tuple[str, ...], asyncio.Task[Finding]] = {}
 
     async def findings(
         self, batch: Batch, handoff: Handoff | None, standing: Standing
@@ -33,41 +37,35 @@ class Inspector:
             signer = (command.tenant, command.signer)
             ours = handoff and (handoff.tenant, handoff.receiver) == signer
             if handoff and ours and isinstance(command, Complete) and is_new(submission, standing):
-                try:
-                    # Well within its activity's time, which would be retried without end.
-                    async with asyncio.timeout(limits.INSPECTION.total_seconds()):
-                        found = await self._faults(
-                            handoff, _returned(submission, command), standing
-                        )
-                except TimeoutError:
-                    found = ["inspecting it took too long"]
-                reason = visible("; ".join(found))[: limits.TEXT_LENGTH]
-                return {command.key: Finding(allowed=not found, reason=reason)}
+                # It will be refused. This also ends the retries for a checker that always dies.
+                if command.valid_until < standing.as_of:
+                    return {}
+                witness = standing.members.get(handoff.packet.evidence.signed_by or "")
+                return {command.key: await self._once(submission, command, handoff, witness)}
         return {}
 
-    async def _faults(self, handoff: Handoff, returned: Returned, standing: Standing) -> list[str]:
-        witness = standing.members.get(handoff.packet.evidence.signed_by or "")
-        found = await asyncio.to_thread(list, islice(shortcomings(handoff, returned, witness), 10))
-        schema = handoff.packet.output_schema
-        return found + (await self._against(schema, returned.output) if schema else [])
+    async def _once(
+        self, submission: Submission, command: Complete, handoff: Handoff, witness: Member | None
+    ) -> Finding:
+        attached = submission.manifest or ()
+        key = (submission.digest, handoff.head, digest_of(witness) if witness else "", *attached)
+        if key not in self._inspections:
+            for old in [k for k, task in self._inspections.items() if task.done()][:-_KEPT]:
+                del self._inspections[old]
+            inspecting = self._inspect(handoff, _returned(submission, command), witness)
+            self._inspections[key] = asyncio.create_task(inspecting)
+        inspection = self._inspections[key]
+        await asyncio.wait([inspection])  # which, if it is cancelled, leaves the task running
+        self._inspections.pop(key, None)
+        return inspection.result()
 
-    async def _against(self, schema: str, output: Any) -> list[str]:
-        async with self._room:
-            process = await asyncio.create_subprocess_exec(
-                sys.executable,
-                "-P",
-                _PROGRAM,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.DEVNULL,
-            )
-            try:
-                said, _ = await process.communicate(f"[{schema},{json.dumps(output)}]".encode())
-            finally:
-                if process.returncode is None:
-                    process.kill()
-                await process.wait()
-        return json.loads(said) if process.returncode == 0 else ["the packet's schema is broken"]
+    async def _inspect(
+        self, handoff: Handoff, returned: Returned, witness: Member | None
+    ) -> Finding:
+        found = await asyncio.to_thread(list, islice(shortcomings(handoff, returned, witness), 10))
+        if schema := handoff.packet.output_schema:
+            found += await self._schemas.faults(schema, returned.output)
+        return Finding(allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH])
 
 
 def _returned(submission: Submission, command: Complete) -> Returned:

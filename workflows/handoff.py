@@ -16,6 +16,7 @@ from ..core.decide import decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
 from ..core.handoff import Handoff, evolve
+from ..core.handoff_rules import is_overdue
 from ..core.replies import Ending
 from ..core.standing import Standing
 from ..core.times import instant
@@ -69,12 +70,14 @@ class HandoffWorkflow:
             self._show()
             await workflow.wait_condition(self._has_work)
             self._renew_if_spent()
-            wake = self._handoff and next_wake(self._handoff, self._heartbeat)
-            if (
-                self._nudged
-                or (self._interrupted and self._handoff)
-                or (wake and wake <= workflow.now())
-            ):
+            if self._nudged or (self._interrupted and self._handoff):
+                await self._catch_up()
+            elif self._handoff and self._is_time(self._handoff):
+                # A command that waited for a busy worker must not lose to the timeout it answers.
+                in_time = self._queue and not is_overdue(self._handoff, workflow.now())
+                if in_time and workflow.patched("queue before timeouts"):
+                    for _ in range(len(self._queue)):
+                        await self._handle(self._queue.popleft())
                 await self._catch_up()
             if self._queue:
                 await self._handle(self._queue.popleft())
@@ -95,10 +98,15 @@ class HandoffWorkflow:
 
     async def _handle(self, signal: RawValue) -> None:
         """Look up, decide, commit. The API's dry run counts for nothing here."""
+        began = workflow.now()
         while case := await workflow.execute_local_activity_method(
             LedgerActivities.look_up, args=[self._id, signal], summary="standing", **_PATIENTLY
         ):
             batch, now = case.batch, instant(workflow.now())
+            # The wait for its inspection must not make a result late.
+            late = self._handoff and is_overdue(self._handoff, now)
+            if late and batch.verbs == "complete" and workflow.patched("results count on arrival"):
+                now = instant(began)
             decisions = decide(self._handoff, batch, case.standing, now)
             change = self._change(batch.first.tenant, events_of(decisions), now, case.standing)
             committed = await workflow.execute_activity_method(
@@ -166,6 +174,10 @@ class HandoffWorkflow:
             self._queue.append(pack_signal(arguments[0], verbs))
         else:
             self._ignored += 1
+
+    def _is_time(self, handoff: Handoff) -> bool:
+        wake = next_wake(handoff, self._heartbeat)
+        return wake is not None and wake <= workflow.now()
 
     def _has_work(self) -> bool:
         rung = self._timer is not None and self._timer.done()
