@@ -1,6 +1,6 @@
 """The JSON Schema of a tool's arguments, and arguments as models really send them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -69,7 +69,9 @@ def conformed(
 
     limits.within_bytes("the arguments", len(canonical(arguments)), limits.ATTACHMENT_BYTES)
     flat = flattened(schema)
-    whole: dict[str, Any] = _completed(unpacked(dict(arguments), flat), flat, (), needed)
+    paths = {path[: n + 1] for path in needed for n in range(len(path))}
+    given = unpacked(dict(arguments), flat)
+    whole: dict[str, Any] = _completed(given, flat, (), paths.__contains__)
     known = flat["properties"]
     takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
     if not takes_more and (stray := sorted(whole.keys() - known.keys())):
@@ -86,9 +88,17 @@ def conformed(
     return whole
 
 
-def _completed(value: Any, schema: Schema, where: Location, needed: Collection[Location]) -> Any:
+def with_defaults(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """With every default, to tell which calls are the same. This is never forwarded."""
+    whole: dict[str, Any] = _completed(dict(arguments), flattened(schema), (), lambda _: True)
+    return whole
+
+
+def _completed(
+    value: Any, schema: Schema, where: Location, fills: Callable[[Location], bool]
+) -> Any:
     if isinstance(value, list):
-        return [_completed(it, _items(schema), (*where, n), ()) for n, it in enumerate(value)]
+        return [_completed(it, _items(schema), (*where, n), fills) for n, it in enumerate(value)]
     if not isinstance(value, dict):
         return value
     known = _properties(schema)
@@ -97,10 +107,10 @@ def _completed(value: Any, schema: Schema, where: Location, needed: Collection[L
         if meant := by_fold.get(key.casefold()):
             raise InvalidInput(located((*where, key), f"write it as {quoted(meant)}"))
     own = schema.get("properties", {})  # a branch's default holds only in that branch
-    wanted = (k for k in own if any(path[: len(where) + 1] == (*where, k) for path in needed))
+    wanted = (key for key in own if fills((*where, key)))
     defaults = {k: known[k]["default"] for k in wanted if known[k].get("default") is not None}
     return {
-        key: _completed(inner, known.get(key, {}), (*where, key), needed)
+        key: _completed(inner, known.get(key, {}), (*where, key), fills)
         for key, inner in (defaults | value).items()
     }
 

@@ -89,7 +89,8 @@ def _readings(text: str, home: str | None) -> set[Path]:
         spellings = {path, unquote(path), text.removeprefix("file://")}
     elif text.startswith("~"):
         own = home and text.partition("/")[0] == "~"
-        spellings.add(f"{home}{text[1:]}" if own else os.path.expanduser(text))
+        with suppress(RuntimeError):  # no such user
+            spellings.add(f"{home}{text[1:]}" if own else str(Path(text).expanduser()))
     return {Path(each) for each in spellings if "\0" not in each}
 
 
@@ -112,7 +113,7 @@ def _covers(rule: Rule, target: Path, base: Path, home: str | None) -> bool:
     for prefix in _fixed_folders(rule):
         for path in _readings(prefix, home):
             root = Path(os.path.realpath(_as_on_disk(base / path)))
-            if target.is_relative_to(root) and os.path.isdir(root):
+            if target.is_relative_to(root) and os.path.isdir(root):  # noqa: PTH112
                 below = "/".join(target.relative_to(root).parts)
                 names += [prefix + below, prefix + quote(below, errors="replace")]
     return any(map(rule.touching[Facet.RESOURCES].matches, names))
