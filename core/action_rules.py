@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
-from . import commands, events, limits
+from . import commands, events, limits, versions
 from .action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from .action_terms import ActionTerms
 from .authentication import require_valid
 from .authority import Action, Budget, Footprint, check
 from .authority.check import rules_for
+from .authority.names import plain_spelling
 from .bindings import Call
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
 from .chains import Holding, LinkState, halt, require_claim, stands_above
@@ -42,9 +43,11 @@ _AT_THE_DEADLINE = {
 _ASK_AGAIN = "Call the tool again, which asks for a new approval."
 
 
-def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> Ruling:
+def ruling_on(
+    action: Action, link: Holding, policy: Policy, now: datetime, rules: int = versions.CURRENT
+) -> Ruling:
     """The authority comes first, so that no rule and no approval can ever widen it."""
-    if violations := check(link.authority, action, now):
+    if violations := check(link.authority, action, now, rules):
         kind = "grant" if link.mode is None else "handoff"
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
@@ -52,7 +55,7 @@ def ruling_on(action: Action, link: Holding, policy: Policy, now: datetime) -> R
             f"Stay within its authority, or ask {link.giver} for a wider {kind}.",
             violations=violations,
         )
-    ruling = judge(policy, Matter.action(action, link))
+    ruling = judge(policy, Matter.action(action, link), rules)
     require_admitted(policy, ruling, link.holder, {})
     return ruling
 
@@ -75,8 +78,26 @@ def require_not_completed(call: Call, link: Holding) -> None:
 
 def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
     """Whether even a read rests on something that a guard cannot know by itself."""
-    counted = not cost.keys().isdisjoint(amounts_of(link.authority.budget))
+    limited = map(_stem, amounts_of(link.authority.budget))
+    counted = link.authority.budget and not set(limited).isdisjoint(map(_stem, cost))
     return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
+
+
+def _require_counted_as_limited(cost: Amounts, link: Holding) -> None:
+    """A budget of `Emails` would not limit a tool that counts `email`."""
+    limited = link.authority.counters
+    uncounted = {_stem(name): name for name in limited if name not in cost}
+    for counter in cost:
+        if counter not in limited and (meant := uncounted.get(_stem(counter))):
+            raise refuse(
+                Code.UNBOUND,
+                f"the call counts {quoted(counter)}, and the budget limits {quoted(meant)}",
+                "Spell the counter the same in the tool's binding and in the budget.",
+            )
+
+
+def _stem(counter: str) -> str:
+    return plain_spelling(counter).removesuffix("s")
 
 
 def note_fact(
@@ -195,7 +216,9 @@ def _drawn_on(
     assert link, "the standing has the terms of every link that is drawn on"
     require_claim(link, command.claim)
     require_not_taken_over(standing.transfers)
-    ruling = ruling_on(terms.action, link, standing.in_force, now)
+    ruling = ruling_on(terms.action, link, standing.in_force, now, standing.rules)
+    if standing.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+        _require_counted_as_limited(terms.cost, link)
     require_room(link, standing.balances, terms.cost)
     return link, ruling
 

@@ -99,7 +99,7 @@ def require_share(
     standing: Standing,
 ) -> None:
     """`asked` lies within the parent, which has the budget left. A child keeps what it `had`."""
-    if violations := compare(parent.authority, asked, parent.holder, asker):
+    if violations := compare(parent.authority, asked, parent.holder, asker, standing.rules):
         wider = "grant" if parent.mode is None else "handoff"
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
@@ -122,6 +122,7 @@ def require_future(moment: datetime, now: datetime, what: str) -> None:
 
 def _principal_of(terms: GrantTerms, signer: Member, standing: Standing, now: datetime) -> str:
     holder = require_member(terms.holder, "holder", standing)
+    standing.require_no_mistake(terms.authority)
     require_future(terms.authority.expires, now, "the grant's expiry")
     if terms.parent is None:
         require_admin(signer, "sign a root grant")
@@ -161,7 +162,7 @@ def _require_no_rule_in_the_way(
         return None
     policy = standing.in_force
     matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
-    ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)))
+    ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)), standing.rules)
     require_admitted(policy, ruling, signer.name, {})
     if ruling.needs and (ruling.rules or standing.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
         raise refuse(

@@ -41,7 +41,7 @@ def require_may_claim(
         raise refuse(Code.WRONG_RECEIVER, f"{claimer.name} has left {packet.group}", _ANOTHER)
     if packet.group and (why := circle(packet, claimer.name, standing.chain)):
         raise refuse(Code.NOT_ALLOWED, why, _ANOTHER)
-    ruling = judge(standing.in_force, packet.matter(claimer))
+    ruling = judge(standing.in_force, packet.matter(claimer), standing.rules)
     if ruling.asks_more_than(handoff.ruling):
         raise refuse(
             Code.DENIED,

@@ -128,9 +128,11 @@ def _examined(
     _require_within_data(packet)
     if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
         _require_sound_facts_and_arbiter(packet, before, standing, now)
+        standing.require_no_mistake(packet.authority)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
-        require_within_template(use, standing.template, packet.authority, packet.receiver, now)
+        asked = (packet.authority, packet.receiver)
+        require_within_template(use, standing.template, *asked, now, standing.rules)
     require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
     ruling = standing.ruling_on(packet)
     require_admitted(standing.in_force, ruling, packet.sender, standing.recent)

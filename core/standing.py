@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from . import versions
 from .action import ActionRecord
+from .authority import Authority
 from .budgets import Balance, difference
 from .chains import Holding, LinkState, Revocation, require_live
 from .commands import Command
@@ -131,7 +132,8 @@ class Standing(Frozen):
         return (self.groups.get(packet.group) or ()) if packet.group else ()
 
     def ruling_on(self, packet: Packet) -> Ruling:
-        return judge(self.in_force, packet.matter(self.members.get(packet.receiver)))
+        receiver = self.members.get(packet.receiver)
+        return judge(self.in_force, packet.matter(receiver), self.rules)
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)
@@ -140,6 +142,11 @@ class Standing(Frozen):
         if self.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING:
             facts = as_read_by(facts, signed_at)
         require_fresh(facts, self.sources, signed_at, now)
+
+    def require_no_mistake(self, authority: Authority) -> None:
+        """Drafts are checked for the same, but not every client makes one."""
+        if self.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+            authority.require_no_mistake()
 
     def require_no_veto(self, kind: str, command: Command) -> None:
         if kind not in self.in_force.veto:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
 
-from . import limits
+from . import limits, versions
 from .authority import Authority, AuthorityDraft, compare
 from .authority.conditions import Choice, Choices, OneChoice
+from .authority.model import ALREADY_SIGNED
 from .errors import InvalidInput
 from .model import (
     Digest,
@@ -68,6 +69,7 @@ class Parameter(Filled):
 
 class _Blueprint(Written):
     model_config = ConfigDict(allow_inf_nan=False)
+    _context: ClassVar[str | None] = None
 
     name: Name
     description: Text | None = None
@@ -103,7 +105,7 @@ class _Blueprint(Written):
                 raise InvalidField(where, f"must be {listed(quoted(str(c)) for c in choices)}")
         filled = _walk(self.authority, ("authority",), lambda *at: _substituted(values, *at))
         try:
-            return AuthorityDraft.model_validate(filled)
+            return AuthorityDraft.model_validate(filled, context=self._context)
         except ValidationError as error:
             location, message = cause_of(error.errors()[0])
             raise InvalidField(("authority", *location), message) from None
@@ -111,6 +113,8 @@ class _Blueprint(Written):
 
 class Template(_Blueprint):
     """The signed form."""
+
+    _context = ALREADY_SIGNED
 
     version: Positive
 
@@ -159,7 +163,12 @@ class TemplateChoice(Written):
 
 
 def require_within_template(
-    use: TemplateUse, template: Template | None, authority: Authority, asker: str, now: datetime
+    use: TemplateUse,
+    template: Template | None,
+    authority: Authority,
+    asker: str,
+    now: datetime,
+    rules: int = versions.CURRENT,
 ) -> None:
     """So an approver who knows the template can rely on its name."""
     title = f"the template {use.name}"
@@ -168,7 +177,7 @@ def require_within_template(
         raise refuse(Code.NOT_FOUND, detail, "`handoff template list` shows those that exist.")
     most = template.fill(use.values).at(now + limits.CLOCK_SKEW)
     # A template is no link, so starting from it takes no depth.
-    if violations := compare(most.but(depth=most.depth + 1), authority, title, asker):
+    if violations := compare(most.but(depth=most.depth + 1), authority, title, asker, rules):
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
             f"the handoff asks for more than {title} allows",

@@ -15,3 +15,10 @@ GRANTS_NEED_AN_ALLOW_RULE: Final = 2
 
 FACTS_ARE_READ_BEFORE_SIGNING: Final = 2
 """Before, a `read_at` in the future, or a revision of another fact, hid a change of the source."""
+
+RESTRICTIONS_MATCH_ANY_SPELLING: Final = 2
+"""Before, a `deny` and a policy's rule matched a name only to the letter. So did a counter, and
+a `deny` or a counter that could bind nothing was accepted."""
+
+DRIVE_PATHS: Final = 2
+"""Before, `C:` was a URI's scheme, and all after a `?` or `#` was ignored, even a `..` segment."""

@@ -22,6 +22,7 @@ from .text import quoted, visible
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FRACTION = re.compile(r"[+-]?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?")
+_THOUSANDS = re.compile(r"[0-9]{3}(?![0-9])")
 _NUMBERED = re.compile(r"[ \t]+#[0-9]")  # as in "goal: Review PR #431"
 _MENDS = {
     "alias": "put a value that starts with * in quotes",
@@ -114,9 +115,18 @@ class _Builder:
 
     def _sequence(self, path: Location) -> list[Any]:
         items: list[Any] = []
-        while not isinstance(self._next, events.SequenceEndEvent):
+        joins: list[Any] = []
+        while not isinstance(event := self._next, events.SequenceEndEvent):
             items.append(self._value((*path, len(items))))
+            if _continues_number(event, self._next):
+                joins.append(self._next)
         self._take()
+        # `[100,200]` is two numbers. In `[1,000]` and `[1,500, 2,500]`, a comma groups digits.
+        spaced = len(joins) < len(items) - 1
+        for right in joins:
+            if _THOUSANDS.match(right.value) and (spaced or right.value[0] == "0"):
+                advice = "write numbers without commas, or put a space after each comma"
+                raise _at(right, f"YAML would split this number at its comma; {advice}")
         return items
 
     def _mapping(self, path: Location) -> dict[str, Any]:

@@ -4,27 +4,39 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from .. import versions
 from ..text import quoted, visible
 from ..times import spoken
 from .model import Action, Authority, Facet, Rule, Scope, Violation
-from .resources import ambiguity
+from .resources import ambiguity, hidden_target
+from .version_1 import with_exact_denies, without_queries
 
 _SHOWN = 5
 
 
-def check(authority: Authority, action: Action, now: datetime) -> tuple[Violation, ...]:
+def check(
+    authority: Authority, action: Action, now: datetime, rules: int = versions.CURRENT
+) -> tuple[Violation, ...]:
     """Why `action` is not permitted, by the rule that comes closest; empty if it is."""
     if now >= authority.expires:
         return (_no(Facet.EXPIRES, f"the authority expired at {spoken(authority.expires)}"),)
+    if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+        authority = with_exact_denies(authority)
+    if rules < versions.DRIVE_PATHS:
+        action = without_queries(action)
+    else:
+        for resource in action.resources:
+            if flaw := hidden_target(resource):
+                return (_no(Facet.RESOURCES, f"{quoted(resource, 200)} {flaw}"),)
     if permits(authority, action):
         return ()
     if authority.denied.matches(action.capability):
         return (_no(Facet.CAPABILITIES, f"{action.capability} is denied"),)
-    rules = rules_for(authority, action.capability)
-    if not rules:
+    candidates = rules_for(authority, action.capability)
+    if not candidates:
         allowed = some(each for rule in authority.allow for each in rule.capabilities)
         return (_no(Facet.CAPABILITIES, f"{action.capability} is not allowed; {allowed} is"),)
-    return min((tuple(_objections(rule, action)) for rule in rules), key=len)
+    return min((tuple(_objections(rule, action)) for rule in candidates), key=len)
 
 
 def permits(scope: Scope, action: Action) -> bool:

@@ -5,21 +5,29 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, filterfalse, islice
 
+from .. import versions
 from ..text import visible
 from ..times import spoken
 from .check import permits, rules_for, some
 from .examples import example, gaps, loose_arguments
 from .model import Action, Authority, Facet, Rule, Violation
 from .patterns import readable
+from .version_1 import with_exact_denies
 
 _SHOWN = 8
 _PREPOSITIONS = {Facet.RESOURCES: "", Facet.DATA: "on ", Facet.RECIPIENTS: "to "}
 
 
 def compare(
-    parent: Authority, child: Authority, holder: str = "the parent", asker: str = "the child"
+    parent: Authority,
+    child: Authority,
+    holder: str = "the parent",
+    asker: str = "the child",
+    rules: int = versions.CURRENT,
 ) -> tuple[Violation, ...]:
     """How `child` exceeds `parent`; empty only if it permits nothing that `parent` does not."""
+    if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+        parent, child = with_exact_denies(parent), with_exact_denies(child)
     comparison = _Comparison(parent, child, holder, asker)
     in_rules = chain.from_iterable(map(comparison.of_rule, child.allow))
     unique = {violation.message: violation for violation in islice(in_rules, _SHOWN)}
@@ -49,7 +57,9 @@ class _Comparison:
 
         # Any two name patterns are nested or apart, so these stand for every name in the rule.
         own = filterfalse(self.child.denied.matches, rule.capabilities)
-        for capability in (*own, *filter(rule.doing.matches, self.lost_denies)):
+        spellings_in = self.parent.denied.spellings_in
+        lost = (it for deny in self.lost_denies for it in spellings_in(deny, rule.doing))
+        for capability in chain(own, lost):
             rivals = rules_for(self.parent, capability)
             if not rivals:
                 yield self._of_capability(capability, rule)

@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    ValidationInfo,
     model_validator,
 )
 
@@ -23,10 +24,14 @@ from ..text import quoted, visible
 from ..times import Instant, When
 from ..written import AsSet, Count, OneOrMany, Written
 from .conditions import Condition
-from .names import Names, name, name_pattern
+from .mistakes import require_effective_denies, require_plain_counters
+from .names import AnySpelling, Names, name, name_pattern
 from .patterns import Patterns
 from .recipients import Recipients, recipient_pattern
 from .resources import Resources, resource_pattern
+
+ALREADY_SIGNED = "already signed"
+"""The validation context for a draft that comes from a stored template."""
 
 
 class Facet(StrEnum):
@@ -166,9 +171,13 @@ class Scope(Written):
                 )
         return self
 
+    def require_no_mistake(self) -> None:
+        require_effective_denies(self.deny, (it for rule in self.allow for it in rule.capabilities))
+        require_plain_counters(self.counters)
+
     @cached_property
     def denied(self) -> Names:
-        return Names(self.deny)
+        return AnySpelling(self.deny)
 
     @property
     def money(self) -> Amount | None:
@@ -189,6 +198,12 @@ class AuthorityDraft(Scope):
     """The written form, which may expire after a duration."""
 
     expires: When
+
+    @model_validator(mode="after")
+    def _has_no_mistake(self, info: ValidationInfo) -> Self:
+        if info.context != ALREADY_SIGNED:
+            self.require_no_mistake()
+        return self
 
     def at(self, now: datetime, parent: Authority | None = None) -> Authority:
         """The signed form at `now`. A duration that would outlive `parent` ends with it."""

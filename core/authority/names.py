@@ -1,10 +1,15 @@
 """Capabilities and data classes: dotted names, and `crm.*` for all below `crm.`."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
 
 from ..errors import InvalidInput
 from ..text import quoted, visible
 from .patterns import Patterns
+
+_BETWEEN_WORDS = re.compile(r"[\s_\u2010-\u2015-]")
 
 
 def name(text: str) -> str:
@@ -24,6 +29,11 @@ def name_pattern(text: str) -> str:
     return pattern
 
 
+def plain_spelling(text: str) -> str:
+    """The same for `repo.force_push`, `repo.force-push` and `Repo.forcePush`."""
+    return _BETWEEN_WORDS.sub("", text).casefold()
+
+
 class Names(Patterns):
     def __init__(self, patterns: tuple[str, ...]) -> None:
         super().__init__(patterns)
@@ -36,3 +46,29 @@ class Names(Patterns):
     def overlaps(self, other: "Names") -> bool:
         """Any two patterns are nested or apart."""
         return any(map(self.matches, other.patterns)) or any(map(other.matches, self.patterns))
+
+    @cached_property
+    def wildcards(self) -> dict[str, str]:
+        """What stands before each star, with its plain spelling."""
+        return {prefix: plain_spelling(prefix) for prefix in self._prefixes}
+
+    def spellings_in(self, pattern: str, allowed: "Names") -> Iterator[str]:
+        """One of these patterns, as each wildcard of `allowed` that holds it would spell it."""
+        if allowed.matches(pattern):
+            yield pattern
+
+
+class AnySpelling(Names):
+    """For restrictions, where a near miss must count as a match."""
+
+    def __init__(self, patterns: tuple[str, ...]) -> None:
+        super().__init__(tuple(map(plain_spelling, patterns)))
+
+    def matches(self, value: str) -> bool:
+        return bool(self.patterns) and super().matches(plain_spelling(value))
+
+    def spellings_in(self, pattern: str, allowed: Names) -> Iterator[str]:
+        plain = plain_spelling(pattern)
+        for prefix, plain_prefix in allowed.wildcards.items():
+            if plain.startswith(plain_prefix):
+                yield prefix + pattern.split(".", prefix.count("."))[-1]

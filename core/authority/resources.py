@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ..errors import InvalidInput
 from ..text import quoted
@@ -12,7 +13,10 @@ from .patterns import Patterns, readable
 
 _EVERYTHING = "**"
 _DEFAULT_PORTS = {"ftp": 21, "http": 80, "https": 443, "ssh": 22, "ws": 80, "wss": 443}
+_WEB = ("http", "https", "ws", "wss")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(.*)")
+_DRIVE = re.compile(r"[A-Za-z]:(?!//)")
+_DEVICE = re.compile(r"(?i:CON|CONIN\$|CONOUT\$|PRN|AUX|NUL|(?:COM|LPT)[0-9¹²³]) *(?:\..*)?")
 _HOST_AND_PORT = re.compile(r"([\w*~-]+(?:\.[\w*~-]+)*|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 _STARRED_HOST = re.compile(r"//\*(?=[.:/])")
 _QUERY = re.compile("[?#]")
@@ -23,7 +27,7 @@ _DOTS = re.compile(r"/ *\.\.? *(?:[;/]|\Z)")
 
 
 class _Resource(NamedTuple):
-    origin: str  # "https://host:8443/", "urn:", "/" for an absolute path, "" for a relative one
+    origin: str  # "https://host:8443/", "urn:", "c:/", "/", or "" for a relative path
     segments: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -49,7 +53,7 @@ def resource_pattern(text: str) -> str:
         if text.startswith(("\u201c", "\u2018", "\u201e")):
             raise InvalidInput("is in curly quotes; use straight ones")
         pattern = _parse(text)
-        if _SCHEME.fullmatch(text) and _QUERY.search(text):
+        if is_uri(text) and _QUERY.search(text):
             raise InvalidInput("has a query or a fragment, which is never compared; leave it out")
         if "*" in _STARRED_HOST.sub("", pattern.origin):
             raise InvalidInput("has a star in its host; a host is * or starts with *.")
@@ -68,6 +72,27 @@ def ambiguity(resource: str) -> str | None:
         _parse(resource)
     except InvalidInput as error:
         return str(error)
+    return None
+
+
+def is_uri(resource: str) -> bool:
+    """Only there do `?` and `#` have a meaning. `C:/work` is a path."""
+    return bool(_SCHEME.match(resource)) and not _DRIVE.match(resource)
+
+
+def hidden_target(resource: str) -> str | None:
+    """Why a tool might reach something other than what `resource` is matched as, if it might."""
+    if _DRIVE.match(resource):
+        for segment in re.split(r"[/\\]", resource[2:]):
+            if ":" in segment or _DEVICE.fullmatch(segment):
+                return "names a device or an alternate data stream, and not a file"
+            if segment and not segment.strip(". "):
+                return "has a . or .. segment"
+    elif (query := _QUERY.search(resource)) and is_uri(resource):
+        # Many tools only strip such a scheme, and take all the rest for a path.
+        rest = unquote(resource[query.start() :]).replace("\\", "/")
+        if resource.partition(":")[0].lower() not in _WEB and _DOTS.search(rest):
+            return f"has a . or .. segment after its {query[0]}"
     return None
 
 
@@ -142,7 +167,9 @@ def _parse(text: str) -> _Resource:
     if _CONTROL.search(text):
         raise InvalidInput("holds a control character")
     origin, path = "", unicodedata.normalize("NFC", text)
-    if uri := _SCHEME.fullmatch(path):
+    if _DRIVE.match(path):
+        origin, path = path[:2].lower(), path[2:].replace("\\", "/")
+    elif uri := _SCHEME.fullmatch(path):
         origin, path = _split_uri(uri[1].lower(), _QUERY.split(uri[2], maxsplit=1)[0])
     if "\\" in path:
         raise InvalidInput("holds a backslash; separate segments with /")

@@ -6,9 +6,10 @@ from functools import lru_cache
 from itertools import filterfalse
 from typing import NamedTuple, Self
 
+from .. import versions
 from ..authority import Footprint
 from ..authority.model import Scope
-from ..authority.names import Names
+from ..authority.names import AnySpelling, Names
 from ..chains import Holding
 from ..model import GROUP, Digest, Frozen, Positive, Reply, Text
 from ..money import Money
@@ -101,9 +102,9 @@ class Recent(Reply):
     frees_at: Instant
 
 
-def judge(policy: Policy, matter: Matter) -> Ruling:
+def judge(policy: Policy, matter: Matter, rules: int = versions.CURRENT) -> Ruling:
     """The strictest wins: a denial, else every approval that is asked for, else an allow."""
-    matching = [rule for rule in getattr(policy, matter.kind) if mismatch(rule, matter) is None]
+    matching = [it for it in getattr(policy, matter.kind) if mismatch(it, matter, rules) is None]
     ruling = _bare_ruling(policy.digest, policy.version)
     if not matching and matter.kind == "actions":
         return ruling
@@ -147,7 +148,7 @@ def require_admitted(
             raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
 
 
-def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
+def mismatch(rule: PolicyRule, matter: Matter, rules: int = versions.CURRENT) -> str | None:
     """Why the rule does not match, if it does not.
 
     A rule that allows must cover all of the matter, or a harmless capability would carry a
@@ -165,11 +166,12 @@ def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
     ):
         if wanted and _folded(got or "") not in map(_folded, wanted):
             return f"the {key} is {quoted(got) if got else 'not given'}"
+    loose = AnySpelling if rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING else Names
     for key, patterns, asked, denied in (
-        ("capability", when.capability, matter.capabilities, Names(matter.denied)),
-        ("data", when.data, matter.data, Names(())),
+        ("capability", when.capability, matter.capabilities, matter.denied),
+        ("data", when.data, matter.data, ()),
     ):
-        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole)):
+        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole, loose)):
             return why
     if whole and when.data and not when.capability and not matter.all_on_data:
         return "part of it names no data"
@@ -177,15 +179,21 @@ def mismatch(rule: PolicyRule, matter: Matter) -> str | None:
 
 
 def _names_mismatch(
-    key: str, patterns: tuple[str, ...], asked: tuple[str, ...], denied: Names, whole: bool
+    key: str,
+    patterns: tuple[str, ...],
+    asked: tuple[str, ...],
+    denies: tuple[str, ...],
+    whole: bool,
+    loose: type[Names],
 ) -> str | None:
-    ours, usable = Names(patterns), tuple(filterfalse(denied.matches, asked))
+    denied = loose(denies)
+    usable = tuple(filterfalse(denied.matches, asked))
     if whole:
-        stray = next(filterfalse(ours.matches, usable), None)
+        stray = next(filterfalse(Names(patterns).matches, usable), None)
         return stray and f"it does not cover the {key} {stray}"
     # Any two patterns are nested or apart, so where they meet, they meet in one of them.
-    narrower = filterfalse(denied.matches, filter(Names(usable).matches, patterns))
-    touched = any(map(ours.matches, usable)) or any(narrower)
+    narrower = filterfalse(denied.matches, filter(loose(usable).matches, patterns))
+    touched = any(map(loose(patterns).matches, usable)) or any(narrower)
     return None if touched else f"no {key} is {listed(patterns)}"
 
 

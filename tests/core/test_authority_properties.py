@@ -1,6 +1,6 @@
 """Over a small universe, in which every action can be tried and none has to be guessed at."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import combinations_with_replacement, product
 
@@ -15,6 +15,7 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 NAMES = ["a", "a.b", "a.b.c", "b"]
 NAME_PATTERNS = [*NAMES, "a.*", "a.b.*", "*"]
+DENIES = [*NAME_PATTERNS[:-1], "A.b", "A.B.*", "a.B.c"]
 RESOURCE_PATTERNS = [
     *("**", "/**", "/a", "/a/**", "/a/*", "/a/*/**", "/*/b", "/a/x*", "/a/*y", "/a/x*y", "a/*"),
     *("s://*/**", "s://*.h/**", "s://*.g.h/a", "s://g.h/**", "s://h/*"),
@@ -68,8 +69,8 @@ def pairs(draw):
 
     def authority(depth, most):
         written = {"allow": draw(st.lists(rule, min_size=1, max_size=most)), "depth": depth}
-        written["deny"] = draw(few(NAME_PATTERNS[:-1])) if "capabilities" in varied else []
-        return AuthorityDraft.of(written | {"budget": {"money": "2 USD"}, "expires": "1h"}).at(NOW)
+        written["deny"] = draw(few(DENIES)) if "capabilities" in varied else []
+        return Authority.of(written | {"budget": {"money": "2 USD"}, "expires": NOW})
 
     return authority(1, 3), authority(0, 2)
 
@@ -101,7 +102,7 @@ def _widest_actions(child):
 
 
 def permits(authority, action):
-    return not check(authority, action, NOW)
+    return not check(authority, action, NOW - timedelta(seconds=1))
 
 
 def assert_sound_with_real_examples(parent, child):

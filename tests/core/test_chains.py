@@ -110,6 +110,7 @@ async def test_only_those_above_or_an_admin_revoke(tenant, chain):
 
 async def test_revoking_a_grant_reaches_grants_and_handoffs_below(tenant, chain):
     grant, *handoffs = chain
+    await tenant.set_policy(handoffs={"name": "on", "when": {"receiver": "eve"}, "allow": True})
     below = await tenant.grant("triage", "eve", paying(5), grant)
     await tenant.accepted(tenant.revoking("ana", await tenant.get(grant.terms.parent.id)))
     await tenant.refused(tenant.reserving(below), "revoked")

@@ -279,7 +279,7 @@ async def test_a_rate_frees_up_as_its_window_passes(tenant):
 async def test_an_agent_cannot_get_round_a_rule_by_giving_a_grant(tenant):
     large = {"name": "large", "when": {"amount": {"over": "10 USD"}}, "approve": {}}
     closed = {"name": "closed", "when": {"receiver": "reviewer"}, "deny": "Not this week"}
-    await tenant.set_policy(handoffs=[large, closed])
+    await tenant.set_policy(handoffs=[large, closed, {"name": "the rest", "allow": True}])
     grant = await tenant.funded(100)  # a person's own signature is no way round
     for holder, money in [("eve", 11), ("reviewer", 1)]:
         await tenant.refused(tenant.granting("triage", holder, paying(money), grant), "denied")
@@ -287,6 +287,30 @@ async def test_an_agent_cannot_get_round_a_rule_by_giving_a_grant(tenant):
     more = {"grant": small.id, "budget": {"money": "1 USD"}}
     await tenant.refused(tenant.signers["triage"].command("top_up", **more), "denied")
     await tenant.accepted(tenant.signers["ana"].command("top_up", **more))
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [],
+        {"name": "other work", "when": {"capability": "read"}, "allow": True},
+        {"name": "for a reason", "when": {"reason": "routine"}, "allow": True},
+        {"name": "other people", "when": {"receiver": "reviewer"}, "allow": True},
+    ],
+)
+async def test_an_agent_gives_no_grant_where_a_handoff_would_need_a_person(tenant, rules):
+    grant = await tenant.funded(100)
+    await tenant.set_policy(handoffs={"name": "any", "allow": True})
+    earlier = await tenant.grant("triage", "eve", paying(10), grant)
+    await tenant.set_policy(handoffs=rules)
+    for holder in ("eve", "omar"):  # a person could pass it on
+        refusal = await tenant.refused(tenant.granting("triage", holder, paying(5), grant), "denied")
+        assert "the default of policy 3 has a person approve" in refusal.detail
+    later = grant.terms.authority.expires
+    for verb, more in [("top_up", {"budget": {"money": "1 USD"}}), ("renew", {"expires": later})]:
+        widening = tenant.signers["triage"].command(verb, grant=earlier.id, **more)
+        await tenant.refused(widening, "denied")
+    assert (await tenant.accepted(tenant.reserving(earlier, amount="1 USD"))).state == "reserved"
 
 
 async def test_work_that_is_sent_back_is_judged_by_the_policy_of_that_time(tenant):

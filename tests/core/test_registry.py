@@ -38,6 +38,7 @@ async def test_a_grant_lies_within_one_that_its_signer_holds(tenant):
 
 
 async def test_the_principal_is_always_the_person_at_the_top(tenant):
+    await tenant.set_policy(handoffs={"name": "any", "allow": True})
     assert (await tenant.grant("triage", "eve", READ_ONLY, tenant.triages_grant)).principal == "ana"
     assert (await tenant.grant("admin", "eve", READ_ONLY)).principal == "admin"
 

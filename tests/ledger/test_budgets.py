@@ -32,6 +32,7 @@ async def test_a_child_takes_its_share_when_created_and_a_revision_adjusts_it(te
 
 async def test_a_grant_takes_its_share_too_and_returns_it_when_it_expires(tenant):
     grant = await tenant.funded(100)
+    await tenant.set_policy(handoffs={"name": "any", "allow": True})
     below = await tenant.grant("triage", "eve", paying(60), grant)
     await tenant.refused(tenant.granting("triage", "eve", paying(60), grant), "exceeds_budget")
     await tenant.accepted(tenant.reserving(below, amount="5 USD", timeout=7200))
@@ -80,6 +81,7 @@ async def test_later_releases_go_to_the_nearest_open_ancestor(tenant):
 async def test_commits_that_race_never_pass_a_cap_together(tenant, kinds):
     """Children, actions and grants all draw on one grant, each in a transaction of its own."""
     grant = await tenant.funded(100, calls=1000)
+    await tenant.set_policy(handoffs={"name": "any", "allow": True})
     share = paying(10, calls=1)
     commands = [
         command

@@ -141,6 +141,7 @@ async def test_a_signal_that_waited_through_a_revocation_is_refused(live):
 async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_tells_of_a_new_policy(live):
     tenant = live.tenant
     grant = await tenant.funded(100)
+    await tenant.set_policy(handoffs={"name": "on", "when": {"receiver": "eve"}, "allow": True})
     brief = await tenant.grant("triage", "eve", paying(10, expires="2s"), grant)
     action = await tenant.accepted(tenant.reserving(grant, timeout=1))
     waiting = await live.do(tenant.creating())

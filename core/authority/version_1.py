@@ -1,0 +1,25 @@
+"""How version 1 of the rules read authorities and actions. Only a replay of its events needs it."""
+
+import re
+from functools import cached_property
+
+from .model import Action, Authority
+from .names import Names
+
+_URI_BEFORE_ITS_QUERY = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[^?#]*")
+
+
+class _ExactDenies(Authority):
+    @cached_property
+    def denied(self) -> Names:
+        return Names(self.deny)
+
+
+def with_exact_denies(authority: Authority) -> Authority:
+    return _ExactDenies.model_construct(**authority.fields())
+
+
+def without_queries(action: Action) -> Action:
+    """It took a drive letter for a URI's scheme, and so ignored all after a `#` there too."""
+    found = ((each, _URI_BEFORE_ITS_QUERY.match(each)) for each in action.resources)
+    return action.but(resources=tuple(uri[0] if uri else whole for whole, uri in found))
