@@ -1,12 +1,15 @@
 """Inspecting a result before it reaches the sender. Its workflow gets only the finding."""
 
 import asyncio
+from functools import reduce
 from itertools import islice
 
 from ..core import limits
 from ..core.batch import Batch, Submission
 from ..core.commands import Complete
-from ..core.handoff import Handoff
+from ..core.decide import decide, events_of
+from ..core.gathering import favourable
+from ..core.handoff import Handoff, evolve
 from ..core.model import digest_of
 from ..core.registry import Member
 from ..core.returns import Returned, shortcomings
@@ -31,24 +34,26 @@ class Inspector:
     async def findings(
         self, batch: Batch, handoff: Handoff | None, standing: Standing
     ) -> dict[str, Finding]:
-        """For the first result in the batch. A second could only follow its rework."""
-        for submission in batch.submissions:
+        """For each result in the batch, against the handoff as the commands before it leave it."""
+        found: dict[str, Finding] = {}
+        for place, submission in enumerate(batch.submissions):
             command = submission.command
-            signer = (command.tenant, command.signer)
-            ours = handoff and (handoff.tenant, handoff.receiver) == signer
-            if handoff and ours and isinstance(command, Complete) and is_new(submission, standing):
-                # It will be refused. This also ends the retries for a checker that always dies.
-                if command.valid_until < standing.as_of:
-                    return {}
-                witness = standing.members.get(handoff.packet.evidence.signed_by or "")
-                return {command.key: await self._once(submission, command, handoff, witness)}
-        return {}
+            if not (isinstance(command, Complete) and is_new(submission, standing)):
+                continue
+            # It will be refused. This also ends the retries for a checker that always dies.
+            if command.valid_until < standing.as_of:
+                continue
+            then = _after(Batch(batch.submissions[:place]), handoff, standing, found)
+            if then and (then.tenant, then.receiver) == (command.tenant, command.signer):
+                witness = standing.members.get(then.packet.evidence.signed_by or "")
+                found[command.key] = await self._once(submission, command, then, witness)
+        return found
 
     async def _once(
         self, submission: Submission, command: Complete, handoff: Handoff, witness: Member | None
     ) -> Finding:
         attached = submission.manifest or ()
-        key = (submission.digest, handoff.head, digest_of(witness) if witness else "", *attached)
+        key = (submission.digest, handoff.digest, digest_of(witness) if witness else "", *attached)
         if key not in self._inspections:
             for old in [k for k, task in self._inspections.items() if task.done()][:-_KEPT]:
                 del self._inspections[old]
@@ -66,6 +71,15 @@ class Inspector:
         if schema := handoff.packet.output_schema:
             found += await self._schemas.faults(schema, returned.output)
         return Finding(allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH])
+
+
+def _after(
+    batch: Batch, handoff: Handoff | None, standing: Standing, found: dict[str, Finding]
+) -> Handoff | None:
+    if not batch.submissions:
+        return handoff
+    assumed = standing.but(findings=favourable(batch) | found)
+    return reduce(evolve, events_of(decide(handoff, batch, assumed, standing.as_of)), handoff)
 
 
 def _returned(submission: Submission, command: Complete) -> Returned:
