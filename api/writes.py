@@ -1,6 +1,7 @@
 """The one way to write: dry run, signal, and wait for the ledger to show the outcome."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
@@ -11,10 +12,11 @@ from ..activities.intake import without_blocking
 from ..activities.reporting import report
 from ..core import batch as wire
 from ..core.acknowledgement import acknowledgement_of
+from ..core.applied import Applied
 from ..core.batch import Batch, read_batch
-from ..core.commands import Erase, Invite, RevokeKey, RotateService
+from ..core.commands import Erase, Invite, RevokeKey, RotateService, Settle
 from ..core.decide import Decision, events_of
-from ..core.envelope import Envelope, PayloadType, sign
+from ..core.envelope import PayloadType, sign
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff, evolve
 from ..core.handoff_rules import is_overdue
@@ -22,16 +24,21 @@ from ..core.ids import is_sandbox
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
 from ..core.packet import Packet
+from ..core.refusals import Refused
 from ..core.replies import Outcomes
 from ..core.standing import Finding, Standing
 from ..ledger import lookups, sandboxes
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
+from ..ledger.erasing import any_comes_after_erasure
+from ..ledger.reads import Reader
 from ..ledger.wakeups import Watch
 from ..monitoring import metrics
 from ..workflows import nudge, send_signal
-from .auth import TheReader
+from .auth import TheReader, reader_by_token
+from .erasing import finish_erasure
 from .openapi import body_of
 from .responses import documented, problem, read_body, reply, reply_no
+from .results import with_subject
 from .service import Service, TheService
 
 router = APIRouter(tags=["Commands"])
@@ -43,7 +50,7 @@ _RESPONSES = documented(403, 404, 409, 413, 422) | {
 
 @router.post(
     "/v1/commands",
-    response_model=Outcomes,
+    response_model=Applied,
     responses=_RESPONSES,
     openapi_extra=body_of(wire.Request),
 )
@@ -52,6 +59,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
 
     Each payload is one of the commands under `Command`, of type
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
+    With a read token, the reply also has the handoff, action, grant or identity as it then is.
     """
     began = time.time_ns()
     with service.rate.refusals_counted(request):
@@ -74,18 +82,24 @@ async def send_commands(request: Request, service: TheService) -> Response:
 
     if repeated:
         outcomes = _outcomes(decisions)
-    elif batch.first.workflow:
+    elif batch.first.workflow and not await _has_erased_content(service, batch):
         outcomes = await _to_handoff(service, batch, handoff, decisions)
     else:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
     await _account_for(service, batch, outcomes, decisions[0].authentic and not repeated, began)
     if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
-        return _answer(outcomes)
+        return await _answer(service, Applied(outcomes=outcomes))
     key = (await service.ledger.read(service.signer, tenant)).log_key
-    return _answer(outcomes, sign(PayloadType.ACKNOWLEDGEMENT, said, key))
+    signed = sign(PayloadType.ACKNOWLEDGEMENT, said, key)
+    answer = Applied(outcomes=outcomes, acknowledgement=signed)
+    reader = await _reader_of(request, service, tenant)
+    # A repeat may come from anyone who has a bundle.
+    if isinstance(batch.first, Erase) and (not repeated or (reader and reader.identity.is_admin)):
+        answer = answer.but(remaining=await finish_erasure(service, batch.first))
+    return await _answer(service, answer, reader)
 
 
-@router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
+@router.get("/v1/commands/{digest}", response_model=Applied, responses=_RESPONSES)
 async def get_outcome(
     digest: Digest,
     reader: TheReader,
@@ -97,7 +111,23 @@ async def get_outcome(
         found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
-    return _answer((found[digest],))
+    return await _answer(service, Applied(outcomes=(found[digest],)), reader)
+
+
+async def _reader_of(request: Request, service: Service, tenant: str) -> Reader | None:
+    """Whoever has a signed command can send it, so its signature is no permission to read."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    with suppress(Refused, InvalidInput):  # a bad token must not hide the outcome
+        if scheme.lower() == "bearer":
+            reader = await reader_by_token(service, token)
+            return reader if reader.tenant == tenant else None
+    return None
+
+
+async def _has_erased_content(service: Service, batch: Batch) -> bool:
+    """The result of an erased action goes past Temporal, whose history would keep it."""
+    settles = [each for each in batch.submissions if isinstance(each.command, Settle)]
+    return bool(settles) and await service.ledger.read(any_comes_after_erasure, settles)
 
 
 async def _to_ledger(
@@ -107,8 +137,6 @@ async def _to_ledger(
     if allowed and isinstance(first, RotateService):
         findings[first.key] = Finding(allowed=service.keyring.holds(first.keys))
     decisions = await service.ledger.write(commit_directly, batch, findings)
-    if allowed and isinstance(first, Erase):
-        await service.ledger.scrub()
     return _outcomes(decisions)
 
 
@@ -172,9 +200,10 @@ def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
     return tuple(decision.outcome for decision in decisions)
 
 
-def _answer(outcomes: tuple[Outcome, ...], acknowledgement: Envelope | None = None) -> Response:
+async def _answer(service: Service, said: Applied, reader: Reader | None = None) -> Response:
+    outcomes = said.outcomes
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_no(problem(refusal, outcomes).but(acknowledgement=acknowledgement))
-    return reply(Outcomes(outcomes=outcomes, acknowledgement=acknowledgement))
+        return reply_no(problem(refusal, outcomes).but(acknowledgement=said.acknowledgement))
+    return reply(await service.ledger.read(with_subject, reader, said) if reader else said)

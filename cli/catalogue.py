@@ -83,7 +83,7 @@ COMMANDS = {
     "work": ("work.work", "Show one job across its handoffs: its owner, and what is next."),
     "export": ("exports.export", "Write the record of a handoff, a tree, or all that match."),
     "audit": ("audit.audit", "Check the ledger against its log, or follow one pipeline."),
-    "erase": ("exports.erase", "Erase an ended handoff's attachments."),
+    "erase": ("exports.erase", "Erase a handoff's, a grant's or an action's attachments."),
     "token": ("reading.token", "Print a token for reading over HTTP."),
     "verify-bundle": ("evidence.verify_bundle", "Check a bundle, offline."),
     "trust export": ("evidence.export_trust", "Write the trust file."),

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..client.errors import NeedsRework, Unfinished
+from ..client.errors import NeedsRework, Unfinished, Unreachable
 from ..core.errors import HandoffError, InvalidInput, NotVerified
 from ..core.refusals import Code, Refused
 from .output import print_json
@@ -29,6 +29,9 @@ def report(error: HandoffError, as_json: bool) -> int:
             status, data = NO, {"code": "needs_rework", **data}
         case InvalidInput():
             status, data = BAD_INPUT, {"code": "invalid_input", **data}
+        case Unreachable(key=str(key), subject=subject):
+            status = OUT_OF_REACH
+            data = {"code": "unreachable", "key": key, "subject": subject, **data}
         case _:
             status, data = OUT_OF_REACH, {"code": "unreachable", **data}
     if as_json:

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ..core.action import ActionRecord, ActionState
 from ..core.attachments import Attachment
 from ..core.model import digest_of
+from ..core.refusals import Refused
 from ..core.replies import ActionAttachments
 from .connection import Connection
+from .errors import Unreachable
 from .remote import content_of
 from .values import result_json
 
@@ -92,7 +95,11 @@ class Action:
         self, verb: str, key: str | None, *attachments: Attachment, **fields: Any
     ) -> None:
         named: dict[str, Any] = {"link": self.status.link, "action": self.id}
-        await self._connection.send(
+        said = await self._connection.apply(
             self._connection.signer.command(verb, attachments, key, **named, **fields)
         )
-        await self.refresh()
+        if said.action:
+            self.status = said.action
+        else:
+            with suppress(Refused, Unreachable):  # it has applied, and the caller must learn so
+                await self.refresh()

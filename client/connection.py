@@ -4,7 +4,7 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 from copy import copy
 from datetime import timedelta
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import ValidationError
 
+from ..core.applied import Applied
 from ..core.batch import Request, SignedCommand, open_request, require_within_limits
 from ..core.errors import InvalidInput
 from ..core.hosts import LOOPBACK_HOSTS
@@ -24,9 +25,12 @@ from ..core.text import quoted, visible
 from .acknowledgements import Acknowledgements
 from .errors import Unreachable, Unsent
 from .signer import Signer, now
+from .unconfirmed import UnconfirmedCalls
 
 M = TypeVar("M", bound=Frozen)
 
+_COMMANDS = "/v1/commands"
+_NOT_IDEMPOTENT = ("create", "grant", "top_up")  # under a new key, each would apply a second time
 _TRY_AGAIN = (429, 500, 502, 503, 504)
 _SILENCE = 45  # seconds; the stream sends a comment every 15
 _RESEND = 15  # seconds; any sooner would only pile up signals
@@ -48,6 +52,7 @@ class Connection:
         self.acknowledgements: Acknowledgements | None = None
         self._http = http_client(url, transport)
         self._withholds = False
+        self.unconfirmed = UnconfirmedCalls()
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -66,24 +71,26 @@ class Connection:
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
-        request, give_up = checked_request(commands), None
-        if self._withholds:
-            raise Unsent(open_request(request), self.url)
-        while (response := await self._request("POST", "/v1/commands", request)).status_code == 202:
-            outcomes = self._parse(response, Outcomes).outcomes
-            give_up = give_up or time.monotonic() + self._timeout
-            await self._wait_for(
-                next(o for o in outcomes if o.verdict == "pending").command, give_up
-            )
-        if self.acknowledgements:  # also of those that came before a refusal
-            with suppress(ValidationError):
-                said = Outcomes.model_validate_json(response.content)
-                await self.acknowledgements.keep(request, said, self)
-        return self._parse(response, Outcomes).outcomes
+        return (await self._submit(self._outgoing(commands), with_token=False)).outcomes
+
+    async def apply(self, *commands: SignedCommand) -> Applied:
+        """Like `send`, but the reply also has the commands' subject as it then is."""
+        request = self._outgoing(commands)
+        with suppress(Refused):  # the commands get a refusal of their own
+            await self.token()
+        return await self._submit(request, with_token=True)
+
+    async def read_back(self, subject: str, read: Awaitable[M]) -> M:
+        """For a reply that lacked its subject. An error must not say that nothing changed."""
+        try:
+            return await read
+        except (Refused, Unreachable) as error:
+            why = error.refusal.detail if isinstance(error, Refused) else str(error)
+            raise Unreachable(f"The command applied, but {subject} cannot be read: {why}") from None
 
     async def is_decided(self, command: str, within: float) -> bool:
         """By its digest. Waits up to `within` seconds for it."""
-        return (await self._read(f"/v1/commands/{command}", {"wait": within})).status_code != 202
+        return (await self._read(f"{_COMMANDS}/{command}", {"wait": within})).status_code != 202
 
     async def token(self) -> Token:
         if self._token is None or self._token.valid_until - now() < _TOKEN_MARGIN:
@@ -131,17 +138,54 @@ class Connection:
                     return
             await asyncio.sleep(0.2)
 
-    async def _wait_for(self, command: str, give_up: float) -> None:
-        """Until it is decided, or it is time to send it again: Temporal may have lost it."""
-        left = max(give_up - time.monotonic(), 0)
+    def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
+        request = checked_request(commands)
+        if self._withholds:
+            raise Unsent(open_request(request), self.url)
+        return request
+
+    async def _submit(self, request: Request, with_token: bool) -> Applied:
+        give_up, decided = None, None
+        while True:
+            token = self._token if with_token else None
+            bearer = {"Authorization": f"Bearer {token.token}"} if token else {}
+            try:
+                response = await self._request("POST", _COMMANDS, request, headers=bearer)
+                if response.status_code != 202:
+                    break
+                give_up = give_up or time.monotonic() + self._timeout
+                decided = await self._wait_for(self._parse(response, Outcomes), give_up)
+            except Unreachable as error:
+                # Sending it again was only for the acknowledgement.
+                if decided is not None and len(request.commands) == 1:
+                    return self._parse(decided, Applied)
+                if give_up or isinstance(error, _MayHaveArrived):
+                    raise _unknown_outcome(request, error) from None
+                raise
+        if self.acknowledgements:  # also of those that came before a refusal
+            with suppress(ValidationError):
+                said = Outcomes.model_validate_json(response.content)
+                await self.acknowledgements.keep(request, said, self)
         try:
-            if await self.is_decided(command, min(left, _RESEND)) or time.monotonic() < give_up:
-                return
-        except Unreachable:
-            raise self._unreachable("it took the command, then went away", True) from None
-        raise self._unreachable(
-            "Temporal holds the command, but no worker has decided it yet", True, answered=True
-        )
+            return self._parse(response, Applied)
+        except Unreachable as error:  # such as a proxy's own error page
+            raise _unknown_outcome(request, error) from None
+
+    async def _wait_for(self, said: Outcomes, give_up: float) -> httpx2.Response | None:
+        """The outcome; or None once it is time to send it again, as Temporal may have lost it."""
+        command = next(each.command for each in said.outcomes if each.verdict == "pending")
+        wait = min(max(give_up - time.monotonic(), 0), _RESEND)
+        try:
+            response = await self._read(f"{_COMMANDS}/{command}", {"wait": wait})
+        except (Refused, Unreachable):
+            why = "it took the command, and then could not be asked about it"
+            raise Unreachable(self._no_answer(why)) from None
+        if response.status_code != 202:
+            return response if response.is_success else None
+        if time.monotonic() < give_up:
+            return None
+        why = "Temporal holds the command, but no worker has decided it yet"
+        raise Unreachable(self._no_answer(why, answered=True))
 
     async def _read(
         self, path: str, query: dict[str, Any], stream: bool = False
@@ -160,7 +204,8 @@ class Connection:
         self, method: str, path: str, body: Frozen | None = None, stream: bool = False, **more: Any
     ) -> httpx2.Response:
         if body:
-            more |= {"content": body.text(), "headers": {"Content-Type": "application/json"}}
+            headers = {"Content-Type": "application/json", **more.get("headers", {})}
+            more |= {"content": body.text(), "headers": headers}
         request = self._http.build_request(method, path, **more)
         give_up, pause, arrived = time.monotonic() + self._timeout, 0.05, False
         while True:
@@ -169,7 +214,8 @@ class Connection:
                 if response.status_code not in _TRY_AGAIN:
                     return response
                 await response.aread()
-                arrived, answered, trouble = True, True, _trouble(response)
+                arrived = arrived or response.status_code != 429  # that comes before any decision
+                answered, trouble = True, _trouble(response)
                 asked = response.headers.get("Retry-After", "")
                 pause = max(pause, int(asked[:6])) if asked.isdecimal() else pause
             except httpx2.TransportError as error:
@@ -181,7 +227,7 @@ class Connection:
                         " If it is from an authority of your own, name that in SSL_CERT_FILE."
                     ) from None
             if time.monotonic() + pause > give_up:
-                raise self._unreachable(trouble, arrived and path == "/v1/commands", answered)
+                raise self._unreachable(trouble, arrived and path == _COMMANDS, answered)
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
 
@@ -196,17 +242,36 @@ class Connection:
                 " Workbench that this client can read. Check HANDOFF_URL."
             ) from None
 
-    def _unreachable(self, trouble: str, pending: bool, answered: bool = False) -> Unreachable:
+    def _unreachable(self, trouble: str, pending: bool, answered: bool) -> Unreachable:
         if pending:
-            advice = (
-                "The command may still apply, once, until its signature runs out within the hour."
-            )
-        elif answered:
+            return _MayHaveArrived(self._no_answer(trouble, answered))
+        if answered:
             advice = "Try again later, or tell whoever runs it."
         else:
             advice = "Is the service running (`handoff up`), and is HANDOFF_URL right?"
-        start = "No outcome" if answered else "No answer"
-        return Unreachable(f"{start} from {self.url}: {visible(trouble)}. {advice}")
+        return Unreachable(f"{self._no_answer(trouble, answered)} {advice}")
+
+    def _no_answer(self, trouble: str, answered: bool = False) -> str:
+        return f"{'No outcome' if answered else 'No answer'} from {self.url}: {visible(trouble)}."
+
+
+class _MayHaveArrived(Unreachable):
+    """The service may have taken the commands of a request that got no proper answer."""
+
+
+def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
+    command = open_request(request).first
+    text = (
+        f"{cause} The command may still apply, once, until its signature runs out within the hour."
+    )
+    if command.verb in _NOT_IDEMPOTENT:
+        text += (
+            f" It is for {command.subject}. So that it cannot apply twice, try again with the key"
+            f" {quoted(command.key, 200)} (--key, or key=)."
+        )
+    error = Unreachable(text)
+    error.key, error.subject = command.key, command.subject
+    return error
 
 
 def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 class Unreachable(HandoffError):
     """The service gave no answer in time. A command that was sent may still apply, once."""
 
+    key: str | None = None
+    """If a command may have applied: its key. The same call with this `key` cannot apply twice."""
+    subject: str | None = None
+    """With `key`: the id of the handoff, grant or action that the command is for."""
+
 
 class Unfinished(HandoffError):
     """The handoff ended or was sent back short of what was awaited. `status` says how."""

@@ -6,12 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from ..core.acknowledgement import open_acknowledgement
+from ..core.applied import Remaining
 from ..core.audit import LogCheck, Omissions, lineage_in
 from ..core.bundle import Bundle, Entry, read_bundle
 from ..core.bundle_check import check_entry, check_record, disowning
 from ..core.checkpoint import Checkpoint, open_checkpoint
 from ..core.encoding import from_base64
 from ..core.errors import InvalidInput, NotVerified
+from ..core.ids import is_action, is_grant
 from ..core.merkle import verify_consistency
 from ..core.replay import Replay
 from ..core.replies import Consistency, LogEntries, LogHead, Page, Status
@@ -71,10 +73,17 @@ class Evidence:
         what = {"approver": approver, "capability": capability, "amount": amount}
         return await exported(self._session.connection, which | what | {"tree": tree, "full": full})
 
-    async def erase(self, handoff: str, reason: str, *, key: str | None = None) -> None:
-        """As an admin, erase for good the attachments of an ended handoff and of its actions."""
-        erase = self._session.signer.command("erase", key=key, handoff=handoff, reason=reason)
-        await self._session.connection.send(erase)
+    async def erase(
+        self, handoff: str, reason: str, *, key: str | None = None
+    ) -> tuple[Remaining, ...]:
+        """As an admin, erase for good the attachments of an ended handoff and of its actions.
+
+        The id may also be a grant's or one action's. Returns what is not gone yet.
+        """
+        kind = "grant" if is_grant(handoff) else "action" if is_action(handoff) else "handoff"
+        named: dict[str, Any] = {kind: handoff}
+        erase = self._session.signer.command("erase", key=key, reason=reason, **named)
+        return (await self._session.connection.apply(erase)).remaining
 
     async def checkpoint(self, earlier: str | None = None, *, also: str | None = None) -> Audit:
         """The log's checkpoint now. `NotVerified` unless the log only grew since `earlier`.

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -26,7 +26,7 @@ from ..core.returns import Notes
 from ..core.text import listed, quoted
 from .acceptance import accepting
 from .documents import AnyAuthority, AnyExpectations, say_if_shortened
-from .errors import Unfinished
+from .errors import Unfinished, Unreachable
 from .evidence import exported
 from .guard.gate import Manner
 from .guard.guard import in_charge
@@ -367,7 +367,12 @@ class Handoff:
 
         expected = Expectations.of(expect or {})
         await (self.claim() if claim else self.refresh())
-        async with working(self._remote, manner, expected) as task:
+        async with AsyncExitStack() as stack:
+            try:
+                task = await stack.enter_async_context(working(self._remote, manner, expected))
+            except Unreachable as error:
+                advice = f"{self.id} is claimed all the same: go on with resume(), not take()."
+                raise Unreachable(f"{error} {advice}") from None
             yield task
 
 

@@ -1,6 +1,7 @@
 """The client's methods for identities, grants, the policy and templates."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..core.times import duration, when
 from .documents import AnyAuthority, say_if_shortened
 from .grants import find_grant, grant_by_id, grants_of, parent_for_grant
 from .session import Session
-from .signer import key_or_fresh, now
+from .signer import now
 from .templates import newest_template
 
 
@@ -44,8 +45,8 @@ class Registry:
         identity = Identity.of(
             {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
         )
-        await self._send("enrol", f"enrol:{digest_of(identity)}", identity=identity)
-        (member,) = await self.identities(name)
+        key = f"enrol:{digest_of(identity)}"
+        member = await self._change_identity(name, "enrol", key, identity=identity)
         if not member.may_sign_with(identity.keys[0].id):  # it was a repeat of its first enrolment
             detail = f"{name} was enrolled with this key, and has been revoked"
             raise refuse(Code.REVOKED, detail, "A revocation is final. Enrol a new name.")
@@ -73,8 +74,7 @@ class Registry:
             changes[change] = list(
                 map(device_in, [devices] if isinstance(devices, str) else devices)
             )
-        await self._send("amend", None, identity=name, **changes)
-        return (await self.identities(name))[0]
+        return await self._change_identity(name, "amend", None, identity=name, **changes)
 
     async def rotate_key(
         self,
@@ -134,7 +134,14 @@ class Registry:
 
         With `root`, or if it holds none, sign a root grant, which only an admin may.
         """
-        draft, keyed, key = AuthorityDraft.of(authority), key is not None, key_or_fresh(key)
+        draft = AuthorityDraft.of(authority)
+        call = ("grant", to, draft, parent, root)
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, keyed):
+            return await self._grant(to, draft, parent, root, key, keyed)
+
+    async def _grant(
+        self, to: str, draft: AuthorityDraft, parent: str | None, root: bool, key: str, keyed: bool
+    ) -> GrantStatus:
         name = grant_id(self._session.signer.tenant, self._session.signer.name, key)
         if (
             keyed
@@ -151,9 +158,9 @@ class Registry:
         given = draft.at(moment, above.terms.authority if above else None)
         terms = {"holder": to, "authority": given, "parent": above.link if above else None}
         durations = Durations.among(expires=draft.expires)
-        await self._send("grant", key, terms=terms, durations=durations)
+        granted = await self._change_grant("grant", key, terms=terms, durations=durations)
         say_if_shortened(draft.at(moment), given)
-        return await grant_by_id(self._session.connection, name)
+        return granted
 
     async def grants(
         self,
@@ -179,16 +186,19 @@ class Registry:
         draft, moment = AuthorityDraft(allow=(), expires=until), now()
         given = draft.at(moment, above.terms.authority if above else None)
         durations = Durations.among(expires=until)
-        await self._send("renew", key, grant=grant, expires=given.expires, durations=durations)
+        renewed = await self._change_grant(
+            "renew", key, grant=grant, expires=given.expires, durations=durations
+        )
         say_if_shortened(draft.at(moment), given)
-        return await grant_by_id(connection, grant)
+        return renewed
 
     async def top_up(
         self, grant: str, budget: Mapping[str, Any], *, key: str | None = None
     ) -> GrantStatus:
         """Add to a live grant's budget, such as {"money": "100 USD", "calls": 40}."""
-        await self._send("top_up", key, grant=grant, budget=budget)
-        return await grant_by_id(self._session.connection, grant)
+        call = ("top_up", grant, copy(budget))
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, _):
+            return await self._change_grant("top_up", key, grant=grant, budget=budget)
 
     # Revocation
 
@@ -252,6 +262,22 @@ class Registry:
         The source's name starts with this identity's, as in `crm/acme`; an admin may report any.
         """
         await self._send("report_change", key, source=source, revision=revision)
+
+    async def _change_grant(self, verb: str, key: str | None, **fields: Any) -> GrantStatus:
+        connection = self._session.connection
+        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        name = said.outcomes[0].subject
+        return said.grant or await connection.read_back(name, grant_by_id(connection, name))
+
+    async def _change_identity(
+        self, name: str, verb: str, key: str | None, **fields: Any
+    ) -> Member:
+        async def read() -> Member:
+            return (await self.identities(name))[0]
+
+        connection = self._session.connection
+        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        return said.identity or await connection.read_back(name, read())
 
     async def _send(self, verb: str, key: str | None, **fields: Any) -> None:
         await self._session.connection.send(self._session.signer.command(verb, key=key, **fields))

@@ -1,6 +1,7 @@
 """One handoff on the service, as last seen. `Handoff` and `Task` both act through it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,12 @@ from ..core.bundle_check import Verified, check_bundle
 from ..core.errors import InvalidInput, NotVerified
 from ..core.lifecycle import State
 from ..core.model import digest_of
-from ..core.refusals import Code, refuse
+from ..core.outcomes import Outcome
+from ..core.refusals import Code, Refused, refuse
 from ..core.replies import Attachments, Status
 from ..core.returns import Notes
 from .connection import Connection, M
-from .errors import NeedsRework, Unfinished
+from .errors import NeedsRework, Unfinished, Unreachable
 from .session import Session
 from .signer import Signer
 from .values import content_json
@@ -55,9 +57,14 @@ class Remote:
         seen["digest"] = digest_of(status.packet)  # our own sum, of what the caller could see
         return self.signer.command(verb, attachments, **(seen | fields))
 
-    async def send(self, *commands: SignedCommand) -> None:
-        await self.connection.send(*commands)
-        await self.refresh()
+    async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
+        said = await self.connection.apply(*commands)
+        if said.handoff:
+            self.status = said.handoff
+        else:
+            with suppress(Refused, Unreachable):  # they have applied, and the caller must learn so
+                await self.refresh()
+        return said.outcomes
 
     async def step(
         self, verb: str, attachments: tuple[Attachment, ...] = (), **fields: Any
@@ -79,8 +86,7 @@ class Remote:
         command = self.sign(
             "complete", (first, *others, *noted), key=key, output=first.digest, **digests
         )
-        (outcome,) = await self.connection.send(command)
-        await self.refresh()
+        (outcome,) = await self.send(command)
         if outcome.state == State.STARTED:
             raise NeedsRework(self.status.feedback or "")
         if outcome.state == State.ESCALATED:

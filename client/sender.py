@@ -9,11 +9,12 @@ from ..core.drafts import PacketDraft
 from ..core.ids import default_work_id, handoff_id
 from ..core.model import digest_of
 from ..core.refusals import Code, Refused
+from ..core.replies import Status
 from .documents import AnyAuthority, say_if_shortened
 from .grants import parent_by_id, parent_for_handoff
 from .handoff import Handoff, get_handoff
 from .session import Session
-from .signer import key_or_fresh, now
+from .signer import now
 from .templates import template_for
 from .terms import MoreTerms, warn_about
 from .values import content_json
@@ -65,8 +66,12 @@ class Sender:
                 **more,
             }
         )
+        call = (draft, hold, self._under and self._under.id)
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, keyed):
+            return await self._create(draft, hold, key, keyed)
+
+    async def _create(self, draft: PacketDraft, hold: bool, key: str, keyed: bool) -> Handoff:
         connection, signer = self._session.connection, self._session.signer
-        keyed, key = key is not None, key_or_fresh(key)
         name, moment = handoff_id(signer.tenant, signer.name, key), now()
         draft = draft.but(sender=draft.sender or signer.name)
         if keyed and (earlier := await self._find(name)):
@@ -91,11 +96,13 @@ class Sender:
             quote=await self._session.quote("sender", name, digest_of(terms.packet)),
             hold=hold,
         )
-        (outcome,) = await connection.send(create)
-        if not outcome.repeat:
+        said = await connection.apply(create)
+        if not said.outcomes[0].repeat:
             say_if_shortened(wanted.at(moment), terms.packet.authority)
             warn_about(terms.packet)
-        return await get_handoff(self._session, name)
+        path = f"/v1/handoffs/{name}"
+        status = said.handoff or await connection.read_back(name, connection.get(Status, path))
+        return Handoff(self._session, status)
 
     def _as_it_was(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:
         """A rerun is worked out as the first run was, though grants and templates have moved on."""

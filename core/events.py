@@ -10,7 +10,7 @@ from .authority import Budget
 from .contract import Reference
 from .destinations import Destination
 from .keys import KeyId, PublicKey
-from .model import Digest, Frozen, LinkId, Name, Positive, Text, digest_of
+from .model import ActionId, Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
 from .policy import Need, Policy, Ruling
 from .registry import Devices, GrantTerms, Groups, Identity, Members, Roles
@@ -77,6 +77,8 @@ class ServiceRotated(Frozen):
 class Erased(Frozen):
     type: Literal["erased"]
     link: LinkId
+    action: ActionId | None = None
+    """Where only this one of the link's actions is erased."""
     reason: Text
 
 

@@ -183,8 +183,10 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case commands.Invite() | commands.Rotate():
             key_holder = records.key_holder([command.public_key.id])
             return _named(records, [command.identity], with_keys=True) | {"key_holder": key_holder}
-        case commands.Erase(handoff=handoff):
-            return {"chain": records.chain(handoff)}
+        case commands.Erase(action=str(action)):
+            return {"actions": records.actions([action])}
+        case commands.Erase(target=link):
+            return {"chain": records.chain(link)}
         case commands.RevokeKey(identity=name, public_key=key_id):
             revoked = records.revocations([key_id])
             return _named(records, [name], with_keys=True) | {"revoked": revoked}

@@ -72,8 +72,8 @@ def is_under_policy(subject: str) -> bool:
     return subject.startswith(("g_", "h_", "a_", "n_"))
 
 
-def erasure_subject(handoff: str) -> str:
-    return f"erasure:{handoff}"
+def erasure_subject(erased: str) -> str:
+    return f"erasure:{erased}"
 
 
 def destination_subject(name: str) -> str:

@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 
 from . import commands, events
+from .action import UNRESERVED
 from .events import Fact, moved
 from .freshness import speaker_for
 from .ids import BY_LOGIN, LOGIN, is_sandbox
@@ -48,14 +49,9 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
                 detail = "the service does not have the private halves of those keys"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give every process their files first.")
             return events.ServiceRotated(type="service_rotated", keys=keys)
-        case commands.Erase(handoff=handoff, reason=reason):
+        case commands.Erase():
             require_admin(signer, "erase attachments")
-            if not standing.chain:
-                raise not_found(handoff)
-            if standing.chain[-1].is_open:
-                detail = f"{handoff} is {standing.chain[-1].state}, and its work needs them"
-                raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
-            return events.Erased(type="erased", link=handoff, reason=reason)
+            return _erased(command, standing)
         case commands.SetPolicy(policy=policy):
             require_admin(signer, "set the policy")
             _require_later("the policy", policy.version, standing.policy)
@@ -187,3 +183,20 @@ def _require_reachable(command: commands.SetDestination, standing: Standing) -> 
     for name in command.destination.audience:
         if standing.roster is not None and standing.policy:
             require_known(name, standing.roster, standing.policy, ())
+
+
+def _erased(command: commands.Erase, standing: Standing) -> Fact:
+    target, reason = command.target, command.reason
+    if command.action:
+        if (action := standing.actions.get(target)) is None:
+            raise not_found(target)
+        if action.state in UNRESERVED:
+            detail = f"{target} is {action.state}, and cannot run without its arguments"
+            raise refuse(Code.WRONG_STATE, detail, "Settle it first, as not done.")
+        return events.Erased(type="erased", link=action.link, action=target, reason=reason)
+    if not standing.chain:
+        raise not_found(target)
+    if command.handoff and standing.chain[-1].is_open:
+        detail = f"{target} is {standing.chain[-1].state}, and its work needs them"
+        raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
+    return events.Erased(type="erased", link=target, reason=reason)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Sequence, bindparam, delete, func, insert, se
 from ..core.decide import Decision
 from ..core.events import Event
 from . import tables
+from .erasing import DIGEST_LENGTH, comes_after_erasure
 from .wakeups import UNNUMBERED, announce
 
 _EVENTS_PER_COMMIT = 256  # at most
@@ -69,20 +70,21 @@ def keep_commands(db: Connection, decisions: list[Decision]) -> None:
     for decision in decisions:
         submission = decision.submission
         command = submission.command
+        # A result that failed its inspection may hold a secret, so only its digests are kept.
+        failed = decision.events[0].fact.type == "failed_inspection"
+        erased = comes_after_erasure(db, submission)
         commands.append(
             {
                 "tenant": command.tenant,
                 "digest": submission.digest,
                 "signer": command.signer,
                 "key": command.key,
-                "fingerprint": submission.fingerprint,
+                "fingerprint": submission.fingerprint[: DIGEST_LENGTH if erased else None],
                 "outcome": decision.outcome.text(),
                 "envelope": submission.envelope.text(),
             }
         )
-        # A result that failed its inspection may hold a secret, so only its digests are kept.
-        failed = decision.events[0].fact.type == "failed_inspection"
-        for each in () if failed else submission.attachments or ():
+        for each in () if failed or erased else submission.attachments or ():
             row = {"tenant": command.tenant, "subject": command.subject, "digest": each.digest}
             attachments[command.subject, each.digest] = row | {"body": each.text()}
     db.execute(insert(tables.commands), commands)

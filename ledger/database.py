@@ -28,6 +28,8 @@ from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_SCRUB_EVERY = 1  # seconds
+
 
 class LedgerError(HandoffError):
     """The database cannot be used just now."""
@@ -50,6 +52,7 @@ class Ledger:
         waits for `patience` seconds at most, so that no queue grows behind a database that hangs.
         """
         self._patience = patience
+        self._unscrubbed = asyncio.Event()
         self.tally = Tally()
         self.wakeups = Wakeups(first_poll)
         self._database = (
@@ -96,15 +99,31 @@ class Ledger:
     def name(self) -> str:
         return self._database.name
 
-    async def scrub(self) -> None:
-        """After an erasure: SQLite's write-ahead log still has the old pages."""
+    @property
+    def is_sqlite(self) -> bool:
+        return self._database.engine.dialect.name == "sqlite"
 
-        def truncate() -> None:
-            with self._database.engine.connect() as db:
-                if db.dialect.name == "sqlite":
-                    db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    async def scrub(self) -> bool:
+        """After an erasure on SQLite: overwrite the old pages, and empty the write-ahead log.
 
-        await asyncio.wrap_future(self._writers.submit(truncate))
+        False if a reader's snapshot still needs them. `keep_scrubbing` then finishes the job.
+        """
+        if not (done := await self._checkpoint(wait=1)):
+            self._unscrubbed.set()
+        return done
+
+    async def keep_scrubbing(self) -> None:
+        """It also tries at its start, for an erasure that a restart interrupted."""
+        while True:
+            self._unscrubbed.clear()
+            if not self.is_sqlite or await self._checkpoint(wait=0.02):
+                await self._unscrubbed.wait()
+            else:
+                await asyncio.sleep(_SCRUB_EVERY)
+
+    async def _checkpoint(self, wait: float) -> bool:
+        job = self._writers.submit(engines.truncate_log, self._database.engine, wait)
+        return await asyncio.wrap_future(job)
 
     def close(self) -> None:
         self._writers.shutdown()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
 from ..core import events as facts
-from ..core.action import ActionRecord, evolve_action
+from ..core.action import UNRESERVED, ActionRecord, evolve_action
 from ..core.chains import Holding
 from ..core.envelope import Envelope
 from ..core.events import Event
@@ -28,7 +28,7 @@ from ..core.times import stamp
 from . import destinations, nudges, tables, tickets
 from .accounts import account_for_actions, account_for_link
 from .appending import append
-from .erasing import erase
+from .erasing import erase, erase_if_due
 from .locks import top_of
 from .lookups import Stored
 from .wakeups import announce, chain_topic
@@ -172,6 +172,8 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
         }
         row |= {"state": action.state.value, "due": action.due and stamp(action.due)}
         _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
+        if name in before and before[name].state in UNRESERVED and action.state not in UNRESERVED:
+            erase_if_due(stored.db, stored.tenant, action.link, name)
 
 
 def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
@@ -219,8 +221,8 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             )
             for key in set(identity.keys):
                 _store_key(stored, identity.name, key)
-        case facts.Erased(link=link):
-            erase(stored.db, stored.tenant, link)
+        case facts.Erased(link=link, action=action):
+            erase(stored.db, stored.tenant, link, action)
         case facts.DestinationSet(destination=place):
             destinations.forget(stored.db, stored.tenant, place.name)
             add(tables.destinations, name=place.name, position=position, body=place.text())

@@ -8,10 +8,11 @@ from ...client.home import Home
 from ...core.bundle import read_bundle
 from ...core.bundle_check import check_record
 from ...core.errors import InvalidInput
+from ...core.ids import is_action
 from ..acting import act
 from ..event_rows import as_csv, as_json_lines
 from ..moments import past
-from ..options import As, Id, Json, Key, Out, Reason, SignOnly, Trace, Work
+from ..options import As, Json, Key, Out, Reason, SignOnly, Trace, Work
 from ..output import deliver, show
 
 When = Annotated[
@@ -78,18 +79,23 @@ def export(
 
 
 def erase(
-    handoff_id: Id,
+    subject: Annotated[
+        str, typer.Argument(metavar="ID", help="An ended handoff, a grant, or one action.")
+    ],
     reason: Reason,
     name: As = None,
     key: Key = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may, once it has ended. It cannot be undone. All proofs still hold."""
-    act(name, lambda client: client.erase(handoff_id, reason, key=key), sign_only)
-    show(
-        as_json,
-        {"erased": handoff_id},
-        f"The attachments of {handoff_id} and of its actions are erased from the ledger.",
-        "Temporal keeps its copy until its retention ends: with `handoff up`, for a day.",
-    )
+    """Only an admin may. It cannot be undone. All proofs still hold."""
+    remaining = act(name, lambda client: client.erase(subject, reason, key=key), sign_only)
+    whose = subject if is_action(subject) else f"{subject} and of its actions"
+    lines = [f"The attachments of {whose} are erased from the ledger."]
+    lines.append("Not gone yet:" if remaining else "The service has no other copy.")
+    for each in remaining:
+        lines.append(f"  {each.detail}")
+        if each.where in ("below", "waiting_actions"):
+            lines.append(f"    {' '.join(each.ids)}")
+    lines.append("What was signed stays, and so do backups, exports, and what parties have read.")
+    show(as_json, {"erased": subject, "remaining": [each.plain() for each in remaining]}, *lines)

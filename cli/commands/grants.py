@@ -42,8 +42,8 @@ def grant(
     authority = Authority.load(file)
 
     async def work(client: Client) -> tuple[Grant, list[GrantStatus]]:
-        given = await client.grant(holder, authority, parent=parent, root=root, key=key)
-        return given, await client.grants(holder)
+        held = await client.grants(holder)  # first, so that no read can fail after the write
+        return await client.grant(holder, authority, parent=parent, root=root, key=key), held
 
     given, held = act(name, work, sign_only)
     terms = given.terms

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...client import Client, Handoff, Result
+from ...client import Client, Handoff, Result, Unreachable
 from ...client.files import load, shown
 from ...core.bundle_check import Checked, check_record
 from ...core.drafts import Overriding, PacketDraft
@@ -77,24 +77,25 @@ def verify(
 ) -> None:
     """To judge the result first, see it with `handoff show ID --attachments`."""
 
-    async def work(client: Client) -> tuple[Handoff, Result, Checked]:
+    async def work(client: Client) -> tuple[Handoff, Result, Checked | None]:
         handoff = await client.get(handoff_id)
         result = await handoff.returned()
         await handoff.verify(key=key)
-        return (
-            handoff,
-            result,
-            check_record(await handoff._remote.bundle(), client._session.trust),
-        )
+        try:
+            bundle = await handoff._remote.bundle()
+        except Unreachable:  # it is verified all the same
+            return handoff, result, None
+        return handoff, result, check_record(bundle, client._session.trust)
 
     handoff, result, checked = act(name, work, sign_only)
-    receipt = checked.receipts[handoff.id].plain()
+    receipt = checked.receipts[handoff.id].plain() if checked else None
+    unchecked = f"{handoff.id} is verified. Its receipt could not be fetched, so was not checked."
     show(
         as_json,
         handoff.status.plain() | {"receipt": receipt},
         f"Output: {one_line(result.output, 2_000)}",
         *([f"Notes: {one_line(notes, 2_000)}"] if (notes := result.notes.plain()) else []),
-        *verdict(checked),
+        *(verdict(checked) if checked else [unchecked]),
         f"Keep the proof: handoff export {handoff.id} --out bundle.json",
     )
 

@@ -106,9 +106,11 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(admitting(app, settings.max_requests), listener, proxies)
         async with aclosing(service.engine), server:
+            scrubbing = asyncio.create_task(_kept_going(footing.ledger.keep_scrubbing))
             try:
                 yield url
             finally:
+                scrubbing.cancel()
                 await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
                 service.close()
 

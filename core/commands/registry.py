@@ -1,8 +1,8 @@
 """Commands on identities, keys, grants, the policy, templates and sources."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 
 from ..authority import Budget
 from ..contract import Reference
@@ -20,6 +20,7 @@ from ..ids import (
 )
 from ..keys import KeyId, PublicKey
 from ..model import (
+    ActionId,
     Digest,
     GrantId,
     HandoffId,
@@ -114,15 +115,27 @@ class RotateService(Command):
 
 
 class Erase(Command):
-    """Erases the attachments of a handoff that has ended, and those of its actions."""
+    """Erases the attachments of an ended handoff or a grant, with its actions'; or one action's."""
 
     verb: Literal["erase"]
-    handoff: HandoffId
+    handoff: HandoffId | None = None
+    grant: GrantId | None = None
+    action: ActionId | None = None
     reason: Text
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if [self.handoff, self.grant, self.action].count(None) != 2:
+            raise ValueError("name exactly one of handoff, grant and action")
+        return self
+
+    @property
+    def target(self) -> str:
+        return self.handoff or self.grant or self.action or ""
 
     @property
     def subject(self) -> str:
-        return erasure_subject(self.handoff)
+        return erasure_subject(self.target)
 
 
 class IssueGrant(Command):

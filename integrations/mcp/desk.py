@@ -119,14 +119,16 @@ class Desk:
     async def complete_handoff(self, form: forms.Complete) -> Progress:
         """Return the result of work that you took. That ends its authority."""
         handoff = await self._workbench.get(form.handoff)
-        await self._task(handoff).complete(**form.model_dump(exclude={"handoff"}))
-        return await self._left(handoff)
+        task = self._task(handoff)
+        await task.complete(**form.model_dump(exclude={"handoff"}))
+        return await self._left(handoff, task)
 
     async def fail_handoff(self, form: forms.Fail) -> Progress:
         """Give up for good on work that you took. That ends its authority."""
         handoff = await self._workbench.get(form.handoff)
-        await self._task(handoff).fail(form.reason)
-        return await self._left(handoff)
+        task = self._task(handoff)
+        await task.fail(form.reason)
+        return await self._left(handoff, task)
 
     async def verify_handoff(self, form: forms.Verify) -> Progress:
         """Accept a result that you have read with wait_for_status."""
@@ -205,10 +207,10 @@ class Desk:
         self._open[kept.value.id] = kept
         return kept.value
 
-    async def _left(self, handoff: Handoff) -> Progress:
+    async def _left(self, handoff: Handoff, task: Task) -> Progress:
         if kept := self._open.pop(handoff.id, None):
             await kept.leave()
-        await handoff.refresh()
+        handoff._remote.status = task._remote.status  # a read could fail, after the step applied
         return self._progress(handoff)
 
     def _live(self, link: str) -> Any:

@@ -8,6 +8,7 @@ import { lean, stamp } from "./spelling.ts";
 import type { Attachment, Schemas, Trust } from "./types.ts";
 
 export type SignedCommand = Schemas["SignedCommand"];
+type Applied = Schemas["Applied"];
 type Query = Record<string, string | number | boolean | string[] | null | undefined>;
 
 interface Page<T> {
@@ -52,21 +53,33 @@ export class Connection {
   }
 
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
-  async send(...commands: SignedCommand[]): Promise<Schemas["Outcome"][]> {
+  async send(...commands: SignedCommand[]): Promise<Applied> {
     const giveUp = Date.now() + this.#timeout;
-    for (;;) {
-      const response = await this.#post("/v1/commands", { commands });
-      const { outcomes } = await this.#parse<Schemas["Outcomes"]>(response);
-      const pending = outcomes.find((each) => each.verdict === "pending");
-      if (!pending) return outcomes;
-      // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
-      const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, 15), 0);
-      const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
-      await answer.body?.cancel();
-      if (answer.status === 202 && Date.now() >= giveUp) {
-        throw this.#unreachable("no worker has decided the command yet", true);
+    let [taken, decided]: [boolean, Applied?] = [false];
+    // With a token, the reply also has the handoff, so no second request can fail after it applied.
+    await this.#bearer().catch((error: unknown) => {
+      if (!(error instanceof Refused)) throw error; // the commands get a refusal of their own
+    });
+    try {
+      for (;;) {
+        const response = await this.#post("/v1/commands", { commands }, this.#token?.token);
+        const said = await this.#parse<Applied>(response);
+        const pending = said.outcomes.find((each) => each.verdict === "pending");
+        if (!pending) return said;
+        taken = true;
+        // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
+        const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, 15), 0);
+        const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
+        if (answer.status === 200) decided = await this.#parse<Applied>(answer);
+        else await answer.body?.cancel();
+        if (answer.status === 202 && Date.now() >= giveUp) break;
       }
+    } catch (error) {
+      if (!(error instanceof Unreachable && taken)) throw error;
+      if (decided && commands.length === 1) return decided;
+      throw this.#unreachable("it took the command, and then could not be asked about it", true);
     }
+    throw this.#unreachable("no worker has decided the command yet", true);
   }
 
   async get<T>(path: string, query: Query = {}): Promise<T> {
@@ -117,8 +130,9 @@ export class Connection {
     return this.#token.token;
   }
 
-  #post(path: string, body: object): Promise<Response> {
-    const headers = { "Content-Type": "application/json" };
+  #post(path: string, body: object, token?: string): Promise<Response> {
+    const bearer = token ? { Authorization: `Bearer ${token}` } : undefined;
+    const headers = { "Content-Type": "application/json", ...bearer };
     return this.#request(path, { method: "POST", headers, body: JSON.stringify(body) });
   }
 

@@ -14,7 +14,10 @@ export class InvalidInput extends HandoffError {}
 export class NotVerified extends HandoffError {}
 
 /** The service gave no answer in time. A command that was sent may still apply, once. */
-export class Unreachable extends HandoffError {}
+export class Unreachable extends HandoffError {
+  /** If a command may have applied: its key. The same call with this `key` cannot apply twice. */
+  key?: string;
+}
 
 /** The result failed the service's inspection. The handoff still runs: mend it, and complete. */
 export class NeedsRework extends HandoffError {}

@@ -2,7 +2,7 @@
 
 import { pause } from "./connection.ts";
 import { contentOf, digest } from "./encoding.ts";
-import { isRefusal, NotVerified, Unfinished } from "./errors.ts";
+import { isRefusal, NotVerified, Unfinished, Unreachable } from "./errors.ts";
 import type { Verified } from "./record.ts";
 import type { Remote } from "./remote.ts";
 import { type Work, working } from "./task.ts";
@@ -85,7 +85,12 @@ export class Handoff {
     if (this.state === "verified" || (verifier ?? sender) !== this.#remote.connection.name)
       return result;
     await this.verify({ key: `verify:${this.id}` }); // so that two who wait do not collide
-    return { ...result, receipt: (await this.check()).receipt };
+    try {
+      return { ...result, receipt: (await this.check()).receipt };
+    } catch (error) {
+      if (error instanceof Unreachable) return result; // it is verified, though we lack the receipt
+      throw error;
+    }
   }
 
   /** The result that is there now, to judge before `verify` or `rework`. */

@@ -188,6 +188,24 @@ export interface components {
              */
             devices?: string[];
         };
+        /**
+         * Applied
+         * @description To a request with a read token, it shows the last command's subject as that now is.
+         */
+        Applied: {
+            /** Outcomes */
+            outcomes: components["schemas"]["Outcome"][];
+            acknowledgement?: components["schemas"]["Envelope"] | null;
+            handoff?: components["schemas"]["Status"] | null;
+            action?: components["schemas"]["ActionRecord"] | null;
+            grant?: components["schemas"]["GrantStatus"] | null;
+            identity?: components["schemas"]["Member"] | null;
+            /**
+             * Remaining
+             * @default []
+             */
+            remaining?: components["schemas"]["Remaining"][];
+        };
         /** Appointed */
         Appointed: {
             /**
@@ -786,6 +804,8 @@ export interface components {
             type: "erased";
             /** Link */
             link: string;
+            /** Action */
+            action?: string | null;
             /** Reason */
             reason: string;
         };
@@ -808,9 +828,9 @@ export interface components {
             at: string;
             /**
              * Rules
-             * @constant
+             * @enum {integer}
              */
-            rules: 1;
+            rules: 1 | 2;
             /** Actor */
             actor?: string | null;
             /** Actor Key */
@@ -1793,6 +1813,23 @@ export interface components {
             dropped?: number;
         };
         /**
+         * Remaining
+         * @description Data that an erasure has not removed yet.
+         */
+        Remaining: {
+            /** Where */
+            where: string;
+            /** Detail */
+            detail: string;
+            /** Until */
+            until?: string | null;
+            /**
+             * Ids
+             * @default []
+             */
+            ids?: string[];
+        };
+        /**
          * Reminded
          * @description It still waits for approval.
          */
@@ -2467,6 +2504,12 @@ export interface components {
             verb: "offer" | "claim" | "accept" | "start";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -2496,6 +2539,12 @@ export interface components {
             verb: "amend";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Identity */
             identity: string;
             /**
@@ -2552,6 +2601,12 @@ export interface components {
             verb: "appoint";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Digest */
@@ -2584,6 +2639,12 @@ export interface components {
             verb: "approve";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -2620,6 +2681,12 @@ export interface components {
             verb: "approve_action";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Action */
@@ -2677,6 +2744,12 @@ export interface components {
             verb: "cancel";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /**
@@ -2758,6 +2831,12 @@ export interface components {
             verb: "complete";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -2797,6 +2876,12 @@ export interface components {
             verb: "create";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             packet: components["schemas"]["Packet"];
@@ -2835,6 +2920,12 @@ export interface components {
             verb: "request_changes" | "deny" | "fail" | "escalate" | "rework";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -2864,6 +2955,12 @@ export interface components {
             verb: "deny_action";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Action */
@@ -2910,11 +3007,17 @@ export interface components {
             verb: "enrol";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             identity: components["schemas"]["Identity"];
         };
         /**
          * Erase
-         * @description Erases the attachments of a handoff that has ended, and those of its actions.
+         * @description Erases the attachments of an ended handoff or a grant, with its actions'; or one action's.
          */
         Erase: {
             /** Tenant */
@@ -2935,8 +3038,27 @@ export interface components {
             verb: "erase";
             /** Key */
             key: string;
-            /** Handoff */
-            handoff: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
+            /**
+             * Handoff
+             * @default null
+             */
+            handoff?: string | null;
+            /**
+             * Grant
+             * @default null
+             */
+            grant?: string | null;
+            /**
+             * Action
+             * @default null
+             */
+            action?: string | null;
             /** Reason */
             reason: string;
         };
@@ -2960,6 +3082,12 @@ export interface components {
             verb: "heartbeat";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Claim */
@@ -2988,6 +3116,12 @@ export interface components {
             verb: "invite";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Identity */
             identity: string;
             public_key: components["schemas"]["PublicKey"];
@@ -3019,6 +3153,12 @@ export interface components {
             verb: "grant";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             terms: components["schemas"]["GrantTerms"];
             /** @default null */
             durations?: components["schemas"]["Durations"] | null;
@@ -3160,6 +3300,12 @@ export interface components {
             verb: "redeem";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Action */
@@ -3190,6 +3336,12 @@ export interface components {
             verb: "reject";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -3224,6 +3376,12 @@ export interface components {
             verb: "remove_destination";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Name */
             name: string;
         };
@@ -3247,6 +3405,12 @@ export interface components {
             verb: "renew";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Grant */
             grant: string;
             /**
@@ -3280,6 +3444,12 @@ export interface components {
             verb: "report";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Calls */
@@ -3315,6 +3485,12 @@ export interface components {
             verb: "report_change";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Source */
             source: string;
             /** Revision */
@@ -3348,6 +3524,12 @@ export interface components {
             verb: "reserve";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /**
@@ -3377,6 +3559,12 @@ export interface components {
             verb: "revise" | "resolve";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */
@@ -3417,6 +3605,12 @@ export interface components {
             verb: "revoke";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Reason */
@@ -3442,6 +3636,12 @@ export interface components {
             verb: "revoke_grant";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Grant */
             grant: string;
             /** Reason */
@@ -3467,6 +3667,12 @@ export interface components {
             verb: "revoke_identity";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Identity */
             identity: string;
             /** Reason */
@@ -3492,6 +3698,12 @@ export interface components {
             verb: "revoke_key";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Identity */
             identity: string;
             /** Public Key */
@@ -3524,6 +3736,12 @@ export interface components {
             verb: "rotate";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Identity */
             identity: string;
             /** Replaces */
@@ -3555,6 +3773,12 @@ export interface components {
             verb: "rotate_service";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             keys: components["schemas"]["ServiceKeys"];
         };
         /**
@@ -3592,6 +3816,12 @@ export interface components {
             verb: "set_destination";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             destination: components["schemas"]["Destination"];
             /** Target */
             target: string;
@@ -3616,6 +3846,12 @@ export interface components {
             verb: "set_policy";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             policy: components["schemas"]["Policy"];
         };
         /** SetTemplate */
@@ -3638,6 +3874,12 @@ export interface components {
             verb: "set_template";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             template: components["schemas"]["Template"];
         };
         /** Settle */
@@ -3660,6 +3902,12 @@ export interface components {
             verb: "settle";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Link */
             link: string;
             /** Action */
@@ -3748,6 +3996,12 @@ export interface components {
             verb: "top_up";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Grant */
             grant: string;
             budget: components["schemas"]["Budget"];
@@ -3775,6 +4029,12 @@ export interface components {
             verb: "uninvite";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Name */
             name: string;
         };
@@ -3798,6 +4058,12 @@ export interface components {
             verb: "verify";
             /** Key */
             key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
             /** Handoff */
             handoff: string;
             /** Digest */

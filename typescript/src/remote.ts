@@ -34,7 +34,10 @@ export class Remote {
   }
 
   async refresh(): Promise<void> {
-    const read = await this.get<Status>("");
+    this.#update(await this.get<Status>(""));
+  }
+
+  #update(read: Status): void {
     if (read.events >= this.status.events) this.status = read; // two reads may cross
   }
 
@@ -61,8 +64,9 @@ export class Remote {
   }
 
   async send(...commands: SignedCommand[]): Promise<Schemas["Outcome"][]> {
-    const outcomes = await this.connection.send(...commands);
-    await this.refresh();
+    const { outcomes, handoff } = await this.connection.send(...commands);
+    if (handoff) this.#update(handoff as Status);
+    else await this.refresh().catch(() => undefined); // they have applied, and the caller must hear
     return outcomes;
   }
 

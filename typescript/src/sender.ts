@@ -3,29 +3,70 @@
 import type { Connection } from "./connection.ts";
 import { draft, type Parent, type Terms } from "./draft.ts";
 import { freshKey, idOf } from "./encoding.ts";
-import { InvalidInput, Refused } from "./errors.ts";
+import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { Handoff } from "./handoff.ts";
 import { Remote } from "./remote.ts";
-import type { Schemas } from "./types.ts";
+import type { Schemas, Status } from "./types.ts";
+
+const HOUR = 3_600_000;
+/** Calls with no key whose outcome is unknown, so that a plain retry finds the same handoff. */
+const unconfirmed = new WeakMap<Connection, { call: string; key: string; until: number }[]>();
 
 export async function delegate(
   connection: Connection,
   terms: Terms,
   under?: Parent,
 ): Promise<Handoff> {
-  const key = terms.key ?? freshKey();
+  const call = describe(terms, under);
+  const calls = (unconfirmed.get(connection) ?? []).filter((each) => each.until > Date.now());
+  const known = terms.key ?? calls.find((each) => each.call === call)?.key;
+  const key = known ?? freshKey();
+  const others = calls.filter((each) => each.key !== key);
+  unconfirmed.set(connection, others);
+  try {
+    return await create(connection, terms, key, known !== undefined, under);
+  } catch (error) {
+    if (error instanceof Unreachable) {
+      error.key = key;
+      error.message += ` So that it cannot apply twice, try again with the key ${JSON.stringify(key)}.`;
+      const until = Date.now() + HOUR;
+      if (call && terms.key === undefined) unconfirmed.get(connection)?.push({ call, key, until });
+    }
+    throw error;
+  }
+}
+
+function describe(terms: Terms, under?: Parent): string | undefined {
+  try {
+    return JSON.stringify([terms, under?.link.id]);
+  } catch {
+    return undefined; // `draft` says what is wrong with it
+  }
+}
+
+async function create(
+  connection: Connection,
+  terms: Terms,
+  key: string,
+  mayExist: boolean,
+  under?: Parent,
+): Promise<Handoff> {
   const id = idOf("handoff", connection.trust.tenant, connection.name, key);
   if (under && terms.parent)
     throw new InvalidInput("parent: a task delegates under its own handoff");
-  const earlier = terms.key === undefined ? undefined : await Remote.lookUp(connection, id);
+  const earlier = mayExist ? await Remote.lookUp(connection, id) : undefined;
   // A rerun is worked out as the first run was, though grants have moved on.
   const parent =
     under ?? (await grantOf(connection, terms.parent ?? earlier?.status.packet.parent.id));
   const now = earlier ? Date.parse(earlier.status.created_at) : Date.now();
   const { attachments, ...signed } = draft(terms, connection.name, id, parent, now);
   const fields = { key, handoff: id, claim: parent.claim, ...signed };
-  await connection.send(await connection.command("create", fields, attachments));
-  return new Handoff(await Remote.find(connection, id));
+  const { handoff } = await connection.send(
+    await connection.command("create", fields, attachments),
+  );
+  return new Handoff(
+    handoff ? new Remote(connection, handoff as Status) : await Remote.find(connection, id),
+  );
 }
 
 async function grantOf(connection: Connection, id: string | undefined): Promise<Parent> {

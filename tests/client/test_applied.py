@@ -1,0 +1,216 @@
+"""What applied is reported as applied, and a retry after a lost reply does not apply twice."""
+
+import asyncio
+import json
+
+import pytest
+from mcp import Client as McpClient
+from starlette.responses import Response
+
+from handoff_workbench.cli.stack.serving import http_server, listen, url_of
+from handoff_workbench.client import BlockingClient, Unreachable
+from handoff_workbench.integrations.mcp import server_for
+
+from ..integrations.test_mcp import REVIEW
+from ..programs import run, run_json
+from ..tenant import READ_ONLY, paying
+from ..typescript.node import running
+from .test_client import TERMS
+
+
+class Proxy:
+    """In front of the real API. After a command is accepted it rate-limits, or loses the reply."""
+
+    def __init__(self, live):
+        self.live, self.limited, self.loses_replies = live, False, False
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] != "http":
+            return
+        body, more = b"", True
+        while more:
+            message = await receive()
+            body, more = body + message.get("body", b""), message.get("more_body")
+        response = Response(b"", 429, {"Retry-After": "3600"})
+        if not self.limited:
+            target = f"{scope['path']}?{scope['query_string'].decode()}"
+            got = await self.live.http.request(
+                scope["method"], target, content=body, headers=scope["headers"]
+            )
+            response = Response(got.content, got.status_code, media_type="application/json")
+            if scope["path"] == "/v1/commands" and got.status_code == 200:
+                self.limited = True
+                response = (
+                    Response(b"", 502, {"Retry-After": "3600"}) if self.loses_replies else response
+                )
+        await response(scope, receive, send)
+
+    def recover(self):
+        assert self.limited
+        self.limited = self.loses_replies = False
+
+
+@pytest.fixture
+async def proxy(live):
+    proxy = Proxy(live)
+    with listen(0) as listener:
+        async with http_server(proxy, listener, []):
+            proxy.url = url_of(listener)
+            proxy.settings = live.settings | {"HANDOFF_URL": proxy.url}
+            yield proxy
+
+
+async def handoffs(live):
+    return [each.id async for each in live.client("admin").handoffs()]
+
+
+async def test_a_command_that_uses_up_the_rate_limit_is_reported_as_applied(live):
+    async with live.service.another_api(rate_limit="3/hour") as url:  # a token, grants, the command
+        triage = live.client("triage", url=url, timeout=1)
+        sent = await triage.delegate(**TERMS)
+        assert (sent.state, await handoffs(live)) == ("created", [sent.id])
+        with pytest.raises(Unreachable, match="Try again later") as error:
+            await sent.cancel()
+        assert error.value.key is None  # since it certainly did not apply
+
+
+async def test_an_outcome_that_came_after_a_202_is_reported_though_the_limit_is_used_up(live):
+    async with live.service.another_api(rate_limit="4/hour", outcome_wait=0) as url:
+        sent = await live.client("triage", url=url, timeout=30).delegate(**TERMS)
+    assert (sent.state, await handoffs(live)) == ("created", [sent.id])
+
+
+async def test_no_command_needs_a_request_after_its_own(live, proxy):
+    async def applied(call):
+        result = await call
+        proxy.recover()
+        return result
+
+    admin, omar, reviewer, triage = (
+        live.client(name, url=proxy.url) for name in ("admin", "omar", "reviewer", "triage")
+    )
+    sent = await applied(triage.delegate(**TERMS))
+    seen = await omar.get(sent.id)
+    await applied(seen.approve())
+    assert seen.state == "offered"
+    seen = await reviewer.get(sent.id)
+    for step in (seen.claim, seen.accept, seen.start, lambda: seen.complete("ok")):
+        await applied(step())
+    assert (await applied(sent.result())).output == "ok"
+    assert (seen.state, sent.state) == ("completed", "verified")
+
+    grant = await applied(admin.grant("eve", paying(10), root=True))
+    grant = await applied(admin.top_up(grant.id, {"money": "1 USD"}))
+    assert grant.budget["money"].left == 1100
+    renewed = await applied(admin.renew(grant.id, "2h"))
+    assert renewed.terms.authority.expires > grant.terms.authority.expires
+    key = live.tenant.stranger("zed").key.public
+    assert (await applied(admin.enrol("zed", key))).name == "zed"
+    assert (await applied(admin.amend("zed", add_groups=["ops"]))).groups == ("ops",)
+
+    reserved = await live.do(live.tenant.reserving(grant, amount="1 USD"))
+    action = await admin.action(reserved.id)
+    await applied(action.settle(done=True))
+    assert action.state == "done"
+
+
+async def test_a_signed_command_shows_its_handoff_only_to_a_reader_who_may_see_it(live):
+    request = {"commands": [live.tenant.creating().plain()]}
+    for name, shown in ((None, False), ("eve", False), ("triage", True)):
+        headers = await live.bearer(name) if name else {"Authorization": "Bearer junk"}
+        response = await live.http.post("/v1/commands", json=request, headers=headers)
+        assert (response.status_code, "handoff" in response.json()) == (200, shown)
+
+
+async def test_a_retry_after_a_lost_reply_finds_the_same_handoff(live, proxy):
+    triage = live.client("triage", url=proxy.url)
+    proxy.loses_replies = True
+    with pytest.raises(Unreachable, match="may still apply") as error:
+        await triage.delegate(**TERMS)
+    proxy.recover()
+    first = error.value.subject
+    assert (await live.client("triage").delegate(**TERMS, key=error.value.key)).id == first
+    assert (await triage.delegate(**TERMS)).id == first
+    assert await handoffs(live) == [first]
+    proxy.recover()
+    assert (await triage.delegate(**TERMS)).id != first  # the caller had its answer, and means it
+
+
+async def test_a_retry_after_a_lost_reply_neither_grants_nor_tops_up_twice(live, proxy):
+    admin = live.client("admin", url=proxy.url)
+
+    async def twice(call):
+        proxy.loses_replies = True
+        with pytest.raises(Unreachable):
+            await call()
+        proxy.recover()
+        result = await call()
+        proxy.recover()
+        return result
+
+    grant = await twice(lambda: admin.grant("eve", paying(10), root=True))
+    await twice(lambda: admin.top_up(grant.id, {"money": "1 USD"}))
+    assert [each.budget["money"].left for each in await admin.grants("eve")] == [1100]
+
+
+async def test_the_blocking_client_reports_what_applied(live, proxy):
+    def delegate():
+        with BlockingClient("triage", url=proxy.url, home=live.home.path) as triage:
+            return triage.delegate(**TERMS).id
+
+    assert [await asyncio.to_thread(delegate)] == await handoffs(live)
+
+
+@pytest.mark.slow
+async def test_the_command_line_reports_what_applied_and_names_the_key_otherwise(
+    live, proxy, tmp_path
+):
+    packet = {"receiver": "reviewer", "goal": "Review", "authority": READ_ONLY}
+    (tmp_path / "packet.json").write_text(json.dumps(packet))
+    create = ["create", str(tmp_path / "packet.json"), "--as", "triage"]
+    proxy.loses_replies = True
+    lost = await asyncio.to_thread(run, [*create, "--json"], 3, **proxy.settings)
+    proxy.recover()
+    again = [*create, "--key", json.loads(lost.stdout)["key"]]
+    made = await asyncio.to_thread(run_json, again, **proxy.settings)
+    assert [made["id"]] == await handoffs(live)
+
+    proxy.recover()
+    done = await live.tenant.reach("completed")
+    said = await asyncio.to_thread(run, ["verify", done.id, "--as", "triage"], **proxy.settings)
+    assert f"{done.id} is verified" in said.stdout
+
+
+@pytest.mark.slow
+async def test_a_model_that_calls_again_after_a_lost_reply_gets_the_same_handoff(live, proxy):
+    async with McpClient(server_for(live.client("triage", url=proxy.url))) as tools:
+        proxy.loses_replies = True
+        assert (await tools.call_tool("create_handoff", REVIEW)).is_error
+        proxy.recover()
+        made = await tools.call_tool("create_handoff", REVIEW)
+    assert [made.structured_content["id"]] == await handoffs(live)
+
+
+@pytest.mark.slow
+async def test_the_typescript_client_reports_what_applied_and_retries_once(live, proxy):
+    code = """
+    const triage = connect("triage");
+    const recovered = async () => {
+      while ((await fetch(`${process.env.HANDOFF_URL}/healthz`)).status === 429)
+        await new Promise((resume) => setTimeout(resume, 50));
+    };
+    say(await failure(() => triage.delegate(given)));
+    await recovered();
+    const handoff = await triage.delegate(given);
+    say(handoff.id);
+    await recovered();
+    await handoff.cancel();
+    say(handoff.state);
+    """
+    proxy.loses_replies = True
+    async with running(code, TERMS, **proxy.settings) as hear:
+        assert "try again with the key" in (await hear())[2]
+        proxy.recover()
+        assert [await hear()] == await handoffs(live)
+        proxy.recover()
+        assert await hear() == "cancelled"
