@@ -7,13 +7,14 @@ from fastapi.responses import JSONResponse
 
 from ..client.signer import fresh_key
 from ..core.model import HandoffId
-from ..core.refusals import Refused
+from ..core.refusals import Code, Refused, refuse
 from ..ledger import reads
 from . import builder_form as fields
+from .builder_authority import MOST_RULES, OPERATORS, rules_in
 from .drafting import to_sign
 from .forms import Form, Mistake, TheForm
 from .moves import as_shown
-from .plans import NOBODY_YET, Choices, choices_for, judged, objection_to, plan_of
+from .plans import NOBODY_YET, Choices, choices_for, judged, plan_of
 from .rendering import hidden_in, render
 from .visit import TheVisit, Visit
 
@@ -39,11 +40,13 @@ async def show_builder(
 
 @router.post("/form")
 async def redraw_form(request: Request, form: TheForm, visit: TheVisit) -> Response:
-    """With a rule more or less, or with another template's parameters."""
-    choices, rules = await visit.read(choices_for, form), fields.rules_in(form)
-    if form["change"] == "add" and (n := max(rules, default=-1) + 1) < fields.MOST_RULES:
-        form[f"allow.{n}.capabilities"] = ""
-    form.pop(f"allow.{form['change']}.capabilities", None)
+    """With a row more or less, or with another template's parameters."""
+    choices = await visit.read(choices_for, form)
+    if rows := form["add"]:
+        last = max((int(it.rpartition(".")[2]) for it in form.rows(rows)), default=-1)
+        form[f"{rows}.{last + 1}.name"] = ""
+    if row := form["remove"]:
+        form = Form({name: it for name, it in form.items() if not name.startswith(f"{row}.")})
     return render(request, "parts/builder_fields.html", **_fields(form, choices))
 
 
@@ -57,15 +60,23 @@ async def draft_packet(form: TheForm, visit: TheVisit) -> Response:
     form.required("goal", "Say what the receiver is to do.")
     form.required("receiver", "Choose who gets the work.")
     plan = await plan_of(visit, form)
-    if objection := await visit.read(objection_to, plan):
+    current = await visit.read(judged, plan)
+    if objection := current["objection"]:
         raise Refused(objection)
+    if form["previewed"] != current["previewed"]:
+        raise refuse(
+            Code.NOT_ALLOWED,
+            "the preview did not show what would be signed",
+            "The form, the grant or the policy has changed. Read the new preview, then sign.",
+        )
     then = f"{visit.base}/handoffs/{plan.batch.first.subject}/request"
     return JSONResponse(to_sign(plan.batch.request.commands[0], visit.key, then))
 
 
 def _fields(form: Form, choices: Choices) -> dict[str, Any]:
     template = choices.templates.get(form["template"])
-    return {"form": form, "choices": choices, "rules": fields.rules_in(form), "chosen": template}
+    offered = {"choices": choices, "operators": OPERATORS, "most_rules": MOST_RULES}
+    return {"form": form, "rules": rules_in(form), "chosen": template, **offered}
 
 
 async def _preview(visit: Visit, form: Form) -> dict[str, Any]:

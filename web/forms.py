@@ -17,10 +17,10 @@ from ..core.model import Frozen
 
 M = TypeVar("M", bound=Frozen)
 
-_MOST_FIELDS = 500
+_MOST_FIELDS = 2_000
 _ATTACHED = ("context", "output", "evidence")
-_BETWEEN = re.compile(r"""[,;] (?=["']?[\w+.*-]++(?:://|@))""")  # a path may hold a comma too
-_LIKE_JSON = re.compile(r'(//.*+\s++)*+(\{|\[\s*+[]["{\d]|```json)')
+_ROW = re.compile(r"[0-9]{1,6}(?=\.)")
+_LIKE_JSON = re.compile(r'(//.*+\s++)*+(\{|\[\s*+(?:[]["{]|-?\d|true\b|false\b|null\b)|```json)')
 
 
 class Mistake(Exception):
@@ -45,10 +45,11 @@ class Form(dict[str, str]):
     def lines(self, name: str) -> list[str]:
         return [line.strip() for line in self[name].split("\n") if line.strip()]
 
-    def patterns(self, name: str) -> list[str]:
-        """One a line, also as pasted from a YAML list, or with a comma and a space between."""
-        items = (it for line in self.lines(name) for it in _BETWEEN.split(line.rstrip(",")))
-        return [each.strip().removeprefix("- ").strip("\"'") for each in items]
+    def rows(self, name: str) -> list[str]:
+        """Such as `allow.0` and `allow.3`, for the fields `allow.0.data` and `allow.3.data`."""
+        inner = (it.removeprefix(f"{name}.") for it in self if it.startswith(f"{name}."))
+        numbers = {found[0] for it in inner if (found := _ROW.match(it))}
+        return [f"{name}.{number}" for number in sorted(numbers, key=int)]
 
     def words(self, name: str) -> list[str]:
         words = re.split(r"[,;\s]+", self[name])
@@ -57,12 +58,16 @@ class Form(dict[str, str]):
     def content(self, name: str) -> object:
         """JSON where it begins like JSON, and else the text as it was typed."""
         text = self.optional(name)
-        if not (text and _LIKE_JSON.match(text)):
+        if not (text and begins_like_json(text)):
             return text
         try:
             return parse_json(text.removeprefix("```json").removesuffix("```"))
         except InvalidInput as error:
             raise Mistake(name, f"It begins like JSON, but cannot be read: {error}") from None
+
+
+def begins_like_json(text: str) -> bool:
+    return bool(_LIKE_JSON.match(text))
 
 
 def as_in_a_field(text: str) -> str:

@@ -7,28 +7,32 @@ from sqlalchemy import Connection
 
 from ..client import Client
 from ..client.signer import now
-from ..core.authority import AuthorityDraft, compare
-from ..core.authority.sides import refused_below, side_by_side
+from ..core.attachments import Attachment
+from ..core.authority import AuthorityDraft, Facet, compare
+from ..core.authority.sides import Entry, Row, refused_below, side_by_side
 from ..core.batch import Batch
 from ..core.budgets import amounts_of, difference, require_room
 from ..core.chains import Holding
 from ..core.changes import changes_between
 from ..core.commands import Proposal
 from ..core.drafts import PacketDraft
+from ..core.encoding import canonical, digest
 from ..core.errors import InvalidInput
 from ..core.gathering import holding_of
 from ..core.handoff_rules import require_part, require_state
 from ..core.model import GROUP, group_in, valid_handoff_id, valid_label
 from ..core.packet import Packet
-from ..core.policy import judge
+from ..core.policy import Ruling, judge
 from ..core.refusals import Code, Refusal, Refused, refuse
 from ..core.replies import Status
 from ..core.templates import Template, TemplateUse, require_within_template
 from ..core.text import nearest
+from ..core.times import span
 from ..ledger import reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader
 from . import builder_form as fields
+from .builder_authority import require_editable
 from .drafting import drafted
 from .forms import Form, Mistake
 from .handoffs import authority_of
@@ -57,9 +61,28 @@ class Plan:
     revised: Status | None
 
     @property
-    def packet(self) -> Packet:
+    def proposal(self) -> Proposal:
         assert isinstance(self.batch.first, Proposal)
-        return self.batch.first.packet
+        return self.batch.first
+
+    @property
+    def packet(self) -> Packet:
+        return self.proposal.packet
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return self.batch.submissions[0].attachments or ()
+
+    @property
+    def from_signing(self) -> dict[str, str]:
+        """The times that count from the signature, in words. The parent's end cuts one short."""
+        durations = self.proposal.durations.plain() if self.proposal.durations else {}
+        times = {"expires": self.packet.authority.expires, "deadline": self.packet.due}
+        return {
+            name: f"{span(seconds)} after you sign"
+            for name, seconds in durations.items()
+            if times[name] < self.parent.authority.expires
+        }
 
 
 def choices_for(db: Connection, reader: Reader, form: Form) -> Choices:
@@ -98,10 +121,18 @@ async def plan_of(visit: Visit, form: Form) -> Plan:
         require_as_shown(handoff.status, form)
         require_part(handoff.status, "revise", visit.me)
         require_state(handoff.status, "revise", now())
-        touched = fields.touched(form, fields.fields_of(handoff.packet, await handoff.context()))
-        draft = _draft(form if "context" in touched else Form(form | {"context": ""}), choices)
+        before, context = handoff.packet, await handoff.context()
+        touched = fields.touched(form, fields.fields_of(before, context))
+        if "authority" in touched and not form["template"]:
+            require_editable(before.authority)
+        kept = {} if "authority" in touched else {"authority": before.authority.plain()}
+        draft = _draft(Form(form | {"context": ""}), choices, **kept)
         changes = {name: getattr(draft, name) for name in touched}
-        use, rules = handoff.packet.template, changes.get("authority")
+        for name in touched & {"criteria", "constraints"}:
+            changes[name] = fields.edited_list(changes[name], getattr(before, name))
+        if "context" in touched:
+            changes["context"] = fields.edited_context(form, context)
+        use, rules = before.template, changes.get("authority")
         if use and rules and await _is_within(client, use, rules, parent):
             del changes["template"]
         await handoff.revise(to=changes.pop("receiver", None), **changes)
@@ -121,19 +152,40 @@ def judged(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
     stored, packet, held = Stored(db, reader.tenant), plan.packet, plan.parent.authority
     root = authority_of(db, reader, stored.chain(plan.parent.id)[0].id)
     receiver = stored.members([packet.receiver]).get(packet.receiver)
-    objection = objection_to(db, reader, plan)
+    objection = _objection_to(db, reader, plan)
     short = {each.facet for each in objection.violations} if objection else set()
-    sides = side_by_side(root, held, packet.authority)
+    sides = [_as_previewed(it, plan) for it in side_by_side(root, held, packet.authority)]
+    ruling = judge(reads.registry.policy(db, reader), packet.matter(receiver))
     return {
+        "previewed": _preview_digest(plan, ruling),
         "objection": objection,
-        "ruling": judge(reads.registry.policy(db, reader), packet.matter(receiver)),
+        "ruling": ruling,
         "sides": [it._replace(standing="exceeded") if it.facet in short else it for it in sides],
         "examples": refused_below(held, packet.authority, now()),
         "changes": changes_between(plan.revised.packet, packet) if plan.revised else (),
     }
 
 
-def objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
+def _as_previewed(row: Row, plan: Plan) -> Row:
+    words = plan.from_signing.get("expires") if row.facet is Facet.EXPIRES else None
+    return row._replace(sides=(*row.sides[:-1], [Entry(words)])) if words else row
+
+
+def _preview_digest(plan: Plan, ruling: Ruling) -> str:
+    """Of all that a preview shows. The form sends it back, and any other plan is refused.
+
+    It leaves out what differs at each drafting: the context's salt, and the times that were worked
+    out from durations, for which the durations stand.
+    """
+    durations = plan.proposal.durations.plain() if plan.proposal.durations else {}
+    packet = plan.packet.plain() | {"context": [it.content_digest for it in plan.attachments]}
+    for name in durations:
+        del (packet["authority"] if name == "expires" else packet)[name]
+    shown = [plan.proposal.subject, packet, durations, plan.parent.authority.plain()]
+    return digest(canonical([*shown, ruling.plain()]))
+
+
+def _objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
     """So that nobody is asked to sign what would be refused."""
     packet, parent = plan.packet, plan.parent
     if violations := compare(parent.authority, packet.authority, packet.sender, packet.receiver):
@@ -148,13 +200,14 @@ def objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
     return None
 
 
-def _draft(form: Form, choices: Choices) -> PacketDraft:
+def _draft(form: Form, choices: Choices, **kept: object) -> PacketDraft:
     """What is still blank has a stand-in, so that the authority can be judged before the rest."""
     template = choices.templates.get(form["template"])
     if form["template"] and template is None:
         raise Mistake("template", "There is no such template.")
     blanks = {"goal": "The goal", "receiver": NOBODY_YET}
-    draft = fields.draft_in(form, template, **{k: v for k, v in blanks.items() if not form[k]})
+    stand_ins = {name: text for name, text in blanks.items() if not form[name]}
+    draft = fields.draft_in(form, template, **stand_ins, **kept)
     for part in ("receiver", "verifier"):
         if form.optional(part) and (name := getattr(draft, part)) not in choices.names:
             what = "group" if group_in(name) else "identity"

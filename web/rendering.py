@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from ..core.brief import fact_text
 from ..core.deeds import Deed
+from ..core.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
 from ..core.ids import is_action, is_grant
 from ..core.policy import needed
 from ..core.text import is_hidden, listed, visible
@@ -97,5 +98,7 @@ _TEMPLATES.filters |= {
     "sentence": _sentence,
     "deed": Deed.behind,
     **{each.__name__: each for each in (fact_text, listed, needed, span, spoken)},
+    **{each.__name__: each for each in (counter_note, term_notes)},
 }
+_TEMPLATES.globals["GUARDED_TOOLS_ONLY"] = GUARDED_TOOLS_ONLY
 _TEMPLATES.tests |= {"action_id": is_action, "grant_id": is_grant, "holding": operator.contains}

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     text: str
     scope: str = ""
     """The capabilities that it holds for, where those are not all."""
+    counter: str = ""
 
 
 class Row(NamedTuple):
@@ -83,8 +84,9 @@ def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
 def _entries(authority: Authority, facet: Facet) -> list[Entry]:
     match facet:
         case Facet.BUDGET:
-            counters = (f"{count} {name}" for name, count in authority.counters.items())
-            return [Entry(str(each)) for each in (authority.money, *counters) if each]
+            money = [Entry(str(authority.money))] if authority.money else []
+            counters = authority.counters.items()
+            return money + [Entry(f"{count} {name}", counter=name) for name, count in counters]
         case Facet.EXPIRES:
             return [Entry(spoken(authority.expires))]
         case Facet.DEPTH:

@@ -126,6 +126,9 @@ class Person:
         shown = re.search(r'name="shown" value="([^"]*)"', page)
         target = re.sub(r"(/request|\?.*)$", "", path) + "/draft"
         fields = {"shown": shown[1] if shown else ""} | fields
+        if target.endswith("/build/draft") and "previewed" not in fields:
+            preview = await self.http.post(target.replace("/draft", "/preview"), data=fields)
+            fields["previewed"] = previewed_in(preview.text)
         return await self.http.post(target, data=fields, headers={VIEWER: viewer_of(page)})
 
     async def do(self, path, **fields):
@@ -140,6 +143,10 @@ def signed(draft, key):
     unsigned = SignedCommand.of(draft.json()["command"])
     command = Submission.of(unsigned.envelope, None).command
     return Request(commands=(unsigned.but(envelope=sign(PayloadType.COMMAND, command, key)),))
+
+
+def previewed_in(preview):
+    return "".join(re.findall(r'name="previewed" value="([^"]*)"', preview))
 
 
 def viewer_of(page):

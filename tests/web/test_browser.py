@@ -271,6 +271,7 @@ async def test_it_all_works_by_keyboard(live, origin, window):
     await tab_to("New handoff", "link")
     await tab_to("Goal", "textbox", then="By keyboard")
     await tab_to("Receiver", "combobox", then="specialist")
+    await expect(it.page.get_by_role("button", name="Sign and send")).to_be_enabled()
     await tab_to("Sign and send")
     await tab_to("Approve")
     await tab_to("Verify")

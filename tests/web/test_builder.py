@@ -11,18 +11,34 @@ from handoff_workbench.web.forms import Form
 
 from .people import text_of
 
+
+def condition(row, name, operator, values):
+    parts = {"name": name, "operator": operator, "values": values}
+    return {f"allow.0.arguments.{row}.{part}": text for part, text in parts.items()}
+
+
+def counter(row, name, count):
+    return {f"counters.{row}.name": name, f"counters.{row}.count": count}
+
+
 FIELDS = {
     "goal": "Pay the invoices",
     "receiver": "reviewer",
     "allow.0.capabilities": "pay",
     "allow.0.recipients": "billing@acme.example\r\n",
     "allow.0.max_amount": "5 usd",
-    "allow.0.arguments": "env one of staging or test\nlimit at most 100\ndays: from 1 to 7",
+    **condition(0, "env", "texts", "staging\ntest"),
+    **condition(1, "limit", "max", "100"),
+    **condition(2, "days", "min", "1"),
+    **condition(5, "days", "max", " 7"),
+    **condition(6, "", "", ""),
     "allow.3.capabilities": " read, ",
-    "allow.3.resources": '- "shop://acme/orders/**"\n\nshop://acme/stock, shop://acme/Smith, Jo,',
+    "allow.3.resources": '- "shop://acme/orders/**"\n\nshop://acme/stock, shop://acme/a,\n'
+    "'shop://acme/Smith, Jo'",
     "deny": "admin.* and admin.*",
     "money": "20 USD",
-    "counters": "4 calls\nmails: 2",
+    **counter(0, "calls", "4"),
+    **counter(1, "mails", "2"),
     "expires": "90 minutes",
     "depth": "1",
     "criteria": "Each is paid once\nNone is late",
@@ -43,7 +59,7 @@ AUTHORITY = {
         },
         {
             "capabilities": "read",
-            "resources": ["shop://acme/orders/**", "shop://acme/stock", "shop://acme/Smith, Jo"],
+            "resources": [f"shop://acme/{it}" for it in ("orders/**", "stock", "a", "Smith, Jo")],
         },
     ],
     "deny": "admin.*",
@@ -87,11 +103,17 @@ async def test_each_mistake_points_to_its_field(live, person, fields):
         ("allow.3.capabilities", "re*d"),
         ("allow.3.resources", "shop://acme/../x"),
         ("allow.0.max_amount", "500 USD"),
-        ("allow.0.arguments", "limit is small"),
-        ("allow.0.arguments", "limit at most 1\nlimit at least 0"),
+        ("allow.0.arguments.1.values", "small"),
+        ("allow.0.arguments.1.operator", ""),
+        ("allow.0.arguments.1.name", ""),
+        ("allow.0.arguments.1.name", "li\u200bmit"),
+        ("allow.0.arguments.5.name", "limit"),
+        ("allow.0.arguments.5.values", "0"),
         ("money", "twenty"),
-        ("counters", "many calls"),
-        ("counters", "1 calls\n2 calls"),
+        ("counters.0.count", "many"),
+        ("counters.0.count", "-1"),
+        ("counters.1.name", "calls"),
+        ("counters.1.name", "Money"),
         ("expires", ""),
         ("expires", "03/04/2027"),
         ("expires", "2020-01-01T00:00Z"),
@@ -101,8 +123,9 @@ async def test_each_mistake_points_to_its_field(live, person, fields):
         ("context", '{"month": 12'),
         ("context", '{"month": NaN}'),
         ("context", '// December\n{"month": 12}'),
-        ("counters", "a" + " " * 100_000 + "x"),
-        ("allow.0.arguments", "a" + " " * 100_000 + "x"),
+        ("counters.1.name", "a" + " " * 100_000 + "x"),
+        ("deny", "a" + " " * 100_000 + "x"),
+        ("allow.0.arguments.0.values", "a" + " " * 100_000 + "x"),
     ]:
         refused = await ana.draft("/build", **fields | {field: typed})
         assert (refused.status_code, refused.json().get("field")) == (422, field), refused.text
@@ -146,9 +169,11 @@ async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
     form = (await ana.http.post("/build/form", data=chosen)).text
     assert 'name="with.shop"' in form
     assert '{"month": 12}' in html.unescape(form)
-    for wrong in ("", "*"):
+    for wrong in ("", "*", "east, west"):
         refused = await ana.draft("/build", **chosen | {"with.shop": wrong})
         assert refused.json()["field"] == "with.shop"
+    refused = await ana.draft("/build", **chosen | {"with.shop": "west", "with.calls": "1,000"})
+    assert refused.json()["field"] == "with.calls"
     wider = {"allow": {"capabilities": "read", "resources": "shop://acme/**"}, "expires": "1h"}
     await live.client("admin").set_template({"name": "orders", "authority": wider})
     outcome = await ana.do("/build", **chosen | {"with.shop": "west"})
@@ -157,9 +182,9 @@ async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
     assert packet.authority.allow[0].resources == ("shop://acme/west/**",)
 
     path = f"/build?revise={outcome['subject']}"
-    for calls, template in (("1 calls", packet.template), ("4 calls", None)):
-        typed = fields_of(packet, {"month": 12}) | {"revise": outcome["subject"], "counters": calls}
-        await ana.do(path, **typed)
+    for calls, template in (("1", packet.template), ("4", None)):
+        typed = fields_of(packet, {"month": 12}) | {"revise": outcome["subject"]}
+        await ana.do(path, **typed | counter(0, "calls", calls))
         assert (await live.tenant.get(outcome["subject"])).packet.template == template
 
 

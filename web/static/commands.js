@@ -11,7 +11,9 @@ onSubmit("form.signed", async (form, button) => {
   const fields = new FormData(form, button);
   const { command, key, then } = await askForJson(form.action, fields);
   requireAsShown(command, fields);
-  const [outcome] = await send(await signed(command, key));
+  const request = await signed(command, key);
+  requireUnchanged(fields, new FormData(form, button));
+  const [outcome] = await send(request);
   if (outcome.verb === "complete" && outcome.state === "started") {
     return leaveFor(then, "The result does not meet the packet yet.");
   }
@@ -28,6 +30,13 @@ function requireAsShown(command, fields) {
   }
 }
 
+/** Drafting and a passkey take a while, in which the form can still be edited. */
+function requireUnchanged(drafted, current) {
+  if (String(new URLSearchParams(drafted)) !== String(new URLSearchParams(current))) {
+    throw new Problem({ detail: "the form changed while it was being signed", next: "Nothing was sent." });
+  }
+}
+
 /** Each try sends the same signed bytes, so it applies at most once, also across a restart. */
 async function send(request) {
   for (let tried = 0; tried < TRIES; tried++) {
@@ -35,7 +44,9 @@ async function send(request) {
       const response = await ask("/v1/commands", request);
       if (response.status !== 202) return (await response.json()).outcomes;
     } catch (error) {
-      if (error.details?.code !== "unavailable") throw error;
+      // After the first try it may have applied, so being told to slow down is no refusal.
+      const { code } = error.details ?? {};
+      if (code !== "unavailable" && !(tried && code === "rate_limited")) throw error;
     }
     await pause(1);
   }

@@ -41,6 +41,7 @@ export async function attempt(form, button, work) {
       field.focus();
     } else {
       place.replaceChildren(note(details));
+      form.dispatchEvent(new Event("failed"));
       if (form.contains(document.activeElement)) place.scrollIntoView({ block: "nearest" });
     }
   } finally {

@@ -1,0 +1,137 @@
+"""Each field of the builder is read as it was meant, or refused with the likely meaning."""
+
+import random
+
+import pytest
+
+from handoff_workbench.core.authority import AuthorityDraft
+from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.web.builder_authority import authority_fields, authority_in
+from handoff_workbench.web.builder_form import draft_in, fields_of
+from handoff_workbench.web.forms import Form, Mistake
+
+from .test_builder import condition, counter
+
+LEAST = {"goal": "Go", "receiver": "eve", "allow.0.capabilities": "repo.*", "expires": "1h"}
+NAME, VALUES = "allow.0.arguments.0.name", "allow.0.arguments.0.values"
+
+
+def read(fields):
+    return draft_in(Form(LEAST | fields), None).wanted()
+
+
+@pytest.mark.parametrize(
+    ("fields", "blamed", "advice"),
+    [
+        (condition(0, "env", "texts", "staging, test; limit at most 100"), VALUES, "of its own"),
+        (condition(0, "env", "texts", "staging or test"), VALUES, "a line of its own"),
+        (condition(0, "env", "texts", "not prod"), VALUES, "each allowed value"),
+        (condition(0, "env", "texts", "prod-*"), VALUES, "not one exact value"),
+        (condition(0, "env", "texts", '"a", "b"'), VALUES, "a line of its own"),
+        (condition(0, "env", "texts", ""), VALUES, "Give a value"),
+        (condition(0, "env not", "texts", "prod"), NAME, "only the name"),
+        (condition(0, "env, stage", "texts", "prod"), NAME, "only the name"),
+        (condition(0, "amount", "numbers", "1,000, 2,000"), VALUES, "digits only"),
+        (condition(0, "amount", "numbers", "1,000"), VALUES, "one number or several"),
+        (condition(0, "amount", "max", "1.000"), VALUES, "not a whole number"),
+        (condition(0, "amount", "max", "1\n2"), VALUES, "one number"),
+        (condition(0, "force", "false", "true"), VALUES, "takes no value"),
+        (counter(0, "calls", "40, 5 emails"), "counters.0.count", "digits only"),
+        (counter(0, "calls", ""), "counters.0.count", "Give the limit"),
+        ({"allow.0.capabilities": "repo.* except repo.delete"}, None, "only names"),
+        ({"allow.0.capabilities": "repo.read, not repo.delete"}, None, "only names"),
+        ({"allow.0.capabilities": "repo.* - repo.delete"}, None, "only names"),
+        ({"allow.0.capabilities": "repo.*, !repo.delete"}, None, "only names"),
+        ({"allow.0.data": "customer email"}, None, "commas between them"),
+        ({"deny": "[repo.delete, repo.push]"}, None, "only names"),
+        ({"deny": "repo.delete|repo.push"}, None, "commas between them"),
+        ({"deny": "delete anything"}, None, "commas between them"),
+        ({"allow.0.resources": "docs/a, docs/b"}, None, "a line of its own"),
+        ({"allow.0.resources": "repo://acme/a repo://acme/b"}, None, "a line of its own"),
+        ({"allow.0.resources": "repo://acme/a, except repo://acme/b"}, None, "a line of its own"),
+        ({"allow.0.recipients": "#general, #random"}, None, "a line of its own"),
+        ({"allow.0.recipients": "Ana <ana@acme.example>"}, None, "a line of its own"),
+        ({"money": "1,000 USD"}, None, "could be 1000 or 1"),
+        ({"expires": "2"}, None, "write 2m, 2h or 2d"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_the_likely_meaning(fields, blamed, advice):
+    with pytest.raises(Mistake) as caught:
+        read(fields)
+    assert caught.value.field == (blamed or next(iter(fields)))
+    assert advice in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("operator", "typed", "meant"),
+    [
+        ("texts", "100\n1.0\ntrue\n+4915\n007", ["+4915", "007", "1.0", "100", "true"]),
+        (
+            "texts",
+            'New York\n"Smith, Jo"\nC:\\temp\\new',
+            ["C:\\temp\\new", "New York", "Smith, Jo"],
+        ),
+        ("numbers", "1000\n 2000,", [1000, 2000]),
+        ("false", "", [False]),
+    ],
+)
+def test_the_operator_says_whether_values_are_text_or_numbers(operator, typed, meant):
+    arguments = read(condition(0, "x", operator, typed)).allow[0].arguments
+    assert repr(arguments["x"].one_of) == repr(tuple(meant))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["a.b, c.d", "a.b c.d", "a.b; c.d;", "a.b, and c.d", "a.b or c.d", '"a.b", "c.d"'],
+)
+def test_names_are_read_however_they_are_listed(typed):
+    assert read({"allow.0.data": typed}).allow[0].data == ("a.b", "c.d")
+
+
+def test_filling_the_form_from_an_authority_keeps_its_meaning():
+    chance, tried = random.Random(7), 0
+    pieces = [*"a1 ,;\"'-![|\\@.", "or", " or ", "and", "true", "- ", "x://h/", "1,000", "not "]
+
+    def some(*others):
+        texts = ["".join(chance.choices(pieces, k=chance.randint(0, 4))) for _ in range(3)]
+        return chance.sample([*texts, *others], chance.randint(1, 2))
+
+    for _ in range(3_000):
+        facet = chance.choice(["capabilities", "resources", "data", "recipients", "arguments"])
+        limit = chance.choice([{"one_of": some(1, -5, True, False, "1")}, {"min": 0, "max": 7}])
+        value = {some()[0]: limit} if facet == "arguments" else some()
+        try:
+            rule = {"capabilities": "pay", facet: value}
+            authority = AuthorityDraft.of({"allow": rule, "expires": "1h"})
+        except InvalidInput:
+            continue
+        tried += 1
+        assert AuthorityDraft.of(authority_in(Form(authority_fields(authority, "1h")))) == authority
+    assert tried > 1_000
+
+
+@pytest.mark.parametrize(
+    ("before", "typed", "after"),
+    [(42, "43", 43), ('{"a": 1}', '{"a": 2}', '{"a": 2}'), ([True], "[false]", [False])],
+)
+async def test_editing_a_field_keeps_the_type_and_the_lines_of_what_it_held(
+    live, person, before, typed, after
+):
+    handoff = await live.do(live.tenant.creating(context=before, criteria=["one\ntwo"]))
+    form = fields_of(handoff.packet, before) | {"revise": handoff.id, "context": typed}
+    form["criteria"] += "\nthree"
+    await (await person("ana")).do(f"/build?revise={handoff.id}", **form)
+    revised = await live.client("ana").get(handoff.id)
+    assert (await revised.context(), revised.packet.criteria) == (after, ("one\ntwo", "three"))
+    assert revised.packet.authority == handoff.packet.authority
+
+
+async def test_an_authority_that_does_not_fit_its_fields_is_not_signed_again(live, person):
+    rule = {"capabilities": "repo.read", "arguments": {"body": {"one_of": "a\nb"}}}
+    handoff = await live.do(live.tenant.creating(authority={"allow": rule, "expires": "1h"}))
+    form = fields_of(handoff.packet, None) | {"revise": handoff.id}
+    ana, path = await person("ana"), f"/build?revise={handoff.id}"
+    refused = await ana.draft(path, **form | {"expires": "30m"})
+    assert "Revise it from a file" in refused.json()["detail"]
+    await ana.do(path, **form | {"goal": "Another"})
+    assert (await live.tenant.get(handoff.id)).packet.authority == handoff.packet.authority
