@@ -10,10 +10,11 @@ from sqlalchemy import Connection
 
 from ..core.bundle import Bundle, sealed
 from ..core.chains import LinkState
+from ..core.guard_replies import Salts
 from ..core.model import LinkId
 from ..core.refusals import Refused
 from ..core.replies import CallReport, ChainStatus, Page, Tree
-from ..ledger import LedgerError, reads
+from ..ledger import LedgerError, reads, salts
 from ..ledger.reads.reader import reader_for
 from ..ledger.wakeups import chain_topic
 from .auth import TheReader
@@ -52,6 +53,13 @@ async def list_reports(
 ) -> Response:
     """The calls that guards decided by themselves under it, in batches, newest first."""
     return reply(await service.ledger.read(reads.actions.list_reports, reader, link, query.paging))
+
+
+@router.get("/salts", response_model=Salts)
+async def get_salts(link: LinkId, reader: TheReader, service: TheService) -> Response:
+    """The keys with which you digest your calls under it. Only for its holder and its guards."""
+    found = await service.ledger.read(salts.find, reader, link)
+    return reply(found or await service.ledger.write(salts.create, reader, link))
 
 
 @router.get("/events", response_class=EventSourceResponse)

@@ -10,9 +10,9 @@ from ..core.action_terms import ActionTerms
 from ..core.attachments import Attachment
 from ..core.authority import Action, AuthorityDraft
 from ..core.batch import Batch, Submission
-from ..core.bindings import Call
 from ..core.budgets import Balance
 from ..core.bundle import BUNDLE_FORMAT, Contents, Entry, sealed
+from ..core.call_identity import Call
 from ..core.checkpoint import Checkpoint, leaf_of
 from ..core.commands import Signed, parse_command
 from ..core.decide import Decision, decide
@@ -113,7 +113,7 @@ def _examples() -> dict[str, Frozen]:
     status = replies.Status.showing(evolve(None, event), cursor=7)
 
     read = Action(capability="repo.read", resources=("repo://acme/shop/poetry.lock",))
-    asked, arguments = ActionTerms.signing(Call(read, {}), grant.terms.authority)
+    asked, arguments = ActionTerms.signing(Call(read, {}), grant.terms.authority, "salt")
     first, *rest = decided("reserve", arguments, link=grant.id, terms=asked).events
     action = reduce(evolve_action, rest, evolve_action(None, first))
 

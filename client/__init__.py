@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Action",
+    "AlreadyDone",
     "Audit",
     "Authority",
     "Binding",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from .errors import NeedsRework, NothingHappened, OutcomeUnknown, Unfinished, Unreachable
     from .evidence import Audit
     from .guard.decorator import guarded
+    from .guard.earlier import AlreadyDone
     from .guard.guard import Guard
     from .handoff import Handoff, Result
     from .joining import join
@@ -86,6 +88,7 @@ else:
             "Unreachable",
         ),
         ".guard.decorator": ("guarded",),
+        ".guard.earlier": ("AlreadyDone",),
         ".guard.guard": ("Guard",),
         ".handoff": ("Handoff", "Result"),
         ".joining": ("join",),

@@ -11,6 +11,7 @@ from ..core.errors import InvalidInput
 from ..core.keys import SigningKey
 from ..core.lifecycle import State
 from ..core.model import valid_action_id, valid_label, valid_link_id
+from ..core.refusals import Code, Refused
 from ..core.replies import CallReport, Page, Status, Tree
 from ..core.work import WorkRecord
 from .acknowledgements import Acknowledgements
@@ -175,6 +176,11 @@ class Client(Sender, TeamWork, Evidence):
         guard = await opening.under_own(self._session, under, manner)
         try:
             yield guard
+        except BaseException as error:
+            # A refusal is an answer. After anything else, the work may be done over.
+            answered = isinstance(error, Refused) and error.code != Code.UNCONFIRMED
+            guard._gate.interrupted = not answered
+            raise
         finally:
             await guard.close()
 

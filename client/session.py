@@ -44,6 +44,11 @@ class Session:
         answer = nonce(handoff, digest, self.signer.key.public.id, challenge)
         return await asyncio.to_thread(self._tpm.quote, registers, answer, challenge)
 
+    async def settled(self, link: str) -> None:
+        """Wait until the service knows how each finished call under the link ended."""
+        if "background" in vars(self):
+            await self.background.settled(link)
+
     async def aclose(self) -> None:
         if "background" in vars(self):
             await vars(self).pop("background").aclose()

@@ -101,7 +101,7 @@ async def working(remote: Remote, manner: Manner, expected: Expectations) -> Asy
     task = await _start(remote, manner, expected)
     beating = remote.session.background.start(_keep_the_lease(task, at_once=resumed))
     try:
-        await task._gate.open()
+        await task._gate.open(from_the_start=True)
         yield task
     except Exception as error:
         # Only the type: a reason is kept for good, and an error's text may hold a secret.
@@ -125,7 +125,7 @@ async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task
     async with accepting(remote, expected) as (verified, context):
         if steps:
             await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
-    gate = Gate(remote.session, verified.chain[-1], verified.policy, manner)
+    gate = Gate(remote.session, verified, manner)
     earlier = await gate.inherit(remote.connection) if status.has_run else []
     return Task(remote, gate, context, earlier)
 

@@ -7,12 +7,14 @@ import dataclasses
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set
+from decimal import Decimal
 from typing import Any, NoReturn
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ..core import limits
+from ..core.call_identity import normalised, shortest
 from ..core.encoding import digest
 from ..core.errors import InvalidInput
 
@@ -20,6 +22,11 @@ from ..core.errors import InvalidInput
 def argument_json(value: Any) -> Any:
     """Bytes are kept by digest and secrets not at all, so neither can fill a placeholder."""
     return _Form(_stand_in, _attributes).of(value)
+
+
+def exact_json(value: Any) -> Any:
+    """For telling calls apart, and never for the record: secrets are in clear."""
+    return _Form(_revealed, _attributes, exact=True).of(value)
 
 
 def result_json(value: Any) -> Any:
@@ -52,6 +59,8 @@ class _Form:
     """What becomes of bytes and secrets."""
     opened: Callable[[Any], Any]
     """What an object with fields is read as."""
+    exact: bool = False
+    """Whether equal decimals, and so equal sets of them, are written alike."""
 
     def of(self, value: Any, depth: int = 0) -> Any:
         if value is None or type(value) in (str, int, float, bool):
@@ -62,6 +71,8 @@ class _Form:
             return self.opaque(value)
         if isinstance(value, Iterator):  # reading it here would leave its owner none of it
             raise InvalidInput(f"a {type(value).__name__} can be read only once")
+        if self.exact and isinstance(value, Decimal):
+            return shortest(value)
         below = depth + 1
         if isinstance(value, Mapping):
             named = {str(self.of(k, below)): self.of(v, below) for k, v in value.items()}
@@ -72,6 +83,8 @@ class _Form:
             return self.of(inside, depth if isinstance(inside, Mapping) else below)
         if isinstance(value, list | tuple | deque | Set):
             items = [self.of(each, below) for each in value]
+            if self.exact and isinstance(value, Set):
+                items = normalised(items)
             return sorted(items, key=json.dumps) if isinstance(value, Set) else items
         try:
             return to_jsonable_python(value)  # decimals, paths, dates, enums and the like
@@ -104,6 +117,12 @@ def _stand_in(opaque: Any) -> dict[str, Any]:
     if isinstance(opaque, bytes | bytearray):
         return {"bytes": len(opaque), "digest": digest(bytes(opaque))}
     return {"secret": True}
+
+
+def _revealed(opaque: Any) -> Any:
+    if isinstance(opaque, bytes | bytearray):
+        return _stand_in(opaque)
+    return {"secret": exact_json(opaque.get_secret_value())}
 
 
 def _refuse(opaque: Any) -> NoReturn:

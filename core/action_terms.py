@@ -11,10 +11,11 @@ from .attachments import Attachment
 from .authority import Action, Authority, Footprint
 from .authority.check import rules_for
 from .authority.model import Counter
-from .bindings import Call
 from .budgets import CALLS, MONEY
+from .call_identity import Call, fingerprint, identity
 from .encoding import canonical, parse_json
 from .errors import InvalidInput
+from .leaks import redacted
 from .model import Digest, InvalidField, Positive
 from .times import Seconds
 
@@ -26,6 +27,8 @@ class ActionTerms(Footprint):
     """Its name, since several tools may share a capability."""
     identity: Digest | None = None
     """By which a receiver that takes the work over knows not to do it again."""
+    fingerprint: Digest | None = None
+    """Tells whether a later call has the same arguments. Release 1 had none."""
     arguments: Digest
     checked: dict[str, str] = {}
     """The RFC 8785 text of those arguments that the authority has conditions on.
@@ -40,18 +43,31 @@ class ActionTerms(Footprint):
     """If its outcome stays unknown for this long, it counts as spent."""
 
     @classmethod
-    def signing(cls, call: Call, authority: Authority) -> tuple[Self, Attachment]:
+    def signing(cls, call: Call, authority: Authority, link_salt: str) -> tuple[Self, Attachment]:
         action = call.action
-        arguments = Attachment.salted(action.arguments)
-        rules = rules_for(authority, action.capability)
-        named = {name for rule in rules for name in rule.arguments}
-        # No condition admits a list or a mapping, so those can stay private.
-        plain = {k: v for k, v in action.arguments.items() if not isinstance(v, list | dict)}
-        checked = {name: _text(plain[name]) for name in named & plain.keys()}
+        for facet in ("resources", "data", "recipients"):
+            if redacted(touched := list(getattr(action, facet)), call.secrets) != touched:
+                raise InvalidInput(f"its {facet} seem to hold a secret, and are kept for good")
+        recorded = redacted(action.arguments, call.secrets)
+        conditions = [
+            each
+            for rule in rules_for(authority, action.capability)
+            for each in rule.arguments.items()
+        ]
+        checked = {}
+        for name, condition in conditions:
+            value = action.arguments.get(name, [])
+            if condition.one_of and condition.admits(value):
+                recorded[name] = value  # it is no secret, since the authority spells it out
+            # No condition admits a list or a mapping, so those can stay private.
+            if not isinstance(value, list | dict) and recorded.get(name) == value:
+                checked[name] = _text(value)
+        arguments = Attachment.salted(recorded)
         signed = {
             "arguments": arguments.digest,
             "tool": call.tool,
-            "identity": call.identity,
+            "identity": identity(call, link_salt) if call.at_most_once else None,
+            "fingerprint": fingerprint(call, link_salt),
             "checked": checked,
             "counts": call.counts,
             "timeout": int(call.timeout.total_seconds()),

@@ -89,6 +89,8 @@ class Submission:
         if isinstance(self.command, Reserve):
             # A retry may come under another handoff, and must still find the first payment.
             del meaning["link"]
+            if terms.pop("fingerprint", None):
+                terms.pop("identity", None)  # both are salted by link; the guard compares them
             for setting in ("checked", "timeout", "settle_within"):
                 terms.pop(setting, None)
         if isinstance(self.command, Proposal):

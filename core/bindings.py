@@ -2,30 +2,31 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
+from functools import cached_property
 from itertools import product
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .authority import Action
 from .authority.model import Counter
 from .authority.names import name
 from .authority.resources import ambiguity
 from .budgets import MONEY
-from .encoding import canonical, digest
+from .call_identity import Call, decimal_of, normalised, shortest
 from .errors import InvalidInput
 from .model import InvalidField, Location
-from .money import Money, money
+from .money import DISPUTED_DECIMALS, Money, money, rounded_up
 from .placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
 from .refusals import Code, Refused, refuse
 from .text import listed, nearest, quoted
 from .times import Duration
 from .written import Filled, NeverBlank, OneOrMany, Whole, whole_number
 
-_PLAIN_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+# An exponent only as Python writes that of a float or a Decimal.
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,40}(?:\.[0-9]{1,400})?(?:[eE][+-][0-9]{1,2})?")
 _PLAIN_AMOUNT = re.compile(rf"({_PLAIN_NUMBER.pattern}) ([A-Za-z]{{3}})")
 
 
@@ -42,28 +43,9 @@ def _capability(text: str) -> str:
 
 _Form = Annotated[str, BeforeValidator(not_a_bare_placeholder), AfterValidator(_form)]
 _Forms = Annotated[tuple[_Form, ...], OneOrMany]
-
-
-@dataclass(frozen=True)
-class Call:
-    """One call of a tool, in the terms that a guard needs."""
-
-    action: Action
-    counts: dict[str, int]
-    tool: str | None = None
-    key: str | None = None
-    read_only: bool = True
-    at_most_once: bool = False
-    timeout: timedelta = timedelta(minutes=10)
-    settle_within: timedelta = timedelta(days=7)
-
-    @property
-    def identity(self) -> str | None:
-        """The same for two calls that are one action, whoever makes them under one link."""
-        if not self.at_most_once:
-            return None
-        same = self.key or [self.tool, self.action.plain(), self.counts]
-        return digest(canonical([self.action.capability, same]))
+_Decimals = Annotated[Whole, Field(ge=0, le=18)]
+_Currency = Annotated[str, AfterValidator(lambda code: money(f"0 {code}").currency)]
+_FACETS = ("resources", "data", "recipients")
 
 
 class Binding(Filled):
@@ -75,6 +57,7 @@ class Binding(Filled):
     recipients: _Forms = ()
     amount: Annotated[_Form | None, NeverBlank] = None
     minor_units: bool = False
+    decimals: Annotated[_Decimals | dict[_Currency, _Decimals] | None, NeverBlank] = None
     counts: dict[Counter, Annotated[Whole | str, BeforeValidator(not_a_bare_placeholder)]] = {}
     key: Annotated[_Form | None, NeverBlank] = None
     read_only: bool = False
@@ -94,13 +77,18 @@ class Binding(Filled):
             raise InvalidField(("counts", MONEY), "give money as the amount")
         if self.key and not self.at_most_once:
             raise InvalidField(("key",), "goes with neither read_only nor repeatable; remove one")
+        try:
+            self._require_known_decimals()
+        except InvalidInput as error:
+            where = ("minor_units" if self.decimals is None else "decimals",)
+            raise InvalidField(where, str(error)) from None
         return self
 
     @property
     def at_most_once(self) -> bool:
         return not (self.read_only or self.repeatable)
 
-    @property
+    @cached_property
     def named(self) -> list[tuple[Location, str]]:
         """Each placeholder's place in the binding, and the argument that it stands for."""
         return [(where, each[1]) for where, form in self._forms() for each in placeholders(form)]
@@ -119,28 +107,62 @@ class Binding(Filled):
                 )
                 raise InvalidField(where, f"the tool has no parameter {argument}; {mend}")
 
-    def call(self, arguments: Mapping[str, Any], tool: str | None = None) -> Call:
-        """`arguments` are JSON values, with the tool's defaults filled in."""
+    def call(
+        self,
+        arguments: Mapping[str, Any],
+        tool: str | None = None,
+        *,
+        with_defaults: Mapping[str, Any] | None = None,
+        exact: Mapping[str, Any] | None = None,
+    ) -> Call:
+        """`arguments` are the JSON values that are checked and recorded.
+
+        The other two only tell which calls are the same. `with_defaults` adds the defaults that
+        the tool fills in by itself. `exact` has secrets in clear and decimals in their shortest
+        form.
+        """
         try:
-            touched = {
-                facet: [
-                    text
-                    for form in getattr(self, facet)
-                    for text in _filled(facet, form, arguments)
-                ]
-                for facet in ("resources", "data", "recipients")
-            }
-            kept = {key: value for key, value in arguments.items() if key not in self.ignore}
             fixed = {"capability": self.capability, "amount": self._amount(arguments)}
-            action = Action.of(touched | fixed | {"arguments": kept})
-            key = _key(_one("key", self.key, arguments)) if self.key else None
+            kept = self._without_ignored(arguments)
+            action = Action.of(self._touched(arguments) | fixed | {"arguments": kept})
             counts = self._counts(arguments)
+            more: dict[str, Any] = {"timeout": self.timeout, "settle_within": self.settle_within}
+            more["bound"] = {path: _at(arguments, path) for _, path in self.named}
+            if not self.read_only:
+                more["private"] = given = exact or with_defaults or arguments
+                same = self._normalised(given)
+                more["content"] = [self._touched(same), str(action.amount), same]
+                more["normalise"] = self._normalised
+                more["v1_action"] = action.but(
+                    arguments=self._without_ignored(with_defaults or arguments),
+                    amount=self._amount(arguments, by_iso=True),
+                )
+                if self.key:
+                    more["key_as_written"] = _key(_one("key", self.key, arguments))
+                    more["key"] = _key(_one("key", self.key, same))
         except InvalidInput as error:
             raise unbound(self.capability, error) from None
-        times = (self.timeout, self.settle_within)
-        return Call(action, counts, tool, key, self.read_only, self.at_most_once, *times)
+        kind = {"read_only": self.read_only, "at_most_once": self.at_most_once}
+        return Call(action, counts, tool, **(kind | more))
 
-    def _amount(self, arguments: Mapping[str, Any]) -> Money | None:
+    def _without_ignored(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in arguments.items() if key not in self.ignore}
+
+    def _touched(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            facet: [it for form in getattr(self, facet) for it in _filled(facet, form, arguments)]
+            for facet in _FACETS
+        }
+
+    def _normalised(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        same: dict[str, Any] = normalised(self._without_ignored(arguments))
+        readings = {"amount": _number, "counts": _number, "recipients": _recipients}
+        for (facet, *_), path in self.named:
+            if reading := readings.get(str(facet)):
+                _rewrite(same, path, reading)
+        return same
+
+    def _amount(self, arguments: Mapping[str, Any], by_iso: bool = False) -> Money | None:
         """Only plain digits, since the tool may read "1.000,00" differently than we do."""
         texts = _filled("amount", self.amount, arguments) if self.amount else []
         if not texts and (self.amount is None or "?}" in self.amount):
@@ -148,12 +170,34 @@ class Binding(Filled):
         plain = _PLAIN_AMOUNT.fullmatch(texts[0]) if len(texts) == 1 else None
         if plain is None:
             raise InvalidInput(f"the amount {quoted(', '.join(texts))} is not like 12.50 USD")
-        if self.minor_units:
-            return Money(whole_number(plain[1]), money(f"0 {plain[2]}").currency)
-        # 12.5000 from a decimal column and 500.0 yen from a float are exact amounts.
-        return money(
-            f"{plain[1].rstrip('0').rstrip('.') if '.' in plain[1] else plain[1]} {plain[2]}"
-        )
+        number, currency = Decimal(plain[1]), money(f"0 {plain[2]}").currency
+        if not self.minor_units:
+            return rounded_up(number, currency)
+        units, decimals = whole_number(shortest(number)), self._decimals_of(currency)
+        if decimals is None or by_iso:
+            return Money(units, currency)
+        return rounded_up(Decimal(f"{units}E-{decimals}"), currency)
+
+    def _decimals_of(self, currency: str) -> int | None:
+        """Those of the tool's minor unit, or None for ISO 4217's."""
+        stated = self.decimals.get(currency) if isinstance(self.decimals, dict) else self.decimals
+        if stated is None and currency in DISPUTED_DECIMALS:
+            raise InvalidInput(
+                f"payment providers disagree on the decimals of {currency}, so the binding must"
+                f" state yours, as in decimals: {{{currency}: 0}} or {{{currency}: 2}}"
+            )
+        return stated
+
+    def _require_known_decimals(self) -> None:
+        if not (self.minor_units and self.amount):
+            if self.decimals is not None:
+                raise InvalidInput("goes only with an amount and minor_units: true")
+            return
+        currency = self.amount.partition(" ")[2]
+        if currency and not placeholders(currency):
+            self._decimals_of(currency.upper())
+        elif isinstance(self.decimals, int):
+            raise InvalidInput("the currency is an argument, so name each one, as in {IDR: 0}")
 
     def _counts(self, arguments: Mapping[str, Any]) -> dict[str, int]:
         counts = {
@@ -165,7 +209,7 @@ class Binding(Filled):
         return {counter: number for counter, number in counts.items() if number}
 
     def _forms(self) -> Iterator[tuple[Location, str]]:
-        for facet in ("resources", "data", "recipients"):
+        for facet in _FACETS:
             yield from (((facet, n), form) for n, form in enumerate(getattr(self, facet)))
         yield from (((key,), form) for key in ("amount", "key") if (form := getattr(self, key)))
         yield from ((("counts", counter), str(form)) for counter, form in self.counts.items())
@@ -200,6 +244,33 @@ def unbound(capability: str, why: object) -> Refused:
     return refuse(Code.UNBOUND, detail, "Mend that argument, and call it again.")
 
 
+def _number(value: Any) -> Any:
+    """An argument that is read as an amount or a count: "24.90 usd" is "24.9 USD"."""
+    if not isinstance(value, str):
+        return value
+    return _PLAIN_NUMBER.sub(lambda it: shortest(Decimal(it[0])), value).upper()
+
+
+def _recipients(value: Any) -> Any:
+    """Neither their order nor the case of an address changes who is reached."""
+    if isinstance(value, list):
+        return sorted(map(_recipients, value), key=str)
+    return value.lower() if isinstance(value, str) and "@" in value else value
+
+
+def _rewrite(arguments: Any, path: str, change: Callable[[Any], Any]) -> None:
+    above, _, last = path.rpartition(".")
+    parent = _at(arguments, above) if above else arguments
+    if isinstance(parent, dict) and last in parent:
+        parent[last] = change(parent[last])
+
+
+def _at(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
 def _key(text: str) -> str:
     """Spellings that name one resource must not be two keys."""
     return unicodedata.normalize("NFC", text).strip().removesuffix("/") or text
@@ -227,9 +298,7 @@ def _filled(facet: str, form: str, arguments: Mapping[str, Any]) -> list[str]:
 
 def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> list[str]:
     path, optional, form = found[1], found[2], found.string
-    value: Any = arguments
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, Mapping) else None
+    value = _at(arguments, path)
     if value in (None, "", []):
         if optional:
             return []
@@ -246,4 +315,6 @@ def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> l
     )
     if sign := next((sign for each in values for sign in barred if sign in str(each)), None):
         raise InvalidInput(f"{path} holds a {sign}, which would change the shape of {quoted(form)}")
+    if facet == "amount":
+        values = [shortest(decimal_of(it)) if isinstance(it, float) else it for it in values]
     return list(map(str, values))

@@ -1,7 +1,10 @@
 """Amounts of money: exact, never negative, and always with a currency."""
 
+import math
 import re
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -27,6 +30,9 @@ _CURRENCIES = {
     4: "CLF UYW",
 }
 _DECIMALS = {code: decimals for decimals, codes in _CURRENCIES.items() for code in codes.split()}
+
+# Adyen, Stripe, PayPal or Datatrans give these other decimals than ISO 4217 does.
+DISPUTED_DECIMALS = frozenset(("CLF", "CLP", "CVE", "HUF", "IDR", "ISK", "MGA", "TWD", "UGX"))
 
 _PLAIN = re.compile(r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ([A-Z]{3})")
 _CODE_AND_NUMBER = re.compile(r"([A-Z]{3}) ?([0-9][0-9., ']*)|([0-9][0-9., ']*?) ?([A-Z]{3})")
@@ -67,6 +73,15 @@ def money(value: Any) -> Money:
         return _exactly(*(plain.groups("") if plain else _parts(" ".join(typed.upper().split()))))
     except InvalidInput as error:
         raise InvalidInput(f"{quoted(typed)} {error}") from None
+
+
+def rounded_up(number: Decimal, currency: str) -> Money:
+    """The least amount in that currency that covers the number."""
+    currency = money(f"0 {currency}").currency
+    minor_units = math.ceil(Fraction(number) * 10 ** _DECIMALS[currency])
+    if minor_units > limits.LARGEST_INTEGER:
+        raise InvalidInput(f"{quoted(f'{number} {currency}')} is too large")
+    return Money(minor_units, currency)
 
 
 def _parts(text: str) -> tuple[str, str, str]:

@@ -1,7 +1,8 @@
 """The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
 
 `events`, `commands` and `attachments` are the record. `answers`, `refusals`, `nudges`, `tickets`
-and `sandboxes` are bounded, and no part of it. Every other table follows from it.
+and `sandboxes` are bounded, and no part of it. Nor is `salts`, but it must be kept with it. Every
+other table follows from the record.
 """
 
 from typing import Any
@@ -281,6 +282,16 @@ reports = Table(
     Column("position", BigInteger, primary_key=True),
     *_text("link", "subject", "guard", "at"),
     Index("reports_by_link", "link", "tenant", "position"),
+)
+
+# The HMAC keys of guarded calls: one for each link, and one for each identity that guards.
+salts = Table(
+    "salts",
+    metadata,
+    _tenant(),
+    Column("subject", Text, primary_key=True),
+    *_text("salt"),
+    Column("has_v1_actions", Boolean, nullable=False),
 )
 
 rate_uses = Table(

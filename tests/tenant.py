@@ -10,8 +10,8 @@ from handoff_workbench.core.action_terms import ActionTerms
 from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.batch import Request, open_request
-from handoff_workbench.core.bindings import Call
 from handoff_workbench.core.bundle import sealed
+from handoff_workbench.core.call_identity import Call
 from handoff_workbench.core.commands import Signed
 from handoff_workbench.core.decide import decide, events_of, lapse
 from handoff_workbench.core.drafts import PacketDraft
@@ -167,7 +167,7 @@ class Tenant:
             counts or {},
             timeout=timedelta(seconds=timeout),
         )
-        terms, arguments = ActionTerms.signing(call, link.authority)
+        terms, arguments = ActionTerms.signing(call, link.authority, "salt")
         fields = {"link": link.id, "claim": link.claim if claim is ... else claim, "terms": terms}
         return self.signers[by or link.holder].command("reserve", (arguments,), key, **fields)
 

@@ -5,20 +5,32 @@ confirmed while the agent's own loop is blocked.
 """
 
 import asyncio
+import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..connection import Connection
+from ..errors import Unreachable
+from .deliveries import Deliveries
+from .outbox import Outbox
 
 R = TypeVar("R")
+
+_log = logging.getLogger(__name__)
+_CLOSING = 60  # seconds for which a client that closes still tries to settle
 
 
 class Background:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.closers: set[Callable[[], Awaitable[None]]] = set()
+        self.outbox = Outbox(self.start, connection._timeout)
+        self.deliveries: dict[tuple[str, str | None], Deliveries] = {}
+        """By link and claim."""
         self._loop = asyncio.new_event_loop()
         self._closed = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="handoff-guard", daemon=True)
@@ -30,9 +42,26 @@ class Background:
     async def run(self, work: Coroutine[Any, Any, R]) -> R:
         return await asyncio.wrap_future(self.start(work))
 
+    async def settled(self, link: str | None = None) -> None:
+        """Wait until the service knows how each finished call ended, or raise `Unreachable`."""
+        if entries := self.outbox.open_entries(link):
+            await self.run(self.outbox.wait(entries))
+
     async def aclose(self) -> None:
-        await asyncio.gather(*(close() for close in list(self.closers)))
-        self._loop.call_soon_threadsafe(self._closed.set)
+        try:
+            await asyncio.gather(*(close() for close in list(self.closers)))
+            give_up = time.monotonic() + _CLOSING
+            while self.outbox.open_entries() and time.monotonic() < give_up:
+                with suppress(Unreachable):
+                    await self.settled()
+        finally:
+            for each in self.outbox.open_entries():
+                _log.error(
+                    "%s is %s, and the service never heard so. Settle it with `handoff settle`.",
+                    each.action,
+                    each.outcome,
+                )
+            self._loop.call_soon_threadsafe(self._closed.set)
         await asyncio.to_thread(self._thread.join)
 
     def _serve(self) -> None:

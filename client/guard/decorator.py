@@ -7,10 +7,11 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, get_type_hints
 
-from ...core.bindings import Binding, Call, unbound
+from ...core.bindings import Binding, unbound
+from ...core.call_identity import Call
 from ...core.errors import InvalidInput
 from ...core.model import InvalidField, located
-from ..values import argument_json
+from ..values import argument_json, exact_json
 from .guard import current_gate, run_async, run_sync
 from .once import Tool
 
@@ -27,6 +28,7 @@ def guarded(
     recipients: _Forms = None,
     amount: str | None = None,
     minor_units: bool | None = None,
+    decimals: int | Mapping[str, int] | None = None,
     counts: Mapping[str, int | str] | None = None,
     key: str | None = None,
     read_only: bool | None = None,
@@ -40,9 +42,10 @@ def guarded(
     """Check each call, sync or async, before it runs. In the texts, `{name}` is an argument.
 
     Unless it is `read_only`, a call is reserved before and settled after. Unless it is that or
-    `repeatable`, the same call again returns the recorded result. If the outcome is unknown,
-    `check` is called with the same arguments: it returns the result, raises `NothingHappened`, or
-    returns None if it cannot tell.
+    `repeatable`, it runs once: a retry, or a call with the same `key`, gets the recorded result,
+    and any other repeat raises `AlreadyDone`. If the outcome is unknown, `check` is called with
+    the same arguments: it returns the result, raises `NothingHappened`, or returns None if it
+    cannot tell.
     `used` tells from the result how much of the reservation was taken. See docs/guard.md.
     """
     given = {
@@ -51,6 +54,7 @@ def guarded(
         "recipients": recipients,
         "amount": amount,
         "minor_units": minor_units,
+        "decimals": decimals,
         "counts": counts,
         "key": key,
         "read_only": read_only,
@@ -163,17 +167,21 @@ class _Guarded:
             owner = named.pop(self._owner, getattr(self._function, "__self__", None))
             if self._attributes:
                 named[self._owner] = {each: getattr(owner, each, None) for each in self._attributes}
-        arguments = {}
+        arguments, exact = {}, {}
         for name, value in (*named.items(), *extra.items()):
             try:
                 if name in arguments:
                     raise InvalidInput("it is given twice")
                 if name not in binding.ignore:
                     arguments[name] = argument_json(value)
+                is_text = isinstance(value, str) or hasattr(value, "get_secret_value")
+                # An ignored text may be a secret, which the result could repeat.
+                if not binding.read_only and (is_text or name not in binding.ignore):
+                    exact[name] = exact_json(value)
             except InvalidInput as error:
                 why = f"{name}: {error}; if it has no bearing on what is done, list it under ignore"
                 raise unbound(binding.capability, why) from None
-        return binding.call(arguments, self._name)
+        return binding.call(arguments, self._name, exact=exact)
 
     def _returns(self) -> Any:
         with suppress(NameError, TypeError):  # annotations that cannot be resolved here

@@ -12,18 +12,22 @@ from ...core.action_rules import needs_the_service, require_not_completed, rulin
 from ...core.action_terms import cost_of
 from ...core.attachments import Attachment
 from ...core.authority import Footprint
-from ...core.bindings import Call
+from ...core.batch import SignedCommand
+from ...core.bundle_check import VerifiedChain
+from ...core.call_identity import Call
+from ...core.call_secrets import redacted_refusal
 from ...core.chains import Holding
-from ...core.encoding import digest, from_base64
 from ...core.errors import InvalidInput
+from ...core.guard_replies import Salts
 from ...core.outcomes import Outcome
-from ...core.policy import Policy
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import Page
 from ..connection import Connection
+from ..errors import Unreachable
 from ..session import Session
 from ..signer import now
 from .courier import Courier, require_sendable
+from .deliveries import Deliveries
 from .paths import HERE, Folders, require_links_permitted
 from .reporter import Reporter
 from .watch import ChainWatch
@@ -43,10 +47,9 @@ class Manner:
 
 
 class Gate:
-    def __init__(
-        self, session: Session, link: Holding, policy: Policy | None, manner: Manner
-    ) -> None:
-        self.authorities = [link.authority]
+    def __init__(self, session: Session, verified: VerifiedChain, manner: Manner) -> None:
+        link, policy = verified.chain[-1], verified.policy
+        self.authorities = [each.authority for each in verified.chain]
         """Of each link in the chain."""
         self.background, self.signer = session.background, session.signer
         self.observes = manner.observe
@@ -55,13 +58,14 @@ class Gate:
         """The actions that earlier receivers of this handoff took, by their calls' identity."""
         self.patience: float | None = None
         """Seconds after which a call that waits for approval raises `Pending`."""
-        self.pending: dict[bytes, str] = {}
-        """The keys of such calls, where a repeat would otherwise ask anew."""
+        self.salts: dict[str, Salts] = {}
+        self.deliveries = Deliveries()
+        self.interrupted = False
+        """Whether its caller stopped before the end of its work, and so may do it over."""
         self.watch = ChainWatch(link, policy, manner.confirm_within)
         self._trust = session.trust
         self._courier = Courier(self.background.connection)
         self._reporter = Reporter(self.background.connection, link.id, manner.observe)
-        self._in_flight: set[Future[Outcome]] = set()
         self._watching: Future[None] | None = None
         self._reporting: Future[None] | None = None
 
@@ -78,9 +82,16 @@ class Gate:
         self.inherited = {each.terms.identity: each.id for each in others if each.terms.identity}
         return earlier[::-1]
 
-    async def open(self, key: str | None = None) -> None:
-        """Returns once the chain is confirmed, or has been silent for too long."""
-        background = self.background
+    async def open(self, key: str | None = None, from_the_start: bool = False) -> None:
+        """Returns once the chain is confirmed, or has been silent for too long.
+
+        A caller that works `from_the_start` has seen no earlier result, so its calls are retries.
+        """
+        background, place = self.background, (self.link.id, self.claim)
+        if from_the_start:
+            background.deliveries[place] = self.deliveries
+        self.deliveries = background.deliveries.setdefault(place, self.deliveries)
+        self.deliveries.guards.add(self)
         self._watching = background.start(self.watch.run(background.connection, self._trust, key))
         self._reporting = background.start(self._reporter.run())
         background.closers.add(self.close)
@@ -96,10 +107,19 @@ class Gate:
         self._watching.cancel()
         self.background.start(self._reporter.finish())
         await asyncio.sleep(0)  # so that cancelled calls can hand in their settlements
-        last: list[Future[Any]] = [self._reporting, *self._in_flight.copy()]
-        pending = map(asyncio.wrap_future, last)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*pending, return_exceptions=True), _LAST_WORDS)
+        self._leave()
+        with suppress(TimeoutError, Unreachable):  # the client's outbox goes on trying
+            async with asyncio.timeout(_LAST_WORDS):
+                await self.background.settled(self.link.id)
+                await asyncio.shield(asyncio.wrap_future(self._reporting))
+
+    def _leave(self) -> None:
+        deliveries, place = self.deliveries, (self.link.id, self.claim)
+        for action in deliveries.claimed_by(self) if self.interrupted else ():
+            deliveries.release(action)
+        deliveries.guards.discard(self)
+        if not deliveries.guards and self.background.deliveries.get(place) is deliveries:
+            del self.background.deliveries[place]
 
     def finish(self, why: str) -> None:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
@@ -114,28 +134,33 @@ class Gate:
             require_links_permitted(call.action, self.authorities, folders)
             require_not_completed(call, link)
         except Refused as no:
-            return self.turn_down(call.action, no)
+            return self.turn_down(call.action, no, call)
         cost = cost_of(call.action, call.counts)
         if self.observes or (call.read_only and not needs_the_service(cost, link, policy, ruling)):
-            self._reporter.note(moment, call.action)
+            self._reporter.note(moment, call.action, call.bound)
             return True
         return False
 
-    def turn_down(self, call: Footprint, no: Refused) -> bool:
+    def turn_down(self, touched: Footprint, no: Refused, call: Call | None = None) -> bool:
         """In observe mode it returns True, for the call to run all the same."""
-        self._reporter.note(now(), call, no.code)
+        no = self.refused(touched, no, call)
         if not self.observes:
-            raise no
+            raise no from None
         _log.warning("Observed, and would have refused: %s", no.refusal.detail)
         return True
 
-    def post(
+    def refused(self, touched: Footprint, error: Refused, call: Call | None = None) -> Refused:
+        """Report a refusal, and return it without the call's secrets."""
+        self._reporter.note(now(), touched, call.bound if call else {}, error.code)
+        return redacted_refusal(error, call.secrets if call else ())
+
+    def sign(
         self, verb: str, link: str, key: str, *attachments: Attachment, **fields: Any
-    ) -> tuple[str, Future[Outcome]]:
-        """Sign and send. Returns the command's digest, and its outcome to come."""
+    ) -> SignedCommand:
         command = self.signer.command(verb, attachments, key, link=link, **fields)
         require_sendable(command)
-        future = self.background.start(self._courier.send(link, key, command))
-        self._in_flight.add(future)
-        future.add_done_callback(self._in_flight.discard)
-        return digest(from_base64(command.envelope.payload)), future
+        return command
+
+    async def send(self, link: str, key: str, command: SignedCommand) -> Outcome:
+        """For the background's loop."""
+        return await self._courier.send(link, key, command)

@@ -9,12 +9,13 @@ from typing import Any
 
 from ...core import limits
 from ...core.authority import Action, Authority, Budget, Footprint
-from ...core.bindings import Call
+from ...core.call_identity import Call
 from ...core.errors import InvalidInput
 from ...core.refusals import Code, Refused, refuse
 from ..errors import NothingHappened
+from .earlier import R, Wait
 from .gate import Gate
-from .once import Once, R, Tool, Wait
+from .once import Once, Tool
 
 _CURRENT: ContextVar[Gate | None] = ContextVar("guard", default=None)
 

@@ -6,44 +6,38 @@ It is written once for async and sync tools. For a sync one, nothing in it ever 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from itertools import count
+from typing import Any
 
 from ...core import ids
 from ...core.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
-from ...core.action_rules import spent_by
+from ...core.action_rules import ruling_on
 from ...core.action_terms import ActionTerms
 from ...core.attachments import Attachment
-from ...core.authority import Budget
-from ...core.bindings import Call, unbound
-from ...core.encoding import canonical, digest
-from ...core.errors import HandoffError, InvalidInput
-from ...core.outcomes import Outcome
+from ...core.bindings import unbound
+from ...core.call_identity import Call, idempotency_key
+from ...core.errors import InvalidInput
+from ...core.leaks import redacted
 from ...core.policy import needed
 from ...core.refusals import Code, Refused, refuse
-from ...core.replies import ActionAttachments
 from ...core.text import quoted
-from ..connection import M
-from ..errors import NothingHappened, OutcomeUnknown, Pending
-from ..remote import content_of
-from ..signer import fresh_key
-from ..values import restored, result_json
+from ...core.tool_results import reports_error
+from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
+from ..signer import fresh_key, now
+from ..values import restored
+from .deliveries import if_not_delivered
+from .earlier import EarlierActions, Wait
 from .gate import Gate
 from .paths import HERE, Folders, require_links_permitted
-
-R = TypeVar("R")
+from .settling import Settlements, reserved_by
 
 _log = logging.getLogger(__name__)
 _RESERVING_LIFE = timedelta(minutes=10)  # one that applies late holds budget for nothing
 _OVERTAKEN = (Code.WRONG_STATE, Code.STALE_POLICY, Code.DEADLINE_PASSED)
-
-
-class Wait(Protocol):
-    """Giving up on it must leave the future running."""
-
-    def __call__(self, future: Future[R], /) -> Awaitable[R]: ...
+_NO_EFFECT = object()  # in place of a result: that action came to nothing, so make another
 
 
 @dataclass(frozen=True)
@@ -66,109 +60,132 @@ class Once:
     wait: Wait
     tool: Tool
     call: Call
+    earlier: EarlierActions = field(init=False)
+    settlements: Settlements = field(init=False)
     terms: ActionTerms = field(init=False)
+    arguments: Attachment = field(init=False)
 
     async def run(self) -> Any:
-        if self.gate.patience is None or self.call.at_most_once:
-            return await self._attempts(self._key())
-        same = canonical([self.call.tool, self.call.action.plain(), self.call.counts])
-        key = self.gate.pending.pop(same, None) or self._key()
+        call, gate, link = self.call, self.gate, self.gate.link
+        self.earlier = EarlierActions(gate, self.wait, call)
+        salts = await self.earlier.salts(link.id)
+        if salts.link is None:
+            raise refuse(Code.NOT_LIVE, f"{link.id} has ended", "Stop.")
         try:
-            return await self._attempts(key)
-        except Pending:
-            self.gate.pending[same] = key
-            raise
+            self.terms, self.arguments = ActionTerms.signing(call, link.authority, salts.link)
+            base = idempotency_key(call, link.holder, salts.link, salts.signer)
+        except InvalidInput as error:
+            raise self._turned_down(unbound(call.action.capability, error)) from None
+        self.settlements = Settlements(gate, self.wait, call, name=base)
+        await self.settlements.after_earlier_ones()
+        if not call.at_most_once:
+            return await self._run_again()
+        action = await self.earlier.inherited(salts.link)
+        if action and (result := await self._follow(action)) is not _NO_EFFECT:
+            return result
+        if salts.has_v1_actions:
+            for action in await self.earlier.from_release_1():
+                if (result := await self._follow(action)) is not _NO_EFFECT:
+                    return result
+        return await self._attempts(base)
+
+    async def _run_again(self) -> Any:
+        """A repeat is wanted. A retry still takes up the result or the approval that it missed."""
+        gate, name, action = self.gate, self.settlements.name, None
+        if (result := gate.deliveries.missed.pop(name, _NO_EFFECT)) is not _NO_EFFECT:
+            if_not_delivered(partial(gate.deliveries.missed.__setitem__, name, result))
+            return result
+        if action_id := gate.deliveries.pending.pop(name, None):
+            action = await self.earlier.read(action_id)
+        elif ruling_on(self.call.action, gate.link, gate.watch.policy, now()).needs:
+            action = await self.earlier.awaiting_approval(self.terms)
+        if action and (result := await self._follow(action)) is not _NO_EFFECT:
+            return result
+        return await self._attempts(fresh_key())
 
     async def _attempts(self, base: str) -> Any:
         """An attempt that came to nothing is followed by the next, under a key of its own."""
-        attempt = 0
-        if inherited := self.gate.inherited.get(self.call.identity or ""):
-            action = await self._read(inherited)
-            if action.state not in CAME_TO_NOTHING:
-                return await self._recorded(action)
+        signer, attempts = self.gate.signer, count(1)
         while True:
-            attempt += 1
-            key = f"{base}:{attempt}"
-            try:
-                outcome, ours = await self._reserve(key)
-            except Refused as no:
-                if no.code != Code.KEY_REUSED:
-                    raise
-                await self._require_no_effect(key)
-                continue  # so a call that was turned down can be corrected
-            reserved = ours and outcome.state == ActionState.RESERVED
-            if reserved and not outcome.repeat:
-                return await self._execute(outcome.subject)
-            action = await self._read(outcome.subject)
-            if reserved and action.state is ActionState.RESERVED:
-                return await self._execute(action.id)  # only our own request was repeated
-            if action.state in UNRESERVED:
-                if await self._approved_and_redeemed(action):
-                    return await self._execute(action.id)
-                action = await self._read(action.id)
-            action = await self._checked(action)
-            if action.state not in CAME_TO_NOTHING:
-                return await self._recorded(action)
+            key = f"{base}:{next(attempts)}"
+            action_id = ids.action_id(signer.tenant, signer.name, key)
+            if await self._reserved("reserve", key, action_id, self.arguments, terms=self.terms):
+                return await self._execute(action_id, self.terms)
+            if (result := await self._follow(await self.earlier.read(action_id))) is not _NO_EFFECT:
+                return result
 
-    async def _require_no_effect(self, key: str) -> None:
+    async def _follow(self, action: ActionRecord) -> Any:
+        """Go on from where an action with this call's identity has got to."""
+        if action.state in CAME_TO_NOTHING:
+            return _NO_EFFECT
+        if not await self.earlier.is_this_call(action):
+            if action.state is ActionState.DENIED:
+                return _NO_EFFECT  # so a call that was turned down can be corrected
+            raise self._key_reused(action)
+        if action.state in UNRESERVED:
+            if await self._approved_and_redeemed(action):
+                return await self._execute(action.id, action.terms)
+            action = await self.earlier.read(action.id)
+        if action.state is ActionState.DENIED:
+            raise refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
+        if not self.call.at_most_once:
+            return _NO_EFFECT  # another call used the approval
+        action = await self._checked(action)
+        return _NO_EFFECT if action.state in CAME_TO_NOTHING else await self._recorded(action)
+
+    def _key_reused(self, earlier: ActionRecord) -> Refused:
         """The service would advise a new key, which is just what pays twice."""
-        signer = self.gate.signer
-        earlier = await self._read(ids.action_id(signer.tenant, signer.name, key))
-        if earlier.state not in (*CAME_TO_NOTHING, ActionState.DENIED):
-            undo = f" To withdraw it: handoff settle {earlier.id} --not-done"
-            raise refuse(
-                Code.KEY_REUSED,
-                f"the key {quoted(self.call.key or key)} belongs to {earlier.id}, which is"
-                f" {earlier.state}; its approval and result are for other values",
-                f"Compare with `handoff show {earlier.id}`, and repeat those values exactly."
-                + undo * (earlier.state in UNRESERVED),
-            )
+        undo = f" To withdraw it: handoff settle {earlier.id} --not-done"
+        return refuse(
+            Code.KEY_REUSED,
+            f"the key {quoted(redacted(self.call.key, self.call.secrets))} belongs to {earlier.id},"
+            f" which is {earlier.state}; its approval and result are for other values",
+            f"Compare with `handoff show {earlier.id}`, and repeat those values exactly."
+            + undo * (earlier.state in UNRESERVED),
+        )
 
-    def _key(self) -> str:
-        call, link = self.call, self.gate.link
-        if not call.at_most_once:
-            return fresh_key()
-        # With no key of its own, it is the same action only under the same link.
+    async def _reserved(
+        self, verb: str, key: str, action_id: str, *attachments: Attachment, **fields: Any
+    ) -> bool:
+        """True if this very command has reserved the action, so that the tool may run."""
+        gate, link = self.gate, self.gate.link.id
+        fields |= {"life": _RESERVING_LIFE, "claim": gate.claim}
         try:
-            return (
-                "call:" + digest(canonical([link.holder, call.key or link.id, call.identity]))[-32:]
-            )
+            command = gate.sign(verb, link, key, *attachments, **fields)
         except InvalidInput as error:
-            raise unbound(call.action.capability, error) from None
-
-    async def _reserve(self, key: str) -> tuple[Outcome, bool]:
-        """Its first outcome, and whether that was for this very command."""
-        call, gate = self.call, self.gate
+            raise self._turned_down(unbound(self.call.action.capability, error)) from None
         try:
-            self.terms, arguments = ActionTerms.signing(call, gate.link.authority)
-            fields = {"life": _RESERVING_LIFE, "claim": gate.claim, "terms": self.terms}
-            sent, future = gate.post("reserve", gate.link.id, key, arguments, **fields)
-        except InvalidInput as error:
-            raise unbound(call.action.capability, error) from None
-        outcome = await self._reserving(sent, future)
-        return outcome, outcome.command == sent
-
-    async def _reserving(self, sent: str, future: Future[Outcome]) -> Outcome:
-        def give_back(_: object) -> None:
-            outcome = None if future.cancelled() or future.exception() else future.result()
-            if outcome and (outcome.command, outcome.state) == (sent, ActionState.RESERVED):
-                self._settle(outcome.subject, "not_done", reason="it was cancelled before it ran")
-
-        try:
-            return await self.wait(future)
-        except Refused as no:
-            self.gate.turn_down(self.call.action, no)
+            outcome = await self.wait(gate.background.start(gate.send(link, key, command)))
+            if not reserved_by(command, outcome):
+                return False
+            if not outcome.repeat:
+                return True
+            # The first answer was lost, so the reservation may have run out since.
+            if (await self.earlier.read(action_id)).state is ActionState.RESERVED:
+                return True
+        except Refused as error:
+            if error.code == Code.KEY_REUSED:
+                return False  # the service compares spellings, and `_follow` compares values
+            raise self._turned_down(error) from None
+        except BaseException as error:
+            self.settlements.give_back(link, key, command, action_id)
+            if isinstance(error, Unreachable):
+                raise Unreachable(f"The tool did not run, so call it again. {error}") from None
             raise
-        except BaseException:
-            future.add_done_callback(give_back)
-            raise
+        self.settlements.give_back(link, key, command, action_id)
+        await self.settlements.after_earlier_ones()
+        return False
+
+    def _turned_down(self, error: Refused) -> Refused:
+        return self.gate.refused(self.call.action, error, self.call)
 
     async def _approved_and_redeemed(self, action: ActionRecord) -> bool:
         link = self.gate.link.id
         if action.link != link:
             # An approval holds under one link. Asking anew must not leave two that could be used.
             reason = f"it is asked for again under {link}"
-            await self._heard(self._settle(action.id, "not_done", link=action.link, reason=reason))
+            self.settlements.settle(action.link, action.id, "not_done", reason=reason)
+            await self.settlements.after_earlier_ones()
             return False
         if action.state is ActionState.WAITING:
             _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action.id)
@@ -180,50 +197,93 @@ class Once:
             raise refuse(Code.WRONG_STATE, f"{action.id} is voided; {action.last}", "Leave it.")
         if action.state is not ActionState.APPROVED:
             return False
-        fields = {"action": action.id, "claim": self.gate.claim, "life": _RESERVING_LIFE}
         try:
-            await self._reserving(*self.gate.post("redeem", link, fresh_key(), **fields))
-        except Refused as no:
-            if no.code not in _OVERTAKEN:
+            return await self._reserved("redeem", fresh_key(), action.id, action=action.id)
+        except Refused as error:
+            if error.code not in _OVERTAKEN:
                 raise
-            await self._read(action.id, unless=ActionState.APPROVED)
-            return False
-        return True
+        await self.earlier.fetch(self._once_no_longer(action))
+        return False
 
     async def _answered(self, action: ActionRecord) -> ActionRecord:
-        if self.gate.patience is None:
-            return await self._read(action.id, unless=ActionState.WAITING)
+        deliveries = self.gate.deliveries
+        deliveries.awaited.add(action.id)
         try:
-            async with asyncio.timeout(self.gate.patience):  # only async callers have any
-                return await self._read(action.id, unless=ActionState.WAITING)
+            return await self.earlier.fetch(self._once_no_longer(action, self.gate.patience))
+        except BaseException:
+            if not self.call.at_most_once:
+                deliveries.pending[self.settlements.name] = action.id
+            raise
+        finally:
+            deliveries.awaited.discard(action.id)
+
+    async def _once_no_longer(
+        self, action: ActionRecord, timeout: float | None = None
+    ) -> ActionRecord:
+        """The action, once it has left its present state. For the background's loop."""
+        get, path, later = self.gate.background.connection.get, f"/v1/actions/{action.id}", action
+        try:
+            async with asyncio.timeout(timeout):
+                while later.state is action.state:
+                    later = await get(ActionRecord, path, unless=action.state)
         except TimeoutError:
             raise Pending(action) from None
+        return later
 
-    async def _execute(self, action_id: str) -> Any:
+    async def _execute(self, action_id: str, terms: ActionTerms) -> Any:
+        call, gate, settlements = self.call, self.gate, self.settlements
+        settle = partial(settlements.settle, gate.link.id, action_id)
         try:
-            if halt := self.gate.watch.halt:
+            if halt := gate.watch.halt:
                 raise Refused(halt)
-            if self.tool.bind() != self.call:
+            if self.tool.bind() != call:
                 detail = f"the arguments have changed since {action_id} was checked and approved"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again, and leave them alone.")
             # A link may have changed while the call waited.
-            require_links_permitted(self.call.action, self.gate.authorities, self.tool.folders)
-        except Refused as no:
-            await self._heard(self._settle(action_id, "not_done", reason=no.refusal.detail))
+            require_links_permitted(call.action, gate.authorities, self.tool.folders)
+        except Exception as error:
+            # A reason is kept for good, so it names no argument.
+            why = error.code if isinstance(error, Refused) else type(error).__name__
+            await settlements.heard(settle("not_done", reason=f"the tool never started ({why})"))
             raise
+        if not call.read_only:
+            gate.deliveries.missed.clear()
         try:
             result = await self.tool.run()
         except BaseException as error:
             # Only the type: a reason is kept for good, and an error's text may hold a secret.
             reason = f"the tool stopped with {type(error).__name__}"
-            unsure = "done" if self.call.read_only else "unknown"
+            unsure = "done" if call.read_only else "unknown"
             outcome = "not_done" if isinstance(error, NothingHappened) and error._fresh else unsure
-            settling = self._settle(action_id, outcome, reason=reason)
+            settling = settle(outcome, reason=reason)
             if isinstance(error, Exception):
-                await self._heard(settling)
+                await settlements.heard(settling)
             raise
-        await self._heard(self._settle_as_done(action_id, result))
+        if reports_error(result):
+            is_free = call.read_only and not (terms.amount or terms.counts)
+            outcome = "not_done" if is_free else "unknown"
+            await settlements.heard(settle(outcome, reason="the tool returned an error"))
+            return result
+        undo = self._delivering(action_id, result)  # before an equal call can see it as done
+        try:
+            await settlements.heard(
+                settlements.settle_as_done(gate.link.id, action_id, terms, result, self.tool.used)
+            )
+        except BaseException:
+            undo()
+            raise
+        if_not_delivered(undo)
         return result
+
+    def _delivering(self, action_id: str, result: Any) -> Callable[[], None]:
+        """Count the result as delivered. Returns the way to take that back."""
+        call, deliveries = self.call, self.gate.deliveries
+        if call.key or call.read_only:
+            return lambda: None
+        if not call.at_most_once:
+            return partial(deliveries.missed.__setitem__, self.settlements.name, result)
+        deliveries.claim(action_id, self.gate)
+        return partial(deliveries.release, action_id)
 
     async def _checked(self, action: ActionRecord) -> ActionRecord:
         """Let the tool's check settle it, if there is one and it can tell."""
@@ -234,85 +294,35 @@ class Once:
         except NothingHappened:
             if action.state is ActionState.RESERVED:
                 return action  # whoever reserved it may still be about to do it
-            settling = self._settle(
-                action.id, "not_done", link=action.link, reason="its check found nothing"
-            )
+            reason = "its check found nothing"
+            self.settlements.settle(action.link, action.id, "not_done", reason=reason)
         except Exception as error:
-            _log.warning("The check for %s failed: %r", action.id, error)
+            _log.warning("The check for %s failed with %s", action.id, type(error).__name__)
             raise OutcomeUnknown(action) from error
         else:
-            if not result:  # False or an empty list may mean no, but not that it never will
+            # False or an empty list may mean no, but not that it never will.
+            if not result or reports_error(result):
                 return action
-            settling = self._settle_as_done(
-                action.id, result, link=action.link, reason="its check found it"
+            self.settlements.settle_as_done(
+                action.link, action.id, action.terms, result, self.tool.used, "its check found it"
             )
-        await self._heard(settling)
-        return await self._read(action.id)
+        await self.settlements.after_earlier_ones()
+        return await self.earlier.read(action.id)
 
     async def _recorded(self, action: ActionRecord) -> Any:
-        if action.state is ActionState.DENIED:
-            raise refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
         if action.state is not ActionState.DONE:
             raise OutcomeUnknown(action)
+        recorded = await self.earlier.result(action)
         try:
-            if action.result is None:
-                raise InvalidInput("no result is on record")
-            found = await self._get(ActionAttachments, f"/v1/actions/{action.id}/attachments")
-            result = restored(
-                content_of(found.result, action.result, "result"), self.tool.returns()
-            )
+            result = restored(recorded, self.tool.returns())
         except InvalidInput as error:
-            detail = f"it is done already, as {action.id}, and {error}"
-            raise refuse(Code.ALREADY_EXISTS, detail, "Go on without the result.") from None
+            raise self.earlier.already_done(action, str(error), recorded) from None
+        if not self.call.key:
+            deliveries = self.gate.deliveries
+            if not deliveries.claim(action.id, self.gate):
+                why = "an earlier call got its result"
+                raise self.earlier.already_done(action, why, recorded)
+            if_not_delivered(partial(deliveries.release, action.id))
         level = logging.INFO if self.call.key else logging.WARNING  # a key shows that it is meant
         _log.log(level, "%s is done already; returning its recorded result.", action.id)
         return result
-
-    def _settle_as_done(self, action_id: str, result: Any, **fields: Any) -> Future[Outcome]:
-        """What cannot be recorded must not keep a finished action from being settled."""
-        try:
-            if self.tool.used:
-                used = Budget.of(self.tool.used(result))
-                spent_by(self.terms, used)
-                fields["used"] = used
-        except Exception as error:
-            _log.warning("%s is settled in full, since `used` failed: %s", action_id, error)
-        try:
-            if self.call.at_most_once:
-                kept = Attachment.salted(result_json(result))
-                return self._settle(action_id, "done", kept, result=kept.digest, **fields)
-        except InvalidInput as error:
-            _log.warning("The result of %s is not recorded: %s", action_id, error)
-        return self._settle(action_id, "done", **fields)
-
-    def _settle(
-        self, action_id: str, outcome: str, *attachments: Attachment, **fields: Any
-    ) -> Future[Outcome]:
-        link = fields.pop("link", self.gate.link.id)  # a retry may come under another
-        fields |= {"action": action_id, "outcome": outcome}
-        return self.gate.post("settle", link, fresh_key(), *attachments, **fields)[1]
-
-    async def _heard(self, settling: Future[Outcome]) -> None:
-        """The tool has run either way, and its caller must learn how that went."""
-        try:
-            await self.wait(settling)
-        except HandoffError as error:
-            _log.warning(
-                "An action is left unsettled (see `handoff actions %s`): %s",
-                self.gate.link.id,
-                error,
-            )
-
-    async def _read(self, action_id: str, unless: ActionState | None = None) -> ActionRecord:
-        while True:
-            action = await self._get(ActionRecord, f"/v1/actions/{action_id}", unless=unless)
-            if action.state != unless:
-                return action
-
-    async def _get(self, model: type[M], path: str, **query: Any) -> M:
-        background = self.gate.background
-        reading = background.start(background.connection.get(model, path, **query))
-        try:
-            return await self.wait(reading)
-        finally:
-            reading.cancel()

@@ -61,7 +61,7 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
 async def _opened(
     session: Session, verified: VerifiedChain, manner: Manner, key: str | None = None
 ) -> Guard:
-    gate = Gate(session, verified.chain[-1], verified.policy, manner)
+    gate = Gate(session, verified, manner)
     if len(gate.link.claimers) > 1:
         await gate.inherit(session.connection)
     await gate.open(key)

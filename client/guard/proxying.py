@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from ...core.action_rules import could_permit, ruling_on
@@ -12,6 +13,7 @@ from ...core.bindings import Binding
 from ...core.refusals import Refused
 from ...core.tool_schemas import Schema, conformed
 from ..signer import now
+from .deliveries import delivery as delivery
 from .guard import Guard, run_async
 from .once import Tool
 from .paths import HERE, Folders
@@ -34,15 +36,25 @@ async def run_bound(
     arguments: Mapping[str, Any],
     run: Callable[[], Awaitable[Any]],
     folders: Folders | None = HERE,
+    with_defaults: Mapping[str, Any] | None = None,
 ) -> Any:
-    """As `guarded` does. `arguments` are the JSON values that `run` will use."""
-    call = Tool(run=run, bind=lambda: binding.call(arguments, tool), folders=folders)
+    """As `guarded` does. `arguments` are the JSON values that `run` will use.
+
+    `with_defaults` are the same with every default filled in, to tell which calls are the same.
+    """
+    bind = partial(binding.call, arguments, tool, with_defaults=with_defaults)
+    call = Tool(run=run, bind=bind, folders=folders)
     return await run_async(guard._gate, binding.capability, call)
 
 
 def set_patience(guard: Guard, seconds: float) -> None:
-    """From now on, an async call that waits longer for its approval raises `Pending`."""
+    """From now on, a call that waits longer for its approval raises `Pending`."""
     guard._gate.patience = seconds
+
+
+def interrupted(guard: Guard) -> None:
+    """Before closing: its caller dropped out, so its calls under the next guard are retries."""
+    guard._gate.interrupted = True
 
 
 def offers(guard: Guard, binding: Binding) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 from ...core import limits
 from ...core.attachments import Attachment
 from ...core.authority import Footprint
+from ...core.call_secrets import secrets_in
 from ...core.errors import HandoffError
+from ...core.leaks import redacted
 from ...core.reports import Calls, ReportedCall, refused_among
 from ..connection import Connection
 
@@ -20,7 +22,7 @@ _EVERY = 5.0  # seconds
 _BACKLOG = 50_000
 _BATCH_BYTES = limits.ATTACHMENT_BYTES // 2
 
-_Touched = tuple[str, Sequence[str], Sequence[str], Sequence[str]]
+_Touched = tuple[str, Sequence[str], Sequence[str], Sequence[str], Mapping[str, Any]]
 
 
 class Reporter:
@@ -32,10 +34,13 @@ class Reporter:
         self._dropped = 0
         self._closing = asyncio.Event()
 
-    def note(self, at: datetime, call: Footprint, refusal: str | None = None) -> None:
+    def note(
+        self, at: datetime, call: Footprint, bound: Mapping[str, Any], refusal: str | None = None
+    ) -> None:
+        """`bound` are the arguments that went into the call's resources and the like."""
         if len(self._noted) < _BACKLOG:
             # Not the call itself, whose arguments may be large.
-            touched = (call.capability, call.resources, call.data, call.recipients)
+            touched = (call.capability, call.resources, call.data, call.recipients, bound)
             self._noted.append((at, touched, refusal))
         else:
             self._dropped += 1
@@ -53,13 +58,14 @@ class Reporter:
     def _take(self) -> list[ReportedCall]:
         calls, size = [], 0
         while self._noted and size < _BATCH_BYTES:
-            at, (capability, resources, data, recipients), refusal = self._noted.popleft()
+            at, (capability, resources, data, recipients, bound), refusal = self._noted.popleft()
+            known = secrets_in(dict(bound))
             reported = ReportedCall(
                 at=at,
                 capability=capability,
-                resources=_some(resources),
-                data=_some(data),
-                recipients=_some(recipients),
+                resources=_some(resources, known),
+                data=_some(data, known),
+                recipients=_some(recipients, known),
                 refusal=refusal,
                 observed=self._observed,
             )
@@ -85,5 +91,5 @@ class Reporter:
             _log.warning("%d calls under %s went unreported: %s", len(calls), self._link_id, error)
 
 
-def _some(values: Sequence[str]) -> list[str]:
-    return [value[:500] for value in values[:20]]
+def _some(values: Sequence[str], secrets: frozenset[str]) -> list[str]:
+    return [redacted(value, secrets)[:500] for value in values[:20]]

@@ -34,6 +34,7 @@ READS = {
     "/v1/links/{link}/bundle": HIDDEN,
     "/v1/links/{link}/tree": HIDDEN,
     "/v1/links/{link}/reports": HIDDEN,
+    "/v1/links/{link}/salts": HIDDEN,
     "/v1/links/{link}/events": HIDDEN,
     "/v1/actions": (401, OWN, OWN),
     "/v1/actions/{action}": HIDDEN,

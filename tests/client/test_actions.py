@@ -1,24 +1,29 @@
 """Running a tool at most once, and only once it is approved."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 
 from handoff_workbench.client import (
+    AlreadyDone,
     NothingHappened,
     OutcomeUnknown,
     guarded,
 )
+from handoff_workbench.client.guard.proxying import delivery
 
 from ..tenant import paying
 from .guarding import ANA, LARGE, Bank, Paid, refusing, waiting_action, working
 
 
-async def test_a_repeat_gets_the_recorded_result_in_the_tools_own_type(live):
+async def test_a_retry_gets_the_recorded_result_in_the_tools_own_type(live):
     bank = Bank()
     async with working(live) as task:
-        first = await bank.pay("12.50")
+        with delivery() as lost:
+            first = await bank.pay("12.50")
+        lost.failed()
         assert await bank.pay(amount="12.50", to=ANA) == first == Paid(1, Decimal("12.50"))
         await bank.pay("3")
         async with refusing("exceeds_budget"):
@@ -39,7 +44,8 @@ async def test_tools_that_share_a_capability_are_told_apart_and_a_repeatable_one
 
     async with working(live):
         for each in (tool("open"), tool("close"), tool("save", repeatable=True)) * 2:
-            await asyncio.to_thread(each, 7)
+            with suppress(AlreadyDone):
+                await asyncio.to_thread(each, 7)
         await asyncio.to_thread(tool("charge", key="{issue}"), 7)
         async with refusing("key_reused"):
             await asyncio.to_thread(tool("refund", key="{issue}"), 7)
@@ -76,7 +82,9 @@ async def test_the_same_call_made_many_times_at_once_runs_once(live):
     async with working(live):
         results = await asyncio.gather(*(bank.pay(5) for _ in range(8)), return_exceptions=True)
     assert bank.paid == [5]
-    assert {type(each) for each in results} <= {Paid, OutcomeUnknown}
+    assert [each for each in results if not isinstance(each, AlreadyDone | OutcomeUnknown)] == [
+        Paid(1, Decimal(5))
+    ]
 
 
 async def test_after_an_error_the_outcome_is_unknown_until_a_person_settles_it(live):

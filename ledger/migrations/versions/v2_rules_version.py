@@ -13,3 +13,12 @@ def upgrade() -> None:
     # under the old rules, after any under the new, would fail every later audit.
     with op.batch_alter_table("events") as events:
         events.alter_column("rules", server_default=None)
+    op.create_table(
+        "salts",
+        sa.Column("tenant", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("salt", sa.Text, nullable=False),
+        sa.Column("has_v1_actions", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "subject", name="pk_salts"),
+        sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_salts_tenant"),
+    )

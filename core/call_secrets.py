@@ -1,0 +1,70 @@
+"""Keeping the secrets in a guarded call out of the record, of logs and of refusals."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from .leaks import MARKER, redacted
+from .refusals import Refused
+
+_SHORTEST = 4  # characters; a shorter secret would match ordinary text everywhere
+_QUOTED = 256
+_SIGNS_IN = re.compile(r"log_?in|sign_?in|authenticat|token(?!s|i[sz])|credential|api_?key", re.I)
+_PASSWORD = re.compile(r"passw|passphrase|secret", re.I)
+_OPAQUE = re.compile(r"(?=[\w+/=.~|-]{20}|\D*\d)[\w+/=.~|-]{10,}")
+_UNNAMED = ("content", "text", "result", "structuredContent", "value")  # as MCP wraps a result
+
+
+def secrets_in(value: Any) -> frozenset[str]:
+    """The secrets in a JSON value, so that they are also known where nothing names them."""
+    return frozenset(it for it in _withheld(value, redacted(value)) if len(it) >= _SHORTEST)
+
+
+def handles_credentials(names: Iterable[str | None], parameters: Iterable[str]) -> bool:
+    """Whether a tool with these names and parameters may return a token with no label."""
+    named = " ".join(filter(None, names))
+    return bool(_SIGNS_IN.search(named) or _PASSWORD.search(" ".join([named, *parameters])))
+
+
+def redacted_result(result: Any, known: Collection[str], may_be_a_token: bool) -> Any:
+    return redacted(result, [*known, *(_opaque_words(result) if may_be_a_token else ())])
+
+
+def is_redacted(value: Any) -> bool:
+    return MARKER in json.dumps(value)
+
+
+def redacted_refusal(error: Refused, known: Collection[str]) -> Refused:
+    said = error.refusal.plain()
+    text = json.dumps(said, ensure_ascii=False)
+    # A refusal quotes only the start of a long value.
+    starts = [it[:n] for it in known for n in range(8, min(len(it), _QUOTED)) if it[:n] in text]
+    safe = redacted(said, [*known, *starts]) | {"code": error.code}
+    return error if safe == said else Refused(type(error.refusal).of(safe))
+
+
+def _withheld(value: Any, safe: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        items = _items(value)
+        kept = _items(safe) if isinstance(safe, dict | list) else [safe] * len(items)
+        for pair in zip(items, kept, strict=False):
+            yield from _withheld(*pair)
+    elif isinstance(safe, str) and value != safe and type(value) in (str, int):
+        before, _, after = safe.partition(MARKER)
+        if MARKER not in after:
+            yield str(value).removeprefix(before).removesuffix(after)
+
+
+def _items(value: dict[str, Any] | list[Any]) -> list[Any]:
+    return list(value.values()) if isinstance(value, dict) else value
+
+
+def _opaque_words(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and _OPAQUE.fullmatch(value.strip()):
+        yield value.strip()
+    elif isinstance(value, dict):
+        yield from _opaque_words([value.get(name) for name in _UNNAMED])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _opaque_words(item)
