@@ -30,7 +30,8 @@ router = APIRouter(prefix="/v1", tags=["Joining"])
 async def invite(request: Request, service: TheService) -> Response:
     """Leave a signed `invite` here, for a one-time link or code.
 
-    It applies only when it is taken up. It ends the same identity's earlier one.
+    It applies when it is taken up, or at once if it is `replacing`, so that lost keys stop.
+    It ends the same identity's earlier one.
     """
     with service.rate.refusals_counted(request):
         kept = await service.ledger.write(invitations.keep, await _batch_in(request))
@@ -60,7 +61,7 @@ async def get_invitee(key: KeyId, request: Request, service: TheService) -> Resp
     openapi_extra=body_of(wire.Request),
 )
 async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
-    """Send the `rotate` by which that key gives way. It and the `invite` apply, or neither."""
+    """Send the `rotate` by which that key gives way. An `invite` that waits applies with it."""
     service.rate.count_stranger(request)
     batch, invitee = await _batch_in(request), await service.ledger.read(invitations.invitee, key)
     if batch.first.signer_key != key:

@@ -70,6 +70,9 @@ async def send_commands(request: Request, service: TheService) -> Response:
     tenant, signer = batch.first.tenant, batch.first.signer
     service.rate.require_room(tenant, signer)
     handoff, standing, decisions = await service.ledger.read(dry_run, batch)
+    if standing.signer and batch.first.signer_key in standing.signer.invitations:
+        service.rate.count_stranger(request)  # only that route knows whether it was withdrawn
+        raise InvalidInput("an invitation is taken up only at /v1/invitations")
     # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
     repeated = all(each.outcome.repeat for each in decisions)
     revoked = standing.signer and not standing.signer.may_sign_with(batch.first.signer_key)

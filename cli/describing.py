@@ -23,7 +23,7 @@ from ..core.handoff import Handoff
 from ..core.lifecycle import NEXT_VERB
 from ..core.model import digest_of, group_in
 from ..core.packet import Packet
-from ..core.policy import Approval, Ruling, needed
+from ..core.policy import Approval, Ruling, VoidVote, needed
 from ..core.replies import LoggedRefusal, Status
 from ..core.reports import ReportedCall
 from ..core.text import quoted
@@ -63,7 +63,7 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
         ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),
-        ("approval", approval(handoff.ruling, handoff.approvals)),
+        ("approval", approval(handoff.ruling, handoff.approvals, handoff.void_votes)),
         (
             "quote",
             ", ".join(sorted({f"from the {p}" for it in handoff.ruling.attest for p in it.party})),
@@ -87,10 +87,11 @@ def change_rows(changes: Iterable[Change]) -> list[tuple[str, str]]:
     ]
 
 
-def approval(ruling: Ruling, approvals: Sequence[Approval]) -> str:
+def approval(ruling: Ruling, approvals: Sequence[Approval], void: Sequence[VoidVote] = ()) -> str:
     if ruling.denial or not ruling.needs:
         return f"{'denied' if ruling.denial else 'no person; allowed'} by {ruling.source}"
     votes = f"; approved by {', '.join(each.approver for each in approvals)}" if approvals else ""
+    votes += "".join(f"; {each}" for each in void)
     return f"{needed(ruling.needs)}, by {ruling.source}{votes}"
 
 
@@ -125,7 +126,7 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
         ),
         ("spent", _spent(action)),
         ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
-        ("approval", approval(action.ruling, action.approvals)),
+        ("approval", approval(action.ruling, action.approvals, action.void_votes)),
     ]
     return [row for row in rows if row[1]]
 

@@ -23,7 +23,7 @@ def verdict(checked: Checked) -> list[str]:
         rows: list[Sequence[str]] = [
             ("goal", quoted(first.packet.goal, limit=200)),
             ("parties", f"{first.packet.sender} to {receiver(first)}, for {first.principal}"),
-            ("approval", approval(first.ruling, first.approvals)),
+            ("approval", approval(first.ruling, first.approvals, first.void_votes)),
         ]
     else:
         heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."

@@ -34,7 +34,7 @@ class Invited:
     """The same for a browser. Only a person has one."""
     valid_until: datetime
     replaces: int
-    """How many keys are revoked when it is used."""
+    """How many keys it has revoked."""
 
 
 class TeamWork(Registry):
@@ -47,7 +47,10 @@ class TeamWork(Registry):
         groups: Iterable[str] = (),
         expires: str | timedelta = "24h",
     ) -> Invited:
-        """As an admin, let someone join from elsewhere. For a known name, it replaces its keys."""
+        """As an admin, let someone join from elsewhere.
+
+        For an enrolled name, it revokes all its keys at once, and it is locked out until it joins.
+        """
         session, known = self._session, next(iter(await self.identities(valid_name(name))), None)
         # A browser can sign only with a plain key.
         is_agent = known.kind is Kind.AGENT if known else agent
@@ -69,6 +72,10 @@ class TeamWork(Registry):
         return list((await self._session.connection.get(OpenInvitations, "/v1/invitations")).items)
 
     async def uninvite(self, name: str) -> None:
+        """As an admin, end a name's open links and codes.
+
+        If none is open it is refused, and the refusal says who has joined by the last one.
+        """
         await self._send("uninvite", None, name=name)
 
     async def set_destination(

@@ -8,7 +8,7 @@ from .budgets import CALLS
 from .deeds import Deed, with_vote
 from .events import Done, Event, Head, Moved, Requested, Voted
 from .model import ActionId, Digest, LinkId, Name, Reply, digest_of
-from .policy import Approval, Need, Ruling
+from .policy import Approval, Need, Ruling, VoidVote
 from .times import Instant
 
 
@@ -47,6 +47,8 @@ class ActionRecord(Reply):
     ruling: Ruling
     needed: tuple[Need, ...]
     approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...] = ()
+    """Those that stopped counting before it was reserved."""
     spent: dict[str, int]
     result: Digest | None
     due: Instant | None
@@ -101,10 +103,10 @@ def _begin(event: Event) -> ActionRecord:
 
 def _apply(action: ActionRecord, event: Event) -> ActionRecord:
     match event.fact:
-        case Voted(needed=missing):
+        case Voted(needed=missing) as vote:
             state = ActionState.WAITING if missing else ActionState.APPROVED
-            approvals = with_vote(action.approvals, event)
-            return action.but(state=state, needed=missing, approvals=approvals)
+            votes = with_vote(action.approvals, action.void_votes, vote, event)
+            return action.but(state=state, needed=missing, **votes)
         case Done(spent=spent, result=result):
             return action.but(state=ActionState.DONE, spent=spent, result=result)
         case Moved(type="not_done"):

@@ -33,6 +33,7 @@ from .standing import Standing
 from .text import listed, quoted
 from .times import spoken
 from .transfers import require_not_taken_over
+from .votes import with_void
 
 _AT_THE_DEADLINE = {
     ActionState.WAITING: ActionState.EXPIRED,
@@ -142,10 +143,11 @@ def action_facts(
         raise not_found(command.subject)
     match command:
         case commands.ApproveAction():
-            require_may_vote(action, signer, now)
-            return (_voted(action, command, signer, standing, now),)
+            counted = standing.recounted(action)
+            require_may_vote(counted, signer, now)
+            return (with_void(_voted(counted, command, signer, standing, now), action, counted),)
         case commands.DenyAction(reason=reason):
-            require_may_vote(action, signer, now)
+            require_may_vote(standing.recounted(action), signer, now)
             return (moved(ActionState.DENIED, reason),)
         case commands.Redeem():
             return (_redeemed(action, command, signer, standing, now),)
@@ -247,7 +249,7 @@ def _voted(
     signer: Member,
     standing: Standing,
     now: datetime,
-) -> Fact:
+) -> events.Voted:
     if command.digest != action.digest:
         detail = "the approval names other terms or arguments than the action has"
         raise refuse(Code.STALE_DIGEST, detail, "Read the action again.")
@@ -271,9 +273,11 @@ def _redeemed(
     _require_in_time(action, max(now, standing.as_of))
     _require_policy(standing, action.ruling.policy)
     _drawn_on(command, action.terms, signer, standing, now)
-    if missing := shortfall(action.ruling.needs, action.approvals, standing.members):
-        detail = f"someone who approved it no longer may, so it lacks {needed(missing)}"
-        raise refuse(Code.NOT_ALLOWED, detail, "Ask again under a new key.")
+    counted = standing.recounted(action)
+    if missing := shortfall(action.ruling.needs, counted.approvals, standing.members):
+        why = "; ".join(map(str, counted.void_votes)) or "someone who approved it no longer may"
+        detail = f"{why}, so it lacks {needed(missing)}"
+        raise refuse(Code.NOT_ALLOWED, detail, "Call the tool again, which waits for that.")
     standing.require_no_veto("actions", command)
     return moved(ActionState.RESERVED)
 

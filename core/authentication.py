@@ -38,6 +38,9 @@ def require_usable_key(signer: Member, key: str, now: datetime) -> None:
     if (until := signer.retired.get(key)) and now >= until:
         detail = f"this key of {signer.name} was replaced, and could sign until {spoken(until)}"
         raise refuse(Code.REVOKED, detail, "Start again with the new key.")
+    if (until := signer.invited_until.get(key)) and now > until:
+        detail = f"this invitation for {signer.name} expired at {spoken(until)}"
+        raise refuse(Code.REVOKED, detail, "Ask an admin for a new one.")
 
 
 def require_attachments(submission: Submission) -> None:

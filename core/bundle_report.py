@@ -60,6 +60,7 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     by_login = [name for name, it in replay.identities.items() if it.login]
     if by_login:
         yield f"the keys and roles of {listed(by_login, 'and')}, for which only a login vouches"
+        yield "that the provider had just confirmed them, and which of their logins had lapsed"
     own = (name for name, it in replay.identities.items() if used & set(it.self_signed))
     if names := [name for name in own if name not in by_login]:
         yield f"the keys of {listed(names, 'and')}, for which only their own earlier keys vouch"

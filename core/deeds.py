@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from .events import Event
+from .events import Event, Voted
 from .model import Name, Reply, Text
-from .policy import Approval
+from .policy import Approval, VoidVote, Votes, set_aside
 from .text import quoted
 from .times import Instant, spoken
 
@@ -63,7 +63,13 @@ class Deed(Reply):
         return what + (f" as {self.cause}" if self.cause else ""), why
 
 
-def with_vote(approvals: tuple[Approval, ...], event: Event) -> tuple[Approval, ...]:
-    """It takes the place of any earlier vote by the same person."""
+def with_vote(
+    approvals: tuple[Approval, ...], void_votes: tuple[VoidVote, ...], fact: Voted, event: Event
+) -> Votes:
+    """It takes the place of any earlier vote by the same person, and those it found void go."""
     vote = Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)
-    return (*(each for each in approvals if each.approver != event.actor), vote)
+    earlier = set_aside(approvals, void_votes, fact.void)
+    return {
+        "approvals": (*(it for it in earlier["approvals"] if it.approver != event.actor), vote),
+        "void_votes": tuple(it for it in earlier["void_votes"] if it.approver != event.actor),
+    }

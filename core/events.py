@@ -12,7 +12,7 @@ from .destinations import Destination
 from .keys import KeyId, PublicKey
 from .model import ActionId, Digest, Frozen, LinkId, Name, Positive, Text, digest_of
 from .packet import Packet
-from .policy import Need, Policy, Ruling
+from .policy import Need, Policy, Ruling, VoidReason
 from .registry import Devices, GrantTerms, Groups, Identity, Members, Roles
 from .service_keys import ServiceKeys
 from .templates import Template
@@ -53,6 +53,8 @@ class Invited(Frozen):
     type: Literal["invited"]
     key: PublicKey
     self_signed: bool = False
+    until: Instant | None = None
+    """When its key expires, if it applied before its use."""
 
 
 class Uninvited(Frozen):
@@ -173,6 +175,8 @@ class Voted(Frozen):
     needed: tuple[Need, ...] = ()
     members: Members = ()
     """Of the group that the handoff goes to, as the approval named them."""
+    void: dict[Name, VoidReason] = {}
+    """The earlier votes that had stopped counting, by voter."""
 
 
 class Allowed(Frozen):

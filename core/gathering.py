@@ -17,14 +17,16 @@ from .freshness import SourceState
 from .grant import Grant
 from .handoff import Handoff
 from .ids import LOGIN, is_handoff
+from .invitations import Joining
 from .logins import voucher
 from .outcomes import Outcome
 from .packet import Packet
-from .policy import Policy, Recent
+from .policy import Approval, Policy, Recent
 from .registry import Member
 from .service_keys import ServiceKeys
 from .standing import Finding, Standing, UsedKey
 from .templates import Template
+from .votes import votes_of
 
 
 class Records(Protocol):
@@ -32,6 +34,11 @@ class Records(Protocol):
 
     def members(self, names: Sequence[str]) -> dict[str, Member]: ...
     def is_logged_in(self, member: Member) -> bool: ...
+    def is_confirmed(self, member: Member, now: datetime) -> bool: ...
+    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]: ...
+    def is_invited(self, name: str) -> bool: ...
+    def last_joining(self, name: str) -> Joining | None: ...
+    def has_destination(self, name: str) -> bool: ...
     def group(self, name: str) -> tuple[str, ...] | None: ...
     def roster(self) -> dict[str, Member] | None: ...
     def names(self) -> tuple[str, ...]: ...
@@ -82,6 +89,7 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
         service=records.service_keys() if quoted else None,
         policy=policy,
         login_lapsed=bool(signer.login) and not records.is_logged_in(signer),
+        login_unconfirmed=bool(signer.login) and not records.is_confirmed(signer, now),
         used_keys=records.used_keys(first.signer, [each.key for each in batch.commands]),
         answered=records.answered(first.signer, [each.digest for each in batch.submissions]),
         **found,
@@ -145,8 +153,9 @@ def _for_handoff(
         names += (_named_receiver(packet), packet.verifier, packet.arbiter)
         names.append(packet.evidence.signed_by)
     if "approve" in verbs:
-        votes = handoff.approvals if handoff else ()
+        votes = votes_of(handoff) if handoff else []
         names += (batch.first.signer, *(each.approver for each in votes))
+        found["lapsed_votes"] = records.lapsed_votes(votes)
     if proposed or "approve" in verbs:
         found |= _groups(records, *packets)
     found |= _named(records, names)
@@ -170,7 +179,10 @@ def _for_link(
         found |= _drawing_on(records, link_id, policy, now)
     steps = [each.action for each in batch.commands if isinstance(each, commands.ActionStep)]
     actions = records.actions(steps) if steps else {}
-    names = [vote.approver for action in actions.values() for vote in action.approvals]
+    votes = [vote for action in actions.values() for vote in votes_of(action)]
+    found["lapsed_votes"] = records.lapsed_votes(votes)
+    names = [vote.approver for vote in votes]
+    names += [signer] * any(isinstance(each, commands.ApproveAction) for each in batch.commands)
     names += [each.guard for each in batch.commands if isinstance(each, commands.Appoint)]
     return found | {"actions": actions} | _named(records, names)
 
@@ -192,7 +204,11 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return _named(records, [name], with_keys=True) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
-        case commands.ReportChange() | commands.RemoveDestination() | commands.Uninvite():
+        case commands.Uninvite(name=name):
+            return {"is_open": records.is_invited(name), "last_joining": records.last_joining(name)}
+        case commands.RemoveDestination(name=name):
+            return {"is_open": records.has_destination(name)}
+        case commands.ReportChange():
             return {}
         case commands.RotateService():
             used = (key for each in records.service_lineage() for key in (each.key, each.log_key))

@@ -34,7 +34,7 @@ from .lifecycle import (
 )
 from .model import Digest, HandoffId, Name, Positive, Reply, digest_of
 from .packet import Packet
-from .policy import Approval, Need, Ruling, needed
+from .policy import Approval, Need, Ruling, VoidVote, needed
 from .times import Instant
 
 _LONGEST_BACKOFF = timedelta(days=1)
@@ -75,6 +75,8 @@ class Handoff(Reply):
     rounds: Rounds
     has_run: bool
     approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...] = ()
+    """Those that stopped counting before the quorum was met."""
     members: tuple[Name, ...]
     """Who may claim it for its group: those whom every approval named, less those who judge it."""
     claimer: Name | None
@@ -279,7 +281,7 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.but(
                 state=State.CREATED if missing else State.APPROVED,
                 needed=missing,
-                approvals=with_vote(handoff.approvals, event),
+                **with_vote(handoff.approvals, handoff.void_votes, vote, event),
                 members=handoff.members_after(vote, str(event.actor)),
             )
         case SentBack(type=kind, reason=why):
@@ -343,5 +345,5 @@ def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
 
 
 def _judged(ruling: Ruling) -> dict[str, object]:
-    voided = {"approvals": (), "members": ()}
+    voided = {"approvals": (), "void_votes": (), "members": ()}
     return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, **voided}

@@ -40,6 +40,7 @@ from .standing import Standing
 from .text import listed, quoted
 from .times import spoken
 from .transfers import current_transfers, require_none_open
+from .votes import with_void
 from .waits import (
     at_its_deadline,
     if_interrupted,
@@ -168,8 +169,10 @@ def _voted(
     _require_same(Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver)
     _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
     needs, amount = handoff.ruling.needs, handoff.packet.authority.money
-    missing = vote(standing.in_force, needs, handoff.approvals, standing.members, signer, amount)
-    members, fact = standing.group_of(handoff.packet), voted(missing, command.members)
+    counted = standing.recounted(handoff)
+    missing = vote(standing.in_force, needs, counted.approvals, standing.members, signer, amount)
+    members = standing.group_of(handoff.packet)
+    fact = with_void(voted(missing, command.members), handoff, counted)
     _require_same(
         Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(fact.members)
     )

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import commands, events, limits
+from . import commands, events, limits, versions
 from .errors import InvalidInput
 from .events import Fact
 from .ids import LOGIN
@@ -46,10 +46,17 @@ def _invited(
         detail = f"{member.name} is an agent, and only a person has keys in several places"
         raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
     _require_may_add_a_key(command, signer, member, standing)
-    why, spent = "an invitation replaced it", {*member.revoked_keys, *member.invitations}
+    used = (key for key, successor in member.invitations.items() if successor)
+    why, spent = "an invitation replaced it", {*member.revoked_keys, *used}
     earlier = [key.id for key in member.keys if command.replacing and key.id not in spent]
+    expires = command.replacing and standing.rules >= versions.REPLACING_INVITATIONS_EXPIRE
     return (
-        events.Invited(type="invited", key=command.public_key, self_signed=not signer.is_admin),
+        events.Invited(
+            type="invited",
+            key=command.public_key,
+            self_signed=not signer.is_admin,
+            until=command.valid_until if expires else None,
+        ),
         # From now, since a key that is lost has signed nothing wrong so far.
         *(
             events.KeyRevoked(type="key_revoked", key=key, reason=why, since=now, spares=True)

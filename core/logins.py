@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from . import commands
 from .encoding import canonical, digest
@@ -11,6 +13,20 @@ from .policy import Policy
 from .refusals import Code, Refused, refuse
 from .registry import Kind, Member
 from .service_keys import ServiceKeys
+
+# How old the provider's last confirmation may be. It tells nobody when a person leaves a group.
+CONFIRMED_TO_SIGN = timedelta(minutes=5)
+CONFIRMED_TO_READ = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class LiveLogin:
+    since: datetime
+    """It has not lapsed from then on."""
+    confirmed_at: datetime
+
+    def is_confirmed(self, within: timedelta, now: datetime) -> bool:
+        return now - self.confirmed_at <= within
 
 
 def login_of(issuer: str, subject: str) -> str:
@@ -52,6 +68,12 @@ def could_give(policy: Policy | None, roles: Iterable[str], groups: Iterable[str
 def lapsed(name: str) -> Refused:
     advice = "Sign in to the pages again, through your organisation."
     return refuse(Code.UNAUTHENTICATED, f"the login of {name} has run out", advice)
+
+
+def unconfirmed(name: str) -> Refused:
+    detail = f"the provider has not confirmed {name} in the last few minutes"
+    advice = "Sign in to the pages through your organisation, and then do this again."
+    return refuse(Code.UNAUTHENTICATED, detail, advice)
 
 
 def _beyond() -> Refused:

@@ -24,7 +24,11 @@ def evolve_member(member: Member | None, event: Event) -> Member:
                 revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
             )
         case Member(), Invited() as fact:
-            return _with_key(member, fact).but(invitations=member.invitations | {fact.key.id: None})
+            expiry = {fact.key.id: fact.until} if fact.until else {}
+            return _with_key(member, fact).but(
+                invitations=member.invitations | {fact.key.id: None},
+                invited_until=member.invited_until | expiry,
+            )
         case Member(), Rotated() as fact:
             taken_up = {fact.replaces: fact.key.id} if fact.replaces in member.invitations else {}
             return _with_key(member, fact).but(

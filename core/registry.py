@@ -84,6 +84,8 @@ class Member(Reply):
     """The keys for which only an earlier key of its own or a login vouches, and no admin."""
     invitations: dict[KeyId, KeyId | None] = {}
     """The keys of its invitations, each with the one that took its place."""
+    invited_until: dict[KeyId, Instant] = {}
+    """When each invitation that applied before its use expires."""
     devices: Devices = ()
     login: Digest | None = None
     """Set if its roles and groups are a provider's, by the service's word."""
@@ -105,8 +107,9 @@ class Member(Reply):
 
     def keys_able_at(self, now: datetime) -> list[str]:
         """Those that could still sign, also within the overlap after a rotation."""
-        ids = (key.id for key in self.keys if self.may_sign_with(key.id))
-        return [each for each in ids if each not in self.retired or now < self.retired[each]]
+        ids = (key.id for key in self.keys if key.id not in self.invitations)
+        usable = filter(self.may_sign_with, ids)
+        return [each for each in usable if each not in self.retired or now < self.retired[each]]
 
     def key(self, key_id: str) -> PublicKey:
         return next(key for key in self.keys if key.id == key_id)

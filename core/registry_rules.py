@@ -7,6 +7,7 @@ from .action import UNRESERVED
 from .events import Fact, moved
 from .freshness import speaker_for
 from .ids import BY_LOGIN, LOGIN, is_sandbox
+from .invitations import nothing_to_withdraw
 from .model import InvalidField, located
 from .policy import Policy, require_known, require_workable
 from .refusals import Code, not_found, refuse
@@ -39,6 +40,8 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             return moved("revoked", command.reason)
         case commands.Uninvite(name=name):
             require_admin(signer, "end an invitation")
+            if not standing.is_open:
+                raise nothing_to_withdraw(name, standing.last_joining)
             return events.Uninvited(type="uninvited", name=name)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
@@ -73,7 +76,7 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             return events.DestinationSet(type="destination_set", destination=destination)
         case commands.RemoveDestination(name=name):
             require_admin(signer, "remove a destination")
-            if standing.head is None:
+            if standing.head is None or not standing.is_open:
                 detail = f"there is no destination {name}"
                 raise refuse(Code.NOT_FOUND, detail, "`handoff destination list` shows them.")
             return events.DestinationRemoved(type="destination_removed", name=name)

@@ -17,6 +17,7 @@ from .events import (
     Appointed,
     Beat,
     Event,
+    Fact,
     Head,
     PolicySet,
     SentBack,
@@ -34,7 +35,7 @@ from .lifecycle import State
 from .member import evolve_member, revocations_in
 from .model import digest_of
 from .outcomes import Outcome
-from .policy import Policy, Recent
+from .policy import Approval, Policy, Recent
 from .receipt import Receipt, receipt_of
 from .refusals import Refused
 from .registry import Member
@@ -68,6 +69,7 @@ class Replay:
         self._templates: dict[tuple[str, int | None], Template] = {}
         self._policy: Policy | None = None
         self._group: tuple[str, ...] | None = None
+        self._fact: Fact | None = None
         self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
         self._used_keys: dict[tuple[str, str], UsedKey] = {}
@@ -78,6 +80,7 @@ class Replay:
         # As the approval names them. Whoever claims is held to its own enrolment.
         approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
         self._group = next((each.members for each in approvals), None)
+        self._fact = first.fact
         if first.rules < self._rules:
             raise NotVerified(
                 f"it goes back from version {self._rules} of the rules to {first.rules}"
@@ -260,6 +263,27 @@ class Replay:
     # It knows nothing of refusals, nor of rates and logins, which run by the ledger's own clock.
 
     def is_logged_in(self, member: Member) -> bool:
+        return True
+
+    def is_confirmed(self, member: Member, now: datetime) -> bool:
+        return True
+
+    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+        """The service's word, as the event has it. It can only take votes away."""
+        if isinstance(self._fact, Voted):
+            void = self._fact.void
+            return tuple(it.command for it in votes if void.get(it.approver) == "login_lapsed")
+        # An action that was approved can be denied only after a lapse, which no denial records.
+        is_denial = self._fact is not None and self._fact.type == "denied"
+        return tuple(each.command for each in votes if is_denial)
+
+    def is_invited(self, name: str) -> bool:
+        return True
+
+    def last_joining(self, name: str) -> None:
+        return None
+
+    def has_destination(self, name: str) -> bool:
         return True
 
     def roster(self) -> None:

@@ -14,12 +14,19 @@ from .grant import Grant
 from .handoff import Handoff
 from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
+from .policy import Approval, Need, VoidVote, in_play
 from .refusals import Refusal
 from .registry import Kind, Newcomer
 from .reports import Calls
 from .times import Instant
 
 T = TypeVar("T")
+
+
+class RecordedVotes(Reply):
+    needed: tuple[Need, ...]
+    approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...]
 
 
 class Status(Handoff):
@@ -32,20 +39,36 @@ class Status(Handoff):
     """Where its last event stands in the event stream."""
     group: tuple[str, ...] = ()
     """While it waits for approval: its group's members now, which an approval must name."""
+    recorded: RecordedVotes | None = None
+    """The votes as its last event left them, if they count differently by now."""
 
     @classmethod
-    def showing(cls, handoff: Handoff, cursor: int, group: tuple[str, ...] = ()) -> "Status":
+    def showing(
+        cls,
+        handoff: Handoff,
+        cursor: int,
+        group: tuple[str, ...] = (),
+        recounted: Handoff | None = None,
+    ) -> "Status":
+        shown = recounted or handoff
+        votes = {name: getattr(handoff, name) for name in RecordedVotes.model_fields}
         return cls.model_construct(
-            **handoff.fields(),
-            waiting_for=handoff.wait,
+            **shown.fields(),
+            waiting_for=shown.wait,
             state_hash=digest_of(handoff),
             cursor=cursor,
             group=group,
+            recorded=None if shown == handoff else RecordedVotes(**votes),
         )
 
     @property
     def handoff(self) -> Handoff:
-        return Handoff.model_construct(**self.fields())
+        """As its events have it. A recount adds no vote, so one that does is not undone."""
+        fields, recorded = self.fields(), self.recorded
+        given = in_play(recorded.approvals, recorded.void_votes) if recorded else []
+        if recorded and all(each in given for each in self.approvals):
+            fields |= recorded.fields()
+        return Handoff.model_construct(**fields)
 
 
 class GrantStatus(Grant):

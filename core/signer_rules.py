@@ -7,7 +7,7 @@ from .commands import Advance, Command, IdentityCommand, Proposal, Rotate
 from .envelope import PayloadType, from_service
 from .errors import InvalidInput, NotVerified
 from .ids import LOGIN
-from .logins import could_give, lapsed, require_within_the_policy
+from .logins import could_give, lapsed, require_within_the_policy, unconfirmed
 from .policy import DeviceDemand, Policy
 from .quotes import Challenge, Quote, nonce, verify_quote
 from .refusals import Code, refuse
@@ -51,12 +51,19 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
         raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
 
 
+def needs_a_confirmation(command: Command) -> bool:
+    """From the provider. Settling an action as not done frees its budget, so it is no mere stop."""
+    return command.verb not in _ANY_KEY or command.verb == "settle"
+
+
 def require_login(command: Command, signer: Member, standing: Standing) -> None:
     """An auditor cannot tell whether a login has lapsed, but can whether the policy allows it."""
     if signer.login and command.verb not in _ANY_KEY:
         is_allowed = could_give(standing.policy, signer.roles, signer.groups)
         if standing.login_lapsed or not is_allowed:
             raise lapsed(signer.name)
+    if signer.login and needs_a_confirmation(command) and standing.login_unconfirmed:
+        raise unconfirmed(signer.name)
     if command.signer == LOGIN:
         named = command.identity if isinstance(command, IdentityCommand) else ""
         require_within_the_policy(command, standing.policy, standing.members.get(named))

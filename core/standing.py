@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from . import versions
 from .action import ActionRecord
@@ -14,6 +14,8 @@ from .contract import KnownFact
 from .events import Head
 from .freshness import SourceState, as_read_by, require_fresh
 from .grant import Grant
+from .handoff import Handoff
+from .invitations import Joining
 from .model import Frozen
 from .outcomes import Outcome
 from .packet import Packet
@@ -23,6 +25,9 @@ from .registry import Identity, Member
 from .service_keys import ServiceKeys
 from .templates import Template
 from .times import Instant
+from .votes import recounted
+
+M = TypeVar("M", bound=Handoff | ActionRecord)
 
 
 class UsedKey(Frozen):
@@ -50,6 +55,10 @@ class Standing(Frozen):
     """When it was read. A commit reads it afresh, and so enforces a command's validity."""
     signer: Member | None = None
     login_lapsed: bool = False
+    login_unconfirmed: bool = False
+    """Whether the provider's last confirmation of the signer is too old to sign by."""
+    lapsed_votes: tuple[str, ...] = ()
+    """The commands of the earlier votes whose voter's login has lapsed since."""
     policy: Policy | None = None
     service_key_ids: tuple[str, ...] = ()
     """Of all that the service has ever signed with."""
@@ -100,6 +109,9 @@ class Standing(Frozen):
     """Everyone, to test a new policy on. A bundle has only some, so its check leaves this out."""
     key_holder: str | None = None
     """Who already has one of the public keys that are to be enrolled."""
+    is_open: bool = True
+    """Whether the invitation or the destination that is to be ended is there."""
+    last_joining: Joining | None = None
     used_keys: dict[str, UsedKey] = {}
     """By idempotency key."""
     answered: dict[str, Outcome] = {}
@@ -134,6 +146,11 @@ class Standing(Frozen):
     def ruling_on(self, packet: Packet) -> Ruling:
         receiver = self.members.get(packet.receiver)
         return judge(self.in_force, packet.matter(receiver), self.rules)
+
+    def recounted(self, matter: M) -> M:
+        if self.rules < versions.VOID_VOTES_ARE_SET_ASIDE:
+            return matter
+        return recounted(matter, self.members, self.lapsed_votes)
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)

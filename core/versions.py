@@ -22,3 +22,9 @@ a `deny` or a counter that could bind nothing was accepted."""
 
 DRIVE_PATHS: Final = 2
 """Before, `C:` was a URI's scheme, and all after a `?` or `#` was ignored, even a `..` segment."""
+
+VOID_VOTES_ARE_SET_ASIDE: Final = 2
+"""Before, a vote that had stopped counting stayed among the approvals, and so in the receipt."""
+
+REPLACING_INVITATIONS_EXPIRE: Final = 2
+"""Before, one applied only when it was used, so its key needed no expiry."""

@@ -1,5 +1,6 @@
 """Destinations, and the notices that an event has for them."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, select, update
@@ -28,22 +29,30 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
     body = db.scalars(select(events.c.body).filter_by(tenant=tenant, position=position)).one()
     event, stored = Event.model_validate_json(body), Stored(db, tenant)
     if isinstance(event.fact, DestinationSet):
-        places = [event.fact.destination]
-        notice = greeting(event, places[0].name, origin)
+        place = event.fact.destination
+        notices = [(place, greeting(event, place.name, origin))]
     else:
-        matter = stored.subject(event.subject)
-        if matter is None or isinstance(matter, Grant) or not (why := occasion_of(event, matter)):
-            return []
-        people = people_for(why, matter, stored.roster(), datetime.now(UTC))
-        notice = notice_of(why, event, matter, people, origin)
-        known = (each.destination for each in statuses(db, tenant))
-        places = [each for each in known if each.wants(why, people)]
+        notices = list(_notices(stored, event, origin))
     # A webhook's id may hold no dot.
     start = f"notice_{event.hash[7:31]}_"
     return [
         Delivery(id=start + it.name.replace(".", "+"), tenant=tenant, destination=it, notice=notice)
-        for it in places
+        for it, notice in notices
     ]
+
+
+def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destination, Notice]]:
+    matter = stored.subject(event.subject)
+    if matter is None or isinstance(matter, Grant) or not (why := occasion_of(event, matter)):
+        return
+    matter = stored.recounted(matter)
+    people = people_for(why, matter, stored.roster(), datetime.now(UTC))
+    notice = notice_of(why, event, matter, people, origin)
+    # One whose login has lapsed may have left, or may only need telling to sign in.
+    present = [each for each in people if not each.login or stored.is_logged_in(each)]
+    for place in (each.destination for each in statuses(stored.db, stored.tenant)):
+        if place.wants(why, people):
+            yield place, notice if place.wants(why, present) else notice.but(about=None)
 
 
 def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:

@@ -1,16 +1,24 @@
-"""Invitations wait outside the record, so that one which nobody takes up leaves no trace in it."""
+"""Invitations wait outside the record, so that one which nobody takes up leaves no trace in it.
+
+One that replaces lost keys applies at once, since those must stop. Only its key then waits here.
+"""
+
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
+from ..core.authentication import require_usable_key
 from ..core.batch import Batch, read_batch
 from ..core.commands import Invite, Rotate
 from ..core.decide import Decision
 from ..core.errors import InvalidInput
 from ..core.ids import is_sandbox
 from ..core.refusals import Code, Refused, refuse
+from ..core.registry_rules import require_admin
 from ..core.replies import Invitee, OpenInvitation
 from . import lookups, tickets
 from .commit import commit_directly, dry_run
+from .locks import lock_tenant
 
 _KIND = tickets.Kind.INVITATION
 
@@ -22,9 +30,13 @@ def keep(db: Connection, batch: Batch) -> Invite:
         raise InvalidInput("the command is not an invite")
     if is_sandbox(invite.tenant):
         raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
-    _require_applied(dry_run(db, batch)[-1])
+    decisions = dry_run(db, batch)[-1]
+    if decisions[0].outcome.repeat and (kept := tickets.find(db, _KIND, invite.public_key.id)):
+        return _invite_in(_opened(kept))  # a retry, after an answer that was lost
+    _require_applied(decisions)
     theirs = tickets.invitees(invite.tenant, invite.identity)
     if invite.replacing:
+        _require_applied(commit_directly(db, batch))
         tickets.end_all(db, _KIND, theirs)
     # Apart, so that no link of a thief's own can end an admin's.
     holder = theirs + ("own" if invite.signer == invite.identity else "given")
@@ -56,12 +68,25 @@ def take_up(db: Connection, rotation: Batch) -> Rotate:
     rotate = rotation.first
     if not isinstance(rotate, Rotate) or rotate.overlap:
         raise InvalidInput("the command is not a rotate with no overlap")
+    lock_tenant(db, rotate.tenant)  # before the ticket's row, as a withdrawal takes them
     invitation = _opened(tickets.take(db, _KIND, rotate.signer_key))
-    for batch in (invitation, rotation):
-        _require_applied(commit_directly(db, batch))
-    if (invite := _invite_in(invitation)).replacing:
+    invite = _invite_in(invitation)
+    (decision,) = commit_directly(db, invitation)
+    if decision.outcome.refusal:
+        raise Refused(decision.outcome.refusal)
+    if invite.replacing:
+        _require_still_an_admin(db, invite)
         tickets.end_all(db, _KIND, tickets.invitees(invite.tenant, invite.identity))
+    _require_applied(commit_directly(db, rotation))
     return rotate
+
+
+def _require_still_an_admin(db: Connection, invite: Invite) -> None:
+    """The rules checked this when the invitation applied, which may be hours ago."""
+    admin = lookups.identity(db, invite.tenant, invite.signer)
+    assert admin, "it has applied"
+    require_usable_key(admin, invite.signer_key, datetime.now(UTC))
+    require_admin(admin, "invite another")
 
 
 def _invite_in(kept: Batch) -> Invite:

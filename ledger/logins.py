@@ -1,14 +1,21 @@
 """Who came by which login, and until when that holds."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, select
 
+from ..core.events import Event
+from ..core.ids import identity_subject
+from ..core.logins import LiveLogin
 from ..core.model import digest_of
 from ..core.policy import Login
 from ..core.registry import Member
+from ..core.times import instant, stamp
 from . import tickets
-from .tables import identities
+from .tables import events, identities
+
+# A provider's own session can last as long as it likes, so a sign-out is kept for good.
+_SIGN_OUT_LIFE = timedelta(days=36_500)
 
 
 def member_behind(db: Connection, tenant: str, login: str) -> Member | None:
@@ -19,16 +26,49 @@ def member_behind(db: Connection, tenant: str, login: str) -> Member | None:
     return next((each for each in found if each.login == login), None)
 
 
+def live(db: Connection, tenant: str, login: str | None, rules: Login | None) -> LiveLogin | None:
+    """A change to the policy's `login` ends every login, since each was worked out by it."""
+    found = tickets.find_with_expiry(db, tickets.Kind.LOGIN, tickets.login_secret(tenant, login))
+    if found is None or rules is None:
+        return None
+    body, until = found
+    by, _, since = body.partition(" ")
+    if by != digest_of(rules):
+        return None
+    # One that the first release stored does not say when it began.
+    began = instant(since) if since else datetime.fromtimestamp(0, UTC)
+    return LiveLogin(since=began, confirmed_at=until - rules.lifetime)
+
+
 def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) -> None:
     """It stays out of the record, where each sign-in would lengthen every later bundle."""
-    tickets.issue(
-        db,
-        tickets.Kind.LOGIN,
-        tickets.login_secret(tenant, login),
-        now + rules.lifetime,
-        digest_of(rules),
-    )
+    earlier = live(db, tenant, login, rules)
+    body = f"{digest_of(rules)} {stamp(earlier.since if earlier else now)}"
+    secret = tickets.login_secret(tenant, login)
+    tickets.issue(db, tickets.Kind.LOGIN, secret, now + rules.lifetime, body)
 
 
 def end(db: Connection, tenant: str, login: str) -> None:
     tickets.take(db, tickets.Kind.LOGIN, tickets.login_secret(tenant, login))
+
+
+def note_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> None:
+    secret = tickets.login_secret(tenant, login)
+    tickets.issue(db, tickets.Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, stamp(now))
+
+
+def key_revoked_at(db: Connection, tenant: str, member: Member) -> datetime | None:
+    """When a key of theirs was last revoked."""
+    if not member.revoked_keys:
+        return None
+    theirs = {"tenant": tenant, "subject": identity_subject(member.name), "type": "key_revoked"}
+    query = select(events.c.body).filter_by(**theirs).order_by(events.c.number.desc()).limit(1)
+    return Event.model_validate_json(db.scalars(query).one()).at
+
+
+def must_authenticate_after(db: Connection, tenant: str, member: Member) -> datetime | None:
+    """Their last sign-out or lost key. That browser may still be signed in at the provider."""
+    secret = tickets.login_secret(tenant, member.login)
+    signed_out = tickets.find(db, tickets.Kind.SIGN_OUT, secret)
+    moments = (instant(signed_out) if signed_out else None, key_revoked_at(db, tenant, member))
+    return max(filter(None, moments), default=None)

@@ -35,10 +35,12 @@ from ..core.freshness import SourceState
 from ..core.gathering import gather
 from ..core.grant import Grant
 from ..core.handoff import Handoff
-from ..core.ids import SANDBOX, SERVICE, is_action, is_handoff
-from ..core.model import Frozen, digest_of
+from ..core.ids import BY_LOGIN, SANDBOX, SERVICE, identity_subject, is_action, is_handoff
+from ..core.invitations import Joining, last_joining
+from ..core.logins import CONFIRMED_TO_SIGN, LiveLogin
+from ..core.model import Frozen
 from ..core.outcomes import Outcome
-from ..core.policy import Policy, Recent
+from ..core.policy import Approval, Policy, Recent
 from ..core.registry import Member
 from ..core.remembering import remembered
 from ..core.service_keys import ServiceKeys
@@ -47,11 +49,13 @@ from ..core.templates import Template
 from ..core.times import instant, stamp
 from ..core.transfers import current_transfers
 from ..core.trust import Trust
-from . import tables, tickets
+from ..core.votes import recounted, rests_on_votes, votes_of
+from . import logins, tables, tickets
 from .locks import lock_rates
 from .tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
 
 M = TypeVar("M", bound=Frozen)
+V = TypeVar("V", bound=Handoff | ActionRecord)
 Query = Select[*tuple[Any, ...]]
 
 _NAMES_TO_SUGGEST_FROM = 500
@@ -92,6 +96,7 @@ _NEWEST_TEMPLATE = _newest(
     _find(tables.templates.c.body, by="tenant name"), tables.templates.c.version
 )
 _SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
+_DESTINATION = _find(tables.destinations.c.name, by="tenant name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
 _TRANSFERS = _find(links.c.body, by="tenant parent").where(links.c.is_transfer.is_(True))
 _OPEN_CHILD = _find(links.c.id, by="parent").where(links.c.is_open.is_(True)).limit(1)
@@ -194,13 +199,48 @@ class Stored:
     def members(self, names: Sequence[str]) -> dict[str, Member]:
         return self._by_name(Member, _MEMBERS, name=names)
 
-    def is_logged_in(self, member: Member) -> bool:
-        """A change to the policy's `login` ends every login, since each was worked out by it."""
+    def login(self, member: Member) -> LiveLogin | None:
         policy = self.policy()
-        by = tickets.find(
-            self.db, tickets.Kind.LOGIN, tickets.login_secret(self.tenant, member.login)
+        return logins.live(self.db, self.tenant, member.login, policy.login if policy else None)
+
+    def is_logged_in(self, member: Member) -> bool:
+        return self.login(member) is not None
+
+    def is_confirmed(self, member: Member, now: datetime) -> bool:
+        login = self.login(member)
+        return login is not None and login.is_confirmed(CONFIRMED_TO_SIGN, now)
+
+    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+        by_login = [each for each in votes if each.approver.endswith(BY_LOGIN)]
+        voters = self.members([each.approver for each in by_login]) if by_login else {}
+        return tuple(
+            each.command
+            for each in by_login
+            if (login := self.login(voters[each.approver])) is None or login.since > each.at
         )
-        return bool(policy and policy.login and by == digest_of(policy.login))
+
+    def recounted(self, matter: V) -> V:
+        """With its votes as they count at present, for showing it."""
+        if not rests_on_votes(matter):
+            return matter
+        votes = votes_of(matter)
+        voters = self.members([each.approver for each in votes])
+        return recounted(matter, voters, self.lapsed_votes(votes))
+
+    def is_invited(self, name: str) -> bool:
+        theirs = tickets.invitees(self.tenant, name)
+        return bool(tickets.held_by(self.db, tickets.Kind.INVITATION, theirs))
+
+    def last_joining(self, name: str) -> Joining | None:
+        query = select(events.c.body).filter_by(
+            tenant=self.tenant, subject=identity_subject(name), type="rotated"
+        )
+        rotations = self.db.scalars(query.order_by(events.c.number.desc())).all()
+        member = self.members([name]).get(name)
+        return last_joining(member, map(Event.model_validate_json, rotations)) if member else None
+
+    def has_destination(self, name: str) -> bool:
+        return self._one(_DESTINATION, name=name) is not None
 
     def group(self, name: str) -> tuple[str, ...]:
         return tuple(sorted(member for (member,) in self._rows(_GROUP, team=name)))

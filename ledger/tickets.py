@@ -9,7 +9,7 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from ..core.encoding import digest
-from ..core.times import stamp
+from ..core.times import instant, stamp
 from .tables import tickets
 
 
@@ -19,6 +19,7 @@ class Kind(StrEnum):
     CHALLENGE = "challenge"
     LOGIN = "login"
     LOGIN_ATTEMPT = "login attempt"
+    SIGN_OUT = "sign-out"
 
 
 def login_secret(tenant: str, login: str | None) -> str:
@@ -43,6 +44,11 @@ def issue(
 def find(db: Connection, kind: Kind, secret: str) -> str | None:
     body: str | None = db.scalar(select(tickets.c.body).where(_valid(kind, secret)))
     return body
+
+
+def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, datetime] | None:
+    row = db.execute(select(tickets.c.body, tickets.c.until).where(_valid(kind, secret))).first()
+    return (row.body, instant(row.until)) if row else None
 
 
 def take(db: Connection, kind: Kind, secret: str) -> str | None:

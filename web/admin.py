@@ -12,10 +12,12 @@ from ..client.signer import now
 from ..client.team import invitation, life_of
 from ..core.authority.words import facets
 from ..core.errors import InvalidInput
+from ..core.invitations import Joining, nothing_to_withdraw
 from ..core.join_codes import JoinCode
 from ..core.model import valid_name
 from ..core.registry import Role
 from ..core.registry_rules import require_admin
+from ..core.times import instant
 from ..core.yaml_text import as_yaml
 from ..ledger import invitations, lookups, reads
 from ..ledger.lookups import Stored
@@ -33,8 +35,12 @@ _MOST = 200  # of each list
 
 
 @router.get("")
-async def show_admin(request: Request, visit: TheVisit, q: str = "") -> Response:
-    return render(request, "admin.html", **await visit.read(_overview, q[:100].strip().lower()))
+async def show_admin(
+    request: Request, visit: TheVisit, q: str = "", used: str = "", drawn: str = ""
+) -> Response:
+    shown = await visit.read(_overview, q[:100].strip().lower())
+    last = await visit.read(_joining_since, valid_name(used), drawn) if used else None
+    return render(request, "admin.html", **shown, used=last)
 
 
 @router.post("/revoke")
@@ -49,7 +55,12 @@ async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
 
 @router.post("/uninvite")
 async def draft_withdrawal(form: TheForm, visit: TheVisit) -> Response:
-    batch = await drafted(visit, lambda client: client.uninvite(form["name"]))
+    require_admin(visit.me, "end an invitation")
+    name = valid_name(form["name"])
+    # Its user may have opened another link since, whose withdrawal would hide that it was used.
+    if used := await visit.read(_joining_since, name, form["drawn"]):
+        raise nothing_to_withdraw(name, used)
+    batch = await drafted(visit, lambda client: client.uninvite(name))
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
 
 
@@ -81,6 +92,12 @@ async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
     with blaming("name"):
         batch = await drafted(visit, work)
     return JSONResponse(to_sign(batch.request.commands[0], visit.key))
+
+
+def _joining_since(db: Connection, reader: Reader, name: str, drawn: str) -> Joining | None:
+    """The use of a link or code for `name`, since a page was `drawn`."""
+    last = Stored(db, reader.tenant).last_joining(name)
+    return last if last and drawn and last.at >= instant(drawn) else None
 
 
 def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ The Python client does it, as for any program, but with no private key and stopp
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import httpx2
@@ -18,9 +19,10 @@ from ..client.session import Session
 from ..client.signer import TOKEN_LIFE, Signer, now
 from ..core.batch import Batch, SignedCommand
 from ..core.keys import PublicKey
+from ..core.logins import unconfirmed
 from ..core.policy import Policy
 from ..core.replies import Token
-from ..core.signer_rules import require_fit_key
+from ..core.signer_rules import needs_a_confirmation, require_fit_key
 from ..core.tokens import issue_token
 from ..core.trust import Trust
 from ..ledger import lookups, reads
@@ -48,6 +50,8 @@ async def drafted(visit: Visit, work: Callable[[Client], Awaitable[object]]) -> 
             await work(client)
     except Unsent as unsent:
         require_fit_key(policy, visit.me, unsent.batch.first)  # before a passkey is asked for
+        if visit.me.login and needs_a_confirmation(unsent.batch.first):
+            await visit.read(_require_confirmed)
         return unsent.batch
     raise ValueError("nothing was drafted")
 
@@ -56,6 +60,13 @@ def to_sign(command: SignedCommand, key: PublicKey, then: str = "") -> dict[str,
     """`then` is the page to go to once it has applied."""
     signer = {"id": key.id, "credential": key.credential}
     return {"command": command.plain(), "key": signer, "then": then}
+
+
+def _require_confirmed(db: Connection, reader: Reader) -> None:
+    """With time to spare for the passkey, since the refusal of a signed command is final."""
+    sent_by = now() + timedelta(minutes=1)
+    if not lookups.Stored(db, reader.tenant).is_confirmed(reader.identity, sent_by):
+        raise unconfirmed(reader.identity.name)
 
 
 def _footing(db: Connection, reader: Reader, visit: Visit) -> tuple[Token, Trust, Policy]:

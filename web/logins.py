@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Set
 from datetime import timedelta
+from enum import Enum, auto
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -26,7 +27,7 @@ from ..ledger.locks import lock_tenant
 from ..ledger.lookups import Stored
 from .provider import Attempt, Provider, Visitor, turned_down
 from .rendering import render
-from .sessions import cookie, open_session, set_cookie
+from .sessions import cookie, end_session, open_session, set_cookie
 from .sign_in import counted, page_of_ours
 from .site import Site, TheSite
 
@@ -35,56 +36,92 @@ router = APIRouter(prefix="/sign-in", dependencies=[Depends(counted)])
 _LIFE = timedelta(minutes=10)  # to get through the provider, and again to make a key
 
 
+class _Denied(Enum):
+    NO_GROUP = auto()
+    OLD_AUTHENTICATION = auto()
+
+
 @router.get("/provider")
 async def set_out(
     request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
 ) -> Response:
-    state, nonce, verifier, secret = (secrets.token_urlsafe(32) for _ in range(4))
-    attempt = Attempt(state=state, nonce=nonce, verifier=verifier, then=page_of_ours(then))
     try:
-        response = RedirectResponse(await _provider(site).address_for(attempt, _back(site)), 303)
+        return await _to_provider(site, page_of_ours(then))
     except Refused as no:
-        return _turned_away(request, no, attempt.then)
-    await site.service.ledger.write(
-        tickets.issue, tickets.Kind.LOGIN_ATTEMPT, secret, now() + _LIFE, attempt.text()
-    )
-    set_cookie(site, response, secret, _LIFE, "login")
-    return response
+        return _turned_away(request, no, page_of_ours(then))
 
 
 @router.get("/callback")
 async def come_back(
     request: Request, site: TheSite, state: str = "", code: str = "", error: str = ""
 ) -> Response:
-    ledger, then = site.service.ledger, "/"
+    secret = cookie(request, site, _attempt_cookie(state))
+    kept = await site.service.ledger.write(tickets.take, tickets.Kind.LOGIN_ATTEMPT, secret)
+    attempt = Attempt.model_validate_json(kept) if kept else None
+    if attempt is None or attempt.state != state:
+        detail = "that sign-in is used or too old, or began in another browser"
+        return _turned_away(request, refuse(Code.NOT_ALLOWED, detail, "Try again."), "/")
     try:
-        kept = await ledger.write(
-            tickets.take, tickets.Kind.LOGIN_ATTEMPT, cookie(request, site, "login")
-        )
-        attempt = Attempt.model_validate_json(kept) if kept else None
-        if attempt is None or attempt.state != state:
-            detail = "that sign-in is used or too old, or began in another browser or tab"
-            raise refuse(Code.NOT_ALLOWED, detail, "Try again.")
-        then = attempt.then
         if error or not code:
             raise turned_down(error or "nothing")
-        visitor = await _provider(site).visitor(attempt, code, _back(site))
-        match await ledger.write(_admit, site, visitor):
-            case PrivateKey() as once:  # the page that a link leads to has them make a key
-                query = urlencode({"next": then})
-                return RedirectResponse(f"/sign-in?{query}#{to_base64url(once.seeds)}", 303)
-            case Member() as member:
-                response, key = RedirectResponse(then, 303), _key_here(request, site, member)
-                await open_session(site, response, site.tenant, member.name, key)
-                return response
-        detail = "you are in none of the groups that may sign in here"
-        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
+        response = await _finish(request, site, attempt, code)
     except Refused as no:
-        return _turned_away(request, no, then)
+        response = _turned_away(request, no, attempt.then)
+    set_cookie(site, response, "", timedelta(), _attempt_cookie(state))
+    return response
 
 
-def _admit(db: Connection, site: Site, visitor: Visitor) -> Member | PrivateKey | None:
-    """One who is known, the invitation of one who is new, or None, which must be committed too."""
+@router.get("/confirmed")
+async def confirmed(request: Request) -> Response:
+    """Where a window that a form opened for a confirmation ends, and closes itself."""
+    return render(request, "confirmed.html")
+
+
+async def _to_provider(site: Site, then: str, reauthenticate: bool = False) -> Response:
+    state, nonce, verifier, secret = (secrets.token_urlsafe(32) for _ in range(4))
+    attempt = Attempt(
+        state=state, nonce=nonce, verifier=verifier, then=then, reauthenticate=reauthenticate
+    )
+    response = RedirectResponse(await _provider(site).address_for(attempt, _back(site)), 303)
+    await site.service.ledger.write(
+        tickets.issue, tickets.Kind.LOGIN_ATTEMPT, secret, now() + _LIFE, attempt.text()
+    )
+    set_cookie(site, response, secret, _LIFE, _attempt_cookie(state))
+    return response
+
+
+def _attempt_cookie(state: str) -> str:
+    """Each attempt has its own, since several tabs may need a confirmation at once."""
+    return f"login-{state[:6]}"
+
+
+async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> Response:
+    visitor = await _provider(site).visitor(attempt, code, _back(site))
+    match await site.service.ledger.write(_admit, site, visitor, attempt.reauthenticate):
+        case _Denied.OLD_AUTHENTICATION if not attempt.reauthenticate:
+            return await _to_provider(site, attempt.then, reauthenticate=True)
+        case _Denied.OLD_AUTHENTICATION:
+            detail = (
+                "after a sign-out or a lost key the provider must authenticate you again,"
+                " and the `auth_time` of its token does not say that it did"
+            )
+            raise refuse(Code.NOT_ALLOWED, detail, "Try again, or tell an admin.")
+        case PrivateKey() as once:  # the page that a link leads to has them make a key
+            query = urlencode({"next": attempt.then})
+            return RedirectResponse(f"/sign-in?{query}#{to_base64url(once.seeds)}", 303)
+        case Member() as member:
+            response, key = RedirectResponse(attempt.then, 303), _key_here(request, site, member)
+            await open_session(site, response, site.tenant, member.name, key)
+            await end_session(site, request)  # the one that this replaces
+            return response
+    detail = "you are in none of the groups that may sign in here"
+    raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
+
+
+def _admit(
+    db: Connection, site: Site, visitor: Visitor, reauthenticated: bool
+) -> Member | PrivateKey | _Denied:
+    """One who is known, or the invitation of one who is new. A denial must be committed too."""
     lock_tenant(db, tenant := site.tenant)
     stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
     rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
@@ -97,7 +134,11 @@ def _admit(db: Connection, site: Site, visitor: Visitor) -> Member | PrivateKey 
             raise Refused(decision.outcome.refusal)
     if gives is None:
         logins.end(db, tenant, visitor.login)
-        return None
+        return _Denied.NO_GROUP
+    after = logins.must_authenticate_after(db, tenant, member) if member else None
+    # `auth_time` is rounded down to a second, which counts for them only once it was demanded.
+    if after and not visitor.authenticated_after(after, leeway=1 if reauthenticated else 0):
+        return _Denied.OLD_AUTHENTICATION
     logins.begin(db, tenant, visitor.login, rules, now())
     if member:  # a login adds no second key, so a stolen password still approves nothing
         return member
@@ -164,4 +205,4 @@ def _back(site: Site) -> str:
 
 def _turned_away(request: Request, no: Refused, then: str) -> Response:
     status = problem(no.refusal).status
-    return render(request, "sign_in.html", status, then=then, refusal=no.refusal)
+    return render(request, "sign_in.html", status, then=then, refusal=no.refusal, confirming=False)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote_plus, urlsplit
 
@@ -26,6 +27,7 @@ from ..core.text import quoted
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
 _log = logging.getLogger(__name__)
 _LEEWAY = 120  # seconds
+_ANY_AGE = 365 * 24 * 3600  # with any `max_age`, a provider must say when it last authenticated
 
 
 class Attempt(Frozen):
@@ -35,6 +37,7 @@ class Attempt(Frozen):
     nonce: str
     verifier: str
     then: str
+    reauthenticate: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Visitor:
     login: str
     name: str
     groups: frozenset[str]
+    auth_time: float | None
+    """When they last proved to the provider who they are, in whole seconds."""
+
+    def authenticated_after(self, moment: datetime, leeway: float) -> bool:
+        return self.auth_time is not None and self.auth_time + leeway > moment.timestamp()
 
 
 class _Metadata(Reply):
@@ -81,7 +89,10 @@ class Provider:
             "nonce": attempt.nonce,
             "code_challenge": create_s256_code_challenge(attempt.verifier),
             "code_challenge_method": "S256",
+            "max_age": str(_ANY_AGE),
         }
+        if attempt.reauthenticate:
+            query |= {"prompt": "login", "max_age": "0"}
         return str(httpx2.URL(it.authorization_endpoint).copy_merge_params(query))
 
     async def visitor(self, attempt: Attempt, code: str, back: str) -> Visitor:
@@ -91,6 +102,7 @@ class Provider:
             tokens = await self._tokens(http, it, form | {"code_verifier": attempt.verifier})
             keys = (await http.get(it.jwks_uri)).raise_for_status().json()
             claims = self._claims(tokens, keys, it, attempt)
+            auth_time = claims.get("auth_time")  # only the signed token may say
             if self.groups_claim not in claims and it.userinfo_endpoint:
                 bearer = {"Authorization": f"Bearer {tokens['access_token']}"}
                 more = (await http.get(it.userinfo_endpoint, headers=bearer)).raise_for_status()
@@ -105,6 +117,7 @@ class Provider:
                 login_of(it.issuer, str(claims["sub"])),
                 next(filter(None, named), "person"),
                 frozenset(map(str, groups if isinstance(groups, list) else [groups])),
+                None if auth_time is None else float(auth_time),
             )
 
     async def _metadata(self, http: httpx2.AsyncClient) -> _Metadata:

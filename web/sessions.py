@@ -10,8 +10,11 @@ from sqlalchemy import Connection
 from ..client.signer import now
 from ..core.commands import Signed
 from ..core.ids import is_sandbox
+from ..core.logins import CONFIRMED_TO_READ
 from ..core.refusals import Code, Refused, refuse
-from ..ledger import tickets
+from ..core.registry import Member
+from ..ledger import logins, lookups, tickets
+from ..ledger.locks import lock_tenant
 from ..ledger.reads.reader import Reader, reader_for
 from .site import Site
 
@@ -20,17 +23,43 @@ _LIFE = timedelta(hours=12)
 
 async def signed_in(request: Request, site: Site) -> Reader | None:
     def read(db: Connection, secret: str) -> Reader | None:
-        found = tickets.find(db, tickets.Kind.SESSION, secret)
-        session = Signed.model_validate_json(found) if found else None
-        if session is None or is_sandbox(session.tenant) != site.is_public_demo:
+        if (session := _session(db, site, secret)) is None:
             return None
         try:
-            return reader_for(db, session)
-        except Refused:  # its key or its identity has been revoked since
+            reader = reader_for(db, session)
+        except Refused:  # its key or its identity has been revoked since, or its login is old
             return None
+        return None if _predates_a_lost_key(db, session, reader.identity) else reader
 
     secret = cookie(request, site)
     return await site.service.ledger.read(read, secret) if secret else None
+
+
+async def needs_only_a_confirmation(request: Request, site: Site) -> bool:
+    """Whether this browser has the session of someone whom the provider can confirm again."""
+
+    def read(db: Connection, secret: str) -> bool:
+        session = _session(db, site, secret)
+        member = lookups.identity(db, session.tenant, session.signer) if session else None
+        if not (session and member and member.login and member.may_sign_with(session.signer_key)):
+            return False
+        login = lookups.Stored(db, session.tenant).login(member)
+        return login is not None and not login.is_confirmed(CONFIRMED_TO_READ, now())
+
+    secret = cookie(request, site)
+    return bool(site.provider and secret) and await site.service.ledger.read(read, secret)
+
+
+def _session(db: Connection, site: Site, secret: str) -> Signed | None:
+    found = tickets.find(db, tickets.Kind.SESSION, secret)
+    session = Signed.model_validate_json(found) if found else None
+    return session if session and is_sandbox(session.tenant) == site.is_public_demo else None
+
+
+def _predates_a_lost_key(db: Connection, session: Signed, member: Member) -> bool:
+    """A session from a login only guesses its browser's key, so losing any key ends it."""
+    revoked_at = logins.key_revoked_at(db, session.tenant, member) if member.login else None
+    return revoked_at is not None and session.valid_until - _LIFE < revoked_at
 
 
 async def open_session(site: Site, response: Response, tenant: str, name: str, key: str) -> None:
@@ -45,9 +74,23 @@ async def open_session(site: Site, response: Response, tenant: str, name: str, k
         set_cookie(site, response, key, timedelta(days=365), "key")
 
 
+async def end_session(site: Site, request: Request) -> None:
+    await site.service.ledger.write(tickets.take, tickets.Kind.SESSION, cookie(request, site))
+
+
 async def close_session(site: Site, request: Request, response: Response) -> None:
+    """Sign out. One who came by a login must then authenticate at the provider again."""
+
+    def close(db: Connection, secret: str) -> None:
+        session = _session(db, site, secret)
+        member = lookups.identity(db, session.tenant, session.signer) if session else None
+        if session and member and member.login:
+            lock_tenant(db, session.tenant)  # as a sign-in does, which reads this
+            logins.note_sign_out(db, session.tenant, member.login, now())
+        tickets.take(db, tickets.Kind.SESSION, secret)
+
     if secret := cookie(request, site):
-        await site.service.ledger.write(tickets.take, tickets.Kind.SESSION, secret)
+        await site.service.ledger.write(close, secret)
     set_cookie(site, response, "", timedelta())
 
 

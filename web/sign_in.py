@@ -22,14 +22,15 @@ from ..core.model import Frozen, Label
 from ..core.passkeys import ALGORITHMS
 from ..core.policy import Policy
 from ..core.refusals import Code, refuse
-from ..ledger import invitations, lookups, tickets
+from ..core.registry import Member
+from ..ledger import invitations, logins, lookups, tickets
 from ..ledger.lookups import Stored
 from ..ledger.reads import Reader
 from .drafting import Absent, to_sign
 from .forms import TheForm, posted
 from .new_keys import NewKey
 from .rendering import render
-from .sessions import close_session, open_session, signed_in
+from .sessions import close_session, needs_only_a_confirmation, open_session, signed_in
 from .site import TheSite
 from .visit import require_own_page
 
@@ -58,8 +59,12 @@ class _Answer(Frozen):
 
 
 @router.get("/sign-in")
-async def page(request: Request, then: Annotated[str, Query(alias="next")] = "/") -> Response:
-    return render(request, "sign_in.html", then=page_of_ours(then), refusal=None)
+async def page(
+    request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    shown = {"then": page_of_ours(then), "refusal": None}
+    confirming = await needs_only_a_confirmation(request, site)
+    return render(request, "sign_in.html", 200, **shown, confirming=confirming)
 
 
 @router.post("/sign-in/link")
@@ -155,8 +160,8 @@ def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, s
         except NotVerified:
             continue
         require_usable_key(member, key, now())
-        if member.login and not Stored(db, tenant).is_logged_in(member):
-            raise lapsed(name)
+        if member.login:
+            _require_login(db, tenant, member)
         if key not in member.invitations:
             return tenant, name, key
     raise refuse(
@@ -164,6 +169,15 @@ def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, s
         f"that key is not one that anybody here has enrolled at {origin}",
         "Choose another, or get a sign-in link with `handoff sign-in`.",
     )
+
+
+def _require_login(db: Connection, tenant: str, member: Member) -> None:
+    if (login := Stored(db, tenant).login(member)) is None:
+        raise lapsed(member.name)
+    after = logins.must_authenticate_after(db, tenant, member)
+    if after and after > login.confirmed_at:
+        detail = "you have signed out or lost a key since the provider last confirmed you"
+        raise refuse(Code.UNAUTHENTICATED, detail, "Sign in through your organisation.")
 
 
 def _needs_no_other(reader: Reader, policy: Policy) -> bool:

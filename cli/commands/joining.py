@@ -1,14 +1,16 @@
 """Letting people and agents in from other machines."""
 
 import asyncio
+import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option, confirm
 
-from ...client import Client, InvalidInput, Unreachable, joining
+from ...client import Client, Unreachable, joining
 from ...client.files import shown
 from ...client.home import Home
-from ...core.text import quoted
+from ...core.model import valid_name
+from ...core.registry import Member
 from ...core.times import spoken, stamp
 from ..acting import act
 from ..options import As, AsAnyone, Json
@@ -22,10 +24,13 @@ def invite(
     role: Roles = None,
     group: Groups = None,
     expires: Annotated[str, Option(metavar="DURATION", help="24h at most.")] = "24h",
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before revoking keys.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. For a name that is enrolled, using it revokes all its earlier keys."""
+    """Only an admin may. For a name that is enrolled, it revokes all its keys at once."""
+    if not yes and sys.stdin and sys.stdin.isatty():
+        _ask_before_replacing(new_name, name)
     wanted = {"roles": role or (), "groups": group or ()}
     it = act(name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted))
     command = f"  handoff join {it.url} {it.code}"
@@ -42,9 +47,21 @@ def invite(
     note(f"It works once, until {spoken(it.valid_until)}. Pass it on as you would a password.")
     if it.replaces:
         note(
-            f"{new_name} is enrolled already: using it revokes every key that they have."
-            " To stop one before then, use `handoff key revoke`."
+            f"{new_name} was enrolled already. Every key and session of theirs is revoked,"
+            " and they can do nothing until they use this."
         )
+
+
+def _ask_before_replacing(invited: str, name: str | None) -> None:
+    found = act(name, lambda client: client.identities(valid_name(invited)))
+    if any(each.current_keys and not each.revoked for each in found):
+        note(
+            f"{invited} is enrolled already. This revokes all their keys at once, and stops the"
+            " work that they have claimed. To add a browser, use `handoff sign-in` instead."
+        )
+        if not confirm(f"Replace the keys of {invited}?", err=True):
+            note("Nothing changed.")
+            raise Exit(1)
 
 
 def invitations(name: As = None, as_json: Json = False) -> None:
@@ -55,17 +72,18 @@ def invitations(name: As = None, as_json: Json = False) -> None:
 
 
 def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
-    """Only an admin may."""
+    """Only an admin may. If it has been used, this says who joined, and how to revoke them."""
 
-    async def work(client: Client) -> None:
-        if all(each.name != invited for each in await client.invitations()):
-            raise InvalidInput(
-                f"None is open for {quoted(invited)}. If it was used, see `handoff revoke`."
-            )
+    async def work(client: Client) -> list[Member]:
         await client.uninvite(invited)
+        return await client.identities(invited)
 
-    act(name, work)
+    found = act(name, work)
     show(as_json, {"name": invited}, f"No link or code for {invited} works any more.")
+    if found and found[0].current_keys:
+        note(f"{invited} is enrolled, and keeps their keys. `handoff revoke {invited}` stops them.")
+    elif found:
+        note(f"The earlier keys of {invited} stay revoked. Invite them again to let them back in.")
 
 
 def join(

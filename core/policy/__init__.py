@@ -3,7 +3,20 @@
 from .judging import Matter, Recent, Ruling, judge, mismatch, require_admitted
 from .login import Gives, Login
 from .model import DeviceDemand, Policy, PolicyDraft, PolicyRule, default_policy
-from .quorum import Approval, Need, needed, require_voice, shortfall, vote
+from .quorum import (
+    Approval,
+    Need,
+    VoidReason,
+    VoidVote,
+    Votes,
+    in_play,
+    needed,
+    require_voice,
+    set_aside,
+    shortfall,
+    void_among,
+    vote,
+)
 from .workable import require_known, require_workable
 
 __all__ = [
@@ -18,7 +31,11 @@ __all__ = [
     "PolicyRule",
     "Recent",
     "Ruling",
+    "VoidReason",
+    "VoidVote",
+    "Votes",
     "default_policy",
+    "in_play",
     "judge",
     "mismatch",
     "needed",
@@ -26,6 +43,8 @@ __all__ = [
     "require_known",
     "require_voice",
     "require_workable",
+    "set_aside",
     "shortfall",
+    "void_among",
     "vote",
 ]

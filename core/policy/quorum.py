@@ -1,6 +1,8 @@
 """Whose votes count, and how many are still needed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import heapq
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, TypedDict
 
 from ..keys import KeyId
 from ..model import Digest, Frozen, Name, Positive, Reply
@@ -31,6 +33,71 @@ class Approval(Reply):
     key: KeyId
     command: Digest
     at: Instant
+
+
+VoidReason = Literal["revoked", "key_revoked", "not_asked", "login_lapsed"]
+_WHY = {
+    "revoked": "they have been revoked",
+    "key_revoked": "the key that signed it has been revoked",
+    "not_asked": "they have left the group, or lost the role",
+    "login_lapsed": "their login ran out",
+}
+
+
+class VoidVote(Approval):
+    """A vote that has stopped counting."""
+
+    reason: VoidReason
+
+    def __str__(self) -> str:
+        return f"the vote of {self.approver} is void, since {_WHY[self.reason]}"
+
+
+class Votes(TypedDict):
+    approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...]
+
+
+def void_among(
+    needs: Sequence[Need],
+    approvals: Iterable[Approval],
+    members: Mapping[str, Member],
+    lapsed: Collection[str],
+) -> dict[str, VoidReason]:
+    """By voter. `lapsed` has the commands of the votes whose login, the service says, ran out."""
+    void: dict[str, VoidReason] = {}
+    for each in approvals:
+        voter = members[each.approver]
+        if not voter.may_sign_with(each.key):
+            void[voter.name] = "revoked" if voter.revoked else "key_revoked"
+        elif voter.login and each.command in lapsed:
+            void[voter.name] = "login_lapsed"
+        elif not any(need.is_open_to(voter) for need in needs):
+            void[voter.name] = "not_asked"
+    return void
+
+
+def in_play(approvals: Iterable[Approval], void_votes: Iterable[VoidVote]) -> list[Approval]:
+    """The votes that may count, oldest first. That of one who is back in the group counts again."""
+    back = (
+        Approval(approver=it.approver, key=it.key, command=it.command, at=it.at)
+        for it in void_votes
+        if it.reason == "not_asked"
+    )
+    return list(heapq.merge(back, approvals, key=lambda it: it.at))
+
+
+def set_aside(
+    approvals: Sequence[Approval], void_votes: Sequence[VoidVote], void: Mapping[str, VoidReason]
+) -> Votes:
+    """`void` names those of the votes in play that do not count."""
+    votes = in_play(approvals, void_votes)
+    for_good = (each for each in void_votes if each.reason != "not_asked")
+    found = (
+        VoidVote(**it.fields(), reason=void[it.approver]) for it in votes if it.approver in void
+    )
+    counting = tuple(each for each in votes if each.approver not in void)
+    return {"approvals": counting, "void_votes": (*for_good, *found)}
 
 
 def needed(needs: Iterable[Need]) -> str:

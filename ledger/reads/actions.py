@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, exists, select
 
 from ...core import access
-from ...core.action import ActionRecord
+from ...core.action import UNRESERVED, ActionRecord, ActionState
 from ...core.refusals import not_found
 from ...core.replies import ActionAttachments, CallReport, Page
 from .. import lookups
@@ -20,7 +20,7 @@ def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
     if body := db.scalar(
         _readable(reader).with_only_columns(actions.c.body).filter_by(id=action_id)
     ):
-        return ActionRecord.model_validate_json(body)
+        return lookups.Stored(db, reader.tenant).recounted(ActionRecord.model_validate_json(body))
     raise not_found(action_id)
 
 
@@ -31,9 +31,13 @@ def list_actions(
     if states:
         # The sum keeps SQLite from choosing the index of states over that of the link.
         state = actions.c.state + "" if link else actions.c.state
-        query = query.where(state.in_(states))
+        # One that was approved waits again if a vote has become void.
+        stored_as = {*states, *(UNRESERVED if ActionState.WAITING in states else ())}
+        query = query.where(state.in_(stored_as))
     rows, frame = page_of(db, reader, actions, query, paging)
-    items = tuple(ActionRecord.model_validate_json(row.body) for row in rows)
+    stored = lookups.Stored(db, reader.tenant)
+    found = (stored.recounted(ActionRecord.model_validate_json(row.body)) for row in rows)
+    items = tuple(each for each in found if not states or each.state in states)
     return Page[ActionRecord](items=items, **frame)
 
 

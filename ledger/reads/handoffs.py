@@ -110,6 +110,6 @@ def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
 def _status(db: Connection, row: Row[Any]) -> Status:
     handoff = parsed(row.body, Handoff)
     group = handoff.packet.group if handoff.state is State.CREATED else None
-    return Status.showing(
-        handoff, row.cursor or 0, Stored(db, row.tenant).group(group) if group else ()
-    )
+    stored = Stored(db, row.tenant)
+    members = stored.group(group) if group else ()
+    return Status.showing(handoff, row.cursor or 0, members, stored.recounted(handoff))

@@ -1,7 +1,7 @@
 """A person's lists: what waits for them, what is escalated to them, what runs, what has ended."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, select
 
-from ...core.action import ActionRecord, ActionState
+from ...core.action import UNRESERVED, ActionRecord
 from ...core.handoff import Handoff
 from ...core.inbox import searchable, waits_for
 from ...core.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
 from ...core.registry import Role
-from ..lookups import parsed
+from ..lookups import Stored, parsed
 from ..tables import actions, handoffs
 from .reader import Paging, Reader, page_of
 from .shelves import Shelf, all_readable, page_from
@@ -61,11 +61,16 @@ class Item(NamedTuple):
 
 def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Paging) -> list[Item]:
     """Newest first, and one more than a page holds, if there is one."""
-    found = _handoffs(db, reader, box, search, paging)
+    found: Iterable[Item] = _handoffs(db, reader, box, search, paging)
     if box is Box.WAITING:
-        both = heapq.merge(found, _actions(db, reader, search, paging), key=lambda it: -it.position)
+        found = heapq.merge(
+            found, _actions(db, reader, search, paging), key=lambda it: -it.position
+        )
+    stored = Stored(db, reader.tenant)
+    found = (Item(each.position, stored.recounted(each.matter)) for each in found)
+    if box is Box.WAITING:
         now = datetime.now(UTC)
-        found = (each for each in both if waits_for(reader.identity, each.matter, now))
+        found = (each for each in found if waits_for(reader.identity, each.matter, now))
     return list(islice(found, paging.limit + 1))
 
 
@@ -100,7 +105,7 @@ def _may_be_theirs(reader: Reader, states: set[State]) -> list[Shelf]:
 def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> Iterator[Item]:
     if Role.APPROVER not in reader.identity.roles or search.state not in ("", State.CREATED):
         return
-    query = select(actions).filter_by(state=ActionState.WAITING.value)
+    query = select(actions).where(actions.c.state.in_(UNRESERVED))  # an approval may be void
     if search.sender:
         query = query.filter_by(giver=search.sender)
     if search.receiver:

@@ -10,7 +10,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or
 from ...core.attachments import Attachment
 from ...core.authentication import require_usable_key
 from ...core.commands import Signed
-from ...core.logins import lapsed
+from ...core.logins import CONFIRMED_TO_READ, lapsed, unconfirmed
 from ...core.refusals import Code, refuse
 from ...core.registry import Member
 from ...core.tokens import unauthenticated
@@ -49,9 +49,16 @@ def reader_for(db: Connection, token: Signed) -> Reader:
     identity = lookups.identity(db, token.tenant, token.signer)
     if identity is None:
         raise unauthenticated(f"{token.signer} is not enrolled")
-    require_usable_key(identity, token.signer_key, datetime.now(UTC))
-    if identity.login and not lookups.Stored(db, token.tenant).is_logged_in(identity):
-        raise lapsed(identity.name)
+    now = datetime.now(UTC)
+    require_usable_key(identity, token.signer_key, now)
+    if token.signer_key in identity.invitations:
+        raise unauthenticated("the key of an invitation reads nothing")
+    if identity.login:
+        login = lookups.Stored(db, token.tenant).login(identity)
+        if login is None:
+            raise lapsed(identity.name)
+        if not login.is_confirmed(CONFIRMED_TO_READ, now):
+            raise unconfirmed(identity.name)
     return Reader(token, identity)
 
 

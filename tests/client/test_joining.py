@@ -117,10 +117,10 @@ async def test_a_new_invitation_revokes_a_lost_key_and_spares_what_it_signed(
     live, joining, elsewhere
 ):
     handoff, lost = await live.tenant.reach("offered"), live.tenant.signers["triage"]
-    invited = await live.client("admin").invite("triage")
-    assert invited.replaces == 1
     thief = live.tenant.stranger("triage")
     await live.client("triage").rotate_key(thief.key.public)
+    invited = await live.client("admin").invite("triage")
+    assert invited.replaces == 2
 
     await joining(invited.code)
     for signer in (lost, thief):
@@ -163,9 +163,8 @@ async def test_an_invitation_ends_with_its_admins_role(live, joining):
 async def test_replacing_ends_earlier_links_and_a_claim_by_a_rotated_key(live, joining):
     admin, tenant = live.client("admin"), live.tenant
     leaked = await admin.sign_in_link("omar")
-    invited = await admin.invite("omar")
     thiefs = await live.client("omar").sign_in_link()
-    await joining(invited.code)
+    await admin.invite("omar")
     for link in (leaked, thiefs):
         key = PrivateKey(from_base64(link.partition("#")[2], url=True)).public.id
         assert (await live.http.get(f"/v1/invitations/{key}")).status_code == 404

@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from ..servers import program
+from .organisation import Misbehaving, enrolled
 from .people import Person, Window
 
 expect.set_options(timeout=30_000)
@@ -75,3 +76,17 @@ async def person(live, origin):
             return it
 
         yield signed_in
+
+
+@pytest.fixture
+async def provider():
+    it = Misbehaving()
+    await it.up()
+    yield it
+    await it.down()
+
+
+@pytest.fixture
+async def fay(live, person):
+    """She has come by a login, where `origin` has the `provider`."""
+    return await enrolled(live, await person())

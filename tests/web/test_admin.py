@@ -1,8 +1,14 @@
 """The admin's page."""
 
+import re
+
 import pytest
+from playwright.async_api import expect
 
 from handoff_workbench.client import join
+from handoff_workbench.client.signer import Signer
+from handoff_workbench.core.batch import Request
+from handoff_workbench.core.keys import PrivateKey
 
 from ..tenant import READ_ONLY
 from .people import PHONE
@@ -62,11 +68,11 @@ async def test_an_admin_invites_replaces_and_revokes(live, origin, browser_of, w
     await admin.go("/admin?q=nina")
     await admin.page.get_by_text("Keys and access").click()
     await admin.press("Replace lost keys")
-    await admin.sees("Using it revokes every key")
-    await (await window()).sign_in(await admin.page.locator("pre.link").inner_text())
+    await admin.sees("Their keys and sessions are revoked")
     await nina.go("/")
     await nina.press("Sign in with a passkey")
     await nina.sees("is revoked")
+    await (await window()).sign_in(await admin.page.locator("pre.link").inner_text())
 
     await admin.go("/admin")
     await admin.fill({"Name": "edge"})
@@ -94,3 +100,29 @@ async def test_an_admin_invites_replaces_and_revokes(live, origin, browser_of, w
             await row.get_by_role("button", name="Revoke for good").click()
     assert (await live.client("admin").identities("eve"))[0].revoked
     assert (await live.tenant.get(live.tenant.root_grant.id)).state == "revoked"
+
+
+@pytest.mark.slow
+async def test_withdrawing_a_used_invitation_says_who_joined_and_offers_to_revoke_them(
+    live, origin, browser_of, person
+):
+    admin, nina = await browser_of("admin"), await person()
+    invited = await live.client("admin", url=origin).invite("nina", roles=["approver"])
+    await admin.go("/admin")
+    (await nina.join(invited.link)).raise_for_status()
+    # A link of her own is open by now, and withdrawing that would hide the news.
+    own = Signer(live.tenant.name, "nina", nina.key).command(
+        "invite", identity="nina", public_key=PrivateKey.generate("Ed25519").public
+    )
+    (
+        await live.http.post("/v1/invitations", content=Request(commands=(own,)).text())
+    ).raise_for_status()
+
+    await admin.press("Withdraw that of nina")
+    used = admin.page.locator("#used")
+    await expect(used).to_contain_text(re.compile(r"nina joined at 20\d\d-"))
+    await used.get_by_text("Revoke nina").click()
+    await used.get_by_label("Why").fill("It went to the wrong address")
+    async with admin.page.expect_navigation():
+        await used.get_by_role("button", name="Revoke for good").click()
+    await nina.page("/", 303)

@@ -1,19 +1,9 @@
 """Signing in through a provider: a real one, and one that misbehaves."""
 
 import asyncio
-import json
-import shutil
-import time
-from contextlib import ExitStack
-from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from joserfc import jwt
 from joserfc.jwk import ECKey, OctKey
-from pydantic import SecretStr
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 
 from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.client.signer import Signer
@@ -23,22 +13,20 @@ from handoff_workbench.core.bundle_report import taken_on_trust
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.ledger.lookups import Stored
 
-from ..outside import Receiver, free_port
-from ..programs import running
+from ..outside import free_port
 from ..tenant import SERVICE
 from ..typescript.test_formats import checked
+from .organisation import (
+    CLIENT,
+    allow_logins,
+    log_in,
+    real_provider,
+    set_groups,
+    type_password,
+)
 from .people import signed, text_of
 
 pytestmark = pytest.mark.slow
-
-GROUPS = {"Finance Team": {"roles": "approver", "groups": "finance"}, "Staff": {}}
-BY_FINANCE = [{"name": "finance", "approve": {"group": "finance"}}]
-CLIENT = {"oidc_client_id": "workbench", "oidc_client_secret": SecretStr("s3/cr+t")}
-
-
-async def allow_logins(live, lifetime="12h", **more):
-    login = {"groups": GROUPS, "lifetime": lifetime}
-    await live.tenant.set_policy(login=login, handoffs=BY_FINANCE, **more)
 
 
 async def names(live):
@@ -49,18 +37,13 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
     await allow_logins(live)
     port = free_port()
     origin = await live.pages(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
-    shutil.copy(Path(__file__).with_name("provider.mjs"), tmp_path)
-    (tmp_path / "groups.json").write_text(json.dumps({"fay": ["Finance Team", "Staff"]}))
+    set_groups(tmp_path, fay=["Finance Team", "Staff"])
     fay, (first, second) = await window(), [await live.do(live.tenant.creating()) for _ in "ab"]
     fay.origin = origin
-    with ExitStack() as provider:
-        line = f"cd {tmp_path} && node provider.mjs {port} {origin}/sign-in/callback"
-        assert "ready\n" in provider.enter_context(running(line))
+    with real_provider(tmp_path, port, origin):
         await fay.go(f"/handoffs/{first.id}/request")
         await fay.press("Sign in through your organisation", role="link")
-        await fay.page.locator("[name=login]").fill("fay")
-        await fay.page.locator("[name=password]").fill("any")
-        await fay.press("Sign-in")
+        await type_password(fay, "fay")
         await fay.press("Continue")
         await fay.sees("Welcome, fay.sso")
         assert "fay.sso" not in await names(live)
@@ -68,9 +51,10 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
         await fay.press("Approve", exact=True)
         await live.reaches(first, "offered")
 
-        (tmp_path / "groups.json").write_text(json.dumps({"fay": ["Staff"]}))
+        set_groups(tmp_path, fay=["Staff"])
         await fay.press("Sign out")
         await fay.press("Sign in through your organisation", role="link")
+        await type_password(fay, "fay")
         await fay.sees("Nothing waits for you")
         await fay.go(f"/handoffs/{second.id}/request")
         await fay.sees("There is nothing here")
@@ -83,67 +67,10 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
     assert (await checked(live.tenant.trust, bundle))[0]["approvers"] == ["fay.sso"]
 
 
-class Misbehaving(Receiver):
-    """It says of everyone what a test has it say."""
-
-    def __init__(self):
-        super().__init__()
-        self.key = ECKey.generate_key(auto_kid=True)
-        self.signs_with, self.claims, self.metadata = ("ES256", self.key), {}, {}
-
-    async def _answer(self, scope, receive, send):
-        request, issuer = Request(scope, receive), self.url("")
-        claims = {"iss": issuer, "aud": "workbench", "sub": "1", "preferred_username": "Fay"}
-        claims |= {
-            "iat": int(time.time()),
-            "exp": int(time.time()) + 60,
-            "groups": ["Finance Team"],
-        }
-        claims["nonce"] = parse_qs((await request.body()).decode()).get("code", [""])[0]
-        (algorithm, key), ends = (
-            self.signs_with,
-            ("authorization_endpoint", "token_endpoint", "jwks_uri"),
-        )
-        answers = {
-            "/token_endpoint": {
-                "id_token": jwt.encode({"alg": algorithm}, claims | self.claims, key)
-            },
-            "/jwks_uri": {"keys": [self.key.as_dict(private=False)]},
-        }
-        metadata = {"issuer": issuer} | {each: f"{issuer}/{each}" for each in ends} | self.metadata
-        await JSONResponse(answers.get(request.url.path, metadata))(scope, receive, send)
-
-
-@pytest.fixture
-async def provider():
-    it = Misbehaving()
-    await it.up()
-    yield it
-    await it.down()
-
-
 @pytest.fixture
 async def origin(live, provider):
     await allow_logins(live)
     return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
-
-
-async def log_in(it, **changes):
-    """The provider puts the code in as the nonce."""
-    left = await it.http.get("/sign-in/provider")
-    if left.status_code != 303:
-        return left
-    asked = parse_qs(urlsplit(left.headers["location"]).query)
-    it.answer = {"state": asked["state"][0], "code": asked["nonce"][0]} | changes
-    return await it.http.get("/sign-in/callback", params=it.answer)
-
-
-@pytest.fixture
-async def fay(live, person):
-    it = await person()
-    (await it.join((await log_in(it)).headers["location"])).raise_for_status()
-    it.signer = Signer(live.tenant.name, "fay.sso", it.key)
-    return it
 
 
 @pytest.mark.parametrize(
@@ -265,6 +192,7 @@ async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay)
 async def test_the_rules_alone_end_a_login_that_the_policy_no_longer_allows(live, fay, monkeypatch):
     """So an auditor, who cannot see when a login lapsed, finds it too."""
     monkeypatch.setattr(Stored, "is_logged_in", lambda *_: True)
+    monkeypatch.setattr(Stored, "is_confirmed", lambda *_: True)
     await live.tenant.set_policy(login={"groups": {"Staff": {}}})
     approving = live.tenant.signing(fay.signer, "approve", await live.tenant.reach("created"))
     await live.tenant.refused(approving, "unauthenticated")

@@ -48,7 +48,7 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
         (events[0]?.command ?? null) === (command ? digest(command) : null),
         "its event names another command",
       );
-      if (command) record.apply(command);
+      if (command) record.apply(command, events[0]?.fact);
     }
 
     // 2. Nothing was dropped, added or moved since the service sealed it.
@@ -94,7 +94,7 @@ class Chains {
     this.#registry = registry;
   }
 
-  apply(command: Command): void {
+  apply(command: Command, fact?: object): void {
     const { signer } = command;
     switch (command.verb) {
       case "grant":
@@ -109,7 +109,10 @@ class Chains {
         const handoff = this.#stepped(command);
         ensure(this.#registry.member(signer).person, "only a person approves");
         this.#members.set(handoff.id, command.members ?? []);
-        handoff.approvers = [...new Set([...handoff.approvers, signer])];
+        // The service says which earlier votes no longer count, which can only take names away.
+        const voided = Object.keys((fact as { void?: object } | undefined)?.void ?? {});
+        const counting = handoff.approvers.filter((each) => !voided.includes(each));
+        handoff.approvers = [...new Set([...counting, signer])];
         break;
       }
       case "claim": {

@@ -122,7 +122,11 @@ export class Registry {
         for (const id of command.replacing ? this.member(command.identity).keys.keys() : []) {
           this.#end(command.identity, id, -Infinity);
         }
-        this.#add(command.identity, { key: command.public_key, until: Infinity, invitation: true });
+        this.#add(command.identity, {
+          key: command.public_key,
+          until: command.replacing ? Date.parse(command.valid_until) + 1 : Infinity,
+          invitation: true,
+        });
         break;
       case "rotate":
         requireAdmin(

@@ -3,7 +3,7 @@
 import { fromBase64, joined, sha256, toBase64url } from "./bytes.js";
 import { element, onSubmit } from "./forms.js";
 import { keyFromSeed, signed } from "./keys.js";
-import { Problem, askForJson } from "./service.js";
+import { Problem, askForHtml, askForJson } from "./service.js";
 
 const WITH_A_PLAIN_KEY = Uint8Array.of(1);
 let shown = 0;
@@ -30,9 +30,22 @@ onSubmit("form.inviting", async (form, button) => {
     ...toCopy("command", join),
     element("p", { className: "hint" }, `For ${said.identity}. It works once, until ${until}, and is shown only now.`),
   );
-  if (said.replacing) place.append(element("p", { className: "note wait" }, "Using it revokes every key that they have."));
+  if (said.replacing) {
+    const stopped = "Their keys and sessions are revoked. They can do nothing until they use this.";
+    place.append(element("p", { className: "note wait" }, stopped));
+    form.parentElement.querySelector(".entries").replaceChildren();
+  }
   place.scrollIntoView({ block: "nearest" });
 });
+
+// An invitation that was used cannot be withdrawn, so its place offers to revoke who used it.
+async function offerToRevoke({ target: form }) {
+  if (!form.matches(".withdrawing")) return;
+  const query = new URLSearchParams({ used: form.elements.name.value, drawn: form.elements.drawn.value });
+  const used = (await askForHtml(`/admin?${query}`).catch(() => null))?.getElementById("used");
+  if (used) form.replaceWith(used);
+}
+document.addEventListener("failed", offerToRevoke, { capture: true });
 
 function toCopy(what, text) {
   const source = element("pre", { id: `invitation-${shown++}`, className: what, tabIndex: 0 }, text);

@@ -22,7 +22,8 @@ export async function stayCurrent(body) {
       await pause(0.25);
     } catch (error) {
       const isOutOfReach = [401, 404].includes(error.details?.status);
-      if (isOutOfReach && !hasTyped()) return location.reload();
+      const isInUse = hasTyped() || document.querySelector("form[aria-busy], dialog[open]");
+      if (isOutOfReach && !isInUse) return location.reload();
       cursor = 0; // so that the next try answers at once
       // No reload for this: it would put another person's name behind the button under the pointer.
       const isSwitched = error.details?.code === "not_allowed";

@@ -1,5 +1,7 @@
 // Asking the service, and what it means when it says no.
 
+import { confirmed } from "./confirm.js";
+
 export class Problem extends Error {
   /** As the service's problem details; `field` names the input that holds a mistake. */
   constructor(details) {
@@ -16,7 +18,11 @@ export async function ask(url, body, signal) {
   const sending = body ? { method: "POST", body: encoded } : {};
   const { viewer } = document.body.dataset; // the service answers only if they are still signed in
   const headers = viewer ? { "Handoff-Viewer": viewer } : {};
-  const response = await fetch(url, { ...sending, headers, signal }).catch(() => null);
+  const send = () => fetch(url, { ...sending, headers, signal }).catch(() => null);
+  let response = await send();
+  // Not a signed command, whose refusal is final, nor the polling of a page that nobody may be at.
+  const mayConfirm = response?.status === 401 && body && !url.startsWith("/v1/");
+  if (mayConfirm && (await confirmed())) response = await send();
   if (response?.ok) return response;
   const unreachable = {
     code: "unavailable",

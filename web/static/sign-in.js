@@ -66,4 +66,6 @@ async function readLink() {
 
 addEventListener("hashchange", () => location.reload());
 if (location.hash && location.hash !== "#main") attempt(form, null, readLink);
+// Not by a redirect, which our Content-Security-Policy forbids once a form has led here.
+else if (byId("confirm-now")) location.replace(byId("confirm-now").href);
 await offerKeptKeys();

@@ -1,0 +1,120 @@
+"""An organisation's OpenID Connect provider: a real one, and one that says what a test wants."""
+
+import json
+import shutil
+import time
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from joserfc import jwt
+from joserfc.jwk import ECKey
+from pydantic import SecretStr
+from sqlalchemy import update
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from handoff_workbench.client.signer import Signer
+from handoff_workbench.core.times import instant, stamp
+from handoff_workbench.ledger import tables, tickets
+
+from ..outside import Receiver
+from ..programs import running
+
+GROUPS = {"Finance Team": {"roles": "approver", "groups": "finance"}, "Staff": {}}
+BY_FINANCE = [{"name": "finance", "approve": {"group": "finance"}}]
+CLIENT = {"oidc_client_id": "workbench", "oidc_client_secret": SecretStr("s3/cr+t")}
+
+
+async def allow_logins(live, lifetime="12h", **more):
+    login = {"groups": GROUPS, "lifetime": lifetime}
+    await live.tenant.set_policy(login=login, **{"handoffs": BY_FINANCE} | more)
+
+
+async def let_pass(live, name, **duration):
+    """Make the last confirmation of a person that much older."""
+    (member,) = (await live.tenant.stored("members", [name])).values()
+    secret = tickets.login_secret(live.tenant.name, member.login)
+    theirs = tables.tickets.c.id == tickets._id(tickets.Kind.LOGIN, secret)
+
+    def age(db):
+        until = instant(db.execute(tables.tickets.select().where(theirs)).one().until)
+        earlier = stamp(until - timedelta(**duration))
+        db.execute(update(tables.tickets).where(theirs).values(until=earlier))
+
+    await live.tenant.ledger.write(age)
+
+
+def set_groups(folder, **groups):
+    (folder / "groups.json").write_text(json.dumps(groups))
+
+
+@contextmanager
+def real_provider(folder, port, origin):
+    shutil.copy(Path(__file__).with_name("provider.mjs"), folder)
+    with running(f"cd {folder} && node provider.mjs {port} {origin}/sign-in/callback") as said:
+        assert "ready\n" in said
+        yield
+
+
+async def type_password(window, name):
+    await window.page.locator("[name=login]").fill(name)
+    await window.page.locator("[name=password]").fill("any")
+    await window.press("Sign-in")
+
+
+async def first_sign_in(window, name, way="Create a passkey"):
+    await window.press("Sign in through your organisation", role="link")
+    await type_password(window, name)
+    await window.press("Continue")
+    await window.press(way)
+    await window.sees("Sign out", role="button")
+
+
+class Misbehaving(Receiver):
+    """It says of everyone what a test has it say."""
+
+    def __init__(self):
+        super().__init__()
+        self.key = ECKey.generate_key(auto_kid=True)
+        self.signs_with, self.claims, self.metadata = ("ES256", self.key), {}, {}
+
+    async def _answer(self, scope, receive, send):
+        request, issuer = Request(scope, receive), self.url("")
+        claims = {"iss": issuer, "aud": "workbench", "sub": "1", "preferred_username": "Fay"}
+        claims |= {
+            "iat": int(time.time()),
+            "exp": int(time.time()) + 60,
+            "groups": ["Finance Team"],
+        }
+        claims["nonce"] = parse_qs((await request.body()).decode()).get("code", [""])[0]
+        (algorithm, key), ends = (
+            self.signs_with,
+            ("authorization_endpoint", "token_endpoint", "jwks_uri"),
+        )
+        answers = {
+            "/token_endpoint": {
+                "id_token": jwt.encode({"alg": algorithm}, claims | self.claims, key)
+            },
+            "/jwks_uri": {"keys": [self.key.as_dict(private=False)]},
+        }
+        metadata = {"issuer": issuer} | {each: f"{issuer}/{each}" for each in ends} | self.metadata
+        await JSONResponse(answers.get(request.url.path, metadata))(scope, receive, send)
+
+
+async def log_in(it, **changes):
+    """The provider puts the code in as the nonce."""
+    left = await it.http.get("/sign-in/provider")
+    if left.status_code != 303:
+        return left
+    asked = parse_qs(urlsplit(left.headers["location"]).query)
+    it.answer = {"state": asked["state"][0], "code": asked["nonce"][0]} | changes
+    return await it.http.get("/sign-in/callback", params=it.answer)
+
+
+async def enrolled(live, it):
+    """A person's first login, as `fay.sso`."""
+    (await it.join((await log_in(it)).headers["location"])).raise_for_status()
+    it.signer = live.tenant.signers["fay.sso"] = Signer(live.tenant.name, "fay.sso", it.key)
+    return it
