@@ -103,9 +103,10 @@ def check_invariants(place, tenant, keyring):
             return sealed(reads.bundles.of_link(db, reader, link), tenant, service_key, now)
 
         def stored_as_signed(verified):
-            assert tuple(link.outline for link in verified.chain) == stored.chain(
-                verified.chain[-1].id
-            )
+            # `last` is a sentence, which the release that stored it may have worded otherwise.
+            assert [link.outline.but(last="") for link in verified.chain] == [
+                link.but(last="") for link in stored.chain(verified.chain[-1].id)
+            ]
             assert not any(
                 compare(a.authority, b.authority)
                 for a, b in pairwise(verified.chain)

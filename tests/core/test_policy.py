@@ -304,7 +304,9 @@ async def test_an_agent_gives_no_grant_where_a_handoff_would_need_a_person(tenan
     earlier = await tenant.grant("triage", "eve", paying(10), grant)
     await tenant.set_policy(handoffs=rules)
     for holder in ("eve", "omar"):  # a person could pass it on
-        refusal = await tenant.refused(tenant.granting("triage", holder, paying(5), grant), "denied")
+        refusal = await tenant.refused(
+            tenant.granting("triage", holder, paying(5), grant), "denied"
+        )
         assert "the default of policy 3 has a person approve" in refusal.detail
     later = grant.terms.authority.expires
     for verb, more in [("top_up", {"budget": {"money": "1 USD"}}), ("renew", {"expires": later})]:

@@ -38,6 +38,11 @@ def stored(version, name):
     return gzip.decompress((HERE / version / f"{name}.gz").read_bytes()).decode()
 
 
+def keyring_of(version):
+    seeds = [from_base64(each, url=True) for each in GOLDEN[version]["throwaway_service_keys"]]
+    return Keyring({key.public.id: key for key in map(PrivateKey, seeds)}.get)
+
+
 class Decisions(Interceptor):
     """A replay by itself compares only the kinds of steps, and not what they would commit."""
 
@@ -100,8 +105,6 @@ def test_the_newest_histories_take_every_verb_and_reach_every_state():
 @pytest.mark.parametrize("version", GOLDEN)
 async def test_a_ledger_opens_whole_and_moves_to_postgresql(version, tmp_path, new_database):
     golden, file, address = GOLDEN[version], tmp_path / "ledger.db", new_database()
-    seeds = [from_base64(each, url=True) for each in golden["throwaway_service_keys"]]
-    keyring = Keyring({key.public.id: key for key in map(PrivateKey, seeds)}.get)
     with closing(sqlite3.connect(file)) as db:
         db.executescript(stored(version, "ledger.sql"))
     with closing(Ledger(file)) as ledger, closing(Ledger(address)) as other:
@@ -112,7 +115,7 @@ async def test_a_ledger_opens_whole_and_moves_to_postgresql(version, tmp_path, n
                 name: (await it.read(lookups.handoff, name)).state for name in golden["handoffs"]
             }
             assert found == golden["handoffs"]
-            check_invariants(place, golden["trust"]["tenant"], keyring)
+            check_invariants(place, golden["trust"]["tenant"], keyring_of(version))
 
 
 @pytest.mark.parametrize("version", GOLDEN)
