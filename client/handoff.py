@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -136,7 +137,7 @@ class Handoff:
         status = self.status
         if status.output is None:
             raise refuse(Code.WRONG_STATE, "the handoff has no result", status.outlook)
-        await self.check()
+        await self._remote.check()
         attachments = await self._remote.get(Attachments, "/attachments")
         if attachments.withheld:
             raise refuse(Code.NOT_ALLOWED, "another member did this work", "Ask its sender.")
@@ -158,7 +159,7 @@ class Handoff:
 
     async def brief(self) -> str:
         """The packet as Markdown, with as much of its context as this identity may read."""
-        await self.check()
+        await self._remote.check()
         context = None
         with suppress(Refused):  # it is withheld, or erased
             context = await self.context()
@@ -166,7 +167,7 @@ class Handoff:
 
     async def check(self) -> Verified:
         """Run the bundle check against the trust file. Returns what the signatures prove."""
-        return await self._remote.check()
+        return deepcopy(await self._remote.check())  # its parts are shared with a cache
 
     async def export(self, *, tree: bool = False, full: bool = False) -> str:
         """Its bundle, as JSON text for `handoff verify-bundle`. See `Client.export`."""

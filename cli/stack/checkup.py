@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -29,7 +30,7 @@ from .settings import Settings, read_settings
 from .temporal_client import address_in, reach, require_search_attributes, using
 
 _LOG_SECONDS = 3  # it is to follow within one
-_HISTORIES = 100
+_HISTORIES_AT_ONCE = 16
 
 
 class Finding(NamedTuple):
@@ -106,21 +107,26 @@ async def _temporal(home: Home, settings: Settings) -> str:
 
 
 async def _require_payload_key(temporal: Temporal, queue: str) -> None:
-    """The oldest workflow that is sealed is the last to need an old key."""
-    running = [each async for each in temporal.list_workflows(running_on(queue))]
-    codec = temporal.data_converter.payload_codec
-    for workflow in sorted(running, key=lambda each: each.start_time)[:_HISTORIES]:
-        events = temporal.get_workflow_handle(workflow.id).fetch_history_events()
-        markers = [each.marker_recorded_event_attributes async for each in events]
-        # Only a worker writes a marker. Anyone could send a signal that looks sealed.
-        sealed = [it for each in markers for it in each.details["result"].payloads if is_sealed(it)]
-        if any(map(is_sealed, await codec.decode(sealed) if codec else sealed)):
+    """Any open workflow may need a key: processes can have sealed under several at one time."""
+    running = [each.id async for each in temporal.list_workflows(running_on(queue))]
+    for at in range(0, len(running), _HISTORIES_AT_ONCE):
+        some = running[at : at + _HISTORIES_AT_ONCE]
+        opened = await asyncio.gather(*(_can_open(temporal, each) for each in some))
+        if not all(opened):
             raise CannotRun(
-                f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {workflow.id}."
+                f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {some[opened.index(False)]}."
                 " Put its key back, or terminate the workflows that began under it."
             )
-        if sealed:
-            return
+
+
+async def _can_open(temporal: Temporal, workflow: str) -> bool:
+    # Only a worker writes these. Anyone could send a signal that looks sealed.
+    results: list[Payload] = []
+    async for event in temporal.get_workflow_handle(workflow).fetch_history_events():
+        results += event.marker_recorded_event_attributes.details["result"].payloads
+        results += event.activity_task_completed_event_attributes.result.payloads
+    codec = temporal.data_converter.payload_codec
+    return not any(map(is_sealed, await codec.decode(results) if codec else results))
 
 
 async def _workers(temporal: Temporal, queue: str) -> int:

@@ -25,6 +25,7 @@ _TRIES = 3  # a port that was free may be taken before the server binds it
 FLAGS = (
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",  # a signal that was acknowledged survives a crash
+    "--sqlite-pragma=secure_delete=ON",  # a history that is deleted is also overwritten
     # Without these two, each step waits about 100 ms on a queue's poll limit.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=2000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
