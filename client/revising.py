@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from ..core import limits
+from ..core.context import ItemLabel, item_path
 from ..core.drafts import PacketDraft
 from ..core.errors import InvalidInput
 from ..core.model import digest_of, path_of
@@ -23,7 +24,8 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     _require_filter_restated(packet, changes)
     old = await remote.context()
     content = changes.get("context", old.content if old else None)
-    draft = PacketDraft.of(_kept(packet, content, changes) | dict(changes))
+    labels = packet.filtering.labels_in(old.content if old else None)
+    draft = PacketDraft.of(_kept(packet, labels, content, changes) | dict(changes))
     draft = draft.but(trace=draft.trace or packet.trace)
 
     moment, above = now(), await parent_by_id(connection, packet.parent.id)
@@ -45,7 +47,9 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     warn_about(terms.packet)
 
 
-def _kept(packet: Packet, content: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+def _kept(
+    packet: Packet, labels: Mapping[str, ItemLabel], content: Any, changes: Mapping[str, Any]
+) -> dict[str, Any]:
     """The packet as its sender would write it."""
     items = content if isinstance(content, Mapping) else {}
     return packet.contract() | {
@@ -55,7 +59,7 @@ def _kept(packet: Packet, content: Any, changes: Mapping[str, Any]) -> dict[str,
         "authority": None if changes.get("template") else packet.authority.plain(),
         "context": content,
         # A label stays with its item, or new content under an old name would lose its class.
-        "labels": {k: label.plain() for k, label in packet.filtering.labels.items() if k in items},
+        "labels": {k: label.plain() for k, label in labels.items() if k in items},
         "deadline": packet.deadline,
         "verifier": packet.verifier,
         "verify_within": timedelta(seconds=packet.verify_within),
@@ -74,5 +78,6 @@ def _require_filter_restated(packet: Packet, changes: Mapping[str, Any]) -> None
     gone = {each.item for each in packet.filtering.withheld if each.labelled}
     if isinstance(context := changes.get("context"), Mapping) and "labels" not in changes:
         for name in map(str, context):
-            if path_of(("context", name)) in gone:
+            # Packets of the first release spell every key.
+            if gone & {item_path(name), path_of(("context", name))}:
                 raise InvalidInput(f"The item {quoted(name)} was withheld. Give `labels` again.")

@@ -31,6 +31,7 @@ def brief(
     feedback: str | None = None,
 ) -> str:
     arbiter = _inline(packet.arbiter or principal)
+    withheld = packet.filtering.withheld_from(context)
     parts = [
         f"# {packet.mode.capitalize()} from {_inline(packet.sender)} to {_inline(packet.receiver)}",
         f"**Goal:** {_inline(packet.goal)}",
@@ -58,8 +59,8 @@ def brief(
         *_section("Artifacts", (_joined(each.reference, each.digest) for each in packet.artifacts)),
         *_section("Return it when", packet.return_when),
         *_section("Escalate it when", packet.escalate_when),
-        *_section("Withheld", (f"{each.item}: {each.why}" for each in packet.filtering.withheld)),
-        *_context(context, packet.filtering.labels),
+        *_section("Withheld", (f"{each.item}: {each.why}" for each in withheld)),
+        *_context(context, packet.filtering.labels_in(context)),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .context import secrets_in
 from .encoding import parse_json
 from .errors import InvalidInput
 
@@ -70,9 +69,8 @@ def context_of(turns: Sequence[Turn], transfer: Called) -> dict[str, Any]:
             items[turn.role].append(turn.text)
         elif turn.result is not None:
             whole = _opened({"arguments": turn.arguments, "result": turn.result})
-            # One text, since the filter takes out the smallest part that it must.
             text = json.dumps(whole, ensure_ascii=False, default=str)
-            items[_item_of(turn.tool, whole)].append(text)
+            items[f"{turn.tool} tool" if turn.tool in _NOT_TOOLS else turn.tool].append(text)
     if note := _opened(transfer.arguments):
         items[NOTE] = note
     return dict(items)
@@ -95,11 +93,6 @@ def _opened(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _opened(inner) for key, inner in value.items()}
     return [_opened(each) for each in value] if isinstance(value, list | tuple) else value
-
-
-def _item_of(tool: str, call: dict[str, Any]) -> str:
-    name = f"{tool} tool" if tool in _NOT_TOOLS else tool
-    return f"{name}, where a call held a secret" if secrets_in(call) else name
 
 
 def _last_request(turns: Sequence[Turn]) -> int:

@@ -1,52 +1,107 @@
-"""Recognising secrets. This is best effort: it knows common shapes, and nothing else."""
+"""Taking secrets out of a JSON value. A marker takes the place of each, and nothing else moves.
+
+A secret is recognised by its shape or by a name beside it. One that has neither passes.
+"""
 
 import base64
+import html
 import json
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
+from .encoding import parse_json
 from .errors import InvalidInput
+from .escapes import Span, readings, replace_spans
 from .model import Location, located
-
-MARKER = "[withheld]"
-_SHORTEST = 8  # characters
-_SHAPES = {
-    "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
-    "an AWS key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40})",
-    "a GitLab token": r"\bglpat-[\w-]{20}",
-    "a Slack token": r"\bxox[abeprs]-[0-9][\w-]{10}|hooks\.slack\.com/services/T\w",
-    "a Google key": r"\bAIza[\w-]{35}",
-    "an API key": r"\b[sr]k_(?:live|test)_\w{16}|(?<![\w-])sk-(?=[\w-]{0,60}[A-Z])[\w-]{24}",
-    "a signed web token": r"(?<![\w-])eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10}",
-    "a bearer token": r"\b(?i:bearer|authorization: basic) (?=[\w.~+/-]{0,60}[0-9])[\w.~+/=-]{20}",
-    "a password in an address": r"://[^\s/:@]{0,100}:(?![$<{*])[^\s/@]{3,200}@",
-}
-_NAMES = (
-    r"pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private)[_-]?key"
-    r"|(?:access|auth|api|bearer|bot|deploy|private|refresh|registry|secret|session)[_-]?token"
+from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
+from .secret_names import MARKER as MARKER
+from .secret_names import (
+    NAME_FIELDS,
+    VALUE_FIELDS,
+    Naming,
+    is_secret,
+    naming,
+    words_of,
 )
-# A value with a digit and no call or reference in it, so that source code passes.
-_VALUE = r"(?=[^\s\"']{0,60}[0-9])[\w+/!@#%^&*=-]{8,200}+(?![(\[]|\.\w)"
-_ASSIGNED = rf"(?i:{_NAMES})[\"']? ?[:=] ?[\"']?{_VALUE}"
-_PATTERNS = [
-    (what, re.compile(shape))
-    for what, shape in (_SHAPES | {"a password or key": _ASSIGNED}).items()
-]
-_SECRET_NAME = re.compile(rf"(?i:{_NAMES}|^authorization|^cookie)$")
+from .secret_tables import secret_columns
+from .secret_text import is_a_name, secret_spans
+
+_SHORTEST = 7  # characters, as in "pw=ab12" and "<think>"
+_PASSES = 4
+_LAYERS = 4  # of JSON in a string that are parsed; deeper ones are read as text
+_BY_NAME = "its name says that it is a secret"
+_HEADERS = ("columns", "cols", "header", "headers", "fields", "column_names", "columnNames", "keys")
+_ERRORS = re.compile(r"(?i:errors?|messages|violations|labels|translations)$")
+_DESCRIBING = re.compile(
+    r"(?i:id|name|ref|arn|type|path|url|uri|version|hash|digest|prefix|last4|at|by|key|format"
+    r"|pattern|description|title|examples?|fingerprint|etag|sha\d*|user|email|scopes?|model)$"
+)
+_STYLES: list[dict[str, Any]] = [{}, {"separators": (",", ":")}, {"indent": 2}, {"indent": 4}]
+
+
+class Leak(NamedTuple):
+    where: Location
+    """In the value that has the markers."""
+    why: str
+
+
+class _Name(NamedTuple):
+    """What a value is called: by its key, its column, or the item before it."""
+
+    text: str = ""
+    at_most: Naming = Naming.CERTAIN
+
+
+_NO_NAME = _Name()
+
+
+def redacted(value: Any, known: Iterable[str] = ()) -> Any:
+    """The JSON value with `MARKER` in place of each recognised secret and each `known` string."""
+    return sifted(without(value, known))[0]
+
+
+def without(value: Any, known: Iterable[str]) -> Any:
+    """The JSON value with `MARKER` for each `known` string: escaped, in hex or in base64 too."""
+    spellings = {each for secret in known if secret for each in _spellings(secret)}
+    return _without(value, spellings) if spellings else value
+
+
+def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
+    """The value with markers, and where they are. Sifting that again finds nothing."""
+    leaks: dict[Location, Leak] = {}
+    for _ in range(_PASSES):  # a marker can change how the text around it is read
+        walk = _Walk(reasoning)
+        value = walk.value(value, (), _NO_NAME)
+        if not walk.leaks:
+            return value, list(leaks.values())
+        for leak in walk.leaks:
+            leaks.setdefault(leak.where, leak)
+    for leak in walk.leaks:
+        value = _with_marker(value, leak.where)
+    return value, list(leaks.values())
+
+
+def leaks_in(value: Any) -> tuple[Any, list[Leak]]:
+    """As `sifted`, in one pass, for a caller that only refuses."""
+    walk = _Walk(reasoning=False)
+    return walk.value(value, (), _NO_NAME), walk.leaks
+
+
+def withheld_by_name(name: str, value: Any) -> str | None:
+    """Why a whole item is withheld, if its name is enough to say."""
+    if is_reasoning_field(name, value):
+        return f"it is {TRACE}"
+    return _BY_NAME if _is_named_secret(value, (), _Name(name)) else None
 
 
 def secret_in(text: str) -> str | None:
     """What kind of secret the text seems to hold."""
-    if len(text) < _SHORTEST:
-        return None
-    return next((what for what, pattern in _PATTERNS if pattern.search(text)), None)
-
-
-def names_a_secret(key: str) -> bool:
-    return _SECRET_NAME.search(key[-40:]) is not None
+    spans = secret_spans(text) if len(text) >= _SHORTEST else []
+    return spans[0].what if spans else None
 
 
 def require_no_secret(value: Any, where: Location = ()) -> None:
@@ -57,32 +112,214 @@ def require_no_secret(value: Any, where: Location = ()) -> None:
         )
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            require_no_secret(step, where)
             require_no_secret(inner, (*where, step))
 
 
-def redacted(value: Any, known: Iterable[str] = ()) -> Any:
-    """The JSON value with `MARKER` in place of each recognised secret and each `known` string."""
-    spellings = {each for secret in known if secret for each in _spellings(secret)}
-    return _redacted(value, sorted(spellings, key=len, reverse=True))
+@dataclass
+class _Walk:
+    reasoning: bool
+    layer: int = 0
+    leaks: list[Leak] = field(default_factory=list)
+    _clean: set[str] = field(default_factory=set)
+
+    def value(self, value: Any, where: Location, name: _Name, header: Any = None) -> Any:
+        if isinstance(value, dict):
+            return self._mapping(value, where, name)
+        if isinstance(value, list):
+            return self._list(value, where, name, header)
+        if name.text and _is_named_secret(value, where, name):
+            return self._withhold(where, _BY_NAME)
+        if isinstance(value, str):
+            value, why = self._text(value)
+            if why:
+                self.leaks.append(Leak(where, why))
+        return value
+
+    def _withhold(self, where: Location, why: str) -> str:
+        self.leaks.append(Leak(where, why))
+        return MARKER
+
+    def _mapping(self, mapping: dict[str, Any], where: Location, name: _Name) -> Any:
+        if self.reasoning and is_reasoning_block(mapping):
+            return self._withhold(where, f"it is {TRACE}")
+        header = next((mapping[key] for key in _HEADERS if key in mapping), None)
+        named = _name_among(mapping)
+        kept: dict[str, Any] = {}
+        for key, inner in mapping.items():
+            shown, why = self._text(key)
+            if why:
+                if shown in kept or shown in mapping:
+                    shown = f"{shown} {len(kept) + 1}"
+                self.leaks.append(Leak((*where, shown), why))
+            if self.reasoning and is_reasoning_field(key, inner):
+                kept[shown] = self._withhold((*where, shown), f"it is {TRACE}")
+            else:
+                called = _name_of_field(key, named, name)
+                columns = None if inner is header else header
+                kept[shown] = self.value(inner, (*where, shown), called, columns)
+        return kept
+
+    def _list(self, items: list[Any], where: Location, name: _Name, header: Any) -> list[Any]:
+        columns = _columns(header) if items and isinstance(items[0], list) else {}
+        kept = []
+        for n, item in enumerate(items):
+            if columns and isinstance(item, list):
+                cells = (
+                    self.value(cell, (*where, n, m), _Name(columns.get(m, "")))
+                    for m, cell in enumerate(item)
+                )
+                kept.append(list(cells))
+                continue
+            called = _name_before(items, n, where) or name
+            kept.append(self.value(item, (*where, n), called))
+            if n < 3 and isinstance(item, list):  # a title may come before the header
+                columns = secret_columns(item) if n == 0 or len(item) > 2 else {}
+        return kept
+
+    def _text(self, text: str) -> tuple[str, str | None]:
+        if len(text) < _SHORTEST or text in self._clean:
+            return text, None
+        if self.layer < _LAYERS and (data := _parsed(text)) is not None:
+            inner = _Walk(self.reasoning, self.layer + 1, _clean=self._clean)
+            kept = inner.value(data, (), _NO_NAME)
+            if inner.leaks:
+                return _written_like(text, data, kept), _holding(inner.leaks[0].why)
+        else:
+            spans = secret_spans(text) + (reasoning_spans(text) if self.reasoning else [])
+            if spans:
+                holds = "it holds" if spans[0].what == TRACE else "it seems to hold"
+                return replace_spans(text, spans, MARKER), f"{holds} {spans[0].what}"
+        self._clean.add(text)
+        return text, None
 
 
-def _redacted(value: Any, known: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {
-            _redacted(key, known): MARKER
-            if names_a_secret(key) and inner and inner is not True
-            else _redacted(inner, known)
-            for key, inner in value.items()
-        }
-    if isinstance(value, list):
-        return [_redacted(inner, known) for inner in value]
+def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
     if isinstance(value, str):
-        for secret in known:
-            value = value.replace(secret, MARKER)
-        return MARKER if secret_in(value) else value
+        level = name.at_most
+        if any(isinstance(step, str) and _ERRORS.search(step[-20:]) for step in where[-4:-1]):
+            level = min(level, Naming.POSSIBLE)  # a message, in any language
+        return is_secret(name.text, value, level)
+    whole = isinstance(value, int) and not isinstance(value, bool)
+    counted = name.text.lower().endswith("s") and not name.text.lower().endswith("pass")
+    return whole and value > 999 and not counted and is_secret(name.text, str(value), name.at_most)
+
+
+def _name_among(mapping: dict[str, Any]) -> str | None:
+    """The secret's name in a mapping such as `{name: DB_PASSWORD, value: ...}`."""
+    for key, inner in mapping.items():
+        name = inner[-1] if key == "loc" and isinstance(inner, list) and inner else inner
+        if isinstance(name, str) and len(name) < 200 and naming(name):
+            if _folded(key) in NAME_FIELDS:
+                return name
+        elif inner == "SecureString":
+            return "secret"
+    return "password" if mapping.get("type") == "password" else None
+
+
+def _name_of_field(key: str, named: str | None, above: _Name) -> _Name:
+    if naming(key):
+        return _Name(key)
+    if not (named or above.text):
+        return _NO_NAME
+    if _folded(key) in VALUE_FIELDS:
+        return _Name(named) if named else above
+    if above.text and not _DESCRIBING.search(key[-20:]):
+        # What is in `passwords: {ana: ...}` is secret, but most of `auth: {...}` is not.
+        if above.text.lower().endswith(("passwords", "secrets", "keys", "tokens", "cookies")):
+            many = "password" if above.text.lower().endswith(("passwords", "secrets")) else "token"
+            return _Name(many, Naming.POSSIBLE)
+    if above.text and _folded(key) == "key":
+        return _Name("token")
+    return _NO_NAME
+
+
+def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
+    """For a header as a pair, and for a command's arguments."""
+    name = items[n - 1] if n else None
+    if not isinstance(name, str) or len(name) > 60 or not naming(name):
+        return None
+    value = items[n]
+    if not re.fullmatch(r"[\w. -]+:?", name) or not isinstance(value, str | list):
+        return None
+    if isinstance(value, str) and (value.startswith("-") or is_a_name(value)):
+        return None
+    pair = len(items) == 2 and bool(where) and isinstance(where[-1], int)
+    return _Name(name, Naming.CERTAIN if pair or name.startswith("--") else Naming.POSSIBLE)
+
+
+def _columns(header: Any) -> dict[int, str]:
+    if not isinstance(header, list):
+        return {}
+    names = (each.get("name") if isinstance(each, dict) else each for each in header[:1000])
+    return {n: name for n, name in enumerate(names) if isinstance(name, str) and naming(name)}
+
+
+def _folded(key: str) -> str:
+    return "".join(words_of(key[:40]))
+
+
+def _holding(why: str) -> str:
+    return "it seems to hold a password or key" if why == _BY_NAME else why.replace(" is ", " holds ")
+
+
+def _parsed(text: str) -> Any:
+    if text.lstrip()[:1] not in ("{", "[") or text.rstrip()[-1] not in "}]":
+        return None
+    try:
+        return parse_json(text)
+    except InvalidInput:
+        return None
+
+
+def _written_like(text: str, data: Any, kept: Any) -> str:
+    for style, ascii_only in product(_STYLES, (False, True)):
+        if json.dumps(data, ensure_ascii=ascii_only, **style) == text.strip():
+            return text.replace(text.strip(), json.dumps(kept, ensure_ascii=ascii_only, **style))
+    return json.dumps(kept, ensure_ascii=False)
+
+
+def _with_marker(value: Any, where: Location) -> Any:
+    """Changes the value in place, so it must be a walk's own copy."""
+    if not where:
+        return MARKER
+    holder = value
+    for step in where[:-1]:
+        holder = holder[step]
+    holder[where[-1]] = MARKER
     return value
 
 
-def _spellings(secret: str) -> set[str]:
-    encoded = base64.b64encode(secret.encode()).decode()
-    return {secret, json.dumps(secret)[1:-1], quote(secret, safe=""), quote_plus(secret), encoded}
+def _spellings(secret: str) -> Iterator[str]:
+    yield from (secret, json.dumps(secret)[1:-1], quote_plus(secret), quote_plus(secret, safe="*"))
+    yield from (reading.text for reading in readings(secret) if len(reading.text) >= _SHORTEST)
+    data = secret.encode(errors="replace")
+    if len(data) < 6:
+        return  # its encodings would turn up by chance
+    yield data.decode("latin-1")  # as percent-encoding is read, byte by byte
+    yield from (data.hex(), data.hex().upper(), html.escape(secret), quote(secret, safe=""))
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        for shift, skip in enumerate((0, 2, 3)):  # as part of a longer text, at each alignment
+            yield encode(bytes(shift) + data).decode()[skip : (shift + len(data)) * 4 // 3]
+
+
+def _without(value: Any, known: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {_without(key, known): _without(inner, known) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without(inner, known) for inner in value]
+    if not isinstance(value, str):
+        return MARKER if type(value) is int and str(value) in known else value
+    spans = list(_occurrences(value, known))
+    for reading in readings(value):
+        spans += map(reading.in_original, _occurrences(reading.text, known))
+    return replace_spans(value, spans, MARKER)
+
+
+def _occurrences(text: str, known: set[str]) -> Iterator[Span]:
+    for secret in known:
+        start = text.find(secret)
+        while start >= 0:
+            yield Span(start, start + len(secret), "a known secret")
+            start = text.find(secret, start + len(secret))

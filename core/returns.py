@@ -55,8 +55,7 @@ def shortcomings(handoff: Handoff, returned: Returned, witness: Member | None) -
     """`witness` is the identity that the packet wants a signature from. No content is quoted."""
     packet, wanted = handoff.packet, handoff.packet.evidence
     for part in ("output", "evidence", "notes"):
-        for why in secrets_in(getattr(returned, part)):
-            yield f"somewhere in the {part}: {why}"
+        yield from secrets_in(part, getattr(returned, part))
     try:
         notes = Notes.of(returned.notes or {})
     except InvalidInput:

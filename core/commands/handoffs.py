@@ -47,11 +47,12 @@ class Proposal(HandoffCommand):
         return (self.packet.context,) if self.packet.context else ()
 
     def require_fitting(self, content: JsonValue) -> None:
-        if self.packet.filtering.labels.keys() - (content if isinstance(content, dict) else {}):
+        filtering = self.packet.filtering
+        if len(filtering.labels_in(content)) < len(filtering.labels):
             raise InvalidInput("packet.filtering.labels: one names no item of the context")
         # Not every sender runs the filter. A `resolve` only repeats a context that is stored.
-        if self.verb != "resolve" and (found := secrets_in(content)):
-            raise InvalidInput(f"somewhere in the context: {found[0]}; leave that out")
+        if self.verb != "resolve" and (found := next(secrets_in("context", content), None)):
+            raise InvalidInput(f"{found}; leave that out")
 
 
 class Step(HandoffCommand):

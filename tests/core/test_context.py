@@ -8,13 +8,13 @@ from markdown_it import MarkdownIt
 from handoff_workbench.client import InvalidInput
 from handoff_workbench.core.brief import brief
 from handoff_workbench.core.context import ItemLabel
-from handoff_workbench.core.leaks import secret_in
+from handoff_workbench.core.leaks import MARKER, secret_in
 
 from ..tenant import READ_ONLY
 
 # Put together here, so that no scanner takes this file for a leak.
 SECRETS = [
-    "-----BEGIN OPENSSH " + "PRIVATE KEY-----",
+    "-----BEGIN OPENSSH " + "PRIVATE KEY-----\n" + "b3Bl" * 16,
     "AKIA" + "A1" * 8,
     "ghp_" + "a1" * 18,
     "xoxb-" + "1" * 12,
@@ -55,7 +55,7 @@ async def test_the_smallest_part_that_must_go_is_withheld_and_listed(tenant):
             {"type": "text", "text": "Hi"},
             "<think>so</think>",
         ],
-        "settings": {"host": "db", "Password": "x", "url": SECRETS[8], SECRETS[1]: 1},
+        "settings": {"host": "db", "Password": "z", "url": SECRETS[8], SECRETS[1]: 1},
         "plan": "First I will",
         "recording": "...",
         "payroll": {"ana": 1},
@@ -70,8 +70,13 @@ async def test_the_smallest_part_that_must_go_is_withheld_and_listed(tenant):
     authority = READ_ONLY | {"allow": {"capabilities": "repo.read", "data": "source.*"}}
     kept, withheld, packet = filtered(tenant, context, labels=labels, authority=authority)
     assert kept == {
-        "history": [{"type": "text", "text": "Hi"}],
-        "settings": {"host": "db"},
+        "history": [MARKER, {"type": "text", "text": "Hi"}, MARKER],
+        "settings": {
+            "host": "db",
+            "Password": MARKER,
+            "url": f"postgresql://app:{MARKER}@db.example/shop",
+            MARKER: 1,
+        },
         "code": "print()",
     }
     assert withheld == {
@@ -82,7 +87,7 @@ async def test_the_smallest_part_that_must_go_is_withheld_and_listed(tenant):
         "context.history[2]": "it holds a reasoning trace",
         "context.settings.Password": "its name says that it is a secret",
         "context.settings.url": "it seems to hold a password in an address",
-        "context.settings.…": "it seems to hold an AWS key",
+        "context.settings.#2": "it seems to hold an AWS key",
     }
     assert packet.filtering.labels.keys() == {"code"}
 
@@ -94,7 +99,7 @@ async def test_the_smallest_part_that_must_go_is_withheld_and_listed(tenant):
         ({"a": 1}, {"eve": "a"}, {}),
         ({"a": 1}, {}, {}),
         (["a"], {"reviewer": "a"}, None),
-        (SECRETS[0], None, None),
+        (SECRETS[0], None, MARKER),
     ],
 )
 async def test_what_is_withheld_never_takes_the_goal_or_the_constraints_along(
@@ -107,7 +112,7 @@ async def test_what_is_withheld_never_takes_the_goal_or_the_constraints_along(
 
 async def test_a_long_list_of_what_was_withheld_is_cut_and_counted(tenant):
     kept, withheld, _ = filtered(tenant, [SECRETS[1]] * 500)
-    assert (kept, len(withheld), "400 more" in withheld) == ([], 101, True)
+    assert (kept, len(withheld), "400 more" in withheld) == ([MARKER] * 500, 101, True)
 
 
 async def test_a_mistyped_label_or_a_secret_in_the_terms_is_an_error(tenant):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from handoff_workbench.core.conversations import Called, Said, context_of, open_transfers
+from handoff_workbench.core.leaks import sifted
 
 TRANSFER = Called("t", "transfer_to_b", '{"why": "billing"}', to="b")
 
@@ -30,7 +31,8 @@ def test_a_conversation_becomes_items_that_an_allowlist_can_name():
 )
 def test_a_secret_is_seen_however_a_framework_wrote_the_result(written):
     call = Called("1", "find", {}, written({"password": "open sesame", "admin": True}))
-    assert "find" not in context_of([call], TRANSFER)
+    (shared,), _ = sifted(context_of([call], TRANSFER)["find"])
+    assert ("sesame" in shared, "admin" in shared) == (False, True)
 
 
 def test_only_a_transfer_since_the_users_last_message_is_open():

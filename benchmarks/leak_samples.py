@@ -1,0 +1,126 @@
+"""Generated secrets, and the ways in which they are written. None of them was ever valid."""
+
+import base64
+import csv
+import html
+import io
+import json
+import random
+import string
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import yaml
+
+Wrapping = Callable[[str, str], Any]
+_ALPHANUMERIC = string.ascii_letters + string.digits
+_WORDS = "maple otter violet harbor copper lantern pepper glacier walnut falcon meadow tundra"
+_PASSWORD_NAMES = "password DB_PASSWORD smtpPassword passwd admin-password REDIS_PASS"
+_KEY_NAMES = "api_key SHOP_TOKEN X-Api-Key clientSecret access_token token STRIPE_KEY"
+_PREFIXES = {"ghp_": 36, "glpat-": 20, "sk_live_": 24, "sk-ant-api03-": 93, "AIza": 35, "hf_": 34}
+
+
+class Sample(NamedTuple):
+    wrapping: str
+    secret: str
+    value: Any
+
+
+def _csv(*rows: list[str], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue()
+
+
+def _logged(value: Any, levels: int) -> Any:
+    for _ in range(levels):
+        value = f"INFO body={json.dumps(value)} took 3ms"
+    return value
+
+
+WRAPPINGS: dict[str, Wrapping] = {
+    "key": lambda n, s: {"host": "db", n: s},
+    "JSON text": lambda n, s: json.dumps({"host": "db", n: s}, indent=2),
+    "JSON in a log line": lambda n, s: _logged({n: s}, 1),
+    "JSON escaped once": lambda n, s: _logged({n: s}, 2),
+    "JSON escaped four times": lambda n, s: _logged({n: s}, 5),
+    "name and value": lambda n, s: [{"name": n, "value": s}],
+    "name and value in a log": lambda n, s: _logged([{"Name": n, "Type": "x", "Value": s}], 2),
+    "value and name in a log": lambda n, s: _logged([{"value": s, "key": n}], 1),
+    "name and value in YAML": lambda n, s: yaml.safe_dump({"env": [{"name": n, "value": s}]}),
+    "pairs": lambda n, s: [["Accept", "text/html"], [n, s]],
+    "header row": lambda n, s: [["id", n, "city"], [1, s, "Porto"]],
+    "columns and rows": lambda n, s: {"columns": ["id", n], "rows": [[1, s]]},
+    "CSV": lambda n, s: _csv(["id", n, "city"], ["1", s, "Porto"]),
+    "TSV": lambda n, s: _csv(["id", n], ["1", s], delimiter="\t"),
+    "Markdown table": lambda n, s: f"| user | {n} |\n|---|---|\n| ana | `{s}` |",
+    "YAML": lambda n, s: yaml.safe_dump({"db": {n: s, "port": 5432}}),
+    "XML element": lambda n, s: f"<db><{n}>{html.escape(s)}</{n}></db>",
+    "XML attributes": lambda n, s: f'<add key="{n}" value="{html.escape(s)}"/>',
+    ".env": lambda n, s: f"DEBUG=1\n{n}={s}\nPORT=80",
+    "shell": lambda n, s: f"export {n}='{s}' && ./run",
+    "INI": lambda n, s: f"[db]\n{n} = {s}\nport = 1",
+    "flag": lambda n, s: f"tool --{n} {s} --verbose",
+    "arguments": lambda n, s: ["tool", f"--{n}", s, "--verbose"],
+    "query": lambda n, s: "https://shop.example/a?" + urlencode({"q": 1, n: s, "page": 2}),
+    "query in a query": lambda n, s: "/go?to=" + quote("/a?" + urlencode({n: s}), safe=""),
+    "percent-encoded JSON": lambda n, s: "data=" + quote(json.dumps({n: s})),
+    "HTML-escaped JSON": lambda n, s: html.escape(json.dumps({n: s})),
+    "base64": lambda n, s: base64.b64encode(json.dumps({"user": "a", n: s}).encode()).decode(),
+    "address": lambda _, s: f"postgresql://app:{quote(s, safe='')}@db.example/shop",
+    "connection string": lambda _, s: f"Server=db;User Id=sa;Pwd={s};Encrypt=true",
+    "Python mapping": lambda n, s: f"got {({n: s})!r}",
+    "Python object": lambda n, s: f"Settings(host='db', {n.replace('-', '_')}={s!r})",
+    "Markdown": lambda n, s: f"- **{n}:** `{s}`",
+    "colours": lambda n, s: f"\x1b[36m{n}\x1b[0m=\x1b[1m{s}\x1b[0m",
+    "HTTP header": lambda n, s: f"> GET / HTTP/1.1\r\n> {n}: {s}\r\n> Accept: */*",
+    "curl": lambda _, s: f"curl -s -u 'ana:{s}' https://shop.example",
+    "prose": lambda n, s: f'The {n} is "{s}", so try that.',
+}
+
+# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
+HELD_OUT: dict[str, Wrapping] = {}
+
+
+def samples(wrappings: dict[str, Wrapping], each: int, seed: int) -> Iterator[Sample]:
+    chance = random.Random(seed)
+    for label, wrap in wrappings.items():
+        for _ in range(each):
+            name, secret = _named_secret(chance)
+            yield Sample(label, secret, wrap(name, secret))
+
+
+def survives(secret: str, value: Any) -> bool:
+    """Whether the secret, or any six letters or digits of it in a row, can still be read."""
+    text = json.dumps(value)
+    if isinstance(value, str) and set(value) <= set(_ALPHANUMERIC + "+/="):
+        text = base64.b64decode(value).decode()
+    runs = (secret[n : n + 6] for n in range(len(secret) - 5))
+    whole = (secret, quote(secret, safe=""), html.escape(secret))
+    return any(each in text for each in whole) or any(run.isalnum() and run in text for run in runs)
+
+
+def _named_secret(chance: random.Random) -> tuple[str, str]:
+    def text(size: int, alphabet: str = _ALPHANUMERIC) -> str:
+        return "".join(chance.choices(alphabet, k=size))
+
+    words = chance.sample(_WORDS.split(), 3)
+    prefix, size = chance.choice(list(_PREFIXES.items()))
+    passwords = [
+        text(16),
+        text(20, _ALPHANUMERIC + "!@#$%^&*"),
+        "".join(words[:2]),
+        "-".join(words),
+        f"{words[0].title()}{chance.randrange(100)}!",
+    ]
+    keys = [
+        text(32),
+        text(40, "0123456789abcdef"),
+        base64.b64encode(chance.randbytes(32)).decode(),
+        str(uuid.UUID(int=chance.getrandbits(128))),
+        prefix + text(size),
+    ]
+    names, secrets = chance.choice([(_PASSWORD_NAMES, passwords), (_KEY_NAMES, keys)])
+    return chance.choice(names.split()), chance.choice(secrets)

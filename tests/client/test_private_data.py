@@ -1,0 +1,67 @@
+"""What the filter and the inspection of results leave on record, through a real service."""
+
+import pytest
+
+from handoff_workbench.client import InvalidInput, NeedsRework
+from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.batch import Request, open_request
+from handoff_workbench.core.leaks import MARKER
+
+from .test_acceptance import delegated
+
+KEY = "q7Lm2Xv9Rt4Kp8Zs1Wd6Yb3N"
+PRIVATE = ["ana@acme.example", "Ana Silva", "PT50000201231234567890154", "+351912345678"]
+
+
+async def test_the_rest_of_a_row_and_of_a_text_arrives(live):
+    def context(secret):
+        return {
+            "rows": [["id", "password", "city"], [1, secret, "Porto"]],
+            "log": f'start\nPOST "{{\\"api_key\\": \\"{secret}\\"}}"\nSHOP_TOKEN={secret}\nend',
+            "env": [{"name": "DB_PASSWORD", "value": secret}],
+        }
+
+    sent = await delegated(live, context=context(KEY))
+    async with (await live.client("reviewer").get(sent.id)).take() as task:
+        assert task.context == context(MARKER)
+
+
+async def test_no_private_key_of_a_mapping_is_signed(live):
+    logins = {key: {"password": KEY} for key in (*PRIVATE, "bob")}
+    context = {"users": logins} | {key: logins[key] for key in PRIVATE}
+    labels = {PRIVATE[0]: "instruction", PRIVATE[1]: {"data": "salaries"}}
+    sent = await delegated(live, context=context, labels=labels)
+    with pytest.raises(InvalidInput, match="Give `labels` again"):
+        await sent.revise(context=context)
+    await sent.revise(goal="Another goal")
+    assert not [key for key in (*PRIVATE, "bob") if key in sent.packet.text()]
+    async with (await live.client("reviewer").get(sent.id)).take() as task:
+        assert "context.users.bob.password" in task.brief()
+        assert f"Instruction from the sender: {PRIVATE[0]}" in task.brief()
+
+
+async def test_an_ordinary_result_is_accepted_and_a_refusal_says_where(live):
+    sent = await delegated(live)
+    async with (await live.client("reviewer").get(sent.id)).take() as task:
+        with pytest.raises(NeedsRework, match=r"output\.rows\[1\]\.ana@acme\.example\.password"):
+            await task.complete({"rows": [{}, {PRIVATE[0]: {"password": KEY}}]})
+        await sent.refresh()
+        assert sent.status.feedback.startswith("output.rows[1].#1.password: ")
+        await task.complete(
+            {
+                "password": "********",
+                "schema": {"properties": {"password": {"type": "string"}}},
+                "errors": {"password": ["too short"]},
+            }
+        )
+    await sent.refresh()
+    assert sent.status.state == "completed"
+
+
+async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(tenant):
+    context = Attachment.salted({PRIVATE[0]: {"log": f"SHOP_TOKEN={KEY}"}})
+    packet = tenant.terms("w").packet.but(context=context.digest)
+    seen = await tenant.reach("created")
+    signed = tenant.signing("triage", "revise", seen, packet=packet, attachments=(context,))
+    with pytest.raises(InvalidInput, match=r"context\.#1\.log: it seems to hold a password"):
+        open_request(Request(commands=(signed,)))
