@@ -71,7 +71,7 @@ WRAPPINGS: dict[str, Wrapping] = {
     "base64": lambda n, s: base64.b64encode(json.dumps({"user": "a", n: s}).encode()).decode(),
     "address": lambda _, s: f"postgresql://app:{quote(s, safe='')}@db.example/shop",
     "connection string": lambda _, s: f"Server=db;User Id=sa;Pwd={s};Encrypt=true",
-    "Python mapping": lambda n, s: f"got {({n: s})!r}",
+    "Python mapping": lambda n, s: f"got { ({n: s})!r}",
     "Python object": lambda n, s: f"Settings(host='db', {n.replace('-', '_')}={s!r})",
     "Markdown": lambda n, s: f"- **{n}:** `{s}`",
     "colours": lambda n, s: f"\x1b[36m{n}\x1b[0m=\x1b[1m{s}\x1b[0m",

@@ -10,6 +10,8 @@ from ..core.batch import SignedCommand
 from ..core.bundle import Bundle
 from ..core.bundle_check import Verified, check_bundle
 from ..core.errors import InvalidInput, NotVerified
+from ..core.key_paths import with_keys
+from ..core.leaks import redacted
 from ..core.lifecycle import State
 from ..core.model import digest_of
 from ..core.outcomes import Outcome
@@ -88,7 +90,13 @@ class Remote:
         )
         (outcome,) = await self.send(command)
         if outcome.state == State.STARTED:
-            raise NeedsRework(self.status.feedback or "")
+            # The recorded reason has positions in place of keys, which only this side can name.
+            given = {
+                "output": first.content,
+                "evidence": [it.content for it in others],
+                "notes": said,
+            }
+            raise NeedsRework(with_keys(self.status.feedback or "", redacted(given)))
         if outcome.state == State.ESCALATED:
             raise Unfinished(self.status)
 

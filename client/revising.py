@@ -44,7 +44,7 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     quote = await remote.session.quote("sender", remote.status.id, digest_of(revised))
     await remote.step("revise", attachments, key=key, quote=quote, **signed)
     say_if_shortened(draft.wanted(start).at(moment), revised.authority)
-    warn_about(terms.packet)
+    warn_about(terms)
 
 
 def _kept(

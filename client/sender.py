@@ -99,7 +99,7 @@ class Sender:
         said = await connection.apply(create)
         if not said.outcomes[0].repeat:
             say_if_shortened(wanted.at(moment), terms.packet.authority)
-            warn_about(terms.packet)
+            warn_about(terms)
         path = f"/v1/handoffs/{name}"
         status = said.handoff or await connection.read_back(name, connection.get(Status, path))
         return Handoff(self._session, status)

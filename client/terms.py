@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 from ..core.contract import Mode
+from ..core.drafts import Terms
 from ..core.model import Frozen
-from ..core.packet import Packet
 from ..core.text import quoted
 
 _log = logging.getLogger(__name__)
@@ -45,11 +45,12 @@ class MoreNotes(TypedDict, total=False):
     data: Iterable[str]
 
 
-def warn_about(packet: Packet) -> None:
+def warn_about(terms: Terms) -> None:
+    packet, context = terms.packet, terms.attachments[0].content if terms.attachments else None
     for fact in packet.facts:
         if fact.lacks_provenance:
             _log.warning(
                 "The fact %s has no source; its receiver will reject it.", quoted(fact.claim)
             )
-    for each in packet.filtering.withheld:
+    for each in packet.filtering.withheld_from(context):
         _log.warning("Withheld %s from %s: %s.", each.item, packet.receiver, each.why)

@@ -5,6 +5,7 @@ nothing in it can change what the receiver may do.
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
@@ -15,7 +16,7 @@ from .authority.names import Names
 from .contract import DataClass, Few, Reference, Shorthand
 from .errors import InvalidInput
 from .key_paths import is_field_name, is_item_name, key_at, position_of, signed_path, with_keys
-from .leaks import leaks_in, secret_in, sifted, withheld_by_name
+from .leaks import MARKER, leaks_in, secret_in, sifted
 from .model import Frozen, Text
 from .reasoning import is_reasoning_name
 from .text import nearest, quoted
@@ -79,28 +80,30 @@ def filter_context(
         guess = nearest(key, items)
         mend = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
         raise InvalidInput(f"labels: the context has no item {quoted(key)}; {mend}")
-    withheld, kept = [], context
-    if isinstance(context, dict):
-        reasons = {
-            key: _why_not(key, labels.get(key), listed, scope) or withheld_by_name(key, item)
-            for key, item in context.items()
-        }
-        kept = {key: item for key, item in context.items() if not reasons[key]}
-        withheld = [
-            Withheld(item=item_path(key), why=why, labelled=key in labels)
-            for key, why in reasons.items()
-            if why
-        ]
-    elif context is not None and listed is not None:
+    reasons = {key: why for key in items if (why := _why_not(key, labels.get(key), listed, scope))}
+    allowed = _except(context, reasons)
+    withheld = []
+    if listed is not None and not isinstance(context, dict | None):
         why = "it is not a mapping of named items, so it is on no allowlist"
-        withheld, kept = [Withheld(item="context", why=why)], None
-    kept, leaks = sifted(kept, reasoning=True)
+        withheld, allowed = [Withheld(item="context", why=why)], None
+    kept, leaks = sifted(allowed, reasoning=True)
+    # An item of which nothing is left is absent, so a receiver that expects it can say so.
+    for where, why in leaks if isinstance(kept, dict) else ():
+        if len(where) == 1 and str(kept[where[0]]).strip() == MARKER:
+            reasons[str(where[0])] = why
+    kept = _except(kept, reasons)
+    leaks = [leak for leak in leaks if not leak.where or leak.where[0] not in reasons]
     most = limits.CONTRACT_ITEMS
-    more = len(withheld) + len(leaks) - most
-    withheld += [
-        Withheld(item=signed_path("context", kept, where), why=why) for where, why in leaks[:most]
-    ]
-    withheld[most:] = [Withheld(item=f"{more} more", why="too many to list")] if more > 0 else []
+    more = len(reasons) + len(leaks) - most
+    withheld += (
+        Withheld(item=item_path(key), why=why, labelled=key in labels)
+        for key, why in islice(reasons.items(), most)
+    )
+    withheld += (
+        Withheld(item=signed_path("context", kept, where), why=why)
+        for where, why in leaks[: most - len(withheld)]
+    )
+    withheld += [Withheld(item=f"{more} more", why="too many to list")] * (more > 0)
     signed = {
         key if is_item_name(key) else position_of(key, kept): ItemLabel(
             kind=_KINDS[fold(label.kind)], source=label.source, data=label.data
@@ -139,3 +142,9 @@ def _why_not(
     if label and label.data and not may_handle(scope, label.data):
         return f"its data class, {label.data}, is outside the receiver's authority"
     return None
+
+
+def _except(context: JsonValue, keys: Collection[str]) -> JsonValue:
+    if not isinstance(context, dict):
+        return context
+    return {key: item for key, item in context.items() if key not in keys}

@@ -91,13 +91,6 @@ def leaks_in(value: Any) -> tuple[Any, list[Leak]]:
     return walk.value(value, (), _NO_NAME), walk.leaks
 
 
-def withheld_by_name(name: str, value: Any) -> str | None:
-    """Why a whole item is withheld, if its name is enough to say."""
-    if is_reasoning_field(name, value):
-        return f"it is {TRACE}"
-    return _BY_NAME if _is_named_secret(value, (), _Name(name)) else None
-
-
 def secret_in(text: str) -> str | None:
     """What kind of secret the text seems to hold."""
     spans = secret_spans(text) if len(text) >= _SHORTEST else []
@@ -143,7 +136,9 @@ class _Walk:
     def _mapping(self, mapping: dict[str, Any], where: Location, name: _Name) -> Any:
         if self.reasoning and is_reasoning_block(mapping):
             return self._withhold(where, f"it is {TRACE}")
-        header = next((mapping[key] for key in _HEADERS if key in mapping), None)
+        header = next(
+            (mapping[key] for key in _HEADERS if isinstance(mapping.get(key), list)), None
+        )
         named = _name_among(mapping)
         kept: dict[str, Any] = {}
         for key, inner in mapping.items():
@@ -260,7 +255,9 @@ def _folded(key: str) -> str:
 
 
 def _holding(why: str) -> str:
-    return "it seems to hold a password or key" if why == _BY_NAME else why.replace(" is ", " holds ")
+    return (
+        "it seems to hold a password or key" if why == _BY_NAME else why.replace(" is ", " holds ")
+    )
 
 
 def _parsed(text: str) -> Any:

@@ -56,7 +56,7 @@ def is_reasoning_block(value: Any) -> bool:
     """Whether a part of a message, as a mapping, is reasoning as a whole."""
     if not isinstance(value, Mapping):
         return False
-    if value.get("thought") is True or value.get("channel") == "analysis" and "role" in value:
+    if value.get("thought") is True or (value.get("channel") == "analysis" and "role" in value):
         return True
     kinds = (value.get(field) for field in _TYPE_FIELDS)
     return any(isinstance(kind, str) and len(kind) < 60 and _TYPE.fullmatch(kind) for kind in kinds)

@@ -108,7 +108,7 @@ def _naming(name: str) -> Naming:
 
 
 _PLACEHOLDER = re.compile(
-    r"[\W_]*|[xX]+|.{0,12}(?:\*{3}|[•●█]{2}|[xX]{5}|\.{3}|…)[-*•●█xX. ]*+\w{0,6}"
+    r"[\W_]*|[xX]{3,}|(?i:n/a)|.{0,12}(?:\*{3}|[•●█]{2}|[xX]{5}|\.{3}|…)[-*•●█xX. ]*+\w{0,6}"
     r"|<[\w .:/|,'=-]+>|\[[A-Za-z _:*-]+\]|\([A-Za-z _-]+\)|\{[\w.:!'\"\[\]() -]*\}"
     r"|[\w-]{0,12}(?:[$#%]\{.*\}|\{\{.*\}\}|\$\(.*\)|\{%.*%\}|<%.*%>)|__[A-Z_]+__"
     r"|\$(?:env:)?(?:[A-Z][A-Z_]*[0-9]?|[a-z][A-Za-z_.]*|[0-9])|%\w+%|%(?:\(\w+\))?[a-z]|:[a-z_]+"
@@ -118,13 +118,15 @@ _PLACEHOLDER = re.compile(
     r"|ENC[\[(].*|0x[0-9a-fA-F]{40}",
     re.DOTALL,
 )
-_PATH = re.compile(r"(?:~|\.{0,2}|[A-Z]:|#|projects)[/\\][\w./\\ @-]*|[\w./-]+\.(?:pem|key|json|txt)")
+_PATH = re.compile(
+    r"(?:~|\.{0,2}|[A-Z]:|#|projects)[/\\][\w./\\ @-]*|[\w./-]+\.(?:pem|key|json|txt)"
+)
 _STAND_INS = word_set(
     "your yours here example placeholder dummy insert replace redacted masked hidden filtered"
     " removed omitted scrubbed censored changeme todo tbd sample"
 )
 _STATES = word_set(
-    "none null nil undefined true false yes no on off n a na empty blank unset set not string str"
+    "none null nil undefined true false yes no on off empty blank unset set not string str"
     " bytes text bool boolean int integer number any object varchar char optional required missing"
     " invalid valid incorrect wrong weak strong expired revoked changed unchanged updated rotated"
     " reset ok error failed passed enabled disabled present absent unknown default auto never"
@@ -145,7 +147,9 @@ _MESSAGE_WORDS = word_set(
 )
 _SCHEME = re.compile(r"(?i:bearer|basic|token|bot|apikey|api-key|key|negotiate|ssws) ++")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
-_READABLE = re.compile(r"(?<![a-z])(?=[A-Z]?[a-z]{0,2}[aeiouy]|[AEIOU])[A-Za-z][a-z]{3,14}(?![a-z])")
+_READABLE = re.compile(
+    r"(?<![a-z])(?=[A-Z]?[a-z]{0,2}[aeiouy]|[AEIOU])[A-Za-z][a-z]{3,14}(?![a-z])"
+)
 _SNAKE = re.compile(r"[A-Z][A-Z0-9]*+(?:_[A-Z0-9]++)+")
 _COOKIE = re.compile(r"(?:^|; ?)([\w.-]{1,100})=([^;\s]*)")
 _SESSION = re.compile("sess|sid|auth|token|jwt", re.IGNORECASE)
@@ -187,11 +191,11 @@ def is_placeholder(value: str) -> bool:
     if _PATH.fullmatch(value) or (_SNAKE.fullmatch(value) and naming(value)):
         return True
     words = words_of(value)
-    if not words or any(map(str.isdigit, words)) or value == "secret":
+    if not words or any(map(str.isdigit, words)):
         return False
-    return not _STAND_INS.isdisjoint(words) or all(
-        word in _STATES or word in _NAME_WORDS for word in words
-    )
+    if not _STAND_INS.isdisjoint(words):
+        return True
+    return "secret" not in value and all(word in _STATES or word in _NAME_WORDS for word in words)
 
 
 def is_message(value: str) -> bool:

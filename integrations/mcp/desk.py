@@ -67,7 +67,9 @@ class Desk:
         terms = form.terms()
         terms["parent"] = form.parent or await self._only_task("parent")
         handoff = await self._workbench.delegate(**terms)
-        withheld = [f"{each.item}: {each.why}" for each in handoff.packet.filtering.withheld]
+        filtering = handoff.packet.filtering
+        shared = await handoff.context() if filtering.withheld else None
+        withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
         return self._progress(handoff).but(withheld=withheld)
 
     async def list_offers(self, form: forms.ListOffers) -> Offers:

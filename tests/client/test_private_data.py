@@ -7,7 +7,7 @@ from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.batch import Request, open_request
 from handoff_workbench.core.leaks import MARKER
 
-from .test_acceptance import delegated
+from .test_client import delegated, offered
 
 KEY = "q7Lm2Xv9Rt4Kp8Zs1Wd6Yb3N"
 PRIVATE = ["ana@acme.example", "Ana Silva", "PT50000201231234567890154", "+351912345678"]
@@ -21,8 +21,8 @@ async def test_the_rest_of_a_row_and_of_a_text_arrives(live):
             "env": [{"name": "DB_PASSWORD", "value": secret}],
         }
 
-    sent = await delegated(live, context=context(KEY))
-    async with (await live.client("reviewer").get(sent.id)).take() as task:
+    _, offer = await offered(live, context=context(KEY))
+    async with offer.take() as task:
         assert task.context == context(MARKER)
 
 
@@ -35,14 +35,15 @@ async def test_no_private_key_of_a_mapping_is_signed(live):
         await sent.revise(context=context)
     await sent.revise(goal="Another goal")
     assert not [key for key in (*PRIVATE, "bob") if key in sent.packet.text()]
+    await (await live.client("omar").get(sent.id)).approve()
     async with (await live.client("reviewer").get(sent.id)).take() as task:
         assert "context.users.bob.password" in task.brief()
         assert f"Instruction from the sender: {PRIVATE[0]}" in task.brief()
 
 
 async def test_an_ordinary_result_is_accepted_and_a_refusal_says_where(live):
-    sent = await delegated(live)
-    async with (await live.client("reviewer").get(sent.id)).take() as task:
+    sent, offer = await offered(live)
+    async with offer.take() as task:
         with pytest.raises(NeedsRework, match=r"output\.rows\[1\]\.ana@acme\.example\.password"):
             await task.complete({"rows": [{}, {PRIVATE[0]: {"password": KEY}}]})
         await sent.refresh()

@@ -52,7 +52,7 @@ async def test_a_result_that_falls_short_goes_back_and_never_reaches_the_sender(
             (await result({}), 'fails required: ["risk"]'),
             (
                 await result(good | {"log": SECRETS[1]}),
-                "in the output: it seems to hold an AWS key",
+                "output.log: it seems to hold an AWS key",
             ),
             (await result(good, data=["salaries"]), "salaries, which is outside the authority"),
             (await result(good, evidence=["scan"]), 'no evidence has the kind "scan"'),
@@ -164,4 +164,7 @@ async def test_a_context_has_nothing_that_its_objects_hide_or_the_filter_knows_b
     sent = await live.client("triage").delegate(
         to="reviewer", goal="Refund", authority=READ_ONLY, context=context
     )
-    assert await sent.context() == {"who": {"customerId": 7}, "db": {"user": "ana"}}
+    assert await sent.context() == {
+        "who": {"customerId": 7, "api_key": "[withheld]"},
+        "db": {"user": "ana", "password": "[withheld]"},
+    }

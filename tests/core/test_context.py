@@ -55,7 +55,7 @@ async def test_the_smallest_part_that_must_go_is_withheld_and_listed(tenant):
             {"type": "text", "text": "Hi"},
             "<think>so</think>",
         ],
-        "settings": {"host": "db", "Password": "z", "url": SECRETS[8], SECRETS[1]: 1},
+        "settings": {"host": "db", "Password": "x", "url": SECRETS[8], SECRETS[1]: 1},
         "plan": "First I will",
         "recording": "...",
         "payroll": {"ana": 1},
