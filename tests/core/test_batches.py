@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.commands import HandoffCommand
 from handoff_workbench.core.ids import action_id
 from handoff_workbench.core.lifecycle import MOVES
 from handoff_workbench.core.standing import NotLoaded
@@ -35,18 +36,16 @@ async def as_one_request_too(tenant, one_by_one):
         file.backup(before)
         async for command in one_by_one:
             sent.append(command)
-            alone += map(summary, await tenant.send(command))
-            if alone[-1][1] and command_stops_the_rest(command):
-                break
+            first = batch_of(command).first
+            if isinstance(first, HandoffCommand) and any(code for _, code, *_ in alone):
+                alone.append((first.verb, "skipped", None, None, ()))
+            else:
+                alone += map(summary, await tenant.send(command))
         expected = effects()
         before.backup(file)
     assert list(map(summary, await tenant.send(*sent))) == alone
     assert effects() == expected
     return alone
-
-
-def command_stops_the_rest(command):
-    return hasattr(batch_of(command).first, "handoff")
 
 
 def terms(dice, grant):
@@ -78,7 +77,10 @@ async def steps(tenant, dice, signer, grant, handoff):
             if handoff.state in MOVES[verb].sources and parts & {*MOVES[verb].by}
         ]
         onward = [verb for verb in possible if verb not in ("cancel", "deny", "fail")]
-        verb = dice.choice(dice.choices([onward, possible, verbs], [8, 1, 1])[0] or verbs)
+        packet = [] if proposed else ["revise"]
+        verb = dice.choice(
+            dice.choices([onward, possible, verbs, packet], [8, 1, 1, 2])[0] or verbs
+        )
         draft = {"revise": terms(dice, grant), "resolve": {"receiver": "ana"}}.get(verb)
         members = {"members": ("ana", "reviewer")} if handoff.packet.group else {}
         proposed |= draft is not None
