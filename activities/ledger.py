@@ -1,19 +1,22 @@
 """Reading and writing the ledger."""
 
+import asyncio
 import logging
 import time
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core import limits
 from ..core.batch import Batch
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff
 from ..core.service_keys import Keyring
-from ..core.standing import Standing
+from ..core.standing import Finding, Standing
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
 from .engine import Engine
@@ -22,6 +25,9 @@ from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked, without_blocking
 from .reporting import report
 
 _log = logging.getLogger(__name__)
+_INSPECTION_WAIT = 5  # seconds
+LONGEST_LOCAL_RETRY = timedelta(seconds=10)
+"""A longer pause before a retry is a timer, during which no workflow task is open."""
 
 
 class LedgerActivities:
@@ -48,7 +54,7 @@ class LedgerActivities:
         try:
             batch, handoff, standing = await self._ledger.read(look)
             findings = await self._engine.findings(batch, standing)
-            findings |= await self._inspector.findings(batch, handoff, standing)
+            findings |= await self._inspect(batch, handoff, standing)
             case = Case(commands=unpacked(batch), standing=standing.but(findings=findings))
             # Temporal would fail the task for good.
             limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)
@@ -67,6 +73,20 @@ class LedgerActivities:
     @activity.defn
     async def commit_lapse(self, change: Change) -> Committed | None:
         return await self._commit(change, None)
+
+    async def _inspect(
+        self, batch: Batch, handoff: Handoff | None, standing: Standing
+    ) -> dict[str, Finding]:
+        """A slow inspection goes on without its workflow task, whose slot other handoffs need."""
+        try:
+            async with asyncio.timeout(_INSPECTION_WAIT):
+                return await self._inspector.findings(batch, handoff, standing)
+        except TimeoutError:
+            raise ApplicationError(
+                "The result is still being inspected.",
+                next_retry_delay=LONGEST_LOCAL_RETRY + timedelta(seconds=1),
+                category=ApplicationErrorCategory.BENIGN,
+            ) from None
 
     async def _commit(self, change: Change, batch: Batch | None) -> Committed | None:
         began = time.time_ns()

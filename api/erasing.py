@@ -19,8 +19,9 @@ _LISTED = 100
 _RPC_TIMEOUT = timedelta(seconds=2)
 _SQLITE = Remaining(
     where="sqlite",
-    detail="Another program is reading the ledger's file, so the data is still in that file or its"
-    " write-ahead log. The service overwrites it as soon as that program's transaction ends.",
+    detail="The ledger's file or its write-ahead log still holds the data. Another program is"
+    " reading it, or it is large and was just rewritten, or the disk has no room for a copy. The"
+    " service rewrites it as soon as it can.",
 )
 _POSTGRESQL = Remaining(
     where="postgresql",

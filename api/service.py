@@ -27,6 +27,8 @@ class Service:
     origin: str
     """Where people reach its pages."""
     closing: bool = False
+    waiting: int = 0
+    """Requests that wait for a command's outcome."""
 
     def signer(self, db: Connection, tenant: str) -> ServiceSigner:
         return self.keyring.signer(Stored(db, tenant).service_keys())

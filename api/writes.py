@@ -24,14 +24,14 @@ from ..core.ids import is_sandbox
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
 from ..core.packet import Packet
-from ..core.refusals import Refused
+from ..core.refusals import Code, Refused
 from ..core.replies import Outcomes
 from ..core.standing import Finding, Standing
 from ..ledger import lookups, sandboxes
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
 from ..ledger.erasing import any_comes_after_erasure
 from ..ledger.reads import Reader
-from ..ledger.wakeups import Watch
+from ..ledger.wakeups import Watch, command_topic
 from ..monitoring import metrics
 from ..workflows import nudge, send_signal
 from .auth import TheReader, reader_by_token
@@ -43,6 +43,7 @@ from .service import Service, TheService
 
 router = APIRouter(tags=["Commands"])
 
+_POLLING_AT_ONCE = 25
 _RESPONSES = documented(403, 404, 409, 413, 422) | {
     202: {"model": Outcomes, "description": "No outcome yet. Ask at the `Location`."}
 }
@@ -110,7 +111,7 @@ async def get_outcome(
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for one.")] = 0,
 ) -> Response:
     """How one of your own commands ended, as the first reply would have said."""
-    with service.ledger.wakeups.watch((reader.tenant,)) as watch:
+    with service.ledger.wakeups.watch(command_topic(reader.tenant, digest)) as watch:
         found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
@@ -146,6 +147,10 @@ async def _to_ledger(
 async def _to_handoff(
     service: Service, batch: Batch, handoff: Handoff | None, decisions: tuple[Decision, ...]
 ) -> tuple[Outcome, ...]:
+    # It may be a copy of a result that came in time and is being inspected. The workflow knows.
+    refusal = decisions[0].outcome.refusal
+    if handoff and batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED:
+        return await _by_signal(service, batch, handoff.packet)
     if not events_of(decisions):
         handoff, decisions = await service.ledger.write(commit_refusals, batch)
     if events := events_of(decisions):
@@ -178,7 +183,11 @@ async def _stored(
         left = give_up - time.monotonic()
         if len(found) == len(digests) or left <= 0 or service.closing:
             return found
-        await watch.change(at_most=left)
+        service.waiting += 1
+        try:  # or the polls of a burst would take the time that its commands need
+            await watch.change(at_most=left, slower=max(1, service.waiting / _POLLING_AT_ONCE))
+        finally:
+            service.waiting -= 1
 
 
 async def _account_for(

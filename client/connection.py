@@ -34,6 +34,7 @@ _NOT_IDEMPOTENT = ("create", "grant", "top_up")  # under a new key, each would a
 _TRY_AGAIN = (429, 500, 502, 503, 504)
 _SILENCE = 45  # seconds; the stream sends a comment every 15
 _RESEND = 15  # seconds; any sooner would only pile up signals
+_WAIT = 30  # seconds, of one request for an outcome
 _TOKEN_MARGIN = timedelta(minutes=1)
 
 
@@ -145,7 +146,7 @@ class Connection:
         return request
 
     async def _submit(self, request: Request, with_token: bool) -> Applied:
-        give_up, decided = None, None
+        give_up, decided, pause = None, None, _RESEND
         while True:
             token = self._token if with_token else None
             bearer = {"Authorization": f"Bearer {token.token}"} if token else {}
@@ -154,7 +155,8 @@ class Connection:
                 if response.status_code != 202:
                     break
                 give_up = give_up or time.monotonic() + self._timeout
-                decided = await self._wait_for(self._parse(response, Outcomes), give_up)
+                decided = await self._wait_for(self._parse(response, Outcomes), give_up, pause)
+                pause *= 2  # each copy is more work for a worker that is behind already
             except Unreachable as error:
                 # Sending it again was only for the acknowledgement.
                 if decided is not None and len(request.commands) == 1:
@@ -171,17 +173,23 @@ class Connection:
         except Unreachable as error:  # such as a proxy's own error page
             raise _unknown_outcome(request, error) from None
 
-    async def _wait_for(self, said: Outcomes, give_up: float) -> httpx2.Response | None:
+    async def _wait_for(
+        self, said: Outcomes, give_up: float, pause: float
+    ) -> httpx2.Response | None:
         """The outcome; or None once it is time to send it again, as Temporal may have lost it."""
         command = next(each.command for each in said.outcomes if each.verdict == "pending")
-        wait = min(max(give_up - time.monotonic(), 0), _RESEND)
-        try:
-            response = await self._read(f"{_COMMANDS}/{command}", {"wait": wait})
-        except (Refused, Unreachable):
-            why = "it took the command, and then could not be asked about it"
-            raise Unreachable(self._no_answer(why)) from None
-        if response.status_code != 202:
-            return response if response.is_success else None
+        until = min(give_up, time.monotonic() + pause)
+        while True:
+            left = max(until - time.monotonic(), 0)
+            try:
+                response = await self._read(f"{_COMMANDS}/{command}", {"wait": min(left, _WAIT)})
+            except (Refused, Unreachable):
+                why = "it took the command, and then could not be asked about it"
+                raise Unreachable(self._no_answer(why)) from None
+            if response.status_code != 202:
+                return response if response.is_success else None
+            if left <= _WAIT:
+                break
         if time.monotonic() < give_up:
             return None
         why = "Temporal holds the command, but no worker has decided it yet"

@@ -34,7 +34,7 @@ from .lookups import Stored
 from .refusal_log import note_answer
 from .storing import store, store_receipt
 from .tables import tenants
-from .wakeups import announce
+from .wakeups import announce, command_topic
 
 Findings = dict[str, Finding]
 
@@ -198,6 +198,7 @@ def _keep(
     for decision in decisions:
         command = decision.submission.command
         announce(db, (command.tenant,), (command.tenant, command.venue))
+        announce(db, command_topic(command.tenant, decision.submission.digest))
         if not decision.events:
             note_answer(db, decision, handoff, _now())
     return handoff

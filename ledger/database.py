@@ -1,6 +1,7 @@
 """Opening the database, and running functions in its transactions."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -20,7 +21,7 @@ from sqlalchemy.exc import (
 from ..core.errors import HandoffError
 from ..core.text import visible
 from ..monitoring import metrics
-from . import engines
+from . import engines, scrubbing
 from .locks import Overtaken
 from .migrations import is_current, upgrade
 from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
@@ -28,7 +29,7 @@ from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SCRUB_EVERY = 1  # seconds
+_LONG_SCRUB = 5  # seconds
 
 
 class LedgerError(HandoffError):
@@ -52,7 +53,7 @@ class Ledger:
         waits for `patience` seconds at most, so that no queue grows behind a database that hangs.
         """
         self._patience = patience
-        self._unscrubbed = asyncio.Event()
+        self._next_scrub = 0.0
         self.tally = Tally()
         self.wakeups = Wakeups(first_poll)
         self._database = (
@@ -103,27 +104,27 @@ class Ledger:
     def is_sqlite(self) -> bool:
         return self._database.engine.dialect.name == "sqlite"
 
-    async def scrub(self) -> bool:
-        """After an erasure on SQLite: overwrite the old pages, and empty the write-ahead log.
-
-        False if a reader's snapshot still needs them. `keep_scrubbing` then finishes the job.
-        """
-        if not (done := await self._checkpoint(wait=1)):
-            self._unscrubbed.set()
-        return done
+    async def scrub(self, wait: float = 1) -> bool:
+        """On SQLite: whether erased data is gone from the files. Else `keep_scrubbing` retries."""
+        job = self._writers.submit(self._scrub, wait)
+        return await asyncio.wrap_future(job)
 
     async def keep_scrubbing(self) -> None:
-        """It also tries at its start, for an erasure that a restart interrupted."""
-        while True:
-            self._unscrubbed.clear()
-            if not self.is_sqlite or await self._checkpoint(wait=0.02):
-                await self._unscrubbed.wait()
-            else:
-                await asyncio.sleep(_SCRUB_EVERY)
+        if not self.is_sqlite:
+            await asyncio.Future()
+        with self.wakeups.watch(scrubbing.DUE) as watch:
+            while True:
+                await self.scrub(wait=0.02)
+                await watch.change()
 
-    async def _checkpoint(self, wait: float) -> bool:
-        job = self._writers.submit(engines.truncate_log, self._database.engine, wait)
-        return await asyncio.wrap_future(job)
+    def _scrub(self, wait: float) -> bool:
+        if (began := time.monotonic()) < self._next_scrub:
+            return False
+        done = scrubbing.scrub(self._database.engine, wait)
+        # No write passes meanwhile, so a large file is rewritten for a tenth of the time at most.
+        if (took := time.monotonic() - began) > _LONG_SCRUB:
+            self._next_scrub = began + 10 * took
+        return done
 
     def close(self) -> None:
         self._writers.shutdown()

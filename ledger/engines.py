@@ -9,7 +9,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ..core.errors import InvalidInput
 
-_BUSY_SECONDS = 10
+BUSY_SECONDS = 10
 
 CONNECTION_OPTIONS: dict[str, Any] = {
     # A pooler may give each transaction another session, so nothing may be kept in one. There, the
@@ -38,23 +38,13 @@ def sqlite(path: Path) -> Database:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         # No implicit transactions: each is begun in the mode that it needs.
-        connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS},
+        connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
         pool_size=3,
         hide_parameters=True,  # errors are logged, and parameters hold context
     )
     event.listen(engine, "connect", _configure_sqlite)
     # The write lock is taken before the first read, so what a write reads cannot go stale.
     return Database(engine, str(path), 2, 1, "BEGIN", "BEGIN IMMEDIATE")
-
-
-def truncate_log(engine: Engine, wait: float) -> bool:
-    """Of SQLite. It waits only so many seconds for readers, since no write can pass meanwhile."""
-    with engine.connect() as db:
-        db.exec_driver_sql(f"PRAGMA busy_timeout={int(wait * 1000)}")
-        try:
-            return not db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-        finally:
-            db.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
 
 def postgresql(address: str) -> Database:

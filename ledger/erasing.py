@@ -16,6 +16,7 @@ from ..core.refusals import Refusal
 from ..core.replies import LoggedRefusal
 from ..core.reports import Calls
 from ..core.times import stamp
+from .scrubbing import mark_due
 from .tables import actions, answers, attachments, commands, events, links, refusals
 
 DIGEST_LENGTH = 71
@@ -89,6 +90,7 @@ def _subjects_of(db: Connection, tenant: str, link: str) -> Select[Any]:
 
 
 def _drop(db: Connection, tenant: str, subjects: Select[Any]) -> None:
+    mark_due(db)
     theirs = attachments.c.subject.in_(subjects)
     db.execute(delete(attachments).filter_by(tenant=tenant).where(theirs))
 

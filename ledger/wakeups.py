@@ -21,6 +21,10 @@ def chain_topic(tenant: str, link: str = "") -> Topic:
     return (tenant, "chain", link)
 
 
+def command_topic(tenant: str, digest: str) -> Topic:
+    return (tenant, "command", digest)
+
+
 def announce(db: Connection, *topics: Topic) -> None:
     """Wake these once the transaction has committed."""
     db.info["topics"].update(topics)
@@ -45,10 +49,13 @@ class Watch:
         self.woken = asyncio.Event()
         self._poll = first_poll
 
-    async def change(self, at_most: float = SLOWEST_POLL) -> None:
-        """Return when there may be something new. A commit since the last call is never missed."""
+    async def change(self, at_most: float = SLOWEST_POLL, slower: float = 1) -> None:
+        """Return when there may be something new. A commit since the last call is never missed.
+
+        `slower` stretches the time to the next poll.
+        """
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(self._poll, at_most)):
+            async with asyncio.timeout(min(self._poll * slower, at_most)):
                 await self.woken.wait()
         self._poll = min(2 * self._poll, SLOWEST_POLL)
         self.woken.clear()

@@ -45,6 +45,9 @@ def build_worker(
         ],
         workflow_runner=RUNNER,
         max_cached_workflows=cached_workflows,
+        # A task that takes over 10 s is thrown away and begun again. With too many at once, every
+        # one would on a busy machine, and a burst would never drain. The rest wait in Temporal.
+        max_concurrent_workflow_tasks=16,
         # How long a dead worker's workflows wait before another takes them.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=5),

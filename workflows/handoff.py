@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from ..activities import LedgerActivities
 from ..activities.intake import PAYLOAD_BYTES, may_be_request, pack_signal
+from ..activities.ledger import LONGEST_LOCAL_RETRY
 from ..core.decide import decide, events_of, lapse
 from ..core.envelope import Envelope
 from ..core.events import Event
@@ -100,7 +101,11 @@ class HandoffWorkflow:
         """Look up, decide, commit. The API's dry run counts for nothing here."""
         began = workflow.now()
         while case := await workflow.execute_local_activity_method(
-            LedgerActivities.look_up, args=[self._id, signal], summary="standing", **_PATIENTLY
+            LedgerActivities.look_up,
+            args=[self._id, signal],
+            summary="standing",
+            local_retry_threshold=LONGEST_LOCAL_RETRY,
+            **_PATIENTLY,
         ):
             batch, now = case.batch, instant(workflow.now())
             # The wait for its inspection must not make a result late.

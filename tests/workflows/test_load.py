@@ -14,6 +14,7 @@ import pytest
 
 from handoff_workbench.activities import Engine
 from handoff_workbench.activities.inspection import Inspector
+from handoff_workbench.activities.schema_pool import CheckerLost
 from handoff_workbench.client.signer import now
 from handoff_workbench.core import limits
 from handoff_workbench.core.attachments import Attachment
@@ -84,12 +85,12 @@ async def test_a_checker_that_dies_or_cannot_start_gives_no_verdict(tenant, monk
     for program in ("/bin/false", "/no/such/python"):
         with monkeypatch.context() as patch:
             patch.setattr(sys, "executable", program)
-            with pytest.raises(Exception, match="Error|NoSuchProcess|Zombie"):
+            with pytest.raises(CheckerLost):
                 await inspect()
     assert await inspect() == PASSED
     for each in checkers() - before:
         each.kill()
-    with pytest.raises(Exception, match="Error|NoSuchProcess|Zombie"):
+    with pytest.raises(CheckerLost):
         await inspect()
     assert await inspect() == PASSED
 
@@ -164,7 +165,7 @@ async def test_a_result_that_waits_for_a_worker_does_not_lose_to_its_lease(own):
 
 
 async def test_a_result_that_came_in_time_is_not_made_late_by_its_inspection(own, monkeypatch):
-    handoff, findings = await started(own, deadline="10s"), Inspector.findings
+    handoff, findings = await started(own, deadline="15s"), Inspector.findings
 
     async def slowly(*arguments):
         await asyncio.sleep((handoff.status.due - now()).total_seconds() + 0.5)
@@ -173,3 +174,7 @@ async def test_a_result_that_came_in_time_is_not_made_late_by_its_inspection(own
     monkeypatch.setattr(Inspector, "findings", slowly)
     await handoff.complete("done")
     assert handoff.state == "completed"
+    # Meanwhile it waited on a timer, and so held none of the worker's slots.
+    events = (await own.workflow(handoff).fetch_history()).events
+    timers = [it.timer_started_event_attributes.start_to_fire_timeout for it in events]
+    assert timedelta(seconds=11) in [each.ToTimedelta() for each in timers]
