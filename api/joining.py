@@ -1,9 +1,11 @@
 """Invitations, and all that a machine needs before it has a key of its own."""
 
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
+from ..activities.reporting import report
 from ..core import batch as wire
 from ..core import limits
 from ..core.errors import InvalidInput
@@ -33,9 +35,13 @@ async def invite(request: Request, service: TheService) -> Response:
     It applies when it is taken up, or at once if it is `replacing`, so that lost keys stop.
     It ends the same identity's earlier one.
     """
+    began = time.time_ns()
     with service.rate.refusals_counted(request):
         kept = await service.ledger.write(invitations.keep, await _batch_in(request))
     service.rate.count(kept.tenant, kept.signer)
+    if kept.replacing:  # enough to revoke those keys again after a restore
+        about = {"tenant": kept.tenant, "subject": kept.subject, "signer": kept.signer}
+        await report(service.ledger, "invite", began, **about, replacing="every key")
     return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=kept.valid_until))
 
 

@@ -20,7 +20,7 @@ class Joining(Frozen):
     enrolled: bool
     """Whether it made the identity, and did not only give it a key."""
     revoked: bool
-    """Whether that key, or the identity, has been revoked since."""
+    """Whether the identity has been revoked since."""
 
     def __str__(self) -> str:
         how = "joined" if self.enrolled else f"got the key {self.key}"
@@ -35,7 +35,7 @@ def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | Non
                 at=event.at,
                 key=fact.key.id,
                 enrolled=fact.replaces == member.keys[0].id,
-                revoked=not member.may_sign_with(fact.key.id),
+                revoked=member.revoked,
             )
     return None
 
@@ -46,7 +46,7 @@ def nothing_to_withdraw(name: str, last: Joining | None) -> Refused:
         return refuse(Code.NOT_FOUND, detail, "`handoff invitations` lists the open ones.")
     detail = f"there is nothing to withdraw: by the last link or code that was used, {last}"
     if last.revoked:
-        return refuse(Code.WRONG_STATE, detail, "That key has been revoked since.")
+        return refuse(Code.WRONG_STATE, detail, f"{name} has been revoked since.")
     # Whoever got a key may have made more with it, so revoking that key alone is not enough.
     advice = f"If that was not meant, revoke them with `handoff revoke {name} -m WHY`"
     if not last.enrolled:

@@ -11,6 +11,8 @@ from handoff_workbench.client.team import invitation
 from handoff_workbench.core.join_codes import JoinCode
 from handoff_workbench.ledger import tickets
 
+from ..outside import Receiver
+
 pytestmark = pytest.mark.slow
 
 
@@ -101,3 +103,14 @@ async def test_withdrawing_what_is_not_open_is_refused_and_says_who_joined(live,
         with pytest.raises(Refused, match=said):
             await admin.uninvite(name)
     assert live.tenant.record() == before
+
+
+async def test_removing_a_destination_that_is_gone_is_refused(live):
+    admin, desk = live.client("admin"), Receiver()
+    await desk.up()
+    await admin.set_destination("desk", "webhook", desk.url())
+    await desk.has(1)
+    await desk.down()
+    await admin.remove_destination("desk")
+    with pytest.raises(Refused, match="there is no destination desk"):
+        await admin.remove_destination("desk")

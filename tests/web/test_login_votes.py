@@ -27,7 +27,7 @@ TWO = [{"name": "two", "approve": {"count": 2}}]
 
 @pytest.fixture
 async def origin(live, provider):
-    await allow_logins(live, handoffs=TWO, actions=TWO)
+    await allow_logins(live, handoffs=TWO, actions=[TWO[0] | {"name": "two for an action"}])
     return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
 
 
@@ -50,11 +50,9 @@ async def test_a_real_provider_is_asked_at_each_vote_and_nothing_typed_is_lost(
 
         await let_pass(live, "fay.sso", hours=1)  # too old to read by, too
         await fay.go(f"/handoffs/{second.id}/request")
-        await fay.page.locator("summary", has_text="Deny").click()
-        form = fay.page.locator("form", has=fay.page.locator("[value=deny]"))
-        await form.locator("[name=reason]").fill("Typed before the confirmation")
+        await fay.page.locator("[name=reason]").first.fill("Typed before the confirmation")
         await let_pass(live, "fay.sso", hours=13)
-        await form.locator("[value=deny]").click()
+        await fay.press("Deny")
         assert (await live.reaches(second, "denied")).last.reason == "Typed before the confirmation"
 
         await fay.go(f"/handoffs/{third.id}/request")
