@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from ..core.action import ActionRecord
+from ..core.guard_replies import DeliveryStatus
 from ..core.model import ActionId
 from ..core.replies import ActionAttachments, Page
 from ..ledger import reads
@@ -50,3 +51,9 @@ async def get_action_attachments(
 ) -> Response:
     """Its exact arguments, and its recorded result."""
     return reply(await service.ledger.read(reads.actions.action_attachments, reader, action))
+
+
+@router.get("/{action}/delivery", response_model=DeliveryStatus)
+async def get_action_delivery(action: ActionId, reader: TheReader, service: TheService) -> Response:
+    """For a guard under a grant: whether the same call again would be a repeat, or a retry."""
+    return reply(await service.ledger.read(reads.actions.delivery_status, reader, action))

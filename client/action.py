@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.action import ActionRecord, ActionState
 from ..core.attachments import Attachment
+from ..core.leaks import redacted
 from ..core.model import digest_of
 from ..core.refusals import Refused
 from ..core.replies import ActionAttachments
@@ -77,7 +78,11 @@ class Action:
 
         If it was, a repeat of the call gets `result`. `used` is for less than was reserved.
         """
-        kept = (Attachment.salted(result_json(result)),) if done or result is not None else ()
+        kept = (
+            (Attachment.salted(redacted(result_json(result))),)
+            if done or result is not None
+            else ()
+        )
         await self._step(
             "settle",
             key,

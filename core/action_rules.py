@@ -9,8 +9,8 @@ from .authentication import require_valid
 from .authority import Action, Budget, Footprint, check
 from .authority.check import rules_for
 from .authority.names import plain_spelling
-from .bindings import Call
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
+from .call_identity import Call
 from .chains import Holding, LinkState, halt, require_claim, stands_above
 from .events import Fact, moved
 from .lifecycle import HELD
@@ -72,7 +72,7 @@ def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
 def require_not_completed(call: Call, link: Holding) -> None:
     """What the packet says has happened, by whomever, is not done again."""
     for done in link.heritage.completed if link.heritage and call.key else ():
-        if (done.capability, done.key) == (call.action.capability, call.key):
+        if done.capability == call.action.capability and done.key in call.keys:
             detail = f"the packet lists {done.capability} with the key {quoted(done.key)} as done"
             raise refuse(Code.ALREADY_EXISTS, detail, "Go on without doing it again.")
 
@@ -111,6 +111,8 @@ def note_fact(
             return events.Reported(
                 type="reported", link=link.id, calls=calls, count=count, refused=refused
             )
+        case commands.CloseGuard(undelivered=undelivered):
+            return events.GuardClosed(type="guard_closed", link=link.id, undelivered=undelivered)
         case commands.Heartbeat(claim=claim) if signer.name == link.holder:
             if link.state not in HELD:
                 raise refuse(Code.NOT_LIVE, f"{link.id} is {link.state}; {link.last}", "Stop.")

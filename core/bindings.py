@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from .authority import Action
 from .authority.model import Counter
 from .authority.names import name
-from .authority.resources import ambiguity
+from .authority.resources import ambiguity, is_uri
 from .budgets import MONEY
 from .call_identity import Call, decimal_of, normalised, shortest
 from .errors import InvalidInput
@@ -310,9 +310,9 @@ def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> l
     ):
         raise InvalidInput(f"{path} must be text or a number, or a list of those")
     # Or the check would read one resource, and the tool another.
-    barred = (
-        "" if facet != "resources" or found[0] == form else "?#" + "/" * (found.end() < len(form))
-    )
+    barred = ""
+    if facet == "resources" and found[0] != form:
+        barred = "?#" * is_uri(PLACEHOLDER.sub("xx", form)) + "/\\" * (found.end() < len(form))
     if sign := next((sign for each in values for sign in barred if sign in str(each)), None):
         raise InvalidInput(f"{path} holds a {sign}, which would change the shape of {quoted(form)}")
     if facet == "amount":

@@ -215,6 +215,12 @@ class Appointed(Frozen):
     guard: Name
 
 
+class GuardClosed(Frozen):
+    type: Literal["guard_closed"]
+    link: LinkId
+    undelivered: tuple[ActionId, ...] = ()
+
+
 class Reported(Frozen):
     type: Literal["reported"]
     link: LinkId
@@ -270,7 +276,7 @@ Fact = (
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)
     | (Claimed | Completed | SentBack | Moved)
-    | (Requested | Done | Appointed | Reported | Beat)
+    | (Requested | Done | Appointed | Reported | GuardClosed | Beat)
 )
 
 

@@ -12,3 +12,8 @@ class Salts(Reply):
     """The reader's own, for calls with a key. It is kept for good."""
     has_v1_actions: bool = False
     """Whether the reader took actions under the unsalted keys of release 1."""
+
+
+class DeliveryStatus(Reply):
+    delivered: bool
+    """Whether a guard of the reader's has since closed, with the action's result delivered."""

@@ -206,6 +206,8 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             row = {"link": link, "guard": guard, "key": event.actor_key}
             stored.db.execute(delete(tables.appointments).filter_by(**row))
             add(tables.appointments, **row)
+        case facts.GuardClosed():
+            pass  # it is read from the events
         case facts.Reported(link=link):
             said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
             add(tables.reports, position=position, link=link, **said)

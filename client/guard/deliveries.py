@@ -11,7 +11,7 @@ _CURRENT: ContextVar[tuple["Delivery", ...]] = ContextVar("deliveries", default=
 
 @dataclass(eq=False)
 class Deliveries:
-    """Shared by one client's open guards on one link. Any thread may use it."""
+    """Shared by one client's guards on one link. Any thread may use it."""
 
     guards: set[object] = field(default_factory=set)
     lost: set[str] = field(default_factory=set)
@@ -23,6 +23,10 @@ class Deliveries:
     missed: dict[str, Any] = field(default_factory=dict)
     """By fingerprint, repeatable calls' undelivered results. The next action may outdate them."""
     _delivered: dict[str, list[object]] = field(default_factory=dict)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._delivered)
 
     def claim(self, action_id: str, guard: object) -> bool:
         """True for the one caller that gets the result as its own."""

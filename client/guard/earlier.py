@@ -13,7 +13,7 @@ from ...core.action_terms import ActionTerms
 from ...core.authority import Footprint
 from ...core.call_identity import Call, fingerprint, identity, v1_idempotency_keys, v1_identities
 from ...core.call_secrets import is_redacted
-from ...core.guard_replies import Salts
+from ...core.guard_replies import DeliveryStatus, Salts
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import ActionAttachments, Page
 from ...core.text import visible
@@ -110,22 +110,30 @@ class EarlierActions:
             return action.holder != self.gate.link.holder and all(same)
         if terms.fingerprint and (salt := (await self.salts(action.link)).link):
             return terms.fingerprint == fingerprint(call, salt)
-        if (attachments := await self._attachments(action)) is None:
-            if action.state is ActionState.DONE:
-                raise self.already_done(action, "its record is erased")
-            return action.state is not ActionState.DENIED
+        try:
+            attachments = await self._attachments(action)
+        except Refused as error:
+            if error.code != Code.ERASED:
+                raise
+            return action.state is not ActionState.DENIED  # in doubt, the key is taken
         recorded = content_of(attachments.arguments, terms.arguments, "arguments")
         return self.call.same_arguments(recorded)
 
     async def result(self, action: ActionRecord) -> Any:
         """As JSON. Raises `AlreadyDone` unless the record has all of it."""
-        attachments = await self._attachments(action) if action.result else None
-        if attachments is None:
+        if action.result is None:
             raise self.already_done(action, "no result is on record")
-        recorded = content_of(attachments.result, action.result, "result")
+        recorded = content_of((await self._attachments(action)).result, action.result, "result")
         if is_redacted(recorded):
             raise self.already_done(action, "a secret in its result was not recorded", recorded)
         return recorded
+
+    async def was_delivered_earlier(self, action: ActionRecord) -> bool:
+        """By a guard that has closed since, perhaps in another process."""
+        if not ids.is_grant(action.link) or action.id in self.gate.deliveries.lost:
+            return False
+        get, path = self.gate.background.connection.get, f"/v1/actions/{action.id}/delivery"
+        return (await self.fetch(get(DeliveryStatus, path))).delivered
 
     def already_done(self, action: ActionRecord, why: str, result: Any = None) -> AlreadyDone:
         if result is not None:
@@ -137,12 +145,6 @@ class EarlierActions:
         error.action, error.result = action, result
         return error
 
-    async def _attachments(self, action: ActionRecord) -> ActionAttachments | None:
-        """None if they are erased."""
+    async def _attachments(self, action: ActionRecord) -> ActionAttachments:
         path = f"/v1/actions/{action.id}/attachments"
-        try:
-            return await self.fetch(self.gate.background.connection.get(ActionAttachments, path))
-        except Refused as error:
-            if error.code != Code.ERASED:
-                raise
-            return None
+        return await self.fetch(self.gate.background.connection.get(ActionAttachments, path))

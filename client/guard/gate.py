@@ -17,15 +17,17 @@ from ...core.bundle_check import VerifiedChain
 from ...core.call_identity import Call
 from ...core.call_secrets import redacted_refusal
 from ...core.chains import Holding
+from ...core.commands.actions import MOST_UNDELIVERED
 from ...core.errors import InvalidInput
 from ...core.guard_replies import Salts
+from ...core.ids import is_grant
 from ...core.outcomes import Outcome
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import Page
 from ..connection import Connection
 from ..errors import Unreachable
 from ..session import Session
-from ..signer import now
+from ..signer import fresh_key, now
 from .courier import Courier, require_sendable
 from .deliveries import Deliveries
 from .paths import HERE, Folders, require_links_permitted
@@ -60,8 +62,10 @@ class Gate:
         """Seconds after which a call that waits for approval raises `Pending`."""
         self.salts: dict[str, Salts] = {}
         self.deliveries = Deliveries()
+        self.token = object()
+        """Stands for this guard in `deliveries`, which may outlive it."""
         self.interrupted = False
-        """Whether its caller stopped before the end of its work, and so may do it over."""
+        """Whether its caller may do its work over, so that the same calls again are retries."""
         self.watch = ChainWatch(link, policy, manner.confirm_within)
         self._trust = session.trust
         self._courier = Courier(self.background.connection)
@@ -89,9 +93,9 @@ class Gate:
         """
         background, place = self.background, (self.link.id, self.claim)
         if from_the_start:
-            background.deliveries[place] = self.deliveries
+            background.deliveries[place], self.interrupted = self.deliveries, True
         self.deliveries = background.deliveries.setdefault(place, self.deliveries)
-        self.deliveries.guards.add(self)
+        self.deliveries.guards.add(self.token)
         self._watching = background.start(self.watch.run(background.connection, self._trust, key))
         self._reporting = background.start(self._reporter.run())
         background.closers.add(self.close)
@@ -107,19 +111,31 @@ class Gate:
         self._watching.cancel()
         self.background.start(self._reporter.finish())
         await asyncio.sleep(0)  # so that cancelled calls can hand in their settlements
-        self._leave()
-        with suppress(TimeoutError, Unreachable):  # the client's outbox goes on trying
+        delivered = self._leave()
+        with suppress(TimeoutError, Unreachable, Refused):  # the client's outbox goes on trying
             async with asyncio.timeout(_LAST_WORDS):
                 await self.background.settled(self.link.id)
+                if delivered and is_grant(self.link.id):
+                    await self._record_closing()
                 await asyncio.shield(asyncio.wrap_future(self._reporting))
 
-    def _leave(self) -> None:
+    def _leave(self) -> bool:
+        """Returns whether the results that it delivered stay delivered."""
         deliveries, place = self.deliveries, (self.link.id, self.claim)
-        for action in deliveries.claimed_by(self) if self.interrupted else ():
+        claimed = deliveries.claimed_by(self.token)
+        for action in claimed if self.interrupted else ():
             deliveries.release(action)
-        deliveries.guards.discard(self)
-        if not deliveries.guards and self.background.deliveries.get(place) is deliveries:
+        deliveries.guards.discard(self.token)
+        is_needed = deliveries.guards or deliveries.has_claims
+        if not is_needed and self.background.deliveries.get(place) is deliveries:
             del self.background.deliveries[place]
+        return bool(claimed) and not self.interrupted
+
+    async def _record_closing(self) -> None:
+        """A grant outlives processes, and the next one must not take its repeats for retries."""
+        key, lost = fresh_key(), sorted(self.deliveries.lost.copy())[:MOST_UNDELIVERED]
+        command = self.sign("close_guard", self.link.id, key, undelivered=lost)
+        await self.background.run(self.background.connection.send(command))
 
     def finish(self, why: str) -> None:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal

@@ -154,6 +154,7 @@ class Once:
             command = gate.sign(verb, link, key, *attachments, **fields)
         except InvalidInput as error:
             raise self._turned_down(unbound(self.call.action.capability, error)) from None
+        outcome = None
         try:
             outcome = await self.wait(gate.background.start(gate.send(link, key, command)))
             if not reserved_by(command, outcome):
@@ -168,7 +169,8 @@ class Once:
                 return False  # the service compares spellings, and `_follow` compares values
             raise self._turned_down(error) from None
         except BaseException as error:
-            self.settlements.give_back(link, key, command, action_id)
+            if outcome or not isinstance(error, Unreachable) or error.key:  # it may have arrived
+                self.settlements.give_back(link, key, command, action_id)
             if isinstance(error, Unreachable):
                 raise Unreachable(f"The tool did not run, so call it again. {error}") from None
             raise
@@ -282,7 +284,7 @@ class Once:
             return lambda: None
         if not call.at_most_once:
             return partial(deliveries.missed.__setitem__, self.settlements.name, result)
-        deliveries.claim(action_id, self.gate)
+        deliveries.claim(action_id, self.gate.token)
         return partial(deliveries.release, action_id)
 
     async def _checked(self, action: ActionRecord) -> ActionRecord:
@@ -319,7 +321,8 @@ class Once:
             raise self.earlier.already_done(action, str(error), recorded) from None
         if not self.call.key:
             deliveries = self.gate.deliveries
-            if not deliveries.claim(action.id, self.gate):
+            is_repeat = await self.earlier.was_delivered_earlier(action)
+            if is_repeat or not deliveries.claim(action.id, self.gate.token):
                 why = "an earlier call got its result"
                 raise self.earlier.already_done(action, why, recorded)
             if_not_delivered(partial(deliveries.release, action.id))

@@ -9,6 +9,7 @@ from ...core.commands import Appoint
 from ...core.encoding import parse_json
 from ...core.envelope import Envelope
 from ...core.errors import InvalidInput
+from ...core.ids import is_handoff
 from ...core.model import valid_link_id
 from ...core.refusals import Code, refuse, refuse_input
 from ..grants import grants_of
@@ -64,6 +65,8 @@ async def _opened(
     gate = Gate(session, verified, manner)
     if len(gate.link.claimers) > 1:
         await gate.inherit(session.connection)
+    # Under a handoff, a caller that comes to a tool server anew has been restarted.
+    gate.interrupted = key is not None and is_handoff(gate.link.id)
     await gate.open(key)
     return Guard(gate)
 

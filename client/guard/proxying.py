@@ -52,11 +52,6 @@ def set_patience(guard: Guard, seconds: float) -> None:
     guard._gate.patience = seconds
 
 
-def interrupted(guard: Guard) -> None:
-    """Before closing: its caller dropped out, so its calls under the next guard are retries."""
-    guard._gate.interrupted = True
-
-
 def offers(guard: Guard, binding: Binding) -> bool:
     """Whether some call of that tool could be permitted."""
     watch = guard._gate.watch

@@ -9,6 +9,7 @@ from .actions import (
     ActionStep,
     Appoint,
     ApproveAction,
+    CloseGuard,
     DenyAction,
     Heartbeat,
     LinkCommand,
@@ -66,6 +67,7 @@ __all__ = [
     "Approve",
     "ApproveAction",
     "Cancel",
+    "CloseGuard",
     "Command",
     "Complete",
     "Create",
@@ -114,7 +116,8 @@ COMMANDS: dict[str, type[Command]] = {
         *(SetPolicy, SetTemplate, ReportChange, Erase, SetDestination, RemoveDestination),
         *(IssueGrant, Renew, TopUp, RevokeGrant),
         *(Create, Revise, Approve, Advance, Complete, Verify, Decline, Reject, Cancel, Revoke),
-        *(Appoint, Heartbeat, Report, Reserve, ApproveAction, DenyAction, Redeem, Settle),
+        *(Appoint, Heartbeat, Report, CloseGuard),
+        *(Reserve, ApproveAction, DenyAction, Redeem, Settle),
     )
     for verb in get_args(kind.model_fields["verb"].annotation)
 }

@@ -1,6 +1,8 @@
 """Commands on actions, and from the guards that take them."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from ..action_terms import ActionTerms
 from ..authority import Budget
@@ -69,6 +71,17 @@ class Report(LinkCommand):
 
     def require_fitting(self, content: object) -> None:
         require_calls(content, self.count, self.refused)
+
+
+MOST_UNDELIVERED = 1_000
+
+
+class CloseGuard(LinkCommand):
+    """A guard's caller got its results and finished. The same calls again are then no retries."""
+
+    verb: Literal["close_guard"]
+    undelivered: Annotated[tuple[ActionId, ...], Field(max_length=MOST_UNDELIVERED)] = ()
+    """The actions whose results it did not get."""
 
 
 class ActionCommand(LinkCommand):

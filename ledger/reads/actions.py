@@ -8,10 +8,12 @@ from sqlalchemy import Connection, Select, exists, select
 
 from ...core import access
 from ...core.action import UNRESERVED, ActionRecord, ActionState
+from ...core.events import Event
+from ...core.guard_replies import DeliveryStatus
 from ...core.refusals import not_found
 from ...core.replies import ActionAttachments, CallReport, Page
 from .. import lookups
-from ..tables import actions, attachments, parties, reports
+from ..tables import actions, attachments, events, parties, reports
 from .chains import chain
 from .reader import Paging, Reader, attachment, given, page_of
 
@@ -47,6 +49,18 @@ def action_attachments(db: Connection, reader: Reader, action_id: str) -> Action
         arguments=attachment(db, reader, action_id, found.terms.arguments),
         result=attachment(db, reader, action_id, found.result) if found.result else None,
     )
+
+
+def delivery_status(db: Connection, reader: Reader, action_id: str) -> DeliveryStatus:
+    found = action(db, reader, action_id)
+    ours = select(events).filter_by(tenant=reader.tenant).order_by(events.c.position.desc())
+    last = db.execute(ours.filter_by(subject=action_id).limit(1)).one()
+    closings = ours.filter_by(actor=reader.identity.name, type="guard_closed", under=found.link)
+    closed = db.execute(closings.where(events.c.position > last.position).limit(1)).first()
+    if closed is None:
+        return DeliveryStatus(delivered=False)
+    fact = Event.model_validate_json(closed.body).fact
+    return DeliveryStatus(delivered=action_id not in getattr(fact, "undelivered", ()))
 
 
 def list_reports(db: Connection, reader: Reader, link_id: str, paging: Paging) -> Page[CallReport]:

@@ -48,7 +48,7 @@ def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
     for link in subjects:
         _require_insider(stored, reader, link, selection.full)
 
-    deeds = under(subjects, "requested", "appointed", "reported", "erased")
+    deeds = under(subjects, "requested", "appointed", "reported", "guard_closed", "erased")
     held = subjects | set(db.scalars(deeds.limit(limits.EXPORT_EVENTS + 1)))
     count = logged.with_only_columns(func.count()).where(events.c.subject.in_(held))
     _require_few(db.scalars(count).one(), limits.EXPORT_EVENTS, "events")

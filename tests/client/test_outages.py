@@ -1,0 +1,142 @@
+"""The service is out of reach for longer than the client's timeout, at each step of an action."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from handoff_workbench.client import Unreachable, guarded
+
+from ..live import eventually
+from ..tenant import paying
+from .guarding import Bank, working
+
+pytestmark = pytest.mark.slow
+
+
+class Network:
+    """A TCP relay on loopback, in front of the real API."""
+
+    def __init__(self, url):
+        self.target, self.port = int(url.rpartition(":")[2]), 0
+        self.writers, self.cut_after = set(), None
+
+    async def up(self):
+        self.server = await asyncio.start_server(self.relay, "127.0.0.1", self.port)
+        self.port = self.server.sockets[0].getsockname()[1]
+
+    def down(self):
+        self.server.close()
+        for writer in self.writers:
+            writer.transport.abort()
+
+    async def relay(self, reader, writer):
+        answers, onward = await asyncio.open_connection("127.0.0.1", self.target)
+        self.writers |= {writer, onward}
+        await asyncio.gather(self.pipe(reader, onward), self.pipe(answers, writer))
+
+    async def pipe(self, reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(2**16):
+                if self.cut_after and self.cut_after in data:
+                    self.cut_after = None
+                    return self.down()
+                writer.write(data)
+        return writer.close()
+
+
+@pytest.fixture
+async def network(live):
+    network = Network(live.service.url)
+    await network.up()
+    network.client = live.client("reviewer", url=f"http://127.0.0.1:{network.port}", timeout=0.5)
+    yield network
+    await network.client.close()
+    network.down()
+
+
+@asynccontextmanager
+async def behind(network, live, **counters):
+    authority = paying(50, **counters)
+    async with working(live, authority, network.client, confirm_within=600) as task:
+        yield task
+
+
+async def states(live):
+    return [each.state async for each in live.client("ana").actions()][::-1]
+
+
+async def test_a_payment_that_ends_during_an_outage_is_settled_before_the_work_completes(
+    live, network
+):
+    @guarded("pay", amount="5 USD")
+    async def pay():
+        network.down()
+        return "paid"
+
+    async with behind(network, live) as task:
+        assert await pay() == "paid"
+        with pytest.raises(Unreachable, match="has not heard"):
+            await task.complete("done")
+        await network.up()
+        await task.complete("done")
+        assert await states(live) == ["done"]
+
+
+async def test_a_settlement_outlives_its_guard_and_holds_up_the_clients_closing(live, network):
+    @guarded("pay", amount="5 USD")
+    async def pay():
+        network.down()
+
+    with pytest.raises(Unreachable):
+        async with behind(network, live) as task:
+            await task.complete(await pay())
+    closing = asyncio.create_task(network.client.close())
+    assert await states(live) == ["reserved"]
+    await network.up()
+    await closing
+    assert await states(live) == ["done"]
+
+
+@pytest.mark.parametrize("retried", [True, False])
+async def test_a_payment_whose_reservation_got_no_answer_never_may_have_happened(
+    live, network, retried
+):
+    bank, network.cut_after = Bank(), b'"state":"reserved"'
+    async with behind(network, live) as task:
+        with pytest.raises(Unreachable, match="did not run"):
+            await bank.pay(50)
+        assert await states(live) == ["reserved"]
+        await network.up()
+        if retried:
+            await bank.pay(50)
+        await task.complete("done")
+        assert await states(live) == ["not_done", "done"][: 1 + retried]
+    assert bank.paid == [50] * retried
+
+
+async def test_a_reservation_that_never_left_costs_nothing(live, network):
+    bank = Bank()
+    async with behind(network, live, calls=2):
+        await bank.pay(1)
+        network.down()
+        await asyncio.sleep(0.1)  # so that the client sees its connections close
+        with pytest.raises(Unreachable):
+            await bank.pay(2)
+        await network.up()
+        await bank.pay(2)
+    assert await states(live) == ["done", "done"]
+
+
+async def test_a_reservation_that_applies_after_its_caller_gave_up_is_given_back(live, network):
+    async def is_given_back():
+        return await states(live) == ["not_done"]
+
+    async with behind(network, live):
+        await live.service.stop_worker()
+        try:
+            with pytest.raises(Unreachable, match="did not run"):
+                await Bank().pay(5)
+        finally:
+            await live.service.start_worker()
+        await eventually(is_given_back)
