@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 from . import limits, versions
 from .authority import Authority, AuthorityDraft, compare
 from .authority.conditions import Choice, Choices, OneChoice
-from .authority.model import ALREADY_SIGNED
+from .authority.mistakes import ALREADY_SIGNED
 from .errors import InvalidInput
 from .model import (
     Digest,

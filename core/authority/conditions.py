@@ -6,12 +6,20 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from .. import limits
 from ..encoding import canonical
 from ..errors import InvalidInput
+from ..text import quoted
 from ..written import Filled, NeverBlank, OneOrMany, Whole, whole_number
+from .mistakes import ALREADY_SIGNED
 
 Choice = str | int | bool
 
@@ -46,6 +54,13 @@ class Condition(Filled):
     one_of: Annotated[Choices | None, NeverBlank] = None
     min: Annotated[Whole | None, NeverBlank] = None
     max: Annotated[Whole | None, NeverBlank] = None
+
+    @field_validator("one_of", mode="before")
+    @classmethod
+    def _is_no_list_without_brackets(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str) and "," in value and info.context != ALREADY_SIGNED:
+            raise InvalidInput(f'{quoted(value)} may be several values; write [a, b], or ["a, b"]')
+        return value
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

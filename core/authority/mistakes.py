@@ -11,6 +11,9 @@ from ..model import InvalidField
 from ..text import quoted
 from .names import AnySpelling, Names, plain_spelling
 
+ALREADY_SIGNED = "already signed"
+"""The validation context for a draft that comes from a stored template."""
+
 _SEPARATORS = re.compile(r"[;|&]")
 _QUOTES = "\"'`()[]{}<>\u2018\u2019\u201c\u201d"
 _MIXED_SCRIPTS = re.compile(r"[a-z][\u0370-\u052f]|[\u0370-\u052f][a-z]|[\uff01-\uff5e]")

@@ -24,14 +24,11 @@ from ..text import quoted, visible
 from ..times import Instant, When
 from ..written import AsSet, Count, OneOrMany, Written
 from .conditions import Condition
-from .mistakes import require_effective_denies, require_plain_counters
+from .mistakes import ALREADY_SIGNED, require_effective_denies, require_plain_counters
 from .names import AnySpelling, Names, name, name_pattern
 from .patterns import Patterns
 from .recipients import Recipients, recipient_pattern
 from .resources import Resources, resource_pattern
-
-ALREADY_SIGNED = "already signed"
-"""The validation context for a draft that comes from a stored template."""
 
 
 class Facet(StrEnum):

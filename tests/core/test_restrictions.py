@@ -84,6 +84,13 @@ def test_a_list_is_not_split_within_a_number(values):
     assert rule.arguments["n"].one_of == (100, 200)
 
 
+def test_values_without_their_brackets_are_not_taken_for_one():
+    with pytest.raises(InvalidInput, match="may be several values"):
+        authority({"arguments": {"env": {"one_of": "staging, test"}}})
+    listed = authority({"arguments": {"name": {"one_of": ["Doe, Jo"]}}})
+    assert permitted(listed, arguments={"name": "Doe, Jo"})
+
+
 async def test_the_service_refuses_such_a_limit_from_a_client_that_makes_no_draft(tenant):
     signed = READ_ONLY | {"expires": now() + timedelta(minutes=5), "budget": {"calls, 5 emails": 1}}
     terms = {"holder": "eve", "authority": Authority.of(signed)}
