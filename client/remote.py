@@ -85,6 +85,8 @@ class Remote:
             "evidence": [each.digest for each in others],
             "notes": noted[0].digest if noted else None,
         }
+        # Or it could be verified with a finished payment still reserved.
+        await self.session.settled(self.status.id)
         command = self.sign(
             "complete", (first, *others, *noted), key=key, output=first.digest, **digests
         )

@@ -17,7 +17,7 @@ from ..core.replies import LoggedRefusal
 from ..core.reports import Calls
 from ..core.times import stamp
 from .scrubbing import mark_due
-from .tables import actions, answers, attachments, commands, events, links, refusals
+from .tables import actions, answers, attachments, commands, events, links, refusals, salts
 
 DIGEST_LENGTH = 71
 _ERASED = "it was refused, and an admin has since erased the details"
@@ -31,6 +31,8 @@ def erase(db: Connection, tenant: str, link: str, action: str | None = None) -> 
     subjects = select(literal(action)) if action else _subjects_of(db, tenant, link)
     _drop(db, tenant, subjects)
     _drop_details_of_refusals(db, tenant, link, action)
+    if action is None and not is_open(db, tenant, link):  # a live link needs it to know a retry
+        db.execute(delete(salts).filter_by(tenant=tenant, subject=link))
 
 
 def erase_if_due(db: Connection, tenant: str, link: str, action: str) -> None:

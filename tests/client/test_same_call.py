@@ -52,10 +52,11 @@ async def test_each_spelling_of_a_call_is_that_call(live, key):
         for order, (first, *others) in enumerate(SAME, 1040):
             await refund(order, **first)
             for spelled, other in zip((str(order), float(order), order), others, strict=False):
-                try:
-                    assert (await refund(spelled, **other), key) == (order, "{order}")
-                except AlreadyDone as done:
-                    assert (done.result, key) == (order, None)
+                if key:
+                    assert await refund(spelled, **other) == order
+                else:
+                    with pytest.raises(AlreadyDone, match=f"result: {order}"):
+                        await refund(spelled, **other)
     assert ran == list(range(1040, 1040 + len(SAME)))
 
 

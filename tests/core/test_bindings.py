@@ -78,3 +78,16 @@ def test_a_malformed_binding_is_refused_with_its_line_and_the_mend(line, words):
     with pytest.raises(InvalidInput, match="binding, line 2") as error:
         Binding.parse(f"capability: pay\n{line}\n")
     assert words in str(error.value)
+
+
+def test_a_path_may_hold_a_hash_sign_and_no_separator_may_add_a_folder():
+    def resources(form, name):
+        return (
+            Binding.of({"capability": "read", "resources": form}).call({"n": name}).action.resources
+        )
+
+    assert resources("C:/work/{n}", "C#/a?.cs") == ("C:/work/C#/a?.cs",)
+    assert resources("/srv/{n}", "C#/a.cs") == ("/srv/C#/a.cs",)
+    for form, name in [("repo://acme/{n}", "C#/a.cs"), ("C:/work/{n}/x", "a\\b")]:
+        with pytest.raises(Refused, match="shape"):
+            resources(form, name)
