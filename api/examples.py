@@ -141,7 +141,7 @@ def _examples() -> dict[str, Frozen]:
     )
     checkpoint = Checkpoint("handoff-workbench/acme/0123456789abcdef", 1, leaf_of(event.hash))
     single = (
-        *(status, streamed, action, policy, Batch((submission,)).request),
+        *(status, streamed, action, policy, *terms.attachments, Batch((submission,)).request),
         sign(PayloadType.TOKEN_REQUEST, signed, key),
         sealed(
             Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries), "acme", key, _NOW

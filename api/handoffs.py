@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ..core.model import HandoffId, Label
+from ..core.attachments import Attachment
+from ..core.model import Digest, HandoffId, Label
 from ..core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..core.work import WorkRecord
 from ..ledger import reads
@@ -51,6 +52,16 @@ async def list_events(
 async def get_attachments(handoff: HandoffId, reader: TheReader, service: TheService) -> Response:
     """Its context, output and evidence. The receiver gets the context once it has claimed."""
     return reply(await service.ledger.read(reads.handoffs.attachments, reader, handoff))
+
+
+@router.get(
+    "/handoffs/{handoff}/contexts/{digest}", response_model=Attachment, responses=documented(410)
+)
+async def get_context(
+    handoff: HandoffId, digest: Digest, reader: TheReader, service: TheService
+) -> Response:
+    """The context of any of its revisions, for those who send, approve or oversee it."""
+    return reply(await service.ledger.read(reads.contexts.context, reader, handoff, digest))
 
 
 @router.get("/handoffs/{handoff}/refusals", response_model=Page[LoggedRefusal])

@@ -1,6 +1,6 @@
 """Handoffs, actions, authority and budgets in words."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ..core.action import ActionRecord, ActionState
@@ -9,6 +9,7 @@ from ..core.authority.words import facets
 from ..core.brief import fact_text
 from ..core.budgets import MONEY, Balance
 from ..core.changes import Change
+from ..core.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
 from ..core.events import (
     Completed,
     Created,
@@ -78,12 +79,26 @@ def receiver(handoff: Handoff) -> str:
     return f"{handoff.claimer} (of {group})" if group and handoff.claimer else handoff.receiver
 
 
-def change_rows(changes: Iterable[Change]) -> list[tuple[str, str]]:
+def change_rows(changes: Iterable[Change]) -> Iterator[tuple[str, str]]:
+    for change in changes:
+        if change.note:
+            yield "revised", f"{change.key}: {change.note}"
+        for sign, values in zip("-+", change.shown(), strict=True):
+            for pieces in values:
+                yield "revised", f"{change.key}: {sign} {''.join(it.text for it in pieces)}"
+
+
+def note_rows(packet: Packet) -> list[tuple[str, str]]:
+    """What reads like a limit, and is not always enforced."""
+    terms = [("note", f"{key}: {note}") for key, note in term_notes(packet).items()]
+    return [*terms, *counter_rows(packet.authority), ("note", GUARDED_TOOLS_ONLY)]
+
+
+def counter_rows(authority: Authority) -> list[tuple[str, str]]:
     return [
-        ("revised", f"{each.key}: {sign} {one_line(value)}")
-        for each in changes
-        for sign, values in (("-", each.removed), ("+", each.added))
-        for value in values
+        ("note", f"{count} {name}: {note}")
+        for name, count in authority.counters.items()
+        if (note := counter_note(name))
     ]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Self
 
 from ..core import acceptance, bindings
@@ -58,3 +59,8 @@ AnyExpectations = acceptance.Expectations | Mapping[str, Any]
 def say_if_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:
     if signed.expires < asked.expires:
         _log.warning("The expiry is shortened to %s, when its parent ends.", spoken(signed.expires))
+
+
+def say_if_less_time(asked: datetime, due: datetime) -> None:
+    if due < asked:
+        _log.warning("It is due at %s: its parent or template allows no later.", spoken(due))

@@ -11,22 +11,25 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core.acceptance import Expectations
 from ..core.action import ActionRecord
-from ..core.authority import AuthorityDraft
 from ..core.brief import brief
 from ..core.bundle_check import Verified
-from ..core.changes import Change, last_changes
+from ..core.changes import Change
 from ..core.errors import InvalidInput
 from ..core.events import Cause
+from ..core.extension import extended, new_deadline
 from ..core.handoff_rules import require_state
 from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
 from ..core.model import digest_of, valid_handoff_id
-from ..core.packet import Packet
+from ..core.packet import Durations, Packet
 from ..core.refusals import Code, Refused, refuse
 from ..core.replies import Attachments, LoggedRefusal, Page, Status
 from ..core.returns import Notes
+from ..core.templates import TemplateChoice
 from ..core.text import listed, quoted
+from ..core.times import when
 from .acceptance import accepting
-from .documents import AnyAuthority, AnyExpectations, say_if_shortened
+from .changes import last_changes
+from .documents import AnyAuthority, AnyExpectations, say_if_less_time
 from .errors import Unfinished, Unreachable
 from .evidence import exported
 from .guard.gate import Manner
@@ -35,6 +38,7 @@ from .remote import Remote, content_of, evidence_of
 from .revising import revise
 from .session import Session
 from .signer import now
+from .templates import template_for
 from .terms import MoreNotes, MoreTerms
 from .values import content_json
 
@@ -154,8 +158,8 @@ class Handoff:
         return attachment.content if attachment else None
 
     async def changes(self) -> tuple[Change, ...]:
-        """What revisions changed since the last packet that anyone answered."""
-        return last_changes((await self.check()).events[: self.status.events])
+        """What changed, also in the context, since the last packet that anyone answered."""
+        return await last_changes(self._remote, (await self.check()).events[: self.status.events])
 
     async def brief(self) -> str:
         """The packet as Markdown, with as much of its context as this identity may read."""
@@ -255,20 +259,24 @@ class Handoff:
     ) -> None:
         """Have it approved and offered anew: `to` another receiver, or with more time, or as it is.
 
-        `extend` is a duration from now, or a time. To end it instead, use `cancel`.
+        `extend` is a later time, or a duration to add to the deadline (to now, if that has passed).
+        The parent's expiry and the template's limit it. To end it instead, use `cancel`.
         """
         packet, above = self.packet, (await self.check()).chain[-2]
-        changes: dict[str, Any] = {"receiver": to or packet.receiver}
+        durations = None
         if extend is not None:
-            wanted, moment = AuthorityDraft(allow=(), expires=extend), now()
-            given = wanted.at(moment, above.authority)
-            say_if_shortened(wanted.at(moment), given)
-            until = given.expires
-            expires = max(until, packet.authority.expires)
-            changes["authority"] = packet.authority.but(expires=expires)
-            changes["deadline"] = until if until < expires else None
+            more, moment, limit = when(extend), now(), above.authority.expires
+            if use := packet.template:
+                choice = TemplateChoice(name=use.name, version=use.version)
+                template = await template_for(self._remote.connection, choice)
+                limit = min(limit, template.fill(use.values).at(moment).expires)
+            until = new_deadline(packet, more, moment)
+            packet = extended(packet, until, limit)
+            say_if_less_time(until, packet.due)
+            durations = Durations.among(expires=more, deadline=more)
         context = (await self._remote.get(Attachments, "/attachments")).context
-        signed = {"packet": packet.fields() | changes, "claim": above.claim}
+        resolved = packet.fields() | {"receiver": to or packet.receiver}
+        signed = {"packet": resolved, "durations": durations, "claim": above.claim}
         await self._remote.step("resolve", (context,) if context else (), key=key, **signed)
 
     # An approver

@@ -47,6 +47,12 @@ def may_read_context(identity: Member, handoff: Handoff) -> bool:
     return may_read_attachments(identity, handoff)
 
 
+def may_read_earlier_contexts(identity: Member, handoff: Handoff) -> bool:
+    """Not a receiver, verifier or arbiter: what a revision took out may not have been for them."""
+    sent_it = identity.name in (handoff.packet.sender, handoff.principal)
+    return identity.name != handoff.receiver and (sent_it or reads_every_handoff(identity))
+
+
 def may_export_in_full(identity: Member, link: LinkState, handoff: Handoff | None) -> bool:
     """Not its receiver, which may have been sent only the last revision's context."""
     answers_for_it = oversees(identity) or identity.name in (link.giver, link.principal)

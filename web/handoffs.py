@@ -14,7 +14,7 @@ from ..core.authority import Authority
 from ..core.authority.sides import side_by_side
 from ..core.bundle_check import check_export
 from ..core.bundle_report import checks_made, taken_on_trust
-from ..core.changes import last_changes
+from ..core.changes import last_revision
 from ..core.errors import NotVerified
 from ..core.events import Event
 from ..core.gathering import holding_of
@@ -27,6 +27,7 @@ from ..ledger import lookups, reads
 from ..ledger.appending import last_cursor
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader
+from .changes import changes_for
 from .moves import as_shown
 from .rendering import render
 from .visit import TheVisit
@@ -94,10 +95,11 @@ def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
     held = [authority_of(db, reader, page["above"][each].id) for each in (0, -1)]
     events = events_of(db, reader, handoff_id)
     answers = (it for it in reversed(events) if it.fact.type in (*SENT_BACK, State.ESCALATED))
+    packets = last_revision(events)
     return page | {
         "answer": next(answers, None),
         "sides": side_by_side(*held, page["handoff"].packet.authority),
-        "changes": last_changes(events),
+        "changes": changes_for(db, reader, handoff_id, packets) if packets else (),
         "attachments": unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
     }
 

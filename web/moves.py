@@ -1,16 +1,22 @@
 """What the buttons on a handoff's pages ask for. It drafts a command, and changes nothing."""
 
+import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from ..client import Client, Handoff
 from ..client.signer import now
-from ..core.commands import Reject
+from ..core.commands import Reject, Revise
+from ..core.encoding import parse_json
+from ..core.errors import InvalidInput
+from ..core.extension import new_deadline
 from ..core.handoff_rules import require_part, require_state
 from ..core.lifecycle import MOVES
 from ..core.model import HandoffId
+from ..core.packet import Packet
 from ..core.refusals import Code, refuse
 from ..core.replies import Status
 from ..core.text import quoted
@@ -75,6 +81,10 @@ async def draft_move(handoff_id: HandoffId, form: TheForm, visit: TheVisit) -> R
     batch = await drafted(visit, work)
     if isinstance(command := batch.first, Reject) and verb != "reject":
         raise refuse(Code.NOT_ALLOWED, f"it cannot be accepted: {command.reason}", "Reject it.")
+    if isinstance(command, Revise) and form.optional("extend"):
+        due = (await visit.read(reads.handoffs.status, handoff_id)).packet.due
+        if command.packet.due == due:
+            raise Mistake("extend", "Its parent or its template allows no later deadline.")
     then = f"{visit.base}/handoffs/{handoff_id}" + "/request" * (verb == "resolve")
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, then))
 
@@ -92,14 +102,27 @@ async def _move(handoff: Handoff, verb: str, form: Form) -> None:
         evidence = form.content("evidence") or []
         items = evidence if isinstance(evidence, list) else [evidence]
         with blaming("output"):
-            await handoff.complete(form.content("output"), evidence=items, answers=answers)
+            await handoff.complete(
+                _output_in(form, handoff.packet), evidence=items, answers=answers
+            )
     elif verb == "resolve":
         with blaming("extend"):
             until = when(extend) if (extend := form.optional("extend")) else None
+            if until:  # so that a time before the deadline is blamed on this field
+                new_deadline(handoff.packet, until, now())
         with blaming("to"):
             await handoff.resolve(to=form.optional("to"), extend=until)
     else:
         raise Mistake("verb", f"{quoted(verb)} is nothing that a page does.")
+
+
+def _output_in(form: Form, packet: Packet) -> object:
+    """Where the schema does not take text, `42` and `true` are JSON too."""
+    wanted = json.loads(packet.output_schema or "{}").get("type", "string")
+    if "string" not in str(wanted):
+        with suppress(InvalidInput):
+            return parse_json(form["output"])
+    return form.content("output")
 
 
 def reason_in(form: Form) -> str:

@@ -13,7 +13,7 @@ from ..core.authority.sides import Entry, Row, refused_below, side_by_side
 from ..core.batch import Batch
 from ..core.budgets import amounts_of, difference, require_room
 from ..core.chains import Holding
-from ..core.changes import changes_between
+from ..core.changes import Change
 from ..core.commands import Proposal
 from ..core.drafts import PacketDraft
 from ..core.encoding import canonical, digest
@@ -33,6 +33,7 @@ from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader
 from . import builder_form as fields
 from .builder_authority import require_editable
+from .changes import changes_for
 from .drafting import drafted
 from .forms import Form, Mistake
 from .handoffs import authority_of
@@ -162,8 +163,19 @@ def judged(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
         "ruling": ruling,
         "sides": [it._replace(standing="exceeded") if it.facet in short else it for it in sides],
         "examples": refused_below(held, packet.authority, now()),
-        "changes": changes_between(plan.revised.packet, packet) if plan.revised else (),
+        "changes": _changes(db, reader, plan),
     }
+
+
+def _changes(db: Connection, reader: Reader, plan: Plan) -> list[Change]:
+    if not plan.revised:
+        return []
+    packets, words = (plan.revised.packet, plan.packet), plan.from_signing
+    times = {"authority.expires": words.get("expires"), "deadline": words.get("deadline")}
+    return [
+        it.but(added=(times[it.key],)) if times.get(it.key) else it
+        for it in changes_for(db, reader, plan.revised.id, packets, plan.attachments)
+    ]
 
 
 def _as_previewed(row: Row, plan: Plan) -> Row:

@@ -9,9 +9,14 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..core.handoff import Handoff
+from ..core.packet import A_DAY
 from ..core.times import span
 
-_CARRIED = ("reason", "mode", "criteria", "constraints", "verifier")
+# Every limit and check. Facts, artifacts and completed actions belong to the one piece of work.
+_CARRIED = (
+    *("reason", "mode", "criteria", "constraints", "return_when", "escalate_when"),
+    *("verifier", "arbiter", "bounds", "evidence"),
+)
 
 
 class Snippet(NamedTuple):
@@ -74,6 +79,10 @@ def _terms(handoff: Handoff) -> dict[str, Any]:
 
     authority = packet.authority.plain() | {"expires": lasting(packet.authority.expires)}
     carried = {name: value for name, value in packet.plain().items() if name in _CARRIED}
+    if packet.output_schema:
+        carried["output_schema"] = json.loads(packet.output_schema)
+    if packet.verify_within != A_DAY:
+        carried["verify_within"] = span(packet.verify_within)
     if packet.deadline:
         carried["deadline"] = lasting(packet.deadline)
     return {"to": packet.receiver, "goal": packet.goal, **carried, "authority": authority}

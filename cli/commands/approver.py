@@ -1,6 +1,7 @@
 """What an approver does."""
 
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -10,13 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 from ...client import Client, Handoff
+from ...client.changes import last_changes
 from ...client.signer import now
 from ...core.action import ActionRecord
 from ...core.action_rules import require_may_vote
 from ...core.authority import Authority
 from ...core.authority.words import facets
 from ...core.bundle_check import Verified
-from ...core.changes import last_changes
+from ...core.changes import Change
 from ...core.handoff_rules import require_part, require_state
 from ...core.ids import is_action
 from ...core.model import digest_of
@@ -24,7 +26,7 @@ from ...core.refusals import Code, refuse
 from ...core.replies import Status
 from ...core.text import visible
 from ..acting import act, command_with_reason, show_progress, step
-from ..describing import action_progress, action_rows, authority_rows, change_rows, terms
+from ..describing import action_progress, action_rows, authority_rows, change_rows, note_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly
 from ..output import columns, one_line, show
 
@@ -56,7 +58,8 @@ def approve(
         if not yes:  # ask nobody a question whose answer would be refused
             require_part(handoff.status, "approve", (await client.identities(client.name))[0])
             require_state(handoff.status, "approve", now())
-        _present(console, handoff, verified, await handoff.context())
+        changes = await last_changes(handoff._remote, verified.events[: handoff.status.events])
+        _present(console, handoff, verified, changes, await handoff.context())
         _confirm(yes)
         await handoff.approve(key=key)
         return handoff.status
@@ -115,14 +118,19 @@ def _require_digest(named: str | None, digest: str) -> None:
         )
 
 
-def _present(console: Console, handoff: Handoff, verified: Verified, context: object) -> None:
+def _present(
+    console: Console,
+    handoff: Handoff,
+    verified: Verified,
+    changes: Iterable[Change],
+    context: object,
+) -> None:
     packet, status = handoff.packet, handoff.status
     shared = "none" if packet.context is None else one_line(context, _CONTEXT_SHOWN)
     heading = (
         f"{packet.sender} asks to hand work to {packet.receiver} ({status.id}, v{status.version})"
     )
-    revised = change_rows(last_changes(verified.events[: status.events]))
-    rows = [*revised, *terms(status), ("context", shared)]
+    rows = [*change_rows(changes), *terms(status), ("context", shared), *note_rows(packet)]
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 
     sides = {

@@ -17,7 +17,7 @@ def resolve(
     extend: Annotated[
         str | None,
         typer.Option(
-            metavar="WHEN", help="A new deadline, and expiry if need be: a duration or a time."
+            metavar="WHEN", help="A duration to add to the deadline, or a later time for it."
         ),
     ] = None,
     name: As = None,

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Handoff, Refused
+from ...client.changes import last_changes
 from ...client.grants import grant_by_id
-from ...core.changes import last_changes
 from ...core.ids import is_action, is_grant
 from ...core.lifecycle import State
 from ...core.model import valid_grant_id
@@ -23,6 +23,8 @@ from ..describing import (
     authority_rows,
     balance_rows,
     change_rows,
+    counter_rows,
+    note_rows,
     progress,
     terms,
     timeline,
@@ -112,8 +114,8 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
         (await client.tree(handoff_id)).above[-1].budget if status.packet.authority.budget else {}
     )
     rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
-    changes = last_changes(events)
-    rows += change_rows(changes)
+    changes = await last_changes(handoff._remote, events)
+    rows += [*note_rows(status.packet), *change_rows(changes)]
     rows += balance_rows(budget) + [
         (label, one_line(content)) for label, content in contents.items()
     ]
@@ -137,6 +139,7 @@ async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
         ("giver", f"{grant.giver}, for {grant.principal}, {under}"),
     ]
     rows += authority_rows(grant.terms.authority) + balance_rows(grant.budget)
+    rows += counter_rows(grant.terms.authority)
     return grant.plain(), [
         f"{grant.id} is {grant.state}; {grant.last}.",
         "",

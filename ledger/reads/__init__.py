@@ -1,6 +1,6 @@
 """What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
 
-from . import actions, audit, bundles, chains, exports, handoffs, inbox, registry, work
+from . import actions, audit, bundles, chains, contexts, exports, handoffs, inbox, registry, work
 from .reader import Paging, Reader
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "audit",
     "bundles",
     "chains",
+    "contexts",
     "exports",
     "handoffs",
     "inbox",

@@ -37,6 +37,8 @@ def read(fields):
         (condition(0, "amount", "max", "1\n2"), VALUES, "one number"),
         (condition(0, "force", "false", "true"), VALUES, "takes no value"),
         (counter(0, "calls", "40, 5 emails"), "counters.0.count", "digits only"),
+        (counter(0, "calls, 5 emails", "40"), "counters.0.name", "give each its own total"),
+        ({"deny": "delete"}, None, "did you mean repo.delete?"),
         (counter(0, "calls", ""), "counters.0.count", "Give the limit"),
         ({"allow.0.capabilities": "repo.* except repo.delete"}, None, "only names"),
         ({"allow.0.capabilities": "repo.read, not repo.delete"}, None, "only names"),

@@ -42,7 +42,15 @@ async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text
         request.getfixturevalue("with_node")
     program("curl" if name == "curl" else runner)
     terms = {"goal": HOSTILE, "criteria": [HOSTILE], "context": "private words"}
-    model = await live.do(live.tenant.creating(**terms))
+    checks = {
+        "verifier": "ana",
+        "arbiter": "pia",
+        "evidence": {"sign_off": True},
+        "bounds": {"retries": 0, "claim": "10m"},
+        "output_schema": {"type": "number", "maximum": 0.5, "title": HOSTILE},
+        "verify_within": "2h",
+    }
+    model = await live.do(live.tenant.creating(**terms, **checks))
     code = await snippet_of(ana, f"/handoffs/{model.id}", name)
     assert code.isascii()
     assert "private words" not in code
@@ -52,6 +60,7 @@ async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text
     (copy,) = [it.packet async for it in live.client("ana").handoffs() if it.id != model.id]
     assert (copy.goal, copy.criteria) == (HOSTILE, (HOSTILE,))
     assert copy.authority.allow == model.packet.authority.allow
+    assert [getattr(copy, it) for it in checks] == [getattr(model.packet, it) for it in checks]
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,6 +1,7 @@
 """What each page shows to whom, and what its buttons draft."""
 
 import re
+from datetime import timedelta
 from itertools import count
 
 import pytest
@@ -120,7 +121,7 @@ async def test_the_request_shows_three_authorities_the_votes_and_the_revision(li
         "Budget equal 500.00 USD 35.00 USD 35.00 USD",
         'It takes 2 approvers, by the rule "four eyes" of policy 2. pia approved',
         "Still needs an approver",
-        "goal Removed: Review the lockfile Added: Pay U+202E01 USD",
+        'goal Removed: "Review the lockfile" Added: "Pay U+202E01 USD"',
         "context.password: its name says that it is a secret",
     ):
         assert said in text_of(page)
@@ -168,6 +169,16 @@ async def test_a_person_receives_and_another_sends_back_and_verifies(live, perso
     assert (result.output, result.notes.answers) == ({"licences": 3}, {"Short": "It is"})
 
 
+async def test_a_result_is_a_number_where_the_schema_takes_no_text(live, person):
+    omar = await person("omar")
+    for kind, meant in (("integer", 42), ("string", "42")):
+        handoff = await live.do(live.tenant.creating(receiver="omar", output_schema={"type": kind}))
+        await live.do(live.tenant.signing("pia", "approve", handoff))
+        for verb in ("claim", "accept", "start", "complete"):
+            await omar.do(f"/handoffs/{handoff.id}", verb=verb, output="42")
+        assert (await (await live.client("triage").get(handoff.id)).returned()).output == meant
+
+
 async def test_accept_never_signs_the_rejection_that_a_program_would_send(live, person):
     tenant, omar = live.tenant, await person("omar")
     handoff = await live.do(tenant.creating(receiver="omar", facts=["It has no source"]))
@@ -183,12 +194,25 @@ async def test_a_principal_resolves_and_revokes(live, person):
     await live.do(tenant.signing("triage", "escalate", handoff))
     path = f"/handoffs/{handoff.id}"
     assert "Owner ana Last verified Nothing yet Next step ana to resolve" in await ana.reads(path)
-    for field, wrong in (("extend", "soonish"), ("to", "Not A Name")):
+    for field, wrong in (
+        ("extend", "soonish"),
+        ("extend", "2020-01-01T00:00Z"),
+        ("to", "Not A Name"),
+    ):
         assert (await ana.draft(path, verb="resolve", **{field: wrong})).json()["field"] == field
     await ana.do(path, verb="resolve", to="eve", extend="2h")
-    assert (await tenant.get(handoff.id)).packet.receiver == "eve"
+    resolved = (await tenant.get(handoff.id)).packet
+    assert (resolved.receiver, resolved.due - handoff.packet.due) == ("eve", timedelta(hours=2))
     assert (await ana.draft(path, verb="revoke", reason=" ")).json()["field"] == "reason"
     assert (await ana.do(path, verb="revoke", reason="Enough", shown="old"))["state"] == "revoked"
+
+
+async def test_more_time_that_the_parent_does_not_allow_is_refused(live, person):
+    handoff = await live.do(live.tenant.creating(authority=READ_ONLY | {"expires": "900d"}))
+    await live.do(live.tenant.signing("triage", "escalate", handoff))
+    ana = await person("ana")
+    refused = await ana.draft(f"/handoffs/{handoff.id}", verb="resolve", extend="2h")
+    assert "allows no later deadline" in refused.json()["detail"]
 
 
 async def test_an_action_is_approved_or_denied_on_its_exact_arguments(live, person):

@@ -1,0 +1,25 @@
+"""Reading what a handoff's revisions changed, its context included."""
+
+from collections.abc import Iterable
+
+from ..core.attachments import Attachment
+from ..core.changes import Change, changes_between, contexts_to_compare, last_revision
+from ..core.events import Event
+from ..core.refusals import Code, Refused
+from .remote import Remote, content_of
+
+
+async def last_changes(remote: Remote, events: Iterable[Event]) -> tuple[Change, ...]:
+    """`events` have passed the bundle check, so the digests that they name are the signed ones."""
+    if (packets := last_revision(events)) is None:
+        return ()
+    contexts = []
+    try:
+        for digest in contexts_to_compare(*packets):
+            contexts.append(found := await remote.get(Attachment, f"/contexts/{digest}"))
+            content_of(found, digest, "context")
+    except Refused as no:
+        if no.code not in (Code.NOT_ALLOWED, Code.ERASED):
+            raise
+        return changes_between(*packets, unread=no.refusal.detail)
+    return changes_between(*packets, contexts)

@@ -1,0 +1,22 @@
+"""The contexts of a handoff's revisions."""
+
+from sqlalchemy import Connection
+
+from ...core import access, limits
+from ...core.attachments import Attachment
+from ...core.events import Created, Revised
+from ...core.refusals import Code, not_found, refuse
+from .handoffs import list_events, status
+from .reader import Paging, Reader, attachment
+
+
+def context(db: Connection, reader: Reader, handoff_id: str, digest: str) -> Attachment:
+    """The context with that digest, which the packet or an earlier revision of it names."""
+    if not access.may_read_earlier_contexts(reader.identity, status(db, reader, handoff_id)):
+        detail = "only its sender, principal, approvers, auditors and admins read earlier contexts"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask its sender what changed.")
+    events = list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None)).items
+    facts = (each.event.fact for each in events)
+    if not any(isinstance(it, Created | Revised) and it.packet.context == digest for it in facts):
+        raise not_found(digest)
+    return attachment(db, reader, handoff_id, digest)

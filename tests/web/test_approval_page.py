@@ -1,0 +1,106 @@
+"""What an approver is told: which limits bind, and what a revision changed in the context."""
+
+import pytest
+from playwright.async_api import expect
+
+from handoff_workbench.client import Refused
+from handoff_workbench.web.builder_form import fields_of
+from handoff_workbench.web.moves import as_shown
+
+from ..core.test_changes import IBAN, OTHER
+from ..tenant import READ_ONLY
+from .people import text_of
+from .test_looks import inspect
+
+COUNTED = "binds only tools whose bindings count it"
+TERMS = {
+    "authority": READ_ONLY | {"budget": {"money": "1 USD", "calls": 5, "tokens": 100}},
+    "constraints": ["Stay under 5000 EUR"],
+    "criteria": ["It is short"],
+}
+
+
+async def revised(live, old, new, **terms):
+    handoff = await live.do(live.tenant.creating(context=old, **terms))
+    handoff = await live.do(live.tenant.signing("pia", "request_changes", handoff))
+    revision = terms | {"goal": handoff.packet.goal, "context": new}
+    return await live.do(live.tenant.signing("triage", "revise", handoff, revision))
+
+
+async def test_what_nothing_enforces_is_marked_and_what_binds_is_not(live, person):
+    omar, ana = await person("omar"), await person("ana")
+    terms = {
+        "facts": [{"claim": "It is paid", "source": "crm/1", "status": "verified"}],
+        "output_schema": {"type": "string", "format": "email"},
+    }
+    handoff = await live.do(live.tenant.creating(**TERMS, **terms))
+    page = await omar.reads(f"/handoffs/{handoff.id}/request")
+    for said in (
+        f"5 calls. In all it may use 100 tokens. This {COUNTED}.",
+        f"1.00 USD 5 calls 100 tokens {COUNTED}",
+        "Stay under 5000 EUR Not enforced",
+        "It is short Not enforced: the verifier judges",
+        "(verified, from crm/1) Not checked: this is the sender's word",
+        'except for the keyword "format"',
+        "behind a guard or the gateway",
+    ):
+        assert said in page
+    assert (await ana.reads(f"/handoffs/{handoff.id}")).count(COUNTED) == 1
+    assert COUNTED in await ana.reads(f"/build?revise={handoff.id}")
+
+
+async def test_an_earlier_context_is_shown_only_to_those_who_send_approve_or_oversee(live, person):
+    parties = {"receiver": "omar", "verifier": "eve"}
+    handoff = await revised(live, {"iban": IBAN}, {"iban": OTHER}, **parties)
+    path, change = f"/handoffs/{handoff.id}/request", f'Removed: "{IBAN}" Added: "{OTHER}"'
+    assert f"context.iban {change}" in await (await person("pia")).reads(path)
+    for name in ("pia", "triage", "ana", "audrey"):
+        changes = await (await live.client(name).get(handoff.id)).changes()
+        assert {"key": "context.iban", "removed": [IBAN], "added": [OTHER]} in [
+            it.plain() for it in changes
+        ]
+
+    handoff = await live.do(live.tenant.signing("pia", "approve", handoff))
+    await live.do(live.tenant.signing("omar", "claim", handoff))
+    page = await (await person("omar")).reads(path)
+    assert (OTHER in page, IBAN in page, "is not shown: only its" in page) == (True, False, True)
+    for name in ("omar", "eve"):
+        changes = await (await live.client(name).get(handoff.id)).changes()
+        assert IBAN not in str(changes)
+        assert "is not shown" in changes[-1].note
+
+
+async def test_only_a_context_is_served_by_its_digest_and_an_erased_one_says_so(live, person):
+    done = await live.tenant.reach("verified", context="private words")
+    ana = live.client("ana")
+    with pytest.raises(Refused, match="that you can see"):
+        await ana._connection.get(dict, f"/v1/handoffs/{done.id}/contexts/{done.output}")
+
+    handoff = await revised(live, IBAN, OTHER)
+    await (await ana.get(handoff.id)).cancel()
+    await live.client("admin").erase(handoff.id, "Asked for")
+    assert "erased" in (await (await ana.get(handoff.id)).changes())[-1].note
+    page = await (await person("ana")).reads(f"/handoffs/{handoff.id}/request")
+    assert "is not shown: an admin has erased" in page
+
+
+async def test_the_builder_previews_the_change_to_a_context(live, person):
+    handoff, ana = await live.do(live.tenant.creating(context=IBAN)), await person("ana")
+    typed = fields_of(handoff.packet, OTHER) | {"revise": handoff.id}
+    shown = as_shown((await live.client("ana").get(handoff.id)).status)
+    preview = await ana.http.post("/build/preview", data=typed | {"shown": shown})
+    assert f'context Removed: "{IBAN}" Added: "{OTHER}"' in text_of(preview.text)
+
+
+@pytest.mark.slow
+async def test_one_changed_digit_is_marked_even_in_a_long_text(live, browser_of):
+    def context(iban, **more):
+        mail = "Please pay as agreed.\n" * 300
+        return {"payee": {"iban": iban}, "mail": f"{mail}Our account: {iban}\n{mail}", **more}
+
+    handoff = await revised(live, context(IBAN), context(OTHER, urgent=True), **TERMS)
+    omar = await browser_of("omar")
+    await omar.go(f"/handoffs/{handoff.id}/request")
+    await expect(omar.page.locator(".diff ins .changed")).to_have_text(["8", "8"])
+    await expect(omar.page.locator(".diff")).to_contain_text(f"Our account: {IBAN}")
+    await inspect(omar, "request-context-changed")
