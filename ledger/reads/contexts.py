@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from ...core import access, limits
 from ...core.attachments import Attachment
 from ...core.events import Created, Revised
-from ...core.refusals import Code, not_found, refuse
+from ...core.refusals import Code, refuse
 from .handoffs import list_events, status
 from .reader import Paging, Reader, attachment
 
@@ -18,5 +18,5 @@ def context(db: Connection, reader: Reader, handoff_id: str, digest: str) -> Att
     events = list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None)).items
     facts = (each.event.fact for each in events)
     if not any(isinstance(it, Created | Revised) and it.packet.context == digest for it in facts):
-        raise not_found(digest)
+        raise refuse(Code.NOT_FOUND, "no revision names that context", "Check the digest.")
     return attachment(db, reader, handoff_id, digest)

@@ -73,7 +73,7 @@ async def test_an_earlier_context_is_shown_only_to_those_who_send_approve_or_ove
 async def test_only_a_context_is_served_by_its_digest_and_an_erased_one_says_so(live, person):
     done = await live.tenant.reach("verified", context="private words")
     ana = live.client("ana")
-    with pytest.raises(Refused, match="that you can see"):
+    with pytest.raises(Refused, match="no revision names"):
         await ana._connection.get(dict, f"/v1/handoffs/{done.id}/contexts/{done.output}")
 
     handoff = await revised(live, IBAN, OTHER)
