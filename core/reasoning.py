@@ -81,6 +81,15 @@ def reasoning_spans(text: str) -> list[Span]:
     return [reading.in_original(span) for span in (*_tagged(reading.lower), *_written(reading))]
 
 
+def without_tagged_reasoning(answer: str) -> str:
+    """A model's answer, less what it wrote between tags such as `<think>`."""
+    reading, kept, done = readings(answer)[0], [], 0
+    for start, end, _ in map(reading.in_original, _tagged(reading.lower)):
+        kept.append(answer[done:start])
+        done = end
+    return ("".join(kept) + answer[done:]).strip() if kept else answer
+
+
 def _tagged(text: str) -> Iterator[Span]:
     done = at = 0
     while match := _DELIMITER.search(text, at):
