@@ -1,33 +1,43 @@
 """Signed handoffs for Google's Agent Development Kit. See docs/frameworks.md."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from google.adk.agents import BaseAgent, LlmAgent, RunConfig
+from google.adk.agents.callback_context import CallbackContext
 from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.models.llm_request import LlmRequest
-from google.adk.plugins import BasePlugin
+from google.adk.plugins import BasePlugin, PluginManager
 from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService, InMemorySessionService, Session
+from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
+from pydantic_core import to_jsonable_python
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
-from ..core.conversations import Called, Said, Turn
+from ..core.conversations import Called, Turn
+from ..core.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
 from .teams.file import as_agent
-from .teams.tools import ToolCheck, foreign_pause, is_for_the_model
+from .teams.intercept import intercept
+from .teams.inventory import Found
+from .teams.messages import Message
+from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
 
 __all__ = ["Paused", "Team"]
 
 _PENDING = "pending_handoff_to"
-_ADKS_OWN = ("transfer_to_agent", "set_model_response")
+_ADKS_OWN = ("transfer_to_agent", "set_model_response", "finish_task", "exit_loop")
+_CALL: ContextVar[ToolContext | None] = ContextVar("the running call", default=None)
 
 
 class Team(BaseTeam[LlmAgent]):
@@ -50,19 +60,24 @@ class Team(BaseTeam[LlmAgent]):
         run_config: RunConfig | None = None,
     ) -> None:
         tree = list(_tree(root))
-        super().__init__({it.name: it for it in tree if isinstance(it, LlmAgent)}, file, connect)
+        agents = {it.name: it for it in tree if isinstance(it, LlmAgent)}
+        super().__init__(agents, file, connect, _describe, (app_name, user_id))
         self._known = {as_agent(agent.name): agent for agent in tree}
         self._sessions = sessions or InMemorySessionService()
         self._app, self._user, self._plugins, self._config = app_name, user_id, plugins, run_config
 
     async def _open(self, name: str, agent: LlmAgent, stored: str | None) -> "_Conversation":
+        # One that only answers as a tool stays as it is, unless the file makes it a receiver.
+        members = set(map(as_agent, self._file.names))
+        helpers = [
+            each.clone()
+            for each in agent.sub_agents
+            if getattr(each, "mode", None) == "single_turn" and as_agent(each.name) not in members
+        ]
         checked = agent.clone(
             {
-                "sub_agents": [self._stand_in(each) for each in self._file.receivers(name)],
-                "before_model_callback": [_none_hosted, *agent.canonical_before_model_callbacks],
-                "before_tool_callback": [*agent.canonical_before_tool_callbacks, _checked],
+                "sub_agents": [*map(self._stand_in, self._file.receivers(name)), *helpers],
                 "after_tool_callback": [_stopping, *agent.canonical_after_tool_callbacks],
-                "on_tool_error_callback": [_told, *agent.canonical_on_tool_error_callbacks],
             }
         )
         runner = Runner(
@@ -94,7 +109,11 @@ class _Conversation:
 
     async def turns(self) -> list[Turn]:
         session = await self._session()
-        return list(_turns(session.events if session else []))
+        helpers = (it for it in self.agent.sub_agents if getattr(it, "mode", "") == "single_turn")
+        inner = {each.name for helper in helpers for each in _tree(helper)}
+        return (
+            list(_turns([it for it in session.events if it.author not in inner])) if session else []
+        )
 
     async def say(self, message: str) -> str:
         return await self._run([types.Part(text=message)])
@@ -119,8 +138,6 @@ class _Conversation:
             await self.runner.session_service.append_event(session, event)
 
     async def _run(self, parts: list[types.Part]) -> str:
-        if self.agent.code_executor:
-            ToolCheck.current().require_none_hosted(["a code executor"])
         reply, message = "", types.Content(role="user", parts=parts)
         events = self.runner.run_async(
             user_id=self.user, session_id=self.id, new_message=message, run_config=self.config
@@ -130,7 +147,7 @@ class _Conversation:
                 if event.long_running_tool_ids:
                     raise foreign_pause()
                 if event.is_final_response():
-                    reply = _text(event)
+                    reply = _message(event).text
         return reply
 
     async def _responses(self, results: Mapping[str, str]) -> list[types.Part]:
@@ -158,8 +175,8 @@ def _tree(agent: BaseAgent) -> Iterator[BaseAgent]:
 
 def _turns(events: list[Event]) -> Iterator[Turn]:
     for number, event in enumerate(events):
-        if text := _text(event):
-            yield Said("user" if event.author == "user" else "assistant", text)
+        if (message := _message(event)).text or message.files:
+            yield message
         for call in event.get_function_calls():
             result = _result_of(call.id, events[number + 1 :])
             to = (result or {}).get(_PENDING)
@@ -174,38 +191,101 @@ def _result_of(call: str | None, later: list[Event]) -> dict[str, Any] | None:
         if any(each.id == call for each in event.get_function_calls()):
             break
         for each in event.get_function_responses():
-            result = (each.response or {}) if each.id == call else result
+            if each.id == call:
+                # An object's text would hide its keys from the filter.
+                result = to_jsonable_python(
+                    each.response or {}, exclude_none=True, bytes_mode="base64", fallback=str
+                )
+                result |= {"files not passed on": len(each.parts)} if each.parts else {}
     return result
 
 
-def _text(event: Event) -> str:
-    parts = event.content.parts if event.content else None
-    return "".join(part.text or "" for part in parts or () if not part.thought)
+def _message(event: Event) -> Message:
+    blocks = [
+        {"type": (file.mime_type or "").partition("/")[0] + " file"}
+        if (file := part.inline_data or part.file_data)
+        else {"text": part.text or ""}
+        for part in (event.content.parts if event.content else None) or ()
+        if not part.thought
+    ]
+    return Message.of("user" if event.author == "user" else "assistant", blocks)
 
 
-def _none_hosted(llm_request: LlmRequest, **_: Any) -> None:
-    tools = (tool for tool in llm_request.config.tools or () if isinstance(tool, types.Tool))
-    kinds = [kind for tool in tools for kind in tool.model_dump(exclude_none=True)]
-    ToolCheck.current().require_none_hosted([it for it in kinds if it != "function_declarations"])
+def _describe(value: Any) -> Iterator[Found]:
+    kind = value if issubclass(type(value), type) else type(value)
+    if issubclass(kind, BaseToolset):
+        yield Found()
+    elif kind is not value and issubclass(kind, BaseTool):
+        yield Found(value.name, getattr(value, "func", None), issubclass(kind, AgentTool))
+    elif kind is not value and issubclass(kind, LlmAgent):
+        yield from (Found(it.__name__, it) for it in value.tools if hasattr(it, "__name__"))
 
 
-async def _checked(tool: BaseTool, args: dict[str, Any], tool_context: ToolContext) -> Any:
-    """ADK takes what this returns in place of running the tool."""
-    check = ToolCheck.current()
-    if tool.name in _ADKS_OWN or not check.steps_in(tool.name, getattr(tool, "func", None)):
-        return None
+async def _before_model(
+    original: Callable[..., Awaitable[Any]],
+    _plugins: PluginManager,
+    *,
+    callback_context: CallbackContext,
+    llm_request: LlmRequest,
+) -> Any:
+    if check := ToolCheck.current():
+        tools = (tool for tool in llm_request.config.tools or () if isinstance(tool, types.Tool))
+        kinds = [kind for tool in tools for kind in tool.model_dump(exclude_none=True)]
+        if getattr(callback_context.get_invocation_context().agent, "code_executor", None):
+            kinds.append("code_executor")
+        check.require_none_hosted([it for it in kinds if it != "function_declarations"])
+        offered = (it for name, it in llm_request.tools_dict.items() if name not in _ADKS_OWN)
+        check.inventory.note([found for tool in offered for found in _describe(tool)])
+    return await original(callback_context=callback_context, llm_request=llm_request)
+
+
+async def _run_tool(
+    original: Callable[..., Awaitable[Any]], tool: BaseTool, *positional: Any, **named: Any
+) -> Any:
+    """Every callback, and ADK's own check for a confirmation, has run by now."""
+    given = dict(zip(("args", "tool_context"), positional, strict=False)) | named
+    context = given.get("tool_context")
+    # A tool that calls another one passes its own context on.
+    is_direct = context is None or context is _CALL.get()
+    agent, token = getattr(context, "agent_name", ""), _CALL.set(context)
     try:
-        result = await check.call(
-            tool.name,
-            _schema(tool),
-            args,
-            lambda checked: tool.run_async(args=checked, tool_context=tool_context),
-        )
+        by_a_model = not is_direct and tool.name not in _ADKS_OWN
+        with checking(tool.name, getattr(tool, "func", None), str(agent), by_a_model) as check:
+            if check is None:
+                return await original(*positional, **named)
+            return await check.call(
+                tool.name,
+                _schema(tool),
+                given.get("args"),
+                lambda checked: original(**given | {"args": checked}),
+                lambda result: _outcome(tool, context, result),
+            )
     except HandoffError as no:
-        if not is_for_the_model(no):
+        if is_direct or not (ToolCheck.current() and is_for_the_model(no)):
             raise
-        return _told(no)
-    return result if result and isinstance(result, dict) else {"result": result}
+        return {"error": str(no)}
+    finally:
+        _CALL.reset(token)
+
+
+def _outcome(tool: BaseTool, context: ToolContext | None, result: Any) -> Outcome:
+    if is_error(result) and hasattr(tool, "raw_mcp_tool"):
+        return "not_done" if was_rejected(error_text(result)) else "unknown"
+    text = result.get("error") if isinstance(result, dict) else result
+    # What ADK answers in place of calling the tool's function.
+    instead = (
+        f"Invoking `{tool.name}()` failed due to argument validation errors",
+        f"Invoking `{tool.name}()` failed as the following mandatory input",
+        "This tool call requires confirmation",
+        "Pending User Authorization.",
+    )
+    if isinstance(text, str) and text.startswith(instead):
+        return "not_done"
+    waits = context and (
+        context.actions.requested_tool_confirmations or context.actions.requested_auth_configs
+    )
+    broke = isinstance(tool, AgentTool) and (not result or str(result).startswith("Error"))
+    return "unknown" if waits or broke or tool.is_long_running else "done"
 
 
 def _stopping(tool_context: ToolContext, tool_response: Any, **_: Any) -> dict[str, Any] | None:
@@ -219,10 +299,6 @@ def _stopping(tool_context: ToolContext, tool_response: Any, **_: Any) -> dict[s
     return {_PENDING: to}
 
 
-def _told(error: Exception, **_: Any) -> dict[str, str] | None:
-    return {"error": str(error)} if is_for_the_model(error) else None
-
-
 def _schema(tool: BaseTool) -> dict[str, Any]:
     declared = tool._get_declaration()
     if declared and declared.parameters:
@@ -234,3 +310,7 @@ def _schema(tool: BaseTool) -> dict[str, Any]:
 
 def _not_by_a_tool(**_: Any) -> NoReturn:
     raise InvalidInput("In a team, only a tool may transfer to another agent, and no callback.")
+
+
+intercept(BaseTool, "run_async", _run_tool)
+intercept(PluginManager, "run_before_model_callback", _before_model)

@@ -1,13 +1,17 @@
 """Signed handoffs for LangGraph agents. See docs/frameworks.md."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
@@ -16,9 +20,13 @@ from langgraph.types import Command, interrupt
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
-from ..core.conversations import Called, Said, Turn
+from ..core.conversations import Called, Turn
+from ..core.mcp_results import error_text, was_rejected
 from .teams import BaseTeam, Paused
-from .teams.tools import ToolCheck, foreign_pause, is_for_the_model
+from .teams.intercept import intercept
+from .teams.inventory import Found
+from .teams.messages import Message
+from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
 
 __all__ = ["Handoffs", "Paused", "Team"]
 
@@ -41,7 +49,9 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         ]
 
     async def abefore_agent(self, state: Any, runtime: Any) -> None:
-        ToolCheck.current()  # the node that this makes also shows a team that we are here
+        # The node that this makes also shows a team that we are here.
+        if ToolCheck.current() is None:
+            raise InvalidInput("This agent belongs to a team. Run it with `team.run` or `serve`.")
 
     async def awrap_model_call(
         self,
@@ -50,29 +60,26 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
     ) -> ModelResponse[Any] | AIMessage:
         if (reply := _REPLY.get()) is not None:
             return AIMessage(reply)
-        hosted = [str(tool.get("type", tool)) for tool in request.tools if isinstance(tool, dict)]
-        ToolCheck.current().require_none_hosted(hosted)
+        if check := ToolCheck.current():
+            hosted = (tool for tool in request.tools if isinstance(tool, dict))
+            check.require_none_hosted([str(it.get("name") or it.get("type", it)) for it in hosted])
+            check.inventory.note([found for tool in request.tools for found in _describe(tool)])
         return await handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         call = request.tool_call
-        # One behind it could change the checked arguments, or run a checked call twice.
+        # One behind it could run a call a second time, or turn a handoff's pause into an error.
         if not handler.__module__.startswith("langgraph.prebuilt"):
             raise InvalidInput("List Handoffs after every other middleware that wraps tool calls.")
-        named: dict[str, Any] = {"tool_call_id": call["id"], "name": call["name"]}
         if call["name"].startswith(_TRANSFER):
-            return ToolMessage(interrupt({_TRANSFER: call["id"]}), **named)
-        try:
-            result = await _checked(request, handler)
-        except HandoffError as no:
-            if not is_for_the_model(no):
-                raise
-            return ToolMessage(str(no), status="error", **named)
+            answer = interrupt({_TRANSFER: call["id"]})
+            return ToolMessage(answer, tool_call_id=call["id"], name=call["name"])
+        result = await handler(request)
         if isinstance(result, Command) and (result.graph or result.goto):
             raise InvalidInput(f"{call['name']} leaves its agent. Name it {_TRANSFER}NAME.")
-        return result if isinstance(result, ToolMessage | Command) else ToolMessage(result, **named)
+        return result
 
 
 class Team(BaseTeam[Graph]):
@@ -93,7 +100,7 @@ class Team(BaseTeam[Graph]):
         for agent in agents:
             if not any(node.endswith("Handoffs.before_agent") for node in agent.nodes):
                 raise InvalidInput(f"Create the agent {agent.name} with middleware=[Handoffs()].")
-        super().__init__({agent.get_name(): agent for agent in agents}, file, connect)
+        super().__init__({agent.get_name(): agent for agent in agents}, file, connect, _describe)
         self._context, self._config, self._memory = context, config or {}, InMemorySaver()
 
     async def _open(self, name: str, agent: Graph, stored: str | None) -> "_Conversation":
@@ -132,35 +139,108 @@ class _Conversation:
         for each in state.get("__interrupt__", ()):
             if not (isinstance(each.value, dict) and _TRANSFER in each.value):
                 raise foreign_pause()
-        return state.get("structured_response") or str(state["messages"][-1].text)
+        return state.get("structured_response") or _message(state["messages"][-1]).text
 
 
-class _FailedError(Exception):
-    """The tool gave an error as its result, which the guard must not record as done."""
+def _describe(value: Any) -> Iterator[Found]:
+    kind = value if issubclass(type(value), type) else type(value)
+    if kind is not value and issubclass(kind, BaseTool):
+        yield Found(value.name, _function(value), value.name.startswith(_TRANSFER))
+    elif kind.__name__ in ("MCPAdapter", "MultiServerMCPClient"):  # from packages of their own
+        yield Found()
+
+
+def _function(tool: BaseTool) -> object:
+    return getattr(tool, "coroutine", None) or getattr(tool, "func", None)
+
+
+async def _arun(
+    original: Callable[..., Awaitable[Any]],
+    tool: BaseTool,
+    tool_input: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Every tool call comes here or to `_run`, after all middleware, from any graph or none."""
+    call_id = kwargs.get("tool_call_id")
+    try:
+        with _checking(tool, call_id) as check:
+            if check is None:
+                return await original(tool_input, *args, **kwargs)
+            return await _checked(
+                check, tool, tool_input, call_id, lambda given: original(given, *args, **kwargs)
+            )
+    except HandoffError as no:
+        return _told(no, tool, call_id)
+
+
+def _run(
+    original: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any
+) -> Any:
+    call_id = kwargs.get("tool_call_id")
+    try:
+        with _checking(tool, call_id) as check:
+            if check is None:
+                return original(tool_input, *args, **kwargs)
+            run = partial(asyncio.to_thread, lambda given: original(given, *args, **kwargs))
+            checked = _checked(check, tool, tool_input, call_id, run)
+            with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
+                return pool.submit(copy_context().run, lambda: asyncio.run(checked)).result()
+    except HandoffError as no:
+        return _told(no, tool, call_id)
+
+
+def _checking(tool: BaseTool, call_id: str | None) -> AbstractContextManager[ToolCheck | None]:
+    agent = ensure_config().get("metadata", {}).get("lc_agent_name", "")
+    return checking(tool.name, _function(tool), agent, by_a_model=call_id is not None)
+
+
+def _told(no: HandoffError, tool: BaseTool, call_id: str | None) -> ToolMessage:
+    if call_id is None or not (ToolCheck.current() and is_for_the_model(no)):
+        raise no
+    return ToolMessage(str(no), status="error", tool_call_id=call_id, name=tool.name)
 
 
 async def _checked(
-    request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
+    check: ToolCheck,
+    tool: BaseTool,
+    given: Any,
+    call_id: str | None,
+    run: Callable[[dict[str, Any]], Awaitable[Any]],
 ) -> Any:
-    check, tool, call = ToolCheck.current(), request.tool, request.tool_call
-    function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
-    if tool is None or not check.steps_in(tool.name, function):
-        return await handler(request)
-    results: list[_Result] = []
+    schema = _schema(tool)
+    if isinstance(given, str):  # the short way to call a tool of one argument
+        given = dict(zip(schema.get("properties", ()), [given], strict=False))
+    arguments = tool._filter_injected_args(given)
+    injected = {name: value for name, value in given.items() if name not in arguments}
+    ran = valid = False
 
-    async def run(checked: dict[str, Any]) -> Any:
-        results.append(
-            result := await handler(request.override(tool_call=call | {"args": checked}))
+    async def run_checked(checked: dict[str, Any]) -> Any:
+        nonlocal ran, valid
+        ran = True
+        with suppress(Exception):  # the tool is about to fail in the same way, and to report it
+            tool._parse_input(injected | checked, call_id)
+            valid = True
+        return await run(injected | checked)
+
+    def outcome_of(result: Any) -> Outcome:
+        if not (isinstance(result, ToolMessage) and result.status == "error"):
+            return "done" if valid else "not_done"
+        is_mcp = "mcp" in str(getattr(_function(tool), "__module__", ""))
+        return (
+            "not_done" if not valid or (is_mcp and was_rejected(error_text(result))) else "unknown"
         )
-        if isinstance(result, ToolMessage) and result.status == "error":
-            raise _FailedError
-        return result.content if isinstance(result, ToolMessage) else "Done."
 
-    try:
-        recorded = await check.call(tool.name, _schema(tool), call["args"], run)
-    except _FailedError:
-        return results[0]
-    return results[0] if results else recorded
+    result = await check.call(tool.name, schema, arguments, run_checked, outcome_of, _content)
+    if ran or call_id is None:
+        return result
+    return ToolMessage(result, tool_call_id=call_id, name=tool.name)
+
+
+def _content(result: Any) -> Any:
+    if isinstance(result, Command):
+        return "Done."
+    return result.content if isinstance(result, ToolMessage) else result
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
@@ -168,10 +248,14 @@ def _schema(tool: BaseTool) -> dict[str, Any]:
     return schema if isinstance(schema, dict) else dict(schema.model_json_schema())
 
 
+def _message(message: AnyMessage) -> Message:
+    return Message.of("user" if message.type == "human" else "assistant", message.content)
+
+
 def _turns(messages: list[AnyMessage]) -> Iterator[Turn]:
     for number, message in enumerate(messages):
         if isinstance(message, HumanMessage) or (isinstance(message, AIMessage) and message.text):
-            yield Said("user" if message.type == "human" else "assistant", str(message.text))
+            yield _message(message)
         for call in message.tool_calls if isinstance(message, AIMessage) else ():
             later = (each for each in messages[number:] if isinstance(each, ToolMessage))
             result = next((each.content for each in later if each.tool_call_id == call["id"]), None)
@@ -179,3 +263,7 @@ def _turns(messages: list[AnyMessage]) -> Iterator[Turn]:
                 call["name"].removeprefix(_TRANSFER) if call["name"].startswith(_TRANSFER) else None
             )
             yield Called(call["id"] or "", call["name"], call["args"], result, to)
+
+
+intercept(BaseTool, "arun", _arun)
+intercept(BaseTool, "run", _run)

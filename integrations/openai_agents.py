@@ -1,38 +1,50 @@
 """Signed handoffs for the OpenAI Agents SDK. See docs/frameworks.md."""
 
 import copy
-import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from agents import (
     Agent,
+    AgentBase,
     FunctionTool,
     Handoff,
+    ModelBehaviorError,
     RunConfig,
     RunContextWrapper,
     Runner,
     Session,
     SQLiteSession,
     Tool,
+    ToolOriginType,
     handoff,
 )
+from agents.mcp import MCPServer
 from agents.tool import (
-    resolve_function_tool_failure_error_function,
+    get_function_tool_origin,
+    maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
-from ..core.conversations import Called, Said, Turn
+from ..core.conversations import Called, Turn
+from ..core.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
-from .teams.tools import ToolCheck, foreign_pause, is_for_the_model
+from .teams.intercept import intercept
+from .teams.inventory import Found
+from .teams.messages import Message
+from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model, may_check
 
 __all__ = ["Paused", "Team"]
+
+_TOOLS = tuple(get_origin(each) or each for each in get_args(Tool))
+_MCP_ANSWERS: ContextVar[list[Any]] = ContextVar("MCP answers")
 
 
 class Team(BaseTeam[Agent[Any]]):
@@ -52,7 +64,7 @@ class Team(BaseTeam[Agent[Any]]):
         run_config: RunConfig | None = None,
         max_turns: int = 10,
     ) -> None:
-        super().__init__({agent.name: agent for agent in agents}, file, connect)
+        super().__init__({agent.name: agent for agent in agents}, file, connect, _describe)
         self._sessions = sessions or cache(SQLiteSession)
         self._options = {"context": context, "run_config": run_config, "max_turns": max_turns}
 
@@ -62,20 +74,6 @@ class Team(BaseTeam[Agent[Any]]):
             raise InvalidInput(f"{name} has an input_filter. Say what is passed on under `share`.")
         checked = agent.clone(handoffs=[], tools=[*agent.tools, *map(_stopping, handoffs)])
         receivers = {each.tool_name: each.agent_name for each in handoffs}
-        unchecked = checked.get_all_tools  # which has those of MCP servers too
-
-        async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Tool]:
-            tools = await unchecked(run_context)
-            hosted = [tool.name for tool in tools if not isinstance(tool, FunctionTool)]
-            ToolCheck.current().require_none_hosted(hosted)
-            return [
-                _checking(tool)
-                if isinstance(tool, FunctionTool) and tool.name not in receivers
-                else tool
-                for tool in tools
-            ]
-
-        checked.get_all_tools = get_all_tools  # type: ignore[method-assign]
         session = self._sessions(stored) if stored else SQLiteSession(name)
         return _Conversation(checked, session, receivers, self._options)
 
@@ -113,9 +111,7 @@ class _Conversation:
                 result = next((each["output"] for each in later if "output" in each), None)
                 yield Called(call, tool, item["arguments"], result, self.receivers.get(tool))
             elif item.get("role") in ("user", "assistant"):
-                parts = item["content"]
-                texts = [parts] if isinstance(parts, str) else [it.get("text", "") for it in parts]
-                yield Said(item["role"], "".join(texts))
+                yield Message.of(item["role"], item["content"])
 
 
 def _outputs(results: Mapping[str, str]) -> list[Any]:
@@ -129,9 +125,6 @@ def _stopping(original: Handoff[Any, Any]) -> FunctionTool:
         await original.on_invoke_handoff(context, json.dumps(arguments))
         return True
 
-    async def never(_context: ToolContext[Any], _arguments: str) -> None:
-        raise AssertionError("only the team answers a handoff")
-
     return FunctionTool(
         name=original.tool_name,
         description=original.tool_description,
@@ -139,35 +132,106 @@ def _stopping(original: Handoff[Any, Any]) -> FunctionTool:
         strict_json_schema=original.strict_json_schema,
         is_enabled=original.is_enabled,
         needs_approval=on_handoff,
-        on_invoke_tool=never,
+        on_invoke_tool=_never,
     )
 
 
-def _checking(original: FunctionTool) -> FunctionTool:
-    # The SDK turns every error into a result that hides it, from the guard as from the model.
-    raising = set_function_tool_failure_error_function(copy.copy(original), None)
+async def _never(_context: ToolContext[Any], _arguments: str) -> None:
+    raise AssertionError("only the team answers a handoff")
 
+
+def _describe(value: object) -> Iterator[Found]:
+    kind: Any = value if issubclass(type(value), type) else type(value)
+    if issubclass(kind, MCPServer) and kind is not MCPServer:
+        yield Found()
+    elif kind is not value and issubclass(kind, _TOOLS):
+        tool: Any = value
+        is_agent = _origin(tool) is ToolOriginType.AGENT_AS_TOOL
+        yield Found(tool.name, getattr(tool, "__wrapped__", None), is_agent)
+
+
+def _origin(tool: Tool) -> ToolOriginType | None:
+    origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
+    return origin.type if origin else None
+
+
+async def _all_tools(
+    original: Callable[..., Awaitable[list[Tool]]], agent: AgentBase[Any], *args: Any, **kwargs: Any
+) -> list[Tool]:
+    """Every run gets its tools here before each model call, those of MCP servers included."""
+    tools = await original(*args, **kwargs)
+    if not may_check():
+        return tools
+    if check := ToolCheck.current():
+        check.require_none_hosted([it.name for it in tools if not isinstance(it, FunctionTool)])
+        check.inventory.note([Found(it.name) for it in tools if _origin(it) is ToolOriginType.MCP])
+    return [
+        _checking(tool, agent.name)
+        if isinstance(tool, FunctionTool) and tool.on_invoke_tool is not _never
+        else tool
+        for tool in tools
+    ]
+
+
+async def _noting_the_answer(
+    original: Callable[..., Awaitable[Any]], _server: MCPServer, *args: Any, **kwargs: Any
+) -> Any:
+    """The SDK drops `isError` when it turns the answer into a tool's result."""
+    answer = await original(*args, **kwargs)
+    _MCP_ANSWERS.get([]).append(answer)
+    return answer
+
+
+def _checking(original: FunctionTool, agent: str) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
-        check = ToolCheck.current()
         try:
-            if not check.steps_in(original.name, getattr(original, "__wrapped__", None)):
-                return await raising.on_invoke_tool(context, arguments)
-            return await check.call(
-                original.name,
-                original.params_json_schema,
-                arguments,
-                lambda checked: raising.on_invoke_tool(context, json.dumps(checked)),
-            )
+            with checking(original.name, getattr(original, "__wrapped__", None), agent) as check:
+                if check:
+                    return await _checked(check, raising, context, arguments)
+                tool = raising if ToolCheck.current() else original
+                return await tool.on_invoke_tool(context, arguments)
         except HandoffError as no:
             if not is_for_the_model(no):
                 raise
             return str(no)
         except Exception as error:
-            if not (explain := resolve_function_tool_failure_error_function(original, context)):
+            message = await maybe_invoke_function_tool_failure_error_function(
+                function_tool=original, context=context, error=error
+            )
+            if message is None:
                 raise
-            explained = explain(context, error)
-            return await explained if inspect.isawaitable(explained) else explained
+            return message
 
+    # The SDK turns every error into a result that hides it, from the guard as from the model.
+    raising = set_function_tool_failure_error_function(copy.copy(original), None)
     tool = copy.copy(original)
     tool.on_invoke_tool = invoke
     return tool
+
+
+async def _checked(
+    check: ToolCheck, tool: FunctionTool, context: ToolContext[Any], arguments: str
+) -> Any:
+    answers: list[Any] = []
+
+    async def run(checked: dict[str, Any]) -> Any:
+        token = _MCP_ANSWERS.set(answers)
+        try:
+            return await tool.on_invoke_tool(context, json.dumps(checked))
+        finally:
+            _MCP_ANSWERS.reset(token)
+
+    def outcome_of(result: Any) -> Outcome:
+        if isinstance(result, ModelBehaviorError):
+            is_invalid = str(result).partition(":")[0] == f"Invalid JSON input for tool {tool.name}"
+            return "not_done" if is_invalid else "unknown"
+        if _origin(tool) is ToolOriginType.MCP and answers and is_error(answers[-1]):
+            return "not_done" if was_rejected(error_text(answers[-1])) else "unknown"
+        # An agent that is paused for an approval has no output.
+        return "unknown" if _origin(tool) is ToolOriginType.AGENT_AS_TOOL and not result else "done"
+
+    return await check.call(tool.name, tool.params_json_schema, arguments, run, outcome_of)
+
+
+intercept(AgentBase, "get_all_tools", _all_tools)
+intercept(MCPServer, "call_tool", _noting_the_answer)

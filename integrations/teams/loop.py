@@ -8,7 +8,7 @@ import asyncio
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -35,10 +35,14 @@ from ...core.encoding import canonical, digest
 from ...core.errors import HandoffError, InvalidInput
 from ...core.lifecycle import SENT_BACK
 from ...core.model import valid_label
+from ...core.reasoning import without_tagged_reasoning
 from ...core.refusals import Code, Refused, refuse
 from ...core.replies import Status
 from ...core.text import listed, nearest, quoted
 from .file import Route, TeamFile, as_agent
+from .inventory import Found, Inventory
+from .locks import locked, running_elsewhere
+from .messages import files_in
 from .tools import ToolCheck
 
 A = TypeVar("A")
@@ -96,7 +100,11 @@ class BaseTeam(ABC, Generic[A]):
         agents: Mapping[str, A],
         file: AnyPath | Mapping[str, Any],
         connect: Callable[[str], Client],
+        describe: Callable[[Any], Iterable[Found]],
+        store: Sequence[str] = (),
     ) -> None:
+        """`describe` gives the tools that an object is. `store` is where ids are unique."""
+        self._store = store
         self._file, self._connect = TeamFile.read(file), connect
         names = {as_agent(name): name for name in self._file.names}
         first = next(iter(agents), "")
@@ -113,6 +121,8 @@ class BaseTeam(ABC, Generic[A]):
                     f"The team has no agent {route.receiver}. Add it, or if it runs elsewhere, give"
                     " its handoff `remote: true`."
                 )
+        is_whole = self._file.names <= self._agents.keys()
+        self._inventory = Inventory(agents.values(), describe, self._file.tools, is_whole)
 
     @abstractmethod
     async def _open(self, name: str, agent: A, stored: str | None) -> Conversation:
@@ -145,7 +155,10 @@ class BaseTeam(ABC, Generic[A]):
         under: str | None = None,
         trace: str | None = None,
     ) -> Any:
-        """Go on with a run that stopped at a handoff. If it has ended, return its answer."""
+        """Go on with a run that stopped at a handoff. If it has ended, return its answer.
+
+        While another run is going on in the conversation, this waits for it, for up to `wait`.
+        """
         return await self._lead(None, conversation, wait, under, trace)
 
     async def serve(self, name: str | None = None, *, at_once: int = 8) -> None:
@@ -182,21 +195,24 @@ class BaseTeam(ABC, Generic[A]):
             valid_label(id_)
         except InvalidInput as error:
             raise InvalidInput(f"conversation: {error}") from None
-        conversation = await self._open(name, self._agents[name], id_)
-        turns = await conversation.turns()
-        if message is not None and open_transfers(turns):
-            raise InvalidInput(f"{quoted(id_)} waits for a handoff. Resume it first.")
-        if message is None and not open_transfers(turns) and not stopped_at_a_result(turns):
-            if (reply := last_reply(turns)) is None:
-                raise InvalidInput(f"No run is paused in the conversation {quoted(id_)}.")
-            return reply
-        async with self._connect(name) as client, client.guard(under) as guard:
-            if wait is not None:
-                set_patience(guard, wait)
-            shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
-            return await self._drive(
-                _Run(name, client, guard, conversation, id_, wait, shared), message
-            )
+        async with self._connect(name) as client:
+            scope = [client._connection.url, name, *self._store]
+            async with locked(id_, scope, wait if message is None else 0):
+                conversation = await self._open(name, self._agents[name], id_)
+                if (reply := _answered(await conversation.turns(), message, id_)) is not None:
+                    return reply
+                async with client.guard(under) as guard:
+                    if wait is not None:
+                        set_patience(guard, wait)
+                    shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
+                    run = _Run(name, client, guard, conversation, id_, wait, shared)
+                    try:
+                        return await self._drive(run, message)
+                    except Paused as error:
+                        # Raised after the guard has closed, which would take it for a crash and
+                        # let the next run's repeats pass as retries.
+                        paused = error
+        raise paused
 
     async def _receive(self, client: Client, offer: Handoff) -> None:
         name, again = client.name, offer.status.has_run
@@ -208,6 +224,8 @@ class BaseTeam(ABC, Generic[A]):
             message = task.brief()
             while True:
                 output = content_json(await self._drive(run, message), "output")
+                if isinstance(output, str) and isinstance(as_data(output), str):
+                    output = without_tagged_reasoning(output)
                 try:
                     return await task.complete(
                         as_data(output) if task.packet.output_schema else output
@@ -217,7 +235,8 @@ class BaseTeam(ABC, Generic[A]):
 
     async def _drive(self, run: _Run, message: str | None) -> Any:
         conversation = run.conversation
-        with ToolCheck(run.guard, self._file.tools).applied():
+        others = {as_agent(it.receiver) for it in self._file.handoffs} - {as_agent(run.name)}
+        with ToolCheck(run.guard, self._file.tools, self._inventory, others).applied():
             reply = None if message is None else await conversation.say(message)
             if message is None and stopped_at_a_result(await conversation.turns()):
                 reply = await conversation.answer({})
@@ -229,6 +248,8 @@ class BaseTeam(ABC, Generic[A]):
                 if not left:
                     break
                 results[asked[0].id], final = await self._hand_off(run, turns, asked[0])
+                if len(open_transfers(await conversation.turns())) != len(asked):
+                    raise running_elsewhere(run.id)  # on another machine, where it was quicker
                 if final:
                     await conversation.conclude(results, _as_text(*final))
                     return final[0]
@@ -264,6 +285,7 @@ class BaseTeam(ABC, Generic[A]):
         our_turn = [State.VERIFIED, *SENT_BACK]
         our_turn += [] if route.verifier else [State.COMPLETED]
         our_turn += [] if route.remote else [State.OFFERED]
+        was_open = handoff.state is not State.VERIFIED
         while True:
             if handoff.state is State.CREATED and run.wait is None:
                 _log.warning("%s Run: handoff approve %s", handoff.status.outlook, handoff.id)
@@ -272,6 +294,8 @@ class BaseTeam(ABC, Generic[A]):
                     await handoff.wait(*our_turn, timeout=run.wait)
             except TimeoutError:
                 raise Paused(handoff.status) from None
+            if was_open and not route.verifier and not isinstance(run.sender, Task):
+                await _verify_first(handoff, run.id)
             if handoff.state is not State.OFFERED:
                 return (await handoff.result()).output
             await self._run_receiver(route.receiver, handoff)
@@ -288,6 +312,32 @@ class BaseTeam(ABC, Generic[A]):
                 raise  # nothing will change by itself
             _log.warning("%s did not finish %s: %r", name, handoff.id, error)
         await handoff.refresh()
+
+
+def _answered(turns: Sequence[Turn], message: str | None, conversation: str) -> str | None:
+    """The answer of a run that has ended, if that is all that there is to resume."""
+    if message is not None and open_transfers(turns):
+        raise InvalidInput(f"{quoted(conversation)} waits for a handoff. Resume it first.")
+    if message is not None or open_transfers(turns) or stopped_at_a_result(turns):
+        return None
+    if (reply := last_reply(turns)) is None:
+        raise InvalidInput(f"No run is paused in the conversation {quoted(conversation)}.")
+    return reply
+
+
+async def _verify_first(handoff: Handoff, conversation: str) -> None:
+    """Machines share no lock. Of runs that wait for one result, the one that verifies goes on."""
+    if handoff.state is State.COMPLETED:
+        await handoff.returned()  # checks its signatures
+        try:
+            await handoff.verify()
+            return
+        except Refused:
+            await handoff.refresh()
+            if not handoff.status.is_final:
+                raise
+    if handoff.state is State.VERIFIED:
+        raise running_elsewhere(conversation)
 
 
 async def _handed_on(client: Client, task: Task) -> list[Handoff]:
@@ -311,7 +361,7 @@ def _next_earlier(run: _Run, route: Route) -> Handoff | None:
 
 
 async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called) -> Handoff:
-    context = context_of(turns, call)
+    context = context_of(turns, call) | files_in(turns)
     if isinstance(task := run.sender, Task):
         # Its own first message was its brief, which holds all that it was trusted with.
         context.pop(REQUEST, None)

@@ -1,0 +1,41 @@
+"""Wrapping a framework's method on its class, as tracing libraries do.
+
+A tool can start an agent that the team has never seen, and no framework passes its hooks on to
+such an agent. The class is the only place that every call goes through.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+
+def intercept(base: type, method: str, hook: Callable[..., Any]) -> None:
+    """Call `hook(original, self, ...)` in place of the method, in present and future subclasses.
+
+    `original` is bound to `self`. A call through `super()` does not reach the hook a second time.
+    """
+    classes, own = [base], vars(base).get("__init_subclass__")
+    for cls in classes:  # it grows as it is read
+        _wrap(cls, method, hook)
+        classes += [each for each in type.__subclasses__(cls) if each not in classes]
+
+    def init_subclass(cls: type, /, **options: Any) -> None:
+        parent: Any = super(base, cls)  # type: ignore[arg-type]
+        (own.__get__(None, cls) if own else parent.__init_subclass__)(**options)
+        _wrap(cls, method, hook)
+
+    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
+
+
+def _wrap(cls: type, method: str, hook: Callable[..., Any]) -> None:
+    own, visible = vars(cls).get(method), getattr(cls, method)
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        original = own.__get__(self) if own else getattr(super(cls, self), method)  # type: ignore[arg-type]
+        return (partial(hook, original, self) if type(self) is cls else original)(*args, **kwargs)
+
+    async def acall(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await call(self, *args, **kwargs)
+
+    setattr(cls, method, wraps(visible)(acall if inspect.iscoroutinefunction(visible) else call))

@@ -1,0 +1,158 @@
+"""The tools that a team has, so that a binding whose name is wrong does not pass unnoticed.
+
+An agent inside a tool is often only a variable that the tool's function uses. So the search
+follows attributes, containers, closures and the globals that each function names.
+"""
+
+import gc
+import sys
+import sysconfig
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from ...client.guard.decorator import is_guarded
+from ...core.errors import InvalidInput
+from ...core.text import listed, nearest, quoted
+from .file import as_agent
+
+_MOST_OBJECTS = 200_000
+_TYPO = 0.8  # difflib's ratio
+_INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
+_HOLD_TOOLS = (
+    "agents.",
+    "google.adk.",
+    "langchain",
+    "langgraph",
+    "builtins",
+    "functools",
+    "collections",
+    "types",
+)
+_OURS = __name__.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Found:
+    """A tool. With no name, it is a source of tools that are listed only during a run."""
+
+    name: str | None = None
+    function: object = None
+    is_agent: bool = False
+
+
+class Inventory:
+    def __init__(
+        self,
+        agents: Iterable[object],
+        describe: Callable[[Any], Iterable[Found]],
+        bound: Collection[str],
+        has_every_agent: bool,
+    ) -> None:
+        """Raises `InvalidInput` for a binding that would check nothing."""
+        search = _Search(describe)
+        is_complete = search.run(agents if bound else ()) and has_every_agent
+        found, plain = search.tools, search.functions
+        self._bound, self._tools = bound, {tool.name: tool for tool in found if tool.name}
+        renamed = {plain.get(id(tool.function)) for tool in found}
+        self._missing = set(bound) - self._tools.keys() - (set(plain.values()) - renamed)
+        for tool in self._tools.values():
+            if tool.name in bound and is_guarded(tool.function):
+                raise checked_twice(tool.name or "")
+        unbound = self._unbound(self._tools.values())
+        if is_complete and all(tool.name for tool in found) and unbound and self._missing:
+            raise _names_no_tool(min(self._missing), unbound)
+        self._require_no_typo(unbound)
+
+    def note(self, offered: Collection[Found]) -> None:
+        """Check the tools that a model is about to be offered, which include MCP servers'."""
+        self._missing -= {tool.name for tool in offered}
+        new = self._unbound(tool for tool in offered if tool.name not in self._tools)
+        self._require_no_typo(new)
+        for name in self._missing:  # frameworks can put the server's name in front
+            if prefixed := [each for each in new if each.endswith(f"_{name}")]:
+                raise _names_no_tool(name, prefixed)
+
+    def _unbound(self, tools: Iterable[Found]) -> list[str]:
+        unchecked = (it for it in tools if not (it.is_agent or is_guarded(it.function)))
+        return sorted(it.name for it in unchecked if it.name and it.name not in self._bound)
+
+    def _require_no_typo(self, unbound: list[str]) -> None:
+        spelled = {as_agent(name): name for name in unbound}
+        for name in sorted(self._missing):
+            if close := get_close_matches(as_agent(name), spelled, 1, _TYPO):
+                raise _names_no_tool(name, [spelled[close[0]]])
+
+
+def checked_twice(tool: str) -> InvalidInput:
+    return InvalidInput(
+        f"{quoted(tool)} is @guarded and is also bound in the team's file, where that binding"
+        " would check nothing. Keep one of the two."
+    )
+
+
+def _names_no_tool(name: str, unbound: list[str]) -> InvalidInput:
+    meant = listed(map(quoted, [guess] if (guess := nearest(name, unbound)) else unbound[:10]))
+    return InvalidInput(
+        f"The team's file binds {quoted(name)}, but no tool of that name was found. Is {meant}"
+        " meant? Rename or remove the binding, or bind the other tool too."
+    )
+
+
+@dataclass
+class _Search:
+    describe: Callable[[Any], Iterable[Found]]
+    tools: list[Found] = field(default_factory=list)
+    functions: dict[int, str] = field(default_factory=dict)
+    """The application's plain functions, which a tool may give to an agent that it builds."""
+    packages: set[str] = field(default_factory=set)
+    """Those that define tools are the application's, even if they are installed."""
+
+    def run(self, roots: Iterable[object]) -> bool:
+        """False if it gave up."""
+        pending = list(roots)
+        seen = set(map(id, pending))
+        for each in islice(pending, _MOST_OBJECTS):  # it grows as it is read
+            for tool in self.describe(each):
+                self.tools.append(tool)
+                module = str(getattr(tool.function, "__module__", "builtins"))
+                if not module.startswith(_HOLD_TOOLS):
+                    self.packages.add(module.partition(".")[0])
+            parts = {id(it): it for it in self._parts(each) if id(it) not in seen}
+            seen.update(parts)
+            pending += parts.values()
+        return len(pending) <= _MOST_OBJECTS
+
+    def _parts(self, value: Any) -> list[object]:
+        """By `type` alone, since a lazy proxy would load itself on `isinstance`."""
+        kind = type(value)
+        if kind is FunctionType:
+            parts = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+            if not self._is_application(value):
+                return parts
+            self.functions[id(value)] = value.__name__
+            names = set(_names(value.__code__))
+            used = [*map(value.__globals__.get, names), *map(sys.modules.get, names)]
+            modules = [vars(each) for each in used if type(each) is ModuleType]
+            return parts + used + [module.get(name) for module in modules for name in names]
+        if issubclass(kind, type):
+            return [*vars(value).values(), *value.__bases__] if self._is_application(value) else []
+        holds_tools = str(kind.__module__).startswith(_HOLD_TOOLS) or self._is_application(kind)
+        is_open = holds_tools and kind not in (ModuleType, FrameType)
+        return [kind, *gc.get_referents(value)] if is_open else []
+
+    def _is_application(self, defined: type | FunctionType) -> bool:
+        name = str(defined.__module__)
+        if (package := name.partition(".")[0]) == _OURS or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        return package in self.packages or not file.startswith(_INSTALLED)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names(inner) if isinstance(inner, CodeType) else ()

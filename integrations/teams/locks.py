@@ -1,0 +1,39 @@
+"""One run at a time in a conversation, among the processes of one machine."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from filelock import AsyncFileLock, Timeout
+
+from ...core.encoding import canonical, digest
+from ...core.refusals import Code, Refused, refuse
+from ...core.text import quoted
+
+
+@asynccontextmanager
+async def locked(conversation: str, scope: list[str], wait: float | None) -> AsyncIterator[None]:
+    """The operating system releases the lock of a process that dies."""
+    name = digest(canonical([*scope, conversation]))[-32:]
+    path = Path(tempfile.gettempdir(), f"handoff-conversation-{name}.lock")
+    lock = AsyncFileLock(path, run_in_executor=False, thread_local=False)
+    try:
+        await lock.acquire(timeout=-1 if wait is None else wait)
+    except Timeout:
+        raise running_elsewhere(conversation) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows cannot remove an open file
+            os.unlink(path)  # noqa: PTH108 - while held; filelock retries on a removed file
+        await lock.release()
+
+
+def running_elsewhere(conversation: str) -> Refused:
+    return refuse(
+        Code.WRONG_STATE,
+        f"another run is going on in the conversation {quoted(conversation)}",
+        "Resume it for that run's answer.",
+    )
