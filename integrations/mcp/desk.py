@@ -7,11 +7,13 @@ from typing import Any
 from ...client import Client, Guard, Handoff, Task
 from ...client.errors import Pending
 from ...client.guard.proxying import has_ended, set_patience
+from ...client.signer import fresh_key
 from ...core.action import ActionState
 from ...core.authority import Authority
 from ...core.authority.check import rules_for
 from ...core.authority.words import facets
 from ...core.budgets import Balance
+from ...core.encoding import digest
 from ...core.ids import is_handoff
 from ...core.lifecycle import HELD, SENT_BACK, State
 from ...core.refusals import Code, refuse
@@ -35,6 +37,8 @@ class Desk:
         self._open: dict[str, Kept[Any]] = {}
         """The handoffs that were taken here, and the grants that actions were checked under."""
         self._only_grant = ""
+        self._unanswered: dict[str, str] = {}
+        """The keys of requests to create a handoff that have not succeeded."""
 
     async def aclose(self) -> None:
         """What is unfinished stays started, and can be resumed until its lease lapses."""
@@ -66,7 +70,11 @@ class Desk:
         """
         terms = form.terms()
         terms["parent"] = form.parent or await self._only_task("parent")
+        # A model retries after a timeout, when the first handoff may exist after all.
+        same = digest(form.text().encode())
+        terms["key"] = form.key or self._unanswered.setdefault(same, fresh_key())
         handoff = await self._workbench.delegate(**terms)
+        self._unanswered.pop(same, None)
         filtering = handoff.packet.filtering
         shared = await handoff.context() if filtering.withheld else None
         withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
@@ -269,11 +277,15 @@ def _not_taken_here(handoff: Handoff, otherwise: str = "Else leave it.") -> Exce
 
 def _require_named(form: forms.CheckAction, authority: Authority) -> None:
     """No binding says what a call touches, so one that names nothing may only have left it out."""
-    rules = rules_for(authority, form.capability.strip())
+    rules = rules_for(authority, capability := form.capability.strip())
     for facet in ("resources", "recipients"):
         if rules and not getattr(form, facet) and all(getattr(rule, facet) for rule in rules):
             detail = f"you hold {form.capability} only for certain {facet}, and this names none"
             raise refuse(Code.UNBOUND, detail, f"List all that it touches under {facet}.")
+    for_money = (rule.max_amount and rule.capabilities == (capability,) for rule in rules)
+    if rules and not form.amount and all(for_money):
+        detail = f"you hold {capability} only up to an amount, and this names none"
+        raise refuse(Code.UNBOUND, detail, "Give its cost as amount, even if that is 0.")
 
 
 def _held(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:

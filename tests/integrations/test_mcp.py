@@ -9,7 +9,7 @@ import pytest
 from mcp import Client as McpClient
 from mcp import MCPError, StdioServerParameters
 
-from handoff_workbench.client import InvalidInput
+from handoff_workbench.client import InvalidInput, Unreachable
 from handoff_workbench.integrations.mcp import http_app, server_for
 
 from ..programs import BIN, environment, serving
@@ -239,3 +239,29 @@ async def test_http_needs_the_token_and_no_page_may_call(live):
         tries = [{}, {"Authorization": "Bearer wrong"}, bearer | {"Origin": "http://localhost:1"}]
         codes = [(await http.post(url, json={}, headers=each)).status_code for each in tries]
     assert codes == [401, 401, 403]
+
+
+async def test_a_retry_after_a_lost_answer_makes_no_second_handoff(live, monkeypatch):
+    workbench = live.client("triage")
+    mcp, delegate = await kept(live, server_for(workbench)), workbench.delegate
+
+    async def answer_lost(**terms):
+        await delegate(**terms)
+        raise Unreachable("No answer.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(workbench, "delegate", answer_lost)
+        assert (await mcp.call_tool("create_handoff", REVIEW)).is_error
+    retried = await answer(mcp, "create_handoff", **REVIEW)
+    assert [each.id async for each in workbench.handoffs()] == [retried["id"]]
+    assert (await answer(mcp, "create_handoff", **REVIEW))["id"] != retried["id"]
+
+
+async def test_a_payment_that_names_no_amount_is_not_permitted(live, beside):
+    rule = {"capabilities": "pay", "max_amount": "50 USD"}
+    held = {"allow": rule, "budget": {"money": "50 USD"}, "expires": "1h"}
+    await live.tenant.grant("admin", "reviewer", held)
+    mcp = await beside("reviewer")
+    assert "as amount" in await refusal(mcp, "check_action", "unbound", capability="pay")
+    for amount in ("0 USD", "5 USD"):
+        await answer(mcp, "check_action", capability="pay", amount=amount)
