@@ -8,7 +8,7 @@ from typing import Any
 _REJECTED = re.compile(
     r"MCP error -32602: "
     r"|Input validation error: "
-    r"|Unknown tool: "
+    r"|(?:MCP error -32601: )?Unknown tool: "
     r"|Error executing tool (\S+): \d+ validation errors? for (?:\1|[a-z_]\w*)Arguments\n"
     r"|\d+ validation errors? for call\[\w+\]\n"
 )

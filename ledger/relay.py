@@ -42,7 +42,7 @@ _SEND = f"""
         WHERE holder = 'relay' AND until > %(now)s AND id <> %(me)s
     )
     SELECT pg_notify('{_CHANNEL}', %(message)s), {_NO_FLUSH}
-"""  # noqa: S608 - only constants go in
+"""
 _SUBSCRIBE = """
     WITH expired AS (
         DELETE FROM tickets WHERE starts_with(holder, 'relay') AND until <= %(now)s AND id <> %(me)s
@@ -50,7 +50,7 @@ _SUBSCRIBE = """
     INSERT INTO tickets (id, holder, until, body) VALUES (%(me)s, 'relay', %(until)s, '')
     ON CONFLICT (id) DO UPDATE SET until = excluded.until
 """
-_COLLECT = f"DELETE FROM tickets WHERE holder = %s RETURNING body, {_NO_FLUSH}"  # noqa: S608
+_COLLECT = f"DELETE FROM tickets WHERE holder = %s RETURNING body, {_NO_FLUSH}"
 
 
 @asynccontextmanager

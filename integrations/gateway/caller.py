@@ -3,7 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
@@ -13,32 +14,47 @@ from ...client.guard import proxying
 from ...core.authority import Footprint
 from ...core.bindings import Binding, unbound
 from ...core.errors import HandoffError, InvalidInput
+from ...core.mcp_results import error_text, was_rejected
 from ...core.refusals import Code, Refused, refuse
 from ...core.text import quoted, visible
-from ...core.tool_schemas import flattened
+from ...core.tool_schemas import flattened, with_defaults
 from ..mcp.failures import failure
 from .file import Gateway
-from .line import Line, NotSent, UpstreamFailed
+from .line import Line, NotRun, UpstreamFailed
 
 _log = logging.getLogger(__name__)
 _UNLISTED = "gateway.unlisted"  # what the audit log calls a tool that has no binding
+_CLOSING_SECONDS = 10  # for calls that have begun to finish
+_REMEMBERED = 32  # requests that may still be cancelled
 _RECORDED = "This very call was made before, so it was not run again. This is its result."
 _UNSURE = "It may have taken effect, so the same call is refused until a person has settled it."
+_NOT_RUN = "The call had no effect, and can be made again."
 
 
-class _ToolError(Exception):
-    """The upstream's own error result, on its way through the guard."""
+@dataclass
+class _Call:
+    line: Line
+    tool: str
+    binding: Binding
+    arguments: dict[str, Any] = field(compare=False)
+    with_defaults: dict[str, Any]
+    sent: bool = field(default=False, compare=False)
 
 
 class Caller:
     def __init__(self, gateway: Gateway, guard: Guard, patience: float) -> None:
         self.guard, self._routes = guard, gateway.routes
         self._lines = {name: Line(gateway, name, guard) for name in gateway.upstreams}
+        self._running: dict[asyncio.Task[CallToolResult], _Call] = {}
+        self._give_up: dict[str, Callable[[], None]] = {}
+        """By request. A cancellation may cross the result, or come on another connection."""
         proxying.set_patience(guard, patience)
         self._ending = asyncio.create_task(self._hang_up_at_the_end())
 
     async def aclose(self) -> None:
         self._ending.cancel()
+        if begun := [task for task, call in self._running.items() if call.sent]:
+            await asyncio.wait(begun, timeout=_CLOSING_SECONDS)
         await self._hang_up()
 
     async def tools(self) -> list[Tool]:
@@ -47,11 +63,16 @@ class Caller:
             _log.warning("%s gets no tool under %s.", self.guard.holder, self.guard.id)
         return [tool for each in lists for tool in each]
 
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> CallToolResult:
+    async def call(self, name: str, arguments: Mapping[str, Any], request: str) -> CallToolResult:
         try:
-            return await self._call(name, arguments)
+            return await self._deliver(await self._checked(name, arguments), request)
         except HandoffError as error:
             return failure(error)
+
+    def cancelled(self, request: str) -> None:
+        """The client will ignore that request's result, so the same call again is a retry."""
+        if give_up := self._give_up.pop(request, None):
+            give_up()
 
     async def _tools_of(self, line: Line) -> list[Tool]:
         """One upstream that is down, or one binding that is stale, hides no other tool."""
@@ -71,7 +92,7 @@ class Caller:
                 _log.warning("A tool is left out: %s", error)
         return found
 
-    async def _call(self, name: str, given: Mapping[str, Any]) -> CallToolResult:
+    async def _checked(self, name: str, given: Mapping[str, Any]) -> _Call:
         guard = self.guard
 
         # 1. It is a tool that this caller could use. Until here, no upstream hears of anything.
@@ -87,49 +108,80 @@ class Caller:
         # 2. Its arguments have one reading. Before an effect, this also shows the upstream alive.
         await line.tools(fresh=not binding.read_only)
         try:
-            arguments = proxying.checked_arguments(
-                guard, binding, given, line.bound(tool).input_schema
-            )
+            schema = line.bound(tool).input_schema
+            arguments = proxying.checked_arguments(guard, binding, given, schema)
         except InvalidInput as error:
             why = unbound(binding.capability, error)
             proxying.turn_down(guard, Footprint(capability=binding.capability), why)
 
         # 3. The guard decides on exactly those, and exactly those are forwarded.
-        return await self._forward(line, tool, binding, arguments)
+        return _Call(line, tool, binding, arguments, with_defaults(arguments, schema))
 
-    async def _forward(
-        self, line: Line, tool: str, binding: Binding, arguments: dict[str, Any]
-    ) -> CallToolResult:
+    async def _deliver(self, call: _Call, request: str) -> CallToolResult:
+        """An effect that has begun is left to finish when the client gives up on it.
+
+        Cutting it off would leave its outcome unknown. This way a retry gets its result.
+        """
+        if call.binding.read_only:
+            return await self._forward(call)
+        if same := [task for task, it in self._running.items() if it.sent and it == call]:
+            await asyncio.wait(same)
+        with proxying.delivery() as delivery:
+            task = asyncio.create_task(self._forward(call))
+        self._running[task] = call
+        task.add_done_callback(self._running.pop)
+
+        def give_up() -> None:
+            task.add_done_callback(lambda _: delivery.failed())
+
+        self._give_up = dict([*self._give_up.items(), (request, give_up)][-_REMEMBERED:])
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            give_up()
+            if not call.sent:
+                task.cancel()
+            raise
+
+    async def _forward(self, call: _Call) -> CallToolResult:
+        line, tool, binding, arguments = call.line, call.tool, call.binding, call.arguments
         answer: CallToolResult | None = None
-        sent = False
 
         async def run() -> Any:
-            nonlocal answer, sent
-            send, sent = line.read if binding.read_only else line.call, True
-            answer = _passed_on(await send(tool, arguments, binding))
-            if answer.is_error and line.upstream.errors_change_nothing:
-                raise NothingHappened
-            if answer.is_error and not binding.read_only:
-                raise _ToolError
+            nonlocal answer
+            send, call.sent = line.read if binding.read_only else line.call, True
+            try:
+                answer = _passed_on(await send(tool, arguments, binding))
+            except NotRun:
+                raise
+            except UpstreamFailed as error:
+                answer = failure(error)
+            else:
+                harmless = line.upstream.errors_change_nothing
+                if answer.is_error and (harmless or was_rejected(error_text(answer))):
+                    raise NothingHappened
+            # The guard never settles an error result as done.
             return answer.model_dump(mode="json", by_alias=True, exclude_none=True)
 
         try:
             named = line.upstream.prefix + tool
-            recorded = await proxying.run_bound(self.guard, binding, named, arguments, run)
-        except NotSent as error:
-            return _noted(failure(error), "Call it again.")
+            recorded = await proxying.run_bound(
+                self.guard, binding, named, arguments, run, line.folders, call.with_defaults
+            )
+        except NotRun as error:
+            return _noted(failure(error), _NOT_RUN)
         except NothingHappened:
-            recorded = None
-        except Refused as no:
-            if not sent or binding.read_only:
-                raise
+            return _noted(answer, _NOT_RUN)
+        except HandoffError as no:
+            if not (isinstance(no, Refused) and call.sent) or binding.read_only:
+                return failure(no)
             cut = f"Cut off, since {visible(no.refusal.detail)}. It may have taken effect."
             return failure(no).model_copy(update={"content": [TextContent(text=cut)]})
-        except _ToolError:
+        if answer is None:
+            return _noted(_restored(recorded), _RECORDED)
+        if answer.is_error and not binding.read_only:
             return _noted(answer, _UNSURE if binding.at_most_once else "It may have taken effect.")
-        except UpstreamFailed as error:
-            return _noted(failure(error), _UNSURE if binding.at_most_once else "Call it again.")
-        return answer or _noted(_restored(recorded), _RECORDED)
+        return answer
 
     async def _hang_up_at_the_end(self) -> None:
         await proxying.until_ended(self.guard)

@@ -1,29 +1,24 @@
 """Drafting bindings from a server's own list. They are guesses, for a person to go through."""
 
 import io
-import re
+import json
+import logging
 from contextlib import aclosing
 from typing import Any
 
-from mcp.types import Tool, ToolAnnotations
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from ...core.text import visible
-from ...core.tool_schemas import Schema, flattened
+from ...core.text import listed, visible
 from .file import Gateway
+from .guessing import Guess, guess, words
 from .line import Line
 
+_log = logging.getLogger(__name__)
 _HEADER = """\
-# A draft. Delete the tools that no agent should get, and check the others: read_only and
-# repeatable are the server's own word, and an argument that is not bound is not checked.
+# A draft. Delete the tools that no agent should get, and check the others: an argument that is
+# not bound is not checked, and a tool that is read_only or repeatable runs each time it is called.
 """
-_BY_LAST_WORD = {
-    "resources": re.compile(
-        r"(path|file|filename|dir|directory|folder|source|destination|ur[il])s?"
-    ),
-    "recipients": re.compile(r"to|b?cc|(recipient|email)s?"),
-}
 
 
 async def drafted(gateway: Gateway) -> dict[str, Any]:
@@ -31,13 +26,22 @@ async def drafted(gateway: Gateway) -> dict[str, Any]:
     document = gateway.plain()
     for name, upstream in document["upstreams"].items():
         async with aclosing(Line(gateway, name)) as line:
-            listed = await line.tools()
-        tools = upstream["tools"] = CommentedMap(upstream.get("tools", {}))
-        for tool in (each for each in listed.values() if each.name not in tools):
-            tools[tool.name], free = _binding(name, tool)
-            if free:
-                note = visible(f"not bound: {', '.join(free)}")
+            found = await line.tools()
+        shared_prefix = len(found) > 2 and len({tuple(words(each)[:1]) for each in found}) == 1
+        tools, left_out = CommentedMap(upstream.pop("tools", {})), []
+        for tool in (each for each in found.values() if each.name not in tools):
+            it = guess(name, tool, shared_prefix)
+            if it.unclear_amounts:
+                left_out += _left_out(tool.name, it)
+                continue
+            binding = tools[tool.name] = CommentedMap(it.binding)
+            binding.yaml_add_eol_comment(it.repeats, list(binding)[-1], column=0)
+            if it.unbound:
+                note = visible(f"not bound: {', '.join(it.unbound)}")
                 tools.yaml_set_comment_before_after_key(tool.name, note, indent=6)
+        upstream = document["upstreams"][name] = CommentedMap(upstream | {"tools": tools})
+        if left_out:
+            upstream.yaml_set_comment_before_after_key("tools", "\n".join(left_out), indent=4)
     return document
 
 
@@ -49,28 +53,14 @@ def as_text(document: dict[str, Any]) -> str:
     return _HEADER + text.getvalue()
 
 
-def _binding(upstream: str, tool: Tool) -> tuple[dict[str, Any], list[str]]:
-    """And the parameters that it leaves free."""
-    schema, hints = flattened(tool.input_schema), tool.annotations or ToolAnnotations()
-    binding: dict[str, Any] = {"capability": f"{upstream}.{'_'.join(_words(tool.name)) or 'tool'}"}
-    free = []
-    for name, kind in schema["properties"].items():
-        if facet := _facet_of(name, kind):
-            optional = "" if name in schema.get("required", ()) else "?"
-            binding.setdefault(facet, []).append(f"{{{name}{optional}}}")
-        else:
-            free.append(name)
-    if hints.read_only_hint or hints.idempotent_hint:
-        binding["read_only" if hints.read_only_hint else "repeatable"] = True
-    return binding, free
-
-
-def _facet_of(name: str, kind: Schema) -> str | None:
-    if not name.isidentifier() or kind.get("type") in ("boolean", "integer", "number", "object"):
-        return None
-    last = "".join(_words(name)[-1:])
-    return next((facet for facet, words in _BY_LAST_WORD.items() if words.fullmatch(last)), None)
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", name)]
+def _left_out(tool: str, it: Guess) -> list[str]:
+    """With no amount, no limit would bind the tool. With a guessed unit, the wrong one might."""
+    amounts = listed(it.unclear_amounts, "and")
+    why = visible(f"{tool} is left out, since the unit or currency of {amounts} is not known.")
+    _log.warning("%s", why)
+    binding = it.binding | {"amount": f"{{{it.unclear_amounts[0]}}} CURRENCY"}
+    return [
+        why,
+        "Add it under tools with its currency, and with minor_units: true if 1250 means 12.50.",
+        f"  {json.dumps(tool)}: {json.dumps(binding)}",
+    ]

@@ -1,19 +1,24 @@
 """The gateway's file: upstreams, and bindings for their tools. What is permitted is not in it."""
 
 import importlib
+import os
 import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from ...client.files import AnyPath, load
+from ...client.guard.paths import Folders
 from ...core.bindings import Binding
 from ...core.errors import InvalidInput
+from ...core.hosts import LOOPBACK_HOSTS
 from ...core.model import InvalidField, Name, shaped
 from ...core.text import quoted
 from ...core.written import AsText, Written
@@ -63,6 +68,28 @@ class Upstream(Written):
             if getattr(self, key):
                 raise InvalidField((key,), f"does not go with a {'url' if self.url else 'command'}")
         return self
+
+    @property
+    def variables(self) -> set[str]:
+        """The names in its `${NAME}`."""
+        texts = (*self.command, *self.args, *self.env.values(), *self.headers.values(), self.url)
+        return {name for text in texts for name in _VARIABLE.findall(text or "")}
+
+    def folders(self, start: Path) -> Folders | None:
+        """Where it may look for a path, once it is filled in. None if it is on another machine.
+
+        A server may read a relative path from where it starts, or from a folder that it is given,
+        as the filesystem server does. Nothing says which, so all of them are checked.
+        """
+        if self.url and urlsplit(self.url).hostname not in LOOPBACK_HOSTS:
+            return None
+        words = [*self.command[1:], *self.env.values()]
+        for text in self.command[1:]:
+            with suppress(ValueError):
+                words += shlex.split(text)  # as in sh -c "server folder"
+        words += [part for word in words for part in re.split(f"[=,{os.pathsep}]", word)]
+        named = (start / word for word in map(os.path.expanduser, words))
+        return Folders(tuple({start, *filter(os.path.isdir, named)}), self.env.get("HOME"))
 
     def filled(self, values: Mapping[str, str]) -> Self:
         """With each `${NAME}` replaced."""

@@ -68,9 +68,19 @@ def _server(
         return types.ListToolsResult(tools=await caller(context).tools())
 
     async def call(context: _Context, asked: types.CallToolRequestParams) -> types.CallToolResult:
-        return await caller(context).call(asked.name, asked.arguments or {})
+        request = str(context.request_id)
+        return await caller(context).call(asked.name, asked.arguments or {}, request)
 
-    return Server("handoff-gateway", lifespan=lifespan, on_list_tools=list_tools, on_call_tool=call)
+    async def cancelled(context: _Context, notice: types.CancelledNotificationParams) -> None:
+        caller(context).cancelled(str(notice.request_id))
+
+    server = Server(
+        "handoff-gateway", lifespan=lifespan, on_list_tools=list_tools, on_call_tool=call
+    )
+    server.add_notification_handler(
+        "notifications/cancelled", types.CancelledNotificationParams, cancelled
+    )
+    return server
 
 
 class _Callers:
@@ -119,8 +129,8 @@ class _Callers:
 
     async def _drop(self, key: str) -> None:
         if caller := self._by_token.pop(key, None):
-            await caller.guard.close()
             await caller.aclose()
+            await caller.guard.close()
 
 
 def _hashed(token: str) -> str:

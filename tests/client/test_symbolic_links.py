@@ -105,3 +105,12 @@ async def test_a_uri_that_names_no_file_is_decided_without_the_disk(live, monkey
         with monkeypatch.context() as patch:
             patch.delattr(os.path, "realpath")
             assert read("repo://acme/a.txt") == "ran"
+
+
+async def test_handing_on_a_linked_folder_gains_nothing(live, root):
+    grant = await live.tenant.grant("admin", "triage", files("docs/**", depth=1, expires="2h"))
+    handoff = await live.tenant.started(grant, "reviewer", files("docs/up/**"))
+    async with live.client("reviewer").guard(handoff.id):
+        assert read("docs/up/docs/a.txt") == "ran"
+        async with refusing("exceeds_authority"):
+            read("docs/up/payroll.txt")

@@ -5,8 +5,10 @@ import os
 
 from mcp import MCPError, types
 from mcp.server import Server
+from starlette.datastructures import Headers
 
 from handoff_workbench.integrations.mcp import serve_stdio
+from handoff_workbench.integrations.mcp.transports import app_admitting
 
 ITEM = {"item": {"type": "string", "default": "shop://acme/hats"}}
 ORDER = {"properties": {"to": {"type": "string"}, "sum": {"type": "string"}}, "type": "object"}
@@ -22,10 +24,22 @@ SCHEMAS = {
 class Shop:
     def __init__(self):
         self.calls, self.schemas, self.trouble = [], dict(SCHEMAS), None
+        self.keys, self.http_answers = [], {}
         self.began, self.cut = asyncio.Event(), asyncio.Event()
+        self.go_on = asyncio.Event()
         self.listing = asyncio.Event()
         self.listing.set()
         self.server = Server("shop", on_list_tools=self.tools, on_call_tool=self.call)
+
+    def app(self):
+        """Over HTTP. A method in `http_answers` gets that response, as from a proxy in front."""
+        inner = app_admitting(self.server, lambda _: True)
+
+        async def app(scope, receive, send):
+            method = scope["type"] == "http" and Headers(scope=scope).get("Mcp-Method")
+            await self.http_answers.get(method, inner)(scope, receive, send)
+
+        return app
 
     async def tools(self, _, asked):
         await self.listing.wait()
@@ -43,14 +57,20 @@ class Shop:
         said = f"did {asked.name}"
         if "die@" in str(asked.arguments):
             os._exit(1)
+        if context.request:
+            self.keys.append(context.request.headers.get("Authorization"))
         if asked.name == "whoami":
-            said = context.request.headers["Authorization"] if context.request else str(os.getpid())
+            said = self.keys[-1] if context.request else str(os.getpid())
+        if isinstance(self.trouble, Exception):
+            raise self.trouble
+        if isinstance(self.trouble, types.CallToolResult):
+            return self.trouble
         if self.trouble == "protocol":
             raise MCPError(types.INTERNAL_ERROR, "the key sesame is wrong")
         if self.trouble == "slow":
             self.began.set()
             try:
-                await asyncio.sleep(60)
+                await asyncio.wait_for(self.go_on.wait(), 60)
             finally:
                 self.cut.set()
         content = [types.TextContent(text=said)]

@@ -20,7 +20,7 @@ SERVER = ROOT / "examples/node_modules/@modelcontextprotocol/server-filesystem/d
 @pytest.fixture
 async def folder(live, tmp_path):
     """With drafted bindings. All that reaches the server is also written to `heard`."""
-    (tmp_path / "files/docs").mkdir(parents=True)
+    (tmp_path / "files/docs/drafts").mkdir(parents=True)
     (tmp_path / "files/docs/open.txt").write_text("for agents")
     (tmp_path / "files/payroll.txt").write_text("not for agents")
     command = f"tee -a heard | {shlex.join(map(str, (node(), SERVER, tmp_path / 'files')))}"
@@ -33,7 +33,10 @@ async def folder(live, tmp_path):
 @pytest.fixture
 async def handoff(live, folder):
     tools = ["files.read_text_file", "files.read_multiple_files"]
-    allow = {"capabilities": tools, "resources": f"{folder}/files/docs/**"}
+    allow = [
+        {"capabilities": tools, "resources": [f"{folder}/files/docs/**", "docs/**"]},
+        {"capabilities": "files.write_file", "resources": "docs/drafts/**"},
+    ]
     held = {"allow": allow, "expires": "1h"}
     grant = await live.tenant.grant("admin", "triage", held | {"depth": 1, "expires": "2h"})
     return await live.tenant.started(grant, "reviewer", held)
@@ -67,7 +70,7 @@ def calls_heard(folder):
 async def test_only_a_read_within_the_authority_reaches_the_server(live, folder, handoff, mcp):
     inside, outside = (f"{folder}/files/{name}" for name in ("docs/open.txt", "payroll.txt"))
     listed = {tool.name for tool in (await mcp.list_tools()).tools}
-    assert listed == {"read_text_file", "read_multiple_files"}
+    assert listed == {"read_text_file", "read_multiple_files", "write_file"}
     assert await answer(mcp, "read_text_file", path=inside) == {"content": "for agents"}
 
     await refusal(mcp, "write_file", "exceeds_authority", path=inside, content="changed")
@@ -85,11 +88,19 @@ async def test_only_a_read_within_the_authority_reaches_the_server(live, folder,
 
 
 @pytest.mark.parametrize("mcp", ["stdio"], indirect=True)
-async def test_a_symbolic_link_leads_wherever_the_server_lets_it(folder, mcp):
-    """As docs/gateway.md warns."""
-    (folder / "files/docs/within").symlink_to(folder / "files/payroll.txt")
-    (folder / "files/docs/beyond").symlink_to(folder / "mcp.json")
-    within = await answer(mcp, "read_text_file", path=f"{folder}/files/docs/within")
-    assert within == {"content": "not for agents"}
-    beyond = await mcp.call_tool("read_text_file", {"path": f"{folder}/files/docs/beyond"})
-    assert "outside allowed directories" in beyond.content[0].text
+async def test_a_symbolic_link_must_lead_to_what_is_permitted(folder, mcp):
+    links = {"pay": "../payroll.txt", "up": "..", "cafe\u0301": "pay", "same": "open.txt"}
+    for name, target in links.items():
+        (folder / "files/docs" / name).symlink_to(target)
+    for docs in (f"{folder}/files/docs", "docs"):  # the server reads the second from its root
+        for name in ("pay", "up/payroll.txt", "caf\u00e9"):
+            await refusal(mcp, "read_text_file", "exceeds_authority", path=f"{docs}/{name}")
+        assert await answer(mcp, "read_text_file", path=f"{docs}/same") == {"content": "for agents"}
+    assert len(calls_heard(folder)) == 2
+
+
+@pytest.mark.parametrize("mcp", ["stdio"], indirect=True)
+async def test_a_drafted_write_runs_each_time(folder, mcp):
+    for text in ("first", "second", "first"):
+        await answer(mcp, "write_file", path="docs/drafts/a.txt", content=text)
+    assert (folder / "files/docs/drafts/a.txt").read_text() == "first"

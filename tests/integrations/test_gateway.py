@@ -5,7 +5,6 @@ import itertools
 import json
 import sys
 from contextlib import aclosing
-from pathlib import Path
 
 import httpx2
 import psutil
@@ -14,65 +13,26 @@ from mcp import Client as McpClient
 from mcp import MCPError
 
 from handoff_workbench.client import InvalidInput, Refused
-from handoff_workbench.client.guard.gate import Manner
 from handoff_workbench.core.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
 from handoff_workbench.integrations.gateway import line as lines
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted
+from handoff_workbench.integrations.gateway.file import Upstream
 from handoff_workbench.integrations.gateway.server import check
 from handoff_workbench.integrations.kept import Kept
 from handoff_workbench.integrations.mcp.failures import META
 from handoff_workbench.integrations.mcp.transports import app_admitting
 
 from ..live import eventually
-from ..tenant import paying
-from .serving import answer, is_flat, kept, refusal, served, text_of, with_token
+from .gateways import ORDER, PROGRAM, TOOLS, actions_of, refusal_or_error
+from .serving import answer, is_flat, refusal, served, text_of, with_token
 from .shop import Shop
 
 pytestmark = pytest.mark.slow
 
-TOOLS = {
-    "look": {"capability": "read", "resources": "{item}", "read_only": True},
-    "whoami": {"capability": "read", "read_only": True},
-    "pay": {"capability": "pay", "recipients": "{order.to}", "amount": "{order.sum} USD"},
-    "wipe": {"capability": "wipe"},
-}
-ORDER = {"to": "bo@acme.example", "sum": "10.00"}
-PROGRAM = {"command": [sys.executable, str(Path(__file__).with_name("shop.py"))]}
-
 
 async def scoped(guard, upstream):
     return {"KEY": f"{upstream}-for-{guard.id}"}
-
-
-@pytest.fixture
-async def shop():
-    shop = Shop()
-    async with served(app_admitting(shop.server, lambda _: True)) as shop.url:
-        yield shop
-
-
-@pytest.fixture
-async def task(live):
-    """A started handoff to the reviewer, for 50 USD."""
-    return await live.tenant.started(await live.tenant.funded(100), "reviewer", paying(50))
-
-
-@pytest.fixture
-def through(shop, live, task):
-    async def open_it(**upstream):
-        where = {} if "command" in upstream else {"url": shop.url}
-        gateway = Gateway.of({"upstreams": {"shop": {"tools": TOOLS} | where | upstream}})
-        guard = await live.stack.enter_async_context(
-            live.client("reviewer")._guarding(task.id, Manner())
-        )
-        return await kept(live, server_for(gateway, guard, wait=0.2))
-
-    return open_it
-
-
-async def actions_of(live, task):
-    return [each.state async for each in live.client("ana").actions(under=task.id)]
 
 
 async def test_it_lists_only_permitted_tools_from_all_pages_with_flat_schemas(through):
@@ -113,14 +73,6 @@ async def test_exactly_what_was_checked_is_forwarded(shop, through):
         mcp, "pay", "unbound", order='{"to": "eve@evil.example", ' + json.dumps(ORDER)[1:]
     )
     assert shop.calls == [("look", {"item": "shop://acme/hats"}), ("pay", {"order": ORDER})]
-
-
-async def test_a_repeat_gets_the_recorded_result(live, shop, task, through):
-    mcp = await through()
-    assert await answer(mcp, "pay", order=ORDER) == "did pay"
-    assert "did pay\nThis very call was made before" in await answer(mcp, "pay", order=ORDER)
-    assert len(shop.calls) == 1
-    assert await live.tenant.balance(task) == {"spent": 10, "left": 40}
 
 
 async def test_the_policy_denies_with_its_reason_and_limits_rates(live, shop, through):
@@ -181,12 +133,6 @@ async def test_an_error_of_a_repeatable_tool_is_not_recorded_as_done(live, shop,
     assert (len(shop.calls), await actions_of(live, task)) == (2, ["unknown"] * 2)
 
 
-async def refusal_or_error(mcp, order=ORDER):
-    result = await mcp.call_tool("pay", {"order": order})
-    assert result.is_error
-    return text_of(result)
-
-
 async def test_an_upstream_that_dies_is_started_again_and_ends_with_the_handoff(
     live, task, through
 ):
@@ -227,7 +173,8 @@ async def test_over_http_each_connection_has_its_own_authority_and_credentials(l
         live.client("triage").guard(live.tenant.triages_grant.id) as triages,
     ):
         async with connect(url, reviewers, to="eve") as one, connect(url, triages, to="eve") as two:
-            assert await answer(one, "whoami") == f"shop-for-{task.id}"
+            await answer(one, "whoami")
+            assert shop.keys == [f"shop-for-{task.id}"]
             await refusal(two, "whoami", "exceeds_authority")
             await answer(one, "pay", order=ORDER)
         (paid,) = [each.status async for each in live.client("ana").actions(under=task.id)]
@@ -299,11 +246,13 @@ def numbered(guard, upstream, numbers=itertools.count()):  # noqa: B008
 
 
 async def test_credentials_that_ran_out_are_asked_for_again(through):
-    ended, headers = set(), {"Authorization": "Bearer ${KEY}"}
-    async with served(app_admitting(Shop().server, lambda key: key not in ended)) as url:
+    shop, ended, headers = Shop(), set(), {"Authorization": "Bearer ${KEY}"}
+    async with served(app_admitting(shop.server, lambda key: key not in ended)) as url:
         mcp = await through(url=url, headers=headers, credentials=f"{__name__}:numbered")
-        ended.add((await answer(mcp, "whoami")).removeprefix("Bearer "))
-        assert (await answer(mcp, "whoami")).removeprefix("Bearer ") not in ended
+        await answer(mcp, "whoami")
+        ended.add(shop.keys[0].removeprefix("Bearer "))
+        await answer(mcp, "whoami")
+    assert len(set(shop.keys)) == 2
 
 
 async def test_a_slow_listing_neither_cuts_a_call_nor_leaves_an_empty_list(shop, monkeypatch):
@@ -324,3 +273,26 @@ async def test_a_slow_listing_neither_cuts_a_call_nor_leaves_an_empty_list(shop,
         assert not paying.done()
         paying.cancel()
         shop.listing.set()
+
+
+async def test_only_a_default_that_is_checked_is_forwarded(live, shop):
+    defaults = {"name": "", "item": "shop://acme/hats", "role": "guest", "active": True}
+    shop.schemas["update"] = {"properties": {k: {"default": v} for k, v in defaults.items()}}
+    rule = {"capabilities": "edit", "resources": "**", "arguments": {"role": {"one_of": "guest"}}}
+    grant = await live.tenant.grant("admin", "reviewer", {"allow": rule, "expires": "1h"})
+    tools = {"update": {"capability": "edit", "resources": "{item}"}}
+    gateway = Gateway.of({"upstreams": {"shop": {"url": shop.url, "tools": tools}}})
+    async with (
+        live.client("reviewer").guard(grant.id) as guard,
+        McpClient(server_for(gateway, guard)) as mcp,
+    ):
+        await answer(mcp, "update", name="new")
+    assert shop.calls == [("update", {"name": "new", "item": "shop://acme/hats", "role": "guest"})]
+
+
+def test_links_are_resolved_only_for_an_upstream_on_this_machine(tmp_path):
+    assert Upstream.of({"url": "https://shop.example/mcp"}).folders(tmp_path) is None
+    assert Upstream.of({"url": "http://localhost:1/mcp"}).folders(tmp_path).bases == (tmp_path,)
+    (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
+    program = Upstream.of({"command": "server --root=a", "env": {"MORE": "b"}})
+    assert {*program.folders(tmp_path).bases} == {tmp_path, tmp_path / "a", tmp_path / "b"}

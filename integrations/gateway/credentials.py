@@ -1,0 +1,140 @@
+"""Which of an upstream's settings are credentials, and keeping those out of the log."""
+
+import asyncio
+import base64
+import logging
+import os
+import re
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import pairwise
+from typing import TextIO
+from urllib.parse import unquote
+
+from ...core.leaks import secret_in, without
+from .file import Upstream
+
+_SHORTEST = 6  # characters; anything shorter would match ordinary text
+_SECRET_NAME = re.compile(
+    r"token(?!s|izer)|secret|passw|passphrase|credential|cookie|signature|authorization|bearer"
+    r"|(?:^|_)(?:pass|pwd?|pat|auth|sig|jwt|session|(?:api|access|private|license)?keys?)(?:_|$)"
+)
+_ORDINARY_NAME = re.compile(
+    r"(?:^|_)(?:(?<!session_)id|name|user|username|email|host|port|dir|directory|folder|root|file"
+    r"|path|region|zone|version|model|level|mode|type|method|provider|scopes?|header|url|uri"
+    r"|endpoint|agent|accept|language|encoding|project|tenant|org|repo|repository|branch|commit"
+    r"|sha|ttl|timeout|(?:sort|partition|primary|project|public|space)_key)$"
+)
+_URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://(?:([^/\s]*)@)?[^/?\s]*([^?#\s]*)", re.IGNORECASE)
+_SCHEME = re.compile(r"^(?:bearer|basic|token|apikey|api-key|key|bot|ssws) +", re.IGNORECASE)
+# NAME=value, as in a query, a cookie, a connection string, a shell command or JSON.
+_PAIR = re.compile(
+    r"""(?:(?<![\w.-])([\w.-]+)["']?\s*[=:](?!//)|(?<!\S)(--[\w-]+) )\s*["']?"""
+    r"""(?=((?:(?:bearer|basic|token) )?[^\s"'&;,]+))""",
+    re.IGNORECASE,
+)
+_CHANGE = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
+_PATH = re.compile(r"(?:~|\.{1,2}|[A-Za-z]:)?[/\\]")
+# They quote URLs, and what an upstream sent.
+_LIBRARY_LOGS = ("client", "httpx2", "mcp.client.stdio", "mcp.client.streamable_http")
+
+
+def credentials_in(
+    filled: Upstream, variables: Mapping[str, str], hooked: Iterable[str]
+) -> set[str]:
+    """The secret parts of what an upstream is given.
+
+    `variables` filled its `${NAME}`, and those named in `hooked` came from its hook.
+    """
+    words = ("", *filled.command[1:], filled.url or "")
+    arguments = [(flag if flag.startswith("-") else "", word) for flag, word in pairwise(words)]
+    likely = [*filled.headers.items(), *((name, variables[name]) for name in hooked)]
+    others = [*filled.env.items(), *variables.items(), *arguments]
+    found = {each for name, value in likely for each in _secrets(name, value, likely=True)}
+    found |= {each for name, value in others for each in _secrets(name, value, likely=False)}
+    found |= {line for each in found for line in each.splitlines() if not line.startswith("-----")}
+    return {each for each in found if len(each) >= _SHORTEST}
+
+
+def _secrets(name: str, value: str, likely: bool) -> Iterator[str]:
+    if _is_secret(name, value := value.strip(), likely):
+        yield from _parts(value)
+    for pair in _PAIR.finditer(value):
+        if _is_secret(pair[1] or pair[2], pair[3], likely=name.lower() == "cookie"):
+            yield from _parts(pair[3])
+    for url in _URL.finditer(value):
+        user, _, password = (url[1] or "").partition(":")
+        random = filter(_looks_random, (user, *url[2].split("/")))
+        for each in (password, *random):
+            yield from (each, unquote(each))
+
+
+def _is_secret(name: str, value: str, likely: bool) -> bool:
+    """A header or a hook's value is `likely` to be one, whatever its name."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
+    is_a_switch = re.match(r"--\w|(?:en|dis)abled$", value)
+    if is_a_switch or _URL.match(value) or os.path.lexists(value):
+        return False
+    if secret_in(value) and " " not in value and "=" not in value:
+        return True
+    if _ORDINARY_NAME.search(name):
+        return False
+    if _SECRET_NAME.search(name) or _SCHEME.match(value):
+        return True
+    if _PATH.match(value):
+        return False
+    is_a_word = len(value) < 16 and (value.isalpha() or value.isdecimal())
+    return not is_a_word if likely else _looks_random(value) and not _PAIR.search(value)
+
+
+def _parts(value: str) -> Iterator[str]:
+    bare = _SCHEME.sub("", value)
+    yield from (bare, unquote(bare))
+    if value.lower().startswith("basic "):
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(bare).decode().partition(":")
+            yield password or user
+
+
+def _looks_random(word: str) -> bool:
+    mixed = any(map(str.isdigit, word)) and len(_CHANGE.findall(word)) >= 4
+    return mixed and len(word) >= 12 and " " not in word
+
+
+@asynccontextmanager
+async def redacted_stderr(secrets: set[str]) -> AsyncIterator[TextIO]:
+    """A stream for an upstream's standard error, which is copied to ours without the secrets."""
+    reading, writing = os.pipe()
+
+    def copy() -> None:
+        with os.fdopen(reading, errors="replace") as lines:
+            for line in lines:
+                with suppress(OSError, ValueError):  # keep reading, or the upstream would block
+                    sys.stderr.write(without(line, secrets))
+
+    copying = threading.Thread(target=copy, daemon=True)
+    copying.start()
+    try:
+        with os.fdopen(writing, "w") as stream:
+            yield stream
+    finally:
+        await asyncio.to_thread(copying.join, 1)  # its last lines may say why it could not start
+
+
+@contextmanager
+def redacted_library_logs(secrets: set[str]) -> Iterator[None]:
+    def redact(record: logging.LogRecord) -> bool:
+        record.msg, record.args = without(record.getMessage(), secrets), ()
+        record.exc_info = None  # a parser's error may quote a part of a secret
+        return True
+
+    loggers = [logging.getLogger(name) for name in _LIBRARY_LOGS if secrets]
+    for logger in loggers:
+        logger.addFilter(redact)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(redact)
