@@ -22,6 +22,7 @@ from ..core.yaml_text import as_yaml
 from ..ledger import invitations, lookups, reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader
+from .builder_values import names
 from .drafting import drafted, to_sign
 from .forms import TheForm, blaming
 from .moves import reason_in
@@ -73,7 +74,7 @@ async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
     with blaming("expires"):
         life = life_of(form.optional("expires") or "24h")
     with blaming("groups"):
-        groups = [valid_name(each) for each in form.words("groups")]
+        groups = [valid_name(each) for each in names(form["groups"])]
     roles = [role for role in Role if form[f"role.{role}"]]
     wanted = {"kind": form["kind"], "roles": roles, "groups": groups}
     key = NewKey(ed25519=form["ed25519"]).plain_key()

@@ -51,10 +51,6 @@ class Form(dict[str, str]):
         numbers = {found[0] for it in inner if (found := _ROW.match(it))}
         return [f"{name}.{number}" for number in sorted(numbers, key=int)]
 
-    def words(self, name: str) -> list[str]:
-        words = re.split(r"[,;\s]+", self[name])
-        return [word for word in words if word.lower() not in ("", "-", "and", "or")]
-
     def content(self, name: str) -> object:
         """JSON where it begins like JSON, and else the text as it was typed."""
         text = self.optional(name)

@@ -137,3 +137,11 @@ async def test_an_authority_that_does_not_fit_its_fields_is_not_signed_again(liv
     assert "Revise it from a file" in refused.json()["detail"]
     await ana.do(path, **form | {"goal": "Another"})
     assert (await live.tenant.get(handoff.id)).packet.authority == handoff.packet.authority
+
+
+async def test_two_words_are_not_taken_for_two_groups_in_an_invitation(person):
+    admin = await person("admin")
+    form = {"name": "nina", "kind": "person", "ed25519": admin.key.public.x}
+    refused = await admin.http.post("/admin/invite", data=form | {"groups": "finance interns"})
+    assert refused.json()["field"] == "groups"
+    assert (await admin.http.post("/admin/invite", data=form | {"groups": "hr, it"})).is_success

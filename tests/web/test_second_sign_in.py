@@ -40,6 +40,18 @@ async def test_the_first_tab_neither_approves_nor_reads_as_the_second_person(
     assert [it.approver for it in (await tenant.get(handoff.id)).approvals] == ["pia"]
 
 
+@pytest.mark.slow
+async def test_signing_out_forgets_what_was_typed_in_the_builder(browser_of):
+    ana = await browser_of("ana")
+    await ana.go("/build")
+    await ana.fill({"Context": "private words", "Receiver": "pai"})
+    await ana.sees("Is it pia?")
+    assert "private" in await ana.page.evaluate("JSON.stringify(sessionStorage)")
+    await ana.press("Sign out")
+    await ana.sees("Sign in", role="heading")
+    assert "private" not in await ana.page.evaluate("JSON.stringify(sessionStorage)")
+
+
 async def test_no_form_works_from_a_page_drawn_for_another_person_or_tenant(live, person):
     omar, it = await person("omar"), await person("admin")
     await it.enter()

@@ -1,7 +1,7 @@
 // A decision: the service drafts its command, this browser signs it, and it goes to the API.
 
 import { fromBase64 } from "./bytes.js";
-import { leaveFor, onSubmit } from "./forms.js";
+import { leaveFor, onSubmit, watchForEdits } from "./forms.js";
 import { signed } from "./keys.js";
 import { Problem, ask, askForJson, pause } from "./service.js";
 
@@ -9,10 +9,11 @@ const TRIES = 30;
 
 onSubmit("form.signed", async (form, button) => {
   const fields = new FormData(form, button);
+  const requireUnchanged = watchForEdits(form);
   const { command, key, then } = await askForJson(form.action, fields);
   requireAsShown(command, fields);
   const request = await signed(command, key);
-  requireUnchanged(fields, new FormData(form, button));
+  requireUnchanged();
   const [outcome] = await send(request);
   if (outcome.verb === "complete" && outcome.state === "started") {
     return leaveFor(then, "The result does not meet the packet yet.");
@@ -27,13 +28,6 @@ function requireAsShown(command, fields) {
   const shown = fields.get("shown").split(" ");
   if (said.verb !== fields.get("verb") || named.some((each, n) => String(each) !== shown[n])) {
     throw new Problem({ detail: "the command is not the one shown", next: "Nothing was signed." });
-  }
-}
-
-/** Drafting and a passkey take a while, in which the form can still be edited. */
-function requireUnchanged(drafted, current) {
-  if (String(new URLSearchParams(drafted)) !== String(new URLSearchParams(current))) {
-    throw new Problem({ detail: "the form changed while it was being signed", next: "Nothing was sent." });
   }
 }
 

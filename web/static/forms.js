@@ -50,6 +50,16 @@ export async function attempt(form, button, work) {
   }
 }
 
+/** Drafting and a passkey take a while, in which the form can still be edited. */
+export function watchForEdits(form) {
+  const fields = () => String(new URLSearchParams(new FormData(form)));
+  const before = fields();
+  return () => {
+    if (fields() === before) return;
+    throw new Problem({ detail: "the form changed while it was being signed", next: "Nothing was sent." });
+  };
+}
+
 export function markMistake(form, name, message) {
   const field = name && form.elements.namedItem(name);
   const place = field && document.getElementById(`${field.id}-mistake`);

@@ -1,7 +1,7 @@
 // An invitation. Its secret is made here, and reaches nobody but whom the admin passes it to.
 
 import { fromBase64, joined, sha256, toBase64url } from "./bytes.js";
-import { element, onSubmit } from "./forms.js";
+import { element, onSubmit, watchForEdits } from "./forms.js";
 import { keyFromSeed, signed } from "./keys.js";
 import { Problem, askForHtml, askForJson } from "./service.js";
 
@@ -11,6 +11,7 @@ let shown = 0;
 onSubmit("form.inviting", async (form, button) => {
   const place = form.querySelector(".invitation");
   place.replaceChildren();
+  const requireUnchanged = watchForEdits(form);
   const secret = crypto.getRandomValues(new Uint8Array(20));
   const seed = (await crypto.subtle.digest("SHA-512", secret)).slice(0, 32);
   const fields = new FormData(form, button);
@@ -21,7 +22,9 @@ onSubmit("form.inviting", async (form, button) => {
   if (said.verb !== "invite" || said.public_key.x !== fields.get("ed25519")) {
     throw new Problem({ detail: "the command is not the one shown", next: "Nothing was signed." });
   }
-  const { page, valid_until } = await askForJson("/v1/invitations", await signed(command, key));
+  const request = await signed(command, key);
+  requireUnchanged();
+  const { page, valid_until } = await askForJson("/v1/invitations", request);
 
   const join = `handoff join ${location.origin} ${await codeOf(form.dataset.pin, secret)}`;
   const until = `${valid_until.slice(0, 16).replace("T", " ")} UTC`;

@@ -24,3 +24,6 @@ document.addEventListener("click", async ({ target }) => {
 document.querySelector(".filters")?.addEventListener("change", ({ target }) => {
   if (target.matches("select")) refilter(target.form);
 });
+
+// The builder keeps what was typed, context included, which the next person must not find.
+document.querySelector("form.me")?.addEventListener("submit", () => sessionStorage.clear());
