@@ -21,7 +21,7 @@ from langgraph.types import Command, interrupt
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
 from ..core.conversations import Called, Turn
-from ..core.mcp_results import error_text, was_rejected
+from ..core.mcp_results import was_rejected
 from .teams import BaseTeam, Paused
 from .teams.intercept import intercept
 from .teams.inventory import Found
@@ -34,6 +34,7 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 _Result = ToolMessage | Command[Any]
 
 _TRANSFER = "transfer_to_"
+_MCP_CLIENTS = ("langchain.mcp.", "langchain_mcp_adapters.")
 _REPLY: ContextVar[str | None] = ContextVar("reply", default=None)
 
 
@@ -77,7 +78,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
             answer = interrupt({_TRANSFER: call["id"]})
             return ToolMessage(answer, tool_call_id=call["id"], name=call["name"])
         result = await handler(request)
-        if isinstance(result, Command) and (result.graph or result.goto):
+        if any(isinstance(it, Command) and (it.graph or it.goto) for it in _listed(result)):
             raise InvalidInput(f"{call['name']} leaves its agent. Name it {_TRANSFER}NAME.")
         return result
 
@@ -162,13 +163,15 @@ async def _arun(
     **kwargs: Any,
 ) -> Any:
     """Every tool call comes here or to `_run`, after all middleware, from any graph or none."""
+
+    def run(given: Any, **more: Any) -> Any:
+        return original(given, *args, **kwargs | more)
+
     call_id = kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
-            if check is None:
-                return await original(tool_input, *args, **kwargs)
-            return await _checked(
-                check, tool, tool_input, call_id, lambda given: original(given, *args, **kwargs)
+            return await (
+                _checked(check, tool, tool_input, call_id, run) if check else run(tool_input)
             )
     except HandoffError as no:
         return _told(no, tool, call_id)
@@ -177,17 +180,39 @@ async def _arun(
 def _run(
     original: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
+    def run(given: Any, **more: Any) -> Any:
+        return original(given, *args, **kwargs | more)
+
     call_id = kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
             if check is None:
-                return original(tool_input, *args, **kwargs)
-            run = partial(asyncio.to_thread, lambda given: original(given, *args, **kwargs))
-            checked = _checked(check, tool, tool_input, call_id, run)
+                return run(tool_input)
+            in_a_thread: Any = partial(asyncio.to_thread, run)
+            checked = _checked(check, tool, tool_input, call_id, in_a_thread)
             with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
                 return pool.submit(copy_context().run, lambda: asyncio.run(checked)).result()
     except HandoffError as no:
         return _told(no, tool, call_id)
+
+
+def _invoke(
+    hook: Callable[..., Any],
+    original: Callable[..., Any],
+    tool: BaseTool,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """A subclass with an `invoke` of its own need not go through `run`."""
+    if not args or original.__module__.startswith("langchain_core."):
+        return original(*args, **kwargs)
+    given, *rest = args
+    call = given if isinstance(given, dict) and given.get("type") == "tool_call" else {}
+
+    def run(checked: Any, **_: Any) -> Any:
+        return original(call | {"args": checked} if call else checked, *rest, **kwargs)
+
+    return hook(run, tool, call.get("args", given), tool_call_id=call.get("id"))
 
 
 def _checking(tool: BaseTool, call_id: str | None) -> AbstractContextManager[ToolCheck | None]:
@@ -206,13 +231,15 @@ async def _checked(
     tool: BaseTool,
     given: Any,
     call_id: str | None,
-    run: Callable[[dict[str, Any]], Awaitable[Any]],
+    run: Callable[..., Awaitable[Any]],
 ) -> Any:
     schema = _schema(tool)
     if isinstance(given, str):  # the short way to call a tool of one argument
         given = dict(zip(schema.get("properties", ()), [given], strict=False))
     arguments = tool._filter_injected_args(given)
     injected = {name: value for name, value in given.items() if name not in arguments}
+    # Only the result of a call with an id shows that the tool has handled an error.
+    needs_id = call_id is None and bool(tool.handle_tool_error)
     ran = valid = False
 
     async def run_checked(checked: dict[str, Any]) -> Any:
@@ -221,26 +248,39 @@ async def _checked(
         with suppress(Exception):  # the tool is about to fail in the same way, and to report it
             tool._parse_input(injected | checked, call_id)
             valid = True
-        return await run(injected | checked)
+        return await run(injected | checked, tool_call_id="direct" if needs_id else call_id)
 
     def outcome_of(result: Any) -> Outcome:
-        if not (isinstance(result, ToolMessage) and result.status == "error"):
-            return "done" if valid else "not_done"
-        is_mcp = "mcp" in str(getattr(_function(tool), "__module__", ""))
-        return (
-            "not_done" if not valid or (is_mcp and was_rejected(error_text(result))) else "unknown"
-        )
+        errors = [each for each in _tool_messages(result) if each.status == "error"]
+        is_mcp = str(getattr(_function(tool), "__module__", "")).startswith(_MCP_CLIENTS)
+        if not (errors or isinstance(result, Exception)):
+            return "done"
+        rejected = is_mcp and errors and was_rejected(str(errors[0].text))
+        return "not_done" if rejected or not valid else "unknown"
 
     result = await check.call(tool.name, schema, arguments, run_checked, outcome_of, _content)
-    if ran or call_id is None:
-        return result
-    return ToolMessage(result, tool_call_id=call_id, name=tool.name)
+    if call_id is not None and not ran:
+        return ToolMessage(result, tool_call_id=call_id, name=tool.name)
+    return result.content if needs_id and isinstance(result, ToolMessage) else result
 
 
 def _content(result: Any) -> Any:
-    if isinstance(result, Command):
-        return "Done."
-    return result.content if isinstance(result, ToolMessage) else result
+    if messages := _tool_messages(result):
+        return messages[-1].content
+    return "Done." if isinstance(result, Command) else result
+
+
+def _tool_messages(result: Any) -> list[ToolMessage]:
+    """A tool may return messages, or commands that add them to the state."""
+    found = []
+    for each in _listed(result):
+        update = each.update if isinstance(each, Command) else {"messages": each}
+        found += _listed(update.get("messages") if isinstance(update, dict) else update)
+    return [each for each in found if isinstance(each, ToolMessage)]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
@@ -267,3 +307,5 @@ def _turns(messages: list[AnyMessage]) -> Iterator[Turn]:
 
 intercept(BaseTool, "arun", _arun)
 intercept(BaseTool, "run", _run)
+intercept(BaseTool, "ainvoke", partial(_invoke, _arun))
+intercept(BaseTool, "invoke", partial(_invoke, _run))

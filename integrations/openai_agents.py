@@ -225,6 +225,8 @@ async def _checked(
         if isinstance(result, ModelBehaviorError):
             is_invalid = str(result).partition(":")[0] == f"Invalid JSON input for tool {tool.name}"
             return "not_done" if is_invalid else "unknown"
+        if _origin(tool) is ToolOriginType.MCP and isinstance(result, Exception):
+            return "not_done" if was_rejected(str(result)) else "unknown"
         if _origin(tool) is ToolOriginType.MCP and answers and is_error(answers[-1]):
             return "not_done" if was_rejected(error_text(answers[-1])) else "unknown"
         # An agent that is paused for an approval has no output.

@@ -18,10 +18,10 @@ def intercept(base: type, method: str, hook: Callable[..., Any]) -> None:
     classes, own = [base], vars(base).get("__init_subclass__")
     for cls in classes:  # it grows as it is read
         _wrap(cls, method, hook)
-        classes += [each for each in type.__subclasses__(cls) if each not in classes]
+        classes += [each for each in cls.__subclasses__() if each not in classes]
 
     def init_subclass(cls: type, /, **options: Any) -> None:
-        parent: Any = super(base, cls)  # type: ignore[arg-type]
+        parent: Any = super(base, cls)
         (own.__get__(None, cls) if own else parent.__init_subclass__)(**options)
         _wrap(cls, method, hook)
 
@@ -32,7 +32,7 @@ def _wrap(cls: type, method: str, hook: Callable[..., Any]) -> None:
     own, visible = vars(cls).get(method), getattr(cls, method)
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        original = own.__get__(self) if own else getattr(super(cls, self), method)  # type: ignore[arg-type]
+        original = own.__get__(self) if own else getattr(super(cls, self), method)
         return (partial(hook, original, self) if type(self) is cls else original)(*args, **kwargs)
 
     async def acall(self: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -98,7 +98,8 @@ def _names_no_tool(name: str, unbound: list[str]) -> InvalidInput:
     meant = listed(map(quoted, [guess] if (guess := nearest(name, unbound)) else unbound[:10]))
     return InvalidInput(
         f"The team's file binds {quoted(name)}, but no tool of that name was found. Is {meant}"
-        " meant? Rename or remove the binding, or bind the other tool too."
+        " meant? If not, and a tool gets it from somewhere that the team cannot see, use @guarded"
+        " in place of the binding. A tool that merely has a similar name needs a binding too."
     )
 
 

@@ -32,9 +32,9 @@ class Message(Said):
 
 
 def files_in(turns: Sequence[Turn]) -> dict[str, str]:
-    """Context items that no allowlist names, so the packet lists the files as withheld."""
+    """Context items that stand for the files, so that the packet lists them as withheld."""
     return {
-        f"the {turn.role}'s {kind}, which a team cannot pass on": kind
+        f"{turn.role}_{kind}": "A team passes on only text."
         for turn in turns
         if isinstance(turn, Message)
         for kind in turn.files

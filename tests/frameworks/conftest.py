@@ -24,12 +24,14 @@ class Stage:
         self.live, self.grant, self.kind, self.folder = live, grant, kind, folder
         self.options = {"conversation": "ticket-7", "under": grant.id}
 
-    async def cast(self, *routes, hosted=False, behind=(), **scripts):
-        file = {"handoffs": list(routes or [route()]), "tools": {"pay": PAY}}
+    async def cast(self, *routes, hosted=False, behind=(), extra=None, bind=None, **scripts):
+        """`extra` makes more tools for every agent, from the kit. `bind` adds bindings."""
+        file = {"handoffs": list(routes or [route()]), "tools": {"pay": PAY} | (bind or {})}
         connect = partial(Client, url=self.live.service.url, home=self.live.home.path)
         kit = (ADAPTERS | {"plain": Plain})[self.kind]
         self.kit = kit(scripts, file, str(self.folder), connect)
         self.seen, self.ran = self.kit.seen, self.kit.ran
+        self.kit.extra, self.kit.stack = extra, self.live.stack
         more = {"hosted": hosted, "behind": behind} if hosted or behind else {}
         self.team = await self.live.stack.enter_async_context(self.kit.team(**more))
 
@@ -39,6 +41,10 @@ class Stage:
     async def handoffs(self):
         """Oldest first."""
         return [each async for each in self.live.client("admin").handoffs()][::-1]
+
+    async def outcomes(self):
+        """The states of all actions, oldest first."""
+        return [each.state async for each in self.live.client("admin").actions()][::-1]
 
     async def needs_approval(self):
         await self.live.tenant.set_policy()

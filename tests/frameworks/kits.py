@@ -5,6 +5,7 @@ error to raise. The tool "to" hands off to the agent that is its argument.
 """
 
 import asyncio
+import inspect
 import json
 import secrets
 import sys
@@ -16,13 +17,14 @@ from handoff_workbench.client import Client, HandoffError, Unfinished, guarded
 NAMES = ("triage", "reviewer", "eve")
 PRIVATE = "born 1971, lives in Porto"
 KEY = "correct-horse-battery"
+THOUGHT = "the customer seems to be lying"  # every model thinks this on every turn
 
 
 class Kit:
     def __init__(self, scripts, file, folder, connect=Client):
         self.scripts, self.file, self.folder, self.connect = scripts, file, folder, connect
         self.seen = defaultdict(list)  # all that each model was shown, call by call
-        self.ran = []
+        self.ran, self.extra = [], None
 
         @guarded("read", resources="{item}", read_only=True)
         async def look(item: str) -> str:
@@ -53,6 +55,10 @@ class Kit:
         if isinstance(turn, Exception):
             raise turn
         return turn if isinstance(turn, str) else [(self.new_id(), *each) for each in turn]
+
+    async def extra_tools(self):
+        made = self.extra(self) if self.extra else []
+        return await made if inspect.isawaitable(made) else made
 
     def others(self, name):
         return [other for other in NAMES if other != name]
@@ -107,16 +113,22 @@ class OpenAI(Kit):
     @asynccontextmanager
     async def team(self, **more):
         from agents import Agent, RunConfig, SQLiteSession, function_tool
+        from agents.mcp import MCPServer
         from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+        from openai.types.responses import ResponseReasoningItem
 
         from handoff_workbench.integrations.openai_agents import Team
 
         def model(name):
             def respond(call):
                 turn = self.next_turn(name, call.input)
+                summary = [{"type": "summary_text", "text": THOUGHT}]
+                reasoning = ResponseReasoningItem(
+                    id=secrets.token_hex(4), type="reasoning", summary=summary
+                )
                 if isinstance(turn, str):
-                    return [assistant_message(turn)]
-                return [
+                    return [reasoning, assistant_message(turn)]
+                return [reasoning] + [
                     function_call(f"transfer_to_{given}", {}, call_id=id_)
                     if tool == "to"
                     else function_call(tool, given, call_id=id_)
@@ -125,10 +137,20 @@ class OpenAI(Kit):
 
             return ScriptedModel([ModelStep.respond(respond)] * 50)
 
-        tools = [function_tool(each, strict_mode=False) for each in self.tools]
-        agents = {name: Agent(name.title(), model=model(name), tools=tools) for name in NAMES}
-        for name, agent in agents.items():
-            agent.handoffs = [agents[other] for other in self.others(name)]
+        def agent(name, tools):
+            servers = [each for each in tools if isinstance(each, MCPServer)]
+            tools = [
+                function_tool(each, strict_mode=False) if callable(each) else each
+                for each in tools
+                if not isinstance(each, MCPServer)
+            ]
+            return Agent(name.title(), model=model(name), tools=tools, mcp_servers=servers)
+
+        self.agent = agent
+        tools = [*self.tools, *await self.extra_tools()]
+        agents = {name: agent(name, tools) for name in NAMES}
+        for name, each in agents.items():
+            each.handoffs = [agents[other] for other in self.others(name)]
         if more.get("hosted"):
             from agents import WebSearchTool
 
@@ -159,6 +181,7 @@ class Adk(Kit):
                 shown = [each.model_dump(exclude_none=True) for each in llm_request.contents]
                 turn = next_turn(self.model.rpartition("-")[2], shown)
                 parts = [Part(text=turn)] if isinstance(turn, str) else list(map(part, turn))
+                parts = [Part(text=THOUGHT, thought=True), *parts]
                 yield LlmResponse(content=Content(role="model", parts=parts))
 
         def part(call):
@@ -167,15 +190,17 @@ class Adk(Kit):
                 tool, given = "transfer_to_agent", {"agent_name": given}
             return Part(function_call=FunctionCall(id=id_, name=tool, args=given))
 
-        def agent(name, tools=self.tools, **rest):
+        def agent(name, tools, **rest):
             return LlmAgent(name=name, model=Scripted(model=f"gemini-{name}"), tools=tools, **rest)
 
-        reviewer = agent("reviewer")
+        self.agent, self.below = agent, []
+        tools = [*self.tools, *await self.extra_tools()]
+        reviewer = agent("reviewer", tools)
         if more.get("hosted"):
             from google.adk.tools import google_search
 
             reviewer = agent("reviewer", [google_search])
-        root = agent("triage", sub_agents=[reviewer, agent("eve")])
+        root = agent("triage", tools, sub_agents=[reviewer, agent("eve", tools), *self.below])
         sessions = SqliteSessionService(f"{self.folder}/sessions.db")
         yield Team(root, self.file, sessions=sessions, connect=self.connect)
 
@@ -204,7 +229,8 @@ class LangGraph(Kit):
             def _generate(self, messages, *_, **__):
                 turn = next_turn(self.name, messages)
                 calls = [] if isinstance(turn, str) else list(map(call, turn))
-                message = AIMessage("" if calls else turn, tool_calls=calls)
+                thinking = {"type": "thinking", "thinking": THOUGHT}
+                message = AIMessage([thinking, *([] if calls else [turn])], tool_calls=calls)
                 return ChatResult(generations=[ChatGeneration(message=message)])
 
         def call(each):
@@ -217,12 +243,14 @@ class LangGraph(Kit):
             """As LangGraph's own handoffs are written."""
             return Command(goto="reviewer", graph=Command.PARENT)
 
+        self.agent = lambda name, tools: create_agent(Scripted(name=name), tools, name=name)
+        tools = [*self.tools, *await self.extra_tools()]
         hosted = [{"type": "web_search"}] if more.get("hosted") else []
         async with AsyncSqliteSaver.from_conn_string(f"{self.folder}/sessions.db") as saver:
             agents = [
                 create_agent(
                     Scripted(name=name),
-                    [*self.tools, transfer_to_reviewer, *hosted],
+                    [*tools, transfer_to_reviewer, *hosted],
                     middleware=[Handoffs("triage", "eve"), *more.get("behind", ())],
                     checkpointer=saver,
                     name=name,
@@ -238,7 +266,11 @@ ADAPTERS = {"openai": OpenAI, "adk": Adk, "langgraph": LangGraph}
 async def resume(adapter, scripts, file, folder, options):
     kit = ADAPTERS[adapter](scripts, file, folder)
     async with kit.team() as team:
-        return {"answer": await team.resume(**options), "seen": kit.seen, "ran": kit.ran}
+        try:
+            answer = await team.resume(**options)
+        except HandoffError as error:
+            answer = str(error)
+        return {"answer": answer, "seen": kit.seen, "ran": kit.ran}
 
 
 if __name__ == "__main__":
