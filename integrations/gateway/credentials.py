@@ -14,13 +14,12 @@ from typing import TextIO
 from urllib.parse import unquote
 
 from ...core.leaks import secret_in, without
+from ...core.secret_names import naming
 from .file import Upstream
 
 _SHORTEST = 6  # characters; anything shorter would match ordinary text
-_SECRET_NAME = re.compile(
-    r"token(?!s|izer)|secret|passw|passphrase|credential|cookie|signature|authorization|bearer"
-    r"|(?:^|_)(?:pass|pwd?|pat|auth|sig|jwt|session|(?:api|access|private|license)?keys?)(?:_|$)"
-)
+# These say too little in a user's data, but enough in a server's settings.
+_KEY_NAME = re.compile(r"(?:^|_)(?:key|sig|signature|session|session_id)$")
 _ORDINARY_NAME = re.compile(
     r"(?:^|_)(?:(?<!session_)id|name|user|username|email|host|port|dir|directory|folder|root|file"
     r"|path|region|zone|version|model|level|mode|type|method|provider|scopes?|header|url|uri"
@@ -81,7 +80,7 @@ def _is_secret(name: str, value: str, likely: bool) -> bool:
         return True
     if _ORDINARY_NAME.search(name):
         return False
-    if _SECRET_NAME.search(name) or _SCHEME.match(value):
+    if naming(name) or _KEY_NAME.search(name) or _SCHEME.match(value):
         return True
     if _PATH.match(value):
         return False
