@@ -69,7 +69,7 @@ async def test_an_admin_invites_replaces_and_revokes(live, origin, browser_of, w
     await admin.page.get_by_text("Keys and access").click()
     await admin.press("Replace lost keys")
     await admin.sees("Their keys and sessions are revoked")
-    await nina.go("/")
+    await nina.sees("Sign in", role="heading")  # her open page has noticed
     await nina.press("Sign in with a passkey")
     await nina.sees("is revoked")
     await (await window()).sign_in(await admin.page.locator("pre.link").inner_text())

@@ -45,14 +45,17 @@ async def test_a_real_provider_is_asked_at_each_vote_and_nothing_typed_is_lost(
         await let_pass(live, "fay.sso", minutes=6)
         signatures = await fay.signatures()
         await fay.press("Approve", exact=True)
+        await fay.sees("You approved it")
         await live.reaches(first, "offered")
         assert await fay.signatures() == signatures + 1
 
+        await fay.page.goto("about:blank")
         await let_pass(live, "fay.sso", hours=1)  # too old to read by, too
         await fay.go(f"/handoffs/{second.id}/request")
         await fay.page.locator("[name=reason]").first.fill("Typed before the confirmation")
         await let_pass(live, "fay.sso", hours=13)
         await fay.press("Deny")
+        await fay.sees("You denied it")
         assert (await live.reaches(second, "denied")).last.reason == "Typed before the confirmation"
 
         await fay.go(f"/handoffs/{third.id}/request")

@@ -46,7 +46,6 @@ async def test_a_real_provider_asks_a_lost_or_signed_out_browser_for_the_passwor
 
         await asyncio.sleep(1)  # `auth_time` is in whole seconds
         invited = await live.client("admin", url=origin).invite("fay.sso")
-        await lost.go("/")
         await lost.sees("Sign in", role="heading")
         await new.sign_in(invited.link)
         await lost.press("Sign in through your organisation", role="link")
