@@ -7,9 +7,9 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..core.applied import Remaining
 from ..core.commands import Erase
 from ..core.ids import is_handoff
+from ..core.replies import Remaining
 from ..core.times import instant, span, spoken
 from ..ledger import erasing
 from ..ledger.lookups import Stored
@@ -29,6 +29,10 @@ _POSTGRESQL = Remaining(
     " reused, and in its write-ahead log. `VACUUM FULL attachments, commands, answers, refusals`"
     " rewrites the tables.",
 )
+_DELETED_IN_TEMPORAL = (
+    "Temporal has deleted its history. Its own database can keep deleted rows on disk until their"
+    " space is reused, which this service cannot see."
+)
 
 
 async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, ...]:
@@ -38,8 +42,8 @@ async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, .
         remaining.append(_POSTGRESQL)
     elif not await service.ledger.scrub():
         remaining.append(_SQLITE)
-    if is_handoff(link) and (history := await _in_temporal(service.temporal, link)):
-        remaining.append(history)
+    if is_handoff(link):
+        remaining.append(await _in_temporal(service.temporal, link))
     return tuple(remaining)
 
 
@@ -67,13 +71,13 @@ def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]
     return link, found
 
 
-async def _in_temporal(temporal: Client, handoff: str) -> Remaining | None:
+async def _in_temporal(temporal: Client, handoff: str) -> Remaining:
     until = None
     try:
         latest = await temporal.get_workflow_handle(handoff).describe(rpc_timeout=_RPC_TIMEOUT)
     except RPCError as error:
         if error.status is RPCStatusCode.NOT_FOUND:
-            return None
+            return Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,))
         latest = None
     retention = await _retention(temporal)
     if latest and latest.close_time and retention:

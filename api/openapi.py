@@ -60,4 +60,4 @@ def _mend(path: str, operation: dict[str, Any]) -> None:
     for status, part in [*responses.items(), ("body", operation.get("requestBody", {}))]:
         for media_type, media in part.get("content", {}).items():
             name = media.get("schema", {}).get("$ref", media_type).rpartition("/")[2]
-            media["example"] = example_of("Outcomes" if name == "Applied" else name, status, path)
+            media["example"] = example_of(name, status, path)

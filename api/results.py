@@ -7,15 +7,15 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from ..core.applied import Applied
 from ..core.ids import identity_subject, is_action, is_grant, is_handoff
 from ..core.refusals import Refused
+from ..core.replies import Outcomes
 from ..ledger import reads
 
 _ONE = reads.Paging(limit=1, page=None)
 
 
-def with_subject(db: Connection, reader: reads.Reader, said: Applied) -> Applied:
+def with_subject(db: Connection, reader: reads.Reader, said: Outcomes) -> Outcomes:
     """Adds the last command's subject as it is now, if the reader may still see it."""
     subject = said.outcomes[-1].subject
     name = subject.partition(":")[2]

@@ -12,7 +12,6 @@ from ..activities.intake import without_blocking
 from ..activities.reporting import report
 from ..core import batch as wire
 from ..core.acknowledgement import acknowledgement_of
-from ..core.applied import Applied
 from ..core.batch import Batch, read_batch
 from ..core.commands import Erase, Invite, RevokeKey, RotateService, Settle
 from ..core.decide import Decision, events_of
@@ -51,7 +50,7 @@ _RESPONSES = documented(403, 404, 409, 413, 422) | {
 
 @router.post(
     "/v1/commands",
-    response_model=Applied,
+    response_model=Outcomes,
     responses=_RESPONSES,
     openapi_extra=body_of(wire.Request),
 )
@@ -92,10 +91,10 @@ async def send_commands(request: Request, service: TheService) -> Response:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
     await _account_for(service, batch, outcomes, decisions[0].authentic and not repeated, began)
     if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
-        return await _answer(service, Applied(outcomes=outcomes))
+        return await _answer(service, Outcomes(outcomes=outcomes))
     key = (await service.ledger.read(service.signer, tenant)).log_key
     signed = sign(PayloadType.ACKNOWLEDGEMENT, said, key)
-    answer = Applied(outcomes=outcomes, acknowledgement=signed)
+    answer = Outcomes(outcomes=outcomes, acknowledgement=signed)
     reader = await _reader_of(request, service, tenant)
     # A repeat may come from anyone who has a bundle.
     if isinstance(batch.first, Erase) and (not repeated or (reader and reader.identity.is_admin)):
@@ -103,7 +102,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
     return await _answer(service, answer, reader)
 
 
-@router.get("/v1/commands/{digest}", response_model=Applied, responses=_RESPONSES)
+@router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
 async def get_outcome(
     digest: Digest,
     reader: TheReader,
@@ -115,7 +114,7 @@ async def get_outcome(
         found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
-    return await _answer(service, Applied(outcomes=(found[digest],)), reader)
+    return await _answer(service, Outcomes(outcomes=(found[digest],)), reader)
 
 
 async def _reader_of(request: Request, service: Service, tenant: str) -> Reader | None:
@@ -212,7 +211,7 @@ def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
     return tuple(decision.outcome for decision in decisions)
 
 
-async def _answer(service: Service, said: Applied, reader: Reader | None = None) -> Response:
+async def _answer(service: Service, said: Outcomes, reader: Reader | None = None) -> Response:
     outcomes = said.outcomes
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")

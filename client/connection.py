@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import ValidationError
 
-from ..core.applied import Applied
 from ..core.batch import Request, SignedCommand, open_request, require_within_limits
 from ..core.errors import InvalidInput
 from ..core.hosts import LOOPBACK_HOSTS
@@ -74,7 +73,7 @@ class Connection:
         """Every retry sends the same signed bytes, so the commands apply at most once."""
         return (await self._submit(self._outgoing(commands), with_token=False)).outcomes
 
-    async def apply(self, *commands: SignedCommand) -> Applied:
+    async def apply(self, *commands: SignedCommand) -> Outcomes:
         """Like `send`, but the reply also has the commands' subject as it then is."""
         request = self._outgoing(commands)
         with suppress(Refused):  # the commands get a refusal of their own
@@ -145,7 +144,7 @@ class Connection:
             raise Unsent(open_request(request), self.url)
         return request
 
-    async def _submit(self, request: Request, with_token: bool) -> Applied:
+    async def _submit(self, request: Request, with_token: bool) -> Outcomes:
         give_up, decided, pause = None, None, _RESEND
         while True:
             token = self._token if with_token else None
@@ -160,7 +159,7 @@ class Connection:
             except Unreachable as error:
                 # Sending it again was only for the acknowledgement.
                 if decided is not None and len(request.commands) == 1:
-                    return self._parse(decided, Applied)
+                    return self._parse(decided, Outcomes)
                 if give_up or isinstance(error, _MayHaveArrived):
                     raise _unknown_outcome(request, error) from None
                 raise
@@ -169,7 +168,7 @@ class Connection:
                 said = Outcomes.model_validate_json(response.content)
                 await self.acknowledgements.keep(request, said, self)
         try:
-            return self._parse(response, Applied)
+            return self._parse(response, Outcomes)
         except Unreachable as error:  # such as a proxy's own error page
             raise _unknown_outcome(request, error) from None
 

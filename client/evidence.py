@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from ..core.acknowledgement import open_acknowledgement
-from ..core.applied import Remaining
 from ..core.audit import LogCheck, Omissions, lineage_in
 from ..core.bundle import Bundle, Entry, read_bundle
 from ..core.bundle_check import check_entry, check_record, disowning
@@ -16,7 +15,7 @@ from ..core.errors import InvalidInput, NotVerified
 from ..core.ids import is_action, is_grant
 from ..core.merkle import verify_consistency
 from ..core.replay import Replay
-from ..core.replies import Consistency, LogEntries, LogHead, Page, Status
+from ..core.replies import Consistency, LogEntries, LogHead, Page, Remaining, Status
 from ..core.selection import Selection
 from ..core.service_keys import ServiceKeys
 from .acknowledgements import read_acknowledgements

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Generic, TypeVar
 
+from .action import ActionRecord
 from .attachments import Attachment
 from .budgets import Balance
 from .bundle import Entry
@@ -16,7 +17,7 @@ from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
 from .policy import Approval, Need, VoidVote, in_play
 from .refusals import Refusal
-from .registry import Kind, Newcomer
+from .registry import Kind, Member, Newcomer
 from .reports import Calls
 from .times import Instant
 
@@ -185,9 +186,29 @@ class LogEntries(Reply):
     """Send it as `after` to get those that follow."""
 
 
+class Remaining(Reply):
+    """Data that an erasure has not removed yet."""
+
+    where: str
+    """`below`, `waiting_actions`, `live_grant`, `sqlite`, `postgresql` or `temporal`."""
+    detail: str
+    """What stays there, and what removes it."""
+    until: Instant | None = None
+    """When it goes by itself, if that is known."""
+    ids: tuple[str, ...] = ()
+    """The first 100 handoffs, grants or actions that it concerns."""
+
+
 class Outcomes(Reply):
     outcomes: tuple[Outcome, ...]
     acknowledgement: Envelope | None = None
+    # With a read token, one of these four shows the last command's subject as it then is.
+    handoff: Status | None = None
+    action: ActionRecord | None = None
+    grant: GrantStatus | None = None
+    identity: Member | None = None
+    remaining: tuple[Remaining, ...] = ()
+    """After an `erase`: what is not gone yet."""
 
 
 class Problem(Refusal):

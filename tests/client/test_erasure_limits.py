@@ -182,3 +182,19 @@ async def test_the_details_of_refused_calls_are_erased_and_the_refusals_stay_fin
     await live.client("admin").erase(grant.id, "Asked for")
     assert not on_disk(live, secret)
     assert (await live.post(refused)).json()["code"] == "exceeds_authority"
+
+
+async def test_a_payment_is_not_made_again_once_it_is_erased(live, grant, secret):
+    paid = []
+
+    @guarded("pay", amount="1 USD", recipients="bo@acme.example", key="{order}")
+    async def refund(order):
+        paid.append(order)
+
+    async with live.client("triage").guard(grant.id):
+        await refund(secret)
+    await live.client("admin").erase(grant.id, "Asked for")
+    async with live.client("triage").guard(grant.id):
+        with pytest.raises(Refused, match="erased"):
+            await refund(secret)
+    assert (paid, on_disk(live, secret)) == ([secret], False)

@@ -8,7 +8,7 @@ import { lean, stamp } from "./spelling.ts";
 import type { Attachment, Schemas, Trust } from "./types.ts";
 
 export type SignedCommand = Schemas["SignedCommand"];
-type Applied = Schemas["Applied"];
+type Outcomes = Schemas["Outcomes"];
 type Query = Record<string, string | number | boolean | string[] | null | undefined>;
 
 interface Page<T> {
@@ -53,24 +53,24 @@ export class Connection {
   }
 
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
-  async send(...commands: SignedCommand[]): Promise<Applied> {
+  async send(...commands: SignedCommand[]): Promise<Outcomes> {
     const giveUp = Date.now() + this.#timeout;
-    let [taken, decided]: [boolean, Applied?] = [false];
+    let [taken, decided]: [boolean?, Outcomes?] = [];
     // With a token, the reply also has the handoff, so no second request can fail after it applied.
     await this.#bearer().catch((error: unknown) => {
       if (!(error instanceof Refused)) throw error; // the commands get a refusal of their own
     });
     try {
-      for (;;) {
+      for (let longest = 15; ; longest = 40) {
         const response = await this.#post("/v1/commands", { commands }, this.#token?.token);
-        const said = await this.#parse<Applied>(response);
+        const said = await this.#parse<Outcomes>(response);
         const pending = said.outcomes.find((each) => each.verdict === "pending");
         if (!pending) return said;
         taken = true;
         // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
-        const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, 15), 0);
+        const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, longest), 0);
         const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
-        if (answer.status === 200) decided = await this.#parse<Applied>(answer);
+        if (answer.status === 200) decided = await this.#parse<Outcomes>(answer);
         else await answer.body?.cancel();
         if (answer.status === 202 && Date.now() >= giveUp) break;
       }

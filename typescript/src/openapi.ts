@@ -73,6 +73,11 @@ export interface components {
             needed: components["schemas"]["Need"][];
             /** Approvals */
             approvals: components["schemas"]["Approval"][];
+            /**
+             * Void Votes
+             * @default []
+             */
+            void_votes?: components["schemas"]["VoidVote"][];
             /** Spent */
             spent: {
                 [key: string]: number;
@@ -128,6 +133,11 @@ export interface components {
              * @default null
              */
             identity?: string | null;
+            /**
+             * Fingerprint
+             * @default null
+             */
+            fingerprint?: string | null;
             /** Arguments */
             arguments: string;
             /**
@@ -187,24 +197,6 @@ export interface components {
              * @default []
              */
             devices?: string[];
-        };
-        /**
-         * Applied
-         * @description To a request with a read token, it shows the last command's subject as that now is.
-         */
-        Applied: {
-            /** Outcomes */
-            outcomes: components["schemas"]["Outcome"][];
-            acknowledgement?: components["schemas"]["Envelope"] | null;
-            handoff?: components["schemas"]["Status"] | null;
-            action?: components["schemas"]["ActionRecord"] | null;
-            grant?: components["schemas"]["GrantStatus"] | null;
-            identity?: components["schemas"]["Member"] | null;
-            /**
-             * Remaining
-             * @default []
-             */
-            remaining?: components["schemas"]["Remaining"][];
         };
         /** Appointed */
         Appointed: {
@@ -656,6 +648,11 @@ export interface components {
              */
             at: string;
         };
+        /** DeliveryStatus */
+        DeliveryStatus: {
+            /** Delivered */
+            delivered: boolean;
+        };
         /** Demand */
         Demand: {
             /**
@@ -840,7 +837,7 @@ export interface components {
             /** Attachments */
             attachments?: "intact" | null;
             /** Fact */
-            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Uninvited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Beat"];
+            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Uninvited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["GuardClosed"] | components["schemas"]["Beat"];
         };
         /** EvidencePolicy */
         EvidencePolicy: {
@@ -958,6 +955,21 @@ export interface components {
             /** Principal */
             principal: string;
         };
+        /** GuardClosed */
+        GuardClosed: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "guard_closed";
+            /** Link */
+            link: string;
+            /**
+             * Undelivered
+             * @default []
+             */
+            undelivered?: string[];
+        };
         /**
          * Head
          * @description Where a subject's chain of events ends.
@@ -1026,6 +1038,8 @@ export interface components {
              * @default false
              */
             self_signed?: boolean;
+            /** Until */
+            until?: string | null;
         };
         /** Invitee */
         Invitee: {
@@ -1285,6 +1299,13 @@ export interface components {
                 [key: string]: string | null;
             };
             /**
+             * Invited Until
+             * @default {}
+             */
+            invited_until?: {
+                [key: string]: string;
+            };
+            /**
              * Devices
              * @default []
              */
@@ -1401,6 +1422,15 @@ export interface components {
             /** Outcomes */
             outcomes: components["schemas"]["Outcome"][];
             acknowledgement?: components["schemas"]["Envelope"] | null;
+            handoff?: components["schemas"]["Status"] | null;
+            action?: components["schemas"]["ActionRecord"] | null;
+            grant?: components["schemas"]["GrantStatus"] | null;
+            identity?: components["schemas"]["Member"] | null;
+            /**
+             * Remaining
+             * @default []
+             */
+            remaining?: components["schemas"]["Remaining"][];
         };
         /** Packet */
         Packet: {
@@ -1778,6 +1808,15 @@ export interface components {
              */
             up_to?: string[] | null;
         };
+        /** RecordedVotes */
+        RecordedVotes: {
+            /** Needed */
+            needed: components["schemas"]["Need"][];
+            /** Approvals */
+            approvals: components["schemas"]["Approval"][];
+            /** Void Votes */
+            void_votes: components["schemas"]["VoidVote"][];
+        };
         /** Refusal */
         Refusal: {
             /** Code */
@@ -2061,6 +2100,21 @@ export interface components {
             attest?: components["schemas"]["DeviceDemand"][];
         };
         /**
+         * Salts
+         * @description The HMAC keys of a guard's calls. They are in no event, command or export.
+         */
+        Salts: {
+            /** Link */
+            link: string | null;
+            /** Signer */
+            signer: string;
+            /**
+             * Has V1 Actions
+             * @default false
+             */
+            has_v1_actions?: boolean;
+        };
+        /**
          * SentBack
          * @description A result was not good. One that failed its inspection never reached the sender.
          */
@@ -2158,6 +2212,11 @@ export interface components {
             has_run: boolean;
             /** Approvals */
             approvals: components["schemas"]["Approval"][];
+            /**
+             * Void Votes
+             * @default []
+             */
+            void_votes?: components["schemas"]["VoidVote"][];
             /** Members */
             members: string[];
             /** Claimer */
@@ -2211,6 +2270,7 @@ export interface components {
              * @default []
              */
             group?: string[];
+            recorded?: components["schemas"]["RecordedVotes"] | null;
         };
         /** Streamed */
         Streamed: {
@@ -2380,6 +2440,28 @@ export interface components {
             example?: components["schemas"]["Action"] | null;
         };
         /**
+         * VoidVote
+         * @description A vote that has stopped counting.
+         */
+        VoidVote: {
+            /** Approver */
+            approver: string;
+            /** Key */
+            key: string;
+            /** Command */
+            command: string;
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
+            /**
+             * Reason
+             * @enum {string}
+             */
+            reason: "revoked" | "key_revoked" | "not_asked" | "login_lapsed";
+        };
+        /**
          * Voted
          * @description A person's approval. The one that meets the quorum is named for the new state.
          */
@@ -2399,6 +2481,13 @@ export interface components {
              * @default []
              */
             members?: string[];
+            /**
+             * Void
+             * @default {}
+             */
+            void?: {
+                [key: string]: "revoked" | "key_revoked" | "not_asked" | "login_lapsed";
+            };
         };
         /** Withheld */
         Withheld: {
@@ -2810,6 +2899,43 @@ export interface components {
              * @default null
              */
             receipt?: string | null;
+        };
+        /**
+         * CloseGuard
+         * @description A guard's caller got its results and finished. The same calls again are then no retries.
+         */
+        CloseGuard: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "close_guard";
+            /** Key */
+            key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
+            /** Link */
+            link: string;
+            /**
+             * Undelivered
+             * @default []
+             */
+            undelivered?: string[];
         };
         /** Complete */
         Complete: {
@@ -4081,7 +4207,7 @@ export interface components {
             command: string;
         };
         /** @description A command's payload: RFC 8785 JSON, with fields at their default left out. */
-        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
+        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["CloseGuard"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
     };
     responses: never;
     parameters: never;
