@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from .attachments import Attachment
-from .diffs import Piece, differences, excerpts
+from .diffs import MOST_LISTED, Piece, differences, excerpts
 from .encoding import canonical
 from .events import Created, Event, Revised
 from .model import Frozen, Location, path_of
@@ -75,7 +75,17 @@ def changes_between(
     return *terms, *_in_content(old, new, "context")
 
 
-def _in_content(old: Any, new: Any, key: str) -> Iterator[Change]:
+def _in_content(old: Any, new: Any, key: str) -> list[Change]:
+    """Item by item, or as a whole where that would be too many to read."""
+    changes, values = [], 0
+    for change in _by_item(old, new, key):
+        changes.append(change)
+        if (values := values + max(len(change.removed), len(change.added))) > MOST_LISTED:
+            return [Change(key=key, removed=(old,), added=(new,))]
+    return changes
+
+
+def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
     """Unlike in a packet's terms, order matters here, and null is not the same as absent."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
@@ -84,7 +94,7 @@ def _in_content(old: Any, new: Any, key: str) -> Iterator[Change]:
             )
             yield from _in_content(old.get(name, _ABSENT), new.get(name, _ABSENT), key + step)
     elif isinstance(old, list) and isinstance(new, list):
-        for gone, come in differences(list(map(canonical, old)), list(map(canonical, new))):
+        for gone, come in differences(list(map(repr, old)), list(map(repr, new))):
             at = f"{key}[{come.start if come else gone.start}]"
             if len(gone) == len(come) == 1:
                 yield from _in_content(old[gone.start], new[come.start], at)

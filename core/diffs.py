@@ -8,9 +8,11 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from typing import Literal, NamedTuple
 
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
+MOST_LISTED = 200  # more differences than this are shown as one
 _AROUND = 80  # characters that are kept on each side of a change
 
 
@@ -37,7 +39,10 @@ def excerpts(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
     sides: tuple[list[Piece], list[Piece]] = ([], [])
     same, done = "", 0
-    for gone, come in differences(before, after):
+    found = list(islice(differences(before, after), MOST_LISTED + 1))
+    if len(found) > MOST_LISTED:
+        found = [(range(len(before)), range(len(after)))]
+    for gone, come in found:
         was, now = "".join(before[gone.start : gone.stop]), "".join(after[come.start : come.stop])
         a, b = _trimmed(was, now, range(len(was)), range(len(now)))
         lead = _unchanged(same + "".join(before[done : gone.start]) + was[: a.start])

@@ -190,7 +190,8 @@ def _preview_digest(plan: Plan, ruling: Ruling) -> str:
     out from durations, for which the durations stand.
     """
     durations = plan.proposal.durations.plain() if plan.proposal.durations else {}
-    packet = plan.packet.plain() | {"context": [it.content_digest for it in plan.attachments]}
+    packet = plan.packet.plain()
+    packet["context"] = [it.content_digest for it in plan.attachments]
     for name in durations:
         del (packet["authority"] if name == "expires" else packet)[name]
     shown = [plan.proposal.subject, packet, durations, plan.parent.authority.plain()]

@@ -41,6 +41,7 @@ def test_each_changed_item_is_named_with_its_old_and_new_value(packet):
         ("text", {"a": 1}, [("context", ["text"], [{"a": 1}])]),
         (None, {"a": 1}, [("context.a", [], [1])]),
         ({}, None, [("context", [{}], [])]),
+        ({"a": [0] * 201}, {"a": [1] * 201}, [("context.a", [[0] * 201], [[1] * 201])]),
         ({"a": [1]}, {"a": [1]}, []),  # under another salt
     ]:
         assert compared(packet, old, new) == expected
@@ -62,6 +63,12 @@ def test_a_long_text_is_cut_to_the_places_that_changed():
     shown = "".join(it.text for it in after)
     assert OTHER in shown
     assert len(shown) < 1_000
+
+
+def test_a_text_with_too_many_changes_is_shown_from_the_first_to_the_last():
+    before, after = excerpts("x " + "a " * 201, "x " + "b " * 201)
+    assert [it.text for it in before] == ["x ", "a " * 200 + "a", " "]
+    assert after[1].kind == "changed"
 
 
 def test_no_difference_is_left_out():
