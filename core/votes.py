@@ -1,7 +1,7 @@
 """A handoff or an action with its votes as they count at present."""
 
 from collections.abc import Collection, Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .action import ActionRecord, ActionState
 from .events import Voted
@@ -36,7 +36,7 @@ def recounted(matter: M, members: Mapping[str, Member], lapsed: Collection[str])
     changes: dict[str, object] = {**votes, "needed": missing or matter.needed}
     if missing and isinstance(matter, ActionRecord):
         changes["state"] = ActionState.WAITING
-    return matter.but(**changes)
+    return cast(M, matter.but(**changes))
 
 
 def with_void(fact: Voted, before: M, counted: M) -> Voted:

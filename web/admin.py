@@ -56,10 +56,9 @@ async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
 
 @router.post("/uninvite")
 async def draft_withdrawal(form: TheForm, visit: TheVisit) -> Response:
-    require_admin(visit.me, "end an invitation")
     name = valid_name(form["name"])
     # Its user may have opened another link since, whose withdrawal would hide that it was used.
-    if used := await visit.read(_joining_since, name, form["drawn"]):
+    if visit.me.is_admin and (used := await visit.read(_joining_since, name, form["drawn"])):
         raise nothing_to_withdraw(name, used)
     batch = await drafted(visit, lambda client: client.uninvite(name))
     return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))

@@ -1,9 +1,15 @@
 """A vote that has stopped counting is shown as void, and no receipt names it."""
 
+import gzip
+import json
+from pathlib import Path
+
 import pytest
 
 from handoff_workbench.cli.describing import terms
+from handoff_workbench.core.bundle import Bundle
 from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.trust import Trust
 from handoff_workbench.ledger import reads
 
 from ..tenant import PATH
@@ -37,3 +43,11 @@ async def test_a_void_vote_is_shown_as_void_and_is_in_no_receipt(tenant, reason)
         handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
     (receipt,) = check_export(await tenant.export(handoff), tenant.trust).receipts.values()
     assert receipt.approvers == ("pia", "audrey")
+
+
+def test_a_version_1_receipt_that_names_a_void_vote_still_verifies():
+    """The first release made this bundle. Omar's keys were replaced before the others voted."""
+    file = Path(__file__).with_name("version_1_void_vote.json.gz")
+    stored = json.loads(gzip.decompress(file.read_bytes()))
+    checked = check_export(Bundle.of(stored["bundle"]), Trust.of(stored["trust"]))
+    assert [each.approvers for each in checked.receipts.values()] == [("omar", "pia", "audrey")]

@@ -48,6 +48,7 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
         await fay.sees("Welcome, fay.sso")
         assert "fay.sso" not in await names(live)
         await fay.press("Create a passkey")
+        await fay.sees("Your decision")
         await fay.press("Approve", exact=True)
         await live.reaches(first, "offered")
 
