@@ -81,7 +81,33 @@ WRAPPINGS: dict[str, Wrapping] = {
 }
 
 # Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
-HELD_OUT: dict[str, Wrapping] = {}
+HELD_OUT: dict[str, Wrapping] = {
+    "TOML": lambda n, s: f'[service]\n"{n}" = \'{s}\'  # do not share',
+    "Terraform plan": lambda n, s: f'  ~ {n}    = "{s}" -> (known after apply)',
+    "Terraform variable": lambda n, s: f'variable "{n}" {{\n  default = "{s}"\n}}',
+    "diff": lambda n, s: f"@@ -1,2 +1,2 @@\n-{n}=old\n+{n}={s}\n PORT=80",
+    "grep": lambda n, s: f"config/app.yml:12:  {n}: {s}",
+    "shell trace": lambda n, s: f"+ export {n}={s}\n+ ./deploy",
+    "systemd": lambda n, s: f'[Service]\nEnvironment="{n}={s}"\nRestart=always',
+    "Compose": lambda n, s: yaml.safe_dump({"environment": [f"{n}={s}", "PORT=80"]}),
+    "Kubernetes secret": lambda n, s: f"kubectl create secret generic a --from-literal={n}={s}",
+    "JSON lines": lambda n, s: json.dumps({"n": 1}) + "\n" + json.dumps({"ctx": {n: s}}),
+    "JSON in CSV": lambda n, s: _csv(["id", "body"], ["1", json.dumps({n: s})]),
+    "JSON in YAML": lambda n, s: yaml.safe_dump({"body": json.dumps({n: s})}, width=500),
+    "JSON as bytes": lambda n, s: f"body={json.dumps({n: s}).encode()!r}",
+    "Go struct": lambda n, s: f"&{{Host:db {n}:{s} Port:5432}}",
+    "Go map": lambda n, s: f"map[Accept:[*/*] {n}:[{s}]]",
+    "Java object": lambda n, s: f"Login[user=ana, {n}={s}, active=true]",
+    "Ruby hash": lambda n, s: f'{{:user=>"ana", :{n}=>"{s}"}}',
+    "PHP dump": lambda n, s: f"Array\n(\n    [{n}] => {s}\n)",
+    "PowerShell list": lambda n, s: f"Name  : {n}\nValue : {s}\n",
+    "GraphQL": lambda n, s: f'mutation {{ login(user: "ana", {n}: "{s}") {{ id }} }}',
+    "SQL update": lambda n, s: f"UPDATE accounts SET {n} = '{s}' WHERE id = 1;",
+    "psql record": lambda n, s: f"-[ RECORD 1 ]---\nid       | 1\n{n} | {s}",
+    "boxed table": lambda n, s: f"┌────┬────┐\n│ id │ {n} │\n├────┼────┤\n│ 1  │ {s} │",
+    "chat": lambda n, s: f"ana: here's the {n} you asked for: {s}",
+    "error message": lambda n, s: f"ValueError: invalid {n} '{s}' for user ana",
+}
 
 
 def samples(wrappings: dict[str, Wrapping], each: int, seed: int) -> Iterator[Sample]:

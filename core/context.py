@@ -60,7 +60,8 @@ class Filtering(Frozen):
     def labels_in(self, context: JsonValue) -> dict[str, ItemLabel]:
         """The labels by their items' keys. A key that may be private is signed as its position."""
         items = context if isinstance(context, dict) else {}
-        keys = ((key_at(name, items), label) for name, label in self.labels.items())
+        order = sorted(items) if self.labels else []
+        keys = ((key_at(name, order), label) for name, label in self.labels.items())
         return {key: label for key, label in keys if key is not None}
 
     def withheld_from(self, context: JsonValue) -> list[Withheld]:

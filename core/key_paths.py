@@ -6,7 +6,7 @@ key only if it is made of common field words, and otherwise gives its position, 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .model import Location
@@ -53,7 +53,7 @@ def with_keys(text: str, contents: Mapping[str, Any]) -> str:
         for index, step in _STEP.findall(path[2]):
             if index and isinstance(content, list) and int(index) < len(content):
                 content, spelled = content[int(index)], f"{spelled}[{index}]"
-            elif isinstance(content, dict) and (key := key_at(step, content)) is not None:
+            elif isinstance(content, dict) and (key := key_at(step, sorted(content))) is not None:
                 content, spelled = content[key], f"{spelled}.{visible(key[:60])}"
             else:
                 return path[0]
@@ -72,11 +72,12 @@ def position_of(key: str, mapping: Any) -> str:
     return f"#{sum(other < key for other in mapping) + 1}"
 
 
-def key_at(step: str, mapping: Mapping[str, Any]) -> str | None:
+def key_at(step: str, keys: Sequence[str]) -> str | None:
+    """The key that a step of a path names, among sorted keys."""
     position = _POSITION.fullmatch(step)
-    if position and int(position[1]) <= len(mapping):
-        return sorted(mapping)[int(position[1]) - 1]
-    return step if step in mapping else None
+    if position and int(position[1]) <= len(keys):
+        return keys[int(position[1]) - 1]
+    return step if step in keys else None
 
 
 def is_field_name(key: str) -> bool:

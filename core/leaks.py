@@ -18,28 +18,28 @@ from .errors import InvalidInput
 from .escapes import Span, readings, replace_spans
 from .model import Location, located
 from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
-from .secret_names import MARKER as MARKER
+from .secret_assignments import is_a_name
 from .secret_names import (
+    DESCRIBING,
     NAME_FIELDS,
+    PAGING,
     VALUE_FIELDS,
     Naming,
     is_secret,
+    looks_random,
     naming,
     words_of,
 )
+from .secret_names import MARKER as MARKER
 from .secret_tables import secret_columns
-from .secret_text import is_a_name, secret_spans
+from .secret_text import secret_spans
 
 _SHORTEST = 7  # characters, as in "pw=ab12" and "<think>"
 _PASSES = 4
 _LAYERS = 4  # of JSON in a string that are parsed; deeper ones are read as text
 _BY_NAME = "its name says that it is a secret"
 _HEADERS = ("columns", "cols", "header", "headers", "fields", "column_names", "columnNames", "keys")
-_ERRORS = re.compile(r"(?i:errors?|messages|violations|labels|translations)$")
-_DESCRIBING = re.compile(
-    r"(?i:id|name|ref|arn|type|path|url|uri|version|hash|digest|prefix|last4|at|by|key|format"
-    r"|pattern|description|title|examples?|fingerprint|etag|sha\d*|user|email|scopes?|model)$"
-)
+_ERRORS = re.compile(r"(?i:errors?|violations|labels|translations)$")
 _STYLES: list[dict[str, Any]] = [{}, {"separators": (",", ":")}, {"indent": 2}, {"indent": 4}]
 
 
@@ -57,6 +57,7 @@ class _Name(NamedTuple):
 
 
 _NO_NAME = _Name()
+_Columns = dict[int, str] | None
 
 
 def redacted(value: Any, known: Iterable[str] = ()) -> Any:
@@ -116,11 +117,13 @@ class _Walk:
     leaks: list[Leak] = field(default_factory=list)
     _clean: set[str] = field(default_factory=set)
 
-    def value(self, value: Any, where: Location, name: _Name, header: Any = None) -> Any:
+    def value(self, value: Any, where: Location, name: _Name, columns: _Columns = None) -> Any:
         if isinstance(value, dict):
             return self._mapping(value, where, name)
         if isinstance(value, list):
-            return self._list(value, where, name, header)
+            return self._list(value, where, name, columns)
+        if isinstance(value, str) and len(value) > 20 and _is_a_cursor(value, where):
+            return value
         if name.text and _is_named_secret(value, where, name):
             return self._withhold(where, _BY_NAME)
         if isinstance(value, str):
@@ -139,7 +142,8 @@ class _Walk:
         header = next(
             (mapping[key] for key in _HEADERS if isinstance(mapping.get(key), list)), None
         )
-        named = _name_among(mapping)
+        columns = _columns(header)
+        named, fields = _name_among(mapping), _secret_fields(mapping)
         kept: dict[str, Any] = {}
         for key, inner in mapping.items():
             shown, why = self._text(key)
@@ -150,13 +154,11 @@ class _Walk:
             if self.reasoning and is_reasoning_field(key, inner):
                 kept[shown] = self._withhold((*where, shown), f"it is {TRACE}")
             else:
-                called = _name_of_field(key, named, name)
-                columns = None if inner is header else header
-                kept[shown] = self.value(inner, (*where, shown), called, columns)
+                called = fields.get(key) or _name_of_field(key, named, name, inner)
+                kept[shown] = self.value(inner, (*where, shown), called, None if inner is header else columns)
         return kept
 
-    def _list(self, items: list[Any], where: Location, name: _Name, header: Any) -> list[Any]:
-        columns = _columns(header) if items and isinstance(items[0], list) else {}
+    def _list(self, items: list[Any], where: Location, name: _Name, columns: _Columns) -> list[Any]:
         kept = []
         for n, item in enumerate(items):
             if columns and isinstance(item, list):
@@ -189,10 +191,19 @@ class _Walk:
         return text, None
 
 
+def _is_a_cursor(value: str, where: Location) -> bool:
+    """One that is opaque is not opened: what it encodes is the server's own."""
+    keys = [str(step) for step in where[-2:]]
+    paging = keys and keys[-1].lower().endswith(("token", "cursor"))
+    named = paging and PAGING.search(keys[0] if keys[-1] == "token" else keys[-1])
+    return bool(named) and re.fullmatch(r"[A-Za-z0-9+/=]+", value) is not None
+
+
 def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
     if isinstance(value, str):
         level = name.at_most
-        if any(isinstance(step, str) and _ERRORS.search(step[-20:]) for step in where[-4:-1]):
+        keys = [step for step in where if isinstance(step, str)]
+        if len(keys) > 1 and _ERRORS.search(keys[-2][-20:]):
             level = min(level, Naming.POSSIBLE)  # a message, in any language
         return is_secret(name.text, value, level)
     whole = isinstance(value, int) and not isinstance(value, bool)
@@ -204,29 +215,38 @@ def _name_among(mapping: dict[str, Any]) -> str | None:
     """The secret's name in a mapping such as `{name: DB_PASSWORD, value: ...}`."""
     for key, inner in mapping.items():
         name = inner[-1] if key == "loc" and isinstance(inner, list) and inner else inner
-        if isinstance(name, str) and len(name) < 200 and naming(name):
-            if _folded(key) in NAME_FIELDS:
-                return name
-        elif inner == "SecureString":
+        if (
+            isinstance(name, str)
+            and len(name) < 200
+            and naming(name)
+            and _folded(key) in NAME_FIELDS
+        ):
+            return name
+        if inner == "SecureString":
             return "secret"
     return "password" if mapping.get("type") == "password" else None
 
 
-def _name_of_field(key: str, named: str | None, above: _Name) -> _Name:
+def _name_of_field(key: str, named: str | None, above: _Name, value: Any) -> _Name:
     if naming(key):
-        return _Name(key)
+        return _Name("password" if above.text and key == "pass" else key)
     if not (named or above.text):
         return _NO_NAME
     if _folded(key) in VALUE_FIELDS:
         return _Name(named) if named else above
-    if above.text and not _DESCRIBING.search(key[-20:]):
-        # What is in `passwords: {ana: ...}` is secret, but most of `auth: {...}` is not.
-        if above.text.lower().endswith(("passwords", "secrets", "keys", "tokens", "cookies")):
-            many = "password" if above.text.lower().endswith(("passwords", "secrets")) else "token"
-            return _Name(many, Naming.POSSIBLE)
-    if above.text and _folded(key) == "key":
-        return _Name("token")
-    return _NO_NAME
+    if above.text.lower().endswith("passwords") and not DESCRIBING.search(key[-20:]):
+        return _Name("password", Naming.POSSIBLE)
+    generated = isinstance(value, str) and looks_random(value)
+    return above if generated and (key == "key" or not DESCRIBING.search(key[-20:])) else _NO_NAME
+
+
+def _secret_fields(mapping: dict[str, Any]) -> dict[str, _Name]:
+    """Those that a format makes secret: a JSON Web Key's, and a Kubernetes Secret's."""
+    if "kty" in mapping:
+        return dict.fromkeys(("d", "p", "q", "dp", "dq", "qi", "k"), _Name("private_key"))
+    if mapping.get("kind") == "Secret":
+        return dict.fromkeys(("data", "stringData"), _Name("passwords"))
+    return {}
 
 
 def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
@@ -246,7 +266,7 @@ def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
 def _columns(header: Any) -> dict[int, str]:
     if not isinstance(header, list):
         return {}
-    names = (each.get("name") if isinstance(each, dict) else each for each in header[:1000])
+    names = (each.get("name") if isinstance(each, dict) else each for each in header)
     return {n: name for n, name in enumerate(names) if isinstance(name, str) and naming(name)}
 
 

@@ -5,7 +5,14 @@ from enum import IntEnum
 from functools import lru_cache
 
 MARKER = "[withheld]"
-NAME_HINT = r"pass|pw|secret|token|key|auth|cookie|cred|pin|sig|sess|jwt|bearer|mnemonic|phrase|pat"
+_IN_OTHER_LANGUAGES = (
+    "contraseña|senha|kennwort|wachtwoord|mot[ _]de[ _]passe|hasło|пароль|Пароль|密码|密碼"
+    "|パスワード|비밀번호"
+)
+NAME_HINT = (
+    f"{_IN_OTHER_LANGUAGES}|pass|pw|secret|token|key|auth|cookie|cred|sess|jwt|bearer|mnemonic"
+    "|phrase|p(?:in|at)(?![a-z])"
+)
 """Every name of a secret holds one of these, in lower case."""
 
 
@@ -38,6 +45,7 @@ COLUMN_WORDS = word_set(
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _HINTED = re.compile(NAME_HINT, re.IGNORECASE)
+_TRANSLATED = re.compile(_IN_OTHER_LANGUAGES, re.IGNORECASE)
 _SUFFIXES = word_set(
     "prod production staging stage dev test live old new confirmation confirm value base string b"
     " v plain plaintext data raw hex pem primary secondary backup again repeat"
@@ -55,6 +63,7 @@ _POSSIBLE = re.compile(
     r"|licen[cs]e|master|role|service|shared|signing|ssh|subscription|webhook|functions|aes|priv"
     r"|stripe|openai|anthropic|aws|azure|sendgrid|mailgun|tls)key)s?$"
 )
+_QUALIFIED = re.compile("password|apikey|secretkey|accesstoken")  # as in API_KEY_SHOP
 _POSSIBLE_WORDS = word_set("pass pwd pw auth creds pat pin mnemonic")
 _OTHER_TOKENS = word_set(
     "page next prev previous continuation continue pagination paging cursor sync resume delta"
@@ -68,8 +77,16 @@ _OTHER_KEYS = word_set(
 )
 _ABOUT = word_set(
     "has is use show hide forgot forgotten reset change require requires need needs invalid"
-    " missing wrong no allow enable ask prompt check validate hashed masked existing"
+    " missing wrong no allow enable ask prompt check validate hashed masked existing rotate"
+    " update top fix review audit"
 )
+PAGING = re.compile(r"(?i:cursor|pag(?:e|ing|ination)|next|continuation)")
+DESCRIBING = re.compile(
+    r"(?i:id|name|ref|arn|type|path|url|uri|version|hash|digest|prefix|last4|at|by|key|format|file"
+    r"|pattern|description|title|examples?|fingerprint|etag|sha\d*|user|email|scopes?|model|env"
+    r"|header|dir|algorithm|policy|regex|endpoint|integrity|checksum)$"
+)
+"""Of a field that says something about a secret, and does not hold it."""
 
 
 def words_of(name: str) -> list[str]:
@@ -84,7 +101,7 @@ def naming(name: str) -> Naming:
 def _naming(name: str) -> Naming:
     if not _HINTED.search(name):
         return Naming.ORDINARY
-    words = words_of(name)
+    words = words_of(_TRANSLATED.sub("Password", name))
     while words and (words[-1] in _SUFFIXES or words[-1].isdigit()):
         words.pop()
     if not words:
@@ -103,6 +120,8 @@ def _naming(name: str) -> Naming:
         return Naming.CERTAIN
     if variable and last == "key" and not _OTHER_KEYS.intersection(before):
         return Naming.POSSIBLE
+    if variable and _QUALIFIED.match(joined) and not DESCRIBING.fullmatch(last):
+        return Naming.POSSIBLE
     possible = last in _POSSIBLE_WORDS or _POSSIBLE.search(joined)
     return Naming.POSSIBLE if possible else Naming.ORDINARY
 
@@ -120,6 +139,7 @@ _PLACEHOLDER = re.compile(
 )
 _PATH = re.compile(
     r"(?:~|\.{0,2}|[A-Z]:|#|projects)[/\\][\w./\\ @-]*|[\w./-]+\.(?:pem|key|json|txt)"
+    r"|[a-z-]+(?:/[a-z_-]+)+|[a-z-]+-credentials"
 )
 _STAND_INS = word_set(
     "your yours here example placeholder dummy insert replace redacted masked hidden filtered"
@@ -132,15 +152,16 @@ _STATES = word_set(
     " reset ok error failed passed enabled disabled present absent unknown default auto never"
     " always too short long mismatch encrypted hashed configured provided sensitive withheld min"
     " max length minlength maxlength pattern change me read write include omit same origin basic"
-    " bearer oauth approved denied granted pending input field label high medium low"
+    " bearer oauth approved denied granted pending input field label high medium low common"
+    " bcrypt scrypt plaintext function bigint production staging"
 )
 _NAME_WORDS = word_set(
     "password passwords passwd passphrase pass pwd key keys apikey token tokens secret secrets api"
     " access auth authorization cookie private client new old current confirm refresh credentials"
-    " passwort contrase senha wachtwoord mot de passe"
+    " passwort mot de passe"
 )
 _MESSAGE_WORDS = word_set(
-    "password passwords passphrase key token cookie header must should cannot required invalid"
+    "ago ends can't header must should cannot required invalid"
     " missing incorrect wrong too least characters character match expired empty blank weak field"
     " enter provided not please stored see used optional string contain contains needs rotated"
     " changed unchanged set ask value use if will when none"
@@ -152,6 +173,10 @@ _READABLE = re.compile(
 )
 _SNAKE = re.compile(r"[A-Z][A-Z0-9]*+(?:_[A-Z0-9]++)+")
 _COOKIE = re.compile(r"(?:^|; ?)([\w.-]{1,100})=([^;\s]*)")
+_SPELLED_TOKEN = re.compile(
+    r"(?=.{12})(?:[a-z_-]{0,20}secret[a-z_-]*|tok(?:en)?[_-][\w-]+|[a-z]{16,})"
+    r"|[a-z][\w.-]{0,40}:[A-Za-z]{5,40}[0-9]\S{0,40}"
+)
 _SESSION = re.compile("sess|sid|auth|token|jwt", re.IGNORECASE)
 _LONGEST = 2_000  # characters; the start of a longer value says enough
 
@@ -169,14 +194,16 @@ def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
     if name.endswith(("cookie", "cookies")):
         pairs = _COOKIE.findall(value)
         return looks_like_a_key(value) if not pairs else any(map(_is_session, pairs))
+    if name.endswith(("secrets", "tokens")):  # often their names, or a model's tokens
+        return looks_random(value)
     if name.endswith("pin"):
         return value.isdigit() and 4 <= len(value) <= 8
     if name.endswith("mnemonic"):
         return len(value.split()) in (12, 15, 18, 21, 24) and value.islower()
     if level is Naming.POSSIBLE:
-        if name.endswith(("pass", "pwd", "pw", "password", "passwd")):
+        if name.endswith(("pass", "pwd", "pw", "passwd")) or "password" in name:
             return looks_like_a_password(value)
-        return looks_like_a_key(value)
+        return looks_like_a_key(value) or _SPELLED_TOKEN.fullmatch(value) is not None
     if name.endswith("authorization") and not scheme:
         return looks_like_a_key(value) or "=" in value
     return not is_message(value)
@@ -191,6 +218,8 @@ def is_placeholder(value: str) -> bool:
     if _PATH.fullmatch(value) or (_SNAKE.fullmatch(value) and naming(value)):
         return True
     words = words_of(value)
+    if _TRANSLATED.fullmatch(value):
+        return True
     if not words or any(map(str.isdigit, words)):
         return False
     if not _STAND_INS.isdisjoint(words):
@@ -202,14 +231,16 @@ def is_message(value: str) -> bool:
     """Prose about a secret, as opposed to a passphrase."""
     words = value.split()
     if len(words) < 2:
-        return not value.isascii() and all(char > "\u036f" for char in value)  # in another script
+        return not value.isascii() and all(char > "\u0dff" for char in value)  # unspaced scripts
     sentence = value[0].isupper() and value.endswith(".") and len(words) > 2
-    return sentence or any(word.strip(".,:;!?()").lower() in _MESSAGE_WORDS for word in words)
+    plain = {word.strip(".,:;!?()").lower() for word in words}
+    names_it = not plain.isdisjoint(_NAME_WORDS) and not any(map(str.isdigit, value))
+    return sentence or names_it or not plain.isdisjoint(_MESSAGE_WORDS)
 
 
 def looks_random(value: str) -> bool:
     """Words are long runs of one case; generated text keeps changing between cases and digits."""
-    pieces = _PIECE.findall(value := value[:200])
+    pieces = _PIECE.findall(value := value[:64])
     size = sum(map(len, pieces))
     if size < 10 or " " in value:
         return False
@@ -220,7 +251,7 @@ def looks_random(value: str) -> bool:
 
 
 def looks_like_a_key(value: str) -> bool:
-    if len(value) < 8 or not re.fullmatch(r"[\w.~+/=:|!$*#%@^&-]+", value, re.ASCII):
+    if len(value := value[:200]) < 8 or not re.fullmatch(r"[\w.~+/=:|!$*#%@^&-]+", value, re.ASCII):
         return False
     mixed = sum(map(str.isdigit, value)) >= 3 and any(map(str.isalpha, value))
     return looks_random(value) or (mixed and "=" not in value.rstrip("="))

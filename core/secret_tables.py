@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .escapes import Span
-from .secret_names import COLUMN_WORDS, is_secret, looks_like_a_password, naming, words_of
+from .secret_assignments import NAMED
+from .secret_names import COLUMN_WORDS, Naming, is_secret, looks_like_a_password, naming, words_of
 
 _QUOTED = r' *+"(?:[^"\n]|"")*+"'
 _CELLS = {
@@ -19,6 +20,20 @@ _LINE = re.compile(r"[^\r\n]++")
 _RULE = re.compile(r"[-=+|:\s─-╿]*+")
 _HEADING = re.compile(r"(?:[^\W\d]|#)[\w ./#-]{0,40}(?:\([\w %]{1,20}\))?|")
 _HINT = re.compile("pass|pwd|secret|token|key|pin", re.IGNORECASE)
+_BRACKETED = re.compile(
+    r"""[\[(]((?:"[^"\n]{0,400}+"|'[^'\n]{0,400}+'|[^\[\]()"']){1,1000}+)[\])]"""
+)
+_LITERAL = re.compile(r"""("[^"]*+"|'(?:[^']|'')*+'|[^,\s][^,]*+)""")
+_HTML_ROW = re.compile(r"<tr\b[^<>]*+>((?:[^<]++|<(?!/?tr\b))*+)")
+_HTML_CELL = re.compile(r"<t[dh]\b[^<>]*+>(?:\s*+<\w+>)?([^<]*+)")
+_BETWEEN_ROWS = re.compile(
+    r"""[\s,]*+(?:(?i:values)|["']?(?:rows|data|values|records)["']? ?[:=] ?\[)?\s*+"""
+    r"|(?:\s|</?t\w++>)*+"
+)
+_ONE_COLUMN = re.compile(r"(?m)^ {0,40}+([\w-]{3,40}+):? {0,40}+(?:\r?\n-{3,200}+)?(?=\r?\n)")
+_ONE_CELL = re.compile(r"\r?\n {0,40}([^\s(=:]{6,200}+) {0,40}(?![^\r\n\"])")
+_DATA_FRAME = re.compile(r"(?m)(?:^|(?<=[\"']))(  [\w ]++)((?:\n[0-9]++ [^\n]++)++)")
+_WORD = re.compile(r'([^\s"]+)')
 _DECORATION = " \"'`*"
 
 
@@ -37,6 +52,61 @@ def secret_columns(header: Sequence[object]) -> dict[int, str]:
 
 
 def in_tables(text: str) -> Iterator[Span]:
+    if not _HINT.search(text):
+        return
+    yield from _in_rows(text, _BRACKETED, _LITERAL)
+    if "<tr" in text:
+        yield from _in_rows(text, _HTML_ROW, _HTML_CELL)
+    if "\n" in text:
+        yield from _in_lines(text)
+        yield from _in_one_column(text)
+        yield from _in_data_frames(text)
+
+
+def _in_rows(text: str, rows: re.Pattern[str], cells: re.Pattern[str]) -> Iterator[Span]:
+    """Rows in brackets, as in JSON, Python and SQL's `INSERT`, or in HTML."""
+    columns: dict[int, str] = {}
+    size, end = 0, -100
+    for row in rows.finditer(text):
+        follows = row.start() - end < 60 and _BETWEEN_ROWS.fullmatch(text, end, row.start())
+        end = row.end()
+        if follows and columns:
+            found = list(cells.finditer(text, *row.span(1)))
+            for n, name in columns.items() if len(found) == size else ():
+                if rows is _HTML_ROW or found[n][1].startswith(("'", '"')):
+                    yield from _if_secret(name, found[n])
+        elif not follows:
+            names = cells.findall(row[1]) if _HINT.search(row[1]) else []
+            columns, size = secret_columns([it.strip(_DECORATION) for it in names]), len(names)
+
+
+def _in_one_column(text: str) -> Iterator[Span]:
+    for header in _ONE_COLUMN.finditer(text):
+        at = header.end()
+        while (cell := _ONE_CELL.match(text, at)) and is_secret(
+            header[1], cell[1], Naming.POSSIBLE
+        ):
+            yield Span(*cell.span(1), NAMED)
+            at = cell.end()
+
+
+def _in_data_frames(text: str) -> Iterator[Span]:
+    """As pandas prints them: each row starts with its number, and cells are aligned right."""
+    for frame in _DATA_FRAME.finditer(text):
+        ends = {it.end(): it[0] for it in re.finditer(r"\S+", frame[1]) if naming(it[0])}
+        for line in _LINE.finditer(text, *frame.span(2)) if ends else ():
+            for cell in _WORD.finditer(text, *line.span()):
+                yield from _if_secret(ends.get(cell.end() - line.start(), ""), cell)
+
+
+def _if_secret(name: str, cell: re.Match[str], offset: int = 0) -> Iterator[Span]:
+    value = cell[1].strip(_DECORATION)
+    if is_secret(name, value):
+        start = offset + cell.start(1) + cell[1].index(value)
+        yield Span(start, start + len(value), NAMED)
+
+
+def _in_lines(text: str) -> Iterator[Span]:
     columns: dict[int, str] = {}
     cells, size = _CELLS[","], 0
     for line in _LINE.finditer(text):
@@ -45,10 +115,7 @@ def in_tables(text: str) -> Iterator[Span]:
         row = list(cells.finditer(line[0])) if columns else []
         if columns and len(row) == size:
             for n, name in columns.items():
-                value = row[n][1].strip(_DECORATION)
-                if is_secret(name, value):
-                    start = line.start() + row[n].start(1) + row[n][1].index(value)
-                    yield Span(start, start + len(value), "a password or key")
+                yield from _if_secret(name, row[n], line.start())
             continue
         if columns and len(row) > 1 and cells is not _CELLS["  "]:
             continue  # a ragged row does not end the table
@@ -58,6 +125,8 @@ def in_tables(text: str) -> Iterator[Span]:
 
 
 def _header(line: str) -> tuple[re.Pattern[str], int, dict[int, str]] | None:
+    if len(line) > 10_000:
+        return None
     separator = next((each for each in _CELLS if each in line.strip(" ")), None)
     if separator is None or (separator in ",;" and (line[0] in " \t" or line[-1] in ",;")):
         return None  # the latter is a list of arguments or statements in source code

@@ -73,6 +73,12 @@ PASSWORDS = [
     " id | password\n----+------\n  1 | §\n(1 row)",
     "NAME   PASSWORD   ROLE\nbo   §   admin",
     "| Setting | Value |\n|---|---|\n| Password | § |",
+    "INSERT INTO users (name, password) VALUES ('bo', '§'), ('al', '§');",
+    "<tr><th>user</th><th>password</th></tr>\n<tr><td>bo</td><td>§</td></tr>",
+    'Content-Disposition: form-data; name="password"\r\n\r\n§\r\n--end',
+    "password: !!str §",
+    "contraseña: §",
+    "  user     password\n0   bo  §",
     {"password": ["§"]},
     {"password": {"value": "§"}},
     {"DB_PASSWORD_PROD": "§", "password2": "§"},
@@ -86,6 +92,9 @@ KEYS = [
     "Authorization: Bearer §",
     "Authorization: Token §",
     "Cookie: §",
+    "API_KEY_SHOP=§",
+    "api_keys:\n  - §\n  - §",
+    "Password:\n§",
     "token: §",
     "The API key is §.",
     "Use the token § for now",
@@ -96,9 +105,10 @@ KEYS = [
     "AccountName=shop;AccountKey=§;EndpointSuffix=x",
     "//registry.example/:_authToken=§",
     {"token": "§"},
+    {"api_key": {"prod": "§"}},
+    {"api_keys": ["§", "§"]},
     {"auths": {"registry": {"auth": "§"}}},
     {"secrets": {"db": "§"}},
-    {"api_keys": ["§"]},
     {"cookies": [{"name": "sessionid", "value": "§"}]},
     ["Host", "db", "X-Auth-Token", "§"],
 ]
@@ -118,6 +128,11 @@ def test_a_private_key_goes_whole_and_the_text_around_it_stays():
     block = f"{begin}\n{KEY * 2}\n{KEY}\nAb==\n{end}"
     assert filtered(logged(f"a\n{block}\nb", 2)) == logged(f"a\n{MARKER}\nb", 2)
     assert filtered(f"a\n{begin}\n{KEY * 2}\n(cut short)") == f"a\n{MARKER}\n(cut short)"
+
+
+def test_the_private_parts_of_a_web_key_and_of_a_kubernetes_secret_are_withheld():
+    for value in ({"kty": "EC", "x": KEY, "d": "§"}, {"kind": "Secret", "data": {"db": "§"}}):
+        assert filtered(filled(value, KEY)) == filled(value, MARKER)
 
 
 def test_json_text_stays_json_and_keys_that_are_secrets_stay_apart():
@@ -152,6 +167,11 @@ ORDINARY = [
     "next_page_token=" + KEY,
     "Reset the password for order 1042",
     "Reset password: urgent",
+    "Rotate password: quarterly",
+    "--- PASS: TestParse123 (0.00s)",
+    "GET /etc/passwd HTTP/1.1",
+    "function sign(secretKey: Uint8Array, password: string): void",
+    {"cursor": base64.b64encode(b'{"token":"abc123def456"}').decode()},
     "Rotate the API key: it expires on 2026-01-02",
     "The password is incorrect. Token expired, password: see the vault",
     "Fix the login page (password: must have 12 characters)",
