@@ -7,7 +7,7 @@ SOURCES := core monitoring ledger activities workflows client worker api integra
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test test-all test-slow check bench bench-log bench-limits chaos fuzz setup setup-all tools types pins
+.PHONY: run demo test test-all test-slow check bench bench-log bench-limits bench-filter chaos fuzz setup setup-all tools types pins
 
 run: setup
 	$(BIN)/handoff up
@@ -43,6 +43,9 @@ bench-log: setup
 
 bench-limits: setup
 	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench-limits.json oversize
+
+bench-filter: setup
+	$(BIN)/python -m handoff_workbench.benchmarks.run build/bench-filter.json leaks
 
 # A minute for each parser. What breaks one is left in build/fuzz.
 fuzz: setup .venv/frameworks

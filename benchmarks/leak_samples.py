@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-import yaml
+from ruamel.yaml import YAML
 
 Wrapping = Callable[[str, str], Any]
 _ALPHANUMERIC = string.ascii_letters + string.digits
@@ -34,6 +34,13 @@ def _csv(*rows: list[str], delimiter: str = ",") -> str:
     return text.getvalue()
 
 
+def _yaml(value: Any) -> str:
+    text, writer = io.StringIO(), YAML()
+    writer.width = 500
+    writer.dump(value, text)
+    return text.getvalue()
+
+
 def _logged(value: Any, levels: int) -> Any:
     for _ in range(levels):
         value = f"INFO body={json.dumps(value)} took 3ms"
@@ -49,14 +56,14 @@ WRAPPINGS: dict[str, Wrapping] = {
     "name and value": lambda n, s: [{"name": n, "value": s}],
     "name and value in a log": lambda n, s: _logged([{"Name": n, "Type": "x", "Value": s}], 2),
     "value and name in a log": lambda n, s: _logged([{"value": s, "key": n}], 1),
-    "name and value in YAML": lambda n, s: yaml.safe_dump({"env": [{"name": n, "value": s}]}),
+    "name and value in YAML": lambda n, s: _yaml({"env": [{"name": n, "value": s}]}),
     "pairs": lambda n, s: [["Accept", "text/html"], [n, s]],
     "header row": lambda n, s: [["id", n, "city"], [1, s, "Porto"]],
     "columns and rows": lambda n, s: {"columns": ["id", n], "rows": [[1, s]]},
     "CSV": lambda n, s: _csv(["id", n, "city"], ["1", s, "Porto"]),
     "TSV": lambda n, s: _csv(["id", n], ["1", s], delimiter="\t"),
     "Markdown table": lambda n, s: f"| user | {n} |\n|---|---|\n| ana | `{s}` |",
-    "YAML": lambda n, s: yaml.safe_dump({"db": {n: s, "port": 5432}}),
+    "YAML": lambda n, s: _yaml({"db": {n: s, "port": 5432}}),
     "XML element": lambda n, s: f"<db><{n}>{html.escape(s)}</{n}></db>",
     "XML attributes": lambda n, s: f'<add key="{n}" value="{html.escape(s)}"/>',
     ".env": lambda n, s: f"DEBUG=1\n{n}={s}\nPORT=80",
@@ -82,18 +89,18 @@ WRAPPINGS: dict[str, Wrapping] = {
 
 # Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
 HELD_OUT: dict[str, Wrapping] = {
-    "TOML": lambda n, s: f'[service]\n"{n}" = \'{s}\'  # do not share',
+    "TOML": lambda n, s: f"[service]\n\"{n}\" = '{s}'  # do not share",
     "Terraform plan": lambda n, s: f'  ~ {n}    = "{s}" -> (known after apply)',
     "Terraform variable": lambda n, s: f'variable "{n}" {{\n  default = "{s}"\n}}',
     "diff": lambda n, s: f"@@ -1,2 +1,2 @@\n-{n}=old\n+{n}={s}\n PORT=80",
     "grep": lambda n, s: f"config/app.yml:12:  {n}: {s}",
     "shell trace": lambda n, s: f"+ export {n}={s}\n+ ./deploy",
     "systemd": lambda n, s: f'[Service]\nEnvironment="{n}={s}"\nRestart=always',
-    "Compose": lambda n, s: yaml.safe_dump({"environment": [f"{n}={s}", "PORT=80"]}),
+    "Compose": lambda n, s: _yaml({"environment": [f"{n}={s}", "PORT=80"]}),
     "Kubernetes secret": lambda n, s: f"kubectl create secret generic a --from-literal={n}={s}",
     "JSON lines": lambda n, s: json.dumps({"n": 1}) + "\n" + json.dumps({"ctx": {n: s}}),
     "JSON in CSV": lambda n, s: _csv(["id", "body"], ["1", json.dumps({n: s})]),
-    "JSON in YAML": lambda n, s: yaml.safe_dump({"body": json.dumps({n: s})}, width=500),
+    "JSON in YAML": lambda n, s: _yaml({"body": json.dumps({n: s})}),
     "JSON as bytes": lambda n, s: f"body={json.dumps({n: s}).encode()!r}",
     "Go struct": lambda n, s: f"&{{Host:db {n}:{s} Port:5432}}",
     "Go map": lambda n, s: f"map[Accept:[*/*] {n}:[{s}]]",

@@ -164,7 +164,9 @@ def open_request(request: Request) -> Batch:
     if len({each.key for each in commands}) < len(commands):
         raise InvalidInput("each command needs an idempotency key of its own")
     for each in submissions:
-        require_no_secret(each.command.model_dump(mode="json", include=_FREE_TEXT))
+        # A `resolve` repeats a packet that is on record, and that an older filter let through.
+        written = _FREE_TEXT - {"packet"} if each.command.verb == "resolve" else _FREE_TEXT
+        require_no_secret(each.command.model_dump(mode="json", include=written))
         for attachment in each.attachments or ():
             each.command.require_fitting(attachment.content)
     return Batch(submissions)

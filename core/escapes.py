@@ -67,7 +67,8 @@ def readings(text: str) -> list[Decoded]:
 
 def replace_spans(text: str, spans: list[Span], marker: str) -> str:
     """Spans that overlap get one marker."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, _ in sorted(spans):
         if start >= done:
             parts += (text[done:start], marker)

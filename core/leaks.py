@@ -155,7 +155,9 @@ class _Walk:
                 kept[shown] = self._withhold((*where, shown), f"it is {TRACE}")
             else:
                 called = fields.get(key) or _name_of_field(key, named, name, inner)
-                kept[shown] = self.value(inner, (*where, shown), called, None if inner is header else columns)
+                kept[shown] = self.value(
+                    inner, (*where, shown), called, None if inner is header else columns
+                )
         return kept
 
     def _list(self, items: list[Any], where: Location, name: _Name, columns: _Columns) -> list[Any]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from .escapes import Span
+from .escapes import Decoded, Span
 from .secret_assignments import NAMED
 from .secret_names import COLUMN_WORDS, Naming, is_secret, looks_like_a_password, naming, words_of
 
@@ -16,7 +16,8 @@ _CELLS = {
     ";": re.compile(rf"(?:^|;)({_QUOTED}|[^;]*+)"),
     "  ": re.compile(r"(\S++(?: \S++)*+)"),
 }
-_LINE = re.compile(r"[^\r\n]++")
+_LINE = re.compile(r"[^\r\n\0]++|\0")
+_STRING_END = re.compile(r"""\"|'(?![^,)}\]])|(?<![^\s(\[=:])'""")
 _RULE = re.compile(r"[-=+|:\s─-╿]*+")
 _HEADING = re.compile(r"(?:[^\W\d]|#)[\w ./#-]{0,40}(?:\([\w %]{1,20}\))?|")
 _HINT = re.compile("pass|pwd|secret|token|key|pin", re.IGNORECASE)
@@ -30,10 +31,12 @@ _BETWEEN_ROWS = re.compile(
     r"""[\s,]*+(?:(?i:values)|["']?(?:rows|data|values|records)["']? ?[:=] ?\[)?\s*+"""
     r"|(?:\s|</?t\w++>)*+"
 )
-_ONE_COLUMN = re.compile(r"(?m)^ {0,40}+([\w-]{3,40}+):? {0,40}+(?:\r?\n-{3,200}+)?(?=\r?\n)")
-_ONE_CELL = re.compile(r"\r?\n {0,40}([^\s(=:]{6,200}+) {0,40}(?![^\r\n\"])")
-_DATA_FRAME = re.compile(r"(?m)(?:^|(?<=[\"']))(  [\w ]++)((?:\n[0-9]++ [^\n]++)++)")
-_WORD = re.compile(r'([^\s"]+)')
+_ONE_COLUMN = re.compile(
+    r"(?m)(?:^|(?<=\0)) {0,40}+([\w-]{3,40}+):? {0,40}+(?:\r?\n-{3,200}+)?(?=\r?\n)"
+)
+_ONE_CELL = re.compile(r"\r?\n {0,40}([^\s(=:\0]{6,200}+) {0,40}(?![^\r\n\0])")
+_DATA_FRAME = re.compile(r"(?m)(?:^|(?<=\0))(  [\w ]++)((?:\n[0-9]++ [^\n\0]++)++)")
+_WORD = re.compile(r"(\S+)")
 _DECORATION = " \"'`*"
 
 
@@ -51,16 +54,33 @@ def secret_columns(header: Sequence[object]) -> dict[int, str]:
     return columns
 
 
-def in_tables(text: str) -> Iterator[Span]:
+def in_tables(reading: Decoded) -> Iterator[Span]:
+    text = reading.text
     if not _HINT.search(text):
         return
     yield from _in_rows(text, _BRACKETED, _LITERAL)
     if "<tr" in text:
         yield from _in_rows(text, _HTML_ROW, _HTML_CELL)
     if "\n" in text:
+        text = _with_strings_ended(reading) if reading.source else text
         yield from _in_lines(text)
         yield from _in_one_column(text)
         yield from _in_data_frames(text)
+
+
+def _with_strings_ended(reading: Decoded) -> str:
+    """The text with NUL for the quotes around a string that has escaped line breaks in it."""
+    text, start, lines = reading.text, 0, []
+    for line in text.split("\n"):
+        end = start + len(line)
+        width = max(reading.width(at) for at in (start - 1, end) if 0 <= at < len(text))
+        chars = list(line)
+        for quote in _STRING_END.finditer(line) if width > 1 else ():
+            if reading.width(start + quote.start()) < width:
+                chars[quote.start()] = "\0"
+        lines.append("".join(chars))
+        start = end + 1
+    return "\n".join(lines)
 
 
 def _in_rows(text: str, rows: re.Pattern[str], cells: re.Pattern[str]) -> Iterator[Span]:
@@ -133,7 +153,7 @@ def _header(line: str) -> tuple[re.Pattern[str], int, dict[int, str]] | None:
     names = [cell.strip(_DECORATION) for cell in _CELLS[separator].findall(line)]
     if separator != "\t" and any(len(name.split()) > 3 for name in names):
         return None
-    # The table may start in mid-line, after a quote or a log's prefix.
+    # The table may start in mid-line, after a log's prefix.
     names[0] = re.split(r"[\"':=]", names[0])[-1].strip()
     if sum(map(bool, names)) < 2:
         return None

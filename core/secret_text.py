@@ -108,7 +108,7 @@ def _in_reading(reading: Decoded) -> Iterator[Span]:
                 yield Span(*match.span(1), what)
     if _HINT.search(reading.lower):
         yield from in_assignments(reading)
-        yield from in_tables(text)
+        yield from in_tables(reading)
 
 
 def _private_keys(text: str) -> Iterator[Span]:

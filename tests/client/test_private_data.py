@@ -1,5 +1,7 @@
 """What the filter and the inspection of results leave on record, through a real service."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from handoff_workbench.client import InvalidInput, NeedsRework
@@ -66,3 +68,12 @@ async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(t
     signed = tenant.signing("triage", "revise", seen, packet=packet, attachments=(context,))
     with pytest.raises(InvalidInput, match=r"context\.#1\.log: it seems to hold a password"):
         open_request(Request(commands=(signed,)))
+
+
+@pytest.mark.parametrize("verb", ["revise", "resolve"])
+async def test_only_an_arbiter_may_repeat_a_packet_that_seems_to_hold_a_secret(tenant, verb):
+    seen = await tenant.reach("created")
+    packet = seen.packet.but(goal=f"Deploy with SHOP_TOKEN={KEY}")
+    request = Request(commands=(tenant.signing("triage", verb, seen, packet=packet),))
+    with nullcontext() if verb == "resolve" else pytest.raises(InvalidInput, match="kept for good"):
+        assert open_request(request).first.packet == packet

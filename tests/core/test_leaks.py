@@ -78,6 +78,7 @@ PASSWORDS = [
     'Content-Disposition: form-data; name="password"\r\n\r\n§\r\n--end',
     "password: !!str §",
     "contraseña: §",
+    {"n": 1, "csv": "id,password\n1,§\nO'Brien,§", "next": "a"},
     "  user     password\n0   bo  §",
     {"password": ["§"]},
     {"password": {"value": "§"}},
