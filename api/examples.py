@@ -20,6 +20,7 @@ from ..core.drafts import PacketDraft
 from ..core.encoding import to_base64
 from ..core.envelope import PayloadType, sign
 from ..core.grant import evolve_grant
+from ..core.guard_replies import DeliveryStatus, Salts
 from ..core.handoff import evolve
 from ..core.ids import handoff_id
 from ..core.keys import ED25519, PrivateKey
@@ -153,6 +154,8 @@ def _examples() -> dict[str, Frozen]:
         replies.Outcomes(outcomes=(create.outcome,)),
         replies.Attachments(context=terms.attachments[0], output=None, evidence=()),
         replies.ActionAttachments(arguments=arguments, result=None),
+        Salts(link="3q2-7wEAAAB0aGUgbGluaw", signer="3q2-7wEAAAB0aGUgc2lnbmVy"),
+        DeliveryStatus(delivered=False),
         replies.Tree(above=(branch,), below=(), more=False),
         replies.ChainStatus(
             as_of=_NOW, halt=None, state="live", due=branch.due, policy=policy.digest

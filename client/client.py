@@ -65,7 +65,8 @@ class Client(Sender, TeamWork, Evidence):
         if kept := place.acknowledgements(self.name):
             connection.acknowledgements = Acknowledgements(kept, trust)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
-        self._session = Session(connection, trust, Tpm(tpm) if tpm else None)
+        unsent = place.unsent(trust.tenant, self.name)
+        self._session = Session(connection, trust, Tpm(tpm) if tpm else None, unsent)
 
     async def __aenter__(self) -> Self:
         return self

@@ -103,6 +103,9 @@ class Home:
         usual = self.path / "acknowledgements" / f"{valid_name(name)}.jsonl"
         return None if chosen == "off" else Path(chosen or usual)
 
+    def unsent(self, tenant: str, name: str) -> Path:
+        return self.path / "unsent" / valid_name(tenant) / valid_name(name)
+
     def signer(self, name: str) -> Signer:
         return Signer(self.trust().tenant, *self.key(name))
 

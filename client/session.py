@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import cached_property
+from pathlib import Path
 
 from ..core.envelope import Envelope
 from ..core.policy import Policy
@@ -14,7 +15,15 @@ from .tpm import Tpm
 
 
 class Session:
-    def __init__(self, connection: Connection, trust: Trust, tpm: Tpm | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        trust: Trust,
+        tpm: Tpm | None = None,
+        unsent: Path | None = None,
+    ) -> None:
+        """`unsent` is the folder for settlements that the service could not be told."""
+        self._unsent = unsent
         self.connection = connection
         self.trust = trust
         self._tpm = tpm
@@ -25,7 +34,7 @@ class Session:
 
     @cached_property
     def background(self) -> Background:
-        return Background(self.connection.twin())
+        return Background(self.connection.twin(), self._unsent)
 
     def withholding(self) -> "Session":
         return Session(self.connection.withholding(), self.trust, self._tpm)
@@ -46,7 +55,7 @@ class Session:
 
     async def settled(self, link: str) -> None:
         """Wait until the service knows how each finished call under the link ended."""
-        if "background" in vars(self):
+        if "background" in vars(self) or (self._unsent and any(self._unsent.glob("*.json"))):
             await self.background.settled(link)
 
     async def aclose(self) -> None:

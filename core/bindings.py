@@ -134,7 +134,7 @@ class Binding(Filled):
                 more["content"] = [self._touched(same), str(action.amount), same]
                 more["normalise"] = self._normalised
                 more["v1_action"] = action.but(
-                    arguments=self._without_ignored(with_defaults or arguments),
+                    arguments=self._without_ignored(_overlaid(with_defaults, arguments)),
                     amount=self._amount(arguments, by_iso=True),
                 )
                 if self.key:
@@ -256,6 +256,18 @@ def _recipients(value: Any) -> Any:
     if isinstance(value, list):
         return sorted(map(_recipients, value), key=str)
     return value.lower() if isinstance(value, str) and "@" in value else value
+
+
+def _overlaid(with_defaults: Any, given: Any) -> Any:
+    """What was given, as it was spelled, and the defaults for the rest."""
+    if isinstance(with_defaults, Mapping) and isinstance(given, Mapping):
+        return {
+            **with_defaults,
+            **{k: _overlaid(with_defaults.get(k), v) for k, v in given.items()},
+        }
+    if isinstance(with_defaults, list) and isinstance(given, list):
+        return list(map(_overlaid, with_defaults, given))
+    return given
 
 
 def _rewrite(arguments: Any, path: str, change: Callable[[Any], Any]) -> None:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..connection import Connection
@@ -25,16 +26,16 @@ _CLOSING = 60  # seconds for which a client that closes still tries to settle
 
 
 class Background:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, unsent: Path | None) -> None:
         self.connection = connection
         self.closers: set[Callable[[], Awaitable[None]]] = set()
-        self.outbox = Outbox(self.start, connection._timeout)
         self.deliveries: dict[tuple[str, str | None], Deliveries] = {}
         """By link and claim."""
         self._loop = asyncio.new_event_loop()
         self._closed = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="handoff-guard", daemon=True)
         self._thread.start()
+        self.outbox = Outbox(connection, self.start, unsent)
 
     def start(self, work: Coroutine[Any, Any, R]) -> Future[R]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -44,20 +45,22 @@ class Background:
 
     async def settled(self, link: str | None = None) -> None:
         """Wait until the service knows how each finished call ended, or raise `Unreachable`."""
-        if entries := self.outbox.open_entries(link):
-            await self.run(self.outbox.wait(entries))
+        if unsent := self.outbox.unsent(link):
+            await self.run(self.outbox.wait(unsent))
 
     async def aclose(self) -> None:
         try:
             await asyncio.gather(*(close() for close in list(self.closers)))
             give_up = time.monotonic() + _CLOSING
-            while self.outbox.open_entries() and time.monotonic() < give_up:
+            while self.outbox.unsent() and time.monotonic() < give_up:
                 with suppress(Unreachable):
                     await self.settled()
         finally:
-            for each in self.outbox.open_entries():
+            for each in self.outbox.unsent():
+                self.outbox.save(each)
                 _log.error(
-                    "%s is %s, and the service never heard so. Settle it with `handoff settle`.",
+                    "%s is %s, and the service has not heard so. The next guard on this machine"
+                    " tells it, or use `handoff settle`.",
                     each.action,
                     each.outcome,
                 )

@@ -98,15 +98,17 @@ class Gate:
         self.deliveries.guards.add(self.token)
         self._watching = background.start(self.watch.run(background.connection, self._trust, key))
         self._reporting = background.start(self._reporter.run())
-        background.closers.add(self.close)
+        background.closers.add(self._cut_short)
         with suppress(TimeoutError):
             await asyncio.wait_for(background.run(self.watch.heard.wait()), self.watch.window)
 
     async def close(self) -> None:
         """Settlements and reports that are on their way get a little time."""
-        if self.close not in self.background.closers or not (self._watching and self._reporting):
+        if self._cut_short not in self.background.closers or not (
+            self._watching and self._reporting
+        ):
             return
-        self.background.closers.discard(self.close)
+        self.background.closers.discard(self._cut_short)
         self.finish(f"the guard of {self.link.id} is closed")
         self._watching.cancel()
         self.background.start(self._reporter.finish())
@@ -118,6 +120,11 @@ class Gate:
                 if delivered and is_grant(self.link.id):
                     await self._record_closing()
                 await asyncio.shield(asyncio.wrap_future(self._reporting))
+
+    async def _cut_short(self) -> None:
+        """Its client closes while it is still open, as after Ctrl-C."""
+        self.interrupted = True
+        await self.close()
 
     def _leave(self) -> bool:
         """Returns whether the results that it delivered stay delivered."""

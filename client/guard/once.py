@@ -31,8 +31,9 @@ from ..values import restored
 from .deliveries import if_not_delivered
 from .earlier import EarlierActions, Wait
 from .gate import Gate
+from .outbox import reserved_by
 from .paths import HERE, Folders, require_links_permitted
-from .settling import Settlements, reserved_by
+from .settling import Settlements
 
 _log = logging.getLogger(__name__)
 _RESERVING_LIFE = timedelta(minutes=10)  # one that applies late holds budget for nothing

@@ -1,5 +1,6 @@
 """What a guarded call's secrets, and its erased arguments, leave in the record."""
 
+import asyncio
 import json
 import logging
 
@@ -96,7 +97,7 @@ async def test_reports_conditions_logs_and_refusals_hold_no_secret(live, caplog)
             said.append(str(error.value))
         for error in (ValueError, OutcomeUnknown):
             with pytest.raises(error):
-                flaky()
+                await asyncio.to_thread(flaky)
     assert "shop://acme/[withheld]" in stored(live)
     assert PASSWORD not in stored(live) + caplog.text + str(said)
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from handoff_workbench.client import Unreachable, guarded
+from handoff_workbench.client.guard import background
 
 from ..live import eventually
 from ..tenant import paying
@@ -140,3 +141,27 @@ async def test_a_reservation_that_applies_after_its_caller_gave_up_is_given_back
         finally:
             await live.service.start_worker()
         await eventually(is_given_back)
+
+
+@pytest.mark.parametrize("ran", [True, False])
+async def test_what_a_closed_client_could_not_tell_is_told_by_the_next(
+    live, network, ran, monkeypatch
+):
+    monkeypatch.setattr(background, "_CLOSING", 0)
+    paid, network.cut_after = [], None if ran else b'"state":"reserved"'
+
+    @guarded("pay", amount="5 USD")
+    async def pay():
+        paid.append(5)
+        network.down()
+        return "paid"
+
+    with pytest.raises(Unreachable):
+        async with behind(network, live) as task:
+            await task.complete(await pay())
+    await network.client.close()
+    assert await states(live) == ["reserved"]
+    async with (await live.client("reviewer").get(task.id)).resume() as resumed:
+        await resumed.complete(await pay())
+    assert (paid, await states(live)) == ([5], ["done"] if ran else ["not_done", "done"])
+    assert not list(live.home.path.glob("unsent/**/*.json"))

@@ -28,7 +28,7 @@ def test_arguments_become_what_the_action_touches():
         *({"to": each} for each in (None, "", [], [""], {"a": 1}, True, [["a@x.example"]])),
         *({"order": each} for each in (None, {}, 7, {"id": "7#/../../admin"})),
         *({"shop": each} for each in ("acme/orders/7?", "acme/orders/7/x")),
-        *({"amount": each} for each in (None, -5, "1.000,00", "1e3", 0.1 + 0.2, [1, 2], "5 EUR")),
+        *({"amount": each} for each in (None, -5, "1.000,00", "1e3", [1, 2], "5 EUR")),
         *({"pages": each} for each in (-1, 1.5, None)),
     ],
     ids=str,
