@@ -40,6 +40,7 @@ READS = {
     "/v1/actions": (401, OWN, OWN),
     "/v1/actions/{action}": HIDDEN,
     "/v1/actions/{action}/attachments": HIDDEN,
+    "/v1/actions/{action}/delivery": HIDDEN,
     "/v1/grants": (401, OWN, OWN),
     "/v1/identities": (401, SHARED, OWN),
     "/v1/policy": (401, SHARED, OWN),
