@@ -33,7 +33,7 @@ def read(path):
 
 @guarded("files.write", resources="{path}", repeatable=True)
 async def write(path):
-    Path(path).write_text("changed")
+    await asyncio.to_thread(Path(path).write_text, "changed")
 
 
 @pytest.fixture
