@@ -119,7 +119,7 @@ async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> 
 
 
 def _admit(
-    db: Connection, site: Site, visitor: Visitor, reauthenticated: bool
+    db: Connection, site: Site, visitor: Visitor, reauthenticated: bool = False
 ) -> Member | PrivateKey | _Denied:
     """One who is known, or the invitation of one who is new. A denial must be committed too."""
     lock_tenant(db, tenant := site.tenant)

@@ -45,7 +45,7 @@ class Visitor:
     login: str
     name: str
     groups: frozenset[str]
-    auth_time: float | None
+    auth_time: float | None = None
     """When they last proved to the provider who they are, in whole seconds."""
 
     def authenticated_after(self, moment: datetime, leeway: float) -> bool:

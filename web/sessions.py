@@ -79,19 +79,19 @@ async def end_session(site: Site, request: Request) -> None:
 
 
 async def close_session(site: Site, request: Request, response: Response) -> None:
-    """Sign out. One who came by a login must then authenticate at the provider again."""
-
-    def close(db: Connection, secret: str) -> None:
-        session = _session(db, site, secret)
-        member = lookups.identity(db, session.tenant, session.signer) if session else None
-        if session and member and member.login:
-            lock_tenant(db, session.tenant)  # as a sign-in does, which reads this
-            logins.note_sign_out(db, session.tenant, member.login, now())
-        tickets.take(db, tickets.Kind.SESSION, secret)
-
     if secret := cookie(request, site):
-        await site.service.ledger.write(close, secret)
+        await site.service.ledger.write(_sign_out, site, secret)
     set_cookie(site, response, "", timedelta())
+
+
+def _sign_out(db: Connection, site: Site, secret: str) -> None:
+    """One who came by a login must then authenticate at the provider again."""
+    session = _session(db, site, secret)
+    member = lookups.identity(db, session.tenant, session.signer) if session else None
+    if session and member and member.login:
+        lock_tenant(db, session.tenant)  # as a sign-in does, which reads this
+        logins.note_sign_out(db, session.tenant, member.login, now())
+    tickets.take(db, tickets.Kind.SESSION, secret)
 
 
 def not_signed_in() -> Refused:

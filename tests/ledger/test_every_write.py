@@ -14,6 +14,7 @@ from handoff_workbench.client.founding import Founding
 from handoff_workbench.client.joining import join
 from handoff_workbench.client.signer import Signer, now
 from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.commands import Signed
 from handoff_workbench.core.destinations import Attempt
 from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.logins import login_of
@@ -32,7 +33,7 @@ from handoff_workbench.ledger import (
     tickets,
 )
 from handoff_workbench.ledger.tables import events, metadata
-from handoff_workbench.web import logins
+from handoff_workbench.web import logins, sessions
 from handoff_workbench.web.provider import Visitor
 
 from ..invariants import one_moment
@@ -148,6 +149,18 @@ async def a_login(tenant):
     service = SimpleNamespace(signer=lambda db, name: SERVICE)
     visitor = Visitor(login_of("https://id.example", "7"), "fay", frozenset(["Staff"]))
     return SimpleNamespace(tenant=tenant.name, service=service), visitor
+
+
+@write(sessions._sign_out)
+async def a_sign_out(tenant):
+    once = await tenant.ledger.write(logins._admit, *await a_login(tenant))
+    fay, key = Signer(tenant.name, "fay.sso", once), PrivateKey.generate().public
+    rotate = fay.command("rotate", identity="fay.sso", replaces=once.public.id, public_key=key)
+    await tenant.ledger.write(invitations.take_up, batch_of(rotate))
+    until = now() + timedelta(hours=1)
+    session = Signed(tenant=tenant.name, signer="fay.sso", signer_key=key.id, valid_until=until)
+    await tenant.ledger.write(tickets.issue, tickets.Kind.SESSION, "s", until, session.text())
+    return SimpleNamespace(is_public_demo=False), "s"
 
 
 @write(sandboxes.reserve)
