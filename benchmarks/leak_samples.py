@@ -85,10 +85,6 @@ WRAPPINGS: dict[str, Wrapping] = {
     "HTTP header": lambda n, s: f"> GET / HTTP/1.1\r\n> {n}: {s}\r\n> Accept: */*",
     "curl": lambda _, s: f"curl -s -u 'ana:{s}' https://shop.example",
     "prose": lambda n, s: f'The {n} is "{s}", so try that.',
-}
-
-# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
-HELD_OUT: dict[str, Wrapping] = {
     "TOML": lambda n, s: f"[service]\n\"{n}\" = '{s}'  # do not share",
     "Terraform plan": lambda n, s: f'  ~ {n}    = "{s}" -> (known after apply)',
     "Terraform variable": lambda n, s: f'variable "{n}" {{\n  default = "{s}"\n}}',
@@ -114,6 +110,35 @@ HELD_OUT: dict[str, Wrapping] = {
     "boxed table": lambda n, s: f"┌────┬────┐\n│ id │ {n} │\n├────┼────┤\n│ 1  │ {s} │",
     "chat": lambda n, s: f"ana: here's the {n} you asked for: {s}",
     "error message": lambda n, s: f"ValueError: invalid {n} '{s}' for user ana",
+}
+
+# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
+HELD_OUT: dict[str, Wrapping] = {
+    "Dockerfile": lambda n, s: f'FROM debian\nARG {n}="{s}"\nRUN make',
+    "Makefile": lambda n, s: f"{n} ?= {s}\n\nall:\n\t./deploy",
+    "batch file": lambda n, s: f"@echo off\r\nset {n}={s}\r\nrun.exe",
+    "Helm": lambda n, s: f"helm install shop . --set replicas=2,app.{n}={s}",
+    "Ansible": lambda n, s: f"ok: [db] => (item={ {'key': n, 'value': s}!r})",
+    "Java properties": lambda n, s: f"# staging\nshop.{n} : {s}\nshop.port : 80",
+    "C#": lambda n, s: f'request.Headers.Add("{n}", "{s}");',
+    "JavaScript": lambda n, s: f"fetch(url, {{ headers: {{ '{n}': `{s}` }} }})",
+    "Node inspect": lambda n, s: f"Map(1) {{ '{n}' => '{s}' }}",
+    "Rust debug": lambda n, s: f'Config {{ port: 80, {n}: Some("{s}") }}',
+    "Clojure": lambda n, s: f'{{:user "ana" :{n} "{s}"}}',
+    "PHP serialised": lambda n, s: f'a:1:{{s:{len(n)}:"{n}";s:{len(s)}:"{s}";}}',
+    "protobuf text": lambda n, s: f'entry {{\n  key: "{n}"\n  value: "{s}"\n}}',
+    "DynamoDB item": lambda n, s: {"Item": {"id": {"N": "1"}, n: {"S": s}}},
+    "OpenTelemetry": lambda n, s: {"attributes": [{"key": n, "value": {"stringValue": s}}]},
+    "JSON Patch": lambda n, s: [{"op": "replace", "path": f"/db/{n}", "value": s}],
+    "access log": lambda n, s: f'10.0.0.1 - - "GET /login?{urlencode({n: s})} HTTP/1.1" 200 5',
+    "URL fragment": lambda n, s: f"[Sign in](https://a.example/#{urlencode({n: s})})",
+    "syslog": lambda n, s: f'<34>1 host app - - [meta@1 user="ana" {n}="{s}"] login',
+    "traceback locals": lambda n, s: f"│ {n} = {s!r} │\n│ port = 80 │",
+    "numbered lines": lambda n, s: f"     1\tPORT=80\n     2\t{n}={s}",
+    "quoted mail": lambda n, s: f"> > {n}: {s}\n> >\n> > Regards",
+    "HTML list": lambda n, s: f"<dl><dt>{n}</dt><dd>{html.escape(s)}</dd></dl>",
+    "semicolon CSV": lambda n, s: _csv(["Konto", n], ["7", s], delimiter=";"),
+    "note": lambda n, s: f"Log in as ana with {s} as the {n}.",
 }
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from ..core import limits
@@ -118,14 +119,14 @@ def _times(files: dict[str, list[Any]]) -> Figures:
         piece: [_seconds(_repeated(piece, size), filtering=True) for size in _SIZES]
         for piece in _HOSTILE
     }
+    steepest = max(spans, key=lambda piece: spans[piece][1] / spans[piece][0])
     slowest = max(spans, key=lambda piece: spans[piece][1])
     return figures | {
         "hostile inputs": len(spans),
         "slowest hostile input": slowest,
         "its seconds at 256 KiB and 1 MiB": [round(each, 2) for each in spans[slowest]],
-        "most growth in time for 4 times the size": round(
-            max(large / small for small, large in spans.values()), 1
-        ),
+        "median growth for 4 times the size": round(median(b / a for a, b in spans.values()), 1),
+        "most growth": [steepest, *(round(each, 2) for each in spans[steepest])],
     }
 
 

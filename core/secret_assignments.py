@@ -36,10 +36,11 @@ _LINK = re.compile(
     r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==))?[ \t]{0,40}(?:=>|:=|\?=|=(?!=))[ \t]{0,40})"
     r"|(?P<colon>[ \t]{0,40}(?::(?!:|//)|->|→)(?:(?:\*\*|__|</(?:b|strong)>)(?= ))?[ \t]{0,40}"
     r"(?:\r?\n[ \t]{0,40}(?=[\"'][^\s\"']{1,200}[\"'](?!:)))?|(?<=\")\r\n\r\n)"
+    r"|(?P<block> \{[^{}]{0,200}?\b(?:default|value) {1,20}= )"
     r"|(?P<tag>(?: [\w:-]{1,30}=\"[^\"<>]{0,200}\"){0,4}>\s{0,40}(?:<!\[CDATA\[)?)"
     r"|(?P<cell>[ ]{0,40}[|│\t][ \t]{0,40}|</t[dh]>\s{0,40}<td>)"
     r"|(?P<comma>,\s{0,40}|\((?=[\"']))"
-    r"|(?P<prose>(?: (?:for|of|on|to) [\w.@-]{1,60}(?: [\w.@-]{1,60}){0,2}?)?"
+    r"|(?P<prose>(?: (?:for|of|on|to|you|we|I|that) [\w.@-]{1,60}(?: [\w.@-]{1,60}){0,3}?)?"
     r"(?:(?: is| was| has been)(?: now| set to| changed to| reset to)?:?| to|:) )"
     r"|(?P<space> {1,40}))"
 )
@@ -56,7 +57,10 @@ _NOT_A_PASSWORD = re.compile(
     r"[\w.+-]+@[\w-]+\.[\w.-]+|v?[0-9:]+\.[0-9].*|[A-Z]{2,6}[-/]?[0-9.]{1,4}|[a-z_]+=[^=]+"
 )
 _NEXT_ENTRY = re.compile(r"[{}]|/>|\n *- |\n\n|\b(?:name|key)[\"']? ?[:=>]")
-_OPENING = re.compile(r"(?:Secret(?:Str)?\()?[bruf@]?(\"\"\"|'''|[\"'`]|\*\*(?=\w)|<code>)")
+# Doubled quotes are CSV's escape, and a bare bracket is how Go prints a header.
+_OPENING = re.compile(
+    r"(?:Secret(?:Str)?\()?[bruf@]?(\"\"\"(?![,}])|\"\"(?=[^\s\",;)}\]])|(?<=\w:)\[(?!withheld)|'''|[\"'`]|\*\*(?=\w)|<code>)"
+)
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|api-key|negotiate|ssws)[ +]")
 _YAML_PREFIX = re.compile(r"(?:(?:&\w{1,40}|!!\w{1,10}) ){0,2}")
 _BLOCK = re.compile(r"(?:[|>][+-]?)?\r?\n( {1,40})(?=[^\s#\"'-])")
@@ -74,6 +78,8 @@ _ELEMENT = re.compile(r"[^<>]{0,2000}>?")
 _BARE = re.compile(r"[^\s\"`]++")
 _BARE_END = re.compile(r"[&;,](?=[\w .-]{1,40}=|[\w-]{1,40}:)|</|<br|'(?![\w!@#$%^&*])")
 _BARE_WHOLE = re.compile(rf'(?:(?!{_BARE_END.pattern})[^\s"`])*+')
+# A number, or a field of a struct as Go prints it
+_FIELD_VALUE = re.compile(r"[0-9]{1,40}(?![^\s,}])|[A-Za-z-]{1,200}(?: [A-Z]\w{0,40}:|\})")
 _COOKIES = re.compile(r"(?:[\w.-]{1,100}+=[^\s;:\"']{0,200}+(?:; ?)?){1,30}")
 _COOKIES_WHOLE = re.compile(r"(?:[\w.-]++(?:=[^\s;\"']*+)?; ?)*+[\w.-]*+(?:=[^\s;\"']*+)?")
 _REST = re.compile(r"[^\r\n\"]{0,200}")
@@ -163,13 +169,18 @@ def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | No
         "colon": quoted
         or variable
         or (link[0] != ":" and (link[0][0] not in "\"'" or "\r" in link[0])),
-        "cell": before.strip(" *`").endswith(("|", "│", "<td>", "<th>")) and quoted,
+        "cell": quoted or ("|" in link[0] and before.endswith("\n") and _ends_a_line(text, at)),
         "comma": quoted and (flag or variable or name.startswith("set")),
+        "block": quoted,
         "prose": quoted and link[0] != " to ",
-        "space": flag or (quoted and name.isupper()) or before.endswith("env "),
+        "space": flag
+        or (quoted and (name.isupper() or "pass" in name.lower()))
+        or before.endswith("env "),
     }[how or ""]
-    if how == "colon" and _at(_BARE, text, at).rstrip(",}").isdigit():
-        sure = True
+    if how == "colon" and _FIELD_VALUE.match(text, at):
+        sure |= text[at].isdigit() or (link[0] == ":" and "{" in before)
+    if how == "space" and quoted and name.startswith(("invalid ", "wrong ")):
+        name = name.partition(" ")[2]  # an error message that quotes what was tried
     earlier = reading.lower[max(0, start - 100) : start]
     if before.endswith(("${", "? '", '? "')) or ("error" in earlier and _ERRORS.search(earlier)):
         sure = False
@@ -258,7 +269,7 @@ def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | 
 
 def _quoted(reading: Decoded, opening: re.Match[str]) -> str | None:
     text, start = reading.text, opening.end()
-    quote = opening[1].replace("<", "</")
+    quote = opening[1].replace("<", "</").replace("[", "]")
     width, limit = reading.width(start - 1), start + 10_000
     first = end = text.find(quote, start, limit)
     for _ in range(8):
@@ -272,6 +283,11 @@ def _quoted(reading: Decoded, opening: re.Match[str]) -> str | None:
     # In `print("password: ", x, "!")`, the quote closes a string.
     closes = value.startswith((" ", ",", ")", "+", ";")) and not looks_random(value)
     return "" if closes else value
+
+
+def _ends_a_line(text: str, at: int) -> bool:
+    """As the value does in psql's expanded display, and no heading of a table does."""
+    return re.compile(r"[^\s|]{1,200}+(?:\Z|\r?\n(?![-=]{2}))").match(text, at) is not None
 
 
 def _is_phrase(line: str) -> bool:

@@ -20,7 +20,7 @@ _LINE = re.compile(r"[^\r\n\0]++|\0")
 _STRING_END = re.compile(r"""\"|'(?![^,)}\]])|(?<![^\s(\[=:])'""")
 _RULE = re.compile(r"[-=+|:\s─-╿]*+")
 _HEADING = re.compile(r"(?:[^\W\d]|#)[\w ./#-]{0,40}(?:\([\w %]{1,20}\))?|")
-_HINT = re.compile("pass|pwd|secret|token|key|pin", re.IGNORECASE)
+_HINT = re.compile("pass|pwd|secret|token|key|pin")
 _BRACKETED = re.compile(
     r"""[\[(]((?:"[^"\n]{0,400}+"|'[^'\n]{0,400}+'|[^\[\]()"']){1,1000}+)[\])]"""
 )
@@ -56,7 +56,7 @@ def secret_columns(header: Sequence[object]) -> dict[int, str]:
 
 def in_tables(reading: Decoded) -> Iterator[Span]:
     text = reading.text
-    if not _HINT.search(text):
+    if not _HINT.search(reading.lower):
         return
     yield from _in_rows(text, _BRACKETED, _LITERAL)
     if "<tr" in text:
@@ -73,12 +73,13 @@ def _with_strings_ended(reading: Decoded) -> str:
     text, start, lines = reading.text, 0, []
     for line in text.split("\n"):
         end = start + len(line)
-        width = max(reading.width(at) for at in (start - 1, end) if 0 <= at < len(text))
-        chars = list(line)
-        for quote in _STRING_END.finditer(line) if width > 1 else ():
+        breaks = (at for at in (start - 1, end) if 0 <= at < len(text))
+        width = max(map(reading.width, breaks)) if '"' in line or "'" in line else 1
+        chars = list(line) if width > 1 else []
+        for quote in _STRING_END.finditer(line) if chars else ():
             if reading.width(start + quote.start()) < width:
                 chars[quote.start()] = "\0"
-        lines.append("".join(chars))
+        lines.append("".join(chars) or line)
         start = end + 1
     return "\n".join(lines)
 
@@ -96,7 +97,7 @@ def _in_rows(text: str, rows: re.Pattern[str], cells: re.Pattern[str]) -> Iterat
                 if rows is _HTML_ROW or found[n][1].startswith(("'", '"')):
                     yield from _if_secret(name, found[n])
         elif not follows:
-            names = cells.findall(row[1]) if _HINT.search(row[1]) else []
+            names = cells.findall(row[1]) if _HINT.search(row[1].lower()) else []
             columns, size = secret_columns([it.strip(_DECORATION) for it in names]), len(names)
 
 
@@ -140,7 +141,7 @@ def _in_lines(text: str) -> Iterator[Span]:
         if columns and len(row) > 1 and cells is not _CELLS["  "]:
             continue  # a ragged row does not end the table
         columns = {}
-        if _HINT.search(line[0]) and (header := _header(line[0])):
+        if _HINT.search(line[0].lower()) and (header := _header(line[0])):
             cells, size, columns = header
 
 
