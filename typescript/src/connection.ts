@@ -55,7 +55,8 @@ export class Connection {
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
   async send(...commands: SignedCommand[]): Promise<Outcomes> {
     const giveUp = Date.now() + this.#timeout;
-    let [taken, decided]: [boolean?, Outcomes?] = [];
+    let pending: Schemas["Outcome"] | undefined;
+    let decided: Outcomes | undefined;
     // With a token, the reply also has the handoff, so no second request can fail after it applied.
     await this.#bearer().catch((error: unknown) => {
       if (!(error instanceof Refused)) throw error; // the commands get a refusal of their own
@@ -64,9 +65,8 @@ export class Connection {
       for (let longest = 15; ; longest = 40) {
         const response = await this.#post("/v1/commands", { commands }, this.#token?.token);
         const said = await this.#parse<Outcomes>(response);
-        const pending = said.outcomes.find((each) => each.verdict === "pending");
+        pending = said.outcomes.find((each) => each.verdict === "pending");
         if (!pending) return said;
-        taken = true;
         // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
         const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, longest), 0);
         const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
@@ -75,7 +75,7 @@ export class Connection {
         if (answer.status === 202 && Date.now() >= giveUp) break;
       }
     } catch (error) {
-      if (!(error instanceof Unreachable && taken)) throw error;
+      if (!(error instanceof Unreachable && pending)) throw error;
       if (decided && commands.length === 1) return decided;
       throw this.#unreachable("it took the command, and then could not be asked about it", true);
     }
