@@ -12,9 +12,9 @@ from ..core.action_rules import ruling_on
 from ..core.authentication import authenticate
 from ..core.authority import Action, check, compare
 from ..core.batch import Request, SignedCommand, Submission
-from ..core.bindings import Call
 from ..core.bundle import read_bundle
 from ..core.bundle_check import check_chain
+from ..core.call_identity import Call
 from ..core.commands import Create, IssueGrant
 from ..core.encoding import parse_json
 from ..core.errors import NotVerified

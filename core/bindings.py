@@ -142,8 +142,8 @@ class Binding(Filled):
                     more["key"] = _key(_one("key", self.key, same))
         except InvalidInput as error:
             raise unbound(self.capability, error) from None
-        kind = {"read_only": self.read_only, "at_most_once": self.at_most_once}
-        return Call(action, counts, tool, **(kind | more))
+        more |= {"read_only": self.read_only, "at_most_once": self.at_most_once}
+        return Call(action, counts, tool, **more)
 
     def _without_ignored(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in arguments.items() if key not in self.ignore}
