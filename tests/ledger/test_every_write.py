@@ -29,6 +29,7 @@ from handoff_workbench.ledger import (
     log,
     moving,
     nudges,
+    salts,
     sandboxes,
     tickets,
 )
@@ -130,6 +131,11 @@ async def a_joining(tenant):
     await tenant.ledger.write(invitations.keep, *await an_invitation(tenant, once.key))
     keys = {"replaces": once.key.public.id, "public_key": PrivateKey.generate().public}
     return (batch_of(once.command("rotate", identity="nina", **keys)),)
+
+
+@write(salts.create)
+async def a_first_action(tenant):
+    return await tenant.reader("triage"), (await tenant.funded(10)).id
 
 
 @write(tickets.issue)

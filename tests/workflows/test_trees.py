@@ -166,7 +166,8 @@ async def test_a_handoff_with_many_actions_continues_as_new_and_its_bundle_stays
 
     async def work(task):
         await asyncio.gather(*(clerk() for _ in range(64)))
-        assert await pay("0.01", 0) == "paid"
+        with pytest.raises(Refused, match='earlier result: "paid"'):
+            await pay("0.01", 0)
         with pytest.raises(Refused, match="1 calls asked, 0 calls left"):
             await pay("0.01", count)
         await task.complete("done")
