@@ -163,11 +163,7 @@ async def _arun(
     **kwargs: Any,
 ) -> Any:
     """Every tool call comes here or to `_run`, after all middleware, from any graph or none."""
-
-    def run(given: Any, **more: Any) -> Any:
-        return original(given, *args, **kwargs | more)
-
-    call_id = kwargs.get("tool_call_id")
+    run, call_id = _with_input(original, args, kwargs), kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
             return await (
@@ -180,16 +176,18 @@ async def _arun(
 def _run(
     original: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    def run(given: Any, **more: Any) -> Any:
-        return original(given, *args, **kwargs | more)
-
-    call_id = kwargs.get("tool_call_id")
+    run, call_id = _with_input(original, args, kwargs), kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
             if check is None:
                 return run(tool_input)
-            in_a_thread: Any = partial(asyncio.to_thread, run)
-            checked = _checked(check, tool, tool_input, call_id, in_a_thread)
+            checked = _checked(
+                check,
+                tool,
+                tool_input,
+                call_id,
+                lambda it, **more: asyncio.to_thread(run, it, **more),
+            )
             with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
                 return pool.submit(copy_context().run, lambda: asyncio.run(checked)).result()
     except HandoffError as no:
@@ -213,6 +211,10 @@ def _invoke(
         return original(call | {"args": checked} if call else checked, *rest, **kwargs)
 
     return hook(run, tool, call.get("args", given), tool_call_id=call.get("id"))
+
+
+def _with_input(original: Callable[..., Any], args: Any, kwargs: Any) -> Callable[..., Any]:
+    return lambda given, **more: original(given, *args, **kwargs | more)
 
 
 def _checking(tool: BaseTool, call_id: str | None) -> AbstractContextManager[ToolCheck | None]:

@@ -18,7 +18,8 @@ def intercept(base: type, method: str, hook: Callable[..., Any]) -> None:
     classes, own = [base], vars(base).get("__init_subclass__")
     for cls in classes:  # it grows as it is read
         _wrap(cls, method, hook)
-        classes += [each for each in cls.__subclasses__() if each not in classes]
+        below: list[type] = cls.__subclasses__()
+        classes += [each for each in below if each not in classes]
 
     def init_subclass(cls: type, /, **options: Any) -> None:
         parent: Any = super(base, cls)

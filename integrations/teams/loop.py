@@ -27,7 +27,6 @@ from ...core.conversations import (
     Turn,
     as_data,
     context_of,
-    last_reply,
     open_transfers,
     stopped_at_a_result,
 )
@@ -43,6 +42,7 @@ from .file import Route, TeamFile, as_agent
 from .inventory import Found, Inventory
 from .locks import locked, running_elsewhere
 from .messages import files_in
+from .resuming import answered, made_with_another_filter, verify_first
 from .tools import ToolCheck
 
 A = TypeVar("A")
@@ -199,7 +199,7 @@ class BaseTeam(ABC, Generic[A]):
             scope = [client._connection.url, name, *self._store]
             async with locked(id_, scope, wait if message is None else 0):
                 conversation = await self._open(name, self._agents[name], id_)
-                if (reply := _answered(await conversation.turns(), message, id_)) is not None:
+                if (reply := answered(await conversation.turns(), message, id_)) is not None:
                     return reply
                 async with client.guard(under) as guard:
                     if wait is not None:
@@ -295,7 +295,7 @@ class BaseTeam(ABC, Generic[A]):
             except TimeoutError:
                 raise Paused(handoff.status) from None
             if was_open and not route.verifier and not isinstance(run.sender, Task):
-                await _verify_first(handoff, run.id)
+                await verify_first(handoff, run.id)
             if handoff.state is not State.OFFERED:
                 return (await handoff.result()).output
             await self._run_receiver(route.receiver, handoff)
@@ -312,32 +312,6 @@ class BaseTeam(ABC, Generic[A]):
                 raise  # nothing will change by itself
             _log.warning("%s did not finish %s: %r", name, handoff.id, error)
         await handoff.refresh()
-
-
-def _answered(turns: Sequence[Turn], message: str | None, conversation: str) -> str | None:
-    """The answer of a run that has ended, if that is all that there is to resume."""
-    if message is not None and open_transfers(turns):
-        raise InvalidInput(f"{quoted(conversation)} waits for a handoff. Resume it first.")
-    if message is not None or open_transfers(turns) or stopped_at_a_result(turns):
-        return None
-    if (reply := last_reply(turns)) is None:
-        raise InvalidInput(f"No run is paused in the conversation {quoted(conversation)}.")
-    return reply
-
-
-async def _verify_first(handoff: Handoff, conversation: str) -> None:
-    """Machines share no lock. Of runs that wait for one result, the one that verifies goes on."""
-    if handoff.state is State.COMPLETED:
-        await handoff.returned()  # checks its signatures
-        try:
-            await handoff.verify()
-            return
-        except Refused:
-            await handoff.refresh()
-            if not handoff.status.is_final:
-                raise
-    if handoff.state is State.VERIFIED:
-        raise running_elsewhere(conversation)
 
 
 async def _handed_on(client: Client, task: Task) -> list[Handoff]:
@@ -371,7 +345,15 @@ async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called
         if guess := nearest(item, context.keys() - set(route.share)):
             _log.warning("The team's file shares %s; is %s meant?", quoted(item), quoted(guess))
     key = digest(canonical([run.id, len(turns), call.id, context.get(REQUEST)]))
-    return await run.sender.delegate(**route.terms(context), **run.terms, key=key)
+    terms = {**route.terms(context), **run.terms, "key": key}
+    try:
+        return await run.sender.delegate(**terms)
+    except Refused as no:
+        if no.code != Code.KEY_REUSED or not isinstance(run.sender, Client):
+            raise
+        if handoff := await made_with_another_filter(run.sender, route, terms):
+            return handoff
+        raise
 
 
 def _trace(guard: Guard, conversation: str) -> Mapping[str, str] | Trace:

@@ -66,12 +66,12 @@ async def test_what_was_withheld_stays_withheld_on_every_later_turn(stage):
     assert first.packet.trace.id == second.packet.trace.id
 
 
-async def test_a_call_and_its_result_both_go_or_both_stay(stage):
+async def test_a_shared_call_arrives_with_its_result_less_any_secret(stage):
     turns = [[("customer", {"name": "Bo"}), ("customer", {"name": "root"})], TO_REVIEWER]
     await stage.cast(route(share="customer"), triage=turns, reviewer=["Mended"])
     await stage.run()
     (shown,) = stage.seen["reviewer"]
-    assert [text in shown for text in ("Bo", PRIVATE, "root", KEY)] == [True, True, False, False]
+    assert [text in shown for text in ("Bo", PRIVATE, "root", KEY)] == [True, True, True, False]
 
 
 async def test_of_two_transfers_in_one_turn_the_first_has_the_work(stage):

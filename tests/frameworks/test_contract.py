@@ -60,7 +60,7 @@ async def test_the_receiver_has_the_authority_that_was_signed_and_no_more(stage)
     assert await stage.run() == "Paid"
     assert stage.ran == [("look", "shop://acme/kettle"), ("pay", "bo@acme.example", 20)]
     heard = stage.seen["reviewer"][-1]
-    assert (heard.count("Refused"), heard.count("paid 20")) == (3, 2)
+    assert (heard.count("Refused"), heard.count("paid 20")) == (4, 2)  # the repeat is told
     assert await stage.live.tenant.balance(stage.grant) == {"spent": 20, "left": 80}
 
 

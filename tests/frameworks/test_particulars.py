@@ -3,9 +3,11 @@
 import pytest
 
 from handoff_workbench.client import InvalidInput
+from handoff_workbench.integrations.teams import loop
 
 from .conftest import route
 from .kits import PRIVATE
+from .test_adapters import TO_REVIEWER, paused
 
 pytestmark = pytest.mark.slow
 
@@ -29,3 +31,20 @@ async def test_no_middleware_gets_between_the_guard_and_a_tool(stage):
     with pytest.raises(InvalidInput, match="List Handoffs after"):
         await stage.run()
     assert stage.ran == []
+
+
+@pytest.mark.parametrize("kind", ["openai"])  # the loop is the same in all
+async def test_a_paused_run_outlives_a_change_of_the_filter_but_not_of_its_terms(
+    stage, monkeypatch
+):
+    await stage.needs_approval()
+    with monkeypatch.context() as earlier:
+        earlier.setattr(loop, "context_of", lambda *_: {"request": "My kettle is broken", "x": 1})
+        await stage.cast(triage=[TO_REVIEWER])
+        await (await paused(stage)).approve()
+    for changed in (route(money=40), route(share="note")):
+        await stage.cast(changed)
+        with pytest.raises(InvalidInput, match="file has changed"):
+            await stage.team.resume(**stage.options)
+    await stage.cast(reviewer=["Mended"])
+    assert await stage.team.resume(**stage.options) == "Mended"
