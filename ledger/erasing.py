@@ -1,10 +1,10 @@
 """Erasing attachments. What was signed names them by salted digests, and stays."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Select, delete, exists, func, literal, select, update
+from sqlalchemy import Connection, Select, Table, delete, exists, func, literal, select, update
 
 from ..core.action import UNRESERVED
 from ..core.batch import Submission
@@ -15,7 +15,6 @@ from ..core.outcomes import Outcome
 from ..core.refusals import Refusal
 from ..core.replies import LoggedRefusal
 from ..core.reports import Calls
-from ..core.times import stamp
 from .scrubbing import mark_due
 from .tables import actions, answers, attachments, commands, events, links, refusals, salts
 
@@ -111,8 +110,12 @@ def _drop(db: Connection, tenant: str, subjects: Select[Any]) -> None:
 def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: str | None) -> None:
     """They may quote a call's arguments. The code stays, so that a refusal stays final.
 
-    A refused action is stored with no grant, so erasing a link takes the details of all such.
+    Version 1 stored a refused action without its link, so any link's erasure covers all of those.
     """
+
+    def under_the_link(table: Table) -> Select[Any]:
+        theirs = (table.c.venue == link) | table.c.venue.is_(None)
+        return select(table).filter_by(tenant=tenant).where(theirs)
 
     def concerns(outcome: Outcome) -> bool:
         if outcome.refusal is None or outcome.refusal.detail == _ERASED:
@@ -121,16 +124,14 @@ def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: st
             return outcome.subject == action
         return outcome.subject == link or is_action(outcome.subject)
 
-    logged = select(refusals).filter_by(tenant=tenant).where(refusals.c.handoff.in_((link, "")))
+    logged = under_the_link(refusals).where(refusals.c.handoff.in_((link, "")))
     for row in db.execute(logged).all():
         entry = LoggedRefusal.model_validate_json(row.body)
         if concerns(entry.outcome):
             this = update(refusals).filter_by(tenant=tenant, handoff=row.handoff, number=row.number)
             db.execute(this.values(body=entry.but(outcome=_bare(entry.outcome)).text()))
 
-    outlived = answers.c.keep_until < stamp(datetime.now(UTC))
-    db.execute(delete(answers).filter_by(tenant=tenant).where(outlived))
-    for row in db.execute(select(answers).filter_by(tenant=tenant)).all():
+    for row in db.execute(under_the_link(answers)).all():
         if concerns(outcome := Outcome.model_validate_json(row.outcome)):
             this = update(answers).filter_by(tenant=tenant, digest=row.digest)
             db.execute(this.values(outcome=_bare(outcome).text()))

@@ -34,6 +34,7 @@ def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now
             "signer": command.signer,
             "keep_until": stamp(valid_until + _ANSWER_OUTLIVES_COMMAND),
             "outcome": decision.outcome.text(),
+            "venue": command.venue,
         }
         db.execute(insert(answers), row)
     if decision.outcome.refusal and lookups.trust(db, command.tenant):
@@ -61,7 +62,8 @@ def _log(db: Connection, decision: Decision, handoff: Handoff | None, now: datet
     )
     # Forgeries are counted apart, so that a flood of them cannot push out the real refusals.
     kind = page | {"authentic": decision.authentic}
-    db.execute(insert(refusals), kind | {"number": entry.number, "body": entry.text()})
+    row = {"number": entry.number, "body": entry.text(), "venue": command.venue}
+    db.execute(insert(refusals), kind | row)
     newest_first = select(refusals.c.number).filter_by(**kind).order_by(refusals.c.number.desc())
     if overflow := db.scalar(newest_first.offset(KEPT_PER_HANDOFF).limit(1)):
         db.execute(delete(refusals).filter_by(**kind).where(refusals.c.number <= overflow))

@@ -320,6 +320,7 @@ answers = Table(
     _tenant(),
     Column("digest", Text, primary_key=True),
     *_text("signer", "keep_until", "outcome"),
+    Column("venue", Text),  # the command's, by which an erasure finds it; version 1 stored none
     Index("answers_by_age", "tenant", "keep_until"),
 )
 
@@ -331,6 +332,7 @@ refusals = Table(
     Column("number", BigInteger, primary_key=True),
     Column("authentic", Boolean, nullable=False),
     *_text("body"),
+    Column("venue", Text),  # as in `answers`
 )
 
 # What holds for a short while, such as a session. Only the digest of its secret is kept.

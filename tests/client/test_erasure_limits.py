@@ -7,12 +7,15 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import Connection
 
 from handoff_workbench.client import Refused, guarded
 from handoff_workbench.client.signer import now
 from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.bundle import read_bundle
 from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.ledger import tables
+from handoff_workbench.ledger.refusal_log import refusals_of
 
 from ..invariants import record_of
 from ..live import eventually
@@ -182,6 +185,26 @@ async def test_the_details_of_refused_calls_are_erased_and_the_refusals_stay_fin
     await live.client("admin").erase(grant.id, "Asked for")
     assert not on_disk(live, secret)
     assert (await live.post(refused)).json()["code"] == "exceeds_authority"
+
+
+@pytest.mark.on_both_databases
+async def test_the_refusals_under_other_links_keep_their_details(live, grant, secret):
+    other = await live.tenant.funded(1000)
+    refused = live.tenant.reserving(other, capability="read", resources=[f"shop://else/{secret}"])
+    await live.post(refused)
+    await live.client("admin").erase(grant.id, "Asked for")
+    assert secret in (await live.post(refused)).text
+    (logged,) = await live.tenant.ledger.read(refusals_of, live.tenant.name, "")
+    assert secret in logged.text()
+
+
+async def test_a_refusal_that_was_stored_without_its_link_is_erased_with_any(live, grant, secret):
+    refused = live.tenant.reserving(grant, capability="read", resources=[f"shop://else/{secret}"])
+    await live.post(refused)
+    for table in (tables.answers, tables.refusals):  # as the migration leaves them
+        await live.tenant.ledger.write(Connection.execute, table.update().values(venue=None))
+    await live.client("admin").erase(grant.id, "Asked for")
+    assert not on_disk(live, secret)
 
 
 async def test_a_payment_is_not_made_again_once_it_is_erased(live, grant, secret):

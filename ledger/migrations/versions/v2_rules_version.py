@@ -13,6 +13,8 @@ def upgrade() -> None:
     # under the old rules, after any under the new, would fail every later audit.
     with op.batch_alter_table("events") as events:
         events.alter_column("rules", server_default=None)
+    for table in ("answers", "refusals"):
+        op.add_column(table, sa.Column("venue", sa.Text))
     op.create_table(
         "salts",
         sa.Column("tenant", sa.Text, nullable=False),
