@@ -9,6 +9,7 @@ from ..tenant import paying
 from .kits import ADAPTERS, Plain
 
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
 
 PAY = {"capability": "pay", "recipients": "{to}", "amount": "{dollars} USD"}
 

@@ -4,8 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import pytest
-
 
 async def shop_tools(kit, prefix=None):
     started = {"command": sys.executable, "args": [__file__, f"{kit.folder}/shop.log"]}
@@ -27,7 +25,6 @@ async def shop_tools(kit, prefix=None):
             )
             kit.stack.push_async_callback(toolset.close)
             return [toolset]
-    pytest.importorskip("fastmcp", reason="LangChain's MCP client needs langchain[mcp]")
     from langchain.mcp import MCPAdapter
 
     adapter = MCPAdapter({"mcpServers": {"shop": started}})
