@@ -75,8 +75,9 @@ def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
     """Only an admin may. If it has been used, this says who joined, and how to revoke them."""
 
     async def work(client: Client) -> list[Member]:
+        enrolled = await client.identities(invited)  # first, so that no read fails after the write
         await client.uninvite(invited)
-        return await client.identities(invited)
+        return enrolled
 
     found = act(name, work)
     show(as_json, {"name": invited}, f"No link or code for {invited} works any more.")

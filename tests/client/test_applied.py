@@ -182,6 +182,13 @@ async def test_the_command_line_reports_what_applied_and_names_the_key_otherwise
 
 
 @pytest.mark.slow
+async def test_the_command_line_reports_a_withdrawal_that_applied(live, proxy):
+    await live.client("admin").invite("nina")
+    said = await asyncio.to_thread(run, ["uninvite", "nina", "--as", "admin"], **proxy.settings)
+    assert (proxy.limited, said.stdout) == (True, "No link or code for nina works any more.\n")
+
+
+@pytest.mark.slow
 async def test_a_model_that_calls_again_after_a_lost_reply_gets_the_same_handoff(live, proxy):
     async with McpClient(server_for(live.client("triage", url=proxy.url))) as tools:
         proxy.loses_replies = True
