@@ -10,7 +10,7 @@ from .authority import Action, Budget, Footprint, check
 from .authority.check import rules_for
 from .authority.names import plain_spelling
 from .budgets import CALLS, MONEY, Amounts, amounts_of, require_room
-from .call_identity import Call
+from .call_identity import V1_KEY_PREFIX, Call
 from .chains import Holding, LinkState, halt, require_claim, stands_above
 from .events import Fact, moved
 from .lifecycle import HELD
@@ -231,6 +231,10 @@ def _requested(
     command: commands.Reserve, signer: Member, standing: Standing, now: datetime
 ) -> tuple[Fact, ...]:
     link, ruling = _drawn_on(command, command.terms, signer, standing, now)
+    is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= standing.rules
+    if is_too_old and command.key.startswith(V1_KEY_PREFIX):
+        detail = "this guard is of an older release, and could repeat what a newer one has done"
+        raise refuse(Code.NOT_ALLOWED, detail, "Upgrade the client, and call it again.")
     require_admitted(standing.in_force, ruling, link.holder, standing.recent)
     standing.require_no_veto("actions", command)
     requested = events.Requested(

@@ -28,3 +28,6 @@ VOID_VOTES_ARE_SET_ASIDE: Final = 2
 
 REPLACING_INVITATIONS_EXPIRE: Final = 2
 """Before, one applied only when it was used, so its key needed no expiry."""
+
+CALL_KEYS_ARE_SALTED: Final = 2
+"""Before, a guard made an action's idempotency key from an unsalted digest of the call."""

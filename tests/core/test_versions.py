@@ -22,6 +22,7 @@ from handoff_workbench.ledger import Ledger
 
 from ..invariants import check_invariants, one_moment
 from ..stored.test_stored import GOLDEN, keyring_of, stored
+from ..tenant import batch_of
 
 # Written by release 9d70a9a. It holds what only version 1 accepts: an agent's grant under the
 # default policy, a fact read in the future, and denies, counters and paths that bound nothing.
@@ -105,6 +106,19 @@ async def test_a_command_signed_again_after_an_upgrade_is_a_repeat(tenant):
     await tenant.accepted(tenant.signing("omar", "approve", created, key="once", rules=1))
     (again,) = await tenant.send(tenant.signing("omar", "approve", created, key="once"))
     assert (again.refusal, again.repeat) == (None, True)
+
+
+async def test_a_guard_of_the_old_release_cannot_pay_what_a_new_one_may_have_paid(tenant):
+    grant = await tenant.funded(10)
+    reserving = tenant.reserving(grant, amount="1 USD")
+    named = {"link": grant.id, "terms": batch_of(reserving).first.terms, "rules": 1}
+
+    def signed(key):
+        return tenant.signers["triage"].command("reserve", reserving.attachments, key, **named)
+
+    refusal = await tenant.refused(signed(f"call:{'0' * 32}:1"), "not_allowed")
+    assert "Upgrade the client" in refusal.next
+    await tenant.accepted(signed("order-1042"))
 
 
 @pytest.mark.on_both_databases
