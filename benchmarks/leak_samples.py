@@ -110,10 +110,6 @@ WRAPPINGS: dict[str, Wrapping] = {
     "boxed table": lambda n, s: f"┌────┬────┐\n│ id │ {n} │\n├────┼────┤\n│ 1  │ {s} │",
     "chat": lambda n, s: f"ana: here's the {n} you asked for: {s}",
     "error message": lambda n, s: f"ValueError: invalid {n} '{s}' for user ana",
-}
-
-# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
-HELD_OUT: dict[str, Wrapping] = {
     "Dockerfile": lambda n, s: f'FROM debian\nARG {n}="{s}"\nRUN make',
     "Makefile": lambda n, s: f"{n} ?= {s}\n\nall:\n\t./deploy",
     "batch file": lambda n, s: f"@echo off\r\nset {n}={s}\r\nrun.exe",
@@ -139,6 +135,55 @@ HELD_OUT: dict[str, Wrapping] = {
     "HTML list": lambda n, s: f"<dl><dt>{n}</dt><dd>{html.escape(s)}</dd></dl>",
     "semicolon CSV": lambda n, s: _csv(["Konto", n], ["7", s], delimiter=";"),
     "note": lambda n, s: f"Log in as ana with {s} as the {n}.",
+    "fish": lambda n, s: f"set -gx {n} '{s}'",
+    "crontab": lambda n, s: f"0 3 * * * {n}={s} /usr/bin/backup >/dev/null",
+    "printenv in JSON": lambda n, s: json.dumps({"stdout": f"HOME=/root\n{n}={s}\n", "code": 0}),
+    "MCP result": lambda n, s: {"content": [{"type": "text", "text": json.dumps([{n: s}])}]},
+    "server-sent event": lambda n, s: f"event: config\ndata: {json.dumps({n: s})}\n\n",
+    "Markdown fence": lambda n, s: f"Use this:\n```yaml\n{n}: {s}\n```",
+    "reStructuredText": lambda n, s: f":user: ana\n:{n}: ``{s}``",
+    "Jira": lambda n, s: f"||user||{n}||\n|ana|{s}|",
+    "MySQL table": lambda n, s: f"+--+--+\n| id | {n} |\n+--+--+\n| 1 | {s} |\n+--+--+",
+    "Vault": lambda n, s: f"Key         Value\n---         -----\n{n}    {s}\nuser    ana",
+    "Heroku": lambda n, s: f"=== shop Config Vars\nPORT:        80\n{n}:  {s}",
+    "registry": lambda n, s: f'[HKEY_CURRENT_USER\\Shop]\r\n"{n}"="{s}"',
+    "nginx": lambda n, s: f'location / {{ proxy_set_header {n} "{s}"; }}',
+    "Lua": lambda n, s: f"config = {{ ['{n}'] = '{s}' }}",
+    "Elixir": lambda n, s: f'%{{"{n}" => "{s}", "user" => "ana"}}',
+    "R": lambda n, s: f'{n} <- "{s}"',
+    "C": lambda n, s: f'#define {n} "{s}"',
+    "Kotlin": lambda n, s: f'mapOf("{n}" to "{s}")',
+    "OrderedDict": lambda n, s: f"OrderedDict({[('user', 'ana'), (n, s)]!r})",
+    "argparse": lambda n, s: f"Running {['tool', f'--{n}={s}']!r}",
+    "HTML meta": lambda n, s: f'<meta name="{n}" content="{html.escape(s)}">',
+    "XML in JSON": lambda n, s: _logged({"body": f"<a:{n}>{html.escape(s)}</a:{n}>"}, 2),
+    "LDIF": lambda n, s: f"dn: uid=ana\n{n}: {s}\ncn: Ana",
+    "columns": lambda n, s: {"user": {"0": "ana"}, n: {"0": s}},
+    "ticket": lambda n, s: f"New {n} for the shop - {s} - please store it.",
+}
+
+# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
+HELD_OUT: dict[str, Wrapping] = {
+    "workflow file": lambda n, s: _yaml({"steps": [{"run": "make", "env": {n: s}}]}),
+    "flow YAML": lambda n, s: f"db: {{user: ana, {n}: '{s}', port: 5432}}",
+    "declare": lambda n, s: f'declare -x {n}="{s}"',
+    "process list": lambda n, s: f"ana  812  0.1 ?  S  0:00 node app.js --{n}={s} --port 80",
+    "curl with data": lambda n, s: f"curl -d '{json.dumps({n: s})}' https://shop.example",
+    "curl with a header": lambda n, s: f'curl -H "{n}: {s}" https://shop.example',
+    "HAR": lambda n, s: json.dumps({"request": {"queryString": [{"name": n, "value": s}]}}),
+    "tool call": lambda n, s: {"function": {"name": "login", "arguments": json.dumps({n: s})}},
+    "logfmt": lambda n, s: f'level=info msg="signed in" {n}="{s}" took=3ms',
+    "JDBC": lambda n, s: f"jdbc:postgresql://db/shop?{urlencode({'user': 'ana', n: s})}",
+    "Maven": lambda n, s: f"<server>\n  <{n}>\n    {html.escape(s)}\n  </{n}>\n</server>",
+    "CDATA": lambda n, s: f"<{n}><![CDATA[{s}]]></{n}>",
+    "Go source": lambda n, s: f'var {n} string = "{s}"',
+    "Perl": lambda n, s: f"$VAR1 = {{\n  '{n}' => '{s}'\n}};",
+    "Erlang": lambda n, s: f'[{{user, "ana"}}, {{{n}, "{s}"}}].',
+    "Redis": lambda n, s: f'1) "user"\n2) "ana"\n3) "{n}"\n4) "{s}"',
+    "assertion": lambda n, s: f"AssertionError: assert {n} == '{s}'",
+    "audit entry": lambda n, s: {"changes": {n: {"from": None, "to": s}}},
+    "numbered list": lambda n, s: f"1. User: ana\n2. {n}: {s} (expires on Friday)",
+    "comment": lambda n, s: f"// TODO remove: {n} {s}",
 }
 
 

@@ -11,7 +11,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -131,7 +130,7 @@ def _times(files: dict[str, list[Any]]) -> Figures:
 
 
 def _repeated(piece: str, size: int) -> str:
-    return "".join(islice(cycle(piece), size))
+    return piece * (size // len(piece) // 2 * 2)  # an even number, so that quotes pair up alike
 
 
 def _seconds(value: Any, filtering: bool = False) -> float:

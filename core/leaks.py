@@ -234,8 +234,10 @@ def _name_of_field(key: str, named: str | None, above: _Name, value: Any) -> _Na
         return _Name("password" if above.text and key == "pass" else key)
     if not (named or above.text):
         return _NO_NAME
-    if _folded(key) in VALUE_FIELDS:
+    if _folded(key) in VALUE_FIELDS or key == "S":  # the latter is DynamoDB's
         return _Name(named) if named else above
+    if key.isdigit():  # a column, by the numbers of its rows
+        return above
     if above.text.lower().endswith("passwords") and not DESCRIBING.search(key[-20:]):
         return _Name("password", Naming.POSSIBLE)
     generated = isinstance(value, str) and looks_random(value)

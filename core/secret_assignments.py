@@ -33,12 +33,12 @@ _WORD_BEFORE = re.compile(r" ([A-Za-z]{2,12})\b")
 _CLOSERS = r"""(?:["'`*\]]{1,4}|</(?:b|strong|code|em)>)?"""
 _LINK = re.compile(
     rf"{_CLOSERS}(?:"
-    r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==))?[ \t]{0,40}(?:=>|:=|\?=|=(?!=))[ \t]{0,40})"
+    r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==))?[ \t]{0,40}(?:=>|<-|:=|\?=|=(?!=))[ \t]{0,40})"
     r"|(?P<colon>[ \t]{0,40}(?::(?!:|//)|->|→)(?:(?:\*\*|__|</(?:b|strong)>)(?= ))?[ \t]{0,40}"
     r"(?:\r?\n[ \t]{0,40}(?=[\"'][^\s\"']{1,200}[\"'](?!:)))?|(?<=\")\r\n\r\n)"
-    r"|(?P<block> \{[^{}]{0,200}?\b(?:default|value) {1,20}= )"
+    r"|(?P<block> \{[^{}]{0,200}?\b(?:default|value) {1,20}= |;s:[0-9]{1,4}:)"
     r"|(?P<tag>(?: [\w:-]{1,30}=\"[^\"<>]{0,200}\"){0,4}>\s{0,40}(?:<!\[CDATA\[)?)"
-    r"|(?P<cell>[ ]{0,40}[|│\t][ \t]{0,40}|</t[dh]>\s{0,40}<td>)"
+    r"|(?P<cell>[ ]{0,40}[|│\t][ \t]{0,40}|</(?:td|th|dt)>\s{0,40}<[td]d>)"
     r"|(?P<comma>,\s{0,40}|\((?=[\"']))"
     r"|(?P<prose>(?: (?:for|of|on|to|you|we|I|that) [\w.@-]{1,60}(?: [\w.@-]{1,60}){0,3}?)?"
     r"(?:(?: is| was| has been)(?: now| set to| changed to| reset to)?:?| to|:) )"
@@ -48,7 +48,7 @@ _NAME_FIELD = re.compile(
     rf"\b(?:{'|'.join(NAME_FIELDS | {'type'})})[\"']?(?: {{0,9}}[:=] {{0,9}}b?[\"']?|>)$"
 )
 _VALUE_FIELD = re.compile(
-    rf"\b(?:{'|'.join(VALUE_FIELDS)})[\"']? {{0,9}}[:=] {{0,9}}|<(?:value|string)>"
+    rf"\b(?:{'|'.join(VALUE_FIELDS | {'content'})})[\"']? {{0,9}}[:=] {{0,9}}|<(?:value|string)>"
 )
 _STATEMENT = re.compile(r"(?:    |, |self\.|this\.|(?:const|let|var) )[\w.]*$")
 _ERRORS = re.compile(r"errors?[\"']?: ?\{[^{}]*+$")
@@ -59,7 +59,7 @@ _NOT_A_PASSWORD = re.compile(
 _NEXT_ENTRY = re.compile(r"[{}]|/>|\n *- |\n\n|\b(?:name|key)[\"']? ?[:=>]")
 # Doubled quotes are CSV's escape, and a bare bracket is how Go prints a header.
 _OPENING = re.compile(
-    r"(?:Secret(?:Str)?\()?[bruf@]?(\"\"\"(?![,}])|\"\"(?=[^\s\",;)}\]])|(?<=\w:)\[(?!withheld)|'''|[\"'`]|\*\*(?=\w)|<code>)"
+    r"(?:(?:Secret|SecretStr|Some|String)\()?[bruf@]?(\"\"\"(?![,}])|\"\"(?=[^\s\",;)}\]])|(?<=\w:)\[(?!withheld)|'''|``|[\"'`]|\*\*(?=\w)|<code>)"
 )
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|api-key|negotiate|ssws)[ +]")
 _YAML_PREFIX = re.compile(r"(?:(?:&\w{1,40}|!!\w{1,10}) ){0,2}")
@@ -80,6 +80,8 @@ _BARE_END = re.compile(r"[&;,](?=[\w .-]{1,40}=|[\w-]{1,40}:)|</|<br|'(?![\w!@#$
 _BARE_WHOLE = re.compile(rf'(?:(?!{_BARE_END.pattern})[^\s"`])*+')
 # A number, or a field of a struct as Go prints it
 _FIELD_VALUE = re.compile(r"[0-9]{1,40}(?![^\s,}])|[A-Za-z-]{1,200}(?: [A-Z]\w{0,40}:|\})")
+# What comes before the name in a call that sets it, or in a list of pairs
+_PAIRS = (*(f'{verb}("' for verb in ("add", "set", "put", "header", "property")), "), ('", "[('")
 _COOKIES = re.compile(r"(?:[\w.-]{1,100}+=[^\s;:\"']{0,200}+(?:; ?)?){1,30}")
 _COOKIES_WHOLE = re.compile(r"(?:[\w.-]++(?:=[^\s;\"']*+)?; ?)*+[\w.-]*+(?:=[^\s;\"']*+)?")
 _REST = re.compile(r"[^\r\n\"]{0,200}")
@@ -169,11 +171,14 @@ def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | No
         "colon": quoted
         or variable
         or (link[0] != ":" and (link[0][0] not in "\"'" or "\r" in link[0])),
-        "cell": quoted or ("|" in link[0] and before.endswith("\n") and _ends_a_line(text, at)),
-        "comma": quoted and (flag or variable or name.startswith("set")),
+        "cell": quoted
+        or link[0].endswith("d>")
+        or ("|" in link[0] and before.endswith("\n") and _ends_a_line(text, at)),
+        "comma": quoted and (flag or variable or name.startswith("set") or before.endswith(_PAIRS)),
         "block": quoted,
         "prose": quoted and link[0] != " to ",
         "space": flag
+        or (len(link[0]) > 2 and before.endswith("\n") and _ends_a_line(text, at))
         or (quoted and (name.isupper() or "pass" in name.lower()))
         or before.endswith("env "),
     }[how or ""]
@@ -258,7 +263,8 @@ def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | 
     if link and _is_phrase(line := (whole + _at(_REST, text, at + len(whole))).rstrip()):
         found = link.strip() in (":", "=") and is_secret(name, line, level)
         return _span(at, line) if found else None
-    if _is_code_or_prose(name, value, link, whole[len(value) :] + rest[:20]):
+    in_address = text.endswith(("?", "&", "#"), 0, max(0, at - len(name) - 1))
+    if _is_code_or_prose(name, value, link, whole[len(value) :] + rest[:20], in_address):
         return None
     if not is_secret(name, scheme + unquote(value), level):
         return None
@@ -301,7 +307,9 @@ def is_a_name(value: str) -> bool:
     return plain and (bool(naming(value)) or not COLUMN_WORDS.isdisjoint(words) or value.isupper())
 
 
-def _is_code_or_prose(name: str, value: str, link: str | None, following: str) -> bool:
+def _is_code_or_prose(
+    name: str, value: str, link: str | None, following: str, in_address: bool
+) -> bool:
     """Whether an unquoted value is an expression, or the next word of a sentence."""
     code = _CODE.fullmatch(value)
     if code and code["call"] and not re.search(r"\)\w", value):
@@ -317,7 +325,7 @@ def _is_code_or_prose(name: str, value: str, link: str | None, following: str) -
     if value.isdigit():
         return len(value) < 4
     in_environment = link == "=" and name.isupper() and not following.startswith((",", ")"))
-    if in_environment:
+    if in_environment or (in_address and link == "="):
         return False
     if code and ("." in value or "::" in value or "->" in value):
         return True

@@ -148,6 +148,7 @@ def _in_lines(text: str) -> Iterator[Span]:
 def _header(line: str) -> tuple[re.Pattern[str], int, dict[int, str]] | None:
     if len(line) > 10_000:
         return None
+    line = line.replace("||", "|") if line.startswith("||") else line  # as Jira writes a header
     separator = next((each for each in _CELLS if each in line.strip(" ")), None)
     if separator is None or (separator in ",;" and (line[0] in " \t" or line[-1] in ",;")):
         return None  # the latter is a list of arguments or statements in source code
