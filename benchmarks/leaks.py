@@ -1,6 +1,6 @@
 """The secret filter both ways, and its time on ordinary and on hostile input.
 
-`HANDOFF_BENCH_CORPUS` lists the folders of ordinary files, as `PATH` does. By default they are the
+`BENCH_CORPUS` lists the folders of ordinary files, as `PATH` does. By default they are the
 installed packages.
 """
 
@@ -71,7 +71,7 @@ def _caught(name: str, wrappings: dict[str, Wrapping]) -> Figures:
 
 def _corpus() -> dict[str, list[Any]]:
     """Up to `PER_KIND` of each kind, in an order that does not favour one package."""
-    folders = os.environ.get("HANDOFF_BENCH_CORPUS") or sysconfig.get_path("purelib")
+    folders = os.environ.get("BENCH_CORPUS") or sysconfig.get_path("purelib")
     paths = [path for each in folders.split(os.pathsep) for path in Path(each).rglob("*")]
     found: dict[str, list[Any]] = {kind: [] for kind in _KINDS.values()}
     sizes: Counter[str] = Counter()
