@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
 from itertools import count
 from typing import Any
 
@@ -92,6 +93,18 @@ def with_defaults(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any
     """With every default, to tell which calls are the same. This is never forwarded."""
     whole: dict[str, Any] = _completed(dict(arguments), flattened(schema), (), lambda _: True)
     return whole
+
+
+def non_empty(
+    paths: Collection[Location], arguments: Mapping[str, Any], schema: Schema
+) -> set[Location]:
+    """The paths at which the arguments, or else the defaults, hold something."""
+    whole = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
+
+    def step(value: Any, key: str | int) -> Any:
+        return value.get(key) if isinstance(value, dict) else None
+
+    return {path for path in paths if reduce(step, path, whole) not in (None, "", [])}
 
 
 def _completed(

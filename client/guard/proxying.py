@@ -11,7 +11,7 @@ from ...core.authority import Action, Footprint
 from ...core.authority.check import rules_for
 from ...core.bindings import Binding
 from ...core.refusals import Refused
-from ...core.tool_schemas import Schema, conformed
+from ...core.tool_schemas import Schema, conformed, non_empty
 from ..signer import now
 from .deliveries import delivery as delivery
 from .guard import Guard, run_async
@@ -26,7 +26,8 @@ def checked_arguments(
     rules = rules_for(guard._gate.link.authority, binding.capability)
     conditions = {(name,) for rule in rules for name in rule.arguments}
     placeholders = {tuple(path.split(".")) for _, path in binding.named}
-    return conformed(given, schema, conditions | placeholders)
+    # A binding reads an empty value like a missing one, and sending it could erase a stored value.
+    return conformed(given, schema, conditions | non_empty(placeholders, given, schema))
 
 
 async def run_bound(

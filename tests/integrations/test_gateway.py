@@ -290,6 +290,25 @@ async def test_only_a_default_that_is_checked_is_forwarded(live, shop):
     assert shop.calls == [("update", {"name": "new", "item": "shop://acme/hats", "role": "guest"})]
 
 
+async def test_an_empty_default_of_an_optional_placeholder_is_not_forwarded(live, shop):
+    address = {"default": {"email": ""}, "properties": {"email": {"default": ""}}}
+    properties = {"name": {}, "email": {"default": ""}, "cc": {"default": []}, "billing": address}
+    shop.schemas["update"] = {"properties": properties}
+    rule = {"capabilities": "edit", "recipients": "*@acme.example"}
+    grant = await live.tenant.grant("admin", "reviewer", {"allow": rule, "expires": "1h"})
+    binding = {"capability": "edit", "recipients": ["{email?}", "{cc?}", "{billing.email?}"]}
+    gateway = Gateway.of({"upstreams": {"shop": {"url": shop.url, "tools": {"update": binding}}}})
+    calls = [{"name": "new"}, {"name": "newer", "email": ""}]
+    async with (
+        live.client("reviewer").guard(grant.id) as guard,
+        McpClient(server_for(gateway, guard)) as mcp,
+    ):
+        for arguments in calls:
+            assert not (await mcp.call_tool("update", arguments)).is_error
+        assert (await mcp.call_tool("update", {"email": "eve@other.example"})).is_error
+    assert shop.calls == [("update", arguments) for arguments in calls]
+
+
 def test_links_are_resolved_only_for_an_upstream_on_this_machine(tmp_path):
     assert Upstream.of({"url": "https://shop.example/mcp"}).folders(tmp_path) is None
     assert Upstream.of({"url": "http://localhost:1/mcp"}).folders(tmp_path).bases == (tmp_path,)
