@@ -17,6 +17,7 @@ _BY_LAST_WORD = {
 }
 _KEYS = {"idempotency", "dedupe", "dedup", "deduplication"}
 _READS = {"get", "list", "read", "describe", "search", "find", "show", "count", "view"}
+_READS_IN_GIT = {"status", "diff", "log", "blame"}  # elsewhere, `log` may write
 _SETS = {"set", "switch", "navigate"}
 _PAYS = {"pay", "payment", "payout", "refund", "charge", "transfer", "purchase", "buy", "withdraw"}
 _CURRENCIES = {"usd", "eur", "gbp"}
@@ -94,7 +95,9 @@ def _harmless(name: list[str], hints: ToolAnnotations, parameters: Schema) -> st
     verb = "".join(name[:1])
     if {"and", "or"} & {*name}:
         return None
-    if verb in _READS and hints.read_only_hint is None:
+    of_a_repository = any({"repo", "repository"} & {*words(each)} for each in parameters)
+    is_git_read = of_a_repository and verb in _READS_IN_GIT and (verb == "diff" or len(name) == 1)
+    if (verb in _READS or is_git_read) and hints.read_only_hint is None:
         return "reads"
     of_a_branch = any({"branch", "ref"} & {*words(each)} for each in parameters)  # not of a cart
     return "sets a state" if verb in _SETS or (verb == "checkout" and of_a_branch) else None
