@@ -29,7 +29,8 @@ def usage(terms: ActionTerms, reported: Mapping[Any, Any]) -> tuple[Budget, list
         try:
             taken = _money(value, terms.amount) if name == MONEY else math.ceil(_number(value))
         except InvalidInput:
-            notes.append(f"its use of {quoted(str(name))} could not be read")
+            form = 'an amount like "0.02 USD"' if name == MONEY else "a number"
+            notes.append(f"its use of {quoted(str(name))} could not be read as {form}")
             continue
         if isinstance(taken, Money):
             fits, shown, reserved = (

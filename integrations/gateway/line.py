@@ -131,7 +131,7 @@ class Line:
         except Exception as error:
             if rejection := rejection_of(error, responses):
                 raise self._rejected(rejection) from None
-            if responses and responses[-1].is_server_error:
+            if responses and responses[-1].is_error:
                 how = f"answered HTTP {responses[-1].status_code}"
             elif isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 how = f"answered with the error {error.code}"

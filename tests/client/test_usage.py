@@ -25,6 +25,7 @@ CASES = [
     ({"money": "0.10 EUR", "tokens": "7"}, {"tokens": 7}, "it used 0.10 EUR"),
     ({"money": "0.10 USD", "tokens": None}, {"money": 10}, '"tokens" could not be read'),
     ({"money": "-1 USD", "tokens": float("nan")}, {}, '"money" could not be read'),
+    ({"money": 0.0149}, {}, 'as an amount like "0.02 USD"'),
     (None, {}, "`used` failed"),
 ]
 

@@ -117,6 +117,15 @@ async def test_what_may_have_run_stays_unknown(live, shop, task, through):
     assert await actions_of(live, task) == ["unknown"] * 5
 
 
+async def test_a_status_that_proves_nothing_is_named_and_stays_unknown(live, shop, task, through):
+    mcp = await through()
+    for status in (408, 409):
+        shop.http_answers["tools/call"] = PlainTextResponse("", status)
+        order = ORDER | {"to": f"a{status}@acme.example"}
+        assert f"HTTP {status}" in await refusal_or_error(mcp, order)
+    assert await actions_of(live, task) == ["unknown"] * 2
+
+
 async def test_a_refused_connection_means_that_nothing_happened():
     async with served(Shop().app()) as url:
         line = Line(Gateway.of({"upstreams": {"shop": {"url": url, "tools": TOOLS}}}), "shop")
