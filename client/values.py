@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from ..core import limits
 from ..core.call_identity import normalised, shortest
+from ..core.call_secrets import REVEALED
 from ..core.encoding import digest
 from ..core.errors import InvalidInput
 
@@ -122,7 +123,7 @@ def _stand_in(opaque: Any) -> dict[str, Any]:
 def _revealed(opaque: Any) -> Any:
     if isinstance(opaque, bytes | bytearray):
         return _stand_in(opaque)
-    return {"secret": exact_json(opaque.get_secret_value())}
+    return {REVEALED: exact_json(opaque.get_secret_value())}
 
 
 def _refuse(opaque: Any) -> NoReturn:

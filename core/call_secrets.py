@@ -7,24 +7,32 @@ from typing import Any
 
 from .leaks import MARKER, redacted
 from .refusals import Refused
+from .secret_names import words_of
+
+REVEALED = "$secret"
+"""The only key of a mapping that stands for a `SecretStr`. Its value is the text."""
 
 _SHORTEST = 4  # characters; a shorter secret would match ordinary text everywhere
 _QUOTED = 256
-_SIGNS_IN = re.compile(r"log_?in|sign_?in|authenticat|token(?!s|i[sz])|credential|api_?key", re.I)
-_PASSWORD = re.compile(r"passw|passphrase|secret", re.I)
+_SIGNS_IN = re.compile(
+    r"login|signin(?!g)|\b(?:log|sign) in\b|authenticat|token(?!s|i[sz])|credential|api ?key"
+)
+_PASSWORD = re.compile(r"passw|passphrase|secret(?!ar)")
 _OPAQUE = re.compile(r"(?=[\w+/=.~|-]{20}|\D*\d)[\w+/=.~|-]{10,}")
 _UNNAMED = ("content", "text", "result", "structuredContent", "value")  # as MCP wraps a result
 
 
 def secrets_in(value: Any) -> frozenset[str]:
     """The secrets in a JSON value, so that they are also known where nothing names them."""
-    return frozenset(it for it in _withheld(value, redacted(value)) if len(it) >= _SHORTEST)
+    found = (*_withheld(value, redacted(value)), *_declared(value))
+    return frozenset(it for it in found if len(it) >= _SHORTEST)
 
 
 def handles_credentials(names: Iterable[str | None], parameters: Iterable[str]) -> bool:
     """Whether a tool with these names and parameters may return a token with no label."""
-    named = " ".join(filter(None, names))
-    return bool(_SIGNS_IN.search(named) or _PASSWORD.search(" ".join([named, *parameters])))
+    named = " ".join(words_of(" ".join(filter(None, names))))
+    taken = " ".join(parameters).lower()
+    return bool(_SIGNS_IN.search(named) or _PASSWORD.search(f"{named} {taken}"))
 
 
 def redacted_result(result: Any, known: Collection[str], may_be_a_token: bool) -> Any:
@@ -54,6 +62,15 @@ def _withheld(value: Any, safe: Any) -> Iterator[str]:
         before, _, after = safe.partition(MARKER)
         if MARKER not in after:
             yield str(value).removeprefix(before).removesuffix(after)
+
+
+def _declared(value: Any) -> Iterator[str]:
+    """A `SecretStr` is a secret even if it reads like a sentence, a path or an address."""
+    if isinstance(value, dict) and isinstance(value.get(REVEALED), str):
+        yield value[REVEALED]
+    elif isinstance(value, dict | list):
+        for item in _items(value):
+            yield from _declared(item)
 
 
 def _items(value: dict[str, Any] | list[Any]) -> list[Any]:

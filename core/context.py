@@ -90,7 +90,7 @@ def filter_context(
     kept, leaks = sifted(allowed, reasoning=True)
     # An item of which nothing is left is absent, so a receiver that expects it can say so.
     for where, why in leaks if isinstance(kept, dict) else ():
-        if len(where) == 1 and str(kept[where[0]]).strip() == MARKER:
+        if len(where) == 1 and str(kept.get(where[0])).strip() == MARKER:
             reasons[str(where[0])] = why
     kept = _except(kept, reasons)
     leaks = [leak for leak in leaks if not leak.where or leak.where[0] not in reasons]

@@ -37,6 +37,8 @@ def signed_path(root: str, content: Any, where: Location) -> str:
     for step in where:
         if not isinstance(content, dict | list):
             break
+        if isinstance(content, dict) and step not in content:
+            break  # a later pass of the filter took more out of that key
         if isinstance(step, int):
             path += f"[{step}]"
         else:

@@ -36,6 +36,7 @@ from .secret_text import secret_spans
 
 _SHORTEST = 7  # characters, as in "pw=ab12" and "<think>"
 _PASSES = 4
+_FEW = 200  # known strings; up to here, a search for each is quicker than one pass in Python
 _LAYERS = 4  # of JSON in a string that are parsed; deeper ones are read as text
 _BY_NAME = "its name says that it is a secret"
 _HEADERS = ("columns", "cols", "header", "headers", "fields", "column_names", "columnNames", "keys")
@@ -68,7 +69,7 @@ def redacted(value: Any, known: Iterable[str] = ()) -> Any:
 def without(value: Any, known: Iterable[str]) -> Any:
     """The JSON value with `MARKER` for each `known` string: escaped, in hex or in base64 too."""
     spellings = {each for secret in known if secret for each in _spellings(secret)}
-    return _without(value, spellings) if spellings else value
+    return _without(value, _Known(spellings)) if spellings else value
 
 
 def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
@@ -208,6 +209,8 @@ def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
         if len(keys) > 1 and _ERRORS.search(keys[-2][-20:]):
             level = min(level, Naming.POSSIBLE)  # a message, in any language
         return is_secret(name.text, value, level)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # as the service will read it, from canonical JSON
     whole = isinstance(value, int) and not isinstance(value, bool)
     counted = name.text.lower().endswith("s") and not name.text.lower().endswith("pass")
     return whole and value > 999 and not counted and is_secret(name.text, str(value), name.at_most)
@@ -325,22 +328,41 @@ def _spellings(secret: str) -> Iterator[str]:
             yield encode(bytes(shift) + data).decode()[skip : (shift + len(data)) * 4 // 3]
 
 
-def _without(value: Any, known: set[str]) -> Any:
+class _Known:
+    """Strings to find, in a time that does not grow with their number."""
+
+    def __init__(self, strings: set[str]) -> None:
+        self.strings, self._width = strings, min(map(len, strings))
+        self._lengths: dict[str, set[int]] = {}
+        for each in strings:
+            self._lengths.setdefault(each[: self._width], set()).add(len(each))
+
+    def spans_in(self, text: str) -> Iterator[Span]:
+        for start, end in self._found(text):
+            yield Span(start, end, "a known secret")
+
+    def _found(self, text: str) -> Iterator[tuple[int, int]]:
+        if len(self.strings) <= _FEW:
+            for each in self.strings:
+                start = text.find(each)
+                while start >= 0:
+                    yield start, start + len(each)
+                    start = text.find(each, start + len(each))
+            return
+        for start in range(len(text) - self._width + 1):
+            for length in self._lengths.get(text[start : start + self._width], ()):
+                if start + length <= len(text) and text[start : start + length] in self.strings:
+                    yield start, start + length
+
+
+def _without(value: Any, known: _Known) -> Any:
     if isinstance(value, dict):
         return {_without(key, known): _without(inner, known) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_without(inner, known) for inner in value]
     if not isinstance(value, str):
-        return MARKER if type(value) is int and str(value) in known else value
-    spans = list(_occurrences(value, known))
+        return MARKER if type(value) is int and str(value) in known.strings else value
+    spans = list(known.spans_in(value))
     for reading in readings(value):
-        spans += map(reading.in_original, _occurrences(reading.text, known))
+        spans += map(reading.in_original, known.spans_in(reading.text))
     return replace_spans(value, spans, MARKER)
-
-
-def _occurrences(text: str, known: set[str]) -> Iterator[Span]:
-    for secret in known:
-        start = text.find(secret)
-        while start >= 0:
-            yield Span(start, start + len(secret), "a known secret")
-            start = text.find(secret, start + len(secret))

@@ -53,7 +53,10 @@ _ARGUMENT = r"""["']?((?<=")[^"\n]{1,200}|(?<=')[^'\n]{1,200}|[^\s"'`-][^\s"'`]{
 _OPTIONS = r"(?: [^\s|;&]{1,200}+){0,12}? "
 # Each is matched against lower-case text, and its group is the secret.
 _PLACED = [
-    ("a password in an address", r"://[^\s/:@\"]{0,100}+:([^\s/\"<>]{3,200})@(?=[\w\[$<{/])"),
+    (
+        "a password in an address",
+        r"://[^\s/:@\"]{0,100}+:([^\s/\"<>]{3,200})@(?!sha256:)(?=[\w\[$<{/])",
+    ),
     (
         "a password in an address",
         r"://[\w.-]{1,100}+:(?![0-9]{1,5}/|[${<*])([^\s/\"]{1,60}+/[^\s\"@,]{0,60}+)@\w",

@@ -262,7 +262,7 @@ class Once:
             if isinstance(error, Exception):
                 await settlements.heard(settling)
             raise
-        if reports_error(result):
+        if reports_error(result, call.action.arguments, call.read_only):
             is_free = call.read_only and not (terms.amount or terms.counts)
             outcome = "not_done" if is_free else "unknown"
             await settlements.heard(settle(outcome, reason="the tool returned an error"))
@@ -304,7 +304,7 @@ class Once:
             raise OutcomeUnknown(action) from error
         else:
             # False or an empty list may mean no, but not that it never will.
-            if not result or reports_error(result):
+            if not result or reports_error(result, self.call.action.arguments, read_only=False):
                 return action
             self.settlements.settle_as_done(
                 action.link, action.id, action.terms, result, self.tool.used, "its check found it"

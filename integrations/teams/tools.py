@@ -34,7 +34,7 @@ _CHECKED: ContextVar[list[tuple[str, Any]]] = ContextVar("the running call")
 _IN_A_TOOL: list["ToolCheck"] = []
 """One entry for each tool that is running under a team, in any thread."""
 _UNBOUND = Footprint(capability="team.unbound")
-_AN_ERROR = {"error": True}  # what the guard settles as a failure, and does not record
+_AN_ERROR = {"isError": True, "content": []}  # the guard settles it as a failure, unrecorded
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
 
@@ -98,7 +98,7 @@ class ToolCheck:
             if (outcome := outcome_of(ended[0])) == "not_done":
                 raise NothingHappened
             record = recorded_as(ended[0])
-            if outcome == "unknown" or reports_error(as_data(record)):
+            if outcome == "unknown" or reports_error(as_data(record), checked, binding.read_only):
                 return _AN_ERROR
             return record
 

@@ -1,0 +1,40 @@
+"""Inputs on which the filter was slow, crashed, or disagreed with the service."""
+
+import pytest
+
+from handoff_workbench.core.encoding import canonical, parse_json
+from handoff_workbench.core.leaks import MARKER, leaks_in, redacted, without
+
+from .test_leaks import filtered
+
+
+class Searched(str):
+    searches = 0
+
+    def find(self, *arguments):
+        self.searches += 1
+        return super().find(*arguments)
+
+
+def test_many_known_secrets_are_found_without_a_search_for_each():
+    known = [f"Vq7-{n:04}-hTx" + "z" * (n % 3) for n in range(500)]
+    text = Searched(f"sent {known[7]} and {known[499]}, not Vq7-9999-hTx; then {known[0]}")
+    assert without(text, known) == f"sent {MARKER} and {MARKER}, not Vq7-9999-hTx; then {MARKER}"
+    assert text.searches == 0
+
+
+def test_a_whole_float_is_filtered_as_the_service_will_read_it():
+    kept = filtered({"user": {"name": "ana", "pin": 1234.0}})
+    assert leaks_in(parse_json(canonical(kept)))[1] == []
+    assert kept == {"user": {"name": "ana", "pin": MARKER}}
+
+
+@pytest.mark.parametrize("above", [lambda it: it, lambda it: {"a": it}])
+def test_a_key_that_takes_two_passes_is_withheld(above):
+    key = 'x"type":"thinking" )\t"type":"thinking"y'
+    assert "thinking" not in str(filtered(above({key: {"password": "hunter2"}})))
+
+
+def test_the_tag_of_a_pinned_image_is_no_password():
+    image = "docker://nginx:stable-alpine3@sha256:" + "ab12" * 16
+    assert redacted(image) == image
