@@ -7,19 +7,24 @@ from typing import Any
 
 from .leaks import MARKER, redacted
 from .refusals import Refused
-from .secret_names import words_of
+from .secret_names import looks_random, words_of
 
 REVEALED = "$secret"
 """The only key of a mapping that stands for a `SecretStr`. Its value is the text."""
 
 _SHORTEST = 4  # characters; a shorter secret would match ordinary text everywhere
 _QUOTED = 256
-_SIGNS_IN = re.compile(
-    r"login|signin(?!g)|\b(?:log|sign) in\b|authenticat|token(?!s|i[sz])|credential|api ?key"
-)
+_SIGNS_IN = re.compile(r"login|signin(?!g)|\b(?:log|sign) in\b|authenticat")
+_ISSUES = re.compile(r"token(?!s|i[sz])|credential|api ?key")
 _PASSWORD = re.compile(r"passw|passphrase|secret(?!ar)")
 _OPAQUE = re.compile(r"(?=[\w+/=.~|-]{20}|\D*\d)[\w+/=.~|-]{10,}")
 _UNNAMED = ("content", "text", "result", "structuredContent", "value")  # as MCP wraps a result
+# These name a token only in the result of a tool that handles credentials.
+_TOKEN_NAME = r"(?<![a-z])(?:session(?:[ _-]?id)?|sid|ticket|access|refresh|(?<![a-z][ _-])key)"
+_TOKEN_FIELD = re.compile(_TOKEN_NAME + "$")
+_TOKEN_IN_TEXT = re.compile(_TOKEN_NAME + r"(?: is)?\W{1,6}?([\w+/~|-][\w+/=.~|-]{9,})", re.I)
+_WORD = re.compile(r"[\w+/.~|-]{16,}")
+_PUBLIC_FIELD = re.compile(r"\b(?:id|name|type|ur[il]|at|version)$")
 
 
 def secrets_in(value: Any) -> frozenset[str]:
@@ -28,15 +33,16 @@ def secrets_in(value: Any) -> frozenset[str]:
     return frozenset(it for it in found if len(it) >= _SHORTEST)
 
 
-def handles_credentials(names: Iterable[str | None], parameters: Iterable[str]) -> bool:
-    """Whether a tool with these names and parameters may return a token with no label."""
+def redacted_result(
+    result: Any, known: Collection[str], names: Iterable[str | None], parameters: Iterable[str]
+) -> Any:
+    """The tool's names and parameters show whether it may return a token with no clear label."""
     named = " ".join(words_of(" ".join(filter(None, names))))
     taken = " ".join(parameters).lower()
-    return bool(_SIGNS_IN.search(named) or _PASSWORD.search(f"{named} {taken}"))
-
-
-def redacted_result(result: Any, known: Collection[str], may_be_a_token: bool) -> Any:
-    return redacted(result, [*known, *(_opaque_words(result) if may_be_a_token else ())])
+    signs_in = bool(_SIGNS_IN.search(named))
+    if signs_in or _ISSUES.search(named) or _PASSWORD.search(f"{named} {taken}"):
+        known = [*known, *_tokens(result, signs_in)]
+    return redacted(result, known)
 
 
 def is_redacted(value: Any) -> bool:
@@ -77,11 +83,17 @@ def _items(value: dict[str, Any] | list[Any]) -> list[Any]:
     return list(value.values()) if isinstance(value, dict) else value
 
 
-def _opaque_words(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and _OPAQUE.fullmatch(value.strip()):
-        yield value.strip()
-    elif isinstance(value, dict):
-        yield from _opaque_words([value.get(name) for name in _UNNAMED])
+def _tokens(value: Any, signs_in: bool, field: str = "", bare: bool = True) -> Iterator[str]:
+    """Only a login's result is searched in every field. A payment's receipt looks random too."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _tokens(item, signs_in, " ".join(words_of(name)), bare and name in _UNNAMED)
     elif isinstance(value, list):
         for item in value:
-            yield from _opaque_words(item)
+            yield from _tokens(item, signs_in, field, bare)
+    elif isinstance(value, str):
+        if (bare or _TOKEN_FIELD.search(field)) and _OPAQUE.fullmatch(value.strip()):
+            yield value.strip()
+        anywhere = signs_in and not _PUBLIC_FIELD.search(field)
+        words = (_WORD if anywhere else _TOKEN_IN_TEXT).findall(value)
+        yield from filter(looks_random, (word.rstrip(".") for word in words))

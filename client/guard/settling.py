@@ -9,7 +9,7 @@ from ...core.action_terms import ActionTerms
 from ...core.attachments import Attachment
 from ...core.batch import SignedCommand
 from ...core.call_identity import Call
-from ...core.call_secrets import handles_credentials, redacted_result
+from ...core.call_secrets import redacted_result
 from ...core.errors import InvalidInput
 from ...core.leaks import redacted
 from ...core.usage import usage
@@ -61,9 +61,8 @@ class Settlements:
         try:
             if call.at_most_once:
                 names = (call.tool, call.action.capability)
-                may_be_a_token = handles_credentials(names, call.private or ())
                 kept = Attachment.salted(
-                    redacted_result(result_json(result), call.secrets, may_be_a_token)
+                    redacted_result(result_json(result), call.secrets, names, call.private or ())
                 )
                 return self.settle(link, action_id, "done", result=kept, **fields)
         except InvalidInput as error:

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from handoff_workbench.client import AlreadyDone, Binding, OutcomeUnknown, Refused, guarded
 from handoff_workbench.core import ids
 from handoff_workbench.core.call_identity import v1_idempotency_keys, v1_identities
+from handoff_workbench.core.call_secrets import redacted_result
 from handoff_workbench.core.encoding import from_base64
 
 from ..invariants import record_of
@@ -31,6 +32,7 @@ def stored(live):
     [
         ({}, PASSWORD, {"user": "ana", "access_token": TOKEN}),
         ({}, SecretStr(PASSWORD), TOKEN),
+        ({}, PASSWORD, {"user": "ana", "session": TOKEN}),
         ({"key": "{user}"}, PASSWORD, {"said": f"Welcome, {PASSWORD}"}),
         ({"key": "{user}", "ignore": "password"}, PASSWORD, [f"it was {PASSWORD}", TOKEN]),
     ],
@@ -49,6 +51,35 @@ async def test_a_password_and_a_token_reach_the_caller_and_not_the_record(
                 await connect("ana", password)
     text = stored(live) + str(refused.value)
     assert (PASSWORD in text, TOKEN in text) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("tool", "result"),
+    [
+        ("connect", {"data": {"access": TOKEN, "expires_in": 60}}),
+        ("connect", {"sessionId": TOKEN}),
+        ("connect", f"Connected. Your session is {TOKEN}."),
+        ("connect", {"content": [{"type": "text", "text": json.dumps({"sid": TOKEN})}]}),
+        ("create_api_key", {"id": "k1", "key": TOKEN}),
+        ("login", {"user": {"handle": TOKEN}}),
+        ("signIn", f"Welcome back. Send {TOKEN} with each request."),
+    ],
+)
+def test_a_token_is_withheld_under_a_name_that_is_ordinary_elsewhere(tool, result):
+    kept = redacted_result(result, (), [tool], ["password"] * (tool == "connect"))
+    assert json.dumps(kept) == json.dumps(result).replace(TOKEN, "[withheld]")
+
+
+@pytest.mark.parametrize(
+    ("tool", "parameters", "result"),
+    [
+        ("refund", ["password"], {"receipt": TOKEN, "id": TOKEN, "idempotency_key": TOKEN}),
+        ("login", ["password"], {"user_id": TOKEN, "expires": "2027-01-01T10:00:00Z"}),
+        ("book", ["talk"], {"session": TOKEN, "ticket": TOKEN}),
+    ],
+)
+def test_ids_and_receipts_stay_on_record(tool, parameters, result):
+    assert redacted_result(result, (), [tool], parameters) == result
 
 
 @pytest.mark.parametrize("wrap", [str, SecretStr])
