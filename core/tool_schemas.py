@@ -99,7 +99,7 @@ def non_empty(
     paths: Collection[Location], arguments: Mapping[str, Any], schema: Schema
 ) -> set[Location]:
     """The paths at which the arguments, or else the defaults, hold something."""
-    whole = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
+    whole: Any = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
 
     def step(value: Any, key: str | int) -> Any:
         return value.get(key) if isinstance(value, dict) else None
