@@ -11,7 +11,7 @@ _IN_OTHER_LANGUAGES = (
 )
 NAME_HINT = (
     f"{_IN_OTHER_LANGUAGES}|pass|pw|secret|token|key|auth|cookie|cred|sess|jwt|bearer|mnemonic"
-    "|phrase|p(?:in|at)(?![a-z])"
+    "|phrase|(?:pin|pat|otp)(?![a-z])|cv[cv]"
 )
 """Every name of a secret holds one of these, in lower case."""
 
@@ -64,7 +64,7 @@ _POSSIBLE = re.compile(
     r"|stripe|openai|anthropic|aws|azure|sendgrid|mailgun|tls)key)s?$"
 )
 _QUALIFIED = re.compile("password|apikey|secretkey|accesstoken")  # as in API_KEY_SHOP
-_POSSIBLE_WORDS = word_set("pass pwd pw auth creds pat pin mnemonic")
+_POSSIBLE_WORDS = word_set("pass pwd pw auth creds pat pin mnemonic cvc cvv otp totp")
 _OTHER_TOKENS = word_set(
     "page next prev previous continuation continue pagination paging cursor sync resume delta"
     " idempotency request change start starting end stop max min num total count input output"
@@ -196,7 +196,9 @@ def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
         return looks_like_a_key(value) if not pairs else any(map(_is_session, pairs))
     if name.endswith(("secrets", "tokens")):  # often their names, or a model's tokens
         return looks_random(value)
-    if name.endswith("pin"):
+    if name.endswith(("cvc", "cvv", "cvc2", "cvv2")):
+        return value.isdigit() and 3 <= len(value) <= 4
+    if name.endswith(("pin", "otp")):
         return value.isdigit() and 4 <= len(value) <= 8
     if name.endswith("mnemonic"):
         return len(value.split()) in (12, 15, 18, 21, 24) and value.islower()
