@@ -39,7 +39,7 @@ from .teams import BaseTeam, Paused
 from .teams.intercept import intercept
 from .teams.inventory import Found
 from .teams.messages import Message
-from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model, may_check
+from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
 
 __all__ = ["Paused", "Team"]
 
@@ -160,8 +160,6 @@ async def _all_tools(
 ) -> list[Tool]:
     """Every run gets its tools here before each model call, those of MCP servers included."""
     tools = await original(*args, **kwargs)
-    if not may_check():
-        return tools
     if check := ToolCheck.current():
         check.require_none_hosted([it.name for it in tools if not isinstance(it, FunctionTool)])
         check.inventory.note([Found(it.name) for it in tools if _origin(it) is ToolOriginType.MCP])

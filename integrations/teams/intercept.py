@@ -6,14 +6,17 @@ such an agent. The class is the only place that every call goes through.
 
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
+
+from .tools import may_check
 
 
 def intercept(base: type, method: str, hook: Callable[..., Any]) -> None:
     """Call `hook(original, self, ...)` in place of the method, in present and future subclasses.
 
-    `original` is bound to `self`. A call through `super()` does not reach the hook a second time.
+    `original` is bound to `self`. A call through `super()` does not reach the hook a second time,
+    and no call reaches it where no team has a say.
     """
     classes, own = [base], vars(base).get("__init_subclass__")
     for cls in classes:  # it grows as it is read
@@ -34,7 +37,9 @@ def _wrap(cls: type, method: str, hook: Callable[..., Any]) -> None:
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         original = own.__get__(self) if own else getattr(super(cls, self), method)
-        return (partial(hook, original, self) if type(self) is cls else original)(*args, **kwargs)
+        if type(self) is cls and may_check():
+            return hook(original, self, *args, **kwargs)
+        return original(*args, **kwargs)
 
     async def acall(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await call(self, *args, **kwargs)
