@@ -15,7 +15,7 @@ from .budgets import CALLS, MONEY
 from .call_identity import Call, fingerprint, identity
 from .encoding import canonical, parse_json
 from .errors import InvalidInput
-from .leaks import redacted
+from .leaks import redacted, without
 from .model import Digest, InvalidField, Positive
 from .times import Seconds
 
@@ -45,8 +45,11 @@ class ActionTerms(Footprint):
     @classmethod
     def signing(cls, call: Call, authority: Authority, link_salt: str) -> tuple[Self, Attachment]:
         action = call.action
+        # A binding's fixed text gives nothing away, as with postgres:// and that same password.
+        is_bound = without(dict(call.bound), call.secrets) != call.bound
+        known = call.secrets if is_bound else ()
         for facet in ("resources", "data", "recipients"):
-            if redacted(touched := list(getattr(action, facet)), call.secrets) != touched:
+            if redacted(touched := list(getattr(action, facet)), known) != touched:
                 raise InvalidInput(f"its {facet} seem to hold a secret, and are kept for good")
         recorded = redacted(action.arguments, call.secrets)
         conditions = [

@@ -55,7 +55,8 @@ class Guard:
         counted = Budget.of(counts or {})
         if counted.money:
             raise InvalidInput("counts: give money as the amount")
-        call = Call(action, {name: number for name, number in counted.counters.items() if number})
+        used = {name: number for name, number in counted.counters.items() if number}
+        call = Call(action, used, bound={facet: list(getattr(action, facet)) for facet in touched})
         await run_async(self._gate, capability, Tool(run=_nothing, bind=lambda: call))
 
     def prove(self, to: str) -> str:

@@ -15,6 +15,7 @@ from ...core.call_secrets import secrets_in
 from ...core.errors import HandoffError
 from ...core.leaks import redacted
 from ...core.reports import Calls, ReportedCall, refused_among
+from ...core.secret_names import naming
 from ..connection import Connection
 
 _log = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ class Reporter:
         calls, size = [], 0
         while self._noted and size < _BATCH_BYTES:
             at, (capability, resources, data, recipients, bound), refusal = self._noted.popleft()
-            known = secrets_in(dict(bound))
+            # Any other secret shows in the resource itself, and this runs for every read.
+            named = {name: value for name, value in bound.items() if naming(name)}
+            known = secrets_in(named) if named else frozenset()
             reported = ReportedCall(
                 at=at,
                 capability=capability,

@@ -6,7 +6,7 @@ from pydantic import SecretStr
 from handoff_workbench.client import guarded
 
 from ..tenant import paying
-from .guarding import working
+from .guarding import refusing, working
 from .test_call_secrets import stored
 
 
@@ -72,3 +72,17 @@ async def test_a_secret_str_that_reads_like_ordinary_text_is_not_recorded(live, 
     async with working(live):
         await notify(SecretStr(secret))
     assert ("Sent with" in stored(live), secret in stored(live)) == (True, False)
+
+
+async def test_a_password_that_is_also_a_word_of_the_binding_does_not_refuse_the_call(live):
+    @guarded("read", resources="shop://acme/{table}")
+    async def clean(table, password):
+        return "clean"
+
+    async with working(live) as task:
+        assert await clean("orders", "acme") == "clean"
+        async with refusing("unbound"):
+            await clean("Vq7-mRz2", "Vq7-mRz2")
+        named = {"recipients": ["Vq7-mRz2@acme.example"], "arguments": {"password": "Vq7-mRz2"}}
+        async with refusing("unbound"):
+            await task.require("pay", amount="1 USD", **named)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from handoff_workbench.core.authority.model import Scope
+from handoff_workbench.core.context import filter_context
 from handoff_workbench.core.encoding import canonical, parse_json
 from handoff_workbench.core.leaks import MARKER, leaks_in, redacted, without
 
@@ -31,8 +33,11 @@ def test_a_whole_float_is_filtered_as_the_service_will_read_it():
 
 @pytest.mark.parametrize("above", [lambda it: it, lambda it: {"a": it}])
 def test_a_key_that_takes_two_passes_is_withheld(above):
-    key = 'x"type":"thinking" )\t"type":"thinking"y'
-    assert "thinking" not in str(filtered(above({key: {"password": "hunter2"}})))
+    key = 'a "type":"thinking" )\t"type":"thinking" b'
+    scope = Scope.of({"allow": {"capabilities": "read"}})
+    kept, filtering = filter_context(above({key: {"password": "hunter2"}}), {}, None, scope)
+    assert kept == above({MARKER: {"password": MARKER}})
+    assert "thinking" not in filtering.text()
 
 
 def test_the_tag_of_a_pinned_image_is_no_password():
