@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, confirm
 from ...client import Client, Unreachable, joining
 from ...client.files import shown
 from ...client.home import Home
+from ...core.errors import InvalidInput
 from ...core.model import valid_name
 from ...core.registry import Member
 from ...core.times import spoken, stamp
@@ -29,7 +30,7 @@ def invite(
     as_json: Json = False,
 ) -> None:
     """Only an admin may. For a name that is enrolled, it revokes all its keys at once."""
-    if not yes and sys.stdin and sys.stdin.isatty():
+    if not yes:
         _ask_before_replacing(new_name, name)
     wanted = {"roles": role or (), "groups": group or ()}
     it = act(name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted))
@@ -59,6 +60,8 @@ def _ask_before_replacing(invited: str, name: str | None) -> None:
             f"{invited} is enrolled already. This revokes all their keys at once, and stops the"
             " work that they have claimed. To add a browser, use `handoff sign-in` instead."
         )
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise InvalidInput("nothing changed; to replace the keys, add --yes")
         if not confirm(f"Replace the keys of {invited}?", err=True):
             note("Nothing changed.")
             raise Exit(1)

@@ -27,14 +27,16 @@ def in_a_terminal(line, typed, **settings):
         os.close(theirs)
 
 
-async def test_inviting_an_enrolled_name_asks_a_person_and_tells_a_script(live, handoff):
+async def test_inviting_an_enrolled_name_asks_a_person_and_stops_a_script(live, handoff):
     async def keys():
         return (await live.client("admin").identities("omar"))[0].current_keys
 
     asked = await asyncio.to_thread(in_a_terminal, "invite omar --as admin", "n\n", **live.settings)
     assert (asked.returncode, "revokes all their keys at once" in asked.stderr) == (1, True)
     assert await keys()
-    told = await handoff("invite omar --as admin")
+    assert "add --yes" in (await handoff("invite omar --as admin", status=2)).stderr
+    assert await keys()
+    told = await handoff("invite omar --as admin --yes")
     assert "Every key and session of theirs is revoked" in told.stderr
     assert await keys() == []
 
