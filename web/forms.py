@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from ..api.responses import read_body
 from ..core import limits
-from ..core.encoding import parse_json
+from ..core.encoding import canonical, parse_json
 from ..core.errors import InvalidInput
 from ..core.model import Frozen
 
@@ -57,7 +57,9 @@ class Form(dict[str, str]):
         if not (text and begins_like_json(text)):
             return text
         try:
-            return parse_json(text.removeprefix("```json").removesuffix("```"))
+            value = parse_json(text.removeprefix("```json").removesuffix("```"))
+            canonical(value)  # a number that cannot be signed is then reported at its field
+            return value
         except InvalidInput as error:
             raise Mistake(name, f"It begins like JSON, but cannot be read: {error}") from None
 

@@ -54,6 +54,7 @@ def read(fields):
         ({"allow.0.recipients": "#general, #random"}, None, "a line of its own"),
         ({"allow.0.recipients": "Ana <ana@acme.example>"}, None, "a line of its own"),
         ({"money": "1,000 USD"}, None, "could be 1000 or 1"),
+        ({"context": '{"account": 12345678901234567890}'}, None, "write it as text"),
         ({"expires": "2"}, None, "write 2m, 2h or 2d"),
     ],
 )
