@@ -20,6 +20,9 @@ RESTRICTIONS_MATCH_ANY_SPELLING: Final = 2
 """Before, a `deny` and a policy's rule matched a name only to the letter. So did a counter, and
 a `deny` or a counter that could bind nothing was accepted."""
 
+RESTRICTIONS_COVER_NAMES_BELOW: Final = 2
+"""Before, a policy's rule on `payments` or `payments:refund` did not restrict `payments.refund`."""
+
 DRIVE_PATHS: Final = 2
 """Before, `C:` was a URI's scheme, and all after a `?` or `#` was ignored, even a `..` segment."""
 

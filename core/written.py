@@ -11,6 +11,8 @@ from .errors import InvalidInput
 from .model import Frozen, InvalidField
 from .text import listed, nearest, quoted
 
+_NEGATED = re.compile(r"not(?!e)|no[n_ -]|dis|never|ex[cl][elu]|den(?:y|ied)[_ -]", re.IGNORECASE)
+
 
 def fold(key: str) -> str:
     """The same for `max_amount`, `maxAmount`, `MAX-AMOUNT` and `Max Amount`."""
@@ -67,7 +69,8 @@ def spelled_out(data: Any, example: str) -> Any:
 
 
 def _unknown_key(key: str, known: list[str]) -> str:
-    if guess := nearest(key, known):
+    # The nearest key to `not_one_of` or `disallow` means the opposite.
+    if not _NEGATED.match(key) and (guess := nearest(key, known)):
         return f"unknown key; did you mean {quoted(guess)}?"
     return f"unknown key; use {listed(known)}"
 

@@ -22,7 +22,8 @@ from .text import quoted, visible
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FRACTION = re.compile(r"[+-]?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?")
-_THOUSANDS = re.compile(r"[0-9]{3}(?![0-9])")
+_CENTS_OR_THOUSANDS = re.compile(r"[0-9]{2,3}(?![0-9])")
+_ZERO_LED_THOUSANDS = re.compile(r"0[0-9]{2}(?![0-9])")
 _NUMBERED = re.compile(r"[ \t]+#[0-9]")  # as in "goal: Review PR #431"
 _MENDS = {
     "alias": "put a value that starts with * in quotes",
@@ -121,10 +122,10 @@ class _Builder:
             if _continues_number(event, self._next):
                 joins.append(self._next)
         self._take()
-        # `[100,200]` is two numbers. In `[1,000]` and `[1,500, 2,500]`, a comma groups digits.
+        # `[100,200]` is two numbers. In `[1,000]` and `[9,99, 19,99]`, a comma is in a number.
         spaced = len(joins) < len(items) - 1
         for right in joins:
-            if _THOUSANDS.match(right.value) and (spaced or right.value[0] == "0"):
+            if (_CENTS_OR_THOUSANDS if spaced else _ZERO_LED_THOUSANDS).match(right.value):
                 advice = "write numbers without commas, or put a space after each comma"
                 raise _at(right, f"YAML would split this number at its comma; {advice}")
         return items

@@ -9,8 +9,8 @@ from .. import versions
 from ..text import visible
 from ..times import spoken
 from .check import permits, rules_for, some
-from .examples import example, gaps, loose_arguments
-from .model import Action, Authority, Facet, Rule, Violation
+from .examples import example
+from .model import Action, Authority, Facet, Rule, Violation, gaps, loose_arguments
 from .patterns import readable
 from .version_1 import with_exact_denies
 

@@ -1,6 +1,6 @@
-"""Where one rule reaches past another, and an action that proves it."""
+"""An action that proves that one rule reaches past another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,25 +9,6 @@ from .model import Action, Facet, Rule
 
 # Dodging several rules' ranges at once is a hard search, so it is cut short rather than let run.
 _SEARCH_STEPS = 2_000
-
-
-def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
-    """The facets in which `outer` does not cover all of `inner`."""
-    for facet, patterns in outer.touching.items():
-        if not all(map(patterns.covers, inner.touching[facet].patterns)):
-            yield facet
-    if inner.max_amount and not inner.max_amount.fits(outer.max_amount):
-        yield Facet.AMOUNT
-    if any(loose_arguments(inner, outer)):
-        yield Facet.ARGUMENTS
-
-
-def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
-    return (
-        name
-        for name, condition in outer.arguments.items()
-        if name not in inner.arguments or not condition.covers(inner.arguments[name])
-    )
 
 
 def example(

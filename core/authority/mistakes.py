@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from ..model import InvalidField
+from ..model import InvalidField, Location
 from ..text import quoted
 from .names import AnySpelling, Names, plain_spelling
 
@@ -21,6 +21,40 @@ _OTHER_DOTS = re.compile(r"[:/\\_-]+")
 # As in "calls, 5 emails", "5 emails" and "calls=40".
 _NOT_ONE_COUNTER = re.compile(r"[,;=]|: |(?:^|[\s:])[0-9]+(?:\s|$)")
 _MEANS_CALLS = {"call", "maxcalls"}
+_CALLS_IN_A_TIME = re.compile(r"(?:max)?calls(?:per|an?|/)(?:sec|min|hour|day|week|month)")
+_PATH_OR_ADDRESS = re.compile(r"^[/\\~]|^[A-Za-z]:[/\\]|://|.@")
+
+
+def require_denies_of_capabilities(
+    denies: tuple[str, ...], allowed: tuple[str, ...], data: tuple[str, ...]
+) -> None:
+    named = AnySpelling(tuple(each for each in allowed if each != "*"))
+    classes = AnySpelling(tuple(each for each in data if each != "*"))
+    denied = AnySpelling(denies)
+    for deny in denies:
+        own = AnySpelling((deny,))
+        if named.overlaps(own) or deny == "*":
+            continue
+        if _PATH_OR_ADDRESS.search(deny) or classes.overlaps(own):
+            advice = (
+                "would deny nothing, since deny takes only capabilities;"
+                " in the rule, list just the resources, data or recipients that are allowed"
+            )
+        elif "*" in allowed and deny.isalnum() and not denied.matches(f"{deny}.*"):
+            advice = (
+                "denies only a capability of just that name;"
+                f" write a whole name such as repo.delete, or list {deny}.* too"
+            )
+        else:
+            continue
+        raise InvalidField(("deny",), f"{quoted(deny)} {advice}")
+
+
+def require_no_negation(patterns: Iterable[str], where: Location) -> None:
+    for pattern in patterns:
+        if pattern.startswith("!"):
+            advice = "would exclude nothing; list only what is allowed, or deny a capability"
+            raise InvalidField(where, f"{quoted(pattern)} {advice}")
 
 
 def require_effective_denies(denies: Iterable[str], allowed: Iterable[str]) -> None:
@@ -48,6 +82,8 @@ def require_plain_counters(counters: Iterable[str]) -> None:
             advice = "is not one counter's name; give each its own total: {calls: 40, emails: 5}"
         elif plain_spelling(counter) in _MEANS_CALLS:
             advice = "is not counted by the guard; did you mean calls?"
+        elif _CALLS_IN_A_TIME.match(plain_spelling(counter)):
+            advice = "is not counted by the guard; give a total as calls, or a rate in the policy"
         else:
             continue
         raise InvalidField(("budget", counter), f"{quoted(counter)} {advice}")

@@ -1,6 +1,6 @@
 """An authority, the action that uses it, and a way in which either falls short."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -24,7 +24,13 @@ from ..text import quoted, visible
 from ..times import Instant, When
 from ..written import AsSet, Count, OneOrMany, Written
 from .conditions import Condition
-from .mistakes import ALREADY_SIGNED, require_effective_denies, require_plain_counters
+from .mistakes import (
+    ALREADY_SIGNED,
+    require_denies_of_capabilities,
+    require_effective_denies,
+    require_no_negation,
+    require_plain_counters,
+)
 from .names import AnySpelling, Names, name, name_pattern
 from .patterns import Patterns
 from .recipients import Recipients, recipient_pattern
@@ -126,6 +132,44 @@ class Rule(Written):
         return sum(map(len, lists)) + sum(conditions)
 
 
+def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
+    """The facets in which `outer` does not cover all of `inner`."""
+    for facet, patterns in outer.touching.items():
+        if not all(map(patterns.covers, inner.touching[facet].patterns)):
+            yield facet
+    if inner.max_amount and not inner.max_amount.fits(outer.max_amount):
+        yield Facet.AMOUNT
+    if any(loose_arguments(inner, outer)):
+        yield Facet.ARGUMENTS
+
+
+def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
+    return (
+        name
+        for name, condition in outer.arguments.items()
+        if name not in inner.arguments or not condition.covers(inner.arguments[name])
+    )
+
+
+def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:
+    """A rule only ever permits more, so a tighter one beside a wildcard is no exception to it."""
+    wide = [rule for rule in rules if rule.doing.wildcards]
+    for index, rule in enumerate(rules):
+        for other in wide if rule.max_amount or rule.arguments else ():
+            if (
+                set(rule.capabilities).isdisjoint(other.capabilities)
+                and all(map(other.doing.matches, rule.capabilities))
+                and not any(gaps(rule, other))
+                and (rule.max_amount, rule.arguments) != (other.max_amount, other.arguments)
+            ):
+                raise InvalidField(
+                    ("allow", index),
+                    f"the limits on {', '.join(rule.capabilities[:3])} would bind nothing, since"
+                    f" the rule for {', '.join(other.capabilities[:3])} permits more;"
+                    " there, list only the other capabilities by name",
+                )
+
+
 class Budget(Written):
     """Totals for a handoff and all below it: money, and counters under any other name."""
 
@@ -169,7 +213,14 @@ class Scope(Written):
         return self
 
     def require_no_mistake(self) -> None:
-        require_effective_denies(self.deny, (it for rule in self.allow for it in rule.capabilities))
+        allowed = tuple(it for rule in self.allow for it in rule.capabilities)
+        data = tuple(it for rule in self.allow for it in rule.data)
+        require_denies_of_capabilities(self.deny, allowed, data)
+        require_effective_denies(self.deny, allowed)
+        for index, rule in enumerate(self.allow):
+            for facet in (Facet.CAPABILITIES, *rule.touching):
+                require_no_negation(getattr(rule, facet), ("allow", index, facet.value))
+        _require_no_overridden_limit(self.allow)
         require_plain_counters(self.counters)
 
     @cached_property

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 from ..times import spoken
 from .check import check
 from .compare import compare
-from .examples import loose_arguments
-from .model import Action, Authority, Facet, Rule, Violation
+from .model import Action, Authority, Facet, Rule, Violation, loose_arguments
 
 Standing = Literal["narrowed", "equal", "exceeded"]
 

@@ -1,5 +1,6 @@
 """Which of a policy's rules match a handoff or an action, and what they say together."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -166,16 +167,21 @@ def mismatch(rule: PolicyRule, matter: Matter, rules: int = versions.CURRENT) ->
     ):
         if wanted and _folded(got or "") not in map(_folded, wanted):
             return f"the {key} is {quoted(got) if got else 'not given'}"
-    loose = AnySpelling if rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING else Names
     for key, patterns, asked, denied in (
         ("capability", when.capability, matter.capabilities, matter.denied),
         ("data", when.data, matter.data, ()),
     ):
-        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole, loose)):
+        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole, rules)):
             return why
     if whole and when.data and not when.capability and not matter.all_on_data:
         return "part of it names no data"
     return _amount_mismatch(when.amount, matter.amount, whole) if when.amount else None
+
+
+@lru_cache(maxsize=1024)
+def _with_dots(pattern: str) -> set[str]:
+    """`payments:refund` and `payments_refund` may each be meant as `payments.refund`."""
+    return {pattern, re.sub(r"[:/]+", ".", pattern), re.sub(r"[_-]", ".", pattern, count=1)}
 
 
 def _names_mismatch(
@@ -184,16 +190,22 @@ def _names_mismatch(
     asked: tuple[str, ...],
     denies: tuple[str, ...],
     whole: bool,
-    loose: type[Names],
+    rules: int,
 ) -> str | None:
+    loose = AnySpelling if rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING else Names
     denied = loose(denies)
     usable = tuple(filterfalse(denied.matches, asked))
     if whole:
         stray = next(filterfalse(Names(patterns).matches, usable), None)
         return stray and f"it does not cover the {key} {stray}"
+    meant, covering = tuple(filterfalse(denied.matches, patterns)), patterns
+    if rules >= versions.RESTRICTIONS_COVER_NAMES_BELOW:
+        meant = tuple(it for each in meant for it in _with_dots(each))
+        covering = tuple(it for each in patterns for it in _with_dots(each))
+        covering += tuple(f"{each}.*" for each in covering if not each.endswith("*"))
     # Any two patterns are nested or apart, so where they meet, they meet in one of them.
-    narrower = filterfalse(denied.matches, filter(loose(usable).matches, patterns))
-    touched = any(map(loose(patterns).matches, usable)) or any(narrower)
+    narrower = filterfalse(denied.matches, filter(loose(usable).matches, meant))
+    touched = any(map(loose(covering).matches, usable)) or any(narrower)
     return None if touched else f"no {key} is {listed(patterns)}"
 
 
