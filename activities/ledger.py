@@ -12,11 +12,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core import limits
-from ..core.batch import Batch
+from ..core.batch import Batch, require_no_secrets
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff
 from ..core.service_keys import Keyring
 from ..core.standing import Finding, Standing
+from ..core.veto import is_new
 from ..ledger import Change, Committed, Ledger, Record, lookups
 from ..ledger.commit import commit, record
 from .engine import Engine
@@ -53,6 +54,9 @@ class LedgerActivities:
 
         try:
             batch, handoff, standing = await self._ledger.read(look)
+            if any(is_new(each, standing) for each in batch.submissions):
+                scan = partial(require_no_secrets, batch)
+                await without_blocking(scan, signal.payload.ByteSize())
             findings = await self._engine.findings(batch, standing)
             findings |= await self._inspect(batch, handoff, standing)
             case = Case(commands=unpacked(batch), standing=standing.but(findings=findings))

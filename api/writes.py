@@ -12,7 +12,7 @@ from ..activities.intake import without_blocking
 from ..activities.reporting import report
 from ..core import batch as wire
 from ..core.acknowledgement import acknowledgement_of
-from ..core.batch import Batch, read_batch
+from ..core.batch import Batch, read_batch, require_no_secrets
 from ..core.commands import Erase, Invite, RevokeKey, RotateService, Settle
 from ..core.decide import Decision, events_of
 from ..core.envelope import PayloadType, sign
@@ -80,6 +80,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
         service.rate.count_stranger(request)
     else:
         service.rate.count(tenant, signer)
+        await without_blocking(partial(require_no_secrets, batch), len(body))
     if is_sandbox(tenant) and decisions[0].authentic and not repeated:
         await service.ledger.write(sandboxes.charge, tenant, len(body))
 

@@ -13,7 +13,13 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import ValidationError
 
-from ..core.batch import Request, SignedCommand, open_request, require_within_limits
+from ..core.batch import (
+    Request,
+    SignedCommand,
+    open_request,
+    require_no_secrets,
+    require_within_limits,
+)
 from ..core.errors import InvalidInput
 from ..core.hosts import LOOPBACK_HOSTS
 from ..core.model import Frozen, Reply, explained
@@ -141,7 +147,8 @@ class Connection:
     def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
         request = checked_request(commands)
         if self._withholds:
-            raise Unsent(open_request(request), self.url)
+            require_no_secrets(batch := open_request(request))
+            raise Unsent(batch, self.url)
         return request
 
     async def _submit(self, request: Request, with_token: bool) -> Outcomes:

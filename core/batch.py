@@ -17,6 +17,7 @@ from .commands import (
     Revise,
     parse_command,
 )
+from .context import secrets_in
 from .encoding import canonical, digest, parse_json
 from .envelope import Envelope, PayloadType, unverified
 from .errors import InvalidInput
@@ -164,12 +165,21 @@ def open_request(request: Request) -> Batch:
     if len({each.key for each in commands}) < len(commands):
         raise InvalidInput("each command needs an idempotency key of its own")
     for each in submissions:
-        # A `resolve` repeats a packet that is on record, and that an older filter let through.
-        written = _FREE_TEXT - {"packet"} if each.command.verb == "resolve" else _FREE_TEXT
-        require_no_secret(each.command.model_dump(mode="json", include=written))
         for attachment in each.attachments or ():
             each.command.require_fitting(attachment.content)
     return Batch(submissions)
+
+
+def require_no_secrets(batch: Batch) -> None:
+    """Not every sender runs the filter. This can take seconds, so check the signature first."""
+    for each in batch.submissions:
+        command = each.command
+        if command.verb == "resolve":  # it repeats a stored packet, which an older filter passed
+            continue
+        require_no_secret(command.model_dump(mode="json", include=_FREE_TEXT))
+        for attachment in (each.attachments or ()) if isinstance(command, Proposal) else ():
+            if found := next(secrets_in("context", attachment.content), None):
+                raise InvalidInput(f"{found}; leave that out")
 
 
 def _unsalted(value: Any, contents: dict[str, str]) -> Any:

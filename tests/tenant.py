@@ -9,7 +9,7 @@ from handoff_workbench.client.signer import Signer, fresh_key, now
 from handoff_workbench.core.action_terms import ActionTerms
 from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.batch import Request, open_request
+from handoff_workbench.core.batch import Request, open_request, require_no_secrets
 from handoff_workbench.core.bundle import sealed
 from handoff_workbench.core.call_identity import Call
 from handoff_workbench.core.commands import Signed
@@ -80,7 +80,8 @@ def paying(money, depth=0, expires="1h", **counters):
 
 
 def batch_of(*commands):
-    return open_request(Request(commands=commands))
+    require_no_secrets(batch := open_request(Request(commands=commands)))
+    return batch
 
 
 class Tenant:

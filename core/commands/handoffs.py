@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from .. import limits
-from ..context import secrets_in
 from ..errors import InvalidInput
 from ..events import Cause
 from ..model import (
@@ -50,9 +49,6 @@ class Proposal(HandoffCommand):
         filtering = self.packet.filtering
         if len(filtering.labels_in(content)) < len(filtering.labels):
             raise InvalidInput("packet.filtering.labels: one names no item of the context")
-        # Not every sender runs the filter. A `resolve` only repeats a context that is stored.
-        if self.verb != "resolve" and (found := next(secrets_in("context", content), None)):
-            raise InvalidInput(f"{found}; leave that out")
 
 
 class Step(HandoffCommand):

@@ -6,9 +6,9 @@ import pytest
 
 from handoff_workbench.client import InvalidInput, NeedsRework
 from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.batch import Request, open_request
 from handoff_workbench.core.leaks import MARKER
 
+from ..tenant import batch_of
 from .test_client import delegated, offered
 
 KEY = "q7Lm2Xv9Rt4Kp8Zs1Wd6Yb3N"
@@ -67,13 +67,13 @@ async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(t
     seen = await tenant.reach("created")
     signed = tenant.signing("triage", "revise", seen, packet=packet, attachments=(context,))
     with pytest.raises(InvalidInput, match=r"context\.#1\.log: it seems to hold a password"):
-        open_request(Request(commands=(signed,)))
+        batch_of(signed)
 
 
 @pytest.mark.parametrize("verb", ["revise", "resolve"])
 async def test_only_an_arbiter_may_repeat_a_packet_that_seems_to_hold_a_secret(tenant, verb):
     seen = await tenant.reach("created")
     packet = seen.packet.but(goal=f"Deploy with SHOP_TOKEN={KEY}")
-    request = Request(commands=(tenant.signing("triage", verb, seen, packet=packet),))
+    signed = tenant.signing("triage", verb, seen, packet=packet)
     with nullcontext() if verb == "resolve" else pytest.raises(InvalidInput, match="kept for good"):
-        assert open_request(request).first.packet == packet
+        assert batch_of(signed).first.packet == packet
