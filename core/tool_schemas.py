@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import reduce
 from itertools import count
 from typing import Any
 
@@ -101,10 +100,13 @@ def non_empty(
     """The paths at which the arguments, or else the defaults, hold something."""
     whole: Any = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
 
-    def step(value: Any, key: str | int) -> Any:
-        return value.get(key) if isinstance(value, dict) else None
+    def value_at(path: Location) -> Any:
+        value = whole
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
-    return {path for path in paths if reduce(step, path, whole) not in (None, "", [])}
+    return {path for path in paths if value_at(path) not in (None, "", [])}
 
 
 def _completed(

@@ -81,7 +81,13 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | Mapping) else value
 
 
+class MaybeThousands(float):
+    """Typed like `1.000`, which is one to YAML and a thousand in much of the world."""
+
+
 def whole_number(value: Any) -> int:
+    if isinstance(value, MaybeThousands):
+        raise InvalidInput(f"{value:.3f} may mean {value:.0f} or {value:.0f}000; write digits only")
     if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", value.strip()):
         value = int(value)
     if isinstance(value, float) and value.is_integer():

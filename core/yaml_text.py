@@ -18,12 +18,14 @@ from .encoding import check_nesting
 from .errors import InvalidInput, TooLarge
 from .model import Location
 from .text import quoted, visible
+from .written import MaybeThousands
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FRACTION = re.compile(r"[+-]?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?")
 _CENTS_OR_THOUSANDS = re.compile(r"[0-9]{2,3}(?![0-9])")
 _ZERO_LED_THOUSANDS = re.compile(r"0[0-9]{2}(?![0-9])")
+_DOTTED_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _NUMBERED = re.compile(r"[ \t]+#[0-9]")  # as in "goal: Review PR #431"
 _MENDS = {
     "alias": "put a value that starts with * in quotes",
@@ -177,7 +179,7 @@ def _scalar(event: Any) -> Any:
     if _INTEGER.fullmatch(text) and abs(int(text)) <= limits.LARGEST_INTEGER:
         return int(text)
     if _FRACTION.fullmatch(text) and math.isfinite(float(text)):
-        return float(text)
+        return MaybeThousands(text) if _DOTTED_THOUSANDS.fullmatch(text) else float(text)
     return text
 
 

@@ -9,6 +9,7 @@ from handoff_workbench.core.action_rules import needs_the_service, ruling_on
 from handoff_workbench.core.authority import Action, Authority, AuthorityDraft, compare
 from handoff_workbench.core.documents import read_document
 from handoff_workbench.core.drafts import PacketDraft
+from handoff_workbench.core.encoding import canonical
 from handoff_workbench.core.errors import InvalidInput
 from handoff_workbench.core.templates import TemplateDraft
 
@@ -82,6 +83,15 @@ def test_a_list_is_not_split_within_a_number(values):
         read_document(AuthorityDraft, text % values, "file")
     (rule,) = read_document(AuthorityDraft, text % "[100,200]", "file").allow
     assert rule.arguments["n"].one_of == (100, 200)
+
+
+@pytest.mark.parametrize("limit", ["{min: 1.000}", "{one_of: [1.000]}"])
+def test_a_dot_that_may_group_digits_is_refused_in_a_limit_and_kept_in_a_context(limit):
+    text = "to: eve\ngoal: Pay\ncontext: {rate: 1.000}\nauthority:\n  expires: 1h\n  allow: "
+    draft = read_document(PacketDraft, text + "[]", "file")
+    assert canonical(draft.context) == b'{"rate":1}'
+    with pytest.raises(InvalidInput, match=r"line 6.*may mean 1 or 1000"):
+        read_document(PacketDraft, text + f"{{capabilities: pay, arguments: {{n: {limit}}}}}", "f")
 
 
 def test_values_without_their_brackets_are_not_taken_for_one():
