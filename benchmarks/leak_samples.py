@@ -160,10 +160,6 @@ WRAPPINGS: dict[str, Wrapping] = {
     "LDIF": lambda n, s: f"dn: uid=ana\n{n}: {s}\ncn: Ana",
     "columns": lambda n, s: {"user": {"0": "ana"}, n: {"0": s}},
     "ticket": lambda n, s: f"New {n} for the shop - {s} - please store it.",
-}
-
-# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
-HELD_OUT: dict[str, Wrapping] = {
     "workflow file": lambda n, s: _yaml({"steps": [{"run": "make", "env": {n: s}}]}),
     "flow YAML": lambda n, s: f"db: {{user: ana, {n}: '{s}', port: 5432}}",
     "declare": lambda n, s: f'declare -x {n}="{s}"',
@@ -184,6 +180,30 @@ HELD_OUT: dict[str, Wrapping] = {
     "audit entry": lambda n, s: {"changes": {n: {"from": None, "to": s}}},
     "numbered list": lambda n, s: f"1. User: ana\n2. {n}: {s} (expires on Friday)",
     "comment": lambda n, s: f"// TODO remove: {n} {s}",
+}
+
+# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
+HELD_OUT: dict[str, Wrapping] = {
+    "PowerShell variable": lambda n, s: f"$env:{n} = '{s}'; .\\deploy.ps1",
+    "setx": lambda n, s: f'C:\\Users\\ana> setx {n} "{s}"',
+    "GitHub CLI": lambda n, s: f"gh secret set {n} --body '{s}' --repo acme/shop",
+    "git config": lambda n, s: f"git config --global shop.{n} '{s}'",
+    "docker inspect": lambda n, s: json.dumps([{"Config": {"Env": ["TZ=UTC", f"{n}={s}"]}}]),
+    "kubectl describe": lambda n, s: f"    Environment:\n      {n}:  {s}\n    Mounts:  <none>",
+    "Terraform state": lambda n, s: {"outputs": {n: {"value": s, "sensitive": True}}},
+    "CloudFormation": lambda n, s: f"--parameters ParameterKey={n},ParameterValue={s}",
+    "Postman": lambda n, s: {"values": [{"key": n, "value": s, "enabled": True}]},
+    "Spring Actuator": lambda n, s: {"properties": {f"shop.{n}": {"value": s, "origin": "env"}}},
+    "Gradle": lambda n, s: f'buildConfigField "String", "{n}", "{s}"',
+    "Swift": lambda n, s: f'request.setValue("{s}", forHTTPHeaderField: "{n}")',
+    "Python default": lambda n, s: f'value = os.getenv("{n}", "{s}")',
+    "JavaScript default": lambda n, s: f'const value = process.env["{n}"] || "{s}";',
+    "shell default": lambda n, s: f'echo "${{{n}:-{s}}}" | ./login',
+    "Playwright": lambda n, s: f'await page.fill("#{n}", "{s}");',
+    "Android resource": lambda n, s: f'<string name="{n}">{html.escape(s)}</string>',
+    "SQL settings": lambda n, s: f"INSERT INTO settings (name, value) VALUES ('{n}', '{s}');",
+    "Rails log": lambda n, s: f'  Parameters: {{"user"=>{{"login"=>"ana", "{n}"=>"{s}"}}}}',
+    "HTTPie": lambda n, s: f"http POST shop.example/login user=ana '{n}:{s}'",
 }
 
 

@@ -20,11 +20,14 @@ from .model import Location, located
 from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
 from .secret_assignments import is_a_name
 from .secret_names import (
+    CHANGE_FIELDS,
     DESCRIBING,
     NAME_FIELDS,
     PAGING,
     VALUE_FIELDS,
     Naming,
+    is_card_code,
+    is_login,
     is_secret,
     looks_random,
     naming,
@@ -67,8 +70,9 @@ def redacted(value: Any, known: Iterable[str] = ()) -> Any:
 
 
 def without(value: Any, known: Iterable[str]) -> Any:
-    """The JSON value with `MARKER` for each `known` string: escaped, in hex or in base64 too."""
-    spellings = {each for secret in known if secret for each in _spellings(secret)}
+    """The JSON value with `MARKER` for each `known` string: encoded, or in another case too."""
+    secrets = _in_each_case(filter(None, known))
+    spellings = _in_each_case(each for secret in secrets for each in _spellings(secret))
     return _without(value, _Known(spellings)) if spellings else value
 
 
@@ -213,7 +217,8 @@ def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
         value = int(value)  # as the service will read it, from canonical JSON
     whole = isinstance(value, int) and not isinstance(value, bool)
     counted = name.text.lower().endswith("s") and not name.text.lower().endswith("pass")
-    return whole and value > 999 and not counted and is_secret(name.text, str(value), name.at_most)
+    long_enough = whole and (value > 999 or is_card_code(name.text))
+    return long_enough and not counted and is_secret(name.text, str(value), name.at_most)
 
 
 def _name_among(mapping: dict[str, Any]) -> str | None:
@@ -239,7 +244,7 @@ def _name_of_field(key: str, named: str | None, above: _Name, value: Any) -> _Na
         return _NO_NAME
     if _folded(key) in VALUE_FIELDS or key == "S":  # the latter is DynamoDB's
         return _Name(named) if named else above
-    if key.isdigit():  # a column, by the numbers of its rows
+    if key.isdigit() or key in CHANGE_FIELDS:  # the former is a column, by the numbers of its rows
         return above
     if above.text.lower().endswith("passwords") and not DESCRIBING.search(key[-20:]):
         return _Name("password", Naming.POSSIBLE)
@@ -257,8 +262,11 @@ def _secret_fields(mapping: dict[str, Any]) -> dict[str, _Name]:
 
 
 def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
-    """For a header as a pair, and for a command's arguments."""
+    """For a header or a login as a pair, and for a command's arguments."""
     name = items[n - 1] if n else None
+    login = len(items) == 2 and where and re.search("(?i)(?<!o)auth$", str(where[-1])[-5:])
+    if login and isinstance(name, str) and isinstance(items[n], str) and is_login(name, items[n]):
+        return _Name("password")
     if not isinstance(name, str) or len(name) > 60 or not naming(name):
         return None
     value = items[n]
@@ -312,6 +320,12 @@ def _with_marker(value: Any, where: Location) -> Any:
         holder = holder[step]
     holder[where[-1]] = MARKER
     return value
+
+
+def _in_each_case(texts: Iterable[str]) -> set[str]:
+    """A short text keeps its case, since another would turn up by chance."""
+    given = set(texts)
+    return given | {it for text in given if len(text) >= 6 for it in (text.lower(), text.upper())}
 
 
 def _spellings(secret: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from .escapes import Decoded, Span
 from .secret_names import (
+    CHANGE_FIELDS,
     COLUMN_WORDS,
     DESCRIBING,
     MARKER,
@@ -16,6 +17,7 @@ from .secret_names import (
     NAME_HINT,
     VALUE_FIELDS,
     Naming,
+    is_card_code,
     is_placeholder,
     is_secret,
     looks_like_a_password,
@@ -33,13 +35,15 @@ _WORD_BEFORE = re.compile(r" ([A-Za-z]{2,12})\b")
 _CLOSERS = r"""(?:["'`*\]]{1,4}|</(?:b|strong|code|em)>)?"""
 _LINK = re.compile(
     rf"{_CLOSERS}(?:"
-    r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==))?[ \t]{0,40}(?:=>|<-|:=|\?=|=(?!=))[ \t]{0,40})"
+    r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==)|(?i:(?: as)? (?:string|text))|\[[0-9]{0,4}\])?"
+    r"[ \t]{0,40}(?:=>|<-|:=|\?=|=(?!=)|[=!]==?(?= ?[\"']))[ \t]{0,40})"
     r"|(?P<colon>[ \t]{0,40}(?::(?!:|//)|->|→)(?:(?:\*\*|__|</(?:b|strong)>)(?= ))?[ \t]{0,40}"
     r"(?:\r?\n[ \t]{0,40}(?=[\"'][^\s\"']{1,200}[\"'](?!:)))?|(?<=\")\r\n\r\n)"
     r"|(?P<block> \{[^{}]{0,200}?\b(?:default|value) {1,20}= |;s:[0-9]{1,4}:)"
     r"|(?P<tag>(?: [\w:-]{1,30}=\"[^\"<>]{0,200}\"){0,4}>\s{0,40}(?:<!\[CDATA\[)?)"
     r"|(?P<cell>[ ]{0,40}[|│\t][ \t]{0,40}|</(?:td|th|dt)>\s{0,40}<[td]d>)"
     r"|(?P<comma>,\s{0,40}|\((?=[\"']))"
+    r"|(?P<listed>\r?\n {0,40}[0-9]{0,6}[02468]\) )"  # redis-cli numbers names and values in turn
     r"|(?P<prose>(?: (?:for|of|on|to|you|we|I|that) [\w.@-]{1,60}(?: [\w.@-]{1,60}){0,3}?)?"
     r"(?:(?: is| was| has been)(?: now| set to| changed to| reset to)?:?| to|:) )"
     r"|(?P<space> {1,40}))"
@@ -69,7 +73,7 @@ _CONTAINER = re.compile(
     r"""|(?=\r?\n {0,40}- ["']?[^\s:]{1,200}+(?!:)))"""
 )
 _QUOTED_ITEM = re.compile(
-    r""",?\s{0,40}(?:["'](?P<key>[\w.-]{1,60})["']: ?)?"""
+    r"""(?:["']\w{1,60}["']: ?(?:null|None))?,?\s{0,40}(?:["'](?P<key>[\w.-]{1,60})["']: ?)?"""
     r"""(["'])(?P<value>(?:(?!\2).){0,400}+)\2(?=\s{0,40}[,\]}])"""
 )
 _YAML_ITEM = re.compile(r"""\r?\n {0,40}- (["']?)(?P<value>[^\s"']{1,400}+)\1(?![^\r\n"])""")
@@ -81,7 +85,7 @@ _BARE_WHOLE = re.compile(rf'(?:(?!{_BARE_END.pattern})[^\s"`])*+')
 # A number, or a field of a struct as Go prints it
 _FIELD_VALUE = re.compile(r"[0-9]{1,40}(?![^\s,}])|[A-Za-z-]{1,200}(?: [A-Z]\w{0,40}:|\})")
 # What comes before the name in a call that sets it, or in a list of pairs
-_PAIRS = (*(f'{verb}("' for verb in ("add", "set", "put", "header", "property")), "), ('", "[('")
+_PAIRS = (*(f'{it}("' for it in ("add", "set", "put", "header", "property")), "), ('", "[('", "{")
 _COOKIES = re.compile(r"(?:[\w.-]{1,100}+=[^\s;:\"']{0,200}+(?:; ?)?){1,30}")
 _COOKIES_WHOLE = re.compile(r"(?:[\w.-]++(?:=[^\s;\"']*+)?; ?)*+[\w.-]*+(?:=[^\s;\"']*+)?")
 _REST = re.compile(r"[^\r\n\"]{0,200}")
@@ -121,7 +125,7 @@ def _in_container(reading: Decoded, name: str, container: re.Match[str]) -> Iter
     level = Naming.POSSIBLE if _ERRORS.search(before) else Naming.CERTAIN
     while item := (_QUOTED_ITEM if container["bracket"] else _YAML_ITEM).match(text, at):
         key, value, at = item.groupdict().get("key"), item["value"], item.end()
-        if key is None or key.lower() in VALUE_FIELDS:
+        if key is None or key.lower() in VALUE_FIELDS or key in CHANGE_FIELDS:
             found = is_secret(name, value, level) and not is_a_name(value)
         else:
             found = is_secret(key, value) if naming(key) else False
@@ -176,6 +180,7 @@ def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | No
         or ("|" in link[0] and before.endswith("\n") and _ends_a_line(text, at)),
         "comma": quoted and (flag or variable or name.startswith("set") or before.endswith(_PAIRS)),
         "block": quoted,
+        "listed": quoted,
         "prose": quoted and link[0] != " to ",
         "space": flag
         or (len(link[0]) > 2 and before.endswith("\n") and _ends_a_line(text, at))
@@ -190,14 +195,25 @@ def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | No
     if before.endswith(("${", "? '", '? "')) or ("error" in earlier and _ERRORS.search(earlier)):
         sure = False
     span = _value_at(reading, name, at, link[0] if sure else None)
+    if span and _is_an_identifier(before, name, link[0], text[at : span.end]):
+        return None
     if span and not sure and how in ("prose", "space"):
         # In a sentence, what follows the word is more often the name of a secret than its value.
         value, password = text[span.start : span.end], "pass" in name.lower()
         sent = link[0].endswith(" to ") and not re.search("set|chang", before + link[0])
-        plausible = looks_random(value) or (password and not sent)
+        plausible = looks_random(value) or is_card_code(name) or (password and not sent)
         if not plausible or _NOT_A_PASSWORD.fullmatch(value):
             return None
     return span
+
+
+def _is_an_identifier(before: str, name: str, link: str, value: str) -> bool:
+    """As the resources `auth:user-12345` and `https://shop.example/pass=1234/seats` are."""
+    in_a_path = link == "=" and before.endswith("/")
+    prefixed = link == ":" and "{" not in before and not re.search("(?i:pass|pw)|[A-Z]_", name)
+    readable = re.fullmatch(r"[\w./:@-]+", value) and not (value.isdigit() or looks_random(value))
+    doubtful = naming(name) is Naming.POSSIBLE or ("-" if prefixed else "/") in value
+    return (in_a_path or prefixed) and bool(readable) and doubtful
 
 
 def _in_value_field(reading: Decoded, name: str, start: int, end: int) -> Span | None:
@@ -234,7 +250,7 @@ def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | 
     text, level = reading.text, Naming.CERTAIN if link else Naming.POSSIBLE
     opening = _OPENING.match(text, at)
     if opening and (value := _quoted(reading, opening)) is not None:
-        another_name = (not link or "," in link) and is_a_name(value)
+        another_name = (not link or "," in link or ")" in link) and is_a_name(value)
         found = len(value) > 2 and not another_name and is_secret(name, value, level)
         return _span(opening.end(), value) if found else None
     at = opening.end() if opening else at
@@ -323,7 +339,7 @@ def _is_code_or_prose(
     if not link:
         return bool(code) and ("." in value or "_" in value)
     if value.isdigit():
-        return len(value) < 4
+        return len(value) < 4 and not is_card_code(name)
     in_environment = link == "=" and name.isupper() and not following.startswith((",", ")"))
     if in_environment or (in_address and link == "="):
         return False
@@ -339,7 +355,7 @@ def _is_code_or_prose(
         return True
     if link == "=" or link.isspace():
         return following.startswith(")") or (link != "=" and value.isupper())
-    return re.match(r"[.:]? +(?![\w.-]+[:=]|#)\S|\)", following) is not None
+    return re.match(r"[.:]? +(?![\w.-]+[:=]|[#(])\S|\)", following) is not None
 
 
 def _at(pattern: re.Pattern[str], text: str, offset: int) -> str:

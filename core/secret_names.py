@@ -37,6 +37,8 @@ VALUE_FIELDS = word_set(
     "value values val v parametervalue headervalue stringvalue optionvalue default defaultvalue"
     " input rejectedvalue plaintext old new oldvalue newvalue current currentvalue"
 )
+CHANGE_FIELDS = word_set("from to before after")
+"""These hold a value only under its name, as in `{password: {to: ...}}`."""
 COLUMN_WORDS = word_set(
     "id user username login email mail name role host hostname port url account type value notes"
     " note description comment created updated expires status service site scope region database"
@@ -53,7 +55,7 @@ _SUFFIXES = word_set(
 _CERTAIN = re.compile(
     r"(?:pass(?:word|wd|wort|phrase|code)|secret|(?:api|private|secret|secretaccess)key"
     r"|(?:access|auth|api|bearer|bot|deploy|private|refresh|registry|secret|session|security)token"
-    r"|(?:db|smtp|mail|admin|user|root|mysql|redis|ftp|ssh|store|key)(?:pass|pwd|pw)"
+    r"|(?:db|smtp|mail|admin|user|root|mysql|redis|ftp|ssh|store|key|require)(?:pass|pwd|pw)"
     r"|(?:seed|recovery)phrase)s?$|^(?:http|proxy|x)?authorization$|^(?:http|set)?cookie$"
     r"|^pwd$"
 )
@@ -178,6 +180,7 @@ _SPELLED_TOKEN = re.compile(
     r"|[a-z][\w.-]{0,40}:[A-Za-z]{5,40}[0-9]\S{0,40}"
 )
 _SESSION = re.compile("sess|sid|auth|token|jwt", re.IGNORECASE)
+_AUTH_METHOD = re.compile(r"(?i:basic|bearer|digest|oauth2?|oidc|saml|ldap|sso|jwt|session|none)")
 _LONGEST = 2_000  # characters; the start of a longer value says enough
 
 
@@ -196,7 +199,7 @@ def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
         return looks_like_a_key(value) if not pairs else any(map(_is_session, pairs))
     if name.endswith(("secrets", "tokens")):  # often their names, or a model's tokens
         return looks_random(value)
-    if name.endswith(("cvc", "cvv", "cvc2", "cvv2")):
+    if is_card_code(name):
         return value.isdigit() and 3 <= len(value) <= 4
     if name.endswith(("pin", "otp")):
         return value.isdigit() and 4 <= len(value) <= 8
@@ -209,6 +212,17 @@ def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
     if name.endswith("authorization") and not scheme:
         return looks_like_a_key(value) or "=" in value
     return not is_message(value)
+
+
+def is_card_code(name: str) -> bool:
+    return name.lower().endswith(("cvc", "cvv", "cvc2", "cvv2"))
+
+
+def is_login(user: str, password: str) -> bool:
+    """Whether a pair under `auth` is a user and a password, and not methods or scopes."""
+    if re.search(r":|\b(?:read|write)\b", user):
+        return False
+    return not any(map(_AUTH_METHOD.fullmatch, (user, password))) and not is_placeholder(password)
 
 
 def is_placeholder(value: str) -> bool:

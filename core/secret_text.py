@@ -13,6 +13,7 @@ from .secret_assignments import NAMED, in_assignments
 from .secret_names import (
     NAME_HINT,
     PAGING,
+    is_login,
     is_placeholder,
     looks_like_a_key,
 )
@@ -73,7 +74,6 @@ _PLACED = [
     (NAMED, rf"redis-cli{_OPTIONS}-a {_ARGUMENT}"),
     (NAMED, r"identified (?:with \w{1,40} )?by ['\"]([^'\"\n]{1,200})"),
     (NAMED, r"(?m)^(?:machine \S{1,200} )?\s{0,8}login \S{1,200}\s{1,9}password (\S{1,200})$"),
-    (NAMED, r"auth(?: ?= ?)?\(['\"][^'\"\n]{0,100}['\"], ?['\"]([^'\"\n]{1,200})['\"]\)"),
 ]
 _PLACED_KEYS = [
     ("a bearer token", r"bearer[ +](?![a-z]+[0-9]*-[a-z]+\b(?!-))([\w.~+/=-]{12,})"),
@@ -82,9 +82,13 @@ _PLACED_KEYS = [
 ]
 _PLACES = [(what, re.compile(shape), False) for what, shape in _PLACED]
 _PLACES += [(what, re.compile(shape), True) for what, shape in _PLACED_KEYS]
+_LOGIN = re.compile(
+    r"""auth(?<!oauth)(?:["']? ?[:=] ?[(\[]|\()\s{0,40}(["'])(?P<user>[^"'\n]{0,100}+)\1,"""
+    r"""\s{0,40}(["'])(?P<password>(?:(?!\3).){1,200}+)\3,?\s{0,40}[)\]]"""
+)
 _PLACE_HINT = re.compile(
     r"://|jdbc:|@tcp|slack\.com|discord|/bot|curl |mysql|mariadb|sshpass|login |mongosh|redis-cli"
-    r"|identified |=\{|auth|bearer|[?&](?:key|sig|x-)"
+    r"|identified |=\{|bearer|[?&](?:key|sig|x-)"
 )
 
 _HINT = re.compile(NAME_HINT)
@@ -110,6 +114,9 @@ def _in_reading(reading: Decoded) -> Iterator[Span]:
             if not is_placeholder(value) and (not must_look_random or looks_like_a_key(value)):
                 yield Span(*match.span(1), what)
     if _HINT.search(reading.lower):
+        for match in _LOGIN.finditer(reading.lower):
+            if is_login(match["user"], text[slice(*match.span("password"))]):
+                yield Span(*match.span("password"), NAMED)
         yield from in_assignments(reading)
         yield from in_tables(reading)
 

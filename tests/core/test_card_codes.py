@@ -10,6 +10,11 @@ from handoff_workbench.core.leaks import redacted
     [
         ({"card": {"cvc": "314", "month": 12}}, {"card": {"cvc": "[withheld]", "month": 12}}),
         ({"cardCvv2": "3141"}, {"cardCvv2": "[withheld]"}),
+        ({"cvv": 314, "month": 12}, {"cvv": "[withheld]", "month": 12}),
+        ("cvv=314&month=12", "cvv=[withheld]&month=12"),
+        ("cvv: 314", "cvv: [withheld]"),
+        ("Visa, CVV 314", "Visa, CVV [withheld]"),
+        ('sent {"cvv": 314}', 'sent {"cvv": [withheld]}'),
         ({"otp": "271828"}, {"otp": "[withheld]"}),
         ("POST /pay?otp=271828&order=1042", "POST /pay?otp=[withheld]&order=1042"),
         ('sent {"cvc": "314"}', 'sent {"cvc": "[withheld]"}'),

@@ -3,6 +3,7 @@
 import pytest
 
 from handoff_workbench.core.authority.model import Scope
+from handoff_workbench.core.call_secrets import secrets_in
 from handoff_workbench.core.context import filter_context
 from handoff_workbench.core.encoding import canonical, parse_json
 from handoff_workbench.core.leaks import MARKER, leaks_in, redacted, without
@@ -43,3 +44,26 @@ def test_a_key_that_takes_two_passes_is_withheld(above):
 def test_the_tag_of_a_pinned_image_is_no_password():
     image = "docker://nginx:stable-alpine3@sha256:" + "ab12" * 16
     assert redacted(image) == image
+
+
+@pytest.mark.parametrize(
+    "resource",
+    [
+        "auth:user-12345",
+        "token:order12345",
+        "credentials:aws-123456",
+        "secret:prod-db-2024",
+        "https://x.example/pass=1234/y",
+        "s3://lake/auth=team-123/part-0001.parquet",
+    ],
+)
+def test_a_resource_that_is_named_like_a_secret_is_recorded(resource):
+    call = {"resources": [resource], "arguments": {"target": resource}}
+    assert (redacted(call), secrets_in(call)) == (call, frozenset())
+
+
+@pytest.mark.parametrize(
+    "text", ["pass:hunter2", "pin:1234", "/db/password=maple-2", "token:a1b2c3d4e5"]
+)
+def test_a_secret_that_is_written_like_a_resource_is_withheld(text):
+    assert redacted(text).endswith(MARKER)

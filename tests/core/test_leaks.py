@@ -30,10 +30,11 @@ def logged(value, levels):
     return value
 
 
-# In a sentence, a secret cannot always be told from the words around it.
-@pytest.mark.parametrize(
-    "label", [each for each in WRAPPINGS if each not in ("chat", "note", "ticket")]
-)
+# There, a secret cannot always be told from the words around it.
+IN_SENTENCES = ("chat", "note", "ticket", "comment")
+
+
+@pytest.mark.parametrize("label", [each for each in WRAPPINGS if each not in IN_SENTENCES])
 def test_a_generated_secret_does_not_survive_its_wrapping(label):
     for sample in samples({label: WRAPPINGS[label]}, each=20, seed=1):
         assert survives(sample.secret, sample.value)
@@ -81,6 +82,16 @@ PASSWORDS = [
     'Content-Disposition: form-data; name="password"\r\n\r\n§\r\n--end',
     "password: !!str §",
     "contraseña: §",
+    'var password string = "§"',
+    'char password[] = "§";',
+    'if (password !== "§") {',
+    '1) "requirepass"\n2) "§"',
+    'get(url, auth=("user", "§"))',
+    'get(url, auth=["user", "§"])',
+    "{'auth': ('user', '§')}",
+    "/prod/db/password=§",
+    {"auth": ["user", "§"]},
+    {"password": {"from": None, "to": "§"}},
     {"n": 1, "csv": "id,password\n1,§\nO'Brien,§", "next": "a"},
     "  user     password\n0   bo  §",
     {"password": ["§"]},
@@ -100,6 +111,8 @@ KEYS = [
     "api_keys:\n  - §\n  - §",
     "Password:\n§",
     "token: §",
+    "auth:§",
+    "https://x.example/token=§",
     "The API key is §.",
     "Use the token § for now",
     "aws configure set aws_secret_access_key §",
@@ -182,6 +195,10 @@ ORDINARY = [
     "Rotate the secret prod/db-2024 and the token for build-1042",
     "Send the password to bo2@acme.example, or the password to user1042",
     "Failed password for root from 10.0.0.1 port 22",
+    {"auth": ["basic", "oauth2"], "proxy_auth": ["user", "${PASSWORD}"]},
+    {"security": [{"shop_auth": ["write:pets", "read:pets"]}, {"oauth": ["openid", "profile"]}]},
+    '1) "password"\n2) "email"',
+    'typeof password === "string"',
     "secret://vault/db1 token:read password:reset",
     "def login(user: str, password: str, token: Token | None = None):",
     "connect(user=user, password=password, api_key=os.environ['API_KEY'])",
@@ -240,12 +257,16 @@ def test_reasoning_with_only_one_of_its_tags_is_withheld():
         lambda it: json.dumps(it).replace("/", "\\/"),
         lambda it: quote(quote(it)),
         html.escape,
+        str.lower,
+        str.upper,
+        lambda it: quote(it.upper()),
+        lambda it: base64.b64encode(it.encode()).decode().lower(),
         lambda it: it.encode().hex(),
         *(lambda it, n=n: base64.b64encode(f"{'u' * n}:{it}".encode()).decode() for n in range(3)),
     ],
 )
 def test_a_known_secret_is_found_in_any_spelling(written):
-    secret = 'maple/"fälcon" & otter'
+    secret = 'Maple/"fälcon" & otter'
     assert MARKER in without(written(secret), [secret])
     assert without(written("something else"), [secret]) == written("something else")
 
