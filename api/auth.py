@@ -49,7 +49,7 @@ async def get_token(request: Request, service: TheService) -> Response:
 async def reader_by_token(service: Service, token: str) -> Reader:
     if not token:
         raise unauthenticated("reading needs a token")
-    return await service.ledger.read(_reader_by, service, token)
+    return await service.ledger.read(reader_in, service, token)
 
 
 async def _reader(
@@ -63,7 +63,7 @@ async def _reader(
     return reader
 
 
-def _reader_by(db: Connection, service: Service, token: str) -> Reader:
+def reader_in(db: Connection, service: Service, token: str) -> Reader:
     def log_key_of(tenant: str) -> SigningKey | None:
         keys = lookups.service_keys(db, tenant)
         return service.keyring.signer(keys).log_key if keys else None
