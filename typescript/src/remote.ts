@@ -65,7 +65,7 @@ export class Remote {
 
   async send(...commands: SignedCommand[]): Promise<Schemas["Outcome"][]> {
     const { outcomes, handoff } = await this.connection.send(...commands);
-    if (handoff) this.#update(handoff as Status);
+    if (handoff) this.#update(handoff);
     else await this.refresh().catch(() => undefined); // they have applied, and the caller must hear
     return outcomes;
   }

@@ -6,7 +6,7 @@ import { freshKey, idOf } from "./encoding.ts";
 import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { Handoff } from "./handoff.ts";
 import { Remote } from "./remote.ts";
-import type { Schemas, Status } from "./types.ts";
+import type { Schemas } from "./types.ts";
 
 const HOUR = 3_600_000;
 /** Calls with no key whose outcome is unknown, so that a plain retry finds the same handoff. */
@@ -64,9 +64,7 @@ async function create(
   const { handoff } = await connection.send(
     await connection.command("create", fields, attachments),
   );
-  return new Handoff(
-    handoff ? new Remote(connection, handoff as Status) : await Remote.find(connection, id),
-  );
+  return new Handoff(handoff ? new Remote(connection, handoff) : await Remote.find(connection, id));
 }
 
 async function grantOf(connection: Connection, id: string | undefined): Promise<Parent> {
