@@ -1,4 +1,4 @@
-"""The baseline: the least that a workflow can do for the same number of signals."""
+"""The baselines: a workflow that runs an empty activity, regular or local, for each signal."""
 
 import asyncio
 import uuid
@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 
 from temporalio import activity, workflow
 from temporalio.client import Client
-from temporalio.service import GrpcCompression
 from temporalio.worker import Worker
 
 from ..worker.worker import RUNNER
@@ -18,6 +18,8 @@ from .timing import seconds
 SIGNALS = 7  # create, approve, claim, accept, start, complete, verify
 _QUEUE = "bare"
 _PAYLOAD = "x" * 5_000  # about the size of a signed command
+
+Lifecycle = Callable[[], Awaitable[list[float]]]
 
 _done: defaultdict[str | None, asyncio.Queue[None]] = defaultdict(asyncio.Queue)
 
@@ -33,11 +35,12 @@ class Bare:
         self._waiting = 0
 
     @workflow.run
-    async def run(self) -> None:
+    async def run(self, local: bool = False) -> None:
+        execute = workflow.execute_local_activity if local else workflow.execute_activity
         for _ in range(SIGNALS):
             await workflow.wait_condition(lambda: self._waiting > 0)
             self._waiting -= 1
-            await workflow.execute_activity(nothing, start_to_close_timeout=timedelta(seconds=15))
+            await execute(nothing, start_to_close_timeout=timedelta(seconds=15))
 
     @workflow.signal
     def step(self, _payload: str) -> None:
@@ -45,10 +48,8 @@ class Bare:
 
 
 @asynccontextmanager
-async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[list[float]]]]:
-    temporal = await Client.connect(address, grpc_compression=GrpcCompression.NONE)  # as ours
-
-    async def lifecycle() -> list[float]:
+async def bare_lifecycles(temporal: Client) -> AsyncIterator[dict[str, Lifecycle]]:
+    async def lifecycle(*args: bool) -> list[float]:
         """Like ours, each signal is sent once the activity of the one before has run."""
         name = str(uuid.uuid4())
         handle = temporal.get_workflow_handle(name)
@@ -58,7 +59,12 @@ async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[
             await _done[name].get()
 
         first = temporal.start_workflow(
-            Bare.run, id=name, task_queue=_QUEUE, start_signal="step", start_signal_args=[_PAYLOAD]
+            Bare.run,
+            args=args,
+            id=name,
+            task_queue=_QUEUE,
+            start_signal="step",
+            start_signal_args=[_PAYLOAD],
         )
         spans = [await seconds(step(first))]
         spans += [
@@ -70,4 +76,4 @@ async def bare_lifecycles(address: str) -> AsyncIterator[Callable[[], Awaitable[
     async with Worker(
         temporal, task_queue=_QUEUE, workflows=[Bare], activities=[nothing], workflow_runner=RUNNER
     ):
-        yield lifecycle
+        yield {"bare": lifecycle, "bare_local": partial(lifecycle, True)}

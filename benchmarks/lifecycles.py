@@ -1,14 +1,20 @@
-"""Whole handoffs and single commands, against a bare workflow on the same server."""
+"""Whole handoffs, single commands and guarded writes, against bare workflows on the same server."""
 
+import asyncio
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from time import perf_counter
 from typing import Any
 
+from temporalio.client import Client as TemporalClient
+from temporalio.service import GrpcCompression
+
+from ..client import Task, guarded
 from ..client.connection import Connection
 from ..client.signer import Signer, fresh_key, now
 from ..core.attachments import Attachment
@@ -22,12 +28,13 @@ from ..core.outcomes import Outcome
 from ..core.policy import default_policy
 from ..scenarios.cast import APPROVER, Cast
 from ..scenarios.review import GOAL, RECEIVERS
-from .bare import SIGNALS, bare_lifecycles
+from .bare import SIGNALS, Lifecycle, bare_lifecycles
 from .stack import Stack, funded_cast, throwaway_stack
 from .timing import AT_ONCE, Figures, Work, many, median, ratio, seconds
 
-ROUNDS, LIFECYCLES, ONE_BY_ONE = 5, 64, 6
+ROUNDS, LIFECYCLES, ONE_BY_ONE, WRITES = 5, 64, 6, 40
 
+_BASELINES = {"temporal": "bare", "local_activity": "bare_local"}  # by the end of a ratio's key
 _CONTEXT, _OUTPUT = {"pr": 431}, {"vulnerable": 2}
 _DRAFT = PacketDraft.of(
     {"receiver": "reviewer", "goal": GOAL, "authority": RECEIVERS, "context": _CONTEXT}
@@ -93,42 +100,81 @@ async def stepwise(cast: Cast) -> AsyncIterator[Stepwise]:
         yield Stepwise(connection, grant.holding, sender, approver, receiver)
 
 
-async def by_the_client(cast: Cast) -> None:
+async def by_the_client(cast: Cast, work: Callable[[Task], Awaitable[None]] | None = None) -> None:
     """As the README has it, with the receiver's and the sender's checks of the record."""
     sent = await cast.triage.delegate(
         to="reviewer", goal=GOAL, authority=RECEIVERS, context=_CONTEXT
     )
     await (await cast.approver.get(sent.id)).approve()
     async with (await cast.reviewer.get(sent.id)).take() as task:
+        if work:
+            await work(task)
         await task.complete(_OUTPUT)
     await sent.result()
     _require_verified(sent.id, sent.state)
 
 
+@guarded("advisories.query", amount="{amount} USD", key="{order}")
+async def _pay(order: str, amount: Decimal) -> str:
+    return order
+
+
+async def _write_seconds(cast: Cast) -> float:
+    """The median for a tool that does nothing, so all of it is the guard's."""
+    spans = []
+
+    async def pay_and_settle(task: Task) -> None:
+        await _pay(fresh_key(), Decimal("0.01"))
+        await task._gate.background.settled()  # also what it sends after the call has returned
+
+    async def work(task: Task) -> None:
+        spans.extend([await seconds(pay_and_settle(task)) for _ in range(WRITES)])
+        if (cents := (await task.budget())["money"].spent) != WRITES:
+            raise RuntimeError(f"{cents} of {WRITES} payments were settled")
+
+    await by_the_client(cast, work)
+    return statistics.median(spans)
+
+
+async def _step_seconds(bare: Lifecycle) -> float:
+    return statistics.median([span for _ in range(ONE_BY_ONE) for span in await bare()])
+
+
 async def measure() -> Figures:
     with throwaway_stack() as stack:
-        async with (
-            funded_cast(stack) as cast,
-            stepwise(cast) as ours,
-            bare_lifecycles(stack.local.temporal_address) as bare,
-        ):
-            ways: dict[str, Work] = {
-                "stepwise": ours.lifecycle,
-                "bare": bare,
-                "client": partial(by_the_client, cast),
-            }
-            figures = await _throughput(stack, ways)
-            commands, steps = [], []
-            for _ in range(ROUNDS):
-                commands.append(await ours.command_seconds())
-                steps.append(
-                    statistics.median([span for _ in range(ONE_BY_ONE) for span in await bare()])
-                )
-    return figures | {
-        "latency_vs_temporal": ratio(commands, steps),
-        "command_ms": median(commands, 1e3),
-        "bare_step_ms": median(steps, 1e3),
-    }
+        return await measure_on(stack)
+
+
+async def measure_on(stack: Stack) -> Figures:
+    temporal = await TemporalClient.connect(
+        stack.local.temporal_address,
+        grpc_compression=GrpcCompression.NONE,  # as ours
+    )
+    async with (
+        funded_cast(stack) as cast,
+        stepwise(cast) as ours,
+        bare_lifecycles(temporal) as bare,
+    ):
+        ways: dict[str, Work] = {
+            "stepwise": ours.lifecycle,
+            **bare,
+            "client": partial(by_the_client, cast),
+        }
+        figures = await _throughput(stack, ways)
+        spans = defaultdict(list)
+        for _ in range(ROUNDS):
+            spans["latency"].append(await ours.command_seconds())
+            for name, lifecycle in bare.items():
+                spans[name].append(await _step_seconds(lifecycle))
+            spans["write"].append(await _write_seconds(cast))
+        return {
+            **figures,
+            **_ratios(spans, "latency", "write"),
+            "command_ms": median(spans["latency"], 1e3),
+            "write_ms": median(spans["write"], 1e3),
+            **{f"{name}_step_ms": median(spans[name], 1e3) for name in bare},
+            **await _history(temporal, await ours.lifecycle()),
+        }
 
 
 async def _throughput(stack: Stack, ways: dict[str, Work]) -> Figures:
@@ -141,13 +187,30 @@ async def _throughput(stack: Stack, ways: dict[str, Work]) -> Figures:
             rates[name].append(LIFECYCLES / await seconds(many(lifecycle, LIFECYCLES)))
             cpu[name].update(stack.cpu_ms())
     return {
-        "stepwise_vs_temporal": ratio(rates["stepwise"], rates["bare"]),
-        "client_vs_temporal": ratio(rates["client"], rates["bare"]),
+        **_ratios(rates, "stepwise", "client"),
         "lifecycles_per_second": {name: median(each) for name, each in rates.items()},
         "cpu_ms_per_lifecycle": {
             name: {process: total // (ROUNDS * LIFECYCLES) for process, total in used.items()}
             for name, used in cpu.items()
         },
+    }
+
+
+def _ratios(rounds: dict[str, list[float]], *ours: str) -> Figures:
+    return {
+        f"{name}_vs_{key}": ratio(rounds[name], rounds[baseline])
+        for key, baseline in _BASELINES.items()
+        for name in ours
+    }
+
+
+async def _history(temporal: TemporalClient, handoff: str) -> Figures:
+    workflow = temporal.get_workflow_handle(handoff)
+    await asyncio.wait_for(workflow.result(), 60)
+    closed = (await workflow.describe()).raw_info
+    return {
+        "history_events": closed.history_length,
+        "history_kb": round(closed.history_size_bytes / 1e3, 1),
     }
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..client.files import write_file
 from .timing import Figures
 
-PARTS = ("decisions", "lifecycles", "revocation", "gateway", "startup", "growth")
+PARTS = ("decisions", "lifecycles", "postgresql", "revocation", "gateway", "startup", "growth")
 
 
 def main() -> None:

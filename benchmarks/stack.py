@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,23 +34,36 @@ class Stack:
         return self.home.path / "service/ledger.db"
 
     def cpu_ms(self) -> dict[str, int]:
-        return {name: round(1e3 * sum(it.cpu_times()[:2])) for name, it in self.processes.items()}
+        used = {name: sum(it.cpu_times()[:2]) for name, it in self.processes.items()}
+        if postgresql := self.processes.get("postgresql"):  # it has a process for each connection
+            used["postgresql"] += sum(postgresql.cpu_times()[2:4])  # those that have ended
+            for child in postgresql.children():
+                with suppress(psutil.NoSuchProcess):
+                    used["postgresql"] += sum(child.cpu_times()[:2])
+        return {name: round(1e3 * seconds) for name, seconds in used.items()}
 
 
 @contextmanager
-def throwaway_stack() -> Iterator[Stack]:
+def throwaway_home() -> Iterator[tuple[Home, dict[str, str]]]:
+    """Also yields the environment for the service's processes."""
     # Load goes only to our own stack.
     for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
         os.environ.pop(variable, None)
     with tempfile.TemporaryDirectory() as folder:
         settings = {"HANDOFF_HOME": folder, "HANDOFF_RATE_LIMIT": "1000000/minute"}
+        yield Home(folder), os.environ | settings
+
+
+@contextmanager
+def throwaway_stack() -> Iterator[Stack]:
+    with throwaway_home() as (home, environment):
         command = [*HANDOFF, "up", "--port=0", "--json"]
-        with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE) as up:
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as up:
             try:
                 local = Local.model_validate_json(next(iter(up.stdout or ()), b""))
                 service = psutil.Process(up.pid)
                 parts = {"service": service, "temporal": service.children()[0]}
-                yield Stack(Home(folder), local, parts | {"driver": psutil.Process()})
+                yield Stack(home, local, parts | {"driver": psutil.Process()})
             finally:
                 up.terminate()
 

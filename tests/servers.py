@@ -3,11 +3,7 @@
 import os
 import secrets
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,6 +12,14 @@ import httpx2
 import psycopg
 from sqlalchemy import make_url
 
+from handoff_workbench.benchmarks.servers import (
+    find_postgresql,
+    find_program,
+    postgresql_server,
+    started,
+    until_postgresql_answers,
+    until_up,
+)
 from handoff_workbench.cli.stack import temporal_server as local
 from handoff_workbench.cli.stack.binary import VERSION, find_temporal
 from handoff_workbench.cli.stack.settings import read_settings
@@ -38,10 +42,7 @@ def docker_answers():
 
 
 def program(name, *elsewhere):
-    folders = [Path(sys.executable).parent, *os.get_exec_path(), *elsewhere]
-    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
-        return Path(found)
-    return lacking(f"{name} is not installed; see .ci/run")
+    return find_program(name, *elsewhere) or lacking(f"{name} is not installed; see .ci/run")
 
 
 @asynccontextmanager
@@ -84,38 +85,16 @@ def _in_a_container():
 
 @contextmanager
 def _from_binaries():
-    with (
-        postgresql_files() as (command, options, address),
-        _running([*command, "-cfsync=off"], **options),
-    ):
-        until_postgresql_answers(address)
+    with postgresql_server(postgresql_programs(), "-cfsync=off") as (_, address):
         yield address
 
 
+def postgresql_programs():
+    return find_postgresql() or lacking("PostgreSQL is not installed; see .ci/run")
+
+
 def postgresql_program(name):
-    initdb = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
-    return initdb.resolve().with_name(name)
-
-
-@contextmanager
-def postgresql_files():
-    """Yields the command that serves them, its options for `Popen`, and the address."""
-    (port,), password = local.free_ports((0,)), secrets.token_hex(12)
-    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "password").write_text(password)
-        if as_user:
-            shutil.chown(scratch, **as_user)
-        quietly = {"cwd": scratch, "stdout": subprocess.DEVNULL, **as_user}
-        create = ["-Ddata", "-Utests", "--pwfile=password", "--auth=password", "-EUTF8", "-N"]
-        subprocess.run([postgresql_program("initdb"), *create], check=True, **quietly)
-        serve = [postgresql_program("postgres"), "-Ddata", f"-p{port}", "-h127.0.0.1", "-k", ""]
-        address = f"postgresql://tests:{password}@127.0.0.1:{port}/postgres"
-        yield serve, quietly | {"stderr": subprocess.DEVNULL}, address
-
-
-def until_postgresql_answers(address):
-    _until_up(lambda: psycopg.connect(address).close(), psycopg.OperationalError)
+    return postgresql_programs() / name
 
 
 @contextmanager
@@ -136,7 +115,7 @@ def pgbouncer(address):
             shutil.chown(scratch, **as_user)
         command = [program("pgbouncer", "/usr/sbin"), "--quiet", "pgbouncer.ini"]
         pooled = url.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
-        with _running(command, cwd=scratch, **as_user):
+        with started(command, cwd=scratch, **as_user):
             until_postgresql_answers(pooled)
             yield pooled
 
@@ -146,30 +125,12 @@ def opa(*files):
     """Yields its address."""
     (port,) = local.free_ports((0,))
     flags = ["--server", f"--addr=127.0.0.1:{port}", "--skip-version-check", "--log-level=error"]
-    with _running([program("opa"), "run", *flags, *files]):
-        _until_up(
+    with started([program("opa"), "run", *flags, *files]):
+        until_up(
             lambda: httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False),
             httpx2.TransportError,
         )
         yield f"http://127.0.0.1:{port}"
-
-
-@contextmanager
-def _running(command, **options):
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.send_signal(signal.SIGINT)  # PostgreSQL would wait for its clients on a SIGTERM
-
-
-def _until_up(probe, not_yet):
-    for _ in range(600):
-        try:
-            return probe()
-        except not_yet:
-            time.sleep(0.05)
-    return probe()
 
 
 @contextmanager

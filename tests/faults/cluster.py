@@ -12,6 +12,7 @@ import psutil
 from sqlalchemy import make_url
 from temporalio.client import Client as TemporalClient
 
+from handoff_workbench.benchmarks.servers import postgresql_files
 from handoff_workbench.cli.stack import temporal_server
 from handoff_workbench.cli.stack.binary import find_temporal
 from handoff_workbench.cli.stack.founding import ServiceFiles
@@ -146,7 +147,8 @@ class Cluster:
         )
 
     async def _postgresql(self):
-        command, options, self.database = self.stack.enter_context(servers.postgresql_files())
+        files = postgresql_files(servers.postgresql_programs())
+        command, options, self.database = self.stack.enter_context(files)
 
         async def answers():
             probe = await asyncio.create_subprocess_exec(
