@@ -1,4 +1,4 @@
-"""Inspecting a result before it reaches the sender. Its workflow gets only the finding."""
+"""Inspecting a result before it reaches the sender."""
 
 import asyncio
 from functools import reduce
@@ -40,8 +40,7 @@ class Inspector:
             command = submission.command
             if not (isinstance(command, Complete) and is_new(submission, standing)):
                 continue
-            # It will be refused. This also ends the retries for a checker that always dies.
-            if command.valid_until < standing.as_of:
+            if command.valid_until < standing.as_of:  # it will be refused
                 continue
             then = _after(Batch(batch.submissions[:place]), handoff, standing, found)
             if then and (then.tenant, then.receiver) == (command.tenant, command.signer):

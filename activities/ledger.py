@@ -1,38 +1,55 @@
-"""Reading and writing the ledger."""
+"""Writing the ledger for a handoff's workflow.
+
+Each activity is idempotent, so it may be a local one: after a lost workflow task it runs again,
+and finds its own outcome.
+"""
 
 import asyncio
 import logging
 import time
-from datetime import timedelta
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from ..core import limits
 from ..core.batch import Batch, require_no_secrets
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff
 from ..core.service_keys import Keyring
-from ..core.standing import Finding, Standing
+from ..core.standing import Standing
 from ..core.veto import is_new
-from ..ledger import Change, Committed, Ledger, Record, lookups
-from ..ledger.commit import commit, record
+from ..ledger import Ledger, LedgerError, lookups, uploads
+from ..ledger.commit import (
+    Committed,
+    Findings,
+    commit,
+    commit_failure,
+    commit_handoff_lapse,
+    commit_refusals,
+)
 from .engine import Engine
 from .inspection import Inspector
-from .intake import PAYLOAD_BYTES, Case, read_signal, unpacked, without_blocking
+from .intake import read_signal, without_blocking
 from .reporting import report
+from .results import Result
 
 _log = logging.getLogger(__name__)
-_INSPECTION_WAIT = 5  # seconds
-LONGEST_LOCAL_RETRY = timedelta(seconds=10)
-"""A longer pause before a retry is a timer, during which no workflow task is open."""
+_ATTEMPTS = 3  # after an unexpected error. An outage is waited out, however long.
+# In seconds. A local activity holds a workflow task's slot, which other handoffs need.
+_LOCAL_INSPECTION_WAIT, _INSPECTION_WAIT = 1, 10
+
+
+class _NotARequest(Exception):
+    """The signal is malformed, or holds a secret. Its sender gets no answer."""
 
 
 class LedgerActivities:
-    """A commit is never a local activity: one of those can run though its task is not stored."""
+    """Those that take a signal return None if it is no well-formed request for this handoff."""
 
     def __init__(self, ledger: Ledger, keyring: Keyring, engine: Engine) -> None:
         self._engine = engine
@@ -40,63 +57,119 @@ class LedgerActivities:
         self._ledger = ledger
         self._keyring = keyring
 
-    @activity.defn
-    async def load(self, handoff_id: str) -> Record:
-        return await self._ledger.read(record, handoff_id)
+    @property
+    def all(self) -> list[Callable[..., Coroutine[Any, Any, Result | None]]]:
+        return [self.apply, self.refuse, self.give_up, self.catch_up]
 
     @activity.defn
-    async def look_up(self, handoff_id: str, signal: RawValue) -> Case | None:
-        """None for a signal that is no well-formed request for this handoff."""
+    async def apply(self, signal: RawValue, arrived: datetime) -> Result | None:
+        """Decide under the lock, and store. No other activity lets a command change a handoff."""
 
-        def look(db: Connection) -> tuple[Batch, Handoff | None, Standing]:
-            batch = read_signal(handoff_id, signal)
-            return batch, *lookups.standing(db, batch)
+        async def write() -> Committed:
+            batch, findings = await self._check_content(await _read(signal))
+            return await self._ledger.write(commit, batch, findings, self._keyring, arrived)
 
+        return await self._run(write)
+
+    @activity.defn
+    async def refuse(self, signal: RawValue) -> Result | None:
+        """Record the refusal, or find the repeat. If the ledger is ahead, decide nothing."""
+
+        async def write() -> Committed:
+            batch = await self._ledger.read(_with_uploads, await _read(signal))
+            return await self._ledger.write(commit_refusals, batch)
+
+        return await self._run(write)
+
+    @activity.defn
+    async def give_up(self, signal: RawValue) -> Result | None:
+        async def write() -> Committed:
+            batch = await self._ledger.read(_with_uploads, await _read(signal))
+            return await self._ledger.write(commit_failure, batch)
+
+        return await self._run(write)
+
+    @activity.defn
+    async def catch_up(self, interrupted: bool) -> Result | None:
+        """Store what has happened with no command: a timeout, an ending above, a new policy."""
+        write = partial(self._ledger.write, commit_handoff_lapse, _handoff_id(), interrupted)
+        return await self._run(write)
+
+    async def _check_content(self, batch: Batch) -> tuple[Batch, Findings]:
+        """All that is too slow to do under the lock."""
+        if not (batch.has_content or "redeem" in batch.verbs):
+            return batch, {}
+
+        def load(db: Connection) -> tuple[Batch, Handoff | None, Standing]:
+            whole = _with_uploads(db, batch)
+            return whole, *lookups.standing(db, whole)
+
+        batch, handoff, standing = await self._ledger.read(load)
+        if any(is_new(each, standing) for each in batch.submissions):
+            size = batch.request.size
+            try:
+                await without_blocking(partial(require_no_secrets, batch), size)
+            except InvalidInput:
+                raise _NotARequest from None
+        findings = await self._engine.findings(batch, standing)
+        return batch, findings | await self._inspect(batch, handoff, standing)
+
+    async def _inspect(self, batch: Batch, handoff: Handoff | None, standing: Standing) -> Findings:
+        wait = _LOCAL_INSPECTION_WAIT if activity.info().is_local else _INSPECTION_WAIT
         try:
-            batch, handoff, standing = await self._ledger.read(look)
-            if any(is_new(each, standing) for each in batch.submissions):
-                scan = partial(require_no_secrets, batch)
-                await without_blocking(scan, signal.payload.ByteSize())
-            findings = await self._engine.findings(batch, standing)
-            findings |= await self._inspect(batch, handoff, standing)
-            case = Case(commands=unpacked(batch), standing=standing.but(findings=findings))
-            # Temporal would fail the task for good.
-            limits.within_bytes("its standing", len(case.model_dump_json().encode()), PAYLOAD_BYTES)
-        except InvalidInput:
-            why = "it is no request for it, or is sealed under a key that this worker lacks"
-            _log.warning("Ignored a signal to %s: %s", handoff_id, why)  # the error may quote it
-            return None
-        return case
-
-    @activity.defn
-    async def commit(self, change: Change, signal: RawValue) -> Committed | None:
-        # Parsed before the write lock is taken, since a large request would hold it for long.
-        read = partial(read_signal, change.handoff, signal)
-        return await self._commit(change, await without_blocking(read, signal.payload.ByteSize()))
-
-    @activity.defn
-    async def commit_lapse(self, change: Change) -> Committed | None:
-        return await self._commit(change, None)
-
-    async def _inspect(
-        self, batch: Batch, handoff: Handoff | None, standing: Standing
-    ) -> dict[str, Finding]:
-        """A slow inspection goes on without its workflow task, whose slot other handoffs need."""
-        try:
-            async with asyncio.timeout(_INSPECTION_WAIT):
+            async with asyncio.timeout(wait):
                 return await self._inspector.findings(batch, handoff, standing)
         except TimeoutError:
             raise ApplicationError(
                 "The result is still being inspected.",
-                next_retry_delay=LONGEST_LOCAL_RETRY + timedelta(seconds=1),
+                next_retry_delay=timedelta(seconds=1),
                 category=ApplicationErrorCategory.BENIGN,
             ) from None
 
-    async def _commit(self, change: Change, batch: Batch | None) -> Committed | None:
+    async def _run(self, write: Callable[[], Awaitable[Committed]]) -> Result | None:
+        """A failure is stored in history too, and an unexpected one may quote an attachment."""
         began = time.time_ns()
-        committed = await self._ledger.write(commit, change, batch, self._keyring)
-        if committed and change.events:
-            facts = "+".join(event.fact.type for event in committed.events) or "actions"
-            about = {"tenant": change.tenant, "subject": change.handoff, "events": facts}
-            await report(self._ledger, "commit", began, **about)
-        return committed
+        try:
+            committed = await write()
+            if committed.events:
+                facts = "+".join(event.fact.type for event in committed.events)
+                about = {"tenant": committed.events[0].tenant, "subject": _handoff_id()}
+                await report(self._ledger, "commit", began, **about, events=facts)
+            return Result.after(committed)
+        except _NotARequest:
+            why = "it is no request for it, or is sealed under a key that this worker lacks"
+            _log.warning("Ignored a signal to %s: %s", _handoff_id(), why)
+            return None
+        except ApplicationError:
+            raise
+        except LedgerError as error:
+            raise ApplicationError(str(error), type="LedgerError") from None
+        except Exception as error:
+            _log.exception("Unexpected error in the workflow of %s", _handoff_id())
+            raise ApplicationError(
+                "An unexpected error. The worker's log has it.",
+                type=type(error).__name__,
+                non_retryable=activity.info().attempt >= _ATTEMPTS,
+            ) from None
+
+
+async def _read(signal: RawValue) -> Batch:
+    read = partial(read_signal, _handoff_id(), signal)
+    try:
+        return await without_blocking(read, signal.payload.ByteSize())
+    except InvalidInput:
+        raise _NotARequest from None
+
+
+def _with_uploads(db: Connection, batch: Batch) -> Batch:
+    whole = uploads.attached_to(db, batch)
+    try:
+        for submission in whole.submissions:
+            _ = submission.manifest  # attachments keep their digests, which the commit only reads
+    except InvalidInput:
+        raise _NotARequest from None
+    return whole
+
+
+def _handoff_id() -> str:
+    return activity.info().workflow_id or ""

@@ -1,4 +1,4 @@
-"""The one way to write: dry run, signal, and wait for the ledger to show the outcome."""
+"""The one way to write: a dry run, then a commit or a signal to the handoff's workflow."""
 
 import time
 from contextlib import suppress
@@ -7,33 +7,34 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import Connection
 
 from ..activities.intake import without_blocking
 from ..activities.reporting import report
 from ..core import batch as wire
+from ..core import limits
 from ..core.acknowledgement import acknowledgement_of
+from ..core.authentication import require_usable_key, require_valid
 from ..core.batch import Batch, read_batch, require_no_secrets
-from ..core.commands import Erase, Invite, RevokeKey, RotateService, Settle
+from ..core.commands import Create, Erase, Invite, RevokeKey, RotateService
 from ..core.decide import Decision, events_of
 from ..core.envelope import PayloadType, sign
 from ..core.errors import InvalidInput
-from ..core.handoff import Handoff, evolve
+from ..core.handoff import Handoff
 from ..core.handoff_rules import is_overdue
 from ..core.ids import is_sandbox
 from ..core.model import Digest
 from ..core.outcomes import Outcome, Verdict
-from ..core.packet import Packet
 from ..core.refusals import Code, Refused
 from ..core.replies import Outcomes
 from ..core.standing import Finding, Standing
-from ..ledger import lookups, sandboxes
+from ..ledger import lookups, sandboxes, uploads
 from ..ledger.commit import commit_directly, commit_refusals, dry_run
-from ..ledger.erasing import any_comes_after_erasure
 from ..ledger.reads import Reader
 from ..ledger.wakeups import Watch, command_topic
 from ..monitoring import metrics
 from ..workflows import nudge, send_signal
-from .auth import TheReader, reader_by_token
+from .auth import TheReader, reader_in
 from .erasing import finish_erasure
 from .openapi import body_of
 from .responses import documented, problem, read_body, reply, reply_no
@@ -62,45 +63,47 @@ async def send_commands(request: Request, service: TheService) -> Response:
     With a read token, the reply also has the handoff, action, grant or identity as it then is.
     """
     began = time.time_ns()
-    with service.rate.refusals_counted(request):
-        body = await read_body(request)
-        batch = await without_blocking(partial(read_batch, body), len(body))
-        if isinstance(batch.first, Invite):  # or its key would be left lying in wait
-            raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
-    tenant, signer = batch.first.tenant, batch.first.signer
-    service.rate.require_room(tenant, signer)
-    handoff, standing, decisions = await service.ledger.read(dry_run, batch)
-    if standing.signer and batch.first.signer_key in standing.signer.invitations:
-        service.rate.count_stranger(request)  # only that route knows whether it was withdrawn
-        raise InvalidInput("an invitation is taken up only at /v1/invitations")
-    # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
+    batch, handoff, standing, decisions = await _dry_run(request, service)
     repeated = all(each.outcome.repeat for each in decisions)
-    revoked = standing.signer and not standing.signer.may_sign_with(batch.first.signer_key)
-    if repeated or revoked or not decisions[0].authentic:
-        service.rate.count_stranger(request)
-    else:
-        service.rate.count(tenant, signer)
-        await without_blocking(partial(require_no_secrets, batch), len(body))
-    if is_sandbox(tenant) and decisions[0].authentic and not repeated:
-        await service.ledger.write(sandboxes.charge, tenant, len(body))
-
     if repeated:
         outcomes = _outcomes(decisions)
-    elif batch.first.workflow and not await _has_erased_content(service, batch):
+    elif batch.needs_workflow:
         outcomes = await _to_handoff(service, batch, handoff, decisions)
     else:
         outcomes = await _to_ledger(service, batch, standing, allowed=bool(events_of(decisions)))
     await _account_for(service, batch, outcomes, decisions[0].authentic and not repeated, began)
-    if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
-        return await _answer(service, Outcomes(outcomes=outcomes))
-    key = (await service.ledger.read(service.signer, tenant)).log_key
-    signed = sign(PayloadType.ACKNOWLEDGEMENT, said, key)
-    answer = Outcomes(outcomes=outcomes, acknowledgement=signed)
-    reader = await _reader_of(request, service, tenant)
+    answer, reader = await service.ledger.read(
+        _completed, service, batch, outcomes, _token(request)
+    )
     # A repeat may come from anyone who has a bundle.
-    if isinstance(batch.first, Erase) and (not repeated or (reader and reader.identity.is_admin)):
+    may_see_the_rest = not repeated or (reader and reader.identity.is_admin)
+    if isinstance(batch.first, Erase) and answer.acknowledgement and may_see_the_rest:
         answer = answer.but(remaining=await finish_erasure(service, batch.first))
-    return await _answer(service, answer, reader)
+    return _response(answer)
+
+
+@router.post(
+    "/v1/attachments",
+    status_code=204,
+    responses=documented(413),
+    openapi_extra=body_of(wire.Request),
+)
+async def upload_attachments(request: Request, service: TheService) -> Response:
+    """Store the attachments of a handoff's commands, and decide nothing.
+
+    The same request can then go straight to Temporal without them, so that no history holds them.
+    """
+    batch, _, standing, decisions = await _dry_run(request, service)
+    if not decisions[0].authentic:
+        return _response(Outcomes(outcomes=_outcomes(decisions)))
+    if not batch.needs_workflow:
+        raise InvalidInput("these commands need no workflow; send them to /v1/commands")
+    assert standing.signer, "it is authentic"
+    for command in batch.commands:
+        require_usable_key(standing.signer, command.signer_key, standing.as_of)
+        require_valid(command, standing.as_of, limits.COMMAND_VALIDITY)
+    await service.ledger.write(uploads.keep, batch)
+    return Response(status_code=204)
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)
@@ -115,23 +118,61 @@ async def get_outcome(
         found = await _stored(service, reader.tenant, reader.identity.name, [digest], watch, wait)
     if not found:
         return reply(Outcomes(outcomes=()), 202, Location=f"/v1/commands/{digest}")
-    return await _answer(service, Outcomes(outcomes=(found[digest],)), reader)
+    said = Outcomes(outcomes=(found[digest],))
+    return _response(await service.ledger.read(with_subject, reader, said))
 
 
-async def _reader_of(request: Request, service: Service, tenant: str) -> Reader | None:
-    """Whoever has a signed command can send it, so its signature is no permission to read."""
+async def _dry_run(
+    request: Request, service: Service
+) -> tuple[Batch, Handoff | None, Standing, tuple[Decision, ...]]:
+    """Also counts the request against its sender's limits, and refuses one that holds a secret."""
+    with service.rate.refusals_counted(request):
+        body = await read_body(request)
+        batch = await without_blocking(partial(read_batch, body), len(body))
+        if isinstance(batch.first, Invite):  # or its key would be left lying in wait
+            raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
+    tenant, signer = batch.first.tenant, batch.first.signer
+    service.rate.require_room(tenant, signer)
+
+    def run(db: Connection) -> tuple[Batch, Handoff | None, Standing, tuple[Decision, ...]]:
+        whole = uploads.attached_to(db, batch) if batch.needs_workflow else batch
+        return whole, *dry_run(db, whole)
+
+    batch, handoff, standing, decisions = await service.ledger.read(run)
+    if standing.signer and batch.first.signer_key in standing.signer.invitations:
+        service.rate.count_stranger(request)  # only that route knows whether it was withdrawn
+        raise InvalidInput("an invitation is taken up only at /v1/invitations")
+    # Anyone can replay a command from a bundle, so a repeat proves no more than a forgery.
+    repeated = all(each.outcome.repeat for each in decisions)
+    revoked = standing.signer and not standing.signer.may_sign_with(batch.first.signer_key)
+    if repeated or revoked or not decisions[0].authentic:
+        service.rate.count_stranger(request)
+    else:
+        service.rate.count(tenant, signer)
+        await without_blocking(partial(require_no_secrets, batch), len(body))
+    if is_sandbox(tenant) and decisions[0].authentic and not repeated:
+        await service.ledger.write(sandboxes.charge, tenant, len(body))
+    return batch, handoff, standing, decisions
+
+
+def _token(request: Request) -> str | None:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else None
+
+
+def _completed(
+    db: Connection, service: Service, batch: Batch, outcomes: tuple[Outcome, ...], token: str | None
+) -> tuple[Outcomes, Reader | None]:
+    """With the acknowledgement and, for a reader, the subject. A signature alone reads nothing."""
+    tenant, answer = batch.first.tenant, Outcomes(outcomes=outcomes)
+    if (said := acknowledgement_of(batch.submissions, outcomes)) is None:
+        return answer, None
+    key = service.signer(db, tenant).log_key
+    answer = answer.but(acknowledgement=sign(PayloadType.ACKNOWLEDGEMENT, said, key))
     with suppress(Refused, InvalidInput):  # a bad token must not hide the outcome
-        if scheme.lower() == "bearer":
-            reader = await reader_by_token(service, token)
-            return reader if reader.tenant == tenant else None
-    return None
-
-
-async def _has_erased_content(service: Service, batch: Batch) -> bool:
-    """The result of an erased action goes past Temporal, whose history would keep it."""
-    settles = [each for each in batch.submissions if isinstance(each.command, Settle)]
-    return bool(settles) and await service.ledger.read(any_comes_after_erasure, settles)
+        if token and (reader := reader_in(db, service, token)).tenant == tenant:
+            return with_subject(db, reader, answer), reader
+    return answer, None
 
 
 async def _to_ledger(
@@ -150,19 +191,30 @@ async def _to_handoff(
     # It may be a copy of a result that came in time and is being inspected. The workflow knows.
     refusal = decisions[0].outcome.refusal
     if handoff and batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED:
-        return await _by_signal(service, batch, handoff.packet)
-    if not events_of(decisions):
-        handoff, decisions = await service.ledger.write(commit_refusals, batch)
-    if events := events_of(decisions):
-        return await _by_signal(service, batch, (handoff or evolve(None, events[0])).packet)
+        return await _by_signal(service, batch, handoff)
+    if events_of(decisions):
+        return await _by_signal(service, batch, handoff)
+    refused = await service.ledger.write(commit_refusals, batch)
+    handoff, decisions = refused.handoff, refused.decisions
+    if not decisions:  # it can apply by now
+        return await _by_signal(service, batch, handoff)
     # Its workflow should have expired it by now, unless someone terminated that.
     if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
         await nudge(service.temporal, service.task_queue, handoff)
     return _outcomes(decisions)
 
 
-async def _by_signal(service: Service, batch: Batch, packet: Packet) -> tuple[Outcome, ...]:
+async def _by_signal(
+    service: Service, batch: Batch, handoff: Handoff | None
+) -> tuple[Outcome, ...]:
     first, digests = batch.first, [each.digest for each in batch.submissions]
+    packet = (
+        handoff.packet
+        if handoff
+        else next(it.packet for it in batch.commands if isinstance(it, Create))
+    )
+    if any(each.attachments for each in batch.submissions):
+        await service.ledger.write(uploads.keep, batch)
     with service.ledger.wakeups.watch((first.tenant, first.venue)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.outcome_wait)
@@ -212,10 +264,10 @@ def _outcomes(decisions: tuple[Decision, ...]) -> tuple[Outcome, ...]:
     return tuple(decision.outcome for decision in decisions)
 
 
-async def _answer(service: Service, said: Outcomes, reader: Reader | None = None) -> Response:
+def _response(said: Outcomes) -> Response:
     outcomes = said.outcomes
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
         return reply_no(problem(refusal, outcomes).but(acknowledgement=said.acknowledgement))
-    return reply(await service.ledger.read(with_subject, reader, said) if reader else said)
+    return reply(said)

@@ -35,7 +35,7 @@ class Attachment(Frozen):
     def content_digest(self) -> str:
         return digest(self._content)
 
-    @property
+    @cached_property
     def size(self) -> int:
         try:
             return len(self.text().encode())

@@ -15,6 +15,7 @@ from .commands import (
     Proposal,
     Reserve,
     Revise,
+    Revoke,
     parse_command,
 )
 from .context import secrets_in
@@ -46,6 +47,12 @@ class Request(Frozen):
     def attachments(self) -> list[Attachment]:
         return [attachment for each in self.commands for attachment in each.attachments]
 
+    @property
+    def size(self) -> int:
+        """Of its payloads and attachments, in bytes."""
+        signed = sum(each.envelope.payload_size for each in self.commands)
+        return signed + sum(each.size for each in self.attachments)
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -55,24 +62,18 @@ class Submission:
     digest: str
     envelope: Envelope
     attachments: tuple[Attachment, ...] | None
-    vouched: dict[str, str] | None = None
-    """Stands in for attachments that were digested elsewhere. A bundle has neither."""
+    """None where they are not checked: in a bundle, and for a command that is decided already."""
 
     @classmethod
-    def of(
-        cls,
-        envelope: Envelope,
-        attachments: tuple[Attachment, ...] | None,
-        vouched: dict[str, str] | None = None,
-    ) -> "Submission":
+    def of(cls, envelope: Envelope, attachments: tuple[Attachment, ...] | None) -> "Submission":
         command = unverified(envelope, PayloadType.COMMAND, parse_command)
-        return cls(command, envelope.digest, envelope, attachments, vouched)
+        return cls(command, envelope.digest, envelope, attachments)
 
     @property
     def manifest(self) -> dict[str, str] | None:
         """Each attachment's digest, and that of its content alone. Costly, so ask for it late."""
         if self.attachments is None:
-            return self.vouched
+            return None
         return {each.digest: each.content_digest for each in self.attachments}
 
     @cached_property
@@ -126,6 +127,25 @@ class Batch:
     def verbs(self) -> str:
         """Such as `claim` or `accept+start`. It is the name of the signal that carries them."""
         return "+".join(dict.fromkeys(each.verb for each in self.commands))
+
+    @property
+    def needs_workflow(self) -> bool:
+        """An action leaves its handoff as it is, and a revocation must work without Temporal."""
+        return any(
+            isinstance(each, HandoffCommand) and not isinstance(each, Revoke)
+            for each in self.commands
+        )
+
+    @property
+    def has_content(self) -> bool:
+        """Attachments or free text, which are checked before any lock is taken."""
+        return any(each.attached or each.model_fields_set & _FREE_TEXT for each in self.commands)
+
+    @property
+    def without_attachments(self) -> Request:
+        return Request(
+            commands=tuple(SignedCommand(envelope=each.envelope) for each in self.submissions)
+        )
 
     @property
     def request(self) -> Request:

@@ -1,4 +1,4 @@
-"""`decide`: the one path of every command, in the API, the workflow and the bundle check."""
+"""`decide`: the one path of every command, in the dry run, the commit and the bundle check."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from .events import Event, Fact, Head, Judged
 from .grant import Grant
 from .grant_rules import grant_fact, grant_lapse
 from .handoff import Handoff, evolve
-from .handoff_rules import handoff_facts, handoff_lapse
+from .handoff_rules import handoff_facts, handoff_lapse, is_overdue
 from .key_rules import key_facts
 from .lifecycle import State
 from .outcomes import Outcome, Verdict
@@ -48,14 +48,9 @@ def decide(
     A handoff's commands behind a refusal are skipped. Actions stand each by itself.
     """
     try:
-        for submission in batch.submissions:
-            signer = authenticate(submission.envelope, submission.command, standing.signer)
-            require_attachments(submission)
+        signer = _authenticated(batch, standing.signer)
     except Refused as forged:
-        return tuple(
-            Decision(each, _refusal(each, forged.refusal), authentic=False)
-            for each in batch.submissions
-        )
+        return _all_refused(batch, forged, authentic=False)
 
     decisions: list[Decision] = []
     stopped = False
@@ -75,6 +70,27 @@ def decide(
             stopped = True
         decisions.append(decision)
     return tuple(decisions)
+
+
+def give_up_on(batch: Batch, signer: Member | None) -> tuple[Decision, ...]:
+    """Refusals for commands on which the service keeps failing, so that those behind can go on."""
+    try:
+        _authenticated(batch, signer)
+    except Refused as forged:
+        return _all_refused(batch, forged, authentic=False)
+    detail = "the service failed each time that it tried to decide this command"
+    advice = (
+        "Sign it again. If that fails too, tell whoever runs the service: its log has the cause."
+    )
+    return _all_refused(batch, refuse(Code.INTERNAL_ERROR, detail, advice), authentic=True)
+
+
+def decision_time(
+    handoff: Handoff | None, batch: Batch, arrived: datetime, now: datetime
+) -> datetime:
+    """The wait for its inspection must not make a result late."""
+    is_late = handoff and batch.verbs == "complete" and is_overdue(handoff, now)
+    return min(arrived, now) if is_late else now
 
 
 def lapse(
@@ -98,6 +114,20 @@ def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
     return tuple(event for decision in decisions for event in decision.events)
 
 
+def _authenticated(batch: Batch, member: Member | None) -> Member:
+    for submission in batch.submissions:
+        signer = authenticate(submission.envelope, submission.command, member)
+        require_attachments(submission)
+    return signer
+
+
+def _all_refused(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision, ...]:
+    return tuple(
+        Decision(each, _refusal(each, error.refusal), authentic=authentic)
+        for each in batch.submissions
+    )
+
+
 def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | None:
     # A refusal is final, so that a queued copy cannot apply after its sender was told no.
     if answer := standing.answered.get(submission.digest):
@@ -105,7 +135,8 @@ def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | No
     used = standing.used_keys.get(submission.command.key)
     if used is None:
         return None
-    if not submission.fingerprint.startswith(used.fingerprint):
+    is_a_copy = used.outcome.command == submission.digest
+    if not (is_a_copy or submission.fingerprint.startswith(used.fingerprint)):
         other = "was used for other content"
         if isinstance(submission.command, commands.Reserve):
             other = f"names {used.outcome.subject}, whose approval and result are for other values"

@@ -81,11 +81,10 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
             found = _for_link(records, batch, first.link, policy, now)
         case _:
             found = _for_registry(records, first) | {"head": records.head(first.subject)}
-    signing = {each.signer_key for each in batch.commands}
     quoted = any(getattr(each, "quote", None) for each in batch.commands)
     return Standing.with_only(
         now,
-        signer=signer.but(keys=tuple(key for key in signer.keys if key.id in signing)),
+        signer=signer,
         service=records.service_keys() if quoted else None,
         policy=policy,
         login_lapsed=bool(signer.login) and not records.is_logged_in(signer),
@@ -161,7 +160,7 @@ def _for_handoff(
     found |= _named(records, names)
     if "complete" in verbs:
         found["own_transfers"] = records.transfers(handoff.holding) if handoff else ()
-        witnesses = _named(records, (each.evidence.signed_by for each in packets), with_keys=True)
+        witnesses = _named(records, (each.evidence.signed_by for each in packets))
         found["members"] |= witnesses["members"]
     if "verify" in verbs:
         found["has_open_child"] = bool(handoff and records.has_open_child(handoff.id))
@@ -194,14 +193,14 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return {"members": records.members([identity.name]), "key_holder": key_holder}
         case commands.Invite() | commands.Rotate():
             key_holder = records.key_holder([command.public_key.id])
-            return _named(records, [command.identity], with_keys=True) | {"key_holder": key_holder}
+            return _named(records, [command.identity]) | {"key_holder": key_holder}
         case commands.Erase(action=str(action)):
             return {"actions": records.actions([action])}
         case commands.Erase(target=link):
             return {"chain": records.chain(link)}
         case commands.RevokeKey(identity=name, public_key=key_id):
             revoked = records.revocations([key_id])
-            return _named(records, [name], with_keys=True) | {"revoked": revoked}
+            return _named(records, [name]) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
             return _named(records, [name])
         case commands.Uninvite(name=name):
@@ -261,13 +260,7 @@ def _sources(records: Records, *packets: Packet) -> dict[str, Any]:
     return {"sources": records.sources(sorted(names)) if names else {}}
 
 
-def _named(
-    records: Records, names: Iterable[str | None], with_keys: bool = False
-) -> dict[str, Any]:
+def _named(records: Records, names: Iterable[str | None]) -> dict[str, Any]:
     wanted = sorted(set(filter(None, names)))
     members = records.members(wanted) if wanted else {}
-    return {
-        # A standing passes through a workflow's history, and keys are large.
-        "members": members if with_keys else {n: m.but(keys=()) for n, m in members.items()},
-        "others": records.names() if len(members) < len(wanted) else (),
-    }
+    return {"members": members, "others": records.names() if len(members) < len(wanted) else ()}

@@ -52,6 +52,7 @@ class Code(StrEnum):
     UNATTESTED = "unattested"
     CHILDREN_OPEN = "children_open"
     ERASED = "erased"
+    INTERNAL_ERROR = "internal_error"
     UNBOUND = "unbound"
     UNCONFIRMED = "unconfirmed"
 

@@ -47,8 +47,8 @@ class NotLoaded(Exception):
 
 
 class Standing(Frozen):
-    rules: versions.RulesVersion = 1
-    """The version to decide under. A workflow's history from before version 2 names none."""
+    rules: versions.RulesVersion = versions.CURRENT
+    """The version to decide under."""
     loaded: tuple[str, ...] | None = None
     """The parts that were read from the records. Reading another raises. None means all."""
     as_of: Instant
@@ -127,12 +127,12 @@ class Standing(Frozen):
 
     @classmethod
     def with_only(cls, now: datetime, **parts: Any) -> Self:
-        return cls(rules=versions.CURRENT, loaded=tuple(parts), as_of=now, **parts)
+        return cls(loaded=tuple(parts), as_of=now, **parts)
 
     @classmethod
     def of_founder(cls, founder: Identity, now: datetime) -> Self:
         """The first admin enrols itself. Only the trust file can vouch for its key."""
-        return cls(rules=versions.CURRENT, as_of=now, signer=Member(**founder.fields()))
+        return cls(as_of=now, signer=Member(**founder.fields()))
 
     @property
     def in_force(self) -> Policy:

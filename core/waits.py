@@ -2,14 +2,37 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from enum import StrEnum
 
 from .chains import LinkState
 from .events import Fact, Reminded, moved
 from .handoff import Handoff
 from .ids import is_handoff
 from .lifecycle import MOVES, State
+from .model import Frozen
 from .packet import Packet
-from .times import span
+from .times import Instant, span
+
+
+class Purpose(StrEnum):
+    """What a timer is for. The first three are deadlines."""
+
+    COMPLETION = "completion"
+    VERIFICATION = "verification"
+    RESOLUTION = "resolution"
+    REMINDER = "reminder"
+    LEASE = "lease"
+    BACKOFF = "backoff"
+    ESCALATION = "escalation"
+    RETRY = "retry"
+
+
+_DEADLINES = {State.COMPLETED: Purpose.VERIFICATION, State.ESCALATED: Purpose.RESOLUTION}
+
+
+class Timer(Frozen):
+    purpose: Purpose
+    at: Instant
 
 
 def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
@@ -19,10 +42,16 @@ def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
     return handoff.step_due
 
 
-def next_wake(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
-    return min(
-        filter(None, (handoff.due, step_end(handoff, heartbeat), handoff.remind_at)), default=None
-    )
+def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
+    """The nearest of its deadline, the end of its present step, and a reminder."""
+    step = Purpose.BACKOFF if handoff.state is State.LAPSED else Purpose.ESCALATION
+    times = {
+        _DEADLINES.get(handoff.state, Purpose.COMPLETION): handoff.due,
+        Purpose.REMINDER: handoff.remind_at,
+        Purpose.LEASE if handoff.is_leased else step: step_end(handoff, heartbeat),
+    }
+    timers = (Timer(purpose=purpose, at=at) for purpose, at in times.items() if at)
+    return min(timers, key=lambda timer: timer.at, default=None)
 
 
 def at_its_deadline(handoff: Handoff) -> tuple[Fact, ...]:

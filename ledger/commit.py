@@ -1,9 +1,10 @@
-"""The one way in which anything is written: decide again under the lock, then store.
+"""The one way in which anything is written: decide under the lock, then store.
 
 Each function here is one transaction. A crash before its end leaves nothing; a crash after it
 leaves everything, and the retry finds the outcome already stored.
 """
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert
@@ -11,23 +12,22 @@ from sqlalchemy.exc import IntegrityError
 
 from ..core.action import ActionRecord
 from ..core.batch import Batch
-from ..core.commands import LinkCommand
-from ..core.decide import Decision, decide, events_of, lapse
+from ..core.commands import HandoffCommand, LinkCommand
+from ..core.decide import Decision, decide, decision_time, events_of, give_up_on, lapse
 from ..core.envelope import Envelope, PayloadType, sign
 from ..core.events import Event
 from ..core.gathering import favourable, surroundings
 from ..core.handoff import Handoff
 from ..core.ids import is_grant
 from ..core.lifecycle import State
-from ..core.model import Frozen
 from ..core.receipt import receipt_of
 from ..core.refusals import Code, Refused, refuse
 from ..core.registry import Identity
 from ..core.service_keys import Keyring
 from ..core.standing import Finding, Standing
-from ..core.times import Instant, instant
+from ..core.times import instant
 from ..core.trust import Trust
-from . import lookups
+from . import lookups, uploads
 from .appending import keep_commands, prepare_positions
 from .locks import lock_tenant, lock_tree
 from .lookups import Stored
@@ -39,99 +39,88 @@ from .wakeups import announce, command_topic
 Findings = dict[str, Finding]
 
 
-class Change(Frozen):
-    """What a workflow decided, for the ledger to confirm and store."""
+@dataclass(frozen=True)
+class Committed:
+    """What a transaction stored, and the handoff after it."""
 
-    tenant: str
-    handoff: str
-    previous: str | None
-    """The hash of the last event that the workflow knew."""
-    at: Instant
-    events: tuple[str, ...]
-    """The hashes of the events decided on. A refusal has none."""
-    findings: Findings = {}
-    """The outside engine is asked once, before any lock is taken."""
-    interrupted: bool = False
-
-
-class Committed(Frozen):
-    events: tuple[Event, ...]
-    """The handoff's own. Those of its actions do not change its state."""
-    receipt: Envelope | None
-
-
-class Record(Frozen):
     handoff: Handoff | None
-    receipt: Envelope | None
-    standing: Standing | None
-    """By which to tell whether something has happened to it with no command."""
-
-
-def record(db: Connection, handoff_id: str) -> Record:
-    handoff = lookups.handoff(db, handoff_id)
-    if handoff is None:
-        return Record(handoff=None, receipt=None, standing=None)
-    standing = surroundings(Stored(db, handoff.tenant), handoff, _now())
-    return Record(handoff=handoff, receipt=lookups.receipt(db, handoff_id), standing=standing)
+    decisions: tuple[Decision, ...] = ()
+    events: tuple[Event, ...] = ()
+    receipt: Envelope | None = None
+    heartbeat: datetime | None = None
 
 
 def commit(
-    db: Connection, change: Change, batch: Batch | None, keyring: Keyring
-) -> Committed | None:
-    """Store the change. Or store nothing and return None, if it rests on a stale view.
-
-    That covers a workflow that was reset, a standing that changed, and a retry of a commit that
-    did get through. In each case the caller reloads and decides again. With no batch, the cause
-    is a lapse.
-    """
-    decisions: tuple[Decision, ...] = ()
-    if batch is None:
-        lock_tree(db, change.tenant, change.handoff)
-        before = lookups.handoff(db, change.handoff)
-        events = _lapse(Stored(db, change.tenant), change.handoff, change.at, change.interrupted)
-    else:
-        before, decisions = _decide_under_lock(db, batch, change.findings, change.at)
-        events = events_of(decisions)
-    if (before.head if before else None) != change.previous:
-        return None
-    if tuple(event.hash for event in events) != change.events:
-        return None
-
-    after, receipt = _keep(db, before, events, decisions), None
-    own = tuple(event for event in events if event.subject == change.handoff)
-    if own and after and after.state is State.VERIFIED:
-        stored = Stored(db, change.tenant)
+    db: Connection,
+    batch: Batch,
+    findings: Findings,
+    keyring: Keyring,
+    arrived: datetime,
+    now: datetime | None = None,
+) -> Committed:
+    """For a handoff's workflow. `findings` were worked out before any lock was taken."""
+    handoff, standing = _load_under_lock(db, batch, findings)
+    at = decision_time(handoff, batch, arrived, now or _now())
+    decisions = decide(handoff, batch, standing, at)
+    handoff = _keep(db, handoff, events := events_of(decisions), decisions)
+    if handoff and events and events[-1].fact.type == "verified":
+        stored = Stored(db, handoff.tenant)
         key = keyring.signer(stored.service_keys()).key
-        receipt = sign(PayloadType.RECEIPT, receipt_of(after, stored), key)
-        store_receipt(db, after, receipt)
-    return Committed(events=own, receipt=receipt)
+        store_receipt(db, handoff, sign(PayloadType.RECEIPT, receipt_of(handoff, stored), key))
+    return Committed(handoff, decisions, events, _receipt(db, handoff))
 
 
-def commit_refusals(db: Connection, batch: Batch) -> tuple[Handoff | None, tuple[Decision, ...]]:
-    """Make a dry run's refusals final. If any of the commands can now apply, store nothing."""
-    handoff, decisions = _decide_under_lock(db, batch, favourable(batch))
-    if not events_of(decisions):
-        _keep(db, handoff, (), decisions)
-    return handoff, decisions
+def commit_refusals(db: Connection, batch: Batch) -> Committed:
+    """Make refusals and repeats final. If any of the commands could apply, decide none."""
+    handoff, standing = _load_under_lock(db, batch, favourable(batch))
+    decisions = decide(handoff, batch, standing, _now())
+    if events_of(decisions):
+        return Committed(handoff)
+    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
+
+
+def commit_failure(db: Connection, batch: Batch) -> Committed:
+    """Refuse commands that keep failing. It runs none of their rules, which may be the cause."""
+    first = batch.first
+    lock_tree(db, first.tenant, first.venue, batch)
+    handoff = lookups.handoff(db, first.venue)
+    decisions = give_up_on(batch, lookups.identity(db, first.tenant, first.signer))
+    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
 
 
 def commit_directly(
     db: Connection, batch: Batch, findings: Findings | None = None
 ) -> tuple[Decision, ...]:
-    """For what needs no workflow: the registry, actions under a grant, and notes on a link."""
-    _, decisions = _decide_under_lock(db, batch, findings or {})
-    _keep(db, None, events_of(decisions), decisions)
+    """For what needs no workflow: the registry, actions, notes on a link, and a revocation."""
+    handoff, standing = _load_under_lock(db, batch, findings or {})
+    decisions = decide(handoff, batch, standing, _now())
+    _keep(db, handoff, events_of(decisions), decisions)
     return decisions
 
 
-def commit_lapse(db: Connection, tenant: str, subject: str, at: datetime | None = None) -> None:
-    """For a grant or an action. A handoff's lapse is its workflow's to decide."""
+def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | None = None) -> None:
+    """For a grant or an action. A handoff's lapse is its workflow's to ask for."""
     stored = Stored(db, tenant)
-    if is_grant(subject):
+    if is_grant(subject_id):
         lock_tenant(db, tenant)
-    elif isinstance(action := stored.subject(subject), ActionRecord):
+    elif isinstance(action := stored.subject(subject_id), ActionRecord):
         lock_tree(db, tenant, action.link)
-    _keep(db, None, _lapse(stored, subject, at or _now()), ())
+    if subject := stored.subject(subject_id):
+        at = at or _now()
+        _keep(db, None, lapse(tenant, subject, surroundings(stored, subject, at), at), ())
+
+
+def commit_handoff_lapse(
+    db: Connection, handoff_id: str, interrupted: bool = False, at: datetime | None = None
+) -> Committed:
+    """What has happened to it with no command, if anything has."""
+    if (unlocked := lookups.handoff(db, handoff_id)) is None:
+        return Committed(None)
+    lock_tree(db, unlocked.tenant, handoff_id)
+    handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
+    standing = surroundings(Stored(db, handoff.tenant), handoff, at).but(interrupted=interrupted)
+    after = _keep(db, handoff, events := lapse(handoff.tenant, handoff, standing, at), ())
+    return Committed(after, (), events, _receipt(db, after), standing.heartbeat)
 
 
 def found_tenant(
@@ -164,25 +153,20 @@ def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tup
     )
 
 
-def _decide_under_lock(
-    db: Connection, batch: Batch, findings: Findings, at: datetime | None = None
-) -> tuple[Handoff | None, tuple[Decision, ...]]:
+def _load_under_lock(
+    db: Connection, batch: Batch, findings: Findings
+) -> tuple[Handoff | None, Standing]:
     first = batch.first
     if first.workflow or isinstance(first, LinkCommand):
         lock_tree(db, first.tenant, first.venue, batch)
     else:
         lock_tenant(db, first.tenant)
     handoff, standing = lookups.standing(db, batch, locking=True)
-    return handoff, decide(handoff, batch, standing.but(findings=findings), at or _now())
+    return handoff, standing.but(findings=findings) if findings else standing
 
 
-def _lapse(
-    stored: Stored, subject_id: str, at: datetime, interrupted: bool = False
-) -> tuple[Event, ...]:
-    if (subject := stored.subject(subject_id)) is None:
-        return ()
-    standing = surroundings(stored, subject, at).but(interrupted=interrupted)
-    return lapse(stored.tenant, subject, standing, at)
+def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:
+    return lookups.receipt(db, handoff.id) if handoff and handoff.state is State.VERIFIED else None
 
 
 def _keep(
@@ -199,6 +183,8 @@ def _keep(
         command = decision.submission.command
         announce(db, (command.tenant,), (command.tenant, command.venue))
         announce(db, command_topic(command.tenant, decision.submission.digest))
+        if decision.authentic and command.attached and isinstance(command, HandoffCommand):
+            uploads.drop(db, decision.submission)
         if not decision.events:
             note_answer(db, decision, handoff, _now())
     return handoff

@@ -1,6 +1,5 @@
 """Erasing attachments. What was signed names them by salted digests, and stays."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..core.refusals import Refusal
 from ..core.replies import LoggedRefusal
 from ..core.reports import Calls
 from .scrubbing import mark_due
-from .tables import actions, answers, attachments, commands, events, links, refusals, salts
+from .tables import actions, answers, attachments, commands, events, links, refusals, salts, uploads
 
 DIGEST_LENGTH = 71
 _ERASED = "it was refused, and an admin has since erased the details"
@@ -50,10 +49,6 @@ def comes_after_erasure(db: Connection, submission: Submission) -> bool:
         earlier = any(call.at <= erasure[1] for each in reported for call in each.calls)
         return earlier or _had_ended(db, command.tenant, command.link, erasure[0])
     return False
-
-
-def any_comes_after_erasure(db: Connection, submissions: Iterable[Submission]) -> bool:
-    return any(comes_after_erasure(db, each) for each in submissions)
 
 
 def is_open(db: Connection, tenant: str, link: str) -> bool:
@@ -92,8 +87,8 @@ def _subjects_of(db: Connection, tenant: str, link: str) -> Select[Any]:
 
 def _drop(db: Connection, tenant: str, subjects: Select[Any]) -> None:
     mark_due(db)
-    theirs = attachments.c.subject.in_(subjects)
-    db.execute(delete(attachments).filter_by(tenant=tenant).where(theirs))
+    for table in (attachments, uploads):
+        db.execute(delete(table).filter_by(tenant=tenant).where(table.c.subject.in_(subjects)))
 
     # A fingerprint's second half has no salt, so it could confirm a guess at the content.
     caused = select(events.c.command).filter_by(tenant=tenant)

@@ -37,7 +37,6 @@ def nudge_below(db: Connection, tenant: str, position: int, link: str) -> None:
 
 
 def nudge_itself(db: Connection, tenant: str, position: int, link: str) -> None:
-    """It waits again, and the policy may have changed while it ran."""
     _nudge(db, tenant, position, select(links.c.id).filter_by(id=link))
 
 

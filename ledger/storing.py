@@ -84,7 +84,8 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     for event, position in zip(events, positions, strict=True):
         if isinstance(event.fact, facts.Created | facts.Revised):
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
-        if event.fact.type == "rework":
+        # After a rework the policy may have changed. A revocation has gone past the workflow.
+        if event.fact.type == "rework" or (event.fact.type == "revoked" and event.actor):
             nudges.nudge_itself(db, stored.tenant, position, after.id)
     if occasion_of(events[-1], after):
         nudges.nudge_destinations(db, stored.tenant, positions[-1])

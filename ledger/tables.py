@@ -1,8 +1,8 @@
 """The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
 
-`events`, `commands` and `attachments` are the record. `answers`, `refusals`, `nudges`, `tickets`
-and `sandboxes` are bounded, and no part of it. Nor is `salts`, but it must be kept with it. Every
-other table follows from the record.
+`events`, `commands` and `attachments` are the record. `uploads`, `answers`, `refusals`, `nudges`,
+`tickets` and `sandboxes` are bounded, and no part of it. Nor is `salts`, but it must be kept with
+it. Every other table follows from the record.
 """
 
 from typing import Any
@@ -105,6 +105,15 @@ attachments = Table(
     Column("subject", Text, primary_key=True),
     Column("digest", Text, primary_key=True),
     *_text("body"),
+)
+
+# The attachments of a command that is on its way through Temporal without them.
+uploads = Table(
+    "uploads",
+    metadata,
+    _tenant(),
+    Column("command", Text, primary_key=True),
+    *_text("subject", "until", "body"),
 )
 
 identities = Table(

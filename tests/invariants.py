@@ -26,7 +26,7 @@ from handoff_workbench.ledger import engines, log, lookups, reads
 from handoff_workbench.ledger.tables import metadata
 from handoff_workbench.ledger.wakeups import announcements
 
-NOT_THE_RECORD = {"answers", "refusals", "nudges", "tickets", "sandboxes"}
+NOT_THE_RECORD = {"uploads", "answers", "refusals", "nudges", "tickets", "sandboxes"}
 THE_LOG = {"log_nodes", "checkpoints"}  # which follows the events, at a time of its own
 FINAL = {"verified", "denied", "cancelled", "expired", "failed", "revoked"}
 NEW_WORK = {

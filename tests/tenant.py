@@ -13,7 +13,6 @@ from handoff_workbench.core.batch import Request, open_request, require_no_secre
 from handoff_workbench.core.bundle import sealed
 from handoff_workbench.core.call_identity import Call
 from handoff_workbench.core.commands import Signed
-from handoff_workbench.core.decide import decide, events_of, lapse
 from handoff_workbench.core.drafts import PacketDraft
 from handoff_workbench.core.ids import default_work_id, handoff_id, is_handoff
 from handoff_workbench.core.keys import PrivateKey
@@ -21,8 +20,13 @@ from handoff_workbench.core.model import digest_of
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.core.selection import Selection
 from handoff_workbench.core.service_keys import Keyring, ServiceSigner
-from handoff_workbench.ledger import Change, log, lookups, reads
-from handoff_workbench.ledger.commit import commit, commit_directly, commit_lapse, record
+from handoff_workbench.ledger import log, lookups, reads
+from handoff_workbench.ledger.commit import (
+    commit,
+    commit_directly,
+    commit_handoff_lapse,
+    commit_lapse,
+)
 from handoff_workbench.ledger.nudges import cross_off, errands
 from handoff_workbench.ledger.refusal_log import refusals_of
 
@@ -85,7 +89,7 @@ def batch_of(*commands):
 
 
 class Tenant:
-    """`send` takes the workflow's steps itself, at a time of the test's choosing."""
+    """`send` commits with no workflow, at a time of the test's choosing."""
 
     def __init__(self, ledger, path, *algorithm):
         self.ledger, self.path = ledger, path
@@ -216,26 +220,21 @@ class Tenant:
         current = await self.stored("policy")
         await self.by_admin("set_policy", policy=PolicyDraft.of(rules).after(current.version))
 
-    async def decided(self, *commands):
-        """The change that a workflow would ask the ledger to commit, and its decisions."""
-        batch, at = batch_of(*commands), now() + self.ahead
-        handoff, standing = await self.ledger.read(lookups.standing, batch)
-        findings = await Inspector().findings(batch, handoff, standing)
-        decisions = decide(handoff, batch, standing.but(findings=findings), at)
-        change, _ = self._change(batch.first.venue, handoff, at, batch, events_of(decisions))
-        return (change.but(findings=findings), batch), decisions
-
-    async def commit(self, change):
-        return await self.ledger.write(commit, *change, KEYRING)
+    async def committing(self, *commands):
+        """The arguments with which a workflow's activity would commit them."""
+        batch = batch_of(*commands)
+        findings = await Inspector().findings(
+            batch, *await self.ledger.read(lookups.standing, batch)
+        )
+        at = now() + self.ahead
+        return batch, findings, KEYRING, at, at
 
     async def send(self, *commands):
-        if not batch_of(*commands).first.workflow:
-            decisions = await self.ledger.write(commit_directly, batch_of(*commands))
-            return [decision.outcome for decision in decisions]
-        while True:
-            change, decisions = await self.decided(*commands)
-            if await self.commit(change):
-                return [decision.outcome for decision in decisions]
+        if batch_of(*commands).first.workflow:
+            committed = await self.ledger.write(commit, *await self.committing(*commands))
+            return [decision.outcome for decision in committed.decisions]
+        decisions = await self.ledger.write(commit_directly, batch_of(*commands))
+        return [decision.outcome for decision in decisions]
 
     async def accepted(self, command):
         (outcome,) = await self.send(command)
@@ -254,14 +253,11 @@ class Tenant:
     async def tick(self, subject):
         """Let what happens with no command happen to it."""
         at = now() + self.ahead
-        if not is_handoff(subject.id):
+        if is_handoff(subject.id):
+            await self.ledger.write(commit_handoff_lapse, subject.id, at=at)
+        else:
             await self.ledger.write(commit_lapse, self.name, subject.id, at)
-            return await self.get(subject.id)
-        while True:
-            found = await self.ledger.read(record, subject.id)
-            events = lapse(self.name, found.handoff, found.standing, at)
-            if await self.commit(self._change(subject.id, found.handoff, at, None, events)):
-                return await self.get(subject.id)
+        return await self.get(subject.id)
 
     async def follow(self):
         """What the worker does about nudges and deadlines, until nothing is left to do."""
@@ -348,13 +344,3 @@ class Tenant:
 
     def check(self):
         check_invariants(self.path, self.name, KEYRING)
-
-    def _change(self, name, handoff, at, batch, events):
-        change = Change(
-            tenant=self.name,
-            handoff=name,
-            previous=handoff and handoff.head,
-            at=at,
-            events=[event.hash for event in events],
-        )
-        return change, batch

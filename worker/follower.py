@@ -5,13 +5,14 @@ Any number of these may run. Each errand can be done twice, and is crossed off o
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from temporalio.client import Client
 
 from ..core.ids import is_handoff
-from ..ledger import Ledger, LedgerError, lookups
+from ..ledger import Ledger, LedgerError, lookups, uploads
 from ..ledger.commit import commit_lapse
 from ..ledger.destinations import deliveries
 from ..ledger.nudges import NOTICE, Errand, cross_off, errands
@@ -21,7 +22,7 @@ from ..workflows.notice import send_notice
 
 _log = logging.getLogger(__name__)
 _AT_ONCE = 32
-_PAUSE = 1.0  # seconds
+_PAUSE, _UPLOADS_PAUSE = 1, 60  # seconds
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Follower:
                 except LedgerError as error:
                     _log.warning("Cannot follow the ledger: %s", error)
                 await watch.change(at_most=_PAUSE)
+
+    async def drop_expired_uploads(self) -> None:
+        while True:
+            with suppress(LedgerError):  # `run` reports an outage
+                await self.ledger.write(uploads.drop_expired)
+            await asyncio.sleep(_UPLOADS_PAUSE)
 
     async def _round(self) -> bool:
         """Whether anything got done, in which case there may be more."""
@@ -64,5 +71,5 @@ class Follower:
                 await send_notice(self.temporal, self.task_queue, each)
         elif not is_handoff(errand.subject):
             await self.ledger.write(commit_lapse, errand.tenant, errand.subject)
-        elif (it := await self.ledger.read(lookups.handoff, errand.subject)) and not it.is_final:
-            await nudge(self.temporal, self.task_queue, it)
+        elif handoff := await self.ledger.read(lookups.handoff, errand.subject):
+            await nudge(self.temporal, self.task_queue, handoff)

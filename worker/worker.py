@@ -32,17 +32,11 @@ def build_worker(
     engine: Engine,
     cached_workflows: int = 1000,
 ) -> Worker:
-    activities = LedgerActivities(ledger, keyring, engine)
     return Worker(
         temporal,
         task_queue=task_queue,
         workflows=[HandoffWorkflow],
-        activities=[
-            activities.load,
-            activities.look_up,
-            activities.commit,
-            activities.commit_lapse,
-        ],
+        activities=LedgerActivities(ledger, keyring, engine).all,
         workflow_runner=RUNNER,
         max_cached_workflows=cached_workflows,
         # A task that takes over 10 s is thrown away and begun again. With too many at once, every

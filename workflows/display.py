@@ -1,17 +1,15 @@
 """What an SRE sees of a handoff in the Temporal UI. Summaries and details are Markdown."""
 
-from datetime import datetime
+from collections import deque
 
-from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
 
-from ..core.decide import Decision
-from ..core.events import Event
-from ..core.handoff import Handoff
-from ..core.lifecycle import State
+from ..activities.results import Result, Snapshot
 from ..core.packet import Packet
 from ..core.text import quoted
 from ..core.times import spoken
-from ..core.waits import at_its_deadline
+from ..core.waits import Purpose, Timer
 
 TENANT = SearchAttributeKey.for_keyword("HandoffTenant")
 WORK = SearchAttributeKey.for_keyword("HandoffWork")
@@ -20,6 +18,17 @@ OWNER = SearchAttributeKey.for_keyword("HandoffOwner")
 SEARCH_ATTRIBUTES = (TENANT, WORK, STATE, OWNER)
 
 _SUMMARY_BYTES = 200
+_OUTCOMES_SHOWN = 20
+_TIMERS = {
+    Purpose.COMPLETION: "deadline to complete",
+    Purpose.VERIFICATION: "deadline to verify",
+    Purpose.RESOLUTION: "deadline to resolve",
+    Purpose.REMINDER: "reminds its approvers",
+    Purpose.LEASE: "the lease of {receiver}",
+    Purpose.BACKOFF: "offers it again",
+    Purpose.ESCALATION: "escalates unless it moves on",
+    Purpose.RETRY: "tries again after an unexpected error",
+}
 
 
 def summary(packet: Packet) -> str:
@@ -27,53 +36,52 @@ def summary(packet: Packet) -> str:
     return parties + _code(packet.goal, _SUMMARY_BYTES - len(f"{parties}``…".encode()))
 
 
-def details(handoff: Handoff, ignored: int) -> str:
-    packet = handoff.packet
+class Details:
+    """A workflow's current details. They take no room in its history."""
+
+    def __init__(self) -> None:
+        self._outcomes: deque[str] = deque(maxlen=_OUTCOMES_SHOWN)
+        self._ignored = 0
+
+    def note(self, result: Result | None) -> None:
+        if result is None:
+            self._ignored += 1
+        elif result.outcome:
+            self._outcomes.append(f"- `{result.outcome}`")
+
+    def show(self, handoff: Snapshot | None, retrying: str | None = None) -> None:
+        lines = [f"**Retrying** `{retrying}`. Its pending activity says why."] if retrying else []
+        lines += _state(handoff) if handoff else []
+        if self._outcomes:
+            lines += ["Outcomes in this run, oldest first:", "\n".join(self._outcomes)]
+        if self._ignored:
+            lines.append(f"Signals ignored, as not well-formed commands: {self._ignored}")
+        workflow.set_current_details("\n\n".join(lines))
+
+
+def update_search_attributes(handoff: Snapshot) -> None:
+    values = (handoff.tenant, handoff.work, handoff.state.value, handoff.owner)
+    shown = workflow.info().typed_search_attributes
+    pairs = zip(SEARCH_ATTRIBUTES, values, strict=True)
+    if changed := [key.value_set(value) for key, value in pairs if shown.get(key) != value]:
+        workflow.upsert_search_attributes(changed)
+
+
+def timer_summary(timer: Timer, handoff: Snapshot | None) -> str:
+    return _TIMERS[timer.purpose].format(receiver=handoff and handoff.receiver)
+
+
+def _state(handoff: Snapshot) -> list[str]:
     lines = [f"**{handoff.state}**, version {handoff.version}, owned by {handoff.owner}"]
     if handoff.due:
         lines.append(f"Waiting for {handoff.wait}, until {spoken(handoff.due)}")
-    lines += [
-        f"{packet.sender} → {packet.receiver}, for {handoff.principal}: {_code(packet.goal, 500)}",
-        f"Last: {_code(str(handoff.last), 500, quote=False)}",
-        f"Packet `{handoff.digest}`, under `{packet.parent.id}`",
+    parties = f"{handoff.sender} → {handoff.receiver}, for {handoff.principal}"
+    return [
+        *lines,
+        f"{parties}: {_code(handoff.goal, 500)}",
+        f"Last: {_code(handoff.last, 500, quote=False)}",
+        f"Packet `{handoff.digest}`",
     ]
-    if ignored:
-        lines.append(f"Signals ignored in this run, as not well-formed commands: {ignored}")
-    return "\n\n".join(lines)
-
-
-def attributes(handoff: Handoff) -> list[SearchAttributeUpdate[str]]:
-    values = (handoff.tenant, handoff.packet.work, handoff.state.value, handoff.owner)
-    return [key.value_set(value) for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)]
-
-
-def timer_summary(handoff: Handoff, wake: datetime | None) -> str:
-    receiver = handoff.receiver
-    if wake == handoff.due:
-        unless = {State.COMPLETED: "verified", State.ESCALATED: f"resolved by {handoff.owner}"}
-        ends = "expires" if at_its_deadline(handoff)[0].type == "expired" else "escalates"
-        return f"{ends} unless {unless.get(handoff.state, f'completed by {receiver}')}"
-    if wake == handoff.remind_at:
-        return "reminds its approvers"
-    if handoff.is_leased:
-        return f"the lease of {receiver}"
-    return "offers it again" if handoff.state is State.LAPSED else "escalates unless it moves on"
-
-
-def lapse_summary(handoff: Handoff, events: tuple[Event, ...]) -> str:
-    return f"{', '.join(event.fact.type for event in events)}, waiting for {handoff.wait}"[:150]
-
-
-def commit_summary(verbs: str, decisions: tuple[Decision, ...]) -> str:
-    """Such as "approve by ana: offered" or "claim by eve: refused, wrong_receiver"."""
-    outcomes = [decision.outcome for decision in decisions]
-    if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        result = f"refused, {refusal.code}"
-    else:
-        result = "repeat" if outcomes[-1].repeat else str(outcomes[-1].state)
-    signer = decisions[0].submission.command.signer
-    verbs += f" ({len(outcomes)})" if len(outcomes) > verbs.count("+") + 1 else ""
-    return f"{verbs} {'by' if decisions[0].authentic else 'claiming to be'} {signer}: {result}"
 
 
 def _code(text: str, size: int, *, quote: bool = True) -> str:

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.common import SearchAttributePair, TypedSearchAttributes
+from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.batch import Batch
 from ..core.handoff import Handoff
@@ -22,30 +23,46 @@ def running_on(task_queue: str) -> str:
 
 
 async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: Packet) -> None:
-    """Returns once Temporal has stored it, whether or not a worker runs.
+    """Returns once Temporal has stored it, whether or not a worker runs. No attachment goes along.
 
     It starts the workflow if none is open. That serves a create, and revives a terminated one.
     """
-    tenant = batch.first.tenant
+    first, request = batch.first, batch.without_attachments
+    if first.verb != "create" and await _signal(temporal, first.venue, batch.verbs, request):
+        return
+    tenant = SearchAttributePair(display.TENANT, first.tenant)
     await temporal.start_workflow(
         WORKFLOW,
-        id=batch.first.venue,
+        id=first.venue,
         task_queue=task_queue,
         start_signal=batch.verbs,
-        start_signal_args=[batch.request],
-        search_attributes=TypedSearchAttributes([SearchAttributePair(display.TENANT, tenant)]),
+        start_signal_args=[request],
+        search_attributes=TypedSearchAttributes([tenant]),
         static_summary=display.summary(packet),
         rpc_timeout=_RPC_TIMEOUT,
     )
 
 
 async def nudge(temporal: Client, task_queue: str, handoff: Handoff) -> None:
-    """Have its workflow catch up on its deadline, its chain and the policy. It may start one."""
-    await temporal.start_workflow(
-        WORKFLOW,
-        id=handoff.id,
-        task_queue=task_queue,
-        start_signal=REVIEW,
-        static_summary=display.summary(handoff.packet),
-        rpc_timeout=_RPC_TIMEOUT,
-    )
+    """Have its workflow catch up with the ledger. If an open handoff has none, start one."""
+    if not await _signal(temporal, handoff.id, REVIEW) and not handoff.is_final:
+        await temporal.start_workflow(
+            WORKFLOW,
+            id=handoff.id,
+            task_queue=task_queue,
+            start_signal=REVIEW,
+            static_summary=display.summary(handoff.packet),
+            rpc_timeout=_RPC_TIMEOUT,
+        )
+
+
+async def _signal(temporal: Client, handoff_id: str, name: str, *arguments: object) -> bool:
+    """False if no workflow is open. This is much cheaper for Temporal than signal-with-start."""
+    try:
+        handle = temporal.get_workflow_handle(handoff_id)
+        await handle.signal(name, args=arguments, rpc_timeout=_RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND:
+            return False
+        raise
+    return True

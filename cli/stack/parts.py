@@ -30,7 +30,7 @@ from ...worker import Follower, Reconciler, Sequencer, build_notifier, build_wor
 from .serving import http_server, url_of
 from .settings import Settings
 
-LEDGER_PATIENCE = 12  # seconds: past a frozen process's hold on a lock, within a commit's 15
+LEDGER_PATIENCE = 12  # seconds: past a frozen process's hold on a lock, within an activity's 30
 
 _log = logging.getLogger(__name__)
 _PAUSE = 3  # seconds
@@ -63,8 +63,10 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
         build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
     ):
         temporal, ledger = footing.temporal, footing.ledger
+        follower = Follower(temporal, queue, ledger, pages_at(settings, settings.port))
         loops = [
-            Follower(temporal, queue, ledger, pages_at(settings, settings.port)).run,
+            follower.run,
+            follower.drop_expired_uploads,
             Sequencer(ledger, footing.keyring).run,
         ]
         if settings.reconcile_every:

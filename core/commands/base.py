@@ -40,7 +40,7 @@ class Command(Signed):
 
     @property
     def workflow(self) -> str | None:
-        """The handoff whose workflow decides it. Any other goes straight to the ledger."""
+        """The handoff that it is for, whose workflow takes it as a signal."""
         return None
 
     @property

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -21,8 +21,6 @@ from ...core.lifecycle import SENT_BACK, State
 from ...core.refusals import Code, Refused, refuse
 from ...workflows import display
 from .messages import Returned, Signed, Step
-
-M = TypeVar("M", Signed, Returned)
 
 WAIT = timedelta(seconds=50)
 """Then a wait gives its slot back and is retried, so that open handoffs cannot starve a worker."""
@@ -50,7 +48,7 @@ class HandoffActivities:
 
     @activity.defn(name="handoff.sign_create")
     async def sign_create(self, terms: dict[str, Any]) -> Signed:
-        """`terms` are the arguments of `Client.delegate`. Nothing is sent."""
+        """`terms` are the arguments of `Client.delegate`. Only the context is sent yet."""
         with _final_errors():
             return await self._signed(self._signing.delegate(**terms))
 
@@ -102,8 +100,12 @@ class HandoffActivities:
         except Unsent as unsent:
             batch, first = unsent.batch, unsent.batch.first
             summary = display.summary(first.packet) if isinstance(first, Create) else None
-            request = batch.request.plain()
-            return _fitting(Signed(first.venue, self._task_queue, batch.verbs, request, summary))
+            if (
+                batch.request.attachments
+            ):  # or the history of the handoff's workflow would keep them
+                await self._client._connection.upload(batch.request)
+            request = batch.without_attachments.plain()
+            return Signed(first.venue, self._task_queue, batch.verbs, request, summary)
         raise InvalidInput("that step signs no command")
 
     async def _reaching(self, handoff_id: str, *states: State) -> Handoff:
@@ -122,7 +124,7 @@ class HandoffActivities:
         return handoff
 
 
-def _fitting(message: M) -> M:
+def _fitting(message: Returned) -> Returned:
     """Temporal would retry for ever. Its converter writes six bytes for a non-ASCII letter."""
     if len(json.dumps(vars(message), separators=(",", ":"))) > PAYLOAD_BYTES:
         detail = "as JSON in ASCII, it is larger than a Temporal payload may be"

@@ -14,47 +14,51 @@ from handoff_workbench.ledger.commit import commit, commit_refusals
 from handoff_workbench.ledger.refusal_log import KEPT_PER_HANDOFF
 from handoff_workbench.ledger.tables import metadata
 
-from ..tenant import KEYRING, batch_of
+from ..tenant import batch_of
 
 both = pytest.mark.on_both_databases
 
 
 @both
-async def test_a_commit_that_is_retried_applies_once(tenant):
-    change, _ = await tenant.decided(
-        tenant.signing("omar", "approve", await tenant.reach("created"))
-    )
-    assert len((await tenant.commit(change)).events) == 2
+async def test_a_commit_that_is_retried_applies_once_and_gives_the_same_receipt(tenant):
+    verify = tenant.signing("triage", "verify", await tenant.reach("completed"))
+    arguments = await tenant.committing(verify)
+    first = await tenant.ledger.write(commit, *arguments)
     stored = tenant.record()
-    assert await tenant.commit(change) is None
+    again = await tenant.ledger.write(commit, *arguments)
+    assert (len(first.events), again.events, again.decisions[0].outcome.repeat) == (1, (), True)
+    assert first.receipt
+    assert (again.handoff, again.receipt) == (first.handoff, first.receipt)
     assert tenant.record() == stored
 
 
 @both
-async def test_a_commit_on_a_stale_view_cannot_fork_the_events(tenant):
+async def test_two_commits_at_once_cannot_fork_the_events(tenant):
     handoff = await tenant.reach("created")
-    approval, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
-    denial, _ = await tenant.decided(tenant.signing("pia", "deny", handoff))
-    results = await asyncio.gather(tenant.commit(approval), tenant.commit(denial))
-    assert sorted(result is None for result in results) == [False, True]
+    votes = [tenant.signing(*vote, handoff) for vote in [("omar", "approve"), ("pia", "deny")]]
+    both_prepared = [await tenant.committing(each) for each in votes]
+    results = await asyncio.gather(*(tenant.ledger.write(commit, *it) for it in both_prepared))
+    assert sorted(bool(result.events) for result in results) == [False, True]
 
 
 @both
-async def test_the_ledger_stores_only_events_that_it_works_out_itself(tenant):
+async def test_the_commit_for_refusals_stores_nothing_that_could_apply(tenant):
     handoff = await tenant.reach("created")
-    honest, _ = await tenant.decided(tenant.signing("omar", "approve", handoff))
-    by_eve = batch_of(tenant.signing("eve", "approve", handoff))
-    assert await tenant.commit((honest[0], by_eve)) is None
-    assert await tenant.get(handoff.id) == handoff
+    approve, before = tenant.signing("omar", "approve", handoff), tenant.record()
+    found = await tenant.ledger.write(commit_refusals, batch_of(approve))
+    assert (found.handoff, found.decisions, tenant.record()) == (handoff, (), before)
+    assert (await tenant.accepted(approve)).state == "offered"
 
 
 @both
 async def test_a_command_that_runs_out_before_its_commit_is_not_applied(tenant):
     handoff = await tenant.reach("created")
     until = now() + timedelta(seconds=1)
-    change, _ = await tenant.decided(tenant.signing("omar", "approve", handoff, valid_until=until))
+    arguments = await tenant.committing(
+        tenant.signing("omar", "approve", handoff, valid_until=until)
+    )
     await asyncio.sleep(1.01)
-    await tenant.commit(change)
+    await tenant.ledger.write(commit, *arguments)
     assert await tenant.get(handoff.id) == handoff
 
 
@@ -69,13 +73,13 @@ async def test_a_refusal_made_final_meanwhile_stops_a_queued_copy(tenant):
 
 @both
 async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
-    change, _ = await tenant.decided(
+    arguments = await tenant.committing(
         tenant.signing("triage", "verify", await tenant.reach("completed"))
     )
     before = tenant.record()
 
     def failing(db):
-        assert commit(db, *change, KEYRING).receipt
+        assert commit(db, *arguments).receipt
         gone = {"sqlite": "* FROM a_disk_that_is_gone"}
         cut_off = "pg_terminate_backend(pg_backend_pid())"
         db.exec_driver_sql(f"SELECT {gone.get(db.dialect.name, cut_off)}")
@@ -83,7 +87,7 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
     with pytest.raises(LedgerError):
         await tenant.ledger.write(failing)
     assert tenant.record() == before
-    assert await tenant.commit(change)
+    assert (await tenant.ledger.write(commit, *arguments)).events
 
 
 @both

@@ -32,6 +32,7 @@ from handoff_workbench.ledger import (
     salts,
     sandboxes,
     tickets,
+    uploads,
 )
 from handoff_workbench.ledger.tables import events, metadata
 from handoff_workbench.web import logins, sessions
@@ -61,7 +62,29 @@ def write(function, again=()):
 @write(commit.commit)
 async def a_verification_with_its_receipt(tenant):
     verify = tenant.signing("triage", "verify", await tenant.reach("completed"))
-    return *(await tenant.decided(verify))[0], KEYRING
+    return await tenant.committing(verify)
+
+
+@write(commit.commit_failure)
+async def a_command_that_keeps_failing(tenant):
+    return (batch_of(tenant.signing("omar", "approve", await tenant.reach("created"))),)
+
+
+@write(commit.commit_handoff_lapse)
+async def a_deadline(tenant):
+    return (await tenant.reach("created")).id, False, now() + timedelta(hours=25)
+
+
+@write(uploads.keep)
+async def a_context(tenant):
+    return (batch_of(tenant.creating(context="private")),)
+
+
+@write(uploads.drop_expired)
+async def an_unused_context(tenant):
+    await tenant.ledger.write(uploads.keep, *await a_context(tenant))
+    await tenant.ledger.write(lambda db: db.execute(update(uploads.uploads).values(until="2020")))
+    return ()
 
 
 @write(commit.commit_directly)
@@ -206,7 +229,7 @@ def test_no_write_is_left_out(database):
     sources = [
         file for file in ROOT.glob("[a-z]*/**/*.py") if file.parts[len(ROOT.parts)] in LAYERS
     ]
-    calls = re.compile(r"(?:ledger|target)\.write\(\s*(?:\w+\.)?(\w+)")
+    calls = re.compile(r"(?:ledger|target)\.write[(,]\s*(?:\w+\.)?(\w+)")
     written = {name for file in sources for name in calls.findall(file.read_text())}
     by_the_sequencer, in_a_test_below = {"do"}, {"copy"}
     assert written - by_the_sequencer - in_a_test_below == {each.__name__ for each in WRITES} - {

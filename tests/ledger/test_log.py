@@ -53,11 +53,11 @@ async def test_its_proofs_verify_at_every_size_up_to_300(tenant):
 @pytest.mark.parametrize("database", ["postgresql"])
 async def test_a_slow_commit_holds_up_neither_other_handoffs_nor_the_log_and_is_not_skipped(tenant):
     slow, quick = await tenant.reach("created"), await tenant.reach("created")
-    change, _ = await tenant.decided(tenant.signing("omar", "approve", slow))
+    arguments = await tenant.committing(tenant.signing("omar", "approve", slow))
     appended, release = threading.Event(), threading.Event()
 
     def linger(db):
-        commit(db, *change, KEYRING)
+        commit(db, *arguments)
         appended.set()
         assert release.wait(60)
 

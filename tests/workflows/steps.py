@@ -1,4 +1,23 @@
+import json
+
+
 async def finish(live, handoff, steps):
     for by, verb in steps:
         handoff = await live.do(live.tenant.signing(by, verb, handoff))
     return handoff
+
+
+async def local_activities(workflow):
+    """The name and the result of each in its history. One that failed has no result."""
+    events = (await workflow.fetch_history()).events
+    markers = (each.marker_recorded_event_attributes.details for each in events)
+    return [
+        (
+            json.loads(details["data"].payloads[0].data)["activity_type"],
+            json.loads(details["result"].payloads[0].data or "null")
+            if "result" in details
+            else None,
+        )
+        for details in markers
+        if details
+    ]

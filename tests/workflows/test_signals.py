@@ -22,7 +22,7 @@ from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 from ..live import eventually
 from ..programs import code_blocks
 from ..tenant import PATH, SERVICE, batch_of
-from .steps import finish
+from .steps import finish, local_activities
 
 CODES = {
     "capability_expansion": "exceeds_authority",
@@ -306,10 +306,18 @@ async def test_an_sre_sees_who_hands_what_to_whom_and_what_it_waits_for(live):
     summaries = [
         json.loads(e.user_metadata.summary.data) for e in events if e.user_metadata.summary.data
     ]
-    assert [each for each in summaries[1:] if not each.startswith(("standing", "state"))] == [
+    assert summaries[1:] == [
+        "create by triage",
+        "deadline to complete",
+        "approve by omar",
+        "claim by eve",
+        "claim+accept by reviewer",
+    ]
+    outcomes = [
         "create by triage: created",
-        "expires unless completed by reviewer",
         "approve by omar: offered",
         "claim by eve: refused, wrong_receiver",
         "claim+accept by reviewer: accepted",
     ]
+    assert "\n".join(f"- `{each}`" for each in outcomes) in details
+    assert [result["outcome"] for _, result in await local_activities(workflow)] == outcomes

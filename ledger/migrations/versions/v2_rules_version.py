@@ -24,3 +24,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant", "subject", name="pk_salts"),
         sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_salts_tenant"),
     )
+    op.create_table(
+        "uploads",
+        sa.Column("tenant", sa.Text, nullable=False),
+        sa.Column("command", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("until", sa.Text, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "command", name="pk_uploads"),
+        sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_uploads_tenant"),
+    )

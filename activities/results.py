@@ -1,0 +1,86 @@
+"""What an activity tells its workflow. Temporal's history keeps it, so it has no attachment."""
+
+from typing import Self
+
+from ..core.decide import Decision
+from ..core.envelope import Envelope
+from ..core.handoff import Handoff
+from ..core.lifecycle import State
+from ..core.model import Reply
+from ..core.times import Instant
+from ..core.waits import Timer, next_timer
+from ..ledger.commit import Committed
+
+_SHOWN = 500  # characters
+
+
+class Snapshot(Reply):
+    """What a workflow holds of its handoff. No rule runs on it, so any release can replay it."""
+
+    state: State
+    digest: str
+    version: int
+    timer: Timer | None = None
+    receipt: Envelope | None = None
+    # The rest is only shown.
+    tenant: str
+    work: str
+    owner: str
+    sender: str
+    receiver: str
+    principal: str
+    goal: str
+    last: str
+    wait: str | None = None
+    due: Instant | None = None
+
+
+class Result(Reply):
+    outcome: str | None = None
+    """Such as "approve by ana: offered". None if nothing was decided."""
+    changed: bool = False
+    handoff: Snapshot | None = None
+
+    @classmethod
+    def after(cls, committed: Committed) -> Self:
+        handoff, decisions = committed.handoff, committed.decisions
+        facts = ", ".join(event.fact.type for event in committed.events)
+        return cls(
+            outcome=_outcome(decisions) if decisions else facts or None,
+            changed=bool(committed.events),
+            handoff=_snapshot(handoff, committed) if handoff else None,
+        )
+
+
+def _snapshot(handoff: Handoff, committed: Committed) -> Snapshot:
+    packet, last = handoff.packet, handoff.last
+    if last.type == "failed_inspection":  # its reason names keys of the result
+        last = last.but(reason=None)
+    return Snapshot(
+        state=handoff.state,
+        digest=handoff.digest,
+        version=handoff.version,
+        timer=next_timer(handoff, committed.heartbeat),
+        receipt=committed.receipt,
+        tenant=handoff.tenant,
+        work=packet.work,
+        owner=handoff.owner,
+        sender=packet.sender,
+        receiver=handoff.receiver,
+        principal=handoff.principal,
+        goal=packet.goal[: _SHOWN + 1],
+        last=str(last)[: _SHOWN + 1],
+        wait=handoff.wait,
+        due=handoff.due,
+    )
+
+
+def _outcome(decisions: tuple[Decision, ...]) -> str:
+    first, outcomes = decisions[0], [each.outcome for each in decisions]
+    verbs = "+".join(dict.fromkeys(each.verb for each in outcomes))
+    who = f"{'by' if first.authentic else 'claiming to be'} {first.submission.command.signer}"
+    refusal = next((each.refusal for each in outcomes if each.refusal), None)
+    ending = f"refused, {refusal.code}" if refusal else str(outcomes[-1].state)
+    if first.events and first.events[0].fact.type == "failed_inspection":
+        ending = "failed its inspection"
+    return f"{verbs} {who}: {ending}" + " (a repeat)" * outcomes[-1].repeat

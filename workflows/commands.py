@@ -1,0 +1,72 @@
+"""What a workflow reads of a signal. The signature and all else are for its activities to check."""
+
+from base64 import b64decode
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field
+from temporalio.common import RawValue
+
+from ..activities.intake import PAYLOAD_BYTES, pack_signal
+from ..activities.results import Snapshot
+from ..activities.sealing import is_sealed
+from ..core.model import Reply
+
+
+class _Envelope(Reply):
+    payload: str
+
+
+class _Signed(Reply):
+    envelope: _Envelope
+
+
+class _Request(Reply):
+    commands: Annotated[list[_Signed], Field(min_length=1, max_length=32, fail_fast=True)]
+
+
+class Command(Reply):
+    verb: Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
+    signer: Annotated[str, Field(pattern=r"^[a-z0-9._-]{1,64}$")]
+    digest: str | None = None
+    version: int | None = None
+
+    def is_for(self, handoff: Snapshot | None) -> bool:
+        """Whether it was signed for the handoff as it is now."""
+        if handoff is None or self.verb == "create":
+            return handoff is None and self.verb == "create"
+        if self.version is None:  # a cancel, a revocation and an action name none
+            return True
+        return (self.digest, self.version) == (handoff.digest, handoff.version)
+
+
+@dataclass(frozen=True)
+class Signal:
+    raw: RawValue
+    commands: tuple[Command, ...]
+
+    @classmethod
+    def read(cls, given: RawValue, name: str | None) -> Self | None:
+        """None for junk, which then costs no activity."""
+        if len(given.payload.data) > PAYLOAD_BYTES:
+            return None
+        raw = pack_signal(given, name)
+        # It takes an activity, so that a worker with the key can replay what one without it did.
+        if is_sealed(given.payload):
+            return cls(raw, ())
+        try:
+            signed = _Request.model_validate_json(raw.payload.data).commands
+            payloads = (b64decode(each.envelope.payload) for each in signed)
+            return cls(raw, tuple(map(Command.model_validate_json, payloads)))
+        except ValueError:
+            return None
+
+    def is_for(self, handoff: Snapshot | None) -> bool:
+        """Its first command that is no repeat must be, and that can be any of them."""
+        return any(each.is_for(handoff) for each in self.commands)
+
+    def __str__(self) -> str:
+        if not self.commands:
+            return "a signal under an unknown key"
+        verbs = "+".join(dict.fromkeys(each.verb for each in self.commands))
+        return f"{verbs[:100]} by {self.commands[0].signer}"
