@@ -76,7 +76,7 @@ class Action:
     ) -> None:
         """Say what became of it. If it was not done, its budget returns and it may run again.
 
-        If it was, a repeat of the call gets `result`. `used` is for less than was reserved.
+        If it was, a retry of the call gets `result`. `used` is for less than was reserved.
         """
         kept = (
             (Attachment.salted(redacted(result_json(result))),)

@@ -48,7 +48,7 @@ async def test_real_payloads_and_replies_fit_the_document(live):
         if "application/json" in content and path != "/v1/commands/{digest}":
             ids = {"handoff": handoff.id, "link": handoff.id, "action": action.id}
             ids |= {"key": invited.key.public.id, "pin": invited.pin.hex()}
-            ids["work"] = handoff.packet.work
+            ids |= {"work": handoff.packet.work, "digest": handoff.packet.context}
             needs = {
                 "/v1/export": {"link": handoff.id, "full": True},
                 "/v1/log/consistency": {"old": 3, "size": 9},
