@@ -43,6 +43,7 @@ def _capability(text: str) -> str:
 
 _Form = Annotated[str, BeforeValidator(not_a_bare_placeholder), AfterValidator(_form)]
 _Forms = Annotated[tuple[_Form, ...], OneOrMany]
+_Amount = Annotated[_Form, AfterValidator(lambda form: " ".join(form.split()))]
 _Decimals = Annotated[Whole, Field(ge=0, le=18)]
 _Currency = Annotated[str, AfterValidator(lambda code: money(f"0 {code}").currency)]
 _FACETS = ("resources", "data", "recipients")
@@ -55,7 +56,7 @@ class Binding(Filled):
     resources: _Forms = ()
     data: _Forms = ()
     recipients: _Forms = ()
-    amount: Annotated[_Form | None, NeverBlank] = None
+    amount: Annotated[_Amount | None, NeverBlank] = None
     minor_units: bool = False
     decimals: Annotated[_Decimals | dict[_Currency, _Decimals] | None, NeverBlank] = None
     counts: dict[Counter, Annotated[Whole | str, BeforeValidator(not_a_bare_placeholder)]] = {}

@@ -27,6 +27,15 @@ def is_error(result: object) -> bool:
     return flagged and isinstance(_field(result, "content"), list)
 
 
+def answers_in(result: object) -> list[Any]:
+    """The structured content and first text of a `CallToolResult` that has `isError: false`."""
+    unflagged = any(_field(result, name) is False for name in ("is_error", "isError"))
+    if not (unflagged and isinstance(content := _field(result, "content"), list)):
+        return []
+    structured = _field(result, "structured_content") or _field(result, "structuredContent")
+    return [structured, *(_field(part, "text") for part in content[:1])]
+
+
 def error_text(result: object) -> str:
     parts = (_field(part, "text") for part in _field(result, "content"))
     return "\n".join(text for text in parts if isinstance(text, str))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from .encoding import parse_json
 from .errors import InvalidInput
-from .mcp_results import is_error
+from .mcp_results import answers_in, is_error
 
 _ERRORS = ("error", "error_message", "errorMessage", "Error")
 _FLAGS = ("success", "ok")
@@ -24,6 +24,9 @@ def reports_error(result: object, arguments: Mapping[str, Any], read_only: bool)
     if is_error(result):
         return True
     if not read_only and _is_a_failure(result, arguments):
+        return True
+    # Many MCP servers answer "Error: …" without the flag. A file that was read may say that too.
+    if not read_only and any(reports_error(it, arguments, False) for it in answers_in(result)):
         return True
     fields = _fields(result)
 

@@ -17,6 +17,7 @@ from ...core.errors import HandoffError, InvalidInput
 from ...core.mcp_results import error_text, was_rejected
 from ...core.refusals import Code, Refused, refuse
 from ...core.text import quoted, visible
+from ...core.tool_results import reports_error
 from ...core.tool_schemas import flattened, with_defaults
 from ..mcp.failures import failure
 from .file import Gateway
@@ -147,6 +148,9 @@ class Caller:
         line, tool, binding, arguments = call.line, call.tool, call.binding, call.arguments
         answer: CallToolResult | None = None
 
+        def failed(result: CallToolResult) -> bool:
+            return reports_error(result, arguments, binding.read_only)
+
         async def run() -> Any:
             nonlocal answer
             send, call.sent = line.read if binding.read_only else line.call, True
@@ -157,8 +161,8 @@ class Caller:
             except UpstreamFailed as error:
                 answer = failure(error)
             else:
-                harmless = line.upstream.errors_change_nothing
-                if answer.is_error and (harmless or was_rejected(error_text(answer))):
+                harmless = line.upstream.errors_change_nothing and failed(answer)
+                if harmless or (answer.is_error and was_rejected(error_text(answer))):
                     raise NothingHappened
             # The guard never settles an error result as done.
             return answer.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -179,7 +183,7 @@ class Caller:
             return failure(no).model_copy(update={"content": [TextContent(text=cut)]})
         if answer is None:
             return _noted(_restored(recorded), _RECORDED)
-        if answer.is_error and not binding.read_only:
+        if failed(answer) and not binding.read_only:
             return _noted(answer, _UNSURE if binding.at_most_once else "It may have taken effect.")
         return answer
 

@@ -66,6 +66,13 @@ def test_a_success_in_the_same_form_is_no_error(result):
     assert not reports_error(result, {"text": "Error: as the caller wrote it"}, read_only=False)
 
 
-@pytest.mark.parametrize("result", ["Error: line 1 of a log", {"errors": ["too short"]}])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "Error: line 1 of a log",
+        {"errors": ["too short"]},
+        {"isError": False, "content": [{"type": "text", "text": '{"error": "in a file"}'}]},
+    ],
+)
 def test_a_read_may_be_about_errors(result):
     assert not reports_error(result, {}, read_only=True)

@@ -54,3 +54,8 @@ def test_an_amount_is_read_with_its_decimals_and_rounded_up(form, more, number, 
 def test_decimals_that_could_be_misread_are_refused(form, more, words):
     with pytest.raises(InvalidInput, match=words):
         binding(form, **more)
+
+
+@pytest.mark.parametrize("form", ["{n}\u00a0IDR", " {n}  IDR "])
+def test_an_amount_is_read_with_any_spaces(form):
+    assert str(binding(form, decimals=0).call({"n": 7}).action.amount) == "7.00 IDR"

@@ -50,6 +50,25 @@ async def test_an_error_spends_no_money(live, shop, task, through, kind):
     assert not (await live.tenant.balance(task)).get("spent")
 
 
+@pytest.mark.parametrize(
+    ("text", "structured", "more", "state", "note"),
+    [
+        ("Error: declined", None, {}, "unknown", "may have taken effect"),
+        ('{"error": "declined"}', None, {}, "unknown", "may have taken effect"),
+        ("See the data", {"success": False}, {}, "unknown", "may have taken effect"),
+        ("Error: declined", None, {"errors_change_nothing": True}, "not_done", "had no effect"),
+        ("Paid with no error", {"error": None}, {}, "done", "Paid"),
+    ],
+)
+async def test_a_failure_without_the_error_flag_is_not_done(
+    live, shop, task, through, text, structured, more, state, note
+):
+    mcp, content = await through(**more), [TextContent(text=text)]
+    shop.trouble = CallToolResult(content=content, structured_content=structured)
+    assert note in (await mcp.call_tool("pay", {"order": ORDER})).content[-1].text
+    assert await actions_of(live, task) == [state]
+
+
 async def test_a_call_that_http_turns_away_is_not_done_and_can_be_repeated(
     live, shop, task, through
 ):
