@@ -53,9 +53,7 @@ class Result(Reply):
 
 
 def _snapshot(handoff: Handoff, committed: Committed) -> Snapshot:
-    packet, last = handoff.packet, handoff.last
-    if last.type == "failed_inspection":  # its reason names keys of the result
-        last = last.but(reason=None)
+    packet = handoff.packet
     return Snapshot(
         state=handoff.state,
         digest=handoff.digest,
@@ -69,7 +67,7 @@ def _snapshot(handoff: Handoff, committed: Committed) -> Snapshot:
         receiver=handoff.receiver,
         principal=handoff.principal,
         goal=packet.goal[: _SHOWN + 1],
-        last=str(last)[: _SHOWN + 1],
+        last=str(handoff.last)[: _SHOWN + 1],
         wait=handoff.wait,
         due=handoff.due,
     )

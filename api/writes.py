@@ -84,7 +84,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
 
 @router.post(
     "/v1/attachments",
-    status_code=204,
+    response_model=Outcomes,
     responses=documented(413),
     openapi_extra=body_of(wire.Request),
 )
@@ -103,7 +103,7 @@ async def upload_attachments(request: Request, service: TheService) -> Response:
         require_usable_key(standing.signer, command.signer_key, standing.as_of)
         require_valid(command, standing.as_of, limits.COMMAND_VALIDITY)
     await service.ledger.write(uploads.keep, batch)
-    return Response(status_code=204)
+    return reply(Outcomes(outcomes=()))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)

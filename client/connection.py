@@ -86,11 +86,6 @@ class Connection:
             await self.token()
         return await self._submit(request, with_token=True)
 
-    async def upload(self, request: Request) -> None:
-        """Store its attachments at the service, so that its signal need not carry them."""
-        if (response := await self._request("POST", "/v1/attachments", request)).status_code != 204:
-            self._parse(response, Problem)
-
     async def read_back(self, subject: str, read: Awaitable[M]) -> M:
         """For a reply that lacked its subject. An error must not say that nothing changed."""
         try:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import bindparam, delete, insert, update
+from sqlalchemy import bindparam, delete, update
 
 from ..core.action import ActionRecord
 from ..core.budgets import BALANCE_PARTS, MONEY, Movement, amounts_of, difference, ending, holding
 from ..core.chains import Holding
 from .lookups import Stored
+from .statements import add, run
 from .tables import budgets
 
 _ADD = (
@@ -56,7 +57,7 @@ def _retotal(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, 
         else:
             currency = money.currency if money and counter == MONEY else None
             parts = dict.fromkeys(BALANCE_PARTS, 0) | {"total": more}
-            stored.db.execute(insert(budgets), {**row, **parts, "currency": currency})
+            add(stored.db, budgets, {**row, **parts, "currency": currency})
 
 
 def _apply(stored: Stored, movements: Iterable[Movement]) -> None:
@@ -73,4 +74,4 @@ def _apply(stored: Stored, movements: Iterable[Movement]) -> None:
         for counter in sorted(counters)
     ]
     if rows:
-        stored.db.execute(_ADD, rows)
+        run(stored.db, _ADD, *rows)

@@ -2,12 +2,13 @@
 
 import hashlib
 
-from sqlalchemy import Connection, Sequence, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, Sequence, bindparam, delete, func, select
 
 from ..core.decide import Decision
 from ..core.events import Event
 from . import tables
 from .erasing import DIGEST_LENGTH, comes_after_erasure
+from .statements import add, run, scalar
 from .wakeups import UNNUMBERED, announce
 
 _EVENTS_PER_COMMIT = 256  # at most
@@ -19,7 +20,7 @@ _DROP_ATTACHMENT = delete(tables.attachments).filter_by(
 
 
 def last_cursor(db: Connection, tenant: str) -> int:
-    return db.scalar(_LAST_CURSOR, {"tenant": tenant}) or 0
+    return scalar(db, _LAST_CURSOR, {"tenant": tenant}) or 0
 
 
 def prepare_positions(db: Connection, tenant: str, start: int = 1) -> None:
@@ -42,7 +43,7 @@ def append(db: Connection, events: tuple[Event, ...]) -> range:
     if in_turn:
         start = last_cursor(db, tenant) + 1
     else:
-        start = db.scalars(_NEXT_POSITION, {"sequence": _sequence(tenant)}).one()
+        start = scalar(db, _NEXT_POSITION, {"sequence": _sequence(tenant)})
         announce(db, UNNUMBERED)
     rows = [
         {
@@ -61,7 +62,7 @@ def append(db: Connection, events: tuple[Event, ...]) -> range:
         }
         for position, event in enumerate(events, start)
     ]
-    db.execute(insert(tables.events), rows)
+    add(db, tables.events, *rows)
     return range(start, start + len(rows))
 
 
@@ -87,10 +88,10 @@ def keep_commands(db: Connection, decisions: list[Decision]) -> None:
         for each in () if failed or erased else submission.attachments or ():
             row = {"tenant": command.tenant, "subject": command.subject, "digest": each.digest}
             attachments[command.subject, each.digest] = row | {"body": each.text()}
-    db.execute(insert(tables.commands), commands)
+    add(db, tables.commands, *commands)
     if rows := list(attachments.values()):
-        db.execute(_DROP_ATTACHMENT, rows)  # a revision may name the same attachment again
-        db.execute(insert(tables.attachments), rows)
+        run(db, _DROP_ATTACHMENT, *rows)  # a revision may name the same attachment again
+        add(db, tables.attachments, *rows)
 
 
 def _sequence(tenant: str) -> str:

@@ -39,6 +39,7 @@ def sqlite(path: Path) -> Database:
         URL.create("sqlite", database=str(path)),
         # No implicit transactions: each is begun in the mode that it needs.
         connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
+        paramstyle="named",  # as `statements` passes them
         pool_size=3,
         hide_parameters=True,  # errors are logged, and parameters hold context
     )

@@ -19,6 +19,7 @@ from sqlalchemy import BigInteger, Connection, bindparam, func, select
 from ..core.batch import Batch
 from ..core.commands import Proposal
 from ..core.ids import is_handoff
+from .statements import run, scalar
 from .tables import links
 
 _NUMBER = bindparam("number", type_=BigInteger)
@@ -48,8 +49,8 @@ def lock_tree(db: Connection, tenant: str, link: str, batch: Batch | None = None
         return
     _lock(db, "tenant", tenant, shared=True)
     commands = batch.commands if batch else []
-    if keys := sorted(_number("key", tenant, each.signer, each.key) for each in commands):
-        db.execute(_EXCLUSIVE, [{"number": each} for each in keys])
+    for number in sorted(_number("key", tenant, each.signer, each.key) for each in commands):
+        run(db, _EXCLUSIVE, {"number": number})
     if top := top_of(db, tenant, link):
         _lock(db, "tree", top)
         return
@@ -76,13 +77,13 @@ def lock_log(db: Connection, tenant: str) -> None:
 
 
 def top_of(db: Connection, tenant: str, link: str) -> str | None:
-    top: str | None = db.scalar(_TOP, {"tenant": tenant, "id": link})
+    top: str | None = scalar(db, _TOP, {"tenant": tenant, "id": link})
     return top
 
 
 def _lock(db: Connection, *name: str, shared: bool = False) -> None:
     if db.dialect.name != "sqlite":
-        db.execute(_SHARED if shared else _EXCLUSIVE, {"number": _number(*name)})
+        run(db, _SHARED if shared else _EXCLUSIVE, {"number": _number(*name)})
 
 
 def _number(*name: str) -> int:

@@ -1,7 +1,6 @@
 """Finding single things by name, and the standing that `decide` needs.
 
-Every command runs these several times, and building a statement costs more than running it.
-So they are built once, here at the top.
+Every command runs these several times, so their statements are built once, here at the top.
 """
 
 from collections.abc import Sequence
@@ -52,6 +51,7 @@ from ..core.trust import Trust
 from ..core.votes import recounted, rests_on_votes, votes_of
 from . import logins, tables, tickets
 from .locks import lock_rates
+from .statements import run, scalar
 from .tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
 
 M = TypeVar("M", bound=Frozen)
@@ -104,6 +104,7 @@ _CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
     handoffs.c.id.in_(_find(links.c.id, by="parent"))
 )
 _CHAIN = _chain()
+_BUDGET_COLUMNS = budgets.c.keys()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
 # Python's order of names, whatever the database's own is: it is the order of the locks.
 _LOCKED_BALANCES = (
@@ -118,6 +119,7 @@ _RECENT = (
     .group_by(rate_uses.c.rule)
 )
 _LAST_EVENT = _newest(_find(events.c.body, by="tenant subject"), events.c.number)
+_LAST_EVENT_WITHIN = _LAST_EVENT.where(events.c.cursor + 0 <= bindparam("upto"))
 _USED_KEYS = _find(*commands.c["key", "fingerprint", "outcome"], by="tenant signer", among="key")
 _ANSWERED = _find(answers.c.digest, answers.c.outcome, by="tenant signer", among="digest")
 _OUTCOMES = union_all(
@@ -126,15 +128,15 @@ _OUTCOMES = union_all(
 
 
 def handoff(db: Connection, handoff_id: str) -> Handoff | None:
-    return _parsed(Handoff, db.scalar(_HANDOFF, {"id": handoff_id}))
+    return _parsed(Handoff, scalar(db, _HANDOFF, {"id": handoff_id}))
 
 
 def receipt(db: Connection, handoff_id: str) -> Envelope | None:
-    return _parsed(Envelope, db.scalar(_RECEIPT, {"id": handoff_id}))
+    return _parsed(Envelope, scalar(db, _RECEIPT, {"id": handoff_id}))
 
 
 def trust(db: Connection, tenant: str) -> Trust | None:
-    return _parsed(Trust, db.scalar(_TRUST, {"name": tenant}))
+    return _parsed(Trust, scalar(db, _TRUST, {"name": tenant}))
 
 
 def own_tenant(db: Connection) -> str | None:
@@ -151,8 +153,8 @@ def trust_pinned_by(db: Connection, pin: str) -> Trust | None:
 
 def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
     """None if there is no such tenant."""
-    first = db.scalar(_TRUST, {"name": tenant})
-    rotation = db.scalar(_LAST_EVENT, {"tenant": tenant, "subject": SERVICE})
+    first = scalar(db, _TRUST, {"name": tenant})
+    rotation = scalar(db, _LAST_EVENT, {"tenant": tenant, "subject": SERVICE})
     return _service_keys(rotation, first) if first else None
 
 
@@ -164,7 +166,7 @@ def outcomes(
     db: Connection, tenant: str, signer: str, digests: Sequence[str]
 ) -> dict[str, Outcome]:
     """How those of the signer's commands ended that have."""
-    rows = db.execute(_OUTCOMES, {"tenant": tenant, "signer": signer, "digest": digests})
+    rows = run(db, _OUTCOMES, {"tenant": tenant, "signer": signer, "digest": digests})
     return {digest: parsed(outcome, Outcome) for digest, outcome in rows}
 
 
@@ -265,8 +267,9 @@ class Stored:
 
     def service_keys(self, upto: int | None = None) -> ServiceKeys:
         """The present ones, or those when the log had `upto` entries."""
-        query = _LAST_EVENT if upto is None else _LAST_EVENT.where(within(upto))
-        return _service_keys(self._one(query, subject=SERVICE), self._one(_TRUST, name=self.tenant))
+        query = _LAST_EVENT if upto is None else _LAST_EVENT_WITHIN
+        rotation = self._one(query, subject=SERVICE, upto=upto)
+        return _service_keys(rotation, self._one(_TRUST, name=self.tenant))
 
     def policy(self) -> Policy | None:
         return _policy(self._one(_POLICY))
@@ -289,7 +292,7 @@ class Stored:
         return self.handoff(subject) if is_handoff(subject) else self.grant(subject)
 
     def chain(self, link_id: str) -> tuple[LinkState, ...]:
-        return tuple(parsed(r.body, LinkState) for r in self._rows(_CHAIN, id=link_id))
+        return tuple(parsed(body, LinkState) for (body,) in self._rows(_CHAIN, id=link_id))
 
     def has_open_child(self, link_id: str) -> bool:
         return self._one(_OPEN_CHILD, parent=link_id) is not None
@@ -306,7 +309,8 @@ class Stored:
     def balances(self, link_id: str) -> dict[str, Balance]:
         locking = self.locking and self.db.dialect.name != "sqlite"
         rows = self._rows(_LOCKED_BALANCES if locking else _BALANCES, link=link_id)
-        return {row.counter: balance_in(row) for row in rows}
+        found = (dict(zip(_BUDGET_COLUMNS, row, strict=True)) for row in rows)
+        return {each["counter"]: Balance.model_validate(each) for each in found}
 
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
         return self._by_name(ActionRecord, _ACTIONS, id=action_ids)
@@ -328,7 +332,7 @@ class Stored:
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         rows = self._rows(_TRANSFERS, parent=link.id)
-        return current_transfers(link, (parsed(row.body, LinkState) for row in rows))
+        return current_transfers(link, (parsed(body, LinkState) for (body,) in rows))
 
     def head(self, subject: str) -> Head | None:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))
@@ -343,11 +347,11 @@ class Stored:
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]:
         return self._by_name(Outcome, _ANSWERED, signer=signer, digest=digests)
 
-    def _rows(self, query: Query, **given: object) -> Sequence[Row[*tuple[Any, ...]]]:
-        return self.db.execute(query, {"tenant": self.tenant, **given}).all()
+    def _rows(self, query: Query, **given: object) -> list[tuple[Any, ...]]:
+        return run(self.db, query, {"tenant": self.tenant, **given})
 
     def _one(self, query: Query, **given: object) -> str | None:
-        found: str | None = self.db.scalar(query, {"tenant": self.tenant, **given})
+        found: str | None = scalar(self.db, query, {"tenant": self.tenant, **given})
         return found
 
     def _by_name(self, model: type[M], query: Query, **given: object) -> dict[str, M]:

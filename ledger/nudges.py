@@ -8,18 +8,30 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, delete, insert, literal, select
+from sqlalchemy import (
+    BigInteger,
+    ClauseElement,
+    Connection,
+    Select,
+    Text,
+    bindparam,
+    delete,
+    insert,
+    select,
+)
 
 from ..core.action import UNRESERVED
 from ..core.chains import LinkState
 from ..core.lifecycle import WAITING
 from ..core.times import stamp
+from .statements import run, scalar
 from .tables import actions, destinations, grants, handoffs, links, nudges
 from .wakeups import NUDGES, announce
 
 NOTICE = "notice"
 """In place of a subject: people are to be told of the event at that position."""
 
+_TENANT = bindparam("of", type_=Text)
 _ANY_DESTINATION = select(destinations.c.name).filter_by(tenant=bindparam("tenant")).limit(1)
 
 
@@ -30,25 +42,43 @@ class Errand(NamedTuple):
     """Of its nudge. A deadline has none."""
 
 
+def _adding(subjects: Select[Any]) -> ClauseElement:
+    given = _TENANT, bindparam("at", type_=BigInteger)
+    adding = insert(nudges).from_select(
+        ["subject", "tenant", "position"], subjects.add_columns(*given)
+    )
+    return adding.returning(nudges.c.subject)
+
+
+_LINK = bindparam("link", type_=Text)
+_UNRESERVED = select(actions.c.id).where(
+    actions.c.tenant == _TENANT, actions.c.state.in_(UNRESERVED)
+)
+_ITSELF = _adding(select(links.c.id).filter_by(id=_LINK))
+_CHILDREN = _adding(select(links.c.id).filter_by(parent=_LINK, is_open=True))
+_ITS_ACTIONS = _adding(_UNRESERVED.filter_by(link=_LINK))
+_ALL_ACTIONS = _adding(_UNRESERVED)
+_WAITING = _adding(
+    select(handoffs.c.id).where(handoffs.c.tenant == _TENANT, handoffs.c.state.in_(WAITING))
+)
+
+
 def nudge_below(db: Connection, tenant: str, position: int, link: str) -> None:
     """Its authority is over. Each child that ends nudges its own."""
-    _nudge(db, tenant, position, select(links.c.id).filter_by(parent=link, is_open=True))
-    _nudge(db, tenant, position, _unreserved(tenant).filter_by(link=link))
+    _nudge(db, (_CHILDREN, _ITS_ACTIONS), of=tenant, at=position, link=link)
 
 
 def nudge_itself(db: Connection, tenant: str, position: int, link: str) -> None:
-    _nudge(db, tenant, position, select(links.c.id).filter_by(id=link))
+    _nudge(db, (_ITSELF,), of=tenant, at=position, link=link)
 
 
 def nudge_waiting(db: Connection, tenant: str, position: int) -> None:
     """The policy has changed."""
-    waiting = select(handoffs.c.id).filter_by(tenant=tenant).where(handoffs.c.state.in_(WAITING))
-    _nudge(db, tenant, position, waiting)
-    _nudge(db, tenant, position, _unreserved(tenant))
+    _nudge(db, (_WAITING, _ALL_ACTIONS), of=tenant, at=position)
 
 
 def nudge_destinations(db: Connection, tenant: str, position: int) -> None:
-    if db.scalar(_ANY_DESTINATION, {"tenant": tenant}):
+    if scalar(db, _ANY_DESTINATION, {"tenant": tenant}):
         db.execute(insert(nudges), {"tenant": tenant, "position": position, "subject": NOTICE})
         announce(db, NUDGES)
 
@@ -83,12 +113,7 @@ def cross_off(db: Connection, done: list[Errand]) -> None:
         db.execute(delete(nudges).filter_by(**errand._asdict()))
 
 
-def _unreserved(tenant: str) -> Select[Any]:
-    return select(actions.c.id).filter_by(tenant=tenant).where(actions.c.state.in_(UNRESERVED))
-
-
-def _nudge(db: Connection, tenant: str, position: int, subjects: Select[Any]) -> None:
-    rows = subjects.add_columns(literal(tenant), literal(position))
-    adding = insert(nudges).from_select(["subject", "tenant", "position"], rows)
-    if db.execute(adding.returning(nudges.c.subject)).all():
-        announce(db, NUDGES)
+def _nudge(db: Connection, statements: tuple[ClauseElement, ...], **given: object) -> None:
+    for statement in statements:
+        if run(db, statement, given):
+            announce(db, NUDGES)

@@ -31,6 +31,7 @@ from .appending import append
 from .erasing import erase, erase_if_due
 from .locks import top_of
 from .lookups import Stored
+from .statements import add, run, scalar
 from .wakeups import announce, chain_topic
 
 S = TypeVar("S")
@@ -39,7 +40,7 @@ _UPDATES = {
     table: update(table).filter_by(id=bindparam("this"))
     for table in (tables.handoffs, tables.grants, tables.links, tables.actions)
 }
-_PLACE = select(*tables.handoffs.c["tenant", "position", "state"]).filter_by(id=bindparam("this"))
+_POSITION = select(tables.handoffs.c.position).filter_by(id=bindparam("this"))
 _UPDATE_PARTIES = update(tables.parties).filter_by(handoff=bindparam("this"))
 _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
@@ -61,7 +62,7 @@ def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) ->
 
 
 def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
-    db.execute(_UPDATES[tables.handoffs], {"this": handoff.id, "receipt": receipt.text()})
+    run(db, _UPDATES[tables.handoffs], {"this": handoff.id, "receipt": receipt.text()})
 
 
 def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, ...]) -> Handoff:
@@ -95,11 +96,12 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
 def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> None:
     ours, rows = {"this": after.id}, _parties(after)
     if before and _parties(before) == rows:
-        db.execute(_UPDATE_PARTIES, ours | {"state": after.state.value})
+        run(db, _UPDATE_PARTIES, ours | {"state": after.state.value})
         return
-    place = db.execute(_PLACE, ours).one()._asdict()
-    db.execute(_DROP_PARTIES, ours)
-    db.execute(insert(tables.parties), [row | place for row in rows])
+    place = {"tenant": after.tenant, "position": scalar(db, _POSITION, ours)}
+    if before:
+        run(db, _DROP_PARTIES, ours)
+    add(db, tables.parties, *(row | place | {"state": after.state.value} for row in rows))
 
 
 def _parties(handoff: Handoff) -> list[dict[str, object]]:
@@ -178,16 +180,16 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
 
 
 def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
-    def add(table: Table, **row: object) -> None:
-        stored.db.execute(insert(table), {"tenant": stored.tenant, **row})
+    def keep(table: Table, **row: object) -> None:
+        add(stored.db, table, {"tenant": stored.tenant, **row})
 
     match event.fact:
         case facts.PolicySet(policy=policy):
-            add(tables.policies, version=policy.version, position=position, body=policy.text())
+            keep(tables.policies, version=policy.version, position=position, body=policy.text())
             nudges.nudge_waiting(stored.db, stored.tenant, position)
             announce(stored.db, chain_topic(stored.tenant))
         case facts.TemplateSet(template=it):
-            add(
+            keep(
                 tables.templates,
                 name=it.name,
                 version=it.version,
@@ -196,26 +198,24 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             )
         case facts.SourceChanged(source=source, revision=revision):
             stored.db.execute(delete(tables.sources).filter_by(tenant=stored.tenant, name=source))
-            add(
+            keep(
                 tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
             )
         case facts.Beat(link=link):
-            stored.db.execute(
-                _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)}
-            )
+            run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)})
         case facts.Appointed(link=link, guard=guard):
             row = {"link": link, "guard": guard, "key": event.actor_key}
             stored.db.execute(delete(tables.appointments).filter_by(**row))
-            add(tables.appointments, **row)
+            keep(tables.appointments, **row)
         case facts.GuardClosed():
             pass  # it is read from the events
         case facts.Reported(link=link):
             said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
-            add(tables.reports, position=position, link=link, **said)
+            keep(tables.reports, position=position, link=link, **said)
         case facts.Enrolled(identity=identity):
             member = evolve_member(None, event)
             _store_memberships(stored, member)
-            add(
+            keep(
                 tables.identities,
                 name=identity.name,
                 kind=identity.kind.value,
@@ -228,7 +228,7 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             erase(stored.db, stored.tenant, link, action)
         case facts.DestinationSet(destination=place):
             destinations.forget(stored.db, stored.tenant, place.name)
-            add(tables.destinations, name=place.name, position=position, body=place.text())
+            keep(tables.destinations, name=place.name, position=position, body=place.text())
             nudges.nudge_destinations(stored.db, stored.tenant, position)
         case facts.DestinationRemoved(name=name):
             destinations.forget(stored.db, stored.tenant, name)
@@ -294,11 +294,9 @@ def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: in
 
 def _save(stored: Stored, table: Table, name: str, row: dict[str, Any], new_at: int | None) -> None:
     if new_at is None:
-        stored.db.execute(_UPDATES[table], row | {"this": name})
+        run(stored.db, _UPDATES[table], row | {"this": name})
     else:
-        stored.db.execute(
-            insert(table), row | {"id": name, "tenant": stored.tenant, "position": new_at}
-        )
+        add(stored.db, table, row | {"id": name, "tenant": stored.tenant, "position": new_at})
 
 
 def _evolved(

@@ -6,12 +6,13 @@ An upload is deleted by the commit that decides its command, or some time after 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from ..core.batch import Batch, SignedCommand, Submission
 from ..core.times import stamp
 from . import lookups
 from .locks import lock_tree
+from .statements import add, run, scalar
 from .tables import uploads
 
 _GRACE = timedelta(hours=1)  # so that a late signal is refused as expired, and not as incomplete
@@ -30,7 +31,7 @@ def keep(db: Connection, batch: Batch) -> None:
             until = stamp(each.command.valid_until + _GRACE)
             row = {"subject": each.command.subject, "until": until, "body": body}
             drop(db, each)
-            db.execute(insert(uploads), _key(each) | row)
+            add(db, uploads, _key(each) | row)
 
 
 def attached_to(db: Connection, batch: Batch) -> Batch:
@@ -39,7 +40,7 @@ def attached_to(db: Connection, batch: Batch) -> Batch:
 
 
 def drop(db: Connection, submission: Submission) -> None:
-    db.execute(_DROP, _key(submission))
+    run(db, _DROP, _key(submission))
 
 
 def drop_expired(db: Connection) -> None:
@@ -49,7 +50,7 @@ def drop_expired(db: Connection) -> None:
 def _attached_to(db: Connection, submission: Submission) -> Submission:
     if submission.attachments or not submission.command.attached:
         return submission
-    if body := db.scalar(_BODY, _key(submission)):
+    if body := scalar(db, _BODY, _key(submission)):
         return replace(submission, attachments=SignedCommand.model_validate_json(body).attachments)
     return replace(submission, attachments=None) if _is_decided(db, submission) else submission
 

@@ -19,6 +19,7 @@ from ...core.errors import InvalidInput, NotVerified
 from ...core.ids import TASK_QUEUE
 from ...core.lifecycle import SENT_BACK, State
 from ...core.refusals import Code, Refused, refuse
+from ...core.replies import Outcomes
 from ...workflows import display
 from .messages import Returned, Signed, Step
 
@@ -103,7 +104,7 @@ class HandoffActivities:
             if (
                 batch.request.attachments
             ):  # or the history of the handoff's workflow would keep them
-                await self._client._connection.upload(batch.request)
+                await self._client._connection.post(Outcomes, "/v1/attachments", batch.request)
             request = batch.without_attachments.plain()
             return Signed(first.venue, self._task_queue, batch.verbs, request, summary)
         raise InvalidInput("that step signs no command")

@@ -53,7 +53,13 @@ READS = {
     "/v1/challenge": (401, SHARED, OWN),
 }
 FOR_ANYONE = {"/healthz", "/readyz", "/v1/trust/{pin}", "/v1/invitations/{key}"}
-WRITES = {"/v1/tokens", "/v1/commands", "/v1/invitations", "/v1/invitations/{key}"}
+WRITES = {
+    "/v1/tokens",
+    "/v1/commands",
+    "/v1/attachments",
+    "/v1/invitations",
+    "/v1/invitations/{key}",
+}
 FORM = {"verb": "approve", "shown": "", "what": "ana", "reason": "Stop", "name": "nina"}
 # A POST only drafts a command. `test_each_write` has what happens once it is signed.
 PAGES = {

@@ -1,10 +1,15 @@
 """SIGKILL of the real `handoff up`, and of its parts."""
 
+import asyncio
+import json
+import signal
+import sys
 import time
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
+from temporalio.client import Client
 
 from handoff_workbench.cli.stack.founding import ServiceFiles
 from handoff_workbench.client import BlockingClient, Unreachable
@@ -13,6 +18,7 @@ from handoff_workbench.core.service_keys import Keyring
 
 from ..invariants import check_invariants
 from ..programs import run, serving, still_running, up
+from ..workflows.steps import local_activities
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -111,3 +117,47 @@ def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
             kill(api)
         with serving("api", "--port", port, **shared), serving("worker", **shared):
             assert act(None, name, lambda it: it.wait("offered", timeout=60)).status.events == 3
+
+
+DIES_AFTER_A_COMMIT = """
+import os, signal
+from handoff_workbench.activities.results import Result
+from handoff_workbench.cli.main import main
+
+Result.after = lambda committed: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+@pytest.mark.parametrize("state", ["started", "completed"])
+def test_a_worker_killed_between_a_commit_and_the_end_of_its_task_applies_it_once(tmp_path, state):
+    with ExitStack() as stack:
+        temporal = stack.enter_context(up(HANDOFF_HOME=str(tmp_path / "lends-its-temporal")))
+        address = temporal.said["temporal_address"]
+        shared = {"HANDOFF_TEMPORAL_ADDRESS": address, "HANDOFF_TASK_QUEUE": "ours"}
+        with up(**shared) as whole:
+            run(["quickstart", tmp_path / "files"])
+            name = create(hold=True)
+            for who, step in list(STEPS.values())[: list(STEPS).index(state)]:
+                act(who, name, step)
+        port = whole.said["url"].rpartition(":")[2]
+        stack.enter_context(serving("api", "--port", port, **shared))
+        with serving("-c", DIES_AFTER_A_COMMIT, "worker", program=sys.executable, **shared) as it:
+            moved = act(STEPS[state][0], name, STEPS[state][1])
+            assert (it.wait(60), moved.state != state) == (-signal.SIGKILL, True)
+        with serving("worker", **shared), BlockingClient("triage") as triage:
+            handoff = triage.get(name)
+            assert handoff.result().output == "done"
+            ending, outcomes = asyncio.run(_ending_and_outcomes(address, name))
+            assert ending["receipt"] == json.loads(handoff.export())["receipts"][name]
+            assert handoff.check().receipt.events == 8
+            assert [each for each in outcomes if "repeat" in each or "refused" in each] == [
+                f"{'complete by reviewer' if state == 'started' else 'verify by triage'}:"
+                f" {moved.state} (a repeat)"
+            ]
+
+
+async def _ending_and_outcomes(address, name):
+    workflow = (await Client.connect(address)).get_workflow_handle(name)
+    ending = await workflow.result()
+    return ending, [result.get("outcome", "") for _, result in await local_activities(workflow)]

@@ -13,7 +13,7 @@ from handoff_workbench.core.batch import Request
 
 from ..live import eventually
 from ..outside import Receiver
-from ..tenant import paying
+from ..tenant import batch_of, paying
 from .cluster import cluster
 
 pytestmark = pytest.mark.slow
@@ -59,9 +59,8 @@ async def test_a_command_shows_in_metrics_logs_and_the_packets_trace_but_its_con
     handoff = await tenant.get((await post(running, create)).json()["outcomes"][0]["subject"])
     await post(running, create)
     await post(running, tenant.signing("eve", "claim", handoff))
-    await running.temporal.get_workflow_handle(handoff.id).signal(
-        "claim", {"payloadType": "Zebedee"}
-    )
+    junk = batch_of(tenant.signing("eve", "claim", handoff)).request.plain() | {"Zebedee": 1}
+    await running.temporal.get_workflow_handle(handoff.id).signal("claim", junk)
 
     found = await metrics(running, running.api)
     counted = ("create accepted", "create repeat", "claim refused")

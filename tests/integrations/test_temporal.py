@@ -15,6 +15,7 @@ from handoff_workbench.integrations.temporal import HandoffActivities, activitie
 from ..live import eventually
 from ..programs import run
 from ..tenant import READ_ONLY
+from ..workflows.steps import history_of
 from .their_workflows import Picky, Plain, Stepping
 
 pytestmark = pytest.mark.slow
@@ -80,12 +81,12 @@ async def signals_to(live, handoff_id):
 
 
 async def test_a_handoff_is_a_child_that_takes_signals_and_returns_its_receipt(live, begin):
-    started = await begin(Plain, TERMS | {"context": {"pr": 431, "password": "hunter2"}})
+    started = await begin(Plain, TERMS | {"context": {"by": "Zebedee", "password": "hunter2"}})
     task = await approve_and_work(live)
     finished = await started.result()
 
     assert (finished.handoff, finished.output) == (task.id, "good")
-    assert finished.evidence == [{"pr": 431}]
+    assert finished.evidence == [{"by": "Zebedee"}]
     assert finished.receipt == await receipt_of(live, task.id)
     child = await live.workflow(task).describe()
     assert child.parent_id == started.id
@@ -93,6 +94,7 @@ async def test_a_handoff_is_a_child_that_takes_signals_and_returns_its_receipt(l
     signals = await signals_to(live, task.id)
     assert signals["verify"] == started.id
     assert "create" not in signals
+    assert b"Zebedee" not in await history_of(live.workflow(task))
     await Replayer(workflows=WORKFLOWS).replay_workflow(await started.fetch_history())
 
 
@@ -224,12 +226,15 @@ async def test_more_open_handoffs_than_slots_do_not_starve_the_worker(live, begi
 async def test_a_signed_create_starts_the_workflow_and_the_cli_signals_it(
     live, temporal_binary, tmp_path
 ):
-    signed = await HandoffActivities(live.client("triage")).sign_create(TERMS)
+    signed = await HandoffActivities(live.client("triage")).sign_create(
+        TERMS | {"context": "Zebedee"}
+    )
+    assert "Zebedee" not in str(signed)
     assert await live.tenant.get(signed.handoff) is None
     started = await live.service.outside.start_workflow(
         "Handoff", signed.request, id=signed.handoff, task_queue=signed.task_queue
     )
-    await approve_and_work(live)
+    assert (await approve_and_work(live)).context == "Zebedee"
     temporal = f"{temporal_binary} workflow signal --address {live.service.address}"
     line = (
         f"handoff verify {signed.handoff} --as triage --sign-only > request.json && "

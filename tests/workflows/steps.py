@@ -21,3 +21,11 @@ async def local_activities(workflow):
         for details in markers
         if details
     ]
+
+
+async def history_of(workflow):
+    return b"".join(each.SerializeToString() for each in (await workflow.fetch_history()).events)
+
+
+async def details_of(workflow):
+    return (await workflow.query("__temporal_workflow_metadata")).current_details

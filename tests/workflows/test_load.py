@@ -174,7 +174,7 @@ async def test_a_result_that_came_in_time_is_not_made_late_by_its_inspection(own
     monkeypatch.setattr(Inspector, "findings", slowly)
     await handoff.complete("done")
     assert handoff.state == "completed"
-    # Meanwhile it waited on a timer, and so held none of the worker's slots.
+    # Meanwhile it waited in a regular activity, and so held none of the slots for workflow tasks.
     events = (await own.workflow(handoff).fetch_history()).events
-    timers = [it.timer_started_event_attributes.start_to_fire_timeout for it in events]
-    assert timedelta(seconds=11) in [each.ToTimedelta() for each in timers]
+    scheduled = [it.activity_task_scheduled_event_attributes.activity_type.name for it in events]
+    assert "apply" in scheduled

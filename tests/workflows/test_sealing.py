@@ -20,7 +20,7 @@ from handoff_workbench.core.errors import InvalidInput
 from ..live import eventually, serving
 from ..programs import run
 from ..tenant import KEYRING, PATH, batch_of
-from .steps import finish
+from .steps import finish, history_of
 
 OLD, NEW = (b64encode(secrets.token_bytes(32)).decode() for _ in "ab")
 UI = "http://localhost:8233"
@@ -89,6 +89,23 @@ async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(se
 
 
 @pytest.mark.slow
+async def test_a_signal_that_a_worker_could_not_open_spoils_no_replay_by_one_that_can(sealed):
+    handoff = await sealed.do(sealed.tenant.creating())
+    approve, workflow = sealed.tenant.signing("omar", "approve", handoff), sealed.workflow(handoff)
+    plain = Payload(
+        metadata={"encoding": b"json/plain"}, data=batch_of(approve).request.text().encode()
+    )
+    await workflow.signal("approve", RawValue(*await Sealing(NEW).encode([plain])))
+
+    async def ignored():
+        return b'"refuse"' in await history_of(workflow)
+
+    await eventually(ignored)
+    async with worker_with(sealed.service, f"{OLD},{NEW}"):
+        assert (await sealed.do(approve)).state == "offered"
+
+
+@pytest.mark.slow
 async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
     handoff = await sealed.do(sealed.tenant.creating())
     (ours,), (foreign,) = [await Sealing(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)]
@@ -100,7 +117,9 @@ async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
 @pytest.mark.slow
 async def test_a_long_queue_is_not_carried_over_if_sealing_makes_it_too_heavy(sealed):
     handoff = await sealed.do(sealed.tenant.creating())
-    workflow, junk = sealed.workflow(handoff), RawValue(Payload(data=b'"payloadType"'.ljust(1960)))
+    claimed = b64encode(b'{"verb":"approve","signer":"eve"}')
+    request = b'{"commands":[{"envelope":{"payload":"%b"}}]}' % claimed
+    workflow, junk = sealed.workflow(handoff), RawValue(Payload(data=request.ljust(1960)))
     await sealed.service.stop_worker()
     for _ in range(20):
         await asyncio.gather(*(workflow.signal("approve", junk) for _ in range(50)))
@@ -122,7 +141,9 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     sealed, temporal_binary
 ):
     create = sealed.tenant.creating(goal=GOAL, context=CONTEXT)
-    handoff = await finish(sealed, await sealed.do(create), PATH)
+    await sealed.signal(create)  # which then carries its own
+    handoff = await eventually(lambda: sealed.tenant.get(batch_of(create).first.subject))
+    handoff = await finish(sealed, handoff, PATH)
     bearer = (await operator(sealed))["Authorization"]
     line = (
         f"{temporal_binary} workflow show --detailed --address {sealed.service.address}"

@@ -22,7 +22,7 @@ from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 from ..live import eventually
 from ..programs import code_blocks
 from ..tenant import PATH, SERVICE, batch_of
-from .steps import finish, local_activities
+from .steps import details_of, finish, local_activities
 
 CODES = {
     "capability_expansion": "exceeds_authority",
@@ -297,7 +297,7 @@ async def test_an_sre_sees_who_hands_what_to_whom_and_what_it_waits_for(live):
         "triage → reviewer: `\"Review 'this' ![x](http://other.example)\\nnow é"
     )
     assert (summary.count("`"), len(summary.encode()) <= 200) == (2, True)
-    details = (await workflow.query("__temporal_workflow_metadata")).current_details
+    details = await details_of(workflow)
     assert "**accepted**, version 5, owned by reviewer\n\nWaiting for reviewer to start" in details
 
     events = (await workflow.fetch_history()).events

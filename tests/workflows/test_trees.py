@@ -8,6 +8,7 @@ from handoff_workbench.client import Refused, guarded
 
 from ..live import eventually
 from ..tenant import paying
+from .steps import history_of
 
 NO_PERSON = {"name": "all", "allow": True}
 
@@ -134,7 +135,8 @@ async def test_a_signal_that_waited_through_a_revocation_is_refused(live):
     assert [each.outcome.refusal.code for each in await tenant.refusals(running.id)] == ["revoked"]
 
     # Its workflow has closed. A late settlement starts one that ends again.
-    assert (await live.do(tenant.acting("reviewer", "settle", reserved))).state == "done"
+    await live.signal(tenant.acting("reviewer", "settle", reserved))
+    await live.reaches(reserved, "done")
     assert (await live.workflow(running).result())["state"] == "revoked"
 
 
@@ -153,12 +155,12 @@ async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_tells_of
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [400, 20_000])
 @pytest.mark.timeout(2700)
-async def test_a_handoff_with_many_actions_continues_as_new_and_its_bundle_stays_small(live, count):
+async def test_with_many_actions_a_handoffs_history_and_bundle_stay_small(live, count):
     await live.tenant.set_policy(handoffs=NO_PERSON)
     await live.tenant.funded(1000, calls=count)
     authority = paying(1000, calls=count)
     handoff = await live.client("triage").delegate(to="reviewer", goal="Pay", authority=authority)
-    first_run, orders = (await live.workflow(handoff).describe()).run_id, iter(range(count))
+    orders = iter(range(count))
 
     async def clerk():
         for order in orders:
@@ -176,5 +178,5 @@ async def test_a_handoff_with_many_actions_continues_as_new_and_its_bundle_stays
         await work(task)
     await handoff.result()
     assert await live.tenant.balance(handoff, "calls") == {"spent": count}
-    assert (await live.workflow(handoff).describe()).run_id != first_run
+    assert b"reserve" not in await history_of(live.workflow(handoff))
     assert len((await live.tenant.bundle(handoff)).text()) < 200_000
