@@ -53,5 +53,8 @@ async def test_real_payloads_and_replies_fit_the_document(live):
                 "/v1/export": {"link": handoff.id, "full": True},
                 "/v1/log/consistency": {"old": 3, "size": 9},
             }
-            reply = await live.get("admin", path.format(**ids), **needs.get(path, {}))
+            for_a_guard = path.endswith(("/salts", "/delivery"))
+            ids |= {"link": action.link} if for_a_guard else {}
+            reader = "triage" if for_a_guard else "admin"
+            reply = await live.get(reader, path.format(**ids), **needs.get(path, {}))
             validate(document, content["application/json"]["schema"], reply.json())
