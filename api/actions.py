@@ -10,7 +10,7 @@ from ..core.guard_replies import DeliveryStatus
 from ..core.model import ActionId
 from ..core.replies import ActionAttachments, Page
 from ..ledger import reads
-from .auth import TheReader
+from .auth import TheReader, TheReading
 from .queries import ActionQuery, ActionsQuery
 from .responses import documented, reply
 from .service import TheService
@@ -19,15 +19,9 @@ router = APIRouter(prefix="/v1/actions", tags=["Actions"], responses=documented(
 
 
 @router.get("", response_model=Page[ActionRecord])
-async def list_actions(
-    reader: TheReader, service: TheService, query: Annotated[ActionsQuery, Query()]
-) -> Response:
+async def list_actions(reading: TheReading, query: Annotated[ActionsQuery, Query()]) -> Response:
     """The actions that you may see, newest first."""
-    return reply(
-        await service.ledger.read(
-            reads.actions.list_actions, reader, query.paging, query.state, query.under
-        )
-    )
+    return await reading.reply(reads.actions.list_actions, query.paging, query.state, query.under)
 
 
 @router.get("/{action}", response_model=ActionRecord)
@@ -46,14 +40,12 @@ async def get_action(
 
 
 @router.get("/{action}/attachments", response_model=ActionAttachments, responses=documented(410))
-async def get_action_attachments(
-    action: ActionId, reader: TheReader, service: TheService
-) -> Response:
+async def get_action_attachments(action: ActionId, reading: TheReading) -> Response:
     """Its exact arguments, and its recorded result."""
-    return reply(await service.ledger.read(reads.actions.action_attachments, reader, action))
+    return await reading.reply(reads.actions.action_attachments, action)
 
 
 @router.get("/{action}/delivery", response_model=DeliveryStatus)
-async def get_action_delivery(action: ActionId, reader: TheReader, service: TheService) -> Response:
+async def get_action_delivery(action: ActionId, reading: TheReading) -> Response:
     """For a guard under a grant: whether the same call again would be a repeat, or a retry."""
-    return reply(await service.ledger.read(reads.actions.delivery_status, reader, action))
+    return await reading.reply(reads.actions.delivery_status, action)

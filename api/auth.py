@@ -1,7 +1,9 @@
 """Read tokens: handing them out, and knowing a reader by one."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -12,7 +14,10 @@ from ..core.authentication import authenticate, require_usable_key, require_vali
 from ..core.commands import Signed
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope, PayloadType, unverified
+from ..core.errors import InvalidInput
 from ..core.keys import SigningKey
+from ..core.model import Frozen
+from ..core.refusals import Refused
 from ..core.replies import Token
 from ..core.tokens import issue_token, read_token, unauthenticated
 from ..ledger import lookups
@@ -20,6 +25,9 @@ from ..ledger.reads.reader import Reader, reader_for
 from .openapi import body_of
 from .responses import documented, read_body, reply
 from .service import Service, TheService
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 router = APIRouter(tags=["Signing in"])
 _bearer = HTTPBearer(auto_error=False, description="From `POST /v1/tokens` or `handoff token`.")
@@ -47,20 +55,7 @@ async def get_token(request: Request, service: TheService) -> Response:
 
 
 async def reader_by_token(service: Service, token: str) -> Reader:
-    if not token:
-        raise unauthenticated("reading needs a token")
-    return await service.ledger.read(reader_in, service, token)
-
-
-async def _reader(
-    request: Request,
-    service: TheService,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
-) -> Reader:
-    with service.rate.refusals_counted(request):
-        reader = await reader_by_token(service, bearer.credentials if bearer else "")
-    service.rate.count(reader.tenant, reader.identity.name)
-    return reader
+    return await service.ledger.read(reader_in, service, _given(token))
 
 
 def reader_in(db: Connection, service: Service, token: str) -> Reader:
@@ -71,4 +66,70 @@ def reader_in(db: Connection, service: Service, token: str) -> Reader:
     return reader_for(db, read_token(token, log_key_of, datetime.now(UTC)))
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A request with a token that has not been checked yet."""
+
+    request: Request
+    service: Service
+    token: str
+
+    async def read(
+        self,
+        query: Callable[Concatenate[Connection, Reader, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        """Check the token and run the query in one transaction. Counts as one request."""
+        rate, reader = self.service.rate, None
+
+        def work(db: Connection) -> R:
+            nonlocal reader
+            reader = reader_in(db, self.service, self.token)
+            rate.require_room(reader.tenant, reader.identity.name)
+            return query(db, reader, *args, **kwargs)
+
+        try:
+            return await self.service.ledger.read(work)
+        except (InvalidInput, Refused):
+            if reader is None:
+                rate.count_stranger(self.request)
+            raise
+        finally:
+            if reader is not None:
+                rate.count(reader.tenant, reader.identity.name)
+
+    async def reply(
+        self,
+        query: Callable[Concatenate[Connection, Reader, P], Frozen],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Response:
+        return reply(await self.read(query, *args, **kwargs))
+
+
+async def _reading(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> Reading:
+    service: Service = request.app.state.service
+    with service.rate.refusals_counted(request):
+        return Reading(request, service, _given(bearer.credentials if bearer else ""))
+
+
+TheReading = Annotated[Reading, Depends(_reading)]
+
+
+async def _reader(reading: TheReading) -> Reader:
+    return await reading.read(lambda _, reader: reader)
+
+
 TheReader = Annotated[Reader, Depends(_reader)]
+"""For a route that takes several transactions."""
+
+
+def _given(token: str) -> str:
+    if not token:
+        raise unauthenticated("reading needs a token")
+    return token

@@ -8,51 +8,56 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
-from ..core.bundle import Bundle, sealed
+from ..core.bundle import PartialBundle, sealed
 from ..core.chains import LinkState
 from ..core.guard_replies import Salts
 from ..core.model import LinkId
 from ..core.refusals import Refused
 from ..core.replies import CallReport, ChainStatus, Page, Tree
 from ..ledger import LedgerError, reads, salts
-from ..ledger.reads.reader import reader_for
+from ..ledger.reads.reader import Reader, reader_for
 from ..ledger.wakeups import chain_topic
-from .auth import TheReader
-from .queries import PageQuery, WatchQuery
+from .auth import TheReader, TheReading
+from .queries import BundleQuery, PageQuery, WatchQuery
 from .responses import documented, reply
-from .service import TheService
+from .service import Service, TheService
 
 router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documented(404))
 
 
-async def _chain(link: LinkId, reader: TheReader, service: TheService) -> tuple[LinkState, ...]:
-    return await service.ledger.read(reads.chains.chain, reader, link)
+async def _chain(link: LinkId, reading: TheReading) -> tuple[Reader, tuple[LinkState, ...]]:
+    return await reading.read(lambda db, reader: (reader, reads.chains.chain(db, reader, link)))
 
 
-@router.get("/bundle", response_model=Bundle)
-async def get_chain(link: LinkId, reader: TheReader, service: TheService) -> Response:
+def sealed_bundle(
+    db: Connection, reader: Reader, service: Service, link: str, query: BundleQuery
+) -> PartialBundle:
+    rest = reads.bundles.rest_of_link(db, reader, link, set(query.known.split(".")))
+    key = service.signer(db, reader.tenant).key
+    bundle = sealed(rest.contents, reader.tenant, key, datetime.now(UTC), rest.left_out)
+    return PartialBundle(**bundle.fields(), after=rest.after)
+
+
+@router.get("/bundle", response_model=PartialBundle)
+async def get_chain(
+    link: LinkId, reading: TheReading, query: Annotated[BundleQuery, Query()]
+) -> Response:
     """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
-
-    def read(db: Connection) -> Bundle:
-        contents = reads.bundles.of_link(db, reader, link)
-        key = service.signer(db, reader.tenant).key
-        return sealed(contents, reader.tenant, key, datetime.now(UTC))
-
-    return reply(await service.ledger.read(read))
+    return await reading.reply(sealed_bundle, reading.service, link, query)
 
 
 @router.get("/tree", response_model=Tree)
-async def get_tree(link: LinkId, reader: TheReader, service: TheService) -> Response:
+async def get_tree(link: LinkId, reading: TheReading) -> Response:
     """The links above and below it, with their owners and budgets."""
-    return reply(await service.ledger.read(reads.chains.tree, reader, link))
+    return await reading.reply(reads.chains.tree, link)
 
 
 @router.get("/reports", response_model=Page[CallReport])
 async def list_reports(
-    link: LinkId, reader: TheReader, service: TheService, query: Annotated[PageQuery, Query()]
+    link: LinkId, reading: TheReading, query: Annotated[PageQuery, Query()]
 ) -> Response:
     """The calls that guards decided by themselves under it, in batches, newest first."""
-    return reply(await service.ledger.read(reads.actions.list_reports, reader, link, query.paging))
+    return await reading.reply(reads.actions.list_reports, link, query.paging)
 
 
 @router.get("/salts", response_model=Salts)
@@ -64,8 +69,7 @@ async def get_salts(link: LinkId, reader: TheReader, service: TheService) -> Res
 
 @router.get("/events", response_class=EventSourceResponse)
 async def watch_chain(
-    chain: Annotated[tuple[LinkState, ...], Depends(_chain)],
-    reader: TheReader,
+    found: Annotated[tuple[Reader, tuple[LinkState, ...]], Depends(_chain)],
     service: TheService,
     query: Annotated[WatchQuery, Query()],
 ) -> AsyncIterator[ServerSentEvent]:
@@ -74,6 +78,7 @@ async def watch_chain(
     An event's `data` is a `ChainStatus`, read afresh from the ledger. The stream ends with the
     first that has a `halt`, or when the token does.
     """
+    reader, chain = found
 
     def read(db: Connection) -> ChainStatus:
         return reads.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)

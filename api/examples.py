@@ -11,7 +11,7 @@ from ..core.attachments import Attachment
 from ..core.authority import Action, AuthorityDraft
 from ..core.batch import Batch, Submission
 from ..core.budgets import Balance
-from ..core.bundle import BUNDLE_FORMAT, Contents, Entry, sealed
+from ..core.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, sealed
 from ..core.call_identity import Call
 from ..core.checkpoint import Checkpoint, leaf_of
 from ..core.commands import Signed, parse_command
@@ -141,18 +141,20 @@ def _examples() -> dict[str, Frozen]:
         PrivateKey.generate(ED25519),
     )
     checkpoint = Checkpoint("handoff-workbench/acme/0123456789abcdef", 1, leaf_of(event.hash))
+    contents = Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries)
+    bundle = sealed(contents, "acme", key, _NOW)
+    partial = PartialBundle(**bundle.fields())
+    attachments = replies.Attachments(context=terms.attachments[0], output=None, evidence=())
     single = (
         *(status, streamed, action, policy, *terms.attachments, Batch((submission,)).request),
         sign(PayloadType.TOKEN_REQUEST, signed, key),
-        sealed(
-            Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries), "acme", key, _NOW
-        ),
+        *(bundle, partial, attachments),
+        replies.HandoffRecord(bundle=partial, attachments=attachments),
         replies.Consistency(proof=(to_base64(leaf_of(granted.hash)),)),
         replies.LogEntries(entries=entries, next=None),
         replies.LogHead(checkpoint=checkpoint.signed_by(ServiceSigner(key, log_key))),
         replies.Token(token=issue_token(signed, log_key), valid_until=until),
         replies.Outcomes(outcomes=(create.outcome,)),
-        replies.Attachments(context=terms.attachments[0], output=None, evidence=()),
         replies.ActionAttachments(arguments=arguments, result=None),
         Salts(link="3q2-7wEAAAB0aGUgbGluaw", signer="3q2-7wEAAAB0aGUgc2lnbmVy"),
         DeliveryStatus(delivered=False),

@@ -9,6 +9,7 @@ from ..core.action import ActionState
 from ..core.keys import KeyId
 from ..core.lifecycle import State
 from ..core.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
+from ..core.prefixes import ID_LENGTH, MOST_KNOWN
 from ..core.selection import Selection
 from ..core.times import LONGEST_SECONDS
 from ..ledger.reads import Paging
@@ -64,6 +65,14 @@ class ActionQuery(_Query):
 class WatchQuery(_Query):
     every: float = Field(2, ge=0.1, le=2, description="Seconds between two confirmations.")
     key: KeyId | None = Field(None, description="Also halt if this key is revoked.")
+
+
+class BundleQuery(_Query):
+    known: str = Field(
+        "",
+        max_length=MOST_KNOWN * (ID_LENGTH + 1),
+        description="The ids of the prefixes that you have checked, joined by dots.",
+    )
 
 
 class IdentityQuery(PageQuery):

@@ -10,57 +10,44 @@ from ..core.registry import Member
 from ..core.replies import Destinations, GrantStatus, Page
 from ..core.templates import Template
 from ..ledger import reads
-from .auth import TheReader
+from .auth import TheReading
 from .queries import GrantQuery, IdentityQuery, TemplateQuery
-from .responses import documented, reply
-from .service import TheService
+from .responses import documented
 
 router = APIRouter(prefix="/v1", tags=["Registry"], responses=documented())
 
 
 @router.get("/grants", response_model=Page[GrantStatus])
-async def list_grants(
-    reader: TheReader, service: TheService, query: Annotated[GrantQuery, Query()]
-) -> Response:
+async def list_grants(reading: TheReading, query: Annotated[GrantQuery, Query()]) -> Response:
     """The grants that you hold, gave or are the principal of. Admins and auditors see all."""
     now, equal = datetime.now(UTC), query.model_dump(include={"id", "holder"})
     live_at = None if query.ended else now
     by = now + timedelta(seconds=query.expiring) if query.expiring else None
-    return reply(
-        await service.ledger.read(
-            reads.registry.list_grants, reader, query.paging, live_at, by, **equal
-        )
-    )
+    return await reading.reply(reads.registry.list_grants, query.paging, live_at, by, **equal)
 
 
 @router.get("/identities", response_model=Page[Member])
 async def list_identities(
-    reader: TheReader, service: TheService, query: Annotated[IdentityQuery, Query()]
+    reading: TheReading, query: Annotated[IdentityQuery, Query()]
 ) -> Response:
     """The tenant's people and agents, with their roles, groups and public keys."""
-    return reply(
-        await service.ledger.read(reads.registry.list_identities, reader, query.paging, query.name)
-    )
+    return await reading.reply(reads.registry.list_identities, query.paging, query.name)
 
 
 @router.get("/policy", response_model=Policy)
-async def get_policy(reader: TheReader, service: TheService) -> Response:
+async def get_policy(reading: TheReading) -> Response:
     """The policy in force."""
-    return reply(await service.ledger.read(reads.registry.policy, reader))
+    return await reading.reply(reads.registry.policy)
 
 
 @router.get("/templates", response_model=Page[Template])
-async def list_templates(
-    reader: TheReader, service: TheService, query: Annotated[TemplateQuery, Query()]
-) -> Response:
+async def list_templates(reading: TheReading, query: Annotated[TemplateQuery, Query()]) -> Response:
     """Every version of the tenant's authority templates, newest first."""
     equal = query.model_dump(include={"name", "version"})
-    return reply(
-        await service.ledger.read(reads.registry.list_templates, reader, query.paging, **equal)
-    )
+    return await reading.reply(reads.registry.list_templates, query.paging, **equal)
 
 
 @router.get("/destinations", response_model=Destinations)
-async def list_destinations(reader: TheReader, service: TheService) -> Response:
+async def list_destinations(reading: TheReading) -> Response:
     """For an admin: where notices go, and how the last delivery to each went."""
-    return reply(await service.ledger.read(reads.registry.list_destinations, reader))
+    return await reading.reply(reads.registry.list_destinations)

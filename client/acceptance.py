@@ -10,7 +10,6 @@ from ..core.errors import NotVerified
 from ..core.events import Cause
 from ..core.lifecycle import State
 from ..core.refusals import Code, Refused
-from ..core.replies import Attachments
 from .errors import Unfinished
 from .remote import Remote, content_of
 from .signer import now
@@ -23,10 +22,11 @@ async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tup
     # For anyone else there is no context to check, and the service will refuse the accept.
     chooses = status.receiver == remote.signer.name and status.claim is not None
     try:
-        verified, context = await remote.check(), None
         if chooses:
-            attachments = await remote.get(Attachments, "/attachments")
-            context = content_of(attachments.context, status.packet.context, "context")
+            verified, record = await remote.check_with_attachments()
+            context = content_of(record.attachments.context, status.packet.context, "context")
+        else:
+            verified, context = await remote.check(), None
     except NotVerified as error:
         with suppress(Refused):
             await _reject(remote, "incomplete", f"its record does not verify: {error}")

@@ -205,9 +205,10 @@ class Connection:
         self, path: str, query: dict[str, Any], stream: bool = False
     ) -> httpx2.Response:
         given = {name: value for name, value in query.items() if value is not None}
+        target = f"{path}?{asked}" if (asked := str(httpx2.QueryParams(given))) else path
         for last_try in (False, True):
             bearer = {"Authorization": f"Bearer {(await self.token()).token}"}
-            response = await self._request("GET", path, stream=stream, params=given, headers=bearer)
+            response = await self._request("GET", target, stream=stream, headers=bearer)
             if response.status_code != 401 or last_try:
                 break
             await response.aclose()
@@ -220,7 +221,8 @@ class Connection:
         if body:
             headers = {"Content-Type": "application/json", **more.get("headers", {})}
             more |= {"content": body.text(), "headers": headers}
-        request = self._http.build_request(method, path, **more)
+        # A relative address, or separate `params`, would have it parsed twice more.
+        request = self._http.build_request(method, self.url + path, **more)
         give_up, pause, arrived = time.monotonic() + self._timeout, 0.05, False
         while True:
             try:

@@ -141,16 +141,13 @@ class Handoff:
         status = self.status
         if status.output is None:
             raise refuse(Code.WRONG_STATE, "the handoff has no result", status.outlook)
-        await self._remote.check()
-        attachments = await self._remote.get(Attachments, "/attachments")
+        _, record = await self._remote.check_with_attachments()
+        attachments = record.attachments
         if attachments.withheld:
             raise refuse(Code.NOT_ALLOWED, "another member did this work", "Ask its sender.")
         output = content_of(attachments.output, status.output, "output")
         notes = Notes.of(content_of(attachments.notes, status.notes, "notes") or {})
-        actions = await self._remote.connection.get(
-            Page[ActionRecord], "/v1/actions", under=self.id, limit=200
-        )
-        return Result(output, evidence_of(attachments, status.evidence), notes, actions.items)
+        return Result(output, evidence_of(attachments, status.evidence), notes, record.actions)
 
     async def context(self) -> Any:
         """The sender's context. The receiver can read it only once it has claimed."""

@@ -8,7 +8,7 @@ from typing import Any
 from ..core.attachments import Attachment
 from ..core.batch import SignedCommand
 from ..core.bundle import Bundle
-from ..core.bundle_check import Verified, check_bundle
+from ..core.bundle_check import Checked, Verified, handoff_in
 from ..core.errors import InvalidInput, NotVerified
 from ..core.key_paths import with_keys
 from ..core.leaks import redacted
@@ -16,7 +16,7 @@ from ..core.lifecycle import State
 from ..core.model import digest_of
 from ..core.outcomes import Outcome
 from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Attachments, Status
+from ..core.replies import Attachments, HandoffRecord, Status
 from ..core.returns import Notes
 from .connection import Connection, M
 from .errors import NeedsRework, Unfinished, Unreachable
@@ -117,7 +117,16 @@ class Remote:
 
     async def check(self) -> Verified:
         """The bundle check, and that the signatures bear out what we have been shown."""
-        verified = check_bundle(await self.bundle(), self.session.trust)
+        return self._as_shown(await self.session.records.check(self.connection, self.status.id))
+
+    async def check_with_attachments(self) -> tuple[Verified, HandoffRecord]:
+        """Like `check`, in the same request. Compare each attachment with its signed digest."""
+        records = self.session.records
+        checked, record = await records.check_with_attachments(self.connection, self.status.id)
+        return self._as_shown(checked), record
+
+    def _as_shown(self, checked: Checked) -> Verified:
+        verified = handoff_in(checked)
         if verified.state_at(self.status.events) != self.status.handoff:
             raise NotVerified("the signed record does not bear out what the service showed")
         return verified

@@ -10,6 +10,7 @@ from ..core.quotes import Quote, nonce
 from ..core.trust import Trust
 from .connection import Connection
 from .guard.background import Background
+from .records import Records
 from .signer import Signer
 from .tpm import Tpm
 
@@ -26,6 +27,7 @@ class Session:
         self._unsent = unsent
         self.connection = connection
         self.trust = trust
+        self.records = Records(trust)
         self._tpm = tpm
 
     @property

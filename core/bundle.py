@@ -1,5 +1,6 @@
 """The bundle: one file with all that the offline check needs. See docs/formats.md."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -81,9 +82,17 @@ class Contents(Frozen):
 
     @property
     def digest(self) -> str:
-        """Each event stands in by its hash, which also binds its command."""
+        return self.digest_after(())
+
+    def digest_after(self, earlier: Sequence[str]) -> str:
+        """Each event stands in by its hash, which also binds its command.
+
+        `earlier` has the hashes of events that come before `entries`.
+        """
         rest = self.model_dump(mode="json", exclude_defaults=True, exclude={"entries", "seal"})
-        return digest(canonical(rest | {"entries": [event.hash for event in self.events]}))
+        return digest(
+            canonical(rest | {"entries": [*earlier, *(event.hash for event in self.events)]})
+        )
 
 
 class Seal(Frozen):
@@ -96,6 +105,13 @@ class Seal(Frozen):
 
 class Bundle(Contents):
     seal: Envelope
+
+
+class PartialBundle(Bundle):
+    """A bundle without the first entries, where its reader has them. The seal is of the whole."""
+
+    after: Annotated[str, Field(max_length=100)] | None = None
+    """The id of the prefix that is left out."""
 
 
 def rests_on(event: Event) -> set[str]:
@@ -113,8 +129,15 @@ def rests_on(event: Event) -> set[str]:
     return {*filter(None, subjects), *(identity_subject(name) for name in names if name)}
 
 
-def sealed(contents: Contents, tenant: str, service_key: SigningKey, now: datetime) -> Bundle:
-    seal = Seal(tenant=tenant, contents=contents.digest, at=now)
+def sealed(
+    contents: Contents,
+    tenant: str,
+    service_key: SigningKey,
+    now: datetime,
+    left_out: Sequence[str] = (),
+) -> Bundle:
+    """`left_out` has the hashes of the first events, where `contents` lacks those."""
+    seal = Seal(tenant=tenant, contents=contents.digest_after(left_out), at=now)
     return Bundle(**contents.fields() | {"seal": sign(PayloadType.SEAL, seal, service_key)})
 
 

@@ -4,14 +4,14 @@ It proves who signed what, even against a dishonest service. It does *not* prove
 the service's), or that the service left nothing out: that takes `audit`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
 
 from .acknowledgement import Acknowledgement
-from .bundle import Bundle, Entry, Logged, Seal
+from .bundle import Bundle, Entry, Logged, PartialBundle, Seal
 from .chains import Holding, Revocations
 from .checkpoint import Checkpoint, leaf_of, open_checkpoint
 from .encoding import from_base64
@@ -19,9 +19,10 @@ from .envelope import Envelope, PayloadType, from_service, unverified
 from .errors import InvalidInput, NotVerified
 from .events import Event
 from .handoff import Handoff, evolve
-from .ids import identity_subject, is_under_policy
+from .ids import identity_subject, is_handoff, is_under_policy
 from .merkle import verify_inclusion
 from .policy import Policy
+from .prefixes import Prefix, completed
 from .receipt import Receipt
 from .refusals import Code, Refusal, Refused
 from .registry import Member
@@ -101,6 +102,8 @@ class Verified(VerifiedChain):
 
     def state_at(self, number: int) -> Handoff | None:
         """The handoff as it was after that many events."""
+        if number == len(self.events):
+            return self.handoff
         return reduce(evolve, self.events[:number], None)
 
 
@@ -109,13 +112,39 @@ def check_record(bundle: Bundle, trust: Trust) -> Checked:
     # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
     # They start from the trust file, so no key in the bundle vouches for itself.
     replay = Replay(trust)
-    for number, entry in enumerate(bundle.entries, start=1):
+    _check_entries(replay, bundle.entries, 0)
+    return _check_replayed(bundle, replay)
+
+
+def check_partial(
+    sent: PartialBundle, trust: Trust, known: Mapping[str, Prefix]
+) -> tuple[Checked, Prefix | None]:
+    """Like `check_record`, resuming after a prefix that an earlier call returned for this `trust`.
+
+    Also returns the prefix to keep: all that comes before the handoff's own first event, since
+    other handoffs share it. For a grant that is the whole record.
+    """
+    bundle, prefix = completed(sent, known)
+    entries, own = bundle.entries, set(filter(is_handoff, bundle.subjects))
+    replay, done = (prefix.replay.copy(), len(prefix.entries)) if prefix else (Replay(trust), 0)
+    shared = next((n for n, it in enumerate(entries) if it.events[0].subject in own), len(entries))
+    if shared > done:
+        _check_entries(replay, entries[:shared], done)
+        prefix, done = Prefix(entries[:shared], replay.copy()), shared
+    _check_entries(replay, entries, done)
+    return _check_replayed(bundle, replay), prefix
+
+
+def _check_entries(replay: Replay, entries: tuple[Entry, ...], done: int) -> None:
+    for number, entry in enumerate(entries[done:], start=done + 1):
         check_entry(replay, entry, number)
 
+
+def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
     # 8. Nothing was dropped, added or moved since the service's present key sealed it.
     with _checking(Check.SEAL):
         keys = [replay.service_keys().key]
-        seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, trust.tenant)
+        seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
         if not (bundle.subjects and all(map(replay.holdings, bundle.subjects))):
             raise NotVerified("the bundle is empty: it holds no event of what it is for")
         if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
@@ -154,17 +183,26 @@ def check_export(
 
 
 def check_chain(bundle: Bundle, trust: Trust) -> VerifiedChain:
-    return _chain_in(check_record(bundle, trust))
+    return chain_in(check_record(bundle, trust))
 
 
 def check_bundle(bundle: Bundle, trust: Trust) -> Verified:
-    checked = check_record(bundle, trust)
-    name = bundle.subjects[0]
+    return handoff_in(check_record(bundle, trust))
+
+
+def chain_in(checked: Checked) -> VerifiedChain:
+    replay = checked.replay
+    chain = replay.holdings(checked.bundle.subjects[0])
+    return VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
+
+
+def handoff_in(checked: Checked) -> Verified:
+    name = checked.bundle.subjects[0]
     if (handoff := checked.replay.handoff(name)) is None:
         raise NotVerified("it is a grant's bundle, and holds no handoff")
-    events = tuple(event for event in bundle.events if event.subject == name)
+    events = tuple(event for event in checked.bundle.events if event.subject == name)
     receipt = checked.receipts.get(name)
-    return Verified(**vars(_chain_in(checked)), handoff=handoff, events=events, receipt=receipt)
+    return Verified(**vars(chain_in(checked)), handoff=handoff, events=events, receipt=receipt)
 
 
 def check_entry(replay: Replay, entry: Entry, number: int) -> None:
@@ -253,12 +291,6 @@ def _acknowledged(checked: Checked, envelopes: Iterable[Envelope]) -> int:
                 )
             count += 1
     return count
-
-
-def _chain_in(checked: Checked) -> VerifiedChain:
-    replay = checked.replay
-    chain = replay.holdings(checked.bundle.subjects[0])
-    return VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
 
 
 def _named(event: Event) -> str:

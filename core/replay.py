@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
 from datetime import datetime
 
 from .action import ActionRecord, evolve_action
@@ -73,6 +74,16 @@ class Replay:
         self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
         self._used_keys: dict[tuple[str, str], UsedKey] = {}
+
+    def copy(self) -> "Replay":
+        """One that goes on without changing this one. They share only frozen values."""
+        other = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | list | set):
+                setattr(other, name, value.copy())
+        other._below.update({link: [*each] for link, each in self._below.items()})
+        other._balances.update({link: {**each} for link, each in self._balances.items()})
+        return other
 
     def apply(self, entry: Entry) -> None:
         """Raises `Refused` if the rules refuse its command, and else perhaps `NotVerified`."""

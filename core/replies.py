@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from .action import ActionRecord
 from .attachments import Attachment
 from .budgets import Balance
-from .bundle import Entry
+from .bundle import Entry, PartialBundle
 from .checkpoint import Note, Proof
 from .destinations import DestinationStatus
 from .envelope import Envelope
@@ -156,6 +156,15 @@ class Attachments(Reply):
     notes: Attachment | None = None
     withheld: bool = False
     """From a member of its group who does not hold the claim."""
+
+
+class HandoffRecord(Reply):
+    """All that a party reads before it accepts a handoff or its result."""
+
+    bundle: PartialBundle
+    attachments: Attachments
+    actions: tuple[ActionRecord, ...] = ()
+    """The last 200, newest first, once there is an `output`."""
 
 
 class LoggedRefusal(Reply):

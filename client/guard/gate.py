@@ -67,7 +67,7 @@ class Gate:
         self.interrupted = False
         """Whether its caller may do its work over, so that the same calls again are retries."""
         self.watch = ChainWatch(link, policy, manner.confirm_within)
-        self._trust = session.trust
+        self._records = session.records
         self._courier = Courier(self.background.connection)
         self._reporter = Reporter(self.background.connection, link.id, manner.observe)
         self._watching: Future[None] | None = None
@@ -96,7 +96,7 @@ class Gate:
             background.deliveries[place], self.interrupted = self.deliveries, True
         self.deliveries = background.deliveries.setdefault(place, self.deliveries)
         self.deliveries.guards.add(self.token)
-        self._watching = background.start(self.watch.run(background.connection, self._trust, key))
+        self._watching = background.start(self.watch.run(background.connection, self._records, key))
         self._reporting = background.start(self._reporter.run())
         background.closers.add(self._cut_short)
         with suppress(TimeoutError):

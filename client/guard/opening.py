@@ -28,7 +28,7 @@ async def under_own(session: Session, link_id: str | None, manner: Manner) -> Gu
             advice = f"Name one as `under`: {', '.join(held[:20])}." if held else "Ask for one."
             raise refuse(Code.NO_GRANT, f"{me} holds {len(held) or 'no'} live grants", advice)
         (link_id,) = held
-    verified = await verified_chain(session.connection, session.trust, valid_link_id(link_id))
+    verified = await verified_chain(session.connection, session.records, valid_link_id(link_id))
     if verified.chain[-1].holder != me:
         raise refuse(
             Code.NO_GRANT, f"{me} does not hold {link_id}", "`handoff grants` lists yours."
@@ -51,7 +51,7 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
         raise refuse(Code.KEY_REUSED, "the proof has been used", "Make a new one each time.")
 
     # 3. The chain leads back to our trust file, and its holder's key signed the proof.
-    verified = await verified_chain(session.connection, session.trust, proof.link)
+    verified = await verified_chain(session.connection, session.records, proof.link)
     caller = authenticate(envelope, proof, verified.identities.get(proof.signer))
     require_usable_key(caller, proof.signer_key, now())
     require_proof(proof, verified.chain[-1], now())

@@ -6,25 +6,24 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
-from ...core.bundle import Bundle
-from ...core.bundle_check import VerifiedChain, check_chain
+from ...core.bundle_check import VerifiedChain, chain_in
 from ...core.chains import Holding, require_claim, require_live
 from ...core.errors import NotVerified
 from ...core.lifecycle import State
 from ...core.policy import Policy
 from ...core.refusals import Code, Refusal, Refused, refuse
 from ...core.replies import ChainStatus
-from ...core.trust import Trust
 from ..connection import Connection
 from ..errors import Unreachable
+from ..records import Records
 from ..signer import now
 
 _log = logging.getLogger(__name__)
 _BY_ITS_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)
 
 
-async def verified_chain(connection: Connection, trust: Trust, link_id: str) -> VerifiedChain:
-    verified = check_chain(await connection.get(Bundle, f"/v1/links/{link_id}/bundle"), trust)
+async def verified_chain(connection: Connection, records: Records, link_id: str) -> VerifiedChain:
+    verified = chain_in(await records.check(connection, link_id))
     if verified.chain[-1].id != link_id:
         raise NotVerified(f"the service sent the chain of another link than {link_id}")
     require_live(verified.chain, verified.revoked, now())
@@ -87,10 +86,10 @@ class ChainWatch:
                 raise Refused(self.halt) from None
             raise
 
-    async def run(self, connection: Connection, trust: Trust, key: str | None) -> None:
+    async def run(self, connection: Connection, records: Records, key: str | None) -> None:
         while self.halt is None:
             try:
-                await self._listen(connection, trust, key)
+                await self._listen(connection, records, key)
             except Refused as no:
                 if no.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND, Code.STALE_CLAIM):
                     self.end(no.refusal)
@@ -103,7 +102,7 @@ class ChainWatch:
                 await asyncio.sleep(0.1)
         self.heard.set()
 
-    async def _listen(self, connection: Connection, trust: Trust, key: str | None) -> None:
+    async def _listen(self, connection: Connection, records: Records, key: str | None) -> None:
         asked, first, patience = time.monotonic(), None, 0.75 * self.window
         every = min(max(self.window / 5, 0.1), 2)
         stream = connection.follow(
@@ -116,7 +115,7 @@ class ChainWatch:
                     return
                 require_claim(self.link.but(claim=status.claim), self.link.claim)
                 if not self._is_current(status):
-                    verified = await verified_chain(connection, trust, self.link.id)
+                    verified = await verified_chain(connection, records, self.link.id)
                     require_claim(verified.chain[-1], self.link.claim)
                     self.link, self.policy = verified.chain[-1], verified.policy or self.policy
                 # It was read no earlier than this, however long it then lay in some buffer.

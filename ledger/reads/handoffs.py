@@ -41,7 +41,7 @@ def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
 
 
 def list_handoffs(
-    db: Connection, /, reader: Reader, paging: Paging, states: Sequence[str], **equal: str | None
+    db: Connection, reader: Reader, /, paging: Paging, states: Sequence[str], **equal: str | None
 ) -> Page[Status]:
     shelf, receiver = all_readable(reader, set(states) or State), equal.get("receiver")
     if receiver and not group_in(receiver):  # also what is offered to it in a group

@@ -37,8 +37,8 @@ def names(db: Connection, reader: Reader) -> list[str]:
 
 def list_grants(
     db: Connection,
-    /,
     reader: Reader,
+    /,
     paging: Paging,
     live_at: datetime | None,
     expiring_by: datetime | None = None,
@@ -72,7 +72,7 @@ def policy(db: Connection, reader: Reader) -> Policy:
 
 
 def list_templates(
-    db: Connection, /, reader: Reader, paging: Paging, **equal: str | int | None
+    db: Connection, reader: Reader, /, paging: Paging, **equal: str | int | None
 ) -> Page[Template]:
     rows, frame = page_of(
         db, reader, templates, select(templates).filter_by(**given(equal)), paging

@@ -28,6 +28,7 @@ READS = {
     "/v1/handoffs/{handoff}": HIDDEN,
     "/v1/handoffs/{handoff}/events": HIDDEN,
     "/v1/handoffs/{handoff}/attachments": HIDDEN,
+    "/v1/handoffs/{handoff}/record": HIDDEN,
     "/v1/handoffs/{handoff}/contexts/{digest}": HIDDEN,
     "/v1/handoffs/{handoff}/refusals": HIDDEN,
     "/v1/work/{work}": HIDDEN,

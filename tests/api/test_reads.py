@@ -13,7 +13,7 @@ from handoff_workbench.core.tokens import issue_token
 from ..tenant import SERVICE, Tenant
 
 PARTS = [f"/v1/handoffs/{{}}{part}" for part in ("", "/events", "/attachments", "/refusals")]
-PARTS += ["/v1/links/{}/bundle"]
+PARTS += ["/v1/links/{}/bundle", "/v1/handoffs/{}/record"]
 
 
 def claims(signer, life):

@@ -265,7 +265,7 @@ async def test_waiting_makes_no_requests_and_can_time_out(live, monkeypatch):
     handoff, paths, request = await delegated(live), [], Connection._request
 
     def counted(self, method, path, *args, **kwargs):
-        paths.append(path)
+        paths.append(path.partition("?")[0])
         return request(self, method, path, *args, **kwargs)
 
     monkeypatch.setattr(Connection, "_request", counted)
