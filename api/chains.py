@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
-from ..core.bundle import PartialBundle, sealed
+from ..core.bundle import Bundle, PartialBundle, sealed
 from ..core.chains import LinkState
 from ..core.guard_replies import Salts
 from ..core.model import LinkId
@@ -38,11 +38,17 @@ def sealed_bundle(
     return PartialBundle(**bundle.fields(), after=rest.after)
 
 
-@router.get("/bundle", response_model=PartialBundle)
-async def get_chain(
+@router.get("/bundle", response_model=Bundle)
+async def get_chain(link: LinkId, reading: TheReading) -> Response:
+    """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
+    return await reading.reply(sealed_bundle, reading.service, link, BundleQuery())
+
+
+@router.get("/bundle/rest", response_model=PartialBundle)
+async def get_rest_of_chain(
     link: LinkId, reading: TheReading, query: Annotated[BundleQuery, Query()]
 ) -> Response:
-    """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
+    """The same bundle, without the longest of the `known` prefixes with which it begins."""
     return await reading.reply(sealed_bundle, reading.service, link, query)
 
 

@@ -23,7 +23,7 @@ class Records:
         """By id, least recently used first. It is replaced and never changed."""
 
     async def check(self, connection: Connection, link_id: str) -> Checked:
-        known, path = self._known, f"/v1/links/{link_id}/bundle"
+        known, path = self._known, f"/v1/links/{link_id}/bundle/rest"
         return self._checked(await connection.get(PartialBundle, path, known=_ids(known)), known)
 
     async def check_with_attachments(

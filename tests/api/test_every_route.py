@@ -34,6 +34,7 @@ READS = {
     "/v1/work/{work}": HIDDEN,
     "/v1/events?after=0": (401, OWN, OWN),
     "/v1/links/{link}/bundle": HIDDEN,
+    "/v1/links/{link}/bundle/rest": HIDDEN,
     "/v1/links/{link}/tree": HIDDEN,
     "/v1/links/{link}/reports": HIDDEN,
     "/v1/links/{link}/salts": HIDDEN,

@@ -971,6 +971,19 @@ export interface components {
             undelivered?: string[];
         };
         /**
+         * HandoffRecord
+         * @description All that a party reads before it accepts a handoff or its result.
+         */
+        HandoffRecord: {
+            bundle: components["schemas"]["PartialBundle"];
+            attachments: components["schemas"]["Attachments"];
+            /**
+             * Actions
+             * @default []
+             */
+            actions?: components["schemas"]["ActionRecord"][];
+        };
+        /**
          * Head
          * @description Where a subject's chain of events ends.
          */
@@ -1671,6 +1684,49 @@ export interface components {
              * @default null
              */
             one_of?: (string | number | boolean)[] | null;
+        };
+        /**
+         * PartialBundle
+         * @description A bundle without the first entries, where its reader has them. The seal is of the whole.
+         */
+        PartialBundle: {
+            /**
+             * Format
+             * @constant
+             */
+            format: "handoff-workbench.bundle.v1";
+            /** Subjects */
+            subjects: string[];
+            /**
+             * Trees
+             * @default []
+             */
+            trees?: string[];
+            /** Entries */
+            entries: components["schemas"]["Entry"][];
+            /**
+             * Receipts
+             * @default {}
+             */
+            receipts?: {
+                [key: string]: components["schemas"]["Envelope"];
+            };
+            log?: components["schemas"]["Logged"] | null;
+            /**
+             * Refusals
+             * @default {}
+             */
+            refusals?: {
+                [key: string]: components["schemas"]["Refusals"];
+            };
+            /**
+             * Attachments
+             * @default []
+             */
+            attachments?: components["schemas"]["Attachment"][];
+            seal: components["schemas"]["Envelope"];
+            /** After */
+            after?: string | null;
         };
         /**
          * Policy
