@@ -26,7 +26,7 @@ from .site import Site
 CODEC = "/codec"
 _MOST = 8 * limits.MIB
 _WITHHELD = "(withheld)"
-# The last two are digests with no salt, against which a short attachment could be guessed.
+# The last two are in version 1's histories: digests with no salt, which could confirm a guess.
 _OF_ATTACHMENTS = ("attachments", "manifest", "fingerprint")
 
 
