@@ -33,7 +33,8 @@ class Engine:
             await self._http.aclose()
 
     async def findings(self, batch: Batch, standing: Standing) -> dict[str, Finding]:
-        asked = questions(batch, standing)
+        if not (asked := questions(batch, standing)):
+            return {}
         return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
 
     async def _ask(self, question: dict[str, Any]) -> Finding:

@@ -1,18 +1,52 @@
-"""What a reply shows of the thing that its commands changed, so that no second request is needed.
+"""What a reply has beside the outcomes: the acknowledgement, and the thing that they changed.
 
 A second request could fail or be rate-limited, and its caller would then take the command for lost.
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from ..core.acknowledgement import acknowledgement_of
+from ..core.batch import Batch
+from ..core.envelope import PayloadType, sign
+from ..core.errors import InvalidInput
 from ..core.ids import identity_subject, is_action, is_grant, is_handoff
+from ..core.outcomes import Outcome
 from ..core.refusals import Refused
 from ..core.replies import Outcomes
 from ..ledger import reads
+from .auth import reader_in
+from .service import Service
 
 _ONE = reads.Paging(limit=1, page=None)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Builds the reply to one request, within a transaction that is open anyway."""
+
+    service: Service
+    batch: Batch
+    authorization: str
+    """Whoever has a signed command can send it, so its signature is no permission to read."""
+
+    def __call__(self, db: Connection, outcomes: tuple[Outcome, ...]) -> Outcomes:
+        if (said := acknowledgement_of(self.batch.submissions, outcomes)) is None:
+            return Outcomes(outcomes=outcomes)
+        key = self.service.signer(db, self.batch.first.tenant).log_key
+        signed = sign(PayloadType.ACKNOWLEDGEMENT, said, key)
+        answer, reader = Outcomes(outcomes=outcomes, acknowledgement=signed), self.reader(db)
+        return with_subject(db, reader, answer) if reader else answer
+
+    def reader(self, db: Connection) -> reads.Reader | None:
+        scheme, _, token = self.authorization.partition(" ")
+        with suppress(Refused, InvalidInput):  # a bad token must not hide the outcome
+            if scheme.lower() == "bearer":
+                reader = reader_in(db, self.service, token)
+                return reader if reader.tenant == self.batch.first.tenant else None
+        return None
 
 
 def with_subject(db: Connection, reader: reads.Reader, said: Outcomes) -> Outcomes:

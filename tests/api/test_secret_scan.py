@@ -1,6 +1,6 @@
 """The service scans what a sender did not filter, but only once it knows who signed it."""
 
-from handoff_workbench.api import writes
+from handoff_workbench.api import dry_run
 from handoff_workbench.core.attachments import Attachment
 from handoff_workbench.core.batch import Request
 
@@ -34,7 +34,7 @@ async def test_a_signal_that_goes_past_the_api_is_scanned_too(live):
 
 async def test_a_forged_request_costs_no_scan(live, monkeypatch):
     scanned = []
-    monkeypatch.setattr(writes, "require_no_secrets", scanned.append)
+    monkeypatch.setattr(dry_run, "require_no_secrets", scanned.append)
     _, request = unfiltered(live.tenant, live.tenant.stranger("triage"))
     await problem(live, request.text(), 401, "unknown_signer")
     assert scanned == []

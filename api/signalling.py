@@ -1,0 +1,82 @@
+"""Sending commands to a handoff's workflow, and waiting for the ledger to show how they ended."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from ..core.batch import Batch
+from ..core.commands import Create
+from ..core.handoff import Handoff
+from ..core.handoff_rules import is_overdue
+from ..core.outcomes import Outcome, Verdict
+from ..core.refusals import Code
+from ..core.replies import Outcomes
+from ..ledger import lookups, uploads
+from ..ledger.commit import commit_refusals
+from ..ledger.wakeups import Watch
+from ..workflows import nudge, send_signal
+from .dry_run import DryRun
+from .results import Answer
+from .service import Service
+
+_POLLING_AT_ONCE = 25
+
+
+async def to_workflow(service: Service, run: DryRun, answer: Answer) -> Outcomes:
+    """What the dry run refused is made final here, and never reaches Temporal."""
+    batch, refusal = run.batch, run.outcomes[0].refusal
+    # It may be a copy of a result that came in time and is being inspected. The workflow knows.
+    is_late = batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED
+    if run.would_apply or is_late:
+        return await _by_signal(service, batch, run.handoff, answer)
+    refused = await service.ledger.write(commit_refusals, batch)
+    handoff = refused.handoff
+    if not refused.decisions:  # it can apply by now
+        return await _by_signal(service, batch, handoff, answer)
+    # Its workflow should have expired it by now, unless someone terminated that.
+    if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
+        await nudge(service.temporal, service.task_queue, handoff)
+    return await service.ledger.read(answer, tuple(each.outcome for each in refused.decisions))
+
+
+async def when_decided(
+    service: Service, read: Callable[[Connection], Outcomes], watch: Watch, timeout: float
+) -> Outcomes:
+    """Reads again at each change, until there are outcomes and none is pending, or time is up."""
+    give_up = time.monotonic() + timeout
+    while True:
+        said, left = await service.ledger.read(read), give_up - time.monotonic()
+        is_decided = said.outcomes and all(
+            it.verdict is not Verdict.PENDING for it in said.outcomes
+        )
+        if is_decided or left <= 0 or service.closing:
+            return said
+        service.waiting += 1
+        try:  # or the polls of a burst would take the time that its commands need
+            await watch.change(at_most=left, slower=max(1, service.waiting / _POLLING_AT_ONCE))
+        finally:
+            service.waiting -= 1
+
+
+async def _by_signal(
+    service: Service, batch: Batch, handoff: Handoff | None, answer: Answer
+) -> Outcomes:
+    first, submissions = batch.first, batch.submissions
+
+    def read(db: Connection) -> Outcomes:
+        found = lookups.outcomes(db, first.tenant, first.signer, [it.digest for it in submissions])
+        return answer(
+            db,
+            tuple(found.get(it.digest) or Outcome.for_(it, Verdict.PENDING) for it in submissions),
+        )
+
+    created = (each.packet for each in batch.commands if isinstance(each, Create))
+    packet = handoff.packet if handoff else next(created)
+    if any(each.attachments for each in submissions):
+        await service.ledger.write(uploads.keep, batch)
+    with service.ledger.wakeups.watch((first.tenant, first.venue)) as watch:
+        await send_signal(service.temporal, service.task_queue, batch, packet)
+        await watch.change(at_most=service.outcome_wait)
+        return await when_decided(service, read, watch, service.outcome_wait)
