@@ -1,22 +1,27 @@
 """After an `erase`: clearing the database's files, and saying what is not gone yet."""
 
+import asyncio
+import re
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.commands import Erase
 from ..core.ids import is_handoff
 from ..core.replies import Remaining
 from ..core.times import instant, span, spoken
-from ..ledger import erasing
+from ..ledger import backlog, erasing
 from ..ledger.lookups import Stored
 from .service import Service
 
 _LISTED = 100
 _RPC_TIMEOUT = timedelta(seconds=2)
+_READING_TIMEOUT = 5  # seconds, for all of a handoff's runs
+# In the bytes, since a request that is malformed can hold attachments too.
+_ATTACHMENTS = re.compile(rb'"attachments"\s*:\s*\[\s*[^\s\]]')
 _SQLITE = Remaining(
     where="sqlite",
     detail="The ledger's file or its write-ahead log still holds the data. Another program is"
@@ -29,6 +34,8 @@ _POSTGRESQL = Remaining(
     " reused, and in its write-ahead log. `VACUUM FULL attachments, commands, answers, refusals`"
     " rewrites the tables.",
 )
+_KEEPS_A_COPY = "Temporal's history keeps a copy"
+_UNREADABLE = "Temporal's history cannot be read. It may keep a copy"
 _DELETED_IN_TEMPORAL = (
     "Temporal has deleted its history. Its own database can keep deleted rows on disk until their"
     " space is reused, which this service cannot see."
@@ -42,8 +49,8 @@ async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, .
         remaining.append(_POSTGRESQL)
     elif not await service.ledger.scrub():
         remaining.append(_SQLITE)
-    if is_handoff(link):
-        remaining.append(await _in_temporal(service.temporal, link))
+    if is_handoff(link) and (in_temporal := await _in_temporal(service, link)):
+        remaining.append(in_temporal)
     return tuple(remaining)
 
 
@@ -71,23 +78,66 @@ def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]
     return link, found
 
 
-async def _in_temporal(temporal: Client, handoff: str) -> Remaining:
-    until = None
+async def _in_temporal(service: Service, handoff: str) -> Remaining | None:
+    """Only release 0.1.0, and whoever signals Temporal directly, put attachments there."""
+    temporal = service.temporal
     try:
-        latest = await temporal.get_workflow_handle(handoff).describe(rpc_timeout=_RPC_TIMEOUT)
-    except RPCError as error:
-        if error.status is RPCStatusCode.NOT_FOUND:
-            return Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,))
-        latest = None
-    retention = await _retention(temporal)
-    if latest and latest.close_time and retention:
-        until = instant(max(latest.close_time + retention, datetime.now(UTC)))
+        async with asyncio.timeout(_READING_TIMEOUT):
+            runs = await _runs(temporal, handoff)
+            for run in runs:
+                if finding := await _attachments_in(temporal, run):
+                    return await _kept(temporal, handoff, finding, run.close_time)
+    except (RPCError, TimeoutError):
+        return await _kept(temporal, handoff, _UNREADABLE, None)
+    created = await service.ledger.read(backlog.created_under_version_1, handoff)
+    if created and not any(instant(run.start_time) <= created for run in runs):
+        return Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,))
+    return None
+
+
+async def _runs(temporal: Client, handoff: str) -> list[WorkflowExecution]:
+    """Newest first."""
+    listed = temporal.list_workflows(f"WorkflowId = '{handoff}'", rpc_timeout=_RPC_TIMEOUT)
+    runs: list[WorkflowExecution] = []
+    # The list runs a little behind: it can lack the latest run, or still show a deleted one.
+    for run_id in [None, *[each.run_id async for each in listed]]:
+        try:
+            run = temporal.get_workflow_handle(handoff, run_id=run_id)
+            runs.append(await run.describe(rpc_timeout=_RPC_TIMEOUT))
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+    distinct = {each.run_id: each for each in runs}.values()
+    return sorted(distinct, key=lambda run: run.close_time or datetime.now(UTC), reverse=True)
+
+
+async def _attachments_in(temporal: Client, run: WorkflowExecution) -> str | None:
+    """Says whether its input or a signal has any, or may have. All else is made from those."""
+    handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
+    codec, finding = temporal.data_converter.payload_codec, None
+    async for event in handle.fetch_history_events(rpc_timeout=_RPC_TIMEOUT):
+        payloads = [
+            *event.workflow_execution_started_event_attributes.input.payloads,
+            *event.workflow_execution_signaled_event_attributes.input.payloads,
+        ]
+        for payload in await codec.decode(payloads) if codec else payloads:
+            if _ATTACHMENTS.search(payload.data):
+                return _KEEPS_A_COPY
+            if payload.data and payload.metadata.get("encoding") != b"json/plain":
+                finding = _UNREADABLE
+    return finding
+
+
+async def _kept(temporal: Client, handoff: str, finding: str, closed: datetime | None) -> Remaining:
+    until, retention = None, await _retention(temporal)
+    if closed and retention:
+        until = instant(max(closed + retention, datetime.now(UTC)))
         when = f"until {spoken(until)}"
     else:
         period = span(int(retention.total_seconds())) if retention else "its retention period"
         when = f"for {period} after the workflow closes"
     detail = (
-        f"Temporal's history keeps a copy {when}. To remove it sooner, delete each run with"
+        f"{finding} {when}. To remove it sooner, delete each run with"
         f" `temporal workflow delete --query \"WorkflowId='{handoff}'\"`."
     )
     return Remaining(where="temporal", detail=detail, until=until, ids=(handoff,))

@@ -1,4 +1,4 @@
-"""What is still to be done, across all tenants: for the reconciler and the metrics."""
+"""What is still to be done, across all tenants, and what is left from version 1 of the rules."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,6 +12,12 @@ from .tables import events, handoffs, nudges, tenants
 
 # By tenant, with which the index begins.
 _OPEN = (handoffs.c.tenant.in_(select(tenants.c.name)), handoffs.c.state.in_(OPEN))
+_CREATIONS = select(*handoffs.c["id", "created"]).join(
+    events,
+    (events.c.tenant == handoffs.c.tenant)
+    & (events.c.subject == handoffs.c.id)
+    & (events.c.number == 1),
+)
 
 
 class Backlog(NamedTuple):
@@ -31,6 +37,24 @@ def open_handoffs(db: Connection) -> list[tuple[str, str, datetime]]:
 def open_counts(db: Connection) -> dict[str, int]:
     counts = select(handoffs.c.state, func.count()).where(*_OPEN).group_by(handoffs.c.state)
     return dict(db.execute(counts).all())
+
+
+def began_under_version_1(db: Connection) -> bool:
+    """Whether any tenant's first event was decided under version 1 of the rules."""
+    own = select(events.c.rules).where(events.c.tenant == tenants.c.name)
+    first = own.order_by(events.c.position).limit(1).scalar_subquery()
+    return db.scalar(select(tenants.c.name).where(first == 1).limit(1)) is not None
+
+
+def created_since_version_1(db: Connection) -> dict[str, datetime]:
+    """The open handoffs that were created under later rules, and when."""
+    rows = db.execute(_CREATIONS.where(*_OPEN, events.c.rules > 1))
+    return {name: datetime.fromisoformat(created) for name, created in rows}
+
+
+def created_under_version_1(db: Connection, handoff: str) -> datetime | None:
+    row = db.execute(_CREATIONS.where(handoffs.c.id == handoff, events.c.rules == 1)).first()
+    return datetime.fromisoformat(row.created) if row else None
 
 
 def backlog(db: Connection) -> Backlog:

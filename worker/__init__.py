@@ -3,6 +3,7 @@
 from .follower import Follower
 from .reconciler import Reconciler
 from .sequencer import Sequencer
+from .upgrade import upgrading
 from .worker import (
     build_notifier,
     build_worker,
@@ -18,4 +19,5 @@ __all__ = [
     "build_worker",
     "missing_search_attributes",
     "register_search_attributes",
+    "upgrading",
 ]

@@ -26,7 +26,7 @@ from ...core.service_keys import Keyring
 from ...ledger import Ledger
 from ...web import Site, with_pages
 from ...web.provider import Provider
-from ...worker import Follower, Reconciler, Sequencer, build_notifier, build_worker
+from ...worker import Follower, Reconciler, Sequencer, build_notifier, build_worker, upgrading
 from .serving import http_server, url_of
 from .settings import Settings
 
@@ -59,6 +59,7 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
     settings, queue = footing.settings, footing.settings.task_queue
     async with (
         aclosing(_engine(footing.settings)) as engine,
+        upgrading(footing.temporal, queue, footing.ledger),
         build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
         build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
     ):

@@ -3,10 +3,12 @@
 import asyncio
 import secrets
 import sqlite3
+from base64 import b64encode
 from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from pydantic import SecretStr
 from sqlalchemy import Connection
 
 from handoff_workbench.client import Refused, guarded
@@ -18,9 +20,9 @@ from handoff_workbench.ledger import tables
 from handoff_workbench.ledger.refusal_log import refusals_of
 
 from ..invariants import record_of
-from ..live import eventually
+from ..live import eventually, serving
 from ..programs import run, run_json
-from ..tenant import paying
+from ..tenant import batch_of, paying
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +76,7 @@ async def test_a_tool_that_returns_after_the_erasure_settles_and_stores_nothing(
 ):
     tenant, admin = live.tenant, live.client("admin")
     sent = await live.client("triage").delegate(
-        to="eve", goal="Pay", authority=paying(50), parent=grant.id
+        to="eve", goal="Pay", authority=paying(50), parent=grant.id, context=secret
     )
     taken = await live.client("eve").get(sent.id)
     for step in (taken.claim, taken.accept, taken.start):
@@ -84,8 +86,7 @@ async def test_a_tool_that_returns_after_the_erasure_settles_and_stores_nothing(
     await live.workflow(sent).result()
 
     left = places(await admin.erase(sent.id, "Asked for"))
-    assert set(left) == {"temporal"} | ({"postgresql"} if database == "postgresql" else set())
-    assert timedelta(hours=23) < left["temporal"].until - now() <= timedelta(hours=24)
+    assert set(left) == ({"postgresql"} if database == "postgresql" else set())
 
     settle = settling(tenant, "eve", action, secret)
     assert (await live.do(settle)).state == "done"
@@ -101,6 +102,53 @@ async def test_a_tool_that_returns_after_the_erasure_settles_and_stores_nothing(
         False
     ]
     assert (await tenant.balance(sent))["spent"] == 5
+
+
+@pytest.mark.parametrize("way", ["signal", "input", "earlier run"])
+async def test_temporal_is_reported_if_attachments_were_sent_straight_to_it(live, secret, way):
+    tenant, creating = live.tenant, live.tenant.creating(context=secret)
+    if way == "input":
+        batch, queue = batch_of(creating), live.service.footing.settings.task_queue
+        workflow = await live.service.outside.start_workflow(
+            "Handoff", batch.request.plain(), id=batch.first.venue, task_queue=queue
+        )
+    else:
+        workflow = await live.signal(creating)
+    handoff = await live.reaches(workflow, "created")
+    if way == "earlier run":
+        await workflow.terminate()
+        query = f"WorkflowId = '{handoff.id}'"
+        await eventually(lambda: anext(live.service.outside.list_workflows(query), None))
+    await live.do(tenant.signing("triage", "cancel", handoff))
+    await live.workflow(handoff).result()
+
+    (left,) = await live.client("admin").erase(handoff.id, "Asked for")
+    assert (left.where, left.ids) == ("temporal", (handoff.id,))
+    assert left.detail.startswith("Temporal's history keeps a copy")
+    assert timedelta(hours=23) < left.until - now() <= timedelta(hours=24)
+
+
+async def test_encrypted_history_is_read_or_is_reported_as_unreadable(service, tmp_path, secret):
+    keys = SecretStr(b64encode(secrets.token_bytes(32)).decode())
+    place = tmp_path / "ledger.db"
+    async with (
+        serving(service.address, place, own_queue=True, payload_keys=keys) as encrypting,
+        encrypting.tenant(tmp_path / "home") as live,
+        encrypting.another_api(temporal=service.outside) as without_the_key,
+    ):
+        clean, holding = [await live.do(live.tenant.creating(context=secret)) for _ in range(2)]
+        request = batch_of(live.tenant.signing("reviewer", "complete", holding)).request
+        await encrypting.footing.temporal.get_workflow_handle(holding.id).signal(
+            "complete", request
+        )
+        for each in (clean, holding):
+            await live.do(live.tenant.signing("triage", "cancel", each))
+
+        assert await live.client("admin").erase(clean.id, "Asked for") == ()
+        (left,) = await live.client("admin").erase(holding.id, "Asked for")
+        assert "history keeps a copy" in left.detail
+        (left,) = await live.client("admin", url=without_the_key).erase(clean.id, "Asked for")
+        assert "cannot be read" in left.detail
 
 
 @pytest.mark.on_both_databases

@@ -12,6 +12,8 @@ import tempfile
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from google.protobuf.message import Message
 from temporalio.client import WorkflowFailureError
@@ -20,9 +22,9 @@ from handoff_workbench.core.encoding import to_base64url
 from handoff_workbench.ledger import log
 
 from .. import servers
-from ..live import Live, serving
+from ..live import Live, eventually, serving
 from ..outside import Receiver
-from ..tenant import HELD, KEYRING, PATH, READ_ONLY, Tenant, paying
+from ..tenant import HELD, KEYRING, PATH, READ_ONLY, Tenant, batch_of, paying
 from ..workflows.steps import finish
 
 HERE = Path(__file__).parent
@@ -48,6 +50,11 @@ async def stories(live):
     async def made(steps=(), **terms):
         return await finish(live, await live.do(tenant.creating(**terms)), steps)
 
+    async def signalled(command, state):
+        """The API would send these straight to the ledger."""
+        await live.signal(command)
+        return await live.reaches(SimpleNamespace(id=batch_of(command).first.subject), state)
+
     for name, (terms, steps) in STORIES.items():
         yield name, await made(steps, **terms)
     yield (
@@ -62,11 +69,18 @@ async def stories(live):
     grant = await tenant.funded(50)
     payer = await made(PATH[:4], parent=grant, authority=paying(20))
     payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
-    await live.do(
-        tenant.acting("reviewer", "settle", await live.do(tenant.reserving(payer, **payment)))
-    )
+    action = await signalled(tenant.reserving(payer, **payment), "reserved")
+    await signalled(tenant.acting("reviewer", "settle", action), "done")
     await live.do(tenant.revoking("ana", grant))
     yield "paid-and-revoked-from-above", await live.reaches(payer, "revoked")
+
+    yield "revoked-by-signal", await signalled(tenant.revoking("ana", await made()), "revoked")
+
+    unlucky = await made()
+    with patch("handoff_workbench.activities.ledger.commit", side_effect=RuntimeError):
+        await live.signal(tenant.signing("omar", "approve", unlucky))
+        await eventually(lambda: tenant.refusals(unlucky.id))
+    yield "an-unexpected-error", await finish(live, unlucky, [("triage", "cancel")])
 
     pestered = await made(PATH[:1])
     await live.workflow(pestered).signal("claim", "junk")
@@ -128,14 +142,25 @@ def anonymise(message):
 
 def golden(history):
     """From the history itself, and so not by the code that is to be checked against it."""
-    commits, ending = [], None
+    steps, scheduled, ending = [], {}, None
+
+    def field(name, result):
+        return json.loads(result.payloads[0].data or "{}").get(name)
+
     for event in history.events:
-        scheduled = event.activity_task_scheduled_event_attributes
-        if scheduled.activity_type.name.startswith("commit"):
-            commits.append(json.loads(scheduled.input.payloads[0].data)["events"])
-        for result in event.workflow_execution_completed_event_attributes.result.payloads:
-            ending = json.loads(result.data or "{}").get("state")
-    return {"commits": commits, "ending": ending}
+        details = event.marker_recorded_event_attributes.details
+        if "result" in details:
+            steps.append(
+                [field("activity_type", details["data"]), field("outcome", details["result"])]
+            )
+        scheduled[event.event_id] = (
+            event.activity_task_scheduled_event_attributes.activity_type.name
+        )
+        if (done := event.activity_task_completed_event_attributes).result.payloads:
+            steps.append([scheduled[done.scheduled_event_id], field("outcome", done.result)])
+        if (result := event.workflow_execution_completed_event_attributes.result).payloads:
+            ending = field("state", result)
+    return {"steps": steps, "ending": ending}
 
 
 async def record(folder, scratch):

@@ -21,7 +21,8 @@ from handoff_workbench.core.keys import PrivateKey
 from handoff_workbench.core.lifecycle import MOVES, State
 from handoff_workbench.core.service_keys import Keyring
 from handoff_workbench.core.trust import Trust
-from handoff_workbench.ledger import Change, Ledger, lookups, moving
+from handoff_workbench.ledger import Ledger, lookups, moving
+from handoff_workbench.worker.upgrade import reset_point
 from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 from handoff_workbench.workflows.notice import NoticeWorkflow
@@ -43,20 +44,30 @@ def keyring_of(version):
     return Keyring({key.public.id: key for key in map(PrivateKey, seeds)}.get)
 
 
-class Decisions(Interceptor):
-    """A replay by itself compares only the kinds of steps, and not what they would commit."""
+class Steps(Interceptor):
+    """Each activity that the workflow asks for, and the outcome that it reads from the result."""
 
     def __init__(self):
-        self.found = {"commits": [], "ending": None}
+        self.found = {"steps": [], "ending": None}
 
     def workflow_interceptor_class(self, _):
         found = self.found
 
+        def watched(given, handle):
+            def note(_):
+                if not (handle.cancelled() or handle.exception()):
+                    result = handle.result()
+                    found["steps"].append([given.activity, result and result.outcome])
+
+            handle.add_done_callback(note)
+            return handle
+
         class Outbound(WorkflowOutboundInterceptor):
             def start_activity(self, given):
-                if isinstance(change := given.args[0], Change):
-                    found["commits"].append(list(change.events))
-                return super().start_activity(given)
+                return watched(given, super().start_activity(given))
+
+            def start_local_activity(self, given):
+                return watched(given, super().start_local_activity(given))
 
         class Inbound(WorkflowInboundInterceptor):
             def init(self, outbound):
@@ -75,26 +86,44 @@ def test_each_format_version_is_stored():
     assert GOLDEN.keys() == {file.name.partition("_")[0] for file in migrations}
 
 
+def history_of(version, name):
+    workflow_id = GOLDEN[version]["histories"][name]["id"]
+    return WorkflowHistory.from_json(workflow_id, stored(version, f"histories/{name}.json"))
+
+
 @pytest.mark.parametrize(("version", "name"), HISTORIES)
-async def test_a_history_replays_to_its_golden_results(version, name):
-    golden, decisions = GOLDEN[version]["histories"][name], Decisions()
+async def test_a_history_replays_to_its_golden_results_or_is_one_that_the_upgrade_resets(
+    version, name
+):
+    history, steps = history_of(version, name), Steps()
+
+    async def events():
+        for event in history.events:
+            yield event
+
+    point = await reset_point(events())
+    if version == "v1" and not name.startswith("notice"):
+        ends = (
+            it for it in history.events if it.HasField("workflow_task_completed_event_attributes")
+        )
+        assert point == next(ends).event_id
+        return
+    assert point is None
     replayer = Replayer(
         workflows=[HandoffWorkflow, NoticeWorkflow],
         workflow_runner=RUNNER,
         data_converter=DATA_CONVERTER,
-        interceptors=[decisions],
+        interceptors=[steps],
     )
-    history = WorkflowHistory.from_json(golden["id"], stored(version, f"histories/{name}.json"))
     await replayer.replay_workflow(history)
-    assert {"id": golden["id"]} | decisions.found == golden
+    if version != "v1":
+        assert {"id": history.workflow_id} | steps.found == GOLDEN[version]["histories"][name]
 
 
 def test_the_newest_histories_take_every_verb_and_reach_every_state():
     version, verbs, states = max(GOLDEN, key=lambda it: int(it[1:])), set(), set()
     for name in GOLDEN[version]["histories"]:
-        for event in WorkflowHistory.from_json(
-            "", stored(version, f"histories/{name}.json")
-        ).events:
+        for event in history_of(version, name).events:
             verbs.add(event.workflow_execution_signaled_event_attributes.signal_name)
             shown = event.upsert_workflow_search_attributes_event_attributes.search_attributes
             states.add(shown.indexed_fields["HandoffState"].data.decode().strip('"'))
