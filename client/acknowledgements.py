@@ -13,7 +13,7 @@ from ..core.batch import Request, Submission
 from ..core.encoding import parse_json
 from ..core.envelope import Envelope
 from ..core.errors import HandoffError, InvalidInput, NotVerified
-from ..core.replies import LogHead, Outcomes
+from ..core.replies import LogHead, Outcomes, Problem
 from ..core.trust import Trust
 from .files import AnyPath, shown
 
@@ -29,7 +29,9 @@ class Acknowledgements:
         self._lineage = [trust.service]
         self._warned = False
 
-    async def keep(self, request: Request, reply: Outcomes, connection: "Connection") -> None:
+    async def keep(
+        self, request: Request, reply: Outcomes | Problem, connection: "Connection"
+    ) -> None:
         """It only warns: the commands have applied, and their caller must learn that."""
         try:
             sent = [Submission.of(each.envelope, None) for each in request.commands]

@@ -166,14 +166,18 @@ class Connection:
                 if give_up or isinstance(error, _MayHaveArrived):
                     raise _unknown_outcome(request, error) from None
                 raise
-        if self.acknowledgements:  # also of those that came before a refusal
-            with suppress(ValidationError):
-                said = Outcomes.model_validate_json(response.content)
-                await self.acknowledgements.keep(request, said, self)
         try:
-            return self._parse(response, Outcomes)
+            said = self._parse(response, Outcomes)
         except Unreachable as error:  # such as a proxy's own error page
             raise _unknown_outcome(request, error) from None
+        except Refused as error:
+            problem = error.refusal  # the commands before the refused one were accepted
+            if self.acknowledgements and isinstance(problem, Problem) and problem.outcomes:
+                await self.acknowledgements.keep(request, problem, self)
+            raise
+        if self.acknowledgements:
+            await self.acknowledgements.keep(request, said, self)
+        return said
 
     async def _wait_for(
         self, said: Outcomes, give_up: float, pause: float

@@ -73,7 +73,7 @@ class Replay:
         self._fact: Fact | None = None
         self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
-        self._used_keys: dict[tuple[str, str], UsedKey] = {}
+        self._used_keys: dict[tuple[str, str], tuple[Submission, Outcome]] = {}
 
     def copy(self) -> "Replay":
         """One that goes on without changing this one. They share only frozen values."""
@@ -137,8 +137,7 @@ class Replay:
         (decision,) = decide(handoff, batch, standing.but(rules=first.rules), at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
-        used = UsedKey(fingerprint=submission.fingerprint, outcome=decision.outcome)
-        self._used_keys[command.signer, command.key] = used
+        self._used_keys[command.signer, command.key] = (submission, decision.outcome)
         self.attached.update(command.attached)
         return decision.events
 
@@ -269,7 +268,12 @@ class Replay:
         return self._heads.get(subject)
 
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
-        return {key: used for key in keys if (used := self._used_keys.get((signer, key)))}
+        # A fingerprint is costly, and only a key that is used twice needs one.
+        return {
+            key: UsedKey(fingerprint=used[0].fingerprint, outcome=used[1])
+            for key in keys
+            if (used := self._used_keys.get((signer, key)))
+        }
 
     # It knows nothing of refusals, nor of rates and logins, which run by the ledger's own clock.
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from ...core import access, limits
 from ...core.budgets import Balance
@@ -18,6 +18,12 @@ from ..lookups import Stored, balance_in
 from ..tables import budgets, handoffs, links
 from .reader import Reader
 from .shelves import readable
+
+_BALANCES = (
+    select(budgets)
+    .where(budgets.c.tenant == bindparam("tenant"), budgets.c.link.in_(bindparam("links")))
+    .order_by(budgets.c.counter)
+)
 
 
 def chain(
@@ -84,8 +90,7 @@ def balances_of(
     db: Connection, reader: Reader, link_ids: Sequence[str]
 ) -> dict[str, dict[str, Balance]]:
     found: dict[str, dict[str, Balance]] = defaultdict(dict)
-    query = select(budgets).filter_by(tenant=reader.tenant).where(budgets.c.link.in_(link_ids))
-    for row in db.execute(query.order_by(budgets.c.counter)):
+    for row in db.execute(_BALANCES, {"tenant": reader.tenant, "links": link_ids}):
         found[row.link][row.counter] = balance_in(row)
     return found
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, bindparam, or_, select
 
 from ...core.attachments import Attachment
 from ...core.authentication import require_usable_key
@@ -19,6 +19,10 @@ from ..appending import last_cursor
 from ..tables import attachments
 
 Q = TypeVar("Q", bound=Select[*tuple[Any, ...]])
+
+_ATTACHMENT = select(attachments.c.body).filter_by(
+    **{column: bindparam(column) for column in ("tenant", "subject", "digest")}
+)
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,8 @@ def reader_for(db: Connection, token: Signed) -> Reader:
 
 
 def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Attachment:
-    query = select(attachments.c.body).filter_by(
-        tenant=reader.tenant, subject=subject, digest=digest
-    )
-    if (body := db.scalar(query)) is None:
+    which = {"tenant": reader.tenant, "subject": subject, "digest": digest}
+    if (body := db.scalar(_ATTACHMENT, which)) is None:
         detail = f"an admin has erased the attachments of {subject}"
         raise refuse(Code.ERASED, detail, "Only their digests are left, in its record.")
     return Attachment.model_validate_json(body)

@@ -14,7 +14,7 @@ from ...core.replies import Destinations, GrantStatus, Page
 from ...core.templates import Template
 from ...core.times import stamp
 from .. import destinations
-from ..lookups import Stored
+from ..lookups import Stored, parsed
 from ..tables import grants, identities, memberships, templates
 from .chains import balances_of
 from .reader import Paging, Reader, given, page_of
@@ -58,8 +58,7 @@ def list_grants(
     rows, frame = page_of(db, reader, grants, query, paging)
     budgets = balances_of(db, reader, [row.id for row in rows])
     items = (
-        GrantStatus(**Grant.model_validate_json(row.body).fields(), budget=budgets[row.id])
-        for row in rows
+        GrantStatus(**parsed(row.body, Grant).fields(), budget=budgets[row.id]) for row in rows
     )
     return Page[GrantStatus](items=tuple(items), **frame)
 
