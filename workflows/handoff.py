@@ -45,7 +45,7 @@ class HandoffWorkflow:
         self._handoff: Snapshot | None = None
         self._queue: deque[Signal] = deque()
         self._needs_review = False
-        self._interrupted = False
+        self._interrupted = self._was_cancelled = False
         self._timer: tuple[Timer, asyncio.Task[None]] | None = None
         self._details = display.Details()
         for request in requests:
@@ -60,7 +60,7 @@ class HandoffWorkflow:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:  # the worker only drops it from its cache
                 raise
-            self._interrupted = self._needs_review = True
+            self._interrupted = self._was_cancelled = self._needs_review = True
             return await story
 
     @workflow.signal(dynamic=True)
@@ -172,9 +172,8 @@ class HandoffWorkflow:
     def _needs_a_new_run(self) -> bool:
         """The history nears a limit, or the run has had the one cancellation that it can have."""
         is_long = workflow.info().is_continue_as_new_suggested()
-        was_cancelled = workflow.cancellation_reason() is not None
         # A cancellation is the only state that is not in the ledger, so it is dealt with first.
-        return (is_long or was_cancelled) and not self._interrupted
+        return (is_long or self._was_cancelled) and not self._interrupted
 
     def _continue_as_new_if_due(self) -> None:
         if self._needs_a_new_run():

@@ -40,7 +40,7 @@ ENDINGS = {
     "offered": (PATH[1:], "verified"),
     "rejected": ([("ana", "revoke")], "revoked"),
     "claimed": (PATH[2:], "verified"),
-    "accepted": ([("triage", "cancel")], "cancelled"),
+    "accepted": ([("triage", "cancel")], "cancelled"),  # Temporal has a cancellation for it
     "started": (PATH[5:], "verified"),  # its result is sent behind more than a reset can copy
     "completed": (PATH[5:], "verified"),
     "lapsed": ([("triage", "cancel")], "cancelled"),
@@ -53,6 +53,7 @@ ENDINGS = {
 }
 MOVED_ON = {
     "created": "offered",
+    "accepted": "escalated",
     "started": "completed",
     "past-its-deadline": "expired",
     "past-its-lease": "lapsed",
@@ -108,6 +109,7 @@ async def test_workflows_that_were_open_in_every_state_go_on_to_their_end(
         live = await live_at(old, alone.address)
         async with live.stack:
             await live.signal(old.signing("omar", "approve", before["created"]))
+            await live.workflow(before["accepted"]).cancel()
             for _ in range(10):
                 await live.workflow(before["started"]).signal("junk", "x" * 500_000)
             await live.signal(old.signing("reviewer", "complete", before["started"]))

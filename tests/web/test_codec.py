@@ -47,6 +47,5 @@ async def test_the_ui_opens_history_once_an_operator_has_signed_in(
         ]
         await browser.add_cookies(cookies)
         await page.reload()
-        await expect(page.locator("body")).to_contain_text(
-            "create by triage: created", timeout=30_000
-        )
+        await page.get_by_role("tab", name="Event History").click()
+        await expect(page.locator("body")).to_contain_text("create by triage", timeout=30_000)
