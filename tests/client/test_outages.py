@@ -20,7 +20,7 @@ class Network:
 
     def __init__(self, url):
         self.target, self.port = int(url.rpartition(":")[2]), 0
-        self.writers, self.cut_after = set(), None
+        self.writers, self.cut_after, self.held = set(), None, None
 
     async def up(self):
         self.server = await asyncio.start_server(self.relay, "127.0.0.1", self.port)
@@ -40,7 +40,7 @@ class Network:
         with suppress(OSError):
             while data := await reader.read(2**16):
                 if self.cut_after and self.cut_after in data:
-                    self.cut_after = None
+                    self.cut_after, self.held = None, data
                     return self.down()
                 writer.write(data)
         return writer.close()
@@ -134,12 +134,13 @@ async def test_a_reservation_that_applies_after_its_caller_gave_up_is_given_back
         return await states(live) == ["not_done"]
 
     async with behind(network, live):
-        await live.service.stop_worker()
-        try:
-            with pytest.raises(Unreachable, match="did not run"):
-                await Bank().pay(5)
-        finally:
-            await live.service.start_worker()
+        network.cut_after = b"POST /v1/commands"
+        with pytest.raises(Unreachable, match="did not run"):
+            await Bank().pay(5)
+        assert await states(live) == []
+        await live.http.post("/v1/commands", content=network.held.partition(b"\r\n\r\n")[2])
+        assert await states(live) == ["reserved"]
+        await network.up()
         await eventually(is_given_back)
 
 
