@@ -20,6 +20,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ..core.batch import Batch, require_no_secrets
 from ..core.errors import InvalidInput
 from ..core.handoff import Handoff
+from ..core.refusals import Code, Refused
 from ..core.service_keys import Keyring
 from ..core.standing import Standing
 from ..core.veto import is_new
@@ -39,7 +40,6 @@ from .reporting import report
 from .results import Result
 
 _log = logging.getLogger(__name__)
-_ATTEMPTS = 3  # after an unexpected error. An outage is waited out, however long.
 # In seconds. A local activity holds a workflow task's slot, which other handoffs need.
 _LOCAL_INSPECTION_WAIT, _INSPECTION_WAIT = 1, 10
 
@@ -137,20 +137,24 @@ class LedgerActivities:
                 await report(self._ledger, "commit", began, **about, events=facts)
             return Result.after(committed)
         except _NotARequest:
-            why = "it is no request for it, or is sealed under a key that this worker lacks"
-            _log.warning("Ignored a signal to %s: %s", _handoff_id(), why)
+            _log.warning(
+                "Ignored a signal to %s: it is malformed, or holds a secret", _handoff_id()
+            )
             return None
         except ApplicationError:
             raise
-        except LedgerError as error:
-            raise ApplicationError(str(error), type="LedgerError") from None
         except Exception as error:
+            if _is_outage(error):
+                raise ApplicationError(str(error), type=type(error).__name__) from None
             _log.exception("Unexpected error in the workflow of %s", _handoff_id())
-            raise ApplicationError(
-                "An unexpected error. The worker's log has it.",
-                type=type(error).__name__,
-                non_retryable=activity.info().attempt >= _ATTEMPTS,
-            ) from None
+            message = "An unexpected error. The worker's log has it."
+            raise ApplicationError(message, type=type(error).__name__, non_retryable=True) from None
+
+
+def _is_outage(error: Exception) -> bool:
+    """Of the ledger, or of the service's keys. It is waited out, however long it lasts."""
+    lacks_a_key = isinstance(error, Refused) and error.code == Code.UNAVAILABLE
+    return lacks_a_key or isinstance(error, LedgerError)
 
 
 async def _read(signal: RawValue) -> Batch:

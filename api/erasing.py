@@ -31,8 +31,8 @@ _SQLITE = Remaining(
 _POSTGRESQL = Remaining(
     where="postgresql",
     detail="No query finds the data, but PostgreSQL keeps deleted rows on disk until their space is"
-    " reused, and in its write-ahead log. `VACUUM FULL attachments, commands, answers, refusals`"
-    " rewrites the tables.",
+    " reused, and in its write-ahead log. `VACUUM FULL attachments, uploads, commands, answers,"
+    " refusals` rewrites the tables.",
 )
 _KEEPS_A_COPY = "Temporal's history keeps a copy"
 _UNREADABLE = "Temporal's history cannot be read. It may keep a copy"

@@ -25,20 +25,24 @@ _POLLING_AT_ONCE = 25
 
 
 async def to_workflow(service: Service, run: DryRun, answer: Answer) -> Outcomes:
-    """What the dry run refused is made final here, and never reaches Temporal."""
-    batch, refusal = run.batch, run.outcomes[0].refusal
-    # It may be a copy of a result that came in time and is being inspected. The workflow knows.
-    is_late = batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED
-    if run.would_apply or is_late:
-        return await _by_signal(service, batch, run.handoff, answer)
-    refused = await service.ledger.write(commit_refusals, batch)
-    handoff = refused.handoff
-    if not refused.decisions:  # it can apply by now
+    batch, (handoff, refusals) = run.batch, await refuse_early(service, run)
+    if not refusals:
         return await _by_signal(service, batch, handoff, answer)
     # Its workflow should have expired it by now, unless someone terminated that.
     if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
         await nudge(service.temporal, service.task_queue, handoff)
-    return await service.ledger.read(answer, tuple(each.outcome for each in refused.decisions))
+    return await service.ledger.read(answer, refusals)
+
+
+async def refuse_early(service: Service, run: DryRun) -> tuple[Handoff | None, tuple[Outcome, ...]]:
+    """Make the dry run's refusals and repeats final. No outcomes: the workflow must decide."""
+    refusal = run.outcomes[0].refusal
+    # It may be a copy of a result that came in time and is being inspected. The workflow knows.
+    is_late = run.batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED
+    if run.would_apply or is_late:
+        return run.handoff, ()
+    refused = await service.ledger.write(commit_refusals, run.batch)
+    return refused.handoff, tuple(each.outcome for each in refused.decisions)
 
 
 async def when_decided(

@@ -8,8 +8,6 @@ from sqlalchemy import Connection
 
 from ..activities.reporting import report
 from ..core import batch as wire
-from ..core import limits
-from ..core.authentication import require_usable_key, require_valid
 from ..core.batch import Batch
 from ..core.commands import Erase, RevokeKey, RotateService
 from ..core.errors import InvalidInput
@@ -28,7 +26,7 @@ from .openapi import body_of
 from .responses import documented, problem, reply, reply_no
 from .results import Answer, with_subject
 from .service import Service, TheService
-from .signalling import to_workflow, when_decided
+from .signalling import refuse_early, to_workflow, when_decided
 
 router = APIRouter(tags=["Commands"])
 
@@ -70,26 +68,22 @@ async def send_commands(request: Request, service: TheService) -> Response:
 @router.post(
     "/v1/attachments",
     response_model=Outcomes,
-    responses=documented(413),
+    responses=documented(404, 409, 413, 422),
     openapi_extra=body_of(wire.Request),
 )
 async def upload_attachments(request: Request, service: TheService) -> Response:
-    """Store the attachments of a handoff's commands, and decide nothing.
+    """Store the attachments of a handoff's commands, and apply nothing.
 
     The same request can then go straight to Temporal without them, so that no history holds them.
+    A refusal or a repeat is answered as at `/v1/commands`. Otherwise `outcomes` is empty.
     """
     run = await dry_run(request, service)
-    batch, standing = run.batch, run.standing
-    if not run.decisions[0].authentic:
-        return _response(Outcomes(outcomes=run.outcomes))
-    if not batch.needs_workflow:
+    if not run.batch.needs_workflow:
         raise InvalidInput("these commands need no workflow; send them to /v1/commands")
-    assert standing.signer, "it is authentic"
-    for command in batch.commands:
-        require_usable_key(standing.signer, command.signer_key, standing.as_of)
-        require_valid(command, standing.as_of, limits.COMMAND_VALIDITY)
-    await service.ledger.write(uploads.keep, batch)
-    return reply(Outcomes(outcomes=()))
+    _, outcomes = await refuse_early(service, run)
+    if not outcomes:
+        await service.ledger.write(uploads.keep, run.batch)
+    return _response(Outcomes(outcomes=outcomes))
 
 
 @router.get("/v1/commands/{digest}", response_model=Outcomes, responses=_RESPONSES)

@@ -24,7 +24,6 @@ class Purpose(StrEnum):
     LEASE = "lease"
     BACKOFF = "backoff"
     ESCALATION = "escalation"
-    RETRY = "retry"
 
 
 _DEADLINES = {State.COMPLETED: Purpose.VERIFICATION, State.ESCALATED: Purpose.RESOLUTION}

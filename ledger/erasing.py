@@ -51,6 +51,10 @@ def comes_after_erasure(db: Connection, submission: Submission) -> bool:
     return False
 
 
+def was_erased(db: Connection, tenant: str, subject: str) -> bool:
+    return _last(db, tenant, subject) is not None
+
+
 def is_open(db: Connection, tenant: str, link: str) -> bool:
     return bool(db.scalar(select(links.c.is_open).filter_by(tenant=tenant, id=link)))
 

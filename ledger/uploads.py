@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, select
 from ..core.batch import Batch, SignedCommand, Submission
 from ..core.times import stamp
 from . import lookups
+from .erasing import was_erased
 from .locks import lock_tree
 from .statements import add, run, scalar
 from .tables import uploads
@@ -52,7 +53,11 @@ def _attached_to(db: Connection, submission: Submission) -> Submission:
         return submission
     if body := scalar(db, _BODY, _key(submission)):
         return replace(submission, attachments=SignedCommand.model_validate_json(body).attachments)
-    return replace(submission, attachments=None) if _is_decided(db, submission) else submission
+    # Neither of these can apply any more, and neither must pass for a forgery.
+    command = submission.command
+    if _is_decided(db, submission) or was_erased(db, command.tenant, command.subject):
+        return replace(submission, attachments=None)
+    return submission
 
 
 def _is_decided(db: Connection, submission: Submission) -> bool:

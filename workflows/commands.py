@@ -10,7 +10,8 @@ from temporalio.common import RawValue
 from ..activities.intake import PAYLOAD_BYTES, pack_signal
 from ..activities.results import Snapshot
 from ..activities.sealing import is_sealed
-from ..core.model import Reply
+from ..core import limits
+from ..core.model import Name, Reply
 
 
 class _Envelope(Reply):
@@ -22,12 +23,14 @@ class _Signed(Reply):
 
 
 class _Request(Reply):
-    commands: Annotated[list[_Signed], Field(min_length=1, max_length=32, fail_fast=True)]
+    commands: Annotated[
+        list[_Signed], Field(min_length=1, max_length=limits.COMMANDS_PER_REQUEST, fail_fast=True)
+    ]
 
 
 class Command(Reply):
     verb: Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
-    signer: Annotated[str, Field(pattern=r"^[a-z0-9._-]{1,64}$")]
+    signer: Name
     digest: str | None = None
     version: int | None = None
 
@@ -44,6 +47,7 @@ class Command(Reply):
 class Signal:
     raw: RawValue
     commands: tuple[Command, ...]
+    """Empty if it is encrypted under a key that this worker lacks."""
 
     @classmethod
     def read(cls, given: RawValue, name: str | None) -> Self | None:
@@ -51,7 +55,6 @@ class Signal:
         if len(given.payload.data) > PAYLOAD_BYTES:
             return None
         raw = pack_signal(given, name)
-        # It takes an activity, so that a worker with the key can replay what one without it did.
         if is_sealed(given.payload):
             return cls(raw, ())
         try:

@@ -27,7 +27,6 @@ _TIMERS = {
     Purpose.LEASE: "the lease of {receiver}",
     Purpose.BACKOFF: "offers it again",
     Purpose.ESCALATION: "escalates unless it moves on",
-    Purpose.RETRY: "tries again after an unexpected error",
 }
 
 
@@ -67,8 +66,8 @@ def update_search_attributes(handoff: Snapshot) -> None:
         workflow.upsert_search_attributes(changed)
 
 
-def timer_summary(timer: Timer, handoff: Snapshot | None) -> str:
-    return _TIMERS[timer.purpose].format(receiver=handoff and handoff.receiver)
+def timer_summary(timer: Timer, handoff: Snapshot) -> str:
+    return _TIMERS[timer.purpose].format(receiver=handoff.receiver)
 
 
 def _state(handoff: Snapshot) -> list[str]:

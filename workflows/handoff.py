@@ -2,38 +2,25 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from functools import partial
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, FailureError
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ApplicationError
 
 from ..activities import LedgerActivities
 from ..activities.intake import PAYLOAD_BYTES
 from ..activities.results import Result, Snapshot
 from ..core.lifecycle import FINAL
 from ..core.replies import Ending
-from ..core.waits import Purpose, Timer
-from . import display
+from ..core.waits import Timer
+from . import display, retries
 from .commands import Signal
 from .signals import REVIEW, WORKFLOW
 
-Activity = Callable[..., Coroutine[Any, Any, Result | None]]
-
-_ONCE: dict[str, Any] = {
-    "start_to_close_timeout": timedelta(seconds=5),
-    "retry_policy": RetryPolicy(maximum_attempts=1),
-}
-# Until the outage ends. After an unexpected error, the activity itself ends its retries.
-_WITH_RETRIES: dict[str, Any] = {
-    "start_to_close_timeout": timedelta(seconds=30),
-    "retry_policy": RetryPolicy(
-        timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10)
-    ),
-}
 _AFTER_AN_ERROR = timedelta(minutes=1)
 _WRAPPING = 160  # bytes that framing and encryption may add to a payload
 
@@ -45,8 +32,11 @@ class HandoffWorkflow:
         self._handoff: Snapshot | None = None
         self._queue: deque[Signal] = deque()
         self._needs_review = False
+        self._is_resumed = True  # unless it creates its handoff, it may have missed a review
         self._interrupted = self._was_cancelled = False
         self._timer: tuple[Timer, asyncio.Task[None]] | None = None
+        self._retry: asyncio.Task[None] | None = None
+        self._signals = 0
         self._details = display.Details()
         for request in requests:
             self._enqueue(None, [request])
@@ -80,7 +70,7 @@ class HandoffWorkflow:
             for _ in range(len(self._queue)):
                 self._continue_as_new_if_due()
                 await self._decide(self._queue.popleft())
-            if needs_review or self._handoff is None:
+            if needs_review or self._interrupted or self._is_resumed:
                 await self._catch_up()
 
             if self._queue:
@@ -97,6 +87,8 @@ class HandoffWorkflow:
 
     async def _decide(self, signal: Signal) -> None:
         """Only a signal for the digest and version that this workflow holds can be applied."""
+        if self._skips_unreadable(signal):
+            return
         arrived, summary = workflow.now(), str(signal)
         try:
             if not signal.is_for(self._handoff):
@@ -106,38 +98,54 @@ class HandoffWorkflow:
                     return
             await self._execute(LedgerActivities.apply, summary, signal.raw, arrived)
         except ActivityError:  # a bug, which must not hold up a cancel or a deadline
+            self._needs_review = True  # it may have come after the commit
             with suppress(ActivityError):
                 await self._execute(LedgerActivities.give_up, summary, signal.raw)
 
     async def _catch_up(self) -> None:
         """Have the ledger store what has happened with no command, and take over its state."""
-        interrupted, self._needs_review = self._interrupted, False
+        interrupted, self._needs_review, self._is_resumed = self._interrupted, False, False
         try:
             await self._execute(LedgerActivities.catch_up, "catch up", interrupted)
         except ActivityError:  # a bug, which must not hold up commands
-            self._set_timer(Timer(purpose=Purpose.RETRY, at=workflow.now() + _AFTER_AN_ERROR))
+            if self._retry is None or self._retry.done():
+                later = self._review_in(_AFTER_AN_ERROR, "catches up again after an error")
+                self._retry = asyncio.create_task(later)
         else:
             if interrupted and self._handoff:  # or it would be lost before its create
                 self._interrupted = False
 
-    async def _execute(self, activity: Activity, summary: str, *arguments: object) -> Result | None:
-        """As a local activity, which is quick. Retries need a regular one, which the UI shows."""
-        options: dict[str, Any] = {"args": arguments, "summary": summary}
-        result: Result | None
+    async def _execute(
+        self, activity: retries.Activity, summary: str, *arguments: object
+    ) -> Result | None:
+        show_retry = partial(self._details.show, self._handoff, retrying=summary)
         try:
-            result = await workflow.execute_local_activity_method(activity, **options, **_ONCE)
-        except FailureError:
-            self._details.show(self._handoff, retrying=summary)
-            result = await workflow.execute_activity_method(activity, **options, **_WITH_RETRIES)
-        self._details.note(result)
-        if result:
-            # A run that did not create its handoff may have missed a review.
-            self._needs_review |= (
-                self._handoff is None and not result.changed and bool(result.handoff)
-            )
-            self._handoff = result.handoff
-        self._show()
+            result = await retries.execute(activity, arguments, summary, show_retry)
+        except ActivityError:
+            self._details.show(self._handoff)
+            raise
+        if self._handoff is None and result and result.changed:
+            self._is_resumed = False
+        self._take(result)
         return result
+
+    def _take(self, result: Result | None) -> None:
+        """Only an activity's result changes the state, and the timer follows from it."""
+        if result:
+            self._handoff = result.handoff
+        self._details.note(result)
+        self._details.show(self._handoff)
+        if self._handoff:
+            self._set_timer(self._handoff)
+            display.update_search_attributes(self._handoff)
+
+    def _skips_unreadable(self, signal: Signal) -> bool:
+        """A marker says that a worker lacked its key, so that one with the key replays the same."""
+        self._signals += 1
+        may_be_skipped = not signal.commands or workflow.unsafe.is_replaying()
+        if skips := may_be_skipped and workflow.patched(f"unreadable signal {self._signals}"):
+            self._take(None)
+        return skips
 
     def _enqueue(self, verbs: str | None, arguments: Sequence[RawValue]) -> None:
         if signal := Signal.read(arguments[0], verbs) if len(arguments) == 1 else None:
@@ -146,27 +154,25 @@ class HandoffWorkflow:
             self._details.note(None)
             self._details.show(self._handoff)
 
-    def _show(self) -> None:
-        self._details.show(self._handoff)
-        if self._handoff:
-            self._set_timer(self._handoff.timer)
-            display.update_search_attributes(self._handoff)
-
-    def _set_timer(self, wanted: Timer | None) -> None:
+    def _set_timer(self, handoff: Snapshot) -> None:
         """One that is early for its purpose stays. It finds nothing due, and is set again."""
+        wanted = handoff.timer
         if self._timer:
             timer, sleeping = self._timer
             is_early = wanted and timer.purpose is wanted.purpose and timer.at <= wanted.at
             if is_early and not sleeping.done():
                 return
             sleeping.cancel()
-        self._timer = (wanted, asyncio.create_task(self._review_at(wanted))) if wanted else None
+            self._timer = None
+        if wanted:
+            left = wanted.at - workflow.now()
+            # If it is past and nothing was due, the worker's clock is behind Temporal's.
+            pause = left if left > timedelta() else timedelta(seconds=1)
+            summary = display.timer_summary(wanted, handoff)
+            self._timer = wanted, asyncio.create_task(self._review_in(pause, summary))
 
-    async def _review_at(self, timer: Timer) -> None:
-        left = timer.at - workflow.now()
-        # If it is past and nothing was due, the worker's clock is behind Temporal's.
-        pause = left if left > timedelta() else timedelta(seconds=1)
-        await workflow.sleep(pause, summary=display.timer_summary(timer, self._handoff))
+    async def _review_in(self, pause: timedelta, summary: str) -> None:
+        await workflow.sleep(pause, summary=summary)
         self._needs_review = True
 
     def _needs_a_new_run(self) -> bool:

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+from datetime import timedelta
 
 import pytest
 from temporalio.client import Client
 
 from handoff_workbench.activities import ledger as activities
 from handoff_workbench.core.model import digest_of
+from handoff_workbench.core.refusals import Code, refuse
 from handoff_workbench.ledger import LedgerError, commit
+from handoff_workbench.workflows import handoff as handoff_workflow
+from handoff_workbench.workflows import retries
 
 from ..live import eventually
 from ..tenant import PATH, batch_of, paying
@@ -109,17 +113,37 @@ async def test_a_timer_is_replaced_only_when_its_purpose_changes(live):
     ]
 
 
-def failing_on(monkeypatch, fact, error):
-    store = commit.store
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "_PAUSES", (0.01, 0.01))
+
+
+def failing_on(monkeypatch, fact, *errors):
+    """Raises each error in turn, and then the last for ever, unless that is None."""
+    store, left = commit.store, list(errors)
 
     def failing(db, handoff, events):
-        if events[0].fact.type == fact:
+        if events[0].fact.type == fact and (error := left.pop(0) if left[1:] else left[0]):
             raise error
         return store(db, handoff, events)
 
     monkeypatch.setattr(commit, "store", failing)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "outage", [LedgerError("down"), refuse(Code.UNAVAILABLE, "it lacks its key", "Wait.")]
+)
+async def test_neither_an_outage_nor_a_stray_error_after_it_refuses_a_command(
+    live, monkeypatch, outage
+):
+    handoff = await live.do(live.tenant.creating())
+    failing_on(monkeypatch, "approved", *[outage] * 5, KeyError(), None)
+    await live.signal(live.tenant.signing("omar", "approve", handoff))
+    await live.reaches(handoff, "offered")
+
+
+@pytest.mark.slow
 async def test_a_command_that_hits_a_bug_is_refused_and_holds_up_no_cancel(live, monkeypatch):
     tenant, handoff = live.tenant, await live.do(live.tenant.creating())
     failing_on(monkeypatch, "approved", KeyError("Zebedee"))
@@ -132,6 +156,7 @@ async def test_a_command_that_hits_a_bug_is_refused_and_holds_up_no_cancel(live,
     assert (b"KeyError" in history, b"Zebedee" in history) == (True, False)
 
 
+@pytest.mark.slow
 async def test_a_command_that_cannot_even_be_refused_holds_up_no_deadline(live, monkeypatch):
     handoff = await live.do(live.tenant.creating(deadline="3s"))
     monkeypatch.setattr(activities, "read_signal", lambda *_: 1 / 0)
@@ -139,15 +164,28 @@ async def test_a_command_that_cannot_even_be_refused_holds_up_no_deadline(live, 
     assert (await live.workflow(handoff).result())["state"] == "expired"
 
 
+async def will_catch_up_again(workflow):
+    return b"catches up again after an error" in await history_of(workflow)
+
+
+@pytest.mark.slow
 async def test_a_timeout_that_hits_a_bug_holds_up_no_cancel(live, monkeypatch):
     failing_on(monkeypatch, "reminded", KeyError())
     handoff = await live.do(live.tenant.creating(bounds={"remind": "1s"}))
-
-    async def will_try_again():
-        return b"tries again after an unexpected error" in await history_of(live.workflow(handoff))
-
-    await eventually(will_try_again)
+    await eventually(lambda: will_catch_up_again(live.workflow(handoff)))
     assert (await live.do(live.tenant.signing("triage", "cancel", handoff))).state == "cancelled"
+
+
+@pytest.mark.slow
+async def test_a_catch_up_that_failed_is_not_forgotten_at_the_next_command(live, monkeypatch):
+    monkeypatch.setattr(handoff_workflow, "_AFTER_AN_ERROR", timedelta(seconds=3))
+    tenant, grant = live.tenant, await live.tenant.funded(10)
+    handoff = await live.do(tenant.creating(parent=grant, authority=paying(5)))
+    failing_on(monkeypatch, "revoked", *[KeyError()] * 4, None)
+    await live.do(tenant.revoking("ana", grant))
+    await eventually(lambda: will_catch_up_again(live.workflow(handoff)))
+    await live.signal(tenant.signing("omar", "approve", handoff))
+    await live.reaches(handoff, "revoked")
 
 
 @pytest.mark.slow

@@ -91,18 +91,16 @@ async def test_an_upload_serves_its_command_whichever_way_that_comes(live, way):
     assert await waiting(live.tenant) == []
 
 
-async def test_only_a_valid_command_of_a_member_is_kept_as_an_upload(live):
+async def test_only_a_command_that_could_apply_is_kept_as_an_upload(live):
     tenant = live.tenant
     create, other = tenant.creating(context="a"), Attachment.salted("b")
     started = await tenant.reach("started")
     expired = tenant.signing("reviewer", "complete", started, valid_until=now() - timedelta(1))
-    by_eve = tenant.signing("eve", "complete", started)
-    await tenant.accepted(tenant.revoking("admin", "eve"))
     for command, code in [
         (tampered(create), "bad_signature"),
         (create.but(attachments=(other,)), "bad_attachment"),
         (expired, "command_expired"),
-        (by_eve, "revoked"),
+        (tenant.signing("eve", "complete", started), "wrong_receiver"),
         (tenant.reserving(started), "malformed"),
     ]:
         assert (await upload(live, command)).json()["code"] == code
@@ -120,3 +118,23 @@ async def test_an_unused_upload_expires_and_an_erasure_takes_it_at_once(tenant):
     await tenant.accepted(tenant.signing("triage", "cancel", started))
     await tenant.by_admin("erase", handoff=started.id, reason="Asked to")
     assert await waiting(tenant) == []
+
+
+async def test_a_command_whose_upload_was_erased_gets_its_true_refusal(live):
+    tenant = live.tenant
+    started = await tenant.reach("started")
+    complete = tenant.signing("reviewer", "complete", started)
+    await upload(live, complete)
+    await tenant.accepted(tenant.signing("triage", "cancel", started))
+    await tenant.by_admin("erase", handoff=started.id, reason="Asked to")
+    await live.signal(complete.but(attachments=()))
+    (logged,) = await eventually(lambda: tenant.refusals(started.id))
+    assert (logged.outcome.refusal.code, logged.authentic) == ("stale_version", True)
+
+
+async def test_a_repeat_uploads_nothing_and_is_still_answered_as_a_repeat(live):
+    first, again = (live.tenant.creating(key="k", context="Zebedee") for _ in range(2))
+    await live.do(first)
+    assert (await upload(live, again)).json()["outcomes"][0]["repeat"]
+    assert await waiting(live.tenant) == []
+    assert (await live.post(again.but(attachments=()))).json()["outcomes"][0]["repeat"]

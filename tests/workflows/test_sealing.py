@@ -98,7 +98,7 @@ async def test_a_signal_that_a_worker_could_not_open_spoils_no_replay_by_one_tha
     await workflow.signal("approve", RawValue(*await Sealing(NEW).encode([plain])))
 
     async def ignored():
-        return b'"refuse"' in await history_of(workflow)
+        return b"unreadable signal" in await history_of(workflow)
 
     await eventually(ignored)
     async with worker_with(sealed.service, f"{OLD},{NEW}"):

@@ -1,0 +1,49 @@
+"""Running an activity: once as a local one, which is quick, and then as a regular one."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, FailureError
+
+from ..activities.results import Result
+
+Activity = Callable[..., Coroutine[Any, Any, Result | None]]
+
+_LOCAL: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=5),
+    "retry_policy": RetryPolicy(maximum_attempts=1),
+}
+# Temporal retries it until an outage ends. The UI shows that, and history does not grow.
+_REGULAR: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=30),
+    "retry_policy": RetryPolicy(
+        timedelta(milliseconds=200), maximum_interval=timedelta(seconds=10)
+    ),
+}
+_PAUSES = (1, 4)  # seconds, after each unexpected error but the last
+
+
+async def execute(
+    activity: Activity, arguments: Sequence[object], summary: str, on_retry: Callable[[], None]
+) -> Result | None:
+    """Raises `ActivityError` once three regular ones have ended in an unexpected error."""
+    options: dict[str, Any] = {"args": arguments, "summary": summary}
+    result: Result | None
+    with suppress(FailureError):
+        result = await workflow.execute_local_activity_method(activity, **options, **_LOCAL)
+        return result
+    on_retry()
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            result = await workflow.execute_activity_method(activity, **options, **_REGULAR)
+        except ActivityError:
+            if not pauses:
+                raise
+            await workflow.sleep(pauses.pop(0), summary="after an unexpected error")
+        else:
+            return result
