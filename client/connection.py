@@ -9,7 +9,6 @@ from contextlib import aclosing, suppress
 from copy import copy
 from datetime import timedelta
 from typing import Any, TypeVar
-from urllib.request import getproxies
 
 import httpx2
 from pydantic import ValidationError
@@ -31,7 +30,6 @@ from ..core.text import quoted, visible
 from .acknowledgements import Acknowledgements
 from .errors import Unreachable, Unsent
 from .signer import Signer, now
-from .transport import DirectTransport
 from .unconfirmed import UnconfirmedCalls
 
 M = TypeVar("M", bound=Frozen)
@@ -46,13 +44,19 @@ _TOKEN_MARGIN = timedelta(minutes=1)
 
 
 class Connection:
-    def __init__(self, url: str, signer: Signer, timeout: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        signer: Signer,
+        timeout: float,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
         self.url = _checked(url)
         self.signer = signer
         self._timeout = timeout
         self._token: Token | None = None
         self.acknowledgements: Acknowledgements | None = None
-        self._http = http_client(url, _direct_transport(self.url))
+        self._http = http_client(url, transport)
         self._withholds = False
         self.unconfirmed = UnconfirmedCalls()
 
@@ -299,17 +303,10 @@ def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) ->
         limits=httpx2.Limits(max_connections=None),  # each wait holds one
         # Loading the system's certificates is slow. For plain HTTP, trust none.
         verify=httpx2.create_ssl_context()
-        if url.startswith("https:") and transport is None
+        if url.startswith("https:")
         else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         trust_env=httpx2.URL(url).host not in LOOPBACK_HOSTS,
     )
-
-
-def _direct_transport(url: str) -> DirectTransport | None:
-    """None where a proxy may apply, which httpx's own transport handles."""
-    if httpx2.URL(url).host not in LOOPBACK_HOSTS and getproxies():
-        return None
-    return DirectTransport(httpx2.create_ssl_context() if url.startswith("https:") else None)
 
 
 def checked_request(commands: tuple[SignedCommand, ...]) -> Request:
