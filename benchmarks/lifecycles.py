@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from time import perf_counter
@@ -14,7 +14,7 @@ from typing import Any
 from temporalio.client import Client as TemporalClient
 from temporalio.service import GrpcCompression
 
-from ..client import Task, guarded
+from ..client import Client, Task, guarded
 from ..client.connection import Connection
 from ..client.signer import Signer, fresh_key, now
 from ..core.attachments import Attachment
@@ -154,6 +154,7 @@ async def measure_on(stack: Stack) -> Figures:
         funded_cast(stack) as cast,
         stepwise(cast) as ours,
         bare_lifecycles(temporal) as bare,
+        Client("reviewer", home=stack.home.path) as payer,  # which keeps its acknowledgements
     ):
         ways: dict[str, Work] = {
             "stepwise": ours.lifecycle,
@@ -166,7 +167,7 @@ async def measure_on(stack: Stack) -> Figures:
             spans["latency"].append(await ours.command_seconds())
             for name, lifecycle in bare.items():
                 spans[name].append(await _step_seconds(lifecycle))
-            spans["write"].append(await _write_seconds(cast))
+            spans["write"].append(await _write_seconds(replace(cast, reviewer=payer)))
         return {
             **figures,
             **_ratios(spans, "latency", "write"),

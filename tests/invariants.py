@@ -100,7 +100,9 @@ def check_invariants(place, tenant, keyring):
                 check_record(sealed(contents, tenant, service_key, now), trust)
 
         def bundle(link):
-            return sealed(reads.bundles.of_link(db, reader, link), tenant, service_key, now)
+            return sealed(
+                reads.bundles.rest_of_link(db, reader, link, ()).contents, tenant, service_key, now
+            )
 
         def stored_as_signed(verified):
             # `last` is a sentence, which the release that stored it may have worded otherwise.

@@ -321,8 +321,10 @@ class Tenant:
 
     async def bundle(self, handoff):
         """Its chain, as a party gets it."""
-        contents = await self.ledger.read(reads.bundles.of_link, await self.reader(), handoff.id)
-        return await self.sealed(contents)
+        rest = await self.ledger.read(
+            reads.bundles.rest_of_link, await self.reader(), handoff.id, ()
+        )
+        return await self.sealed(rest.contents)
 
     async def export(self, link=None, by="admin", **selection):
         await self.ledger.write(log.sequence, self.name, KEYRING)

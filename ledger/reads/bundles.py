@@ -67,13 +67,8 @@ class _Summary(NamedTuple):
     rests_on: Iterable[str]
 
 
-def of_link(db: Connection, reader: Reader, link_id: str) -> Contents:
-    """Only its own chain, with no proofs from the log: all that a party needs in order to act."""
-    return rest_of_link(db, reader, link_id, known=()).contents
-
-
 def rest_of_link(db: Connection, reader: Reader, link_id: str, known: Collection[str]) -> Rest:
-    """Like `of_link`, without the longest prefix whose id is `known`."""
+    """Its own chain, with no proofs from the log, less the longest prefix whose id is `known`."""
     links, tenant = chain(db, reader, link_id), {"tenant": reader.tenant}
     versions = db.execute(_POLICIES, tenant).all()
     wanted = {each.id for each in links}

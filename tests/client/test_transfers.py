@@ -6,7 +6,8 @@ from itertools import groupby
 import pytest
 
 from handoff_workbench.client import Refused
-from handoff_workbench.ledger.commit import record
+from handoff_workbench.client.signer import now
+from handoff_workbench.ledger.commit import commit_handoff_lapse
 
 from ..live import eventually
 from ..programs import run
@@ -70,8 +71,8 @@ async def test_a_sender_that_leaves_does_not_stop_the_one_who_took_over(live):
         )
     async with (await live.client("audrey").get(onward.id)).take() as taken:
         assert (await live.tenant.get(sent.id)).state == "started"
-        found = await live.tenant.ledger.read(record, sent.id)
-        assert found.standing.heartbeat == found.standing.as_of  # so its lease does not run
+        found = await live.tenant.ledger.write(commit_handoff_lapse, sent.id, at=(at := now()))
+        assert found.heartbeat == at  # so its lease does not run
         await taken.complete("seen")
 
 

@@ -123,7 +123,11 @@ def failing_on(monkeypatch, fact, *errors):
     store, left = commit.store, list(errors)
 
     def failing(db, handoff, events):
-        if events[0].fact.type == fact and (error := left.pop(0) if left[1:] else left[0]):
+        if (
+            handoff
+            and events[0].fact.type == fact
+            and (error := left.pop(0) if left[1:] else left[0])
+        ):
             raise error
         return store(db, handoff, events)
 
