@@ -19,6 +19,10 @@ _SMALL = 32 * limits.KIB
 R = TypeVar("R")
 
 
+class NotARequest(Exception):
+    """Why a signal is ignored. It goes into history, so it quotes nothing."""
+
+
 async def without_blocking(parse: Callable[[], R], size: int) -> R:
     """A large request would hold up every other. A small one costs less than a change of thread."""
     return parse() if size < _SMALL else await asyncio.to_thread(parse)
@@ -33,10 +37,13 @@ def pack_signal(request: RawValue, name: str | None) -> RawValue:
 
 
 def read_signal(handoff_id: str, signal: RawValue) -> Batch:
-    batch = read_batch(signal.payload.data)
+    try:
+        batch = read_batch(signal.payload.data)
+    except InvalidInput:
+        raise NotARequest("it is malformed") from None
     if batch.first.workflow != handoff_id:
-        raise InvalidInput("the commands are not for this handoff")
+        raise NotARequest("it is not for this handoff")
     # A workflow's input has no name. Any other must not show one thing and do another.
     if signal.payload.metadata[_NAME] not in (b"", batch.verbs.encode()):
-        raise InvalidInput(f"the signal must be named {batch.verbs}")
+        raise NotARequest(f"it must be named {batch.verbs}")
     return batch

@@ -35,7 +35,7 @@ from ..ledger.commit import (
 )
 from .engine import Engine
 from .inspection import Inspector
-from .intake import read_signal, without_blocking
+from .intake import NotARequest, read_signal, without_blocking
 from .reporting import report
 from .results import Result
 
@@ -44,13 +44,7 @@ _log = logging.getLogger(__name__)
 _LOCAL_INSPECTION_WAIT, _INSPECTION_WAIT = 1, 10
 
 
-class _NotARequest(Exception):
-    """The signal is malformed, or holds a secret. Its sender gets no answer."""
-
-
 class LedgerActivities:
-    """Those that take a signal return None if it is no well-formed request for this handoff."""
-
     def __init__(self, ledger: Ledger, keyring: Keyring, engine: Engine) -> None:
         self._engine = engine
         self._inspector = Inspector()
@@ -58,11 +52,11 @@ class LedgerActivities:
         self._keyring = keyring
 
     @property
-    def all(self) -> list[Callable[..., Coroutine[Any, Any, Result | None]]]:
+    def all(self) -> list[Callable[..., Coroutine[Any, Any, Result]]]:
         return [self.apply, self.refuse, self.give_up, self.catch_up]
 
     @activity.defn
-    async def apply(self, signal: RawValue, arrived: datetime) -> Result | None:
+    async def apply(self, signal: RawValue, arrived: datetime) -> Result:
         """Decide under the lock, and store. No other activity lets a command change a handoff."""
 
         async def write() -> Committed:
@@ -72,7 +66,7 @@ class LedgerActivities:
         return await self._run(write)
 
     @activity.defn
-    async def refuse(self, signal: RawValue) -> Result | None:
+    async def refuse(self, signal: RawValue) -> Result:
         """Record the refusal, or find the repeat. If the ledger is ahead, decide nothing."""
 
         async def write() -> Committed:
@@ -82,7 +76,7 @@ class LedgerActivities:
         return await self._run(write)
 
     @activity.defn
-    async def give_up(self, signal: RawValue) -> Result | None:
+    async def give_up(self, signal: RawValue) -> Result:
         async def write() -> Committed:
             batch = await self._ledger.read(_with_uploads, await _read(signal))
             return await self._ledger.write(commit_failure, batch)
@@ -90,7 +84,7 @@ class LedgerActivities:
         return await self._run(write)
 
     @activity.defn
-    async def catch_up(self, interrupted: bool) -> Result | None:
+    async def catch_up(self, interrupted: bool) -> Result:
         """Store what has happened with no command: a timeout, an ending above, a new policy."""
         write = partial(self._ledger.write, commit_handoff_lapse, _handoff_id(), interrupted)
         return await self._run(write)
@@ -110,7 +104,7 @@ class LedgerActivities:
             try:
                 await without_blocking(partial(require_no_secrets, batch), size)
             except InvalidInput:
-                raise _NotARequest from None
+                raise NotARequest("it holds a secret") from None
         findings = await self._engine.findings(batch, standing)
         return batch, findings | await self._inspect(batch, handoff, standing)
 
@@ -126,7 +120,7 @@ class LedgerActivities:
                 category=ApplicationErrorCategory.BENIGN,
             ) from None
 
-    async def _run(self, write: Callable[[], Awaitable[Committed]]) -> Result | None:
+    async def _run(self, write: Callable[[], Awaitable[Committed]]) -> Result:
         """A failure is stored in history too, and an unexpected one may quote an attachment."""
         began = time.time_ns()
         try:
@@ -136,11 +130,9 @@ class LedgerActivities:
                 about = {"tenant": committed.events[0].tenant, "subject": _handoff_id()}
                 await report(self._ledger, "commit", began, **about, events=facts)
             return Result.after(committed)
-        except _NotARequest:
-            _log.warning(
-                "Ignored a signal to %s: it is malformed, or holds a secret", _handoff_id()
-            )
-            return None
+        except NotARequest as why:
+            _log.warning("Ignored a signal to %s: %s", _handoff_id(), why)
+            return Result(outcome=f"a signal was ignored, since {why}", ignored=True)
         except ApplicationError:
             raise
         except Exception as error:
@@ -159,10 +151,7 @@ def _is_outage(error: Exception) -> bool:
 
 async def _read(signal: RawValue) -> Batch:
     read = partial(read_signal, _handoff_id(), signal)
-    try:
-        return await without_blocking(read, signal.payload.ByteSize())
-    except InvalidInput:
-        raise _NotARequest from None
+    return await without_blocking(read, signal.payload.ByteSize())
 
 
 def _with_uploads(db: Connection, batch: Batch) -> Batch:
@@ -171,7 +160,7 @@ def _with_uploads(db: Connection, batch: Batch) -> Batch:
         for submission in whole.submissions:
             _ = submission.manifest  # attachments keep their digests, which the commit only reads
     except InvalidInput:
-        raise _NotARequest from None
+        raise NotARequest("an attachment is malformed") from None
     return whole
 
 

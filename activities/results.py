@@ -7,6 +7,7 @@ from ..core.envelope import Envelope
 from ..core.handoff import Handoff
 from ..core.lifecycle import State
 from ..core.model import Reply
+from ..core.refusals import is_forgery
 from ..core.times import Instant
 from ..core.waits import Timer, next_timer
 from ..ledger.commit import Committed
@@ -38,6 +39,8 @@ class Snapshot(Reply):
 class Result(Reply):
     outcome: str | None = None
     """Such as "approve by ana: offered". None if nothing was decided."""
+    ignored: bool = False
+    """The signal was no request for this handoff, so the ledger was not asked."""
     changed: bool = False
     handoff: Snapshot | None = None
 
@@ -69,15 +72,15 @@ def _snapshot(handoff: Handoff, committed: Committed) -> Snapshot:
         goal=packet.goal[: _SHOWN + 1],
         last=str(handoff.last)[: _SHOWN + 1],
         wait=handoff.wait,
-        due=handoff.due,
+        due=handoff.next_by,
     )
 
 
 def _outcome(decisions: tuple[Decision, ...]) -> str:
     first, outcomes = decisions[0], [each.outcome for each in decisions]
     verbs = "+".join(dict.fromkeys(each.verb for each in outcomes))
-    who = f"{'by' if first.authentic else 'claiming to be'} {first.submission.command.signer}"
     refusal = next((each.refusal for each in outcomes if each.refusal), None)
+    who = f"{'claiming to be' if is_forgery(refusal) else 'by'} {first.submission.command.signer}"
     ending = f"refused, {refusal.code}" if refusal else str(outcomes[-1].state)
     if first.events and first.events[0].fact.type == "failed_inspection":
         ending = "failed its inspection"

@@ -13,11 +13,12 @@ from ..core.commands import Erase
 from ..core.ids import is_handoff
 from ..core.replies import Remaining
 from ..core.times import instant, span, spoken
-from ..ledger import backlog, erasing
+from ..ledger import erasing, lookups
 from ..ledger.lookups import Stored
 from .service import Service
 
 _LISTED = 100
+_CLOCK_ERROR = timedelta(milliseconds=500)
 _RPC_TIMEOUT = timedelta(seconds=2)
 _READING_TIMEOUT = 5  # seconds, for all of a handoff's runs
 # In the bytes, since a request that is malformed can hold attachments too.
@@ -37,8 +38,13 @@ _POSTGRESQL = Remaining(
 _KEEPS_A_COPY = "Temporal's history keeps a copy"
 _UNREADABLE = "Temporal's history cannot be read. It may keep a copy"
 _DELETED_IN_TEMPORAL = (
-    "Temporal has deleted its history. Its own database can keep deleted rows on disk until their"
-    " space is reused, which this service cannot see."
+    "Temporal has deleted its history. If that held attachments, as after release 0.1.0 or a signal"
+    " sent straight to it, its database can keep the deleted rows on disk until their space is"
+    " reused."
+)
+_IN_THE_PARENT = (
+    "The workflow that started this handoff has its own history, which can hold the context as it"
+    " was before the filter, and the result. Delete that workflow in Temporal."
 )
 
 
@@ -49,8 +55,8 @@ async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, .
         remaining.append(_POSTGRESQL)
     elif not await service.ledger.scrub():
         remaining.append(_SQLITE)
-    if is_handoff(link) and (in_temporal := await _in_temporal(service, link)):
-        remaining.append(in_temporal)
+    if is_handoff(link):
+        remaining += await _in_temporal(service, link)
     return tuple(remaining)
 
 
@@ -78,21 +84,23 @@ def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]
     return link, found
 
 
-async def _in_temporal(service: Service, handoff: str) -> Remaining | None:
+async def _in_temporal(service: Service, handoff: str) -> list[Remaining]:
     """Only release 0.1.0, and whoever signals Temporal directly, put attachments there."""
-    temporal = service.temporal
+    temporal, found = service.temporal, list[Remaining]()
     try:
         async with asyncio.timeout(_READING_TIMEOUT):
             runs = await _runs(temporal, handoff)
+            if parents := tuple(sorted({run.parent_id for run in runs if run.parent_id})):
+                found.append(Remaining(where="parent_workflow", detail=_IN_THE_PARENT, ids=parents))
             for run in runs:
                 if finding := await _attachments_in(temporal, run):
-                    return await _kept(temporal, handoff, finding, run.close_time)
+                    return [await _kept(temporal, handoff, finding, run.close_time), *found]
     except (RPCError, TimeoutError):
-        return await _kept(temporal, handoff, _UNREADABLE, None)
-    created = await service.ledger.read(backlog.created_under_version_1, handoff)
-    if created and not any(instant(run.start_time) <= created for run in runs):
-        return Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,))
-    return None
+        return [await _kept(temporal, handoff, _UNREADABLE, None), *found]
+    stored = await service.ledger.read(lookups.handoff, handoff)
+    if stored and not any(run.start_time <= stored.created_at + _CLOCK_ERROR for run in runs):
+        found.append(Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,)))
+    return found
 
 
 async def _runs(temporal: Client, handoff: str) -> list[WorkflowExecution]:
@@ -138,7 +146,8 @@ async def _kept(temporal: Client, handoff: str, finding: str, closed: datetime |
         when = f"for {period} after the workflow closes"
     detail = (
         f"{finding} {when}. To remove it sooner, delete each run with"
-        f" `temporal workflow delete --query \"WorkflowId='{handoff}'\"`."
+        f" `temporal workflow delete --address {temporal.service_client.config.target_host}"
+        f" --namespace {temporal.namespace} --query \"WorkflowId='{handoff}'\"`."
     )
     return Remaining(where="temporal", detail=detail, until=until, ids=(handoff,))
 

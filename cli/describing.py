@@ -186,7 +186,7 @@ def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list
     ]
     for each in refusals:
         if refusal := each.outcome.refusal:
-            signer = each.signer if each.authentic else f"(not {each.signer})"
+            signer = f"(not {each.signer})" if each.is_forgery else each.signer
             rows.append((each.at, "", "refused", signer, f"{each.outcome.verb}: {refusal.code}"))
     rows.sort(key=lambda row: row[0])
     return columns([(spoken(at), *rest) for at, *rest in rows], indent="  ")

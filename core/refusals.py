@@ -123,6 +123,11 @@ def refuse_input(error: InvalidInput) -> Refused:
     return refuse(Code.MALFORMED, str(error), "Mend the request and send it again.")
 
 
+def is_forgery(refusal: Refusal | None) -> bool:
+    """Whether the one that the command names as its signer did not sign it."""
+    return refusal is not None and refusal.code in (Code.UNKNOWN_SIGNER, Code.BAD_SIGNATURE)
+
+
 def not_found(subject: str) -> Refused:
     """A read gets this both for what does not exist and for what it may not see."""
     kind, lister = _KINDS[subject[0]]

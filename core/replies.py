@@ -16,7 +16,7 @@ from .handoff import Handoff
 from .model import Digest, LinkId, Reply, digest_of
 from .outcomes import Outcome
 from .policy import Approval, Need, VoidVote, in_play
-from .refusals import Refusal
+from .refusals import Refusal, is_forgery
 from .registry import Kind, Member, Newcomer
 from .reports import Calls
 from .times import Instant
@@ -178,6 +178,10 @@ class LoggedRefusal(Reply):
     version: int | None
     state_hash: Digest | None
 
+    @property
+    def is_forgery(self) -> bool:
+        return is_forgery(self.outcome.refusal)
+
 
 class LogHead(Reply):
     checkpoint: Note
@@ -199,13 +203,14 @@ class Remaining(Reply):
     """Data that an erasure has not removed yet."""
 
     where: str
-    """`below`, `waiting_actions`, `live_grant`, `sqlite`, `postgresql` or `temporal`."""
+    """`below`, `waiting_actions`, `live_grant`, `sqlite`, `postgresql`, `temporal` or
+    `parent_workflow`."""
     detail: str
     """What stays there, and what removes it."""
     until: Instant | None = None
     """When it goes by itself, if that is known."""
     ids: tuple[str, ...] = ()
-    """The first 100 handoffs, grants or actions that it concerns."""
+    """The first 100 handoffs, grants, actions or workflows that it concerns."""
 
 
 class Outcomes(Reply):

@@ -52,11 +52,6 @@ def created_since_version_1(db: Connection) -> dict[str, datetime]:
     return {name: datetime.fromisoformat(created) for name, created in rows}
 
 
-def created_under_version_1(db: Connection, handoff: str) -> datetime | None:
-    row = db.execute(_CREATIONS.where(handoffs.c.id == handoff, events.c.rules == 1)).first()
-    return datetime.fromisoformat(row.created) if row else None
-
-
 def backlog(db: Connection) -> Backlog:
     states = select(handoffs.c.state, func.count(), func.min(handoffs.c.updated)).where(*_OPEN)
     nudging = select(events.c.body).join(

@@ -40,12 +40,10 @@ class Details:
 
     def __init__(self) -> None:
         self._outcomes: deque[str] = deque(maxlen=_OUTCOMES_SHOWN)
-        self._ignored = 0
+        self.unreadable = 0
 
-    def note(self, result: Result | None) -> None:
-        if result is None:
-            self._ignored += 1
-        elif result.outcome:
+    def note(self, result: Result) -> None:
+        if result.outcome:
             self._outcomes.append(f"- `{result.outcome}`")
 
     def show(self, handoff: Snapshot | None, retrying: str | None = None) -> None:
@@ -53,8 +51,8 @@ class Details:
         lines += _state(handoff) if handoff else []
         if self._outcomes:
             lines += ["Outcomes in this run, oldest first:", "\n".join(self._outcomes)]
-        if self._ignored:
-            lines.append(f"Signals ignored, as not well-formed commands: {self._ignored}")
+        if self.unreadable:
+            lines.append(f"Signals ignored, as they could not be read: {self.unreadable}")
         workflow.set_current_details("\n\n".join(lines))
 
 

@@ -94,7 +94,7 @@ class HandoffWorkflow:
             if not signal.is_for(self._handoff):
                 refused = await self._execute(LedgerActivities.refuse, summary, signal.raw)
                 # With no outcome the ledger was ahead, and the workflow now holds its state.
-                if refused is None or refused.outcome or not signal.is_for(self._handoff):
+                if refused.outcome or not signal.is_for(self._handoff):
                     return
             await self._execute(LedgerActivities.apply, summary, signal.raw, arrived)
         except ActivityError:  # a bug, which must not hold up a cancel or a deadline
@@ -117,21 +117,21 @@ class HandoffWorkflow:
 
     async def _execute(
         self, activity: retries.Activity, summary: str, *arguments: object
-    ) -> Result | None:
+    ) -> Result:
         show_retry = partial(self._details.show, self._handoff, retrying=summary)
         try:
             result = await retries.execute(activity, arguments, summary, show_retry)
         except ActivityError:
             self._details.show(self._handoff)
             raise
-        if self._handoff is None and result and result.changed:
+        if self._handoff is None and result.changed:
             self._is_resumed = False
         self._take(result)
         return result
 
-    def _take(self, result: Result | None) -> None:
+    def _take(self, result: Result) -> None:
         """Only an activity's result changes the state, and the timer follows from it."""
-        if result:
+        if not result.ignored:
             self._handoff = result.handoff
         self._details.note(result)
         self._details.show(self._handoff)
@@ -144,15 +144,18 @@ class HandoffWorkflow:
         self._signals += 1
         may_be_skipped = not signal.commands or workflow.unsafe.is_replaying()
         if skips := may_be_skipped and workflow.patched(f"unreadable signal {self._signals}"):
-            self._take(None)
+            self._ignore()
         return skips
 
     def _enqueue(self, verbs: str | None, arguments: Sequence[RawValue]) -> None:
         if signal := Signal.read(arguments[0], verbs) if len(arguments) == 1 else None:
             self._queue.append(signal)
         else:
-            self._details.note(None)
-            self._details.show(self._handoff)
+            self._ignore()
+
+    def _ignore(self) -> None:
+        self._details.unreadable += 1
+        self._details.show(self._handoff)
 
     def _set_timer(self, handoff: Snapshot) -> None:
         """One that is early for its purpose stays. It finds nothing due, and is set again."""

@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityError, FailureError
 
 from ..activities.results import Result
 
-Activity = Callable[..., Coroutine[Any, Any, Result | None]]
+Activity = Callable[..., Coroutine[Any, Any, Result]]
 
 _LOCAL: dict[str, Any] = {
     "start_to_close_timeout": timedelta(seconds=5),
@@ -29,10 +29,10 @@ _PAUSES = (1, 4)  # seconds, after each unexpected error but the last
 
 async def execute(
     activity: Activity, arguments: Sequence[object], summary: str, on_retry: Callable[[], None]
-) -> Result | None:
+) -> Result:
     """Raises `ActivityError` once three regular ones have ended in an unexpected error."""
     options: dict[str, Any] = {"args": arguments, "summary": summary}
-    result: Result | None
+    result: Result
     with suppress(FailureError):
         result = await workflow.execute_local_activity_method(activity, **options, **_LOCAL)
         return result

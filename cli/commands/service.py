@@ -5,12 +5,13 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from temporalio.client import Client as Temporal
 
 from ...client import Client
 from ...client.files import shown
@@ -36,7 +37,7 @@ from ..stack.parts import (
 )
 from ..stack.serving import listen, until_stopped
 from ..stack.settings import Settings, read_settings
-from ..stack.temporal_client import address_in, connect, forward_logs
+from ..stack.temporal_client import address_in, connect, connect_now_or_later, forward_logs
 from ..stack.watching import watched
 
 Port = Annotated[
@@ -105,7 +106,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
         with listen(settings.port, settings.listen) as listener:
             async with (
                 _reporting("handoff-api", settings),
-                _footing(settings) as footing,
+                _footing(settings, connect_now_or_later) as footing,
                 running_api(footing, listener) as url,
                 watched(footing, "api"),
             ):
@@ -122,7 +123,7 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
     async def run() -> None:
         async with (
             _reporting("handoff-worker", settings),
-            _footing(settings) as footing,
+            _footing(settings, connect) as footing,
             running_worker(footing),
             watched(footing, "worker"),
         ):
@@ -144,14 +145,16 @@ async def _reporting(
 
 
 @asynccontextmanager
-async def _footing(settings: Settings) -> AsyncIterator[Footing]:
+async def _footing(
+    settings: Settings, connecting: Callable[[str, Settings], Awaitable[Temporal]]
+) -> AsyncIterator[Footing]:
     files, address = ServiceFiles(Home()), address_in(settings)
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
     place = files.existing_ledger(settings)
     with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_PATIENCE)) as ledger:
         tenant, keyring = await founded(files, ledger)
         async with among_others(settings, ledger):
-            yield Footing(settings, ledger, tenant, keyring, await connect(address, settings))
+            yield Footing(settings, ledger, tenant, keyring, await connecting(address, settings))
 
 
 async def _sign_in_link(home: Home, local: Local) -> str | None:

@@ -1,12 +1,14 @@
 """Connecting to Temporal: in the clear, by TLS or mTLS, or with an API key."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from temporalio.client import Client, TLSConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
-from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
+from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError, RPCStatusCode
 
 from ...activities.sealing import Sealing
 from ...core.errors import InvalidInput
@@ -16,6 +18,9 @@ from ...workflows import DATA_CONVERTER
 from ...workflows.payloads import sealed_by
 from .errors import CannotRun
 from .settings import Settings, read_named_file
+
+_log = logging.getLogger(__name__)
+_PROBE_TIMEOUT = 5  # seconds
 
 
 async def connect(address: str, settings: Settings) -> Client:
@@ -29,13 +34,42 @@ async def connect(address: str, settings: Settings) -> Client:
     return temporal
 
 
-async def reach(address: str, settings: Settings) -> Client:
+async def connect_now_or_later(address: str, settings: Settings) -> Client:
+    """For the API, which must start while Temporal is down: revocations and actions need it."""
+    host, _, port = address.rpartition(":")
+    try:
+        opening = asyncio.open_connection(host.strip("[]"), port)
+        _, probe = await asyncio.wait_for(opening, _PROBE_TIMEOUT)
+    except OSError:
+        _log.warning("Nothing answers at HANDOFF_TEMPORAL_ADDRESS, %s, yet.", visible(address))
+        return _with_rpc_errors(await reach(address, settings, lazy=True))
+    probe.close()
+    return await connect(address, settings)
+
+
+def _with_rpc_errors(temporal: Client) -> Client:
+    """Until a lazy client has connected, the SDK reports an outage as a bare RuntimeError."""
+    service: Any = temporal.service_client
+    call = service._rpc_call
+
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await call(*args, **kwargs)
+        except RuntimeError as error:
+            raise RPCError(str(error), RPCStatusCode.UNAVAILABLE, b"") from None
+
+    service._rpc_call = checked
+    return temporal
+
+
+async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
     key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
     with using(address):
         return await Client.connect(
             address,
             namespace=settings.temporal_namespace,
             tls=tls,
+            lazy=lazy,
             api_key=key.get_secret_value() if key else None,
             data_converter=sealed_by(Sealing(keys.get_secret_value())) if keys else DATA_CONVERTER,
             payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own

@@ -12,12 +12,13 @@ import pytest
 from temporalio.client import Client
 
 from handoff_workbench.cli.stack.founding import ServiceFiles
+from handoff_workbench.cli.stack.temporal_server import FLAGS, free_ports
 from handoff_workbench.client import BlockingClient, Unreachable
 from handoff_workbench.client.home import Home
 from handoff_workbench.core.service_keys import Keyring
 
 from ..invariants import check_invariants
-from ..programs import run, serving, still_running, up
+from ..programs import run, running, serving, still_running, up
 from ..workflows.steps import local_activities
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -117,6 +118,26 @@ def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
             kill(api)
         with serving("api", "--port", port, **shared), serving("worker", **shared):
             assert act(None, name, lambda it: it.wait("offered", timeout=60)).status.events == 3
+
+
+def test_an_api_that_starts_while_temporal_is_down_revokes_and_later_connects(tmp_path):
+    with up() as whole:
+        run(["quickstart", tmp_path / "files"])
+        doomed, other = create(), create()
+    address, port = f"127.0.0.1:{free_ports((0,))[0]}", whole.said["url"].rpartition(":")[2]
+    down = {"HANDOFF_TEMPORAL_ADDRESS": address}
+    with serving("api", "--port", port, **down), BlockingClient(timeout=1) as me:
+        me.revoke(doomed, "Stop")
+        assert me.get(doomed).state == "revoked"
+        with pytest.raises(Unreachable, match="cannot reach Temporal"):
+            me.get(other).approve()
+        server = (
+            f"server start-dev --headless --port {address.rpartition(':')[2]} {' '.join(FLAGS)}"
+        )
+        with running(f"{whole.said['temporal_program']} {server}") as lines:
+            assert any("Server:" in line for line in lines)
+            with serving("worker", **down):
+                assert act(None, other, lambda it: it.approve()).state == "offered"
 
 
 DIES_AFTER_A_COMMIT = """

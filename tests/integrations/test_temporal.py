@@ -96,6 +96,8 @@ async def test_a_handoff_is_a_child_that_takes_signals_and_returns_its_receipt(l
     assert "create" not in signals
     assert b"Zebedee" not in await history_of(live.workflow(task))
     await Replayer(workflows=WORKFLOWS).replay_workflow(await started.fetch_history())
+    (left,) = await live.client("admin").erase(task.id, "Asked for")
+    assert (left.where, left.ids) == ("parent_workflow", (started.id,))
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,21 @@ async def test_a_workflow_that_is_behind_the_ledger_takes_its_state_and_checks_a
     assert found[1:] == [("refuse", None), ("apply", "claim by reviewer: claimed")]
 
 
+async def test_history_says_why_a_signed_command_was_ignored(live):
+    tenant = live.tenant
+    handoff, other = [await live.do(tenant.creating()) for _ in range(2)]
+    workflow = live.workflow(handoff)
+    for name, target in (("approve", other), ("cancel", handoff)):
+        await workflow.signal(
+            name, batch_of(tenant.signing("omar", "approve", target)).request.plain()
+        )
+    assert [said for _, said in (await outcomes(workflow, 3))[1:]] == [
+        "a signal was ignored, since it is not for this handoff",
+        "a signal was ignored, since it must be named approve",
+    ]
+    assert await tenant.get(handoff.id) == handoff
+
+
 async def test_a_request_that_begins_with_a_repeat_applies_the_rest(live):
     tenant = live.tenant
     offered = await finish(live, await live.do(tenant.creating()), PATH[:1])
