@@ -14,7 +14,7 @@ from ..core.errors import InvalidInput
 # What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
 PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB
 _NAME = "signal"
-_SMALL = 32 * limits.KIB
+SMALL = 32 * limits.KIB
 
 R = TypeVar("R")
 
@@ -25,7 +25,7 @@ class NotARequest(Exception):
 
 async def without_blocking(parse: Callable[[], R], size: int) -> R:
     """A large request would hold up every other. A small one costs less than a change of thread."""
-    return parse() if size < _SMALL else await asyncio.to_thread(parse)
+    return parse() if size < SMALL else await asyncio.to_thread(parse)
 
 
 def pack_signal(request: RawValue, name: str | None) -> RawValue:

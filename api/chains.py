@@ -93,7 +93,7 @@ async def watch_chain(
     with service.ledger.wakeups.watch(*topics) as watch:
         while not service.closing and datetime.now(UTC) <= reader.valid_until:
             try:
-                status = await service.ledger.read(read)
+                status = await service.ledger.look_up(read)
             except (LedgerError, Refused):
                 return  # too late for an HTTP status; the guard gets it when it resumes
             yield ServerSentEvent(raw_data=status.text())

@@ -1,21 +1,25 @@
 """The first step of every write: who sent it, and how it would end if it were decided now."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 from fastapi import Request
 from sqlalchemy import Connection
 
-from ..activities.intake import without_blocking
+from ..activities.intake import SMALL, without_blocking
 from ..core.batch import Batch, read_batch, require_no_secrets
-from ..core.commands import Invite
+from ..core.commands import HandoffCommand, Invite, LinkCommand, Proposal
 from ..core.decide import Decision, events_of
 from ..core.errors import InvalidInput
+from ..core.gathering import gather_signer
 from ..core.handoff import Handoff
 from ..core.ids import is_sandbox
 from ..core.outcomes import Outcome
 from ..core.standing import Standing
+from ..core.veto import is_new
 from ..ledger import commit, sandboxes, uploads
+from ..ledger.lookups import Stored
 from .responses import read_body
 from .service import Service
 
@@ -26,6 +30,7 @@ class DryRun:
     handoff: Handoff | None
     standing: Standing
     decisions: tuple[Decision, ...]
+    """Empty for new and authentic actions: the commit comes next, and a trial would add nothing."""
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
@@ -37,12 +42,12 @@ class DryRun:
 
     @property
     def is_repeat(self) -> bool:
-        return all(each.repeat for each in self.outcomes)
+        return bool(self.decisions) and all(each.repeat for each in self.outcomes)
 
     @property
     def is_from_its_signer(self) -> bool:
         """Anyone can replay a command from a bundle, so a repeat proves no more than a forgery."""
-        return self.decisions[0].authentic and not self.is_repeat
+        return all(each.authentic for each in self.decisions) and not self.is_repeat
 
 
 async def dry_run(request: Request, service: Service) -> DryRun:
@@ -55,7 +60,8 @@ async def dry_run(request: Request, service: Service) -> DryRun:
     tenant, name, key = batch.first.tenant, batch.first.signer, batch.first.signer_key
     service.rate.require_room(tenant, name)
 
-    run = await service.ledger.read(_run, batch)
+    read = service.ledger.look_up if _is_light(batch, len(body)) else service.ledger.read
+    run = await read(_run, batch)
     signer = run.standing.signer
     if signer and key in signer.invitations:
         service.rate.count_stranger(request)  # only that route knows whether it was withdrawn
@@ -71,6 +77,21 @@ async def dry_run(request: Request, service: Service) -> DryRun:
     return run
 
 
+def _is_light(batch: Batch, size: int) -> bool:
+    """Not a packet, a grant or a policy, whose rules can take long, nor an upload of any size."""
+    return size < SMALL and all(
+        isinstance(each.command, HandoffCommand | LinkCommand)
+        and not isinstance(each.command, Proposal)
+        and (each.attachments or not each.command.attached)
+        for each in batch.submissions
+    )
+
+
 def _run(db: Connection, batch: Batch) -> DryRun:
+    if isinstance(batch.first, LinkCommand):
+        standing = gather_signer(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
+        asks_no_engine = standing.policy and not standing.policy.veto
+        if asks_no_engine and all(is_new(each, standing) for each in batch.submissions):
+            return DryRun(batch, None, standing, ())
     whole = uploads.attached_to(db, batch) if batch.needs_workflow else batch
     return DryRun(whole, *commit.dry_run(db, whole))

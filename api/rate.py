@@ -2,13 +2,12 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastapi import Request
 from limits import parse
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 
 from ..core.errors import InvalidInput
 from ..core.refusals import Code, Refused, refuse
@@ -25,14 +24,16 @@ class RateLimited(Refused):
 
 
 class RateLimit:
+    """Fixed windows. The library's own counters start a thread for nearly every request."""
+
     def __init__(self, rate: str, others: Tally) -> None:
         self._rate, self._others = parse(rate), others
-        self._limiter = FixedWindowRateLimiter(MemoryStorage())
-        others.hear = lambda who, count: self._limiter.hit(self._rate, who, cost=count)
+        self._window = (0.0, Counter[str]())
+        others.hear = lambda who, count: self._counts().update({who: count})
 
     def count(self, tenant: str, identity: str) -> None:
-        if not self._limiter.hit(self._rate, who := f"{tenant} {identity}"):
-            raise self._limited(who)
+        self.require_room(tenant, identity)
+        self._counts()[who := f"{tenant} {identity}"] += 1
         self._others.pass_on(who)
 
     def count_stranger(self, request: Request) -> None:
@@ -49,9 +50,11 @@ class RateLimit:
             raise
 
     def require_room(self, tenant: str, identity: str) -> None:
-        if not self._limiter.test(self._rate, who := f"{tenant} {identity}"):
-            raise self._limited(who)
+        if self._counts()[f"{tenant} {identity}"] >= self._rate.amount:
+            left = math.ceil(self._window[0] - time.monotonic())
+            raise RateLimited(str(self._rate), max(left, 1))
 
-    def _limited(self, who: str) -> RateLimited:
-        reset = self._limiter.get_window_stats(self._rate, who).reset_time
-        return RateLimited(str(self._rate), max(math.ceil(reset - time.time()), 1))
+    def _counts(self) -> Counter[str]:
+        if (now := time.monotonic()) >= self._window[0]:
+            self._window = (now + self._rate.get_expiry(), Counter())
+        return self._window[1]

@@ -31,7 +31,7 @@ async def to_workflow(service: Service, run: DryRun, answer: Answer) -> Outcomes
     # Its workflow should have expired it by now, unless someone terminated that.
     if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
         await nudge(service.temporal, service.task_queue, handoff)
-    return await service.ledger.read(answer, refusals)
+    return await service.ledger.look_up(answer, refusals)
 
 
 async def refuse_early(service: Service, run: DryRun) -> tuple[Handoff | None, tuple[Outcome, ...]]:
@@ -51,7 +51,7 @@ async def when_decided(
     """Reads again at each change, until there are outcomes and none is pending, or time is up."""
     give_up = time.monotonic() + timeout
     while True:
-        said, left = await service.ledger.read(read), give_up - time.monotonic()
+        said, left = await service.ledger.look_up(read), give_up - time.monotonic()
         is_decided = said.outcomes and all(
             it.verdict is not Verdict.PENDING for it in said.outcomes
         )

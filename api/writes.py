@@ -52,14 +52,14 @@ async def send_commands(request: Request, service: TheService) -> Response:
     run = await dry_run(request, service)
     batch, answer = run.batch, Answer(service, run.batch, request.headers.get("Authorization", ""))
     if run.is_repeat:
-        said = await service.ledger.read(answer, run.outcomes)
+        said = await service.ledger.look_up(answer, run.outcomes)
     elif batch.needs_workflow:
         said = await to_workflow(service, run, answer)
     else:
         said = await _to_ledger(service, run, answer)
     await _account_for(service, batch, said.outcomes, run.is_from_its_signer, began)
     if isinstance(batch.first, Erase) and said.acknowledgement:
-        reader = await service.ledger.read(answer.reader)
+        reader = await service.ledger.look_up(answer.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
             said = said.but(remaining=await finish_erasure(service, batch.first))
     return _response(said)
@@ -110,7 +110,7 @@ async def _to_ledger(service: Service, run: DryRun, answer: Answer) -> Outcomes:
     if run.would_apply and isinstance(first, RotateService):
         findings[first.key] = Finding(allowed=service.keyring.holds(first.keys))
     decisions = await service.ledger.write(commit_directly, run.batch, findings)
-    return await service.ledger.read(answer, tuple(each.outcome for each in decisions))
+    return await service.ledger.look_up(answer, tuple(each.outcome for each in decisions))
 
 
 async def _account_for(

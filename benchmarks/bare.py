@@ -11,11 +11,12 @@ from functools import partial
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from ..worker.worker import RUNNER
 from .timing import seconds
 
 SIGNALS = 7  # create, approve, claim, accept, start, complete, verify
+_RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
 _QUEUE = "bare"
 _PAYLOAD = "x" * 5_000  # about the size of a signed command
 
@@ -74,6 +75,6 @@ async def bare_lifecycles(temporal: Client) -> AsyncIterator[dict[str, Lifecycle
         return spans
 
     async with Worker(
-        temporal, task_queue=_QUEUE, workflows=[Bare], activities=[nothing], workflow_runner=RUNNER
+        temporal, task_queue=_QUEUE, workflows=[Bare], activities=[nothing], workflow_runner=_RUNNER
     ):
         yield {"bare": lifecycle, "bare_local": partial(lifecycle, True)}

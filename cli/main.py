@@ -76,6 +76,7 @@ def _starting_quickly() -> Iterator[None]:
     gc.disable()
     yield
     gc.freeze()
+    gc.set_threshold(20_000)  # a request makes thousands of objects, and next to no cycles
     gc.enable()
 
 

@@ -89,9 +89,16 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
         policy=policy,
         login_lapsed=bool(signer.login) and not records.is_logged_in(signer),
         login_unconfirmed=bool(signer.login) and not records.is_confirmed(signer, now),
-        used_keys=records.used_keys(first.signer, [each.key for each in batch.commands]),
-        answered=records.answered(first.signer, [each.digest for each in batch.submissions]),
+        **_earlier(records, batch),
         **found,
+    )
+
+
+def gather_signer(records: Records, batch: Batch, now: datetime) -> Standing:
+    """Only what tells whether the commands are authentic, and whether they are new."""
+    name = batch.first.signer
+    return Standing.with_only(
+        now, signer=_signer(records, name), policy=records.policy(), **_earlier(records, batch)
     )
 
 
@@ -125,6 +132,14 @@ def holding_of(records: Records, link_id: str) -> Holding | None:
 def favourable(batch: Batch) -> dict[str, Finding]:
     """For a dry run, which binds nobody, and for the bundle check, which says that it trusts."""
     return {each.key: Finding(allowed=True) for each in batch.commands}
+
+
+def _earlier(records: Records, batch: Batch) -> dict[str, Any]:
+    signer = batch.first.signer
+    return {
+        "used_keys": records.used_keys(signer, [each.key for each in batch.commands]),
+        "answered": records.answered(signer, [each.digest for each in batch.submissions]),
+    }
 
 
 def _signer(records: Records, name: str) -> Member | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .authentication import authenticate
+from .authentication import authenticate, require_attachments
 from .batch import Batch, Submission
 from .commands import Proposal, Redeem, Reserve
 from .money import Money
@@ -89,6 +89,7 @@ def is_new(submission: Submission, standing: Standing) -> bool:
         return False
     try:
         authenticate(submission.envelope, submission.command, standing.signer)
+        require_attachments(submission)
     except Refused:
         return False
     return True

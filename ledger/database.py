@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
+from prometheus_client import Histogram
 from sqlalchemy import Connection
 from sqlalchemy.exc import (
     DatabaseError,
@@ -24,12 +25,14 @@ from ..monitoring import metrics
 from . import engines, scrubbing
 from .locks import Overtaken
 from .migrations import is_current, upgrade
+from .statements import run_text
 from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _LONG_SCRUB = 5  # seconds
+_READ_SECONDS, _WRITE_SECONDS = map(metrics.LEDGER_SECONDS.labels, ("read", "write"))
 
 
 class LedgerError(HandoffError):
@@ -85,13 +88,22 @@ class Ledger:
     ) -> R:
         begin = self._database.begin_read
         job = self._readers.submit(self._run, begin, lambda db: query(db, *args, **kwargs))
-        return await self._outcome(job, "read")
+        return await self._outcome(job, _READ_SECONDS)
+
+    async def look_up(
+        self, query: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """A read of a few rows by key. SQLite needs no lock for it, and less time than a thread."""
+        if not self.is_sqlite:
+            return await self.read(query, *args, **kwargs)
+        with _READ_SECONDS.time():
+            return self._run(self._database.begin_read, lambda db: query(db, *args, **kwargs))
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
         job = self._writers.submit(self._write, lambda db: change(db, *args, **kwargs))
-        result, topics = await self._outcome(job, "write")
+        result, topics = await self._outcome(job, _WRITE_SECONDS)
         self.wakeups.wake(topics)
         self.wakeups.pass_on(topics)
         return result
@@ -131,11 +143,12 @@ class Ledger:
         self._readers.shutdown()
         self._database.engine.dispose()
 
-    async def _outcome(self, job: Future[R], kind: str) -> R:
+    async def _outcome(self, job: Future[R], seconds: Histogram) -> R:
         """A job that we give up on is dropped if it has not begun. If it has, it may yet commit."""
         try:
-            with metrics.LEDGER_SECONDS.labels(kind).time():
-                return await asyncio.wait_for(asyncio.wrap_future(job), self._patience)
+            with seconds.time():
+                async with asyncio.timeout(self._patience):
+                    return await asyncio.wrap_future(job)
         except TimeoutError:
             raise LedgerError(f"the ledger did not answer in {self._patience} s") from None
 
@@ -151,7 +164,7 @@ class Ledger:
     def _run(self, begin: str, work: Callable[[Connection], R]) -> R:
         try:
             with self._database.engine.begin() as db:
-                db.exec_driver_sql(begin)
+                run_text(db, begin)
                 return work(db)
         except (OperationalError, InternalError, InterfaceError) as error:
             raise LedgerError(f"the ledger cannot be used: {_cause(error)}") from error

@@ -40,7 +40,7 @@ def sqlite(path: Path) -> Database:
         # No implicit transactions: each is begun in the mode that it needs.
         connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
         paramstyle="named",  # as `statements` passes them
-        pool_size=3,
+        pool_size=4,
         hide_parameters=True,  # errors are logged, and parameters hold context
     )
     event.listen(engine, "connect", _configure_sqlite)

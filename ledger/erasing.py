@@ -3,7 +3,18 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Select, Table, delete, exists, func, literal, select, update
+from sqlalchemy import (
+    Connection,
+    Select,
+    Table,
+    bindparam,
+    delete,
+    exists,
+    func,
+    literal,
+    select,
+    update,
+)
 
 from ..core.action import UNRESERVED
 from ..core.batch import Submission
@@ -15,9 +26,16 @@ from ..core.refusals import Refusal
 from ..core.replies import LoggedRefusal
 from ..core.reports import Calls
 from .scrubbing import mark_due
+from .statements import run
 from .tables import actions, answers, attachments, commands, events, links, refusals, salts, uploads
 
 DIGEST_LENGTH = 71
+_LAST_EVENT = (
+    select(*events.c["position", "body"])
+    .filter_by(tenant=bindparam("tenant"), subject=bindparam("subject"))
+    .order_by(events.c.number.desc())
+    .limit(1)
+)
 _ERASED = "it was refused, and an admin has since erased the details"
 
 
@@ -159,6 +177,5 @@ def _had_ended(db: Connection, tenant: str, link: str, position: int) -> bool:
 
 def _last(db: Connection, tenant: str, erased: str) -> tuple[int, datetime] | None:
     """The position and the time of its last erasure."""
-    query = select(*events.c["position", "body"]).order_by(events.c.number.desc()).limit(1)
-    row = db.execute(query.filter_by(tenant=tenant, subject=erasure_subject(erased))).first()
-    return (row.position, Event.model_validate_json(row.body).at) if row else None
+    rows = run(db, _LAST_EVENT, {"tenant": tenant, "subject": erasure_subject(erased)})
+    return next(((position, Event.model_validate_json(body).at) for position, body in rows), None)

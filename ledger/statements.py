@@ -23,15 +23,19 @@ def run(db: Connection, statement: ClauseElement, *values: Values) -> list[tuple
     given = [{**compiled.parameters, **each} for each in values]
     for name, items in lists.items():
         given[0].update(zip(compiled.parameter_expansion[name], items, strict=True))
+    return run_text(db, compiled.statement, *given)
+
+
+def run_text(db: Connection, sql: str, *values: Values) -> list[tuple[Any, ...]]:
     cursor, driver_error = db.connection.cursor(), db.dialect.loaded_dbapi.Error
     try:
-        if len(given) == 1:
-            cursor.execute(compiled.statement, given[0])
+        if len(values) > 1:
+            cursor.executemany(sql, values)
         else:
-            cursor.executemany(compiled.statement, given)
+            cursor.execute(sql, *values)
         return list(cursor.fetchall()) if cursor.description else []
     except driver_error as error:
-        raise DBAPIError.instance(compiled.statement, None, error, driver_error) from error
+        raise DBAPIError.instance(sql, None, error, driver_error) from error
     finally:
         cursor.close()
 

@@ -31,7 +31,7 @@ def node():
     return ROOT / ".venv" / "node" / "bin" / "node"
 
 
-def run(command, status=0, typed="", cwd=None, **settings):
+def run(command, status=0, typed="", cwd=None, timeout=150, **settings):
     """A list of `handoff`'s arguments, or a line for the shell."""
     shell = isinstance(command, str)
     done = subprocess.run(
@@ -42,7 +42,7 @@ def run(command, status=0, typed="", cwd=None, **settings):
         env=environment(**settings),
         capture_output=True,
         text=True,
-        timeout=150,
+        timeout=timeout,
     )
     said = done.stdout + done.stderr
     assert "Traceback" not in said, said

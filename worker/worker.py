@@ -9,8 +9,7 @@ from temporalio.api.operatorservice.v1 import (
 )
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..activities import Engine, LedgerActivities
 from ..activities.delivery import AT_ONCE, Courier
@@ -20,8 +19,9 @@ from ..workflows import HandoffWorkflow
 from ..workflows.display import SEARCH_ATTRIBUTES
 from ..workflows.notice import NoticeWorkflow, notices_queue
 
-# Our modules hold no mutable state, and `cryptography` cannot be imported a second time.
-RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
+# The sandbox would have to let our modules through, since `cryptography` cannot be imported twice.
+# It then guards next to nothing, for a tenth of a worker's time. Replay tests check determinism.
+RUNNER = UnsandboxedWorkflowRunner()
 
 
 def build_worker(

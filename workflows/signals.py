@@ -1,9 +1,12 @@
 """The way in: a request of signed commands, as a signal named for their verbs."""
 
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.common import SearchAttributePair, TypedSearchAttributes
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.batch import Batch
@@ -25,21 +28,25 @@ def running_on(task_queue: str) -> str:
 async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: Packet) -> None:
     """Returns once Temporal has stored it, whether or not a worker runs. No attachment goes along.
 
-    It starts the workflow if none is open. That serves a create, and revives a terminated one.
+    A create is the input of a new workflow. Any other command revives one that was terminated.
     """
     first, request = batch.first, batch.without_attachments
     if first.verb != "create" and await _signal(temporal, first.venue, batch.verbs, request):
         return
     tenant = SearchAttributePair(display.TENANT, first.tenant)
+    new: dict[str, Any] = {
+        "id": first.venue,
+        "task_queue": task_queue,
+        "search_attributes": TypedSearchAttributes([tenant]),
+        "static_summary": display.summary(packet),
+        "rpc_timeout": _RPC_TIMEOUT,
+    }
+    if first.verb == "create":
+        with suppress(WorkflowAlreadyStartedError):
+            await temporal.start_workflow(WORKFLOW, request, request_eager_start=True, **new)
+            return
     await temporal.start_workflow(
-        WORKFLOW,
-        id=first.venue,
-        task_queue=task_queue,
-        start_signal=batch.verbs,
-        start_signal_args=[request],
-        search_attributes=TypedSearchAttributes([tenant]),
-        static_summary=display.summary(packet),
-        rpc_timeout=_RPC_TIMEOUT,
+        WORKFLOW, start_signal=batch.verbs, start_signal_args=[request], **new
     )
 
 

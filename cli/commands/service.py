@@ -95,7 +95,7 @@ def up(
             )
             await stack.serve_forever()
 
-    until_stopped(run())
+    until_stopped(run(), uvloop=True)
 
 
 def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
@@ -113,7 +113,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
 
-    until_stopped(run())
+    until_stopped(run(), uvloop=True)
 
 
 def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
@@ -131,7 +131,7 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
             await asyncio.Future()
 
-    until_stopped(run())
+    until_stopped(run(), uvloop=True)
 
 
 @asynccontextmanager

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.loops.auto import auto_loop_factory
 
 from .errors import CannotRun
 from .temporal_server import LOOPBACK
@@ -61,7 +62,9 @@ async def http_server(
         await serving
 
 
-def until_stopped(work: Coroutine[Any, Any, R], quiet_clients: bool = True) -> R | None:
+def until_stopped(
+    work: Coroutine[Any, Any, R], quiet_clients: bool = True, uvloop: bool = False
+) -> R | None:
     """Run it. Ctrl-C or SIGTERM cancels it, once, so that it can stop what it started."""
 
     async def run() -> R | None:
@@ -79,7 +82,8 @@ def until_stopped(work: Coroutine[Any, Any, R], quiet_clients: bool = True) -> R
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     if quiet_clients:  # those beside the service are scripted, and warn of what is planned
         logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
-    return asyncio.run(run())
+    with asyncio.Runner(loop_factory=auto_loop_factory() if uvloop else None) as runner:
+        return runner.run(run())
 
 
 class _Server(uvicorn.Server):

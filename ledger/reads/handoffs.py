@@ -16,6 +16,7 @@ from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..appending import last_cursor
 from ..lookups import Stored, parsed
 from ..refusal_log import refusals_of
+from ..statements import run
 from ..tables import events, handoffs
 from .reader import Paging, Reader, attachment, given
 from .shelves import Shelf, all_readable, page_from, readable
@@ -29,12 +30,14 @@ _LAST_CURSOR = (
     .limit(1)
 )
 _WITH_CURSOR = select(handoffs, _LAST_CURSOR.scalar_subquery().label("cursor"))
-_ONE = _WITH_CURSOR.filter_by(tenant=bindparam("tenant"), id=bindparam("id"))
+_ONE = select(handoffs.c.body, _LAST_CURSOR.scalar_subquery()).filter_by(
+    tenant=bindparam("tenant"), id=bindparam("id")
+)
 
 
 def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
-    row = db.execute(_ONE, {"tenant": reader.tenant, "id": handoff_id}).first()
-    found = _status(db, row) if row else None
+    rows = run(db, _ONE, {"tenant": reader.tenant, "id": handoff_id})
+    found = _status(db, *rows[0]) if rows else None
     if found is None or not access.may_read(reader.identity, found):
         raise not_found(handoff_id)
     return found
@@ -47,7 +50,7 @@ def list_handoffs(
     if receiver and not group_in(receiver):  # also what is offered to it in a group
         shelf, equal["receiver"] = Shelf(shelf.states, receiver, receives=(True,)), None
     rows, frame = page_from(db, reader, [shelf], paging, _WITH_CURSOR, equal)
-    return Page[Status](items=tuple(_status(db, row) for row in rows), **frame)
+    return Page[Status](items=tuple(_status(db, row.body, row.cursor) for row in rows), **frame)
 
 
 def events_after(
@@ -107,9 +110,9 @@ def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
     return Streamed(cursor=row.cursor, hash=row.hash, event=Event.model_validate_json(row.body))
 
 
-def _status(db: Connection, row: Row[Any]) -> Status:
-    handoff = parsed(row.body, Handoff)
+def _status(db: Connection, body: str, cursor: int | None) -> Status:
+    handoff = parsed(body, Handoff)
     group = handoff.packet.group if handoff.state is State.CREATED else None
-    stored = Stored(db, row.tenant)
+    stored = Stored(db, handoff.tenant)
     members = stored.group(group) if group else ()
-    return Status.showing(handoff, row.cursor or 0, members, stored.recounted(handoff))
+    return Status.showing(handoff, cursor or 0, members, stored.recounted(handoff))

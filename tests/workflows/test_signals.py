@@ -62,7 +62,7 @@ async def test_each_of_the_six_attempts_changes_nothing(live, way, monkeypatch):
     signals = (await event_types(live.workflow(target))).count(
         EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED
     )
-    assert signals == (2 if way == "through the API" else 8)
+    assert signals == (1 if way == "through the API" else 7)
 
 
 async def test_of_twenty_simultaneous_claims_exactly_one_wins(live):
@@ -302,7 +302,7 @@ async def test_an_sre_sees_who_hands_what_to_whom_and_what_it_waits_for(live):
 
     events = (await workflow.fetch_history()).events
     signals = [event.workflow_execution_signaled_event_attributes.signal_name for event in events]
-    assert list(filter(None, signals)) == ["create", "approve", "claim", "claim+accept"]
+    assert list(filter(None, signals)) == ["approve", "claim", "claim+accept"]
     summaries = [
         json.loads(e.user_metadata.summary.data) for e in events if e.user_metadata.summary.data
     ]
