@@ -17,8 +17,8 @@ from standardwebhooks import Webhook
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from ..core.destinations import Attempt, Channel, Target
-from ..core.hosts import LOOPBACK_HOSTS
+from ..core.base.hosts import LOOPBACK_HOSTS
+from ..core.identity.destinations import Attempt, Channel, Target
 from ..ledger import Ledger, destinations
 from ..ledger.destinations import Delivery
 from . import messages

@@ -6,11 +6,11 @@ from typing import Any
 
 import httpx2
 
-from ..core.batch import Batch
-from ..core.encoding import parse_json
-from ..core.errors import InvalidInput
-from ..core.standing import Finding, Standing
-from ..core.veto import NO_ENGINE, finding_in, no, questions
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.protocol.batch import Batch
+from ..core.rules.decision_context import Finding, Standing
+from ..core.rules.veto import NO_ENGINE, finding_in, no, questions
 
 _log = logging.getLogger(__name__)
 _LONGEST_ANSWER = 64 * 1024

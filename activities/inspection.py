@@ -4,18 +4,18 @@ import asyncio
 from functools import reduce
 from itertools import islice
 
-from ..core import limits
-from ..core.batch import Batch, Submission
-from ..core.commands import Complete
-from ..core.decide import decide, events_of
-from ..core.gathering import favourable
-from ..core.handoff import Handoff, evolve
-from ..core.model import digest_of
-from ..core.registry import Member
-from ..core.returns import Returned, shortcomings
-from ..core.standing import Finding, Standing
-from ..core.text import visible
-from ..core.veto import is_new
+from ..core.base import limits
+from ..core.base.model import digest_of
+from ..core.base.text import visible
+from ..core.identity.members import Member
+from ..core.protocol.batch import Batch, Submission
+from ..core.protocol.commands import Complete
+from ..core.rules.decide import decide, events_of
+from ..core.rules.decision_context import Finding, Standing
+from ..core.rules.loading import favourable
+from ..core.rules.results import Returned, shortcomings
+from ..core.rules.veto import is_new
+from ..core.state.handoff import Handoff, evolve
 from .schema_pool import SchemaPool
 
 _KEPT = 1000  # finished inspections whose activity has not come back for them

@@ -7,9 +7,9 @@ from typing import TypeVar
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from ..core import limits
-from ..core.batch import Batch, read_batch
-from ..core.errors import InvalidInput
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.protocol.batch import Batch, read_batch
 
 # What a signal, or a carried queue, may weigh. Temporal takes 2 MiB for a call's whole input.
 PAYLOAD_BYTES = 2 * limits.MIB - 64 * limits.KIB

@@ -17,13 +17,13 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from ..core.batch import Batch, require_no_secrets
-from ..core.errors import InvalidInput
-from ..core.handoff import Handoff
-from ..core.refusals import Code, Refused
-from ..core.service_keys import Keyring
-from ..core.standing import Standing
-from ..core.veto import is_new
+from ..core.authority.refusals import Code, Refused
+from ..core.base.errors import InvalidInput
+from ..core.identity.service_keys import Keyring
+from ..core.protocol.batch import Batch, require_no_secrets
+from ..core.rules.decision_context import Standing
+from ..core.rules.veto import is_new
+from ..core.state.handoff import Handoff
 from ..ledger import Ledger, LedgerError, lookups, uploads
 from ..ledger.commit import (
     Committed,

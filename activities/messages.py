@@ -7,8 +7,8 @@ from email.mime.text import MIMEText
 from email.utils import format_datetime
 from typing import Any
 
-from ..core.notices import Notice
-from ..core.times import spoken
+from ..core.base.times import spoken
+from ..core.views.notices import Notice
 
 
 def for_a_webhook(notice: Notice) -> dict[str, Any]:

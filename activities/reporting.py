@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from ..core.ids import is_handoff
+from ..core.base.ids import is_handoff
 from ..ledger import Ledger, LedgerError, lookups
 from ..monitoring import traces
 

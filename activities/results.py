@@ -2,14 +2,14 @@
 
 from typing import Self
 
-from ..core.decide import Decision
-from ..core.envelope import Envelope
-from ..core.handoff import Handoff
-from ..core.lifecycle import State
-from ..core.model import Reply
-from ..core.refusals import is_forgery
-from ..core.times import Instant
-from ..core.waits import Timer, next_timer
+from ..core.authority.refusals import is_forgery
+from ..core.base.model import Reply
+from ..core.base.times import Instant
+from ..core.crypto.envelope import Envelope
+from ..core.rules.decide import Decision
+from ..core.state.handoff import Handoff
+from ..core.state.lifecycle import State
+from ..core.state.timeouts import Timer, next_timer
 from ..ledger.commit import Committed
 
 _SHOWN = 500  # characters

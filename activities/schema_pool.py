@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from ..core import limits
+from ..core.base import limits
 
 _PROGRAM = Path(__file__).with_name("schema_check.py")
 _PROCESSES = 4

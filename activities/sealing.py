@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
-from ..core.errors import InvalidInput
+from ..core.base.errors import InvalidInput
 
 # Not Temporal's usual name, or a platform's own codec would try its keys on ours.
 _SEALED = b"binary/handoff-sealed.v1"

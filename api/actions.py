@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ..core.action import ActionRecord
-from ..core.guard_replies import DeliveryStatus
-from ..core.model import ActionId
-from ..core.replies import ActionAttachments, Page
+from ..core.base.model import ActionId
+from ..core.state.action import ActionRecord
+from ..core.views.guard_replies import DeliveryStatus
+from ..core.views.replies import ActionAttachments, Page
 from ..ledger import reads
 from .auth import TheReader, TheReading
 from .queries import ActionQuery, ActionsQuery

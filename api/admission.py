@@ -2,7 +2,7 @@
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..core.refusals import Code, refuse
+from ..core.authority.refusals import Code, refuse
 from .responses import problem, reply_no
 
 _FULL = refuse(Code.UNAVAILABLE, "the service has too many requests in hand", "Try again.").refusal

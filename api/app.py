@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
 
-from ..core.replies import Health
+from ..core.views.replies import Health
 from . import actions, auth, chains, evidence, handoffs, joining, registry, stream, writes
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply

@@ -9,17 +9,17 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
-from ..core import limits
-from ..core.authentication import authenticate, require_usable_key, require_valid
-from ..core.commands import Signed
-from ..core.encoding import parse_json
-from ..core.envelope import Envelope, PayloadType, unverified
-from ..core.errors import InvalidInput
-from ..core.keys import SigningKey
-from ..core.model import Frozen
-from ..core.refusals import Refused
-from ..core.replies import Token
-from ..core.tokens import issue_token, read_token, unauthenticated
+from ..core.authority.refusals import Refused
+from ..core.base import limits
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Frozen
+from ..core.crypto.envelope import Envelope, PayloadType, unverified
+from ..core.crypto.keys import SigningKey
+from ..core.protocol.authentication import authenticate, require_usable_key, require_valid
+from ..core.protocol.commands import Signed
+from ..core.protocol.tokens import issue_token, read_token, unauthenticated
+from ..core.views.replies import Token
 from ..ledger import lookups
 from ..ledger.reads.reader import Reader, reader_for
 from .openapi import body_of

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
-from ..core.bundle import Bundle, PartialBundle, sealed
-from ..core.chains import LinkState
-from ..core.guard_replies import Salts
-from ..core.model import LinkId
-from ..core.refusals import Refused
-from ..core.replies import CallReport, ChainStatus, Page, Tree
+from ..core.authority.refusals import Refused
+from ..core.base.model import LinkId
+from ..core.evidence.bundle import Bundle, PartialBundle, sealed
+from ..core.terms.chains import LinkState
+from ..core.views.guard_replies import Salts
+from ..core.views.replies import CallReport, ChainStatus, Page, Tree
 from ..ledger import LedgerError, reads, salts
 from ..ledger.reads.reader import Reader, reader_for
 from ..ledger.wakeups import chain_topic

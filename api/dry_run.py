@@ -8,16 +8,16 @@ from fastapi import Request
 from sqlalchemy import Connection
 
 from ..activities.intake import SMALL, without_blocking
-from ..core.batch import Batch, read_batch, require_no_secrets
-from ..core.commands import HandoffCommand, Invite, LinkCommand, Proposal
-from ..core.decide import Decision, events_of
-from ..core.errors import InvalidInput
-from ..core.gathering import gather_signer
-from ..core.handoff import Handoff
-from ..core.ids import is_sandbox
-from ..core.outcomes import Outcome
-from ..core.standing import Standing
-from ..core.veto import is_new
+from ..core.base.errors import InvalidInput
+from ..core.base.ids import is_sandbox
+from ..core.protocol.batch import Batch, read_batch, require_no_secrets
+from ..core.protocol.commands import HandoffCommand, Invite, LinkCommand, Proposal
+from ..core.protocol.outcomes import Outcome
+from ..core.rules.decide import Decision, events_of
+from ..core.rules.decision_context import Standing
+from ..core.rules.loading import gather_signer
+from ..core.rules.veto import is_new
+from ..core.state.handoff import Handoff
 from ..ledger import commit, sandboxes, uploads
 from ..ledger.lookups import Stored
 from .responses import read_body

@@ -9,10 +9,10 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..core.commands import Erase
-from ..core.ids import is_handoff
-from ..core.replies import Remaining
-from ..core.times import instant, span, spoken
+from ..core.base.ids import is_handoff
+from ..core.base.times import instant, span, spoken
+from ..core.protocol.commands import Erase
+from ..core.views.replies import Remaining
 from ..ledger import erasing, lookups
 from ..ledger.lookups import Stored
 from .service import Service

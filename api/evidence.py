@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
-from ..core import limits
-from ..core.bundle import Bundle, sealed
-from ..core.envelope import Envelope, PayloadType, sign
-from ..core.quotes import Challenge
-from ..core.replies import Consistency, LogEntries, LogHead
-from ..core.selection import Selection
+from ..core.base import limits
+from ..core.crypto.envelope import Envelope, PayloadType, sign
+from ..core.crypto.quotes import Challenge
+from ..core.evidence.bundle import Bundle, sealed
+from ..core.views.replies import Consistency, LogEntries, LogHead
+from ..core.views.selection import Selection
 from ..ledger import log, reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Reader

@@ -4,38 +4,38 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, reduce
 from typing import Any
 
-from ..core import replies
-from ..core.action import evolve_action
-from ..core.action_terms import ActionTerms
-from ..core.attachments import Attachment
+from ..core.authoring.drafts import PacketDraft
 from ..core.authority import Action, AuthorityDraft
-from ..core.batch import Batch, Submission
-from ..core.budgets import Balance
-from ..core.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, sealed
-from ..core.call_identity import Call
-from ..core.checkpoint import Checkpoint, leaf_of
-from ..core.commands import Signed, parse_command
-from ..core.decide import Decision, decide
-from ..core.drafts import PacketDraft
-from ..core.encoding import to_base64
-from ..core.envelope import PayloadType, sign
-from ..core.grant import evolve_grant
-from ..core.guard_replies import DeliveryStatus, Salts
-from ..core.handoff import evolve
-from ..core.ids import handoff_id
-from ..core.keys import ED25519, PrivateKey
-from ..core.model import Frozen
-from ..core.outcomes import Outcome, Verdict
+from ..core.authority.refusals import Code, Refusal, refuse
+from ..core.authority.templates import Template
+from ..core.base.encoding import to_base64
+from ..core.base.ids import handoff_id
+from ..core.base.model import Frozen
+from ..core.base.versions import CURRENT
+from ..core.crypto.attachments import Attachment
+from ..core.crypto.envelope import PayloadType, sign
+from ..core.crypto.keys import ED25519, PrivateKey
+from ..core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, sealed
+from ..core.evidence.checkpoint import Checkpoint, leaf_of
+from ..core.identity.members import Kind, Member, Role
+from ..core.identity.service_keys import ServiceSigner
+from ..core.identity.trust import Trust
 from ..core.policy import Policy
-from ..core.refusals import Code, Refusal, refuse
-from ..core.registry import Kind, Member, Role
-from ..core.service_keys import ServiceSigner
-from ..core.standing import Standing
-from ..core.templates import Template
-from ..core.tokens import issue_token
-from ..core.trust import Trust
-from ..core.versions import CURRENT
-from ..core.work import work_record
+from ..core.protocol.batch import Batch, Submission
+from ..core.protocol.commands import Signed, parse_command
+from ..core.protocol.outcomes import Outcome, Verdict
+from ..core.protocol.tokens import issue_token
+from ..core.rules.decide import Decision, decide
+from ..core.rules.decision_context import Standing
+from ..core.state.action import evolve_action
+from ..core.state.grant import evolve_grant
+from ..core.state.handoff import evolve
+from ..core.terms.action_terms import ActionTerms
+from ..core.terms.budgets import Balance
+from ..core.terms.call_identity import Call
+from ..core.views import replies
+from ..core.views.guard_replies import DeliveryStatus, Salts
+from ..core.views.work import work_record
 from .responses import problem
 
 _NOW = datetime(2027, 3, 4, 9, tzinfo=UTC)

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
-from ..core.attachments import Attachment
-from ..core.model import Digest, HandoffId, Label
-from ..core.replies import Attachments, HandoffRecord, LoggedRefusal, Page, Status, Streamed
-from ..core.work import WorkRecord
+from ..core.base.model import Digest, HandoffId, Label
+from ..core.crypto.attachments import Attachment
+from ..core.views.replies import Attachments, HandoffRecord, LoggedRefusal, Page, Status, Streamed
+from ..core.views.work import WorkRecord
 from ..ledger import reads
 from .auth import TheReading
 from .chains import sealed_bundle

@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 
 from ..activities.reporting import report
-from ..core import batch as wire
-from ..core import limits
-from ..core.errors import InvalidInput
-from ..core.keys import KeyId
-from ..core.refusals import Code, refuse
-from ..core.registry_rules import require_admin
-from ..core.replies import Invitation, Invitee, OpenInvitations
-from ..core.trust import Trust
+from ..core.authority.refusals import Code, refuse
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.crypto.keys import KeyId
+from ..core.identity.trust import Trust
+from ..core.protocol import batch as wire
+from ..core.rules.registry import require_admin
+from ..core.views.replies import Invitation, Invitee, OpenInvitations
 from ..ledger import invitations, lookups
 from .auth import TheReader
 from .openapi import body_of

@@ -6,14 +6,14 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from ..core.acknowledgement import Acknowledgement
-from ..core.batch import Request
-from ..core.bundle import Seal
-from ..core.commands import COMMANDS, Signed
-from ..core.model import Frozen
-from ..core.quotes import Challenge
-from ..core.receipt import Receipt
-from ..core.replies import ChainStatus, Problem
+from ..core.base.model import Frozen
+from ..core.crypto.quotes import Challenge
+from ..core.evidence.acknowledgement import Acknowledgement
+from ..core.evidence.bundle import Seal
+from ..core.evidence.receipt import Receipt
+from ..core.protocol.batch import Request
+from ..core.protocol.commands import COMMANDS, Signed
+from ..core.views.replies import ChainStatus, Problem
 from .examples import example_of
 
 _REF = "#/components/schemas/{model}"

@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..core import limits
-from ..core.action import ActionState
-from ..core.keys import KeyId
-from ..core.lifecycle import State
-from ..core.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
-from ..core.prefixes import ID_LENGTH, MOST_KNOWN
-from ..core.selection import Selection
-from ..core.times import LONGEST_SECONDS
+from ..core.base import limits
+from ..core.base.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
+from ..core.base.times import LONGEST_SECONDS
+from ..core.crypto.keys import KeyId
+from ..core.evidence.prefixes import ID_LENGTH, MOST_KNOWN
+from ..core.state.action import ActionState
+from ..core.state.lifecycle import State
+from ..core.views.selection import Selection
 from ..ledger.reads import Paging
 
 Cursor = Annotated[int, Field(ge=0, le=limits.LARGEST_INTEGER)]

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from fastapi import Request
 from limits import parse
 
-from ..core.errors import InvalidInput
-from ..core.refusals import Code, Refused, refuse
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.errors import InvalidInput
 from ..ledger.wakeups import Tally
 
 _ADDRESS = 45  # characters, the longest; a proxy may pass on anything

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from ..core.authority.templates import Template
+from ..core.identity.members import Member
 from ..core.policy import Policy
-from ..core.registry import Member
-from ..core.replies import Destinations, GrantStatus, Page
-from ..core.templates import Template
+from ..core.views.replies import Destinations, GrantStatus, Page
 from ..ledger import reads
 from .auth import TheReading
 from .queries import GrantQuery, IdentityQuery, TemplateQuery

@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from temporalio.service import RPCError
 
-from ..core import limits
-from ..core.errors import InvalidInput
-from ..core.model import Frozen, explain
-from ..core.outcomes import Outcome
-from ..core.refusals import GUARDS_OWN, Code, Refusal, Refused, refuse, refuse_input
-from ..core.replies import Problem
+from ..core.authority.refusals import GUARDS_OWN, Code, Refusal, Refused, refuse, refuse_input
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Frozen, explain
+from ..core.protocol.outcomes import Outcome
+from ..core.views.replies import Problem
 from ..ledger import LedgerError
 from ..monitoring import metrics
 from .rate import RateLimited

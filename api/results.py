@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from ..core.acknowledgement import acknowledgement_of
-from ..core.batch import Batch
-from ..core.envelope import PayloadType, sign
-from ..core.errors import InvalidInput
-from ..core.ids import identity_subject, is_action, is_grant, is_handoff
-from ..core.outcomes import Outcome
-from ..core.refusals import Refused
-from ..core.replies import Outcomes
+from ..core.authority.refusals import Refused
+from ..core.base.errors import InvalidInput
+from ..core.base.ids import identity_subject, is_action, is_grant, is_handoff
+from ..core.crypto.envelope import PayloadType, sign
+from ..core.evidence.acknowledgement import acknowledgement_of
+from ..core.protocol.batch import Batch
+from ..core.protocol.outcomes import Outcome
+from ..core.views.replies import Outcomes
 from ..ledger import reads
 from .auth import reader_in
 from .service import Service

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from temporalio.client import Client
 
 from ..activities import Engine
-from ..core.service_keys import Keyring, ServiceSigner
+from ..core.identity.service_keys import Keyring, ServiceSigner
 from ..ledger import Ledger, log
 from ..ledger.lookups import Stored
 from .rate import RateLimit

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from ..core.batch import Batch
-from ..core.commands import Create
-from ..core.handoff import Handoff
-from ..core.handoff_rules import is_overdue
-from ..core.outcomes import Outcome, Verdict
-from ..core.refusals import Code
-from ..core.replies import Outcomes
+from ..core.authority.refusals import Code
+from ..core.protocol.batch import Batch
+from ..core.protocol.commands import Create
+from ..core.protocol.outcomes import Outcome, Verdict
+from ..core.rules.handoffs import is_overdue
+from ..core.state.handoff import Handoff
+from ..core.views.replies import Outcomes
 from ..ledger import lookups, uploads
 from ..ledger.commit import commit_refusals
 from ..ledger.wakeups import Watch

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Header, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
-from ..core.refusals import Refused
-from ..core.replies import Streamed
+from ..core.authority.refusals import Refused
+from ..core.views.replies import Streamed
 from ..ledger import LedgerError, reads
 from ..ledger.reads.reader import reader_for
 from .auth import TheReader

@@ -2,8 +2,8 @@
 
 from ..client.founding import Founding
 from ..client.signer import Signer
-from ..core.service_keys import ServiceKeys
-from ..core.trust import Trust
+from ..core.identity.service_keys import ServiceKeys
+from ..core.identity.trust import Trust
 from ..ledger import Ledger
 from ..ledger.commit import found_tenant
 

@@ -7,14 +7,14 @@ from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import Connection
 
 from ..activities.reporting import report
-from ..core import batch as wire
-from ..core.batch import Batch
-from ..core.commands import Erase, RevokeKey, RotateService
-from ..core.errors import InvalidInput
-from ..core.model import Digest
-from ..core.outcomes import Outcome, Verdict
-from ..core.replies import Outcomes
-from ..core.standing import Finding
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Digest
+from ..core.protocol import batch as wire
+from ..core.protocol.batch import Batch
+from ..core.protocol.commands import Erase, RevokeKey, RotateService
+from ..core.protocol.outcomes import Outcome, Verdict
+from ..core.rules.decision_context import Finding
+from ..core.views.replies import Outcomes
 from ..ledger import lookups, uploads
 from ..ledger.commit import commit_directly
 from ..ledger.wakeups import command_topic

@@ -16,10 +16,10 @@ import psutil
 
 from ..client.home import Home
 from ..client.signer import now
-from ..core.events import Event, moved
-from ..core.ids import action_id
-from ..core.merkle import consistency_path, inclusion_path
-from ..core.versions import CURRENT
+from ..core.base.ids import action_id
+from ..core.base.versions import CURRENT
+from ..core.crypto.merkle import consistency_path, inclusion_path
+from ..core.protocol.events import Event, moved
 from ..ledger import Ledger, log
 from ..ledger.appending import append, last_cursor
 from ..scenarios.cast import assembled

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..client import Client, Handoff, Task, guarded
 from ..client.signer import now
-from ..core.action_rules import ruling_on
-from ..core.authentication import authenticate
 from ..core.authority import Action, check, compare
-from ..core.batch import Request, SignedCommand, Submission
-from ..core.bundle import read_bundle
-from ..core.bundle_check import check_chain
-from ..core.call_identity import Call
-from ..core.commands import Create, IssueGrant
-from ..core.encoding import parse_json
-from ..core.errors import NotVerified
-from ..core.ids import is_grant, is_handoff
-from ..core.model import digest_of
-from ..core.registry import Member
-from ..core.trust import Trust
+from ..core.base.encoding import parse_json
+from ..core.base.errors import NotVerified
+from ..core.base.ids import is_grant, is_handoff
+from ..core.base.model import digest_of
+from ..core.evidence.bundle import read_bundle
+from ..core.evidence.bundle_check import check_chain
+from ..core.identity.members import Member
+from ..core.identity.trust import Trust
+from ..core.protocol.authentication import authenticate
+from ..core.protocol.batch import Request, SignedCommand, Submission
+from ..core.protocol.commands import Create, IssueGrant
+from ..core.rules.actions import ruling_on
+from ..core.terms.call_identity import Call
 from ..scenarios.cast import PRINCIPAL, Cast, assembled
 from .peers import FORBIDDEN, LINKS, TOOL, Payment, Tenuo, biscuit_decider, payment
 from .stack import throwaway_stack

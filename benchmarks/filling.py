@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, insert, select
 
-from ..core.ids import handoff_id
+from ..core.base.ids import handoff_id
 from ..ledger import tables
 from ..ledger.appending import last_cursor
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ..core import limits
-from ..core.encoding import parse_json
-from ..core.errors import InvalidInput
-from ..core.leaks import MARKER, leaks_in, sifted
+from ..core.base import limits
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.redaction.filter import MARKER, leaks_in, sifted
 from .leak_samples import HELD_OUT, WRAPPINGS, Wrapping, samples, survives
 from .timing import Figures
 

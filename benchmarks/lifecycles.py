@@ -17,15 +17,15 @@ from temporalio.service import GrpcCompression
 from ..client import Client, Task, guarded
 from ..client.connection import Connection
 from ..client.signer import Signer, fresh_key, now
-from ..core.attachments import Attachment
-from ..core.batch import SignedCommand
-from ..core.chains import Holding
-from ..core.drafts import PacketDraft
-from ..core.ids import default_work_id, handoff_id
-from ..core.lifecycle import State
-from ..core.model import digest_of
-from ..core.outcomes import Outcome
+from ..core.authoring.drafts import PacketDraft
+from ..core.base.ids import default_work_id, handoff_id
+from ..core.base.model import digest_of
+from ..core.crypto.attachments import Attachment
 from ..core.policy import default_policy
+from ..core.protocol.batch import SignedCommand
+from ..core.protocol.outcomes import Outcome
+from ..core.state.lifecycle import State
+from ..core.terms.chains import Holding
 from ..scenarios.cast import APPROVER, Cast
 from ..scenarios.review import GOAL, RECEIVERS
 from .bare import SIGNALS, Lifecycle, bare_lifecycles

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ..client.files import read_file
 from ..client.signer import Signer
-from ..core import limits
-from ..core.encoding import to_base64
-from ..core.errors import InvalidInput
-from ..core.keys import PrivateKey
+from ..core.base import limits
+from ..core.base.encoding import to_base64
+from ..core.base.errors import InvalidInput
+from ..core.crypto.keys import PrivateKey
 from .stack import Stack, signed_in, throwaway_stack
 from .timing import Figures, seconds
 

@@ -15,9 +15,9 @@ import psutil
 from ..client import Client
 from ..client.home import ELSEWHERE, Home, Local
 from ..client.signer import Signer
-from ..core.batch import Request
-from ..core.encoding import from_base64
-from ..core.keys import PrivateKey
+from ..core.base.encoding import from_base64
+from ..core.crypto.keys import PrivateKey
+from ..core.protocol.batch import Request
 from ..scenarios.cast import Cast, assembled
 
 HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]

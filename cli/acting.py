@@ -13,8 +13,8 @@ from ..client import Client, Handoff
 from ..client.client import withholding
 from ..client.errors import Unsent
 from ..client.home import Home
-from ..core.batch import Batch
-from ..core.replies import Status
+from ..core.protocol.batch import Batch
+from ..core.views.replies import Status
 from .describing import progress
 from .options import As, Id, Json, Key, Reason, SignOnly
 from .output import note, show

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
-from ..core.action import ActionRecord, ActionState
 from ..core.authority import Authority, Footprint
-from ..core.authority.words import facets
-from ..core.brief import fact_text
-from ..core.budgets import MONEY, Balance
-from ..core.changes import Change
-from ..core.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
-from ..core.events import (
+from ..core.authority.describe import facets
+from ..core.base.model import digest_of, group_in
+from ..core.base.text import quoted
+from ..core.base.times import span, spoken
+from ..core.policy import Approval, Ruling, VoidVote, needed
+from ..core.protocol.events import (
     Completed,
     Created,
     Event,
@@ -20,15 +19,16 @@ from ..core.events import (
     SentBack,
     Voted,
 )
-from ..core.handoff import Handoff
-from ..core.lifecycle import NEXT_VERB
-from ..core.model import digest_of, group_in
-from ..core.packet import Packet
-from ..core.policy import Approval, Ruling, VoidVote, needed
-from ..core.replies import LoggedRefusal, Status
-from ..core.reports import ReportedCall
-from ..core.text import quoted
-from ..core.times import span, spoken
+from ..core.protocol.packet import Packet
+from ..core.state.action import ActionRecord, ActionState
+from ..core.state.handoff import Handoff
+from ..core.state.lifecycle import NEXT_VERB
+from ..core.terms.budgets import MONEY, Balance
+from ..core.terms.reports import ReportedCall
+from ..core.views.brief import fact_text
+from ..core.views.changes import Change
+from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
+from ..core.views.replies import LoggedRefusal, Status
 from .output import columns, one_line
 
 

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..core.action import ActionRecord
-from ..core.bundle_check import Checked
-from ..core.errors import NotVerified
-from ..core.events import Created, Event, Reported, Revised
-from ..core.handoff import Handoff
-from ..core.text import visible
-from ..core.times import stamp
+from ..core.base.errors import NotVerified
+from ..core.base.text import visible
+from ..core.base.times import stamp
+from ..core.evidence.bundle_check import Checked
+from ..core.protocol.events import Created, Event, Reported, Revised
+from ..core.state.action import ActionRecord
+from ..core.state.handoff import Handoff
 
 # Where a spreadsheet that splits at semicolons would find a formula.
 _FORMULA_WITHIN = re.compile(r'(?<=;)(?=[\s"]*[=+@-])')

@@ -3,8 +3,8 @@
 import sys
 
 from ..client.errors import NeedsRework, Unfinished, Unreachable
-from ..core.errors import HandoffError, InvalidInput, NotVerified
-from ..core.refusals import Code, Refused
+from ..core.authority.refusals import Code, Refused
+from ..core.base.errors import HandoffError, InvalidInput, NotVerified
 from .output import print_json
 
 NO, BAD_INPUT, OUT_OF_REACH = 1, 2, 3

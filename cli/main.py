@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from ..core.errors import HandoffError, InvalidInput
+from ..core.base.errors import HandoffError, InvalidInput
 from .catalogue import COMMANDS, GROUPS
 
 _HELP = """Signed, bounded handoffs between AI agents.

@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from ..core.errors import InvalidInput
-from ..core.times import instant, when
+from ..core.base.errors import InvalidInput
+from ..core.base.times import instant, when
 
 
 def past(text: str | None, option: str, end_of_day: bool = False) -> datetime | None:

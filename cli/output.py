@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..client.files import read_file, write_file
-from ..core import limits
-from ..core.errors import InvalidInput
-from ..core.text import visible
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.base.text import visible
 
 
 def show(as_json: bool, data: object, *lines: str) -> None:

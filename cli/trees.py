@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..core import limits
-from ..core.ids import is_grant
-from ..core.replies import Branch, Tree
-from ..core.text import quoted
+from ..core.base import limits
+from ..core.base.ids import is_grant
+from ..core.base.text import quoted
+from ..core.views.replies import Branch, Tree
 from .describing import balance_text
 from .output import columns
 

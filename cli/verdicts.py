@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..core.bundle_check import Checked
-from ..core.bundle_report import checks_made, taken_on_trust
-from ..core.events import (
-    Reported,
-)
-from ..core.text import quoted
+from ..core.base.text import quoted
+from ..core.evidence.bundle_check import Checked
+from ..core.evidence.bundle_report import checks_made, taken_on_trust
+from ..core.protocol.events import Reported
 from .describing import approval, receiver
 from .output import columns
 

@@ -40,10 +40,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ..core.errors import HandoffError, InvalidInput, NotVerified
-    from ..core.keys import PublicKey, SigningKey
-    from ..core.lifecycle import State
-    from ..core.refusals import Refused
+    from ..core.authority.refusals import Refused
+    from ..core.base.errors import HandoffError, InvalidInput, NotVerified
+    from ..core.crypto.keys import PublicKey, SigningKey
+    from ..core.state.lifecycle import State
     from .action import Action
     from .blocking import (
         BlockingAction,

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from ..core.acceptance import Expectations, objection
-from ..core.bundle_check import Verified
-from ..core.errors import NotVerified
-from ..core.events import Cause
-from ..core.lifecycle import State
-from ..core.refusals import Code, Refused
+from ..core.authority.refusals import Code, Refused
+from ..core.base.errors import NotVerified
+from ..core.evidence.bundle_check import Verified
+from ..core.protocol.events import Cause
+from ..core.state.lifecycle import State
 from .errors import Unfinished
+from .expectations import Expectations, objection
 from .remote import Remote, content_of
 from .signer import now
 

@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core import limits
-from ..core.acknowledgement import Acknowledgement, acknowledgement_of, open_acknowledgement
-from ..core.audit import lineage_in
-from ..core.batch import Request, Submission
-from ..core.encoding import parse_json
-from ..core.envelope import Envelope
-from ..core.errors import HandoffError, InvalidInput, NotVerified
-from ..core.replies import LogHead, Outcomes, Problem
-from ..core.trust import Trust
+from ..core.base import limits
+from ..core.base.encoding import parse_json
+from ..core.base.errors import HandoffError, InvalidInput, NotVerified
+from ..core.crypto.envelope import Envelope
+from ..core.evidence.acknowledgement import (
+    Acknowledgement,
+    acknowledgement_of,
+    open_acknowledgement,
+)
+from ..core.evidence.audit import lineage_in
+from ..core.identity.trust import Trust
+from ..core.protocol.batch import Request, Submission
+from ..core.views.replies import LogHead, Outcomes, Problem
 from .files import AnyPath, shown
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core.action import ActionRecord, ActionState
-from ..core.attachments import Attachment
-from ..core.leaks import redacted
-from ..core.model import digest_of
-from ..core.refusals import Refused
-from ..core.replies import ActionAttachments
+from ..core.authority.refusals import Refused
+from ..core.base.model import digest_of
+from ..core.crypto.attachments import Attachment
+from ..core.redaction.filter import redacted
+from ..core.state.action import ActionRecord, ActionState
+from ..core.views.replies import ActionAttachments
 from .connection import Connection
 from .errors import Unreachable
 from .remote import content_of

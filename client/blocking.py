@@ -10,12 +10,12 @@ from contextlib import (
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from ..core.action import ActionRecord, ActionState
 from ..core.authority import Authority
-from ..core.keys import SigningKey
-from ..core.lifecycle import State
-from ..core.packet import Packet
-from ..core.replies import Status
+from ..core.crypto.keys import SigningKey
+from ..core.protocol.packet import Packet
+from ..core.state.action import ActionRecord, ActionState
+from ..core.state.lifecycle import State
+from ..core.views.replies import Status
 from .action import Action
 from .client import Client
 from .documents import AnyExpectations

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from ..core.attachments import Attachment
-from ..core.changes import Change, changes_between, contexts_to_compare, last_revision
-from ..core.events import Event
-from ..core.refusals import Code, Refused
+from ..core.authority.refusals import Code, Refused
+from ..core.crypto.attachments import Attachment
+from ..core.protocol.events import Event
+from ..core.views.changes import Change, changes_between, contexts_to_compare, last_revision
 from .remote import Remote, content_of
 
 

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 from typing import Any, Self
 from urllib.parse import quote
 
-from ..core.action import ActionRecord
-from ..core.errors import InvalidInput
-from ..core.keys import SigningKey
-from ..core.lifecycle import State
-from ..core.model import valid_action_id, valid_label, valid_link_id
-from ..core.refusals import Code, Refused
-from ..core.replies import CallReport, Page, Status, Tree
-from ..core.work import WorkRecord
+from ..core.authority.refusals import Code, Refused
+from ..core.base.errors import InvalidInput
+from ..core.base.model import valid_action_id, valid_label, valid_link_id
+from ..core.crypto.keys import SigningKey
+from ..core.state.action import ActionRecord
+from ..core.state.lifecycle import State
+from ..core.views.replies import CallReport, Page, Status, Tree
+from ..core.views.work import WorkRecord
 from .acknowledgements import Acknowledgements
 from .action import Action
 from .connection import Connection

@@ -13,20 +13,20 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import ValidationError
 
-from ..core.batch import (
+from ..core.authority.refusals import Refused
+from ..core.base.errors import InvalidInput
+from ..core.base.hosts import LOOPBACK_HOSTS
+from ..core.base.model import Frozen, Reply, explained
+from ..core.base.text import quoted, visible
+from ..core.protocol.batch import (
     Request,
     SignedCommand,
     open_request,
     require_no_secrets,
     require_within_limits,
 )
-from ..core.errors import InvalidInput
-from ..core.hosts import LOOPBACK_HOSTS
-from ..core.model import Frozen, Reply, explained
-from ..core.outcomes import Outcome
-from ..core.refusals import Refused
-from ..core.replies import Outcomes, Page, Problem, Token
-from ..core.text import quoted, visible
+from ..core.protocol.outcomes import Outcome
+from ..core.views.replies import Outcomes, Page, Problem, Token
 from .acknowledgements import Acknowledgements
 from .errors import Unreachable, Unsent
 from .signer import Signer, now

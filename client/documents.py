@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
 
-from ..core import acceptance, bindings
+from ..core.authoring.documents import read_document
 from ..core.authority import Authority as SignedAuthority
 from ..core.authority import AuthorityDraft
-from ..core.documents import read_document
-from ..core.model import Frozen
+from ..core.authority.templates import TemplateDraft
+from ..core.base.model import Frozen
+from ..core.base.times import spoken
 from ..core.policy import PolicyDraft
-from ..core.templates import TemplateDraft
-from ..core.times import spoken
+from ..core.tools import bindings
+from . import expectations
 from .files import AnyPath, load
 
 _log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Binding(_Document, bindings.Binding):
     """Which of a tool's arguments are resources, recipients, data or amounts. See docs/guard.md."""
 
 
-class Expectations(_Document, acceptance.Expectations):
+class Expectations(_Document, expectations.Expectations):
     """What a receiver handles and needs. See docs/packets.md."""
 
 
@@ -53,7 +54,7 @@ class Template(_Document, TemplateDraft):
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]
-AnyExpectations = acceptance.Expectations | Mapping[str, Any]
+AnyExpectations = expectations.Expectations | Mapping[str, Any]
 
 
 def say_if_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:

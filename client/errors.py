@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from ..core.errors import HandoffError
+from ..core.base.errors import HandoffError
 
 if TYPE_CHECKING:
-    from ..core.action import ActionRecord
-    from ..core.batch import Batch
-    from ..core.replies import Status
+    from ..core.protocol.batch import Batch
+    from ..core.state.action import ActionRecord
+    from ..core.views.replies import Status
 
 
 class Unreachable(HandoffError):

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from ..core.acknowledgement import open_acknowledgement
-from ..core.audit import LogCheck, Omissions, lineage_in
-from ..core.bundle import Bundle, Entry, read_bundle
-from ..core.bundle_check import check_entry, check_record, disowning
-from ..core.checkpoint import Checkpoint, open_checkpoint
-from ..core.encoding import from_base64
-from ..core.errors import InvalidInput, NotVerified
-from ..core.ids import is_action, is_grant
-from ..core.merkle import verify_consistency
-from ..core.replay import Replay
-from ..core.replies import Consistency, LogEntries, LogHead, Page, Remaining, Status
-from ..core.selection import Selection
-from ..core.service_keys import ServiceKeys
+from ..core.base.encoding import from_base64
+from ..core.base.errors import InvalidInput, NotVerified
+from ..core.base.ids import is_action, is_grant
+from ..core.crypto.merkle import verify_consistency
+from ..core.evidence.acknowledgement import open_acknowledgement
+from ..core.evidence.audit import LogCheck, Omissions, lineage_in
+from ..core.evidence.bundle import Bundle, Entry, read_bundle
+from ..core.evidence.bundle_check import check_entry, check_record, disowning
+from ..core.evidence.checkpoint import Checkpoint, open_checkpoint
+from ..core.evidence.replay import Replay
+from ..core.identity.service_keys import ServiceKeys
+from ..core.views.replies import Consistency, LogEntries, LogHead, Page, Remaining, Status
+from ..core.views.selection import Selection
 from .acknowledgements import read_acknowledgements
 from .connection import Connection
 from .files import AnyPath

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from ..core import limits
-from ..core.documents import M, read_document
-from ..core.errors import InvalidInput
-from ..core.text import visible
+from ..core.authoring.documents import M, read_document
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.base.text import visible
 
 AnyPath = str | os.PathLike[str]
 

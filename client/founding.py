@@ -5,14 +5,14 @@ from typing import Self
 
 from pydantic import model_validator
 
-from ..core import limits
-from ..core.batch import Batch, Submission
-from ..core.commands import Enrol
-from ..core.envelope import Envelope, verify
-from ..core.errors import InvalidInput, NotVerified
-from ..core.model import Frozen
+from ..core.base import limits
+from ..core.base.errors import InvalidInput, NotVerified
+from ..core.base.model import Frozen
+from ..core.crypto.envelope import Envelope, verify
+from ..core.identity.members import Identity, Kind, Role
 from ..core.policy import default_policy
-from ..core.registry import Identity, Kind, Role
+from ..core.protocol.batch import Batch, Submission
+from ..core.protocol.commands import Enrol
 from .signer import Signer
 
 LONGEST_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW

@@ -1,12 +1,12 @@
 """Finding the grant to act under, so that a caller need not name it."""
 
 from ..core.authority import AuthorityDraft, compare
-from ..core.budgets import amounts_of
-from ..core.chains import Holding
-from ..core.ids import is_handoff
-from ..core.model import valid_link_id
-from ..core.refusals import Code, refuse
-from ..core.replies import GrantStatus, Page, Status
+from ..core.authority.refusals import Code, refuse
+from ..core.base.ids import is_handoff
+from ..core.base.model import valid_link_id
+from ..core.terms.budgets import amounts_of
+from ..core.terms.chains import Holding
+from ..core.views.replies import GrantStatus, Page, Status
 from .connection import Connection
 from .signer import now
 

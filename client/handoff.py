@@ -9,29 +9,29 @@ from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..core.acceptance import Expectations
-from ..core.action import ActionRecord
-from ..core.brief import brief
-from ..core.bundle_check import Verified
-from ..core.changes import Change
-from ..core.errors import InvalidInput
-from ..core.events import Cause
-from ..core.extension import extended, new_deadline
-from ..core.handoff_rules import require_state
-from ..core.lifecycle import SENT_BACK, TAKEN_OVER, State
-from ..core.model import digest_of, valid_handoff_id
-from ..core.packet import Durations, Packet
-from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Attachments, LoggedRefusal, Page, Status
-from ..core.returns import Notes
-from ..core.templates import TemplateChoice
-from ..core.text import listed, quoted
-from ..core.times import when
+from ..core.authoring.extension import extended, new_deadline
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.authority.templates import TemplateChoice
+from ..core.base.errors import InvalidInput
+from ..core.base.model import digest_of, valid_handoff_id
+from ..core.base.text import listed, quoted
+from ..core.base.times import when
+from ..core.evidence.bundle_check import Verified
+from ..core.protocol.events import Cause
+from ..core.protocol.packet import Durations, Packet
+from ..core.rules.handoffs import require_state
+from ..core.rules.results import Notes
+from ..core.state.action import ActionRecord
+from ..core.state.lifecycle import SENT_BACK, TAKEN_OVER, State
+from ..core.views.brief import brief
+from ..core.views.changes import Change
+from ..core.views.replies import Attachments, LoggedRefusal, Page, Status
 from .acceptance import accepting
 from .changes import last_changes
 from .documents import AnyAuthority, AnyExpectations, say_if_less_time
 from .errors import Unfinished, Unreachable
 from .evidence import exported
+from .expectations import Expectations
 from .guard.gate import Manner
 from .guard.guard import in_charge
 from .remote import Remote, content_of, evidence_of

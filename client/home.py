@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from ..core.errors import InvalidInput
-from ..core.keys import COMPOSITE, Algorithm, SigningKey
-from ..core.model import Name, Reply, valid_name
-from ..core.trust import Trust
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Name, Reply, valid_name
+from ..core.crypto.keys import COMPOSITE, Algorithm, SigningKey
+from ..core.identity.trust import Trust
 from .errors import Unreachable
 from .files import AnyPath, load, shown
 from .key_files import ensure_key, read_key

@@ -4,13 +4,13 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.batch import Request
-from ..core.errors import InvalidInput, NotVerified
-from ..core.join_codes import JoinCode
-from ..core.keys import COMPOSITE
-from ..core.refusals import Code, Refused
-from ..core.replies import Invitee
-from ..core.trust import Trust
+from ..core.authority.refusals import Code, Refused
+from ..core.base.errors import InvalidInput, NotVerified
+from ..core.crypto.keys import COMPOSITE
+from ..core.identity.join_codes import JoinCode
+from ..core.identity.trust import Trust
+from ..core.protocol.batch import Request
+from ..core.views.replies import Invitee
 from .connection import Connection
 from .files import AnyPath, shown, write_file
 from .home import Home, Joined

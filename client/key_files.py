@@ -18,11 +18,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from pydantic import model_validator
 
-from ..core.encoding import from_base64, to_base64url
-from ..core.errors import InvalidInput
-from ..core.keys import COMPOSITE, Algorithm, PrivateKey, PublicKey, SigningKey
-from ..core.model import Frozen, Name
-from ..core.text import quoted
+from ..core.base.encoding import from_base64, to_base64url
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Frozen, Name
+from ..core.base.text import quoted
+from ..core.crypto.keys import COMPOSITE, Algorithm, PrivateKey, PublicKey, SigningKey
 from .files import load, shown, write_file
 
 _NONCE = bytes(12)  # each file has a salt, and so a key, of its own

@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Mapping
 
-from ..core.bundle import PartialBundle
-from ..core.bundle_check import Checked, check_partial
-from ..core.prefixes import MOST_KNOWN, Prefix
-from ..core.replies import HandoffRecord
-from ..core.trust import Trust
+from ..core.evidence.bundle import PartialBundle
+from ..core.evidence.bundle_check import Checked, check_partial
+from ..core.evidence.prefixes import MOST_KNOWN, Prefix
+from ..core.identity.trust import Trust
+from ..core.views.replies import HandoffRecord
 from .connection import Connection
 
 _MOST_BYTES = 64 * 2**20  # of signed commands; the prefix used last is kept whatever its size

@@ -6,19 +6,19 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..core.authority import AuthorityDraft
-from ..core.batch import Request
-from ..core.encoding import to_base64url
-from ..core.ids import grant_id, is_grant, is_handoff
-from ..core.keys import ED25519, PrivateKey, PublicKey
-from ..core.model import digest_of, valid_name
-from ..core.packet import Durations
+from ..core.authority.refusals import Code, refuse
+from ..core.authority.templates import Template, TemplateDraft
+from ..core.base.encoding import to_base64url
+from ..core.base.ids import grant_id, is_grant, is_handoff
+from ..core.base.model import digest_of, valid_name
+from ..core.base.times import duration, when
+from ..core.crypto.keys import ED25519, PrivateKey, PublicKey
+from ..core.crypto.quotes import device_in
+from ..core.identity.members import Identity, Kind, Member
 from ..core.policy import Policy, PolicyDraft
-from ..core.quotes import device_in
-from ..core.refusals import Code, refuse
-from ..core.registry import Identity, Kind, Member
-from ..core.replies import GrantStatus, Invitation, Page
-from ..core.templates import Template, TemplateDraft
-from ..core.times import duration, when
+from ..core.protocol.batch import Request
+from ..core.protocol.packet import Durations
+from ..core.views.replies import GrantStatus, Invitation, Page
 from .documents import AnyAuthority, say_if_shortened
 from .grants import find_grant, grant_by_id, grants_of, parent_for_grant
 from .session import Session

@@ -5,19 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.attachments import Attachment
-from ..core.batch import SignedCommand
-from ..core.bundle import Bundle
-from ..core.bundle_check import Checked, Verified, handoff_in
-from ..core.errors import InvalidInput, NotVerified
-from ..core.key_paths import with_keys
-from ..core.leaks import redacted
-from ..core.lifecycle import State
-from ..core.model import digest_of
-from ..core.outcomes import Outcome
-from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Attachments, HandoffRecord, Status
-from ..core.returns import Notes
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.errors import InvalidInput, NotVerified
+from ..core.base.model import digest_of
+from ..core.crypto.attachments import Attachment
+from ..core.evidence.bundle import Bundle
+from ..core.evidence.bundle_check import Checked, Verified, handoff_in
+from ..core.protocol.batch import SignedCommand
+from ..core.protocol.outcomes import Outcome
+from ..core.redaction.filter import redacted
+from ..core.redaction.key_paths import with_keys
+from ..core.rules.results import Notes
+from ..core.state.lifecycle import State
+from ..core.views.replies import Attachments, HandoffRecord, Status
 from .connection import Connection, M
 from .errors import NeedsRework, Unfinished, Unreachable
 from .session import Session

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from ..core import limits
-from ..core.context import ItemLabel, item_path
-from ..core.drafts import PacketDraft
-from ..core.errors import InvalidInput
-from ..core.model import digest_of, path_of
-from ..core.packet import Packet
-from ..core.text import quoted
+from ..core.authoring.drafts import PacketDraft
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.base.model import digest_of, path_of
+from ..core.base.text import quoted
+from ..core.protocol.packet import Packet
+from ..core.terms.context import ItemLabel, item_path
 from .documents import say_if_shortened
 from .grants import parent_by_id
 from .remote import Remote

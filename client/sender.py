@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Unpack
 
-from ..core.chains import Holding
-from ..core.drafts import PacketDraft
-from ..core.ids import default_work_id, handoff_id
-from ..core.model import digest_of
-from ..core.refusals import Code, Refused
-from ..core.replies import Status
+from ..core.authoring.drafts import PacketDraft
+from ..core.authority.refusals import Code, Refused
+from ..core.base.ids import default_work_id, handoff_id
+from ..core.base.model import digest_of
+from ..core.terms.chains import Holding
+from ..core.views.replies import Status
 from .documents import AnyAuthority, say_if_shortened
 from .grants import parent_by_id, parent_for_handoff
 from .handoff import Handoff, get_handoff

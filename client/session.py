@@ -4,10 +4,10 @@ import asyncio
 from functools import cached_property
 from pathlib import Path
 
-from ..core.envelope import Envelope
+from ..core.crypto.envelope import Envelope
+from ..core.crypto.quotes import Quote, nonce
+from ..core.identity.trust import Trust
 from ..core.policy import Policy
-from ..core.quotes import Quote, nonce
-from ..core.trust import Trust
 from .connection import Connection
 from .guard.background import Background
 from .records import Records

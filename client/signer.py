@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ..core import versions
-from ..core.attachments import Attachment
-from ..core.batch import SignedCommand
-from ..core.commands import Signed, parse_command
-from ..core.envelope import Envelope, PayloadType, sign
-from ..core.keys import SigningKey
-from ..core.model import valid_label
-from ..core.returns import ATTESTATION, Attestation, output_digest
-from ..core.times import instant
+from ..core.base import versions
+from ..core.base.model import valid_label
+from ..core.base.times import instant
+from ..core.crypto.attachments import Attachment
+from ..core.crypto.envelope import Envelope, PayloadType, sign
+from ..core.crypto.keys import SigningKey
+from ..core.protocol.batch import SignedCommand
+from ..core.protocol.commands import Signed, parse_command
+from ..core.rules.results import ATTESTATION, Attestation, output_digest
 
 # Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
 COMMAND_LIFE = timedelta(hours=1)

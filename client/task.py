@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Unpack
 
-from ..core.acceptance import Expectations
-from ..core.action import ActionRecord
-from ..core.brief import brief
-from ..core.budgets import Balance
-from ..core.chains import require_claim
-from ..core.lifecycle import State
-from ..core.packet import Packet
-from ..core.refusals import Code, Refused, refuse
-from ..core.replies import Tree
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.protocol.packet import Packet
+from ..core.state.action import ActionRecord
+from ..core.state.lifecycle import State
+from ..core.terms.budgets import Balance
+from ..core.terms.chains import require_claim
+from ..core.views.brief import brief
+from ..core.views.replies import Tree
 from .acceptance import accepting
 from .errors import OutcomeUnknown, Unreachable
+from .expectations import Expectations
 from .guard.gate import Gate, Manner
 from .guard.guard import Guard
 from .remote import Remote

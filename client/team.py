@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..core import limits
-from ..core.attachments import Attachment
-from ..core.batch import Request
-from ..core.destinations import Destination, DestinationStatus, Target
-from ..core.encoding import to_base64url
-from ..core.errors import InvalidInput
-from ..core.join_codes import JoinCode
-from ..core.keys import COMPOSITE, ED25519, PublicKey
-from ..core.model import valid_name
-from ..core.registry import Kind, Member, Newcomer
-from ..core.replies import Destinations, Invitation, OpenInvitation, OpenInvitations
-from ..core.times import duration
+from ..core.base import limits
+from ..core.base.encoding import to_base64url
+from ..core.base.errors import InvalidInput
+from ..core.base.model import valid_name
+from ..core.base.times import duration
+from ..core.crypto.attachments import Attachment
+from ..core.crypto.keys import COMPOSITE, ED25519, PublicKey
+from ..core.identity.destinations import Destination, DestinationStatus, Target
+from ..core.identity.join_codes import JoinCode
+from ..core.identity.members import Kind, Member, Newcomer
+from ..core.protocol.batch import Request
+from ..core.views.replies import Destinations, Invitation, OpenInvitation, OpenInvitations
 from .founding import LONGEST_LIFE
 from .registry import Registry
 from .signer import Signer, now

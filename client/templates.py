@@ -1,8 +1,8 @@
 """Finding the template that a packet starts from."""
 
-from ..core.refusals import Code, refuse
-from ..core.replies import Page
-from ..core.templates import Template, TemplateChoice
+from ..core.authority.refusals import Code, refuse
+from ..core.authority.templates import Template, TemplateChoice
+from ..core.views.replies import Page
 from .connection import Connection
 
 

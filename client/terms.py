@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
-from ..core.contract import Mode
-from ..core.drafts import Terms
-from ..core.model import Frozen
-from ..core.text import quoted
+from ..core.authoring.drafts import Terms
+from ..core.base.model import Frozen
+from ..core.base.text import quoted
+from ..core.terms.contract import Mode
 
 _log = logging.getLogger(__name__)
 

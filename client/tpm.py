@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.encoding import to_base64
-from ..core.envelope import Envelope
-from ..core.errors import InvalidInput
-from ..core.quotes import Quote
-from ..core.text import quoted
+from ..core.base.encoding import to_base64
+from ..core.base.errors import InvalidInput
+from ..core.base.text import quoted
+from ..core.crypto.envelope import Envelope
+from ..core.crypto.quotes import Quote
 
 # Restricted, so that it signs only what the TPM itself has measured. The TPM derives the same key
 # from this template each time, so nothing needs to be stored.

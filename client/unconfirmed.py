@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from ..core.errors import InvalidInput
-from ..core.refusals import Refused
+from ..core.authority.refusals import Refused
+from ..core.base.errors import InvalidInput
 from .errors import Unsent
 from .signer import COMMAND_LIFE, key_or_fresh, now
 

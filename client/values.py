@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from ..core import limits
-from ..core.call_identity import normalised, shortest
-from ..core.call_secrets import REVEALED
-from ..core.encoding import digest
-from ..core.errors import InvalidInput
+from ..core.base import limits
+from ..core.base.encoding import digest
+from ..core.base.errors import InvalidInput
+from ..core.redaction.call_secrets import REVEALED
+from ..core.terms.call_identity import normalised, shortest
 
 
 def argument_json(value: Any) -> Any:

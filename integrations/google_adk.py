@@ -24,9 +24,9 @@ from pydantic_core import to_jsonable_python
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
-from ..core.conversations import Called, Turn
-from ..core.mcp_results import error_text, is_error, was_rejected
+from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
+from .teams.conversations import Called, Turn
 from .teams.file import as_agent
 from .teams.intercept import intercept
 from .teams.inventory import Found

@@ -33,9 +33,9 @@ from agents.tool_context import ToolContext
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client.files import AnyPath
-from ..core.conversations import Called, Turn
-from ..core.mcp_results import error_text, is_error, was_rejected
+from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
+from .teams.conversations import Called, Turn
 from .teams.intercept import intercept
 from .teams.inventory import Found
 from .teams.messages import Message

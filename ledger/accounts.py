@@ -4,9 +4,17 @@ from collections.abc import Iterable
 
 from sqlalchemy import bindparam, delete, update
 
-from ..core.action import ActionRecord
-from ..core.budgets import BALANCE_PARTS, MONEY, Movement, amounts_of, difference, ending, holding
-from ..core.chains import Holding
+from ..core.state.action import ActionRecord
+from ..core.terms.budgets import (
+    BALANCE_PARTS,
+    MONEY,
+    Movement,
+    amounts_of,
+    difference,
+    ending,
+    holding,
+)
+from ..core.terms.chains import Holding
 from .lookups import Stored
 from .statements import add, run
 from .tables import budgets

@@ -4,8 +4,8 @@ import hashlib
 
 from sqlalchemy import Connection, Sequence, bindparam, delete, func, select
 
-from ..core.decide import Decision
-from ..core.events import Event
+from ..core.protocol.events import Event
+from ..core.rules.decide import Decision
 from . import tables
 from .erasing import DIGEST_LENGTH, comes_after_erasure
 from .statements import add, run, scalar

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, func, or_, select
 
-from ..core.events import Event
-from ..core.lifecycle import OPEN
+from ..core.protocol.events import Event
+from ..core.state.lifecycle import OPEN
 from . import log
 from .tables import events, handoffs, nudges, tenants
 

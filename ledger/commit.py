@@ -10,23 +10,23 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, insert
 from sqlalchemy.exc import IntegrityError
 
-from ..core.action import ActionRecord
-from ..core.batch import Batch
-from ..core.commands import HandoffCommand, LinkCommand
-from ..core.decide import Decision, decide, decision_time, events_of, give_up_on, lapse
-from ..core.envelope import Envelope, PayloadType, sign
-from ..core.events import Event
-from ..core.gathering import favourable, surroundings
-from ..core.handoff import Handoff
-from ..core.ids import is_grant
-from ..core.lifecycle import State
-from ..core.receipt import receipt_of
-from ..core.refusals import Code, Refused, refuse
-from ..core.registry import Identity
-from ..core.service_keys import Keyring
-from ..core.standing import Finding, Standing
-from ..core.times import instant
-from ..core.trust import Trust
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.ids import is_grant
+from ..core.base.times import instant
+from ..core.crypto.envelope import Envelope, PayloadType, sign
+from ..core.evidence.receipt import receipt_of
+from ..core.identity.members import Identity
+from ..core.identity.service_keys import Keyring
+from ..core.identity.trust import Trust
+from ..core.protocol.batch import Batch
+from ..core.protocol.commands import HandoffCommand, LinkCommand
+from ..core.protocol.events import Event
+from ..core.rules.decide import Decision, decide, decision_time, events_of, give_up_on, lapse
+from ..core.rules.decision_context import Finding, Standing
+from ..core.rules.loading import favourable, surroundings
+from ..core.state.action import ActionRecord
+from ..core.state.handoff import Handoff
+from ..core.state.lifecycle import State
 from . import lookups, uploads
 from .appending import keep_commands, prepare_positions
 from .locks import lock_tenant, lock_tree

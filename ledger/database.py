@@ -19,8 +19,8 @@ from sqlalchemy.exc import (
     OperationalError,
 )
 
-from ..core.errors import HandoffError
-from ..core.text import visible
+from ..core.base.errors import HandoffError
+from ..core.base.text import visible
 from ..monitoring import metrics
 from . import engines, scrubbing
 from .locks import Overtaken

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, select, update
 
-from ..core.attachments import Attachment
-from ..core.destinations import Attempt, Destination, DestinationStatus, Target
-from ..core.events import DestinationSet, Event
-from ..core.grant import Grant
-from ..core.ids import destination_subject
-from ..core.model import Frozen
-from ..core.notices import Notice, greeting, notice_of, occasion_of, people_for
+from ..core.base.ids import destination_subject
+from ..core.base.model import Frozen
+from ..core.crypto.attachments import Attachment
+from ..core.identity.destinations import Attempt, Destination, DestinationStatus, Target
+from ..core.protocol.events import DestinationSet, Event
+from ..core.state.grant import Grant
+from ..core.views.notices import Notice, greeting, notice_of, occasion_of, people_for
 from .lookups import Stored
 from .tables import attachments, destinations, events
 

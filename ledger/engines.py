@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from ..core.errors import InvalidInput
+from ..core.base.errors import InvalidInput
 
 BUSY_SECONDS = 10
 

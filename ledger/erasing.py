@@ -16,15 +16,15 @@ from sqlalchemy import (
     update,
 )
 
-from ..core.action import UNRESERVED
-from ..core.batch import Submission
-from ..core.commands import Report, Settle
-from ..core.events import Event
-from ..core.ids import erasure_subject, is_action
-from ..core.outcomes import Outcome
-from ..core.refusals import Refusal
-from ..core.replies import LoggedRefusal
-from ..core.reports import Calls
+from ..core.authority.refusals import Refusal
+from ..core.base.ids import erasure_subject, is_action
+from ..core.protocol.batch import Submission
+from ..core.protocol.commands import Report, Settle
+from ..core.protocol.events import Event
+from ..core.protocol.outcomes import Outcome
+from ..core.state.action import UNRESERVED
+from ..core.terms.reports import Calls
+from ..core.views.replies import LoggedRefusal
 from .scrubbing import mark_due
 from .statements import run
 from .tables import actions, answers, attachments, commands, events, links, refusals, salts, uploads

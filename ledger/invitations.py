@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from ..core.authentication import require_usable_key
-from ..core.batch import Batch, read_batch
-from ..core.commands import Invite, Rotate
-from ..core.decide import Decision
-from ..core.errors import InvalidInput
-from ..core.ids import is_sandbox
-from ..core.refusals import Code, Refused, refuse
-from ..core.registry_rules import require_admin
-from ..core.replies import Invitee, OpenInvitation
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.errors import InvalidInput
+from ..core.base.ids import is_sandbox
+from ..core.protocol.authentication import require_usable_key
+from ..core.protocol.batch import Batch, read_batch
+from ..core.protocol.commands import Invite, Rotate
+from ..core.rules.decide import Decision
+from ..core.rules.registry import require_admin
+from ..core.views.replies import Invitee, OpenInvitation
 from . import lookups, tickets
 from .commit import commit_directly, dry_run
 from .locks import lock_tenant

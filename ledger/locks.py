@@ -16,9 +16,9 @@ import hashlib
 
 from sqlalchemy import BigInteger, Connection, bindparam, func, select
 
-from ..core.batch import Batch
-from ..core.commands import Proposal
-from ..core.ids import is_handoff
+from ..core.base.ids import is_handoff
+from ..core.protocol.batch import Batch
+from ..core.protocol.commands import Proposal
 from .statements import run, scalar
 from .tables import links
 

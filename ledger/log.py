@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
-from ..core import merkle
-from ..core.checkpoint import Checkpoint, leaf_of
-from ..core.encoding import to_base64
-from ..core.refusals import Code, Refused, refuse
-from ..core.service_keys import Keyring
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.encoding import to_base64
+from ..core.crypto import merkle
+from ..core.evidence.checkpoint import Checkpoint, leaf_of
+from ..core.identity.service_keys import Keyring
 from . import lookups
 from .appending import last_cursor
 from .locks import lock_log

@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, select
 
-from ..core.events import Event
-from ..core.ids import identity_subject
-from ..core.logins import LiveLogin
-from ..core.model import digest_of
+from ..core.base.ids import identity_subject
+from ..core.base.model import digest_of
+from ..core.base.times import instant, stamp
+from ..core.identity.members import Member
 from ..core.policy import Login
-from ..core.registry import Member
-from ..core.times import instant, stamp
+from ..core.protocol.events import Event
+from ..core.protocol.logins import LiveLogin
 from . import tickets
 from .tables import events, identities
 

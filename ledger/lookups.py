@@ -23,32 +23,32 @@ from sqlalchemy import (
     union_all,
 )
 
-from ..core import limits
-from ..core.action import ActionRecord
-from ..core.batch import Batch
-from ..core.budgets import Balance
-from ..core.chains import LinkState, Revocation
-from ..core.envelope import Envelope
-from ..core.events import Event, Head, ServiceRotated
-from ..core.freshness import SourceState
-from ..core.gathering import gather
-from ..core.grant import Grant
-from ..core.handoff import Handoff
-from ..core.ids import BY_LOGIN, SANDBOX, SERVICE, identity_subject, is_action, is_handoff
-from ..core.invitations import Joining, last_joining
-from ..core.logins import CONFIRMED_TO_SIGN, LiveLogin
-from ..core.model import Frozen
-from ..core.outcomes import Outcome
+from ..core.authority.templates import Template
+from ..core.base import limits
+from ..core.base.caching import remembered
+from ..core.base.ids import BY_LOGIN, SANDBOX, SERVICE, identity_subject, is_action, is_handoff
+from ..core.base.model import Frozen
+from ..core.base.times import instant, stamp
+from ..core.crypto.envelope import Envelope
+from ..core.identity.members import Member
+from ..core.identity.service_keys import ServiceKeys
+from ..core.identity.trust import Trust
 from ..core.policy import Approval, Policy, Recent
-from ..core.registry import Member
-from ..core.remembering import remembered
-from ..core.service_keys import ServiceKeys
-from ..core.standing import Standing, UsedKey
-from ..core.templates import Template
-from ..core.times import instant, stamp
-from ..core.transfers import current_transfers
-from ..core.trust import Trust
-from ..core.votes import recounted, rests_on_votes, votes_of
+from ..core.protocol.batch import Batch
+from ..core.protocol.events import Event, Head, ServiceRotated
+from ..core.protocol.logins import CONFIRMED_TO_SIGN, LiveLogin
+from ..core.protocol.outcomes import Outcome
+from ..core.rules.decision_context import Standing, UsedKey
+from ..core.rules.loading import gather
+from ..core.state.action import ActionRecord
+from ..core.state.grant import Grant
+from ..core.state.handoff import Handoff
+from ..core.state.invitations import Joining, last_joining
+from ..core.state.transfers import current_transfers
+from ..core.state.votes import recounted, rests_on_votes, votes_of
+from ..core.terms.budgets import Balance
+from ..core.terms.chains import LinkState, Revocation
+from ..core.terms.freshness import SourceState
 from . import logins, tables, tickets
 from .locks import lock_rates
 from .statements import run, scalar

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, insert, select, tuple_
 
-from ..core.errors import InvalidInput
+from ..core.base.errors import InvalidInput
 from .appending import prepare_positions
 from .locks import lock_schema
 from .tables import events, metadata

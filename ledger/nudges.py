@@ -20,10 +20,10 @@ from sqlalchemy import (
     select,
 )
 
-from ..core.action import UNRESERVED
-from ..core.chains import LinkState
-from ..core.lifecycle import WAITING
-from ..core.times import stamp
+from ..core.base.times import stamp
+from ..core.state.action import UNRESERVED
+from ..core.state.lifecycle import WAITING
+from ..core.terms.chains import LinkState
 from .statements import run, scalar
 from .tables import actions, destinations, grants, handoffs, links, nudges
 from .wakeups import NUDGES, announce

@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, func, insert, select
 
-from ..core.decide import Decision
-from ..core.handoff import Handoff
-from ..core.model import digest_of
-from ..core.replies import LoggedRefusal
-from ..core.times import stamp
+from ..core.base.model import digest_of
+from ..core.base.times import stamp
+from ..core.rules.decide import Decision
+from ..core.state.handoff import Handoff
+from ..core.views.replies import LoggedRefusal
 from . import lookups
 from .locks import lock_refusals
 from .tables import answers, refusals

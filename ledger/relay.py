@@ -20,7 +20,7 @@ from typing import Any
 
 import psycopg
 
-from ..core.times import stamp
+from ..core.base.times import stamp
 from .engines import CONNECTION_OPTIONS, postgresql_url
 from .wakeups import Tally, Topic, Wakeups
 

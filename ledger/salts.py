@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ..core.call_identity import V1_KEY_PREFIX
-from ..core.guard_replies import Salts
-from ..core.ids import identity_subject
-from ..core.refusals import not_found
+from ..core.authority.refusals import not_found
+from ..core.base.ids import identity_subject
+from ..core.terms.call_identity import V1_KEY_PREFIX
+from ..core.views.guard_replies import Salts
 from .lookups import Stored
 from .reads import Reader
 from .tables import actions, commands, links, salts

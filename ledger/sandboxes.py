@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from ..core import limits
-from ..core.keys import KeyId
-from ..core.model import Name, Reply
-from ..core.refusals import Code, Refused, refuse
-from ..core.times import Instant, stamp
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base import limits
+from ..core.base.model import Name, Reply
+from ..core.base.times import Instant, stamp
+from ..core.crypto.keys import KeyId
 from .appending import drop_positions
 from .locks import lock_log, lock_sandboxes, lock_tenant
 from .tables import handoffs, metadata, sandboxes, tenants

@@ -10,21 +10,21 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
-from ..core import events as facts
-from ..core.action import UNRESERVED, ActionRecord, evolve_action
-from ..core.chains import Holding
-from ..core.envelope import Envelope
-from ..core.events import Event
-from ..core.freshness import SourceState
-from ..core.grant import evolve_grant
-from ..core.handoff import Handoff, evolve
-from ..core.ids import is_action, is_grant, is_handoff
-from ..core.inbox import searchable
-from ..core.keys import PublicKey
-from ..core.member import evolve_member, revocations_in
-from ..core.notices import occasion_of
-from ..core.registry import Member
-from ..core.times import stamp
+from ..core.base.ids import is_action, is_grant, is_handoff
+from ..core.base.times import stamp
+from ..core.crypto.envelope import Envelope
+from ..core.crypto.keys import PublicKey
+from ..core.identity.members import Member
+from ..core.protocol import events as facts
+from ..core.protocol.events import Event
+from ..core.state.action import UNRESERVED, ActionRecord, evolve_action
+from ..core.state.grant import evolve_grant
+from ..core.state.handoff import Handoff, evolve
+from ..core.state.member import evolve_member, revocations_in
+from ..core.terms.chains import Holding
+from ..core.terms.freshness import SourceState
+from ..core.views.inbox import searchable
+from ..core.views.notices import occasion_of
 from . import destinations, nudges, tables, tickets
 from .accounts import account_for_actions, account_for_link
 from .appending import append

@@ -22,7 +22,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from ..core.budgets import BALANCE_PARTS
+from ..core.terms.budgets import BALANCE_PARTS
 
 metadata = MetaData(
     naming_convention={

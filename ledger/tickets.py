@@ -8,8 +8,8 @@ from enum import StrEnum
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from ..core.encoding import digest
-from ..core.times import instant, stamp
+from ..core.base.encoding import digest
+from ..core.base.times import instant, stamp
 from .tables import tickets
 
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, bindparam, delete, select
 
-from ..core.batch import Batch, SignedCommand, Submission
-from ..core.times import stamp
+from ..core.base.times import stamp
+from ..core.protocol.batch import Batch, SignedCommand, Submission
 from . import lookups
 from .erasing import was_erased
 from .locks import lock_tree

@@ -6,8 +6,8 @@ import traceback
 from datetime import UTC, datetime
 from typing import Literal
 
-from ..core.text import visible
-from ..core.times import stamp
+from ..core.base.text import visible
+from ..core.base.times import stamp
 
 Format = Literal["json", "text"]
 Level = Literal["info", "warning", "error"]

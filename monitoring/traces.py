@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..core.contract import Trace
-from ..core.errors import InvalidInput
+from ..core.base.errors import InvalidInput
+from ..core.terms.contract import Trace
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 

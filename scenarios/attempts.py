@@ -8,10 +8,10 @@ from typing import Any
 
 from ..client import Authority, Handoff, Refused
 from ..client.signer import now
-from ..core.batch import SignedCommand
-from ..core.encoding import from_base64, to_base64
-from ..core.refusals import Refusal
-from ..core.replies import Status
+from ..core.authority.refusals import Refusal
+from ..core.base.encoding import from_base64, to_base64
+from ..core.protocol.batch import SignedCommand
+from ..core.views.replies import Status
 from .cast import Cast
 from .review import RECEIVERS, ask_for_a_review
 

@@ -10,8 +10,8 @@ from ..client.connection import Connection
 from ..client.home import Home
 from ..client.session import Session
 from ..client.signer import Signer
-from ..core.ids import grant_id
-from ..core.trust import Trust
+from ..core.base.ids import grant_id
+from ..core.identity.trust import Trust
 
 ADMIN, PRINCIPAL, APPROVER = "scripted-admin", "scripted-principal", "scripted-approver"
 AGENTS = ("triage", "reviewer", "specialist", "outsider")

@@ -5,8 +5,8 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from ..client import PublicKey, SigningKey
-from ..core.keys import PrivateKey
-from ..core.registry import Identity, Kind, Role
+from ..core.crypto.keys import PrivateKey
+from ..core.identity.members import Identity, Kind, Role
 from .cast import ADMIN, Stage, endow, enrol_the_cast
 
 _TEMPLATE = {

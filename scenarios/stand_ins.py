@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from ..client import Client, Handoff, HandoffError, NeedsRework, State, Task
-from ..core.lifecycle import OPEN
-from ..core.replies import Status
+from ..core.state.lifecycle import OPEN
+from ..core.views.replies import Status
 from .cast import AGENTS, APPROVER, PRINCIPAL, Cast
 from .review import CONTEXT, RECEIVERS, do_the_review
 

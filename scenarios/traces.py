@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from ..client import Handoff, HandoffError, Refused, Task, Unfinished
-from ..core.model import Frozen
-from ..core.refusals import Refusal
-from ..core.replies import Status
-from ..core.work import WorkRecord
+from ..core.authority.refusals import Refusal
+from ..core.base.model import Frozen
+from ..core.views.replies import Status
+from ..core.views.work import WorkRecord
 from .cast import Cast
 from .review import GOAL, LOCKFILE
 

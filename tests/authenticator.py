@@ -8,8 +8,8 @@ import cbor2
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from handoff_workbench.core.encoding import canonical, to_base64url
-from handoff_workbench.core.keys import PublicKey
+from handoff_workbench.core.base.encoding import canonical, to_base64url
+from handoff_workbench.core.crypto.keys import PublicKey
 
 ORIGIN = "https://handoffs.example.com"
 PRESENT, VERIFIED = 0x01, 0x04

@@ -2,10 +2,10 @@
 
 from sqlalchemy import delete, insert, select, update
 
-from handoff_workbench.core.batch import Submission
-from handoff_workbench.core.bundle import Entry
-from handoff_workbench.core.envelope import PayloadType, sign, unverified
-from handoff_workbench.core.receipt import Receipt
+from handoff_workbench.core.crypto.envelope import PayloadType, sign, unverified
+from handoff_workbench.core.evidence.bundle import Entry
+from handoff_workbench.core.evidence.receipt import Receipt
+from handoff_workbench.core.protocol.batch import Submission
 from handoff_workbench.ledger import log, tables
 
 from .tenant import KEYRING, SERVICE, paying

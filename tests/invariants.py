@@ -10,18 +10,23 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from handoff_workbench.core import limits
-from handoff_workbench.core.audit import LogCheck, lineage_in
 from handoff_workbench.core.authority import compare
-from handoff_workbench.core.bundle import sealed
-from handoff_workbench.core.bundle_check import check_bundle, check_chain, check_entry, check_record
-from handoff_workbench.core.checkpoint import open_checkpoint
-from handoff_workbench.core.commands import Signed
-from handoff_workbench.core.encoding import from_base64
-from handoff_workbench.core.handoff import evolve
-from handoff_workbench.core.money import money
-from handoff_workbench.core.replay import Replay
-from handoff_workbench.core.selection import Selection
+from handoff_workbench.core.base import limits
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.base.money import money
+from handoff_workbench.core.evidence.audit import LogCheck, lineage_in
+from handoff_workbench.core.evidence.bundle import sealed
+from handoff_workbench.core.evidence.bundle_check import (
+    check_bundle,
+    check_chain,
+    check_entry,
+    check_record,
+)
+from handoff_workbench.core.evidence.checkpoint import open_checkpoint
+from handoff_workbench.core.evidence.replay import Replay
+from handoff_workbench.core.protocol.commands import Signed
+from handoff_workbench.core.state.handoff import evolve
+from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import engines, log, lookups, reads
 from handoff_workbench.ledger.tables import metadata
 from handoff_workbench.ledger.wakeups import announcements

@@ -18,7 +18,7 @@ from handoff_workbench.client.files import write_file
 from handoff_workbench.client.home import Home
 from handoff_workbench.client.key_files import write_key
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.batch import Request
+from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.ledger import Ledger
 
 from .tenant import KEYRING, SERVICE, Tenant, batch_of

@@ -6,7 +6,7 @@ import tempfile
 from datetime import timedelta
 from pathlib import Path
 
-from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.ledger import Ledger
 
 from .dishonest import signed_instead, spending, spending_tree, without

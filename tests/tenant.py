@@ -6,20 +6,20 @@ from datetime import timedelta
 from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.api.tenants import found
 from handoff_workbench.client.signer import Signer, fresh_key, now
-from handoff_workbench.core.action_terms import ActionTerms
-from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.batch import Request, open_request, require_no_secrets
-from handoff_workbench.core.bundle import sealed
-from handoff_workbench.core.call_identity import Call
-from handoff_workbench.core.commands import Signed
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.ids import default_work_id, handoff_id, is_handoff
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.model import digest_of
+from handoff_workbench.core.base.ids import default_work_id, handoff_id, is_handoff
+from handoff_workbench.core.base.model import digest_of
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle import sealed
+from handoff_workbench.core.identity.service_keys import Keyring, ServiceSigner
 from handoff_workbench.core.policy import PolicyDraft
-from handoff_workbench.core.selection import Selection
-from handoff_workbench.core.service_keys import Keyring, ServiceSigner
+from handoff_workbench.core.protocol.batch import Request, open_request, require_no_secrets
+from handoff_workbench.core.protocol.commands import Signed
+from handoff_workbench.core.terms.action_terms import ActionTerms
+from handoff_workbench.core.terms.call_identity import Call
+from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import log, lookups, reads
 from handoff_workbench.ledger.commit import (
     commit,

@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from ..client import Action, Client
 from ..client.signer import now
-from ..core.action_rules import require_may_vote
-from ..core.inbox import has_a_vote_left, may_decide
-from ..core.model import ActionId
-from ..core.refusals import Code, refuse
+from ..core.authority.refusals import Code, refuse
+from ..core.base.model import ActionId
+from ..core.rules.actions import require_may_vote
+from ..core.views.inbox import has_a_vote_left, may_decide
 from ..ledger import reads
 from ..ledger.appending import last_cursor
 from ..ledger.reads import Reader

@@ -10,15 +10,15 @@ from sqlalchemy import Connection
 from ..client import Client
 from ..client.signer import now
 from ..client.team import invitation, life_of
-from ..core.authority.words import facets
-from ..core.errors import InvalidInput
-from ..core.invitations import Joining, nothing_to_withdraw
-from ..core.join_codes import JoinCode
-from ..core.model import valid_name
-from ..core.registry import Role
-from ..core.registry_rules import require_admin
-from ..core.times import instant
-from ..core.yaml_text import as_yaml
+from ..core.authoring.yaml_text import as_yaml
+from ..core.authority.describe import facets
+from ..core.base.errors import InvalidInput
+from ..core.base.model import valid_name
+from ..core.base.times import instant
+from ..core.identity.join_codes import JoinCode
+from ..core.identity.members import Role
+from ..core.rules.registry import require_admin
+from ..core.state.invitations import Joining, nothing_to_withdraw
 from ..ledger import invitations, lookups, reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader

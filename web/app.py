@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Scope
 
 from ..api.app import NO_TELEMETRY
 from ..api.responses import handle_errors
-from ..core.refusals import Code
-from ..core.replies import Problem
+from ..core.authority.refusals import Code
+from ..core.views.replies import Problem
 from . import (
     actions,
     admin,

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from ..client.signer import fresh_key
-from ..core.model import HandoffId
-from ..core.refusals import Code, Refused, refuse
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.model import HandoffId
 from ..ledger import reads
 from . import builder_form as fields
 from .builder_authority import MOST_RULES, OPERATORS, rules_in

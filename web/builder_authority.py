@@ -6,11 +6,11 @@ from typing import Any
 
 from ..core.authority.conditions import Choice, Condition
 from ..core.authority.model import Scope
-from ..core.budgets import MONEY
-from ..core.errors import InvalidInput
-from ..core.model import Location
-from ..core.text import quoted
-from ..core.written import fold, whole_number
+from ..core.base.errors import InvalidInput
+from ..core.base.lenient import fold, whole_number
+from ..core.base.model import Location
+from ..core.base.text import quoted
+from ..core.terms.budgets import MONEY
 from . import builder_values as values
 from .forms import Form, Mistake, blaming
 

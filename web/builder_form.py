@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..core.authoring.drafts import PacketDraft
 from ..core.authority import Budget
 from ..core.authority.conditions import Choice
 from ..core.authority.model import Scope
-from ..core.drafts import PacketDraft
-from ..core.encoding import parse_json
-from ..core.errors import InvalidInput
-from ..core.model import Location, cause_of
-from ..core.packet import Packet
-from ..core.templates import Parameter, Template
-from ..core.text import quoted
-from ..core.times import stamp
-from ..core.written import whole_number
+from ..core.authority.templates import Parameter, Template
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.base.lenient import whole_number
+from ..core.base.model import Location, cause_of
+from ..core.base.text import quoted
+from ..core.base.times import stamp
+from ..core.protocol.packet import Packet
 from . import builder_values
 from .builder_authority import authority_fields, authority_in, field_at, is_its_field
 from .forms import Form, Mistake, as_in_a_field, begins_like_json, blaming

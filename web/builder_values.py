@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
-from ..core.errors import InvalidInput
-from ..core.text import quoted
+from ..core.base.errors import InvalidInput
+from ..core.base.text import quoted
 
 Reader = Callable[[str], list[str]]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from ..core.attachments import Attachment
-from ..core.changes import Change, changes_between, contexts_to_compare
-from ..core.packet import Packet
-from ..core.refusals import Code, Refused
+from ..core.authority.refusals import Code, Refused
+from ..core.crypto.attachments import Attachment
+from ..core.protocol.packet import Packet
+from ..core.views.changes import Change, changes_between, contexts_to_compare
 from ..ledger import reads
 from ..ledger.reads import Reader
 

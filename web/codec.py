@@ -16,10 +16,10 @@ from ..activities.sealing import is_sealed
 from ..api.app import NO_TELEMETRY
 from ..api.auth import reader_by_token
 from ..api.responses import handle_errors, read_body
-from ..core import limits
-from ..core.errors import InvalidInput
-from ..core.refusals import Code, refuse
-from ..core.registry import Role
+from ..core.authority.refusals import Code, refuse
+from ..core.base import limits
+from ..core.base.errors import InvalidInput
+from ..core.identity.members import Role
 from .sessions import signed_in
 from .site import Site
 

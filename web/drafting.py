@@ -17,14 +17,14 @@ from ..client.connection import Connection as Line
 from ..client.errors import Unsent
 from ..client.session import Session
 from ..client.signer import TOKEN_LIFE, Signer, now
-from ..core.batch import Batch, SignedCommand
-from ..core.keys import PublicKey
-from ..core.logins import unconfirmed
+from ..core.crypto.keys import PublicKey
+from ..core.identity.trust import Trust
 from ..core.policy import Policy
-from ..core.replies import Token
-from ..core.signer_rules import needs_a_confirmation, require_fit_key
-from ..core.tokens import issue_token
-from ..core.trust import Trust
+from ..core.protocol.batch import Batch, SignedCommand
+from ..core.protocol.logins import unconfirmed
+from ..core.protocol.tokens import issue_token
+from ..core.rules.signers import needs_a_confirmation, require_fit_key
+from ..core.views.replies import Token
 from ..ledger import lookups, reads
 from ..ledger.reads import Reader
 from .visit import Visit

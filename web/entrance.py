@@ -6,7 +6,7 @@ import secrets
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from ..core.model import Frozen
+from ..core.base.model import Frozen
 from ..scenarios.review import ask_for_a_review
 from .forms import posted
 from .new_keys import NewKey

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
 from ..api.evidence import exported
-from ..core import limits
-from ..core.model import HandoffId
-from ..core.refusals import Code, refuse
-from ..core.replies import Status
-from ..core.selection import Selection
+from ..core.authority.refusals import Code, refuse
+from ..core.base import limits
+from ..core.base.model import HandoffId
+from ..core.views.replies import Status
+from ..core.views.selection import Selection
 from ..ledger import lookups, reads
 from ..ledger.reads import Reader
 from .handoffs import events_of, heading

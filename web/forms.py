@@ -10,10 +10,10 @@ from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
 
 from ..api.responses import read_body
-from ..core import limits
-from ..core.encoding import canonical, parse_json
-from ..core.errors import InvalidInput
-from ..core.model import Frozen
+from ..core.base import limits
+from ..core.base.encoding import canonical, parse_json
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Frozen
 
 M = TypeVar("M", bound=Frozen)
 

@@ -9,20 +9,20 @@ from sqlalchemy import Connection
 
 from ..api.evidence import exported
 from ..client.signer import now
-from ..core import limits
 from ..core.authority import Authority
-from ..core.authority.sides import side_by_side
-from ..core.bundle_check import check_export
-from ..core.bundle_report import checks_made, taken_on_trust
-from ..core.changes import last_revision
-from ..core.errors import NotVerified
-from ..core.events import Event
-from ..core.gathering import holding_of
-from ..core.inbox import moves_of
-from ..core.lifecycle import SENT_BACK, State
-from ..core.model import HandoffId
-from ..core.refusals import Code, Refused
-from ..core.selection import Selection
+from ..core.authority.refusals import Code, Refused
+from ..core.authority.side_by_side import side_by_side
+from ..core.base import limits
+from ..core.base.errors import NotVerified
+from ..core.base.model import HandoffId
+from ..core.evidence.bundle_check import check_export
+from ..core.evidence.bundle_report import checks_made, taken_on_trust
+from ..core.protocol.events import Event
+from ..core.rules.loading import holding_of
+from ..core.state.lifecycle import SENT_BACK, State
+from ..core.views.changes import last_revision
+from ..core.views.inbox import moves_of
+from ..core.views.selection import Selection
 from ..ledger import lookups, reads
 from ..ledger.appending import last_cursor
 from ..ledger.lookups import Stored

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from ..api.queries import Cursor
-from ..core.lifecycle import State
+from ..core.state.lifecycle import State
 from ..ledger import reads
 from ..ledger.appending import last_cursor
 from ..ledger.reads import Paging, Reader, inbox

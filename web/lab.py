@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ..core.refusals import Code, refuse
+from ..core.authority.refusals import Code, refuse
 from ..scenarios.attempts import STORIES, try_to_break
 from ..scenarios.lab import SCENARIOS
 from ..scenarios.traces import trace_of

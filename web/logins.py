@@ -13,14 +13,14 @@ from sqlalchemy import Connection
 
 from ..api.responses import problem
 from ..client.signer import Signer, now
-from ..core.batch import Batch, open_request
-from ..core.batch import Request as Commands
-from ..core.encoding import to_base64url
-from ..core.ids import BY_LOGIN, LOGIN
-from ..core.keys import ED25519, PrivateKey
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.encoding import to_base64url
+from ..core.base.ids import BY_LOGIN, LOGIN
+from ..core.crypto.keys import ED25519, PrivateKey
+from ..core.identity.members import Kind, Member
 from ..core.policy import Gives, Login
-from ..core.refusals import Code, Refused, refuse
-from ..core.registry import Kind, Member
+from ..core.protocol.batch import Batch, open_request
+from ..core.protocol.batch import Request as Commands
 from ..ledger import invitations, logins, tickets
 from ..ledger.commit import commit_directly
 from ..ledger.locks import lock_tenant

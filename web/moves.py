@@ -9,18 +9,18 @@ from fastapi.responses import JSONResponse
 
 from ..client import Client, Handoff
 from ..client.signer import now
-from ..core.commands import Reject, Revise
-from ..core.encoding import parse_json
-from ..core.errors import InvalidInput
-from ..core.extension import new_deadline
-from ..core.handoff_rules import require_part, require_state
-from ..core.lifecycle import MOVES
-from ..core.model import HandoffId
-from ..core.packet import Packet
-from ..core.refusals import Code, refuse
-from ..core.replies import Status
-from ..core.text import quoted
-from ..core.times import when
+from ..core.authoring.extension import new_deadline
+from ..core.authority.refusals import Code, refuse
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.base.model import HandoffId
+from ..core.base.text import quoted
+from ..core.base.times import when
+from ..core.protocol.commands import Reject, Revise
+from ..core.protocol.packet import Packet
+from ..core.rules.handoffs import require_part, require_state
+from ..core.state.lifecycle import MOVES
+from ..core.views.replies import Status
 from ..ledger import reads
 from .drafting import drafted, to_sign
 from .forms import Form, Mistake, TheForm, blaming

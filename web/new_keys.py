@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 from pydantic import JsonValue
 from webauthn import verify_registration_response
 
-from ..core.encoding import to_base64url
-from ..core.errors import InvalidInput
-from ..core.keys import PublicKey
-from ..core.model import Frozen
-from ..core.passkeys import ALGORITHMS, UNREADABLE
+from ..core.base.encoding import to_base64url
+from ..core.base.errors import InvalidInput
+from ..core.base.model import Frozen
+from ..core.crypto.keys import PublicKey
+from ..core.crypto.passkeys import ALGORITHMS, UNREADABLE
 
 
 class NewKey(Frozen):

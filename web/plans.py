@@ -7,27 +7,27 @@ from sqlalchemy import Connection
 
 from ..client import Client
 from ..client.signer import now
-from ..core.attachments import Attachment
+from ..core.authoring.drafts import PacketDraft
 from ..core.authority import AuthorityDraft, Facet, compare
-from ..core.authority.sides import Entry, Row, refused_below, side_by_side
-from ..core.batch import Batch
-from ..core.budgets import amounts_of, difference, require_room
-from ..core.chains import Holding
-from ..core.changes import Change
-from ..core.commands import Proposal
-from ..core.drafts import PacketDraft
-from ..core.encoding import canonical, digest
-from ..core.errors import InvalidInput
-from ..core.gathering import holding_of
-from ..core.handoff_rules import require_part, require_state
-from ..core.model import GROUP, group_in, valid_handoff_id, valid_label
-from ..core.packet import Packet
+from ..core.authority.refusals import Code, Refusal, Refused, refuse
+from ..core.authority.side_by_side import Entry, Row, refused_below, side_by_side
+from ..core.authority.templates import Template, TemplateUse, require_within_template
+from ..core.base.encoding import canonical, digest
+from ..core.base.errors import InvalidInput
+from ..core.base.model import GROUP, group_in, valid_handoff_id, valid_label
+from ..core.base.text import nearest
+from ..core.base.times import span
+from ..core.crypto.attachments import Attachment
 from ..core.policy import Ruling, judge
-from ..core.refusals import Code, Refusal, Refused, refuse
-from ..core.replies import Status
-from ..core.templates import Template, TemplateUse, require_within_template
-from ..core.text import nearest
-from ..core.times import span
+from ..core.protocol.batch import Batch
+from ..core.protocol.commands import Proposal
+from ..core.protocol.packet import Packet
+from ..core.rules.handoffs import require_part, require_state
+from ..core.rules.loading import holding_of
+from ..core.terms.budgets import amounts_of, difference, require_room
+from ..core.terms.chains import Holding
+from ..core.views.changes import Change
+from ..core.views.replies import Status
 from ..ledger import reads
 from ..ledger.lookups import Stored
 from ..ledger.reads import Paging, Reader

@@ -17,11 +17,11 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
 from ..client.connection import http_client
-from ..core.hosts import LOOPBACK_HOSTS
-from ..core.logins import login_of, name_from
-from ..core.model import Frozen, Reply
-from ..core.refusals import Code, Refused, refuse
-from ..core.text import quoted
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.hosts import LOOPBACK_HOSTS
+from ..core.base.model import Frozen, Reply
+from ..core.base.text import quoted
+from ..core.protocol.logins import login_of, name_from
 
 # Never `none`, and never a shared secret, with which we could have signed it ourselves.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")

@@ -11,13 +11,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from ..core.brief import fact_text
-from ..core.deeds import Deed
-from ..core.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
-from ..core.ids import is_action, is_grant
+from ..core.base.ids import is_action, is_grant
+from ..core.base.text import is_hidden, listed, visible
+from ..core.base.times import span, spoken, stamp
 from ..core.policy import needed
-from ..core.text import is_hidden, listed, visible
-from ..core.times import span, spoken, stamp
+from ..core.state.last_change import Deed
+from ..core.views.brief import fact_text
+from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
 from .visit import Visit, base_of
 
 _UNITS = ((2 * 86_400, 86_400, "days"), (90 * 60, 3_600, "hours"), (90, 60, "minutes"))

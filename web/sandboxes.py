@@ -16,10 +16,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ..api.tenants import found
 from ..client.signer import Signer, now
-from ..core.errors import HandoffError
-from ..core.ids import SANDBOX
-from ..core.keys import PublicKey
-from ..core.refusals import Code, refuse
+from ..core.authority.refusals import Code, refuse
+from ..core.base.errors import HandoffError
+from ..core.base.ids import SANDBOX
+from ..core.crypto.keys import PublicKey
 from ..ledger import lookups, sandboxes
 from ..ledger.appending import last_cursor
 from ..ledger.sandboxes import Sandbox

@@ -8,11 +8,11 @@ from fastapi import Request, Response
 from sqlalchemy import Connection
 
 from ..client.signer import now
-from ..core.commands import Signed
-from ..core.ids import is_sandbox
-from ..core.logins import CONFIRMED_TO_READ
-from ..core.refusals import Code, Refused, refuse
-from ..core.registry import Member
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.base.ids import is_sandbox
+from ..core.identity.members import Member
+from ..core.protocol.commands import Signed
+from ..core.protocol.logins import CONFIRMED_TO_READ
 from ..ledger import logins, lookups, tickets
 from ..ledger.locks import lock_tenant
 from ..ledger.reads.reader import Reader, reader_for

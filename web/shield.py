@@ -9,8 +9,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.responses import problem, reply_no
-from ..core.hosts import LOOPBACK_HOSTS
-from ..core.refusals import Code, refuse
+from ..core.authority.refusals import Code, refuse
+from ..core.base.hosts import LOOPBACK_HOSTS
 from .codec import CODEC
 
 _OF_THE_API = ("/v1/", "/healthz", "/readyz", "/openapi.json")

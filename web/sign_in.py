@@ -11,18 +11,18 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from sqlalchemy import Connection
 
 from ..client.signer import Signer, now
-from ..core.authentication import require_usable_key
-from ..core.batch import Request as Commands
-from ..core.batch import open_request
-from ..core.encoding import from_base64, to_base64url
-from ..core.errors import NotVerified
-from ..core.keys import KeyId
-from ..core.logins import lapsed
-from ..core.model import Frozen, Label
-from ..core.passkeys import ALGORITHMS
+from ..core.authority.refusals import Code, refuse
+from ..core.base.encoding import from_base64, to_base64url
+from ..core.base.errors import NotVerified
+from ..core.base.model import Frozen, Label
+from ..core.crypto.keys import KeyId
+from ..core.crypto.passkeys import ALGORITHMS
+from ..core.identity.members import Member
 from ..core.policy import Policy
-from ..core.refusals import Code, refuse
-from ..core.registry import Member
+from ..core.protocol.authentication import require_usable_key
+from ..core.protocol.batch import Request as Commands
+from ..core.protocol.batch import open_request
+from ..core.protocol.logins import lapsed
 from ..ledger import invitations, logins, lookups, tickets
 from ..ledger.lookups import Stored
 from ..ledger.reads import Reader

@@ -8,9 +8,9 @@ import shlex
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ..core.handoff import Handoff
-from ..core.packet import A_DAY
-from ..core.times import span
+from ..core.base.times import span
+from ..core.protocol.packet import A_DAY
+from ..core.state.handoff import Handoff
 
 # Every limit and check. Facts, artifacts and completed actions belong to the one piece of work.
 _CARRIED = (

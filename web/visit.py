@@ -7,9 +7,9 @@ from typing import Annotated, Concatenate, ParamSpec, TypeVar
 from fastapi import Depends, Request
 from sqlalchemy import Connection
 
-from ..core.keys import PublicKey
-from ..core.refusals import Code, Refused, refuse
-from ..core.registry import Member
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.crypto.keys import PublicKey
+from ..core.identity.members import Member
 from ..ledger import sandboxes
 from ..ledger.reads.reader import Reader, reader_for
 from ..ledger.sandboxes import Sandbox

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from temporalio.client import Client
 
-from ..core.ids import is_handoff
+from ..core.base.ids import is_handoff
 from ..ledger import Ledger, LedgerError, lookups, uploads
 from ..ledger.commit import commit_lapse
 from ..ledger.destinations import deliveries

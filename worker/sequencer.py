@@ -8,8 +8,8 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from ..core.errors import HandoffError
-from ..core.service_keys import Keyring
+from ..core.base.errors import HandoffError
+from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger, log
 from ..ledger.wakeups import UNNUMBERED
 

@@ -13,7 +13,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..activities import Engine, LedgerActivities
 from ..activities.delivery import AT_ONCE, Courier
-from ..core.service_keys import Keyring
+from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
 from ..workflows.display import SEARCH_ATTRIBUTES

@@ -10,8 +10,8 @@ from temporalio.common import RawValue
 from ..activities.intake import PAYLOAD_BYTES, pack_signal
 from ..activities.results import Snapshot
 from ..activities.sealing import is_sealed
-from ..core import limits
-from ..core.model import Name, Reply
+from ..core.base import limits
+from ..core.base.model import Name, Reply
 
 
 class _Envelope(Reply):

@@ -6,10 +6,10 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from ..activities.results import Result, Snapshot
-from ..core.packet import Packet
-from ..core.text import quoted
-from ..core.times import spoken
-from ..core.waits import Purpose, Timer
+from ..core.base.text import quoted
+from ..core.base.times import spoken
+from ..core.protocol.packet import Packet
+from ..core.state.timeouts import Purpose, Timer
 
 TENANT = SearchAttributeKey.for_keyword("HandoffTenant")
 WORK = SearchAttributeKey.for_keyword("HandoffWork")

@@ -14,9 +14,9 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from ..activities import LedgerActivities
 from ..activities.intake import PAYLOAD_BYTES
 from ..activities.results import Result, Snapshot
-from ..core.lifecycle import FINAL
-from ..core.replies import Ending
-from ..core.waits import Timer
+from ..core.state.lifecycle import FINAL
+from ..core.state.timeouts import Timer
+from ..core.views.replies import Ending
 from . import display, retries
 from .commands import Signal
 from .signals import REVIEW, WORKFLOW

@@ -15,7 +15,7 @@ from temporalio.converter import (
 )
 
 from ..activities.sealing import Sealing
-from ..core.model import Frozen
+from ..core.base.model import Frozen
 
 
 class _Json(PydanticJSONPlainPayloadConverter):

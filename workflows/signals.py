@@ -9,9 +9,9 @@ from temporalio.common import SearchAttributePair, TypedSearchAttributes
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..core.batch import Batch
-from ..core.handoff import Handoff
-from ..core.packet import Packet
+from ..core.protocol.batch import Batch
+from ..core.protocol.packet import Packet
+from ..core.state.handoff import Handoff
 from . import display
 
 WORKFLOW = "Handoff"

@@ -8,12 +8,12 @@ import typer
 
 from ...client import Client
 from ...client.files import read_file, shown
-from ...core.action import ActionRecord, ActionState
-from ...core.documents import read_data
-from ...core.errors import InvalidInput
-from ...core.replies import CallReport
-from ...core.reports import ReportedCall
-from ...core.times import spoken
+from ...core.authoring.documents import read_data
+from ...core.base.errors import InvalidInput
+from ...core.base.times import spoken
+from ...core.state.action import ActionRecord, ActionState
+from ...core.terms.reports import ReportedCall
+from ...core.views.replies import CallReport
 from ..acting import act, first_of
 from ..describing import action_progress, touched
 from ..options import As, Json, Key, Limit, SignOnly

@@ -13,18 +13,18 @@ from rich.text import Text
 from ...client import Client, Handoff
 from ...client.changes import last_changes
 from ...client.signer import now
-from ...core.action import ActionRecord
-from ...core.action_rules import require_may_vote
 from ...core.authority import Authority
-from ...core.authority.words import facets
-from ...core.bundle_check import Verified
-from ...core.changes import Change
-from ...core.handoff_rules import require_part, require_state
-from ...core.ids import is_action
-from ...core.model import digest_of
-from ...core.refusals import Code, refuse
-from ...core.replies import Status
-from ...core.text import visible
+from ...core.authority.describe import facets
+from ...core.authority.refusals import Code, refuse
+from ...core.base.ids import is_action
+from ...core.base.model import digest_of
+from ...core.base.text import visible
+from ...core.evidence.bundle_check import Verified
+from ...core.rules.actions import require_may_vote
+from ...core.rules.handoffs import require_part, require_state
+from ...core.state.action import ActionRecord
+from ...core.views.changes import Change
+from ...core.views.replies import Status
 from ..acting import act, command_with_reason, show_progress, step
 from ..describing import action_progress, action_rows, authority_rows, change_rows, note_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly

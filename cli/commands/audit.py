@@ -11,14 +11,14 @@ from ...client import Audit, Client
 from ...client.acknowledgements import read_acknowledgements
 from ...client.files import read_file, shown, write_file
 from ...client.home import Home
-from ...core import limits
-from ...core.bundle import read_bundle
-from ...core.bundle_check import check_export
-from ...core.checkpoint import verifier_key
-from ...core.documents import decode_text
-from ...core.errors import InvalidInput
-from ...core.ids import is_under_policy
-from ...core.text import quoted
+from ...core.authoring.documents import decode_text
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import is_under_policy
+from ...core.base.text import quoted
+from ...core.evidence.bundle import read_bundle
+from ...core.evidence.bundle_check import check_export
+from ...core.evidence.checkpoint import verifier_key
 from ..acting import act
 from ..event_rows import rows_of
 from ..options import Acknowledgements, As, Json, Trace, Work

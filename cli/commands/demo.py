@@ -8,9 +8,9 @@ import typer
 
 from ...client.files import shown, write_file
 from ...client.home import Home
-from ...core.bundle import read_bundle
-from ...core.bundle_check import Verified, check_bundle, check_export
-from ...core.replies import Status
+from ...core.evidence.bundle import read_bundle
+from ...core.evidence.bundle_check import Verified, check_bundle, check_export
+from ...core.views.replies import Status
 from ...scenarios.attempts import Trial, try_to_break
 from ...scenarios.cast import APPROVER, assembled
 from ...scenarios.review import Narrator, review

@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...client import Client
-from ...core.destinations import OCCASIONS, Attempt
-from ...core.errors import InvalidInput
-from ...core.times import spoken
+from ...core.base.errors import InvalidInput
+from ...core.base.times import spoken
+from ...core.identity.destinations import OCCASIONS, Attempt
 from ..acting import act
 from ..options import As, Json
 from ..output import columns, show

@@ -8,12 +8,12 @@ import typer
 from ...client.acknowledgements import read_acknowledgements
 from ...client.files import read_file, shown
 from ...client.home import Home
-from ...core import limits
-from ...core.bundle import Bundle, read_bundle
-from ...core.bundle_check import check_export
-from ...core.bundle_report import checks_made, taken_on_trust
-from ...core.documents import decode_text
-from ...core.errors import InvalidInput
+from ...core.authoring.documents import decode_text
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.evidence.bundle import Bundle, read_bundle
+from ...core.evidence.bundle_check import check_export
+from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acknowledgements, AsAnyone, Json, Out
 from ..output import deliver, note, show
 from ..verdicts import proof

@@ -11,11 +11,14 @@ from ...client.files import load, read_file, shown
 from ...client.grants import parent_by_id
 from ...client.home import Home
 from ...client.templates import template_for
+from ...core.authoring.documents import read_data
+from ...core.authoring.drafts import PacketDraft
 from ...core.authority import Action
-from ...core.documents import read_data
-from ...core.drafts import PacketDraft
-from ...core.errors import InvalidInput
-from ...core.model import group_in
+from ...core.base.errors import InvalidInput
+from ...core.base.lenient import fold
+from ...core.base.model import group_in
+from ...core.base.text import quoted
+from ...core.base.times import span
 from ...core.policy import (
     Matter,
     Need,
@@ -27,9 +30,6 @@ from ...core.policy import (
     mismatch,
     needed,
 )
-from ...core.text import quoted
-from ...core.times import span
-from ...core.written import fold
 from ..acting import act
 from ..options import As, Json
 from ..output import columns, show

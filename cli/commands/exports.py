@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import typer
 
 from ...client.home import Home
-from ...core.bundle import read_bundle
-from ...core.bundle_check import check_record
-from ...core.errors import InvalidInput
-from ...core.ids import is_action
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import is_action
+from ...core.evidence.bundle import read_bundle
+from ...core.evidence.bundle_check import check_record
 from ..acting import act
 from ..event_rows import as_csv, as_json_lines
 from ..moments import past

@@ -8,12 +8,12 @@ import typer
 
 from ...client import Authority, Client
 from ...client.signer import now
-from ...core.budgets import MONEY
-from ...core.errors import InvalidInput
-from ...core.grant import Grant
-from ...core.money import money
-from ...core.replies import GrantStatus
-from ...core.times import spoken
+from ...core.base.errors import InvalidInput
+from ...core.base.money import money
+from ...core.base.times import spoken
+from ...core.state.grant import Grant
+from ...core.terms.budgets import MONEY
+from ...core.views.replies import GrantStatus
 from ..acting import act
 from ..describing import authority_rows, left_of
 from ..options import As, Json, Key, Reason, SignOnly

@@ -11,13 +11,13 @@ from ...client.files import load, read_file, shown, write_file
 from ...client.founding import Founding
 from ...client.home import Home
 from ...client.signer import Signer
-from ...core.documents import decode_text
-from ...core.errors import InvalidInput
-from ...core.ids import new_tenant
-from ...core.keys import COMPOSITE, ED25519, PublicKey
-from ...core.model import Name
-from ...core.quotes import device_id, device_in
-from ...core.registry import Member, Role
+from ...core.authoring.documents import decode_text
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import new_tenant
+from ...core.base.model import Name
+from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
+from ...core.crypto.quotes import device_id, device_in
+from ...core.identity.members import Member, Role
 from ..acting import act
 from ..options import As, AsAnyone, Json, SignOnly
 from ..output import columns, show

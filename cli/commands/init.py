@@ -11,10 +11,10 @@ from ...client.files import load, shown
 from ...client.founding import Founding
 from ...client.home import Home
 from ...client.signer import now
-from ...core.errors import InvalidInput
-from ...core.join_codes import JoinCode
-from ...core.model import valid_name
-from ...core.trust import Trust
+from ...core.base.errors import InvalidInput
+from ...core.base.model import valid_name
+from ...core.identity.join_codes import JoinCode
+from ...core.identity.trust import Trust
 from ...ledger import Ledger, lookups
 from ..options import Json
 from ..output import show

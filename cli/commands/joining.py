@@ -9,10 +9,10 @@ from typer import Argument, Exit, Option, confirm
 from ...client import Client, Unreachable, joining
 from ...client.files import shown
 from ...client.home import Home
-from ...core.errors import InvalidInput
-from ...core.model import valid_name
-from ...core.registry import Member
-from ...core.times import spoken, stamp
+from ...core.base.errors import InvalidInput
+from ...core.base.model import valid_name
+from ...core.base.times import spoken, stamp
+from ...core.identity.members import Member
 from ..acting import act
 from ..options import As, AsAnyone, Json
 from ..output import columns, note, show

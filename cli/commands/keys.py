@@ -13,11 +13,11 @@ from ...client.files import read_file, shown, write_file
 from ...client.home import Home
 from ...client.key_files import ensure_key, passphrase_of, read_key, usual_passphrase, write_key
 from ...client.tpm import Tpm
-from ...core.documents import decode_text
-from ...core.errors import InvalidInput
-from ...core.keys import COMPOSITE, ED25519, PrivateKey
-from ...core.quotes import device_id, device_in
-from ...core.refusals import Code
+from ...core.authoring.documents import decode_text
+from ...core.authority.refusals import Code
+from ...core.base.errors import InvalidInput
+from ...core.crypto.keys import COMPOSITE, ED25519, PrivateKey
+from ...core.crypto.quotes import device_id, device_in
 from ..acting import act
 from ..moments import past
 from ..options import As, AsAnyone, Json, Out, Reason, SignOnly

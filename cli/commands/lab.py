@@ -8,7 +8,7 @@ import typer
 
 from ...client.files import shown, write_file
 from ...client.home import Home
-from ...core.text import visible
+from ...core.base.text import visible
 from ...scenarios.cast import assembled
 from ...scenarios.lab import SCENARIOS
 from ...scenarios.traces import Trace, trace_of

@@ -13,9 +13,9 @@ from typer import Argument, Option
 
 from ...client import Client
 from ...client.guard.gate import Manner
-from ...core.action_rules import require_tool_server
-from ...core.errors import InvalidInput
-from ...core.registry import Kind
+from ...core.base.errors import InvalidInput
+from ...core.identity.members import Kind
+from ...core.rules.actions import require_tool_server
 from ...integrations import gateway as gateways
 from ...integrations.gateway import Gateway, drafting
 from ...integrations.gateway.server import check

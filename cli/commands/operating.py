@@ -5,7 +5,7 @@ from contextlib import closing
 
 from ...client.files import shown
 from ...client.home import Home
-from ...core.errors import InvalidInput
+from ...core.base.errors import InvalidInput
 from ...ledger import Ledger
 from ...ledger.moving import copy
 from ...worker import register_search_attributes

@@ -8,13 +8,13 @@ import typer
 
 from ...client import Client
 from ...client.files import load
+from ...core.authoring.yaml_text import as_yaml
+from ...core.base.text import quoted
 from ...core.policy import (
     Policy,
     PolicyDraft,
     require_workable,
 )
-from ...core.text import quoted
-from ...core.yaml_text import as_yaml
 from ..acting import act
 from ..options import As, Json, SignOnly
 from ..output import show

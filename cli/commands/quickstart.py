@@ -12,7 +12,7 @@ from ...client import Authority, Client
 from ...client.files import shown, write_file
 from ...client.home import Home
 from ...client.signer import now
-from ...core.errors import InvalidInput
+from ...core.base.errors import InvalidInput
 from ..acting import act
 from ..options import As, Json
 from ..output import show

@@ -9,12 +9,12 @@ import typer
 from ...client import Client, Handoff, Refused
 from ...client.changes import last_changes
 from ...client.grants import grant_by_id
-from ...core.ids import is_action, is_grant
-from ...core.lifecycle import State
-from ...core.model import valid_grant_id
-from ...core.refusals import Code
-from ...core.text import quoted
-from ...core.times import spoken
+from ...core.authority.refusals import Code
+from ...core.base.ids import is_action, is_grant
+from ...core.base.model import valid_grant_id
+from ...core.base.text import quoted
+from ...core.base.times import spoken
+from ...core.state.lifecycle import State
 from .. import output
 from ..acting import act, first_of
 from ..describing import (

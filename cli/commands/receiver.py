@@ -7,10 +7,10 @@ import typer
 
 from ...client import Expectations, Handoff
 from ...client.files import load, read_file, shown
-from ...core.documents import decode_text, read_data
-from ...core.errors import InvalidInput
-from ...core.events import Cause
-from ...core.returns import Notes
+from ...core.authoring.documents import decode_text, read_data
+from ...core.base.errors import InvalidInput
+from ...core.protocol.events import Cause
+from ...core.rules.results import Notes
 from ..acting import command_for, command_with_reason, step
 from ..options import As, Id, Json, Key, Reason, SignOnly
 

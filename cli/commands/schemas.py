@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import typer
 from pydantic import TypeAdapter
 
-from ...core.acknowledgement import Acknowledgement
-from ...core.bundle import Bundle, Seal
-from ...core.commands import COMMANDS
-from ...core.errors import InvalidInput
-from ...core.packet import Packet
-from ...core.quotes import Challenge
-from ...core.receipt import Receipt
-from ...core.returns import Attestation
-from ...core.text import listed, quoted
+from ...core.base.errors import InvalidInput
+from ...core.base.text import listed, quoted
+from ...core.crypto.quotes import Challenge
+from ...core.evidence.acknowledgement import Acknowledgement
+from ...core.evidence.bundle import Bundle, Seal
+from ...core.evidence.receipt import Receipt
+from ...core.protocol.commands import COMMANDS
+from ...core.protocol.packet import Packet
+from ...core.rules.results import Attestation
 from ..options import AsAnyone, Json, Out
 from ..output import deliver
 

@@ -7,9 +7,9 @@ import typer
 
 from ...client import Client, Handoff, Result, Unreachable
 from ...client.files import load, shown
-from ...core.bundle_check import Checked, check_record
-from ...core.drafts import Overriding, PacketDraft
-from ...core.errors import InvalidInput
+from ...core.authoring.drafts import Overriding, PacketDraft
+from ...core.base.errors import InvalidInput
+from ...core.evidence.bundle_check import Checked, check_record
 from ..acting import act, command_for, command_with_reason, step
 from ..describing import progress, terms
 from ..options import As, Id, Json, Key, SignOnly

@@ -17,8 +17,8 @@ from ...client import Client
 from ...client.files import shown
 from ...client.home import Home, Local
 from ...client.key_files import is_locked
-from ...core.errors import HandoffError, InvalidInput
-from ...core.model import valid_name
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import valid_name
 from ...ledger import Ledger
 from ...ledger.wakeups import SLOWEST_POLL
 from ...monitoring.logs import Format, Level, log_to_stderr

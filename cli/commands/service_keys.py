@@ -9,9 +9,9 @@ from ...client import Client, Refused
 from ...client.files import load, shown
 from ...client.home import Home
 from ...client.key_files import passphrase_of, read_key, usual_passphrase
-from ...core.errors import InvalidInput
-from ...core.keys import COMPOSITE, ED25519
-from ...core.service_keys import ServiceKeys
+from ...core.base.errors import InvalidInput
+from ...core.crypto.keys import COMPOSITE, ED25519
+from ...core.identity.service_keys import ServiceKeys
 from ..acting import act
 from ..options import As, AsAnyone, Json, Out
 from ..output import deliver, note, show

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ...core.text import quoted
+from ...core.base.text import quoted
 from ..acting import act
 from ..options import As, Json, Key, SignOnly
 from ..output import show

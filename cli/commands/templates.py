@@ -7,9 +7,9 @@ import typer
 
 from ...client import Client, Template
 from ...client.templates import template_for
-from ...core import templates
-from ...core.text import quoted
-from ...core.yaml_text import as_yaml
+from ...core.authoring.yaml_text import as_yaml
+from ...core.authority import templates
+from ...core.base.text import quoted
 from ..acting import act
 from ..options import As, Json, SignOnly
 from ..output import columns, show

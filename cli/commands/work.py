@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from ...client import Client, InvalidInput
-from ...core.brief import fact_text
-from ...core.text import quoted
-from ...core.times import spoken
-from ...core.work import WorkRecord
+from ...core.base.text import quoted
+from ...core.base.times import spoken
+from ...core.views.brief import fact_text
+from ...core.views.work import WorkRecord
 from ..acting import act
 from ..options import As, Json
 from ..output import columns, show

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ...core.errors import HandoffError, InvalidInput
-from ...core.text import visible
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.text import visible
 from .errors import CannotRun
 from .settings import Settings, read_settings
 

@@ -17,7 +17,7 @@ from ...activities.sealing import is_sealed
 from ...client import Client
 from ...client.files import shown
 from ...client.home import Home
-from ...core.errors import HandoffError
+from ...core.base.errors import HandoffError
 from ...ledger import Ledger, destinations, log
 from ...ledger.appending import last_cursor
 from ...ledger.lookups import Stored, own_tenant

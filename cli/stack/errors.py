@@ -1,6 +1,6 @@
 """Why a service does not run."""
 
-from ...core.errors import HandoffError
+from ...core.base.errors import HandoffError
 
 
 class CannotRun(HandoffError):

@@ -11,11 +11,11 @@ from ...client.founding import Founding
 from ...client.home import Home
 from ...client.key_files import read_key, usual_passphrase, write_key
 from ...client.signer import Signer
-from ...core.ids import new_tenant
-from ...core.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
-from ...core.logins import name_from
-from ...core.refusals import Code, Refused
-from ...core.service_keys import Keyring, ServiceKeys
+from ...core.authority.refusals import Code, Refused
+from ...core.base.ids import new_tenant
+from ...core.crypto.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
+from ...core.identity.service_keys import Keyring, ServiceKeys
+from ...core.protocol.logins import name_from
 from ...ledger import Ledger, lookups
 from .errors import CannotRun
 from .settings import Settings

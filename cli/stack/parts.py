@@ -22,7 +22,7 @@ from ...activities.delivery import Courier, MailServer
 from ...api import Service, build_app
 from ...api.admission import admitting
 from ...api.rate import RateLimit
-from ...core.service_keys import Keyring
+from ...core.identity.service_keys import Keyring
 from ...ledger import Ledger
 from ...web import Site, with_pages
 from ...web.provider import Provider

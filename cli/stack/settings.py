@@ -13,12 +13,12 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from ...core import limits
-from ...core.errors import InvalidInput
-from ...core.ids import TASK_QUEUE
-from ...core.model import explain
-from ...core.text import visible
-from ...core.times import Duration, duration
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import TASK_QUEUE
+from ...core.base.model import explain
+from ...core.base.text import visible
+from ...core.base.times import Duration, duration
 from ...monitoring.logs import Format, Level
 
 _TOGETHER = (
@@ -60,7 +60,7 @@ def _database(address: SecretStr | None) -> SecretStr | None:
 
 
 def _origin(url: str | None) -> str | None:
-    from ...core.keys import valid_origin  # also slow to import
+    from ...core.crypto.keys import valid_origin  # also slow to import
 
     return url and valid_origin(url.strip().lower().rstrip("/").removesuffix(":443"))
 
@@ -82,7 +82,7 @@ def _smtp(url: SecretStr) -> SecretStr:
 
 
 def _mail_address(text: str) -> str:
-    from ...core.destinations import valid_mail_address  # also slow to import
+    from ...core.identity.destinations import valid_mail_address  # also slow to import
 
     return valid_mail_address(text.strip())
 

@@ -11,8 +11,8 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError, RPCStatusCode
 
 from ...activities.sealing import Sealing
-from ...core.errors import InvalidInput
-from ...core.text import visible
+from ...core.base.errors import InvalidInput
+from ...core.base.text import visible
 from ...worker import missing_search_attributes, register_search_attributes
 from ...workflows import DATA_CONVERTER
 from ...workflows.payloads import sealed_by

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from ...core.text import visible
+from ...core.base.text import visible
 from .errors import CannotRun
 
 LOOPBACK = "127.0.0.1"

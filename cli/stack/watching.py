@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from temporalio.service import RPCError
 
-from ...core.lifecycle import OPEN
+from ...core.state.lifecycle import OPEN
 from ...ledger import LedgerError
 from ...ledger.backlog import Backlog, backlog
 from ...ledger.lookups import service_keys

@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from typing import NamedTuple
 
-from ...core import limits
-from ...core.batch import SignedCommand
-from ...core.encoding import check_nesting
-from ...core.outcomes import Outcome
-from ...core.refusals import Refused
-from ...core.replies import Problem
+from ...core.authority.refusals import Refused
+from ...core.base import limits
+from ...core.base.encoding import check_nesting
+from ...core.protocol.batch import SignedCommand
+from ...core.protocol.outcomes import Outcome
+from ...core.views.replies import Problem
 from ..connection import Connection, checked_request
 
 

@@ -7,10 +7,10 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, get_type_hints
 
-from ...core.bindings import Binding, unbound
-from ...core.call_identity import Call
-from ...core.errors import InvalidInput
-from ...core.model import InvalidField, located
+from ...core.base.errors import InvalidInput
+from ...core.base.model import InvalidField, located
+from ...core.terms.call_identity import Call
+from ...core.tools.bindings import Binding, unbound
 from ..values import argument_json, exact_json
 from .guard import current_gate, run_async, run_sync
 from .once import Tool

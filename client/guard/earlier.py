@@ -7,16 +7,22 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from ...core import ids
-from ...core.action import UNRESERVED, ActionRecord, ActionState
-from ...core.action_terms import ActionTerms
 from ...core.authority import Footprint
-from ...core.call_identity import Call, fingerprint, identity, v1_idempotency_keys, v1_identities
-from ...core.call_secrets import is_redacted
-from ...core.guard_replies import DeliveryStatus, Salts
-from ...core.refusals import Code, Refused, refuse
-from ...core.replies import ActionAttachments, Page
-from ...core.text import visible
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base import ids
+from ...core.base.text import visible
+from ...core.redaction.call_secrets import is_redacted
+from ...core.state.action import UNRESERVED, ActionRecord, ActionState
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import (
+    Call,
+    fingerprint,
+    identity,
+    v1_idempotency_keys,
+    v1_identities,
+)
+from ...core.views.guard_replies import DeliveryStatus, Salts
+from ...core.views.replies import ActionAttachments, Page
 from ..remote import content_of
 from .gate import Gate
 

@@ -7,23 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.action import UNSETTLED, ActionRecord, ActionState
-from ...core.action_rules import needs_the_service, require_not_completed, ruling_on
-from ...core.action_terms import cost_of
-from ...core.attachments import Attachment
 from ...core.authority import Footprint
-from ...core.batch import SignedCommand
-from ...core.bundle_check import VerifiedChain
-from ...core.call_identity import Call
-from ...core.call_secrets import redacted_refusal
-from ...core.chains import Holding
-from ...core.commands.actions import MOST_UNDELIVERED
-from ...core.errors import InvalidInput
-from ...core.guard_replies import Salts
-from ...core.ids import is_grant
-from ...core.outcomes import Outcome
-from ...core.refusals import Code, Refused, refuse
-from ...core.replies import Page
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import is_grant
+from ...core.crypto.attachments import Attachment
+from ...core.evidence.bundle_check import VerifiedChain
+from ...core.protocol.batch import SignedCommand
+from ...core.protocol.commands.actions import MOST_UNDELIVERED
+from ...core.protocol.outcomes import Outcome
+from ...core.redaction.call_secrets import redacted_refusal
+from ...core.rules.actions import needs_the_service, require_not_completed, ruling_on
+from ...core.state.action import UNSETTLED, ActionRecord, ActionState
+from ...core.terms.action_terms import cost_of
+from ...core.terms.call_identity import Call
+from ...core.terms.chains import Holding
+from ...core.views.guard_replies import Salts
+from ...core.views.replies import Page
 from ..connection import Connection
 from ..errors import Unreachable
 from ..session import Session

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ...core import limits
 from ...core.authority import Action, Authority, Budget, Footprint
-from ...core.call_identity import Call
-from ...core.errors import InvalidInput
-from ...core.refusals import Code, Refused, refuse
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.terms.call_identity import Call
 from ..errors import NothingHappened
 from .earlier import R, Wait
 from .gate import Gate

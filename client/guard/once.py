@@ -12,19 +12,19 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from ...core import ids
-from ...core.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
-from ...core.action_rules import ruling_on
-from ...core.action_terms import ActionTerms
-from ...core.attachments import Attachment
-from ...core.bindings import unbound
-from ...core.call_identity import Call, idempotency_key
-from ...core.errors import InvalidInput
-from ...core.leaks import redacted
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base import ids
+from ...core.base.errors import InvalidInput
+from ...core.base.text import quoted
+from ...core.crypto.attachments import Attachment
 from ...core.policy import needed
-from ...core.refusals import Code, Refused, refuse
-from ...core.text import quoted
-from ...core.tool_results import reports_error
+from ...core.redaction.filter import redacted
+from ...core.rules.actions import ruling_on
+from ...core.state.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import Call, idempotency_key
+from ...core.tools.bindings import unbound
+from ...core.tools.results import reports_error
 from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
 from ..signer import fresh_key, now
 from ..values import restored

@@ -1,17 +1,17 @@
 """Opening a guard: under what one holds, or as a tool server for a caller that proves itself."""
 
-from ...core import limits
-from ...core.action_rules import require_proof
-from ...core.authentication import authenticate, require_usable_key
-from ...core.batch import SignedCommand, Submission
-from ...core.bundle_check import VerifiedChain
-from ...core.commands import Appoint
-from ...core.encoding import parse_json
-from ...core.envelope import Envelope
-from ...core.errors import InvalidInput
-from ...core.ids import is_handoff
-from ...core.model import valid_link_id
-from ...core.refusals import Code, refuse, refuse_input
+from ...core.authority.refusals import Code, refuse, refuse_input
+from ...core.base import limits
+from ...core.base.encoding import parse_json
+from ...core.base.errors import InvalidInput
+from ...core.base.ids import is_handoff
+from ...core.base.model import valid_link_id
+from ...core.crypto.envelope import Envelope
+from ...core.evidence.bundle_check import VerifiedChain
+from ...core.protocol.authentication import authenticate, require_usable_key
+from ...core.protocol.batch import SignedCommand, Submission
+from ...core.protocol.commands import Appoint
+from ...core.rules.actions import require_proof
 from ..grants import grants_of
 from ..session import Session
 from ..signer import now

@@ -12,14 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...core.action import ActionState
-from ...core.attachments import Attachment
 from ...core.authority import Budget
-from ...core.batch import SignedCommand
-from ...core.errors import HandoffError, InvalidInput
-from ...core.model import Label, Reply
-from ...core.outcomes import Outcome
-from ...core.refusals import Refused
+from ...core.authority.refusals import Refused
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import Label, Reply
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.batch import SignedCommand
+from ...core.protocol.outcomes import Outcome
+from ...core.state.action import ActionState
 from ..connection import Connection
 from ..errors import Unreachable
 from ..files import write_file

@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote, urlsplit
 from ...core.authority import Action, Authority, Rule
 from ...core.authority.check import rule_permits, rules_for
 from ...core.authority.model import Facet
-from ...core.refusals import Code, refuse
-from ...core.text import quoted
+from ...core.authority.refusals import Code, refuse
+from ...core.base.text import quoted
 
 _OTHER_SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)  # C: is a drive
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from ...core.action_rules import could_permit, ruling_on
 from ...core.authority import Action, Footprint
 from ...core.authority.check import rules_for
-from ...core.bindings import Binding
-from ...core.refusals import Refused
-from ...core.tool_schemas import Schema, conformed, non_empty
+from ...core.authority.refusals import Refused
+from ...core.rules.actions import could_permit, ruling_on
+from ...core.tools.bindings import Binding
+from ...integrations.tool_schemas import Schema, conformed, non_empty
 from ..signer import now
 from .deliveries import delivery as delivery
 from .guard import Guard, run_async

@@ -8,14 +8,14 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from ...core import limits
-from ...core.attachments import Attachment
 from ...core.authority import Footprint
-from ...core.call_secrets import secrets_in
-from ...core.errors import HandoffError
-from ...core.leaks import redacted
-from ...core.reports import Calls, ReportedCall, refused_among
-from ...core.secret_names import naming
+from ...core.base import limits
+from ...core.base.errors import HandoffError
+from ...core.crypto.attachments import Attachment
+from ...core.redaction.call_secrets import secrets_in
+from ...core.redaction.filter import redacted
+from ...core.redaction.secret_names import naming
+from ...core.terms.reports import Calls, ReportedCall, refused_among
 from ..connection import Connection
 
 _log = logging.getLogger(__name__)

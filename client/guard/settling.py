@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.action_terms import ActionTerms
-from ...core.attachments import Attachment
-from ...core.batch import SignedCommand
-from ...core.call_identity import Call
-from ...core.call_secrets import redacted_result
-from ...core.errors import InvalidInput
-from ...core.leaks import redacted
-from ...core.usage import usage
+from ...core.base.errors import InvalidInput
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.batch import SignedCommand
+from ...core.redaction.call_secrets import redacted_result
+from ...core.redaction.filter import redacted
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import Call
+from ...core.tools.usage import usage
 from ..errors import Unreachable
 from ..signer import fresh_key
 from ..values import result_json

@@ -6,13 +6,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
-from ...core.bundle_check import VerifiedChain, chain_in
-from ...core.chains import Holding, require_claim, require_live
-from ...core.errors import NotVerified
-from ...core.lifecycle import State
+from ...core.authority.refusals import Code, Refusal, Refused, refuse
+from ...core.base.errors import NotVerified
+from ...core.evidence.bundle_check import VerifiedChain, chain_in
 from ...core.policy import Policy
-from ...core.refusals import Code, Refusal, Refused, refuse
-from ...core.replies import ChainStatus
+from ...core.state.lifecycle import State
+from ...core.terms.chains import Holding, require_claim, require_live
+from ...core.views.replies import ChainStatus
 from ..connection import Connection
 from ..errors import Unreachable
 from ..records import Records

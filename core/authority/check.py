@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from .. import versions
-from ..text import quoted, visible
-from ..times import spoken
+from ..base import versions
+from ..base.text import quoted, visible
+from ..base.times import spoken
 from .model import Action, Authority, Facet, Rule, Scope, Violation
 from .resources import ambiguity, hidden_target
 from .version_1 import with_exact_denies, without_queries

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, filterfalse, islice
 
-from .. import versions
-from ..text import visible
-from ..times import spoken
+from ..base import versions
+from ..base.text import visible
+from ..base.times import spoken
 from .check import permits, rules_for, some
-from .examples import example
+from .counterexamples import example
 from .model import Action, Authority, Facet, Rule, Violation, gaps, loose_arguments
 from .patterns import readable
 from .version_1 import with_exact_denies

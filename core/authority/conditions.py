@@ -14,12 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-from .. import limits
-from ..encoding import canonical
-from ..errors import InvalidInput
-from ..text import quoted
-from ..written import Filled, NeverBlank, OneOrMany, Whole, whole_number
-from .mistakes import ALREADY_SIGNED
+from ..base import limits
+from ..base.encoding import canonical
+from ..base.errors import InvalidInput
+from ..base.lenient import Filled, NeverBlank, OneOrMany, Whole, whole_number
+from ..base.text import quoted
+from .ineffective_limits import ALREADY_SIGNED
 
 Choice = str | int | bool
 

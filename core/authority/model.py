@@ -16,15 +16,15 @@ from pydantic import (
     model_validator,
 )
 
-from .. import limits
-from ..errors import InvalidInput
-from ..model import InvalidField, Reply
-from ..money import Amount
-from ..text import quoted, visible
-from ..times import Instant, When
-from ..written import AsSet, Count, OneOrMany, Written
+from ..base import limits
+from ..base.errors import InvalidInput
+from ..base.lenient import AsSet, Count, OneOrMany, Written
+from ..base.model import InvalidField, Reply
+from ..base.money import Amount
+from ..base.text import quoted, visible
+from ..base.times import Instant, When
 from .conditions import Condition
-from .mistakes import (
+from .ineffective_limits import (
     ALREADY_SIGNED,
     require_denies_of_capabilities,
     require_effective_denies,

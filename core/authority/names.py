@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
 
-from ..errors import InvalidInput
-from ..text import quoted, visible
+from ..base.errors import InvalidInput
+from ..base.text import quoted, visible
 from .patterns import Patterns
 
 _BETWEEN_WORDS = re.compile(r"[\s_\u2010-\u2015-]")

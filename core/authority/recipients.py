@@ -2,8 +2,8 @@
 
 import re
 
-from ..errors import InvalidInput
-from ..text import quoted, visible
+from ..base.errors import InvalidInput
+from ..base.text import quoted, visible
 from .patterns import Patterns
 
 # No quotes, commas, % or !: each can make a mail system deliver somewhere else.

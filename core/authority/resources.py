@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..errors import InvalidInput
-from ..text import quoted
+from ..base.errors import InvalidInput
+from ..base.text import quoted
 from .patterns import Patterns, readable
 
 _EVERYTHING = "**"

@@ -1,6 +1,6 @@
 """The tenant's signed rules on what needs whose approval. See docs/policy.md."""
 
-from .judging import Matter, Recent, Ruling, judge, mismatch, require_admitted
+from .evaluation import Matter, Recent, Ruling, judge, mismatch, require_admitted
 from .login import Gives, Login
 from .model import DeviceDemand, Policy, PolicyDraft, PolicyRule, default_policy
 from .quorum import (
@@ -17,7 +17,7 @@ from .quorum import (
     void_among,
     vote,
 )
-from .workable import require_known, require_workable
+from .validation import require_known, require_workable
 
 __all__ = [
     "Approval",

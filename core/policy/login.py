@@ -6,12 +6,12 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from .. import limits
-from ..contract import Reference
-from ..model import InvalidField
-from ..registry import Groups, Role, Roles
-from ..times import Duration
-from ..written import Filled
+from ..base import limits
+from ..base.lenient import Filled
+from ..base.model import InvalidField
+from ..base.times import Duration
+from ..identity.members import Groups, Role, Roles
+from ..terms.contract import Reference
 
 _LONGEST = timedelta(days=7)
 

@@ -16,16 +16,16 @@ from pydantic import (
     model_validator,
 )
 
-from .. import limits
 from ..authority.model import NamePatterns
-from ..contract import Mode
-from ..errors import InvalidInput
-from ..model import InvalidField, Name, Positive, Receiver, Text, digest_of, group_in
-from ..money import Amount, Money
-from ..quotes import Registers
-from ..text import quoted, visible
-from ..times import Duration, duration, span
-from ..written import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written, spelled_out
+from ..base import limits
+from ..base.errors import InvalidInput
+from ..base.lenient import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written, spelled_out
+from ..base.model import InvalidField, Name, Positive, Receiver, Text, digest_of, group_in
+from ..base.money import Amount, Money
+from ..base.text import quoted, visible
+from ..base.times import Duration, duration, span
+from ..crypto.quotes import Registers
+from ..terms.contract import Mode
 from .login import Login
 
 Judged = Literal["handoffs", "actions"]

@@ -4,13 +4,13 @@ import heapq
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, TypedDict
 
-from ..keys import KeyId
-from ..model import Digest, Frozen, Name, Positive, Reply
-from ..money import Money
-from ..refusals import Code, refuse
-from ..registry import Member, Role
-from ..text import listed
-from ..times import Instant
+from ..authority.refusals import Code, refuse
+from ..base.model import Digest, Frozen, Name, Positive, Reply
+from ..base.money import Money
+from ..base.text import listed
+from ..base.times import Instant
+from ..crypto.keys import KeyId
+from ..identity.members import Member, Role
 from .model import Policy
 
 

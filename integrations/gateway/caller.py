@@ -12,14 +12,14 @@ from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
 from ...client import Guard, NothingHappened
 from ...client.guard import proxying
 from ...core.authority import Footprint
-from ...core.bindings import Binding, unbound
-from ...core.errors import HandoffError, InvalidInput
-from ...core.mcp_results import error_text, was_rejected
-from ...core.refusals import Code, Refused, refuse
-from ...core.text import quoted, visible
-from ...core.tool_results import reports_error
-from ...core.tool_schemas import flattened, with_defaults
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.text import quoted, visible
+from ...core.tools.bindings import Binding, unbound
+from ...core.tools.mcp_results import error_text, was_rejected
+from ...core.tools.results import reports_error
 from ..mcp.failures import failure
+from ..tool_schemas import flattened, with_defaults
 from .file import Gateway
 from .line import Line, NotRun, UpstreamFailed
 

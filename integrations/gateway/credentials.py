@@ -13,8 +13,8 @@ from itertools import pairwise
 from typing import TextIO
 from urllib.parse import unquote
 
-from ...core.leaks import secret_in, without
-from ...core.secret_names import naming
+from ...core.redaction.filter import secret_in, without
+from ...core.redaction.secret_names import naming
 from .file import Upstream
 
 _SHORTEST = 6  # characters; anything shorter would match ordinary text

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from ...core.text import listed, visible
+from ...core.base.text import listed, visible
 from .file import Gateway
 from .guessing import Guess, guess, words
 from .line import Line

@@ -16,12 +16,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_
 
 from ...client.files import AnyPath, load
 from ...client.guard.paths import Folders
-from ...core.bindings import Binding
-from ...core.errors import InvalidInput
-from ...core.hosts import LOOPBACK_HOSTS
-from ...core.model import InvalidField, Name, shaped
-from ...core.text import quoted
-from ...core.written import AsText, Written
+from ...core.base.errors import InvalidInput
+from ...core.base.hosts import LOOPBACK_HOSTS
+from ...core.base.lenient import AsText, Written
+from ...core.base.model import InvalidField, Name, shaped
+from ...core.base.text import quoted
+from ...core.tools.bindings import Binding
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _Text = Annotated[str, AsText]

@@ -9,8 +9,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ...client import Guard, Refused, Unreachable
 from ...client.connection import http_client
-from ...core.refusals import Refusal
-from ...core.text import visible
+from ...core.authority.refusals import Refusal
+from ...core.base.text import visible
 from ..mcp.transports import PATH
 from .server import CONNECTIONS
 

@@ -21,13 +21,13 @@ from pydantic import BaseModel, ValidationError
 from ...client import Guard, NothingHappened
 from ...client.connection import http_client
 from ...client.guard.paths import HERE, Folders
-from ...core.bindings import Binding
-from ...core.errors import HandoffError, InvalidInput
-from ...core.leaks import redacted, without
-from ...core.model import InvalidField, located
-from ...core.text import nearest, quoted
-from ...core.tool_schemas import flattened
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import InvalidField, located
+from ...core.base.text import nearest, quoted
+from ...core.redaction.filter import redacted, without
+from ...core.tools.bindings import Binding
 from ..kept import Kept
+from ..tool_schemas import flattened
 from .credentials import credentials_in, redacted_library_logs, redacted_stderr
 from .file import Gateway
 from .rejections import Rejection, http_rejection, http_responses, note_response, rejection_of

@@ -15,10 +15,10 @@ from starlette.types import ASGIApp
 
 from ...client import Client, Guard, Unreachable
 from ...client.guard.proxying import has_ended
-from ...core import limits
-from ...core.encoding import digest
-from ...core.errors import HandoffError
-from ...core.refusals import Code, Refused, refuse
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base import limits
+from ...core.base.encoding import digest
+from ...core.base.errors import HandoffError
 from ..mcp.failures import PATIENCE
 from ..mcp.transports import app_admitting, bearer_of
 from .caller import Caller

@@ -8,16 +8,16 @@ from ...client import Client, Guard, Handoff, Task
 from ...client.errors import Pending
 from ...client.guard.proxying import has_ended, set_patience
 from ...client.signer import fresh_key
-from ...core.action import ActionState
 from ...core.authority import Authority
 from ...core.authority.check import rules_for
-from ...core.authority.words import facets
-from ...core.budgets import Balance
-from ...core.encoding import digest
-from ...core.ids import is_handoff
-from ...core.lifecycle import HELD, SENT_BACK, State
-from ...core.refusals import Code, refuse
-from ...core.registry import Kind
+from ...core.authority.describe import facets
+from ...core.authority.refusals import Code, refuse
+from ...core.base.encoding import digest
+from ...core.base.ids import is_handoff
+from ...core.identity.members import Kind
+from ...core.state.action import ActionState
+from ...core.state.lifecycle import HELD, SENT_BACK, State
+from ...core.terms.budgets import Balance
 from ..kept import Kept
 from . import forms
 from .forms import Held, Holdings, Offers, Progress, Verdict

@@ -5,8 +5,8 @@ import re
 from mcp.types import CallToolResult, TextContent
 
 from ...client.errors import NeedsRework, Pending
-from ...core.errors import HandoffError
-from ...core.refusals import Refused
+from ...core.authority.refusals import Refused
+from ...core.base.errors import HandoffError
 
 META = "handoff-workbench/outcome"
 PATIENCE = 20  # seconds; many clients give a call 60

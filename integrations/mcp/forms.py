@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, WithJsonSchema
 
-from ...core.contract import Mode
-from ...core.events import Cause
-from ...core.model import Frozen, HandoffId
-from ...core.written import OneOrMany, Written
+from ...core.base.lenient import OneOrMany, Written
+from ...core.base.model import Frozen, HandoffId
+from ...core.protocol.events import Cause
+from ...core.terms.contract import Mode
 from .failures import PATIENCE
 
 _LONGEST_WAIT = 50  # seconds

@@ -10,13 +10,13 @@ from mcp import MCPError, types
 from mcp.server import Server
 
 from ...client import Client
-from ...core.brief import work_brief
-from ...core.errors import HandoffError, InvalidInput
-from ...core.lifecycle import OPEN
-from ...core.model import Frozen
-from ...core.refusals import refuse_input
-from ...core.text import listed, quoted
-from ...core.tool_schemas import Schema, flattened, unpacked
+from ...core.authority.refusals import refuse_input
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import Frozen
+from ...core.base.text import listed, quoted
+from ...core.state.lifecycle import OPEN
+from ...core.views.brief import work_brief
+from ..tool_schemas import Schema, flattened, unpacked
 from .desk import Desk
 from .failures import PATIENCE, failure
 

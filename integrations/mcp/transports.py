@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...core import limits
-from ...core.errors import InvalidInput
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
 
 PATH = "/mcp"
 _SHORTEST_TOKEN = 20

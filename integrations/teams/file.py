@@ -6,15 +6,15 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from ...client.files import AnyPath, load
-from ...core.bindings import Binding
-from ...core.context import LabelDraft
-from ...core.contract import Mode
-from ...core.conversations import NOTE, REQUEST
-from ...core.drafts import PacketDraft
-from ...core.model import InvalidField, Name
-from ...core.refusals import Code, refuse
-from ...core.text import listed, quoted
-from ...core.written import OneOrMany, Written, fold
+from ...core.authoring.drafts import PacketDraft
+from ...core.authority.refusals import Code, refuse
+from ...core.base.lenient import OneOrMany, Written, fold
+from ...core.base.model import InvalidField, Name
+from ...core.base.text import listed, quoted
+from ...core.terms.context import LabelDraft
+from ...core.terms.contract import Mode
+from ...core.tools.bindings import Binding
+from .conversations import NOTE, REQUEST
 
 _FROM_THE_RUN = ("context", "work", "parent", "trace")
 

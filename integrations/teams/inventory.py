@@ -15,8 +15,8 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ...client.guard.decorator import is_guarded
-from ...core.errors import InvalidInput
-from ...core.text import listed, nearest, quoted
+from ...core.base.errors import InvalidInput
+from ...core.base.text import listed, nearest, quoted
 from .file import as_agent
 
 _MOST_OBJECTS = 200_000

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from filelock import AsyncFileLock, Timeout
 
-from ...core.encoding import canonical, digest
-from ...core.refusals import Code, Refused, refuse
-from ...core.text import quoted
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.encoding import canonical, digest
+from ...core.base.text import quoted
 
 
 @asynccontextmanager

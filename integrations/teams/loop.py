@@ -20,8 +20,16 @@ from ...client.guard.proxying import set_patience
 from ...client.sender import Sender
 from ...client.signer import fresh_key
 from ...client.values import content_json
-from ...core.contract import Trace
-from ...core.conversations import (
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.encoding import canonical, digest
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import valid_label
+from ...core.base.text import listed, nearest, quoted
+from ...core.redaction.reasoning import without_tagged_reasoning
+from ...core.state.lifecycle import SENT_BACK
+from ...core.terms.contract import Trace
+from ...core.views.replies import Status
+from .conversations import (
     REQUEST,
     Called,
     Turn,
@@ -30,14 +38,6 @@ from ...core.conversations import (
     open_transfers,
     stopped_at_a_result,
 )
-from ...core.encoding import canonical, digest
-from ...core.errors import HandoffError, InvalidInput
-from ...core.lifecycle import SENT_BACK
-from ...core.model import valid_label
-from ...core.reasoning import without_tagged_reasoning
-from ...core.refusals import Code, Refused, refuse
-from ...core.replies import Status
-from ...core.text import listed, nearest, quoted
 from .file import Route, TeamFile, as_agent
 from .inventory import Found, Inventory
 from .locks import locked, running_elsewhere

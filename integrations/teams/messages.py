@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...core.conversations import Said, Turn
+from .conversations import Said, Turn
 
 _TEXT = ("text", "input_text", "output_text")
 _MEDIA = ("image", "audio", "video", "file", "document", "media", "text-plain")

@@ -6,12 +6,12 @@ from typing import Any
 from ...client import Client, Handoff, State
 from ...client.client import withholding
 from ...client.errors import Unsent
-from ...core import limits
-from ...core.commands import Create
-from ...core.conversations import Turn, last_reply, open_transfers, stopped_at_a_result
-from ...core.errors import InvalidInput
-from ...core.refusals import Refused
-from ...core.text import quoted
+from ...core.authority.refusals import Refused
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.base.text import quoted
+from ...core.protocol.commands import Create
+from .conversations import Turn, last_reply, open_transfers, stopped_at_a_result
 from .file import Route
 from .locks import running_elsewhere
 

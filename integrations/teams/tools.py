@@ -14,15 +14,15 @@ from ...client import Guard, HandoffError, NothingHappened, Task, Unreachable
 from ...client.guard.decorator import is_guarded
 from ...client.guard.proxying import checked_arguments, run_bound, turn_down
 from ...core.authority import Footprint
-from ...core.bindings import Binding, unbound
-from ...core.call_identity import shortest
-from ...core.conversations import as_data
-from ...core.errors import InvalidInput
-from ...core.model import InvalidField, located
-from ...core.refusals import Code, refuse
-from ...core.text import nearest, quoted
-from ...core.tool_results import reports_error
-from ...core.tool_schemas import Schema, flattened, with_defaults
+from ...core.authority.refusals import Code, refuse
+from ...core.base.errors import InvalidInput
+from ...core.base.model import InvalidField, located
+from ...core.base.text import nearest, quoted
+from ...core.terms.call_identity import shortest
+from ...core.tools.bindings import Binding, unbound
+from ...core.tools.results import reports_error
+from ..tool_schemas import Schema, flattened, with_defaults
+from .conversations import as_data
 from .file import as_agent
 from .inventory import Inventory, checked_twice
 

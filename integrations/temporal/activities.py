@@ -13,13 +13,13 @@ from ...activities.intake import PAYLOAD_BYTES
 from ...client.client import Client, withholding
 from ...client.errors import Unfinished, Unreachable, Unsent
 from ...client.handoff import Handoff
-from ...core.batch import Request
-from ...core.commands import Create
-from ...core.errors import InvalidInput, NotVerified
-from ...core.ids import TASK_QUEUE
-from ...core.lifecycle import SENT_BACK, State
-from ...core.refusals import Code, Refused, refuse
-from ...core.replies import Outcomes
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.errors import InvalidInput, NotVerified
+from ...core.base.ids import TASK_QUEUE
+from ...core.protocol.batch import Request
+from ...core.protocol.commands import Create
+from ...core.state.lifecycle import SENT_BACK, State
+from ...core.views.replies import Outcomes
 from ...workflows import display
 from .messages import Returned, Signed, Step
 

@@ -21,7 +21,7 @@ from temporalio.exceptions import (
 from ...activities.sealing import is_sealed
 from ...client.handoff import WHILE_CHILDREN_STOP
 from ...client.terms import MoreTerms
-from ...core.refusals import Code
+from ...core.authority.refusals import Code
 from ...workflows.signals import WORKFLOW
 from .activities import WAIT, HandoffActivities
 from .messages import Finished, Returned, Signed, Step, Verb

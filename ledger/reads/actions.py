@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, exists, select
 
-from ...core import access
-from ...core.action import UNRESERVED, ActionRecord, ActionState
-from ...core.events import Event
-from ...core.guard_replies import DeliveryStatus
-from ...core.refusals import not_found
-from ...core.replies import ActionAttachments, CallReport, Page
+from ...core.authority.refusals import not_found
+from ...core.protocol.events import Event
+from ...core.state import access
+from ...core.state.action import UNRESERVED, ActionRecord, ActionState
+from ...core.views.guard_replies import DeliveryStatus
+from ...core.views.replies import ActionAttachments, CallReport, Page
 from .. import lookups
 from ..tables import actions, attachments, events, parties, reports
 from .chains import chain

@@ -2,11 +2,12 @@
 
 from sqlalchemy import Connection, null, select
 
-from ...core import access, limits
-from ...core.errors import InvalidInput
-from ...core.merkle import consistency_path
-from ...core.refusals import Code, refuse
-from ...core.replies import Consistency, LogEntries, LogHead
+from ...core.authority.refusals import Code, refuse
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.crypto.merkle import consistency_path
+from ...core.state import access
+from ...core.views.replies import Consistency, LogEntries, LogHead
 from ..log import proofs, published
 from ..tables import events
 from .bundles import WITH_COMMANDS, Recorded, cause_of, entries_of, read, record_of

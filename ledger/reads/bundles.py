@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import Connection, Row, bindparam, case, select
 
-from ...core.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
-from ...core.envelope import Envelope
-from ...core.events import Event
-from ...core.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
-from ...core.lifecycle import State
-from ...core.prefixes import longest_known
+from ...core.base.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
+from ...core.crypto.envelope import Envelope
+from ...core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
+from ...core.evidence.prefixes import longest_known
+from ...core.protocol.events import Event
+from ...core.state.lifecycle import State
 from .. import lookups
 from ..log import damaged
 from ..lookups import within

@@ -6,14 +6,15 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, bindparam, select
 
-from ...core import access, limits
-from ...core.budgets import Balance
-from ...core.chains import LinkState, halt, withdrawal
-from ...core.handoff import Handoff
-from ...core.ids import is_handoff
-from ...core.refusals import not_found
-from ...core.replies import Branch, ChainStatus, Tree
-from ...core.transfers import taken_over
+from ...core.authority.refusals import not_found
+from ...core.base import limits
+from ...core.base.ids import is_handoff
+from ...core.state import access
+from ...core.state.handoff import Handoff
+from ...core.state.transfers import taken_over
+from ...core.terms.budgets import Balance
+from ...core.terms.chains import LinkState, halt, withdrawal
+from ...core.views.replies import Branch, ChainStatus, Tree
 from ..lookups import Stored, balance_in
 from ..tables import budgets, handoffs, links
 from .reader import Reader

@@ -2,10 +2,11 @@
 
 from sqlalchemy import Connection
 
-from ...core import access, limits
-from ...core.attachments import Attachment
-from ...core.events import Created, Revised
-from ...core.refusals import Code, refuse
+from ...core.authority.refusals import Code, refuse
+from ...core.base import limits
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.events import Created, Revised
+from ...core.state import access
 from .handoffs import list_events, status
 from .reader import Paging, Reader, attachment
 

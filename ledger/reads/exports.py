@@ -5,18 +5,26 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, select
 
-from ...core import access, limits
-from ...core.attachments import Attachment
-from ...core.batch import Submission
-from ...core.bundle import BUNDLE_FORMAT, Contents, Inclusion, KeptRefusal, Logged, Refusals
-from ...core.envelope import Envelope
-from ...core.errors import TooLarge
-from ...core.handoff import Handoff
-from ...core.leaks import secret_in
-from ...core.merkle import inclusion_path
-from ...core.refusals import Code, refuse
-from ...core.selection import Selection
-from ...core.times import stamp
+from ...core.authority.refusals import Code, refuse
+from ...core.base import limits
+from ...core.base.errors import TooLarge
+from ...core.base.times import stamp
+from ...core.crypto.attachments import Attachment
+from ...core.crypto.envelope import Envelope
+from ...core.crypto.merkle import inclusion_path
+from ...core.evidence.bundle import (
+    BUNDLE_FORMAT,
+    Contents,
+    Inclusion,
+    KeptRefusal,
+    Logged,
+    Refusals,
+)
+from ...core.protocol.batch import Submission
+from ...core.redaction.filter import secret_in
+from ...core.state import access
+from ...core.state.handoff import Handoff
+from ...core.views.selection import Selection
 from ..log import proofs, published
 from ..lookups import Stored, within
 from ..refusal_log import refusals_of

@@ -5,14 +5,14 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from ...core import access
-from ...core.attachments import Attachment
-from ...core.events import Event
-from ...core.handoff import Handoff
-from ...core.lifecycle import State
-from ...core.model import group_in
-from ...core.refusals import not_found
-from ...core.replies import Attachments, LoggedRefusal, Page, Status, Streamed
+from ...core.authority.refusals import not_found
+from ...core.base.model import group_in
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.events import Event
+from ...core.state import access
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import State
+from ...core.views.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..appending import last_cursor
 from ..lookups import Stored, parsed
 from ..refusal_log import refusals_of

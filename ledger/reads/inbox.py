@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, select
 
-from ...core.action import UNRESERVED, ActionRecord
-from ...core.handoff import Handoff
-from ...core.inbox import searchable, waits_for
-from ...core.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
-from ...core.registry import Role
+from ...core.identity.members import Role
+from ...core.state.action import UNRESERVED, ActionRecord
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
+from ...core.views.inbox import searchable, waits_for
 from ..lookups import Stored, parsed
 from ..tables import actions, handoffs
 from .reader import Paging, Reader, page_of

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, bindparam, or_, select
 
-from ...core.attachments import Attachment
-from ...core.authentication import require_usable_key
-from ...core.commands import Signed
-from ...core.logins import CONFIRMED_TO_READ, lapsed, unconfirmed
-from ...core.refusals import Code, refuse
-from ...core.registry import Member
-from ...core.tokens import unauthenticated
+from ...core.authority.refusals import Code, refuse
+from ...core.crypto.attachments import Attachment
+from ...core.identity.members import Member
+from ...core.protocol.authentication import require_usable_key
+from ...core.protocol.commands import Signed
+from ...core.protocol.logins import CONFIRMED_TO_READ, lapsed, unconfirmed
+from ...core.protocol.tokens import unauthenticated
 from .. import lookups
 from ..appending import last_cursor
 from ..tables import attachments

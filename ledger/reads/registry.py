@@ -4,15 +4,15 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from ...core import access
-from ...core.grant import Grant
-from ...core.model import GROUP
+from ...core.authority.templates import Template
+from ...core.base.model import GROUP
+from ...core.base.times import stamp
+from ...core.identity.members import Member
 from ...core.policy import Policy
-from ...core.registry import Member
-from ...core.registry_rules import require_admin
-from ...core.replies import Destinations, GrantStatus, Page
-from ...core.templates import Template
-from ...core.times import stamp
+from ...core.rules.registry import require_admin
+from ...core.state import access
+from ...core.state.grant import Grant
+from ...core.views.replies import Destinations, GrantStatus, Page
 from .. import destinations
 from ..lookups import Stored, parsed
 from ..tables import grants, identities, memberships, templates

@@ -21,7 +21,7 @@ from sqlalchemy import (
     true,
 )
 
-from ...core import access
+from ...core.state import access
 from ..tables import handoffs, parties
 from .reader import Paging, Reader, framed, given, newest_first
 

@@ -2,11 +2,11 @@
 
 from sqlalchemy import Connection, select
 
-from ...core import limits
-from ...core.action import ActionRecord
-from ...core.events import Event
-from ...core.refusals import Code, refuse
-from ...core.work import WorkRecord, work_record
+from ...core.authority.refusals import Code, refuse
+from ...core.base import limits
+from ...core.protocol.events import Event
+from ...core.state.action import ActionRecord
+from ...core.views.work import WorkRecord, work_record
 from ..tables import actions, events, handoffs, links
 from .reader import Reader
 from .shelves import readable

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.batch import Request
-from handoff_workbench.core.envelope import Envelope
-from handoff_workbench.core.join_codes import JoinCode
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.lifecycle import MOVES
+from handoff_workbench.core.crypto.envelope import Envelope
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.core.policy import PolicyDraft
+from handoff_workbench.core.protocol.batch import Request
+from handoff_workbench.core.state.lifecycle import MOVES
 from handoff_workbench.web import actions, admin, builder, exports, handoffs, inbox, moves
 
 from ..live import Live

@@ -3,9 +3,9 @@ import re
 
 from jsonschema import Draft202012Validator
 
-from handoff_workbench.core.encoding import from_base64
-from handoff_workbench.core.join_codes import JoinCode
-from handoff_workbench.core.lifecycle import MOVES
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.identity.join_codes import JoinCode
+from handoff_workbench.core.state.lifecycle import MOVES
 
 
 def validate(document, schema, value):

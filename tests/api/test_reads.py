@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.commands import Signed
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.tokens import issue_token
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.protocol.commands import Signed
+from handoff_workbench.core.protocol.tokens import issue_token
 
 from ..tenant import SERVICE, Tenant
 

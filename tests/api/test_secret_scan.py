@@ -1,8 +1,8 @@
 """The service scans what a sender did not filter, but only once it knows who signed it."""
 
 from handoff_workbench.api import dry_run
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.batch import Request
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.protocol.batch import Request
 
 from ..tenant import batch_of
 from .test_writes import problem

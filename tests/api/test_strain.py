@@ -11,7 +11,7 @@ import pytest
 from handoff_workbench.cli.stack.parts import running_api
 from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.cli.stack.watching import watched
-from handoff_workbench.core.service_keys import Keyring
+from handoff_workbench.core.identity.service_keys import Keyring
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.relay import relaying
 

@@ -12,7 +12,7 @@ import trustme
 from handoff_workbench.cli.stack.errors import CannotRun
 from handoff_workbench.cli.stack.settings import read_settings
 from handoff_workbench.cli.stack.temporal_client import connect, reach
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.worker import missing_search_attributes
 
 from ..live import eventually

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from jsonschema import Draft202012Validator
 
-from handoff_workbench.core.times import instant
+from handoff_workbench.core.base.times import instant
 
 from ..core.test_contract import FLAT
 from ..programs import code_blocks

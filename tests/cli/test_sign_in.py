@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.crypto.keys import PrivateKey
 
 from ..programs import BIN, environment, run, up
 from ..web.people import Person

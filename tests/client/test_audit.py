@@ -6,14 +6,14 @@ import pytest
 
 from handoff_workbench.client import NotVerified, Refused
 from handoff_workbench.client.acknowledgements import read_acknowledgements
-from handoff_workbench.core.acknowledgement import acknowledgement_of
-from handoff_workbench.core.audit import LogCheck
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.checkpoint import Checkpoint
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.events import Event
-from handoff_workbench.core.merkle import Frontier
-from handoff_workbench.core.outcomes import Outcome
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.merkle import Frontier
+from handoff_workbench.core.evidence.acknowledgement import acknowledgement_of
+from handoff_workbench.core.evidence.audit import LogCheck
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.evidence.checkpoint import Checkpoint
+from handoff_workbench.core.protocol.events import Event
+from handoff_workbench.core.protocol.outcomes import Outcome
 from handoff_workbench.ledger import log, reads
 
 from ..dishonest import misstate, rewrite, spending, spending_tree, without

@@ -20,9 +20,9 @@ from handoff_workbench.client import (
 )
 from handoff_workbench.client.connection import Connection
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.identity.trust import Trust
 
 from ..tenant import READ_ONLY, TRIAGES
 

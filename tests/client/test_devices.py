@@ -16,12 +16,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from handoff_workbench.client import InvalidInput, NotVerified, Refused
 from handoff_workbench.client.signer import now
 from handoff_workbench.client.tpm import Tpm
-from handoff_workbench.core.bundle_check import Check, check_export
-from handoff_workbench.core.bundle_report import checks_made
-from handoff_workbench.core.encoding import from_base64, to_base64
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.quotes import Challenge, device_in, nonce, verify_quote
+from handoff_workbench.core.base.encoding import from_base64, to_base64
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.crypto.quotes import Challenge, device_in, nonce, verify_quote
+from handoff_workbench.core.evidence.bundle_check import Check, check_export
+from handoff_workbench.core.evidence.bundle_report import checks_made
 
 from ..dishonest import signed_instead
 from ..servers import program

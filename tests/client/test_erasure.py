@@ -3,8 +3,8 @@
 import pytest
 
 from handoff_workbench.client import Refused, guarded
-from handoff_workbench.core.bundle import read_bundle
-from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
 
 from ..invariants import record_of
 from ..tenant import paying

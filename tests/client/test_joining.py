@@ -8,10 +8,10 @@ from handoff_workbench.client import InvalidInput, NotVerified, Refused, join
 from handoff_workbench.client.connection import Connection
 from handoff_workbench.client.errors import Unreachable
 from handoff_workbench.client.home import Home
-from handoff_workbench.core.encoding import from_base64
-from handoff_workbench.core.join_codes import JoinCode
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.identity.join_codes import JoinCode
+from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.ledger import lookups
 
 from ..tenant import READ_ONLY, SERVICE

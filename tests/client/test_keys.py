@@ -10,10 +10,10 @@ from handoff_workbench.client import InvalidInput, NotVerified, PublicKey, Refus
 from handoff_workbench.client.files import write_file
 from handoff_workbench.client.key_files import read_key, write_key
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.bundle_report import taken_on_trust
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.service_keys import ServiceSigner
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.evidence.bundle_report import taken_on_trust
+from handoff_workbench.core.identity.service_keys import ServiceSigner
 
 from ..tenant import HELD, SERVICE
 

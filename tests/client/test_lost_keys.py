@@ -8,7 +8,7 @@ import pytest
 from handoff_workbench.client import Refused, join
 from handoff_workbench.client.signer import Signer, now
 from handoff_workbench.client.team import invitation
-from handoff_workbench.core.join_codes import JoinCode
+from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.ledger import tickets
 
 from ..outside import Receiver

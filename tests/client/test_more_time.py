@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.errors import InvalidInput
-from handoff_workbench.core.extension import new_deadline
+from handoff_workbench.core.authoring.extension import new_deadline
+from handoff_workbench.core.base.errors import InvalidInput
 
 from ..tenant import paying
 

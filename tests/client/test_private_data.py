@@ -5,8 +5,8 @@ from contextlib import nullcontext
 import pytest
 
 from handoff_workbench.client import InvalidInput, NeedsRework
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.leaks import MARKER
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.redaction.filter import MARKER
 
 from ..tenant import batch_of
 from .test_client import delegated, offered

@@ -7,8 +7,8 @@ import pytest
 
 from handoff_workbench.client import Refused, records
 from handoff_workbench.client.connection import Connection
-from handoff_workbench.core import authentication
-from handoff_workbench.core.replay import Replay
+from handoff_workbench.core.evidence.replay import Replay
+from handoff_workbench.core.protocol import authentication
 
 from ..core.test_prefixes import topping_up
 from .test_client import TERMS

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from handoff_workbench.client import OutcomeUnknown, guarded
-from handoff_workbench.core.tool_results import reports_error
+from handoff_workbench.core.tools.results import reports_error
 
 from .guarding import working
 

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinished
-from handoff_workbench.core import limits
-from handoff_workbench.core.schemas import require_valid_schema
+from handoff_workbench.core.base import limits
+from handoff_workbench.core.terms.schemas import require_valid_schema
 
 from ..core.test_context import SECRETS
 from ..tenant import READ_ONLY

@@ -8,8 +8,8 @@ from handoff_workbench.client import (
     Refused,
 )
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.envelope import Envelope
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.crypto.envelope import Envelope
+from handoff_workbench.core.crypto.keys import PrivateKey
 
 from ..live import eventually
 from ..tenant import paying

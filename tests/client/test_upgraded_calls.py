@@ -8,7 +8,7 @@ import rfc8785
 from pydantic import SecretStr
 
 from handoff_workbench.client import AlreadyDone, OutcomeUnknown, guarded
-from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.crypto.attachments import Attachment
 
 from ..tenant import paying
 from .guarding import LARGE, refusing, waiting_action, working

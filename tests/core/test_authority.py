@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from handoff_workbench.core.authority import Action, AuthorityDraft, check, compare
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 CASES = json.loads((Path(__file__).parent / "authority_cases.json").read_text(encoding="utf-8"))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handoff_workbench.core.authority import Action, Authority, AuthorityDraft, check, compare
-from handoff_workbench.core.encoding import parse_json
+from handoff_workbench.core.base.encoding import parse_json
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

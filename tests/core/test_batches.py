@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.commands import HandoffCommand
-from handoff_workbench.core.ids import action_id
-from handoff_workbench.core.lifecycle import MOVES
-from handoff_workbench.core.standing import NotLoaded
+from handoff_workbench.core.base.ids import action_id
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.protocol.commands import HandoffCommand
+from handoff_workbench.core.rules.decision_context import NotLoaded
+from handoff_workbench.core.state.lifecycle import MOVES
 from handoff_workbench.ledger import lookups
 
 from ..tenant import batch_of, paying

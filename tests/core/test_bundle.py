@@ -7,13 +7,13 @@ from itertools import combinations
 import pytest
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.batch import Submission
-from handoff_workbench.core.bundle import Entry, read_bundle, sealed
-from handoff_workbench.core.bundle_check import check_bundle
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.errors import InvalidInput, NotVerified
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.base.errors import InvalidInput, NotVerified
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle import Entry, read_bundle, sealed
+from handoff_workbench.core.evidence.bundle_check import check_bundle
+from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.protocol.batch import Submission
 
 from ..tenant import SERVICE, Tenant
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handoff_workbench.core.leaks import redacted
+from handoff_workbench.core.redaction.filter import redacted
 
 
 @pytest.mark.parametrize(

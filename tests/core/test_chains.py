@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.bundle_check import check_bundle
-from handoff_workbench.core.errors import InvalidInput, NotVerified
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.base.errors import InvalidInput, NotVerified
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle_check import check_bundle
 
 from ..tenant import paying
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.changes import Change, changes_between
-from handoff_workbench.core.diffs import differences, excerpts
+from handoff_workbench.core.base.diffs import differences, excerpts
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.views.changes import Change, changes_between
 
 IBAN, OTHER = "DE89370400440532013000", "DE89370400440532018000"
 

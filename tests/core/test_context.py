@@ -6,9 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from handoff_workbench.client import InvalidInput
-from handoff_workbench.core.brief import brief
-from handoff_workbench.core.context import ItemLabel
-from handoff_workbench.core.leaks import MARKER, secret_in
+from handoff_workbench.core.redaction.filter import MARKER, secret_in
+from handoff_workbench.core.terms.context import ItemLabel
+from handoff_workbench.core.views.brief import brief
 
 from ..tenant import READ_ONLY
 

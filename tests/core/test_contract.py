@@ -7,8 +7,8 @@ import pytest
 
 from handoff_workbench.client import InvalidInput
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.documents import read_document
-from handoff_workbench.core.drafts import PacketDraft
+from handoff_workbench.core.authoring.documents import read_document
+from handoff_workbench.core.authoring.drafts import PacketDraft
 
 from ..tenant import paying
 

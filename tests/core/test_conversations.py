@@ -2,8 +2,13 @@ import json
 
 import pytest
 
-from handoff_workbench.core.conversations import Called, Said, context_of, open_transfers
-from handoff_workbench.core.leaks import sifted
+from handoff_workbench.core.redaction.filter import sifted
+from handoff_workbench.integrations.teams.conversations import (
+    Called,
+    Said,
+    context_of,
+    open_transfers,
+)
 
 TRANSFER = Called("t", "transfer_to_b", '{"why": "billing"}', to="b")
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import Signer, now
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.ids import handoff_id
+from handoff_workbench.core.base.ids import handoff_id
+from handoff_workbench.core.crypto.attachments import Attachment
 
 from ..tenant import READ_ONLY, TRIAGES, Tenant
 

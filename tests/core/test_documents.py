@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from handoff_workbench.core.authoring.documents import read_data, read_document
+from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.documents import read_data, read_document
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.errors import InvalidInput, TooLarge
+from handoff_workbench.core.base.errors import InvalidInput, TooLarge
 
 NOW = datetime(2027, 3, 4, 12, tzinfo=UTC)
 CLEAN = """\

@@ -2,11 +2,11 @@
 
 import pytest
 
+from handoff_workbench.core.authoring.documents import read_document
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.documents import read_document
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.core.policy import Policy
-from handoff_workbench.core.policy.judging import Matter, judge
+from handoff_workbench.core.policy.evaluation import Matter, judge
 
 WIDE = "{capabilities: pay.*, max_amount: 500 USD}"
 

@@ -3,10 +3,10 @@
 import pytest
 
 from handoff_workbench.core.authority.model import Scope
-from handoff_workbench.core.call_secrets import secrets_in
-from handoff_workbench.core.context import filter_context
-from handoff_workbench.core.encoding import canonical, parse_json
-from handoff_workbench.core.leaks import MARKER, leaks_in, redacted, without
+from handoff_workbench.core.base.encoding import canonical, parse_json
+from handoff_workbench.core.redaction.call_secrets import secrets_in
+from handoff_workbench.core.redaction.filter import MARKER, leaks_in, redacted, without
+from handoff_workbench.core.terms.context import filter_context
 
 from .test_leaks import filtered
 

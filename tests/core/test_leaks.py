@@ -10,7 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handoff_workbench.benchmarks.leak_samples import WRAPPINGS, samples, survives
-from handoff_workbench.core.leaks import MARKER, leaks_in, redacted, secret_in, sifted, without
+from handoff_workbench.core.redaction.filter import (
+    MARKER,
+    leaks_in,
+    redacted,
+    secret_in,
+    sifted,
+    without,
+)
 
 KEY, WORD, THOUGHT = "q7Lm2Xv9Rt4Kp8Zs1Wd6Yb3N", "maplefalcon", 'I\'d {quietly} say "so" (twice'
 UUID = "3f2b8c1e-9a4d-4e7b-8c2f-1d5e6a7b9c0d"

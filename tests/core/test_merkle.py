@@ -8,10 +8,10 @@ from functools import cache
 
 import pytest
 
-from handoff_workbench.core import merkle
-from handoff_workbench.core.checkpoint import Checkpoint, open_checkpoint
-from handoff_workbench.core.errors import InvalidInput, NotVerified
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.base.errors import InvalidInput, NotVerified
+from handoff_workbench.core.crypto import merkle
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.checkpoint import Checkpoint, open_checkpoint
 
 from ..tenant import SERVICE
 from .test_signatures import VECTORS, needs_vectors

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.bundle_report import checks_made
-from handoff_workbench.core.encoding import from_base64, to_base64url
-from handoff_workbench.core.errors import InvalidInput, NotVerified
-from handoff_workbench.core.keys import PrivateKey, PublicKey
+from handoff_workbench.core.base.encoding import from_base64, to_base64url
+from handoff_workbench.core.base.errors import InvalidInput, NotVerified
+from handoff_workbench.core.crypto.keys import PrivateKey, PublicKey
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.evidence.bundle_report import checks_made
 from handoff_workbench.core.policy import PolicyDraft
 
 from ..authenticator import PRESENT, VERIFIED, Passkey

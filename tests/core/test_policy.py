@@ -5,8 +5,8 @@ import pytest
 from handoff_workbench.client import InvalidInput, Policy
 from handoff_workbench.client.signer import Signer
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.bundle_check import check_bundle
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle_check import check_bundle
 from handoff_workbench.core.policy import Matter, judge, needed
 
 from ..tenant import paying

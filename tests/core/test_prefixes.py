@@ -7,13 +7,13 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import Signer, now
-from handoff_workbench.core.bundle import PartialBundle
-from handoff_workbench.core.bundle_check import check_partial, check_record
-from handoff_workbench.core.envelope import Signature
-from handoff_workbench.core.errors import NotVerified
-from handoff_workbench.core.keys import ED25519, PrivateKey
-from handoff_workbench.core.prefixes import longest_known
-from handoff_workbench.core.service_keys import ServiceSigner
+from handoff_workbench.core.base.errors import NotVerified
+from handoff_workbench.core.crypto.envelope import Signature
+from handoff_workbench.core.crypto.keys import ED25519, PrivateKey
+from handoff_workbench.core.evidence.bundle import PartialBundle
+from handoff_workbench.core.evidence.bundle_check import check_partial, check_record
+from handoff_workbench.core.evidence.prefixes import longest_known
+from handoff_workbench.core.identity.service_keys import ServiceSigner
 from handoff_workbench.ledger import reads
 
 from ..tenant import HELD, PATH, paying

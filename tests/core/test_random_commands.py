@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.core.lifecycle import MOVES, NEXT_VERB
+from handoff_workbench.core.state.lifecycle import MOVES, NEXT_VERB
 
 from ..tenant import READ_ONLY
 

@@ -1,7 +1,7 @@
 import pytest
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.core.policy import default_policy
 
 from ..tenant import ANAS, READ_ONLY, TRIAGES

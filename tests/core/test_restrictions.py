@@ -5,13 +5,13 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.action_rules import needs_the_service, ruling_on
+from handoff_workbench.core.authoring.documents import read_document
+from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, Authority, AuthorityDraft, compare
-from handoff_workbench.core.documents import read_document
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.encoding import canonical
-from handoff_workbench.core.errors import InvalidInput
-from handoff_workbench.core.templates import TemplateDraft
+from handoff_workbench.core.authority.templates import TemplateDraft
+from handoff_workbench.core.base.encoding import canonical
+from handoff_workbench.core.base.errors import InvalidInput
+from handoff_workbench.core.rules.actions import needs_the_service, ruling_on
 
 from ..tenant import READ_ONLY, batch_of, paying
 from .test_authority import authority, permitted

@@ -5,9 +5,9 @@ import rfc8785
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from handoff_workbench.core.encoding import canonical
-from handoff_workbench.core.errors import InvalidInput
-from handoff_workbench.core.remembering import remembered
+from handoff_workbench.core.base.caching import remembered
+from handoff_workbench.core.base.encoding import canonical
+from handoff_workbench.core.base.errors import InvalidInput
 
 TEXT = st.text() | st.text('0123456789:,[{".e-\\\x7f\uffff\U0001f600', max_size=6)
 NUMBERS = st.integers() | st.floats() | st.integers(2**53 - 2, 2**53 + 2)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.encoding import canonical, parse_json, to_base64
-from handoff_workbench.core.envelope import PayloadType, sign, unverified, verify
-from handoff_workbench.core.errors import InvalidInput, NotVerified
-from handoff_workbench.core.keys import PrivateKey, PublicKey
+from handoff_workbench.core.base.encoding import canonical, parse_json, to_base64
+from handoff_workbench.core.base.errors import InvalidInput, NotVerified
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.envelope import PayloadType, sign, unverified, verify
+from handoff_workbench.core.crypto.keys import PrivateKey, PublicKey
 from handoff_workbench.core.policy import Policy, default_policy
 
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[3] / "shared" / "vectors"

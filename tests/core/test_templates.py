@@ -1,7 +1,7 @@
 import pytest
 
 from handoff_workbench.client import InvalidInput, Template
-from handoff_workbench.core.drafts import PacketDraft
+from handoff_workbench.core.authoring.drafts import PacketDraft
 
 REVIEW = Template.parse("""
 name: review

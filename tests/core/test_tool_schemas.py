@@ -1,7 +1,7 @@
 import pytest
 
-from handoff_workbench.core.errors import InvalidInput, TooLarge
-from handoff_workbench.core.tool_schemas import conformed, flattened
+from handoff_workbench.core.base.errors import InvalidInput, TooLarge
+from handoff_workbench.integrations.tool_schemas import conformed, flattened
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TREE = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/T"}}}}

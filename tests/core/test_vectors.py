@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PublicKey
 from rfc8785 import dumps
 
-from handoff_workbench.core.bundle import read_bundle
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.errors import NotVerified
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.base.errors import NotVerified
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.identity.trust import Trust
 
 from ..make_vectors import FOLDER
 

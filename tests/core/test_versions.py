@@ -10,14 +10,15 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
-from handoff_workbench.core import versions, waits
-from handoff_workbench.core.bundle import Entry
-from handoff_workbench.core.bundle_check import check_entry, check_record
-from handoff_workbench.core.deeds import Deed
-from handoff_workbench.core.errors import NotVerified
-from handoff_workbench.core.events import moved
-from handoff_workbench.core.replay import Replay
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.base import versions
+from handoff_workbench.core.base.errors import NotVerified
+from handoff_workbench.core.evidence.bundle import Entry
+from handoff_workbench.core.evidence.bundle_check import check_entry, check_record
+from handoff_workbench.core.evidence.replay import Replay
+from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.protocol.events import moved
+from handoff_workbench.core.state import timeouts
+from handoff_workbench.core.state.last_change import Deed
 from handoff_workbench.ledger import Ledger
 
 from ..invariants import check_invariants, one_moment
@@ -65,7 +66,7 @@ def test_that_record_would_fail_each_newer_rule(rule, monkeypatch):
 
 def test_rewording_the_services_sentences_breaks_no_stored_ledger(tmp_path, monkeypatch):
     monkeypatch.setattr(Deed, "_words", lambda self: ("other words", " altogether"))
-    monkeypatch.setattr(waits, "moved", lambda state, why=None: moved(state, why and "Reworded"))
+    monkeypatch.setattr(timeouts, "moved", lambda state, why=None: moved(state, why and "Reworded"))
     with closing(sqlite3.connect(file := tmp_path / "ledger.db")) as db:
         db.executescript(stored("v1", "ledger.sql"))
     Ledger(file).close()

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from handoff_workbench.cli.describing import terms
-from handoff_workbench.core.bundle import Bundle
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.evidence.bundle import Bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.ledger import reads
 
 from ..tenant import PATH

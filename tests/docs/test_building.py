@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from handoff_workbench.core.documents import read_data
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.authoring.documents import read_data
+from handoff_workbench.core.crypto.keys import PrivateKey
 
 from ..client.test_devices import software_tpm
 from ..tenant import READ_ONLY, TRIAGES

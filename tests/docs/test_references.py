@@ -7,8 +7,8 @@ import pytest
 
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.stack.settings import Settings
-from handoff_workbench.core.lifecycle import MOVES
-from handoff_workbench.core.refusals import Code
+from handoff_workbench.core.authority.refusals import Code
+from handoff_workbench.core.state.lifecycle import MOVES
 
 from ..programs import ROOT
 from ..stored import interface

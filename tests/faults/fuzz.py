@@ -10,8 +10,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["handoff_workbench"]):
-    from handoff_workbench.core.documents import read_data
-    from handoff_workbench.core.errors import HandoffError
+    from handoff_workbench.core.authoring.documents import read_data
+    from handoff_workbench.core.base.errors import HandoffError
 
     from . import parsers
 

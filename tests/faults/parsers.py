@@ -5,24 +5,24 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from handoff_workbench.core import money, times
+from handoff_workbench.core.authoring.documents import read_data, read_document
+from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft, names, recipients, resources
-from handoff_workbench.core.batch import read_batch
-from handoff_workbench.core.bundle import read_bundle
-from handoff_workbench.core.checkpoint import open_checkpoint
-from handoff_workbench.core.commands import Signed, parse_command
-from handoff_workbench.core.documents import read_data, read_document
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.encoding import canonical, from_base64, parse_json
-from handoff_workbench.core.errors import HandoffError
-from handoff_workbench.core.join_codes import JoinCode
-from handoff_workbench.core.keys import PrivateKey, PublicKey
-from handoff_workbench.core.leaks import secret_in
-from handoff_workbench.core.passkeys import require_usable
+from handoff_workbench.core.base import money, times
+from handoff_workbench.core.base.encoding import canonical, from_base64, parse_json
+from handoff_workbench.core.base.errors import HandoffError
+from handoff_workbench.core.crypto.keys import PrivateKey, PublicKey
+from handoff_workbench.core.crypto.passkeys import require_usable
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.checkpoint import open_checkpoint
+from handoff_workbench.core.identity.join_codes import JoinCode
+from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.policy import PolicyDraft
-from handoff_workbench.core.schemas import require_valid_schema
-from handoff_workbench.core.tokens import issue_token, read_token
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.protocol.batch import read_batch
+from handoff_workbench.core.protocol.commands import Signed, parse_command
+from handoff_workbench.core.protocol.tokens import issue_token, read_token
+from handoff_workbench.core.redaction.filter import secret_in
+from handoff_workbench.core.terms.schemas import require_valid_schema
 
 from ..programs import ROOT, code_blocks
 

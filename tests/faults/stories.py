@@ -8,8 +8,8 @@ from datetime import timedelta
 import httpx2
 from temporalio.service import RPCError
 
-from handoff_workbench.core.batch import Request
-from handoff_workbench.core.outcomes import Outcome
+from handoff_workbench.core.protocol.batch import Request
+from handoff_workbench.core.protocol.outcomes import Outcome
 from handoff_workbench.ledger import LedgerError
 from handoff_workbench.scenarios.attempts import tampered
 

@@ -15,7 +15,7 @@ from handoff_workbench.cli.stack.founding import ServiceFiles
 from handoff_workbench.cli.stack.temporal_server import FLAGS, free_ports
 from handoff_workbench.client import BlockingClient, Unreachable
 from handoff_workbench.client.home import Home
-from handoff_workbench.core.service_keys import Keyring
+from handoff_workbench.core.identity.service_keys import Keyring
 
 from ..invariants import check_invariants
 from ..programs import run, running, serving, still_running, up

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from handoff_workbench.core.batch import Request
+from handoff_workbench.core.protocol.batch import Request
 
 from ..live import eventually
 from ..outside import Receiver

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from handoff_workbench.core.bundle import Bundle
-from handoff_workbench.core.bundle_check import check_bundle
+from handoff_workbench.core.evidence.bundle import Bundle
+from handoff_workbench.core.evidence.bundle_check import check_bundle
 
 from ..live import eventually
 from .conftest import route

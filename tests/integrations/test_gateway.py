@@ -13,7 +13,7 @@ from mcp import Client as McpClient
 from mcp import MCPError
 
 from handoff_workbench.client import InvalidInput, Refused
-from handoff_workbench.core.reports import refused_among
+from handoff_workbench.core.terms.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
 from handoff_workbench.integrations.gateway import line as lines
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted

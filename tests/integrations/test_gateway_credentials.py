@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from handoff_workbench.core.leaks import MARKER
+from handoff_workbench.core.redaction.filter import MARKER
 from handoff_workbench.integrations.gateway.credentials import credentials_in
 from handoff_workbench.integrations.gateway.file import Upstream
 

@@ -3,7 +3,7 @@
 import pytest
 from mcp.types import Tool, ToolAnnotations
 
-from handoff_workbench.core.bindings import Binding
+from handoff_workbench.core.tools.bindings import Binding
 from handoff_workbench.integrations.gateway import Gateway
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted
 from handoff_workbench.integrations.gateway.guessing import guess

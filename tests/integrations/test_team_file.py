@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.integrations.teams.file import TeamFile
 
 from ..programs import code_blocks

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 
 from ..tenant import batch_of, paying
 

@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.model import digest_of
+from handoff_workbench.core.base.model import digest_of
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.commit import commit, commit_refusals
 from handoff_workbench.ledger.refusal_log import KEPT_PER_HANDOFF

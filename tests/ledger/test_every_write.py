@@ -13,13 +13,13 @@ from handoff_workbench.client.connection import Connection
 from handoff_workbench.client.founding import Founding
 from handoff_workbench.client.joining import join
 from handoff_workbench.client.signer import Signer, now
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.commands import Signed
-from handoff_workbench.core.destinations import Attempt
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.logins import login_of
-from handoff_workbench.core.refusals import Refused
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.authority.refusals import Refused
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.identity.destinations import Attempt
+from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.protocol.commands import Signed
+from handoff_workbench.core.protocol.logins import login_of
 from handoff_workbench.ledger import (
     Ledger,
     LedgerError,

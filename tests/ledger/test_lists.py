@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import event
 
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.commands import Signed
+from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.ledger import lookups, reads
 from handoff_workbench.ledger.reads import Paging
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from handoff_workbench.core import merkle
-from handoff_workbench.core.checkpoint import leaf_of, open_checkpoint
-from handoff_workbench.core.encoding import from_base64
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.crypto import merkle
+from handoff_workbench.core.evidence.checkpoint import leaf_of, open_checkpoint
 from handoff_workbench.ledger import log, reads
 from handoff_workbench.ledger.commit import commit
 

@@ -25,16 +25,16 @@ from handoff_workbench.cli.main import build
 from handoff_workbench.cli.stack.settings import _SECRETS, Settings
 from handoff_workbench.client import Expectations, Policy, Template
 from handoff_workbench.client.home import ELSEWHERE
+from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
-from handoff_workbench.core.budgets import Balance
-from handoff_workbench.core.bundle_check import Verified
-from handoff_workbench.core.changes import Change
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.packet import Packet
-from handoff_workbench.core.refusals import Code
-from handoff_workbench.core.replies import Status
-from handoff_workbench.core.returns import Notes
-from handoff_workbench.core.written import Written
+from handoff_workbench.core.authority.refusals import Code
+from handoff_workbench.core.base.lenient import Written
+from handoff_workbench.core.evidence.bundle_check import Verified
+from handoff_workbench.core.protocol.packet import Packet
+from handoff_workbench.core.rules.results import Notes
+from handoff_workbench.core.terms.budgets import Balance
+from handoff_workbench.core.views.changes import Change
+from handoff_workbench.core.views.replies import Status
 from handoff_workbench.integrations.gateway import Gateway
 from handoff_workbench.integrations.gateway.server import CONNECTIONS
 from handoff_workbench.integrations.mcp import server_for

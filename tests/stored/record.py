@@ -18,7 +18,7 @@ from unittest.mock import patch
 from google.protobuf.message import Message
 from temporalio.client import WorkflowFailureError
 
-from handoff_workbench.core.encoding import to_base64url
+from handoff_workbench.core.base.encoding import to_base64url
 from handoff_workbench.ledger import log
 
 from .. import servers

@@ -14,13 +14,13 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from handoff_workbench.core.bundle import read_bundle
-from handoff_workbench.core.bundle_check import check_export
-from handoff_workbench.core.encoding import from_base64
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.lifecycle import MOVES, State
-from handoff_workbench.core.service_keys import Keyring
-from handoff_workbench.core.trust import Trust
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.core.identity.service_keys import Keyring
+from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.state.lifecycle import MOVES, State
 from handoff_workbench.ledger import Ledger, lookups, moving
 from handoff_workbench.worker.upgrade import reset_point
 from handoff_workbench.worker.worker import RUNNER

@@ -16,7 +16,7 @@ from handoff_workbench.cli.stack.temporal_server import temporal_server
 from handoff_workbench.client.home import Home
 from handoff_workbench.client.key_files import read_key
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.lifecycle import OPEN
+from handoff_workbench.core.state.lifecycle import OPEN
 from handoff_workbench.integrations.temporal import HandoffActivities
 from handoff_workbench.ledger import Ledger, LedgerError, lookups
 from handoff_workbench.worker import upgrade

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from handoff_workbench.client.signer import Signer, now
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.bundle import Contents, Entry, sealed
-from handoff_workbench.core.drafts import PacketDraft
-from handoff_workbench.core.encoding import from_base64
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.ids import handoff_id
-from handoff_workbench.core.keys import PrivateKey
-from handoff_workbench.core.receipt import Receipt
-from handoff_workbench.core.service_keys import ServiceSigner
+from handoff_workbench.core.authoring.drafts import PacketDraft
+from handoff_workbench.core.base.encoding import from_base64
+from handoff_workbench.core.base.ids import handoff_id
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.evidence.bundle import Contents, Entry, sealed
+from handoff_workbench.core.evidence.receipt import Receipt
+from handoff_workbench.core.identity.service_keys import ServiceSigner
 
 from ..authenticator import Passkey
 from ..programs import ROOT, node, run

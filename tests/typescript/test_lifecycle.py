@@ -7,8 +7,8 @@ import pytest
 
 from handoff_workbench.client import Unfinished
 from handoff_workbench.client.key_files import write_key
-from handoff_workbench.core.bundle import read_bundle
-from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
 
 from ..live import eventually
 from ..tenant import READ_ONLY, TRIAGES

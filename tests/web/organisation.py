@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.times import instant, stamp
+from handoff_workbench.core.base.times import instant, stamp
 from handoff_workbench.ledger import tables, tickets
 
 from ..outside import Receiver

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import httpx2
 from playwright.async_api import expect
 
-from handoff_workbench.core.batch import Request, SignedCommand, Submission
-from handoff_workbench.core.encoding import from_base64, to_base64
-from handoff_workbench.core.envelope import PayloadType, sign
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.base.encoding import from_base64, to_base64
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.protocol.batch import Request, SignedCommand, Submission
 
 VIEWER = "Handoff-Viewer"
 PHONE, DESK = {"width": 375, "height": 740}, {"width": 1280, "height": 860}

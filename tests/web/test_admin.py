@@ -7,8 +7,8 @@ from playwright.async_api import expect
 
 from handoff_workbench.client import join
 from handoff_workbench.client.signer import Signer
-from handoff_workbench.core.batch import Request
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.protocol.batch import Request
 
 from ..tenant import READ_ONLY
 from .people import PHONE

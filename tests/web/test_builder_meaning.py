@@ -5,7 +5,7 @@ import random
 import pytest
 
 from handoff_workbench.core.authority import AuthorityDraft
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.web.builder_authority import authority_fields, authority_in
 from handoff_workbench.web.builder_form import draft_in, fields_of
 from handoff_workbench.web.forms import Form, Mistake

@@ -9,8 +9,8 @@ import pytest
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
-from handoff_workbench.core.model import digest_of
-from handoff_workbench.core.packet import Packet
+from handoff_workbench.core.base.model import digest_of
+from handoff_workbench.core.protocol.packet import Packet
 
 from ..api.test_openapi import validate
 from ..programs import environment, run, run_json

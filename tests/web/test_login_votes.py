@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from handoff_workbench.core.bundle_check import check_export
+from handoff_workbench.core.evidence.bundle_check import check_export
 
 from ..client.guarding import waiting_action
 from ..live import eventually

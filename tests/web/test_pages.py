@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 from sqlalchemy import update
 
-from handoff_workbench.core.lifecycle import State
-from handoff_workbench.core.packet import Packet
+from handoff_workbench.core.protocol.packet import Packet
+from handoff_workbench.core.state.lifecycle import State
 from handoff_workbench.ledger.reads import Paging, inbox
 from handoff_workbench.ledger.reads.inbox import Box, Search
 from handoff_workbench.ledger.tables import handoffs

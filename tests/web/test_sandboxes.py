@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 from temporalio.service import RPCError
 
-from handoff_workbench.core import limits
+from handoff_workbench.core.base import limits
 from handoff_workbench.ledger import sandboxes
 from handoff_workbench.ledger.tables import metadata
 from handoff_workbench.web import sandboxes as keeping

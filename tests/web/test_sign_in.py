@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import Refused
-from handoff_workbench.core.batch import Request
-from handoff_workbench.core.keys import PrivateKey
+from handoff_workbench.core.crypto.keys import PrivateKey
+from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.web import sessions
 
 

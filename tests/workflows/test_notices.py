@@ -13,8 +13,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from handoff_workbench.activities import delivery, messages
 from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.notices import Notice
-from handoff_workbench.core.text import quoted
+from handoff_workbench.core.base.text import quoted
+from handoff_workbench.core.views.notices import Notice
 
 from ..live import eventually, serving
 from ..outside import MailServer, Receiver

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from handoff_workbench.client import NeedsRework, guarded
 from handoff_workbench.client.signer import now
-from handoff_workbench.core.attachments import Attachment
+from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.ledger import tables, uploads
 from handoff_workbench.scenarios.attempts import tampered
 

@@ -15,7 +15,7 @@ from temporalio.common import RawValue
 from handoff_workbench.activities.sealing import Sealing, is_sealed
 from handoff_workbench.cli.stack.parts import Footing, running_worker
 from handoff_workbench.cli.stack.temporal_client import connect
-from handoff_workbench.core.errors import InvalidInput
+from handoff_workbench.core.base.errors import InvalidInput
 
 from ..live import eventually, serving
 from ..programs import run

@@ -11,9 +11,9 @@ from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 from temporalio.worker import Replayer
 
-from handoff_workbench.core.attachments import Attachment
-from handoff_workbench.core.documents import read_data
-from handoff_workbench.core.envelope import Envelope, verify
+from handoff_workbench.core.authoring.documents import read_data
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
 from handoff_workbench.scenarios.cast import assembled
 from handoff_workbench.worker.worker import RUNNER

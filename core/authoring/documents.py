@@ -1,0 +1,126 @@
+"""Reading YAML and JSON files as people really save them, with the line of any mistake."""
+
+import codecs
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ..base import limits
+from ..base.encoding import parse_json
+from ..base.errors import InvalidInput, TooLarge
+from ..base.lenient import fold
+from ..base.model import Frozen, InvalidField, Location, faults, located
+from ..base.text import listed
+
+M = TypeVar("M", bound=Frozen)
+
+_MARKS = [  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
+_JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
+
+
+def read_document(
+    model: type[M],
+    source: bytes | str,
+    name: str,
+    check: Callable[[M], None] | None = None,
+    **given: object,
+) -> M:
+    """The file called `name` as a `model`, or an error with the file, line, field and mend.
+
+    `check` may raise `InvalidField` for what the file alone does not show. What is `given` takes
+    the place of the file's own key.
+    """
+    text, data = _read(source, name)
+    if given and isinstance(data, dict):
+        data = {key: value for key, value in data.items() if fold(key) not in given} | given
+    try:
+        document = model.model_validate(data)
+        if check:
+            check(document)
+        return document
+    except InvalidField as error:
+        found = [(error.location, located(error.location, str(error)))]
+    except ValidationError as error:
+        required = [field for field, info in model.model_fields.items() if info.is_required()]
+        keys = {*map(fold, data)} if isinstance(data, dict) else None
+        if required and keys is not None and not keys & {*map(fold, required)}:
+            lacking = listed(required, "and")
+            raise InvalidInput(f"{name}: is this the right file? It lacks {lacking}") from None
+        found = faults(error)
+    lines = _lines(text)
+    raise InvalidInput("\n".join(f"{name}{_line_of(at, lines)}: {what}" for at, what in found))
+
+
+def read_data(source: bytes | str, name: str) -> Any:
+    return _read(source, name)[1]
+
+
+def decode_text(source: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if source.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and source[:2].count(0) == 1:
+        encoding = "utf-16-le" if source[0] else "utf-16-be"
+    try:
+        return source.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"line {line}: not UTF-8 or UTF-16; save the file as UTF-8") from None
+
+
+def _read(source: bytes | str, name: str) -> tuple[str, Any]:
+    limits.within_bytes(name, len(source), limits.FILE_BYTES)
+    try:
+        text = decode_text(source) if isinstance(source, bytes) else source
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat
+            text = fenced[1] + fenced[2]
+        if re.match(r"(?:\s|//.*+)*+[{\[]", text):
+            text = _JSON_EXTRAS.sub(lambda match: match[1] or " ", text)
+        data = _parse(text)
+    except InvalidInput as error:
+        joint = ", " if str(error).startswith("line ") else ": "
+        raise type(error)(f"{name}{joint}{error}") from None
+    if data is None:
+        raise InvalidInput(f"{name}: the file is empty")
+    return text, data
+
+
+def _parse(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except TooLarge:
+        raise
+    except InvalidInput:
+        from .yaml_text import parse_yaml  # slow to import, and JSON does without it
+
+        return parse_yaml(text).data
+
+
+def _lines(text: str) -> dict[Location, int]:
+    from .yaml_text import parse_yaml
+
+    try:
+        return {_folded(path): line for path, line in parse_yaml(text).lines.items()}
+    except InvalidInput:  # the rare JSON that is not YAML: the field's name has to do
+        return {}
+
+
+def _line_of(location: Location, lines: dict[Location, int]) -> str:
+    line, reached = None, _folded(())
+    for step in _folded(location):
+        # A step may be missing from the file: a lone value stands for a list of one.
+        if (*reached, step) in lines:
+            reached = (*reached, step)
+            line = lines[reached]
+    return f", line {line}" if line else ""
+
+
+def _folded(location: Location) -> Location:
+    return tuple(fold(step) if isinstance(step, str) else step for step in location)

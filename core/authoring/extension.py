@@ -1,0 +1,27 @@
+"""Giving an escalated handoff more time."""
+
+from datetime import datetime, timedelta
+
+from ..base.errors import InvalidInput
+from ..base.times import spoken
+from ..protocol.packet import Packet
+
+
+def new_deadline(packet: Packet, extend: datetime | timedelta, now: datetime) -> datetime:
+    """A duration is added to the deadline, or to `now` if the deadline has passed."""
+    if isinstance(extend, timedelta):
+        return max(packet.due, now) + extend
+    if extend < packet.due:
+        raise InvalidInput(
+            f"extend: {spoken(extend)} is before the deadline, {spoken(packet.due)};"
+            " give a later time, or a duration to add"
+        )
+    return extend
+
+
+def extended(packet: Packet, until: datetime, limit: datetime) -> Packet:
+    """Due at `until`, or as near as `limit` allows. Its authority lasts that long at least."""
+    due = max(packet.due, min(until, limit))
+    expires = max(due, packet.authority.expires)
+    authority = packet.authority.but(expires=expires)
+    return packet.but(authority=authority, deadline=due if due < expires else None)

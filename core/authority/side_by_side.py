@@ -1,0 +1,108 @@
+"""Authorities side by side, facet by facet, and what the last of them has given up."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from ..base.times import spoken
+from .check import check
+from .compare import compare
+from .model import Action, Authority, Facet, Rule, Violation, loose_arguments
+
+Standing = Literal["narrowed", "equal", "exceeded"]
+
+_EXAMPLES = 4
+
+
+class Entry(NamedTuple):
+    text: str
+    scope: str = ""
+    """The capabilities that it holds for, where those are not all."""
+    counter: str = ""
+
+
+class Row(NamedTuple):
+    facet: Facet
+    sides: tuple[list[Entry], ...]
+    standing: Standing
+    """Of the last side against the one before it."""
+
+
+def side_by_side(*authorities: Authority) -> list[Row]:
+    """Only the facets of which any says something."""
+    parent, child = authorities[-2:]
+    exceeded = {each.facet for each in compare(parent, child)}
+    narrowed = {each.facet for each in _given_up(parent, child)}
+    narrowed |= {Facet.DEPTH} | set(_dropped(parent, child))
+    exceeded |= set(_dropped(child, parent)) if exceeded else set()
+
+    def standing(facet: Facet) -> Standing:
+        return "exceeded" if facet in exceeded else "narrowed" if facet in narrowed else "equal"
+
+    rows = (
+        Row(facet, tuple(_entries(each, facet) for each in authorities), standing(facet))
+        for facet in Facet
+    )
+    return [row for row in rows if any(row.sides)]
+
+
+def refused_below(
+    parent: Authority, child: Authority, now: datetime
+) -> list[tuple[Action, Violation]]:
+    """Some of what the parent may do and the child may not, with what a guard would say."""
+    gaps = _given_up(parent, child)
+    examples = {each.example.text(): each.example for each in gaps if each.example}
+    refused = ((action, check(child, action, now)) for action in examples.values())
+    return [(action, why[0]) for action, why in refused if why][:_EXAMPLES]
+
+
+def _given_up(parent: Authority, child: Authority) -> tuple[Violation, ...]:
+    """With a depth that lets it be compared, a parent exceeds its child where that is narrower."""
+    return compare(child.but(depth=parent.depth + 1), parent)
+
+
+def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
+    """Where no rule of `narrower` has what one of `wider` does, whatever its capabilities."""
+    for rule in wider.allow:
+        for facet, own in rule.touching.items():
+            covering = [other.touching[facet] for other in narrower.allow]
+            if not all(any(it.covers(pattern) for it in covering) for pattern in own.patterns):
+                yield facet
+        amount = rule.max_amount
+        if amount and not any(amount.fits(other.max_amount) for other in narrower.allow):
+            yield Facet.AMOUNT
+        rivals = [other for other in narrower.allow if rule.doing.overlaps(other.doing)]
+        as_free = [other for other in rivals if not any(loose_arguments(rule, other))]
+        tighter = (
+            it for it in rivals if not any(it.doing.overlaps(other.doing) for other in as_free)
+        )
+        if next(tighter, None) or (rule.arguments and not rivals):
+            yield Facet.ARGUMENTS
+
+
+def _entries(authority: Authority, facet: Facet) -> list[Entry]:
+    match facet:
+        case Facet.BUDGET:
+            money = [Entry(str(authority.money))] if authority.money else []
+            counters = authority.counters.items()
+            return money + [Entry(f"{count} {name}", counter=name) for name, count in counters]
+        case Facet.EXPIRES:
+            return [Entry(spoken(authority.expires))]
+        case Facet.DEPTH:
+            return [Entry(str(authority.depth))]
+        case Facet.CAPABILITIES:
+            allowed = dict.fromkeys(it for rule in authority.allow for it in rule.capabilities)
+            return [*map(Entry, allowed), *(Entry(f"never {each}") for each in authority.deny)]
+    return [
+        Entry(text, ", ".join(rule.capabilities) if len(authority.allow) > 1 else "")
+        for rule in authority.allow
+        for text in _of_rule(rule, facet)
+    ]
+
+
+def _of_rule(rule: Rule, facet: Facet) -> list[str]:
+    if facet is Facet.ARGUMENTS:
+        return [f"{name} {condition}" for name, condition in rule.arguments.items()]
+    if facet is Facet.AMOUNT:
+        return [str(rule.max_amount)] if rule.max_amount else []
+    return list(rule.touching[facet].patterns)

@@ -1,0 +1,136 @@
+"""TPM 2.0 quotes: a device's word on its registers, apart from the signature of whoever runs on it.
+
+A quote proves that an enrolled attestation key signed these values after the service's challenge.
+It does *not* prove that the key is in genuine hardware, or that the signer's own key is there too.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ..base.encoding import canonical, digest, from_base64
+from ..base.errors import InvalidInput, NotVerified
+from ..base.lenient import AsText
+from ..base.model import Frozen, Name, shaped
+from ..base.times import Instant
+from .envelope import Envelope
+
+_MAGIC_AND_TYPE = b"\xffTCG\x80\x18"  # TPM_GENERATED_VALUE, TPM_ST_ATTEST_QUOTE
+_ONE_SHA256_BANK = b"\0\0\0\1\0\x0b"
+_CLOCK_AND_FIRMWARE = 25  # bytes
+
+
+def _attestation_key(text: str) -> ec.EllipticCurvePublicKey:
+    from cryptography.hazmat.primitives.serialization import load_der_public_key  # slow to import
+
+    try:
+        key = load_der_public_key(from_base64(text))
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)):
+        raise InvalidInput("is not a P-256 public key; `handoff key device` writes one")
+    return key
+
+
+def _device(text: str) -> str:
+    _attestation_key(text)
+    return text
+
+
+def _plain_hex(value: object) -> object:
+    if not isinstance(value, str):  # YAML reads digits alone, and 0x..., as a number
+        raise InvalidInput("must be text; put it in quotes")
+    return value.strip().lower().removeprefix("0x")
+
+
+Device = Annotated[str, Field(max_length=200), AfterValidator(_device)]
+"""An attestation key: the base64 of its DER SubjectPublicKeyInfo."""
+Register = Annotated[str, AsText, AfterValidator(shaped(r"1?[0-9]|2[0-3]", "a register, 0 to 23"))]
+_Value = Annotated[
+    str, BeforeValidator(_plain_hex), AfterValidator(shaped(r"[0-9a-f]{64}", "64 hex digits"))
+]
+Registers = Annotated[dict[Register, _Value], Field(min_length=1)]
+"""Of the SHA-256 bank."""
+
+
+class Challenge(Frozen):
+    """The service's word on the time. Nobody else can know its signature before then."""
+
+    tenant: Name
+    at: Instant
+
+
+class Quote(Frozen):
+    challenge: Envelope
+    registers: Registers
+    message: Annotated[str, Field(max_length=512)]
+    """The TPMS_ATTEST, in base64."""
+    signature: Annotated[str, Field(max_length=128)]
+    """ECDSA with SHA-256, in DER and base64."""
+
+
+def device_in(pem: str) -> str:
+    return _device("".join(re.sub(r"-----(BEGIN|END) PUBLIC KEY-----", "", pem).split()))
+
+
+def device_id(device: str) -> str:
+    return digest(from_base64(device))[7:23]
+
+
+def nonce(handoff: str, packet: str, signer_key: str, challenge: Envelope) -> bytes:
+    bound = ["handoff-workbench.quote.v1", handoff, packet, signer_key, challenge.signatures[0].sig]
+    return hashlib.sha256(canonical(bound)).digest()
+
+
+def verify_quote(quote: Quote, devices: Iterable[str], expected_nonce: bytes) -> None:
+    """Return only if one of `devices` vouches for `quote.registers`, in answer to the nonce."""
+    message, signature = from_base64(quote.message), from_base64(quote.signature)
+
+    # 1. An enrolled key signed it.
+    if not any(_signed_by(device, signature, message) for device in devices):
+        raise NotVerified("it is not signed by an enrolled device")
+
+    # 2. The TPM made it itself, as a quote: a restricted key signs nothing else that starts so.
+    if not message.startswith(_MAGIC_AND_TYPE):
+        raise NotVerified("it is not a TPM's quote")
+    _signer, rest = _sized(message.removeprefix(_MAGIC_AND_TYPE), 2)
+
+    # 3. It is for this handoff, packet, key and challenge.
+    answered, rest = _sized(rest, 2)
+    if answered != expected_nonce:
+        raise NotVerified("it was made for another handoff, packet, key or challenge")
+
+    # 4. It is of exactly these registers, or one's value could pass for another's.
+    rest = rest[_CLOCK_AND_FIRMWARE:]
+    if not rest.startswith(_ONE_SHA256_BANK):
+        raise NotVerified("it is not of the SHA-256 registers alone")
+    selection, rest = _sized(rest.removeprefix(_ONE_SHA256_BANK), 1)
+    if int.from_bytes(selection, "little") != sum(1 << int(each) for each in quote.registers):
+        raise NotVerified("it is of other registers than those that it lists")
+
+    # 5. And of these values.
+    values = "".join(quote.registers[each] for each in sorted(quote.registers, key=int))
+    if _sized(rest, 2) != (hashlib.sha256(bytes.fromhex(values)).digest(), b""):
+        raise NotVerified("the registers held other values than those that it lists")
+
+
+def _signed_by(device: str, signature: bytes, message: bytes) -> bool:
+    try:
+        _attestation_key(device).verify(signature, message, ec.ECDSA(SHA256()))
+    except InvalidSignature:
+        return False
+    return True
+
+
+def _sized(data: bytes, head: int) -> tuple[bytes, bytes]:
+    """A field that starts with its length in `head` bytes, and what follows it."""
+    end = head + int.from_bytes(data[:head])
+    if len(data) < end:
+        raise NotVerified("it is cut short")
+    return data[head:end], data[end:]

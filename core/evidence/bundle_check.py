@@ -1,0 +1,314 @@
+"""The offline bundle check: replay every signed command through `decide`, and compare.
+
+It proves who signed what, even against a dishonest service. It does *not* prove when (times are
+the service's), or that the service left nothing out: that takes `audit`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import reduce
+
+from ..authority.refusals import Code, Refusal, Refused
+from ..base.encoding import from_base64
+from ..base.errors import InvalidInput, NotVerified
+from ..base.ids import identity_subject, is_handoff, is_under_policy
+from ..base.text import quoted, visible
+from ..base.times import spoken
+from ..crypto.envelope import Envelope, PayloadType, from_service, unverified
+from ..crypto.merkle import verify_inclusion
+from ..identity.members import Member
+from ..identity.trust import Trust
+from ..policy import Policy
+from ..protocol.events import Event
+from ..state.handoff import Handoff, evolve
+from ..terms.chains import Holding, Revocations
+from .acknowledgement import Acknowledgement
+from .bundle import Bundle, Entry, Logged, PartialBundle, Seal
+from .checkpoint import Checkpoint, leaf_of, open_checkpoint
+from .prefixes import Prefix, completed
+from .receipt import Receipt
+from .replay import Replay
+
+
+class Check(IntEnum):
+    """The first seven are made on each entry in turn."""
+
+    SIGNATURES = 1
+    ENROLMENTS = 2
+    NARROWING = 3
+    APPROVALS = 4
+    TRANSITIONS = 5
+    BUDGETS = 6
+    DEVICES = 7
+    SEAL = 8
+    RECEIPTS = 9
+    LOG = 10
+    ATTACHMENTS = 11
+    REVOCATIONS = 12
+    ACKNOWLEDGEMENTS = 13
+
+
+_BY_CODE: dict[str, Check] = {
+    Code.BAD_SIGNATURE: Check.SIGNATURES,
+    Code.COMMAND_EXPIRED: Check.SIGNATURES,
+    Code.WEAK_KEY: Check.SIGNATURES,
+    Code.UNKNOWN_SIGNER: Check.ENROLMENTS,
+    Code.UNKNOWN_IDENTITY: Check.ENROLMENTS,
+    Code.EXCEEDS_AUTHORITY: Check.NARROWING,
+    Code.NO_GRANT: Check.NARROWING,
+    Code.EXCEEDS_BUDGET: Check.BUDGETS,
+    Code.UNATTESTED: Check.DEVICES,
+}
+_BY_EVENT = {
+    **dict.fromkeys(
+        ("enrolled", "amended", "invited", "rotated", "service_rotated"), Check.ENROLMENTS
+    ),
+    **dict.fromkeys(("voted", "approved", "approved_by_policy"), Check.APPROVALS),
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a bundle proves. Only this module makes one."""
+
+    bundle: Bundle
+    replay: Replay
+    seal: Seal
+    receipts: dict[str, Receipt]
+    checkpoint: Checkpoint | None
+    acknowledged: int = 0
+
+
+@dataclass(frozen=True)
+class VerifiedChain:
+    """What one link's bundle proves, and all that a guard needs."""
+
+    chain: tuple[Holding, ...]
+    """From the root grant down to the link itself."""
+    identities: dict[str, Member]
+    revoked: Revocations
+    policy: Policy | None
+
+
+@dataclass(frozen=True)
+class Verified(VerifiedChain):
+    """What one handoff's bundle proves."""
+
+    handoff: Handoff
+    events: tuple[Event, ...]
+    receipt: Receipt | None
+
+    def state_at(self, number: int) -> Handoff | None:
+        """The handoff as it was after that many events."""
+        if number == len(self.events):
+            return self.handoff
+        return reduce(evolve, self.events[:number], None)
+
+
+def check_record(bundle: Bundle, trust: Trust) -> Checked:
+    """That the record is what was signed, or `NotVerified` with the first thing that fails."""
+    # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
+    # They start from the trust file, so no key in the bundle vouches for itself.
+    replay = Replay(trust)
+    _check_entries(replay, bundle.entries, 0)
+    return _check_replayed(bundle, replay)
+
+
+def check_partial(
+    sent: PartialBundle, trust: Trust, known: Mapping[str, Prefix]
+) -> tuple[Checked, Prefix | None]:
+    """Like `check_record`, resuming after a prefix that an earlier call returned for this `trust`.
+
+    Also returns the prefix to keep: all that comes before the handoff's own first event, since
+    other handoffs share it. For a grant that is the whole record.
+    """
+    bundle, prefix = completed(sent, known)
+    entries, own = bundle.entries, set(filter(is_handoff, bundle.subjects))
+    replay, done = (prefix.replay.copy(), len(prefix.entries)) if prefix else (Replay(trust), 0)
+    shared = next((n for n, it in enumerate(entries) if it.events[0].subject in own), len(entries))
+    if shared > done:
+        _check_entries(replay, entries[:shared], done)
+        prefix, done = Prefix(entries[:shared], replay.copy()), shared
+    _check_entries(replay, entries, done)
+    return _check_replayed(bundle, replay), prefix
+
+
+def _check_entries(replay: Replay, entries: tuple[Entry, ...], done: int) -> None:
+    for number, entry in enumerate(entries[done:], start=done + 1):
+        check_entry(replay, entry, number)
+
+
+def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
+    # 8. Nothing was dropped, added or moved since the service's present key sealed it.
+    with _checking(Check.SEAL):
+        keys = [replay.service_keys().key]
+        seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
+        if not (bundle.subjects and all(map(replay.holdings, bundle.subjects))):
+            raise NotVerified("the bundle is empty: it holds no event of what it is for")
+        if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
+            raise NotVerified("this is not what was sealed: something is missing, added or moved")
+
+    # 9. Each receipt says what the events say.
+    receipts = {}
+    for name in sorted({*bundle.receipts, *replay.receipts.keys() & bundle.subjects}):
+        with _checking(Check.RECEIPTS, f"the receipt of {name}"):
+            receipts[name] = _receipt(name, bundle, replay)
+
+    # 10. Each event is in the log, in this order.
+    checkpoint = _logged(bundle.log, bundle.events, replay) if bundle.log else None
+
+    # 11. Each attachment is one that a signed command names.
+    for number, attachment in enumerate(bundle.attachments, start=1):
+        with _checking(Check.ATTACHMENTS, f"attachment {number}"):
+            if attachment.digest not in replay.attached:
+                raise NotVerified("no signed command names it")
+    return Checked(bundle, replay, seal, receipts, checkpoint)
+
+
+def check_export(
+    bundle: Bundle, trust: Trust, acknowledgements: Iterable[Envelope] = ()
+) -> Checked:
+    """The same, and then what only an auditor asks."""
+    checked = check_record(bundle, trust)
+
+    # 12. No key signed after the moment from which it has since been revoked.
+    _require_none_disowned(bundle.events, checked.replay)
+
+    # 13. It holds all that the service told a party it had accepted. The party's client checked
+    # each signature, which may be by a later key than the bundle knows.
+    with _checking(Check.ACKNOWLEDGEMENTS):
+        return replace(checked, acknowledged=_acknowledged(checked, acknowledgements))
+
+
+def check_chain(bundle: Bundle, trust: Trust) -> VerifiedChain:
+    return chain_in(check_record(bundle, trust))
+
+
+def check_bundle(bundle: Bundle, trust: Trust) -> Verified:
+    return handoff_in(check_record(bundle, trust))
+
+
+def chain_in(checked: Checked) -> VerifiedChain:
+    replay = checked.replay
+    chain = replay.holdings(checked.bundle.subjects[0])
+    return VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
+
+
+def handoff_in(checked: Checked) -> Verified:
+    name = checked.bundle.subjects[0]
+    if (handoff := checked.replay.handoff(name)) is None:
+        raise NotVerified("it is a grant's bundle, and holds no handoff")
+    events = tuple(event for event in checked.bundle.events if event.subject == name)
+    receipt = checked.receipts.get(name)
+    return Verified(**vars(chain_in(checked)), handoff=handoff, events=events, receipt=receipt)
+
+
+def check_entry(replay: Replay, entry: Entry, number: int) -> None:
+    first = entry.events[0]
+    usual = _BY_EVENT.get(first.fact.type, Check.TRANSITIONS)
+    where = f"entry {number}, {_named(first)}"
+    try:
+        with _checking(usual, where):
+            replay.apply(entry)
+    except Refused as no:
+        raise _failed(_BY_CODE.get(no.code, usual), where, _cause(no.refusal)) from None
+
+
+def disowning(event: Event, replay: Replay) -> str | None:
+    signer = replay.identities.get(event.actor or "")
+    since = signer.disowned.get(event.actor_key or "") if signer else None
+    if since is None or event.at < since:
+        return None
+    return (
+        f"{event.actor}'s key signed it at {spoken(event.at)}, and is revoked from {spoken(since)}"
+    )
+
+
+def is_own_rotation(event: Event) -> bool:
+    own = event.subject == identity_subject(event.actor or "")
+    return own and event.fact.type in ("invited", "rotated")
+
+
+def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:
+    """A change to the registry counts against the work that follows, until another replaces it."""
+    doubts: dict[tuple[str, str], NotVerified] = {}
+    for event in events:
+        kind = event.fact.type
+        what = ("" if kind == "policy_set" else event.subject, kind)
+        # A revocation only stops things, and a rotation is the holder's own way out too.
+        harmless = kind in ("key_revoked", "revoked") or is_own_rotation(event)
+        if not harmless and (doubt := disowning(event, replay)):
+            doubts[what] = _failed(Check.REVOCATIONS, _named(event), doubt)
+        elif kind in ("amended", "policy_set", "service_rotated"):  # each states all of it anew
+            doubts.pop(what, None)
+        if doubts and is_under_policy(event.subject):
+            raise next(iter(doubts.values()))
+
+
+def _receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
+    expected, envelope = replay.receipts.get(name), bundle.receipts.get(name)
+    if envelope is None:
+        raise NotVerified("it is missing")
+    keys = [
+        each.key for each in replay.lineage if not expected or each.key.id == expected.signer_key
+    ]
+    stated = from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
+    if expected is None or stated != expected.but(below=stated.below):
+        raise NotVerified("it does not match the events")
+    if name in bundle.trees and stated.below != expected.below:
+        raise NotVerified("its spend or its children do not match the events below it")
+    return stated
+
+
+def _logged(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
+    with _checking(Check.LOG, "the checkpoint"):
+        checkpoint = open_checkpoint(log.checkpoint, replay.trust.origin, replay.lineage[-1:])
+        indexes = [each.index for each in log.inclusions]
+        if len(indexes) != len(events) or indexes != sorted(set(indexes)):
+            raise NotVerified("it needs one proof for each event, in the order of the log")
+    for event, it in zip(events, log.inclusions, strict=True):
+        with _checking(Check.LOG, _named(event)):
+            proof = list(map(from_base64, it.proof))
+            verify_inclusion(leaf_of(event.hash), it.index, checkpoint.size, proof, checkpoint.root)
+    return checkpoint
+
+
+def _acknowledged(checked: Checked, envelopes: Iterable[Envelope]) -> int:
+    bundle, count = checked.bundle, 0
+    entries = {entry.events[-1].hash: entry for entry in bundle.entries}
+    subjects = {each.subject for each in bundle.events}
+    for envelope in envelopes:
+        said = unverified(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement.of)
+        for each in said.commands:
+            if each.subject not in subjects and not bundle.covers(each.subject, each.under):
+                continue
+            if not ((entry := entries.get(each.head)) and each.is_borne_out(said.signer, entry)):
+                raise NotVerified(
+                    f"it lacks {each}, which an acknowledgement to {said.signer} has."
+                    f" If that came after {spoken(checked.seal.at)}, export it again"
+                )
+            count += 1
+    return count
+
+
+def _named(event: Event) -> str:
+    return f"{event.fact.type} in {quoted(event.subject)}"
+
+
+def _cause(refusal: Refusal) -> str:
+    return "; ".join([refusal.detail, *(each.message for each in refusal.violations[:1])])
+
+
+def _failed(check: Check, where: str, cause: object) -> NotVerified:
+    at = f" at {where}" if where else ""
+    return NotVerified(visible(f"check {check} ({check.name.lower()}) fails{at}: {cause}"))
+
+
+@contextmanager
+def _checking(check: Check, where: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInput, NotVerified) as error:
+        raise _failed(check, where, error) from None

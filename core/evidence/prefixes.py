@@ -1,0 +1,61 @@
+"""The first entries of a bundle, kept with their replay so that they are checked only once.
+
+A replay depends only on the trust file and the entries so far. Resuming one therefore gives the
+same verdict as checking the whole bundle. Nothing is taken to be current because it was kept: the
+seal covers every event, also those that were not sent again.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..base.errors import NotVerified
+from .bundle import Bundle, Entry, PartialBundle
+from .replay import Replay
+
+MOST_KNOWN = 64
+"""Prefixes that one request may name."""
+ID_LENGTH = 16  # an id only selects a prefix, and the seal binds its content
+
+
+@dataclass(frozen=True)
+class Prefix:
+    entries: tuple[Entry, ...]
+    replay: Replay
+    """The state after those entries. Only copies of it are continued."""
+
+    @cached_property
+    def id(self) -> str:
+        *_, last = _ids(event.hash for entry in self.entries for event in entry.events)
+        return last
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of its signed commands, as a measure of the memory that it holds."""
+        commands = (each.command for each in self.entries if each.command)
+        return sum(len(each.payload) + len(each.signatures[0].sig) for each in commands)
+
+
+def longest_known(hashes: Iterable[str], known: Collection[str]) -> tuple[int, str | None]:
+    """The number of events and the id of the longest known prefix of a record."""
+    matches = (each for each in enumerate(_ids(hashes), start=1) if each[1] in known)
+    return max(matches, default=(0, None))
+
+
+def completed(sent: PartialBundle, known: Mapping[str, Prefix]) -> tuple[Bundle, Prefix | None]:
+    """The whole bundle, and the prefix that the service left out of it."""
+    prefix = known.get(sent.after or "")
+    if sent.after is not None and prefix is None:
+        raise NotVerified("the service left out entries that this client has not checked")
+    fields = {name: getattr(sent, name) for name in Bundle.model_fields}
+    if prefix:
+        fields["entries"] = prefix.entries + sent.entries
+    return Bundle.model_construct(**fields), prefix
+
+
+def _ids(hashes: Iterable[str]) -> Iterator[str]:
+    running = hashlib.sha256()
+    for each in hashes:
+        running.update(each.encode())
+        yield running.hexdigest()[:ID_LENGTH]

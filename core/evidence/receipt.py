@@ -1,0 +1,126 @@
+"""The receipt: the service's signed statement of a verified handoff, and of all below it."""
+
+from ..base import limits
+from ..base.encoding import canonical, digest
+from ..base.model import Digest, Frozen, HandoffId, Label, Name, Positive
+from ..base.times import Instant
+from ..crypto.keys import KeyId
+from ..identity.members import Link
+from ..rules.loading import Records
+from ..state.handoff import Handoff
+from ..state.lifecycle import State
+
+
+class Vote(Frozen):
+    approver: Name
+    command: Digest
+
+
+class Spend(Frozen):
+    """Of one counter, by the handoff and all below it. Money is in its smallest unit."""
+
+    total: int
+    spent: int
+    unsettled: int = 0
+    """What was still held for actions whose outcome was not known."""
+    currency: str | None = None
+
+
+class Child(Frozen):
+    handoff: HandoffId
+    digest: Digest
+    state: State
+    head: Digest
+    receipt: Digest | None = None
+    """Of its own, which covers its children in turn."""
+
+
+class Below(Frozen):
+    """What only the record of its whole tree bears out."""
+
+    spend: dict[str, Spend] = {}
+    children: tuple[Child, ...] = ()
+    """In order of id, up to a limit."""
+    count: int = 0
+    digest: Digest
+    """Of the list of all its children."""
+
+
+class Receipt(Frozen):
+    tenant: Name
+    handoff: HandoffId
+    work: Label
+    digest: Digest
+    chain: tuple[Link, ...]
+    """From the root grant down to its parent."""
+    principal: Name
+    sender: Name
+    receiver: Name
+    group: Name | None = None
+    """That for which the receiver claimed it."""
+    policy: Digest
+    approvals: tuple[Vote, ...] = ()
+    allowed_by: str | None = None
+    """The policy's rule that approved it in place of a person."""
+    output: Digest
+    evidence: tuple[Digest, ...] = ()
+    notes: Digest | None = None
+    below: Below
+    verifier: Name
+    verified_at: Instant
+    events: Positive
+    head: Digest
+    """The hash of the last event, which binds every event and command before it."""
+    signer_key: KeyId
+
+    @property
+    def approvers(self) -> tuple[str, ...]:
+        return tuple(each.approver for each in self.approvals)
+
+
+def receipt_of(handoff: Handoff, records: Records) -> Receipt:
+    """`records` are as they stand just after its verification."""
+    packet = handoff.packet
+    return Receipt(
+        tenant=handoff.tenant,
+        handoff=handoff.id,
+        work=packet.work,
+        digest=handoff.digest,
+        chain=tuple(each.link for each in records.chain(packet.parent.id)),
+        principal=handoff.principal,
+        sender=packet.sender,
+        receiver=handoff.receiver,
+        group=packet.group,
+        policy=handoff.policy,
+        approvals=tuple(Vote(approver=it.approver, command=it.command) for it in handoff.approvals),
+        allowed_by=None if handoff.approvals else handoff.ruling.rules[0],
+        output=handoff.output,
+        evidence=handoff.evidence,
+        notes=handoff.notes,
+        below=_below(handoff, records),
+        verifier=handoff.last.actor,
+        verified_at=handoff.last.at,
+        events=handoff.events,
+        head=handoff.head,
+        signer_key=records.service_keys().key.id,
+    )
+
+
+def _below(handoff: Handoff, records: Records) -> Below:
+    children = [
+        Child(handoff=it.id, digest=it.digest, state=it.state, head=it.head, receipt=receipt)
+        for it, receipt in sorted(records.children(handoff.id), key=lambda each: each[0].id)
+    ]
+    spend = {
+        counter: Spend.of(
+            has.model_dump(include={"total", "spent", "currency"})
+            | {"unsettled": has.unsettled + has.delegated}
+        )
+        for counter, has in records.balances(handoff.id).items()
+    }
+    return Below(
+        spend=spend,
+        children=children[: limits.RECEIPT_CHILDREN],
+        count=len(children),
+        digest=digest(canonical([each.plain() for each in children])),
+    )

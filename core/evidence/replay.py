@@ -1,0 +1,330 @@
+"""A small ledger in memory, which takes only what the rules give for each signed command."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from copy import copy
+from datetime import datetime
+
+from ..authority.refusals import Refused
+from ..authority.templates import Template
+from ..base.errors import NotVerified
+from ..base.ids import is_action, is_grant, is_handoff
+from ..base.model import digest_of
+from ..identity.members import Member
+from ..identity.service_keys import ServiceKeys
+from ..identity.trust import Trust
+from ..policy import Approval, Policy, Recent
+from ..protocol.batch import Batch, Submission
+from ..protocol.commands import Enrol
+from ..protocol.events import (
+    Allowed,
+    Appointed,
+    Beat,
+    Event,
+    Fact,
+    Head,
+    PolicySet,
+    SentBack,
+    ServiceRotated,
+    SourceChanged,
+    TemplateSet,
+    Voted,
+)
+from ..protocol.outcomes import Outcome
+from ..rules.decide import decide, lapse
+from ..rules.decision_context import Finding, Standing, UsedKey
+from ..rules.loading import favourable, gather, holding_of, surroundings
+from ..state.action import ActionRecord, evolve_action
+from ..state.grant import Grant, evolve_grant
+from ..state.handoff import Handoff, evolve
+from ..state.lifecycle import State
+from ..state.member import evolve_member, revocations_in
+from ..state.transfers import current_transfers
+from ..terms.budgets import MONEY, Balance, Movement, amounts_of, difference, ending, holding
+from ..terms.chains import Holding, LinkState, Revocation
+from ..terms.freshness import SourceState
+from .bundle import Entry
+from .receipt import Receipt, receipt_of
+
+
+class Replay:
+    """What it is not given can only make it more lenient, so an honest part of a record passes."""
+
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
+        self.lineage = [trust.service]
+        """The service's keys, from the first to the present ones."""
+        self.identities: dict[str, Member] = {}
+        self.revoked: dict[str, Revocation] = {}
+        self.handoffs: dict[str, Handoff] = {}
+        self.receipts: dict[str, Receipt] = {}
+        self.attached: set[str] = set()
+        self._rules = 1
+        self._grants: dict[str, Grant] = {}
+        self._actions: dict[str, ActionRecord] = {}
+        self._below: dict[str, list[str]] = defaultdict(list)
+        self._balances: dict[str, dict[str, Balance]] = defaultdict(dict)
+        self._appointed: set[tuple[str, str | None, str]] = set()
+        self._beats: dict[str, datetime] = {}
+        self._sources: dict[str, SourceState] = {}
+        self._templates: dict[tuple[str, int | None], Template] = {}
+        self._policy: Policy | None = None
+        self._group: tuple[str, ...] | None = None
+        self._fact: Fact | None = None
+        self._heads: dict[str, Head] = {}
+        self._key_holders: dict[str, str] = {}
+        self._used_keys: dict[tuple[str, str], tuple[Submission, Outcome]] = {}
+
+    def copy(self) -> "Replay":
+        """One that goes on without changing this one. They share only frozen values."""
+        other = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | list | set):
+                setattr(other, name, value.copy())
+        other._below.update({link: [*each] for link, each in self._below.items()})
+        other._balances.update({link: {**each} for link, each in self._balances.items()})
+        return other
+
+    def apply(self, entry: Entry) -> None:
+        """Raises `Refused` if the rules refuse its command, and else perhaps `NotVerified`."""
+        first, expected = entry.events[0], tuple[Event, ...]()
+        # As the approval names them. Whoever claims is held to its own enrolment.
+        approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
+        self._group = next((each.members for each in approvals), None)
+        self._fact = first.fact
+        if first.rules < self._rules:
+            raise NotVerified(
+                f"it goes back from version {self._rules} of the rules to {first.rules}"
+            )
+        if entry.command is not None:
+            expected = self._decide(Submission.of(entry.command, attachments=None), first)
+        elif subject := self.subject(first.subject):
+            # Only the service knows whether an operator cancelled the workflow, which escalates.
+            standing = surroundings(self, subject, first.at).but(
+                rules=first.rules, interrupted=first.fact.type == "escalated"
+            )
+            expected = lapse(self.trust.tenant, subject, standing, first.at)
+        if not _same_but_for_wording(entry.events, expected):
+            raise NotVerified("its events are not the ones that the rules give at that point")
+        self._rules = first.rules
+        for event in entry.events:
+            self._record(event)
+
+    def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
+        return self.handoff(name) or self.grant(name) or self._actions.get(name)
+
+    def holdings(self, link_id: str) -> tuple[Holding, ...]:
+        """From the root grant down to the link itself."""
+        link = holding_of(self, link_id)
+        return (*self.holdings(link.parent or ""), link) if link else ()
+
+    def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
+        command, batch, at = submission.command, Batch((submission,)), first.at
+        findings = favourable(batch)
+        if isinstance(first.fact, SentBack):  # the service's word, since the result is not here
+            findings[command.key] = Finding(allowed=False, reason=first.fact.reason)
+        if command.tenant != self.trust.tenant:
+            raise NotVerified("its command is for another tenant")
+        if first.rules < command.rules:
+            raise NotVerified(f"its command is signed for version {command.rules} of the rules")
+        handoff = self.handoff(command.workflow or "")
+        if self.identities:
+            standing = gather(self, batch, handoff, at).but(findings=findings)
+        elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
+            standing = Standing.of_founder(command.identity, at)
+        else:
+            raise NotVerified("it does not enrol the first admin that the trust file names")
+        (decision,) = decide(handoff, batch, standing.but(rules=first.rules), at)
+        if refusal := decision.outcome.refusal:
+            raise Refused(refusal)
+        self._used_keys[command.signer, command.key] = (submission, decision.outcome)
+        self.attached.update(command.attached)
+        return decision.events
+
+    def _record(self, event: Event) -> None:
+        subject = event.subject
+        self._heads[subject] = event.head
+        if is_handoff(subject) or is_grant(subject):
+            return self._record_link(event)
+        if is_action(subject):
+            before = self._actions.get(subject)
+            after = self._actions[subject] = evolve_action(before, event)
+            held = difference(after.held, before.held if before else {})
+            return self._move(holding(self.chain(after.link), "unsettled", held, after.spent))
+        match event.fact:
+            case PolicySet(policy=policy):
+                self._policy = policy
+            case TemplateSet(template=it):
+                self._templates |= {(it.name, version): it for version in (it.version, None)}
+            case ServiceRotated(keys=keys):
+                self.lineage.append(keys)
+            case SourceChanged(source=source, revision=revision):
+                self._sources[source] = SourceState(revision=revision, at=event.at)
+            case Beat(link=link):
+                self._beats[link] = event.at
+            case Appointed(link=link, guard=guard):
+                self._appointed.add((link, self.chain(link)[-1].claim, guard))
+            case _ if subject.startswith("identity:"):
+                member = evolve_member(self.identities.get(subject.partition(":")[2]), event)
+                self.identities[member.name] = member
+                self._key_holders |= {key.id: member.name for key in member.keys}
+                self.revoked |= revocations_in(member, event)
+        return None
+
+    def _record_link(self, event: Event) -> None:
+        name = event.subject
+        if is_grant(name):
+            link = self._grants[name] = evolve_grant(self.grant(name), event)
+            after = link.holding
+        else:
+            handoff = self.handoffs[name] = evolve(self.handoff(name), event)
+            after = handoff.holding
+            if event.under:
+                self._below[event.under].append(name)
+
+        own, money = self._balances[name], after.authority.money
+        totals, above = amounts_of(after.authority.budget), self.chain(after.parent or "")
+        more = difference(totals, {counter: has.total for counter, has in own.items()})
+        currencies = {MONEY: money.currency if money else None}
+        self._balances[name] = {
+            counter: own.get(counter, Balance(currency=currencies.get(counter))).but(total=total)
+            for counter, total in totals.items()
+        }
+        self._move(holding(above, "delegated", more, {}))
+        if not after.is_open:
+            self._move(ending(name, self.balances(name), above))
+        if after.state == State.VERIFIED:
+            self.receipts[name] = receipt_of(self.handoffs[name], self)
+
+    def _move(self, movements: Iterable[Movement]) -> None:
+        for link, counter, change in movements:
+            if counter in (balances := self._balances[link]):
+                balances[counter] = balances[counter].plus(change)
+
+    # The `Records`
+
+    def members(self, names: Sequence[str]) -> dict[str, Member]:
+        return {name: self.identities[name] for name in names if name in self.identities}
+
+    def group(self, name: str) -> tuple[str, ...] | None:
+        return self._group
+
+    def key_holder(self, keys: Sequence[str]) -> str | None:
+        return next(filter(None, map(self._key_holders.get, keys)), None)
+
+    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
+        return {each: self.revoked[each] for each in supports if each in self.revoked}
+
+    def service_lineage(self) -> list[ServiceKeys]:
+        return self.lineage
+
+    def service_keys(self) -> ServiceKeys:
+        return self.lineage[-1]
+
+    def policy(self) -> Policy | None:
+        return self._policy
+
+    def template(self, name: str, version: int | None) -> Template | None:
+        return self._templates.get((name, version))
+
+    def handoff(self, handoff_id: str) -> Handoff | None:
+        return self.handoffs.get(handoff_id)
+
+    def grant(self, grant_id: str) -> Grant | None:
+        return self._grants.get(grant_id)
+
+    def chain(self, link_id: str) -> tuple[LinkState, ...]:
+        return self.holdings(link_id)
+
+    def has_open_child(self, link_id: str) -> bool:
+        return not all(self.handoffs[each].is_final for each in self._below[link_id])
+
+    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+        return [
+            (self.handoffs[each], digest_of(self.receipts[each]) if each in self.receipts else None)
+            for each in self._below[handoff_id]
+        ]
+
+    def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
+        below = (self.handoffs[each] for each in self._below[link.id])
+        return current_transfers(link, (it.holding for it in below if it.packet.mode == "transfer"))
+
+    def balances(self, link_id: str) -> dict[str, Balance]:
+        return dict(self._balances[link_id])
+
+    def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
+        return {each: self._actions[each] for each in action_ids if each in self._actions}
+
+    def appointed(self, link_id: str, guard: str) -> bool:
+        return (link_id, self.chain(link_id)[-1].claim, guard) in self._appointed
+
+    def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
+        return {name: self._sources[name] for name in names if name in self._sources}
+
+    def heartbeat(self, handoff_id: str) -> datetime | None:
+        return self._beats.get(handoff_id)
+
+    def head(self, subject: str) -> Head | None:
+        return self._heads.get(subject)
+
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
+        # A fingerprint is costly, and only a key that is used twice needs one.
+        return {
+            key: UsedKey(fingerprint=used[0].fingerprint, outcome=used[1])
+            for key in keys
+            if (used := self._used_keys.get((signer, key)))
+        }
+
+    # It knows nothing of refusals, nor of rates and logins, which run by the ledger's own clock.
+
+    def is_logged_in(self, member: Member) -> bool:
+        return True
+
+    def is_confirmed(self, member: Member, now: datetime) -> bool:
+        return True
+
+    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+        """The service's word, as the event has it. It can only take votes away."""
+        if isinstance(self._fact, Voted):
+            void = self._fact.void
+            return tuple(it.command for it in votes if void.get(it.approver) == "login_lapsed")
+        # An action that was approved can be denied only after a lapse, which no denial records.
+        is_denial = self._fact is not None and self._fact.type == "denied"
+        return tuple(each.command for each in votes if is_denial)
+
+    def is_invited(self, name: str) -> bool:
+        return True
+
+    def last_joining(self, name: str) -> None:
+        return None
+
+    def has_destination(self, name: str) -> bool:
+        return True
+
+    def roster(self) -> None:
+        return None
+
+    def names(self) -> tuple[str, ...]:
+        return ()
+
+    def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
+        return {}
+
+    def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]:
+        return {}
+
+
+def _same_but_for_wording(recorded: Sequence[Event], expected: Sequence[Event]) -> bool:
+    """A reason that the service wrote counts as recorded, so that a later release may reword it."""
+    if len(recorded) != len(expected):
+        return False
+    previous = expected[0].previous
+    for theirs, ours in zip(recorded, expected, strict=True):
+        if ours.previous != previous:
+            ours = ours.but(previous=previous)
+        if theirs.service_reason and ours.service_reason:
+            ours = ours.but(fact=ours.fact.but(reason=theirs.service_reason))
+        if theirs.hash != ours.hash:
+            return False
+        previous = theirs.hash
+    return True

@@ -1,0 +1,233 @@
+"""Which of a policy's rules match a handoff or an action, and what they say together."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import filterfalse
+from typing import NamedTuple, Self
+
+from ..authority import Footprint
+from ..authority.model import Scope
+from ..authority.names import AnySpelling, Names
+from ..authority.refusals import Code, refuse
+from ..base import versions
+from ..base.model import GROUP, Digest, Frozen, Positive, Reply, Text
+from ..base.money import Money
+from ..base.text import listed, quoted
+from ..base.times import Instant, Seconds, spoken
+from ..identity.members import Member
+from ..terms.chains import Holding
+from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Judged, Policy, PolicyRule, Range
+from .quorum import Need
+
+_RULES_NAMED = 8
+
+
+class Matter(NamedTuple):
+    """What is judged. For a handoff, capabilities and data are patterns: all that it could do."""
+
+    kind: Judged
+    sender: str | None
+    receiver: str | None
+    reason: str | None
+    mode: str | None
+    capabilities: tuple[str, ...]
+    data: tuple[str, ...]
+    amount: Money | None
+    denied: tuple[str, ...] = ()
+    all_on_data: bool = True
+    """Whether each thing that it could do names a class of data."""
+    aliases: tuple[str, ...] = ()
+    """What else a rule may call the receiver."""
+
+    def received_by(self, member: Member | None) -> Self:
+        names = (member.name, *(GROUP + each for each in member.groups)) if member else ()
+        return self._replace(aliases=names)
+
+    @classmethod
+    def handoff(
+        cls, sender: str | None, receiver: str, reason: str | None, mode: str, scope: Scope
+    ) -> Self:
+        capabilities = tuple(each for rule in scope.allow for each in rule.capabilities)
+        data = tuple(each for rule in scope.allow for each in rule.data)
+        parties = (sender, receiver, reason, mode)
+        all_on_data = all(rule.data for rule in scope.allow)
+        return cls("handoffs", *parties, capabilities, data, scope.money, scope.deny, all_on_data)
+
+    @classmethod
+    def action(cls, action: Footprint, link: Holding | None) -> Self:
+        sender, receiver = (link.giver, link.holder) if link else (None, None)
+        reason, mode = (link.reason, link.mode) if link else (None, None)
+        asked = ((action.capability,), action.data, action.amount)
+        return cls("actions", sender, receiver, reason, mode, *asked, all_on_data=bool(action.data))
+
+
+class Ruling(Frozen):
+    policy: Digest
+    version: Positive
+    rules: tuple[str, ...] = ()
+    """The names of those that decide. None does where the default holds."""
+    denial: Text | None = None
+    needs: tuple[Need, ...] = ()
+    within: Seconds | None = None
+    rates: dict[str, Seconds] = {}
+    """The rules whose rate it counts against, and for how long."""
+    attest: tuple[DeviceDemand, ...] = ()
+
+    def devices_of(self, party: str) -> tuple[DeviceDemand, ...]:
+        return tuple(each for each in self.attest if party in each.party)
+
+    def needs_a_new_quote_after(self, earlier: "Ruling") -> bool:
+        """Of the sender, which gives its quote only with a packet."""
+        return any(each not in earlier.attest for each in self.devices_of("sender"))
+
+    @property
+    def source(self) -> str:
+        if not self.rules:
+            return f"the default of policy {self.version}"
+        names = listed(map(quoted, self.rules), "and")
+        return f"the rule{'s' * (len(self.rules) > 1)} {names} of policy {self.version}"
+
+    def asks_more_than(self, other: "Ruling") -> bool:
+        met = {need.group: need.count for need in other.needs}
+        met[None] = max(met.values(), default=0)  # whoever approves for a group is an approver
+        unmet = any(need.count > met.get(need.group, 0) for need in self.needs)
+        return bool(self.denial or unmet or self.rates.keys() - other.rates.keys())
+
+
+class Recent(Reply):
+    """An agent's uses of one rate."""
+
+    count: int
+    frees_at: Instant
+
+
+def judge(policy: Policy, matter: Matter, rules: int = versions.CURRENT) -> Ruling:
+    """The strictest wins: a denial, else every approval that is asked for, else an allow."""
+    matching = [it for it in getattr(policy, matter.kind) if mismatch(it, matter, rules) is None]
+    ruling = _bare_ruling(policy.digest, policy.version)
+    if not matching and matter.kind == "actions":
+        return ruling
+    ruling = ruling.but(
+        rates={rule.name: rule.rate.seconds for rule in matching if rule.rate},
+        attest=tuple(rule.attest for rule in matching if rule.attest),
+    )
+    if denying := next((rule for rule in matching if rule.deny), None):
+        return ruling.but(rules=(denying.name,), denial=denying.deny)
+    if demands := {rule.name: rule.approve for rule in matching if rule.approve}:
+        counts: dict[str | None, int] = {}
+        for demand in demands.values():
+            counts[demand.group] = max(demand.count, counts.get(demand.group, 0))
+        within = min(demand.within or ACTION_APPROVAL_WITHIN for demand in demands.values())
+        return ruling.but(
+            rules=tuple(demands)[:_RULES_NAMED],
+            needs=tuple(Need(group=group, count=count) for group, count in counts.items()),
+            within=int(within.total_seconds()) if matter.kind == "actions" else None,
+        )
+    if allowing := next((rule for rule in matching if rule.allow), None):
+        return ruling.but(rules=(allowing.name,))
+    return ruling.but(needs=(Need(count=1),)) if matter.kind == "handoffs" else ruling
+
+
+@lru_cache(maxsize=64)
+def _bare_ruling(policy: str, version: int) -> Ruling:
+    return Ruling(policy=policy, version=version)
+
+
+def require_admitted(
+    policy: Policy, ruling: Ruling, agent: str, recent: Mapping[str, Recent]
+) -> None:
+    """Refuse what the ruling denies, or what is past one of its rates."""
+    if ruling.denial:
+        detail = f"{ruling.source} denies it: {quoted(ruling.denial, 500)}"
+        raise refuse(Code.DENIED, detail, "No approval can change that; only a new policy can.")
+    for _, _, rule in policy.numbered if ruling.rates else ():
+        used = recent.get(rule.name)
+        if rule.rate and rule.name in ruling.rates and used and used.count >= rule.rate.count:
+            detail = f"the rule {quoted(rule.name)} limits {agent} to {rule.rate}"
+            raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
+
+
+def mismatch(rule: PolicyRule, matter: Matter, rules: int = versions.CURRENT) -> str | None:
+    """Why the rule does not match, if it does not.
+
+    A rule that allows must cover all of the matter, or a harmless capability would carry a
+    harmful one through. Any other rule need only touch it, and a doubt counts as a match.
+    """
+    when, whole = rule.when, bool(rule.allow)
+    if when is None:
+        return None
+    by_alias = set(when.receiver or ()) & set(matter.aliases)
+    for key, wanted, got in (
+        ("sender", when.sender, matter.sender),
+        ("receiver", None if by_alias else when.receiver, matter.receiver),
+        ("reason", when.reason, matter.reason),
+        ("mode", (when.mode,) if when.mode else None, matter.mode),
+    ):
+        if wanted and _folded(got or "") not in map(_folded, wanted):
+            return f"the {key} is {quoted(got) if got else 'not given'}"
+    for key, patterns, asked, denied in (
+        ("capability", when.capability, matter.capabilities, matter.denied),
+        ("data", when.data, matter.data, ()),
+    ):
+        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole, rules)):
+            return why
+    if whole and when.data and not when.capability and not matter.all_on_data:
+        return "part of it names no data"
+    return _amount_mismatch(when.amount, matter.amount, whole) if when.amount else None
+
+
+@lru_cache(maxsize=1024)
+def _with_dots(pattern: str) -> set[str]:
+    """`payments:refund` and `payments_refund` may each be meant as `payments.refund`."""
+    return {pattern, re.sub(r"[:/]+", ".", pattern), re.sub(r"[_-]", ".", pattern, count=1)}
+
+
+def _names_mismatch(
+    key: str,
+    patterns: tuple[str, ...],
+    asked: tuple[str, ...],
+    denies: tuple[str, ...],
+    whole: bool,
+    rules: int,
+) -> str | None:
+    loose = AnySpelling if rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING else Names
+    denied = loose(denies)
+    usable = tuple(filterfalse(denied.matches, asked))
+    if whole:
+        stray = next(filterfalse(Names(patterns).matches, usable), None)
+        return stray and f"it does not cover the {key} {stray}"
+    meant, covering = tuple(filterfalse(denied.matches, patterns)), patterns
+    if rules >= versions.RESTRICTIONS_COVER_NAMES_BELOW:
+        meant = tuple(it for each in meant for it in _with_dots(each))
+        covering = tuple(it for each in patterns for it in _with_dots(each))
+        covering += tuple(f"{each}.*" for each in covering if not each.endswith("*"))
+    # Any two patterns are nested or apart, so where they meet, they meet in one of them.
+    narrower = filterfalse(denied.matches, filter(loose(usable).matches, meant))
+    touched = any(map(loose(covering).matches, usable)) or any(narrower)
+    return None if touched else f"no {key} is {listed(patterns)}"
+
+
+def _amount_mismatch(wanted: Range, amount: Money | None, whole: bool) -> str | None:
+    if amount is None:
+        return "there is no amount" if wanted.over else None
+    for ends, inside in ((wanted.over, False), (wanted.up_to, True)):
+        end = _in_currency(amount, ends or ())
+        if ends and end is None and whole:
+            return f"it names no amount in {amount.currency}"
+        if end and amount.fits(end) != inside:
+            return f"{amount} is {'over' if inside else 'not over'} {end}"
+    return None
+
+
+def _in_currency(amount: Money, ends: Iterable[Money]) -> Money | None:
+    return next((end for end in ends if end.currency == amount.currency), None)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _second_after(moment: datetime) -> str:
+    return spoken(moment + timedelta(seconds=1))

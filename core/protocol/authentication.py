@@ -1,0 +1,79 @@
+"""Whether a message is from whom it says, whole, and still valid."""
+
+from datetime import datetime, timedelta
+
+from ..authority.refusals import Code, refuse, refuse_input
+from ..base.errors import InvalidInput, NotVerified
+from ..base.times import spoken
+from ..crypto.envelope import Envelope, verify
+from ..identity.members import Member
+from .batch import Submission
+from .commands import Signed
+
+
+def authenticate(envelope: Envelope, message: Signed, signer: Member | None) -> Member:
+    """The identity that signed. An unknown tenant, name and key all get the same answer."""
+    keys = [key for key in signer.keys if key.id == message.signer_key] if signer else []
+    if signer is None or not keys:
+        raise refuse(
+            Code.UNKNOWN_SIGNER,
+            f"this key is not enrolled as {message.signer} in the tenant {message.tenant}",
+            "Ask an admin to enrol it with `handoff identity add`.",
+        )
+    try:
+        verify(envelope, keys)
+    except NotVerified as error:
+        raise refuse(
+            Code.BAD_SIGNATURE,
+            f"{message.signer} did not sign this: {error}",
+            "Sign it again, and send the signed bytes unchanged.",
+        ) from None
+    return signer
+
+
+def require_usable_key(signer: Member, key: str, now: datetime) -> None:
+    if not signer.may_sign_with(key):
+        what = signer.name if signer.revoked else f"this key of {signer.name}"
+        raise refuse(Code.REVOKED, f"{what} is revoked", "Stop, and ask an admin.")
+    if (until := signer.retired.get(key)) and now >= until:
+        detail = f"this key of {signer.name} was replaced, and could sign until {spoken(until)}"
+        raise refuse(Code.REVOKED, detail, "Start again with the new key.")
+    if (until := signer.invited_until.get(key)) and now > until:
+        detail = f"this invitation for {signer.name} expired at {spoken(until)}"
+        raise refuse(Code.REVOKED, detail, "Ask an admin for a new one.")
+
+
+def require_attachments(submission: Submission) -> None:
+    try:
+        manifest = submission.manifest
+    except InvalidInput as error:
+        raise refuse_input(error) from None
+    if manifest is None:
+        return
+    named, sent = set(submission.command.attached), set(manifest)
+    if sent != named:
+        raise refuse(
+            Code.BAD_ATTACHMENT,
+            "the attachments are not the ones that the command names",
+            "Send each attachment with the salt and content that were signed.",
+            expected=", ".join(sorted(named)) or "none",
+            got=", ".join(sorted(sent)) or "none",
+        )
+
+
+def require_valid(message: Signed, now: datetime, longest: timedelta) -> None:
+    until = message.valid_until
+    if now > until:
+        raise refuse(
+            Code.COMMAND_EXPIRED,
+            f"the signature was valid until {spoken(until)}, and it is now {spoken(now)}",
+            "Sign it again. If it was just signed, check this machine's clock.",
+        )
+    if until > now + longest:
+        raise refuse(
+            Code.VALID_TOO_LONG,
+            f"a signature may be valid for at most {longest.total_seconds() / 60:.0f} minutes",
+            "Sign it again with an earlier valid_until, and check this machine's clock.",
+            expected=f"no later than {spoken(now + longest)}",
+            got=spoken(until),
+        )

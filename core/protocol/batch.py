@@ -1,0 +1,210 @@
+"""Signed commands as they travel, and the same once parsed. Nothing here checks a signature."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..base import limits
+from ..base.encoding import canonical, digest, parse_json
+from ..base.errors import InvalidInput
+from ..base.model import Frozen
+from ..crypto.attachments import Attachment
+from ..crypto.envelope import Envelope, PayloadType, unverified
+from ..redaction.filter import require_no_secret
+from ..terms.context import secrets_in
+from .commands import (
+    ActionCommand,
+    Command,
+    HandoffCommand,
+    Proposal,
+    Reserve,
+    Revise,
+    Revoke,
+    parse_command,
+)
+
+_FREE_TEXT = {"packet", "terms", "reason", "source", "revision", "policy", "template"}
+
+
+class SignedCommand(Frozen):
+    envelope: Envelope
+    attachments: Annotated[
+        tuple[Attachment, ...], Field(max_length=limits.EVIDENCE_ITEMS + 2, fail_fast=True)
+    ] = ()
+
+
+class Request(Frozen):
+    """One signer's commands for one handoff, or actions under one link. They apply in order."""
+
+    commands: Annotated[
+        tuple[SignedCommand, ...],
+        Field(min_length=1, max_length=limits.COMMANDS_PER_REQUEST, fail_fast=True),
+    ]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment for each in self.commands for attachment in each.attachments]
+
+    @property
+    def size(self) -> int:
+        """Of its payloads and attachments, in bytes."""
+        signed = sum(each.envelope.payload_size for each in self.commands)
+        return signed + sum(each.size for each in self.attachments)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A command that is well formed, and that may still be forged."""
+
+    command: Command
+    digest: str
+    envelope: Envelope
+    attachments: tuple[Attachment, ...] | None
+    """None where they are not checked: in a bundle, and for a command that is decided already."""
+
+    @classmethod
+    def of(cls, envelope: Envelope, attachments: tuple[Attachment, ...] | None) -> "Submission":
+        command = unverified(envelope, PayloadType.COMMAND, parse_command)
+        return cls(command, envelope.digest, envelope, attachments)
+
+    @property
+    def manifest(self) -> dict[str, str] | None:
+        """Each attachment's digest, and that of its content alone. Costly, so ask for it late."""
+        if self.attachments is None:
+            return None
+        return {each.digest: each.content_digest for each in self.attachments}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """What the command means, less all that changes when a caller runs again.
+
+        It is two digests. An erasure drops the second, which is of the attachments' content.
+        """
+        meaning = self.command.plain()
+        for passing in ("signer_key", "valid_until", "rules", "version", "claim", "quote"):
+            meaning.pop(passing, None)
+        if isinstance(self.command, Revise):
+            del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun
+        terms = meaning.get("packet") or meaning.get("terms") or meaning
+        if isinstance(self.command, Reserve):
+            # A retry may come under another handoff, and must still find the first payment.
+            del meaning["link"]
+            if terms.pop("fingerprint", None):
+                terms.pop("identity", None)  # both are salted by link; the guard compares them
+            for setting in ("checked", "timeout", "settle_within"):
+                terms.pop(setting, None)
+        if isinstance(self.command, Proposal):
+            # Work that is run again has another trace and run, and reads its facts again.
+            for passing in ("trace", "run"):
+                terms.pop(passing, None)
+            for fact in terms.get("facts", ()):
+                fact.pop("read_at", None)
+        for worked_out in list(meaning.get("durations", ())):
+            terms.pop(worked_out, None)
+            terms.get("authority", {}).pop(worked_out, None)
+        contents = self.manifest or {}
+        bare = digest(canonical(_unsalted(meaning, dict.fromkeys(contents, ""))))
+        whole = digest(canonical(_unsalted(meaning, contents))) if contents else bare
+        return f"{bare} {whole}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    submissions: tuple[Submission, ...]
+
+    @property
+    def first(self) -> Command:
+        """Its tenant, signer and venue are those of the whole batch."""
+        return self.submissions[0].command
+
+    @property
+    def commands(self) -> list[Command]:
+        return [each.command for each in self.submissions]
+
+    @property
+    def verbs(self) -> str:
+        """Such as `claim` or `accept+start`. It is the name of the signal that carries them."""
+        return "+".join(dict.fromkeys(each.verb for each in self.commands))
+
+    @property
+    def needs_workflow(self) -> bool:
+        """An action leaves its handoff as it is, and a revocation must work without Temporal."""
+        return any(
+            isinstance(each, HandoffCommand) and not isinstance(each, Revoke)
+            for each in self.commands
+        )
+
+    @property
+    def has_content(self) -> bool:
+        """Attachments or free text, which are checked before any lock is taken."""
+        return any(each.attached or each.model_fields_set & _FREE_TEXT for each in self.commands)
+
+    @property
+    def without_attachments(self) -> Request:
+        return Request(
+            commands=tuple(SignedCommand(envelope=each.envelope) for each in self.submissions)
+        )
+
+    @property
+    def request(self) -> Request:
+        return Request(
+            commands=tuple(
+                SignedCommand(envelope=each.envelope, attachments=each.attachments or ())
+                for each in self.submissions
+            )
+        )
+
+
+def read_batch(source: bytes) -> Batch:
+    limits.within_bytes("the request", len(source), limits.REQUEST_BYTES)
+    return open_request(Request.of(parse_json(source)))
+
+
+def require_within_limits(request: Request) -> None:
+    """The limits are on the sums, so that whatever passes also fits in one Temporal payload."""
+    signed = sum(each.envelope.payload_size for each in request.commands)
+    limits.within_bytes("the signed command", signed, limits.COMMAND_BYTES)
+    attached = sum(attachment.size for attachment in request.attachments)
+    limits.within_bytes("the attachments", attached, limits.ATTACHMENT_BYTES)
+
+
+def open_request(request: Request) -> Batch:
+    require_within_limits(request)
+    submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
+    commands = [each.command for each in submissions]
+    if len({(each.tenant, each.signer, each.venue) for each in commands}) > 1:
+        raise InvalidInput("commands that travel together need one signer and one handoff")
+    if len(commands) > 1 and not any(
+        all(isinstance(each, kind) for each in commands) for kind in (HandoffCommand, ActionCommand)
+    ):
+        raise InvalidInput("only a handoff's commands, or only actions, may travel together")
+    if sum(isinstance(each, Proposal) for each in commands) > 1:
+        raise InvalidInput("a request may hold only one packet")
+    if len({each.key for each in commands}) < len(commands):
+        raise InvalidInput("each command needs an idempotency key of its own")
+    for each in submissions:
+        for attachment in each.attachments or ():
+            each.command.require_fitting(attachment.content)
+    return Batch(submissions)
+
+
+def require_no_secrets(batch: Batch) -> None:
+    """Not every sender runs the filter. This can take seconds, so check the signature first."""
+    for each in batch.submissions:
+        command = each.command
+        if command.verb == "resolve":  # it repeats a stored packet, which an older filter passed
+            continue
+        require_no_secret(command.model_dump(mode="json", include=_FREE_TEXT))
+        for attachment in (each.attachments or ()) if isinstance(command, Proposal) else ():
+            if found := next(secrets_in("context", attachment.content), None):
+                raise InvalidInput(f"{found}; leave that out")
+
+
+def _unsalted(value: Any, contents: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _unsalted(inner, contents) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_unsalted(inner, contents) for inner in value]
+    return contents.get(value, value)

@@ -1,0 +1,117 @@
+"""Commands on a handoff."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from ...base import limits
+from ...base.errors import InvalidInput
+from ...base.model import Digest, HandoffId, Positive, Receiver, Text
+from ...crypto.quotes import Quote
+from ...identity.members import Members
+from ..events import Cause
+from ..packet import Durations, Packet
+from .base import Command
+
+
+class HandoffCommand(Command):
+    handoff: HandoffId
+
+    @property
+    def subject(self) -> str:
+        return self.handoff
+
+    @property
+    def workflow(self) -> str:
+        return self.handoff
+
+
+class Proposal(HandoffCommand):
+    """A command that carries a packet."""
+
+    packet: Packet
+    durations: Durations | None = None
+    claim: Digest | None = None
+    """Under a handoff: the claim by which the sender holds that one."""
+    quote: Quote | None = None
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.packet.context,) if self.packet.context else ()
+
+    def require_fitting(self, content: JsonValue) -> None:
+        filtering = self.packet.filtering
+        if len(filtering.labels_in(content)) < len(filtering.labels):
+            raise InvalidInput("packet.filtering.labels: one names no item of the context")
+
+
+class Step(HandoffCommand):
+    """A command that holds only for the packet and the version that its signer saw."""
+
+    digest: Digest
+    version: Positive
+
+
+class Create(Proposal):
+    verb: Literal["create"]
+    hold: bool = False
+    """Wait for the sender's `offer`. Otherwise the offer follows the approval at once."""
+
+
+class Revise(Proposal, Step):
+    verb: Literal["revise", "resolve"]
+
+
+class Approve(Step):
+    verb: Literal["approve"]
+    receiver: Receiver
+    members: Members = ()
+    """Of the group that it goes to, as they are now."""
+    policy: Digest
+
+
+class Advance(Step):
+    verb: Literal["offer", "claim", "accept", "start"]
+    quote: Quote | None = None
+
+
+class Complete(Step):
+    verb: Literal["complete"]
+    output: Digest
+    evidence: Annotated[tuple[Digest, ...], Field(max_length=limits.EVIDENCE_ITEMS)] = ()
+    notes: Digest | None = None
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.output, *self.evidence, *([self.notes] if self.notes else []))
+
+
+class Verify(Step):
+    verb: Literal["verify"]
+    output: Digest
+    """The output that the verifier looked at."""
+
+
+class Decline(Step):
+    verb: Literal["request_changes", "deny", "fail", "escalate", "rework"]
+    reason: Text
+
+
+class Reject(Step):
+    verb: Literal["reject"]
+    reason: Text
+    cause: Cause | None = None
+
+
+class Cancel(HandoffCommand):
+    """Names neither digest nor version: stopping never loses a race."""
+
+    verb: Literal["cancel"]
+    reason: Text | None = None
+
+
+class Revoke(HandoffCommand):
+    """Like a cancel, but by anyone above the handoff or an admin, and always with a reason."""
+
+    verb: Literal["revoke"]
+    reason: Text

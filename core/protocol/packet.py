@@ -1,0 +1,97 @@
+"""The terms of one handoff, as they are signed."""
+
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from ..authority import Authority
+from ..authority.templates import TemplateUse
+from ..base.model import Digest, Frozen, InvalidField, Label, Name, Receiver, Text, group_in
+from ..base.times import Instant, Seconds, spoken
+from ..identity.members import Link, Member
+from ..policy import Matter
+from ..terms.context import Filtering
+from ..terms.contract import Contract, Heritage
+
+A_DAY = 86_400
+
+
+class Packet(Contract):
+    schema_version: Literal[1]
+    work: Label
+    parent: Link
+    sender: Name
+    receiver: Receiver
+    goal: Text
+    authority: Authority
+    template: TemplateUse | None = None
+    context: Digest | None = None
+    filtering: Filtering = Filtering()
+    verifier: Name | None = None
+    """Who may verify the result, besides the sender."""
+    deadline: Instant | None = None
+    """When the work must be complete, if that is before the authority expires."""
+    verify_within: Seconds = A_DAY
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.receiver == self.sender:
+            raise InvalidField(("receiver",), "must be someone other than the sender")
+        if self.receiver == self.verifier:
+            raise InvalidField(("verifier",), "the receiver cannot verify its own work")
+        if self.receiver == self.evidence.signed_by:
+            raise InvalidField(("evidence", "signed_by"), "must be someone other than the receiver")
+        if self.evidence.sign_off and not self.verifier:
+            raise InvalidField(("evidence", "sign_off"), "needs a person as the verifier")
+        if self.due > self.authority.expires:
+            expiry = spoken(self.authority.expires)
+            raise InvalidField(("deadline",), f"is after the authority expires, at {expiry}")
+        return self
+
+    @property
+    def due(self) -> datetime:
+        return self.deadline or self.authority.expires
+
+    @property
+    def heritage(self) -> Heritage:
+        return Heritage.model_construct(
+            work=self.work,
+            trace=self.trace,
+            user_goal=self.user_goal or self.goal,
+            constraints=self.constraints,
+            completed=self.completed,
+            cycles=self.bounds.cycles,
+        )
+
+    @property
+    def group(self) -> str | None:
+        return group_in(self.receiver)
+
+    @property
+    def judges(self) -> set[str]:
+        """Those who could not judge the work if they did it themselves."""
+        return set(
+            filter(None, (self.sender, self.verifier, self.arbiter, self.evidence.signed_by))
+        )
+
+    def matter(self, receiver: Member | None) -> Matter:
+        """`receiver` is the identity that it names, or one of its group who would claim it."""
+        matter = Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
+        return matter.received_by(receiver)
+
+
+class Durations(Frozen):
+    """The durations from which a command's times were worked out.
+
+    They stand in for those times when a repeat is compared, since a caller that runs again
+    later means the same "two hours".
+    """
+
+    expires: Seconds | None = None
+    deadline: Seconds | None = None
+
+    @classmethod
+    def among(cls, **times: datetime | timedelta | None) -> Self | None:
+        spans = {k: int(v.total_seconds()) for k, v in times.items() if isinstance(v, timedelta)}
+        return cls(**spans) if spans else None

@@ -1,0 +1,53 @@
+"""Read tokens: short-lived, obtained by signing, and checked with no stored state."""
+
+import hmac
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from ..authority.refusals import Code, Refused, refuse
+from ..base.caching import remembered
+from ..base.encoding import from_base64, parse_json, to_base64url
+from ..base.errors import InvalidInput
+from ..crypto.keys import SigningKey
+from .commands import Signed
+
+
+def issue_token(request: Signed, log_key: SigningKey) -> str:
+    """The token lasts as long as the request, so replaying a request gains nothing more."""
+    claims = to_base64url(request.canonical())
+    return f"{claims}.{_tag(claims, log_key)}"
+
+
+def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: datetime) -> Signed:
+    """`log_key_of` gives a tenant's present key, so replacing that ends every token."""
+    claims, _, tag = token.partition(".")
+    request = key = None
+    with suppress(InvalidInput):
+        request = _claimed(claims)
+        key = log_key_of(request.tenant)
+    if not (request and key and token.isascii() and hmac.compare_digest(tag, _tag(claims, key))):
+        raise unauthenticated("the token is not one that this service issued")
+    if now > request.valid_until:
+        raise unauthenticated("the token has expired")
+    return request
+
+
+def unauthenticated(why: str) -> Refused:
+    return refuse(
+        Code.UNAUTHENTICATED,
+        why,
+        "Get a token with `handoff token`, and send it as `Authorization: Bearer TOKEN`.",
+    )
+
+
+@remembered
+def _claimed(claims: str) -> Signed:
+    return Signed.of(parse_json(from_base64(claims, url=True)))
+
+
+@remembered
+def _tag(claims: str, log_key: SigningKey) -> str:
+    # An Ed25519 signature is the same each time, and this one is never shown.
+    secret = log_key.sign(b"handoff-workbench read token v1")
+    return to_base64url(hmac.digest(secret, claims.encode(), "sha256"))

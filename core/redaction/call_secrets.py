@@ -1,0 +1,99 @@
+"""Keeping the secrets in a guarded call out of the record, of logs and of refusals."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from ..authority.refusals import Refused
+from .filter import MARKER, redacted
+from .secret_names import looks_random, words_of
+
+REVEALED = "$secret"
+"""The only key of a mapping that stands for a `SecretStr`. Its value is the text."""
+
+_SHORTEST = 4  # characters; a shorter secret would match ordinary text everywhere
+_QUOTED = 256
+_SIGNS_IN = re.compile(r"login|signin(?!g)|\b(?:log|sign) in\b|authenticat")
+_ISSUES = re.compile(r"token(?!s|i[sz])|credential|api ?key")
+_PASSWORD = re.compile(r"passw|passphrase|secret(?!ar)")
+_OPAQUE = re.compile(r"(?=[\w+/=.~|-]{20}|\D*\d)[\w+/=.~|-]{10,}")
+_UNNAMED = ("content", "text", "result", "structuredContent", "value")  # as MCP wraps a result
+# These name a token only in the result of a tool that handles credentials.
+_TOKEN_NAME = r"(?<![a-z])(?:session(?:[ _-]?id)?|sid|ticket|access|refresh|(?<![a-z][ _-])key)"
+_TOKEN_FIELD = re.compile(_TOKEN_NAME + "$")
+_TOKEN_IN_TEXT = re.compile(_TOKEN_NAME + r"(?: is)?\W{1,6}?([\w+/~|-][\w+/=.~|-]{9,})", re.I)
+_WORD = re.compile(r"[\w+/.~|-]{16,}")
+_PUBLIC_FIELD = re.compile(r"\b(?:id|name|type|ur[il]|at|version)$")
+
+
+def secrets_in(value: Any) -> frozenset[str]:
+    """The secrets in a JSON value, so that they are also known where nothing names them."""
+    found = (*_withheld(value, redacted(value)), *_declared(value))
+    return frozenset(it for it in found if len(it) >= _SHORTEST)
+
+
+def redacted_result(
+    result: Any, known: Collection[str], names: Iterable[str | None], parameters: Iterable[str]
+) -> Any:
+    """The tool's names and parameters show whether it may return a token with no clear label."""
+    named = " ".join(words_of(" ".join(filter(None, names))))
+    taken = " ".join(parameters).lower()
+    signs_in = bool(_SIGNS_IN.search(named))
+    if signs_in or _ISSUES.search(named) or _PASSWORD.search(f"{named} {taken}"):
+        known = [*known, *_tokens(result, signs_in)]
+    return redacted(result, known)
+
+
+def is_redacted(value: Any) -> bool:
+    return MARKER in json.dumps(value)
+
+
+def redacted_refusal(error: Refused, known: Collection[str]) -> Refused:
+    said = error.refusal.plain()
+    text = json.dumps(said, ensure_ascii=False)
+    # A refusal quotes only the start of a long value.
+    starts = [it[:n] for it in known for n in range(8, min(len(it), _QUOTED)) if it[:n] in text]
+    safe = redacted(said, [*known, *starts]) | {"code": error.code}
+    return error if safe == said else Refused(type(error.refusal).of(safe))
+
+
+def _withheld(value: Any, safe: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        items = _items(value)
+        kept = _items(safe) if isinstance(safe, dict | list) else [safe] * len(items)
+        for pair in zip(items, kept, strict=False):
+            yield from _withheld(*pair)
+    elif isinstance(safe, str) and value != safe and type(value) in (str, int):
+        before, _, after = safe.partition(MARKER)
+        if MARKER not in after:
+            yield str(value).removeprefix(before).removesuffix(after)
+
+
+def _declared(value: Any) -> Iterator[str]:
+    """A `SecretStr` is a secret even if it reads like a sentence, a path or an address."""
+    if isinstance(value, dict) and isinstance(value.get(REVEALED), str):
+        yield value[REVEALED]
+    elif isinstance(value, dict | list):
+        for item in _items(value):
+            yield from _declared(item)
+
+
+def _items(value: dict[str, Any] | list[Any]) -> list[Any]:
+    return list(value.values()) if isinstance(value, dict) else value
+
+
+def _tokens(value: Any, signs_in: bool, field: str = "", bare: bool = True) -> Iterator[str]:
+    """Only a login's result is searched in every field. A payment's receipt looks random too."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _tokens(item, signs_in, " ".join(words_of(name)), bare and name in _UNNAMED)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _tokens(item, signs_in, field, bare)
+    elif isinstance(value, str):
+        if (bare or _TOKEN_FIELD.search(field)) and _OPAQUE.fullmatch(value.strip()):
+            yield value.strip()
+        anywhere = signs_in and not _PUBLIC_FIELD.search(field)
+        words = (_WORD if anywhere else _TOKEN_IN_TEXT).findall(value)
+        yield from filter(looks_random, (word.rstrip(".") for word in words))

@@ -1,0 +1,350 @@
+"""Whether an action may be reserved, approved or settled. The guard and the service share this."""
+
+from datetime import datetime
+
+from ..authority import Action, Budget, Footprint, check
+from ..authority.check import rules_for
+from ..authority.names import plain_spelling
+from ..authority.refusals import Code, not_found, refuse
+from ..base import limits, versions
+from ..base.text import listed, quoted
+from ..base.times import spoken
+from ..identity.members import Kind, Member, Role
+from ..policy import (
+    Matter,
+    Policy,
+    Ruling,
+    judge,
+    mismatch,
+    needed,
+    require_admitted,
+    require_voice,
+    shortfall,
+    vote,
+)
+from ..protocol import commands, events
+from ..protocol.authentication import require_valid
+from ..protocol.events import Fact, moved
+from ..state.action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
+from ..state.lifecycle import HELD
+from ..state.transfers import require_not_taken_over
+from ..state.votes import with_void
+from ..terms.action_terms import ActionTerms
+from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_room
+from ..terms.call_identity import V1_KEY_PREFIX, Call
+from ..terms.chains import Holding, LinkState, halt, require_claim, stands_above
+from .decision_context import Standing
+from .registry import require_member
+
+_AT_THE_DEADLINE = {
+    ActionState.WAITING: ActionState.EXPIRED,
+    ActionState.APPROVED: ActionState.EXPIRED,
+    ActionState.RESERVED: ActionState.UNKNOWN,
+    ActionState.UNKNOWN: ActionState.PRESUMED,
+}
+_ASK_AGAIN = "Call the tool again, which asks for a new approval."
+
+
+def ruling_on(
+    action: Action, link: Holding, policy: Policy, now: datetime, rules: int = versions.CURRENT
+) -> Ruling:
+    """The authority comes first, so that no rule and no approval can ever widen it."""
+    if violations := check(link.authority, action, now, rules):
+        kind = "grant" if link.mode is None else "handoff"
+        raise refuse(
+            Code.EXCEEDS_AUTHORITY,
+            f"this {kind} does not permit that call of {action.capability}",
+            f"Stay within its authority, or ask {link.giver} for a wider {kind}.",
+            violations=violations,
+        )
+    ruling = judge(policy, Matter.action(action, link), rules)
+    require_admitted(policy, ruling, link.holder, {})
+    return ruling
+
+
+def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
+    """False if `ruling_on` would refuse it whatever it touched."""
+    matter = Matter.action(Footprint(capability=capability), link)
+    flat = (rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount))
+    denied = any(mismatch(rule, matter) is None for rule in flat)
+    return bool(rules_for(link.authority, capability)) and not denied
+
+
+def require_not_completed(call: Call, link: Holding) -> None:
+    """What the packet says has happened, by whomever, is not done again."""
+    for done in link.heritage.completed if link.heritage and call.key else ():
+        if done.capability == call.action.capability and done.key in call.keys:
+            detail = f"the packet lists {done.capability} with the key {quoted(done.key)} as done"
+            raise refuse(Code.ALREADY_EXISTS, detail, "Go on without doing it again.")
+
+
+def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
+    """Whether even a read rests on something that a guard cannot know by itself."""
+    limited = map(_stem, amounts_of(link.authority.budget))
+    counted = link.authority.budget and not set(limited).isdisjoint(map(_stem, cost))
+    return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
+
+
+def _require_counted_as_limited(cost: Amounts, link: Holding) -> None:
+    """A budget of `Emails` would not limit a tool that counts `email`."""
+    limited = link.authority.counters
+    uncounted = {_stem(name): name for name in limited if name not in cost}
+    for counter in cost:
+        if counter not in limited and (meant := uncounted.get(_stem(counter))):
+            raise refuse(
+                Code.UNBOUND,
+                f"the call counts {quoted(counter)}, and the budget limits {quoted(meant)}",
+                "Spell the counter the same in the tool's binding and in the budget.",
+            )
+
+
+def _stem(counter: str) -> str:
+    return plain_spelling(counter).removesuffix("s")
+
+
+def note_fact(
+    command: commands.LinkCommand, signer: Member, standing: Standing, now: datetime
+) -> Fact:
+    link = _guarded(command, signer, standing)
+    match command:
+        case commands.Report(calls=calls, count=count, refused=refused):
+            # Also after a revocation, or the last reads before one would go unrecorded.
+            return events.Reported(
+                type="reported", link=link.id, calls=calls, count=count, refused=refused
+            )
+        case commands.CloseGuard(undelivered=undelivered):
+            return events.GuardClosed(type="guard_closed", link=link.id, undelivered=undelivered)
+        case commands.Heartbeat(claim=claim) if signer.name == link.holder:
+            if link.state not in HELD:
+                raise refuse(Code.NOT_LIVE, f"{link.id} is {link.state}; {link.last}", "Stop.")
+            require_claim(link, claim)
+            return events.Beat(type="heartbeat", link=link.id)
+        case commands.Appoint(guard=guard):
+            standing.require_live(now)
+            require_proof(command, link, now)
+            require_tool_server(require_member(guard, "tool server", standing))
+            return events.Appointed(type="appointed", link=link.id, guard=guard)
+    raise refuse(Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Leave it to it.")
+
+
+def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:
+    """Given that its signature holds: it is fresh, and from the link's present holder."""
+    if (proof.signer, proof.named) != (link.holder, link.link):
+        detail = f"{proof.signer} does not hold {proof.link} with that digest"
+        raise refuse(Code.NOT_ALLOWED, detail, "Only its holder can prove it.")
+    require_claim(link, proof.claim)
+    require_valid(proof, now, limits.PROOF_VALIDITY)
+
+
+def action_facts(
+    command: commands.ActionCommand, signer: Member, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    if isinstance(command, commands.Reserve):
+        return _requested(command, signer, standing, now)
+    action = standing.actions.get(command.subject)
+    if action is None or action.link != command.link:
+        raise not_found(command.subject)
+    match command:
+        case commands.ApproveAction():
+            counted = standing.recounted(action)
+            require_may_vote(counted, signer, now)
+            return (with_void(_voted(counted, command, signer, standing, now), action, counted),)
+        case commands.DenyAction(reason=reason):
+            require_may_vote(standing.recounted(action), signer, now)
+            return (moved(ActionState.DENIED, reason),)
+        case commands.Redeem():
+            return (_redeemed(action, command, signer, standing, now),)
+        case commands.Settle():
+            return (_settled(action, command, signer, standing),)
+    raise ValueError(f"{command.verb} is not a command for an action")
+
+
+def action_lapse(action: ActionRecord, standing: Standing, now: datetime) -> tuple[Fact, ...]:
+    """What happens to an action with no command."""
+    if action.due and now >= action.due:
+        return (moved(_AT_THE_DEADLINE[action.state]),)
+    if action.state in UNRESERVED:
+        if halted := halt(standing.chain, standing.revoked, now):
+            return (moved(ActionState.VOIDED, halted.refusal.detail),)
+        if action.ruling.policy != standing.in_force.digest:
+            return (moved(ActionState.VOIDED, "the policy changed"),)
+    return ()
+
+
+def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> None:
+    if Role.APPROVER not in signer.roles or signer.name in (action.holder, action.guard):
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{signer.name} cannot decide on this action",
+            "Leave it to a person with the role approver, other than the one who acts.",
+        )
+    _require_state(action, "decide on", ActionState.WAITING)
+    _require_in_time(action, now)
+    require_voice(action.ruling.needs, signer)
+
+
+def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) -> LinkState:
+    link = standing.chain[-1] if standing.chain else None
+    if link and isinstance(command, commands.Report) and signer.name in link.claimers:
+        return link
+    if link is None or not (signer.name == link.holder or standing.appointed):
+        raise refuse(
+            Code.NO_GRANT,
+            f"{signer.name} neither holds nor guards {command.link}",
+            "Sign as its holder, or as a tool server that has admitted its holder.",
+        )
+    if signer.name != link.holder:
+        require_tool_server(signer)
+    return link
+
+
+def require_tool_server(member: Member) -> None:
+    """Or a holder could lend its authority to any agent, with no approval and no depth."""
+    if Role.TOOL_SERVER not in member.roles:
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{member.name} is not a tool server",
+            f"An admin can run: handoff identity amend {member.name} --add-role tool-server",
+        )
+
+
+def _drawn_on(
+    command: commands.Reserve | commands.Redeem,
+    terms: ActionTerms,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> tuple[Holding, Ruling]:
+    _guarded(command, signer, standing)
+    standing.require_live(now)
+    link = standing.parent
+    assert link, "the standing has the terms of every link that is drawn on"
+    require_claim(link, command.claim)
+    require_not_taken_over(standing.transfers)
+    ruling = ruling_on(terms.action, link, standing.in_force, now, standing.rules)
+    if standing.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+        _require_counted_as_limited(terms.cost, link)
+    require_room(link, standing.balances, terms.cost)
+    return link, ruling
+
+
+def _requested(
+    command: commands.Reserve, signer: Member, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    link, ruling = _drawn_on(command, command.terms, signer, standing, now)
+    is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= standing.rules
+    if is_too_old and command.key.startswith(V1_KEY_PREFIX):
+        detail = "this guard is of an older release, and could repeat what a newer one has done"
+        raise refuse(Code.NOT_ALLOWED, detail, "Upgrade the client, and call it again.")
+    require_admitted(standing.in_force, ruling, link.holder, standing.recent)
+    standing.require_no_veto("actions", command)
+    requested = events.Requested(
+        type="requested",
+        link=link.id,
+        holder=link.holder,
+        giver=link.giver,
+        principal=link.principal,
+        terms=command.terms,
+        ruling=ruling,
+    )
+    return (requested,) if ruling.needs else (requested, moved(ActionState.RESERVED))
+
+
+def _voted(
+    action: ActionRecord,
+    command: commands.ApproveAction,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> events.Voted:
+    if command.digest != action.digest:
+        detail = "the approval names other terms or arguments than the action has"
+        raise refuse(Code.STALE_DIGEST, detail, "Read the action again.")
+    standing.require_live(now)
+    _require_policy(standing, action.ruling.policy, command.policy)
+    needs, amount = action.ruling.needs, action.terms.amount
+    missing = vote(standing.in_force, needs, action.approvals, standing.members, signer, amount)
+    return events.voted(missing)
+
+
+def _redeemed(
+    action: ActionRecord,
+    command: commands.Redeem,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> Fact:
+    if signer.name != action.guard:
+        raise not_found(action.id)
+    _require_state(action, "run", ActionState.APPROVED)  # so an approval is good once
+    _require_in_time(action, max(now, standing.as_of))
+    _require_policy(standing, action.ruling.policy)
+    _drawn_on(command, action.terms, signer, standing, now)
+    counted = standing.recounted(action)
+    if missing := shortfall(action.ruling.needs, counted.approvals, standing.members):
+        why = "; ".join(map(str, counted.void_votes)) or "someone who approved it no longer may"
+        detail = f"{why}, so it lacks {needed(missing)}"
+        raise refuse(Code.NOT_ALLOWED, detail, "Call the tool again, which waits for that.")
+    standing.require_no_veto("actions", command)
+    return moved(ActionState.RESERVED)
+
+
+def _settled(
+    action: ActionRecord, command: commands.Settle, signer: Member, standing: Standing
+) -> Fact:
+    """It asks nothing of the chain: what has happened must be recorded, revoked or not."""
+    # Not the holder for a tool server, or an agent could call a payment not done, and pay again.
+    above = signer.name != action.holder and stands_above(signer.name, standing.chain)
+    if not (
+        signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
+    ):
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"{signer.name} cannot settle this action",
+            "Leave it to the guard that reserved it, a person above it, or an admin.",
+        )
+    if command.outcome == "not_done" and action.state in UNRESERVED:
+        return moved(ActionState.VOIDED, command.reason)
+    # Saying "unknown" twice would push the deadline away.
+    sources = (ActionState.RESERVED,) if command.outcome == "unknown" else UNSETTLED
+    _require_state(action, "settle", *sources)
+    if command.outcome == "done":
+        spent = spent_by(action.terms, command.used)
+        return events.Done(type="done", spent=spent, result=command.result, reason=command.reason)
+    if command.used or command.result:
+        detail = "only an action that was done has a result, or uses budget"
+        raise refuse(Code.MALFORMED, detail, "Leave those out.")
+    return moved(command.outcome, command.reason)
+
+
+def spent_by(terms: ActionTerms, used: Budget | None) -> dict[str, int]:
+    reserved, stated = terms.cost, amounts_of(used)
+    over = [name for name, number in stated.items() if number > reserved.get(name, 0)]
+    over += [MONEY] if used and used.money and not used.money.fits(terms.amount) else []
+    if over:
+        detail = f"an action cannot use more {over[0]} than was reserved for it"
+        raise refuse(Code.EXCEEDS_BUDGET, detail, "Settle it in full, or for less.")
+    return reserved | stated | {CALLS: max(stated.get(CALLS, reserved[CALLS]), 1)}
+
+
+def _require_state(action: ActionRecord, deed: str, *sources: ActionState) -> None:
+    if action.state not in sources:
+        raise refuse(
+            Code.WRONG_STATE,
+            f"cannot {deed} an action that is {action.state}; {action.last}",
+            f"See `handoff show {action.id}`.",
+            expected=listed(sources),
+            got=action.state,
+        )
+
+
+def _require_in_time(action: ActionRecord, now: datetime) -> None:
+    if action.due and now >= action.due:
+        detail = f"the action's time ran out at {spoken(action.due)}"
+        raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
+
+
+def _require_policy(standing: Standing, *named: str) -> None:
+    if {*named} != {standing.in_force.digest}:
+        detail = "the policy has changed, and approvals do not carry over"
+        raise refuse(Code.STALE_POLICY, detail, _ASK_AGAIN)

@@ -1,0 +1,249 @@
+"""`decide`: the one path of every command, in the dry run, the commit and the bundle check."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial, reduce
+from typing import Any
+
+from ..authority.refusals import Code, Refusal, Refused, refuse, refuse_input
+from ..base import limits
+from ..base.errors import InvalidInput
+from ..base.text import quoted
+from ..base.versions import RulesVersion
+from ..identity.members import Member
+from ..protocol import commands
+from ..protocol.authentication import (
+    authenticate,
+    require_attachments,
+    require_usable_key,
+    require_valid,
+)
+from ..protocol.batch import Batch, Submission
+from ..protocol.events import Event, Fact, Head, Judged
+from ..protocol.outcomes import Outcome, Verdict
+from ..state.action import ActionRecord, evolve_action
+from ..state.grant import Grant
+from ..state.handoff import Handoff, evolve
+from ..state.lifecycle import State
+from .actions import action_facts, action_lapse, note_fact
+from .decision_context import Standing
+from .grants import grant_fact, grant_lapse
+from .handoffs import handoff_facts, handoff_lapse, is_overdue
+from .keys import key_facts
+from .registry import registry_fact
+from .signers import require_fit_key, require_login
+
+_LEAVE_THE_STATE = ("voted", "reminded", "failed_inspection")
+
+
+@dataclass(frozen=True)
+class Decision:
+    submission: Submission
+    outcome: Outcome
+    events: tuple[Event, ...] = ()
+    authentic: bool = True
+    """If not, anyone could have sent it, and its refusal must not bind the signer."""
+
+
+def decide(
+    handoff: Handoff | None, batch: Batch, standing: Standing, now: datetime
+) -> tuple[Decision, ...]:
+    """Events or a refusal for each command, in order.
+
+    A handoff's commands behind a refusal are skipped. Actions stand each by itself.
+    """
+    try:
+        signer = _authenticated(batch, standing.signer)
+    except Refused as forged:
+        return _all_refused(batch, forged, authentic=False)
+
+    decisions: list[Decision] = []
+    stopped = False
+    for submission in batch.submissions:
+        try:
+            if earlier := _earlier_outcome(submission, standing):
+                decision = Decision(submission, earlier)
+            elif stopped:
+                raise refuse(Code.SKIPPED, "a command before it was refused", "Mend that one.")
+            else:
+                decision, handoff, standing = _accept(handoff, submission, signer, standing, now)
+        except Refused as no:
+            decision = Decision(submission, _refusal(submission, no.refusal))
+        except InvalidInput as error:  # an error in the data must never make a commit retry
+            decision = Decision(submission, _refusal(submission, refuse_input(error).refusal))
+        if decision.outcome.refusal and isinstance(submission.command, commands.HandoffCommand):
+            stopped = True
+        decisions.append(decision)
+    return tuple(decisions)
+
+
+def give_up_on(batch: Batch, signer: Member | None) -> tuple[Decision, ...]:
+    """Refusals for commands on which the service keeps failing, so that those behind can go on."""
+    try:
+        _authenticated(batch, signer)
+    except Refused as forged:
+        return _all_refused(batch, forged, authentic=False)
+    detail = "the service failed each time that it tried to decide this command"
+    advice = (
+        "Sign it again. If that fails too, tell whoever runs the service: its log has the cause."
+    )
+    return _all_refused(batch, refuse(Code.INTERNAL_ERROR, detail, advice), authentic=True)
+
+
+def decision_time(
+    handoff: Handoff | None, batch: Batch, arrived: datetime, now: datetime
+) -> datetime:
+    """The wait for its inspection must not make a result late."""
+    is_late = handoff and batch.verbs == "complete" and is_overdue(handoff, now)
+    return min(arrived, now) if is_late else now
+
+
+def lapse(
+    tenant: str, subject: Handoff | Grant | ActionRecord, standing: Standing, now: datetime
+) -> tuple[Event, ...]:
+    """What happens with no command: a deadline passes, a link above ends, the policy changes."""
+    events = partial(_events, standing.rules, tenant, subject.id)
+    match subject:
+        case Handoff():
+            now = max(now, subject.updated_at)
+            facts = handoff_lapse(subject, standing, now)
+            waits_on = subject.state is State.CREATED
+            return events(subject.tip, facts, now, waits_on=waits_on)
+        case Grant():
+            return events(standing.head, grant_lapse(subject, standing, now), now)
+        case ActionRecord():
+            return events(subject.tip, action_lapse(subject, standing, now), now)
+
+
+def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
+    return tuple(event for decision in decisions for event in decision.events)
+
+
+def _authenticated(batch: Batch, member: Member | None) -> Member:
+    for submission in batch.submissions:
+        signer = authenticate(submission.envelope, submission.command, member)
+        require_attachments(submission)
+    return signer
+
+
+def _all_refused(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision, ...]:
+    return tuple(
+        Decision(each, _refusal(each, error.refusal), authentic=authentic)
+        for each in batch.submissions
+    )
+
+
+def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | None:
+    # A refusal is final, so that a queued copy cannot apply after its sender was told no.
+    if answer := standing.answered.get(submission.digest):
+        return answer.but(repeat=True)
+    used = standing.used_keys.get(submission.command.key)
+    if used is None:
+        return None
+    is_a_copy = used.outcome.command == submission.digest
+    if not (is_a_copy or submission.fingerprint.startswith(used.fingerprint)):
+        other = "was used for other content"
+        if isinstance(submission.command, commands.Reserve):
+            other = f"names {used.outcome.subject}, whose approval and result are for other values"
+        raise refuse(
+            Code.KEY_REUSED,
+            f"the idempotency key {quoted(submission.command.key)} {other}",
+            "Use a new key for a new request, or send the first content again.",
+        )
+    return used.outcome.but(repeat=True)
+
+
+def _accept(
+    handoff: Handoff | None,
+    submission: Submission,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> tuple[Decision, Handoff | None, Standing]:
+    """The decision, and the handoff and standing as the next command will find them."""
+    command = submission.command
+    now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
+    require_usable_key(signer, command.signer_key, max(now, standing.as_of))
+    require_login(command, signer, standing)
+    if standing.policy:
+        require_fit_key(standing.policy, signer, command)
+    for moment in (now, standing.as_of):
+        require_valid(command, moment, limits.COMMAND_VALIDITY)
+
+    def caused(head: Head | None, *facts: Fact) -> tuple[Event, ...]:
+        return _events(
+            standing.rules, command.tenant, command.subject, head, facts, now, submission
+        )
+
+    after: Handoff | ActionRecord | None = None
+    match command:
+        case commands.HandoffCommand():
+            facts = handoff_facts(handoff, command, signer, standing, now)
+            events = caused(handoff.tip if handoff else None, *facts)
+            after = handoff = reduce(evolve, events, handoff)
+        case commands.ActionCommand():
+            action = standing.actions.get(command.subject)
+            events = caused(
+                action.tip if action else None, *action_facts(command, signer, standing, now)
+            )
+            after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
+            standing = standing.after(action, after)
+        case commands.LinkCommand():
+            events = caused(None, note_fact(command, signer, standing, now))
+        case commands.IssueGrant() | commands.GrantCommand():
+            events = caused(standing.head, grant_fact(command, signer, standing, now))
+        case commands.Invite() | commands.Rotate() | commands.RevokeKey():
+            events = caused(standing.head, *key_facts(command, signer, standing, now))
+        case _:
+            events = caused(standing.head, registry_fact(command, signer, standing))
+    outcome = Outcome.for_(
+        submission,
+        Verdict.ACCEPTED,
+        state=after.state if after else None,
+        needed=after.needed if after and after.due else (),
+        version=events[-1].version,
+        head=events[-1].hash,
+    )
+    return Decision(submission, outcome, events), handoff, standing
+
+
+def _events(
+    rules: RulesVersion,
+    tenant: str,
+    subject: str,
+    head: Head | None,
+    facts: Iterable[Fact],
+    now: datetime,
+    cause: Submission | None = None,
+    waits_on: bool = False,
+) -> tuple[Event, ...]:
+    """Only the first is the signer's own deed. `waits_on`: being judged leaves the state as is."""
+    events: list[Event] = []
+    for fact in facts:
+        deed: dict[str, Any] = {}
+        if cause and not events:
+            command = cause.command
+            intact = "intact" if command.attached else None
+            deed = {"actor": command.signer, "actor_key": command.signer_key, "attachments": intact}
+        same_state = fact.type in _LEAVE_THE_STATE or (waits_on and isinstance(fact, Judged))
+        events.append(
+            Event(
+                tenant=tenant,
+                subject=subject,
+                number=head.number + 1 if head else 1,
+                previous=head.hash if head else None,
+                version=head.version + (not same_state) if head else 1,
+                at=now,
+                rules=rules,
+                command=cause.digest if cause else None,
+                fact=fact,
+                **deed,
+            )
+        )
+        head = events[-1].head
+    return tuple(events)
+
+
+def _refusal(submission: Submission, refusal: Refusal) -> Outcome:
+    return Outcome.for_(submission, Verdict.REFUSED, refusal=refusal)

@@ -1,0 +1,196 @@
+"""Who may give, renew, top up or revoke a grant, and what any parent allows below it."""
+
+from datetime import datetime
+
+from ..authority import Authority, Budget, compare
+from ..authority.refusals import Code, not_found, refuse
+from ..base import versions
+from ..base.errors import InvalidInput
+from ..base.money import Money
+from ..base.times import spoken
+from ..identity.members import GrantTerms, Kind, Link, Member
+from ..policy import Matter, judge, require_admitted
+from ..protocol import commands, events
+from ..protocol.events import Fact, moved
+from ..state.grant import Grant
+from ..terms.budgets import MONEY, amounts_of, difference, require_room
+from ..terms.chains import Holding, halt, require_live, stands_above
+from .decision_context import Standing
+from .registry import require_admin, require_member
+
+
+def grant_fact(
+    command: commands.IssueGrant | commands.GrantCommand,
+    signer: Member,
+    standing: Standing,
+    now: datetime,
+) -> Fact:
+    if isinstance(command, commands.IssueGrant):
+        principal = _principal_of(command.terms, signer, standing, now)
+        policy = _require_no_rule_in_the_way(command.terms, signer, standing)
+        return events.Granted(
+            type="granted", terms=command.terms, principal=principal, policy=policy
+        )
+    grant = standing.grant
+    if grant is None or not (
+        signer.is_admin or stands_above(signer.name, (*standing.chain, grant.holding))
+    ):
+        raise not_found(command.grant)
+    match command:
+        case commands.Renew(expires=expires):
+            if expires <= grant.terms.authority.expires:
+                detail = f"it holds until {spoken(grant.terms.authority.expires)} already"
+                raise refuse(Code.NOT_ALLOWED, detail, "Give a later time; or revoke it.")
+            policy = _require_may_widen(grant, signer, standing, now, expires=expires)
+            return events.Renewed(type="renewed", expires=expires, policy=policy)
+        case commands.TopUp(budget=more):
+            budget = _topped_up(grant.terms.authority, more)
+            policy = _require_may_widen(grant, signer, standing, now, budget=budget)
+            return events.ToppedUp(type="topped_up", budget=budget, policy=policy)
+        case commands.RevokeGrant(reason=reason):
+            above = signer.name == grant.principal or stands_above(signer.name, standing.chain)
+            if not (signer.is_admin or above):
+                detail = "only an admin, or someone above a grant, may revoke it"
+                raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
+            if grant.state != "live":
+                raise refuse(Code.WRONG_STATE, f"it has ended; {grant.last}", "Leave it so.")
+            return moved("revoked", reason)
+    raise ValueError(f"{command.verb} is not a command for a grant")
+
+
+def grant_lapse(grant: Grant, standing: Standing, now: datetime) -> tuple[Fact, ...]:
+    """What happens to a grant with no command."""
+    if grant.state != "live":
+        return ()
+    if now >= grant.terms.authority.expires:
+        return (moved("expired"),)
+    return stopped_from_above(grant.holding, standing, now)
+
+
+def stopped_from_above(link: Holding, standing: Standing, now: datetime) -> tuple[Fact, ...]:
+    """A child never outlives its parent, nor the identities and keys that it rests on."""
+    cause = halt(standing.chain, standing.revoked, now, link)
+    return (moved("revoked", cause.refusal.detail),) if cause else ()
+
+
+def held_parent(link: Link, holder: str, signer: str, standing: Standing) -> Holding:
+    """The parent that `link` names, if `holder` holds it and `signer` is it or its principal."""
+    parent = standing.parent
+    if (
+        parent is None
+        or parent.link != link
+        or parent.holder != holder
+        or signer not in (holder, parent.principal)
+    ):
+        # One answer for all four, so that nobody learns about a link that is not theirs.
+        raise refuse(
+            Code.NO_GRANT,
+            f"{holder} holds no {link.id} with that digest which {signer} may use",
+            "Sign as its holder or principal; `handoff grants` lists your grants.",
+        )
+    return parent
+
+
+def require_share(
+    parent: Holding,
+    asked: Authority,
+    had: Authority | None,
+    asker: str,
+    what: str,
+    standing: Standing,
+) -> None:
+    """`asked` lies within the parent, which has the budget left. A child keeps what it `had`."""
+    if violations := compare(parent.authority, asked, parent.holder, asker, standing.rules):
+        wider = "grant" if parent.mode is None else "handoff"
+        raise refuse(
+            Code.EXCEEDS_AUTHORITY,
+            f"the {what} asks for more than {parent.holder} holds",
+            f"Narrow the authority, or ask {parent.giver} for a wider {wider}.",
+            violations=violations,
+        )
+    more = difference(amounts_of(asked.budget), amounts_of(had.budget if had else None))
+    require_room(parent, standing.balances, more)
+
+
+def require_future(moment: datetime, now: datetime, what: str) -> None:
+    if moment <= now:
+        raise refuse(
+            Code.DEADLINE_PASSED,
+            f"{what} is {spoken(moment)}, which has passed",
+            "Give it a later time, under a grant that has not expired.",
+        )
+
+
+def _principal_of(terms: GrantTerms, signer: Member, standing: Standing, now: datetime) -> str:
+    holder = require_member(terms.holder, "holder", standing)
+    standing.require_no_mistake(terms.authority)
+    require_future(terms.authority.expires, now, "the grant's expiry")
+    if terms.parent is None:
+        require_admin(signer, "sign a root grant")
+        # A person always answers for a chain: for an agent at its root, the admin who signed.
+        return holder.name if holder.kind is Kind.PERSON else signer.name
+    parent = held_parent(terms.parent, signer.name, signer.name, standing)
+    standing.require_live(now)
+    require_share(parent, terms.authority, None, terms.holder, "grant", standing)
+    return parent.principal
+
+
+def _require_may_widen(
+    grant: Grant, signer: Member, standing: Standing, now: datetime, **changes: object
+) -> int | None:
+    """Only someone who could have given the wider grant in the first place."""
+    parent, had = standing.parent, grant.terms.authority
+    if parent is None:
+        require_admin(signer, "renew or top up a root grant")
+    elif signer.name not in (parent.holder, parent.principal):
+        detail = "only its giver or its principal may renew or top up a grant"
+        raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
+    require_live((*standing.chain, grant.holding), standing.revoked, now)
+    wider = grant.terms.but(authority=had.but(**changes))
+    if parent:
+        require_share(parent, wider.authority, had, wider.holder, "grant", standing)
+    return _require_no_rule_in_the_way(wider, signer, standing)
+
+
+def _require_no_rule_in_the_way(
+    terms: GrantTerms, signer: Member, standing: Standing
+) -> int | None:
+    """Nobody approves a grant, so an agent may give one only where a handoff would need nobody.
+
+    Returns the version of the policy that was asked.
+    """
+    if signer.kind is Kind.PERSON:
+        return None
+    policy = standing.in_force
+    matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
+    ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)), standing.rules)
+    require_admitted(policy, ruling, signer.name, {})
+    if ruling.needs and (ruling.rules or standing.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
+        raise refuse(
+            Code.DENIED,
+            f"{ruling.source} has a person approve such a handoff, and a grant would get round it",
+            "Create a handoff, ask a person to give the grant, or have the policy allow it.",
+        )
+    if ruling.rates or ruling.attest or "handoffs" in policy.veto:
+        raise refuse(
+            Code.DENIED,
+            f"policy {policy.version} has a say in such a handoff, and a grant would get round it",
+            "Create a handoff, or ask a person to give the grant.",
+        )
+    return policy.version
+
+
+def _topped_up(had: Authority, more: Budget) -> Budget:
+    totals, added = amounts_of(had.budget), amounts_of(more)
+    if not any(added.values()):
+        raise InvalidInput("the top-up adds nothing")
+    if unknown := sorted(added.keys() - totals.keys()):
+        detail = f"the grant's budget has no {unknown[0]}"
+        raise refuse(Code.NOT_ALLOWED, detail, "To change what is counted, give a new grant.")
+    if more.money and had.money and more.money.currency != had.money.currency:
+        detail = f"the grant's money is in {had.money.currency}, and nothing is converted"
+        raise refuse(Code.NOT_ALLOWED, detail, f"Top it up in {had.money.currency}.")
+    sums: dict[str, object] = {name: total + added.get(name, 0) for name, total in totals.items()}
+    if had.money:
+        sums[MONEY] = Money(totals[MONEY] + added.get(MONEY, 0), had.money.currency)
+    return Budget.of(sums)

@@ -1,0 +1,53 @@
+"""Handing work to a group: its approval names the members, and the first of them to claim wins."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from ..authority.refusals import Code, refuse
+from ..base import limits
+from ..identity.members import Member
+from ..policy import judge
+from ..protocol.commands import Advance
+from ..protocol.packet import Packet
+from ..state.handoff import Handoff
+from ..state.timeouts import circle
+from .decision_context import Standing
+from .signers import require_attested
+
+_ANOTHER = "Leave it to another member."
+
+
+def require_usable(packet: Packet, members: Collection[str], claimants: Collection[str]) -> None:
+    """`claimants` are those of the group's `members` who would be able to claim."""
+    join = f"Name another receiver, or run: handoff identity amend NAME --add-group {packet.group}"
+    if not members:
+        raise refuse(Code.UNKNOWN_IDENTITY, f"nobody is in the group {packet.group}", join)
+    if len(members) > limits.GROUP_MEMBERS:
+        detail = f"{packet.group} has more than the limit of {limits.GROUP_MEMBERS} members"
+        raise refuse(Code.TOO_LARGE, detail, "Hand it to a smaller group.")
+    if not claimants:
+        detail = (
+            f"nobody in {packet.group} could claim it: each sends, approves or judges it, or is new"
+        )
+        raise refuse(Code.NOT_ALLOWED, detail, join)
+
+
+def require_may_claim(
+    handoff: Handoff, claim: Advance, claimer: Member, standing: Standing, now: datetime
+) -> None:
+    """What would have stopped a handoff to it by name must also stop its claim for a group."""
+    packet = handoff.packet
+    if packet.group and packet.group not in claimer.groups:
+        raise refuse(Code.WRONG_RECEIVER, f"{claimer.name} has left {packet.group}", _ANOTHER)
+    if packet.group and (why := circle(packet, claimer.name, standing.chain)):
+        raise refuse(Code.NOT_ALLOWED, why, _ANOTHER)
+    ruling = judge(standing.in_force, packet.matter(claimer), standing.rules)
+    if ruling.asks_more_than(handoff.ruling):
+        raise refuse(
+            Code.DENIED,
+            f"for {claimer.name}, {ruling.source} asks for more than this handoff's approval",
+            _ANOTHER if packet.group else "Have its sender revise it, so that it is judged again.",
+        )
+    require_attested(
+        ruling.devices_of("receiver"), claim, handoff.digest, claimer.name, standing, now
+    )

@@ -1,0 +1,188 @@
+"""Whether a packet may be proposed, at first or as a revision, and what follows if it may."""
+
+from datetime import datetime
+
+from ..authority.refusals import Code, refuse
+from ..authority.templates import require_within_template
+from ..base import limits, versions
+from ..base.ids import handoff_id
+from ..base.model import digest_of
+from ..base.text import quoted
+from ..identity.members import Kind
+from ..policy import Ruling, require_admitted
+from ..protocol.commands import Create, Proposal, Revise
+from ..protocol.events import Allowed, Created, Fact, Revised, moved
+from ..protocol.packet import Packet
+from ..state.handoff import Handoff
+from ..state.lifecycle import State
+from ..state.timeouts import if_going_in_circles
+from ..state.transfers import require_none_open, require_not_taken_over
+from ..terms.budgets import amounts_of, require_covering
+from ..terms.chains import Holding, require_claim
+from ..terms.context import may_handle
+from .decision_context import Standing
+from .grants import held_parent, require_future, require_share
+from .groups import require_usable
+from .registry import require_member
+from .signers import require_attested
+
+_START_OVER = "Cancel this handoff and create another."
+
+
+def creation(
+    handoff: Handoff | None, command: Create, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    derived = handoff_id(command.tenant, command.signer, command.key)
+    if command.handoff != derived:
+        raise refuse(
+            Code.MALFORMED,
+            "a handoff's id derives from its tenant, signer and idempotency key",
+            "Sign it again with the derived id.",
+            expected=derived,
+            got=command.handoff,
+        )
+    if handoff is not None:
+        raise refuse(Code.ALREADY_EXISTS, f"{derived} exists", "Use a new idempotency key.")
+    parent, ruling = _examined(command, None, standing, now)
+    created = Created(
+        type="created",
+        packet=command.packet,
+        principal=parent.principal,
+        ruling=ruling,
+        hold=command.hold,
+        under=command.claim,
+    )
+    allowed = unless_a_person_is_needed(ruling, command.hold, standing.group_of(command.packet))
+    return created, *(if_going_in_circles(command.packet, standing.chain) or allowed)
+
+
+def revision(
+    handoff: Handoff, command: Revise, standing: Standing, now: datetime
+) -> tuple[Fact, ...]:
+    if handoff.revisions >= limits.REVISIONS:
+        detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+    for fixed in ("sender", "parent", "work", "mode", "bounds"):
+        if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
+            raise refuse(
+                Code.NOT_ALLOWED,
+                f"a revision cannot change the {fixed}",
+                _START_OVER,
+            )
+    packet, resolves = command.packet, command.verb == "resolve"
+    if resolves:
+        _require_only_reassigned_or_extended(handoff.packet, packet)
+    elif digest_of(packet) == handoff.digest:
+        raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
+    _, ruling = _examined(command, handoff, standing, now)
+    if handoff.has_run:
+        require_covering(standing.own_balances, amounts_of(packet.authority.budget))
+    revised = Revised(type="revised", packet=packet, ruling=ruling)
+    circling = () if resolves else if_going_in_circles(packet, standing.chain)
+    allowed = unless_a_person_is_needed(ruling, handoff.hold, standing.group_of(packet))
+    return revised, *(circling or allowed)
+
+
+def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
+    """The rest is the sender's word, and an arbiter cannot put others in its mouth."""
+    authority = packet.authority.but(expires=before.authority.expires)
+    undone = packet.but(receiver=before.receiver, deadline=before.deadline, authority=authority)
+    if digest_of(undone) != digest_of(before):
+        detail = "resolving can change only the receiver, the deadline and the expiry"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+    if packet.receiver != before.receiver and before.filtering.allowlisted:
+        detail = f"its context was chosen for {before.receiver} by an allowlist"
+        raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
+
+
+def _examined(
+    command: Proposal, before: Handoff | None, standing: Standing, now: datetime
+) -> tuple[Holding, Ruling]:
+    """The packet's parent and ruling, once all that it names and asks for has been checked."""
+    packet, had = command.packet, before.packet.authority if before else None
+    signer = packet.sender if before else command.signer  # a reviser's part has been checked
+    parent = held_parent(packet.parent, packet.sender, signer, standing)
+    standing.require_live(now)
+    require_claim(parent, command.claim)
+    if not packet.group:
+        require_member(packet.receiver, "receiver", standing, besides=packet.sender)
+    elif (members := standing.groups[packet.group]) is not None:
+        require_usable(packet, members, set(members) - packet.judges)
+    if packet.verifier:
+        require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
+    if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
+    others = [each for each in standing.transfers if each.id != command.handoff]
+    require_not_taken_over(others)
+    if packet.mode == "transfer":  # so that the work has one owner
+        require_none_open(others, "transfer it again")
+    if witness := packet.evidence.signed_by:
+        require_member(witness, "witness", standing, besides=packet.receiver)
+    if packet.evidence.sign_off and standing.members[str(packet.verifier)].kind is Kind.AGENT:
+        raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
+    _require_same_work(parent, packet)
+    _require_within_data(packet)
+    if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
+        _require_sound_facts_and_arbiter(packet, before, standing, now)
+        standing.require_no_mistake(packet.authority)
+    require_future(packet.due, now, "the handoff's deadline")
+    if use := packet.template:
+        asked = (packet.authority, packet.receiver)
+        require_within_template(use, standing.template, *asked, now, standing.rules)
+    require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
+    ruling = standing.ruling_on(packet)
+    require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
+    # An arbiter has no device of the sender's, and leaves all that the sender said as it was.
+    if not (before and command.verb == "resolve") or ruling.needs_a_new_quote_after(before.ruling):
+        demands = ruling.devices_of("sender")
+        require_attested(demands, command, digest_of(packet), packet.sender, standing, now)
+    standing.require_no_veto("handoffs", command)
+    return parent, ruling
+
+
+def _require_sound_facts_and_arbiter(
+    packet: Packet, before: Handoff | None, standing: Standing, now: datetime
+) -> None:
+    if packet.arbiter == packet.receiver:
+        raise refuse(
+            Code.NOT_ALLOWED, "the receiver cannot settle its own disputes", "Name another."
+        )
+    if any(fact.read_at and fact.read_at > now + limits.CLOCK_SKEW for fact in packet.facts):
+        raise refuse(
+            Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
+        )
+    standing.require_fresh(packet.facts, now, now)
+    if before and (
+        before.packet.facts == packet.facts
+        or standing.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING
+    ):
+        # Signing a fact again, unchanged, is not reading it again.
+        unchanged = (fact for fact in packet.facts if fact in before.packet.facts)
+        standing.require_fresh(unchanged, before.facts_at, now)
+
+
+def _require_same_work(parent: Holding, packet: Packet) -> None:
+    if parent.heritage and (lost := parent.heritage.lost_in(packet.heritage)):
+        detail = f"the packet alters or drops {lost}, which {parent.id} passes down"
+        raise refuse(Code.ALTERS_WORK, detail, "Leave it out, and the client fills it in.")
+
+
+def _require_within_data(packet: Packet) -> None:
+    for item, label in packet.filtering.labels.items():
+        if label.data and not may_handle(packet.authority, label.data):
+            raise refuse(
+                Code.EXCEEDS_AUTHORITY,
+                f"the item {quoted(item)} is {label.data}, and no rule of the authority lists that",
+                "Leave the item out, or add its class to a rule's data.",
+            )
+
+
+def unless_a_person_is_needed(
+    ruling: Ruling, hold: bool, members: tuple[str, ...]
+) -> tuple[Fact, ...]:
+    allowed = Allowed(type="approved_by_policy", members=members)
+    return () if ruling.needs else (allowed, *unless_held(hold))
+
+
+def unless_held(hold: bool) -> tuple[Fact, ...]:
+    return () if hold else (moved(State.OFFERED),)

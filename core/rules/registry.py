@@ -1,0 +1,205 @@
+"""Who may enrol, amend or revoke an identity, set the policy and the like, and erase."""
+
+from difflib import get_close_matches
+
+from ..authority.refusals import Code, not_found, refuse
+from ..authority.templates import Template
+from ..base.ids import BY_LOGIN, LOGIN, is_sandbox
+from ..base.model import InvalidField, located
+from ..identity.members import Identity, Member, Role, require_fitting
+from ..policy import Policy, require_known, require_workable
+from ..protocol import commands, events
+from ..protocol.events import Fact, moved
+from ..state.action import UNRESERVED
+from ..state.invitations import nothing_to_withdraw
+from ..terms.freshness import speaker_for
+from .decision_context import Finding, Standing
+
+_SUGGESTED = 20
+KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
+
+
+def registry_fact(command: commands.Command, signer: Member, standing: Standing) -> Fact:
+    match command:
+        case commands.Enrol(identity=identity):
+            require_admin(signer, "enrol an identity")
+            require_new(identity, standing)
+            return events.Enrolled(type="enrolled", identity=identity)
+        case commands.Amend():
+            if signer.name != LOGIN:
+                require_admin(signer, "change roles, groups or devices")
+            return _amended(command, signer, require_member(command.identity, "one", standing))
+        case commands.RevokeIdentity():
+            require_admin(signer, "revoke an identity")
+            if command.identity not in standing.members:
+                detail = f"there is no identity {command.identity}"
+                advice = "See `handoff identity list`. An invitation ends by `handoff uninvite`."
+                raise refuse(Code.UNKNOWN_IDENTITY, detail, advice)
+            if require_member(command.identity, "one revoked", standing).name == signer.name:
+                raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", KEEP_AN_ADMIN)
+            return moved("revoked", command.reason)
+        case commands.Uninvite(name=name):
+            require_admin(signer, "end an invitation")
+            if not standing.is_open:
+                raise nothing_to_withdraw(name, standing.last_joining)
+            return events.Uninvited(type="uninvited", name=name)
+        case commands.RotateService(keys=keys):
+            require_admin(signer, "replace the service's keys")
+            if {keys.key.id, keys.log_key.id} & {*standing.service_key_ids}:  # maybe stolen since
+                detail = "the service signs with one of those keys already, or once did"
+                raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
+            if not standing.findings.get(command.key, Finding(allowed=False)).allowed:
+                detail = "the service does not have the private halves of those keys"
+                raise refuse(Code.NOT_ALLOWED, detail, "Give every process their files first.")
+            return events.ServiceRotated(type="service_rotated", keys=keys)
+        case commands.Erase():
+            require_admin(signer, "erase attachments")
+            return _erased(command, standing)
+        case commands.SetPolicy(policy=policy):
+            require_admin(signer, "set the policy")
+            _require_later("the policy", policy.version, standing.policy)
+            _require_workable(policy, standing)
+            return events.PolicySet(type="policy_set", policy=policy)
+        case commands.ReportChange(source=source, revision=revision):
+            if speaker_for(source) != signer.name:
+                require_admin(
+                    signer, f"report for a source that does not start with {signer.name}/"
+                )
+            return events.SourceChanged(type="source_changed", source=source, revision=revision)
+        case commands.SetTemplate(template=template):
+            require_admin(signer, "set a template")
+            _require_later(f"the template {template.name}", template.version, standing.template)
+            return events.TemplateSet(type="template_set", template=template)
+        case commands.SetDestination(destination=destination):
+            require_admin(signer, "set a destination")
+            _require_reachable(command, standing)
+            return events.DestinationSet(type="destination_set", destination=destination)
+        case commands.RemoveDestination(name=name):
+            require_admin(signer, "remove a destination")
+            if standing.head is None or not standing.is_open:
+                detail = f"there is no destination {name}"
+                raise refuse(Code.NOT_FOUND, detail, "`handoff destination list` shows them.")
+            return events.DestinationRemoved(type="destination_removed", name=name)
+    raise ValueError(f"{command.verb} is not a command of the registry")
+
+
+def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Member:
+    if member := standing.members.get(name):
+        if member.revoked:
+            raise refuse(Code.REVOKED, f"{name} is revoked", "Name another identity.")
+        return member
+    others = sorted(set(standing.others) - {besides})
+    likeliest = get_close_matches(name, others, n=_SUGGESTED, cutoff=0)
+    raise refuse(
+        Code.UNKNOWN_IDENTITY,
+        f"there is no identity {name} to be the {part}",
+        "Name one that is enrolled; `handoff identity list` shows them all.",
+        expected=f"one of {', '.join(likeliest)}" if likeliest else None,
+        got=name,
+    )
+
+
+def require_admin(signer: Member, deed: str) -> None:
+    if not signer.is_admin:
+        raise refuse(
+            Code.NOT_ALLOWED,
+            f"only an admin may {deed}, and {signer.name} is not one",
+            "Ask an admin.",
+        )
+
+
+def require_new(identity: Identity, standing: Standing, by_login: bool = False) -> None:
+    if identity.name.endswith(BY_LOGIN) != by_login:
+        detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
+        raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
+    if identity.name == LOGIN:
+        raise refuse(Code.ALREADY_EXISTS, f"the name {LOGIN} is the service's", "Choose another.")
+    if identity.name in standing.members:
+        raise refuse(
+            Code.ALREADY_EXISTS,
+            f"{identity.name} is already enrolled",
+            "Choose another name, or change its roles and groups with `handoff identity amend`.",
+        )
+    require_new_key(standing)
+
+
+def require_new_key(standing: Standing) -> None:
+    """One key under two names would let a sender approve its own handoff."""
+    if standing.key_holder:
+        raise refuse(
+            Code.ALREADY_EXISTS,
+            f"that key is already enrolled as {standing.key_holder}",
+            "Make a new key for each identity.",
+        )
+
+
+def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
+    roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
+    groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
+    require_fitting(member.kind, roles)
+    if (
+        member.login
+        and signer.name != LOGIN
+        and (roles, groups) != ({*member.roles}, {*member.groups})
+    ):
+        detail = f"{member.name} has their roles and groups from a login"
+        raise refuse(Code.NOT_ALLOWED, detail, "Change them at the provider, or in the policy.")
+    if member.name == signer.name and Role.ADMIN not in roles:
+        raise refuse(Code.NOT_ALLOWED, "an admin cannot drop its own role", KEEP_AN_ADMIN)
+    # A mistyped group would otherwise look like a removal that worked.
+    if absent := sorted(
+        {*command.drop_groups} - {*member.groups} | {*command.drop_roles} - {*member.roles}
+    ):
+        detail = f"{member.name} has no group or role {absent[0]} to give up"
+        raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")
+    if {*command.drop_devices} - {*member.devices}:
+        detail = f"{member.name} has no such device to give up"
+        raise refuse(Code.NOT_ALLOWED, detail, "`handoff identity list` shows what it has.")
+    devices = {*member.devices, *command.add_devices} - {*command.drop_devices}
+    has = {"roles": [*roles], "groups": [*groups], "devices": [*devices]}
+    return events.Amended.of({"type": "amended", **has})
+
+
+def _require_later(what: str, version: int, newest: Policy | Template | None) -> None:
+    if newest and version <= newest.version:
+        raise refuse(
+            Code.STALE_VERSION,
+            f"{what} is at version {newest.version} already",
+            "Look at that one. Then give a higher version, or leave the version out.",
+            expected=f"{newest.version + 1} or higher",
+            got=version,
+        )
+
+
+def _require_workable(policy: Policy, standing: Standing) -> None:
+    try:
+        if standing.roster is not None:
+            require_workable(policy, standing.roster)
+    except InvalidField as error:
+        detail = located(error.location, str(error))
+        raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
+
+
+def _require_reachable(command: commands.SetDestination, standing: Standing) -> None:
+    if is_sandbox(command.tenant):
+        raise refuse(Code.NOT_ALLOWED, "a sandbox makes no outgoing call", "Use a real tenant.")
+    for name in command.destination.audience:
+        if standing.roster is not None and standing.policy:
+            require_known(name, standing.roster, standing.policy, ())
+
+
+def _erased(command: commands.Erase, standing: Standing) -> Fact:
+    target, reason = command.target, command.reason
+    if command.action:
+        if (action := standing.actions.get(target)) is None:
+            raise not_found(target)
+        if action.state in UNRESERVED:
+            detail = f"{target} is {action.state}, and cannot run without its arguments"
+            raise refuse(Code.WRONG_STATE, detail, "Settle it first, as not done.")
+        return events.Erased(type="erased", link=action.link, action=target, reason=reason)
+    if not standing.chain:
+        raise not_found(target)
+    if command.handoff and standing.chain[-1].is_open:
+        detail = f"{target} is {standing.chain[-1].state}, and its work needs them"
+        raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
+    return events.Erased(type="erased", link=target, reason=reason)

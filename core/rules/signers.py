@@ -1,0 +1,111 @@
+"""What a policy can demand beside a signature: a kind of key, and a device's quote."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from ..authority.refusals import Code, refuse
+from ..base.errors import InvalidInput, NotVerified
+from ..base.ids import LOGIN
+from ..base.times import span
+from ..crypto.envelope import PayloadType, from_service
+from ..crypto.quotes import Challenge, Quote, nonce, verify_quote
+from ..identity.members import Kind, Member
+from ..policy import DeviceDemand, Policy
+from ..protocol.commands import Advance, Command, IdentityCommand, Proposal, Rotate
+from ..protocol.logins import could_give, lapsed, require_within_the_policy, unconfirmed
+from .decision_context import Standing
+
+_VOTES = ("approve", "approve_action")
+# Any key may stop something, record what has happened, or give way to a better key.
+_ANY_KEY = (
+    *("cancel", "revoke", "revoke_grant", "revoke_key", "reject", "fail", "escalate"),
+    *("settle", "report", "report_change", "rotate"),
+)
+
+
+def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
+    key = signer.key(command.signer_key)
+    if key.id in signer.invitations and not (
+        isinstance(command, Rotate) and command.replaces == key.id
+    ):
+        detail = "the key of an invitation can only give way to another"
+        raise refuse(Code.NOT_ALLOWED, detail, "Open its link in a browser, or run `handoff join`.")
+    demands: Sequence[str]
+    if signer.kind is Kind.AGENT:
+        who, demands = "agents", () if command.verb in _ANY_KEY else policy.keys.agents
+    else:
+        who, demands = "approvers", policy.keys.approvers if command.verb in _VOTES else ()
+    of = f"policy {policy.version} wants {who} to use"
+    if "post_quantum" in demands and not key.is_post_quantum:
+        mend = "Run `handoff key rotate`."
+        if key.id in signer.browser_keys:
+            mend = "No browser has one. Use `handoff approve`."
+        raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", mend)
+    if "passkey" in demands and not key.is_passkey:
+        mend = "Make one with `handoff sign-in`, and approve in the browser."
+        raise refuse(Code.WEAK_KEY, f"{of} a passkey", mend)
+    if "admin_signed" in demands and command.signer_key in signer.self_signed:
+        mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
+        if key.id in signer.browser_keys:
+            mend = f"Have an admin run `handoff sign-in {signer.name}`, and open that link."
+        raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
+
+
+def needs_a_confirmation(command: Command) -> bool:
+    """From the provider. Settling an action as not done frees its budget, so it is no mere stop."""
+    return command.verb not in _ANY_KEY or command.verb == "settle"
+
+
+def require_login(command: Command, signer: Member, standing: Standing) -> None:
+    """An auditor cannot tell whether a login has lapsed, but can whether the policy allows it."""
+    if signer.login and command.verb not in _ANY_KEY:
+        is_allowed = could_give(standing.policy, signer.roles, signer.groups)
+        if standing.login_lapsed or not is_allowed:
+            raise lapsed(signer.name)
+    if signer.login and needs_a_confirmation(command) and standing.login_unconfirmed:
+        raise unconfirmed(signer.name)
+    if command.signer == LOGIN:
+        named = command.identity if isinstance(command, IdentityCommand) else ""
+        require_within_the_policy(command, standing.policy, standing.members.get(named))
+
+
+def require_attested(
+    demands: Sequence[DeviceDemand],
+    command: Proposal | Advance,
+    digest: str,
+    party: str,
+    standing: Standing,
+    now: datetime,
+) -> None:
+    """`party` is the identity that must have signed the command, on the device."""
+    quote, signer, service = command.quote, standing.signer, standing.service
+    if not demands:
+        return
+    try:
+        if not (quote and signer and service and signer.name == party):
+            raise NotVerified("there is none")
+        verify_quote(
+            quote,
+            signer.devices,
+            nonce(command.handoff, digest, command.signer_key, quote.challenge),
+        )
+        keys = [service.log_key]
+        challenge = from_service(
+            quote.challenge, PayloadType.CHALLENGE, Challenge, keys, command.tenant
+        )
+        for demand in demands:
+            _require_met(demand, quote, now - challenge.at)
+    except (InvalidInput, NotVerified) as error:
+        raise refuse(
+            Code.UNATTESTED,
+            f"the policy wants a quote from a device of {party}, and {error}",
+            f"Sign as {party}, with HANDOFF_TPM set, on an enrolled device in the expected state.",
+        ) from None
+
+
+def _require_met(demand: DeviceDemand, quote: Quote, age: timedelta) -> None:
+    if age > demand.within:
+        raise NotVerified(f"it is older than {span(int(demand.within.total_seconds()))}")
+    for register, value in demand.registers.items():
+        if (held := quote.registers.get(register)) != value:
+            raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")

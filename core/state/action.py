@@ -1,0 +1,119 @@
+"""The state of one action, and how events change it."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+from ..base.model import ActionId, Digest, LinkId, Name, Reply, digest_of
+from ..base.times import Instant
+from ..policy import Approval, Need, Ruling, VoidVote
+from ..protocol.events import Done, Event, Head, Moved, Requested, Voted
+from ..terms.action_terms import ActionTerms
+from ..terms.budgets import CALLS
+from .last_change import Deed, with_vote
+
+
+class ActionState(StrEnum):
+    WAITING = "waiting"
+    APPROVED = "approved"
+    RESERVED = "reserved"
+    UNKNOWN = "unknown"
+    DONE = "done"
+    NOT_DONE = "not_done"
+    PRESUMED = "presumed"
+    DENIED = "denied"
+    EXPIRED = "expired"
+    VOIDED = "voided"
+
+
+UNRESERVED = (ActionState.WAITING, ActionState.APPROVED)
+UNSETTLED = (ActionState.RESERVED, ActionState.UNKNOWN)
+# It certainly had no effect, and nobody said no: the guard may ask again.
+CAME_TO_NOTHING = (ActionState.NOT_DONE, ActionState.EXPIRED, ActionState.VOIDED)
+
+
+class ActionRecord(Reply):
+    """Its events are its own, so a handoff's record stays small however much it does."""
+
+    id: ActionId
+    link: LinkId
+    guard: Name
+    """Who signed it: the link's holder, or a tool server that the holder appointed."""
+    holder: Name
+    giver: Name
+    principal: Name
+    terms: ActionTerms
+    digest: Digest
+    state: ActionState
+    ruling: Ruling
+    needed: tuple[Need, ...]
+    approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...] = ()
+    """Those that stopped counting before it was reserved."""
+    spent: dict[str, int]
+    result: Digest | None
+    due: Instant | None
+    """When the present wait ends. Every open action has one."""
+    last: Deed
+    created_at: Instant
+    tip: Head
+
+    @property
+    def held(self) -> dict[str, int]:
+        return self.terms.cost if self.state in UNSETTLED else {}
+
+
+def evolve_action(action: ActionRecord | None, event: Event) -> ActionRecord:
+    after = _begin(event) if action is None else _apply(action, event)
+    waits = {
+        ActionState.APPROVED: after.ruling.within,
+        ActionState.RESERVED: after.terms.timeout,
+        ActionState.UNKNOWN: after.terms.settle_within,
+    }
+    due = after.due if after.state is ActionState.WAITING else None
+    if seconds := waits.get(after.state):
+        due = event.at + timedelta(seconds=seconds)
+    return after.but(due=due, last=Deed.behind(event), tip=event.head)
+
+
+def _begin(event: Event) -> ActionRecord:
+    fact = event.fact
+    if not isinstance(fact, Requested):
+        raise ValueError(f"an action does not begin with {fact.type}")
+    return ActionRecord(
+        id=event.subject,
+        link=fact.link,
+        guard=event.actor,
+        holder=fact.holder,
+        giver=fact.giver,
+        principal=fact.principal,
+        terms=fact.terms,
+        digest=digest_of(fact.terms),
+        state=ActionState.WAITING,
+        ruling=fact.ruling,
+        needed=fact.ruling.needs,
+        approvals=(),
+        spent={},
+        result=None,
+        due=event.at + timedelta(seconds=fact.ruling.within or 0),
+        last=Deed.behind(event),
+        created_at=event.at,
+        tip=event.head,
+    )
+
+
+def _apply(action: ActionRecord, event: Event) -> ActionRecord:
+    match event.fact:
+        case Voted(needed=missing) as vote:
+            state = ActionState.WAITING if missing else ActionState.APPROVED
+            votes = with_vote(action.approvals, action.void_votes, vote, event)
+            return action.but(state=state, needed=missing, **votes)
+        case Done(spent=spent, result=result):
+            return action.but(state=ActionState.DONE, spent=spent, result=result)
+        case Moved(type="not_done"):
+            # The call was still made, or failing ones would be without limit.
+            return action.but(state=ActionState.NOT_DONE, spent={CALLS: 1})
+        case Moved(type="presumed"):
+            return action.but(state=ActionState.PRESUMED, spent=action.terms.cost)
+        case Moved(type=state):
+            return action.but(state=ActionState(state))
+    raise ValueError(f"{event.fact.type} does not happen to an existing action")

@@ -1,0 +1,349 @@
+"""The state of one handoff, and `evolve`, the only thing that changes it."""
+
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from ..base.model import Digest, HandoffId, Name, Positive, Reply, digest_of
+from ..base.times import Instant
+from ..crypto.keys import KeyId
+from ..policy import Approval, Need, Ruling, VoidVote, needed
+from ..protocol.events import (
+    Allowed,
+    Claimed,
+    Completed,
+    Created,
+    Event,
+    Head,
+    Judged,
+    Moved,
+    Reminded,
+    Revised,
+    SentBack,
+    Voted,
+)
+from ..protocol.packet import Packet
+from ..terms.chains import Holding
+from .last_change import Deed, with_vote
+from .lifecycle import (
+    FINAL,
+    HELD,
+    MOVES,
+    NEXT_VERB,
+    OWNERS,
+    TAKEN_OVER,
+    TRANSFER_OWNERS,
+    Part,
+    State,
+)
+
+_LONGEST_BACKOFF = timedelta(days=1)
+_NO_RESULT: dict[str, Any] = {"output": None, "evidence": (), "notes": None}
+_UNCLAIMED = {"claim": None, "claim_key": None, "claimer": None, "leased": False}
+
+
+class Rounds(Reply):
+    """How often it has gone round since it was created, or since a person last resolved it."""
+
+    lapses: int = 0
+    bounces: int = 0
+    revisions: int = 0
+    reworks: int = 0
+
+
+class Handoff(Reply):
+    tenant: Name
+    id: HandoffId
+    state: State
+    version: Positive
+    owner: Name
+    principal: Name
+    packet: Packet
+    digest: Digest
+    author_key: KeyId
+    """The key that signed this packet."""
+    proposed_at: Instant
+    facts_at: Instant
+    """When its facts were first signed as they are."""
+    ruling: Ruling
+    needed: tuple[Need, ...]
+    """The approvals that are still missing."""
+    hold: bool
+    leased: bool
+    under: Digest | None
+    revisions: int
+    rounds: Rounds
+    has_run: bool
+    approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...] = ()
+    """Those that stopped counting before the quorum was met."""
+    members: tuple[Name, ...]
+    """Who may claim it for its group: those whom every approval named, less those who judge it."""
+    claimer: Name | None
+    claimers: tuple[Name, ...] = ()
+    claim: Digest | None
+    """The command by which the receiver claimed this packet."""
+    claim_key: KeyId | None
+    output: Digest | None
+    evidence: tuple[Digest, ...]
+    notes: Digest | None
+    feedback: str | None
+    """Why its last result was sent back."""
+    due: Instant | None
+    """When the present wait ends in expiry. Every open handoff has one."""
+    step_due: Instant | None
+    """When the present wait ends in something else: a new offer, or an escalation."""
+    remind_at: Instant | None
+    last: Deed
+    created_at: Instant
+    updated_at: Instant
+    events: Positive
+    head: Digest
+    """The hash of the last event."""
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL
+
+    @property
+    def receiver(self) -> str:
+        """For a group, the member who holds the claim, while one does."""
+        return self.claimer or self.packet.receiver
+
+    @property
+    def is_leased(self) -> bool:
+        return self.leased and self.state in HELD
+
+    @property
+    def policy(self) -> str:
+        """The digest of the policy that judged it."""
+        return self.ruling.policy
+
+    @property
+    def tip(self) -> Head:
+        return Head(number=self.events, version=self.version, hash=self.head)
+
+    @cached_property
+    def holding(self) -> Holding:
+        packet = self.packet
+        keys: dict[str, datetime | None] = {self.author_key: self.proposed_at}
+        keys |= {each.key: each.at for each in self.approvals}
+        return Holding.model_construct(
+            id=self.id,
+            digest=self.digest,
+            parent=packet.parent.id,
+            giver=packet.sender,
+            holder=self.receiver,
+            principal=self.principal,
+            owner=self.owner,
+            state=self.state.value,
+            live=self.state is State.STARTED,
+            due=self.due,
+            claim=self.claim,
+            claimers=self.claimers,
+            under=self.under,
+            keys=keys | ({self.claim_key: None} if self.claim_key else {}),
+            last=str(self.last),
+            authority=packet.authority,
+            heritage=packet.heritage,
+            reason=packet.reason,
+            mode=packet.mode,
+        )
+
+    @property
+    def cast(self) -> dict[Part, str]:
+        """The parties. Approvers are not among them: the policy names those."""
+        packet = self.packet
+        return {
+            Part.SENDER: packet.sender,
+            Part.RECEIVER: self.receiver,
+            Part.PRINCIPAL: self.principal,
+            Part.VERIFIER: packet.verifier or packet.sender,
+            Part.ARBITER: self.arbiter,
+        }
+
+    @property
+    def parties(self) -> set[str]:
+        return {*self.cast.values(), *self.members}
+
+    def members_after(self, vote: Voted, voter: str) -> tuple[str, ...]:
+        named = set(vote.members) & set(self.members) if self.approvals else set(vote.members)
+        return tuple(sorted(named - self.packet.judges - {voter}))
+
+    @property
+    def awaited(self) -> str | None:
+        """The party whose turn it is. None if it is an approver's, or nobody's."""
+        return None if self.is_final else self.cast.get(MOVES[NEXT_VERB[self.state]].by[0])
+
+    @property
+    def wait(self) -> str | None:
+        """What an open handoff waits for, such as "reviewer to claim"."""
+        if self.is_final:
+            return None
+        return f"{self.awaited or needed(self.needed)} to {NEXT_VERB[self.state]}"
+
+    @property
+    def arbiter(self) -> str:
+        return self.packet.arbiter or self.principal
+
+    @property
+    def next_by(self) -> datetime | None:
+        """When the present wait ends. A lease is no such end, since heartbeats renew it."""
+        step_due = None if self.is_leased else self.step_due
+        return min(filter(None, (self.due, step_due)), default=None)
+
+    @property
+    def notice(self) -> str | None:
+        """For the end user, once a transfer has been accepted: who has their request now."""
+        if self.packet.mode != "transfer" or self.state not in TAKEN_OVER:
+            return None
+        has = self.owner if self.state is State.ESCALATED else self.receiver
+        return f"{self.packet.sender} has passed your request on. It is now with {has}."
+
+    @property
+    def outlook(self) -> str:
+        return f"It waits for {self.wait}." if self.wait else "It has ended."
+
+
+def evolve(handoff: Handoff | None, event: Event) -> Handoff:
+    """The state after `event`. It judges nothing: `decide` has done that."""
+    deed = Deed.behind(event)
+    after = _begin(event, deed) if handoff is None else _apply(handoff, event)
+    owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
+    unremarkable = event.actor is None and event.fact.type in ("offered", "reminded")
+    return after.but(
+        version=event.version,
+        owner=after.cast[owners.get(after.state, Part.SENDER)],
+        due=None if after.is_final else after.due,
+        last=after.last if unremarkable else deed,
+        **_timers(after, event),
+        updated_at=event.at,
+        events=event.number,
+        head=event.hash,
+    )
+
+
+def _begin(event: Event, deed: Deed) -> Handoff:
+    fact = event.fact
+    if not isinstance(fact, Created):
+        raise ValueError(f"a handoff does not begin with {fact.type}")
+    return Handoff(
+        tenant=event.tenant,
+        id=event.subject,
+        owner=fact.packet.sender,
+        principal=fact.principal,
+        hold=fact.hold,
+        under=fact.under,
+        revisions=0,
+        rounds=Rounds(),
+        has_run=False,
+        facts_at=event.at,
+        step_due=None,
+        remind_at=None,
+        feedback=None,
+        **_NO_RESULT,
+        last=deed,
+        created_at=event.at,
+        updated_at=event.at,
+        version=event.version,
+        events=event.number,
+        head=event.hash,
+        **_proposed(fact, event),
+    )
+
+
+def _apply(handoff: Handoff, event: Event) -> Handoff:
+    match event.fact:
+        case Revised() as fact:
+            if fact.packet.facts != handoff.packet.facts:
+                handoff = handoff.but(facts_at=event.at)
+            resolved = handoff.state is State.ESCALATED
+            rounds = Rounds() if resolved else _one_more(handoff, "revisions")
+            return handoff.but(
+                revisions=handoff.revisions + 1, rounds=rounds, **_proposed(fact, event)
+            )
+        case Reminded():
+            return handoff
+        case Moved(type="rejected"):
+            return handoff.but(state=State.REJECTED, rounds=_one_more(handoff, "bounces"))
+        case Moved(type="started"):
+            return handoff.but(state=State.STARTED, has_run=True)
+        case Moved(type="lapsed"):
+            return handoff.but(
+                state=State.LAPSED, rounds=_one_more(handoff, "lapses"), **_UNCLAIMED
+            )
+        case Moved(type="escalated"):
+            due = event.at + handoff.packet.bounds.escalation
+            return handoff.but(state=State.ESCALATED, due=due, **_UNCLAIMED)
+        case Judged(ruling=ruling):
+            return handoff.but(**_judged(ruling))
+        case Voted(needed=missing) as vote:
+            return handoff.but(
+                state=State.CREATED if missing else State.APPROVED,
+                needed=missing,
+                **with_vote(handoff.approvals, handoff.void_votes, vote, event),
+                members=handoff.members_after(vote, str(event.actor)),
+            )
+        case SentBack(type=kind, reason=why):
+            sent_back = handoff.but(feedback=why, rounds=_one_more(handoff, "reworks"))
+            if kind == "failed_inspection":
+                return sent_back
+            return sent_back.but(
+                state=State.APPROVED, due=handoff.packet.due, **_NO_RESULT, **_UNCLAIMED
+            )
+        case Completed(output=output, evidence=evidence, notes=notes):
+            due = event.at + timedelta(seconds=handoff.packet.verify_within)
+            return handoff.but(
+                state=State.COMPLETED, output=output, evidence=evidence, notes=notes, due=due
+            )
+        case Allowed(members=named):
+            members = tuple(each for each in named if each not in handoff.packet.judges)
+            return handoff.but(state=State.APPROVED, members=members)
+        case Claimed(leased=leased):
+            claim = {"claim": event.command, "claim_key": event.actor_key, "claimer": event.actor}
+            claimers = tuple(dict.fromkeys((*handoff.claimers, event.actor)))
+            return handoff.but(state=State.CLAIMED, leased=leased, claimers=claimers, **claim)
+        case Moved(type=state):
+            return handoff.but(state=State(state))
+    raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
+
+
+def _one_more(handoff: Handoff, kind: str) -> Rounds:
+    return handoff.rounds.but(**{kind: getattr(handoff.rounds, kind) + 1})
+
+
+def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
+    bounds, state, at = after.packet.bounds, after.state, event.at
+    step_due, remind_at = after.step_due, after.remind_at
+    if isinstance(event.fact, Reminded):
+        # Each comes twice as late as the last, so a long wait has few.
+        remind_at = at + max(at - after.proposed_at, bounds.remind)
+    elif event.fact.type != "voted":
+        doubled = 2 ** (after.rounds.lapses - 1)
+        waits = {
+            State.CREATED: bounds.approval,
+            State.OFFERED: bounds.claim,
+            State.LAPSED: min(min(bounds.backoff, _LONGEST_BACKOFF) * doubled, _LONGEST_BACKOFF),
+            **dict.fromkeys(HELD, bounds.lease if after.leased else None),
+        }
+        if after.leased or state is not State.CLAIMED:  # a person has the same time to accept
+            step_due = at + wait if (wait := waits.get(state)) else None
+        remind_at = at + bounds.remind if state is State.CREATED else None
+    return {"step_due": step_due, "remind_at": remind_at}
+
+
+def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
+    """All that a new packet sets, and all that it voids."""
+    return _judged(fact.ruling) | {
+        "packet": fact.packet,
+        "digest": digest_of(fact.packet),
+        "author_key": event.actor_key,
+        "proposed_at": event.at,
+        "due": fact.packet.due,
+        **_UNCLAIMED,
+    }
+
+
+def _judged(ruling: Ruling) -> dict[str, object]:
+    voided = {"approvals": (), "void_votes": (), "members": ()}
+    return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, **voided}

@@ -1,0 +1,54 @@
+"""What an admin is told on withdrawing an invitation that is not open."""
+
+from collections.abc import Iterable
+
+from ..authority.refusals import Code, Refused, refuse
+from ..base.model import Frozen, Name
+from ..base.times import Instant, spoken
+from ..crypto.keys import KeyId
+from ..identity.members import Member
+from ..protocol.events import Event, Rotated
+
+
+class Joining(Frozen):
+    """The last use of a link or code for a name."""
+
+    name: Name
+    at: Instant
+    key: KeyId
+    """The key that its user made."""
+    enrolled: bool
+    """Whether it made the identity, and did not only give it a key."""
+    revoked: bool
+    """Whether the identity has been revoked since."""
+
+    def __str__(self) -> str:
+        how = "joined" if self.enrolled else f"got the key {self.key}"
+        return f"{self.name} {how} at {spoken(self.at)}"
+
+
+def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | None:
+    for event in newest_first:
+        if isinstance(fact := event.fact, Rotated) and fact.replaces in member.invitations:
+            return Joining(
+                name=member.name,
+                at=event.at,
+                key=fact.key.id,
+                enrolled=fact.replaces == member.keys[0].id,
+                revoked=member.revoked,
+            )
+    return None
+
+
+def nothing_to_withdraw(name: str, last: Joining | None) -> Refused:
+    if last is None:
+        detail = f"no link or code for {name} is open: it has expired or ended, or there was none"
+        return refuse(Code.NOT_FOUND, detail, "`handoff invitations` lists the open ones.")
+    detail = f"there is nothing to withdraw: by the last link or code that was used, {last}"
+    if last.revoked:
+        return refuse(Code.WRONG_STATE, detail, f"{name} has been revoked since.")
+    # Whoever got a key may have made more with it, so revoking that key alone is not enough.
+    advice = f"If that was not meant, revoke them with `handoff revoke {name} -m WHY`"
+    if not last.enrolled:
+        advice += f", or only their keys with `handoff invite {name}`"
+    return refuse(Code.WRONG_STATE, detail, advice + ".")

@@ -1,0 +1,121 @@
+"""Every wait and every loop has a bound. Past one, the work is offered again, or escalated."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+
+from ..base.ids import is_handoff
+from ..base.model import Frozen
+from ..base.times import Instant, span
+from ..protocol.events import Fact, Reminded, moved
+from ..protocol.packet import Packet
+from ..terms.chains import LinkState
+from .handoff import Handoff
+from .lifecycle import MOVES, State
+
+
+class Purpose(StrEnum):
+    """What a timer is for. The first three are deadlines."""
+
+    COMPLETION = "completion"
+    VERIFICATION = "verification"
+    RESOLUTION = "resolution"
+    REMINDER = "reminder"
+    LEASE = "lease"
+    BACKOFF = "backoff"
+    ESCALATION = "escalation"
+
+
+_DEADLINES = {State.COMPLETED: Purpose.VERIFICATION, State.ESCALATED: Purpose.RESOLUTION}
+
+
+class Timer(Frozen):
+    purpose: Purpose
+    at: Instant
+
+
+def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
+    """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
+    if handoff.step_due and heartbeat and handoff.is_leased:
+        return max(handoff.step_due, heartbeat + handoff.packet.bounds.lease)
+    return handoff.step_due
+
+
+def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
+    """The nearest of its deadline, the end of its present step, and a reminder."""
+    step = Purpose.BACKOFF if handoff.state is State.LAPSED else Purpose.ESCALATION
+    times = {
+        _DEADLINES.get(handoff.state, Purpose.COMPLETION): handoff.due,
+        Purpose.REMINDER: handoff.remind_at,
+        Purpose.LEASE if handoff.is_leased else step: step_end(handoff, heartbeat),
+    }
+    timers = (Timer(purpose=purpose, at=at) for purpose, at in times.items() if at)
+    return min(timers, key=lambda timer: timer.at, default=None)
+
+
+def at_its_deadline(handoff: Handoff) -> tuple[Fact, ...]:
+    """A packet that names an arbiter wants a person to hear of unfinished work."""
+    if handoff.packet.arbiter and handoff.state in MOVES["escalate"].sources:
+        return _escalated("it was not complete by its deadline")
+    return (moved(State.EXPIRED),)
+
+
+def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tuple[Fact, ...]:
+    """What time brings before the handoff's deadline."""
+    end, bounds, receiver = step_end(handoff, heartbeat), handoff.packet.bounds, handoff.receiver
+    if end is None or now < end:
+        return (
+            (Reminded(type="reminded"),) if handoff.remind_at and now >= handoff.remind_at else ()
+        )
+    if handoff.state is State.LAPSED:
+        return (moved(State.OFFERED),)
+    if handoff.state is State.CREATED:
+        return _escalated("nobody approved it in time")
+    if not handoff.is_leased:
+        return _escalated(f"{receiver} did not accept it in time")
+    silence = f"{receiver} was silent for {span(int(bounds.lease.total_seconds()))}"
+    lapsed, attempts = moved(State.LAPSED, silence), handoff.rounds.lapses + 1
+    if attempts > bounds.retries:
+        return lapsed, *_escalated(f"{silence}, in each of {attempts} attempts")
+    return (lapsed,)
+
+
+def if_interrupted(handoff: Handoff) -> tuple[Fact, ...]:
+    """A cancellation in Temporal is not signed, so it can only ask for a person."""
+    if handoff.state not in MOVES["escalate"].sources:
+        return ()
+    return _escalated("an operator cancelled its workflow in Temporal")
+
+
+def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]:
+    rounds, bounds = handoff.rounds, handoff.packet.bounds
+    if rejected and rounds.bounces >= bounds.bounces:
+        return _escalated(f"it was rejected more often than its limit of {bounds.bounces}")
+    if rounds.revisions >= bounds.revisions:
+        return _escalated(f"it was sent back after its limit of {bounds.revisions} revisions")
+    return ()
+
+
+def if_reworked_too_often(handoff: Handoff) -> tuple[Fact, ...]:
+    limit = handoff.packet.bounds.reworks
+    if handoff.rounds.reworks < limit:
+        return ()
+    return _escalated(f"its result was sent back more often than its limit of {limit}")
+
+
+def circle(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | None:
+    """Why the work may not go to `receiver` once more, if that is so."""
+    senders = [link.giver for link in above if is_handoff(link.id)]
+    if senders.count(receiver) <= packet.bounds.cycles:
+        return None
+    route = " > ".join((*senders, packet.sender, receiver))
+    return f"the work goes back more often than its limit of {packet.bounds.cycles}: {route}"
+
+
+def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
+    why = circle(packet, packet.receiver, above)
+    return _escalated(why) if why else ()
+
+
+def _escalated(why: str) -> tuple[Fact, ...]:
+    return (moved(State.ESCALATED, why),)

@@ -1,0 +1,118 @@
+"""One budget for a whole tree: what each link has, and how it moves.
+
+A child's share leaves its parent when the child is created. It comes back only when the child is
+final, less what is spent, unsettled or still delegated. Those come back as they are resolved,
+through any final links, to the nearest open one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from ..authority import Budget, Facet, Violation
+from ..authority.refusals import Code, refuse
+from ..base.model import Reply
+from ..base.money import Money
+from .chains import LinkState
+
+MONEY, CALLS = "money", "calls"
+BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
+
+Amounts = Mapping[str, int]
+"""By counter. Money is in its currency's smallest unit; a chain has one currency."""
+
+
+class Balance(Reply):
+    """One counter of one link. The four parts never add up to more than the total."""
+
+    total: int = 0
+    spent: int = 0
+    """By its own actions, and by its children that have ended."""
+    unsettled: int = 0
+    delegated: int = 0
+    returned: int = 0
+    currency: str | None = None
+
+    @property
+    def left(self) -> int:
+        return self.total - self.spent - self.unsettled - self.delegated - self.returned
+
+    def plus(self, change: "Balance") -> "Balance":
+        return self.but(**{it: getattr(self, it) + getattr(change, it) for it in BALANCE_PARTS})
+
+    def spoken(self, number: int, counter: str) -> str:
+        return str(Money(number, self.currency)) if self.currency else f"{number} {counter}"
+
+
+class Movement(NamedTuple):
+    """What to add to a balance. Where the link lacks the counter, nothing is counted."""
+
+    link: str
+    counter: str
+    change: Balance
+
+
+def amounts_of(budget: Budget | None) -> dict[str, int]:
+    if budget is None:
+        return {}
+    return budget.counters | ({MONEY: budget.money.minor_units} if budget.money else {})
+
+
+def difference(after: Amounts, before: Amounts) -> dict[str, int]:
+    """In order of name, which is also the order in which the counters are locked."""
+    return {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*after, *before})}
+
+
+def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amounts) -> None:
+    short = [
+        f"{has.spoken(asked[counter], counter)} asked, {has.spoken(has.left, counter)} left"
+        for counter, has in balances.items()
+        if asked.get(counter, 0) > has.left
+    ]
+    if short:
+        raise refuse(
+            Code.EXCEEDS_BUDGET,
+            f"{link.holder} has too little budget left in {link.id}",
+            f"Ask for less, wait for open work to return its share, or ask {link.giver} for more.",
+            violations=tuple(Violation(facet=Facet.BUDGET, message=each) for each in short),
+        )
+
+
+def require_covering(balances: Mapping[str, Balance], totals: Amounts) -> None:
+    """For the revision of a handoff that has run. What it has used stays counted as it was."""
+    advice = "Keep its counters, each at least as large as what is used."
+    if balances.keys() != totals.keys():
+        raise refuse(Code.NOT_ALLOWED, "it has run, so what is counted cannot change", advice)
+    for counter, has in balances.items():
+        if totals[counter] < (used := has.total - has.left):
+            raise refuse(Code.EXCEEDS_BUDGET, f"it has used {has.spoken(used, counter)}", advice)
+
+
+def holding(
+    chain: Sequence[LinkState],
+    part: Literal["unsettled", "delegated"],
+    held: Amounts,
+    spent: Amounts,
+) -> Iterator[Movement]:
+    """The last link of `chain` holds more (or less) for an action or a child, and spends some."""
+    for link in reversed(chain):
+        for counter in sorted({*held, *spent}):
+            more, gone = held.get(counter, 0), spent.get(counter, 0)
+            passed_up = 0 if link.is_open else -more - gone
+            if more or gone:
+                yield Movement(
+                    link.id, counter, Balance(spent=gone, returned=passed_up, **{part: more})
+                )
+        if link.is_open:
+            return
+        part = "delegated"
+
+
+def ending(
+    link: str, balances: Mapping[str, Balance], above: Sequence[LinkState]
+) -> Iterator[Movement]:
+    """A link becomes final."""
+    for counter, balance in balances.items():
+        yield Movement(link, counter, Balance(returned=balance.left))
+    resolved = {counter: -each.left - each.spent for counter, each in balances.items()}
+    spent = {counter: each.spent for counter, each in balances.items()}
+    yield from holding(above, "delegated", resolved, spent)

@@ -1,0 +1,142 @@
+"""Chains of grants and handoffs, and whether the authority at the end of one is still live."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import pairwise
+
+from ..authority import Authority
+from ..authority.refusals import Code, Refused, refuse
+from ..base.ids import identity_subject
+from ..base.model import Digest, LinkId, Name, Receiver, Reply, Text
+from ..base.times import Instant, spoken
+from ..crypto.keys import KeyId
+from ..identity.members import Link
+from .contract import Heritage, Mode
+
+_STOP = "Stop this work. Only a new handoff or grant can allow it again."
+_NOT_YET = "Its authority is live only once its receiver has claimed, accepted and started it."
+_BEFORE_THE_START = ("created", "approved", "offered", "claimed", "accepted")
+
+
+class Revocation(Reply):
+    cause: str
+    """Who revoked it, and why."""
+    since: Instant | None = None
+    """What a key signed before this still holds."""
+
+
+Revocations = Mapping[str, Revocation]
+"""For each revoked identity, by its subject, and each revoked key, by its id."""
+
+
+class LinkState(Reply):
+    """What a grant and a handoff have in common, which is all that those below depend on."""
+
+    id: LinkId
+    digest: Digest
+    parent: LinkId | None
+    giver: Name
+    """Of a handoff, that is its sender."""
+    holder: Receiver
+    principal: Name
+    owner: Name
+    mode: Mode | None = None
+    """A grant has none."""
+    state: str
+    live: bool
+    due: Instant | None
+    """None once it is final."""
+    claim: Digest | None
+    claimers: tuple[Name, ...] = ()
+    """All who have claimed it, now or earlier."""
+    under: Digest | None = None
+    """The claim by which its giver held the parent."""
+    keys: dict[KeyId, Instant | None]
+    """When each last signed its terms or approved them. That which claimed it is still in use."""
+    last: str
+
+    @property
+    def link(self) -> Link:
+        return Link(id=self.id, digest=self.digest)
+
+    @property
+    def is_open(self) -> bool:
+        return self.due is not None
+
+    @property
+    def supports(self) -> dict[str, datetime | None]:
+        """Revoking any of these stops it, unless that is from a later moment than is given here."""
+        return dict.fromkeys(map(identity_subject, (self.holder, self.principal))) | self.keys
+
+
+class Holding(LinkState):
+    """A link with the terms against which its children and its actions are judged."""
+
+    authority: Authority
+    heritage: Heritage | None = None
+    reason: Text | None = None
+
+    @property
+    def outline(self) -> LinkState:
+        fields = {name: getattr(self, name) for name in LinkState.model_fields}
+        return LinkState.model_construct(**fields)
+
+
+def halt(
+    chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
+) -> Refused | None:
+    """Why nothing new may be done at the end of `chain`: the cause nearest to its root.
+
+    `below` lies directly under it. It need not be live, but what it rests on must hold.
+    """
+    for above, link in pairwise((None, *chain, below)):
+        if link is None:
+            break
+        if above and link.under != above.claim:
+            return refuse(Code.NOT_LIVE, f"{above.id} has been claimed anew", _STOP)
+        if link is not below and (ended := _ending(link, now)):
+            return ended
+        if withdrawn := withdrawal(link.supports, revoked):
+            return withdrawn
+    return None
+
+
+def withdrawal(supports: Mapping[str, datetime | None], revoked: Revocations) -> Refused | None:
+    for support, signed_at in supports.items():
+        if (it := revoked.get(support)) and not (it.since and signed_at and signed_at < it.since):
+            return refuse(Code.REVOKED, it.cause, _STOP)
+    return None
+
+
+def require_live(
+    chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
+) -> None:
+    if halted := halt(chain, revoked, now, below):
+        raise halted
+
+
+def _ending(link: LinkState, now: datetime) -> Refused | None:
+    if not link.live:
+        code = Code.REVOKED if link.state == "revoked" else Code.NOT_LIVE
+        advice = _NOT_YET if link.state in _BEFORE_THE_START else _STOP
+        return refuse(code, f"{link.id} is {link.state}; {link.last}", advice)
+    if link.due and now >= link.due:
+        return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
+    return None
+
+
+def stands_above(name: str, chain: Sequence[LinkState]) -> bool:
+    """Whether `name` holds, or answers for, one of the links in `chain`."""
+    return any(name in (link.holder, link.principal) for link in chain)
+
+
+def require_claim(link: LinkState, claim: str | None) -> None:
+    """Naming the claim fences out whoever held the handoff before."""
+    if claim != link.claim:
+        raise refuse(
+            Code.STALE_CLAIM,
+            f"the command names another claim than {link.id} has",
+            "Only the process that holds the present claim may act under it.",
+            expected=link.claim or "none",
+            got=claim or "none",
+        )

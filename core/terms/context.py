@@ -1,0 +1,158 @@
+"""The context filter, which a sender runs before it signs.
+
+It contains prompt injection and does not detect it: what passes can still mislead a model, but
+nothing in it can change what the receiver may do.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from ..authority.model import Scope
+from ..authority.names import Names
+from ..base import limits
+from ..base.errors import InvalidInput
+from ..base.lenient import OneOrMany, fold
+from ..base.model import Frozen, Text
+from ..base.text import nearest, quoted
+from ..redaction.filter import MARKER, leaks_in, secret_in, sifted
+from ..redaction.key_paths import (
+    is_field_name,
+    is_item_name,
+    key_at,
+    position_of,
+    signed_path,
+    with_keys,
+)
+from ..redaction.reasoning import is_reasoning_name
+from .contract import DataClass, Few, Reference, Shorthand
+
+_KINDS = {"instruction": "instruction", "material": "material", "untrusted": "material"}
+
+Allowlists = dict[str, Annotated[tuple[str, ...], OneOrMany]]
+"""For each receiver, the items that it may get."""
+
+
+class ItemLabel(Frozen):
+    """Signed, so that nobody can later pass material off as an instruction."""
+
+    kind: Literal["instruction", "material"] = "material"
+    source: Reference | None = None
+    data: DataClass | None = None
+
+
+class LabelDraft(Shorthand):
+    kind: Reference = "material"
+    source: Reference | None = None
+    data: DataClass | None = None
+
+
+class Withheld(Frozen):
+    item: Text
+    why: Text
+    labelled: bool = False
+    """It had a label, without which it might have passed."""
+
+
+class Filtering(Frozen):
+    """What the filter did, for the approver to see."""
+
+    labels: Annotated[dict[str, ItemLabel], Few] = {}
+    """By the context's key. An item with none is untrusted material."""
+    withheld: Annotated[tuple[Withheld, ...], Field(max_length=limits.CONTRACT_ITEMS + 1)] = ()
+    allowlisted: bool = False
+
+    def labels_in(self, context: JsonValue) -> dict[str, ItemLabel]:
+        """The labels by their items' keys. A key that may be private is signed as its position."""
+        items = context if isinstance(context, dict) else {}
+        order = sorted(items) if self.labels else []
+        keys = ((key_at(name, order), label) for name, label in self.labels.items())
+        return {key: label for key, label in keys if key is not None}
+
+    def withheld_from(self, context: JsonValue) -> list[Withheld]:
+        """What was withheld, with the keys spelled out for a reader who has the context."""
+        return [each.but(item=with_keys(each.item, {"context": context})) for each in self.withheld]
+
+
+def filter_context(
+    context: JsonValue,
+    labels: Mapping[str, LabelDraft],
+    listed: Collection[str] | None,
+    scope: Scope,
+) -> tuple[JsonValue, Filtering]:
+    """The items of a mapping are its keys. `listed` is the receiver's allowlist, if any."""
+    items = context if isinstance(context, dict) else {}
+    for key in labels.keys() - items.keys():  # or a mistyped label would let its item pass
+        guess = nearest(key, items)
+        mend = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
+        raise InvalidInput(f"labels: the context has no item {quoted(key)}; {mend}")
+    reasons = {key: why for key in items if (why := _why_not(key, labels.get(key), listed, scope))}
+    allowed = _except(context, reasons)
+    withheld = []
+    if listed is not None and not isinstance(context, dict | None):
+        why = "it is not a mapping of named items, so it is on no allowlist"
+        withheld, allowed = [Withheld(item="context", why=why)], None
+    kept, leaks = sifted(allowed, reasoning=True)
+    # An item of which nothing is left is absent, so a receiver that expects it can say so.
+    for where, why in leaks if isinstance(kept, dict) else ():
+        if len(where) == 1 and str(kept.get(where[0])).strip() == MARKER:
+            reasons[str(where[0])] = why
+    kept = _except(kept, reasons)
+    leaks = [leak for leak in leaks if not leak.where or leak.where[0] not in reasons]
+    most = limits.CONTRACT_ITEMS
+    more = len(reasons) + len(leaks) - most
+    withheld += (
+        Withheld(item=item_path(key), why=why, labelled=key in labels)
+        for key, why in islice(reasons.items(), most)
+    )
+    withheld += (
+        Withheld(item=signed_path("context", kept, where), why=why)
+        for where, why in leaks[: most - len(withheld)]
+    )
+    withheld += [Withheld(item=f"{more} more", why="too many to list")] * (more > 0)
+    signed = {
+        key if is_item_name(key) else position_of(key, kept): ItemLabel(
+            kind=_KINDS[fold(label.kind)], source=label.source, data=label.data
+        )
+        for key, label in labels.items()
+        if isinstance(kept, dict) and key in kept
+    }
+    return kept, Filtering(labels=signed, withheld=withheld, allowlisted=listed is not None)
+
+
+def item_path(key: str) -> str:
+    """How a packet lists an item that was left out whole."""
+    public = (is_item_name(key) or is_field_name(key)) and not secret_in(key)
+    return f"context.{key if public else '…'}"
+
+
+def secrets_in(root: str, value: JsonValue) -> Iterator[str]:
+    """Where each secret is, and why it is taken for one. This text can be kept on record."""
+    marked, leaks = leaks_in(value)
+    return (f"{signed_path(root, marked, where)}: {why}" for where, why in leaks)
+
+
+def may_handle(scope: Scope, data: str) -> bool:
+    return any(Names(rule.data).matches(data) for rule in scope.allow)
+
+
+def _why_not(
+    key: str, label: LabelDraft | None, listed: Collection[str] | None, scope: Scope
+) -> str | None:
+    if listed is not None and key not in listed:
+        return "it is not on the receiver's allowlist"
+    if label and is_reasoning_name(fold(label.kind)):
+        return "it is a reasoning trace"
+    if label and fold(label.kind) not in _KINDS:
+        return f"its kind, {quoted(label.kind)}, is not one that the filter knows"
+    if label and label.data and not may_handle(scope, label.data):
+        return f"its data class, {label.data}, is outside the receiver's authority"
+    return None
+
+
+def _except(context: JsonValue, keys: Collection[str]) -> JsonValue:
+    if not isinstance(context, dict):
+        return context
+    return {key: item for key, item in context.items() if key not in keys}

@@ -1,0 +1,36 @@
+"""What a guard reports of the calls that it decided by itself."""
+
+from collections.abc import Iterable
+
+from ..base.errors import InvalidInput
+from ..base.model import Reply
+from ..base.times import Instant
+
+
+class ReportedCall(Reply):
+    """A call that a guard decided by itself. Its arguments are not kept."""
+
+    at: Instant
+    capability: str
+    resources: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    recipients: tuple[str, ...] = ()
+    refusal: str | None = None
+    """The code, if it was refused; or in observe mode, if it would have been."""
+    observed: bool = False
+
+
+class Calls(Reply):
+    calls: tuple[ReportedCall, ...]
+    dropped: int = 0
+    """How many before these went unreported, because they came faster than they could be sent."""
+
+
+def refused_among(calls: Iterable[ReportedCall]) -> int:
+    return sum(bool(each.refusal) and not each.observed for each in calls)
+
+
+def require_calls(content: object, count: int, refused: int) -> None:
+    calls = Calls.of(content).calls
+    if (len(calls), refused_among(calls)) != (count, refused):
+        raise InvalidInput("count and refused are not those of the calls attached")

@@ -1,0 +1,333 @@
+"""Bindings: how the arguments of a tool call become an action."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
+from functools import cached_property
+from itertools import product
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from ..authority import Action
+from ..authority.model import Counter
+from ..authority.names import name
+from ..authority.refusals import Code, Refused, refuse
+from ..authority.resources import ambiguity, is_uri
+from ..base.errors import InvalidInput
+from ..base.lenient import Filled, NeverBlank, OneOrMany, Whole, whole_number
+from ..base.model import InvalidField, Location
+from ..base.money import DISPUTED_DECIMALS, Money, money, rounded_up
+from ..base.placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
+from ..base.text import listed, nearest, quoted
+from ..base.times import Duration
+from ..terms.budgets import MONEY
+from ..terms.call_identity import Call, decimal_of, normalised, shortest
+
+# An exponent only as Python writes that of a float or a Decimal.
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,40}(?:\.[0-9]{1,400})?(?:[eE][+-][0-9]{1,2})?")
+_PLAIN_AMOUNT = re.compile(rf"({_PLAIN_NUMBER.pattern}) ([A-Za-z]{{3}})")
+
+
+def _form(text: str) -> str:
+    placeholders(text)
+    return text
+
+
+def _capability(text: str) -> str:
+    if {"*", "{"} & set(text):
+        raise InvalidInput(f"{quoted(text)} must be one fixed name, such as repo.read")
+    return name(text)
+
+
+_Form = Annotated[str, BeforeValidator(not_a_bare_placeholder), AfterValidator(_form)]
+_Forms = Annotated[tuple[_Form, ...], OneOrMany]
+_Amount = Annotated[_Form, AfterValidator(lambda form: " ".join(form.split()))]
+_Decimals = Annotated[Whole, Field(ge=0, le=18)]
+_Currency = Annotated[str, AfterValidator(lambda code: money(f"0 {code}").currency)]
+_FACETS = ("resources", "data", "recipients")
+
+
+class Binding(Filled):
+    """Each `{name}` stands for the tool's argument of that name."""
+
+    capability: Annotated[str, AfterValidator(_capability)]
+    resources: _Forms = ()
+    data: _Forms = ()
+    recipients: _Forms = ()
+    amount: Annotated[_Amount | None, NeverBlank] = None
+    minor_units: bool = False
+    decimals: Annotated[_Decimals | dict[_Currency, _Decimals] | None, NeverBlank] = None
+    counts: dict[Counter, Annotated[Whole | str, BeforeValidator(not_a_bare_placeholder)]] = {}
+    key: Annotated[_Form | None, NeverBlank] = None
+    read_only: bool = False
+    repeatable: bool = False
+    ignore: Annotated[tuple[str, ...], OneOrMany] = ()
+    timeout: Duration = Call.timeout
+    settle_within: Duration = Call.settle_within
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        for where, form in self._forms():
+            try:
+                self._require_sound(str(where[0]), form)
+            except InvalidInput as error:
+                raise InvalidField(where, str(error)) from None
+        if MONEY in self.counts:
+            raise InvalidField(("counts", MONEY), "give money as the amount")
+        if self.key and not self.at_most_once:
+            raise InvalidField(("key",), "goes with neither read_only nor repeatable; remove one")
+        try:
+            self._require_known_decimals()
+        except InvalidInput as error:
+            where = ("minor_units" if self.decimals is None else "decimals",)
+            raise InvalidField(where, str(error)) from None
+        return self
+
+    @property
+    def at_most_once(self) -> bool:
+        return not (self.read_only or self.repeatable)
+
+    @cached_property
+    def named(self) -> list[tuple[Location, str]]:
+        """Each placeholder's place in the binding, and the argument that it stands for."""
+        return [(where, each[1]) for where, form in self._forms() for each in placeholders(form)]
+
+    def require_parameters(self, parameters: Collection[str]) -> None:
+        for where, form in self._forms():
+            if form in parameters and where[0] != "data":
+                raise InvalidField(where, f'is fixed text; for the argument, write "{{{form}}}"')
+        for where, path in (*self.named, *((("ignore",), each) for each in self.ignore)):
+            if (argument := path.partition(".")[0]) not in parameters:
+                guess = nearest(argument, parameters)
+                mend = (
+                    f"did you mean {guess}?"
+                    if guess
+                    else f"it has {listed([*parameters] or ['none'], 'and')}"
+                )
+                raise InvalidField(where, f"the tool has no parameter {argument}; {mend}")
+
+    def call(
+        self,
+        arguments: Mapping[str, Any],
+        tool: str | None = None,
+        *,
+        with_defaults: Mapping[str, Any] | None = None,
+        exact: Mapping[str, Any] | None = None,
+    ) -> Call:
+        """`arguments` are the JSON values that are checked and recorded.
+
+        The other two only tell which calls are the same. `with_defaults` adds the defaults that
+        the tool fills in by itself. `exact` has secrets in clear and decimals in their shortest
+        form.
+        """
+        try:
+            fixed = {"capability": self.capability, "amount": self._amount(arguments)}
+            kept = self._without_ignored(arguments)
+            action = Action.of(self._touched(arguments) | fixed | {"arguments": kept})
+            counts = self._counts(arguments)
+            more: dict[str, Any] = {"timeout": self.timeout, "settle_within": self.settle_within}
+            more["bound"] = {path: _at(arguments, path) for _, path in self.named}
+            if not self.read_only:
+                more["private"] = given = exact or with_defaults or arguments
+                same = self._normalised(given)
+                more["content"] = [self._touched(same), str(action.amount), same]
+                more["normalise"] = self._normalised
+                more["v1_action"] = action.but(
+                    arguments=self._without_ignored(_overlaid(with_defaults, arguments)),
+                    amount=self._amount(arguments, by_iso=True),
+                )
+                if self.key:
+                    more["key_as_written"] = _key(_one("key", self.key, arguments))
+                    more["key"] = _key(_one("key", self.key, same))
+        except InvalidInput as error:
+            raise unbound(self.capability, error) from None
+        more |= {"read_only": self.read_only, "at_most_once": self.at_most_once}
+        return Call(action, counts, tool, **more)
+
+    def _without_ignored(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in arguments.items() if key not in self.ignore}
+
+    def _touched(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            facet: [it for form in getattr(self, facet) for it in _filled(facet, form, arguments)]
+            for facet in _FACETS
+        }
+
+    def _normalised(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        same: dict[str, Any] = normalised(self._without_ignored(arguments))
+        readings = {"amount": _number, "counts": _number, "recipients": _recipients}
+        for (facet, *_), path in self.named:
+            if reading := readings.get(str(facet)):
+                _rewrite(same, path, reading)
+        return same
+
+    def _amount(self, arguments: Mapping[str, Any], by_iso: bool = False) -> Money | None:
+        """Only plain digits, since the tool may read "1.000,00" differently than we do."""
+        texts = _filled("amount", self.amount, arguments) if self.amount else []
+        if not texts and (self.amount is None or "?}" in self.amount):
+            return None
+        plain = _PLAIN_AMOUNT.fullmatch(texts[0]) if len(texts) == 1 else None
+        if plain is None:
+            raise InvalidInput(f"the amount {quoted(', '.join(texts))} is not like 12.50 USD")
+        number, currency = Decimal(plain[1]), money(f"0 {plain[2]}").currency
+        if not self.minor_units:
+            return rounded_up(number, currency)
+        units, decimals = whole_number(shortest(number)), self._decimals_of(currency)
+        if decimals is None or by_iso:
+            return Money(units, currency)
+        return rounded_up(Decimal(f"{units}E-{decimals}"), currency)
+
+    def _decimals_of(self, currency: str) -> int | None:
+        """Those of the tool's minor unit, or None for ISO 4217's."""
+        stated = self.decimals.get(currency) if isinstance(self.decimals, dict) else self.decimals
+        if stated is None and currency in DISPUTED_DECIMALS:
+            raise InvalidInput(
+                f"payment providers disagree on the decimals of {currency}, so the binding must"
+                f" state yours, as in decimals: {{{currency}: 0}} or {{{currency}: 2}}"
+            )
+        return stated
+
+    def _require_known_decimals(self) -> None:
+        if not (self.minor_units and self.amount):
+            if self.decimals is not None:
+                raise InvalidInput("goes only with an amount and minor_units: true")
+            return
+        currency = self.amount.partition(" ")[2]
+        if currency and not placeholders(currency):
+            self._decimals_of(currency.upper())
+        elif isinstance(self.decimals, int):
+            raise InvalidInput("the currency is an argument, so name each one, as in {IDR: 0}")
+
+    def _counts(self, arguments: Mapping[str, Any]) -> dict[str, int]:
+        counts = {
+            counter: whole_number(_one("counts", str(form), arguments))
+            for counter, form in self.counts.items()
+        }
+        if negative := [counter for counter, number in counts.items() if number < 0]:
+            raise InvalidInput(f"the count of {negative[0]} is negative")
+        return {counter: number for counter, number in counts.items() if number}
+
+    def _forms(self) -> Iterator[tuple[Location, str]]:
+        for facet in _FACETS:
+            yield from (((facet, n), form) for n, form in enumerate(getattr(self, facet)))
+        yield from (((key,), form) for key in ("amount", "key") if (form := getattr(self, key)))
+        yield from ((("counts", counter), str(form)) for counter, form in self.counts.items())
+
+    def _require_sound(self, facet: str, form: str) -> None:
+        found = placeholders(form)
+        if ignored := [each[1] for each in found if each[1].partition(".")[0] in self.ignore]:
+            raise InvalidInput(f"{ignored[0]} is also under ignore; what is checked is recorded")
+        if len(found) > 1 and any(each[2] for each in found):
+            raise InvalidInput(
+                "an optional placeholder must be the only one in its text, or leaving it out would"
+                " leave the others unchecked; give the argument a default"
+            )
+        if facet == "key" and not found:
+            raise InvalidInput('names no argument, so all calls would be one; write "{name}"')
+        if facet == "resources" and (flaw := ambiguity(PLACEHOLDER.sub("1", form))):
+            raise InvalidInput(f"{quoted(form)} {flaw}")
+        if facet == "resources" and "*" in form:
+            raise InvalidInput("names what the call touches, and is no pattern; remove the star")
+        if facet == "counts" and not (PLACEHOLDER.fullmatch(form) or form.isdecimal()):
+            raise InvalidInput('must be a whole number, or one placeholder such as "{pages}"')
+        if facet == "amount" and not PLACEHOLDER.fullmatch(form):
+            number, _, currency = form.partition(" ")
+            sample = f"{PLACEHOLDER.sub('1', number)} {PLACEHOLDER.sub('USD', currency)}"
+            if not _PLAIN_AMOUNT.fullmatch(sample):
+                raise InvalidInput('write the number and then the currency, like "{amount} USD"')
+            money(sample)
+
+
+def unbound(capability: str, why: object) -> Refused:
+    detail = f"the call of {capability} cannot be checked: {why}"
+    return refuse(Code.UNBOUND, detail, "Mend that argument, and call it again.")
+
+
+def _number(value: Any) -> Any:
+    """An argument that is read as an amount or a count: "24.90 usd" is "24.9 USD"."""
+    if not isinstance(value, str):
+        return value
+    return _PLAIN_NUMBER.sub(lambda it: shortest(Decimal(it[0])), value).upper()
+
+
+def _recipients(value: Any) -> Any:
+    """Neither their order nor the case of an address changes who is reached."""
+    if isinstance(value, list):
+        return sorted(map(_recipients, value), key=str)
+    return value.lower() if isinstance(value, str) and "@" in value else value
+
+
+def _overlaid(with_defaults: Any, given: Any) -> Any:
+    """What was given, as it was spelled, and the defaults for the rest."""
+    if isinstance(with_defaults, Mapping) and isinstance(given, Mapping):
+        return {
+            **with_defaults,
+            **{k: _overlaid(with_defaults.get(k), v) for k, v in given.items()},
+        }
+    if isinstance(with_defaults, list) and isinstance(given, list):
+        return list(map(_overlaid, with_defaults, given))
+    return given
+
+
+def _rewrite(arguments: Any, path: str, change: Callable[[Any], Any]) -> None:
+    above, _, last = path.rpartition(".")
+    parent = _at(arguments, above) if above else arguments
+    if isinstance(parent, dict) and last in parent:
+        parent[last] = change(parent[last])
+
+
+def _at(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
+def _key(text: str) -> str:
+    """Spellings that name one resource must not be two keys."""
+    return unicodedata.normalize("NFC", text).strip().removesuffix("/") or text
+
+
+def _one(facet: str, form: str, arguments: Mapping[str, Any]) -> str:
+    texts = _filled(facet, form, arguments)
+    if len(texts) != 1:
+        raise InvalidInput(f"{quoted(form)} needs exactly one value")
+    return texts[0]
+
+
+def _filled(facet: str, form: str, arguments: Mapping[str, Any]) -> list[str]:
+    """One text for each value of a list. None for an optional argument that is left out."""
+    found = list(PLACEHOLDER.finditer(form))
+    choices = [_values(facet, each, arguments) for each in found]
+    if sum(len(values) > 1 for values in choices) > 1:
+        raise InvalidInput(f"in {quoted(form)}, only one argument may be a list")
+    between = PLACEHOLDER.split(form)[::3]
+    return [
+        "".join(map("".join, zip(between, (*values, ""), strict=True)))
+        for values in product(*choices)
+    ]
+
+
+def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> list[str]:
+    path, optional, form = found[1], found[2], found.string
+    value = _at(arguments, path)
+    if value in (None, "", []):
+        if optional:
+            return []
+        raise InvalidInput(f"{path} is missing, and the call's {facet} cannot be known without it")
+    values = value if isinstance(value, list) else [value]
+    if any(
+        isinstance(each, bool) or not isinstance(each, str | int | float) or each == ""
+        for each in values
+    ):
+        raise InvalidInput(f"{path} must be text or a number, or a list of those")
+    # Or the check would read one resource, and the tool another.
+    barred = ""
+    if facet == "resources" and found[0] != form:
+        barred = "?#" * is_uri(PLACEHOLDER.sub("xx", form)) + "/\\" * (found.end() < len(form))
+    if sign := next((sign for each in values for sign in barred if sign in str(each)), None):
+        raise InvalidInput(f"{path} holds a {sign}, which would change the shape of {quoted(form)}")
+    if facet == "amount":
+        values = [shortest(decimal_of(it)) if isinstance(it, float) else it for it in values]
+    return list(map(str, values))

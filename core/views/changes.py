@@ -1,0 +1,137 @@
+"""What a revision changed, so that an approver need not read the whole packet twice."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pydantic import JsonValue
+
+from ..base.diffs import MOST_LISTED, Piece, differences, excerpts
+from ..base.encoding import canonical
+from ..base.model import Frozen, Location, path_of
+from ..crypto.attachments import Attachment
+from ..protocol.events import Created, Event, Revised
+from ..protocol.packet import Packet
+
+_ABSENT: Any = object()
+
+
+class Change(Frozen):
+    key: str
+    """Such as `authority.allow[0].recipients` or `context.payee.iban`."""
+    removed: tuple[JsonValue, ...] = ()
+    added: tuple[JsonValue, ...] = ()
+    note: str | None = None
+    """Why the values are not given, for a context that cannot be read."""
+
+    def shown(self) -> tuple[list[list[Piece]], list[list[Piece]]]:
+        """Each removed and added value as JSON. Where one replaced another, just what differs."""
+        removed, added = (
+            [json.dumps(value, ensure_ascii=False) for value in side]
+            for side in (self.removed, self.added)
+        )
+        if len(removed) == len(added) == 1:
+            old, new = excerpts(removed[0], added[0])
+            return [old], [new]
+        return [[Piece(text)] for text in removed], [[Piece(text)] for text in added]
+
+
+def last_revision(events: Iterable[Event]) -> tuple[Packet, Packet] | None:
+    """The last packet that anyone answered, and the newest, so that no revision hides another."""
+    before = newest = None
+    answered = False
+    for event in events:
+        if isinstance(event.fact, Created | Revised):
+            before = newest if answered or before is None else before
+            newest, answered = event.fact.packet, False
+        elif newest and event.actor not in (None, newest.sender):
+            answered = True
+    return (before, newest) if before and newest else None
+
+
+def contexts_to_compare(before: Packet, after: Packet) -> list[str]:
+    """Their digests."""
+    digests = (before.context, after.context)
+    return [] if before.context == after.context else list(filter(None, digests))
+
+
+def changes_between(
+    before: Packet,
+    after: Packet,
+    contexts: Iterable[Attachment] = (),
+    unread: str = "it does not match its signed digest",
+) -> tuple[Change, ...]:
+    """`unread` says why, if `contexts` lacks one of the `contexts_to_compare`."""
+    terms = _between(before.but(context=None).plain(), after.but(context=None).plain(), ())
+    if not (digests := contexts_to_compare(before, after)):
+        return tuple(terms)
+    contents = {each.digest: each.content for each in contexts}
+    if not contents.keys() >= set(digests):
+        return *terms, Change(key="context", note=f"it was replaced, and is not shown: {unread}")
+    # A mapping that comes or goes as a whole is still listed item by item.
+    has_items = any(isinstance(it, dict) and it for it in map(contents.get, digests))
+    nothing = {} if has_items else _ABSENT
+    old, new = (contents[it.context] if it.context else nothing for it in (before, after))
+    return *terms, *_in_content(old, new, "context")
+
+
+def _in_content(old: Any, new: Any, key: str) -> list[Change]:
+    """Item by item, or as a whole where that would be too many to read."""
+    changes, values = [], 0
+    for change in _by_item(old, new, key):
+        changes.append(change)
+        if (values := values + max(len(change.removed), len(change.added))) > MOST_LISTED:
+            return [Change(key=key, removed=(old,), added=(new,))]
+    return changes
+
+
+def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
+    """Unlike in a packet's terms, order matters here, and null is not the same as absent."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            step = (
+                f".{name}" if name.isidentifier() else f"[{json.dumps(name, ensure_ascii=False)}]"
+            )
+            yield from _in_content(old.get(name, _ABSENT), new.get(name, _ABSENT), key + step)
+    elif isinstance(old, list) and isinstance(new, list):
+        for gone, come in differences(list(map(repr, old)), list(map(repr, new))):
+            at = f"{key}[{come.start if come else gone.start}]"
+            if len(gone) == len(come) == 1:
+                yield from _in_content(old[gone.start], new[come.start], at)
+            else:
+                yield Change(key=at, removed=[old[n] for n in gone], added=[new[n] for n in come])
+    elif old is _ABSENT or new is _ABSENT or canonical(old) != canonical(new):
+        removed, added = (() if it is _ABSENT else (it,) for it in (old, new))
+        yield Change(key=key, removed=removed, added=added)
+
+
+def _between(old: Any, new: Any, where: Location) -> Iterator[Change]:
+    if canonical(old) == canonical(new):
+        return
+    if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
+        old, new = old or {}, new or {}
+        for key in old | new:
+            yield from _between(old.get(key), new.get(key), (*where, key))
+    elif _are_records(old) and _are_records(new) and len(old) == len(new):
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from _between(before, after, (*where, index))
+    else:
+        old, new = _items(old), _items(new)
+        removed, added = _without(old, new), _without(new, old)
+        if not (removed or added):  # only their order, number or type differs
+            removed, added = old, new
+        yield Change(key=path_of(where), removed=removed, added=added)
+
+
+def _without(items: list[Any], others: list[Any]) -> list[Any]:
+    """By their JSON, since Python holds `True == 1`."""
+    known = set(map(canonical, others))
+    return [item for item in items if canonical(item) not in known]
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,72 @@
+"""What a person can do about a handoff or an action now, and whether it is their turn."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from ..authority.refusals import Refused
+from ..identity.members import Member
+from ..policy import require_voice
+from ..rules.actions import require_may_vote
+from ..rules.handoffs import require_part, require_state
+from ..state.action import ActionRecord
+from ..state.handoff import Handoff
+from ..state.lifecycle import MOVES, NEXT_VERB, SENT_BACK, State
+from ..terms.chains import LinkState
+
+
+def moves_of(
+    member: Member, handoff: Handoff, above: Sequence[LinkState], now: datetime
+) -> list[str]:
+    """The verbs worth offering. `decide` may still refuse one, as for want of budget."""
+    return [verb for verb in MOVES if _may(member, verb, handoff, above, now)]
+
+
+def may_decide(member: Member, action: ActionRecord, now: datetime) -> bool:
+    return _passes(lambda: require_may_vote(action, member, now))
+
+
+def has_a_vote_left(member: Member, matter: Handoff | ActionRecord) -> bool:
+    if any(it.approver == member.name and member.may_sign_with(it.key) for it in matter.approvals):
+        return False
+    return _passes(lambda: require_voice(matter.needed, member))
+
+
+def waits_for(member: Member, matter: Handoff | ActionRecord, now: datetime) -> bool:
+    if isinstance(matter, ActionRecord):
+        return may_decide(member, matter, now) and has_a_vote_left(member, matter)
+    if matter.is_final or not _may(member, NEXT_VERB[matter.state], matter, (), now):
+        return False
+    # A principal revises what they signed themselves, and any member may claim a group's offer.
+    is_author = matter.state in SENT_BACK and any(k.id == matter.author_key for k in member.keys)
+    return (
+        is_author or matter.state in (State.CREATED, State.OFFERED) or matter.awaited == member.name
+    )
+
+
+def searchable(matter: Handoff | ActionRecord) -> str:
+    if isinstance(matter, ActionRecord):
+        terms = matter.terms
+        words = [matter.holder, matter.link, terms.capability, *terms.resources, *terms.recipients]
+    else:
+        packet = matter.packet
+        words = [packet.goal, packet.sender, packet.receiver, matter.receiver, packet.work]
+    return " ".join([matter.id, matter.principal, *words]).casefold()
+
+
+def _may(
+    member: Member, verb: str, handoff: Handoff, above: Sequence[LinkState], now: datetime
+) -> bool:
+    return (
+        handoff.state in MOVES[verb].sources
+        and _passes(lambda: require_state(handoff, verb, now))
+        and _passes(lambda: require_part(handoff, verb, member, above))
+        and (verb != "approve" or has_a_vote_left(member, handoff))
+    )
+
+
+def _passes(check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except Refused:
+        return False
+    return True

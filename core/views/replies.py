@@ -1,0 +1,286 @@
+"""The shapes of the API's answers, which the service and the client share."""
+
+from collections import defaultdict
+from typing import Generic, TypeVar
+
+from ..authority.refusals import Refusal, is_forgery
+from ..base.model import Digest, LinkId, Reply, digest_of
+from ..base.times import Instant
+from ..crypto.attachments import Attachment
+from ..crypto.envelope import Envelope
+from ..evidence.bundle import Entry, PartialBundle
+from ..evidence.checkpoint import Note, Proof
+from ..identity.destinations import DestinationStatus
+from ..identity.members import Kind, Member, Newcomer
+from ..policy import Approval, Need, VoidVote, in_play
+from ..protocol.events import Event
+from ..protocol.outcomes import Outcome
+from ..state.action import ActionRecord
+from ..state.grant import Grant
+from ..state.handoff import Handoff
+from ..terms.budgets import Balance
+from ..terms.reports import Calls
+
+T = TypeVar("T")
+
+
+class RecordedVotes(Reply):
+    needed: tuple[Need, ...]
+    approvals: tuple[Approval, ...]
+    void_votes: tuple[VoidVote, ...]
+
+
+class Status(Handoff):
+    """A handoff as it stands."""
+
+    waiting_for: str | None
+    state_hash: Digest
+    """Changes with anything about the handoff, so it shows that a refusal changed nothing."""
+    cursor: int
+    """Where its last event stands in the event stream."""
+    group: tuple[str, ...] = ()
+    """While it waits for approval: its group's members now, which an approval must name."""
+    recorded: RecordedVotes | None = None
+    """The votes as its last event left them, if they count differently by now."""
+
+    @classmethod
+    def showing(
+        cls,
+        handoff: Handoff,
+        cursor: int,
+        group: tuple[str, ...] = (),
+        recounted: Handoff | None = None,
+    ) -> "Status":
+        shown = recounted or handoff
+        votes = {name: getattr(handoff, name) for name in RecordedVotes.model_fields}
+        return cls.model_construct(
+            **shown.fields(),
+            waiting_for=shown.wait,
+            state_hash=digest_of(handoff),
+            cursor=cursor,
+            group=group,
+            recorded=None if shown == handoff else RecordedVotes(**votes),
+        )
+
+    @property
+    def handoff(self) -> Handoff:
+        """As its events have it. A recount adds no vote, so one that does is not undone."""
+        fields, recorded = self.fields(), self.recorded
+        given = in_play(recorded.approvals, recorded.void_votes) if recorded else []
+        if recorded and all(each in given for each in self.approvals):
+            fields |= recorded.fields()
+        return Handoff.model_construct(**fields)
+
+
+class GrantStatus(Grant):
+    budget: dict[str, Balance]
+
+
+class Branch(Reply):
+    """One link of a tree, in outline."""
+
+    id: LinkId
+    parent: LinkId | None
+    giver: str
+    holder: str
+    owner: str
+    mode: str | None
+    state: str
+    due: Instant | None
+    budget: dict[str, Balance]
+    goal: str | None
+    """Only of a handoff that the reader may see in full, or that stands above."""
+
+
+class Tree(Reply):
+    above: tuple[Branch, ...]
+    """From the root grant down to the link that was asked about."""
+    below: tuple[Branch, ...]
+    """Each comes after its parent."""
+    more: bool
+    """Whether some were left out: the deepest, and among those the oldest."""
+
+    def children(self) -> dict[str | None, list[Branch]]:
+        """By each link's id, oldest first. The root grant is under None."""
+        children: dict[str | None, list[Branch]] = defaultdict(list)
+        for branch in (*self.above, *reversed(self.below)):
+            children[branch.parent].append(branch)
+        return children
+
+
+class ChainStatus(Reply):
+    """What a guard must keep hearing."""
+
+    as_of: Instant
+    halt: Refusal | None
+    """Why nothing new may be done, if that is so."""
+    pause: Refusal | None = None
+    """Why nothing may be done for now, though that can pass."""
+    state: str
+    claim: Digest | None = None
+    due: Instant | None
+    policy: Digest
+
+
+class ActionAttachments(Reply):
+    arguments: Attachment
+    result: Attachment | None
+
+
+class CallReport(Calls):
+    guard: str
+    at: Instant
+
+
+class Page(Reply, Generic[T]):
+    items: tuple[T, ...]
+    next: int | None
+    """Send it as `page` to get the items that follow."""
+    cursor: int
+    """The end of the event stream when the page was read. Follow from here to miss nothing."""
+
+
+class Streamed(Reply):
+    cursor: int | None
+    """Its number in the audit log, from 1. In a list, it may not have one yet."""
+    hash: Digest
+    event: Event
+
+
+class Attachments(Reply):
+    """Each is null until it exists and the reader may see it."""
+
+    context: Attachment | None
+    output: Attachment | None
+    evidence: tuple[Attachment, ...]
+    notes: Attachment | None = None
+    withheld: bool = False
+    """From a member of its group who does not hold the claim."""
+
+
+class HandoffRecord(Reply):
+    """All that a party reads before it accepts a handoff or its result."""
+
+    bundle: PartialBundle
+    attachments: Attachments
+    actions: tuple[ActionRecord, ...] = ()
+    """The last 200, newest first, once there is an `output`."""
+
+
+class LoggedRefusal(Reply):
+    number: int
+    """Counts every refusal for the handoff, so a gap shows how many were dropped."""
+    at: Instant
+    signer: str
+    authentic: bool
+    """If false, `signer` is only what the command claimed."""
+    outcome: Outcome
+    version: int | None
+    state_hash: Digest | None
+
+    @property
+    def is_forgery(self) -> bool:
+        return is_forgery(self.outcome.refusal)
+
+
+class LogHead(Reply):
+    checkpoint: Note
+    rotations: tuple[Entry, ...] = ()
+    """What leads from the trust file to the keys that signed the checkpoint."""
+
+
+class Consistency(Reply):
+    proof: Proof
+
+
+class LogEntries(Reply):
+    entries: tuple[Entry, ...]
+    next: int | None
+    """Send it as `after` to get those that follow."""
+
+
+class Remaining(Reply):
+    """Data that an erasure has not removed yet."""
+
+    where: str
+    """`below`, `waiting_actions`, `live_grant`, `sqlite`, `postgresql`, `temporal` or
+    `parent_workflow`."""
+    detail: str
+    """What stays there, and what removes it."""
+    until: Instant | None = None
+    """When it goes by itself, if that is known."""
+    ids: tuple[str, ...] = ()
+    """The first 100 handoffs, grants, actions or workflows that it concerns."""
+
+
+class Outcomes(Reply):
+    outcomes: tuple[Outcome, ...]
+    acknowledgement: Envelope | None = None
+    # With a read token, one of these four shows the last command's subject as it then is.
+    handoff: Status | None = None
+    action: ActionRecord | None = None
+    grant: GrantStatus | None = None
+    identity: Member | None = None
+    remaining: tuple[Remaining, ...] = ()
+    """After an `erase`: what is not gone yet."""
+
+
+class Problem(Refusal):
+    """A refusal as RFC 9457 problem details."""
+
+    type: str
+    title: str
+    status: int
+    outcomes: tuple[Outcome, ...] = ()
+    """For a write: each command's, since those before the refused one were applied."""
+    acknowledgement: Envelope | None = None
+
+
+class Token(Reply):
+    token: str
+    valid_until: Instant
+
+
+class Invitation(Reply):
+    page: str
+    """A sign-in link is this, `#`, and the seed of the invitation's key in base64url."""
+    valid_until: Instant
+
+
+class Invitee(Reply):
+    name: str
+    kind: Kind
+
+
+class OpenInvitation(Reply):
+    name: str
+    by: str
+    valid_until: Instant
+    newcomer: Newcomer | None
+    replacing: bool
+
+    @property
+    def effect(self) -> str:
+        if (new := self.newcomer) is None:
+            return "replaces every key" if self.replacing else "adds a browser"
+        return ", ".join((f"a new {new.kind}", *new.roles, *(f"in {it}" for it in new.groups)))
+
+
+class OpenInvitations(Reply):
+    items: tuple[OpenInvitation, ...]
+
+
+class Destinations(Reply):
+    items: tuple[DestinationStatus, ...]
+
+
+class Ending(Reply):
+    """The result of a handoff's workflow."""
+
+    handoff: str
+    state: str
+    receipt: Envelope | None
+
+
+class Health(Reply):
+    status: str

@@ -1,0 +1,53 @@
+"""Which handoffs an export is for."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ..authority.names import Names, name_pattern
+from ..base.errors import InvalidInput
+from ..base.model import Frozen, Label, LinkId, Name, shaped
+from ..base.money import Amount
+from ..base.times import Instant
+from ..state.handoff import Handoff
+
+
+def _trace_id(text: str) -> str:
+    parts = text.strip().lower().split("-")  # a whole traceparent will do
+    return shaped(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")(parts[len(parts) == 4])
+
+
+class Selection(Frozen):
+    """All that are given must hold."""
+
+    link: LinkId | None = Field(None, description="One handoff, or a grant.")
+    tree: bool = Field(False, description="With every link below each.")
+    work: Label | None = None
+    trace: Annotated[str, AfterValidator(_trace_id)] | None = None
+    since: Instant | None = Field(None, description="Its last event is no earlier.")
+    until: Instant | None = Field(None, description="Its first event is earlier.")
+    approver: Name | None = Field(None, description="Who approved it, or one of its actions.")
+    capability: Annotated[str, AfterValidator(name_pattern)] | None = Field(
+        None, description="One that its authority allows; it may end in a star."
+    )
+    amount: Amount | None = Field(None, description="Its budget has at least this much money.")
+    full: bool = Field(False, description="With the attachments.")
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if not self.plain().keys() - {"tree", "full"}:
+            raise InvalidInput(
+                "say what to export: an id, or a work, trace, period or other filter"
+            )
+        if self.link and self.plain().keys() - {"link", "tree", "full"}:
+            raise InvalidInput("give an id or filters, not both")
+        if self.since and self.until and self.since >= self.until:
+            raise InvalidInput("since must be earlier than until")
+        return self
+
+    def admits(self, handoff: Handoff) -> bool:
+        """By its authority. The ledger's columns decide the rest."""
+        authority, wanted = handoff.packet.authority, self.capability
+        if self.amount and not (authority.money and self.amount.fits(authority.money)):
+            return False
+        return not wanted or any(rule.doing.overlaps(Names((wanted,))) for rule in authority.allow)

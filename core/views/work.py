@@ -1,0 +1,132 @@
+"""The work record: one job across all its handoffs, from which a person can take over."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal, Self
+
+from ..base.model import ActionId, Digest, HandoffId, Label, Name, Receiver, Reply
+from ..base.times import Instant
+from ..protocol.events import Event
+from ..state.action import CAME_TO_NOTHING, UNSETTLED, ActionRecord
+from ..state.handoff import Handoff, evolve
+from ..state.last_change import Deed
+from ..state.lifecycle import TAKEN_OVER, State
+from ..terms.contract import KnownFact
+
+
+class WorkEvent(Reply):
+    handoff: HandoffId
+    sender: Name
+    receiver: Receiver
+    deed: Deed
+    owner: Name
+    """Of the work as a whole, just after this event."""
+    known: tuple[KnownFact, ...] = ()
+    """On accepting: the facts that the receiver was given."""
+    version: int
+    command: Digest | None
+
+
+class ToolCall(Reply):
+    id: ActionId
+    handoff: HandoffId
+    holder: Name
+    capability: str
+    state: str
+    at: Instant
+    has_result: bool
+    retry: Literal["safe", "refused", "gets the recorded result", "waits", "unsafe"]
+
+    @classmethod
+    def showing(cls, action: ActionRecord) -> Self:
+        retries = {
+            **dict.fromkeys(CAME_TO_NOTHING, "safe"),
+            **dict.fromkeys((*UNSETTLED, "presumed"), "unsafe"),
+            "denied": "refused",
+            "done": "gets the recorded result",
+        }
+        # A read, or a tool that says it may be repeated, has no identity.
+        retry = retries.get(action.state, "waits") if action.terms.identity else "safe"
+        named = {"handoff": action.link, "capability": action.terms.capability, "retry": retry}
+        return cls.of(
+            action.fields() | named | {"at": action.created_at, "has_result": bool(action.result)}
+        )
+
+
+class WorkRecord(Reply):
+    work: Label
+    owner: Name
+    notice: str | None
+    """For the end user, if the work has been transferred."""
+    last_verified: WorkEvent | None
+    next: str | None
+    next_in: HandoffId | None
+    next_by: Instant | None
+    arbiter: Name
+    events: tuple[WorkEvent, ...]
+    calls: tuple[ToolCall, ...]
+    more: bool
+    """Whether older handoffs or calls were left out."""
+
+
+def work_record(
+    events: Iterable[Event], in_full: Collection[str], actions: Iterable[ActionRecord], more: bool
+) -> WorkRecord:
+    """`events` in the ledger's order. Of a handoff that is not `in_full`, no text is shown."""
+    handoffs: dict[str, Handoff] = {}
+    story = []
+    for event in events:
+        it = handoffs[event.subject] = evolve(handoffs.get(event.subject), event)
+        deed, shown = Deed.behind(event), it.id in in_full
+        story.append(
+            WorkEvent(
+                handoff=it.id,
+                sender=it.packet.sender,
+                receiver=it.receiver,
+                deed=deed if shown else deed.but(reason=None),
+                owner=_carrier(handoffs).owner,
+                known=it.packet.facts if shown and deed.type == State.ACCEPTED else (),
+                version=event.version,
+                command=event.command,
+            )
+        )
+    carrier = _carrier(handoffs)
+    waiting = _waited_for(handoffs)
+    return WorkRecord(
+        work=carrier.packet.work,
+        owner=carrier.owner,
+        notice=carrier.notice,
+        last_verified=next(
+            (each for each in reversed(story) if each.deed.type == State.VERIFIED), None
+        ),
+        next=waiting.wait if waiting else None,
+        next_in=waiting.id if waiting else None,
+        next_by=waiting.next_by if waiting else None,
+        arbiter=(waiting or carrier).arbiter,
+        events=story,
+        calls=map(ToolCall.showing, actions),
+        more=more,
+    )
+
+
+def _carrier(handoffs: Mapping[str, Handoff]) -> Handoff:
+    """The handoff whose owner owns the work: the oldest open top one, then down its transfers.
+
+    A delegation below it changes nothing, since its sender stays responsible.
+    """
+    tops = [each for each in handoffs.values() if each.packet.parent.id not in handoffs]
+    carrier = next((each for each in tops if not each.is_final), tops[-1])
+    for each in handoffs.values():  # a child comes after its parent
+        taken = each.packet.mode == "transfer" and each.state in TAKEN_OVER and not each.is_final
+        if taken and each.packet.parent.id == carrier.id and carrier.state is State.STARTED:
+            carrier = each
+    return carrier
+
+
+def _waited_for(handoffs: Mapping[str, Handoff]) -> Handoff | None:
+    """Of the open handoffs that wait for no child, an escalated one, else the most urgent."""
+    unfinished = [each for each in handoffs.values() if not each.is_final]
+    parents = {each.packet.parent.id for each in unfinished}
+    leaves = [each for each in unfinished if each.id not in parents]
+    return min(
+        leaves, key=lambda each: (each.state is not State.ESCALATED, each.next_by), default=None
+    )

@@ -1,0 +1,195 @@
+"""The JSON Schema of a tool's arguments, and arguments as models really send them."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from ..core.base import limits
+from ..core.base.encoding import canonical, parse_json
+from ..core.base.errors import InvalidInput, TooLarge
+from ..core.base.model import Location, located
+from ..core.base.text import listed, quoted
+
+Schema = dict[str, Any]
+
+_BRANCHES = ("allOf", "anyOf", "oneOf")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_NESTED = (
+    *_BRANCHES,
+    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
+    *("not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"),
+)
+_NOT_AT_THE_TOP = (*_BRANCHES, "not", "enum", "if", "then", "else")
+_PARTS = 20_000  # references can double a schema at every level
+
+
+def flattened(schema: Schema) -> Schema:
+    """A plain object with no references, which is all that some model providers take.
+
+    It may permit more than the original, by which arguments are checked.
+    """
+    top = _inlined(schema, schema, (), count())
+    required = set(top.get("required", ()))
+    for keyword in _BRANCHES:
+        each = [set(branch.get("required", ())) for branch in _schemas(top.get(keyword))]
+        if each:
+            required |= set.union(*each) if keyword == "allOf" else set.intersection(*each)
+    rest = {key: part for key, part in top.items() if key not in (*_NOT_AT_THE_TOP, "required")}
+    flat = rest | {"type": "object", "properties": _properties(top)}
+    return flat | ({"required": sorted(required)} if required else {})
+
+
+def unpacked(value: Any, schema: Schema) -> Any:
+    """Text is parsed as JSON wherever the flattened `schema` wants something else."""
+    types = set(_types(schema))
+    if isinstance(value, str) and types and not types & {"string", "any"}:
+        with suppress(InvalidInput):
+            parsed = parse_json(value)
+            value = value if isinstance(parsed, str) else parsed
+    if isinstance(value, dict):
+        known = _properties(schema)
+        return {key: unpacked(inner, known.get(key, {})) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [unpacked(inner, _items(schema)) for inner in value]
+    return value
+
+
+def conformed(
+    arguments: Mapping[str, Any], schema: Schema, needed: Collection[Location] = ()
+) -> dict[str, Any]:
+    """What is checked and then forwarded, so that the tool is left nothing to read differently.
+
+    Defaults are filled in only on the `needed` paths, which a check reads. Any other would turn a
+    partial update into one that overwrites stored values.
+    """
+    from jsonschema import Draft202012Validator, validators  # slow to import
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    limits.within_bytes("the arguments", len(canonical(arguments)), limits.ATTACHMENT_BYTES)
+    flat = flattened(schema)
+    paths = {path[: n + 1] for path in needed for n in range(len(path))}
+    given = unpacked(dict(arguments), flat)
+    whole: dict[str, Any] = _completed(given, flat, (), paths.__contains__)
+    known = flat["properties"]
+    takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
+    if not takes_more and (stray := sorted(whole.keys() - known.keys())):
+        has = listed(known, "and") if known else "none"
+        raise InvalidInput(f"the tool has no parameter {quoted(stray[0])}; it has {has}")
+    # An empty registry, so that no reference is ever fetched.
+    checker = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        fault = best_match(checker.iter_errors(whole))
+    except Exception:  # a broken schema fails in many ways
+        raise InvalidInput("the tool's own schema cannot be applied") from None
+    if fault:
+        raise InvalidInput(located(tuple(fault.absolute_path), fault.message))
+    return whole
+
+
+def with_defaults(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """With every default, to tell which calls are the same. This is never forwarded."""
+    whole: dict[str, Any] = _completed(dict(arguments), flattened(schema), (), lambda _: True)
+    return whole
+
+
+def non_empty(
+    paths: Collection[Location], arguments: Mapping[str, Any], schema: Schema
+) -> set[Location]:
+    """The paths at which the arguments, or else the defaults, hold something."""
+    whole: Any = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
+
+    def value_at(path: Location) -> Any:
+        value = whole
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    return {path for path in paths if value_at(path) not in (None, "", [])}
+
+
+def _completed(
+    value: Any, schema: Schema, where: Location, fills: Callable[[Location], bool]
+) -> Any:
+    if isinstance(value, list):
+        return [_completed(it, _items(schema), (*where, n), fills) for n, it in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    known = _properties(schema)
+    by_fold = {name.casefold(): name for name in known}
+    for key in value.keys() - known.keys():  # some JSON readers ignore case
+        if meant := by_fold.get(key.casefold()):
+            raise InvalidInput(located((*where, key), f"write it as {quoted(meant)}"))
+    own = schema.get("properties", {})  # a branch's default holds only in that branch
+    wanted = (key for key in own if fills((*where, key)))
+    defaults = {k: known[k]["default"] for k in wanted if known[k].get("default") is not None}
+    return {
+        key: _completed(inner, known.get(key, {}), (*where, key), fills)
+        for key, inner in (defaults | value).items()
+    }
+
+
+def _inlined(part: Any, root: Schema, within: tuple[str, ...], parts: Iterator[int]) -> Any:
+    if next(parts) > _PARTS or len(within) > limits.NESTING:
+        raise TooLarge("the tool's schema is too large once its references are filled in")
+    if isinstance(part, list):
+        return [_inlined(each, root, within, parts) for each in part]
+    if not isinstance(part, dict):
+        return part
+    result: Schema = {}
+    if isinstance(reference := part.get("$ref"), str) and reference not in within:
+        result |= _inlined(_target(reference, root), root, (*within, reference), parts)
+    for key, inner in part.items():
+        if key in _BY_NAME and isinstance(inner, dict):
+            result[key] = {name: _inlined(it, root, within, parts) for name, it in inner.items()}
+        elif key in _NESTED:
+            result[key] = _inlined(inner, root, within, parts)
+        elif not key.startswith("$") and key not in ("definitions", "discriminator"):
+            result[key] = inner
+    return result
+
+
+def _target(reference: str, root: Schema) -> Schema:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(root))
+    try:
+        found = resolver.lookup(reference).contents
+    except Unresolvable:
+        raise InvalidInput(f"the tool's schema lacks {quoted(reference)}") from None
+    return found if isinstance(found, dict) else {}
+
+
+def _schemas(parts: Any) -> list[Schema]:
+    return [each for each in parts if isinstance(each, dict)] if isinstance(parts, list) else []
+
+
+def _with_branches(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    for keyword in _BRANCHES:
+        for branch in _schemas(schema.get(keyword)):
+            yield from _with_branches(branch)
+
+
+def _properties(schema: Schema) -> dict[str, Schema]:
+    found: dict[str, list[Schema]] = {}
+    for each in _with_branches(schema):
+        for name, inner in each.get("properties", {}).items():
+            choices, inner = found.setdefault(name, []), inner if isinstance(inner, dict) else {}
+            choices += [inner] * (inner not in choices)
+    return {name: its[0] if len(its) == 1 else {"anyOf": its} for name, its in found.items()}
+
+
+def _items(schema: Schema) -> Schema:
+    return next(iter(_schemas([each.get("items") for each in _with_branches(schema)])), {})
+
+
+def _types(schema: Schema) -> Iterator[str]:
+    for each in _with_branches(schema):
+        if kind := each.get("type"):
+            yield from [kind] if isinstance(kind, str) else kind
+        elif not any(keyword in each for keyword in _BRANCHES):
+            yield "any"
