@@ -2,7 +2,7 @@ PYTHON ?= python3
 JOBS ?= 3
 BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
-SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web cli benchmarks
+SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web service cli benchmarks
 
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -56,7 +56,7 @@ chaos: setup
 	$(BIN)/python -m handoff_workbench.tests.faults.chaos build/chaos.json
 
 setup: .venv/installed
-	@$(BIN)/python -m handoff_workbench.cli.stack.binary
+	@$(BIN)/python -m handoff_workbench.service.temporal_binary
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Try: make PYTHON=python3.12")'
@@ -73,7 +73,7 @@ setup-all: setup .venv/frameworks typescript/dist/index.js examples/node_modules
 
 .venv/node/installed: | .venv/installed
 	$(BIN)/python -c "import asyncio, pathlib; \
-	from handoff_workbench.cli.stack.binary import install, read_settings; \
+	from handoff_workbench.service.temporal_binary import install, read_settings; \
 	asyncio.run(install(read_settings().conda_channel, 'nodejs==22.22.3', pathlib.Path('$(@D)').resolve()))"
 	touch $@
 
@@ -98,7 +98,7 @@ $(BIN)/helm: PACKAGE := kubernetes-helm==4.2.0
 tools: $(TOOLS)
 $(TOOLS): | .venv/installed
 	$(BIN)/python -c "import asyncio, pathlib; \
-	from handoff_workbench.cli.stack.binary import fetch, read_settings; \
+	from handoff_workbench.service.temporal_binary import fetch, read_settings; \
 	asyncio.run(fetch(read_settings().conda_channel, '$(PACKAGE)', '$(@F)', pathlib.Path('$@')))"
 
 # Moves every pin to the newest version that pyproject.toml allows.

@@ -1,6 +1,6 @@
 """All that a handoff's workflow does to the outside world."""
 
-from .engine import Engine
 from .ledger import LedgerActivities
+from .opa import Engine
 
 __all__ = ["Engine", "LedgerActivities"]

@@ -24,8 +24,9 @@ from ..core.protocol.batch import Batch, require_no_secrets
 from ..core.rules.decision_context import Standing
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff
-from ..ledger import Ledger, LedgerError, lookups, uploads
-from ..ledger.commit import (
+from ..ledger import Ledger, LedgerError, lookups
+from ..ledger.write import uploads
+from ..ledger.write.commit import (
     Committed,
     Findings,
     commit,
@@ -33,9 +34,9 @@ from ..ledger.commit import (
     commit_handoff_lapse,
     commit_refusals,
 )
-from .engine import Engine
 from .inspection import Inspector
 from .intake import NotARequest, read_signal, without_blocking
+from .opa import Engine
 from .reporting import report
 from .results import Result
 

@@ -10,7 +10,7 @@ from ..core.rules.decide import Decision
 from ..core.state.handoff import Handoff
 from ..core.state.lifecycle import State
 from ..core.state.timeouts import Timer, next_timer
-from ..ledger.commit import Committed
+from ..ledger.write.commit import Committed
 
 _SHOWN = 500  # characters
 

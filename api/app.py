@@ -8,9 +8,10 @@ from fastapi import APIRouter, FastAPI, Response
 from sqlalchemy import select
 
 from ..core.views.replies import Health
-from . import actions, auth, chains, evidence, handoffs, joining, registry, stream, writes
+from . import auth
 from .openapi import complete_openapi
 from .responses import documented, handle_errors, reply
+from .routes import actions, chains, evidence, handoffs, joining, registry, stream, writes
 from .service import Service, TheService
 
 NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)

@@ -21,7 +21,7 @@ from ..core.protocol.commands import Signed
 from ..core.protocol.tokens import issue_token, read_token, unauthenticated
 from ..core.views.replies import Token
 from ..ledger import lookups
-from ..ledger.reads.reader import Reader, reader_for
+from ..ledger.read.reader import Reader, reader_for
 from .openapi import body_of
 from .responses import documented, read_body, reply
 from .service import Service, TheService

@@ -18,8 +18,9 @@ from ..core.rules.decision_context import Standing
 from ..core.rules.loading import gather_signer
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff
-from ..ledger import commit, sandboxes, uploads
+from ..ledger import sandboxes
 from ..ledger.lookups import Stored
+from ..ledger.write import commit, uploads
 from .responses import read_body
 from .service import Service
 

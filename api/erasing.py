@@ -13,8 +13,9 @@ from ..core.base.ids import is_handoff
 from ..core.base.times import instant, span, spoken
 from ..core.protocol.commands import Erase
 from ..core.views.replies import Remaining
-from ..ledger import erasing, lookups
+from ..ledger import lookups
 from ..ledger.lookups import Stored
+from ..ledger.write import erasing
 from .service import Service
 
 _LISTED = 100

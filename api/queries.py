@@ -12,7 +12,7 @@ from ..core.evidence.prefixes import ID_LENGTH, MOST_KNOWN
 from ..core.state.action import ActionState
 from ..core.state.lifecycle import State
 from ..core.views.selection import Selection
-from ..ledger.reads import Paging
+from ..ledger.read import Paging
 
 Cursor = Annotated[int, Field(ge=0, le=limits.LARGEST_INTEGER)]
 

@@ -11,7 +11,7 @@ from limits import parse
 
 from ..core.authority.refusals import Code, Refused, refuse
 from ..core.base.errors import InvalidInput
-from ..ledger.wakeups import Tally
+from ..ledger.db.wakeups import Tally
 
 _ADDRESS = 45  # characters, the longest; a proxy may pass on anything
 

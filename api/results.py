@@ -16,11 +16,11 @@ from ..core.evidence.acknowledgement import acknowledgement_of
 from ..core.protocol.batch import Batch
 from ..core.protocol.outcomes import Outcome
 from ..core.views.replies import Outcomes
-from ..ledger import reads
+from ..ledger import read
 from .auth import reader_in
 from .service import Service
 
-_ONE = reads.Paging(limit=1, page=None)
+_ONE = read.Paging(limit=1, page=None)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Answer:
         answer, reader = Outcomes(outcomes=outcomes, acknowledgement=signed), self.reader(db)
         return with_subject(db, reader, answer) if reader else answer
 
-    def reader(self, db: Connection) -> reads.Reader | None:
+    def reader(self, db: Connection) -> read.Reader | None:
         scheme, _, token = self.authorization.partition(" ")
         with suppress(Refused, InvalidInput):  # a bad token must not hide the outcome
             if scheme.lower() == "bearer":
@@ -49,19 +49,19 @@ class Answer:
         return None
 
 
-def with_subject(db: Connection, reader: reads.Reader, said: Outcomes) -> Outcomes:
+def with_subject(db: Connection, reader: read.Reader, said: Outcomes) -> Outcomes:
     """Adds the last command's subject as it is now, if the reader may still see it."""
     subject = said.outcomes[-1].subject
     name = subject.partition(":")[2]
     with suppress(Refused):
         if is_handoff(subject):
-            return said.but(handoff=reads.handoffs.status(db, reader, subject))
+            return said.but(handoff=read.handoffs.status(db, reader, subject))
         if is_action(subject):
-            return said.but(action=reads.actions.action(db, reader, subject))
+            return said.but(action=read.actions.action(db, reader, subject))
         if is_grant(subject):
-            grants = reads.registry.list_grants(db, reader, _ONE, None, id=subject).items
+            grants = read.registry.list_grants(db, reader, _ONE, None, id=subject).items
             return said.but(grant=grants[0] if grants else None)
         if subject == identity_subject(name):
-            members = reads.registry.list_identities(db, reader, _ONE, name).items
+            members = read.registry.list_identities(db, reader, _ONE, name).items
             return said.but(identity=members[0] if members else None)
     return said

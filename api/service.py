@@ -9,7 +9,7 @@ from temporalio.client import Client
 
 from ..activities import Engine
 from ..core.identity.service_keys import Keyring, ServiceSigner
-from ..ledger import Ledger, log
+from ..ledger import Ledger, audit_log
 from ..ledger.lookups import Stored
 from .rate import RateLimit
 
@@ -35,8 +35,8 @@ class Service:
 
     async def bring_the_log_up(self, tenant: str) -> None:
         """So that it holds all that was acknowledged, also while no worker runs."""
-        if await self.ledger.read(log.behind, tenant):
-            await self.ledger.write(log.sequence, tenant, self.keyring)
+        if await self.ledger.read(audit_log.behind, tenant):
+            await self.ledger.write(audit_log.sequence, tenant, self.keyring)
 
     def close(self) -> None:
         """End streams and waits, so that the server can stop. Clients pick up where they were."""

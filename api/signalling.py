@@ -13,9 +13,10 @@ from ..core.protocol.outcomes import Outcome, Verdict
 from ..core.rules.handoffs import is_overdue
 from ..core.state.handoff import Handoff
 from ..core.views.replies import Outcomes
-from ..ledger import lookups, uploads
-from ..ledger.commit import commit_refusals
-from ..ledger.wakeups import Watch
+from ..ledger import lookups
+from ..ledger.db.wakeups import Watch
+from ..ledger.write import uploads
+from ..ledger.write.commit import commit_refusals
 from ..workflows import nudge, send_signal
 from .dry_run import DryRun
 from .results import Answer

@@ -1,11 +1,11 @@
 """Founding a tenant. No route does it: that is for whoever runs the service."""
 
-from ..client.founding import Founding
-from ..client.signer import Signer
+from ..client._admin.bootstrap import Founding
+from ..client._transport.signer import Signer
 from ..core.identity.service_keys import ServiceKeys
 from ..core.identity.trust import Trust
 from ..ledger import Ledger
-from ..ledger.commit import found_tenant
+from ..ledger.write.commit import found_tenant
 
 
 async def found(

@@ -14,15 +14,15 @@ from itertools import islice
 
 import psutil
 
-from ..client.home import Home
-from ..client.signer import now
+from ..client._local.home import Home
+from ..client._transport.signer import now
 from ..core.base.ids import action_id
 from ..core.base.versions import CURRENT
 from ..core.crypto.merkle import consistency_path, inclusion_path
 from ..core.protocol.events import Event, moved
-from ..ledger import Ledger, log
-from ..ledger.appending import append, last_cursor
-from ..scenarios.cast import assembled
+from ..ledger import Ledger, audit_log
+from ..ledger.write.appending import append, last_cursor
+from ..scenarios.participants import assembled
 from ..scenarios.review import review
 from .stack import HANDOFF, Stack, throwaway_stack
 from .timing import Figures, Work, seconds
@@ -54,7 +54,7 @@ async def proofs(stack: Stack) -> Figures:
         with closing(Ledger(stack.ledger)) as ledger:
 
             async def caught_up() -> None:
-                while await ledger.read(log.behind):  # noqa: ASYNC110 - it is another process's work
+                while await ledger.read(audit_log.behind):  # noqa: ASYNC110 - it is another process's work
                     await asyncio.sleep(0.005)
 
             async def add(count: int) -> None:
@@ -62,7 +62,7 @@ async def proofs(stack: Stack) -> Figures:
 
             def proving(path: Callable[[int, int], list[range]]) -> Work:
                 return lambda: ledger.read(
-                    log.proofs, tenant, [path(dice.randrange(1, ENTRIES), ENTRIES)]
+                    audit_log.proofs, tenant, [path(dice.randrange(1, ENTRIES), ENTRIES)]
                 )
 
             async def logging_one() -> None:

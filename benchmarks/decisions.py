@@ -7,7 +7,7 @@ from functools import _lru_cache_wrapper, partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..client import Client, Handoff, Task, guarded
-from ..client.signer import now
+from ..client._transport.signer import now
 from ..core.authority import Action, check, compare
 from ..core.base.encoding import parse_json
 from ..core.base.errors import NotVerified
@@ -22,7 +22,7 @@ from ..core.protocol.batch import Request, SignedCommand, Submission
 from ..core.protocol.commands import Create, IssueGrant
 from ..core.rules.actions import ruling_on
 from ..core.terms.call_identity import Call
-from ..scenarios.cast import PRINCIPAL, Cast, assembled
+from ..scenarios.participants import PRINCIPAL, Cast, assembled
 from .peers import FORBIDDEN, LINKS, TOOL, Payment, Tenuo, biscuit_decider, payment
 from .stack import throwaway_stack
 from .timing import Figures, median, median_seconds, ratio

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Connection, Table, insert, select
 
 from ..core.base.ids import handoff_id
-from ..ledger import tables
-from ..ledger.appending import last_cursor
+from ..ledger.db import tables
+from ..ledger.write.appending import last_cursor
 
 Rows = dict[Table, list[dict[str, Any]]]
 

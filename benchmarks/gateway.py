@@ -9,8 +9,8 @@ from itertools import count
 from mcp import Client, StdioServerParameters
 from mcp.server import MCPServer
 
-from ..client.files import write_file
-from ..scenarios.cast import assembled
+from ..client._local.files import write_file
+from ..scenarios.participants import assembled
 from .stack import HANDOFF, throwaway_stack
 from .timing import Figures, median, seconds
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx2
 
-from ..ledger import Ledger, log
-from ..scenarios.cast import APPROVER
+from ..ledger import Ledger, audit_log
+from ..scenarios.participants import APPROVER
 from .filling import add_copies, rows_of
 from .lifecycles import stepwise
 from .stack import Stack, funded_cast, signed_in, throwaway_stack
@@ -97,7 +97,7 @@ async def _add_finished(stack: Stack, original: str, count: int) -> int:
         rows, before = await ledger.read(rows_of, original), stack.ledger.stat().st_size
         for _ in range(count // _COPIES_AT_ONCE):
             await ledger.write(add_copies, rows, _COPIES_AT_ONCE)
-            while await ledger.read(log.behind):  # noqa: ASYNC110 - it is another process's work
+            while await ledger.read(audit_log.behind):  # noqa: ASYNC110 - it is another process's work
                 await asyncio.sleep(0.02)
     return (stack.ledger.stat().st_size - before) // count
 

@@ -15,8 +15,8 @@ from temporalio.client import Client as TemporalClient
 from temporalio.service import GrpcCompression
 
 from ..client import Client, Task, guarded
-from ..client.connection import Connection
-from ..client.signer import Signer, fresh_key, now
+from ..client._transport.connection import Connection
+from ..client._transport.signer import Signer, fresh_key, now
 from ..core.authoring.drafts import PacketDraft
 from ..core.base.ids import default_work_id, handoff_id
 from ..core.base.model import digest_of
@@ -26,7 +26,7 @@ from ..core.protocol.batch import SignedCommand
 from ..core.protocol.outcomes import Outcome
 from ..core.state.lifecycle import State
 from ..core.terms.chains import Holding
-from ..scenarios.cast import APPROVER, Cast
+from ..scenarios.participants import APPROVER, Cast
 from ..scenarios.review import GOAL, RECEIVERS
 from .bare import SIGNALS, Lifecycle, bare_lifecycles
 from .stack import Stack, funded_cast, throwaway_stack

@@ -11,8 +11,8 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from ..client.files import read_file
-from ..client.signer import Signer
+from ..client._local.files import read_file
+from ..client._transport.signer import Signer
 from ..core.base import limits
 from ..core.base.encoding import to_base64
 from ..core.base.errors import InvalidInput

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from ..cli.stack.binary import find_temporal
-from ..cli.stack.settings import read_settings
-from ..cli.stack.temporal_server import temporal_server
-from ..client.files import write_file
-from ..client.home import Local
+from ..client._local.files import write_file
+from ..client._local.home import Local
+from ..service.settings import read_settings
+from ..service.temporal_binary import find_temporal
+from ..service.temporal_server import temporal_server
 from .lifecycles import measure_on
 from .servers import find_postgresql, postgresql_server, started
 from .stack import HANDOFF, Stack, throwaway_home

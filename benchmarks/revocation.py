@@ -5,7 +5,7 @@ from contextlib import suppress
 from time import perf_counter
 
 from ..client import Client, Handoff, Refused, Task
-from ..scenarios.cast import Cast
+from ..scenarios.participants import Cast
 from .lifecycles import stepwise
 from .stack import funded_cast, throwaway_stack
 from .timing import Figures, median, ratio

@@ -8,7 +8,7 @@ import platform
 from importlib import import_module
 from pathlib import Path
 
-from ..client.files import write_file
+from ..client._local.files import write_file
 from .timing import Figures
 
 PARTS = ("decisions", "lifecycles", "postgresql", "revocation", "gateway", "startup", "growth")

@@ -15,7 +15,7 @@ from typing import Any
 
 import psycopg
 
-from ..cli.stack.temporal_server import free_ports
+from ..service.temporal_server import free_ports
 
 Command = Sequence[str | Path]
 

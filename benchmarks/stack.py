@@ -13,12 +13,12 @@ import httpx2
 import psutil
 
 from ..client import Client
-from ..client.home import ELSEWHERE, Home, Local
-from ..client.signer import Signer
+from ..client._local.home import ELSEWHERE, Home, Local
+from ..client._transport.signer import Signer
 from ..core.base.encoding import from_base64
 from ..core.crypto.keys import PrivateKey
 from ..core.protocol.batch import Request
-from ..scenarios.cast import Cast, assembled
+from ..scenarios.participants import Cast, assembled
 
 HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
 

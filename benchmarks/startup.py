@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import time
 
-from ..client.home import Home
+from ..client._local.home import Home
 from .stack import HANDOFF, throwaway_stack
 from .timing import Figures
 

@@ -10,14 +10,14 @@ from typing import TypeVar
 import typer
 
 from ..client import Client, Handoff
+from ..client._local.home import Home
 from ..client.client import withholding
 from ..client.errors import Unsent
-from ..client.home import Home
 from ..core.protocol.batch import Batch
 from ..core.views.replies import Status
-from .describing import progress
 from .options import As, Id, Json, Key, Reason, SignOnly
-from .output import note, show
+from .render.descriptions import progress
+from .render.output import note, show
 
 R = TypeVar("R")
 

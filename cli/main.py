@@ -43,7 +43,7 @@ def main() -> None:
         failure: HandoffError = InvalidInput(error.format_message())
     except HandoffError as error:
         failure = error
-    from .failures import report
+    from .render.errors import report
 
     sys.exit(report(failure, as_json))
 

@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     from ..core.base.errors import HandoffError, InvalidInput, NotVerified
     from ..core.crypto.keys import PublicKey, SigningKey
     from ..core.state.lifecycle import State
+    from ._admin.evidence import Audit
+    from ._admin.team import Invited
+    from ._local.joining import join
     from .action import Action
     from .blocking import (
         BlockingAction,
@@ -55,21 +58,18 @@ if TYPE_CHECKING:
     from .client import Client
     from .documents import Authority, Binding, Expectations, Policy, Template
     from .errors import NeedsRework, NothingHappened, OutcomeUnknown, Unfinished, Unreachable
-    from .evidence import Audit
     from .guard.decorator import guarded
-    from .guard.earlier import AlreadyDone
+    from .guard.earlier_actions import AlreadyDone
     from .guard.guard import Guard
     from .handoff import Handoff, Result
-    from .joining import join
     from .task import Task
-    from .team import Invited
 else:
     _MODULES = {
-        "..core.errors": ("HandoffError", "InvalidInput", "NotVerified"),
-        "..core.keys": ("PublicKey", "SigningKey"),
-        ".evidence": ("Audit",),
-        "..core.lifecycle": ("State",),
-        "..core.refusals": ("Refused",),
+        "..core.base.errors": ("HandoffError", "InvalidInput", "NotVerified"),
+        "..core.crypto.keys": ("PublicKey", "SigningKey"),
+        "._admin.evidence": ("Audit",),
+        "..core.state.lifecycle": ("State",),
+        "..core.authority.refusals": ("Refused",),
         ".action": ("Action",),
         ".blocking": (
             "BlockingAction",
@@ -88,12 +88,12 @@ else:
             "Unreachable",
         ),
         ".guard.decorator": ("guarded",),
-        ".guard.earlier": ("AlreadyDone",),
+        ".guard.earlier_actions": ("AlreadyDone",),
         ".guard.guard": ("Guard",),
         ".handoff": ("Handoff", "Result"),
-        ".joining": ("join",),
+        "._local.joining": ("join",),
         ".task": ("Task",),
-        ".team": ("Invited",),
+        "._admin.team": ("Invited",),
     }
 
     def __getattr__(name: str) -> object:

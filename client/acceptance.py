@@ -9,10 +9,10 @@ from ..core.base.errors import NotVerified
 from ..core.evidence.bundle_check import Verified
 from ..core.protocol.events import Cause
 from ..core.state.lifecycle import State
+from ._transport.remote import Remote, content_of
+from ._transport.signer import now
 from .errors import Unfinished
 from .expectations import Expectations, objection
-from .remote import Remote, content_of
-from .signer import now
 
 
 @asynccontextmanager

@@ -11,9 +11,9 @@ from ..core.crypto.attachments import Attachment
 from ..core.redaction.filter import redacted
 from ..core.state.action import ActionRecord, ActionState
 from ..core.views.replies import ActionAttachments
-from .connection import Connection
+from ._transport.connection import Connection
+from ._transport.remote import content_of
 from .errors import Unreachable
-from .remote import content_of
 from .values import result_json
 
 

@@ -16,12 +16,12 @@ from ..core.protocol.packet import Packet
 from ..core.state.action import ActionRecord, ActionState
 from ..core.state.lifecycle import State
 from ..core.views.replies import Status
+from ._local.files import AnyPath
 from .action import Action
 from .client import Client
 from .documents import AnyExpectations
-from .files import AnyPath
-from .guard.gate import Manner
 from .guard.guard import Guard
+from .guard.state import Manner
 from .handoff import Handoff
 from .task import Task
 

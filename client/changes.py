@@ -6,7 +6,7 @@ from ..core.authority.refusals import Code, Refused
 from ..core.crypto.attachments import Attachment
 from ..core.protocol.events import Event
 from ..core.views.changes import Change, changes_between, contexts_to_compare, last_revision
-from .remote import Remote, content_of
+from ._transport.remote import Remote, content_of
 
 
 async def last_changes(remote: Remote, events: Iterable[Event]) -> tuple[Change, ...]:

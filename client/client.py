@@ -14,21 +14,21 @@ from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import State
 from ..core.views.replies import CallReport, Page, Status, Tree
 from ..core.views.work import WorkRecord
-from .acknowledgements import Acknowledgements
+from ._admin.evidence import Evidence
+from ._admin.team import TeamWork
+from ._local.files import AnyPath
+from ._local.home import Home
+from ._local.tpm import Tpm
+from ._transport.acknowledgements import Acknowledgements
+from ._transport.connection import Connection
+from ._transport.session import Session
+from ._transport.signer import Signer
 from .action import Action
-from .connection import Connection
-from .evidence import Evidence
-from .files import AnyPath
 from .guard import opening
-from .guard.gate import Manner
 from .guard.guard import Guard, in_charge
+from .guard.state import Manner
 from .handoff import Handoff, get_handoff
-from .home import Home
 from .sender import Sender
-from .session import Session
-from .signer import Signer
-from .team import TeamWork
-from .tpm import Tpm
 
 
 class Client(Sender, TeamWork, Evidence):

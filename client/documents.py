@@ -14,7 +14,7 @@ from ..core.base.times import spoken
 from ..core.policy import PolicyDraft
 from ..core.tools import bindings
 from . import expectations
-from .files import AnyPath, load
+from ._local.files import AnyPath, load
 
 _log = logging.getLogger(__name__)
 

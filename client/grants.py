@@ -7,8 +7,8 @@ from ..core.base.model import valid_link_id
 from ..core.terms.budgets import amounts_of
 from ..core.terms.chains import Holding
 from ..core.views.replies import GrantStatus, Page, Status
-from .connection import Connection
-from .signer import now
+from ._transport.connection import Connection
+from ._transport.signer import now
 
 
 async def grants_of(

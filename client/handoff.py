@@ -26,18 +26,18 @@ from ..core.state.lifecycle import SENT_BACK, TAKEN_OVER, State
 from ..core.views.brief import brief
 from ..core.views.changes import Change
 from ..core.views.replies import Attachments, LoggedRefusal, Page, Status
+from ._admin.evidence import exported
+from ._transport.remote import Remote, content_of, evidence_of
+from ._transport.session import Session
+from ._transport.signer import now
 from .acceptance import accepting
 from .changes import last_changes
 from .documents import AnyAuthority, AnyExpectations, say_if_less_time
 from .errors import Unfinished, Unreachable
-from .evidence import exported
 from .expectations import Expectations
-from .guard.gate import Manner
 from .guard.guard import in_charge
-from .remote import Remote, content_of, evidence_of
+from .guard.state import Manner
 from .revising import revise
-from .session import Session
-from .signer import now
 from .templates import template_for
 from .terms import MoreNotes, MoreTerms
 from .values import content_json

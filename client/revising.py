@@ -11,10 +11,10 @@ from ..core.base.model import digest_of, path_of
 from ..core.base.text import quoted
 from ..core.protocol.packet import Packet
 from ..core.terms.context import ItemLabel, item_path
+from ._transport.remote import Remote
+from ._transport.signer import now
 from .documents import say_if_shortened
 from .grants import parent_by_id
-from .remote import Remote
-from .signer import now
 from .templates import template_for
 from .terms import warn_about
 

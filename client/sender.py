@@ -10,11 +10,11 @@ from ..core.base.ids import default_work_id, handoff_id
 from ..core.base.model import digest_of
 from ..core.terms.chains import Holding
 from ..core.views.replies import Status
+from ._transport.session import Session
+from ._transport.signer import now
 from .documents import AnyAuthority, say_if_shortened
 from .grants import parent_by_id, parent_for_handoff
 from .handoff import Handoff, get_handoff
-from .session import Session
-from .signer import now
 from .templates import template_for
 from .terms import MoreTerms, warn_about
 from .values import content_json

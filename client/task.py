@@ -13,12 +13,12 @@ from ..core.terms.budgets import Balance
 from ..core.terms.chains import require_claim
 from ..core.views.brief import brief
 from ..core.views.replies import Tree
+from ._transport.remote import Remote
 from .acceptance import accepting
 from .errors import OutcomeUnknown, Unreachable
 from .expectations import Expectations
-from .guard.gate import Gate, Manner
 from .guard.guard import Guard
-from .remote import Remote
+from .guard.state import Gate, Manner
 from .sender import Sender
 from .terms import MoreNotes
 

@@ -3,7 +3,7 @@
 from ..core.authority.refusals import Code, refuse
 from ..core.authority.templates import Template, TemplateChoice
 from ..core.views.replies import Page
-from .connection import Connection
+from ._transport.connection import Connection
 
 
 async def newest_template(

@@ -23,7 +23,7 @@ from google.genai import types
 from pydantic_core import to_jsonable_python
 
 from ..client import Client, HandoffError, InvalidInput
-from ..client.files import AnyPath
+from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
 from .teams.conversations import Called, Turn

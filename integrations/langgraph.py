@@ -19,7 +19,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
 from ..client import Client, HandoffError, InvalidInput
-from ..client.files import AnyPath
+from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import was_rejected
 from .teams import BaseTeam, Paused
 from .teams.conversations import Called, Turn

@@ -32,7 +32,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from ..client import Client, HandoffError, InvalidInput
-from ..client.files import AnyPath
+from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
 from .teams.conversations import Called, Turn

@@ -1,5 +1,5 @@
 """The SQL database: the permanent record, and what lists are read from."""
 
-from .database import Ledger, LedgerError
+from .db.database import Ledger, LedgerError
 
 __all__ = ["Ledger", "LedgerError"]

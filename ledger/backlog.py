@@ -7,8 +7,8 @@ from sqlalchemy import Connection, Select, func, or_, select
 
 from ..core.protocol.events import Event
 from ..core.state.lifecycle import OPEN
-from . import log
-from .tables import events, handoffs, nudges, tenants
+from . import audit_log
+from .db.tables import events, handoffs, nudges, tenants
 
 # By tenant, with which the index begins.
 _OPEN = (handoffs.c.tenant.in_(select(tenants.c.name)), handoffs.c.state.in_(OPEN))
@@ -57,7 +57,7 @@ def backlog(db: Connection) -> Backlog:
     nudging = select(events.c.body).join(
         nudges, (nudges.c.tenant == events.c.tenant) & (nudges.c.position == events.c.position)
     )
-    unlogged = (_oldest(db, _beyond_checkpoint(db, tenant)) for tenant in log.behind(db))
+    unlogged = (_oldest(db, _beyond_checkpoint(db, tenant)) for tenant in audit_log.behind(db))
     return Backlog(
         {
             state: (count, datetime.fromisoformat(updated))
@@ -69,7 +69,7 @@ def backlog(db: Connection) -> Backlog:
 
 
 def _beyond_checkpoint(db: Connection, tenant: str) -> Select[Any]:
-    late = or_(events.c.cursor.is_(None), events.c.cursor > log.published(db, tenant).size)
+    late = or_(events.c.cursor.is_(None), events.c.cursor > audit_log.published(db, tenant).size)
     return select(events.c.body).filter_by(tenant=tenant).where(late)
 
 

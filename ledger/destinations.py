@@ -12,8 +12,8 @@ from ..core.identity.destinations import Attempt, Destination, DestinationStatus
 from ..core.protocol.events import DestinationSet, Event
 from ..core.state.grant import Grant
 from ..core.views.notices import Notice, greeting, notice_of, occasion_of, people_for
+from .db.tables import attachments, destinations, events
 from .lookups import Stored
-from .tables import attachments, destinations, events
 
 
 class Delivery(Frozen):

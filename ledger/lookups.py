@@ -49,10 +49,11 @@ from ..core.state.votes import recounted, rests_on_votes, votes_of
 from ..core.terms.budgets import Balance
 from ..core.terms.chains import LinkState, Revocation
 from ..core.terms.freshness import SourceState
-from . import logins, tables, tickets
-from .locks import lock_rates
-from .statements import run, scalar
-from .tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
+from .auth import expiring_tokens, logins
+from .db import tables
+from .db.locks import lock_rates
+from .db.statements import run, scalar
+from .db.tables import answers, budgets, commands, events, handoffs, identities, links, rate_uses
 
 M = TypeVar("M", bound=Frozen)
 V = TypeVar("V", bound=Handoff | ActionRecord)
@@ -230,8 +231,8 @@ class Stored:
         return recounted(matter, voters, self.lapsed_votes(votes))
 
     def is_invited(self, name: str) -> bool:
-        theirs = tickets.invitees(self.tenant, name)
-        return bool(tickets.held_by(self.db, tickets.Kind.INVITATION, theirs))
+        theirs = expiring_tokens.invitees(self.tenant, name)
+        return bool(expiring_tokens.held_by(self.db, expiring_tokens.Kind.INVITATION, theirs))
 
     def last_joining(self, name: str) -> Joining | None:
         query = select(events.c.body).filter_by(

@@ -9,9 +9,9 @@ from ..core.base import limits
 from ..core.base.model import Name, Reply
 from ..core.base.times import Instant, stamp
 from ..core.crypto.keys import KeyId
-from .appending import drop_positions
-from .locks import lock_log, lock_sandboxes, lock_tenant
-from .tables import handoffs, metadata, sandboxes, tenants
+from .db.locks import lock_log, lock_sandboxes, lock_tenant
+from .db.tables import handoffs, metadata, sandboxes, tenants
+from .write.appending import drop_positions
 
 
 class Sandbox(Reply):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..client import Authority, Handoff, Refused
-from ..client.signer import now
+from ..client._transport.signer import now
 from ..core.authority.refusals import Refusal
 from ..core.base.encoding import from_base64, to_base64
 from ..core.protocol.batch import SignedCommand
 from ..core.views.replies import Status
-from .cast import Cast
+from .participants import Cast
 from .review import RECEIVERS, ask_for_a_review
 
 STORIES = {

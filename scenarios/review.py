@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..client import Client, Handoff, Refused, Task, guarded
-from .cast import APPROVER, Cast
+from .participants import APPROVER, Cast
 
 Narrator = Callable[[str], None]
 

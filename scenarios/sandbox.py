@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..client import PublicKey, SigningKey
 from ..core.crypto.keys import PrivateKey
 from ..core.identity.members import Identity, Kind, Role
-from .cast import ADMIN, Stage, endow, enrol_the_cast
+from .participants import ADMIN, Stage, endow, enrol_the_cast
 
 _TEMPLATE = {
     "name": "read-one-file",

@@ -11,7 +11,7 @@ from ..core.authority.refusals import Refusal
 from ..core.base.model import Frozen
 from ..core.views.replies import Status
 from ..core.views.work import WorkRecord
-from .cast import Cast
+from .participants import Cast
 from .review import GOAL, LOCKFILE
 
 Behaviour = Literal["acceptance", "rejection", "containment", "bounded retry", "escalation"]

@@ -7,10 +7,10 @@ from copy import copy
 import pytest
 from hypothesis import HealthCheck, settings
 
-from handoff_workbench.cli.stack.binary import find_temporal
-from handoff_workbench.cli.stack.settings import read_settings
-from handoff_workbench.client.home import ELSEWHERE
+from handoff_workbench.client._local.home import ELSEWHERE
 from handoff_workbench.ledger import Ledger
+from handoff_workbench.service.settings import read_settings
+from handoff_workbench.service.temporal_binary import find_temporal
 
 pytest.register_assert_rewrite(f"{__package__}.invariants", f"{__package__}.tenant")
 

@@ -6,7 +6,8 @@ from handoff_workbench.core.crypto.envelope import PayloadType, sign, unverified
 from handoff_workbench.core.evidence.bundle import Entry
 from handoff_workbench.core.evidence.receipt import Receipt
 from handoff_workbench.core.protocol.batch import Submission
-from handoff_workbench.ledger import log, tables
+from handoff_workbench.ledger import audit_log
+from handoff_workbench.ledger.db import tables
 
 from .tenant import KEYRING, SERVICE, paying
 
@@ -62,7 +63,7 @@ async def rewrite(tenant, change, new_log=True):
 
     def write(db):
         ours = {"tenant": tenant.name}
-        log.sequence(db, tenant.name, KEYRING)
+        audit_log.sequence(db, tenant.name, KEYRING)
         before = db.execute(select(tables.events).filter_by(**ours).order_by("cursor")).all()
         rows = change([row._asdict() for row in before])
         if new_log:
@@ -71,7 +72,7 @@ async def rewrite(tenant, change, new_log=True):
             db.execute(delete(tables.checkpoints).filter_by(**ours))
         db.execute(delete(tables.events).filter_by(**ours))
         db.execute(insert(tables.events), rows)
-        log.sequence(db, tenant.name, KEYRING)
+        audit_log.sequence(db, tenant.name, KEYRING)
 
     await tenant.ledger.write(write)
 

@@ -27,9 +27,10 @@ from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.state.handoff import evolve
 from handoff_workbench.core.views.selection import Selection
-from handoff_workbench.ledger import engines, log, lookups, reads
-from handoff_workbench.ledger.tables import metadata
-from handoff_workbench.ledger.wakeups import announcements
+from handoff_workbench.ledger import audit_log, lookups, read
+from handoff_workbench.ledger.db import dialects
+from handoff_workbench.ledger.db.tables import metadata
+from handoff_workbench.ledger.db.wakeups import announcements
 
 NOT_THE_RECORD = {"uploads", "answers", "refusals", "nudges", "tickets", "sandboxes"}
 THE_LOG = {"log_nodes", "checkpoints"}  # which follows the events, at a time of its own
@@ -44,7 +45,7 @@ NEW_WORK = {
 @lru_cache(maxsize=4)
 def _database(place):
     """Kept for the statements that it has compiled, and not for its connections."""
-    return engines.sqlite(place) if isinstance(place, Path) else engines.postgresql(place)
+    return dialects.sqlite(place) if isinstance(place, Path) else dialects.postgresql(place)
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def record_of(place, tenant=None):
 def check_invariants(place, tenant, keyring):
     with one_moment(place, writing=True) as db:
         announcements(db)
-        log.sequence(db, tenant, keyring)
+        audit_log.sequence(db, tenant, keyring)
     with one_moment(place) as db:
 
         def rows(table):
@@ -96,17 +97,17 @@ def check_invariants(place, tenant, keyring):
         token = Signed(
             tenant=tenant, signer=founder, signer_key=trust.founder_key.id, valid_until=now
         )
-        reader = reads.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
+        reader = read.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
 
         service_key = keyring.signer(stored.service_keys()).key
         if len(events) <= limits.EXPORT_EVENTS:  # replaying more takes minutes
             for link in [*_audit_passes(db, reader, trust).handoffs][:1]:
-                contents = reads.exports.export(db, reader, Selection(link=link, tree=True))
+                contents = read.exports.export(db, reader, Selection(link=link, tree=True))
                 check_record(sealed(contents, tenant, service_key, now), trust)
 
         def bundle(link):
             return sealed(
-                reads.bundles.rest_of_link(db, reader, link, ()).contents, tenant, service_key, now
+                read.bundles.rest_of_link(db, reader, link, ()).contents, tenant, service_key, now
             )
 
         def stored_as_signed(verified):
@@ -141,11 +142,11 @@ def check_invariants(place, tenant, keyring):
 
 
 def _audit_passes(db, reader, trust):
-    head, replay, after = reads.audit.head(db, reader), Replay(trust), 0
+    head, replay, after = read.audit.head(db, reader), Replay(trust), 0
     checkpoint = open_checkpoint(head.checkpoint, trust.origin, lineage_in(head.rotations, trust))
     check = LogCheck(trust.tenant, checkpoint, ())
     while after is not None:
-        page = reads.audit.entries(db, reader, after, checkpoint.size, commands=True)
+        page = read.audit.entries(db, reader, after, checkpoint.size, commands=True)
         for entry in page.entries:
             check_entry(replay, entry, check.size + 1)
             check.add(entry)

@@ -9,17 +9,17 @@ import httpx2
 from temporalio.client import Client as TemporalClient
 
 from handoff_workbench.api.tenants import found
-from handoff_workbench.cli.stack.parts import Footing, running_api, running_worker
-from handoff_workbench.cli.stack.serving import listen
-from handoff_workbench.cli.stack.settings import Settings
-from handoff_workbench.cli.stack.temporal_client import connect
 from handoff_workbench.client import Client
-from handoff_workbench.client.files import write_file
-from handoff_workbench.client.home import Home
-from handoff_workbench.client.key_files import write_key
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._local.files import write_file
+from handoff_workbench.client._local.home import Home
+from handoff_workbench.client._local.key_files import write_key
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.ledger import Ledger
+from handoff_workbench.service.components import Footing, running_api, running_worker
+from handoff_workbench.service.serving import listen
+from handoff_workbench.service.settings import Settings
+from handoff_workbench.service.temporal_client import connect
 
 from .tenant import KEYRING, SERVICE, Tenant, batch_of
 

@@ -8,8 +8,8 @@ from aiosmtpd.smtp import SMTP
 from starlette.requests import Request
 from starlette.responses import Response
 
-from handoff_workbench.cli.stack.serving import http_server, listen
-from handoff_workbench.cli.stack.temporal_server import free_ports
+from handoff_workbench.service.serving import http_server, listen
+from handoff_workbench.service.temporal_server import free_ports
 
 from .live import eventually
 

@@ -20,9 +20,9 @@ from handoff_workbench.benchmarks.servers import (
     until_postgresql_answers,
     until_up,
 )
-from handoff_workbench.cli.stack import temporal_server as local
-from handoff_workbench.cli.stack.binary import VERSION, find_temporal
-from handoff_workbench.cli.stack.settings import read_settings
+from handoff_workbench.service import temporal_server as local
+from handoff_workbench.service.settings import read_settings
+from handoff_workbench.service.temporal_binary import VERSION, find_temporal
 
 from .programs import lacking, running
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.api.tenants import found
-from handoff_workbench.client.signer import Signer, fresh_key, now
+from handoff_workbench.client._transport.signer import Signer, fresh_key, now
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.base.ids import default_work_id, handoff_id, is_handoff
@@ -20,15 +20,15 @@ from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.terms.action_terms import ActionTerms
 from handoff_workbench.core.terms.call_identity import Call
 from handoff_workbench.core.views.selection import Selection
-from handoff_workbench.ledger import log, lookups, reads
-from handoff_workbench.ledger.commit import (
+from handoff_workbench.ledger import audit_log, lookups, read
+from handoff_workbench.ledger.outbox import cross_off, errands
+from handoff_workbench.ledger.write.commit import (
     commit,
     commit_directly,
     commit_handoff_lapse,
     commit_lapse,
 )
-from handoff_workbench.ledger.nudges import cross_off, errands
-from handoff_workbench.ledger.refusal_log import refusals_of
+from handoff_workbench.ledger.write.refusal_log import refusals_of
 
 from .invariants import check_invariants, record_of
 
@@ -317,20 +317,20 @@ class Tenant:
     async def reader(self, name="admin"):
         key = self.signers[name].key.public.id
         token = Signed(tenant=self.name, signer=name, signer_key=key, valid_until=now())
-        return reads.Reader(token, await self.ledger.read(lookups.identity, self.name, name))
+        return read.Reader(token, await self.ledger.read(lookups.identity, self.name, name))
 
     async def bundle(self, handoff):
         """Its chain, as a party gets it."""
         rest = await self.ledger.read(
-            reads.bundles.rest_of_link, await self.reader(), handoff.id, ()
+            read.bundles.rest_of_link, await self.reader(), handoff.id, ()
         )
         return await self.sealed(rest.contents)
 
     async def export(self, link=None, by="admin", **selection):
-        await self.ledger.write(log.sequence, self.name, KEYRING)
+        await self.ledger.write(audit_log.sequence, self.name, KEYRING)
         wanted = Selection.of({"link": link and link.id, **selection})
         return await self.sealed(
-            await self.ledger.read(reads.exports.export, await self.reader(by), wanted)
+            await self.ledger.read(read.exports.export, await self.reader(by), wanted)
         )
 
     async def sealed(self, contents):

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client import generate_latest
 from ruamel.yaml import YAML
 
-from handoff_workbench.cli.stack.settings import Settings, read_settings
-from handoff_workbench.cli.stack.temporal_server import FLAGS
 from handoff_workbench.monitoring.metrics import REGISTRY
+from handoff_workbench.service.settings import Settings, read_settings
+from handoff_workbench.service.temporal_server import FLAGS
 
 from .programs import ROOT, run
 from .servers import program

@@ -15,26 +15,17 @@ from ..api.app import NO_TELEMETRY
 from ..api.responses import handle_errors
 from ..core.authority.refusals import Code
 from ..core.views.replies import Problem
-from . import (
-    actions,
-    admin,
-    builder,
-    entrance,
-    exports,
-    handoffs,
-    inbox,
-    lab,
-    logins,
-    moves,
-    sign_in,
-)
+from .auth import logins, sign_in
+from .auth.middleware import Shield
+from .builder import routes
 from .codec import codec_app
 from .forms import Mistake, point_out
+from .pages import actions, admin, exports, handoffs, inbox, transitions
 from .rendering import render
-from .sandboxes import Sandboxes
-from .shield import Shield
+from .request_context import SANDBOX, base_of
+from .sandbox import lab, routes
+from .sandbox.lifecycle import Sandboxes
 from .site import Site
-from .visit import SANDBOX, base_of
 
 
 @asynccontextmanager
@@ -43,12 +34,12 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
     real = (sign_in.router, logins.router, admin.router)
-    for router in (entrance.front_door,) if site.is_public_demo else real:
+    for router in (routes.front_door,) if site.is_public_demo else real:
         app.include_router(router)
-    for part in (entrance, lab):
+    for part in (routes, lab):
         app.include_router(part.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
-        for part in (inbox, handoffs, moves, actions, exports, builder):
+        for part in (inbox, handoffs, transitions, actions, exports, routes):
             app.include_router(part.router, prefix=base)
     handle_errors(app, _as_a_page)
     app.add_exception_handler(Mistake, point_out)

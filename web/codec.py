@@ -12,7 +12,6 @@ from starlette.types import ASGIApp
 from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.converter import PayloadCodec
 
-from ..activities.sealing import is_sealed
 from ..api.app import NO_TELEMETRY
 from ..api.auth import reader_by_token
 from ..api.responses import handle_errors, read_body
@@ -20,7 +19,8 @@ from ..core.authority.refusals import Code, refuse
 from ..core.base import limits
 from ..core.base.errors import InvalidInput
 from ..core.identity.members import Role
-from .sessions import signed_in
+from ..workflows.encryption import is_sealed
+from .auth.sessions import signed_in
 from .site import Site
 
 CODEC = "/codec"

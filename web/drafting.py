@@ -12,11 +12,11 @@ import httpx2
 from sqlalchemy import Connection
 
 from ..client import Client
+from ..client._transport.connection import Connection as Line
+from ..client._transport.session import Session
+from ..client._transport.signer import TOKEN_LIFE, Signer, now
 from ..client.client import client_over
-from ..client.connection import Connection as Line
 from ..client.errors import Unsent
-from ..client.session import Session
-from ..client.signer import TOKEN_LIFE, Signer, now
 from ..core.crypto.keys import PublicKey
 from ..core.identity.trust import Trust
 from ..core.policy import Policy
@@ -25,9 +25,9 @@ from ..core.protocol.logins import unconfirmed
 from ..core.protocol.tokens import issue_token
 from ..core.rules.signers import needs_a_confirmation, require_fit_key
 from ..core.views.replies import Token
-from ..ledger import lookups, reads
-from ..ledger.reads import Reader
-from .visit import Visit
+from ..ledger import lookups, read
+from ..ledger.read import Reader
+from .request_context import Visit
 
 
 @dataclass(frozen=True)
@@ -77,5 +77,5 @@ def _footing(db: Connection, reader: Reader, visit: Visit) -> tuple[Token, Trust
     return (
         Token(token=token, valid_until=asked.valid_until),
         trust,
-        reads.registry.policy(db, reader),
+        read.registry.policy(db, reader),
     )

@@ -18,7 +18,7 @@ from ..core.policy import needed
 from ..core.state.last_change import Deed
 from ..core.views.brief import fact_text
 from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
-from .visit import Visit, base_of
+from .request_context import Visit, base_of
 
 _UNITS = ((2 * 86_400, 86_400, "days"), (90 * 60, 3_600, "hours"), (90, 60, "minutes"))
 

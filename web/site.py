@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, Request
 
 from ..api import Service
-from .provider import Provider
+from .auth.oidc import Provider
 
 
 @dataclass(frozen=True)

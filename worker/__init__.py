@@ -1,6 +1,6 @@
 """The Temporal worker, and the loops that follow the ledger."""
 
-from .follower import Follower
+from .dispatcher import Follower
 from .reconciler import Reconciler
 from .sequencer import Sequencer
 from .upgrade import upgrading

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from ..core.base.errors import HandoffError
 from ..core.identity.service_keys import Keyring
-from ..ledger import Ledger, log
-from ..ledger.wakeups import UNNUMBERED
+from ..ledger import Ledger, audit_log
+from ..ledger.db.wakeups import UNNUMBERED
 
 _log = logging.getLogger(__name__)
 _BATCH = 0.5  # seconds
@@ -32,11 +32,13 @@ class Sequencer:
         with self.ledger.wakeups.watch(UNNUMBERED) as watch:
             while True:
                 await watch.change()
-                await self._for_each(log.unnumbered, log.number)
+                await self._for_each(audit_log.unnumbered, audit_log.number)
 
     async def _sequence(self) -> None:
         while True:
-            await self._for_each(log.behind, partial(log.sequence, keyring=self.keyring))
+            await self._for_each(
+                audit_log.behind, partial(audit_log.sequence, keyring=self.keyring)
+            )
             await asyncio.sleep(_BATCH)
 
     async def _for_each(

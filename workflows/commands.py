@@ -9,9 +9,9 @@ from temporalio.common import RawValue
 
 from ..activities.intake import PAYLOAD_BYTES, pack_signal
 from ..activities.results import Snapshot
-from ..activities.sealing import is_sealed
 from ..core.base import limits
 from ..core.base.model import Name, Reply
+from .encryption import is_sealed
 
 
 class _Envelope(Reply):

@@ -14,8 +14,8 @@ from temporalio.converter import (
     DefaultPayloadConverter,
 )
 
-from ..activities.sealing import Sealing
 from ..core.base.model import Frozen
+from .encryption import Sealing
 
 
 class _Json(PydanticJSONPlainPayloadConverter):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client.files import read_file, shown
+from ...client._local.files import read_file, shown
 from ...core.authoring.documents import read_data
 from ...core.base.errors import InvalidInput
 from ...core.base.times import spoken
@@ -15,9 +15,9 @@ from ...core.state.action import ActionRecord, ActionState
 from ...core.terms.reports import ReportedCall
 from ...core.views.replies import CallReport
 from ..acting import act, first_of
-from ..describing import action_progress, touched
 from ..options import As, Json, Key, Limit, SignOnly
-from ..output import columns, show
+from ..render.descriptions import action_progress, touched
+from ..render.output import columns, show
 
 
 def list_actions(

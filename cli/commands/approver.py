@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...client import Client, Handoff
+from ...client._transport.signer import now
 from ...client.changes import last_changes
-from ...client.signer import now
 from ...core.authority import Authority
 from ...core.authority.describe import facets
 from ...core.authority.refusals import Code, refuse
@@ -26,9 +26,16 @@ from ...core.state.action import ActionRecord
 from ...core.views.changes import Change
 from ...core.views.replies import Status
 from ..acting import act, command_with_reason, show_progress, step
-from ..describing import action_progress, action_rows, authority_rows, change_rows, note_rows, terms
 from ..options import AnyId, As, Json, Key, Reason, SignOnly
-from ..output import columns, one_line, show
+from ..render.descriptions import (
+    action_progress,
+    action_rows,
+    authority_rows,
+    change_rows,
+    note_rows,
+    terms,
+)
+from ..render.output import columns, one_line, show
 
 _CONTEXT_SHOWN = 2_000
 

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ...client import Audit, Client
-from ...client.acknowledgements import read_acknowledgements
-from ...client.files import read_file, shown, write_file
-from ...client.home import Home
+from ...client._local.files import read_file, shown, write_file
+from ...client._local.home import Home
+from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
@@ -20,9 +20,9 @@ from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.checkpoint import verifier_key
 from ..acting import act
-from ..event_rows import rows_of
 from ..options import Acknowledgements, As, Json, Trace, Work
-from ..output import columns, show
+from ..render.event_rows import rows_of
+from ..render.output import columns, show
 from .evidence import bundle_in
 
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ...client.files import load
+from ...client._local.files import load
 from ...core.authority import Action, AuthorityDraft, Violation, check, compare
 from ..options import AsAnyone, Json
-from ..output import columns, one_line, show
+from ..render.output import columns, one_line, show
 
 
 def check_action(

@@ -6,18 +6,18 @@ from typing import Annotated
 
 import typer
 
-from ...client.files import shown, write_file
-from ...client.home import Home
+from ...client._local.files import shown, write_file
+from ...client._local.home import Home
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import Verified, check_bundle, check_export
 from ...core.views.replies import Status
 from ...scenarios.attempts import Trial, try_to_break
-from ...scenarios.cast import APPROVER, assembled
+from ...scenarios.participants import APPROVER, assembled
 from ...scenarios.review import Narrator, review
+from ...service.temporary import on_a_throwaway_stack
 from ..options import AsAnyone, Json
-from ..output import print_json
-from ..stack.throwaway import on_a_throwaway_stack
-from ..verdicts import proof
+from ..render.bundle_check import proof
+from ..render.output import print_json
 
 
 def demo(

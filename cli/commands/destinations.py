@@ -10,7 +10,7 @@ from ...core.base.times import spoken
 from ...core.identity.destinations import OCCASIONS, Attempt
 from ..acting import act
 from ..options import As, Json
-from ..output import columns, show
+from ..render.output import columns, show
 
 Name = Annotated[str, Argument(metavar="NAME", help="The destination's, such as finance-chat.")]
 

@@ -4,11 +4,11 @@ import asyncio
 
 import typer
 
-from ...client.home import Home
+from ...client._local.home import Home
+from ...service.health import Finding, findings
+from ...service.settings import read_settings
 from ..options import As, Json
-from ..output import columns, show
-from ..stack.checkup import Finding, findings
-from ..stack.settings import read_settings
+from ..render.output import columns, show
 
 
 def doctor(name: As = None, as_json: Json = False) -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ...client.acknowledgements import read_acknowledgements
-from ...client.files import read_file, shown
-from ...client.home import Home
+from ...client._local.files import read_file, shown
+from ...client._local.home import Home
+from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
@@ -15,8 +15,8 @@ from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acknowledgements, AsAnyone, Json, Out
-from ..output import deliver, note, show
-from ..verdicts import proof
+from ..render.bundle_check import proof
+from ..render.output import deliver, note, show
 
 
 def verify_bundle(

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client.files import load, read_file, shown
+from ...client._local.files import load, read_file, shown
+from ...client._local.home import Home
 from ...client.grants import parent_by_id
-from ...client.home import Home
 from ...client.templates import template_for
 from ...core.authoring.documents import read_data
 from ...core.authoring.drafts import PacketDraft
@@ -32,7 +32,7 @@ from ...core.policy import (
 )
 from ..acting import act
 from ..options import As, Json
-from ..output import columns, show
+from ..render.output import columns, show
 
 
 def explain(

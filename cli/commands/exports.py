@@ -4,16 +4,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from ...client.home import Home
+from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import is_action
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_record
 from ..acting import act
-from ..event_rows import as_csv, as_json_lines
 from ..moments import past
 from ..options import As, Json, Key, Out, Reason, SignOnly, Trace, Work
-from ..output import deliver, show
+from ..render.event_rows import as_csv, as_json_lines
+from ..render.output import deliver, show
 
 When = Annotated[
     str | None, typer.Option(metavar="WHEN", help="A time, a day in UTC, or so long ago: 30d.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...client import Authority, Client
-from ...client.signer import now
+from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
 from ...core.base.money import money
 from ...core.base.times import spoken
@@ -15,9 +15,9 @@ from ...core.state.grant import Grant
 from ...core.terms.budgets import MONEY
 from ...core.views.replies import GrantStatus
 from ..acting import act
-from ..describing import authority_rows, left_of
 from ..options import As, Json, Key, Reason, SignOnly
-from ..output import columns, show
+from ..render.descriptions import authority_rows, left_of
+from ..render.output import columns, show
 
 GrantId = Annotated[str, typer.Argument(metavar="GRANT", help="The grant's id.")]
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Refused
-from ...client.files import load, read_file, shown, write_file
-from ...client.founding import Founding
-from ...client.home import Home
-from ...client.signer import Signer
+from ...client._admin.bootstrap import Founding
+from ...client._local.files import load, read_file, shown, write_file
+from ...client._local.home import Home
+from ...client._transport.signer import Signer
 from ...core.authoring.documents import decode_text
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import new_tenant
@@ -20,7 +20,7 @@ from ...core.crypto.quotes import device_id, device_in
 from ...core.identity.members import Member, Role
 from ..acting import act
 from ..options import As, AsAnyone, Json, SignOnly
-from ..output import columns, show
+from ..render.output import columns, show
 
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case, such as ana or triage.")]
 Roles = Annotated[list[Role] | None, typer.Option(help="Repeat it for more.")]

@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from ...client.files import load, shown
-from ...client.founding import Founding
-from ...client.home import Home
-from ...client.signer import now
+from ...client._admin.bootstrap import Founding
+from ...client._local.files import load, shown
+from ...client._local.home import Home
+from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
 from ...core.identity.join_codes import JoinCode
 from ...core.identity.trust import Trust
 from ...ledger import Ledger, lookups
+from ...service.bootstrap import ServiceFiles, set_up
+from ...service.components import pages_at
+from ...service.settings import read_settings
 from ..options import Json
-from ..output import show
-from ..stack.founding import ServiceFiles, set_up
-from ..stack.parts import pages_at
-from ..stack.settings import read_settings
+from ..render.output import show
 
 
 def init(

@@ -6,16 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, confirm
 
-from ...client import Client, Unreachable, joining
-from ...client.files import shown
-from ...client.home import Home
+from ...client import Client, Unreachable
+from ...client._local import joining
+from ...client._local.files import shown
+from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
 from ...core.base.times import spoken, stamp
 from ...core.identity.members import Member
 from ..acting import act
 from ..options import As, AsAnyone, Json
-from ..output import columns, note, show
+from ..render.output import columns, note, show
 from .identities import Groups, NewName, Roles
 
 

@@ -9,10 +9,16 @@ from typing import Annotated
 import typer
 
 from ...client import Refused
-from ...client.files import read_file, shown, write_file
-from ...client.home import Home
-from ...client.key_files import ensure_key, passphrase_of, read_key, usual_passphrase, write_key
-from ...client.tpm import Tpm
+from ...client._local.files import read_file, shown, write_file
+from ...client._local.home import Home
+from ...client._local.key_files import (
+    ensure_key,
+    passphrase_of,
+    read_key,
+    usual_passphrase,
+    write_key,
+)
+from ...client._local.tpm import Tpm
 from ...core.authoring.documents import decode_text
 from ...core.authority.refusals import Code
 from ...core.base.errors import InvalidInput
@@ -21,7 +27,7 @@ from ...core.crypto.quotes import device_id, device_in
 from ..acting import act
 from ..moments import past
 from ..options import As, AsAnyone, Json, Out, Reason, SignOnly
-from ..output import deliver, note, show
+from ..render.output import deliver, note, show
 from .identities import Plain, public_key_in
 
 NewKey = Annotated[

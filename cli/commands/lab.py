@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from ...client.files import shown, write_file
-from ...client.home import Home
+from ...client._local.files import shown, write_file
+from ...client._local.home import Home
 from ...core.base.text import visible
-from ...scenarios.cast import assembled
 from ...scenarios.lab import SCENARIOS
+from ...scenarios.participants import assembled
 from ...scenarios.traces import Trace, trace_of
+from ...service.temporary import on_a_throwaway_stack
 from ..options import AsAnyone, Json
-from ..output import columns, show
-from ..stack.throwaway import on_a_throwaway_stack
+from ..render.output import columns, show
 
 
 def lab(

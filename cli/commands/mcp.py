@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from typer import Argument, Option
 
 from ...client import Client
-from ...client.guard.gate import Manner
+from ...client.guard.state import Manner
 from ...core.base.errors import InvalidInput
 from ...core.identity.members import Kind
 from ...core.rules.actions import require_tool_server
@@ -21,10 +21,10 @@ from ...integrations.gateway import Gateway, drafting
 from ...integrations.gateway.server import check
 from ...integrations.mcp import http_app, serve_stdio, server_for
 from ...integrations.mcp.transports import PATH
+from ...service.serving import http_server, listen, until_stopped, url_of
 from ..acting import act
 from ..options import As, AsAnyone, Json
-from ..output import announce, show
-from ..stack.serving import http_server, listen, until_stopped, url_of
+from ..render.output import announce, show
 
 File = Annotated[Path, Argument(metavar="FILE", help="The upstreams and their bindings.")]
 Port = Annotated[

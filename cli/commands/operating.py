@@ -3,19 +3,19 @@
 import asyncio
 from contextlib import closing
 
-from ...client.files import shown
-from ...client.home import Home
+from ...client._local.files import shown
+from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...ledger import Ledger
-from ...ledger.moving import copy
+from ...ledger.db.copying import copy
+from ...service.bootstrap import ServiceFiles
+from ...service.embedded import only_one
+from ...service.settings import read_settings
+from ...service.temporal_client import address_in, reach, using
 from ...worker import register_search_attributes
 from ...workflows.display import SEARCH_ATTRIBUTES
 from ..options import AsAnyone, Json
-from ..output import show
-from ..stack.embedded import only_one
-from ..stack.founding import ServiceFiles
-from ..stack.settings import read_settings
-from ..stack.temporal_client import address_in, reach, using
+from ..render.output import show
 
 
 def migrate(_name: AsAnyone = None, as_json: Json = False) -> None:

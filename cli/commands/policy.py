@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client.files import load
+from ...client._local.files import load
 from ...core.authoring.yaml_text import as_yaml
 from ...core.base.text import quoted
 from ...core.policy import (
@@ -17,7 +17,7 @@ from ...core.policy import (
 )
 from ..acting import act
 from ..options import As, Json, SignOnly
-from ..output import show
+from ..render.output import show
 
 
 def set_policy(

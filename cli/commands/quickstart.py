@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from ...client import Authority, Client
-from ...client.files import shown, write_file
-from ...client.home import Home
-from ...client.signer import now
+from ...client._local.files import shown, write_file
+from ...client._local.home import Home
+from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
 from ..acting import act
 from ..options import As, Json
-from ..output import show
+from ..render.output import show
 
 _AGENTS = ("triage", "reviewer")
 _FILES = ("grant.yaml", "packet.yaml", "receiver.py")

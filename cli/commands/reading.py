@@ -15,9 +15,10 @@ from ...core.base.model import valid_grant_id
 from ...core.base.text import quoted
 from ...core.base.times import spoken
 from ...core.state.lifecycle import State
-from .. import output
 from ..acting import act, first_of
-from ..describing import (
+from ..options import As, Json, Limit, Work
+from ..render import output
+from ..render.descriptions import (
     action_progress,
     action_rows,
     authority_rows,
@@ -29,9 +30,8 @@ from ..describing import (
     terms,
     timeline,
 )
-from ..options import As, Json, Limit, Work
-from ..output import columns, one_line
-from ..trees import drawn
+from ..render.output import columns, one_line
+from ..render.trees import drawn
 
 Who = Annotated[str | None, typer.Option(metavar="NAME")]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Expectations, Handoff
-from ...client.files import load, read_file, shown
+from ...client._local.files import load, read_file, shown
 from ...core.authoring.documents import decode_text, read_data
 from ...core.base.errors import InvalidInput
 from ...core.protocol.events import Cause

@@ -18,7 +18,7 @@ from ...core.protocol.commands import COMMANDS
 from ...core.protocol.packet import Packet
 from ...core.rules.results import Attestation
 from ..options import AsAnyone, Json, Out
-from ..output import deliver
+from ..render.output import deliver
 
 _SIGNED: dict[str, Any] = {
     "packet": Packet,

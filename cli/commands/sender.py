@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Handoff, Result, Unreachable
-from ...client.files import load, shown
+from ...client._local.files import load, shown
 from ...core.authoring.drafts import Overriding, PacketDraft
 from ...core.base.errors import InvalidInput
 from ...core.evidence.bundle_check import Checked, check_record
 from ..acting import act, command_for, command_with_reason, step
-from ..describing import progress, terms
 from ..options import As, Id, Json, Key, SignOnly
-from ..output import columns, one_line, show
-from ..verdicts import verdict
+from ..render.bundle_check import verdict
+from ..render.descriptions import progress, terms
+from ..render.output import columns, one_line, show
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 Expires = Annotated[

@@ -14,20 +14,17 @@ import typer
 from temporalio.client import Client as Temporal
 
 from ...client import Client
-from ...client.files import shown
-from ...client.home import Home, Local
-from ...client.key_files import is_locked
+from ...client._local.files import shown
+from ...client._local.home import Home, Local
+from ...client._local.key_files import is_locked
 from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.model import valid_name
 from ...ledger import Ledger
-from ...ledger.wakeups import SLOWEST_POLL
+from ...ledger.db.wakeups import SLOWEST_POLL
 from ...monitoring.logs import Format, Level, log_to_stderr
 from ...monitoring.traces import exporting
-from ..options import AsAnyone, Json
-from ..output import announce, columns
-from ..stack.embedded import embedded
-from ..stack.founding import ServiceFiles, founded
-from ..stack.parts import (
+from ...service.bootstrap import ServiceFiles, founded
+from ...service.components import (
     LEDGER_PATIENCE,
     Footing,
     among_others,
@@ -35,10 +32,13 @@ from ..stack.parts import (
     running_api,
     running_worker,
 )
-from ..stack.serving import listen, until_stopped
-from ..stack.settings import Settings, read_settings
-from ..stack.temporal_client import address_in, connect, connect_now_or_later, forward_logs
-from ..stack.watching import watched
+from ...service.embedded import embedded
+from ...service.probes import watched
+from ...service.serving import listen, until_stopped
+from ...service.settings import Settings, read_settings
+from ...service.temporal_client import address_in, connect, connect_now_or_later, forward_logs
+from ..options import AsAnyone, Json
+from ..render.output import announce, columns
 
 Port = Annotated[
     int | None,

@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 
 from ...client import Client, Refused
-from ...client.files import load, shown
-from ...client.home import Home
-from ...client.key_files import passphrase_of, read_key, usual_passphrase
+from ...client._local.files import load, shown
+from ...client._local.home import Home
+from ...client._local.key_files import passphrase_of, read_key, usual_passphrase
 from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519
 from ...core.identity.service_keys import ServiceKeys
+from ...service.bootstrap import ServiceFiles
 from ..acting import act
 from ..options import As, AsAnyone, Json, Out
-from ..output import deliver, note, show
-from ..stack.founding import ServiceFiles
+from ..render.output import deliver, note, show
 from .keys import NewKey, copy_key
 
 

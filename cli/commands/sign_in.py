@@ -6,7 +6,7 @@ import typer
 
 from ..acting import act
 from ..options import As, Json
-from ..output import note, show
+from ..render.output import note, show
 
 
 def sign_in(

@@ -7,7 +7,7 @@ import typer
 from ...core.base.text import quoted
 from ..acting import act
 from ..options import As, Json, Key, SignOnly
-from ..output import show
+from ..render.output import show
 
 
 def report_change(

@@ -12,7 +12,7 @@ from ...core.authority import templates
 from ...core.base.text import quoted
 from ..acting import act
 from ..options import As, Json, SignOnly
-from ..output import columns, show
+from ..render.output import columns, show
 
 
 def set_template(

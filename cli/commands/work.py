@@ -14,7 +14,7 @@ from ...core.views.brief import fact_text
 from ...core.views.work import WorkRecord
 from ..acting import act
 from ..options import As, Json
-from ..output import columns, show
+from ..render.output import columns, show
 
 
 def work(

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..connection import Connection
+from .._transport.connection import Connection
 from ..errors import Unreachable
 from .deliveries import Deliveries
 from .outbox import Outbox

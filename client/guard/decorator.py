@@ -12,8 +12,8 @@ from ...core.base.model import InvalidField, located
 from ...core.terms.call_identity import Call
 from ...core.tools.bindings import Binding, unbound
 from ..values import argument_json, exact_json
+from .at_most_once import Tool
 from .guard import current_gate, run_async, run_sync
-from .once import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Forms = str | Iterable[str] | None

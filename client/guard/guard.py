@@ -13,9 +13,9 @@ from ...core.base import limits
 from ...core.base.errors import InvalidInput
 from ...core.terms.call_identity import Call
 from ..errors import NothingHappened
-from .earlier import R, Wait
-from .gate import Gate
-from .once import Once, Tool
+from .at_most_once import Once, Tool
+from .earlier_actions import R, Wait
+from .state import Gate
 
 _CURRENT: ContextVar[Gate | None] = ContextVar("guard", default=None)
 

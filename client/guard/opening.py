@@ -12,11 +12,11 @@ from ...core.protocol.authentication import authenticate, require_usable_key
 from ...core.protocol.batch import SignedCommand, Submission
 from ...core.protocol.commands import Appoint
 from ...core.rules.actions import require_proof
+from .._transport.session import Session
+from .._transport.signer import now
 from ..grants import grants_of
-from ..session import Session
-from ..signer import now
-from .gate import Gate, Manner
 from .guard import Guard
+from .state import Gate, Manner
 from .watch import verified_chain
 
 

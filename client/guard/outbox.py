@@ -20,10 +20,10 @@ from ...core.crypto.attachments import Attachment
 from ...core.protocol.batch import SignedCommand
 from ...core.protocol.outcomes import Outcome
 from ...core.state.action import ActionState
-from ..connection import Connection
+from .._local.files import write_file
+from .._transport.connection import Connection
 from ..errors import Unreachable
-from ..files import write_file
-from .courier import Courier, require_sendable
+from .batcher import Courier, require_sendable
 
 Send = Callable[[str, str, SignedCommand], Awaitable[Outcome]]
 

@@ -12,11 +12,11 @@ from ...core.authority.refusals import Refused
 from ...core.rules.actions import could_permit, ruling_on
 from ...core.tools.bindings import Binding
 from ...integrations.tool_schemas import Schema, conformed, non_empty
-from ..signer import now
+from .._transport.signer import now
+from .at_most_once import Tool
 from .deliveries import delivery as delivery
 from .guard import Guard, run_async
-from .once import Tool
-from .paths import HERE, Folders
+from .symlinks import HERE, Folders
 
 
 def checked_arguments(

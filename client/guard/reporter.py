@@ -16,7 +16,7 @@ from ...core.redaction.call_secrets import secrets_in
 from ...core.redaction.filter import redacted
 from ...core.redaction.secret_names import naming
 from ...core.terms.reports import Calls, ReportedCall, refused_among
-from ..connection import Connection
+from .._transport.connection import Connection
 
 _log = logging.getLogger(__name__)
 _EVERY = 5.0  # seconds

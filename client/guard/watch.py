@@ -13,10 +13,10 @@ from ...core.policy import Policy
 from ...core.state.lifecycle import State
 from ...core.terms.chains import Holding, require_claim, require_live
 from ...core.views.replies import ChainStatus
-from ..connection import Connection
+from .._transport.connection import Connection
+from .._transport.records import Records
+from .._transport.signer import now
 from ..errors import Unreachable
-from ..records import Records
-from ..signer import now
 
 _log = logging.getLogger(__name__)
 _BY_ITS_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)

@@ -21,7 +21,7 @@ from ...core.tools.results import reports_error
 from ..mcp.failures import failure
 from ..tool_schemas import flattened, with_defaults
 from .file import Gateway
-from .line import Line, NotRun, UpstreamFailed
+from .upstream import Line, NotRun, UpstreamFailed
 
 _log = logging.getLogger(__name__)
 _UNLISTED = "gateway.unlisted"  # what the audit log calls a tool that has no binding

@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap
 from ...core.base.text import listed, visible
 from .file import Gateway
 from .guessing import Guess, guess, words
-from .line import Line
+from .upstream import Line
 
 _log = logging.getLogger(__name__)
 _HEADER = """\

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
-from ...client.files import AnyPath, load
-from ...client.guard.paths import Folders
+from ...client._local.files import AnyPath, load
+from ...client.guard.symlinks import Folders
 from ...core.base.errors import InvalidInput
 from ...core.base.hosts import LOOPBACK_HOSTS
 from ...core.base.lenient import AsText, Written

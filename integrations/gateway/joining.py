@@ -8,7 +8,7 @@ from mcp import Client as McpClient
 from mcp.client.streamable_http import streamable_http_client
 
 from ...client import Guard, Refused, Unreachable
-from ...client.connection import http_client
+from ...client._transport.connection import http_client
 from ...core.authority.refusals import Refusal
 from ...core.base.text import visible
 from ..mcp.transports import PATH

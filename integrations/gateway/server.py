@@ -23,7 +23,7 @@ from ..mcp.failures import PATIENCE
 from ..mcp.transports import app_admitting, bearer_of
 from .caller import Caller
 from .file import Gateway
-from .line import Line
+from .upstream import Line
 
 CONNECTIONS = "/connections"
 _EACH = 32  # connections of one agent, since each may run the upstreams' programs

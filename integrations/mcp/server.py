@@ -17,8 +17,8 @@ from ...core.base.text import listed, quoted
 from ...core.state.lifecycle import OPEN
 from ...core.views.brief import work_brief
 from ..tool_schemas import Schema, flattened, unpacked
-from .desk import Desk
 from .failures import PATIENCE, failure
+from .tools import Desk
 
 _INSTRUCTIONS = (
     "Hands work to other agents and people, and takes work from them, within signed limits."

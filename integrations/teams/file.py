@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from ...client.files import AnyPath, load
+from ...client._local.files import AnyPath, load
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority.refusals import Code, refuse
 from ...core.base.lenient import OneOrMany, Written, fold

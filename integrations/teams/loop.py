@@ -15,10 +15,10 @@ from typing import Any, Generic, Protocol, TypeVar
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
-from ...client.files import AnyPath
+from ...client._local.files import AnyPath
+from ...client._transport.signer import fresh_key
 from ...client.guard.proxying import set_patience
 from ...client.sender import Sender
-from ...client.signer import fresh_key
 from ...client.values import content_json
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.encoding import canonical, digest

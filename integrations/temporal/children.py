@@ -18,10 +18,10 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from ...activities.sealing import is_sealed
 from ...client.handoff import WHILE_CHILDREN_STOP
 from ...client.terms import MoreTerms
 from ...core.authority.refusals import Code
+from ...workflows.encryption import is_sealed
 from ...workflows.signals import WORKFLOW
 from .activities import WAIT, HandoffActivities
 from .messages import Finished, Returned, Signed, Step, Verb

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
-from ..locks import lock_schema
+from ..db.locks import lock_schema
 
 
 def upgrade(connection: Connection) -> None:

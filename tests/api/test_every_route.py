@@ -6,14 +6,15 @@ from functools import partial
 
 import pytest
 
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.crypto.envelope import Envelope
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.core.state.lifecycle import MOVES
-from handoff_workbench.web import actions, admin, builder, exports, handoffs, inbox, moves
+from handoff_workbench.web.builder import routes as builder
+from handoff_workbench.web.pages import actions, admin, exports, handoffs, inbox, transitions
 
 from ..live import Live
 from ..tenant import Tenant, batch_of
@@ -134,7 +135,7 @@ async def test_the_tables_name_every_route(live):
     reads = {each.partition("?")[0] for each in READS} | FOR_ANYONE
     assert {path for path in paths if "get" in paths[path]} == reads
     assert {path for path in paths if "post" in paths[path]} == WRITES
-    parts = (inbox, handoffs, moves, actions, exports, builder, admin)
+    parts = (inbox, handoffs, transitions, actions, exports, builder, admin)
     routes = [route for part in parts for route in part.router.routes]
     assert {f"{min(each.methods)} {each.path}" for each in routes} == {
         it.partition("?")[0] for it in PAGES

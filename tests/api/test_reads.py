@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.protocol.commands import Signed

@@ -8,12 +8,12 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from handoff_workbench.cli.stack.parts import running_api
-from handoff_workbench.cli.stack.serving import listen
-from handoff_workbench.cli.stack.watching import watched
 from handoff_workbench.core.identity.service_keys import Keyring
 from handoff_workbench.ledger import Ledger, LedgerError
-from handoff_workbench.ledger.relay import relaying
+from handoff_workbench.ledger.db.relay import relaying
+from handoff_workbench.service.components import running_api
+from handoff_workbench.service.probes import watched
+from handoff_workbench.service.serving import listen
 
 from ..live import eventually, serving
 from ..outside import free_port

@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from handoff_workbench.cli.stack.temporal_client import connect
-from handoff_workbench.cli.stack.temporal_server import temporal_server
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.base.encoding import from_base64, to_base64
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.protocol.batch import Request
+from handoff_workbench.service.temporal_client import connect
+from handoff_workbench.service.temporal_server import temporal_server
 
 from ..tenant import batch_of
 

@@ -6,9 +6,9 @@ from base64 import b64encode
 import pytest
 from pydantic import SecretStr
 
-from handoff_workbench.cli.stack.checkup import _require_payload_key
-from handoff_workbench.cli.stack.errors import CannotRun
-from handoff_workbench.cli.stack.temporal_client import connect
+from handoff_workbench.service.errors import CannotRun
+from handoff_workbench.service.health import _require_payload_key
+from handoff_workbench.service.temporal_client import connect
 from handoff_workbench.workflows.signals import running_on
 
 from ..live import eventually, serving

@@ -8,7 +8,7 @@ from base64 import b64decode
 import pytest
 from jsonschema import Draft202012Validator
 
-from handoff_workbench.client.key_files import ensure_key
+from handoff_workbench.client._local.key_files import ensure_key
 
 from ..client.test_devices import GOOD, software_tpm
 from ..dishonest import rewrite, spending_tree

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from handoff_workbench.cli.stack.founding import ServiceFiles, set_up
-from handoff_workbench.client.home import Home
+from handoff_workbench.client._local.home import Home
 from handoff_workbench.ledger import Ledger
+from handoff_workbench.service.bootstrap import ServiceFiles, set_up
 
 from ..programs import run, run_json
 

@@ -9,10 +9,10 @@ import psycopg
 import pytest
 import trustme
 
-from handoff_workbench.cli.stack.errors import CannotRun
-from handoff_workbench.cli.stack.settings import read_settings
-from handoff_workbench.cli.stack.temporal_client import connect, reach
 from handoff_workbench.core.base.errors import InvalidInput
+from handoff_workbench.service.errors import CannotRun
+from handoff_workbench.service.settings import read_settings
+from handoff_workbench.service.temporal_client import connect, reach
 from handoff_workbench.worker import missing_search_attributes
 
 from ..live import eventually

@@ -4,7 +4,7 @@ import signal
 import httpx2
 import pytest
 
-from handoff_workbench.cli.stack.serving import listen
+from handoff_workbench.service.serving import listen
 
 from ..programs import run, run_json, serving, still_running, up
 

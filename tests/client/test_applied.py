@@ -7,9 +7,9 @@ import pytest
 from mcp import Client as McpClient
 from starlette.responses import Response
 
-from handoff_workbench.cli.stack.serving import http_server, listen, url_of
 from handoff_workbench.client import BlockingClient, Unreachable
 from handoff_workbench.integrations.mcp import server_for
+from handoff_workbench.service.serving import http_server, listen, url_of
 
 from ..integrations.test_mcp import REVIEW
 from ..programs import run, run_json

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import NotVerified, Refused
-from handoff_workbench.client.acknowledgements import read_acknowledgements
+from handoff_workbench.client._transport.acknowledgements import read_acknowledgements
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.merkle import Frontier
 from handoff_workbench.core.evidence.acknowledgement import acknowledgement_of
@@ -14,7 +14,7 @@ from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.checkpoint import Checkpoint
 from handoff_workbench.core.protocol.events import Event
 from handoff_workbench.core.protocol.outcomes import Outcome
-from handoff_workbench.ledger import log, reads
+from handoff_workbench.ledger import audit_log, read
 
 from ..dishonest import misstate, rewrite, spending, spending_tree, without
 from ..tenant import READ_ONLY, SERVICE, batch_of, paying
@@ -143,7 +143,7 @@ async def test_a_log_with_no_entries_is_reported_as_empty_and_not_as_valid(
     live, auditor, monkeypatch
 ):
     note = Checkpoint(live.tenant.trust.origin, 0, Frontier().root).signed_by(SERVICE)
-    monkeypatch.setattr(reads.audit, "published", lambda *_: log.Published(0, note))
+    monkeypatch.setattr(read.audit, "published", lambda *_: audit_log.Published(0, note))
     with pytest.raises(NotVerified, match="the log is empty"):
         await auditor.audit()
 

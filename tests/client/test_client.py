@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench import client as public
-from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.client import (
     Authority,
     BlockingClient,
@@ -18,11 +17,12 @@ from handoff_workbench.client import (
     Unfinished,
     Unreachable,
 )
-from handoff_workbench.client.connection import Connection
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.connection import Connection
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.service.serving import listen
 
 from ..tenant import READ_ONLY, TRIAGES
 

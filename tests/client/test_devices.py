@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from handoff_workbench.client import InvalidInput, NotVerified, Refused
-from handoff_workbench.client.signer import now
-from handoff_workbench.client.tpm import Tpm
+from handoff_workbench.client._local.tpm import Tpm
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.encoding import from_base64, to_base64
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey

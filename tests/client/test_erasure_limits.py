@@ -12,12 +12,12 @@ from pydantic import SecretStr
 from sqlalchemy import Connection
 
 from handoff_workbench.client import Refused, guarded
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
-from handoff_workbench.ledger import tables
-from handoff_workbench.ledger.refusal_log import refusals_of
+from handoff_workbench.ledger.db import tables
+from handoff_workbench.ledger.write.refusal_log import refusals_of
 
 from ..invariants import record_of
 from ..live import eventually, serving

@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from handoff_workbench.cli.stack.serving import listen
 from handoff_workbench.client import (
     BlockingClient,
     InvalidInput,
     Refused,
     guarded,
 )
+from handoff_workbench.service.serving import listen
 
 from ..live import eventually
 from ..programs import run

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from handoff_workbench.client import InvalidInput, NotVerified, Refused, join
-from handoff_workbench.client.connection import Connection
+from handoff_workbench.client._local.home import Home
+from handoff_workbench.client._transport.connection import Connection
 from handoff_workbench.client.errors import Unreachable
-from handoff_workbench.client.home import Home
 from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.join_codes import JoinCode

@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handoff_workbench.client import InvalidInput, NotVerified, PublicKey, Refused
-from handoff_workbench.client.files import write_file
-from handoff_workbench.client.key_files import read_key, write_key
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._local.files import write_file
+from handoff_workbench.client._local.key_files import read_key, write_key
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.bundle_report import taken_on_trust

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import Refused, join
-from handoff_workbench.client.signer import Signer, now
-from handoff_workbench.client.team import invitation
+from handoff_workbench.client._admin.team import invitation
+from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.identity.join_codes import JoinCode
-from handoff_workbench.ledger import tickets
+from handoff_workbench.ledger.auth import expiring_tokens
 
 from ..outside import Receiver
 
@@ -79,8 +79,10 @@ async def test_the_rules_themselves_end_the_key_of_an_invitation_that_expires(li
 
 async def test_an_invitation_that_an_earlier_release_kept_still_replaces_keys(live, joining):
     request, code = await replacing(live, "omar")
-    until, kind = now() + timedelta(hours=1), tickets.Kind.INVITATION
-    await live.tenant.ledger.write(tickets.issue, kind, code.key.public.id, until, request.text())
+    until, kind = now() + timedelta(hours=1), expiring_tokens.Kind.INVITATION
+    await live.tenant.ledger.write(
+        expiring_tokens.issue, kind, code.key.public.id, until, request.text()
+    )
     assert await joining(code.text) == "omar"
     with pytest.raises(Refused, match="revoked"):
         await live.client("omar").identities()

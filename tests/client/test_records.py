@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from handoff_workbench.client import Refused, records
-from handoff_workbench.client.connection import Connection
+from handoff_workbench.client import Refused
+from handoff_workbench.client._transport import records
+from handoff_workbench.client._transport.connection import Connection
 from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.protocol import authentication
 

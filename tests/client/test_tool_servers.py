@@ -7,7 +7,7 @@ import pytest
 from handoff_workbench.client import (
     Refused,
 )
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.crypto.envelope import Envelope
 from handoff_workbench.core.crypto.keys import PrivateKey
 

@@ -6,8 +6,8 @@ from itertools import groupby
 import pytest
 
 from handoff_workbench.client import Refused
-from handoff_workbench.client.signer import now
-from handoff_workbench.ledger.commit import commit_handoff_lapse
+from handoff_workbench.client._transport.signer import now
+from handoff_workbench.ledger.write.commit import commit_handoff_lapse
 
 from ..live import eventually
 from ..programs import run

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.errors import InvalidInput, NotVerified
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey

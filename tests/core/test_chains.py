@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.base.errors import InvalidInput, NotVerified
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.evidence.bundle_check import check_bundle

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import InvalidInput
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.authoring.documents import read_document
 from handoff_workbench.core.authoring.drafts import PacketDraft
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client.signer import Signer, now
+from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.base.ids import handoff_id
 from handoff_workbench.core.crypto.attachments import Attachment
 

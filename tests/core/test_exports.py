@@ -7,13 +7,13 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import InvalidInput, NotVerified, Refused
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.model import digest_of
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.bundle_report import taken_on_trust
-from handoff_workbench.ledger import refusal_log
+from handoff_workbench.ledger.write import refusal_log
 
 from ..dishonest import signed_instead, spending, spending_tree, without
 from ..tenant import batch_of, paying

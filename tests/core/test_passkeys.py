@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.base.encoding import from_base64, to_base64url
 from handoff_workbench.core.base.errors import InvalidInput, NotVerified
 from handoff_workbench.core.crypto.keys import PrivateKey, PublicKey

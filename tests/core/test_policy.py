@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from handoff_workbench.client import InvalidInput, Policy
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.evidence.bundle_check import check_bundle

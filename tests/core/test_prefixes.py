@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client.signer import Signer, now
+from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.base.errors import NotVerified
 from handoff_workbench.core.crypto.envelope import Signature
 from handoff_workbench.core.crypto.keys import ED25519, PrivateKey
@@ -14,7 +14,7 @@ from handoff_workbench.core.evidence.bundle import PartialBundle
 from handoff_workbench.core.evidence.bundle_check import check_partial, check_record
 from handoff_workbench.core.evidence.prefixes import longest_known
 from handoff_workbench.core.identity.service_keys import ServiceSigner
-from handoff_workbench.ledger import reads
+from handoff_workbench.ledger import read
 
 from ..tenant import HELD, PATH, paying
 
@@ -53,9 +53,9 @@ class Party:
     async def agrees_with_the_ledger_on(self, link):
         tenant = self.tenant
         bundle, reader = await tenant.bundle(link), await tenant.reader()
-        record = await tenant.ledger.read(reads.bundles.record_of, tenant.name, bundle.subjects)
+        record = await tenant.ledger.read(read.bundles.record_of, tenant.name, bundle.subjects)
         assert {each.event.hash for each in record} <= {event.hash for event in bundle.events}
-        rest = await tenant.ledger.read(reads.bundles.rest_of_link, reader, link.id, self.known)
+        rest = await tenant.ledger.read(read.bundles.rest_of_link, reader, link.id, self.known)
         sent = without_known(bundle, self.known)
         assert (rest.after, rest.contents.entries) == (sent.after, sent.entries)
         assert rest.contents.digest_after(rest.left_out) == bundle.digest

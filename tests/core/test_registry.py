@@ -1,6 +1,6 @@
 import pytest
 
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.core.policy import default_policy
 

@@ -1,6 +1,6 @@
 import pytest
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.authority import AuthorityDraft
 from handoff_workbench.core.authority.check import permits
 from handoff_workbench.core.authority.side_by_side import refused_below, side_by_side

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from handoff_workbench.cli.describing import terms
+from handoff_workbench.cli.render.descriptions import terms
 from handoff_workbench.core.evidence.bundle import Bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.identity.trust import Trust
-from handoff_workbench.ledger import reads
+from handoff_workbench.ledger import read
 
 from ..tenant import PATH
 
@@ -33,7 +33,7 @@ async def test_a_void_vote_is_shown_as_void_and_is_in_no_receipt(tenant, reason)
         fields = fields | {"public_key": tenant.stranger("omar").key.public}
     await tenant.by_admin(verb, identity="omar", **fields)
 
-    status = await tenant.ledger.read(reads.handoffs.status, await tenant.reader(), handoff.id)
+    status = await tenant.ledger.read(read.handoffs.status, await tenant.reader(), handoff.id)
     assert (status.approvals, status.waiting_for) == ((), "2 approvers from finance to approve")
     assert [(it.approver, it.reason) for it in status.void_votes] == [("omar", reason)]
     assert "the vote of omar is void" in dict(terms(status))["approval"]

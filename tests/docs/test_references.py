@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from handoff_workbench.cli.catalogue import COMMANDS
-from handoff_workbench.cli.stack.settings import Settings
 from handoff_workbench.core.authority.refusals import Code
 from handoff_workbench.core.state.lifecycle import MOVES
+from handoff_workbench.service.settings import Settings
 
 from ..programs import ROOT
 from ..stored import interface

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from handoff_workbench.ledger import backlog, tables
+from handoff_workbench.ledger import backlog
+from handoff_workbench.ledger.db import tables
 
 from ..invariants import one_moment
 from .cluster import cluster

@@ -13,13 +13,13 @@ from sqlalchemy import make_url
 from temporalio.client import Client as TemporalClient
 
 from handoff_workbench.benchmarks.servers import postgresql_files
-from handoff_workbench.cli.stack import temporal_server
-from handoff_workbench.cli.stack.binary import find_temporal
-from handoff_workbench.cli.stack.founding import ServiceFiles
-from handoff_workbench.cli.stack.settings import read_settings
-from handoff_workbench.client.home import Home
-from handoff_workbench.client.key_files import write_key
+from handoff_workbench.client._local.home import Home
+from handoff_workbench.client._local.key_files import write_key
 from handoff_workbench.ledger import Ledger
+from handoff_workbench.service import temporal_server
+from handoff_workbench.service.bootstrap import ServiceFiles
+from handoff_workbench.service.settings import read_settings
+from handoff_workbench.service.temporal_binary import find_temporal
 
 from .. import servers
 from ..live import eventually

@@ -11,11 +11,11 @@ import psutil
 import pytest
 from temporalio.client import Client
 
-from handoff_workbench.cli.stack.founding import ServiceFiles
-from handoff_workbench.cli.stack.temporal_server import FLAGS, free_ports
 from handoff_workbench.client import BlockingClient, Unreachable
-from handoff_workbench.client.home import Home
+from handoff_workbench.client._local.home import Home
 from handoff_workbench.core.identity.service_keys import Keyring
+from handoff_workbench.service.bootstrap import ServiceFiles
+from handoff_workbench.service.temporal_server import FLAGS, free_ports
 
 from ..invariants import check_invariants
 from ..programs import run, running, serving, still_running, up

@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.cli.stack.temporal_server import temporal_server
 from handoff_workbench.core.base.errors import NotVerified
+from handoff_workbench.service.temporal_server import temporal_server
 from handoff_workbench.worker import reconciler
 
 from ..live import Live, eventually, serving

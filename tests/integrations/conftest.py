@@ -1,6 +1,6 @@
 import pytest
 
-from handoff_workbench.client.guard.gate import Manner
+from handoff_workbench.client.guard.state import Manner
 from handoff_workbench.integrations.gateway import Gateway, server_for
 
 from ..tenant import paying

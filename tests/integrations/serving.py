@@ -3,10 +3,10 @@ from contextlib import asynccontextmanager
 from mcp import Client as McpClient
 from mcp.client.streamable_http import streamable_http_client
 
-from handoff_workbench.cli.stack.serving import http_server, listen, url_of
-from handoff_workbench.client.connection import http_client
+from handoff_workbench.client._transport.connection import http_client
 from handoff_workbench.integrations.kept import Kept
 from handoff_workbench.integrations.mcp.failures import META
+from handoff_workbench.service.serving import http_server, listen, url_of
 
 
 @asynccontextmanager

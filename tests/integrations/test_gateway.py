@@ -15,7 +15,7 @@ from mcp import MCPError
 from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.core.terms.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
-from handoff_workbench.integrations.gateway import line as lines
+from handoff_workbench.integrations.gateway import upstream as lines
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted
 from handoff_workbench.integrations.gateway.file import Upstream
 from handoff_workbench.integrations.gateway.server import check

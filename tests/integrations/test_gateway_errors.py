@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 
 from handoff_workbench.client import NothingHappened
 from handoff_workbench.integrations.gateway import Gateway
-from handoff_workbench.integrations.gateway.line import Line
+from handoff_workbench.integrations.gateway.upstream import Line
 
 from .gateways import ORDER, TOOLS, actions_of, refusal_or_error
 from .serving import answer, served

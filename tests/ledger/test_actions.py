@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.errors import InvalidInput
 
 from ..tenant import batch_of, paying

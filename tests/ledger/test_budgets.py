@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import update
 from sqlalchemy.exc import IntegrityError
 
-from handoff_workbench.client.signer import now
-from handoff_workbench.ledger.tables import budgets
+from handoff_workbench.client._transport.signer import now
+from handoff_workbench.ledger.db.tables import budgets
 
 from ..tenant import paying
 

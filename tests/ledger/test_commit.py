@@ -7,12 +7,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.model import digest_of
 from handoff_workbench.ledger import Ledger, LedgerError
-from handoff_workbench.ledger.commit import commit, commit_refusals
-from handoff_workbench.ledger.refusal_log import KEPT_PER_HANDOFF
-from handoff_workbench.ledger.tables import metadata
+from handoff_workbench.ledger.db.tables import metadata
+from handoff_workbench.ledger.write.commit import commit, commit_refusals
+from handoff_workbench.ledger.write.refusal_log import KEPT_PER_HANDOFF
 
 from ..tenant import batch_of
 

@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError, OperationalError
 
-from handoff_workbench.client.connection import Connection
-from handoff_workbench.client.founding import Founding
-from handoff_workbench.client.joining import join
-from handoff_workbench.client.signer import Signer, now
+from handoff_workbench.client._admin.bootstrap import Founding
+from handoff_workbench.client._local.joining import join
+from handoff_workbench.client._transport.connection import Connection
+from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.authority.refusals import Refused
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.keys import PrivateKey
@@ -20,23 +20,13 @@ from handoff_workbench.core.identity.destinations import Attempt
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.protocol.logins import login_of
-from handoff_workbench.ledger import (
-    Ledger,
-    LedgerError,
-    commit,
-    destinations,
-    invitations,
-    log,
-    moving,
-    nudges,
-    salts,
-    sandboxes,
-    tickets,
-    uploads,
-)
-from handoff_workbench.ledger.tables import events, metadata
-from handoff_workbench.web import logins, sessions
-from handoff_workbench.web.provider import Visitor
+from handoff_workbench.ledger import Ledger, LedgerError, audit_log, destinations, outbox, sandboxes
+from handoff_workbench.ledger.auth import expiring_tokens, invitations, salts
+from handoff_workbench.ledger.db import copying
+from handoff_workbench.ledger.db.tables import events, metadata
+from handoff_workbench.ledger.write import commit, uploads
+from handoff_workbench.web.auth import logins, sessions
+from handoff_workbench.web.auth.oidc import Visitor
 
 from ..invariants import one_moment
 from ..programs import ROOT
@@ -48,7 +38,7 @@ pytestmark = pytest.mark.on_both_databases
 WRITES = {}
 """By the function: what prepares its arguments, and the tables that a second try may change."""
 LAYERS = ("api", "activities", "cli", "scenarios", "web", "worker")
-SECRET = (tickets.Kind.CHALLENGE, "secret")
+SECRET = (expiring_tokens.Kind.CHALLENGE, "secret")
 
 
 def write(function, again=()):
@@ -110,19 +100,19 @@ async def a_founding(tenant):
     return trust, founding.enrolment.identity, *founding.batches
 
 
-@write(nudges.cross_off)
+@write(outbox.cross_off)
 async def an_errand(tenant):
     await tenant.accepted(tenant.revoking("admin", tenant.root_grant))
-    return (await tenant.ledger.read(nudges.errands, now(), 9),)
+    return (await tenant.ledger.read(outbox.errands, now(), 9),)
 
 
-@write(log.number)
+@write(audit_log.number)
 async def a_numbering(tenant):
     await tenant.ledger.write(lambda db: db.execute(update(events).values(cursor=None)))
     return (tenant.name,)
 
 
-@write(log.sequence)
+@write(audit_log.sequence)
 async def a_checkpoint(tenant):
     return tenant.name, KEYRING
 
@@ -161,14 +151,14 @@ async def a_first_action(tenant):
     return await tenant.reader("triage"), (await tenant.funded(10)).id
 
 
-@write(tickets.issue)
+@write(expiring_tokens.issue)
 async def a_challenge(tenant):
     return *SECRET, now() + timedelta(minutes=5), "open"
 
 
-@write(tickets.take)
+@write(expiring_tokens.take)
 async def an_answer(tenant):
-    await tenant.ledger.write(tickets.issue, *await a_challenge(tenant))
+    await tenant.ledger.write(expiring_tokens.issue, *await a_challenge(tenant))
     return SECRET
 
 
@@ -188,7 +178,9 @@ async def a_sign_out(tenant):
     await tenant.ledger.write(invitations.take_up, batch_of(rotate))
     until = now() + timedelta(hours=1)
     session = Signed(tenant=tenant.name, signer="fay.sso", signer_key=key.id, valid_until=until)
-    await tenant.ledger.write(tickets.issue, tickets.Kind.SESSION, "s", until, session.text())
+    await tenant.ledger.write(
+        expiring_tokens.issue, expiring_tokens.Kind.SESSION, "s", until, session.text()
+    )
     return SimpleNamespace(is_public_demo=False), "s"
 
 
@@ -261,9 +253,9 @@ async def test_a_move_that_failed_either_way_can_be_run_again(tenant, new_databa
     address = new_database()
     with closing(Ledger(address)) as target, one_moment(tenant.path) as source:
         with pytest.raises(LedgerError):
-            await target.write(cut_short(moving.copy), source)
+            await target.write(cut_short(copying.copy), source)
         assert not any(everything(address).values())
-        assert await target.write(moving.copy, source) == await target.write(moving.copy, source)
+        assert await target.write(copying.copy, source) == await target.write(copying.copy, source)
     assert everything(address) == everything(tenant.path)
 
 

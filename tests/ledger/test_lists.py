@@ -3,10 +3,11 @@
 import pytest
 from sqlalchemy import event
 
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.protocol.commands import Signed
-from handoff_workbench.ledger import lookups, reads
-from handoff_workbench.ledger.reads import Paging
+from handoff_workbench.ledger import lookups
+from handoff_workbench.ledger import read as reads
+from handoff_workbench.ledger.read import Paging
 
 
 def reader(db, tenant, name):

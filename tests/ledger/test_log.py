@@ -8,21 +8,21 @@ import pytest
 from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.crypto import merkle
 from handoff_workbench.core.evidence.checkpoint import leaf_of, open_checkpoint
-from handoff_workbench.ledger import log, reads
-from handoff_workbench.ledger.commit import commit
+from handoff_workbench.ledger import audit_log, read
+from handoff_workbench.ledger.write.commit import commit
 
 from ..live import eventually
 from ..tenant import KEYRING, SERVICE
 
 
 async def checkpoint_of(tenant):
-    await tenant.ledger.write(log.sequence, tenant.name, KEYRING)
-    note = (await tenant.ledger.read(log.published, tenant.name)).note
+    await tenant.ledger.write(audit_log.sequence, tenant.name, KEYRING)
+    note = (await tenant.ledger.read(audit_log.published, tenant.name)).note
     return open_checkpoint(note, tenant.trust.origin, [SERVICE.public])
 
 
 async def logged(tenant):
-    page = await tenant.ledger.read(reads.audit.entries, await tenant.reader(), 0, 10**6, False)
+    page = await tenant.ledger.read(read.audit.entries, await tenant.reader(), 0, 10**6, False)
     return [event for entry in page.entries for event in entry.events]
 
 
@@ -43,7 +43,7 @@ async def test_its_proofs_verify_at_every_size_up_to_300(tenant):
             merkle.consistency_path(size, 300),
             *(merkle.inclusion_path(n, size) for n in places),
         ]
-        proofs = await tenant.ledger.read(log.proofs, tenant.name, paths)
+        proofs = await tenant.ledger.read(audit_log.proofs, tenant.name, paths)
         grown, *included = (list(map(from_base64, each)) for each in proofs)
         merkle.verify_consistency(size, root, 300, roots[300], grown)
         for n, proof in zip(places, included, strict=True):
@@ -72,7 +72,7 @@ async def test_a_slow_commit_holds_up_neither_other_handoffs_nor_the_log_and_is_
     await lingering
     await checkpoint_of(tenant)
     streamed, _ = await tenant.ledger.read(
-        reads.handoffs.events_after, await tenant.reader(), cursor, 9
+        read.handoffs.events_after, await tenant.reader(), cursor, 9
     )
     assert [each.event.subject for each in streamed] == [slow.id] * 2
 
@@ -83,9 +83,9 @@ async def test_the_worker_adds_each_commit_without_being_asked(live):
     handoff = await tenant.reach("offered")
 
     async def caught_up():
-        return not await tenant.ledger.read(log.behind, tenant.name)
+        return not await tenant.ledger.read(audit_log.behind, tenant.name)
 
     await eventually(caught_up)
     events = await logged(tenant)
-    assert (await tenant.ledger.read(log.published, tenant.name)).size == len(events)
+    assert (await tenant.ledger.read(audit_log.published, tenant.name)).size == len(events)
     assert events[-1].hash == handoff.head

@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import literal, select, text
 
 from handoff_workbench.ledger import Ledger
-from handoff_workbench.ledger.locks import _lock
-from handoff_workbench.ledger.relay import relaying
-from handoff_workbench.ledger.wakeups import announce
+from handoff_workbench.ledger.db.locks import _lock
+from handoff_workbench.ledger.db.relay import relaying
+from handoff_workbench.ledger.db.wakeups import announce
 
 from ..live import eventually
 from ..programs import handoff_id_in, run, run_json, up

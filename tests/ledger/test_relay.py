@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, closing
 import psycopg
 
 from handoff_workbench.ledger import Ledger
-from handoff_workbench.ledger.relay import relaying
-from handoff_workbench.ledger.wakeups import announce
+from handoff_workbench.ledger.db.relay import relaying
+from handoff_workbench.ledger.db.wakeups import announce
 
 from ..live import eventually
 

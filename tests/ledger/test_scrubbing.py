@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 
 from handoff_workbench.ledger import Ledger
-from handoff_workbench.ledger.scrubbing import mark_due
+from handoff_workbench.ledger.db.scrubbing import mark_due
 
 from ..live import eventually
 

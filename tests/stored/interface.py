@@ -22,9 +22,8 @@ from pydantic import BaseModel
 from handoff_workbench.api.app import build_app
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.main import build
-from handoff_workbench.cli.stack.settings import _SECRETS, Settings
 from handoff_workbench.client import Expectations, Policy, Template
-from handoff_workbench.client.home import ELSEWHERE
+from handoff_workbench.client._local.home import ELSEWHERE
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.authority.refusals import Code
@@ -42,6 +41,7 @@ from handoff_workbench.integrations.mcp.failures import META
 from handoff_workbench.integrations.mcp.transports import PATH
 from handoff_workbench.integrations.teams.file import TeamFile
 from handoff_workbench.monitoring import metrics
+from handoff_workbench.service.settings import _SECRETS, Settings
 from handoff_workbench.workflows.display import SEARCH_ATTRIBUTES
 
 from ..programs import ROOT, node, run

@@ -19,7 +19,7 @@ from google.protobuf.message import Message
 from temporalio.client import WorkflowFailureError
 
 from handoff_workbench.core.base.encoding import to_base64url
-from handoff_workbench.ledger import log
+from handoff_workbench.ledger import audit_log
 
 from .. import servers
 from ..live import Live, eventually, serving
@@ -176,7 +176,7 @@ async def record(folder, scratch):
             async for name, workflow_id, history in histories(live):
                 store(f"histories/{name}.json", history.to_json().encode())
                 results[name] = {"id": workflow_id} | golden(history)
-        await tenant.ledger.write(log.sequence, tenant.name, KEYRING)
+        await tenant.ledger.write(audit_log.sequence, tenant.name, KEYRING)
         bundle = await tenant.export(await tenant.get(results["verified-1"]["id"]), full=True)
         store("bundle.json", bundle.text().encode())
         with closing(sqlite3.connect(file)) as db:

@@ -21,7 +21,8 @@ from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.identity.service_keys import Keyring
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.state.lifecycle import MOVES, State
-from handoff_workbench.ledger import Ledger, lookups, moving
+from handoff_workbench.ledger import Ledger, lookups
+from handoff_workbench.ledger.db import copying
 from handoff_workbench.worker.upgrade import reset_point
 from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
@@ -138,7 +139,7 @@ async def test_a_ledger_opens_whole_and_moves_to_postgresql(version, tmp_path, n
         db.executescript(stored(version, "ledger.sql"))
     with closing(Ledger(file)) as ledger, closing(Ledger(address)) as other:
         with one_moment(file) as source:
-            await other.write(moving.copy, source)
+            await other.write(copying.copy, source)
         for it, place in ((ledger, file), (other, address)):
             found = {
                 name: (await it.read(lookups.handoff, name)).state for name in golden["handoffs"]

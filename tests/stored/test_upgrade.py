@@ -11,14 +11,14 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client as TemporalClient
 from temporalio.worker import Worker
 
-from handoff_workbench.cli.stack.founding import ServiceFiles, founded
-from handoff_workbench.cli.stack.temporal_server import temporal_server
-from handoff_workbench.client.home import Home
-from handoff_workbench.client.key_files import read_key
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._local.home import Home
+from handoff_workbench.client._local.key_files import read_key
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.state.lifecycle import OPEN
 from handoff_workbench.integrations.temporal import HandoffActivities
 from handoff_workbench.ledger import Ledger, LedgerError, lookups
+from handoff_workbench.service.bootstrap import ServiceFiles, founded
+from handoff_workbench.service.temporal_server import temporal_server
 from handoff_workbench.worker import upgrade
 from handoff_workbench.worker.upgrade import Upgrade
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from handoff_workbench.client.signer import Signer, now
+from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.base.ids import handoff_id

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from handoff_workbench.client import Unfinished
-from handoff_workbench.client.key_files import write_key
+from handoff_workbench.client._local.key_files import write_key
 from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 

@@ -15,9 +15,10 @@ from sqlalchemy import update
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.base.times import instant, stamp
-from handoff_workbench.ledger import tables, tickets
+from handoff_workbench.ledger.auth import expiring_tokens
+from handoff_workbench.ledger.db import tables
 
 from ..outside import Receiver
 from ..programs import running
@@ -35,8 +36,8 @@ async def allow_logins(live, lifetime="12h", **more):
 async def let_pass(live, name, **duration):
     """Make the last confirmation of a person that much older."""
     (member,) = (await live.tenant.stored("members", [name])).values()
-    secret = tickets.login_secret(live.tenant.name, member.login)
-    theirs = tables.tickets.c.id == tickets._id(tickets.Kind.LOGIN, secret)
+    secret = expiring_tokens.login_secret(live.tenant.name, member.login)
+    theirs = tables.tickets.c.id == expiring_tokens._id(expiring_tokens.Kind.LOGIN, secret)
 
     def age(db):
         until = instant(db.execute(tables.tickets.select().where(theirs)).one().until)

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from handoff_workbench.client import join
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.protocol.batch import Request
 

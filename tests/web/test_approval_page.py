@@ -4,8 +4,8 @@ import pytest
 from playwright.async_api import expect
 
 from handoff_workbench.client import Refused
-from handoff_workbench.web.builder_form import fields_of
-from handoff_workbench.web.moves import as_shown
+from handoff_workbench.web.builder.form import fields_of
+from handoff_workbench.web.pages.transitions import as_shown
 
 from ..core.test_changes import IBAN, OTHER
 from ..tenant import READ_ONLY

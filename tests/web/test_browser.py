@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 from playwright.async_api import expect
 
-from handoff_workbench.cli.stack.temporal_server import free_ports
 from handoff_workbench.core.base.encoding import from_base64, to_base64
+from handoff_workbench.service.temporal_server import free_ports
 
 from ..programs import run, run_json, serving
 from ..tenant import READ_ONLY

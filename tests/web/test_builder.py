@@ -6,7 +6,7 @@ import re
 import pytest
 
 from handoff_workbench.core.authority import AuthorityDraft
-from handoff_workbench.web.builder_form import draft_in, fields_of
+from handoff_workbench.web.builder.form import draft_in, fields_of
 from handoff_workbench.web.forms import Form
 
 from .people import text_of

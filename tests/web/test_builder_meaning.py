@@ -6,8 +6,8 @@ import pytest
 
 from handoff_workbench.core.authority import AuthorityDraft
 from handoff_workbench.core.base.errors import InvalidInput
-from handoff_workbench.web.builder_authority import authority_fields, authority_in
-from handoff_workbench.web.builder_form import draft_in, fields_of
+from handoff_workbench.web.builder.authority import authority_fields, authority_in
+from handoff_workbench.web.builder.form import draft_in, fields_of
 from handoff_workbench.web.forms import Form, Mistake
 
 from .test_builder import condition, counter

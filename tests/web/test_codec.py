@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 from pydantic import SecretStr
 
-from handoff_workbench.cli.stack.temporal_server import temporal_server
+from handoff_workbench.service.temporal_server import temporal_server
 
 from ..live import serving
 from .people import Person

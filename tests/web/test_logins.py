@@ -6,7 +6,7 @@ import pytest
 from joserfc.jwk import ECKey, OctKey
 
 from handoff_workbench.client import InvalidInput, Refused
-from handoff_workbench.client.signer import Signer
+from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.bundle_report import taken_on_trust

@@ -9,9 +9,9 @@ from sqlalchemy import update
 
 from handoff_workbench.core.protocol.packet import Packet
 from handoff_workbench.core.state.lifecycle import State
-from handoff_workbench.ledger.reads import Paging, inbox
-from handoff_workbench.ledger.reads.inbox import Box, Search
-from handoff_workbench.ledger.tables import handoffs
+from handoff_workbench.ledger.db.tables import handoffs
+from handoff_workbench.ledger.read import Paging, inbox
+from handoff_workbench.ledger.read.inbox import Box, Search
 
 from ..tenant import READ_ONLY
 from .people import signed, text_of

@@ -10,8 +10,8 @@ from temporalio.service import RPCError
 
 from handoff_workbench.core.base import limits
 from handoff_workbench.ledger import sandboxes
-from handoff_workbench.ledger.tables import metadata
-from handoff_workbench.web import sandboxes as keeping
+from handoff_workbench.ledger.db.tables import metadata
+from handoff_workbench.web.sandbox import lifecycle as keeping
 
 from ..invariants import check_invariants
 from ..live import eventually

@@ -3,7 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from handoff_workbench.web import actions, admin, builder, moves
+from handoff_workbench.web.builder import routes as builder
+from handoff_workbench.web.pages import actions, admin, transitions
 
 from .people import VIEWER, viewer_of
 
@@ -58,7 +59,9 @@ async def test_no_form_works_from_a_page_drawn_for_another_person_or_tenant(live
     others = viewer_of(await omar.page("/"))
     real, in_sandbox = viewer_of(await it.page("/")), viewer_of(await it.page("/sandbox/"))
     ids = {"handoff_id": "h_" + "a" * 20, "action_id": "a_" + "a" * 20}
-    routes = [route for part in (actions, admin, builder, moves) for route in part.router.routes]
+    routes = [
+        route for part in (actions, admin, builder, transitions) for route in part.router.routes
+    ]
     posts = [route.path.format(**ids) for route in routes if "POST" in route.methods]
     sandboxed = [f"/sandbox{path}" for path in posts if not path.startswith("/admin")]
     tries = [

@@ -8,7 +8,7 @@ import pytest
 from handoff_workbench.client import Refused
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.protocol.batch import Request
-from handoff_workbench.web import sessions
+from handoff_workbench.web.auth import sessions
 
 
 async def is_signed_in(it):

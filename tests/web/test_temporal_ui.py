@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 from playwright.async_api import expect
 
-from handoff_workbench.cli.stack.temporal_server import temporal_server
-from handoff_workbench.ledger import engines
+from handoff_workbench.ledger.db import dialects
+from handoff_workbench.service.temporal_server import temporal_server
 
 from ..live import eventually, serving
 from ..tenant import PATH
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 async def test_it_shows_who_sent_what_how_it_ended_and_why_it_waits(
     temporal_binary, tmp_path, chromium, monkeypatch
 ):
-    monkeypatch.setattr(engines, "BUSY_SECONDS", 0.2)
+    monkeypatch.setattr(dialects, "BUSY_SECONDS", 0.2)
     async with (
         temporal_server(temporal_binary, tmp_path, ui=True) as server,
         serving(server.address, tmp_path / "ledger.db") as service,

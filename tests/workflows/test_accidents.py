@@ -8,7 +8,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from handoff_workbench.client import connection
+from handoff_workbench.client._transport import connection
 from handoff_workbench.worker import reconciler
 
 from ..live import eventually, serving

@@ -10,7 +10,8 @@ from temporalio.client import Client
 from handoff_workbench.activities import ledger as activities
 from handoff_workbench.core.authority.refusals import Code, refuse
 from handoff_workbench.core.base.model import digest_of
-from handoff_workbench.ledger import LedgerError, commit
+from handoff_workbench.ledger import LedgerError
+from handoff_workbench.ledger.write import commit
 from handoff_workbench.workflows import handoff as handoff_workflow
 from handoff_workbench.workflows import retries
 

@@ -15,7 +15,7 @@ import pytest
 from handoff_workbench.activities import Engine
 from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.activities.schema_pool import CheckerLost
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.rules.decision_context import Finding

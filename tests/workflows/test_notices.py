@@ -12,7 +12,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from handoff_workbench.activities import delivery, messages
 from handoff_workbench.client import InvalidInput, Refused
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.text import quoted
 from handoff_workbench.core.views.notices import Notice
 

@@ -6,9 +6,10 @@ import pytest
 from sqlalchemy import select
 
 from handoff_workbench.client import NeedsRework, guarded
-from handoff_workbench.client.signer import now
+from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.crypto.attachments import Attachment
-from handoff_workbench.ledger import tables, uploads
+from handoff_workbench.ledger.db import tables
+from handoff_workbench.ledger.write import uploads
 from handoff_workbench.scenarios.attempts import tampered
 
 from ..live import eventually

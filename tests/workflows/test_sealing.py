@@ -12,10 +12,10 @@ from pydantic import SecretStr
 from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.common import RawValue
 
-from handoff_workbench.activities.sealing import Sealing, is_sealed
-from handoff_workbench.cli.stack.parts import Footing, running_worker
-from handoff_workbench.cli.stack.temporal_client import connect
 from handoff_workbench.core.base.errors import InvalidInput
+from handoff_workbench.service.components import Footing, running_worker
+from handoff_workbench.service.temporal_client import connect
+from handoff_workbench.workflows.encryption import Sealing, is_sealed
 
 from ..live import eventually, serving
 from ..programs import run

@@ -15,7 +15,7 @@ from handoff_workbench.core.authoring.documents import read_data
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
-from handoff_workbench.scenarios.cast import assembled
+from handoff_workbench.scenarios.participants import assembled
 from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 

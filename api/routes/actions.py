@@ -1,0 +1,51 @@
+"""Reading actions."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from ...core.base.model import ActionId
+from ...core.state.action import ActionRecord
+from ...core.views.guard_replies import DeliveryStatus
+from ...core.views.replies import ActionAttachments, Page
+from ...ledger import read
+from ..auth import TheReader, TheReading
+from ..queries import ActionQuery, ActionsQuery
+from ..responses import documented, reply
+from ..service import TheService
+
+router = APIRouter(prefix="/v1/actions", tags=["Actions"], responses=documented(404))
+
+
+@router.get("", response_model=Page[ActionRecord])
+async def list_actions(reading: TheReading, query: Annotated[ActionsQuery, Query()]) -> Response:
+    """The actions that you may see, newest first."""
+    return await reading.reply(read.actions.list_actions, query.paging, query.state, query.under)
+
+
+@router.get("/{action}", response_model=ActionRecord)
+async def get_action(
+    action: ActionId, reader: TheReader, service: TheService, query: Annotated[ActionQuery, Query()]
+) -> Response:
+    """One action as it stands; with `unless`, once it has left that state."""
+    give_up = time.monotonic() + query.wait
+    with service.ledger.wakeups.watch((reader.tenant, action)) as watch:
+        while True:
+            found = await service.ledger.read(read.actions.action, reader, action)
+            left = give_up - time.monotonic()
+            if found.state != query.unless or left <= 0 or service.closing:
+                return reply(found)
+            await watch.change(at_most=left)
+
+
+@router.get("/{action}/attachments", response_model=ActionAttachments, responses=documented(410))
+async def get_action_attachments(action: ActionId, reading: TheReading) -> Response:
+    """Its exact arguments, and its recorded result."""
+    return await reading.reply(read.actions.action_attachments, action)
+
+
+@router.get("/{action}/delivery", response_model=DeliveryStatus)
+async def get_action_delivery(action: ActionId, reading: TheReading) -> Response:
+    """For a guard under a grant: whether the same call again would be a repeat, or a retry."""
+    return await reading.reply(read.actions.delivery_status, action)

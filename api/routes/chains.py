@@ -1,0 +1,104 @@
+"""Reading any link, be it a grant or a handoff, together with those above or below it."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import Connection
+
+from ...core.authority.refusals import Refused
+from ...core.base.model import LinkId
+from ...core.evidence.bundle import Bundle, PartialBundle, sealed
+from ...core.terms.chains import LinkState
+from ...core.views.guard_replies import Salts
+from ...core.views.replies import CallReport, ChainStatus, Page, Tree
+from ...ledger import LedgerError
+from ...ledger import read as reads
+from ...ledger.auth import salts
+from ...ledger.db.wakeups import chain_topic
+from ...ledger.read.reader import Reader, reader_for
+from ..auth import TheReader, TheReading
+from ..queries import BundleQuery, PageQuery, WatchQuery
+from ..responses import documented, reply
+from ..service import Service, TheService
+
+router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documented(404))
+
+
+async def _chain(link: LinkId, reading: TheReading) -> tuple[Reader, tuple[LinkState, ...]]:
+    return await reading.read(lambda db, reader: (reader, reads.chains.chain(db, reader, link)))
+
+
+def sealed_bundle(
+    db: Connection, reader: Reader, service: Service, link: str, query: BundleQuery
+) -> PartialBundle:
+    rest = reads.bundles.rest_of_link(db, reader, link, set(query.known.split(".")))
+    key = service.signer(db, reader.tenant).key
+    bundle = sealed(rest.contents, reader.tenant, key, datetime.now(UTC), rest.left_out)
+    return PartialBundle(**bundle.fields(), after=rest.after)
+
+
+@router.get("/bundle", response_model=Bundle)
+async def get_chain(link: LinkId, reading: TheReading) -> Response:
+    """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
+    return await reading.reply(sealed_bundle, reading.service, link, BundleQuery())
+
+
+@router.get("/bundle/rest", response_model=PartialBundle)
+async def get_rest_of_chain(
+    link: LinkId, reading: TheReading, query: Annotated[BundleQuery, Query()]
+) -> Response:
+    """The same bundle, without the longest of the `known` prefixes with which it begins."""
+    return await reading.reply(sealed_bundle, reading.service, link, query)
+
+
+@router.get("/tree", response_model=Tree)
+async def get_tree(link: LinkId, reading: TheReading) -> Response:
+    """The links above and below it, with their owners and budgets."""
+    return await reading.reply(reads.chains.tree, link)
+
+
+@router.get("/reports", response_model=Page[CallReport])
+async def list_reports(
+    link: LinkId, reading: TheReading, query: Annotated[PageQuery, Query()]
+) -> Response:
+    """The calls that guards decided by themselves under it, in batches, newest first."""
+    return await reading.reply(reads.actions.list_reports, link, query.paging)
+
+
+@router.get("/salts", response_model=Salts)
+async def get_salts(link: LinkId, reader: TheReader, service: TheService) -> Response:
+    """The keys with which you digest your calls under it. Only for its holder and its guards."""
+    found = await service.ledger.read(salts.find, reader, link)
+    return reply(found or await service.ledger.write(salts.create, reader, link))
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def watch_chain(
+    found: Annotated[tuple[Reader, tuple[LinkState, ...]], Depends(_chain)],
+    service: TheService,
+    query: Annotated[WatchQuery, Query()],
+) -> AsyncIterator[ServerSentEvent]:
+    """Whether its whole chain is live: at once, at each change, and at least `every` so often.
+
+    An event's `data` is a `ChainStatus`, read afresh from the ledger. The stream ends with the
+    first that has a `halt`, or when the token does.
+    """
+    reader, chain = found
+
+    def read(db: Connection) -> ChainStatus:
+        return reads.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)
+
+    topics = (chain_topic(reader.tenant, link) for link in ("", *(each.id for each in chain)))
+    with service.ledger.wakeups.watch(*topics) as watch:
+        while not service.closing and datetime.now(UTC) <= reader.valid_until:
+            try:
+                status = await service.ledger.look_up(read)
+            except (LedgerError, Refused):
+                return  # too late for an HTTP status; the guard gets it when it resumes
+            yield ServerSentEvent(raw_data=status.text())
+            if status.halt:
+                return
+            await watch.change(at_most=query.every)

@@ -1,0 +1,1 @@
+"""The cli/render package."""

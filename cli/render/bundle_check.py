@@ -1,0 +1,58 @@
+"""What a bundle check has found, in words."""
+
+from collections.abc import Sequence
+
+from ...core.base.text import quoted
+from ...core.evidence.bundle_check import Checked
+from ...core.evidence.bundle_report import checks_made, taken_on_trust
+from ...core.protocol.events import Reported
+from .descriptions import approval, receiver
+from .output import columns
+
+
+def verdict(checked: Checked) -> list[str]:
+    bundle, replay = checked.bundle, checked.replay
+    first = replay.handoff(bundle.subjects[0])
+    if first and len(bundle.subjects) == 1:
+        ending = (
+            "with its receipt" if checked.receipts else f"in the state {first.state}, no receipt"
+        )
+        heading = f"Verified: the record of {first.id}, {ending}."
+        rows: list[Sequence[str]] = [
+            ("goal", quoted(first.packet.goal, limit=200)),
+            ("parties", f"{first.packet.sender} to {receiver(first)}, for {first.principal}"),
+            ("approval", approval(first.ruling, first.approvals, first.void_votes)),
+        ]
+    else:
+        heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
+        links = (replay.holdings(each)[-1] for each in bundle.subjects)
+        goals = {name: quoted(it.packet.goal, 60) for name, it in replay.handoffs.items()}
+        rows = [
+            (it.id, it.state, f"{it.giver} > {it.holder}", goals.get(it.id, "")) for it in links
+        ]
+    return [heading, *columns(rows, indent="  ")]
+
+
+def proof(checked: Checked) -> list[str]:
+    bundle = checked.bundle
+    checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
+    kept = sum(len(each.kept) for each in bundle.refusals.values())
+    guarded = sum(each.fact.refused for each in bundle.events if isinstance(each.fact, Reported))
+    dropped = sum(each.dropped for each in bundle.refusals.values())
+    return [
+        *verdict(checked),
+        "Checked:",
+        *columns(checks, indent="  "),
+        *(
+            [f"The service refused {kept + dropped} commands; {dropped} are only counted."]
+            if kept
+            else []
+        ),
+        *(
+            [f"Guards refused {guarded} calls by themselves; a full export has each."]
+            if guarded
+            else []
+        ),
+        "Taken on trust:",
+        *(f"  - {each}" for each in taken_on_trust(checked)),
+    ]

@@ -1,0 +1,243 @@
+"""Handoffs, actions, authority and budgets in words."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+
+from ...core.authority import Authority, Footprint
+from ...core.authority.describe import facets
+from ...core.base.model import digest_of, group_in
+from ...core.base.text import quoted
+from ...core.base.times import span, spoken
+from ...core.policy import Approval, Ruling, VoidVote, needed
+from ...core.protocol.events import (
+    Completed,
+    Created,
+    Event,
+    Judged,
+    Moved,
+    Revised,
+    SentBack,
+    Voted,
+)
+from ...core.protocol.packet import Packet
+from ...core.state.action import ActionRecord, ActionState
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import NEXT_VERB
+from ...core.terms.budgets import MONEY, Balance
+from ...core.terms.reports import ReportedCall
+from ...core.views.brief import fact_text
+from ...core.views.changes import Change
+from ...core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
+from ...core.views.replies import LoggedRefusal, Status
+from .output import columns, one_line
+
+
+def progress(handoff: Handoff) -> list[str]:
+    """Where a handoff stands, and the command that moves it on."""
+    lines = [f"{handoff.id} is {handoff.state} (version {handoff.version}). {handoff.outlook}"]
+    if not handoff.is_final:
+        verb = NEXT_VERB[handoff.state]
+        file = " FILE" if verb in ("revise", "complete") else ""
+        awaited = "MEMBER" if group_in(handoff.awaited or "") else handoff.awaited
+        who = f" --as {awaited}" if awaited else ""
+        lines.append(f"Next: handoff {verb} {handoff.id}{file}{who}")
+    return lines
+
+
+def terms(handoff: Status) -> list[tuple[str, str]]:
+    """All that a packet says, but for its authority and context."""
+    packet = handoff.packet
+    use = packet.template
+    filled = f"{use.name}, version {use.version}, with {one_line(use.values)}" if use else ""
+    rows = [
+        ("goal", quoted(packet.goal, limit=None)),
+        ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
+        *_contract(packet),
+        ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
+        ("receiver", receiver(handoff) + ", who takes the work over" * (packet.mode == "transfer")),
+        ("members", ", ".join(handoff.group)),
+        ("may claim", "" if handoff.group else ", ".join(handoff.members)),
+        ("deadline", spoken(packet.due)),
+        ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
+        ("arbiter", packet.arbiter or ""),
+        ("bounds", ", ".join(f"{key} {value}" for key, value in packet.bounds.plain().items())),
+        ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
+        ("trace", packet.trace.id if packet.trace else ""),
+        ("template", filled),
+        ("approval", approval(handoff.ruling, handoff.approvals, handoff.void_votes)),
+        (
+            "quote",
+            ", ".join(sorted({f"from the {p}" for it in handoff.ruling.attest for p in it.party})),
+        ),
+        ("digest", digest_of(packet)),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def receiver(handoff: Handoff) -> str:
+    group = handoff.packet.group
+    return f"{handoff.claimer} (of {group})" if group and handoff.claimer else handoff.receiver
+
+
+def change_rows(changes: Iterable[Change]) -> Iterator[tuple[str, str]]:
+    for change in changes:
+        if change.note:
+            yield "revised", f"{change.key}: {change.note}"
+        for sign, values in zip("-+", change.shown(), strict=True):
+            for pieces in values:
+                yield "revised", f"{change.key}: {sign} {''.join(it.text for it in pieces)}"
+
+
+def note_rows(packet: Packet) -> list[tuple[str, str]]:
+    """What reads like a limit, and is not always enforced."""
+    terms = [("note", f"{key}: {note}") for key, note in term_notes(packet).items()]
+    return [*terms, *counter_rows(packet.authority), ("note", GUARDED_TOOLS_ONLY)]
+
+
+def counter_rows(authority: Authority) -> list[tuple[str, str]]:
+    return [
+        ("note", f"{count} {name}: {note}")
+        for name, count in authority.counters.items()
+        if (note := counter_note(name))
+    ]
+
+
+def approval(ruling: Ruling, approvals: Sequence[Approval], void: Sequence[VoidVote] = ()) -> str:
+    if ruling.denial or not ruling.needs:
+        return f"{'denied' if ruling.denial else 'no person; allowed'} by {ruling.source}"
+    votes = f"; approved by {', '.join(each.approver for each in approvals)}" if approvals else ""
+    votes += "".join(f"; {each}" for each in void)
+    return f"{needed(ruling.needs)}, by {ruling.source}{votes}"
+
+
+def action_progress(action: ActionRecord) -> list[str]:
+    first = f"{action.id} is {action.state}; {action.last}."
+    until = spoken(action.due) if action.due else ""
+    match action.state:
+        case ActionState.WAITING:
+            waits = f"It waits for {needed(action.needed)}, until {until}."
+            return [f"{first} {waits}", f"Next: handoff approve {action.id}"]
+        case ActionState.APPROVED:
+            return [f"{first} Its guard may run it once, until {until}."]
+        case ActionState.UNKNOWN:
+            settle = f"handoff settle {action.id} --done (or --not-done)"
+            return [f"{first} From {until} it counts as spent.", f"Next: find out, then {settle}"]
+    return [first]
+
+
+def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[tuple[str, str]]:
+    asked, through = action.terms, f", through {action.guard}" * (action.guard != action.holder)
+    rows = [
+        ("capability", asked.capability),
+        ("tool", quoted(asked.tool, None) if asked.tool else ""),
+        ("amount", str(asked.amount or "")),
+        *(("resource", quoted(each, None)) for each in asked.resources),
+        *(("recipient", quoted(each, None)) for each in asked.recipients),
+        ("data", ", ".join(asked.data)),
+        ("counts", ", ".join(f"{number} {counter}" for counter, number in asked.counts.items())),
+        *(
+            ("argument", f"{one_line(name)}: {one_line(value)}")
+            for name, value in arguments.items()
+        ),
+        ("spent", _spent(action)),
+        ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
+        ("approval", approval(action.ruling, action.approvals, action.void_votes)),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def touched(call: Footprint | ReportedCall) -> str:
+    return ", ".join(quoted(each, 60) for each in (*call.resources, *call.recipients)[:3])
+
+
+def left_of(budget: Mapping[str, Balance]) -> str:
+    return ", ".join(
+        f"{each.spoken(each.left, counter).split()[0]} of {each.spoken(each.total, counter)}"
+        for counter, each in budget.items()
+    )
+
+
+def balance_text(counter: str, balance: Balance) -> str:
+    """Such as "200.00 USD: 12.50 spent, 187.50 left"."""
+    parts = [
+        f"{balance.spoken(number, counter).split()[0]} {part}"
+        for part in ("spent", "unsettled", "delegated", "returned", "left")
+        if (number := getattr(balance, part))
+    ]
+    return f"{balance.spoken(balance.total, counter)}: {', '.join(parts) or '0 left'}"
+
+
+def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
+    return [("" if n else "balance", balance_text(*each)) for n, each in enumerate(budget.items())]
+
+
+def authority_rows(authority: Authority) -> list[tuple[str, str]]:
+    return [
+        ("" if number else facet, line)
+        for facet, lines in facets(authority).items()
+        for number, line in enumerate(lines)
+    ]
+
+
+def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list[str]:
+    rows: list[tuple[datetime, str, str, str, str]] = [
+        (event.at, f"v{event.version}", event.fact.type, event.actor or "(service)", _about(event))
+        for event in events
+    ]
+    for each in refusals:
+        if refusal := each.outcome.refusal:
+            signer = f"(not {each.signer})" if each.is_forgery else each.signer
+            rows.append((each.at, "", "refused", signer, f"{each.outcome.verb}: {refusal.code}"))
+    rows.sort(key=lambda row: row[0])
+    return columns([(spoken(at), *rest) for at, *rest in rows], indent="  ")
+
+
+def _contract(packet: Packet) -> list[tuple[str, str]]:
+    """Quoted, since each is the sender's text."""
+    filtering = packet.filtering
+    lists: dict[str, Iterable[str]] = {
+        "user's goal": filter(None, [packet.user_goal]),
+        "constraint": packet.constraints,
+        "criterion": packet.criteria,
+        "fact": map(fact_text, packet.facts),
+        "question": packet.questions,
+        "completed": (" ".join(map(str, each.plain().values())) for each in packet.completed),
+        "artifact": (" ".join(each.plain().values()) for each in packet.artifacts),
+        "output schema": filter(None, [packet.output_schema]),
+        "evidence": packet.evidence.wishes(),
+        "return when": packet.return_when,
+        "escalate when": packet.escalate_when,
+        "item": (
+            f"{key}: {', '.join(filter(None, it.fields().values()))}"
+            for key, it in filtering.labels.items()
+        ),
+        "withheld": (f"{each.item}: {each.why}" for each in filtering.withheld),
+    }
+    return [(label, quoted(text, None)) for label, texts in lists.items() for text in texts]
+
+
+def _spent(action: ActionRecord) -> str:
+    currency = action.terms.amount.currency if action.terms.amount else None
+    return ", ".join(
+        Balance(currency=currency if counter == MONEY else None).spoken(number, counter)
+        for counter, number in action.spent.items()
+    )
+
+
+def _about(event: Event) -> str:
+    match event.fact:
+        case Created(packet=packet) | Revised(packet=packet):
+            return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"
+        case Completed(output=output, evidence=evidence):
+            return f"output {output[:19]}…, evidence: {len(evidence)}"
+        case SentBack(reason=why):
+            return quoted(why, limit=None)
+        case Voted(type="voted", needed=missing):
+            return f"it still needs {needed(missing)}"
+        case Judged(ruling=ruling):
+            return approval(ruling, ())
+        case Moved(reason=str(reason), cause=str(cause)):
+            return f"{cause}: {quoted(reason, limit=None)}"
+        case Moved(reason=str(reason)):
+            return quoted(reason, limit=None) if event.actor else reason
+    return ""

@@ -1,0 +1,103 @@
+"""A bundle's events as rows, for a person, a spreadsheet or another program."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core.base.errors import NotVerified
+from ...core.base.text import visible
+from ...core.base.times import stamp
+from ...core.evidence.bundle_check import Checked
+from ...core.protocol.events import Created, Event, Reported, Revised
+from ...core.state.action import ActionRecord
+from ...core.state.handoff import Handoff
+
+# Where a spreadsheet that splits at semicolons would find a formula.
+_FORMULA_WITHIN = re.compile(r'(?<=;)(?=[\s"]*[=+@-])')
+
+
+class Row(NamedTuple):
+    entry: int
+    """Its number in the log."""
+    at: str
+    work: str
+    subject: str
+    under: str
+    event: str
+    actor: str
+    capability: str
+    amount: str
+    text: str
+    command: str
+    hash: str
+
+
+def rows_of(checked: Checked) -> Iterator[Row]:
+    for entry, event in _numbered(checked):
+        subject = checked.replay.subject(event.subject)
+        under = subject.link if isinstance(subject, ActionRecord) else event.under
+        handoff = subject if isinstance(subject, Handoff) else checked.replay.handoff(under or "")
+        fact, capability, amount = event.fact, "", None
+        text = getattr(fact, "reason", None) or ""
+        if isinstance(fact, Created | Revised):
+            authority, text = fact.packet.authority, fact.packet.goal
+            capability = " ".join(each for rule in authority.allow for each in rule.capabilities)
+            amount = authority.money
+        elif isinstance(subject, ActionRecord):
+            capability, amount = subject.terms.capability, subject.terms.amount
+            text = text or " ".join((*subject.terms.resources, *subject.terms.recipients))
+        elif isinstance(fact, Reported):
+            text = f"calls: {fact.count}, of which its guard refused {fact.refused}"
+        yield Row(
+            entry=entry,
+            at=stamp(event.at),
+            work=handoff.packet.work if handoff else "",
+            subject=event.subject,
+            under=under or "",
+            event=fact.type,
+            actor=event.actor or "",
+            capability=capability,
+            amount=str(amount or ""),
+            text=text,
+            command=event.command or "",
+            hash=event.hash,
+        )
+
+
+def as_json_lines(checked: Checked) -> str:
+    return "".join(
+        json.dumps({"entry": entry, "hash": event.hash, **event.plain()}) + "\n"
+        for entry, event in _numbered(checked)
+    )
+
+
+def as_csv(checked: Checked) -> str:
+    """With the byte order mark by which a spreadsheet knows UTF-8."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(Row._fields)
+    for row in rows_of(checked):
+        theirs = {
+            key: _as_text(getattr(row, key)) for key in ("work", "actor", "capability", "text")
+        }
+        writer.writerow((row._asdict() | theirs).values())
+    return "\ufeff" + text.getvalue()
+
+
+def _as_text(text: str) -> str:
+    """An apostrophe keeps it from being read as a formula, a number, a date or a truth value."""
+    text = _FORMULA_WITHIN.sub("'", visible(text))
+    is_words = text[:1].isalpha() and not re.fullmatch(
+        r"(?i)true|false|[a-z]+[ ./-]*[\d ,./-]+", text
+    )
+    return text if is_words or not text else f"'{text}"
+
+
+def _numbered(checked: Checked) -> Iterator[tuple[int, Event]]:
+    inclusions = checked.bundle.log.inclusions if checked.bundle.log else ()
+    if not inclusions:
+        raise NotVerified("the service sent no proofs from its log")
+    return zip((each.index + 1 for each in inclusions), checked.bundle.events, strict=True)

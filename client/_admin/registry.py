@@ -1,0 +1,283 @@
+"""The client's methods for identities, grants, the policy and templates."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from datetime import datetime, timedelta
+from typing import Any
+
+from ...core.authority import AuthorityDraft
+from ...core.authority.refusals import Code, refuse
+from ...core.authority.templates import Template, TemplateDraft
+from ...core.base.encoding import to_base64url
+from ...core.base.ids import grant_id, is_grant, is_handoff
+from ...core.base.model import digest_of, valid_name
+from ...core.base.times import duration, when
+from ...core.crypto.keys import ED25519, PrivateKey, PublicKey
+from ...core.crypto.quotes import device_in
+from ...core.identity.members import Identity, Kind, Member
+from ...core.policy import Policy, PolicyDraft
+from ...core.protocol.batch import Request
+from ...core.protocol.packet import Durations
+from ...core.views.replies import GrantStatus, Invitation, Page
+from .._transport.session import Session
+from .._transport.signer import now
+from ..documents import AnyAuthority, say_if_shortened
+from ..grants import find_grant, grant_by_id, grants_of, parent_for_grant
+from ..templates import newest_template
+
+
+class Registry:
+    _session: Session
+
+    # Identities
+
+    async def enrol(
+        self,
+        name: str,
+        public_key: PublicKey,
+        *,
+        agent: bool = False,
+        roles: Iterable[str] = (),
+        groups: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, enrol a person or an agent. Doing exactly the same again is harmless."""
+        kind = Kind.AGENT if agent else Kind.PERSON
+        identity = Identity.of(
+            {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
+        )
+        key = f"enrol:{digest_of(identity)}"
+        member = await self._change_identity(name, "enrol", key, identity=identity)
+        if not member.may_sign_with(identity.keys[0].id):  # it was a repeat of its first enrolment
+            detail = f"{name} was enrolled with this key, and has been revoked"
+            raise refuse(Code.REVOKED, detail, "A revocation is final. Enrol a new name.")
+        return member
+
+    async def amend(
+        self,
+        name: str,
+        *,
+        add_roles: Iterable[str] = (),
+        drop_roles: Iterable[str] = (),
+        add_groups: Iterable[str] = (),
+        drop_groups: Iterable[str] = (),
+        add_devices: Iterable[str] = (),
+        drop_devices: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, change an identity's roles, groups and devices, which are keys as PEM."""
+        changes = {
+            "add_roles": add_roles,
+            "drop_roles": drop_roles,
+            "add_groups": add_groups,
+            "drop_groups": drop_groups,
+        }
+        for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
+            changes[change] = list(
+                map(device_in, [devices] if isinstance(devices, str) else devices)
+            )
+        return await self._change_identity(name, "amend", None, identity=name, **changes)
+
+    async def rotate_key(
+        self,
+        public_key: PublicKey,
+        *,
+        of: str | None = None,
+        replaces: str | None = None,
+        overlap: str | timedelta | None = "1h",
+    ) -> None:
+        """Replace this identity's key; or as an admin, the newest one `of` another.
+
+        What the old key has signed holds, and it can sign on for the `overlap`. Repeating is safe.
+        """
+        signer = self._session.signer
+        if of in (None, signer.name):
+            replaces = replaces or signer.key.public.id
+        elif replaces is None:
+            keys = [
+                key.id
+                for it in await self.identities(of)
+                for key in it.keys
+                if key != public_key and key.id not in (*it.invitations, *it.browser_keys)
+            ]
+            replaces = keys[-1] if keys else public_key.id  # the service says who is unknown
+        seconds = int(duration(overlap).total_seconds()) if overlap else None
+        named = {"identity": of or signer.name, "replaces": replaces, "overlap": seconds}
+        await self._send("rotate", f"rotate:{public_key.id}", public_key=public_key, **named)
+
+    async def sign_in_link(self, of: str | None = None) -> str:
+        """A link that gives this person a key in a browser; or as an admin, one `of` another.
+
+        It works once, within an hour. Whoever opens it can sign as that person.
+        """
+        signer, code = self._session.signer, PrivateKey.generate(ED25519)
+        invite = signer.command("invite", identity=of or signer.name, public_key=code.public)
+        request = Request(commands=(invite,))
+        kept = await self._session.connection.post(Invitation, "/v1/invitations", request)
+        return f"{kept.page}#{to_base64url(code.seeds)}"  # a browser never sends a fragment
+
+    async def identities(self, name: str | None = None) -> list[Member]:
+        return await self._session.connection.all(
+            Page[Member], "/v1/identities", name=name, limit=200
+        )
+
+    # Grants
+
+    async def grant(
+        self,
+        to: str,
+        authority: AnyAuthority,
+        *,
+        parent: str | None = None,
+        root: bool = False,
+        key: str | None = None,
+    ) -> GrantStatus:
+        """Give `to` standing authority, within a grant that this identity holds.
+
+        With `root`, or if it holds none, sign a root grant, which only an admin may.
+        """
+        draft = AuthorityDraft.of(authority)
+        call = ("grant", to, draft, parent, root)
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, keyed):
+            return await self._grant(to, draft, parent, root, key, keyed)
+
+    async def _grant(
+        self, to: str, draft: AuthorityDraft, parent: str | None, root: bool, key: str, keyed: bool
+    ) -> GrantStatus:
+        name = grant_id(self._session.signer.tenant, self._session.signer.name, key)
+        if (
+            keyed
+            and not (parent or root)
+            and (earlier := await find_grant(self._session.connection, name))
+        ):
+            link = earlier.terms.parent  # a rerun stays under its first parent
+            parent, root = link.id if link else None, link is None
+        if parent:
+            above: GrantStatus | None = await grant_by_id(self._session.connection, parent)
+        else:
+            above = None if root else await parent_for_grant(self._session.connection, to, draft)
+        moment = now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        terms = {"holder": to, "authority": given, "parent": above.link if above else None}
+        durations = Durations.among(expires=draft.expires)
+        granted = await self._change_grant("grant", key, terms=terms, durations=durations)
+        say_if_shortened(draft.at(moment), given)
+        return granted
+
+    async def grants(
+        self,
+        holder: str | None = None,
+        *,
+        expiring: str | timedelta | None = None,
+        ended: bool = False,
+    ) -> list[GrantStatus]:
+        """The live grants that this identity may see, with what is left of each, newest first.
+
+        `expiring` keeps those that end within that time. `ended` adds the revoked and expired.
+        """
+        seconds = None if expiring is None else int(duration(expiring).total_seconds())
+        return await grants_of(self._session.connection, holder, expiring=seconds, ended=ended)
+
+    async def renew(
+        self, grant: str, expires: str | datetime | timedelta, *, key: str | None = None
+    ) -> GrantStatus:
+        """Let a live grant hold until a later time, or for a duration from now."""
+        connection, until = self._session.connection, when(expires)
+        terms = (await grant_by_id(connection, grant)).terms
+        above = await find_grant(connection, terms.parent.id) if terms.parent else None
+        draft, moment = AuthorityDraft(allow=(), expires=until), now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        durations = Durations.among(expires=until)
+        renewed = await self._change_grant(
+            "renew", key, grant=grant, expires=given.expires, durations=durations
+        )
+        say_if_shortened(draft.at(moment), given)
+        return renewed
+
+    async def top_up(
+        self, grant: str, budget: Mapping[str, Any], *, key: str | None = None
+    ) -> GrantStatus:
+        """Add to a live grant's budget, such as {"money": "100 USD", "calls": 40}."""
+        call = ("top_up", grant, copy(budget))
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, _):
+            return await self._change_grant("top_up", key, grant=grant, budget=budget)
+
+    # Revocation
+
+    async def revoke(self, what: str, reason: str) -> None:
+        """Revoke a handoff or a grant by its id, or an identity by its name, and all below it."""
+        if is_handoff(what):
+            await self._send("revoke", None, handoff=what, reason=reason)
+        elif is_grant(what):
+            await self._send("revoke_grant", None, grant=what, reason=reason)
+        else:
+            await self._send("revoke_identity", None, identity=valid_name(what), reason=reason)
+
+    async def revoke_key(
+        self, name: str, key_id: str, reason: str, *, since: str | datetime | None = None
+    ) -> None:
+        """Revoke one of an identity's keys, and every open link that rests on it.
+
+        An admin may say `since` when: what it signed before holds, and the rest no longer verifies.
+        """
+        named = {"identity": name, "public_key": key_id, "since": since}
+        await self._send("revoke_key", None, reason=reason, **named)
+
+    # The policy and templates
+
+    async def policy(self) -> Policy:
+        """The policy in force."""
+        return await self._session.connection.get(Policy, "/v1/policy")
+
+    async def set_policy(self, policy: PolicyDraft | Mapping[str, Any]) -> Policy:
+        """As an admin, put a policy in force. Handoffs that wait are judged again.
+
+        Setting the rules that are in force already changes nothing, so approvals stay.
+        """
+        draft, current = PolicyDraft.of(policy), await self.policy()
+        if draft.after(current.version - 1).digest == current.digest:
+            return current
+        await self._send("set_policy", None, policy=(signed := draft.after(current.version)))
+        return signed
+
+    async def templates(self, name: str | None = None) -> list[Template]:
+        """Every version, newest first."""
+        return await self._session.connection.all(
+            Page[Template], "/v1/templates", name=name, limit=200
+        )
+
+    async def set_template(self, template: TemplateDraft | Mapping[str, Any]) -> Template:
+        """As an admin, add a version of a template, unless the newest says the same."""
+        draft = TemplateDraft.of(template)
+        newest = await newest_template(self._session.connection, draft.name)
+        if newest and draft.after(newest.version - 1).digest == newest.digest:
+            return newest
+        signed = draft.after(newest.version if newest else 0)
+        await self._send("set_template", None, template=signed)
+        return signed
+
+    # Sources
+
+    async def report_change(self, source: str, revision: str, *, key: str | None = None) -> None:
+        """Say that a source has a new revision, which makes facts from any other stale.
+
+        The source's name starts with this identity's, as in `crm/acme`; an admin may report any.
+        """
+        await self._send("report_change", key, source=source, revision=revision)
+
+    async def _change_grant(self, verb: str, key: str | None, **fields: Any) -> GrantStatus:
+        connection = self._session.connection
+        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        name = said.outcomes[0].subject
+        return said.grant or await connection.read_back(name, grant_by_id(connection, name))
+
+    async def _change_identity(
+        self, name: str, verb: str, key: str | None, **fields: Any
+    ) -> Member:
+        async def read() -> Member:
+            return (await self.identities(name))[0]
+
+        connection = self._session.connection
+        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        return said.identity or await connection.read_back(name, read())
+
+    async def _send(self, verb: str, key: str | None, **fields: Any) -> None:
+        await self._session.connection.send(self._session.signer.command(verb, key=key, **fields))

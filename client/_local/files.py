@@ -1,0 +1,57 @@
+"""Reading users' files within their limits, and writing ours whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ...core.authoring.documents import M, read_document
+from ...core.base import limits
+from ...core.base.errors import InvalidInput
+from ...core.base.text import visible
+
+AnyPath = str | os.PathLike[str]
+
+
+def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            limits.within_bytes(shown(path), os.fstat(file.fileno()).st_size, limit)
+            content = file.read(limit + 1)  # a pipe has no size
+    except OSError as error:
+        raise _unusable(path, "read", error) from None
+    limits.within_bytes(shown(path), len(content), limit)
+    return content
+
+
+def load(
+    model: type[M], path: AnyPath, check: Callable[[M], None] | None = None, **given: object
+) -> M:
+    return read_document(model, read_file(path), shown(path), check, **given)
+
+
+def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:
+    """A private file is its owner's alone from its first byte on."""
+    try:
+        path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+            draft = Path(scratch, path.name)
+            draft.touch(0o600 if private else 0o666)
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                path.hardlink_to(draft)  # fails if the path exists, with no gap for a race
+    except OSError as error:
+        raise _unusable(path, "write", error) from None
+
+
+def shown(path: AnyPath) -> str:
+    return visible(os.fspath(path))
+
+
+def _unusable(path: AnyPath, verb: str, error: OSError) -> InvalidInput:
+    return InvalidInput(f"cannot {verb} {shown(path)}: {error.strerror}")

@@ -1,0 +1,1 @@
+"""The client/_transport package."""

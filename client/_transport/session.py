@@ -1,0 +1,66 @@
+"""What all the handles of one client share."""
+
+import asyncio
+from functools import cached_property
+from pathlib import Path
+
+from ...core.crypto.envelope import Envelope
+from ...core.crypto.quotes import Quote, nonce
+from ...core.identity.trust import Trust
+from ...core.policy import Policy
+from .._local.tpm import Tpm
+from ..guard.background import Background
+from .connection import Connection
+from .records import Records
+from .signer import Signer
+
+
+class Session:
+    def __init__(
+        self,
+        connection: Connection,
+        trust: Trust,
+        tpm: Tpm | None = None,
+        unsent: Path | None = None,
+    ) -> None:
+        """`unsent` is the folder for settlements that the service could not be told."""
+        self._unsent = unsent
+        self.connection = connection
+        self.trust = trust
+        self.records = Records(trust)
+        self._tpm = tpm
+
+    @property
+    def signer(self) -> Signer:
+        return self.connection.signer
+
+    @cached_property
+    def background(self) -> Background:
+        return Background(self.connection.twin(), self._unsent)
+
+    def withholding(self) -> "Session":
+        return Session(self.connection.withholding(), self.trust, self._tpm)
+
+    async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
+        """Of the registers that any rule may want of that party, if there is a TPM to ask."""
+        if self._tpm is None:
+            return None
+        demands = (
+            rule.attest for rule in (await self.connection.get(Policy, "/v1/policy")).handoffs
+        )
+        registers = {each for it in demands if it and party in it.party for each in it.registers}
+        if not registers:
+            return None
+        challenge = await self.connection.get(Envelope, "/v1/challenge")
+        answer = nonce(handoff, digest, self.signer.key.public.id, challenge)
+        return await asyncio.to_thread(self._tpm.quote, registers, answer, challenge)
+
+    async def settled(self, link: str) -> None:
+        """Wait until the service knows how each finished call under the link ended."""
+        if "background" in vars(self) or (self._unsent and any(self._unsent.glob("*.json"))):
+            await self.background.settled(link)
+
+    async def aclose(self) -> None:
+        if "background" in vars(self):
+            await vars(self).pop("background").aclose()
+        await self.connection.aclose()

@@ -1,0 +1,156 @@
+"""Finding the actions that a call may be a retry of, and reading what they recorded."""
+
+import json
+from collections.abc import Awaitable, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Protocol, TypeVar
+
+from ...core.authority import Footprint
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base import ids
+from ...core.base.text import visible
+from ...core.redaction.call_secrets import is_redacted
+from ...core.state.action import UNRESERVED, ActionRecord, ActionState
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import (
+    Call,
+    fingerprint,
+    identity,
+    v1_idempotency_keys,
+    v1_identities,
+)
+from ...core.views.guard_replies import DeliveryStatus, Salts
+from ...core.views.replies import ActionAttachments, Page
+from .._transport.remote import content_of
+from .state import Gate
+
+R = TypeVar("R")
+
+_SHOWN = 600  # characters of an earlier result, in a refusal
+_HOW_TO_REPEAT = (
+    "To do it again on purpose, its binding must say `repeatable: true`, or name as its `key` an"
+    " argument that differs each time."
+)
+
+
+class Wait(Protocol):
+    """Giving up on it must leave the future running."""
+
+    def __call__(self, future: Future[R], /) -> Awaitable[R]: ...
+
+
+class AlreadyDone(Refused):
+    """The same call was made before, so the tool was not run. `result` is what is on record."""
+
+    action: ActionRecord
+    result: Any
+
+
+@dataclass
+class EarlierActions:
+    gate: Gate
+    wait: Wait
+    call: Call
+
+    async def fetch(self, reading: Coroutine[Any, Any, R]) -> R:
+        future = self.gate.background.start(reading)
+        try:
+            return await self.wait(future)
+        finally:
+            future.cancel()
+
+    async def salts(self, link: str) -> Salts:
+        if link not in self.gate.salts:
+            reading = self.gate.background.connection.get(Salts, f"/v1/links/{link}/salts")
+            self.gate.salts[link] = await self.fetch(reading)
+        return self.gate.salts[link]
+
+    async def read(self, action_id: str) -> ActionRecord:
+        path = f"/v1/actions/{action_id}"
+        return await self.fetch(self.gate.background.connection.get(ActionRecord, path))
+
+    async def inherited(self, link_salt: str) -> ActionRecord | None:
+        """The same call by an earlier receiver of this handoff."""
+        if self.gate.inherited:
+            older = [unsalted for _, unsalted in v1_identities(self.call)]
+            for each in (identity(self.call, link_salt), *older):
+                if action_id := self.gate.inherited.get(each):
+                    return await self.read(action_id)
+        return None
+
+    async def from_release_1(self) -> list[ActionRecord]:
+        """It only reads, since a command would put the unsalted key on record."""
+        signer, link, found = self.gate.signer, self.gate.link, []
+        for base in v1_idempotency_keys(self.call, link.holder, link.id):
+            for attempt in count(1):
+                action_id = ids.action_id(signer.tenant, signer.name, f"{base}:{attempt}")
+                try:
+                    found.append(await self.read(action_id))
+                except Refused as error:
+                    if error.code != Code.NOT_FOUND:
+                        raise
+                    break
+        return found
+
+    async def awaiting_approval(self, terms: ActionTerms) -> ActionRecord | None:
+        """The oldest request to approve this very call that no caller here is waiting for."""
+        gate = self.gate
+        query = {"under": gate.link.id, "state": list(map(str, UNRESERVED)), "limit": 200}
+        listing = gate.background.connection.all(Page[ActionRecord], "/v1/actions", **query)
+        ours = (gate.signer.name, gate.link.holder, terms.tool, terms.fingerprint, None)
+        for it in reversed(await self.fetch(listing)):
+            its = (it.guard, it.holder, it.terms.tool, it.terms.fingerprint, it.terms.identity)
+            if its == ours and it.id not in gate.deliveries.awaited:
+                return it
+        return None
+
+    async def is_this_call(self, action: ActionRecord) -> bool:
+        """Whether an action with this call's key also has its tool and its arguments."""
+        call, terms = self.call, action.terms
+        if not call.key:
+            return True  # they are part of its identity
+        if terms.tool != call.tool:  # another receiver's tools may be named and shaped otherwise
+            same = (getattr(terms, it) == getattr(call.action, it) for it in Footprint.model_fields)
+            return action.holder != self.gate.link.holder and all(same)
+        if terms.fingerprint and (salt := (await self.salts(action.link)).link):
+            return terms.fingerprint == fingerprint(call, salt)
+        try:
+            attachments = await self._attachments(action)
+        except Refused as error:
+            if error.code != Code.ERASED:
+                raise
+            return action.state is not ActionState.DENIED  # in doubt, the key is taken
+        recorded = content_of(attachments.arguments, terms.arguments, "arguments")
+        return self.call.same_arguments(recorded)
+
+    async def result(self, action: ActionRecord) -> Any:
+        """As JSON. Raises `AlreadyDone` unless the record has all of it."""
+        if action.result is None:
+            raise self.already_done(action, "no result is on record")
+        recorded = content_of((await self._attachments(action)).result, action.result, "result")
+        if is_redacted(recorded):
+            raise self.already_done(action, "a secret in its result was not recorded", recorded)
+        return recorded
+
+    async def was_delivered_earlier(self, action: ActionRecord) -> bool:
+        """By a guard that has closed since, perhaps in another process."""
+        if not ids.is_grant(action.link) or action.id in self.gate.deliveries.lost:
+            return False
+        get, path = self.gate.background.connection.get, f"/v1/actions/{action.id}/delivery"
+        return (await self.fetch(get(DeliveryStatus, path))).delivered
+
+    def already_done(self, action: ActionRecord, why: str, result: Any = None) -> AlreadyDone:
+        if result is not None:
+            shown = visible(json.dumps(result, ensure_ascii=False))
+            why += f". The earlier result: {shown[:_SHOWN]}{'…' * (len(shown) > _SHOWN)}"
+        detail = f"this call was not run, because it is done already, as {action.id}, and {why}"
+        advice = "Go on without doing it again." if self.call.key else _HOW_TO_REPEAT
+        error = AlreadyDone(refuse(Code.ALREADY_EXISTS, detail, advice).refusal)
+        error.action, error.result = action, result
+        return error
+
+    async def _attachments(self, action: ActionRecord) -> ActionAttachments:
+        path = f"/v1/actions/{action.id}/attachments"
+        return await self.fetch(self.gate.background.connection.get(ActionAttachments, path))

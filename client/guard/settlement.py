@@ -1,0 +1,100 @@
+"""Telling the service how one call's actions ended."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.base.errors import InvalidInput
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.batch import SignedCommand
+from ...core.redaction.call_secrets import redacted_result
+from ...core.redaction.filter import redacted
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import Call
+from ...core.tools.usage import usage
+from .._transport.signer import fresh_key
+from ..errors import Unreachable
+from ..values import result_json
+from .earlier_actions import Wait
+from .outbox import Settlement
+from .state import Gate
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Settlements:
+    gate: Gate
+    wait: Wait
+    call: Call
+    name: str
+    """The same for a call and its retries."""
+
+    def settle(self, link: str, action_id: str, outcome: str, **fields: Any) -> Settlement:
+        it = Settlement(
+            key=fresh_key(), link=link, call=self.name, action=action_id, outcome=outcome, **fields
+        )
+        self.gate.background.outbox.add(it, self.gate.send)
+        return it
+
+    def settle_as_done(
+        self,
+        link: str,
+        action_id: str,
+        terms: ActionTerms,
+        result: Any,
+        used: Callable[[Any], Mapping[str, Any]] | None,
+        *notes: str,
+    ) -> Settlement:
+        """What cannot be recorded must not keep a finished action from being settled."""
+        call, fields, remarks = self.call, dict[str, Any](), list[str]()
+        try:
+            if used:
+                fields["used"], remarks = usage(terms, used(result))
+        except Exception as error:  # only the type, since its text may hold the result
+            remarks = [f"`used` failed with {type(error).__name__}"]
+        remarks = redacted(remarks, call.secrets)
+        if remarks:
+            _log.warning("%s spends no more than it reserved: %s", action_id, "; ".join(remarks))
+        fields["reason"] = "; ".join([*notes, *remarks]) or None
+        try:
+            if call.at_most_once:
+                names = (call.tool, call.action.capability)
+                kept = Attachment.salted(
+                    redacted_result(result_json(result), call.secrets, names, call.private or ())
+                )
+                return self.settle(link, action_id, "done", result=kept, **fields)
+        except InvalidInput as error:
+            why = redacted(str(error), call.secrets)
+            _log.warning("The result of %s is not recorded: %s", action_id, why)
+        return self.settle(link, action_id, "done", **fields)
+
+    def give_back(self, link: str, key: str, command: SignedCommand, action_id: str) -> None:
+        """The tool never ran, but the command may have reserved its action, or may yet."""
+        reason = "the tool never started"
+        self.settle(link, action_id, "not_done", reason=reason, only_after=(key, command))
+
+    async def after_earlier_ones(self) -> None:
+        """A retry must find its first attempt settled, and what an outage held given back."""
+        outbox, link = self.gate.background.outbox, self.gate.link.id
+        unsent = outbox.unsent()
+        await self._until_sent(
+            [
+                it
+                for it in unsent
+                if it.call == self.name or (it.link == link and outbox.is_overdue(it))
+            ]
+        )
+
+    async def heard(self, settlement: Settlement) -> None:
+        """The tool has run either way, and its caller must learn how that went."""
+        try:
+            await self._until_sent([settlement])
+        except Unreachable as error:
+            _log.warning("%s", error)
+
+    async def _until_sent(self, settlements: list[Settlement]) -> None:
+        if settlements:
+            background = self.gate.background
+            await self.wait(background.start(background.outbox.wait(settlements)))

@@ -1,0 +1,298 @@
+"""The tools of the MCP server. Each docstring is what a model reads of one."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from ...client import Client, Guard, Handoff, Task
+from ...client._transport.signer import fresh_key
+from ...client.errors import Pending
+from ...client.guard.proxying import has_ended, set_patience
+from ...core.authority import Authority
+from ...core.authority.check import rules_for
+from ...core.authority.describe import facets
+from ...core.authority.refusals import Code, refuse
+from ...core.base.encoding import digest
+from ...core.base.ids import is_handoff
+from ...core.identity.members import Kind
+from ...core.state.action import ActionState
+from ...core.state.lifecycle import HELD, SENT_BACK, State
+from ...core.terms.budgets import Balance
+from ..kept import Kept
+from . import schemas
+from .schemas import Held, Holdings, Offers, Progress, Verdict
+
+_OFFERS = 10  # each comes with its brief
+_TOOL_FOR = {
+    State.OFFERED: "Call take_handoff or reject_handoff.",
+    State.STARTED: "Call check_action before each action, then complete_handoff or fail_handoff.",
+    State.COMPLETED: "Judge it by the criteria. Then call verify_handoff or rework_handoff.",
+    **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
+}
+
+
+class Desk:
+    def __init__(self, workbench: Client, patience: float) -> None:
+        self._workbench, self._patience = workbench, patience
+        self._open: dict[str, Kept[Any]] = {}
+        """The handoffs that were taken here, and the grants that actions were checked under."""
+        self._only_grant = ""
+        self._unanswered: dict[str, str] = {}
+        """The keys of requests to create a handoff that have not succeeded."""
+
+    async def aclose(self) -> None:
+        """What is unfinished stays started, and can be resumed until its lease lapses."""
+        await asyncio.gather(*(each.abandon() for each in self._open.values()))
+
+    async def my_authority(self, _: schemas.Nothing) -> Holdings:
+        """What you may do and pass on, what is left of your budgets, and who can take work."""
+        workbench = self._workbench
+        holds = [
+            _held(grant.id, grant.holding.giver, grant.terms.authority, grant.budget)
+            for grant in await workbench.grants(workbench.name)
+        ]
+        holds += [_held(t.id, t.sender, t.authority, await t.budget()) for t in self._tasks()]
+        others = [m for m in await workbench.identities() if m.name != workbench.name]
+        newest = {each.name: each for each in reversed(await workbench.templates())}
+        return Holdings(
+            name=workbench.name,
+            holds=holds,
+            to_resume=[each.id for each in await self._to_resume()],
+            agents=[m.name for m in others if m.kind is Kind.AGENT and not m.revoked],
+            people=[m.name for m in others if m.kind is Kind.PERSON and not m.revoked],
+            templates=[f"{t.name}({', '.join(t.parameters)})" for t in newest.values()],
+        )
+
+    async def create_handoff(self, form: schemas.Create) -> Progress:
+        """Hand work to an agent or a teammate, with a part of your authority.
+
+        The receiver gets only what you give here. A person may have to approve it first.
+        """
+        terms = form.terms()
+        terms["parent"] = form.parent or await self._only_task("parent")
+        # A model retries after a timeout, when the first handoff may exist after all.
+        same = digest(form.text().encode())
+        terms["key"] = form.key or self._unanswered.setdefault(same, fresh_key())
+        handoff = await self._workbench.delegate(**terms)
+        self._unanswered.pop(same, None)
+        filtering = handoff.packet.filtering
+        shared = await handoff.context() if filtering.withheld else None
+        withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
+        return self._progress(handoff).but(withheld=withheld)
+
+    async def list_offers(self, form: schemas.ListOffers) -> Offers:
+        """The work that is offered to you, newest first. Its context comes when you take it."""
+        workbench = self._workbench
+        with suppress(TimeoutError):
+            await asyncio.wait_for(anext(workbench.offers()), form.seconds)
+        found: list[Progress] = []
+        async for offer in workbench.handoffs(state=State.OFFERED, receiver=workbench.name):
+            if len(found) == _OFFERS:
+                return Offers(offers=found, more=True)
+            found.append(self._progress(offer).but(brief=await offer.brief()))
+        return Offers(offers=found, more=False)
+
+    async def take_handoff(self, form: schemas.Take) -> Progress:
+        """Take an offer. You then own the work, hold its authority, and get its context."""
+        handoff = await self._workbench.get(form.handoff)
+        if (task := self._live(handoff.id)) is None:
+            if self._is_mine(handoff) and not form.resume:
+                raise _not_taken_here(handoff)
+            task = await self._keep(handoff.resume() if self._is_mine(handoff) else handoff.take())
+        return self._progress(handoff).but(brief=task.brief())
+
+    async def reject_handoff(self, form: schemas.Reject) -> Progress:
+        """Send an offer back to its sender, without taking it."""
+        handoff = await self._workbench.get(form.handoff)
+        if self._live(handoff.id):
+            raise refuse(Code.WRONG_STATE, "you have taken it", "To give up, call fail_handoff.")
+        await handoff.reject(form.reason, cause=form.cause)
+        return self._progress(handoff)
+
+    async def check_action(self, form: schemas.CheckAction) -> Verdict:
+        """Ask just before you act, once for each action, and act only if it is permitted.
+
+        It is recorded, and its cost is taken from the budget.
+        """
+        touched = form.model_dump(exclude={"capability", "under"}, exclude_defaults=True)
+        guard = await self._guard(form.under or await self._only_task("under"))
+        _require_named(form, guard.authority)
+        try:
+            await guard.require(form.capability, **touched)
+        except Pending as pending:
+            advice = (
+                "Do not act yet. Call wait_for_status with the action, then check_action again."
+            )
+            return Verdict(status="pending", action=pending.action.id, next=advice)
+        return Verdict(status="permitted", next=f"Do exactly this, once, under {guard.id}.")
+
+    async def complete_handoff(self, form: schemas.Complete) -> Progress:
+        """Return the result of work that you took. That ends its authority."""
+        handoff = await self._workbench.get(form.handoff)
+        task = self._task(handoff)
+        await task.complete(**form.model_dump(exclude={"handoff"}))
+        return await self._left(handoff, task)
+
+    async def fail_handoff(self, form: schemas.Fail) -> Progress:
+        """Give up for good on work that you took. That ends its authority."""
+        handoff = await self._workbench.get(form.handoff)
+        task = self._task(handoff)
+        await task.fail(form.reason)
+        return await self._left(handoff, task)
+
+    async def verify_handoff(self, form: schemas.Verify) -> Progress:
+        """Accept a result that you have read with wait_for_status."""
+        handoff = await self._as_read(form)
+        await handoff.verify()
+        return self._progress(handoff)
+
+    async def rework_handoff(self, form: schemas.Rework) -> Progress:
+        """Send back a result that you have read with wait_for_status, to be done again."""
+        handoff = await self._as_read(form)
+        await handoff.rework(form.reason)
+        return self._progress(handoff)
+
+    async def cancel_handoff(self, form: schemas.Cancel) -> Progress:
+        """End a handoff that you sent, and all below it."""
+        handoff = await self._workbench.get(form.handoff)
+        await handoff.cancel(form.reason or None)
+        return self._progress(handoff)
+
+    async def wait_for_status(self, form: schemas.Wait) -> Progress:
+        """Wait until it is your turn in a handoff or an action, or it has ended. Gives any result.
+
+        If it is still pending, call again, or tell your user who is awaited.
+        """
+        if form.id.startswith("a_"):
+            return await self._wait_for_action(form)
+        handoff = await self._workbench.get(form.id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(form.seconds):
+                await handoff._remote.until(lambda _: self._progress(handoff).status != "pending")
+        if handoff.status.output is None:
+            return self._progress(handoff)
+        it = await handoff.returned()
+        result = {"output": it.output, "evidence": list(it.evidence), "notes": it.notes.plain()}
+        return self._progress(handoff).but(result=result)
+
+    async def _as_read(self, form: schemas.Verify) -> Handoff:
+        handoff = await self._workbench.get(form.handoff)
+        if handoff.version != form.version:
+            detail = f"it has changed since you read it; {handoff.status.last}"
+            advice = "Read it again with wait_for_status."
+            raise refuse(
+                Code.STALE_VERSION, detail, advice, expected=handoff.version, got=form.version
+            )
+        await handoff.returned()
+        return handoff
+
+    async def _wait_for_action(self, form: schemas.Wait) -> Progress:
+        action = await self._workbench.action(form.id)
+        with suppress(TimeoutError):
+            await action.wait(timeout=form.seconds)
+        status, advice = {
+            ActionState.WAITING: ("pending", "It waits for a person's approval."),
+            ActionState.APPROVED: ("your_turn", "It is approved. Make the same call again."),
+        }.get(action.state, ("ended", f"{action.status.last}."))
+        return Progress(id=action.id, status=status, state=action.state, next=advice)
+
+    def _progress(self, handoff: Handoff) -> Progress:
+        it, me = handoff.status, self._workbench.name
+        mine = it.awaited == me or (it.state is State.OFFERED and me in it.members)
+        status = "ended" if it.is_final else "your_turn" if mine else "pending"
+        tool = _TOOL_FOR.get(it.state, "") if mine else "Call wait_for_status." * (not it.is_final)
+        advice = f"{it.last}. {it.outlook} {tool}".strip()
+        facts = {"version": it.version, "work": it.packet.work}
+        return Progress(id=it.id, status=status, state=it.state, next=advice, **facts)
+
+    async def _keep(self, opening: Any) -> Any:
+        kept = await Kept.enter(opening)
+        set_patience(kept.value, self._patience)
+        self._open = {name: each for name, each in self._open.items() if each.is_open}
+        if earlier := self._open.get(kept.value.id):  # two calls opened it at once
+            if not has_ended(earlier.value):
+                await kept.abandon()
+                return earlier.value
+            await earlier.abandon()
+        self._open[kept.value.id] = kept
+        return kept.value
+
+    async def _left(self, handoff: Handoff, task: Task) -> Progress:
+        if kept := self._open.pop(handoff.id, None):
+            await kept.leave()
+        handoff._remote.status = task._remote.status  # a read could fail, after the step applied
+        return self._progress(handoff)
+
+    def _live(self, link: str) -> Any:
+        kept = self._open.get(link)
+        return kept.value if kept and kept.is_open and not has_ended(kept.value) else None
+
+    def _tasks(self) -> list[Task]:
+        return [task for link in self._open if is_handoff(link) and (task := self._live(link))]
+
+    def _task(self, handoff: Handoff) -> Task:
+        task: Task | None = self._live(handoff.id)
+        if task:
+            return task
+        if self._is_mine(handoff):
+            raise _not_taken_here(handoff)
+        detail = f"you are not working on {handoff.id}, which is {handoff.state}"
+        raise refuse(Code.WRONG_STATE, detail, self._progress(handoff).next)
+
+    async def _only_task(self, field: str) -> str | None:
+        """Work that was taken binds what follows, even once it has been stopped."""
+        taken = [task.id for task in self._tasks()] or list(filter(is_handoff, self._open))[-1:]
+        if len(taken) > 1:
+            advice = f"Give one of {', '.join(taken)} as {field}."
+            raise refuse(Code.MALFORMED, "you are working on several handoffs", advice)
+        # Or after a restart, a model that is still at that work would get its grant's authority.
+        if not taken and (forgotten := await self._to_resume()):
+            raise _not_taken_here(forgotten[0], f"For other work, give a grant's id as {field}.")
+        return next(iter(taken), None)
+
+    async def _to_resume(self) -> list[Handoff]:
+        started = self._workbench.handoffs(state=State.STARTED, receiver=self._workbench.name)
+        return [each async for each in started if self._is_mine(each) and not self._live(each.id)]
+
+    async def _guard(self, link: str | None) -> Guard:
+        if link and is_handoff(link):
+            return self._live(link) or self._task(await self._workbench.get(link))
+        guard: Guard = self._live(link or self._only_grant) or await self._keep(
+            self._workbench.guard(link)
+        )
+        self._only_grant = self._only_grant if link else guard.id
+        return guard
+
+    def _is_mine(self, handoff: Handoff) -> bool:
+        return handoff.state in HELD and handoff.status.receiver == self._workbench.name
+
+
+def _not_taken_here(handoff: Handoff, otherwise: str = "Else leave it.") -> Exception:
+    return refuse(
+        Code.WRONG_STATE,
+        f"{handoff.id} was taken under your name, but not through this connection",
+        f"If that was you before a restart, call take_handoff with resume. {otherwise}",
+    )
+
+
+def _require_named(form: schemas.CheckAction, authority: Authority) -> None:
+    """No binding says what a call touches, so one that names nothing may only have left it out."""
+    rules = rules_for(authority, capability := form.capability.strip())
+    for facet in ("resources", "recipients"):
+        if rules and not getattr(form, facet) and all(getattr(rule, facet) for rule in rules):
+            detail = f"you hold {form.capability} only for certain {facet}, and this names none"
+            raise refuse(Code.UNBOUND, detail, f"List all that it touches under {facet}.")
+    for_money = (rule.max_amount and rule.capabilities == (capability,) for rule in rules)
+    if rules and not form.amount and all(for_money):
+        detail = f"you hold {capability} only up to an amount, and this names none"
+        raise refuse(Code.UNBOUND, detail, "Give its cost as amount, even if that is 0.")
+
+
+def _held(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:
+    words = [
+        f"{facet}: {line}"
+        for facet, lines in facets(authority).items()
+        for line in "\n".join(lines).replace("\n  ", "; ").splitlines()  # a rule on each line
+    ]
+    left = [balance.spoken(balance.left, counter) for counter, balance in budget.items()]
+    return Held(id=link, giver=giver, authority=words, left=left)

@@ -1,0 +1,1 @@
+"""The ledger/auth package."""

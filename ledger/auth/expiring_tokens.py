@@ -1,0 +1,84 @@
+"""What holds for a short while, and is found by a secret: sessions, invitations and challenges.
+
+They are kept here so that they outlast a restart, and are used once across all processes.
+"""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
+
+from ...core.base.encoding import digest
+from ...core.base.times import instant, stamp
+from ..db.tables import tickets
+
+
+class Kind(StrEnum):
+    SESSION = "session"
+    INVITATION = "invitation"
+    CHALLENGE = "challenge"
+    LOGIN = "login"
+    LOGIN_ATTEMPT = "login attempt"
+    SIGN_OUT = "sign-out"
+
+
+def login_secret(tenant: str, login: str | None) -> str:
+    return f"{tenant} {login}"
+
+
+def invitees(tenant: str, name: str | None = None) -> str:
+    """How the holders of a tenant's invitations begin, or of those for one name."""
+    return f"{tenant} {name} " if name else f"{tenant} "
+
+
+def issue(
+    db: Connection, kind: Kind, secret: str, until: datetime, body: str, holder: str | None = None
+) -> None:
+    """It takes the place of any earlier one of its kind for the same `holder`."""
+    name, holder = _id(kind, secret), holder and f"{kind} {holder}"
+    gone = (tickets.c.id == name) | (tickets.c.until <= _now())
+    db.execute(delete(tickets).where(gone | (tickets.c.holder == holder) if holder else gone))
+    db.execute(insert(tickets).values(id=name, holder=holder, until=stamp(until), body=body))
+
+
+def find(db: Connection, kind: Kind, secret: str) -> str | None:
+    body: str | None = db.scalar(select(tickets.c.body).where(_valid(kind, secret)))
+    return body
+
+
+def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, datetime] | None:
+    row = db.execute(select(tickets.c.body, tickets.c.until).where(_valid(kind, secret))).first()
+    return (row.body, instant(row.until)) if row else None
+
+
+def take(db: Connection, kind: Kind, secret: str) -> str | None:
+    """Of several that take one ticket, one gets it."""
+    taken = delete(tickets).where(_valid(kind, secret)).returning(tickets.c.body)
+    body: str | None = db.scalar(taken)
+    return body
+
+
+def held_by(db: Connection, kind: Kind, holders: str) -> list[str]:
+    """Those whose holder begins so."""
+    query = select(tickets.c.body).where(_held(kind, holders), tickets.c.until > _now())
+    return list(db.scalars(query.order_by(tickets.c.holder)))
+
+
+def end_all(db: Connection, kind: Kind, holders: str) -> None:
+    db.execute(delete(tickets).where(_held(kind, holders)))
+
+
+def _held(kind: Kind, holders: str) -> ColumnElement[bool]:
+    return tickets.c.holder.startswith(f"{kind} {holders}", autoescape=True)
+
+
+def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:
+    return (tickets.c.id == _id(kind, secret)) & (tickets.c.until > _now())
+
+
+def _id(kind: Kind, secret: str) -> str:
+    return digest(f"{kind} {secret}".encode(errors="replace"))
+
+
+def _now() -> str:
+    return stamp(datetime.now(UTC))

@@ -1,0 +1,366 @@
+"""The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
+
+`events`, `commands` and `attachments` are the record. `uploads`, `answers`, `refusals`, `nudges`,
+`tickets` and `sandboxes` are bounded, and no part of it. Nor is `salts`, but it must be kept with
+it. Every other table follows from the record.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+from ...core.terms.budgets import BALANCE_PARTS
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _tenant(*, primary_key: bool = True) -> Column[Any]:
+    return Column(
+        "tenant", Text, ForeignKey("tenants.name"), primary_key=primary_key, nullable=False
+    )
+
+
+def _text(*names: str) -> list[Column[Any]]:
+    return [Column(name, Text, nullable=False) for name in names]
+
+
+def _position() -> Column[Any]:
+    """That of the event which made the row. Lists are ordered and paged by it."""
+    return Column("position", BigInteger, nullable=False)
+
+
+tenants = Table(
+    "tenants",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *_text("trust"),
+    Column("own", Boolean, unique=True),  # true or null, so a service has one tenant of its own
+)
+
+events = Table(
+    "events",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),  # after all that it rests on; it has gaps
+    Column("cursor", BigInteger),  # its number in the log, from 1, once it has one
+    Column("number", Integer, nullable=False),
+    *(Column(name, Text) for name in ("command", "actor", "under")),
+    *_text("subject", "type", "hash", "body"),
+    Column("rules", Integer, nullable=False),
+    UniqueConstraint("tenant", "subject", "number"),  # the database itself refuses a fork
+    Index("events_in_the_log", "tenant", "cursor", unique=True),
+    Index("events_by_link", "tenant", "under"),
+    Index("events_by_actor", "tenant", "actor", "type"),
+)
+
+log_nodes = Table(
+    "log_nodes",
+    metadata,
+    _tenant(),
+    Column("id", BigInteger, primary_key=True),
+    Column("hash", LargeBinary, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _tenant(),
+    Column("size", BigInteger, nullable=False),
+    *_text("note"),
+)
+
+commands = Table(
+    "commands",
+    metadata,
+    _tenant(),
+    Column("digest", Text, primary_key=True),
+    *_text("signer", "key", "fingerprint", "outcome", "envelope"),
+    UniqueConstraint("tenant", "signer", "key"),
+)
+
+attachments = Table(
+    "attachments",
+    metadata,
+    _tenant(),
+    Column("subject", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    *_text("body"),
+)
+
+# The attachments of a command that is on its way through Temporal without them.
+uploads = Table(
+    "uploads",
+    metadata,
+    _tenant(),
+    Column("command", Text, primary_key=True),
+    *_text("subject", "until", "body"),
+)
+
+identities = Table(
+    "identities",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    _position(),
+    *_text("kind", "body"),
+)
+
+memberships = Table(
+    "memberships",
+    metadata,
+    _tenant(),
+    Column("team", Text, primary_key=True),  # "group" is a word of SQL's own
+    Column("identity", Text, primary_key=True),
+)
+
+public_keys = Table(
+    "public_keys",
+    metadata,
+    _tenant(),
+    Column("id", Text, primary_key=True),
+    *_text("identity", "handle"),  # by which a browser names it: a passkey's credential, or its id
+    Index("public_keys_by_handle", "handle"),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    _tenant(),
+    Column("id", Text, primary_key=True),
+    _position(),
+    *_text("holder", "giver", "principal", "state", "expires", "body"),
+    Index("grants_by_holder", "tenant", "holder", "position"),
+    Index("grants_by_expiry", "state", "expires"),
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    _tenant(),
+    Column("version", BigInteger, primary_key=True),
+    _position(),
+    *_text("body"),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    _position(),
+    *_text("body"),
+)
+
+destinations = Table(
+    "destinations",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    _position(),
+    *_text("body"),
+    Column("last", Text),  # how its last delivery went, which is no part of the record
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    *_text("body"),
+)
+
+revocations = Table(
+    "revocations",
+    metadata,
+    _tenant(),
+    Column("support", Text, primary_key=True),  # an identity's subject, or a key's id
+    *_text("body"),
+)
+
+handoffs = Table(
+    "handoffs",
+    metadata,
+    Column("id", Text, primary_key=True),  # it derives from the tenant, so is unique across them
+    _tenant(primary_key=False),
+    _position(),
+    *_text("state", "owner", "sender", "receiver", "work", "created", "updated"),
+    *_text("words", "body"),  # what a search looks in
+    Column("trace", Text),
+    Column("receipt", Text),
+    Column("heartbeat", Text),
+    Index("handoffs_by_state", "tenant", "state", "position"),
+    *(
+        Index(f"handoffs_by_{column}", "tenant", column, "state", "position")
+        for column in ("owner", "sender", "receiver", "work", "trace")
+    ),
+)
+
+parties = Table(
+    "parties",
+    metadata,
+    Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
+    Column("identity", Text, primary_key=True),
+    Column("is_cast", Boolean, nullable=False),  # and not just a member of its group
+    Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
+    # These three are its handoff's, here for the index.
+    _tenant(primary_key=False),
+    _position(),
+    *_text("state"),
+    Index("parties_by_identity", "tenant", "identity", "receives", "state", "position"),
+)
+
+# Grants and handoffs alike, in outline, so that one query reads a whole chain.
+links = Table(
+    "links",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _tenant(primary_key=False),
+    _position(),
+    Column("parent", Text),
+    Column("is_open", Boolean, nullable=False),
+    Column("is_transfer", Boolean, nullable=False),
+    *_text("top", "body"),  # the top handoff of its tree; a grant is its own
+    Index("links_by_parent", "parent", "is_open"),
+    Index("links_transfers", "parent", "is_transfer"),
+    Index("links_open", "tenant", "is_open"),
+)
+
+budgets = Table(
+    "budgets",
+    metadata,
+    _tenant(),
+    Column("link", Text, primary_key=True),
+    Column("counter", Text, primary_key=True),
+    Column("currency", Text),
+    *(Column(part, BigInteger, nullable=False) for part in BALANCE_PARTS),
+    # Rows change only by adding to them, so these hold whatever the code above believed.
+    CheckConstraint("spent + unsettled + delegated + returned <= total", name="no_overdraft"),
+    CheckConstraint(
+        "spent >= 0 AND unsettled >= 0 AND delegated >= 0 AND returned >= 0", name="not_negative"
+    ),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _tenant(primary_key=False),
+    _position(),
+    Column("due", Text),
+    *_text("link", "guard", "holder", "giver", "principal", "state", "body"),
+    Index("actions_in_order", "tenant", "position"),
+    Index("actions_by_link", "link", "tenant", "position"),
+    Index("actions_by_state", "tenant", "state", "position"),
+    Index("actions_by_due", "due"),
+)
+
+appointments = Table(
+    "appointments",
+    metadata,
+    _tenant(),
+    Column("link", Text, primary_key=True),
+    Column("guard", Text, primary_key=True),
+    Column("key", Text, primary_key=True),  # that signed the proof
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    *_text("link", "subject", "guard", "at"),
+    Index("reports_by_link", "link", "tenant", "position"),
+)
+
+# The HMAC keys of guarded calls: one for each link, and one for each identity that guards.
+salts = Table(
+    "salts",
+    metadata,
+    _tenant(),
+    Column("subject", Text, primary_key=True),
+    *_text("salt"),
+    Column("has_v1_actions", Boolean, nullable=False),
+)
+
+rate_uses = Table(
+    "rate_uses",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    Column("rule", Text, primary_key=True),
+    *_text("agent", "until"),
+    Index("rate_uses_by_agent", "tenant", "agent", "until"),
+)
+
+# Subjects that the event at `position` may have affected, until a worker has seen to them.
+nudges = Table(
+    "nudges",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True),
+    Column("subject", Text, primary_key=True),
+)
+
+# The final word on a signed command that caused no event. It can go once the command is invalid.
+answers = Table(
+    "answers",
+    metadata,
+    _tenant(),
+    Column("digest", Text, primary_key=True),
+    *_text("signer", "keep_until", "outcome"),
+    Column("venue", Text),  # the command's, by which an erasure finds it; version 1 stored none
+    Index("answers_by_age", "tenant", "keep_until"),
+)
+
+refusals = Table(
+    "refusals",
+    metadata,
+    _tenant(),
+    Column("handoff", Text, primary_key=True),  # empty where the refusal concerns no handoff
+    Column("number", BigInteger, primary_key=True),
+    Column("authentic", Boolean, nullable=False),
+    *_text("body"),
+    Column("venue", Text),  # as in `answers`
+)
+
+# What holds for a short while, such as a session. Only the digest of its secret is kept.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("holder", Text),
+    *_text("until", "body"),
+    Index("tickets_by_age", "until"),
+    Index("tickets_by_holder", "holder"),
+)
+
+# It comes before its tenant and goes after it, so that no crash leaves one that nothing clears.
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *_text("owner", "visitor", "key", "seed", "until"),
+    Column("is_ready", Boolean, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in ("requests", "bytes")),
+)

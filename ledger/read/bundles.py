@@ -1,0 +1,166 @@
+"""The signed record of some subjects, with all that it rests on."""
+
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, Row, bindparam, case, select
+
+from ...core.base.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
+from ...core.crypto.envelope import Envelope
+from ...core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
+from ...core.evidence.prefixes import longest_known
+from ...core.protocol.events import Event
+from ...core.state.lifecycle import State
+from .. import lookups
+from ..audit_log import damaged
+from ..db.tables import commands, events, policies
+from ..lookups import within
+from .chains import chain
+from .reader import Reader
+
+WITH_COMMANDS = select(*events.c["position", "cursor", "body"], commands.c.envelope).outerjoin(
+    commands, (commands.c.tenant == events.c.tenant) & (commands.c.digest == events.c.command)
+)
+_OF_SUBJECTS = (
+    events.c.tenant == bindparam("tenant"),
+    events.c.subject.in_(bindparam("subjects")),
+)
+# A grant can have any number of these. Each rests only on its signer, so is not parsed.
+_WIDENS = (events.c.type == "topped_up") | (events.c.type == "renewed")
+_SUMMARIES = select(
+    *events.c["position", "subject", "actor", "hash"], case((~_WIDENS, events.c.body))
+).where(*_OF_SUBJECTS)
+# The sum keeps SQLite from reading all of the tenant's events from that position on.
+_FROM_POSITION = WITH_COMMANDS.where(*_OF_SUBJECTS, events.c.position + 0 >= bindparam("first"))
+_POLICIES = (
+    select(policies.c.position, policies.c.version)
+    .filter_by(tenant=bindparam("tenant"))
+    .order_by(policies.c.position)
+)
+
+
+class Recorded(NamedTuple):
+    position: int
+    cursor: int
+    event: Event
+    envelope: str | None
+
+
+class Rest(NamedTuple):
+    """What follows a prefix of a record."""
+
+    contents: Contents
+    after: str | None
+    left_out: list[str]
+    """The hashes of the prefix's events."""
+
+
+class _Summary(NamedTuple):
+    position: int
+    subject: str
+    actor: str | None
+    hash: str
+    rests_on: Iterable[str]
+
+
+def rest_of_link(db: Connection, reader: Reader, link_id: str, known: Collection[str]) -> Rest:
+    """Its own chain, with no proofs from the log, less the longest prefix whose id is `known`."""
+    links, tenant = chain(db, reader, link_id), {"tenant": reader.tenant}
+    versions = db.execute(_POLICIES, tenant).all()
+    wanted = {each.id for each in links}
+    # A guard needs the policy in force. The record of what has ended does not.
+    if links[-1].is_open and versions:
+        wanted.add(policy_subject(versions[-1].version))
+    record: list[_Summary] = []
+
+    def load(subjects: set[str]) -> list[_Summary]:
+        rows = db.execute(_SUMMARIES, tenant | {"subjects": [*subjects]}).all()
+        record.extend(more := list(map(_summary, rows)))
+        return more
+
+    _load_with_dependencies(wanted, versions, load)
+    record.sort()
+    count, after = longest_known((each.hash for each in record), known)
+    found: list[Recorded] = []
+    if rest := record[count:]:
+        which = {"subjects": [*{each.subject for each in rest}], "first": rest[0].position}
+        found = sorted(map(read, db.execute(_FROM_POSITION, tenant | which).all()))
+    receipt = lookups.receipt(db, link_id) if links[-1].state == State.VERIFIED else None
+    contents = Contents(
+        format=BUNDLE_FORMAT,
+        subjects=(link_id,),
+        entries=entries_of(found),
+        receipts={link_id: receipt} if receipt else {},
+    )
+    return Rest(contents, after, [each.hash for each in record[:count]])
+
+
+def record_of(
+    db: Connection, tenant: str, subjects: Iterable[str], upto: int | None = None
+) -> list[Recorded]:
+    """In the order of positions. Or, of the log's first `upto` entries, in the order of those."""
+    query, found = WITH_COMMANDS.where(*_OF_SUBJECTS, within(upto)), list[Recorded]()
+
+    def load(subjects: set[str]) -> Iterator[_Summary]:
+        for row in db.execute(query, {"tenant": tenant, "subjects": [*subjects]}):
+            found.append(recorded := read(row))
+            event = recorded.event
+            yield _Summary(row.position, event.subject, event.actor, event.hash, rests_on(event))
+
+    _load_with_dependencies(subjects, db.execute(_POLICIES, {"tenant": tenant}).all(), load)
+    return sorted(found, key=lambda each: each.position if upto is None else each.cursor)
+
+
+def _load_with_dependencies(
+    subjects: Iterable[str],
+    versions: Sequence[Row[int, int]],
+    load: Callable[[set[str]], Iterable[_Summary]],
+) -> None:
+    """Calls `load` until it has had the subjects, and each that their events rest on, once."""
+    set_at = [position for position, _ in versions]
+    wanted, seen = {SERVICE, *subjects}, set[str]()
+    while wanted:
+        seen |= wanted
+        more, wanted = load(wanted), set()
+        for each in more:
+            wanted.update(each.rests_on)
+            if is_under_policy(each.subject) or each.actor == LOGIN:
+                _, in_force = versions[bisect(set_at, each.position) - 1]
+                wanted.add(policy_subject(in_force))
+        wanted -= seen
+
+
+def _summary(row: Row[*tuple[Any, ...]]) -> _Summary:
+    position, subject, actor, digest, body = row
+    needs = rests_on(_event(position, body)) if body else [identity_subject(actor)]
+    return _Summary(position, subject, actor, digest, needs)
+
+
+def read(row: Row[*tuple[Any, ...]]) -> Recorded:
+    return Recorded(row.position, row.cursor, _event(row.position, row.body), row.envelope)
+
+
+def _event(position: int, body: str) -> Event:
+    try:
+        return lookups.parsed(body, Event)
+    except ValidationError:
+        raise damaged(f"the event at position {position} cannot be read") from None
+
+
+def entries_of(found: Iterable[Recorded]) -> tuple[Entry, ...]:
+    return tuple(
+        Entry(
+            command=lookups.parsed(envelope, Envelope) if envelope else None,
+            events=tuple(each.event for each in group),
+        )
+        for (envelope, *_), group in groupby(found, cause_of)
+    )
+
+
+def cause_of(it: Recorded) -> tuple[str | None, str | None, str, datetime]:
+    """The same for the events of one entry."""
+    return it.envelope, it.event.command, it.event.subject, it.event.at

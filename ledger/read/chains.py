@@ -1,0 +1,104 @@
+"""What is read of any link, be it a grant or a handoff: its chain and its tree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, bindparam, select
+
+from ...core.authority.refusals import not_found
+from ...core.base import limits
+from ...core.base.ids import is_handoff
+from ...core.state import access
+from ...core.state.handoff import Handoff
+from ...core.state.transfers import taken_over
+from ...core.terms.budgets import Balance
+from ...core.terms.chains import LinkState, halt, withdrawal
+from ...core.views.replies import Branch, ChainStatus, Tree
+from ..db.tables import budgets, handoffs, links
+from ..lookups import Stored, balance_in
+from .filters import readable
+from .reader import Reader
+
+_BALANCES = (
+    select(budgets)
+    .where(budgets.c.tenant == bindparam("tenant"), budgets.c.link.in_(bindparam("links")))
+    .order_by(budgets.c.counter)
+)
+
+
+def chain(
+    db: Connection, reader: Reader, link_id: str, or_guarded: bool = True
+) -> tuple[LinkState, ...]:
+    """For whoever may read the link; and usually also for a tool server that guards it."""
+    stored = Stored(db, reader.tenant)
+    found = stored.chain(link_id)
+    if found and may_read(stored, reader, found[-1]):
+        return found
+    if or_guarded and stored.appointed(link_id, reader.identity.name):
+        return found
+    raise not_found(link_id)
+
+
+def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) -> ChainStatus:
+    """`key` is one more that must not be revoked: that by which a tool server knows its caller."""
+    stored, now = Stored(db, reader.tenant), datetime.now(UTC)
+    found, also = chain(db, reader, link_id), [key] if key else []
+    revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
+    halted, policy = (
+        halt(found, revoked, now) or withdrawal(dict.fromkeys(also), revoked),
+        stored.policy(),
+    )
+    paused = taken_over(stored.transfers(found[-1])) if is_handoff(link_id) else None
+    return ChainStatus(
+        pause=paused.refusal if paused else None,
+        as_of=now,
+        halt=halted.refusal if halted else None,
+        state=found[-1].state,
+        claim=found[-1].claim,
+        due=found[-1].due,
+        policy=policy.digest if policy else None,
+    )
+
+
+def tree(db: Connection, reader: Reader, link_id: str) -> Tree:
+    """Those above a link see it in outline, since its budget is theirs and they may revoke it."""
+    above, below = chain(db, reader, link_id, or_guarded=False), list[LinkState]()
+    level = [link_id]
+    while level and len(below) <= limits.TREE_LINKS:
+        children = select(links.c.body).where(links.c.parent.in_(level))
+        newest = children.order_by(links.c.position.desc()).limit(
+            limits.TREE_LINKS + 1 - len(below)
+        )
+        found = list(map(LinkState.model_validate_json, db.scalars(newest)))
+        below += found
+        level = [link.id for link in found]
+    more, below = len(below) > limits.TREE_LINKS, below[: limits.TREE_LINKS]
+
+    shown = [link.id for link in (*above, *below)]
+    in_full = handoffs.c.id.in_([link.id for link in above]) | readable(reader)
+    bodies = db.scalars(select(handoffs.c.body).where(handoffs.c.id.in_(shown), in_full))
+    goals = {each.id: each.packet.goal for each in map(Handoff.model_validate_json, bodies)}
+    balances = balances_of(db, reader, shown)
+
+    def branch(link: LinkState) -> Branch:
+        return Branch.of(link.fields() | {"budget": balances[link.id], "goal": goals.get(link.id)})
+
+    return Tree(above=tuple(map(branch, above)), below=tuple(map(branch, below)), more=more)
+
+
+def balances_of(
+    db: Connection, reader: Reader, link_ids: Sequence[str]
+) -> dict[str, dict[str, Balance]]:
+    found: dict[str, dict[str, Balance]] = defaultdict(dict)
+    for row in db.execute(_BALANCES, {"tenant": reader.tenant, "links": link_ids}):
+        found[row.link][row.counter] = balance_in(row)
+    return found
+
+
+def may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
+    identity = reader.identity
+    if access.oversees(identity) or identity.name in (link.holder, link.giver, link.principal):
+        return True
+    handoff = stored.handoff(link.id) if is_handoff(link.id) else None
+    return handoff is not None and access.may_read(identity, handoff)

@@ -1,0 +1,118 @@
+"""Handoffs, with their events, attachments and refusals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, select
+
+from ...core.authority.refusals import not_found
+from ...core.base.model import group_in
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.events import Event
+from ...core.state import access
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import State
+from ...core.views.replies import Attachments, LoggedRefusal, Page, Status, Streamed
+from ..db.statements import run
+from ..db.tables import events, handoffs
+from ..lookups import Stored, parsed
+from ..write.appending import last_cursor
+from ..write.refusal_log import refusals_of
+from .filters import Shelf, all_readable, page_from, readable
+from .reader import Paging, Reader, attachment, given
+
+_OWN_EVENTS = (events.c.tenant == handoffs.c.tenant) & (events.c.subject == handoffs.c.id)
+# By number, or SQLite would look for the highest cursor by walking the whole log backwards.
+_LAST_CURSOR = (
+    select(events.c.cursor)
+    .where(_OWN_EVENTS, events.c.cursor.is_not(None))
+    .order_by(events.c.number.desc())
+    .limit(1)
+)
+_WITH_CURSOR = select(handoffs, _LAST_CURSOR.scalar_subquery().label("cursor"))
+_ONE = select(handoffs.c.body, _LAST_CURSOR.scalar_subquery()).filter_by(
+    tenant=bindparam("tenant"), id=bindparam("id")
+)
+
+
+def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
+    rows = run(db, _ONE, {"tenant": reader.tenant, "id": handoff_id})
+    found = _status(db, *rows[0]) if rows else None
+    if found is None or not access.may_read(reader.identity, found):
+        raise not_found(handoff_id)
+    return found
+
+
+def list_handoffs(
+    db: Connection, reader: Reader, /, paging: Paging, states: Sequence[str], **equal: str | None
+) -> Page[Status]:
+    shelf, receiver = all_readable(reader, set(states) or State), equal.get("receiver")
+    if receiver and not group_in(receiver):  # also what is offered to it in a group
+        shelf, equal["receiver"] = Shelf(shelf.states, receiver, receives=(True,)), None
+    rows, frame = page_from(db, reader, [shelf], paging, _WITH_CURSOR, equal)
+    return Page[Status](items=tuple(_status(db, row.body, row.cursor) for row in rows), **frame)
+
+
+def events_after(
+    db: Connection, /, reader: Reader, cursor: int, limit: int, **equal: str | None
+) -> tuple[list[Streamed], int]:
+    """The next events of handoffs, and the cursor from which to go on."""
+    query = (
+        select(events.c.cursor, events.c.hash, events.c.body)
+        .filter_by(tenant=reader.tenant, **given(equal))
+        .join(handoffs, handoffs.c.id == events.c.subject)
+        .where(events.c.cursor > cursor, readable(reader))
+        .order_by(events.c.cursor)
+        .limit(limit)
+    )
+    found = list(map(_streamed, db.execute(query)))
+    reached = found[-1].cursor if len(found) == limit else last_cursor(db, reader.tenant)
+    return found, max(reached or 0, cursor)
+
+
+def list_events(db: Connection, reader: Reader, handoff_id: str, paging: Paging) -> Page[Streamed]:
+    handoff = status(db, reader, handoff_id)
+    query = select(events).filter_by(tenant=reader.tenant, subject=handoff_id)
+    query = query.where(events.c.number > min(paging.page or 0, handoff.events)).order_by(
+        events.c.number
+    )
+    found = tuple(map(_streamed, db.execute(query.limit(paging.limit))))
+    last = found[-1].event.number if found else handoff.events
+    return Page[Streamed](
+        items=found, next=last if last < handoff.events else None, cursor=handoff.cursor
+    )
+
+
+def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
+    handoff = status(db, reader, handoff_id)
+
+    def named(digest: str | None) -> Attachment | None:
+        shown = digest and access.may_read_attachments(reader.identity, handoff)
+        return attachment(db, reader, handoff_id, digest) if digest and shown else None
+
+    released = access.may_read_context(reader.identity, handoff)
+    return Attachments(
+        context=named(handoff.packet.context) if released else None,
+        output=named(handoff.output),
+        notes=named(handoff.notes),
+        evidence=tuple(filter(None, map(named, handoff.evidence))),
+        withheld=not access.may_read_attachments(reader.identity, handoff),
+    )
+
+
+def refusals(db: Connection, reader: Reader, handoff_id: str) -> Page[LoggedRefusal]:
+    cursor = status(db, reader, handoff_id).cursor
+    logged = tuple(refusals_of(db, reader.tenant, handoff_id))
+    return Page[LoggedRefusal](items=logged, next=None, cursor=cursor)
+
+
+def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
+    return Streamed(cursor=row.cursor, hash=row.hash, event=Event.model_validate_json(row.body))
+
+
+def _status(db: Connection, body: str, cursor: int | None) -> Status:
+    handoff = parsed(body, Handoff)
+    group = handoff.packet.group if handoff.state is State.CREATED else None
+    stored = Stored(db, handoff.tenant)
+    members = stored.group(group) if group else ()
+    return Status.showing(handoff, cursor or 0, members, stored.recounted(handoff))

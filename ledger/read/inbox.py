@@ -1,0 +1,128 @@
+"""A person's lists: what waits for them, what is escalated to them, what runs, what has ended."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, select
+
+from ...core.identity.members import Role
+from ...core.state.action import UNRESERVED, ActionRecord
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
+from ...core.views.inbox import searchable, waits_for
+from ..db.tables import actions, handoffs
+from ..lookups import Stored, parsed
+from .filters import Shelf, all_readable, page_from
+from .reader import Paging, Reader, page_of
+
+_AT_ONCE = 100
+_BODIES = select(*handoffs.c["position", "body"])
+
+
+class Box(StrEnum):
+    WAITING = "waiting"
+    ESCALATED = "escalated"
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+STATES = {
+    Box.WAITING: (State.CREATED, *SENT_BACK, State.APPROVED, State.OFFERED, *HELD, State.COMPLETED),
+    Box.ESCALATED: (State.ESCALATED,),
+    Box.RUNNING: OPEN,
+    Box.FINISHED: FINAL,
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """All that are given must hold."""
+
+    text: str = ""
+    sender: str = ""
+    receiver: str = ""
+    state: str = ""
+
+    @property
+    def words(self) -> list[str]:
+        return self.text.casefold().split()
+
+
+class Item(NamedTuple):
+    position: int
+    matter: Handoff | ActionRecord
+
+
+def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Paging) -> list[Item]:
+    """Newest first, and one more than a page holds, if there is one."""
+    found: Iterable[Item] = _handoffs(db, reader, box, search, paging)
+    if box is Box.WAITING:
+        found = heapq.merge(
+            found, _actions(db, reader, search, paging), key=lambda it: -it.position
+        )
+    stored = Stored(db, reader.tenant)
+    found = (Item(each.position, stored.recounted(each.matter)) for each in found)
+    if box is Box.WAITING:
+        now = datetime.now(UTC)
+        found = (each for each in found if waits_for(reader.identity, each.matter, now))
+    return list(islice(found, paging.limit + 1))
+
+
+def _handoffs(
+    db: Connection, reader: Reader, box: Box, search: Search, paging: Paging
+) -> Iterator[Item]:
+    states = {each for each in STATES[box] if search.state in ("", each)}
+    equal = {
+        "sender": search.sender or None,
+        "receiver": search.receiver or None,
+        "owner": reader.identity.name if box is Box.ESCALATED else None,
+    }
+    shelves = [all_readable(reader, states)]
+    if box is Box.WAITING:
+        shelves = _may_be_theirs(reader, states)
+    pages = partial(
+        page_from, db, reader, shelves, columns=_BODIES, equal=equal, words=search.words
+    )
+    return _walk(pages, Handoff, paging)
+
+
+def _may_be_theirs(reader: Reader, states: set[State]) -> list[Shelf]:
+    """Rules out most of what `waits_for` would, without reading it."""
+    me = reader.identity
+    return [
+        Shelf(states & {State.CREATED} if Role.APPROVER in me.roles else ()),
+        Shelf(states, me.name, receives=(True,)),
+        Shelf(states - {State.OFFERED, *HELD}, me.name, receives=(False,)),
+    ]
+
+
+def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> Iterator[Item]:
+    if Role.APPROVER not in reader.identity.roles or search.state not in ("", State.CREATED):
+        return
+    query = select(actions).where(actions.c.state.in_(UNRESERVED))  # an approval may be void
+    if search.sender:
+        query = query.filter_by(giver=search.sender)
+    if search.receiver:
+        query = query.filter_by(holder=search.receiver)
+    for each in _walk(partial(page_of, db, reader, actions, query), ActionRecord, paging):
+        if all(word in searchable(each.matter) for word in search.words):
+            yield each
+
+
+def _walk(
+    pages: Callable[[Paging], tuple[Sequence[Row[Any]], dict[str, Any]]],
+    model: type[Handoff | ActionRecord],
+    paging: Paging,
+) -> Iterator[Item]:
+    page = paging.page
+    while True:
+        rows, frame = pages(Paging(_AT_ONCE, page))
+        yield from (Item(row.position, parsed(row.body, model)) for row in rows)
+        if (page := frame["next"]) is None:
+            return

@@ -1,0 +1,101 @@
+"""Who reads, and how lists are paged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Table, bindparam, or_, select
+
+from ...core.authority.refusals import Code, refuse
+from ...core.crypto.attachments import Attachment
+from ...core.identity.members import Member
+from ...core.protocol.authentication import require_usable_key
+from ...core.protocol.commands import Signed
+from ...core.protocol.logins import CONFIRMED_TO_READ, lapsed, unconfirmed
+from ...core.protocol.tokens import unauthenticated
+from .. import lookups
+from ..db.tables import attachments
+from ..write.appending import last_cursor
+
+Q = TypeVar("Q", bound=Select[*tuple[Any, ...]])
+
+_ATTACHMENT = select(attachments.c.body).filter_by(
+    **{column: bindparam(column) for column in ("tenant", "subject", "digest")}
+)
+
+
+@dataclass(frozen=True)
+class Reader:
+    token: Signed
+    identity: Member
+
+    @property
+    def tenant(self) -> str:
+        return self.token.tenant
+
+    @property
+    def valid_until(self) -> datetime:
+        return self.token.valid_until
+
+    def is_among(self, *columns: Column[str]) -> ColumnElement[bool]:
+        return or_(*(column == self.identity.name for column in columns))
+
+
+@dataclass(frozen=True)
+class Paging:
+    limit: int
+    page: int | None
+
+
+def reader_for(db: Connection, token: Signed) -> Reader:
+    """As its identity stands now, so that a token does not outlive a revocation or a role."""
+    identity = lookups.identity(db, token.tenant, token.signer)
+    if identity is None:
+        raise unauthenticated(f"{token.signer} is not enrolled")
+    now = datetime.now(UTC)
+    require_usable_key(identity, token.signer_key, now)
+    if token.signer_key in identity.invitations:
+        raise unauthenticated("the key of an invitation reads nothing")
+    if identity.login:
+        login = lookups.Stored(db, token.tenant).login(identity)
+        if login is None:
+            raise lapsed(identity.name)
+        if not login.is_confirmed(CONFIRMED_TO_READ, now):
+            raise unconfirmed(identity.name)
+    return Reader(token, identity)
+
+
+def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Attachment:
+    which = {"tenant": reader.tenant, "subject": subject, "digest": digest}
+    if (body := db.scalar(_ATTACHMENT, which)) is None:
+        detail = f"an admin has erased the attachments of {subject}"
+        raise refuse(Code.ERASED, detail, "Only their digests are left, in its record.")
+    return Attachment.model_validate_json(body)
+
+
+def page_of(
+    db: Connection, reader: Reader, table: Table, query: Select[Any], paging: Paging
+) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+    rows = db.execute(newest_first(query, reader, table, paging)).all()
+    return framed(db, reader, rows, paging)
+
+
+def newest_first(query: Q, reader: Reader, table: Table, paging: Paging) -> Q:
+    """One more than a page. Paging by position never skips or repeats a row as others are added."""
+    position: Column[int] = table.c.position
+    query = query.where(table.c.tenant == reader.tenant).order_by(position.desc())
+    if paging.page is not None:
+        query = query.where(position <= paging.page)
+    return query.limit(paging.limit + 1)
+
+
+def framed(
+    db: Connection, reader: Reader, rows: Sequence[Row[Any]], paging: Paging
+) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+    following = rows[paging.limit].position if len(rows) > paging.limit else None
+    return rows[: paging.limit], {"next": following, "cursor": last_cursor(db, reader.tenant)}
+
+
+def given(filters: Mapping[str, object]) -> dict[str, object]:
+    return {column: value for column, value in filters.items() if value is not None}

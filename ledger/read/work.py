@@ -1,0 +1,53 @@
+"""The work record."""
+
+from sqlalchemy import Connection, select
+
+from ...core.authority.refusals import Code, refuse
+from ...core.base import limits
+from ...core.protocol.events import Event
+from ...core.state.action import ActionRecord
+from ...core.views.work import WorkRecord, work_record
+from ..db.tables import actions, events, handoffs, links
+from .filters import readable
+from .reader import Reader
+
+
+def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
+    """Of the handoffs that the reader may see, and in outline of those below them."""
+    ours, most = {"tenant": reader.tenant, "work": work_id}, limits.WORK_ITEMS
+    newest = (
+        select(handoffs.c.id)
+        .filter_by(**ours)
+        .where(readable(reader))
+        .order_by(handoffs.c.position.desc())
+    )
+    found = db.scalars(newest.limit(most + 1)).all()
+    if not found:
+        detail = f"there is no work {work_id} that you can see"
+        raise refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
+    in_full = set(found[:most])
+    shown, level = set(in_full), set(in_full)
+    while level and len(shown) < 2 * most:
+        children = select(links.c.id).where(links.c.parent.in_(level), links.c.id.not_in(shown))
+        level = set(
+            db.scalars(children.order_by(links.c.position.desc()).limit(2 * most - len(shown)))
+        )
+        shown |= level
+
+    told = select(*events.c["position", "body"]).filter_by(tenant=reader.tenant)
+    # Sorted here, or SQLite would read all the tenant's events in order to find these.
+    in_order = sorted(
+        db.execute(told.where(events.c.subject.in_(shown))), key=lambda row: row.position
+    )
+    made = (
+        select(actions.c.body)
+        .where(actions.c.link.in_(in_full))
+        .order_by(actions.c.position.desc())
+    )
+    calls = db.scalars(made.limit(most + 1)).all()
+    return work_record(
+        (Event.model_validate_json(row.body) for row in in_order),
+        in_full,
+        map(ActionRecord.model_validate_json, reversed(calls[:most])),
+        more=max(len(found), len(calls)) > most or bool(level),
+    )

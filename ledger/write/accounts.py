@@ -1,0 +1,85 @@
+"""Moving budget. `core.budgets` says how much goes where."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import bindparam, delete, update
+
+from ...core.state.action import ActionRecord
+from ...core.terms.budgets import (
+    BALANCE_PARTS,
+    MONEY,
+    Movement,
+    amounts_of,
+    difference,
+    ending,
+    holding,
+)
+from ...core.terms.chains import Holding
+from ..db.statements import add, run
+from ..db.tables import budgets
+from ..lookups import Stored
+
+_ADD = (
+    update(budgets)
+    .filter_by(tenant=bindparam("of"), link=bindparam("in_link"), counter=bindparam("named"))
+    .values({part: budgets.c[part] + bindparam(f"more_{part}") for part in BALANCE_PARTS})
+)
+
+
+def account_for_link(stored: Stored, before: Holding | None, after: Holding) -> None:
+    had = amounts_of(before.authority.budget if before else None)
+    has = amounts_of(after.authority.budget)
+    ends = not after.is_open and bool(has)
+    if had == has and not ends:
+        return
+    above = stored.chain(after.parent) if after.parent else ()
+    if had != has:
+        _retotal(stored, after, had, has)
+        _apply(stored, holding(above, "delegated", difference(has, had), {}))
+    if ends:
+        _apply(stored, ending(after.id, stored.balances(after.id), above))
+
+
+def account_for_actions(
+    stored: Stored, changes: list[tuple[ActionRecord | None, ActionRecord]]
+) -> None:
+    """All under one link."""
+    chain = stored.chain(changes[0][1].link)
+    movements = (
+        holding(
+            chain, "unsettled", difference(after.held, before.held if before else {}), after.spent
+        )
+        for before, after in changes
+    )
+    _apply(stored, (movement for each in movements for movement in each))
+
+
+def _retotal(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, int]) -> None:
+    own, money = {"tenant": stored.tenant, "link": link.id}, link.authority.money
+    for counter, more in difference(has, had).items():
+        row = own | {"counter": counter}
+        if counter not in has:  # a revision dropped it, before anything could be spent
+            stored.db.execute(delete(budgets).filter_by(**row))
+        elif counter in had:
+            stored.db.execute(update(budgets).filter_by(**row).values(total=budgets.c.total + more))
+        else:
+            currency = money.currency if money and counter == MONEY else None
+            parts = dict.fromkeys(BALANCE_PARTS, 0) | {"total": more}
+            add(stored.db, budgets, {**row, **parts, "currency": currency})
+
+
+def _apply(stored: Stored, movements: Iterable[Movement]) -> None:
+    """Each row once, and in the order of the locks: links as they come, then counters by name."""
+    sums: dict[str, dict[str, dict[str, int]]] = {}
+    for link, counter, change in movements:
+        row = sums.setdefault(link, {}).setdefault(counter, dict.fromkeys(BALANCE_PARTS, 0))
+        for part in BALANCE_PARTS:
+            row[part] += getattr(change, part)
+    rows = [
+        {"of": stored.tenant, "in_link": link, "named": counter}
+        | {f"more_{part}": more for part, more in counters[counter].items()}
+        for link, counters in sums.items()
+        for counter in sorted(counters)
+    ]
+    if rows:
+        run(stored.db, _ADD, *rows)

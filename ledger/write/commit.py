@@ -1,0 +1,195 @@
+"""The one way in which anything is written: decide under the lock, then store.
+
+Each function here is one transaction. A crash before its end leaves nothing; a crash after it
+leaves everything, and the retry finds the outcome already stored.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, insert
+from sqlalchemy.exc import IntegrityError
+
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.ids import is_grant
+from ...core.base.times import instant
+from ...core.crypto.envelope import Envelope, PayloadType, sign
+from ...core.evidence.receipt import receipt_of
+from ...core.identity.members import Identity
+from ...core.identity.service_keys import Keyring
+from ...core.identity.trust import Trust
+from ...core.protocol.batch import Batch
+from ...core.protocol.commands import HandoffCommand, LinkCommand
+from ...core.protocol.events import Event
+from ...core.rules.decide import Decision, decide, decision_time, events_of, give_up_on, lapse
+from ...core.rules.decision_context import Finding, Standing
+from ...core.rules.loading import favourable, surroundings
+from ...core.state.action import ActionRecord
+from ...core.state.handoff import Handoff
+from ...core.state.lifecycle import State
+from .. import lookups
+from ..db.locks import lock_tenant, lock_tree
+from ..db.tables import tenants
+from ..db.wakeups import announce, command_topic
+from ..lookups import Stored
+from . import uploads
+from .appending import keep_commands, prepare_positions
+from .refusal_log import note_answer
+from .storing import store, store_receipt
+
+Findings = dict[str, Finding]
+
+
+@dataclass(frozen=True)
+class Committed:
+    """What a transaction stored, and the handoff after it."""
+
+    handoff: Handoff | None
+    decisions: tuple[Decision, ...] = ()
+    events: tuple[Event, ...] = ()
+    receipt: Envelope | None = None
+    heartbeat: datetime | None = None
+
+
+def commit(
+    db: Connection,
+    batch: Batch,
+    findings: Findings,
+    keyring: Keyring,
+    arrived: datetime,
+    now: datetime | None = None,
+) -> Committed:
+    """For a handoff's workflow. `findings` were worked out before any lock was taken."""
+    handoff, standing = _load_under_lock(db, batch, findings)
+    at = decision_time(handoff, batch, arrived, now or _now())
+    decisions = decide(handoff, batch, standing, at)
+    handoff = _keep(db, handoff, events := events_of(decisions), decisions)
+    if handoff and events and events[-1].fact.type == "verified":
+        stored = Stored(db, handoff.tenant)
+        key = keyring.signer(stored.service_keys()).key
+        store_receipt(db, handoff, sign(PayloadType.RECEIPT, receipt_of(handoff, stored), key))
+    return Committed(handoff, decisions, events, _receipt(db, handoff))
+
+
+def commit_refusals(db: Connection, batch: Batch) -> Committed:
+    """Make refusals and repeats final. If any of the commands could apply, decide none."""
+    handoff, standing = _load_under_lock(db, batch, favourable(batch))
+    decisions = decide(handoff, batch, standing, _now())
+    if events_of(decisions):
+        return Committed(handoff)
+    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
+
+
+def commit_failure(db: Connection, batch: Batch) -> Committed:
+    """Refuse commands that keep failing. It runs none of their rules, which may be the cause."""
+    first = batch.first
+    lock_tree(db, first.tenant, first.venue, batch)
+    handoff = lookups.handoff(db, first.venue)
+    decisions = give_up_on(batch, lookups.identity(db, first.tenant, first.signer))
+    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
+
+
+def commit_directly(
+    db: Connection, batch: Batch, findings: Findings | None = None
+) -> tuple[Decision, ...]:
+    """For what needs no workflow: the registry, actions, notes on a link, and a revocation."""
+    handoff, standing = _load_under_lock(db, batch, findings or {})
+    decisions = decide(handoff, batch, standing, _now())
+    _keep(db, handoff, events_of(decisions), decisions)
+    return decisions
+
+
+def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | None = None) -> None:
+    """For a grant or an action. A handoff's lapse is its workflow's to ask for."""
+    stored = Stored(db, tenant)
+    if is_grant(subject_id):
+        lock_tenant(db, tenant)
+    elif isinstance(action := stored.subject(subject_id), ActionRecord):
+        lock_tree(db, tenant, action.link)
+    if subject := stored.subject(subject_id):
+        at = at or _now()
+        _keep(db, None, lapse(tenant, subject, surroundings(stored, subject, at), at), ())
+
+
+def commit_handoff_lapse(
+    db: Connection, handoff_id: str, interrupted: bool = False, at: datetime | None = None
+) -> Committed:
+    """What has happened to it with no command, if anything has."""
+    if (unlocked := lookups.handoff(db, handoff_id)) is None:
+        return Committed(None)
+    lock_tree(db, unlocked.tenant, handoff_id)
+    handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
+    standing = surroundings(Stored(db, handoff.tenant), handoff, at).but(interrupted=interrupted)
+    after = _keep(db, handoff, events := lapse(handoff.tenant, handoff, standing, at), ())
+    return Committed(after, (), events, _receipt(db, after), standing.heartbeat)
+
+
+def found_tenant(
+    db: Connection, trust: Trust, founder: Identity, *batches: Batch, own: bool = False
+) -> None:
+    """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
+    row = {"name": trust.tenant, "trust": trust.text(), "own": own or None}
+    try:
+        db.execute(insert(tenants), row)
+    except IntegrityError:
+        raise refuse(Code.ALREADY_EXISTS, "the tenant has been set up", "Use it.") from None
+    prepare_positions(db, trust.tenant)
+    enrolment, *others = batches
+    now = _now()
+    decisions = decide(None, enrolment, Standing.of_founder(founder, now), now)
+    _keep(db, None, events_of(decisions), decisions)
+    for batch in others:
+        decisions += commit_directly(db, batch)
+    for decision in decisions:
+        if decision.outcome.refusal:
+            raise Refused(decision.outcome.refusal)
+
+
+def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tuple[Decision, ...]]:
+    handoff, standing = lookups.standing(db, batch)
+    return (
+        handoff,
+        standing,
+        decide(handoff, batch, standing.but(findings=favourable(batch)), _now()),
+    )
+
+
+def _load_under_lock(
+    db: Connection, batch: Batch, findings: Findings
+) -> tuple[Handoff | None, Standing]:
+    first = batch.first
+    if first.workflow or isinstance(first, LinkCommand):
+        lock_tree(db, first.tenant, first.venue, batch)
+    else:
+        lock_tenant(db, first.tenant)
+    handoff, standing = lookups.standing(db, batch, locking=True)
+    return handoff, standing.but(findings=findings) if findings else standing
+
+
+def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:
+    return lookups.receipt(db, handoff.id) if handoff and handoff.state is State.VERIFIED else None
+
+
+def _keep(
+    db: Connection,
+    handoff: Handoff | None,
+    events: tuple[Event, ...],
+    decisions: tuple[Decision, ...],
+) -> Handoff | None:
+    if events:
+        handoff = store(db, handoff, events)
+    if accepted := [decision for decision in decisions if decision.events]:
+        keep_commands(db, accepted)
+    for decision in decisions:
+        command = decision.submission.command
+        announce(db, (command.tenant,), (command.tenant, command.venue))
+        announce(db, command_topic(command.tenant, decision.submission.digest))
+        if decision.authentic and command.attached and isinstance(command, HandoffCommand):
+            uploads.drop(db, decision.submission)
+        if not decision.events:
+            note_answer(db, decision, handoff, _now())
+    return handoff
+
+
+def _now() -> datetime:
+    return instant(datetime.now(UTC))

@@ -1,0 +1,309 @@
+"""Storing new events, and keeping the tables that follow from them in step.
+
+Budget moves first and the events are appended second, which is the order of their locks.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+
+from ...core.base.ids import is_action, is_grant, is_handoff
+from ...core.base.times import stamp
+from ...core.crypto.envelope import Envelope
+from ...core.crypto.keys import PublicKey
+from ...core.identity.members import Member
+from ...core.protocol import events as facts
+from ...core.protocol.events import Event
+from ...core.state.action import UNRESERVED, ActionRecord, evolve_action
+from ...core.state.grant import evolve_grant
+from ...core.state.handoff import Handoff, evolve
+from ...core.state.member import evolve_member, revocations_in
+from ...core.terms.chains import Holding
+from ...core.terms.freshness import SourceState
+from ...core.views.inbox import searchable
+from ...core.views.notices import occasion_of
+from .. import destinations, outbox
+from ..auth import expiring_tokens
+from ..db import tables
+from ..db.locks import top_of
+from ..db.statements import add, run, scalar
+from ..db.wakeups import announce, chain_topic
+from ..lookups import Stored
+from .accounts import account_for_actions, account_for_link
+from .appending import append
+from .erasing import erase, erase_if_due
+
+S = TypeVar("S")
+
+_UPDATES = {
+    table: update(table).filter_by(id=bindparam("this"))
+    for table in (tables.handoffs, tables.grants, tables.links, tables.actions)
+}
+_POSITION = select(tables.handoffs.c.position).filter_by(id=bindparam("this"))
+_UPDATE_PARTIES = update(tables.parties).filter_by(handoff=bindparam("this"))
+_DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
+
+
+def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
+    """The events of one request or one lapse. Takes and returns the handoff that they are for."""
+    stored, subject = Stored(db, events[0].tenant), events[0].subject
+    announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
+    if is_handoff(subject):
+        return _store_handoff(stored, handoff, events)
+    if is_action(subject):
+        _store_actions(stored, events)
+    elif is_grant(subject):
+        _store_grant(stored, events)
+    else:
+        for event, position in zip(events, append(db, events), strict=True):
+            _store_in_registry(stored, event, position)
+    return handoff
+
+
+def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
+    run(db, _UPDATES[tables.handoffs], {"this": handoff.id, "receipt": receipt.text()})
+
+
+def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, ...]) -> Handoff:
+    after, db = _evolved(evolve, before, events), stored.db
+    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    row = {
+        "trace": after.packet.trace.id if after.packet.trace else None,
+        "created": stamp(after.created_at),
+        "updated": stamp(after.updated_at),
+        "state": after.state.value,
+        "owner": after.owner,
+        "sender": after.packet.sender,
+        "receiver": after.packet.receiver,
+        "work": after.packet.work,
+        "words": searchable(after),
+        "body": after.text(),
+    }
+    _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
+    _store_parties(db, before, after)
+    for event, position in zip(events, positions, strict=True):
+        if isinstance(event.fact, facts.Created | facts.Revised):
+            _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
+        # After a rework the policy may have changed. A revocation has gone past the workflow.
+        if event.fact.type == "rework" or (event.fact.type == "revoked" and event.actor):
+            outbox.nudge_itself(db, stored.tenant, position, after.id)
+    if occasion_of(events[-1], after):
+        outbox.nudge_destinations(db, stored.tenant, positions[-1])
+    return after
+
+
+def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> None:
+    ours, rows = {"this": after.id}, _parties(after)
+    if before and _parties(before) == rows:
+        run(db, _UPDATE_PARTIES, ours | {"state": after.state.value})
+        return
+    place = {"tenant": after.tenant, "position": scalar(db, _POSITION, ours)}
+    if before:
+        run(db, _DROP_PARTIES, ours)
+    add(db, tables.parties, *(row | place | {"state": after.state.value} for row in rows))
+
+
+def _parties(handoff: Handoff) -> list[dict[str, object]]:
+    cast = handoff.cast.values()
+    receivers = (handoff.receiver,) if handoff.claimer else (handoff.receiver, *handoff.members)
+    return [
+        {
+            "handoff": handoff.id,
+            "identity": name,
+            "is_cast": name in cast,
+            "receives": name in receivers,
+        }
+        for name in sorted(handoff.parties)
+    ]
+
+
+def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
+    before = stored.grant(events[0].subject)
+    after = _evolved(evolve_grant, before, events)
+    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    row = {
+        "holder": after.terms.holder,
+        "giver": after.giver,
+        "principal": after.principal,
+        "state": after.state,
+        "expires": stamp(after.terms.authority.expires),
+        "body": after.text(),
+    }
+    _save(stored, tables.grants, after.id, row, None if before else positions[0])
+
+
+def _store_link(
+    stored: Stored, before: Holding | None, after: Holding, events: tuple[Event, ...]
+) -> range:
+    db, tenant, parent = stored.db, stored.tenant, after.parent
+    account_for_link(stored, before, after)
+    positions = append(db, events)
+    row: dict[str, Any] = {"is_open": after.is_open, "body": after.outline.text()}
+    if before is None:
+        top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
+        row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
+    _save(stored, tables.links, after.id, row, None if before else positions[0])
+    if before and before.claim and before.claim != after.claim:  # its next holder appoints its own
+        db.execute(delete(tables.appointments).filter_by(tenant=tenant, link=after.id))
+    if parent and after.mode == "transfer":
+        announce(db, chain_topic(tenant, parent))
+    if before and before.live:
+        announce(db, chain_topic(tenant, after.id))
+        if not after.live:
+            outbox.nudge_below(db, tenant, positions[-1], after.id)
+    return positions
+
+
+def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
+    before = stored.actions(list({event.subject for event in events}))
+    after: dict[str, ActionRecord] = dict(before)
+    for event in events:
+        after[event.subject] = evolve_action(after.get(event.subject), event)
+    account_for_actions(stored, [(before.get(name), action) for name, action in after.items()])
+    first: dict[str, int] = {}
+    for event, position in zip(events, append(stored.db, events), strict=True):
+        if isinstance(event.fact, facts.Requested):
+            first[event.subject] = position
+            _count_rates(stored, event.fact.holder, event.fact.ruling.rates, position)
+        if occasion_of(event, after[event.subject]):
+            outbox.nudge_destinations(stored.db, stored.tenant, position)
+    for name, action in after.items():
+        row = {
+            column: getattr(action, column)
+            for column in ("link", "guard", "holder", "giver", "principal")
+        }
+        row |= {"state": action.state.value, "due": action.due and stamp(action.due)}
+        _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
+        if name in before and before[name].state in UNRESERVED and action.state not in UNRESERVED:
+            erase_if_due(stored.db, stored.tenant, action.link, name)
+
+
+def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
+    def keep(table: Table, **row: object) -> None:
+        add(stored.db, table, {"tenant": stored.tenant, **row})
+
+    match event.fact:
+        case facts.PolicySet(policy=policy):
+            keep(tables.policies, version=policy.version, position=position, body=policy.text())
+            outbox.nudge_waiting(stored.db, stored.tenant, position)
+            announce(stored.db, chain_topic(stored.tenant))
+        case facts.TemplateSet(template=it):
+            keep(
+                tables.templates,
+                name=it.name,
+                version=it.version,
+                position=position,
+                body=it.text(),
+            )
+        case facts.SourceChanged(source=source, revision=revision):
+            stored.db.execute(delete(tables.sources).filter_by(tenant=stored.tenant, name=source))
+            keep(
+                tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
+            )
+        case facts.Beat(link=link):
+            run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)})
+        case facts.Appointed(link=link, guard=guard):
+            row = {"link": link, "guard": guard, "key": event.actor_key}
+            stored.db.execute(delete(tables.appointments).filter_by(**row))
+            keep(tables.appointments, **row)
+        case facts.GuardClosed():
+            pass  # it is read from the events
+        case facts.Reported(link=link):
+            said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
+            keep(tables.reports, position=position, link=link, **said)
+        case facts.Enrolled(identity=identity):
+            member = evolve_member(None, event)
+            _store_memberships(stored, member)
+            keep(
+                tables.identities,
+                name=identity.name,
+                kind=identity.kind.value,
+                position=position,
+                body=member.text(),
+            )
+            for key in set(identity.keys):
+                _store_key(stored, identity.name, key)
+        case facts.Erased(link=link, action=action):
+            erase(stored.db, stored.tenant, link, action)
+        case facts.DestinationSet(destination=place):
+            destinations.forget(stored.db, stored.tenant, place.name)
+            keep(tables.destinations, name=place.name, position=position, body=place.text())
+            outbox.nudge_destinations(stored.db, stored.tenant, position)
+        case facts.DestinationRemoved(name=name):
+            destinations.forget(stored.db, stored.tenant, name)
+        case facts.Uninvited(name=name):
+            expiring_tokens.end_all(
+                stored.db,
+                expiring_tokens.Kind.INVITATION,
+                expiring_tokens.invitees(stored.tenant, name),
+            )
+        case facts.ServiceRotated():
+            pass  # the event is all there is to keep
+        case _:
+            _store_identity_change(stored, event, position)
+
+
+def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
+    db, tenant, name = stored.db, stored.tenant, event.subject.partition(":")[2]
+    member = evolve_member(stored.members([name])[name], event)
+    db.execute(
+        update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
+    )
+    _store_memberships(stored, member)
+    if isinstance(event.fact, facts.Invited | facts.Rotated):
+        _store_key(stored, name, event.fact.key)
+    for support, it in revocations_in(member, event).items():
+        db.execute(delete(tables.revocations).filter_by(tenant=tenant, support=support))
+        db.execute(
+            insert(tables.revocations).values(tenant=tenant, support=support, body=it.text())
+        )
+        db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
+        outbox.nudge_resting_on(db, tenant, position, {support})
+    announce(db, chain_topic(tenant))
+
+
+def _store_key(stored: Stored, identity: str, key: PublicKey) -> None:
+    row = {"id": key.id, "identity": identity, "handle": key.credential or key.id}
+    stored.db.execute(insert(tables.public_keys), row | {"tenant": stored.tenant})
+
+
+def _store_memberships(stored: Stored, member: Member) -> None:
+    theirs = {"tenant": stored.tenant, "identity": member.name}
+    stored.db.execute(delete(tables.memberships).filter_by(**theirs))
+    if member.groups and not member.revoked:
+        rows = [theirs | {"team": group} for group in member.groups]
+        stored.db.execute(insert(tables.memberships), rows)
+
+
+def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: int) -> None:
+    if not rates:
+        return
+    now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
+    theirs = {"tenant": stored.tenant, "agent": agent}
+    stored.db.execute(delete(uses).filter_by(**theirs).where(uses.c.until <= stamp(now)))
+    rows = [
+        {
+            **theirs,
+            "position": position,
+            "rule": rule,
+            "until": stamp(now + timedelta(seconds=seconds)),
+        }
+        for rule, seconds in rates.items()
+    ]
+    stored.db.execute(insert(uses), rows)
+
+
+def _save(stored: Stored, table: Table, name: str, row: dict[str, Any], new_at: int | None) -> None:
+    if new_at is None:
+        run(stored.db, _UPDATES[table], row | {"this": name})
+    else:
+        add(stored.db, table, row | {"id": name, "tenant": stored.tenant, "position": new_at})
+
+
+def _evolved(
+    step: Callable[[S | None, Event], S], before: S | None, events: tuple[Event, ...]
+) -> S:
+    return cast(S, reduce(step, events, before))

@@ -1,0 +1,108 @@
+"""The scripted people and agents, and the grants with which they begin."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from ..client import Authority, Client, Handoff, SigningKey
+from ..client._local.home import Home
+from ..client._transport.connection import Connection
+from ..client._transport.session import Session
+from ..client._transport.signer import Signer
+from ..client.client import client_over
+from ..core.base.ids import grant_id
+from ..core.identity.trust import Trust
+
+ADMIN, PRINCIPAL, APPROVER = "scripted-admin", "scripted-principal", "scripted-approver"
+AGENTS = ("triage", "reviewer", "specialist", "outsider")
+NAMES = (ADMIN, PRINCIPAL, APPROVER, *AGENTS)
+
+PRINCIPALS = Authority.parse("""
+allow:
+  - {capabilities: [repo.*], resources: ["repo://acme/**"]}
+  - {capabilities: [advisories.query], max_amount: 20.00 USD}
+budget: {money: 500.00 USD}
+expires: 1d
+depth: 5
+""")
+SENDERS = Authority.parse("""
+allow:
+  - {capabilities: [repo.read, repo.comment], resources: ["repo://acme/shop/**"]}
+  - {capabilities: [advisories.query], max_amount: 5.00 USD}
+budget: {money: 35.00 USD}
+expires: 8h
+depth: 4
+""")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A tenant on a running service, and a key for each name."""
+
+    url: str
+    trust: Trust
+    key_of: Callable[[str], SigningKey]
+
+    def signer(self, name: str) -> Signer:
+        return Signer(self.trust.tenant, name, self.key_of(name))
+
+    def connection(self, name: str) -> Connection:
+        return Connection(self.url, self.signer(name), timeout=60)
+
+    def client(self, name: str) -> Client:
+        return client_over(Session(self.connection(name), self.trust))
+
+    def grant_from(self, principal: str) -> str:
+        """The id of what `endow` had that person grant to triage."""
+        return grant_id(self.trust.tenant, principal, "triage")
+
+
+@dataclass(frozen=True)
+class Cast:
+    stage: Stage
+    principal: Client
+    approver: Client
+    triage: Client
+    reviewer: Client
+    specialist: Client
+    outsider: Client
+
+    @property
+    def grant(self) -> str:
+        return self.stage.grant_from(PRINCIPAL)
+
+    async def approve(self, handoff: Handoff) -> None:
+        seen = await self.approver.get(handoff.id)
+        await seen.check()
+        await seen.approve()
+
+
+async def enrol_the_cast(stage: Stage, admin: Client) -> None:
+    for name in (PRINCIPAL, APPROVER, *AGENTS):
+        roles = ["approver"] if name == APPROVER else []
+        await admin.enrol(name, stage.key_of(name).public, agent=name in AGENTS, roles=roles)
+    await endow(stage, admin, PRINCIPAL)
+
+
+async def endow(stage: Stage, admin: Client, principal: str) -> None:
+    """Grant from admin to principal to agent."""
+    root = await admin.grant(principal, PRINCIPALS, root=True)
+    async with stage.client(principal) as client:
+        await client.grant("triage", SENDERS, parent=root.id, key="triage")
+
+
+@asynccontextmanager
+async def gathered(stage: Stage) -> AsyncIterator[Cast]:
+    async with AsyncExitStack() as stack:
+        clients = (stage.client(name) for name in (PRINCIPAL, APPROVER, *AGENTS))
+        yield Cast(stage, *[await stack.enter_async_context(each) for each in clients])
+
+
+@asynccontextmanager
+async def assembled(home: Home) -> AsyncIterator[Cast]:
+    """A new cast, enrolled by the home's own admin."""
+    stage = Stage(home.url(), home.trust(), home.ensure_key)
+    async with Client(home=home.path) as admin:
+        await enrol_the_cast(stage, admin)
+    async with gathered(stage) as cast:
+        yield cast

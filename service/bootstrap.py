@@ -1,0 +1,129 @@
+"""The service's own files in a home, and the first run that creates them."""
+
+import getpass
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..api.tenants import found
+from ..client._admin.bootstrap import Founding
+from ..client._local.files import shown, write_file
+from ..client._local.home import Home
+from ..client._local.key_files import read_key, usual_passphrase, write_key
+from ..client._transport.signer import Signer
+from ..core.authority.refusals import Code, Refused
+from ..core.base.ids import new_tenant
+from ..core.crypto.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
+from ..core.identity.service_keys import Keyring, ServiceKeys
+from ..core.protocol.logins import name_from
+from ..ledger import Ledger, lookups
+from .errors import CannotRun
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class ServiceFiles:
+    home: Home
+
+    @property
+    def folder(self) -> Path:
+        return self.home.path / "service"
+
+    @property
+    def keys(self) -> Path:
+        return self.folder / "keys"
+
+    def make_folders(self) -> None:
+        try:
+            self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            home = shown(self.home.path)
+            raise CannotRun(f"Cannot use {home}: {error.strerror}. Set HANDOFF_HOME.") from None
+
+    def ledger(self, settings: Settings) -> Path | str:
+        url = settings.database_url
+        return url.get_secret_value() if url else self.folder / "ledger.db"
+
+    def existing_ledger(self, settings: Settings) -> Path | str:
+        place = self.ledger(settings)
+        if isinstance(place, Path) and not place.exists():
+            raise CannotRun(
+                f"There is no ledger in {shown(self.folder)}."
+                " Run `handoff init`, or set HANDOFF_DATABASE_URL."
+            )
+        return place
+
+    def key_file(self, key_id: str) -> Path:
+        return self.keys / f"{key_id}.key"
+
+    def find_key(self, key_id: str) -> SigningKey | None:
+        return read_key(file)[1] if (file := self.key_file(key_id)).exists() else None
+
+    def new_key(self, algorithm: Algorithm, passphrase: str | None) -> PublicKey:
+        key = PrivateKey.generate(algorithm)
+        write_key(self.key_file(key.public.id), "service", key, passphrase)
+        return key.public
+
+    def discard(self, unused: ServiceKeys) -> None:
+        for key in (unused.key, unused.log_key):
+            self.key_file(key.id).unlink()
+
+
+class Founded(NamedTuple):
+    tenant: str
+    keyring: Keyring
+
+
+async def set_up(
+    files: ServiceFiles, ledger: Ledger, admin: str | Founding | None
+) -> tuple[str, Founded]:
+    """Do what is still missing, so a first run that was cut short is finished by the next.
+
+    Returns the first admin's name too.
+    """
+    home = files.home
+    if await ledger.read(lookups.own_tenant) is None:
+        if home.trust_file.exists():
+            raise CannotRun(
+                f"{shown(home.trust_file)} belongs to a service whose ledger is not here."
+                " Restore it or set HANDOFF_DATABASE_URL; else use another HANDOFF_HOME."
+            )
+        if not isinstance(admin, Founding):
+            name = admin or _person_at_the_keyboard()
+            admin = Founding.by(Signer(new_tenant(), name, home.ensure_key(name)))
+        key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
+        keys = ServiceKeys(key=key, log_key=log_key)
+        try:
+            await found(ledger, admin, keys, own=True)
+        except Refused as no:
+            files.discard(keys)
+            if no.code != Code.ALREADY_EXISTS:  # which means that another process came first
+                raise
+    it = await founded(files, ledger)  # a shared database may be another home's
+    trust = await ledger.read(lookups.trust, it.tenant)
+    assert trust, "it has been founded"
+    if not home.trust_file.exists():
+        write_file(home.trust_file, trust.text(indent=2) + "\n")
+    ids = [trust.founder_key.id]
+    return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(ids))), it
+
+
+async def founded(files: ServiceFiles, ledger: Ledger) -> Founded:
+    tenant = await ledger.read(lookups.own_tenant)
+    if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
+        raise CannotRun(f"{shown(ledger.name)} has no tenant yet. Run `handoff init`.")
+    if not (keyring := Keyring(files.find_key)).holds(keys):
+        raise CannotRun(
+            f"{shown(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
+            f" {keys.log_key.id}. Restore them: receipts signed by any others would not verify."
+        )
+    return Founded(tenant, keyring)
+
+
+def _person_at_the_keyboard() -> str:
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        login = ""
+    return name_from(login) or "admin"

@@ -1,0 +1,172 @@
+"""The running parts: the API and the worker, and what they both stand on."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    nullcontext,
+)
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import quote, unquote, urlsplit
+
+from temporalio.client import Client
+
+from ..activities import Engine
+from ..activities.delivery import Courier, MailServer
+from ..api import Service, build_app
+from ..api.admission import admitting
+from ..api.rate import RateLimit
+from ..core.identity.service_keys import Keyring
+from ..ledger import Ledger
+from ..web import Site, with_pages
+from ..web.auth.oidc import Provider
+from ..worker import Follower, Reconciler, Sequencer, build_notifier, build_worker, upgrading
+from .serving import http_server, url_of
+from .settings import Settings
+
+LEDGER_PATIENCE = 12  # seconds: past a frozen process's hold on a lock, within an activity's 30
+
+_log = logging.getLogger(__name__)
+_PAUSE = 3  # seconds
+
+
+@dataclass(frozen=True)
+class Footing:
+    settings: Settings
+    ledger: Ledger
+    tenant: str
+    keyring: Keyring
+    temporal: Client
+    temporal_ui: str | None = None
+
+
+def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
+    if settings.database_url is None:
+        return nullcontext()
+    from ..ledger.db.relay import relaying  # it needs the extra
+
+    return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.tally)
+
+
+@asynccontextmanager
+async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None]:
+    settings, queue = footing.settings, footing.settings.task_queue
+    async with (
+        aclosing(_engine(footing.settings)) as engine,
+        upgrading(footing.temporal, queue, footing.ledger),
+        build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
+        build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
+    ):
+        temporal, ledger = footing.temporal, footing.ledger
+        follower = Follower(temporal, queue, ledger, pages_at(settings, settings.port))
+        loops = [
+            follower.run,
+            follower.drop_expired_uploads,
+            Sequencer(ledger, footing.keyring).run,
+        ]
+        if settings.reconcile_every:
+            loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
+        running = [asyncio.create_task(_kept_going(each)) for each in loops]
+        try:
+            yield
+        finally:
+            for each in running:
+                each.cancel()
+
+
+async def _kept_going(loop: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await loop()
+        except Exception:
+            _log.exception("%s failed, and begins again.", loop.__qualname__)
+            await asyncio.sleep(_PAUSE)
+
+
+@asynccontextmanager
+async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterator[str]:
+    """With the pages. Yields the API's address once it answers."""
+    settings, port = footing.settings, listener.getsockname()[1]
+    service = Service(
+        ledger=footing.ledger,
+        temporal=footing.temporal,
+        task_queue=settings.task_queue,
+        keyring=footing.keyring,
+        engine=_engine(settings),
+        rate=RateLimit(settings.rate_limit, footing.ledger.tally),
+        outcome_wait=settings.outcome_wait,
+        origin=pages_at(settings, port),
+    )
+    url = url_of(listener)
+    async with AsyncExitStack() as pages:
+        app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
+        proxies = settings.trusted_proxies.split(",") if settings.public_url else []
+        server = http_server(admitting(app, settings.max_requests), listener, proxies)
+        async with aclosing(service.engine), server:
+            scrubbing = asyncio.create_task(_kept_going(footing.ledger.keep_scrubbing))
+            try:
+                yield url
+            finally:
+                scrubbing.cancel()
+                await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
+                service.close()
+
+
+def pages_at(settings: Settings, port: int) -> str:
+    """By name, since no browser makes a passkey for an IP address."""
+    return settings.public_url or f"http://localhost:{port}".removesuffix(":80")
+
+
+def _site(footing: Footing, service: Service, url: str) -> Site:
+    settings = footing.settings
+    ui = footing.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
+    ui = ui.replace("//127.0.0.1:", "//localhost:")  # only then is our cookie sent from there
+    workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
+    usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
+    return Site(
+        service=service,
+        api=build_app(service),
+        api_url=url,
+        tenant=footing.tenant,
+        provider=provider_in(settings),
+        workflows_url=workflows if ui and not settings.public_demo else None,
+        temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,
+        is_public_demo=settings.public_demo,
+        max_sandboxes=settings.max_sandboxes,
+        sandbox_life=settings.sandbox_life or usual_life,
+    )
+
+
+def _engine(settings: Settings) -> Engine:
+    url, token = settings.opa_url, settings.opa_token
+    secret = token.get_secret_value() if token else None
+    return Engine(str(url) if url else None, settings.opa_timeout, secret)
+
+
+def mail_server_in(settings: Settings) -> MailServer | None:
+    if not (settings.smtp_url and settings.mail_from):
+        return None
+    url = urlsplit(settings.smtp_url.get_secret_value())
+    tls_first = url.scheme == "smtps"
+    port = url.port or (465 if tls_first else 587)
+    user, password = (unquote(each or "") for each in (url.username, url.password))
+    return MailServer(settings.mail_from, url.hostname or "", port, tls_first, user, password)
+
+
+def provider_in(settings: Settings) -> Provider | None:
+    if not (settings.oidc_issuer and settings.oidc_client_id):
+        return None
+    secret = settings.oidc_client_secret
+    return Provider(
+        settings.oidc_issuer,
+        settings.oidc_client_id,
+        secret.get_secret_value() if secret else None,
+        settings.oidc_scopes,
+        settings.oidc_groups_claim,
+    )

@@ -1,0 +1,181 @@
+"""What `handoff doctor` looks at. Each check says what it found, or raises what is wrong."""
+
+import asyncio
+import smtplib
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client as Temporal
+
+from ..activities.delivery import MailServer
+from ..client import Client
+from ..client._local.files import shown
+from ..client._local.home import Home
+from ..core.base.errors import HandoffError
+from ..ledger import Ledger, audit_log, destinations
+from ..ledger.lookups import Stored, own_tenant
+from ..ledger.write.appending import last_cursor
+from ..web.auth.oidc import Provider
+from ..workflows.encryption import is_sealed
+from ..workflows.signals import running_on
+from .bootstrap import ServiceFiles, founded
+from .components import mail_server_in, provider_in
+from .errors import CannotRun
+from .settings import Settings, read_settings
+from .temporal_client import address_in, reach, require_search_attributes, using
+
+_LOG_SECONDS = 3  # it is to follow within one
+_HISTORIES_AT_ONCE = 16
+
+
+class Finding(NamedTuple):
+    part: str
+    is_well: bool
+    said: str
+
+
+async def findings(home: Home, settings: Settings, name: str | None) -> AsyncIterator[Finding]:
+    files = ServiceFiles(home)
+    is_a_server = files.folder.exists() or settings.database_url is not None
+    if is_a_server:
+        yield await _found("settings", _settings())
+        async for each in _of_the_service(files, settings):
+            yield each
+    if home.names() or name or not is_a_server:
+        yield await _found("this machine", _signs_in(name))
+
+
+async def _of_the_service(files: ServiceFiles, settings: Settings) -> AsyncIterator[Finding]:
+    with ExitStack() as stack:
+        try:
+            place = files.existing_ledger(settings)
+            ledger = stack.enter_context(closing(Ledger(place, migrate=False)))
+        except HandoffError as error:
+            yield Finding("ledger", False, f"{error} No other check can run without it.")
+            return
+        if (tenant := await ledger.read(own_tenant)) is None:
+            yield Finding("ledger", False, "It has no tenant yet. Run `handoff init`.")
+            return
+        yield Finding("ledger", True, shown(ledger.name))
+        yield await _found("keys", _keys(files, ledger))
+        yield await _found("Temporal", _temporal(files.home, settings))
+        yield await _found("audit log", _log(ledger, tenant))
+        if provider := provider_in(settings):
+            yield await _found("provider", _provider(provider, ledger, tenant))
+        if mail := mail_server_in(settings):
+            yield await _found("mail", _mail(mail))
+        yield await _found("notices", _notices(ledger, tenant))
+
+
+async def _found(part: str, check: Awaitable[str]) -> Finding:
+    try:
+        return Finding(part, True, await check)
+    except HandoffError as error:
+        refusal = getattr(error, "refusal", None)
+        return Finding(part, False, refusal.detail if refusal else str(error))
+
+
+async def _settings() -> str:
+    read_settings(strictly=True)
+    return "`handoff api` and `handoff worker` take them"
+
+
+async def _keys(files: ServiceFiles, ledger: Ledger) -> str:
+    await founded(files, ledger)
+    return "the service's present keys are here"
+
+
+async def _temporal(home: Home, settings: Settings) -> str:
+    local = None if settings.temporal_address else home.local()
+    address = local.temporal_address if local else address_in(settings)
+    temporal = await reach(address, settings)
+    with using(address):
+        await require_search_attributes(temporal)
+        workers = await _workers(temporal, settings.task_queue)
+        await _require_payload_key(temporal, settings.task_queue)
+    if not workers:
+        raise CannotRun(
+            f"No worker has polled {settings.task_queue} of late. Run `handoff worker`."
+        )
+    history = "sealed" if settings.payload_keys else "not sealed"
+    return f"{address}; history is {history}; workers that have polled of late: {workers}"
+
+
+async def _require_payload_key(temporal: Temporal, queue: str) -> None:
+    """Any open workflow may need a key: processes can have sealed under several at one time."""
+    running = [each.id async for each in temporal.list_workflows(running_on(queue))]
+    for at in range(0, len(running), _HISTORIES_AT_ONCE):
+        some = running[at : at + _HISTORIES_AT_ONCE]
+        opened = await asyncio.gather(*(_can_open(temporal, each) for each in some))
+        if not all(opened):
+            raise CannotRun(
+                f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {some[opened.index(False)]}."
+                " Put its key back, or terminate the workflows that began under it."
+            )
+
+
+async def _can_open(temporal: Temporal, workflow: str) -> bool:
+    # Only a worker writes these. Anyone could send a signal that looks sealed.
+    results: list[Payload] = []
+    async for event in temporal.get_workflow_handle(workflow).fetch_history_events():
+        results += event.marker_recorded_event_attributes.details["result"].payloads
+        results += event.activity_task_completed_event_attributes.result.payloads
+    codec = temporal.data_converter.payload_codec
+    return not any(map(is_sealed, await codec.decode(results) if codec else results))
+
+
+async def _workers(temporal: Temporal, queue: str) -> int:
+    request = DescribeTaskQueueRequest(
+        namespace=temporal.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    return len((await temporal.workflow_service.describe_task_queue(request)).pollers)
+
+
+async def _log(ledger: Ledger, tenant: str) -> str:
+    wanted = await ledger.read(last_cursor, tenant)
+    for _ in range(4 * _LOG_SECONDS):
+        size = (await ledger.read(audit_log.published, tenant)).size
+        if size >= wanted and (size > wanted or not await ledger.read(audit_log.behind, tenant)):
+            return f"{size:,} entries, and it keeps up"
+        await asyncio.sleep(0.25)
+    raise CannotRun("It is behind the ledger, so no worker is running on this ledger.")
+
+
+async def _provider(provider: Provider, ledger: Ledger, tenant: str) -> str:
+    await provider.check()
+    policy = await ledger.read(lambda db: Stored(db, tenant).policy())
+    if not (policy and policy.login):
+        raise CannotRun("It answers, but nobody may sign in until the policy has a `login`.")
+    return "it answers; only a sign-in tries the client's secret"
+
+
+async def _mail(mail: MailServer) -> str:
+    def greet() -> None:
+        with mail.opened():
+            pass
+
+    try:
+        await asyncio.to_thread(greet)
+    except (smtplib.SMTPException, OSError) as error:
+        raise CannotRun(f"HANDOFF_SMTP_URL cannot be used: {type(error).__name__}.") from None
+    return f"{mail.host} lets us in"
+
+
+async def _notices(ledger: Ledger, tenant: str) -> str:
+    found = await ledger.read(destinations.statuses, tenant)
+    if failing := [it.destination.name for it in found if it.last and it.last.trouble]:
+        raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff destination list`.")
+    return f"destinations: {len(found)}, and none is failing"
+
+
+async def _signs_in(name: str | None) -> str:
+    async with Client(name, timeout=3) as client:
+        await client.token()
+        return f"the service takes the key of {client.name}"

@@ -1,0 +1,134 @@
+"""Connecting to Temporal: in the clear, by TLS or mTLS, or with an API key."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from temporalio.client import Client, TLSConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError, RPCStatusCode
+
+from ..core.base.errors import InvalidInput
+from ..core.base.text import visible
+from ..worker import missing_search_attributes, register_search_attributes
+from ..workflows import DATA_CONVERTER
+from ..workflows.encryption import Sealing
+from ..workflows.payloads import sealed_by
+from .errors import CannotRun
+from .settings import Settings, read_named_file
+
+_log = logging.getLogger(__name__)
+_PROBE_TIMEOUT = 5  # seconds
+
+
+async def connect(address: str, settings: Settings) -> Client:
+    """Ready for a worker. Where it may not register search attributes, they must be there."""
+    temporal = await reach(address, settings)
+    with using(address):
+        try:
+            await register_search_attributes(temporal)
+        except RPCError:
+            await require_search_attributes(temporal)
+    return temporal
+
+
+async def connect_now_or_later(address: str, settings: Settings) -> Client:
+    """For the API, which must start while Temporal is down: revocations and actions need it."""
+    host, _, port = address.rpartition(":")
+    try:
+        opening = asyncio.open_connection(host.strip("[]"), port)
+        _, probe = await asyncio.wait_for(opening, _PROBE_TIMEOUT)
+    except OSError:
+        _log.warning("Nothing answers at HANDOFF_TEMPORAL_ADDRESS, %s, yet.", visible(address))
+        return _with_rpc_errors(await reach(address, settings, lazy=True))
+    probe.close()
+    return await connect(address, settings)
+
+
+def _with_rpc_errors(temporal: Client) -> Client:
+    """Until a lazy client has connected, the SDK reports an outage as a bare RuntimeError."""
+    service: Any = temporal.service_client
+    call = service._rpc_call
+
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await call(*args, **kwargs)
+        except RuntimeError as error:
+            raise RPCError(str(error), RPCStatusCode.UNAVAILABLE, b"") from None
+
+    service._rpc_call = checked
+    return temporal
+
+
+async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
+    key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
+    with using(address):
+        return await Client.connect(
+            address,
+            namespace=settings.temporal_namespace,
+            tls=tls,
+            lazy=lazy,
+            api_key=key.get_secret_value() if key else None,
+            data_converter=sealed_by(Sealing(keys.get_secret_value())) if keys else DATA_CONVERTER,
+            payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own
+            grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
+        )
+
+
+async def require_search_attributes(temporal: Client) -> None:
+    if missing := await missing_search_attributes(temporal):
+        raise CannotRun(
+            f"The namespace lacks the search attributes {', '.join(missing)}, of the type Keyword."
+            " Run `handoff register-attributes` with an operator's rights, or on Temporal Cloud add"
+            " them in the namespace's settings."
+        )
+
+
+def forward_logs() -> None:
+    """Or the SDK's core would write lines of its own form. It must come before any connection."""
+    lines = LogForwardingConfig(logging.getLogger("temporalio"), append_log_fields_to_message=False)
+    config = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, lines))
+    Runtime.set_default(Runtime(telemetry=config), error_if_already_set=False)
+
+
+def address_in(settings: Settings) -> str:
+    if settings.temporal_address is None:
+        raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
+    return settings.temporal_address
+
+
+@contextmanager
+def using(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, RPCError) as error:
+        raise CannotRun(
+            f"Cannot use Temporal at {visible(address)}: {visible(str(error))[:300]}\n"
+            "Check HANDOFF_TEMPORAL_ADDRESS and HANDOFF_TEMPORAL_NAMESPACE, and any"
+            " HANDOFF_TEMPORAL_TLS… or HANDOFF_TEMPORAL_API_KEY that it needs."
+        ) from None
+
+
+def _tls(settings: Settings) -> TLSConfig | bool:
+    """Any setting that needs it switches it on, so that no key goes out in the clear."""
+
+    def pem(name: str) -> bytes | None:
+        variable, path = f"HANDOFF_{name.upper()}", getattr(settings, name)
+        content = read_named_file(variable, path) if path else None
+        if content is not None and b"-----BEGIN " not in content:
+            raise InvalidInput(f"{variable}: the file is not PEM")
+        return content
+
+    config = TLSConfig(
+        server_root_ca_cert=pem("temporal_tls_ca"),
+        client_cert=pem("temporal_tls_cert"),
+        client_private_key=pem("temporal_tls_key"),
+        domain=settings.temporal_tls_server_name,
+    )
+    return (
+        config
+        if config != TLSConfig()
+        else bool(settings.temporal_tls or settings.temporal_api_key)
+    )

@@ -1,0 +1,33 @@
+"""A stack in a temporary home, which touches nothing of the user's and is gone afterwards."""
+
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import typer
+
+from ..client._local.home import ELSEWHERE, Home
+from ..scenarios.participants import ADMIN
+from .embedded import embedded
+from .serving import until_stopped
+from .settings import Settings, read_settings
+
+R = TypeVar("R")
+
+
+def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
+    for variable in (*ELSEWHERE, "HANDOFF_PASSPHRASE"):
+        os.environ.pop(variable, None)
+    yours = read_settings().model_dump(include={"temporal_binary", "conda_channel"})
+
+    async def run(home: Home) -> R:
+        settings = Settings.model_construct(port=0, **yours)
+        async with embedded(home, settings, ADMIN, ui=False):
+            return await work(home)
+
+    with tempfile.TemporaryDirectory(prefix="handoff-") as folder:
+        result = until_stopped(run(Home(folder)))
+    if result is None:
+        raise typer.Exit(130)
+    return result

@@ -1,0 +1,214 @@
+"""Signing in through a provider. That gives roles and a session, and signs nothing."""
+
+import secrets
+from collections.abc import Set
+from datetime import timedelta
+from enum import Enum, auto
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from sqlalchemy import Connection
+
+from ...api.responses import problem
+from ...client._transport.signer import Signer, now
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.encoding import to_base64url
+from ...core.base.ids import BY_LOGIN, LOGIN
+from ...core.crypto.keys import ED25519, PrivateKey
+from ...core.identity.members import Kind, Member
+from ...core.policy import Gives, Login
+from ...core.protocol.batch import Batch, open_request
+from ...core.protocol.batch import Request as Commands
+from ...ledger.auth import expiring_tokens, invitations, logins
+from ...ledger.db.locks import lock_tenant
+from ...ledger.lookups import Stored
+from ...ledger.write.commit import commit_directly
+from ..rendering import render
+from ..site import Site, TheSite
+from .oidc import Attempt, Provider, Visitor, turned_down
+from .sessions import cookie, end_session, open_session, set_cookie
+from .sign_in import counted, page_of_ours
+
+router = APIRouter(prefix="/sign-in", dependencies=[Depends(counted)])
+
+_LIFE = timedelta(minutes=10)  # to get through the provider, and again to make a key
+
+
+class _Denied(Enum):
+    NO_GROUP = auto()
+    OLD_AUTHENTICATION = auto()
+
+
+@router.get("/provider")
+async def set_out(
+    request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    try:
+        return await _to_provider(site, page_of_ours(then))
+    except Refused as no:
+        return _turned_away(request, no, page_of_ours(then))
+
+
+@router.get("/callback")
+async def come_back(
+    request: Request, site: TheSite, state: str = "", code: str = "", error: str = ""
+) -> Response:
+    secret = cookie(request, site, _attempt_cookie(state))
+    kept = await site.service.ledger.write(
+        expiring_tokens.take, expiring_tokens.Kind.LOGIN_ATTEMPT, secret
+    )
+    attempt = Attempt.model_validate_json(kept) if kept else None
+    if attempt is None or attempt.state != state:
+        detail = "that sign-in is used or too old, or began in another browser"
+        return _turned_away(request, refuse(Code.NOT_ALLOWED, detail, "Try again."), "/")
+    try:
+        if error or not code:
+            raise turned_down(error or "nothing")
+        response = await _finish(request, site, attempt, code)
+    except Refused as no:
+        response = _turned_away(request, no, attempt.then)
+    set_cookie(site, response, "", timedelta(), _attempt_cookie(state))
+    return response
+
+
+@router.get("/confirmed")
+async def confirmed(request: Request) -> Response:
+    """Where a window that a form opened for a confirmation ends, and closes itself."""
+    return render(request, "confirmed.html")
+
+
+async def _to_provider(site: Site, then: str, reauthenticate: bool = False) -> Response:
+    state, nonce, verifier, secret = (secrets.token_urlsafe(32) for _ in range(4))
+    attempt = Attempt(
+        state=state, nonce=nonce, verifier=verifier, then=then, reauthenticate=reauthenticate
+    )
+    response = RedirectResponse(await _provider(site).address_for(attempt, _back(site)), 303)
+    await site.service.ledger.write(
+        expiring_tokens.issue,
+        expiring_tokens.Kind.LOGIN_ATTEMPT,
+        secret,
+        now() + _LIFE,
+        attempt.text(),
+    )
+    set_cookie(site, response, secret, _LIFE, _attempt_cookie(state))
+    return response
+
+
+def _attempt_cookie(state: str) -> str:
+    """Each attempt has its own, since several tabs may need a confirmation at once."""
+    return f"login-{state[:6]}"
+
+
+async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> Response:
+    visitor = await _provider(site).visitor(attempt, code, _back(site))
+    match await site.service.ledger.write(_admit, site, visitor, attempt.reauthenticate):
+        case _Denied.OLD_AUTHENTICATION if not attempt.reauthenticate:
+            return await _to_provider(site, attempt.then, reauthenticate=True)
+        case _Denied.OLD_AUTHENTICATION:
+            detail = (
+                "after a sign-out or a lost key the provider must authenticate you again,"
+                " and the `auth_time` of its token does not say that it did"
+            )
+            raise refuse(Code.NOT_ALLOWED, detail, "Try again, or tell an admin.")
+        case PrivateKey() as once:  # the page that a link leads to has them make a key
+            query = urlencode({"next": attempt.then})
+            return RedirectResponse(f"/sign-in?{query}#{to_base64url(once.seeds)}", 303)
+        case Member() as member:
+            response, key = RedirectResponse(attempt.then, 303), _key_here(request, site, member)
+            await open_session(site, response, site.tenant, member.name, key)
+            await end_session(site, request)  # the one that this replaces
+            return response
+    detail = "you are in none of the groups that may sign in here"
+    raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
+
+
+def _admit(
+    db: Connection, site: Site, visitor: Visitor, reauthenticated: bool = False
+) -> Member | PrivateKey | _Denied:
+    """One who is known, or the invitation of one who is new. A denial must be committed too."""
+    lock_tenant(db, tenant := site.tenant)
+    stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
+    rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
+    if member and member.revoked:
+        raise refuse(Code.REVOKED, f"the identity {member.name} is revoked", "Ask an admin.")
+    gives = rules.gives(visitor.groups)
+    if member and (changes := _changes(member, gives or Gives())):
+        (decision,) = commit_directly(db, _signed(signer, "amend", identity=member.name, **changes))
+        if decision.outcome.refusal:
+            raise Refused(decision.outcome.refusal)
+    if gives is None:
+        logins.end(db, tenant, visitor.login)
+        return _Denied.NO_GROUP
+    after = logins.must_authenticate_after(db, tenant, member) if member else None
+    # `auth_time` is rounded down to a second, which counts for them only once it was demanded.
+    if after and not visitor.authenticated_after(after, leeway=1 if reauthenticated else 0):
+        return _Denied.OLD_AUTHENTICATION
+    logins.begin(db, tenant, visitor.login, rules, now())
+    if member:  # a login adds no second key, so a stolen password still approves nothing
+        return member
+    once, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
+    named = {"identity": _free_name(stored, visitor), "newcomer": new | gives.plain()}
+    invitations.keep(db, _signed(signer, "invite", life=_LIFE, public_key=once.public, **named))
+    return once
+
+
+def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
+    changes: dict[str, Set[str]] = {
+        "add_roles": {*gives.roles} - {*member.roles},
+        "drop_roles": {*member.roles} - {*gives.roles},
+        "add_groups": {*gives.groups} - {*member.groups},
+        "drop_groups": {*member.groups} - {*gives.groups},
+    }
+    return {name: sorted(items) for name, items in changes.items() if items}
+
+
+def _free_name(stored: Stored, visitor: Visitor) -> str:
+    usual = visitor.name + BY_LOGIN
+    known = stored.members([visitor.name, usual])
+    # It is likely the same person, who would get a second vote, or be back after a revocation.
+    if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
+        detail = f"an admin has enrolled {same.name} already, and no login takes that over"
+        raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
+    invited = {it.name: it.newcomer for it in invitations.still_open(stored.db, stored.tenant)}
+    if (new := invited.get(visitor.name)) and new.kind is Kind.PERSON:
+        detail = f"an admin has invited {visitor.name}"
+        raise refuse(Code.ALREADY_EXISTS, detail, "Use that link, or have them withdraw it.")
+    return f"{visitor.name}-{visitor.login[-6:]}{BY_LOGIN}" if usual in known else usual
+
+
+def _key_here(request: Request, site: Site, member: Member) -> str:
+    """The one that this browser used last; else the newest, and a passkey before any other."""
+    keys = [member.key(each) for each in member.current_keys]
+    if not keys:
+        detail = f"you have no key left as {member.name}"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin for an invitation.")
+    last = cookie(request, site, "key")
+    return max(reversed(keys), key=lambda key: (key.id == last, key.origin == site.origin)).id
+
+
+def _signed(signer: Signer, verb: str, **fields: Any) -> Batch:
+    return open_request(Commands(commands=(signer.command(verb, **fields),)))
+
+
+def _rules(stored: Stored) -> Login:
+    if (policy := stored.policy()) and policy.login:
+        return policy.login
+    detail = "nobody may sign in this way until the policy has a `login`"
+    raise refuse(Code.NOT_ALLOWED, detail, "Tell an admin.")
+
+
+def _provider(site: Site) -> Provider:
+    if site.provider is None:
+        raise refuse(Code.NOT_FOUND, "this service has no provider", "Sign in with your passkey.")
+    return site.provider
+
+
+def _back(site: Site) -> str:
+    return f"{site.origin}/sign-in/callback"
+
+
+def _turned_away(request: Request, no: Refused, then: str) -> Response:
+    status = problem(no.refusal).status
+    return render(request, "sign_in.html", status, then=then, refusal=no.refusal, confirming=False)

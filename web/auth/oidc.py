@@ -1,0 +1,203 @@
+"""An OpenID Connect provider, by the code flow with PKCE."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote_plus, urlsplit
+
+import httpx2
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+from authlib.oidc.core import CodeIDToken
+from joserfc import jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
+
+from ...client._transport.connection import http_client
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.hosts import LOOPBACK_HOSTS
+from ...core.base.model import Frozen, Reply
+from ...core.base.text import quoted
+from ...core.protocol.logins import login_of, name_from
+
+# Never `none`, and never a shared secret, with which we could have signed it ourselves.
+_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
+_log = logging.getLogger(__name__)
+_LEEWAY = 120  # seconds
+_ANY_AGE = 365 * 24 * 3600  # with any `max_age`, a provider must say when it last authenticated
+
+
+class Attempt(Frozen):
+    """What ties a provider's answer to the browser that set out."""
+
+    state: str
+    nonce: str
+    verifier: str
+    then: str
+    reauthenticate: bool = False
+
+
+@dataclass(frozen=True)
+class Visitor:
+    login: str
+    name: str
+    groups: frozenset[str]
+    auth_time: float | None = None
+    """When they last proved to the provider who they are, in whole seconds."""
+
+    def authenticated_after(self, moment: datetime, leeway: float) -> bool:
+        return self.auth_time is not None and self.auth_time + leeway > moment.timestamp()
+
+
+class _Metadata(Reply):
+    issuer: str
+    authorization_endpoint: str
+    token_endpoint: str
+    jwks_uri: str
+    userinfo_endpoint: str | None = None
+    scopes_supported: tuple[str, ...] = ()
+    token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Nothing of the provider's is kept, so a new key or endpoint of its own needs no restart."""
+
+    issuer: str
+    client_id: str
+    secret: str | None = field(default=None, repr=False)
+    scopes: str | None = None
+    groups_claim: str = "groups"
+
+    async def check(self) -> None:
+        async with self._asking() as http:
+            await self._metadata(http)
+
+    async def address_for(self, attempt: Attempt, back: str) -> str:
+        async with self._asking() as http:
+            it = await self._metadata(http)
+        usual = "openid profile email" + " groups" * ("groups" in it.scopes_supported)
+        query = {
+            "response_type": "code",
+            "client_id": self.client_id,
+            "redirect_uri": back,
+            "scope": self.scopes or usual,
+            "state": attempt.state,
+            "nonce": attempt.nonce,
+            "code_challenge": create_s256_code_challenge(attempt.verifier),
+            "code_challenge_method": "S256",
+            "max_age": str(_ANY_AGE),
+        }
+        if attempt.reauthenticate:
+            query |= {"prompt": "login", "max_age": "0"}
+        return str(httpx2.URL(it.authorization_endpoint).copy_merge_params(query))
+
+    async def visitor(self, attempt: Attempt, code: str, back: str) -> Visitor:
+        async with self._asking() as http:
+            it = await self._metadata(http)
+            form = {"grant_type": "authorization_code", "code": code, "redirect_uri": back}
+            tokens = await self._tokens(http, it, form | {"code_verifier": attempt.verifier})
+            keys = (await http.get(it.jwks_uri)).raise_for_status().json()
+            claims = self._claims(tokens, keys, it, attempt)
+            auth_time = claims.get("auth_time")  # only the signed token may say
+            if self.groups_claim not in claims and it.userinfo_endpoint:
+                bearer = {"Authorization": f"Bearer {tokens['access_token']}"}
+                more = (await http.get(it.userinfo_endpoint, headers=bearer)).raise_for_status()
+                if more.json()["sub"] != claims["sub"]:
+                    raise _bad_token("its user information is about someone else")
+                claims = more.json() | claims
+            groups = claims.get(self.groups_claim) or []
+            named = (
+                name_from(str(claims.get(each) or "")) for each in ("preferred_username", "email")
+            )
+            return Visitor(
+                login_of(it.issuer, str(claims["sub"])),
+                next(filter(None, named), "person"),
+                frozenset(map(str, groups if isinstance(groups, list) else [groups])),
+                None if auth_time is None else float(auth_time),
+            )
+
+    async def _metadata(self, http: httpx2.AsyncClient) -> _Metadata:
+        found = await http.get(self.issuer.rstrip("/") + "/.well-known/openid-configuration")
+        it = _Metadata.model_validate_json(found.raise_for_status().content)
+        if it.issuer.rstrip("/") != self.issuer.rstrip("/"):
+            raise _unusable(f"calls itself {quoted(it.issuer)}, which HANDOFF_OIDC_ISSUER does not")
+        endpoints = (
+            it.authorization_endpoint,
+            it.token_endpoint,
+            it.jwks_uri,
+            it.userinfo_endpoint,
+        )
+        for url in map(urlsplit, filter(None, endpoints)):
+            if url.scheme != "https" and not (url.scheme == "http" and self._is_local):
+                raise _unusable("has an endpoint without TLS")
+        return it
+
+    async def _tokens(self, http: httpx2.AsyncClient, it: _Metadata, form: dict[str, str]) -> Any:
+        if self.secret and "client_secret_basic" in it.token_endpoint_auth_methods_supported:
+            basic = (quote_plus(self.client_id), quote_plus(self.secret))
+            response = await http.post(it.token_endpoint, data=form, auth=basic)
+        else:
+            ours = {"client_id": self.client_id} | (
+                {"client_secret": self.secret} if self.secret else {}
+            )
+            response = await http.post(it.token_endpoint, data=form | ours)
+        if response.is_client_error:
+            error = str(response.json().get("error"))
+            if error == "invalid_client":
+                raise _unusable("does not take HANDOFF_OIDC_CLIENT_ID with its secret")
+            raise turned_down(error)
+        return response.raise_for_status().json()
+
+    def _claims(self, tokens: Any, keys: Any, it: _Metadata, attempt: Attempt) -> dict[str, Any]:
+        try:
+            registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+            token = jwt.decode(tokens["id_token"], KeySet.import_key_set(keys), registry=registry)
+            ours = {"client_id": self.client_id, "nonce": attempt.nonce}
+            CodeIDToken(
+                token.claims,
+                token.header,
+                {"iss": {"essential": True, "value": it.issuer}, "sub": {"essential": True}},
+                ours | {"access_token": tokens.get("access_token")},
+            ).validate(leeway=_LEEWAY)
+        except JoseError as error:
+            raise _bad_token(quoted(error.description or error.error, 100)) from None
+        except (ValueError, LookupError, TypeError):
+            raise _bad_token("it is missing, or cannot be read") from None
+        return token.claims
+
+    @property
+    def _is_local(self) -> bool:
+        return urlsplit(self.issuer).hostname in LOOPBACK_HOSTS
+
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[httpx2.AsyncClient]:
+        try:
+            async with http_client(self.issuer) as http:
+                http.timeout = httpx2.Timeout(10)
+                yield http
+        except httpx2.HTTPStatusError as error:
+            raise _unusable(f"answered {error.response.status_code}") from None
+        except httpx2.HTTPError:
+            raise _unusable("does not answer") from None
+        except (ValueError, LookupError, TypeError, AttributeError, httpx2.InvalidURL):
+            raise _unusable("gave an answer that cannot be read") from None
+
+
+def turned_down(error: str) -> Refused:
+    detail = f"your organisation's provider did not sign you in, and says {quoted(error, 100)}"
+    return refuse(Code.NOT_ALLOWED, detail, "Try again, or tell an admin.")
+
+
+def _unusable(how: str) -> Refused:
+    _log.warning("The OpenID Connect provider %s", how)
+    advice = "Try again in a moment, or tell an admin."
+    return refuse(Code.UNAVAILABLE, f"your organisation's provider {how}", advice)
+
+
+def _bad_token(why: str) -> Refused:
+    _log.warning("A token from the OpenID Connect provider is not valid: %s", why)
+    return refuse(Code.NOT_ALLOWED, f"the provider's token is not valid: {why}", "Tell an admin.")

@@ -1,0 +1,131 @@
+"""A browser's session and its cookies. A session only ever reads."""
+
+import secrets
+from datetime import timedelta
+from urllib.parse import urlsplit
+
+from fastapi import Request, Response
+from sqlalchemy import Connection
+
+from ...client._transport.signer import now
+from ...core.authority.refusals import Code, Refused, refuse
+from ...core.base.ids import is_sandbox
+from ...core.identity.members import Member
+from ...core.protocol.commands import Signed
+from ...core.protocol.logins import CONFIRMED_TO_READ
+from ...ledger import lookups
+from ...ledger.auth import expiring_tokens, logins
+from ...ledger.db.locks import lock_tenant
+from ...ledger.read.reader import Reader, reader_for
+from ..site import Site
+
+_LIFE = timedelta(hours=12)
+
+
+async def signed_in(request: Request, site: Site) -> Reader | None:
+    def read(db: Connection, secret: str) -> Reader | None:
+        if (session := _session(db, site, secret)) is None:
+            return None
+        try:
+            reader = reader_for(db, session)
+        except Refused:  # its key or its identity has been revoked since, or its login is old
+            return None
+        return None if _predates_a_lost_key(db, session, reader.identity) else reader
+
+    secret = cookie(request, site)
+    return await site.service.ledger.read(read, secret) if secret else None
+
+
+async def needs_only_a_confirmation(request: Request, site: Site) -> bool:
+    """Whether this browser has the session of someone whom the provider can confirm again."""
+
+    def read(db: Connection, secret: str) -> bool:
+        session = _session(db, site, secret)
+        member = lookups.identity(db, session.tenant, session.signer) if session else None
+        if not (session and member and member.login and member.may_sign_with(session.signer_key)):
+            return False
+        login = lookups.Stored(db, session.tenant).login(member)
+        return login is not None and not login.is_confirmed(CONFIRMED_TO_READ, now())
+
+    secret = cookie(request, site)
+    return bool(site.provider and secret) and await site.service.ledger.read(read, secret)
+
+
+def _session(db: Connection, site: Site, secret: str) -> Signed | None:
+    found = expiring_tokens.find(db, expiring_tokens.Kind.SESSION, secret)
+    session = Signed.model_validate_json(found) if found else None
+    return session if session and is_sandbox(session.tenant) == site.is_public_demo else None
+
+
+def _predates_a_lost_key(db: Connection, session: Signed, member: Member) -> bool:
+    """A session from a login only guesses its browser's key, so losing any key ends it."""
+    revoked_at = logins.key_revoked_at(db, session.tenant, member) if member.login else None
+    return revoked_at is not None and session.valid_until - _LIFE < revoked_at
+
+
+async def open_session(site: Site, response: Response, tenant: str, name: str, key: str) -> None:
+    secret = secrets.token_urlsafe(32)
+    life = site.sandbox_life if site.is_public_demo else _LIFE
+    session = Signed(tenant=tenant, signer=name, signer_key=key, valid_until=now() + life)
+    await site.service.ledger.write(
+        expiring_tokens.issue,
+        expiring_tokens.Kind.SESSION,
+        secret,
+        session.valid_until,
+        session.text(),
+    )
+    set_cookie(site, response, secret, life)
+    if site.provider:  # a login does not say which of their keys this browser has
+        set_cookie(site, response, key, timedelta(days=365), "key")
+
+
+async def end_session(site: Site, request: Request) -> None:
+    await site.service.ledger.write(
+        expiring_tokens.take, expiring_tokens.Kind.SESSION, cookie(request, site)
+    )
+
+
+async def close_session(site: Site, request: Request, response: Response) -> None:
+    if secret := cookie(request, site):
+        await site.service.ledger.write(_sign_out, site, secret)
+    set_cookie(site, response, "", timedelta())
+
+
+def _sign_out(db: Connection, site: Site, secret: str) -> None:
+    """One who came by a login must then authenticate at the provider again."""
+    session = _session(db, site, secret)
+    member = lookups.identity(db, session.tenant, session.signer) if session else None
+    if session and member and member.login:
+        lock_tenant(db, session.tenant)  # as a sign-in does, which reads this
+        logins.note_sign_out(db, session.tenant, member.login, now())
+    expiring_tokens.take(db, expiring_tokens.Kind.SESSION, secret)
+
+
+def not_signed_in() -> Refused:
+    advice = "Sign in again in another tab, and then go on here."
+    return refuse(Code.UNAUTHENTICATED, "you are not signed in", advice)
+
+
+def cookie(request: Request, site: Site, purpose: str = "") -> str:
+    return request.cookies.get(_cookie_name(site, purpose), "")
+
+
+def _cookie_name(site: Site, purpose: str) -> str:
+    """Cookies ignore ports, so two services on one machine need a name each."""
+    origin = urlsplit(site.origin)
+    name = "-".join(filter(None, ("handoff", str(origin.port or "session"), purpose)))
+    return "__Host-" * (origin.scheme == "https") + name
+
+
+def set_cookie(
+    site: Site, response: Response, value: str, life: timedelta, purpose: str = ""
+) -> None:
+    # Lax, so that a link in a message opens its page. No GET signs or decides anything.
+    response.set_cookie(
+        _cookie_name(site, purpose),
+        value,
+        max_age=int(life.total_seconds()),
+        secure=site.origin.startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )

@@ -1,0 +1,96 @@
+"""Lists of values in a text field. A value that could be read in two ways must be in quotes."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from ...core.base.errors import InvalidInput
+from ...core.base.text import quoted
+
+Reader = Callable[[str], list[str]]
+
+# A backslash is ordinary, for Windows paths. A quote inside the quotes is doubled, as in CSV.
+_QUOTED = re.compile(r""""(?:[^"]|"")*+"|'(?:[^']|'')*+\'""")
+_PASTED = r"""^["'`\[\u2018\u201c]"""  # a list or a quotation from somewhere else
+_NAME_IN_A_LIST = re.compile(rf"\s*+({_QUOTED.pattern}(?=\s*+(?:[,;]|\Z))|[^,;\n]++)")
+_UNCLEAR_NAME = re.compile(rf"{_PASTED}|^[-!~]|[\s()\[\]{{}}|&]")
+_UNCLEAR_PATTERN = re.compile(rf"{_PASTED}|^[!]|[\s,;|]")
+_UNCLEAR_TEXT = re.compile(rf"{_PASTED}|[,;|*]|(?:^|\s)(?:and|or|not|except)\s", re.IGNORECASE)
+_UNCLEAR_PARAMETER = re.compile(rf"{_PASTED}|[,;]\s|\sor\s")
+
+
+def names(text: str) -> list[str]:
+    """Capabilities or data classes, with commas between them."""
+    advice = "is not one plain name. List only names, with commas between them"
+    return [
+        _value(name, _UNCLEAR_NAME, advice)
+        for item in _NAME_IN_A_LIST.findall(text.strip())
+        for name in _names_in(item.strip())
+    ]
+
+
+def patterns(text: str) -> list[str]:
+    """Resources or recipients, one a line."""
+    advice = "could be several. Put each on a line of its own"
+    return [
+        _value(item, _UNCLEAR_PATTERN, advice)
+        for line in lines(text)
+        for item in _addresses_in(line)
+    ]
+
+
+def texts(text: str) -> list[str]:
+    advice = "is not one exact value. Put each allowed value on a line of its own"
+    return [_value(line, _UNCLEAR_TEXT, advice) for line in lines(text)]
+
+
+def argument_name(text: str) -> list[str]:
+    advice = "is not the name of one argument. Give only the name, such as env"
+    return [_value(text.strip(), _UNCLEAR_NAME, advice)]
+
+
+def parameter(text: str) -> str:
+    return _value(text, _UNCLEAR_PARAMETER, "could be several values, and a parameter takes one")
+
+
+def lines(text: str) -> list[str]:
+    """Also as pasted from a YAML or JSON list."""
+    items = (line.strip().removeprefix("- ").removesuffix(",") for line in text.split("\n"))
+    return [item.strip() for item in items if item.strip()]
+
+
+def written(values: Iterable[str], reader: Reader, between: str = "\n") -> str:
+    """The text that `reader` reads as exactly these values."""
+    return between.join(
+        value if _is_plain(value, reader) else '"' + value.replace('"', '""') + '"'
+        for value in values
+    )
+
+
+def _is_plain(value: str, reader: Reader) -> bool:
+    try:
+        return reader(value) == [value]
+    except InvalidInput:
+        return False
+
+
+def _value(text: str, unclear: re.Pattern[str], advice: str) -> str:
+    if _QUOTED.fullmatch(text):
+        return text[1:-1].replace(text[0] * 2, text[0])
+    if unclear.search(text):
+        raise InvalidInput(f"{quoted(text)} {advice}; or put it in quotes to mean exactly that")
+    return text
+
+
+def _names_in(item: str) -> list[str]:
+    """Words such as `not` and `except` must not pass for names, so a space alone divides only
+    names that have a dot."""
+    words = item.split()
+    listed = [word for word in words if word.lower() not in ("and", "or")]
+    is_joined = len(words) - len(listed) >= len(listed) - 1
+    return listed if listed and (is_joined or all("." in it for it in listed)) else [item]
+
+
+def _addresses_in(line: str) -> list[str]:
+    items = [] if _QUOTED.fullmatch(line) else re.split(r"[,;] +", line)
+    is_a_list = items and all("://" in item or "@" in item for item in items)
+    return items if is_a_list else [line]

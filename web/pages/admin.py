@@ -1,0 +1,133 @@
+"""The admin's page: who and what the tenant has; inviting and revoking."""
+
+from collections import defaultdict
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from sqlalchemy import Connection
+
+from ...client import Client
+from ...client._admin.team import invitation, life_of
+from ...client._transport.signer import now
+from ...core.authoring.yaml_text import as_yaml
+from ...core.authority.describe import facets
+from ...core.base.errors import InvalidInput
+from ...core.base.model import valid_name
+from ...core.base.times import instant
+from ...core.identity.join_codes import JoinCode
+from ...core.identity.members import Role
+from ...core.rules.registry import require_admin
+from ...core.state.invitations import Joining, nothing_to_withdraw
+from ...ledger import lookups, read
+from ...ledger.auth import invitations
+from ...ledger.lookups import Stored
+from ...ledger.read import Paging, Reader
+from ..auth.new_keys import NewKey
+from ..builder.values import names
+from ..drafting import drafted, to_sign
+from ..forms import TheForm, blaming
+from ..rendering import render
+from ..request_context import TheVisit
+from .transitions import reason_in
+
+router = APIRouter(prefix="/admin")
+
+_MOST = 200  # of each list
+
+
+@router.get("")
+async def show_admin(
+    request: Request, visit: TheVisit, q: str = "", used: str = "", drawn: str = ""
+) -> Response:
+    shown = await visit.read(_overview, q[:100].strip().lower())
+    last = await visit.read(_joining_since, valid_name(used), drawn) if used else None
+    return render(request, "admin.html", **shown, used=last)
+
+
+@router.post("/revoke")
+async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
+    what, reason, key = form["what"], reason_in(form), form.optional("public_key")
+    with blaming("reason"):
+        batch = await drafted(
+            visit, lambda it: it.revoke_key(what, key, reason) if key else it.revoke(what, reason)
+        )
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+
+
+@router.post("/uninvite")
+async def draft_withdrawal(form: TheForm, visit: TheVisit) -> Response:
+    name = valid_name(form["name"])
+    # Its user may have opened another link since, whose withdrawal would hide that it was used.
+    if visit.me.is_admin and (used := await visit.read(_joining_since, name, form["drawn"])):
+        raise nothing_to_withdraw(name, used)
+    batch = await drafted(visit, lambda client: client.uninvite(name))
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+
+
+@router.post("/invite")
+async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
+    """The browser has made the invitation's key, and keeps its secret from us."""
+    require_admin(visit.me, "invite another")
+    with blaming("name"):
+        name = valid_name(form.required("name", "Give a name, such as omar."))
+    with blaming("expires"):
+        life = life_of(form.optional("expires") or "24h")
+    with blaming("groups"):
+        groups = [valid_name(each) for each in names(form["groups"])]
+    roles = [role for role in Role if form[f"role.{role}"]]
+    wanted = {"kind": form["kind"], "roles": roles, "groups": groups}
+    key = NewKey(ed25519=form["ed25519"]).plain_key()
+    known = await visit.read(lambda db, reader: lookups.identity(db, reader.tenant, name))
+
+    async def work(client: Client) -> None:
+        signer = client._session.signer
+        if known and form["existing"] == "add":
+            command = signer.command("invite", identity=name, public_key=key)
+        elif known and form["existing"] != "replace":
+            raise InvalidInput(f"{name} is enrolled already. Use the buttons beside their name.")
+        else:
+            (command,) = invitation(signer, name, known, wanted, key, life).commands
+        await client._connection.send(command)
+
+    with blaming("name"):
+        batch = await drafted(visit, work)
+    return JSONResponse(to_sign(batch.request.commands[0], visit.key))
+
+
+def _joining_since(db: Connection, reader: Reader, name: str, drawn: str) -> Joining | None:
+    """The use of a link or code for `name`, since a page was `drawn`."""
+    last = Stored(db, reader.tenant).last_joining(name)
+    return last if last and drawn and last.at >= instant(drawn) else None
+
+
+def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
+    require_admin(reader.identity, "see this page")
+    stored, trust = Stored(db, reader.tenant), lookups.trust(db, reader.tenant)
+    assert trust, "its reader is enrolled"
+    everyone = sorted(stored.roster().values(), key=lambda it: (it.revoked, it.name))
+    groups = defaultdict(list)
+    for member in everyone:
+        for group in () if member.revoked else member.groups:
+            groups[group].append(member.name)
+    members = [it for it in everyone if words in " ".join((it.name, *it.groups, *it.roles))]
+    holder = words if any(it.name == words for it in members) else None
+    grants = read.registry.list_grants(db, reader, Paging(_MOST, None), now(), holder=holder)
+    templates = read.registry.list_templates(db, reader, Paging(_MOST, None)).items
+    policy = read.registry.policy(db, reader)
+    return {
+        "words": words,
+        "members": members[:_MOST],
+        "more_members": len(members) > _MOST,
+        "invitations": invitations.still_open(db, reader.tenant),
+        "groups": dict(sorted(groups.items())),
+        "grants": [(it, facets(it.terms.authority)) for it in grants.items],
+        "more_grants": grants.next is not None,
+        "policy": policy,
+        "policy_text": "\n".join(as_yaml(policy.plain())),
+        "templates": {it.name: "\n".join(as_yaml(it.plain())) for it in reversed(templates)},
+        "destinations": read.registry.list_destinations(db, reader).items,
+        "roles": list(Role),
+        "pin": JoinCode.new(trust, None).pin.hex(),
+        "now": now(),
+    }

@@ -1,0 +1,35 @@
+"""The lab: the six attempts and the eight scenarios, run for real in the visitor's sandbox."""
+
+from fastapi import APIRouter, Request, Response
+
+from ...core.authority.refusals import Code, refuse
+from ...scenarios.attempts import STORIES, try_to_break
+from ...scenarios.lab import SCENARIOS
+from ...scenarios.traces import trace_of
+from ..rendering import render
+from ..request_context import TheVisit
+from .lifecycle import TheSandboxes
+
+router = APIRouter(prefix="/lab")
+
+_SCENARIOS = {each.__name__: each for each in SCENARIOS}
+
+
+@router.get("")
+async def show_lab(request: Request, visit: TheVisit) -> Response:
+    stories = {name: each.__doc__ for name, each in _SCENARIOS.items()}
+    return render(request, "lab.html", attempts=STORIES, scenarios=stories)
+
+
+@router.post("/{kind}/{name}")
+async def run(
+    request: Request, kind: str, name: str, visit: TheVisit, keeper: TheSandboxes
+) -> Response:
+    assert visit.sandbox, "the lab is served only there"
+    async with keeper.cast(visit.sandbox) as cast:
+        if kind == "attempts" and name in STORIES:
+            (trial,) = await try_to_break(cast, [name])
+            return render(request, "parts/trial.html", trial=trial)
+        if kind == "scenarios" and name in _SCENARIOS:
+            return render(request, "parts/trace.html", trace=await trace_of(_SCENARIOS[name], cast))
+    raise refuse(Code.NOT_FOUND, "the lab has no such run", "Load the lab again.")

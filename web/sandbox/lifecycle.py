@@ -1,0 +1,154 @@
+"""Opening sandboxes, keeping their casts playing, and clearing them away."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
+
+from ...api.tenants import found
+from ...client._transport.signer import Signer, now
+from ...core.authority.refusals import Code, refuse
+from ...core.base.errors import HandoffError
+from ...core.base.ids import SANDBOX
+from ...core.crypto.keys import PublicKey
+from ...ledger import lookups, sandboxes
+from ...ledger.sandboxes import Sandbox
+from ...ledger.write.appending import last_cursor
+from ...scenarios.participants import ADMIN, NAMES, Cast, Stage, gathered
+from ...scenarios.sandbox import set_the_stage, synthetic_key
+from ...scenarios.scripted_agents import play_on
+from ...workflows.display import TENANT
+from ..site import Site
+
+_log = logging.getLogger(__name__)
+
+VISITOR = "visitor"
+
+_SWEEP = 5  # seconds
+_ATTENTION = 30  # seconds for which a cast plays on after its visitor's last request
+_RUNS_AT_ONCE = 4
+
+
+class Sandboxes:
+    def __init__(self, site: Site) -> None:
+        self._site, self._ledger = site, site.service.ledger
+        self._playing: dict[str, asyncio.Task[None]] = {}
+        self._cued: dict[str, float] = {}
+        self._running: set[str] = set()
+        self._room = asyncio.Semaphore(_RUNS_AT_ONCE)
+
+    async def open(
+        self, owner: str, name: str, key: PublicKey, replacing: Sandbox | None
+    ) -> Sandbox:
+        sandbox = Sandbox(
+            name=SANDBOX + secrets.token_hex(10),
+            owner=owner,
+            visitor=VISITOR if name in NAMES else name,
+            key=key.id,
+            seed=secrets.token_hex(32),
+            until=now() + self._site.sandbox_life,
+        )
+        await self._ledger.write(sandboxes.reserve, sandbox, self._site.max_sandboxes, replacing)
+        try:
+            service = await self._ledger.read(self._site.service.signer, self._site.tenant)
+            admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
+            await found(self._ledger, admin, service.public)
+            await set_the_stage(await self._stage(sandbox), sandbox.visitor, key)
+        except HandoffError:
+            await self._ledger.write(sandboxes.end, sandbox.name)
+            raise
+        await self._ledger.write(sandboxes.make_ready, sandbox.name)
+        return sandbox
+
+    @asynccontextmanager
+    async def cast(self, sandbox: Sandbox) -> AsyncIterator[Cast]:
+        """For one run at a time in each sandbox, and a few in all."""
+        if sandbox.name in self._running:
+            raise refuse(Code.RATE_LIMITED, "this sandbox is busy with a run", "Wait for its end.")
+        self._running.add(sandbox.name)
+        try:
+            async with self._room, gathered(await self._stage(sandbox)) as cast:
+                yield cast
+        finally:
+            self._running.remove(sandbox.name)
+
+    def cue(self, sandbox: Sandbox) -> None:
+        """Have the cast do its part for a while. Each request does, so a restart needs nothing."""
+        self._cued[sandbox.name] = time.monotonic()
+        if sandbox.name not in self._playing:
+            self._playing[sandbox.name] = asyncio.create_task(self._play(sandbox))
+
+    async def tend(self) -> None:
+        try:
+            while True:
+                try:
+                    for name, handoffs in (await self._ledger.read(sandboxes.ended)).items():
+                        await self._clear(name, handoffs)
+                except (HandoffError, RPCError) as error:
+                    _log.warning("Cannot look for sandboxes to clear: %s", error)
+                await asyncio.sleep(_SWEEP)
+        finally:
+            await self._stop(*self._playing)
+
+    async def _play(self, sandbox: Sandbox) -> None:
+        name = sandbox.name
+        try:
+            async with gathered(await self._stage(sandbox)) as cast:
+                with self._ledger.wakeups.watch((name,)) as watch:
+                    seen = None
+                    while time.monotonic() < self._cued[name] + _ATTENTION:
+                        if (cursor := await self._ledger.read(last_cursor, name)) != seen:
+                            await play_on(cast, sandbox.visitor)
+                        seen = cursor
+                        await watch.change()
+        except HandoffError as error:
+            _log.info("The cast of %s has stopped: %s", name, error)
+        finally:
+            del self._playing[name], self._cued[name]
+
+    async def _stop(self, *names: str) -> None:
+        tasks = [self._playing[name] for name in names if name in self._playing]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _clear(self, name: str, handoffs: Sequence[str]) -> None:
+        """Histories go first: they hold the visitor's text too."""
+        await self._stop(name)
+        temporal = self._site.service.temporal
+        # Temporal's list lags, and the ledger lacks a create that no worker has seen.
+        listed = temporal.list_workflows(f"{TENANT.name} = '{name}'")
+        runs = {(each.id, each.run_id) async for each in listed}
+        for handoff, run in (*runs, *((each, "") for each in handoffs)):
+            request = DeleteWorkflowExecutionRequest(
+                namespace=temporal.namespace,
+                workflow_execution=WorkflowExecution(workflow_id=handoff, run_id=run),
+            )
+            try:
+                await temporal.workflow_service.delete_workflow_execution(request)
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+        await self._ledger.write(sandboxes.remove, name)
+
+    async def _stage(self, sandbox: Sandbox) -> Stage:
+        if (trust := await self._ledger.read(lookups.trust, sandbox.name)) is None:
+            raise sandboxes.gone()
+        return Stage(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))
+
+
+async def _sandboxes(request: Request) -> Sandboxes:
+    found: Sandboxes = request.app.state.sandboxes
+    return found
+
+
+TheSandboxes = Annotated[Sandboxes, Depends(_sandboxes)]
