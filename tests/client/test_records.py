@@ -11,7 +11,7 @@ from handoff_workbench.client._transport.connection import Connection
 from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.protocol import authentication
 
-from ..core.test_prefixes import topping_up
+from ..core.evidence.test_prefixes import topping_up
 from .test_client import TERMS
 
 

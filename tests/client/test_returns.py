@@ -13,7 +13,7 @@ from handoff_workbench.client import InvalidInput, NeedsRework, Refused, Unfinis
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.terms.schemas import require_valid_schema
 
-from ..core.test_context import SECRETS
+from ..core.redaction.test_context import SECRETS
 from ..tenant import READ_ONLY
 from .test_client import delegated, offered
 

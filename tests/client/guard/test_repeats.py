@@ -10,8 +10,8 @@ from handoff_workbench.client import AlreadyDone, guarded
 from handoff_workbench.client.errors import Pending
 from handoff_workbench.client.guard.proxying import delivery, set_patience
 
-from ..programs import environment
-from ..tenant import paying
+from ...programs import environment
+from ...tenant import paying
 from .guarding import LARGE, Bank, refusing, waiting_action, working
 
 

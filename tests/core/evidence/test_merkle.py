@@ -13,8 +13,8 @@ from handoff_workbench.core.crypto import merkle
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.evidence.checkpoint import Checkpoint, open_checkpoint
 
-from ..tenant import SERVICE
-from .test_signatures import VECTORS, needs_vectors
+from ...tenant import SERVICE
+from ..test_signatures import VECTORS, needs_vectors
 
 ORIGIN = "handoff-workbench/acme/0123456789abcdef"
 NOTE = Checkpoint(ORIGIN, 7, bytes(32)).signed_by(SERVICE)

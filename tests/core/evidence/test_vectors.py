@@ -14,7 +14,7 @@ from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.identity.trust import Trust
 
-from ..make_vectors import FOLDER
+from ...make_vectors import FOLDER
 
 CASES, TRUST = (json.loads((FOLDER / f"{name}.json").read_bytes()) for name in ("cases", "trust"))
 LABEL = b"COMPSIG-MLDSA65-Ed25519-SHA512"

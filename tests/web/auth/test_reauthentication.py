@@ -6,8 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from ..outside import free_port
-from .organisation import (
+from ...outside import free_port
+from ..organisation import (
     CLIENT,
     allow_logins,
     first_sign_in,

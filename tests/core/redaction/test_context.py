@@ -10,7 +10,7 @@ from handoff_workbench.core.redaction.filter import MARKER, secret_in
 from handoff_workbench.core.terms.context import ItemLabel
 from handoff_workbench.core.views.brief import brief
 
-from ..tenant import READ_ONLY
+from ...tenant import READ_ONLY
 
 # Put together here, so that no scanner takes this file for a leak.
 SECRETS = [

@@ -13,18 +13,11 @@ from handoff_workbench.core.evidence.bundle_report import taken_on_trust
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.ledger.lookups import Stored
 
-from ..outside import free_port
-from ..tenant import SERVICE
-from ..typescript.test_formats import checked
-from .organisation import (
-    CLIENT,
-    allow_logins,
-    log_in,
-    real_provider,
-    set_groups,
-    type_password,
-)
-from .people import signed, text_of
+from ...outside import free_port
+from ...tenant import SERVICE
+from ...typescript.test_formats import checked
+from ..organisation import CLIENT, allow_logins, log_in, real_provider, set_groups, type_password
+from ..people import signed, text_of
 
 pytestmark = pytest.mark.slow
 

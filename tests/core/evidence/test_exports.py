@@ -15,8 +15,8 @@ from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.bundle_report import taken_on_trust
 from handoff_workbench.ledger.write import refusal_log
 
-from ..dishonest import signed_instead, spending, spending_tree, without
-from ..tenant import batch_of, paying
+from ...dishonest import signed_instead, spending, spending_tree, without
+from ...tenant import batch_of, paying
 
 TOKEN = "ghp_" + "a1B2" * 9
 

@@ -12,8 +12,8 @@ from handoff_workbench.client import (
     guarded,
 )
 
-from ..live import eventually
-from ..tenant import paying
+from ...live import eventually
+from ...tenant import paying
 
 ANA = "ana@acme.example"
 LARGE = {"name": "large", "when": {"amount": {"over": "10 USD"}}, "approve": {}}

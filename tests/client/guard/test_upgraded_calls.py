@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from handoff_workbench.client import AlreadyDone, OutcomeUnknown, guarded
 from handoff_workbench.core.crypto.attachments import Attachment
 
-from ..tenant import paying
+from ...tenant import paying
 from .guarding import LARGE, refusing, waiting_action, working
 from .test_call_secrets import stored
 

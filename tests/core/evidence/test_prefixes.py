@@ -16,7 +16,7 @@ from handoff_workbench.core.evidence.prefixes import longest_known
 from handoff_workbench.core.identity.service_keys import ServiceSigner
 from handoff_workbench.ledger import read
 
-from ..tenant import HELD, PATH, paying
+from ...tenant import HELD, PATH, paying
 
 
 def without_known(bundle, known):

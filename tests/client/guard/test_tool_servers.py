@@ -11,8 +11,8 @@ from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.crypto.envelope import Envelope
 from handoff_workbench.core.crypto.keys import PrivateKey
 
-from ..live import eventually
-from ..tenant import paying
+from ...live import eventually
+from ...tenant import paying
 from .guarding import Bank, read, refusing, working
 
 

@@ -11,11 +11,11 @@ from handoff_workbench.client import BlockingClient, Unreachable
 from handoff_workbench.integrations.mcp import server_for
 from handoff_workbench.service.serving import http_server, listen, url_of
 
-from ..integrations.test_mcp import REVIEW
-from ..programs import run, run_json
-from ..tenant import READ_ONLY, paying
-from ..typescript.node import running
-from .test_client import TERMS
+from ...integrations.test_mcp import REVIEW
+from ...programs import run, run_json
+from ...tenant import READ_ONLY, paying
+from ...typescript.node import running
+from ..test_client import TERMS
 
 
 class Proxy:

@@ -15,7 +15,7 @@ from handoff_workbench.core.evidence.bundle_check import check_bundle
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.protocol.batch import Submission
 
-from ..tenant import SERVICE, Tenant
+from ...tenant import SERVICE, Tenant
 
 
 def changed_copies(text, dice):

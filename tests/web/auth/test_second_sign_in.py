@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from handoff_workbench.web.builder import routes as builder
 from handoff_workbench.web.pages import actions, admin, transitions
 
-from .people import VIEWER, viewer_of
+from ..people import VIEWER, viewer_of
 
 IN_THE_BROWSER = "Keep a key in this browser"
 

@@ -13,7 +13,7 @@ from handoff_workbench.core.base.encoding import canonical
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.core.rules.actions import needs_the_service, ruling_on
 
-from ..tenant import READ_ONLY, batch_of, paying
+from ...tenant import READ_ONLY, batch_of, paying
 from .test_authority import authority, permitted
 
 REPO = {"capabilities": "repo.*"}

@@ -21,9 +21,9 @@ from handoff_workbench.core.state import timeouts
 from handoff_workbench.core.state.last_change import Deed
 from handoff_workbench.ledger import Ledger
 
-from ..invariants import check_invariants, one_moment
-from ..stored.test_stored import GOLDEN, keyring_of, stored
-from ..tenant import batch_of
+from ...invariants import check_invariants, one_moment
+from ...stored.test_stored import GOLDEN, keyring_of, stored
+from ...tenant import batch_of
 
 # Written by release 9d70a9a. It holds what only version 1 accepts: an agent's grant under the
 # default policy, a fact read in the future, and denies, counters and paths that bound nothing.

@@ -14,7 +14,7 @@ from handoff_workbench.client import (
 )
 from handoff_workbench.client.guard.proxying import delivery
 
-from ..tenant import paying
+from ...tenant import paying
 from .guarding import ANA, LARGE, Bank, Paid, refusing, waiting_action, working
 
 

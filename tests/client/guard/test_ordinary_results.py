@@ -5,7 +5,7 @@ from pydantic import SecretStr
 
 from handoff_workbench.client import guarded
 
-from ..tenant import paying
+from ...tenant import paying
 from .guarding import refusing, working
 from .test_call_secrets import stored
 

@@ -12,7 +12,7 @@ from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.ledger import read
 
-from ..tenant import PATH
+from ...tenant import PATH
 
 ENDINGS = {
     "revoked": ("revoke_identity", {"reason": "He left"}),

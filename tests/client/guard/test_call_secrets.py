@@ -13,8 +13,8 @@ from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.redaction.call_secrets import redacted_result
 from handoff_workbench.core.terms.call_identity import v1_idempotency_keys, v1_identities
 
-from ..invariants import record_of
-from ..tenant import paying
+from ...invariants import record_of
+from ...tenant import paying
 from .guarding import refusing, working
 
 PASSWORD, OTHER, TOKEN = "Vq7-mRz2-Lk94-hTx", "Bd3-pWn8-Yc61-sGe", "9f2Kq81LmZx04TbWc7Ry5Hn3"

@@ -14,9 +14,9 @@ from handoff_workbench.client import (
 )
 from handoff_workbench.service.serving import listen
 
-from ..live import eventually
-from ..programs import run
-from ..tenant import paying
+from ...live import eventually
+from ...programs import run
+from ...tenant import paying
 from .guarding import ANA, Bank, read, refusing, reported, working
 
 

@@ -8,8 +8,8 @@ import pytest
 from handoff_workbench.client import Unreachable, guarded
 from handoff_workbench.client.guard import background
 
-from ..live import eventually
-from ..tenant import paying
+from ...live import eventually
+from ...tenant import paying
 from .guarding import Bank, working
 
 pytestmark = pytest.mark.slow

@@ -5,12 +5,12 @@ from playwright.async_api import expect
 
 from handoff_workbench.core.evidence.bundle_check import check_export
 
-from ..client.guarding import waiting_action
-from ..live import eventually
-from ..outside import Receiver, free_port
-from ..tenant import PATH
-from ..typescript.test_formats import checked
-from .organisation import (
+from ...client.guard.guarding import waiting_action
+from ...live import eventually
+from ...outside import Receiver, free_port
+from ...tenant import PATH
+from ...typescript.test_formats import checked
+from ..organisation import (
     CLIENT,
     allow_logins,
     first_sign_in,
