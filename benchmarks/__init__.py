@@ -1,1 +1,1 @@
-"""`make bench`. See docs/speed.md for the method."""
+"""`make bench`. See docs/reference/performance.md for the method."""

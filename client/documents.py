@@ -34,23 +34,23 @@ class _Document(Frozen):
 
 
 class Authority(_Document, AuthorityDraft):
-    """What may be done, to what, for how much and until when. See docs/authority.md."""
+    """What may be done, to what, for how much and until when. See docs/concepts/authority.md."""
 
 
 class Binding(_Document, bindings.Binding):
-    """Which of a tool's arguments are resources, recipients, data or amounts. See docs/guard.md."""
+    """Which of a tool's arguments are resources, recipients, data or amounts. See docs/how-to/guard-tools.md."""
 
 
 class Expectations(_Document, expectations.Expectations):
-    """What a receiver handles and needs. See docs/packets.md."""
+    """What a receiver handles and needs. See docs/reference/packets.md."""
 
 
 class Policy(_Document, PolicyDraft):
-    """What needs whose approval. See docs/policy.md."""
+    """What needs whose approval. See docs/how-to/write-a-policy.md."""
 
 
 class Template(_Document, TemplateDraft):
-    """An authority with parameters, for packets to start from. See docs/policy.md."""
+    """An authority with parameters, for packets to start from. See docs/how-to/write-a-policy.md."""
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""The optional keys of a packet, and of a result's notes. See docs/packets.md."""
+"""The optional keys of a packet, and of a result's notes. See docs/reference/packets.md."""
 
 import logging
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-# See docs/deploying.md. Each ${...:?} must be in the environment, or in a file .env beside this one.
+# See docs/how-to/containers.md. Each ${...:?} must be in the environment, or in a file .env beside this one.
 name: handoff
 
 x-handoff: &handoff

@@ -1,4 +1,4 @@
-"""Signed handoffs for Google's Agent Development Kit. See docs/frameworks.md."""
+"""Signed handoffs for Google's Agent Development Kit. See docs/how-to/agent-frameworks.md."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence

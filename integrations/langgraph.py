@@ -1,4 +1,4 @@
-"""Signed handoffs for LangGraph agents. See docs/frameworks.md."""
+"""Signed handoffs for LangGraph agents. See docs/how-to/agent-frameworks.md."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence

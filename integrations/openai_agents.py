@@ -1,4 +1,4 @@
-"""Signed handoffs for the OpenAI Agents SDK. See docs/frameworks.md."""
+"""Signed handoffs for the OpenAI Agents SDK. See docs/how-to/agent-frameworks.md."""
 
 import copy
 import json

@@ -108,7 +108,7 @@ def test_each_alert_fires_on_its_trouble_names_our_metrics_and_is_in_the_runbook
     file = DEPLOY / "chart/alerts.yaml"
     rules = {each["alert"]: each for each in YAML().load(file)["groups"][0]["rules"]}
     assert rules.keys() == TROUBLES.keys()
-    assert all(f"`{name}`" in (ROOT / "docs/runbook.md").read_text() for name in rules)
+    assert all(f"`{name}`" in (ROOT / "docs/how-to/runbook.md").read_text() for name in rules)
     ours = re.findall(r"# TYPE (\w+)", generate_latest(REGISTRY).decode())
     assert set(re.findall(r"handoff_\w+", file.read_text())) <= set(ours)
 

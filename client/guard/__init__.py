@@ -1,1 +1,1 @@
-"""The guard: it checks each call where the tool runs. See docs/guard.md."""
+"""The guard: it checks each call where the tool runs. See docs/how-to/guard-tools.md."""

@@ -46,7 +46,7 @@ def guarded(
     and any other repeat raises `AlreadyDone`. If the outcome is unknown, `check` is called with
     the same arguments: it returns the result, raises `NothingHappened`, or returns None if it
     cannot tell.
-    `used` tells from the result how much of the reservation was taken. See docs/guard.md.
+    `used` tells from the result how much of the reservation was taken. See docs/how-to/guard-tools.md.
     """
     given = {
         "resources": resources,

@@ -1,4 +1,4 @@
-"""What may be done, to what, for how much and until when. See docs/authority.md."""
+"""What may be done, to what, for how much and until when. See docs/concepts/authority.md."""
 
 from .check import check
 from .compare import compare

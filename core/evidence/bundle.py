@@ -1,4 +1,4 @@
-"""The bundle: one file with all that the offline check needs. See docs/formats.md."""
+"""The bundle: one file with all that the offline check needs. See docs/reference/formats.md."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The tenant's signed rules on what needs whose approval. See docs/policy.md."""
+"""The tenant's signed rules on what needs whose approval. See docs/how-to/write-a-policy.md."""
 
 from .evaluation import Matter, Recent, Ruling, judge, mismatch, require_admitted
 from .login import Gives, Login

@@ -1,4 +1,4 @@
-# Prometheus rules. docs/runbook.md says what to do about each.
+# Prometheus rules. docs/how-to/runbook.md says what to do about each.
 groups:
   - name: handoff-workbench
     rules:

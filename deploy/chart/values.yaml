@@ -1,4 +1,4 @@
-# These five have no default. See docs/deploying.md.
+# These five have no default. See docs/how-to/containers.md.
 image: "" # built from deploy/Dockerfile, with its tag
 publicUrl: "" # such as https://handoffs.example.com
 temporalAddress: "" # such as temporal-frontend.temporal:7233

@@ -1,4 +1,4 @@
-"""The guard in front of any MCP server. See docs/gateway.md."""
+"""The guard in front of any MCP server. See docs/how-to/mcp-gateway.md."""
 
 from .file import Gateway
 from .joining import connect, token_for

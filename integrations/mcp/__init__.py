@@ -1,4 +1,4 @@
-"""An MCP server that runs beside one agent, and signs as it. See docs/mcp.md."""
+"""An MCP server that runs beside one agent, and signs as it. See docs/how-to/mcp-server.md."""
 
 from .server import server_for
 from .transports import http_app, serve_stdio

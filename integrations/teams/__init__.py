@@ -1,4 +1,4 @@
-"""What the adapters for agent frameworks share. See docs/frameworks.md."""
+"""What the adapters for agent frameworks share. See docs/how-to/agent-frameworks.md."""
 
 from .loop import BaseTeam, Paused
 

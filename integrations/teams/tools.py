@@ -206,7 +206,7 @@ def checking(
 def foreign_pause() -> InvalidInput:
     return InvalidInput(
         "The framework paused the run for a confirmation of its own, which a team cannot resume."
-        " Have the policy ask for that approval: see docs/policy.md."
+        " Have the policy ask for that approval: see docs/how-to/write-a-policy.md."
     )
 
 

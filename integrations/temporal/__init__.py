@@ -1,4 +1,4 @@
-"""Handoffs from workflows of your own. See docs/temporal.md."""
+"""Handoffs from workflows of your own. See docs/how-to/temporal-workflows.md."""
 
 from temporalio import workflow
 

@@ -13,7 +13,9 @@ from ..tenant import paying
 
 pytestmark = pytest.mark.slow
 
-POLICY, TEMPLATE, PACKET = (code for kind, code in code_blocks("docs/policy.md") if kind == "yaml")
+POLICY, TEMPLATE, PACKET = (
+    code for kind, code in code_blocks("docs/how-to/write-a-policy.md") if kind == "yaml"
+)
 
 
 async def test_a_tree_shows_owners_and_budgets_and_goals_only_to_those_who_may_read_them(
@@ -159,5 +161,5 @@ async def test_a_revoked_identity_reads_nothing_more_not_even_on_an_open_stream(
 
 
 def test_the_documented_binding_can_be_read():
-    (text,) = (code for kind, code in code_blocks("docs/guard.md") if kind == "yaml")
+    (text,) = (code for kind, code in code_blocks("docs/how-to/guard-tools.md") if kind == "yaml")
     assert Binding.parse(text).call({"to": "a@x.example", "body": "Hi"}).action.recipients

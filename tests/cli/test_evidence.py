@@ -81,7 +81,7 @@ async def test_audit_follows_a_pipeline_and_keeps_the_checkpoint_that_catches_a_
 
 
 async def test_the_documented_demand_for_a_device_is_met_from_the_terminal(handoff, live, tmp_path):
-    _, policy = [code for kind, code in code_blocks("docs/keys.md") if kind == "yaml"]
+    _, policy = [code for kind, code in code_blocks("docs/how-to/manage-keys.md") if kind == "yaml"]
     assert GOOD in policy
     (tmp_path / "policy.yaml").write_text(policy)
     await handoff("policy set policy.yaml --as admin")

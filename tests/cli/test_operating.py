@@ -212,7 +212,7 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value, words):
 
 
 def test_no_variable_in_the_manual_is_taken_for_a_misspelling(monkeypatch):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     for name in set(re.findall(r"\bHANDOFF_[A-Z_]*[A-Z]\b", manual)):
         monkeypatch.setenv(name, "")
     monkeypatch.delenv("HANDOFF_PAYLOAD_KEYS")

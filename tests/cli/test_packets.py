@@ -14,7 +14,7 @@ from ..tenant import READ_ONLY
 
 pytestmark = pytest.mark.slow
 
-(PACKET,) = (code for kind, code in code_blocks("docs/packets.md") if kind == "yaml")
+(PACKET,) = (code for kind, code in code_blocks("docs/reference/packets.md") if kind == "yaml")
 
 
 async def test_the_documented_packet_is_filtered_shown_and_briefed(handoff, tmp_path):

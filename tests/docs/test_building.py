@@ -29,7 +29,7 @@ async def answers(client, output):
 
 
 async def test_authority(follow):
-    page = follow("authority")
+    page = follow("concepts/authority")
     (authority,), (action,) = page.files("yaml"), page.files("json")
     child = TRIAGES | {"allow": {"capabilities": "repo.read", "resources": "repo://acme/billing"}}
     Path("authority.yaml").write_text(authority)
@@ -42,7 +42,7 @@ async def test_authority(follow):
 
 
 async def test_client(follow, tenant, live, capsys):
-    page, triage = follow("client"), live.client("triage")
+    page, triage = follow("how-to/python-client"), live.client("triage")
     Path("read-only.yaml").write_text(json.dumps(READ_ONLY))
     sending, judging = page.run(), page.next()
     receiving = asyncio.create_task(page.run(review=lambda goal, context: context))
@@ -67,7 +67,7 @@ async def under_a_handoff(live, tenant):
 
 
 async def test_chains(follow, tenant, live, enrolled):
-    page, checker = follow("chains"), await enrolled("checker")
+    page, checker = follow("concepts/delegation"), await enrolled("checker")
     sent, offer = await under_a_handoff(live, tenant)
     await asyncio.gather(page.run(offer=offer, narrower=READ_ONLY), answers(checker, "All MIT"))
     assert (await sent.result()).output == "All MIT"
@@ -81,7 +81,7 @@ async def test_chains(follow, tenant, live, enrolled):
 
 
 async def test_work(follow, tenant, live, enrolled):
-    page, nurse, told = follow("work"), await enrolled("nurse"), []
+    page, nurse, told = follow("concepts/transfers"), await enrolled("nurse"), []
     sent, offer = await under_a_handoff(live, tenant)
     handing_on = page.run(offer=offer, care=READ_ONLY, tell_the_user=told.append)
     await asyncio.gather(handing_on, answers(nurse, "Seen"))
@@ -90,7 +90,7 @@ async def test_work(follow, tenant, live, enrolled):
 
 
 async def test_packets(follow, tenant, live):
-    page = follow("packets")
+    page = follow("reference/packets")
     packet = read_data(page.files("yaml")[0], "the packet")
     sent = await live.client("triage").delegate(to=packet.pop("receiver"), **packet)
     taking, reporting, completing = page.next(), page.next({"$ ": ""}), page.next()
@@ -101,7 +101,7 @@ async def test_packets(follow, tenant, live):
 
 
 async def test_guard(follow, tenant, live, enrolled):
-    page, refunder = follow("guard"), await enrolled("refunder")
+    page, refunder = follow("how-to/guard-tools"), await enrolled("refunder")
     payments = await enrolled("payments", roles=["tool-server"])
     allow = [
         {"capabilities": "payments.refund", "recipients": "*@acme.example", "max_amount": "30 USD"},
@@ -138,7 +138,7 @@ class Kms:
 
 
 async def test_keys(follow, tenant, live):
-    page, kms = follow("keys"), Kms()
+    page, kms = follow("how-to/manage-keys"), Kms()
     await live.client("triage").rotate_key(kms.key.public)
     async with (await page.run(kms=kms))["client"] as triage:
         assert (await triage.delegate(**REVIEW, authority=READ_ONLY)).state == "offered"

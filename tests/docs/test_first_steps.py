@@ -27,7 +27,7 @@ class Terminal:
 
 
 def test_the_first_handoff_page_ends_in_a_bundle_that_verifies_offline(tmp_path):
-    (start, *blocks), terminal = code_blocks("docs/first-handoff.md"), Terminal(tmp_path)
+    (start, *blocks), terminal = code_blocks("docs/tutorial/first-handoff.md"), Terminal(tmp_path)
     assert start == ("sh", "handoff up\n")
     with up():
         for language, code in blocks:
@@ -58,7 +58,9 @@ def test_the_first_handoff_page_ends_in_a_bundle_that_verifies_offline(tmp_path)
 def test_the_readme_and_the_http_page_work_as_typed(tmp_path):
     terminal = Terminal(tmp_path)
     _, (_, quickstart), (_, example), _ = code_blocks("README.md")
-    read, write, signal = (code for kind, code in code_blocks("docs/http.md") if kind == "sh")
+    read, write, signal = (
+        code for kind, code in code_blocks("docs/reference/http-api.md") if kind == "sh"
+    )
     activate, *commands = quickstart.splitlines()
     assert activate.startswith("source")
     assert len(commands) <= 5

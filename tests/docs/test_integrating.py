@@ -31,7 +31,7 @@ def over_stdio(line):
 
 
 async def test_mcp(follow, tenant, live):
-    page = follow("mcp")
+    page = follow("how-to/mcp-server")
     ours = {"/path/to/.venv/bin": BIN, "/path/to/home": live.home.path}
     (entry,) = json.loads(replaced(page.files("json")[0], ours))["mcpServers"].values()
     entry["env"]["HANDOFF_URL"] = live.service.url
@@ -42,7 +42,7 @@ async def test_mcp(follow, tenant, live):
 
 
 async def test_gateway(follow, tenant, live, with_node, tmp_path, monkeypatch):
-    page, crm, shop = follow("gateway"), Shop(), tmp_path / "shop"
+    page, crm, shop = follow("how-to/mcp-gateway"), Shop(), tmp_path / "shop"
     crm.schemas["send_mail"] = {"properties": {"to": {"type": "string"}}}
     shop.mkdir()
     (shop / "README.md").write_text("Hats")
@@ -77,7 +77,7 @@ async def test_frameworks(follow, tenant, live, enrolled):
     from agents import Agent, SQLiteSession, set_tracing_disabled
     from agents.testing import ScriptedModel, assistant_message, function_call
 
-    page = follow("frameworks")
+    page = follow("how-to/agent-frameworks")
     set_tracing_disabled(True)
     Path("team.yaml").write_text(page.files("yaml")[0])
     await asyncio.gather(enrolled("support"), enrolled("refunder"), tenant.set_policy())
@@ -111,7 +111,11 @@ class Review:
 
 
 async def test_temporal(follow, tenant, live, tmp_path, monkeypatch):
-    page, temporal, queue = follow("temporal"), live.service.outside, secrets.token_hex(4)
+    page, temporal, queue = (
+        follow("how-to/temporal-workflows"),
+        live.service.outside,
+        secrets.token_hex(4),
+    )
     imports, body, worker = page.next().split("\n\n")
     Path("review.py").write_text(WORKFLOW.format(imports=imports, body=indent(body, " " * 8)))
     monkeypatch.syspath_prepend(tmp_path)
@@ -136,7 +140,7 @@ async def test_temporal(follow, tenant, live, tmp_path, monkeypatch):
 
 
 async def test_typescript(follow, tenant, live, enrolled, with_node):
-    page = follow("typescript")
+    page = follow("how-to/typescript-client")
     imports, sending, receiving = page.next().split("\n\n")
     Path("send.mts").write_text(f"{imports}\n{sending}\nconsole.log(output);")
     Path("receive.mts").write_text(f"{imports}\n{receiving}")

@@ -33,7 +33,7 @@ def joining(printed):
 
 
 async def test_evidence(follow, tenant, live):
-    page = follow("evidence")
+    page = follow("how-to/audit")
     await tenant.set_policy()
     handoff = await tenant.reach("verified", work="request-17")
     ours = {" ID": f" {handoff.id}"}
@@ -46,7 +46,7 @@ async def test_evidence(follow, tenant, live):
 
 
 async def test_pages(follow, tenant, tmp_path):
-    page = follow("pages")
+    page = follow("how-to/web-ui")
     assert len(set(re.findall(r"/sign-in#\S+", await page.type()))) == 2
     home = f"unset HANDOFF_AS HANDOFF_URL; HANDOFF_HOME={tmp_path}/demo HANDOFF_PORT=0"
     with running(f"{home} {page.next()}") as says:
@@ -54,7 +54,7 @@ async def test_pages(follow, tenant, tmp_path):
 
 
 async def test_team(follow):
-    page, port, outside = follow("team"), free_port(), Receiver()
+    page, port, outside = follow("how-to/team-setup"), free_port(), Receiver()
     await page.type(HANDOFF_HOME="ana")
     shutil.copy("ana/keys/ana.first-admin.json", ".")
     serving = page.next({"https://handoffs.example.com": f"http://localhost:{port}"})
@@ -76,7 +76,7 @@ async def test_team(follow):
 
 async def test_deploying(follow, new_database):
     """With no Docker and no cluster, their tools say what they would start."""
-    page, folder = follow("deploying"), shutil.copytree(ROOT / "deploy", "deploy")
+    page, folder = follow("how-to/containers"), shutil.copytree(ROOT / "deploy", "deploy")
     await typed("handoff identity new ana --first-admin")
     for place in (folder, "."):
         shutil.copy("home/keys/ana.first-admin.json", place)

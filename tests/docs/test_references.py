@@ -14,16 +14,17 @@ from ..programs import ROOT
 from ..stored import interface
 from .page import Page
 
-MANUAL = sorted(ROOT.glob("docs/*.md"))
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", *MANUAL, *ROOT.glob("examples/*/*.md")]
 # By tests that need more than a running service.
-FOLLOWED_ELSEWHERE = {"first-handoff", "http", "runbook"}
+FOLLOWED_ELSEWHERE = {"tutorial/first-handoff", "reference/http-api", "how-to/runbook"}
 
 
 def test_each_page_with_something_to_run_is_followed():
     tests = "".join(each.read_text() for each in Path(__file__).parent.glob("test_*.py"))
-    followed = {*re.findall(r'\bfollow\("([a-z-]+)"\)', tests), *FOLLOWED_ELSEWHERE}
-    assert followed == {each.stem for each in MANUAL if Page(each.stem).left}
+    followed = {*re.findall(r'\bfollow\("([a-z/-]+)"\)', tests), *FOLLOWED_ELSEWHERE}
+    names = (each.relative_to(ROOT / "docs").with_suffix("").as_posix() for each in MANUAL)
+    assert followed == {name for name in names if Page(name).left}
 
 
 def test_every_setting_is_in_the_manual_and_no_other():
@@ -34,7 +35,7 @@ def test_every_setting_is_in_the_manual_and_no_other():
 
 
 def test_the_lifecycle_page_names_every_verb_and_code():
-    page = (ROOT / "docs/lifecycle.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/concepts/lifecycle.md").read_text(encoding="utf-8")
     assert [word for word in (*MOVES, *Code) if f"`{word}`" not in page] == []
 
 

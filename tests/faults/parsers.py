@@ -74,7 +74,11 @@ def samples(name):
     """Good input, for the fuzzer to begin from."""
     bundle = json.loads((VECTORS / "good-handoff.json").read_text())
     envelopes = [each["command"] for each in bundle["entries"] if each.get("command")]
-    pages = ("docs/packets.md", "docs/authority.md", "docs/policy.md")
+    pages = (
+        "docs/reference/packets.md",
+        "docs/concepts/authority.md",
+        "docs/how-to/write-a-policy.md",
+    )
     written = [code for page in pages for kind, code in code_blocks(page) if kind == "yaml"]
     payloads = [from_base64(each["payload"]).decode() for each in envelopes]
     found = {

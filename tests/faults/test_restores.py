@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 
 def as_documented(program, address, folder):
-    blocks = "".join(code for _, code in code_blocks("docs/runbook.md"))
+    blocks = "".join(code for _, code in code_blocks("docs/how-to/runbook.md"))
     (line,) = (each for each in blocks.splitlines() if each.startswith(program))
     run(f"{postgresql_program(program).parent}/{line}", cwd=folder, HANDOFF_DATABASE_URL=address)
 

@@ -12,7 +12,9 @@ ROUTE = {"from": "triage", "to": "billing-desk", "goal": "Settle it", "authority
 
 
 def test_the_file_in_the_docs_reads(tmp_path):
-    (text,) = (code for kind, code in code_blocks("docs/frameworks.md") if kind == "yaml")
+    (text,) = (
+        code for kind, code in code_blocks("docs/how-to/agent-frameworks.md") if kind == "yaml"
+    )
     (tmp_path / "team.yaml").write_text(text)
     route = TeamFile.read(tmp_path / "team.yaml").route("support", "Refunder")
     assert (route.mode, route.share) == ("transfer", ("request", "find_order"))

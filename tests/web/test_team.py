@@ -25,7 +25,9 @@ STARTER = ROOT / "cli" / "starter"
 
 def caddyfile(folder, port, service):
     """The one in the docs, on loopback and with a certificate of ours."""
-    (site,) = (code for kind, code in code_blocks("docs/team.md") if kind == "caddyfile")
+    (site,) = (
+        code for kind, code in code_blocks("docs/how-to/team-setup.md") if kind == "caddyfile"
+    )
     site = site.replace("127.0.0.1:8400", service.removeprefix("http://"))
     ours = f"https://localhost:{port} {{\nbind 127.0.0.1\ntls {folder}/site.pem {folder}/site.pem"
     return "{\nadmin off\nauto_https off\n}\n" + site.replace("handoffs.example.com {", ours)

@@ -27,7 +27,9 @@ truthy := "true"
 @pytest.fixture(scope="module")
 def opa(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rego")
-    (documented,) = (code for kind, code in code_blocks("docs/policy.md") if kind == "rego")
+    (documented,) = (
+        code for kind, code in code_blocks("docs/how-to/write-a-policy.md") if kind == "rego"
+    )
     (folder / "handoff.rego").write_text(documented)
     (folder / "broken.rego").write_text(BROKEN)
     with servers.opa(folder) as url:

@@ -184,7 +184,7 @@ async def test_a_workflow_started_with_junk_fails_and_leaves_the_id_free(live, a
 
 
 async def test_every_facet_of_an_authority_survives_the_trip_through_history(live, uncached):
-    written = read_data(code_blocks("docs/authority.md")[0][1], "the example")
+    written = read_data(code_blocks("docs/concepts/authority.md")[0][1], "the example")
     grant = await live.tenant.grant("admin", "triage", written)
     create = live.tenant.creating(parent=grant, authority=written | {"expires": "1h", "depth": 0})
     handoff = await finish(live, await live.do(create), PATH[:1])

@@ -12,7 +12,7 @@ type WorkedOut = "schema_version" | "parent" | "sender" | "receiver" | "template
 type Rewritten =
   "authority" | "context" | "deadline" | "verify_within" | "output_schema" | "trace" | "work";
 
-/** The keys are those of docs/packets.md. */
+/** The keys are those of docs/reference/packets.md. */
 export interface Terms extends Omit<Packet, WorkedOut | Rewritten> {
   to: string;
   authority: Authority;

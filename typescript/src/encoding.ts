@@ -1,4 +1,4 @@
-/** Bytes, digests and ids, as docs/formats.md has them. */
+/** Bytes, digests and ids, as docs/reference/formats.md has them. */
 
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex, randomBytes, utf8ToBytes } from "@noble/hashes/utils.js";

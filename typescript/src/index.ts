@@ -1,4 +1,4 @@
-/** The TypeScript client. See docs/typescript.md. */
+/** The TypeScript client. See docs/how-to/typescript-client.md. */
 
 export { Client, type Filter, type Options, readTrust } from "./client.ts";
 export type { Terms } from "./draft.ts";

@@ -13,7 +13,7 @@ import type { Packet, Schemas, State } from "./types.ts";
 
 export type Work<T> = (task: Task) => T | Promise<T>;
 
-/** What a receiver says of its result. See docs/work.md. */
+/** What a receiver says of its result. See docs/concepts/transfers.md. */
 export interface Notes {
   evidence?: unknown[];
   outcome?: "done" | "partial";
@@ -73,7 +73,7 @@ export class Task {
     return delegate(this.#remote.connection, terms, { ...under, packet, claim: this.#claim });
   }
 
-  /** A proof for the gateway or tool server that acts as `to`. See docs/gateway.md. */
+  /** A proof for the gateway or tool server that acts as `to`. See docs/how-to/mcp-gateway.md. */
   async prove(to: string): Promise<string> {
     const named = { link: this.id, digest: digest(this.packet), claim: this.#claim, guard: to };
     const valid_until = stamp(Date.now() + PROOF_LIFE);

@@ -57,7 +57,7 @@ function toCopy(what, text) {
   return [source, button];
 }
 
-/** As docs/formats.md has it. */
+/** As docs/reference/formats.md has it. */
 async function codeOf(pin, secret) {
   const pinned = Uint8Array.from(pin.match(/../g), (digits) => parseInt(digits, 16));
   const body = await joined(WITH_A_PLAIN_KEY, pinned, secret);

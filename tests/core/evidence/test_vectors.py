@@ -1,4 +1,4 @@
-"""The published vectors, by our check and by one that uses only docs/formats.md."""
+"""The published vectors, by our check and by one that uses only docs/reference/formats.md."""
 
 import json
 from base64 import b64decode, urlsafe_b64decode, urlsafe_b64encode
