@@ -1,4 +1,4 @@
-"""The Python client. What `__all__` names is the public interface. See docs/how-to/python-client.md."""
+"""The Python client. `__all__` is the public interface. See docs/how-to/python-client.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -17,13 +17,13 @@ from ..core.authority.refusals import Code
 from ..core.views.replies import Problem
 from .auth import logins, sign_in
 from .auth.middleware import Shield
-from .builder import routes
+from .builder import routes as builder
 from .codec import codec_app
 from .forms import Mistake, point_out
 from .pages import actions, admin, exports, handoffs, inbox, transitions
 from .rendering import render
 from .request_context import SANDBOX, base_of
-from .sandbox import lab, routes
+from .sandbox import lab, start
 from .sandbox.lifecycle import Sandboxes
 from .site import Site
 
@@ -34,12 +34,12 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
     real = (sign_in.router, logins.router, admin.router)
-    for router in (routes.front_door,) if site.is_public_demo else real:
+    for router in (start.front_door,) if site.is_public_demo else real:
         app.include_router(router)
-    for part in (routes, lab):
+    for part in (start, lab):
         app.include_router(part.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
-        for part in (inbox, handoffs, transitions, actions, exports, routes):
+        for part in (inbox, handoffs, transitions, actions, exports, builder):
             app.include_router(part.router, prefix=base)
     handle_errors(app, _as_a_page)
     app.add_exception_handler(Mistake, point_out)
