@@ -1,4 +1,4 @@
-"""Reading YAML and JSON files as people really save them, with the line of any mistake."""
+"""Read YAML and JSON files as people save them, and report the line of any mistake."""
 
 import codecs
 import re
@@ -33,10 +33,10 @@ def read_document(
     check: Callable[[M], None] | None = None,
     **given: object,
 ) -> M:
-    """The file called `name` as a `model`, or an error with the file, line, field and mend.
+    """Parse the file `name` as a `model`. An error gives the file, line, field and fix.
 
-    `check` may raise `InvalidField` for what the file alone does not show. What is `given` takes
-    the place of the file's own key.
+    `check` may raise `InvalidField` for what the file alone does not show. Values in `given`
+    override the file's keys.
     """
     text, data = _read(source, name)
     if given and isinstance(data, dict):
@@ -108,7 +108,7 @@ def _lines(text: str) -> dict[Location, int]:
 
     try:
         return {_folded(path): line for path, line in parse_yaml(text).lines.items()}
-    except InvalidInput:  # the rare JSON that is not YAML: the field's name has to do
+    except InvalidInput:  # rare JSON that is not YAML: report only the field's name
         return {}
 
 

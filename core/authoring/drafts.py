@@ -24,7 +24,7 @@ from ..terms.schemas import require_valid_schema
 
 @dataclass(frozen=True)
 class Terms:
-    """A draft made ready to sign."""
+    """A resolved draft, ready to sign."""
 
     packet: Packet
     durations: Durations | None
@@ -32,11 +32,11 @@ class Terms:
 
 
 class Overriding(str):
-    """An expiry that is meant to take the place of the authority's own."""
+    """An expiry that deliberately overrides the authority's own."""
 
 
 class Narrowing(Written):
-    """Those keys of an authority that take the place of a template's."""
+    """The keys of an authority that override a template's."""
 
     allow: Annotated[tuple[Rule, ...], OneOrMany] | None = None
     deny: NamePatterns = ()
@@ -138,7 +138,7 @@ class PacketDraft(Written, Contract):
     @classmethod
     def _whole_unless_it_narrows(cls, value: Any, info: ValidationInfo) -> Any:
         given = dict(value) if isinstance(value, AuthorityDraft | Narrowing) else value
-        narrows = info.data.get("template", True)  # it is missing if it had a fault of its own
+        narrows = info.data.get("template", True)  # missing if it failed its own validation
         return (Narrowing if narrows else AuthorityDraft).model_validate(given)
 
     @model_validator(mode="after")
@@ -148,7 +148,7 @@ class PacketDraft(Written, Contract):
         return self
 
     def wanted(self, template: Template | None = None) -> AuthorityDraft:
-        """The authority asked for. `template` is the one that the draft names, if it does."""
+        """Return the requested authority. `template` is the one that the draft names, if any."""
         if isinstance(self.authority, AuthorityDraft):
             return self.authority
         if not (template and self.template):
@@ -158,7 +158,7 @@ class PacketDraft(Written, Contract):
     def at(
         self, now: datetime, parent: Holding, work: str, template: Template | None = None
     ) -> Terms:
-        """The terms at `now`, under `parent`. `work` serves where neither names one."""
+        """Resolve the terms at `now`, under `parent`. `work` is used if neither names a work id."""
         wanted = self.wanted(template)
         authority = wanted.at(now, parent.authority)
         deadline = self.deadline
@@ -186,7 +186,7 @@ class PacketDraft(Written, Contract):
                 verifier=self.verifier,
                 deadline=deadline,
                 verify_within=int(self.verify_within.total_seconds()),
-                **self._inheriting(parent.heritage, seed=work),
+                **self._with_inherited_terms(parent.heritage, seed=work),
             )
         require_no_secret(packet.plain())
         if packet.output_schema:
@@ -194,8 +194,8 @@ class PacketDraft(Written, Contract):
         durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
         return Terms(packet, durations, attachments)
 
-    def _inheriting(self, above: Heritage | None, seed: str) -> dict[str, Any]:
-        """So that a child need not repeat what it may not drop."""
+    def _with_inherited_terms(self, above: Heritage | None, seed: str) -> dict[str, Any]:
+        """Fill in the inherited terms, so that a child need not repeat them."""
         contract = self.contract()
         contract["trace"] = self.trace or Trace.following(above.trace if above else None, seed)
         if above:

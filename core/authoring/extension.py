@@ -1,4 +1,4 @@
-"""Giving an escalated handoff more time."""
+"""Give an escalated handoff more time."""
 
 from datetime import datetime, timedelta
 
@@ -8,7 +8,7 @@ from ..protocol.packet import Packet
 
 
 def new_deadline(packet: Packet, extend: datetime | timedelta, now: datetime) -> datetime:
-    """A duration is added to the deadline, or to `now` if the deadline has passed."""
+    """Return the new deadline. A duration is added to the old one, or to `now` if that passed."""
     if isinstance(extend, timedelta):
         return max(packet.due, now) + extend
     if extend < packet.due:
@@ -20,7 +20,7 @@ def new_deadline(packet: Packet, extend: datetime | timedelta, now: datetime) ->
 
 
 def extended(packet: Packet, until: datetime, limit: datetime) -> Packet:
-    """Due at `until`, or as near as `limit` allows. Its authority lasts that long at least."""
+    """Move the deadline to `until`, capped at `limit`, and extend the authority to cover it."""
     due = max(packet.due, min(until, limit))
     expires = max(due, packet.authority.expires)
     authority = packet.authority.but(expires=expires)

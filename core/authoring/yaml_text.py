@@ -27,7 +27,7 @@ _CENTS_OR_THOUSANDS = re.compile(r"[0-9]{2,3}(?![0-9])")
 _ZERO_LED_THOUSANDS = re.compile(r"0[0-9]{2}(?![0-9])")
 _DOTTED_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _NUMBERED = re.compile(r"[ \t]+#[0-9]")  # as in "goal: Review PR #431"
-_MENDS = {
+_FIXES = {
     "alias": "put a value that starts with * in quotes",
     "'\\t'": "indent with spaces, not tabs",
     "mapping values are not allowed": 'check the indentation, and quote a value that holds ": "',
@@ -45,13 +45,13 @@ def parse_yaml(text: str) -> Parsed:
     try:
         return _Builder(text).document()
     except MarkedYAMLError as error:
-        said = f"{error.context or ''} {error.problem}"
-        mend = next((f"; {mend}" for sign, mend in _MENDS.items() if sign in said), "")
+        problem = f"{error.context or ''} {error.problem}"
+        fix = next((f"; {fix}" for sign, fix in _FIXES.items() if sign in problem), "")
         line = error.problem_mark.line + 1
         if pasted := re.search("^ *\xa0|[:-]\xa0", text, re.MULTILINE):
             line = text.count("\n", 0, pasted.start()) + 1
             raise InvalidInput(f"line {line}: a no-break space; type a plain one") from None
-        raise InvalidInput(f"line {line}: {visible(str(error.problem))}{mend}") from None
+        raise InvalidInput(f"line {line}: {visible(str(error.problem))}{fix}") from None
     except InvalidInput:
         raise
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
@@ -109,7 +109,7 @@ class _Builder:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise _at(event, f"{quoted('*' + event.anchor)} names no anchor; {_MENDS['alias']}")
+            raise _at(event, f"{quoted('*' + event.anchor)} names no anchor; {_FIXES['alias']}")
         value, size = self._anchors[event.anchor]
         self._size += size
         if self._size > limits.FILE_BYTES:
@@ -147,7 +147,7 @@ class _Builder:
         return mapping
 
     def _rejoined(self, event: Any, value: Any) -> Any:
-        """In `{money: 1,000.00 USD}` YAML ends the value at the comma, which nobody means."""
+        """Rejoin a value that YAML splits at a comma, as in `{money: 1,000.00 USD}`."""
         while _continues_number(event, self._next):
             value = f"{value},{self._next.value}"
             event, empty = self._take(), self._take()
@@ -188,9 +188,9 @@ def _at(event: Any, message: str) -> InvalidInput:
 
 
 def as_yaml(document: dict[str, Any]) -> list[str]:
-    """For editing and setting again, so its version is only a comment."""
+    """Render a document for editing and setting again, with its version only as a comment."""
     yaml, text = YAML(pure=True), io.StringIO()
-    yaml.allow_unicode = False  # so that no text in it can steer a terminal
+    yaml.allow_unicode = False  # so that its text cannot control a terminal
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 10_000
     yaml.dump({key: value for key, value in document.items() if key != "version"}, text)

@@ -1,4 +1,4 @@
-"""The service's signed word that it accepted a command. Its signer keeps it against omissions."""
+"""The service's signed statement that it accepted a command, kept to detect omissions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,7 +15,7 @@ class Acknowledged(Frozen):
     verb: str
     key: Label
     command: Digest
-    """For a repeat, the one that first used the key."""
+    """The command's digest. For a repeat, that of the one that first used the idempotency key."""
     subject: str
     under: LinkId | None = None
     head: Digest
@@ -25,10 +25,10 @@ class Acknowledged(Frozen):
         return f"the {self.verb} of {self.subject}"
 
     def is_borne_out(self, signer: str, entry: Entry) -> bool:
-        """Or the service could point at any event that it already had."""
+        """Check that the entry is this command, so the service cannot cite another event."""
         first = entry.events[0]
-        said = Submission.of(entry.command, None).command if entry.command else self
-        return (first.actor, first.command, first.subject, said.verb, said.key) == (
+        stated = Submission.of(entry.command, None).command if entry.command else self
+        return (first.actor, first.command, first.subject, stated.verb, stated.key) == (
             (signer, self.command, self.subject, self.verb, self.key)
         )
 
@@ -42,7 +42,7 @@ class Acknowledgement(Frozen):
 def acknowledgement_of(
     submissions: Sequence[Submission], outcomes: Iterable[Outcome]
 ) -> Acknowledgement | None:
-    """What the service must sign. Its client works out the same, from what it sent."""
+    """Build what the service must sign. The client computes the same from what it sent."""
     accepted = []
     for submission, outcome in zip(submissions, outcomes, strict=False):
         command = submission.command
@@ -54,8 +54,8 @@ def acknowledgement_of(
             named = {"verb": command.verb, "key": command.key, "subject": command.subject}
             accepted.append(Acknowledged(**named, command=digest, under=under, head=outcome.head))
     first = submissions[0].command
-    said = Acknowledgement(tenant=first.tenant, signer=first.signer, commands=accepted)
-    return said if accepted else None
+    stated = Acknowledgement(tenant=first.tenant, signer=first.signer, commands=accepted)
+    return stated if accepted else None
 
 
 def open_acknowledgement(

@@ -1,4 +1,4 @@
-"""Checking a whole ledger against its log, one event at a time and in little memory."""
+"""Check a whole ledger against its log, one event at a time and in little memory."""
 
 import hashlib
 from collections import defaultdict
@@ -20,7 +20,7 @@ from .replay import Replay
 
 
 def lineage_in(entries: Iterable[Entry], trust: Trust) -> list[ServiceKeys]:
-    """The service's keys, from those in the trust file through each that an admin signed for."""
+    """Return the service's keys: those in the trust file, then each rotation an admin signed."""
     replay = Replay(trust)
     for number, entry in enumerate(entries, start=1):
         check_entry(replay, entry, number)
@@ -28,18 +28,18 @@ def lineage_in(entries: Iterable[Entry], trust: Trust) -> list[ServiceKeys]:
 
 
 class LogCheck:
-    """Give it every entry in the log's order, and then `finish`."""
+    """A check of the whole log. Call `add` with every entry in order, and then `finish`."""
 
     def __init__(
         self, tenant: str, checkpoint: Checkpoint, acknowledgements: Iterable[Acknowledgement]
     ) -> None:
         self._tenant, self._checkpoint, self._tree = tenant, checkpoint, Frontier()
         self._heads: dict[int, int] = {}  # as numbers, since there may be millions
-        self._promised: dict[str, set[tuple[str, Acknowledged]]] = defaultdict(set)
-        for said in acknowledgements:
-            for each in said.commands:
-                self._promised[each.head].add((said.signer, each))
-        self.acknowledged = len(self._promised)
+        self._unmatched: dict[str, set[tuple[str, Acknowledged]]] = defaultdict(set)
+        for acknowledgement in acknowledgements:
+            for each in acknowledgement.commands:
+                self._unmatched[each.head].add((acknowledgement.signer, each))
+        self.acknowledged = len(self._unmatched)
 
     @property
     def size(self) -> int:
@@ -50,21 +50,21 @@ class LogCheck:
             raise NotVerified(f"entry {self.size + 1:,} of the log came with another's events")
         for event in entry.events:
             self._append(event)
-        for signer, each in self._promised.pop(entry.events[-1].hash, ()):
+        for signer, each in self._unmatched.pop(entry.events[-1].hash, ()):
             if not each.is_borne_out(signer, entry):
-                raise _broken(signer, each)
+                raise _missing_from_log(signer, each)
 
     def _append(self, event: Event) -> None:
         self._tree.append(leaf_of(event.hash))
-        subject = _short(event.subject)
-        before = _short(f"{event.number - 1} {event.previous}") if event.number > 1 else None
+        subject = _short_hash(event.subject)
+        before = _short_hash(f"{event.number - 1} {event.previous}") if event.number > 1 else None
         if event.tenant != self._tenant or self._heads.get(subject) != before:
             raise NotVerified(
                 f"entry {self.size:,} of the log, event {event.number} of {quoted(event.subject)},"
                 " does not follow the one before it: an event was dropped, changed or added"
             )
-        if not is_note(event.subject):  # which has only ever one
-            self._heads[subject] = _short(f"{event.number} {event.hash}")
+        if not is_note(event.subject):  # a note has only one event
+            self._heads[subject] = _short_hash(f"{event.number} {event.hash}")
 
     def has_reached(self, checkpoint: Checkpoint) -> bool:
         return (self.size, self._tree.root) == (checkpoint.size, checkpoint.root)
@@ -75,12 +75,12 @@ class LogCheck:
                 f"the ledger's {self.size:,} events are not the {self._checkpoint.size:,} in its"
                 " log: an event was dropped, changed or added"
             )
-        for promised in self._promised.values():
-            raise _broken(*promised.pop())
+        for unmatched in self._unmatched.values():
+            raise _missing_from_log(*unmatched.pop())
 
 
 class Omissions:
-    """Give it every entry too. It finds what a bundle left out of the log as that was then."""
+    """A check for events that a bundle omits from the log of its time. `add` every entry."""
 
     def __init__(self, checked: Checked) -> None:
         self._bundle, events = checked.bundle, checked.bundle.events
@@ -89,7 +89,7 @@ class Omissions:
         self._skipped_policy: Event | None = None
         self._until = checked.checkpoint
         self.beyond: list[str] = []
-        """What concerns it, but came later or lies below a link that it holds without its tree."""
+        """Related events that came later, or that lie below a link exported without its tree."""
 
     def add(self, entry: Entry, log: LogCheck) -> None:
         event = entry.events[0]
@@ -112,9 +112,9 @@ class Omissions:
             raise NotVerified("the bundle's checkpoint is of another history than the log has")
 
 
-def _broken(signer: str, promise: Acknowledged) -> NotVerified:
+def _missing_from_log(signer: str, acknowledged: Acknowledged) -> NotVerified:
     return NotVerified(
-        f"the service acknowledged {promise} to {signer}, and its log does not have it"
+        f"the service acknowledged {acknowledged} to {signer}, and its log does not have it"
     )
 
 
@@ -122,5 +122,5 @@ def _left_out(event: Event) -> NotVerified:
     return NotVerified(f"the bundle leaves out {event.fact.type} in {quoted(event.subject)}")
 
 
-def _short(text: str) -> int:
+def _short_hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:20])

@@ -25,7 +25,7 @@ _Many = Field(fail_fast=True)
 
 
 class Entry(Frozen):
-    """A signed command and the events that it caused. What happened by itself has no command."""
+    """A signed command and the events that it caused. A system transition has no command."""
 
     command: Envelope | None = None
     events: Annotated[tuple[Event, ...], Field(min_length=1), _Many]
@@ -39,11 +39,11 @@ class Inclusion(Frozen):
 class Logged(Frozen):
     checkpoint: Note
     inclusions: Annotated[tuple[Inclusion, ...], _Many]
-    """One for each event, in their order."""
+    """One inclusion proof for each event, in the same order."""
 
 
 class KeptRefusal(Frozen):
-    """By the service's word alone, since a refusal is no part of the record."""
+    """A refusal as the service reports it. It cannot be verified, since it is not in the log."""
 
     number: Positive
     at: Instant
@@ -62,11 +62,11 @@ class Refusals(Frozen):
 class Contents(Frozen):
     format: Literal["handoff-workbench.bundle.v1"]
     subjects: Annotated[tuple[LinkId, ...], _Many]
-    """What it is the record of."""
+    """The links whose record this is."""
     trees: Annotated[tuple[LinkId, ...], _Many] = ()
-    """Those of them that it holds with every action and every link below."""
+    """The subjects that are included with every action and every link below them."""
     entries: Annotated[tuple[Entry, ...], _Many]
-    """In the ledger's order: the subjects' own, and those of all that they rest on."""
+    """The entries of the subjects and of everything that they depend on, in ledger order."""
     receipts: dict[HandoffId, Envelope] = {}
     log: Logged | None = None
     refusals: dict[HandoffId, Refusals] = {}
@@ -77,7 +77,7 @@ class Contents(Frozen):
         return [event for entry in self.entries for event in entry.events]
 
     def covers(self, subject: str, under: str | None) -> bool:
-        """Whether it must hold a subject that lies under that link."""
+        """Return whether the bundle must include a subject that lies under that link."""
         return under in (self.trees if is_handoff(subject) or is_grant(subject) else self.subjects)
 
     @property
@@ -85,7 +85,7 @@ class Contents(Frozen):
         return self.digest_after(())
 
     def digest_after(self, earlier: Sequence[str]) -> str:
-        """Each event stands in by its hash, which also binds its command.
+        """Return the digest, with each event replaced by its hash, which also binds its command.
 
         `earlier` has the hashes of events that come before `entries`.
         """
@@ -96,7 +96,7 @@ class Contents(Frozen):
 
 
 class Seal(Frozen):
-    """The service's word that this was all there was to say of the subjects at that moment."""
+    """The service's signed statement that a bundle was its subjects' whole record at that time."""
 
     tenant: Name
     contents: Digest
@@ -108,14 +108,14 @@ class Bundle(Contents):
 
 
 class PartialBundle(Bundle):
-    """A bundle without the first entries, where its reader has them. The seal is of the whole."""
+    """A bundle without the first entries, which its reader has. The seal covers the whole."""
 
     after: Annotated[str, Field(max_length=100)] | None = None
     """The id of the prefix that is left out."""
 
 
 def rests_on(event: Event) -> set[str]:
-    """The other subjects whose events are needed to check this one, beside the policy."""
+    """Return the other subjects, beside the policy, whose events are needed to check this one."""
     names, subjects = [event.actor], [event.under]
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
@@ -136,13 +136,13 @@ def sealed(
     now: datetime,
     left_out: Sequence[str] = (),
 ) -> Bundle:
-    """`left_out` has the hashes of the first events, where `contents` lacks those."""
+    """Sign the contents. `left_out` has the hashes of any first events that `contents` omits."""
     seal = Seal(tenant=tenant, contents=contents.digest_after(left_out), at=now)
     return Bundle(**contents.fields() | {"seal": sign(PayloadType.SEAL, seal, service_key)})
 
 
 def read_bundle(source: bytes | str) -> Bundle:
-    """`InvalidInput` if it is no bundle at all, `NotVerified` if it is a damaged one."""
+    """Parse a bundle. Raise `InvalidInput` if it is not one, and `NotVerified` if damaged."""
     limits.within_bytes("the bundle", len(source), limits.BUNDLE_BYTES)
     data = parse_json(source)
     if not isinstance(data, dict) or data.get("format") != BUNDLE_FORMAT:

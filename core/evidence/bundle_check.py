@@ -33,7 +33,7 @@ from .replay import Replay
 
 
 class Check(IntEnum):
-    """The first seven are made on each entry in turn."""
+    """The checks on a bundle. The first seven are made on each entry in turn."""
 
     SIGNATURES = 1
     ENROLMENTS = 2
@@ -71,7 +71,7 @@ _BY_EVENT = {
 
 @dataclass(frozen=True)
 class Checked:
-    """What a bundle proves. Only this module makes one."""
+    """A bundle that passed its check. Only this module creates one."""
 
     bundle: Bundle
     replay: Replay
@@ -108,7 +108,7 @@ class Verified(VerifiedChain):
 
 
 def check_record(bundle: Bundle, trust: Trust) -> Checked:
-    """That the record is what was signed, or `NotVerified` with the first thing that fails."""
+    """Check that the record is what was signed. Raise `NotVerified` at the first failure."""
     # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
     # They start from the trust file, so no key in the bundle vouches for itself.
     replay = Replay(trust)
@@ -119,7 +119,7 @@ def check_record(bundle: Bundle, trust: Trust) -> Checked:
 def check_partial(
     sent: PartialBundle, trust: Trust, known: Mapping[str, Prefix]
 ) -> tuple[Checked, Prefix | None]:
-    """Like `check_record`, resuming after a prefix that an earlier call returned for this `trust`.
+    """Run `check_record`, resuming after a prefix that an earlier call returned for this `trust`.
 
     Also returns the prefix to keep: all that comes before the handoff's own first event, since
     other handoffs share it. For a grant that is the whole record.
@@ -141,7 +141,7 @@ def _check_entries(replay: Replay, entries: tuple[Entry, ...], done: int) -> Non
 
 
 def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
-    # 8. Nothing was dropped, added or moved since the service's present key sealed it.
+    # 8. Nothing was dropped, added or moved since the service's current key sealed it.
     with _checking(Check.SEAL):
         keys = [replay.service_keys().key]
         seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
@@ -154,10 +154,10 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
     receipts = {}
     for name in sorted({*bundle.receipts, *replay.receipts.keys() & bundle.subjects}):
         with _checking(Check.RECEIPTS, f"the receipt of {name}"):
-            receipts[name] = _receipt(name, bundle, replay)
+            receipts[name] = _check_receipt(name, bundle, replay)
 
     # 10. Each event is in the log, in this order.
-    checkpoint = _logged(bundle.log, bundle.events, replay) if bundle.log else None
+    checkpoint = _check_log(bundle.log, bundle.events, replay) if bundle.log else None
 
     # 11. Each attachment is one that a signed command names.
     for number, attachment in enumerate(bundle.attachments, start=1):
@@ -170,7 +170,7 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
 def check_export(
     bundle: Bundle, trust: Trust, acknowledgements: Iterable[Envelope] = ()
 ) -> Checked:
-    """The same, and then what only an auditor asks."""
+    """Run `check_record`, and then the checks that only an auditor needs."""
     checked = check_record(bundle, trust)
 
     # 12. No key signed after the moment from which it has since been revoked.
@@ -179,7 +179,7 @@ def check_export(
     # 13. It holds all that the service told a party it had accepted. The party's client checked
     # each signature, which may be by a later key than the bundle knows.
     with _checking(Check.ACKNOWLEDGEMENTS):
-        return replace(checked, acknowledged=_acknowledged(checked, acknowledgements))
+        return replace(checked, acknowledged=_check_acknowledgements(checked, acknowledgements))
 
 
 def check_chain(bundle: Bundle, trust: Trust) -> VerifiedChain:
@@ -208,12 +208,12 @@ def handoff_in(checked: Checked) -> Verified:
 def check_entry(replay: Replay, entry: Entry, number: int) -> None:
     first = entry.events[0]
     usual = _BY_EVENT.get(first.fact.type, Check.TRANSITIONS)
-    where = f"entry {number}, {_named(first)}"
+    where = f"entry {number}, {_describe_event(first)}"
     try:
         with _checking(usual, where):
             replay.apply(entry)
-    except Refused as no:
-        raise _failed(_BY_CODE.get(no.code, usual), where, _cause(no.refusal)) from None
+    except Refused as error:
+        raise _failed(_BY_CODE.get(error.code, usual), where, _cause(error.refusal)) from None
 
 
 def disowning(event: Event, replay: Replay) -> str | None:
@@ -232,22 +232,25 @@ def is_own_rotation(event: Event) -> bool:
 
 
 def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:
-    """A change to the registry counts against the work that follows, until another replaces it."""
+    """Reject what a compromised key signed.
+
+    A registry change that it signed taints the work that follows, until another replaces it.
+    """
     doubts: dict[tuple[str, str], NotVerified] = {}
     for event in events:
         kind = event.fact.type
         what = ("" if kind == "policy_set" else event.subject, kind)
-        # A revocation only stops things, and a rotation is the holder's own way out too.
+        # A revocation only stops things, and the rightful holder also recovers by rotating.
         harmless = kind in ("key_revoked", "revoked") or is_own_rotation(event)
         if not harmless and (doubt := disowning(event, replay)):
-            doubts[what] = _failed(Check.REVOCATIONS, _named(event), doubt)
-        elif kind in ("amended", "policy_set", "service_rotated"):  # each states all of it anew
+            doubts[what] = _failed(Check.REVOCATIONS, _describe_event(event), doubt)
+        elif kind in ("amended", "policy_set", "service_rotated"):  # each replaces the last
             doubts.pop(what, None)
         if doubts and is_under_policy(event.subject):
             raise next(iter(doubts.values()))
 
 
-def _receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
+def _check_receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
     expected, envelope = replay.receipts.get(name), bundle.receipts.get(name)
     if envelope is None:
         raise NotVerified("it is missing")
@@ -262,38 +265,41 @@ def _receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
     return stated
 
 
-def _logged(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
+def _check_log(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
     with _checking(Check.LOG, "the checkpoint"):
         checkpoint = open_checkpoint(log.checkpoint, replay.trust.origin, replay.lineage[-1:])
         indexes = [each.index for each in log.inclusions]
         if len(indexes) != len(events) or indexes != sorted(set(indexes)):
             raise NotVerified("it needs one proof for each event, in the order of the log")
     for event, it in zip(events, log.inclusions, strict=True):
-        with _checking(Check.LOG, _named(event)):
+        with _checking(Check.LOG, _describe_event(event)):
             proof = list(map(from_base64, it.proof))
             verify_inclusion(leaf_of(event.hash), it.index, checkpoint.size, proof, checkpoint.root)
     return checkpoint
 
 
-def _acknowledged(checked: Checked, envelopes: Iterable[Envelope]) -> int:
+def _check_acknowledgements(checked: Checked, envelopes: Iterable[Envelope]) -> int:
     bundle, count = checked.bundle, 0
     entries = {entry.events[-1].hash: entry for entry in bundle.entries}
     subjects = {each.subject for each in bundle.events}
     for envelope in envelopes:
-        said = unverified(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement.of)
-        for each in said.commands:
+        acknowledgement = unverified(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement.of)
+        for each in acknowledgement.commands:
             if each.subject not in subjects and not bundle.covers(each.subject, each.under):
                 continue
-            if not ((entry := entries.get(each.head)) and each.is_borne_out(said.signer, entry)):
+            if not (
+                (entry := entries.get(each.head))
+                and each.is_borne_out(acknowledgement.signer, entry)
+            ):
                 raise NotVerified(
-                    f"it lacks {each}, which an acknowledgement to {said.signer} has."
+                    f"it lacks {each}, which an acknowledgement to {acknowledgement.signer} has."
                     f" If that came after {spoken(checked.seal.at)}, export it again"
                 )
             count += 1
     return count
 
 
-def _named(event: Event) -> str:
+def _describe_event(event: Event) -> str:
     return f"{event.fact.type} in {quoted(event.subject)}"
 
 

@@ -1,4 +1,4 @@
-"""What the check of a bundle has shown, and what it had to take on trust."""
+"""Describe what a bundle check proved, and what it had to take on trust."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -28,7 +28,7 @@ Proof = Annotated[tuple[Hash, ...], Field(max_length=128, fail_fast=True)]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Only `open_checkpoint` gives one that has been verified."""
+    """A checkpoint of the log. It is verified only if `open_checkpoint` returned it."""
 
     origin: str
     size: int
@@ -48,12 +48,12 @@ def leaf_of(event_hash: str) -> bytes:
 
 
 def verifier_key(origin: str, log_key: PublicKey) -> str:
-    """The log's key as other tools for signed notes take it."""
+    """Return the log's key in the format that other tools for signed notes use."""
     return f"{origin}+{_key_id(origin, log_key).hex()}+{to_base64(_typed(log_key))}"
 
 
 def open_checkpoint(note: str, origin: str, known: Iterable[ServiceKeys]) -> Checkpoint:
-    """Both keys of one known pair must have signed it. Others, such as witnesses, may have too."""
+    """Verify a checkpoint. Both keys of a known pair must sign; other signatures are ignored."""
     limits.within_bytes("the checkpoint", len(note), limits.CHECKPOINT_BYTES)
     text, _, rest = note.partition("\n\n")
     parts = _TEXT.fullmatch(text := text + "\n")
@@ -82,7 +82,7 @@ def open_checkpoint(note: str, origin: str, known: Iterable[ServiceKeys]) -> Che
 
 
 def _typed(key: PublicKey) -> bytes:
-    """0xff is for a kind of key to which the format has given no number."""
+    """Prefix the key with its type. 0xff marks a type that the format has not numbered."""
     return (b"\xff" + COMPOSITE.encode() if key.is_post_quantum else b"\x01") + key.raw
 
 

@@ -1,8 +1,8 @@
-"""The first entries of a bundle, kept with their replay so that they are checked only once.
+"""Cache the first entries of a bundle with their replay, so that they are checked only once.
 
-A replay depends only on the trust file and the entries so far. Resuming one therefore gives the
-same verdict as checking the whole bundle. Nothing is taken to be current because it was kept: the
-seal covers every event, also those that were not sent again.
+A replay depends only on the trust file and the entries so far, so resuming one gives the same
+result as checking the whole bundle. A cached prefix is never assumed to be current: the seal covers
+every event, including those that were not sent again.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from .bundle import Bundle, Entry, PartialBundle
 from .replay import Replay
 
 MOST_KNOWN = 64
-"""Prefixes that one request may name."""
+"""The number of prefixes that one request may name."""
 ID_LENGTH = 16  # an id only selects a prefix, and the seal binds its content
 
 
@@ -38,13 +38,13 @@ class Prefix:
 
 
 def longest_known(hashes: Iterable[str], known: Collection[str]) -> tuple[int, str | None]:
-    """The number of events and the id of the longest known prefix of a record."""
+    """Return the number of events and the id of a record's longest known prefix."""
     matches = (each for each in enumerate(_ids(hashes), start=1) if each[1] in known)
     return max(matches, default=(0, None))
 
 
 def completed(sent: PartialBundle, known: Mapping[str, Prefix]) -> tuple[Bundle, Prefix | None]:
-    """The whole bundle, and the prefix that the service left out of it."""
+    """Return the whole bundle, and the prefix that the service left out of it."""
     prefix = known.get(sent.after or "")
     if sent.after is not None and prefix is None:
         raise NotVerified("the service left out entries that this client has not checked")

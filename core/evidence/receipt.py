@@ -17,7 +17,7 @@ class Vote(Frozen):
 
 
 class Spend(Frozen):
-    """Of one counter, by the handoff and all below it. Money is in its smallest unit."""
+    """The use of one counter by a handoff and all below it. Money is in its smallest unit."""
 
     total: int
     spent: int
@@ -32,18 +32,18 @@ class Child(Frozen):
     state: State
     head: Digest
     receipt: Digest | None = None
-    """Of its own, which covers its children in turn."""
+    """The digest of the child's receipt, which covers its own children."""
 
 
 class Below(Frozen):
-    """What only the record of its whole tree bears out."""
+    """A handoff's spend and children. Only a bundle of its whole tree can verify them."""
 
     spend: dict[str, Spend] = {}
     children: tuple[Child, ...] = ()
-    """In order of id, up to a limit."""
+    """The children in order of id, up to a limit."""
     count: int = 0
     digest: Digest
-    """Of the list of all its children."""
+    """The digest of the list of all its children."""
 
 
 class Receipt(Frozen):
@@ -57,7 +57,7 @@ class Receipt(Frozen):
     sender: Name
     receiver: Name
     group: Name | None = None
-    """That for which the receiver claimed it."""
+    """The group for which the receiver claimed it."""
     policy: Digest
     approvals: tuple[Vote, ...] = ()
     allowed_by: str | None = None
@@ -79,7 +79,7 @@ class Receipt(Frozen):
 
 
 def receipt_of(handoff: Handoff, records: Records) -> Receipt:
-    """`records` are as they stand just after its verification."""
+    """Build the receipt. `records` must be as of just after the verification."""
     packet = handoff.packet
     return Receipt(
         tenant=handoff.tenant,
@@ -113,10 +113,10 @@ def _below(handoff: Handoff, records: Records) -> Below:
     ]
     spend = {
         counter: Spend.of(
-            has.model_dump(include={"total", "spent", "currency"})
-            | {"unsettled": has.unsettled + has.delegated}
+            balance.model_dump(include={"total", "spent", "currency"})
+            | {"unsettled": balance.unsettled + balance.delegated}
         )
-        for counter, has in records.balances(handoff.id).items()
+        for counter, balance in records.balances(handoff.id).items()
     }
     return Below(
         spend=spend,

@@ -1,4 +1,4 @@
-"""A small ledger in memory, which takes only what the rules give for each signed command."""
+"""An in-memory ledger that accepts only the events that the rules give for each command."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -48,12 +48,12 @@ from .receipt import Receipt, receipt_of
 
 
 class Replay:
-    """What it is not given can only make it more lenient, so an honest part of a record passes."""
+    """A replayed ledger. Missing records only make it more lenient, so honest excerpts pass."""
 
     def __init__(self, trust: Trust) -> None:
         self.trust = trust
         self.lineage = [trust.service]
-        """The service's keys, from the first to the present ones."""
+        """The service's keys, from the first to the current ones."""
         self.identities: dict[str, Member] = {}
         self.revoked: dict[str, Revocation] = {}
         self.handoffs: dict[str, Handoff] = {}
@@ -65,18 +65,18 @@ class Replay:
         self._below: dict[str, list[str]] = defaultdict(list)
         self._balances: dict[str, dict[str, Balance]] = defaultdict(dict)
         self._appointed: set[tuple[str, str | None, str]] = set()
-        self._beats: dict[str, datetime] = {}
+        self._heartbeats: dict[str, datetime] = {}
         self._sources: dict[str, SourceState] = {}
         self._templates: dict[tuple[str, int | None], Template] = {}
         self._policy: Policy | None = None
         self._group: tuple[str, ...] | None = None
-        self._fact: Fact | None = None
+        self._payload: Fact | None = None
         self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
         self._used_keys: dict[tuple[str, str], tuple[Submission, Outcome]] = {}
 
     def copy(self) -> "Replay":
-        """One that goes on without changing this one. They share only frozen values."""
+        """Return an independent copy. The two share only frozen values."""
         other = copy(self)
         for name, value in vars(self).items():
             if isinstance(value, dict | list | set):
@@ -86,12 +86,12 @@ class Replay:
         return other
 
     def apply(self, entry: Entry) -> None:
-        """Raises `Refused` if the rules refuse its command, and else perhaps `NotVerified`."""
+        """Apply an entry. Raise `Refused` if its command is refused, or `NotVerified` if wrong."""
         first, expected = entry.events[0], tuple[Event, ...]()
-        # As the approval names them. Whoever claims is held to its own enrolment.
+        # Take the group's members from the approval. A claimer is checked against its enrolment.
         approvals = (each.fact for each in entry.events if isinstance(each.fact, Voted | Allowed))
         self._group = next((each.members for each in approvals), None)
-        self._fact = first.fact
+        self._payload = first.fact
         if first.rules < self._rules:
             raise NotVerified(
                 f"it goes back from version {self._rules} of the rules to {first.rules}"
@@ -100,11 +100,11 @@ class Replay:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
             # Only the service knows whether an operator cancelled the workflow, which escalates.
-            standing = surroundings(self, subject, first.at).but(
+            ctx = surroundings(self, subject, first.at).but(
                 rules=first.rules, interrupted=first.fact.type == "escalated"
             )
-            expected = lapse(self.trust.tenant, subject, standing, first.at)
-        if not _same_but_for_wording(entry.events, expected):
+            expected = lapse(self.trust.tenant, subject, ctx, first.at)
+        if not _same_except_wording(entry.events, expected):
             raise NotVerified("its events are not the ones that the rules give at that point")
         self._rules = first.rules
         for event in entry.events:
@@ -114,27 +114,27 @@ class Replay:
         return self.handoff(name) or self.grant(name) or self._actions.get(name)
 
     def holdings(self, link_id: str) -> tuple[Holding, ...]:
-        """From the root grant down to the link itself."""
+        """Return the links from the root grant down to the link itself."""
         link = holding_of(self, link_id)
         return (*self.holdings(link.parent or ""), link) if link else ()
 
     def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
         command, batch, at = submission.command, Batch((submission,)), first.at
-        findings = favourable(batch)
-        if isinstance(first.fact, SentBack):  # the service's word, since the result is not here
-            findings[command.key] = Finding(allowed=False, reason=first.fact.reason)
+        check_results = favourable(batch)
+        if isinstance(first.fact, SentBack):  # taken on trust: the result is not here
+            check_results[command.key] = Finding(allowed=False, reason=first.fact.reason)
         if command.tenant != self.trust.tenant:
             raise NotVerified("its command is for another tenant")
         if first.rules < command.rules:
             raise NotVerified(f"its command is signed for version {command.rules} of the rules")
         handoff = self.handoff(command.workflow or "")
         if self.identities:
-            standing = gather(self, batch, handoff, at).but(findings=findings)
+            ctx = gather(self, batch, handoff, at).but(check_results=check_results)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
-            standing = Standing.of_founder(command.identity, at)
+            ctx = Standing.of_founder(command.identity, at)
         else:
             raise NotVerified("it does not enrol the first admin that the trust file names")
-        (decision,) = decide(handoff, batch, standing.but(rules=first.rules), at)
+        (decision,) = decide(handoff, batch, ctx.but(rules=first.rules), at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
         self._used_keys[command.signer, command.key] = (submission, decision.outcome)
@@ -161,7 +161,7 @@ class Replay:
             case SourceChanged(source=source, revision=revision):
                 self._sources[source] = SourceState(revision=revision, at=event.at)
             case Beat(link=link):
-                self._beats[link] = event.at
+                self._heartbeats[link] = event.at
             case Appointed(link=link, guard=guard):
                 self._appointed.add((link, self.chain(link)[-1].claim, guard))
             case _ if subject.startswith("identity:"):
@@ -184,7 +184,7 @@ class Replay:
 
         own, money = self._balances[name], after.authority.money
         totals, above = amounts_of(after.authority.budget), self.chain(after.parent or "")
-        more = difference(totals, {counter: has.total for counter, has in own.items()})
+        more = difference(totals, {counter: balance.total for counter, balance in own.items()})
         currencies = {MONEY: money.currency if money else None}
         self._balances[name] = {
             counter: own.get(counter, Balance(currency=currencies.get(counter))).but(total=total)
@@ -201,7 +201,7 @@ class Replay:
             if counter in (balances := self._balances[link]):
                 balances[counter] = balances[counter].plus(change)
 
-    # The `Records`
+    # The `Records` protocol
 
     def members(self, names: Sequence[str]) -> dict[str, Member]:
         return {name: self.identities[name] for name in names if name in self.identities}
@@ -262,7 +262,7 @@ class Replay:
         return {name: self._sources[name] for name in names if name in self._sources}
 
     def heartbeat(self, handoff_id: str) -> datetime | None:
-        return self._beats.get(handoff_id)
+        return self._heartbeats.get(handoff_id)
 
     def head(self, subject: str) -> Head | None:
         return self._heads.get(subject)
@@ -275,7 +275,7 @@ class Replay:
             if (used := self._used_keys.get((signer, key)))
         }
 
-    # It knows nothing of refusals, nor of rates and logins, which run by the ledger's own clock.
+    # A replay has no refusals, nor rates and logins, which run on the ledger's own clock.
 
     def is_logged_in(self, member: Member) -> bool:
         return True
@@ -284,12 +284,12 @@ class Replay:
         return True
 
     def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
-        """The service's word, as the event has it. It can only take votes away."""
-        if isinstance(self._fact, Voted):
-            void = self._fact.void
+        """Take the expired logins on trust from the event. That can only remove votes."""
+        if isinstance(self._payload, Voted):
+            void = self._payload.void
             return tuple(it.command for it in votes if void.get(it.approver) == "login_lapsed")
-        # An action that was approved can be denied only after a lapse, which no denial records.
-        is_denial = self._fact is not None and self._fact.type == "denied"
+        # An approved action can be denied only after a login expires, which no denial records.
+        is_denial = self._payload is not None and self._payload.type == "denied"
         return tuple(each.command for each in votes if is_denial)
 
     def is_invited(self, name: str) -> bool:
@@ -314,8 +314,8 @@ class Replay:
         return {}
 
 
-def _same_but_for_wording(recorded: Sequence[Event], expected: Sequence[Event]) -> bool:
-    """A reason that the service wrote counts as recorded, so that a later release may reword it."""
+def _same_except_wording(recorded: Sequence[Event], expected: Sequence[Event]) -> bool:
+    """Compare events, ignoring reasons that the service wrote, so a release may reword them."""
     if len(recorded) != len(expected):
         return False
     previous = expected[0].previous

@@ -1,4 +1,10 @@
-"""The tenant's signed rules on what needs whose approval. See docs/how-to/write-a-policy.md."""
+"""The tenant's signed policy: what needs whose approval. See docs/how-to/write-a-policy.md.
+
+model, login: the policy file, and its mapping from a login provider's groups to roles.
+evaluation: match the rules against a handoff or an action, giving a `Ruling`.
+quorum: count votes.
+validation: check a new policy against the tenant's identities.
+"""
 
 from .evaluation import Matter, Recent, Ruling, judge, mismatch, require_admitted
 from .login import Gives, Login

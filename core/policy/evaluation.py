@@ -1,4 +1,4 @@
-"""Which of a policy's rules match a handoff or an action, and what they say together."""
+"""Match a policy's rules against a handoff or an action, and combine their effects."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,11 +21,11 @@ from ..terms.chains import Holding
 from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Judged, Policy, PolicyRule, Range
 from .quorum import Need
 
-_RULES_NAMED = 8
+_MAX_RULES_NAMED = 8
 
 
 class Matter(NamedTuple):
-    """What is judged. For a handoff, capabilities and data are patterns: all that it could do."""
+    """What a policy is evaluated on. A handoff's capabilities and data are patterns."""
 
     kind: Judged
     sender: str | None
@@ -37,9 +37,9 @@ class Matter(NamedTuple):
     amount: Money | None
     denied: tuple[str, ...] = ()
     all_on_data: bool = True
-    """Whether each thing that it could do names a class of data."""
+    """Whether every operation that it permits names a data class."""
     aliases: tuple[str, ...] = ()
-    """What else a rule may call the receiver."""
+    """Other names by which a rule may match the receiver."""
 
     def received_by(self, member: Member | None) -> Self:
         names = (member.name, *(GROUP + each for each in member.groups)) if member else ()
@@ -67,19 +67,19 @@ class Ruling(Frozen):
     policy: Digest
     version: Positive
     rules: tuple[str, ...] = ()
-    """The names of those that decide. None does where the default holds."""
+    """The names of the deciding rules. Empty if the default applies."""
     denial: Text | None = None
     needs: tuple[Need, ...] = ()
     within: Seconds | None = None
     rates: dict[str, Seconds] = {}
-    """The rules whose rate it counts against, and for how long."""
+    """The window of each rate limit that it counts against, by rule name."""
     attest: tuple[DeviceDemand, ...] = ()
 
     def devices_of(self, party: str) -> tuple[DeviceDemand, ...]:
         return tuple(each for each in self.attest if party in each.party)
 
     def needs_a_new_quote_after(self, earlier: "Ruling") -> bool:
-        """Of the sender, which gives its quote only with a packet."""
+        """Return whether the sender needs a new quote, which it can send only with a packet."""
         return any(each not in earlier.attest for each in self.devices_of("sender"))
 
     @property
@@ -91,23 +91,25 @@ class Ruling(Frozen):
 
     def asks_more_than(self, other: "Ruling") -> bool:
         met = {need.group: need.count for need in other.needs}
-        met[None] = max(met.values(), default=0)  # whoever approves for a group is an approver
+        met[None] = max(met.values(), default=0)  # a group's approvers also count as approvers
         unmet = any(need.count > met.get(need.group, 0) for need in self.needs)
         return bool(self.denial or unmet or self.rates.keys() - other.rates.keys())
 
 
 class Recent(Reply):
-    """An agent's uses of one rate."""
+    """An agent's recent usage of one rate limit."""
 
     count: int
     frees_at: Instant
 
 
-def judge(policy: Policy, matter: Matter, rules: int = versions.CURRENT) -> Ruling:
-    """The strictest wins: a denial, else every approval that is asked for, else an allow."""
-    matching = [it for it in getattr(policy, matter.kind) if mismatch(it, matter, rules) is None]
-    ruling = _bare_ruling(policy.digest, policy.version)
-    if not matching and matter.kind == "actions":
+def judge(policy: Policy, policy_input: Matter, rules: int = versions.CURRENT) -> Ruling:
+    """Return the policy's decision. The strictest rule wins: deny, then approve, then allow."""
+    matching = [
+        it for it in getattr(policy, policy_input.kind) if mismatch(it, policy_input, rules) is None
+    ]
+    ruling = _empty_ruling(policy.digest, policy.version)
+    if not matching and policy_input.kind == "actions":
         return ruling
     ruling = ruling.but(
         rates={rule.name: rule.rate.seconds for rule in matching if rule.rate},
@@ -121,24 +123,24 @@ def judge(policy: Policy, matter: Matter, rules: int = versions.CURRENT) -> Ruli
             counts[demand.group] = max(demand.count, counts.get(demand.group, 0))
         within = min(demand.within or ACTION_APPROVAL_WITHIN for demand in demands.values())
         return ruling.but(
-            rules=tuple(demands)[:_RULES_NAMED],
+            rules=tuple(demands)[:_MAX_RULES_NAMED],
             needs=tuple(Need(group=group, count=count) for group, count in counts.items()),
-            within=int(within.total_seconds()) if matter.kind == "actions" else None,
+            within=int(within.total_seconds()) if policy_input.kind == "actions" else None,
         )
     if allowing := next((rule for rule in matching if rule.allow), None):
         return ruling.but(rules=(allowing.name,))
-    return ruling.but(needs=(Need(count=1),)) if matter.kind == "handoffs" else ruling
+    return ruling.but(needs=(Need(count=1),)) if policy_input.kind == "handoffs" else ruling
 
 
 @lru_cache(maxsize=64)
-def _bare_ruling(policy: str, version: int) -> Ruling:
+def _empty_ruling(policy: str, version: int) -> Ruling:
     return Ruling(policy=policy, version=version)
 
 
 def require_admitted(
     policy: Policy, ruling: Ruling, agent: str, recent: Mapping[str, Recent]
 ) -> None:
-    """Refuse what the ruling denies, or what is past one of its rates."""
+    """Refuse if the ruling is a denial, or if one of its rate limits is reached."""
     if ruling.denial:
         detail = f"{ruling.source} denies it: {quoted(ruling.denial, 500)}"
         raise refuse(Code.DENIED, detail, "No approval can change that; only a new policy can.")
@@ -149,38 +151,38 @@ def require_admitted(
             raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
 
 
-def mismatch(rule: PolicyRule, matter: Matter, rules: int = versions.CURRENT) -> str | None:
-    """Why the rule does not match, if it does not.
+def mismatch(rule: PolicyRule, policy_input: Matter, rules: int = versions.CURRENT) -> str | None:
+    """Return why the rule does not match, or None if it does.
 
-    A rule that allows must cover all of the matter, or a harmless capability would carry a
-    harmful one through. Any other rule need only touch it, and a doubt counts as a match.
+    An allow rule must cover the whole input, or a harmless capability would carry a harmful one
+    through. Any other rule matches on overlap, and when in doubt.
     """
-    when, whole = rule.when, bool(rule.allow)
+    when, must_cover = rule.when, bool(rule.allow)
     if when is None:
         return None
-    by_alias = set(when.receiver or ()) & set(matter.aliases)
+    by_alias = set(when.receiver or ()) & set(policy_input.aliases)
     for key, wanted, got in (
-        ("sender", when.sender, matter.sender),
-        ("receiver", None if by_alias else when.receiver, matter.receiver),
-        ("reason", when.reason, matter.reason),
-        ("mode", (when.mode,) if when.mode else None, matter.mode),
+        ("sender", when.sender, policy_input.sender),
+        ("receiver", None if by_alias else when.receiver, policy_input.receiver),
+        ("reason", when.reason, policy_input.reason),
+        ("mode", (when.mode,) if when.mode else None, policy_input.mode),
     ):
         if wanted and _folded(got or "") not in map(_folded, wanted):
             return f"the {key} is {quoted(got) if got else 'not given'}"
     for key, patterns, asked, denied in (
-        ("capability", when.capability, matter.capabilities, matter.denied),
-        ("data", when.data, matter.data, ()),
+        ("capability", when.capability, policy_input.capabilities, policy_input.denied),
+        ("data", when.data, policy_input.data, ()),
     ):
-        if patterns and (why := _names_mismatch(key, patterns, asked, denied, whole, rules)):
+        if patterns and (why := _names_mismatch(key, patterns, asked, denied, must_cover, rules)):
             return why
-    if whole and when.data and not when.capability and not matter.all_on_data:
+    if must_cover and when.data and not when.capability and not policy_input.all_on_data:
         return "part of it names no data"
-    return _amount_mismatch(when.amount, matter.amount, whole) if when.amount else None
+    return _amount_mismatch(when.amount, policy_input.amount, must_cover) if when.amount else None
 
 
 @lru_cache(maxsize=1024)
 def _with_dots(pattern: str) -> set[str]:
-    """`payments:refund` and `payments_refund` may each be meant as `payments.refund`."""
+    """Add dotted spellings: `payments:refund` and `payments_refund` may mean `payments.refund`."""
     return {pattern, re.sub(r"[:/]+", ".", pattern), re.sub(r"[_-]", ".", pattern, count=1)}
 
 
@@ -189,32 +191,32 @@ def _names_mismatch(
     patterns: tuple[str, ...],
     asked: tuple[str, ...],
     denies: tuple[str, ...],
-    whole: bool,
+    must_cover: bool,
     rules: int,
 ) -> str | None:
     loose = AnySpelling if rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING else Names
     denied = loose(denies)
     usable = tuple(filterfalse(denied.matches, asked))
-    if whole:
-        stray = next(filterfalse(Names(patterns).matches, usable), None)
-        return stray and f"it does not cover the {key} {stray}"
+    if must_cover:
+        uncovered = next(filterfalse(Names(patterns).matches, usable), None)
+        return uncovered and f"it does not cover the {key} {uncovered}"
     meant, covering = tuple(filterfalse(denied.matches, patterns)), patterns
     if rules >= versions.RESTRICTIONS_COVER_NAMES_BELOW:
         meant = tuple(it for each in meant for it in _with_dots(each))
         covering = tuple(it for each in patterns for it in _with_dots(each))
         covering += tuple(f"{each}.*" for each in covering if not each.endswith("*"))
-    # Any two patterns are nested or apart, so where they meet, they meet in one of them.
+    # Two patterns are either nested or disjoint, so their intersection is one of them.
     narrower = filterfalse(denied.matches, filter(loose(usable).matches, meant))
     touched = any(map(loose(covering).matches, usable)) or any(narrower)
     return None if touched else f"no {key} is {listed(patterns)}"
 
 
-def _amount_mismatch(wanted: Range, amount: Money | None, whole: bool) -> str | None:
+def _amount_mismatch(wanted: Range, amount: Money | None, must_cover: bool) -> str | None:
     if amount is None:
         return "there is no amount" if wanted.over else None
     for ends, inside in ((wanted.over, False), (wanted.up_to, True)):
         end = _in_currency(amount, ends or ())
-        if ends and end is None and whole:
+        if ends and end is None and must_cover:
             return f"it names no amount in {amount.currency}"
         if end and amount.fits(end) != inside:
             return f"{amount} is {'over' if inside else 'not over'} {end}"

@@ -1,4 +1,4 @@
-"""What a provider's groups give here. The service can vouch for no more than this."""
+"""Map a login provider's groups to roles and groups. The service can assign no others."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -13,7 +13,7 @@ from ..base.times import Duration
 from ..identity.members import Groups, Role, Roles
 from ..terms.contract import Reference
 
-_LONGEST = timedelta(days=7)
+_MAX_LIFETIME = timedelta(days=7)
 
 
 class Gives(Filled):
@@ -22,7 +22,7 @@ class Gives(Filled):
 
     @model_validator(mode="after")
     def _makes_no_admin(self) -> Self:
-        # Or whoever has the service's key could make one, and so bring about anything.
+        # Otherwise anyone with the service's key could create an admin, and then do anything.
         if Role.ADMIN in self.roles:
             raise InvalidField(("roles",), "no login makes an admin; use `handoff invite` for that")
         return self
@@ -30,12 +30,12 @@ class Gives(Filled):
 
 class Login(Filled):
     groups: Annotated[dict[Reference, Gives], Field(min_length=1, max_length=limits.GROUPS)]
-    """By the provider's names. Only their members can sign in."""
+    """Keyed by the provider's group names. Only members of these groups can sign in."""
     lifetime: Duration = timedelta(hours=12)
 
     @model_validator(mode="after")
     def _is_short(self) -> Self:
-        if self.lifetime > _LONGEST:
+        if self.lifetime > _MAX_LIFETIME:
             raise InvalidField(("lifetime",), "must be 7d or less")
         return self
 
@@ -43,9 +43,9 @@ class Login(Filled):
     def most(self) -> Gives:
         return self.gives(self.groups) or Gives()
 
-    def gives(self, theirs: Collection[str]) -> Gives | None:
-        """None if no group of theirs is listed."""
-        found = [gives for name, gives in self.groups.items() if name in theirs]
+    def gives(self, provider_groups: Collection[str]) -> Gives | None:
+        """Return what the given provider groups confer, or None if none of them is listed."""
+        found = [gives for name, gives in self.groups.items() if name in provider_groups]
         roles = [role for each in found for role in each.roles]
         groups = list({group for each in found for group in each.groups})
         return Gives.of({"roles": roles, "groups": groups}) if found else None

@@ -1,4 +1,4 @@
-"""The policy as people write it. The signed form is the same, normalised and with its version."""
+"""The policy file's models. The signed form is the same, normalised and with a version."""
 
 import re
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ def _not_empty(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items
 
 
-def _one_a_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
+def _one_per_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
     if len({each.currency for each in amounts}) < len(amounts):
         raise InvalidInput("names one currency twice; give one amount for each")
     return amounts
@@ -84,11 +84,11 @@ def _quorum(count: int) -> int:
     return count
 
 
-_Some = AfterValidator(_not_empty)
-_Names = Annotated[tuple[Name, ...], OneOrMany, _Some]
-_Receivers = Annotated[tuple[Receiver, ...], OneOrMany, _Some]
-_Patterns = Annotated[NamePatterns, _Some]
-_Limits = Annotated[tuple[Amount, ...], OneOrMany, _Some, AfterValidator(_one_a_currency)]
+_NotEmpty = AfterValidator(_not_empty)
+_Names = Annotated[tuple[Name, ...], OneOrMany, _NotEmpty]
+_Receivers = Annotated[tuple[Receiver, ...], OneOrMany, _NotEmpty]
+_Patterns = Annotated[NamePatterns, _NotEmpty]
+_Limits = Annotated[tuple[Amount, ...], OneOrMany, _NotEmpty, AfterValidator(_one_per_currency)]
 _Rate = Annotated[
     Rate,
     PlainValidator(_rate),
@@ -98,18 +98,18 @@ _Rate = Annotated[
 
 
 class Range(Filled):
-    """Each end has one amount for each currency, since nothing is converted."""
+    """A range of amounts. Each end has one amount per currency, since none is converted."""
 
     over: Annotated[_Limits | None, NeverBlank] = None
     up_to: Annotated[_Limits | None, NeverBlank] = None
 
     @model_validator(mode="before")
     @classmethod
-    def _says_which_end(cls, data: Any) -> Any:
+    def _require_bound_names(cls, data: Any) -> Any:
         return spelled_out(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
 
     @model_validator(mode="after")
-    def _holds_something(self) -> Self:
+    def _require_nonempty_range(self) -> Self:
         for high in self.up_to or ():
             if any(high.fits(low) for low in self.over or ()):
                 raise InvalidField(("up_to",), "must be more than over; swap them")
@@ -117,11 +117,11 @@ class Range(Filled):
 
 
 class Conditions(Filled):
-    """All that are given must hold. One that is left out holds for everything."""
+    """A rule's conditions, all of which must hold. An omitted condition matches everything."""
 
     sender: Annotated[_Names | None, NeverBlank] = None
     receiver: Annotated[_Receivers | None, NeverBlank] = None
-    reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _Some] | None, NeverBlank] = None
+    reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _NotEmpty] | None, NeverBlank] = None
     mode: Annotated[Mode | None, NeverBlank] = None
     capability: Annotated[_Patterns | None, NeverBlank] = None
     data: Annotated[_Patterns | None, NeverBlank] = None
@@ -136,7 +136,7 @@ class Demand(Filled):
     count: Annotated[Whole, AfterValidator(_quorum)] = 1
     group: Annotated[Name | None, NeverBlank] = None
     within: Annotated[Duration | None, NeverBlank] = None
-    """How long an action's approval may take, and then holds."""
+    """How long an action may wait for approval, and how long the approval then lasts."""
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
@@ -151,10 +151,10 @@ class Demand(Filled):
 
 
 class DeviceDemand(Filled):
-    party: Annotated[tuple[Literal["sender", "receiver"], ...], OneOrMany, _Some]
+    party: Annotated[tuple[Literal["sender", "receiver"], ...], OneOrMany, _NotEmpty]
     registers: Registers
     within: Duration = timedelta(minutes=5)
-    """How old the service's challenge may be."""
+    """The maximum age of the service's challenge."""
 
     @model_validator(mode="before")
     @classmethod
@@ -163,13 +163,13 @@ class DeviceDemand(Filled):
 
 
 _Snake = BeforeValidator(_snake)
-_OfAgents = Annotated[Literal["post_quantum", "admin_signed"], _Snake]
-_OfPeople = Annotated[Literal["post_quantum", "admin_signed", "passkey"], _Snake]
+_AgentKeyDemand = Annotated[Literal["post_quantum", "admin_signed"], _Snake]
+_PersonKeyDemand = Annotated[Literal["post_quantum", "admin_signed", "passkey"], _Snake]
 
 
 class KeyDemands(Filled):
-    agents: Annotated[tuple[_OfAgents, ...], OneOrMany, AsSet] = ()
-    approvers: Annotated[tuple[_OfPeople, ...], OneOrMany, AsSet] = ()
+    agents: Annotated[tuple[_AgentKeyDemand, ...], OneOrMany, AsSet] = ()
+    approvers: Annotated[tuple[_PersonKeyDemand, ...], OneOrMany, AsSet] = ()
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -200,11 +200,11 @@ class PolicyRule(Filled):
         return data
 
     @model_validator(mode="after")
-    def _says_one_thing(self) -> Self:
+    def _require_one_effect(self) -> Self:
         if self.allow is False:
             raise InvalidField(("allow",), "can only be true; to refuse, write deny: and a reason")
-        said = [each for each in (self.allow, self.approve, self.deny) if each is not None]
-        if len(said) > 1 or not (said or self.rate or self.attest):
+        effects = [each for each in (self.allow, self.approve, self.deny) if each is not None]
+        if len(effects) > 1 or not (effects or self.rate or self.attest):
             raise InvalidInput("give one of allow, approve and deny; or a rate, or attest")
         return self
 
@@ -226,7 +226,7 @@ class Rules(Written):
     actions: _Rules = ()
     approvers: dict[Name, ApproverLimit] = {}
     veto: Annotated[tuple[Judged, ...], OneOrMany, AsSet] = ()
-    """What the outside engine is asked about."""
+    """Which kinds of request the external policy engine (OPA) may veto."""
     keys: KeyDemands = KeyDemands()
     login: Login | None = None
 
@@ -255,7 +255,7 @@ class Rules(Written):
 
 
 class Policy(Rules):
-    """The signed form."""
+    """A policy as it is signed."""
 
     version: Positive
 
@@ -269,7 +269,7 @@ class Policy(Rules):
 
 
 class PolicyDraft(Rules):
-    """A policy file. Without a version, it follows the one in force."""
+    """A policy file. Without a version, it gets the one after the current policy's."""
 
     version: Annotated[Whole, Field(ge=1)] | None = None
 
@@ -278,7 +278,7 @@ class PolicyDraft(Rules):
 
 
 def default_policy() -> Policy:
-    """No rules: one person approves each handoff, and an action needs only its authority."""
+    """Return the empty policy: one approval per handoff, and only authority for an action."""
     return Policy(version=1)
 
 

@@ -1,4 +1,4 @@
-"""Whose votes count, and how many are still needed."""
+"""Count votes: which are valid, and how many are still needed."""
 
 import heapq
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from .model import Policy
 class Need(Frozen):
     count: Positive
     group: Name | None = None
-    """Left out where any approver will do."""
+    """Omitted if any approver may approve."""
 
     def __str__(self) -> str:
         who = "an approver" if self.count == 1 else f"{self.count} approvers"
@@ -36,7 +36,7 @@ class Approval(Reply):
 
 
 VoidReason = Literal["revoked", "key_revoked", "not_asked", "login_lapsed"]
-_WHY = {
+_VOID_REASONS = {
     "revoked": "they have been revoked",
     "key_revoked": "the key that signed it has been revoked",
     "not_asked": "they have left the group, or lost the role",
@@ -45,12 +45,12 @@ _WHY = {
 
 
 class VoidVote(Approval):
-    """A vote that has stopped counting."""
+    """A vote that no longer counts."""
 
     reason: VoidReason
 
     def __str__(self) -> str:
-        return f"the vote of {self.approver} is void, since {_WHY[self.reason]}"
+        return f"the vote of {self.approver} is void, since {_VOID_REASONS[self.reason]}"
 
 
 class Votes(TypedDict):
@@ -62,15 +62,18 @@ def void_among(
     needs: Sequence[Need],
     approvals: Iterable[Approval],
     members: Mapping[str, Member],
-    lapsed: Collection[str],
+    expired: Collection[str],
 ) -> dict[str, VoidReason]:
-    """By voter. `lapsed` has the commands of the votes whose login, the service says, ran out."""
+    """Return why each void vote is void, by voter.
+
+    `expired` has the command digests of the votes whose login the service reports as expired.
+    """
     void: dict[str, VoidReason] = {}
     for each in approvals:
         voter = members[each.approver]
         if not voter.may_sign_with(each.key):
             void[voter.name] = "revoked" if voter.revoked else "key_revoked"
-        elif voter.login and each.command in lapsed:
+        elif voter.login and each.command in expired:
             void[voter.name] = "login_lapsed"
         elif not any(need.is_open_to(voter) for need in needs):
             void[voter.name] = "not_asked"
@@ -78,26 +81,26 @@ def void_among(
 
 
 def in_play(approvals: Iterable[Approval], void_votes: Iterable[VoidVote]) -> list[Approval]:
-    """The votes that may count, oldest first. That of one who is back in the group counts again."""
-    back = (
+    """Return the votes that may count, oldest first. Rejoining a group restores a vote."""
+    restorable = (
         Approval(approver=it.approver, key=it.key, command=it.command, at=it.at)
         for it in void_votes
         if it.reason == "not_asked"
     )
-    return list(heapq.merge(back, approvals, key=lambda it: it.at))
+    return list(heapq.merge(restorable, approvals, key=lambda it: it.at))
 
 
 def set_aside(
     approvals: Sequence[Approval], void_votes: Sequence[VoidVote], void: Mapping[str, VoidReason]
 ) -> Votes:
-    """`void` names those of the votes in play that do not count."""
+    """Split the votes into valid and void. `void` names the candidates that do not count."""
     votes = in_play(approvals, void_votes)
-    for_good = (each for each in void_votes if each.reason != "not_asked")
+    permanent = (each for each in void_votes if each.reason != "not_asked")
     found = (
         VoidVote(**it.fields(), reason=void[it.approver]) for it in votes if it.approver in void
     )
     counting = tuple(each for each in votes if each.approver not in void)
-    return {"approvals": counting, "void_votes": (*for_good, *found)}
+    return {"approvals": counting, "void_votes": (*permanent, *found)}
 
 
 def needed(needs: Iterable[Need]) -> str:
@@ -107,17 +110,17 @@ def needed(needs: Iterable[Need]) -> str:
 def shortfall(
     needs: Iterable[Need], approvals: Iterable[Approval], members: Mapping[str, Member]
 ) -> tuple[Need, ...]:
-    """What is still needed. A vote counts only while its voter could still give it."""
+    """Return the missing approvals. A vote counts only while its voter could still cast it."""
     voters = [
         members[each.approver]
         for each in approvals
         if each.approver in members and members[each.approver].may_sign_with(each.key)
     ]
-    return _after(needs, voters)
+    return _remaining_needs(needs, voters)
 
 
 def require_voice(needs: Sequence[Need], member: Member) -> None:
-    """Only those whose approval is asked for may give it, or say no."""
+    """Check that the member is among those asked to approve. Only they may approve or deny."""
     if not any(need.is_open_to(member) for need in needs):
         raise refuse(
             Code.NOT_ALLOWED,
@@ -134,15 +137,15 @@ def vote(
     voter: Member,
     amount: Money | None,
 ) -> tuple[Need, ...]:
-    """What is still needed after `voter`'s approval. Votes are by identity, never by key."""
-    short = shortfall(needs, approvals, members)
-    # With none short, earlier voters have joined a group since. It still takes a vote to finish.
-    if short and any(
+    """Return the approvals still missing after this vote. Votes are per identity, not per key."""
+    missing = shortfall(needs, approvals, members)
+    # Earlier voters may have joined a group and so met the quorum. It takes a vote to finish.
+    if missing and any(
         each.approver == voter.name and voter.may_sign_with(each.key) for each in approvals
     ):
         detail = f"{voter.name} has already approved it, and one person has one vote"
-        raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {needed(short)}.")
-    require_voice(short or needs, voter)
+        raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {needed(missing)}.")
+    require_voice(missing or needs, voter)
     limit = policy.approvers.get(voter.name)
     if limit and amount and not any(map(amount.fits, limit.up_to)):
         raise refuse(
@@ -150,9 +153,9 @@ def vote(
             f"{voter.name} may approve up to {listed(map(str, limit.up_to))}, and this is {amount}",
             "Leave it to an approver with a higher limit.",
         )
-    return _after(short, [voter])
+    return _remaining_needs(missing, [voter])
 
 
-def _after(needs: Iterable[Need], voters: Sequence[Member]) -> tuple[Need, ...]:
+def _remaining_needs(needs: Iterable[Need], voters: Sequence[Member]) -> tuple[Need, ...]:
     left = ((need, need.count - sum(map(need.is_open_to, voters))) for need in needs)
     return tuple(need.but(count=count) for need, count in left if count > 0)

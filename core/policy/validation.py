@@ -1,4 +1,4 @@
-"""Whether a policy can work among the people and agents that a tenant has."""
+"""Check a policy against the tenant's identities and groups."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +11,7 @@ from .quorum import Need
 
 
 def require_workable(policy: Rules, members: Mapping[str, Member]) -> None:
-    """A mistyped name would quietly switch a rule off, and a quorum too large would never meet."""
+    """Reject a mistyped name, which would silently disable a rule, and an unreachable quorum."""
     for kind, index, rule in policy.numbered:
         for key in ("sender", "receiver"):
             for name in getattr(rule.when, key, None) or ():
@@ -28,25 +28,25 @@ def require_known(name: str, members: Mapping[str, Member], policy: Rules, where
         groups |= set(policy.login.most.groups if policy.login else ())
         if group not in groups:
             guess = nearest(group, groups)
-            mend = f"did you mean {guess}?" if guess else "have someone join it first"
-            raise InvalidField(where, f"nobody is in {group}; {mend}")
+            fix = f"did you mean {guess}?" if guess else "have someone join it first"
+            raise InvalidField(where, f"nobody is in {group}; {fix}")
     elif name not in members:
         is_a_group = any(name in member.groups for member in members.values())
         guess = GROUP + name if is_a_group else nearest(name, members)
-        mend = f"did you mean {guess}?" if guess else "enrol it first"
-        raise InvalidField(where, f"there is no identity {name}; {mend}")
+        fix = f"did you mean {guess}?" if guess else "enrol it first"
+        raise InvalidField(where, f"there is no identity {name}; {fix}")
 
 
 def _is_met_by_logins(demand: Demand, policy: Rules) -> bool:
-    """Nobody knows how many a provider has until they have signed in."""
-    most = policy.login.most if policy.login else Gives()
-    return Role.APPROVER in most.roles and demand.group in (None, *most.groups)
+    """Return whether logins could supply approvers. Their number is unknown until they sign in."""
+    maximum = policy.login.most if policy.login else Gives()
+    return Role.APPROVER in maximum.roles and demand.group in (None, *maximum.groups)
 
 
 def _require_enough(demand: Demand, members: Iterable[Member], where: Location) -> None:
     need, everyone = Need(count=demand.count, group=demand.group), list(members)
-    able = sum(map(need.is_open_to, everyone))
-    if able >= need.count:
+    eligible = sum(map(need.is_open_to, everyone))
+    if eligible >= need.count:
         return
     groups = {group for member in everyone for group in member.groups}
     if need.group and need.group not in groups and (guess := nearest(need.group, groups)):
@@ -54,6 +54,6 @@ def _require_enough(demand: Demand, members: Iterable[Member], where: Location) 
     flags = "--add-role approver" + (f" --add-group {need.group}" if need.group else "")
     raise InvalidField(
         where,
-        f"asks for {need}, and there {'is' if able == 1 else 'are'} {able or 'none'};"
+        f"asks for {need}, and there {'is' if eligible == 1 else 'are'} {eligible or 'none'};"
         f" ask for fewer, or add one with: handoff identity amend NAME {flags}",
     )

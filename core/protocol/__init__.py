@@ -1,1 +1,7 @@
-"""The protocol package."""
+"""The messages that clients and the service exchange, and that the ledger stores.
+
+packet: a handoff's terms.
+commands, batch, outcomes: signed commands, the requests that carry them, and their results.
+events: what the ledger records.
+authentication, tokens, logins: signature checks, read tokens and single sign-on.
+"""

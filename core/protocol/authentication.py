@@ -1,4 +1,4 @@
-"""Whether a message is from whom it says, whole, and still valid."""
+"""Check that a message is authentic, complete and unexpired."""
 
 from datetime import datetime, timedelta
 
@@ -12,7 +12,7 @@ from .commands import Signed
 
 
 def authenticate(envelope: Envelope, message: Signed, signer: Member | None) -> Member:
-    """The identity that signed. An unknown tenant, name and key all get the same answer."""
+    """Return the signer. An unknown tenant, name or key all get the same refusal."""
     keys = [key for key in signer.keys if key.id == message.signer_key] if signer else []
     if signer is None or not keys:
         raise refuse(

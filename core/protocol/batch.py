@@ -1,4 +1,4 @@
-"""Signed commands as they travel, and the same once parsed. Nothing here checks a signature."""
+"""Requests of signed commands, as sent and as parsed. Nothing here checks a signature."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,7 +36,7 @@ class SignedCommand(Frozen):
 
 
 class Request(Frozen):
-    """One signer's commands for one handoff, or actions under one link. They apply in order."""
+    """One signer's commands for one handoff, or for actions under one link, applied in order."""
 
     commands: Annotated[
         tuple[SignedCommand, ...],
@@ -49,20 +49,20 @@ class Request(Frozen):
 
     @property
     def size(self) -> int:
-        """Of its payloads and attachments, in bytes."""
+        """The total size of its payloads and attachments, in bytes."""
         signed = sum(each.envelope.payload_size for each in self.commands)
         return signed + sum(each.size for each in self.attachments)
 
 
 @dataclass(frozen=True)
 class Submission:
-    """A command that is well formed, and that may still be forged."""
+    """A well-formed command whose signature has not been checked."""
 
     command: Command
     digest: str
     envelope: Envelope
     attachments: tuple[Attachment, ...] | None
-    """None where they are not checked: in a bundle, and for a command that is decided already."""
+    """None if they are not checked: in a bundle, or for a command that is already decided."""
 
     @classmethod
     def of(cls, envelope: Envelope, attachments: tuple[Attachment, ...] | None) -> "Submission":
@@ -71,22 +71,22 @@ class Submission:
 
     @property
     def manifest(self) -> dict[str, str] | None:
-        """Each attachment's digest, and that of its content alone. Costly, so ask for it late."""
+        """Map each attachment's digest to its content's digest. This is costly, so call it late."""
         if self.attachments is None:
             return None
         return {each.digest: each.content_digest for each in self.attachments}
 
     @cached_property
     def fingerprint(self) -> str:
-        """What the command means, less all that changes when a caller runs again.
+        """A hash of the command's meaning, without the fields that differ when a caller reruns.
 
-        It is two digests. An erasure drops the second, which is of the attachments' content.
+        It consists of two digests. Erasure drops the second, which covers the attachments' content.
         """
         meaning = self.command.plain()
-        for passing in ("signer_key", "valid_until", "rules", "version", "claim", "quote"):
-            meaning.pop(passing, None)
+        for volatile in ("signer_key", "valid_until", "rules", "version", "claim", "quote"):
+            meaning.pop(volatile, None)
         if isinstance(self.command, Revise):
-            del meaning["digest"]  # of the packet that it replaces, which is gone by the rerun
+            del meaning["digest"]  # it names the replaced packet, which a rerun no longer sees
         terms = meaning.get("packet") or meaning.get("terms") or meaning
         if isinstance(self.command, Reserve):
             # A retry may come under another handoff, and must still find the first payment.
@@ -96,14 +96,14 @@ class Submission:
             for setting in ("checked", "timeout", "settle_within"):
                 terms.pop(setting, None)
         if isinstance(self.command, Proposal):
-            # Work that is run again has another trace and run, and reads its facts again.
-            for passing in ("trace", "run"):
-                terms.pop(passing, None)
+            # A rerun has a new trace and run id, and reads its facts again.
+            for volatile in ("trace", "run"):
+                terms.pop(volatile, None)
             for fact in terms.get("facts", ()):
                 fact.pop("read_at", None)
-        for worked_out in list(meaning.get("durations", ())):
-            terms.pop(worked_out, None)
-            terms.get("authority", {}).pop(worked_out, None)
+        for computed in list(meaning.get("durations", ())):
+            terms.pop(computed, None)
+            terms.get("authority", {}).pop(computed, None)
         contents = self.manifest or {}
         bare = digest(canonical(_unsalted(meaning, dict.fromkeys(contents, ""))))
         whole = digest(canonical(_unsalted(meaning, contents))) if contents else bare
@@ -116,7 +116,7 @@ class Batch:
 
     @property
     def first(self) -> Command:
-        """Its tenant, signer and venue are those of the whole batch."""
+        """The first command. The whole batch shares its tenant, signer and routing key."""
         return self.submissions[0].command
 
     @property
@@ -125,12 +125,12 @@ class Batch:
 
     @property
     def verbs(self) -> str:
-        """Such as `claim` or `accept+start`. It is the name of the signal that carries them."""
+        """The name of the Temporal signal for the batch, such as `claim` or `accept+start`."""
         return "+".join(dict.fromkeys(each.verb for each in self.commands))
 
     @property
     def needs_workflow(self) -> bool:
-        """An action leaves its handoff as it is, and a revocation must work without Temporal."""
+        """False for actions, which change no handoff, and revocations, which need no Temporal."""
         return any(
             isinstance(each, HandoffCommand) and not isinstance(each, Revoke)
             for each in self.commands
@@ -138,7 +138,7 @@ class Batch:
 
     @property
     def has_content(self) -> bool:
-        """Attachments or free text, which are checked before any lock is taken."""
+        """Whether it has attachments or free text, which are checked before taking any lock."""
         return any(each.attached or each.model_fields_set & _FREE_TEXT for each in self.commands)
 
     @property
@@ -163,7 +163,7 @@ def read_batch(source: bytes) -> Batch:
 
 
 def require_within_limits(request: Request) -> None:
-    """The limits are on the sums, so that whatever passes also fits in one Temporal payload."""
+    """Check the total sizes, so that an accepted request fits in one Temporal payload."""
     signed = sum(each.envelope.payload_size for each in request.commands)
     limits.within_bytes("the signed command", signed, limits.COMMAND_BYTES)
     attached = sum(attachment.size for attachment in request.attachments)
@@ -175,11 +175,11 @@ def open_request(request: Request) -> Batch:
     submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
     commands = [each.command for each in submissions]
     if len({(each.tenant, each.signer, each.venue) for each in commands}) > 1:
-        raise InvalidInput("commands that travel together need one signer and one handoff")
+        raise InvalidInput("commands in one request need one signer and one handoff")
     if len(commands) > 1 and not any(
         all(isinstance(each, kind) for each in commands) for kind in (HandoffCommand, ActionCommand)
     ):
-        raise InvalidInput("only a handoff's commands, or only actions, may travel together")
+        raise InvalidInput("only a handoff's commands, or only actions, may share a request")
     if sum(isinstance(each, Proposal) for each in commands) > 1:
         raise InvalidInput("a request may hold only one packet")
     if len({each.key for each in commands}) < len(commands):
@@ -191,7 +191,7 @@ def open_request(request: Request) -> Batch:
 
 
 def require_no_secrets(batch: Batch) -> None:
-    """Not every sender runs the filter. This can take seconds, so check the signature first."""
+    """Scan for secrets, which a sender may not have filtered. Slow, so authenticate first."""
     for each in batch.submissions:
         command = each.command
         if command.verb == "resolve":  # it repeats a stored packet, which an older filter passed

@@ -1,4 +1,4 @@
-"""Events: the facts that commands and timers cause, each linked to the one before by its hash."""
+"""Events: what commands and timers cause. Each is linked to the previous one by its hash."""
 
 from functools import cached_property
 from typing import Annotated, Literal
@@ -27,12 +27,12 @@ class Enrolled(Frozen):
     type: Literal["enrolled"]
     identity: Identity
     invited: bool = False
-    """Its key is an invitation's."""
+    """Whether its key is an invitation key."""
     login: Digest | None = None
 
 
 class Amended(Frozen):
-    """With the roles, groups and devices that the identity has from now on."""
+    """An identity was changed. The payload has all its new roles, groups and devices."""
 
     type: Literal["amended"]
     roles: Roles = ()
@@ -46,7 +46,7 @@ class KeyRevoked(Frozen):
     reason: Text
     since: Instant | None = None
     spares: bool = False
-    """The links that it signed before then. Not if it was revoked outright before."""
+    """Whether links that it signed before `since` stay valid. Not after an outright revocation."""
 
 
 class Invited(Frozen):
@@ -54,7 +54,7 @@ class Invited(Frozen):
     key: PublicKey
     self_signed: bool = False
     until: Instant | None = None
-    """When its key expires, if it applied before its use."""
+    """When the key expires, if the invitation took effect before it was used."""
 
 
 class Uninvited(Frozen):
@@ -67,7 +67,7 @@ class Rotated(Frozen):
     key: PublicKey
     replaces: KeyId
     until: Instant
-    """The old key can sign before this."""
+    """When the old key stops being able to sign."""
     self_signed: bool = False
 
 
@@ -80,13 +80,13 @@ class Erased(Frozen):
     type: Literal["erased"]
     link: LinkId
     action: ActionId | None = None
-    """Where only this one of the link's actions is erased."""
+    """Set if only this action under the link is erased."""
     reason: Text
 
 
 class Given(Frozen):
     policy: Positive | None = None
-    """Where an agent signed it: the version of the policy that let it."""
+    """If an agent signed it: the version of the policy that permitted that."""
 
 
 class Granted(Given):
@@ -139,7 +139,7 @@ class Created(Frozen):
     ruling: Ruling
     hold: bool = False
     under: Digest | None = None
-    """The claim by which its sender held the parent."""
+    """The claim under which the sender held the parent."""
 
 
 class Revised(Frozen):
@@ -149,32 +149,32 @@ class Revised(Frozen):
 
 
 class Reminded(Frozen):
-    """It still waits for approval."""
+    """The approvers were reminded that the handoff is waiting."""
 
     type: Literal["reminded"]
 
 
 class Beat(Frozen):
-    """A heartbeat. It is an event of its own, so that the handoff's record stays small."""
+    """A heartbeat. It has its own subject, so that the handoff's record stays small."""
 
     type: Literal["heartbeat"]
     link: LinkId
 
 
 class Judged(Frozen):
-    """A new policy came into force while the handoff waited."""
+    """A waiting handoff was evaluated again under a new policy."""
 
     type: Literal["judged"]
     ruling: Ruling
 
 
 class Voted(Frozen):
-    """A person's approval. The one that meets the quorum is named for the new state."""
+    """A person approved. The type is `approved` if this vote met the quorum."""
 
     type: Literal["voted", "approved"]
     needed: tuple[Need, ...] = ()
     members: Members = ()
-    """Of the group that the handoff goes to, as the approval named them."""
+    """The members of the receiving group, as the approval named them."""
     void: dict[Name, VoidReason] = {}
     """The earlier votes that had stopped counting, by voter."""
 
@@ -187,11 +187,11 @@ class Allowed(Frozen):
 class Claimed(Frozen):
     type: Literal["claimed"]
     leased: bool = False
-    """By an agent. People have deadlines, and no lease."""
+    """Whether an agent claimed it. A person has deadlines but no lease."""
 
 
 class Requested(Frozen):
-    """An action begins. Unless it needs approval, its reservation follows at once."""
+    """An action was requested. Unless it needs approval, it is reserved at once."""
 
     type: Literal["requested"]
     link: LinkId
@@ -237,14 +237,14 @@ class Completed(Frozen):
 
 
 class SentBack(Frozen):
-    """A result was not good. One that failed its inspection never reached the sender."""
+    """A result was sent back. One that failed inspection never reached the sender."""
 
     type: Literal["failed_inspection", "rework"]
     reason: Text
 
 
 class Moved(Frozen):
-    """A change of state that brings nothing else with it. It is named for the new state."""
+    """A state change with no other data. The type is the name of the new state."""
 
     type: Literal[
         "offered",
@@ -289,7 +289,7 @@ def voted(missing: tuple[Need, ...], members: tuple[str, ...] = ()) -> Voted:
 
 
 class Head(Frozen):
-    """Where a subject's chain of events ends."""
+    """The last event in a subject's chain of events."""
 
     number: Positive
     version: Positive
@@ -302,14 +302,14 @@ class Event(Frozen):
     """The id of a handoff, a grant or an action, or a name such as `identity:ana`."""
     number: Positive
     previous: Digest | None = None
-    """The hash of the subject's event before this one."""
+    """The hash of the subject's previous event."""
     version: Positive
     at: Instant
-    """By the service's clock."""
+    """The time on the service's clock."""
     rules: RulesVersion
     """The version of the rules that decided it."""
     actor: Name | None = None
-    """Left out where the service acted by itself: on a timer, or to offer after an approval."""
+    """Omitted if the service acted by itself: on a timer, or to offer after an approval."""
     actor_key: KeyId | None = None
     command: Digest | None = None
     attachments: Literal["intact"] | None = None
@@ -322,7 +322,7 @@ class Event(Frozen):
 
     @property
     def under(self) -> str | None:
-        """The link that its subject lies directly under. Only a subject's first event says."""
+        """The link directly above the subject. Only a subject's first event has it."""
         match self.fact:
             case Created(packet=packet):
                 return packet.parent.id
@@ -332,7 +332,7 @@ class Event(Frozen):
 
     @property
     def service_reason(self) -> str | None:
-        """The reason, if the service wrote it and no signer did."""
+        """The reason, if the service wrote it rather than a signer."""
         return None if self.actor else getattr(self.fact, "reason", None)
 
     @cached_property

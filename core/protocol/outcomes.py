@@ -1,4 +1,4 @@
-"""How a command ended."""
+"""The outcome of a command."""
 
 from enum import StrEnum
 from typing import Self
@@ -23,12 +23,12 @@ class Outcome(Reply):
     state: str | None = None
     """The state of the handoff or the action just after an accepted command."""
     needed: tuple[Need, ...] = ()
-    """The approvals that it then still lacked."""
+    """The approvals that were still missing at that point."""
     version: Positive | None = None
     head: Digest | None = None
     """The hash of the last event that it caused."""
     repeat: bool = False
-    """The command, or its idempotency key, was known. This is the outcome that it had then."""
+    """Whether the command or its idempotency key was seen before. If so, this is the original."""
     refusal: Refusal | None = None
 
     @classmethod

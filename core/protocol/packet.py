@@ -70,22 +70,22 @@ class Packet(Contract):
 
     @property
     def judges(self) -> set[str]:
-        """Those who could not judge the work if they did it themselves."""
+        """The parties who assess the work, and so may not do it themselves."""
         return set(
             filter(None, (self.sender, self.verifier, self.arbiter, self.evidence.signed_by))
         )
 
     def matter(self, receiver: Member | None) -> Matter:
-        """`receiver` is the identity that it names, or one of its group who would claim it."""
+        """Build the policy input. `receiver` is the named identity, or a group's claimer."""
         matter = Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
         return matter.received_by(receiver)
 
 
 class Durations(Frozen):
-    """The durations from which a command's times were worked out.
+    """The durations from which a command's times were computed.
 
-    They stand in for those times when a repeat is compared, since a caller that runs again
-    later means the same "two hours".
+    They replace those times when a repeat is compared, since a caller that reruns later means the
+    same "two hours".
     """
 
     expires: Seconds | None = None
@@ -93,5 +93,5 @@ class Durations(Frozen):
 
     @classmethod
     def among(cls, **times: datetime | timedelta | None) -> Self | None:
-        spans = {k: int(v.total_seconds()) for k, v in times.items() if isinstance(v, timedelta)}
-        return cls(**spans) if spans else None
+        seconds = {k: int(v.total_seconds()) for k, v in times.items() if isinstance(v, timedelta)}
+        return cls(**seconds) if seconds else None

@@ -1,4 +1,4 @@
-"""Read tokens: short-lived, obtained by signing, and checked with no stored state."""
+"""Read tokens: short-lived, issued for a signed request, and verified without stored state."""
 
 import hmac
 from collections.abc import Callable
@@ -14,17 +14,17 @@ from .commands import Signed
 
 
 def issue_token(request: Signed, log_key: SigningKey) -> str:
-    """The token lasts as long as the request, so replaying a request gains nothing more."""
+    """Issue a token that expires with the request, so replaying the request gains nothing."""
     claims = to_base64url(request.canonical())
     return f"{claims}.{_tag(claims, log_key)}"
 
 
 def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: datetime) -> Signed:
-    """`log_key_of` gives a tenant's present key, so replacing that ends every token."""
+    """Verify a token. `log_key_of` gives a tenant's current key, so rotation ends all tokens."""
     claims, _, tag = token.partition(".")
     request = key = None
     with suppress(InvalidInput):
-        request = _claimed(claims)
+        request = _parse_claims(claims)
         key = log_key_of(request.tenant)
     if not (request and key and token.isascii() and hmac.compare_digest(tag, _tag(claims, key))):
         raise unauthenticated("the token is not one that this service issued")
@@ -42,12 +42,12 @@ def unauthenticated(why: str) -> Refused:
 
 
 @remembered
-def _claimed(claims: str) -> Signed:
+def _parse_claims(claims: str) -> Signed:
     return Signed.of(parse_json(from_base64(claims, url=True)))
 
 
 @remembered
 def _tag(claims: str, log_key: SigningKey) -> str:
-    # An Ed25519 signature is the same each time, and this one is never shown.
+    # Ed25519 signatures are deterministic, and this one is never disclosed.
     secret = log_key.sign(b"handoff-workbench read token v1")
     return to_base64url(hmac.digest(secret, claims.encode(), "sha256"))

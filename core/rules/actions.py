@@ -1,4 +1,4 @@
-"""Whether an action may be reserved, approved or settled. The guard and the service share this."""
+"""Rules for reserving, approving and settling actions, shared by the guard and the service."""
 
 from datetime import datetime
 
@@ -36,7 +36,7 @@ from ..terms.chains import Holding, LinkState, halt, require_claim, stands_above
 from .decision_context import Standing
 from .registry import require_member
 
-_AT_THE_DEADLINE = {
+_STATE_AFTER_DEADLINE = {
     ActionState.WAITING: ActionState.EXPIRED,
     ActionState.APPROVED: ActionState.EXPIRED,
     ActionState.RESERVED: ActionState.UNKNOWN,
@@ -48,7 +48,7 @@ _ASK_AGAIN = "Call the tool again, which asks for a new approval."
 def ruling_on(
     action: Action, link: Holding, policy: Policy, now: datetime, rules: int = versions.CURRENT
 ) -> Ruling:
-    """The authority comes first, so that no rule and no approval can ever widen it."""
+    """Check the authority and then the policy, so no rule or approval can widen the authority."""
     if violations := check(link.authority, action, now, rules):
         kind = "grant" if link.mode is None else "handoff"
         raise refuse(
@@ -63,15 +63,17 @@ def ruling_on(
 
 
 def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
-    """False if `ruling_on` would refuse it whatever it touched."""
-    matter = Matter.action(Footprint(capability=capability), link)
-    flat = (rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount))
-    denied = any(mismatch(rule, matter) is None for rule in flat)
+    """Return False if `evaluate_action` would refuse the capability whatever its arguments."""
+    policy_input = Matter.action(Footprint(capability=capability), link)
+    unconditional = (
+        rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount)
+    )
+    denied = any(mismatch(rule, policy_input) is None for rule in unconditional)
     return bool(rules_for(link.authority, capability)) and not denied
 
 
 def require_not_completed(call: Call, link: Holding) -> None:
-    """What the packet says has happened, by whomever, is not done again."""
+    """Refuse a call that the packet lists as completed, whoever made it."""
     for done in link.heritage.completed if link.heritage and call.key else ():
         if done.capability == call.action.capability and done.key in call.keys:
             detail = f"the packet lists {done.capability} with the key {quoted(done.key)} as done"
@@ -79,14 +81,14 @@ def require_not_completed(call: Call, link: Holding) -> None:
 
 
 def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
-    """Whether even a read rests on something that a guard cannot know by itself."""
+    """Return whether even a read depends on state that a guard cannot know locally."""
     limited = map(_stem, amounts_of(link.authority.budget))
     counted = link.authority.budget and not set(limited).isdisjoint(map(_stem, cost))
     return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
 
 
 def _require_counted_as_limited(cost: Amounts, link: Holding) -> None:
-    """A budget of `Emails` would not limit a tool that counts `email`."""
+    """Refuse a near miss in spelling: a budget of `Emails` would not limit a count of `email`."""
     limited = link.authority.counters
     uncounted = {_stem(name): name for name in limited if name not in cost}
     for counter in cost:
@@ -102,13 +104,11 @@ def _stem(counter: str) -> str:
     return plain_spelling(counter).removesuffix("s")
 
 
-def note_fact(
-    command: commands.LinkCommand, signer: Member, standing: Standing, now: datetime
-) -> Fact:
-    link = _guarded(command, signer, standing)
+def note_fact(command: commands.LinkCommand, signer: Member, ctx: Standing, now: datetime) -> Fact:
+    link = _require_guarded_link(command, signer, ctx)
     match command:
         case commands.Report(calls=calls, count=count, refused=refused):
-            # Also after a revocation, or the last reads before one would go unrecorded.
+            # Allowed after a revocation too, or the last reads before it would go unrecorded.
             return events.Reported(
                 type="reported", link=link.id, calls=calls, count=count, refused=refused
             )
@@ -120,15 +120,17 @@ def note_fact(
             require_claim(link, claim)
             return events.Beat(type="heartbeat", link=link.id)
         case commands.Appoint(guard=guard):
-            standing.require_live(now)
+            ctx.require_live(now)
             require_proof(command, link, now)
-            require_tool_server(require_member(guard, "tool server", standing))
+            require_tool_server(require_member(guard, "tool server", ctx))
             return events.Appointed(type="appointed", link=link.id, guard=guard)
-    raise refuse(Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Leave it to it.")
+    raise refuse(
+        Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Sign as its holder."
+    )
 
 
 def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:
-    """Given that its signature holds: it is fresh, and from the link's present holder."""
+    """Check that a proof is fresh and from the current holder. The signature is not checked."""
     if (proof.signer, proof.named) != (link.holder, link.link):
         detail = f"{proof.signer} does not hold {proof.link} with that digest"
         raise refuse(Code.NOT_ALLOWED, detail, "Only its holder can prove it.")
@@ -137,36 +139,36 @@ def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> No
 
 
 def action_facts(
-    command: commands.ActionCommand, signer: Member, standing: Standing, now: datetime
+    command: commands.ActionCommand, signer: Member, ctx: Standing, now: datetime
 ) -> tuple[Fact, ...]:
     if isinstance(command, commands.Reserve):
-        return _requested(command, signer, standing, now)
-    action = standing.actions.get(command.subject)
+        return _decide_reserve(command, signer, ctx, now)
+    action = ctx.actions.get(command.subject)
     if action is None or action.link != command.link:
         raise not_found(command.subject)
     match command:
         case commands.ApproveAction():
-            counted = standing.recounted(action)
+            counted = ctx.recounted(action)
             require_may_vote(counted, signer, now)
-            return (with_void(_voted(counted, command, signer, standing, now), action, counted),)
+            return (with_void(_decide_vote(counted, command, signer, ctx, now), action, counted),)
         case commands.DenyAction(reason=reason):
-            require_may_vote(standing.recounted(action), signer, now)
+            require_may_vote(ctx.recounted(action), signer, now)
             return (moved(ActionState.DENIED, reason),)
         case commands.Redeem():
-            return (_redeemed(action, command, signer, standing, now),)
+            return (_decide_redeem(action, command, signer, ctx, now),)
         case commands.Settle():
-            return (_settled(action, command, signer, standing),)
+            return (_decide_settle(action, command, signer, ctx),)
     raise ValueError(f"{command.verb} is not a command for an action")
 
 
-def action_lapse(action: ActionRecord, standing: Standing, now: datetime) -> tuple[Fact, ...]:
-    """What happens to an action with no command."""
+def action_lapse(action: ActionRecord, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+    """Return what happens to an action without a command."""
     if action.due and now >= action.due:
-        return (moved(_AT_THE_DEADLINE[action.state]),)
+        return (moved(_STATE_AFTER_DEADLINE[action.state]),)
     if action.state in UNRESERVED:
-        if halted := halt(standing.chain, standing.revoked, now):
+        if halted := halt(ctx.chain, ctx.revoked, now):
             return (moved(ActionState.VOIDED, halted.refusal.detail),)
-        if action.ruling.policy != standing.in_force.digest:
+        if action.ruling.policy != ctx.in_force.digest:
             return (moved(ActionState.VOIDED, "the policy changed"),)
     return ()
 
@@ -183,11 +185,13 @@ def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> Non
     require_voice(action.ruling.needs, signer)
 
 
-def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) -> LinkState:
-    link = standing.chain[-1] if standing.chain else None
+def _require_guarded_link(
+    command: commands.LinkCommand, signer: Member, ctx: Standing
+) -> LinkState:
+    link = ctx.chain[-1] if ctx.chain else None
     if link and isinstance(command, commands.Report) and signer.name in link.claimers:
         return link
-    if link is None or not (signer.name == link.holder or standing.appointed):
+    if link is None or not (signer.name == link.holder or ctx.appointed):
         raise refuse(
             Code.NO_GRANT,
             f"{signer.name} neither holds nor guards {command.link}",
@@ -199,7 +203,7 @@ def _guarded(command: commands.LinkCommand, signer: Member, standing: Standing) 
 
 
 def require_tool_server(member: Member) -> None:
-    """Or a holder could lend its authority to any agent, with no approval and no depth."""
+    """Require the role, or a holder could lend authority to any agent, past approval and depth."""
     if Role.TOOL_SERVER not in member.roles:
         raise refuse(
             Code.NOT_ALLOWED,
@@ -208,36 +212,36 @@ def require_tool_server(member: Member) -> None:
         )
 
 
-def _drawn_on(
+def _check_reservation(
     command: commands.Reserve | commands.Redeem,
     terms: ActionTerms,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> tuple[Holding, Ruling]:
-    _guarded(command, signer, standing)
-    standing.require_live(now)
-    link = standing.parent
-    assert link, "the standing has the terms of every link that is drawn on"
+    _require_guarded_link(command, signer, ctx)
+    ctx.require_live(now)
+    link = ctx.parent
+    assert link, "the terms are loaded for every link whose authority is used"
     require_claim(link, command.claim)
-    require_not_taken_over(standing.transfers)
-    ruling = ruling_on(terms.action, link, standing.in_force, now, standing.rules)
-    if standing.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
+    require_not_taken_over(ctx.transfers)
+    ruling = ruling_on(terms.action, link, ctx.in_force, now, ctx.rules)
+    if ctx.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         _require_counted_as_limited(terms.cost, link)
-    require_room(link, standing.balances, terms.cost)
+    require_room(link, ctx.balances, terms.cost)
     return link, ruling
 
 
-def _requested(
-    command: commands.Reserve, signer: Member, standing: Standing, now: datetime
+def _decide_reserve(
+    command: commands.Reserve, signer: Member, ctx: Standing, now: datetime
 ) -> tuple[Fact, ...]:
-    link, ruling = _drawn_on(command, command.terms, signer, standing, now)
-    is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= standing.rules
+    link, ruling = _check_reservation(command, command.terms, signer, ctx, now)
+    is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= ctx.rules
     if is_too_old and command.key.startswith(V1_KEY_PREFIX):
         detail = "this guard is of an older release, and could repeat what a newer one has done"
         raise refuse(Code.NOT_ALLOWED, detail, "Upgrade the client, and call it again.")
-    require_admitted(standing.in_force, ruling, link.holder, standing.recent)
-    standing.require_no_veto("actions", command)
+    require_admitted(ctx.in_force, ruling, link.holder, ctx.recent)
+    ctx.require_no_veto("actions", command)
     requested = events.Requested(
         type="requested",
         link=link.id,
@@ -250,51 +254,51 @@ def _requested(
     return (requested,) if ruling.needs else (requested, moved(ActionState.RESERVED))
 
 
-def _voted(
+def _decide_vote(
     action: ActionRecord,
     command: commands.ApproveAction,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> events.Voted:
     if command.digest != action.digest:
         detail = "the approval names other terms or arguments than the action has"
         raise refuse(Code.STALE_DIGEST, detail, "Read the action again.")
-    standing.require_live(now)
-    _require_policy(standing, action.ruling.policy, command.policy)
+    ctx.require_live(now)
+    _require_policy(ctx, action.ruling.policy, command.policy)
     needs, amount = action.ruling.needs, action.terms.amount
-    missing = vote(standing.in_force, needs, action.approvals, standing.members, signer, amount)
+    missing = vote(ctx.in_force, needs, action.approvals, ctx.members, signer, amount)
     return events.voted(missing)
 
 
-def _redeemed(
+def _decide_redeem(
     action: ActionRecord,
     command: commands.Redeem,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> Fact:
     if signer.name != action.guard:
         raise not_found(action.id)
-    _require_state(action, "run", ActionState.APPROVED)  # so an approval is good once
-    _require_in_time(action, max(now, standing.as_of))
-    _require_policy(standing, action.ruling.policy)
-    _drawn_on(command, action.terms, signer, standing, now)
-    counted = standing.recounted(action)
-    if missing := shortfall(action.ruling.needs, counted.approvals, standing.members):
+    _require_state(action, "run", ActionState.APPROVED)  # so an approval is used only once
+    _require_in_time(action, max(now, ctx.as_of))
+    _require_policy(ctx, action.ruling.policy)
+    _check_reservation(command, action.terms, signer, ctx, now)
+    counted = ctx.recounted(action)
+    if missing := shortfall(action.ruling.needs, counted.approvals, ctx.members):
         why = "; ".join(map(str, counted.void_votes)) or "someone who approved it no longer may"
         detail = f"{why}, so it lacks {needed(missing)}"
         raise refuse(Code.NOT_ALLOWED, detail, "Call the tool again, which waits for that.")
-    standing.require_no_veto("actions", command)
+    ctx.require_no_veto("actions", command)
     return moved(ActionState.RESERVED)
 
 
-def _settled(
-    action: ActionRecord, command: commands.Settle, signer: Member, standing: Standing
+def _decide_settle(
+    action: ActionRecord, command: commands.Settle, signer: Member, ctx: Standing
 ) -> Fact:
-    """It asks nothing of the chain: what has happened must be recorded, revoked or not."""
-    # Not the holder for a tool server, or an agent could call a payment not done, and pay again.
-    above = signer.name != action.holder and stands_above(signer.name, standing.chain)
+    """Settle without checking the chain: what happened must be recorded, even after revocation."""
+    # A holder cannot settle for its tool server: it could mark a payment not done, and pay again.
+    above = signer.name != action.holder and stands_above(signer.name, ctx.chain)
     if not (
         signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
     ):
@@ -305,7 +309,7 @@ def _settled(
         )
     if command.outcome == "not_done" and action.state in UNRESERVED:
         return moved(ActionState.VOIDED, command.reason)
-    # Saying "unknown" twice would push the deadline away.
+    # Reporting "unknown" twice would extend the deadline.
     sources = (ActionState.RESERVED,) if command.outcome == "unknown" else UNSETTLED
     _require_state(action, "settle", *sources)
     if command.outcome == "done":
@@ -327,11 +331,11 @@ def spent_by(terms: ActionTerms, used: Budget | None) -> dict[str, int]:
     return reserved | stated | {CALLS: max(stated.get(CALLS, reserved[CALLS]), 1)}
 
 
-def _require_state(action: ActionRecord, deed: str, *sources: ActionState) -> None:
+def _require_state(action: ActionRecord, attempt: str, *sources: ActionState) -> None:
     if action.state not in sources:
         raise refuse(
             Code.WRONG_STATE,
-            f"cannot {deed} an action that is {action.state}; {action.last}",
+            f"cannot {attempt} an action that is {action.state}; {action.last}",
             f"See `handoff show {action.id}`.",
             expected=listed(sources),
             got=action.state,
@@ -344,7 +348,7 @@ def _require_in_time(action: ActionRecord, now: datetime) -> None:
         raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
 
 
-def _require_policy(standing: Standing, *named: str) -> None:
-    if {*named} != {standing.in_force.digest}:
+def _require_policy(ctx: Standing, *named: str) -> None:
+    if {*named} != {ctx.in_force.digest}:
         detail = "the policy has changed, and approvals do not carry over"
         raise refuse(Code.STALE_POLICY, detail, _ASK_AGAIN)

@@ -1,4 +1,4 @@
-"""`decide`: the one path of every command, in the dry run, the commit and the bundle check."""
+"""`decide`: the path of every command, in the dry run, the commit and the bundle check."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from .keys import key_facts
 from .registry import registry_fact
 from .signers import require_fit_key, require_login
 
-_LEAVE_THE_STATE = ("voted", "reminded", "failed_inspection")
+_STATE_PRESERVING_EVENTS = ("voted", "reminded", "failed_inspection")
 
 
 @dataclass(frozen=True)
@@ -43,33 +43,33 @@ class Decision:
     outcome: Outcome
     events: tuple[Event, ...] = ()
     authentic: bool = True
-    """If not, anyone could have sent it, and its refusal must not bind the signer."""
+    """If false, anyone could have sent it, so its refusal must not bind the signer."""
 
 
 def decide(
-    handoff: Handoff | None, batch: Batch, standing: Standing, now: datetime
+    handoff: Handoff | None, batch: Batch, ctx: Standing, now: datetime
 ) -> tuple[Decision, ...]:
-    """Events or a refusal for each command, in order.
+    """Return events or a refusal for each command, in order.
 
-    A handoff's commands behind a refusal are skipped. Actions stand each by itself.
+    After a refusal, a handoff's remaining commands are skipped. Actions are decided independently.
     """
     try:
-        signer = _authenticated(batch, standing.signer)
+        signer = _authenticate_batch(batch, ctx.signer)
     except Refused as forged:
-        return _all_refused(batch, forged, authentic=False)
+        return _refuse_all(batch, forged, authentic=False)
 
     decisions: list[Decision] = []
     stopped = False
     for submission in batch.submissions:
         try:
-            if earlier := _earlier_outcome(submission, standing):
+            if earlier := _earlier_outcome(submission, ctx):
                 decision = Decision(submission, earlier)
             elif stopped:
-                raise refuse(Code.SKIPPED, "a command before it was refused", "Mend that one.")
+                raise refuse(Code.SKIPPED, "a command before it was refused", "Fix that one first.")
             else:
-                decision, handoff, standing = _accept(handoff, submission, signer, standing, now)
-        except Refused as no:
-            decision = Decision(submission, _refusal(submission, no.refusal))
+                decision, handoff, ctx = _accept(handoff, submission, signer, ctx, now)
+        except Refused as error:
+            decision = Decision(submission, _refusal(submission, error.refusal))
         except InvalidInput as error:  # an error in the data must never make a commit retry
             decision = Decision(submission, _refusal(submission, refuse_input(error).refusal))
         if decision.outcome.refusal and isinstance(submission.command, commands.HandoffCommand):
@@ -79,66 +79,66 @@ def decide(
 
 
 def give_up_on(batch: Batch, signer: Member | None) -> tuple[Decision, ...]:
-    """Refusals for commands on which the service keeps failing, so that those behind can go on."""
+    """Refuse commands on which the service keeps failing, so that later ones can proceed."""
     try:
-        _authenticated(batch, signer)
+        _authenticate_batch(batch, signer)
     except Refused as forged:
-        return _all_refused(batch, forged, authentic=False)
+        return _refuse_all(batch, forged, authentic=False)
     detail = "the service failed each time that it tried to decide this command"
     advice = (
         "Sign it again. If that fails too, tell whoever runs the service: its log has the cause."
     )
-    return _all_refused(batch, refuse(Code.INTERNAL_ERROR, detail, advice), authentic=True)
+    return _refuse_all(batch, refuse(Code.INTERNAL_ERROR, detail, advice), authentic=True)
 
 
 def decision_time(
     handoff: Handoff | None, batch: Batch, arrived: datetime, now: datetime
 ) -> datetime:
-    """The wait for its inspection must not make a result late."""
+    """Return the time to decide at. Waiting for its inspection must not make a result late."""
     is_late = handoff and batch.verbs == "complete" and is_overdue(handoff, now)
     return min(arrived, now) if is_late else now
 
 
 def lapse(
-    tenant: str, subject: Handoff | Grant | ActionRecord, standing: Standing, now: datetime
+    tenant: str, subject: Handoff | Grant | ActionRecord, ctx: Standing, now: datetime
 ) -> tuple[Event, ...]:
-    """What happens with no command: a deadline passes, a link above ends, the policy changes."""
-    events = partial(_events, standing.rules, tenant, subject.id)
+    """Return the events that need no command: after a deadline, an ended parent or a new policy."""
+    events = partial(_events, ctx.rules, tenant, subject.id)
     match subject:
         case Handoff():
             now = max(now, subject.updated_at)
-            facts = handoff_lapse(subject, standing, now)
-            waits_on = subject.state is State.CREATED
-            return events(subject.tip, facts, now, waits_on=waits_on)
+            payloads = handoff_lapse(subject, ctx, now)
+            awaits_approval = subject.state is State.CREATED
+            return events(subject.tip, payloads, now, awaits_approval=awaits_approval)
         case Grant():
-            return events(standing.head, grant_lapse(subject, standing, now), now)
+            return events(ctx.head, grant_lapse(subject, ctx, now), now)
         case ActionRecord():
-            return events(subject.tip, action_lapse(subject, standing, now), now)
+            return events(subject.tip, action_lapse(subject, ctx, now), now)
 
 
 def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
     return tuple(event for decision in decisions for event in decision.events)
 
 
-def _authenticated(batch: Batch, member: Member | None) -> Member:
+def _authenticate_batch(batch: Batch, member: Member | None) -> Member:
     for submission in batch.submissions:
         signer = authenticate(submission.envelope, submission.command, member)
         require_attachments(submission)
     return signer
 
 
-def _all_refused(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision, ...]:
+def _refuse_all(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision, ...]:
     return tuple(
         Decision(each, _refusal(each, error.refusal), authentic=authentic)
         for each in batch.submissions
     )
 
 
-def _earlier_outcome(submission: Submission, standing: Standing) -> Outcome | None:
-    # A refusal is final, so that a queued copy cannot apply after its sender was told no.
-    if answer := standing.answered.get(submission.digest):
+def _earlier_outcome(submission: Submission, ctx: Standing) -> Outcome | None:
+    # A refusal is final, so that a queued copy cannot apply after its sender was refused.
+    if answer := ctx.answered.get(submission.digest):
         return answer.but(repeat=True)
-    used = standing.used_keys.get(submission.command.key)
+    used = ctx.used_keys.get(submission.command.key)
     if used is None:
         return None
     is_a_copy = used.outcome.command == submission.digest
@@ -158,45 +158,43 @@ def _accept(
     handoff: Handoff | None,
     submission: Submission,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> tuple[Decision, Handoff | None, Standing]:
-    """The decision, and the handoff and standing as the next command will find them."""
+    """Return the decision, and the handoff and decision context for the next command."""
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
-    require_usable_key(signer, command.signer_key, max(now, standing.as_of))
-    require_login(command, signer, standing)
-    if standing.policy:
-        require_fit_key(standing.policy, signer, command)
-    for moment in (now, standing.as_of):
+    require_usable_key(signer, command.signer_key, max(now, ctx.as_of))
+    require_login(command, signer, ctx)
+    if ctx.policy:
+        require_fit_key(ctx.policy, signer, command)
+    for moment in (now, ctx.as_of):
         require_valid(command, moment, limits.COMMAND_VALIDITY)
 
-    def caused(head: Head | None, *facts: Fact) -> tuple[Event, ...]:
-        return _events(
-            standing.rules, command.tenant, command.subject, head, facts, now, submission
-        )
+    def caused(head: Head | None, *payloads: Fact) -> tuple[Event, ...]:
+        return _events(ctx.rules, command.tenant, command.subject, head, payloads, now, submission)
 
     after: Handoff | ActionRecord | None = None
     match command:
         case commands.HandoffCommand():
-            facts = handoff_facts(handoff, command, signer, standing, now)
-            events = caused(handoff.tip if handoff else None, *facts)
+            payloads = handoff_facts(handoff, command, signer, ctx, now)
+            events = caused(handoff.tip if handoff else None, *payloads)
             after = handoff = reduce(evolve, events, handoff)
         case commands.ActionCommand():
-            action = standing.actions.get(command.subject)
+            action = ctx.actions.get(command.subject)
             events = caused(
-                action.tip if action else None, *action_facts(command, signer, standing, now)
+                action.tip if action else None, *action_facts(command, signer, ctx, now)
             )
             after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
-            standing = standing.after(action, after)
+            ctx = ctx.after(action, after)
         case commands.LinkCommand():
-            events = caused(None, note_fact(command, signer, standing, now))
+            events = caused(None, note_fact(command, signer, ctx, now))
         case commands.IssueGrant() | commands.GrantCommand():
-            events = caused(standing.head, grant_fact(command, signer, standing, now))
+            events = caused(ctx.head, grant_fact(command, signer, ctx, now))
         case commands.Invite() | commands.Rotate() | commands.RevokeKey():
-            events = caused(standing.head, *key_facts(command, signer, standing, now))
+            events = caused(ctx.head, *key_facts(command, signer, ctx, now))
         case _:
-            events = caused(standing.head, registry_fact(command, signer, standing))
+            events = caused(ctx.head, registry_fact(command, signer, ctx))
     outcome = Outcome.for_(
         submission,
         Verdict.ACCEPTED,
@@ -205,7 +203,7 @@ def _accept(
         version=events[-1].version,
         head=events[-1].hash,
     )
-    return Decision(submission, outcome, events), handoff, standing
+    return Decision(submission, outcome, events), handoff, ctx
 
 
 def _events(
@@ -213,20 +211,29 @@ def _events(
     tenant: str,
     subject: str,
     head: Head | None,
-    facts: Iterable[Fact],
+    payloads: Iterable[Fact],
     now: datetime,
     cause: Submission | None = None,
-    waits_on: bool = False,
+    awaits_approval: bool = False,
 ) -> tuple[Event, ...]:
-    """Only the first is the signer's own deed. `waits_on`: being judged leaves the state as is."""
+    """Wrap payloads in events. Only the first event records the signer as actor.
+
+    `awaits_approval` means that a `judged` event leaves the state, and so the version, unchanged.
+    """
     events: list[Event] = []
-    for fact in facts:
-        deed: dict[str, Any] = {}
+    for payload in payloads:
+        actor: dict[str, Any] = {}
         if cause and not events:
             command = cause.command
             intact = "intact" if command.attached else None
-            deed = {"actor": command.signer, "actor_key": command.signer_key, "attachments": intact}
-        same_state = fact.type in _LEAVE_THE_STATE or (waits_on and isinstance(fact, Judged))
+            actor = {
+                "actor": command.signer,
+                "actor_key": command.signer_key,
+                "attachments": intact,
+            }
+        same_state = payload.type in _STATE_PRESERVING_EVENTS or (
+            awaits_approval and isinstance(payload, Judged)
+        )
         events.append(
             Event(
                 tenant=tenant,
@@ -237,8 +244,8 @@ def _events(
                 at=now,
                 rules=rules,
                 command=cause.digest if cause else None,
-                fact=fact,
-                **deed,
+                fact=payload,
+                **actor,
             )
         )
         head = events[-1].head

@@ -1,4 +1,4 @@
-"""The standing: all that a decision needs to know from outside the handoff itself."""
+"""The decision context: everything that a decision reads, apart from the handoff itself."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -36,103 +36,103 @@ class UsedKey(Frozen):
 
 
 class Finding(Frozen):
-    """What the rules cannot work out: the outside engine's word, or an inspection of a result."""
+    """The result of a check that the rules cannot make: OPA's answer, or a result's inspection."""
 
     allowed: bool
     reason: str = ""
 
 
 class NotLoaded(Exception):
-    """A rule read a part of the standing that was not loaded for its command. This is a bug."""
+    """A rule read a field of the decision context that was not loaded. This is a bug."""
 
 
 class Standing(Frozen):
     rules: versions.RulesVersion = versions.CURRENT
-    """The version to decide under."""
+    """The rules version to decide under."""
     loaded: tuple[str, ...] | None = None
-    """The parts that were read from the records. Reading another raises. None means all."""
+    """The fields that were loaded. Reading any other raises `NotLoaded`. None means all."""
     as_of: Instant
-    """When it was read. A commit reads it afresh, and so enforces a command's validity."""
+    """When it was loaded. A commit loads it again, and so enforces a command's expiry."""
     signer: Member | None = None
-    login_lapsed: bool = False
+    login_expired: bool = False
     login_unconfirmed: bool = False
-    """Whether the provider's last confirmation of the signer is too old to sign by."""
+    """Whether the provider's last confirmation of the signer is too old for signing."""
     lapsed_votes: tuple[str, ...] = ()
-    """The commands of the earlier votes whose voter's login has lapsed since."""
+    """The command digests of earlier votes whose voter's login has since expired."""
     policy: Policy | None = None
     service_key_ids: tuple[str, ...] = ()
-    """Of all that the service has ever signed with."""
+    """The ids of all keys that the service has ever signed with."""
     service: ServiceKeys | None = None
-    """Where a quote answers its challenge."""
+    """The service's keys, loaded if a quote answers its challenge."""
 
     chain: tuple[LinkState, ...] = ()
-    """From the root grant down to the link that the subject lies directly under."""
+    """The links from the root grant down to the one directly above the subject."""
     parent: Holding | None = None
-    """That last link with its terms, where the command draws on it."""
+    """The chain's last link with its terms, if the command uses its authority."""
     balances: dict[str, Balance] = {}
-    """Its budget."""
+    """The parent's budget."""
     revoked: dict[str, Revocation] = {}
     """The `Revocations` that concern the chain or the subject."""
     transfers: tuple[LinkState, ...] = ()
-    """The open and verified ones under that last link."""
+    """The open and verified transfers under the chain's last link."""
     own_transfers: tuple[LinkState, ...] = ()
-    """The same, under the handoff itself."""
+    """The open and verified transfers under the handoff itself."""
     has_open_child: bool = False
     appointed: bool = False
-    """Whether the signer is a tool server that guards that link."""
+    """Whether the signer is a tool server that guards the chain's last link."""
     recent: dict[str, Recent] = {}
-    """The acting agent's uses of each rate, by the rule's name."""
-    findings: dict[str, Finding] = {}
-    """By the command's idempotency key."""
+    """The acting agent's usage of each rate limit, by rule name."""
+    check_results: dict[str, Finding] = {}
+    """The results of external checks, by the command's idempotency key."""
 
     heartbeat: Instant | None = None
-    """The handoff's last."""
+    """The time of the handoff's last heartbeat."""
     interrupted: bool = False
-    """Whether someone has cancelled its workflow, which only that workflow can know."""
+    """Whether the handoff's workflow was cancelled. Only the workflow knows this."""
     own_balances: dict[str, Balance] = {}
-    """Of a handoff that has run, and is being revised."""
+    """The handoff's own budget, if it has run and is being revised."""
     head: Head | None = None
-    """Of the identity or the grant that the command changes."""
+    """The last event of the identity or the grant that the command changes."""
     grant: Grant | None = None
     actions: dict[str, ActionRecord] = {}
     template: Template | None = None
     sources: dict[str, SourceState] = {}
-    """Of those that the packet's facts name."""
+    """The state of each source that the packet's facts name."""
 
     members: dict[str, Member] = {}
     """The identities that the command names or that have voted."""
     groups: dict[str, tuple[str, ...] | None] = {}
-    """The members of the one that the packet names. A bundle has them only in an approval."""
+    """The members of the packet's receiving group. A bundle has them only in an approval."""
     others: tuple[str, ...] = ()
     """Names to suggest, if one is unknown."""
     roster: dict[str, Member] | None = None
-    """Everyone, to test a new policy on. A bundle has only some, so its check leaves this out."""
+    """All identities, for validating a new policy. None in a bundle check, which has only some."""
     key_holder: str | None = None
     """Who already has one of the public keys that are to be enrolled."""
     is_open: bool = True
-    """Whether the invitation or the destination that is to be ended is there."""
+    """Whether the invitation or the destination to be removed exists."""
     last_joining: Joining | None = None
     used_keys: dict[str, UsedKey] = {}
-    """By idempotency key."""
+    """The signer's earlier commands, by idempotency key."""
     answered: dict[str, Outcome] = {}
     """Refusals and repeats, by the command's digest."""
 
     def __getattribute__(self, name: str) -> Any:
-        """Most parts are empty by default, which a rule would take to mean that all is clear."""
-        if name in _PARTS:
+        """Raise for an unloaded field, since a rule would read its empty default as all clear."""
+        if name in _LOADED_FIELDS:
             loaded = super().__getattribute__("loaded")
             if loaded is not None and name not in loaded:
                 raise NotLoaded(name)
         return super().__getattribute__(name)
 
     @classmethod
-    def with_only(cls, now: datetime, **parts: Any) -> Self:
-        return cls(loaded=tuple(parts), as_of=now, **parts)
+    def with_only(cls, now: datetime, **fields: Any) -> Self:
+        return cls(loaded=tuple(fields), as_of=now, **fields)
 
     @classmethod
-    def of_founder(cls, founder: Identity, now: datetime) -> Self:
-        """The first admin enrols itself. Only the trust file can vouch for its key."""
-        return cls(as_of=now, signer=Member(**founder.fields()))
+    def of_founder(cls, admin: Identity, now: datetime) -> Self:
+        """Build the context for the first admin's enrolment. Only the trust file vouches for it."""
+        return cls(as_of=now, signer=Member(**admin.fields()))
 
     @property
     def in_force(self) -> Policy:
@@ -147,10 +147,10 @@ class Standing(Frozen):
         receiver = self.members.get(packet.receiver)
         return judge(self.in_force, packet.matter(receiver), self.rules)
 
-    def recounted(self, matter: M) -> M:
+    def recounted(self, subject: M) -> M:
         if self.rules < versions.VOID_VOTES_ARE_SET_ASIDE:
-            return matter
-        return recounted(matter, self.members, self.lapsed_votes)
+            return subject
+        return recounted(subject, self.members, self.lapsed_votes)
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)
@@ -161,7 +161,7 @@ class Standing(Frozen):
         require_fresh(facts, self.sources, signed_at, now)
 
     def require_no_mistake(self, authority: Authority) -> None:
-        """Drafts are checked for the same, but not every client makes one."""
+        """Repeat the check that drafts get, since not every client builds a draft."""
         if self.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
             authority.require_no_mistake()
 
@@ -169,26 +169,26 @@ class Standing(Frozen):
         if kind not in self.in_force.veto:
             return
         unasked = Finding(allowed=False, reason="it was not asked")
-        finding = self.findings.get(command.key, unasked)
-        if not finding.allowed:
+        result = self.check_results.get(command.key, unasked)
+        if not result.allowed:
             raise refuse(
                 Code.VETOED,
-                f"the outside policy engine did not allow it: {finding.reason}",
+                f"the outside policy engine did not allow it: {result.reason}",
                 "If the engine is at fault, tell whoever runs it.",
             )
 
     def after(self, before: ActionRecord | None, action: ActionRecord) -> Self:
-        """As the next command in the same request will find it."""
+        """Return the decision context for the next command in the same request."""
         actions = self.actions | {action.id: action}
         if self.loaded is not None and "balances" not in self.loaded:  # nothing here reserves
             return self.but(actions=actions)
         held = difference(action.held, before.held if before else {})
         balances = {
-            counter: has.but(
-                unsettled=has.unsettled + held.get(counter, 0),
-                spent=has.spent + action.spent.get(counter, 0),
+            counter: balance.but(
+                unsettled=balance.unsettled + held.get(counter, 0),
+                spent=balance.spent + action.spent.get(counter, 0),
             )
-            for counter, has in self.balances.items()
+            for counter, balance in self.balances.items()
         }
         recent = dict(self.recent)
         for rule, seconds in () if before else action.ruling.rates.items():
@@ -198,4 +198,10 @@ class Standing(Frozen):
         return self.but(balances=balances, recent=recent, actions=actions)
 
 
-_PARTS = frozenset(Standing.model_fields) - {"rules", "loaded", "as_of", "findings", "interrupted"}
+_LOADED_FIELDS = frozenset(Standing.model_fields) - {
+    "rules",
+    "loaded",
+    "as_of",
+    "check_results",
+    "interrupted",
+}

@@ -1,4 +1,4 @@
-"""Who may give, renew, top up or revoke a grant, and what any parent allows below it."""
+"""Rules for issuing, renewing, topping up and revoking grants, and for narrowing a parent."""
 
 from datetime import datetime
 
@@ -22,18 +22,18 @@ from .registry import require_admin, require_member
 def grant_fact(
     command: commands.IssueGrant | commands.GrantCommand,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> Fact:
     if isinstance(command, commands.IssueGrant):
-        principal = _principal_of(command.terms, signer, standing, now)
-        policy = _require_no_rule_in_the_way(command.terms, signer, standing)
+        principal = _principal_of(command.terms, signer, ctx, now)
+        policy = _require_no_approval_needed(command.terms, signer, ctx)
         return events.Granted(
             type="granted", terms=command.terms, principal=principal, policy=policy
         )
-    grant = standing.grant
+    grant = ctx.grant
     if grant is None or not (
-        signer.is_admin or stands_above(signer.name, (*standing.chain, grant.holding))
+        signer.is_admin or stands_above(signer.name, (*ctx.chain, grant.holding))
     ):
         raise not_found(command.grant)
     match command:
@@ -41,14 +41,14 @@ def grant_fact(
             if expires <= grant.terms.authority.expires:
                 detail = f"it holds until {spoken(grant.terms.authority.expires)} already"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give a later time; or revoke it.")
-            policy = _require_may_widen(grant, signer, standing, now, expires=expires)
+            policy = _require_may_widen(grant, signer, ctx, now, expires=expires)
             return events.Renewed(type="renewed", expires=expires, policy=policy)
         case commands.TopUp(budget=more):
             budget = _topped_up(grant.terms.authority, more)
-            policy = _require_may_widen(grant, signer, standing, now, budget=budget)
+            policy = _require_may_widen(grant, signer, ctx, now, budget=budget)
             return events.ToppedUp(type="topped_up", budget=budget, policy=policy)
         case commands.RevokeGrant(reason=reason):
-            above = signer.name == grant.principal or stands_above(signer.name, standing.chain)
+            above = signer.name == grant.principal or stands_above(signer.name, ctx.chain)
             if not (signer.is_admin or above):
                 detail = "only an admin, or someone above a grant, may revoke it"
                 raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
@@ -58,31 +58,31 @@ def grant_fact(
     raise ValueError(f"{command.verb} is not a command for a grant")
 
 
-def grant_lapse(grant: Grant, standing: Standing, now: datetime) -> tuple[Fact, ...]:
-    """What happens to a grant with no command."""
+def grant_lapse(grant: Grant, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+    """Return what happens to a grant without a command."""
     if grant.state != "live":
         return ()
     if now >= grant.terms.authority.expires:
         return (moved("expired"),)
-    return stopped_from_above(grant.holding, standing, now)
+    return stopped_from_above(grant.holding, ctx, now)
 
 
-def stopped_from_above(link: Holding, standing: Standing, now: datetime) -> tuple[Fact, ...]:
-    """A child never outlives its parent, nor the identities and keys that it rests on."""
-    cause = halt(standing.chain, standing.revoked, now, link)
+def stopped_from_above(link: Holding, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+    """Revoke a link once its parent has ended, or an identity or key it depends on is revoked."""
+    cause = halt(ctx.chain, ctx.revoked, now, link)
     return (moved("revoked", cause.refusal.detail),) if cause else ()
 
 
-def held_parent(link: Link, holder: str, signer: str, standing: Standing) -> Holding:
-    """The parent that `link` names, if `holder` holds it and `signer` is it or its principal."""
-    parent = standing.parent
+def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Holding:
+    """Return the parent `link`, if `holder` holds it and `signer` is its holder or principal."""
+    parent = ctx.parent
     if (
         parent is None
         or parent.link != link
         or parent.holder != holder
         or signer not in (holder, parent.principal)
     ):
-        # One answer for all four, so that nobody learns about a link that is not theirs.
+        # One refusal for all four cases, so that nobody learns about another's link.
         raise refuse(
             Code.NO_GRANT,
             f"{holder} holds no {link.id} with that digest which {signer} may use",
@@ -97,10 +97,10 @@ def require_share(
     had: Authority | None,
     asker: str,
     what: str,
-    standing: Standing,
+    ctx: Standing,
 ) -> None:
-    """`asked` lies within the parent, which has the budget left. A child keeps what it `had`."""
-    if violations := compare(parent.authority, asked, parent.holder, asker, standing.rules):
+    """Check that `asked` fits the parent's authority and budget. A child keeps what it `had`."""
+    if violations := compare(parent.authority, asked, parent.holder, asker, ctx.rules):
         wider = "grant" if parent.mode is None else "handoff"
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
@@ -109,7 +109,7 @@ def require_share(
             violations=violations,
         )
     more = difference(amounts_of(asked.budget), amounts_of(had.budget if had else None))
-    require_room(parent, standing.balances, more)
+    require_room(parent, ctx.balances, more)
 
 
 def require_future(moment: datetime, now: datetime, what: str) -> None:
@@ -121,60 +121,58 @@ def require_future(moment: datetime, now: datetime, what: str) -> None:
         )
 
 
-def _principal_of(terms: GrantTerms, signer: Member, standing: Standing, now: datetime) -> str:
-    holder = require_member(terms.holder, "holder", standing)
-    standing.require_no_mistake(terms.authority)
+def _principal_of(terms: GrantTerms, signer: Member, ctx: Standing, now: datetime) -> str:
+    holder = require_member(terms.holder, "holder", ctx)
+    ctx.require_no_mistake(terms.authority)
     require_future(terms.authority.expires, now, "the grant's expiry")
     if terms.parent is None:
         require_admin(signer, "sign a root grant")
-        # A person always answers for a chain: for an agent at its root, the admin who signed.
+        # A chain's principal is always a person: if an agent holds the root, the admin who signed.
         return holder.name if holder.kind is Kind.PERSON else signer.name
-    parent = held_parent(terms.parent, signer.name, signer.name, standing)
-    standing.require_live(now)
-    require_share(parent, terms.authority, None, terms.holder, "grant", standing)
+    parent = held_parent(terms.parent, signer.name, signer.name, ctx)
+    ctx.require_live(now)
+    require_share(parent, terms.authority, None, terms.holder, "grant", ctx)
     return parent.principal
 
 
 def _require_may_widen(
-    grant: Grant, signer: Member, standing: Standing, now: datetime, **changes: object
+    grant: Grant, signer: Member, ctx: Standing, now: datetime, **changes: object
 ) -> int | None:
-    """Only someone who could have given the wider grant in the first place."""
-    parent, had = standing.parent, grant.terms.authority
+    """Check that the signer could have issued the wider grant in the first place."""
+    parent, had = ctx.parent, grant.terms.authority
     if parent is None:
         require_admin(signer, "renew or top up a root grant")
     elif signer.name not in (parent.holder, parent.principal):
         detail = "only its giver or its principal may renew or top up a grant"
         raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
-    require_live((*standing.chain, grant.holding), standing.revoked, now)
+    require_live((*ctx.chain, grant.holding), ctx.revoked, now)
     wider = grant.terms.but(authority=had.but(**changes))
     if parent:
-        require_share(parent, wider.authority, had, wider.holder, "grant", standing)
-    return _require_no_rule_in_the_way(wider, signer, standing)
+        require_share(parent, wider.authority, had, wider.holder, "grant", ctx)
+    return _require_no_approval_needed(wider, signer, ctx)
 
 
-def _require_no_rule_in_the_way(
-    terms: GrantTerms, signer: Member, standing: Standing
-) -> int | None:
-    """Nobody approves a grant, so an agent may give one only where a handoff would need nobody.
+def _require_no_approval_needed(terms: GrantTerms, signer: Member, ctx: Standing) -> int | None:
+    """Check that an equivalent handoff would need no approval, since nobody approves a grant.
 
-    Returns the version of the policy that was asked.
+    This applies only to agents. Returns the version of the policy that was evaluated.
     """
     if signer.kind is Kind.PERSON:
         return None
-    policy = standing.in_force
-    matter = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
-    ruling = judge(policy, matter.received_by(standing.members.get(terms.holder)), standing.rules)
+    policy = ctx.in_force
+    policy_input = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
+    ruling = judge(policy, policy_input.received_by(ctx.members.get(terms.holder)), ctx.rules)
     require_admitted(policy, ruling, signer.name, {})
-    if ruling.needs and (ruling.rules or standing.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
+    if ruling.needs and (ruling.rules or ctx.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
         raise refuse(
             Code.DENIED,
-            f"{ruling.source} has a person approve such a handoff, and a grant would get round it",
+            f"{ruling.source} has a person approve such a handoff, and a grant would bypass that",
             "Create a handoff, ask a person to give the grant, or have the policy allow it.",
         )
     if ruling.rates or ruling.attest or "handoffs" in policy.veto:
         raise refuse(
             Code.DENIED,
-            f"policy {policy.version} has a say in such a handoff, and a grant would get round it",
+            f"policy {policy.version} restricts such a handoff, and a grant would bypass that",
             "Create a handoff, or ask a person to give the grant.",
         )
     return policy.version

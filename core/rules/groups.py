@@ -1,4 +1,4 @@
-"""Handing work to a group: its approval names the members, and the first of them to claim wins."""
+"""Handoffs to a group: the approval names the members, and the first to claim wins."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -18,7 +18,7 @@ _ANOTHER = "Leave it to another member."
 
 
 def require_usable(packet: Packet, members: Collection[str], claimants: Collection[str]) -> None:
-    """`claimants` are those of the group's `members` who would be able to claim."""
+    """Check that someone can claim. `claimants` are the `members` who would be able to."""
     join = f"Name another receiver, or run: handoff identity amend NAME --add-group {packet.group}"
     if not members:
         raise refuse(Code.UNKNOWN_IDENTITY, f"nobody is in the group {packet.group}", join)
@@ -33,21 +33,19 @@ def require_usable(packet: Packet, members: Collection[str], claimants: Collecti
 
 
 def require_may_claim(
-    handoff: Handoff, claim: Advance, claimer: Member, standing: Standing, now: datetime
+    handoff: Handoff, claim: Advance, claimer: Member, ctx: Standing, now: datetime
 ) -> None:
-    """What would have stopped a handoff to it by name must also stop its claim for a group."""
+    """Check the claimer against everything that would stop a handoff addressed to it by name."""
     packet = handoff.packet
     if packet.group and packet.group not in claimer.groups:
         raise refuse(Code.WRONG_RECEIVER, f"{claimer.name} has left {packet.group}", _ANOTHER)
-    if packet.group and (why := circle(packet, claimer.name, standing.chain)):
+    if packet.group and (why := circle(packet, claimer.name, ctx.chain)):
         raise refuse(Code.NOT_ALLOWED, why, _ANOTHER)
-    ruling = judge(standing.in_force, packet.matter(claimer), standing.rules)
+    ruling = judge(ctx.in_force, packet.matter(claimer), ctx.rules)
     if ruling.asks_more_than(handoff.ruling):
         raise refuse(
             Code.DENIED,
             f"for {claimer.name}, {ruling.source} asks for more than this handoff's approval",
-            _ANOTHER if packet.group else "Have its sender revise it, so that it is judged again.",
+            _ANOTHER if packet.group else "Have its sender revise it for a new approval.",
         )
-    require_attested(
-        ruling.devices_of("receiver"), claim, handoff.digest, claimer.name, standing, now
-    )
+    require_attested(ruling.devices_of("receiver"), claim, handoff.digest, claimer.name, ctx, now)

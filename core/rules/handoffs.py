@@ -1,4 +1,4 @@
-"""Whether an authentic command may move a handoff, and what follows if it may."""
+"""Rules for commands on a handoff: whether an authentic one is allowed, and what it causes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -42,8 +42,8 @@ from .groups import require_may_claim, require_usable
 from .proposals import creation, revision, unless_a_person_is_needed, unless_held
 
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
-_ON_FRESH_FACTS = ("approve", "accept", "start")
-_DESCRIBED = {
+_NEED_FRESH_FACTS = ("approve", "accept", "start")
+_ROLE_DESCRIPTIONS = {
     Part.APPROVER: "a person with the role approver, other than its sender and receiver,",
     Part.SUPERIOR: "an admin, or someone above it in its chain,",
 }
@@ -53,26 +53,26 @@ def handoff_facts(
     handoff: Handoff | None,
     command: HandoffCommand,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> tuple[Fact, ...]:
-    """The command's own fact, then any that the service adds on the sender's behalf."""
+    """Return the command's own event payload, then any that the service adds for the sender."""
     if isinstance(command, Create):
-        return creation(handoff, command, standing, now)
+        return creation(handoff, command, ctx, now)
     if handoff is None or (handoff.tenant, handoff.id) != (command.tenant, command.handoff):
         raise not_found(command.handoff)
 
-    # The signer's part comes first: every later refusal tells something about the handoff.
-    require_part(handoff, command.verb, signer, standing.chain)
+    # Check the signer's role first: every later refusal reveals something about the handoff.
+    require_part(handoff, command.verb, signer, ctx.chain)
     if isinstance(command, Step):
         _require_current(handoff, command)
     require_state(handoff, command.verb, now)
     if isinstance(command, Step):
-        _require_standing(handoff, command, standing, now)
+        _require_live_chain_and_policy(handoff, command, ctx, now)
 
-    if command.verb in _ON_FRESH_FACTS:
-        moment = max(now, standing.as_of)
-        standing.require_fresh(handoff.packet.facts, handoff.facts_at, moment)
+    if command.verb in _NEED_FRESH_FACTS:
+        moment = max(now, ctx.as_of)
+        ctx.require_fresh(handoff.packet.facts, handoff.facts_at, moment)
 
     match command:
         case Reject(reason=why, cause=cause):
@@ -80,22 +80,22 @@ def handoff_facts(
                 handoff, rejected=True
             )
         case Revise():
-            return revision(handoff, command, standing, now)
+            return revision(handoff, command, ctx, now)
         case Complete():
-            return _completed(handoff, command, standing)
+            return _decide_complete(handoff, command, ctx)
         case Decline(verb="rework", reason=why):
-            return _reworked(handoff, why, now)
+            return _decide_rework(handoff, why, now)
         case Approve():
-            return _voted(handoff, command, signer, standing)
+            return _decide_vote(handoff, command, signer, ctx)
         case Advance(verb="claim"):
-            require_may_claim(handoff, command, signer, standing, now)
+            require_may_claim(handoff, command, signer, ctx, now)
             return (Claimed(type="claimed", leased=signer.kind is Kind.AGENT),)
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
             if handoff.packet.evidence.sign_off and signer.name != handoff.packet.verifier:
                 detail = f"this result needs the sign-off of {handoff.packet.verifier}"
                 raise refuse(Code.NOT_ALLOWED, detail, "Leave it to them.")
-            if standing.has_open_child:
+            if ctx.has_open_child:
                 detail = "the handoffs below it are still being stopped, and its receipt lists them"
                 raise refuse(Code.CHILDREN_OPEN, detail, "Verify it again in a moment.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
@@ -104,20 +104,20 @@ def handoff_facts(
     return moved(target, reason), *sent_back
 
 
-def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[Fact, ...]:
-    """What happens with no command: its deadline, an ending above it, or a new policy."""
+def handoff_lapse(handoff: Handoff, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+    """Return what happens without a command: after a deadline, an ended parent or a new policy."""
     if handoff.is_final:
         return ()
-    stopped = stopped_from_above(handoff.holding, standing, now)
+    stopped = stopped_from_above(handoff.holding, ctx, now)
     if is_overdue(handoff, now):
         return (moved(State.EXPIRED),) if stopped else at_its_deadline(handoff)
     if stopped:
         return stopped
-    if standing.interrupted and (escalated := if_interrupted(handoff)):
+    if ctx.interrupted and (escalated := if_interrupted(handoff)):
         return escalated
-    if not _is_judged_by_an_old_policy(handoff, standing):
-        return timed_out(handoff, standing.heartbeat, now)
-    ruling = standing.ruling_on(handoff.packet)
+    if not _has_stale_policy(handoff, ctx):
+        return timed_out(handoff, ctx.heartbeat, now)
+    ruling = ctx.ruling_on(handoff.packet)
     judged = Judged(type="judged", ruling=ruling)
     if ruling.denial:
         return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
@@ -125,63 +125,63 @@ def handoff_lapse(handoff: Handoff, standing: Standing, now: datetime) -> tuple[
         return judged, moved(
             State.DENIED, f"policy {ruling.version} wants its sender's device attested"
         )
-    return judged, *unless_a_person_is_needed(
-        ruling, handoff.hold, standing.group_of(handoff.packet)
-    )
+    return judged, *unless_a_person_is_needed(ruling, handoff.hold, ctx.group_of(handoff.packet))
 
 
 def is_overdue(handoff: Handoff, now: datetime) -> bool:
     return handoff.due is not None and now >= handoff.due
 
 
-def _completed(handoff: Handoff, command: Complete, standing: Standing) -> tuple[Fact, ...]:
-    # An earlier command of the same request may have claimed it anew.
-    require_none_open(current_transfers(handoff.holding, standing.own_transfers), "complete")
-    finding = standing.findings.get(command.key)
-    if finding is None:
+def _decide_complete(handoff: Handoff, command: Complete, ctx: Standing) -> tuple[Fact, ...]:
+    # An earlier command in the same request may have claimed it again.
+    require_none_open(current_transfers(handoff.holding, ctx.own_transfers), "complete")
+    result = ctx.check_results.get(command.key)
+    if result is None:
         raise refuse(Code.NOT_ALLOWED, "the result was not inspected", "Send it by itself.")
-    if not finding.allowed:
-        failed = SentBack(type="failed_inspection", reason=finding.reason)
+    if not result.allowed:
+        failed = SentBack(type="failed_inspection", reason=result.reason)
         return failed, *if_reworked_too_often(handoff)
     returned = {"output": command.output, "evidence": command.evidence, "notes": command.notes}
     return (Completed.of({"type": "completed", **returned}),)
 
 
-def _reworked(handoff: Handoff, why: str, now: datetime) -> tuple[Fact, ...]:
-    """It is offered anew, so that all which its completion ended stays ended."""
+def _decide_rework(handoff: Handoff, why: str, now: datetime) -> tuple[Fact, ...]:
+    """Offer it again rather than resume it, so that whatever its completion ended stays ended."""
     escalated = if_reworked_too_often(handoff)
     if not escalated:
         require_future(handoff.packet.due, now, "the handoff's deadline")
     return SentBack(type="rework", reason=why), *(escalated or (moved(State.OFFERED),))
 
 
-def _voted(
-    handoff: Handoff, command: Approve, signer: Member, standing: Standing
+def _decide_vote(
+    handoff: Handoff, command: Approve, signer: Member, ctx: Standing
 ) -> tuple[Fact, ...]:
     _require_same(Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver)
     _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
     needs, amount = handoff.ruling.needs, handoff.packet.authority.money
-    counted = standing.recounted(handoff)
-    missing = vote(standing.in_force, needs, counted.approvals, standing.members, signer, amount)
-    members = standing.group_of(handoff.packet)
-    fact = with_void(voted(missing, command.members), handoff, counted)
+    counted = ctx.recounted(handoff)
+    missing = vote(ctx.in_force, needs, counted.approvals, ctx.members, signer, amount)
+    members = ctx.group_of(handoff.packet)
+    payload = with_void(voted(missing, command.members), handoff, counted)
     _require_same(
-        Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(fact.members)
+        Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(payload.members)
     )
     if handoff.packet.group:
-        require_usable(handoff.packet, members, handoff.members_after(fact, signer.name))
-    return (fact,) if missing else (fact, *unless_held(handoff.hold))
+        require_usable(handoff.packet, members, handoff.members_after(payload, signer.name))
+    return (payload,) if missing else (payload, *unless_held(handoff.hold))
 
 
-def _is_judged_by_an_old_policy(handoff: Handoff, standing: Standing) -> bool:
-    return handoff.state in WAITING and handoff.policy != standing.in_force.digest
+def _has_stale_policy(handoff: Handoff, ctx: Standing) -> bool:
+    return handoff.state in WAITING and handoff.policy != ctx.in_force.digest
 
 
-def _require_standing(handoff: Handoff, command: Step, standing: Standing, now: datetime) -> None:
-    """A revocation or a new policy binds at once, before the handoff's workflow has heard of it."""
-    standing.require_live(now, handoff.holding)
-    if _is_judged_by_an_old_policy(handoff, standing) and not isinstance(command, Revise):
-        detail = "the policy has changed, and the handoff is being judged again"
+def _require_live_chain_and_policy(
+    handoff: Handoff, command: Step, ctx: Standing, now: datetime
+) -> None:
+    """Enforce a revocation or a new policy at once, before the handoff's workflow is notified."""
+    ctx.require_live(now, handoff.holding)
+    if _has_stale_policy(handoff, ctx) and not isinstance(command, Revise):
+        detail = "the policy has changed, and the handoff is being evaluated again"
         raise refuse(Code.STALE_POLICY, detail, _LOOK_AGAIN)
 
 
@@ -193,9 +193,9 @@ def require_part(
         if allowed == (Part.APPROVER,) and handoff.ruling.needs:
             require_voice(handoff.ruling.needs, signer)
         return
-    named = [part for part in allowed if part in handoff.cast]
-    who = _DESCRIBED.get(allowed[0]) or "its " + listed(named)
-    names = dict.fromkeys(handoff.cast[part] for part in named)
+    named = [role for role in allowed if role in handoff.cast]
+    who = _ROLE_DESCRIPTIONS.get(allowed[0]) or "its " + listed(named)
+    names = dict.fromkeys(handoff.cast[role] for role in named)
     if signer.name in handoff.members and not handoff.claimer and allowed[0] is Part.RECEIVER:
         who = "the member who has claimed it"
     if Part.MEMBER in allowed and handoff.packet.group:

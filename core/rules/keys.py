@@ -1,4 +1,4 @@
-"""Who may give an identity a key, and who may take one away."""
+"""Rules for inviting, rotating and revoking an identity's keys."""
 
 from datetime import datetime, timedelta
 
@@ -16,35 +16,35 @@ from .registry import KEEP_AN_ADMIN, require_admin, require_member, require_new,
 def key_facts(
     command: commands.Invite | commands.Rotate | commands.RevokeKey,
     signer: Member,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> tuple[Fact, ...]:
     if isinstance(command, commands.Invite):
-        return _invited(command, signer, standing, now)
+        return _decide_invite(command, signer, ctx, now)
     if isinstance(command, commands.Rotate):
-        return (_rotated(command, signer, standing, now),)
-    return (_key_revoked(command, signer, standing, now),)
+        return (_decide_rotate(command, signer, ctx, now),)
+    return (_decide_revoke_key(command, signer, ctx, now),)
 
 
-def _invited(
-    command: commands.Invite, signer: Member, standing: Standing, now: datetime
+def _decide_invite(
+    command: commands.Invite, signer: Member, ctx: Standing, now: datetime
 ) -> tuple[Fact, ...]:
     if command.newcomer:
-        return (_enrolled_by_invitation(command, command.newcomer, signer, standing),)
+        return (_decide_invite_newcomer(command, command.newcomer, signer, ctx),)
     if command.identity != signer.name:
         require_admin(signer, "invite another")
     elif command.replacing:  # so that a tenant always keeps an admin
         advice = "Ask another admin; or add a key with `handoff sign-in`, and revoke the lost one."
         raise refuse(Code.NOT_ALLOWED, "nobody replaces their own keys by an invitation", advice)
-    member = require_member(command.identity, "one invited", standing)
+    member = require_member(command.identity, "one invited", ctx)
     if member.kind is Kind.AGENT and not command.replacing:
         detail = f"{member.name} is an agent, and only a person has keys in several places"
         raise refuse(Code.NOT_ALLOWED, detail, "Name a person.")
-    _require_may_add_a_key(command, signer, member, standing)
+    _require_may_add_a_key(command, signer, member, ctx)
     used = (key for key, successor in member.invitations.items() if successor)
     why, spent = "an invitation replaced it", {*member.revoked_keys, *used}
     earlier = [key.id for key in member.keys if command.replacing and key.id not in spent]
-    expires = command.replacing and standing.rules >= versions.REPLACING_INVITATIONS_EXPIRE
+    expires = command.replacing and ctx.rules >= versions.REPLACING_INVITATIONS_EXPIRE
     return (
         events.Invited(
             type="invited",
@@ -52,7 +52,7 @@ def _invited(
             self_signed=not signer.is_admin,
             until=command.valid_until if expires else None,
         ),
-        # From now, since a key that is lost has signed nothing wrong so far.
+        # Revoke from this moment only: a lost key has signed nothing wrong so far.
         *(
             events.KeyRevoked(type="key_revoked", key=key, reason=why, since=now, spares=True)
             for key in earlier
@@ -60,8 +60,8 @@ def _invited(
     )
 
 
-def _enrolled_by_invitation(
-    command: commands.Invite, new: Newcomer, signer: Member, standing: Standing
+def _decide_invite_newcomer(
+    command: commands.Invite, new: Newcomer, signer: Member, ctx: Standing
 ) -> Fact:
     if signer.name != LOGIN:
         require_admin(signer, "invite a newcomer")
@@ -71,20 +71,20 @@ def _enrolled_by_invitation(
         )
     named = {"name": command.identity, "keys": [command.public_key]}
     identity = Identity.of(named | new.model_dump(exclude={"login"}))
-    require_new(identity, standing, by_login=new.login is not None)
+    require_new(identity, ctx, by_login=new.login is not None)
     return events.Enrolled(type="enrolled", identity=identity, invited=True, login=new.login)
 
 
-def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: datetime) -> Fact:
-    """An admin can also replace a key that is lost or revoked."""
+def _decide_rotate(command: commands.Rotate, signer: Member, ctx: Standing, now: datetime) -> Fact:
+    """Rotate a key. An admin can also replace one that is lost or revoked."""
     if command.identity != signer.name or command.replaces != command.signer_key:
         require_admin(signer, "replace another key than the one that signs")
-    member = require_member(command.identity, "key's holder", standing)
-    _require_may_add_a_key(command, signer, member, standing)
+    member = require_member(command.identity, "key's holder", ctx)
+    _require_may_add_a_key(command, signer, member, ctx)
     if command.replaces in member.retired or all(k.id != command.replaces for k in member.keys):
         detail = f"{member.name} has no such key, or it has been replaced already"
         raise refuse(Code.NOT_FOUND, detail, "`handoff identity list` shows the keys.")
-    # Whoever signed an invitation vouches for the key that takes it up.
+    # Whoever signed an invitation vouches for the key that replaces the invitation key.
     invited = command.signer_key in signer.invitations
     return events.Rotated(
         type="rotated",
@@ -96,30 +96,30 @@ def _rotated(command: commands.Rotate, signer: Member, standing: Standing, now: 
 
 
 def _require_may_add_a_key(
-    command: commands.Command, signer: Member, member: Member, standing: Standing
+    command: commands.Command, signer: Member, member: Member, ctx: Standing
 ) -> None:
     if command.signer_key in signer.retired:
         raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
-    if len(member.keys) + isinstance(command, commands.Invite) >= limits.KEYS:  # that takes two
+    if len(member.keys) + isinstance(command, commands.Invite) >= limits.KEYS:  # inviting adds two
         detail = f"{member.name} has had the limit of {limits.KEYS} keys"
         raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
-    require_new_key(standing)
+    require_new_key(ctx)
 
 
-def _key_revoked(
-    command: commands.RevokeKey, signer: Member, standing: Standing, now: datetime
+def _decide_revoke_key(
+    command: commands.RevokeKey, signer: Member, ctx: Standing, now: datetime
 ) -> Fact:
-    if command.since:  # or anyone could disown what they had signed
+    if command.since:  # otherwise anyone could disown what they had signed
         require_admin(signer, "revoke a key from an earlier moment")
         if command.since > now:
             raise InvalidInput("since: lies in the future; to retire a key later, rotate it")
     if command.identity != signer.name:
         require_admin(signer, "revoke another's key")
-    # Also of a revoked identity, since this stops more: what the key approved or granted to others.
+    # Allowed for a revoked identity too: it also stops what the key approved or granted to others.
     name = command.identity
-    member = standing.members.get(name) or require_member(name, "key's holder", standing)
+    member = ctx.members.get(name) or require_member(name, "key's holder", ctx)
     earlier, stated = (
-        standing.revoked.get(command.public_key),
+        ctx.revoked.get(command.public_key),
         member.disowned.get(command.public_key),
     )
     further_back = command.since and (stated is None or command.since < stated)

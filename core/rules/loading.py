@@ -1,6 +1,6 @@
-"""Which records make up the standing for which command.
+"""Load the decision context that each command needs.
 
-The ledger and the bundle check each supply the records, so both decide on the same standing.
+The ledger and the bundle check each implement `Records`, so both decide on the same context.
 """
 
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,7 @@ from .decision_context import Finding, Standing, UsedKey
 
 
 class Records(Protocol):
-    """One tenant's. Whatever does not exist is None or empty."""
+    """One tenant's stored records. A lookup of something absent returns None or an empty value."""
 
     def members(self, names: Sequence[str]) -> dict[str, Member]: ...
     def is_logged_in(self, member: Member) -> bool: ...
@@ -53,7 +53,7 @@ class Records(Protocol):
     def chain(self, link_id: str) -> tuple[LinkState, ...]: ...
     def has_open_child(self, link_id: str) -> bool: ...
     def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
-        """Each with the digest of its receipt."""
+        """Return each child with the digest of its receipt."""
 
     def balances(self, link_id: str) -> dict[str, Balance]: ...
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]: ...
@@ -68,7 +68,7 @@ class Records(Protocol):
 
 
 def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetime) -> Standing:
-    """`handoff` is the one that the batch is for, if it exists."""
+    """Load the decision context for a batch. `handoff` is the batch's handoff, if it exists."""
     first = batch.first
     signer = _signer(records, first.signer)
     if signer is None:
@@ -87,39 +87,42 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
         signer=signer,
         service=records.service_keys() if quoted else None,
         policy=policy,
-        login_lapsed=bool(signer.login) and not records.is_logged_in(signer),
+        login_expired=bool(signer.login) and not records.is_logged_in(signer),
         login_unconfirmed=bool(signer.login) and not records.is_confirmed(signer, now),
-        **_earlier(records, batch),
+        **_earlier_outcomes(records, batch),
         **found,
     )
 
 
 def gather_signer(records: Records, batch: Batch, now: datetime) -> Standing:
-    """Only what tells whether the commands are authentic, and whether they are new."""
+    """Load only what shows whether the commands are authentic and new."""
     name = batch.first.signer
     return Standing.with_only(
-        now, signer=_signer(records, name), policy=records.policy(), **_earlier(records, batch)
+        now,
+        signer=_signer(records, name),
+        policy=records.policy(),
+        **_earlier_outcomes(records, batch),
     )
 
 
 def surroundings(
     records: Records, subject: Handoff | Grant | ActionRecord, now: datetime
 ) -> Standing:
-    """The standing for what happens with no command."""
+    """Load the decision context for a system transition."""
     if isinstance(subject, ActionRecord):
-        found = _under(records, subject.link, None)
+        found = _load_chain(records, subject.link, None)
     else:
         own = subject.holding
-        found = _under(records, own.parent, own)
+        found = _load_chain(records, own.parent, own)
     found["heartbeat"] = None
     if isinstance(subject, Handoff) and subject.leased and subject.claim:
-        # A sender that is transferring its work has nothing to show signs of life for.
+        # A sender with an open transfer need not send heartbeats.
         waits = any(each.is_open for each in records.transfers(subject.holding))
         found["heartbeat"] = now if waits else records.heartbeat(subject.id)
     policy = records.policy()
     if isinstance(subject, Handoff) and policy and subject.policy != policy.digest:
-        found |= _named(records, [_named_receiver(subject.packet)])
-        found |= _groups(records, subject.packet)
+        found |= _load_members(records, [_named_receiver(subject.packet)])
+        found |= _load_groups(records, subject.packet)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
     return Standing.with_only(now, policy=policy, head=head, **found)
 
@@ -130,11 +133,11 @@ def holding_of(records: Records, link_id: str) -> Holding | None:
 
 
 def favourable(batch: Batch) -> dict[str, Finding]:
-    """For a dry run, which binds nobody, and for the bundle check, which says that it trusts."""
+    """Return passing results, for a dry run (not binding) and the bundle check (which says so)."""
     return {each.key: Finding(allowed=True) for each in batch.commands}
 
 
-def _earlier(records: Records, batch: Batch) -> dict[str, Any]:
+def _earlier_outcomes(records: Records, batch: Batch) -> dict[str, Any]:
     signer = batch.first.signer
     return {
         "used_keys": records.used_keys(signer, [each.key for each in batch.commands]),
@@ -149,19 +152,19 @@ def _signer(records: Records, name: str) -> Member | None:
 def _for_handoff(
     records: Records, batch: Batch, handoff: Handoff | None, policy: Policy | None, now: datetime
 ) -> dict[str, Any]:
-    """All that any of the commands needs, also once those before it have changed the handoff."""
+    """Load what any of the commands needs, even after earlier ones have changed the handoff."""
     verbs = {each.verb for each in batch.commands}
     proposed = [each.packet for each in batch.commands if isinstance(each, commands.Proposal)]
     packets = [handoff.packet, *proposed] if handoff else proposed
     if not packets:
         return {}
     parent = packets[0].parent.id  # a handoff's parent never changes
-    found = _under(records, parent, handoff.holding if handoff else None)
-    found |= _sources(records, *packets)
+    found = _load_chain(records, parent, handoff.holding if handoff else None)
+    found |= _load_sources(records, *packets)
     names: list[str | None] = []
     for packet in proposed:
         use = packet.template
-        found |= _drawing_on(records, parent, policy, now)
+        found |= _load_parent(records, parent, policy, now)
         found["template"] = records.template(use.name, use.version) if use else None
         found["own_balances"] = records.balances(handoff.id) if handoff else {}
         names += (_named_receiver(packet), packet.verifier, packet.arbiter)
@@ -171,11 +174,11 @@ def _for_handoff(
         names += (batch.first.signer, *(each.approver for each in votes))
         found["lapsed_votes"] = records.lapsed_votes(votes)
     if proposed or "approve" in verbs:
-        found |= _groups(records, *packets)
-    found |= _named(records, names)
+        found |= _load_groups(records, *packets)
+    found |= _load_members(records, names)
     if "complete" in verbs:
         found["own_transfers"] = records.transfers(handoff.holding) if handoff else ()
-        witnesses = _named(records, (each.evidence.signed_by for each in packets))
+        witnesses = _load_members(records, (each.evidence.signed_by for each in packets))
         found["members"] |= witnesses["members"]
     if "verify" in verbs:
         found["has_open_child"] = bool(handoff and records.has_open_child(handoff.id))
@@ -185,12 +188,12 @@ def _for_handoff(
 def _for_link(
     records: Records, batch: Batch, link_id: str, policy: Policy | None, now: datetime
 ) -> dict[str, Any]:
-    found, signer = _under(records, link_id, None), batch.first.signer
+    found, signer = _load_chain(records, link_id, None), batch.first.signer
     if not found["chain"]:
         return found | {"actions": {}, "parent": None}
     found["appointed"] = found["chain"][-1].holder != signer and records.appointed(link_id, signer)
     if any(isinstance(each, commands.Reserve | commands.Redeem) for each in batch.commands):
-        found |= _drawing_on(records, link_id, policy, now)
+        found |= _load_parent(records, link_id, policy, now)
     steps = [each.action for each in batch.commands if isinstance(each, commands.ActionStep)]
     actions = records.actions(steps) if steps else {}
     votes = [vote for action in actions.values() for vote in votes_of(action)]
@@ -198,7 +201,7 @@ def _for_link(
     names = [vote.approver for vote in votes]
     names += [signer] * any(isinstance(each, commands.ApproveAction) for each in batch.commands)
     names += [each.guard for each in batch.commands if isinstance(each, commands.Appoint)]
-    return found | {"actions": actions} | _named(records, names)
+    return found | {"actions": actions} | _load_members(records, names)
 
 
 def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]:
@@ -208,16 +211,16 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
             return {"members": records.members([identity.name]), "key_holder": key_holder}
         case commands.Invite() | commands.Rotate():
             key_holder = records.key_holder([command.public_key.id])
-            return _named(records, [command.identity]) | {"key_holder": key_holder}
+            return _load_members(records, [command.identity]) | {"key_holder": key_holder}
         case commands.Erase(action=str(action)):
             return {"actions": records.actions([action])}
         case commands.Erase(target=link):
             return {"chain": records.chain(link)}
         case commands.RevokeKey(identity=name, public_key=key_id):
             revoked = records.revocations([key_id])
-            return _named(records, [name]) | {"revoked": revoked}
+            return _load_members(records, [name]) | {"revoked": revoked}
         case commands.IdentityCommand(identity=name):
-            return _named(records, [name])
+            return _load_members(records, [name])
         case commands.Uninvite(name=name):
             return {"is_open": records.is_invited(name), "last_joining": records.last_joining(name)}
         case commands.RemoveDestination(name=name):
@@ -232,30 +235,33 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case commands.SetTemplate(template=template):
             return {"template": records.template(template.name, None)}
         case commands.IssueGrant(terms=terms):
-            grant, found = None, _named(records, [terms.holder])
+            grant, found = None, _load_members(records, [terms.holder])
         case _:
             grant = records.grant(command.subject)
             if grant is None:
                 return {"grant": None}
-            terms, found = grant.terms, {"grant": grant} | _named(records, [grant.terms.holder])
+            terms, found = (
+                grant.terms,
+                {"grant": grant} | _load_members(records, [grant.terms.holder]),
+            )
     parent = terms.parent.id if terms.parent else None
-    found |= _under(records, parent, grant.holding if grant else None)
-    return found | (_drawing_on(records, parent) if parent else {"parent": None})
+    found |= _load_chain(records, parent, grant.holding if grant else None)
+    return found | (_load_parent(records, parent) if parent else {"parent": None})
 
 
-def _under(records: Records, parent: str | None, own: LinkState | None) -> dict[str, Any]:
+def _load_chain(records: Records, parent: str | None, own: LinkState | None) -> dict[str, Any]:
     chain = records.chain(parent) if parent else ()
     supports = {each for link in (*chain, own) if link for each in link.supports}
     return {"chain": chain, "revoked": records.revocations(sorted(supports)) if supports else {}}
 
 
-def _drawing_on(
+def _load_parent(
     records: Records, link_id: str, policy: Policy | None = None, now: datetime | None = None
 ) -> dict[str, Any]:
     parent = holding_of(records, link_id)
     if parent is None:
         return {"parent": None}
-    # Rates before balances: where reading takes a lock, this is the order of the locks.
+    # Read rates before balances: where a read takes a lock, that is the lock order.
     recent = records.recent(parent.holder, now) if policy and now and policy.limits_rates else {}
     balances = records.balances(link_id) if parent.authority.budget else {}
     transfers = records.transfers(parent) if is_handoff(link_id) else ()
@@ -266,16 +272,16 @@ def _named_receiver(packet: Packet) -> str | None:
     return None if packet.group else packet.receiver
 
 
-def _groups(records: Records, *packets: Packet) -> dict[str, Any]:
+def _load_groups(records: Records, *packets: Packet) -> dict[str, Any]:
     return {"groups": {each.group: records.group(each.group) for each in packets if each.group}}
 
 
-def _sources(records: Records, *packets: Packet) -> dict[str, Any]:
+def _load_sources(records: Records, *packets: Packet) -> dict[str, Any]:
     names = {fact.source for packet in packets for fact in packet.facts if fact.source}
     return {"sources": records.sources(sorted(names)) if names else {}}
 
 
-def _named(records: Records, names: Iterable[str | None]) -> dict[str, Any]:
+def _load_members(records: Records, names: Iterable[str | None]) -> dict[str, Any]:
     wanted = sorted(set(filter(None, names)))
     members = records.members(wanted) if wanted else {}
     return {"members": members, "others": records.names() if len(members) < len(wanted) else ()}

@@ -1,4 +1,4 @@
-"""Whether a packet may be proposed, at first or as a revision, and what follows if it may."""
+"""Rules for proposing a packet, in a new handoff or a revision."""
 
 from datetime import datetime
 
@@ -30,7 +30,7 @@ _START_OVER = "Cancel this handoff and create another."
 
 
 def creation(
-    handoff: Handoff | None, command: Create, standing: Standing, now: datetime
+    handoff: Handoff | None, command: Create, ctx: Standing, now: datetime
 ) -> tuple[Fact, ...]:
     derived = handoff_id(command.tenant, command.signer, command.key)
     if command.handoff != derived:
@@ -43,7 +43,7 @@ def creation(
         )
     if handoff is not None:
         raise refuse(Code.ALREADY_EXISTS, f"{derived} exists", "Use a new idempotency key.")
-    parent, ruling = _examined(command, None, standing, now)
+    parent, ruling = _check_proposal(command, None, ctx, now)
     created = Created(
         type="created",
         packet=command.packet,
@@ -52,13 +52,11 @@ def creation(
         hold=command.hold,
         under=command.claim,
     )
-    allowed = unless_a_person_is_needed(ruling, command.hold, standing.group_of(command.packet))
-    return created, *(if_going_in_circles(command.packet, standing.chain) or allowed)
+    allowed = unless_a_person_is_needed(ruling, command.hold, ctx.group_of(command.packet))
+    return created, *(if_going_in_circles(command.packet, ctx.chain) or allowed)
 
 
-def revision(
-    handoff: Handoff, command: Revise, standing: Standing, now: datetime
-) -> tuple[Fact, ...]:
+def revision(handoff: Handoff, command: Revise, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
@@ -74,17 +72,17 @@ def revision(
         _require_only_reassigned_or_extended(handoff.packet, packet)
     elif digest_of(packet) == handoff.digest:
         raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
-    _, ruling = _examined(command, handoff, standing, now)
+    _, ruling = _check_proposal(command, handoff, ctx, now)
     if handoff.has_run:
-        require_covering(standing.own_balances, amounts_of(packet.authority.budget))
+        require_covering(ctx.own_balances, amounts_of(packet.authority.budget))
     revised = Revised(type="revised", packet=packet, ruling=ruling)
-    circling = () if resolves else if_going_in_circles(packet, standing.chain)
-    allowed = unless_a_person_is_needed(ruling, handoff.hold, standing.group_of(packet))
-    return revised, *(circling or allowed)
+    escalated = () if resolves else if_going_in_circles(packet, ctx.chain)
+    allowed = unless_a_person_is_needed(ruling, handoff.hold, ctx.group_of(packet))
+    return revised, *(escalated or allowed)
 
 
 def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
-    """The rest is the sender's word, and an arbiter cannot put others in its mouth."""
+    """Check that an arbiter changed nothing else: the other terms are the sender's statement."""
     authority = packet.authority.but(expires=before.authority.expires)
     undone = packet.but(receiver=before.receiver, deadline=before.deadline, authority=authority)
     if digest_of(undone) != digest_of(before):
@@ -95,53 +93,53 @@ def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
 
 
-def _examined(
-    command: Proposal, before: Handoff | None, standing: Standing, now: datetime
+def _check_proposal(
+    command: Proposal, before: Handoff | None, ctx: Standing, now: datetime
 ) -> tuple[Holding, Ruling]:
-    """The packet's parent and ruling, once all that it names and asks for has been checked."""
+    """Validate everything that the packet names and asks for. Return its parent and ruling."""
     packet, had = command.packet, before.packet.authority if before else None
-    signer = packet.sender if before else command.signer  # a reviser's part has been checked
-    parent = held_parent(packet.parent, packet.sender, signer, standing)
-    standing.require_live(now)
+    signer = packet.sender if before else command.signer  # a reviser's role is already checked
+    parent = held_parent(packet.parent, packet.sender, signer, ctx)
+    ctx.require_live(now)
     require_claim(parent, command.claim)
     if not packet.group:
-        require_member(packet.receiver, "receiver", standing, besides=packet.sender)
-    elif (members := standing.groups[packet.group]) is not None:
+        require_member(packet.receiver, "receiver", ctx, besides=packet.sender)
+    elif (members := ctx.groups[packet.group]) is not None:
         require_usable(packet, members, set(members) - packet.judges)
     if packet.verifier:
-        require_member(packet.verifier, "verifier", standing, besides=packet.receiver)
-    if packet.arbiter and require_member(packet.arbiter, "arbiter", standing).kind is Kind.AGENT:
+        require_member(packet.verifier, "verifier", ctx, besides=packet.receiver)
+    if packet.arbiter and require_member(packet.arbiter, "arbiter", ctx).kind is Kind.AGENT:
         raise refuse(Code.NOT_ALLOWED, "only a person can settle a dispute", "Name a person.")
-    others = [each for each in standing.transfers if each.id != command.handoff]
+    others = [each for each in ctx.transfers if each.id != command.handoff]
     require_not_taken_over(others)
     if packet.mode == "transfer":  # so that the work has one owner
         require_none_open(others, "transfer it again")
     if witness := packet.evidence.signed_by:
-        require_member(witness, "witness", standing, besides=packet.receiver)
-    if packet.evidence.sign_off and standing.members[str(packet.verifier)].kind is Kind.AGENT:
+        require_member(witness, "witness", ctx, besides=packet.receiver)
+    if packet.evidence.sign_off and ctx.members[str(packet.verifier)].kind is Kind.AGENT:
         raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
     _require_same_work(parent, packet)
     _require_within_data(packet)
     if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
-        _require_sound_facts_and_arbiter(packet, before, standing, now)
-        standing.require_no_mistake(packet.authority)
+        _require_sound_facts_and_arbiter(packet, before, ctx, now)
+        ctx.require_no_mistake(packet.authority)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
         asked = (packet.authority, packet.receiver)
-        require_within_template(use, standing.template, *asked, now, standing.rules)
-    require_share(parent, packet.authority, had, packet.receiver, "handoff", standing)
-    ruling = standing.ruling_on(packet)
-    require_admitted(standing.in_force, ruling, packet.sender, standing.recent)
-    # An arbiter has no device of the sender's, and leaves all that the sender said as it was.
+        require_within_template(use, ctx.template, *asked, now, ctx.rules)
+    require_share(parent, packet.authority, had, packet.receiver, "handoff", ctx)
+    ruling = ctx.ruling_on(packet)
+    require_admitted(ctx.in_force, ruling, packet.sender, ctx.recent)
+    # An arbiter cannot attest the sender's device, and leaves the sender's terms unchanged.
     if not (before and command.verb == "resolve") or ruling.needs_a_new_quote_after(before.ruling):
         demands = ruling.devices_of("sender")
-        require_attested(demands, command, digest_of(packet), packet.sender, standing, now)
-    standing.require_no_veto("handoffs", command)
+        require_attested(demands, command, digest_of(packet), packet.sender, ctx, now)
+    ctx.require_no_veto("handoffs", command)
     return parent, ruling
 
 
 def _require_sound_facts_and_arbiter(
-    packet: Packet, before: Handoff | None, standing: Standing, now: datetime
+    packet: Packet, before: Handoff | None, ctx: Standing, now: datetime
 ) -> None:
     if packet.arbiter == packet.receiver:
         raise refuse(
@@ -151,14 +149,13 @@ def _require_sound_facts_and_arbiter(
         raise refuse(
             Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
         )
-    standing.require_fresh(packet.facts, now, now)
+    ctx.require_fresh(packet.facts, now, now)
     if before and (
-        before.packet.facts == packet.facts
-        or standing.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING
+        before.packet.facts == packet.facts or ctx.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING
     ):
-        # Signing a fact again, unchanged, is not reading it again.
+        # Signing an unchanged fact again does not make it fresh.
         unchanged = (fact for fact in packet.facts if fact in before.packet.facts)
-        standing.require_fresh(unchanged, before.facts_at, now)
+        ctx.require_fresh(unchanged, before.facts_at, now)
 
 
 def _require_same_work(parent: Holding, packet: Packet) -> None:

@@ -1,4 +1,4 @@
-"""Who may enrol, amend or revoke an identity, set the policy and the like, and erase."""
+"""Rules for identities, the policy, templates, sources, destinations and erasure."""
 
 from difflib import get_close_matches
 
@@ -15,50 +15,50 @@ from ..state.invitations import nothing_to_withdraw
 from ..terms.freshness import speaker_for
 from .decision_context import Finding, Standing
 
-_SUGGESTED = 20
+_MAX_SUGGESTIONS = 20
 KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
-def registry_fact(command: commands.Command, signer: Member, standing: Standing) -> Fact:
+def registry_fact(command: commands.Command, signer: Member, ctx: Standing) -> Fact:
     match command:
         case commands.Enrol(identity=identity):
             require_admin(signer, "enrol an identity")
-            require_new(identity, standing)
+            require_new(identity, ctx)
             return events.Enrolled(type="enrolled", identity=identity)
         case commands.Amend():
             if signer.name != LOGIN:
                 require_admin(signer, "change roles, groups or devices")
-            return _amended(command, signer, require_member(command.identity, "one", standing))
+            return _decide_amend(command, signer, require_member(command.identity, "one", ctx))
         case commands.RevokeIdentity():
             require_admin(signer, "revoke an identity")
-            if command.identity not in standing.members:
+            if command.identity not in ctx.members:
                 detail = f"there is no identity {command.identity}"
                 advice = "See `handoff identity list`. An invitation ends by `handoff uninvite`."
                 raise refuse(Code.UNKNOWN_IDENTITY, detail, advice)
-            if require_member(command.identity, "one revoked", standing).name == signer.name:
+            if require_member(command.identity, "one revoked", ctx).name == signer.name:
                 raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke itself", KEEP_AN_ADMIN)
             return moved("revoked", command.reason)
         case commands.Uninvite(name=name):
             require_admin(signer, "end an invitation")
-            if not standing.is_open:
-                raise nothing_to_withdraw(name, standing.last_joining)
+            if not ctx.is_open:
+                raise nothing_to_withdraw(name, ctx.last_joining)
             return events.Uninvited(type="uninvited", name=name)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
-            if {keys.key.id, keys.log_key.id} & {*standing.service_key_ids}:  # maybe stolen since
+            if {keys.key.id, keys.log_key.id} & {*ctx.service_key_ids}:  # maybe stolen since
                 detail = "the service signs with one of those keys already, or once did"
                 raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
-            if not standing.findings.get(command.key, Finding(allowed=False)).allowed:
+            if not ctx.check_results.get(command.key, Finding(allowed=False)).allowed:
                 detail = "the service does not have the private halves of those keys"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give every process their files first.")
             return events.ServiceRotated(type="service_rotated", keys=keys)
         case commands.Erase():
             require_admin(signer, "erase attachments")
-            return _erased(command, standing)
+            return _decide_erase(command, ctx)
         case commands.SetPolicy(policy=policy):
             require_admin(signer, "set the policy")
-            _require_later("the policy", policy.version, standing.policy)
-            _require_workable(policy, standing)
+            _require_later("the policy", policy.version, ctx.policy)
+            _require_workable(policy, ctx)
             return events.PolicySet(type="policy_set", policy=policy)
         case commands.ReportChange(source=source, revision=revision):
             if speaker_for(source) != signer.name:
@@ -68,72 +68,72 @@ def registry_fact(command: commands.Command, signer: Member, standing: Standing)
             return events.SourceChanged(type="source_changed", source=source, revision=revision)
         case commands.SetTemplate(template=template):
             require_admin(signer, "set a template")
-            _require_later(f"the template {template.name}", template.version, standing.template)
+            _require_later(f"the template {template.name}", template.version, ctx.template)
             return events.TemplateSet(type="template_set", template=template)
         case commands.SetDestination(destination=destination):
             require_admin(signer, "set a destination")
-            _require_reachable(command, standing)
+            _require_reachable(command, ctx)
             return events.DestinationSet(type="destination_set", destination=destination)
         case commands.RemoveDestination(name=name):
             require_admin(signer, "remove a destination")
-            if standing.head is None or not standing.is_open:
+            if ctx.head is None or not ctx.is_open:
                 detail = f"there is no destination {name}"
                 raise refuse(Code.NOT_FOUND, detail, "`handoff destination list` shows them.")
             return events.DestinationRemoved(type="destination_removed", name=name)
     raise ValueError(f"{command.verb} is not a command of the registry")
 
 
-def require_member(name: str, part: str, standing: Standing, besides: str = "") -> Member:
-    if member := standing.members.get(name):
+def require_member(name: str, role: str, ctx: Standing, besides: str = "") -> Member:
+    if member := ctx.members.get(name):
         if member.revoked:
             raise refuse(Code.REVOKED, f"{name} is revoked", "Name another identity.")
         return member
-    others = sorted(set(standing.others) - {besides})
-    likeliest = get_close_matches(name, others, n=_SUGGESTED, cutoff=0)
+    others = sorted(set(ctx.others) - {besides})
+    likeliest = get_close_matches(name, others, n=_MAX_SUGGESTIONS, cutoff=0)
     raise refuse(
         Code.UNKNOWN_IDENTITY,
-        f"there is no identity {name} to be the {part}",
+        f"there is no identity {name} to be the {role}",
         "Name one that is enrolled; `handoff identity list` shows them all.",
         expected=f"one of {', '.join(likeliest)}" if likeliest else None,
         got=name,
     )
 
 
-def require_admin(signer: Member, deed: str) -> None:
+def require_admin(signer: Member, attempt: str) -> None:
     if not signer.is_admin:
         raise refuse(
             Code.NOT_ALLOWED,
-            f"only an admin may {deed}, and {signer.name} is not one",
+            f"only an admin may {attempt}, and {signer.name} is not one",
             "Ask an admin.",
         )
 
 
-def require_new(identity: Identity, standing: Standing, by_login: bool = False) -> None:
+def require_new(identity: Identity, ctx: Standing, by_login: bool = False) -> None:
     if identity.name.endswith(BY_LOGIN) != by_login:
         detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
     if identity.name == LOGIN:
         raise refuse(Code.ALREADY_EXISTS, f"the name {LOGIN} is the service's", "Choose another.")
-    if identity.name in standing.members:
+    if identity.name in ctx.members:
         raise refuse(
             Code.ALREADY_EXISTS,
             f"{identity.name} is already enrolled",
             "Choose another name, or change its roles and groups with `handoff identity amend`.",
         )
-    require_new_key(standing)
+    require_new_key(ctx)
 
 
-def require_new_key(standing: Standing) -> None:
-    """One key under two names would let a sender approve its own handoff."""
-    if standing.key_holder:
+def require_new_key(ctx: Standing) -> None:
+    """Refuse an enrolled key: under a second name, a sender could approve its own handoff."""
+    if ctx.key_holder:
         raise refuse(
             Code.ALREADY_EXISTS,
-            f"that key is already enrolled as {standing.key_holder}",
+            f"that key is already enrolled as {ctx.key_holder}",
             "Make a new key for each identity.",
         )
 
 
-def _amended(command: commands.Amend, signer: Member, member: Member) -> Fact:
+def _decide_amend(command: commands.Amend, signer: Member, member: Member) -> Fact:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
     groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
     require_fitting(member.kind, roles)
@@ -171,35 +171,35 @@ def _require_later(what: str, version: int, newest: Policy | Template | None) ->
         )
 
 
-def _require_workable(policy: Policy, standing: Standing) -> None:
+def _require_workable(policy: Policy, ctx: Standing) -> None:
     try:
-        if standing.roster is not None:
-            require_workable(policy, standing.roster)
+        if ctx.roster is not None:
+            require_workable(policy, ctx.roster)
     except InvalidField as error:
         detail = located(error.location, str(error))
         raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
 
 
-def _require_reachable(command: commands.SetDestination, standing: Standing) -> None:
+def _require_reachable(command: commands.SetDestination, ctx: Standing) -> None:
     if is_sandbox(command.tenant):
         raise refuse(Code.NOT_ALLOWED, "a sandbox makes no outgoing call", "Use a real tenant.")
     for name in command.destination.audience:
-        if standing.roster is not None and standing.policy:
-            require_known(name, standing.roster, standing.policy, ())
+        if ctx.roster is not None and ctx.policy:
+            require_known(name, ctx.roster, ctx.policy, ())
 
 
-def _erased(command: commands.Erase, standing: Standing) -> Fact:
+def _decide_erase(command: commands.Erase, ctx: Standing) -> Fact:
     target, reason = command.target, command.reason
     if command.action:
-        if (action := standing.actions.get(target)) is None:
+        if (action := ctx.actions.get(target)) is None:
             raise not_found(target)
         if action.state in UNRESERVED:
             detail = f"{target} is {action.state}, and cannot run without its arguments"
             raise refuse(Code.WRONG_STATE, detail, "Settle it first, as not done.")
         return events.Erased(type="erased", link=action.link, action=target, reason=reason)
-    if not standing.chain:
+    if not ctx.chain:
         raise not_found(target)
-    if command.handoff and standing.chain[-1].is_open:
-        detail = f"{target} is {standing.chain[-1].state}, and its work needs them"
+    if command.handoff and ctx.chain[-1].is_open:
+        detail = f"{target} is {ctx.chain[-1].state}, and its work needs them"
         raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
     return events.Erased(type="erased", link=target, reason=reason)

@@ -1,4 +1,4 @@
-"""What comes back with a result, and whether it meets its packet. The schema is checked apart."""
+"""A handoff's result, and whether it meets the packet. The output schema is checked elsewhere."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ ATTESTATION = "attestation"
 
 
 class Notes(Written):
-    """What a receiver says of its result, beside the output and the evidence."""
+    """The receiver's notes on its result, beside the output and the evidence."""
 
     outcome: Literal["done", "partial"] = "done"
     artifacts: Annotated[tuple[Artifact, ...], Few, OneOrMany] = ()
-    """Those that it changed."""
+    """The artifacts that the receiver changed."""
     answers: Annotated[dict[Text, Text], Few] = {}
-    """By the text of each criterion."""
+    """An answer to each criterion, keyed by the criterion's text."""
     uncertainty: Sentences = ()
     next_decision: Text | None = None
     data: Annotated[tuple[DataClass, ...], Few, OneOrMany] = ()
@@ -36,11 +36,11 @@ class Notes(Written):
 
 
 class Attestation(Signed):
-    """A third party's word on one output of one handoff."""
+    """A third party's signed statement about one output of one handoff."""
 
     handoff: HandoffId
     output: Digest
-    """Of the output's RFC 8785 form, with no salt."""
+    """The unsalted digest of the output's RFC 8785 form."""
     statement: Text
 
 
@@ -52,7 +52,7 @@ class Returned:
 
 
 def shortcomings(handoff: Handoff, returned: Returned, witness: Member | None) -> Iterator[str]:
-    """`witness` is the identity that the packet wants a signature from. No content is quoted."""
+    """Yield each way that the result falls short, quoting no content. `witness` must attest it."""
     packet, wanted = handoff.packet, handoff.packet.evidence
     for part in ("output", "evidence", "notes"):
         yield from secrets_in(part, getattr(returned, part))
@@ -89,10 +89,10 @@ def _attests(item: dict[str, Any], handoff: Handoff, output: Any, witness: Membe
         return False
     try:
         envelope = Envelope.of(item.get("envelope"))
-        said = unverified(envelope, PayloadType.ATTESTATION, Attestation.of)
-        signer = authenticate(envelope, said, witness)
-        require_usable_key(signer, said.signer_key, handoff.updated_at)
+        attestation = unverified(envelope, PayloadType.ATTESTATION, Attestation.of)
+        signer = authenticate(envelope, attestation, witness)
+        require_usable_key(signer, attestation.signer_key, handoff.updated_at)
     except (InvalidInput, Refused):
         return False
-    about = (said.tenant, said.signer, said.handoff, said.output)
+    about = (attestation.tenant, attestation.signer, attestation.handoff, attestation.output)
     return about == (handoff.tenant, signer.name, handoff.id, output_digest(output))

@@ -1,4 +1,4 @@
-"""What a policy can demand beside a signature: a kind of key, and a device's quote."""
+"""What a policy can require beside a signature: a kind of key, a login and a device's quote."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from ..protocol.logins import could_give, lapsed, require_within_the_policy, unc
 from .decision_context import Standing
 
 _VOTES = ("approve", "approve_action")
-# Any key may stop something, record what has happened, or give way to a better key.
+# Any key may stop something, record what has happened, or rotate to a better key.
 _ANY_KEY = (
     *("cancel", "revoke", "revoke_grant", "revoke_key", "reject", "fail", "escalate"),
     *("settle", "report", "report_change", "rotate"),
@@ -28,45 +28,45 @@ def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
     if key.id in signer.invitations and not (
         isinstance(command, Rotate) and command.replaces == key.id
     ):
-        detail = "the key of an invitation can only give way to another"
+        detail = "an invitation key can only be rotated to another key"
         raise refuse(Code.NOT_ALLOWED, detail, "Open its link in a browser, or run `handoff join`.")
     demands: Sequence[str]
     if signer.kind is Kind.AGENT:
         who, demands = "agents", () if command.verb in _ANY_KEY else policy.keys.agents
     else:
         who, demands = "approvers", policy.keys.approvers if command.verb in _VOTES else ()
-    of = f"policy {policy.version} wants {who} to use"
+    prefix = f"policy {policy.version} wants {who} to use"
     if "post_quantum" in demands and not key.is_post_quantum:
-        mend = "Run `handoff key rotate`."
+        fix = "Run `handoff key rotate`."
         if key.id in signer.browser_keys:
-            mend = "No browser has one. Use `handoff approve`."
-        raise refuse(Code.WEAK_KEY, f"{of} a post-quantum key", mend)
+            fix = "No browser has one. Use `handoff approve`."
+        raise refuse(Code.WEAK_KEY, f"{prefix} a post-quantum key", fix)
     if "passkey" in demands and not key.is_passkey:
-        mend = "Make one with `handoff sign-in`, and approve in the browser."
-        raise refuse(Code.WEAK_KEY, f"{of} a passkey", mend)
+        fix = "Make one with `handoff sign-in`, and approve in the browser."
+        raise refuse(Code.WEAK_KEY, f"{prefix} a passkey", fix)
     if "admin_signed" in demands and command.signer_key in signer.self_signed:
-        mend = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
+        fix = f"Have an admin run `handoff key rotate {signer.name} --public-key FILE`."
         if key.id in signer.browser_keys:
-            mend = f"Have an admin run `handoff sign-in {signer.name}`, and open that link."
-        raise refuse(Code.WEAK_KEY, f"{of} a key that an admin has signed for", mend)
+            fix = f"Have an admin run `handoff sign-in {signer.name}`, and open that link."
+        raise refuse(Code.WEAK_KEY, f"{prefix} a key that an admin has signed for", fix)
 
 
 def needs_a_confirmation(command: Command) -> bool:
-    """From the provider. Settling an action as not done frees its budget, so it is no mere stop."""
+    """Return whether the provider must confirm the signer. Settling does: it can free budget."""
     return command.verb not in _ANY_KEY or command.verb == "settle"
 
 
-def require_login(command: Command, signer: Member, standing: Standing) -> None:
-    """An auditor cannot tell whether a login has lapsed, but can whether the policy allows it."""
+def require_login(command: Command, signer: Member, ctx: Standing) -> None:
+    """Check the signer's login. An auditor can recheck the policy here, but not the expiry."""
     if signer.login and command.verb not in _ANY_KEY:
-        is_allowed = could_give(standing.policy, signer.roles, signer.groups)
-        if standing.login_lapsed or not is_allowed:
+        is_allowed = could_give(ctx.policy, signer.roles, signer.groups)
+        if ctx.login_expired or not is_allowed:
             raise lapsed(signer.name)
-    if signer.login and needs_a_confirmation(command) and standing.login_unconfirmed:
+    if signer.login and needs_a_confirmation(command) and ctx.login_unconfirmed:
         raise unconfirmed(signer.name)
     if command.signer == LOGIN:
         named = command.identity if isinstance(command, IdentityCommand) else ""
-        require_within_the_policy(command, standing.policy, standing.members.get(named))
+        require_within_the_policy(command, ctx.policy, ctx.members.get(named))
 
 
 def require_attested(
@@ -74,11 +74,11 @@ def require_attested(
     command: Proposal | Advance,
     digest: str,
     party: str,
-    standing: Standing,
+    ctx: Standing,
     now: datetime,
 ) -> None:
-    """`party` is the identity that must have signed the command, on the device."""
-    quote, signer, service = command.quote, standing.signer, standing.service
+    """Check the device's quote. `party` must have signed the command on that device."""
+    quote, signer, service = command.quote, ctx.signer, ctx.service
     if not demands:
         return
     try:

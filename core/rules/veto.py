@@ -1,4 +1,4 @@
-"""What an outside policy engine is asked, and what its answer means."""
+"""Build the inputs for the external policy engine (OPA), and read its responses."""
 
 from typing import Any
 
@@ -18,25 +18,21 @@ def no(reason: str) -> Finding:
 NO_ENGINE = no("the policy asks for one, and the service has no HANDOFF_OPA_URL")
 
 
-def questions(batch: Batch, standing: Standing) -> dict[str, dict[str, Any]]:
-    """By idempotency key. A stranger's command, or one that was answered, asks nothing."""
-    draws = any(isinstance(each, Proposal | Reserve | Redeem) for each in batch.commands)
-    if not (draws and standing.policy and standing.policy.veto and standing.parent):
+def questions(batch: Batch, ctx: Standing) -> dict[str, dict[str, Any]]:
+    """Return OPA's inputs by idempotency key, skipping forged and already decided commands."""
+    uses_authority = any(isinstance(each, Proposal | Reserve | Redeem) for each in batch.commands)
+    if not (uses_authority and ctx.policy and ctx.policy.veto and ctx.parent):
         return {}
-    asked = {}
+    inputs = {}
     for submission in batch.submissions:
-        command, question = submission.command, _question(submission, standing)
-        if (
-            question
-            and f"{question['kind']}s" in standing.policy.veto
-            and is_new(submission, standing)
-        ):
-            asked[command.key] = question | {"tenant": command.tenant, "signer": command.signer}
-    return asked
+        command, opa_input = submission.command, _opa_input(submission, ctx)
+        if opa_input and f"{opa_input['kind']}s" in ctx.policy.veto and is_new(submission, ctx):
+            inputs[command.key] = opa_input | {"tenant": command.tenant, "signer": command.signer}
+    return inputs
 
 
 def finding_in(answer: Any) -> Finding:
-    """The rule's value is `true`, or an object whose `allow` is."""
+    """Read OPA's response. It allows if the result is `true`, or an object whose `allow` is."""
     if not isinstance(answer, dict) or "result" not in answer:
         return no("its rule is undefined for this input")
     result = answer["result"] if isinstance(answer["result"], dict) else {"allow": answer["result"]}
@@ -46,23 +42,23 @@ def finding_in(answer: Any) -> Finding:
     return no(quoted(reason, 300) if isinstance(reason, str) else "its answer is not true")
 
 
-def _question(submission: Submission, standing: Standing) -> dict[str, Any] | None:
-    command, link = submission.command, standing.parent
-    assert link, "`questions` asks only under a link"
-    around = {"principal": link.principal, "chain": [each.holder for each in standing.chain]}
+def _opa_input(submission: Submission, ctx: Standing) -> dict[str, Any] | None:
+    command, link = submission.command, ctx.parent
+    assert link, "`opa_inputs` checks that there is a parent"
+    chain = {"principal": link.principal, "chain": [each.holder for each in ctx.chain]}
     if isinstance(command, Proposal):
         packet = command.packet
         parties = {
             "sender": packet.sender,
             "receiver": packet.receiver,
-            "members": list(standing.group_of(packet)),
+            "members": list(ctx.group_of(packet)),
         }
         amount = _amount(packet.authority.money)
-        return {"kind": "handoff", **parties, **around, "amount": amount, "packet": packet.plain()}
+        return {"kind": "handoff", **parties, **chain, "amount": amount, "packet": packet.plain()}
     if isinstance(command, Reserve):
         terms = command.terms
-    elif isinstance(command, Redeem) and command.action in standing.actions:
-        terms = standing.actions[command.action].terms
+    elif isinstance(command, Redeem) and command.action in ctx.actions:
+        terms = ctx.actions[command.action].terms
     else:
         return None
     parties = {"sender": link.giver, "receiver": link.holder, "members": []}
@@ -70,25 +66,25 @@ def _question(submission: Submission, standing: Standing) -> dict[str, Any] | No
     return {
         "kind": "action",
         **parties,
-        **around,
+        **chain,
         "amount": _amount(terms.amount),
         "action": action,
     }
 
 
 def _amount(money: Money | None) -> dict[str, Any]:
-    """Never null, which Rego holds to be less than any number."""
+    """Return an amount that is never null, since Rego sorts null below every number."""
     return {
         "minor_units": money.minor_units if money else 0,
         "currency": money.currency if money else "",
     }
 
 
-def is_new(submission: Submission, standing: Standing) -> bool:
-    if submission.digest in standing.answered or submission.command.key in standing.used_keys:
+def is_new(submission: Submission, ctx: Standing) -> bool:
+    if submission.digest in ctx.answered or submission.command.key in ctx.used_keys:
         return False
     try:
-        authenticate(submission.envelope, submission.command, standing.signer)
+        authenticate(submission.envelope, submission.command, ctx.signer)
         require_attachments(submission)
     except Refused:
         return False

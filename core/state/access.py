@@ -1,4 +1,4 @@
-"""Who plays which part in a handoff, and who may read what. All within one tenant."""
+"""An identity's roles in a handoff, and what it may read within its tenant."""
 
 from collections.abc import Sequence
 
@@ -9,25 +9,25 @@ from .lifecycle import Part, State
 
 
 def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> set[Part]:
-    parts = {part for part, name in handoff.cast.items() if name == identity.name}
+    roles = {role for role, name in handoff.cast.items() if name == identity.name}
     if identity.name in handoff.members:
-        parts.add(Part.MEMBER)
-    if Role.APPROVER in identity.roles and not parts & {Part.SENDER, Part.RECEIVER}:
-        parts.add(Part.APPROVER)
-    if Part.ARBITER in parts and handoff.state is State.ESCALATED:
-        parts.add(Part.PRINCIPAL)  # while it is theirs, they can end it
+        roles.add(Part.MEMBER)
+    if Role.APPROVER in identity.roles and not roles & {Part.SENDER, Part.RECEIVER}:
+        roles.add(Part.APPROVER)
+    if Part.ARBITER in roles and handoff.state is State.ESCALATED:
+        roles.add(Part.PRINCIPAL)  # an arbiter can end a handoff that is escalated to them
     if identity.is_admin or stands_above(identity.name, above):
-        parts.add(Part.SUPERIOR)
-    return parts
+        roles.add(Part.SUPERIOR)
+    return roles
 
 
 def oversees(identity: Member) -> bool:
-    """Whether it reads every grant, and not only those that it holds, gave or answers for."""
+    """Return whether it reads every grant, not just those it holds, gave or is principal of."""
     return Role.ADMIN in identity.roles or Role.AUDITOR in identity.roles
 
 
 def reads_every_handoff(identity: Member) -> bool:
-    """And every action, since any may come to need its approval."""
+    """Return whether it reads every handoff and action. An approver may be asked about any."""
     return oversees(identity) or Role.APPROVER in identity.roles
 
 
@@ -36,24 +36,24 @@ def may_read(identity: Member, handoff: Handoff) -> bool:
 
 
 def may_read_attachments(identity: Member, handoff: Handoff) -> bool:
-    """A group's other members see its terms, and nothing that came with them or came back."""
+    """Return whether it reads attachments. A group's other members see only the terms."""
     return reads_every_handoff(identity) or identity.name in handoff.cast.values()
 
 
 def may_read_context(identity: Member, handoff: Handoff) -> bool:
-    """The claim releases the context to the receiver, whatever other roles it has."""
+    """Return whether it reads the context. A receiver must claim first, whatever its roles."""
     if identity.name == handoff.receiver:
         return handoff.claim is not None
     return may_read_attachments(identity, handoff)
 
 
 def may_read_earlier_contexts(identity: Member, handoff: Handoff) -> bool:
-    """Not a receiver, verifier or arbiter: what a revision took out may not have been for them."""
+    """Exclude receiver, verifier and arbiter: a revision may have removed what was not for them."""
     sent_it = identity.name in (handoff.packet.sender, handoff.principal)
     return identity.name != handoff.receiver and (sent_it or reads_every_handoff(identity))
 
 
 def may_export_in_full(identity: Member, link: LinkState, handoff: Handoff | None) -> bool:
-    """Not its receiver, which may have been sent only the last revision's context."""
-    answers_for_it = oversees(identity) or identity.name in (link.giver, link.principal)
-    return answers_for_it and (handoff is None or may_read_context(identity, handoff))
+    """Exclude the receiver, which may have been sent only the last revision's context."""
+    is_responsible = oversees(identity) or identity.name in (link.giver, link.principal)
+    return is_responsible and (handoff is None or may_read_context(identity, handoff))

@@ -27,17 +27,17 @@ class ActionState(StrEnum):
 
 UNRESERVED = (ActionState.WAITING, ActionState.APPROVED)
 UNSETTLED = (ActionState.RESERVED, ActionState.UNKNOWN)
-# It certainly had no effect, and nobody said no: the guard may ask again.
+# The action certainly had no effect and was not denied, so the guard may request it again.
 CAME_TO_NOTHING = (ActionState.NOT_DONE, ActionState.EXPIRED, ActionState.VOIDED)
 
 
 class ActionRecord(Reply):
-    """Its events are its own, so a handoff's record stays small however much it does."""
+    """The state of an action. It has its own events, so the handoff's record stays small."""
 
     id: ActionId
     link: LinkId
     guard: Name
-    """Who signed it: the link's holder, or a tool server that the holder appointed."""
+    """The signer: the link's holder, or a tool server that the holder appointed."""
     holder: Name
     giver: Name
     principal: Name
@@ -48,11 +48,11 @@ class ActionRecord(Reply):
     needed: tuple[Need, ...]
     approvals: tuple[Approval, ...]
     void_votes: tuple[VoidVote, ...] = ()
-    """Those that stopped counting before it was reserved."""
+    """The votes that stopped counting before it was reserved."""
     spent: dict[str, int]
     result: Digest | None
     due: Instant | None
-    """When the present wait ends. Every open action has one."""
+    """When the current wait ends. Every open action has a deadline."""
     last: Deed
     created_at: Instant
     tip: Head
@@ -76,25 +76,25 @@ def evolve_action(action: ActionRecord | None, event: Event) -> ActionRecord:
 
 
 def _begin(event: Event) -> ActionRecord:
-    fact = event.fact
-    if not isinstance(fact, Requested):
-        raise ValueError(f"an action does not begin with {fact.type}")
+    payload = event.fact
+    if not isinstance(payload, Requested):
+        raise ValueError(f"an action does not begin with {payload.type}")
     return ActionRecord(
         id=event.subject,
-        link=fact.link,
+        link=payload.link,
         guard=event.actor,
-        holder=fact.holder,
-        giver=fact.giver,
-        principal=fact.principal,
-        terms=fact.terms,
-        digest=digest_of(fact.terms),
+        holder=payload.holder,
+        giver=payload.giver,
+        principal=payload.principal,
+        terms=payload.terms,
+        digest=digest_of(payload.terms),
         state=ActionState.WAITING,
-        ruling=fact.ruling,
-        needed=fact.ruling.needs,
+        ruling=payload.ruling,
+        needed=payload.ruling.needs,
         approvals=(),
         spent={},
         result=None,
-        due=event.at + timedelta(seconds=fact.ruling.within or 0),
+        due=event.at + timedelta(seconds=payload.ruling.within or 0),
         last=Deed.behind(event),
         created_at=event.at,
         tip=event.head,
@@ -110,7 +110,7 @@ def _apply(action: ActionRecord, event: Event) -> ActionRecord:
         case Done(spent=spent, result=result):
             return action.but(state=ActionState.DONE, spent=spent, result=result)
         case Moved(type="not_done"):
-            # The call was still made, or failing ones would be without limit.
+            # The call still counts, or failing calls would be unlimited.
             return action.but(state=ActionState.NOT_DONE, spent={CALLS: 1})
         case Moved(type="presumed"):
             return action.but(state=ActionState.PRESUMED, spent=action.terms.cost)

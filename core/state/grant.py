@@ -13,18 +13,18 @@ from .last_change import Deed
 
 
 class Grant(Reply):
-    """Standing authority given to an identity."""
+    """Authority given to an identity outside any handoff."""
 
     id: GrantId
     digest: Digest
-    """Of its terms as first given. Renewing and topping up only widen them, so children hold."""
+    """The digest of its first terms. Renewals and top-ups only widen, so children stay valid."""
     giver: Name
     principal: Name
     """The person at the top of the chain."""
     terms: GrantTerms
     state: Literal["live", "revoked", "expired"]
     keys: dict[KeyId, Instant]
-    """Those that signed or widened it, and when each last did."""
+    """The keys that signed or widened it, and when each last did."""
     last: Deed
 
     @property
@@ -53,7 +53,7 @@ class Grant(Reply):
 
 
 def evolve_grant(grant: Grant | None, event: Event) -> Grant:
-    deed = Deed.behind(event)
+    change = Deed.behind(event)
     match grant, event.fact:
         case None, Granted(terms=terms, principal=principal):
             return Grant(
@@ -64,14 +64,14 @@ def evolve_grant(grant: Grant | None, event: Event) -> Grant:
                 terms=terms,
                 state="live",
                 keys={event.actor_key: event.at},
-                last=deed,
+                last=change,
             )
         case Grant(), Renewed(expires=expires):
             return _widened(grant, event, expires=expires)
         case Grant(), ToppedUp(budget=budget):
             return _widened(grant, event, budget=budget)
         case Grant(), Moved(type="revoked" | "expired" as state):
-            return grant.but(state=state, last=deed)
+            return grant.but(state=state, last=change)
     raise ValueError(f"{event.fact.type} does not happen to this grant")
 
 

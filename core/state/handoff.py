@@ -43,7 +43,7 @@ _UNCLAIMED = {"claim": None, "claim_key": None, "claimer": None, "leased": False
 
 
 class Rounds(Reply):
-    """How often it has gone round since it was created, or since a person last resolved it."""
+    """Retry counts since the handoff was created, or since a person last resolved it."""
 
     lapses: int = 0
     bounces: int = 0
@@ -64,7 +64,7 @@ class Handoff(Reply):
     """The key that signed this packet."""
     proposed_at: Instant
     facts_at: Instant
-    """When its facts were first signed as they are."""
+    """When its facts were first signed in their current form."""
     ruling: Ruling
     needed: tuple[Need, ...]
     """The approvals that are still missing."""
@@ -76,9 +76,9 @@ class Handoff(Reply):
     has_run: bool
     approvals: tuple[Approval, ...]
     void_votes: tuple[VoidVote, ...] = ()
-    """Those that stopped counting before the quorum was met."""
+    """The votes that stopped counting before the quorum was met."""
     members: tuple[Name, ...]
-    """Who may claim it for its group: those whom every approval named, less those who judge it."""
+    """The group members who may claim it: those named in every approval who do not assess it."""
     claimer: Name | None
     claimers: tuple[Name, ...] = ()
     claim: Digest | None
@@ -90,9 +90,9 @@ class Handoff(Reply):
     feedback: str | None
     """Why its last result was sent back."""
     due: Instant | None
-    """When the present wait ends in expiry. Every open handoff has one."""
+    """When it expires in its current state. Every open handoff has a deadline."""
     step_due: Instant | None
-    """When the present wait ends in something else: a new offer, or an escalation."""
+    """When the current step times out, causing a new offer or an escalation."""
     remind_at: Instant | None
     last: Deed
     created_at: Instant
@@ -107,7 +107,7 @@ class Handoff(Reply):
 
     @property
     def receiver(self) -> str:
-        """For a group, the member who holds the claim, while one does."""
+        """The receiver. For a group, this is the member who holds the claim, if any does."""
         return self.claimer or self.packet.receiver
 
     @property
@@ -116,7 +116,7 @@ class Handoff(Reply):
 
     @property
     def policy(self) -> str:
-        """The digest of the policy that judged it."""
+        """The digest of the policy under which it was evaluated."""
         return self.ruling.policy
 
     @property
@@ -152,7 +152,7 @@ class Handoff(Reply):
 
     @property
     def cast(self) -> dict[Part, str]:
-        """The parties. Approvers are not among them: the policy names those."""
+        """The identity in each role. Approvers are left out, since the policy names them."""
         packet = self.packet
         return {
             Part.SENDER: packet.sender,
@@ -188,13 +188,13 @@ class Handoff(Reply):
 
     @property
     def next_by(self) -> datetime | None:
-        """When the present wait ends. A lease is no such end, since heartbeats renew it."""
+        """When the current wait ends. A lease is ignored, since heartbeats renew it."""
         step_due = None if self.is_leased else self.step_due
         return min(filter(None, (self.due, step_due)), default=None)
 
     @property
     def notice(self) -> str | None:
-        """For the end user, once a transfer has been accepted: who has their request now."""
+        """A message that tells the end user who has their request, once a transfer is accepted."""
         if self.packet.mode != "transfer" or self.state not in TAKEN_OVER:
             return None
         has = self.owner if self.state is State.ESCALATED else self.receiver
@@ -206,16 +206,16 @@ class Handoff(Reply):
 
 
 def evolve(handoff: Handoff | None, event: Event) -> Handoff:
-    """The state after `event`. It judges nothing: `decide` has done that."""
-    deed = Deed.behind(event)
-    after = _begin(event, deed) if handoff is None else _apply(handoff, event)
+    """Return the state after `event`. Nothing is validated here: `decide` has done that."""
+    change = Deed.behind(event)
+    after = _begin(event, change) if handoff is None else _apply(handoff, event)
     owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
-    unremarkable = event.actor is None and event.fact.type in ("offered", "reminded")
+    is_routine = event.actor is None and event.fact.type in ("offered", "reminded")
     return after.but(
         version=event.version,
         owner=after.cast[owners.get(after.state, Part.SENDER)],
         due=None if after.is_final else after.due,
-        last=after.last if unremarkable else deed,
+        last=after.last if is_routine else change,
         **_timers(after, event),
         updated_at=event.at,
         events=event.number,
@@ -223,17 +223,17 @@ def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     )
 
 
-def _begin(event: Event, deed: Deed) -> Handoff:
-    fact = event.fact
-    if not isinstance(fact, Created):
-        raise ValueError(f"a handoff does not begin with {fact.type}")
+def _begin(event: Event, change: Deed) -> Handoff:
+    payload = event.fact
+    if not isinstance(payload, Created):
+        raise ValueError(f"a handoff does not begin with {payload.type}")
     return Handoff(
         tenant=event.tenant,
         id=event.subject,
-        owner=fact.packet.sender,
-        principal=fact.principal,
-        hold=fact.hold,
-        under=fact.under,
+        owner=payload.packet.sender,
+        principal=payload.principal,
+        hold=payload.hold,
+        under=payload.under,
         revisions=0,
         rounds=Rounds(),
         has_run=False,
@@ -242,41 +242,41 @@ def _begin(event: Event, deed: Deed) -> Handoff:
         remind_at=None,
         feedback=None,
         **_NO_RESULT,
-        last=deed,
+        last=change,
         created_at=event.at,
         updated_at=event.at,
         version=event.version,
         events=event.number,
         head=event.hash,
-        **_proposed(fact, event),
+        **_fields_for_packet(payload, event),
     )
 
 
 def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
-        case Revised() as fact:
-            if fact.packet.facts != handoff.packet.facts:
+        case Revised() as payload:
+            if payload.packet.facts != handoff.packet.facts:
                 handoff = handoff.but(facts_at=event.at)
             resolved = handoff.state is State.ESCALATED
-            rounds = Rounds() if resolved else _one_more(handoff, "revisions")
+            rounds = Rounds() if resolved else _count_round(handoff, "revisions")
             return handoff.but(
-                revisions=handoff.revisions + 1, rounds=rounds, **_proposed(fact, event)
+                revisions=handoff.revisions + 1, rounds=rounds, **_fields_for_packet(payload, event)
             )
         case Reminded():
             return handoff
         case Moved(type="rejected"):
-            return handoff.but(state=State.REJECTED, rounds=_one_more(handoff, "bounces"))
+            return handoff.but(state=State.REJECTED, rounds=_count_round(handoff, "bounces"))
         case Moved(type="started"):
             return handoff.but(state=State.STARTED, has_run=True)
         case Moved(type="lapsed"):
             return handoff.but(
-                state=State.LAPSED, rounds=_one_more(handoff, "lapses"), **_UNCLAIMED
+                state=State.LAPSED, rounds=_count_round(handoff, "lapses"), **_UNCLAIMED
             )
         case Moved(type="escalated"):
             due = event.at + handoff.packet.bounds.escalation
             return handoff.but(state=State.ESCALATED, due=due, **_UNCLAIMED)
         case Judged(ruling=ruling):
-            return handoff.but(**_judged(ruling))
+            return handoff.but(**_fields_for_ruling(ruling))
         case Voted(needed=missing) as vote:
             return handoff.but(
                 state=State.CREATED if missing else State.APPROVED,
@@ -285,7 +285,7 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
                 members=handoff.members_after(vote, str(event.actor)),
             )
         case SentBack(type=kind, reason=why):
-            sent_back = handoff.but(feedback=why, rounds=_one_more(handoff, "reworks"))
+            sent_back = handoff.but(feedback=why, rounds=_count_round(handoff, "reworks"))
             if kind == "failed_inspection":
                 return sent_back
             return sent_back.but(
@@ -308,7 +308,7 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
 
 
-def _one_more(handoff: Handoff, kind: str) -> Rounds:
+def _count_round(handoff: Handoff, kind: str) -> Rounds:
     return handoff.rounds.but(**{kind: getattr(handoff.rounds, kind) + 1})
 
 
@@ -316,7 +316,7 @@ def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
     bounds, state, at = after.packet.bounds, after.state, event.at
     step_due, remind_at = after.step_due, after.remind_at
     if isinstance(event.fact, Reminded):
-        # Each comes twice as late as the last, so a long wait has few.
+        # The interval doubles each time, so a long wait causes few reminders.
         remind_at = at + max(at - after.proposed_at, bounds.remind)
     elif event.fact.type != "voted":
         doubled = 2 ** (after.rounds.lapses - 1)
@@ -326,24 +326,24 @@ def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
             State.LAPSED: min(min(bounds.backoff, _LONGEST_BACKOFF) * doubled, _LONGEST_BACKOFF),
             **dict.fromkeys(HELD, bounds.lease if after.leased else None),
         }
-        if after.leased or state is not State.CLAIMED:  # a person has the same time to accept
+        if after.leased or state is not State.CLAIMED:  # a person's claim does not reset the timer
             step_due = at + wait if (wait := waits.get(state)) else None
         remind_at = at + bounds.remind if state is State.CREATED else None
     return {"step_due": step_due, "remind_at": remind_at}
 
 
-def _proposed(fact: Created | Revised, event: Event) -> dict[str, object]:
-    """All that a new packet sets, and all that it voids."""
-    return _judged(fact.ruling) | {
-        "packet": fact.packet,
-        "digest": digest_of(fact.packet),
+def _fields_for_packet(payload: Created | Revised, event: Event) -> dict[str, object]:
+    """Return the fields that a new packet sets or resets."""
+    return _fields_for_ruling(payload.ruling) | {
+        "packet": payload.packet,
+        "digest": digest_of(payload.packet),
         "author_key": event.actor_key,
         "proposed_at": event.at,
-        "due": fact.packet.due,
+        "due": payload.packet.due,
         **_UNCLAIMED,
     }
 
 
-def _judged(ruling: Ruling) -> dict[str, object]:
+def _fields_for_ruling(ruling: Ruling) -> dict[str, object]:
     voided = {"approvals": (), "void_votes": (), "members": ()}
     return {"state": State.CREATED, "ruling": ruling, "needed": ruling.needs, **voided}

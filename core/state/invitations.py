@@ -1,4 +1,4 @@
-"""What an admin is told on withdrawing an invitation that is not open."""
+"""Explain why an invitation cannot be withdrawn: it was used, or is not open."""
 
 from collections.abc import Iterable
 
@@ -11,14 +11,14 @@ from ..protocol.events import Event, Rotated
 
 
 class Joining(Frozen):
-    """The last use of a link or code for a name."""
+    """The last use of an invitation link or code for a name."""
 
     name: Name
     at: Instant
     key: KeyId
     """The key that its user made."""
     enrolled: bool
-    """Whether it made the identity, and did not only give it a key."""
+    """Whether it enrolled the identity, rather than only adding a key."""
     revoked: bool
     """Whether the identity has been revoked since."""
 
@@ -29,12 +29,12 @@ class Joining(Frozen):
 
 def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | None:
     for event in newest_first:
-        if isinstance(fact := event.fact, Rotated) and fact.replaces in member.invitations:
+        if isinstance(payload := event.fact, Rotated) and payload.replaces in member.invitations:
             return Joining(
                 name=member.name,
                 at=event.at,
-                key=fact.key.id,
-                enrolled=fact.replaces == member.keys[0].id,
+                key=payload.key.id,
+                enrolled=payload.replaces == member.keys[0].id,
                 revoked=member.revoked,
             )
     return None

@@ -1,4 +1,4 @@
-"""Who did what to a handoff, a grant or an action, kept so that a refusal can say so."""
+"""The last change to a handoff, a grant or an action, kept so that refusals can cite it."""
 
 from typing import Self
 
@@ -8,8 +8,8 @@ from ..base.times import Instant, spoken
 from ..policy import Approval, VoidVote, Votes, set_aside
 from ..protocol.events import Event, Voted
 
-_REASON_KEPT = 500  # the event has all of it
-_BY_SOMEONE = {
+_MAX_REASON_LENGTH = 500  # the event has the full reason
+_ACTOR_PHRASES = {
     "changes_requested": "requested changes",
     "failed_inspection": "returned a result that failed its inspection",
     "rework": "sent it back for rework",
@@ -19,15 +19,15 @@ _BY_SOMEONE = {
     "not_done": "settled it as not done",
     "unknown": "could not tell how it ended",
 }
-_BY_ITSELF = {
+_SYSTEM_PHRASES = {
     "expired": "it expired",
     "revoked": "it was stopped",
     "denied": "the policy denied it",
-    "judged": "a new policy judged it again",
+    "judged": "it was evaluated again under a new policy",
     "approved_by_policy": "the policy approved it",
     "reminded": "its approvers were reminded",
     "lapsed": "its lease lapsed",
-    "unknown": "its guard fell silent",
+    "unknown": "its guard did not report the outcome",
     "presumed": "it was counted as spent",
 }
 
@@ -42,7 +42,7 @@ class Deed(Reply):
     @classmethod
     def behind(cls, event: Event) -> Self:
         reason = getattr(event.fact, "reason", None)
-        kept = reason.strip()[:_REASON_KEPT] if reason else None
+        kept = reason.strip()[:_MAX_REASON_LENGTH] if reason else None
         cause = getattr(event.fact, "cause", None)
         return cls(type=event.fact.type, actor=event.actor, reason=kept, cause=cause, at=event.at)
 
@@ -55,7 +55,7 @@ class Deed(Reply):
 
     def _words(self) -> tuple[str, str]:
         if self.actor is None:
-            what = _BY_ITSELF.get(self.type, f"it was {self.type}")
+            what = _SYSTEM_PHRASES.get(self.type, f"it was {self.type}")
             why = f", since {self.reason}" if self.reason else ""
         else:
             what = f"{self.actor} {_BY_SOMEONE.get(self.type, f'{self.type} it')}"
@@ -64,11 +64,11 @@ class Deed(Reply):
 
 
 def with_vote(
-    approvals: tuple[Approval, ...], void_votes: tuple[VoidVote, ...], fact: Voted, event: Event
+    approvals: tuple[Approval, ...], void_votes: tuple[VoidVote, ...], payload: Voted, event: Event
 ) -> Votes:
-    """It takes the place of any earlier vote by the same person, and those it found void go."""
+    """Add a vote, replacing the voter's earlier one. Move those that it found void."""
     vote = Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)
-    earlier = set_aside(approvals, void_votes, fact.void)
+    earlier = set_aside(approvals, void_votes, payload.void)
     return {
         "approvals": (*(it for it in earlier["approvals"] if it.approver != event.actor), vote),
         "void_votes": tuple(it for it in earlier["void_votes"] if it.approver != event.actor),

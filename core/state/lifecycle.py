@@ -1,4 +1,4 @@
-"""The life of a handoff as tables: its states, who may do what in each, and who owns it."""
+"""A handoff's lifecycle as tables: its states, its transitions, and the owner in each state."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class State(StrEnum):
 
 
 class Part(StrEnum):
-    """A part that an identity plays in one handoff."""
+    """A role that an identity has in one handoff."""
 
     SENDER = "sender"
     RECEIVER = "receiver"
@@ -34,11 +34,11 @@ class Part(StrEnum):
     VERIFIER = "verifier"
     APPROVER = "approver"
     ARBITER = "arbiter"
-    SUPERIOR = "superior"  # an admin, or whoever holds or answers for a link above it
+    SUPERIOR = "superior"  # an admin, or the holder or principal of a link above it
 
 
 class Move(NamedTuple):
-    by: tuple[Part, ...]  # the first is whose turn it usually is
+    by: tuple[Part, ...]  # the first is the role that usually acts
     sources: tuple[State, ...]
     target: State
 
@@ -46,7 +46,7 @@ class Move(NamedTuple):
 FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED, State.REVOKED)
 OPEN = tuple(state for state in State if state not in FINAL)
 SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
-# A new policy judges these again.
+# A new policy evaluates handoffs in these states again.
 WAITING = (State.CREATED, State.APPROVED, State.OFFERED, State.LAPSED)
 # In these states of a transfer, its sender no longer has the work.
 TAKEN_OVER = (State.ACCEPTED, State.STARTED, State.COMPLETED, State.ESCALATED, State.VERIFIED)

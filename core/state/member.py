@@ -23,17 +23,19 @@ def evolve_member(member: Member | None, event: Event) -> Member:
             return member.but(
                 revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
             )
-        case Member(), Invited() as fact:
-            expiry = {fact.key.id: fact.until} if fact.until else {}
-            return _with_key(member, fact).but(
-                invitations=member.invitations | {fact.key.id: None},
+        case Member(), Invited() as payload:
+            expiry = {payload.key.id: payload.until} if payload.until else {}
+            return _with_key(member, payload).but(
+                invitations=member.invitations | {payload.key.id: None},
                 invited_until=member.invited_until | expiry,
             )
-        case Member(), Rotated() as fact:
-            taken_up = {fact.replaces: fact.key.id} if fact.replaces in member.invitations else {}
-            return _with_key(member, fact).but(
-                retired=member.retired | {fact.replaces: fact.until},
-                invitations=member.invitations | taken_up,
+        case Member(), Rotated() as payload:
+            accepted = (
+                {payload.replaces: payload.key.id} if payload.replaces in member.invitations else {}
+            )
+            return _with_key(member, payload).but(
+                retired=member.retired | {payload.replaces: payload.until},
+                invitations=member.invitations | accepted,
             )
         case Member(), Moved(type="revoked"):
             return member.but(revoked=True)
@@ -41,15 +43,17 @@ def evolve_member(member: Member | None, event: Event) -> Member:
 
 
 def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
-    """What an identity's event adds to the `Revocations`."""
-    deed, fact = Deed.behind(event).but(type="revoked"), event.fact
-    if isinstance(fact, KeyRevoked):
-        cause = f"a key of {member.name} is revoked; {deed}"
-        return {fact.key: Revocation(cause=cause, since=fact.since if fact.spares else None)}
-    cause = f"{member.name} is revoked; {deed}"
+    """Return the entries that an identity's event adds to the `Revocations`."""
+    change, payload = Deed.behind(event).but(type="revoked"), event.fact
+    if isinstance(payload, KeyRevoked):
+        cause = f"a key of {member.name} is revoked; {change}"
+        return {
+            payload.key: Revocation(cause=cause, since=payload.since if payload.spares else None)
+        }
+    cause = f"{member.name} is revoked; {change}"
     return {event.subject: Revocation(cause=cause)} if member.revoked else {}
 
 
-def _with_key(member: Member, fact: Invited | Rotated) -> Member:
-    self_signed = (*member.self_signed, *[fact.key.id] * fact.self_signed)
-    return member.but(keys=(*member.keys, fact.key), self_signed=self_signed)
+def _with_key(member: Member, payload: Invited | Rotated) -> Member:
+    self_signed = (*member.self_signed, *[payload.key.id] * payload.self_signed)
+    return member.but(keys=(*member.keys, payload.key), self_signed=self_signed)

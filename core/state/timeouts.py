@@ -1,4 +1,4 @@
-"""Every wait and every loop has a bound. Past one, the work is offered again, or escalated."""
+"""Timers and loop limits. When one runs out, the work is offered again or escalated."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -35,14 +35,14 @@ class Timer(Frozen):
 
 
 def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
-    """`heartbeat` is the time of the last one. That of an earlier claim is too old to matter."""
+    """Return when the step times out. A heartbeat from an earlier claim is too old to extend it."""
     if handoff.step_due and heartbeat and handoff.is_leased:
         return max(handoff.step_due, heartbeat + handoff.packet.bounds.lease)
     return handoff.step_due
 
 
 def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
-    """The nearest of its deadline, the end of its present step, and a reminder."""
+    """Return the earliest of the deadline, the current step's timeout and the next reminder."""
     step = Purpose.BACKOFF if handoff.state is State.LAPSED else Purpose.ESCALATION
     times = {
         _DEADLINES.get(handoff.state, Purpose.COMPLETION): handoff.due,
@@ -54,14 +54,14 @@ def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
 
 
 def at_its_deadline(handoff: Handoff) -> tuple[Fact, ...]:
-    """A packet that names an arbiter wants a person to hear of unfinished work."""
+    """Expire the handoff, or escalate it if its packet names an arbiter for unfinished work."""
     if handoff.packet.arbiter and handoff.state in MOVES["escalate"].sources:
         return _escalated("it was not complete by its deadline")
     return (moved(State.EXPIRED),)
 
 
 def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tuple[Fact, ...]:
-    """What time brings before the handoff's deadline."""
+    """Return what the timers cause before the handoff's deadline."""
     end, bounds, receiver = step_end(handoff, heartbeat), handoff.packet.bounds, handoff.receiver
     if end is None or now < end:
         return (
@@ -81,7 +81,7 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
 
 
 def if_interrupted(handoff: Handoff) -> tuple[Fact, ...]:
-    """A cancellation in Temporal is not signed, so it can only ask for a person."""
+    """Escalate after a cancellation in Temporal. That is unsigned, so it cannot end a handoff."""
     if handoff.state not in MOVES["escalate"].sources:
         return ()
     return _escalated("an operator cancelled its workflow in Temporal")
@@ -104,7 +104,7 @@ def if_reworked_too_often(handoff: Handoff) -> tuple[Fact, ...]:
 
 
 def circle(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | None:
-    """Why the work may not go to `receiver` once more, if that is so."""
+    """Return why handing the work to `receiver` would exceed the cycle limit, or None."""
     senders = [link.giver for link in above if is_handoff(link.id)]
     if senders.count(receiver) <= packet.bounds.cycles:
         return None

@@ -1,4 +1,4 @@
-"""A handoff or an action with its votes as they count at present."""
+"""Recount the votes on a handoff or an action, since some may have become void."""
 
 from collections.abc import Collection, Mapping
 from typing import TypeVar, cast
@@ -12,36 +12,36 @@ from .handoff import Handoff
 M = TypeVar("M", bound=Handoff | ActionRecord)
 
 
-def votes_of(matter: Handoff | ActionRecord) -> list[Approval]:
-    return in_play(matter.approvals, matter.void_votes)
+def votes_of(subject: Handoff | ActionRecord) -> list[Approval]:
+    return in_play(subject.approvals, subject.void_votes)
 
 
-def rests_on_votes(matter: Handoff | ActionRecord) -> bool:
-    """A handoff's votes must hold until its quorum is met, and an action's until it is reserved."""
-    return bool(matter.approvals) and matter.state in (
+def rests_on_votes(subject: Handoff | ActionRecord) -> bool:
+    """Return whether votes must still be valid: up to a handoff's quorum or an action's reserve."""
+    return bool(subject.approvals) and subject.state in (
         "created",
         ActionState.WAITING,
-        ActionState.APPROVED if isinstance(matter, ActionRecord) else None,
+        ActionState.APPROVED if isinstance(subject, ActionRecord) else None,
     )
 
 
-def recounted(matter: M, members: Mapping[str, Member], lapsed: Collection[str]) -> M:
-    """No event marks the moment at which a vote becomes void, so it is worked out when asked."""
-    if not rests_on_votes(matter):
-        return matter
-    needs = matter.ruling.needs
-    void = void_among(needs, votes_of(matter), members, lapsed)
-    votes = set_aside(matter.approvals, matter.void_votes, void)
+def recounted(subject: M, members: Mapping[str, Member], expired: Collection[str]) -> M:
+    """Return it with its votes recounted. No event marks the moment that a vote becomes void."""
+    if not rests_on_votes(subject):
+        return subject
+    needs = subject.ruling.needs
+    void = void_among(needs, votes_of(subject), members, expired)
+    votes = set_aside(subject.approvals, subject.void_votes, void)
     missing = shortfall(needs, votes["approvals"], members)
-    changes: dict[str, object] = {**votes, "needed": missing or matter.needed}
-    if missing and isinstance(matter, ActionRecord):
+    changes: dict[str, object] = {**votes, "needed": missing or subject.needed}
+    if missing and isinstance(subject, ActionRecord):
         changes["state"] = ActionState.WAITING
-    return cast(M, matter.but(**changes))
+    return cast(M, subject.but(**changes))
 
 
-def with_void(fact: Voted, before: M, counted: M) -> Voted:
-    """A vote records which earlier ones it found void. An auditor cannot see a login lapse."""
+def with_void(payload: Voted, before: M, counted: M) -> Voted:
+    """Record in a vote which earlier votes are void, since an auditor cannot see a login expire."""
     voters = {each.approver for each in votes_of(before)}
-    return fact.but(
+    return payload.but(
         void={it.approver: it.reason for it in counted.void_votes if it.approver in voters}
     )

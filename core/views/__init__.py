@@ -1,1 +1,8 @@
-"""The views package."""
+"""Read-only views of the state, shared by the API, the client, the CLI and the web UI.
+
+replies: the API's response models.
+brief, work: a packet as Markdown, and one job's history across its handoffs.
+changes, enforcement: what a revision changed, and which terms are not enforced.
+inbox, notices: what a person can do, and the notifications that they get.
+selection: the filter for an export.
+"""

@@ -1,7 +1,7 @@
-"""A packet or a work record as Markdown, for a teammate or a model.
+"""Render a packet or a work record as Markdown, for a teammate or a model.
 
-Other people's text cannot change the page's shape: it is escaped, or fenced so that it cannot
-close its own fence.
+Untrusted text cannot change the document's structure: it is escaped, or put in a fence that it
+cannot close.
 """
 
 import json

@@ -18,14 +18,14 @@ _ABSENT: Any = object()
 
 class Change(Frozen):
     key: str
-    """Such as `authority.allow[0].recipients` or `context.payee.iban`."""
+    """The path of the value, such as `authority.allow[0].recipients` or `context.payee.iban`."""
     removed: tuple[JsonValue, ...] = ()
     added: tuple[JsonValue, ...] = ()
     note: str | None = None
     """Why the values are not given, for a context that cannot be read."""
 
     def shown(self) -> tuple[list[list[Piece]], list[list[Piece]]]:
-        """Each removed and added value as JSON. Where one replaced another, just what differs."""
+        """Return the removed and added values as JSON. For a replacement, only the differences."""
         removed, added = (
             [json.dumps(value, ensure_ascii=False) for value in side]
             for side in (self.removed, self.added)
@@ -37,7 +37,7 @@ class Change(Frozen):
 
 
 def last_revision(events: Iterable[Event]) -> tuple[Packet, Packet] | None:
-    """The last packet that anyone answered, and the newest, so that no revision hides another."""
+    """Return the last packet that anyone responded to and the newest, so no revision is hidden."""
     before = newest = None
     answered = False
     for event in events:
@@ -50,7 +50,7 @@ def last_revision(events: Iterable[Event]) -> tuple[Packet, Packet] | None:
 
 
 def contexts_to_compare(before: Packet, after: Packet) -> list[str]:
-    """Their digests."""
+    """Return the digests of the two contexts, if they differ."""
     digests = (before.context, after.context)
     return [] if before.context == after.context else list(filter(None, digests))
 
@@ -61,7 +61,7 @@ def changes_between(
     contexts: Iterable[Attachment] = (),
     unread: str = "it does not match its signed digest",
 ) -> tuple[Change, ...]:
-    """`unread` says why, if `contexts` lacks one of the `contexts_to_compare`."""
+    """List the changes. `unread` explains why `contexts` lacks one of `contexts_to_compare`."""
     terms = _between(before.but(context=None).plain(), after.but(context=None).plain(), ())
     if not (digests := contexts_to_compare(before, after)):
         return tuple(terms)
@@ -76,7 +76,7 @@ def changes_between(
 
 
 def _in_content(old: Any, new: Any, key: str) -> list[Change]:
-    """Item by item, or as a whole where that would be too many to read."""
+    """List changes item by item, or as one change if there would be too many to read."""
     changes, values = [], 0
     for change in _by_item(old, new, key):
         changes.append(change)
@@ -86,7 +86,7 @@ def _in_content(old: Any, new: Any, key: str) -> list[Change]:
 
 
 def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
-    """Unlike in a packet's terms, order matters here, and null is not the same as absent."""
+    """Compare content. Unlike in a packet's terms, order matters and null differs from absent."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             step = (
@@ -94,12 +94,14 @@ def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
             )
             yield from _in_content(old.get(name, _ABSENT), new.get(name, _ABSENT), key + step)
     elif isinstance(old, list) and isinstance(new, list):
-        for gone, come in differences(list(map(repr, old)), list(map(repr, new))):
-            at = f"{key}[{come.start if come else gone.start}]"
-            if len(gone) == len(come) == 1:
-                yield from _in_content(old[gone.start], new[come.start], at)
+        for old_range, new_range in differences(list(map(repr, old)), list(map(repr, new))):
+            at = f"{key}[{new_range.start if new_range else old_range.start}]"
+            if len(old_range) == len(new_range) == 1:
+                yield from _in_content(old[old_range.start], new[new_range.start], at)
             else:
-                yield Change(key=at, removed=[old[n] for n in gone], added=[new[n] for n in come])
+                yield Change(
+                    key=at, removed=[old[n] for n in old_range], added=[new[n] for n in new_range]
+                )
     elif old is _ABSENT or new is _ABSENT or canonical(old) != canonical(new):
         removed, added = (() if it is _ABSENT else (it,) for it in (old, new))
         yield Change(key=key, removed=removed, added=added)
@@ -124,7 +126,7 @@ def _between(old: Any, new: Any, where: Location) -> Iterator[Change]:
 
 
 def _without(items: list[Any], others: list[Any]) -> list[Any]:
-    """By their JSON, since Python holds `True == 1`."""
+    """Return the items not in `others`, compared as JSON because `True == 1` in Python."""
     known = set(map(canonical, others))
     return [item for item in items if canonical(item) not in known]
 

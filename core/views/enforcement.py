@@ -1,4 +1,4 @@
-"""Which of a packet's terms read like limits but are not enforced, or not always.
+"""Notes on the packet terms that read like limits but are not enforced, or not always.
 
 Wherever a person is shown such a term, they are shown its note too.
 """
@@ -10,16 +10,16 @@ GUARDED_TOOLS_ONLY = "These limits bind the tools that run behind a guard or the
 
 _COUNTER = "binds only tools whose bindings count it"
 _INSTRUCTION = "not enforced: the receiver is asked to follow this"
-_SENDERS_WORD = "not checked: this is the sender's word"
+_UNCHECKED = "not checked: stated by the sender"
 
 
 def counter_note(counter: str) -> str:
-    """Every guard counts money and calls. Any other counter stays at zero unless a tool adds."""
+    """Return a counter's note. Guards count money and calls; other counters need a binding."""
     return "" if counter in (MONEY, CALLS) else _COUNTER
 
 
 def term_notes(packet: Packet) -> dict[str, str]:
-    """By the packet's key, for those that it has."""
+    """Return a note for each such term that the packet has, by key."""
     judged = "the verifier judges the result"
     notes = {
         "constraints": _INSTRUCTION,
@@ -28,8 +28,8 @@ def term_notes(packet: Packet) -> dict[str, str]:
         "criteria": f"only an answer to each is enforced: {judged}"
         if packet.evidence.criteria_answered
         else f"not enforced: {judged}",
-        "facts": _SENDERS_WORD,
-        "artifacts": _SENDERS_WORD,
+        "facts": _UNCHECKED,
+        "artifacts": _UNCHECKED,
     }
     if '"format":"' in (packet.output_schema or ""):
         notes["output_schema"] = 'enforced, except for the keyword "format"'

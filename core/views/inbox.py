@@ -17,7 +17,7 @@ from ..terms.chains import LinkState
 def moves_of(
     member: Member, handoff: Handoff, above: Sequence[LinkState], now: datetime
 ) -> list[str]:
-    """The verbs worth offering. `decide` may still refuse one, as for want of budget."""
+    """Return the verbs worth offering. `decide` may still refuse one, as for lack of budget."""
     return [verb for verb in MOVES if _may(member, verb, handoff, above, now)]
 
 
@@ -25,32 +25,40 @@ def may_decide(member: Member, action: ActionRecord, now: datetime) -> bool:
     return _passes(lambda: require_may_vote(action, member, now))
 
 
-def has_a_vote_left(member: Member, matter: Handoff | ActionRecord) -> bool:
-    if any(it.approver == member.name and member.may_sign_with(it.key) for it in matter.approvals):
+def has_a_vote_left(member: Member, subject: Handoff | ActionRecord) -> bool:
+    if any(it.approver == member.name and member.may_sign_with(it.key) for it in subject.approvals):
         return False
-    return _passes(lambda: require_voice(matter.needed, member))
+    return _passes(lambda: require_voice(subject.needed, member))
 
 
-def waits_for(member: Member, matter: Handoff | ActionRecord, now: datetime) -> bool:
-    if isinstance(matter, ActionRecord):
-        return may_decide(member, matter, now) and has_a_vote_left(member, matter)
-    if matter.is_final or not _may(member, NEXT_VERB[matter.state], matter, (), now):
+def waits_for(member: Member, subject: Handoff | ActionRecord, now: datetime) -> bool:
+    if isinstance(subject, ActionRecord):
+        return may_decide(member, subject, now) and has_a_vote_left(member, subject)
+    if subject.is_final or not _may(member, NEXT_VERB[subject.state], subject, (), now):
         return False
     # A principal revises what they signed themselves, and any member may claim a group's offer.
-    is_author = matter.state in SENT_BACK and any(k.id == matter.author_key for k in member.keys)
+    is_author = subject.state in SENT_BACK and any(k.id == subject.author_key for k in member.keys)
     return (
-        is_author or matter.state in (State.CREATED, State.OFFERED) or matter.awaited == member.name
+        is_author
+        or subject.state in (State.CREATED, State.OFFERED)
+        or subject.awaited == member.name
     )
 
 
-def searchable(matter: Handoff | ActionRecord) -> str:
-    if isinstance(matter, ActionRecord):
-        terms = matter.terms
-        words = [matter.holder, matter.link, terms.capability, *terms.resources, *terms.recipients]
+def searchable(subject: Handoff | ActionRecord) -> str:
+    if isinstance(subject, ActionRecord):
+        terms = subject.terms
+        words = [
+            subject.holder,
+            subject.link,
+            terms.capability,
+            *terms.resources,
+            *terms.recipients,
+        ]
     else:
-        packet = matter.packet
-        words = [packet.goal, packet.sender, packet.receiver, matter.receiver, packet.work]
-    return " ".join([matter.id, matter.principal, *words]).casefold()
+        packet = subject.packet
+        words = [packet.goal, packet.sender, packet.receiver, subject.receiver, packet.work]
+    return " ".join([subject.id, subject.principal, *words]).casefold()
 
 
 def _may(

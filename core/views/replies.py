@@ -1,4 +1,4 @@
-"""The shapes of the API's answers, which the service and the client share."""
+"""The API's response models, which the service and the client share."""
 
 from collections import defaultdict
 from typing import Generic, TypeVar
@@ -31,17 +31,17 @@ class RecordedVotes(Reply):
 
 
 class Status(Handoff):
-    """A handoff as it stands."""
+    """The current state of a handoff."""
 
     waiting_for: str | None
     state_hash: Digest
-    """Changes with anything about the handoff, so it shows that a refusal changed nothing."""
+    """A hash of the whole state, which shows that a refusal changed nothing."""
     cursor: int
-    """Where its last event stands in the event stream."""
+    """The position of its last event in the event stream."""
     group: tuple[str, ...] = ()
-    """While it waits for approval: its group's members now, which an approval must name."""
+    """While it waits for approval: the group's current members, whom an approval must name."""
     recorded: RecordedVotes | None = None
-    """The votes as its last event left them, if they count differently by now."""
+    """The votes as of its last event, if a recount gives a different result."""
 
     @classmethod
     def showing(
@@ -64,7 +64,7 @@ class Status(Handoff):
 
     @property
     def handoff(self) -> Handoff:
-        """As its events have it. A recount adds no vote, so one that does is not undone."""
+        """The state before the recount. A recount never adds votes, so added ones stay visible."""
         fields, recorded = self.fields(), self.recorded
         given = in_play(recorded.approvals, recorded.void_votes) if recorded else []
         if recorded and all(each in given for each in self.approvals):
@@ -77,7 +77,7 @@ class GrantStatus(Grant):
 
 
 class Branch(Reply):
-    """One link of a tree, in outline."""
+    """A summary of one link in a tree."""
 
     id: LinkId
     parent: LinkId | None
@@ -89,7 +89,7 @@ class Branch(Reply):
     due: Instant | None
     budget: dict[str, Balance]
     goal: str | None
-    """Only of a handoff that the reader may see in full, or that stands above."""
+    """Set only for a handoff that the reader may see in full, or that is higher in the chain."""
 
 
 class Tree(Reply):
@@ -101,7 +101,7 @@ class Tree(Reply):
     """Whether some were left out: the deepest, and among those the oldest."""
 
     def children(self) -> dict[str | None, list[Branch]]:
-        """By each link's id, oldest first. The root grant is under None."""
+        """Return each link's children by its id, oldest first. The root grant is under None."""
         children: dict[str | None, list[Branch]] = defaultdict(list)
         for branch in (*self.above, *reversed(self.below)):
             children[branch.parent].append(branch)
@@ -109,17 +109,33 @@ class Tree(Reply):
 
 
 class ChainStatus(Reply):
-    """What a guard must keep hearing."""
+    """The status of a delegation chain, which a guard watches for revocation."""
 
     as_of: Instant
     halt: Refusal | None
-    """Why nothing new may be done, if that is so."""
+    """Why no new action is allowed, if the chain has stopped."""
     pause: Refusal | None = None
-    """Why nothing may be done for now, though that can pass."""
+    """Why no action is allowed for now, if the chain is paused."""
     state: str
     claim: Digest | None = None
     due: Instant | None
     policy: Digest
+
+
+class Salts(Reply):
+    """The HMAC keys of a guard's calls. They are in no event, command or export."""
+
+    link: str | None
+    """The salt shared by all who act under the link. None once the link is erased."""
+    signer: str
+    """The reader's own salt, for calls with an idempotency key. It is kept permanently."""
+    has_v1_actions: bool = False
+    """Whether the reader took actions under the unsalted keys of release 1."""
+
+
+class DeliveryStatus(Reply):
+    delivered: bool
+    """Whether one of the reader's guards has since closed with the action's result delivered."""
 
 
 class ActionAttachments(Reply):
@@ -142,29 +158,29 @@ class Page(Reply, Generic[T]):
 
 class Streamed(Reply):
     cursor: int | None
-    """Its number in the audit log, from 1. In a list, it may not have one yet."""
+    """Its position in the audit log, from 1. In a list, it may not have one yet."""
     hash: Digest
     event: Event
 
 
 class Attachments(Reply):
-    """Each is null until it exists and the reader may see it."""
+    """A handoff's attachments. Each is null until it exists and the reader may see it."""
 
     context: Attachment | None
     output: Attachment | None
     evidence: tuple[Attachment, ...]
     notes: Attachment | None = None
     withheld: bool = False
-    """From a member of its group who does not hold the claim."""
+    """Whether they are hidden because the reader is a group member who does not hold the claim."""
 
 
 class HandoffRecord(Reply):
-    """All that a party reads before it accepts a handoff or its result."""
+    """Everything that a party reads before it accepts a handoff or its result."""
 
     bundle: PartialBundle
     attachments: Attachments
     actions: tuple[ActionRecord, ...] = ()
-    """The last 200, newest first, once there is an `output`."""
+    """The last 200 actions, newest first, once there is an `output`."""
 
 
 class LoggedRefusal(Reply):
@@ -186,7 +202,7 @@ class LoggedRefusal(Reply):
 class LogHead(Reply):
     checkpoint: Note
     rotations: tuple[Entry, ...] = ()
-    """What leads from the trust file to the keys that signed the checkpoint."""
+    """The key rotations that lead from the trust file to the keys that signed the checkpoint."""
 
 
 class Consistency(Reply):
@@ -208,7 +224,7 @@ class Remaining(Reply):
     detail: str
     """What stays there, and what removes it."""
     until: Instant | None = None
-    """When it goes by itself, if that is known."""
+    """When it is removed automatically, if that is known."""
     ids: tuple[str, ...] = ()
     """The first 100 handoffs, grants, actions or workflows that it concerns."""
 
@@ -216,13 +232,13 @@ class Remaining(Reply):
 class Outcomes(Reply):
     outcomes: tuple[Outcome, ...]
     acknowledgement: Envelope | None = None
-    # With a read token, one of these four shows the last command's subject as it then is.
+    # With a read token, one of these four has the new state of the last command's subject.
     handoff: Status | None = None
     action: ActionRecord | None = None
     grant: GrantStatus | None = None
     identity: Member | None = None
     remaining: tuple[Remaining, ...] = ()
-    """After an `erase`: what is not gone yet."""
+    """After an `erase`: the data that is not removed yet."""
 
 
 class Problem(Refusal):
@@ -232,7 +248,7 @@ class Problem(Refusal):
     title: str
     status: int
     outcomes: tuple[Outcome, ...] = ()
-    """For a write: each command's, since those before the refused one were applied."""
+    """For a write: each command's outcome, since those before the refused one were applied."""
     acknowledgement: Envelope | None = None
 
 

@@ -1,4 +1,4 @@
-"""Which handoffs an export is for."""
+"""The filter that selects the handoffs for an export."""
 
 from typing import Annotated, Self
 
@@ -13,12 +13,12 @@ from ..state.handoff import Handoff
 
 
 def _trace_id(text: str) -> str:
-    parts = text.strip().lower().split("-")  # a whole traceparent will do
+    parts = text.strip().lower().split("-")  # a whole traceparent is accepted too
     return shaped(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")(parts[len(parts) == 4])
 
 
 class Selection(Frozen):
-    """All that are given must hold."""
+    """An export's filters, all of which must match."""
 
     link: LinkId | None = Field(None, description="One handoff, or a grant.")
     tree: bool = Field(False, description="With every link below each.")
@@ -46,7 +46,7 @@ class Selection(Frozen):
         return self
 
     def admits(self, handoff: Handoff) -> bool:
-        """By its authority. The ledger's columns decide the rest."""
+        """Apply the filters on authority. The ledger's query applies the rest."""
         authority, wanted = handoff.packet.authority, self.capability
         if self.amount and not (authority.money and self.amount.fits(authority.money)):
             return False

@@ -19,9 +19,9 @@ class WorkEvent(Reply):
     receiver: Receiver
     deed: Deed
     owner: Name
-    """Of the work as a whole, just after this event."""
+    """The owner of the work as a whole, just after this event."""
     known: tuple[KnownFact, ...] = ()
-    """On accepting: the facts that the receiver was given."""
+    """For an acceptance: the facts that the receiver was given."""
     version: int
     command: Digest | None
 
@@ -44,7 +44,7 @@ class ToolCall(Reply):
             "denied": "refused",
             "done": "gets the recorded result",
         }
-        # A read, or a tool that says it may be repeated, has no identity.
+        # A read, or a tool that is declared repeatable, has no call identity.
         retry = retries.get(action.state, "waits") if action.terms.identity else "safe"
         named = {"handoff": action.link, "capability": action.terms.capability, "retry": retry}
         return cls.of(
@@ -56,7 +56,7 @@ class WorkRecord(Reply):
     work: Label
     owner: Name
     notice: str | None
-    """For the end user, if the work has been transferred."""
+    """A message for the end user, if the work has been transferred."""
     last_verified: WorkEvent | None
     next: str | None
     next_in: HandoffId | None
@@ -71,59 +71,59 @@ class WorkRecord(Reply):
 def work_record(
     events: Iterable[Event], in_full: Collection[str], actions: Iterable[ActionRecord], more: bool
 ) -> WorkRecord:
-    """`events` in the ledger's order. Of a handoff that is not `in_full`, no text is shown."""
+    """Build the record from events in ledger order. Text is shown only for handoffs `in_full`."""
     handoffs: dict[str, Handoff] = {}
-    story = []
+    history = []
     for event in events:
         it = handoffs[event.subject] = evolve(handoffs.get(event.subject), event)
-        deed, shown = Deed.behind(event), it.id in in_full
-        story.append(
+        change, shown = Deed.behind(event), it.id in in_full
+        history.append(
             WorkEvent(
                 handoff=it.id,
                 sender=it.packet.sender,
                 receiver=it.receiver,
-                deed=deed if shown else deed.but(reason=None),
-                owner=_carrier(handoffs).owner,
-                known=it.packet.facts if shown and deed.type == State.ACCEPTED else (),
+                deed=change if shown else change.but(reason=None),
+                owner=_owning_handoff(handoffs).owner,
+                known=it.packet.facts if shown and change.type == State.ACCEPTED else (),
                 version=event.version,
                 command=event.command,
             )
         )
-    carrier = _carrier(handoffs)
+    owning = _owning_handoff(handoffs)
     waiting = _waited_for(handoffs)
     return WorkRecord(
-        work=carrier.packet.work,
-        owner=carrier.owner,
-        notice=carrier.notice,
+        work=owning.packet.work,
+        owner=owning.owner,
+        notice=owning.notice,
         last_verified=next(
-            (each for each in reversed(story) if each.deed.type == State.VERIFIED), None
+            (each for each in reversed(history) if each.deed.type == State.VERIFIED), None
         ),
         next=waiting.wait if waiting else None,
         next_in=waiting.id if waiting else None,
         next_by=waiting.next_by if waiting else None,
-        arbiter=(waiting or carrier).arbiter,
-        events=story,
+        arbiter=(waiting or owning).arbiter,
+        events=history,
         calls=map(ToolCall.showing, actions),
         more=more,
     )
 
 
-def _carrier(handoffs: Mapping[str, Handoff]) -> Handoff:
-    """The handoff whose owner owns the work: the oldest open top one, then down its transfers.
+def _owning_handoff(handoffs: Mapping[str, Handoff]) -> Handoff:
+    """Find the handoff whose owner owns the work: the oldest open root, then down its transfers.
 
     A delegation below it changes nothing, since its sender stays responsible.
     """
-    tops = [each for each in handoffs.values() if each.packet.parent.id not in handoffs]
-    carrier = next((each for each in tops if not each.is_final), tops[-1])
+    roots = [each for each in handoffs.values() if each.packet.parent.id not in handoffs]
+    owning = next((each for each in roots if not each.is_final), roots[-1])
     for each in handoffs.values():  # a child comes after its parent
         taken = each.packet.mode == "transfer" and each.state in TAKEN_OVER and not each.is_final
-        if taken and each.packet.parent.id == carrier.id and carrier.state is State.STARTED:
-            carrier = each
-    return carrier
+        if taken and each.packet.parent.id == owning.id and owning.state is State.STARTED:
+            owning = each
+    return owning
 
 
 def _waited_for(handoffs: Mapping[str, Handoff]) -> Handoff | None:
-    """Of the open handoffs that wait for no child, an escalated one, else the most urgent."""
+    """Pick among the open handoffs with no open child: an escalated one, else the most urgent."""
     unfinished = [each for each in handoffs.values() if not each.is_final]
     parents = {each.packet.parent.id for each in unfinished}
     leaves = [each for each in unfinished if each.id not in parents]

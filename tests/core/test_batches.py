@@ -1,4 +1,4 @@
-"""Commands that travel together are decided as they would be one by one."""
+"""Commands in one request are decided as they would be one by one."""
 
 import random
 import sqlite3
@@ -49,7 +49,7 @@ async def as_one_request_too(tenant, one_by_one):
 
 
 def terms(dice, grant):
-    """Ana is the principal, and so can play most parts in one request."""
+    """Ana is the principal, and so has most roles in one request."""
     return {
         "parent": grant,
         "receiver": dice.choice(["ana", "ana", "reviewer", "group:desk"]),
@@ -155,7 +155,7 @@ async def test_a_revision_beside_it_does_not_let_a_completion_pass_an_open_trans
     assert codes == ["transferred", "skipped"]
 
 
-async def test_a_result_is_inspected_against_the_revision_that_travels_with_it(tenant):
+async def test_a_result_is_inspected_against_the_revision_in_the_same_request(tenant):
     await tenant.set_policy(handoffs={"name": "any", "allow": True})
     offered = await tenant.accepted(tenant.creating(receiver="ana"))
 
@@ -171,11 +171,11 @@ async def test_a_result_is_inspected_against_the_revision_that_travels_with_it(t
     assert [state for _, _, state, *_ in outcomes[-2:]] == ["started", "completed"]
 
 
-async def test_a_part_of_the_standing_that_was_not_loaded_raises(tenant):
+async def test_reading_a_context_field_that_was_not_loaded_raises(tenant):
     claim = batch_of(tenant.signing("reviewer", "claim", await tenant.reach("offered")))
     _, loaded = await tenant.ledger.read(lookups.standing, claim)
-    for standing in (loaded, type(loaded).model_validate_json(loaded.text())):  # as in a workflow
-        assert standing.revoked == {}
+    for ctx in (loaded, type(loaded).model_validate_json(loaded.text())):  # as in a workflow
+        assert ctx.revoked == {}
         for part in ("own_transfers", "has_open_child", "balances"):
             with pytest.raises(NotLoaded, match=part):
-                getattr(standing, part)
+                getattr(ctx, part)

@@ -117,7 +117,7 @@ def test_a_value_as_people_type_it_gives_the_clean_result(clean, typed):
         ("90m", "!!python/object:os.system x", 8, "tags are not read"),
     ],
 )
-def test_a_mistake_gets_the_file_the_line_and_the_mend(clean, typed, line, words):
+def test_a_mistake_gets_the_file_the_line_and_the_fix(clean, typed, line, words):
     with pytest.raises(InvalidInput) as error:
         read(CLEAN.replace(clean, typed))
     assert str(error.value).startswith(f"a.yaml, line {line}: ")

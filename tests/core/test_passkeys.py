@@ -32,13 +32,15 @@ async def invited(tenant, name, by=None):
     return code
 
 
-def taking_up(code, key, **fields):
+def accepting_invitation(code, key, **fields):
     named = {"identity": code.name, "replaces": code.key.public.id, "public_key": key.public}
     return code.command("rotate", **named | fields)
 
 
 async def in_a_browser(tenant, name, key, by=None):
-    assert (await tenant.register(taking_up(await invited(tenant, name, by), key))).refusal is None
+    assert (
+        await tenant.register(accepting_invitation(await invited(tenant, name, by), key))
+    ).refusal is None
     return Signer(tenant.name, name, key)
 
 
@@ -68,17 +70,17 @@ def test_no_byte_of_an_assertion_can_change_and_junk_is_only_refused():
             PublicKey.of(passkey.public.plain() | {"cose": to_base64url(junk[:70])})
 
 
-async def test_an_invitations_key_does_nothing_but_give_way_once(tenant):
+async def test_an_invitation_key_can_only_rotate_and_only_once(tenant):
     code, handoff = await invited(tenant, "admin"), await tenant.reach("created")
     own = tenant.signers["omar"].key.public.id
     for command in (
         tenant.signing(code, "approve", handoff),
         code.command("invite", identity="admin", public_key=Passkey().public),
-        taking_up(code, Passkey(), identity="omar", replaces=own),
+        accepting_invitation(code, Passkey(), identity="omar", replaces=own),
     ):
         await tenant.refused(command, "not_allowed")
-    await tenant.accepted(taking_up(code, Passkey()))
-    await tenant.refused(taking_up(code, Passkey()), "revoked")
+    await tenant.accepted(accepting_invitation(code, Passkey()))
+    await tenant.refused(accepting_invitation(code, Passkey()), "revoked")
 
 
 async def test_a_policy_says_which_keys_approve(tenant):

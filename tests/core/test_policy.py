@@ -29,8 +29,8 @@ actions:
 FROM_FINANCE = "an approver from finance"
 
 
-def said(matter):
-    ruling = judge(RULES, matter)
+def effect_of(policy_input):
+    ruling = judge(RULES, policy_input)
     return ruling.denial or (needed(ruling.needs) if ruling.needs else f"allowed {ruling.rules}")
 
 
@@ -61,7 +61,7 @@ def test_the_strictest_matching_rule_wins_and_an_allow_must_cover_everything(ask
     rest = {"deny": asked.get("deny"), "budget": {"money": asked.get("money")}, "expires": "1h"}
     scope = AuthorityDraft.of({"allow": rule, **rest})
     parties = ("triage", asked.get("receiver", "reviewer"), asked.get("reason"))
-    assert said(Matter.handoff(*parties, asked.get("mode", "delegation"), scope)) == expected
+    assert effect_of(Matter.handoff(*parties, asked.get("mode", "delegation"), scope)) == expected
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_the_strictest_matching_rule_wins_and_an_allow_must_cover_everything(ask
     ],
     ids=str,
 )
-def test_an_action_is_judged_by_the_rules_for_actions_alone(action, expected):
-    assert said(Matter.action(Action.of(action), None)) == expected
+def test_an_action_is_evaluated_by_the_rules_for_actions_alone(action, expected):
+    assert effect_of(Matter.action(Action.of(action), None)) == expected
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_action_is_judged_by_the_rules_for_actions_alone(action, expected):
         ("when: {amount: {over: 9 USD, up_to: 5 USD}}\n    allow: true", "swap them"),
     ],
 )
-def test_a_malformed_rule_is_refused_with_its_line_and_the_mend(rule, words):
+def test_a_malformed_rule_is_refused_with_its_line_and_the_fix(rule, words):
     with pytest.raises(InvalidInput, match=r"policy, line 3: handoffs\[0\]") as error:
         Policy.parse(f"handoffs:\n  - name: first\n    {rule}\n")
     assert words in str(error.value)
@@ -221,7 +221,7 @@ async def test_an_approver_is_held_to_their_amount(tenant):
 
 
 @pytest.mark.on_both_databases
-async def test_what_waits_is_judged_again_and_old_approvals_do_not_carry_over(tenant):
+async def test_what_waits_is_evaluated_again_and_old_approvals_do_not_carry_over(tenant):
     two = {"name": "two", "approve": {"count": 2}}
     offered, started = await tenant.reach("offered"), await tenant.reach("started")
     await tenant.set_policy(handoffs=two)
@@ -276,7 +276,7 @@ async def test_a_rate_frees_up_as_its_window_passes(tenant):
     await tenant.accepted(tenant.reserving(grant))
 
 
-async def test_an_agent_cannot_get_round_a_rule_by_giving_a_grant(tenant):
+async def test_an_agent_cannot_bypass_a_rule_by_giving_a_grant(tenant):
     large = {"name": "large", "when": {"amount": {"over": "10 USD"}}, "approve": {}}
     closed = {"name": "closed", "when": {"receiver": "reviewer"}, "deny": "Not this week"}
     await tenant.set_policy(handoffs=[large, closed, {"name": "the rest", "allow": True}])
@@ -315,7 +315,7 @@ async def test_an_agent_gives_no_grant_where_a_handoff_would_need_a_person(tenan
     assert (await tenant.accepted(tenant.reserving(earlier, amount="1 USD"))).state == "reserved"
 
 
-async def test_work_that_is_sent_back_is_judged_by_the_policy_of_that_time(tenant):
+async def test_work_that_is_sent_back_is_evaluated_by_the_policy_of_that_time(tenant):
     completed = await tenant.reach("completed")
     await tenant.set_policy(handoffs={"name": "closed", "deny": "No more"})
     await tenant.follow()

@@ -1,4 +1,4 @@
-"""Each quick way gives what the slow way gives."""
+"""Each fast path gives the same result as the slow one."""
 
 import pytest
 import rfc8785
@@ -35,7 +35,7 @@ def test_canonical_json_is_the_rfcs(value):
         assert canonical(value) == expected
 
 
-def test_only_results_for_short_texts_are_remembered_and_no_error_is():
+def test_only_results_for_short_texts_are_cached_and_no_error_is():
     asked = []
 
     @remembered

@@ -1,4 +1,4 @@
-"""Reminders, leases, limits and escalation, with the clock in the test's hands."""
+"""Reminders, leases, limits and escalation, on a clock that the test controls."""
 
 from datetime import timedelta
 

@@ -1,4 +1,7 @@
-"""Commands: the signed requests to change something. Each is named by its verb."""
+"""Commands: signed requests to change something, each named by its verb.
+
+`base` has the common fields. `handoffs`, `actions` and `registry` have the commands by subject.
+"""
 
 from typing import Any, get_args
 

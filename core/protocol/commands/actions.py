@@ -1,4 +1,4 @@
-"""Commands on actions, and from the guards that take them."""
+"""Commands on actions, and other commands that guards send."""
 
 from typing import Annotated, Literal
 
@@ -28,7 +28,7 @@ class LinkCommand(Command):
 
 
 class Appoint(LinkCommand):
-    """A holder's proof for a tool server. The server sends it in, and may then guard the link."""
+    """A holder's proof for a tool server, which submits it and may then guard the link."""
 
     verb: Literal["appoint"]
     digest: Digest
@@ -46,13 +46,13 @@ class Heartbeat(LinkCommand):
 
 
 class Report(LinkCommand):
-    """Calls that a guard decided by itself. It permits nothing."""
+    """A report of calls that a guard decided locally. It permits nothing."""
 
     verb: Literal["report"]
     calls: Digest
     count: Positive
     refused: Count = 0
-    """Signed, so that an export shows it without the calls."""
+    """The number refused. It is signed, so that an export shows it without the calls."""
 
     @property
     def attached(self) -> tuple[str, ...]:
@@ -66,11 +66,11 @@ MOST_UNDELIVERED = 1_000
 
 
 class CloseGuard(LinkCommand):
-    """A guard's caller got its results and finished. The same calls again are then no retries."""
+    """A guard's caller received its results and finished. Identical later calls are not retries."""
 
     verb: Literal["close_guard"]
     undelivered: Annotated[tuple[ActionId, ...], Field(max_length=MOST_UNDELIVERED)] = ()
-    """The actions whose results it did not get."""
+    """The actions whose results the caller did not receive."""
 
 
 class ActionCommand(LinkCommand):
@@ -107,7 +107,7 @@ class ActionStep(ActionCommand):
 class ApproveAction(ActionStep):
     verb: Literal["approve_action"]
     digest: Digest
-    """Of its terms, which name its exact arguments."""
+    """The digest of the action's terms, which bind its exact arguments."""
     policy: Digest
 
 
@@ -117,7 +117,7 @@ class DenyAction(ActionStep):
 
 
 class Redeem(ActionStep):
-    """Uses up an action's approval, and reserves it."""
+    """Use up an action's approval, and reserve the action."""
 
     verb: Literal["redeem"]
     claim: Digest | None = None
@@ -127,7 +127,7 @@ class Settle(ActionStep):
     verb: Literal["settle"]
     outcome: Literal["done", "not_done", "unknown"]
     used: Budget | None = None
-    """Where it took less than was reserved. What is left out is spent in full."""
+    """The actual usage, if less than was reserved. An omitted counter is spent in full."""
     result: Digest | None = None
     reason: Text | None = None
 

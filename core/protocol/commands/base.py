@@ -1,4 +1,4 @@
-"""What every signed message, and every command, has."""
+"""The fields that all signed messages and commands share."""
 
 from pydantic import JsonValue
 
@@ -9,7 +9,7 @@ from ...crypto.keys import KeyId
 
 
 class Signed(Frozen):
-    """Who signs a message, and until when it holds."""
+    """A message's signer and expiry."""
 
     tenant: Name
     signer: Name
@@ -20,9 +20,9 @@ class Signed(Frozen):
 class Command(Signed):
     verb: str
     key: Label
-    """The idempotency key. It is the signer's own, and is kept for good."""
+    """The idempotency key. It is scoped to the signer and kept permanently."""
     rules: RulesVersion = 1
-    """The oldest version of the rules that may decide it, so no service can pick a laxer one."""
+    """The oldest rules version that may decide it, so the service cannot pick a laxer one."""
 
     @property
     def subject(self) -> str:
@@ -31,18 +31,18 @@ class Command(Signed):
 
     @property
     def venue(self) -> str:
-        """Where it is decided. Commands that travel together share one."""
+        """The subject under which it is decided. All commands in a request share it."""
         return self.subject
 
     @property
     def workflow(self) -> str | None:
-        """The handoff that it is for, whose workflow takes it as a signal."""
+        """The id of the handoff whose workflow receives it as a signal."""
         return None
 
     @property
     def attached(self) -> tuple[str, ...]:
-        """The digests of the attachments that must travel with it."""
+        """The digests of the attachments that must be sent with it."""
         return ()
 
     def require_fitting(self, content: JsonValue) -> None:
-        """Raise `InvalidInput` if an attachment's content cannot be this command's."""
+        """Raise `InvalidInput` if an attachment's content is not valid for this command."""

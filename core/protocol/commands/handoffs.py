@@ -32,7 +32,7 @@ class Proposal(HandoffCommand):
     packet: Packet
     durations: Durations | None = None
     claim: Digest | None = None
-    """Under a handoff: the claim by which the sender holds that one."""
+    """If the parent is a handoff: the claim under which the sender holds it."""
     quote: Quote | None = None
 
     @property
@@ -46,7 +46,7 @@ class Proposal(HandoffCommand):
 
 
 class Step(HandoffCommand):
-    """A command that holds only for the packet and the version that its signer saw."""
+    """A command that is valid only for the packet and the version that its signer saw."""
 
     digest: Digest
     version: Positive
@@ -66,7 +66,7 @@ class Approve(Step):
     verb: Literal["approve"]
     receiver: Receiver
     members: Members = ()
-    """Of the group that it goes to, as they are now."""
+    """The current members of the receiving group."""
     policy: Digest
 
 
@@ -104,14 +104,14 @@ class Reject(Step):
 
 
 class Cancel(HandoffCommand):
-    """Names neither digest nor version: stopping never loses a race."""
+    """Cancel a handoff. It names no digest or version, so it never loses a race."""
 
     verb: Literal["cancel"]
     reason: Text | None = None
 
 
 class Revoke(HandoffCommand):
-    """Like a cancel, but by anyone above the handoff or an admin, and always with a reason."""
+    """Revoke a handoff, with a reason. An admin, or anyone above it in its chain, may sign this."""
 
     verb: Literal["revoke"]
     reason: Text

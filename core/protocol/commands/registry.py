@@ -66,7 +66,7 @@ class RevokeKey(IdentityCommand):
     public_key: KeyId
     reason: Text
     since: Instant | None = None
-    """From when it may have been in other hands. What it signed before then holds."""
+    """When the key may first have been compromised. What it signed earlier stays valid."""
 
 
 class Rotate(IdentityCommand):
@@ -74,21 +74,21 @@ class Rotate(IdentityCommand):
     replaces: KeyId
     public_key: PublicKey
     overlap: Seconds | None = None
-    """For how long the old key can still sign, so that what is running can finish."""
+    """How long the old key can still sign, so that running work can finish."""
 
 
 class Invite(IdentityCommand):
-    """Gives an identity a key that can do one thing: give way to another, made elsewhere."""
+    """Give an identity a temporary key, whose only use is to rotate to a key made elsewhere."""
 
     verb: Literal["invite"]
     public_key: PublicKey
     newcomer: Newcomer | None = None
     replacing: bool = False
-    """Every key that it has by then is revoked from that moment."""
+    """Whether to revoke all of the identity's existing keys from that moment."""
 
 
 class Uninvite(Command):
-    """Ends every open link and code for a name, which need not be enrolled."""
+    """Withdraw every open invitation link and code for a name, which need not be enrolled."""
 
     verb: Literal["uninvite"]
     name: Name
@@ -108,7 +108,7 @@ class RotateService(Command):
 
 
 class Erase(Command):
-    """Erases the attachments of an ended handoff or a grant, with its actions'; or one action's."""
+    """Erase the attachments of one action, or of an ended handoff or a grant and its actions."""
 
     verb: Literal["erase"]
     handoff: HandoffId | None = None
@@ -184,7 +184,7 @@ class SetTemplate(Command):
 
 
 class ReportChange(Command):
-    """A source's word that it has a new revision."""
+    """A source's report that it has a new revision."""
 
     verb: Literal["report_change"]
     source: Reference
@@ -199,7 +199,7 @@ class SetDestination(Command):
     verb: Literal["set_destination"]
     destination: Destination
     target: Digest
-    """Its address and secret are an attachment, so that they stay out of the log."""
+    """The digest of an attachment with the address and secret, which stay out of the log."""
 
     @property
     def subject(self) -> str:
