@@ -1,4 +1,14 @@
-"""What may be done, to what, for how much and until when. See docs/concepts/authority.md."""
+"""What may be done, to what, for how much and until when. See docs/concepts/authority.md.
+
+model, conditions, templates            authorities, actions and reusable templates
+patterns, names, resources, recipients  pattern matching
+check                                   whether an authority permits an action
+compare, counterexamples                whether a child authority is within its parent
+ineffective_limits                      rejects limits that would have no effect
+describe, side_by_side                  authorities for display
+refusals                                refusal codes and the `Refused` error
+version_1                               older matching, for replay
+"""
 
 from .check import check
 from .compare import compare

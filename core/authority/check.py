@@ -17,9 +17,9 @@ _SHOWN = 5
 def check(
     authority: Authority, action: Action, now: datetime, rules: int = versions.CURRENT
 ) -> tuple[Violation, ...]:
-    """Why `action` is not permitted, by the rule that comes closest; empty if it is."""
+    """Return why the closest rule does not permit `action`, or nothing if it is permitted."""
     if now >= authority.expires:
-        return (_no(Facet.EXPIRES, f"the authority expired at {spoken(authority.expires)}"),)
+        return (_violation(Facet.EXPIRES, f"the authority expired at {spoken(authority.expires)}"),)
     if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         authority = with_exact_denies(authority)
     if rules < versions.DRIVE_PATHS:
@@ -27,20 +27,22 @@ def check(
     else:
         for resource in action.resources:
             if flaw := hidden_target(resource):
-                return (_no(Facet.RESOURCES, f"{quoted(resource, 200)} {flaw}"),)
+                return (_violation(Facet.RESOURCES, f"{quoted(resource, 200)} {flaw}"),)
     if permits(authority, action):
         return ()
     if authority.denied.matches(action.capability):
-        return (_no(Facet.CAPABILITIES, f"{action.capability} is denied"),)
+        return (_violation(Facet.CAPABILITIES, f"{action.capability} is denied"),)
     candidates = rules_for(authority, action.capability)
     if not candidates:
-        allowed = some(each for rule in authority.allow for each in rule.capabilities)
-        return (_no(Facet.CAPABILITIES, f"{action.capability} is not allowed; {allowed} is"),)
-    return min((tuple(_objections(rule, action)) for rule in candidates), key=len)
+        allowed = list_some(each for rule in authority.allow for each in rule.capabilities)
+        return (
+            _violation(Facet.CAPABILITIES, f"{action.capability} is not allowed; {allowed} is"),
+        )
+    return min((tuple(_violations(rule, action)) for rule in candidates), key=len)
 
 
 def permits(scope: Scope, action: Action) -> bool:
-    """The verdict alone, leaving time aside."""
+    """Return whether the scope permits the action, ignoring expiry."""
     return any(rule_permits(rule, action) for rule in rules_for(scope, action.capability))
 
 
@@ -51,35 +53,35 @@ def rules_for(scope: Scope, capability: str) -> list[Rule]:
 
 
 def rule_permits(rule: Rule, action: Action) -> bool:
-    """Whether one rule covers the whole of the action, apart from its capability."""
-    return next(_objections(rule, action), None) is None
+    """Return whether one rule covers the whole action, ignoring its capability."""
+    return next(_violations(rule, action), None) is None
 
 
-def some(patterns: Iterable[str]) -> str:
-    """A few of `patterns`, to finish a sentence such as "triage holds ..."."""
+def list_some(patterns: Iterable[str]) -> str:
+    """List a few of `patterns`, to finish a sentence such as "triage holds ..."."""
     unique = [visible(pattern) for pattern in dict.fromkeys(patterns)]
     more = f" and {len(unique) - _SHOWN} more" if len(unique) > _SHOWN else ""
     return f"only {', '.join(unique[:_SHOWN])}{more}" if unique else "none"
 
 
-def _objections(rule: Rule, action: Action) -> Iterator[Violation]:
+def _violations(rule: Rule, action: Action) -> Iterator[Violation]:
     for facet, patterns in rule.touching.items():
         for value in getattr(action, facet):
             if not patterns.matches(value):
                 flaw = ambiguity(value) if facet is Facet.RESOURCES else None
-                why = flaw or f"is not covered; the rule lists {some(patterns.patterns)}"
-                yield _no(facet, f"{quoted(value, 200)} {why}")
+                why = flaw or f"is not covered; the rule lists {list_some(patterns.patterns)}"
+                yield _violation(facet, f"{quoted(value, 200)} {why}")
                 break
     for argument, condition in rule.arguments.items():
         if argument not in action.arguments:
-            yield _no(Facet.ARGUMENTS, f"{argument} is missing; it must be {condition}")
+            yield _violation(Facet.ARGUMENTS, f"{argument} is missing; it must be {condition}")
         elif not condition.admits(value := action.arguments[argument]):
             shown = json.dumps(value)[:80]
-            yield _no(Facet.ARGUMENTS, f"{argument} is {shown}; it must be {condition}")
+            yield _violation(Facet.ARGUMENTS, f"{argument} is {shown}; it must be {condition}")
     if action.amount and not action.amount.fits(rule.max_amount):
         limit = f"at most {rule.max_amount}" if rule.max_amount else "no money"
-        yield _no(Facet.AMOUNT, f"{action.amount} asked; the rule allows {limit}")
+        yield _violation(Facet.AMOUNT, f"{action.amount} asked; the rule allows {limit}")
 
 
-def _no(facet: Facet, message: str) -> Violation:
+def _violation(facet: Facet, message: str) -> Violation:
     return Violation(facet=facet, message=visible(message))

@@ -8,7 +8,7 @@ from itertools import chain, filterfalse, islice
 from ..base import versions
 from ..base.text import visible
 from ..base.times import spoken
-from .check import permits, rules_for, some
+from .check import list_some, permits, rules_for
 from .counterexamples import example
 from .model import Action, Authority, Facet, Rule, Violation, gaps, loose_arguments
 from .patterns import readable
@@ -22,16 +22,20 @@ def compare(
     parent: Authority,
     child: Authority,
     holder: str = "the parent",
-    asker: str = "the child",
+    requester: str = "the child",
     rules: int = versions.CURRENT,
 ) -> tuple[Violation, ...]:
-    """How `child` exceeds `parent`; empty only if it permits nothing that `parent` does not."""
+    """Return how `child` exceeds `parent`. An empty result means that it permits nothing more."""
     if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         parent, child = with_exact_denies(parent), with_exact_denies(child)
-    comparison = _Comparison(parent, child, holder, asker)
+    comparison = _Comparison(parent, child, holder, requester)
     in_rules = chain.from_iterable(map(comparison.of_rule, child.allow))
     unique = {violation.message: violation for violation in islice(in_rules, _SHOWN)}
-    return (*unique.values(), *islice(comparison.of_budget(), _SHOWN), *comparison.of_reach())
+    return (
+        *unique.values(),
+        *islice(comparison.of_budget(), _SHOWN),
+        *comparison.of_expiry_and_depth(),
+    )
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class _Comparison:
     parent: Authority
     child: Authority
     holder: str
-    asker: str
+    requester: str
 
     @cached_property
     def lost_denies(self) -> list[str]:
@@ -50,22 +54,25 @@ class _Comparison:
             return  # it permits nothing
         shortfalls: dict[int, list[Facet]] = {}
 
-        def shortfall(rival: Rule) -> list[Facet]:
-            if id(rival) not in shortfalls:
-                shortfalls[id(rival)] = list(gaps(rule, rival))
-            return shortfalls[id(rival)]
+        def shortfall(parent_rule: Rule) -> list[Facet]:
+            if id(parent_rule) not in shortfalls:
+                shortfalls[id(parent_rule)] = list(gaps(rule, parent_rule))
+            return shortfalls[id(parent_rule)]
 
-        # Any two name patterns are nested or apart, so these stand for every name in the rule.
+        # Any two name patterns are nested or disjoint, so these represent every name in the rule.
         own = filterfalse(self.child.denied.matches, rule.capabilities)
         spellings_in = self.parent.denied.spellings_in
         lost = (it for deny in self.lost_denies for it in spellings_in(deny, rule.doing))
         for capability in chain(own, lost):
-            rivals = rules_for(self.parent, capability)
-            if not rivals:
+            parent_rules = rules_for(self.parent, capability)
+            if not parent_rules:
                 yield self._of_capability(capability, rule)
-            elif all(map(shortfall, rivals)):
-                rivals.sort(key=lambda rival: len(shortfall(rival)))
-                found = [self._of_gap(capability, rule, rivals, f) for f in shortfall(rivals[0])]
+            elif all(map(shortfall, parent_rules)):
+                parent_rules.sort(key=lambda parent_rule: len(shortfall(parent_rule)))
+                found = [
+                    self._of_gap(capability, rule, parent_rules, f)
+                    for f in shortfall(parent_rules[0])
+                ]
                 yield from [each for each in found if each.example] or found[:1]
 
     def of_budget(self) -> Iterator[Violation]:
@@ -80,7 +87,7 @@ class _Comparison:
                 what = unstated if asked is None else f"{asked} {counter} asked"
                 yield _violation(Facet.BUDGET, f"{what}; {self.holder} holds {limit}")
 
-    def of_reach(self) -> Iterator[Violation]:
+    def of_expiry_and_depth(self) -> Iterator[Violation]:
         parent, child = self.parent, self.child
         if child.expires > parent.expires:
             until = f"{self.holder} holds it until {spoken(parent.expires)}"
@@ -95,14 +102,16 @@ class _Comparison:
         if self.parent.denied.matches(capability):
             held = "is denied that; repeat the deny, or leave the capability out"
         else:
-            held = "holds " + some(each for r in self.parent.allow for each in r.capabilities)
+            held = "holds " + list_some(each for r in self.parent.allow for each in r.capabilities)
         action = self._named(example(capability, rule, []))
-        message = f"{self.asker} could {capability}; {self.holder} {held}"
+        message = f"{self.requester} could {capability}; {self.holder} {held}"
         return _violation(Facet.CAPABILITIES, message, action)
 
-    def _of_gap(self, capability: str, rule: Rule, rivals: list[Rule], facet: Facet) -> Violation:
-        closest = rivals[0]
-        action = self._named(example(capability, rule, rivals, facet))
+    def _of_gap(
+        self, capability: str, rule: Rule, parent_rules: list[Rule], facet: Facet
+    ) -> Violation:
+        closest = parent_rules[0]
+        action = self._named(example(capability, rule, parent_rules, facet))
         if action is None:
             return _violation(
                 facet,
@@ -118,12 +127,12 @@ class _Comparison:
             held = f"it only with {name} {closest.arguments[name]}"
         else:
             asked = _PREPOSITIONS[facet] + getattr(action, facet)[0]
-            held = some(closest.touching[facet].patterns)
-        message = f"{self.asker} could {action.capability} {asked}; {self.holder} holds {held}"
+            held = list_some(closest.touching[facet].patterns)
+        message = f"{self.requester} could {action.capability} {asked}; {self.holder} holds {held}"
         return _violation(facet, message, action)
 
     def _named(self, action: Action | None) -> Action | None:
-        """The example with a plain name in place of a wildcard, where it still proves the point."""
+        """Replace a wildcard in the example with a name, if it is then still a counterexample."""
         if action is None:
             return None
         named = action.but(capability=readable(action.capability))

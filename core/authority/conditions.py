@@ -35,17 +35,17 @@ def _choice(value: Any) -> Choice:
 
 
 def _tagged(value: Choice | float) -> tuple[bool, Choice | float]:
-    """Python holds `True == 1`. JSON does not, and neither do we."""
+    """Tag booleans, because `True == 1` in Python but not in JSON."""
     return isinstance(value, bool), value
 
 
-def _tidy(choices: tuple[Choice, ...]) -> tuple[Choice, ...]:
+def _sorted_unique(choices: tuple[Choice, ...]) -> tuple[Choice, ...]:
     unique = {_tagged(choice): choice for choice in choices}.values()
     return tuple(sorted(unique, key=lambda choice: (type(choice).__name__, choice)))
 
 
 OneChoice = Annotated[Choice, PlainValidator(_choice, json_schema_input_type=Choice)]
-Choices = Annotated[tuple[OneChoice, ...], OneOrMany, AfterValidator(_tidy)]
+Choices = Annotated[tuple[OneChoice, ...], OneOrMany, AfterValidator(_sorted_unique)]
 
 
 class Condition(Filled):
@@ -57,7 +57,7 @@ class Condition(Filled):
 
     @field_validator("one_of", mode="before")
     @classmethod
-    def _is_no_list_without_brackets(cls, value: Any, info: ValidationInfo) -> Any:
+    def _rejects_unbracketed_list(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str) and "," in value and info.context != ALREADY_SIGNED:
             raise InvalidInput(f'{quoted(value)} may be several values; write [a, b], or ["a, b"]')
         return value
@@ -89,11 +89,11 @@ class Condition(Filled):
             return all(map(self.admits, inner.one_of))
         low = -math.inf if inner.min is None else inner.min
         high = math.inf if inner.max is None else inner.max
-        # No list of values holds all the fractions between two ends.
+        # A finite list cannot cover all the fractions in a range.
         return (self.one_of is None or low == high) and self.admits(low) and self.admits(high)
 
     def samples(self, others: Iterable["Condition"] = ()) -> Iterator[Choice | float]:
-        """Values that this admits: one of each kind that `others` can tell apart."""
+        """Yield admitted values: one from each class of values that `others` can tell apart."""
         if self.one_of is not None:
             yield from self.one_of
             return

@@ -1,4 +1,4 @@
-"""An action that proves that one rule reaches past another."""
+"""Finding an action that proves that one rule permits more than others do."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -7,31 +7,33 @@ from typing import Any
 from .check import rule_permits
 from .model import Action, Facet, Rule
 
-# Dodging several rules' ranges at once is a hard search, so it is cut short rather than let run.
+# Avoiding several rules' ranges at once is a hard search, so its steps are limited.
 _SEARCH_STEPS = 2_000
 
 
 def example(
-    capability: str, inner: Rule, rivals: Sequence[Rule], facet: Facet | None = None
+    capability: str, inner: Rule, outer_rules: Sequence[Rule], facet: Facet | None = None
 ) -> Action | None:
-    """An action that `inner` permits and no rival does. It beats the first rival in `facet`.
+    """Find an action that `inner` permits and no outer rule does, violating the first in `facet`.
 
-    An action may list many things, so each rival that lacks one is beaten by adding it. The rest
-    have to be beaten all at once, by the choice of arguments.
+    An action may list many values, so an outer rule that lacks one is violated by adding it. The
+    remaining rules must all be violated at once, by the choice of arguments.
     """
     first = facet if facet is not Facet.ARGUMENTS else None
-    lacks = [_lacking(inner, rival, first if n == 0 else None) for n, rival in enumerate(rivals)]
+    lacks = [
+        _lacking(inner, outer, first if n == 0 else None) for n, outer in enumerate(outer_rules)
+    ]
     if first and lacks[0] is None:
         return None
     if facet is Facet.ARGUMENTS:
         lacks[0] = None
-    left = [rival for rival, lack in zip(rivals, lacks, strict=True) if lack is None]
-    arguments = _arguments_beating(inner, left)
+    left = [outer for outer, lack in zip(outer_rules, lacks, strict=True) if lack is None]
+    arguments = _arguments_violating(inner, left)
     if arguments is None:
         return None
     action = Action(capability=capability, arguments=arguments)
-    for number, (rival, lack) in enumerate(zip(rivals, lacks, strict=True)):
-        if lack and (number == 0 or rule_permits(rival, action)):
+    for number, (outer, lack) in enumerate(zip(outer_rules, lacks, strict=True)):
+        if lack and (number == 0 or rule_permits(outer, action)):
             field, value = lack
             listed = field is not Facet.AMOUNT
             action = action.but(**{field: (*getattr(action, field), value) if listed else value})
@@ -39,7 +41,7 @@ def example(
 
 
 def _lacking(inner: Rule, outer: Rule, only: Facet | None) -> tuple[Facet, Any] | None:
-    """Something that an action under `inner` may name, and one under `outer` may not."""
+    """Find a value that an action may name under `inner` but not under `outer`."""
     for facet, patterns in outer.touching.items():
         if only not in (None, facet):
             continue
@@ -55,11 +57,13 @@ def _lacking(inner: Rule, outer: Rule, only: Facet | None) -> tuple[Facet, Any] 
     return None
 
 
-def _arguments_beating(inner: Rule, rivals: list[Rule]) -> dict[str, Any] | None:
-    # Leaving out an argument that `inner` leaves free beats every rival with a condition on it.
-    rivals = [rival for rival in rivals if rival.arguments.keys() <= inner.arguments.keys()]
+def _arguments_violating(inner: Rule, outer_rules: list[Rule]) -> dict[str, Any] | None:
+    # Omitting an argument that `inner` leaves free violates every rule with a condition on it.
+    outer_rules = [
+        outer for outer in outer_rules if outer.arguments.keys() <= inner.arguments.keys()
+    ]
     samples = {
-        name: list(condition.samples(r.arguments[name] for r in rivals if name in r.arguments))
+        name: list(condition.samples(r.arguments[name] for r in outer_rules if name in r.arguments))
         for name, condition in inner.arguments.items()
     }
     steps = iter(range(_SEARCH_STEPS))
@@ -73,12 +77,12 @@ def _arguments_beating(inner: Rule, rivals: list[Rule]) -> dict[str, Any] | None
                     continue
                 if next(steps, None) is None:
                     return None
-                unbeaten = [rival for rival in left if _admits(rival, name, value)]
-                if (found := search(chosen | {name: value}, unbeaten)) is not None:
+                remaining = [outer for outer in left if _admits(outer, name, value)]
+                if (found := search(chosen | {name: value}, remaining)) is not None:
                     return found
         return None
 
-    return search({}, rivals)
+    return search({}, outer_rules)
 
 
 def _admits(rule: Rule, name: str, value: object) -> bool:

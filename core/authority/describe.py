@@ -1,4 +1,4 @@
-"""An authority in words."""
+"""Describing an authority in words."""
 
 from ..base.times import spoken
 from .model import Authority, Rule

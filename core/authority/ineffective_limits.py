@@ -1,4 +1,4 @@
-"""Limits that an approver would see, and that would bind nothing.
+"""Rejecting limits that an approver would see, but that would have no effect.
 
 Only a new authority is checked for these. One that is already signed must stay readable.
 """
@@ -90,7 +90,7 @@ def require_plain_counters(counters: Iterable[str]) -> None:
 
 
 def _likely_meaning(deny: str, prefixes: list[str]) -> str | None:
-    """The name below an allowed `prefix.*` for which `deny` seems to stand."""
+    """Guess which name under an allowed `prefix.*` the `deny` was meant to be."""
     for prefix in prefixes:
         steps = prefix.count(".") + 1
         for spelling in (deny, _OTHER_DOTS.sub(".", deny, count=steps)):

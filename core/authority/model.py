@@ -1,4 +1,4 @@
-"""An authority, the action that uses it, and a way in which either falls short."""
+"""The models of an authority, an action that uses it, and a violation of it."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -83,7 +83,7 @@ RecipientPatterns = Annotated[
 
 
 class Footprint(Written):
-    """What an action does and all that it touches, which is everything but its arguments."""
+    """An action without its arguments: what it does, and everything that it touches."""
 
     capability: _Name
     resources: Annotated[tuple[_Value, ...], OneOrMany] = ()
@@ -101,9 +101,9 @@ class Action(Footprint):
 
 
 class Rule(Written):
-    """What it does not list, it does not grant."""
+    """One allow rule. It grants only what it lists."""
 
-    written_like = '{capabilities: repo.read, resources: "repo://acme/**"}'
+    syntax_example = '{capabilities: repo.read, resources: "repo://acme/**"}'
 
     capabilities: NamePatterns
     resources: ResourcePatterns = ()
@@ -118,7 +118,7 @@ class Rule(Written):
 
     @cached_property
     def touching(self) -> dict[Facet, Patterns]:
-        """The facets in which an action lists things. Each is named like the action's field."""
+        """The patterns for each list in an action. Each facet is named like the action's field."""
         return {
             Facet.RESOURCES: Resources(self.resources),
             Facet.DATA: Names(self.data),
@@ -133,7 +133,7 @@ class Rule(Written):
 
 
 def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
-    """The facets in which `outer` does not cover all of `inner`."""
+    """Yield the facets in which `outer` does not cover all of `inner`."""
     for facet, patterns in outer.touching.items():
         if not all(map(patterns.covers, inner.touching[facet].patterns)):
             yield facet
@@ -152,7 +152,7 @@ def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
 
 
 def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:
-    """A rule only ever permits more, so a tighter one beside a wildcard is no exception to it."""
+    """Reject a tighter rule beside a wildcard rule: rules only add, so it would limit nothing."""
     wide = [rule for rule in rules if rule.doing.wildcards]
     for index, rule in enumerate(rules):
         for other in wide if rule.max_amount or rule.arguments else ():
@@ -171,18 +171,18 @@ def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:
 
 
 class Budget(Written):
-    """Totals for a handoff and all below it: money, and counters under any other name."""
+    """Totals for a handoff and its descendants: money, and counters under any other name."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Counter, Count] = Field(init=False)
 
     money: Amount | None = None
 
-    written_like = "{money: 10.00 USD, calls: 40}"
+    syntax_example = "{money: 10.00 USD, calls: 40}"
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
-        return {"calls": "calls"}  # in any case, since every guard counts it
+        return {"calls": "calls"}  # case-insensitive, since every guard counts it
 
     @property
     def counters(self) -> dict[str, int]:
@@ -190,7 +190,7 @@ class Budget(Written):
 
 
 class Scope(Written):
-    """All of an authority but its expiry."""
+    """An authority without its expiry."""
 
     allow: Annotated[tuple[Rule, ...], OneOrMany, BeforeValidator(_at_most(limits.RULES, "rules"))]
     deny: NamePatterns = ()
@@ -237,24 +237,24 @@ class Scope(Written):
 
 
 class Authority(Scope):
-    """The signed form, which expires at an instant."""
+    """An authority as it is signed, with an absolute expiry."""
 
     expires: Instant
 
 
 class AuthorityDraft(Scope):
-    """The written form, which may expire after a duration."""
+    """An authority as it is written, whose expiry may be a duration."""
 
     expires: When
 
     @model_validator(mode="after")
-    def _has_no_mistake(self, info: ValidationInfo) -> Self:
+    def _has_effective_limits(self, info: ValidationInfo) -> Self:
         if info.context != ALREADY_SIGNED:
             self.require_no_mistake()
         return self
 
     def at(self, now: datetime, parent: Authority | None = None) -> Authority:
-        """The signed form at `now`. A duration that would outlive `parent` ends with it."""
+        """Return the signed form at `now`. A duration is capped at the expiry of `parent`."""
         expires = self.expires
         if isinstance(expires, timedelta):
             expires = min(now + expires, parent.expires) if parent else now + expires

@@ -1,4 +1,4 @@
-"""Capabilities and data classes: dotted names, and `crm.*` for all below `crm.`."""
+"""Capabilities and data classes: dotted names, and `crm.*` for every name under `crm.`."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _BETWEEN_WORDS = re.compile(r"[\s_\u2010-\u2015-]")
 
 
 def name(text: str) -> str:
-    """Strict, so that a stray space or an invisible character cannot slip past a `deny`."""
+    """Validate a name strictly, so a stray space or invisible character cannot bypass a `deny`."""
     text = unicodedata.normalize("NFC", text.strip())
     if "," in text or " " in text:
         raise InvalidInput(f"{quoted(text)} is not one name; write several as a list: [a, b]")
@@ -30,7 +30,7 @@ def name_pattern(text: str) -> str:
 
 
 def plain_spelling(text: str) -> str:
-    """The same for `repo.force_push`, `repo.force-push` and `Repo.forcePush`."""
+    """Normalise a name, so `repo.force_push`, `repo.force-push` and `Repo.forcePush` are equal."""
     return _BETWEEN_WORDS.sub("", text).casefold()
 
 
@@ -44,22 +44,22 @@ class Names(Patterns):
         return value in self._exact or value.startswith(self._prefixes)
 
     def overlaps(self, other: "Names") -> bool:
-        """Any two patterns are nested or apart."""
+        """Return whether a name matches both sets. Any two patterns are nested or disjoint."""
         return any(map(self.matches, other.patterns)) or any(map(other.matches, self.patterns))
 
     @cached_property
     def wildcards(self) -> dict[str, str]:
-        """What stands before each star, with its plain spelling."""
+        """The prefix before each star, mapped to its normalised spelling."""
         return {prefix: plain_spelling(prefix) for prefix in self._prefixes}
 
     def spellings_in(self, pattern: str, allowed: "Names") -> Iterator[str]:
-        """One of these patterns, as each wildcard of `allowed` that holds it would spell it."""
+        """Yield `pattern` as each wildcard of `allowed` that covers it would spell it."""
         if allowed.matches(pattern):
             yield pattern
 
 
 class AnySpelling(Names):
-    """For restrictions, where a near miss must count as a match."""
+    """Names that match in any case or word style, so a near miss cannot bypass a restriction."""
 
     def __init__(self, patterns: tuple[str, ...]) -> None:
         super().__init__(tuple(map(plain_spelling, patterns)))

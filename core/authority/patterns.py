@@ -1,8 +1,8 @@
-"""What the three kinds of pattern share.
+"""The base class of name, resource and recipient patterns.
 
-A star in an action is a plain character, and in a pattern it never is. So a pattern, read as a
-value, is the most general thing that it matches: whatever matches that, matches all the rest.
-This is how comparing authorities comes down to the matcher that permits actions.
+A star is a literal character in an action, and always a wildcard in a pattern. So a pattern, read
+as a value, is the most general value that it matches: whatever matches that matches all the rest.
+This lets authorities be compared with the same matcher that checks actions.
 """
 
 from abc import ABC, abstractmethod
@@ -17,11 +17,14 @@ class Patterns(ABC):
     def matches(self, value: str) -> bool: ...
 
     def covers(self, pattern: str) -> bool:
-        """Whether one of these patterns matches all that `pattern` does."""
+        """Return whether one of these patterns matches everything that `pattern` does."""
         return self.matches(pattern)
 
     def instances(self, pattern: str) -> Iterator[str]:
-        """Values that `pattern` matches, most readable first. If any escapes us, one here does."""
+        """Yield values that `pattern` matches, most readable first.
+
+        If these patterns miss any value that it matches, they miss one of the values yielded.
+        """
         yield readable(pattern)
         yield pattern
 

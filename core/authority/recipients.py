@@ -1,4 +1,4 @@
-"""Recipients: an exact value, `*@domain`, or `*`, in any case."""
+"""Recipients: an exact value, `*@domain`, or `*`. Matching ignores case."""
 
 import re
 
@@ -38,5 +38,5 @@ class Recipients(Patterns):
 def _lower(text: str) -> str:
     if text.isascii():
         return text.lower()
-    # Only true pairs of cases: the Kelvin sign lowers to "k", and is not the letter K.
+    # Fold only true case pairs: the Kelvin sign lowers to "k", and is not the letter K.
     return "".join(char.lower() if char.lower().upper() == char else char for char in text)

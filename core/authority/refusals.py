@@ -1,4 +1,4 @@
-"""How the service says no: a stable code, the cause, and what to do next."""
+"""Refusals: a stable code, the cause, and what to do next."""
 
 from enum import StrEnum
 
@@ -62,7 +62,7 @@ GUARDS_OWN = (Code.UNBOUND, Code.UNCONFIRMED)  # the service never answers with 
 
 class Refusal(Reply):
     code: str
-    """One of `Code`. A newer service may know more of them."""
+    """One of `Code`. A newer service may send other codes."""
     detail: str
     next: str
     expected: str | None = None
@@ -104,7 +104,7 @@ def refuse(
     got: object = None,
     violations: tuple[Violation, ...] = (),
 ) -> Refused:
-    """A refusal is stored and passed around, so nothing that a caller sent may swell it."""
+    """Build a refusal. It is stored and passed around, so text from the caller is truncated."""
     return Refused(
         Refusal(
             code=code.value,
@@ -120,16 +120,16 @@ def refuse(
 def refuse_input(error: InvalidInput) -> Refused:
     if isinstance(error, TooLarge):
         return refuse(Code.TOO_LARGE, str(error), "Send less, or refer to large things by name.")
-    return refuse(Code.MALFORMED, str(error), "Mend the request and send it again.")
+    return refuse(Code.MALFORMED, str(error), "Fix the request and send it again.")
 
 
 def is_forgery(refusal: Refusal | None) -> bool:
-    """Whether the one that the command names as its signer did not sign it."""
+    """Return whether the refusal means that the named signer did not sign the command."""
     return refusal is not None and refusal.code in (Code.UNKNOWN_SIGNER, Code.BAD_SIGNATURE)
 
 
 def not_found(subject: str) -> Refused:
-    """A read gets this both for what does not exist and for what it may not see."""
+    """Refuse a read, in the same way whether the subject is missing or hidden from the reader."""
     kind, lister = _KINDS[subject[0]]
     return refuse(
         Code.NOT_FOUND,

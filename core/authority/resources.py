@@ -67,7 +67,7 @@ def resource_pattern(text: str) -> str:
 
 
 def ambiguity(resource: str) -> str | None:
-    """Why two programs might read `resource` differently, if they might."""
+    """Return why two programs might read `resource` differently, or None."""
     try:
         _parse(resource)
     except InvalidInput as error:
@@ -76,12 +76,12 @@ def ambiguity(resource: str) -> str | None:
 
 
 def is_uri(resource: str) -> bool:
-    """Only there do `?` and `#` have a meaning. `C:/work` is a path."""
+    """Return whether this is a URI, in which `?` and `#` are special. `C:/work` is a path."""
     return bool(_SCHEME.match(resource)) and not _DRIVE.match(resource)
 
 
 def hidden_target(resource: str) -> str | None:
-    """Why a tool might reach something other than what `resource` is matched as, if it might."""
+    """Return why a tool might reach something other than what `resource` matches, or None."""
     if _DRIVE.match(resource):
         for segment in re.split(r"[/\\]", resource[2:]):
             if ":" in segment or _DEVICE.fullmatch(segment):
@@ -89,7 +89,7 @@ def hidden_target(resource: str) -> str | None:
             if segment and not segment.strip(". "):
                 return "has a . or .. segment"
     elif (query := _QUERY.search(resource)) and is_uri(resource):
-        # Many tools only strip such a scheme, and take all the rest for a path.
+        # Many tools just strip such a scheme, and treat the rest as a path.
         rest = unquote(resource[query.start() :]).replace("\\", "/")
         if resource.partition(":")[0].lower() not in _WEB and _DOTS.search(rest):
             return f"has a . or .. segment after its {query[0]}"
@@ -141,7 +141,7 @@ class Resources(Patterns):
 
 
 def _matcher(patterns: Iterable[_Resource]) -> Callable[[str], bool]:
-    """Of keys. Only a star needs a regular expression, which is slow to compile."""
+    """Build a matcher of `_Resource.key`. Only stars use a regex, which is slow to compile."""
     exact, folders, starred = set[str](), list[str](), list[str]()
     for pattern in patterns:
         if "*" in (key := pattern.base.key):

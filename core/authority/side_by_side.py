@@ -1,4 +1,4 @@
-"""Authorities side by side, facet by facet, and what the last of them has given up."""
+"""Comparing authorities facet by facet for display, to show how the last one is narrower."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -9,7 +9,7 @@ from .check import check
 from .compare import compare
 from .model import Action, Authority, Facet, Rule, Violation, loose_arguments
 
-Standing = Literal["narrowed", "equal", "exceeded"]
+Relation = Literal["narrowed", "equal", "exceeded"]
 
 _EXAMPLES = 4
 
@@ -17,26 +17,26 @@ _EXAMPLES = 4
 class Entry(NamedTuple):
     text: str
     scope: str = ""
-    """The capabilities that it holds for, where those are not all."""
+    """The capabilities that the entry applies to. Empty means all."""
     counter: str = ""
 
 
 class Row(NamedTuple):
     facet: Facet
     sides: tuple[list[Entry], ...]
-    standing: Standing
-    """Of the last side against the one before it."""
+    standing: Relation
+    """How the last side compares with the one before it."""
 
 
 def side_by_side(*authorities: Authority) -> list[Row]:
-    """Only the facets of which any says something."""
+    """Return a row for each facet that at least one of the authorities uses."""
     parent, child = authorities[-2:]
     exceeded = {each.facet for each in compare(parent, child)}
-    narrowed = {each.facet for each in _given_up(parent, child)}
+    narrowed = {each.facet for each in _narrowings(parent, child)}
     narrowed |= {Facet.DEPTH} | set(_dropped(parent, child))
     exceeded |= set(_dropped(child, parent)) if exceeded else set()
 
-    def standing(facet: Facet) -> Standing:
+    def standing(facet: Facet) -> Relation:
         return "exceeded" if facet in exceeded else "narrowed" if facet in narrowed else "equal"
 
     rows = (
@@ -49,20 +49,20 @@ def side_by_side(*authorities: Authority) -> list[Row]:
 def refused_below(
     parent: Authority, child: Authority, now: datetime
 ) -> list[tuple[Action, Violation]]:
-    """Some of what the parent may do and the child may not, with what a guard would say."""
-    gaps = _given_up(parent, child)
+    """Return a few actions that only the parent permits, each with the child's violation."""
+    gaps = _narrowings(parent, child)
     examples = {each.example.text(): each.example for each in gaps if each.example}
     refused = ((action, check(child, action, now)) for action in examples.values())
     return [(action, why[0]) for action, why in refused if why][:_EXAMPLES]
 
 
-def _given_up(parent: Authority, child: Authority) -> tuple[Violation, ...]:
-    """With a depth that lets it be compared, a parent exceeds its child where that is narrower."""
+def _narrowings(parent: Authority, child: Authority) -> tuple[Violation, ...]:
+    """Find where the child is narrower, by comparing in reverse with a depth that allows it."""
     return compare(child.but(depth=parent.depth + 1), parent)
 
 
 def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
-    """Where no rule of `narrower` has what one of `wider` does, whatever its capabilities."""
+    """Yield the facets where no rule of `narrower` covers one of `wider`, for any capability."""
     for rule in wider.allow:
         for facet, own in rule.touching.items():
             covering = [other.touching[facet] for other in narrower.allow]
@@ -71,12 +71,12 @@ def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
         amount = rule.max_amount
         if amount and not any(amount.fits(other.max_amount) for other in narrower.allow):
             yield Facet.AMOUNT
-        rivals = [other for other in narrower.allow if rule.doing.overlaps(other.doing)]
-        as_free = [other for other in rivals if not any(loose_arguments(rule, other))]
+        overlapping = [other for other in narrower.allow if rule.doing.overlaps(other.doing)]
+        as_free = [other for other in overlapping if not any(loose_arguments(rule, other))]
         tighter = (
-            it for it in rivals if not any(it.doing.overlaps(other.doing) for other in as_free)
+            it for it in overlapping if not any(it.doing.overlaps(other.doing) for other in as_free)
         )
-        if next(tighter, None) or (rule.arguments and not rivals):
+        if next(tighter, None) or (rule.arguments and not overlapping):
             yield Facet.ARGUMENTS
 
 

@@ -33,7 +33,7 @@ from .refusals import Code, refuse
 ParameterName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 Values = dict[ParameterName, OneChoice]
 
-# What would turn a value into a wildcard, another segment or another recipient.
+# Characters that would turn a value into a wildcard, another segment or another recipient.
 _NOT_A_VALUE = {
     "resources": "*/\\?#:@%",
     "recipients": "*,;@",
@@ -52,11 +52,11 @@ class Parameter(Filled):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_spelled_out(cls, data: Any) -> Any:
+    def _is_a_mapping(cls, data: Any) -> Any:
         return spelled_out(data, "{example: shop} or {default: shop}")
 
     @model_validator(mode="after")
-    def _can_be_tried(self) -> Self:
+    def _has_sample(self) -> Self:
         if self.sample is None:
             raise InvalidInput("needs an example, a default or one_of, to try the template with")
         return self
@@ -67,7 +67,7 @@ class Parameter(Filled):
         return next((each for each in given if each is not None), None)
 
 
-class _Blueprint(Written):
+class _TemplateBase(Written):
     model_config = ConfigDict(allow_inf_nan=False)
     _context: ClassVar[str | None] = None
 
@@ -111,8 +111,8 @@ class _Blueprint(Written):
             raise InvalidField(("authority", *location), message) from None
 
 
-class Template(_Blueprint):
-    """The signed form."""
+class Template(_TemplateBase):
+    """A template as it is signed."""
 
     _context = ALREADY_SIGNED
 
@@ -123,8 +123,8 @@ class Template(_Blueprint):
         return digest_of(self)
 
 
-class TemplateDraft(_Blueprint):
-    """A template file. Without a version, it follows the newest of its name."""
+class TemplateDraft(_TemplateBase):
+    """A template file. Without a version, it becomes the next version of its name."""
 
     version: Annotated[Whole, Field(ge=1)] | None = None
 
@@ -133,7 +133,7 @@ class TemplateDraft(_Blueprint):
 
 
 class TemplateUse(Frozen):
-    """In a packet: the template within which its authority lies."""
+    """A packet's reference to the template that its authority must stay within."""
 
     name: Name
     version: Positive
@@ -142,7 +142,7 @@ class TemplateUse(Frozen):
 
 
 class TemplateChoice(Written):
-    """In a packet file: the template to start from. A name alone will do."""
+    """A packet file's choice of the template to start from. A name alone is enough."""
 
     name: Name
     version: Annotated[Whole, Field(ge=1)] | None = None
@@ -166,18 +166,18 @@ def require_within_template(
     use: TemplateUse,
     template: Template | None,
     authority: Authority,
-    asker: str,
+    requester: str,
     now: datetime,
     rules: int = versions.CURRENT,
 ) -> None:
-    """So an approver who knows the template can rely on its name."""
+    """Check that the authority is within its template, so an approver can rely on the name."""
     title = f"the template {use.name}"
     if template is None or template.digest != use.digest:
         detail = f"there is no version {use.version} of {title} with that digest"
         raise refuse(Code.NOT_FOUND, detail, "`handoff template list` shows those that exist.")
     most = template.fill(use.values).at(now + limits.CLOCK_SKEW)
-    # A template is no link, so starting from it takes no depth.
-    if violations := compare(most.but(depth=most.depth + 1), authority, title, asker, rules):
+    # A template is not a link in the chain, so it uses up no depth.
+    if violations := compare(most.but(depth=most.depth + 1), authority, title, requester, rules):
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
             f"the handoff asks for more than {title} allows",
@@ -187,7 +187,7 @@ def require_within_template(
 
 
 def _walk(value: Any, where: Location, change: Callable[[str, Location], Any]) -> Any:
-    """Values go into the parsed data and never into its text, so none can add a key or a rule."""
+    """Substitute in the parsed data, never in its text, so a value cannot add a key or a rule."""
     try:
         if isinstance(not_a_bare_placeholder(value), str):
             return change(value, where)
@@ -197,7 +197,7 @@ def _walk(value: Any, where: Location, change: Callable[[str, Location], Any]) -
         return [_walk(inner, (*where, n), change) for n, inner in enumerate(value)]
     if isinstance(value, dict):
         if key := next(filter(PLACEHOLDER.search, value), None):
-            raise InvalidField((*where, key), "a placeholder may stand only in a value")
+            raise InvalidField((*where, key), "a placeholder may appear only in a value")
         return {key: _walk(inner, (*where, key), change) for key, inner in value.items()}
     return value
 
@@ -238,7 +238,7 @@ def _barred(facet: str, text: str, found: re.Match[str]) -> set[str]:
 
 def _no_such_parameter(name: str, known: Mapping[str, Any]) -> str:
     guess = nearest(name, known)
-    mend = (
+    hint = (
         f"did you mean {guess}?" if guess else f"it has {listed(known, 'and') if known else 'none'}"
     )
-    return f"is not one of the template's parameters; {mend}"
+    return f"is not one of the template's parameters; {hint}"

@@ -1,4 +1,4 @@
-"""How version 1 of the rules read authorities and actions. Only a replay of its events needs it."""
+"""How version 1 of the rules read authorities and actions. Used only to replay its events."""
 
 import re
 from functools import cached_property
@@ -20,6 +20,6 @@ def with_exact_denies(authority: Authority) -> Authority:
 
 
 def without_queries(action: Action) -> Action:
-    """It took a drive letter for a URI's scheme, and so ignored all after a `#` there too."""
+    """Drop everything after `?` or `#`, even after a drive letter, which was read as a scheme."""
     found = ((each, _URI_BEFORE_ITS_QUERY.match(each)) for each in action.resources)
     return action.but(resources=tuple(uri[0] if uri else whole for whole, uri in found))

@@ -1,1 +1,9 @@
-"""The base package."""
+"""Building blocks that the other packages share.
+
+model, lenient             base classes for signed models and for hand-written ones
+money, times, ids          value types, ids and well-known names
+encoding                   strict and canonical JSON, base64 and digests
+text, diffs, placeholders  displaying, comparing and filling in text
+errors, limits, versions   exceptions, size limits and versions of the rules
+caching                    a bounded cache for pure functions
+"""

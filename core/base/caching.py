@@ -1,4 +1,4 @@
-"""Remembering what pure functions gave, since one command is read many times on its way."""
+"""A cache for pure functions, because one command is parsed and verified many times."""
 
 from collections.abc import Callable
 from functools import lru_cache, wraps
@@ -8,19 +8,19 @@ from . import limits
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_RESULTS = 512  # of each function
+_RESULTS = 512  # per function
 _LONGEST = 8 * limits.KIB
 
 
 def remembered(function: F) -> F:
-    """Its first argument is a text. Results for long ones are not kept, which bounds the memory.
+    """Cache a function whose first argument is a string. Long strings bypass it, to bound memory.
 
-    Callers share a result, so it must be frozen. An error is raised anew each time.
+    Callers share a result, so it must be immutable. Errors are not cached.
     """
-    cached = lru_cache(_RESULTS)(function)
+    with_cache = lru_cache(_RESULTS)(function)
 
     @wraps(function)
     def call(text: str, *others: Any) -> Any:
-        return (cached if len(text) <= _LONGEST else function)(text, *others)
+        return (with_cache if len(text) <= _LONGEST else function)(text, *others)
 
     return cast(F, call)

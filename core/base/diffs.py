@@ -1,7 +1,7 @@
-"""Where two sequences or texts differ.
+"""Diffs of sequences and texts.
 
-Agents write the input, so this takes n log n time, where difflib may take cubic. It may report more
-than the least difference, and never less.
+Agents write the input, so this takes O(n log n) time, where difflib may take cubic time. A diff may
+be larger than the minimal one, but never misses a change.
 """
 
 import re
@@ -22,33 +22,36 @@ class Piece(NamedTuple):
 
 
 def differences(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[range, range]]:
-    """The positions in `old` that were replaced, and those in `new` that replace them."""
+    """Yield each replaced range of `old`, with the range of `new` that replaces it."""
     i = j = 0
     for next_i, next_j in (*_anchors(old, new), (len(old), len(new))):
-        gone, come = _trimmed(old, new, range(i, next_i), range(j, next_j))
-        if len(gone) == len(come):
-            pairs = zip(gone, come, strict=True)
+        removed, added = _trim_common(old, new, range(i, next_i), range(j, next_j))
+        if len(removed) == len(added):
+            pairs = zip(removed, added, strict=True)
             yield from ((range(a, a + 1), range(b, b + 1)) for a, b in pairs if old[a] != new[b])
         else:
-            yield gone, come
+            yield removed, added
         i, j = next_i + 1, next_j + 1
 
 
 def excerpts(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
-    """Both texts with their changed parts marked, and long unchanged stretches left out."""
+    """Return both texts with changes marked and long unchanged stretches left out."""
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
     sides: tuple[list[Piece], list[Piece]] = ([], [])
     same, done = "", 0
     found = list(islice(differences(before, after), MOST_LISTED + 1))
     if len(found) > MOST_LISTED:
         found = [(range(len(before)), range(len(after)))]
-    for gone, come in found:
-        was, now = "".join(before[gone.start : gone.stop]), "".join(after[come.start : come.stop])
-        a, b = _trimmed(was, now, range(len(was)), range(len(now)))
-        lead = _unchanged(same + "".join(before[done : gone.start]) + was[: a.start])
+    for removed, added in found:
+        was, now = (
+            "".join(before[removed.start : removed.stop]),
+            "".join(after[added.start : added.stop]),
+        )
+        a, b = _trim_common(was, now, range(len(was)), range(len(now)))
+        lead = _unchanged(same + "".join(before[done : removed.start]) + was[: a.start])
         sides[0].extend([*lead, Piece(was[a.start : a.stop], "changed")])
         sides[1].extend([*lead, Piece(now[b.start : b.stop], "changed")])
-        same, done = was[a.stop :], gone.stop
+        same, done = was[a.stop :], removed.stop
     rest = _unchanged(same + "".join(before[done:]))
     return [*sides[0], *rest], [*sides[1], *rest]
 
@@ -60,23 +63,23 @@ def _unchanged(text: str) -> list[Piece]:
     return [Piece(text[:_AROUND]), Piece(skipped, "skipped"), Piece(text[-_AROUND:])]
 
 
-def _trimmed(
-    old: Sequence[Hashable], new: Sequence[Hashable], gone: range, come: range
+def _trim_common(
+    old: Sequence[Hashable], new: Sequence[Hashable], removed: range, added: range
 ) -> tuple[range, range]:
-    """Without the start and the end that both have in common."""
-    most, head, tail = min(len(gone), len(come)), 0, 0
-    while head < most and old[gone[head]] == new[come[head]]:
+    """Narrow both ranges by their common prefix and suffix."""
+    most, head, tail = min(len(removed), len(added)), 0, 0
+    while head < most and old[removed[head]] == new[added[head]]:
         head += 1
-    while head + tail < most and old[gone[-1 - tail]] == new[come[-1 - tail]]:
+    while head + tail < most and old[removed[-1 - tail]] == new[added[-1 - tail]]:
         tail += 1
     return (
-        range(gone.start + head, gone.stop - tail),
-        range(come.start + head, come.stop - tail),
+        range(removed.start + head, removed.stop - tail),
+        range(added.start + head, added.stop - tail),
     )
 
 
 def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
-    """As in patience diff: the longest run, in order, of the items that each has just once."""
+    """Return the longest common subsequence of items unique in both, as patience diff does."""
     in_old, in_new = Counter(old), Counter(new)
     places = {item: j for j, item in enumerate(new) if in_old[item] == in_new[item] == 1}
     pairs = [(i, places[item]) for i, item in enumerate(old) if item in places]

@@ -1,4 +1,4 @@
-"""Bytes that every party reads the same way: strict JSON, RFC 8785, base64 and digests."""
+"""Encodings that every party reads the same way: strict JSON, RFC 8785, base64 and digests."""
 
 import base64
 import hashlib
@@ -19,14 +19,14 @@ LONE_SURROGATE = "text holds a lone surrogate, which is not Unicode"
 _sorted_json = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, allow_nan=False, sort_keys=True, separators=(",", ":")
 ).encode
-# A float, a whole number near 2^53, or a key that may have been no text.
-_WRITTEN_OTHERWISE = re.compile(
+# A float, an integer near 2^53, or a key that may not have been a string.
+_MAY_DIFFER_FROM_RFC = re.compile(
     r'[:,\[{](?:(?<!\d:)-?(?:\d++[.e]|\d{16})|"(?:[-\d][\d.e+-]*+|true|false|null)":)'
 )
 
 
 def parse_json(source: bytes | str) -> Any:
-    """JSON without what parsers disagree on: duplicate keys, NaN, and unbounded nesting."""
+    """Parse JSON, rejecting what parsers disagree on: duplicate keys, NaN and deep nesting."""
     try:
         text = source if isinstance(source, str) else source.decode()
         value = json.loads(
@@ -51,12 +51,12 @@ def parse_json(source: bytes | str) -> Any:
 
 
 def canonical(value: Any) -> bytes:
-    """RFC 8785. For most values the standard library writes the same bytes, many times faster."""
+    """Encode as RFC 8785, using the much faster standard library where it gives the same bytes."""
     try:
         text = _sorted_json(value)
         written = text.encode()
         sorts_alike = text.isascii() or max(text) < "\uffff"  # the RFC compares in UTF-16
-        if sorts_alike and not _WRITTEN_OTHERWISE.search(f"[{text}"):
+        if sorts_alike and not _MAY_DIFFER_FROM_RFC.search(f"[{text}"):
             return written
     except (TypeError, ValueError):
         pass
@@ -83,7 +83,7 @@ def to_base64url(data: bytes) -> str:
 
 
 def from_base64(text: str, *, url: bool = False) -> bytes:
-    """Decode the one spelling that `to_base64` or `to_base64url` gives: no byte is free to vary."""
+    """Decode base64, accepting only the canonical form, so that an encoding is not malleable."""
     try:
         data = base64.urlsafe_b64decode(text + "==") if url else base64.b64decode(text)
     except ValueError:

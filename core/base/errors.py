@@ -1,4 +1,4 @@
-"""The errors that come from bad input or bad evidence. `refusals` has the service's "no"."""
+"""Errors for bad input and bad evidence. Refusals are in `authority/refusals.py`."""
 
 
 class HandoffError(Exception):
@@ -6,11 +6,11 @@ class HandoffError(Exception):
 
 
 class InvalidInput(HandoffError, ValueError):
-    """A file, argument or message cannot be read. The text names the cause and the mend."""
+    """A file, argument or message cannot be read. The message gives the cause and the fix."""
 
 
 class TooLarge(InvalidInput):
-    """Input is past one of the stated limits."""
+    """Input exceeds one of the limits in `limits.py`."""
 
 
 class NotVerified(HandoffError):

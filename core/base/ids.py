@@ -1,6 +1,6 @@
-"""The names of subjects, each of which has a chain of events.
+"""Ids of subjects (anything that has a chain of events), and other well-known names.
 
-Ids derive from the idempotency key, so that asking twice can only ever name one thing.
+Ids derive from the idempotency key, so a repeated request always names the same subject.
 """
 
 import base64
@@ -12,17 +12,19 @@ from .encoding import canonical
 SERVICE = "service"
 """The subject of the service's own keys."""
 LOGIN = "login"
-"""The name under which the service, with its own key, signs for what a provider has said."""
+"""The signer name that the service uses, with its own key, to record a provider's login."""
 BY_LOGIN = ".sso"
-"""How the names that it vouches for end, and no others, so that it can pass for nobody else."""
+"""The suffix reserved for identities from a login, so the service cannot impersonate others."""
 SANDBOX = "sandbox-"
-"""How the name of a sandbox's tenant begins."""
+"""The prefix of a sandbox tenant's name."""
 TASK_QUEUE = "handoffs"
-"""Where the handoffs' workflows run, unless the service is set otherwise."""
+"""The default Temporal task queue of handoff workflows."""
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+"""Traffic to these hosts needs no TLS, and must not go through a proxy."""
 
 
 def new_tenant() -> str:
-    """Unique, so that no two services give the same id, or take each other's commands."""
+    """Return a unique name, so that no two services share an id or accept each other's commands."""
     return "t_" + _derive("tenant", secrets.token_hex(16))
 
 
@@ -39,7 +41,7 @@ def action_id(tenant: str, signer: str, key: str) -> str:
 
 
 def note_id(tenant: str, signer: str, key: str) -> str:
-    """For what is said once about a link and never changes: a report, or an appointment."""
+    """Return the id of an immutable record about a link: a report or an appointment."""
     return "n_" + _derive("note", tenant, signer, key)
 
 
@@ -68,7 +70,7 @@ def is_sandbox(tenant: str) -> bool:
 
 
 def is_under_policy(subject: str) -> bool:
-    """Whether the policy in force has a say in its events."""
+    """Return whether the current policy applies to the subject's events."""
     return subject.startswith(("g_", "h_", "a_", "n_"))
 
 
@@ -89,7 +91,7 @@ def invitation_subject(name: str) -> str:
 
 
 def policy_subject(version: int) -> str:
-    """Each version stands alone, so that a bundle needs only those that it was judged by."""
+    """Return one subject per version, so a bundle needs only the versions that applied to it."""
     return f"policy:{version}"
 
 

@@ -1,4 +1,4 @@
-"""Models that people write by hand, and the liberties that they may take."""
+"""Lenient parsing for models that people write by hand."""
 
 import re
 from collections.abc import Mapping
@@ -15,15 +15,15 @@ _NEGATED = re.compile(r"not(?!e)|no[n_ -]|dis|never|ex[cl][elu]|den(?:y|ied)[_ -
 
 
 def fold(key: str) -> str:
-    """The same for `max_amount`, `maxAmount`, `MAX-AMOUNT` and `Max Amount`."""
+    """Normalise a key, so that `max_amount`, `maxAmount` and `Max Amount` are equal."""
     return re.sub(r"[\s_-]", "", key).lower()
 
 
 class Written(Frozen):
-    """Takes its own keys in any case or spelling, and a key with no value as left out."""
+    """A model that accepts its keys in any case or style, and treats a blank value as omitted."""
 
-    written_like: ClassVar[str] = ""
-    """An example, for one who has written a bare value in its place."""
+    syntax_example: ClassVar[str] = ""
+    """Shown in the error when a bare value is given instead of a mapping."""
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
@@ -33,7 +33,7 @@ class Written(Frozen):
     @classmethod
     def _respell_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
-            return spelled_out(data, cls.written_like) if cls.written_like else data
+            return spelled_out(data, cls.syntax_example) if cls.syntax_example else data
         fields = cls.__pydantic_fields__
         if data.keys() <= fields.keys():
             return {key: value for key, value in data.items() if value is not None}
@@ -50,7 +50,7 @@ class Written(Frozen):
 
 
 class Filled(Written):
-    """For models in which a blank, read as left out, would permit more than its writer meant."""
+    """A lenient model that rejects blank values, where omitting a key would permit more."""
 
     @model_validator(mode="before")
     @classmethod
@@ -62,7 +62,7 @@ class Filled(Written):
 
 
 def spelled_out(data: Any, example: str) -> Any:
-    """For a model in which a bare value could be meant for more than one key."""
+    """Reject a bare value, for a model in which it could belong to more than one key."""
     if not isinstance(data, Mapping | Written):
         raise InvalidInput(f"write it like {example}")
     return data
@@ -82,7 +82,7 @@ def _as_list(value: Any) -> Any:
 
 
 class MaybeThousands(float):
-    """Typed like `1.000`, which is one to YAML and a thousand in much of the world."""
+    """A number typed like `1.000`: one in YAML, but a thousand in much of the world."""
 
 
 def whole_number(value: Any) -> int:
@@ -106,7 +106,7 @@ def _count(value: Any) -> int:
     return number
 
 
-NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump could not be read
+NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump would not parse
 AsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
 OneOrMany = BeforeValidator(_as_list)

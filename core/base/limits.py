@@ -1,4 +1,4 @@
-"""The stated limits. Input past one is refused before any costly work."""
+"""Size and time limits. Input that exceeds one is refused before any costly work."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ SCHEMA_BYTES = 64 * KIB
 ACTION_BYTES = 8 * KIB  # without its arguments, which are an attachment
 FILE_BYTES = 2 * MIB
 BUNDLE_BYTES = 64 * MIB
-EXPORT_BYTES = 48 * MIB  # so that it stays a bundle once it is indented
+EXPORT_BYTES = 48 * MIB  # stays under BUNDLE_BYTES when indented
 CHECKPOINT_BYTES = 64 * KIB
 LOG_PAGE_BYTES = 4 * MIB
 NESTING = 32
@@ -32,18 +32,18 @@ RESOURCE_LENGTH = 8_192
 COUNTER_LENGTH = 64
 CHAIN_DEPTH = 16
 CONTRACT_ITEMS = 100  # in each of a packet's lists
-RETRIES = 20  # and bounces, and cycles
+RETRIES = 20  # also bounces and cycles
 QUORUM = 32
 GROUPS = 64
-GROUP_MEMBERS = 200  # of one that work is handed to
-KEYS = 100  # that one identity has ever had
+GROUP_MEMBERS = 200  # in a group that receives a handoff
+KEYS = 100  # per identity, including past keys
 DEVICES = 16
-RECEIPT_CHILDREN = 200  # that a receipt lists; its digest covers all
+RECEIPT_CHILDREN = 200  # listed in a receipt; its digest covers all children
 EXPORT_LINKS = 1_000
 EXPORT_EVENTS = 10_000
 TREE_LINKS = 1_000
 WORK_ITEMS = 200  # handoffs, and tool calls, in a work record
-SANDBOX_REQUESTS = 1_000  # writes in all, its synthetic agents' too
+SANDBOX_REQUESTS = 1_000  # total writes, including those of its synthetic agents
 SANDBOX_BYTES = 16 * MIB
 SANDBOXES_EACH = 5  # at once, for one person or one address
 REVISIONS = 50  # keeps any bundle within its own limit

@@ -1,4 +1,4 @@
-"""The base of every model, the plain field types, and what to say when data does not fit."""
+"""The base model, common field types, and readable validation errors."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,8 +19,8 @@ Location = tuple[str | int, ...]
 class Frozen(BaseModel):
     """An immutable value with one JSON form.
 
-    That form leaves out fields at their default, so a field added later, with a default, leaves
-    old digests as they are. For the same reason no default of a signed model may ever change.
+    That form omits fields at their default, so adding a field with a default does not change
+    old digests. For the same reason, the defaults of a signed model must never change.
     """
 
     # Building on first use keeps light commands quick to start.
@@ -36,14 +36,14 @@ class Frozen(BaseModel):
         return canonical(self.plain())
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some fields changed. Unlike `model_copy`, it drops cached properties."""
+        """Return a copy with some fields changed. Unlike `model_copy`, drop cached properties."""
         copy = self.model_copy(update=changes)
         for cached in vars(copy).keys() - self.__pydantic_fields__.keys():
             del vars(copy)[cached]
         return copy
 
     def fields(self) -> dict[str, Any]:
-        """Unlike `dict(model)`, it also works where a field is called `keys`."""
+        """Return the fields by name. Unlike `dict(model)`, this works with a field named `keys`."""
         return {name: getattr(self, name) for name in self.__pydantic_fields__}
 
     @classmethod
@@ -51,11 +51,11 @@ class Frozen(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise _in_plain_words(error) from None
+            raise _to_invalid_input(error) from None
 
 
 class Reply(Frozen):
-    """What the service answers. A newer service may add fields, and an older client skips them."""
+    """A response from the service. Unknown fields are ignored, so a newer service can add some."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -75,7 +75,7 @@ def shaped(pattern: str, wanted: str) -> Callable[[str], str]:
     return check
 
 
-def _prose(value: str) -> str:
+def _valid_text(value: str) -> str:
     if "\0" in value:
         raise InvalidInput("text may not hold a NUL character")
     if not value.strip():
@@ -113,14 +113,14 @@ def _group_as_text(value: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(valid_name)]
 Receiver = Annotated[str, BeforeValidator(_group_as_text), AfterValidator(_valid_receiver)]
-"""An identity's name, or `group:` and a group's."""
+"""An identity's name, or `group:` followed by a group's name."""
 HandoffId = Annotated[str, AfterValidator(valid_handoff_id)]
 GrantId = Annotated[str, AfterValidator(valid_grant_id)]
 LinkId = Annotated[str, AfterValidator(valid_link_id)]
 ActionId = Annotated[str, AfterValidator(valid_action_id)]
 Label = Annotated[str, AfterValidator(valid_label)]
 Digest = Annotated[str, AfterValidator(_valid_digest)]
-Text = Annotated[str, Field(max_length=limits.TEXT_LENGTH), AfterValidator(_prose)]
+Text = Annotated[str, Field(max_length=limits.TEXT_LENGTH), AfterValidator(_valid_text)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=limits.LARGEST_INTEGER)]
 
 
@@ -132,7 +132,7 @@ class InvalidField(InvalidInput):
         self.location = location
 
 
-_PLAIN_WORDS = {
+_MESSAGES = {
     "missing": "is required",
     "extra_forbidden": "is not a known key",
     "string_type": "must be text; put it in quotes",
@@ -146,7 +146,7 @@ _PLAIN_WORDS = {
     "invalid-json-value": "is not JSON: use text, numbers, true, false, None, lists and dicts",
     "recursion_loop": str(limits.too_deep()),
 }
-_WITH_A_BOUND = {
+_MESSAGE_FORMATS = {
     "literal_error": "must be {expected}",
     "too_long": "more than the limit of {max_length:,} items",
     "too_short": "must list at least {min_length}",
@@ -157,13 +157,13 @@ _WITH_A_BOUND = {
 
 
 def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
-    """Where pydantic found a fault, and the fault in words meant for a person."""
+    """Return the location of a pydantic error, and a readable message for it."""
     location, cause = fault["loc"], fault.get("ctx", {}).get("error")
     if isinstance(cause, InvalidField):
         location += cause.location
-    if words := _WITH_A_BOUND.get(fault["type"]):
+    if words := _MESSAGE_FORMATS.get(fault["type"]):
         return location, words.format(**fault["ctx"])
-    return location, str(cause) if cause else _PLAIN_WORDS.get(fault["type"], fault["msg"])
+    return location, str(cause) if cause else _MESSAGES.get(fault["type"], fault["msg"])
 
 
 def explain(fault: ErrorDetails) -> tuple[Location, str]:
@@ -181,7 +181,7 @@ def path_of(location: Location) -> str:
 
 
 def faults(error: ValidationError) -> list[tuple[Location, str]]:
-    if error.error_count() > 5_000:  # merely listing them would take seconds
+    if error.error_count() > 5_000:  # listing them would take seconds
         return [((), f"{error.error_count():,} keys or values are wrong")]
     return [explain(fault) for fault in error.errors(include_url=False)[:5]]
 
@@ -191,8 +191,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise _in_plain_words(error) from None
+        raise _to_invalid_input(error) from None
 
 
-def _in_plain_words(error: ValidationError) -> InvalidInput:
+def _to_invalid_input(error: ValidationError) -> InvalidInput:
     return InvalidInput(faults(error)[0][1])

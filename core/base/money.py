@@ -13,7 +13,7 @@ from . import limits
 from .errors import InvalidInput
 from .text import quoted
 
-# ISO 4217 by number of decimals. Kept here and only ever added to: a library drops withdrawn
+# ISO 4217 codes by number of decimals. Never remove one: a library would drop withdrawn
 # currencies, and an amount that was once signed must stay readable.
 _CURRENCIES = {
     0: "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX UYI VND VUV XAF XOF XPF",
@@ -31,7 +31,7 @@ _CURRENCIES = {
 }
 _DECIMALS = {code: decimals for decimals, codes in _CURRENCIES.items() for code in codes.split()}
 
-# Adyen, Stripe, PayPal or Datatrans give these other decimals than ISO 4217 does.
+# Adyen, Stripe, PayPal or Datatrans disagree with ISO 4217 on the decimals of these.
 DISPUTED_DECIMALS = frozenset(("CLF", "CLP", "CVE", "HUF", "IDR", "ISK", "MGA", "TWD", "UGX"))
 
 _PLAIN = re.compile(r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ([A-Z]{3})")
@@ -58,7 +58,7 @@ class Money:
         return f"{number} {self.currency}"
 
     def fits(self, limit: "Money | None") -> bool:
-        """Whether this is within `limit`. No limit means no money, and nothing is converted."""
+        """Return whether this is within `limit`. None allows no money; nothing is converted."""
         return (
             limit is not None
             and self.currency == limit.currency
@@ -70,13 +70,15 @@ def money(value: Any) -> Money:
     typed = str(value)
     try:
         plain = _PLAIN.fullmatch(typed)
-        return _exactly(*(plain.groups("") if plain else _parts(" ".join(typed.upper().split()))))
+        return _from_digits(
+            *(plain.groups("") if plain else _split_amount(" ".join(typed.upper().split())))
+        )
     except InvalidInput as error:
         raise InvalidInput(f"{quoted(typed)} {error}") from None
 
 
 def rounded_up(number: Decimal, currency: str) -> Money:
-    """The least amount in that currency that covers the number."""
+    """Round the number up to a whole minor unit of the currency."""
     currency = money(f"0 {currency}").currency
     minor_units = math.ceil(Fraction(number) * 10 ** _DECIMALS[currency])
     if minor_units > limits.LARGEST_INTEGER:
@@ -84,8 +86,8 @@ def rounded_up(number: Decimal, currency: str) -> Money:
     return Money(minor_units, currency)
 
 
-def _parts(text: str) -> tuple[str, str, str]:
-    """The digits before and after the point, and the currency, however people write them."""
+def _split_amount(text: str) -> tuple[str, str, str]:
+    """Split an amount in any common format into whole digits, fraction digits and currency."""
     if re.search(r"[-\u2212(]\W?\d|^[-\u2212]", text[:64]):
         raise InvalidInput("is negative; an amount is zero or more")
     parts = _CODE_AND_NUMBER.fullmatch(text) if len(text) <= 64 else None
@@ -103,7 +105,7 @@ def _parts(text: str) -> tuple[str, str, str]:
     return re.sub(r"\D", "", digits[1]), digits[2] or "", currency
 
 
-def _exactly(whole: str, fraction: str, currency: str) -> Money:
+def _from_digits(whole: str, fraction: str, currency: str) -> Money:
     if (decimals := _DECIMALS.get(currency)) is None:
         raise InvalidInput("has no ISO 4217 currency code, such as USD or EUR")
     if len(fraction) > decimals:

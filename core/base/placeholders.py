@@ -1,4 +1,4 @@
-"""Text with `{name}` in it, as templates and bindings have."""
+"""`{name}` placeholders, as used in templates and bindings."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def placeholders(text: str) -> list[re.Match[str]]:
 
 
 def not_a_bare_placeholder(value: Any) -> Any:
-    """YAML reads an unquoted {name} as a mapping."""
+    """Reject an unquoted {name}, which YAML reads as a mapping."""
     if isinstance(value, Mapping) and list(value.values()) == [None]:
         raise InvalidInput(f'put the placeholder in quotes: "{{{next(iter(value))}}}"')
     return value

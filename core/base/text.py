@@ -1,10 +1,10 @@
-"""Showing other people's text so that it cannot pass for ours."""
+"""Displaying untrusted text so that it cannot be mistaken for our own output."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-# Printable by Unicode's account, yet they leave no mark: fillers, joiners, variation selectors.
+# Printable according to Unicode, but invisible: fillers, joiners, variation selectors.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
@@ -12,7 +12,7 @@ _BLANK = re.compile(
 
 
 def visible(text: str) -> str:
-    """Spell out line breaks, terminal escapes, and invisible or direction-changing characters."""
+    """Escape line breaks, terminal codes, and invisible or direction-changing characters."""
     if text.isprintable() and not _BLANK.search(text):
         return text
     return "".join(ascii(char)[1:-1] if is_hidden(char) else char for char in text)
@@ -23,7 +23,7 @@ def is_hidden(char: str) -> bool:
 
 
 def quoted(text: str, limit: int | None = 80) -> str:
-    """One line between double quotes, cut to `limit` characters."""
+    """Return the text on one line in double quotes, truncated to `limit` characters."""
     shown = text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
     return '"' + visible(shown.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 

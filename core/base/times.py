@@ -28,14 +28,14 @@ _ISO_DURATION = re.compile(
     re.IGNORECASE,
 )
 LONGEST_SECONDS = 100 * 366 * 86_400
-_MEND = "write a duration such as 90m or 7d, or a time such as 2027-03-04T17:00Z"
+_HINT = "write a duration such as 90m or 7d, or a time such as 2027-03-04T17:00Z"
 
 
 def instant(value: Any) -> datetime:
-    """A moment in UTC, to the millisecond, which is all that the signed form keeps."""
+    """Parse a time into UTC, truncated to the millisecond precision of the signed form."""
     moment = _parse_instant(value) if isinstance(value, str) else value
     if not isinstance(moment, datetime):
-        raise InvalidInput(f"{quoted(str(value))} is not a time; {_MEND}")
+        raise InvalidInput(f"{quoted(str(value))} is not a time; {_HINT}")
     if moment.tzinfo is None:
         raise InvalidInput(
             f"{quoted(str(value))} has no time zone; write it like {moment:%Y-%m-%dT%H:%M}Z"
@@ -70,7 +70,7 @@ def spoken(moment: datetime) -> str:
 
 
 def span(seconds: int) -> str:
-    """In the largest unit that loses nothing, such as 90m."""
+    """Format a duration in the largest unit that is exact, such as 90m."""
     size, unit = next((_SECONDS[unit], unit) for unit in "dhms" if seconds % _SECONDS[unit] == 0)
     return f"{seconds // size}{unit}"
 
@@ -79,10 +79,10 @@ def _parse_instant(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text[:80])
     except ValueError:
-        return _parse_untidy(text)
+        return _parse_lenient(text)
 
 
-def _parse_untidy(text: str) -> datetime:
+def _parse_lenient(text: str) -> datetime:
     tidy = re.sub(r" ?(?:UTC|GMT)(?=[+-])| (?=[+-]\d)", "", " ".join(text[:80].upper().split()))
     try:
         return datetime.fromisoformat(re.sub(r" ?(?:UTC|GMT|Z)$", "Z", tidy))
@@ -91,7 +91,7 @@ def _parse_untidy(text: str) -> datetime:
             raise InvalidInput(
                 f"{quoted(text)} could be day first or month first; write it like 2027-03-04T17:00Z"
             ) from None
-        raise InvalidInput(f"{quoted(text)} is not a time; {_MEND}") from None
+        raise InvalidInput(f"{quoted(text)} is not a time; {_HINT}") from None
 
 
 def _parse_seconds(text: str) -> float:
@@ -105,7 +105,7 @@ def _parse_seconds(text: str) -> float:
     if [unit for _, unit in parts] == ["M"]:
         raise InvalidInput(f"{quoted(text)} could be minutes or months; write m, or d for days")
     if not parts or any(unit.lower() not in _SECONDS for _, unit in parts):
-        raise InvalidInput(f"{quoted(text)} is not a duration or a time; {_MEND}")
+        raise InvalidInput(f"{quoted(text)} is not a duration or a time; {_HINT}")
     return round(sum(float(number) * _SECONDS[unit.lower()] for number, unit in parts), 3)
 
 

@@ -1,6 +1,6 @@
-"""Context and results: named in a signed payload by a salted digest, and carried beside it.
+"""Attachments: context and results that travel beside a signed payload, named by a salted digest.
 
-Staying outside the signed bytes lets them be withheld or left out while every signature holds.
+They are outside the signed bytes, so they can be withheld or omitted without breaking a signature.
 The salt stops anyone who has only the digest from confirming a guess at the content.
 """
 
@@ -28,7 +28,7 @@ class Attachment(Frozen):
 
     @cached_property
     def digest(self) -> str:
-        """Of the whole attachment's canonical form, which is spelled out to reuse the content's."""
+        """The digest of the canonical form, built by hand to reuse the encoded content."""
         return digest(b'{"content":%b,"salt":"%b"}' % (self._content, self.salt.encode()))
 
     @cached_property

@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Frozen)
 
 
 class PayloadType(StrEnum):
-    """Signed along with the payload, so that one kind of message never passes for another."""
+    """The message type. It is signed with the payload, so one type cannot pass for another."""
 
     COMMAND = "application/vnd.handoff-workbench.command.v1+json"
     TOKEN_REQUEST = "application/vnd.handoff-workbench.token-request.v1+json"
@@ -35,7 +35,7 @@ class Signature(Frozen):
 
 
 class Envelope(Frozen):
-    """Signed bytes that nobody has checked yet."""
+    """Signed bytes that have not been verified."""
 
     payloadType: Annotated[str, Field(max_length=100)]  # noqa: N815 - DSSE's own name
     payload: str
@@ -61,7 +61,7 @@ def sign(payload_type: PayloadType, message: Frozen, key: SigningKey) -> Envelop
 
 
 def verify(envelope: Envelope, keys: Iterable[PublicKey]) -> None:
-    """Return only if one of `keys` signed the envelope."""
+    """Check that one of `keys` signed the envelope."""
     (signature,) = envelope.signatures
     key = next((key for key in keys if key.id == signature.keyid), None)
     if key is None:
@@ -78,15 +78,15 @@ def _verify(payload: str, payload_type: str, signature: str, key: PublicKey) -> 
 
 
 def unverified(envelope: Envelope, payload_type: PayloadType, parse: Callable[[Any], M]) -> M:
-    """What the envelope claims to say. The signature is *not* checked."""
+    """Parse the payload *without* checking the signature."""
     if envelope.payloadType != payload_type:
         raise InvalidInput(f"payloadType is {quoted(envelope.payloadType)}, not {payload_type}")
     limits.within_bytes("the signed payload", envelope.payload_size, limits.COMMAND_BYTES)
-    return _message_in(envelope.payload, parse)
+    return _parse_payload(envelope.payload, parse)
 
 
 @remembered
-def _message_in(encoded: str, parse: Callable[[Any], M]) -> M:
+def _parse_payload(encoded: str, parse: Callable[[Any], M]) -> M:
     try:
         payload = from_base64(encoded)
         message = parse(parse_json(payload))
@@ -103,7 +103,7 @@ def from_service(
     keys: Iterable[PublicKey],
     tenant: str,
 ) -> M:
-    """What the service says in it, if one of its `keys` signed that for this tenant."""
+    """Return the payload, after checking that one of the service's keys signed it for `tenant`."""
     known = list(keys)
     if envelope.signatures[0].keyid not in (key.id for key in known):
         raise NotVerified("it is not from the service in the trust file; is that the right file?")
@@ -115,7 +115,7 @@ def from_service(
 
 
 def require_normal_form(message: Frozen, written: bytes) -> None:
-    """One meaning has one spelling, so what was signed is exactly what gets shown and enforced."""
+    """Check that the bytes are canonical, so what was signed is what is shown and enforced."""
     normal = message.canonical()
     if normal != written:
         pairs = enumerate(zip(normal, written, strict=False))
@@ -128,6 +128,6 @@ def require_normal_form(message: Frozen, written: bytes) -> None:
 
 
 def _pae(payload_type: str, payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """Return DSSE's pre-authentication encoding."""
     kind = payload_type.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)

@@ -1,8 +1,8 @@
 """Keys of three kinds: composite ML-DSA-65 + Ed25519 (the default), plain Ed25519, and passkeys.
 
-A composite signature holds only if both halves do. The construction is that of
-draft-ietf-lamps-pq-composite-sigs-19, with an empty context. It is frozen here: should the draft
-change, that becomes a new `alg`.
+A composite signature is valid only if both halves are. The construction is that of
+draft-ietf-lamps-pq-composite-sigs-19, with an empty context. It is frozen here: if the draft
+changes, that becomes a new `alg`.
 """
 
 import hashlib
@@ -47,7 +47,7 @@ _Encoded = Annotated[str, Field(min_length=1, max_length=1_400)]
 
 
 class PublicKey(Frozen):
-    """A JSON Web Key of type AKP or OKP, or a passkey written in the same manner."""
+    """A JSON Web Key of type AKP or OKP, or a passkey in the same format."""
 
     kty: Literal["AKP", "OKP", "WebAuthn"]
     alg: Literal["ML-DSA-65-Ed25519"] | None = None
@@ -58,17 +58,17 @@ class PublicKey(Frozen):
     credential: _Encoded | None = None
     """The id by which a browser finds the passkey."""
     origin: Annotated[str, AfterValidator(valid_origin)] | None = None
-    """The only one at which the passkey signs."""
+    """The only origin at which the passkey signs."""
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Self:
-        """32 bytes are an Ed25519 key. A composite one has the ML-DSA-65 key before those."""
+        """Read a raw key: 32 bytes of Ed25519, preceded in a composite key by the ML-DSA-65 key."""
         if len(raw) == _ED25519_PUBLIC:
             return cls.of({"kty": "OKP", "crv": ED25519, "x": to_base64url(raw)})
         return cls.of({"kty": "AKP", "alg": COMPOSITE, "pub": to_base64url(raw)})
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete(self) -> Self:
         size = _ED25519_PUBLIC + _MLDSA_PUBLIC * self.is_post_quantum
         given = {it for each in _MEMBERS.values() for it in each if getattr(self, it) is not None}
         if given != _MEMBERS[self.kty] or not (self.is_passkey or len(self.raw) == size):
@@ -98,7 +98,7 @@ class PublicKey(Frozen):
 
     @cached_property
     def id(self) -> str:
-        """The RFC 7638 thumbprint. A key's fields are exactly the members that it covers."""
+        """The RFC 7638 thumbprint. The model's fields are exactly the members that it hashes."""
         return to_base64url(hashlib.sha256(self.canonical()).digest())
 
     def verify(self, signature: bytes, message: bytes) -> None:
@@ -110,7 +110,7 @@ class PublicKey(Frozen):
         try:
             mldsa, ed25519 = _halves(self.raw)
             if mldsa:
-                message = _bind(message)
+                message = _composite_message(message)
                 mldsa.verify(signature[:_MLDSA_SIGNATURE], message, _LABEL)
                 signature = signature[_MLDSA_SIGNATURE:]
             ed25519.verify(signature, message)
@@ -119,7 +119,7 @@ class PublicKey(Frozen):
 
 
 class SigningKey(Protocol):
-    """All that signing needs, so that a private key can stay in a KMS. Any thread may call it."""
+    """The interface for signing, so a private key can stay in a KMS. It must be thread-safe."""
 
     @property
     def public(self) -> PublicKey: ...
@@ -128,10 +128,10 @@ class SigningKey(Protocol):
 
 
 class PrivateKey:
-    """Not a model, so that it can never be serialised or logged by accident."""
+    """A private key. It is not a model, so that it is never serialised or logged by accident."""
 
     def __init__(self, seeds: bytes) -> None:
-        """Ed25519's seed, and before it, for a composite key, that of ML-DSA-65."""
+        """Take the Ed25519 seed, preceded in a composite key by the ML-DSA-65 seed."""
         if len(seeds) not in (_SEED, 2 * _SEED):
             raise InvalidInput(f"a private key is one or two seeds of {_SEED} bytes")
         self.seeds, first = seeds, seeds[:-_SEED]
@@ -148,7 +148,7 @@ class PrivateKey:
     def sign(self, message: bytes) -> bytes:
         if self._mldsa is None:
             return self._ed25519.sign(message)
-        bound = _bind(message)
+        bound = _composite_message(message)
         return self._mldsa.sign(bound, _LABEL) + self._ed25519.sign(bound)
 
 
@@ -159,6 +159,6 @@ def _halves(raw: bytes) -> tuple[MLDSA65PublicKey | None, Ed25519PublicKey]:
     return mldsa, Ed25519PublicKey.from_public_bytes(last)
 
 
-def _bind(message: bytes) -> bytes:
-    """Both halves sign this, so that neither is any use alone."""
+def _composite_message(message: bytes) -> bytes:
+    """Return the bytes that both halves sign, so that neither signature is usable alone."""
     return _PREFIX + _LABEL + b"\0" + hashlib.sha512(message).digest()

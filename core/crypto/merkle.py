@@ -1,7 +1,7 @@
-"""RFC 9162 Merkle trees with SHA-256: growing one, making its proofs, and checking them.
+"""RFC 9162 Merkle trees with SHA-256: appending leaves, building proofs and verifying them.
 
-Only the hashes of whole subtrees, whose sizes are powers of two, are ever stored. They never
-change, and any proof needs O(log n) of them.
+Only the hashes of perfect subtrees, whose sizes are powers of two, are stored. They never change,
+and any proof needs O(log n) of them.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from functools import reduce
 from ..base.errors import NotVerified
 
 Nodes = Mapping[int, bytes]
-"""Whole subtrees' hashes, by their place in an in-order walk: leaf n is node 2n."""
+"""Hashes of perfect subtrees, by their position in an in-order walk: leaf n is node 2n."""
 
 
 def leaf_hash(entry: bytes) -> bytes:
@@ -23,13 +23,13 @@ def _parent(left: bytes, right: bytes) -> bytes:
 
 
 class Frontier:
-    """All of a tree that is needed to add to it: its largest whole subtrees, from the left."""
+    """The state needed to append to a tree: its largest perfect subtrees, from the left."""
 
     def __init__(self, size: int = 0, peaks: Iterable[bytes] = ()) -> None:
         self.size, self._peaks = size, list(peaks)
 
     def append(self, leaf: bytes) -> dict[int, bytes]:
-        """Returns the nodes that it completes."""
+        """Add a leaf, and return the nodes that it completes."""
         self.size += 1
         width, node = 1, leaf
         made = {_node(self.size - 1, 1): leaf}
@@ -45,7 +45,7 @@ class Frontier:
 
 
 def nodes_under(leaves: range) -> Iterator[int]:
-    """The whole subtrees that make up one subtree, from the left."""
+    """Yield the perfect subtrees that make up a range of leaves, from the left."""
     start = leaves.start
     while start < leaves.stop:
         width = 1 << (leaves.stop - start).bit_length() - 1
@@ -58,7 +58,7 @@ def hash_of(leaves: range, nodes: Nodes) -> bytes:
 
 
 def inclusion_path(index: int, size: int) -> list[range]:
-    """The subtrees whose hashes prove a leaf, from the leaf up (RFC 9162, 2.1.3.1)."""
+    """Return the subtrees in a leaf's inclusion proof, from the leaf up (RFC 9162, 2.1.3.1)."""
     tree, path = range(size), []
     while tree.stop - tree.start > 1:
         left, right = _halves(tree)
@@ -68,7 +68,7 @@ def inclusion_path(index: int, size: int) -> list[range]:
 
 
 def consistency_path(old: int, size: int) -> list[range]:
-    """The subtrees whose hashes prove that a tree only grew from `old` leaves (2.1.4.1)."""
+    """Return the subtrees in the proof that a tree only grew from `old` leaves (2.1.4.1)."""
     tree, path = range(size), []
     while tree.stop != old:
         left, right = _halves(tree)
@@ -95,7 +95,7 @@ def verify_consistency(
     if not 0 < old <= size:
         raise NotVerified(f"a log of {size:,} entries cannot have grown from {old:,}")
     steps = _paired(consistency_path(old, size), proof)
-    # An old tree that is one whole subtree is left out of the proof, since the verifier has it.
+    # An old tree that is one perfect subtree is left out of the proof, since the verifier has it.
     before = after = steps.pop(0)[1] if steps and steps[0][0].stop == old else old_root
     for leaves, sibling in steps:
         if leaves.start < old:

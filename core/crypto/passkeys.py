@@ -22,12 +22,12 @@ ALGORITHMS = (
     COSEAlgorithmIdentifier.ECDSA_SHA_256,
     COSEAlgorithmIdentifier.RSASSA_PKCS1_v1_5_SHA_256,
 )
-# What the library lets through when it is given bytes that no authenticator made.
+# The exceptions that the library raises on malformed input.
 UNREADABLE = (WebAuthnException, UnsupportedAlgorithm, LookupError, TypeError, ValueError)
 
 
 class Assertion(Frozen):
-    """Each is base64url, as the authenticator gave it."""
+    """A WebAuthn assertion. Each field is base64url, as the authenticator returned it."""
 
     authenticatorData: str  # noqa: N815 - WebAuthn's own names
     clientDataJSON: str  # noqa: N815

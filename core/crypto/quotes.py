@@ -1,4 +1,4 @@
-"""TPM 2.0 quotes: a device's word on its registers, apart from the signature of whoever runs on it.
+"""TPM 2.0 quotes: a device's signed statement of its registers (PCRs), separate from the signer's.
 
 A quote proves that an enrolled attestation key signed these values after the service's challenge.
 It does *not* prove that the key is in genuine hardware, or that the signer's own key is there too.
@@ -56,11 +56,11 @@ _Value = Annotated[
     str, BeforeValidator(_plain_hex), AfterValidator(shaped(r"[0-9a-f]{64}", "64 hex digits"))
 ]
 Registers = Annotated[dict[Register, _Value], Field(min_length=1)]
-"""Of the SHA-256 bank."""
+"""PCR values from the SHA-256 bank."""
 
 
 class Challenge(Frozen):
-    """The service's word on the time. Nobody else can know its signature before then."""
+    """A timestamp signed by the service. Its signature cannot be known before that time."""
 
     tenant: Name
     at: Instant
@@ -89,34 +89,34 @@ def nonce(handoff: str, packet: str, signer_key: str, challenge: Envelope) -> by
 
 
 def verify_quote(quote: Quote, devices: Iterable[str], expected_nonce: bytes) -> None:
-    """Return only if one of `devices` vouches for `quote.registers`, in answer to the nonce."""
+    """Check that one of `devices` signed `quote.registers` in response to the nonce."""
     message, signature = from_base64(quote.message), from_base64(quote.signature)
 
     # 1. An enrolled key signed it.
     if not any(_signed_by(device, signature, message) for device in devices):
         raise NotVerified("it is not signed by an enrolled device")
 
-    # 2. The TPM made it itself, as a quote: a restricted key signs nothing else that starts so.
+    # 2. The TPM generated it as a quote: a restricted key signs nothing else with this prefix.
     if not message.startswith(_MAGIC_AND_TYPE):
         raise NotVerified("it is not a TPM's quote")
-    _signer, rest = _sized(message.removeprefix(_MAGIC_AND_TYPE), 2)
+    _signer, rest = _split_sized(message.removeprefix(_MAGIC_AND_TYPE), 2)
 
     # 3. It is for this handoff, packet, key and challenge.
-    answered, rest = _sized(rest, 2)
+    answered, rest = _split_sized(rest, 2)
     if answered != expected_nonce:
         raise NotVerified("it was made for another handoff, packet, key or challenge")
 
-    # 4. It is of exactly these registers, or one's value could pass for another's.
+    # 4. It covers exactly these registers, so that one's value cannot pass for another's.
     rest = rest[_CLOCK_AND_FIRMWARE:]
     if not rest.startswith(_ONE_SHA256_BANK):
-        raise NotVerified("it is not of the SHA-256 registers alone")
-    selection, rest = _sized(rest.removeprefix(_ONE_SHA256_BANK), 1)
+        raise NotVerified("it does not cover only the SHA-256 registers")
+    selection, rest = _split_sized(rest.removeprefix(_ONE_SHA256_BANK), 1)
     if int.from_bytes(selection, "little") != sum(1 << int(each) for each in quote.registers):
-        raise NotVerified("it is of other registers than those that it lists")
+        raise NotVerified("it covers other registers than those that it lists")
 
-    # 5. And of these values.
+    # 5. The registers held exactly these values.
     values = "".join(quote.registers[each] for each in sorted(quote.registers, key=int))
-    if _sized(rest, 2) != (hashlib.sha256(bytes.fromhex(values)).digest(), b""):
+    if _split_sized(rest, 2) != (hashlib.sha256(bytes.fromhex(values)).digest(), b""):
         raise NotVerified("the registers held other values than those that it lists")
 
 
@@ -128,8 +128,8 @@ def _signed_by(device: str, signature: bytes, message: bytes) -> bool:
     return True
 
 
-def _sized(data: bytes, head: int) -> tuple[bytes, bytes]:
-    """A field that starts with its length in `head` bytes, and what follows it."""
+def _split_sized(data: bytes, head: int) -> tuple[bytes, bytes]:
+    """Split off a field that is prefixed by its length in `head` bytes. Return it and the rest."""
     end = head + int.from_bytes(data[:head])
     if len(data) < end:
         raise NotVerified("it is cut short")

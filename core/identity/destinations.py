@@ -1,4 +1,4 @@
-"""Where notices go. Only an admin says so."""
+"""Destinations of notices. Only an admin can set them."""
 
 import re
 from collections.abc import Iterable
@@ -25,9 +25,9 @@ class Destination(Frozen):
     name: Name
     kind: Channel
     audience: Annotated[tuple[Receiver, ...], Field(max_length=200), OneOrMany, AsSet] = ()
-    """The people and groups whose notices it gets. With none, it gets everyone's."""
+    """The people and groups whose notices it receives. Empty means everyone."""
     occasions: Annotated[tuple[Occasion, ...], OneOrMany, AsSet] = ()
-    """With none, it gets all."""
+    """The kinds of notice that it receives. Empty means all."""
 
     def wants(self, occasion: Occasion, people: Iterable[Member]) -> bool:
         theirs = {name for it in people for name in (it.name, *(GROUP + g for g in it.groups))}
@@ -37,14 +37,14 @@ class Destination(Frozen):
 
 
 class Target(Frozen):
-    """A chat's address is a secret too, so no error quotes it."""
+    """A destination's address and secret. A chat webhook's URL is secret, so no error quotes it."""
 
     address: Annotated[str, Field(max_length=2000)]
     secret: Annotated[str, Field(pattern=r"^whsec_[A-Za-z0-9+/]{32}$")] | None = None
 
     @property
     def where(self) -> str:
-        """As much of it as may be shown."""
+        """The part of the address that is safe to show."""
         return urlsplit(self.address).hostname or self.address
 
     def require_fit_for(self, kind: Channel) -> None:

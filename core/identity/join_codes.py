@@ -1,4 +1,4 @@
-"""The code by which a machine joins: the start of the trust file's fingerprint, and a secret."""
+"""Join codes, which enrol a machine: a prefix of the trust file's fingerprint, and a secret."""
 
 import base64
 import hashlib
@@ -11,8 +11,8 @@ from ..base.errors import InvalidInput
 from ..crypto.keys import COMPOSITE, ED25519, Algorithm, PrivateKey
 from .trust import Trust
 
-_PART = 20  # bytes, of the fingerprint and of the secret
-_CHECK = 4
+_PART_BYTES = 20  # bytes, of the fingerprint and of the secret
+_CHECKSUM_BYTES = 4
 _KINDS: tuple[Algorithm | None, ...] = (None, ED25519, COMPOSITE)
 
 
@@ -20,17 +20,17 @@ _KINDS: tuple[Algorithm | None, ...] = (None, ED25519, COMPOSITE)
 class JoinCode:
     pin: bytes
     algorithm: Algorithm | None = None
-    """Of the invitation's key. The first admin's code has none, and so holds no secret."""
-    secret: bytes = field(default=bytes(_PART), repr=False)
+    """The invitation key's algorithm. None in the first admin's code, which has no secret."""
+    secret: bytes = field(default=bytes(_PART_BYTES), repr=False)
 
     @classmethod
     def new(cls, trust: Trust, algorithm: Algorithm | None) -> Self:
-        secret = secrets.token_bytes(_PART) if algorithm else bytes(_PART)
+        secret = secrets.token_bytes(_PART_BYTES) if algorithm else bytes(_PART_BYTES)
         return cls(_pin_of(trust), algorithm, secret)
 
     @classmethod
     def read(cls, typed: str) -> Self:
-        """In any case, and broken over lines, as a mail may have it."""
+        """Parse a code in any case, even if an email has broken it across lines."""
         text = re.sub(r"[\s\-.,`'\"<>]", "", typed[:1000]).upper()
         if not re.fullmatch("[A-Z2-7]{72}", text):
             raise InvalidInput(
@@ -38,15 +38,15 @@ class JoinCode:
                 " Copy all of it. A link is for a browser."
             )
         raw = base64.b32decode(text)
-        body, check = raw[:-_CHECK], raw[-_CHECK:]
-        if check != _check_of(body) or body[0] >= len(_KINDS):
+        body, check = raw[:-_CHECKSUM_BYTES], raw[-_CHECKSUM_BYTES:]
+        if check != _checksum(body) or body[0] >= len(_KINDS):
             raise InvalidInput("The code is mistyped. Copy it again.")
-        return cls(body[1 : 1 + _PART], _KINDS[body[0]], body[1 + _PART :])
+        return cls(body[1 : 1 + _PART_BYTES], _KINDS[body[0]], body[1 + _PART_BYTES :])
 
     @property
     def text(self) -> str:
         body = bytes([_KINDS.index(self.algorithm)]) + self.pin + self.secret
-        return base64.b32encode(body + _check_of(body)).decode().lower()
+        return base64.b32encode(body + _checksum(body)).decode().lower()
 
     @property
     def key(self) -> PrivateKey:
@@ -58,8 +58,8 @@ class JoinCode:
 
 
 def _pin_of(trust: Trust) -> bytes:
-    return bytes.fromhex(trust.fingerprint.removeprefix("sha256:"))[:_PART]
+    return bytes.fromhex(trust.fingerprint.removeprefix("sha256:"))[:_PART_BYTES]
 
 
-def _check_of(body: bytes) -> bytes:
-    return hashlib.sha256(body).digest()[:_CHECK]
+def _checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()[:_CHECKSUM_BYTES]

@@ -35,7 +35,7 @@ Roles = Annotated[tuple[Role, ...], OneOrMany, AsSet]
 Groups = Annotated[tuple[Name, ...], Field(max_length=limits.GROUPS), OneOrMany, AsSet]
 Devices = Annotated[tuple[Device, ...], Field(max_length=limits.DEVICES), OneOrMany, AsSet]
 Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1), AsSet]
-"""One more than the limit fits, so that the rules can say what is wrong."""
+"""Accepts one more than the limit, so that the rules can refuse it with a clear message."""
 
 
 def require_fitting(kind: Kind, roles: Iterable[Role]) -> None:
@@ -57,17 +57,17 @@ class Identity(Frozen):
 
 
 class Newcomer(Frozen):
-    """What an invitation enrols, where its name is new."""
+    """The identity that an invitation enrols, if the name is new."""
 
     kind: Kind
     roles: Roles = ()
     groups: Groups = ()
     login: Digest | None = None
-    """Of the provider's issuer and subject, for a person who comes by a login."""
+    """The digest of the provider's issuer and subject, for a person who joins by a login."""
 
 
 class Member(Reply):
-    """An enrolled identity as it stands now."""
+    """The current state of an enrolled identity."""
 
     name: Name
     kind: Kind
@@ -77,18 +77,18 @@ class Member(Reply):
     revoked: bool = False
     revoked_keys: tuple[KeyId, ...] = ()
     disowned: dict[KeyId, Instant] = {}
-    """The keys that were revoked from a stated moment."""
+    """The keys that were revoked as of a stated time, with that time."""
     retired: dict[KeyId, Instant] = {}
-    """Until when each key that was replaced can sign. What it signed before then holds."""
+    """When each replaced key stops being able to sign. Its earlier signatures stay valid."""
     self_signed: tuple[KeyId, ...] = ()
-    """The keys for which only an earlier key of its own or a login vouches, and no admin."""
+    """The keys that no admin vouches for, only the member's own earlier key or a login."""
     invitations: dict[KeyId, KeyId | None] = {}
-    """The keys of its invitations, each with the one that took its place."""
+    """Each invitation key, with the key that replaced it."""
     invited_until: dict[KeyId, Instant] = {}
-    """When each invitation that applied before its use expires."""
+    """The expiry of each invitation that took effect before it was used."""
     devices: Devices = ()
     login: Digest | None = None
-    """Set if its roles and groups are a provider's, by the service's word."""
+    """Set if its roles and groups come from a login provider, in a statement the service signed."""
 
     @property
     def is_admin(self) -> bool:
@@ -101,12 +101,12 @@ class Member(Reply):
 
     @property
     def browser_keys(self) -> list[str]:
-        """Those from a link. `handoff join` makes a composite key, which no browser can."""
+        """The keys enrolled by a sign-in link. Only `handoff join` can make a composite key."""
         invited = self.invitations.values()
         return [key.id for key in self.keys if key.id in invited and not key.is_post_quantum]
 
     def keys_able_at(self, now: datetime) -> list[str]:
-        """Those that could still sign, also within the overlap after a rotation."""
+        """Return the keys that can sign at `now`, including in the overlap after a rotation."""
         ids = (key.id for key in self.keys if key.id not in self.invitations)
         usable = filter(self.may_sign_with, ids)
         return [each for each in usable if each not in self.retired or now < self.retired[each]]
@@ -119,7 +119,7 @@ class Member(Reply):
 
 
 class Link(Frozen):
-    """Names a grant or a handoff, and pins its exact terms."""
+    """A reference to a grant or a handoff that pins its exact terms."""
 
     id: LinkId
     digest: Digest
@@ -132,8 +132,8 @@ class GrantTerms(Frozen):
     """Left out of a root grant, which only an admin signs."""
 
     @model_validator(mode="after")
-    def _lies_under_a_grant(self) -> Self:
-        # Or a receiver could pass its authority on with no approval.
+    def _parent_is_a_grant(self) -> Self:
+        # Otherwise a receiver could pass its authority on with no approval.
         if self.parent and not is_grant(self.parent.id):
             raise InvalidField(("parent",), "must be a grant; under a handoff, create a handoff")
         return self

@@ -14,9 +14,9 @@ from ..crypto.keys import ED25519, PublicKey, SigningKey
 
 class ServiceKeys(Frozen):
     key: PublicKey
-    """Composite. It signs receipts, seals and checkpoints."""
+    """A composite key that signs receipts, seals and checkpoints."""
     log_key: PublicKey
-    """Ed25519, which common tools read. It signs checkpoints too, and what must be small."""
+    """An Ed25519 key, for common tools. It also signs checkpoints, and what must stay small."""
 
     @model_validator(mode="after")
     def _are_one_of_each_kind(self) -> Self:
@@ -36,10 +36,10 @@ class ServiceSigner:
 
 
 class Keyring:
-    """The private keys that the service has. The ledger says which of them a tenant uses now."""
+    """The service's private keys. The ledger says which of them a tenant currently uses."""
 
     def __init__(self, find: Callable[[str], SigningKey | None]) -> None:
-        """`find` takes a key's id. It is asked again for a missing one, which may be new."""
+        """`find` looks a key up by id. A miss is not cached, since the key may be added later."""
         self._find = find
         self._keys: dict[str, SigningKey] = {}
 

@@ -11,7 +11,7 @@ from .service_keys import ServiceKeys
 
 
 class Trust(Frozen):
-    """A tenant's first public keys. They must reach a reader apart from any bundle.
+    """A tenant's first public keys. A verifier must obtain them separately from any bundle.
 
     It never changes: each later key is vouched for by a signature that leads back here.
     """
@@ -19,9 +19,9 @@ class Trust(Frozen):
     tenant: Name
     service: ServiceKeys
     founder_key: PublicKey
-    """The first admin's. Every enrolment leads back to it."""
+    """The first admin's key. Every enrolment leads back to it."""
     fingerprint: Digest
-    """Short enough to compare over another channel."""
+    """A digest of the tenant and its keys, short enough to compare over another channel."""
 
     @classmethod
     def from_keys(cls, tenant: str, service: ServiceKeys, founder_key: PublicKey) -> Self:

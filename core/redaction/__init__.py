@@ -1,1 +1,9 @@
-"""The redaction package."""
+"""Finding and removing secrets and model reasoning.
+
+filter        the entry point: redacts a JSON value
+call_secrets  redacts a guarded call's arguments, result and refusal
+secret_*      detect secrets by name, by shape, in assignments and in tables
+reasoning     detects reasoning traces
+escapes       decodes escaped text, and maps offsets back
+key_paths     says where something was removed without revealing mapping keys
+"""

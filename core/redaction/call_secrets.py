@@ -1,4 +1,4 @@
-"""Keeping the secrets in a guarded call out of the record, of logs and of refusals."""
+"""Keeping a guarded call's secrets out of the record, logs and refusals."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from .filter import MARKER, redacted
 from .secret_names import looks_random, words_of
 
 REVEALED = "$secret"
-"""The only key of a mapping that stands for a `SecretStr`. Its value is the text."""
+"""The only key of a mapping that represents a `SecretStr`. Its value is the text."""
 
 _SHORTEST = 4  # characters; a shorter secret would match ordinary text everywhere
 _QUOTED = 256
@@ -28,7 +28,7 @@ _PUBLIC_FIELD = re.compile(r"\b(?:id|name|type|ur[il]|at|version)$")
 
 
 def secrets_in(value: Any) -> frozenset[str]:
-    """The secrets in a JSON value, so that they are also known where nothing names them."""
+    """Return the secrets in a JSON value, so they can also be redacted where they have no label."""
     found = (*_withheld(value, redacted(value)), *_declared(value))
     return frozenset(it for it in found if len(it) >= _SHORTEST)
 
@@ -36,7 +36,7 @@ def secrets_in(value: Any) -> frozenset[str]:
 def redacted_result(
     result: Any, known: Collection[str], names: Iterable[str | None], parameters: Iterable[str]
 ) -> Any:
-    """The tool's names and parameters show whether it may return a token with no clear label."""
+    """Redact a result, and unlabelled tokens too if the tool's names or parameters suggest any."""
     named = " ".join(words_of(" ".join(filter(None, names))))
     taken = " ".join(parameters).lower()
     signs_in = bool(_SIGNS_IN.search(named))
@@ -50,12 +50,12 @@ def is_redacted(value: Any) -> bool:
 
 
 def redacted_refusal(error: Refused, known: Collection[str]) -> Refused:
-    said = error.refusal.plain()
-    text = json.dumps(said, ensure_ascii=False)
+    original = error.refusal.plain()
+    text = json.dumps(original, ensure_ascii=False)
     # A refusal quotes only the start of a long value.
     starts = [it[:n] for it in known for n in range(8, min(len(it), _QUOTED)) if it[:n] in text]
-    safe = redacted(said, [*known, *starts]) | {"code": error.code}
-    return error if safe == said else Refused(type(error.refusal).of(safe))
+    safe = redacted(original, [*known, *starts]) | {"code": error.code}
+    return error if safe == original else Refused(type(error.refusal).of(safe))
 
 
 def _withheld(value: Any, safe: Any) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _withheld(value: Any, safe: Any) -> Iterator[str]:
 
 
 def _declared(value: Any) -> Iterator[str]:
-    """A `SecretStr` is a secret even if it reads like a sentence, a path or an address."""
+    """Yield each `SecretStr`. It is secret even if it looks like a sentence, path or address."""
     if isinstance(value, dict) and isinstance(value.get(REVEALED), str):
         yield value[REVEALED]
     elif isinstance(value, dict | list):
@@ -84,7 +84,7 @@ def _items(value: dict[str, Any] | list[Any]) -> list[Any]:
 
 
 def _tokens(value: Any, signs_in: bool, field: str = "", bare: bool = True) -> Iterator[str]:
-    """Only a login's result is searched in every field. A payment's receipt looks random too."""
+    """Yield likely tokens. Search every field only for a login: receipts look random too."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _tokens(item, signs_in, " ".join(words_of(name)), bare and name in _UNNAMED)

@@ -1,4 +1,4 @@
-"""Reading text through its escapes, while keeping track of where each character came from."""
+"""Decoding escaped text, while tracking where each character came from."""
 
 import html
 import re
@@ -16,9 +16,9 @@ _ESCAPE = re.compile(
     "|[\u00a0\u00ad\u200b-\u200d\u2060\ufeff\u2018\u2019\u201c\u201d\uff1a\uff1d]"
 )
 _PERCENT = re.compile(r"%(?:25){0,8}[0-9A-Fa-f]{2}")
-_SAME_AS = {"n": "\n", "r": "\r", "t": "\t", "\u00a0": " ", "\uff1a": ":", "\uff1d": "="}
-_SAME_AS |= dict.fromkeys("\u2018\u2019", "'") | dict.fromkeys("\u201c\u201d", '"')
-_SAME_AS |= dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
+_REPLACEMENTS = {"n": "\n", "r": "\r", "t": "\t", "\u00a0": " ", "\uff1a": ":", "\uff1d": "="}
+_REPLACEMENTS |= dict.fromkeys("\u2018\u2019", "'") | dict.fromkeys("\u201c\u201d", '"')
+_REPLACEMENTS |= dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
 _LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
 
@@ -38,7 +38,7 @@ class Decoded:
 
     @cached_property
     def lower(self) -> str:
-        """With the same offsets as the text, which `str.lower` does not promise."""
+        """The text in lower case with the same offsets, which `str.lower` does not guarantee."""
         return self.text.lower() if self.text.isascii() else self.text.translate(_LOWER)
 
     def original(self, offset: int) -> int:
@@ -48,15 +48,15 @@ class Decoded:
         return self.source.original(self.source_offsets[n] + offset - self.offsets[n])
 
     def width(self, offset: int) -> int:
-        """The length of a character as it was written. A quote inside a string is the wider."""
+        """Return a character's length before decoding. A quote nested in a string is wider."""
         return self.original(offset + 1) - self.original(offset)
 
     def in_original(self, span: Span) -> Span:
         return Span(self.original(span.start), self.original(span.end), span.what)
 
 
-def readings(text: str) -> list[Decoded]:
-    """The text without backslash escapes, entities and colours; then without percent-encoding too.
+def decodings(text: str) -> list[Decoded]:
+    """Decode backslash escapes, entities and colour codes; then, separately, percent-encoding too.
 
     Both are needed: in `password=a%26b`, only the first shows where the value ends.
     """
@@ -66,7 +66,7 @@ def readings(text: str) -> list[Decoded]:
 
 
 def replace_spans(text: str, spans: list[Span], marker: str) -> str:
-    """Spans that overlap get one marker."""
+    """Replace each span with the marker. Overlapping spans get one marker."""
     parts: list[str] = []
     done = 0
     for start, end, _ in sorted(spans):
@@ -77,11 +77,13 @@ def replace_spans(text: str, spans: list[Span], marker: str) -> str:
 
 
 def _unescaped(source: Decoded) -> Decoded:
-    once = _replaced(source, _ESCAPE, _meaning)
-    return once if once is source else _replaced(once, _ESCAPE, _meaning)  # such as \u0026quot;
+    once = _replaced(source, _ESCAPE, _decode_escape)
+    return (
+        once if once is source else _replaced(once, _ESCAPE, _decode_escape)
+    )  # such as \u0026quot;
 
 
-def _meaning(escape: str) -> str:
+def _decode_escape(escape: str) -> str:
     body = escape.lstrip("\\")
     if "[" in body:
         return ""
@@ -89,7 +91,7 @@ def _meaning(escape: str) -> str:
         return html.unescape("&" + body[1:].replace("amp;", "")) if body != "&amp;" else "&"
     if len(body) > 1:
         return chr(int(body[1:], 16))
-    return _SAME_AS.get(body, body or "\\")
+    return _REPLACEMENTS.get(body, body or "\\")
 
 
 def _replaced(source: Decoded, pattern: re.Pattern[str], meaning: Callable[[str], str]) -> Decoded:

@@ -1,6 +1,6 @@
-"""Taking secrets out of a JSON value. A marker takes the place of each, and nothing else moves.
+"""Redacting secrets in a JSON value. Each is replaced by a marker, and nothing else changes.
 
-A secret is recognised by its shape or by a name beside it. One that has neither passes.
+A secret is recognised by its shape or by a name beside it. One that has neither is not detected.
 """
 
 import base64
@@ -16,7 +16,7 @@ from urllib.parse import quote, quote_plus
 from ..base.encoding import parse_json
 from ..base.errors import InvalidInput
 from ..base.model import Location, located
-from .escapes import Span, readings, replace_spans
+from .escapes import Span, decodings, replace_spans
 from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
 from .secret_assignments import is_a_name
 from .secret_names import (
@@ -26,7 +26,7 @@ from .secret_names import (
     NAME_FIELDS,
     PAGING,
     VALUE_FIELDS,
-    Naming,
+    Sensitivity,
     is_card_code,
     is_login,
     is_secret,
@@ -39,7 +39,9 @@ from .secret_text import secret_spans
 
 _SHORTEST = 7  # characters, as in "pw=ab12" and "<think>"
 _PASSES = 4
-_FEW = 200  # known strings; up to here, a search for each is quicker than one pass in Python
+_MAX_SEPARATE_SEARCHES = (
+    200  # known strings; up to here, a search for each is quicker than one pass in Python
+)
 _LAYERS = 4  # of JSON in a string that are parsed; deeper ones are read as text
 _BY_NAME = "its name says that it is a secret"
 _HEADERS = ("columns", "cols", "header", "headers", "fields", "column_names", "columnNames", "keys")
@@ -49,15 +51,15 @@ _STYLES: list[dict[str, Any]] = [{}, {"separators": (",", ":")}, {"indent": 2}, 
 
 class Leak(NamedTuple):
     where: Location
-    """In the value that has the markers."""
+    """The location in the redacted value."""
     why: str
 
 
 class _Name(NamedTuple):
-    """What a value is called: by its key, its column, or the item before it."""
+    """The name of a value, taken from its key, its column, or the item before it."""
 
     text: str = ""
-    at_most: Naming = Naming.CERTAIN
+    at_most: Sensitivity = Sensitivity.CERTAIN
 
 
 _NO_NAME = _Name()
@@ -65,19 +67,19 @@ _Columns = dict[int, str] | None
 
 
 def redacted(value: Any, known: Iterable[str] = ()) -> Any:
-    """The JSON value with `MARKER` in place of each recognised secret and each `known` string."""
+    """Replace each recognised secret and each `known` string in a JSON value with `MARKER`."""
     return sifted(without(value, known))[0]
 
 
 def without(value: Any, known: Iterable[str]) -> Any:
-    """The JSON value with `MARKER` for each `known` string: encoded, or in another case too."""
+    """Replace each `known` string with `MARKER`, even if it is encoded or in another case."""
     secrets = _in_each_case(filter(None, known))
     spellings = _in_each_case(each for secret in secrets for each in _spellings(secret))
-    return _without(value, _Known(spellings)) if spellings else value
+    return _redact_known(value, _Known(spellings)) if spellings else value
 
 
 def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
-    """The value with markers, and where they are. Sifting that again finds nothing."""
+    """Return the redacted value and what was removed. Redacting it again finds nothing."""
     leaks: dict[Location, Leak] = {}
     for _ in range(_PASSES):  # a marker can change how the text around it is read
         walk = _Walk(reasoning)
@@ -92,19 +94,19 @@ def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
 
 
 def leaks_in(value: Any) -> tuple[Any, list[Leak]]:
-    """As `sifted`, in one pass, for a caller that only refuses."""
+    """Redact in a single pass, which is enough for a caller that refuses on any leak."""
     walk = _Walk(reasoning=False)
     return walk.value(value, (), _NO_NAME), walk.leaks
 
 
 def secret_in(text: str) -> str | None:
-    """What kind of secret the text seems to hold."""
+    """Return the kind of secret that the text seems to hold, if any."""
     spans = secret_spans(text) if len(text) >= _SHORTEST else []
     return spans[0].what if spans else None
 
 
 def require_no_secret(value: Any, where: Location = ()) -> None:
-    """What is signed is in every export, for good: it cannot be withheld or erased."""
+    """Reject secrets in signed data, which is in every export and cannot be withheld or erased."""
     if isinstance(value, str) and (secret := secret_in(value)):
         raise InvalidInput(
             located(where, f"seems to hold {secret}, and would be kept for good; remove it")
@@ -188,7 +190,9 @@ class _Walk:
             inner = _Walk(self.reasoning, self.layer + 1, _clean=self._clean)
             kept = inner.value(data, (), _NO_NAME)
             if inner.leaks:
-                return _written_like(text, data, kept), _holding(inner.leaks[0].why)
+                return _dump_in_same_style(text, data, kept), _reason_for_embedded(
+                    inner.leaks[0].why
+                )
         else:
             spans = secret_spans(text) + (reasoning_spans(text) if self.reasoning else [])
             if spans:
@@ -199,7 +203,7 @@ class _Walk:
 
 
 def _is_a_cursor(value: str, where: Location) -> bool:
-    """One that is opaque is not opened: what it encodes is the server's own."""
+    """Recognise an opaque paging cursor. It is not decoded: its content is the server's own."""
     keys = [str(step) for step in where[-2:]]
     paging = keys and keys[-1].lower().endswith(("token", "cursor"))
     named = paging and PAGING.search(keys[0] if keys[-1] == "token" else keys[-1])
@@ -211,7 +215,7 @@ def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
         level = name.at_most
         keys = [step for step in where if isinstance(step, str)]
         if len(keys) > 1 and _ERRORS.search(keys[-2][-20:]):
-            level = min(level, Naming.POSSIBLE)  # a message, in any language
+            level = min(level, Sensitivity.POSSIBLE)  # a message, in any language
         return is_secret(name.text, value, level)
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # as the service will read it, from canonical JSON
@@ -222,7 +226,7 @@ def _is_named_secret(value: Any, where: Location, name: _Name) -> bool:
 
 
 def _name_among(mapping: dict[str, Any]) -> str | None:
-    """The secret's name in a mapping such as `{name: DB_PASSWORD, value: ...}`."""
+    """Return the secret's name in a mapping such as `{name: DB_PASSWORD, value: ...}`."""
     for key, inner in mapping.items():
         name = inner[-1] if key == "loc" and isinstance(inner, list) and inner else inner
         if (
@@ -242,18 +246,18 @@ def _name_of_field(key: str, named: str | None, above: _Name, value: Any) -> _Na
         return _Name("password" if above.text and key == "pass" else key)
     if not (named or above.text):
         return _NO_NAME
-    if _folded(key) in VALUE_FIELDS or key == "S":  # the latter is DynamoDB's
+    if _folded(key) in VALUE_FIELDS or key == "S":  # "S" is DynamoDB's string
         return _Name(named) if named else above
-    if key.isdigit() or key in CHANGE_FIELDS:  # the former is a column, by the numbers of its rows
+    if key.isdigit() or key in CHANGE_FIELDS:  # digits are row numbers in a column
         return above
     if above.text.lower().endswith("passwords") and not DESCRIBING.search(key[-20:]):
-        return _Name("password", Naming.POSSIBLE)
+        return _Name("password", Sensitivity.POSSIBLE)
     generated = isinstance(value, str) and looks_random(value)
     return above if generated and (key == "key" or not DESCRIBING.search(key[-20:])) else _NO_NAME
 
 
 def _secret_fields(mapping: dict[str, Any]) -> dict[str, _Name]:
-    """Those that a format makes secret: a JSON Web Key's, and a Kubernetes Secret's."""
+    """Return the fields that are secret by format: in a JSON Web Key or a Kubernetes Secret."""
     if "kty" in mapping:
         return dict.fromkeys(("d", "p", "q", "dp", "dq", "qi", "k"), _Name("private_key"))
     if mapping.get("kind") == "Secret":
@@ -262,7 +266,7 @@ def _secret_fields(mapping: dict[str, Any]) -> dict[str, _Name]:
 
 
 def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
-    """For a header or a login as a pair, and for a command's arguments."""
+    """Name an item by the one before it: a header pair, a login pair or a command's arguments."""
     name = items[n - 1] if n else None
     login = len(items) == 2 and where and re.search("(?i)(?<!o)auth$", str(where[-1])[-5:])
     if login and isinstance(name, str) and isinstance(items[n], str) and is_login(name, items[n]):
@@ -275,7 +279,9 @@ def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
     if isinstance(value, str) and (value.startswith("-") or is_a_name(value)):
         return None
     pair = len(items) == 2 and bool(where) and isinstance(where[-1], int)
-    return _Name(name, Naming.CERTAIN if pair or name.startswith("--") else Naming.POSSIBLE)
+    return _Name(
+        name, Sensitivity.CERTAIN if pair or name.startswith("--") else Sensitivity.POSSIBLE
+    )
 
 
 def _columns(header: Any) -> dict[int, str]:
@@ -289,7 +295,7 @@ def _folded(key: str) -> str:
     return "".join(words_of(key[:40]))
 
 
-def _holding(why: str) -> str:
+def _reason_for_embedded(why: str) -> str:
     return (
         "it seems to hold a password or key" if why == _BY_NAME else why.replace(" is ", " holds ")
     )
@@ -304,7 +310,7 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def _written_like(text: str, data: Any, kept: Any) -> str:
+def _dump_in_same_style(text: str, data: Any, kept: Any) -> str:
     for style, ascii_only in product(_STYLES, (False, True)):
         if json.dumps(data, ensure_ascii=ascii_only, **style) == text.strip():
             return text.replace(text.strip(), json.dumps(kept, ensure_ascii=ascii_only, **style))
@@ -312,7 +318,7 @@ def _written_like(text: str, data: Any, kept: Any) -> str:
 
 
 def _with_marker(value: Any, where: Location) -> Any:
-    """Changes the value in place, so it must be a walk's own copy."""
+    """Put the marker at `where`. This mutates the value, so pass only a walk's own copy."""
     if not where:
         return MARKER
     holder = value
@@ -323,17 +329,17 @@ def _with_marker(value: Any, where: Location) -> Any:
 
 
 def _in_each_case(texts: Iterable[str]) -> set[str]:
-    """A short text keeps its case, since another would turn up by chance."""
+    """Add lower and upper case variants, except of short texts, which would match by chance."""
     given = set(texts)
     return given | {it for text in given if len(text) >= 6 for it in (text.lower(), text.upper())}
 
 
 def _spellings(secret: str) -> Iterator[str]:
     yield from (secret, json.dumps(secret)[1:-1], quote_plus(secret), quote_plus(secret, safe="*"))
-    yield from (reading.text for reading in readings(secret) if len(reading.text) >= _SHORTEST)
+    yield from (decoded.text for decoded in decodings(secret) if len(decoded.text) >= _SHORTEST)
     data = secret.encode(errors="replace")
     if len(data) < 6:
-        return  # its encodings would turn up by chance
+        return  # its encodings would match by chance
     yield data.decode("latin-1")  # as percent-encoding is read, byte by byte
     yield from (data.hex(), data.hex().upper(), html.escape(secret), quote(secret, safe=""))
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
@@ -343,7 +349,7 @@ def _spellings(secret: str) -> Iterator[str]:
 
 
 class _Known:
-    """Strings to find, in a time that does not grow with their number."""
+    """A set of strings to search for, in time that does not grow with their number."""
 
     def __init__(self, strings: set[str]) -> None:
         self.strings, self._width = strings, min(map(len, strings))
@@ -356,7 +362,7 @@ class _Known:
             yield Span(start, end, "a known secret")
 
     def _found(self, text: str) -> Iterator[tuple[int, int]]:
-        if len(self.strings) <= _FEW:
+        if len(self.strings) <= _MAX_SEPARATE_SEARCHES:
             for each in self.strings:
                 start = text.find(each)
                 while start >= 0:
@@ -369,14 +375,16 @@ class _Known:
                     yield start, start + length
 
 
-def _without(value: Any, known: _Known) -> Any:
+def _redact_known(value: Any, known: _Known) -> Any:
     if isinstance(value, dict):
-        return {_without(key, known): _without(inner, known) for key, inner in value.items()}
+        return {
+            _redact_known(key, known): _redact_known(inner, known) for key, inner in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_without(inner, known) for inner in value]
+        return [_redact_known(inner, known) for inner in value]
     if not isinstance(value, str):
         return MARKER if type(value) is int and str(value) in known.strings else value
     spans = list(known.spans_in(value))
-    for reading in readings(value):
-        spans += map(reading.in_original, known.spans_in(reading.text))
+    for decoded in decodings(value):
+        spans += map(decoded.in_original, known.spans_in(decoded.text))
     return replace_spans(value, spans, MARKER)

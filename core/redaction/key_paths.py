@@ -1,8 +1,8 @@
-"""Saying where something is in a context or a result, in text that is signed and kept for good.
+"""Paths into a context or a result, for text that is signed and kept permanently.
 
-A mapping's keys are content: they can be addresses, names or account numbers. So a path spells a
+A mapping's keys are content: they can be addresses, names or account numbers. So a path shows a
 key only if it is made of common field words, and otherwise gives its position, as in
-`context.users.#2.password`. Whoever can still read the content can turn that back into the key.
+`context.users.#2.password`. Anyone who can still read the content can turn that back into the key.
 """
 
 import re
@@ -48,7 +48,7 @@ def signed_path(root: str, content: Any, where: Location) -> str:
 
 
 def with_keys(text: str, contents: Mapping[str, Any]) -> str:
-    """The text with keys in place of the positions in its paths. It must not be signed."""
+    """Replace the positions in the text's paths with their keys. Never sign the result."""
 
     def spell(path: re.Match[str]) -> str:
         content, spelled = contents.get(path[1]), path[1]
@@ -65,17 +65,17 @@ def with_keys(text: str, contents: Mapping[str, Any]) -> str:
 
 
 def is_item_name(key: str) -> bool:
-    """Whether a key that the sender chose for an item is written as a program's names are."""
+    """Return whether an item's key looks like an identifier in a program, rather than data."""
     return _ITEM_NAME.fullmatch(key) is not None
 
 
 def position_of(key: str, mapping: Any) -> str:
-    """Among the sorted keys, since JSON keeps no order."""
+    """Return the key's position among the sorted keys, since JSON objects have no order."""
     return f"#{sum(other < key for other in mapping) + 1}"
 
 
 def key_at(step: str, keys: Sequence[str]) -> str | None:
-    """The key that a step of a path names, among sorted keys."""
+    """Return the key that a path step names. `keys` must be sorted."""
     position = _POSITION.fullmatch(step)
     if position and int(position[1]) <= len(keys):
         return keys[int(position[1]) - 1]

@@ -1,10 +1,10 @@
-"""Recognising a model's reasoning in the forms that providers and frameworks give it."""
+"""Recognising a model's reasoning in the formats that providers and frameworks use."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .escapes import Decoded, Span, readings
+from .escapes import Decoded, Span, decodings
 from .secret_names import MARKER, word_set
 
 TRACE = "a reasoning trace"
@@ -18,7 +18,7 @@ _NAME = (
 _FIELD = re.compile(_NAME, re.IGNORECASE)
 _TYPE = re.compile(rf"(?:response\.)?(?:{_NAME})(?:_part)?(?:\.\w+){{0,2}}|think", re.IGNORECASE)
 _TYPE_FIELDS = ("type", "part_kind", "kind", "role")
-# What a request, a count of tokens or a JSON Schema has under a name such as `reasoning`.
+# Keys that a request, a token count or a JSON Schema has under a name such as `reasoning`.
 _SETTING_KEYS = word_set(
     "effort summary generate_summary type budget_tokens budgetTokens max_tokens exclude enabled"
     " display description title maxLength minLength anyOf default $ref"
@@ -53,7 +53,7 @@ def is_reasoning_name(name: str) -> bool:
 
 
 def is_reasoning_block(value: Any) -> bool:
-    """Whether a part of a message, as a mapping, is reasoning as a whole."""
+    """Return whether a message part, given as a mapping, is entirely reasoning."""
     if not isinstance(value, Mapping):
         return False
     if value.get("thought") is True or (value.get("channel") == "analysis" and "role" in value):
@@ -74,17 +74,19 @@ def is_reasoning_field(name: str, value: Any) -> bool:
 
 
 def reasoning_spans(text: str) -> list[Span]:
-    """Reasoning between tags, or in JSON or a Python repr that is part of the text."""
+    """Find reasoning between tags, or in JSON or a Python repr embedded in the text."""
     if not _HINT.search(text.lower()):
         return []
-    reading = readings(text)[0]
-    return [reading.in_original(span) for span in (*_tagged(reading.lower), *_written(reading))]
+    decoded = decodings(text)[0]
+    return [
+        decoded.in_original(span) for span in (*_tagged(decoded.lower), *_in_serialised(decoded))
+    ]
 
 
 def without_tagged_reasoning(answer: str) -> str:
-    """A model's answer, less what it wrote between tags such as `<think>`."""
-    reading, kept, done = readings(answer)[0], [], 0
-    for start, end, _ in map(reading.in_original, _tagged(reading.lower)):
+    """Remove what a model wrote between tags such as `<think>` from its answer."""
+    decoded, kept, done = decodings(answer)[0], [], 0
+    for start, end, _ in map(decoded.in_original, _tagged(decoded.lower)):
         kept.append(answer[done:start])
         done = end
     return ("".join(kept) + answer[done:]).strip() if kept else answer
@@ -95,7 +97,7 @@ def _tagged(text: str) -> Iterator[Span]:
     while match := _DELIMITER.search(text, at):
         start, at = match.span()
         if text[start - 1 : start] == "`" == text[at : at + 1]:
-            continue  # Markdown that speaks of the tag
+            continue  # Markdown that only mentions the tag
         if match["stray"]:  # some models' opening tag is in the prompt
             start = done
         elif match["tag"]:
@@ -108,37 +110,37 @@ def _tagged(text: str) -> Iterator[Span]:
         yield Span(start, at, TRACE)
 
 
-def _written(reading: Decoded) -> Iterator[Span]:
-    text, done, at = reading.text, 0, 0
-    while match := _IN_TEXT.search(reading.lower, at):
+def _in_serialised(decoded: Decoded) -> Iterator[Span]:
+    text, done, at = decoded.text, 0, 0
+    while match := _IN_TEXT.search(decoded.lower, at):
         start, end = match.start(), match.end()
         if match["signature"]:
             start = match.start("signature")
         elif match["block"]:
             start -= text[start - 1 : start] in ("'", '"')
             earlier = reversed([each.start() for each in _PUNCTUATION.finditer(text, done, start)])
-            opening = _outside(reading, earlier, "([{")
+            opening = _outside(decoded, earlier, "([{")
             if opening is None and done:  # it holds an earlier block; the next pass takes it
                 at = done = end
                 continue
-            closing = _outside(reading, _punctuation(text, end), ")]}")
+            closing = _outside(decoded, _punctuation(text, end), ")]}")
             start = opening or 0
             done = end = len(text) if closing is None else closing + 1
         else:
-            start, end = _field_value(reading, end)
+            start, end = _field_value(decoded, end)
         at = max(end, match.end())
         if match["name"] is None or _is_trace(match["name"], text[start:end]):
             yield Span(start, end, TRACE)
 
 
-def _field_value(reading: Decoded, at: int) -> tuple[int, int]:
-    text = reading.text
+def _field_value(decoded: Decoded, at: int) -> tuple[int, int]:
+    text = decoded.text
     if text[at] in "[{":
-        closing = _outside(reading, _punctuation(text, at + 1), ")]}")
+        closing = _outside(decoded, _punctuation(text, at + 1), ")]}")
         return at, len(text) if closing is None else closing + 1
     quote = text[at] * (3 if text.startswith(text[at] * 3, at) else 1)
     end = text.find(quote, start := at + len(quote))
-    while end >= 0 and reading.width(end) > reading.width(at):
+    while end >= 0 and decoded.width(end) > decoded.width(at):
         end = text.find(quote, end + 1)
     return start, len(text) if end < 0 else end
 
@@ -154,15 +156,15 @@ def _punctuation(text: str, start: int) -> Iterator[int]:
     return (each.start() for each in _PUNCTUATION.finditer(text, start))
 
 
-def _outside(reading: Decoded, offsets: Iterable[int], ends: str) -> int | None:
-    """The first of `ends` that is in no string and no nested bracket, going either way."""
+def _outside(decoded: Decoded, offsets: Iterable[int], ends: str) -> int | None:
+    """Find the first of `ends` outside strings and nested brackets, in either direction."""
     depth, quote, width = 0, "", 0
     for offset in offsets:
-        char = reading.text[offset]
+        char = decoded.text[offset]
         if quote:
-            quote = "" if char == quote and reading.width(offset) <= width else quote
+            quote = "" if char == quote and decoded.width(offset) <= width else quote
         elif char in "\"'":
-            quote, width = char, reading.width(offset)
+            quote, width = char, decoded.width(offset)
         elif char not in ends:
             depth += 1
         elif (depth := depth - 1) < 0:

@@ -1,4 +1,4 @@
-"""Secrets in text that are given away by a name beside them, as in `password: ...`.
+"""Finding secrets in text by a name beside them, as in `password: ...`.
 
 Only a bounded stretch around each name is read, so the time stays linear.
 """
@@ -16,7 +16,7 @@ from .secret_names import (
     NAME_FIELDS,
     NAME_HINT,
     VALUE_FIELDS,
-    Naming,
+    Sensitivity,
     is_card_code,
     is_placeholder,
     is_secret,
@@ -33,7 +33,7 @@ _HINT = re.compile(rf"(?:{NAME_HINT})[\w-]*+")
 _NAME_BEFORE = re.compile(r"[\w.-]*+")  # matched backwards
 _WORD_BEFORE = re.compile(r" ([A-Za-z]{2,12})\b")
 _CLOSERS = r"""(?:["'`*\]]{1,4}|</(?:b|strong|code|em)>)?"""
-_LINK = re.compile(
+_SEPARATOR = re.compile(
     rf"{_CLOSERS}(?:"
     r"(?P<equals>(?:: ?[\w\[\]|& ]{1,30}? (?==)|(?i:(?: as)? (?:string|text))|\[[0-9]{0,4}\])?"
     r"[ \t]{0,40}(?:=>|<-|:=|\?=|=(?!=)|[=!]==?(?= ?[\"']))[ \t]{0,40})"
@@ -97,9 +97,9 @@ _FUNCTION_WORDS = re.compile(r"\b(?:the|an?|to|of|for|and|or|in|is|as|with|from|
 _VARIABLES = word_set("value val data result self await lambda name arg Uint8Array Buffer")
 
 
-def in_assignments(reading: Decoded) -> Iterator[Span]:
-    text, done = reading.text, 0
-    for hint in _HINT.finditer(reading.lower):
+def assignment_spans(decoded: Decoded) -> Iterator[Span]:
+    text, done = decoded.text, 0
+    for hint in _HINT.finditer(decoded.lower):
         if hint.start() < done:
             continue
         backwards = text[max(0, hint.start() - 60) : hint.start()][::-1]
@@ -111,18 +111,18 @@ def in_assignments(reading: Decoded) -> Iterator[Span]:
         if not naming(name):
             continue
         if container := _CONTAINER.match(text, end):
-            spans = list(_in_container(reading, name, container))
+            spans = list(_in_container(decoded, name, container))
         else:
-            spans = list(filter(None, [_value_after(reading, name, start, end)]))
+            spans = list(filter(None, [_value_after(decoded, name, start, end)]))
         done = max((span.end for span in spans), default=done)
         yield from spans
 
 
-def _in_container(reading: Decoded, name: str, container: re.Match[str]) -> Iterator[Span]:
-    """The items of a list, or the fields of a mapping, that stands under a secret's name."""
-    text, at = reading.text, container.end()
-    before = reading.lower[max(0, at - 120) : container.start()]
-    level = Naming.POSSIBLE if _ERRORS.search(before) else Naming.CERTAIN
+def _in_container(decoded: Decoded, name: str, container: re.Match[str]) -> Iterator[Span]:
+    """Find secrets among the items of a list or mapping that is assigned to a secret's name."""
+    text, at = decoded.text, container.end()
+    before = decoded.lower[max(0, at - 120) : container.start()]
+    level = Sensitivity.POSSIBLE if _ERRORS.search(before) else Sensitivity.CERTAIN
     while item := (_QUOTED_ITEM if container["bracket"] else _YAML_ITEM).match(text, at):
         key, value, at = item.groupdict().get("key"), item["value"], item.end()
         if key is None or key.lower() in VALUE_FIELDS or key in CHANGE_FIELDS:
@@ -131,7 +131,7 @@ def _in_container(reading: Decoded, name: str, container: re.Match[str]) -> Iter
             found = is_secret(key, value) if naming(key) else False
             found |= not DESCRIBING.search(key) and looks_random(value) and is_secret(name, value)
             if not found and _HINT.search(item[0].lower()):
-                return  # it gets its own turn, and so would all that follows it
+                return  # the caller's loop reaches this name and what follows it
         if found:
             yield Span(*item.span("value"), NAMED)
         elif key is None:
@@ -139,20 +139,20 @@ def _in_container(reading: Decoded, name: str, container: re.Match[str]) -> Iter
 
 
 def _with_word_before(word: str, name: str) -> str:
-    """Names have spaces too: `API key`, `next page token`, `Reset password`."""
+    """Join names that contain spaces: `API key`, `next page token`, `Reset password`."""
     joined = f"{word.lower()} {name}"
     return joined if name.isalpha() and len(name) < 12 and not name.isupper() else name
 
 
-def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | None:
-    text = reading.text
-    before = reading.lower[max(0, start - 30) : start]
-    if _NAME_FIELD.search(before) and (span := _in_value_field(reading, name, start, end)):
+def _value_after(decoded: Decoded, name: str, start: int, end: int) -> Span | None:
+    text = decoded.text
+    before = decoded.lower[max(0, start - 30) : start]
+    if _NAME_FIELD.search(before) and (span := _in_value_field(decoded, name, start, end)):
         return span
-    link = _LINK.match(text, end)
-    if not link:
+    separator = _SEPARATOR.match(text, end)
+    if not separator:
         return None
-    how, at, flag = link.lastgroup, link.end(), text.startswith("-", start)
+    how, at, flag = separator.lastgroup, separator.end(), text.startswith("-", start)
     if how == "tag":
         value = _at(_ELEMENT, text, at).removesuffix("]]>").rstrip()
         opens = before.endswith(("<", ":", '="')) and not before.endswith("</")
@@ -162,76 +162,76 @@ def _value_after(reading: Decoded, name: str, start: int, end: int) -> Span | No
         at += len(_at(_YAML_PREFIX, text, at))
     if how == "colon" and (block := _BLOCK.match(text, at)):
         return _in_block(text, name, block)
-    if how == "colon" and link[0] == ":" and before.endswith((":", "/")):
+    if how == "colon" and separator[0] == ":" and before.endswith((":", "/")):
         return None  # a part of an ARN or a path, or a line of grep's output
     if how == "colon" and name == "PASS":
-        return None  # a test runner's verdict
+        return None  # a test runner's output
     if how == "space" and name.lower().rpartition(" ")[2] in ("pass", "auth", "pin", "pat"):
         return None  # a verb
     quoted = bool(_OPENING.match(text, at))
     variable = name.isupper() and "_" in name
     sure = {
-        "equals": quoted or not (link[0].endswith(" ") and _STATEMENT.search(before + name)),
+        "equals": quoted or not (separator[0].endswith(" ") and _STATEMENT.search(before + name)),
         "colon": quoted
         or variable
-        or (link[0] != ":" and (link[0][0] not in "\"'" or "\r" in link[0])),
+        or (separator[0] != ":" and (separator[0][0] not in "\"'" or "\r" in separator[0])),
         "cell": quoted
-        or link[0].endswith("d>")
-        or ("|" in link[0] and before.endswith("\n") and _ends_a_line(text, at)),
+        or separator[0].endswith("d>")
+        or ("|" in separator[0] and before.endswith("\n") and _ends_a_line(text, at)),
         "comma": quoted and (flag or variable or name.startswith("set") or before.endswith(_PAIRS)),
         "block": quoted,
         "listed": quoted,
-        "prose": quoted and link[0] != " to ",
+        "prose": quoted and separator[0] != " to ",
         "space": flag
-        or (len(link[0]) > 2 and before.endswith("\n") and _ends_a_line(text, at))
+        or (len(separator[0]) > 2 and before.endswith("\n") and _ends_a_line(text, at))
         or (quoted and (name.isupper() or "pass" in name.lower()))
         or before.endswith("env "),
     }[how or ""]
     if how == "colon" and _FIELD_VALUE.match(text, at):
-        sure |= text[at].isdigit() or (link[0] == ":" and "{" in before)
+        sure |= text[at].isdigit() or (separator[0] == ":" and "{" in before)
     if how == "space" and quoted and name.startswith(("invalid ", "wrong ")):
         name = name.partition(" ")[2]  # an error message that quotes what was tried
-    earlier = reading.lower[max(0, start - 100) : start]
+    earlier = decoded.lower[max(0, start - 100) : start]
     if before.endswith(("${", "? '", '? "')) or ("error" in earlier and _ERRORS.search(earlier)):
         sure = False
-    span = _value_at(reading, name, at, link[0] if sure else None)
-    if span and _is_an_identifier(before, name, link[0], text[at : span.end]):
+    span = _value_at(decoded, name, at, separator[0] if sure else None)
+    if span and _is_an_identifier(before, name, separator[0], text[at : span.end]):
         return None
     if span and not sure and how in ("prose", "space"):
         # In a sentence, what follows the word is more often the name of a secret than its value.
         value, password = text[span.start : span.end], "pass" in name.lower()
-        sent = link[0].endswith(" to ") and not re.search("set|chang", before + link[0])
+        sent = separator[0].endswith(" to ") and not re.search("set|chang", before + separator[0])
         plausible = looks_random(value) or is_card_code(name) or (password and not sent)
         if not plausible or _NOT_A_PASSWORD.fullmatch(value):
             return None
     return span
 
 
-def _is_an_identifier(before: str, name: str, link: str, value: str) -> bool:
-    """As the resources `auth:user-12345` and `https://shop.example/pass=1234/seats` are."""
-    in_a_path = link == "=" and before.endswith("/")
-    prefixed = link == ":" and "{" not in before and not re.search("(?i:pass|pw)|[A-Z]_", name)
+def _is_an_identifier(before: str, name: str, separator: str, value: str) -> bool:
+    """Recognise resources such as `auth:user-12345` or `https://shop.example/pass=1234/seats`."""
+    in_a_path = separator == "=" and before.endswith("/")
+    prefixed = separator == ":" and "{" not in before and not re.search("(?i:pass|pw)|[A-Z]_", name)
     readable = re.fullmatch(r"[\w./:@-]+", value) and not (value.isdigit() or looks_random(value))
-    doubtful = naming(name) is Naming.POSSIBLE or ("-" if prefixed else "/") in value
+    doubtful = naming(name) is Sensitivity.POSSIBLE or ("-" if prefixed else "/") in value
     return (in_a_path or prefixed) and bool(readable) and doubtful
 
 
-def _in_value_field(reading: Decoded, name: str, start: int, end: int) -> Span | None:
-    """As in `name: DB_PASSWORD` and `value: ...`, in either order."""
-    following = _NEXT_ENTRY.split(reading.lower[end : end + 200].replace("</", "<_"), 1)[0]
+def _in_value_field(decoded: Decoded, name: str, start: int, end: int) -> Span | None:
+    """Find the value in a pair such as `name: DB_PASSWORD` and `value: ...`, in either order."""
+    following = _NEXT_ENTRY.split(decoded.lower[end : end + 200].replace("</", "<_"), 1)[0]
     if field := _VALUE_FIELD.search(following):
-        return _value_at(reading, name, end + field.end(), ": ")
-    earlier = reading.lower[max(0, start - 300) : start]
+        return _value_at(decoded, name, end + field.end(), ": ")
+    earlier = decoded.lower[max(0, start - 300) : start]
     entry = re.split(r"[{}<]|(?:^|\n) *- ", earlier)[-1]
     if not re.search(r"\b(?:name|key)\b.*\b(?:name|key)\b", entry, re.DOTALL) and (
         field := _VALUE_FIELD.search(entry)
     ):
-        return _value_at(reading, name, start - len(entry) + field.end(), ": ")
+        return _value_at(decoded, name, start - len(entry) + field.end(), ": ")
     return None
 
 
 def _in_block(text: str, name: str, block: re.Match[str]) -> Span | None:
-    """YAML that has the value on the following lines."""
+    """Find a YAML value that is on the lines after its name."""
     value = _at(_REST, text, block.end()).rstrip()
     if block[0][0] in "|>":
         if not is_secret(name, value):
@@ -245,27 +245,27 @@ def _in_block(text: str, name: str, block: re.Match[str]) -> Span | None:
     return _span(block.end(), value) if alone else None
 
 
-def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | None:
-    """`link` is what joins the value to its name, if that is clearly an assignment."""
-    text, level = reading.text, Naming.CERTAIN if link else Naming.POSSIBLE
+def _value_at(decoded: Decoded, name: str, at: int, separator: str | None) -> Span | None:
+    """Find a secret at `at`. `separator` is given only if this is clearly an assignment."""
+    text, level = decoded.text, Sensitivity.CERTAIN if separator else Sensitivity.POSSIBLE
     opening = _OPENING.match(text, at)
-    if opening and (value := _quoted(reading, opening)) is not None:
-        another_name = (not link or "," in link or ")" in link) and is_a_name(value)
+    if opening and (value := _quoted(decoded, opening)) is not None:
+        another_name = (not separator or "," in separator or ")" in separator) and is_a_name(value)
         found = len(value) > 2 and not another_name and is_secret(name, value, level)
         return _span(opening.end(), value) if found else None
     at = opening.end() if opening else at
-    if link and name.lower().endswith("cookie") and ":" in link:
+    if separator and name.lower().endswith("cookie") and ":" in separator:
         value = _at(_COOKIES, text, at)
         if value and is_secret(name, value):
             return _span(at, _at(_COOKIES_WHOLE, text, at))
-    scheme = _at(_SCHEME, reading.lower, at)
+    scheme = _at(_SCHEME, decoded.lower, at)
     at += len(scheme)
     if text.startswith((MARKER, "{{", "${", "$(", "<%", "{%", "!Ref", "!Sub", "!vault"), at):
         return None
     word = _BARE.match(text, at, at + 200)
     whole = word[0] if word else ""
     value = _BARE_END.split(whole, 1)[0]
-    if not link and value.count("|") > 1:
+    if not separator and value.count("|") > 1:
         value = value.partition("|")[0]  # the next cell of a row
     cut_short = len(value) == 200
     rest = _at(_REST, text, at + len(value))
@@ -276,11 +276,11 @@ def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | 
     value = value.rstrip(",;:.)]}")
     if not value or value.startswith("--"):
         return None
-    if link and _is_phrase(line := (whole + _at(_REST, text, at + len(whole))).rstrip()):
-        found = link.strip() in (":", "=") and is_secret(name, line, level)
+    if separator and _is_phrase(line := (whole + _at(_REST, text, at + len(whole))).rstrip()):
+        found = separator.strip() in (":", "=") and is_secret(name, line, level)
         return _span(at, line) if found else None
     in_address = text.endswith(("?", "&", "#"), 0, max(0, at - len(name) - 1))
-    if _is_code_or_prose(name, value, link, whole[len(value) :] + rest[:20], in_address):
+    if _is_code_or_prose(name, value, separator, whole[len(value) :] + rest[:20], in_address):
         return None
     if not is_secret(name, scheme + unquote(value), level):
         return None
@@ -289,13 +289,13 @@ def _value_at(reading: Decoded, name: str, at: int, link: str | None) -> Span | 
     return _span(at, value)
 
 
-def _quoted(reading: Decoded, opening: re.Match[str]) -> str | None:
-    text, start = reading.text, opening.end()
+def _quoted(decoded: Decoded, opening: re.Match[str]) -> str | None:
+    text, start = decoded.text, opening.end()
     quote = opening[1].replace("<", "</").replace("[", "]")
-    width, limit = reading.width(start - 1), start + 10_000
+    width, limit = decoded.width(start - 1), start + 10_000
     first = end = text.find(quote, start, limit)
     for _ in range(8):
-        if end < 0 or reading.width(end) <= width:
+        if end < 0 or decoded.width(end) <= width:
             break
         end = text.find(quote, end + 1, limit)
     end = first if end < 0 else end
@@ -308,7 +308,7 @@ def _quoted(reading: Decoded, opening: re.Match[str]) -> str | None:
 
 
 def _ends_a_line(text: str, at: int) -> bool:
-    """As the value does in psql's expanded display, and no heading of a table does."""
+    """Return whether a value ends its line, as in psql's expanded display but not in a heading."""
     return re.compile(r"[^\s|]{1,200}+(?:\Z|\r?\n(?![-=]{2}))").match(text, at) is not None
 
 
@@ -324,24 +324,24 @@ def is_a_name(value: str) -> bool:
 
 
 def _is_code_or_prose(
-    name: str, value: str, link: str | None, following: str, in_address: bool
+    name: str, value: str, separator: str | None, following: str, in_address: bool
 ) -> bool:
-    """Whether an unquoted value is an expression, or the next word of a sentence."""
+    """Return whether an unquoted value is an expression, or the next word of a sentence."""
     code = _CODE.fullmatch(value)
     if code and code["call"] and not re.search(r"\)\w", value):
         return not looks_random(value[: code.start("call")]) and not (
-            looks_random(value) and link == "=" and name.isupper()
+            looks_random(value) and separator == "=" and name.isupper()
         )
     if value in _VARIABLES:
         return True
     if looks_random(value):
         return False
-    if not link:
+    if not separator:
         return bool(code) and ("." in value or "_" in value)
     if value.isdigit():
         return len(value) < 4 and not is_card_code(name)
-    in_environment = link == "=" and name.isupper() and not following.startswith((",", ")"))
-    if in_environment or (in_address and link == "="):
+    in_environment = separator == "=" and name.isupper() and not following.startswith((",", ")"))
+    if in_environment or (in_address and separator == "="):
         return False
     if code and ("." in value or "::" in value or "->" in value):
         return True
@@ -353,8 +353,8 @@ def _is_code_or_prose(
     in_a_list = following.startswith((",", ")", ";"))
     if code and ("_" in value or (len(words_of(value)) > 1 and (naming(value) or in_a_list))):
         return True
-    if link == "=" or link.isspace():
-        return following.startswith(")") or (link != "=" and value.isupper())
+    if separator == "=" or separator.isspace():
+        return following.startswith(")") or (separator != "=" and value.isupper())
     return re.match(r"[.:]? +(?![\w.-]+[:=]|[#(])\S|\)", following) is not None
 
 

@@ -1,4 +1,4 @@
-"""Which names announce a secret, and which values under such a name are one."""
+"""Which names indicate a secret, and which values under such a name are secrets."""
 
 import re
 from enum import IntEnum
@@ -13,15 +13,15 @@ NAME_HINT = (
     f"{_IN_OTHER_LANGUAGES}|pass|pw|secret|token|key|auth|cookie|cred|sess|jwt|bearer|mnemonic"
     "|phrase|(?:pin|pat|otp)(?![a-z])|cv[cv]"
 )
-"""Every name of a secret holds one of these, in lower case."""
+"""Every secret's name contains one of these, in lower case."""
 
 
-class Naming(IntEnum):
+class Sensitivity(IntEnum):
     ORDINARY = 0
     POSSIBLE = 1
-    """Such as `token`: the value must look like a credential."""
+    """A name such as `token`: the value must look like a credential."""
     CERTAIN = 2
-    """Such as `password`: any value is a secret, except a placeholder or a message."""
+    """A name such as `password`: any value is a secret, except a placeholder or a message."""
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -38,7 +38,7 @@ VALUE_FIELDS = word_set(
     " input rejectedvalue plaintext old new oldvalue newvalue current currentvalue"
 )
 CHANGE_FIELDS = word_set("from to before after")
-"""These hold a value only under its name, as in `{password: {to: ...}}`."""
+"""Keys that hold a secret only when nested under its name, as in `{password: {to: ...}}`."""
 COLUMN_WORDS = word_set(
     "id user username login email mail name role host hostname port url account type value notes"
     " note description comment created updated expires status service site scope region database"
@@ -88,44 +88,46 @@ DESCRIBING = re.compile(
     r"|pattern|description|title|examples?|fingerprint|etag|sha\d*|user|email|scopes?|model|env"
     r"|header|dir|algorithm|policy|regex|endpoint|integrity|checksum)$"
 )
-"""Of a field that says something about a secret, and does not hold it."""
+"""Matches the name of a field that describes a secret without holding it."""
 
 
 def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def naming(name: str) -> Naming:
-    return _naming(name[-60:])
+def naming(name: str) -> Sensitivity:
+    return _sensitivity(name[-60:])
 
 
 @lru_cache(maxsize=4096)
-def _naming(name: str) -> Naming:
+def _sensitivity(name: str) -> Sensitivity:
     if not _HINTED.search(name):
-        return Naming.ORDINARY
+        return Sensitivity.ORDINARY
     words = words_of(_TRANSLATED.sub("Password", name))
     while words and (words[-1] in _SUFFIXES or words[-1].isdigit()):
         words.pop()
     if not words:
-        return Naming.ORDINARY
+        return Sensitivity.ORDINARY
     *before, last = words
     joined = "".join(words)
     if _CERTAIN.search(joined):
         about = (before and before[0] in _ABOUT) or len(name.split()) > 3
-        return Naming.POSSIBLE if about or last in ("secrets", "tokens") else Naming.CERTAIN
+        return (
+            Sensitivity.POSSIBLE if about or last in ("secrets", "tokens") else Sensitivity.CERTAIN
+        )
     if last in ("token", "tokens") and _OTHER_TOKENS.intersection(before[-2:]):
-        return Naming.ORDINARY
+        return Sensitivity.ORDINARY
     if joined.endswith(("pagetoken", "nexttoken", "continuationtoken", "synctoken")):
-        return Naming.ORDINARY
-    variable = bool(before) and name.isupper()  # as in the environment
+        return Sensitivity.ORDINARY
+    variable = bool(before) and name.isupper()  # an environment variable
     if variable and last in ("token", "pass", "pwd", "pw") and before[0] not in _ABOUT:
-        return Naming.CERTAIN
+        return Sensitivity.CERTAIN
     if variable and last == "key" and not _OTHER_KEYS.intersection(before):
-        return Naming.POSSIBLE
+        return Sensitivity.POSSIBLE
     if variable and _QUALIFIED.match(joined) and not DESCRIBING.fullmatch(last):
-        return Naming.POSSIBLE
+        return Sensitivity.POSSIBLE
     possible = last in _POSSIBLE_WORDS or _POSSIBLE.search(joined)
-    return Naming.POSSIBLE if possible else Naming.ORDINARY
+    return Sensitivity.POSSIBLE if possible else Sensitivity.ORDINARY
 
 
 _PLACEHOLDER = re.compile(
@@ -143,7 +145,7 @@ _PATH = re.compile(
     r"(?:~|\.{0,2}|[A-Z]:|#|projects)[/\\][\w./\\ @-]*|[\w./-]+\.(?:pem|key|json|txt)"
     r"|[a-z-]+(?:/[a-z_-]+)+|[a-z-]+-credentials"
 )
-_STAND_INS = word_set(
+_PLACEHOLDER_WORDS = word_set(
     "your yours here example placeholder dummy insert replace redacted masked hidden filtered"
     " removed omitted scrubbed censored changeme todo tbd sample"
 )
@@ -181,11 +183,11 @@ _SPELLED_TOKEN = re.compile(
 )
 _SESSION = re.compile("sess|sid|auth|token|jwt", re.IGNORECASE)
 _AUTH_METHOD = re.compile(r"(?i:basic|bearer|digest|oauth2?|oidc|saml|ldap|sso|jwt|session|none)")
-_LONGEST = 2_000  # characters; the start of a longer value says enough
+_LONGEST = 2_000  # characters; the start of a longer value is enough to classify it
 
 
-def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
-    """Whether the value is a secret, given its name. `at_most` is for a doubtful pairing."""
+def is_secret(name: str, value: str, at_most: Sensitivity = Sensitivity.CERTAIN) -> bool:
+    """Return whether a named value is a secret. Lower `at_most` if the name may not be its own."""
     level = min(naming(name), at_most)
     if not level:
         return False
@@ -205,7 +207,7 @@ def is_secret(name: str, value: str, at_most: Naming = Naming.CERTAIN) -> bool:
         return value.isdigit() and 4 <= len(value) <= 8
     if name.endswith("mnemonic"):
         return len(value.split()) in (12, 15, 18, 21, 24) and value.islower()
-    if level is Naming.POSSIBLE:
+    if level is Sensitivity.POSSIBLE:
         if name.endswith(("pass", "pwd", "pw", "passwd")) or "password" in name:
             return looks_like_a_password(value)
         return looks_like_a_key(value) or _SPELLED_TOKEN.fullmatch(value) is not None
@@ -219,14 +221,14 @@ def is_card_code(name: str) -> bool:
 
 
 def is_login(user: str, password: str) -> bool:
-    """Whether a pair under `auth` is a user and a password, and not methods or scopes."""
+    """Return whether a pair under `auth` is a user and a password, not methods or scopes."""
     if re.search(r":|\b(?:read|write)\b", user):
         return False
     return not any(map(_AUTH_METHOD.fullmatch, (user, password))) and not is_placeholder(password)
 
 
 def is_placeholder(value: str) -> bool:
-    """A mask, a reference to where the secret is kept, a type, or a word about its state."""
+    """Recognise a mask, a reference to where the secret is kept, a type, or a status word."""
     if MARKER in value or _PLACEHOLDER.fullmatch(value := value[:_LONGEST]):
         return True
     if looks_random(value):
@@ -238,13 +240,13 @@ def is_placeholder(value: str) -> bool:
         return True
     if not words or any(map(str.isdigit, words)):
         return False
-    if not _STAND_INS.isdisjoint(words):
+    if not _PLACEHOLDER_WORDS.isdisjoint(words):
         return True
     return "secret" not in value and all(word in _STATES or word in _NAME_WORDS for word in words)
 
 
 def is_message(value: str) -> bool:
-    """Prose about a secret, as opposed to a passphrase."""
+    """Return whether the value is prose about a secret, rather than a passphrase."""
     words = value.split()
     if len(words) < 2:
         return not value.isascii() and all(char > "\u0dff" for char in value)  # unspaced scripts
@@ -255,7 +257,7 @@ def is_message(value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Words are long runs of one case; generated text keeps changing between cases and digits."""
+    """Recognise generated text: unlike words, it keeps switching between cases and digits."""
     pieces = _PIECE.findall(value := value[:64])
     size = sum(map(len, pieces))
     if size < 10 or " " in value:

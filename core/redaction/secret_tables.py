@@ -1,11 +1,18 @@
-"""Secrets in a table that is written as text, where the header row names the column."""
+"""Finding secrets in text tables, where the header row names the column."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from .escapes import Decoded, Span
 from .secret_assignments import NAMED
-from .secret_names import COLUMN_WORDS, Naming, is_secret, looks_like_a_password, naming, words_of
+from .secret_names import (
+    COLUMN_WORDS,
+    Sensitivity,
+    is_secret,
+    looks_like_a_password,
+    naming,
+    words_of,
+)
 
 _QUOTED = r' *+"(?:[^"\n]|"")*+"'
 _CELLS = {
@@ -41,43 +48,43 @@ _DECORATION = " \"'`*"
 
 
 def secret_columns(header: Sequence[object]) -> dict[int, str]:
-    """The columns that a row names as secret. It is empty if the row is no header."""
+    """Return the columns that a header row names as secret, or none if it is not a header."""
     if not all(isinstance(cell, str) and _HEADING.fullmatch(cell) for cell in header):
         return {}
     names = [str(cell) for cell in header]
     columns = {n: name for n, name in enumerate(names) if naming(name)}
     filled = [name for name in names if name]
     if columns and len(filled) == 2 and naming(filled[0]) and not naming(filled[1]):
-        # It may as well be a name with its value.
+        # The row could also be a name and its value.
         ordinary = COLUMN_WORDS.intersection(words_of(filled[1]))
         return columns if ordinary and not looks_like_a_password(filled[1]) else {}
     return columns
 
 
-def in_tables(reading: Decoded) -> Iterator[Span]:
-    text = reading.text
-    if not _HINT.search(reading.lower):
+def table_spans(decoded: Decoded) -> Iterator[Span]:
+    text = decoded.text
+    if not _HINT.search(decoded.lower):
         return
     yield from _in_rows(text, _BRACKETED, _LITERAL)
     if "<tr" in text:
         yield from _in_rows(text, _HTML_ROW, _HTML_CELL)
     if "\n" in text:
-        text = _with_strings_ended(reading) if reading.source else text
+        text = _with_strings_ended(decoded) if decoded.source else text
         yield from _in_lines(text)
         yield from _in_one_column(text)
         yield from _in_data_frames(text)
 
 
-def _with_strings_ended(reading: Decoded) -> str:
-    """The text with NUL for the quotes around a string that has escaped line breaks in it."""
-    text, start, lines = reading.text, 0, []
+def _with_strings_ended(decoded: Decoded) -> str:
+    """Replace the quotes around a string that contains escaped line breaks with NUL."""
+    text, start, lines = decoded.text, 0, []
     for line in text.split("\n"):
         end = start + len(line)
         breaks = (at for at in (start - 1, end) if 0 <= at < len(text))
-        width = max(map(reading.width, breaks)) if '"' in line or "'" in line else 1
+        width = max(map(decoded.width, breaks)) if '"' in line or "'" in line else 1
         chars = list(line) if width > 1 else []
         for quote in _STRING_END.finditer(line) if chars else ():
-            if reading.width(start + quote.start()) < width:
+            if decoded.width(start + quote.start()) < width:
                 chars[quote.start()] = "\0"
         lines.append("".join(chars) or line)
         start = end + 1
@@ -85,7 +92,7 @@ def _with_strings_ended(reading: Decoded) -> str:
 
 
 def _in_rows(text: str, rows: re.Pattern[str], cells: re.Pattern[str]) -> Iterator[Span]:
-    """Rows in brackets, as in JSON, Python and SQL's `INSERT`, or in HTML."""
+    """Find secrets in bracketed rows (JSON, Python, SQL's `INSERT`) or in HTML rows."""
     columns: dict[int, str] = {}
     size, end = 0, -100
     for row in rows.finditer(text):
@@ -105,14 +112,14 @@ def _in_one_column(text: str) -> Iterator[Span]:
     for header in _ONE_COLUMN.finditer(text):
         at = header.end()
         while (cell := _ONE_CELL.match(text, at)) and is_secret(
-            header[1], cell[1], Naming.POSSIBLE
+            header[1], cell[1], Sensitivity.POSSIBLE
         ):
             yield Span(*cell.span(1), NAMED)
             at = cell.end()
 
 
 def _in_data_frames(text: str) -> Iterator[Span]:
-    """As pandas prints them: each row starts with its number, and cells are aligned right."""
+    """Find secrets in pandas output: each row starts with its number, and cells align right."""
     for frame in _DATA_FRAME.finditer(text):
         ends = {it.end(): it[0] for it in re.finditer(r"\S+", frame[1]) if naming(it[0])}
         for line in _LINE.finditer(text, *frame.span(2)) if ends else ():
@@ -151,7 +158,7 @@ def _header(line: str) -> tuple[re.Pattern[str], int, dict[int, str]] | None:
     line = line.replace("||", "|") if line.startswith("||") else line  # as Jira writes a header
     separator = next((each for each in _CELLS if each in line.strip(" ")), None)
     if separator is None or (separator in ",;" and (line[0] in " \t" or line[-1] in ",;")):
-        return None  # the latter is a list of arguments or statements in source code
+        return None  # no separator, or arguments or statements in source code
     names = [cell.strip(_DECORATION) for cell in _CELLS[separator].findall(line)]
     if separator != "\t" and any(len(name.split()) > 3 for name in names):
         return None

@@ -1,6 +1,6 @@
 """Finding secrets in text: by their shape, or by a name beside them.
 
-To keep the time linear, a pattern either consumes what it has looked at, or looks a bounded way.
+To keep the time linear, each pattern either consumes what it scans, or has bounded lookahead.
 """
 
 import base64
@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from .escapes import Decoded, Span, readings
-from .secret_assignments import NAMED, in_assignments
+from .escapes import Decoded, Span, decodings
+from .secret_assignments import NAMED, assignment_spans
 from .secret_names import NAME_HINT, PAGING, is_login, is_placeholder, looks_like_a_key
-from .secret_tables import in_tables
+from .secret_tables import table_spans
 
 _PREFIXED = {
     "an AWS key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
@@ -47,7 +47,7 @@ _BASE64 = re.compile(r"(?<![\w+/])[A-Za-z0-9+/]{24,}+={0,2}", re.ASCII)
 _ARGUMENT = r"""["']?((?<=")[^"\n]{1,200}|(?<=')[^'\n]{1,200}|[^\s"'`-][^\s"'`]{0,200})"""
 _OPTIONS = r"(?: [^\s|;&]{1,200}+){0,12}? "
 # Each is matched against lower-case text, and its group is the secret.
-_PLACED = [
+_POSITIONAL = [
     (
         "a password in an address",
         r"://[^\s/:@\"]{0,100}+:([^\s/\"<>]{3,200})@(?!sha256:)(?=[\w\[$<{/])",
@@ -69,18 +69,18 @@ _PLACED = [
     (NAMED, r"identified (?:with \w{1,40} )?by ['\"]([^'\"\n]{1,200})"),
     (NAMED, r"(?m)^(?:machine \S{1,200} )?\s{0,8}login \S{1,200}\s{1,9}password (\S{1,200})$"),
 ]
-_PLACED_KEYS = [
+_POSITIONAL_KEYS = [
     ("a bearer token", r"bearer[ +](?![a-z]+[0-9]*-[a-z]+\b(?!-))([\w.~+/=-]{12,})"),
     ("a token in an address", r"://([\w-]{20,200}+):?@"),
     ("a token in an address", r"[?&](?:key|sig|x-(?:amz|goog)-signature)=([\w%+/=-]{20,})"),
 ]
-_PLACES = [(what, re.compile(shape), False) for what, shape in _PLACED]
-_PLACES += [(what, re.compile(shape), True) for what, shape in _PLACED_KEYS]
+_POSITIONAL_PATTERNS = [(what, re.compile(shape), False) for what, shape in _POSITIONAL]
+_POSITIONAL_PATTERNS += [(what, re.compile(shape), True) for what, shape in _POSITIONAL_KEYS]
 _LOGIN = re.compile(
     r"""auth(?<!oauth)(?:["']? ?[:=] ?[(\[]|\()\s{0,40}(["'])(?P<user>[^"'\n]{0,100}+)\1,"""
     r"""\s{0,40}(["'])(?P<password>(?:(?!\3).){1,200}+)\3,?\s{0,40}[)\]]"""
 )
-_PLACE_HINT = re.compile(
+_POSITIONAL_HINT = re.compile(
     r"://|jdbc:|@tcp|slack\.com|discord|/bot|curl |mysql|mariadb|sshpass|login |mongosh|redis-cli"
     r"|identified |=\{|bearer|[?&](?:key|sig|x-)"
 )
@@ -90,29 +90,31 @@ _HINT = re.compile(NAME_HINT)
 
 def secret_spans(text: str) -> list[Span]:
     return [
-        reading.in_original(span)
-        for reading in readings(text)
-        for span in (*_in_reading(reading), *_in_base64(reading.text))
+        decoded.in_original(span)
+        for decoded in decodings(text)
+        for span in (*_in_decoded(decoded), *_in_base64(decoded.text))
     ]
 
 
-def _in_reading(reading: Decoded) -> Iterator[Span]:
-    text = reading.text
+def _in_decoded(decoded: Decoded) -> Iterator[Span]:
+    text = decoded.text
     for match in _SHAPE.finditer(text):
         if not _FILLER.search(match[0]):
             yield Span(*match.span(), _KINDS[(match.lastindex or 1) - 1])
     yield from _private_keys(text)
-    for what, pattern, must_look_random in _PLACES if _PLACE_HINT.search(reading.lower) else ():
-        for match in pattern.finditer(reading.lower):
+    for what, pattern, must_look_random in (
+        _POSITIONAL_PATTERNS if _POSITIONAL_HINT.search(decoded.lower) else ()
+    ):
+        for match in pattern.finditer(decoded.lower):
             value = unquote(text[match.start(1) : match.end(1)])
             if not is_placeholder(value) and (not must_look_random or looks_like_a_key(value)):
                 yield Span(*match.span(1), what)
-    if _HINT.search(reading.lower):
-        for match in _LOGIN.finditer(reading.lower):
+    if _HINT.search(decoded.lower):
+        for match in _LOGIN.finditer(decoded.lower):
             if is_login(match["user"], text[slice(*match.span("password"))]):
                 yield Span(*match.span("password"), NAMED)
-        yield from in_assignments(reading)
-        yield from in_tables(reading)
+        yield from assignment_spans(decoded)
+        yield from table_spans(decoded)
 
 
 def _private_keys(text: str) -> Iterator[Span]:
@@ -121,7 +123,7 @@ def _private_keys(text: str) -> Iterator[Span]:
         body = _PEM_BODY.match(text, begin.end(), end.start() if end else len(text))
         if end and end[0] and _BASE64.search(text, begin.end(), end.start()):
             yield Span(begin.start(), end.end(), "a private key")
-        elif body and body[0]:  # it was cut short
+        elif body and body[0]:  # a truncated key
             yield Span(begin.start(), body.end(), "a private key")
 
 
@@ -130,6 +132,6 @@ def _in_base64(text: str) -> Iterator[Span]:
         digits = match[0].rstrip("=")
         data = base64.b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
         if data.isascii() and not PAGING.search(text, max(0, match.start() - 25), match.start()):
-            for reading in readings(data.decode()):
-                if found := next(_in_reading(reading), None):
+            for decoded in decodings(data.decode()):
+                if found := next(_in_decoded(decoded), None):
                     yield Span(*match.span(), found.what)

@@ -1,1 +1,8 @@
-"""The terms package."""
+"""The terms of handoffs and actions, and the checks that apply along a delegation chain.
+
+contract, schemas, freshness  the work that a packet describes, its output schema and its facts
+context                       the filter on a packet's context
+chains, budgets               whether a chain is live, and its shared budget
+action_terms, call_identity   a signed action, and which calls are duplicates
+reports                       the calls that a guard decided locally
+"""

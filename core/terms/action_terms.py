@@ -24,16 +24,16 @@ Counts = dict[Counter, Positive]
 
 class ActionTerms(Footprint):
     tool: Annotated[str, Field(max_length=200)] | None = None
-    """Its name, since several tools may share a capability."""
+    """The tool's name, since several tools may share a capability."""
     identity: Digest | None = None
-    """By which a receiver that takes the work over knows not to do it again."""
+    """Identifies the call, so that a receiver that takes over the work does not repeat it."""
     fingerprint: Digest | None = None
     """Tells whether a later call has the same arguments. Release 1 had none."""
     arguments: Digest
     checked: dict[str, str] = {}
     """The RFC 8785 text of those arguments that the authority has conditions on.
 
-    So the conditions can be checked without the attachment, and no float is signed.
+    It lets the conditions be checked without the attachment, and without signing a float.
     """
     counts: Annotated[Counts, Field(max_length=16)] = {}
     """Counters that it uses, besides its amount and its one call."""
@@ -45,7 +45,7 @@ class ActionTerms(Footprint):
     @classmethod
     def signing(cls, call: Call, authority: Authority, link_salt: str) -> tuple[Self, Attachment]:
         action = call.action
-        # A binding's fixed text gives nothing away, as with postgres:// and that same password.
+        # A binding's fixed text leaks nothing, even if a password equals it ("postgres").
         is_bound = without(dict(call.bound), call.secrets) != call.bound
         known = call.secrets if is_bound else ()
         for facet in ("resources", "data", "recipients"):
@@ -61,7 +61,7 @@ class ActionTerms(Footprint):
         for name, condition in conditions:
             value = action.arguments.get(name, [])
             if condition.one_of and condition.admits(value):
-                recorded[name] = value  # it is no secret, since the authority spells it out
+                recorded[name] = value  # not secret, since the authority lists it
             # No condition admits a list or a mapping, so those can stay private.
             if not isinstance(value, list | dict) and recorded.get(name) == value:
                 checked[name] = _text(value)
@@ -89,17 +89,17 @@ class ActionTerms(Footprint):
 
     @cached_property
     def action(self) -> Action:
-        """As far as an authority can tell it from another."""
+        """The action, with only the arguments that the authority has conditions on."""
         arguments = {name: parse_json(text) for name, text in self.checked.items()}
-        footprint = {name: getattr(self, name) for name in Footprint.model_fields}
-        return Action.of(footprint | {"arguments": arguments})
+        scope = {name: getattr(self, name) for name in Footprint.model_fields}
+        return Action.of(scope | {"arguments": arguments})
 
     @property
     def cost(self) -> dict[str, int]:
         return cost_of(self, self.counts)
 
     def require_matching(self, arguments: object) -> None:
-        """What an approver is shown must be what the conditions were checked on."""
+        """Check that the arguments shown to an approver are those that were checked."""
         if not isinstance(arguments, dict) or any(
             name not in arguments or _text(arguments[name]) != text
             for name, text in self.checked.items()

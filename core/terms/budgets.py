@@ -1,8 +1,8 @@
-"""One budget for a whole tree: what each link has, and how it moves.
+"""One budget for a whole delegation tree: each link's balances, and movements between them.
 
-A child's share leaves its parent when the child is created. It comes back only when the child is
-final, less what is spent, unsettled or still delegated. Those come back as they are resolved,
-through any final links, to the nearest open one.
+A child's share is taken from its parent when the child is created. It is returned only when the
+child is final, less what is spent, unsettled or still delegated. The last two are returned as they
+are resolved, passing through any final links to the nearest open one.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ MONEY, CALLS = "money", "calls"
 BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
 
 Amounts = Mapping[str, int]
-"""By counter. Money is in its currency's smallest unit; a chain has one currency."""
+"""Amounts by counter. Money is in its currency's smallest unit; a chain has one currency."""
 
 
 class Balance(Reply):
@@ -26,7 +26,7 @@ class Balance(Reply):
 
     total: int = 0
     spent: int = 0
-    """By its own actions, and by its children that have ended."""
+    """Spent by the link's own actions, and by its children that have ended."""
     unsettled: int = 0
     delegated: int = 0
     returned: int = 0
@@ -44,7 +44,7 @@ class Balance(Reply):
 
 
 class Movement(NamedTuple):
-    """What to add to a balance. Where the link lacks the counter, nothing is counted."""
+    """A change to add to a balance. It is ignored if the link lacks the counter."""
 
     link: str
     counter: str
@@ -58,15 +58,16 @@ def amounts_of(budget: Budget | None) -> dict[str, int]:
 
 
 def difference(after: Amounts, before: Amounts) -> dict[str, int]:
-    """In order of name, which is also the order in which the counters are locked."""
+    """Subtract by counter, sorted by name, which is the order in which counters are locked."""
     return {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*after, *before})}
 
 
 def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amounts) -> None:
     short = [
-        f"{has.spoken(asked[counter], counter)} asked, {has.spoken(has.left, counter)} left"
-        for counter, has in balances.items()
-        if asked.get(counter, 0) > has.left
+        f"{balance.spoken(asked[counter], counter)} asked,"
+        f" {balance.spoken(balance.left, counter)} left"
+        for counter, balance in balances.items()
+        if asked.get(counter, 0) > balance.left
     ]
     if short:
         raise refuse(
@@ -78,13 +79,15 @@ def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amount
 
 
 def require_covering(balances: Mapping[str, Balance], totals: Amounts) -> None:
-    """For the revision of a handoff that has run. What it has used stays counted as it was."""
+    """Check that the revised budget of a handoff that has run still covers what it has used."""
     advice = "Keep its counters, each at least as large as what is used."
     if balances.keys() != totals.keys():
         raise refuse(Code.NOT_ALLOWED, "it has run, so what is counted cannot change", advice)
-    for counter, has in balances.items():
-        if totals[counter] < (used := has.total - has.left):
-            raise refuse(Code.EXCEEDS_BUDGET, f"it has used {has.spoken(used, counter)}", advice)
+    for counter, balance in balances.items():
+        if totals[counter] < (used := balance.total - balance.left):
+            raise refuse(
+                Code.EXCEEDS_BUDGET, f"it has used {balance.spoken(used, counter)}", advice
+            )
 
 
 def holding(
@@ -93,7 +96,7 @@ def holding(
     held: Amounts,
     spent: Amounts,
 ) -> Iterator[Movement]:
-    """The last link of `chain` holds more (or less) for an action or a child, and spends some."""
+    """Yield the movements when the last link reserves or releases `held`, and spends `spent`."""
     for link in reversed(chain):
         for counter in sorted({*held, *spent}):
             more, gone = held.get(counter, 0), spent.get(counter, 0)
@@ -110,7 +113,7 @@ def holding(
 def ending(
     link: str, balances: Mapping[str, Balance], above: Sequence[LinkState]
 ) -> Iterator[Movement]:
-    """A link becomes final."""
+    """Yield the movements that return a link's unused budget when it becomes final."""
     for counter, balance in balances.items():
         yield Movement(link, counter, Balance(returned=balance.left))
     resolved = {counter: -each.left - each.spent for counter, each in balances.items()}

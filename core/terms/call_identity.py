@@ -1,8 +1,4 @@
-"""Which calls are the same call, and the digests that say so without giving the call away.
-
-Each digest is an HMAC under a salt that the service keeps outside the record. So nobody can
-confirm a guess at a call's arguments from an export, or from the ledger once the salt is erased.
-"""
+"""Which calls are duplicates, and the digests that show it without revealing the call."""
 
 import hmac
 import re
@@ -39,54 +35,54 @@ class Call:
     timeout: timedelta = timedelta(minutes=10)
     settle_within: timedelta = timedelta(days=7)
     content: Any = field(default=None, repr=False)
-    """What it touches and its arguments, normalised and with secrets in clear. Never recorded."""
+    """What it touches and its arguments, normalised, with secrets unredacted. Never recorded."""
     key_as_written: str | None = None
     v1_action: Action | None = field(default=None, repr=False)
     """The action as release 1 saw it: with every default, and with ISO 4217's decimals."""
     bound: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The arguments that fill the binding's placeholders."""
     private: Any = field(default=None, repr=False)
-    """All arguments, with secrets in clear and with those that the binding ignores."""
+    """All arguments, with secrets unredacted, including those that the binding ignores."""
     normalise: Callable[[Any], Any] = field(default=lambda it: it, repr=False, compare=False)
-    """Gives arguments the form that they have in `content`."""
+    """Converts arguments to the form that they have in `content`."""
 
     @cached_property
     def secrets(self) -> frozenset[str]:
         return secrets_in(self.private or self.action.arguments)
 
     def same_arguments(self, recorded: Mapping[str, Any]) -> bool:
-        """For an action of release 1, which has no fingerprint."""
+        """Compare with the arguments of a release 1 action, which has no fingerprint."""
         return bool(
             self.normalise(recorded) == self.normalise((self.v1_action or self.action).arguments)
         )
 
     @property
     def keys(self) -> list[str]:
-        """Each spelling under which its key may be on record."""
+        """Each spelling under which the call's key may have been recorded."""
         return list(dict.fromkeys(filter(None, (self.key_as_written, self.key))))
 
 
 def fingerprint(call: Call, link_salt: str) -> str:
-    """The same for two calls that touch the same things and have the same arguments."""
+    """Return a digest shared by calls that touch the same things and have the same arguments."""
     content = call.content or normalised(call.action.plain())
-    return _keyed(link_salt, "fingerprint", call.action.capability, content, call.counts)
+    return _hmac(link_salt, "fingerprint", call.action.capability, content, call.counts)
 
 
 def identity(call: Call, link_salt: str) -> str:
-    """The same for two calls that are one action, whoever makes them under one link."""
+    """Return a digest shared by calls that are one action, whoever makes them under one link."""
     same = call.key or [call.tool, fingerprint(call, link_salt)]
-    return _keyed(link_salt, "identity", call.action.capability, same)
+    return _hmac(link_salt, "identity", call.action.capability, same)
 
 
 def idempotency_key(call: Call, holder: str, link_salt: str, signer_salt: str) -> str:
-    """A call with a key is one action under any link. One without is so only under its own."""
+    """Derive the idempotency key: the same under any link if the call has a key, else per link."""
     if call.key:
-        return "once:" + _keyed(signer_salt, holder, call.action.capability, call.key)[-32:]
-    return "once:" + _keyed(link_salt, holder, identity(call, link_salt))[-32:]
+        return "once:" + _hmac(signer_salt, holder, call.action.capability, call.key)[-32:]
+    return "once:" + _hmac(link_salt, holder, identity(call, link_salt))[-32:]
 
 
 def v1_identities(call: Call) -> list[tuple[str | None, str]]:
-    """The keys and unsalted identities under which release 1 may have recorded the call.
+    """Return the keys and unsalted identities under which release 1 may have recorded the call.
 
     They serve only to find its actions, and must never be signed.
     """
@@ -105,7 +101,7 @@ def v1_idempotency_keys(call: Call, holder: str, link: str) -> list[str]:
 
 
 def normalised(value: Any) -> Any:
-    """One JSON form for values that mean the same.
+    """Return one JSON form for values that mean the same.
 
     A number becomes its shortest text, so 5, 5.0 and "5" agree. Text is not read as a number,
     because version "1.10" is not version "1.1".
@@ -123,14 +119,14 @@ def normalised(value: Any) -> Any:
 
 
 def decimal_of(number: float) -> Decimal:
-    """The number that was meant: 0.1 + 0.2 is 0.3, and not 0.30000000000000004."""
+    """Convert to a decimal without float noise: 0.1 + 0.2 is 0.3, not 0.30000000000000004."""
     if isinstance(number, float) and float(f"{number:.12g}") == float(f"{number:.15g}"):
         return Decimal(f"{number:.12g}")
     return Decimal(repr(number) if isinstance(number, float) else number)
 
 
 def shortest(number: Decimal) -> str:
-    """Plain digits with no trailing zeros. `Decimal.normalize` would round long numbers."""
+    """Format as plain digits with no trailing zeros. `Decimal.normalize` rounds long numbers."""
     if not number.is_finite() or abs(number.adjusted()) > _MOST_DIGITS:
         return str(number)
     text = f"{number:f}" if number else "0"
@@ -144,5 +140,5 @@ def _text(text: str) -> str:
     return text.lower() if _UUID.fullmatch(text) else unicodedata.normalize("NFC", text)
 
 
-def _keyed(salt: str, *parts: Any) -> str:
+def _hmac(salt: str, *parts: Any) -> str:
     return "sha256:" + hmac.new(salt.encode(), canonical(parts), "sha256").hexdigest()

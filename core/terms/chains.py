@@ -22,37 +22,37 @@ class Revocation(Reply):
     cause: str
     """Who revoked it, and why."""
     since: Instant | None = None
-    """What a key signed before this still holds."""
+    """Signatures that the key made before this time stay valid."""
 
 
 Revocations = Mapping[str, Revocation]
-"""For each revoked identity, by its subject, and each revoked key, by its id."""
+"""Revocations by an identity's subject or by a key's id."""
 
 
 class LinkState(Reply):
-    """What a grant and a handoff have in common, which is all that those below depend on."""
+    """The state that grants and handoffs share. Links below one depend only on this."""
 
     id: LinkId
     digest: Digest
     parent: LinkId | None
     giver: Name
-    """Of a handoff, that is its sender."""
+    """Who delegated the authority. For a handoff, this is the sender."""
     holder: Receiver
     principal: Name
     owner: Name
     mode: Mode | None = None
-    """A grant has none."""
+    """None for a grant."""
     state: str
     live: bool
     due: Instant | None
-    """None once it is final."""
+    """The deadline, or None once the link is final."""
     claim: Digest | None
     claimers: tuple[Name, ...] = ()
-    """All who have claimed it, now or earlier."""
+    """Everyone who has ever claimed it."""
     under: Digest | None = None
     """The claim by which its giver held the parent."""
     keys: dict[KeyId, Instant | None]
-    """When each last signed its terms or approved them. That which claimed it is still in use."""
+    """When each key last signed or approved the terms. The claiming key counts as still in use."""
     last: str
 
     @property
@@ -65,12 +65,12 @@ class LinkState(Reply):
 
     @property
     def supports(self) -> dict[str, datetime | None]:
-        """Revoking any of these stops it, unless that is from a later moment than is given here."""
+        """Identities and keys whose revocation halts it, unless dated after the time given here."""
         return dict.fromkeys(map(identity_subject, (self.holder, self.principal))) | self.keys
 
 
 class Holding(LinkState):
-    """A link with the terms against which its children and its actions are judged."""
+    """A link with the terms that its children and its actions are checked against."""
 
     authority: Authority
     heritage: Heritage | None = None
@@ -85,9 +85,10 @@ class Holding(LinkState):
 def halt(
     chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
 ) -> Refused | None:
-    """Why nothing new may be done at the end of `chain`: the cause nearest to its root.
+    """Return why nothing new may be done at the end of `chain`: the cause nearest to its root.
 
-    `below` lies directly under it. It need not be live, but what it rests on must hold.
+    `below` is a direct child of the last link. It need not be live, but its parent's claim, its
+    identities and its keys must still be valid.
     """
     for above, link in pairwise((None, *chain, below)):
         if link is None:
@@ -126,12 +127,12 @@ def _ending(link: LinkState, now: datetime) -> Refused | None:
 
 
 def stands_above(name: str, chain: Sequence[LinkState]) -> bool:
-    """Whether `name` holds, or answers for, one of the links in `chain`."""
+    """Return whether `name` is the holder or the principal of a link in `chain`."""
     return any(name in (link.holder, link.principal) for link in chain)
 
 
 def require_claim(link: LinkState, claim: str | None) -> None:
-    """Naming the claim fences out whoever held the handoff before."""
+    """Check that the command names the current claim, which fences out earlier holders."""
     if claim != link.claim:
         raise refuse(
             Code.STALE_CLAIM,

@@ -1,7 +1,7 @@
 """The context filter, which a sender runs before it signs.
 
-It contains prompt injection and does not detect it: what passes can still mislead a model, but
-nothing in it can change what the receiver may do.
+It limits the damage of prompt injection but does not detect it: what passes can still mislead a
+model, but cannot change what the receiver may do.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -36,7 +36,7 @@ Allowlists = dict[str, Annotated[tuple[str, ...], OneOrMany]]
 
 
 class ItemLabel(Frozen):
-    """Signed, so that nobody can later pass material off as an instruction."""
+    """A context item's label. It is signed, so material cannot later pass for an instruction."""
 
     kind: Literal["instruction", "material"] = "material"
     source: Reference | None = None
@@ -53,26 +53,26 @@ class Withheld(Frozen):
     item: Text
     why: Text
     labelled: bool = False
-    """It had a label, without which it might have passed."""
+    """Whether the item had a label, without which it might have passed."""
 
 
 class Filtering(Frozen):
     """What the filter did, for the approver to see."""
 
     labels: Annotated[dict[str, ItemLabel], Few] = {}
-    """By the context's key. An item with none is untrusted material."""
+    """Labels by context key. An item without one is untrusted material."""
     withheld: Annotated[tuple[Withheld, ...], Field(max_length=limits.CONTRACT_ITEMS + 1)] = ()
     allowlisted: bool = False
 
     def labels_in(self, context: JsonValue) -> dict[str, ItemLabel]:
-        """The labels by their items' keys. A key that may be private is signed as its position."""
+        """Return the labels by item key. A key that may be private was signed as its position."""
         items = context if isinstance(context, dict) else {}
         order = sorted(items) if self.labels else []
         keys = ((key_at(name, order), label) for name, label in self.labels.items())
         return {key: label for key, label in keys if key is not None}
 
     def withheld_from(self, context: JsonValue) -> list[Withheld]:
-        """What was withheld, with the keys spelled out for a reader who has the context."""
+        """Return what was withheld, with keys restored for a reader who has the context."""
         return [each.but(item=with_keys(each.item, {"context": context})) for each in self.withheld]
 
 
@@ -82,20 +82,24 @@ def filter_context(
     listed: Collection[str] | None,
     scope: Scope,
 ) -> tuple[JsonValue, Filtering]:
-    """The items of a mapping are its keys. `listed` is the receiver's allowlist, if any."""
+    """Filter a context by its top-level keys. `listed` is the receiver's allowlist, if any."""
     items = context if isinstance(context, dict) else {}
-    for key in labels.keys() - items.keys():  # or a mistyped label would let its item pass
+    for key in labels.keys() - items.keys():  # a mistyped label would let its item pass
         guess = nearest(key, items)
-        mend = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
-        raise InvalidInput(f"labels: the context has no item {quoted(key)}; {mend}")
-    reasons = {key: why for key in items if (why := _why_not(key, labels.get(key), listed, scope))}
+        hint = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
+        raise InvalidInput(f"labels: the context has no item {quoted(key)}; {hint}")
+    reasons = {
+        key: why
+        for key in items
+        if (why := _reason_to_withhold(key, labels.get(key), listed, scope))
+    }
     allowed = _except(context, reasons)
     withheld = []
     if listed is not None and not isinstance(context, dict | None):
         why = "it is not a mapping of named items, so it is on no allowlist"
         withheld, allowed = [Withheld(item="context", why=why)], None
     kept, leaks = sifted(allowed, reasoning=True)
-    # An item of which nothing is left is absent, so a receiver that expects it can say so.
+    # Drop a fully redacted item, so a receiver that expects it can report it missing.
     for where, why in leaks if isinstance(kept, dict) else ():
         if len(where) == 1 and str(kept.get(where[0])).strip() == MARKER:
             reasons[str(where[0])] = why
@@ -123,13 +127,13 @@ def filter_context(
 
 
 def item_path(key: str) -> str:
-    """How a packet lists an item that was left out whole."""
+    """Return the path under which a packet lists an item that was withheld entirely."""
     public = (is_item_name(key) or is_field_name(key)) and not secret_in(key)
     return f"context.{key if public else '…'}"
 
 
 def secrets_in(root: str, value: JsonValue) -> Iterator[str]:
-    """Where each secret is, and why it is taken for one. This text can be kept on record."""
+    """Describe where each secret is and why it looks like one, in text that is safe to record."""
     marked, leaks = leaks_in(value)
     return (f"{signed_path(root, marked, where)}: {why}" for where, why in leaks)
 
@@ -138,7 +142,7 @@ def may_handle(scope: Scope, data: str) -> bool:
     return any(Names(rule.data).matches(data) for rule in scope.allow)
 
 
-def _why_not(
+def _reason_to_withhold(
     key: str, label: LabelDraft | None, listed: Collection[str] | None, scope: Scope
 ) -> str | None:
     if listed is not None and key not in listed:

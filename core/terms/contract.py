@@ -1,4 +1,4 @@
-"""What a packet says about the work itself, beside its parties and its authority."""
+"""What a packet says about the work itself, apart from its parties and its authority."""
 
 import hashlib
 import re
@@ -41,7 +41,7 @@ Sentences = Annotated[tuple[Text, ...], Few, OneOrMany]
 
 
 class Shorthand(Written):
-    """Text alone stands for its first field."""
+    """A model that also accepts a bare string as the value of its first field."""
 
     @model_validator(mode="before")
     @classmethod
@@ -61,7 +61,7 @@ class Trace(Shorthand):
 
     @classmethod
     def following(cls, above: "Trace | None", seed: str) -> Self:
-        """A span of the trace above, or of a new one. The same seed gives the same."""
+        """Derive a span from the seed, in the parent's trace or in a new one."""
         digits = hashlib.sha256(seed.encode()).hexdigest()
         trace, flags = (above.id, above.traceparent[-2:]) if above else (digits[:32], "00")
         state = above.tracestate if above else None
@@ -69,7 +69,7 @@ class Trace(Shorthand):
 
 
 class KnownFact(Shorthand):
-    """Something that the work rests on. Its status is the sender's word."""
+    """A fact that the work depends on. Its status is only what the sender asserts."""
 
     claim: Text
     source: Reference | None = None
@@ -116,7 +116,7 @@ _Times = Annotated[Count, Field(le=limits.RETRIES)]
 
 
 class Bounds(Filled):
-    """How long each wait lasts, and how often things may go round, before a person is called."""
+    """Timeouts and retry limits, after which a person is called in."""
 
     approval: Annotated[Duration | None, NeverBlank] = None
     remind: Duration = timedelta(hours=1)
@@ -133,11 +133,11 @@ class Bounds(Filled):
 
 class EvidencePolicy(Filled):
     kinds: Annotated[tuple[Reference, ...], Few, OneOrMany] = ()
-    """For each, an item of evidence must have it as its `kind`."""
+    """The evidence must include an item of each of these kinds."""
     artifact_digests: bool = False
     criteria_answered: bool = False
     signed_by: Annotated[Name | None, NeverBlank] = None
-    """A third party that must have attested to this very output."""
+    """A third party that must have attested to this exact output."""
     sign_off: bool = False
     """Only the verifier, who must be a person, may verify."""
 
@@ -178,7 +178,7 @@ class Contract(Frozen):
 
 
 class Heritage(Frozen):
-    """What passes unchanged from a handoff to every handoff below it."""
+    """The terms that every handoff below a handoff inherits unchanged."""
 
     work: Label
     trace: Trace | None
@@ -188,7 +188,7 @@ class Heritage(Frozen):
     cycles: int
 
     def lost_in(self, child: "Heritage") -> str | None:
-        """What the child alters or drops. It may add constraints and completed actions."""
+        """Name a term that the child alters or drops. Adding constraints or actions is allowed."""
         if child.work != self.work:
             return f"the work id {self.work}"
         if self.trace and not (child.trace and child.trace.id == self.trace.id):

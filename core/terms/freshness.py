@@ -1,4 +1,4 @@
-"""Whether the facts that a packet rests on still hold."""
+"""Whether the facts that a packet depends on are still current."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,12 +19,12 @@ class SourceState(Frozen):
 
 
 def speaker_for(source: str) -> str:
-    """The identity that reports a source's changes: `crm` for `crm/acme` or `crm://acme`."""
+    """Return who reports a source's changes: the identity `crm` for `crm/acme` or `crm://acme`."""
     return re.split("[/:]", source, maxsplit=1)[0]
 
 
 def as_read_by(facts: Iterable[KnownFact], signed_at: datetime) -> list[KnownFact]:
-    """A sender's clock may run ahead, but it read each fact before the service saw it signed."""
+    """Cap each `read_at` at when the service saw the packet, since a sender's clock may be fast."""
     return [
         fact.but(read_at=signed_at) if fact.read_at and fact.read_at > signed_at else fact
         for fact in facts

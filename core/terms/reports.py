@@ -1,4 +1,4 @@
-"""What a guard reports of the calls that it decided by itself."""
+"""A guard's reports of the calls that it decided locally."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from ..base.times import Instant
 
 
 class ReportedCall(Reply):
-    """A call that a guard decided by itself. Its arguments are not kept."""
+    """A call that a guard decided locally. Its arguments are not kept."""
 
     at: Instant
     capability: str
@@ -16,14 +16,14 @@ class ReportedCall(Reply):
     data: tuple[str, ...] = ()
     recipients: tuple[str, ...] = ()
     refusal: str | None = None
-    """The code, if it was refused; or in observe mode, if it would have been."""
+    """The refusal code, if the call was refused, or would have been in observe mode."""
     observed: bool = False
 
 
 class Calls(Reply):
     calls: tuple[ReportedCall, ...]
     dropped: int = 0
-    """How many before these went unreported, because they came faster than they could be sent."""
+    """How many earlier calls went unreported, because they came faster than they could be sent."""
 
 
 def refused_among(calls: Iterable[ReportedCall]) -> int:

@@ -11,7 +11,7 @@ from ..base.errors import InvalidInput
 from ..base.text import quoted
 
 _REFERENCES = ("$ref", "$dynamicRef")
-_MODIFIERS = ("minContains", "maxContains")  # which other keywords read
+_MODIFIERS = ("minContains", "maxContains")  # valid, but only read by other keywords
 
 
 def _schema_text(value: Any) -> str:
@@ -35,7 +35,7 @@ def _require_self_contained(part: Any) -> None:
 
 
 def require_valid_schema(text: str) -> None:
-    """For its sender, who can mend it. To the service, a broken one is one that nothing meets."""
+    """Check a schema for its sender, who can fix it. In the service, a bad one matches nothing."""
     from jsonschema import Draft202012Validator, SchemaError  # slow to import, and seldom needed
 
     try:
@@ -49,14 +49,14 @@ def require_valid_schema(text: str) -> None:
 
 
 def _require_no_misspelling(schema: Any, keywords: set[str]) -> None:
-    """JSON Schema ignores a keyword that it does not know, which would switch a check off."""
+    """Reject a misspelled keyword. JSON Schema would ignore it, which would disable a check."""
     from referencing.jsonschema import DRAFT202012
 
     for key in schema if isinstance(schema, dict) else ():
         likely = get_close_matches(key[:100], keywords, n=1, cutoff=0.8)
         if likely and key not in {*keywords, *_MODIFIERS} and not key.startswith(("$", "x-")):
             raise InvalidInput(
-                f"output_schema: {quoted(key)} is no keyword; did you mean {likely[0]}?"
+                f"output_schema: {quoted(key)} is not a keyword; did you mean {likely[0]}?"
             )
     for inner in DRAFT202012.subresources_of(schema):
         _require_no_misspelling(inner, keywords)

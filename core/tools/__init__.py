@@ -1,1 +1,6 @@
-"""The tools package."""
+"""How a guard reads tool calls.
+
+bindings  maps a call's arguments to an action
+results   tells whether a result reports a failure, and whether the tool ran
+usage     compares reported usage with what was reserved
+"""

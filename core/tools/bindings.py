@@ -41,6 +41,7 @@ def _capability(text: str) -> str:
     return name(text)
 
 
+# A form is a string with placeholders, such as "repo://{name}".
 _Form = Annotated[str, BeforeValidator(not_a_bare_placeholder), AfterValidator(_form)]
 _Forms = Annotated[tuple[_Form, ...], OneOrMany]
 _Amount = Annotated[_Form, AfterValidator(lambda form: " ".join(form.split()))]
@@ -50,7 +51,7 @@ _FACETS = ("resources", "data", "recipients")
 
 
 class Binding(Filled):
-    """Each `{name}` stands for the tool's argument of that name."""
+    """Maps a tool's arguments to an action. Each `{name}` is the argument of that name."""
 
     capability: Annotated[str, AfterValidator(_capability)]
     resources: _Forms = ()
@@ -91,7 +92,7 @@ class Binding(Filled):
 
     @cached_property
     def named(self) -> list[tuple[Location, str]]:
-        """Each placeholder's place in the binding, and the argument that it stands for."""
+        """Each placeholder's place in the binding, and the argument that it names."""
         return [(where, each[1]) for where, form in self._forms() for each in placeholders(form)]
 
     def require_parameters(self, parameters: Collection[str]) -> None:
@@ -101,12 +102,12 @@ class Binding(Filled):
         for where, path in (*self.named, *((("ignore",), each) for each in self.ignore)):
             if (argument := path.partition(".")[0]) not in parameters:
                 guess = nearest(argument, parameters)
-                mend = (
+                hint = (
                     f"did you mean {guess}?"
                     if guess
                     else f"it has {listed([*parameters] or ['none'], 'and')}"
                 )
-                raise InvalidField(where, f"the tool has no parameter {argument}; {mend}")
+                raise InvalidField(where, f"the tool has no parameter {argument}; {hint}")
 
     def call(
         self,
@@ -116,11 +117,11 @@ class Binding(Filled):
         with_defaults: Mapping[str, Any] | None = None,
         exact: Mapping[str, Any] | None = None,
     ) -> Call:
-        """`arguments` are the JSON values that are checked and recorded.
+        """Build the call from `arguments`, the JSON values that are checked and recorded.
 
-        The other two only tell which calls are the same. `with_defaults` adds the defaults that
-        the tool fills in by itself. `exact` has secrets in clear and decimals in their shortest
-        form.
+        Two more views of them serve only to detect duplicate calls. `with_defaults` adds the
+        defaults that the tool fills in. `exact` has secrets unredacted and decimals in their
+        shortest form.
         """
         try:
             fixed = {"capability": self.capability, "amount": self._amount(arguments)}
@@ -164,7 +165,7 @@ class Binding(Filled):
         return same
 
     def _amount(self, arguments: Mapping[str, Any], by_iso: bool = False) -> Money | None:
-        """Only plain digits, since the tool may read "1.000,00" differently than we do."""
+        """Read the amount from plain digits only: the tool may read "1.000,00" differently."""
         texts = _filled("amount", self.amount, arguments) if self.amount else []
         if not texts and (self.amount is None or "?}" in self.amount):
             return None
@@ -180,7 +181,7 @@ class Binding(Filled):
         return rounded_up(Decimal(f"{units}E-{decimals}"), currency)
 
     def _decimals_of(self, currency: str) -> int | None:
-        """Those of the tool's minor unit, or None for ISO 4217's."""
+        """Return the decimals of the tool's minor unit, or None to use ISO 4217's."""
         stated = self.decimals.get(currency) if isinstance(self.decimals, dict) else self.decimals
         if stated is None and currency in DISPUTED_DECIMALS:
             raise InvalidInput(
@@ -229,7 +230,7 @@ class Binding(Filled):
         if facet == "resources" and (flaw := ambiguity(PLACEHOLDER.sub("1", form))):
             raise InvalidInput(f"{quoted(form)} {flaw}")
         if facet == "resources" and "*" in form:
-            raise InvalidInput("names what the call touches, and is no pattern; remove the star")
+            raise InvalidInput("names what the call touches, and is not a pattern; remove the star")
         if facet == "counts" and not (PLACEHOLDER.fullmatch(form) or form.isdecimal()):
             raise InvalidInput('must be a whole number, or one placeholder such as "{pages}"')
         if facet == "amount" and not PLACEHOLDER.fullmatch(form):
@@ -242,25 +243,25 @@ class Binding(Filled):
 
 def unbound(capability: str, why: object) -> Refused:
     detail = f"the call of {capability} cannot be checked: {why}"
-    return refuse(Code.UNBOUND, detail, "Mend that argument, and call it again.")
+    return refuse(Code.UNBOUND, detail, "Fix that argument, and call it again.")
 
 
 def _number(value: Any) -> Any:
-    """An argument that is read as an amount or a count: "24.90 usd" is "24.9 USD"."""
+    """Normalise an amount or a count: "24.90 usd" becomes "24.9 USD"."""
     if not isinstance(value, str):
         return value
     return _PLAIN_NUMBER.sub(lambda it: shortest(Decimal(it[0])), value).upper()
 
 
 def _recipients(value: Any) -> Any:
-    """Neither their order nor the case of an address changes who is reached."""
+    """Normalise recipients: neither their order nor an address's case changes who is reached."""
     if isinstance(value, list):
         return sorted(map(_recipients, value), key=str)
     return value.lower() if isinstance(value, str) and "@" in value else value
 
 
 def _overlaid(with_defaults: Any, given: Any) -> Any:
-    """What was given, as it was spelled, and the defaults for the rest."""
+    """Return the given values as they were written, with defaults for the rest."""
     if isinstance(with_defaults, Mapping) and isinstance(given, Mapping):
         return {
             **with_defaults,
@@ -285,7 +286,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _key(text: str) -> str:
-    """Spellings that name one resource must not be two keys."""
+    """Normalise a call's key, so that two spellings of one resource are one key."""
     return unicodedata.normalize("NFC", text).strip().removesuffix("/") or text
 
 
@@ -297,7 +298,7 @@ def _one(facet: str, form: str, arguments: Mapping[str, Any]) -> str:
 
 
 def _filled(facet: str, form: str, arguments: Mapping[str, Any]) -> list[str]:
-    """One text for each value of a list. None for an optional argument that is left out."""
+    """Fill in a form: one string per value of a list, and none for an omitted optional argument."""
     found = list(PLACEHOLDER.finditer(form))
     choices = [_values(facet, each, arguments) for each in found]
     if sum(len(values) > 1 for values in choices) > 1:
@@ -322,7 +323,7 @@ def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> l
         for each in values
     ):
         raise InvalidInput(f"{path} must be text or a number, or a list of those")
-    # Or the check would read one resource, and the tool another.
+    # Reject characters that would make the check and the tool see different resources.
     barred = ""
     if facet == "resources" and found[0] != form:
         barred = "?#" * is_uri(PLACEHOLDER.sub("xx", form)) + "/\\" * (found.end() < len(form))

@@ -22,13 +22,13 @@ _ABOUT_THE_RESULT = re.compile(
 
 
 def is_error(result: object) -> bool:
-    """Whether this is a `CallToolResult` with `isError`, as an object or in its JSON form."""
+    """Return whether this is a `CallToolResult` with `isError`, as an object or as JSON."""
     flagged = any(_field(result, name) is True for name in ("is_error", "isError"))
     return flagged and isinstance(_field(result, "content"), list)
 
 
 def answers_in(result: object) -> list[Any]:
-    """The structured content and first text of a `CallToolResult` that has `isError: false`."""
+    """Return the structured content and first text of a `CallToolResult` with `isError: false`."""
     unflagged = any(_field(result, name) is False for name in ("is_error", "isError"))
     if not (unflagged and isinstance(content := _field(result, "content"), list)):
         return []
@@ -42,7 +42,7 @@ def error_text(result: object) -> str:
 
 
 def was_rejected(text: str) -> bool:
-    """Whether an error's text shows that the server refused the call before the tool ran.
+    """Return whether an error's text shows that the server refused the call before the tool ran.
 
     Use it only on the server's direct answer. A function that passes an error on may have done
     something else first.

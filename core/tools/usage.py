@@ -1,4 +1,4 @@
-"""Reading what a tool reports that it used, against what was reserved for it."""
+"""Comparing the usage that a tool reports with what was reserved for it."""
 
 import math
 import re
@@ -19,7 +19,7 @@ _MOST_NOTES = 8
 
 
 def usage(terms: ActionTerms, reported: Mapping[Any, Any]) -> tuple[Budget, list[str]]:
-    """What to spend, rounded up, and a note on each entry that cannot be spent as reported.
+    """Return what to spend, rounded up, and a note on each entry that cannot be spent as reported.
 
     Such an entry is spent as it was reserved. It has no effect on the others.
     """
@@ -63,5 +63,5 @@ def _number(value: Any) -> Decimal:
         raise InvalidInput("is not a number") from None
     if not number.is_finite() or not 0 <= number < 10**20:
         raise InvalidInput("is out of range")
-    # A float's noise, also once it is written in a text, must not round up to another cent.
+    # Float noise, even in a number given as text, must not round up to another cent.
     return decimal_of(float(number)) if len(number.as_tuple().digits) in (16, 17) else number

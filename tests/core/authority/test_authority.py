@@ -78,7 +78,7 @@ def test_resource_matching(pattern, resource, expected):
         *("https://u@h/a", "https:h/a", "https:///a", "https://h:/a", "https://h./a"),
     ],
 )
-def test_an_ambiguous_resource_is_never_permitted_and_is_no_pattern(resource):
+def test_an_ambiguous_resource_is_never_permitted_and_is_not_a_pattern(resource):
     assert not permitted(authority({"resources": "**"}), resources=[resource])
     if resource == resource.strip():
         with pytest.raises(InvalidInput):
@@ -146,7 +146,7 @@ def test_a_child_covered_only_jointly_is_refused_and_told_so(parents, child):
     assert "jointly" in violation.message
 
 
-def test_an_example_beats_every_rule_of_the_parent_at_once():
+def test_an_example_violates_every_rule_of_the_parent_at_once():
     parent = authority({"resources": "/a"}, {"resources": "/b"}, depth=1)
     (violation,) = compare(parent, authority({"resources": ["/a", "/b"]}))
     assert set(violation.example.resources) == {"/a", "/b"}
@@ -189,8 +189,8 @@ def test_an_authority_past_a_limit_is_refused_by_name(rules, more, limit):
     ("slip", "mend"),
     [({"budget": "10 USD"}, "{money: 10.00 USD"), ({"allow": ["repo.read"]}, "{capabilities: ")],
 )
-def test_a_bare_value_in_place_of_a_mapping_is_shown_its_form(slip, mend):
-    with pytest.raises(InvalidInput, match=f"write it like {mend}"):
+def test_a_bare_value_in_place_of_a_mapping_is_shown_its_form(slip, hint):
+    with pytest.raises(InvalidInput, match=f"write it like {hint}"):
         AuthorityDraft.of({"allow": [], "expires": "1h"} | slip)
 
 

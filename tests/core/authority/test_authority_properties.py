@@ -1,4 +1,4 @@
-"""Over a small universe, in which every action can be tried and none has to be guessed at."""
+"""Properties of authorities, over a universe small enough to try every action."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -141,7 +141,7 @@ ALL_CONDITIONS = [
     ],
 )
 def test_the_same_holds_for_every_pattern_under_every_two(facet, values):
-    """Chance seldom meets the near misses, so within one facet all of them are tried."""
+    """Random examples seldom hit near misses, so try every combination within one facet."""
 
     def authority(*chosen, depth):
         rules = [{"capabilities": "a", facet: value} for value in chosen]

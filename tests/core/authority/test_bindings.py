@@ -74,7 +74,7 @@ def test_amounts_are_read_exactly(binding, value, amount):
         ("timeout: 30", "no unit"),
     ],
 )
-def test_a_malformed_binding_is_refused_with_its_line_and_the_mend(line, words):
+def test_a_malformed_binding_is_refused_with_its_line_and_a_fix(line, words):
     with pytest.raises(InvalidInput, match="binding, line 2") as error:
         Binding.parse(f"capability: pay\n{line}\n")
     assert words in str(error.value)

@@ -1,4 +1,4 @@
-"""An exception to what is allowed binds as it reads, or is refused."""
+"""An exception to what is allowed is either enforced as written, or refused."""
 
 import pytest
 
@@ -40,8 +40,8 @@ def beside_wide(rule):
         ("allow: []\ndisallow: a", "unknown key; use"),
     ],
 )
-def test_an_exception_that_would_bind_nothing_is_refused(text, said):
-    with pytest.raises(InvalidInput, match=f"line [12].*{said}"):
+def test_an_exception_that_would_have_no_effect_is_refused(text, message):
+    with pytest.raises(InvalidInput, match=f"line [12].*{message}"):
         read(text)
 
 
@@ -54,11 +54,11 @@ def test_an_exception_that_would_bind_nothing_is_refused(text, said):
         beside_wide("{capabilities: pay.wire, recipients: a@acme.example, max_amount: 5 USD}"),
     ],
 )
-def test_one_that_binds_is_read(text):
+def test_an_effective_exception_is_accepted(text):
     assert read(text).allow
 
 
-def ruling(capability, rules=2, **rule):
+def decision(capability, rules=2, **rule):
     policy = Policy.of({"version": 1, "actions": {"name": "r", **rule}})
     action = Action(capability=capability, data="health.notes")
     return judge(policy, Matter.action(action, None), rules)
@@ -75,14 +75,14 @@ def ruling(capability, rules=2, **rule):
     ],
 )
 def test_a_policy_restricts_the_names_that_it_means(when):
-    assert ruling("payments.refund", when=when, deny="Ask legal").denial
-    assert ruling("payments.refund", when=when, approve={"count": 2}).needs
-    assert not ruling("payments.refund", when=when, allow=True).rules
-    assert not ruling("payments.refund", 1, when=when, deny="Ask legal").denial
+    assert decision("payments.refund", when=when, deny="Ask legal").denial
+    assert decision("payments.refund", when=when, approve={"count": 2}).needs
+    assert not decision("payments.refund", when=when, allow=True).rules
+    assert not decision("payments.refund", 1, when=when, deny="Ask legal").denial
 
 
 def test_a_policy_does_not_restrict_a_name_that_only_begins_alike():
-    assert not ruling("payroll.read", when={"capability": "pay"}, deny="Ask legal").denial
+    assert not decision("payroll.read", when={"capability": "pay"}, deny="Ask legal").denial
 
 
 @pytest.mark.parametrize(
@@ -99,5 +99,7 @@ def test_a_handoff_avoids_a_rule_only_by_denying_all_that_it_means(
 ):
     scope = read(f"allow: {{capabilities: {allowed}}}\ndeny: {deny}")
     rule = {"name": "r", "when": {"capability": named}, "deny": "Ask legal"}
-    matter = Matter.handoff("triage", "reviewer", None, "delegation", scope)
-    assert bool(judge(Policy.of({"version": 1, "handoffs": rule}), matter).denial) == restricted
+    policy_input = Matter.handoff("triage", "reviewer", None, "delegation", scope)
+    assert (
+        bool(judge(Policy.of({"version": 1, "handoffs": rule}), policy_input).denial) == restricted
+    )

@@ -1,4 +1,4 @@
-"""A deny, a counter, a policy's rule or a fact's age binds as it reads, or is refused."""
+"""A deny, a counter, a policy rule or a fact's age is either enforced as written, or refused."""
 
 from datetime import timedelta
 
@@ -31,7 +31,7 @@ REPO = {"capabilities": "repo.*"}
     ],
 )
 @pytest.mark.parametrize("allowed", ["repo.*", "*"])
-def test_a_deny_binds_in_any_spelling_and_a_child_cannot_shed_it(deny, capability, allowed):
+def test_a_deny_applies_in_any_spelling_and_a_child_cannot_drop_it(deny, capability, allowed):
     parent = authority({"capabilities": allowed}, deny=deny, depth=1)
     assert not permitted(parent, capability=capability)
     assert permitted(parent, capability="repo.read")
@@ -57,7 +57,7 @@ def test_a_deny_binds_in_any_spelling_and_a_child_cannot_shed_it(deny, capabilit
         ("budget: {max_calls: 10}", "did you mean calls?"),
     ],
 )
-def test_a_limit_that_would_bind_nothing_is_refused_with_its_line(line, said):
+def test_a_limit_that_would_have_no_effect_is_refused_with_its_line(line, message):
     lines = ["allow: {capabilities: repo.*}", line, "expires: 1h"]
     nested = "".join(f"\n  {each}" for each in lines)
     for model, text, number in [
@@ -65,7 +65,7 @@ def test_a_limit_that_would_bind_nothing_is_refused_with_its_line(line, said):
         (PacketDraft, f"to: eve\ngoal: Tidy up\nauthority:{nested}", 5),
         (TemplateDraft, f"name: tidy\nauthority:{nested}", 4),
     ]:
-        with pytest.raises(InvalidInput, match=f"line {number}.*{said}"):
+        with pytest.raises(InvalidInput, match=f"line {number}.*{message}"):
             read_document(model, text, "file")
 
 
@@ -119,12 +119,12 @@ async def test_a_counter_in_another_spelling_does_not_slip_past_its_budget(tenan
     refusal = await tenant.refused(tenant.reserving(grant, counts={counted: 5}), "unbound")
     assert '"Emails"' in refusal.detail
     link, policy = grant.holding, await tenant.stored("policy")
-    ruling = ruling_on(Action(capability="read"), link, policy, now())
-    assert needs_the_service({counted: 5}, link, policy, ruling)
+    decision = ruling_on(Action(capability="read"), link, policy, now())
+    assert needs_the_service({counted: 5}, link, policy, decision)
     await tenant.accepted(tenant.reserving(grant, counts={"Emails": 1, "pages": 3}))
 
 
-async def test_a_policy_restricts_in_any_spelling_and_allows_only_to_the_letter(tenant):
+async def test_a_policy_restricts_in_any_spelling_and_allows_only_the_exact_one(tenant):
     await tenant.set_policy(
         handoffs={"name": "reading", "when": {"capability": "REPO.read"}, "allow": True},
         actions={"name": "no paying", "when": {"capability": "Pay"}, "deny": "Not today"},

@@ -64,7 +64,7 @@ def test_a_value_is_never_read_as_a_placeholder():
         ("{repo: shop}", 'resources: "r://{repo}"', "line 2: .*example: shop"),
     ],
 )
-def test_a_malformed_template_is_refused_with_its_line_and_the_mend(parameters, line, words):
+def test_a_malformed_template_is_refused_with_its_line_and_a_fix(parameters, line, words):
     rule = f"  allow:\n    capabilities: a\n    {line}"
     text = f"name: a\nparameters: {parameters}\nauthority:\n{rule}\n  expires: 1h"
     with pytest.raises(InvalidInput, match=words):
