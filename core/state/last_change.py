@@ -58,7 +58,7 @@ class Deed(Reply):
             what = _SYSTEM_PHRASES.get(self.type, f"it was {self.type}")
             why = f", since {self.reason}" if self.reason else ""
         else:
-            what = f"{self.actor} {_BY_SOMEONE.get(self.type, f'{self.type} it')}"
+            what = f"{self.actor} {_ACTOR_PHRASES.get(self.type, f'{self.type} it')}"
             why = f", saying {quoted(self.reason, None)}" if self.reason else ""
         return what + (f" as {self.cause}" if self.cause else ""), why
 
