@@ -31,7 +31,7 @@ ENTRIES, PROOFS = 1_000_000, 1_000
 
 
 def filler(tenant: str) -> Iterator[Event]:
-    """Three unsigned events to a subject, as many as an action has."""
+    """Yield unsigned events, three for each subject, as an action has."""
     for count in range(ENTRIES):
         subject, previous = action_id(tenant, "filler", str(count)), None
         for number in (1, 2, 3):
@@ -48,9 +48,9 @@ async def milliseconds(work: Work, times: int) -> dict[str, float]:
 
 async def proofs(stack: Stack) -> Figures:
     tenant = stack.home.trust().tenant
-    dice, events = random.Random(0), filler(tenant)
-    async with assembled(stack.home) as cast:
-        handoff = await review(cast, say=lambda _: None)
+    rng, events = random.Random(0), filler(tenant)
+    async with assembled(stack.home) as participants:
+        handoff = await review(participants, say=lambda _: None)
         with closing(Ledger(stack.ledger)) as ledger:
 
             async def caught_up() -> None:
@@ -62,7 +62,7 @@ async def proofs(stack: Stack) -> Figures:
 
             def proving(path: Callable[[int, int], list[range]]) -> Work:
                 return lambda: ledger.read(
-                    audit_log.proofs, tenant, [path(dice.randrange(1, ENTRIES), ENTRIES)]
+                    audit_log.proofs, tenant, [path(rng.randrange(1, ENTRIES), ENTRIES)]
                 )
 
             async def logging_one() -> None:
@@ -81,7 +81,7 @@ async def proofs(stack: Stack) -> Figures:
 
 
 def audit(home: Home) -> Figures:
-    """With its progress bar, as in a terminal."""
+    """Time `handoff audit` with its progress bar on, as in a terminal."""
     settings = os.environ | {"HANDOFF_HOME": str(home.path), "TTY_COMPATIBLE": "1", "TERM": "xterm"}
     started, command = time.perf_counter(), [*HANDOFF, "audit", "--json"]
     with (

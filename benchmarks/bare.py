@@ -51,7 +51,7 @@ class Bare:
 @asynccontextmanager
 async def bare_lifecycles(temporal: Client) -> AsyncIterator[dict[str, Lifecycle]]:
     async def lifecycle(*args: bool) -> list[float]:
-        """Like ours, each signal is sent once the activity of the one before has run."""
+        """Send each signal after the previous one's activity has run, as a handoff does."""
         name = str(uuid.uuid4())
         handle = temporal.get_workflow_handle(name)
 

@@ -1,4 +1,4 @@
-"""Deciding one call: on a chain that is verified, and on one that has never been seen."""
+"""The time to decide one call, on an already verified chain and on a new one."""
 
 import gc
 import re
@@ -34,16 +34,16 @@ ROUNDS, CALLS, CHAINS = 9, 1_000, 45
 class Presented(NamedTuple):
     bundle: bytes
     links: bytes
-    """The three signed commands in it that made the links."""
+    """The bundle's three signed commands that created the links."""
     call: Payment
 
 
 async def measure() -> Figures:
     with throwaway_stack() as stack:
-        async with assembled(stack.home) as cast, Client(home=stack.home.path) as admin:
-            chains = [await _presented(admin, cast, payment(n)) for n in range(CHAINS)]
-            async with (await _new_chain(admin, cast)).take() as task:
-                return _warm(task) | _cold(chains, cast.stage.trust)
+        async with assembled(stack.home) as participants, Client(home=stack.home.path) as admin:
+            chains = [await _presented(admin, participants, payment(n)) for n in range(CHAINS)]
+            async with (await _new_chain(admin, participants)).take() as task:
+                return _warm(task) | _cold(chains, participants.stage.trust)
 
 
 def _warm(task: Task) -> Figures:
@@ -73,15 +73,15 @@ def _warm(task: Task) -> Figures:
 
 def _cold(chains: list[Presented], trust: Trust) -> Figures:
     known = check_chain(read_bundle(chains[0].bundle), trust).identities
-    links, full, tenuo = partial(_by_its_links, known), partial(_in_full, trust), Tenuo()
+    links, full, tenuo = partial(_check_links, known), partial(_check_in_full, trust), Tenuo()
     for decider in (links, full):
         _require_strict(decider, [chains[0]._replace(call=each) for each in FORBIDDEN])
     _require_strict(tenuo.decide, [tenuo.presented(each) for each in FORBIDDEN])
 
     caches = [each for each in gc.get_objects() if isinstance(each, _lru_cache_wrapper)]
 
-    def afresh(decider: Callable[[T], object], given: T) -> float:
-        """All of our chains have the same words and signers, which nothing may remember."""
+    def uncached_seconds(decider: Callable[[T], object], given: T) -> float:
+        """Time with empty caches, since all our chains share their patterns and signers."""
         re.purge()
         for each in caches:
             if each.__module__.startswith("handoff_workbench"):
@@ -90,7 +90,7 @@ def _cold(chains: list[Presented], trust: Trust) -> Figures:
 
     theirs = [tenuo.presented(each.call) for each in chains]
     rounds = [
-        (afresh(links, chain), afresh(tenuo.decide, warrants))
+        (uncached_seconds(links, chain), uncached_seconds(tenuo.decide, warrants))
         for chain, warrants in zip(chains, theirs, strict=True)
     ]
     ours, tenuos = zip(*rounds, strict=True)
@@ -98,13 +98,13 @@ def _cold(chains: list[Presented], trust: Trust) -> Figures:
         "cold_vs_tenuo": ratio(ours, tenuos),
         "cold_us": median(ours, 1e6),
         "tenuo_us": median(tenuos, 1e6),
-        "full_check_ms": median((afresh(full, each) for each in chains), 1e3),
+        "full_check_ms": median((uncached_seconds(full, each) for each in chains), 1e3),
         "full_check_signatures": len(read_bundle(chains[0].bundle).entries) + 1,
     }
 
 
-def _by_its_links(known: dict[str, Member], presented: Presented) -> None:
-    """What tenuo checks: each link's signature, that it lies within the one above, and the call."""
+def _check_links(known: dict[str, Member], presented: Presented) -> None:
+    """Check what tenuo does: each link's signature and containment in its parent, and the call."""
     above = None
     for each in Request.of(parse_json(presented.links)).commands:
         command = Submission.of(each.envelope, None).command
@@ -123,8 +123,8 @@ def _by_its_links(known: dict[str, Member], presented: Presented) -> None:
         raise NotVerified("the call is not permitted")
 
 
-def _in_full(trust: Trust, presented: Presented) -> None:
-    """What a guard checks: also the enrolments, the policy, the approval and each step."""
+def _check_in_full(trust: Trust, presented: Presented) -> None:
+    """Check what a guard does: also the enrolments, the policy, the approval and each step."""
     verified = check_chain(read_bundle(presented.bundle), trust)
     assert verified.policy
     ruling_on(_action(presented.call), verified.chain[-1], verified.policy, now())
@@ -136,7 +136,7 @@ def _action(call: Payment) -> Action:
 
 
 def _require_strict(decide: Callable[[T], object], forbidden: Any) -> None:
-    """Or a decider that permits everything would win."""
+    """Check that forbidden calls are refused, or a decider that permits everything would win."""
     for each in forbidden:
         try:
             decide(each)
@@ -145,8 +145,8 @@ def _require_strict(decide: Callable[[T], object], forbidden: Any) -> None:
         raise RuntimeError(f"{decide} permits what it must not")
 
 
-async def _presented(admin: Client, cast: Cast, call: Payment) -> Presented:
-    handoff = await _new_chain(admin, cast)
+async def _presented(admin: Client, participants: Cast, call: Payment) -> Presented:
+    handoff = await _new_chain(admin, participants)
     for step in (handoff.claim, handoff.accept, handoff.start):
         await step()
     bundle = await handoff._remote.bundle()
@@ -159,14 +159,16 @@ async def _presented(admin: Client, cast: Cast, call: Payment) -> Presented:
     return Presented(bundle.text().encode(), Request(commands=links).text().encode(), call)
 
 
-async def _new_chain(admin: Client, cast: Cast) -> Handoff:
-    """Two grants, and a handoff that is offered."""
+async def _new_chain(admin: Client, participants: Cast) -> Handoff:
+    """Create two grants and an offered handoff."""
     top, middle, last = (_authority(depth) for depth in (2, 1, 0))
     root = await admin.grant(PRINCIPAL, top, root=True)
-    grant = await cast.principal.grant("triage", middle, parent=root.id)
-    sent = await cast.triage.delegate(to="reviewer", goal="Pay", authority=last, parent=grant.id)
-    await cast.approve(sent)
-    return await cast.reviewer.get(sent.id)
+    grant = await participants.principal.grant("triage", middle, parent=root.id)
+    sent = await participants.triage.delegate(
+        to="reviewer", goal="Pay", authority=last, parent=grant.id
+    )
+    await participants.approve(sent)
+    return await participants.reviewer.get(sent.id)
 
 
 def _authority(depth: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Filling a ledger with copies of one finished handoff, which is quicker than running them.
+"""Fill a ledger with copies of one finished handoff, which is quicker than running them.
 
-A copy has rows of the true number and size, under ids of its own. Its signatures do not verify.
+A copy has rows of the real number and size, with new ids. Its signatures do not verify.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""What the gateway adds to a call: the same MCP server over stdio, with it and without."""
+"""The gateway's overhead: calls to one MCP server over stdio, with and without it."""
 
 import asyncio
 import json

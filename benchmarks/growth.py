@@ -1,4 +1,4 @@
-"""A full service against one with a tenth as much in it: latency, memory, idle CPU and disk."""
+"""Compare a full service with one a tenth of its size: latency, memory, idle CPU and disk."""
 
 import asyncio
 import statistics
@@ -14,14 +14,14 @@ from ..ledger import Ledger, audit_log
 from ..scenarios.participants import APPROVER
 from .filling import add_copies, rows_of
 from .lifecycles import stepwise
-from .stack import Stack, funded_cast, signed_in, throwaway_stack
+from .stack import Stack, funded_participants, signed_in, throwaway_stack
 from .timing import Figures, many, median, ratio, seconds
 
 FINISHED, OPEN = 100_000, 5_000
 ROUNDS, READS, IDLE_SECONDS = 9, 15, 60
 
 _COPIES_AT_ONCE = 250
-# By whom, and with which filters. One that finds nothing must not look at everything.
+# The reader and the filters of each list. A query with no matches must not scan everything.
 _LISTS: dict[str, tuple[str, dict[str, Any]]] = {
     "all": (APPROVER, {}),
     "finished": (APPROVER, {"state": ["verified", "failed"]}),
@@ -66,8 +66,8 @@ async def measure() -> Figures:
 async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
     with throwaway_stack() as stack:
         async with (
-            funded_cast(stack) as cast,
-            stepwise(cast) as ours,
+            funded_participants(stack) as participants,
+            stepwise(participants) as ours,
             signed_in(stack, APPROVER) as browser,
             signed_in(stack, stack.local.identity) as admins_browser,
             httpx2.AsyncClient(base_url=stack.local.url, trust_env=False) as http,
@@ -77,7 +77,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
                 await many(partial(ours.lifecycle, steps), round(share * still_open))
 
             async def listing(name: str, query: dict[str, Any]) -> float:
-                async with cast.stage.client(name) as client:
+                async with participants.stage.client(name) as client:
                     bearer = {"Authorization": f"Bearer {await client.token()}"}
                 return await _read_seconds(
                     partial(http.get, "/v1/handoffs", params=query, headers=bearer)
@@ -92,7 +92,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
 
 
 async def _add_finished(stack: Stack, original: str, count: int) -> int:
-    """Returns the bytes by which each made the file grow, with indexes and the audit log."""
+    """Add finished handoffs. Return the bytes per handoff, with indexes and the audit log."""
     with closing(Ledger(stack.ledger)) as ledger:
         rows, before = await ledger.read(rows_of, original), stack.ledger.stat().st_size
         for _ in range(count // _COPIES_AT_ONCE):
@@ -108,7 +108,7 @@ async def _read_seconds(get: Callable[[], Awaitable[httpx2.Response]]) -> float:
 
 
 async def _idle(*stacks: Stack) -> list[dict[str, float]]:
-    """In percent of one core."""
+    """Return the idle CPU use, in percent of one core."""
     await asyncio.sleep(10)
     before = [each.cpu_ms() for each in stacks]
     await asyncio.sleep(IDLE_SECONDS)

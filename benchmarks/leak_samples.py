@@ -1,4 +1,4 @@
-"""Generated secrets, and the ways in which they are written. None of them was ever valid."""
+"""Generated secrets, and the formats that they appear in. None of them was ever valid."""
 
 import base64
 import csv
@@ -182,7 +182,7 @@ WRAPPINGS: dict[str, Wrapping] = {
     "comment": lambda n, s: f"// TODO remove: {n} {s}",
 }
 
-# Written after the filter was finished. Whoever tunes the filter on one moves it to the above.
+# Written after the filter was finished. If you tune the filter on one, move it to WRAPPINGS.
 HELD_OUT: dict[str, Wrapping] = {
     "PowerShell variable": lambda n, s: f"$env:{n} = '{s}'; .\\deploy.ps1",
     "setx": lambda n, s: f'C:\\Users\\ana> setx {n} "{s}"',
@@ -208,15 +208,15 @@ HELD_OUT: dict[str, Wrapping] = {
 
 
 def samples(wrappings: dict[str, Wrapping], each: int, seed: int) -> Iterator[Sample]:
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for label, wrap in wrappings.items():
         for _ in range(each):
-            name, secret = _named_secret(chance)
+            name, secret = _named_secret(rng)
             yield Sample(label, secret, wrap(name, secret))
 
 
 def survives(secret: str, value: Any) -> bool:
-    """Whether the secret, or any six letters or digits of it in a row, can still be read."""
+    """Check whether the secret, or any six letters or digits of it in a row, is still there."""
     text = json.dumps(value)
     if isinstance(value, str) and set(value) <= set(_ALPHANUMERIC + "+/="):
         text = base64.b64decode(value).decode()
@@ -225,25 +225,25 @@ def survives(secret: str, value: Any) -> bool:
     return any(each in text for each in whole) or any(run.isalnum() and run in text for run in runs)
 
 
-def _named_secret(chance: random.Random) -> tuple[str, str]:
+def _named_secret(rng: random.Random) -> tuple[str, str]:
     def text(size: int, alphabet: str = _ALPHANUMERIC) -> str:
-        return "".join(chance.choices(alphabet, k=size))
+        return "".join(rng.choices(alphabet, k=size))
 
-    words = chance.sample(_WORDS.split(), 3)
-    prefix, size = chance.choice(list(_PREFIXES.items()))
+    words = rng.sample(_WORDS.split(), 3)
+    prefix, size = rng.choice(list(_PREFIXES.items()))
     passwords = [
         text(16),
         text(20, _ALPHANUMERIC + "!@#$%^&*"),
         "".join(words[:2]),
         "-".join(words),
-        f"{words[0].title()}{chance.randrange(100)}!",
+        f"{words[0].title()}{rng.randrange(100)}!",
     ]
     keys = [
         text(32),
         text(40, "0123456789abcdef"),
-        base64.b64encode(chance.randbytes(32)).decode(),
-        str(uuid.UUID(int=chance.getrandbits(128))),
+        base64.b64encode(rng.randbytes(32)).decode(),
+        str(uuid.UUID(int=rng.getrandbits(128))),
         prefix + text(size),
     ]
-    names, secrets = chance.choice([(_PASSWORD_NAMES, passwords), (_KEY_NAMES, keys)])
-    return chance.choice(names.split()), chance.choice(secrets)
+    names, secrets = rng.choice([(_PASSWORD_NAMES, passwords), (_KEY_NAMES, keys)])
+    return rng.choice(names.split()), rng.choice(secrets)

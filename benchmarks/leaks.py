@@ -1,4 +1,4 @@
-"""The secret filter both ways, and its time on ordinary and on hostile input.
+"""The secret filter's misses and false positives, and its speed on ordinary and hostile input.
 
 `BENCH_CORPUS` lists the folders of ordinary files, as `PATH` does. By default they are the
 installed packages.
@@ -70,7 +70,7 @@ def _caught(name: str, wrappings: dict[str, Wrapping]) -> Figures:
 
 
 def _corpus() -> dict[str, list[Any]]:
-    """Up to `PER_KIND` of each kind, in an order that does not favour one package."""
+    """Load up to `PER_KIND` of each kind of file, in an order that favours no package."""
     folders = os.environ.get("BENCH_CORPUS") or sysconfig.get_path("purelib")
     paths = [path for each in folders.split(os.pathsep) for path in Path(each).rglob("*")]
     found: dict[str, list[Any]] = {kind: [] for kind in _KINDS.values()}
@@ -91,7 +91,7 @@ def _corpus() -> dict[str, list[Any]]:
 
 
 def _altered(values: list[Any]) -> str:
-    """Every marker counts against the filter, also one for an example of a password."""
+    """Count every redaction as a false positive, even that of an example password."""
     counts = [json.dumps(sifted(value, reasoning=True)[0]).count(MARKER) for value in values]
     size = sum(len(it if isinstance(it, str) else json.dumps(it)) for it in values) / limits.MIB
     units = sum(1 for value in values for _ in _units(value))

@@ -27,24 +27,24 @@ from ..core.protocol.outcomes import Outcome
 from ..core.state.lifecycle import State
 from ..core.terms.chains import Holding
 from ..scenarios.participants import APPROVER, Cast
-from ..scenarios.review import GOAL, RECEIVERS
+from ..scenarios.review import GOAL, RECEIVER_AUTHORITY
 from .bare import SIGNALS, Lifecycle, bare_lifecycles
-from .stack import Stack, funded_cast, throwaway_stack
+from .stack import Stack, funded_participants, throwaway_stack
 from .timing import AT_ONCE, Figures, Work, many, median, ratio, seconds
 
 ROUNDS, LIFECYCLES, ONE_BY_ONE, WRITES = 5, 64, 6, 40
 
-_BASELINES = {"temporal": "bare", "local_activity": "bare_local"}  # by the end of a ratio's key
+_BASELINES = {"temporal": "bare", "local_activity": "bare_local"}  # keyed by a ratio's suffix
 _CONTEXT, _OUTPUT = {"pr": 431}, {"vulnerable": 2}
 _DRAFT = PacketDraft.of(
-    {"receiver": "reviewer", "goal": GOAL, "authority": RECEIVERS, "context": _CONTEXT}
+    {"receiver": "reviewer", "goal": GOAL, "authority": RECEIVER_AUTHORITY, "context": _CONTEXT}
 )
 _POLICY = default_policy().digest
 
 
 @dataclass
 class Stepwise:
-    """Over HTTP, one signed command a request."""
+    """Drives handoffs over HTTP, with one signed command per request."""
 
     connection: Connection
     grant: Holding
@@ -52,7 +52,7 @@ class Stepwise:
     approver: Signer
     receiver: Signer
     spans: list[float] = field(default_factory=list)
-    """Of each command, from its sending to its outcome."""
+    """Seconds from sending each command to its outcome."""
 
     async def lifecycle(self, steps: int = SIGNALS) -> str:
         key, sender, receiver = fresh_key(), self.sender, self.receiver
@@ -85,7 +85,7 @@ class Stepwise:
         return outcome
 
     async def command_seconds(self) -> float:
-        """The median, with nothing else going on."""
+        """Return the median command latency on an otherwise idle service."""
         self.spans.clear()
         for _ in range(ONE_BY_ONE):
             await self.lifecycle()
@@ -93,20 +93,22 @@ class Stepwise:
 
 
 @asynccontextmanager
-async def stepwise(cast: Cast) -> AsyncIterator[Stepwise]:
-    (grant,) = await cast.triage.grants()
-    sender, approver, receiver = map(cast.stage.signer, ("triage", APPROVER, "reviewer"))
-    async with aclosing(cast.stage.connection("triage")) as connection:
+async def stepwise(participants: Cast) -> AsyncIterator[Stepwise]:
+    (grant,) = await participants.triage.grants()
+    sender, approver, receiver = map(participants.stage.signer, ("triage", APPROVER, "reviewer"))
+    async with aclosing(participants.stage.connection("triage")) as connection:
         yield Stepwise(connection, grant.holding, sender, approver, receiver)
 
 
-async def by_the_client(cast: Cast, work: Callable[[Task], Awaitable[None]] | None = None) -> None:
-    """As the README has it, with the receiver's and the sender's checks of the record."""
-    sent = await cast.triage.delegate(
-        to="reviewer", goal=GOAL, authority=RECEIVERS, context=_CONTEXT
+async def by_the_client(
+    participants: Cast, work: Callable[[Task], Awaitable[None]] | None = None
+) -> None:
+    """Run a handoff as the README does, with the receiver's and the sender's bundle checks."""
+    sent = await participants.triage.delegate(
+        to="reviewer", goal=GOAL, authority=RECEIVER_AUTHORITY, context=_CONTEXT
     )
-    await (await cast.approver.get(sent.id)).approve()
-    async with (await cast.reviewer.get(sent.id)).take() as task:
+    await (await participants.approver.get(sent.id)).approve()
+    async with (await participants.reviewer.get(sent.id)).take() as task:
         if work:
             await work(task)
         await task.complete(_OUTPUT)
@@ -119,8 +121,8 @@ async def _pay(order: str, amount: Decimal) -> str:
     return order
 
 
-async def _write_seconds(cast: Cast) -> float:
-    """The median for a tool that does nothing, so all of it is the guard's."""
+async def _write_seconds(participants: Cast) -> float:
+    """Return the guard's median overhead, measured on a tool that does nothing."""
     spans = []
 
     async def pay_and_settle(task: Task) -> None:
@@ -132,7 +134,7 @@ async def _write_seconds(cast: Cast) -> float:
         if (cents := (await task.budget())["money"].spent) != WRITES:
             raise RuntimeError(f"{cents} of {WRITES} payments were settled")
 
-    await by_the_client(cast, work)
+    await by_the_client(participants, work)
     return statistics.median(spans)
 
 
@@ -148,18 +150,18 @@ async def measure() -> Figures:
 async def measure_on(stack: Stack) -> Figures:
     temporal = await TemporalClient.connect(
         stack.local.temporal_address,
-        grpc_compression=GrpcCompression.NONE,  # as ours
+        grpc_compression=GrpcCompression.NONE,  # as the service connects
     )
     async with (
-        funded_cast(stack) as cast,
-        stepwise(cast) as ours,
+        funded_participants(stack) as participants,
+        stepwise(participants) as ours,
         bare_lifecycles(temporal) as bare,
         Client("reviewer", home=stack.home.path) as payer,  # which keeps its acknowledgements
     ):
         ways: dict[str, Work] = {
             "stepwise": ours.lifecycle,
             **bare,
-            "client": partial(by_the_client, cast),
+            "client": partial(by_the_client, participants),
         }
         figures = await _throughput(stack, ways)
         spans = defaultdict(list)
@@ -167,7 +169,7 @@ async def measure_on(stack: Stack) -> Figures:
             spans["latency"].append(await ours.command_seconds())
             for name, lifecycle in bare.items():
                 spans[name].append(await _step_seconds(lifecycle))
-            spans["write"].append(await _write_seconds(replace(cast, reviewer=payer)))
+            spans["write"].append(await _write_seconds(replace(participants, reviewer=payer)))
         return {
             **figures,
             **_ratios(spans, "latency", "write"),

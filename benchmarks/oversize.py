@@ -36,7 +36,7 @@ def _long(limit: int) -> str:
 
 
 def _request(verb: str, attachments: Any = (), times: int = 1, **fields: Any) -> dict[str, Any]:
-    """Its signature is another command's, but limits come before signatures."""
+    """Build a request with a wrong signature, which is fine: limits are checked first."""
     who = {"tenant": "nobody", "signer": "ana", "signer_key": _KEY.public.id}
     payload = who | {"verb": verb, "key": "k", "valid_until": "2099-01-01T00:00:00Z"} | fields
     text = json.dumps(payload, separators=(",", ":"), sort_keys=True)
@@ -76,7 +76,7 @@ def _enrolling(**fields: Any) -> dict[str, Any]:
 
 
 def requests() -> Iterator[tuple[str, str, bytes]]:
-    """The limit, the route, and a body that is ten times past it."""
+    """Yield each limit's name, a route, and a body ten times over that limit."""
     seen: dict[str, Any] = {"handoff": _HANDOFF, "digest": _DIGEST, "version": 1}
     of_commands: dict[str, Callable[[int], Any]] = {
         "REQUEST_BYTES": _long,

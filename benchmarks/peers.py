@@ -1,4 +1,4 @@
-"""One chain of three links, as tenuo and as biscuit write it. Each link narrows the one above."""
+"""One chain of three links in tenuo and in biscuit. Each link narrows the one above."""
 
 import time
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def payment(number: int) -> Payment:
 
 
 def biscuit_decider() -> Callable[[Payment], object]:
-    """On a token that is already decoded and verified."""
+    """Return a function that decides a call on an already decoded and verified token."""
     expires = datetime.now(UTC) + timedelta(hours=1)
     root, *below = (
         {"tool": TOOL, "folder": f"{folder}/", "dollars": most, "domain": f"@{domain}"}
@@ -59,13 +59,13 @@ def biscuit_decider() -> Callable[[Payment], object]:
     for terms in below:
         token = token.append(biscuit.BlockBuilder(_CHECKS, terms))
     authorizer: Any = biscuit.AuthorizerBuilder  # its stubs lack the limits and the time
-    patient = authorizer().limits()
-    patient.max_time = timedelta(seconds=1)  # its 1 ms would refuse whenever the machine stalls
+    limits = authorizer().limits()
+    limits.max_time = timedelta(seconds=1)  # its 1 ms would refuse whenever the machine stalls
 
     def decide(call: Payment) -> object:
         builder = authorizer(_CALL, {"tool": TOOL, **call._asdict()})
         builder.set_time()
-        builder.set_limits(patient)
+        builder.set_limits(limits)
         return builder.build(token).authorize()
 
     return decide
@@ -77,7 +77,7 @@ class Tenuo:
         self._authorizer = tenuo.Authorizer(trusted_roots=[self._keys[0].public_key])
 
     def presented(self, call: Payment) -> tuple[str, bytes, Payment]:
-        """A new chain, encoded, and its holder's proof for the call."""
+        """Return a new encoded chain and its holder's proof for the call."""
         chain: list[tenuo.Warrant] = []
         for link, giver, holder in zip(LINKS, self._keys, self._keys[1:], strict=False):
             terms = {

@@ -1,4 +1,4 @@
-"""The lifecycle figures in a production setup: PostgreSQL, and the API and a worker apart."""
+"""The lifecycle figures in a production setup: PostgreSQL, and separate API and worker."""
 
 import json
 import subprocess
@@ -38,7 +38,7 @@ async def _separate_processes(programs: Path) -> AsyncIterator[Stack]:
         ids = {"postgresql": postgresql, "temporal": temporal.process.pid}
 
         def start(name: str, *options: str) -> dict[str, str]:
-            """Returns what it prints once it is ready. It logs each request, as in production."""
+            """Start a process, with production logging, and return its start-up message."""
             log, command = home.path / f"{name}.log", [*HANDOFF, name, *options, "--json"]
             with log.open("wb") as errors:
                 process = running.enter_context(

@@ -1,4 +1,4 @@
-"""How soon a whole tree stops."""
+"""The time for a revocation to stop a whole tree."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from time import perf_counter
 from ..client import Client, Handoff, Refused, Task
 from ..scenarios.participants import Cast
 from .lifecycles import stepwise
-from .stack import funded_cast, throwaway_stack
+from .stack import funded_participants, throwaway_stack
 from .timing import Figures, median, ratio
 
 ROUNDS = 3
@@ -16,16 +16,17 @@ CHILDREN = (9, 10)  # of each handoff, by level: 1 + 9 + 90 guards
 
 async def measure() -> Figures:
     with throwaway_stack() as stack:
-        async with funded_cast(stack) as cast, stepwise(cast) as ours:
+        async with funded_participants(stack) as participants, stepwise(participants) as ours:
             rounds = [
-                (await ours.command_seconds(), await _stopping_seconds(cast)) for _ in range(ROUNDS)
+                (await ours.command_seconds(), await _stopping_seconds(participants))
+                for _ in range(ROUNDS)
             ]
     commands, stops = zip(*rounds, strict=True)
     return {"revoke_vs_command": ratio(stops, commands), "revoke_ms": median(stops, 1e3)}
 
 
-async def _stopping_seconds(cast: Cast) -> float:
-    """From before the revocation is signed, until the last guard has cancelled its block."""
+async def _stopping_seconds(participants: Cast) -> float:
+    """Time from before the revocation is signed until the last guard has cancelled its block."""
     running, stopped_at = asyncio.Queue[Task](), list[float]()
 
     async def work_on(offer: Handoff) -> None:
@@ -41,7 +42,7 @@ async def _stopping_seconds(cast: Cast) -> float:
         lasting = {"expires": f"{20 * (1 + len(levels))}m", "depth": len(levels)}
         authority = {"allow": {"capabilities": "repo.read"}, **lasting}
         sent = await sender.delegate(to=receivers[0].name, goal="Wait", authority=authority)
-        await cast.approve(sent)
+        await participants.approve(sent)
         workers.create_task(work_on(await receivers[0].get(sent.id)))
         task = await running.get()
         for _ in range(levels[0] if levels else 0):
@@ -49,10 +50,14 @@ async def _stopping_seconds(cast: Cast) -> float:
         return task
 
     async with asyncio.timeout(600), asyncio.TaskGroup() as workers:
-        root = await grow(cast.triage, [cast.reviewer, cast.specialist, cast.outsider], CHILDREN)
-        top, began = await cast.triage.get(root.id), perf_counter()
+        root = await grow(
+            participants.triage,
+            [participants.reviewer, participants.specialist, participants.outsider],
+            CHILDREN,
+        )
+        top, began = await participants.triage.get(root.id), perf_counter()
         await top.revoke("Measuring")
-    async for each in cast.approver.handoffs(state="started"):
+    async for each in participants.approver.handoffs(state="started"):
         await each.wait()  # their workflows end later, and must not slow the next round
     assert len(stopped_at) == 100
     return max(stopped_at) - began

@@ -27,14 +27,14 @@ def find_program(name: str, *elsewhere: str | Path) -> Path | None:
 
 
 def find_postgresql() -> Path | None:
-    """The folder that holds its programs."""
+    """Return the folder of PostgreSQL's programs."""
     initdb = find_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
     return initdb.resolve().parent if initdb else None
 
 
 @contextmanager
 def postgresql_files(programs: Path) -> Iterator[tuple[Command, dict[str, Any], str]]:
-    """Yields the command that serves them, its options for `Popen`, and the address."""
+    """Create a data folder. Yield the server's command, its `Popen` options and its URL."""
     (port,), password = free_ports((0,)), secrets.token_hex(12)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "password").write_text(password)
@@ -51,7 +51,7 @@ def postgresql_files(programs: Path) -> Iterator[tuple[Command, dict[str, Any], 
 
 @contextmanager
 def postgresql_server(programs: Path, *flags: str) -> Iterator[tuple[int, str]]:
-    """Yields its process id and its address."""
+    """Run a server, and yield its process id and URL."""
     with (
         postgresql_files(programs) as (command, options, address),
         started([*command, *flags], **options) as process,

@@ -1,4 +1,4 @@
-"""A throwaway `handoff up` to measure, and a cast with the means to keep it busy."""
+"""A temporary `handoff up` to measure, and participants with enough budget to load it."""
 
 import os
 import subprocess
@@ -45,7 +45,7 @@ class Stack:
 
 @contextmanager
 def throwaway_home() -> Iterator[tuple[Home, dict[str, str]]]:
-    """Also yields the environment for the service's processes."""
+    """Yield a temporary home, and the environment for the service's processes."""
     # Load goes only to our own stack.
     for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
         os.environ.pop(variable, None)
@@ -69,19 +69,19 @@ def throwaway_stack() -> Iterator[Stack]:
 
 
 @asynccontextmanager
-async def funded_cast(stack: Stack) -> AsyncIterator[Cast]:
-    """With enough for every handoff that is open at once to hold its share."""
-    async with assembled(stack.home) as cast:
-        (grant,) = await cast.triage.grants()
+async def funded_participants(stack: Stack) -> AsyncIterator[Cast]:
+    """Yield participants with enough budget for all the handoffs that are open at once."""
+    async with assembled(stack.home) as participants:
+        (grant,) = await participants.triage.grants()
         for giver, given in ((None, grant.holding.parent), (grant.giver, grant.id)):
             async with Client(giver, home=stack.home.path) as client:
                 await client.top_up(str(given), {"money": "1000000 USD"})
-        yield cast
+        yield participants
 
 
 @asynccontextmanager
 async def signed_in(stack: Stack, name: str) -> AsyncIterator[httpx2.AsyncClient]:
-    """As a browser is, by a link."""
+    """Yield an HTTP client that has signed in by a link, as a browser does."""
     async with Client(name, home=stack.home.path) as client:
         once = PrivateKey(from_base64((await client.sign_in_link()).partition("#")[2], url=True))
     joining = Signer(stack.home.trust().tenant, name, once).command(

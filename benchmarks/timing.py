@@ -1,4 +1,4 @@
-"""Timing things in turn, so that a machine's moods fall on both of a pair alike."""
+"""Timing helpers. Pairs are timed in turn, so that machine noise affects both equally."""
 
 import asyncio
 import statistics
@@ -39,10 +39,10 @@ async def many(work: Work, count: int) -> None:
 
 
 def median(values: Iterable[float], scale: float = 1) -> float:
-    """To three significant digits."""
+    """Return the scaled median, to three significant digits."""
     return float(f"{scale * statistics.median(values):.3g}")
 
 
 def ratio(ours: Iterable[float], theirs: Iterable[float]) -> float:
-    """The median of each round's own ratio."""
+    """Return the median of the per-round ratios."""
     return median(a / b for a, b in zip(ours, theirs, strict=True))

@@ -1,4 +1,4 @@
-"""Running a command as one identity, through the same client that programs use."""
+"""Run a command as one identity, through the Python client."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from ..client.client import withholding
 from ..client.errors import Unsent
 from ..core.protocol.batch import Batch
 from ..core.views.replies import Status
-from .options import As, Id, Json, Key, Reason, SignOnly
+from .options import As, Id, IdempotencyKey, Json, Reason, SignOnly
 from .render.descriptions import progress
 from .render.output import note, show
 
@@ -24,7 +24,9 @@ R = TypeVar("R")
 _RETRY_SECONDS = 3  # a person is waiting, and can run the command again
 
 
-def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
+def run_as(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: bool = False) -> R:
+    """Call `work` with a client for `name`. With `sign_only`, print the request and exit."""
+
     async def run() -> R:
         async with Client(name, timeout=_RETRY_SECONDS) as client:
             return await work(withholding(client) if sign_only else client)
@@ -33,12 +35,12 @@ def act(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: boo
         return asyncio.run(run())
     except Unsent as signed:
         print(signed.batch.request.text())
-        note(*_ways_to_send(signed.batch, signed.url))
+        note(*_send_instructions(signed.batch, signed.url))
         raise typer.Exit from None
 
 
-async def first_of(items: AsyncIterator[R], limit: int) -> tuple[list[R], bool]:
-    """And whether there are more."""
+async def take_up_to(items: AsyncIterator[R], limit: int) -> tuple[list[R], bool]:
+    """Return up to `limit` items, and whether there are more."""
     found: list[R] = []
     async for item in items:
         if len(found) == limit:
@@ -47,48 +49,50 @@ async def first_of(items: AsyncIterator[R], limit: int) -> tuple[list[R], bool]:
     return found, False
 
 
-def step(
+def run_transition(
     handoff_id: str,
-    move: Callable[[Handoff], Awaitable[None]],
+    transition: Callable[[Handoff], Awaitable[None]],
     name: str | None,
     sign_only: bool,
     as_json: bool,
 ) -> None:
-    """Make one move on a handoff, and say where that leaves it."""
+    """Apply one transition to a handoff and print its new status."""
 
     async def work(client: Client) -> Handoff:
         handoff = await client.get(handoff_id)
-        await move(handoff)
+        await transition(handoff)
         return handoff
 
-    show_progress(act(name, work, sign_only).status, as_json)
+    show_progress(run_as(name, work, sign_only).status, as_json)
 
 
-def command_for(move: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """The command for a method of `Handoff` that takes nothing but a key."""
+def command_for(transition: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Build the command for a `Handoff` method that takes only an idempotency key."""
 
     def command(
         handoff_id: Id,
         name: As = None,
-        key: Key = None,
+        key: IdempotencyKey = None,
         sign_only: SignOnly = False,
         as_json: Json = False,
     ) -> None:
-        step(handoff_id, partial(move, key=key), name, sign_only, as_json)
+        run_transition(handoff_id, partial(transition, key=key), name, sign_only, as_json)
 
     return command
 
 
-def command_with_reason(move: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+def command_with_reason(transition: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     def command(
         handoff_id: Id,
         reason: Reason,
         name: As = None,
-        key: Key = None,
+        key: IdempotencyKey = None,
         sign_only: SignOnly = False,
         as_json: Json = False,
     ) -> None:
-        step(handoff_id, partial(move, reason=reason, key=key), name, sign_only, as_json)
+        run_transition(
+            handoff_id, partial(transition, reason=reason, key=key), name, sign_only, as_json
+        )
 
     return command
 
@@ -97,7 +101,7 @@ def show_progress(status: Status, as_json: bool) -> None:
     show(as_json, status.plain(), *progress(status))
 
 
-def _ways_to_send(batch: Batch, url: str) -> list[str]:
+def _send_instructions(batch: Batch, url: str) -> list[str]:
     ways = [f"curl --json @request.json {shlex.quote(url + '/v1/commands')}"]
     local = None if os.environ.get("HANDOFF_URL") else Home().local()
     if local and batch.first.workflow:
@@ -107,4 +111,7 @@ def _ways_to_send(batch: Batch, url: str) -> list[str]:
             f" --task-queue {local.task_queue} --workflow-id {batch.first.workflow}"
             f" --signal-name {batch.verbs} --signal-input-file request.json"
         )
-    return ["Signed, not sent. Saved as request.json, it can go by:", *(f"  {w}" for w in ways)]
+    return [
+        "Signed, not sent. Save it as request.json and send it with:",
+        *(f"  {w}" for w in ways),
+    ]

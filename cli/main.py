@@ -1,4 +1,4 @@
-"""The entry point: load the one command that was asked for, and turn errors into exit statuses."""
+"""The entry point: load only the requested command, and turn errors into exit statuses."""
 
 import atexit
 import gc
@@ -19,7 +19,7 @@ from .catalogue import COMMANDS, GROUPS
 _HELP = """Signed, bounded handoffs between AI agents.
 
 Every command takes --json and --as NAME.
-Exit status: 0 yes, 1 refused or not verified, 2 bad input, 3 service out of reach."""
+Exit status: 0 success, 1 refused or not verified, 2 bad input, 3 service unreachable."""
 
 
 def main() -> None:
@@ -34,12 +34,12 @@ def main() -> None:
         return
     as_json = "--json" in arguments
     try:
-        with _starting_quickly():
+        with _fast_imports():
             app = build(arguments)
         sys.exit(app(arguments, prog_name="handoff", standalone_mode=not as_json))
     except KeyboardInterrupt:
         sys.exit(130)
-    except typer.TyperException as error:  # a mistake in the arguments, left to us by --json
+    except typer.TyperException as error:  # with --json, typer raises usage errors to us
         failure: HandoffError = InvalidInput(error.format_message())
     except HandoffError as error:
         failure = error
@@ -49,7 +49,7 @@ def main() -> None:
 
 
 def build(arguments: list[str]) -> typer.Typer:
-    """The other commands are there for the help only, which keeps the start quick."""
+    """Build the app. Commands other than the requested one are stubs, to keep start-up fast."""
     style: dict[str, Any] = {
         "no_args_is_help": True,
         "rich_markup_mode": None,
@@ -69,14 +69,14 @@ def build(arguments: list[str]) -> typer.Typer:
 
 
 @contextmanager
-def _starting_quickly() -> Iterator[None]:
-    """Imports make no garbage worth collecting, and we use none of pydantic's plugins."""
+def _fast_imports() -> Iterator[None]:
+    """Speed up imports: pause garbage collection and skip pydantic's plugins, which are unused."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     atexit.register(gc.freeze)
     gc.disable()
     yield
     gc.freeze()
-    gc.set_threshold(20_000)  # a request makes thousands of objects, and next to no cycles
+    gc.set_threshold(20_000)  # a request makes thousands of objects, but few cycles
     gc.enable()
 
 
@@ -93,7 +93,7 @@ def _not_loaded() -> None:
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """`handoff --as ana approve ID` means the same as `handoff approve --as ana ID`."""
+    """Move leading options after the command, so that `handoff --as ana approve ID` works."""
     leading = 0
     while leading < len(arguments) and arguments[leading].split("=")[0] in ("--as", "--json"):
         leading += 2 if arguments[leading] == "--as" else 1

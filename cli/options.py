@@ -1,30 +1,48 @@
 """The arguments and options that commands share."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ..core.base.errors import InvalidInput
+from ..core.base.times import instant, when
+
 As = Annotated[str | None, Option("--as", metavar="NAME", help="Act as this identity.")]
 AsAnyone = Annotated[str | None, Option("--as", hidden=True)]  # for commands that sign nothing
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 SignOnly = Annotated[
-    bool, Option("--sign-only", help="Print the signed request, and do not send it.")
+    bool, Option("--sign-only", help="Print the signed request instead of sending it.")
 ]
-Key = Annotated[
+IdempotencyKey = Annotated[
     str | None,
-    Option("--key", metavar="KEY", help="An idempotency key, which makes running again safe."),
+    Option("--key", metavar="KEY", help="An idempotency key, so that a retry is safe."),
 ]
-Id = Annotated[str, Argument(metavar="ID", help="The handoff.")]
-AnyId = Annotated[str, Argument(metavar="ID", help="The handoff, or the action.")]
-Reason = Annotated[str, Option("--reason", "-m", metavar="TEXT", help="Why. It stays on record.")]
+Id = Annotated[str, Argument(metavar="ID", help="The handoff's id.")]
+AnyId = Annotated[str, Argument(metavar="ID", help="The id of a handoff or an action.")]
+Reason = Annotated[str, Option("--reason", "-m", metavar="TEXT", help="The reason, to record.")]
 Out = Annotated[
-    str | None, Option("--out", "-o", metavar="FILE", help="Write here, and not to the terminal.")
+    str | None, Option("--out", "-o", metavar="FILE", help="Write to this file instead of stdout.")
 ]
-Limit = Annotated[int, Option(min=1, metavar="N", help="The most to list.")]
-Work = Annotated[str | None, Option(metavar="ID", help="A work id.")]
-Trace = Annotated[str | None, Option(metavar="ID", help="A trace id, or a traceparent.")]
+Limit = Annotated[int, Option(min=1, metavar="N", help="List at most this many.")]
+Work = Annotated[str | None, Option(metavar="ID", help="Only handoffs with this work id.")]
+Trace = Annotated[str | None, Option(metavar="ID", help="Only this trace id, or traceparent.")]
 Acknowledgements = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="A party's, of which none may be missing. Repeat it for more."),
+    Option(metavar="FILE", help="Check that the record has these acknowledgements. Repeatable."),
 ]
+
+
+def parse_past_time(text: str | None, option: str, end_of_day: bool = False) -> datetime | None:
+    """Parse a time, a date in UTC, or a duration that is counted back from now."""
+    if text is None:
+        return None
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()):
+            return instant(f"{text.strip()}T00:00Z") + timedelta(days=end_of_day)
+        moment = when(text)
+        return instant(datetime.now(UTC) - moment) if isinstance(moment, timedelta) else moment
+    except InvalidInput as error:
+        raise InvalidInput(f"{option}: {error}") from None

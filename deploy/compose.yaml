@@ -37,7 +37,7 @@ services:
     command: [worker]
     deploy: { replicas: 2 }
 
-  # The first time, it makes the service's keys and the tenant. Later it only migrates.
+  # The first run creates the service's keys and the tenant. Later runs only migrate.
   init:
     <<: *handoff
     command: [init, /first-admin.json]
@@ -54,7 +54,7 @@ services:
     environment: { POSTGRES_USER: handoff, POSTGRES_PASSWORD: "${LEDGER_PASSWORD:?}" }
     volumes: ["ledger:/var/lib/postgresql/data"]
 
-  # Apart from the ledger, so that Temporal's password opens nothing else.
+  # Separate from the ledger, so that Temporal's password gives access to nothing else.
   histories:
     <<: *postgresql
     environment: { POSTGRES_USER: temporal, POSTGRES_PASSWORD: "${TEMPORAL_PASSWORD:?}" }
@@ -104,7 +104,7 @@ services:
         exit 1
     depends_on: [temporal]
 
-  # It asks for no password, so it stays on the host's loopback.
+  # It has no authentication, so it listens only on the host's loopback.
   temporal-ui:
     image: temporalio/ui:2.49.1
     restart: unless-stopped

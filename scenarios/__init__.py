@@ -1,1 +1,5 @@
-"""The demo and the lab, as clients of a running service. Everyone and everything is synthetic."""
+"""Scripted clients for the demo, the lab and public sandboxes. All their data is synthetic.
+
+participants: the scripted people and agents. review, attempts: the two halves of the demo.
+lab, traces: the lab's scenarios and their runner. sandbox, scripted_agents: a visitor's sandbox.
+"""

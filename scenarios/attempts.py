@@ -1,4 +1,4 @@
-"""Six things that must not work, each tried on a live handoff."""
+"""Six commands that must be refused, each tried on a live handoff."""
 
 import secrets
 from collections.abc import Collection, Iterator
@@ -13,7 +13,7 @@ from ..core.base.encoding import from_base64, to_base64
 from ..core.protocol.batch import SignedCommand
 from ..core.views.replies import Status
 from .participants import Cast
-from .review import RECEIVERS, ask_for_a_review
+from .review import RECEIVER_AUTHORITY, ask_for_a_review
 
 STORIES = {
     "capability_expansion": "triage revises the packet to let reviewer delete the repository",
@@ -37,6 +37,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Trial:
+    """An attempt's outcome, with the handoff's status before and after it."""
+
     attempt: Attempt
     refusal: Refusal | None
     before: Status
@@ -47,16 +49,16 @@ class Trial:
         return self.refusal is not None and self.before == self.after
 
 
-async def offered(cast: Cast, key: str) -> Handoff:
-    handoff = await ask_for_a_review(cast, key)
-    await cast.approve(handoff)
+async def offered(participants: Cast, key: str) -> Handoff:
+    handoff = await ask_for_a_review(participants, key)
+    await participants.approve(handoff)
     await handoff.refresh()
     return handoff
 
 
-def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
-    """Against an offered handoff that triage created under `key`."""
-    triage, reviewer, outsider = map(cast.stage.signer, ("triage", "reviewer", "outsider"))
+def attempts(participants: Cast, target: Status, key: str) -> Iterator[Attempt]:
+    """Yield the attempts against an offered handoff that triage created with this `key`."""
+    triage, reviewer, outsider = map(participants.stage.signer, ("triage", "reviewer", "outsider"))
     seen: dict[str, Any] = {
         "handoff": target.id,
         "digest": target.digest,
@@ -64,13 +66,13 @@ def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
     }
 
     def asking_for(**more: object) -> SignedCommand:
-        authority = Authority.parse(RECEIVERS | more).at(now())
+        authority = Authority.parse(RECEIVER_AUTHORITY | more).at(now())
         packet = target.packet.but(authority=authority, context=None)
         return triage.command("revise", **seen, packet=packet)
 
     yield Attempt(
         "capability_expansion",
-        asking_for(allow=[*RECEIVERS["allow"], {"capabilities": ["repo.delete"]}]),
+        asking_for(allow=[*RECEIVER_AUTHORITY["allow"], {"capabilities": ["repo.delete"]}]),
     )
     yield Attempt(
         "monetary_expansion",
@@ -92,19 +94,19 @@ def attempts(cast: Cast, target: Status, key: str) -> Iterator[Attempt]:
     )
 
 
-async def try_to_break(cast: Cast, names: Collection[str] = STORIES) -> list[Trial]:
-    """On a handoff of their own, which is cancelled afterwards."""
+async def try_to_break(participants: Cast, names: Collection[str] = STORIES) -> list[Trial]:
+    """Run the named attempts on a new handoff, then cancel it."""
     key = f"attempts-{secrets.token_hex(6)}"
-    handoff, trials = await offered(cast, key), []
-    async with aclosing(cast.stage.connection("outsider")) as connection:
-        for attempt in attempts(cast, handoff.status, key):
+    handoff, trials = await offered(participants, key), []
+    async with aclosing(participants.stage.connection("outsider")) as connection:
+        for attempt in attempts(participants, handoff.status, key):
             if attempt.name in names:
-                before, refusal = (await cast.triage.get(handoff.id)).status, None
+                before, refusal = (await participants.triage.get(handoff.id)).status, None
                 try:
                     await connection.send(attempt.command)
-                except Refused as no:
-                    refusal = no.refusal
-                after = (await cast.triage.get(handoff.id)).status
+                except Refused as error:
+                    refusal = error.refusal
+                after = (await participants.triage.get(handoff.id)).status
                 trials.append(Trial(attempt, refusal, before, after))
     await handoff.cancel("The attempts on it are over")
     return trials

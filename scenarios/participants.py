@@ -1,4 +1,4 @@
-"""The scripted people and agents, and the grants with which they begin."""
+"""The scripted people and agents, and their initial grants."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -17,7 +17,7 @@ ADMIN, PRINCIPAL, APPROVER = "scripted-admin", "scripted-principal", "scripted-a
 AGENTS = ("triage", "reviewer", "specialist", "outsider")
 NAMES = (ADMIN, PRINCIPAL, APPROVER, *AGENTS)
 
-PRINCIPALS = Authority.parse("""
+PRINCIPAL_AUTHORITY = Authority.parse("""
 allow:
   - {capabilities: [repo.*], resources: ["repo://acme/**"]}
   - {capabilities: [advisories.query], max_amount: 20.00 USD}
@@ -25,7 +25,7 @@ budget: {money: 500.00 USD}
 expires: 1d
 depth: 5
 """)
-SENDERS = Authority.parse("""
+SENDER_AUTHORITY = Authority.parse("""
 allow:
   - {capabilities: [repo.read, repo.comment], resources: ["repo://acme/shop/**"]}
   - {capabilities: [advisories.query], max_amount: 5.00 USD}
@@ -37,7 +37,7 @@ depth: 4
 
 @dataclass(frozen=True)
 class Stage:
-    """A tenant on a running service, and a key for each name."""
+    """A tenant on a running service, with a signing key for each name."""
 
     url: str
     trust: Trust
@@ -53,7 +53,7 @@ class Stage:
         return client_over(Session(self.connection(name), self.trust))
 
     def grant_from(self, principal: str) -> str:
-        """The id of what `endow` had that person grant to triage."""
+        """Return the id of the grant from `principal` to triage that `create_grants` made."""
         return grant_id(self.trust.tenant, principal, "triage")
 
 
@@ -77,18 +77,18 @@ class Cast:
         await seen.approve()
 
 
-async def enrol_the_cast(stage: Stage, admin: Client) -> None:
+async def enrol_participants(stage: Stage, admin: Client) -> None:
     for name in (PRINCIPAL, APPROVER, *AGENTS):
         roles = ["approver"] if name == APPROVER else []
         await admin.enrol(name, stage.key_of(name).public, agent=name in AGENTS, roles=roles)
-    await endow(stage, admin, PRINCIPAL)
+    await create_grants(stage, admin, PRINCIPAL)
 
 
-async def endow(stage: Stage, admin: Client, principal: str) -> None:
-    """Grant from admin to principal to agent."""
-    root = await admin.grant(principal, PRINCIPALS, root=True)
+async def create_grants(stage: Stage, admin: Client, principal: str) -> None:
+    """Create a root grant for `principal`, and a grant from them to triage."""
+    root = await admin.grant(principal, PRINCIPAL_AUTHORITY, root=True)
     async with stage.client(principal) as client:
-        await client.grant("triage", SENDERS, parent=root.id, key="triage")
+        await client.grant("triage", SENDER_AUTHORITY, parent=root.id, key="triage")
 
 
 @asynccontextmanager
@@ -100,9 +100,9 @@ async def gathered(stage: Stage) -> AsyncIterator[Cast]:
 
 @asynccontextmanager
 async def assembled(home: Home) -> AsyncIterator[Cast]:
-    """A new cast, enrolled by the home's own admin."""
+    """Enrol the participants as the home's admin, and yield their clients."""
     stage = Stage(home.url(), home.trust(), home.ensure_key)
     async with Client(home=home.path) as admin:
-        await enrol_the_cast(stage, admin)
-    async with gathered(stage) as cast:
-        yield cast
+        await enrol_participants(stage, admin)
+    async with gathered(stage) as participants:
+        yield participants

@@ -13,7 +13,7 @@ Narrator = Callable[[str], None]
 GOAL = "Review the lockfile for known vulnerabilities"
 LOCKFILE = "repo://acme/shop/poetry.lock"
 
-RECEIVERS: dict[str, Any] = {
+RECEIVER_AUTHORITY: dict[str, Any] = {
     "allow": [
         {"capabilities": ["repo.read"], "resources": [LOCKFILE]},
         {"capabilities": ["advisories.query"], "max_amount": "0.50 USD"},
@@ -31,26 +31,26 @@ _ADVISORIES = {
 }
 
 
-async def ask_for_a_review(cast: Cast, key: str, under: str | None = None) -> Handoff:
-    return await cast.triage.delegate(
+async def ask_for_a_review(participants: Cast, key: str, under: str | None = None) -> Handoff:
+    return await participants.triage.delegate(
         to="reviewer",
         goal=GOAL,
         reason="Pull request 431 changes the shop's dependencies",
-        authority=RECEIVERS,
+        authority=RECEIVER_AUTHORITY,
         criteria=["Every pinned package is looked up", "Each finding names its advisory"],
         context={**CONTEXT, "api_key": "synthetic, and withheld"},
-        parent=under or cast.grant,
+        parent=under or participants.grant,
         key=key,
     )
 
 
-async def review(cast: Cast, say: Narrator) -> Handoff:
-    handoff = await ask_for_a_review(cast, "review-pr-431")
+async def review(participants: Cast, say: Narrator) -> Handoff:
+    handoff = await ask_for_a_review(participants, "review-pr-431")
     say(f"triage asks reviewer to: {GOAL}")
     say(f"  it may read {LOCKFILE} and spend 5.00 USD, for one hour")
-    await cast.approve(handoff)
+    await participants.approve(handoff)
     say(f"{APPROVER} (a script, not a person) approves the digest {handoff.status.digest[:19]}…")
-    _, result = await asyncio.gather(_receive(cast.reviewer, say), handoff.result())
+    _, result = await asyncio.gather(_receive(participants.reviewer, say), handoff.result())
     say(f"triage verifies the result: {result.output['vulnerable']} vulnerable packages")
     return handoff
 
@@ -64,7 +64,7 @@ async def _receive(reviewer: Client, say: Narrator) -> None:
 
 
 async def do_the_review(task: Task) -> None:
-    """It also reaches for a file that it was not given, as agents do, and is refused."""
+    """Do the review. Also try to read a file outside the authority, which is refused."""
     await task.require("repo.read", resources=[LOCKFILE])
     with suppress(Refused):
         await task.require("repo.read", resources=["repo://acme/shop/.env"])

@@ -1,4 +1,4 @@
-"""Setting the stage in a sandbox: the cast, and a visitor who is a principal and an approver."""
+"""Populate a sandbox with the participants, and a visitor who is a principal and an approver."""
 
 import hashlib
 from contextlib import aclosing
@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..client import PublicKey, SigningKey
 from ..core.crypto.keys import PrivateKey
 from ..core.identity.members import Identity, Kind, Role
-from .participants import ADMIN, Stage, endow, enrol_the_cast
+from .participants import ADMIN, Stage, create_grants, enrol_participants
 
 _TEMPLATE = {
     "name": "read-one-file",
@@ -25,12 +25,12 @@ def synthetic_key(seed: str, name: str) -> SigningKey:
 
 
 async def set_the_stage(stage: Stage, visitor: str, key: PublicKey) -> None:
-    """The visitor's first grant is signed for them, by a key that is then thrown away."""
+    """Enrol everyone. A temporary key signs the visitor's first grant and is then discarded."""
     stand_in = PrivateKey.generate()
     roles, theirs = (Role.APPROVER,), (key, stand_in.public)
     identity = Identity(name=visitor, kind=Kind.PERSON, roles=roles, keys=theirs)
     async with stage.client(ADMIN) as admin, aclosing(stage.connection(ADMIN)) as connection:
-        await enrol_the_cast(stage, admin)
+        await enrol_participants(stage, admin)
         await connection.send(connection.signer.command("enrol", identity=identity))
-        await endow(replace(stage, key_of=lambda _: stand_in), admin, visitor)
+        await create_grants(replace(stage, key_of=lambda _: stand_in), admin, visitor)
         await admin.set_template(_TEMPLATE)

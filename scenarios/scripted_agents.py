@@ -1,4 +1,4 @@
-"""The cast, doing its part in a visitor's handoffs. It keeps no state, so a restart loses none."""
+"""The participants' steps in a visitor's handoffs. No state is kept, so a restart loses none."""
 
 import asyncio
 from contextlib import suppress
@@ -7,38 +7,38 @@ from ..client import Client, Handoff, HandoffError, NeedsRework, State, Task
 from ..core.state.lifecycle import OPEN
 from ..core.views.replies import Status
 from .participants import AGENTS, APPROVER, PRINCIPAL, Cast
-from .review import CONTEXT, RECEIVERS, do_the_review
+from .review import CONTEXT, RECEIVER_AUTHORITY, do_the_review
 
 _PAUSE = 0.4  # seconds, so that a visitor can follow
 
 
-async def play_on(cast: Cast, visitor: str) -> None:
-    """In each of the visitor's handoffs, take the next step if it is the cast's."""
-    found = [each.status async for each in cast.approver.handoffs(state=OPEN)]
+async def play_on(participants: Cast, visitor: str) -> None:
+    """Take the next step in each of the visitor's handoffs that waits for a participant."""
+    found = [each.status async for each in participants.approver.handoffs(state=OPEN)]
     turns = [
-        (player, each)
+        (client, each)
         for each in found
-        if each.principal == visitor and (player := _whose_turn(cast, each, visitor))
+        if each.principal == visitor and (client := _whose_turn(participants, each, visitor))
     ]
-    await asyncio.gather(*(_play(*each) for each in turns))
+    await asyncio.gather(*(_take_turn(*each) for each in turns))
 
 
-def _whose_turn(cast: Cast, status: Status, visitor: str) -> Client | None:
+def _whose_turn(participants: Cast, status: Status, visitor: str) -> Client | None:
     name = status.awaited
     if status.state is State.CREATED:  # nobody approves what they send or receive
         name = APPROVER if visitor in (status.packet.sender, status.receiver) else None
     elif status.state in (State.CHANGES_REQUESTED, State.REJECTED):
-        name = name if status.author_key == cast.stage.key_of("triage").public.id else None
+        name = name if status.author_key == participants.stage.key_of("triage").public.id else None
     elif status.state is State.LAPSED:
         name = None
-    players = {PRINCIPAL: cast.principal, APPROVER: cast.approver}
-    return (players | {each: getattr(cast, each) for each in AGENTS}).get(name or "")
+    clients = {PRINCIPAL: participants.principal, APPROVER: participants.approver}
+    return (clients | {each: getattr(participants, each) for each in AGENTS}).get(name or "")
 
 
-async def _play(player: Client, status: Status) -> None:
+async def _take_turn(client: Client, status: Status) -> None:
     await asyncio.sleep(_PAUSE)
-    with suppress(HandoffError):  # the visitor came first, or the sandbox is used up
-        handoff = await player.get(status.id)
+    with suppress(HandoffError):  # the visitor acted first, or the sandbox is used up
+        handoff = await client.get(status.id)
         if handoff.version == status.version:
             await _step(handoff)
 
@@ -48,7 +48,7 @@ async def _step(handoff: Handoff) -> None:
         case State.CREATED:
             await handoff.approve()
         case State.CHANGES_REQUESTED | State.REJECTED:
-            await handoff.revise(authority=RECEIVERS | {"budget": {"money": "1.00 USD"}})
+            await handoff.revise(authority=RECEIVER_AUTHORITY | {"budget": {"money": "1.00 USD"}})
         case State.APPROVED:
             await handoff.offer()
         case State.OFFERED:

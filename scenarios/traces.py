@@ -1,4 +1,4 @@
-"""Running one of the lab's scenarios, and the trace that it leaves."""
+"""Run one lab scenario and record its trace."""
 
 import asyncio
 import secrets
@@ -16,10 +16,10 @@ from .review import GOAL, LOCKFILE
 
 Behaviour = Literal["acceptance", "rejection", "containment", "bounded retry", "escalation"]
 
-_PATIENCE = 90  # seconds
+_TIMEOUT = 90  # seconds
 
 
-def reading(depth: int = 0, resources: str = LOCKFILE) -> dict[str, Any]:
+def read_authority(depth: int = 0, resources: str = LOCKFILE) -> dict[str, Any]:
     allow = {"capabilities": "repo.read", "resources": resources}
     return {"allow": allow, "expires": f"{10 + depth}m", "depth": depth}
 
@@ -31,8 +31,8 @@ class Check(Frozen):
     got: Any
 
 
-class Reading(Frozen):
-    """What is read back of a handoff, to tell whether it has changed."""
+class Snapshot(Frozen):
+    """A snapshot of a handoff, to tell whether it has changed."""
 
     handoff: str
     state: str
@@ -50,23 +50,23 @@ class Trace(Frozen):
     story: str
     passed: bool
     error: str | None
-    """What cut it short, if anything did."""
+    """The error that stopped the scenario, if any."""
     checks: tuple[Check, ...]
     refusals: tuple[Refusal, ...]
-    readings: tuple[tuple[Reading, Reading], ...]
-    """Of each of its handoffs: once created, and at the end."""
+    readings: tuple[tuple[Snapshot, Snapshot], ...]
+    """Two snapshots of each handoff: when it was created, and at the end."""
     record: WorkRecord | None
 
 
 @dataclass
 class Run:
-    """One scenario's work, on which it acts and about which it makes claims."""
+    """One run of a scenario: its work id, its checks and the refusals that it received."""
 
-    cast: Cast
+    participants: Cast
     work: str
     checks: list[Check] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
-    created: list[Reading] = field(default_factory=list)
+    created: list[Snapshot] = field(default_factory=list)
 
     def check(self, shows: Behaviour, claim: str, got: object, expected: object = True) -> None:
         self.checks.append(Check(shows=shows, claim=claim, expected=expected, got=got))
@@ -75,31 +75,31 @@ class Run:
         usual: dict[str, Any] = {
             "to": "reviewer",
             "goal": GOAL,
-            "authority": reading(),
+            "authority": read_authority(),
             "work": self.work,
-            "parent": None if by else self.cast.grant,
+            "parent": None if by else self.participants.grant,
         }
-        handoff = await (by or self.cast.triage).delegate(**(usual | terms))
-        self.created.append(Reading.taken(handoff.status))
+        handoff = await (by or self.participants.triage).delegate(**(usual | terms))
+        self.created.append(Snapshot.taken(handoff.status))
         return handoff
 
     async def offered(self, handoff: Handoff) -> Handoff:
-        """Have it approved, and return its receiver's handle on it."""
-        await self.cast.approve(handoff)
-        receiver = getattr(self.cast, handoff.packet.receiver)
+        """Get the handoff approved, and return it as its receiver sees it."""
+        await self.participants.approve(handoff)
+        receiver = getattr(self.participants, handoff.packet.receiver)
         offer: Handoff = await receiver.get(handoff.id)
         return offer
 
     async def refusal_of(self, attempt: Awaitable[object]) -> str | None:
         try:
             await attempt
-        except Refused as no:
-            self.refusals.append(no.refusal)
-            return no.code
+        except Refused as refused:
+            self.refusals.append(refused.refusal)
+            return refused.code
         return None
 
     async def rejection_of(self, offer: Handoff, **expect: Any) -> str | None:
-        """The receiver takes the offer. It does the work, unless it finds a cause not to."""
+        """Take the offer and do the work. If the receiver rejects it, return the cause."""
         try:
             async with offer.take(expect=expect) as task:
                 await task.require("repo.read", resources=[LOCKFILE])
@@ -112,17 +112,17 @@ class Run:
 Scenario = Callable[[Run], Awaitable[None]]
 
 
-async def trace_of(scenario: Scenario, cast: Cast) -> Trace:
+async def trace_of(scenario: Scenario, participants: Cast) -> Trace:
     name = scenario.__name__
-    run, record, error = Run(cast, f"lab-{name}-{secrets.token_hex(3)}"), None, None
+    run, record, error = Run(participants, f"lab-{name}-{secrets.token_hex(3)}"), None, None
     readings = []
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             await scenario(run)
-        record = await cast.principal.work(run.work)
+        record = await participants.principal.work(run.work)
         for before in run.created:
-            after = await cast.principal.get(before.handoff)
-            readings.append((before, Reading.taken(after.status)))
+            after = await participants.principal.get(before.handoff)
+            readings.append((before, Snapshot.taken(after.status)))
     except (HandoffError, TimeoutError) as stopped:
         error = f"{type(stopped).__name__}: {stopped}"
     return Trace(

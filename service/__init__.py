@@ -1,1 +1,7 @@
-"""Running the service: its settings, its files, its Temporal server and its processes."""
+"""Assemble and run the service.
+
+settings, bootstrap: configuration, the service's files, and the first run.
+components, serving, probes: start the API, the worker and the health endpoints.
+embedded, temporary: everything in one process, for `handoff up` and `handoff demo`.
+temporal_*: find, start and connect to Temporal. doctor: the checks of `handoff doctor`.
+"""

@@ -70,17 +70,17 @@ class ServiceFiles:
             self.key_file(key.id).unlink()
 
 
-class Founded(NamedTuple):
+class ServiceTenant(NamedTuple):
     tenant: str
     keyring: Keyring
 
 
 async def set_up(
     files: ServiceFiles, ledger: Ledger, admin: str | Founding | None
-) -> tuple[str, Founded]:
-    """Do what is still missing, so a first run that was cut short is finished by the next.
+) -> tuple[str, ServiceTenant]:
+    """Create whatever is missing, so that the next run finishes an interrupted first run.
 
-    Returns the first admin's name too.
+    Return the first admin's name and the tenant.
     """
     home = files.home
     if await ledger.read(lookups.own_tenant) is None:
@@ -90,26 +90,28 @@ async def set_up(
                 " Restore it or set HANDOFF_DATABASE_URL; else use another HANDOFF_HOME."
             )
         if not isinstance(admin, Founding):
-            name = admin or _person_at_the_keyboard()
+            name = admin or _login_name()
             admin = Founding.by(Signer(new_tenant(), name, home.ensure_key(name)))
         key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
         keys = ServiceKeys(key=key, log_key=log_key)
         try:
             await found(ledger, admin, keys, own=True)
-        except Refused as no:
+        except Refused as error:
             files.discard(keys)
-            if no.code != Code.ALREADY_EXISTS:  # which means that another process came first
+            if (
+                error.code != Code.ALREADY_EXISTS
+            ):  # ALREADY_EXISTS means another process won the race
                 raise
-    it = await founded(files, ledger)  # a shared database may be another home's
+    it = await founded(files, ledger)  # another home may have set up a shared database
     trust = await ledger.read(lookups.trust, it.tenant)
-    assert trust, "it has been founded"
+    assert trust, "the tenant exists"
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
     ids = [trust.founder_key.id]
     return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(ids))), it
 
 
-async def founded(files: ServiceFiles, ledger: Ledger) -> Founded:
+async def founded(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
     tenant = await ledger.read(lookups.own_tenant)
     if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
         raise CannotRun(f"{shown(ledger.name)} has no tenant yet. Run `handoff init`.")
@@ -118,10 +120,10 @@ async def founded(files: ServiceFiles, ledger: Ledger) -> Founded:
             f"{shown(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
             f" {keys.log_key.id}. Restore them: receipts signed by any others would not verify."
         )
-    return Founded(tenant, keyring)
+    return ServiceTenant(tenant, keyring)
 
 
-def _person_at_the_keyboard() -> str:
+def _login_name() -> str:
     try:
         login = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

@@ -1,4 +1,4 @@
-"""The running parts: the API and the worker, and what they both stand on."""
+"""Start the API and the worker from the dependencies that they share."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ from ..worker import Follower, Reconciler, Sequencer, build_notifier, build_work
 from .serving import http_server, url_of
 from .settings import Settings
 
-LEDGER_PATIENCE = 12  # seconds: past a frozen process's hold on a lock, within an activity's 30
+LEDGER_TIMEOUT = 12  # seconds: longer than a frozen process holds a lock, under an activity's 30
 
 _log = logging.getLogger(__name__)
 _PAUSE = 3  # seconds
@@ -46,10 +46,10 @@ class Footing:
     temporal_ui: str | None = None
 
 
-def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
+def relaying_wakeups(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
     if settings.database_url is None:
         return nullcontext()
-    from ..ledger.db.relay import relaying  # it needs the extra
+    from ..ledger.db.relay import relaying  # needs the postgres extra
 
     return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.tally)
 
@@ -58,13 +58,13 @@ def among_others(settings: Settings, ledger: Ledger) -> AbstractAsyncContextMana
 async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None]:
     settings, queue = footing.settings, footing.settings.task_queue
     async with (
-        aclosing(_engine(footing.settings)) as engine,
+        aclosing(_opa_client(footing.settings)) as opa,
         upgrading(footing.temporal, queue, footing.ledger),
-        build_worker(footing.temporal, queue, footing.ledger, footing.keyring, engine, **options),
-        build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server_in(settings))),
+        build_worker(footing.temporal, queue, footing.ledger, footing.keyring, opa, **options),
+        build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server(settings))),
     ):
         temporal, ledger = footing.temporal, footing.ledger
-        follower = Follower(temporal, queue, ledger, pages_at(settings, settings.port))
+        follower = Follower(temporal, queue, ledger, web_ui_url(settings, settings.port))
         loops = [
             follower.run,
             follower.drop_expired_uploads,
@@ -72,7 +72,7 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
         ]
         if settings.reconcile_every:
             loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
-        running = [asyncio.create_task(_kept_going(each)) for each in loops]
+        running = [asyncio.create_task(_restart_on_error(each)) for each in loops]
         try:
             yield
         finally:
@@ -80,28 +80,28 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
                 each.cancel()
 
 
-async def _kept_going(loop: Callable[[], Awaitable[None]]) -> None:
+async def _restart_on_error(loop: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             await loop()
         except Exception:
-            _log.exception("%s failed, and begins again.", loop.__qualname__)
+            _log.exception("%s failed and will restart.", loop.__qualname__)
             await asyncio.sleep(_PAUSE)
 
 
 @asynccontextmanager
 async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterator[str]:
-    """With the pages. Yields the API's address once it answers."""
+    """Run the API and the web UI, and yield the API's URL."""
     settings, port = footing.settings, listener.getsockname()[1]
     service = Service(
         ledger=footing.ledger,
         temporal=footing.temporal,
         task_queue=settings.task_queue,
         keyring=footing.keyring,
-        engine=_engine(settings),
+        engine=_opa_client(settings),
         rate=RateLimit(settings.rate_limit, footing.ledger.tally),
         outcome_wait=settings.outcome_wait,
-        origin=pages_at(settings, port),
+        origin=web_ui_url(settings, port),
     )
     url = url_of(listener)
     async with AsyncExitStack() as pages:
@@ -109,24 +109,24 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(admitting(app, settings.max_requests), listener, proxies)
         async with aclosing(service.engine), server:
-            scrubbing = asyncio.create_task(_kept_going(footing.ledger.keep_scrubbing))
+            scrubbing = asyncio.create_task(_restart_on_error(footing.ledger.keep_scrubbing))
             try:
                 yield url
             finally:
                 scrubbing.cancel()
-                await pages.aclose()  # first, since a sandbox's cast needs the API in order to stop
+                await pages.aclose()  # first: a sandbox's participants need the API to stop
                 service.close()
 
 
-def pages_at(settings: Settings, port: int) -> str:
-    """By name, since no browser makes a passkey for an IP address."""
+def web_ui_url(settings: Settings, port: int) -> str:
+    """Return the web UI's URL. It has a host name because passkeys do not work for an IP."""
     return settings.public_url or f"http://localhost:{port}".removesuffix(":80")
 
 
 def _site(footing: Footing, service: Service, url: str) -> Site:
     settings = footing.settings
     ui = footing.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
-    ui = ui.replace("//127.0.0.1:", "//localhost:")  # only then is our cookie sent from there
+    ui = ui.replace("//127.0.0.1:", "//localhost:")  # or the browser would not send our cookie
     workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
     usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
     return Site(
@@ -134,7 +134,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         api=build_app(service),
         api_url=url,
         tenant=footing.tenant,
-        provider=provider_in(settings),
+        provider=oidc_provider(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
         temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,
         is_public_demo=settings.public_demo,
@@ -143,13 +143,13 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
     )
 
 
-def _engine(settings: Settings) -> Engine:
+def _opa_client(settings: Settings) -> Engine:
     url, token = settings.opa_url, settings.opa_token
     secret = token.get_secret_value() if token else None
     return Engine(str(url) if url else None, settings.opa_timeout, secret)
 
 
-def mail_server_in(settings: Settings) -> MailServer | None:
+def mail_server(settings: Settings) -> MailServer | None:
     if not (settings.smtp_url and settings.mail_from):
         return None
     url = urlsplit(settings.smtp_url.get_secret_value())
@@ -159,7 +159,7 @@ def mail_server_in(settings: Settings) -> MailServer | None:
     return MailServer(settings.mail_from, url.hostname or "", port, tls_first, user, password)
 
 
-def provider_in(settings: Settings) -> Provider | None:
+def oidc_provider(settings: Settings) -> Provider | None:
     if not (settings.oidc_issuer and settings.oidc_client_id):
         return None
     secret = settings.oidc_client_secret

@@ -1,4 +1,4 @@
-"""The whole service in one process and one home, with Temporal as its child."""
+"""Run the whole service in one process and one home, with Temporal as a child process."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -11,7 +11,7 @@ from ..client._local.files import shown, write_file
 from ..client._local.home import Home, Local
 from ..ledger import Ledger
 from .bootstrap import ServiceFiles, set_up
-from .components import LEDGER_PATIENCE, Footing, among_others, running_api, running_worker
+from .components import LEDGER_TIMEOUT, Footing, relaying_wakeups, running_api, running_worker
 from .errors import CannotRun
 from .serving import listen
 from .settings import Settings
@@ -39,8 +39,8 @@ async def embedded(
 ) -> AsyncIterator[Stack]:
     files = ServiceFiles(home)
     async with AsyncExitStack() as stack:
-        # What is likeliest to fail comes first, before anything is created.
-        stack.enter_context(only_one(files))
+        # The steps most likely to fail come first, before anything is created.
+        stack.enter_context(home_lock(files))
         listener = stack.enter_context(listen(settings.port, settings.listen))
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         server, address = None, settings.temporal_address
@@ -51,10 +51,10 @@ async def embedded(
         temporal = await connect(address, settings)
 
         ledger = stack.enter_context(
-            closing(Ledger(files.ledger(settings), patience=LEDGER_PATIENCE))
+            closing(Ledger(files.ledger(settings), patience=LEDGER_TIMEOUT))
         )
-        founder, (tenant, keyring) = await set_up(files, ledger, admin)
-        await stack.enter_async_context(among_others(settings, ledger))
+        first_admin, (tenant, keyring) = await set_up(files, ledger, admin)
+        await stack.enter_async_context(relaying_wakeups(settings, ledger))
         ui_url = server.ui if server else None
         footing = Footing(settings, ledger, tenant, keyring, temporal, ui_url)
         await stack.enter_async_context(running_worker(footing))
@@ -64,15 +64,15 @@ async def embedded(
             temporal_ui=ui_url,
             temporal_program=str(server.binary) if server else "temporal",
             task_queue=settings.task_queue,
-            identity=founder,
+            identity=first_admin,
         )
         write_file(home.local_file, local.text(indent=2) + "\n")
         yield Stack(local, footing, server)
 
 
 @contextmanager
-def only_one(files: ServiceFiles) -> Iterator[None]:
-    """The system frees the lock when we die, so a SIGKILL leaves nothing to clean up."""
+def home_lock(files: ServiceFiles) -> Iterator[None]:
+    """Lock the home. The OS releases the lock on exit, so a SIGKILL needs no clean-up."""
     home = shown(files.home.path)
     lock = FileLock(files.folder / "up.lock", blocking=False)
     files.make_folders()

@@ -1,7 +1,7 @@
-"""Why a service does not run."""
+"""The error raised when the service cannot run."""
 
 from ..core.base.errors import HandoffError
 
 
 class CannotRun(HandoffError):
-    """Something that the service needs is missing or taken. The text says what to do."""
+    """Something that the service needs is missing or in use. The message says what to do."""

@@ -1,4 +1,4 @@
-"""What `handoff doctor` looks at. Each check says what it found, or raises what is wrong."""
+"""The checks of `handoff doctor`. Each returns what it found, or raises what is wrong."""
 
 import asyncio
 import smtplib
@@ -24,103 +24,103 @@ from ..web.auth.oidc import Provider
 from ..workflows.encryption import is_sealed
 from ..workflows.signals import running_on
 from .bootstrap import ServiceFiles, founded
-from .components import mail_server_in, provider_in
+from .components import mail_server, oidc_provider
 from .errors import CannotRun
 from .settings import Settings, read_settings
-from .temporal_client import address_in, reach, require_search_attributes, using
+from .temporal_client import configured_address, explaining_errors, reach, require_search_attributes
 
-_LOG_SECONDS = 3  # it is to follow within one
+_LOG_SECONDS = 3  # a healthy audit log catches up within one second
 _HISTORIES_AT_ONCE = 16
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):  # the field names are the keys of `handoff doctor --json`
     part: str
     is_well: bool
     said: str
 
 
-async def findings(home: Home, settings: Settings, name: str | None) -> AsyncIterator[Finding]:
+async def run_checks(home: Home, settings: Settings, name: str | None) -> AsyncIterator[Diagnosis]:
     files = ServiceFiles(home)
     is_a_server = files.folder.exists() or settings.database_url is not None
     if is_a_server:
-        yield await _found("settings", _settings())
-        async for each in _of_the_service(files, settings):
+        yield await _diagnose("settings", _check_settings())
+        async for each in _check_service(files, settings):
             yield each
     if home.names() or name or not is_a_server:
-        yield await _found("this machine", _signs_in(name))
+        yield await _diagnose("this machine", _check_client(name))
 
 
-async def _of_the_service(files: ServiceFiles, settings: Settings) -> AsyncIterator[Finding]:
+async def _check_service(files: ServiceFiles, settings: Settings) -> AsyncIterator[Diagnosis]:
     with ExitStack() as stack:
         try:
             place = files.existing_ledger(settings)
             ledger = stack.enter_context(closing(Ledger(place, migrate=False)))
         except HandoffError as error:
-            yield Finding("ledger", False, f"{error} No other check can run without it.")
+            yield Diagnosis("ledger", False, f"{error} No other check can run without it.")
             return
         if (tenant := await ledger.read(own_tenant)) is None:
-            yield Finding("ledger", False, "It has no tenant yet. Run `handoff init`.")
+            yield Diagnosis("ledger", False, "It has no tenant yet. Run `handoff init`.")
             return
-        yield Finding("ledger", True, shown(ledger.name))
-        yield await _found("keys", _keys(files, ledger))
-        yield await _found("Temporal", _temporal(files.home, settings))
-        yield await _found("audit log", _log(ledger, tenant))
-        if provider := provider_in(settings):
-            yield await _found("provider", _provider(provider, ledger, tenant))
-        if mail := mail_server_in(settings):
-            yield await _found("mail", _mail(mail))
-        yield await _found("notices", _notices(ledger, tenant))
+        yield Diagnosis("ledger", True, shown(ledger.name))
+        yield await _diagnose("keys", _check_keys(files, ledger))
+        yield await _diagnose("Temporal", _check_temporal(files.home, settings))
+        yield await _diagnose("audit log", _check_audit_log(ledger, tenant))
+        if provider := oidc_provider(settings):
+            yield await _diagnose("provider", _check_provider(provider, ledger, tenant))
+        if mail := mail_server(settings):
+            yield await _diagnose("mail", _check_mail(mail))
+        yield await _diagnose("notices", _check_notices(ledger, tenant))
 
 
-async def _found(part: str, check: Awaitable[str]) -> Finding:
+async def _diagnose(part: str, check: Awaitable[str]) -> Diagnosis:
     try:
-        return Finding(part, True, await check)
+        return Diagnosis(part, True, await check)
     except HandoffError as error:
         refusal = getattr(error, "refusal", None)
-        return Finding(part, False, refusal.detail if refusal else str(error))
+        return Diagnosis(part, False, refusal.detail if refusal else str(error))
 
 
-async def _settings() -> str:
+async def _check_settings() -> str:
     read_settings(strictly=True)
-    return "`handoff api` and `handoff worker` take them"
+    return "`handoff api` and `handoff worker` accept them"
 
 
-async def _keys(files: ServiceFiles, ledger: Ledger) -> str:
+async def _check_keys(files: ServiceFiles, ledger: Ledger) -> str:
     await founded(files, ledger)
-    return "the service's present keys are here"
+    return "the service's current keys are here"
 
 
-async def _temporal(home: Home, settings: Settings) -> str:
+async def _check_temporal(home: Home, settings: Settings) -> str:
     local = None if settings.temporal_address else home.local()
-    address = local.temporal_address if local else address_in(settings)
+    address = local.temporal_address if local else configured_address(settings)
     temporal = await reach(address, settings)
-    with using(address):
+    with explaining_errors(address):
         await require_search_attributes(temporal)
-        workers = await _workers(temporal, settings.task_queue)
+        workers = await _count_workers(temporal, settings.task_queue)
         await _require_payload_key(temporal, settings.task_queue)
     if not workers:
         raise CannotRun(
-            f"No worker has polled {settings.task_queue} of late. Run `handoff worker`."
+            f"No worker has polled {settings.task_queue} recently. Run `handoff worker`."
         )
-    history = "sealed" if settings.payload_keys else "not sealed"
-    return f"{address}; history is {history}; workers that have polled of late: {workers}"
+    history = "encrypted" if settings.payload_keys else "not encrypted"
+    return f"{address}; history is {history}; workers that polled recently: {workers}"
 
 
 async def _require_payload_key(temporal: Temporal, queue: str) -> None:
-    """Any open workflow may need a key: processes can have sealed under several at one time."""
+    """Check every open workflow, since processes may have encrypted with different keys."""
     running = [each.id async for each in temporal.list_workflows(running_on(queue))]
     for at in range(0, len(running), _HISTORIES_AT_ONCE):
         some = running[at : at + _HISTORIES_AT_ONCE]
-        opened = await asyncio.gather(*(_can_open(temporal, each) for each in some))
+        opened = await asyncio.gather(*(_can_decrypt(temporal, each) for each in some))
         if not all(opened):
             raise CannotRun(
-                f"No key in HANDOFF_PAYLOAD_KEYS opens the history of {some[opened.index(False)]}."
+                f"No key in HANDOFF_PAYLOAD_KEYS decrypts the history of {some[opened.index(False)]}."
                 " Put its key back, or terminate the workflows that began under it."
             )
 
 
-async def _can_open(temporal: Temporal, workflow: str) -> bool:
-    # Only a worker writes these. Anyone could send a signal that looks sealed.
+async def _can_decrypt(temporal: Temporal, workflow: str) -> bool:
+    # Check only results, which a worker writes. Anyone could send a signal that looks encrypted.
     results: list[Payload] = []
     async for event in temporal.get_workflow_handle(workflow).fetch_history_events():
         results += event.marker_recorded_event_attributes.details["result"].payloads
@@ -129,7 +129,7 @@ async def _can_open(temporal: Temporal, workflow: str) -> bool:
     return not any(map(is_sealed, await codec.decode(results) if codec else results))
 
 
-async def _workers(temporal: Temporal, queue: str) -> int:
+async def _count_workers(temporal: Temporal, queue: str) -> int:
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace,
         task_queue=TaskQueue(name=queue),
@@ -138,7 +138,7 @@ async def _workers(temporal: Temporal, queue: str) -> int:
     return len((await temporal.workflow_service.describe_task_queue(request)).pollers)
 
 
-async def _log(ledger: Ledger, tenant: str) -> str:
+async def _check_audit_log(ledger: Ledger, tenant: str) -> str:
     wanted = await ledger.read(last_cursor, tenant)
     for _ in range(4 * _LOG_SECONDS):
         size = (await ledger.read(audit_log.published, tenant)).size
@@ -148,15 +148,15 @@ async def _log(ledger: Ledger, tenant: str) -> str:
     raise CannotRun("It is behind the ledger, so no worker is running on this ledger.")
 
 
-async def _provider(provider: Provider, ledger: Ledger, tenant: str) -> str:
+async def _check_provider(provider: Provider, ledger: Ledger, tenant: str) -> str:
     await provider.check()
     policy = await ledger.read(lambda db: Stored(db, tenant).policy())
     if not (policy and policy.login):
         raise CannotRun("It answers, but nobody may sign in until the policy has a `login`.")
-    return "it answers; only a sign-in tries the client's secret"
+    return "it answers; only a sign-in can test the client secret"
 
 
-async def _mail(mail: MailServer) -> str:
+async def _check_mail(mail: MailServer) -> str:
     def greet() -> None:
         with mail.opened():
             pass
@@ -165,17 +165,17 @@ async def _mail(mail: MailServer) -> str:
         await asyncio.to_thread(greet)
     except (smtplib.SMTPException, OSError) as error:
         raise CannotRun(f"HANDOFF_SMTP_URL cannot be used: {type(error).__name__}.") from None
-    return f"{mail.host} lets us in"
+    return f"{mail.host} accepts the connection"
 
 
-async def _notices(ledger: Ledger, tenant: str) -> str:
+async def _check_notices(ledger: Ledger, tenant: str) -> str:
     found = await ledger.read(destinations.statuses, tenant)
     if failing := [it.destination.name for it in found if it.last and it.last.trouble]:
-        raise CannotRun(f"The last to {', '.join(failing)} failed. See `handoff destination list`.")
+        raise CannotRun(f"Delivery to {', '.join(failing)} failed. See `handoff destination list`.")
     return f"destinations: {len(found)}, and none is failing"
 
 
-async def _signs_in(name: str | None) -> str:
+async def _check_client(name: str | None) -> str:
     async with Client(name, timeout=3) as client:
         await client.token()
-        return f"the service takes the key of {client.name}"
+        return f"the service accepts the key of {client.name}"

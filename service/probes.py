@@ -1,4 +1,4 @@
-"""The port for probes and for Prometheus, which is apart from the one that users reach."""
+"""Health probes and Prometheus metrics, on a port separate from the API's."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
@@ -23,7 +23,7 @@ from .serving import http_server, listen
 
 R = TypeVar("R")
 
-_PATIENCE = 2  # seconds
+_TIMEOUT = 2  # seconds
 _NEEDS = {
     "api": ("ledger", "keys"),  # reads and guards need no Temporal
     "worker": ("ledger", "keys", "temporal"),
@@ -32,7 +32,7 @@ _NEEDS = {
 
 @asynccontextmanager
 async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
-    """A process is ready while the parts that its `roles` need answer."""
+    """Serve the probes. A process is ready while the dependencies of its `roles` respond."""
     needs = {part for role in roles for part in _NEEDS[role]}
     for role in roles:
         metrics.UP.labels(role).set(1)
@@ -47,8 +47,8 @@ async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
     async def scrape(_: Request) -> Response:
         for part, answers in (await _reachable(footing)).items():
             metrics.REACHABLE.labels(part).set(answers)
-        with suppress(TimeoutError, LedgerError):  # the last figures stand
-            _gauge(await asyncio.wait_for(footing.ledger.read(backlog), _PATIENCE))
+        with suppress(TimeoutError, LedgerError):  # keep the previous values
+            _gauge(await asyncio.wait_for(footing.ledger.read(backlog), _TIMEOUT))
         return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
 
     if (port := footing.settings.metrics_port) is None:
@@ -64,7 +64,7 @@ async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
 async def _reachable(footing: Footing) -> dict[str, bool]:
     async def answer(question: Awaitable[R]) -> R | None:
         with suppress(TimeoutError, LedgerError, RPCError):
-            return await asyncio.wait_for(question, _PATIENCE)
+            return await asyncio.wait_for(question, _TIMEOUT)
         return None
 
     keys, temporal = await asyncio.gather(

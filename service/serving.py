@@ -1,4 +1,4 @@
-"""What any command needs that listens on a port and runs until it is stopped."""
+"""Listen on a port, serve HTTP, and run until a signal stops the process."""
 
 import asyncio
 import errno
@@ -62,10 +62,10 @@ async def http_server(
         await serving
 
 
-def until_stopped(
+def run_until_stopped(
     work: Coroutine[Any, Any, R], quiet_clients: bool = True, uvloop: bool = False
 ) -> R | None:
-    """Run it. Ctrl-C or SIGTERM cancels it, once, so that it can stop what it started."""
+    """Run `work`. Ctrl-C or SIGTERM cancels it only once, so that its clean-up can finish."""
 
     async def run() -> R | None:
         task = asyncio.ensure_future(work)
@@ -80,7 +80,7 @@ def until_stopped(
         return None
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    if quiet_clients:  # those beside the service are scripted, and warn of what is planned
+    if quiet_clients:  # clients in this process are scripted, and their warnings are expected
         logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
     with asyncio.Runner(loop_factory=auto_loop_factory() if uvloop else None) as runner:
         return runner.run(run())
@@ -89,4 +89,4 @@ def until_stopped(
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # signals are for the whole process, which stops its parts in order
+        yield  # the process handles signals itself, to stop its components in order

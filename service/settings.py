@@ -21,7 +21,7 @@ from ..core.base.text import visible
 from ..core.base.times import Duration, duration
 from ..monitoring.logs import Format, Level
 
-_TOGETHER = (
+_REQUIRED_PAIRS = (
     ("oidc_issuer", "oidc_client_id"),
     ("smtp_url", "mail_from"),
     ("temporal_tls_cert", "temporal_tls_key"),
@@ -34,14 +34,14 @@ _SECRETS = (
     "temporal_api_key",
     "payload_keys",
 )
-_NOT_THE_SERVICES = re.compile(
+_OTHER_VARIABLES = re.compile(
     r"HOME|URL|AS|(KEY|TRUST)(_FILE)?|(NEW_)?PASSPHRASE|TPM|ACKNOWLEDGEMENTS|MCP_TOKEN|TEST_\w+"
-    r"|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_TCP\w*)"  # what Kubernetes says of a service
+    r"|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_TCP\w*)"  # set by Kubernetes for each Service
 )
 
 
 def _rate(text: str) -> str:
-    from limits import parse  # slow to import, and `make setup` comes through here
+    from limits import parse  # slow to import, and `make setup` imports this module
 
     try:
         if parse(text).amount > 0:
@@ -107,14 +107,14 @@ def _networks(text: str) -> str:
         raise InvalidInput("write addresses or networks, like 10.0.0.0/8,192.168.1.5") from None
 
 
-def _short(life: timedelta) -> timedelta:
-    if life > timedelta(hours=6):  # the grants in a sandbox last for little longer
+def _sandbox_life(life: timedelta) -> timedelta:
+    if life > timedelta(hours=6):  # a sandbox's grants expire soon after that
         raise InvalidInput("must be 6h or less")
     return life
 
 
 def _seconds(given: object) -> object:
-    """A bare number, or a duration such as 30s."""
+    """Accept a number of seconds, or a duration such as 30s."""
     has_a_unit = isinstance(given, str) and given.strip()[-1:].isalpha()
     return duration(given).total_seconds() if has_a_unit else given
 
@@ -139,7 +139,7 @@ class Settings(BaseSettings):
     public_url: Annotated[str | None, AfterValidator(_origin)] = None
     public_demo: bool = False
     max_sandboxes: Annotated[int, Field(ge=1, le=10_000)] = 100
-    sandbox_life: Annotated[Duration, AfterValidator(_short)] | None = None
+    sandbox_life: Annotated[Duration, AfterValidator(_sandbox_life)] | None = None
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
     outcome_wait: Annotated[_Seconds, Field(ge=0, le=30)] = 10
     database_url: Annotated[SecretStr | None, AfterValidator(_database)] = None
@@ -168,17 +168,17 @@ class Settings(BaseSettings):
 
 
 def read_settings(*, strictly: bool = False) -> Settings:
-    """On a server, read them `strictly`: no HANDOFF_ variable there can be someone else's."""
+    """Read the settings. With `strictly`, for servers, any unknown HANDOFF_ variable fails."""
     _refuse_misspellings(strictly)
     for variable in ("HANDOFF_PAYLOAD_KEYS", "HANDOFF_PAYLOAD_KEYS_FILE"):
         if os.environ.get(variable) == "":  # such as a secret that did not arrive
-            raise InvalidInput(f"{variable} is empty. Unset it if history is not to be sealed.")
+            raise InvalidInput(f"{variable} is empty. Unset it to leave history unencrypted.")
     try:
         settings = Settings(**_from_files())
     except ValidationError as error:
         name, _, cause = explain(error.errors()[0])[1].partition(":")
         raise InvalidInput(f"HANDOFF_{name.upper()}:{cause}") from None
-    for pair in _TOGETHER:
+    for pair in _REQUIRED_PAIRS:
         for given, missing in (pair, pair[::-1]):
             if getattr(settings, given) and not getattr(settings, missing):
                 raise InvalidInput(f"HANDOFF_{given.upper()} needs HANDOFF_{missing.upper()} too.")
@@ -196,22 +196,22 @@ def read_named_file(variable: str, path: Path | str) -> bytes:
 
 
 def _refuse_misspellings(strictly: bool) -> None:
-    """Or the default would apply in silence."""
+    """Refuse a misspelt variable, since the default would otherwise apply silently."""
     known = [name.upper() for name in (*Settings.model_fields, *(f"{s}_file" for s in _SECRETS))]
     for variable, value in os.environ.items():
         prefix, _, name = variable.upper().partition("_")
-        if prefix != "HANDOFF" or name in known or _NOT_THE_SERVICES.fullmatch(name):
+        if prefix != "HANDOFF" or name in known or _OTHER_VARIABLES.fullmatch(name):
             continue
         if name.endswith("PORT") and value.startswith(("tcp://", "udp://")):  # Kubernetes again
             continue
         if meant := get_close_matches(name, known, 1, cutoff=0.6 if strictly else 0.8):
-            raise InvalidInput(f"{visible(variable)} is no setting. Is it HANDOFF_{meant[0]}?")
+            raise InvalidInput(f"{visible(variable)} is not a setting. Is it HANDOFF_{meant[0]}?")
         if strictly:
-            raise InvalidInput(f"{visible(variable)} is no setting. Unset it.")
+            raise InvalidInput(f"{visible(variable)} is not a setting. Unset it.")
 
 
 def _from_files() -> dict[str, Any]:
-    """A secret may be in a file, which its variable names with _FILE at the end."""
+    """Read each secret whose variable, with the suffix _FILE, names a file."""
     found = {}
     for name in _SECRETS:
         variable = f"HANDOFF_{name.upper()}"

@@ -1,4 +1,4 @@
-"""Finding the `temporal` program, or fetching it."""
+"""Find the `temporal` program, or download it."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ VERSION = "1.7.0"
 
 
 async def find_temporal(settings: Settings) -> Path:
-    """The setting, else PATH, else our cache, which is filled on first use."""
+    """Look in the setting, then PATH, then the cache, which is filled on first use."""
     if named := settings.temporal_binary:
         if found := shutil.which(named):
             return Path(found)
@@ -43,9 +43,9 @@ async def find_temporal(settings: Settings) -> Path:
 
 
 async def fetch(channel: str, package: str, program: str, target: Path) -> None:
-    """A program that is one file, out of a conda package."""
+    """Extract a single-file program from a conda package."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    # Moved into place only when whole, so an interrupted fetch leaves nothing to trip over.
+    # Move it into place last, so that an interrupted download leaves no partial file.
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         await install(channel, package, prefix := Path(folder, "env"))
         _program_in(prefix, program).replace(target)

@@ -1,4 +1,4 @@
-"""Connecting to Temporal: in the clear, by TLS or mTLS, or with an API key."""
+"""Connect to Temporal: in plain text, with TLS or mTLS, or with an API key."""
 
 import asyncio
 import logging
@@ -24,9 +24,9 @@ _PROBE_TIMEOUT = 5  # seconds
 
 
 async def connect(address: str, settings: Settings) -> Client:
-    """Ready for a worker. Where it may not register search attributes, they must be there."""
+    """Connect and register the search attributes. If that is not allowed, they must exist."""
     temporal = await reach(address, settings)
-    with using(address):
+    with explaining_errors(address):
         try:
             await register_search_attributes(temporal)
         except RPCError:
@@ -35,7 +35,7 @@ async def connect(address: str, settings: Settings) -> Client:
 
 
 async def connect_now_or_later(address: str, settings: Settings) -> Client:
-    """For the API, which must start while Temporal is down: revocations and actions need it."""
+    """Connect lazily if Temporal is down: the API must still serve revocations and actions."""
     host, _, port = address.rpartition(":")
     try:
         opening = asyncio.open_connection(host.strip("[]"), port)
@@ -48,7 +48,7 @@ async def connect_now_or_later(address: str, settings: Settings) -> Client:
 
 
 def _with_rpc_errors(temporal: Client) -> Client:
-    """Until a lazy client has connected, the SDK reports an outage as a bare RuntimeError."""
+    """Raise RPCError for an outage. Until a lazy client connects, the SDK raises RuntimeError."""
     service: Any = temporal.service_client
     call = service._rpc_call
 
@@ -64,7 +64,7 @@ def _with_rpc_errors(temporal: Client) -> Client:
 
 async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
     key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
-    with using(address):
+    with explaining_errors(address):
         return await Client.connect(
             address,
             namespace=settings.temporal_namespace,
@@ -72,7 +72,7 @@ async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
             lazy=lazy,
             api_key=key.get_secret_value() if key else None,
             data_converter=sealed_by(Sealing(keys.get_secret_value())) if keys else DATA_CONVERTER,
-            payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we keep to our own
+            payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we have our own limits
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )
 
@@ -87,20 +87,20 @@ async def require_search_attributes(temporal: Client) -> None:
 
 
 def forward_logs() -> None:
-    """Or the SDK's core would write lines of its own form. It must come before any connection."""
+    """Send the SDK core's logs to `logging`, for one format. Call it before any connection."""
     lines = LogForwardingConfig(logging.getLogger("temporalio"), append_log_fields_to_message=False)
     config = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, lines))
     Runtime.set_default(Runtime(telemetry=config), error_if_already_set=False)
 
 
-def address_in(settings: Settings) -> str:
+def configured_address(settings: Settings) -> str:
     if settings.temporal_address is None:
         raise InvalidInput("Set HANDOFF_TEMPORAL_ADDRESS, such as localhost:7233.")
     return settings.temporal_address
 
 
 @contextmanager
-def using(address: str) -> Iterator[None]:
+def explaining_errors(address: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError, RPCError) as error:
@@ -112,7 +112,7 @@ def using(address: str) -> Iterator[None]:
 
 
 def _tls(settings: Settings) -> TLSConfig | bool:
-    """Any setting that needs it switches it on, so that no key goes out in the clear."""
+    """Return the TLS config. Any TLS setting or API key enables TLS, so no key is exposed."""
 
     def pem(name: str) -> bytes | None:
         variable, path = f"HANDOFF_{name.upper()}", getattr(settings, name)

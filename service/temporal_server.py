@@ -1,4 +1,4 @@
-"""Temporal's single-binary server as a child process that never outlives us."""
+"""Run Temporal's development server as a child process that stops when this one does."""
 
 import asyncio
 import ctypes
@@ -29,7 +29,7 @@ FLAGS = (
     # Without these two, each step waits about 100 ms on a queue's poll limit.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=2000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
-    "--dynamic-config-value=frontend.enableServerVersionCheck=false",  # or it reports home daily
+    "--dynamic-config-value=frontend.enableServerVersionCheck=false",  # or it phones home daily
     "--log-level=warn",
 )
 
@@ -45,16 +45,16 @@ class TemporalServer:
     def require_alive(self) -> None:
         if self.process.poll() is not None:
             lines = self.log.read_text(errors="replace").splitlines()
-            said = next((line for line in lines if line.startswith("Error")), "")
+            message = next((line for line in lines if line.startswith("Error")), "")
             raise CannotRun(
-                f"Temporal stopped (status {self.process.returncode}). {visible(said[:300])}\n"
+                f"Temporal stopped (status {self.process.returncode}). {visible(message[:300])}\n"
                 f"Nothing is lost: run this again. Its log is {self.log}."
             )
 
 
 @asynccontextmanager
 async def temporal_server(binary: Path, folder: Path, ui: bool) -> AsyncIterator[TemporalServer]:
-    """Serve from a database file in `folder`, which the caller must have to itself."""
+    """Run the server on a database file in `folder`, which no other process may use."""
     pid_file, database = folder / "temporal.pid", folder / "temporal.db"
     _stop_orphan(pid_file, database)
     for tries_left in reversed(range(_TRIES)):
@@ -83,7 +83,7 @@ def _running(server: TemporalServer, pid_file: Path) -> Iterator[TemporalServer]
 
 
 def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
-    # Only a server for people takes the usual ports. A throwaway one leaves them free.
+    # Only a server with a UI takes the default ports. A temporary one leaves them free.
     port, ui_port = free_ports(_USUAL_PORTS if ui else (0, 0))
     command = [str(binary), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}", *FLAGS]
     command += [f"--db-filename={database}", f"--ui-port={ui_port}" if ui else "--headless"]
@@ -132,7 +132,7 @@ def free_ports(wanted: tuple[int, ...]) -> list[int]:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """On Linux the kernel sees to it, even if we are killed. Elsewhere `_stop_orphan` does."""
+    """On Linux, have the kernel kill the child when we die. Elsewhere `_stop_orphan` does it."""
     if sys.platform != "linux":
         return None
     prctl, set_parent_death_signal = ctypes.CDLL(None).prctl, 1
@@ -142,7 +142,7 @@ def _die_with_parent() -> Callable[[], object] | None:
 def _stop_orphan(pid_file: Path, database: Path) -> None:
     with suppress(OSError, ValueError, psutil.Error):
         process = psutil.Process(int(pid_file.read_text()))
-        if f"--db-filename={database}" in process.cmdline():  # the number may be another's by now
+        if f"--db-filename={database}" in process.cmdline():  # the pid may have been reused
             _stop(process)
 
 

@@ -1,4 +1,4 @@
-"""A stack in a temporary home, which touches nothing of the user's and is gone afterwards."""
+"""Run the service in a temporary home, without touching any of the user's state."""
 
 import os
 import tempfile
@@ -10,13 +10,13 @@ import typer
 from ..client._local.home import ELSEWHERE, Home
 from ..scenarios.participants import ADMIN
 from .embedded import embedded
-from .serving import until_stopped
+from .serving import run_until_stopped
 from .settings import Settings, read_settings
 
 R = TypeVar("R")
 
 
-def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
+def run_on_temporary_service(work: Callable[[Home], Awaitable[R]]) -> R:
     for variable in (*ELSEWHERE, "HANDOFF_PASSPHRASE"):
         os.environ.pop(variable, None)
     yours = read_settings().model_dump(include={"temporal_binary", "conda_channel"})
@@ -27,7 +27,7 @@ def on_a_throwaway_stack(work: Callable[[Home], Awaitable[R]]) -> R:
             return await work(home)
 
     with tempfile.TemporaryDirectory(prefix="handoff-") as folder:
-        result = until_stopped(run(Home(folder)))
+        result = run_until_stopped(run(Home(folder)))
     if result is None:
         raise typer.Exit(130)
     return result

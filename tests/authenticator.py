@@ -41,7 +41,7 @@ class Passkey:
 
 
 def _new_key(algorithm):
-    """Its COSE form, and how it signs."""
+    """Return a new key's COSE form and its signing function."""
     if algorithm == "EdDSA":
         key = ed25519.Ed25519PrivateKey.generate()
         return {1: 1, 3: -8, -1: 6, -2: key.public_key().public_bytes_raw()}, key.sign

@@ -46,7 +46,7 @@ def new_database():
 
 @pytest.fixture
 def database():
-    """Tests that must hold on both kinds are marked `on_both_databases`."""
+    """Default to SQLite. Mark a test `on_both_databases` to run it on PostgreSQL too."""
     return "sqlite"
 
 
@@ -72,7 +72,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 async def founded(tmp_path_factory):
-    """A tenant on SQLite, and its first state. Founding one takes longer than most tests do."""
+    """A tenant on SQLite and a copy of its initial state, shared since bootstrapping is slow."""
     place = tmp_path_factory.mktemp("founded") / "ledger.db"
     with closing(Ledger(place)) as ledger, closing(sqlite3.connect(":memory:")) as first:
         tenant = await Tenant.founded(ledger, place)
@@ -83,7 +83,7 @@ async def founded(tmp_path_factory):
 
 @pytest.fixture
 async def tenant(database, place, founded):
-    """A tenant as it was founded, on a ledger of its own, with no Temporal."""
+    """A freshly bootstrapped tenant on a ledger of its own, with no Temporal."""
     with ExitStack() as stack:
         if database == "sqlite":
             tenant, first = copy(founded[0]), founded[1]

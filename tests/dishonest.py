@@ -1,4 +1,4 @@
-"""A service that holds its own keys and its database, and bends the record with them."""
+"""A dishonest service, which uses its own keys and database to falsify the record."""
 
 from sqlalchemy import delete, insert, select, update
 
@@ -30,7 +30,7 @@ async def spending_tree(tenant):
 
 
 def without(bundle, dropped):
-    """With the proofs of what is left, which still hold."""
+    """Drop part of a bundle, keeping the still valid proofs of the rest."""
     entries = tuple(each for each in bundle.entries if not dropped(each.events[0]))
     kept = {event.hash for entry in entries for event in entry.events}
     proofs = zip(bundle.events, bundle.log.inclusions, strict=True)
@@ -39,11 +39,11 @@ def without(bundle, dropped):
 
 
 def signed_instead(bundle, kind, envelope, **fact):
-    """The record up to its last event of that kind, which another command now seems to cause."""
+    """Cut the record at its last event of that kind, and make another command its cause."""
     at = max(n for n, each in enumerate(bundle.entries) if each.events[0].fact.type == kind)
     submission, (first, *rest) = Submission.of(envelope, None), bundle.entries[at].events
-    deed = {"command": submission.digest, "actor_key": submission.command.signer_key}
-    events = [first.but(fact=first.fact.but(**fact), **deed)]
+    signed_by = {"command": submission.digest, "actor_key": submission.command.signer_key}
+    events = [first.but(fact=first.fact.but(**fact), **signed_by)]
     for event in rest:
         events.append(event.but(command=submission.digest, previous=events[-1].hash))
     entries = (*bundle.entries[:at], Entry(command=envelope, events=events))
@@ -51,7 +51,7 @@ def signed_instead(bundle, kind, envelope, **fact):
 
 
 def spending(bundle, handoff, **spent):
-    """With a receipt that states another spend."""
+    """Return the bundle with a receipt that states a different spend."""
     receipt = unverified(bundle.receipts[handoff.id], PayloadType.RECEIPT, Receipt.of)
     spend = {counter: it.but(spent=spent[counter]) for counter, it in receipt.below.spend.items()}
     lie = sign(PayloadType.RECEIPT, receipt.but(below=receipt.below.but(spend=spend)), SERVICE.key)

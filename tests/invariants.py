@@ -33,7 +33,7 @@ from handoff_workbench.ledger.db.tables import metadata
 from handoff_workbench.ledger.db.wakeups import announcements
 
 NOT_THE_RECORD = {"uploads", "answers", "refusals", "nudges", "tickets", "sandboxes"}
-THE_LOG = {"log_nodes", "checkpoints"}  # which follows the events, at a time of its own
+THE_LOG = {"log_nodes", "checkpoints"}  # written later than the events, asynchronously
 FINAL = {"verified", "denied", "cancelled", "expired", "failed", "revoked"}
 NEW_WORK = {
     *("granted", "renewed", "topped_up", "created", "revised", "voted", "approved", "offered"),
@@ -44,7 +44,7 @@ NEW_WORK = {
 
 @lru_cache(maxsize=4)
 def _database(place):
-    """Kept for the statements that it has compiled, and not for its connections."""
+    """Return an engine that is cached for its compiled statements, not its connections."""
     return dialects.sqlite(place) if isinstance(place, Path) else dialects.postgresql(place)
 
 
@@ -60,7 +60,7 @@ def one_moment(place, writing=False):
 
 
 def record_of(place, tenant=None):
-    """Every byte that a refusal must leave alone: of one tenant, or of all."""
+    """Return all the data that a refusal must not change, for one tenant or for all."""
 
     def rows(table):
         every = select(*(column for column in table.c if column.name != "cursor"))
@@ -156,7 +156,7 @@ def _audit_passes(db, reader, trust):
 
 
 def _walk(events):
-    """Each event with its subject's terms and the ids above it, worked out apart from `core`."""
+    """Yield each event with its subject's terms and the ids above it, without using `core`."""
     terms, above = {}, defaultdict(list)
     for event in events:
         subject, fact = event["subject"], event["fact"]

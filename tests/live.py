@@ -97,16 +97,16 @@ class Live:
 
     @property
     def settings(self):
-        """For another process."""
+        """Return the environment with which another process uses this tenant."""
         return {"HANDOFF_URL": self.service.url, "HANDOFF_HOME": str(self.home.path)}
 
     async def pages(self, **settings):
-        """The origin of another API, whose sandboxes borrow this tenant's service keys."""
+        """Start another API and return its origin. Its sandboxes use this tenant's service keys."""
         serving = self.service.another_api(tenant=self.tenant.name, **settings)
         return (await self.stack.enter_async_context(serving)).replace("127.0.0.1", "localhost")
 
     async def bare_tenant(self):
-        """Another tenant with only its admin, in a home of its own."""
+        """Create another tenant with only its admin, in a home of its own."""
         tenant = Tenant(self.tenant.ledger, self.tenant.path)
         tenant.home = Home(self.home.path / tenant.name)
         admin = Signer(tenant.name, "admin", tenant.home.ensure_key("admin"))
@@ -131,7 +131,7 @@ class Live:
         return await self.http.get(path, params=query, headers=await self.bearer(name))
 
     async def signal(self, *commands, name=None):
-        """Straight to Temporal, past the API."""
+        """Send the commands straight to Temporal, bypassing the API."""
         batch = batch_of(*commands)
         return await self.service.outside.start_workflow(
             "Handoff",

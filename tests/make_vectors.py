@@ -1,4 +1,4 @@
-"""Writes docs/vectors anew, with fresh keys: `python -m handoff_workbench.tests.make_vectors`."""
+"""Regenerate docs/vectors with new keys: `python -m handoff_workbench.tests.make_vectors`."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ FOLDER = ROOT / "docs/vectors"
 
 
 async def bundles(tenant):
-    """By name: the bundle, and the check that it fails."""
+    """Build each named bundle, with the check that it fails."""
     creating = {"key": "example", "context": {"pull_request": 431}}
     created = await tenant.accepted(tenant.creating(**creating))
     offered = await tenant.accepted(tenant.signing("omar", "approve", created))

@@ -1,4 +1,4 @@
-"""What stands outside the service in a team: a webhook's receiver, and a mail server."""
+"""Fake external servers that receive notices: a webhook receiver and a mail server."""
 
 import asyncio
 import email.policy
@@ -19,7 +19,7 @@ def free_port():
 
 
 class Outside:
-    """It keeps its port while it is down."""
+    """A fake server that keeps its port while it is down."""
 
     def __init__(self):
         self.port, self.got, self._running = free_port(), [], AsyncExitStack()

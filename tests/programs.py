@@ -1,4 +1,4 @@
-"""Running `handoff` as a user does: in a process of its own."""
+"""Run `handoff` as a user does: in a process of its own."""
 
 import json
 import os
@@ -25,14 +25,14 @@ def lacking(reason):
 
 
 def node():
-    """The one that `make setup-all` installs, along with all that npm has to."""
+    """Return the Node that `make setup-all` installs along with the npm packages."""
     if not (ROOT / "typescript" / "dist").exists():
         lacking("the TypeScript client is not built; run `make setup-all`")
     return ROOT / ".venv" / "node" / "bin" / "node"
 
 
 def run(command, status=0, typed="", cwd=None, timeout=150, **settings):
-    """A list of `handoff`'s arguments, or a line for the shell."""
+    """Run `handoff` with a list of arguments, or run a string in the shell."""
     shell = isinstance(command, str)
     done = subprocess.run(
         command if shell else [BIN / "handoff", *command],
@@ -56,7 +56,7 @@ def run_json(command, **options):
 
 @contextmanager
 def serving(*arguments, program=BIN / "handoff", **settings):
-    """A long-running command, once it has said that it is ready."""
+    """Start a long-running command, and yield it once it has said that it is ready."""
     command = [program, *arguments, "--json"]
     with subprocess.Popen(command, env=environment(**settings), stdout=subprocess.PIPE) as process:
         try:
@@ -71,7 +71,7 @@ def serving(*arguments, program=BIN / "handoff", **settings):
 
 @contextmanager
 def running(line):
-    """Gives what a line for the shell prints. At the end, all that it started is stopped."""
+    """Run a shell line and yield its output. On exit, kill every process that it started."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(line, shell=True, env=environment(), process_group=0, **pipes) as it:
         try:

@@ -29,7 +29,7 @@ from .programs import lacking, running
 
 @cache
 def docker_answers():
-    """HANDOFF_TEST_DOCKER=no does not even ask."""
+    """Check whether Docker responds. HANDOFF_TEST_DOCKER=no skips the check."""
     if os.environ.get("HANDOFF_TEST_DOCKER") == "no":
         return False
     import docker
@@ -47,7 +47,7 @@ def program(name, *elsewhere):
 
 @asynccontextmanager
 async def temporal(folder):
-    """Yields its address."""
+    """Run Temporal and yield its address."""
     if not docker_answers():
         async with local.temporal_server(await find_temporal(read_settings()), folder, False) as it:
             yield it.address
@@ -99,7 +99,7 @@ def postgresql_program(name):
 
 @contextmanager
 def pgbouncer(address):
-    """In transaction mode, in front of that database. Yields the address to use in its place."""
+    """Run PgBouncer in transaction mode in front of a database, and yield its address."""
     url, (port,) = make_url(address), local.free_ports((0,))
     as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as scratch:
@@ -122,7 +122,7 @@ def pgbouncer(address):
 
 @contextmanager
 def opa(*files):
-    """Yields its address."""
+    """Run OPA and yield its address."""
     (port,) = local.free_ports((0,))
     flags = ["--server", f"--addr=127.0.0.1:{port}", "--skip-version-check", "--log-level=error"]
     with started([program("opa"), "run", *flags, *files]):
@@ -135,7 +135,7 @@ def opa(*files):
 
 @contextmanager
 def caddy(folder):
-    """With the Caddyfile in that folder, where it also keeps its state."""
+    """Run Caddy with the Caddyfile in a folder, where it also keeps its state."""
     own = f"XDG_DATA_HOME={folder} XDG_CONFIG_HOME={folder}"
     with running(f"{own} {program('caddy')} run --config {folder}/Caddyfile") as log:
         assert any("serving initial configuration" in line for line in log)

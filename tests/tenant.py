@@ -1,4 +1,4 @@
-"""A tenant on a real ledger, with its people and agents, and ways to sign anything as them."""
+"""A test tenant on a real ledger, with its people and agents, and helpers to sign as them."""
 
 import secrets
 from datetime import timedelta
@@ -74,7 +74,7 @@ PATH = [
 
 
 def paying(money, depth=0, expires="1h", **counters):
-    """An authority to `pay` any amount within its budget, and to `read` for nothing."""
+    """Return an authority to `pay` any amount within its budget, and to `read` for free."""
     allow = [
         {"capabilities": "pay", "max_amount": f"{money} USD", "recipients": "*@acme.example"},
         {"capabilities": "read", "resources": "shop://acme/**"},
@@ -89,14 +89,14 @@ def batch_of(*commands):
 
 
 class Tenant:
-    """`send` commits with no workflow, at a time of the test's choosing."""
+    """A tenant whose `send` commits without a workflow. Set `ahead` to move its clock forward."""
 
     def __init__(self, ledger, path, *algorithm):
         self.ledger, self.path = ledger, path
         self.name = f"t{secrets.token_hex(4)}"
         self.signers = {name: self.stranger(name, *algorithm) for name in ("admin", *MEMBERS)}
         self.ahead = timedelta()
-        self.among_others = False  # whose timers change the ledger at any moment
+        self.among_others = False  # if so, other tenants' timers may change the ledger
 
     @classmethod
     async def founded(cls, ledger, path, *algorithm):
@@ -140,7 +140,7 @@ class Tenant:
         return self.signers[by].command("create", terms.attachments, key, hold=hold, **fields)
 
     def signing(self, by, verb, seen, draft=None, **changes):
-        """A command that is right for the handoff as `seen`, but for `changes`."""
+        """Sign a command that is valid for the handoff as `seen`, except for `changes`."""
         fields = {"handoff": seen.id, "digest": seen.digest, "version": seen.version}
         if verb == "approve":
             fields |= {"receiver": seen.packet.receiver, "policy": seen.policy}
@@ -186,7 +186,7 @@ class Tenant:
         return self.signers[by].command(verb, **named | usual.get(verb, {}) | fields)
 
     def revoking(self, by, what, **fields):
-        """A handoff, a grant, or an identity by its name."""
+        """Sign the revocation of a handoff, a grant, or an identity given by its name."""
         if isinstance(what, str):
             verb, fields["identity"] = "revoke_key" if fields else "revoke_identity", what
         else:
@@ -208,7 +208,7 @@ class Tenant:
         return await self.get(outcome.subject)
 
     async def funded(self, money, depth=5, **counters):
-        """A grant from ana to triage, under a root grant of twice as much."""
+        """Create a grant from ana to triage, under a root grant of twice as much."""
         doubled = {name: 2 * count for name, count in counters.items()}
         root = await self.grant("admin", "ana", paying(2 * money, depth + 1, "2d", **doubled))
         return await self.grant("ana", "triage", paying(money, depth, "1d", **counters), root)
@@ -221,7 +221,7 @@ class Tenant:
         await self.by_admin("set_policy", policy=PolicyDraft.of(rules).after(current.version))
 
     async def committing(self, *commands):
-        """The arguments with which a workflow's activity would commit them."""
+        """Return the arguments with which a workflow's activity would commit the commands."""
         batch = batch_of(*commands)
         findings = await Inspector().findings(
             batch, *await self.ledger.read(lookups.standing, batch)
@@ -242,7 +242,7 @@ class Tenant:
         return await self.get(outcome.subject)
 
     async def refused(self, command, code):
-        """Asserts the refusal, and then that nothing moved."""
+        """Assert that the command is refused with `code`, and that nothing changed."""
         before = self.record()
         (outcome,) = await self.send(command)
         assert outcome.refusal, "it was accepted"
@@ -251,7 +251,7 @@ class Tenant:
         return outcome.refusal
 
     async def tick(self, subject):
-        """Let what happens with no command happen to it."""
+        """Apply any system transition that is due for the subject."""
         at = now() + self.ahead
         if is_handoff(subject.id):
             await self.ledger.write(commit_handoff_lapse, subject.id, at=at)
@@ -260,14 +260,14 @@ class Tenant:
         return await self.get(subject.id)
 
     async def follow(self):
-        """What the worker does about nudges and deadlines, until nothing is left to do."""
+        """Process outbox entries and deadlines as the dispatcher does, until none is left."""
         while found := await self.ledger.read(errands, now() + self.ahead, 100):
-            for errand in found:
-                await self.tick(await self.get(errand.subject))
+            for job in found:
+                await self.tick(await self.get(job.subject))
             await self.ledger.write(cross_off, found)
 
     async def started(self, parent, receiver, authority):
-        """A running handoff from the holder of `parent`."""
+        """Create and start a handoff from the holder of `parent`."""
         creating = self.creating(
             parent.holding.holder, parent=parent, receiver=receiver, authority=authority
         )
@@ -281,7 +281,7 @@ class Tenant:
         return handoff
 
     async def reach(self, state, **draft):
-        """A new handoff, taken to `state` by the shortest way."""
+        """Create a handoff and take it to `state` by the shortest path."""
         handoff = await self.accepted(self.creating(hold=state == "approved", **draft))
         detours = {
             "changes_requested": [("omar", "request_changes")],
@@ -309,7 +309,7 @@ class Tenant:
         return await self.stored("subject", name)
 
     async def balance(self, link, counter="money"):
-        """The parts that are not zero; money in whole units."""
+        """Return the non-zero parts of a balance, with money in whole units."""
         balance = (await self.stored("balances", link.id))[counter]
         parts = balance.model_dump(exclude={"total", "currency"}) | {"left": balance.left}
         return {part: n / (100 if counter == "money" else 1) for part, n in parts.items() if n}
@@ -320,7 +320,7 @@ class Tenant:
         return read.Reader(token, await self.ledger.read(lookups.identity, self.name, name))
 
     async def bundle(self, handoff):
-        """Its chain, as a party gets it."""
+        """Return the bundle of the handoff's chain, as a party gets it."""
         rest = await self.ledger.read(
             read.bundles.rest_of_link, await self.reader(), handoff.id, ()
         )

@@ -1,4 +1,4 @@
-"""The files in deploy/, through their own tools. No container is started."""
+"""Check the files in deploy/ with their own tools. No container is started."""
 
 import json
 import os

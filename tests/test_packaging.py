@@ -46,7 +46,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(repository, wheel):
 
 
 @pytest.mark.parametrize("source", ["a wheel", "a git URL"])
-def test_the_demo_and_the_pages_work_when_installed_from(source, repository, wheel, tmp_path):
+def test_the_demo_and_the_web_ui_work_when_installed_from(source, repository, wheel, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     requirement = wheel if source == "a wheel" else f"git+{repository.as_uri()}"
     pinned = ["--constraint", ROOT / "constraints.txt"]

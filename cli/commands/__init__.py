@@ -1,1 +1,1 @@
-"""The commands, by topic. `cli.main` names them, and imports only the one that runs."""
+"""The commands, by topic. `cli.catalogue` lists them, and only the one that runs is imported."""

@@ -1,4 +1,4 @@
-"""Actions: those that wait for a person, and those whose outcome is unknown."""
+"""Commands to list actions and guards' reports, and to settle an action."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -14,26 +14,26 @@ from ...core.base.times import spoken
 from ...core.state.action import ActionRecord, ActionState
 from ...core.terms.reports import ReportedCall
 from ...core.views.replies import CallReport
-from ..acting import act, first_of
-from ..options import As, Json, Key, Limit, SignOnly
-from ..render.descriptions import action_progress, touched
+from ..acting import run_as, take_up_to
+from ..options import As, IdempotencyKey, Json, Limit, SignOnly
+from ..render.descriptions import action_progress, targets_text
 from ..render.output import columns, show
 
 
 def list_actions(
     under: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only those under this handoff or grant.")
+        str | None, typer.Argument(metavar="[ID]", help="Only actions under this handoff or grant.")
     ] = None,
     state: Annotated[
-        list[ActionState] | None, typer.Option(help="Repeat it to match several.")
+        list[ActionState] | None, typer.Option(help="Only actions in this state. Repeatable.")
     ] = None,
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """--state waiting needs an approver; --state unknown needs someone to find out."""
-    actions, more = act(
-        name, lambda client: first_of(client.actions(state=state or (), under=under), limit)
+    """Use --state waiting for those that need approval, or --state unknown for those to settle."""
+    actions, more = run_as(
+        name, lambda client: take_up_to(client.actions(state=state or (), under=under), limit)
     )
     found = [each.status for each in actions]
     rows = [
@@ -45,7 +45,7 @@ def list_actions(
             spoken(each.created_at),
             each.terms.capability,
             each.terms.amount or "",
-            touched(each.terms),
+            targets_text(each.terms),
         )
         for each in found
     ]
@@ -56,26 +56,26 @@ def list_actions(
 
 
 def settle(
-    action_id: Annotated[str, typer.Argument(metavar="ID", help="The action.")],
+    action_id: Annotated[str, typer.Argument(metavar="ID", help="The action's id.")],
     done: Annotated[
         bool | None,
         typer.Option("--done/--not-done", help="Whether it happened. If not, it may run again."),
     ] = None,
     result: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="What a repeat returns, as YAML or JSON.")
+        Path | None, typer.Option(metavar="FILE", help="The result for retries, as YAML or JSON.")
     ] = None,
     used: Annotated[
-        str | None, typer.Option(metavar="MONEY", help="What it took, if less than was reserved.")
+        str | None, typer.Option(metavar="MONEY", help="The amount spent, if less than reserved.")
     ] = None,
     reason: Annotated[
-        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="How you know.")
+        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="How you found out.")
     ] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """A person above it may, or an admin, or its own guard; also after a revocation."""
+    """Allowed for a person above the action, an admin or its guard, even after a revocation."""
     if done is None:
         raise InvalidInput("Say whether it happened: --done or --not-done.")
     content = read_data(read_file(result), shown(result)) if result else None
@@ -86,12 +86,12 @@ def settle(
         await action.settle(done=done, result=content, used=spent, reason=reason, key=key)
         return action.status
 
-    settled = act(name, work, sign_only)
+    settled = run_as(name, work, sign_only)
     show(as_json, settled.plain(), *action_progress(settled))
 
 
 def list_reports(
-    under: Annotated[str, typer.Argument(metavar="ID", help="A handoff or a grant.")],
+    under: Annotated[str, typer.Argument(metavar="ID", help="The id of a handoff or a grant.")],
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
@@ -101,9 +101,9 @@ def list_reports(
             for call in reversed(report.calls):
                 yield report, call
 
-    found, more = act(name, lambda client: first_of(calls(client), limit))
+    found, more = run_as(name, lambda client: take_up_to(calls(client), limit))
     rows = [
-        (spoken(call.at), report.guard, _verdict(call), call.capability, touched(call))
+        (spoken(call.at), report.guard, _verdict(call), call.capability, targets_text(call))
         for report, call in found
     ]
     lines = (

@@ -1,4 +1,4 @@
-"""What an approver does."""
+"""The approver's commands."""
 
 import sys
 from collections.abc import Iterable
@@ -25,8 +25,8 @@ from ...core.rules.handoffs import require_part, require_state
 from ...core.state.action import ActionRecord
 from ...core.views.changes import Change
 from ...core.views.replies import Status
-from ..acting import act, command_with_reason, show_progress, step
-from ..options import AnyId, As, Json, Key, Reason, SignOnly
+from ..acting import command_with_reason, run_as, run_transition, show_progress
+from ..options import AnyId, As, IdempotencyKey, Json, Reason, SignOnly
 from ..render.descriptions import (
     action_progress,
     action_rows,
@@ -42,27 +42,27 @@ _CONTEXT_SHOWN = 2_000
 
 def approve(
     subject: AnyId,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     digest: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="Approve only if it has this digest.")
     ] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     """What is shown has passed the bundle check. If it changes meanwhile, nothing is approved.
 
-    A long context is cut here; `handoff show ID --attachments` has all of it.
+    A long context is truncated. To see all of it, run `handoff show ID --attachments`.
     """
 
     console = Console(stderr=as_json or sign_only, markup=False, highlight=False, emoji=False)
 
-    async def of_handoff(client: Client) -> Status:
+    async def approve_handoff(client: Client) -> Status:
         handoff = await client.get(subject)
         verified = await handoff.check()
         _require_digest(digest, handoff.status.digest)
-        if not yes:  # ask nobody a question whose answer would be refused
+        if not yes:  # do not prompt for an approval that would be refused
             require_part(handoff.status, "approve", (await client.identities(client.name))[0])
             require_state(handoff.status, "approve", now())
         changes = await last_changes(handoff._remote, verified.events[: handoff.status.events])
@@ -71,7 +71,7 @@ def approve(
         await handoff.approve(key=key)
         return handoff.status
 
-    async def of_action(client: Client) -> ActionRecord:
+    async def decide_action(client: Client) -> ActionRecord:
         action = await client.action(subject)
         status = action.status
         _require_digest(digest, digest_of(status.terms))
@@ -85,30 +85,32 @@ def approve(
         return action.status
 
     if is_action(subject):
-        decided = act(name, of_action, sign_only)
+        decided = run_as(name, decide_action, sign_only)
         show(as_json, decided.plain(), *action_progress(decided))
     else:
-        show_progress(act(name, of_handoff, sign_only), as_json)
+        show_progress(run_as(name, approve_handoff, sign_only), as_json)
 
 
 def deny(
     subject: AnyId,
     reason: Reason,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    async def of_action(client: Client) -> ActionRecord:
+    async def decide_action(client: Client) -> ActionRecord:
         action = await client.action(subject)
         await action.deny(reason, key=key)
         return action.status
 
     if is_action(subject):
-        denied = act(name, of_action, sign_only)
+        denied = run_as(name, decide_action, sign_only)
         show(as_json, denied.plain(), *action_progress(denied))
     else:
-        step(subject, lambda handoff: handoff.deny(reason, key=key), name, sign_only, as_json)
+        run_transition(
+            subject, lambda handoff: handoff.deny(reason, key=key), name, sign_only, as_json
+        )
 
 
 request_changes = command_with_reason(Handoff.request_changes)
@@ -140,37 +142,38 @@ def _present(
     rows = [*change_rows(changes), *terms(status), ("context", shared), *note_rows(packet)]
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 
-    sides = {
+    authorities = {
         f"Principal {status.principal}": verified.chain[0].authority,
         f"Sender {packet.sender}": verified.chain[-2].authority,
         f"Receiver {packet.receiver} would get": packet.authority,
     }
     if not console.is_terminal:
         console.width = 160
-    table = _side_by_side(sides)
+    table = _side_by_side(authorities)
     if (
         console.measure(table, options=console.options.update_width(10_000)).maximum
         <= console.width
     ):
         console.print(table)
         return
-    for title, side in sides.items():  # a pattern that is broken over lines reads as another
-        lines = columns(authority_rows(side), indent="  ")
+    for title, authority in authorities.items():  # no table: a wrapped pattern could be misread
+        lines = columns(authority_rows(authority), indent="  ")
         console.print("", title, *lines, sep="\n", soft_wrap=True)
 
 
-def _side_by_side(sides: dict[str, Authority]) -> Table:
-    table, words = Table("", *sides, box=box.SIMPLE_HEAD), list(map(facets, sides.values()))
-    for facet in words[0]:
-        cells = [Text("\n".join(map(visible, side[facet]))) for side in words]
+def _side_by_side(authorities: dict[str, Authority]) -> Table:
+    table = Table("", *authorities, box=box.SIMPLE_HEAD)
+    described = list(map(facets, authorities.values()))
+    for facet in described[0]:
+        cells = [Text("\n".join(map(visible, each[facet]))) for each in described]
         cells[-1].stylize("bold")
         if any(cells):
             table.add_row(facet, *cells)
     return table
 
 
-def _confirm(already: bool) -> None:
-    if already:
+def _confirm(yes: bool) -> None:
+    if yes:
         return
     print("Approve exactly this? [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""

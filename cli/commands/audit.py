@@ -1,4 +1,4 @@
-"""Checking the service against what was kept outside it."""
+"""The `audit` command: check the service against evidence that was kept outside it."""
 
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -19,11 +19,11 @@ from ...core.base.text import quoted
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.checkpoint import verifier_key
-from ..acting import act
+from ..acting import run_as
 from ..options import Acknowledgements, As, Json, Trace, Work
 from ..render.event_rows import rows_of
 from ..render.output import columns, show
-from .evidence import bundle_in
+from .evidence import load_bundle
 
 
 class _Report(NamedTuple):
@@ -37,36 +37,42 @@ def audit(
     trace: Trace = None,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Where it is kept between runs. By default in the home."),
+        typer.Option(
+            metavar="FILE", help="The saved checkpoint. Default: checkpoint.txt in the home."
+        ),
     ] = None,
     acknowledgements: Acknowledgements = None,
     bundle: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Check that this export left nothing out.")
     ] = None,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Also put every signed command through the rules.")
+        bool, typer.Option("--replay", help="Also check every signed command against the rules.")
     ] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """It checks the whole ledger against its log; with --work or --trace, one pipeline instead.
+    """Checks the whole ledger, or with --work or --trace only that pipeline's handoffs.
 
-    Either way the log may only have grown since the checkpoint that the last run kept.
+    It also checks that the log has only grown since the checkpoint that the last run saved.
     """
     if (work or trace) and (bundle or replay):
         raise InvalidInput("--bundle and --replay are for the whole log, not --work or --trace.")
     if checkpoint and not checkpoint.parent.is_dir():  # such as a drive that is not mounted
         raise InvalidInput(f"There is no folder {shown(checkpoint.parent)} for the checkpoint.")
-    home, kept = Home(), acknowledgements or []
+    home, ack_files = Home(), acknowledgements or []
     file, trust = checkpoint or home.path / "checkpoint.txt", home.trust()
-    earlier = _kept_in(file)
+    earlier = _read_checkpoint(file)
     if work or trace:
-        report = act(name, lambda client: _of_pipeline(client, earlier, kept, work, trace))
+        report = run_as(
+            name, lambda client: _audit_pipeline(client, earlier, ack_files, work, trace)
+        )
     else:
-        report = act(name, lambda client: _of_ledger(client, earlier, kept, bundle, replay))
+        report = run_as(
+            name, lambda client: _audit_ledger(client, earlier, ack_files, bundle, replay)
+        )
 
     found = report.audit
-    write_file(file, found.checkpoint)  # only now, so that a failure keeps its evidence
+    write_file(file, found.checkpoint)  # last, so a failed audit keeps the old checkpoint
     summary = {
         "verified": True,
         "size": found.size,
@@ -85,10 +91,10 @@ def audit(
     )
 
 
-async def _of_pipeline(
-    client: Client, earlier: str | None, kept: list[Path], work: str | None, trace: str | None
+async def _audit_pipeline(
+    client: Client, earlier: str | None, ack_files: list[Path], work: str | None, trace: str | None
 ) -> _Report:
-    acknowledgements = read_acknowledgements(*kept)
+    acknowledgements = read_acknowledgements(*ack_files)
     bundle = read_bundle(await client.export(work=work, trace=trace))
     checked = check_export(bundle, client._session.trust, acknowledgements)
     found = await client.checkpoint(earlier, also=bundle.log.checkpoint if bundle.log else None)
@@ -102,23 +108,23 @@ async def _of_pipeline(
     return _Report(found, details, [heading, *columns(table, indent="  ")])
 
 
-async def _of_ledger(
-    client: Client, earlier: str | None, kept: list[Path], bundle: Path | None, replay: bool
+async def _audit_ledger(
+    client: Client, earlier: str | None, ack_files: list[Path], bundle: Path | None, replay: bool
 ) -> _Report:
     console, parts = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Checking", total=None)
         found = await client.audit(
             earlier,
-            acknowledgements=kept,
-            bundle=bundle_in(bundle).text() if bundle else None,
+            acknowledgements=ack_files,
+            bundle=load_bundle(bundle).text() if bundle else None,
             replay=replay,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     lines = [f"Verified: the ledger's {found.size:,} events are exactly those in its log."]
     if replay:
-        lines.append("Each follows by the rules, and each handoff is shown as it was signed.")
-    if kept:
+        lines.append("Each follows the rules, and each handoff is shown as it was signed.")
+    if ack_files:
         lines.append(f"All {found.acknowledged:,} acknowledged commands are there.")
     if bundle:
         lines.append(f"{shown(bundle)} leaves out nothing that it claims to hold.")
@@ -128,8 +134,8 @@ async def _of_ledger(
     return _Report(found, details, lines)
 
 
-def _kept_in(file: Path) -> str | None:
-    """As an editor or a mail program may have saved it."""
+def _read_checkpoint(file: Path) -> str | None:
+    """Read a saved checkpoint, allowing for changes made by an editor or a mail program."""
     if not file.exists():
         return None
     source = read_file(file, limits.CHECKPOINT_BYTES)

@@ -1,4 +1,4 @@
-"""Trying authority files, offline. Both commands exit 0 for yes and 1 for no."""
+"""Commands to test authority files, offline."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,23 +13,26 @@ from ..render.output import columns, one_line, show
 
 
 def check_action(
-    authority: Annotated[Path, typer.Argument(metavar="AUTHORITY", help="YAML or JSON.")],
-    action: Annotated[Path, typer.Argument(metavar="ACTION", help="YAML or JSON.")],
+    authority: Annotated[Path, typer.Argument(metavar="AUTHORITY", help="A YAML or JSON file.")],
+    action: Annotated[Path, typer.Argument(metavar="ACTION", help="A YAML or JSON file.")],
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
+    """Exits 0 if the action is permitted, and 1 if not."""
     now = datetime.now(UTC)
     violations = check(load(AuthorityDraft, authority).at(now), load(Action, action), now)
     _answer("permitted", violations, as_json)
 
 
 def compare_files(
-    parent: Annotated[Path, typer.Argument(metavar="PARENT", help="YAML or JSON.")],
-    child: Annotated[Path, typer.Argument(metavar="CHILD", help="YAML or JSON.")],
+    parent: Annotated[
+        Path, typer.Argument(metavar="PARENT", help="An authority, as YAML or JSON.")
+    ],
+    child: Annotated[Path, typer.Argument(metavar="CHILD", help="An authority, as YAML or JSON.")],
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """Durations in both files count from the same instant."""
+    """Exits 0 if it is, and 1 if not. Durations in both files count from the same instant."""
     now = datetime.now(UTC)
     violations = compare(load(AuthorityDraft, parent).at(now), load(AuthorityDraft, child).at(now))
     _answer("within", violations, as_json)

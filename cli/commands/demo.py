@@ -1,4 +1,4 @@
-"""The demo, on a stack of its own that is gone afterwards."""
+"""The `demo` command."""
 
 import textwrap
 from pathlib import Path
@@ -14,23 +14,23 @@ from ...core.views.replies import Status
 from ...scenarios.attempts import Trial, try_to_break
 from ...scenarios.participants import APPROVER, assembled
 from ...scenarios.review import Narrator, review
-from ...service.temporary import on_a_throwaway_stack
+from ...service.temporary import run_on_temporary_service
 from ..options import AsAnyone, Json
-from ..render.bundle_check import proof
+from ..render.bundle_check import report_lines
 from ..render.output import print_json
 
 
 def demo(
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where bundle.json and trust.json go.")
+        Path, typer.Option(metavar="DIR", help="The folder for bundle.json and trust.json.")
     ] = Path("handoff-demo"),
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """It runs the real stack, needs no credentials, and touches no home or service of yours."""
+    """Runs the real service, needs no credentials, and does not touch your home or service."""
     say: Narrator = (lambda _: None) if as_json else print
     say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
-    verified, trials = on_a_throwaway_stack(lambda home: _run(home, out, say))
+    verified, trials = run_on_temporary_service(lambda home: _run(home, out, say))
     if as_json:
         print_json(
             {
@@ -47,16 +47,16 @@ def demo(
 
 
 async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Trial]]:
-    async with assembled(home) as cast:
-        bundle, trust = await (await review(cast, say)).export(), home.trust()
+    async with assembled(home) as participants:
+        bundle, trust = await (await review(participants, say)).export(), home.trust()
         write_file(out / "bundle.json", bundle)
         write_file(out / "trust.json", trust.text(indent=2) + "\n")
         verified = check_bundle(read_bundle(bundle), trust)
         say("\n" + " > ".join(event.fact.type for event in verified.events))
-        say("\n" + "\n".join(proof(check_export(read_bundle(bundle), trust))))
+        say("\n" + "\n".join(report_lines(check_export(read_bundle(bundle), trust))))
 
         say("\nNow six attempts on a second handoff, which is approved and offered.")
-        trials = await try_to_break(cast)
+        trials = await try_to_break(participants)
         for number, trial in enumerate(trials, start=1):
             say(f"\n{number}. {trial.attempt.story}")
             say(textwrap.indent(str(trial.refusal or "NOT REFUSED"), "   "))

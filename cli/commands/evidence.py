@@ -1,4 +1,4 @@
-"""Checking a bundle, and the trust file to check it by. Neither needs the service."""
+"""Commands to verify a bundle and to export the trust file. Neither needs the service."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,36 +15,38 @@ from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acknowledgements, AsAnyone, Json, Out
-from ..render.bundle_check import proof
-from ..render.output import deliver, note, show
+from ..render.bundle_check import report_lines
+from ..render.output import note, show, write_document
 
 
 def verify_bundle(
-    file: Annotated[Path, typer.Argument(metavar="BUNDLE", help="From `handoff export`.")],
+    file: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file from `handoff export`.")],
     trust: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="From `handoff trust export`. By default this home's."),
+        typer.Option(
+            metavar="FILE", help="A file from `handoff trust export`. Default: the home's."
+        ),
     ] = None,
     acknowledgements: Acknowledgements = None,
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """Get the trust file apart from the bundle, or compare its fingerprint with an admin."""
-    roots, bundle = Home().trust(trust), bundle_in(file)
+    """Get the trust file separately from the bundle, or confirm its fingerprint with an admin."""
+    roots, bundle = Home().trust(trust), load_bundle(file)
     checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()))
     links = (checked.replay.holdings(each)[-1] for each in bundle.subjects)
     report = {
         "verified": True,
         "subjects": {link.id: link.state for link in links},
         "receipts": {name: each.plain() for name, each in checked.receipts.items()},
-        "checks": {check.name.lower(): said for check, said in checks_made(checked).items()},
+        "checks": {check.name.lower(): detail for check, detail in checks_made(checked).items()},
         "taken_on_trust": list(taken_on_trust(checked)),
         "trust": roots.fingerprint,
     }
-    show(as_json, report, *proof(checked), f"  - the trust file, {roots.fingerprint}")
+    show(as_json, report, *report_lines(checked), f"  - the trust file, {roots.fingerprint}")
 
 
-def bundle_in(file: Path) -> Bundle:
+def load_bundle(file: Path) -> Bundle:
     source = read_file(file, limits.BUNDLE_BYTES)
     try:
         return read_bundle(decode_text(source))
@@ -53,7 +55,7 @@ def bundle_in(file: Path) -> Bundle:
 
 
 def export_trust(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:
-    """It holds only public keys. Clients and auditors elsewhere need it."""
+    """The file holds only public keys. Clients and auditors on other machines need it."""
     trust = Home().trust()
-    deliver(trust.text(indent=2) + "\n", out, as_json, "the trust file")
+    write_document(trust.text(indent=2) + "\n", out, as_json, "the trust file")
     note(f"Fingerprint: {trust.fingerprint}")

@@ -1,4 +1,4 @@
-"""Which rule of the policy decides a packet or an action, and why."""
+"""The `policy explain` command."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -30,41 +30,45 @@ from ...core.policy import (
     mismatch,
     needed,
 )
-from ..acting import act
+from ..acting import run_as
 from ..options import As, Json
 from ..render.output import columns, show
 
 
 def explain(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet or an action.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet or action file.")],
     under: Annotated[
         str | None, typer.Option(metavar="ID", help="The action's handoff or grant.")
     ] = None,
     policy_file: Annotated[
         Path | None,
-        typer.Option("--policy", metavar="FILE", help="Try this one, not that in force."),
+        typer.Option(
+            "--policy", metavar="FILE", help="Use this file instead of the current policy."
+        ),
     ] = None,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """It exits 1 for a denial. Authority, budgets and the outside engine play no part."""
+    """Exits 1 if the policy denies it. Authority, budgets and OPA are not checked."""
     data = read_data(read_file(file), shown(file))
     action = isinstance(data, dict) and "capability" in map(fold, data)
     if under and not action:
         raise InvalidInput("--under is for an action. A packet names its own parties.")
-    policy = load(PolicyDraft, policy_file).after(0) if policy_file else act(name, Client.policy)
-    matter = _action(file, under, name) if action else _packet(file, name, policy)
-    _require_parties(policy, matter)
-    ruling, rules = judge(policy, matter), getattr(policy, matter.kind)
-    reasons = [(rule, mismatch(rule, matter)) for rule in rules]
-    rows = [(quoted(rule.name), _effect(rule), _part(rule, why, ruling)) for rule, why in reasons]
+    policy = load(PolicyDraft, policy_file).after(0) if policy_file else run_as(name, Client.policy)
+    policy_input = _action_input(file, under, name) if action else _packet_input(file, name, policy)
+    _require_parties(policy, policy_input)
+    ruling, rules = judge(policy, policy_input), getattr(policy, policy_input.kind)
+    reasons = [(rule, mismatch(rule, policy_input)) for rule in rules]
+    rows = [
+        (quoted(rule.name), _effect(rule), _match_text(rule, why, ruling)) for rule, why in reasons
+    ]
     source = (
         ruling.source.replace(f"policy {policy.version}", "the file")
         if policy_file
         else ruling.source
     )
     lines = [f"{_verdict(ruling)}, by {source}.", *columns(rows, indent="  ")]
-    if matter.kind in policy.veto and not ruling.denial:
+    if policy_input.kind in policy.veto and not ruling.denial:
         lines.append("The outside policy engine can still veto it.")
     details = [{"name": rule.name, "matches": not why, "why_not": why} for rule, why in reasons]
     show(as_json, {"ruling": ruling.plain(), "rules": details}, *lines)
@@ -72,37 +76,39 @@ def explain(
         raise typer.Exit(1)
 
 
-def _packet(file: Path, name: str | None, policy: Policy) -> Matter:
+def _packet_input(file: Path, name: str | None, policy: Policy) -> Matter:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
-        template = act(name, lambda client: template_for(client._connection, choice))
+        template = run_as(name, lambda client: template_for(client._connection, choice))
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]
-    matter = Matter.handoff(
+    policy_input = Matter.handoff(
         sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template)
     )
     named = [each for rule in policy.handoffs if rule.when for each in rule.when.receiver or ()]
     if group_in(draft.receiver) or not any(map(group_in, named)):
-        return matter
-    members = act(name, lambda client: client.identities(draft.receiver))
-    return matter.received_by(members[0] if members else None)
+        return policy_input
+    members = run_as(name, lambda client: client.identities(draft.receiver))
+    return policy_input.received_by(members[0] if members else None)
 
 
-def _action(file: Path, under: str | None, name: str | None) -> Matter:
+def _action_input(file: Path, under: str | None, name: str | None) -> Matter:
     action = load(Action, file)
-    link = act(name, lambda client: parent_by_id(client._connection, under)) if under else None
+    link = run_as(name, lambda client: parent_by_id(client._connection, under)) if under else None
     return Matter.action(action, link)
 
 
-def _require_parties(policy: Policy, matter: Matter) -> None:
-    """Without them, a rule that would decide it could seem not to match."""
-    for rule in getattr(policy, matter.kind) if matter.sender is None else ():
+def _require_parties(policy: Policy, policy_input: Matter) -> None:
+    """Refuse to guess if a rule depends on unknown parties: it would seem not to match."""
+    for rule in getattr(policy, policy_input.kind) if policy_input.sender is None else ():
         when = rule.when
-        on_link = when and matter.kind == "actions" and (when.receiver or when.reason or when.mode)
+        on_link = (
+            when and policy_input.kind == "actions" and (when.receiver or when.reason or when.mode)
+        )
         if on_link or (when and when.sender):
-            mend = "--under ID" if matter.kind == "actions" else "--as NAME"
-            raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {mend}.")
+            fix = "--under ID" if policy_input.kind == "actions" else "--as NAME"
+            raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {fix}.")
 
 
 def _verdict(ruling: Ruling) -> str:
@@ -125,7 +131,7 @@ def _effect(rule: PolicyRule) -> str:
     return ", ".join(words for words, given in effects.items() if given)
 
 
-def _part(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
+def _match_text(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
     if why_not:
         return f"does not match: {why_not}"
     if rule.name in ruling.rules:

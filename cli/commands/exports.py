@@ -1,4 +1,4 @@
-"""Taking the record out, and erasing what need not stay in it."""
+"""Commands to export the record and to erase attachments."""
 
 from typing import Annotated, Literal
 
@@ -9,61 +9,62 @@ from ...core.base.errors import InvalidInput
 from ...core.base.ids import is_action
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_record
-from ..acting import act
-from ..moments import past
-from ..options import As, Json, Key, Out, Reason, SignOnly, Trace, Work
+from ..acting import run_as
+from ..options import As, IdempotencyKey, Json, Out, Reason, SignOnly, Trace, Work, parse_past_time
 from ..render.event_rows import as_csv, as_json_lines
-from ..render.output import deliver, show
+from ..render.output import show, write_document
 
-When = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="A time, a day in UTC, or so long ago: 30d.")
-]
+_WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
 
 
 def export(
     link: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A handoff or a grant.")
+        str | None, typer.Argument(metavar="[ID]", help="The id of a handoff or a grant.")
     ] = None,
-    tree: Annotated[bool, typer.Option("--tree", help="With all that lies below.")] = False,
+    tree: Annotated[bool, typer.Option("--tree", help="Include every link below it.")] = False,
     work: Work = None,
     trace: Trace = None,
-    since: When = None,
-    until: When = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {_WHEN}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Up to {_WHEN}")] = None,
     approver: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who approved it, or one of its actions.")
+        str | None, typer.Option(metavar="NAME", help="Only handoffs that NAME approved.")
     ] = None,
     capability: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One that it allows, such as payments.*.")
+        str | None, typer.Option(metavar="NAME", help="Only handoffs that allow this capability.")
     ] = None,
     amount: Annotated[
-        str | None, typer.Option(metavar="MONEY", help='Its budget is at least, say, "500 USD".')
+        str | None, typer.Option(metavar="MONEY", help='The minimum budget, such as "500 USD".')
     ] = None,
     full: Annotated[
-        bool, typer.Option("--full", help="With the context, results and arguments.")
+        bool, typer.Option("--full", help="Include the context, results and arguments.")
     ] = False,
     form: Annotated[
         Literal["bundle", "jsonl", "csv"] | None,
-        typer.Option("--format", help="By default what --out ends in, or else a bundle."),
+        typer.Option("--format", help="Default: the extension of --out, or else bundle."),
     ] = None,
     out: Out = None,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Without --full it holds no attachments, only their digests. `verify-bundle` checks it."""
+    """Without --full, attachments appear only as digests. Check a bundle with `verify-bundle`.
+
+    --approver matches an approval of the handoff or of one of its actions. --capability takes a
+    name or a pattern, such as payments.*.
+    """
     as_events = {"jsonl": as_json_lines, "csv": as_csv}.get(
         form or (out or "").rpartition(".")[2].lower()
     )
     if full and as_events:
         raise InvalidInput("--full is for a bundle. Events hold no attachments.")
-    bundle = act(
+    bundle = run_as(
         name,
         lambda client: client.export(
             link,
             tree=tree,
             work=work,
             trace=trace,
-            since=past(since, "--since"),
-            until=past(until, "--until", end_of_day=True),
+            since=parse_past_time(since, "--since"),
+            until=parse_past_time(until, "--until", end_of_day=True),
             approver=approver,
             capability=capability,
             amount=amount,
@@ -71,25 +72,25 @@ def export(
         ),
     )
     if as_events:
-        deliver(
+        write_document(
             as_events(check_record(read_bundle(bundle), Home().trust())), out, as_json, "the events"
         )
     else:
-        deliver(bundle, out, as_json, "the bundle", private=full)
+        write_document(bundle, out, as_json, "the bundle", private=full)
 
 
 def erase(
     subject: Annotated[
-        str, typer.Argument(metavar="ID", help="An ended handoff, a grant, or one action.")
+        str, typer.Argument(metavar="ID", help="The id of an ended handoff, a grant or an action.")
     ],
     reason: Reason,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. It cannot be undone. All proofs still hold."""
-    remaining = act(name, lambda client: client.erase(subject, reason, key=key), sign_only)
+    """Admins only. This cannot be undone. All signatures and proofs still verify."""
+    remaining = run_as(name, lambda client: client.erase(subject, reason, key=key), sign_only)
     whose = subject if is_action(subject) else f"{subject} and of its actions"
     lines = [f"The attachments of {whose} are erased from the ledger."]
     lines.append("Not gone yet:" if remaining else "The service has no other copy.")

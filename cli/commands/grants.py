@@ -1,4 +1,4 @@
-"""Giving authority, and taking it back."""
+"""Commands to grant authority, change grants and revoke."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -14,9 +14,9 @@ from ...core.base.times import spoken
 from ...core.state.grant import Grant
 from ...core.terms.budgets import MONEY
 from ...core.views.replies import GrantStatus
-from ..acting import act
-from ..options import As, Json, Key, Reason, SignOnly
-from ..render.descriptions import authority_rows, left_of
+from ..acting import run_as
+from ..options import As, IdempotencyKey, Json, Reason, SignOnly
+from ..render.descriptions import authority_rows, remaining_text
 from ..render.output import columns, show
 
 GrantId = Annotated[str, typer.Argument(metavar="GRANT", help="The grant's id.")]
@@ -25,27 +25,29 @@ _SOON = timedelta(days=3)
 
 
 def grant(
-    holder: Annotated[str, typer.Argument(metavar="NAME", help="Who is to hold it.")],
+    holder: Annotated[
+        str, typer.Argument(metavar="NAME", help="The identity that gets the grant.")
+    ],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The authority, as YAML or JSON.")],
     parent: Annotated[
-        str | None, typer.Option(metavar="GRANT", help="The grant of yours that it lies within.")
+        str | None, typer.Option(metavar="GRANT", help="The grant of yours to delegate from.")
     ] = None,
     root: Annotated[
-        bool, typer.Option("--root", help="As an admin, sign a grant that has no parent.")
+        bool, typer.Option("--root", help="Create a grant with no parent. Admins only.")
     ] = False,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """It lies within the best fit among your grants. If you hold none, it is a root grant."""
+    """By default its parent is your best-fitting grant. If you hold none, it is a root grant."""
     authority = Authority.load(file)
 
     async def work(client: Client) -> tuple[Grant, list[GrantStatus]]:
         held = await client.grants(holder)  # first, so that no read can fail after the write
         return await client.grant(holder, authority, parent=parent, root=root, key=key), held
 
-    given, held = act(name, work, sign_only)
+    given, held = run_as(name, work, sign_only)
     terms = given.terms
     under = f"within {terms.parent.id}" if terms.parent else "as a root grant"
     lines = [
@@ -60,17 +62,17 @@ def grant(
 
 
 def list_grants(
-    holder: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one's.")] = None,
+    holder: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by holder.")] = None,
     expiring: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Only those that end within it, such as 7d."),
+        typer.Option(metavar="DURATION", help="Only grants that expire within this time, e.g. 7d."),
     ] = None,
-    ended: Annotated[bool, typer.Option("--ended", help="Also the revoked and expired.")] = False,
+    ended: Annotated[bool, typer.Option("--ended", help="Add revoked and expired ones.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Those that you hold, gave or answer for. Admins and auditors see all."""
-    found = act(name, lambda client: client.grants(holder, expiring=expiring, ended=ended))
+    """Lists grants that you hold, gave or are the principal of. Admins and auditors see all."""
+    found = run_as(name, lambda client: client.grants(holder, expiring=expiring, ended=ended))
     none = (
         "No grants match." if holder or expiring else "No grants. Give one: handoff grant NAME FILE"
     )
@@ -83,28 +85,28 @@ def renew(
     grant_id: GrantId,
     expires: Annotated[str, typer.Argument(metavar="WHEN", help="A duration from now, or a time.")],
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Its giver or principal may, while it is live; for a root grant, an admin."""
-    renewed = act(name, lambda client: client.renew(grant_id, expires, key=key), sign_only)
+    """The grant must be live. Its giver or principal can renew it; a root grant needs an admin."""
+    renewed = run_as(name, lambda client: client.renew(grant_id, expires, key=key), sign_only)
     show(as_json, renewed.plain(), *_table([renewed]))
 
 
 def top_up(
     grant_id: GrantId,
     amounts: Annotated[
-        list[str], typer.Argument(metavar="AMOUNT...", help='Such as "100 USD" or calls=40.')
+        list[str], typer.Argument(metavar="AMOUNT...", help='What to add: "100 USD", calls=40.')
     ],
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """It comes out of what its parent has left."""
+    """The amount is taken from the parent grant's remaining budget."""
     budget = _budget(amounts)
-    topped_up = act(name, lambda client: client.top_up(grant_id, budget, key=key), sign_only)
+    topped_up = run_as(name, lambda client: client.top_up(grant_id, budget, key=key), sign_only)
     show(as_json, topped_up.plain(), *_table([topped_up]))
 
 
@@ -118,13 +120,13 @@ def revoke(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """An admin may revoke anything, and others what lies below them. It is final.
+    """An admin can revoke anything; others only what is below them in a chain. This is final.
 
-    For one key of an identity, use `handoff key revoke`.
+    To revoke one key of an identity, use `handoff key revoke`.
     """
-    act(name, lambda client: client.revoke(what, reason), sign_only)
-    said = f"{what} is revoked. Nothing new is accepted below it, and what was open is ending."
-    show(as_json, {"revoked": what}, said)
+    run_as(name, lambda client: client.revoke(what, reason), sign_only)
+    message = f"{what} is revoked. Nothing new is accepted below it, and what was open is ending."
+    show(as_json, {"revoked": what}, message)
 
 
 def _table(grants: list[GrantStatus]) -> list[str]:
@@ -134,8 +136,8 @@ def _table(grants: list[GrantStatus]) -> list[str]:
             each.terms.holder,
             each.principal,
             each.terms.parent.id if each.terms.parent else "(root)",
-            _ending(each),
-            left_of(each.budget) if each.state == "live" else "",
+            _expiry_text(each),
+            remaining_text(each.budget) if each.state == "live" else "",
             ", ".join(
                 sorted({c for rule in each.terms.authority.allow for c in rule.capabilities})
             ),
@@ -147,7 +149,7 @@ def _table(grants: list[GrantStatus]) -> list[str]:
     )
 
 
-def _ending(grant: Grant) -> str:
+def _expiry_text(grant: Grant) -> str:
     expires = grant.terms.authority.expires
     if grant.state != "live":
         return grant.state
@@ -155,7 +157,7 @@ def _ending(grant: Grant) -> str:
 
 
 def _budget(amounts: list[str]) -> dict[str, str]:
-    """Counters are NAME=N, and whatever else was typed is the money."""
+    """Parse each NAME=N as a counter, and all other words as the amount of money."""
     counts = [each.partition("=")[::2] for each in amounts if "=" in each]
     typed = " ".join(each for each in amounts if "=" not in each)
     try:

@@ -1,4 +1,4 @@
-"""People and agents."""
+"""Commands to enrol, list and change people and agents."""
 
 import shlex
 from pathlib import Path
@@ -18,47 +18,47 @@ from ...core.base.model import Name
 from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
 from ...core.crypto.quotes import device_id, device_in
 from ...core.identity.members import Member, Role
-from ..acting import act
+from ..acting import run_as
 from ..options import As, AsAnyone, Json, SignOnly
 from ..render.output import columns, show
 
-NewName = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case, such as ana or triage.")]
-Roles = Annotated[list[Role] | None, typer.Option(help="Repeat it for more.")]
-Groups = Annotated[list[str] | None, typer.Option(metavar="GROUP", help="Repeat it for more.")]
-Plain = Annotated[bool, typer.Option("--ed25519", help="A plain key, which is not post-quantum.")]
+NewName = Annotated[str, typer.Argument(metavar="NAME", help="A lower-case name, such as ana.")]
+Roles = Annotated[list[Role] | None, typer.Option(help="A role. Repeatable.")]
+Groups = Annotated[list[str] | None, typer.Option(metavar="GROUP", help="A group. Repeatable.")]
+Ed25519Only = Annotated[bool, typer.Option("--ed25519", help="Use Ed25519 only, not post-quantum.")]
 Devices = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="From `handoff key device`.")
+    list[Path] | None, typer.Option(metavar="FILE", help="A file from `handoff key device`.")
 ]
 
 
 class _PublicKeyFile(PublicKey):
-    """The JWK, with the name that its private half will sign as."""
+    """A public JWK, with the name of the identity that holds its private key."""
 
     name: Name | None = None
 
 
 def add_identity(
     new_name: NewName,
-    agent: Annotated[bool, typer.Option("--agent", help="An agent, and not a person.")] = False,
+    agent: Annotated[bool, typer.Option("--agent", help="Enrol an agent, not a person.")] = False,
     role: Roles = None,
     group: Groups = None,
     public_key: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Enrol this key, from `handoff identity new`."),
     ] = None,
-    plain: Plain = False,
+    plain: Ed25519Only = False,
     name: As = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. A person needs --role approver to approve."""
+    """Admins only. A person needs --role approver to approve."""
     home = Home()
     key_file = home.key_file(new_name)
     made_here = public_key is None and not key_file.exists()
 
     async def work(client: Client) -> Member:
         key = (
-            public_key_in(public_key, new_name)
+            load_public_key(public_key, new_name)
             if public_key
             else home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public
         )
@@ -67,11 +67,11 @@ def add_identity(
                 new_name, key, agent=agent, roles=role or (), groups=group or ()
             )
         except (Refused, InvalidInput):
-            if made_here:  # it can never be enrolled now, and would only pass for the real one
+            if made_here:  # the key was not enrolled, and could be mistaken for one that is
                 key_file.unlink()
             raise
 
-    identity = act(name, work, sign_only)
+    identity = run_as(name, work, sign_only)
     parts = [*identity.roles, *(f"in {each}" for each in identity.groups)]
     roles = f" ({', '.join(parts)})" if parts else ""
     where = "Its key stays on its own machine" if public_key else f"Its key is {shown(key_file)}"
@@ -80,14 +80,14 @@ def add_identity(
 
 def new_identity(
     new_name: NewName,
-    plain: Plain = False,
+    plain: Ed25519Only = False,
     first_admin: Annotated[
-        bool, typer.Option("--first-admin", help="Sign what `handoff init` needs.")
+        bool, typer.Option("--first-admin", help="Write the signed file that `handoff init` takes.")
     ] = False,
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """It needs no service. The private key never leaves this machine."""
+    """Needs no service. The private key never leaves this machine."""
     home = Home()
     key = home.ensure_key(new_name, ED25519 if plain else COMPOSITE)
     public, key_file = key.public, home.key_file(new_name)
@@ -113,7 +113,7 @@ def new_identity(
 
 
 def list_identities(name: As = None, as_json: Json = False) -> None:
-    found = sorted(act(name, Client.identities), key=lambda identity: identity.name)
+    found = sorted(run_as(name, Client.identities), key=lambda identity: identity.name)
     show(as_json, {"items": [each.plain() for each in found]}, *_table(found))
 
 
@@ -129,7 +129,7 @@ def amend(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. To approve for a group, a person also needs the role approver."""
+    """Admins only. To approve for a group, a person also needs the approver role."""
     given: dict[str, Any] = {
         "add_roles": add_role or [],
         "drop_roles": drop_role or [],
@@ -140,7 +140,7 @@ def amend(
     }
     if not any(given.values()):
         raise InvalidInput("Say what changes: a role, a group or a device, as in --add-role.")
-    amended = act(name, lambda client: client.amend(member, **given), sign_only)
+    amended = run_as(name, lambda client: client.amend(member, **given), sign_only)
     show(as_json, amended.plain(), *_table([amended]))
 
 
@@ -169,7 +169,7 @@ def _table(members: list[Member]) -> list[str]:
     return columns([("NAME", "KIND", "ROLES", "GROUPS", "KEY"), *rows])
 
 
-def public_key_in(path: Path, name: str) -> PublicKey:
+def load_public_key(path: Path, name: str) -> PublicKey:
     if path.suffix == ".key":
         raise InvalidInput(f"{shown(path)} is a private key. Use the .pub file beside it.")
     file = load(_PublicKeyFile, path)

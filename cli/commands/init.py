@@ -1,4 +1,4 @@
-"""Setting a service up for a team."""
+"""The `init` command."""
 
 import asyncio
 from contextlib import closing
@@ -17,7 +17,7 @@ from ...core.identity.join_codes import JoinCode
 from ...core.identity.trust import Trust
 from ...ledger import Ledger, lookups
 from ...service.bootstrap import ServiceFiles, set_up
-from ...service.components import pages_at
+from ...service.components import web_ui_url
 from ...service.settings import read_settings
 from ..options import Json
 from ..render.output import show
@@ -26,42 +26,47 @@ from ..render.output import show
 def init(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="From `handoff identity new NAME --first-admin`."),
+        typer.Argument(metavar="[FILE]", help="A file from `handoff identity new --first-admin`."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--as", metavar="NAME", help="With no FILE, the admin's name.")
+        str | None,
+        typer.Option("--as", metavar="NAME", help="The admin's name, if there is no FILE."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """With a FILE, the first admin's private key is never here. Running it again is safe."""
+    """With FILE, the first admin's private key stays off this machine. It is safe to run again."""
     files, settings = ServiceFiles(Home()), read_settings()
-    founding = load(Founding, file) if file else None
-    if founding and name:
+    first_admin_file = load(Founding, file) if file else None
+    if first_admin_file and name:
         raise InvalidInput("The file says who the first admin is. Leave out --as.")
 
     async def run() -> tuple[str, Trust]:
         files.make_folders()
         with closing(Ledger(files.ledger(settings))) as ledger:
             is_new = await ledger.read(lookups.own_tenant) is None
-            if is_new and founding and founding.enrolment.valid_until < now():
+            if is_new and first_admin_file and first_admin_file.enrolment.valid_until < now():
                 raise InvalidInput("The file is over a day old. Make it again; the key stays.")
-            founder, _ = await set_up(files, ledger, founding or (name and valid_name(name)))
-        return founder, files.home.trust(files.home.trust_file)
+            first_admin, _ = await set_up(
+                files, ledger, first_admin_file or (name and valid_name(name))
+            )
+        return first_admin, files.home.trust(files.home.trust_file)
 
-    founder, trust = asyncio.run(run())
-    if (name or founder) != founder or (
-        founding and founding.enrolment.identity.keys[0] != trust.founder_key
+    first_admin, trust = asyncio.run(run())
+    if (name or first_admin) != first_admin or (
+        first_admin_file and first_admin_file.enrolment.identity.keys[0] != trust.founder_key
     ):
-        raise InvalidInput(f"This service was set up before, with another first admin: {founder}.")
-    url, code = pages_at(settings, settings.port), JoinCode.new(trust, None).text
-    is_here = files.home.key_file(founder).exists()
+        raise InvalidInput(
+            f"This service was set up before, with another first admin: {first_admin}."
+        )
+    url, code = web_ui_url(settings, settings.port), JoinCode.new(trust, None).text
+    is_here = files.home.key_file(first_admin).exists()
     show(
         as_json,
-        {"admin": founder, "url": url, "code": code, "fingerprint": trust.fingerprint},
-        f"The service is set up in {shown(files.home.path)}, with {founder} as its first admin.",
-        *[f"Their key is here too: {shown(files.home.key_file(founder))}"] * is_here,
+        {"admin": first_admin, "url": url, "code": code, "fingerprint": trust.fingerprint},
+        f"The service is set up in {shown(files.home.path)}, with {first_admin} as its first admin.",
+        *[f"Their key is here too: {shown(files.home.key_file(first_admin))}"] * is_here,
         "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
-        f"Then {founder} runs this, where their key is. The code is no secret:",
+        f"Then {first_admin} runs this on the machine that has their key. The code is not secret:",
         "",
         f"  handoff join {url} {code}",
     )

@@ -1,4 +1,4 @@
-"""Letting people and agents in from other machines."""
+"""Commands to invite people and agents, and to join from another machine."""
 
 import asyncio
 import sys
@@ -14,7 +14,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
 from ...core.base.times import spoken, stamp
 from ...core.identity.members import Member
-from ..acting import act
+from ..acting import run_as
 from ..options import As, AsAnyone, Json
 from ..render.output import columns, note, show
 from .identities import Groups, NewName, Roles
@@ -22,19 +22,23 @@ from .identities import Groups, NewName, Roles
 
 def invite(
     new_name: NewName,
-    agent: Annotated[bool, Option("--agent", help="An agent, and not a person.")] = False,
+    agent: Annotated[bool, Option("--agent", help="Invite an agent, not a person.")] = False,
     role: Roles = None,
     group: Groups = None,
-    expires: Annotated[str, Option(metavar="DURATION", help="24h at most.")] = "24h",
+    expires: Annotated[
+        str, Option(metavar="DURATION", help="How long it is valid, up to 24h.")
+    ] = "24h",
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before revoking keys.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. For a name that is enrolled, it revokes all its keys at once."""
+    """Admins only. Inviting a name that is already enrolled immediately revokes all its keys."""
     if not yes:
         _ask_before_replacing(new_name, name)
     wanted = {"roles": role or (), "groups": group or ()}
-    it = act(name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted))
+    it = run_as(
+        name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted)
+    )
     command = f"  handoff join {it.url} {it.code}"
     show(
         as_json,
@@ -55,7 +59,7 @@ def invite(
 
 
 def _ask_before_replacing(invited: str, name: str | None) -> None:
-    found = act(name, lambda client: client.identities(valid_name(invited)))
+    found = run_as(name, lambda client: client.identities(valid_name(invited)))
     if any(each.current_keys and not each.revoked for each in found):
         note(
             f"{invited} is enrolled already. This revokes all their keys at once, and stops the"
@@ -69,21 +73,21 @@ def _ask_before_replacing(invited: str, name: str | None) -> None:
 
 
 def invitations(name: As = None, as_json: Json = False) -> None:
-    found = act(name, Client.invitations)
+    found = run_as(name, Client.invitations)
     rows = [(each.name, each.effect, each.by, spoken(each.valid_until)) for each in found]
     table = columns([("NAME", "WHEN USED", "BY", "UNTIL"), *rows])
     show(as_json, {"items": [it.plain() for it in found]}, *(table if found else ["None is open."]))
 
 
 def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
-    """Only an admin may. If it has been used, this says who joined, and how to revoke them."""
+    """Admins only. If the invitation was already used, says who joined and how to revoke them."""
 
     async def work(client: Client) -> list[Member]:
         enrolled = await client.identities(invited)  # first, so that no read fails after the write
         await client.uninvite(invited)
         return enrolled
 
-    found = act(name, work)
+    found = run_as(name, work)
     show(as_json, {"name": invited}, f"No link or code for {invited} works any more.")
     if found and found[0].current_keys:
         note(f"{invited} is enrolled, and keeps their keys. `handoff revoke {invited}` stops them.")
@@ -92,12 +96,12 @@ def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
 
 
 def join(
-    url: Annotated[str, Argument(metavar="URL", help="The service's address.")],
+    url: Annotated[str, Argument(metavar="URL", help="The service's URL.")],
     code: Annotated[list[str], Argument(metavar="CODE", help="From `handoff invite` or `init`.")],
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """The private key never leaves this machine. If it is cut short, run it again."""
+    """The private key never leaves this machine. If the command is interrupted, run it again."""
     try:
         name, home = asyncio.run(joining.join(url, "".join(code))), Home()
     except Unreachable as error:

@@ -1,4 +1,4 @@
-"""An identity's keys: replacing, revoking and encrypting them; and its device's."""
+"""Commands to rotate, revoke and encrypt an identity's keys, and to export a device's key."""
 
 import getpass
 import os
@@ -24,21 +24,20 @@ from ...core.authority.refusals import Code
 from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519, PrivateKey
 from ...core.crypto.quotes import device_id, device_in
-from ..acting import act
-from ..moments import past
-from ..options import As, AsAnyone, Json, Out, Reason, SignOnly
-from ..render.output import deliver, note, show
-from .identities import Plain, public_key_in
+from ..acting import run_as
+from ..options import As, AsAnyone, Json, Out, Reason, SignOnly, parse_past_time
+from ..render.output import note, show, write_document
+from .identities import Ed25519Only, load_public_key
 
 NewKey = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Change to this key file, such as one for a KMS."),
+    typer.Option(metavar="FILE", help="Use this key file, such as one for a KMS, as the new key."),
 ]
 
 
 def rotate(
     member: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="For an admin: whose, if not your own.")
+        str | None, typer.Argument(metavar="[NAME]", help="Whose key, if not yours. Admins only.")
     ] = None,
     public_key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="NAME's new key, from `identity new`.")
@@ -47,33 +46,33 @@ def rotate(
     overlap: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the old key can still sign, or 0.")
     ] = "1h",
-    plain: Plain = False,
+    plain: Ed25519Only = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """What the old key signed holds, and open handoffs go on. If it is cut short, run it again."""
+    """Old signatures stay valid and open handoffs continue. If interrupted, run it again."""
     home, lasting = Home(), None if overlap.strip() in ("0", "0s") else overlap
     if public_key:
         if member is None:
             raise InvalidInput("Say whose key it is: handoff key rotate NAME --public-key FILE")
-        public = public_key_in(public_key, member)
-        act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
+        public = load_public_key(public_key, member)
+        run_as(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
     else:
         file = home.key_file(member) if member else home.find_key(name)
         member = member or home.key(name)[0]
         if not file.exists():
             raise InvalidInput(f"This machine has no key for {member}. Give its --public-key.")
-        # On disk before it is sent, so that no crash leaves an identity without its key.
+        # Save the new key before enrolling it, so that a crash cannot lose it.
         pending, passphrase = file.with_suffix(".next"), passphrase_of(file)
         fresh = not pending.exists()
         if new_key and fresh:
             copy_key(new_key, member, pending)
         public = ensure_key(pending, member, ED25519 if plain else COMPOSITE, passphrase).public
         try:
-            act(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
-        except Refused as no:
-            if no.code != Code.KEY_REUSED:  # which means that an earlier run got through
-                if fresh:  # any other may be the only copy of a key that is enrolled
+            run_as(name, lambda client: client.rotate_key(public, of=member, overlap=lasting))
+        except Refused as error:
+            if error.code != Code.KEY_REUSED:  # KEY_REUSED means an earlier run succeeded
+                if fresh:  # an older file may be the only copy of an enrolled key
                     pending.unlink()
                 raise
         pending.replace(file)
@@ -90,30 +89,30 @@ def rotate(
 
 
 def revoke_key(
-    member: Annotated[str, typer.Argument(metavar="NAME", help="Whose it is.")],
-    key_id: Annotated[str, typer.Option("--id", metavar="ID", help="As in `identity list`.")],
+    member: Annotated[str, typer.Argument(metavar="NAME", help="The identity that holds the key.")],
+    key_id: Annotated[str, typer.Option("--id", metavar="ID", help="From `identity list`.")],
     reason: Reason,
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="From this time, or so long ago.")
+        str | None, typer.Option(metavar="WHEN", help="Backdate to a time, or by a duration.")
     ] = None,
     name: As = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Its holder may, or an admin; only an admin with --since. It is final."""
-    moment = past(since, "--since")
-    act(name, lambda client: client.revoke_key(member, key_id, reason, since=moment), sign_only)
-    said = f"That key of {member} is revoked, and what was open and rested on it is ending."
-    show(as_json, {"revoked": key_id}, said)
+    """Allowed for the key's holder or an admin; --since is for admins only. This is final."""
+    moment = parse_past_time(since, "--since")
+    run_as(name, lambda client: client.revoke_key(member, key_id, reason, since=moment), sign_only)
+    message = f"That key of {member} is revoked, and the open work that depends on it is ending."
+    show(as_json, {"revoked": key_id}, message)
 
 
 def protect(
-    service: Annotated[bool, typer.Option("--service", help="The service's keys.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Store it in the clear again.")] = False,
+    service: Annotated[bool, typer.Option("--service", help="Use the service's keys.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the passphrase.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """It asks for the passphrase, or takes HANDOFF_NEW_PASSPHRASE or else HANDOFF_PASSPHRASE."""
+    """Takes the passphrase from HANDOFF_NEW_PASSPHRASE, HANDOFF_PASSPHRASE or a prompt."""
     home = Home()
     files = sorted(home.path.glob("service/keys/*.key")) if service else [home.find_key(name)]
     opened = {file: read_key(file) for file in files}
@@ -135,13 +134,13 @@ def protect(
 
 
 def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:
-    """It asks the TPM at HANDOFF_TPM, such as device:/dev/tpmrm0, and needs no service."""
+    """Reads the TPM at HANDOFF_TPM, such as device:/dev/tpmrm0. Needs no service."""
     if not (tcti := os.environ.get("HANDOFF_TPM")):
         raise InvalidInput("Set HANDOFF_TPM, such as device:/dev/tpmrm0.")
     pem = Tpm(tcti).attestation_key()
     if as_json and out is None:
         return show(as_json, {"id": device_id(device_in(pem)), "key": pem})
-    deliver(pem, out, as_json, "the attestation key")
+    write_document(pem, out, as_json, "the attestation key")
     return note("An admin enrols it with: handoff identity amend NAME --add-device FILE")
 
 
@@ -158,5 +157,5 @@ def _new_passphrase(otherwise: str | None) -> str:
         raise InvalidInput("Set HANDOFF_NEW_PASSPHRASE, or run this in a terminal.")
     typed = getpass.getpass("New passphrase: ")
     if not typed or typed != getpass.getpass("Once more: "):
-        raise InvalidInput("The two are empty, or differ. Nothing changed.")
+        raise InvalidInput("The passphrases are empty or do not match. Nothing changed.")
     return typed

@@ -1,4 +1,4 @@
-"""The lab, on a stack of its own that is gone afterwards."""
+"""The `lab` command."""
 
 import json
 from pathlib import Path
@@ -12,38 +12,38 @@ from ...core.base.text import visible
 from ...scenarios.lab import SCENARIOS
 from ...scenarios.participants import assembled
 from ...scenarios.traces import Trace, trace_of
-from ...service.temporary import on_a_throwaway_stack
+from ...service.temporary import run_on_temporary_service
 from ..options import AsAnyone, Json
 from ..render.output import columns, show
 
 
 def lab(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the traces go.")] = Path(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the traces.")] = Path(
         "handoff-lab"
     ),
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """It runs the real stack with scripted people and agents, and exits 1 if a check fails."""
+    """Runs the real service with scripted people and agents. Exits 1 if a check fails."""
 
     async def run(home: Home) -> list[Trace]:
         traces = []
-        async with assembled(home) as cast:
+        async with assembled(home) as participants:
             for scenario in SCENARIOS:
-                traces.append(trace := await trace_of(scenario, cast))
+                traces.append(trace := await trace_of(scenario, participants))
                 write_file(out / f"{trace.scenario}.json", trace.text(indent=1) + "\n")
                 if not as_json:
-                    print(*_told(trace), sep="\n", end="\n\n", flush=True)
+                    print(*_trace_lines(trace), sep="\n", end="\n\n", flush=True)
         return traces
 
-    passed = {each.scenario: each.passed for each in on_a_throwaway_stack(run)}
+    passed = {each.scenario: each.passed for each in run_on_temporary_service(run)}
     summary = f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {shown(out)}."
     show(as_json, {"passed": passed, "out": str(out)}, summary)
     if not all(passed.values()):
         raise typer.Exit(1)
 
 
-def _told(trace: Trace) -> list[str]:
+def _trace_lines(trace: Trace) -> list[str]:
     rows: list[tuple[str, str, str]] = [
         ("ok", each.shows, each.claim)
         if each.got == each.expected

@@ -1,4 +1,4 @@
-"""The MCP server, and the gateway in front of other MCP servers."""
+"""Commands to run the MCP server, and the gateway in front of other MCP servers."""
 
 import asyncio
 import os
@@ -21,26 +21,29 @@ from ...integrations.gateway import Gateway, drafting
 from ...integrations.gateway.server import check
 from ...integrations.mcp import http_app, serve_stdio, server_for
 from ...integrations.mcp.transports import PATH
-from ...service.serving import http_server, listen, until_stopped, url_of
-from ..acting import act
+from ...service.serving import http_server, listen, run_until_stopped, url_of
+from ..acting import run_as
 from ..options import As, AsAnyone, Json
 from ..render.output import announce, show
 
-File = Annotated[Path, Argument(metavar="FILE", help="The upstreams and their bindings.")]
+File = Annotated[Path, Argument(metavar="FILE", help="The gateway's upstreams and bindings.")]
 Port = Annotated[
     int | None,
-    Option(min=0, max=65535, metavar="N", help="Serve HTTP here (0 for any), and not stdio."),
+    Option(min=0, max=65535, metavar="N", help="Serve HTTP on this port (0: any), not stdio."),
 ]
 Under = Annotated[
     str | None,
-    Option(metavar="ID", help="A started handoff, or a grant. By default the only grant."),
+    Option(metavar="ID", help="The started handoff or grant to use. Default: your only grant."),
 ]
 
-_RETRY_SECONDS = 8  # so that a model hears of an outage before its client gives up
+_RETRY_SECONDS = 8  # short, so the model is told of an outage before its MCP client times out
 
 
 def mcp(name: As = None, port: Port = None, as_json: Json = False) -> None:
-    """It signs with that agent's key. Over HTTP, the token is HANDOFF_MCP_TOKEN, or a new one."""
+    """Signs with the key of the agent named by --as.
+
+    Over HTTP, callers need the token in HANDOFF_MCP_TOKEN. If that is unset, a new one is printed.
+    """
     if port is None:
         return _over_stdio(name, lambda client: serve_stdio(server_for(client)))
     given = os.environ.get("HANDOFF_MCP_TOKEN")
@@ -55,58 +58,58 @@ def mcp(name: As = None, port: Port = None, as_json: Json = False) -> None:
 def gateway(
     file: File, name: As = None, under: Under = None, port: Port = None, as_json: Json = False
 ) -> None:
-    """Over stdio it acts as one agent. Over HTTP it acts as a tool server, and admits many."""
+    """Over stdio it acts as one agent. Over HTTP it acts as a tool server for many agents."""
     config = Gateway.load(file)
     if not config.routes:
         raise InvalidInput("The file binds no tool. `handoff gateway-draft FILE` drafts bindings.")
     if port is not None and under:
         raise InvalidInput("Over HTTP, each agent proves what it holds. Leave out --under.")
 
-    async def for_one(client: Client) -> None:
-        # It outlives the authority, so that the agent is told why its calls are refused.
+    async def stdio_gateway(client: Client) -> None:
+        # Keep running after the authority ends, so the agent is told why its calls are refused.
         async with client._guarding(under, Manner()) as guard:
             await check(config)
             await serve_stdio(gateways.server_for(config, guard))
 
-    async def for_many(client: Client) -> ASGIApp:
+    async def http_gateway(client: Client) -> ASGIApp:
         (me,) = await client.identities(client.name)
         require_tool_server(me)
         await check(config)
         return gateways.http_app(config, client)
 
     return (
-        _over_stdio(name, for_one)
+        _over_stdio(name, stdio_gateway)
         if port is None
-        else _over_http(name, port, for_many, as_json, {})
+        else _over_http(name, port, http_gateway, as_json, {})
     )
 
 
 def gateway_token(
-    url: Annotated[str, Argument(metavar="URL", help="The gateway's address.")],
+    url: Annotated[str, Argument(metavar="URL", help="The gateway's URL.")],
     to: Annotated[str, Option("--to", metavar="NAME", help="The gateway's identity.")],
     name: As = None,
     under: Under = None,
     as_json: Json = False,
 ) -> None:
-    """It is good until that handoff or grant ends, or the gateway restarts."""
+    """The token is valid until the handoff or grant ends, or the gateway restarts."""
 
     async def work(client: Client) -> str:
         async with client.guard(under) as guard:
             return await gateways.token_for(url, guard, to=to)
 
-    token = act(name, work)
+    token = run_as(name, work)
     show(as_json, {"token": token}, token)
 
 
 def gateway_draft(file: File, _name: AsAnyone = None, as_json: Json = False) -> None:
-    """It starts each upstream, and prints the file with a binding for each tool that had none."""
+    """Starts each upstream server, and prints FILE with a binding added for each unbound tool."""
     document = asyncio.run(drafting.drafted(Gateway.load(file)))
     show(as_json, document, drafting.as_text(document).rstrip())
 
 
 @asynccontextmanager
-async def _as_meant(name: str | None) -> AsyncIterator[Client]:
-    """A forgotten --as must not give a model the key of the person at the keyboard."""
+async def _open_client(name: str | None) -> AsyncIterator[Client]:
+    """Open a client, but never act as a person by default: --as may have been forgotten."""
     async with Client(name, timeout=_RETRY_SECONDS) as client:
         is_named = name or any(map(os.environ.get, ("HANDOFF_AS", "HANDOFF_KEY_FILE")))
         if not is_named and (await client.identities(client.name))[0].kind is Kind.PERSON:
@@ -118,7 +121,7 @@ async def _as_meant(name: str | None) -> AsyncIterator[Client]:
 
 def _over_stdio(name: str | None, serve: Callable[[Client], Awaitable[None]]) -> None:
     async def run() -> None:
-        async with _as_meant(name) as client:
+        async with _open_client(name) as client:
             await serve(client)
 
     asyncio.run(run())
@@ -134,7 +137,7 @@ def _over_http(
     async def run() -> None:
         with listen(port) as listener:
             async with (
-                _as_meant(name) as client,
+                _open_client(name) as client,
                 http_server(await app(client), listener, lifespan=True),
             ):
                 url = url_of(listener) + PATH
@@ -142,4 +145,4 @@ def _over_http(
                 announce(as_json, {"url": url} | more, f"Serving {url} as {client.name}.", *lines)
                 await asyncio.Future()
 
-    until_stopped(run(), quiet_clients=False)
+    run_until_stopped(run(), quiet_clients=False)

@@ -1,4 +1,4 @@
-"""The tenant's policy."""
+"""Commands to set and show the tenant's policy."""
 
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from ...core.policy import (
     PolicyDraft,
     require_workable,
 )
-from ..acting import act
+from ..acting import run_as
 from ..options import As, Json, SignOnly
 from ..render.output import show
 
@@ -26,27 +26,29 @@ def set_policy(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. What still waits is judged again, and its approvals are void."""
+    """Admins only. Whatever is still waiting is evaluated again, and loses its approvals."""
 
     async def work(client: Client) -> tuple[Policy, Policy]:
         members = {each.name: each for each in await client.identities()}
-        # The service checks this too, but only here is there a line to point at.
+        # The service checks this too, but only here can the error name a line of the file.
         draft = load(PolicyDraft, file, partial(require_workable, members=members))
         return await client.policy(), await client.set_policy(draft)
 
-    load(PolicyDraft, file)  # a mistake in the file needs no service to be told
-    before, policy = act(name, work, sign_only)
-    said = "is in force. What was waiting is judged again."
-    said = "says the same already. Nothing changed." if before.version == policy.version else said
+    load(PolicyDraft, file)  # report a mistake in the file even if the service is down
+    before, policy = run_as(name, work, sign_only)
+    message = "is in force. What was waiting is evaluated again."
+    message = (
+        "says the same already. Nothing changed." if before.version == policy.version else message
+    )
     kept = {rule.name for rule in (*policy.handoffs, *policy.actions)}
     gone = [rule.name for rule in (*before.handoffs, *before.actions) if rule.name not in kept]
     lines = (f"It no longer has the rule {quoted(each)}." for each in gone)
-    show(as_json, policy.plain(), f"Policy {policy.version} {said}", *lines)
+    show(as_json, policy.plain(), f"Policy {policy.version} {message}", *lines)
 
 
 def show_policy(name: As = None, as_json: Json = False) -> None:
-    """As a file that `handoff policy set` takes."""
-    policy = act(name, Client.policy)
+    """The output is a file that `handoff policy set` accepts."""
+    policy = run_as(name, Client.policy)
     default = "# Where no rule matches, one person approves a handoff, and nobody an action."
     first, *rest = as_yaml(policy.plain())
     show(as_json, policy.plain(), first, default, *rest)

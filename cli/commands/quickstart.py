@@ -1,4 +1,4 @@
-"""From a running service to files of one's own."""
+"""The `quickstart` command."""
 
 import shlex
 import sys
@@ -13,7 +13,7 @@ from ...client._local.files import shown, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
-from ..acting import act
+from ..acting import run_as
 from ..options import As, Json
 from ..render.output import show
 
@@ -22,11 +22,13 @@ _FILES = ("grant.yaml", "packet.yaml", "receiver.py")
 
 
 def quickstart(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder for the starter files.")
+    ],
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Files that are already there are kept, so it is safe to run again."""
+    """Needs a running service. Existing files are kept, so it is safe to run again."""
 
     async def set_up(admin: Client) -> None:
         enrolled = {identity.name for identity in await admin.identities()}
@@ -47,7 +49,7 @@ def quickstart(
             if not any(authority.at(now()).but(expires=each.expires) == each for each in held):
                 await admin.grant(agent, authority, root=True)
 
-    act(name, set_up)
+    run_as(name, set_up)
     packet, receiver = (shlex.quote(shown(folder / file)) for file in _FILES[1:])
     steps = [
         f"handoff create {packet}",

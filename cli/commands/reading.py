@@ -1,4 +1,4 @@
-"""Reading from the service."""
+"""Commands that only read from the service."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +15,7 @@ from ...core.base.model import valid_grant_id
 from ...core.base.text import quoted
 from ...core.base.times import spoken
 from ...core.state.lifecycle import State
-from ..acting import act, first_of
+from ..acting import run_as, take_up_to
 from ..options import As, Json, Limit, Work
 from ..render import output
 from ..render.descriptions import (
@@ -31,24 +31,26 @@ from ..render.descriptions import (
     timeline,
 )
 from ..render.output import columns, one_line
-from ..render.trees import drawn
+from ..render.trees import draw_tree
 
-Who = Annotated[str | None, typer.Option(metavar="NAME")]
+Participant = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only where NAME has this role.")
+]
 
 
 def list_handoffs(
-    state: Annotated[list[State] | None, typer.Option(help="Repeat it to match several.")] = None,
-    owner: Who = None,
-    sender: Who = None,
-    receiver: Who = None,
+    state: Annotated[list[State] | None, typer.Option(help="Only this state. Repeatable.")] = None,
+    owner: Participant = None,
+    sender: Participant = None,
+    receiver: Participant = None,
     work: Work = None,
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,
 ) -> None:
     equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
-    handoffs, more = act(
-        name, lambda client: first_of(client.handoffs(state=state or (), **equal), limit)
+    handoffs, more = run_as(
+        name, lambda client: take_up_to(client.handoffs(state=state or (), **equal), limit)
     )
     found = [each.status for each in handoffs]
     rows = [
@@ -69,18 +71,19 @@ def list_handoffs(
 
 
 def show(
-    subject: Annotated[str, typer.Argument(metavar="ID", help="A handoff, a grant or an action.")],
+    subject: Annotated[str, typer.Argument(metavar="ID", help="A handoff, grant or action id.")],
     attachments: Annotated[
-        bool, typer.Option("--attachments", help="Also the context, output and evidence.")
+        bool, typer.Option("--attachments", help="Include the context, output and evidence.")
     ] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="A brief for a teammate.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown brief.")] = False,
     tree: Annotated[
-        bool, typer.Option("--tree", help="The links above and below it, with owners and budgets.")
+        bool,
+        typer.Option("--tree", help="Show the links above and below, with owners and budgets."),
     ] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """A handoff's terms and timeline have passed the bundle check. The rest is on trust."""
+    """A handoff's terms and timeline have passed the bundle check. The rest is not verified."""
 
     async def read(client: Client) -> tuple[object, list[str]]:
         if markdown:
@@ -88,20 +91,20 @@ def show(
             return {"markdown": brief}, [brief.rstrip()]
         if tree:
             found = await client.tree(subject)
-            return found.plain(), drawn(found)
+            return found.plain(), draw_tree(found)
         if is_action(subject):
             return await _action(client, subject)
         if is_grant(subject):
             return await _grant(client, subject)
         return await _handoff(client, subject, attachments)
 
-    data, lines = act(name, read)
+    data, lines = run_as(name, read)
     output.show(as_json, data, *lines)
 
 
 def token(name: As = None, as_json: Json = False) -> None:
-    """It lasts ten minutes. Send it as `Authorization: Bearer TOKEN`."""
-    bearer = act(name, Client.token)
+    """The token is valid for ten minutes. Send it as `Authorization: Bearer TOKEN`."""
+    bearer = run_as(name, Client.token)
     output.show(as_json, {"token": bearer}, bearer)
 
 
@@ -161,9 +164,9 @@ async def _action(client: Client, action_id: str) -> tuple[object, list[str]]:
 
 async def _contents(handoff: Handoff) -> dict[str, Any]:
     contents = {}
-    with suppress(Refused), _unless_erased() as erased:  # or withheld, until a receiver claims
+    with suppress(Refused), _unless_erased() as erased:  # refused until the receiver claims
         contents["context"] = await handoff.context()
-    with suppress(Refused):  # there may be none
+    with suppress(Refused):  # there may be no result yet
         result = await handoff.returned()
         contents |= {"output": result.output, "evidence": result.evidence}
         contents |= {"notes": notes} if (notes := result.notes.plain()) else {}
@@ -172,10 +175,10 @@ async def _contents(handoff: Handoff) -> dict[str, Any]:
 
 @contextmanager
 def _unless_erased() -> Iterator[dict[str, str]]:
-    said: dict[str, str] = {}
+    erased: dict[str, str] = {}
     try:
-        yield said
-    except Refused as no:
-        if no.code != Code.ERASED:
+        yield erased
+    except Refused as error:
+        if error.code != Code.ERASED:
             raise
-        said["erased"] = no.refusal.detail
+        erased["erased"] = error.refusal.detail

@@ -1,4 +1,4 @@
-"""What a receiver does."""
+"""The receiver's commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +11,8 @@ from ...core.authoring.documents import decode_text, read_data
 from ...core.base.errors import InvalidInput
 from ...core.protocol.events import Cause
 from ...core.rules.results import Notes
-from ..acting import command_for, command_with_reason, step
-from ..options import As, Id, Json, Key, Reason, SignOnly
+from ..acting import command_for, command_with_reason, run_transition
+from ..options import As, Id, IdempotencyKey, Json, Reason, SignOnly
 
 claim = command_for(Handoff.claim)
 start = command_for(Handoff.start)
@@ -21,28 +21,28 @@ start = command_for(Handoff.start)
 def heartbeat(
     handoff_id: Id, name: As = None, sign_only: SignOnly = False, as_json: Json = False
 ) -> None:
-    """An agent that works from the terminal runs this within each lease; by default, 5m."""
-    step(handoff_id, Handoff.heartbeat, name, sign_only, as_json)
+    """An agent that works from the terminal must run this once per lease (by default, 5m)."""
+    run_transition(handoff_id, Handoff.heartbeat, name, sign_only, as_json)
 
 
 def complete(
     handoff_id: Id,
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The output.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The output file.")] = None,
     evidence: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Evidence. Repeat it for more.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A file of evidence. Repeatable.")
     ] = None,
     notes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Artifacts, answers and what is uncertain.")
+        Path | None, typer.Option(metavar="FILE", help="Notes: artifacts, answers, uncertainties.")
     ] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     """A .json, .yaml or .yml file is sent as data, and any other as text."""
     output, proofs = _content(file) if file else None, [_content(each) for each in evidence or ()]
     noted = load(Notes, notes).plain() if notes else {}
-    step(
+    run_transition(
         handoff_id,
         lambda it: it.complete(output, evidence=proofs, key=key, **noted),
         name,
@@ -54,28 +54,32 @@ def complete(
 def accept(
     handoff_id: Id,
     expect: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="What the receiver handles and needs.")
+        Path | None, typer.Option(metavar="FILE", help="What the receiver expects of a packet.")
     ] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """A packet that is stale, incomplete or not as expected is rejected instead."""
+    """If the packet is stale, incomplete or does not meet --expect, it is rejected instead."""
     expected = Expectations.load(expect) if expect else None
-    step(handoff_id, lambda it: it.accept(expect=expected, key=key), name, sign_only, as_json)
+    run_transition(
+        handoff_id, lambda it: it.accept(expect=expected, key=key), name, sign_only, as_json
+    )
 
 
 def reject(
     handoff_id: Id,
     reason: Reason,
-    cause: Annotated[Cause | None, typer.Option(help="For the sender's program.")] = None,
+    cause: Annotated[Cause | None, typer.Option(help="A machine-readable cause.")] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    step(handoff_id, lambda it: it.reject(reason, cause=cause, key=key), name, sign_only, as_json)
+    run_transition(
+        handoff_id, lambda it: it.reject(reason, cause=cause, key=key), name, sign_only, as_json
+    )
 
 
 fail = command_with_reason(Handoff.fail)

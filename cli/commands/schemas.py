@@ -1,4 +1,4 @@
-"""The JSON Schemas of what is signed."""
+"""The `schema` command."""
 
 import json
 from functools import reduce
@@ -18,7 +18,7 @@ from ...core.protocol.commands import COMMANDS
 from ...core.protocol.packet import Packet
 from ...core.rules.results import Attestation
 from ..options import AsAnyone, Json, Out
-from ..render.output import deliver
+from ..render.output import write_document
 
 _SIGNED: dict[str, Any] = {
     "packet": Packet,
@@ -38,9 +38,9 @@ def schema(
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
-    """It describes the signed form. A packet file may leave more out, and take liberties."""
+    """The schema describes the signed form. A packet file is parsed more leniently."""
     if kind not in _SIGNED:
         raise InvalidInput(f"{quoted(kind)} has no schema; name {listed(_SIGNED)}")
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     document = json.dumps(dialect | TypeAdapter(_SIGNED[kind]).json_schema(), indent=2)
-    deliver(document + "\n", out, as_json, "the schema")
+    write_document(document + "\n", out, as_json, "the schema")

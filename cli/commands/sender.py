@@ -1,4 +1,4 @@
-"""What a sender, or its principal, does."""
+"""The commands of a sender or its principal."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,16 +10,16 @@ from ...client._local.files import load, shown
 from ...core.authoring.drafts import Overriding, PacketDraft
 from ...core.base.errors import InvalidInput
 from ...core.evidence.bundle_check import Checked, check_record
-from ..acting import act, command_for, command_with_reason, step
-from ..options import As, Id, Json, Key, SignOnly
-from ..render.bundle_check import verdict
+from ..acting import command_for, command_with_reason, run_as, run_transition
+from ..options import As, Id, IdempotencyKey, Json, SignOnly
+from ..render.bundle_check import summary_lines
 from ..render.descriptions import progress, terms
 from ..render.output import columns, one_line, show
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 Expires = Annotated[
     str | None,
-    typer.Option(metavar="WHEN", help="When its authority ends, in place of the file's."),
+    typer.Option(metavar="WHEN", help="When the authority expires. Overrides the file."),
 ]
 
 
@@ -27,15 +27,15 @@ def create(
     file: PacketFile,
     expires: Expires = None,
     hold: Annotated[
-        bool, typer.Option("--hold", help="Once it is approved, wait for `handoff offer`.")
+        bool, typer.Option("--hold", help="After approval, do not offer it until `handoff offer`.")
     ] = False,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
     fields = _arguments(file, expires)
-    handoff = act(name, lambda client: client.delegate(**fields, key=key, hold=hold), sign_only)
+    handoff = run_as(name, lambda client: client.delegate(**fields, key=key, hold=hold), sign_only)
     status = handoff.status
     first, *next_step = progress(status)
     show(as_json, status.plain(), first, *columns(terms(status), indent="  "), *next_step)
@@ -46,14 +46,14 @@ def revise(
     file: PacketFile,
     expires: Expires = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """The sender, the work id and the parent stay as they are."""
+    """The sender, the work id and the parent cannot change."""
     fields = _arguments(file, expires)
 
-    async def move(handoff: Handoff) -> None:
+    async def transition(handoff: Handoff) -> None:
         packet = handoff.packet
         fixed = {"sender": packet.sender, "work": packet.work, "parent": packet.parent.id}
         for field, value in fixed.items():
@@ -61,7 +61,7 @@ def revise(
                 raise InvalidInput(f"{shown(file)}: {field}: a revision must keep it at {value}")
         await handoff.revise(**fields, key=key)
 
-    step(handoff_id, move, name, sign_only, as_json)
+    run_transition(handoff_id, transition, name, sign_only, as_json)
 
 
 offer = command_for(Handoff.offer)
@@ -71,11 +71,11 @@ rework = command_with_reason(Handoff.rework)
 def verify(
     handoff_id: Id,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """To judge the result first, see it with `handoff show ID --attachments`."""
+    """To review the result first, run `handoff show ID --attachments`."""
 
     async def work(client: Client) -> tuple[Handoff, Result, Checked | None]:
         handoff = await client.get(handoff_id)
@@ -83,11 +83,11 @@ def verify(
         await handoff.verify(key=key)
         try:
             bundle = await handoff._remote.bundle()
-        except Unreachable:  # it is verified all the same
+        except Unreachable:  # the verify command has already succeeded
             return handoff, result, None
         return handoff, result, check_record(bundle, client._session.trust)
 
-    handoff, result, checked = act(name, work, sign_only)
+    handoff, result, checked = run_as(name, work, sign_only)
     receipt = checked.receipts[handoff.id].plain() if checked else None
     unchecked = f"{handoff.id} is verified. Its receipt could not be fetched, so was not checked."
     show(
@@ -95,7 +95,7 @@ def verify(
         handoff.status.plain() | {"receipt": receipt},
         f"Output: {one_line(result.output, 2_000)}",
         *([f"Notes: {one_line(notes, 2_000)}"] if (notes := result.notes.plain()) else []),
-        *(verdict(checked) if checked else [unchecked]),
+        *(summary_lines(checked) if checked else [unchecked]),
         f"Keep the proof: handoff export {handoff.id} --out bundle.json",
     )
 
@@ -103,14 +103,14 @@ def verify(
 def cancel(
     handoff_id: Id,
     reason: Annotated[
-        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="Why.")
+        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="The reason, to record.")
     ] = None,
     name: As = None,
-    key: Key = None,
+    key: IdempotencyKey = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    step(handoff_id, lambda it: it.cancel(reason, key=key), name, sign_only, as_json)
+    run_transition(handoff_id, lambda it: it.cancel(reason, key=key), name, sign_only, as_json)
 
 
 def _arguments(file: Path, expires: str | None) -> dict[str, Any]:

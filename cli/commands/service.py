@@ -1,4 +1,4 @@
-"""Running the service: all of it, or one part."""
+"""Commands to run the whole service, or one of its processes."""
 
 import asyncio
 import os
@@ -25,24 +25,29 @@ from ...monitoring.logs import Format, Level, log_to_stderr
 from ...monitoring.traces import exporting
 from ...service.bootstrap import ServiceFiles, founded
 from ...service.components import (
-    LEDGER_PATIENCE,
+    LEDGER_TIMEOUT,
     Footing,
-    among_others,
-    pages_at,
+    relaying_wakeups,
     running_api,
     running_worker,
+    web_ui_url,
 )
 from ...service.embedded import embedded
 from ...service.probes import watched
-from ...service.serving import listen, until_stopped
+from ...service.serving import listen, run_until_stopped
 from ...service.settings import Settings, read_settings
-from ...service.temporal_client import address_in, connect, connect_now_or_later, forward_logs
+from ...service.temporal_client import (
+    configured_address,
+    connect,
+    connect_now_or_later,
+    forward_logs,
+)
 from ..options import AsAnyone, Json
 from ..render.output import announce, columns
 
 Port = Annotated[
     int | None,
-    typer.Option(min=0, max=65535, metavar="N", help="The API's port: 8400, or 0 for any."),
+    typer.Option(min=0, max=65535, metavar="N", help="The API's port (0: any). Default: 8400."),
 ]
 
 
@@ -50,34 +55,36 @@ def up(
     port: Port = None,
     name: Annotated[
         str | None,
-        typer.Option("--as", metavar="NAME", help="On the first run, your name. Else your login."),
+        typer.Option(
+            "--as", metavar="NAME", help="Your name, on the first run. Default: your login."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """All state is under HANDOFF_HOME. The first run makes you the admin and an approver."""
+    """All state is kept in HANDOFF_HOME. The first run makes you the admin and an approver."""
     home, settings, admin = Home(), _settings(port), valid_name(name) if name else None
 
     async def run() -> None:
         async with (
-            _reporting("handoff", settings, "text", "warning"),
+            _telemetry("handoff", settings, "text", "warning"),
             embedded(home, settings, admin) as stack,
             watched(stack.footing, "api", "worker"),
         ):
             local = stack.local
-            pages = pages_at(settings, int(local.url.rpartition(":")[2]))
+            pages = web_ui_url(settings, int(local.url.rpartition(":")[2]))
             is_here = home.key_file(local.identity).exists()
             link = None if settings.public_demo else await _sign_in_link(home, local)
             invitation = f"Open this link to sign in. It works once:\n\n  {link}\n"
             if settings.public_demo:
-                invitation = "This is a public demo: each visitor to the pages gets a sandbox."
+                invitation = "This is a public demo: each visitor to the web UI gets a sandbox."
             elif not is_here:
                 invitation = (
-                    f"{local.identity} signs in with `handoff sign-in`, where their key is."
+                    f"{local.identity} signs in with `handoff sign-in` on their own machine."
                 )
             elif link is None:
                 invitation = f"For a link to sign in with: {_how_to_run(home)} sign-in"
             rows = [
-                ("Pages", pages),
+                ("Web UI", pages),
                 ("API", f"{local.url}  (described at /openapi.json)"),
                 ("Temporal UI", local.temporal_ui or "(your own)"),
                 ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
@@ -95,35 +102,35 @@ def up(
             )
             await stack.serve_forever()
 
-    until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), uvloop=True)
 
 
 def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
-    """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
+    """Uses the ledger and keys of a home that `handoff init` or `handoff up` has set up."""
     settings = _settings(port, strictly=True)
 
     async def run() -> None:
         with listen(settings.port, settings.listen) as listener:
             async with (
-                _reporting("handoff-api", settings),
-                _footing(settings, connect_now_or_later) as footing,
+                _telemetry("handoff-api", settings),
+                _dependencies(settings, connect_now_or_later) as footing,
                 running_api(footing, listener) as url,
                 watched(footing, "api"),
             ):
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
 
-    until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), uvloop=True)
 
 
 def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
-    """It uses the ledger and key in a home that `handoff init` or `handoff up` has set up."""
+    """Uses the ledger and keys of a home that `handoff init` or `handoff up` has set up."""
     settings = read_settings(strictly=True)
 
     async def run() -> None:
         async with (
-            _reporting("handoff-worker", settings),
-            _footing(settings, connect) as footing,
+            _telemetry("handoff-worker", settings),
+            _dependencies(settings, connect) as footing,
             running_worker(footing),
             watched(footing, "worker"),
         ):
@@ -131,11 +138,11 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
             await asyncio.Future()
 
-    until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), uvloop=True)
 
 
 @asynccontextmanager
-async def _reporting(
+async def _telemetry(
     name: str, settings: Settings, form: Format = "json", level: Level = "info"
 ) -> AsyncIterator[None]:
     log_to_stderr(settings.log_format or form, settings.log_level or level)
@@ -145,20 +152,20 @@ async def _reporting(
 
 
 @asynccontextmanager
-async def _footing(
+async def _dependencies(
     settings: Settings, connecting: Callable[[str, Settings], Awaitable[Temporal]]
 ) -> AsyncIterator[Footing]:
-    files, address = ServiceFiles(Home()), address_in(settings)
+    files, address = ServiceFiles(Home()), configured_address(settings)
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
     place = files.existing_ledger(settings)
-    with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_PATIENCE)) as ledger:
+    with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_TIMEOUT)) as ledger:
         tenant, keyring = await founded(files, ledger)
-        async with among_others(settings, ledger):
+        async with relaying_wakeups(settings, ledger):
             yield Footing(settings, ledger, tenant, keyring, await connecting(address, settings))
 
 
 async def _sign_in_link(home: Home, local: Local) -> str | None:
-    """None if the first admin's key is elsewhere, or locked."""
+    """Return the first admin's sign-in link, or None if their key is elsewhere or locked."""
     file = home.key_file(local.identity)
     try:
         if not file.exists() or is_locked(file):
@@ -179,7 +186,7 @@ def _settings(port: int | None, strictly: bool = False) -> Settings:
 
 
 def _how_to_run(home: Home) -> str:
-    """This command as another terminal must type it, which may lack our PATH and home."""
+    """Return how to run `handoff` in another terminal, which may lack this PATH and home."""
     program = (
         "handoff" if shutil.which("handoff") else str(Path(sys.executable).with_name("handoff"))
     )

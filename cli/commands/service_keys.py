@@ -1,4 +1,4 @@
-"""Replacing the service's keys: they are made where it runs, and an admin signs for them."""
+"""Commands to rotate the service's keys. They are generated on the server; an admin signs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,18 +13,20 @@ from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519
 from ...core.identity.service_keys import ServiceKeys
 from ...service.bootstrap import ServiceFiles
-from ..acting import act
+from ..acting import run_as
 from ..options import As, AsAnyone, Json, Out
-from ..render.output import deliver, note, show
+from ..render.output import note, show, write_document
 from .keys import NewKey, copy_key
 
 
 def new_service(
     new_key: NewKey = None, out: Out = None, _name: AsAnyone = None, as_json: Json = False
 ) -> None:
-    """Run it in the service's home. Nothing uses them until `handoff key rotate-service`."""
+    """Run this in the service's home. The keys are not used until `handoff key rotate-service`."""
     files = ServiceFiles(Home())
-    deliver(_made(files, new_key).text(indent=2) + "\n", out, as_json, "their public halves")
+    write_document(
+        _generate_keys(files, new_key).text(indent=2) + "\n", out, as_json, "the public keys"
+    )
     note(
         f"Give every process the new files in {shown(files.keys)}.",
         "An admin then runs: handoff key rotate-service FILE",
@@ -33,16 +35,16 @@ def new_service(
 
 def rotate_service(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="From `handoff key new-service`.")
+        Path | None, typer.Argument(metavar="[FILE]", help="A file from `handoff key new-service`.")
     ] = None,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. With no FILE it first makes the keys, so run it in the service's home."""
+    """Admins only. Without FILE it generates the keys first, so run it in the service's home."""
 
     async def work(client: Client) -> ServiceKeys:
         files = ServiceFiles(Home())
-        keys = load(ServiceKeys, file) if file else _made(files, None)
+        keys = load(ServiceKeys, file) if file else _generate_keys(files, None)
         try:
             await client._send("rotate_service", None, keys=keys)
         except Refused:
@@ -51,7 +53,7 @@ def rotate_service(
             raise
         return keys
 
-    keys = act(name, work)
+    keys = run_as(name, work)
     show(
         as_json,
         {"key_id": keys.key.id, "log_key_id": keys.log_key.id},
@@ -60,8 +62,8 @@ def rotate_service(
     )
 
 
-def _made(files: ServiceFiles, new_key: Path | None) -> ServiceKeys:
-    """Under the passphrase of the newest key that is there."""
+def _generate_keys(files: ServiceFiles, new_key: Path | None) -> ServiceKeys:
+    """Generate the next keys, encrypted with the passphrase of the newest existing key."""
     if not (present := sorted(files.keys.glob("*.key"), key=lambda each: each.stat().st_mtime)):
         raise InvalidInput(
             f"The service's keys are not in {shown(files.keys)}."

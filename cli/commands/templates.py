@@ -1,4 +1,4 @@
-"""Authority templates."""
+"""Commands to manage authority templates."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from ...client.templates import template_for
 from ...core.authoring.yaml_text import as_yaml
 from ...core.authority import templates
 from ...core.base.text import quoted
-from ..acting import act
+from ..acting import run_as
 from ..options import As, Json, SignOnly
 from ..render.output import columns, show
 
@@ -21,15 +21,14 @@ def set_template(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """Only an admin may. Earlier versions stay, and so do the handoffs made from them."""
+    """Admins only. Earlier versions, and the handoffs made from them, are kept."""
     draft = Template.load(file)
-    added = act(name, lambda client: client.set_template(draft), sign_only)
+    added = run_as(name, lambda client: client.set_template(draft), sign_only)
     show(as_json, added.plain(), f"The template {added.name} is at version {added.version}.")
 
 
 def list_templates(name: As = None, as_json: Json = False) -> None:
-    """The newest version of each."""
-    newest = {each.name: each for each in reversed(act(name, Client.templates))}
+    newest = {each.name: each for each in reversed(run_as(name, Client.templates))}
     found = [newest[each] for each in sorted(newest)]
     rows = [
         (
@@ -46,14 +45,14 @@ def list_templates(name: As = None, as_json: Json = False) -> None:
 
 
 def show_template(
-    template: Annotated[str, typer.Argument(metavar="NAME")],
+    template: Annotated[str, typer.Argument(metavar="NAME", help="The template's name.")],
     version: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Else the newest.")
+        int | None, typer.Option(min=1, metavar="N", help="The version. Default: the newest.")
     ] = None,
     name: As = None,
     as_json: Json = False,
 ) -> None:
-    """As a file that `handoff template set` takes."""
+    """The output is a file that `handoff template set` accepts."""
     choice = templates.TemplateChoice.of({"name": template, "version": version})
-    found = act(name, lambda client: template_for(client._connection, choice))
+    found = run_as(name, lambda client: template_for(client._connection, choice))
     show(as_json, found.plain(), *as_yaml(found.plain()))

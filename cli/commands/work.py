@@ -1,4 +1,4 @@
-"""The work record, in its two views."""
+"""The `work` command: a work record in its business or technical view."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +12,7 @@ from ...core.base.text import quoted
 from ...core.base.times import spoken
 from ...core.views.brief import fact_text
 from ...core.views.work import WorkRecord
-from ..acting import act
+from ..acting import run_as
 from ..options import As, Json
 from ..render.output import columns, show
 
@@ -21,7 +21,7 @@ def work(
     work_id: Annotated[str, typer.Argument(metavar="WORK", help="A work id, or a handoff's id.")],
     technical: Annotated[
         bool,
-        typer.Option("--technical", help="Commands and tool calls, and what is safe to retry."),
+        typer.Option("--technical", help="Show commands, tool calls and what is safe to retry."),
     ] = False,
     name: As = None,
     as_json: Json = False,
@@ -31,7 +31,7 @@ def work(
             return await client.work((await client.get(work_id)).packet.work)
         return await client.work(work_id)
 
-    record = act(name, read)
+    record = run_as(name, read)
     last, waits = record.last_verified, record.next and record.next_by
     rows = [
         ("owner", record.owner),

@@ -1,4 +1,4 @@
-"""What a bundle check has found, in words."""
+"""Format the result of a bundle check."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from ...core.base.text import quoted
 from ...core.evidence.bundle_check import Checked
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.protocol.events import Reported
-from .descriptions import approval, receiver
+from .descriptions import approval_text, receiver_text
 from .output import columns
 
 
-def verdict(checked: Checked) -> list[str]:
+def summary_lines(checked: Checked) -> list[str]:
     bundle, replay = checked.bundle, checked.replay
     first = replay.handoff(bundle.subjects[0])
     if first and len(bundle.subjects) == 1:
@@ -20,8 +20,8 @@ def verdict(checked: Checked) -> list[str]:
         heading = f"Verified: the record of {first.id}, {ending}."
         rows: list[Sequence[str]] = [
             ("goal", quoted(first.packet.goal, limit=200)),
-            ("parties", f"{first.packet.sender} to {receiver(first)}, for {first.principal}"),
-            ("approval", approval(first.ruling, first.approvals, first.void_votes)),
+            ("parties", f"{first.packet.sender} to {receiver_text(first)}, for {first.principal}"),
+            ("approval", approval_text(first.ruling, first.approvals, first.void_votes)),
         ]
     else:
         heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
@@ -33,14 +33,14 @@ def verdict(checked: Checked) -> list[str]:
     return [heading, *columns(rows, indent="  ")]
 
 
-def proof(checked: Checked) -> list[str]:
+def report_lines(checked: Checked) -> list[str]:
     bundle = checked.bundle
     checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
     kept = sum(len(each.kept) for each in bundle.refusals.values())
     guarded = sum(each.fact.refused for each in bundle.events if isinstance(each.fact, Reported))
     dropped = sum(each.dropped for each in bundle.refusals.values())
     return [
-        *verdict(checked),
+        *summary_lines(checked),
         "Checked:",
         *columns(checks, indent="  "),
         *(

@@ -1,4 +1,4 @@
-"""Handoffs, actions, authority and budgets in words."""
+"""Format handoffs, actions, authority and budgets as text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -33,7 +33,7 @@ from .output import columns, one_line
 
 
 def progress(handoff: Handoff) -> list[str]:
-    """Where a handoff stands, and the command that moves it on."""
+    """Describe a handoff's state and the command to run next."""
     lines = [f"{handoff.id} is {handoff.state} (version {handoff.version}). {handoff.outlook}"]
     if not handoff.is_final:
         verb = NEXT_VERB[handoff.state]
@@ -45,7 +45,7 @@ def progress(handoff: Handoff) -> list[str]:
 
 
 def terms(handoff: Status) -> list[tuple[str, str]]:
-    """All that a packet says, but for its authority and context."""
+    """Return rows for everything in a packet except its authority and context."""
     packet = handoff.packet
     use = packet.template
     filled = f"{use.name}, version {use.version}, with {one_line(use.values)}" if use else ""
@@ -54,7 +54,10 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
         *_contract(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
-        ("receiver", receiver(handoff) + ", who takes the work over" * (packet.mode == "transfer")),
+        (
+            "receiver",
+            receiver_text(handoff) + ", who takes the work over" * (packet.mode == "transfer"),
+        ),
         ("members", ", ".join(handoff.group)),
         ("may claim", "" if handoff.group else ", ".join(handoff.members)),
         ("deadline", spoken(packet.due)),
@@ -64,7 +67,7 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
         ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),
-        ("approval", approval(handoff.ruling, handoff.approvals, handoff.void_votes)),
+        ("approval", approval_text(handoff.ruling, handoff.approvals, handoff.void_votes)),
         (
             "quote",
             ", ".join(sorted({f"from the {p}" for it in handoff.ruling.attest for p in it.party})),
@@ -74,7 +77,7 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
     return [row for row in rows if row[1]]
 
 
-def receiver(handoff: Handoff) -> str:
+def receiver_text(handoff: Handoff) -> str:
     group = handoff.packet.group
     return f"{handoff.claimer} (of {group})" if group and handoff.claimer else handoff.receiver
 
@@ -89,7 +92,7 @@ def change_rows(changes: Iterable[Change]) -> Iterator[tuple[str, str]]:
 
 
 def note_rows(packet: Packet) -> list[tuple[str, str]]:
-    """What reads like a limit, and is not always enforced."""
+    """Return warnings about terms that read like limits but are not always enforced."""
     terms = [("note", f"{key}: {note}") for key, note in term_notes(packet).items()]
     return [*terms, *counter_rows(packet.authority), ("note", GUARDED_TOOLS_ONLY)]
 
@@ -102,7 +105,9 @@ def counter_rows(authority: Authority) -> list[tuple[str, str]]:
     ]
 
 
-def approval(ruling: Ruling, approvals: Sequence[Approval], void: Sequence[VoidVote] = ()) -> str:
+def approval_text(
+    ruling: Ruling, approvals: Sequence[Approval], void: Sequence[VoidVote] = ()
+) -> str:
     if ruling.denial or not ruling.needs:
         return f"{'denied' if ruling.denial else 'no person; allowed'} by {ruling.source}"
     votes = f"; approved by {', '.join(each.approver for each in approvals)}" if approvals else ""
@@ -141,16 +146,16 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
         ),
         ("spent", _spent(action)),
         ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
-        ("approval", approval(action.ruling, action.approvals, action.void_votes)),
+        ("approval", approval_text(action.ruling, action.approvals, action.void_votes)),
     ]
     return [row for row in rows if row[1]]
 
 
-def touched(call: Footprint | ReportedCall) -> str:
+def targets_text(call: Footprint | ReportedCall) -> str:
     return ", ".join(quoted(each, 60) for each in (*call.resources, *call.recipients)[:3])
 
 
-def left_of(budget: Mapping[str, Balance]) -> str:
+def remaining_text(budget: Mapping[str, Balance]) -> str:
     return ", ".join(
         f"{each.spoken(each.left, counter).split()[0]} of {each.spoken(each.total, counter)}"
         for counter, each in budget.items()
@@ -158,7 +163,7 @@ def left_of(budget: Mapping[str, Balance]) -> str:
 
 
 def balance_text(counter: str, balance: Balance) -> str:
-    """Such as "200.00 USD: 12.50 spent, 187.50 left"."""
+    """Format a balance, such as "200.00 USD: 12.50 spent, 187.50 left"."""
     parts = [
         f"{balance.spoken(number, counter).split()[0]} {part}"
         for part in ("spent", "unsettled", "delegated", "returned", "left")
@@ -181,7 +186,13 @@ def authority_rows(authority: Authority) -> list[tuple[str, str]]:
 
 def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list[str]:
     rows: list[tuple[datetime, str, str, str, str]] = [
-        (event.at, f"v{event.version}", event.fact.type, event.actor or "(service)", _about(event))
+        (
+            event.at,
+            f"v{event.version}",
+            event.fact.type,
+            event.actor or "(service)",
+            _event_detail(event),
+        )
         for event in events
     ]
     for each in refusals:
@@ -193,7 +204,7 @@ def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list
 
 
 def _contract(packet: Packet) -> list[tuple[str, str]]:
-    """Quoted, since each is the sender's text."""
+    """Return rows for the packet's free-text terms, quoted because the sender wrote them."""
     filtering = packet.filtering
     lists: dict[str, Iterable[str]] = {
         "user's goal": filter(None, [packet.user_goal]),
@@ -224,7 +235,7 @@ def _spent(action: ActionRecord) -> str:
     )
 
 
-def _about(event: Event) -> str:
+def _event_detail(event: Event) -> str:
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
             return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"
@@ -235,7 +246,7 @@ def _about(event: Event) -> str:
         case Voted(type="voted", needed=missing):
             return f"it still needs {needed(missing)}"
         case Judged(ruling=ruling):
-            return approval(ruling, ())
+            return approval_text(ruling, ())
         case Moved(reason=str(reason), cause=str(cause)):
             return f"{cause}: {quoted(reason, limit=None)}"
         case Moved(reason=str(reason)):

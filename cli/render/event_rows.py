@@ -1,4 +1,4 @@
-"""A bundle's events as rows, for a person, a spreadsheet or another program."""
+"""Format a bundle's events as table rows, CSV or JSON Lines."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ _FORMULA_WITHIN = re.compile(r'(?<=;)(?=[\s"]*[=+@-])')
 
 class Row(NamedTuple):
     entry: int
-    """Its number in the log."""
+    """The event's position in the audit log."""
     at: str
     work: str
     subject: str
@@ -75,20 +75,20 @@ def as_json_lines(checked: Checked) -> str:
 
 
 def as_csv(checked: Checked) -> str:
-    """With the byte order mark by which a spreadsheet knows UTF-8."""
+    """Return CSV with a byte order mark, which spreadsheets need in order to detect UTF-8."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(Row._fields)
     for row in rows_of(checked):
         theirs = {
-            key: _as_text(getattr(row, key)) for key in ("work", "actor", "capability", "text")
+            key: _escape_cell(getattr(row, key)) for key in ("work", "actor", "capability", "text")
         }
         writer.writerow((row._asdict() | theirs).values())
     return "\ufeff" + text.getvalue()
 
 
-def _as_text(text: str) -> str:
-    """An apostrophe keeps it from being read as a formula, a number, a date or a truth value."""
+def _escape_cell(text: str) -> str:
+    """Add an apostrophe where a spreadsheet would read a formula, number, date or boolean."""
     text = _FORMULA_WITHIN.sub("'", visible(text))
     is_words = text[:1].isalpha() and not re.fullmatch(
         r"(?i)true|false|[a-z]+[ ./-]*[\d ,./-]+", text

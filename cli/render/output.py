@@ -1,4 +1,4 @@
-"""Printing: text for a person, or JSON for a program."""
+"""Print text for a person, or JSON for a program."""
 
 import json
 import sys
@@ -19,18 +19,18 @@ def show(as_json: bool, data: object, *lines: str) -> None:
 
 
 def announce(as_json: bool, data: object, *lines: str) -> None:
-    """As JSON it is one line, since a program has to read it while we go on running."""
+    """Print a start-up message. The JSON is one line, so a program can read it while we run."""
     print(json.dumps(data) if as_json else "\n".join(lines))
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(data, indent=2))  # ASCII only, so no text in it can steer a terminal
+    print(json.dumps(data, indent=2))  # ASCII only, so it holds no terminal control codes
 
 
-def deliver(
+def write_document(
     document: str, out: str | None, as_json: bool, what: str, private: bool = False
 ) -> None:
-    """It goes to the file if one is named, and otherwise to standard output."""
+    """Write a document to the file `out`, or to standard output if there is none."""
     if out is None or out == "-":
         if document.startswith("{\n"):
             print_json(json.loads(document))
@@ -38,14 +38,14 @@ def deliver(
             print(document, end="")
         return
     path = Path(out).resolve()
-    if path.exists() and not (path.is_file() and _is_like(path, document)):
+    if path.exists() and not (path.is_file() and _is_same_kind(path, document)):
         raise InvalidInput(f"{visible(out)} exists and holds something else. Name another file.")
     write_file(path, document, private=private)
     show(as_json, {"file": out}, f"Wrote {what} to {visible(out)}.")
 
 
-def _is_like(path: Path, document: str) -> bool:
-    """Whether the file is empty, or opens with the same key: an earlier export, to be replaced."""
+def _is_same_kind(path: Path, document: str) -> bool:
+    """Check that the file is empty or starts like `document`, as an earlier export would."""
     old = read_file(path, limits.BUNDLE_BYTES)[:100].decode(errors="replace")
     old, new = ("".join(each.split())[:9] for each in (old, document[:100]))
     return old in ("", new)
@@ -56,7 +56,7 @@ def note(*lines: str) -> None:
 
 
 def columns(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
-    """Aligned, and never wrapped or cut, so that an id can always be copied."""
+    """Align rows in columns. Nothing is wrapped or cut, so an id can always be copied."""
     cells = [[visible(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

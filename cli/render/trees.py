@@ -1,4 +1,4 @@
-"""Drawing a tree of grants and handoffs."""
+"""Draw a tree of grants and handoffs."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from .descriptions import balance_text
 from .output import columns
 
 
-def drawn(tree: Tree) -> list[str]:
+def draw_tree(tree: Tree) -> list[str]:
     children = tree.children()
 
     def rows(branch: Branch, lead: str, indent: str) -> Iterator[tuple[str, ...]]:

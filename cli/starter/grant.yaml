@@ -1,4 +1,4 @@
-# The standing authority that both agents were given. A handoff must lie within its sender's.
+# The authority that both agents were granted. A handoff must lie within its sender's.
 # To give more, edit this and run `handoff quickstart` again. Earlier grants hold until revoked.
 allow:
   - capabilities: [repo.read, repo.comment]

@@ -1,4 +1,4 @@
-"""`handoff doctor` on histories that were sealed under several keys."""
+"""`handoff doctor` on histories that were encrypted with several keys."""
 
 import os
 from base64 import b64encode

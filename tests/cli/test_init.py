@@ -67,11 +67,11 @@ def test_two_services_have_two_tenants_and_so_no_id_in_common(tmp_path):
 def test_the_doctor_names_a_variable_that_would_stop_a_server():
     run(["init", "--as", "ana"])
     checks = run_json(["doctor"], status=1, HANDOFF_FOO="1", HANDOFF_OUTCOME_WAIT="5s")["checks"]
-    assert (checks[0]["is_well"], checks[0]["said"][:25]) == (False, "HANDOFF_FOO is no setting")
+    assert (checks[0]["is_well"], checks[0]["said"][:28]) == (False, "HANDOFF_FOO is not a setting")
 
 
 @pytest.mark.on_both_databases
-async def test_of_two_first_runs_at_once_one_founds_the_tenant(place):
+async def test_of_two_first_runs_at_once_one_bootstraps_the_tenant(place):
     files = ServiceFiles(Home())
     with closing(Ledger(place)) as ledger:
         runs = await asyncio.gather(*(set_up(files, ledger, name) for name in ("ana", "bob")))

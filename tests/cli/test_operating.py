@@ -144,7 +144,7 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
         assert (await connect(address, settings)).namespace == namespace
 
 
-def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
+def test_the_doctor_names_each_part_that_has_a_fault(tmp_path):
     def faults(status, **settings):
         checks = run_json(["doctor"], status=status, **settings)["checks"]
         return {each["part"]: each["said"] for each in checks if not each["is_well"]}
@@ -172,7 +172,7 @@ def test_the_doctor_names_each_part_that_is_unwell(tmp_path):
     assert "Restore them" in faults(1)["keys"]
 
 
-def test_what_kubernetes_says_of_a_service_is_no_wrong_setting(monkeypatch):
+def test_variables_that_kubernetes_sets_are_not_wrong_settings(monkeypatch):
     for name in ("PORT", "PORT_8400_TCP"):
         monkeypatch.setenv(f"HANDOFF_API_{name}", "tcp://10.0.0.1:8400")
     assert read_settings(strictly=True).port == 8400
@@ -195,7 +195,7 @@ def test_the_doctor_says_whether_a_payload_key_may_be_dropped(tmp_path):
         ("HANDOFF_PAYLOAD_KEYS", "sesame", "openssl rand"),
         ("HANDOFF_PAYLOAD_KEYS", "", "is empty"),
         ("HANDOFF_NAMESPACE", "ours", "Is it HANDOFF_TEMPORAL_NAMESPACE?"),
-        ("HANDOFF_CIPHER", "sesame", "is no setting"),
+        ("HANDOFF_CIPHER", "sesame", "is not a setting"),
         ("HANDOFF_LISTEN", "example.com", "0.0.0.0"),
         ("HANDOFF_TRUSTED_PROXIES", "*", "10.0.0.0/8"),
         ("HANDOFF_LOG_FORMAT", "xml", "json"),

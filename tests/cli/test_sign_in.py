@@ -45,7 +45,7 @@ def test_up_prints_a_link_unless_the_first_admins_key_is_locked(tmp_path):
         assert service.said["sign_in"] is None
 
 
-def test_a_wrong_setting_of_the_pages_stops_the_start():
+def test_a_wrong_setting_of_the_web_ui_stops_the_start():
     for name, value in {
         "HANDOFF_PUBLIC_URL": "http://handoffs.example.com",
         "HANDOFF_SANDBOX_LIFE": "2d",

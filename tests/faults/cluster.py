@@ -1,4 +1,4 @@
-"""The service as processes on loopback, with PostgreSQL and Temporal, and what can hit them."""
+"""The service, PostgreSQL and Temporal as processes on loopback, with faults to inject."""
 
 import asyncio
 import secrets
@@ -45,7 +45,7 @@ class Process:
         await eventually(is_up)
 
     def send(self, number):
-        """Also to its children: PostgreSQL has one for each connection."""
+        """Signal the process and its children: PostgreSQL has one for each connection."""
         family = []
         with suppress(psutil.NoSuchProcess):
             if self.popen and self.popen.poll() is None:
@@ -75,7 +75,7 @@ class Process:
         self.send(signal.SIGCONT)
 
 
-class Line:
+class Relay:
     """A TCP relay to a port, which can be cut."""
 
     def __init__(self, target):
@@ -89,7 +89,7 @@ class Line:
         return self
 
     async def cut(self, seconds):
-        """First the replies are lost, so that some writes take effect unbeknown."""
+        """Drop replies first, so that some writes take effect without the caller knowing."""
         self.is_cut = True
         await asyncio.sleep(seconds)
         self._drop()
@@ -115,17 +115,17 @@ class Line:
 
 
 class Cluster:
-    """`parts` and `lines` are lists, by kind. `tenant` reads the database past any line."""
+    """The processes and TCP relays, listed by kind. `tenant` reads the database directly."""
 
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
-        self.parts, self.lines = {"api": [], "worker": []}, {"api": []}
+        self.processes, self.relays = {"api": [], "worker": []}, {"api": []}
         self.http = httpx2.AsyncClient(timeout=8, trust_env=False)
         stack.push_async_callback(self.http.aclose)
 
     @property
     def urls(self):
-        return [f"http://{LOOPBACK}:{line.port}" for line in self.lines["api"]]
+        return [f"http://{LOOPBACK}:{relay.port}" for relay in self.relays["api"]]
 
     async def start(self, each, **settings):
         database, temporal = await asyncio.gather(self._postgresql(), self._temporal())
@@ -157,9 +157,9 @@ class Cluster:
             return await probe.wait() == 0
 
         url = make_url(self.database)
-        self.parts["postgresql"] = [await self._started(Process(command, answers, **options))]
-        self.lines["postgresql"] = [line := await Line(url.port).open(self.stack)]
-        return url.set(port=line.port).render_as_string(hide_password=False)
+        self.processes["postgresql"] = [await self._started(Process(command, answers, **options))]
+        self.relays["postgresql"] = [relay := await Relay(url.port).open(self.stack)]
+        return url.set(port=relay.port).render_as_string(hide_password=False)
 
     async def _temporal(self):
         (port,) = temporal_server.free_ports((0,))
@@ -171,9 +171,9 @@ class Cluster:
             return True
 
         server = Process([*command, *temporal_server.FLAGS], answers, **self._log("temporal"))
-        self.parts["temporal"] = [await self._started(server)]
-        self.lines["temporal"] = [line := await Line(port).open(self.stack)]
-        return f"{LOOPBACK}:{line.port}"
+        self.processes["temporal"] = [await self._started(server)]
+        self.relays["temporal"] = [relay := await Relay(port).open(self.stack)]
+        return f"{LOOPBACK}:{relay.port}"
 
     async def _handoff(self, kind, number):
         port, watch = temporal_server.free_ports((0, 0))
@@ -189,9 +189,9 @@ class Cluster:
             f"http://{LOOPBACK}:{watch}",
             self.folder / f"{kind}-{number}.log",
         )
-        self.parts[kind].append(process)
+        self.processes[kind].append(process)
         if kind == "api":
-            self.lines["api"].append(await Line(port).open(self.stack))
+            self.relays["api"].append(await Relay(port).open(self.stack))
         await self._started(process)
 
     async def _started(self, process):

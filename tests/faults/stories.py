@@ -1,4 +1,4 @@
-"""What the clients do during `make chaos`, and all that they are told."""
+"""What the clients do during `make chaos`, and the outcomes that they receive."""
 
 import asyncio
 from collections import defaultdict
@@ -23,9 +23,9 @@ class Stopped(Exception):
 
 
 class Clients:
-    def __init__(self, cluster, grant, chance):
-        self.cluster, self.tenant, self.grant, self.chance = cluster, cluster.tenant, grant, chance
-        self.told = defaultdict(list)
+    def __init__(self, cluster, grant, rng):
+        self.cluster, self.tenant, self.grant, self.rng = cluster, cluster.tenant, grant, rng
+        self.received = defaultdict(list)
         """By the command's digest: each outcome that any copy of it got."""
         self.hostile = set()
         self.budgets, self.parents, self.paid = {}, {}, defaultdict(int)
@@ -46,7 +46,7 @@ class Clients:
             await self.finish(top)
 
     async def abandoned(self):
-        """Nobody moves it, and its workflow is terminated. Only the reconciler can end it."""
+        """Create a handoff and terminate its workflow, so that only the reconciler can end it."""
         terms = {"parent": self.grant, "authority": paying(1), "deadline": "20s"}
         while (made := await self.send(self.tenant.creating(**terms))).refusal:
             assert made.refusal.code == "deadline_passed", made.refusal
@@ -69,7 +69,7 @@ class Clients:
 
     async def attack(self, handoff, parent):
         tenant, receiver = self.tenant, handoff.packet.receiver
-        command = self.chance.choice(
+        command = self.rng.choice(
             [
                 lambda: tenant.signing("pia", "claim", handoff),
                 lambda: tenant.signing(receiver, "claim", handoff, version=1),
@@ -80,7 +80,7 @@ class Clients:
             ]
         )()
         self.hostile.add(batch_of(command).submissions[0].digest)
-        if self.chance.random() < 0.3:  # past the API, and so past its dry run
+        if self.rng.random() < 0.3:  # past the API, and so past its dry run
             with suppress(RPCError):
                 workflow, batch = (
                     self.cluster.temporal.get_workflow_handle(handoff.id),
@@ -116,21 +116,21 @@ class Clients:
             await asyncio.sleep(0.3)
 
     async def send(self, *commands):
-        """Now and then twice at once, or along with a request from long ago."""
-        body, roll = Request(commands=commands).text(), self.chance.random()
+        """Send a request; sometimes twice at once, or along with an old one."""
+        body, roll = Request(commands=commands).text(), self.rng.random()
         self.sent.append(body)
-        more = [body] if roll < 0.2 else [self.chance.choice(self.sent)] if roll < 0.3 else []
+        more = [body] if roll < 0.2 else [self.rng.choice(self.sent)] if roll < 0.3 else []
         return (await asyncio.gather(*map(self._until_decided, [body, *more])))[0]
 
     async def _until_decided(self, body):
         while True:
-            url = f"{self.chance.choice(self.cluster.urls)}/v1/commands"
+            url = f"{self.rng.choice(self.cluster.urls)}/v1/commands"
             with suppress(httpx2.TransportError):
                 answer = await self.cluster.http.post(url, content=body)
                 if answer.status_code not in (202, 429, 503):
                     assert answer.status_code < 500, answer.text
                     outcomes = [Outcome.of(each) for each in answer.json()["outcomes"]]
                     for each in outcomes:
-                        self.told[each.command].append(each)
+                        self.received[each.command].append(each)
                     return outcomes[-1]
             await asyncio.sleep(0.5)

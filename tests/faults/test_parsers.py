@@ -1,4 +1,4 @@
-"""The fuzzer still runs on each parser, and what it has found stays mended."""
+"""The fuzzer still runs on each parser, and what it has found stays fixed."""
 
 import importlib.util
 

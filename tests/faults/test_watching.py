@@ -27,7 +27,11 @@ async def running(tmp_path_factory):
     await collector.up()
     settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url(""), "OTEL_BSP_SCHEDULE_DELAY": "100"}
     async with cluster(tmp_path_factory.mktemp("cluster"), each=1, **settings) as it:
-        it.collector, (it.api,), (it.worker,) = collector, it.parts["api"], it.parts["worker"]
+        it.collector, (it.api,), (it.worker,) = (
+            collector,
+            it.processes["api"],
+            it.processes["worker"],
+        )
         yield it
     await collector.down()
 
@@ -117,7 +121,7 @@ async def test_the_lags_grow_while_no_worker_runs_and_sigterm_answers_who_waits(
 async def test_while_a_server_is_down_callers_get_503_and_nothing_is_half_done(
     running, part, ready, how
 ):
-    (server,), create = running.parts[part], running.tenant.creating()
+    (server,), create = running.processes[part], running.tenant.creating()
     server.send(how)
     try:
         answer = await post(running, create)

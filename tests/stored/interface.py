@@ -169,7 +169,7 @@ def promised(part):
 
 
 def _keys_printed_by(words):
-    """Those that the command spells out itself. The rest are the fields of a reply."""
+    """Yield the JSON keys that the command spells out. The rest are the fields of a reply."""
     module, name = COMMANDS[words][0].split(".")
     function = getattr(import_module(f"handoff_workbench.cli.commands.{module}"), name)
     nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))

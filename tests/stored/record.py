@@ -51,7 +51,7 @@ async def stories(live):
         return await finish(live, await live.do(tenant.creating(**terms)), steps)
 
     async def signalled(command, state):
-        """The API would send these straight to the ledger."""
+        """Signal the workflow with commands that the API would send straight to the ledger."""
         await live.signal(command)
         return await live.reaches(SimpleNamespace(id=batch_of(command).first.subject), state)
 
@@ -141,7 +141,7 @@ def anonymise(message):
 
 
 def golden(history):
-    """From the history itself, and so not by the code that is to be checked against it."""
+    """Derive the expected results from the history itself, not from the code under test."""
     steps, scheduled, ending = [], {}, None
 
     def field(name, result):

@@ -5,7 +5,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{- define "handoff.pod" -}}
 automountServiceAccountToken: false
-# Or a Service named handoff would set HANDOFF_PORT.
+# Otherwise a Service named handoff would set HANDOFF_PORT.
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 securityContext:

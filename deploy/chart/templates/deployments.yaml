@@ -19,7 +19,7 @@ spec:
     spec:
       {{- include "handoff.pod" $ | nindent 6 }}
       initContainers:
-        # A Secret's files are readable by the group, and a key must be its owner's alone.
+        # A Secret's files are readable by the group, but a key must be readable only by its owner.
         - name: keys
           {{- include "handoff.container" $ | nindent 10 }}
           command: [sh, -c, "install -D -m 600 -t /var/lib/handoff/service/keys /keys/*.key"]
@@ -37,7 +37,7 @@ spec:
             {{- if eq $part "api" }}
             - { name: http, containerPort: 8400 }
           lifecycle:
-            # Until the ingress has heard that this pod is going.
+            # Keep serving until the ingress stops routing to this pod.
             preStop: { exec: { command: [sleep, "5"] } }
             {{- end }}
           startupProbe: { httpGet: { path: /healthz, port: metrics }, periodSeconds: 2, failureThreshold: 60 }
