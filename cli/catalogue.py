@@ -24,10 +24,7 @@ COMMANDS = {
     "uninvite": ("joining.uninvite", "Withdraw the unused invitations for a name."),
     "join": ("joining.join", "Create a key on this machine and join a service with a code."),
     "destination set": ("destinations.set_destination", "Send notices by webhook, Slack or email."),
-    "destination list": (
-        "destinations.list_destinations",
-        "List destinations and last deliveries.",
-    ),
+    "destination list": ("destinations.list_destinations", "List destinations and their status."),
     "destination remove": ("destinations.remove_destination", "Remove a destination for notices."),
     # Identities and grants
     "identity add": ("identities.add_identity", "Create a key on this machine and enrol it."),
@@ -74,10 +71,7 @@ COMMANDS = {
     "fail": ("receiver.fail", "Report that you cannot finish an accepted handoff."),
     "heartbeat": ("receiver.heartbeat", "Renew an agent's lease on a claimed handoff."),
     # Escalation
-    "escalate": (
-        "escalation.escalate",
-        "Escalate a handoff to the person who resolves its disputes.",
-    ),
+    "escalate": ("escalation.escalate", "Escalate a handoff to a person, who resolves it."),
     "resolve": ("escalation.resolve", "Reassign or extend an escalated handoff."),
     # Actions
     "actions": ("actions.list_actions", "List actions, newest first."),

@@ -98,9 +98,7 @@ async def set_up(
             await found(ledger, admin, keys, own=True)
         except Refused as error:
             files.discard(keys)
-            if (
-                error.code != Code.ALREADY_EXISTS
-            ):  # ALREADY_EXISTS means another process won the race
+            if error.code != Code.ALREADY_EXISTS:  # that code means another process came first
                 raise
     it = await founded(files, ledger)  # another home may have set up a shared database
     trust = await ledger.read(lookups.trust, it.tenant)

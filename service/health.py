@@ -103,7 +103,7 @@ async def _check_temporal(home: Home, settings: Settings) -> str:
             f"No worker has polled {settings.task_queue} recently. Run `handoff worker`."
         )
     history = "encrypted" if settings.payload_keys else "not encrypted"
-    return f"{address}; history is {history}; workers that polled recently: {workers}"
+    return f"{address}; history is {history}; recently active workers: {workers}"
 
 
 async def _require_payload_key(temporal: Temporal, queue: str) -> None:

@@ -36,37 +36,33 @@ def init(
 ) -> None:
     """With FILE, the first admin's private key stays off this machine. It is safe to run again."""
     files, settings = ServiceFiles(Home()), read_settings()
-    first_admin_file = load(Founding, file) if file else None
-    if first_admin_file and name:
+    admin_file = load(Founding, file) if file else None
+    if admin_file and name:
         raise InvalidInput("The file says who the first admin is. Leave out --as.")
 
     async def run() -> tuple[str, Trust]:
         files.make_folders()
         with closing(Ledger(files.ledger(settings))) as ledger:
             is_new = await ledger.read(lookups.own_tenant) is None
-            if is_new and first_admin_file and first_admin_file.enrolment.valid_until < now():
+            if is_new and admin_file and admin_file.enrolment.valid_until < now():
                 raise InvalidInput("The file is over a day old. Make it again; the key stays.")
-            first_admin, _ = await set_up(
-                files, ledger, first_admin_file or (name and valid_name(name))
-            )
-        return first_admin, files.home.trust(files.home.trust_file)
+            admin, _ = await set_up(files, ledger, admin_file or (name and valid_name(name)))
+        return admin, files.home.trust(files.home.trust_file)
 
-    first_admin, trust = asyncio.run(run())
-    if (name or first_admin) != first_admin or (
-        first_admin_file and first_admin_file.enrolment.identity.keys[0] != trust.founder_key
+    admin, trust = asyncio.run(run())
+    if (name or admin) != admin or (
+        admin_file and admin_file.enrolment.identity.keys[0] != trust.founder_key
     ):
-        raise InvalidInput(
-            f"This service was set up before, with another first admin: {first_admin}."
-        )
+        raise InvalidInput(f"This service was set up before, with another first admin: {admin}.")
     url, code = web_ui_url(settings, settings.port), JoinCode.new(trust, None).text
-    is_here = files.home.key_file(first_admin).exists()
+    is_here = files.home.key_file(admin).exists()
     show(
         as_json,
-        {"admin": first_admin, "url": url, "code": code, "fingerprint": trust.fingerprint},
-        f"The service is set up in {shown(files.home.path)}, with {first_admin} as its first admin.",
-        *[f"Their key is here too: {shown(files.home.key_file(first_admin))}"] * is_here,
+        {"admin": admin, "url": url, "code": code, "fingerprint": trust.fingerprint},
+        f"The service is set up in {shown(files.home.path)}, with {admin} as its first admin.",
+        *[f"Their key is here too: {shown(files.home.key_file(admin))}"] * is_here,
         "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
-        f"Then {first_admin} runs this on the machine that has their key. The code is not secret:",
+        f"Then {admin} runs this on the machine that has their key. The code is not secret:",
         "",
         f"  handoff join {url} {code}",
     )
