@@ -114,7 +114,7 @@ async def _require_payload_key(temporal: Temporal, queue: str) -> None:
         opened = await asyncio.gather(*(_can_decrypt(temporal, each) for each in some))
         if not all(opened):
             raise CannotRun(
-                f"No key in HANDOFF_PAYLOAD_KEYS decrypts the history of {some[opened.index(False)]}."
+                f"No key in HANDOFF_PAYLOAD_KEYS fits the history of {some[opened.index(False)]}."
                 " Put its key back, or terminate the workflows that began under it."
             )
 
