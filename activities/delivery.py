@@ -1,4 +1,4 @@
-"""Delivering one notice. No failure quotes an address, or what its server said."""
+"""Delivering one notice. Error messages never quote an address or a server's response."""
 
 import asyncio
 import json
@@ -23,11 +23,13 @@ from ..ledger import Ledger, destinations
 from ..ledger.destinations import Delivery
 from . import messages
 
-PATIENCE = 15  # seconds
+SEND_TIMEOUT = 15  # seconds
 ATTEMPTS = 42
-AT_ONCE = 32
+MAX_CONCURRENT_DELIVERIES = 32
 _log = logging.getLogger(__name__)
-_THREADS = ThreadPoolExecutor(AT_ONCE)  # so that a silent mail server takes none of the shared ones
+_THREADS = ThreadPoolExecutor(
+    MAX_CONCURRENT_DELIVERIES
+)  # so that a hung mail server blocks no shared thread
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,14 @@ class MailServer:
 
     @contextmanager
     def opened(self) -> Iterator[smtplib.SMTP]:
-        """Beyond loopback it insists on TLS."""
+        """Connect and log in. TLS is required, except on loopback."""
         if self.tls_first:
             tls = ssl.create_default_context()
             server: smtplib.SMTP = smtplib.SMTP_SSL(
-                self.host, self.port, timeout=PATIENCE, context=tls
+                self.host, self.port, timeout=SEND_TIMEOUT, context=tls
             )
         else:
-            server = smtplib.SMTP(self.host, self.port, timeout=PATIENCE)
+            server = smtplib.SMTP(self.host, self.port, timeout=SEND_TIMEOUT)
         with server:
             if not self.tls_first and self.host not in LOOPBACK_HOSTS:
                 server.starttls(context=ssl.create_default_context())
@@ -73,7 +75,7 @@ class Courier:
         destination, trouble = delivery.destination, None
         try:
             if destination.kind == "email":
-                await self._mail(delivery, target)
+                await self._send_mail(delivery, target)
             else:
                 await _post(delivery, destination.kind, target)
         except ApplicationError as error:
@@ -84,22 +86,22 @@ class Courier:
         if trouble:
             if is_last or activity.info().attempt == 1:
                 _log.warning("A notice to %s failed: %s", destination.name, trouble)
-            benign = ApplicationErrorCategory.BENIGN  # or each try would log a stack
+            benign = ApplicationErrorCategory.BENIGN  # or each attempt would log a stack trace
             raise ApplicationError(trouble, non_retryable=is_last, category=benign)
 
-    async def _mail(self, delivery: Delivery, target: Target) -> None:
+    async def _send_mail(self, delivery: Delivery, target: Target) -> None:
         if self.mail is None:
             raise ApplicationError("the worker has no HANDOFF_SMTP_URL")
         mail = messages.for_mail(delivery.notice, delivery.id, self.mail.sender, target.address)
         try:
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(_THREADS, self.mail.send, mail, target.address)
-        except smtplib.SMTPRecipientsRefused as no:
-            ((code, _),) = no.recipients.values()
-            said = f"the mail server refused the address, with {code}"
-            raise ApplicationError(said, non_retryable=code >= 500) from None
-        except smtplib.SMTPResponseException as no:
-            raise ApplicationError(f"the mail server answered {no.smtp_code}") from None
+        except smtplib.SMTPRecipientsRefused as error:
+            ((code, _),) = error.recipients.values()
+            message = f"the mail server refused the address, with {code}"
+            raise ApplicationError(message, non_retryable=code >= 500) from None
+        except smtplib.SMTPResponseException as error:
+            raise ApplicationError(f"the mail server answered {error.smtp_code}") from None
         except smtplib.SMTPNotSupportedError:
             raise ApplicationError("the mail server offers no STARTTLS, or no login") from None
         except OSError as error:
@@ -119,7 +121,7 @@ async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
     tls = target.address.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         async with (
-            asyncio.timeout(PATIENCE),
+            asyncio.timeout(SEND_TIMEOUT),
             httpx2.AsyncClient(
                 verify=tls, trust_env=target.where not in LOOPBACK_HOSTS, timeout=None
             ) as http,

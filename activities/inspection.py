@@ -18,11 +18,11 @@ from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff, evolve
 from .schema_pool import SchemaPool
 
-_KEPT = 1000  # finished inspections whose activity has not come back for them
+_MAX_FINISHED = 1000  # finished inspections to keep until their activity is retried
 
 
 class Inspector:
-    """An inspection outlives an activity that times out, and the retry waits for the same one.
+    """Runs inspections. One outlives an activity that times out, and the retry awaits it.
 
     Otherwise each retry would start again at the back of the queue, and a burst would never drain.
     """
@@ -31,35 +31,35 @@ class Inspector:
         self._schemas = SchemaPool()
         self._inspections: dict[tuple[str, ...], asyncio.Task[Finding]] = {}
 
-    async def findings(
-        self, batch: Batch, handoff: Handoff | None, standing: Standing
+    async def check(
+        self, batch: Batch, handoff: Handoff | None, ctx: Standing
     ) -> dict[str, Finding]:
-        """For each result in the batch, against the handoff as the commands before it leave it."""
+        """Inspect each result in the batch, against the handoff as earlier commands leave it."""
         found: dict[str, Finding] = {}
-        for place, submission in enumerate(batch.submissions):
+        for index, submission in enumerate(batch.submissions):
             command = submission.command
-            if not (isinstance(command, Complete) and is_new(submission, standing)):
+            if not (isinstance(command, Complete) and is_new(submission, ctx)):
                 continue
-            if command.valid_until < standing.as_of:  # it will be refused
+            if command.valid_until < ctx.as_of:  # it will be refused
                 continue
-            then = _after(Batch(batch.submissions[:place]), handoff, standing, found)
-            if then and (then.tenant, then.receiver) == (command.tenant, command.signer):
-                witness = standing.members.get(then.packet.evidence.signed_by or "")
-                found[command.key] = await self._once(submission, command, then, witness)
+            target = _handoff_after(Batch(batch.submissions[:index]), handoff, ctx, found)
+            if target and (target.tenant, target.receiver) == (command.tenant, command.signer):
+                witness = ctx.members.get(target.packet.evidence.signed_by or "")
+                found[command.key] = await self._inspect_once(submission, command, target, witness)
         return found
 
-    async def _once(
+    async def _inspect_once(
         self, submission: Submission, command: Complete, handoff: Handoff, witness: Member | None
     ) -> Finding:
         attached = submission.manifest or ()
         key = (submission.digest, handoff.digest, digest_of(witness) if witness else "", *attached)
         if key not in self._inspections:
-            for old in [k for k, task in self._inspections.items() if task.done()][:-_KEPT]:
+            for old in [k for k, task in self._inspections.items() if task.done()][:-_MAX_FINISHED]:
                 del self._inspections[old]
             inspecting = self._inspect(handoff, _returned(submission, command), witness)
             self._inspections[key] = asyncio.create_task(inspecting)
         inspection = self._inspections[key]
-        await asyncio.wait([inspection])  # which, if it is cancelled, leaves the task running
+        await asyncio.wait([inspection])  # unlike `await`, does not pass on a cancellation
         self._inspections.pop(key, None)
         return inspection.result()
 
@@ -72,13 +72,13 @@ class Inspector:
         return Finding(allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH])
 
 
-def _after(
-    batch: Batch, handoff: Handoff | None, standing: Standing, found: dict[str, Finding]
+def _handoff_after(
+    batch: Batch, handoff: Handoff | None, ctx: Standing, found: dict[str, Finding]
 ) -> Handoff | None:
     if not batch.submissions:
         return handoff
-    assumed = standing.but(findings=favourable(batch) | found)
-    return reduce(evolve, events_of(decide(handoff, batch, assumed, standing.as_of)), handoff)
+    assumed = ctx.but(findings=favourable(batch) | found)
+    return reduce(evolve, events_of(decide(handoff, batch, assumed, ctx.as_of)), handoff)
 
 
 def _returned(submission: Submission, command: Complete) -> Returned:

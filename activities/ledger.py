@@ -1,7 +1,7 @@
-"""Writing the ledger for a handoff's workflow.
+"""The activities by which a handoff's workflow writes to the ledger.
 
-Each activity is idempotent, so it may be a local one: after a lost workflow task it runs again,
-and finds its own outcome.
+Each is idempotent, so it can run as a local activity: after a lost workflow task it runs again, and
+finds its own outcome.
 """
 
 import asyncio
@@ -27,8 +27,8 @@ from ..core.state.handoff import Handoff
 from ..ledger import Ledger, LedgerError, lookups
 from ..ledger.write import uploads
 from ..ledger.write.commit import (
+    CheckResults,
     Committed,
-    Findings,
     commit,
     commit_failure,
     commit_handoff_lapse,
@@ -46,8 +46,8 @@ _LOCAL_INSPECTION_WAIT, _INSPECTION_WAIT = 1, 10
 
 
 class LedgerActivities:
-    def __init__(self, ledger: Ledger, keyring: Keyring, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, ledger: Ledger, keyring: Keyring, opa: Engine) -> None:
+        self._opa = opa
         self._inspector = Inspector()
         self._ledger = ledger
         self._keyring = keyring
@@ -61,8 +61,8 @@ class LedgerActivities:
         """Decide under the lock, and store. No other activity lets a command change a handoff."""
 
         async def write() -> Committed:
-            batch, findings = await self._check_content(await _read(signal))
-            return await self._ledger.write(commit, batch, findings, self._keyring, arrived)
+            batch, checks = await self._check_content(await _read(signal))
+            return await self._ledger.write(commit, batch, checks, self._keyring, arrived)
 
         return await self._run(write)
 
@@ -86,12 +86,12 @@ class LedgerActivities:
 
     @activity.defn
     async def catch_up(self, interrupted: bool) -> Result:
-        """Store what has happened with no command: a timeout, an ending above, a new policy."""
+        """Store any system transition that is due: a timeout, an ended ancestor, a new policy."""
         write = partial(self._ledger.write, commit_handoff_lapse, _handoff_id(), interrupted)
         return await self._run(write)
 
-    async def _check_content(self, batch: Batch) -> tuple[Batch, Findings]:
-        """All that is too slow to do under the lock."""
+    async def _check_content(self, batch: Batch) -> tuple[Batch, CheckResults]:
+        """Run the checks that are too slow to do under the lock."""
         if not (batch.has_content or "redeem" in batch.verbs):
             return batch, {}
 
@@ -99,21 +99,21 @@ class LedgerActivities:
             whole = _with_uploads(db, batch)
             return whole, *lookups.standing(db, whole)
 
-        batch, handoff, standing = await self._ledger.read(load)
-        if any(is_new(each, standing) for each in batch.submissions):
+        batch, handoff, ctx = await self._ledger.read(load)
+        if any(is_new(each, ctx) for each in batch.submissions):
             size = batch.request.size
             try:
                 await without_blocking(partial(require_no_secrets, batch), size)
             except InvalidInput:
                 raise NotARequest("it holds a secret") from None
-        findings = await self._engine.findings(batch, standing)
-        return batch, findings | await self._inspect(batch, handoff, standing)
+        checks = await self._opa.check(batch, ctx)
+        return batch, checks | await self._inspect(batch, handoff, ctx)
 
-    async def _inspect(self, batch: Batch, handoff: Handoff | None, standing: Standing) -> Findings:
+    async def _inspect(self, batch: Batch, handoff: Handoff | None, ctx: Standing) -> CheckResults:
         wait = _LOCAL_INSPECTION_WAIT if activity.info().is_local else _INSPECTION_WAIT
         try:
             async with asyncio.timeout(wait):
-                return await self._inspector.findings(batch, handoff, standing)
+                return await self._inspector.check(batch, handoff, ctx)
         except TimeoutError:
             raise ApplicationError(
                 "The result is still being inspected.",
@@ -122,18 +122,18 @@ class LedgerActivities:
             ) from None
 
     async def _run(self, write: Callable[[], Awaitable[Committed]]) -> Result:
-        """A failure is stored in history too, and an unexpected one may quote an attachment."""
+        """Run a write, and mask unexpected errors: they may quote an attachment into history."""
         began = time.time_ns()
         try:
             committed = await write()
             if committed.events:
-                facts = "+".join(event.fact.type for event in committed.events)
+                types = "+".join(event.fact.type for event in committed.events)
                 about = {"tenant": committed.events[0].tenant, "subject": _handoff_id()}
-                await report(self._ledger, "commit", began, **about, events=facts)
+                await report(self._ledger, "commit", began, **about, events=types)
             return Result.after(committed)
-        except NotARequest as why:
-            _log.warning("Ignored a signal to %s: %s", _handoff_id(), why)
-            return Result(outcome=f"a signal was ignored, since {why}", ignored=True)
+        except NotARequest as reason:
+            _log.warning("Ignored a signal to %s: %s", _handoff_id(), reason)
+            return Result(outcome=f"a signal was ignored, since {reason}", ignored=True)
         except ApplicationError:
             raise
         except Exception as error:
@@ -145,7 +145,7 @@ class LedgerActivities:
 
 
 def _is_outage(error: Exception) -> bool:
-    """Of the ledger, or of the service's keys. It is waited out, however long it lasts."""
+    """Return whether the ledger or the service's keys are unavailable. That is retried forever."""
     lacks_a_key = isinstance(error, Refused) and error.code == Code.UNAVAILABLE
     return lacks_a_key or isinstance(error, LedgerError)
 
@@ -156,10 +156,10 @@ async def _read(signal: RawValue) -> Batch:
 
 
 def _with_uploads(db: Connection, batch: Batch) -> Batch:
-    whole = uploads.attached_to(db, batch)
+    whole = uploads.with_attachments(db, batch)
     try:
         for submission in whole.submissions:
-            _ = submission.manifest  # attachments keep their digests, which the commit only reads
+            _ = submission.manifest  # computes and caches the digests, outside the lock
     except InvalidInput:
         raise NotARequest("an attachment is malformed") from None
     return whole

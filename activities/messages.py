@@ -1,4 +1,4 @@
-"""A notice in each channel's form. An agent's words stay text in every one."""
+"""Formatting a notice for each channel. Text from an agent is never treated as markup."""
 
 import html
 from email.header import Header
@@ -17,9 +17,9 @@ def for_a_webhook(notice: Notice) -> dict[str, Any]:
 
 
 def for_slack(notice: Notice) -> dict[str, Any]:
-    """Only `text` and `mrkdwn` can mention or link, so no agent's words go there."""
+    """Format for Slack. `text` and `mrkdwn` can mention or link, so they get no agent's text."""
     lines = [notice.headline, *_details(notice)]
-    said = {
+    body = {
         "type": "plain_text",
         "text": html.escape("\n".join(lines), quote=False),
         "emoji": False,
@@ -28,7 +28,7 @@ def for_slack(notice: Notice) -> dict[str, Any]:
     return {
         "text": f"{notice.headline}. {link}",
         "blocks": [
-            {"type": "section", "text": said},
+            {"type": "section", "text": body},
             {"type": "section", "text": {"type": "mrkdwn", "text": link}},
         ],
         "unfurl_links": False,
@@ -38,7 +38,7 @@ def for_slack(notice: Notice) -> dict[str, Any]:
 def for_mail(notice: Notice, id_: str, sender: str, to: str) -> Message:
     lines = [f"{notice.headline}.", "", notice.link, "", *_details(notice), ""]
     mail = MIMEText("\n".join(lines), "plain", "utf-8")
-    # Encoded whole, so that no encoded word within it is ever decoded.
+    # Encode the whole subject, so that an encoded word inside it is never decoded.
     subject = Header(
         ": ".join(filter(None, (notice.headline, notice.about))), "utf-8", header_name="Subject"
     )
@@ -47,7 +47,7 @@ def for_mail(notice: Notice, id_: str, sender: str, to: str) -> Message:
         "To": to,
         "Subject": subject.encode(),
         "Date": format_datetime(notice.at),
-        "Message-ID": f"<{id_}@{sender.partition('@')[2]}>",  # the same at each try
+        "Message-ID": f"<{id_}@{sender.partition('@')[2]}>",  # the same on every attempt
         "Auto-Submitted": "auto-generated",
     }
     for name, value in headers.items():

@@ -1,4 +1,4 @@
-"""Asking Open Policy Agent. It can only veto, and anything but a clear yes is a no."""
+"""The Open Policy Agent client. OPA can only veto, and anything but a clear allow is a veto."""
 
 import asyncio
 import logging
@@ -13,36 +13,36 @@ from ..core.rules.decision_context import Finding, Standing
 from ..core.rules.veto import NO_ENGINE, finding_in, no, questions
 
 _log = logging.getLogger(__name__)
-_LONGEST_ANSWER = 64 * 1024
-_AT_ONCE = 64  # questions; fewer than the HTTP client's connections, so that none queues there
-_SLICES = 100  # of a timeout
+_MAX_RESPONSE_BYTES = 64 * 1024
+_MAX_CONCURRENT = 64  # fewer than the HTTP client's connections, so that no request queues there
+_SLICES = 100  # the timeout is divided into this many
 
 
 class Engine:
     def __init__(
         self, url: str | None = None, timeout: float = 2, token: str | None = None
     ) -> None:
-        """`url` is that of one rule in OPA's data API."""
+        """Create a client. `url` is the address of one rule in OPA's data API."""
         self._url, self._timeout = url, timeout
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = httpx2.AsyncClient(trust_env=False, timeout=None) if url else None
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
 
     async def aclose(self) -> None:
         if self._http:
             await self._http.aclose()
 
-    async def findings(self, batch: Batch, standing: Standing) -> dict[str, Finding]:
-        if not (asked := questions(batch, standing)):
+    async def check(self, batch: Batch, ctx: Standing) -> dict[str, Finding]:
+        if not (asked := questions(batch, ctx)):
             return {}
         return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
 
     async def _ask(self, question: dict[str, Any]) -> Finding:
-        """The timeout is for the engine, and must not count this process's own delays.
+        """Query OPA, with a timeout that leaves out this process's own delays.
 
-        So it starts after the queue, and passes in slices: a stall of the event loop uses only one.
+        The timeout starts after queueing, and runs in slices: an event loop stall uses only one.
         """
-        async with self._room:
+        async with self._slots:
             asking = asyncio.create_task(self._request(question))
             try:
                 for _ in range(_SLICES):
@@ -65,7 +65,7 @@ class Engine:
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
                     body += chunk
-                    if len(body) > _LONGEST_ANSWER:
+                    if len(body) > _MAX_RESPONSE_BYTES:
                         return no("its answer is too long")
             return finding_in(parse_json(bytes(body)))
         except InvalidInput:

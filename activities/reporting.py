@@ -1,4 +1,4 @@
-"""One log line and one span for a step, in the API as in the worker."""
+"""Reporting a step as one log line and one span, in both the API and the worker."""
 
 import logging
 from contextlib import suppress
@@ -13,9 +13,9 @@ _log = logging.getLogger(__name__)
 async def report(
     ledger: Ledger, step: str, began_ns: int, *, tenant: str, subject: str, **fields: str
 ) -> None:
-    """`fields` are names and codes, and never free text."""
+    """Log and trace a step. `fields` must be names and codes, never free text."""
     fields, trace = {"tenant": tenant, "subject": subject, **fields}, None
-    if traces.are_on():
+    if traces.is_enabled():
         with suppress(LedgerError):  # the step is done, and must not fail for this
             found = await ledger.read(lookups.handoff, subject) if is_handoff(subject) else None
             trace = found.packet.trace if found and found.tenant == tenant else None

@@ -1,4 +1,4 @@
-"""What an activity tells its workflow. Temporal's history keeps it, so it has no attachment."""
+"""What an activity returns to its workflow. History stores it, so it has no attachments."""
 
 from typing import Self
 
@@ -12,18 +12,18 @@ from ..core.state.lifecycle import State
 from ..core.state.timeouts import Timer, next_timer
 from ..ledger.write.commit import Committed
 
-_SHOWN = 500  # characters
+_MAX_SHOWN = 500  # characters
 
 
 class Snapshot(Reply):
-    """What a workflow holds of its handoff. No rule runs on it, so any release can replay it."""
+    """A workflow's view of its handoff. No rule runs on it, so any release can replay it."""
 
     state: State
     digest: str
     version: int
     timer: Timer | None = None
     receipt: Envelope | None = None
-    # The rest is only shown.
+    # The remaining fields are only for display.
     tenant: str
     work: str
     owner: str
@@ -38,18 +38,18 @@ class Snapshot(Reply):
 
 class Result(Reply):
     outcome: str | None = None
-    """Such as "approve by ana: offered". None if nothing was decided."""
+    """A summary such as "approve by ana: offered", or None if nothing was decided."""
     ignored: bool = False
-    """The signal was no request for this handoff, so the ledger was not asked."""
+    """True if the signal was not a request for this handoff, so the ledger was not consulted."""
     changed: bool = False
     handoff: Snapshot | None = None
 
     @classmethod
     def after(cls, committed: Committed) -> Self:
         handoff, decisions = committed.handoff, committed.decisions
-        facts = ", ".join(event.fact.type for event in committed.events)
+        types = ", ".join(event.fact.type for event in committed.events)
         return cls(
-            outcome=_outcome(decisions) if decisions else facts or None,
+            outcome=_outcome(decisions) if decisions else types or None,
             changed=bool(committed.events),
             handoff=_snapshot(handoff, committed) if handoff else None,
         )
@@ -69,8 +69,8 @@ def _snapshot(handoff: Handoff, committed: Committed) -> Snapshot:
         sender=packet.sender,
         receiver=handoff.receiver,
         principal=handoff.principal,
-        goal=packet.goal[: _SHOWN + 1],
-        last=str(handoff.last)[: _SHOWN + 1],
+        goal=packet.goal[: _MAX_SHOWN + 1],
+        last=str(handoff.last)[: _MAX_SHOWN + 1],
         wait=handoff.wait,
         due=handoff.next_by,
     )

@@ -1,7 +1,7 @@
-"""A program that checks values against schemas, so that it can be killed if one takes long.
+"""A subprocess that checks values against schemas, so that a slow check can be killed.
 
-For each line of [schema, value] it prints a line with the first few faults, which quote nothing
-of the value.
+For each input line of [schema, value] it prints a line with the first few errors, which never quote
+the value.
 """
 
 import json
@@ -21,7 +21,7 @@ def faults(schema: Any, value: Any) -> list[str]:
             f" {json.dumps(each.validator_value)[:100]}"
             for each in islice(validator.iter_errors(value), 5)
         ]
-    except (MemoryError, OSError):  # the machine's fault, so the check is tried again
+    except (MemoryError, OSError):  # not the result's fault, so the check is retried
         raise
     except Exception:
         return ["the packet's schema is broken"]

@@ -1,4 +1,4 @@
-"""A few processes that check results against schemas, each for as long as there is work."""
+"""A pool of subprocesses that check results against schemas, and exit when idle."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from ..core.base import limits
 _PROGRAM = Path(__file__).with_name("schema_check.py")
 _PROCESSES = 4
 _IDLE = 30  # seconds, after which a process ends
-_WATCH_EVERY = 0.25  # seconds
+_POLL_INTERVAL = 0.25  # seconds
 
 
 class CheckerLost(Exception):
@@ -29,7 +29,7 @@ class SchemaPool:
         self._unanswered = 0
 
     async def faults(self, schema: str, value: Any) -> list[str]:
-        """Only the check's own CPU time is limited, so waiting here never fails a result."""
+        """Return the schema errors. Only CPU time is limited, so queueing never fails a result."""
         answer = asyncio.Future[list[str]]()
         self._queue.put_nowait((f"[{schema},{json.dumps(value)}]\n", answer))
         self._unanswered += 1
@@ -70,11 +70,11 @@ class _Checker:
             self._process = await asyncio.create_subprocess_exec(
                 sys.executable, "-P", _PROGRAM, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
             )
-            await _ask(self._process, "[true,null]\n")  # so that its start counts against no result
+            await _ask(self._process, "[true,null]\n")  # so that start-up is not counted
         limit = _cpu_seconds(self._process) + limits.INSPECTION.total_seconds()
         asking = asyncio.create_task(_ask(self._process, line))
         try:
-            while not (await asyncio.wait([asking], timeout=_WATCH_EVERY))[0]:
+            while not (await asyncio.wait([asking], timeout=_POLL_INTERVAL))[0]:
                 if _cpu_seconds(self._process) > limit:
                     asking.cancel()
                     await self.stop()
@@ -92,7 +92,7 @@ class _Checker:
 
 
 async def _ask(process: Process, line: str) -> list[str]:
-    """Raises `ValueError` if the process ends without an answer."""
+    """Send a line and read the reply. Raise `ValueError` if the process exits without one."""
     assert process.stdin
     assert process.stdout
     process.stdin.write(line.encode())

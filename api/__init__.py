@@ -1,4 +1,12 @@
-"""The HTTP API: it sends signed commands on as signals, and reads from the ledger."""
+"""The HTTP API: it forwards signed commands as signals, and reads from the ledger.
+
+app, service, routes: the application, its dependencies, and the endpoints.
+admission, rate, auth: load shedding, rate limits, and read tokens.
+dry_run, signalling, results, erasing: the steps of a write.
+queries, responses: query strings, replies and errors.
+openapi, examples: the OpenAPI document.
+tenants: bootstrapping a tenant.
+"""
 
 from .app import build_app
 from .service import Service

@@ -41,13 +41,13 @@ def build_app(service: Service) -> FastAPI:
 
 @_health.get("/healthz", response_model=Health)
 async def is_alive() -> Response:
-    """The process answers."""
+    """Check that the process responds."""
     return reply(Health(status="ok"))
 
 
 @_health.get("/readyz", response_model=Health, responses={503: documented()[503]})
 async def is_ready(service: TheService) -> Response:
-    """The ledger and Temporal answer too."""
+    """Check that the ledger and Temporal respond too."""
     await service.ledger.read(lambda db: db.scalar(select(1)))
     await service.temporal.service_client.check_health(timeout=timedelta(seconds=2))
     return reply(Health(status="ok"))

@@ -1,4 +1,4 @@
-"""Read tokens: handing them out, and knowing a reader by one."""
+"""Issuing read tokens, and authenticating a reader by one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ _bearer = HTTPBearer(auto_error=False, description="From `POST /v1/tokens` or `h
     "/v1/tokens", response_model=Token, responses=documented(413), openapi_extra=body_of(Envelope)
 )
 async def get_token(request: Request, service: TheService) -> Response:
-    """Trade a signature for a read token.
+    """Exchange a signature for a read token.
 
     The payload is a `Signed`, of type `application/vnd.handoff-workbench.token-request.v1+json`.
     The token lasts until its `valid_until`, at most 15 minutes away, and permits no write.
@@ -55,10 +55,10 @@ async def get_token(request: Request, service: TheService) -> Response:
 
 
 async def reader_by_token(service: Service, token: str) -> Reader:
-    return await service.ledger.read(reader_in, service, _given(token))
+    return await service.ledger.read(authenticate_reader, service, _require_token(token))
 
 
-def reader_in(db: Connection, service: Service, token: str) -> Reader:
+def authenticate_reader(db: Connection, service: Service, token: str) -> Reader:
     def log_key_of(tenant: str) -> SigningKey | None:
         keys = lookups.service_keys(db, tenant)
         return service.keyring.signer(keys).log_key if keys else None
@@ -81,12 +81,12 @@ class Reading:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> R:
-        """Check the token and run the query in one transaction. Counts as one request."""
+        """Check the token and run the query in one transaction, counted as one request."""
         rate, reader = self.service.rate, None
 
         def work(db: Connection) -> R:
             nonlocal reader
-            reader = reader_in(db, self.service, self.token)
+            reader = authenticate_reader(db, self.service, self.token)
             rate.require_room(reader.tenant, reader.identity.name)
             return query(db, reader, *args, **kwargs)
 
@@ -115,7 +115,7 @@ async def _reading(
 ) -> Reading:
     service: Service = request.app.state.service
     with service.rate.refusals_counted(request):
-        return Reading(request, service, _given(bearer.credentials if bearer else ""))
+        return Reading(request, service, _require_token(bearer.credentials if bearer else ""))
 
 
 TheReading = Annotated[Reading, Depends(_reading)]
@@ -126,10 +126,10 @@ async def _reader(reading: TheReading) -> Reader:
 
 
 TheReader = Annotated[Reader, Depends(_reader)]
-"""For a route that takes several transactions."""
+"""The authenticated reader, for a route that needs several transactions."""
 
 
-def _given(token: str) -> str:
+def _require_token(token: str) -> str:
     if not token:
         raise unauthenticated("reading needs a token")
     return token

@@ -1,4 +1,4 @@
-"""The first step of every write: who sent it, and how it would end if it were decided now."""
+"""The first step of every write: authenticate it, and predict its outcome."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from functools import partial
 from fastapi import Request
 from sqlalchemy import Connection
 
-from ..activities.intake import SMALL, without_blocking
+from ..activities.intake import SMALL_REQUEST_BYTES, without_blocking
 from ..core.base.errors import InvalidInput
 from ..core.base.ids import is_sandbox
 from ..core.protocol.batch import Batch, read_batch, require_no_secrets
@@ -29,9 +29,9 @@ from .service import Service
 class DryRun:
     batch: Batch
     handoff: Handoff | None
-    standing: Standing
+    ctx: Standing
     decisions: tuple[Decision, ...]
-    """Empty for new and authentic actions: the commit comes next, and a trial would add nothing."""
+    """Empty for new, authentic actions: they are committed next, so a dry run would add nothing."""
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
@@ -47,25 +47,25 @@ class DryRun:
 
     @property
     def is_from_its_signer(self) -> bool:
-        """Anyone can replay a command from a bundle, so a repeat proves no more than a forgery."""
+        """Return whether the signer sent it. Anyone can replay a command from a bundle."""
         return all(each.authentic for each in self.decisions) and not self.is_repeat
 
 
 async def dry_run(request: Request, service: Service) -> DryRun:
-    """Also counts the request against its sender's limits, and refuses one that holds a secret."""
+    """Dry-run a request, count it against its sender's limits, and refuse it if it has a secret."""
     with service.rate.refusals_counted(request):
         body = await read_body(request)
         batch = await without_blocking(partial(read_batch, body), len(body))
-        if isinstance(batch.first, Invite):  # or its key would be left lying in wait
+        if isinstance(batch.first, Invite):  # or its key would stay enrolled and unused
             raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
     tenant, name, key = batch.first.tenant, batch.first.signer, batch.first.signer_key
     service.rate.require_room(tenant, name)
 
     read = service.ledger.look_up if _is_light(batch, len(body)) else service.ledger.read
     run = await read(_run, batch)
-    signer = run.standing.signer
+    signer = run.ctx.signer
     if signer and key in signer.invitations:
-        service.rate.count_stranger(request)  # only that route knows whether it was withdrawn
+        service.rate.count_stranger(request)  # only that route checks for a withdrawal
         raise InvalidInput("an invitation is taken up only at /v1/invitations")
     if run.is_from_its_signer and signer and signer.may_sign_with(key):
         service.rate.count(tenant, name)
@@ -79,8 +79,8 @@ async def dry_run(request: Request, service: Service) -> DryRun:
 
 
 def _is_light(batch: Batch, size: int) -> bool:
-    """Not a packet, a grant or a policy, whose rules can take long, nor an upload of any size."""
-    return size < SMALL and all(
+    """Return whether a dry run is cheap: it has no packet, grant or policy, and loads no upload."""
+    return size < SMALL_REQUEST_BYTES and all(
         isinstance(each.command, HandoffCommand | LinkCommand)
         and not isinstance(each.command, Proposal)
         and (each.attachments or not each.command.attached)
@@ -90,9 +90,9 @@ def _is_light(batch: Batch, size: int) -> bool:
 
 def _run(db: Connection, batch: Batch) -> DryRun:
     if isinstance(batch.first, LinkCommand):
-        standing = gather_signer(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
-        asks_no_engine = standing.policy and not standing.policy.veto
-        if asks_no_engine and all(is_new(each, standing) for each in batch.submissions):
-            return DryRun(batch, None, standing, ())
-    whole = uploads.attached_to(db, batch) if batch.needs_workflow else batch
+        ctx = gather_signer(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
+        skips_opa = ctx.policy and not ctx.policy.veto
+        if skips_opa and all(is_new(each, ctx) for each in batch.submissions):
+            return DryRun(batch, None, ctx, ())
+    whole = uploads.with_attachments(db, batch) if batch.needs_workflow else batch
     return DryRun(whole, *commit.dry_run(db, whole))

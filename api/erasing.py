@@ -1,4 +1,4 @@
-"""After an `erase`: clearing the database's files, and saying what is not gone yet."""
+"""Finishing an `erase`: scrubbing the database's files, and reporting what remains."""
 
 import asyncio
 import re
@@ -22,7 +22,7 @@ _LISTED = 100
 _CLOCK_ERROR = timedelta(milliseconds=500)
 _RPC_TIMEOUT = timedelta(seconds=2)
 _READING_TIMEOUT = 5  # seconds, for all of a handoff's runs
-# In the bytes, since a request that is malformed can hold attachments too.
+# Search the raw bytes, since a malformed request can hold attachments too.
 _ATTACHMENTS = re.compile(rb'"attachments"\s*:\s*\[\s*[^\s\]]')
 _SQLITE = Remaining(
     where="sqlite",
@@ -50,7 +50,7 @@ _IN_THE_PARENT = (
 
 
 async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, ...]:
-    """Returns what is not gone yet."""
+    """Scrub the database, and return the copies that remain."""
     link, remaining = await service.ledger.read(_in_the_ledger, command)
     if not service.ledger.is_sqlite:
         remaining.append(_POSTGRESQL)
@@ -86,7 +86,7 @@ def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]
 
 
 async def _in_temporal(service: Service, handoff: str) -> list[Remaining]:
-    """Only release 0.1.0, and whoever signals Temporal directly, put attachments there."""
+    """Find copies in Temporal. Only release 0.1.0 and direct signals put attachments there."""
     temporal, found = service.temporal, list[Remaining]()
     try:
         async with asyncio.timeout(_READING_TIMEOUT):
@@ -94,10 +94,13 @@ async def _in_temporal(service: Service, handoff: str) -> list[Remaining]:
             if parents := tuple(sorted({run.parent_id for run in runs if run.parent_id})):
                 found.append(Remaining(where="parent_workflow", detail=_IN_THE_PARENT, ids=parents))
             for run in runs:
-                if finding := await _attachments_in(temporal, run):
-                    return [await _kept(temporal, handoff, finding, run.close_time), *found]
+                if warning := await _attachments_in(temporal, run):
+                    return [
+                        await _temporal_copy(temporal, handoff, warning, run.close_time),
+                        *found,
+                    ]
     except (RPCError, TimeoutError):
-        return [await _kept(temporal, handoff, _UNREADABLE, None), *found]
+        return [await _temporal_copy(temporal, handoff, _UNREADABLE, None), *found]
     stored = await service.ledger.read(lookups.handoff, handoff)
     if stored and not any(run.start_time <= stored.created_at + _CLOCK_ERROR for run in runs):
         found.append(Remaining(where="temporal", detail=_DELETED_IN_TEMPORAL, ids=(handoff,)))
@@ -105,10 +108,10 @@ async def _in_temporal(service: Service, handoff: str) -> list[Remaining]:
 
 
 async def _runs(temporal: Client, handoff: str) -> list[WorkflowExecution]:
-    """Newest first."""
+    """Return the handoff's workflow runs, newest first."""
     listed = temporal.list_workflows(f"WorkflowId = '{handoff}'", rpc_timeout=_RPC_TIMEOUT)
     runs: list[WorkflowExecution] = []
-    # The list runs a little behind: it can lack the latest run, or still show a deleted one.
+    # The list lags a little: it can lack the latest run, or still show a deleted one.
     for run_id in [None, *[each.run_id async for each in listed]]:
         try:
             run = temporal.get_workflow_handle(handoff, run_id=run_id)
@@ -121,9 +124,9 @@ async def _runs(temporal: Client, handoff: str) -> list[WorkflowExecution]:
 
 
 async def _attachments_in(temporal: Client, run: WorkflowExecution) -> str | None:
-    """Says whether its input or a signal has any, or may have. All else is made from those."""
+    """Return a warning if the input or signals, the source of all else, may have attachments."""
     handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
-    codec, finding = temporal.data_converter.payload_codec, None
+    codec, warning = temporal.data_converter.payload_codec, None
     async for event in handle.fetch_history_events(rpc_timeout=_RPC_TIMEOUT):
         payloads = [
             *event.workflow_execution_started_event_attributes.input.payloads,
@@ -133,11 +136,13 @@ async def _attachments_in(temporal: Client, run: WorkflowExecution) -> str | Non
             if _ATTACHMENTS.search(payload.data):
                 return _KEEPS_A_COPY
             if payload.data and payload.metadata.get("encoding") != b"json/plain":
-                finding = _UNREADABLE
-    return finding
+                warning = _UNREADABLE
+    return warning
 
 
-async def _kept(temporal: Client, handoff: str, finding: str, closed: datetime | None) -> Remaining:
+async def _temporal_copy(
+    temporal: Client, handoff: str, warning: str, closed: datetime | None
+) -> Remaining:
     until, retention = None, await _retention(temporal)
     if closed and retention:
         until = instant(max(closed + retention, datetime.now(UTC)))
@@ -146,7 +151,7 @@ async def _kept(temporal: Client, handoff: str, finding: str, closed: datetime |
         period = span(int(retention.total_seconds())) if retention else "its retention period"
         when = f"for {period} after the workflow closes"
     detail = (
-        f"{finding} {when}. To remove it sooner, delete each run with"
+        f"{warning} {when}. To remove it sooner, delete each run with"
         f" `temporal workflow delete --address {temporal.service_client.config.target_host}"
         f" --namespace {temporal.namespace} --query \"WorkflowId='{handoff}'\"`."
     )
@@ -157,6 +162,6 @@ async def _retention(temporal: Client) -> timedelta | None:
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
     try:
         found = await temporal.workflow_service.describe_namespace(request, timeout=_RPC_TIMEOUT)
-    except RPCError:  # it is down, or our key may not ask
+    except RPCError:  # Temporal is down, or our API key lacks the permission
         return None
     return found.config.workflow_execution_retention_ttl.ToTimedelta()

@@ -1,4 +1,4 @@
-"""Examples for the OpenAPI document, made by running the real rules, so that they stay true."""
+"""Examples for the OpenAPI document. The real rules generate them, so they stay correct."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache, reduce
@@ -53,7 +53,7 @@ _DESTINATION = {
     "last": {"at": _NOW},
 }
 _REFUSALS = {
-    "400": (Code.MALFORMED, "commands: is required", "Mend the request and send it again."),
+    "400": (Code.MALFORMED, "commands: is required", "Fix the request and send it again."),
     "401": (Code.UNAUTHENTICATED, "the token has expired", "Get a token with `handoff token`."),
     "403": (Code.WRONG_RECEIVER, "eve cannot claim this handoff", "Leave it to its receiver."),
     "404": (Code.NOT_FOUND, "there is no such handoff that you can see", "Check the id."),
@@ -87,17 +87,19 @@ def _examples() -> dict[str, Frozen]:
     signed = Signed(tenant="acme", signer="ana", signer_key=key.public.id, valid_until=until)
     policy = Policy.of({"version": 2, "actions": {"name": "pace", "rate": "10 in 60s"}})
     members = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
-    standing = Standing(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
+    ctx = Standing(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
 
     def decided(verb: str, *attachments: Attachment, **fields: Any) -> Decision:
         command = parse_command(dict(signed) | {"verb": verb, "key": f"{verb}-1"} | fields)
         submission = Submission.of(sign(PayloadType.COMMAND, command, key), attachments)
-        return decide(None, Batch((submission,)), standing, _NOW)[0]
+        return decide(None, Batch((submission,)), ctx, _NOW)[0]
 
-    held = AuthorityDraft.of({"allow": _RULE, "budget": {"calls": 40}, "expires": "7d", "depth": 1})
-    (granted,) = decided("grant", terms={"holder": "ana", "authority": held.at(_NOW)}).events
+    authority = AuthorityDraft.of(
+        {"allow": _RULE, "budget": {"calls": 40}, "expires": "7d", "depth": 1}
+    )
+    (granted,) = decided("grant", terms={"holder": "ana", "authority": authority.at(_NOW)}).events
     grant = evolve_grant(None, granted)
-    standing = standing.but(chain=(grant.holding,), parent=grant.holding)
+    ctx = ctx.but(chain=(grant.holding,), parent=grant.holding)
 
     narrowed = {"allow": _RULE, "budget": {"calls": 10}, "expires": "2h"}
     draft = {

@@ -33,7 +33,7 @@ def complete_openapi(app: FastAPI) -> None:
         _add_unseen_schemas(document["components"]["schemas"])
         for path, operations in document["paths"].items():
             for operation in operations.values():
-                _mend(path, operation)
+                _fix_operation(path, operation)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
@@ -53,10 +53,10 @@ def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
         schemas.pop(fastapis_own, None)
 
 
-def _mend(path: str, operation: dict[str, Any]) -> None:
+def _fix_operation(path: str, operation: dict[str, Any]) -> None:
     responses = operation["responses"]
     if "application/json" in responses.get("422", {}).get("content", {}):
-        del responses["422"]  # FastAPI's; we answer a bad parameter with a 400 problem
+        del responses["422"]  # FastAPI's default; a bad parameter gets a 400 problem here
     for status, part in [*responses.items(), ("body", operation.get("requestBody", {}))]:
         for media_type, media in part.get("content", {}).items():
             name = media.get("schema", {}).get("$ref", media_type).rpartition("/")[2]

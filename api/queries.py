@@ -22,8 +22,8 @@ class _Query(BaseModel):
 
 
 class PageQuery(_Query):
-    limit: int = Field(50, ge=1, le=200, description="The most items in a page.")
-    page: Cursor | None = Field(None, description="The `next` of the page before.")
+    limit: int = Field(50, ge=1, le=200, description="The maximum number of items in a page.")
+    page: Cursor | None = Field(None, description="The `next` of the previous page.")
 
     @property
     def paging(self) -> Paging:
@@ -34,7 +34,7 @@ class HandoffQuery(PageQuery):
     state: list[State] = Field([], description="Repeat it to match several.")
     owner: Name | None = None
     sender: Name | None = None
-    receiver: Receiver | None = Field(None, description="Also what is offered to it in a group.")
+    receiver: Receiver | None = Field(None, description="Includes offers to its groups.")
     work: Label | None = None
 
 
@@ -43,7 +43,7 @@ class GrantQuery(PageQuery):
     holder: Name | None = None
     ended: bool = Field(False, description="Include those that are revoked or have expired.")
     expiring: int | None = Field(
-        None, ge=1, le=LONGEST_SECONDS, description="Only those that expire within so many seconds."
+        None, ge=1, le=LONGEST_SECONDS, description="Only those that expire in this many seconds."
     )
 
 
@@ -59,7 +59,7 @@ class ActionsQuery(PageQuery):
 
 class ActionQuery(_Query):
     unless: ActionState | None = Field(None, description="Wait while it is in this state.")
-    wait: float = Field(30, ge=0, le=60, description="For at most so many seconds.")
+    wait: float = Field(30, ge=0, le=60, description="The longest wait, in seconds.")
 
 
 class WatchQuery(_Query):
@@ -89,9 +89,9 @@ class ConsistencyQuery(_Query):
 
 
 class EntriesQuery(_Query):
-    after: Cursor = Field(0, description="The `next` of the page before.")
+    after: Cursor = Field(0, description="The `next` of the previous page.")
     upto: Cursor = Field(limits.LARGEST_INTEGER, description="The size in a checkpoint.")
-    commands: bool = Field(False, description="With the signed commands.")
+    commands: bool = Field(False, description="Include the signed commands.")
 
 
 class StreamQuery(_Query):

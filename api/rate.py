@@ -1,4 +1,4 @@
-"""The rate limit: per identity once a request has proved one, and per address until then."""
+"""The rate limit: per identity for authenticated requests, and per address for the rest."""
 
 import math
 import time
@@ -11,9 +11,9 @@ from limits import parse
 
 from ..core.authority.refusals import Code, Refused, refuse
 from ..core.base.errors import InvalidInput
-from ..ledger.db.wakeups import Tally
+from ..ledger.db.wakeups import SharedCounts
 
-_ADDRESS = 45  # characters, the longest; a proxy may pass on anything
+_ADDRESS = 45  # the longest IP address; a proxy may forward anything
 
 
 class RateLimited(Refused):
@@ -24,25 +24,25 @@ class RateLimited(Refused):
 
 
 class RateLimit:
-    """Fixed windows. The library's own counters start a thread for nearly every request."""
+    """A fixed-window limit. The library's own counters start a thread for nearly every request."""
 
-    def __init__(self, rate: str, others: Tally) -> None:
+    def __init__(self, rate: str, others: SharedCounts) -> None:
         self._rate, self._others = parse(rate), others
         self._window = (0.0, Counter[str]())
-        others.hear = lambda who, count: self._counts().update({who: count})
+        others.receive = lambda who, count: self._counts().update({who: count})
 
     def count(self, tenant: str, identity: str) -> None:
         self.require_room(tenant, identity)
         self._counts()[who := f"{tenant} {identity}"] += 1
-        self._others.pass_on(who)
+        self._others.broadcast(who)
 
     def count_stranger(self, request: Request) -> None:
-        """Counted apart, so that nobody can use up an identity's allowance by naming it."""
+        """Count by address, so that nobody can use up an identity's allowance by naming it."""
         self.count("@", request.client.host[:_ADDRESS] if request.client else "")
 
     @contextmanager
     def refusals_counted(self, request: Request) -> Iterator[None]:
-        """Around the steps by which a request proves an identity."""
+        """Count a request as unauthenticated if the enclosed authentication steps fail."""
         try:
             yield
         except (InvalidInput, Refused):

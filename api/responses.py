@@ -1,4 +1,4 @@
-"""Turning models into responses, and every kind of "no" into RFC 9457 problem details."""
+"""Turning models into responses, and every error into RFC 9457 problem details."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -23,8 +23,8 @@ from .rate import RateLimited
 
 PROBLEM_JSON = "application/problem+json"
 
-Answer = Callable[[Request, Problem], Awaitable[Response | None]]
-"""Says a problem in another form than JSON, where it wants to."""
+ProblemRenderer = Callable[[Request, Problem], Awaitable[Response | None]]
+"""Renders a problem in a form other than JSON, or returns None to leave it as JSON."""
 
 _log = logging.getLogger(__name__)
 _CODES: dict[int, tuple[Code, ...]] = {
@@ -43,7 +43,7 @@ _CODES: dict[int, tuple[Code, ...]] = {
     503: (Code.UNAVAILABLE,),
 }
 _STATUSES = {code.value: status for status, codes in _CODES.items() for code in codes}
-_CONFLICT = 409  # every other refusal is at odds with the present state
+_CONFLICT = 409  # every other refusal conflicts with the current state
 
 
 def reply(model: Frozen, status: int = 200, **headers: str) -> Response:
@@ -71,7 +71,7 @@ def reply_no(details: Problem, retry_after: int = 0) -> Response:
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For OpenAPI: these problems, and those that any route can meet."""
+    """Return OpenAPI responses for these statuses, and for those that any route can return."""
     content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     conflicts = [code for code in Code if code not in (*_STATUSES, *GUARDS_OWN)]
     return {
@@ -84,7 +84,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 async def read_body(request: Request, limit: int = limits.REQUEST_BYTES) -> bytes:
-    """The raw body, read no further than the limit. `core` parses it, strictly."""
+    """Read the raw body, no further than the limit. `core` parses it strictly."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
         limits.within_bytes("the request", int(declared[:20]), limit)
@@ -95,10 +95,10 @@ async def read_body(request: Request, limit: int = limits.REQUEST_BYTES) -> byte
     return bytes(body)
 
 
-def handle_errors(app: FastAPI, answer: Answer | None = None) -> None:
+def handle_errors(app: FastAPI, render: ProblemRenderer | None = None) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         details, retry_after = _problem_of(error)
-        response = await answer(request, details) if answer else None
+        response = await render(request, details) if render else None
         return response or reply_no(details, retry_after)
 
     expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
@@ -107,7 +107,7 @@ def handle_errors(app: FastAPI, answer: Answer | None = None) -> None:
 
 
 def _problem_of(error: Exception) -> tuple[Problem, int]:
-    """And after how many seconds to try again, if at all."""
+    """Return the problem details, and the seconds to wait before a retry (0 for none)."""
     match error:
         case RateLimited():
             return problem(error.refusal), error.retry_after
@@ -121,13 +121,13 @@ def _problem_of(error: Exception) -> tuple[Problem, int]:
             return _problem_of(refuse_input(error))
         case HTTPException():
             advice = "See /openapi.json. A client's HANDOFF_URL has no /v1 at its end."
-            no = refuse(Code.NOT_FOUND, "no route takes this method and path", advice)
-            return problem(no.refusal, status=error.status_code), 0
+            refused = refuse(Code.NOT_FOUND, "no route takes this method and path", advice)
+            return problem(refused.refusal, status=error.status_code), 0
     part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
     _log.warning("Cannot reach %s: %s", part, error)
-    no = refuse(
+    refused = refuse(
         Code.UNAVAILABLE,
         f"the service cannot reach {part}",
         "Send the same request again; it applies at most once.",
     )
-    return problem(no.refusal), 1
+    return problem(refused.refusal), 1

@@ -1,6 +1,6 @@
-"""What a reply has beside the outcomes: the acknowledgement, and the thing that they changed.
+"""Adding the acknowledgement and the changed subject to a reply's outcomes.
 
-A second request could fail or be rate-limited, and its caller would then take the command for lost.
+A second request for them could fail or be rate-limited, and the command would then seem lost.
 """
 
 from contextlib import suppress
@@ -17,51 +17,51 @@ from ..core.protocol.batch import Batch
 from ..core.protocol.outcomes import Outcome
 from ..core.views.replies import Outcomes
 from ..ledger import read
-from .auth import reader_in
+from .auth import authenticate_reader
 from .service import Service
 
 _ONE = read.Paging(limit=1, page=None)
 
 
 @dataclass(frozen=True)
-class Answer:
-    """Builds the reply to one request, within a transaction that is open anyway."""
+class ReplyBuilder:
+    """Builds the reply to one request, within a transaction that is already open."""
 
     service: Service
     batch: Batch
     authorization: str
-    """Whoever has a signed command can send it, so its signature is no permission to read."""
+    """The request's header. Anyone can resend a signed command, so that permits no read."""
 
     def __call__(self, db: Connection, outcomes: tuple[Outcome, ...]) -> Outcomes:
-        if (said := acknowledgement_of(self.batch.submissions, outcomes)) is None:
+        if (statement := acknowledgement_of(self.batch.submissions, outcomes)) is None:
             return Outcomes(outcomes=outcomes)
         key = self.service.signer(db, self.batch.first.tenant).log_key
-        signed = sign(PayloadType.ACKNOWLEDGEMENT, said, key)
-        answer, reader = Outcomes(outcomes=outcomes, acknowledgement=signed), self.reader(db)
-        return with_subject(db, reader, answer) if reader else answer
+        signed = sign(PayloadType.ACKNOWLEDGEMENT, statement, key)
+        reply, reader = Outcomes(outcomes=outcomes, acknowledgement=signed), self.reader(db)
+        return with_subject(db, reader, reply) if reader else reply
 
     def reader(self, db: Connection) -> read.Reader | None:
         scheme, _, token = self.authorization.partition(" ")
         with suppress(Refused, InvalidInput):  # a bad token must not hide the outcome
             if scheme.lower() == "bearer":
-                reader = reader_in(db, self.service, token)
+                reader = authenticate_reader(db, self.service, token)
                 return reader if reader.tenant == self.batch.first.tenant else None
         return None
 
 
-def with_subject(db: Connection, reader: read.Reader, said: Outcomes) -> Outcomes:
-    """Adds the last command's subject as it is now, if the reader may still see it."""
-    subject = said.outcomes[-1].subject
+def with_subject(db: Connection, reader: read.Reader, result: Outcomes) -> Outcomes:
+    """Add the last command's subject in its current state, if the reader may still see it."""
+    subject = result.outcomes[-1].subject
     name = subject.partition(":")[2]
     with suppress(Refused):
         if is_handoff(subject):
-            return said.but(handoff=read.handoffs.status(db, reader, subject))
+            return result.but(handoff=read.handoffs.status(db, reader, subject))
         if is_action(subject):
-            return said.but(action=read.actions.action(db, reader, subject))
+            return result.but(action=read.actions.action(db, reader, subject))
         if is_grant(subject):
             grants = read.registry.list_grants(db, reader, _ONE, None, id=subject).items
-            return said.but(grant=grants[0] if grants else None)
+            return result.but(grant=grants[0] if grants else None)
         if subject == identity_subject(name):
             members = read.registry.list_identities(db, reader, _ONE, name).items
-            return said.but(identity=members[0] if members else None)
-    return said
+            return result.but(identity=members[0] if members else None)
+    return result

@@ -1,4 +1,4 @@
-"""What the routes work with."""
+"""The dependencies that the routes share."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -25,21 +25,21 @@ class Service:
     outcome_wait: float
     """How many seconds a request waits for an outcome before it is answered 202."""
     origin: str
-    """Where people reach its pages."""
+    """The origin of the web UI."""
     closing: bool = False
     waiting: int = 0
-    """Requests that wait for a command's outcome."""
+    """The number of requests that are waiting for a command's outcome."""
 
     def signer(self, db: Connection, tenant: str) -> ServiceSigner:
         return self.keyring.signer(Stored(db, tenant).service_keys())
 
     async def bring_the_log_up(self, tenant: str) -> None:
-        """So that it holds all that was acknowledged, also while no worker runs."""
+        """Add every acknowledged event to the audit log, even while no worker is running."""
         if await self.ledger.read(audit_log.behind, tenant):
             await self.ledger.write(audit_log.sequence, tenant, self.keyring)
 
     def close(self) -> None:
-        """End streams and waits, so that the server can stop. Clients pick up where they were."""
+        """End streams and waits, so that the server can stop. Clients resume where they were."""
         self.closing = True
         self.ledger.wakeups.wake_all()
 

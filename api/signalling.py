@@ -1,4 +1,4 @@
-"""Sending commands to a handoff's workflow, and waiting for the ledger to show how they ended."""
+"""Sending commands to a handoff's workflow, and waiting for their outcomes in the ledger."""
 
 import time
 from collections.abc import Callable
@@ -17,28 +17,28 @@ from ..ledger import lookups
 from ..ledger.db.wakeups import Watch
 from ..ledger.write import uploads
 from ..ledger.write.commit import commit_refusals
-from ..workflows import nudge, send_signal
+from ..workflows import request_review, send_signal
 from .dry_run import DryRun
-from .results import Answer
+from .results import ReplyBuilder
 from .service import Service
 
 _POLLING_AT_ONCE = 25
 
 
-async def to_workflow(service: Service, run: DryRun, answer: Answer) -> Outcomes:
+async def send_to_workflow(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
     batch, (handoff, refusals) = run.batch, await refuse_early(service, run)
     if not refusals:
-        return await _by_signal(service, batch, handoff, answer)
-    # Its workflow should have expired it by now, unless someone terminated that.
+        return await _by_signal(service, batch, handoff, builder)
+    # Its workflow should have expired it by now, so the workflow may have been terminated.
     if handoff and handoff.tenant == batch.first.tenant and is_overdue(handoff, datetime.now(UTC)):
-        await nudge(service.temporal, service.task_queue, handoff)
-    return await service.ledger.look_up(answer, refusals)
+        await request_review(service.temporal, service.task_queue, handoff)
+    return await service.ledger.look_up(builder, refusals)
 
 
 async def refuse_early(service: Service, run: DryRun) -> tuple[Handoff | None, tuple[Outcome, ...]]:
-    """Make the dry run's refusals and repeats final. No outcomes: the workflow must decide."""
+    """Make the dry run's refusals and repeats final. With no outcomes, the workflow must decide."""
     refusal = run.outcomes[0].refusal
-    # It may be a copy of a result that came in time and is being inspected. The workflow knows.
+    # A late result may be a copy of a timely one that is being inspected. The workflow decides.
     is_late = run.batch.verbs == "complete" and refusal and refusal.code == Code.DEADLINE_PASSED
     if run.would_apply or is_late:
         return run.handoff, ()
@@ -46,33 +46,33 @@ async def refuse_early(service: Service, run: DryRun) -> tuple[Handoff | None, t
     return refused.handoff, tuple(each.outcome for each in refused.decisions)
 
 
-async def when_decided(
+async def wait_for_outcomes(
     service: Service, read: Callable[[Connection], Outcomes], watch: Watch, timeout: float
 ) -> Outcomes:
-    """Reads again at each change, until there are outcomes and none is pending, or time is up."""
-    give_up = time.monotonic() + timeout
+    """Read again at each change, until every outcome is decided or the time is up."""
+    deadline = time.monotonic() + timeout
     while True:
-        said, left = await service.ledger.look_up(read), give_up - time.monotonic()
-        is_decided = said.outcomes and all(
-            it.verdict is not Verdict.PENDING for it in said.outcomes
+        result, left = await service.ledger.look_up(read), deadline - time.monotonic()
+        is_decided = result.outcomes and all(
+            it.verdict is not Verdict.PENDING for it in result.outcomes
         )
         if is_decided or left <= 0 or service.closing:
-            return said
+            return result
         service.waiting += 1
-        try:  # or the polls of a burst would take the time that its commands need
+        try:  # poll less often in a burst, or polling would starve the commands
             await watch.change(at_most=left, slower=max(1, service.waiting / _POLLING_AT_ONCE))
         finally:
             service.waiting -= 1
 
 
 async def _by_signal(
-    service: Service, batch: Batch, handoff: Handoff | None, answer: Answer
+    service: Service, batch: Batch, handoff: Handoff | None, builder: ReplyBuilder
 ) -> Outcomes:
     first, submissions = batch.first, batch.submissions
 
     def read(db: Connection) -> Outcomes:
         found = lookups.outcomes(db, first.tenant, first.signer, [it.digest for it in submissions])
-        return answer(
+        return builder(
             db,
             tuple(found.get(it.digest) or Outcome.for_(it, Verdict.PENDING) for it in submissions),
         )
@@ -84,4 +84,4 @@ async def _by_signal(
     with service.ledger.wakeups.watch((first.tenant, first.venue)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.outcome_wait)
-        return await when_decided(service, read, watch, service.outcome_wait)
+        return await wait_for_outcomes(service, read, watch, service.outcome_wait)

@@ -1,4 +1,4 @@
-"""Founding a tenant. No route does it: that is for whoever runs the service."""
+"""Bootstrapping a tenant. No route does this: it is for whoever runs the service."""
 
 from ..client._admin.bootstrap import Founding
 from ..client._transport.signer import Signer
@@ -9,9 +9,9 @@ from ..ledger.write.commit import found_tenant
 
 
 async def found(
-    ledger: Ledger, founder: Signer | Founding, service: ServiceKeys, own: bool = False
+    ledger: Ledger, admin: Signer | Founding, service: ServiceKeys, own: bool = False
 ) -> Trust:
-    signed = founder if isinstance(founder, Founding) else Founding.by(founder)
+    signed = admin if isinstance(admin, Founding) else Founding.by(admin)
     enrolment = signed.enrolment
     trust = Trust.from_keys(enrolment.tenant, service, enrolment.identity.keys[0])
     await ledger.write(found_tenant, trust, enrolment.identity, *signed.batches, own=own)

@@ -1,4 +1,12 @@
-"""The SQL database: the permanent record, and what lists are read from."""
+"""The SQL database: the permanent record, and the tables that queries read.
+
+db, migrations: connections, tables, locks and schema upgrades.
+write, read: committing commands; queries filtered by what the caller may see.
+lookups: single rows by key, and the decision context.
+auth: sessions, logins, invitations and salts.
+audit_log, outbox, backlog: the Merkle log, jobs for the worker, and what is still pending.
+destinations, sandboxes: where notices go; temporary tenants.
+"""
 
 from .db.database import Ledger, LedgerError
 

@@ -1,4 +1,4 @@
-"""The audit log: a Merkle tree over a tenant's events, grown in batches after their commits."""
+"""The audit log: a Merkle tree over a tenant's events, extended in batches after they commit."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from .db.tables import checkpoints, events, log_nodes, tenants
 from .db.wakeups import announce
 from .write.appending import last_cursor
 
-_AT_ONCE = 10_000  # rows
+_BATCH_SIZE = 10_000  # rows
 _NODES = (
     select(log_nodes.c.id, log_nodes.c.hash)
     .filter_by(tenant=bindparam("tenant"))
@@ -24,24 +24,24 @@ _NODES = (
 )
 
 
-class Published(NamedTuple):
+class StoredCheckpoint(NamedTuple):
     size: int
     note: str
 
 
-def published(db: Connection, tenant: str) -> Published:
+def published(db: Connection, tenant: str) -> StoredCheckpoint:
     row = db.execute(select(*checkpoints.c["size", "note"]).filter_by(tenant=tenant)).first()
-    return Published(*row) if row else Published(0, "")
+    return StoredCheckpoint(*row) if row else StoredCheckpoint(0, "")
 
 
-def unnumbered(db: Connection) -> Sequence[str]:
-    """The tenants that have events with no cursor."""
+def unnumbered_tenants(db: Connection) -> Sequence[str]:
+    """Return the tenants that have events with no cursor."""
     waiting = exists().where(events.c.tenant == tenants.c.name, events.c.cursor.is_(None))
     return db.scalars(select(tenants.c.name).where(waiting)).all()
 
 
 def behind(db: Connection, only: str | None = None) -> Sequence[str]:
-    """The tenants that have events beyond their checkpoint."""
+    """Return the tenants that have events beyond their checkpoint."""
     ours, size = events.c.tenant == tenants.c.name, func.coalesce(checkpoints.c.size, 0)
     late = exists().where(ours, events.c.cursor.is_(None)) | exists().where(
         ours, events.c.cursor > size
@@ -51,7 +51,7 @@ def behind(db: Connection, only: str | None = None) -> Sequence[str]:
 
 
 def number(db: Connection, tenant: str) -> None:
-    """Give cursors to all that is committed. One statement sees whole commits, and their causes."""
+    """Number all committed events. One statement sees whole commits, and those they depend on."""
     lock_log(db, tenant)
     rank = func.row_number().over(order_by=events.c.position).label("rank")
     new = select(events.c.position, rank).filter_by(tenant=tenant, cursor=None).subquery()
@@ -65,7 +65,7 @@ def number(db: Connection, tenant: str) -> None:
 
 
 def sequence(db: Connection, tenant: str, keyring: Keyring) -> None:
-    """Add all that is committed to the tree, and sign a checkpoint."""
+    """Add all committed events to the tree, and sign a checkpoint."""
     number(db, tenant)
     size, end = published(db, tenant).size, last_cursor(db, tenant)
     if end <= size:
@@ -73,13 +73,15 @@ def sequence(db: Connection, tenant: str, keyring: Keyring) -> None:
     peaks = list(merkle.nodes_under(range(size)))
     tree = merkle.Frontier(size, map(_nodes(db, tenant, peaks).__getitem__, peaks))
     hashes = select(events.c.hash).filter_by(tenant=tenant).order_by(events.c.cursor)
-    for start in range(size, end, _AT_ONCE):
-        batch = db.scalars(hashes.where(events.c.cursor.between(start + 1, start + _AT_ONCE))).all()
-        made = (node for each in batch for node in tree.append(leaf_of(each)).items())
-        db.execute(insert(log_nodes), [{"tenant": tenant, "id": n, "hash": it} for n, it in made])
+    for start in range(size, end, _BATCH_SIZE):
+        batch = db.scalars(
+            hashes.where(events.c.cursor.between(start + 1, start + _BATCH_SIZE))
+        ).all()
+        nodes = (node for each in batch for node in tree.append(leaf_of(each)).items())
+        db.execute(insert(log_nodes), [{"tenant": tenant, "id": n, "hash": it} for n, it in nodes])
 
     trust = lookups.trust(db, tenant)
-    assert trust, "a tenant with events has been founded"
+    assert trust, "a tenant with events has been bootstrapped"
     signer = keyring.signer(lookups.Stored(db, tenant).service_keys(upto=tree.size))
     note = Checkpoint(trust.origin, tree.size, tree.root).signed_by(signer)
     db.execute(delete(checkpoints).filter_by(tenant=tenant))
@@ -93,15 +95,15 @@ def proofs(db: Connection, tenant: str, paths: Sequence[list[range]]) -> list[tu
     return [tuple(hashes[leaves] for leaves in path) for path in paths]
 
 
-def damaged(what: str) -> Refused:
+def damaged_ledger(what: str) -> Refused:
     return refuse(Code.WRONG_STATE, f"the ledger is damaged: {what}", "Restore it from a backup.")
 
 
 def _nodes(db: Connection, tenant: str, wanted: Iterable[int]) -> dict[int, bytes]:
     ids, found = sorted(wanted), dict[int, bytes]()
-    for start in range(0, len(ids), _AT_ONCE):
-        rows = db.execute(_NODES, {"tenant": tenant, "ids": ids[start : start + _AT_ONCE]})
+    for start in range(0, len(ids), _BATCH_SIZE):
+        rows = db.execute(_NODES, {"tenant": tenant, "ids": ids[start : start + _BATCH_SIZE]})
         found |= {row.id: row.hash for row in rows}
     if len(found) < len(ids):
-        raise damaged("a part of its log is missing")
+        raise damaged_ledger("a part of its log is missing")
     return found

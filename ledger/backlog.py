@@ -1,4 +1,4 @@
-"""What is still to be done, across all tenants, and what is left from version 1 of the rules."""
+"""Pending work across all tenants, and data left from version 1 of the rules."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -8,9 +8,9 @@ from sqlalchemy import Connection, Select, func, or_, select
 from ..core.protocol.events import Event
 from ..core.state.lifecycle import OPEN
 from . import audit_log
-from .db.tables import events, handoffs, nudges, tenants
+from .db.tables import events, handoffs, outbox_entries, tenants
 
-# By tenant, with which the index begins.
+# Filter by tenant too, because the index starts with that column.
 _OPEN = (handoffs.c.tenant.in_(select(tenants.c.name)), handoffs.c.state.in_(OPEN))
 _CREATIONS = select(*handoffs.c["id", "created"]).join(
     events,
@@ -21,10 +21,10 @@ _CREATIONS = select(*handoffs.c["id", "created"]).join(
 
 
 class Backlog(NamedTuple):
-    """Each moment is that of the oldest."""
+    """Pending work. Each time is that of the oldest item."""
 
     open: dict[str, tuple[int, datetime]]
-    """By state: how many, and their last change."""
+    """The count and the oldest last change, by state."""
     not_followed: datetime | None
     not_logged: datetime | None
 
@@ -40,22 +40,24 @@ def open_counts(db: Connection) -> dict[str, int]:
 
 
 def began_under_version_1(db: Connection) -> bool:
-    """Whether any tenant's first event was decided under version 1 of the rules."""
+    """Return whether any tenant's first event was decided under version 1 of the rules."""
     own = select(events.c.rules).where(events.c.tenant == tenants.c.name)
     first = own.order_by(events.c.position).limit(1).scalar_subquery()
     return db.scalar(select(tenants.c.name).where(first == 1).limit(1)) is not None
 
 
 def created_since_version_1(db: Connection) -> dict[str, datetime]:
-    """The open handoffs that were created under later rules, and when."""
+    """Return the creation times of the open handoffs that were created under later rules."""
     rows = db.execute(_CREATIONS.where(*_OPEN, events.c.rules > 1))
     return {name: datetime.fromisoformat(created) for name, created in rows}
 
 
 def backlog(db: Connection) -> Backlog:
     states = select(handoffs.c.state, func.count(), func.min(handoffs.c.updated)).where(*_OPEN)
-    nudging = select(events.c.body).join(
-        nudges, (nudges.c.tenant == events.c.tenant) & (nudges.c.position == events.c.position)
+    undispatched = select(events.c.body).join(
+        outbox_entries,
+        (outbox_entries.c.tenant == events.c.tenant)
+        & (outbox_entries.c.position == events.c.position),
     )
     unlogged = (_oldest(db, _beyond_checkpoint(db, tenant)) for tenant in audit_log.behind(db))
     return Backlog(
@@ -63,7 +65,7 @@ def backlog(db: Connection) -> Backlog:
             state: (count, datetime.fromisoformat(updated))
             for state, count, updated in db.execute(states.group_by(handoffs.c.state))
         },
-        _oldest(db, nudging),
+        _oldest(db, undispatched),
         min(filter(None, unlogged), default=None),
     )
 

@@ -1,4 +1,4 @@
-"""Destinations, and the notices that an event has for them."""
+"""Stored destinations, and the notices that an event sends to them."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -29,8 +29,8 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
     body = db.scalars(select(events.c.body).filter_by(tenant=tenant, position=position)).one()
     event, stored = Event.model_validate_json(body), Stored(db, tenant)
     if isinstance(event.fact, DestinationSet):
-        place = event.fact.destination
-        notices = [(place, greeting(event, place.name, origin))]
+        destination = event.fact.destination
+        notices = [(destination, greeting(event, destination.name, origin))]
     else:
         notices = list(_notices(stored, event, origin))
     # A webhook's id may hold no dot.
@@ -42,17 +42,24 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
 
 
 def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destination, Notice]]:
-    matter = stored.subject(event.subject)
-    if matter is None or isinstance(matter, Grant) or not (why := occasion_of(event, matter)):
+    subject = stored.subject(event.subject)
+    if (
+        subject is None
+        or isinstance(subject, Grant)
+        or not (occasion := occasion_of(event, subject))
+    ):
         return
-    matter = stored.recounted(matter)
-    people = people_for(why, matter, stored.roster(), datetime.now(UTC))
-    notice = notice_of(why, event, matter, people, origin)
-    # One whose login has lapsed may have left, or may only need telling to sign in.
+    subject = stored.recounted(subject)
+    people = people_for(occasion, subject, stored.roster(), datetime.now(UTC))
+    notice = notice_of(occasion, event, subject, people, origin)
+    # Someone whose login has expired may have left, or may only need to sign in again.
     present = [each for each in people if not each.login or stored.is_logged_in(each)]
-    for place in (each.destination for each in statuses(stored.db, stored.tenant)):
-        if place.wants(why, people):
-            yield place, notice if place.wants(why, present) else notice.but(about=None)
+    for destination in (each.destination for each in statuses(stored.db, stored.tenant)):
+        if destination.wants(occasion, people):
+            yield (
+                destination,
+                notice if destination.wants(occasion, present) else notice.but(about=None),
+            )
 
 
 def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:
@@ -68,7 +75,10 @@ def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:
 
 
 def target_of(db: Connection, delivery: Delivery) -> Target | None:
-    """None if its destination is gone, or is now for others. A mended address gets what waits."""
+    """Return the current address, or None if the destination is gone or has another audience.
+
+    So pending notices follow a corrected address.
+    """
     named = {"tenant": delivery.tenant, "name": delivery.destination.name}
     body = db.scalar(select(destinations.c.body).filter_by(**named))
     is_the_same = body and Destination.model_validate_json(body) == delivery.destination
@@ -79,7 +89,7 @@ def note(db: Connection, tenant: str, name: str, attempt: Attempt) -> None:
     db.execute(update(destinations).filter_by(tenant=tenant, name=name).values(last=attempt.text()))
 
 
-def forget(db: Connection, tenant: str, name: str) -> None:
+def remove(db: Connection, tenant: str, name: str) -> None:
     db.execute(delete(destinations).filter_by(tenant=tenant, name=name))
     db.execute(delete(attachments).filter_by(tenant=tenant, subject=destination_subject(name)))
 

@@ -1,6 +1,6 @@
-"""Finding single things by name, and the standing that `decide` needs.
+"""Looking up single rows by key, and loading the decision context.
 
-Every command runs these several times, so their statements are built once, here at the top.
+Every command runs these several times, so their statements are built once, at import.
 """
 
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ _NAMES_TO_SUGGEST_FROM = 500
 
 
 def _find(*columns: Column[Any], by: str, among: str | None = None) -> Query:
-    """Each column named in `by` equals, and that in `among` is in, the parameter of its name."""
+    """Build a query with `=` on each column in `by`, and `IN` on `among`, bound by column name."""
     table = columns[0].table
     query = select(*columns).filter_by(**{name: bindparam(name) for name in by.split()})
     return query.where(table.c[among].in_(bindparam(among))) if among else query
@@ -107,7 +107,7 @@ _CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
 _CHAIN = _chain()
 _BUDGET_COLUMNS = budgets.c.keys()
 _BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
-# Python's order of names, whatever the database's own is: it is the order of the locks.
+# Sort as Python does, whatever the database's collation, because this is the lock order.
 _LOCKED_BALANCES = (
     _BALANCES.order_by(None).order_by(budgets.c.counter.collate("C")).with_for_update()
 )
@@ -141,19 +141,19 @@ def trust(db: Connection, tenant: str) -> Trust | None:
 
 
 def own_tenant(db: Connection) -> str | None:
-    """The service's, as against its sandboxes. None until it is set up."""
+    """Return the service's own tenant, as opposed to its sandboxes, or None before bootstrap."""
     name: str | None = db.scalar(select(tables.tenants.c.name).where(tables.tenants.c.own))
     return name
 
 
 def trust_pinned_by(db: Connection, pin: str) -> Trust | None:
-    """By the first hex digits of its fingerprint."""
+    """Return the trust file whose fingerprint starts with these hex digits."""
     column = tables.tenants.c.trust
     return _parsed(Trust, db.scalar(select(column).where(column.contains(f'"sha256:{pin}'))))
 
 
 def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
-    """None if there is no such tenant."""
+    """Return the service's current keys, or None if there is no such tenant."""
     first = scalar(db, _TRUST, {"name": tenant})
     rotation = scalar(db, _LAST_EVENT, {"tenant": tenant, "subject": SERVICE})
     return _service_keys(rotation, first) if first else None
@@ -166,7 +166,7 @@ def identity(db: Connection, tenant: str, name: str) -> Member | None:
 def outcomes(
     db: Connection, tenant: str, signer: str, digests: Sequence[str]
 ) -> dict[str, Outcome]:
-    """How those of the signer's commands ended that have."""
+    """Return the outcomes, by digest, of those of the signer's commands that are decided."""
     rows = run(db, _OUTCOMES, {"tenant": tenant, "signer": signer, "digest": digests})
     return {digest: parsed(outcome, Outcome) for digest, outcome in rows}
 
@@ -174,7 +174,7 @@ def outcomes(
 def standing(
     db: Connection, batch: Batch, locking: bool = False
 ) -> tuple[Handoff | None, Standing]:
-    """The handoff whose workflow the batch is for, if any, and the batch's standing."""
+    """Return the handoff whose workflow the batch is for, if any, and the decision context."""
     first = batch.first
     found = handoff(db, first.workflow) if first.workflow else None
     ours = found if found and found.tenant == first.tenant else None
@@ -182,18 +182,18 @@ def standing(
 
 
 def within(upto: int | None) -> ColumnElement[bool]:
-    """Events among the log's first `upto` entries."""
-    # The sum keeps SQLite from choosing the log's index, which would have it read the whole log.
+    """Return a condition that matches the events among the log's first `upto` entries."""
+    # The `+ 0` stops SQLite from choosing the log's index, and so reading the whole log.
     return true() if upto is None else events.c.cursor + 0 <= upto
 
 
-def balance_in(row: Row[*tuple[Any, ...]]) -> Balance:
+def balance_from_row(row: Row[*tuple[Any, ...]]) -> Balance:
     return Balance.model_validate(row._asdict())
 
 
 @dataclass(frozen=True)
 class Stored:
-    """One tenant's `Records`. With `locking`, rates and balances stay as read until the commit."""
+    """One tenant's `Records`. With `locking`, rates and balances are locked until the commit."""
 
     db: Connection
     tenant: str
@@ -204,7 +204,9 @@ class Stored:
 
     def login(self, member: Member) -> LiveLogin | None:
         policy = self.policy()
-        return logins.live(self.db, self.tenant, member.login, policy.login if policy else None)
+        return logins.find_live(
+            self.db, self.tenant, member.login, policy.login if policy else None
+        )
 
     def is_logged_in(self, member: Member) -> bool:
         return self.login(member) is not None
@@ -222,17 +224,19 @@ class Stored:
             if (login := self.login(voters[each.approver])) is None or login.since > each.at
         )
 
-    def recounted(self, matter: V) -> V:
-        """With its votes as they count at present, for showing it."""
-        if not rests_on_votes(matter):
-            return matter
-        votes = votes_of(matter)
+    def recounted(self, subject: V) -> V:
+        """Return the handoff or action for display, with only the votes that still count."""
+        if not rests_on_votes(subject):
+            return subject
+        votes = votes_of(subject)
         voters = self.members([each.approver for each in votes])
-        return recounted(matter, voters, self.lapsed_votes(votes))
+        return recounted(subject, voters, self.lapsed_votes(votes))
 
     def is_invited(self, name: str) -> bool:
-        theirs = expiring_tokens.invitees(self.tenant, name)
-        return bool(expiring_tokens.held_by(self.db, expiring_tokens.Kind.INVITATION, theirs))
+        theirs = expiring_tokens.invitation_prefix(self.tenant, name)
+        return bool(
+            expiring_tokens.find_by_holder(self.db, expiring_tokens.Kind.INVITATION, theirs)
+        )
 
     def last_joining(self, name: str) -> Joining | None:
         query = select(events.c.body).filter_by(
@@ -267,7 +271,7 @@ class Stored:
         return [_service_keys(each, first) for each in (None, *rotations)]
 
     def service_keys(self, upto: int | None = None) -> ServiceKeys:
-        """The present ones, or those when the log had `upto` entries."""
+        """Return the current keys, or those in use when the log had `upto` entries."""
         query = _LAST_EVENT if upto is None else _LAST_EVENT_WITHIN
         rotation = self._one(query, subject=SERVICE, upto=upto)
         return _service_keys(rotation, self._one(_TRUST, name=self.tenant))
@@ -361,12 +365,12 @@ class Stored:
 
 @lru_cache(maxsize=64)
 def _policy(body: str | None) -> Policy | None:
-    """Every command needs it, with its digest, and it seldom changes."""
+    """Parse a policy. Cached: every command needs it and its digest, and it seldom changes."""
     return _parsed(Policy, body)
 
 
 def keys_named(db: Connection, handle: str) -> list[tuple[str, str, str]]:
-    """The tenant, name and id of each key that a browser may mean. Only a signature says which."""
+    """Return (tenant, identity, key id) for each key with this handle. A signature picks one."""
     query = select(*tables.public_keys.c["tenant", "identity", "id"]).filter_by(handle=handle)
     query = query.where(~tables.public_keys.c.tenant.startswith(SANDBOX))
     return [(row.tenant, row.identity, row.id) for row in db.execute(query)]
@@ -381,7 +385,7 @@ def _service_keys(rotation: str | None, trust: str | None) -> ServiceKeys:
 
 @remembered
 def parsed(body: str, model: type[M]) -> M:
-    """What a row says. Every read goes to the database; only the parsing is spared."""
+    """Parse a row's body. Only the parsing is cached: every read still goes to the database."""
     return model.model_validate_json(body)
 
 

@@ -1,4 +1,4 @@
-"""Tenants that exist for a short while: how many there may be, their quotas, and their removal."""
+"""Sandboxes, which are temporary tenants: their number, their quotas, and their removal."""
 
 from datetime import UTC, datetime
 
@@ -17,17 +17,17 @@ from .write.appending import drop_positions
 class Sandbox(Reply):
     name: Name
     owner: str
-    """Whose quota it counts against: a person's, or an address's."""
+    """The person or network address whose quota it counts against."""
     visitor: Name
     key: KeyId
-    """The visitor's, with which it was opened."""
+    """The visitor's key, which opened the sandbox."""
     seed: str
-    """From which its synthetic people and agents have their keys."""
+    """The seed for the keys of its simulated people and agents."""
     until: Instant
 
 
 def reserve(db: Connection, sandbox: Sandbox, most: int, replacing: Sandbox | None) -> None:
-    """Those that have ended count until they are removed, which also bounds how fast they come."""
+    """Reserve a slot. Ended sandboxes count until removed, which also limits the creation rate."""
     lock_sandboxes(db)
     count = select(func.count()).select_from(sandboxes)
     if db.scalars(count.filter_by(owner=sandbox.owner)).one() >= limits.SANDBOXES_EACH:
@@ -51,7 +51,7 @@ def find(db: Connection, /, **equal: str) -> Sandbox | None:
 
 
 def charge(db: Connection, name: str, size: int) -> None:
-    """For one write of that many bytes."""
+    """Count one write of `size` bytes against the sandbox's quota."""
     used = sandboxes.c
     charging = update(sandboxes).filter_by(name=name).where(used.until > _now())
     charging = charging.values(requests=used.requests + 1, bytes=used.bytes + size)
@@ -72,7 +72,7 @@ def end(db: Connection, name: str) -> None:
 
 
 def ended(db: Connection) -> dict[str, list[str]]:
-    """Each with its handoffs."""
+    """Return the ids of the handoffs in each sandbox that has ended."""
     names = db.scalars(select(sandboxes.c.name).where(sandboxes.c.until <= _now())).all()
     return {it: list(db.scalars(select(handoffs.c.id).filter_by(tenant=it))) for it in names}
 

@@ -1,1 +1,1 @@
-"""What a process tells those who run it: metrics, traces and logs. None holds any context."""
+"""Telemetry for operators: `metrics`, `traces` and `logs`. None contains a packet's context."""

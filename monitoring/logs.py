@@ -1,4 +1,4 @@
-"""Log lines, as JSON or as text. An exception gives its type and place, never its message."""
+"""Log lines, as JSON or text. An exception is logged by type and location, never by message."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ Level = Literal["info", "warning", "error"]
 
 
 def log_to_stderr(form: Format, level: Level) -> None:
-    """Other libraries only warn: below that, they write out addresses and requests."""
+    """Set up logging. Libraries stay at warning level: below it they log URLs and requests."""
     handler, least = logging.StreamHandler(), logging.getLevelNamesMapping()[level.upper()]
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(level=max(least, logging.WARNING), handlers=[handler], force=True)

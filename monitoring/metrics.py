@@ -25,14 +25,14 @@ def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
 COMMANDS = _counter("commands", "Commands that the API answered", "verb", "verdict")
 REFUSALS = _counter("refusals", "Requests that were refused", "code")
 RESUMED = _counter("resumed", "Open handoffs that were found to have no workflow")
-COMMAND_SECONDS = _histogram("command_seconds", "From a request of commands to its answer")
-LEDGER_SECONDS = _histogram("ledger_seconds", "A transaction, with its time in the queue", "kind")
+COMMAND_SECONDS = _histogram("command_seconds", "Time to answer a request of commands")
+LEDGER_SECONDS = _histogram("ledger_seconds", "Transaction time, including queueing", "kind")
 
-UP = _gauge("up", "That this process is an API, or a worker", "role")
+UP = _gauge("up", "Whether this process is an API or a worker", "role")
 REACHABLE = _gauge(
-    "reachable", "Whether the ledger, Temporal or the service's keys are there", "part"
+    "reachable", "Whether the ledger, Temporal or the service's keys are reachable", "part"
 )
 OPEN = _gauge("open", "Handoffs that have not ended", "state")
-WAIT = _gauge("longest_wait_seconds", "Since the stillest handoff last changed", "state")
-LEDGER_LAG = _gauge("ledger_lag_seconds", "Age of the oldest commit that a worker must follow up")
+WAIT = _gauge("longest_wait_seconds", "Longest time since an open handoff changed", "state")
+LEDGER_LAG = _gauge("ledger_lag_seconds", "Age of the oldest outbox entry")
 LOG_LAG = _gauge("log_lag_seconds", "Age of the oldest event that no checkpoint covers")

@@ -1,4 +1,4 @@
-"""Spans in the trace that a packet names. Without an endpoint to send them to, there are none."""
+"""Spans in the trace that a packet names. They are recorded only if an endpoint is configured."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -13,12 +13,12 @@ from ..core.terms.contract import Trace
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
-def are_on() -> bool:
+def is_enabled() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def add_span(name: str, above: Trace | None, began_ns: int, fields: Mapping[str, str]) -> None:
-    """After the fact, since a create's trace is in the ledger only then."""
+    """Add a finished span. A create's trace is in the ledger only after the step is done."""
     parent = TraceContextTextMapPropagator().extract(
         above.model_dump(exclude_none=True) if above else {}
     )
@@ -29,7 +29,7 @@ def add_span(name: str, above: Trace | None, began_ns: int, fields: Mapping[str,
 
 @contextmanager
 def exporting(service: str) -> Iterator[None]:
-    """By OTLP over HTTP, as OpenTelemetry's own variables say."""
+    """Export spans by OTLP over HTTP, as configured by OpenTelemetry's own variables."""
     if not (named := next(filter(os.environ.get, _ENDPOINTS), None)):
         yield
         return
@@ -42,7 +42,7 @@ def exporting(service: str) -> Iterator[None]:
     except ImportError:
         raise InvalidInput(f'{named} needs an extra; in a clone: pip install ".[otel]"') from None
 
-    # A packet from an agent that traces nothing says "not sampled", which is nobody's choice.
+    # An agent with no tracing sends "not sampled" by default, so ignore that flag.
     sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else sampling.ALWAYS_ON
     resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
     provider = TracerProvider(sampler, resource, shutdown_on_exit=False)

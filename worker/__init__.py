@@ -1,4 +1,9 @@
-"""The Temporal worker, and the loops that follow the ledger."""
+"""The Temporal workers (`worker`), and the background loops that run beside them.
+
+dispatcher: runs the outbox's jobs, and the deadlines of grants and actions.
+sequencer: adds committed events to the audit log.
+reconciler, upgrade: restart workflows that are lost, or that an old release began.
+"""
 
 from .dispatcher import Follower
 from .reconciler import Reconciler

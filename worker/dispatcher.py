@@ -1,6 +1,6 @@
-"""Following the ledger: telling workflows what concerns them, and keeping the other deadlines.
+"""Running the outbox's jobs, and enforcing the deadlines of grants and actions.
 
-Any number of these may run. Each errand can be done twice, and is crossed off only once done.
+Any number of dispatchers may run. Each job is idempotent, and is deleted only once it is done.
 """
 
 import asyncio
@@ -13,16 +13,16 @@ from temporalio.client import Client
 
 from ..core.base.ids import is_handoff
 from ..ledger import Ledger, LedgerError, lookups
-from ..ledger.db.wakeups import NUDGES
+from ..ledger.db.wakeups import OUTBOX_TOPIC
 from ..ledger.destinations import deliveries
-from ..ledger.outbox import NOTICE, Errand, cross_off, errands
+from ..ledger.outbox import NOTICE, Job, cross_off, errands
 from ..ledger.write import uploads
 from ..ledger.write.commit import commit_lapse
-from ..workflows import nudge
+from ..workflows import request_review
 from ..workflows.notice import send_notice
 
 _log = logging.getLogger(__name__)
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 _PAUSE, _UPLOADS_PAUSE = 1, 60  # seconds
 
 
@@ -32,16 +32,16 @@ class Follower:
     task_queue: str
     ledger: Ledger
     origin: str
-    """Of the pages that notices link to."""
+    """The origin of the web UI, which notices link to."""
 
     async def run(self) -> None:
-        with self.ledger.wakeups.watch(NUDGES) as watch:
+        with self.ledger.wakeups.watch(OUTBOX_TOPIC) as watch:
             while True:
                 try:
-                    if await self._round():
+                    if await self._run_batch():
                         continue
                 except LedgerError as error:
-                    _log.warning("Cannot follow the ledger: %s", error)
+                    _log.warning("Cannot read the outbox: %s", error)
                 await watch.change(at_most=_PAUSE)
 
     async def drop_expired_uploads(self) -> None:
@@ -50,27 +50,25 @@ class Follower:
                 await self.ledger.write(uploads.drop_expired)
             await asyncio.sleep(_UPLOADS_PAUSE)
 
-    async def _round(self) -> bool:
-        """Whether anything got done, in which case there may be more."""
-        found = await self.ledger.read(errands, datetime.now(UTC), _AT_ONCE)
-        results = await asyncio.gather(*map(self._do, found), return_exceptions=True)
+    async def _run_batch(self) -> bool:
+        """Run one batch of jobs. Return whether any succeeded, in which case there may be more."""
+        found = await self.ledger.read(errands, datetime.now(UTC), _BATCH_SIZE)
+        results = await asyncio.gather(*map(self._run_job, found), return_exceptions=True)
         done = []
-        for errand, error in zip(found, results, strict=True):
+        for job, error in zip(found, results, strict=True):
             if error:
-                _log.warning("Cannot see to %s yet: %s", errand.subject, error)
+                _log.warning("Cannot process %s yet: %s", job.subject, error)
             else:
-                done.append(errand)
+                done.append(job)
         if done:
             await self.ledger.write(cross_off, done)
         return bool(done)
 
-    async def _do(self, errand: Errand) -> None:
-        if errand.subject == NOTICE and errand.position:
-            for each in await self.ledger.read(
-                deliveries, errand.tenant, errand.position, self.origin
-            ):
+    async def _run_job(self, job: Job) -> None:
+        if job.subject == NOTICE and job.position:
+            for each in await self.ledger.read(deliveries, job.tenant, job.position, self.origin):
                 await send_notice(self.temporal, self.task_queue, each)
-        elif not is_handoff(errand.subject):
-            await self.ledger.write(commit_lapse, errand.tenant, errand.subject)
-        elif handoff := await self.ledger.read(lookups.handoff, errand.subject):
-            await nudge(self.temporal, self.task_queue, handoff)
+        elif not is_handoff(job.subject):
+            await self.ledger.write(commit_lapse, job.tenant, job.subject)
+        elif handoff := await self.ledger.read(lookups.handoff, job.subject):
+            await request_review(self.temporal, self.task_queue, handoff)

@@ -1,6 +1,6 @@
-"""Bringing Temporal into line with the ledger, after a termination or a restore of either.
+"""Reconciling Temporal with the ledger, after a workflow is terminated or either is restored.
 
-Any number of these may run. A nudge too many costs one look at the ledger.
+Any number of reconcilers may run. A redundant signal costs one read of the ledger.
 """
 
 import asyncio
@@ -14,13 +14,13 @@ from temporalio.service import RPCError
 
 from ..ledger import Ledger, LedgerError, backlog, lookups
 from ..monitoring import metrics
-from ..workflows import display, nudge
+from ..workflows import display, request_review
 from ..workflows.signals import REVIEW, running_on
 
 _log = logging.getLogger(__name__)
-_SETTLING = timedelta(seconds=5)  # Temporal's lists run a little behind
-_PATIENCE = timedelta(seconds=10)
-_BY_COUNTS_ALONE = 19  # turns in a row, since two differences can cancel out
+_SETTLING = timedelta(seconds=5)  # Temporal's lists lag a little
+_RPC_TIMEOUT = timedelta(seconds=10)
+_COUNT_ONLY_PASSES = 19  # in a row, since two differences can cancel out
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,19 @@ class Reconciler:
     task_queue: str
     ledger: Ledger
     every: float
-    """In seconds."""
+    """The interval, in seconds."""
 
     async def run(self) -> None:
-        turns_left = 0
+        passes_left = 0
         while True:
             try:
-                if turns_left and await self._counts_agree():
-                    turns_left -= 1
+                if passes_left and await self._counts_agree():
+                    passes_left -= 1
                 else:
                     await self.reconcile()
-                    turns_left = _BY_COUNTS_ALONE
+                    passes_left = _COUNT_ONLY_PASSES
             except (LedgerError, RPCError) as error:
-                turns_left = 0
+                passes_left = 0
                 _log.warning("Cannot compare Temporal with the ledger: %s", error)
             await asyncio.sleep(self.every)
 
@@ -52,31 +52,31 @@ class Reconciler:
             is_lost = name not in running
             if running.pop(name, None) != state and updated < settled:
                 await self._resume(name, is_lost)
-        # Those that are left have ended, or a restore has taken them. With no state, one is new.
+        # The rest have ended, or were lost from the ledger in a restore. One with no state is new.
         for name in filter(running.get, running):
             with suppress(RPCError):
                 await self.temporal.get_workflow_handle(name).signal(REVIEW)
 
     async def _counts_agree(self) -> bool:
-        """This costs little, however many are open."""
+        """Compare only the counts by state, which is cheap however many handoffs are open."""
         states = await self.ledger.read(backlog.open_counts)
         expected = {f" AND {display.STATE.name} = '{state}'": n for state, n in states.items()}
         for which, number in ({"": sum(states.values())} | expected).items():
             found = await self.temporal.count_workflows(
-                running_on(self.task_queue) + which, rpc_timeout=_PATIENCE
+                running_on(self.task_queue) + which, rpc_timeout=_RPC_TIMEOUT
             )
             if found.count != number:
                 return False
         return True
 
     async def _running(self) -> dict[str, str | None]:
-        """The state that each workflow believes in."""
-        found = self.temporal.list_workflows(running_on(self.task_queue), rpc_timeout=_PATIENCE)
+        """Return the state that each running workflow reports."""
+        found = self.temporal.list_workflows(running_on(self.task_queue), rpc_timeout=_RPC_TIMEOUT)
         return {each.id: each.typed_search_attributes.get(display.STATE) async for each in found}
 
     async def _resume(self, name: str, is_lost: bool) -> None:
         if (handoff := await self.ledger.read(lookups.handoff, name)) and not handoff.is_final:
-            await nudge(self.temporal, self.task_queue, handoff)
+            await request_review(self.temporal, self.task_queue, handoff)
             if is_lost:
                 metrics.RESUMED.inc()
                 _log.warning("Resumed %s from the ledger: it had no workflow.", name)

@@ -1,4 +1,4 @@
-"""Keeping the audit logs up with the commits. Any number of these may run."""
+"""Adding committed events to the audit logs. Any number of sequencers may run."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from ..core.base.errors import HandoffError
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger, audit_log
-from ..ledger.db.wakeups import UNNUMBERED
+from ..ledger.db.wakeups import UNNUMBERED_TOPIC
 
 _log = logging.getLogger(__name__)
 _BATCH = 0.5  # seconds
@@ -28,11 +28,11 @@ class Sequencer:
             both.create_task(self._sequence())
 
     async def _number(self) -> None:
-        """At once, since the event stream waits for it."""
-        with self.ledger.wakeups.watch(UNNUMBERED) as watch:
+        """Assign cursors without delay, since the event stream waits for them."""
+        with self.ledger.wakeups.watch(UNNUMBERED_TOPIC) as watch:
             while True:
                 await watch.change()
-                await self._for_each(audit_log.unnumbered, audit_log.number)
+                await self._for_each(audit_log.unnumbered_tenants, audit_log.number)
 
     async def _sequence(self) -> None:
         while True:

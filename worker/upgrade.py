@@ -1,4 +1,4 @@
-"""Resuming the workflows that release 0.1.0 left open, whose histories today's code cannot replay.
+"""Resuming the workflows that release 0.1.0 left open, whose histories this code cannot replay.
 
 Each is reset to its start, and so loads its state from the ledger. Unlike a termination, a reset
 keeps the run's parent, its input and its signals, some of which may not have been decided yet.
@@ -57,7 +57,7 @@ class Upgrade:
     has_made_a_pass: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def run(self) -> None:
-        """Ends after about eight minutes with nothing to reset.
+        """Reset old workflows, until there has been none for about eight minutes.
 
         Until then an old worker may still be running, and take the first task of a new run.
         """
@@ -78,7 +78,7 @@ class Upgrade:
         self.has_made_a_pass.set()
 
     async def reset_all(self) -> bool:
-        """Returns whether any run needed a reset, or could not be checked."""
+        """Reset the old runs. Return whether any needed a reset, or could not be checked."""
         query, found = running_on(self.task_queue), False
         runs = [
             each async for each in self.temporal.list_workflows(query, rpc_timeout=_RPC_TIMEOUT)
@@ -86,12 +86,12 @@ class Upgrade:
         created = await self.ledger.read(backlog.created_since_version_1)
         random.shuffle(runs)  # so that workers which start together share the work
         for run in runs:
-            # The old release cannot write to today's ledger, so it did not begin such a run.
+            # The old release cannot write to an upgraded ledger, so it did not begin this run.
             if run.id in created and run.start_time < created[run.id] + _CLOCK_ERROR:
                 continue
             try:
                 found |= await self._reset(run.id, run.run_id)
-            except RPCError as error:  # which must not hold up the others
+            except RPCError as error:  # one failure must not block the others
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     _log.warning("Cannot resume %s after the upgrade yet: %s", run.id, error)
                     found = True
@@ -121,8 +121,8 @@ class Upgrade:
         signals = ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL
         request = ResetWorkflowExecutionRequest(
             namespace=self.temporal.namespace,
-            # Temporal does not recognise a repeat. Naming the run would then drop the signals that
-            # came after another worker's reset. The current run has those, and the same start.
+            # Temporal does not deduplicate resets. Naming the run would drop the signals that came
+            # after another worker's reset. The current run has those, and the same start.
             workflow_execution=WorkflowExecution(workflow_id=name),
             workflow_task_finish_event_id=point,
             reset_reapply_exclude_types=[signals] if without_signals else [],
@@ -133,7 +133,7 @@ class Upgrade:
         await service.reset_workflow_execution(request, retry=True, timeout=_RPC_TIMEOUT)
 
     async def _send_signals_again(self, old: WorkflowHandle[Any, Any], after: int) -> None:
-        """As they are stored. If this is cut short, the senders of the rest have only had 202."""
+        """Resend the stored signals. If interrupted, the senders of the rest have only had 202."""
         async for event in old.fetch_history_events(rpc_timeout=_RPC_TIMEOUT):
             signal = event.workflow_execution_signaled_event_attributes
             if signal.signal_name and event.event_id > after:
@@ -148,9 +148,9 @@ class Upgrade:
 
 
 async def reset_point(events: AsyncIterable[HistoryEvent]) -> int | None:
-    """The id of the event that ends a run's first task, if release 0.1.0 began the run.
+    """Return the id of the event that ends a run's first task, if release 0.1.0 began the run.
 
-    Its first step was a local activity named `load`. A marker's own data is never encrypted.
+    That release began with a local activity named `load`. A marker's own data is never encrypted.
     """
     point = None
     async for event in events:

@@ -1,4 +1,4 @@
-"""Running handoffs' workflows and their activities."""
+"""Building the Temporal workers, and registering search attributes."""
 
 from datetime import timedelta
 
@@ -12,15 +12,15 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..activities import Engine, LedgerActivities
-from ..activities.delivery import AT_ONCE, Courier
+from ..activities.delivery import MAX_CONCURRENT_DELIVERIES, Courier
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
 from ..workflows.display import SEARCH_ATTRIBUTES
 from ..workflows.notice import NoticeWorkflow, notices_queue
 
-# The sandbox would have to let our modules through, since `cryptography` cannot be imported twice.
-# It then guards next to nothing, for a tenth of a worker's time. Replay tests check determinism.
+# Temporal's sandbox would have to pass our modules through, as `cryptography` cannot be imported
+# twice. It would protect little, and cost a tenth of the time. Replay tests check determinism.
 RUNNER = UnsandboxedWorkflowRunner()
 
 
@@ -29,18 +29,18 @@ def build_worker(
     task_queue: str,
     ledger: Ledger,
     keyring: Keyring,
-    engine: Engine,
+    opa: Engine,
     cached_workflows: int = 1000,
 ) -> Worker:
     return Worker(
         temporal,
         task_queue=task_queue,
         workflows=[HandoffWorkflow],
-        activities=LedgerActivities(ledger, keyring, engine).all,
+        activities=LedgerActivities(ledger, keyring, opa).all,
         workflow_runner=RUNNER,
         max_cached_workflows=cached_workflows,
-        # A task that takes over 10 s is thrown away and begun again. With too many at once, every
-        # one would on a busy machine, and a burst would never drain. The rest wait in Temporal.
+        # A task that takes over 10 s is discarded and retried. With too many at once on a busy
+        # machine, all would be, and a burst would never drain. The rest wait in Temporal.
         max_concurrent_workflow_tasks=16,
         # How long a dead worker's workflows wait before another takes them.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
@@ -48,22 +48,22 @@ def build_worker(
     )
 
 
-def build_notifier(temporal: Client, task_queue: str, courier: Courier) -> Worker:
+def build_notifier(temporal: Client, task_queue: str, sender: Courier) -> Worker:
     return Worker(
         temporal,
         task_queue=notices_queue(task_queue),
         workflows=[NoticeWorkflow],
-        activities=[courier.deliver],
+        activities=[sender.deliver],
         workflow_runner=RUNNER,
         max_cached_workflows=0,
-        max_concurrent_activities=AT_ONCE,
+        max_concurrent_activities=MAX_CONCURRENT_DELIVERIES,
         max_concurrent_workflow_task_polls=2,
         max_concurrent_activity_task_polls=1,
     )
 
 
 async def register_search_attributes(temporal: Client) -> None:
-    """A workflow that sets an unregistered one gets stuck, so this comes before any worker."""
+    """Register them before any worker starts: a workflow that sets an unknown one gets stuck."""
     operator, namespace = temporal.operator_service, temporal.namespace
     known = await operator.list_search_attributes(ListSearchAttributesRequest(namespace=namespace))
     missing = {
@@ -77,7 +77,7 @@ async def register_search_attributes(temporal: Client) -> None:
 
 
 async def missing_search_attributes(temporal: Client) -> list[str]:
-    """By a query, which needs no operator's rights."""
+    """Return the unregistered attributes. This uses queries, which need no operator rights."""
     missing = []
     for key in SEARCH_ATTRIBUTES:
         try:

@@ -1,4 +1,4 @@
-"""What a workflow reads of a signal. The signature and all else are for its activities to check."""
+"""The fields that a workflow reads from a signal. Activities check the signature and the rest."""
 
 from base64 import b64decode
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Command(Reply):
     version: int | None = None
 
     def is_for(self, handoff: Snapshot | None) -> bool:
-        """Whether it was signed for the handoff as it is now."""
+        """Return whether the command was signed for the handoff's current digest and version."""
         if handoff is None or self.verb == "create":
             return handoff is None and self.verb == "create"
         if self.version is None:  # a cancel, a revocation and an action name none
@@ -47,11 +47,11 @@ class Command(Reply):
 class Signal:
     raw: RawValue
     commands: tuple[Command, ...]
-    """Empty if it is encrypted under a key that this worker lacks."""
+    """Empty if the signal is encrypted under a key that this worker lacks."""
 
     @classmethod
     def read(cls, given: RawValue, name: str | None) -> Self | None:
-        """None for junk, which then costs no activity."""
+        """Parse a signal. Return None if it is malformed, so that it costs no activity."""
         if len(given.payload.data) > PAYLOAD_BYTES:
             return None
         raw = pack_signal(given, name)
@@ -65,7 +65,7 @@ class Signal:
             return None
 
     def is_for(self, handoff: Snapshot | None) -> bool:
-        """Its first command that is no repeat must be, and that can be any of them."""
+        """Return whether any command matches, since the ones before it may be repeats."""
         return any(each.is_for(handoff) for each in self.commands)
 
     def __str__(self) -> str:

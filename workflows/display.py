@@ -36,7 +36,7 @@ def summary(packet: Packet) -> str:
 
 
 class Details:
-    """A workflow's current details. They take no room in its history."""
+    """A workflow's current details, which take no space in its history."""
 
     def __init__(self) -> None:
         self._outcomes: deque[str] = deque(maxlen=_OUTCOMES_SHOWN)
@@ -82,7 +82,7 @@ def _state(handoff: Snapshot) -> list[str]:
 
 
 def _code(text: str, size: int, *, quote: bool = True) -> str:
-    """In a code span nothing is a link, an image or markup. Only a backtick could end it."""
+    """Quote text as a code span, where nothing is markup. Only a backtick could end the span."""
     line = (quoted(text, size) if quote else text).replace("`", "'")
     cut = line.encode()[:size].decode(errors="ignore")
     return f"`{cut}{'' if cut == line else '…'}`"

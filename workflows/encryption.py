@@ -1,4 +1,4 @@
-"""Encrypting what goes into Temporal's database: AES-256-GCM, under keys that can be rotated."""
+"""Encrypting Temporal's payloads with AES-256-GCM, under keys that can be rotated."""
 
 import hashlib
 import logging
@@ -15,47 +15,47 @@ from temporalio.converter import PayloadCodec
 from ..core.base.errors import InvalidInput
 
 # Not Temporal's usual name, or a platform's own codec would try its keys on ours.
-_SEALED = b"binary/handoff-sealed.v1"
+_ENCODING = b"binary/handoff-sealed.v1"
 _KEY, _NONCE = 32, 12  # bytes
 
 _log = logging.getLogger(__name__)
 
 
 class Sealing(PayloadCodec):
-    """The first key seals, and any of them opens."""
+    """Encrypts with the first key, and decrypts with any of them."""
 
     def __init__(self, keys: str) -> None:
-        self._ciphers = {_id_of(key): AESGCM(key) for key in _parsed(keys)}
+        self._ciphers = {_id_of(key): AESGCM(key) for key in _parse_keys(keys)}
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [self._sealed(each) for each in payloads]
+        return [self._encrypt(each) for each in payloads]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        """What we cannot open stays as it is. An error would let one signal stop a workflow."""
-        opened = [self._opened(each) for each in payloads]
-        if any(map(is_sealed, opened)):
-            _log.warning("No key in HANDOFF_PAYLOAD_KEYS opens a payload. Was one dropped early?")
-        return opened
+        """Decrypt what the keys allow. Raising an error would let one signal stop a workflow."""
+        decrypted = [self._decrypt(each) for each in payloads]
+        if any(map(is_sealed, decrypted)):
+            _log.warning("No key in HANDOFF_PAYLOAD_KEYS decrypts a payload. Was one removed?")
+        return decrypted
 
-    def _sealed(self, payload: Payload) -> Payload:
+    def _encrypt(self, payload: Payload) -> Payload:
         (key_id, cipher), nonce = next(iter(self._ciphers.items())), os.urandom(_NONCE)
-        data = nonce + cipher.encrypt(nonce, payload.SerializeToString(), _SEALED)
-        return Payload(metadata={"encoding": _SEALED, "encryption-key-id": key_id}, data=data)
+        data = nonce + cipher.encrypt(nonce, payload.SerializeToString(), _ENCODING)
+        return Payload(metadata={"encoding": _ENCODING, "encryption-key-id": key_id}, data=data)
 
-    def _opened(self, payload: Payload) -> Payload:
+    def _decrypt(self, payload: Payload) -> Payload:
         cipher = self._ciphers.get(payload.metadata.get("encryption-key-id", b""))
         if cipher and is_sealed(payload):
             nonce, data = payload.data[:_NONCE], payload.data[_NONCE:]
             with suppress(InvalidTag, ValueError):
-                return Payload.FromString(cipher.decrypt(nonce, data, _SEALED))
+                return Payload.FromString(cipher.decrypt(nonce, data, _ENCODING))
         return payload
 
 
 def is_sealed(payload: Payload) -> bool:
-    return payload.metadata.get("encoding") == _SEALED
+    return payload.metadata.get("encoding") == _ENCODING
 
 
-def _parsed(text: str) -> list[bytes]:
+def _parse_keys(text: str) -> list[bytes]:
     with suppress(ValueError):
         keys = [b64decode(each, validate=True) for each in text.replace(",", " ").split()]
         if keys and all(len(key) == _KEY for key in keys):
@@ -64,4 +64,4 @@ def _parsed(text: str) -> list[bytes]:
 
 
 def _id_of(key: bytes) -> bytes:
-    return hashlib.sha256(_SEALED + key).hexdigest()[:16].encode()
+    return hashlib.sha256(_ENCODING + key).hexdigest()[:16].encode()

@@ -22,7 +22,7 @@ from .commands import Signal
 from .signals import REVIEW, WORKFLOW
 
 _AFTER_AN_ERROR = timedelta(minutes=1)
-_WRAPPING = 160  # bytes that framing and encryption may add to a payload
+_PAYLOAD_OVERHEAD = 160  # bytes that framing and encryption may add to a payload
 
 
 @workflow.defn(name=WORKFLOW)
@@ -32,7 +32,7 @@ class HandoffWorkflow:
         self._handoff: Snapshot | None = None
         self._queue: deque[Signal] = deque()
         self._needs_review = False
-        self._is_resumed = True  # unless it creates its handoff, it may have missed a review
+        self._is_resumed = True  # it may have missed a review, unless it creates the handoff
         self._interrupted = self._was_cancelled = False
         self._timer: tuple[Timer, asyncio.Task[None]] | None = None
         self._retry: asyncio.Task[None] | None = None
@@ -43,27 +43,27 @@ class HandoffWorkflow:
 
     @workflow.run
     async def run(self, *requests: RawValue) -> Ending:
-        """The input is a signed create, or what the run before left in its queue, or nothing."""
-        story = asyncio.create_task(self._see_it_through())
+        """Run the handoff. The input is a signed create, the previous run's queue, or nothing."""
+        main_loop = asyncio.create_task(self._run_until_final())
         try:
-            return await asyncio.shield(story)
+            return await asyncio.shield(main_loop)
         except asyncio.CancelledError:
-            if workflow.cancellation_reason() is None:  # the worker only drops it from its cache
+            if workflow.cancellation_reason() is None:  # only evicted from the worker's cache
                 raise
             self._interrupted = self._was_cancelled = self._needs_review = True
-            return await story
+            return await main_loop
 
     @workflow.signal(dynamic=True)
     def command(self, verbs: str, arguments: Sequence[RawValue]) -> None:
-        """Signed commands, in a signal such as `approve` or `accept+start`. It only queues."""
+        """Queue the signed commands in a signal such as `approve` or `accept+start`."""
         self._enqueue(verbs, arguments)
 
     @workflow.signal(name=REVIEW)
     def review(self, *_: RawValue) -> None:
-        """It was revoked, a link above has ended, or the policy has changed. The ledger knows."""
+        """Recheck the ledger, after a revocation, the end of an ancestor, or a change of policy."""
         self._needs_review = True
 
-    async def _see_it_through(self) -> Ending:
+    async def _run_until_final(self) -> Ending:
         while True:
             # Commands go first: one that waited for a busy worker must not lose to a timeout.
             needs_review = self._needs_review
@@ -86,33 +86,33 @@ class HandoffWorkflow:
             self._continue_as_new_if_due()
 
     async def _decide(self, signal: Signal) -> None:
-        """Only a signal for the digest and version that this workflow holds can be applied."""
+        """Apply a signal if it names this workflow's digest and version, or else refuse it."""
         if self._skips_unreadable(signal):
             return
         arrived, summary = workflow.now(), str(signal)
         try:
             if not signal.is_for(self._handoff):
                 refused = await self._execute(LedgerActivities.refuse, summary, signal.raw)
-                # With no outcome the ledger was ahead, and the workflow now holds its state.
+                # No outcome means that the ledger was ahead. The workflow now has its state.
                 if refused.outcome or not signal.is_for(self._handoff):
                     return
             await self._execute(LedgerActivities.apply, summary, signal.raw, arrived)
-        except ActivityError:  # a bug, which must not hold up a cancel or a deadline
-            self._needs_review = True  # it may have come after the commit
+        except ActivityError:  # a bug, which must not block a cancel or a deadline
+            self._needs_review = True  # the error may have come after the commit
             with suppress(ActivityError):
                 await self._execute(LedgerActivities.give_up, summary, signal.raw)
 
     async def _catch_up(self) -> None:
-        """Have the ledger store what has happened with no command, and take over its state."""
+        """Have the ledger store any system transition that is due, and adopt its state."""
         interrupted, self._needs_review, self._is_resumed = self._interrupted, False, False
         try:
             await self._execute(LedgerActivities.catch_up, "catch up", interrupted)
-        except ActivityError:  # a bug, which must not hold up commands
+        except ActivityError:  # a bug, which must not block commands
             if self._retry is None or self._retry.done():
                 later = self._review_in(_AFTER_AN_ERROR, "catches up again after an error")
                 self._retry = asyncio.create_task(later)
         else:
-            if interrupted and self._handoff:  # or it would be lost before its create
+            if interrupted and self._handoff:  # a cancellation before the create stays pending
                 self._interrupted = False
 
     async def _execute(
@@ -126,11 +126,11 @@ class HandoffWorkflow:
             raise
         if self._handoff is None and result.changed:
             self._is_resumed = False
-        self._take(result)
+        self._adopt_result(result)
         return result
 
-    def _take(self, result: Result) -> None:
-        """Only an activity's result changes the state, and the timer follows from it."""
+    def _adopt_result(self, result: Result) -> None:
+        """Adopt an activity's result, which is the only source of the state and the timer."""
         if not result.ignored:
             self._handoff = result.handoff
         self._details.note(result)
@@ -140,7 +140,7 @@ class HandoffWorkflow:
             display.update_search_attributes(self._handoff)
 
     def _skips_unreadable(self, signal: Signal) -> bool:
-        """A marker says that a worker lacked its key, so that one with the key replays the same."""
+        """Skip an undecryptable signal, with a marker so that a replay with the key does too."""
         self._signals += 1
         may_be_skipped = not signal.commands or workflow.unsafe.is_replaying()
         if skips := may_be_skipped and workflow.patched(f"unreadable signal {self._signals}"):
@@ -158,7 +158,7 @@ class HandoffWorkflow:
         self._details.show(self._handoff)
 
     def _set_timer(self, handoff: Snapshot) -> None:
-        """One that is early for its purpose stays. It finds nothing due, and is set again."""
+        """Set the timer. An earlier one with the same purpose stays: it fires, and is set again."""
         wanted = handoff.timer
         if self._timer:
             timer, sleeping = self._timer
@@ -169,7 +169,7 @@ class HandoffWorkflow:
             self._timer = None
         if wanted:
             left = wanted.at - workflow.now()
-            # If it is past and nothing was due, the worker's clock is behind Temporal's.
+            # If the time has passed and nothing was due, the worker's clock is behind Temporal's.
             pause = left if left > timedelta() else timedelta(seconds=1)
             summary = display.timer_summary(wanted, handoff)
             self._timer = wanted, asyncio.create_task(self._review_in(pause, summary))
@@ -179,13 +179,16 @@ class HandoffWorkflow:
         self._needs_review = True
 
     def _needs_a_new_run(self) -> bool:
-        """The history nears a limit, or the run has had the one cancellation that it can have."""
+        """Return whether history nears a limit, or the run has used its one cancellation."""
         is_long = workflow.info().is_continue_as_new_suggested()
-        # A cancellation is the only state that is not in the ledger, so it is dealt with first.
+        # Wait while a cancellation is pending: it is the only state that is not stored.
         return (is_long or self._was_cancelled) and not self._interrupted
 
     def _continue_as_new_if_due(self) -> None:
         if self._needs_a_new_run():
             carried = [signal.raw for signal in self._queue]
-            if sum(each.payload.ByteSize() + _WRAPPING for each in carried) <= PAYLOAD_BYTES:
+            if (
+                sum(each.payload.ByteSize() + _PAYLOAD_OVERHEAD for each in carried)
+                <= PAYLOAD_BYTES
+            ):
                 workflow.continue_as_new(args=carried)

@@ -1,4 +1,4 @@
-"""One notice on its way. It has a workflow and a queue of its own, so it holds no handoff up."""
+"""Sending one notice. It has its own workflow and task queue, so it never delays a handoff."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from ..activities.delivery import ATTEMPTS, PATIENCE, Courier
+from ..activities.delivery import ATTEMPTS, SEND_TIMEOUT, Courier
 from ..ledger.destinations import Delivery
 
 # After 1, 2, 4… seconds, and then every 15 minutes: about eight hours in all.
@@ -22,7 +22,7 @@ class NoticeWorkflow:
         await workflow.execute_activity_method(
             Courier.deliver,
             delivery,
-            start_to_close_timeout=timedelta(seconds=8 * PATIENCE),
+            start_to_close_timeout=timedelta(seconds=8 * SEND_TIMEOUT),
             retry_policy=_RETRIES,
         )
 

@@ -20,12 +20,12 @@ from .encryption import Sealing
 
 class _Json(PydanticJSONPlainPayloadConverter):
     def to_payload(self, value: Any) -> Payload | None:
-        if isinstance(value, Frozen):  # its own form is shorter
+        if isinstance(value, Frozen):  # its own JSON is shorter
             return Payload(metadata={"encoding": b"json/plain"}, data=value.text().encode())
         return super().to_payload(value)
 
 
-# Temporal makes a converter for each workflow. They share what this one has compiled.
+# Temporal makes a converter for each workflow. They share this one's compiled types.
 _JSON = _Json()
 
 
@@ -44,10 +44,10 @@ class _PayloadConverter(CompositePayloadConverter):
 DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
 
 
-def sealed_by(sealing: Sealing) -> DataConverter:
-    """A failure's message and stack trace are then sealed too."""
+def sealed_by(codec: Sealing) -> DataConverter:
+    """Return a converter that encrypts payloads, and failures' messages and stack traces too."""
     return replace(
         DATA_CONVERTER,
-        payload_codec=sealing,
+        payload_codec=codec,
         failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
     )

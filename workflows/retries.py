@@ -1,4 +1,4 @@
-"""Running an activity: once as a local one, which is quick, and then as a regular one."""
+"""Running an activity: first as a local activity, which is faster, then as a regular one."""
 
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ _PAUSES = (1, 4)  # seconds, after each unexpected error but the last
 async def execute(
     activity: Activity, arguments: Sequence[object], summary: str, on_retry: Callable[[], None]
 ) -> Result:
-    """Raises `ActivityError` once three regular ones have ended in an unexpected error."""
+    """Run an activity. Raise `ActivityError` after three unexpected errors in regular ones."""
     options: dict[str, Any] = {"args": arguments, "summary": summary}
     result: Result
     with suppress(FailureError):

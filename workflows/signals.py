@@ -1,4 +1,4 @@
-"""The way in: a request of signed commands, as a signal named for their verbs."""
+"""Sending signals to a handoff's workflow. A request's signal is named after its verbs."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -20,15 +20,15 @@ _RPC_TIMEOUT = timedelta(seconds=5)
 
 
 def running_on(task_queue: str) -> str:
-    """A query for the open workflows of handoffs."""
+    """Return a visibility query for the running handoff workflows."""
     kind = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{task_queue}'"
     return f"{kind} AND ExecutionStatus = 'Running'"
 
 
 async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: Packet) -> None:
-    """Returns once Temporal has stored it, whether or not a worker runs. No attachment goes along.
+    """Send a batch without its attachments. Return once Temporal has it, even with no worker.
 
-    A create is the input of a new workflow. Any other command revives one that was terminated.
+    A create is the input of a new workflow. Any other command restarts a terminated workflow.
     """
     first, request = batch.first, batch.without_attachments
     if first.verb != "create" and await _signal(temporal, first.venue, batch.verbs, request):
@@ -50,8 +50,8 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
     )
 
 
-async def nudge(temporal: Client, task_queue: str, handoff: Handoff) -> None:
-    """Have its workflow catch up with the ledger. If an open handoff has none, start one."""
+async def request_review(temporal: Client, task_queue: str, handoff: Handoff) -> None:
+    """Have a workflow catch up with the ledger. If an open handoff has none, start one."""
     if not await _signal(temporal, handoff.id, REVIEW) and not handoff.is_final:
         await temporal.start_workflow(
             WORKFLOW,
@@ -64,7 +64,7 @@ async def nudge(temporal: Client, task_queue: str, handoff: Handoff) -> None:
 
 
 async def _signal(temporal: Client, handoff_id: str, name: str, *arguments: object) -> bool:
-    """False if no workflow is open. This is much cheaper for Temporal than signal-with-start."""
+    """Signal a workflow, or return False if none is open. Signal-with-start costs much more."""
     try:
         handle = temporal.get_workflow_handle(handoff_id)
         await handle.signal(name, args=arguments, rpc_timeout=_RPC_TIMEOUT)

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/actions", tags=["Actions"], responses=documented(
 
 @router.get("", response_model=Page[ActionRecord])
 async def list_actions(reading: TheReading, query: Annotated[ActionsQuery, Query()]) -> Response:
-    """The actions that you may see, newest first."""
+    """List the actions that you may see, newest first."""
     return await reading.reply(read.actions.list_actions, query.paging, query.state, query.under)
 
 
@@ -28,12 +28,12 @@ async def list_actions(reading: TheReading, query: Annotated[ActionsQuery, Query
 async def get_action(
     action: ActionId, reader: TheReader, service: TheService, query: Annotated[ActionQuery, Query()]
 ) -> Response:
-    """One action as it stands; with `unless`, once it has left that state."""
-    give_up = time.monotonic() + query.wait
+    """Get an action. With `unless`, wait until it has left that state."""
+    deadline = time.monotonic() + query.wait
     with service.ledger.wakeups.watch((reader.tenant, action)) as watch:
         while True:
             found = await service.ledger.read(read.actions.action, reader, action)
-            left = give_up - time.monotonic()
+            left = deadline - time.monotonic()
             if found.state != query.unless or left <= 0 or service.closing:
                 return reply(found)
             await watch.change(at_most=left)
@@ -41,11 +41,11 @@ async def get_action(
 
 @router.get("/{action}/attachments", response_model=ActionAttachments, responses=documented(410))
 async def get_action_attachments(action: ActionId, reading: TheReading) -> Response:
-    """Its exact arguments, and its recorded result."""
+    """Get an action's exact arguments and its recorded result."""
     return await reading.reply(read.actions.action_attachments, action)
 
 
 @router.get("/{action}/delivery", response_model=DeliveryStatus)
 async def get_action_delivery(action: ActionId, reading: TheReading) -> Response:
-    """For a guard under a grant: whether the same call again would be a repeat, or a retry."""
+    """Tell a guard under a grant whether the same call again would be a repeat or a retry."""
     return await reading.reply(read.actions.delivery_status, action)

@@ -1,4 +1,4 @@
-"""Reading any link, be it a grant or a handoff, together with those above or below it."""
+"""Reading any link, whether a grant or a handoff, with the links above and below it."""
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
@@ -14,8 +14,7 @@ from ...core.evidence.bundle import Bundle, PartialBundle, sealed
 from ...core.terms.chains import LinkState
 from ...core.views.guard_replies import Salts
 from ...core.views.replies import CallReport, ChainStatus, Page, Tree
-from ...ledger import LedgerError
-from ...ledger import read as reads
+from ...ledger import LedgerError, read
 from ...ledger.auth import salts
 from ...ledger.db.wakeups import chain_topic
 from ...ledger.read.reader import Reader, reader_for
@@ -28,13 +27,13 @@ router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documen
 
 
 async def _chain(link: LinkId, reading: TheReading) -> tuple[Reader, tuple[LinkState, ...]]:
-    return await reading.read(lambda db, reader: (reader, reads.chains.chain(db, reader, link)))
+    return await reading.read(lambda db, reader: (reader, read.chains.chain(db, reader, link)))
 
 
 def sealed_bundle(
     db: Connection, reader: Reader, service: Service, link: str, query: BundleQuery
 ) -> PartialBundle:
-    rest = reads.bundles.rest_of_link(db, reader, link, set(query.known.split(".")))
+    rest = read.bundles.rest_of_link(db, reader, link, set(query.known.split(".")))
     key = service.signer(db, reader.tenant).key
     bundle = sealed(rest.contents, reader.tenant, key, datetime.now(UTC), rest.left_out)
     return PartialBundle(**bundle.fields(), after=rest.after)
@@ -42,7 +41,7 @@ def sealed_bundle(
 
 @router.get("/bundle", response_model=Bundle)
 async def get_chain(link: LinkId, reading: TheReading) -> Response:
-    """Its signed chain and any receipt, which a party checks before it acts. See `/v1/export`."""
+    """Get the signed chain and any receipt, to check before acting. See also `/v1/export`."""
     return await reading.reply(sealed_bundle, reading.service, link, BundleQuery())
 
 
@@ -50,27 +49,27 @@ async def get_chain(link: LinkId, reading: TheReading) -> Response:
 async def get_rest_of_chain(
     link: LinkId, reading: TheReading, query: Annotated[BundleQuery, Query()]
 ) -> Response:
-    """The same bundle, without the longest of the `known` prefixes with which it begins."""
+    """Get the link's bundle, without the longest of the `known` prefixes that it starts with."""
     return await reading.reply(sealed_bundle, reading.service, link, query)
 
 
 @router.get("/tree", response_model=Tree)
 async def get_tree(link: LinkId, reading: TheReading) -> Response:
-    """The links above and below it, with their owners and budgets."""
-    return await reading.reply(reads.chains.tree, link)
+    """Get the links above and below a link, with their owners and budgets."""
+    return await reading.reply(read.chains.tree, link)
 
 
 @router.get("/reports", response_model=Page[CallReport])
 async def list_reports(
     link: LinkId, reading: TheReading, query: Annotated[PageQuery, Query()]
 ) -> Response:
-    """The calls that guards decided by themselves under it, in batches, newest first."""
-    return await reading.reply(reads.actions.list_reports, link, query.paging)
+    """List the calls that guards decided locally under a link, in batches, newest first."""
+    return await reading.reply(read.actions.list_reports, link, query.paging)
 
 
 @router.get("/salts", response_model=Salts)
 async def get_salts(link: LinkId, reader: TheReader, service: TheService) -> Response:
-    """The keys with which you digest your calls under it. Only for its holder and its guards."""
+    """Get the salts for digesting your calls under a link. Only its holder and guards may."""
     found = await service.ledger.read(salts.find, reader, link)
     return reply(found or await service.ledger.write(salts.create, reader, link))
 
@@ -81,21 +80,21 @@ async def watch_chain(
     service: TheService,
     query: Annotated[WatchQuery, Query()],
 ) -> AsyncIterator[ServerSentEvent]:
-    """Whether its whole chain is live: at once, at each change, and at least `every` so often.
+    """Stream whether a chain is live: at once, on each change, and at the interval `every`.
 
     An event's `data` is a `ChainStatus`, read afresh from the ledger. The stream ends with the
-    first that has a `halt`, or when the token does.
+    first that has a `halt`, or when the token expires.
     """
     reader, chain = found
 
-    def read(db: Connection) -> ChainStatus:
-        return reads.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)
+    def read_status(db: Connection) -> ChainStatus:
+        return read.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)
 
     topics = (chain_topic(reader.tenant, link) for link in ("", *(each.id for each in chain)))
     with service.ledger.wakeups.watch(*topics) as watch:
         while not service.closing and datetime.now(UTC) <= reader.valid_until:
             try:
-                status = await service.ledger.look_up(read)
+                status = await service.ledger.look_up(read_status)
             except (LedgerError, Refused):
                 return  # too late for an HTTP status; the guard gets it when it resumes
             yield ServerSentEvent(raw_data=status.text())

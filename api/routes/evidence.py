@@ -13,8 +13,7 @@ from ...core.crypto.quotes import Challenge
 from ...core.evidence.bundle import Bundle, sealed
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ...core.views.selection import Selection
-from ...ledger import audit_log
-from ...ledger import read as reads
+from ...ledger import audit_log, read
 from ...ledger.lookups import Stored
 from ...ledger.read import Reader
 from ..auth import TheReader
@@ -29,49 +28,49 @@ router = APIRouter(prefix="/v1", tags=["Evidence"], responses=documented())
 async def export(
     reader: TheReader, service: TheService, selection: Annotated[ExportQuery, Query()]
 ) -> Response:
-    """A bundle of what matches, with its actions, its refusals, and proofs from the audit log."""
+    """Export what matches as a bundle, with its actions, refusals, and audit log proofs."""
     response = await asyncio.to_thread(reply, await exported(service, reader, selection))
     limits.within_bytes("the export", len(response.body), limits.EXPORT_BYTES)
     return response
 
 
 async def exported(service: Service, reader: Reader, selection: Selection) -> Bundle:
-    def read(db: Connection) -> Bundle:
-        contents = reads.exports.export(db, reader, selection)
+    def build(db: Connection) -> Bundle:
+        contents = read.exports.export(db, reader, selection)
         size = audit_log.published(db, reader.tenant).size
         key = service.keyring.signer(Stored(db, reader.tenant).service_keys(upto=size)).key
         return sealed(contents, reader.tenant, key, datetime.now(UTC))
 
     await service.bring_the_log_up(reader.tenant)
-    return await service.ledger.read(read)
+    return await service.ledger.read(build)
 
 
 @router.get("/log", response_model=LogHead)
 async def get_checkpoint(reader: TheReader, service: TheService) -> Response:
-    """The audit log's checkpoint, which covers all that has been acknowledged."""
+    """Get the audit log's checkpoint, which covers everything that has been acknowledged."""
     await service.bring_the_log_up(reader.tenant)
-    return reply(await service.ledger.read(reads.audit.head, reader))
+    return reply(await service.ledger.read(read.audit.head, reader))
 
 
 @router.get("/log/consistency", response_model=Consistency)
 async def get_consistency(
     reader: TheReader, service: TheService, query: Annotated[ConsistencyQuery, Query()]
 ) -> Response:
-    """The proof that the log only grew from `old` entries to `size`."""
-    return reply(await service.ledger.read(reads.audit.consistency, reader, query.old, query.size))
+    """Get the proof that the log only grew from `old` entries to `size`."""
+    return reply(await service.ledger.read(read.audit.consistency, reader, query.old, query.size))
 
 
 @router.get("/log/entries", response_model=LogEntries)
 async def list_entries(
     reader: TheReader, service: TheService, query: Annotated[EntriesQuery, Query()]
 ) -> Response:
-    """Every event of the tenant, in the order of its log. For auditors and admins."""
-    return reply(await service.ledger.read(reads.audit.entries, reader, **query.model_dump()))
+    """List every event of the tenant, in log order. Only auditors and admins may."""
+    return reply(await service.ledger.read(read.audit.entries, reader, **query.model_dump()))
 
 
 @router.get("/challenge", response_model=Envelope)
 async def get_challenge(reader: TheReader, service: TheService) -> Response:
-    """A signed `Challenge`, by which a device's quote shows that it is fresh."""
+    """Get a signed `Challenge`, which a device includes in its quote to prove freshness."""
     key = (await service.ledger.read(service.signer, reader.tenant)).log_key
     challenge = Challenge(tenant=reader.tenant, at=datetime.now(UTC))
     return reply(sign(PayloadType.CHALLENGE, challenge, key))

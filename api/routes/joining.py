@@ -1,4 +1,4 @@
-"""Invitations, and all that a machine needs before it has a key of its own."""
+"""Invitations, and the other routes that a machine needs before it has its own key."""
 
 import time
 from typing import Annotated
@@ -31,24 +31,24 @@ router = APIRouter(prefix="/v1", tags=["Joining"])
     openapi_extra=body_of(wire.Request),
 )
 async def invite(request: Request, service: TheService) -> Response:
-    """Leave a signed `invite` here, for a one-time link or code.
+    """Store a signed `invite`, for a one-time link or code.
 
-    It applies when it is taken up, or at once if it is `replacing`, so that lost keys stop.
-    It ends the same identity's earlier one.
+    It applies when it is accepted, or at once if it is `replacing`, so that lost keys stop working.
+    It replaces the same identity's earlier invitation.
     """
     began = time.time_ns()
     with service.rate.refusals_counted(request):
-        kept = await service.ledger.write(invitations.keep, await _batch_in(request))
-    service.rate.count(kept.tenant, kept.signer)
-    if kept.replacing:  # enough to revoke those keys again after a restore
-        about = {"tenant": kept.tenant, "subject": kept.subject, "signer": kept.signer}
+        stored = await service.ledger.write(invitations.keep, await _batch_in(request))
+    service.rate.count(stored.tenant, stored.signer)
+    if stored.replacing:  # log enough to revoke those keys again after a restore
+        about = {"tenant": stored.tenant, "subject": stored.subject, "signer": stored.signer}
         await report(service.ledger, "invite", began, **about, replacing="every key")
-    return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=kept.valid_until))
+    return reply(Invitation(page=f"{service.origin}/sign-in", valid_until=stored.valid_until))
 
 
 @router.get("/invitations", response_model=OpenInvitations, responses=documented())
 async def list_invitations(reader: TheReader, service: TheService) -> Response:
-    """For an admin: the links and codes that can still be used."""
+    """List the links and codes that can still be used. Only admins may."""
     require_admin(reader.identity, "see the invitations")
     found = await service.ledger.read(invitations.still_open, reader.tenant)
     return reply(OpenInvitations(items=tuple(found)))
@@ -56,9 +56,9 @@ async def list_invitations(reader: TheReader, service: TheService) -> Response:
 
 @router.get("/invitations/{key}", response_model=Invitee, responses=documented(404))
 async def get_invitee(key: KeyId, request: Request, service: TheService) -> Response:
-    """Whom the invitation with that key is for. This does not use it up."""
+    """Get the invitee of the invitation with this key. This does not use the invitation up."""
     service.rate.count_stranger(request)
-    return reply(await service.ledger.read(invitations.invitee, key))
+    return reply(await service.ledger.read(invitations.find_invitee, key))
 
 
 @router.post(
@@ -68,9 +68,12 @@ async def get_invitee(key: KeyId, request: Request, service: TheService) -> Resp
     openapi_extra=body_of(wire.Request),
 )
 async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
-    """Send the `rotate` by which that key gives way. An `invite` that waits applies with it."""
+    """Accept an invitation by a `rotate` that replaces its key. A pending `invite` applies too."""
     service.rate.count_stranger(request)
-    batch, invitee = await _batch_in(request), await service.ledger.read(invitations.invitee, key)
+    batch, invitee = (
+        await _batch_in(request),
+        await service.ledger.read(invitations.find_invitee, key),
+    )
     if batch.first.signer_key != key:
         raise InvalidInput("the command is not signed by that invitation's key")
     await service.ledger.write(invitations.take_up, batch)
@@ -81,7 +84,7 @@ async def take_up(key: KeyId, request: Request, service: TheService) -> Response
 async def get_trust(
     pin: Annotated[str, Path(pattern="^[0-9a-f]{40,64}$")], request: Request, service: TheService
 ) -> Response:
-    """The trust file whose fingerprint begins with these digits. Check that it does."""
+    """Get the trust file whose fingerprint starts with these digits. Verify that it does."""
     service.rate.count_stranger(request)
     if trust := await service.ledger.read(lookups.trust_pinned_by, pin):
         return reply(trust)

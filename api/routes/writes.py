@@ -1,4 +1,4 @@
-"""The one way to write: a dry run, then a commit or a signal to the handoff's workflow."""
+"""Receiving commands: a dry run, then a commit or a signal to the handoff's workflow."""
 
 import time
 from typing import Annotated
@@ -25,9 +25,9 @@ from ..dry_run import DryRun, dry_run
 from ..erasing import finish_erasure
 from ..openapi import body_of
 from ..responses import documented, problem, reply, reply_no
-from ..results import Answer, with_subject
+from ..results import ReplyBuilder, with_subject
 from ..service import Service, TheService
-from ..signalling import refuse_early, to_workflow, when_decided
+from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes
 
 router = APIRouter(tags=["Commands"])
 
@@ -47,23 +47,26 @@ async def send_commands(request: Request, service: TheService) -> Response:
 
     Each payload is one of the commands under `Command`, of type
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
-    With a read token, the reply also has the handoff, action, grant or identity as it then is.
+    With a read token, the reply also has the handoff, action, grant or identity in its new state.
     """
     began = time.time_ns()
     run = await dry_run(request, service)
-    batch, answer = run.batch, Answer(service, run.batch, request.headers.get("Authorization", ""))
+    batch, builder = (
+        run.batch,
+        ReplyBuilder(service, run.batch, request.headers.get("Authorization", "")),
+    )
     if run.is_repeat:
-        said = await service.ledger.look_up(answer, run.outcomes)
+        result = await service.ledger.look_up(builder, run.outcomes)
     elif batch.needs_workflow:
-        said = await to_workflow(service, run, answer)
+        result = await send_to_workflow(service, run, builder)
     else:
-        said = await _to_ledger(service, run, answer)
-    await _account_for(service, batch, said.outcomes, run.is_from_its_signer, began)
-    if isinstance(batch.first, Erase) and said.acknowledgement:
-        reader = await service.ledger.look_up(answer.reader)
+        result = await _to_ledger(service, run, builder)
+    await _record_telemetry(service, batch, result.outcomes, run.is_from_its_signer, began)
+    if isinstance(batch.first, Erase) and result.acknowledgement:
+        reader = await service.ledger.look_up(builder.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
-            said = said.but(remaining=await finish_erasure(service, batch.first))
-    return _response(said)
+            result = result.but(remaining=await finish_erasure(service, batch.first))
+    return _response(result)
 
 
 @router.post(
@@ -94,48 +97,56 @@ async def get_outcome(
     service: TheService,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for one.")] = 0,
 ) -> Response:
-    """How one of your own commands ended, as the first reply would have said."""
+    """Get the outcome of one of your own commands, as the first reply would have given it."""
 
     def read(db: Connection) -> Outcomes:
         found = lookups.outcomes(db, reader.tenant, reader.identity.name, [digest])
-        said = Outcomes(outcomes=tuple(found.values()))
-        return with_subject(db, reader, said) if found else said
+        result = Outcomes(outcomes=tuple(found.values()))
+        return with_subject(db, reader, result) if found else result
 
     with service.ledger.wakeups.watch(command_topic(reader.tenant, digest)) as watch:
-        said = await when_decided(service, read, watch, wait)
-    return _response(said) if said.outcomes else reply(said, 202, Location=f"/v1/commands/{digest}")
+        result = await wait_for_outcomes(service, read, watch, wait)
+    return (
+        _response(result)
+        if result.outcomes
+        else reply(result, 202, Location=f"/v1/commands/{digest}")
+    )
 
 
-async def _to_ledger(service: Service, run: DryRun, answer: Answer) -> Outcomes:
-    first, findings = run.batch.first, await service.engine.findings(run.batch, run.standing)
+async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
+    first, checks = run.batch.first, await service.engine.check(run.batch, run.ctx)
     if run.would_apply and isinstance(first, RotateService):
-        findings[first.key] = Finding(allowed=service.keyring.holds(first.keys))
-    decisions = await service.ledger.write(commit_directly, run.batch, findings)
-    return await service.ledger.look_up(answer, tuple(each.outcome for each in decisions))
+        checks[first.key] = Finding(allowed=service.keyring.holds(first.keys))
+    decisions = await service.ledger.write(commit_directly, run.batch, checks)
+    return await service.ledger.look_up(builder, tuple(each.outcome for each in decisions))
 
 
-async def _account_for(
-    service: Service, batch: Batch, outcomes: tuple[Outcome, ...], proven: bool, began_ns: int
+async def _record_telemetry(
+    service: Service,
+    batch: Batch,
+    outcomes: tuple[Outcome, ...],
+    authenticated: bool,
+    began_ns: int,
 ) -> None:
     metrics.COMMAND_SECONDS.observe((time.time_ns() - began_ns) / 1e9)
     for each in outcomes:
         metrics.COMMANDS.labels(each.verb, "repeat" if each.repeat else each.verdict).inc()
-    if not proven:  # or anyone could write into a packet's trace
+    if not authenticated:  # or anyone could write into a packet's trace
         return
     first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
     about = {"tenant": first.tenant, "subject": first.venue, "signer": first.signer}
     about["verdict"] = last.verdict.value
     if last.refusal:
         about["code"] = last.refusal.code
-    if isinstance(first, RevokeKey):  # enough to do it again after a restore
+    if isinstance(first, RevokeKey):  # log enough to repeat it after a restore
         about |= {"key": first.public_key, "since": first.plain().get("since", "now")}
     await report(service.ledger, batch.verbs, began_ns, **about)
 
 
-def _response(said: Outcomes) -> Response:
-    outcomes = said.outcomes
+def _response(result: Outcomes) -> Response:
+    outcomes = result.outcomes
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_no(problem(refusal, outcomes).but(acknowledgement=said.acknowledgement))
-    return reply(said)
+        return reply_no(problem(refusal, outcomes).but(acknowledgement=result.acknowledgement))
+    return reply(result)

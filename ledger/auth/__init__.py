@@ -1,1 +1,1 @@
-"""The ledger/auth package."""
+"""Stored credentials: `expiring_tokens`, `logins`, `invitations`, and the guards' `salts`."""

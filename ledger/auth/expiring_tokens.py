@@ -1,6 +1,6 @@
-"""What holds for a short while, and is found by a secret: sessions, invitations and challenges.
+"""Short-lived values, looked up by a secret: sessions, invitations and challenges.
 
-They are kept here so that they outlast a restart, and are used once across all processes.
+They are in the database so that they survive a restart, and are single-use across all processes.
 """
 
 from datetime import UTC, datetime
@@ -26,18 +26,20 @@ def login_secret(tenant: str, login: str | None) -> str:
     return f"{tenant} {login}"
 
 
-def invitees(tenant: str, name: str | None = None) -> str:
-    """How the holders of a tenant's invitations begin, or of those for one name."""
+def invitation_prefix(tenant: str, name: str | None = None) -> str:
+    """Return the `holder` prefix of a tenant's invitations, or of those for one name."""
     return f"{tenant} {name} " if name else f"{tenant} "
 
 
 def issue(
     db: Connection, kind: Kind, secret: str, until: datetime, body: str, holder: str | None = None
 ) -> None:
-    """It takes the place of any earlier one of its kind for the same `holder`."""
+    """Store a token, replacing any earlier one of its kind for the same `holder`."""
     name, holder = _id(kind, secret), holder and f"{kind} {holder}"
-    gone = (tickets.c.id == name) | (tickets.c.until <= _now())
-    db.execute(delete(tickets).where(gone | (tickets.c.holder == holder) if holder else gone))
+    replaced = (tickets.c.id == name) | (tickets.c.until <= _now())
+    db.execute(
+        delete(tickets).where(replaced | (tickets.c.holder == holder) if holder else replaced)
+    )
     db.execute(insert(tickets).values(id=name, holder=holder, until=stamp(until), body=body))
 
 
@@ -52,24 +54,24 @@ def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, date
 
 
 def take(db: Connection, kind: Kind, secret: str) -> str | None:
-    """Of several that take one ticket, one gets it."""
+    """Delete a token and return its body. Only one of several concurrent callers gets it."""
     taken = delete(tickets).where(_valid(kind, secret)).returning(tickets.c.body)
     body: str | None = db.scalar(taken)
     return body
 
 
-def held_by(db: Connection, kind: Kind, holders: str) -> list[str]:
-    """Those whose holder begins so."""
-    query = select(tickets.c.body).where(_held(kind, holders), tickets.c.until > _now())
+def find_by_holder(db: Connection, kind: Kind, prefix: str) -> list[str]:
+    """Return the bodies of the unexpired tokens whose holder has this prefix."""
+    query = select(tickets.c.body).where(_has_holder_prefix(kind, prefix), tickets.c.until > _now())
     return list(db.scalars(query.order_by(tickets.c.holder)))
 
 
-def end_all(db: Connection, kind: Kind, holders: str) -> None:
-    db.execute(delete(tickets).where(_held(kind, holders)))
+def delete_by_holder(db: Connection, kind: Kind, prefix: str) -> None:
+    db.execute(delete(tickets).where(_has_holder_prefix(kind, prefix)))
 
 
-def _held(kind: Kind, holders: str) -> ColumnElement[bool]:
-    return tickets.c.holder.startswith(f"{kind} {holders}", autoescape=True)
+def _has_holder_prefix(kind: Kind, prefix: str) -> ColumnElement[bool]:
+    return tickets.c.holder.startswith(f"{kind} {prefix}", autoescape=True)
 
 
 def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:

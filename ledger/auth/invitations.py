@@ -1,6 +1,6 @@
-"""Invitations wait outside the record, so that one which nobody takes up leaves no trace in it.
+"""Pending invitations. They are stored outside the record, so an unused one leaves no trace.
 
-One that replaces lost keys applies at once, since those must stop. Only its key then waits here.
+An invitation that replaces lost keys applies at once, to disable them. Only its key is pending.
 """
 
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ _KIND = expiring_tokens.Kind.INVITATION
 
 
 def keep(db: Connection, batch: Batch) -> Invite:
-    """If it could apply now. It ends the earlier one of its kind for the same identity."""
+    """Store an invite that could apply now, replacing the identity's earlier one of its kind."""
     invite = batch.first
     if not isinstance(invite, Invite):
         raise InvalidInput("the command is not an invite")
@@ -35,14 +35,14 @@ def keep(db: Connection, batch: Batch) -> Invite:
     if decisions[0].outcome.repeat and (
         kept := expiring_tokens.find(db, _KIND, invite.public_key.id)
     ):
-        return _invite_in(_opened(kept))  # a retry, after an answer that was lost
+        return _invite_in(_parse_stored(kept))  # a retry after a lost reply
     _require_applied(decisions)
-    theirs = expiring_tokens.invitees(invite.tenant, invite.identity)
+    prefix = expiring_tokens.invitation_prefix(invite.tenant, invite.identity)
     if invite.replacing:
         _require_applied(commit_directly(db, batch))
-        expiring_tokens.end_all(db, _KIND, theirs)
-    # Apart, so that no link of a thief's own can end an admin's.
-    holder = theirs + ("own" if invite.signer == invite.identity else "given")
+        expiring_tokens.delete_by_holder(db, _KIND, prefix)
+    # Separate holders, so that a thief who invites themselves cannot replace an admin's link.
+    holder = prefix + ("own" if invite.signer == invite.identity else "given")
     expiring_tokens.issue(
         db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder
     )
@@ -50,44 +50,46 @@ def keep(db: Connection, batch: Batch) -> Invite:
 
 
 def waiting(db: Connection, key: str) -> Invite:
-    return _invite_in(_opened(expiring_tokens.find(db, _KIND, key)))
+    return _invite_in(_parse_stored(expiring_tokens.find(db, _KIND, key)))
 
 
 def still_open(db: Connection, tenant: str) -> list[OpenInvitation]:
-    requests = expiring_tokens.held_by(db, _KIND, expiring_tokens.invitees(tenant))
+    requests = expiring_tokens.find_by_holder(db, _KIND, expiring_tokens.invitation_prefix(tenant))
     return [
         OpenInvitation.of(it.fields() | {"name": it.identity, "by": it.signer})
-        for it in (_invite_in(_opened(each)) for each in requests)
+        for it in (_invite_in(_parse_stored(each)) for each in requests)
     ]
 
 
-def invitee(db: Connection, key: str) -> Invitee:
+def find_invitee(db: Connection, key: str) -> Invitee:
     invite = waiting(db, key)
     known = invite.newcomer or lookups.identity(db, invite.tenant, invite.identity)
-    assert known, "it could apply when it was kept"
+    assert known, "it was valid when it was stored"
     return Invitee(name=invite.identity, kind=known.kind)
 
 
 def take_up(db: Connection, rotation: Batch) -> Rotate:
-    """The invitation, and the rotation by which its key gives way: both apply, or neither."""
+    """Apply the invitation and the rotation that replaces its key: both, or neither."""
     rotate = rotation.first
     if not isinstance(rotate, Rotate) or rotate.overlap:
         raise InvalidInput("the command is not a rotate with no overlap")
-    lock_tenant(db, rotate.tenant)  # before the ticket's row, as a withdrawal takes them
-    invitation = _opened(expiring_tokens.take(db, _KIND, rotate.signer_key))
+    lock_tenant(db, rotate.tenant)  # before the token's row, in the same order as a withdrawal
+    invitation = _parse_stored(expiring_tokens.take(db, _KIND, rotate.signer_key))
     invite = _invite_in(invitation)
     (decision,) = commit_directly(db, invitation)
     if decision.outcome.refusal:
         raise Refused(decision.outcome.refusal)
     if invite.replacing:
         _require_still_an_admin(db, invite)
-        expiring_tokens.end_all(db, _KIND, expiring_tokens.invitees(invite.tenant, invite.identity))
+        expiring_tokens.delete_by_holder(
+            db, _KIND, expiring_tokens.invitation_prefix(invite.tenant, invite.identity)
+        )
     _require_applied(commit_directly(db, rotation))
     return rotate
 
 
 def _require_still_an_admin(db: Connection, invite: Invite) -> None:
-    """The rules checked this when the invitation applied, which may be hours ago."""
+    """Check the inviter again: the invitation may have applied hours ago."""
     admin = lookups.identity(db, invite.tenant, invite.signer)
     assert admin, "it has applied"
     require_usable_key(admin, invite.signer_key, datetime.now(UTC))
@@ -99,12 +101,12 @@ def _invite_in(kept: Batch) -> Invite:
     return kept.first
 
 
-def _opened(request: str | None) -> Batch:
+def _parse_stored(request: str | None) -> Batch:
     if request is None:
         raise refuse(
             Code.NOT_FOUND,
             "this link or code has been used, has expired, or was replaced by a newer one",
-            "If you have a key by now, use that. Else ask an admin for a new one.",
+            "If you already have a key, use it. Otherwise ask an admin for a new link or code.",
         )
     return read_batch(request.encode())
 
@@ -114,4 +116,4 @@ def _require_applied(decisions: tuple[Decision, ...]) -> None:
     if decision.outcome.refusal:
         raise Refused(decision.outcome.refusal)
     if not decision.events:
-        raise refuse(Code.KEY_REUSED, "that command has applied before", "Sign a new one.")
+        raise refuse(Code.KEY_REUSED, "that command has already been applied", "Sign a new one.")

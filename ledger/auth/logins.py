@@ -1,4 +1,4 @@
-"""Who came by which login, and until when that holds."""
+"""Single sign-on logins: which member each belongs to, and when it expires."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -14,7 +14,7 @@ from ...core.protocol.logins import LiveLogin
 from ..db.tables import events, identities
 from . import expiring_tokens
 
-# A provider's own session can last as long as it likes, so a sign-out is kept for good.
+# A session at the identity provider can last indefinitely, so a sign-out is kept indefinitely.
 _SIGN_OUT_LIFE = timedelta(days=36_500)
 
 
@@ -26,25 +26,27 @@ def member_behind(db: Connection, tenant: str, login: str) -> Member | None:
     return next((each for each in found if each.login == login), None)
 
 
-def live(db: Connection, tenant: str, login: str | None, rules: Login | None) -> LiveLogin | None:
-    """A change to the policy's `login` ends every login, since each was worked out by it."""
+def find_live(
+    db: Connection, tenant: str, login: str | None, rules: Login | None
+) -> LiveLogin | None:
+    """Return the login, unless it has expired or the policy's `login` has changed since."""
     found = expiring_tokens.find_with_expiry(
         db, expiring_tokens.Kind.LOGIN, expiring_tokens.login_secret(tenant, login)
     )
     if found is None or rules is None:
         return None
     body, until = found
-    by, _, since = body.partition(" ")
-    if by != digest_of(rules):
+    rules_digest, _, since = body.partition(" ")
+    if rules_digest != digest_of(rules):
         return None
-    # One that the first release stored does not say when it began.
+    # Logins stored by the first release have no start time.
     began = instant(since) if since else datetime.fromtimestamp(0, UTC)
     return LiveLogin(since=began, confirmed_at=until - rules.lifetime)
 
 
 def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) -> None:
-    """It stays out of the record, where each sign-in would lengthen every later bundle."""
-    earlier = live(db, tenant, login, rules)
+    """Store a login outside the record, where each sign-in would lengthen every later bundle."""
+    earlier = find_live(db, tenant, login, rules)
     body = f"{digest_of(rules)} {stamp(earlier.since if earlier else now)}"
     secret = expiring_tokens.login_secret(tenant, login)
     expiring_tokens.issue(db, expiring_tokens.Kind.LOGIN, secret, now + rules.lifetime, body)
@@ -64,7 +66,7 @@ def note_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> Non
 
 
 def key_revoked_at(db: Connection, tenant: str, member: Member) -> datetime | None:
-    """When a key of theirs was last revoked."""
+    """Return when one of the member's keys was last revoked."""
     if not member.revoked_keys:
         return None
     theirs = {"tenant": tenant, "subject": identity_subject(member.name), "type": "key_revoked"}
@@ -73,7 +75,7 @@ def key_revoked_at(db: Connection, tenant: str, member: Member) -> datetime | No
 
 
 def must_authenticate_after(db: Connection, tenant: str, member: Member) -> datetime | None:
-    """Their last sign-out or lost key. That browser may still be signed in at the provider."""
+    """Return the last sign-out or key revocation. The provider's session may outlive either."""
     secret = expiring_tokens.login_secret(tenant, member.login)
     signed_out = expiring_tokens.find(db, expiring_tokens.Kind.SIGN_OUT, secret)
     moments = (instant(signed_out) if signed_out else None, key_revoked_at(db, tenant, member))

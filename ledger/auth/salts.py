@@ -1,4 +1,4 @@
-"""The salts with which guards digest their calls. Each is made when it is first asked for."""
+"""The salts with which guards digest their calls. Each is created on first use."""
 
 import secrets
 from typing import Any
@@ -16,7 +16,7 @@ from ..read import Reader
 
 
 def find(db: Connection, reader: Reader, link_id: str) -> Salts | None:
-    """For whoever acts under the link, or has acted under it. None if one must be made first."""
+    """Return the salts for a present or past actor under the link, or None if one is missing."""
     stored, name = Stored(db, reader.tenant), reader.identity.name
     chain = stored.chain(link_id)
     has_acted = exists().where(actions.c.link == link_id, actions.c.guard == name)
@@ -32,7 +32,7 @@ def find(db: Connection, reader: Reader, link_id: str) -> Salts | None:
 
 
 def create(db: Connection, reader: Reader, link_id: str) -> Salts:
-    """Of two that are made at once, the first stays."""
+    """Create the missing salts. If two callers race, the first one's salt is kept."""
     name = reader.identity.name
     if _row(db, reader, identity_subject(name)) is None:
         signed = select(commands.c.key).filter_by(tenant=reader.tenant, signer=name)

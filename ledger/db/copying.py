@@ -7,19 +7,19 @@ from ..write.appending import prepare_positions
 from .locks import lock_schema
 from .tables import events, metadata
 
-_AT_ONCE = 200  # rows; one can hold a megabyte
+_BATCH_SIZE = 200  # rows; one can hold a megabyte
 _LAST = select(events.c.tenant, func.max(events.c.position)).group_by(events.c.tenant)
 
 
 def copy(target: Connection, source: Connection) -> int:
-    """In the target's one transaction, so it gets all or nothing. Returns how many events."""
+    """Copy every table in one transaction of the target, and return the number of events."""
     lock_schema(target)
-    if held := _heads(target):
-        if held != _heads(source):  # else an earlier try got through, and its answer was lost
+    if heads := _heads(target):
+        if heads != _heads(source):  # if equal, an earlier try committed and its reply was lost
             raise InvalidInput("The database holds a ledger already. Name an empty one.")
         return _count(target)
     for table in metadata.sorted_tables:
-        for rows in source.execute(select(table)).mappings().partitions(_AT_ONCE):
+        for rows in source.execute(select(table)).mappings().partitions(_BATCH_SIZE):
             target.execute(insert(table), [dict(row) for row in rows])
     for tenant, position in source.execute(_LAST):
         prepare_positions(target, tenant, start=position + 1)

@@ -24,9 +24,9 @@ from ...core.base.text import visible
 from ...monitoring import metrics
 from ..migrations import is_current, upgrade
 from . import dialects, scrubbing
-from .locks import Overtaken
+from .locks import LockRace
 from .statements import run_text
-from .wakeups import SLOWEST_POLL, Tally, Topic, Wakeups, announcements
+from .wakeups import SLOWEST_POLL, SharedCounts, Topic, Wakeups, announcements
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,47 +36,49 @@ _READ_SECONDS, _WRITE_SECONDS = map(metrics.LEDGER_SECONDS.labels, ("read", "wri
 
 
 class LedgerError(HandoffError):
-    """The database cannot be used just now."""
+    """The database is unavailable."""
 
 
 class Ledger:
-    """A write is all or nothing, and on disk before it returns. A read sees one moment."""
+    """The database. A write is atomic, and durable before it returns. A read sees one snapshot."""
 
     def __init__(
         self,
-        place: Path | str,
+        location: Path | str,
         first_poll: float = SLOWEST_POLL,
         migrate: bool = True,
-        patience: float | None = None,
+        timeout: float | None = None,
     ) -> None:
-        """`place` is a file for SQLite, or an address for PostgreSQL.
+        """Open the ledger at `location`: a file for SQLite, or a URL for PostgreSQL.
 
-        Poll sooner where the worker is another process, whose commits cannot wake us. One process
-        among many does not `migrate`, since the others may still need the old tables. A caller
-        waits for `patience` seconds at most, so that no queue grows behind a database that hangs.
+        Lower `first_poll` if the worker is another process whose commits cannot wake this one. Do
+        not `migrate` from one process among many, since the others may still need the old tables. A
+        caller waits at most `timeout` seconds, so that no queue grows behind a hung database.
         """
-        self._patience = patience
+        self._timeout = timeout
         self._next_scrub = 0.0
-        self.tally = Tally()
+        self.tally = SharedCounts()
         self.wakeups = Wakeups(first_poll)
         self._database = (
-            dialects.sqlite(place) if isinstance(place, Path) else dialects.postgresql(place)
+            dialects.sqlite(location)
+            if isinstance(location, Path)
+            else dialects.postgresql(location)
         )
         self._readers = ThreadPoolExecutor(self._database.readers, "ledger-read")
         self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
         name = self._database.name
-        advice = "" if isinstance(place, Path) else ". Check HANDOFF_DATABASE_URL."
+        advice = "" if isinstance(location, Path) else ". Check HANDOFF_DATABASE_URL."
         try:
             if migrate:
                 self._write(upgrade)
             elif not self._run(self._database.begin_read, is_current):
                 raise LedgerError(
                     f"{name} is empty, or has an older format."
-                    " Run `handoff init` for the one, or `handoff migrate` for the other."
+                    " Run `handoff init` if it is empty, or `handoff migrate` if it is older."
                 )
         except CommandError:
             raise LedgerError(
-                f"{name} has a format that this release does not know. A newer release may."
+                f"{name} has a format that this release does not know. Try a newer release."
             ) from None
         except DatabaseError as error:
             raise LedgerError(f"{name} is not a ledger: {_cause(error)}{advice}") from None
@@ -88,12 +90,12 @@ class Ledger:
     ) -> R:
         begin = self._database.begin_read
         job = self._readers.submit(self._run, begin, lambda db: query(db, *args, **kwargs))
-        return await self._outcome(job, _READ_SECONDS)
+        return await self._await_job(job, _READ_SECONDS)
 
     async def look_up(
         self, query: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        """A read of a few rows by key. SQLite needs no lock for it, and less time than a thread."""
+        """Read a few rows by key. On SQLite this takes no lock, and is faster without a thread."""
         if not self.is_sqlite:
             return await self.read(query, *args, **kwargs)
         with _READ_SECONDS.time():
@@ -103,9 +105,9 @@ class Ledger:
         self, change: Callable[Concatenate[Connection, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
         job = self._writers.submit(self._write, lambda db: change(db, *args, **kwargs))
-        result, topics = await self._outcome(job, _WRITE_SECONDS)
+        result, topics = await self._await_job(job, _WRITE_SECONDS)
         self.wakeups.wake(topics)
-        self.wakeups.pass_on(topics)
+        self.wakeups.broadcast(topics)
         return result
 
     @property
@@ -117,7 +119,7 @@ class Ledger:
         return self._database.engine.dialect.name == "sqlite"
 
     async def scrub(self, wait: float = 1) -> bool:
-        """On SQLite: whether erased data is gone from the files. Else `keep_scrubbing` retries."""
+        """Remove erased data from SQLite's files. If this is false, `keep_scrubbing` retries."""
         job = self._writers.submit(self._scrub, wait)
         return await asyncio.wrap_future(job)
 
@@ -133,7 +135,7 @@ class Ledger:
         if (began := time.monotonic()) < self._next_scrub:
             return False
         done = scrubbing.scrub(self._database.engine, wait)
-        # No write passes meanwhile, so a large file is rewritten for a tenth of the time at most.
+        # Scrubbing blocks writes, so spend at most a tenth of the time on a large file.
         if (took := time.monotonic() - began) > _LONG_SCRUB:
             self._next_scrub = began + 10 * took
         return done
@@ -143,22 +145,22 @@ class Ledger:
         self._readers.shutdown()
         self._database.engine.dispose()
 
-    async def _outcome(self, job: Future[R], seconds: Histogram) -> R:
-        """A job that we give up on is dropped if it has not begun. If it has, it may yet commit."""
+    async def _await_job(self, job: Future[R], seconds: Histogram) -> R:
+        """Await a job. On a timeout a queued job is dropped, but a running one may still commit."""
         try:
             with seconds.time():
-                async with asyncio.timeout(self._patience):
+                async with asyncio.timeout(self._timeout):
                     return await asyncio.wrap_future(job)
         except TimeoutError:
-            raise LedgerError(f"the ledger did not answer in {self._patience} s") from None
+            raise LedgerError(f"the ledger did not answer in {self._timeout} s") from None
 
     def _write(self, change: Callable[[Connection], R]) -> tuple[R, set[Topic]]:
         def work(db: Connection) -> tuple[R, set[Topic]]:
             topics = announcements(db)
             return change(db), topics
 
-        while True:  # a link comes into being only once
-            with suppress(Overtaken):
+        while True:  # this ends, because a link is created only once
+            with suppress(LockRace):
                 return self._run(self._database.begin_write, work)
 
     def _run(self, begin: str, work: Callable[[Connection], R]) -> R:

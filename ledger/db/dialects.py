@@ -12,10 +12,10 @@ from ...core.base.errors import InvalidInput
 BUSY_SECONDS = 10
 
 CONNECTION_OPTIONS: dict[str, Any] = {
-    # A pooler may give each transaction another session, so nothing may be kept in one. There, the
-    # name of a prepared statement can belong to another client's statement.
+    # A pooler may give each transaction another session, so keep no session state. There, a
+    # prepared statement's name could refer to another client's statement.
     "prepare_threshold": None,
-    # Without these, a connection that is cut in silence would be noticed only after hours.
+    # Without these, a silently dropped connection would be noticed only after hours.
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -27,7 +27,7 @@ CONNECTION_OPTIONS: dict[str, Any] = {
 class Database:
     engine: Engine
     name: str
-    """For messages, so without any password."""
+    """The name to show in messages. It has no password."""
     readers: int
     writers: int
     begin_read: str
@@ -37,7 +37,7 @@ class Database:
 def sqlite(path: Path) -> Database:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
-        # No implicit transactions: each is begun in the mode that it needs.
+        # No implicit transactions: each begins in the mode that it needs.
         connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
         paramstyle="named",  # as `statements` passes them
         pool_size=4,
@@ -68,8 +68,8 @@ def postgresql(address: str) -> Database:
         readers=4,
         writers=8,
         begin_read="SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        # Each statement must see all that was committed before its locks were granted. And a
-        # process that freezes must not keep its locks.
+        # Each statement must see everything committed before its locks were granted, and a frozen
+        # process must not keep its locks.
         begin_write="SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
         " SET LOCAL idle_in_transaction_session_timeout = '10s'",
     )

@@ -3,13 +3,13 @@
 They are always taken in this order, so no two transactions can wait for each other:
 
 1. The tenant: shared, or exclusive to change an identity, a grant, a template or the policy.
-2. The request's idempotency keys, since one key may be used in two trees at once.
+2. The request's idempotency keys, since one may be used in two trees at once.
 3. The tree, by its top handoff. Actions directly under a grant lock that grant.
-4. The acting agent's rates, where the policy has any.
+4. The acting agent's rates, if the policy has any.
 5. Rows of `budgets`, from a link up towards its root, and within one by the counter's name.
-6. The tenant's refusals, where there is one to note.
+6. The tenant's refusals, if there is one to record.
 
-The log has a lock too, which only its sequencer takes, and no commit.
+The audit log has a lock too. Only the sequencer takes it, never a commit.
 """
 
 import hashlib
@@ -28,8 +28,8 @@ _SHARED = select(func.pg_advisory_xact_lock_shared(_NUMBER))
 _TOP = select(links.c.top).filter_by(tenant=bindparam("tenant"), id=bindparam("id"))
 
 
-class Overtaken(Exception):
-    """What was to be locked came into being meanwhile. The transaction must start again."""
+class LockRace(Exception):
+    """The link to lock was created concurrently. The transaction must start again."""
 
 
 def lock_schema(db: Connection) -> None:
@@ -54,14 +54,14 @@ def lock_tree(db: Connection, tenant: str, link: str, batch: Batch | None = None
     if top := top_of(db, tenant, link):
         _lock(db, "tree", top)
         return
-    # It does not exist yet. Its own id comes last, and keeps all else for that id out meanwhile.
+    # The link does not exist yet. Lock its own id last, to exclude other commands for that id.
     parents = (each.packet.parent.id for each in commands if isinstance(each, Proposal))
     parent = next(filter(is_handoff, parents), None)
     above = parent and top_of(db, tenant, parent)
     for name in filter(None, (above, link)):
         _lock(db, "tree", name)
     if top_of(db, tenant, link) or (parent and not above and top_of(db, tenant, parent)):
-        raise Overtaken
+        raise LockRace
 
 
 def lock_rates(db: Connection, tenant: str, agent: str) -> None:

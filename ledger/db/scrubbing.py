@@ -1,8 +1,8 @@
-"""After an erasure on SQLite: removing its traces from the file and the write-ahead log.
+"""Removing erased data from SQLite's file and write-ahead log.
 
-`secure_delete` is not enough: a row that was moved between pages can leave a copy in the unused
-part of one. So the file is rewritten. Until that is done, its `user_version` is not zero, so the
-job survives a restart and any process can finish it.
+`secure_delete` is not enough: a row that moved between pages can leave a copy in a page's unused
+space. So the file is rewritten. Until then its `user_version` is not zero, so the job survives a
+restart and any process can finish it.
 """
 
 from sqlalchemy import Connection, Engine
@@ -21,15 +21,15 @@ def mark_due(db: Connection) -> None:
 
 
 def scrub(engine: Engine, wait: float) -> bool:
-    """False if it must be tried again, as when another program's snapshot needs the old pages.
+    """Rewrite the file if due. Return False to be retried, as when a reader needs the old pages.
 
-    It waits only so many seconds for readers, since no write can pass meanwhile.
+    Wait only `wait` seconds for readers, because writes are blocked meanwhile.
     """
     with engine.connect() as db:
         if not (erasures := _erasures(db)):
             return True
         try:
-            # Behind a reader, each rewrite would only add a copy of the whole file to the log.
+            # While a reader is open, each rewrite would only add a copy of the file to the log.
             if not _truncate_log(db, wait):
                 return False
             db.exec_driver_sql("VACUUM")

@@ -1,7 +1,7 @@
-"""Running the statements that every command needs.
+"""Fast execution of the statements that every command needs.
 
-SQLAlchemy's work around a statement costs ten times what SQLite takes to run it. So these are
-compiled once, and go straight to the driver. Values are passed and returned as the driver has them.
+SQLAlchemy's overhead per statement is ten times what SQLite takes to run it. So these are compiled
+once, and go straight to the driver. Values are passed and returned in the driver's own types.
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ Values = Mapping[str, Any]
 
 
 def run(db: Connection, statement: ClauseElement, *values: Values) -> list[tuple[Any, ...]]:
-    """Once for each of `values`. The statement must be a constant, or it is compiled each time."""
+    """Run once for each of `values`. Pass a constant statement, or it is compiled every time."""
     lists = {name: tuple(it) for name, it in values[0].items() if isinstance(it, list | tuple)}
     shape = tuple((name, len(lists[name]) if name in lists else None) for name in values[0])
     compiled = _compiled(statement, db.dialect, shape)
@@ -58,7 +58,7 @@ def _insert(table: Table) -> Insert:
 def _compiled(
     statement: ClauseElement, dialect: Dialect, shape: tuple[tuple[str, int | None], ...]
 ) -> ExpandedState:
-    """For parameters of these names, and lists of these lengths."""
+    """Compile a statement for the parameter names and list lengths in `shape`."""
     example = {name: None if length is None else [None] * length for name, length in shape}
     compiler = statement.compile(dialect=dialect, column_keys=list(example))
     assert isinstance(compiler, SQLCompiler)

@@ -1,8 +1,8 @@
-"""The tables. A `body` is a model's JSON; the columns beside it exist only to be searched.
+"""The tables. A `body` is a model's JSON; the other columns exist only for searching.
 
-`events`, `commands` and `attachments` are the record. `uploads`, `answers`, `refusals`, `nudges`,
-`tickets` and `sandboxes` are bounded, and no part of it. Nor is `salts`, but it must be kept with
-it. Every other table follows from the record.
+`events`, `commands` and `attachments` are the record. `uploads`, `answers`, `refusals`, `nudges`
+(the outbox), `tickets` (expiring tokens) and `sandboxes` are bounded, and not part of it. Nor is
+`salts`, but it must be kept with the record. Every other table is derived from the record.
 """
 
 from typing import Any
@@ -45,7 +45,7 @@ def _text(*names: str) -> list[Column[Any]]:
 
 
 def _position() -> Column[Any]:
-    """That of the event which made the row. Lists are ordered and paged by it."""
+    """Return a column for the position of the event that created the row. Lists page by it."""
     return Column("position", BigInteger, nullable=False)
 
 
@@ -61,8 +61,8 @@ events = Table(
     "events",
     metadata,
     _tenant(),
-    Column("position", BigInteger, primary_key=True),  # after all that it rests on; it has gaps
-    Column("cursor", BigInteger),  # its number in the log, from 1, once it has one
+    Column("position", BigInteger, primary_key=True),  # above its dependencies'; has gaps
+    Column("cursor", BigInteger),  # its number in the audit log, from 1; null until sequenced
     Column("number", Integer, nullable=False),
     *(Column(name, Text) for name in ("command", "actor", "under")),
     *_text("subject", "type", "hash", "body"),
@@ -107,7 +107,7 @@ attachments = Table(
     *_text("body"),
 )
 
-# The attachments of a command that is on its way through Temporal without them.
+# The attachments of a command that is going through Temporal without them.
 uploads = Table(
     "uploads",
     metadata,
@@ -129,7 +129,7 @@ memberships = Table(
     "memberships",
     metadata,
     _tenant(),
-    Column("team", Text, primary_key=True),  # "group" is a word of SQL's own
+    Column("team", Text, primary_key=True),  # "group" is a reserved word in SQL
     Column("identity", Text, primary_key=True),
 )
 
@@ -138,7 +138,7 @@ public_keys = Table(
     metadata,
     _tenant(),
     Column("id", Text, primary_key=True),
-    *_text("identity", "handle"),  # by which a browser names it: a passkey's credential, or its id
+    *_text("identity", "handle"),  # how a browser names the key: a credential id, or its own id
     Index("public_keys_by_handle", "handle"),
 )
 
@@ -179,7 +179,7 @@ destinations = Table(
     Column("name", Text, primary_key=True),
     _position(),
     *_text("body"),
-    Column("last", Text),  # how its last delivery went, which is no part of the record
+    Column("last", Text),  # the result of the last delivery; not part of the record
 )
 
 sources = Table(
@@ -201,11 +201,11 @@ revocations = Table(
 handoffs = Table(
     "handoffs",
     metadata,
-    Column("id", Text, primary_key=True),  # it derives from the tenant, so is unique across them
+    Column("id", Text, primary_key=True),  # derived from the tenant, so unique across tenants
     _tenant(primary_key=False),
     _position(),
     *_text("state", "owner", "sender", "receiver", "work", "created", "updated"),
-    *_text("words", "body"),  # what a search looks in
+    *_text("words", "body"),  # `words` is the text to search
     Column("trace", Text),
     Column("receipt", Text),
     Column("heartbeat", Text),
@@ -221,16 +221,16 @@ parties = Table(
     metadata,
     Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
     Column("identity", Text, primary_key=True),
-    Column("is_cast", Boolean, nullable=False),  # and not just a member of its group
+    Column("is_cast", Boolean, nullable=False),  # a participant, not just a group member
     Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
-    # These three are its handoff's, here for the index.
+    # These three are copied from the handoff, for the index.
     _tenant(primary_key=False),
     _position(),
     *_text("state"),
     Index("parties_by_identity", "tenant", "identity", "receives", "state", "position"),
 )
 
-# Grants and handoffs alike, in outline, so that one query reads a whole chain.
+# Summaries of both grants and handoffs, so that one query reads a whole chain.
 links = Table(
     "links",
     metadata,
@@ -254,7 +254,7 @@ budgets = Table(
     Column("counter", Text, primary_key=True),
     Column("currency", Text),
     *(Column(part, BigInteger, nullable=False) for part in BALANCE_PARTS),
-    # Rows change only by adding to them, so these hold whatever the code above believed.
+    # Rows change only by increments, so these checks hold even if the calling code is wrong.
     CheckConstraint("spent + unsettled + delegated + returned <= total", name="no_overdraft"),
     CheckConstraint(
         "spent >= 0 AND unsettled >= 0 AND delegated >= 0 AND returned >= 0", name="not_negative"
@@ -281,7 +281,7 @@ appointments = Table(
     _tenant(),
     Column("link", Text, primary_key=True),
     Column("guard", Text, primary_key=True),
-    Column("key", Text, primary_key=True),  # that signed the proof
+    Column("key", Text, primary_key=True),  # the key that signed the proof
 )
 
 reports = Table(
@@ -313,8 +313,8 @@ rate_uses = Table(
     Index("rate_uses_by_agent", "tenant", "agent", "until"),
 )
 
-# Subjects that the event at `position` may have affected, until a worker has seen to them.
-nudges = Table(
+# The outbox: subjects that the event at `position` may affect, until a worker handles them.
+outbox_entries = Table(
     "nudges",
     metadata,
     _tenant(),
@@ -322,14 +322,14 @@ nudges = Table(
     Column("subject", Text, primary_key=True),
 )
 
-# The final word on a signed command that caused no event. It can go once the command is invalid.
+# The final outcome of each signed command that caused no event. It can go once that has expired.
 answers = Table(
     "answers",
     metadata,
     _tenant(),
     Column("digest", Text, primary_key=True),
     *_text("signer", "keep_until", "outcome"),
-    Column("venue", Text),  # the command's, by which an erasure finds it; version 1 stored none
+    Column("venue", Text),  # the routing key, for erasure; null in rows from version 1
     Index("answers_by_age", "tenant", "keep_until"),
 )
 
@@ -344,7 +344,7 @@ refusals = Table(
     Column("venue", Text),  # as in `answers`
 )
 
-# What holds for a short while, such as a session. Only the digest of its secret is kept.
+# Short-lived values, such as sessions. Only the digest of the secret is stored.
 tickets = Table(
     "tickets",
     metadata,
@@ -355,7 +355,7 @@ tickets = Table(
     Index("tickets_by_holder", "holder"),
 )
 
-# It comes before its tenant and goes after it, so that no crash leaves one that nothing clears.
+# A row is added before its tenant and deleted after it, so a crash leaves no orphaned tenant.
 sandboxes = Table(
     "sandboxes",
     metadata,

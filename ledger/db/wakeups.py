@@ -1,4 +1,4 @@
-"""Waking those who wait for a commit: at once, here or by a relay; else by a slow poll."""
+"""Waking tasks that wait for a commit: at once, locally or by the relay, or else by polling."""
 
 import asyncio
 from collections import defaultdict
@@ -10,14 +10,14 @@ from sqlalchemy import Connection
 SLOWEST_POLL = 2.0  # seconds
 
 Topic = tuple[str, ...]
-"""A tenant, for anything in it; with a subject, for that one's commands; or one of the below."""
+"""(tenant,) for any change in it; (tenant, subject) for one subject; or one of those below."""
 
-NUDGES: Topic = ()
-UNNUMBERED: Topic = ("", "log")
+OUTBOX_TOPIC: Topic = ()
+UNNUMBERED_TOPIC: Topic = ("", "log")
 
 
 def chain_topic(tenant: str, link: str = "") -> Topic:
-    """A link has changed. With none: the policy or an identity has, which every chain rests on."""
+    """Return the topic for a link's changes. With no link, it is for the policy and identities."""
     return (tenant, "chain", link)
 
 
@@ -26,22 +26,22 @@ def command_topic(tenant: str, digest: str) -> Topic:
 
 
 def announce(db: Connection, *topics: Topic) -> None:
-    """Wake these once the transaction has committed."""
+    """Wake the watchers of these topics once the transaction has committed."""
     db.info["topics"].update(topics)
 
 
 def announcements(db: Connection) -> set[Topic]:
-    """At the start of a transaction: the set that will hold what it announces."""
+    """Start a transaction's set of announced topics, and return it."""
     topics = db.info["topics"] = set[Topic]()
     return topics
 
 
-class Tally:
-    """Counts that each process tells the others of. One that is lost is not made up for."""
+class SharedCounts:
+    """Counts that each process sends to the others. A lost one is not sent again."""
 
     def __init__(self) -> None:
-        self.pass_on: Callable[[str], None] = lambda _: None
-        self.hear: Callable[[str, int], object] = lambda _name, _count: None
+        self.broadcast: Callable[[str], None] = lambda _: None
+        self.receive: Callable[[str, int], object] = lambda _name, _count: None
 
 
 class Watch:
@@ -50,9 +50,9 @@ class Watch:
         self._poll = first_poll
 
     async def change(self, at_most: float = SLOWEST_POLL, slower: float = 1) -> None:
-        """Return when there may be something new. A commit since the last call is never missed.
+        """Wait until something may have changed. A commit since the last call is never missed.
 
-        `slower` stretches the time to the next poll.
+        `slower` multiplies the time to the next poll.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout(min(self._poll * slower, at_most)):
@@ -65,8 +65,8 @@ class Wakeups:
     def __init__(self, first_poll: float) -> None:
         self._first_poll = first_poll
         self._watches: defaultdict[Topic, set[Watch]] = defaultdict(set)
-        self.pass_on: Callable[[set[Topic]], None] = lambda _: None
-        """To other processes."""
+        self.broadcast: Callable[[set[Topic]], None] = lambda _: None
+        """Sends topics to other processes. The relay sets it."""
 
     @contextmanager
     def watch(self, *topics: Topic) -> Iterator[Watch]:

@@ -17,7 +17,7 @@ def upgrade(connection: Connection) -> None:
 
 
 def is_current(connection: Connection) -> bool:
-    """Raises `CommandError` for a format that this release does not know."""
+    """Return whether the schema is current. Raise `CommandError` if its revision is unknown."""
     scripts = ScriptDirectory.from_config(_config(connection))
     stored = MigrationContext.configure(connection).get_current_revision()
     return stored is not None and scripts.get_revision(stored).is_head

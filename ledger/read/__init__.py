@@ -1,6 +1,11 @@
-"""What the API reads. Each function takes a `Reader`, and shows only what that one may see."""
+"""Queries for the API and the web UI. Each takes a `Reader`, and returns only what it may see.
 
-from . import actions, audit, bundles, chains, contexts, exports, handoffs, inbox, registry, work
+reader, filters: the caller, paging, and indexed lists.
+handoffs, actions, chains, registry, work, inbox: one kind of resource each.
+bundles, exports, audit: signed evidence.
+"""
+
+from . import actions, audit, bundles, chains, exports, handoffs, inbox, registry, work
 from .reader import Paging, Reader
 
 __all__ = [
@@ -10,7 +15,6 @@ __all__ = [
     "audit",
     "bundles",
     "chains",
-    "contexts",
     "exports",
     "handoffs",
     "inbox",

@@ -15,7 +15,7 @@ from ...core.views.replies import ActionAttachments, CallReport, Page
 from .. import lookups
 from ..db.tables import actions, attachments, events, parties, reports
 from .chains import chain
-from .reader import Paging, Reader, attachment, given, page_of
+from .reader import Paging, Reader, attachment, non_null, page_of
 
 
 def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
@@ -29,18 +29,18 @@ def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
 def list_actions(
     db: Connection, reader: Reader, paging: Paging, states: Sequence[str], link: str | None
 ) -> Page[ActionRecord]:
-    query = _readable(reader).filter_by(**given({"link": link}))
+    query = _readable(reader).filter_by(**non_null({"link": link}))
     if states:
-        # The sum keeps SQLite from choosing the index of states over that of the link.
+        # The `+ ""` stops SQLite from choosing the state index over the link index.
         state = actions.c.state + "" if link else actions.c.state
-        # One that was approved waits again if a vote has become void.
+        # An approved action is waiting again if one of its votes no longer counts.
         stored_as = {*states, *(UNRESERVED if ActionState.WAITING in states else ())}
         query = query.where(state.in_(stored_as))
-    rows, frame = page_of(db, reader, actions, query, paging)
+    rows, page_fields = page_of(db, reader, actions, query, paging)
     stored = lookups.Stored(db, reader.tenant)
     found = (stored.recounted(ActionRecord.model_validate_json(row.body)) for row in rows)
     items = tuple(each for each in found if not states or each.state in states)
-    return Page[ActionRecord](items=items, **frame)
+    return Page[ActionRecord](items=items, **page_fields)
 
 
 def action_attachments(db: Connection, reader: Reader, action_id: str) -> ActionAttachments:
@@ -72,12 +72,12 @@ def list_reports(db: Connection, reader: Reader, link_id: str, paging: Paging) -
         attachments.c.subject == reports.c.subject
     )
     query = select(reports, attachments.c.body).filter_by(link=link_id).join(attachments, attached)
-    rows, frame = page_of(db, reader, reports, query, paging)
+    rows, page_fields = page_of(db, reader, reports, query, paging)
     items = (
         CallReport.of(json.loads(row.body)["content"] | {"guard": row.guard, "at": row.at})
         for row in rows
     )
-    return Page[CallReport](items=tuple(items), **frame)
+    return Page[CallReport](items=tuple(items), **page_fields)
 
 
 def _readable(reader: Reader) -> Select[Any]:

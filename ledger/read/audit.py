@@ -10,11 +10,11 @@ from ...core.state import access
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ..audit_log import proofs, published
 from ..db.tables import events
-from .bundles import WITH_COMMANDS, Recorded, cause_of, entries_of, read, record_of
+from .bundles import WITH_COMMANDS, Recorded, cause_of, entries_of, parse_row, record_of
 from .reader import Reader
 
 _PAGE = 2_000  # events
-_ALONE = select(*events.c["position", "cursor", "body"], null().label("envelope"))
+_WITHOUT_COMMANDS = select(*events.c["position", "cursor", "body"], null().label("envelope"))
 
 
 def head(db: Connection, reader: Reader) -> LogHead:
@@ -34,14 +34,14 @@ def entries(db: Connection, reader: Reader, after: int, upto: int, commands: boo
     if not access.oversees(reader.identity):
         detail = "only an auditor or an admin reads the whole log"
         raise refuse(Code.NOT_ALLOWED, detail, "Ask for the role, or audit one job with --work.")
-    query = (WITH_COMMANDS if commands else _ALONE).where(
+    query = (WITH_COMMANDS if commands else _WITHOUT_COMMANDS).where(
         events.c.tenant == reader.tenant, events.c.cursor > after, events.c.cursor <= upto
     )
     found, size = list[Recorded](), 0
     with db.execute(query.order_by(events.c.cursor).limit(2 * _PAGE)) as rows:
         for row in rows:
-            it, full = read(row), len(found) >= _PAGE or size >= limits.LOG_PAGE_BYTES
-            if full and cause_of(it) != cause_of(found[-1]):  # no entry is split
+            it, full = parse_row(row), len(found) >= _PAGE or size >= limits.LOG_PAGE_BYTES
+            if full and cause_of(it) != cause_of(found[-1]):  # never split an entry across pages
                 return LogEntries(entries=entries_of(found), next=found[-1].cursor)
             found.append(it)
             size += len(row.body) + len(row.envelope or "")

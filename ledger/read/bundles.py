@@ -1,4 +1,4 @@
-"""The signed record of some subjects, with all that it rests on."""
+"""Loading the signed record of some subjects, with everything that it depends on."""
 
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from ...core.evidence.prefixes import longest_known
 from ...core.protocol.events import Event
 from ...core.state.lifecycle import State
 from .. import lookups
-from ..audit_log import damaged
+from ..audit_log import damaged_ledger
 from ..db.tables import commands, events, policies
 from ..lookups import within
 from .chains import chain
@@ -29,12 +29,12 @@ _OF_SUBJECTS = (
     events.c.tenant == bindparam("tenant"),
     events.c.subject.in_(bindparam("subjects")),
 )
-# A grant can have any number of these. Each rests only on its signer, so is not parsed.
-_WIDENS = (events.c.type == "topped_up") | (events.c.type == "renewed")
+# A grant can have any number of these. Each depends only on its signer, so it is not parsed.
+_IS_EXTENSION = (events.c.type == "topped_up") | (events.c.type == "renewed")
 _SUMMARIES = select(
-    *events.c["position", "subject", "actor", "hash"], case((~_WIDENS, events.c.body))
+    *events.c["position", "subject", "actor", "hash"], case((~_IS_EXTENSION, events.c.body))
 ).where(*_OF_SUBJECTS)
-# The sum keeps SQLite from reading all of the tenant's events from that position on.
+# The `+ 0` stops SQLite from reading all of the tenant's events from that position on.
 _FROM_POSITION = WITH_COMMANDS.where(*_OF_SUBJECTS, events.c.position + 0 >= bindparam("first"))
 _POLICIES = (
     select(policies.c.position, policies.c.version)
@@ -50,8 +50,8 @@ class Recorded(NamedTuple):
     envelope: str | None
 
 
-class Rest(NamedTuple):
-    """What follows a prefix of a record."""
+class RecordSuffix(NamedTuple):
+    """The part of a record that follows a known prefix."""
 
     contents: Contents
     after: str | None
@@ -67,12 +67,14 @@ class _Summary(NamedTuple):
     rests_on: Iterable[str]
 
 
-def rest_of_link(db: Connection, reader: Reader, link_id: str, known: Collection[str]) -> Rest:
-    """Its own chain, with no proofs from the log, less the longest prefix whose id is `known`."""
+def rest_of_link(
+    db: Connection, reader: Reader, link_id: str, known: Collection[str]
+) -> RecordSuffix:
+    """Return a link's record, without log proofs or the longest prefix whose id is `known`."""
     links, tenant = chain(db, reader, link_id), {"tenant": reader.tenant}
     versions = db.execute(_POLICIES, tenant).all()
     wanted = {each.id for each in links}
-    # A guard needs the policy in force. The record of what has ended does not.
+    # A guard needs the policy in force. The record of an ended link does not.
     if links[-1].is_open and versions:
         wanted.add(policy_subject(versions[-1].version))
     record: list[_Summary] = []
@@ -88,7 +90,7 @@ def rest_of_link(db: Connection, reader: Reader, link_id: str, known: Collection
     found: list[Recorded] = []
     if rest := record[count:]:
         which = {"subjects": [*{each.subject for each in rest}], "first": rest[0].position}
-        found = sorted(map(read, db.execute(_FROM_POSITION, tenant | which).all()))
+        found = sorted(map(parse_row, db.execute(_FROM_POSITION, tenant | which).all()))
     receipt = lookups.receipt(db, link_id) if links[-1].state == State.VERIFIED else None
     contents = Contents(
         format=BUNDLE_FORMAT,
@@ -96,18 +98,18 @@ def rest_of_link(db: Connection, reader: Reader, link_id: str, known: Collection
         entries=entries_of(found),
         receipts={link_id: receipt} if receipt else {},
     )
-    return Rest(contents, after, [each.hash for each in record[:count]])
+    return RecordSuffix(contents, after, [each.hash for each in record[:count]])
 
 
 def record_of(
     db: Connection, tenant: str, subjects: Iterable[str], upto: int | None = None
 ) -> list[Recorded]:
-    """In the order of positions. Or, of the log's first `upto` entries, in the order of those."""
+    """Return the events by position, or with `upto`, those of the log's first entries by cursor."""
     query, found = WITH_COMMANDS.where(*_OF_SUBJECTS, within(upto)), list[Recorded]()
 
     def load(subjects: set[str]) -> Iterator[_Summary]:
         for row in db.execute(query, {"tenant": tenant, "subjects": [*subjects]}):
-            found.append(recorded := read(row))
+            found.append(recorded := parse_row(row))
             event = recorded.event
             yield _Summary(row.position, event.subject, event.actor, event.hash, rests_on(event))
 
@@ -120,7 +122,7 @@ def _load_with_dependencies(
     versions: Sequence[Row[int, int]],
     load: Callable[[set[str]], Iterable[_Summary]],
 ) -> None:
-    """Calls `load` until it has had the subjects, and each that their events rest on, once."""
+    """Call `load` until it has seen each subject, and each of their dependencies, once."""
     set_at = [position for position, _ in versions]
     wanted, seen = {SERVICE, *subjects}, set[str]()
     while wanted:
@@ -140,7 +142,7 @@ def _summary(row: Row[*tuple[Any, ...]]) -> _Summary:
     return _Summary(position, subject, actor, digest, needs)
 
 
-def read(row: Row[*tuple[Any, ...]]) -> Recorded:
+def parse_row(row: Row[*tuple[Any, ...]]) -> Recorded:
     return Recorded(row.position, row.cursor, _event(row.position, row.body), row.envelope)
 
 
@@ -148,7 +150,7 @@ def _event(position: int, body: str) -> Event:
     try:
         return lookups.parsed(body, Event)
     except ValidationError:
-        raise damaged(f"the event at position {position} cannot be read") from None
+        raise damaged_ledger(f"the event at position {position} cannot be read") from None
 
 
 def entries_of(found: Iterable[Recorded]) -> tuple[Entry, ...]:
@@ -162,5 +164,5 @@ def entries_of(found: Iterable[Recorded]) -> tuple[Entry, ...]:
 
 
 def cause_of(it: Recorded) -> tuple[str | None, str | None, str, datetime]:
-    """The same for the events of one entry."""
+    """Return a value that is equal for all the events of one entry."""
     return it.envelope, it.event.command, it.event.subject, it.event.at

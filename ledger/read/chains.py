@@ -1,4 +1,4 @@
-"""What is read of any link, be it a grant or a handoff: its chain and its tree."""
+"""Reading the chain and the tree of any link, whether a grant or a handoff."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from ...core.terms.budgets import Balance
 from ...core.terms.chains import LinkState, halt, withdrawal
 from ...core.views.replies import Branch, ChainStatus, Tree
 from ..db.tables import budgets, handoffs, links
-from ..lookups import Stored, balance_in
+from ..lookups import Stored, balance_from_row
 from .filters import readable
 from .reader import Reader
 
@@ -30,7 +30,7 @@ _BALANCES = (
 def chain(
     db: Connection, reader: Reader, link_id: str, or_guarded: bool = True
 ) -> tuple[LinkState, ...]:
-    """For whoever may read the link; and usually also for a tool server that guards it."""
+    """Return the chain to a reader of the link, or with `or_guarded`, to its appointed guard."""
     stored = Stored(db, reader.tenant)
     found = stored.chain(link_id)
     if found and may_read(stored, reader, found[-1]):
@@ -41,7 +41,7 @@ def chain(
 
 
 def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) -> ChainStatus:
-    """`key` is one more that must not be revoked: that by which a tool server knows its caller."""
+    """Return whether the chain is live. `key`, a tool server's caller's, must not be revoked."""
     stored, now = Stored(db, reader.tenant), datetime.now(UTC)
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
@@ -62,7 +62,7 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
 
 
 def tree(db: Connection, reader: Reader, link_id: str) -> Tree:
-    """Those above a link see it in outline, since its budget is theirs and they may revoke it."""
+    """Return the tree. Ancestors see a summary of each link, as they fund it and may revoke it."""
     above, below = chain(db, reader, link_id, or_guarded=False), list[LinkState]()
     level = [link_id]
     while level and len(below) <= limits.TREE_LINKS:
@@ -92,7 +92,7 @@ def balances_of(
 ) -> dict[str, dict[str, Balance]]:
     found: dict[str, dict[str, Balance]] = defaultdict(dict)
     for row in db.execute(_BALANCES, {"tenant": reader.tenant, "links": link_ids}):
-        found[row.link][row.counter] = balance_in(row)
+        found[row.link][row.counter] = balance_from_row(row)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Exports: the record of some links and their actions, as far as the log's checkpoint goes."""
+"""Exports: the record of some links and their actions, up to the log's checkpoint."""
 
 from collections.abc import Collection
 from typing import Any
@@ -32,10 +32,10 @@ from ..write.refusal_log import refusals_of
 from .bundles import Recorded, entries_of, record_of
 from .chains import chain, may_read
 from .filters import readable
-from .reader import Reader, given
+from .reader import Reader, non_null
 
 _LINKS = ("created", "granted")
-_NARROW = "export a shorter period, or a smaller part"
+_ADVICE = "export a shorter period, or a smaller part"
 
 
 def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
@@ -45,23 +45,23 @@ def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
     def under(links: Collection[str], *types: str) -> Select[Any]:
         return logged.where(events.c.under.in_(links), events.c.type.in_(types))
 
-    chosen = _chosen(db, reader, selection)
+    chosen = _select_links(db, reader, selection)
     subjects = level = set(db.scalars(logged.where(events.c.subject.in_(chosen))))
     if not subjects:
         raise refuse(Code.NOT_FOUND, "no handoff that you can see matches", "Try `handoff list`.")
     while selection.tree and level:
         level = set(db.scalars(under(level, *_LINKS).limit(limits.EXPORT_LINKS + 1))) - subjects
         subjects = subjects | level
-        _require_few(len(subjects), limits.EXPORT_LINKS, "handoffs and grants")
+        _require_at_most(len(subjects), limits.EXPORT_LINKS, "handoffs and grants")
     for link in subjects:
-        _require_insider(stored, reader, link, selection.full)
+        _require_export_access(stored, reader, link, selection.full)
 
-    deeds = under(subjects, "requested", "appointed", "reported", "guard_closed", "erased")
-    held = subjects | set(db.scalars(deeds.limit(limits.EXPORT_EVENTS + 1)))
-    count = logged.with_only_columns(func.count()).where(events.c.subject.in_(held))
-    _require_few(db.scalars(count).one(), limits.EXPORT_EVENTS, "events")
+    call_events = under(subjects, "requested", "appointed", "reported", "guard_closed", "erased")
+    included = subjects | set(db.scalars(call_events.limit(limits.EXPORT_EVENTS + 1)))
+    count = logged.with_only_columns(func.count()).where(events.c.subject.in_(included))
+    _require_at_most(db.scalars(count).one(), limits.EXPORT_EVENTS, "events")
 
-    record = record_of(db, reader.tenant, held, upto=size)
+    record = record_of(db, reader.tenant, included, upto=size)
     paths = [inclusion_path(each.cursor - 1, size) for each in record]
     inclusions = (
         Inclusion(index=each.cursor - 1, proof=proof)
@@ -75,19 +75,19 @@ def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
         subjects=tuple(
             dict.fromkeys(it.event.subject for it in record if it.event.subject in subjects)
         ),
-        trees=sorted(_whole(subjects, {row.subject: row.under for row in children})),
+        trees=sorted(_complete_trees(subjects, {row.subject: row.under for row in children})),
         entries=entries_of(record),
         receipts={name: Envelope.model_validate_json(it) for name, it in db.execute(receipts)},
         log=Logged(checkpoint=note, inclusions=inclusions),
         refusals={name: it for name in sorted(subjects) if (it := _refusals(db, reader, name))},
-        attachments=_attachments(db, reader, held, record) if selection.full else (),
+        attachments=_attachments(db, reader, included, record) if selection.full else (),
     )
 
 
-def _chosen(db: Connection, reader: Reader, selection: Selection) -> list[str]:
+def _select_links(db: Connection, reader: Reader, selection: Selection) -> list[str]:
     if selection.link:
         return [chain(db, reader, selection.link, or_guarded=False)[-1].id]
-    equal = given({"tenant": reader.tenant, "work": selection.work, "trace": selection.trace})
+    equal = non_null({"tenant": reader.tenant, "work": selection.work, "trace": selection.trace})
     query = select(handoffs.c.body).filter_by(**equal).where(readable(reader))
     if selection.since:
         query = query.where(handoffs.c.updated >= stamp(selection.since))
@@ -103,11 +103,11 @@ def _chosen(db: Connection, reader: Reader, selection: Selection) -> list[str]:
         for each in map(Handoff.model_validate_json, bodies):
             if selection.admits(each) and access.may_read_attachments(reader.identity, each):
                 chosen.append(each.id)
-                _require_few(len(chosen), limits.EXPORT_LINKS, "handoffs")
+                _require_at_most(len(chosen), limits.EXPORT_LINKS, "handoffs")
     return chosen
 
 
-def _require_insider(stored: Stored, reader: Reader, name: str, full: bool) -> None:
+def _require_export_access(stored: Stored, reader: Reader, name: str, full: bool) -> None:
     identity, link, handoff = reader.identity, stored.chain(name)[-1], stored.handoff(name)
     advice = f"Ask {link.principal}, or an auditor."
     if not may_read(stored, reader, link) or (
@@ -118,8 +118,8 @@ def _require_insider(stored: Stored, reader: Reader, name: str, full: bool) -> N
         raise refuse(Code.NOT_ALLOWED, f"{identity.name} may not export {name} in full", advice)
 
 
-def _whole(subjects: set[str], parents: dict[str, str]) -> set[str]:
-    """Those below which no link is left out."""
+def _complete_trees(subjects: set[str], parents: dict[str, str]) -> set[str]:
+    """Return the subjects whose descendants are all included."""
     partial = {parent for child, parent in parents.items() if child not in subjects}
     while above := {parents[each] for each in partial if each in parents} - partial:
         partial |= above
@@ -131,11 +131,11 @@ def _refusals(db: Connection, reader: Reader, link: str) -> Refusals | None:
         KeptRefusal(
             **each.model_dump(include={"number", "at", "signer", "authentic"}),
             verb=each.outcome.verb,
-            code=no.code,
-            detail="(it seems to quote a secret)" if secret_in(no.detail) else no.detail,
+            code=refusal.code,
+            detail="(it seems to quote a secret)" if secret_in(refusal.detail) else refusal.detail,
         )
         for each in refusals_of(db, reader.tenant, link)
-        if (no := each.outcome.refusal)
+        if (refusal := each.outcome.refusal)
     ]
     return Refusals(kept=kept, dropped=kept[-1].number - len(kept)) if kept else None
 
@@ -146,13 +146,13 @@ def _attachments(
     theirs = select(attachments.c.body).filter_by(tenant=reader.tenant)
     theirs = theirs.where(attachments.c.subject.in_(subjects))
     size = db.scalar(theirs.with_only_columns(func.sum(func.length(attachments.c.body)))) or 0
-    limits.within_bytes(f"the attachments ({_NARROW})", size, limits.EXPORT_BYTES)
+    limits.within_bytes(f"the attachments ({_ADVICE})", size, limits.EXPORT_BYTES)
     signed = (entry.command for entry in entries_of(record) if entry.command)
     named = {digest for each in signed for digest in Submission.of(each, None).command.attached}
     found = map(Attachment.model_validate_json, db.scalars(theirs.order_by(attachments.c.digest)))
     return [each for each in found if each.digest in named]  # others came after the checkpoint
 
 
-def _require_few(count: int, limit: int, what: str) -> None:
+def _require_at_most(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise TooLarge(f"the export has more than the limit of {limit:,} {what}; {_NARROW}")
+        raise TooLarge(f"the export has more than the limit of {limit:,} {what}; {_ADVICE}")

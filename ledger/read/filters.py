@@ -1,6 +1,6 @@
-"""Finding the newest handoffs that match, in a time that does not grow with the ledger.
+"""Finding the newest matching handoffs, in a time that does not grow with the ledger.
 
-Each index keeps the handoffs of one state in order. So the newest of each state are read apart,
+Each index orders the handoffs within one state. So the newest of each state are read separately,
 and then merged.
 """
 
@@ -23,11 +23,11 @@ from sqlalchemy import (
 
 from ...core.state import access
 from ..db.tables import handoffs, parties
-from .reader import Paging, Reader, framed, given, newest_first
+from .reader import Paging, Reader, newest_first, non_null, split_page
 
 
-class Shelf(NamedTuple):
-    """The handoffs in these states. With `party`, those in which it receives, or not, or either."""
+class ListFilter(NamedTuple):
+    """Matches handoffs in `states`, and optionally by a `party` and whether it `receives`."""
 
     states: Iterable[str]
     party: str | None = None
@@ -35,50 +35,56 @@ class Shelf(NamedTuple):
 
 
 def readable(reader: Reader) -> ColumnElement[bool]:
-    """`access.may_read` as SQL."""
+    """Return `access.may_read` as an SQL condition."""
     sees_all = access.reads_every_handoff(reader.identity)
     return true() if sees_all else _has_party(reader.identity.name)
 
 
-def all_readable(reader: Reader, states: Iterable[str]) -> Shelf:
+def all_readable(reader: Reader, states: Iterable[str]) -> ListFilter:
     sees_all = access.reads_every_handoff(reader.identity)
-    return Shelf(states, None if sees_all else reader.identity.name)
+    return ListFilter(states, None if sees_all else reader.identity.name)
 
 
 def page_from(
     db: Connection,
     reader: Reader,
-    shelves: Iterable[Shelf],
+    filters: Iterable[ListFilter],
     paging: Paging,
     columns: Select[Any],
     equal: Mapping[str, str | None],
     words: Iterable[str] = (),
 ) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
-    """Like `page_of`. `equal` is by the name of a column, and all the `words` must occur."""
+    """Return a page, as `page_of` does. `equal` maps columns to values; all `words` must occur."""
     wanted = [readable(reader), *(handoffs.c.words.contains(it, autoescape=True) for it in words)]
     found = set[tuple[int, str]]()
-    for shelf in shelves:
-        query = _newest_on(shelf, reader, paging, given(equal)).where(*wanted)
-        for state, receives in product(shelf.states, shelf.receives if shelf.party else [None]):
+    for list_filter in filters:
+        query = _newest_matching(list_filter, reader, paging, non_null(equal)).where(*wanted)
+        for state, receives in product(
+            list_filter.states, list_filter.receives if list_filter.party else [None]
+        ):
             rows = db.execute(query, {"state": str(state), "receives": receives}).all()
             found.update((position, name) for position, name in rows)
     newest = [name for _, name in heapq.nlargest(paging.limit + 1, found)]
     chosen = columns.where(handoffs.c.id.in_(newest)).order_by(handoffs.c.position.desc())
-    return framed(db, reader, db.execute(chosen).all(), paging)
+    return split_page(db, reader, db.execute(chosen).all(), paging)
 
 
-def _newest_on(
-    shelf: Shelf, reader: Reader, paging: Paging, equal: dict[str, object]
+def _newest_matching(
+    list_filter: ListFilter, reader: Reader, paging: Paging, equal: dict[str, object]
 ) -> Select[int, str]:
-    """A filter has an index of its own, which finds fewer than that of the parties."""
+    """Build one filter's query. A column in `equal` has a more selective index than `parties`."""
     table, receives = handoffs, parties.c.receives == bindparam("receives")
-    if shelf.party and not equal:
+    if list_filter.party and not equal:
         table = parties
         query = select(parties.c.position, handoffs.c.id).join_from(parties, handoffs)
-        query = query.where(parties.c.identity == shelf.party, receives)
+        query = query.where(parties.c.identity == list_filter.party, receives)
     else:
         query = select(handoffs.c.position, handoffs.c.id).filter_by(**equal)
-        query = query.where(_has_party(shelf.party).where(receives)) if shelf.party else query
+        query = (
+            query.where(_has_party(list_filter.party).where(receives))
+            if list_filter.party
+            else query
+        )
     return newest_first(query.where(table.c.state == bindparam("state")), reader, table, paging)
 
 

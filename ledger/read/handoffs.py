@@ -1,14 +1,15 @@
-"""Handoffs, with their events, attachments and refusals."""
+"""Handoffs, with their events, attachments, earlier contexts and refusals."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from ...core.authority.refusals import not_found
+from ...core.authority.refusals import Code, not_found, refuse
+from ...core.base import limits
 from ...core.base.model import group_in
 from ...core.crypto.attachments import Attachment
-from ...core.protocol.events import Event
+from ...core.protocol.events import Created, Event, Revised
 from ...core.state import access
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import State
@@ -18,11 +19,11 @@ from ..db.tables import events, handoffs
 from ..lookups import Stored, parsed
 from ..write.appending import last_cursor
 from ..write.refusal_log import refusals_of
-from .filters import Shelf, all_readable, page_from, readable
-from .reader import Paging, Reader, attachment, given
+from .filters import ListFilter, all_readable, page_from, readable
+from .reader import Paging, Reader, attachment, non_null
 
 _OWN_EVENTS = (events.c.tenant == handoffs.c.tenant) & (events.c.subject == handoffs.c.id)
-# By number, or SQLite would look for the highest cursor by walking the whole log backwards.
+# Order by number, or SQLite would scan the whole log backwards for the highest cursor.
 _LAST_CURSOR = (
     select(events.c.cursor)
     .where(_OWN_EVENTS, events.c.cursor.is_not(None))
@@ -46,20 +47,22 @@ def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
 def list_handoffs(
     db: Connection, reader: Reader, /, paging: Paging, states: Sequence[str], **equal: str | None
 ) -> Page[Status]:
-    shelf, receiver = all_readable(reader, set(states) or State), equal.get("receiver")
+    matching, receiver = all_readable(reader, set(states) or State), equal.get("receiver")
     if receiver and not group_in(receiver):  # also what is offered to it in a group
-        shelf, equal["receiver"] = Shelf(shelf.states, receiver, receives=(True,)), None
-    rows, frame = page_from(db, reader, [shelf], paging, _WITH_CURSOR, equal)
-    return Page[Status](items=tuple(_status(db, row.body, row.cursor) for row in rows), **frame)
+        matching, equal["receiver"] = ListFilter(matching.states, receiver, receives=(True,)), None
+    rows, page_fields = page_from(db, reader, [matching], paging, _WITH_CURSOR, equal)
+    return Page[Status](
+        items=tuple(_status(db, row.body, row.cursor) for row in rows), **page_fields
+    )
 
 
 def events_after(
     db: Connection, /, reader: Reader, cursor: int, limit: int, **equal: str | None
 ) -> tuple[list[Streamed], int]:
-    """The next events of handoffs, and the cursor from which to go on."""
+    """Return the next events of handoffs, and the cursor to resume from."""
     query = (
         select(events.c.cursor, events.c.hash, events.c.body)
-        .filter_by(tenant=reader.tenant, **given(equal))
+        .filter_by(tenant=reader.tenant, **non_null(equal))
         .join(handoffs, handoffs.c.id == events.c.subject)
         .where(events.c.cursor > cursor, readable(reader))
         .order_by(events.c.cursor)
@@ -98,6 +101,20 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
         evidence=tuple(filter(None, map(named, handoff.evidence))),
         withheld=not access.may_read_attachments(reader.identity, handoff),
     )
+
+
+def context(db: Connection, reader: Reader, handoff_id: str, digest: str) -> Attachment:
+    """Return the context with that digest, if the packet or an earlier revision names it."""
+    if not access.may_read_earlier_contexts(reader.identity, status(db, reader, handoff_id)):
+        detail = "only its sender, principal, approvers, auditors and admins read earlier contexts"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask its sender what changed.")
+    page = list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None)).items
+    payloads = (each.event.fact for each in page)
+    if not any(
+        isinstance(it, Created | Revised) and it.packet.context == digest for it in payloads
+    ):
+        raise refuse(Code.NOT_FOUND, "no revision names that context", "Check the digest.")
+    return attachment(db, reader, handoff_id, digest)
 
 
 def refusals(db: Connection, reader: Reader, handoff_id: str) -> Page[LoggedRefusal]:

@@ -1,4 +1,4 @@
-"""A person's lists: what waits for them, what is escalated to them, what runs, what has ended."""
+"""A person's inbox: waiting, escalated, running and finished work."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from ...core.state.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
 from ...core.views.inbox import searchable, waits_for
 from ..db.tables import actions, handoffs
 from ..lookups import Stored, parsed
-from .filters import Shelf, all_readable, page_from
+from .filters import ListFilter, all_readable, page_from
 from .reader import Paging, Reader, page_of
 
 _AT_ONCE = 100
@@ -42,7 +42,7 @@ STATES = {
 
 @dataclass(frozen=True)
 class Search:
-    """All that are given must hold."""
+    """Search terms. Every one that is given must match."""
 
     text: str = ""
     sender: str = ""
@@ -60,7 +60,7 @@ class Item(NamedTuple):
 
 
 def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Paging) -> list[Item]:
-    """Newest first, and one more than a page holds, if there is one."""
+    """Return a page of items, newest first, plus one more if there is another page."""
     found: Iterable[Item] = _handoffs(db, reader, box, search, paging)
     if box is Box.WAITING:
         found = heapq.merge(
@@ -83,22 +83,22 @@ def _handoffs(
         "receiver": search.receiver or None,
         "owner": reader.identity.name if box is Box.ESCALATED else None,
     }
-    shelves = [all_readable(reader, states)]
+    filters = [all_readable(reader, states)]
     if box is Box.WAITING:
-        shelves = _may_be_theirs(reader, states)
+        filters = _waiting_filters(reader, states)
     pages = partial(
-        page_from, db, reader, shelves, columns=_BODIES, equal=equal, words=search.words
+        page_from, db, reader, filters, columns=_BODIES, equal=equal, words=search.words
     )
     return _walk(pages, Handoff, paging)
 
 
-def _may_be_theirs(reader: Reader, states: set[State]) -> list[Shelf]:
-    """Rules out most of what `waits_for` would, without reading it."""
+def _waiting_filters(reader: Reader, states: set[State]) -> list[ListFilter]:
+    """Return filters that exclude most of what `waits_for` would, without loading it."""
     me = reader.identity
     return [
-        Shelf(states & {State.CREATED} if Role.APPROVER in me.roles else ()),
-        Shelf(states, me.name, receives=(True,)),
-        Shelf(states - {State.OFFERED, *HELD}, me.name, receives=(False,)),
+        ListFilter(states & {State.CREATED} if Role.APPROVER in me.roles else ()),
+        ListFilter(states, me.name, receives=(True,)),
+        ListFilter(states - {State.OFFERED, *HELD}, me.name, receives=(False,)),
     ]
 
 
@@ -122,7 +122,7 @@ def _walk(
 ) -> Iterator[Item]:
     page = paging.page
     while True:
-        rows, frame = pages(Paging(_AT_ONCE, page))
+        rows, page_fields = pages(Paging(_AT_ONCE, page))
         yield from (Item(row.position, parsed(row.body, model)) for row in rows)
-        if (page := frame["next"]) is None:
+        if (page := page_fields["next"]) is None:
             return

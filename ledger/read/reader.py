@@ -1,4 +1,4 @@
-"""Who reads, and how lists are paged."""
+"""The authenticated reader, and paging of lists."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,14 +49,14 @@ class Paging:
 
 
 def reader_for(db: Connection, token: Signed) -> Reader:
-    """As its identity stands now, so that a token does not outlive a revocation or a role."""
+    """Load the token's identity afresh, so that a token does not outlive a revocation or a role."""
     identity = lookups.identity(db, token.tenant, token.signer)
     if identity is None:
         raise unauthenticated(f"{token.signer} is not enrolled")
     now = datetime.now(UTC)
     require_usable_key(identity, token.signer_key, now)
     if token.signer_key in identity.invitations:
-        raise unauthenticated("the key of an invitation reads nothing")
+        raise unauthenticated("an invitation's key cannot be used to read")
     if identity.login:
         login = lookups.Stored(db, token.tenant).login(identity)
         if login is None:
@@ -78,11 +78,11 @@ def page_of(
     db: Connection, reader: Reader, table: Table, query: Select[Any], paging: Paging
 ) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
     rows = db.execute(newest_first(query, reader, table, paging)).all()
-    return framed(db, reader, rows, paging)
+    return split_page(db, reader, rows, paging)
 
 
 def newest_first(query: Q, reader: Reader, table: Table, paging: Paging) -> Q:
-    """One more than a page. Paging by position never skips or repeats a row as others are added."""
+    """Select a page plus one row. Paging by position never skips or repeats as rows are added."""
     position: Column[int] = table.c.position
     query = query.where(table.c.tenant == reader.tenant).order_by(position.desc())
     if paging.page is not None:
@@ -90,12 +90,12 @@ def newest_first(query: Q, reader: Reader, table: Table, paging: Paging) -> Q:
     return query.limit(paging.limit + 1)
 
 
-def framed(
+def split_page(
     db: Connection, reader: Reader, rows: Sequence[Row[Any]], paging: Paging
 ) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
     following = rows[paging.limit].position if len(rows) > paging.limit else None
     return rows[: paging.limit], {"next": following, "cursor": last_cursor(db, reader.tenant)}
 
 
-def given(filters: Mapping[str, object]) -> dict[str, object]:
+def non_null(filters: Mapping[str, object]) -> dict[str, object]:
     return {column: value for column, value in filters.items() if value is not None}

@@ -17,19 +17,21 @@ from .. import destinations
 from ..db.tables import grants, identities, memberships, templates
 from ..lookups import Stored, parsed
 from .chains import balances_of
-from .reader import Paging, Reader, given, page_of
+from .reader import Paging, Reader, non_null, page_of
 
 
 def list_identities(
     db: Connection, reader: Reader, paging: Paging, name: str | None
 ) -> Page[Member]:
-    query = select(identities).filter_by(**given({"name": name}))
-    rows, frame = page_of(db, reader, identities, query, paging)
-    return Page[Member](items=tuple(Member.model_validate_json(r.body) for r in rows), **frame)
+    query = select(identities).filter_by(**non_null({"name": name}))
+    rows, page_fields = page_of(db, reader, identities, query, paging)
+    return Page[Member](
+        items=tuple(Member.model_validate_json(r.body) for r in rows), **page_fields
+    )
 
 
 def names(db: Connection, reader: Reader) -> list[str]:
-    """Whom work can go to, in order: identities, then groups."""
+    """Return the possible receivers, sorted: identities, then groups."""
     people = select(identities.c.name).filter_by(tenant=reader.tenant).order_by(identities.c.name)
     groups = select(memberships.c.team).filter_by(tenant=reader.tenant).distinct()
     return [*db.scalars(people), *(GROUP + each for each in sorted(db.scalars(groups)))]
@@ -45,8 +47,8 @@ def list_grants(
     theirs: bool = False,
     **equal: str | None,
 ) -> Page[GrantStatus]:
-    """`theirs` keeps those under which the reader can sign a handoff."""
-    query = select(grants).filter_by(**given(equal))
+    """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff."""
+    query = select(grants).filter_by(**non_null(equal))
     if live_at:
         query = query.filter_by(state="live").where(grants.c.expires > stamp(live_at))
     if expiring_by:
@@ -55,28 +57,30 @@ def list_grants(
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.oversees(reader.identity):
         query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
-    rows, frame = page_of(db, reader, grants, query, paging)
+    rows, page_fields = page_of(db, reader, grants, query, paging)
     budgets = balances_of(db, reader, [row.id for row in rows])
     items = (
         GrantStatus(**parsed(row.body, Grant).fields(), budget=budgets[row.id]) for row in rows
     )
-    return Page[GrantStatus](items=tuple(items), **frame)
+    return Page[GrantStatus](items=tuple(items), **page_fields)
 
 
 def policy(db: Connection, reader: Reader) -> Policy:
-    """Every member reads it, since every guard applies it."""
+    """Return the policy. Every member may read it, since every guard applies it."""
     found = Stored(db, reader.tenant).policy()
-    assert found, "a tenant is founded with a policy"
+    assert found, "a tenant is bootstrapped with a policy"
     return found
 
 
 def list_templates(
     db: Connection, reader: Reader, /, paging: Paging, **equal: str | int | None
 ) -> Page[Template]:
-    rows, frame = page_of(
-        db, reader, templates, select(templates).filter_by(**given(equal)), paging
+    rows, page_fields = page_of(
+        db, reader, templates, select(templates).filter_by(**non_null(equal)), paging
     )
-    return Page[Template](items=tuple(Template.model_validate_json(r.body) for r in rows), **frame)
+    return Page[Template](
+        items=tuple(Template.model_validate_json(r.body) for r in rows), **page_fields
+    )
 
 
 def list_destinations(db: Connection, reader: Reader) -> Destinations:

@@ -13,41 +13,41 @@ from .reader import Reader
 
 
 def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
-    """Of the handoffs that the reader may see, and in outline of those below them."""
-    ours, most = {"tenant": reader.tenant, "work": work_id}, limits.WORK_ITEMS
+    """Return the record of the handoffs that the reader may see, and summaries of those below."""
+    ours, limit = {"tenant": reader.tenant, "work": work_id}, limits.WORK_ITEMS
     newest = (
         select(handoffs.c.id)
         .filter_by(**ours)
         .where(readable(reader))
         .order_by(handoffs.c.position.desc())
     )
-    found = db.scalars(newest.limit(most + 1)).all()
+    found = db.scalars(newest.limit(limit + 1)).all()
     if not found:
         detail = f"there is no work {work_id} that you can see"
         raise refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
-    in_full = set(found[:most])
+    in_full = set(found[:limit])
     shown, level = set(in_full), set(in_full)
-    while level and len(shown) < 2 * most:
+    while level and len(shown) < 2 * limit:
         children = select(links.c.id).where(links.c.parent.in_(level), links.c.id.not_in(shown))
         level = set(
-            db.scalars(children.order_by(links.c.position.desc()).limit(2 * most - len(shown)))
+            db.scalars(children.order_by(links.c.position.desc()).limit(2 * limit - len(shown)))
         )
         shown |= level
 
-    told = select(*events.c["position", "body"]).filter_by(tenant=reader.tenant)
+    history = select(*events.c["position", "body"]).filter_by(tenant=reader.tenant)
     # Sorted here, or SQLite would read all the tenant's events in order to find these.
     in_order = sorted(
-        db.execute(told.where(events.c.subject.in_(shown))), key=lambda row: row.position
+        db.execute(history.where(events.c.subject.in_(shown))), key=lambda row: row.position
     )
-    made = (
+    newest_actions = (
         select(actions.c.body)
         .where(actions.c.link.in_(in_full))
         .order_by(actions.c.position.desc())
     )
-    calls = db.scalars(made.limit(most + 1)).all()
+    calls = db.scalars(newest_actions.limit(limit + 1)).all()
     return work_record(
         (Event.model_validate_json(row.body) for row in in_order),
         in_full,
-        map(ActionRecord.model_validate_json, reversed(calls[:most])),
-        more=max(len(found), len(calls)) > most or bool(level),
+        map(ActionRecord.model_validate_json, reversed(calls[:limit])),
+        more=max(len(found), len(calls)) > limit or bool(level),
     )

@@ -1,4 +1,4 @@
-"""Moving budget. `core.budgets` says how much goes where."""
+"""Applying budget movements to the `budgets` table. `core.terms.budgets` computes them."""
 
 from collections.abc import Iterable
 
@@ -34,7 +34,7 @@ def account_for_link(stored: Stored, before: Holding | None, after: Holding) -> 
         return
     above = stored.chain(after.parent) if after.parent else ()
     if had != has:
-        _retotal(stored, after, had, has)
+        _update_totals(stored, after, had, has)
         _apply(stored, holding(above, "delegated", difference(has, had), {}))
     if ends:
         _apply(stored, ending(after.id, stored.balances(after.id), above))
@@ -43,7 +43,7 @@ def account_for_link(stored: Stored, before: Holding | None, after: Holding) -> 
 def account_for_actions(
     stored: Stored, changes: list[tuple[ActionRecord | None, ActionRecord]]
 ) -> None:
-    """All under one link."""
+    """Apply the budget changes of some actions, which must all be under one link."""
     chain = stored.chain(changes[0][1].link)
     movements = (
         holding(
@@ -54,7 +54,7 @@ def account_for_actions(
     _apply(stored, (movement for each in movements for movement in each))
 
 
-def _retotal(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, int]) -> None:
+def _update_totals(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, int]) -> None:
     own, money = {"tenant": stored.tenant, "link": link.id}, link.authority.money
     for counter, more in difference(has, had).items():
         row = own | {"counter": counter}
@@ -69,7 +69,7 @@ def _retotal(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, 
 
 
 def _apply(stored: Stored, movements: Iterable[Movement]) -> None:
-    """Each row once, and in the order of the locks: links as they come, then counters by name."""
+    """Update each row once, in lock order: links as given, then counters by name."""
     sums: dict[str, dict[str, dict[str, int]]] = {}
     for link, counter, change in movements:
         row = sums.setdefault(link, {}).setdefault(counter, dict.fromkeys(BALANCE_PARTS, 0))

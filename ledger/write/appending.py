@@ -8,7 +8,7 @@ from ...core.protocol.events import Event
 from ...core.rules.decide import Decision
 from ..db import tables
 from ..db.statements import add, run, scalar
-from ..db.wakeups import UNNUMBERED, announce
+from ..db.wakeups import UNNUMBERED_TOPIC, announce
 from .erasing import DIGEST_LENGTH, comes_after_erasure
 
 _EVENTS_PER_COMMIT = 256  # at most
@@ -34,22 +34,22 @@ def drop_positions(db: Connection, tenant: str) -> None:
 
 
 def append(db: Connection, events: tuple[Event, ...]) -> range:
-    """Returns the events' positions.
+    """Store the events, and return their positions.
 
-    SQLite has one writer, so its positions are in the order of commits, and serve as cursors. On
-    PostgreSQL commits do not wait for each other, and the sequencer gives the cursors afterwards.
+    SQLite has one writer, so its positions are in commit order, and serve as cursors. On PostgreSQL
+    commits do not wait for each other, and the sequencer assigns cursors afterwards.
     """
-    tenant, in_turn = events[0].tenant, db.dialect.name == "sqlite"
-    if in_turn:
+    tenant, is_serial = events[0].tenant, db.dialect.name == "sqlite"
+    if is_serial:
         start = last_cursor(db, tenant) + 1
     else:
         start = scalar(db, _NEXT_POSITION, {"sequence": _sequence(tenant)})
-        announce(db, UNNUMBERED)
+        announce(db, UNNUMBERED_TOPIC)
     rows = [
         {
             "tenant": event.tenant,
             "position": position,
-            "cursor": position if in_turn else None,
+            "cursor": position if is_serial else None,
             "actor": event.actor,
             "under": event.under,
             "subject": event.subject,
@@ -66,7 +66,7 @@ def append(db: Connection, events: tuple[Event, ...]) -> range:
     return range(start, start + len(rows))
 
 
-def keep_commands(db: Connection, decisions: list[Decision]) -> None:
+def store_commands(db: Connection, decisions: list[Decision]) -> None:
     commands, attachments = [], {}
     for decision in decisions:
         submission = decision.submission
@@ -95,5 +95,5 @@ def keep_commands(db: Connection, decisions: list[Decision]) -> None:
 
 
 def _sequence(tenant: str) -> str:
-    """One each, so that positions tell a tenant nothing about another."""
+    """Return the name of the tenant's own sequence. A shared one would reveal others' activity."""
     return f"positions_{hashlib.sha256(tenant.encode()).hexdigest()[:32]}"

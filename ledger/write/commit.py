@@ -1,4 +1,4 @@
-"""The one way in which anything is written: decide under the lock, then store.
+"""The only way to write to the record: decide under the lock, then store.
 
 Each function here is one transaction. A crash before its end leaves nothing; a crash after it
 leaves everything, and the retry finds the outcome already stored.
@@ -33,11 +33,11 @@ from ..db.tables import tenants
 from ..db.wakeups import announce, command_topic
 from ..lookups import Stored
 from . import uploads
-from .appending import keep_commands, prepare_positions
-from .refusal_log import note_answer
+from .appending import prepare_positions, store_commands
+from .refusal_log import record_outcome
 from .storing import store, store_receipt
 
-Findings = dict[str, Finding]
+CheckResults = dict[str, Finding]
 
 
 @dataclass(frozen=True)
@@ -54,16 +54,16 @@ class Committed:
 def commit(
     db: Connection,
     batch: Batch,
-    findings: Findings,
+    checks: CheckResults,
     keyring: Keyring,
     arrived: datetime,
     now: datetime | None = None,
 ) -> Committed:
-    """For a handoff's workflow. `findings` were worked out before any lock was taken."""
-    handoff, standing = _load_under_lock(db, batch, findings)
+    """Decide and store a batch for a handoff's workflow. `checks` were made before locking."""
+    handoff, ctx = _load_under_lock(db, batch, checks)
     at = decision_time(handoff, batch, arrived, now or _now())
-    decisions = decide(handoff, batch, standing, at)
-    handoff = _keep(db, handoff, events := events_of(decisions), decisions)
+    decisions = decide(handoff, batch, ctx, at)
+    handoff = _persist(db, handoff, events := events_of(decisions), decisions)
     if handoff and events and events[-1].fact.type == "verified":
         stored = Stored(db, handoff.tenant)
         key = keyring.signer(stored.service_keys()).key
@@ -73,34 +73,34 @@ def commit(
 
 def commit_refusals(db: Connection, batch: Batch) -> Committed:
     """Make refusals and repeats final. If any of the commands could apply, decide none."""
-    handoff, standing = _load_under_lock(db, batch, favourable(batch))
-    decisions = decide(handoff, batch, standing, _now())
+    handoff, ctx = _load_under_lock(db, batch, favourable(batch))
+    decisions = decide(handoff, batch, ctx, _now())
     if events_of(decisions):
         return Committed(handoff)
-    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
+    return Committed(_persist(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
 
 
 def commit_failure(db: Connection, batch: Batch) -> Committed:
-    """Refuse commands that keep failing. It runs none of their rules, which may be the cause."""
+    """Refuse commands that keep failing, without running their rules, which may be the cause."""
     first = batch.first
     lock_tree(db, first.tenant, first.venue, batch)
     handoff = lookups.handoff(db, first.venue)
     decisions = give_up_on(batch, lookups.identity(db, first.tenant, first.signer))
-    return Committed(_keep(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
+    return Committed(_persist(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
 
 
 def commit_directly(
-    db: Connection, batch: Batch, findings: Findings | None = None
+    db: Connection, batch: Batch, checks: CheckResults | None = None
 ) -> tuple[Decision, ...]:
-    """For what needs no workflow: the registry, actions, notes on a link, and a revocation."""
-    handoff, standing = _load_under_lock(db, batch, findings or {})
-    decisions = decide(handoff, batch, standing, _now())
-    _keep(db, handoff, events_of(decisions), decisions)
+    """Commit what needs no workflow: registry changes, actions, notes on a link, a revocation."""
+    handoff, ctx = _load_under_lock(db, batch, checks or {})
+    decisions = decide(handoff, batch, ctx, _now())
+    _persist(db, handoff, events_of(decisions), decisions)
     return decisions
 
 
 def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | None = None) -> None:
-    """For a grant or an action. A handoff's lapse is its workflow's to ask for."""
+    """Commit a grant's or an action's system transition. A handoff's comes from its workflow."""
     stored = Stored(db, tenant)
     if is_grant(subject_id):
         lock_tenant(db, tenant)
@@ -108,24 +108,24 @@ def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | No
         lock_tree(db, tenant, action.link)
     if subject := stored.subject(subject_id):
         at = at or _now()
-        _keep(db, None, lapse(tenant, subject, surroundings(stored, subject, at), at), ())
+        _persist(db, None, lapse(tenant, subject, surroundings(stored, subject, at), at), ())
 
 
 def commit_handoff_lapse(
     db: Connection, handoff_id: str, interrupted: bool = False, at: datetime | None = None
 ) -> Committed:
-    """What has happened to it with no command, if anything has."""
+    """Commit the handoff's system transitions, if any are due."""
     if (unlocked := lookups.handoff(db, handoff_id)) is None:
         return Committed(None)
     lock_tree(db, unlocked.tenant, handoff_id)
     handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
-    standing = surroundings(Stored(db, handoff.tenant), handoff, at).but(interrupted=interrupted)
-    after = _keep(db, handoff, events := lapse(handoff.tenant, handoff, standing, at), ())
-    return Committed(after, (), events, _receipt(db, after), standing.heartbeat)
+    ctx = surroundings(Stored(db, handoff.tenant), handoff, at).but(interrupted=interrupted)
+    after = _persist(db, handoff, events := lapse(handoff.tenant, handoff, ctx, at), ())
+    return Committed(after, (), events, _receipt(db, after), ctx.heartbeat)
 
 
 def found_tenant(
-    db: Connection, trust: Trust, founder: Identity, *batches: Batch, own: bool = False
+    db: Connection, trust: Trust, admin: Identity, *batches: Batch, own: bool = False
 ) -> None:
     """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
     row = {"name": trust.tenant, "trust": trust.text(), "own": own or None}
@@ -136,8 +136,8 @@ def found_tenant(
     prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()
-    decisions = decide(None, enrolment, Standing.of_founder(founder, now), now)
-    _keep(db, None, events_of(decisions), decisions)
+    decisions = decide(None, enrolment, Standing.of_founder(admin, now), now)
+    _persist(db, None, events_of(decisions), decisions)
     for batch in others:
         decisions += commit_directly(db, batch)
     for decision in decisions:
@@ -146,31 +146,31 @@ def found_tenant(
 
 
 def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tuple[Decision, ...]]:
-    handoff, standing = lookups.standing(db, batch)
+    handoff, ctx = lookups.standing(db, batch)
     return (
         handoff,
-        standing,
-        decide(handoff, batch, standing.but(findings=favourable(batch)), _now()),
+        ctx,
+        decide(handoff, batch, ctx.but(findings=favourable(batch)), _now()),
     )
 
 
 def _load_under_lock(
-    db: Connection, batch: Batch, findings: Findings
+    db: Connection, batch: Batch, checks: CheckResults
 ) -> tuple[Handoff | None, Standing]:
     first = batch.first
     if first.workflow or isinstance(first, LinkCommand):
         lock_tree(db, first.tenant, first.venue, batch)
     else:
         lock_tenant(db, first.tenant)
-    handoff, standing = lookups.standing(db, batch, locking=True)
-    return handoff, standing.but(findings=findings) if findings else standing
+    handoff, ctx = lookups.standing(db, batch, locking=True)
+    return handoff, ctx.but(findings=checks) if checks else ctx
 
 
 def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:
     return lookups.receipt(db, handoff.id) if handoff and handoff.state is State.VERIFIED else None
 
 
-def _keep(
+def _persist(
     db: Connection,
     handoff: Handoff | None,
     events: tuple[Event, ...],
@@ -179,7 +179,7 @@ def _keep(
     if events:
         handoff = store(db, handoff, events)
     if accepted := [decision for decision in decisions if decision.events]:
-        keep_commands(db, accepted)
+        store_commands(db, accepted)
     for decision in decisions:
         command = decision.submission.command
         announce(db, (command.tenant,), (command.tenant, command.venue))
@@ -187,7 +187,7 @@ def _keep(
         if decision.authentic and command.attached and isinstance(command, HandoffCommand):
             uploads.drop(db, decision.submission)
         if not decision.events:
-            note_answer(db, decision, handoff, _now())
+            record_outcome(db, decision, handoff, _now())
     return handoff
 
 

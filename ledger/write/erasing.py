@@ -1,4 +1,4 @@
-"""Erasing attachments. What was signed names them by salted digests, and stays."""
+"""Erasing attachments. Signed data is kept: it refers to them only by salted digests."""
 
 from datetime import datetime
 from typing import Any
@@ -50,29 +50,29 @@ _ERASED = "it was refused, and an admin has since erased the details"
 
 
 def erase(db: Connection, tenant: str, link: str, action: str | None = None) -> None:
-    """One action's; or a link's, its actions' and its guards' reports', but not its children's.
+    """Erase the attachments of one action, or of a link with its actions and guards' reports.
 
-    An action that awaits approval or its run keeps its arguments until `erase_if_due`.
+    Child links are not erased. A pending action keeps its arguments until `erase_if_due`.
     """
     subjects = select(literal(action)) if action else _subjects_of(db, tenant, link)
     _drop(db, tenant, subjects)
     _drop_details_of_refusals(db, tenant, link, action)
-    if action is None and not is_open(db, tenant, link):  # a live link needs it to know a retry
+    if action is None and not is_open(db, tenant, link):  # a live link needs it to detect retries
         db.execute(delete(salts).filter_by(tenant=tenant, subject=link))
 
 
 def erase_if_due(db: Connection, tenant: str, link: str, action: str) -> None:
-    """For an action that has stopped waiting, which an erasure of its grant had to leave."""
-    if _covers(db, tenant, link, action):
+    """Erase an action that was skipped by its grant's erasure because it was still pending."""
+    if _is_action_erased(db, tenant, link, action):
         _drop(db, tenant, select(literal(action)))
 
 
 def comes_after_erasure(db: Connection, submission: Submission) -> bool:
-    """Whether it brings the result of an erased action, or reads from before an erasure."""
+    """Return whether a command has an erased action's result, or reports calls since erased."""
     command = submission.command
     if isinstance(command, Settle) and command.attached:
-        return _covers(db, command.tenant, command.link, command.action)
-    if isinstance(command, Report) and (erasure := _last(db, command.tenant, command.link)):
+        return _is_action_erased(db, command.tenant, command.link, command.action)
+    if isinstance(command, Report) and (erasure := _last_erasure(db, command.tenant, command.link)):
         reported = (Calls.of(each.content) for each in submission.attachments or ())
         earlier = any(call.at <= erasure[1] for each in reported for call in each.calls)
         return earlier or _had_ended(db, command.tenant, command.link, erasure[0])
@@ -80,7 +80,7 @@ def comes_after_erasure(db: Connection, submission: Submission) -> bool:
 
 
 def was_erased(db: Connection, tenant: str, subject: str) -> bool:
-    return _last(db, tenant, subject) is not None
+    return _last_erasure(db, tenant, subject) is not None
 
 
 def is_open(db: Connection, tenant: str, link: str) -> bool:
@@ -93,7 +93,7 @@ def waiting_actions(tenant: str, link: str) -> Select[Any]:
 
 
 def unerased_below(db: Connection, tenant: str, link: str) -> list[str]:
-    """The handoffs and grants below it, at any depth, that still have attachments."""
+    """Return the handoffs and grants below the link, at any depth, that still have attachments."""
     children = select(links.c.id).where(links.c.tenant == tenant)
     below = children.where(links.c.parent == link).cte(recursive=True)
     below = below.union_all(children.join(below, links.c.parent == below.c.id))
@@ -112,7 +112,7 @@ def _subjects_of(db: Connection, tenant: str, link: str) -> Select[Any]:
     calls = select(events.c.subject).filter_by(tenant=tenant, under=link)
     calls = calls.where(events.c.type.in_(("requested", "reported")))
     if is_open(db, tenant, link):
-        # Its approver must see the arguments, and its fingerprint binds the approval to them.
+        # An approver must see the arguments, and the fingerprint binds the approval to them.
         calls = calls.where(events.c.subject.not_in(waiting_actions(tenant, link)))
     return select(calls.union(select(literal(link))).subquery())
 
@@ -135,7 +135,7 @@ def _drop(db: Connection, tenant: str, subjects: Select[Any]) -> None:
 
 
 def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: str | None) -> None:
-    """They may quote a call's arguments. The code stays, so that a refusal stays final.
+    """Erase the text of refusals, which may quote arguments. Keep the code, so they stay final.
 
     Version 1 stored a refused action without its link, so any link's erasure covers all of those.
     """
@@ -156,25 +156,25 @@ def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: st
         entry = LoggedRefusal.model_validate_json(row.body)
         if concerns(entry.outcome):
             this = update(refusals).filter_by(tenant=tenant, handoff=row.handoff, number=row.number)
-            db.execute(this.values(body=entry.but(outcome=_bare(entry.outcome)).text()))
+            db.execute(this.values(body=entry.but(outcome=_without_detail(entry.outcome)).text()))
 
     for row in db.execute(under_the_link(answers)).all():
         if concerns(outcome := Outcome.model_validate_json(row.outcome)):
             this = update(answers).filter_by(tenant=tenant, digest=row.digest)
-            db.execute(this.values(outcome=_bare(outcome).text()))
+            db.execute(this.values(outcome=_without_detail(outcome).text()))
 
 
-def _bare(outcome: Outcome) -> Outcome:
+def _without_detail(outcome: Outcome) -> Outcome:
     assert outcome.refusal
     advice = "Sign it again to learn why."
     return outcome.but(refusal=Refusal(code=outcome.refusal.code, detail=_ERASED, next=advice))
 
 
-def _covers(db: Connection, tenant: str, link: str, action: str) -> bool:
-    """Whether the action was erased, by itself or with its link."""
-    if _last(db, tenant, action):
+def _is_action_erased(db: Connection, tenant: str, link: str, action: str) -> bool:
+    """Return whether the action was erased, by itself or with its link."""
+    if _last_erasure(db, tenant, action):
         return True
-    if (erasure := _last(db, tenant, link)) is None:
+    if (erasure := _last_erasure(db, tenant, link)) is None:
         return False
     began = db.scalar(select(actions.c.position).filter_by(tenant=tenant, id=action))
     return began is not None and began < erasure[0]
@@ -185,7 +185,7 @@ def _had_ended(db: Connection, tenant: str, link: str, position: int) -> bool:
     return not is_open(db, tenant, link) and (db.scalar(last) or 0) < position
 
 
-def _last(db: Connection, tenant: str, erased: str) -> tuple[int, datetime] | None:
-    """The position and the time of its last erasure."""
+def _last_erasure(db: Connection, tenant: str, erased: str) -> tuple[int, datetime] | None:
+    """Return the position and the time of a subject's last erasure."""
     rows = run(db, _LAST_EVENT, {"tenant": tenant, "subject": erasure_subject(erased)})
     return next(((position, Event.model_validate_json(body).at) for position, body in rows), None)

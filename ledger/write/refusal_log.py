@@ -1,4 +1,4 @@
-"""What is kept of commands that caused no event. It is bounded, and no part of the record."""
+"""The outcomes of commands that caused no event. They are bounded, and not part of the record."""
 
 from datetime import datetime, timedelta
 
@@ -18,10 +18,12 @@ _ANSWER_OUTLIVES_COMMAND = timedelta(days=1)
 _LONGEST_QUEUE = timedelta(days=30)  # bounds the table, whatever validity a command claims
 
 
-def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now: datetime) -> None:
+def record_outcome(
+    db: Connection, decision: Decision, handoff: Handoff | None, now: datetime
+) -> None:
     command, digest = decision.submission.command, decision.submission.digest
     lock_refusals(db, command.tenant)
-    # A forged copy gets no answer on file, or it would block the real command.
+    # Store no outcome for a forged copy, or it would block the real command.
     if decision.authentic:
         if lookups.outcomes(db, command.tenant, command.signer, [digest]):
             return
@@ -42,7 +44,7 @@ def note_answer(db: Connection, decision: Decision, handoff: Handoff | None, now
 
 
 def refusals_of(db: Connection, tenant: str, handoff_id: str) -> list[LoggedRefusal]:
-    """Oldest first. Under the empty id are the refusals that concern no existing handoff."""
+    """Return a handoff's refusals, oldest first. The empty id has those for no known handoff."""
     query = select(refusals.c.body).filter_by(tenant=tenant, handoff=handoff_id).order_by("number")
     return [LoggedRefusal.model_validate_json(body) for body in db.scalars(query)]
 
@@ -60,7 +62,7 @@ def _log(db: Connection, decision: Decision, handoff: Handoff | None, now: datet
         version=handoff.version if handoff else None,
         state_hash=digest_of(handoff) if handoff else None,
     )
-    # Forgeries are counted apart, so that a flood of them cannot push out the real refusals.
+    # Forgeries are counted separately, so that a flood of them cannot push out real refusals.
     kind = page | {"authentic": decision.authentic}
     row = {"number": entry.number, "body": entry.text(), "venue": command.venue}
     db.execute(insert(refusals), kind | row)

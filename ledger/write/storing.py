@@ -1,6 +1,6 @@
-"""Storing new events, and keeping the tables that follow from them in step.
+"""Storing new events, and updating the tables that are derived from them.
 
-Budget moves first and the events are appended second, which is the order of their locks.
+Budgets are updated before the events are appended, which is the order of their locks.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from ...core.base.times import stamp
 from ...core.crypto.envelope import Envelope
 from ...core.crypto.keys import PublicKey
 from ...core.identity.members import Member
-from ...core.protocol import events as facts
+from ...core.protocol import events as payloads
 from ...core.protocol.events import Event
 from ...core.state.action import UNRESERVED, ActionRecord, evolve_action
 from ...core.state.grant import evolve_grant
@@ -48,7 +48,7 @@ _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
 
 def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
-    """The events of one request or one lapse. Takes and returns the handoff that they are for."""
+    """Store the events of one request or system transition, and return the updated handoff."""
     stored, subject = Stored(db, events[0].tenant), events[0].subject
     announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
     if is_handoff(subject):
@@ -85,13 +85,13 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
     _store_parties(db, before, after)
     for event, position in zip(events, positions, strict=True):
-        if isinstance(event.fact, facts.Created | facts.Revised):
+        if isinstance(event.fact, payloads.Created | payloads.Revised):
             _count_rates(stored, after.packet.sender, event.fact.ruling.rates, position)
-        # After a rework the policy may have changed. A revocation has gone past the workflow.
+        # The policy may have changed before a rework. A signed revocation bypasses the workflow.
         if event.fact.type == "rework" or (event.fact.type == "revoked" and event.actor):
-            outbox.nudge_itself(db, stored.tenant, position, after.id)
+            outbox.enqueue_link(db, stored.tenant, position, after.id)
     if occasion_of(events[-1], after):
-        outbox.nudge_destinations(db, stored.tenant, positions[-1])
+        outbox.enqueue_notice(db, stored.tenant, positions[-1])
     return after
 
 
@@ -107,13 +107,13 @@ def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> No
 
 
 def _parties(handoff: Handoff) -> list[dict[str, object]]:
-    cast = handoff.cast.values()
+    participants = handoff.cast.values()
     receivers = (handoff.receiver,) if handoff.claimer else (handoff.receiver, *handoff.members)
     return [
         {
             "handoff": handoff.id,
             "identity": name,
-            "is_cast": name in cast,
+            "is_cast": name in participants,
             "receives": name in receivers,
         }
         for name in sorted(handoff.parties)
@@ -146,14 +146,14 @@ def _store_link(
         top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
         row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
     _save(stored, tables.links, after.id, row, None if before else positions[0])
-    if before and before.claim and before.claim != after.claim:  # its next holder appoints its own
+    if before and before.claim and before.claim != after.claim:  # the next holder appoints anew
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, link=after.id))
     if parent and after.mode == "transfer":
         announce(db, chain_topic(tenant, parent))
     if before and before.live:
         announce(db, chain_topic(tenant, after.id))
         if not after.live:
-            outbox.nudge_below(db, tenant, positions[-1], after.id)
+            outbox.enqueue_children(db, tenant, positions[-1], after.id)
     return positions
 
 
@@ -165,11 +165,11 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
     account_for_actions(stored, [(before.get(name), action) for name, action in after.items()])
     first: dict[str, int] = {}
     for event, position in zip(events, append(stored.db, events), strict=True):
-        if isinstance(event.fact, facts.Requested):
+        if isinstance(event.fact, payloads.Requested):
             first[event.subject] = position
             _count_rates(stored, event.fact.holder, event.fact.ruling.rates, position)
         if occasion_of(event, after[event.subject]):
-            outbox.nudge_destinations(stored.db, stored.tenant, position)
+            outbox.enqueue_notice(stored.db, stored.tenant, position)
     for name, action in after.items():
         row = {
             column: getattr(action, column)
@@ -182,42 +182,42 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
 
 
 def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
-    def keep(table: Table, **row: object) -> None:
+    def add_row(table: Table, **row: object) -> None:
         add(stored.db, table, {"tenant": stored.tenant, **row})
 
     match event.fact:
-        case facts.PolicySet(policy=policy):
-            keep(tables.policies, version=policy.version, position=position, body=policy.text())
-            outbox.nudge_waiting(stored.db, stored.tenant, position)
+        case payloads.PolicySet(policy=policy):
+            add_row(tables.policies, version=policy.version, position=position, body=policy.text())
+            outbox.enqueue_waiting(stored.db, stored.tenant, position)
             announce(stored.db, chain_topic(stored.tenant))
-        case facts.TemplateSet(template=it):
-            keep(
+        case payloads.TemplateSet(template=it):
+            add_row(
                 tables.templates,
                 name=it.name,
                 version=it.version,
                 position=position,
                 body=it.text(),
             )
-        case facts.SourceChanged(source=source, revision=revision):
+        case payloads.SourceChanged(source=source, revision=revision):
             stored.db.execute(delete(tables.sources).filter_by(tenant=stored.tenant, name=source))
-            keep(
+            add_row(
                 tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
             )
-        case facts.Beat(link=link):
+        case payloads.Beat(link=link):
             run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)})
-        case facts.Appointed(link=link, guard=guard):
+        case payloads.Appointed(link=link, guard=guard):
             row = {"link": link, "guard": guard, "key": event.actor_key}
             stored.db.execute(delete(tables.appointments).filter_by(**row))
-            keep(tables.appointments, **row)
-        case facts.GuardClosed():
+            add_row(tables.appointments, **row)
+        case payloads.GuardClosed():
             pass  # it is read from the events
-        case facts.Reported(link=link):
-            said = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
-            keep(tables.reports, position=position, link=link, **said)
-        case facts.Enrolled(identity=identity):
+        case payloads.Reported(link=link):
+            details = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
+            add_row(tables.reports, position=position, link=link, **details)
+        case payloads.Enrolled(identity=identity):
             member = evolve_member(None, event)
             _store_memberships(stored, member)
-            keep(
+            add_row(
                 tables.identities,
                 name=identity.name,
                 kind=identity.kind.value,
@@ -226,22 +226,22 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             )
             for key in set(identity.keys):
                 _store_key(stored, identity.name, key)
-        case facts.Erased(link=link, action=action):
+        case payloads.Erased(link=link, action=action):
             erase(stored.db, stored.tenant, link, action)
-        case facts.DestinationSet(destination=place):
-            destinations.forget(stored.db, stored.tenant, place.name)
-            keep(tables.destinations, name=place.name, position=position, body=place.text())
-            outbox.nudge_destinations(stored.db, stored.tenant, position)
-        case facts.DestinationRemoved(name=name):
-            destinations.forget(stored.db, stored.tenant, name)
-        case facts.Uninvited(name=name):
-            expiring_tokens.end_all(
+        case payloads.DestinationSet(destination=place):
+            destinations.remove(stored.db, stored.tenant, place.name)
+            add_row(tables.destinations, name=place.name, position=position, body=place.text())
+            outbox.enqueue_notice(stored.db, stored.tenant, position)
+        case payloads.DestinationRemoved(name=name):
+            destinations.remove(stored.db, stored.tenant, name)
+        case payloads.Uninvited(name=name):
+            expiring_tokens.delete_by_holder(
                 stored.db,
                 expiring_tokens.Kind.INVITATION,
-                expiring_tokens.invitees(stored.tenant, name),
+                expiring_tokens.invitation_prefix(stored.tenant, name),
             )
-        case facts.ServiceRotated():
-            pass  # the event is all there is to keep
+        case payloads.ServiceRotated():
+            pass  # only the event is stored
         case _:
             _store_identity_change(stored, event, position)
 
@@ -253,7 +253,7 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
         update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
     )
     _store_memberships(stored, member)
-    if isinstance(event.fact, facts.Invited | facts.Rotated):
+    if isinstance(event.fact, payloads.Invited | payloads.Rotated):
         _store_key(stored, name, event.fact.key)
     for support, it in revocations_in(member, event).items():
         db.execute(delete(tables.revocations).filter_by(tenant=tenant, support=support))
@@ -261,7 +261,7 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
             insert(tables.revocations).values(tenant=tenant, support=support, body=it.text())
         )
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
-        outbox.nudge_resting_on(db, tenant, position, {support})
+        outbox.enqueue_dependents(db, tenant, position, {support})
     announce(db, chain_topic(tenant))
 
 

@@ -1,6 +1,6 @@
-"""Attachments wait here while their command goes through Temporal, whose history would keep them.
+"""Uploads: a command's attachments, stored here so that they stay out of Temporal's history.
 
-An upload is deleted by the commit that decides its command, or some time after that has expired.
+An upload is deleted by the commit that decides its command, or some time after the command expires.
 """
 
 from dataclasses import replace
@@ -17,13 +17,13 @@ from ..db.tables import uploads
 from .erasing import was_erased
 
 _GRACE = timedelta(hours=1)  # so that a late signal is refused as expired, and not as incomplete
-_THIS = (uploads.c.tenant == bindparam("tenant")) & (uploads.c.command == bindparam("command"))
-_BODY = select(uploads.c.body).where(_THIS)
-_DROP = delete(uploads).where(_THIS)
+_MATCHES = (uploads.c.tenant == bindparam("tenant")) & (uploads.c.command == bindparam("command"))
+_BODY = select(uploads.c.body).where(_MATCHES)
+_DROP = delete(uploads).where(_MATCHES)
 
 
 def keep(db: Connection, batch: Batch) -> None:
-    """For an authentic batch. A command that has been decided meanwhile needs none."""
+    """Store an authenticated batch's attachments, except for commands that are already decided."""
     first = batch.first
     lock_tree(db, first.tenant, first.venue, batch)
     for each in batch.submissions:
@@ -32,16 +32,16 @@ def keep(db: Connection, batch: Batch) -> None:
             until = stamp(each.command.valid_until + _GRACE)
             row = {"subject": each.command.subject, "until": until, "body": body}
             drop(db, each)
-            add(db, uploads, _key(each) | row)
+            add(db, uploads, _primary_key(each) | row)
 
 
-def attached_to(db: Connection, batch: Batch) -> Batch:
-    """The batch with the uploads of each command that came without its attachments."""
+def with_attachments(db: Connection, batch: Batch) -> Batch:
+    """Return the batch with the stored uploads of each command that came without attachments."""
     return Batch(tuple(_attached_to(db, each) for each in batch.submissions))
 
 
 def drop(db: Connection, submission: Submission) -> None:
-    run(db, _DROP, _key(submission))
+    run(db, _DROP, _primary_key(submission))
 
 
 def drop_expired(db: Connection) -> None:
@@ -51,9 +51,9 @@ def drop_expired(db: Connection) -> None:
 def _attached_to(db: Connection, submission: Submission) -> Submission:
     if submission.attachments or not submission.command.attached:
         return submission
-    if body := scalar(db, _BODY, _key(submission)):
+    if body := scalar(db, _BODY, _primary_key(submission)):
         return replace(submission, attachments=SignedCommand.model_validate_json(body).attachments)
-    # Neither of these can apply any more, and neither must pass for a forgery.
+    # A decided or erased command can no longer apply, but must not be mistaken for a forgery.
     command = submission.command
     if _is_decided(db, submission) or was_erased(db, command.tenant, command.subject):
         return replace(submission, attachments=None)
@@ -65,5 +65,5 @@ def _is_decided(db: Connection, submission: Submission) -> bool:
     return bool(lookups.outcomes(db, command.tenant, command.signer, [submission.digest]))
 
 
-def _key(submission: Submission) -> dict[str, str]:
+def _primary_key(submission: Submission) -> dict[str, str]:
     return {"tenant": submission.command.tenant, "command": submission.digest}

@@ -1,4 +1,4 @@
-"""Every route, tried by nobody, by someone with no role or part in it, and by another tenant."""
+"""Every route, tried unauthenticated, by a member with no role in it, and by another tenant."""
 
 import asyncio
 from contextlib import suppress
@@ -110,7 +110,7 @@ async def ids(live):
 
 
 async def seen(http, method, path, **options):
-    """Its status, and its body or as much of a stream as comes at once."""
+    """Return the status, and the body or as much of a stream as arrives at once."""
     body = ""
     async with http.stream(method, path, **options) as answer:
         with suppress(TimeoutError):

@@ -68,7 +68,7 @@ async def test_every_read_needs_a_good_token(live):
             assert (response.status_code, response.json()["code"]) == (401, "unauthenticated")
 
 
-async def test_a_token_is_had_only_by_signing_and_is_short_lived(live):
+async def test_a_token_is_issued_only_by_signing_and_is_short_lived(live):
     omar, minute = live.tenant.signers["omar"], timedelta(minutes=1)
     for payload_type, life, key, code in [
         (PayloadType.TOKEN_REQUEST, minute, PrivateKey.generate(), "bad_signature"),

@@ -21,7 +21,7 @@ async def test_a_context_with_a_secret_is_refused_with_its_place(live):
     assert "context.log" in await problem(live, request.text(), 400, "malformed")
 
 
-async def test_a_signal_that_goes_past_the_api_is_scanned_too(live):
+async def test_a_signal_that_bypasses_the_api_is_scanned_too(live):
     name, request = unfiltered(live.tenant, live.tenant.signers["triage"])
     queue = live.service.footing.settings.task_queue
     start = {"id": name, "task_queue": queue, "start_signal": "create"}

@@ -21,7 +21,7 @@ from ..outside import free_port
 NO_SUCH = "/v1/commands/sha256:" + "0" * 64
 
 
-async def test_past_the_most_requests_in_hand_comes_503_and_a_stream_does_not_count(live):
+async def test_over_the_limit_of_requests_in_flight_comes_503_and_a_stream_does_not_count(live):
     bearer = await live.bearer("omar")
     async with (
         live.service.another_api(max_requests=2) as url,
@@ -39,7 +39,7 @@ async def test_past_the_most_requests_in_hand_comes_503_and_a_stream_does_not_co
 
 async def test_a_write_that_waited_too_long_for_its_turn_never_happens(tmp_path):
     released, done = threading.Event(), []
-    with closing(Ledger(tmp_path / "ledger.db", patience=0.1)) as ledger:
+    with closing(Ledger(tmp_path / "ledger.db", timeout=0.1)) as ledger:
         for change in (lambda db: released.wait(30), done.append):
             with pytest.raises(LedgerError, match="did not answer"):
                 await ledger.write(change)

@@ -31,7 +31,7 @@ async def problem(live, body, status, code):
     return details["detail"]
 
 
-async def test_what_is_no_request_gets_its_cause(live):
+async def test_a_malformed_request_is_refused_with_the_cause(live):
     good = batch_of(live.tenant.creating(context=0)).request.text()
     for body, words in [
         ("", "not JSON"),

@@ -56,7 +56,9 @@ async def test_only_the_present_holder_acts_and_only_within_the_authority(tenant
     assert "ask triage for a wider handoff" in refusal.next
 
 
-async def test_a_key_names_one_action_for_good_also_under_another_handoff(tenant, running):
+async def test_an_idempotency_key_names_one_action_forever_even_under_another_handoff(
+    tenant, running
+):
     payment = {"key": "refund-1042", "amount": "5 USD", "arguments": {"order": 1042}}
     first = await tenant.accepted(tenant.reserving(running, **payment))
     other = await tenant.started(await tenant.funded(100), "reviewer", paying(50))
@@ -117,7 +119,7 @@ async def test_an_approval_is_for_exact_terms_and_good_once(tenant, running):
         ("the budget is spent", "exceeds_budget", "approved"),
     ],
 )
-async def test_an_approval_is_no_use_once_its_ground_has_gone(
+async def test_an_approval_is_no_use_once_what_it_depends_on_has_changed(
     tenant, running, meanwhile, code, state
 ):
     await tenant.set_policy(actions=ONE_BY_ONE)

@@ -98,7 +98,7 @@ async def test_commits_that_race_never_pass_a_cap_together(tenant, kinds):
     assert "left" not in await tenant.balance(grant)
 
 
-async def test_one_key_used_in_two_trees_at_once_applies_once(tenant):
+async def test_one_idempotency_key_used_in_two_trees_at_once_applies_once(tenant):
     grants = [await tenant.funded(100) for _ in range(6)]
     commands = [tenant.reserving(each, key="pay-1042", amount="5 USD") for each in grants]
     outcomes = [each for (each,) in await asyncio.gather(*map(tenant.send, commands))]

@@ -51,7 +51,7 @@ async def test_the_commit_for_refusals_stores_nothing_that_could_apply(tenant):
 
 
 @both
-async def test_a_command_that_runs_out_before_its_commit_is_not_applied(tenant):
+async def test_a_command_that_expires_before_its_commit_is_not_applied(tenant):
     handoff = await tenant.reach("created")
     until = now() + timedelta(seconds=1)
     arguments = await tenant.committing(

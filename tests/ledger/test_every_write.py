@@ -1,4 +1,4 @@
-"""Each write fails twice over: before its commit, and after it with the answer lost."""
+"""Each write is made to fail twice: before its commit, and after it with the reply lost."""
 
 import re
 from contextlib import closing, suppress
@@ -36,7 +36,7 @@ from ..workflows.steps import finish
 pytestmark = pytest.mark.on_both_databases
 
 WRITES = {}
-"""By the function: what prepares its arguments, and the tables that a second try may change."""
+"""For each write function: its argument builder, and the tables that a retry may change."""
 LAYERS = ("api", "activities", "cli", "scenarios", "web", "worker")
 SECRET = (expiring_tokens.Kind.CHALLENGE, "secret")
 
@@ -94,14 +94,14 @@ async def an_expiry(tenant):
 
 
 @write(commit.found_tenant)
-async def a_founding(tenant):
-    founding = Founding.by(founder := Signer("another", "admin", PrivateKey.generate()))
-    trust = Trust.from_keys("another", SERVICE.public, founder.key.public)
+async def a_bootstrap(tenant):
+    founding = Founding.by(admin := Signer("another", "admin", PrivateKey.generate()))
+    trust = Trust.from_keys("another", SERVICE.public, admin.key.public)
     return trust, founding.enrolment.identity, *founding.batches
 
 
 @write(outbox.cross_off)
-async def an_errand(tenant):
+async def an_outbox_job(tenant):
     await tenant.accepted(tenant.revoking("admin", tenant.root_grant))
     return (await tenant.ledger.read(outbox.errands, now(), 9),)
 
@@ -139,7 +139,7 @@ async def an_invitation(tenant, once=None):
 
 
 @write(invitations.take_up)
-async def a_joining(tenant):
+async def an_accepted_invitation(tenant):
     once = tenant.stranger("nina")
     await tenant.ledger.write(invitations.keep, *await an_invitation(tenant, once.key))
     keys = {"replaces": once.key.public.id, "public_key": PrivateKey.generate().public}
@@ -157,7 +157,7 @@ async def a_challenge(tenant):
 
 
 @write(expiring_tokens.take)
-async def an_answer(tenant):
+async def a_challenge_response(tenant):
     await tenant.ledger.write(expiring_tokens.issue, *await a_challenge(tenant))
     return SECRET
 
@@ -194,14 +194,14 @@ async def a_sandbox(tenant):
 @write(sandboxes.remove)
 @write(sandboxes.end, again=["sandboxes"])
 @write(sandboxes.make_ready)
-async def a_sandbox_that_is_there(tenant):
+async def an_existing_sandbox(tenant):
     await tenant.ledger.write(sandboxes.reserve, *await a_sandbox(tenant))
     return ("sandbox-1",)
 
 
 @write(sandboxes.charge, again=["sandboxes"])  # each try counts against its limit
 async def a_charge(tenant):
-    return *await a_sandbox_that_is_there(tenant), 100
+    return *await an_existing_sandbox(tenant), 100
 
 
 def everything(place):
@@ -241,7 +241,7 @@ async def test_not_stored_leaves_nothing_and_stored_is_not_stored_again(tenant, 
     await tenant.ledger.write(function, *arguments)
     stored = everything(tenant.path)
     assert stored != before
-    # Those that collide are never tried again as they are: each try draws a new name or key.
+    # Writes that collide are never retried as they are: each attempt picks a new name or key.
     with suppress(Refused, IntegrityError):
         await tenant.ledger.write(function, *arguments)
     assert {

@@ -5,15 +5,14 @@ from sqlalchemy import event
 
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.protocol.commands import Signed
-from handoff_workbench.ledger import lookups
-from handoff_workbench.ledger import read as reads
+from handoff_workbench.ledger import lookups, read
 from handoff_workbench.ledger.read import Paging
 
 
 def reader(db, tenant, name):
     key = tenant.signers[name].key.public.id
     token = Signed(tenant=tenant.name, signer=name, signer_key=key, valid_until=now())
-    return reads.Reader(token, lookups.identity(db, tenant.name, name))
+    return read.Reader(token, lookups.identity(db, tenant.name, name))
 
 
 @pytest.mark.on_both_databases
@@ -25,7 +24,7 @@ async def test_pages_are_in_order_across_states_and_hold_each_once(tenant):
         found, following = [], None
         while True:
             by = reader(db, tenant, name)
-            page = reads.handoffs.list_handoffs(db, by, Paging(2, following), states, **equal)
+            page = read.handoffs.list_handoffs(db, by, Paging(2, following), states, **equal)
             found += [each.id for each in page.items]
             if (following := page.next) is None:
                 return found
@@ -53,7 +52,7 @@ async def test_pages_are_in_order_across_states_and_hold_each_once(tenant):
 )
 async def test_sqlite_reads_a_list_from_the_index_that_fits(tenant, name, equal, index):
     def listing(db, by):
-        reads.handoffs.list_handoffs(db, by, Paging(50, None), ["offered"], **equal)
+        read.handoffs.list_handoffs(db, by, Paging(50, None), ["offered"], **equal)
 
     plan = await tenant.ledger.read(first_plan, tenant, name, listing)
     assert index in plan[0]
@@ -63,14 +62,14 @@ async def test_sqlite_reads_a_list_from_the_index_that_fits(tenant, name, equal,
 @pytest.mark.parametrize("states", [[], ["done"], ["done", "unknown"]])
 async def test_sqlite_finds_a_links_actions_without_reading_the_others(tenant, states):
     def listing(db, by):
-        reads.actions.list_actions(db, by, Paging(50, None), states, tenant.root_grant.id)
+        read.actions.list_actions(db, by, Paging(50, None), states, tenant.root_grant.id)
 
     assert "actions_by_link" in (await tenant.ledger.read(first_plan, tenant, "omar", listing))[0]
 
 
-def first_plan(db, tenant, name, read):
+def first_plan(db, tenant, name, run_query):
     by, run = reader(db, tenant, name), []
     event.listen(db, "before_cursor_execute", lambda *given: run.append(given[2:4]))
-    read(db, by)
+    run_query(db, by)
     statement, parameters = run[0]
     return [row.detail for row in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)]

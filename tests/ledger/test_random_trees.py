@@ -18,7 +18,7 @@ class Walk:
         self.links, self.actions, self.deepest = [root], [], 0
 
     async def step(self):
-        """On a view that may be stale, so that much is sent below what has already ended."""
+        """Act on a possibly stale view, so that many commands go to links that have ended."""
         link = await self.tenant.get(self.dice.choice(self.links[-8:] + self.links[:1]).id)
         moves = [self.delegate, self.grant, self.act, self.settle, self.end, self.catch_up]
         (move,) = self.dice.choices(moves, [10, 1, 8, 5, 3, 1])

@@ -12,7 +12,7 @@ from handoff_workbench.ledger.db.wakeups import announce
 from ..live import eventually
 
 
-async def test_a_commit_wakes_another_process_also_after_its_line_was_cut(new_database):
+async def test_a_commit_wakes_another_process_even_after_its_connection_was_cut(new_database):
     address = new_database()
     async with AsyncExitStack() as stack:
         one, other = (stack.enter_context(closing(Ledger(address))) for _ in "ab")

@@ -8,7 +8,7 @@ async def finish(live, handoff, steps):
 
 
 async def local_activities(workflow):
-    """The name and the result of each in its history. One that failed has no result."""
+    """Return each local activity's name and result. One that failed has no result."""
     events = (await workflow.fetch_history()).events
     markers = (each.marker_recorded_event_attributes.details for each in events)
     return [

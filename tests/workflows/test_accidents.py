@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 async def cancelled(live, handoff):
-    """Returns once the run that was cancelled has given way to another."""
+    """Return once the run that was cancelled has been replaced by another."""
     workflow = live.workflow(handoff)
     run = (await workflow.describe()).run_id
     await workflow.cancel()

@@ -28,7 +28,7 @@ CONTEXT, GOAL = "the patient is called Zebedee", "Summarise the xylophone file"
 
 
 @pytest.fixture
-async def sealed(service, tmp_path):
+async def encrypted(service, tmp_path):
     keys = {"payload_keys": SecretStr(OLD), "temporal_ui": UI}
     async with (
         serving(service.address, tmp_path / "ledger.db", own_queue=True, **keys) as own,
@@ -56,42 +56,45 @@ async def operator(live):
     return {"Authorization": f"Bearer {answer.json()['token']}"}
 
 
-async def test_history_holds_neither_context_nor_goal_nor_any_signed_command(sealed):
-    create = sealed.tenant.creating(goal=GOAL, context=CONTEXT)
-    handoff = await finish(sealed, await sealed.do(create), PATH)
-    history = await sealed.workflow(handoff).fetch_history()
+async def test_history_holds_neither_context_nor_goal_nor_any_signed_command(encrypted):
+    create = encrypted.tenant.creating(goal=GOAL, context=CONTEXT)
+    handoff = await finish(encrypted, await encrypted.do(create), PATH)
+    history = await encrypted.workflow(handoff).fetch_history()
     stored = b"".join(each.SerializeToString() for each in history.events)
     assert b"Zebedee" in batch_of(create).request.text().encode()
     assert not any(word in stored for word in (b"Zebedee", b"xylophone", b"payloadType", b"omar"))
 
 
-async def test_an_open_handoff_goes_on_through_a_rotation(sealed):
-    handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:2])
-    async with worker_with(sealed.service, f"{NEW},{OLD}"):
-        assert (await finish(sealed, handoff, PATH[2:])).state == "verified"
+async def test_an_open_handoff_goes_on_through_a_rotation(encrypted):
+    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.creating()), PATH[:2])
+    async with worker_with(encrypted.service, f"{NEW},{OLD}"):
+        assert (await finish(encrypted, handoff, PATH[2:])).state == "verified"
 
 
 @pytest.mark.slow
-async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(sealed, caplog):
-    handoff = await finish(sealed, await sealed.do(sealed.tenant.creating()), PATH[:1])
-    async with worker_with(sealed.service, NEW):
-        await sealed.signal(sealed.tenant.signing("reviewer", "claim", handoff))
+async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(encrypted, caplog):
+    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.creating()), PATH[:1])
+    async with worker_with(encrypted.service, NEW):
+        await encrypted.signal(encrypted.tenant.signing("reviewer", "claim", handoff))
 
         async def failed():
-            events = (await sealed.workflow(handoff).fetch_history()).events
+            events = (await encrypted.workflow(handoff).fetch_history()).events
             return any(each.HasField("workflow_task_failed_event_attributes") for each in events)
 
         await eventually(failed)
         assert "No key in HANDOFF_PAYLOAD_KEYS" in caplog.text
-        assert await sealed.tenant.get(handoff.id) == handoff
-    await sealed.service.start_worker()
-    await sealed.reaches(handoff, "claimed")
+        assert await encrypted.tenant.get(handoff.id) == handoff
+    await encrypted.service.start_worker()
+    await encrypted.reaches(handoff, "claimed")
 
 
 @pytest.mark.slow
-async def test_a_signal_that_a_worker_could_not_open_spoils_no_replay_by_one_that_can(sealed):
-    handoff = await sealed.do(sealed.tenant.creating())
-    approve, workflow = sealed.tenant.signing("omar", "approve", handoff), sealed.workflow(handoff)
+async def test_a_signal_that_a_worker_could_not_decrypt_spoils_no_replay_by_one_that_can(encrypted):
+    handoff = await encrypted.do(encrypted.tenant.creating())
+    approve, workflow = (
+        encrypted.tenant.signing("omar", "approve", handoff),
+        encrypted.workflow(handoff),
+    )
     plain = Payload(
         metadata={"encoding": b"json/plain"}, data=batch_of(approve).request.text().encode()
     )
@@ -101,31 +104,31 @@ async def test_a_signal_that_a_worker_could_not_open_spoils_no_replay_by_one_tha
         return b"unreadable signal" in await history_of(workflow)
 
     await eventually(ignored)
-    async with worker_with(sealed.service, f"{OLD},{NEW}"):
-        assert (await sealed.do(approve)).state == "offered"
+    async with worker_with(encrypted.service, f"{OLD},{NEW}"):
+        assert (await encrypted.do(approve)).state == "offered"
 
 
 @pytest.mark.slow
-async def test_a_signal_that_only_looks_sealed_wedges_nothing(sealed):
-    handoff = await sealed.do(sealed.tenant.creating())
+async def test_a_signal_that_only_looks_encrypted_wedges_nothing(encrypted):
+    handoff = await encrypted.do(encrypted.tenant.creating())
     (ours,), (foreign,) = [await Sealing(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)]
     for junk in (foreign, *(Payload(metadata=ours.metadata, data=d) for d in (b"", b"x" * 99))):
-        await sealed.workflow(handoff).signal("approve", RawValue(junk))
-    assert (await finish(sealed, handoff, PATH[:1])).state == "offered"
+        await encrypted.workflow(handoff).signal("approve", RawValue(junk))
+    assert (await finish(encrypted, handoff, PATH[:1])).state == "offered"
 
 
 @pytest.mark.slow
-async def test_a_long_queue_is_not_carried_over_if_sealing_makes_it_too_heavy(sealed):
-    handoff = await sealed.do(sealed.tenant.creating())
+async def test_a_long_queue_is_not_carried_over_if_encryption_makes_it_too_large(encrypted):
+    handoff = await encrypted.do(encrypted.tenant.creating())
     claimed = b64encode(b'{"verb":"approve","signer":"eve"}')
     request = b'{"commands":[{"envelope":{"payload":"%b"}}]}' % claimed
-    workflow, junk = sealed.workflow(handoff), RawValue(Payload(data=request.ljust(1960)))
-    await sealed.service.stop_worker()
+    workflow, junk = encrypted.workflow(handoff), RawValue(Payload(data=request.ljust(1960)))
+    await encrypted.service.stop_worker()
     for _ in range(20):
         await asyncio.gather(*(workflow.signal("approve", junk) for _ in range(50)))
     await workflow.cancel()
-    await sealed.service.start_worker()
-    await sealed.reaches(handoff, "escalated")
+    await encrypted.service.start_worker()
+    await encrypted.reaches(handoff, "escalated")
 
     async def renewed():
         return (
@@ -138,16 +141,16 @@ async def test_a_long_queue_is_not_carried_over_if_sealing_makes_it_too_heavy(se
 
 
 async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
-    sealed, temporal_binary
+    encrypted, temporal_binary
 ):
-    create = sealed.tenant.creating(goal=GOAL, context=CONTEXT)
-    await sealed.signal(create)  # which then carries its own
-    handoff = await eventually(lambda: sealed.tenant.get(batch_of(create).first.subject))
-    handoff = await finish(sealed, handoff, PATH)
-    bearer = (await operator(sealed))["Authorization"]
+    create = encrypted.tenant.creating(goal=GOAL, context=CONTEXT)
+    await encrypted.signal(create)  # which then carries its own
+    handoff = await eventually(lambda: encrypted.tenant.get(batch_of(create).first.subject))
+    handoff = await finish(encrypted, handoff, PATH)
+    bearer = (await operator(encrypted))["Authorization"]
     line = (
-        f"{temporal_binary} workflow show --detailed --address {sealed.service.address}"
-        f" -w {handoff.id} --codec-endpoint {await sealed.pages()}/codec --codec-auth '{bearer}'"
+        f"{temporal_binary} workflow show --detailed --address {encrypted.service.address}"
+        f" -w {handoff.id} --codec-endpoint {await encrypted.pages()}/codec --codec-auth '{bearer}'"
     )
     shown = (await asyncio.to_thread(run, line)).stdout
     assert "xylophone" in shown
@@ -156,18 +159,18 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     assert not any(digest in shown for digest in batch_of(create).submissions[0].manifest.values())
 
 
-async def test_only_an_operator_of_the_services_own_tenant_may_decode(sealed):
+async def test_only_an_operator_of_the_services_own_tenant_may_decode(encrypted):
     given = await Sealing(OLD).encode([Payload(data=b'{"a":1}'), Payload(data=b"no JSON")])
-    body, bearer = MessageToDict(Payloads(payloads=given)), await operator(sealed)
+    body, bearer = MessageToDict(Payloads(payloads=given)), await operator(encrypted)
 
     async def decode(url, headers, **content):
-        return await sealed.http.post(
+        return await encrypted.http.post(
             f"{url}/codec/decode", headers=headers, **content or {"json": body}
         )
 
-    ours = await sealed.pages()
+    ours = await encrypted.pages()
     assert (await decode(ours, {})).status_code == 401
-    assert (await decode(ours, await sealed.bearer("admin"))).status_code == 403
+    assert (await decode(ours, await encrypted.bearer("admin"))).status_code == 403
     assert (await decode("", bearer)).status_code == 403  # that API is another tenant's
     assert (await decode(ours, bearer, content=b"[1]")).status_code == 400
     for origin, allowed in ((UI, UI), ("https://elsewhere.example", None)):
@@ -179,7 +182,7 @@ async def test_only_an_operator_of_the_services_own_tenant_may_decode(sealed):
     assert [each["data"] for each in answer.json()["payloads"]] == expected
 
 
-async def test_a_changed_byte_leaves_a_payload_sealed():
+async def test_a_changed_byte_leaves_a_payload_encrypted():
     (payload,) = await Sealing(OLD).encode([Payload(data=b"context")])
     assert await Sealing(f"{NEW}, {OLD}").decode([payload]) == [Payload(data=b"context")]
     payload.data = payload.data[:-1] + bytes([payload.data[-1] ^ 1])
@@ -187,6 +190,6 @@ async def test_a_changed_byte_leaves_a_payload_sealed():
 
 
 @pytest.mark.parametrize("keys", ["", "secret", "A" * 40, "A" * 43 + "=,x", "é", "ab" * 32])
-def test_what_is_no_key_is_refused(keys):
+def test_an_invalid_key_is_refused(keys):
     with pytest.raises(InvalidInput, match="openssl rand"):
         Sealing(keys)

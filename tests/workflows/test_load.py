@@ -39,7 +39,7 @@ async def inspecting(tenant, handoff, inspector, output=None):
     found = await tenant.ledger.read(lookups.standing, batch)
 
     async def inspect():
-        return list((await inspector.findings(batch, *found)).values())
+        return list((await inspector.check(batch, *found)).values())
 
     return inspect
 
@@ -104,7 +104,7 @@ async def test_a_schema_that_cannot_be_followed_fails_only_its_own_result(tenant
 
 
 @contextmanager
-def engine_that_allows():
+def opa_that_allows():
     class Allow(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
@@ -123,14 +123,14 @@ def engine_that_allows():
             server.shutdown()
 
 
-async def test_our_own_stall_does_not_count_against_the_policy_engine(tenant):
+async def test_our_own_stall_does_not_count_against_the_opa_timeout(tenant):
     await tenant.set_policy(veto=["handoffs"])
     batch = batch_of(tenant.creating())
-    _, standing = await tenant.ledger.read(lookups.standing, batch)
-    with engine_that_allows() as url:
+    _, ctx = await tenant.ledger.read(lookups.standing, batch)
+    with opa_that_allows() as url:
         async with aclosing(Engine(url, timeout=1)) as engine:
             asyncio.get_running_loop().call_later(0.0005, time.sleep, 1.5)
-            assert list((await engine.findings(batch, standing)).values()) == PASSED
+            assert list((await engine.check(batch, ctx)).values()) == PASSED
 
 
 @pytest.fixture
@@ -165,13 +165,13 @@ async def test_a_result_that_waits_for_a_worker_does_not_lose_to_its_lease(own):
 
 
 async def test_a_result_that_came_in_time_is_not_made_late_by_its_inspection(own, monkeypatch):
-    handoff, findings = await started(own, deadline="15s"), Inspector.findings
+    handoff, findings = await started(own, deadline="15s"), Inspector.check
 
     async def slowly(*arguments):
         await asyncio.sleep((handoff.status.due - now()).total_seconds() + 0.5)
         return await findings(*arguments)
 
-    monkeypatch.setattr(Inspector, "findings", slowly)
+    monkeypatch.setattr(Inspector, "check", slowly)
     await handoff.complete("done")
     assert handoff.state == "completed"
     # Meanwhile it waited in a regular activity, and so held none of the slots for workflow tasks.

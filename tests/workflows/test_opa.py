@@ -53,7 +53,7 @@ async def asking(service, tmp_path):
         yield asking
 
 
-async def test_the_engine_can_veto_a_handoff_or_an_action_but_never_approve_one(asking, opa):
+async def test_opa_can_veto_a_handoff_or_an_action_but_never_approve_one(asking, opa):
     live = await asking(f"{opa}/handoff/verdict")
     tenant = live.tenant
     grant = await tenant.funded(900)
@@ -61,7 +61,7 @@ async def test_the_engine_can_veto_a_handoff_or_an_action_but_never_approve_one(
 
     too_much = tenant.creating(parent=grant, authority=paying(501))
     before = tenant.record()
-    await live.signal(too_much)  # past the API, so the workflow must ask for itself
+    await live.signal(too_much)  # bypasses the API, so the workflow must ask for itself
     (logged,) = await eventually(lambda: tenant.refusals(""))
     assert 'did not allow it: "More than 500 USD' in logged.outcome.refusal.detail
     assert tenant.record() == before
@@ -69,9 +69,9 @@ async def test_the_engine_can_veto_a_handoff_or_an_action_but_never_approve_one(
     async with live.client("triage").guard(grant.id) as guard:
         await guard.require("read", resources=["shop://acme/orders/1"])
         for vetoed in ({"amount": "501 USD"}, {"recipients": "ceo@acme.example"}):
-            with pytest.raises(Refused) as no:
+            with pytest.raises(Refused) as error:
                 await guard.require("pay", **vetoed)
-            assert no.value.code == "vetoed"
+            assert error.value.code == "vetoed"
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ async def test_the_engine_can_veto_a_handoff_or_an_action_but_never_approve_one(
         (None, "HANDOFF_OPA_URL"),
     ],
 )
-async def test_anything_but_a_clear_yes_is_a_no(asking, opa, where, words):
+async def test_anything_but_a_clear_allow_is_a_veto(asking, opa, where, words):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         url = where and f"{opa}/{where}"

@@ -1,4 +1,4 @@
-"""The workflow on a real Temporal server, reached past the API."""
+"""The workflow on a real Temporal server, signalled without the API."""
 
 import asyncio
 import json

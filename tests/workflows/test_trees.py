@@ -99,7 +99,7 @@ async def test_revoking_the_root_ends_every_workflow_and_cancels_every_task(live
     running = [await tenant.get(task.id) for task in tasks]
 
     async def keep_paying(handoff):
-        """Past the guard, as a receiver that ignores it would."""
+        """Bypass the guard, as a receiver that ignores it would."""
         while not answers or not answers[-1][1]:
             late = acknowledged
             answers.append((await live.post(tenant.reserving(handoff, amount="0.01 USD")), late))
@@ -140,7 +140,7 @@ async def test_a_signal_that_waited_through_a_revocation_is_refused(live):
     assert (await live.workflow(running).result())["state"] == "revoked"
 
 
-async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_tells_of_a_new_policy(live):
+async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_applies_a_new_policy(live):
     tenant = live.tenant
     grant = await tenant.funded(100)
     await tenant.set_policy(handoffs={"name": "on", "when": {"receiver": "eve"}, "allow": True})
