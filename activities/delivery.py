@@ -25,11 +25,9 @@ from . import messages
 
 SEND_TIMEOUT = 15  # seconds
 ATTEMPTS = 42
-MAX_CONCURRENT_DELIVERIES = 32
+MAX_DELIVERIES = 32
 _log = logging.getLogger(__name__)
-_THREADS = ThreadPoolExecutor(
-    MAX_CONCURRENT_DELIVERIES
-)  # so that a hung mail server blocks no shared thread
+_THREADS = ThreadPoolExecutor(MAX_DELIVERIES)  # so that a hung mail server blocks no shared thread
 
 
 @dataclass(frozen=True)

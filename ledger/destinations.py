@@ -54,12 +54,9 @@ def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destin
     notice = notice_of(occasion, event, subject, people, origin)
     # Someone whose login has expired may have left, or may only need to sign in again.
     present = [each for each in people if not each.login or stored.is_logged_in(each)]
-    for destination in (each.destination for each in statuses(stored.db, stored.tenant)):
-        if destination.wants(occasion, people):
-            yield (
-                destination,
-                notice if destination.wants(occasion, present) else notice.but(about=None),
-            )
+    for it in (each.destination for each in statuses(stored.db, stored.tenant)):
+        if it.wants(occasion, people):
+            yield it, notice if it.wants(occasion, present) else notice.but(about=None)
 
 
 def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:

@@ -107,9 +107,7 @@ def errands(db: Connection, now: datetime, limit: int) -> list[Job]:
     )
     queries: tuple[Select[*tuple[Any, ...]], ...] = (
         entries.where(outbox_entries.c.subject != NOTICE),
-        entries.where(
-            outbox_entries.c.subject == NOTICE
-        ),  # separate, so notices never delay a revocation
+        entries.where(outbox_entries.c.subject == NOTICE),  # separate, to delay no revocation
         select(grants.c.tenant, grants.c.id).filter_by(state="live").where(grants.c.expires <= due),
         select(actions.c.tenant, actions.c.id).where(actions.c.due <= due),
     )

@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..activities import Engine, LedgerActivities
-from ..activities.delivery import MAX_CONCURRENT_DELIVERIES, Courier
+from ..activities.delivery import MAX_DELIVERIES, Courier
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
@@ -56,7 +56,7 @@ def build_notifier(temporal: Client, task_queue: str, sender: Courier) -> Worker
         activities=[sender.deliver],
         workflow_runner=RUNNER,
         max_cached_workflows=0,
-        max_concurrent_activities=MAX_CONCURRENT_DELIVERIES,
+        max_concurrent_activities=MAX_DELIVERIES,
         max_concurrent_workflow_task_polls=2,
         max_concurrent_activity_task_polls=1,
     )

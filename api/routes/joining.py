@@ -70,10 +70,8 @@ async def get_invitee(key: KeyId, request: Request, service: TheService) -> Resp
 async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
     """Accept an invitation by a `rotate` that replaces its key. A pending `invite` applies too."""
     service.rate.count_stranger(request)
-    batch, invitee = (
-        await _batch_in(request),
-        await service.ledger.read(invitations.find_invitee, key),
-    )
+    batch = await _batch_in(request)
+    invitee = await service.ledger.read(invitations.find_invitee, key)
     if batch.first.signer_key != key:
         raise InvalidInput("the command is not signed by that invitation's key")
     await service.ledger.write(invitations.take_up, batch)

@@ -51,10 +51,8 @@ async def send_commands(request: Request, service: TheService) -> Response:
     """
     began = time.time_ns()
     run = await dry_run(request, service)
-    batch, builder = (
-        run.batch,
-        ReplyBuilder(service, run.batch, request.headers.get("Authorization", "")),
-    )
+    batch = run.batch
+    builder = ReplyBuilder(service, run.batch, request.headers.get("Authorization", ""))
     if run.is_repeat:
         result = await service.ledger.look_up(builder, run.outcomes)
     elif batch.needs_workflow:

@@ -54,21 +54,16 @@ _COLLECT = f"DELETE FROM tickets WHERE holder = %s RETURNING body, {_NO_FLUSH}"
 
 
 @asynccontextmanager
-async def relaying(
-    address: str, wakeups: Wakeups, shared_counts: SharedCounts
-) -> AsyncIterator[None]:
-    relay, before = (
-        _Relay(address, wakeups, shared_counts),
-        (wakeups.broadcast, shared_counts.broadcast),
-    )
-    wakeups.broadcast, shared_counts.broadcast = relay.send, relay.count
+async def relaying(address: str, wakeups: Wakeups, counts: SharedCounts) -> AsyncIterator[None]:
+    relay, before = _Relay(address, wakeups, counts), (wakeups.broadcast, counts.broadcast)
+    wakeups.broadcast, counts.broadcast = relay.send, relay.count
     running = [
         asyncio.create_task(relay.keep_connected(job)) for job in (relay.listen, relay.notify)
     ]
     try:
         yield
     finally:
-        (wakeups.broadcast, shared_counts.broadcast), relay.is_open = before, False
+        (wakeups.broadcast, counts.broadcast), relay.is_open = before, False
         for each in running:
             each.cancel()
         await asyncio.wait(running)
@@ -78,12 +73,12 @@ class _Relay:
     is_open = True
     """False after shutdown. Cancelling is not enough: a simultaneous error can swallow that."""
 
-    def __init__(self, address: str, wakeups: Wakeups, shared_counts: SharedCounts) -> None:
+    def __init__(self, address: str, wakeups: Wakeups, counts: SharedCounts) -> None:
         url = postgresql_url(address).set(drivername="postgresql")
         self._address, self._wakeups = url.render_as_string(hide_password=False), wakeups
         self._name = f"relay {secrets.token_hex(8)}"
         self._waiting, self._has_pending = set[Topic](), asyncio.Event()
-        self._shared_counts, self._counts = shared_counts, Counter[str]()
+        self._shared_counts, self._counts = counts, Counter[str]()
 
     def count(self, name: str) -> None:
         if not self._counts:

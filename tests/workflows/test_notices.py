@@ -160,13 +160,13 @@ async def test_a_redirect_is_not_followed_and_a_failure_is_tried_again_as_the_sa
 
 async def test_a_destination_that_hangs_holds_no_handoff_up(live, receiver):
     receiver.hangs = asyncio.Event()
-    for number in range(delivery.MAX_CONCURRENT_DELIVERIES):
+    for number in range(delivery.MAX_DELIVERIES):
         await live.client("admin").set_destination(f"h{number}", "slack", receiver.url())
-    await receiver.has(delivery.MAX_CONCURRENT_DELIVERIES)
+    await receiver.has(delivery.MAX_DELIVERIES)
     handoff = await live.do(live.tenant.creating())
     await live.do(live.tenant.signing("omar", "deny", handoff))
     assert not any(each.last for each in await live.client("admin").destinations())
-    for number in range(delivery.MAX_CONCURRENT_DELIVERIES):
+    for number in range(delivery.MAX_DELIVERIES):
         await live.client("admin").remove_destination(f"h{number}")
 
 
