@@ -1,4 +1,11 @@
-"""The Python client. `__all__` is the public interface. See docs/how-to/python-client.md."""
+"""The Python client. `__all__` is the public interface. See docs/how-to/python-client.md.
+
+- `client`, `handoff`, `task`, `action`: the async classes. `blocking` has their sync versions.
+- `sender`, `revising`, `grants`, `templates`, `terms`: creating and revising a handoff.
+- `acceptance`, `changes`: what a receiver checks, and what a revision changed.
+- `documents`, `values`, `errors`: YAML and JSON files, Python values as JSON, and exceptions.
+- `guard`: checking tool calls. `_admin`, `_local`, `_transport`: admin methods, files and HTTP.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

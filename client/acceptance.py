@@ -1,28 +1,35 @@
-"""Checking a claimed handoff before accepting it, and sending it back with a typed reason."""
+"""A receiver's checks before it accepts a handoff, and its rejection if one fails."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Any
 
+from pydantic import JsonValue
+
+from ..core.authority import Authority, compare
 from ..core.authority.refusals import Code, Refused
 from ..core.base.errors import NotVerified
+from ..core.base.text import listed, quoted
 from ..core.evidence.bundle_check import Verified
 from ..core.protocol.events import Cause
+from ..core.protocol.packet import Packet
 from ..core.state.lifecycle import State
+from ..core.terms.freshness import staleness
 from ._transport.remote import Remote, content_of
 from ._transport.signer import now
+from .documents import Expectations
 from .errors import Unfinished
-from .expectations import Expectations, objection
 
 
 @asynccontextmanager
 async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tuple[Verified, Any]]:
-    """Gives the verified record and the context. The block sends the commands that accept."""
+    """Check the handoff, and yield its verified record and context. The block sends `accept`."""
     status = remote.status
-    # For anyone else there is no context to check, and the service will refuse the accept.
-    chooses = status.receiver == remote.signer.name and status.claim is not None
+    # Only the claimer can read the context. The service refuses anyone else's accept.
+    has_claimed = status.receiver == remote.signer.name and status.claim is not None
     try:
-        if chooses:
+        if has_claimed:
             verified, record = await remote.check_with_attachments()
             context = content_of(record.attachments.context, status.packet.context, "context")
         else:
@@ -31,19 +38,51 @@ async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tup
         with suppress(Refused):
             await _reject(remote, "incomplete", f"its record does not verify: {error}")
         raise
-    undecided = chooses and status.state in (State.CLAIMED, State.ACCEPTED)
-    if undecided and (found := objection(status.packet, context, expected, now())):
+    undecided = has_claimed and status.state in (State.CLAIMED, State.ACCEPTED)
+    if undecided and (found := next(_objections(status.packet, context, expected, now()), None)):
         await _reject(remote, *found)
         raise Unfinished(remote.status)
     try:
         yield verified, context
-    except Refused as no:
-        if no.code != Code.STALE_FACT:
+    except Refused as error:
+        if error.code != Code.STALE_FACT:
             raise
-        await remote.refresh()  # its accept may have applied, and only its start been refused
-        await _reject(remote, "stale", no.refusal.detail)
+        await remote.refresh()  # the accept may have applied, with only the start refused
+        await _reject(remote, "stale", error.refusal.detail)
         raise Unfinished(remote.status) from None
 
 
 async def _reject(remote: Remote, cause: Cause, reason: str) -> None:
     await remote.step("reject", cause=cause, reason=reason[:1000])
+
+
+def _objections(
+    packet: Packet, context: JsonValue, expected: Expectations, now: datetime
+) -> Iterator[tuple[Cause, str]]:
+    """Yield the cause and reason of each ground for rejecting the packet."""
+    handled = [each.casefold() for each in expected.reasons]
+    if handled and (packet.reason or "").casefold() not in handled:
+        yield "misrouted", f"{packet.receiver} handles only {listed(map(quoted, expected.reasons))}"
+
+    if needs := expected.authority:
+        # The expectation is not a link in the chain, so it must not use up a level of depth.
+        ceiling = Authority(**needs.fields(), expires=packet.authority.expires).but(
+            depth=needs.depth + 1
+        )
+        for violation in compare(ceiling, packet.authority, "what it needs", packet.receiver):
+            yield "over_privileged", violation.message
+
+    for fact in packet.facts:
+        if fact.lacks_provenance:
+            yield "incomplete", f"the fact {quoted(fact.claim)} names no source"
+
+    if why := staleness(packet.facts, {}, now, now):  # only the service knows sources' revisions
+        yield "stale", why
+
+    for item in expected.context:
+        if not isinstance(context, dict) or context.get(item) is None:
+            yield "insufficient_information", f"the context has no {quoted(item)}"
+    for source in expected.sources:
+        statuses = {fact.status for fact in packet.facts if fact.source == source} or {"missing"}
+        if doubt := statuses & {"missing", "disputed"}:
+            yield "insufficient_information", f"what it needs from {quoted(source)} is {min(doubt)}"

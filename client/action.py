@@ -1,4 +1,4 @@
-"""A handle on one action, for those who approve it or settle it."""
+"""A handle on one action, for approving, denying or settling it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from .values import result_json
 
 
 class Action:
-    """An action as it was when last read."""
+    """One tool call that a guard has recorded with the service. `status` is as last read."""
 
     def __init__(self, connection: Connection, status: ActionRecord) -> None:
         self._connection = connection
@@ -29,40 +29,44 @@ class Action:
 
     @property
     def id(self) -> str:
+        """The action's id."""
         return self.status.id
 
     @property
     def state(self) -> ActionState:
+        """The action's state when it was last read."""
         return self.status.state
 
     async def refresh(self) -> None:
+        """Read `status` from the service again."""
         self.status = await self._connection.get(ActionRecord, f"/v1/actions/{self.id}")
 
     async def wait(self, *, timeout: float | None = None) -> None:
-        """Wait while it waits for approval. Raises `TimeoutError` after `timeout` seconds."""
+        """Wait until the action is not awaiting approval, or raise `TimeoutError` at `timeout`."""
         path, waiting = f"/v1/actions/{self.id}", ActionState.WAITING
         async with asyncio.timeout(timeout):
             while self.state is waiting:
                 self.status = await self._connection.get(ActionRecord, path, unless=waiting)
 
     async def arguments(self) -> dict[str, Any]:
-        """The call's exact arguments, checked against the digest that an approval covers."""
+        """Return the call's arguments, checked against the digest that an approval covers."""
         found = (await self._attachments()).arguments
         arguments: dict[str, Any] = content_of(found, self.status.terms.arguments, "arguments")
         return arguments
 
     async def result(self) -> Any:
-        """The recorded result, or None."""
+        """Return the recorded result, or None if there is none."""
         if self.status.result is None:
             return None
         return content_of((await self._attachments()).result, self.status.result, "result")
 
     async def approve(self, *, key: str | None = None) -> None:
-        """Approve exactly `status.terms` with those arguments, to be run once."""
+        """Approve one run of exactly `status.terms`, which include the arguments' digest."""
         seen = {"digest": digest_of(self.status.terms), "policy": self.status.ruling.policy}
         await self._step("approve_action", key, **seen)
 
     async def deny(self, reason: str, *, key: str | None = None) -> None:
+        """As an approver, deny the action, so that the tool does not run."""
         await self._step("deny_action", key, reason=reason)
 
     async def settle(
@@ -74,9 +78,10 @@ class Action:
         reason: str | None = None,
         key: str | None = None,
     ) -> None:
-        """Say what became of it. If it was not done, its budget returns and it may run again.
+        """Record whether the action happened.
 
-        If it was, a retry of the call gets `result`. `used` is for less than was reserved.
+        If it is `done`, a retry of the call gets `result`, and `used` can report less than was
+        reserved. If not, its budget is released and it may run again.
         """
         kept = (
             (Attachment.salted(redacted(result_json(result))),)
@@ -100,11 +105,11 @@ class Action:
         self, verb: str, key: str | None, *attachments: Attachment, **fields: Any
     ) -> None:
         named: dict[str, Any] = {"link": self.status.link, "action": self.id}
-        said = await self._connection.apply(
+        reply = await self._connection.apply(
             self._connection.signer.command(verb, attachments, key, **named, **fields)
         )
-        if said.action:
-            self.status = said.action
+        if reply.action:
+            self.status = reply.action
         else:
-            with suppress(Refused, Unreachable):  # it has applied, and the caller must learn so
+            with suppress(Refused, Unreachable):  # a failed read must not hide that it applied
                 await self.refresh()

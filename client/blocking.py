@@ -1,4 +1,4 @@
-"""The same client without `await`. Each call runs the async one, on a thread's event loop."""
+"""The synchronous client. Each call runs the async method on a background event loop."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
@@ -36,7 +36,7 @@ S = TypeVar("S")
 G = TypeVar("G", bound="BlockingGuard")
 
 
-class _Twin(Generic[T_co]):
+class _Blocking(Generic[T_co]):
     def __init__(self, inner: T_co, portal: "BlockingPortal") -> None:
         self._inner = inner
         self._portal = portal
@@ -46,13 +46,13 @@ class _Twin(Generic[T_co]):
         try:
             return future.result()
         finally:
-            future.cancel()  # after Ctrl-C, so that the call does not run on unseen
+            future.cancel()  # after Ctrl-C, so that the call does not keep running
 
     @contextmanager
     def _guarded(
-        self, manager: AbstractAsyncContextManager[R], twin: Callable[[R, "BlockingPortal"], G]
+        self, manager: AbstractAsyncContextManager[R], wrapper: Callable[[R, "BlockingPortal"], G]
     ) -> Iterator[G]:
-        guard = twin(self._run(manager.__aenter__), self._portal)
+        guard = wrapper(self._run(manager.__aenter__), self._portal)
         try:
             with guard.applied():
                 yield guard
@@ -62,44 +62,44 @@ class _Twin(Generic[T_co]):
         self._run(partial(manager.__aexit__, None, None, None))
 
 
-def _call(
+def _sync(
     method: Callable[Concatenate[T, P], Awaitable[R]],
-) -> Callable[Concatenate[_Twin[T], P], R]:
+) -> Callable[Concatenate[_Blocking[T], P], R]:
     @wraps(method)
-    def twin(self: _Twin[T], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._run(partial(method, self._inner, *args, **kwargs))
 
-    return twin
+    return wrapper
 
 
-def _one(
+def _sync_wrapped(
     method: Callable[Concatenate[T, P], Awaitable[R]], wrap: Callable[[R, "BlockingPortal"], S]
-) -> Callable[Concatenate[_Twin[T], P], S]:
+) -> Callable[Concatenate[_Blocking[T], P], S]:
     @wraps(method)
-    def twin(self: _Twin[T], /, *args: P.args, **kwargs: P.kwargs) -> S:
-        return wrap(_call(method)(self, *args, **kwargs), self._portal)
+    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> S:
+        return wrap(_sync(method)(self, *args, **kwargs), self._portal)
 
-    return twin
+    return wrapper
 
 
-def _each(
+def _sync_iterator(
     method: Callable[Concatenate[T, P], AsyncIterator[R]], wrap: Callable[[R, "BlockingPortal"], S]
-) -> Callable[Concatenate[_Twin[T], P], Iterator[S]]:
+) -> Callable[Concatenate[_Blocking[T], P], Iterator[S]]:
     @wraps(method)
-    def twin(self: _Twin[T], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[S]:
+    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[S]:
         items = method(self._inner, *args, **kwargs)
 
-        async def following() -> R | None:
+        async def next_item() -> R | None:
             return await anext(items, None)
 
-        while (item := self._run(following)) is not None:
+        while (item := self._run(next_item)) is not None:
             yield wrap(item, self._portal)
 
-    return twin
+    return wrapper
 
 
-class BlockingAction(_Twin[Action]):
-    """See `Action`."""
+class BlockingAction(_Blocking[Action]):
+    """The synchronous version of `Action`."""
 
     def __repr__(self) -> str:
         return repr(self._inner)
@@ -116,17 +116,17 @@ class BlockingAction(_Twin[Action]):
     def state(self) -> ActionState:
         return self._inner.state
 
-    refresh = _call(Action.refresh)
-    wait = _call(Action.wait)
-    arguments = _call(Action.arguments)
-    result = _call(Action.result)
-    approve = _call(Action.approve)
-    deny = _call(Action.deny)
-    settle = _call(Action.settle)
+    refresh = _sync(Action.refresh)
+    wait = _sync(Action.wait)
+    arguments = _sync(Action.arguments)
+    result = _sync(Action.result)
+    approve = _sync(Action.approve)
+    deny = _sync(Action.deny)
+    settle = _sync(Action.settle)
 
 
-class BlockingGuard(_Twin[Guard]):
-    """See `Guard`. Sync work cannot be cancelled: it stops at its next check."""
+class BlockingGuard(_Blocking[Guard]):
+    """The synchronous version of `Guard`. It cannot cancel work, which stops at its next check."""
 
     def __init__(self, inner: Guard, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
@@ -142,12 +142,12 @@ class BlockingGuard(_Twin[Guard]):
     def applied(self) -> AbstractContextManager[None]:
         return self._inner.applied()
 
-    require = _call(Guard.require)
-    close = _call(Guard.close)
+    require = _sync(Guard.require)
+    close = _sync(Guard.close)
 
 
-class BlockingHandoff(_Twin[Handoff]):
-    """See `Handoff`."""
+class BlockingHandoff(_Blocking[Handoff]):
+    """The synchronous version of `Handoff`."""
 
     def __repr__(self) -> str:
         return repr(self._inner)
@@ -172,35 +172,35 @@ class BlockingHandoff(_Twin[Handoff]):
     def packet(self) -> Packet:
         return self._inner.packet
 
-    refresh = _call(Handoff.refresh)
-    wait = _call(Handoff.wait)
-    result = _call(Handoff.result)
-    notice = _call(Handoff.notice)
-    returned = _call(Handoff.returned)
-    context = _call(Handoff.context)
-    changes = _call(Handoff.changes)
-    brief = _call(Handoff.brief)
-    check = _call(Handoff.check)
-    export = _call(Handoff.export)
-    refusals = _call(Handoff.refusals)
-    revise = _call(Handoff.revise)
-    offer = _call(Handoff.offer)
-    verify = _call(Handoff.verify)
-    rework = _call(Handoff.rework)
-    cancel = _call(Handoff.cancel)
-    revoke = _call(Handoff.revoke)
-    escalate = _call(Handoff.escalate)
-    resolve = _call(Handoff.resolve)
-    heartbeat = _call(Handoff.heartbeat)
-    approve = _call(Handoff.approve)
-    deny = _call(Handoff.deny)
-    request_changes = _call(Handoff.request_changes)
-    claim = _call(Handoff.claim)
-    accept = _call(Handoff.accept)
-    start = _call(Handoff.start)
-    complete = _call(Handoff.complete)
-    reject = _call(Handoff.reject)
-    fail = _call(Handoff.fail)
+    refresh = _sync(Handoff.refresh)
+    wait = _sync(Handoff.wait)
+    result = _sync(Handoff.result)
+    notice = _sync(Handoff.notice)
+    returned = _sync(Handoff.returned)
+    context = _sync(Handoff.context)
+    changes = _sync(Handoff.changes)
+    brief = _sync(Handoff.brief)
+    check = _sync(Handoff.check)
+    export = _sync(Handoff.export)
+    refusals = _sync(Handoff.refusals)
+    revise = _sync(Handoff.revise)
+    offer = _sync(Handoff.offer)
+    verify = _sync(Handoff.verify)
+    rework = _sync(Handoff.rework)
+    cancel = _sync(Handoff.cancel)
+    revoke = _sync(Handoff.revoke)
+    escalate = _sync(Handoff.escalate)
+    resolve = _sync(Handoff.resolve)
+    heartbeat = _sync(Handoff.heartbeat)
+    approve = _sync(Handoff.approve)
+    deny = _sync(Handoff.deny)
+    request_changes = _sync(Handoff.request_changes)
+    claim = _sync(Handoff.claim)
+    accept = _sync(Handoff.accept)
+    start = _sync(Handoff.start)
+    complete = _sync(Handoff.complete)
+    reject = _sync(Handoff.reject)
+    fail = _sync(Handoff.fail)
 
     def take(
         self,
@@ -210,7 +210,7 @@ class BlockingHandoff(_Twin[Handoff]):
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._working(True, Manner(observe, confirm_within), expect), BlockingTask
+            self._inner._open_task(True, Manner(observe, confirm_within), expect), BlockingTask
         )
 
     def resume(
@@ -221,22 +221,22 @@ class BlockingHandoff(_Twin[Handoff]):
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._working(False, Manner(observe, confirm_within), expect), BlockingTask
+            self._inner._open_task(False, Manner(observe, confirm_within), expect), BlockingTask
         )
 
 
-class _TaskTwin(_Twin[Task]):
-    """It comes first among the bases, so that type checkers see a task and not just a guard."""
+class _BlockingTaskMethods(_Blocking[Task]):
+    """The first base of `BlockingTask`, so that type checkers see a task and not just a guard."""
 
-    delegate = _one(Task.delegate, BlockingHandoff)
-    budget = _call(Task.budget)
-    complete = _call(Task.complete)
-    escalate = _call(Task.escalate)
-    fail = _call(Task.fail)
+    delegate = _sync_wrapped(Task.delegate, BlockingHandoff)
+    budget = _sync(Task.budget)
+    complete = _sync(Task.complete)
+    escalate = _sync(Task.escalate)
+    fail = _sync(Task.fail)
 
 
-class BlockingTask(_TaskTwin, BlockingGuard):
-    """See `Task`."""
+class BlockingTask(_BlockingTaskMethods, BlockingGuard):
+    """The synchronous version of `Task`."""
 
     def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
         super().__init__(inner, portal)
@@ -248,8 +248,8 @@ class BlockingTask(_TaskTwin, BlockingGuard):
         return self._task.brief()
 
 
-class BlockingClient(_Twin[Client]):
-    """See `Client`. Use it in `with`."""
+class BlockingClient(_Blocking[Client]):
+    """The synchronous version of `Client`. Use it in a `with` block."""
 
     def __init__(
         self,
@@ -298,41 +298,41 @@ class BlockingClient(_Twin[Client]):
             self._inner._guarding(under, Manner(observe, confirm_within)), BlockingGuard
         )
 
-    delegate = _one(Client.delegate, BlockingHandoff)
-    get = _one(Client.get, BlockingHandoff)
-    handoffs = _each(Client.handoffs, BlockingHandoff)
-    offers = _each(Client.offers, BlockingHandoff)
-    work = _call(Client.work)
-    tree = _call(Client.tree)
-    admit = _one(Client.admit, BlockingGuard)
-    action = _one(Client.action, BlockingAction)
-    actions = _each(Client.actions, BlockingAction)
-    reports = _each(Client.reports, lambda report, _: report)
-    enrol = _call(Client.enrol)
-    amend = _call(Client.amend)
-    identities = _call(Client.identities)
-    grant = _call(Client.grant)
-    grants = _call(Client.grants)
-    renew = _call(Client.renew)
-    top_up = _call(Client.top_up)
-    revoke = _call(Client.revoke)
-    revoke_key = _call(Client.revoke_key)
-    policy = _call(Client.policy)
-    set_policy = _call(Client.set_policy)
-    templates = _call(Client.templates)
-    set_template = _call(Client.set_template)
-    report_change = _call(Client.report_change)
-    rotate_key = _call(Client.rotate_key)
-    sign_in_link = _call(Client.sign_in_link)
-    invite = _call(Client.invite)
-    invitations = _call(Client.invitations)
-    uninvite = _call(Client.uninvite)
-    set_destination = _call(Client.set_destination)
-    remove_destination = _call(Client.remove_destination)
-    destinations = _call(Client.destinations)
-    export = _call(Client.export)
-    erase = _call(Client.erase)
-    checkpoint = _call(Client.checkpoint)
-    audit = _call(Client.audit)
-    attest = _call(Client.attest)
-    token = _call(Client.token)
+    delegate = _sync_wrapped(Client.delegate, BlockingHandoff)
+    get = _sync_wrapped(Client.get, BlockingHandoff)
+    handoffs = _sync_iterator(Client.handoffs, BlockingHandoff)
+    offers = _sync_iterator(Client.offers, BlockingHandoff)
+    work = _sync(Client.work)
+    tree = _sync(Client.tree)
+    admit = _sync_wrapped(Client.admit, BlockingGuard)
+    action = _sync_wrapped(Client.action, BlockingAction)
+    actions = _sync_iterator(Client.actions, BlockingAction)
+    reports = _sync_iterator(Client.reports, lambda report, _: report)
+    enrol = _sync(Client.enrol)
+    amend = _sync(Client.amend)
+    identities = _sync(Client.identities)
+    grant = _sync(Client.grant)
+    grants = _sync(Client.grants)
+    renew = _sync(Client.renew)
+    top_up = _sync(Client.top_up)
+    revoke = _sync(Client.revoke)
+    revoke_key = _sync(Client.revoke_key)
+    policy = _sync(Client.policy)
+    set_policy = _sync(Client.set_policy)
+    templates = _sync(Client.templates)
+    set_template = _sync(Client.set_template)
+    report_change = _sync(Client.report_change)
+    rotate_key = _sync(Client.rotate_key)
+    sign_in_link = _sync(Client.sign_in_link)
+    invite = _sync(Client.invite)
+    invitations = _sync(Client.invitations)
+    uninvite = _sync(Client.uninvite)
+    set_destination = _sync(Client.set_destination)
+    remove_destination = _sync(Client.remove_destination)
+    destinations = _sync(Client.destinations)
+    export = _sync(Client.export)
+    erase = _sync(Client.erase)
+    checkpoint = _sync(Client.checkpoint)
+    audit = _sync(Client.audit)
+    attest = _sync(Client.attest)
+    token = _sync(Client.token)

@@ -10,7 +10,7 @@ from ._transport.remote import Remote, content_of
 
 
 async def last_changes(remote: Remote, events: Iterable[Event]) -> tuple[Change, ...]:
-    """`events` have passed the bundle check, so the digests that they name are the signed ones."""
+    """Return what the last revision changed. `events` must have passed the bundle check."""
     if (packets := last_revision(events)) is None:
         return ()
     contexts = []
@@ -18,8 +18,8 @@ async def last_changes(remote: Remote, events: Iterable[Event]) -> tuple[Change,
         for digest in contexts_to_compare(*packets):
             contexts.append(found := await remote.get(Attachment, f"/contexts/{digest}"))
             content_of(found, digest, "context")
-    except Refused as no:
-        if no.code not in (Code.NOT_ALLOWED, Code.ERASED):
+    except Refused as error:
+        if error.code not in (Code.NOT_ALLOWED, Code.ERASED):
             raise
-        return changes_between(*packets, unread=no.refusal.detail)
+        return changes_between(*packets, unread=error.refusal.detail)
     return changes_between(*packets, contexts)

@@ -1,4 +1,4 @@
-"""The way in: one identity's connection to a Workbench."""
+"""The entry point: one identity's connection to a Workbench."""
 
 import os
 from collections.abc import AsyncIterator, Iterable
@@ -15,7 +15,7 @@ from ..core.state.lifecycle import State
 from ..core.views.replies import CallReport, Page, Status, Tree
 from ..core.views.work import WorkRecord
 from ._admin.evidence import Evidence
-from ._admin.team import TeamWork
+from ._admin.team import Team
 from ._local.files import AnyPath
 from ._local.home import Home
 from ._local.tpm import Tpm
@@ -25,19 +25,19 @@ from ._transport.session import Session
 from ._transport.signer import Signer
 from .action import Action
 from .guard import opening
-from .guard.guard import Guard, in_charge
+from .guard.guard import Guard, enforcing
 from .guard.state import Manner
 from .handoff import Handoff, get_handoff
 from .sender import Sender
 
 
-class Client(Sender, TeamWork, Evidence):
-    """Acts as `name`. Use it in `async with`.
+class Client(Sender, Team, Evidence):
+    """A connection to the service that signs as the identity `name`. Use it in `async with`.
 
-    Each argument that is left out comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE,
-    HANDOFF_TRUST_FILE, HANDOFF_HOME, HANDOFF_PASSPHRASE or HANDOFF_TPM, and then from what
-    `handoff up` left in the home. A `signing_key` takes the place of a key file.
-    `timeout` is for how many seconds one request is retried.
+    An omitted argument comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE, HANDOFF_TRUST_FILE,
+    HANDOFF_HOME, HANDOFF_PASSPHRASE or HANDOFF_TPM, and then from the files that `handoff up` wrote
+    in the home. A `signing_key` replaces the key file. `timeout` is how many seconds one request
+    is retried for.
     """
 
     def __init__(
@@ -53,19 +53,21 @@ class Client(Sender, TeamWork, Evidence):
         signing_key: SigningKey | None = None,
         tpm: str | None = None,
     ) -> None:
-        place = Home(home)
-        url = url or place.url()
-        trust = place.trust(trust_file)
+        home_dir = Home(home)
+        url = url or home_dir.url()
+        trust = home_dir.trust(trust_file)
         if signing_key and not name:
             raise InvalidInput("a signing_key needs the name that it signs as")
         self.name, key = (
-            (name, signing_key) if name and signing_key else place.key(name, key_file, passphrase)
+            (name, signing_key)
+            if name and signing_key
+            else home_dir.key(name, key_file, passphrase)
         )
         connection = Connection(url, Signer(trust.tenant, self.name, key), timeout)
-        if kept := place.acknowledgements(self.name):
+        if kept := home_dir.acknowledgements(self.name):
             connection.acknowledgements = Acknowledgements(kept, trust)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
-        unsent = place.unsent(trust.tenant, self.name)
+        unsent = home_dir.unsent(trust.tenant, self.name)
         self._session = Session(connection, trust, Tpm(tpm) if tpm else None, unsent)
 
     async def __aenter__(self) -> Self:
@@ -75,9 +77,11 @@ class Client(Sender, TeamWork, Evidence):
         await self.close()
 
     async def close(self) -> None:
+        """Close open guards, try to send their remaining settlements, and close the connection."""
         await self._session.aclose()
 
     async def get(self, handoff: str) -> Handoff:
+        """Return the handoff with this id."""
         return await get_handoff(self._session, handoff)
 
     async def handoffs(
@@ -89,7 +93,7 @@ class Client(Sender, TeamWork, Evidence):
         receiver: str | None = None,
         work: str | None = None,
     ) -> AsyncIterator[Handoff]:
-        """The handoffs that this identity may see, newest first."""
+        """Yield the handoffs that this identity may see and that match, newest first."""
         equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
         async for page in self._connection.pages(
             Page[Status], "/v1/handoffs", state=_states(state), **equal
@@ -98,14 +102,14 @@ class Client(Sender, TeamWork, Evidence):
                 yield Handoff(self._session, status)
 
     async def offers(self) -> AsyncIterator[Handoff]:
-        """Each handoff offered to this identity, once: those that wait now, then new ones."""
+        """Yield each handoff offered to this identity once: the waiting ones, then new ones."""
         seen: set[tuple[str, int]] = set()
         mine = {"state": State.OFFERED.value, "receiver": self.name}
         while True:
             pages = [p async for p in self._connection.pages(Page[Status], "/v1/handoffs", **mine)]
             waiting = [(each.id, each.version) for page in pages for each in page.items]
             for name, version in reversed(waiting):
-                # The caller may have been busy for long since the list was read.
+                # Read it again: the caller may have spent a long time on the previous offer.
                 offer = None if (name, version) in seen else await self._find(name)
                 if offer and offer.version == version:
                     yield offer
@@ -113,72 +117,75 @@ class Client(Sender, TeamWork, Evidence):
             await self._connection.wait_for_event(pages[0].cursor, type=State.OFFERED.value)
 
     async def work(self, work: str) -> WorkRecord:
-        """The record of one job, across all its handoffs."""
+        """Return the record of the job with this work id, across all its handoffs."""
         segment = quote(valid_label(work), safe="").replace(".", "%2E")  # it may be ".."
         return await self._connection.get(WorkRecord, f"/v1/work/{segment}")
 
     async def tree(self, link: str) -> Tree:
-        """The links above and below a handoff or a grant, with their owners and budgets."""
+        """Return the links above and below a handoff or grant, with their owners and budgets."""
         return await self._connection.get(Tree, f"/v1/links/{valid_link_id(link)}/tree")
 
     @asynccontextmanager
     async def guard(
         self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
     ) -> AsyncIterator[Guard]:
-        """Run `guarded` tools under what this identity holds; by default its only grant.
+        """Yield a `Guard`, and run the block's `guarded` tools under it.
 
-        `under` is the id of a grant, or of a handoff that it has started and sees to elsewhere.
+        `under` is the id of a grant, or of a started handoff whose steps are sent elsewhere. The
+        default is this identity's only grant. With `observe`, refusals are reported but not
+        enforced. Calls are refused once the chain is unconfirmed for `confirm_within` seconds.
         """
         async with (
             self._guarding(under, Manner(observe, confirm_within)) as guard,
-            in_charge(guard),
+            enforcing(guard),
         ):
             yield guard
 
     async def admit(
         self, proof: str, *, observe: bool = False, confirm_within: float = 10
     ) -> Guard:
-        """As a tool server: verify a caller's `prove` and its chain, and guard its calls.
+        """As a tool server, verify a caller's proof and chain, and return a guard for its calls.
 
-        Run tools within `guard.applied()`, and `close` the guard when the caller has gone.
+        Run tools within `guard.applied()`, and `close` the guard when the caller disconnects.
         """
         return await opening.admit(self._session, proof, Manner(observe, confirm_within))
 
     async def action(self, action: str) -> Action:
+        """Return the action with this id."""
         found = await self._connection.get(ActionRecord, f"/v1/actions/{valid_action_id(action)}")
         return Action(self._connection, found)
 
     async def actions(
         self, *, state: str | Iterable[str] = (), under: str | None = None
     ) -> AsyncIterator[Action]:
-        """The actions that this identity may see, newest first; `under` one handoff or grant."""
+        """Yield the actions that this identity may see, newest first. `under` is a link's id."""
         query = {"state": _states(state), "under": under, "limit": 200}
         async for page in self._connection.pages(Page[ActionRecord], "/v1/actions", **query):
             for found in page.items:
                 yield Action(self._connection, found)
 
     async def reports(self, under: str) -> AsyncIterator[CallReport]:
-        """The calls that guards decided by themselves, in batches, newest first."""
+        """Yield batches of the calls that guards decided locally under a link, newest first."""
         path = f"/v1/links/{valid_link_id(under)}/reports"
         async for page in self._connection.pages(Page[CallReport], path, limit=10):
             for report in page.items:
                 yield report
 
     async def attest(self, handoff: str, output: Any, statement: str) -> dict[str, Any]:
-        """As a third party, such as CI: evidence that its receiver returns with this output."""
+        """As a third party such as CI, sign a statement on an output. Returns an evidence item."""
         return self._session.signer.attestation(handoff, output, statement)
 
     async def token(self) -> str:
-        """A bearer token for reading over HTTP, good for up to ten minutes."""
+        """Return a bearer token for reading over HTTP, valid for up to ten minutes."""
         return (await self._connection.token()).token
 
     @asynccontextmanager
-    async def _guarding(self, under: str | None, manner: Manner) -> AsyncIterator[Guard]:
-        guard = await opening.under_own(self._session, under, manner)
+    async def _guarding(self, under: str | None, options: Manner) -> AsyncIterator[Guard]:
+        guard = await opening.open_own_guard(self._session, under, options)
         try:
             yield guard
         except BaseException as error:
-            # A refusal is an answer. After anything else, the work may be done over.
+            # A refusal is final. After any other error, the caller may run its work again.
             answered = isinstance(error, Refused) and error.code != Code.UNCONFIRMED
             guard._gate.interrupted = not answered
             raise
@@ -191,14 +198,14 @@ class Client(Sender, TeamWork, Evidence):
 
 
 def client_over(session: Session) -> Client:
-    """With no home, for the service's own use."""
+    """Build a client that has no home, for use inside the service."""
     client = Client.__new__(Client)
     client.name, client._session = session.signer.name, session
     return client
 
 
 def withholding(client: Client) -> Client:
-    """Its writes raise `Unsent`. It borrows the connections of `client`, so close only that."""
+    """Return a client whose writes raise `Unsent`. Close only `client`, whose sockets it uses."""
     return client_over(client._session.withholding())
 
 

@@ -1,19 +1,21 @@
-"""The files that people write, as a caller gives them."""
+"""The documents that users write, loaded from a file, a string or a mapping."""
 
 import logging
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from ..core.authoring.documents import read_document
 from ..core.authority import Authority as SignedAuthority
 from ..core.authority import AuthorityDraft
+from ..core.authority.model import Scope
 from ..core.authority.templates import TemplateDraft
+from ..core.base.lenient import Filled, NeverBlank, OneOrMany
 from ..core.base.model import Frozen
 from ..core.base.times import spoken
 from ..core.policy import PolicyDraft
+from ..core.terms.contract import Reference, Sentences
 from ..core.tools import bindings
-from . import expectations
 from ._local.files import AnyPath, load
 
 _log = logging.getLogger(__name__)
@@ -22,12 +24,12 @@ _log = logging.getLogger(__name__)
 class _Document(Frozen):
     @classmethod
     def load(cls, path: AnyPath) -> Self:
-        """Read a YAML or JSON file."""
+        """Read a YAML or JSON file, and return the document."""
         return load(cls, path)
 
     @classmethod
     def parse(cls, source: str | Mapping[str, Any]) -> Self:
-        """Read YAML or JSON text, or the same as a mapping."""
+        """Return the document in YAML or JSON text, or in a mapping."""
         if isinstance(source, str):
             return read_document(cls, source, cls.__name__.lower())
         return cls.of(source)
@@ -38,30 +40,45 @@ class Authority(_Document, AuthorityDraft):
 
 
 class Binding(_Document, bindings.Binding):
-    """Which of a tool's arguments are resources, recipients, data or amounts. See docs/how-to/guard-tools.md."""
+    """A map from a tool's arguments to the resources, recipients, data and amounts of a call.
+
+    See docs/how-to/guard-tools.md.
+    """
 
 
-class Expectations(_Document, expectations.Expectations):
-    """What a receiver handles and needs. See docs/reference/packets.md."""
+class Expectations(_Document, Filled):
+    """What a receiver requires of a packet before it accepts. Anything left out is not checked.
+
+    See docs/reference/packets.md.
+    """
+
+    reasons: Sentences = ()
+    """The routing reasons that the receiver handles."""
+    authority: Annotated[Scope | None, NeverBlank] = None
+    """The most authority that the receiver needs, with no `expires`."""
+    context: Annotated[tuple[str, ...], OneOrMany] = ()
+    """The context items that must be present."""
+    sources: Annotated[tuple[Reference, ...], OneOrMany] = ()
+    """Each source must supply a fact, and none of its facts may be missing or disputed."""
 
 
 class Policy(_Document, PolicyDraft):
-    """What needs whose approval. See docs/how-to/write-a-policy.md."""
+    """The rules for what needs whose approval. See docs/how-to/write-a-policy.md."""
 
 
 class Template(_Document, TemplateDraft):
-    """An authority with parameters, for packets to start from. See docs/how-to/write-a-policy.md."""
+    """An authority with parameters, which packets start from. See docs/how-to/write-a-policy.md."""
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]
-AnyExpectations = expectations.Expectations | Mapping[str, Any]
+AnyExpectations = Expectations | Mapping[str, Any]
 
 
-def say_if_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:
+def warn_if_expiry_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:
     if signed.expires < asked.expires:
         _log.warning("The expiry is shortened to %s, when its parent ends.", spoken(signed.expires))
 
 
-def say_if_less_time(asked: datetime, due: datetime) -> None:
+def warn_if_deadline_shortened(asked: datetime, due: datetime) -> None:
     if due < asked:
         _log.warning("It is due at %s: its parent or template allows no later.", spoken(due))

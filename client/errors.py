@@ -1,4 +1,4 @@
-"""What only a client can run into."""
+"""Exceptions that only a client raises."""
 
 from typing import TYPE_CHECKING
 
@@ -11,16 +11,16 @@ if TYPE_CHECKING:
 
 
 class Unreachable(HandoffError):
-    """The service gave no answer in time. A command that was sent may still apply, once."""
+    """The service did not answer in time. A command that was sent may still apply, at most once."""
 
     key: str | None = None
-    """If a command may have applied: its key. The same call with this `key` cannot apply twice."""
+    """The idempotency key of a command that may have applied. Retry with it to apply only once."""
     subject: str | None = None
-    """With `key`: the id of the handoff, grant or action that the command is for."""
+    """The id of the handoff, grant or action that this command is for."""
 
 
 class Unfinished(HandoffError):
-    """The handoff ended or was sent back short of what was awaited. `status` says how."""
+    """The handoff ended or was sent back before it reached the awaited state. See `status`."""
 
     def __init__(self, status: "Status") -> None:
         super().__init__(status)
@@ -31,31 +31,31 @@ class Unfinished(HandoffError):
 
 
 class OutcomeUnknown(HandoffError):
-    """The same action began before, and nobody knows how it ended. So the tool was not run."""
+    """The tool was not run, because an earlier attempt at the same call has an unknown outcome."""
 
     def __init__(self, action: "ActionRecord") -> None:
         super().__init__(action)
         self.action = action
 
     def __str__(self) -> str:
-        action, mend = self.action, "To do it once more all the same, give it another key."
+        action, advice = self.action, "To run it again anyway, give it another key."
         if action.due:
-            mend = f"Find out, then run: handoff settle {action.id} --done (or --not-done)"
+            advice = f"Find out, then run: handoff settle {action.id} --done (or --not-done)"
         return (
             f"This {action.terms.capability} may have happened already, and was not run again:"
-            f" {action.id} is {action.state}. {mend}"
+            f" {action.id} is {action.state}. {advice}"
         )
 
 
 class NothingHappened(Exception):
-    """A tool or its check raises this when the effect did not happen and no longer can."""
+    """A tool or its check raises this when the effect did not happen and cannot happen later."""
 
     _fresh = True
-    """False once it has left a guarded tool: it says nothing about a tool that called that one."""
+    """False once it has left a guarded tool, since it says nothing about an enclosing tool."""
 
 
 class NeedsRework(HandoffError):
-    """The result failed the service's inspection. The handoff still runs: mend it, and complete."""
+    """The result failed the service's inspection. Fix it and complete the handoff again."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"The result was not accepted: {reason}.")
@@ -63,7 +63,7 @@ class NeedsRework(HandoffError):
 
 
 class Pending(HandoffError):
-    """A call waits for approval, longer than its caller can. The same call picks it up again."""
+    """A call's wait for approval timed out. Making the same call again resumes the wait."""
 
     def __init__(self, action: "ActionRecord") -> None:
         super().__init__(action)
@@ -77,7 +77,7 @@ class Pending(HandoffError):
 
 
 class Unsent(Exception):
-    """A client that withholds its writes has signed one."""
+    """Carries the command that a sign-only client has signed, in place of sending it."""
 
     def __init__(self, batch: "Batch", url: str) -> None:
         self.batch, self.url = batch, url

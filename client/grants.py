@@ -53,7 +53,7 @@ async def parent_for_handoff(
 async def parent_for_grant(
     connection: Connection, to: str, wanted: AuthorityDraft
 ) -> GrantStatus | None:
-    """None means a root grant."""
+    """Return the grant that a new grant to `to` should narrow, or None for a root grant."""
     signer = connection.signer.name
     if to != signer and (held := await grants_of(connection, signer)):
         return _best_fit(held, wanted)
@@ -69,7 +69,7 @@ async def parent_for_grant(
 
 
 def _best_fit(grants: list[GrantStatus], wanted: AuthorityDraft) -> GrantStatus:
-    """The longest-lived grant that covers `wanted`. Failing that the closest, to be refused by."""
+    """Return the longest-lived grant that covers `wanted`, or the closest for a clear refusal."""
 
     def distance(grant: GrantStatus) -> tuple[int, bool, float]:
         held, asked = grant.terms.authority, amounts_of(wanted.budget)

@@ -26,16 +26,15 @@ from ..core.state.lifecycle import SENT_BACK, TAKEN_OVER, State
 from ..core.views.brief import brief
 from ..core.views.changes import Change
 from ..core.views.replies import Attachments, LoggedRefusal, Page, Status
-from ._admin.evidence import exported
+from ._admin.evidence import export_bundle
 from ._transport.remote import Remote, content_of, evidence_of
 from ._transport.session import Session
 from ._transport.signer import now
 from .acceptance import accepting
 from .changes import last_changes
-from .documents import AnyAuthority, AnyExpectations, say_if_less_time
+from .documents import AnyAuthority, AnyExpectations, Expectations, warn_if_deadline_shortened
 from .errors import Unfinished, Unreachable
-from .expectations import Expectations
-from .guard.guard import in_charge
+from .guard.guard import enforcing
 from .guard.state import Manner
 from .revising import revise
 from .templates import template_for
@@ -50,17 +49,20 @@ WHILE_CHILDREN_STOP = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
 
 @dataclass(frozen=True)
 class Result:
-    """What the receiver returned, checked against its signature."""
+    """The output, evidence and notes that the receiver returned, checked against its signature."""
 
     output: Any
     evidence: tuple[Any, ...]
     notes: Notes = field(default_factory=Notes)
     actions: tuple[ActionRecord, ...] = field(default=(), compare=False)
-    """The last 200 of its tool actions, newest first, by the service's word."""
+    """The last 200 tool actions, newest first, as the service reports them (not verified)."""
 
 
 class Handoff:
-    """A handoff as it was when last read. Every command holds only for that packet and version."""
+    """A handoff as it was when last read. Commands apply only to that packet and version.
+
+    A command's `key` is an idempotency key: repeating it with the same key applies it only once.
+    """
 
     def __init__(self, session: Session, status: Status) -> None:
         self._remote = Remote(session, status)
@@ -70,31 +72,37 @@ class Handoff:
 
     @property
     def status(self) -> Status:
+        """All that the service reported about the handoff when it was last read."""
         return self._remote.status
 
     @property
     def id(self) -> str:
+        """The handoff's id."""
         return self.status.id
 
     @property
     def state(self) -> State:
+        """The handoff's state when it was last read."""
         return self.status.state
 
     @property
     def version(self) -> int:
+        """The handoff's version when it was last read."""
         return self.status.version
 
     @property
     def packet(self) -> Packet:
+        """The handoff's terms: its parties, goal, authority and the rest."""
         return self.status.packet
 
     # Reading
 
     async def refresh(self) -> None:
+        """Read `status` from the service again."""
         await self._remote.refresh()
 
     async def wait(self, *states: str, timeout: float | None = None) -> None:
-        """Wait until it is in one of `states`, by default any final one.
+        """Wait until the handoff is in one of `states`, by default any final state.
 
         Raises `Unfinished` if it ends otherwise, and `TimeoutError` after `timeout` seconds.
         """
@@ -109,10 +117,10 @@ class Handoff:
             raise Unfinished(self.status)
 
     async def result(self, *, timeout: float | None = None) -> Result:
-        """Wait through approval and work, and return what came back. The verifier also verifies it.
+        """Wait for the result and return it. If this identity is the verifier, also verify it.
 
-        Raises `Unfinished` if the handoff ends otherwise, or is sent back. To judge a result before
-        verifying it, use `wait("completed")`, `returned()`, and then `verify()` or `rework()`.
+        Raises `Unfinished` if the handoff ends otherwise, or is sent back. To review a result
+        first, use `wait("completed")`, `returned()`, and then `verify()` or `rework()`.
         """
         done = (State.COMPLETED, State.VERIFIED)
         await self.wait(*done, *SENT_BACK, timeout=timeout)
@@ -120,7 +128,7 @@ class Handoff:
             raise Unfinished(self.status)
         result = await self.returned()
         if self.state is State.COMPLETED and self.status.awaited == self._remote.signer.name:
-            # Under one key, so that two callers waiting on the same handoff do not collide.
+            # A fixed idempotency key, so that two callers waiting on one handoff do not collide.
             await self.verify(key=f"verify:{self.id}")
         return result
 
@@ -137,7 +145,7 @@ class Handoff:
         raise Unfinished(self.status)
 
     async def returned(self) -> Result:
-        """The result that is there now, once the record and its digests have been checked."""
+        """Return the current result, checked against the signed record. Does not wait or verify."""
         status = self.status
         if status.output is None:
             raise refuse(Code.WRONG_STATE, "the handoff has no result", status.outlook)
@@ -150,16 +158,16 @@ class Handoff:
         return Result(output, evidence_of(attachments, status.evidence), notes, record.actions)
 
     async def context(self) -> Any:
-        """The sender's context. The receiver can read it only once it has claimed."""
+        """Return the sender's context. The receiver can read it only after it has claimed."""
         attachment = await self._remote.context()
         return attachment.content if attachment else None
 
     async def changes(self) -> tuple[Change, ...]:
-        """What changed, also in the context, since the last packet that anyone answered."""
+        """Return what changed in the packet and context since the last packet that was answered."""
         return await last_changes(self._remote, (await self.check()).events[: self.status.events])
 
     async def brief(self) -> str:
-        """The packet as Markdown, with as much of its context as this identity may read."""
+        """Return the packet as Markdown, with as much of its context as this identity may read."""
         await self._remote.check()
         context = None
         with suppress(Refused):  # it is withheld, or erased
@@ -167,16 +175,17 @@ class Handoff:
         return brief(self.packet, self.status.principal, context, feedback=self.status.feedback)
 
     async def check(self) -> Verified:
-        """Run the bundle check against the trust file. Returns what the signatures prove."""
+        """Verify the handoff's record against the trust file, and return what it proves."""
         return deepcopy(await self._remote.check())  # its parts are shared with a cache
 
     async def export(self, *, tree: bool = False, full: bool = False) -> str:
-        """Its bundle, as JSON text for `handoff verify-bundle`. See `Client.export`."""
-        return await exported(
+        """Return the bundle as JSON text, for `handoff verify-bundle`. See `Client.export`."""
+        return await export_bundle(
             self._remote.connection, {"link": self.id, "tree": tree, "full": full}
         )
 
     async def refusals(self) -> list[LoggedRefusal]:
+        """Return the logged refusals of commands for this handoff."""
         return list((await self._remote.get(Page[LoggedRefusal], "/refusals")).items)
 
     # The sender
@@ -195,7 +204,7 @@ class Handoff:
         key: str | None = None,
         **more: Unpack[MoreTerms],
     ) -> None:
-        """Change the packet. What is left out stays. The handoff needs approving again."""
+        """Change the packet. Omitted terms stay as they are. The handoff needs approval again."""
         given = {
             "receiver": to,
             "goal": goal,
@@ -213,17 +222,18 @@ class Handoff:
         await revise(self._remote, changes | dict(more), key)
 
     async def offer(self, *, key: str | None = None) -> None:
+        """Offer an approved handoff to its receiver, if it was created with `hold`."""
         await self._remote.step("offer", key=key)
 
     async def verify(self, *, key: str | None = None) -> None:
         """Accept the result, which ends the handoff with a receipt."""
-        if self.status.output is None:  # the command must name it, so cannot even be signed
+        if self.status.output is None:  # the command names the output, so it cannot be signed
             require_state(self.status, "verify", now())
         for pause in WHILE_CHILDREN_STOP:
             try:
                 return await self._remote.step("verify", key=key, output=self.status.output)
-            except Refused as no:
-                if no.code != Code.CHILDREN_OPEN:
+            except Refused as error:
+                if error.code != Code.CHILDREN_OPEN:
                     raise
             await asyncio.sleep(pause)
         return await self._remote.step("verify", key=key, output=self.status.output)
@@ -233,19 +243,20 @@ class Handoff:
         await self._remote.step("rework", key=key, reason=reason)
 
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> None:
+        """As its sender or principal, cancel the handoff, whatever version it has reached."""
         cancel = self._remote.signer.command("cancel", key=key, handoff=self.id, reason=reason)
         await self._remote.send(cancel)
 
     async def revoke(self, reason: str, *, key: str | None = None) -> None:
-        """Stop it and all below it, as an admin or as anyone above it in its chain."""
+        """As an admin or anyone above it in its chain, stop the handoff and everything below it."""
         revoke = self._remote.signer.command("revoke", key=key, handoff=self.id, reason=reason)
         await self._remote.send(revoke)
 
     async def escalate(self, reason: str, *, key: str | None = None) -> None:
-        """As its sender, principal or receiver, hand it to the person who settles its disputes."""
+        """As its sender, principal or receiver, pass the handoff to its arbiter."""
         await self._remote.step("escalate", key=key, reason=reason)
 
-    # The person to whom it was escalated
+    # The arbiter
 
     async def resolve(
         self,
@@ -254,10 +265,11 @@ class Handoff:
         extend: str | datetime | timedelta | None = None,
         key: str | None = None,
     ) -> None:
-        """Have it approved and offered anew: `to` another receiver, or with more time, or as it is.
+        """Resolve an escalation, so that the handoff is approved and offered again.
 
-        `extend` is a later time, or a duration to add to the deadline (to now, if that has passed).
-        The parent's expiry and the template's limit it. To end it instead, use `cancel`.
+        `to` names another receiver. `extend` is a later time, or a duration to add to the deadline
+        (to now, if that has passed), within the parent's and the template's expiry. To end the
+        handoff instead, use `cancel`.
         """
         packet, above = self.packet, (await self.check()).chain[-2]
         durations = None
@@ -269,7 +281,7 @@ class Handoff:
                 limit = min(limit, template.fill(use.values).at(moment).expires)
             until = new_deadline(packet, more, moment)
             packet = extended(packet, until, limit)
-            say_if_less_time(until, packet.due)
+            warn_if_deadline_shortened(until, packet.due)
             durations = Durations.among(expires=more, deadline=more)
         context = (await self._remote.get(Attachments, "/attachments")).context
         resolved = packet.fields() | {"receiver": to or packet.receiver}
@@ -279,14 +291,16 @@ class Handoff:
     # An approver
 
     async def approve(self, *, key: str | None = None) -> None:
-        """Approve exactly `packet` and, for a group, `status.group`; if either changed, nothing."""
+        """Approve exactly `packet` and, for a group, `status.group`. Refused if either changed."""
         named: dict[str, Any] = {"receiver": self.packet.receiver, "members": self.status.group}
         await self._remote.step("approve", key=key, policy=self.status.policy, **named)
 
     async def deny(self, reason: str, *, key: str | None = None) -> None:
+        """As an approver, deny the handoff, which ends it."""
         await self._remote.step("deny", key=key, reason=reason)
 
     async def request_changes(self, reason: str, *, key: str | None = None) -> None:
+        """As an approver, send the handoff back for its sender to revise."""
         await self._remote.step("request_changes", key=key, reason=reason)
 
     # The receiver
@@ -299,15 +313,16 @@ class Handoff:
         observe: bool = False,
         confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
-        """Claim, check the chain, accept and start. Leaving without a result fails the handoff.
+        """Claim, check, accept and start the handoff, and yield its `Task`.
 
-        Of several processes that take one offer, one gets it and the others get `Refused`. If the
-        handoff is stopped meanwhile, the block is cancelled and raises `Refused`. A packet that
-        is not coherent, or not what you `expect`, is rejected, which raises `Unfinished`.
+        Leaving the block without a result fails the handoff. If several processes take one offer,
+        one gets it and the others get `Refused`. If the handoff is stopped meanwhile, the block is
+        cancelled and raises `Refused`. A packet that is inconsistent, or not what you `expect`, is
+        rejected, which raises `Unfinished`. See `Client.guard` for the other options.
         """
         async with (
-            self._working(True, Manner(observe, confirm_within), expect) as task,
-            in_charge(task),
+            self._open_task(True, Manner(observe, confirm_within), expect) as task,
+            enforcing(task),
         ):
             yield task
 
@@ -319,32 +334,34 @@ class Handoff:
         observe: bool = False,
         confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
-        """Like `take`, for a handoff that this identity claimed before it was interrupted."""
+        """Yield the `Task` of a handoff that this identity has already claimed. See `take`."""
         async with (
-            self._working(False, Manner(observe, confirm_within), expect) as task,
-            in_charge(task),
+            self._open_task(False, Manner(observe, confirm_within), expect) as task,
+            enforcing(task),
         ):
             yield task
 
     async def claim(self, *, key: str | None = None) -> None:
+        """Claim the offer, which releases the context. `take` does this for you."""
         quote = await self._remote.session.quote("receiver", self.id, digest_of(self.packet))
         await self._remote.step("claim", key=key, quote=quote)
 
     async def accept(
         self, *, expect: AnyExpectations | None = None, key: str | None = None
     ) -> None:
-        """Make the checks of `take`, and accept; or else reject it and raise."""
+        """Run the checks of `take` and accept the handoff. If one fails, reject it and raise."""
         async with accepting(self._remote, Expectations.of(expect or {})):
             await self._remote.step("accept", key=key)
 
     async def heartbeat(self) -> None:
-        """Keep an agent's lease, where you take the steps yourself. `take` does this for you."""
+        """Renew an agent's lease on the handoff. `take` does this for you."""
         if self.status.claim is None:
             raise refuse(Code.NOT_LIVE, "nobody holds this handoff", self.status.outlook)
         beat = self._remote.signer.command("heartbeat", link=self.id, claim=self.status.claim)
         await self._remote.send(beat)
 
     async def start(self, *, key: str | None = None) -> None:
+        """Start an accepted handoff, which makes its authority usable. `take` does this for you."""
         await self._remote.step("start", key=key)
 
     async def complete(
@@ -355,29 +372,32 @@ class Handoff:
         key: str | None = None,
         **notes: Unpack[MoreNotes],
     ) -> None:
+        """Send the result of a started handoff. See `Task.complete`."""
         await self._remote.complete(output, evidence, notes, key)
 
     async def reject(
         self, reason: str, *, cause: Cause | None = None, key: str | None = None
     ) -> None:
+        """As the receiver, decline the handoff and send it back to its sender."""
         await self._remote.step("reject", key=key, reason=reason, cause=cause)
 
     async def fail(self, reason: str, *, key: str | None = None) -> None:
+        """As the receiver, report that the work has failed."""
         await self._remote.step("fail", key=key, reason=reason)
 
     @asynccontextmanager
-    async def _working(
-        self, claim: bool, manner: Manner, expect: AnyExpectations | None
+    async def _open_task(
+        self, claim: bool, options: Manner, expect: AnyExpectations | None
     ) -> AsyncIterator["Task"]:
-        from .task import working  # a task delegates, and so imports this module
+        from .task import open_task  # a task delegates, and so imports this module
 
         expected = Expectations.of(expect or {})
         await (self.claim() if claim else self.refresh())
         async with AsyncExitStack() as stack:
             try:
-                task = await stack.enter_async_context(working(self._remote, manner, expected))
+                task = await stack.enter_async_context(open_task(self._remote, options, expected))
             except Unreachable as error:
-                advice = f"{self.id} is claimed all the same: go on with resume(), not take()."
+                advice = f"{self.id} is still claimed: continue with resume(), not take()."
                 raise Unreachable(f"{error} {advice}") from None
             yield task
 

@@ -1,4 +1,4 @@
-"""Making a revision from a packet and the keys that change."""
+"""Building a revision from the current packet and the keys that change."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -13,10 +13,10 @@ from ..core.protocol.packet import Packet
 from ..core.terms.context import ItemLabel, item_path
 from ._transport.remote import Remote
 from ._transport.signer import now
-from .documents import say_if_shortened
+from .documents import warn_if_expiry_shortened
 from .grants import parent_by_id
 from .templates import template_for
-from .terms import warn_about
+from .terms import warn_about_packet
 
 
 async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) -> None:
@@ -25,16 +25,16 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     old = await remote.context()
     content = changes.get("context", old.content if old else None)
     labels = packet.filtering.labels_in(old.content if old else None)
-    draft = PacketDraft.of(_kept(packet, labels, content, changes) | dict(changes))
+    draft = PacketDraft.of(_as_draft(packet, labels, content, changes) | dict(changes))
     draft = draft.but(trace=draft.trace or packet.trace)
 
     moment, above = now(), await parent_by_id(connection, packet.parent.id)
-    start = await template_for(connection, draft.template) if draft.template else None
-    terms = draft.at(moment, above, packet.work, start)
+    template = await template_for(connection, draft.template) if draft.template else None
+    terms = draft.at(moment, above, packet.work, template)
     revised, attachments = terms.packet, terms.attachments
     if old and attachments and attachments[0].content_digest == old.content_digest:
-        revised, attachments = revised.but(context=old.digest), (old,)  # or it would seem changed
-    if not changes.keys() & {"context", "share"}:  # what was taken out before is still missing
+        revised, attachments = revised.but(context=old.digest), (old,)  # keep the same digest
+    if not changes.keys() & {"context", "share"}:  # items withheld earlier stay withheld
         before = packet.filtering
         withheld = (*before.withheld, *revised.filtering.withheld)[: limits.CONTRACT_ITEMS]
         filtering = revised.filtering.but(withheld=withheld, allowlisted=before.allowlisted)
@@ -43,14 +43,14 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
     quote = await remote.session.quote("sender", remote.status.id, digest_of(revised))
     await remote.step("revise", attachments, key=key, quote=quote, **signed)
-    say_if_shortened(draft.wanted(start).at(moment), revised.authority)
-    warn_about(terms)
+    warn_if_expiry_shortened(draft.wanted(template).at(moment), revised.authority)
+    warn_about_packet(terms)
 
 
-def _kept(
+def _as_draft(
     packet: Packet, labels: Mapping[str, ItemLabel], content: Any, changes: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The packet as its sender would write it."""
+    """Convert a signed packet back to the keys of a draft."""
     items = content if isinstance(content, Mapping) else {}
     return packet.contract() | {
         "receiver": packet.receiver,
@@ -67,17 +67,17 @@ def _kept(
 
 
 def _require_filter_restated(packet: Packet, changes: Mapping[str, Any]) -> None:
-    """A packet keeps neither its allowlist nor the labels of what was withheld."""
-    elsewhere = changes.get("receiver", packet.receiver) != packet.receiver
+    """Require `share` or `labels` again: a packet stores no allowlist, and no withheld labels."""
+    new_receiver = changes.get("receiver", packet.receiver) != packet.receiver
     if (
         packet.filtering.allowlisted
         and "share" not in changes
-        and (elsewhere or "context" in changes)
+        and (new_receiver or "context" in changes)
     ):
         raise InvalidInput("Its context went through an allowlist. Give `share` again, or None.")
     gone = {each.item for each in packet.filtering.withheld if each.labelled}
     if isinstance(context := changes.get("context"), Mapping) and "labels" not in changes:
         for name in map(str, context):
-            # Packets of the first release spell every key.
+            # Release 1 packets name each withheld key in full.
             if gone & {item_path(name), path_of(("context", name))}:
                 raise InvalidInput(f"The item {quoted(name)} was withheld. Give `labels` again.")

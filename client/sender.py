@@ -12,18 +12,18 @@ from ..core.terms.chains import Holding
 from ..core.views.replies import Status
 from ._transport.session import Session
 from ._transport.signer import now
-from .documents import AnyAuthority, say_if_shortened
+from .documents import AnyAuthority, warn_if_expiry_shortened
 from .grants import parent_by_id, parent_for_handoff
 from .handoff import Handoff, get_handoff
 from .templates import template_for
-from .terms import MoreTerms, warn_about
+from .terms import MoreTerms, warn_about_packet
 from .values import content_json
 
 
 class Sender:
     _session: Session
     _under: Holding | None = None
-    """The parent of its handoffs, where they name none."""
+    """The default parent of new handoffs."""
 
     async def delegate(
         self,
@@ -43,7 +43,7 @@ class Sender:
         hold: bool = False,
         **more: Unpack[MoreTerms],
     ) -> Handoff:
-        """Create a handoff. With the same `key` and content, get the same one back.
+        """Create a handoff and return it. The same `key` and content return the same handoff.
 
         With a `template`, the `authority` holds only what narrows it. `context` is any JSON value,
         filtered now and released when the receiver claims. A principal may name its agent as
@@ -67,15 +67,15 @@ class Sender:
             }
         )
         call = (draft, hold, self._under and self._under.id)
-        with self._session.connection.unconfirmed.key_for(call, key) as (key, keyed):
-            return await self._create(draft, hold, key, keyed)
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, may_exist):
+            return await self._create(draft, hold, key, may_exist)
 
-    async def _create(self, draft: PacketDraft, hold: bool, key: str, keyed: bool) -> Handoff:
+    async def _create(self, draft: PacketDraft, hold: bool, key: str, may_exist: bool) -> Handoff:
         connection, signer = self._session.connection, self._session.signer
         name, moment = handoff_id(signer.tenant, signer.name, key), now()
         draft = draft.but(sender=draft.sender or signer.name)
-        if keyed and (earlier := await self._find(name)):
-            draft, moment = self._as_it_was(draft, earlier), earlier.status.created_at
+        if may_exist and (earlier := await self._find(name)):
+            draft, moment = self._pin_to_earlier(draft, earlier), earlier.status.created_at
 
         start = await template_for(connection, draft.template) if draft.template else None
         wanted = draft.wanted(start)
@@ -96,16 +96,16 @@ class Sender:
             quote=await self._session.quote("sender", name, digest_of(terms.packet)),
             hold=hold,
         )
-        said = await connection.apply(create)
-        if not said.outcomes[0].repeat:
-            say_if_shortened(wanted.at(moment), terms.packet.authority)
-            warn_about(terms)
+        reply = await connection.apply(create)
+        if not reply.outcomes[0].repeat:
+            warn_if_expiry_shortened(wanted.at(moment), terms.packet.authority)
+            warn_about_packet(terms)
         path = f"/v1/handoffs/{name}"
-        status = said.handoff or await connection.read_back(name, connection.get(Status, path))
+        status = reply.handoff or await connection.read_back(name, connection.get(Status, path))
         return Handoff(self._session, status)
 
-    def _as_it_was(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:
-        """A rerun is worked out as the first run was, though grants and templates have moved on."""
+    def _pin_to_earlier(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:
+        """Pin a rerun to the first run's template version and parent, though newer ones exist."""
         choice, use = draft.template, earlier.packet.template
         if choice and use and choice.name == use.name:
             choice = choice.but(version=choice.version or use.version)
@@ -115,7 +115,7 @@ class Sender:
     async def _find(self, handoff: str) -> Handoff | None:
         try:
             return await get_handoff(self._session, handoff)
-        except Refused as no:
-            if no.code != Code.NOT_FOUND:
+        except Refused as error:
+            if error.code != Code.NOT_FOUND:
                 raise
             return None

@@ -15,14 +15,14 @@ from ..core.views.brief import brief
 from ..core.views.replies import Tree
 from ._transport.remote import Remote
 from .acceptance import accepting
+from .documents import Expectations
 from .errors import OutcomeUnknown, Unreachable
-from .expectations import Expectations
 from .guard.guard import Guard
-from .guard.state import Gate, Manner
+from .guard.state import GuardState, Manner
 from .sender import Sender
 from .terms import MoreNotes
 
-_BRIEFED = 100  # actions
+_MAX_BRIEFED = 100  # actions
 _STEPS_TO_START = {
     State.CLAIMED: ("accept", "start"),
     State.ACCEPTED: ("start",),
@@ -33,14 +33,14 @@ _STEPS_TO_START = {
 class Task(Guard, Sender):
     """A started handoff, whose chain and context have been checked against their signatures.
 
-    It is the guard of that handoff, and what it delegates lies below it.
+    It is also that handoff's `Guard`, and the parent of the handoffs that it delegates.
     """
 
     def __init__(
-        self, remote: Remote, gate: Gate, context: Any, earlier: list[ActionRecord]
+        self, remote: Remote, state: GuardState, context: Any, earlier: list[ActionRecord]
     ) -> None:
-        super().__init__(gate)
-        self._remote, self._session, self._under = remote, remote.session, gate.link
+        super().__init__(state)
+        self._remote, self._session, self._under = remote, remote.session, state.link
         packet = remote.status.packet
         self.sender: str = packet.sender
         self.goal: str = packet.goal
@@ -52,70 +52,71 @@ class Task(Guard, Sender):
         """What earlier attempts at this handoff did, or may have done, oldest first."""
 
     def brief(self) -> str:
-        """The packet and its context as Markdown for a model, with untrusted material fenced."""
+        """Return the packet and context as Markdown for a model, with untrusted text fenced."""
         return brief(
             self.packet,
             self._remote.status.principal,
             self.context,
-            self.earlier[-_BRIEFED:],
+            self.earlier[-_MAX_BRIEFED:],
             self.feedback,
         )
 
     async def budget(self) -> dict[str, Balance]:
-        """By counter, with what is `left` of each. Money is in its smallest unit."""
+        """Return each counter's balance, with what is `left`. Money is in its smallest unit."""
         tree = await self._remote.connection.get(Tree, f"/v1/links/{self.id}/tree")
         return tree.above[-1].budget
 
     async def complete(
         self, output: Any, *, evidence: Iterable[Any] = (), **notes: Unpack[MoreNotes]
     ) -> None:
-        """Return the result, which ends the authority. It and each evidence are JSON values.
+        """Send the result, which ends the authority. The output and evidence are JSON values.
 
         Raises `NeedsRework` if it does not meet the packet; you may then try again.
         """
-        await self._ours().complete(output, evidence, notes)
+        await self._claimed_remote().complete(output, evidence, notes)
         self._gate.finish(f"{self.id} is completed")
 
     async def escalate(self, reason: str) -> None:
-        """Hand it to the person who settles its disputes, which ends the authority."""
-        self._gate.finish(f"{self.id} is escalated")  # first, or its own ending would cancel us
-        await self._ours().step("escalate", reason=reason)
+        """Pass the handoff to its arbiter, which ends the authority."""
+        self._gate.finish(f"{self.id} is escalated")  # first, or the escalation would cancel us
+        await self._claimed_remote().step("escalate", reason=reason)
 
     async def fail(self, reason: str) -> None:
-        await self._ours().step("fail", reason=reason)
+        """Report that the work has failed, which ends the authority."""
+        await self._claimed_remote().step("fail", reason=reason)
         self._gate.finish(f"{self.id} has failed")
 
-    def _ours(self) -> Remote:
-        """Steps name only a version, and its handle may have been refreshed past our claim."""
+    def _claimed_remote(self) -> Remote:
+        """Check our claim first. Steps name only a version, and a refresh may have advanced it."""
         require_claim(self._remote.status.holding, self._gate.claim)
         return self._remote
 
 
 @asynccontextmanager
-async def working(remote: Remote, manner: Manner, expected: Expectations) -> AsyncIterator[Task]:
-    """Start a claimed handoff, and never leave its sender waiting on work that has stopped.
+async def open_task(remote: Remote, options: Manner, expected: Expectations) -> AsyncIterator[Task]:
+    """Start a claimed handoff, and fail it if the block ends without a result.
 
     A cancelled task, an outage or an unknown outcome leaves it started, so that it can be resumed.
     """
     resumed = remote.status.state is State.STARTED
-    task = await _start(remote, manner, expected)
-    beating = remote.session.background.start(_keep_the_lease(task, at_once=resumed))
+    task = await _start(remote, options, expected)
+    heartbeats = remote.session.background.start(_renew_lease(task, at_once=resumed))
     try:
         await task._gate.open(from_the_start=True)
         yield task
     except Exception as error:
-        # Only the type: a reason is kept for good, and an error's text may hold a secret.
-        if not _can_pass(error):
+        # Only the type: a reason is stored permanently, and an error's text may hold a secret.
+        if not _is_transient(error):
             await _fail_if_running(task, f"the receiver stopped with {type(error).__name__}")
         raise
     else:
         await _fail_if_running(task, "the receiver stopped without a result")
     finally:
-        beating.cancel()
+        heartbeats.cancel()
         await task.close()
 
 
-async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task:
+async def _start(remote: Remote, options: Manner, expected: Expectations) -> Task:
     status = remote.status
     steps = _STEPS_TO_START.get(status.state)
     if steps is None:
@@ -125,23 +126,23 @@ async def _start(remote: Remote, manner: Manner, expected: Expectations) -> Task
     async with accepting(remote, expected) as (verified, context):
         if steps:
             await remote.send(*(remote.sign(verb, ahead=n) for n, verb in enumerate(steps)))
-    gate = Gate(remote.session, verified, manner)
-    earlier = await gate.inherit(remote.connection) if status.has_run else []
-    return Task(remote, gate, context, earlier)
+    state = GuardState(remote.session, verified, options)
+    earlier = await state.inherit(remote.connection) if status.has_run else []
+    return Task(remote, state, context, earlier)
 
 
-async def _keep_the_lease(task: Task, at_once: bool) -> None:
-    """On the guards' thread, so that a long blocking call does not pass for a dead process."""
-    gate, pause = task._gate, task.packet.bounds.lease.total_seconds() / 4
+async def _renew_lease(task: Task, at_once: bool) -> None:
+    """Send heartbeats from the guard thread, so that a long blocking call keeps the lease."""
+    state, pause = task._gate, task.packet.bounds.lease.total_seconds() / 4
     await asyncio.sleep(0 if at_once else pause)
-    while task._remote.status.leased and gate.watch.halt is None:
-        with suppress(Refused, Unreachable):  # the guard hears of a lost lease by itself
-            beat = gate.signer.command("heartbeat", link=task.id, claim=gate.claim)
-            await gate.background.connection.send(beat)
+    while task._remote.status.leased and state.watch.halt is None:
+        with suppress(Refused, Unreachable):  # the chain watch detects a lost lease
+            beat = state.signer.command("heartbeat", link=task.id, claim=state.claim)
+            await state.background.connection.send(beat)
         await asyncio.sleep(pause)
 
 
-def _can_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     unconfirmed = isinstance(error, Refused) and error.code == Code.UNCONFIRMED
     return unconfirmed or isinstance(error, Unreachable | OutcomeUnknown)
 
@@ -150,7 +151,7 @@ async def _fail_if_running(task: Task, reason: str) -> None:
     if task._remote.status.state is State.STARTED and task._gate.watch.halt is None:
         with suppress(Refused, Unreachable):  # it has ended anyway, or its deadline will end it
             tree = await task._remote.connection.get(Tree, f"/v1/links/{task.id}/tree")
-            # Failing would stop the one who takes over. It is offered again once that has ended.
+            # Failing would stop an open transfer below. When that ends, this is offered again.
             if not any(
                 each.mode == "transfer" and each.due
                 for each in tree.below

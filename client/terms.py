@@ -45,7 +45,7 @@ class MoreNotes(TypedDict, total=False):
     data: Iterable[str]
 
 
-def warn_about(terms: Terms) -> None:
+def warn_about_packet(terms: Terms) -> None:
     packet, context = terms.packet, terms.attachments[0].content if terms.attachments else None
     for fact in packet.facts:
         if fact.lacks_provenance:

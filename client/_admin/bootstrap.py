@@ -1,4 +1,4 @@
-"""What a tenant's first admin signs, which can be done far from the service."""
+"""The commands that bootstrap a tenant. The first admin can sign them offline."""
 
 from datetime import timedelta
 from typing import Self
@@ -15,28 +15,28 @@ from ...core.protocol.batch import Batch, Submission
 from ...core.protocol.commands import Enrol
 from .._transport.signer import Signer
 
-LONGEST_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
+MAX_COMMAND_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
 
 
 class Founding(Frozen):
-    """Its own enrolment, as admin and approver; and the default policy. It holds no secret."""
+    """The first admin's signed enrolment, as admin and approver, and default policy. No secrets."""
 
     founding: tuple[Envelope, Envelope]
 
     @classmethod
-    def by(cls, founder: Signer) -> Self:
+    def by(cls, admin: Signer) -> Self:
         identity = Identity(
-            name=founder.name,
+            name=admin.name,
             kind=Kind.PERSON,
             roles=(Role.ADMIN, Role.APPROVER),
-            keys=(founder.key.public,),
+            keys=(admin.key.public,),
         )
-        enrol = founder.command("enrol", life=LONGEST_LIFE, identity=identity)
-        policy = founder.command("set_policy", life=LONGEST_LIFE, policy=default_policy())
+        enrol = admin.command("enrol", life=MAX_COMMAND_LIFE, identity=identity)
+        policy = admin.command("set_policy", life=MAX_COMMAND_LIFE, policy=default_policy())
         return cls(founding=(enrol.envelope, policy.envelope))
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_signatures(self) -> Self:
         try:
             for envelope in self.founding:
                 verify(envelope, self.enrolment.identity.keys[:1])

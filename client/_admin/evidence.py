@@ -27,19 +27,21 @@ from .._transport.session import Session
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of `Client.checkpoint` or `Client.audit`."""
+
     checkpoint: str
-    """Keep it away from the service, and give it to the next audit as `earlier`."""
+    """Store this outside the service, and pass it to the next audit as `earlier`."""
     size: int
     grew_from: int | None
     lineage: tuple[ServiceKeys, ...]
     acknowledged: int = 0
     beyond: tuple[str, ...] = ()
-    """With a `bundle`: later events that concern it, and children that it does not claim."""
+    """With a `bundle`: later events that concern it, and children that it does not cover."""
     disowned: tuple[str, ...] = ()
-    """With `replay`: what keys signed after the moment from which they have been revoked."""
+    """With `replay`: commands that a key signed after the time from which it is revoked."""
 
 
-async def exported(connection: Connection, wanted: Mapping[str, Any]) -> str:
+async def export_bundle(connection: Connection, wanted: Mapping[str, Any]) -> str:
     selection = Selection.of(wanted)
     bundle = await connection.get(Bundle, "/v1/export", **selection.plain())
     if not bundle.log or (selection.tree and set(bundle.trees) != set(bundle.subjects)):
@@ -64,20 +66,22 @@ class Evidence:
         amount: str | None = None,
         full: bool = False,
     ) -> str:
-        """The bundle of one handoff or grant, or of all handoffs that match, as JSON text.
+        """Return the bundle of one handoff or grant, or of all matching handoffs, as JSON text.
 
-        `tree` adds the links below each. Only with `full` does it hold any attachment.
+        `tree` adds the links below each. Attachments are included only with `full`.
         """
         which = {"link": link, "work": work, "trace": trace, "since": since, "until": until}
         what = {"approver": approver, "capability": capability, "amount": amount}
-        return await exported(self._session.connection, which | what | {"tree": tree, "full": full})
+        return await export_bundle(
+            self._session.connection, which | what | {"tree": tree, "full": full}
+        )
 
     async def erase(
         self, handoff: str, reason: str, *, key: str | None = None
     ) -> tuple[Remaining, ...]:
-        """As an admin, erase for good the attachments of an ended handoff and of its actions.
+        """As an admin, permanently erase attachments. Returns where copies still remain.
 
-        The id may also be a grant's or one action's. Returns what is not gone yet.
+        The id is that of an ended handoff or a grant, which includes its actions, or of one action.
         """
         kind = "grant" if is_grant(handoff) else "action" if is_action(handoff) else "handoff"
         named: dict[str, Any] = {kind: handoff}
@@ -85,25 +89,25 @@ class Evidence:
         return (await self._session.connection.apply(erase)).remaining
 
     async def checkpoint(self, earlier: str | None = None, *, also: str | None = None) -> Audit:
-        """The log's checkpoint now. `NotVerified` unless the log only grew since `earlier`.
+        """Return the log's checkpoint. Raises `NotVerified` unless the log extends `earlier`.
 
-        `also` is one more that must be of the same history, such as a bundle's or a colleague's.
+        `also` is a second checkpoint that it must extend, such as a bundle's or a colleague's.
         """
         trust, connection = self._session.trust, self._session.connection
         head = await connection.get(LogHead, "/v1/log")
         lineage = lineage_in(head.rotations, trust)
-        new = head.checkpoint and _opened(
+        new = head.checkpoint and _open_checkpoint(
             "the service's checkpoint", head.checkpoint, trust.origin, lineage[-1:]
         )
         if not (new and new.size):
             raise NotVerified("the log is empty, so it proves nothing")
         olds = [
-            _opened("the earlier checkpoint", it, trust.origin, lineage)
+            _open_checkpoint("the earlier checkpoint", it, trust.origin, lineage)
             for it in (earlier, also)
             if it is not None
         ]
         for old in olds:
-            await self._require_grown(old, new)
+            await self._require_consistent(old, new)
         return Audit(head.checkpoint, new.size, olds[0].size if earlier else None, tuple(lineage))
 
     async def audit(
@@ -115,20 +119,25 @@ class Evidence:
         replay: bool = False,
         progress: Callable[[int, int], object] | None = None,
     ) -> Audit:
-        """As an auditor or admin, check the whole ledger against its log, or raise `NotVerified`.
+        """As an auditor or admin, check the whole ledger against its log, and return the result.
 
-        The log must hold all that the files of `acknowledgements` say, and the `bundle` must
-        leave nothing out. `replay` also puts every signed command through the rules.
+        Raises `NotVerified` on a mismatch. The log must hold every command in the files of
+        `acknowledgements`, and the `bundle` must leave nothing out. `replay` also runs every signed
+        command through the rules.
         """
         trust = self._session.trust
-        kept = read_acknowledgements(*acknowledgements)
+        envelopes = read_acknowledgements(*acknowledgements)
         checked = check_record(read_bundle(bundle), trust) if bundle is not None else None
         if checked and not checked.checkpoint:
             raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
         found = await self.checkpoint(earlier)
-        said = (open_acknowledgement(each, trust.tenant, found.lineage) for each in kept)
+        acknowledged = (
+            open_acknowledgement(each, trust.tenant, found.lineage) for each in envelopes
+        )
         log = LogCheck(
-            trust.tenant, open_checkpoint(found.checkpoint, trust.origin, found.lineage), said
+            trust.tenant,
+            open_checkpoint(found.checkpoint, trust.origin, found.lineage),
+            acknowledged,
         )
         omissions = Omissions(checked) if checked else None
         replayed, signed = Replay(trust), []
@@ -147,16 +156,18 @@ class Evidence:
         if omissions:
             omissions.finish()
         if replay:
-            await self._require_shown_as_signed(replayed)
-        doubts = (
+            await self._require_statuses_match(replayed)
+        disowned = (
             f"{it.fact.type} in {it.subject}: {why}"
             for it in signed
             if (why := disowning(it, replayed))
         )
         beyond = tuple(omissions.beyond) if omissions else ()
-        return replace(found, acknowledged=log.acknowledged, beyond=beyond, disowned=tuple(doubts))
+        return replace(
+            found, acknowledged=log.acknowledged, beyond=beyond, disowned=tuple(disowned)
+        )
 
-    async def _require_grown(self, old: Checkpoint, new: Checkpoint) -> None:
+    async def _require_consistent(self, old: Checkpoint, new: Checkpoint) -> None:
         if new.size < old.size:
             raise NotVerified(f"the log has been shortened, from {old.size:,} to {new.size:,}")
         sizes = {"old": old.size, "size": new.size}
@@ -175,21 +186,25 @@ class Evidence:
             yield page.entries
             after = page.next if page.next and after < page.next <= size else None
 
-    async def _require_shown_as_signed(self, replayed: Replay) -> None:
+    async def _require_statuses_match(self, replayed: Replay) -> None:
         unseen = set(replayed.handoffs)
         async for page in self._session.connection.pages(Page[Status], "/v1/handoffs", limit=200):
-            for shown in page.items:
-                unseen.discard(shown.id)
-                signed = replayed.handoff(shown.id)
-                if shown.events > (signed.events if signed else 0):  # it has moved on since
-                    await Remote(self._session, shown).check()
-                elif shown.handoff != signed:
-                    raise NotVerified(f"the service shows {shown.id} otherwise than its log has it")
+            for status in page.items:
+                unseen.discard(status.id)
+                signed = replayed.handoff(status.id)
+                if status.events > (signed.events if signed else 0):  # it changed after the replay
+                    await Remote(self._session, status).check()
+                elif status.handoff != signed:
+                    raise NotVerified(
+                        f"the service shows {status.id} otherwise than its log has it"
+                    )
         if unseen:
             raise NotVerified(f"the service does not list {min(unseen)}, which its log has")
 
 
-def _opened(what: str, note: str, origin: str, lineage: Sequence[ServiceKeys]) -> Checkpoint:
+def _open_checkpoint(
+    what: str, note: str, origin: str, lineage: Sequence[ServiceKeys]
+) -> Checkpoint:
     try:
         return open_checkpoint(note, origin, lineage)
     except (InvalidInput, NotVerified) as error:

@@ -21,7 +21,7 @@ from ...core.protocol.packet import Durations
 from ...core.views.replies import GrantStatus, Invitation, Page
 from .._transport.session import Session
 from .._transport.signer import now
-from ..documents import AnyAuthority, say_if_shortened
+from ..documents import AnyAuthority, warn_if_expiry_shortened
 from ..grants import find_grant, grant_by_id, grants_of, parent_for_grant
 from ..templates import newest_template
 
@@ -40,7 +40,7 @@ class Registry:
         roles: Iterable[str] = (),
         groups: Iterable[str] = (),
     ) -> Member:
-        """As an admin, enrol a person or an agent. Doing exactly the same again is harmless."""
+        """As an admin, enrol a person or an agent, and return the member. Repeating is safe."""
         kind = Kind.AGENT if agent else Kind.PERSON
         identity = Identity.of(
             {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
@@ -63,7 +63,7 @@ class Registry:
         add_devices: Iterable[str] = (),
         drop_devices: Iterable[str] = (),
     ) -> Member:
-        """As an admin, change an identity's roles, groups and devices, which are keys as PEM."""
+        """As an admin, change roles, groups and devices (PEM keys). Returns the updated member."""
         changes = {
             "add_roles": add_roles,
             "drop_roles": drop_roles,
@@ -84,9 +84,9 @@ class Registry:
         replaces: str | None = None,
         overlap: str | timedelta | None = "1h",
     ) -> None:
-        """Replace this identity's key; or as an admin, the newest one `of` another.
+        """Replace this identity's key or, as an admin, the newest key `of` another identity.
 
-        What the old key has signed holds, and it can sign on for the `overlap`. Repeating is safe.
+        Past signatures stay valid, and the old key can sign for the `overlap`. Repeating is safe.
         """
         signer = self._session.signer
         if of in (None, signer.name):
@@ -98,13 +98,13 @@ class Registry:
                 for key in it.keys
                 if key != public_key and key.id not in (*it.invitations, *it.browser_keys)
             ]
-            replaces = keys[-1] if keys else public_key.id  # the service says who is unknown
+            replaces = keys[-1] if keys else public_key.id  # the service refuses an unknown name
         seconds = int(duration(overlap).total_seconds()) if overlap else None
         named = {"identity": of or signer.name, "replaces": replaces, "overlap": seconds}
         await self._send("rotate", f"rotate:{public_key.id}", public_key=public_key, **named)
 
     async def sign_in_link(self, of: str | None = None) -> str:
-        """A link that gives this person a key in a browser; or as an admin, one `of` another.
+        """Return a link that enrols a browser key for this person or, as an admin, `of` another.
 
         It works once, within an hour. Whoever opens it can sign as that person.
         """
@@ -115,6 +115,7 @@ class Registry:
         return f"{kept.page}#{to_base64url(code.seeds)}"  # a browser never sends a fragment
 
     async def identities(self, name: str | None = None) -> list[Member]:
+        """Return the enrolled identities, or only the one called `name`."""
         return await self._session.connection.all(
             Page[Member], "/v1/identities", name=name, limit=200
         )
@@ -130,21 +131,27 @@ class Registry:
         root: bool = False,
         key: str | None = None,
     ) -> GrantStatus:
-        """Give `to` standing authority, within a grant that this identity holds.
+        """Give `to` ongoing authority within a grant that this identity holds. Returns the grant.
 
-        With `root`, or if it holds none, sign a root grant, which only an admin may.
+        With `root`, or if this identity holds none, it is a root grant, which needs an admin.
         """
         draft = AuthorityDraft.of(authority)
         call = ("grant", to, draft, parent, root)
-        with self._session.connection.unconfirmed.key_for(call, key) as (key, keyed):
-            return await self._grant(to, draft, parent, root, key, keyed)
+        with self._session.connection.unconfirmed.key_for(call, key) as (key, may_exist):
+            return await self._grant(to, draft, parent, root, key, may_exist)
 
     async def _grant(
-        self, to: str, draft: AuthorityDraft, parent: str | None, root: bool, key: str, keyed: bool
+        self,
+        to: str,
+        draft: AuthorityDraft,
+        parent: str | None,
+        root: bool,
+        key: str,
+        may_exist: bool,
     ) -> GrantStatus:
         name = grant_id(self._session.signer.tenant, self._session.signer.name, key)
         if (
-            keyed
+            may_exist
             and not (parent or root)
             and (earlier := await find_grant(self._session.connection, name))
         ):
@@ -159,7 +166,7 @@ class Registry:
         terms = {"holder": to, "authority": given, "parent": above.link if above else None}
         durations = Durations.among(expires=draft.expires)
         granted = await self._change_grant("grant", key, terms=terms, durations=durations)
-        say_if_shortened(draft.at(moment), given)
+        warn_if_expiry_shortened(draft.at(moment), given)
         return granted
 
     async def grants(
@@ -169,7 +176,7 @@ class Registry:
         expiring: str | timedelta | None = None,
         ended: bool = False,
     ) -> list[GrantStatus]:
-        """The live grants that this identity may see, with what is left of each, newest first.
+        """Return the live grants that this identity may see, with their balances, newest first.
 
         `expiring` keeps those that end within that time. `ended` adds the revoked and expired.
         """
@@ -179,7 +186,7 @@ class Registry:
     async def renew(
         self, grant: str, expires: str | datetime | timedelta, *, key: str | None = None
     ) -> GrantStatus:
-        """Let a live grant hold until a later time, or for a duration from now."""
+        """Extend a live grant to a later time, or by a duration from now. Returns the grant."""
         connection, until = self._session.connection, when(expires)
         terms = (await grant_by_id(connection, grant)).terms
         above = await find_grant(connection, terms.parent.id) if terms.parent else None
@@ -189,13 +196,13 @@ class Registry:
         renewed = await self._change_grant(
             "renew", key, grant=grant, expires=given.expires, durations=durations
         )
-        say_if_shortened(draft.at(moment), given)
+        warn_if_expiry_shortened(draft.at(moment), given)
         return renewed
 
     async def top_up(
         self, grant: str, budget: Mapping[str, Any], *, key: str | None = None
     ) -> GrantStatus:
-        """Add to a live grant's budget, such as {"money": "100 USD", "calls": 40}."""
+        """Add to a live grant's budget, as in `{"money": "100 USD"}`. Returns the grant."""
         call = ("top_up", grant, copy(budget))
         with self._session.connection.unconfirmed.key_for(call, key) as (key, _):
             return await self._change_grant("top_up", key, grant=grant, budget=budget)
@@ -214,9 +221,9 @@ class Registry:
     async def revoke_key(
         self, name: str, key_id: str, reason: str, *, since: str | datetime | None = None
     ) -> None:
-        """Revoke one of an identity's keys, and every open link that rests on it.
+        """Revoke one of an identity's keys, and every open link that depends on it.
 
-        An admin may say `since` when: what it signed before holds, and the rest no longer verifies.
+        An admin may give `since`: signatures before that time stay valid, and later ones do not.
         """
         named = {"identity": name, "public_key": key_id, "since": since}
         await self._send("revoke_key", None, reason=reason, **named)
@@ -224,13 +231,13 @@ class Registry:
     # The policy and templates
 
     async def policy(self) -> Policy:
-        """The policy in force."""
+        """Return the policy in force."""
         return await self._session.connection.get(Policy, "/v1/policy")
 
     async def set_policy(self, policy: PolicyDraft | Mapping[str, Any]) -> Policy:
-        """As an admin, put a policy in force. Handoffs that wait are judged again.
+        """As an admin, put a policy in force and return it. Waiting handoffs are evaluated again.
 
-        Setting the rules that are in force already changes nothing, so approvals stay.
+        Setting the rules that are already in force changes nothing, so approvals are kept.
         """
         draft, current = PolicyDraft.of(policy), await self.policy()
         if draft.after(current.version - 1).digest == current.digest:
@@ -239,13 +246,13 @@ class Registry:
         return signed
 
     async def templates(self, name: str | None = None) -> list[Template]:
-        """Every version, newest first."""
+        """Return every version of all templates, or of the one called `name`, newest first."""
         return await self._session.connection.all(
             Page[Template], "/v1/templates", name=name, limit=200
         )
 
     async def set_template(self, template: TemplateDraft | Mapping[str, Any]) -> Template:
-        """As an admin, add a version of a template, unless the newest says the same."""
+        """As an admin, add a version of a template if it differs. Returns the newest version."""
         draft = TemplateDraft.of(template)
         newest = await newest_template(self._session.connection, draft.name)
         if newest and draft.after(newest.version - 1).digest == newest.digest:
@@ -257,7 +264,7 @@ class Registry:
     # Sources
 
     async def report_change(self, source: str, revision: str, *, key: str | None = None) -> None:
-        """Say that a source has a new revision, which makes facts from any other stale.
+        """Report a source's new revision, which makes facts from its other revisions stale.
 
         The source's name starts with this identity's, as in `crm/acme`; an admin may report any.
         """
@@ -265,9 +272,9 @@ class Registry:
 
     async def _change_grant(self, verb: str, key: str | None, **fields: Any) -> GrantStatus:
         connection = self._session.connection
-        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
-        name = said.outcomes[0].subject
-        return said.grant or await connection.read_back(name, grant_by_id(connection, name))
+        reply = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        name = reply.outcomes[0].subject
+        return reply.grant or await connection.read_back(name, grant_by_id(connection, name))
 
     async def _change_identity(
         self, name: str, verb: str, key: str | None, **fields: Any
@@ -276,8 +283,8 @@ class Registry:
             return (await self.identities(name))[0]
 
         connection = self._session.connection
-        said = await connection.apply(self._session.signer.command(verb, key=key, **fields))
-        return said.identity or await connection.read_back(name, read())
+        reply = await connection.apply(self._session.signer.command(verb, key=key, **fields))
+        return reply.identity or await connection.read_back(name, read())
 
     async def _send(self, verb: str, key: str | None, **fields: Any) -> None:
         await self._session.connection.send(self._session.signer.command(verb, key=key, **fields))

@@ -1,4 +1,4 @@
-"""The client's methods for a team: invitations, and where notices go."""
+"""The client's methods for invitations, and for the destinations of notices."""
 
 import base64
 import secrets
@@ -20,24 +20,24 @@ from ...core.identity.members import Kind, Member, Newcomer
 from ...core.protocol.batch import Request
 from ...core.views.replies import Destinations, Invitation, OpenInvitation, OpenInvitations
 from .._transport.signer import Signer, now
-from .bootstrap import LONGEST_LIFE
+from .bootstrap import MAX_COMMAND_LIFE
 from .registry import Registry
 
 
 @dataclass(frozen=True)
 class Invited:
-    """Whoever has the code or the link can become that identity, once."""
+    """An invitation. Whoever has the code or the link can join as that identity, once."""
 
     url: str
     code: str = field(repr=False)
     link: str | None = field(repr=False)
-    """The same for a browser. Only a person has one."""
+    """The invitation as a link for a browser. Only a person gets one."""
     valid_until: datetime
     replaces: int
-    """How many keys it has revoked."""
+    """How many keys the invitation revoked."""
 
 
-class TeamWork(Registry):
+class Team(Registry):
     async def invite(
         self,
         name: str,
@@ -47,12 +47,12 @@ class TeamWork(Registry):
         groups: Iterable[str] = (),
         expires: str | timedelta = "24h",
     ) -> Invited:
-        """As an admin, let someone join from elsewhere.
+        """As an admin, invite a person or an agent to join. Returns the one-time code and link.
 
-        For an enrolled name, it revokes all its keys at once, and it is locked out until it joins.
+        Inviting an enrolled name revokes all its keys at once, which locks it out until it joins.
         """
         session, known = self._session, next(iter(await self.identities(valid_name(name))), None)
-        # A browser can sign only with a plain key.
+        # A browser can sign only with a non-composite key.
         is_agent = known.kind is Kind.AGENT if known else agent
         in_a_browser = not is_agent and "post_quantum" not in (await self.policy()).keys.approvers
         code = JoinCode.new(session.trust, ED25519 if in_a_browser else COMPOSITE)
@@ -68,13 +68,13 @@ class TeamWork(Registry):
         )
 
     async def invitations(self) -> list[OpenInvitation]:
-        """As an admin: the links and codes that can still be used."""
+        """As an admin, return the invitations that can still be used."""
         return list((await self._session.connection.get(OpenInvitations, "/v1/invitations")).items)
 
     async def uninvite(self, name: str) -> None:
-        """As an admin, end a name's open links and codes.
+        """As an admin, withdraw a name's open invitations.
 
-        If none is open it is refused, and the refusal says who has joined by the last one.
+        Refused if none is open. The refusal says who joined with the last one.
         """
         await self._send("uninvite", None, name=name)
 
@@ -87,9 +87,9 @@ class TeamWork(Registry):
         audience: Iterable[str] = (),
         occasions: Iterable[str] = (),
     ) -> str | None:
-        """As an admin, have notices go to a `webhook`, `slack` or `email` address.
+        """As an admin, send notices to a `webhook`, `slack` or `email` address.
 
-        A webhook gets a new secret, which is returned this once.
+        Returns a webhook's new secret, which is shown only this once, and otherwise None.
         """
         named = {"name": name, "kind": kind, "audience": audience, "occasions": occasions}
         destination, secret = Destination.of(named), None
@@ -105,9 +105,11 @@ class TeamWork(Registry):
         return secret
 
     async def remove_destination(self, name: str) -> None:
+        """As an admin, stop sending notices to the named destination."""
         await self._send("remove_destination", None, name=name)
 
     async def destinations(self) -> list[DestinationStatus]:
+        """Return the destinations of notices, each with its delivery status."""
         return list((await self._session.connection.get(Destinations, "/v1/destinations")).items)
 
 
@@ -119,7 +121,7 @@ def invitation(
     key: PublicKey,
     expires: str | timedelta,
 ) -> Request:
-    """`wanted` describes a newcomer. Of one who is `known`, it may only repeat what is so."""
+    """Sign an invitation. For a `known` member, `wanted` must not add a role, group or kind."""
     new = Newcomer.of(wanted)
     if known and (
         {*new.roles} - {*known.roles}
@@ -143,5 +145,5 @@ def invitation(
 
 def life_of(expires: str | timedelta) -> timedelta:
     if (life := duration(expires)) > limits.COMMAND_VALIDITY:
-        raise InvalidInput("an invitation holds for 24h at most")
-    return min(life, LONGEST_LIFE)
+        raise InvalidInput("an invitation is valid for 24h at most")
+    return min(life, MAX_COMMAND_LIFE)

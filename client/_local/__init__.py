@@ -1,1 +1,5 @@
-"""The client/_local package."""
+"""What a client keeps on its own machine.
+
+- `home`, `joining`: the HANDOFF_HOME folder, and setting it up from an invitation.
+- `files`, `key_files`: size-limited reads, atomic writes and private keys. `tpm`: TPM quotes.
+"""

@@ -1,4 +1,4 @@
-"""Reading users' files within their limits, and writing ours whole or not at all."""
+"""Reading files within size limits, and writing them atomically."""
 
 import os
 import tempfile
@@ -19,7 +19,7 @@ def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
             limits.within_bytes(shown(path), os.fstat(file.fileno()).st_size, limit)
             content = file.read(limit + 1)  # a pipe has no size
     except OSError as error:
-        raise _unusable(path, "read", error) from None
+        raise _file_error(path, "read", error) from None
     limits.within_bytes(shown(path), len(content), limit)
     return content
 
@@ -31,7 +31,7 @@ def load(
 
 
 def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:
-    """A private file is its owner's alone from its first byte on."""
+    """Write a file atomically. A `private` one is never readable by others, even briefly."""
     try:
         path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
@@ -46,12 +46,12 @@ def write_file(path: Path, text: str, *, private: bool = False, replace: bool = 
             else:
                 path.hardlink_to(draft)  # fails if the path exists, with no gap for a race
     except OSError as error:
-        raise _unusable(path, "write", error) from None
+        raise _file_error(path, "write", error) from None
 
 
 def shown(path: AnyPath) -> str:
     return visible(os.fspath(path))
 
 
-def _unusable(path: AnyPath, verb: str, error: OSError) -> InvalidInput:
+def _file_error(path: AnyPath, verb: str, error: OSError) -> InvalidInput:
     return InvalidInput(f"cannot {verb} {shown(path)}: {error.strerror}")

@@ -1,4 +1,4 @@
-"""HANDOFF_HOME: where a machine keeps its keys, its trust file, and the way to its service."""
+"""HANDOFF_HOME: the folder with a machine's keys, its trust file and its service's address."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from ..errors import Unreachable
 from .files import AnyPath, load, shown
 from .key_files import ensure_key, read_key
 
-# The variables that point a client away from its home.
+# The environment variables that override what is in the home.
 ELSEWHERE = (
     "HANDOFF_URL",
     "HANDOFF_AS",
@@ -24,7 +24,7 @@ ELSEWHERE = (
 
 
 class Local(Reply):
-    """What `handoff up` leaves for other commands to find."""
+    """The file that `handoff up` writes, so that other commands find the service."""
 
     url: str
     temporal_address: str
@@ -32,21 +32,23 @@ class Local(Reply):
     temporal_program: str
     task_queue: str
     identity: Name
-    """Who acts where no other is named: the person who first ran it."""
+    """The default identity: the person who first ran `handoff up`."""
 
 
 class Joined(Reply):
-    """What `handoff join` leaves."""
+    """The file that `handoff join` writes."""
 
     url: str
     identity: str | None = None
-    """Unless several have joined here."""
+    """The default identity. None if several have joined from this home."""
 
 
 class Home:
     def __init__(self, path: AnyPath | None = None) -> None:
         self.path = (
-            Path(path or os.environ.get("HANDOFF_HOME") or _default()).expanduser().absolute()
+            Path(path or os.environ.get("HANDOFF_HOME") or _default_folder())
+            .expanduser()
+            .absolute()
         )
         self.trust_file = self.path / "trust.json"
         self.local_file = self.path / "local.json"
@@ -83,7 +85,7 @@ class Home:
     def key(
         self, name: str | None, path: AnyPath | None = None, passphrase: str | None = None
     ) -> tuple[str, SigningKey]:
-        """The name and key to act with: the given file, else the named or the usual identity's."""
+        """Return the name and key from `path`, else those of the named or default identity."""
         name, path = name or os.environ.get("HANDOFF_AS"), self.find_key(name, path)
         owner, key = read_key(path, passphrase)
         if name and name != owner:
@@ -93,15 +95,15 @@ class Home:
     def find_key(self, name: str | None, path: AnyPath | None = None) -> Path:
         if path := path or os.environ.get("HANDOFF_KEY_FILE"):
             return Path(path)
-        name = name or os.environ.get("HANDOFF_AS") or self._usual_name()
+        name = name or os.environ.get("HANDOFF_AS") or self._default_name()
         if not self.key_file(name).exists():
-            raise InvalidInput(f"This machine has no key for {name}. {self._keys_here()}")
+            raise InvalidInput(f"This machine has no key for {name}. {self._list_keys()}")
         return self.key_file(name)
 
     def acknowledgements(self, name: str) -> Path | None:
         chosen = os.environ.get("HANDOFF_ACKNOWLEDGEMENTS")
-        usual = self.path / "acknowledgements" / f"{valid_name(name)}.jsonl"
-        return None if chosen == "off" else Path(chosen or usual)
+        default = self.path / "acknowledgements" / f"{valid_name(name)}.jsonl"
+        return None if chosen == "off" else Path(chosen or default)
 
     def unsent(self, tenant: str, name: str) -> Path:
         return self.path / "unsent" / valid_name(tenant) / valid_name(name)
@@ -115,18 +117,18 @@ class Home:
     def names(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob("keys/*.key"))
 
-    def _usual_name(self) -> str:
+    def _default_name(self) -> str:
         if (known := self.local() or self.joined()) and known.identity:
             return known.identity
         if len(names := self.names()) == 1:
             return names[0]
-        raise InvalidInput(f"Say who acts, with --as NAME or HANDOFF_AS. {self._keys_here()}")
+        raise InvalidInput(f"Say who acts, with --as NAME or HANDOFF_AS. {self._list_keys()}")
 
-    def _keys_here(self) -> str:
+    def _list_keys(self) -> str:
         return f"{shown(self.path / 'keys')} holds: {shown(', '.join(self.names())) or 'none'}."
 
 
-def _default() -> str:
+def _default_folder() -> str:
     from platformdirs import user_data_dir  # slow to import, and often not needed
 
     return user_data_dir("handoff-workbench", appauthor=False)

@@ -1,4 +1,4 @@
-"""Key files. One holds a private key, in the clear or under a passphrase, or says where it is."""
+"""Key files, which hold a private key (plain or encrypted) or name an external signer."""
 
 import getpass
 import os
@@ -25,8 +25,8 @@ from ...core.base.text import quoted
 from ...core.crypto.keys import COMPOSITE, Algorithm, PrivateKey, PublicKey, SigningKey
 from .files import load, shown, write_file
 
-_NONCE = bytes(12)  # each file has a salt, and so a key, of its own
-_typed: list[str] = []  # so that a person is asked once
+_NONCE = bytes(12)  # safe because each file has its own salt, and so its own AES key
+_entered: list[str] = []  # cached, so that a person is prompted only once
 
 
 class _Encrypted(Frozen):
@@ -59,23 +59,23 @@ def read_key(path: Path, passphrase: str | None = None) -> tuple[str, SigningKey
         )
     try:
         if stored.signer:
-            return stored.name, _elsewhere(stored.signer, stored.reference)
+            return stored.name, _load_external_key(stored.signer, stored.reference)
         if stored.encrypted:
-            return stored.name, PrivateKey(_opened(stored.encrypted, stored.name, passphrase)[0])
+            return stored.name, PrivateKey(_decrypt(stored.encrypted, stored.name, passphrase)[0])
         return stored.name, PrivateKey(from_base64(stored.priv or "", url=True))
     except InvalidInput as error:
         raise InvalidInput(f"{shown(path)}: {error}") from None
 
 
 def is_locked(path: Path) -> bool:
-    """Whether reading it would ask for a passphrase."""
+    """Return whether reading the key file would prompt for a passphrase."""
     return load(_KeyFile, path).encrypted is not None and usual_passphrase() is None
 
 
 def passphrase_of(path: Path) -> str | None:
-    """That which opens the file, for a key that is to take its place."""
+    """Return the passphrase that decrypts the file, to reuse for a replacement key."""
     stored = load(_KeyFile, path)
-    return _opened(stored.encrypted, stored.name, None)[1] if stored.encrypted else None
+    return _decrypt(stored.encrypted, stored.name, None)[1] if stored.encrypted else None
 
 
 def write_key(
@@ -95,7 +95,7 @@ def write_key(
 def ensure_key(
     path: Path, name: str, algorithm: Algorithm = COMPOSITE, passphrase: str | None = None
 ) -> SigningKey:
-    """The key in the file, made now if there is none."""
+    """Return the key in the file, generating it first if the file does not exist."""
     if not path.exists():
         write_key(path, name, PrivateKey.generate(algorithm), passphrase or usual_passphrase())
     return read_key(path, passphrase)[1]
@@ -105,23 +105,23 @@ def usual_passphrase() -> str | None:
     return os.environ.get("HANDOFF_PASSPHRASE") or None
 
 
-def _opened(it: _Encrypted, name: str, given: str | None) -> tuple[bytes, str]:
-    salt, seeds = from_base64(it.salt, url=True), from_base64(it.seeds, url=True)
+def _decrypt(encrypted: _Encrypted, name: str, given: str | None) -> tuple[bytes, str]:
+    salt, seeds = from_base64(encrypted.salt, url=True), from_base64(encrypted.seeds, url=True)
     given = given or usual_passphrase()
-    for passphrase in [given] if given else _asked(name):
+    for passphrase in [given] if given else _prompted_passphrases(name):
         with suppress(InvalidTag):
             return _cipher(passphrase, salt).decrypt(_NONCE, seeds, name.encode()), passphrase
-    if given or _typed:
+    if given or _entered:
         raise InvalidInput("the passphrase is wrong, or the file has been changed")
     raise InvalidInput("it is encrypted; set HANDOFF_PASSPHRASE")
 
 
-def _asked(name: str) -> Iterator[str]:
-    yield from list(_typed)
+def _prompted_passphrases(name: str) -> Iterator[str]:
+    yield from list(_entered)
     if sys.stdin and sys.stdin.isatty() and threading.current_thread() is threading.main_thread():
         with suppress(EOFError):
-            _typed.append(getpass.getpass(f"Passphrase for the key of {name}: "))
-            yield _typed[-1]
+            _entered.append(getpass.getpass(f"Passphrase for the key of {name}: "))
+            yield _entered[-1]
 
 
 def _cipher(passphrase: str, salt: bytes) -> AESGCM:
@@ -129,7 +129,7 @@ def _cipher(passphrase: str, salt: bytes) -> AESGCM:
     return AESGCM(Scrypt(salt, length=32, n=2**17, r=8, p=1).derive(typed))
 
 
-def _elsewhere(signer: str, reference: str) -> SigningKey:
+def _load_external_key(signer: str, reference: str) -> SigningKey:
     try:
         key: SigningKey = resolve_name(signer)(reference)
     except (ImportError, AttributeError, ValueError, TypeError) as error:

@@ -21,17 +21,17 @@ _TEMPLATE = (
     *("--hierarchy=e", "--key-algorithm=ecc256:ecdsa-sha256:null"),
     "--attributes=fixedtpm|fixedparent|sensitivedataorigin|userwithauth|restricted|sign",
 )
-_PATIENCE = 30  # seconds
-_one_at_a_time = threading.Lock()
+_TIMEOUT = 30  # seconds
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Tpm:
     tcti: str
-    """How tpm2-tools reach it, such as `device:/dev/tpmrm0`."""
+    """How tpm2-tools connect to the TPM, such as `device:/dev/tpmrm0`."""
 
     def attestation_key(self) -> str:
-        """As PEM."""
+        """Return the public attestation key as PEM."""
         with self._with_key() as folder:
             return (folder / "key.pem").read_text()
 
@@ -56,7 +56,7 @@ class Tpm:
 
     @contextmanager
     def _with_key(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as name, _one_at_a_time:
+        with tempfile.TemporaryDirectory() as name, _lock:
             folder, files = (
                 Path(name),
                 ("--key-context=key.ctx", "--output=key.pem", "--format=pem"),
@@ -65,12 +65,12 @@ class Tpm:
             yield folder
 
     def _run(self, folder: Path, *command: str) -> None:
-        """With no resource manager a TPM has room for three objects, so each is flushed."""
+        """Run a command, then flush: with no resource manager, a TPM holds only three objects."""
         settings = os.environ | {"TPM2TOOLS_TCTI": self.tcti}
         for each in (command, ("tpm2_flushcontext", "--transient-object")):
             try:
                 done = subprocess.run(
-                    each, cwd=folder, env=settings, capture_output=True, timeout=_PATIENCE
+                    each, cwd=folder, env=settings, capture_output=True, timeout=_TIMEOUT
                 )
             except FileNotFoundError:
                 raise InvalidInput(f"A quote needs {each[0]}. Install tpm2-tools.") from None

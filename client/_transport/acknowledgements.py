@@ -1,4 +1,4 @@
-"""Keeping the service's signed word on each command that it accepted, one on a line."""
+"""Storing the service's signed acknowledgements of accepted commands, one per line."""
 
 import logging
 import os
@@ -36,7 +36,7 @@ class Acknowledgements:
     async def keep(
         self, request: Request, reply: Outcomes | Problem, connection: "Connection"
     ) -> None:
-        """It only warns: the commands have applied, and their caller must learn that."""
+        """Verify and store one. An error only warns: the caller must see that commands applied."""
         try:
             sent = [Submission.of(each.envelope, None) for each in request.commands]
             if expected := acknowledgement_of(sent, reply.outcomes):

@@ -35,11 +35,11 @@ from .unconfirmed import UnconfirmedCalls
 M = TypeVar("M", bound=Frozen)
 
 _COMMANDS = "/v1/commands"
-_NOT_IDEMPOTENT = ("create", "grant", "top_up")  # under a new key, each would apply a second time
-_TRY_AGAIN = (429, 500, 502, 503, 504)
-_SILENCE = 45  # seconds; the stream sends a comment every 15
+_NOT_IDEMPOTENT = ("create", "grant", "top_up")  # a new idempotency key would apply them twice
+_RETRY_STATUSES = (429, 500, 502, 503, 504)
+_READ_TIMEOUT = 45  # seconds; the stream sends a comment every 15
 _RESEND = 15  # seconds; any sooner would only pile up signals
-_WAIT = 30  # seconds, of one request for an outcome
+_POLL_SECONDS = 30  # seconds, for one long poll for an outcome
 _TOKEN_MARGIN = timedelta(minutes=1)
 
 
@@ -51,43 +51,43 @@ class Connection:
         timeout: float,
         transport: httpx2.AsyncBaseTransport | None = None,
     ) -> None:
-        self.url = _checked(url)
+        self.url = _valid_url(url)
         self.signer = signer
         self._timeout = timeout
         self._token: Token | None = None
         self.acknowledgements: Acknowledgements | None = None
         self._http = http_client(url, transport)
-        self._withholds = False
+        self._is_sign_only = False
         self.unconfirmed = UnconfirmedCalls()
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    def twin(self) -> "Connection":
-        """The same, for another event loop."""
-        twin = Connection(self.url, self.signer, self._timeout)
-        twin._token, twin.acknowledgements = self._token, self.acknowledgements
-        return twin
+    def clone(self) -> "Connection":
+        """Return a copy with its own sockets, for another event loop."""
+        clone = Connection(self.url, self.signer, self._timeout)
+        clone._token, clone.acknowledgements = self._token, self.acknowledgements
+        return clone
 
     def withholding(self) -> "Connection":
-        """Over the same sockets. It reads as usual, and its first write raises `Unsent`."""
+        """Return a copy that shares the sockets, reads as usual, and raises `Unsent` on a write."""
         same = copy(self)
-        same._withholds = True
+        same._is_sign_only = True
         return same
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
-        """Every retry sends the same signed bytes, so the commands apply at most once."""
+        """Submit commands. Every retry sends the same signed bytes, so they apply at most once."""
         return (await self._submit(self._outgoing(commands), with_token=False)).outcomes
 
     async def apply(self, *commands: SignedCommand) -> Outcomes:
-        """Like `send`, but the reply also has the commands' subject as it then is."""
+        """Submit commands with a token, so that the reply includes their subject's new state."""
         request = self._outgoing(commands)
-        with suppress(Refused):  # the commands get a refusal of their own
+        with suppress(Refused):  # submit anyway, to get the commands' own refusal
             await self.token()
         return await self._submit(request, with_token=True)
 
     async def read_back(self, subject: str, read: Awaitable[M]) -> M:
-        """For a reply that lacked its subject. An error must not say that nothing changed."""
+        """Read a subject that a reply left out. An error here must not say that nothing changed."""
         try:
             return await read
         except (Refused, Unreachable) as error:
@@ -95,7 +95,7 @@ class Connection:
             raise Unreachable(f"The command applied, but {subject} cannot be read: {why}") from None
 
     async def is_decided(self, command: str, within: float) -> bool:
-        """By its digest. Waits up to `within` seconds for it."""
+        """Wait up to `within` seconds, and return whether the command (a digest) is decided."""
         return (await self._read(f"{_COMMANDS}/{command}", {"wait": within})).status_code != 202
 
     async def token(self) -> Token:
@@ -106,26 +106,28 @@ class Connection:
     async def post(self, model: type[M], path: str, body: Frozen) -> M:
         return self._parse(await self._request("POST", path, body), model)
 
-    async def ask(self, model: type[M], path: str) -> M:
-        """With no token."""
+    async def get_unauthenticated(self, model: type[M], path: str) -> M:
+        """Send a GET with no token."""
         return self._parse(await self._request("GET", path), model)
 
     async def get(self, model: type[M], path: str, **query: Any) -> M:
         return self._parse(await self._read(path, query), model)
 
     async def pages(self, page: type[Page[M]], path: str, **query: Any) -> AsyncIterator[Page[M]]:
-        following = None
+        next_page = None
         while True:
-            found = await self.get(page, path, page=following, **query)
+            found = await self.get(page, path, page=next_page, **query)
             yield found
-            if (following := found.next) is None:
+            if (next_page := found.next) is None:
                 return
 
     async def all(self, page: type[Page[M]], path: str, **query: Any) -> list[M]:
         return [item async for each in self.pages(page, path, **query) for item in each.items]
 
-    async def follow(self, model: type[M], path: str, **query: Any) -> AsyncGenerator[M, None]:
-        """A stream's events, until it ends or is dropped."""
+    async def stream_events(
+        self, model: type[M], path: str, **query: Any
+    ) -> AsyncGenerator[M, None]:
+        """Yield a stream's server-sent events, until it ends or is dropped."""
         response = await self._read(path, query, stream=True)
         async with aclosing(response):
             with suppress(httpx2.TransportError):
@@ -139,20 +141,22 @@ class Connection:
     async def wait_for_event(self, after: int, **query: Any) -> None:
         """Return once there is an event past the cursor. Dropped streams are resumed."""
         while True:
-            async with aclosing(self.follow(Reply, "/v1/events", after=after, **query)) as events:
+            async with aclosing(
+                self.stream_events(Reply, "/v1/events", after=after, **query)
+            ) as events:
                 async for _ in events:
                     return
             await asyncio.sleep(0.2)
 
     def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
         request = checked_request(commands)
-        if self._withholds:
+        if self._is_sign_only:
             require_no_secrets(batch := open_request(request))
             raise Unsent(batch, self.url)
         return request
 
     async def _submit(self, request: Request, with_token: bool) -> Outcomes:
-        give_up, decided, pause = None, None, _RESEND
+        deadline, decided, pause = None, None, _RESEND
         while True:
             token = self._token if with_token else None
             bearer = {"Authorization": f"Bearer {token.token}"} if token else {}
@@ -160,18 +164,18 @@ class Connection:
                 response = await self._request("POST", _COMMANDS, request, headers=bearer)
                 if response.status_code != 202:
                     break
-                give_up = give_up or time.monotonic() + self._timeout
-                decided = await self._wait_for(self._parse(response, Outcomes), give_up, pause)
-                pause *= 2  # each copy is more work for a worker that is behind already
+                deadline = deadline or time.monotonic() + self._timeout
+                decided = await self._wait_for(self._parse(response, Outcomes), deadline, pause)
+                pause *= 2  # each resend adds work for a worker that is already behind
             except Unreachable as error:
-                # Sending it again was only for the acknowledgement.
+                # The outcome is known. The resend was only to get the acknowledgement.
                 if decided is not None and len(request.commands) == 1:
                     return self._parse(decided, Outcomes)
-                if give_up or isinstance(error, _MayHaveArrived):
+                if deadline or isinstance(error, _MayHaveArrived):
                     raise _unknown_outcome(request, error) from None
                 raise
         try:
-            said = self._parse(response, Outcomes)
+            reply = self._parse(response, Outcomes)
         except Unreachable as error:  # such as a proxy's own error page
             raise _unknown_outcome(request, error) from None
         except Refused as error:
@@ -180,27 +184,29 @@ class Connection:
                 await self.acknowledgements.keep(request, problem, self)
             raise
         if self.acknowledgements:
-            await self.acknowledgements.keep(request, said, self)
-        return said
+            await self.acknowledgements.keep(request, reply, self)
+        return reply
 
     async def _wait_for(
-        self, said: Outcomes, give_up: float, pause: float
+        self, reply: Outcomes, deadline: float, pause: float
     ) -> httpx2.Response | None:
-        """The outcome; or None once it is time to send it again, as Temporal may have lost it."""
-        command = next(each.command for each in said.outcomes if each.verdict == "pending")
-        until = min(give_up, time.monotonic() + pause)
+        """Poll for the outcome. Return None when it is time to resend, in case Temporal lost it."""
+        command = next(each.command for each in reply.outcomes if each.verdict == "pending")
+        until = min(deadline, time.monotonic() + pause)
         while True:
             left = max(until - time.monotonic(), 0)
             try:
-                response = await self._read(f"{_COMMANDS}/{command}", {"wait": min(left, _WAIT)})
+                response = await self._read(
+                    f"{_COMMANDS}/{command}", {"wait": min(left, _POLL_SECONDS)}
+                )
             except (Refused, Unreachable):
-                why = "it took the command, and then could not be asked about it"
+                why = "it received the command, but the request for its outcome failed"
                 raise Unreachable(self._no_answer(why)) from None
             if response.status_code != 202:
                 return response if response.is_success else None
-            if left <= _WAIT:
+            if left <= _POLL_SECONDS:
                 break
-        if time.monotonic() < give_up:
+        if time.monotonic() < deadline:
             return None
         why = "Temporal holds the command, but no worker has decided it yet"
         raise Unreachable(self._no_answer(why, answered=True))
@@ -216,7 +222,7 @@ class Connection:
             if response.status_code != 401 or last_try:
                 break
             await response.aclose()
-            self._token = None  # it may have run out by the service's clock
+            self._token = None  # it may have expired by the service's clock
         return response
 
     async def _request(
@@ -225,29 +231,29 @@ class Connection:
         if body:
             headers = {"Content-Type": "application/json", **more.get("headers", {})}
             more |= {"content": body.text(), "headers": headers}
-        # A relative address, or separate `params`, would have it parsed twice more.
+        # A relative URL or separate `params` would cost two more URL parses.
         request = self._http.build_request(method, self.url + path, **more)
-        give_up, pause, arrived = time.monotonic() + self._timeout, 0.05, False
+        deadline, pause, arrived = time.monotonic() + self._timeout, 0.05, False
         while True:
             try:
                 response = await self._http.send(request, stream=stream)
-                if response.status_code not in _TRY_AGAIN:
+                if response.status_code not in _RETRY_STATUSES:
                     return response
                 await response.aread()
-                arrived = arrived or response.status_code != 429  # that comes before any decision
-                answered, trouble = True, _trouble(response)
+                arrived = arrived or response.status_code != 429  # a 429 precedes any decision
+                answered, detail = True, _describe_problem(response)
                 asked = response.headers.get("Retry-After", "")
                 pause = max(pause, int(asked[:6])) if asked.isdecimal() else pause
             except httpx2.TransportError as error:
                 arrived = arrived or not isinstance(error, httpx2.ConnectError)
-                answered, trouble = False, str(error) or type(error).__name__
-                if "CERTIFICATE_VERIFY_FAILED" in trouble:
+                answered, detail = False, str(error) or type(error).__name__
+                if "CERTIFICATE_VERIFY_FAILED" in detail:
                     raise Unreachable(
-                        f"The certificate of {self.url} is not trusted: {visible(trouble)}."
+                        f"The certificate of {self.url} is not trusted: {visible(detail)}."
                         " If it is from an authority of your own, name that in SSL_CERT_FILE."
                     ) from None
-            if time.monotonic() + pause > give_up:
-                raise self._unreachable(trouble, arrived and path == _COMMANDS, answered)
+            if time.monotonic() + pause > deadline:
+                raise self._unreachable(detail, arrived and path == _COMMANDS, answered)
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
 
@@ -258,31 +264,31 @@ class Connection:
             raise Refused(Problem.model_validate_json(response.content))
         except ValidationError:
             raise Unreachable(
-                f"What answers at {self.url} (HTTP {response.status_code}) is not a Handoff"
+                f"The server at {self.url} (HTTP {response.status_code}) is not a Handoff"
                 " Workbench that this client can read. Check HANDOFF_URL."
             ) from None
 
-    def _unreachable(self, trouble: str, pending: bool, answered: bool) -> Unreachable:
+    def _unreachable(self, detail: str, pending: bool, answered: bool) -> Unreachable:
         if pending:
-            return _MayHaveArrived(self._no_answer(trouble, answered))
+            return _MayHaveArrived(self._no_answer(detail, answered))
         if answered:
             advice = "Try again later, or tell whoever runs it."
         else:
             advice = "Is the service running (`handoff up`), and is HANDOFF_URL right?"
-        return Unreachable(f"{self._no_answer(trouble, answered)} {advice}")
+        return Unreachable(f"{self._no_answer(detail, answered)} {advice}")
 
-    def _no_answer(self, trouble: str, answered: bool = False) -> str:
-        return f"{'No outcome' if answered else 'No answer'} from {self.url}: {visible(trouble)}."
+    def _no_answer(self, detail: str, answered: bool = False) -> str:
+        return f"{'No outcome' if answered else 'No answer'} from {self.url}: {visible(detail)}."
 
 
 class _MayHaveArrived(Unreachable):
-    """The service may have taken the commands of a request that got no proper answer."""
+    """A request got no proper answer, but the service may have received its commands."""
 
 
 def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
     command = open_request(request).first
     text = (
-        f"{cause} The command may still apply, once, until its signature runs out within the hour."
+        f"{cause} The command may still apply, once, until its signature expires within the hour."
     )
     if command.verb in _NOT_IDEMPOTENT:
         text += (
@@ -295,11 +301,11 @@ def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
 
 
 def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
-    url = _checked(url)
+    url = _valid_url(url)
     return httpx2.AsyncClient(
         base_url=url,
         transport=transport,
-        timeout=httpx2.Timeout(_SILENCE, connect=5),
+        timeout=httpx2.Timeout(_READ_TIMEOUT, connect=5),
         limits=httpx2.Limits(max_connections=None),  # each wait holds one
         # Loading the system's certificates is slow. For plain HTTP, trust none.
         verify=httpx2.create_ssl_context()
@@ -310,21 +316,21 @@ def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) ->
 
 
 def checked_request(commands: tuple[SignedCommand, ...]) -> Request:
-    """Past a limit, fail here and not after the upload."""
+    """Build a request and check its limits, so that an oversized one fails before the upload."""
     with explained():
         request = Request(commands=commands)
     require_within_limits(request)
     return request
 
 
-def _trouble(response: httpx2.Response) -> str:
+def _describe_problem(response: httpx2.Response) -> str:
     try:
         return Problem.model_validate_json(response.content).detail
     except ValidationError:
         return f"HTTP {response.status_code}"
 
 
-def _checked(url: str) -> str:
+def _valid_url(url: str) -> str:
     try:
         parsed = httpx2.URL(url.strip())
         if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16:

@@ -1,4 +1,4 @@
-"""Fetching and checking links' records, without repeating the part that was checked before."""
+"""Fetching and verifying links' records, with a cache of the prefixes already verified."""
 
 import threading
 from collections.abc import Mapping
@@ -10,41 +10,41 @@ from ...core.identity.trust import Trust
 from ...core.views.replies import HandoffRecord
 from .connection import Connection
 
-_MOST_BYTES = 64 * 2**20  # of signed commands; the prefix used last is kept whatever its size
+_MAX_BYTES = 64 * 2**20  # of signed commands; the prefix used last is kept whatever its size
 
 
-class Records:
-    """One client's. Any thread may use it."""
+class RecordCache:
+    """One client's cache of verified prefixes. Thread-safe."""
 
     def __init__(self, trust: Trust) -> None:
         self._trust = trust
         self._lock = threading.Lock()
         self._known: dict[str, Prefix] = {}
-        """By id, least recently used first. It is replaced and never changed."""
+        """Prefixes by id, least recently used first. The dict is replaced, never mutated."""
 
     async def check(self, connection: Connection, link_id: str) -> Checked:
         known, path = self._known, f"/v1/links/{link_id}/bundle/rest"
-        return self._checked(await connection.get(PartialBundle, path, known=_ids(known)), known)
+        return self._verify(await connection.get(PartialBundle, path, known=_ids(known)), known)
 
     async def check_with_attachments(
         self, connection: Connection, handoff_id: str
     ) -> tuple[Checked, HandoffRecord]:
-        """Only the bundle in the reply is checked."""
+        """Fetch a handoff's record and attachments. Only the bundle in the reply is verified."""
         known, path = self._known, f"/v1/handoffs/{handoff_id}/record"
         record = await connection.get(HandoffRecord, path, known=_ids(known))
-        return self._checked(record.bundle, known), record
+        return self._verify(record.bundle, known), record
 
-    def _checked(self, sent: PartialBundle, known: Mapping[str, Prefix]) -> Checked:
+    def _verify(self, sent: PartialBundle, known: Mapping[str, Prefix]) -> Checked:
         checked, prefix = check_partial(sent, self._trust, known)
         if prefix:
-            self._keep(prefix)
+            self._cache(prefix)
         return checked
 
-    def _keep(self, prefix: Prefix) -> None:
+    def _cache(self, prefix: Prefix) -> None:
         with self._lock:
             others = [each for each in self._known.values() if each.id != prefix.id]
             kept = [*others, prefix][-MOST_KNOWN:]
-            while len(kept) > 1 and sum(each.size for each in kept) > _MOST_BYTES:
+            while len(kept) > 1 and sum(each.size for each in kept) > _MAX_BYTES:
                 del kept[0]
             self._known = {each.id: each for each in kept}
 

@@ -53,20 +53,20 @@ class Remote:
     def sign(
         self, verb: str, attachments: tuple[Attachment, ...] = (), ahead: int = 0, **fields: Any
     ) -> SignedCommand:
-        """A step on the packet and version last seen, or on the version `ahead` steps later."""
+        """Sign a step for the packet and version last seen, or the version `ahead` steps later."""
         status = self.status
         seen: dict[str, Any] = {"handoff": status.id, "version": status.version + ahead}
-        seen["digest"] = digest_of(status.packet)  # our own sum, of what the caller could see
+        seen["digest"] = digest_of(status.packet)  # computed here, from what the caller saw
         return self.signer.command(verb, attachments, **(seen | fields))
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
-        said = await self.connection.apply(*commands)
-        if said.handoff:
-            self.status = said.handoff
+        reply = await self.connection.apply(*commands)
+        if reply.handoff:
+            self.status = reply.handoff
         else:
-            with suppress(Refused, Unreachable):  # they have applied, and the caller must learn so
+            with suppress(Refused, Unreachable):  # a failed read must not hide that they applied
                 await self.refresh()
-        return said.outcomes
+        return reply.outcomes
 
     async def step(
         self, verb: str, attachments: tuple[Attachment, ...] = (), **fields: Any
@@ -80,12 +80,12 @@ class Remote:
             raise InvalidInput("evidence is a list; write evidence=[item]")
         first = Attachment.salted(content_json(output, "output"))
         others = [Attachment.salted(content_json(each, "evidence")) for each in evidence]
-        noted = [Attachment.salted(said)] if (said := Notes.of(notes).plain()) else []
+        noted = [Attachment.salted(content)] if (content := Notes.of(notes).plain()) else []
         digests: dict[str, Any] = {
             "evidence": [each.digest for each in others],
             "notes": noted[0].digest if noted else None,
         }
-        # Or it could be verified with a finished payment still reserved.
+        # Settle first, or the handoff could be verified with a finished payment still reserved.
         await self.session.settled(self.status.id)
         command = self.sign(
             "complete", (first, *others, *noted), key=key, output=first.digest, **digests
@@ -96,7 +96,7 @@ class Remote:
             given = {
                 "output": first.content,
                 "evidence": [it.content for it in others],
-                "notes": said,
+                "notes": content,
             }
             raise NeedsRework(with_keys(self.status.feedback or "", redacted(given)))
         if outcome.state == State.ESCALATED:
@@ -116,16 +116,18 @@ class Remote:
         return await self.connection.get(Bundle, f"/v1/links/{self.status.id}/bundle")
 
     async def check(self) -> Verified:
-        """The bundle check, and that the signatures bear out what we have been shown."""
-        return self._as_shown(await self.session.records.check(self.connection, self.status.id))
+        """Verify the bundle, and check that it matches the status that the service showed."""
+        return self._require_status_matches(
+            await self.session.records.check(self.connection, self.status.id)
+        )
 
     async def check_with_attachments(self) -> tuple[Verified, HandoffRecord]:
-        """Like `check`, in the same request. Compare each attachment with its signed digest."""
+        """Run `check` and fetch the attachments, whose digests the caller must still check."""
         records = self.session.records
         checked, record = await records.check_with_attachments(self.connection, self.status.id)
-        return self._as_shown(checked), record
+        return self._require_status_matches(checked), record
 
-    def _as_shown(self, checked: Checked) -> Verified:
+    def _require_status_matches(self, checked: Checked) -> Verified:
         verified = handoff_in(checked)
         if verified.state_at(self.status.events) != self.status.handoff:
             raise NotVerified("the signed record does not bear out what the service showed")
@@ -133,7 +135,7 @@ class Remote:
 
 
 def content_of(attachment: Attachment | None, digest: str | None, what: str) -> Any:
-    """The content, if it is what was signed."""
+    """Return an attachment's content, or raise `NotVerified` if its digest does not match."""
     if (attachment.digest if attachment else None) != digest:
         raise NotVerified(f"the {what} is missing, or does not match its signed digest")
     return attachment.content if attachment else None

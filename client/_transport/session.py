@@ -1,4 +1,4 @@
-"""What all the handles of one client share."""
+"""The state that all the handles of one client share."""
 
 import asyncio
 from functools import cached_property
@@ -11,7 +11,7 @@ from ...core.policy import Policy
 from .._local.tpm import Tpm
 from ..guard.background import Background
 from .connection import Connection
-from .records import Records
+from .records import RecordCache
 from .signer import Signer
 
 
@@ -23,11 +23,11 @@ class Session:
         tpm: Tpm | None = None,
         unsent: Path | None = None,
     ) -> None:
-        """`unsent` is the folder for settlements that the service could not be told."""
+        """`unsent` is the folder for settlements that could not be sent."""
         self._unsent = unsent
         self.connection = connection
         self.trust = trust
-        self.records = Records(trust)
+        self.records = RecordCache(trust)
         self._tpm = tpm
 
     @property
@@ -36,13 +36,13 @@ class Session:
 
     @cached_property
     def background(self) -> Background:
-        return Background(self.connection.twin(), self._unsent)
+        return Background(self.connection.clone(), self._unsent)
 
     def withholding(self) -> "Session":
         return Session(self.connection.withholding(), self.trust, self._tpm)
 
     async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
-        """Of the registers that any rule may want of that party, if there is a TPM to ask."""
+        """Quote the registers that any policy rule may require of `party`, if there is a TPM."""
         if self._tpm is None:
             return None
         demands = (

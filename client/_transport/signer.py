@@ -28,7 +28,7 @@ def fresh_key() -> str:
     return secrets.token_hex(12)
 
 
-def key_or_fresh(key: str | None) -> str:
+def given_or_new_key(key: str | None) -> str:
     return fresh_key() if key is None else valid_label(key)
 
 
@@ -46,15 +46,15 @@ class Signer:
         life: timedelta = COMMAND_LIFE,
         **fields: Any,
     ) -> SignedCommand:
-        named = {"verb": verb, "key": key_or_fresh(key), "rules": versions.CURRENT}
+        named = {"verb": verb, "key": given_or_new_key(key), "rules": versions.CURRENT}
         command = parse_command(self._header(life) | named | fields)
         envelope = sign(PayloadType.COMMAND, command, self.key)
         return SignedCommand(envelope=envelope, attachments=attachments)
 
     def attestation(self, handoff: str, output: Any, statement: str) -> dict[str, Any]:
-        said = {"handoff": handoff, "output": output_digest(output), "statement": statement}
+        fields = {"handoff": handoff, "output": output_digest(output), "statement": statement}
         envelope = sign(
-            PayloadType.ATTESTATION, Attestation.of(self._header(COMMAND_LIFE) | said), self.key
+            PayloadType.ATTESTATION, Attestation.of(self._header(COMMAND_LIFE) | fields), self.key
         )
         return {"kind": ATTESTATION, "envelope": envelope.plain()}
 

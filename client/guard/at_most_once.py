@@ -1,6 +1,6 @@
-"""Running a tool at most once: reserve, run, settle; or find out what became of it before.
+"""Running a tool at most once: reserve, run and settle, or reuse an earlier attempt's outcome.
 
-It is written once for async and sync tools. For a sync one, nothing in it ever suspends.
+The same code serves async and sync tools. For a sync tool, nothing in it ever suspends.
 """
 
 import asyncio
@@ -27,18 +27,18 @@ from ...core.tools.bindings import unbound
 from ...core.tools.results import reports_error
 from .._transport.signer import fresh_key, now
 from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
-from ..values import restored
-from .deliveries import if_not_delivered
+from ..values import restore_result
+from .deliveries import on_delivery_failure
 from .earlier_actions import EarlierActions, Wait
-from .outbox import reserved_by
+from .outbox import is_reserved_by
 from .settlement import Settlements
-from .state import Gate
-from .symlinks import HERE, Folders, require_links_permitted
+from .state import GuardState
+from .symlinks import HERE, Folders, require_symlinks_permitted
 
 _log = logging.getLogger(__name__)
-_RESERVING_LIFE = timedelta(minutes=10)  # one that applies late holds budget for nothing
-_OVERTAKEN = (Code.WRONG_STATE, Code.STALE_POLICY, Code.DEADLINE_PASSED)
-_NO_EFFECT = object()  # in place of a result: that action came to nothing, so make another
+_RESERVING_LIFE = timedelta(minutes=10)  # short, since a late reservation ties up budget
+_APPROVAL_OUTDATED = (Code.WRONG_STATE, Code.STALE_POLICY, Code.DEADLINE_PASSED)
+_NO_EFFECT = object()  # returned in place of a result: the action had no effect, so make another
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ class Tool:
     run: Callable[[], Awaitable[Any]]
     bind: Callable[[], Call]
     returns: Callable[[], Any] = lambda: Any
-    """Its return type."""
+    """Gives the tool's return type."""
     check: Callable[[], Awaitable[Any]] | None = None
     used: Callable[[Any], Mapping[str, Any]] | None = None
     folders: Folders | None = HERE
-    """None if it runs on another machine."""
+    """None if the tool runs on another machine."""
 
 
 @dataclass
-class Once:
-    gate: Gate
+class AtMostOnceCall:
+    state: GuardState
     wait: Wait
     tool: Tool
     call: Call
@@ -67,8 +67,8 @@ class Once:
     arguments: Attachment = field(init=False)
 
     async def run(self) -> Any:
-        call, gate, link = self.call, self.gate, self.gate.link
-        self.earlier = EarlierActions(gate, self.wait, call)
+        call, state, link = self.call, self.state, self.state.link
+        self.earlier = EarlierActions(state, self.wait, call)
         salts = await self.earlier.salts(link.id)
         if salts.link is None:
             raise refuse(Code.NOT_LIVE, f"{link.id} has ended", "Stop.")
@@ -76,66 +76,70 @@ class Once:
             self.terms, self.arguments = ActionTerms.signing(call, link.authority, salts.link)
             base = idempotency_key(call, link.holder, salts.link, salts.signer)
         except InvalidInput as error:
-            raise self._turned_down(unbound(call.action.capability, error)) from None
-        self.settlements = Settlements(gate, self.wait, call, name=base)
-        await self.settlements.after_earlier_ones()
+            raise self._report_refusal(unbound(call.action.capability, error)) from None
+        self.settlements = Settlements(state, self.wait, call, name=base)
+        await self.settlements.wait_for_earlier()
         if not call.at_most_once:
-            return await self._run_again()
+            return await self._run_repeatable()
         action = await self.earlier.inherited(salts.link)
-        if action and (result := await self._follow(action)) is not _NO_EFFECT:
+        if action and (result := await self._continue_from(action)) is not _NO_EFFECT:
             return result
         if salts.has_v1_actions:
             for action in await self.earlier.from_release_1():
-                if (result := await self._follow(action)) is not _NO_EFFECT:
+                if (result := await self._continue_from(action)) is not _NO_EFFECT:
                     return result
-        return await self._attempts(base)
+        return await self._run_attempts(base)
 
-    async def _run_again(self) -> Any:
-        """A repeat is wanted. A retry still takes up the result or the approval that it missed."""
-        gate, name, action = self.gate, self.settlements.name, None
-        if (result := gate.deliveries.missed.pop(name, _NO_EFFECT)) is not _NO_EFFECT:
-            if_not_delivered(partial(gate.deliveries.missed.__setitem__, name, result))
+    async def _run_repeatable(self) -> Any:
+        """Run a call that may repeat. A retry still gets the result or approval that it missed."""
+        state, name, action = self.state, self.settlements.name, None
+        if (result := state.deliveries.missed.pop(name, _NO_EFFECT)) is not _NO_EFFECT:
+            on_delivery_failure(partial(state.deliveries.missed.__setitem__, name, result))
             return result
-        if action_id := gate.deliveries.pending.pop(name, None):
+        if action_id := state.deliveries.pending.pop(name, None):
             action = await self.earlier.read(action_id)
-        elif ruling_on(self.call.action, gate.link, gate.watch.policy, now()).needs:
+        elif ruling_on(self.call.action, state.link, state.watch.policy, now()).needs:
             action = await self.earlier.awaiting_approval(self.terms)
-        if action and (result := await self._follow(action)) is not _NO_EFFECT:
+        if action and (result := await self._continue_from(action)) is not _NO_EFFECT:
             return result
-        return await self._attempts(fresh_key())
+        return await self._run_attempts(fresh_key())
 
-    async def _attempts(self, base: str) -> Any:
-        """An attempt that came to nothing is followed by the next, under a key of its own."""
-        signer, attempts = self.gate.signer, count(1)
+    async def _run_attempts(self, base: str) -> Any:
+        """Try numbered idempotency keys in turn, skipping earlier attempts that had no effect."""
+        signer, attempts = self.state.signer, count(1)
         while True:
             key = f"{base}:{next(attempts)}"
             action_id = ids.action_id(signer.tenant, signer.name, key)
-            if await self._reserved("reserve", key, action_id, self.arguments, terms=self.terms):
+            if await self._reserve("reserve", key, action_id, self.arguments, terms=self.terms):
                 return await self._execute(action_id, self.terms)
-            if (result := await self._follow(await self.earlier.read(action_id))) is not _NO_EFFECT:
+            if (
+                result := await self._continue_from(await self.earlier.read(action_id))
+            ) is not _NO_EFFECT:
                 return result
 
-    async def _follow(self, action: ActionRecord) -> Any:
-        """Go on from where an action with this call's identity has got to."""
+    async def _continue_from(self, action: ActionRecord) -> Any:
+        """Continue from the state of an existing action that has this call's identity."""
         if action.state in CAME_TO_NOTHING:
             return _NO_EFFECT
         if not await self.earlier.is_this_call(action):
             if action.state is ActionState.DENIED:
-                return _NO_EFFECT  # so a call that was turned down can be corrected
+                return _NO_EFFECT  # so that a denied call can be corrected
             raise self._key_reused(action)
         if action.state in UNRESERVED:
-            if await self._approved_and_redeemed(action):
+            if await self._redeem_approval(action):
                 return await self._execute(action.id, action.terms)
             action = await self.earlier.read(action.id)
         if action.state is ActionState.DENIED:
             raise refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
         if not self.call.at_most_once:
             return _NO_EFFECT  # another call used the approval
-        action = await self._checked(action)
-        return _NO_EFFECT if action.state in CAME_TO_NOTHING else await self._recorded(action)
+        action = await self._settle_by_check(action)
+        return (
+            _NO_EFFECT if action.state in CAME_TO_NOTHING else await self._recorded_result(action)
+        )
 
     def _key_reused(self, earlier: ActionRecord) -> Refused:
-        """The service would advise a new key, which is just what pays twice."""
+        """Build our own refusal. The service's would advise a new key, which would pay twice."""
         undo = f" To withdraw it: handoff settle {earlier.id} --not-done"
         return refuse(
             Code.KEY_REUSED,
@@ -145,54 +149,54 @@ class Once:
             + undo * (earlier.state in UNRESERVED),
         )
 
-    async def _reserved(
+    async def _reserve(
         self, verb: str, key: str, action_id: str, *attachments: Attachment, **fields: Any
     ) -> bool:
-        """True if this very command has reserved the action, so that the tool may run."""
-        gate, link = self.gate, self.gate.link.id
-        fields |= {"life": _RESERVING_LIFE, "claim": gate.claim}
+        """Send a reserve or redeem. Return True if it reserved the action, so the tool may run."""
+        state, link = self.state, self.state.link.id
+        fields |= {"life": _RESERVING_LIFE, "claim": state.claim}
         try:
-            command = gate.sign(verb, link, key, *attachments, **fields)
+            command = state.sign(verb, link, key, *attachments, **fields)
         except InvalidInput as error:
-            raise self._turned_down(unbound(self.call.action.capability, error)) from None
+            raise self._report_refusal(unbound(self.call.action.capability, error)) from None
         outcome = None
         try:
-            outcome = await self.wait(gate.background.start(gate.send(link, key, command)))
-            if not reserved_by(command, outcome):
+            outcome = await self.wait(state.background.start(state.send(link, key, command)))
+            if not is_reserved_by(command, outcome):
                 return False
             if not outcome.repeat:
                 return True
-            # The first answer was lost, so the reservation may have run out since.
+            # The first reply was lost, so the reservation may have expired since.
             if (await self.earlier.read(action_id)).state is ActionState.RESERVED:
                 return True
         except Refused as error:
             if error.code == Code.KEY_REUSED:
-                return False  # the service compares spellings, and `_follow` compares values
-            raise self._turned_down(error) from None
+                return False  # the service compares bytes, and `_continue_from` compares values
+            raise self._report_refusal(error) from None
         except BaseException as error:
             if outcome or not isinstance(error, Unreachable) or error.key:  # it may have arrived
-                self.settlements.give_back(link, key, command, action_id)
+                self.settlements.release_reservation(link, key, command, action_id)
             if isinstance(error, Unreachable):
                 raise Unreachable(f"The tool did not run, so call it again. {error}") from None
             raise
-        self.settlements.give_back(link, key, command, action_id)
-        await self.settlements.after_earlier_ones()
+        self.settlements.release_reservation(link, key, command, action_id)
+        await self.settlements.wait_for_earlier()
         return False
 
-    def _turned_down(self, error: Refused) -> Refused:
-        return self.gate.refused(self.call.action, error, self.call)
+    def _report_refusal(self, error: Refused) -> Refused:
+        return self.state.report_refusal(self.call.action, error, self.call)
 
-    async def _approved_and_redeemed(self, action: ActionRecord) -> bool:
-        link = self.gate.link.id
+    async def _redeem_approval(self, action: ActionRecord) -> bool:
+        link = self.state.link.id
         if action.link != link:
-            # An approval holds under one link. Asking anew must not leave two that could be used.
+            # An approval is valid under one link. Withdraw this one, so that two cannot be used.
             reason = f"it is asked for again under {link}"
             self.settlements.settle(action.link, action.id, "not_done", reason=reason)
-            await self.settlements.after_earlier_ones()
+            await self.settlements.wait_for_earlier()
             return False
         if action.state is ActionState.WAITING:
             _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action.id)
-            action = await self._answered(action)
+            action = await self._wait_for_approval(action)
         if action.state is ActionState.EXPIRED:
             detail = f"nobody approved {action.id} in time"
             raise refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
@@ -201,18 +205,20 @@ class Once:
         if action.state is not ActionState.APPROVED:
             return False
         try:
-            return await self._reserved("redeem", fresh_key(), action.id, action=action.id)
+            return await self._reserve("redeem", fresh_key(), action.id, action=action.id)
         except Refused as error:
-            if error.code not in _OVERTAKEN:
+            if error.code not in _APPROVAL_OUTDATED:
                 raise
-        await self.earlier.fetch(self._once_no_longer(action))
+        await self.earlier.fetch(self._wait_for_change(action))
         return False
 
-    async def _answered(self, action: ActionRecord) -> ActionRecord:
-        deliveries = self.gate.deliveries
+    async def _wait_for_approval(self, action: ActionRecord) -> ActionRecord:
+        deliveries = self.state.deliveries
         deliveries.awaited.add(action.id)
         try:
-            return await self.earlier.fetch(self._once_no_longer(action, self.gate.patience))
+            return await self.earlier.fetch(
+                self._wait_for_change(action, self.state.approval_timeout)
+            )
         except BaseException:
             if not self.call.at_most_once:
                 deliveries.pending[self.settlements.name] = action.id
@@ -220,11 +226,11 @@ class Once:
         finally:
             deliveries.awaited.discard(action.id)
 
-    async def _once_no_longer(
+    async def _wait_for_change(
         self, action: ActionRecord, timeout: float | None = None
     ) -> ActionRecord:
-        """The action, once it has left its present state. For the background's loop."""
-        get, path, later = self.gate.background.connection.get, f"/v1/actions/{action.id}", action
+        """Return the action once its state has changed. Runs on the background loop."""
+        get, path, later = self.state.background.connection.get, f"/v1/actions/{action.id}", action
         try:
             async with asyncio.timeout(timeout):
                 while later.state is action.state:
@@ -234,62 +240,62 @@ class Once:
         return later
 
     async def _execute(self, action_id: str, terms: ActionTerms) -> Any:
-        call, gate, settlements = self.call, self.gate, self.settlements
-        settle = partial(settlements.settle, gate.link.id, action_id)
+        call, state, settlements = self.call, self.state, self.settlements
+        settle = partial(settlements.settle, state.link.id, action_id)
         try:
-            if halt := gate.watch.halt:
+            if halt := state.watch.halt:
                 raise Refused(halt)
             if self.tool.bind() != call:
                 detail = f"the arguments have changed since {action_id} was checked and approved"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again, and leave them alone.")
-            # A link may have changed while the call waited.
-            require_links_permitted(call.action, gate.authorities, self.tool.folders)
+            # A symbolic link may have changed while the call waited.
+            require_symlinks_permitted(call.action, state.authorities, self.tool.folders)
         except Exception as error:
-            # A reason is kept for good, so it names no argument.
+            # A reason is stored permanently, so it names no argument.
             why = error.code if isinstance(error, Refused) else type(error).__name__
-            await settlements.heard(settle("not_done", reason=f"the tool never started ({why})"))
+            await settlements.flush(settle("not_done", reason=f"the tool never started ({why})"))
             raise
         if not call.read_only:
-            gate.deliveries.missed.clear()
+            state.deliveries.missed.clear()
         try:
             result = await self.tool.run()
         except BaseException as error:
-            # Only the type: a reason is kept for good, and an error's text may hold a secret.
+            # Only the type: a reason is stored permanently, and an error's text may hold a secret.
             reason = f"the tool stopped with {type(error).__name__}"
             unsure = "done" if call.read_only else "unknown"
             outcome = "not_done" if isinstance(error, NothingHappened) and error._fresh else unsure
             settling = settle(outcome, reason=reason)
             if isinstance(error, Exception):
-                await settlements.heard(settling)
+                await settlements.flush(settling)
             raise
         if reports_error(result, call.action.arguments, call.read_only):
             is_free = call.read_only and not (terms.amount or terms.counts)
             outcome = "not_done" if is_free else "unknown"
-            await settlements.heard(settle(outcome, reason="the tool returned an error"))
+            await settlements.flush(settle(outcome, reason="the tool returned an error"))
             return result
-        undo = self._delivering(action_id, result)  # before an equal call can see it as done
+        undo = self._mark_delivered(action_id, result)  # before an equal call can see it as done
         try:
-            await settlements.heard(
-                settlements.settle_as_done(gate.link.id, action_id, terms, result, self.tool.used)
+            await settlements.flush(
+                settlements.settle_as_done(state.link.id, action_id, terms, result, self.tool.used)
             )
         except BaseException:
             undo()
             raise
-        if_not_delivered(undo)
+        on_delivery_failure(undo)
         return result
 
-    def _delivering(self, action_id: str, result: Any) -> Callable[[], None]:
-        """Count the result as delivered. Returns the way to take that back."""
-        call, deliveries = self.call, self.gate.deliveries
+    def _mark_delivered(self, action_id: str, result: Any) -> Callable[[], None]:
+        """Mark the result as delivered, and return a function that undoes the mark."""
+        call, deliveries = self.call, self.state.deliveries
         if call.key or call.read_only:
             return lambda: None
         if not call.at_most_once:
             return partial(deliveries.missed.__setitem__, self.settlements.name, result)
-        deliveries.claim(action_id, self.gate.token)
+        deliveries.claim(action_id, self.state.token)
         return partial(deliveries.release, action_id)
 
-    async def _checked(self, action: ActionRecord) -> ActionRecord:
-        """Let the tool's check settle it, if there is one and it can tell."""
+    async def _settle_by_check(self, action: ActionRecord) -> ActionRecord:
+        """Settle an unsettled action by the tool's `check`, if it has one that can tell."""
         if not (self.tool.check and action.state in UNSETTLED):
             return action
         try:
@@ -303,30 +309,30 @@ class Once:
             _log.warning("The check for %s failed with %s", action.id, type(error).__name__)
             raise OutcomeUnknown(action) from error
         else:
-            # False or an empty list may mean no, but not that it never will.
+            # A falsy result may mean "not yet", so it does not prove that nothing will happen.
             if not result or reports_error(result, self.call.action.arguments, read_only=False):
                 return action
             self.settlements.settle_as_done(
                 action.link, action.id, action.terms, result, self.tool.used, "its check found it"
             )
-        await self.settlements.after_earlier_ones()
+        await self.settlements.wait_for_earlier()
         return await self.earlier.read(action.id)
 
-    async def _recorded(self, action: ActionRecord) -> Any:
+    async def _recorded_result(self, action: ActionRecord) -> Any:
         if action.state is not ActionState.DONE:
             raise OutcomeUnknown(action)
         recorded = await self.earlier.result(action)
         try:
-            result = restored(recorded, self.tool.returns())
+            result = restore_result(recorded, self.tool.returns())
         except InvalidInput as error:
             raise self.earlier.already_done(action, str(error), recorded) from None
         if not self.call.key:
-            deliveries = self.gate.deliveries
+            deliveries = self.state.deliveries
             is_repeat = await self.earlier.was_delivered_earlier(action)
-            if is_repeat or not deliveries.claim(action.id, self.gate.token):
+            if is_repeat or not deliveries.claim(action.id, self.state.token):
                 why = "an earlier call got its result"
                 raise self.earlier.already_done(action, why, recorded)
-            if_not_delivered(partial(deliveries.release, action.id))
-        level = logging.INFO if self.call.key else logging.WARNING  # a key shows that it is meant
+            on_delivery_failure(partial(deliveries.release, action.id))
+        level = logging.INFO if self.call.key else logging.WARNING  # expected with a key
         _log.log(level, "%s is done already; returning its recorded result.", action.id)
         return result

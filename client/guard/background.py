@@ -1,6 +1,6 @@
-"""A thread of the guards' own.
+"""The background thread and event loop that a client's guards share.
 
-So a sync tool can wait for the service from anywhere, even on an event loop, and a chain stays
+They let a sync tool wait for the service from anywhere, even on an event loop, and keep a chain
 confirmed while the agent's own loop is blocked.
 """
 
@@ -22,7 +22,7 @@ from .outbox import Outbox
 R = TypeVar("R")
 
 _log = logging.getLogger(__name__)
-_CLOSING = 60  # seconds for which a client that closes still tries to settle
+_CLOSE_TIMEOUT = 60  # how long a closing client keeps trying to settle
 
 
 class Background:
@@ -30,7 +30,7 @@ class Background:
         self.connection = connection
         self.closers: set[Callable[[], Awaitable[None]]] = set()
         self.deliveries: dict[tuple[str, str | None], Deliveries] = {}
-        """By link and claim."""
+        """Keyed by link id and claim."""
         self._loop = asyncio.new_event_loop()
         self._closed = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="handoff-guard", daemon=True)
@@ -51,16 +51,16 @@ class Background:
     async def aclose(self) -> None:
         try:
             await asyncio.gather(*(close() for close in list(self.closers)))
-            give_up = time.monotonic() + _CLOSING
-            while self.outbox.unsent() and time.monotonic() < give_up:
+            deadline = time.monotonic() + _CLOSE_TIMEOUT
+            while self.outbox.unsent() and time.monotonic() < deadline:
                 with suppress(Unreachable):
                     await self.settled()
         finally:
             for each in self.outbox.unsent():
                 self.outbox.save(each)
                 _log.error(
-                    "%s is %s, and the service has not heard so. The next guard on this machine"
-                    " tells it, or use `handoff settle`.",
+                    "%s is %s, but the service has not been told. The next guard on this machine"
+                    " will tell it, or use `handoff settle`.",
                     each.action,
                     each.outcome,
                 )

@@ -13,19 +13,19 @@ from ...core.terms.call_identity import Call
 from ...core.tools.bindings import Binding, unbound
 from ..values import argument_json, exact_json
 from .at_most_once import Tool
-from .guard import current_gate, run_async, run_sync
+from .guard import current_guard_state, run_async, run_sync
 
 F = TypeVar("F", bound=Callable[..., Any])
-_Forms = str | Iterable[str] | None
+_Templates = str | Iterable[str] | None
 _MARK = "__guarded__"
 
 
 def guarded(
     capability: str | Binding,
     *,
-    resources: _Forms = None,
-    data: _Forms = None,
-    recipients: _Forms = None,
+    resources: _Templates = None,
+    data: _Templates = None,
+    recipients: _Templates = None,
     amount: str | None = None,
     minor_units: bool | None = None,
     decimals: int | Mapping[str, int] | None = None,
@@ -33,20 +33,20 @@ def guarded(
     key: str | None = None,
     read_only: bool | None = None,
     repeatable: bool | None = None,
-    ignore: _Forms = None,
+    ignore: _Templates = None,
     timeout: str | timedelta | None = None,
     settle_within: str | timedelta | None = None,
     check: Callable[..., Any] | None = None,
     used: Callable[[Any], Mapping[str, Any]] | None = None,
 ) -> Callable[[F], F]:
-    """Check each call, sync or async, before it runs. In the texts, `{name}` is an argument.
+    """Return a decorator that checks each call of a sync or async tool before it runs.
 
-    Unless it is `read_only`, a call is reserved before and settled after. Unless it is that or
-    `repeatable`, it runs once: a retry, or a call with the same `key`, gets the recorded result,
-    and any other repeat raises `AlreadyDone`. If the outcome is unknown, `check` is called with
-    the same arguments: it returns the result, raises `NothingHappened`, or returns None if it
-    cannot tell.
-    `used` tells from the result how much of the reservation was taken. See docs/how-to/guard-tools.md.
+    In the string options, `{name}` stands for an argument. Unless the tool is `read_only`, a call
+    is reserved before it runs and settled after. Unless it is `read_only` or `repeatable`, it runs
+    once: a retry, or a call with the same `key`, gets the recorded result, and any other repeat
+    raises `AlreadyDone`. If the outcome is unknown, `check` is called with the same arguments: it
+    returns the result, raises `NothingHappened`, or returns None if it cannot tell. `used` computes
+    from the result how much of the reservation was spent. See docs/how-to/guard-tools.md.
     """
     given = {
         "resources": resources,
@@ -105,8 +105,8 @@ class _Guarded:
         self._owner = next(iter(owners), "self" if inspect.ismethod(function) else None)
         paths = (path.split(".") for _, path in binding.named)
         self._attributes = {path[1] for path in paths if path[0] == self._owner and path[1:]}
-        told_apart = binding.key or self._attributes or self._owner in binding.ignore
-        if self._owner == "self" and binding.at_most_once and not told_apart:
+        is_distinct = binding.key or self._attributes or self._owner in binding.ignore
+        if self._owner == "self" and binding.at_most_once and not is_distinct:
             raise InvalidInput(
                 f"{name} is a method, so equal calls on two objects would count as one. Name what"
                 ' tells them apart, as in "{self.account}", or give a key, or ignore="self"'
@@ -121,10 +121,12 @@ class _Guarded:
         capability = self._binding.capability
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await run_async(current_gate(capability), capability, self._tool(args, kwargs))
+            return await run_async(
+                current_guard_state(capability), capability, self._tool(args, kwargs)
+            )
 
         def called(*args: Any, **kwargs: Any) -> Any:
-            return run_sync(current_gate(capability), capability, self._tool(args, kwargs))
+            return run_sync(current_guard_state(capability), capability, self._tool(args, kwargs))
 
         wrapper = wraps(self._function)(awaited if self._is_async else called)
         setattr(wrapper, _MARK, True)
@@ -154,7 +156,7 @@ class _Guarded:
         )
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        """On the values that will really run, defaults included."""
+        """Bind the argument values that the tool will really get, defaults included."""
         binding = self._binding
         try:
             bound = self._signature.bind(*args, **kwargs)

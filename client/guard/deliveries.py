@@ -1,4 +1,4 @@
-"""Which results have reached their callers. That is what tells a repeat from a retry."""
+"""Tracking which results reached their callers, which distinguishes a repeat from a retry."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ _CURRENT: ContextVar[tuple["Delivery", ...]] = ContextVar("deliveries", default=
 
 @dataclass(eq=False)
 class Deliveries:
-    """Shared by one client's guards on one link. Any thread may use it."""
+    """The delivery state that one client's guards on one link share. Thread-safe."""
 
     guards: set[object] = field(default_factory=set)
     lost: set[str] = field(default_factory=set)
@@ -29,7 +29,7 @@ class Deliveries:
         return bool(self._delivered)
 
     def claim(self, action_id: str, guard: object) -> bool:
-        """True for the one caller that gets the result as its own."""
+        """Mark the result as delivered by `guard`. Return True only for the first caller."""
         mine = [guard]
         self.lost.discard(action_id)
         return self._delivered.setdefault(action_id, mine) is mine
@@ -49,14 +49,14 @@ class Delivery:
         self._undo: list[Callable[[], None]] = []
 
     def failed(self) -> None:
-        """They did not reach whoever asked for them, so the same call again is a retry."""
+        """Mark the results as not delivered, so that the same call again counts as a retry."""
         while self._undo:
             self._undo.pop()()
 
 
 @contextmanager
 def delivery() -> Iterator[Delivery]:
-    """For a proxy that passes results on. If the block raises, they count as not delivered."""
+    """Track the results that a proxy passes on. If the block raises, they count as undelivered."""
     current = Delivery()
     token = _CURRENT.set((*_CURRENT.get(), current))
     try:
@@ -68,6 +68,6 @@ def delivery() -> Iterator[Delivery]:
         _CURRENT.reset(token)
 
 
-def if_not_delivered(undo: Callable[[], None]) -> None:
+def on_delivery_failure(undo: Callable[[], None]) -> None:
     for each in _CURRENT.get():
         each._undo.append(undo)

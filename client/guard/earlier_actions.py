@@ -24,7 +24,7 @@ from ...core.terms.call_identity import (
 from ...core.views.guard_replies import DeliveryStatus, Salts
 from ...core.views.replies import ActionAttachments, Page
 from .._transport.remote import content_of
-from .state import Gate
+from .state import GuardState
 
 R = TypeVar("R")
 
@@ -36,13 +36,13 @@ _HOW_TO_REPEAT = (
 
 
 class Wait(Protocol):
-    """Giving up on it must leave the future running."""
+    """Waits for a future. Abandoning the wait must leave the future running."""
 
     def __call__(self, future: Future[R], /) -> Awaitable[R]: ...
 
 
 class AlreadyDone(Refused):
-    """The same call was made before, so the tool was not run. `result` is what is on record."""
+    """The same call was made before, so the tool was not run. `result` is the recorded result."""
 
     action: ActionRecord
     result: Any
@@ -50,39 +50,39 @@ class AlreadyDone(Refused):
 
 @dataclass
 class EarlierActions:
-    gate: Gate
+    state: GuardState
     wait: Wait
     call: Call
 
     async def fetch(self, reading: Coroutine[Any, Any, R]) -> R:
-        future = self.gate.background.start(reading)
+        future = self.state.background.start(reading)
         try:
             return await self.wait(future)
         finally:
             future.cancel()
 
     async def salts(self, link: str) -> Salts:
-        if link not in self.gate.salts:
-            reading = self.gate.background.connection.get(Salts, f"/v1/links/{link}/salts")
-            self.gate.salts[link] = await self.fetch(reading)
-        return self.gate.salts[link]
+        if link not in self.state.salts:
+            reading = self.state.background.connection.get(Salts, f"/v1/links/{link}/salts")
+            self.state.salts[link] = await self.fetch(reading)
+        return self.state.salts[link]
 
     async def read(self, action_id: str) -> ActionRecord:
         path = f"/v1/actions/{action_id}"
-        return await self.fetch(self.gate.background.connection.get(ActionRecord, path))
+        return await self.fetch(self.state.background.connection.get(ActionRecord, path))
 
     async def inherited(self, link_salt: str) -> ActionRecord | None:
-        """The same call by an earlier receiver of this handoff."""
-        if self.gate.inherited:
+        """Return the action of the same call by an earlier receiver of this handoff, if any."""
+        if self.state.inherited:
             older = [unsalted for _, unsalted in v1_identities(self.call)]
             for each in (identity(self.call, link_salt), *older):
-                if action_id := self.gate.inherited.get(each):
+                if action_id := self.state.inherited.get(each):
                     return await self.read(action_id)
         return None
 
     async def from_release_1(self) -> list[ActionRecord]:
-        """It only reads, since a command would put the unsalted key on record."""
-        signer, link, found = self.gate.signer, self.gate.link, []
+        """Only read this call's release 1 actions, as a command would record the unsalted key."""
+        signer, link, found = self.state.signer, self.state.link, []
         for base in v1_idempotency_keys(self.call, link.holder, link.id):
             for attempt in count(1):
                 action_id = ids.action_id(signer.tenant, signer.name, f"{base}:{attempt}")
@@ -95,25 +95,25 @@ class EarlierActions:
         return found
 
     async def awaiting_approval(self, terms: ActionTerms) -> ActionRecord | None:
-        """The oldest request to approve this very call that no caller here is waiting for."""
-        gate = self.gate
-        query = {"under": gate.link.id, "state": list(map(str, UNRESERVED)), "limit": 200}
-        listing = gate.background.connection.all(Page[ActionRecord], "/v1/actions", **query)
-        ours = (gate.signer.name, gate.link.holder, terms.tool, terms.fingerprint, None)
+        """Return the oldest approval request for this same call that no caller here awaits."""
+        state = self.state
+        query = {"under": state.link.id, "state": list(map(str, UNRESERVED)), "limit": 200}
+        listing = state.background.connection.all(Page[ActionRecord], "/v1/actions", **query)
+        ours = (state.signer.name, state.link.holder, terms.tool, terms.fingerprint, None)
         for it in reversed(await self.fetch(listing)):
             its = (it.guard, it.holder, it.terms.tool, it.terms.fingerprint, it.terms.identity)
-            if its == ours and it.id not in gate.deliveries.awaited:
+            if its == ours and it.id not in state.deliveries.awaited:
                 return it
         return None
 
     async def is_this_call(self, action: ActionRecord) -> bool:
-        """Whether an action with this call's key also has its tool and its arguments."""
+        """Return whether an action with this call's key also has its tool and its arguments."""
         call, terms = self.call, action.terms
         if not call.key:
-            return True  # they are part of its identity
-        if terms.tool != call.tool:  # another receiver's tools may be named and shaped otherwise
+            return True  # with no key, the tool and arguments are part of the identity
+        if terms.tool != call.tool:  # another receiver's tool may differ in name and parameters
             same = (getattr(terms, it) == getattr(call.action, it) for it in Footprint.model_fields)
-            return action.holder != self.gate.link.holder and all(same)
+            return action.holder != self.state.link.holder and all(same)
         if terms.fingerprint and (salt := (await self.salts(action.link)).link):
             return terms.fingerprint == fingerprint(call, salt)
         try:
@@ -121,12 +121,12 @@ class EarlierActions:
         except Refused as error:
             if error.code != Code.ERASED:
                 raise
-            return action.state is not ActionState.DENIED  # in doubt, the key is taken
+            return action.state is not ActionState.DENIED  # if unsure, treat the key as used
         recorded = content_of(attachments.arguments, terms.arguments, "arguments")
         return self.call.same_arguments(recorded)
 
     async def result(self, action: ActionRecord) -> Any:
-        """As JSON. Raises `AlreadyDone` unless the record has all of it."""
+        """Return the recorded result as JSON. Raises `AlreadyDone` if it is missing or redacted."""
         if action.result is None:
             raise self.already_done(action, "no result is on record")
         recorded = content_of((await self._attachments(action)).result, action.result, "result")
@@ -135,16 +135,16 @@ class EarlierActions:
         return recorded
 
     async def was_delivered_earlier(self, action: ActionRecord) -> bool:
-        """By a guard that has closed since, perhaps in another process."""
-        if not ids.is_grant(action.link) or action.id in self.gate.deliveries.lost:
+        """Return whether an earlier guard, perhaps in another process, delivered the result."""
+        if not ids.is_grant(action.link) or action.id in self.state.deliveries.lost:
             return False
-        get, path = self.gate.background.connection.get, f"/v1/actions/{action.id}/delivery"
+        get, path = self.state.background.connection.get, f"/v1/actions/{action.id}/delivery"
         return (await self.fetch(get(DeliveryStatus, path))).delivered
 
     def already_done(self, action: ActionRecord, why: str, result: Any = None) -> AlreadyDone:
         if result is not None:
-            shown = visible(json.dumps(result, ensure_ascii=False))
-            why += f". The earlier result: {shown[:_SHOWN]}{'…' * (len(shown) > _SHOWN)}"
+            text = visible(json.dumps(result, ensure_ascii=False))
+            why += f". The earlier result: {text[:_SHOWN]}{'…' * (len(text) > _SHOWN)}"
         detail = f"this call was not run, because it is done already, as {action.id}, and {why}"
         advice = "Go on without doing it again." if self.call.key else _HOW_TO_REPEAT
         error = AlreadyDone(refuse(Code.ALREADY_EXISTS, detail, advice).refusal)
@@ -153,4 +153,4 @@ class EarlierActions:
 
     async def _attachments(self, action: ActionRecord) -> ActionAttachments:
         path = f"/v1/actions/{action.id}/attachments"
-        return await self.fetch(self.gate.background.connection.get(ActionAttachments, path))
+        return await self.fetch(self.state.background.connection.get(ActionAttachments, path))

@@ -1,4 +1,4 @@
-"""The guard as its user sees it."""
+"""The public `Guard`, and running a tool call under it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
@@ -13,25 +13,25 @@ from ...core.base import limits
 from ...core.base.errors import InvalidInput
 from ...core.terms.call_identity import Call
 from ..errors import NothingHappened
-from .at_most_once import Once, Tool
+from .at_most_once import AtMostOnceCall, Tool
 from .earlier_actions import R, Wait
-from .state import Gate
+from .state import GuardState
 
-_CURRENT: ContextVar[Gate | None] = ContextVar("guard", default=None)
+_CURRENT: ContextVar[GuardState | None] = ContextVar("guard", default=None)
 
 
 class Guard:
     """Checks calls against one handoff or grant, whose chain it has verified and keeps watching."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-        self.id: str = gate.link.id
-        self.holder: str = gate.link.holder
+    def __init__(self, state: GuardState) -> None:
+        self._gate = state
+        self.id: str = state.link.id
+        self.holder: str = state.link.holder
 
     @property
     def authority(self) -> Authority:
-        """A copy, since every guard of its link shares the mappings in it."""
-        return Authority.of(self._gate.link.authority.plain())
+        """A copy of the authority that calls are checked against."""
+        return Authority.of(self._gate.link.authority.plain())  # other guards share its mappings
 
     async def require(
         self,
@@ -44,9 +44,9 @@ class Guard:
         amount: str | None = None,
         counts: Mapping[str, int] | None = None,
     ) -> None:
-        """Raise `Refused` unless this may be done now. What it uses of the budget is spent.
+        """Raise `Refused` unless this call is permitted now, and spend its share of the budget.
 
-        It cannot know whether you then do it once or twice. For a side effect, use `guarded`.
+        It cannot know whether you then act once or twice. For a side effect, use `guarded`.
         """
         touched = {"resources": resources, "data": data, "recipients": recipients}
         action = Action.of(
@@ -60,21 +60,21 @@ class Guard:
         await run_async(self._gate, capability, Tool(run=_nothing, bind=lambda: call))
 
     def prove(self, to: str) -> str:
-        """For the tool server `to`, which passes it to `admit`. It is good once, for minutes."""
-        gate = self._gate
-        proof = gate.signer.command(
+        """Return a single-use proof, valid for minutes, for the tool server `to` to `admit`."""
+        state = self._gate
+        proof = state.signer.command(
             "appoint",
             life=limits.PROOF_VALIDITY - limits.CLOCK_SKEW,
             link=self.id,
-            digest=gate.link.digest,
-            claim=gate.claim,
+            digest=state.link.digest,
+            claim=state.claim,
             guard=to,
         )
         return proof.envelope.text()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Within this block, `guarded` tools run under this guard."""
+        """Return a context manager within which `guarded` tools run under this guard."""
         token = _CURRENT.set(self._gate)
         try:
             yield
@@ -82,24 +82,24 @@ class Guard:
             _CURRENT.reset(token)
 
     async def close(self) -> None:
-        """Send what is still to be reported, and refuse from now on."""
+        """Send the remaining settlements and reports, and refuse all later calls."""
         await self._gate.close()
 
 
 @asynccontextmanager
-async def in_charge(guard: Guard) -> AsyncIterator[None]:
+async def enforcing(guard: Guard) -> AsyncIterator[None]:
     """Apply the guard to a block, and cancel the block if anyone else ends its authority."""
     with guard.applied():
         if guard._gate.observes:
             yield
         else:
-            async with guard._gate.watch.cancelling(even_by_its_holder=False):
+            async with guard._gate.watch.cancelling(even_if_by_holder=False):
                 yield
 
 
-def current_gate(capability: str) -> Gate:
-    if gate := _CURRENT.get():
-        return gate
+def current_guard_state(capability: str) -> GuardState:
+    if state := _CURRENT.get():
+        return state
     raise refuse(
         Code.NO_GRANT,
         f"{capability} was called under no handoff and no grant",
@@ -107,31 +107,31 @@ def current_gate(capability: str) -> Gate:
     )
 
 
-async def run_async(gate: Gate, capability: str, tool: Tool) -> Any:
-    if gate.observes:
-        return await _run(gate, capability, tool, _awaiting)
-    async with gate.watch.cancelling(even_by_its_holder=True):
-        return await _run(gate, capability, tool, _awaiting)
+async def run_async(state: GuardState, capability: str, tool: Tool) -> Any:
+    if state.observes:
+        return await _run(state, capability, tool, _awaiting)
+    async with state.watch.cancelling(even_if_by_holder=True):
+        return await _run(state, capability, tool, _awaiting)
 
 
-def run_sync(gate: Gate, capability: str, tool: Tool) -> Any:
+def run_sync(state: GuardState, capability: str, tool: Tool) -> Any:
     try:
-        _run(gate, capability, tool, _blocking).send(None)
+        _run(state, capability, tool, _blocking).send(None)
     except StopIteration as finished:
         return finished.value
     raise AssertionError("nothing on a sync tool's path suspends")
 
 
-async def _run(gate: Gate, capability: str, tool: Tool, wait: Wait) -> Any:
+async def _run(state: GuardState, capability: str, tool: Tool, wait: Wait) -> Any:
     try:
         call = tool.bind()
-    except Refused as no:
-        gate.turn_down(Footprint(capability=capability), no)
+    except Refused as error:
+        state.refuse_call(Footprint(capability=capability), error)
         call = None
     try:
-        if call is None or gate.decides_alone(call, tool.folders):
+        if call is None or state.decides_alone(call, tool.folders):
             return await tool.run()
-        return await Once(gate, wait, tool, call).run()
+        return await AtMostOnceCall(state, wait, tool, call).run()
     except NothingHappened as nothing:
         nothing._fresh = False
         raise

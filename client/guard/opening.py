@@ -1,4 +1,4 @@
-"""Opening a guard: under what one holds, or as a tool server for a caller that proves itself."""
+"""Opening a guard, either on one's own link or as a tool server for a caller with a proof."""
 
 from ...core.authority.refusals import Code, refuse, refuse_input
 from ...core.base import limits
@@ -16,11 +16,11 @@ from .._transport.session import Session
 from .._transport.signer import now
 from ..grants import grants_of
 from .guard import Guard
-from .state import Gate, Manner
+from .state import GuardState, Manner
 from .watch import verified_chain
 
 
-async def under_own(session: Session, link_id: str | None, manner: Manner) -> Guard:
+async def open_own_guard(session: Session, link_id: str | None, options: Manner) -> Guard:
     me = session.signer.name
     if link_id is None:
         held = [grant.id for grant in await grants_of(session.connection, me)]
@@ -33,19 +33,19 @@ async def under_own(session: Session, link_id: str | None, manner: Manner) -> Gu
         raise refuse(
             Code.NO_GRANT, f"{me} does not hold {link_id}", "`handoff grants` lists yours."
         )
-    return await _opened(session, verified, manner)
+    return await _open(session, verified, options)
 
 
-async def admit(session: Session, text: str, manner: Manner) -> Guard:
+async def admit(session: Session, text: str, options: Manner) -> Guard:
     envelope, proof = _read_proof(text)
     me = session.signer
 
-    # 1. It is for us, so no other server can pass on what it was shown.
+    # 1. The proof names us, so another server cannot replay one that it received.
     if (proof.tenant, proof.guard) != (me.tenant, me.name):
         detail = f"the proof is for {proof.guard}, not for {me.name}"
         raise refuse(Code.NOT_ALLOWED, detail, f"Make one with {me.name} as `to`.")
 
-    # 2. It is new. The service takes each proof once, for all of our processes.
+    # 2. The proof is unused. The service accepts each one once, across all our processes.
     (outcome,) = await session.connection.send(SignedCommand(envelope=envelope))
     if outcome.repeat:
         raise refuse(Code.KEY_REUSED, "the proof has been used", "Make a new one each time.")
@@ -56,23 +56,23 @@ async def admit(session: Session, text: str, manner: Manner) -> Guard:
     require_usable_key(caller, proof.signer_key, now())
     require_proof(proof, verified.chain[-1], now())
 
-    return await _opened(session, verified, manner, proof.signer_key)
+    return await _open(session, verified, options, proof.signer_key)
 
 
-async def _opened(
-    session: Session, verified: VerifiedChain, manner: Manner, key: str | None = None
+async def _open(
+    session: Session, verified: VerifiedChain, options: Manner, key_id: str | None = None
 ) -> Guard:
-    gate = Gate(session, verified, manner)
-    if len(gate.link.claimers) > 1:
-        await gate.inherit(session.connection)
-    # Under a handoff, a caller that comes to a tool server anew has been restarted.
-    gate.interrupted = key is not None and is_handoff(gate.link.id)
-    await gate.open(key)
-    return Guard(gate)
+    state = GuardState(session, verified, options)
+    if len(state.link.claimers) > 1:
+        await state.inherit(session.connection)
+    # Under a handoff, a caller that reconnects to a tool server has been restarted.
+    state.interrupted = key_id is not None and is_handoff(state.link.id)
+    await state.open(key_id)
+    return Guard(state)
 
 
 def _read_proof(text: str) -> tuple[Envelope, Appoint]:
-    """It comes from the caller, so whatever is wrong with it is a refusal."""
+    """Parse a proof. It comes from the caller, so any defect in it is a refusal."""
     try:
         if not isinstance(text, str):
             raise InvalidInput("it must be the text that `prove` returned")

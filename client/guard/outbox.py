@@ -1,6 +1,6 @@
-"""Settlements that the service has yet to hear of. Each is sent again until it answers.
+"""Settlements that the service has not yet received. Each is resent until it answers.
 
-One that has failed once is also kept in a file, so that the next process can send it.
+After its first failure, a settlement is also saved to a file for the next process to send.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from ...core.state.action import ActionState
 from .._local.files import write_file
 from .._transport.connection import Connection
 from ..errors import Unreachable
-from .batcher import Courier, require_sendable
+from .batcher import CommandBatcher, require_sendable
 
 Send = Callable[[str, str, SignedCommand], Awaitable[Outcome]]
 
@@ -35,23 +35,23 @@ class Settlement(Reply):
     key: Label
     link: str
     call: str
-    """The same for a call and its retries."""
+    """Identifies the call, and is the same for its retries."""
     action: str
     outcome: str
     reason: str | None = None
     used: Budget | None = None
     result: Attachment | None = None
     only_after: tuple[str, SignedCommand] | None = None
-    """A command that got no answer, with its key. There is nothing to settle unless it applies."""
+    """The idempotency key and command of an unanswered reservation. Settle only if it applies."""
 
 
-def reserved_by(command: SignedCommand, outcome: Outcome) -> bool:
-    """Whether this very command reserved the action, and not an earlier one with its key."""
+def is_reserved_by(command: SignedCommand, outcome: Outcome) -> bool:
+    """Return whether this command reserved the action, and not an earlier one with its key."""
     return (outcome.command, outcome.state) == (command.envelope.digest, ActionState.RESERVED)
 
 
 class Outbox:
-    """It belongs to the client, so that it outlives the guard that an outage has ended."""
+    """The unsent settlements of a client. It outlives a guard that an outage has ended."""
 
     def __init__(
         self,
@@ -62,79 +62,81 @@ class Outbox:
         self._connection, self._start, self._folder = connection, start, folder
         self._sending: dict[str, tuple[Settlement, Future[None]]] = {}
         self._failures: dict[str, tuple[float, Unreachable | None]] = {}
-        courier = Courier(connection)
+        batcher = CommandBatcher(connection)
         for file in sorted(folder.glob("*.json")) if folder else ():
             with suppress(OSError, InvalidInput, ValueError):  # another process may have sent it
                 left = Settlement.model_validate_json(file.read_bytes())
                 self._failures[left.key] = (0, None)
-                self.add(left, courier.send)
+                self.add(left, batcher.send)
 
-    def add(self, it: Settlement, send: Send) -> None:
-        """Raises `InvalidInput` if it could never be sent."""
-        sending = self._start(self._keep_sending(it, self._signed(it), send))
-        self._sending[it.key] = (it, sending)
-        sending.add_done_callback(lambda _: self._sending.pop(it.key))
+    def add(self, entry: Settlement, send: Send) -> None:
+        """Start sending a settlement. Raises `InvalidInput` if it could never be sent."""
+        sending = self._start(self._keep_sending(entry, self._signed(entry), send))
+        self._sending[entry.key] = (entry, sending)
+        sending.add_done_callback(lambda _: self._sending.pop(entry.key))
 
     def unsent(self, link: str | None = None) -> list[Settlement]:
-        return [it for it, _ in self._sending.copy().values() if link in (None, it.link)]
+        return [entry for entry, _ in self._sending.copy().values() if link in (None, entry.link)]
 
-    def is_overdue(self, it: Settlement) -> bool:
-        return it.key in self._failures
+    def is_overdue(self, entry: Settlement) -> bool:
+        return entry.key in self._failures
 
     async def wait(self, settlements: list[Settlement]) -> None:
-        """Until all are sent. Raises `Unreachable` if sending still fails after the timeout."""
+        """Wait until all are sent. Raises `Unreachable` if sending fails beyond the timeout."""
         started = time.monotonic()
-        for it in settlements:
-            if (found := self._sending.get(it.key)) is None:
+        for entry in settlements:
+            if (found := self._sending.get(entry.key)) is None:
                 continue
             sent = asyncio.wrap_future(found[1])
             while not (await asyncio.wait([sent], timeout=_PAUSE))[0]:
-                failed_at, error = self._failures.get(it.key, (started, None))
+                failed_at, error = self._failures.get(entry.key, (started, None))
                 if failed_at > started and time.monotonic() > started + self._connection._timeout:
                     raise Unreachable(
-                        f"{it.action} is {it.outcome}, but the service has not heard so yet."
-                        f" This client goes on telling it. {error}"
+                        f"{entry.action} is {entry.outcome}, but the service has not"
+                        f" been told yet. This client keeps trying. {error}"
                     )
 
-    def save(self, it: Settlement) -> None:
+    def save(self, entry: Settlement) -> None:
         if self._folder:
             try:
-                write_file(self._folder / f"{it.key}.json", it.text(), private=True)
+                write_file(self._folder / f"{entry.key}.json", entry.text(), private=True)
             except (OSError, InvalidInput) as error:
-                _log.warning("The settlement of %s is kept only in memory: %s", it.action, error)
+                _log.warning("The settlement of %s is kept only in memory: %s", entry.action, error)
 
-    async def _keep_sending(self, it: Settlement, command: SignedCommand, send: Send) -> None:
+    async def _keep_sending(self, entry: Settlement, command: SignedCommand, send: Send) -> None:
         while True:
             try:
-                if await self._is_reserved(it, send):
-                    await send(it.link, it.key, command)
+                if await self._is_reserved(entry, send):
+                    await send(entry.link, entry.key, command)
                 break
             except Unreachable as error:
-                if not self.is_overdue(it):
-                    self.save(it)
-                self._failures[it.key] = (time.monotonic(), error)
+                if not self.is_overdue(entry):
+                    self.save(entry)
+                self._failures[entry.key] = (time.monotonic(), error)
             except HandoffError as error:
-                _log.warning("%s was not settled as %s: %s", it.action, it.outcome, error)
+                _log.warning("%s was not settled as %s: %s", entry.action, entry.outcome, error)
                 break
             await asyncio.sleep(_PAUSE)
-            command = self._signed(it)  # an outage can outlast a signature
-        if self._failures.pop(it.key, None) and self._folder:
+            command = self._signed(entry)  # an outage can outlast a signature
+        if self._failures.pop(entry.key, None) and self._folder:
             with suppress(OSError):
-                (self._folder / f"{it.key}.json").unlink()
+                (self._folder / f"{entry.key}.json").unlink()
 
-    async def _is_reserved(self, it: Settlement, send: Send) -> bool:
-        if it.only_after is None:
+    async def _is_reserved(self, entry: Settlement, send: Send) -> bool:
+        if entry.only_after is None:
             return True
-        key, command = it.only_after
+        key, command = entry.only_after
         try:  # only the command's own outcome rules out that it applies later
-            return reserved_by(command, await send(it.link, key, command))
+            return is_reserved_by(command, await send(entry.link, key, command))
         except Refused:
             return False
 
-    def _signed(self, it: Settlement) -> SignedCommand:
-        attached = (it.result,) if it.result else ()
-        said = {name: getattr(it, name) for name in ("link", "action", "outcome", "reason", "used")}
-        said["result"] = it.result.digest if it.result else None
-        command = self._connection.signer.command("settle", attached, it.key, **said)
+    def _signed(self, entry: Settlement) -> SignedCommand:
+        attached = (entry.result,) if entry.result else ()
+        fields = {
+            name: getattr(entry, name) for name in ("link", "action", "outcome", "reason", "used")
+        }
+        fields["result"] = entry.result.digest if entry.result else None
+        command = self._connection.signer.command("settle", attached, entry.key, **fields)
         require_sendable(command)
         return command

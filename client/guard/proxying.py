@@ -1,4 +1,4 @@
-"""What a proxy or an adapter needs of a guard, where a tool is no Python function of ours."""
+"""Guard functions for proxies and adapters, whose tools are not decorated Python functions."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -22,7 +22,7 @@ from .symlinks import HERE, Folders
 def checked_arguments(
     guard: Guard, binding: Binding, given: Mapping[str, Any], schema: Schema
 ) -> dict[str, Any]:
-    """The arguments to check and forward: those given, and the defaults that a check reads."""
+    """Return the arguments to check and forward: those given, plus defaults that a check reads."""
     rules = rules_for(guard._gate.link.authority, binding.capability)
     conditions = {(name,) for rule in rules for name in rule.arguments}
     placeholders = {tuple(path.split(".")) for _, path in binding.named}
@@ -39,9 +39,9 @@ async def run_bound(
     folders: Folders | None = HERE,
     with_defaults: Mapping[str, Any] | None = None,
 ) -> Any:
-    """As `guarded` does. `arguments` are the JSON values that `run` will use.
+    """Guard one call, as `guarded` does. `arguments` are the JSON values that `run` will use.
 
-    `with_defaults` are the same with every default filled in, to tell which calls are the same.
+    `with_defaults` are the arguments with every default filled in, for recognising equal calls.
     """
     bind = partial(binding.call, arguments, tool, with_defaults=with_defaults)
     call = Tool(run=run, bind=bind, folders=folders)
@@ -49,31 +49,31 @@ async def run_bound(
 
 
 def set_patience(guard: Guard, seconds: float) -> None:
-    """From now on, a call that waits longer for its approval raises `Pending`."""
-    guard._gate.patience = seconds
+    """Make later calls raise `Pending` when they have waited this long for approval."""
+    guard._gate.approval_timeout = seconds
 
 
 def offers(guard: Guard, binding: Binding) -> bool:
-    """Whether some call of that tool could be permitted."""
+    """Return whether some call of the tool could be permitted."""
     watch = guard._gate.watch
     return watch.halt is None and could_permit(binding.capability, watch.link, watch.policy)
 
 
 def require_offered(guard: Guard, binding: Binding) -> None:
-    """Refuse a call for which no arguments would do, with the guard's own reason."""
+    """Refuse, with the guard's own reason, a tool that no arguments would make permitted."""
     watch, call = guard._gate.watch, Action(capability=binding.capability)
     try:
         watch.require_live()
         if not offers(guard, binding):
             ruling_on(call, watch.link, watch.policy, now())
-    except Refused as no:
-        turn_down(guard, call, no)
+    except Refused as error:
+        turn_down(guard, call, error)
 
 
-def turn_down(guard: Guard, call: Footprint, no: Refused) -> NoReturn:
-    """Refuse, and report that for the audit log."""
-    guard._gate.turn_down(call, no)
-    raise no
+def turn_down(guard: Guard, call: Footprint, error: Refused) -> NoReturn:
+    """Report a refusal for the audit log, and raise it."""
+    guard._gate.refuse_call(call, error)
+    raise error
 
 
 def has_ended(guard: Guard) -> bool:
@@ -82,5 +82,5 @@ def has_ended(guard: Guard) -> bool:
 
 async def until_ended(guard: Guard) -> None:
     with suppress(Refused):
-        async with guard._gate.watch.cancelling(even_by_its_holder=True):
+        async with guard._gate.watch.cancelling(even_if_by_holder=True):
             await asyncio.Future()

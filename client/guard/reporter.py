@@ -1,4 +1,4 @@
-"""Reporting, in batches, the calls that a guard decided by itself."""
+"""Reporting, in batches, the calls that a guard decided locally."""
 
 import asyncio
 import logging
@@ -19,37 +19,37 @@ from ...core.terms.reports import Calls, ReportedCall, refused_among
 from .._transport.connection import Connection
 
 _log = logging.getLogger(__name__)
-_EVERY = 5.0  # seconds
+_INTERVAL = 5.0  # seconds
 _BACKLOG = 50_000
 _BATCH_BYTES = limits.ATTACHMENT_BYTES // 2
 
-_Touched = tuple[str, Sequence[str], Sequence[str], Sequence[str], Mapping[str, Any]]
+_Scope = tuple[str, Sequence[str], Sequence[str], Sequence[str], Mapping[str, Any]]
 
 
 class Reporter:
-    """`note` may be called from any thread. The rest is for the background's loop."""
+    """Queues and sends reports. Only `note` is thread-safe; the rest needs the background loop."""
 
     def __init__(self, connection: Connection, link_id: str, observed: bool) -> None:
         self._connection, self._link_id, self._observed = connection, link_id, observed
-        self._noted: deque[tuple[datetime, _Touched, str | None]] = deque()
+        self._noted: deque[tuple[datetime, _Scope, str | None]] = deque()
         self._dropped = 0
         self._closing = asyncio.Event()
 
     def note(
         self, at: datetime, call: Footprint, bound: Mapping[str, Any], refusal: str | None = None
     ) -> None:
-        """`bound` are the arguments that went into the call's resources and the like."""
+        """Queue a call. `bound` are the arguments that filled its binding's placeholders."""
         if len(self._noted) < _BACKLOG:
-            # Not the call itself, whose arguments may be large.
-            touched = (call.capability, call.resources, call.data, call.recipients, bound)
-            self._noted.append((at, touched, refusal))
+            # Keep only the scope, since the call's arguments may be large.
+            scope = (call.capability, call.resources, call.data, call.recipients, bound)
+            self._noted.append((at, scope, refusal))
         else:
             self._dropped += 1
 
     async def run(self) -> None:
         while not self._closing.is_set() or self._noted:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), _EVERY)
+                await asyncio.wait_for(self._closing.wait(), _INTERVAL)
             while self._noted:
                 await self._send(self._take())
 
@@ -60,15 +60,15 @@ class Reporter:
         calls, size = [], 0
         while self._noted and size < _BATCH_BYTES:
             at, (capability, resources, data, recipients, bound), refusal = self._noted.popleft()
-            # Any other secret shows in the resource itself, and this runs for every read.
+            # This runs for every read, so scan only by name. Other secrets show in the resource.
             named = {name: value for name, value in bound.items() if naming(name)}
             known = secrets_in(named) if named else frozenset()
             reported = ReportedCall(
                 at=at,
                 capability=capability,
-                resources=_some(resources, known),
-                data=_some(data, known),
-                recipients=_some(recipients, known),
+                resources=_truncated(resources, known),
+                data=_truncated(data, known),
+                recipients=_truncated(recipients, known),
                 refusal=refusal,
                 observed=self._observed,
             )
@@ -79,13 +79,13 @@ class Reporter:
     async def _send(self, calls: list[ReportedCall]) -> None:
         dropped, self._dropped = self._dropped, 0
         attachment = Attachment.salted(Calls(calls=calls, dropped=dropped).plain())
-        said: dict[str, Any] = {
+        fields: dict[str, Any] = {
             "calls": attachment.digest,
             "count": len(calls),
             "refused": refused_among(calls),
         }
         report = self._connection.signer.command(
-            "report", (attachment,), link=self._link_id, **said
+            "report", (attachment,), link=self._link_id, **fields
         )
         try:
             await self._connection.send(report)
@@ -94,5 +94,5 @@ class Reporter:
             _log.warning("%d calls under %s went unreported: %s", len(calls), self._link_id, error)
 
 
-def _some(values: Sequence[str], secrets: frozenset[str]) -> list[str]:
+def _truncated(values: Sequence[str], secrets: frozenset[str]) -> list[str]:
     return [redacted(value, secrets)[:500] for value in values[:20]]

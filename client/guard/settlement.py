@@ -18,24 +18,24 @@ from ..errors import Unreachable
 from ..values import result_json
 from .earlier_actions import Wait
 from .outbox import Settlement
-from .state import Gate
+from .state import GuardState
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class Settlements:
-    gate: Gate
+    state: GuardState
     wait: Wait
     call: Call
     name: str
-    """The same for a call and its retries."""
+    """Identifies the call, and is the same for its retries."""
 
     def settle(self, link: str, action_id: str, outcome: str, **fields: Any) -> Settlement:
         it = Settlement(
             key=fresh_key(), link=link, call=self.name, action=action_id, outcome=outcome, **fields
         )
-        self.gate.background.outbox.add(it, self.gate.send)
+        self.state.background.outbox.add(it, self.state.send)
         return it
 
     def settle_as_done(
@@ -47,7 +47,7 @@ class Settlements:
         used: Callable[[Any], Mapping[str, Any]] | None,
         *notes: str,
     ) -> Settlement:
-        """What cannot be recorded must not keep a finished action from being settled."""
+        """Settle a finished action, even if its result or usage cannot be recorded."""
         call, fields, remarks = self.call, dict[str, Any](), list[str]()
         try:
             if used:
@@ -70,14 +70,16 @@ class Settlements:
             _log.warning("The result of %s is not recorded: %s", action_id, why)
         return self.settle(link, action_id, "done", **fields)
 
-    def give_back(self, link: str, key: str, command: SignedCommand, action_id: str) -> None:
-        """The tool never ran, but the command may have reserved its action, or may yet."""
+    def release_reservation(
+        self, link: str, key: str, command: SignedCommand, action_id: str
+    ) -> None:
+        """Release what `command` reserved, or reserves later, for a tool that never ran."""
         reason = "the tool never started"
         self.settle(link, action_id, "not_done", reason=reason, only_after=(key, command))
 
-    async def after_earlier_ones(self) -> None:
-        """A retry must find its first attempt settled, and what an outage held given back."""
-        outbox, link = self.gate.background.outbox, self.gate.link.id
+    async def wait_for_earlier(self) -> None:
+        """Wait for this call's earlier settlements, and for the link's that an outage delayed."""
+        outbox, link = self.state.background.outbox, self.state.link.id
         unsent = outbox.unsent()
         await self._until_sent(
             [
@@ -87,8 +89,8 @@ class Settlements:
             ]
         )
 
-    async def heard(self, settlement: Settlement) -> None:
-        """The tool has run either way, and its caller must learn how that went."""
+    async def flush(self, settlement: Settlement) -> None:
+        """Wait until it is sent. An outage only warns: the caller must get the tool's outcome."""
         try:
             await self._until_sent([settlement])
         except Unreachable as error:
@@ -96,5 +98,5 @@ class Settlements:
 
     async def _until_sent(self, settlements: list[Settlement]) -> None:
         if settlements:
-            background = self.gate.background
+            background = self.state.background
             await self.wait(background.start(background.outbox.wait(settlements)))

@@ -1,4 +1,4 @@
-"""The inside of a guard: what it can decide by itself, and its line to the service."""
+"""A guard's internal state: its local decisions, and its connection to the service."""
 
 import asyncio
 import logging
@@ -28,14 +28,14 @@ from .._transport.connection import Connection
 from .._transport.session import Session
 from .._transport.signer import fresh_key, now
 from ..errors import Unreachable
-from .batcher import Courier, require_sendable
+from .batcher import CommandBatcher, require_sendable
 from .deliveries import Deliveries
 from .reporter import Reporter
-from .symlinks import HERE, Folders, require_links_permitted
+from .symlinks import HERE, Folders, require_symlinks_permitted
 from .watch import ChainWatch
 
 _log = logging.getLogger(__name__)
-_LAST_WORDS = 10  # seconds
+_CLOSE_TIMEOUT = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -48,28 +48,28 @@ class Manner:
             raise InvalidInput("confirm_within must be from 0.5 to 3600 seconds")
 
 
-class Gate:
-    def __init__(self, session: Session, verified: VerifiedChain, manner: Manner) -> None:
+class GuardState:
+    def __init__(self, session: Session, verified: VerifiedChain, options: Manner) -> None:
         link, policy = verified.chain[-1], verified.policy
         self.authorities = [each.authority for each in verified.chain]
-        """Of each link in the chain."""
+        """The authority of each link in the chain."""
         self.background, self.signer = session.background, session.signer
-        self.observes = manner.observe
+        self.observes = options.observe
         self.claim = link.claim
         self.inherited: dict[str, str] = {}
         """The actions that earlier receivers of this handoff took, by their calls' identity."""
-        self.patience: float | None = None
+        self.approval_timeout: float | None = None
         """Seconds after which a call that waits for approval raises `Pending`."""
         self.salts: dict[str, Salts] = {}
         self.deliveries = Deliveries()
         self.token = object()
-        """Stands for this guard in `deliveries`, which may outlive it."""
+        """Identifies this guard in `deliveries`, which may outlive it."""
         self.interrupted = False
-        """Whether its caller may do its work over, so that the same calls again are retries."""
-        self.watch = ChainWatch(link, policy, manner.confirm_within)
+        """Whether the caller may run its work again, so that the same calls count as retries."""
+        self.watch = ChainWatch(link, policy, options.confirm_within)
         self._records = session.records
-        self._courier = Courier(self.background.connection)
-        self._reporter = Reporter(self.background.connection, link.id, manner.observe)
+        self._batcher = CommandBatcher(self.background.connection)
+        self._reporter = Reporter(self.background.connection, link.id, options.observe)
         self._watching: Future[None] | None = None
         self._reporting: Future[None] | None = None
 
@@ -78,7 +78,7 @@ class Gate:
         return self.watch.link
 
     async def inherit(self, connection: Connection) -> list[ActionRecord]:
-        """What earlier attempts did, or may have done, oldest first. None of it is done again."""
+        """Load what earlier attempts did or may have done, oldest first, so none of it repeats."""
         states = list(map(str, (ActionState.DONE, ActionState.PRESUMED, *UNSETTLED)))
         query = {"under": self.link.id, "state": states, "limit": 200}
         earlier = await connection.all(Page[ActionRecord], "/v1/actions", **query)
@@ -86,95 +86,99 @@ class Gate:
         self.inherited = {each.terms.identity: each.id for each in others if each.terms.identity}
         return earlier[::-1]
 
-    async def open(self, key: str | None = None, from_the_start: bool = False) -> None:
-        """Returns once the chain is confirmed, or has been silent for too long.
+    async def open(self, key_id: str | None = None, from_the_start: bool = False) -> None:
+        """Start watching the chain, and wait until it is confirmed or the wait times out.
 
         A caller that works `from_the_start` has seen no earlier result, so its calls are retries.
         """
-        background, place = self.background, (self.link.id, self.claim)
+        background, slot = self.background, (self.link.id, self.claim)
         if from_the_start:
-            background.deliveries[place], self.interrupted = self.deliveries, True
-        self.deliveries = background.deliveries.setdefault(place, self.deliveries)
+            background.deliveries[slot], self.interrupted = self.deliveries, True
+        self.deliveries = background.deliveries.setdefault(slot, self.deliveries)
         self.deliveries.guards.add(self.token)
-        self._watching = background.start(self.watch.run(background.connection, self._records, key))
+        self._watching = background.start(
+            self.watch.run(background.connection, self._records, key_id)
+        )
         self._reporting = background.start(self._reporter.run())
-        background.closers.add(self._cut_short)
+        background.closers.add(self._interrupt)
         with suppress(TimeoutError):
-            await asyncio.wait_for(background.run(self.watch.heard.wait()), self.watch.window)
+            await asyncio.wait_for(background.run(self.watch.ready.wait()), self.watch.window)
 
     async def close(self) -> None:
-        """Settlements and reports that are on their way get a little time."""
-        if self._cut_short not in self.background.closers or not (
+        """Stop the guard, and wait briefly for settlements and reports that are being sent."""
+        if self._interrupt not in self.background.closers or not (
             self._watching and self._reporting
         ):
             return
-        self.background.closers.discard(self._cut_short)
+        self.background.closers.discard(self._interrupt)
         self.finish(f"the guard of {self.link.id} is closed")
         self._watching.cancel()
         self.background.start(self._reporter.finish())
-        await asyncio.sleep(0)  # so that cancelled calls can hand in their settlements
-        delivered = self._leave()
-        with suppress(TimeoutError, Unreachable, Refused):  # the client's outbox goes on trying
-            async with asyncio.timeout(_LAST_WORDS):
+        await asyncio.sleep(0)  # so that cancelled calls can queue their settlements
+        delivered = self._leave_deliveries()
+        with suppress(TimeoutError, Unreachable, Refused):  # the client's outbox keeps trying
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
                 await self.background.settled(self.link.id)
                 if delivered and is_grant(self.link.id):
                     await self._record_closing()
                 await asyncio.shield(asyncio.wrap_future(self._reporting))
 
-    async def _cut_short(self) -> None:
-        """Its client closes while it is still open, as after Ctrl-C."""
+    async def _interrupt(self) -> None:
+        """Close a guard that is still open when its client closes, as after Ctrl-C."""
         self.interrupted = True
         await self.close()
 
-    def _leave(self) -> bool:
-        """Returns whether the results that it delivered stay delivered."""
-        deliveries, place = self.deliveries, (self.link.id, self.claim)
+    def _leave_deliveries(self) -> bool:
+        """Leave the shared deliveries. Return whether this guard's results stay delivered."""
+        deliveries, slot = self.deliveries, (self.link.id, self.claim)
         claimed = deliveries.claimed_by(self.token)
         for action in claimed if self.interrupted else ():
             deliveries.release(action)
         deliveries.guards.discard(self.token)
         is_needed = deliveries.guards or deliveries.has_claims
-        if not is_needed and self.background.deliveries.get(place) is deliveries:
-            del self.background.deliveries[place]
+        if not is_needed and self.background.deliveries.get(slot) is deliveries:
+            del self.background.deliveries[slot]
         return bool(claimed) and not self.interrupted
 
     async def _record_closing(self) -> None:
-        """A grant outlives processes, and the next one must not take its repeats for retries."""
+        """Record the close, so that the grant's next process can tell repeats from retries."""
         key, lost = fresh_key(), sorted(self.deliveries.lost.copy())[:MOST_UNDELIVERED]
         command = self.sign("close_guard", self.link.id, key, undelivered=lost)
         await self.background.run(self.background.connection.send(command))
 
     def finish(self, why: str) -> None:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
-        self.watch.end(refusal, by_its_holder=True)
+        self.watch.end(refusal, by_holder=True)
 
     def decides_alone(self, call: Call, folders: Folders | None = HERE) -> bool:
-        """True if the call may run as it is, False if it must be reserved first; else `Refused`."""
+        """Return True if the call may run now, False if it must be reserved. Raises `Refused`."""
         moment, link, policy = now(), self.watch.link, self.watch.policy
         try:
             self.watch.require_live()
-            ruling = ruling_on(call.action, link, policy, moment)
-            require_links_permitted(call.action, self.authorities, folders)
+            decision = ruling_on(call.action, link, policy, moment)
+            require_symlinks_permitted(call.action, self.authorities, folders)
             require_not_completed(call, link)
-        except Refused as no:
-            return self.turn_down(call.action, no, call)
+        except Refused as error:
+            return self.refuse_call(call.action, error, call)
         cost = cost_of(call.action, call.counts)
-        if self.observes or (call.read_only and not needs_the_service(cost, link, policy, ruling)):
+        if self.observes or (
+            call.read_only and not needs_the_service(cost, link, policy, decision)
+        ):
             self._reporter.note(moment, call.action, call.bound)
             return True
         return False
 
-    def turn_down(self, touched: Footprint, no: Refused, call: Call | None = None) -> bool:
-        """In observe mode it returns True, for the call to run all the same."""
-        no = self.refused(touched, no, call)
+    def refuse_call(self, scope: Footprint, error: Refused, call: Call | None = None) -> bool:
+        """Report a refusal and raise it. In observe mode, return True to let the call run."""
+        error = self.report_refusal(scope, error, call)
         if not self.observes:
-            raise no from None
-        _log.warning("Observed, and would have refused: %s", no.refusal.detail)
+            raise error from None
+        _log.warning("Observed, and would have refused: %s", error.refusal.detail)
         return True
 
-    def refused(self, touched: Footprint, error: Refused, call: Call | None = None) -> Refused:
+    def report_refusal(self, scope: Footprint, error: Refused, call: Call | None = None) -> Refused:
         """Report a refusal, and return it without the call's secrets."""
-        self._reporter.note(now(), touched, call.bound if call else {}, error.code)
+        self._reporter.note(now(), scope, call.bound if call else {}, error.code)
         return redacted_refusal(error, call.secrets if call else ())
 
     def sign(
@@ -185,5 +189,5 @@ class Gate:
         return command
 
     async def send(self, link: str, key: str, command: SignedCommand) -> Outcome:
-        """For the background's loop."""
-        return await self._courier.send(link, key, command)
+        """Send a command in the next batch. Runs on the background loop."""
+        return await self._batcher.send(link, key, command)

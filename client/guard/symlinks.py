@@ -32,12 +32,12 @@ class Folders:
 HERE = Folders()
 
 
-def require_links_permitted(
+def require_symlinks_permitted(
     action: Action, chain: Iterable[Authority], folders: Folders | None
 ) -> None:
     """Refuse a permitted action whose paths lead, through links, to what is not permitted.
 
-    Every authority in the chain must agree. Otherwise a holder of `docs/**` could hand on
+    Every authority in the chain must agree. Otherwise a holder of `docs/**` could delegate
     `docs/link/**`, and reach the link's target that way. `folders` is None for a remote tool.
     """
     if folders is None:
@@ -66,8 +66,8 @@ def require_links_permitted(
 
 
 def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]:
-    """Where the resource leads, for each reading of it that passes through a link."""
-    for path in _readings(resource, home):
+    """Yield the real path of each interpretation of the resource that crosses a symbolic link."""
+    for path in _possible_paths(resource, home):
         start = base.resolve() if not path.is_absolute() else Path()
         target = Path(os.path.realpath(spelled := _as_on_disk(start / path)))
         try:
@@ -80,8 +80,8 @@ def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]
             yield target
 
 
-def _readings(text: str, home: str | None) -> set[Path]:
-    """Some tools expand `~` and decode a file URI, and others take them as they are."""
+def _possible_paths(text: str, home: str | None) -> set[Path]:
+    """Return each path that the text may mean. Only some tools expand `~` or decode a file URI."""
     spellings = {text}
     if text[:5].lower() == "file:":
         path = urlsplit(text).path
@@ -95,7 +95,7 @@ def _readings(text: str, home: str | None) -> set[Path]:
 
 
 def _as_on_disk(path: Path) -> Path:
-    """The MCP filesystem server takes a name in another Unicode form for the same name."""
+    """Match names to those on disk in any Unicode form, as the MCP filesystem server does."""
     if str(path).isascii():
         return path
     found = Path()
@@ -108,10 +108,10 @@ def _as_on_disk(path: Path) -> Path:
 
 
 def _covers(rule: Rule, target: Path, base: Path, home: str | None) -> bool:
-    """A pattern's own folder may be reached through a link, as /tmp is on macOS."""
+    """Return whether a rule covers the target. Its own folder may be a link, like macOS's /tmp."""
     names = [target.as_posix()]
     for prefix in _fixed_folders(rule):
-        for path in _readings(prefix, home):
+        for path in _possible_paths(prefix, home):
             root = Path(os.path.realpath(_as_on_disk(base / path)))
             if target.is_relative_to(root) and os.path.isdir(root):  # noqa: PTH112
                 below = "/".join(target.relative_to(root).parts)
@@ -120,7 +120,7 @@ def _covers(rule: Rule, target: Path, base: Path, home: str | None) -> bool:
 
 
 def _fixed_folders(rule: Rule) -> set[str]:
-    """Each path pattern up to the last slash before any star. One with no star may be a folder."""
+    """Return each pattern up to the last slash before a star. One with no star may be a folder."""
     paths = [pattern for pattern in rule.resources if not _OTHER_SCHEME.match(pattern)]
     parents = {"".join(pattern.partition("*")[0].rpartition("/")[:2]) for pattern in paths}
     return parents | {f"{pattern}/" for pattern in paths if "*" not in pattern}

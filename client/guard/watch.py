@@ -1,4 +1,4 @@
-"""Hearing, again and again, that a whole chain is still live."""
+"""Watching the delegation chain for revocation, expiry and policy changes."""
 
 import asyncio
 import logging
@@ -14,15 +14,17 @@ from ...core.state.lifecycle import State
 from ...core.terms.chains import Holding, require_claim, require_live
 from ...core.views.replies import ChainStatus
 from .._transport.connection import Connection
-from .._transport.records import Records
+from .._transport.records import RecordCache
 from .._transport.signer import now
 from ..errors import Unreachable
 
 _log = logging.getLogger(__name__)
-_BY_ITS_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)
+_ENDED_BY_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)
 
 
-async def verified_chain(connection: Connection, records: Records, link_id: str) -> VerifiedChain:
+async def verified_chain(
+    connection: Connection, records: RecordCache, link_id: str
+) -> VerifiedChain:
     verified = chain_in(await records.check(connection, link_id))
     if verified.chain[-1].id != link_id:
         raise NotVerified(f"the service sent the chain of another link than {link_id}")
@@ -31,7 +33,7 @@ async def verified_chain(connection: Connection, records: Records, link_id: str)
 
 
 class ChainWatch:
-    """`run` is for the background's loop. The rest may be used from any thread."""
+    """The live status of a chain. `run` needs the background loop; the rest is thread-safe."""
 
     def __init__(self, link: Holding, policy: Policy | None, window: float) -> None:
         if policy is None:
@@ -39,9 +41,9 @@ class ChainWatch:
         self.link, self.policy, self.window = link, policy, window
         self.halt: Refusal | None = None
         self.pause: Refusal | None = None
-        self.heard = asyncio.Event()
+        self.ready = asyncio.Event()
         self._confirmed = -float("inf")
-        self._by_its_holder = False
+        self._by_holder = False
         self._scopes: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, bool]] = {}
 
     def require_live(self) -> None:
@@ -54,27 +56,27 @@ class ChainWatch:
                 "Try again once it can be reached.",
             )
 
-    def end(self, why: Refusal, by_its_holder: bool = False) -> None:
+    def end(self, why: Refusal, by_holder: bool = False) -> None:
         if self.halt is None:
-            self._by_its_holder, self.halt = by_its_holder, why
+            self._by_holder, self.halt = by_holder, why
             for loop in {loop for loop, _ in self._scopes.copy().values()}:
                 with suppress(RuntimeError):  # it has closed
                     loop.call_soon_threadsafe(self._cancel_on, loop)
 
     def _cancel_on(self, loop: asyncio.AbstractEventLoop) -> None:
-        """All in one step, or a second cancellation would cut a tool's clean-up short."""
+        """Cancel all scopes in one step, so that no second cancellation cuts a clean-up short."""
         for scope, (its_loop, always) in self._scopes.copy().items():
-            if its_loop is loop and (always or not self._by_its_holder):
+            if its_loop is loop and (always or not self._by_holder):
                 del self._scopes[scope]
                 scope.reschedule(loop.time())
 
     @asynccontextmanager
-    async def cancelling(self, even_by_its_holder: bool) -> AsyncIterator[None]:
-        """Cancel the block when the chain halts, and raise `Refused` in place of that."""
+    async def cancelling(self, even_if_by_holder: bool) -> AsyncIterator[None]:
+        """Cancel the block when the chain halts, and raise `Refused` instead."""
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(None) as scope:
-                self._scopes[scope] = (loop, even_by_its_holder)
+                self._scopes[scope] = (loop, even_if_by_holder)
                 try:
                     if self.halt:
                         self._cancel_on(loop)
@@ -86,45 +88,47 @@ class ChainWatch:
                 raise Refused(self.halt) from None
             raise
 
-    async def run(self, connection: Connection, records: Records, key: str | None) -> None:
+    async def run(self, connection: Connection, records: RecordCache, key_id: str | None) -> None:
         while self.halt is None:
             try:
-                await self._listen(connection, records, key)
-            except Refused as no:
-                if no.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND, Code.STALE_CLAIM):
-                    self.end(no.refusal)
+                await self._listen(connection, records, key_id)
+            except Refused as error:
+                if error.code in (Code.REVOKED, Code.NOT_LIVE, Code.NOT_FOUND, Code.STALE_CLAIM):
+                    self.end(error.refusal)
             except NotVerified as error:
                 _log.warning("The chain of %s does not verify: %s", self.link.id, error)
                 await asyncio.sleep(2)
             except (Unreachable, TimeoutError):
-                pass  # `require_live` says so, once it has gone on for too long
+                pass  # `require_live` refuses calls once the outage outlasts the window
             if self.halt is None:
                 await asyncio.sleep(0.1)
-        self.heard.set()
+        self.ready.set()
 
-    async def _listen(self, connection: Connection, records: Records, key: str | None) -> None:
-        asked, first, patience = time.monotonic(), None, 0.75 * self.window
+    async def _listen(
+        self, connection: Connection, records: RecordCache, key_id: str | None
+    ) -> None:
+        asked, first, max_silence = time.monotonic(), None, 0.75 * self.window
         every = min(max(self.window / 5, 0.1), 2)
-        stream = connection.follow(
-            ChainStatus, f"/v1/links/{self.link.id}/events", every=every, key=key
+        stream = connection.stream_events(
+            ChainStatus, f"/v1/links/{self.link.id}/events", every=every, key=key_id
         )
-        async with asyncio.timeout(patience) as silence, aclosing(stream):
+        async with asyncio.timeout(max_silence) as silence, aclosing(stream):
             async for status in stream:
                 if status.halt:
-                    self.end(status.halt, status.state in _BY_ITS_HOLDER)
+                    self.end(status.halt, status.state in _ENDED_BY_HOLDER)
                     return
                 require_claim(self.link.but(claim=status.claim), self.link.claim)
                 if not self._is_current(status):
                     verified = await verified_chain(connection, records, self.link.id)
                     require_claim(verified.chain[-1], self.link.claim)
                     self.link, self.policy = verified.chain[-1], verified.policy or self.policy
-                # It was read no earlier than this, however long it then lay in some buffer.
+                # The earliest time at which the status was read, however long it was buffered.
                 first = first or status.as_of
                 read_at = min(asked + (status.as_of - first).total_seconds(), time.monotonic())
                 if self._is_current(status):
                     self._confirmed, self.pause = read_at, status.pause
-                    self.heard.set()
-                    left = read_at + patience - time.monotonic()
+                    self.ready.set()
+                    left = read_at + max_silence - time.monotonic()
                     silence.reschedule(asyncio.get_running_loop().time() + left)
 
     def _is_current(self, status: ChainStatus) -> bool:

@@ -33,7 +33,7 @@ def backdated(rows):
 
 
 @pytest.mark.on_both_databases
-async def test_an_honest_ledger_passes_every_check_and_only_its_overseers_may_make_them(live):
+async def test_an_honest_ledger_passes_every_check_and_only_auditors_and_admins_may_run_them(live):
     auditor, steps = live.client("audrey"), []
     first = await auditor.audit()
     top, _, _ = await spending_tree(live.tenant)
@@ -60,9 +60,7 @@ async def test_an_honest_ledger_passes_every_check_and_only_its_overseers_may_ma
         (lambda rows: [*rows[:3], rows[4], rows[3], *rows[5:]], "rewritten"),
     ],
 )
-async def test_a_history_that_is_made_anew_is_caught_by_an_earlier_checkpoint(
-    live, auditor, change, words
-):
+async def test_a_rewritten_history_is_caught_by_an_earlier_checkpoint(live, auditor, change, words):
     await live.tenant.reach("cancelled")
     earlier = (await auditor.audit()).checkpoint
     await rewrite(live.tenant, change)
@@ -79,7 +77,7 @@ async def test_a_history_that_is_made_anew_is_caught_by_an_earlier_checkpoint(
         (lambda rows: [*rows[:-2], rows[-1]], True, "does not follow the one before it"),
     ],
 )
-async def test_a_ledger_that_is_at_odds_with_its_log_is_caught_at_once(
+async def test_a_ledger_that_contradicts_its_log_is_caught_at_once(
     live, auditor, change, new_log, words
 ):
     await live.tenant.reach("cancelled")
@@ -127,9 +125,7 @@ async def test_a_newer_policy_that_a_bundle_leaves_out_is_caught_by_the_log(live
         await auditor.audit(bundle=(await tenant.sealed(hidden)).text())
 
 
-async def test_a_state_that_is_shown_otherwise_than_it_was_signed_is_caught_by_a_replay(
-    live, auditor
-):
+async def test_a_state_that_is_not_shown_as_signed_is_caught_by_a_replay(live, auditor):
     handoff = await live.tenant.reach("denied")
     await misstate(live.tenant, handoff.but(owner="eve"))
     with pytest.raises(NotVerified, match=f"shows {handoff.id} otherwise"):

@@ -1,4 +1,4 @@
-"""What `Handoff.check` returns is the caller's own."""
+"""`Handoff.check` returns a copy."""
 
 from .test_client import delegated
 

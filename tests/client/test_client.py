@@ -111,7 +111,7 @@ async def test_an_invented_receiver_gets_the_list_of_real_ones(live):
     assert "triage" not in refusal.value.refusal.expected
 
 
-async def test_a_handoff_that_is_sent_back_is_revised_and_approved_anew(live):
+async def test_a_handoff_that_is_sent_back_is_revised_and_approved_again(live):
     sent, offer = await offered(live, context="kept", deadline="10m")
     await offer.reject("Wrong file")
     with pytest.raises(Unfinished, match="waits for triage to revise"):
@@ -382,7 +382,7 @@ async def test_the_blocking_client_finishes_a_handoff(live):
 
 
 @pytest.mark.parametrize("name", ["Client", "Handoff", "Task"])
-def test_the_blocking_twin_has_the_same_members_and_arguments(name):
+def test_the_blocking_client_has_the_same_members_and_arguments(name):
     def members(kind):
         return {
             member: list(inspect.signature(value).parameters) if callable(value) else None

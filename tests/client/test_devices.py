@@ -102,8 +102,8 @@ async def test_a_good_signature_never_rescues_a_bad_quote(tenant, tpm):
     await demanding(tenant, tpm, "receiver")
     handoff, other = await tenant.reach("offered"), await tenant.reach("offered", goal="Other")
     good = quote(tenant, tpm, handoff)
-    with software_tpm() as stranger:
-        foreign = quote(tenant, stranger, handoff)
+    with software_tpm() as other_tpm:
+        foreign = quote(tenant, other_tpm, handoff)
     swapped = good.but(registers={"6": "0" * 64, "16": GOOD})
     cases = [
         (None, "there is none"),
@@ -154,7 +154,7 @@ async def test_a_good_quote_never_rescues_a_bad_record_and_no_service_can_waive_
         check_export(await tenant.sealed(waived), tenant.trust)
 
 
-async def test_a_new_demand_on_the_sender_stops_what_waits_and_no_grant_gets_round_it(tenant, tpm):
+async def test_a_new_demand_on_the_sender_stops_what_waits_and_no_grant_bypasses_it(tenant, tpm):
     waiting = await tenant.reach("offered")
     await demanding(tenant, tpm, "sender")
     assert (await tenant.tick(waiting)).state == "denied"

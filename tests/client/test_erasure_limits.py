@@ -211,8 +211,8 @@ async def test_a_reader_of_the_file_is_reported_and_the_data_goes_when_it_ends(l
     with closing(sqlite3.connect(live.tenant.path, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM attachments").fetchall()
-        said = await asyncio.to_thread(run_json, erase, **live.settings)
-        assert "sqlite" in [each["where"] for each in said["remaining"]]
+        output = await asyncio.to_thread(run_json, erase, **live.settings)
+        assert "sqlite" in [each["where"] for each in output["remaining"]]
         text = (await asyncio.to_thread(run, erase, **live.settings)).stdout
         assert "Not gone yet:\n" in text
         assert "Another program is reading" in text

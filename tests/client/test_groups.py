@@ -87,7 +87,7 @@ async def test_a_group_in_which_nobody_could_claim_is_refused(tenant):
     await tenant.refused(alone, "not_allowed")
 
 
-async def test_neither_a_group_nor_a_name_gets_round_a_rule_for_the_other(tenant):
+async def test_neither_a_group_nor_a_name_bypasses_a_rule_for_the_other(tenant):
     await join(tenant, "eve", "reviewer")
     await join(tenant, "eve", group="temps")
     no_temps = {"name": "no temps", "when": {"receiver": "group:temps"}, "deny": "Staff only"}
@@ -98,7 +98,9 @@ async def test_neither_a_group_nor_a_name_gets_round_a_rule_for_the_other(tenant
     await tenant.accepted(tenant.signing("reviewer", "claim", handoff))
 
 
-async def test_a_new_policy_names_the_members_anew_and_a_lapse_offers_it_to_all_again(tenant):
+async def test_a_new_policy_names_the_members_again_and_an_expired_lease_offers_it_to_all_again(
+    tenant,
+):
     await join(tenant, "reviewer")
     handoff = await approved(tenant, members=["reviewer"], bounds={"lease": "1m"})
     await join(tenant, "eve")
@@ -111,7 +113,7 @@ async def test_a_new_policy_names_the_members_anew_and_a_lapse_offers_it_to_all_
     assert (await tenant.accepted(tenant.signing("eve", "claim", handoff))).receiver == "eve"
 
 
-async def test_a_group_is_no_way_round_the_limit_on_cycles(tenant):
+async def test_a_group_does_not_bypass_the_limit_on_cycles(tenant):
     await join(tenant, "triage", "eve")
     await tenant.set_policy(handoffs={"name": "all", "allow": True})
     terms = {
@@ -136,7 +138,7 @@ async def test_a_packet_that_is_refused_lends_its_group_to_no_approval(tenant):
     assert (await tenant.send(approve, revise))[0].refusal.code == "wrong_receiver"
 
 
-async def test_neither_a_grant_nor_a_group_gets_round_a_members_rate(tenant):
+async def test_neither_a_grant_nor_a_group_bypasses_a_members_rate(tenant):
     await join(tenant, "eve")
     await join(tenant, "eve", group="temps")
     slow = {"name": "slow", "when": {"receiver": "group:temps"}, "rate": "1 in 1h"}

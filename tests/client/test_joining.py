@@ -1,4 +1,4 @@
-"""Invitations, taken up in a home of their own."""
+"""Joining by invitation, in a separate home."""
 
 import asyncio
 
@@ -91,7 +91,7 @@ async def test_only_the_service_that_the_code_pins_is_trusted(live, joining, mon
         await joining(code, (await live.bare_tenant()).home.path)
     with monkeypatch.context() as dishonest:
         dishonest.setattr(lookups, "trust_pinned_by", lambda *_: other)
-        with pytest.raises(NotVerified, match="other keys than the code names"):
+        with pytest.raises(NotVerified, match="does not have the keys that the code names"):
             await joining(code)
     assert await member(live, "nina") is None
 

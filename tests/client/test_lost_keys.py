@@ -29,7 +29,7 @@ async def replacing(live, name, by="admin", expires="1h"):
     return invitation(signer, name, known, {"kind": known.kind}, code.key.public, expires), code
 
 
-def giving_way(live, name, code):
+def rotation(live, name, code):
     new = live.tenant.stranger(name).key.public
     return Signer(live.tenant.name, name, code.key).command(
         "rotate", identity=name, replaces=code.key.public.id, public_key=new
@@ -64,7 +64,7 @@ async def test_the_key_of_an_ended_invitation_gets_nothing_by_any_route(live, jo
     await live.http.post("/v1/invitations", content=request.text())  # it is in bundles by now
     with pytest.raises(Refused):
         await joining(code.text)
-    assert (await live.post(giving_way(live, "omar", code))).is_client_error
+    assert (await live.post(rotation(live, "omar", code))).is_client_error
     with pytest.raises(Refused):
         await live.client("omar", signing_key=code.key).identities()
     assert (await tenant.stored("members", ["omar"]))["omar"].current_keys == []
@@ -74,7 +74,7 @@ async def test_the_rules_themselves_end_the_key_of_an_invitation_that_expires(li
     request, code = await replacing(live, "omar", expires="2s")
     (await live.http.post("/v1/invitations", content=request.text())).raise_for_status()
     await asyncio.sleep(2)
-    await live.tenant.refused(giving_way(live, "omar", code), "revoked")
+    await live.tenant.refused(rotation(live, "omar", code), "revoked")
 
 
 async def test_an_invitation_that_an_earlier_release_kept_still_replaces_keys(live, joining):
@@ -96,13 +96,13 @@ async def test_withdrawing_what_is_not_open_is_refused_and_says_who_joined(live,
     await admin.invite("noor", expires="1s")
     await asyncio.sleep(1)
     (omar,), before = await admin.identities("omar"), live.tenant.record()
-    for name, said in {
+    for name, messages in {
         "nina": r"nina joined at 20[\s\S]*handoff revoke nina",
         "omar": rf"omar got the key {omar.current_keys[0]} at 20[\s\S]*handoff invite omar",
         "noor": "no link or code for noor is open",
         "pia": "no link or code for pia is open",
     }.items():
-        with pytest.raises(Refused, match=said):
+        with pytest.raises(Refused, match=messages):
             await admin.uninvite(name)
     assert live.tenant.record() == before
 

@@ -15,7 +15,7 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 @pytest.fixture
 async def escalated(live):
-    """Under a grant of ten days."""
+    """Return an escalated handoff under a ten-day grant."""
     grant = await live.tenant.grant("admin", "eve", paying(90, depth=2, expires="10d"))
 
     async def new(**terms):

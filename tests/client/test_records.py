@@ -17,7 +17,7 @@ from .test_client import TERMS
 
 @pytest.fixture
 def counts(monkeypatch):
-    """Of the bytes that clients receive, the entries replayed, and the signatures checked."""
+    """Count the bytes that clients receive, the entries replayed, and the signatures checked."""
     counts, request = Counter(), Connection._request
 
     async def counted(self, *args, stream=False, **kwargs):
@@ -67,7 +67,7 @@ async def test_a_later_guard_replays_nothing_and_still_sees_a_revocation(live, c
 
 
 async def test_checks_at_once_hold_while_prefixes_are_dropped(live, monkeypatch):
-    monkeypatch.setattr(records, "_MOST_BYTES", 1)
+    monkeypatch.setattr(records, "_MAX_BYTES", 1)
     tenant, ana, ids = live.tenant, live.client("ana"), []
     for receiver in ("reviewer", "eve") * 3:
         await tenant.accepted(topping_up(tenant, tenant.triages_grant))

@@ -77,14 +77,14 @@ async def test_a_result_that_falls_short_goes_back_and_never_reaches_the_sender(
 
 async def test_a_verifier_asks_for_rework_until_the_limit_calls_a_person(live):
     sent, _ = await offered(live, bounds={"reworks": 1})
-    offers, heard = live.client("reviewer").offers(), []
+    offers, feedbacks = live.client("reviewer").offers(), []
     for reason in ("Too short", "Still too short"):
         async with (await anext(offers)).take() as task:
-            heard.append((task.feedback, "Too short" in task.brief()))
+            feedbacks.append((task.feedback, "Too short" in task.brief()))
             await task.complete("ok")
         await sent.wait("completed")
         await sent.rework(reason)
-    assert heard == [(None, False), ("Too short", True)]
+    assert feedbacks == [(None, False), ("Too short", True)]
     assert (sent.state, sent.status.owner, sent.status.output) == ("escalated", "ana", None)
 
 

@@ -28,8 +28,8 @@ async def top(live):
 async def refusal_of(call):
     try:
         await call
-    except Refused as no:
-        return no.code
+    except Refused as error:
+        return error.code
     return None
 
 
@@ -87,7 +87,7 @@ async def test_the_work_record_shows_one_owner_at_every_moment_and_what_each_kne
         terms = {"authority": paying(5), "mode": "transfer", "facts": [PULSE], "arbiter": "pia"}
         nurse = await task.delegate(to="audrey", goal="See her", **terms)
         async with (await live.client("audrey").get(nurse.id)).take() as taken:
-            full, outline = [await live.client(name).work(WORK) for name in ("ana", "triage")]
+            full, summary = [await live.client(name).work(WORK) for name in ("ana", "triage")]
             url = {"HANDOFF_URL": live.service.url}
             business, technical = [
                 (await asyncio.to_thread(run, ["work", WORK, "--as=ana", *view], **url)).stdout
@@ -97,11 +97,11 @@ async def test_the_work_record_shows_one_owner_at_every_moment_and_what_each_kne
         await task.complete((await nurse.result()).output)
     await sent.result()
 
-    for seen in (full, outline):
+    for seen in (full, summary):
         assert (seen.owner, seen.next, seen.arbiter) == ("audrey", "audrey to complete", "pia")
         assert (seen.last_verified.handoff, seen.next_by) == (helper.id, nurse.packet.due)
     assert [fact.claim for each in full.events for fact in each.known] == ["Pulse 130"]
-    assert "Pulse" not in outline.text()
+    assert "Pulse" not in summary.text()
     assert 'knowing "Pulse 130 (unverified, from monitor/bed-4)"' in business
     assert "pay: done" in technical
     owners = [

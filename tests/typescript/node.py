@@ -23,7 +23,7 @@ const firstOffer = async () => (await connect("reviewer").offers().next()).value
 
 @asynccontextmanager
 async def running(code, given=None, **settings):
-    """Gives a function that reads what it will `say` next. The script must end by itself."""
+    """Run a script, and yield a function that reads its next `say`. It must exit by itself."""
     process = await asyncio.create_subprocess_exec(
         *(node(), "--input-type=module", "--eval", PRELUDE + code),
         stdin=asyncio.subprocess.PIPE,
@@ -35,11 +35,11 @@ async def running(code, given=None, **settings):
         process.stdin.write(json.dumps(given, default=os.fspath).encode())
         process.stdin.close()
 
-        async def hear():
+        async def read_line():
             return json.loads(await process.stdout.readline())
 
         async with asyncio.timeout(90):
-            yield hear
+            yield read_line
             assert await process.wait() == 0
     finally:
         if process.returncode is None:
@@ -48,5 +48,5 @@ async def running(code, given=None, **settings):
 
 
 async def said(code, given=None, **settings):
-    async with running(code, given, **settings) as hear:
-        return await hear()
+    async with running(code, given, **settings) as read_line:
+        return await read_line()

@@ -105,7 +105,7 @@ async def test_the_published_vectors():
     answers = await said(CHECK, {"trust": (VECTORS / "trust.json").read_text(), "bundles": bundles})
     failed = {name: it for name, it in zip(cases, answers, strict=True) if isinstance(it, str)}
     assert not [name for name in failed if cases[name] is None], failed
-    assert "signature does not hold" in failed["wrong-signature.json"]
+    assert "signature is not valid" in failed["wrong-signature.json"]
     assert "key is not one of" in failed["forged-approval.json"]
     assert "at the seal" in failed["broken-seal.json"]
 
@@ -123,11 +123,11 @@ def entry_like(entry, signer, verb, **fields):
 
 
 def forged(tenant, bundle, verb, signer, before=(), /, **changes):
-    """As a dishonest service would: the last `verb` is signed anew, after those `before`."""
+    """Re-sign the last `verb` after the commands in `before`, as a dishonest service would."""
     entries = list(bundle.entries)
-    said = [it.command and json.loads(from_base64(it.command.payload)) for it in entries]
-    at = max(n for n, it in enumerate(said) if it and it["verb"] == verb)
-    fields = {k: v for k, v in said[at].items() if k not in ("signer", "signer_key")} | changes
+    commands = [it.command and json.loads(from_base64(it.command.payload)) for it in entries]
+    at = max(n for n, it in enumerate(commands) if it and it["verb"] == verb)
+    fields = {k: v for k, v in commands[at].items() if k not in ("signer", "signer_key")} | changes
     added = [entry_like(entries[at], by, **command) for by, command in before]
     entries[at : at + 1] = [*added, entry_like(entries[at], signer, **fields)]
     return resealed(tenant, bundle, entries=tuple(entries))
@@ -156,13 +156,13 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
         "only an admin may invite": ("approve", omar, [(ana, invite)], {}),
         "only an admin may amend": ("approve", omar, [(ana, promote), (ana, rotate)], {}),
         "only an admin may rotate_service": ("approve", real["omar"], [(ana, usurp)], {}),
-        "can only give way": ("approve", omar, [(admin, invite)], {}),
+        "can only sign its replacement": ("approve", omar, [(admin, invite)], {}),
         "its key is not one of omar": ("approve", real["omar"], [(admin, revoke)], {}),
         "is not one of omar": ("approve", real["omar"], [(admin, rotate)], {}),
         "for the tenant other": ("approve", real["omar"], [], {"tenant": "other"}),
-        "had run out": ("approve", real["omar"], [], {"valid_until": "2020-01-01T00:00Z"}),
+        "had expired": ("approve", real["omar"], [], {"valid_until": "2020-01-01T00:00Z"}),
         "only a person approves": ("approve", real["reviewer"], [], {}),
-        "another packet": ("approve", real["omar"], [], {"digest": other}),
+        "does not name the packet": ("approve", real["omar"], [], {"digest": other}),
         "omar holds no such": ("grant", real["omar"], [], {}),
         "not create that id": ("create", real["reviewer"], [], {}),
         "omar may not sign a packet": (
@@ -193,7 +193,7 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
         bad[words] = resealed(tenant, bundle, receipts=receipts)
     bad["receipt: it is missing"] = resealed(tenant, bundle, receipts={})
     bad["not what was sealed"] = bundle.but(entries=bundle.entries[:-1])
-    bad["with the founder"] = resealed(tenant, bundle, entries=bundle.entries[1:])
+    bad["with the trust file's first admin"] = resealed(tenant, bundle, entries=bundle.entries[1:])
 
     rotated = forged(tenant, bundle, "approve", omar, [(admin, promote), (ana, rotate)])
     *answers, first, second = await checked(tenant.trust, *bad.values(), bundle, rotated)
@@ -232,7 +232,7 @@ async def test_an_approval_by_passkey(tenant, algorithm):
 
     good, *answers = await checked(tenant.trust, bundle, *bad)
     assert good["approvers"] == ["nina"]
-    assert all("signature does not hold" in each for each in answers), answers
+    assert all("signature is not valid" in each for each in answers), answers
 
 
 async def test_only_a_member_whom_the_approval_named_claims_for_a_group(tenant):

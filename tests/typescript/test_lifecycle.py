@@ -38,9 +38,9 @@ async def test_a_python_sender_and_a_typescript_receiver(live):
       await task.complete(task.context, { evidence: [{ kind: "log" }], uncertainty: ["a bit"] });
     });
     """
-    async with running(code, **live.settings) as hear:
+    async with running(code, **live.settings) as read_line:
         handoff = await offered(live, context=AWKWARD)
-        assert await hear() == ["Review the lockfile", ["omar"]]
+        assert await read_line() == ["Review the lockfile", ["omar"]]
         result = await handoff.result()
     assert (result.output, result.evidence) == (AWKWARD, ({"kind": "log"},))
     assert result.notes.uncertainty == ("a bit",)
@@ -54,10 +54,10 @@ async def test_a_typescript_sender_and_a_python_receiver(live):
     say(await handoff.result());
     say(await handoff.export());
     """
-    async with running(code, TERMS | {"context": AWKWARD}, **live.settings) as hear:
-        async with await approved_and_taken(live, await hear()) as task:
+    async with running(code, TERMS | {"context": AWKWARD}, **live.settings) as read_line:
+        async with await approved_and_taken(live, await read_line()) as task:
             await task.complete(task.context, evidence=["seen"])
-        result, bundle = await hear(), read_bundle(json.dumps(await hear()))
+        result, bundle = await read_line(), read_bundle(json.dumps(await read_line()))
     assert (result["output"], result["evidence"]) == (AWKWARD, ["seen"])
     assert result["receipt"] == check_export(bundle, live.tenant.trust).receipts[task.id].plain()
 
@@ -95,7 +95,7 @@ async def test_a_rerun_with_its_key_finds_the_handoff_whichever_client_made_it(l
         ({"deadline": "2027-03-04T17:00"}, "InvalidInput", "17:00Z"),
         ({"dead_line": "1h"}, "Refused", "dead_line"),
         ({"context": {"db": {"password": "hunter2"}}}, "Refused", "says that it is a secret"),
-        ({"context": "\ud800"}, "InvalidInput", "no JSON value"),
+        ({"context": "\ud800"}, "InvalidInput", "not a JSON value"),
         ({"to": "no\x1bbody"}, "Refused", "is not a name"),
     ],
 )
@@ -106,7 +106,7 @@ async def test_bad_terms_are_named_and_create_nothing(live, changes, error, word
     assert [each async for each in live.client("audrey").handoffs()] == []
 
 
-async def test_a_result_that_fails_inspection_can_be_mended(live):
+async def test_a_result_that_fails_inspection_can_be_fixed(live):
     handoff = await offered(live, output_schema={"type": "integer"})
     code = """
     await (await firstOffer()).take(async (task) => {
@@ -142,13 +142,13 @@ async def test_the_lease_is_kept_and_a_revocation_aborts_the_signal(live):
     };
     say(await failure(async () => (await firstOffer()).take(working)));
     """
-    async with running(code, **live.settings) as hear:
-        await hear()
+    async with running(code, **live.settings) as read_line:
+        await read_line()
         await asyncio.sleep(5)
         await handoff.refresh()
         assert (handoff.state, handoff.status.rounds.lapses) == ("started", 0)
         await (await live.client("ana").get(handoff.id)).revoke("stop\x1b")
-        assert (await hear())[2].endswith("It is revoked: stop\\u{1b}")
+        assert (await read_line())[2].endswith("It is revoked: stop\\u{1b}")
 
 
 async def test_of_two_who_take_one_offer_one_works_and_a_claim_can_be_resumed(live):
@@ -183,8 +183,8 @@ async def test_a_task_delegates_within_its_handoff_and_keeps_the_work(live):
       await task.complete((await child.result()).output);
     });
     """
-    async with running(code, TERMS, **live.settings) as hear:
-        child = await live.client("omar").get(await hear())
+    async with running(code, TERMS, **live.settings) as read_line:
+        child = await live.client("omar").get(await read_line())
         await child.approve()
         async with (await live.client("eve").get(child.id)).take() as task:
             await task.complete("found")
@@ -203,12 +203,12 @@ async def test_a_sender_reworks_cancels_and_stops_waiting(live):
     await handoff.cancel();
     say([handoff.status.feedback, (await failure(() => handoff.result()))[2]]);
     """
-    async with running(code, TERMS, **live.settings) as hear:
-        name, gave_up = await hear()
+    async with running(code, TERMS, **live.settings) as read_line:
+        name, gave_up = await read_line()
         async with await approved_and_taken(live, name) as task:
             await task.complete("this")
         assert gave_up == "TimeoutError"
-        assert await hear() == ["not this", f"Handoff {name} did not finish. It is cancelled."]
+        assert await read_line() == ["not this", f"Handoff {name} did not finish. It is cancelled."]
 
 
 async def test_a_proof_lets_a_tool_server_guard_the_task(live):
@@ -222,8 +222,8 @@ async def test_a_proof_lets_a_tool_server_guard_the_task(live):
       await new Promise((resolve) => task.signal.addEventListener("abort", resolve));
     }).catch(() => undefined);
     """
-    async with running(code, **live.settings) as hear:
-        guard = await live.client("eve").admit(await hear())
+    async with running(code, **live.settings) as read_line:
+        guard = await live.client("eve").admit(await read_line())
         assert guard.id == handoff.id
         await guard.close()
         await handoff.cancel()

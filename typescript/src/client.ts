@@ -1,4 +1,4 @@
-/** The way in: one identity's connection to a Workbench. */
+/** The entry point: one identity's connection to a Workbench. */
 
 import { Connection } from "./connection.ts";
 import type { Terms } from "./draft.ts";
@@ -12,7 +12,7 @@ import type { State, Status, Trust } from "./types.ts";
 
 export interface Options {
   url: string;
-  /** The text of a key file, or a key that is kept elsewhere. */
+  /** The text of a key file, or an external signer. */
   key: string | SigningKey;
   /** The text of the trust file. */
   trust: string;
@@ -46,13 +46,13 @@ export class Client {
     return new Handoff(await Remote.find(this.#connection, id));
   }
 
-  /** Those that this identity may see, newest first. */
+  /** Returns the handoffs that this identity may see, newest first. */
   async handoffs(filter: Filter = {}): Promise<Handoff[]> {
     const { items } = await this.#connection.all<Status>("/v1/handoffs", { ...filter });
     return items.map((status) => new Handoff(new Remote(this.#connection, status)));
   }
 
-  /** Each handoff offered to this identity, once: those that wait now, then new ones. */
+  /** Yields each handoff offered to this identity once: the waiting ones, then new ones. */
   async *offers({ signal }: Waiting = {}): AsyncGenerator<Handoff, never> {
     const mine = { state: "offered", receiver: this.name };
     for (let seen = new Map<string, number>(); ;) {
@@ -60,7 +60,7 @@ export class Client {
       for (const { id, version } of items.toReversed()) {
         if (seen.get(id) === version) continue;
         signal?.throwIfAborted();
-        // The caller may have been busy for long since the list was read.
+        // Read it again: the caller may have spent a long time on the previous offer.
         const offer = await Remote.lookUp(this.#connection, id);
         if (offer?.status.version === version) yield new Handoff(offer);
       }
@@ -70,14 +70,14 @@ export class Client {
   }
 }
 
-/** From the text of the trust file. */
+/** Parses the text of a trust file, and checks its fingerprint. */
 export function readTrust(text: string): Trust {
   try {
     const trust = JSON.parse(text.trim()) as Trust;
     const keys = [trust.service.key, trust.service.log_key, trust.founder_key].map(keyId);
     if (trust.fingerprint === digest([trust.tenant, ...keys])) return trust;
   } catch {
-    // Said below.
+    // The error below covers this case too.
   }
   throw new InvalidInput(
     "trust: give the whole text of the file that `handoff trust export` writes",

@@ -1,10 +1,10 @@
 /** Talking to the service as one identity: signing, tokens, safe retries and the event stream. */
 
-import { freshKey } from "./encoding.ts";
+import { newIdempotencyKey } from "./encoding.ts";
 import { sign } from "./envelope.ts";
 import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { keyId, type SigningKey } from "./keys.ts";
-import { lean, stamp } from "./spelling.ts";
+import { compact, toIso } from "./spelling.ts";
 import type { Attachment, Schemas, Trust } from "./types.ts";
 
 export type SignedCommand = Schemas["SignedCommand"];
@@ -18,10 +18,10 @@ interface Page<T> {
 }
 
 const MINUTE = 60_000;
-/** The oldest rules that may decide our commands. */
+/** The oldest version of the rules that may decide our commands. */
 const RULES_VERSION = 2;
-const TRY_AGAIN = [429, 500, 502, 503, 504];
-const SILENCE = 45_000;
+const RETRY_STATUSES = [429, 500, 502, 503, 504];
+const REQUEST_TIMEOUT = 45_000;
 
 export class Connection {
   readonly name: string;
@@ -47,37 +47,40 @@ export class Connection {
     fields: object,
     attachments: Attachment[] = [],
   ): Promise<SignedCommand> {
-    const named = { verb, key: freshKey(), rules: RULES_VERSION };
-    const command = { ...this.#header(60 * MINUTE), ...named, ...lean(fields) };
+    const named = { verb, key: newIdempotencyKey(), rules: RULES_VERSION };
+    const command = { ...this.#header(60 * MINUTE), ...named, ...compact(fields) };
     return { envelope: await sign("command", command, this.#key), attachments };
   }
 
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
   async send(...commands: SignedCommand[]): Promise<Outcomes> {
-    const giveUp = Date.now() + this.#timeout;
+    const deadline = Date.now() + this.#timeout;
     let pending: Schemas["Outcome"] | undefined;
     let decided: Outcomes | undefined;
     // With a token, the reply also has the handoff, so no second request can fail after it applied.
     await this.#bearer().catch((error: unknown) => {
-      if (!(error instanceof Refused)) throw error; // the commands get a refusal of their own
+      if (!(error instanceof Refused)) throw error; // submit anyway, for the commands' own refusal
     });
     try {
       for (let longest = 15; ; longest = 40) {
         const response = await this.#post("/v1/commands", { commands }, this.#token?.token);
-        const said = await this.#parse<Outcomes>(response);
-        pending = said.outcomes.find((each) => each.verdict === "pending");
-        if (!pending) return said;
-        // Temporal may lose it, so it goes again. Any sooner would only pile up signals.
-        const wait = Math.max(Math.min((giveUp - Date.now()) / 1000, longest), 0);
+        const reply = await this.#parse<Outcomes>(response);
+        pending = reply.outcomes.find((each) => each.verdict === "pending");
+        if (!pending) return reply;
+        // Temporal may lose it, so it is resent. Any sooner would only pile up signals.
+        const wait = Math.max(Math.min((deadline - Date.now()) / 1000, longest), 0);
         const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
         if (answer.status === 200) decided = await this.#parse<Outcomes>(answer);
         else await answer.body?.cancel();
-        if (answer.status === 202 && Date.now() >= giveUp) break;
+        if (answer.status === 202 && Date.now() >= deadline) break;
       }
     } catch (error) {
       if (!(error instanceof Unreachable && pending)) throw error;
       if (decided && commands.length === 1) return decided;
-      throw this.#unreachable("it took the command, and then could not be asked about it", true);
+      throw this.#unreachable(
+        "it received the command, but the request for its outcome failed",
+        true,
+      );
     }
     throw this.#unreachable("no worker has decided the command yet", true);
   }
@@ -86,7 +89,7 @@ export class Connection {
     return this.#parse<T>(await this.#read(path, query));
   }
 
-  /** Every item of a list, and the cursor from which the stream tells of later ones. */
+  /** Returns every item of a list, and the event cursor from which to watch for later ones. */
   async all<T>(path: string, query: Query): Promise<Page<T>> {
     const first = await this.get<Page<T>>(path, { ...query, limit: 200 });
     for (let page = first.next; page !== null;) {
@@ -118,7 +121,7 @@ export class Connection {
     const response = await ask();
     if (response.status !== 401) return response;
     await response.body?.cancel();
-    this.#token = undefined; // it may have run out by the service's clock
+    this.#token = undefined; // it may have expired by the service's clock
     return ask();
   }
 
@@ -137,26 +140,26 @@ export class Connection {
   }
 
   async #request(path: string, init: RequestInit, signal?: AbortSignal): Promise<Response> {
-    const giveUp = Date.now() + this.#timeout;
+    const deadline = Date.now() + this.#timeout;
     for (let wait = 50; ; wait = Math.min(2 * wait, 2000)) {
-      let trouble: string;
+      let detail: string;
       try {
-        // It also ends a stream, so one that has died in silence is opened anew.
-        const limits = [AbortSignal.timeout(SILENCE), ...(signal ? [signal] : [])];
+        // The timeout also ends a stream, so one that has silently died is reopened.
+        const limits = [AbortSignal.timeout(REQUEST_TIMEOUT), ...(signal ? [signal] : [])];
         const response = await fetch(this.#url + path, {
           ...init,
           redirect: "manual",
           signal: AbortSignal.any(limits),
         });
-        if (!TRY_AGAIN.includes(response.status)) return response;
+        if (!RETRY_STATUSES.includes(response.status)) return response;
         await response.body?.cancel();
-        trouble = `HTTP ${response.status}`;
+        detail = `HTTP ${response.status}`;
         wait = Math.max(wait, 1000 * (Number(response.headers.get("Retry-After")) || 0));
       } catch (error) {
         signal?.throwIfAborted();
-        trouble = String(error instanceof Error ? (error.cause ?? error.message) : error);
+        detail = String(error instanceof Error ? (error.cause ?? error.message) : error);
       }
-      if (Date.now() + wait > giveUp) throw this.#unreachable(trouble, path === "/v1/commands");
+      if (Date.now() + wait > deadline) throw this.#unreachable(detail, path === "/v1/commands");
       await pause(wait * (1 + Math.random() / 4), signal);
     }
   }
@@ -166,21 +169,21 @@ export class Connection {
     if (body && response.ok) return body as T;
     if (body?.code && body.detail) throw new Refused(body as Schemas["Problem"]);
     throw this.#unreachable(
-      `what came (HTTP ${response.status}) is no Handoff Workbench's reply`,
+      `the reply (HTTP ${response.status}) is not from a Handoff Workbench`,
       false,
     );
   }
 
   #header(life: number): Schemas["Signed"] {
     const [tenant, signer_key] = [this.trust.tenant, keyId(this.#key.publicKey)];
-    return { tenant, signer: this.name, signer_key, valid_until: stamp(Date.now() + life) };
+    return { tenant, signer: this.name, signer_key, valid_until: toIso(Date.now() + life) };
   }
 
-  #unreachable(trouble: string, pending: boolean): Unreachable {
+  #unreachable(detail: string, pending: boolean): Unreachable {
     const advice = pending
-      ? "The command may still apply, once, until its signature runs out within the hour."
+      ? "The command may still apply, once, until its signature expires within the hour."
       : "Is the service running, and is its url right?";
-    return new Unreachable(`No answer from ${this.#url}: ${trouble}. ${advice}`);
+    return new Unreachable(`No answer from ${this.#url}: ${detail}. ${advice}`);
   }
 }
 
@@ -199,7 +202,7 @@ export function pause(milliseconds: number, signal?: AbortSignal): Promise<void>
   });
 }
 
-/** Whether a stream gives an event before it ends. */
+/** Returns whether a stream yields an event before it ends. */
 async function hasData(response: Response): Promise<boolean> {
   let seen = "\n";
   try {
@@ -208,7 +211,7 @@ async function hasData(response: Response): Promise<boolean> {
       if (seen.includes("\ndata:")) return true;
     }
   } catch {
-    // It was dropped.
+    // The stream was dropped.
   }
   return false;
 }

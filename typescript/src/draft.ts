@@ -1,22 +1,22 @@
-/** A packet as its sender writes it, and how that becomes the terms that are signed. */
+/** Converting the terms that a sender writes into the packet that is signed. */
 
 import { utf8ToBytes } from "@noble/hashes/utils.js";
 
 import { canonicalText, digest, hex256, salted } from "./encoding.ts";
 import { InvalidInput } from "./errors.ts";
-import { instant, lean, moment, scope, seconds, span, stamp } from "./spelling.ts";
+import { instant, compact, moment, scope, seconds, formatDuration, toIso } from "./spelling.ts";
 import type { Authority, Duration, When } from "./spelling.ts";
 import type { Attachment, Packet, Schemas } from "./types.ts";
 
-type WorkedOut = "schema_version" | "parent" | "sender" | "receiver" | "template" | "filtering";
+type Derived = "schema_version" | "parent" | "sender" | "receiver" | "template" | "filtering";
 type Rewritten =
   "authority" | "context" | "deadline" | "verify_within" | "output_schema" | "trace" | "work";
 
 /** The keys are those of docs/reference/packets.md. */
-export interface Terms extends Omit<Packet, WorkedOut | Rewritten> {
+export interface Terms extends Omit<Packet, Derived | Rewritten> {
   to: string;
   authority: Authority;
-  /** Any JSON value. It is shared as it is, and released when the receiver claims. */
+  /** Any JSON value. It is not filtered, and is released when the receiver claims. */
   context?: unknown;
   deadline?: When;
   verify_within?: Duration;
@@ -75,27 +75,27 @@ export function draft(
     parent: parent.link,
     sender,
     receiver: to,
-    authority: { ...scope(held), expires: stamp(expires) },
+    authority: { ...scope(held), expires: toIso(expires) },
     context: attachments[0] && digest(attachments[0]),
-    deadline: due && stamp(due.at),
+    deadline: due && toIso(due.at),
     verify_within: verify_within === undefined ? A_DAY : seconds(verify_within, "verify_within"),
     output_schema: output_schema && canonicalText(output_schema),
     facts: facts?.map(fact),
-    artifacts: terms.artifacts?.map((each) => lean(each)),
-    evidence: lean(terms.evidence ?? {}),
+    artifacts: terms.artifacts?.map((each) => compact(each)),
+    evidence: compact(terms.evidence ?? {}),
   };
   return {
-    packet: lean(packet, { mode: "delegation", verify_within: A_DAY }) ?? {},
-    durations: lean({ expires: asked.after, deadline: due?.after }),
+    packet: compact(packet, { mode: "delegation", verify_within: A_DAY }) ?? {},
+    durations: compact({ expires: asked.after, deadline: due?.after }),
     attachments,
   };
 }
 
-/** So that a child need not repeat what it may not drop. */
+/** Fills in what a child inherits from its parent, so that its sender need not repeat it. */
 function inherited(terms: Terms, above: Packet | undefined, seed: string) {
   const bounds: Record<string, unknown> = { ...terms.bounds };
   for (const [name, value] of Object.entries(bounds)) {
-    if (typeof value === "string") bounds[name] = span(value, `bounds.${name}`);
+    if (typeof value === "string") bounds[name] = formatDuration(value, `bounds.${name}`);
   }
   if (above) {
     bounds.cycles = Math.min(...[terms, above].map((it) => it.bounds?.cycles ?? BOUNDS.cycles));
@@ -103,29 +103,29 @@ function inherited(terms: Terms, above: Packet | undefined, seed: string) {
   const trace = typeof terms.trace === "string" ? { traceparent: terms.trace } : terms.trace;
   return {
     work: terms.work ?? above?.work ?? seed,
-    trace: lean(trace ?? following(above?.trace, seed)),
+    trace: compact(trace ?? childTrace(above?.trace, seed)),
     user_goal: terms.user_goal ?? above?.user_goal ?? above?.goal,
-    constraints: above ? united(above.constraints, terms.constraints) : terms.constraints,
-    completed: united(
+    constraints: above ? union(above.constraints, terms.constraints) : terms.constraints,
+    completed: union(
       above?.completed,
-      terms.completed?.map((each) => lean(each)),
+      terms.completed?.map((each) => compact(each)),
     ),
-    bounds: lean(bounds, BOUNDS),
+    bounds: compact(bounds, BOUNDS),
   };
 }
 
-function following(above: Packet["trace"], seed: string): Schemas["Trace"] {
+function childTrace(above: Packet["trace"], seed: string): Schemas["Trace"] {
   const digits = hex256(utf8ToBytes(seed));
   const [, id = digits.slice(0, 32), , flags = "00"] = above?.traceparent.split("-") ?? [];
   return { ...above, traceparent: `00-${id}-${digits.slice(32, 48)}-${flags}` };
 }
 
-function united<T>(first: T[] = [], second: T[] = []): T[] {
+function union<T>(first: T[] = [], second: T[] = []): T[] {
   return [...new Map([...first, ...second].map((each) => [canonicalText(each), each])).values()];
 }
 
 function fact(known: Schemas["KnownFact"]): object | undefined {
-  const read_at = known.read_at && stamp(instant(known.read_at, "read_at"));
-  const max_age = known.max_age && span(known.max_age, "max_age");
-  return lean({ ...known, read_at, max_age }, { status: "unverified" });
+  const read_at = known.read_at && toIso(instant(known.read_at, "read_at"));
+  const max_age = known.max_age && formatDuration(known.max_age, "max_age");
+  return compact({ ...known, read_at, max_age }, { status: "unverified" });
 }

@@ -1,4 +1,4 @@
-/** Bytes, digests and ids, as docs/reference/formats.md has them. */
+/** Bytes, digests and ids, as docs/reference/formats.md defines them. */
 
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex, randomBytes, utf8ToBytes } from "@noble/hashes/utils.js";
@@ -13,9 +13,9 @@ export function canonicalText(value: unknown): string {
     const text = canonicalize(value);
     if (text !== undefined) return text;
   } catch (error) {
-    throw new InvalidInput(`this is no JSON value: ${String(error)}`);
+    throw new InvalidInput(`this is not a JSON value: ${String(error)}`);
   }
-  throw new InvalidInput("undefined is no JSON value; use null");
+  throw new InvalidInput("undefined is not a JSON value; use null");
 }
 
 export function canonical(value: unknown): Uint8Array {
@@ -44,24 +44,24 @@ export function idOf(
   return `${kind.charAt(0)}_${derived.slice(0, 20).toLowerCase()}`;
 }
 
-export function freshKey(): string {
+export function newIdempotencyKey(): string {
   return bytesToHex(randomBytes(12));
 }
 
-/** A copy, so that what is sent is what was signed. */
+/** Returns an attachment with a copy of the content, so that what is sent is what was signed. */
 export function salted(content: unknown): Attachment {
   const text = canonicalText(content);
-  // JSON would drop or mangle these unasked.
+  // JSON would silently drop or mangle these.
   JSON.stringify(content, (name, part: unknown) => {
     const exotic = part instanceof Map || part instanceof Set || part instanceof Promise;
     if (!exotic && !ArrayBuffer.isView(part) && typeof part !== "function") return part;
     const where = name ? `"${name}"` : "the content";
-    throw new InvalidInput(`${where} is no JSON value; use an object, an array or text`);
+    throw new InvalidInput(`${where} is not a JSON value; use an object, an array or text`);
   });
   return { salt: base64urlnopad.encode(randomBytes(16)), content: JSON.parse(text) };
 }
 
-/** The content, if it is what was signed. */
+/** Returns an attachment's content, or throws `NotVerified` if its digest does not match. */
 export function contentOf(
   attachment: Attachment | null | undefined,
   signed: string | null | undefined,

@@ -5,7 +5,7 @@ import { base64 } from "@scure/base";
 
 import { canonical, canonicalText, fromJson } from "./encoding.ts";
 import { NotVerified } from "./errors.ts";
-import { isSignature, keyId, type SigningKey } from "./keys.ts";
+import { isValidSignature, keyId, type SigningKey } from "./keys.ts";
 import type { Envelope, PublicKey } from "./types.ts";
 
 export type Kind = "command" | "token-request" | "receipt" | "seal";
@@ -17,7 +17,7 @@ export async function sign(kind: Kind, message: object, key: SigningKey): Promis
   return { payloadType: typeOf(kind), payload: base64.encode(payload), signatures: [signature] };
 }
 
-/** What the envelope claims to say. The signature is *not* checked. */
+/** Returns the envelope's payload. The signature is *not* checked. */
 export function unverified(envelope: Envelope): unknown {
   const payload = base64.decode(envelope.payload);
   const message = fromJson(payload);
@@ -27,14 +27,18 @@ export function unverified(envelope: Envelope): unknown {
   return message;
 }
 
-/** What it says, if one of `keys` signed it as that kind of message. */
-export async function opened(envelope: Envelope, kind: Kind, keys: PublicKey[]): Promise<unknown> {
+/** Returns the payload, if one of `keys` signed it as that kind of message. */
+export async function openEnvelope(
+  envelope: Envelope,
+  kind: Kind,
+  keys: PublicKey[],
+): Promise<unknown> {
   const [{ keyid, sig }] = envelope.signatures;
   const key = keys.find((each) => keyId(each) === keyid);
   if (!key) throw new NotVerified("it is signed by a key that the trust file does not lead to");
   const signed = pae(kind, base64.decode(envelope.payload));
-  if (!(await isSignature(key, base64.decode(sig), signed))) {
-    throw new NotVerified("its signature does not hold");
+  if (!(await isValidSignature(key, base64.decode(sig), signed))) {
+    throw new NotVerified("its signature is not valid");
   }
   return unverified(envelope);
 }

@@ -13,13 +13,13 @@ export class InvalidInput extends HandoffError {}
 /** A signature, digest or record is not what it claims to be. */
 export class NotVerified extends HandoffError {}
 
-/** The service gave no answer in time. A command that was sent may still apply, once. */
+/** The service did not answer in time. A command that was sent may still apply, at most once. */
 export class Unreachable extends HandoffError {
-  /** If a command may have applied: its key. The same call with this `key` cannot apply twice. */
+  /** The idempotency key of a command that may have applied. Retry with it to apply only once. */
   key?: string;
 }
 
-/** The result failed the service's inspection. The handoff still runs: mend it, and complete. */
+/** The result failed the service's inspection. Fix it and complete the handoff again. */
 export class NeedsRework extends HandoffError {}
 
 /** A command was refused, and nothing changed. */
@@ -40,7 +40,7 @@ export class Refused extends HandoffError {
   }
 }
 
-/** The handoff ended or was sent back short of what was awaited. */
+/** The handoff ended or was sent back before it reached the awaited state. */
 export class Unfinished extends HandoffError {
   readonly status: Status;
 
@@ -55,7 +55,7 @@ export function isRefusal(error: unknown, code?: string): error is Refused {
   return error instanceof Refused && (code === undefined || error.code === code);
 }
 
-/** Messages quote other parties, and end up in terminals. */
+/** Escapes control characters, since messages quote other parties and reach terminals. */
 function visible(text: string): string {
   return text.replace(
     /[\p{C}\p{Zl}\p{Zp}]/gu,

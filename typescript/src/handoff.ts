@@ -1,23 +1,23 @@
-/** A handle on one handoff. Every command holds only for the packet and version last read. */
+/** A handle on one handoff. Commands apply only to the packet and version last read. */
 
 import { pause } from "./connection.ts";
 import { contentOf, digest } from "./encoding.ts";
 import { isRefusal, NotVerified, Unfinished, Unreachable } from "./errors.ts";
 import type { Verified } from "./record.ts";
 import type { Remote } from "./remote.ts";
-import { type Work, working } from "./task.ts";
+import { type Work, runTask } from "./task.ts";
 import type { Bundle, Packet, Receipt, Schemas, State, Status } from "./types.ts";
 
 const FINAL: State[] = ["verified", "denied", "cancelled", "expired", "failed", "revoked"];
 const SENT_BACK: State[] = ["changes_requested", "rejected"];
-const WHILE_CHILDREN_STOP = [250, 500, 1000, 2000, 4000, 8000, 16_000];
+const VERIFY_RETRY_DELAYS = [250, 500, 1000, 2000, 4000, 8000, 16_000];
 
 /** What the receiver returned, checked against its signature. */
 export interface Result {
   output: unknown;
   evidence: unknown[];
   notes: unknown;
-  /** Once it is verified. */
+  /** Present once the result is verified. */
   receipt?: Receipt;
 }
 
@@ -33,7 +33,7 @@ export class Handoff {
     this.#remote = remote;
   }
 
-  /** By the service's word. `check` gives what the signatures prove. */
+  /** What the service reports, unverified. `check` returns what the signatures prove. */
   get status(): Status {
     return this.#remote.status;
   }
@@ -62,7 +62,7 @@ export class Handoff {
     return this.#remote.check();
   }
 
-  /** Its bundle, for `checkBundle` or `handoff verify-bundle`. */
+  /** Returns the handoff's bundle, for `checkBundle` or `handoff verify-bundle`. */
   export(): Promise<Bundle> {
     return this.#remote.connection.get("/v1/export", { link: this.id });
   }
@@ -76,7 +76,7 @@ export class Handoff {
     if (!states.includes(this.state)) throw new Unfinished(this.status);
   }
 
-  /** Waits through approval and work. If it is ours to verify, verifies it. */
+  /** Waits for the result and returns it. If this identity is the verifier, also verifies it. */
   async result(waiting?: Waiting): Promise<Result> {
     await this.wait(["completed", "verified", ...SENT_BACK], waiting);
     if (SENT_BACK.includes(this.state)) throw new Unfinished(this.status);
@@ -84,7 +84,7 @@ export class Handoff {
     const { verifier, sender } = this.status.packet;
     if (this.state === "verified" || (verifier ?? sender) !== this.#remote.connection.name)
       return result;
-    await this.verify({ key: `verify:${this.id}` }); // so that two who wait do not collide
+    await this.verify({ key: `verify:${this.id}` }); // so that two waiting callers do not collide
     try {
       return { ...result, receipt: (await this.check()).receipt };
     } catch (error) {
@@ -93,12 +93,12 @@ export class Handoff {
     }
   }
 
-  /** The result that is there now, to judge before `verify` or `rework`. */
+  /** Returns the current result, to review before `verify` or `rework`. */
   async returned(): Promise<Result> {
     if (!this.status.output) throw new Unfinished(this.status);
     const { returned, receipt } = await this.check();
     if (returned?.output !== this.status.output) {
-      throw new NotVerified("the signed record holds another result than the one last read");
+      throw new NotVerified("the signed record holds a different result from the one last read");
     }
     const found = await this.#remote.get<Schemas["Attachments"]>("/attachments");
     const evidence = new Map(found.evidence.map((each) => [digest(each), each]));
@@ -113,7 +113,7 @@ export class Handoff {
   async verify({ key }: { key?: string } = {}): Promise<void> {
     if (!this.status.output) throw new Unfinished(this.status);
     const verify = () => this.#remote.step("verify", { key, output: this.status.output });
-    for (const wait of WHILE_CHILDREN_STOP) {
+    for (const wait of VERIFY_RETRY_DELAYS) {
       try {
         await verify();
         return;
@@ -139,17 +139,17 @@ export class Handoff {
   }
 
   /**
-   * Claims, checks the signatures, accepts, starts, and runs `work`. Leaving that without a result
-   * fails the handoff. Of several who take one offer, one gets it and the others get `Refused`.
+   * Claims, checks the signatures, accepts, starts, and runs `work`. Returning without a result
+   * fails the handoff. If several take one offer, one gets it and the others get `Refused`.
    */
   async take<T>(work: Work<T>): Promise<T> {
     await this.#remote.step("claim");
-    return working(this.#remote, work);
+    return runTask(this.#remote, work);
   }
 
   /** Like `take`, for a handoff that this identity claimed before it was interrupted. */
   async resume<T>(work: Work<T>): Promise<T> {
     await this.refresh();
-    return working(this.#remote, work);
+    return runTask(this.#remote, work);
   }
 }

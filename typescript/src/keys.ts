@@ -1,4 +1,4 @@
-/** Plain and composite keys, and checking a signature by any kind. */
+/** Ed25519 and composite keys, and verifying a signature by any kind of key. */
 
 import { ed25519 } from "@noble/curves/ed25519.js";
 import { sha256, sha512 } from "@noble/hashes/sha2.js";
@@ -8,7 +8,7 @@ import { base64urlnopad } from "@scure/base";
 
 import { canonical } from "./encoding.ts";
 import { InvalidInput } from "./errors.ts";
-import { isAssertion } from "./passkeys.ts";
+import { isValidAssertion } from "./passkeys.ts";
 import type { PublicKey } from "./types.ts";
 
 const SEED = 32;
@@ -22,7 +22,7 @@ const PREFIX = concatBytes(
 );
 const STRICT = { zip215: false };
 
-/** Implement it to keep a key elsewhere. */
+/** Implement this to sign with an external key. */
 export interface SigningKey {
   /** The identity whose key it is. */
   readonly name: string;
@@ -30,7 +30,7 @@ export interface SigningKey {
   sign(message: Uint8Array): Uint8Array | Promise<Uint8Array>;
 }
 
-/** From the text of a key file. */
+/** Parses the text of a key file. */
 export function readKey(text: string): SigningKey {
   const { name, seeds } = parseKeyFile(text);
   const edSeed = seeds.slice(-SEED);
@@ -56,13 +56,13 @@ export function keyId(key: PublicKey): string {
   return base64urlnopad.encode(sha256(canonical(key)));
 }
 
-/** Throws if the key or the signature cannot be read. */
-export async function isSignature(
+/** Returns whether the signature is valid. Throws if it or the key cannot be read. */
+export async function isValidSignature(
   key: PublicKey,
   signature: Uint8Array,
   message: Uint8Array,
 ): Promise<boolean> {
-  if (key.kty === "WebAuthn") return isAssertion(key, signature, message);
+  if (key.kty === "WebAuthn") return isValidAssertion(key, signature, message);
   const raw = base64urlnopad.decode(key.x ?? key.pub ?? "");
   if (key.kty === "OKP") return ed25519.verify(signature, message, raw, STRICT);
   const bound = concatBytes(PREFIX, sha512(message));

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { Client, type Options } from "./client.ts";
 import { InvalidInput } from "./errors.ts";
 
-/** By HANDOFF_URL, HANDOFF_KEY_FILE and HANDOFF_TRUST_FILE, or else from HANDOFF_HOME. */
+/** Connects using HANDOFF_URL, HANDOFF_KEY_FILE and HANDOFF_TRUST_FILE, or else HANDOFF_HOME. */
 export function connect(
   name: string,
   { url, timeout }: Partial<Pick<Options, "url" | "timeout">> = {},
@@ -39,11 +39,11 @@ export function connect(
   return client;
 }
 
-function read(path: string, mend: string): string {
+function read(path: string, advice: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch {
-    throw new InvalidInput(`Cannot read ${path}. ${mend}`);
+    throw new InvalidInput(`Cannot read ${path}. ${advice}`);
   }
 }
 

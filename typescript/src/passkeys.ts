@@ -14,7 +14,7 @@ import type { PublicKey } from "./types.ts";
 const PRESENT_AND_VERIFIED = 0x05;
 const [ES256, EDDSA, RS256] = [-7, -8, -257];
 
-export async function isAssertion(
+export async function isValidAssertion(
   key: PublicKey,
   signature: Uint8Array,
   message: Uint8Array,
@@ -22,20 +22,24 @@ export async function isAssertion(
   const assertion = fromJson(signature) as Record<string, string>;
   const part = (name: string) => base64urlnopad.decode(assertion[name] ?? "");
   const [data, clientData] = [part("authenticatorData"), part("clientDataJSON")];
-  const said = fromJson(clientData) as Record<string, unknown>;
+  const client = fromJson(clientData) as Record<string, unknown>;
   const site = utf8ToBytes(new URL(key.origin ?? "").hostname);
   return (
-    said.type === "webauthn.get" &&
-    said.challenge === base64urlnopad.encode(sha256(message)) &&
-    said.origin === key.origin &&
-    !said.crossOrigin &&
+    client.type === "webauthn.get" &&
+    client.challenge === base64urlnopad.encode(sha256(message)) &&
+    client.origin === key.origin &&
+    !client.crossOrigin &&
     equalBytes(data.slice(0, 32), sha256(site)) &&
     ((data[32] ?? 0) & PRESENT_AND_VERIFIED) === PRESENT_AND_VERIFIED &&
-    holds(key.cose ?? "", part("signature"), concatBytes(data, sha256(clientData)))
+    verifyCose(key.cose ?? "", part("signature"), concatBytes(data, sha256(clientData)))
   );
 }
 
-async function holds(cose: string, signature: Uint8Array, signed: Uint8Array): Promise<boolean> {
+async function verifyCose(
+  cose: string,
+  signature: Uint8Array,
+  signed: Uint8Array,
+): Promise<boolean> {
   const key = decode(base64urlnopad.decode(cose), { useMaps: true }) as Map<number, unknown>;
   const bytes = (label: number) => key.get(label) as Uint8Array;
   switch (key.get(3)) {

@@ -7,7 +7,7 @@
  */
 
 import { digest, idOf } from "./encoding.ts";
-import { opened } from "./envelope.ts";
+import { openEnvelope } from "./envelope.ts";
 import { NotVerified } from "./errors.ts";
 import { ensure, Registry } from "./registry.ts";
 import type { Bundle, Command, Packet, Receipt, Schemas, Trust } from "./types.ts";
@@ -18,7 +18,7 @@ export interface Verified {
   packet: Packet;
   digest: string;
   principal: string;
-  /** Who signed an approval of this very packet. None, if the policy approved it. */
+  /** Who signed an approval of this exact packet. Empty if the policy approved it. */
   approvers: string[];
   /** Who claimed it last. */
   receiver?: string;
@@ -34,7 +34,7 @@ interface Link {
   principal: string;
 }
 
-/** Of the bundle's first subject. Throws `NotVerified` with the first thing that fails. */
+/** Verifies the bundle and returns its first subject. Throws `NotVerified` at the first failure. */
 export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verified> {
   const registry = new Registry(trust);
   const record = new Chains(registry);
@@ -54,7 +54,11 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
     // 2. Nothing was dropped, added or moved since the service sealed it.
     where = "the seal";
     const { seal, entries, ...rest } = bundle;
-    const sealed = (await opened(seal, "seal", registry.serviceKeys.slice(-1))) as Schemas["Seal"];
+    const sealed = (await openEnvelope(
+      seal,
+      "seal",
+      registry.serviceKeys.slice(-1),
+    )) as Schemas["Seal"];
     const contents = digest({ ...rest, entries: entries.flatMap((it) => it.events.map(digest)) });
     ensure(
       sealed.tenant === trust.tenant && sealed.contents === contents,
@@ -68,9 +72,9 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
     const receipt = bundle.receipts?.[found.id];
     ensure(!receipt === !found.verifier, receipt ? "nobody verified the result" : "it is missing");
     if (receipt) {
-      found.receipt = (await opened(receipt, "receipt", registry.serviceKeys)) as Receipt;
+      found.receipt = (await openEnvelope(receipt, "receipt", registry.serviceKeys)) as Receipt;
       ensure(
-        bearsOut(found, found.receipt, trust.tenant, record.above(found)),
+        matchesReceipt(found, found.receipt, trust.tenant, record.above(found)),
         "it does not match what the parties signed",
       );
     }
@@ -81,11 +85,11 @@ export async function checkBundle(bundle: Bundle, trust: Trust): Promise<Verifie
   }
 }
 
-/** Grants and handoffs, as their signed commands have them. */
+/** Grants and handoffs, rebuilt from their signed commands. */
 class Chains {
   readonly handoffs = new Map<string, Verified>();
   readonly #links = new Map<string, Link>();
-  /** Of each handoff to a group: those whom its approval named. */
+  /** The members that each group handoff's approval named. */
   readonly #members = new Map<string, string[]>();
   readonly #parents = new Map<string, Schemas["Link"]>();
   readonly #registry: Registry;
@@ -106,17 +110,17 @@ class Chains {
         this.#propose(command);
         break;
       case "approve": {
-        const handoff = this.#stepped(command);
+        const handoff = this.#handoffOf(command);
         ensure(this.#registry.member(signer).person, "only a person approves");
         this.#members.set(handoff.id, command.members ?? []);
-        // The service says which earlier votes no longer count, which can only take names away.
+        // The service says which earlier votes no longer count, which can only remove names.
         const voided = Object.keys((fact as { void?: object } | undefined)?.void ?? {});
         const counting = handoff.approvers.filter((each) => !voided.includes(each));
         handoff.approvers = [...new Set([...counting, signer])];
         break;
       }
       case "claim": {
-        const handoff = this.#stepped(command);
+        const handoff = this.#handoffOf(command);
         const { id, packet, digest, principal } = handoff;
         const member =
           signer !== packet.sender && (this.#members.get(id)?.includes(signer) ?? true);
@@ -129,13 +133,13 @@ class Chains {
       }
       case "complete": {
         const { output, evidence, notes } = command;
-        const handoff = this.#stepped(command);
+        const handoff = this.#handoffOf(command);
         ensure(signer === handoff.receiver, `${signer} had not claimed it`);
         handoff.returned = { output, evidence, notes };
         break;
       }
       case "verify": {
-        const handoff = this.#stepped(command);
+        const handoff = this.#handoffOf(command);
         ensure(
           [handoff.packet.sender, handoff.packet.verifier].includes(signer),
           `it is not ${signer}'s to verify`,
@@ -147,7 +151,7 @@ class Chains {
     }
   }
 
-  /** From the root grant down to its parent. */
+  /** Returns the links from the root grant down to the handoff's parent. */
   above({ packet }: Verified): Schemas["Link"][] {
     const chain = [packet.parent];
     for (let link = packet.parent, up; (up = this.#parents.get(link.id)); link = up)
@@ -157,7 +161,7 @@ class Chains {
 
   #grant({ tenant, signer, key, terms }: Schemas["IssueGrant"]): void {
     let principal = this.#registry.member(terms.holder).person ? terms.holder : signer;
-    if (terms.parent) principal = this.#held(terms.parent, signer).principal;
+    if (terms.parent) principal = this.#heldLink(terms.parent, signer).principal;
     else ensure(this.#registry.member(signer).admin, "only an admin signs a root grant");
     const link = { digest: digest(terms), holder: terms.holder, principal };
     const id = idOf("grant", tenant, signer, key);
@@ -168,13 +172,13 @@ class Chains {
 
   #propose(command: Schemas["Create"] | Schemas["Revise"]): void {
     const { handoff: id, packet, signer } = command;
-    const { principal } = this.#held(packet.parent, packet.sender);
+    const { principal } = this.#heldLink(packet.parent, packet.sender);
     let authors = [packet.sender, principal];
     if (command.verb === "create") {
       const named = idOf("handoff", command.tenant, signer, command.key);
       ensure(id === named && !this.handoffs.has(id), "it does not create that id");
     } else {
-      const before = this.#stepped(command).packet;
+      const before = this.#handoffOf(command).packet;
       const same = before.sender === packet.sender && before.parent.id === packet.parent.id;
       ensure(same, "it changes the sender or the parent");
       if (command.verb === "resolve") authors = [before.arbiter ?? principal, principal];
@@ -186,7 +190,7 @@ class Chains {
     this.#members.delete(id);
   }
 
-  #held(named: Schemas["Link"], holder: string): Link {
+  #heldLink(named: Schemas["Link"], holder: string): Link {
     const link = this.#links.get(named.id);
     ensure(
       link?.digest === named.digest && link.holder === holder,
@@ -195,15 +199,20 @@ class Chains {
     return link;
   }
 
-  #stepped(step: { handoff: string; digest: string }): Verified {
+  #handoffOf(step: { handoff: string; digest: string }): Verified {
     const handoff = this.handoffs.get(step.handoff);
-    ensure(handoff?.digest === step.digest, "it names another packet than the one then signed");
+    ensure(handoff?.digest === step.digest, "it does not name the packet that was current");
     ensure(!handoff.verifier, "the handoff had been verified");
     return handoff;
   }
 }
 
-function bearsOut(signed: Verified, receipt: Receipt, tenant: string, chain: object[]): boolean {
+function matchesReceipt(
+  signed: Verified,
+  receipt: Receipt,
+  tenant: string,
+  chain: object[],
+): boolean {
   const { id: handoff, packet, principal, receiver, verifier, returned } = signed;
   const parties = { sender: packet.sender, principal, receiver, verifier };
   const group = /^group:(.*)/.exec(packet.receiver)?.[1];

@@ -1,13 +1,13 @@
-/** Whose keys are whose, learned from signed commands alone, starting at the trust file. */
+/** Identities and their keys, rebuilt from signed commands alone, starting at the trust file. */
 
-import { opened, unverified } from "./envelope.ts";
+import { openEnvelope, unverified } from "./envelope.ts";
 import { NotVerified } from "./errors.ts";
 import { keyId } from "./keys.ts";
 import type { Command, Envelope, PublicKey, Schemas, Trust } from "./types.ts";
 
 interface Key {
   key: PublicKey;
-  /** In milliseconds: the moment from which it signs nothing. */
+  /** When the key stops being valid, in milliseconds. */
   until: number;
   invitation?: boolean;
 }
@@ -16,19 +16,19 @@ export interface Member {
   person: boolean;
   admin: boolean;
   revoked?: boolean;
-  /** Only the service vouches for it. */
+  /** Enrolled by a login, so only the service vouches for the member. */
   byLogin?: boolean;
   keys: Map<string, Key>;
 }
 
 const LOGIN = "login";
 
-export function ensure(holds: unknown, otherwise: string): asserts holds {
-  if (!holds) throw new NotVerified(otherwise);
+export function ensure(condition: unknown, message: string): asserts condition {
+  if (!condition) throw new NotVerified(message);
 }
 
 export class Registry {
-  /** Each that the service has had, the present one last. */
+  /** Every key that the service has had, with the current one last. */
   readonly serviceKeys: PublicKey[];
   readonly #trust: Trust;
   #allowsLogins = false;
@@ -45,30 +45,33 @@ export class Registry {
     return member;
   }
 
-  /** The command, if its signer could sign it at that time. One that changes keys is applied. */
+  /** Returns the command if its signer could sign at that time, and applies any change of keys. */
   async admit(envelope: Envelope, at: number): Promise<Command> {
     const command = unverified(envelope) as Command;
     ensure(command.tenant === this.#trust.tenant, `it is for the tenant ${command.tenant}`);
-    const founding = this.#members.size === 0;
-    if (!founding && command.signer === LOGIN) return this.#vouched(envelope, command);
-    const signer = founding ? this.#founder(command) : this.member(command.signer);
+    const isFirst = this.#members.size === 0;
+    if (!isFirst && command.signer === LOGIN) return this.#admitByLogin(envelope, command);
+    const signer = isFirst ? this.#firstAdmin(command) : this.member(command.signer);
     const key = signer.keys.get(command.signer_key);
     ensure(key && at < key.until && !signer.revoked, `its key is not one of ${command.signer}'s`);
-    const givesWay = command.verb === "rotate" && command.replaces === command.signer_key;
-    ensure(givesWay || !key.invitation, "the key of an invitation can only give way to another");
+    const replacesItself = command.verb === "rotate" && command.replaces === command.signer_key;
+    ensure(
+      replacesItself || !key.invitation,
+      "the key of an invitation can only sign its replacement",
+    );
     ensure(
       this.#allowsLogins || !signer.byLogin || !command.verb.startsWith("approve"),
       "the policy allows no login",
     );
-    ensure(at <= Date.parse(command.valid_until), "its signature had run out");
-    await opened(envelope, "command", [key.key]);
+    ensure(at <= Date.parse(command.valid_until), "its signature had expired");
+    await openEnvelope(envelope, "command", [key.key]);
     this.#apply(command, signer, at);
     return command;
   }
 
-  /** The service signs for people who come by a login, and can make no admin of them. */
-  async #vouched(envelope: Envelope, command: Command): Promise<Command> {
-    await opened(envelope, "command", this.serviceKeys.slice(-1));
+  /** The service signs for people who join by a login, but cannot make them admins. */
+  async #admitByLogin(envelope: Envelope, command: Command): Promise<Command> {
+    await openEnvelope(envelope, "command", this.serviceKeys.slice(-1));
     ensure(this.#allowsLogins, "the policy allows no login");
     if (command.verb === "invite" && command.newcomer?.login) {
       this.#enrol(command.identity, { person: true, admin: false, byLogin: true, keys: new Map() });
@@ -89,13 +92,16 @@ export class Registry {
     this.#members.set(name, member);
   }
 
-  #founder(command: Command): Member {
+  #firstAdmin(command: Command): Member {
     const key = this.#trust.founder_key;
-    const founds =
+    const isBootstrap =
       command.verb === "enrol" &&
       command.identity.name === command.signer &&
       command.identity.keys.every((each) => keyId(each) === keyId(key));
-    ensure(founds, "it does not begin with the founder in the trust file; is that the right file?");
+    ensure(
+      isBootstrap,
+      "it does not begin with the trust file's first admin; is that the right file?",
+    );
     return memberOf({ ...command.identity, roles: ["admin"], keys: [key] });
   }
 

@@ -49,7 +49,7 @@ export class Remote {
     }
   }
 
-  /** A step on the packet and version last seen, unless `fields` name others. */
+  /** Signs a step for the packet and version last seen, unless `fields` name others. */
   sign(verb: string, fields: object = {}, attachments?: Attachment[]): Promise<SignedCommand> {
     const { id: handoff, digest, version } = this.status;
     return this.connection.command(verb, { handoff, digest, version, ...fields }, attachments);
@@ -66,17 +66,17 @@ export class Remote {
   async send(...commands: SignedCommand[]): Promise<Schemas["Outcome"][]> {
     const { outcomes, handoff } = await this.connection.send(...commands);
     if (handoff) this.#update(handoff);
-    else await this.refresh().catch(() => undefined); // they have applied, and the caller must hear
+    else await this.refresh().catch(() => undefined); // must not hide that they applied
     return outcomes;
   }
 
-  /** The signature check, and that the signatures bear out the packet that we were shown. */
+  /** Verifies the signatures, and checks that they cover the packet that the service showed. */
   async check(): Promise<Verified> {
     const { id, digest } = this.status;
     const bundle = await this.connection.get<Bundle>(`/v1/links/${id}/bundle`);
     const verified = await checkBundle(bundle, this.connection.trust);
     if (verified.id !== id || verified.digest !== digest) {
-      throw new NotVerified("the signed record holds another packet than the one last read");
+      throw new NotVerified("the signed record holds a different packet from the one last read");
     }
     return verified;
   }

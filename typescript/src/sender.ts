@@ -2,7 +2,7 @@
 
 import type { Connection } from "./connection.ts";
 import { draft, type Parent, type Terms } from "./draft.ts";
-import { freshKey, idOf } from "./encoding.ts";
+import { newIdempotencyKey, idOf } from "./encoding.ts";
 import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { Handoff } from "./handoff.ts";
 import { Remote } from "./remote.ts";
@@ -20,7 +20,7 @@ export async function delegate(
   const call = describe(terms, under);
   const calls = (unconfirmed.get(connection) ?? []).filter((each) => each.until > Date.now());
   const known = terms.key ?? calls.find((each) => each.call === call)?.key;
-  const key = known ?? freshKey();
+  const key = known ?? newIdempotencyKey();
   const others = calls.filter((each) => each.key !== key);
   unconfirmed.set(connection, others);
   try {
@@ -55,7 +55,7 @@ async function create(
   if (under && terms.parent)
     throw new InvalidInput("parent: a task delegates under its own handoff");
   const earlier = mayExist ? await Remote.lookUp(connection, id) : undefined;
-  // A rerun is worked out as the first run was, though grants have moved on.
+  // A rerun uses the first run's parent and time, even if the grants have changed since.
   const parent =
     under ?? (await grantOf(connection, terms.parent ?? earlier?.status.packet.parent.id));
   const now = earlier ? Date.parse(earlier.status.created_at) : Date.now();

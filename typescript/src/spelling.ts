@@ -1,7 +1,7 @@
 /**
  * Turning what a caller writes into the normal form that is signed.
  *
- * It knows the usual liberties. The service refuses any other, and shows the right spelling.
+ * It accepts the common shorthands. The service refuses any other, and shows the right form.
  */
 
 import { InvalidInput } from "./errors.ts";
@@ -30,14 +30,14 @@ export function seconds(text: Duration, what: string): number {
   throw new InvalidInput(`${what}: write a duration such as 90m or 7d`);
 }
 
-/** In the largest unit that loses nothing. */
-export function span(text: Duration, what: string): string {
+/** Formats a duration in the largest unit that loses nothing. */
+export function formatDuration(text: Duration, what: string): string {
   const length = seconds(text, what);
   const unit = (["d", "h", "m"] as const).find((each) => length % SECONDS[each] === 0) ?? "s";
   return `${length / SECONDS[unit]}${unit}`;
 }
 
-/** In milliseconds, with the seconds that it was worked out from, if it was. */
+/** Returns the time in milliseconds and, if it was given as a duration, that in seconds. */
 export function moment(when: When, now: number, what: string): { at: number; after?: number } {
   if (when instanceof Date || /^\d{4}-/.test(when)) return { at: instant(when, what) };
   const after = seconds(when, what);
@@ -51,12 +51,12 @@ export function instant(time: string | Date, what: string): number {
   return at;
 }
 
-export function stamp(at: number): string {
+export function toIso(at: number): string {
   return new Date(at).toISOString();
 }
 
-/** Without what is unset, empty or at one of `defaults`. Nothing at all, if that leaves nothing. */
-export function lean<T extends object>(fields: T, defaults: Partial<T> = {}): T | undefined {
+/** Drops fields that are unset, empty or at their `defaults`. Returns undefined if none is left. */
+export function compact<T extends object>(fields: T, defaults: Partial<T> = {}): T | undefined {
   const kept = Object.entries(fields).filter(([name, value]: [string, unknown]) => {
     const unset = value === undefined || value === null || value === false;
     const empty = Array.isArray(value) && value.length === 0;
@@ -67,28 +67,28 @@ export function lean<T extends object>(fields: T, defaults: Partial<T> = {}): T 
 
 export function scope({ allow, deny, budget, ...rest }: Omit<Authority, "expires">): object {
   if (!Array.isArray(allow)) throw new InvalidInput("authority.allow: give a list of rules");
-  const totals = mapped(budget, "budget", (total, name) =>
+  const totals = mapLimits(budget, "budget", (total, name) =>
     name === "money" ? money(total) : total,
   );
   return {
-    ...lean({ ...rest, deny: asSet(deny), budget: totals }, { depth: 0 }),
+    ...compact({ ...rest, deny: asSet(deny), budget: totals }, { depth: 0 }),
     allow: allow.map(rule),
   };
 }
 
 function rule(given: Schemas["Rule"]): object {
-  const rest = lean({
+  const rest = compact({
     ...given,
     resources: asSet(given.resources),
     data: asSet(given.data),
     recipients: asSet(
       given.recipients?.map((each) => each.replace(/[A-Z]/g, (it) => it.toLowerCase())),
     ),
-    arguments: mapped(
+    arguments: mapLimits(
       given.arguments,
       "arguments",
       (condition, name) =>
-        mapped(condition, `arguments.${name}`, (it) => (Array.isArray(it) ? choices(it) : it)) ??
+        mapLimits(condition, `arguments.${name}`, (it) => (Array.isArray(it) ? choices(it) : it)) ??
         {},
     ),
     max_amount: given.max_amount && money(given.max_amount),
@@ -96,8 +96,8 @@ function rule(given: Schemas["Rule"]): object {
   return { ...rest, capabilities: asSet(given.capabilities) };
 }
 
-/** A limit that is unset by accident must not pass for no limit. */
-function mapped<T>(
+/** Maps each limit. An unset one is an error, so that it is not mistaken for no limit. */
+function mapLimits<T>(
   limits: Record<string, T> | undefined,
   what: string,
   change: (value: T, name: string) => unknown,
@@ -116,7 +116,7 @@ function asSet(items: string[] | undefined): string[] | undefined {
   return items && [...new Set(items)].sort(byCodePoint);
 }
 
-/** Booleans, then numbers, then text. */
+/** Deduplicates and sorts: booleans, then numbers, then text. */
 function choices(items: unknown[]): unknown[] {
   const order = (a: unknown, b: unknown) => {
     if (typeof a !== typeof b) return byCodePoint(typeof a, typeof b);
@@ -132,7 +132,7 @@ function byCodePoint(a: string, b: string): number {
   return (a.codePointAt(at) ?? -1) - (b.codePointAt(at) ?? -1);
 }
 
-/** It only adds the decimals to a whole amount, where a currency has the usual two. */
+/** Pads an amount to two decimals, if its currency has two. Leaves any other as it is. */
 function money(amount: string | number): string | number {
   const [, whole, fraction = "", currency = ""] =
     /^(\d+)(?:\.(\d))? ([A-Z]{3})$/.exec(String(amount)) ?? [];

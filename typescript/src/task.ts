@@ -8,12 +8,12 @@ import type { Handoff } from "./handoff.ts";
 import type { Verified } from "./record.ts";
 import { Remote } from "./remote.ts";
 import { delegate } from "./sender.ts";
-import { seconds, stamp } from "./spelling.ts";
+import { seconds, toIso } from "./spelling.ts";
 import type { Packet, Schemas, State } from "./types.ts";
 
 export type Work<T> = (task: Task) => T | Promise<T>;
 
-/** What a receiver says of its result. See docs/concepts/transfers.md. */
+/** A receiver's notes on its result. See docs/concepts/transfers.md. */
 export interface Notes {
   evidence?: unknown[];
   outcome?: "done" | "partial";
@@ -42,7 +42,7 @@ export class Task {
   readonly #remote: Remote;
   readonly #claim: string | undefined;
   readonly #stop = new AbortController();
-  /** By a step of its own. */
+  /** Whether this task has itself completed, failed or escalated the handoff. */
   #ended = false;
 
   constructor(remote: Remote, verified: Verified, context: unknown) {
@@ -61,28 +61,28 @@ export class Task {
     return this.packet.goal;
   }
 
-  /** Aborts when the handoff stops being ours, however that comes. Pass it to what takes long. */
+  /** Aborts when this task loses the handoff, for any reason. Pass it to long-running work. */
   get signal(): AbortSignal {
     return this.#stop.signal;
   }
 
-  /** Hands part of the work on, within this handoff's authority. */
+  /** Delegates part of the work, within this handoff's authority. */
   delegate(terms: Terms): Promise<Handoff> {
     const { id, packet } = this;
     const under = { link: { id, digest: digest(packet) }, expires: packet.authority.expires };
     return delegate(this.#remote.connection, terms, { ...under, packet, claim: this.#claim });
   }
 
-  /** A proof for the gateway or tool server that acts as `to`. See docs/how-to/mcp-gateway.md. */
+  /** Returns a proof for the gateway or tool server `to`. See docs/how-to/mcp-gateway.md. */
   async prove(to: string): Promise<string> {
     const named = { link: this.id, digest: digest(this.packet), claim: this.#claim, guard: to };
-    const valid_until = stamp(Date.now() + PROOF_LIFE);
+    const valid_until = toIso(Date.now() + PROOF_LIFE);
     return JSON.stringify(
       (await this.#remote.connection.command("appoint", { ...named, valid_until })).envelope,
     );
   }
 
-  /** Returns the result. Throws `NeedsRework` if it does not meet the packet; you may try again. */
+  /** Sends the result. Throws `NeedsRework` if it does not meet the packet; you may try again. */
   async complete(output: unknown, { evidence = [], ...notes }: Notes = {}): Promise<void> {
     const [returned, items] = [salted(output), evidence.map(salted)];
     const noted = Object.keys(notes).length ? [salted(notes)] : [];
@@ -91,7 +91,11 @@ export class Task {
       evidence: items.map(digest),
       notes: noted.map(digest)[0],
     };
-    const [outcome] = await this.#ours().step("complete", digests, [returned, ...items, ...noted]);
+    const [outcome] = await this.#claimedRemote().step("complete", digests, [
+      returned,
+      ...items,
+      ...noted,
+    ]);
     const { status } = this.#remote;
     if (outcome?.state === "started") {
       throw new NeedsRework(`The result was not accepted: ${status.feedback ?? ""}.`);
@@ -101,19 +105,19 @@ export class Task {
   }
 
   async fail(reason: string): Promise<void> {
-    await this.#ours().step("fail", { reason });
+    await this.#claimedRemote().step("fail", { reason });
     this.#ended = true;
   }
 
-  /** Hands it to the person who settles its disputes. */
+  /** Passes the handoff to its arbiter. */
   async escalate(reason: string): Promise<void> {
-    await this.#ours().step("escalate", { reason });
+    await this.#claimedRemote().step("escalate", { reason });
     this.#ended = true;
   }
 
-  /** @internal Never leaves its sender waiting on work that has stopped. */
+  /** @internal Runs `work`, and fails the handoff if it ends without a result. */
   async run<T>(work: Work<T>): Promise<T> {
-    const beside = Promise.allSettled([this.#keepTheLease(), this.#watch()]);
+    const background = Promise.allSettled([this.#renewLease(), this.#watch()]);
     try {
       const value = await work(this);
       if (this.#ended) return value;
@@ -122,14 +126,14 @@ export class Task {
       if (this.#remote.status.state === "failed") throw new Unfinished(this.#remote.status);
       return value;
     } catch (error) {
-      // Only the type: a reason is kept for good, and an error's text may hold a secret.
+      // Only the type: a reason is stored permanently, and an error's text may hold a secret.
       const type = error instanceof Error ? error.name : "an error";
       if (!(error instanceof Unreachable))
         await this.#failIfRunning(`the receiver stopped with ${type}`);
       throw error;
     } finally {
       this.#stop.abort();
-      await beside;
+      await background;
     }
   }
 
@@ -137,8 +141,8 @@ export class Task {
     return state === "started" && claim === this.#claim;
   }
 
-  /** Steps name only a version, and the handle may have been refreshed past our claim. */
-  #ours(): Remote {
+  /** Checks our claim first. Steps name only a version, and a refresh may have advanced it. */
+  #claimedRemote(): Remote {
     this.signal.throwIfAborted();
     if (!this.#isOurs()) throw new Unfinished(this.#remote.status);
     return this.#remote;
@@ -157,11 +161,11 @@ export class Task {
     }
   }
 
-  async #keepTheLease(): Promise<void> {
+  async #renewLease(): Promise<void> {
     const { connection, status } = this.#remote;
     const every = 250 * seconds(this.packet.bounds?.lease ?? BOUNDS.lease, "lease");
     while (status.leased) {
-      // Not awaited, so that the end of the work waits for none. The watch hears of a lost lease.
+      // Not awaited, so that no heartbeat delays the end of the work. `#watch` sees a lost lease.
       connection
         .command("heartbeat", { link: this.id, claim: this.#claim })
         .then((beat) => connection.send(beat))
@@ -176,7 +180,7 @@ export class Task {
       const { below } = await this.#remote.connection.get<Schemas["Tree"]>(
         `/v1/links/${this.id}/tree`,
       );
-      // Failing would stop the one who takes over. It is offered again once that has ended.
+      // Failing would stop an open transfer below. When that ends, this is offered again.
       if (!below.some((it) => it.parent === this.id && it.mode === "transfer" && it.due)) {
         await this.fail(reason);
       }
@@ -186,14 +190,14 @@ export class Task {
   }
 }
 
-export async function working<T>(remote: Remote, work: Work<T>): Promise<T> {
+export async function runTask<T>(remote: Remote, work: Work<T>): Promise<T> {
   const { state, version, claimer, packet } = remote.status;
   const steps = STEPS_TO_START[state];
   if (!steps || (claimer ?? packet.receiver) !== remote.connection.name) {
     const detail = `${remote.connection.name} holds no claim on this handoff, which is ${state}`;
     throw new Refused({ code: "wrong_state", detail, next: "Take one that is offered." });
   }
-  const { verified, context } = await examined(remote);
+  const { verified, context } = await checkHandoff(remote);
   const unsourced = verified.packet.facts?.find((it) => !it.source && it.status !== "missing");
   if (unsourced && steps.length)
     await reject(remote, "incomplete", `the fact "${unsourced.claim}" names no source`);
@@ -202,13 +206,13 @@ export async function working<T>(remote: Remote, work: Work<T>): Promise<T> {
     if (steps.length) await remote.send(...(await Promise.all(signed)));
   } catch (error) {
     if (!isRefusal(error, "stale_fact")) throw error;
-    await remote.refresh(); // its accept may have applied, and only its start been refused
+    await remote.refresh(); // the accept may have applied, with only the start refused
     await reject(remote, "stale", error.refusal.detail);
   }
   return new Task(remote, verified, context).run(work);
 }
 
-async function examined(remote: Remote): Promise<{ verified: Verified; context: unknown }> {
+async function checkHandoff(remote: Remote): Promise<{ verified: Verified; context: unknown }> {
   try {
     const verified = await remote.check();
     const { context } = await remote.get<Schemas["Attachments"]>("/attachments");

@@ -47,19 +47,21 @@ def read(path=None):
 
 
 @asynccontextmanager
-async def working(live, authority=None, client=None, **manner):
+async def working(live, authority=None, client=None, **options):
     tenant = live.tenant
     grant = await tenant.funded(100)
     running = await tenant.started(grant, "reviewer", authority or paying(50))
-    async with (await (client or live.client("reviewer")).get(running.id)).resume(**manner) as task:
+    async with (await (client or live.client("reviewer")).get(running.id)).resume(
+        **options
+    ) as task:
         yield task
 
 
 @asynccontextmanager
 async def refusing(code):
-    with pytest.raises(Refused) as no:
-        yield no
-    assert no.value.code == code, no.value
+    with pytest.raises(Refused) as error:
+        yield error
+    assert error.value.code == code, error.value
 
 
 async def waiting_action(live, who="omar"):

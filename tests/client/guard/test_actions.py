@@ -52,7 +52,7 @@ async def test_tools_that_share_a_capability_are_told_apart_and_a_repeatable_one
     assert ran == ["open", "close", "save", "save", "charge"]
 
 
-async def test_a_retry_under_another_handoff_asks_anew_and_can_still_check(live):
+async def test_a_retry_under_another_handoff_asks_again_and_can_still_check(live):
     ran = []
 
     @guarded("pay", amount="20 USD", key="{order}", check=lambda order: "found")
@@ -191,9 +191,9 @@ async def test_a_call_that_had_no_effect_can_be_corrected_under_its_key(live):
             await refund(1, "anna@acme.example")
         assert await refund(1, ANA) == ANA
         for other in ((1, "anna@acme.example"), ("1/", ANA)):
-            async with refusing("key_reused") as no:
+            async with refusing("key_reused") as error:
                 await refund(*other)
-            assert 'the key "1" belongs to' in str(no.value)
+            assert 'the key "1" belongs to' in str(error.value)
 
 
 async def test_a_large_payment_waits_for_its_approval_and_a_denial_stays(live):
@@ -209,9 +209,9 @@ async def test_a_large_payment_waits_for_its_approval_and_a_denial_stays(live):
         paying_out = asyncio.create_task(bank.pay(21))
         await (await waiting_action(live)).deny("Too much")
         for again in (paying_out, bank.pay(21)):
-            async with refusing("denied") as no:
+            async with refusing("denied") as error:
                 await again
-            assert "Too much" in str(no.value)
+            assert "Too much" in str(error.value)
     assert bank.paid == [20]
 
 
@@ -227,9 +227,9 @@ async def test_arguments_that_change_between_the_approval_and_the_call_are_refus
         order = {"id": 1, "amount": 20, "to": ANA}
         first = asyncio.create_task(refund(order))
         action = await waiting_action(live)
-        async with refusing("key_reused") as no:
+        async with refusing("key_reused") as error:
             await refund(order | {"amount": 30})
-        assert "approval and result are for other values" in str(no.value)
+        assert "approval and result are for other values" in str(error.value)
 
         order["to"] = "omar@acme.example"  # in place, while the call waits
         await action.approve()

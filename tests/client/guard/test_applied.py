@@ -19,7 +19,7 @@ from ..test_client import TERMS
 
 
 class Proxy:
-    """In front of the real API. After a command is accepted it rate-limits, or loses the reply."""
+    """A proxy for the real API that rate-limits, or loses the reply, after an accepted command."""
 
     def __init__(self, live):
         self.live, self.limited, self.loses_replies = live, False, False
@@ -177,15 +177,15 @@ async def test_the_command_line_reports_what_applied_and_names_the_key_otherwise
 
     proxy.recover()
     done = await live.tenant.reach("completed")
-    said = await asyncio.to_thread(run, ["verify", done.id, "--as", "triage"], **proxy.settings)
-    assert f"{done.id} is verified" in said.stdout
+    output = await asyncio.to_thread(run, ["verify", done.id, "--as", "triage"], **proxy.settings)
+    assert f"{done.id} is verified" in output.stdout
 
 
 @pytest.mark.slow
 async def test_the_command_line_reports_a_withdrawal_that_applied(live, proxy):
     await live.client("admin").invite("nina")
-    said = await asyncio.to_thread(run, ["uninvite", "nina", "--as", "admin"], **proxy.settings)
-    assert (proxy.limited, said.stdout) == (True, "No link or code for nina works any more.\n")
+    output = await asyncio.to_thread(run, ["uninvite", "nina", "--as", "admin"], **proxy.settings)
+    assert (proxy.limited, output.stdout) == (True, "No link or code for nina works any more.\n")
 
 
 @pytest.mark.slow
@@ -215,9 +215,9 @@ async def test_the_typescript_client_reports_what_applied_and_retries_once(live,
     say(handoff.state);
     """
     proxy.loses_replies = True
-    async with running(code, TERMS, **proxy.settings) as hear:
-        assert "try again with the key" in (await hear())[2]
+    async with running(code, TERMS, **proxy.settings) as read_line:
+        assert "try again with the key" in (await read_line())[2]
         proxy.recover()
-        assert [await hear()] == await handoffs(live)
+        assert [await read_line()] == await handoffs(live)
         proxy.recover()
-        assert await hear() == "cancelled"
+        assert await read_line() == "cancelled"

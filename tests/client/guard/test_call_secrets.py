@@ -113,7 +113,7 @@ async def test_reports_conditions_logs_and_refusals_hold_no_secret(live, caplog)
         return "ok"
 
     caplog.set_level(logging.INFO, "handoff_workbench")
-    said = []
+    messages = []
     async with live.client("eve").guard():
         await guarded("read", resources="shop://acme/{password}", read_only=True)(tool)(PASSWORD)
         await guarded("pay", used=failing)(tool)(PASSWORD)
@@ -125,12 +125,12 @@ async def test_reports_conditions_logs_and_refusals_hold_no_secret(live, caplog)
         ):
             with pytest.raises(Refused) as error:
                 await refused()
-            said.append(str(error.value))
+            messages.append(str(error.value))
         for error in (ValueError, OutcomeUnknown):
             with pytest.raises(error):
                 await asyncio.to_thread(flaky)
     assert "shop://acme/[withheld]" in stored(live)
-    assert PASSWORD not in stored(live) + caplog.text + str(said)
+    assert PASSWORD not in stored(live) + caplog.text + str(messages)
 
 
 @pytest.mark.on_both_databases

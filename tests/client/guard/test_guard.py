@@ -80,8 +80,8 @@ async def test_objects_are_told_apart_by_what_the_binding_names(live):
 
 def test_equal_arguments_give_the_same_json_in_every_process():
     code = "from handoff_workbench.client.values import *; print(argument_json([{*'abcdef'}]))"
-    said = {run(f'python -c "{code}"', PYTHONHASHSEED=seed).stdout for seed in "12"}
-    assert said == {f"{[list('abcdef')]}\n"}
+    output = {run(f'python -c "{code}"', PYTHONHASHSEED=seed).stdout for seed in "12"}
+    assert output == {f"{[list('abcdef')]}\n"}
 
 
 async def test_work_that_would_run_after_the_guard_has_left_does_not_run(live):
@@ -119,8 +119,8 @@ async def test_a_running_guard_follows_a_new_policy(live):
     async def denied():
         try:
             return not read("orders/1")
-        except Refused as no:
-            return no.code == "denied"
+        except Refused as error:
+            return error.code == "denied"
 
     async with working(live):
         assert not await denied()
@@ -147,9 +147,9 @@ async def test_a_revocation_cancels_the_block_and_the_call_in_it(live):
     await started.wait()
     (grant, *_) = await live.client("ana").grants("triage")
     await live.client("ana").revoke(grant.id, "Wrong customer")
-    async with refusing("revoked") as no:
+    async with refusing("revoked") as error:
         await worker
-    assert "ana revoked it at" in str(no.value)
+    assert "ana revoked it at" in str(error.value)
     assert cleaned_up == ["yes"]
     assert (await anext(live.client("ana").actions())).state == "unknown"
 
@@ -183,8 +183,8 @@ async def test_a_guard_that_cannot_reach_the_service_refuses_until_it_can(live):
     async def verdict():
         try:
             return read("orders/1") and "allowed"
-        except Refused as no:
-            return no.code
+        except Refused as error:
+            return error.code
 
     async def says(wanted):
         return await verdict() == wanted
@@ -233,6 +233,6 @@ async def test_a_guard_works_under_a_grant_and_sees_it_topped_up(live):
 
 async def test_a_guard_for_what_has_not_started_says_so(live):
     claimed = await live.tenant.reach("claimed")
-    async with refusing("not_live") as no, live.client("reviewer").guard(claimed.id):
+    async with refusing("not_live") as error, live.client("reviewer").guard(claimed.id):
         pass
-    assert "accepted and started" in str(no.value)
+    assert "accepted and started" in str(error.value)

@@ -77,7 +77,7 @@ async def test_a_payment_that_ends_during_an_outage_is_settled_before_the_work_c
 
     async with behind(network, live) as task:
         assert await pay() == "paid"
-        with pytest.raises(Unreachable, match="has not heard"):
+        with pytest.raises(Unreachable, match="has not been told"):
             await task.complete("done")
         await network.up()
         await task.complete("done")
@@ -129,7 +129,7 @@ async def test_a_reservation_that_never_left_costs_nothing(live, network):
     assert await states(live) == ["done", "done"]
 
 
-async def test_a_reservation_that_applies_after_its_caller_gave_up_is_given_back(live, network):
+async def test_a_reservation_that_applies_after_its_caller_gave_up_is_released(live, network):
     async def is_given_back():
         return await states(live) == ["not_done"]
 
@@ -145,10 +145,10 @@ async def test_a_reservation_that_applies_after_its_caller_gave_up_is_given_back
 
 
 @pytest.mark.parametrize("ran", [True, False])
-async def test_what_a_closed_client_could_not_tell_is_told_by_the_next(
+async def test_what_a_closed_client_could_not_send_is_sent_by_the_next(
     live, network, ran, monkeypatch
 ):
-    monkeypatch.setattr(background, "_CLOSING", 0)
+    monkeypatch.setattr(background, "_CLOSE_TIMEOUT", 0)
     paid, network.cut_after = [], None if ran else b'"state":"reserved"'
 
     @guarded("pay", amount="5 USD")

@@ -141,18 +141,18 @@ with BlockingClient("eve") as client, client.guard():
 @pytest.mark.slow
 async def test_a_new_process_replays_its_steps_after_a_crash_and_not_after_it_finished(live):
     await live.tenant.grant("admin", "eve", paying(10))
-    said = []
+    output = []
     for ending in ("crash", "finish", "finish"):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", STEPS, ending),
             env=environment(**live.settings),
             stdout=asyncio.subprocess.PIPE,
         )
-        said.append((await process.communicate())[0].decode().splitlines())
-    assert said == [["paid", "receipt 1"], ["receipt 1", "paid", "receipt 2"], ["refused"] * 2]
+        output.append((await process.communicate())[0].decode().splitlines())
+    assert output == [["paid", "receipt 1"], ["receipt 1", "paid", "receipt 2"], ["refused"] * 2]
 
 
-async def test_a_repeatable_call_takes_up_its_approval_under_another_client(live):
+async def test_a_repeatable_call_resumes_its_approval_under_another_client(live):
     ran = []
 
     @guarded("pay", amount="20 USD", repeatable=True)

@@ -38,7 +38,7 @@ async def write(path):
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
-    """It is reached through a link, as /tmp is on macOS."""
+    """Return a folder that is reached through a link, as /tmp is on macOS."""
     real = tmp_path / "real"
     for folder in ("docs", "docs-private", "public"):
         (real / folder).mkdir(parents=True)
@@ -68,9 +68,9 @@ async def test_links_that_leave_are_refused_and_links_that_stay_work(live, root,
         leaving = ["pay", "up/payroll.txt", "up/new/b.txt", "dangling", "chain", "sibling/a.txt"]
         leaving += ["two words", "caf\u00e9"] + ["two%20words", "p%61y"] * top.startswith("file:")
         for name in leaving:
-            async with refusing("exceeds_authority") as no:
+            async with refusing("exceeds_authority") as error:
                 read(f"{top}docs/{name}")
-            assert "symbolic link" in str(no.value)
+            assert "symbolic link" in str(error.value)
         async with refusing("exceeds_authority"):
             await guard.require("files.read", resources=[f"{top}docs/a.txt", f"{top}docs/pay"])
         async with refusing("unbound"):
@@ -107,7 +107,7 @@ async def test_a_uri_that_names_no_file_is_decided_without_the_disk(live, monkey
             assert read("repo://acme/a.txt") == "ran"
 
 
-async def test_handing_on_a_linked_folder_gains_nothing(live, root):
+async def test_delegating_a_linked_folder_gains_nothing(live, root):
     grant = await live.tenant.grant("admin", "triage", files("docs/**", depth=1, expires="2h"))
     handoff = await live.tenant.started(grant, "reviewer", files("docs/up/**"))
     async with live.client("reviewer").guard(handoff.id):

@@ -45,13 +45,13 @@ async def test_a_tool_server_admits_a_caller_once_and_then_checks_its_calls(live
         with guard.applied():
             try:
                 return not read("orders/1")
-            except Refused as no:
-                return no.code == "not_live"
+            except Refused as error:
+                return error.code == "not_live"
 
     await eventually(halted)
 
 
-async def test_a_tool_server_turns_away_whoever_cannot_prove_holding_the_key(live):
+async def test_a_tool_server_refuses_whoever_cannot_prove_holding_the_key(live):
     server, signers = live.client("eve"), live.tenant.signers
     await live.client("admin").amend("eve", add_roles=["tool-server"])
     async with working(live) as task:
@@ -105,8 +105,8 @@ async def test_a_tool_server_drops_a_caller_whose_key_is_revoked(live):
     async def halted():
         try:
             return await thiefs.require("read")
-        except Refused as no:
-            return no.code == "revoked"
+        except Refused as error:
+            return error.code == "revoked"
 
     await eventually(halted)
     await owners.require("pay", amount="1 USD")
