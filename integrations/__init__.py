@@ -1,1 +1,8 @@
-"""The ways in for agents that live elsewhere."""
+"""Adapters that connect other systems to the service, through the Python client.
+
+- `mcp`: an MCP server with tools to send and take handoffs.
+- `gateway`: an MCP proxy that guards another server's tools.
+- `openai_agents`, `google_adk`, `langgraph`: agent frameworks, on the shared code in `teams`.
+- `temporal`: handoffs from your own workflows.
+- `tool_schemas`, `open_context`: helpers that these share.
+"""

@@ -26,25 +26,26 @@ from ..client import Client, HandoffError, InvalidInput
 from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
-from .teams.conversations import Called, Turn
-from .teams.file import as_agent
+from .teams.conversations import Message, ToolCall, Turn
+from .teams.file import normalize_name
 from .teams.intercept import intercept
-from .teams.inventory import Found
-from .teams.messages import Message
-from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
+from .teams.inventory import FoundTool
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
 
 __all__ = ["Paused", "Team"]
 
 _PENDING = "pending_handoff_to"
-_ADKS_OWN = ("transfer_to_agent", "set_model_response", "finish_task", "exit_loop")
+_ADK_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task", "exit_loop")
 _CALL: ContextVar[ToolContext | None] = ContextVar("the running call", default=None)
 
 
 class Team(BaseTeam[LlmAgent]):
-    """The user talks to `root`. Its sub-agents, at any depth, are the rest of the team.
+    """Runs Google ADK agents, and turns each transfer between them into a signed handoff.
 
-    The conversations of `user_id` are kept by `sessions`. `plugins` and `run_config` go to the
-    `Runner`, for every agent.
+    The user talks to `root`; its sub-agents, at any depth, are the rest of the team. `file` is the
+    team file, as a path or a mapping. `sessions` stores the conversations of `user_id` in
+    `app_name`. `connect` returns the client for an agent's name. `plugins` and `run_config` go to
+    the `Runner`, for every agent.
     """
 
     def __init__(
@@ -62,22 +63,23 @@ class Team(BaseTeam[LlmAgent]):
         tree = list(_tree(root))
         agents = {it.name: it for it in tree if isinstance(it, LlmAgent)}
         super().__init__(agents, file, connect, _describe, (app_name, user_id))
-        self._known = {as_agent(agent.name): agent for agent in tree}
+        self._known = {normalize_name(agent.name): agent for agent in tree}
         self._sessions = sessions or InMemorySessionService()
         self._app, self._user, self._plugins, self._config = app_name, user_id, plugins, run_config
 
     async def _open(self, name: str, agent: LlmAgent, stored: str | None) -> "_Conversation":
-        # One that only answers as a tool stays as it is, unless the file makes it a receiver.
-        members = set(map(as_agent, self._file.names))
+        # A sub-agent that only answers as a tool stays, unless the team file makes it a receiver.
+        members = set(map(normalize_name, self._file.names))
         helpers = [
             each.clone()
             for each in agent.sub_agents
-            if getattr(each, "mode", None) == "single_turn" and as_agent(each.name) not in members
+            if getattr(each, "mode", None) == "single_turn"
+            and normalize_name(each.name) not in members
         ]
         checked = agent.clone(
             {
-                "sub_agents": [*map(self._stand_in, self._file.receivers(name)), *helpers],
-                "after_tool_callback": [_stopping, *agent.canonical_after_tool_callbacks],
+                "sub_agents": [*map(self._placeholder, self._file.receivers(name)), *helpers],
+                "after_tool_callback": [_stop_at_transfer, *agent.canonical_after_tool_callbacks],
             }
         )
         runner = Runner(
@@ -87,15 +89,15 @@ class Team(BaseTeam[LlmAgent]):
         )
         return _Conversation(runner, checked, self._user, stored or name, self._config)
 
-    def _stand_in(self, receiver: str) -> LlmAgent:
-        """For ADK to offer to the model. The real one runs only under a handoff."""
-        known = self._known.get(as_agent(receiver))
+    def _placeholder(self, receiver: str) -> LlmAgent:
+        """Return a placeholder for ADK to offer the model. The real agent needs a handoff."""
+        known = self._known.get(normalize_name(receiver))
         return LlmAgent(
             name=known.name
             if known
             else re.sub(r"\W|^(?=\d)", "_", receiver.removeprefix("group:")),
             description=known.description if known else "",
-            before_agent_callback=_not_by_a_tool,
+            before_agent_callback=_reject_callback_transfer,
         )
 
 
@@ -121,9 +123,9 @@ class _Conversation:
     async def answer(self, results: Mapping[str, str]) -> str:
         if results:
             return await self._run(await self._responses(results))
-        # ADK goes on only from a message, so the last result is given again.
+        # ADK continues only from a message, so send the last result again.
         last = (await self.turns())[-1]
-        assert isinstance(last, Called)
+        assert isinstance(last, ToolCall)
         again = types.FunctionResponse(id=last.id, name=last.tool, response=last.result)
         return await self._run([types.Part(function_response=again)])
 
@@ -145,13 +147,13 @@ class _Conversation:
         async with aclosing(events):
             async for event in events:
                 if event.long_running_tool_ids:
-                    raise foreign_pause()
+                    raise unsupported_pause_error()
                 if event.is_final_response():
                     reply = _message(event).text
         return reply
 
     async def _responses(self, results: Mapping[str, str]) -> list[types.Part]:
-        tools = {turn.id: turn.tool for turn in await self.turns() if isinstance(turn, Called)}
+        tools = {turn.id: turn.tool for turn in await self.turns() if isinstance(turn, ToolCall)}
         return [
             types.Part(
                 function_response=types.FunctionResponse(
@@ -181,18 +183,18 @@ def _turns(events: list[Event]) -> Iterator[Turn]:
             result = _result_of(call.id, events[number + 1 :])
             to = (result or {}).get(_PENDING)
             arguments = {k: v for k, v in (call.args or {}).items() if not to or v != to}
-            yield Called(call.id or "", call.name or "", arguments, None if to else result, to)
+            yield ToolCall(call.id or "", call.name or "", arguments, None if to else result, to)
 
 
 def _result_of(call: str | None, later: list[Event]) -> dict[str, Any] | None:
-    """The last before any other call with that id, since some providers use one again."""
+    """Return a call's last result before its id is used again, as some providers do."""
     result = None
     for event in later:
         if any(each.id == call for each in event.get_function_calls()):
             break
         for each in event.get_function_responses():
             if each.id == call:
-                # An object's text would hide its keys from the filter.
+                # An object's `str` would hide its keys from the filter.
                 result = to_jsonable_python(
                     each.response or {}, exclude_none=True, bytes_mode="base64", fallback=str
                 )
@@ -211,14 +213,14 @@ def _message(event: Event) -> Message:
     return Message.of("user" if event.author == "user" else "assistant", blocks)
 
 
-def _describe(value: Any) -> Iterator[Found]:
+def _describe(value: Any) -> Iterator[FoundTool]:
     kind = value if issubclass(type(value), type) else type(value)
     if issubclass(kind, BaseToolset):
-        yield Found()
+        yield FoundTool()
     elif kind is not value and issubclass(kind, BaseTool):
-        yield Found(value.name, getattr(value, "func", None), issubclass(kind, AgentTool))
+        yield FoundTool(value.name, getattr(value, "func", None), issubclass(kind, AgentTool))
     elif kind is not value and issubclass(kind, LlmAgent):
-        yield from (Found(it.__name__, it) for it in value.tools if hasattr(it, "__name__"))
+        yield from (FoundTool(it.__name__, it) for it in value.tools if hasattr(it, "__name__"))
 
 
 async def _before_model(
@@ -234,22 +236,22 @@ async def _before_model(
         if getattr(callback_context.get_invocation_context().agent, "code_executor", None):
             kinds.append("code_executor")
         check.require_none_hosted([it for it in kinds if it != "function_declarations"])
-        offered = (it for name, it in llm_request.tools_dict.items() if name not in _ADKS_OWN)
-        check.inventory.note([found for tool in offered for found in _describe(tool)])
+        offered = (it for name, it in llm_request.tools_dict.items() if name not in _ADK_TOOLS)
+        check.inventory.check_offered([found for tool in offered for found in _describe(tool)])
     return await original(callback_context=callback_context, llm_request=llm_request)
 
 
 async def _run_tool(
     original: Callable[..., Awaitable[Any]], tool: BaseTool, *positional: Any, **named: Any
 ) -> Any:
-    """Every callback, and ADK's own check for a confirmation, has run by now."""
+    """Check a tool call. Every callback, and ADK's own confirmation check, has already run."""
     given = dict(zip(("args", "tool_context"), positional, strict=False)) | named
     context = given.get("tool_context")
     # A tool that calls another one passes its own context on.
     is_direct = context is None or context is _CALL.get()
     agent, token = getattr(context, "agent_name", ""), _CALL.set(context)
     try:
-        by_a_model = not is_direct and tool.name not in _ADKS_OWN
+        by_a_model = not is_direct and tool.name not in _ADK_TOOLS
         with checking(tool.name, getattr(tool, "func", None), str(agent), by_a_model) as check:
             if check is None:
                 return await original(*positional, **named)
@@ -260,10 +262,10 @@ async def _run_tool(
                 lambda checked: original(**given | {"args": checked}),
                 lambda result: _outcome(tool, context, result),
             )
-    except HandoffError as no:
-        if is_direct or not (ToolCheck.current() and is_for_the_model(no)):
+    except HandoffError as error:
+        if is_direct or not (ToolCheck.current() and is_for_the_model(error)):
             raise
-        return {"error": str(no)}
+        return {"error": str(error)}
     finally:
         _CALL.reset(token)
 
@@ -272,7 +274,7 @@ def _outcome(tool: BaseTool, context: ToolContext | None, result: Any) -> Outcom
     if is_error(result) and hasattr(tool, "raw_mcp_tool"):
         return "not_done" if was_rejected(error_text(result)) else "unknown"
     text = result.get("error") if isinstance(result, dict) else result
-    # What ADK answers in place of calling the tool's function.
+    # ADK returns these without calling the tool's function.
     instead = (
         f"Invoking `{tool.name}()` failed due to argument validation errors",
         f"Invoking `{tool.name}()` failed as the following mandatory input",
@@ -288,11 +290,13 @@ def _outcome(tool: BaseTool, context: ToolContext | None, result: Any) -> Outcom
     return "unknown" if waits or broke or tool.is_long_running else "done"
 
 
-def _stopping(tool_context: ToolContext, tool_response: Any, **_: Any) -> dict[str, Any] | None:
-    """Whichever tool asked for a transfer, the run stops here."""
+def _stop_at_transfer(
+    tool_context: ToolContext, tool_response: Any, **_: Any
+) -> dict[str, Any] | None:
+    """Stop the run when any tool asks for a transfer."""
     actions = tool_context.actions
     if (to := actions.transfer_to_agent) is None:
-        # What a tool has fetched must not pass for our own mark.
+        # Data that a tool has fetched must not be mistaken for our marker.
         is_marked = isinstance(tool_response, dict) and _PENDING in tool_response
         return {"result": tool_response} if is_marked else None
     actions.transfer_to_agent, actions.skip_summarization = None, True
@@ -308,7 +312,7 @@ def _schema(tool: BaseTool) -> dict[str, Any]:
     return dict((declared and declared.parameters_json_schema) or {})
 
 
-def _not_by_a_tool(**_: Any) -> NoReturn:
+def _reject_callback_transfer(**_: Any) -> NoReturn:
     raise InvalidInput("In a team, only a tool may transfer to another agent, and no callback.")
 
 

@@ -1,4 +1,4 @@
-"""Keeping an `async with` block open from one request to the next."""
+"""Keep an `async with` block open from one request to the next."""
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
@@ -7,8 +7,8 @@ from typing import Generic, Self, TypeVar
 T = TypeVar("T")
 
 
-class Kept(Generic[T]):
-    """The block runs in a task of its own, since it must be left by the task that entered it."""
+class OpenContext(Generic[T]):
+    """An open context manager. It has its own task, since the task that enters must also exit."""
 
     value: T
 
@@ -19,15 +19,15 @@ class Kept(Generic[T]):
 
     @classmethod
     async def enter(cls, manager: AbstractAsyncContextManager[T]) -> Self:
-        kept = cls(manager)
+        opened = cls(manager)
         try:
-            await kept._entered.wait()
+            await opened._entered.wait()
         except asyncio.CancelledError:
-            kept._task.cancel()
+            opened._task.cancel()
             raise
-        if not hasattr(kept, "value"):
-            kept._task.result()  # raises what entering raised
-        return kept
+        if not hasattr(opened, "value"):
+            opened._task.result()  # raises what entering raised
+        return opened
 
     @property
     def is_open(self) -> bool:
@@ -38,7 +38,7 @@ class Kept(Generic[T]):
         await asyncio.wait([self._task])
 
     async def abandon(self) -> None:
-        """Leave by cancellation, which a handoff takes for an interruption and not a failure."""
+        """Exit by cancellation, which a handoff treats as an interruption and not as a failure."""
         self._task.cancel()
         await asyncio.wait([self._task])
 
@@ -49,5 +49,5 @@ class Kept(Generic[T]):
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():
-            task.exception()  # whoever uses the value next is told by that
+            task.exception()  # the next use of the value reports the failure
         self._entered.set()

@@ -22,11 +22,10 @@ from ..client import Client, HandoffError, InvalidInput
 from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import was_rejected
 from .teams import BaseTeam, Paused
-from .teams.conversations import Called, Turn
+from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept
-from .teams.inventory import Found
-from .teams.messages import Message
-from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
+from .teams.inventory import FoundTool
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
 
 __all__ = ["Handoffs", "Paused", "Team"]
 
@@ -39,7 +38,11 @@ _REPLY: ContextVar[str | None] = ContextVar("reply", default=None)
 
 
 class Handoffs(AgentMiddleware[Any, Any, Any]):
-    """List it last. It takes over tools named `transfer_to_NAME`, and adds one for each `to`."""
+    """The middleware that every agent in a LangGraph `Team` needs. List it last.
+
+    It turns calls of tools named `transfer_to_NAME` into handoffs, and adds such a tool for each
+    name in `to`.
+    """
 
     def __init__(self, *to: str) -> None:
         self.tools = [
@@ -50,7 +53,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         ]
 
     async def abefore_agent(self, state: Any, runtime: Any) -> None:
-        # The node that this makes also shows a team that we are here.
+        # Defining this adds a graph node, by which `Team` detects the middleware.
         if ToolCheck.current() is None:
             raise InvalidInput("This agent belongs to a team. Run it with `team.run` or `serve`.")
 
@@ -64,29 +67,33 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         if check := ToolCheck.current():
             hosted = (tool for tool in request.tools if isinstance(tool, dict))
             check.require_none_hosted([str(it.get("name") or it.get("type", it)) for it in hosted])
-            check.inventory.note([found for tool in request.tools for found in _describe(tool)])
+            check.inventory.check_offered(
+                [found for tool in request.tools for found in _describe(tool)]
+            )
         return await handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         call = request.tool_call
-        # One behind it could run a call a second time, or turn a handoff's pause into an error.
+        # Later middleware could run a call twice, or turn a handoff's pause into an error.
         if not handler.__module__.startswith("langgraph.prebuilt"):
             raise InvalidInput("List Handoffs after every other middleware that wraps tool calls.")
         if call["name"].startswith(_TRANSFER):
             answer = interrupt({_TRANSFER: call["id"]})
             return ToolMessage(answer, tool_call_id=call["id"], name=call["name"])
         result = await handler(request)
-        if any(isinstance(it, Command) and (it.graph or it.goto) for it in _listed(result)):
+        if any(isinstance(it, Command) and (it.graph or it.goto) for it in _as_list(result)):
             raise InvalidInput(f"{call['name']} leaves its agent. Name it {_TRANSFER}NAME.")
         return result
 
 
 class Team(BaseTeam[Graph]):
-    """The user talks to the first agent, whose checkpointer keeps each conversation as a thread.
+    """Runs LangGraph agents, and turns each transfer between them into a signed handoff.
 
-    `context` and `config` go to `ainvoke`, for every agent.
+    Each agent needs the `Handoffs` middleware. The user talks to the first, whose checkpointer
+    stores each conversation as a thread. `file` is the team file, as a path or a mapping. `connect`
+    returns the client for an agent's name. `context` and `config` go to `ainvoke`, for every agent.
     """
 
     def __init__(
@@ -105,10 +112,10 @@ class Team(BaseTeam[Graph]):
         self._context, self._config, self._memory = context, config or {}, InMemorySaver()
 
     async def _open(self, name: str, agent: Graph, stored: str | None) -> "_Conversation":
-        kept_by = (agent.checkpointer or self._memory) if stored else InMemorySaver()
+        checkpointer = (agent.checkpointer or self._memory) if stored else InMemorySaver()
         config = self._config.copy()
         config["configurable"] = config.get("configurable", {}) | {"thread_id": stored or name}
-        return _Conversation(agent.copy({"checkpointer": kept_by}), config, self._context)
+        return _Conversation(agent.copy({"checkpointer": checkpointer}), config, self._context)
 
 
 @dataclass
@@ -139,16 +146,16 @@ class _Conversation:
         state = await self.graph.ainvoke(given, self.config, context=self.context)
         for each in state.get("__interrupt__", ()):
             if not (isinstance(each.value, dict) and _TRANSFER in each.value):
-                raise foreign_pause()
+                raise unsupported_pause_error()
         return state.get("structured_response") or _message(state["messages"][-1]).text
 
 
-def _describe(value: Any) -> Iterator[Found]:
+def _describe(value: Any) -> Iterator[FoundTool]:
     kind = value if issubclass(type(value), type) else type(value)
     if kind is not value and issubclass(kind, BaseTool):
-        yield Found(value.name, _function(value), value.name.startswith(_TRANSFER))
-    elif kind.__name__ in ("MCPAdapter", "MultiServerMCPClient"):  # from packages of their own
-        yield Found()
+        yield FoundTool(value.name, _function(value), value.name.startswith(_TRANSFER))
+    elif kind.__name__ in ("MCPAdapter", "MultiServerMCPClient"):  # these are in optional packages
+        yield FoundTool()
 
 
 def _function(tool: BaseTool) -> object:
@@ -162,15 +169,15 @@ async def _arun(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Every tool call comes here or to `_run`, after all middleware, from any graph or none."""
+    """Check a tool call. Each reaches this or `_run`, after all middleware, in a graph or not."""
     run, call_id = _with_input(original, args, kwargs), kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
             return await (
-                _checked(check, tool, tool_input, call_id, run) if check else run(tool_input)
+                _call_checked(check, tool, tool_input, call_id, run) if check else run(tool_input)
             )
-    except HandoffError as no:
-        return _told(no, tool, call_id)
+    except HandoffError as error:
+        return _error_message(error, tool, call_id)
 
 
 def _run(
@@ -181,7 +188,7 @@ def _run(
         with _checking(tool, call_id) as check:
             if check is None:
                 return run(tool_input)
-            checked = _checked(
+            checked = _call_checked(
                 check,
                 tool,
                 tool_input,
@@ -190,8 +197,8 @@ def _run(
             )
             with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
                 return pool.submit(copy_context().run, lambda: asyncio.run(checked)).result()
-    except HandoffError as no:
-        return _told(no, tool, call_id)
+    except HandoffError as error:
+        return _error_message(error, tool, call_id)
 
 
 def _invoke(
@@ -201,7 +208,7 @@ def _invoke(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """A subclass with an `invoke` of its own need not go through `run`."""
+    """Check a subclass that overrides `invoke`, since it may never call `run`."""
     if not args or original.__module__.startswith("langchain_core."):
         return original(*args, **kwargs)
     given, *rest = args
@@ -222,13 +229,13 @@ def _checking(tool: BaseTool, call_id: str | None) -> AbstractContextManager[Too
     return checking(tool.name, _function(tool), agent, by_a_model=call_id is not None)
 
 
-def _told(no: HandoffError, tool: BaseTool, call_id: str | None) -> ToolMessage:
-    if call_id is None or not (ToolCheck.current() and is_for_the_model(no)):
-        raise no
-    return ToolMessage(str(no), status="error", tool_call_id=call_id, name=tool.name)
+def _error_message(error: HandoffError, tool: BaseTool, call_id: str | None) -> ToolMessage:
+    if call_id is None or not (ToolCheck.current() and is_for_the_model(error)):
+        raise error
+    return ToolMessage(str(error), status="error", tool_call_id=call_id, name=tool.name)
 
 
-async def _checked(
+async def _call_checked(
     check: ToolCheck,
     tool: BaseTool,
     given: Any,
@@ -273,15 +280,15 @@ def _content(result: Any) -> Any:
 
 
 def _tool_messages(result: Any) -> list[ToolMessage]:
-    """A tool may return messages, or commands that add them to the state."""
+    """Return the messages in a result. A tool may return them, or commands that add them."""
     found = []
-    for each in _listed(result):
+    for each in _as_list(result):
         update = each.update if isinstance(each, Command) else {"messages": each}
-        found += _listed(update.get("messages") if isinstance(update, dict) else update)
+        found += _as_list(update.get("messages") if isinstance(update, dict) else update)
     return [each for each in found if isinstance(each, ToolMessage)]
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -304,7 +311,7 @@ def _turns(messages: list[AnyMessage]) -> Iterator[Turn]:
             to = (
                 call["name"].removeprefix(_TRANSFER) if call["name"].startswith(_TRANSFER) else None
             )
-            yield Called(call["id"] or "", call["name"], call["args"], result, to)
+            yield ToolCall(call["id"] or "", call["name"], call["args"], result, to)
 
 
 intercept(BaseTool, "arun", _arun)

@@ -35,21 +35,22 @@ from ..client import Client, HandoffError, InvalidInput
 from ..client._local.files import AnyPath
 from ..core.tools.mcp_results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
-from .teams.conversations import Called, Turn
+from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept
-from .teams.inventory import Found
-from .teams.messages import Message
-from .teams.tools import Outcome, ToolCheck, checking, foreign_pause, is_for_the_model
+from .teams.inventory import FoundTool
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
 
 __all__ = ["Paused", "Team"]
 
 _TOOLS = tuple(get_origin(each) or each for each in get_args(Tool))
-_MCP_ANSWERS: ContextVar[list[Any]] = ContextVar("MCP answers")
+_MCP_RESULTS: ContextVar[list[Any]] = ContextVar("MCP answers")
 
 
 class Team(BaseTeam[Agent[Any]]):
-    """The user talks to the first agent. `sessions` gives a conversation's `Session` by its id.
+    """Runs OpenAI Agents SDK agents, and turns each handoff between them into a signed one.
 
+    The user talks to the first agent. `file` is the team file, as a path or a mapping. `sessions`
+    returns the `Session` for a conversation id. `connect` returns the client for an agent's name.
     `context`, `run_config` and `max_turns` go to `Runner.run`, for every agent.
     """
 
@@ -72,7 +73,7 @@ class Team(BaseTeam[Agent[Any]]):
         handoffs = [each if isinstance(each, Handoff) else handoff(each) for each in agent.handoffs]
         if any(each.input_filter for each in handoffs):
             raise InvalidInput(f"{name} has an input_filter. Say what is passed on under `share`.")
-        checked = agent.clone(handoffs=[], tools=[*agent.tools, *map(_stopping, handoffs)])
+        checked = agent.clone(handoffs=[], tools=[*agent.tools, *map(_pausing_tool, handoffs)])
         receivers = {each.tool_name: each.agent_name for each in handoffs}
         session = self._sessions(stored) if stored else SQLiteSession(name)
         return _Conversation(checked, session, receivers, self._options)
@@ -100,7 +101,7 @@ class _Conversation:
     async def _run(self, given: Any) -> Any:
         result = await Runner.run(self.agent, given, session=self.session, **self.options)
         if any(each.name not in self.receivers for each in result.interruptions):
-            raise foreign_pause()
+            raise unsupported_pause_error()
         return result.final_output
 
     def _turns(self, items: list[Any]) -> Iterator[Turn]:
@@ -109,7 +110,7 @@ class _Conversation:
                 call, tool = item["call_id"], item["name"]
                 later = (each for each in items[number:] if each.get("call_id") == call)
                 result = next((each["output"] for each in later if "output" in each), None)
-                yield Called(call, tool, item["arguments"], result, self.receivers.get(tool))
+                yield ToolCall(call, tool, item["arguments"], result, self.receivers.get(tool))
             elif item.get("role") in ("user", "assistant"):
                 yield Message.of(item["role"], item["content"])
 
@@ -118,8 +119,8 @@ def _outputs(results: Mapping[str, str]) -> list[Any]:
     return [{"type": "function_call_output", "call_id": k, "output": v} for k, v in results.items()]
 
 
-def _stopping(original: Handoff[Any, Any]) -> FunctionTool:
-    """The same to a model. It interrupts the run, and so leaves its call open in the session."""
+def _pausing_tool(original: Handoff[Any, Any]) -> FunctionTool:
+    """Return a tool that looks like the handoff, but interrupts the run with its call left open."""
 
     async def on_handoff(context: RunContextWrapper[Any], arguments: Any, _call: str) -> bool:
         await original.on_invoke_handoff(context, json.dumps(arguments))
@@ -140,14 +141,14 @@ async def _never(_context: ToolContext[Any], _arguments: str) -> None:
     raise AssertionError("only the team answers a handoff")
 
 
-def _describe(value: object) -> Iterator[Found]:
+def _describe(value: object) -> Iterator[FoundTool]:
     kind: Any = value if issubclass(type(value), type) else type(value)
     if issubclass(kind, MCPServer) and kind is not MCPServer:
-        yield Found()
+        yield FoundTool()
     elif kind is not value and issubclass(kind, _TOOLS):
         tool: Any = value
         is_agent = _origin(tool) is ToolOriginType.AGENT_AS_TOOL
-        yield Found(tool.name, getattr(tool, "__wrapped__", None), is_agent)
+        yield FoundTool(tool.name, getattr(tool, "__wrapped__", None), is_agent)
 
 
 def _origin(tool: Tool) -> ToolOriginType | None:
@@ -158,40 +159,42 @@ def _origin(tool: Tool) -> ToolOriginType | None:
 async def _all_tools(
     original: Callable[..., Awaitable[list[Tool]]], agent: AgentBase[Any], *args: Any, **kwargs: Any
 ) -> list[Tool]:
-    """Every run gets its tools here before each model call, those of MCP servers included."""
+    """Wrap an agent's tools, including MCP tools. The SDK lists them before each model call."""
     tools = await original(*args, **kwargs)
     if check := ToolCheck.current():
         check.require_none_hosted([it.name for it in tools if not isinstance(it, FunctionTool)])
-        check.inventory.note([Found(it.name) for it in tools if _origin(it) is ToolOriginType.MCP])
+        check.inventory.check_offered(
+            [FoundTool(it.name) for it in tools if _origin(it) is ToolOriginType.MCP]
+        )
     return [
-        _checking(tool, agent.name)
+        _wrap_tool(tool, agent.name)
         if isinstance(tool, FunctionTool) and tool.on_invoke_tool is not _never
         else tool
         for tool in tools
     ]
 
 
-async def _noting_the_answer(
+async def _record_mcp_result(
     original: Callable[..., Awaitable[Any]], _server: MCPServer, *args: Any, **kwargs: Any
 ) -> Any:
-    """The SDK drops `isError` when it turns the answer into a tool's result."""
+    """Keep the raw MCP result, since the SDK drops `isError` when it converts it."""
     answer = await original(*args, **kwargs)
-    _MCP_ANSWERS.get([]).append(answer)
+    _MCP_RESULTS.get([]).append(answer)
     return answer
 
 
-def _checking(original: FunctionTool, agent: str) -> FunctionTool:
+def _wrap_tool(original: FunctionTool, agent: str) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         try:
             with checking(original.name, getattr(original, "__wrapped__", None), agent) as check:
                 if check:
-                    return await _checked(check, raising, context, arguments)
+                    return await _call_checked(check, raising, context, arguments)
                 tool = raising if ToolCheck.current() else original
                 return await tool.on_invoke_tool(context, arguments)
-        except HandoffError as no:
-            if not is_for_the_model(no):
+        except HandoffError as error:
+            if not is_for_the_model(error):
                 raise
-            return str(no)
+            return str(error)
         except Exception as error:
             message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=original, context=context, error=error
@@ -200,24 +203,24 @@ def _checking(original: FunctionTool, agent: str) -> FunctionTool:
                 raise
             return message
 
-    # The SDK turns every error into a result that hides it, from the guard as from the model.
+    # By default the SDK turns an error into a result that hides it from the guard and the model.
     raising = set_function_tool_failure_error_function(copy.copy(original), None)
     tool = copy.copy(original)
     tool.on_invoke_tool = invoke
     return tool
 
 
-async def _checked(
+async def _call_checked(
     check: ToolCheck, tool: FunctionTool, context: ToolContext[Any], arguments: str
 ) -> Any:
     answers: list[Any] = []
 
     async def run(checked: dict[str, Any]) -> Any:
-        token = _MCP_ANSWERS.set(answers)
+        token = _MCP_RESULTS.set(answers)
         try:
             return await tool.on_invoke_tool(context, json.dumps(checked))
         finally:
-            _MCP_ANSWERS.reset(token)
+            _MCP_RESULTS.reset(token)
 
     def outcome_of(result: Any) -> Outcome:
         if isinstance(result, ModelBehaviorError):
@@ -234,4 +237,4 @@ async def _checked(
 
 
 intercept(AgentBase, "get_all_tools", _all_tools)
-intercept(MCPServer, "call_tool", _noting_the_answer)
+intercept(MCPServer, "call_tool", _record_mcp_result)

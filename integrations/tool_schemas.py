@@ -1,4 +1,4 @@
-"""The JSON Schema of a tool's arguments, and arguments as models really send them."""
+"""Flatten a tool's JSON Schema, and normalize and validate the arguments that a model sends."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
@@ -20,28 +20,28 @@ _NESTED = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"),
 )
-_NOT_AT_THE_TOP = (*_BRANCHES, "not", "enum", "if", "then", "else")
-_PARTS = 20_000  # references can double a schema at every level
+_NOT_TOP_LEVEL = (*_BRANCHES, "not", "enum", "if", "then", "else")
+_MAX_NODES = 20_000  # references can double a schema at every level
 
 
 def flattened(schema: Schema) -> Schema:
-    """A plain object with no references, which is all that some model providers take.
+    """Return a plain object schema with no references, as some model providers require.
 
-    It may permit more than the original, by which arguments are checked.
+    It may permit more than the original, so arguments are validated against the original.
     """
-    top = _inlined(schema, schema, (), count())
+    top = _inline_refs(schema, schema, (), count())
     required = set(top.get("required", ()))
     for keyword in _BRANCHES:
         each = [set(branch.get("required", ())) for branch in _schemas(top.get(keyword))]
         if each:
             required |= set.union(*each) if keyword == "allOf" else set.intersection(*each)
-    rest = {key: part for key, part in top.items() if key not in (*_NOT_AT_THE_TOP, "required")}
+    rest = {key: part for key, part in top.items() if key not in (*_NOT_TOP_LEVEL, "required")}
     flat = rest | {"type": "object", "properties": _properties(top)}
     return flat | ({"required": sorted(required)} if required else {})
 
 
 def unpacked(value: Any, schema: Schema) -> Any:
-    """Text is parsed as JSON wherever the flattened `schema` wants something else."""
+    """Parse text as JSON wherever the flattened `schema` expects another type."""
     types = set(_types(schema))
     if isinstance(value, str) and types and not types & {"string", "any"}:
         with suppress(InvalidInput):
@@ -58,10 +58,10 @@ def unpacked(value: Any, schema: Schema) -> Any:
 def conformed(
     arguments: Mapping[str, Any], schema: Schema, needed: Collection[Location] = ()
 ) -> dict[str, Any]:
-    """What is checked and then forwarded, so that the tool is left nothing to read differently.
+    """Normalize and validate arguments, so that the tool and the check read them alike.
 
-    Defaults are filled in only on the `needed` paths, which a check reads. Any other would turn a
-    partial update into one that overwrites stored values.
+    Defaults are filled in only on the `needed` paths, which a check reads. Any other default would
+    turn a partial update into one that overwrites stored values.
     """
     from jsonschema import Draft202012Validator, validators  # slow to import
     from jsonschema.exceptions import best_match
@@ -71,7 +71,7 @@ def conformed(
     flat = flattened(schema)
     paths = {path[: n + 1] for path in needed for n in range(len(path))}
     given = unpacked(dict(arguments), flat)
-    whole: dict[str, Any] = _completed(given, flat, (), paths.__contains__)
+    whole: dict[str, Any] = _fill_defaults(given, flat, (), paths.__contains__)
     known = flat["properties"]
     takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
     if not takes_more and (stray := sorted(whole.keys() - known.keys())):
@@ -89,15 +89,15 @@ def conformed(
 
 
 def with_defaults(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """With every default, to tell which calls are the same. This is never forwarded."""
-    whole: dict[str, Any] = _completed(dict(arguments), flattened(schema), (), lambda _: True)
+    """Fill in every default, to tell whether two calls are the same. Never forward the result."""
+    whole: dict[str, Any] = _fill_defaults(dict(arguments), flattened(schema), (), lambda _: True)
     return whole
 
 
 def non_empty(
     paths: Collection[Location], arguments: Mapping[str, Any], schema: Schema
 ) -> set[Location]:
-    """The paths at which the arguments, or else the defaults, hold something."""
+    """Return the paths at which the arguments, or else the defaults, have a value."""
     whole: Any = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
 
     def value_at(path: Location) -> Any:
@@ -109,11 +109,13 @@ def non_empty(
     return {path for path in paths if value_at(path) not in (None, "", [])}
 
 
-def _completed(
+def _fill_defaults(
     value: Any, schema: Schema, where: Location, fills: Callable[[Location], bool]
 ) -> Any:
     if isinstance(value, list):
-        return [_completed(it, _items(schema), (*where, n), fills) for n, it in enumerate(value)]
+        return [
+            _fill_defaults(it, _items(schema), (*where, n), fills) for n, it in enumerate(value)
+        ]
     if not isinstance(value, dict):
         return value
     known = _properties(schema)
@@ -125,26 +127,28 @@ def _completed(
     wanted = (key for key in own if fills((*where, key)))
     defaults = {k: known[k]["default"] for k in wanted if known[k].get("default") is not None}
     return {
-        key: _completed(inner, known.get(key, {}), (*where, key), fills)
+        key: _fill_defaults(inner, known.get(key, {}), (*where, key), fills)
         for key, inner in (defaults | value).items()
     }
 
 
-def _inlined(part: Any, root: Schema, within: tuple[str, ...], parts: Iterator[int]) -> Any:
-    if next(parts) > _PARTS or len(within) > limits.NESTING:
+def _inline_refs(part: Any, root: Schema, within: tuple[str, ...], parts: Iterator[int]) -> Any:
+    if next(parts) > _MAX_NODES or len(within) > limits.NESTING:
         raise TooLarge("the tool's schema is too large once its references are filled in")
     if isinstance(part, list):
-        return [_inlined(each, root, within, parts) for each in part]
+        return [_inline_refs(each, root, within, parts) for each in part]
     if not isinstance(part, dict):
         return part
     result: Schema = {}
     if isinstance(reference := part.get("$ref"), str) and reference not in within:
-        result |= _inlined(_target(reference, root), root, (*within, reference), parts)
+        result |= _inline_refs(_target(reference, root), root, (*within, reference), parts)
     for key, inner in part.items():
         if key in _BY_NAME and isinstance(inner, dict):
-            result[key] = {name: _inlined(it, root, within, parts) for name, it in inner.items()}
+            result[key] = {
+                name: _inline_refs(it, root, within, parts) for name, it in inner.items()
+            }
         elif key in _NESTED:
-            result[key] = _inlined(inner, root, within, parts)
+            result[key] = _inline_refs(inner, root, within, parts)
         elif not key.startswith("$") and key not in ("definitions", "discriminator"):
             result[key] = inner
     return result

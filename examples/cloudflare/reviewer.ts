@@ -20,7 +20,7 @@ export class Reviewer extends Agent<Env, { reviewed: number }> {
     return Response.json(this.state);
   }
 
-  /** It lists offers and does not wait for them, so that the agent can sleep in between. */
+  /** Lists offers without waiting for them, so that the agent can sleep in between. */
   async collect(): Promise<void> {
     const {
       HANDOFF_URL: url,

@@ -1,4 +1,4 @@
-"""What the three programs share: the tool, and one turn of a ticket."""
+"""The code that the three programs share: the tool, and one turn of a support ticket."""
 
 import sys
 from typing import Any
@@ -13,7 +13,7 @@ async def refund(order: str, dollars: int) -> str:
 
 
 async def serve_ticket(team: BaseTeam[Any]) -> None:
-    """With a message it starts a run, and without one it goes on with the paused run."""
+    """Start a run if a message is given. Otherwise resume the paused run."""
     ticket, *message = sys.argv[1:]
     try:
         if message:

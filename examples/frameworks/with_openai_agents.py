@@ -1,4 +1,4 @@
-"""The agents are as you had them. `Team` takes the place of `Runner`."""
+"""The agents need no changes. `Team` takes the place of `Runner`."""
 
 import asyncio
 

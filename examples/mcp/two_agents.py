@@ -1,4 +1,4 @@
-"""A whole handoff by tool calls alone."""
+"""A complete handoff, using only MCP tool calls."""
 
 import asyncio
 import os

@@ -38,7 +38,7 @@ def read_quote(purchasing: BlockingClient, request: str) -> dict[str, str]:
 
 
 def check_supplier(purchasing: BlockingClient, request: str) -> dict[str, Any]:
-    """Returns a fact, with the revision of the record that it rests on."""
+    """Return a fact, with the revision of the record that it is based on."""
     handoff = purchasing.delegate(
         to="checker",
         goal="Check that Acme may be paid",
@@ -78,7 +78,7 @@ def buy(handoff_id: str, request: str) -> None:
         with handoff.take() if handoff.state == "offered" else handoff.resume() as task:
             order = place_order(request, task.context["supplier"], task.context["amount"])
             if "--crash" in sys.argv:
-                os._exit(1)  # at the worst moment: it has ordered, and not said so
+                os._exit(1)  # at the worst moment: the order is placed, but not reported
             task.complete(order)
 
 

@@ -1,4 +1,4 @@
-"""The supplier register. Run it to change Acme's record, and to report that."""
+"""The supplier register. Run it to change Acme's record, and to report the change."""
 
 import json
 from pathlib import Path

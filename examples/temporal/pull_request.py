@@ -1,4 +1,4 @@
-"""The platform's worker, which signs as triage; and one run of its workflow."""
+"""Start a worker that signs as triage, and run its workflow once."""
 
 import asyncio
 import sys

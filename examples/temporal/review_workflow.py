@@ -1,4 +1,4 @@
-"""The platform's workflow. It holds no key."""
+"""A workflow that sends a handoff. It holds no key: the activities sign."""
 
 from temporalio import workflow
 

@@ -1,4 +1,4 @@
-"""One connection: an agent, one handoff or grant, and what it may call."""
+"""One agent's connection to the gateway: check its tool calls, and forward those allowed."""
 
 import asyncio
 import json
@@ -21,20 +21,20 @@ from ...core.tools.results import reports_error
 from ..mcp.failures import failure
 from ..tool_schemas import flattened, with_defaults
 from .file import Gateway
-from .upstream import Line, NotRun, UpstreamFailed
+from .upstream import NotRun, UpstreamConnection, UpstreamFailed
 
 _log = logging.getLogger(__name__)
-_UNLISTED = "gateway.unlisted"  # what the audit log calls a tool that has no binding
-_CLOSING_SECONDS = 10  # for calls that have begun to finish
-_REMEMBERED = 32  # requests that may still be cancelled
-_RECORDED = "This very call was made before, so it was not run again. This is its result."
-_UNSURE = "It may have taken effect, so the same call is refused until a person has settled it."
+_UNBOUND_CAPABILITY = "gateway.unlisted"  # what the audit log calls a tool that has no binding
+_CLOSING_SECONDS = 10  # how long to wait for calls in flight
+_MAX_CANCELLABLE = 32  # the most recent requests, which can still be cancelled
+_REPLAYED = "This very call was made before, so it was not run again. This is its result."
+_UNKNOWN = "It may have taken effect, so the same call is refused until a person has settled it."
 _NOT_RUN = "The call had no effect, and can be made again."
 
 
 @dataclass
 class _Call:
-    line: Line
+    conn: UpstreamConnection
     tool: str
     binding: Binding
     arguments: dict[str, Any] = field(compare=False)
@@ -43,85 +43,89 @@ class _Call:
 
 
 class Caller:
-    def __init__(self, gateway: Gateway, guard: Guard, patience: float) -> None:
+    def __init__(self, gateway: Gateway, guard: Guard, wait: float) -> None:
         self.guard, self._routes = guard, gateway.routes
-        self._lines = {name: Line(gateway, name, guard) for name in gateway.upstreams}
+        self._upstreams = {
+            name: UpstreamConnection(gateway, name, guard) for name in gateway.upstreams
+        }
         self._running: dict[asyncio.Task[CallToolResult], _Call] = {}
-        self._give_up: dict[str, Callable[[], None]] = {}
-        """By request. A cancellation may cross the result, or come on another connection."""
-        proxying.set_patience(guard, patience)
-        self._ending = asyncio.create_task(self._hang_up_at_the_end())
+        self._on_cancel: dict[str, Callable[[], None]] = {}
+        """By request id. A cancellation may race with the result, or use another connection."""
+        proxying.set_patience(guard, wait)
+        self._watcher = asyncio.create_task(self._disconnect_when_ended())
 
     async def aclose(self) -> None:
-        self._ending.cancel()
-        if begun := [task for task, call in self._running.items() if call.sent]:
-            await asyncio.wait(begun, timeout=_CLOSING_SECONDS)
-        await self._hang_up()
+        self._watcher.cancel()
+        if in_flight := [task for task, call in self._running.items() if call.sent]:
+            await asyncio.wait(in_flight, timeout=_CLOSING_SECONDS)
+        await self._disconnect()
 
     async def tools(self) -> list[Tool]:
-        lists = await asyncio.gather(*map(self._tools_of, self._lines.values()))
+        lists = await asyncio.gather(*map(self._list_tools, self._upstreams.values()))
         if not any(lists):
             _log.warning("%s gets no tool under %s.", self.guard.holder, self.guard.id)
         return [tool for each in lists for tool in each]
 
     async def call(self, name: str, arguments: Mapping[str, Any], request: str) -> CallToolResult:
         try:
-            return await self._deliver(await self._checked(name, arguments), request)
+            return await self._deliver(await self._check_call(name, arguments), request)
         except HandoffError as error:
             return failure(error)
 
     def cancelled(self, request: str) -> None:
-        """The client will ignore that request's result, so the same call again is a retry."""
-        if give_up := self._give_up.pop(request, None):
-            give_up()
+        """Note that the client ignores this request's result, so the same call again is a retry."""
+        if on_cancel := self._on_cancel.pop(request, None):
+            on_cancel()
 
-    async def _tools_of(self, line: Line) -> list[Tool]:
-        """One upstream that is down, or one binding that is stale, hides no other tool."""
-        bindings, found = line.upstream.tools, []
+    async def _list_tools(self, conn: UpstreamConnection) -> list[Tool]:
+        """List the usable tools. A dead upstream or a stale binding hides no other tool."""
+        bindings, found = conn.upstream.tools, []
         if not (
             names := [each for each in bindings if proxying.offers(self.guard, bindings[each])]
         ):
             return []
         try:
-            await line.tools()
+            await conn.tools()
         except UpstreamFailed:
             return []
         for name in names:
             try:
-                found.append(_listed(line.bound(name), line.upstream.prefix, bindings[name]))
+                found.append(
+                    _as_listed(conn.bound_tool(name), conn.upstream.prefix, bindings[name])
+                )
             except InvalidInput as error:
                 _log.warning("A tool is left out: %s", error)
         return found
 
-    async def _checked(self, name: str, given: Mapping[str, Any]) -> _Call:
+    async def _check_call(self, name: str, raw: Mapping[str, Any]) -> _Call:
         guard = self.guard
 
-        # 1. It is a tool that this caller could use. Until here, no upstream hears of anything.
+        # 1. Check that this caller may use the tool, before any upstream is contacted.
         if name not in self._routes:
-            no = refuse(Code.UNBOUND, f"there is no tool {quoted(name)}", "Use a listed one.")
-            asked = Footprint(capability=_UNLISTED, resources=(visible(name[:200]),))
-            proxying.turn_down(guard, asked, no)
+            refusal = refuse(Code.UNBOUND, f"there is no tool {quoted(name)}", "Use a listed one.")
+            scope = Footprint(capability=_UNBOUND_CAPABILITY, resources=(visible(name[:200]),))
+            proxying.turn_down(guard, scope, refusal)
         upstream, tool = self._routes[name]
-        line = self._lines[upstream]
-        binding = line.upstream.tools[tool]
+        conn = self._upstreams[upstream]
+        binding = conn.upstream.tools[tool]
         proxying.require_offered(guard, binding)
 
-        # 2. Its arguments have one reading. Before an effect, this also shows the upstream alive.
-        await line.tools(fresh=not binding.read_only)
+        # 2. Validate the arguments. Before a write, listing also shows that the upstream is up.
+        await conn.tools(fresh=not binding.read_only)
         try:
-            schema = line.bound(tool).input_schema
-            arguments = proxying.checked_arguments(guard, binding, given, schema)
+            schema = conn.bound_tool(tool).input_schema
+            arguments = proxying.checked_arguments(guard, binding, raw, schema)
         except InvalidInput as error:
-            why = unbound(binding.capability, error)
-            proxying.turn_down(guard, Footprint(capability=binding.capability), why)
+            refusal = unbound(binding.capability, error)
+            proxying.turn_down(guard, Footprint(capability=binding.capability), refusal)
 
-        # 3. The guard decides on exactly those, and exactly those are forwarded.
-        return _Call(line, tool, binding, arguments, with_defaults(arguments, schema))
+        # 3. The guard decides on exactly the arguments that are forwarded.
+        return _Call(conn, tool, binding, arguments, with_defaults(arguments, schema))
 
     async def _deliver(self, call: _Call, request: str) -> CallToolResult:
-        """An effect that has begun is left to finish when the client gives up on it.
+        """Forward a call. A write that has been sent finishes even if the client cancels.
 
-        Cutting it off would leave its outcome unknown. This way a retry gets its result.
+        Aborting it would leave its outcome unknown. This way a retry gets its result.
         """
         if call.binding.read_only:
             return await self._forward(call)
@@ -132,71 +136,73 @@ class Caller:
         self._running[task] = call
         task.add_done_callback(self._running.pop)
 
-        def give_up() -> None:
+        def on_cancel() -> None:
             task.add_done_callback(lambda _: delivery.failed())
 
-        self._give_up = dict([*self._give_up.items(), (request, give_up)][-_REMEMBERED:])
+        self._on_cancel = dict([*self._on_cancel.items(), (request, on_cancel)][-_MAX_CANCELLABLE:])
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            give_up()
+            on_cancel()
             if not call.sent:
                 task.cancel()
             raise
 
     async def _forward(self, call: _Call) -> CallToolResult:
-        line, tool, binding, arguments = call.line, call.tool, call.binding, call.arguments
-        answer: CallToolResult | None = None
+        conn, tool, binding, arguments = call.conn, call.tool, call.binding, call.arguments
+        response: CallToolResult | None = None
 
         def failed(result: CallToolResult) -> bool:
             return reports_error(result, arguments, binding.read_only)
 
         async def run() -> Any:
-            nonlocal answer
-            send, call.sent = line.read if binding.read_only else line.call, True
+            nonlocal response
+            send, call.sent = conn.read if binding.read_only else conn.call, True
             try:
-                answer = _passed_on(await send(tool, arguments, binding))
+                response = _without_meta(await send(tool, arguments, binding))
             except NotRun:
                 raise
             except UpstreamFailed as error:
-                answer = failure(error)
+                response = failure(error)
             else:
-                harmless = line.upstream.errors_change_nothing and failed(answer)
-                if harmless or (answer.is_error and was_rejected(error_text(answer))):
+                harmless = conn.upstream.errors_change_nothing and failed(response)
+                if harmless or (response.is_error and was_rejected(error_text(response))):
                     raise NothingHappened
             # The guard never settles an error result as done.
-            return answer.model_dump(mode="json", by_alias=True, exclude_none=True)
+            return response.model_dump(mode="json", by_alias=True, exclude_none=True)
 
         try:
-            named = line.upstream.prefix + tool
+            name = conn.upstream.prefix + tool
             recorded = await proxying.run_bound(
-                self.guard, binding, named, arguments, run, line.folders, call.with_defaults
+                self.guard, binding, name, arguments, run, conn.folders, call.with_defaults
             )
         except NotRun as error:
-            return _noted(failure(error), _NOT_RUN)
+            return _with_note(failure(error), _NOT_RUN)
         except NothingHappened:
-            return _noted(answer, _NOT_RUN)
-        except HandoffError as no:
-            if not (isinstance(no, Refused) and call.sent) or binding.read_only:
-                return failure(no)
-            cut = f"Cut off, since {visible(no.refusal.detail)}. It may have taken effect."
-            return failure(no).model_copy(update={"content": [TextContent(text=cut)]})
-        if answer is None:
-            return _noted(_restored(recorded), _RECORDED)
-        if failed(answer) and not binding.read_only:
-            return _noted(answer, _UNSURE if binding.at_most_once else "It may have taken effect.")
-        return answer
+            return _with_note(response, _NOT_RUN)
+        except HandoffError as error:
+            if not (isinstance(error, Refused) and call.sent) or binding.read_only:
+                return failure(error)
+            text = f"Cut off, since {visible(error.refusal.detail)}. It may have taken effect."
+            return failure(error).model_copy(update={"content": [TextContent(text=text)]})
+        if response is None:
+            return _with_note(_restore_result(recorded), _REPLAYED)
+        if failed(response) and not binding.read_only:
+            return _with_note(
+                response, _UNKNOWN if binding.at_most_once else "It may have taken effect."
+            )
+        return response
 
-    async def _hang_up_at_the_end(self) -> None:
+    async def _disconnect_when_ended(self) -> None:
         await proxying.until_ended(self.guard)
-        await self._hang_up()
+        await self._disconnect()
 
-    async def _hang_up(self) -> None:
-        await asyncio.gather(*(line.aclose() for line in self._lines.values()))
+    async def _disconnect(self) -> None:
+        await asyncio.gather(*(conn.aclose() for conn in self._upstreams.values()))
 
 
-def _listed(tool: Tool, prefix: str, binding: Binding) -> Tool:
-    """The binding is what the guard goes by, so it overrules the upstream's hint."""
+def _as_listed(tool: Tool, prefix: str, binding: Binding) -> Tool:
+    """Return the tool as agents see it. The binding overrides the upstream's read-only hint."""
     hints = (tool.annotations or ToolAnnotations()).model_copy(
         update={"read_only_hint": binding.read_only}
     )
@@ -210,21 +216,21 @@ def _listed(tool: Tool, prefix: str, binding: Binding) -> Tool:
     )
 
 
-def _passed_on(it: CallToolResult) -> CallToolResult:
-    """Without its `_meta`, in which an upstream could speak for the gateway."""
+def _without_meta(it: CallToolResult) -> CallToolResult:
+    """Drop `_meta`, in which an upstream could impersonate the gateway."""
     return CallToolResult(
         content=it.content, structured_content=it.structured_content, is_error=it.is_error
     )
 
 
-def _restored(recorded: Any) -> CallToolResult:
-    """A person who settles an action may give any result, or none."""
+def _restore_result(recorded: Any) -> CallToolResult:
+    """Rebuild a stored result. A person who settles an action may give any value, or none."""
     try:
         return CallToolResult.model_validate(recorded)
     except ValueError:
         return CallToolResult(content=[TextContent(text=json.dumps(recorded))], is_error=False)
 
 
-def _noted(result: CallToolResult | None, note: str) -> CallToolResult:
+def _with_note(result: CallToolResult | None, note: str) -> CallToolResult:
     assert result, "it has run, or is on record"
     return result.model_copy(update={"content": [*result.content, TextContent(text=note)]})

@@ -1,4 +1,4 @@
-"""Which of an upstream's settings are credentials, and keeping those out of the log."""
+"""Find the credentials in an upstream's settings, and keep them out of the log."""
 
 import asyncio
 import base64
@@ -17,8 +17,8 @@ from ...core.redaction.filter import secret_in, without
 from ...core.redaction.secret_names import naming
 from .file import Upstream
 
-_SHORTEST = 6  # characters; anything shorter would match ordinary text
-# These say too little in a user's data, but enough in a server's settings.
+_MIN_LENGTH = 6  # characters; anything shorter would match ordinary text
+# These names are too general to mark a secret in user data, but do so in a server's settings.
 _KEY_NAME = re.compile(r"(?:^|_)(?:key|sig|signature|session|session_id)$")
 _ORDINARY_NAME = re.compile(
     r"(?:^|_)(?:(?<!session_)id|name|user|username|email|host|port|dir|directory|folder|root|file"
@@ -34,35 +34,35 @@ _PAIR = re.compile(
     r"""(?=((?:(?:bearer|basic|token) )?[^\s"'&;,]+))""",
     re.IGNORECASE,
 )
-_CHANGE = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
+_CLASS_CHANGE = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
 _PATH = re.compile(r"(?:~|\.{1,2}|[A-Za-z]:)?[/\\]")
-# They quote URLs, and what an upstream sent.
+# These loggers quote URLs, and what an upstream sent.
 _LIBRARY_LOGS = ("client", "httpx2", "mcp.client.stdio", "mcp.client.streamable_http")
 
 
-def credentials_in(
-    filled: Upstream, variables: Mapping[str, str], hooked: Iterable[str]
+def find_credentials(
+    upstream: Upstream, variables: Mapping[str, str], from_hook: Iterable[str]
 ) -> set[str]:
-    """The secret parts of what an upstream is given.
+    """Return the secrets in an upstream's settings.
 
-    `variables` filled its `${NAME}`, and those named in `hooked` came from its hook.
+    `variables` are the values of its `${NAME}`. Those named in `from_hook` came from its hook.
     """
-    words = ("", *filled.command[1:], filled.url or "")
+    words = ("", *upstream.command[1:], upstream.url or "")
     arguments = [(flag if flag.startswith("-") else "", word) for flag, word in pairwise(words)]
-    likely = [*filled.headers.items(), *((name, variables[name]) for name in hooked)]
-    others = [*filled.env.items(), *variables.items(), *arguments]
+    likely = [*upstream.headers.items(), *((name, variables[name]) for name in from_hook)]
+    others = [*upstream.env.items(), *variables.items(), *arguments]
     found = {each for name, value in likely for each in _secrets(name, value, likely=True)}
     found |= {each for name, value in others for each in _secrets(name, value, likely=False)}
     found |= {line for each in found for line in each.splitlines() if not line.startswith("-----")}
-    return {each for each in found if len(each) >= _SHORTEST}
+    return {each for each in found if len(each) >= _MIN_LENGTH}
 
 
 def _secrets(name: str, value: str, likely: bool) -> Iterator[str]:
     if _is_secret(name, value := value.strip(), likely):
-        yield from _parts(value)
+        yield from _variants(value)
     for pair in _PAIR.finditer(value):
         if _is_secret(pair[1] or pair[2], pair[3], likely=name.lower() == "cookie"):
-            yield from _parts(pair[3])
+            yield from _variants(pair[3])
     for url in _URL.finditer(value):
         user, _, password = (url[1] or "").partition(":")
         random = filter(_looks_random, (user, *url[2].split("/")))
@@ -71,7 +71,7 @@ def _secrets(name: str, value: str, likely: bool) -> Iterator[str]:
 
 
 def _is_secret(name: str, value: str, likely: bool) -> bool:
-    """A header or a hook's value is `likely` to be one, whatever its name."""
+    """Guess whether a value is secret. `likely` is true for headers and for a hook's values."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
     is_a_switch = re.match(r"--\w|(?:en|dis)abled$", value)
     if is_a_switch or _URL.match(value) or os.path.lexists(value):
@@ -88,7 +88,7 @@ def _is_secret(name: str, value: str, likely: bool) -> bool:
     return not is_a_word if likely else _looks_random(value) and not _PAIR.search(value)
 
 
-def _parts(value: str) -> Iterator[str]:
+def _variants(value: str) -> Iterator[str]:
     bare = _SCHEME.sub("", value)
     yield from (bare, unquote(bare))
     if value.lower().startswith("basic "):
@@ -98,13 +98,13 @@ def _parts(value: str) -> Iterator[str]:
 
 
 def _looks_random(word: str) -> bool:
-    mixed = any(map(str.isdigit, word)) and len(_CHANGE.findall(word)) >= 4
+    mixed = any(map(str.isdigit, word)) and len(_CLASS_CHANGE.findall(word)) >= 4
     return mixed and len(word) >= 12 and " " not in word
 
 
 @asynccontextmanager
 async def redacted_stderr(secrets: set[str]) -> AsyncIterator[TextIO]:
-    """A stream for an upstream's standard error, which is copied to ours without the secrets."""
+    """Yield a stream for an upstream's stderr, which is copied to ours without the secrets."""
     reading, writing = os.pipe()
 
     def copy() -> None:
@@ -126,7 +126,7 @@ async def redacted_stderr(secrets: set[str]) -> AsyncIterator[TextIO]:
 def redacted_library_logs(secrets: set[str]) -> Iterator[None]:
     def redact(record: logging.LogRecord) -> bool:
         record.msg, record.args = without(record.getMessage(), secrets), ()
-        record.exc_info = None  # a parser's error may quote a part of a secret
+        record.exc_info = None  # a parser's error may quote part of a secret
         return True
 
     loggers = [logging.getLogger(name) for name in _LIBRARY_LOGS if secrets]

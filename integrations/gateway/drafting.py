@@ -1,4 +1,4 @@
-"""Drafting bindings from a server's own list. They are guesses, for a person to go through."""
+"""Draft bindings from an MCP server's tool list. They are guesses, for a person to review."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap
 from ...core.base.text import listed, visible
 from .file import Gateway
 from .guessing import Guess, guess, words
-from .upstream import Line
+from .upstream import UpstreamConnection
 
 _log = logging.getLogger(__name__)
 _HEADER = """\
@@ -22,17 +22,17 @@ _HEADER = """\
 
 
 async def drafted(gateway: Gateway) -> dict[str, Any]:
-    """The file, with a binding for each tool that had none."""
+    """Return the gateway's file, with a binding added for each tool that had none."""
     document = gateway.plain()
     for name, upstream in document["upstreams"].items():
-        async with aclosing(Line(gateway, name)) as line:
-            found = await line.tools()
+        async with aclosing(UpstreamConnection(gateway, name)) as conn:
+            found = await conn.tools()
         shared_prefix = len(found) > 2 and len({tuple(words(each)[:1]) for each in found}) == 1
         tools, left_out = CommentedMap(upstream.pop("tools", {})), []
         for tool in (each for each in found.values() if each.name not in tools):
             it = guess(name, tool, shared_prefix)
             if it.unclear_amounts:
-                left_out += _left_out(tool.name, it)
+                left_out += _omission_comment(tool.name, it)
                 continue
             binding = tools[tool.name] = CommentedMap(it.binding)
             binding.yaml_add_eol_comment(it.repeats, list(binding)[-1], column=0)
@@ -47,14 +47,14 @@ async def drafted(gateway: Gateway) -> dict[str, Any]:
 
 def as_text(document: dict[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.allow_unicode, yaml.width = False, 10_000  # so that no name in it can steer a terminal
+    yaml.allow_unicode, yaml.width = False, 10_000  # escapes any terminal control characters
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(document, text)
     return _HEADER + text.getvalue()
 
 
-def _left_out(tool: str, it: Guess) -> list[str]:
-    """With no amount, no limit would bind the tool. With a guessed unit, the wrong one might."""
+def _omission_comment(tool: str, it: Guess) -> list[str]:
+    """Explain an omitted tool. With no amount, no limit applies; a guessed unit may be wrong."""
     amounts = listed(it.unclear_amounts, "and")
     why = visible(f"{tool} is left out, since the unit or currency of {amounts} is not known.")
     _log.warning("%s", why)

@@ -1,4 +1,4 @@
-"""The gateway's file: upstreams, and bindings for their tools. What is permitted is not in it."""
+"""The gateway's configuration file: upstreams and their tools' bindings. It grants nothing."""
 
 import importlib
 import os
@@ -31,7 +31,7 @@ _Url = Annotated[
 _Hook = Annotated[str, AfterValidator(shaped(r"\w[\w.]*:\w+", "written as module:function"))]
 
 
-def _words(command: Any) -> Any:
+def _split_command(command: Any) -> Any:
     try:
         return shlex.split(command) if isinstance(command, str) else command
     except ValueError as error:
@@ -39,21 +39,23 @@ def _words(command: Any) -> Any:
 
 
 class Upstream(Written):
-    command: Annotated[tuple[_Text, ...], BeforeValidator(_words)] = ()
+    """An MCP server behind the gateway: a command to run, or a URL."""
+
+    command: Annotated[tuple[_Text, ...], BeforeValidator(_split_command)] = ()
     args: tuple[_Text, ...] = ()
     env: dict[str, _Text] = {}
     url: _Url | None = None
     headers: dict[str, _Text] = {}
     credentials: _Hook | None = None
-    """A function of the guard and this upstream's name, which gives values for `${NAME}`."""
+    """A function that takes the guard and the upstream's name, and returns `${NAME}` values."""
     prefix: Annotated[str, AfterValidator(shaped(r"[\w.-]{0,32}", "a prefix such as crm_"))] = ""
     errors_change_nothing: bool = False
     tools: dict[str, Binding] = {}
 
     @model_validator(mode="before")
     @classmethod
-    def _takes_a_clients_entry(cls, data: Any) -> Any:
-        """As copied from an MCP client's settings, where the program's path may hold a space."""
+    def _accept_mcp_client_entry(cls, data: Any) -> Any:
+        """Accept an entry from an MCP client's settings, where `command` may contain a space."""
         if not isinstance(data, Mapping):
             return data
         whole = "args" in data and isinstance(data.get("command"), str)
@@ -61,7 +63,7 @@ class Upstream(Written):
         return rest | ({"command": [data["command"]]} if whole else {})
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def _require_command_or_url(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise InvalidInput("give either a command or a url")
         for key in ("args", "env") if self.url else ("headers",):
@@ -71,15 +73,15 @@ class Upstream(Written):
 
     @property
     def variables(self) -> set[str]:
-        """The names in its `${NAME}`."""
+        """The names of the `${NAME}` variables that the settings use."""
         texts = (*self.command, *self.args, *self.env.values(), *self.headers.values(), self.url)
         return {name for text in texts for name in _VARIABLE.findall(text or "")}
 
     def folders(self, start: Path) -> Folders | None:
-        """Where it may look for a path, once it is filled in. None if it is on another machine.
+        """Return the folders in which the server may resolve a path, or None if it is remote.
 
-        A server may read a relative path from where it starts, or from a folder that it is given,
-        as the filesystem server does. Nothing says which, so all of them are checked.
+        Call this after `with_variables`. A relative path may start from the working directory or,
+        as in the filesystem server, from a folder given as an argument. So all of them are checked.
         """
         if self.url and urlsplit(self.url).hostname not in LOOPBACK_HOSTS:
             return None
@@ -91,8 +93,8 @@ class Upstream(Written):
         named = (start / word for word in map(os.path.expanduser, words))
         return Folders(tuple({start, *filter(os.path.isdir, named)}), self.env.get("HOME"))
 
-    def filled(self, values: Mapping[str, str]) -> Self:
-        """With each `${NAME}` replaced."""
+    def with_variables(self, values: Mapping[str, str]) -> Self:
+        """Return a copy with each `${NAME}` replaced by its value."""
 
         def value(found: re.Match[str]) -> str:
             if not values.get(found[1]):
@@ -112,12 +114,14 @@ class Upstream(Written):
 
 
 class Gateway(Written):
+    """A gateway's configuration: the MCP servers behind it, and a binding for each tool."""
+
     upstreams: Annotated[dict[Name, Upstream], Field(min_length=1)]
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:
-        """Commands run in the file's folder, and hooks are looked for there too."""
+        """Read a gateway file. Commands run in its folder, and hooks are imported from there."""
         gateway = load(cls, path)
         gateway._folder = Path(path).resolve().parent
         return gateway
@@ -127,7 +131,7 @@ class Gateway(Written):
         return {"mcpservers": "upstreams"}
 
     @model_validator(mode="after")
-    def _names_each_tool_once(self) -> Self:
+    def _require_unique_tool_names(self) -> Self:
         for name, upstream in self.upstreams.items():
             for tool in upstream.tools:
                 if (other := self.routes[upstream.prefix + tool][0]) != name:
@@ -137,15 +141,17 @@ class Gateway(Written):
 
     @property
     def folder(self) -> Path:
+        """The working directory of the upstreams' commands."""
         return self._folder
 
     @cached_property
     def routes(self) -> dict[str, tuple[str, str]]:
-        """By the name that agents see: the upstream, and its own name for the tool."""
+        """The upstream and its own tool name, for each tool name that agents see."""
         each = self.upstreams.items()
         return {it.prefix + tool: (name, tool) for name, it in each for tool in it.tools}
 
-    def hook_of(self, name: str) -> Callable[..., Any] | None:
+    def load_hook(self, name: str) -> Callable[..., Any] | None:
+        """Import the credentials hook of the named upstream, if it has one."""
         if (named := self.upstreams[name].credentials) is None:
             return None
         module, _, function = named.partition(":")

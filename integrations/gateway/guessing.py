@@ -1,4 +1,4 @@
-"""Guessing a tool's binding from its name, its schema and its annotations."""
+"""Guess a tool's binding from its name, schema and annotations."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _BY_LAST_WORD = {
     ),
     "recipients": re.compile(r"to|b?cc|(recipient|email)s?"),
 }
-_KEYS = {"idempotency", "dedupe", "dedup", "deduplication"}
+_IDEMPOTENCY_WORDS = {"idempotency", "dedupe", "dedup", "deduplication"}
 _READS = {"get", "list", "read", "describe", "search", "find", "show", "count", "view"}
 _READS_IN_GIT = {"status", "diff", "log", "blame"}  # elsewhere, `log` may write
 _SETS = {"set", "switch", "navigate"}
@@ -32,15 +32,15 @@ _SMALL_UNITS = re.compile(r"cent|minor|smallest|pence|penn", re.I)
 class Guess:
     binding: dict[str, Any]
     unbound: list[str] = field(default_factory=list)
-    """The parameters that it does not check."""
+    """The parameters that the binding does not check."""
     repeats: str = ""
-    """Why a repeat is treated as it is."""
+    """Why the binding does or does not allow repeated calls."""
     unclear_amounts: list[str] = field(default_factory=list)
     """Parameters that seem to be money, in a unit or currency that the schema does not state."""
 
 
 def guess(upstream: str, tool: Tool, shared_prefix: bool) -> Guess:
-    """`shared_prefix` says that all of the server's tools begin with one word, such as git."""
+    """Guess a binding. `shared_prefix` means that all the tools start with one word, like git."""
     schema, hints = flattened(tool.input_schema), tool.annotations or ToolAnnotations()
     parameters, required, name = schema["properties"], schema.get("required", ()), words(tool.name)
     it = Guess({"capability": f"{upstream}.{'_'.join(name) or 'tool'}"})
@@ -54,13 +54,15 @@ def guess(upstream: str, tool: Tool, shared_prefix: bool) -> Guess:
     if len(places) == 1 and (hints.read_only_hint or _READS & {*verb[:1]}):
         places[0] = places[0].replace("?", "")  # a search with no path may look everywhere
 
-    amounts = [] if hints.read_only_hint else _amounts(name, schema)
-    if amount := _amount(amounts, parameters):
+    amounts = [] if hints.read_only_hint else _money_parameters(name, schema)
+    if amount := _amount_binding(amounts, parameters):
         it.binding |= amount
     else:
         it.unclear_amounts = amounts
 
-    keys = [each for each in required if each.isidentifier() and _KEYS & {*words(each)}]
+    keys = [
+        each for each in required if each.isidentifier() and _IDEMPOTENCY_WORDS & {*words(each)}
+    ]
     if hints.read_only_hint:
         it.binding["read_only"], it.repeats = True, "the server says so"
     elif keys:
@@ -69,7 +71,7 @@ def guess(upstream: str, tool: Tool, shared_prefix: bool) -> Guess:
         it.binding["repeatable"], it.repeats = False, "it seems to move money"
     elif hints.idempotent_hint:
         it.binding["repeatable"], it.repeats = True, "the server says that it is idempotent"
-    elif does := _harmless(verb, hints, parameters):
+    elif does := _harmless_effect(verb, hints, parameters):
         it.binding["repeatable"], it.repeats = True, f"by its name, it only {does}"
     else:
         it.binding["repeatable"], it.repeats = False, "the same call again is refused"
@@ -90,8 +92,8 @@ def _facet_of(name: str, kind: Schema) -> str | None:
     return next((facet for facet, ends in _BY_LAST_WORD.items() if ends.fullmatch(last)), None)
 
 
-def _harmless(name: list[str], hints: ToolAnnotations, parameters: Schema) -> str | None:
-    """What a tool does, if its name shows that doing so twice is safe."""
+def _harmless_effect(name: list[str], hints: ToolAnnotations, parameters: Schema) -> str | None:
+    """Return what a tool does, if its name shows that calling it twice is safe."""
     verb = "".join(name[:1])
     if {"and", "or"} & {*name}:
         return None
@@ -103,8 +105,8 @@ def _harmless(name: list[str], hints: ToolAnnotations, parameters: Schema) -> st
     return "sets a state" if verb in _SETS or (verb == "checkout" and of_a_branch) else None
 
 
-def _amounts(name: list[str], schema: Schema) -> list[str]:
-    """The parameters that seem to be money. An amount alone may be of anything, such as pixels."""
+def _money_parameters(name: list[str], schema: Schema) -> list[str]:
+    """Find the parameters that seem to be money. An amount alone may be of pixels, say."""
     paths = list(_paths(schema))
     found = [path for path in paths if _AMOUNTS & {*words(path.rpartition(".")[2])}]
     signs = {*name, *(word for path in paths for word in words(path))}
@@ -120,8 +122,8 @@ def _paths(schema: Schema) -> Iterator[str]:
                 yield from (f"{name}.{path}" for path in _paths(inner))
 
 
-def _amount(amounts: list[str], parameters: Schema) -> dict[str, Any] | None:
-    """Only where the tool states both unit and currency: 1250 may be 12.50 or 1,250.00."""
+def _amount_binding(amounts: list[str], parameters: Schema) -> dict[str, Any] | None:
+    """Bind an amount only if the tool states unit and currency: 1250 may be 12.50 or 1,250.00."""
     is_multiplied = any({"quantity", "qty", "count"} & {*words(each)} for each in parameters)
     if len(amounts) != 1 or not (name := amounts[0]).isidentifier() or is_multiplied:
         return None

@@ -1,4 +1,4 @@
-"""An agent's side: getting through a gateway that runs elsewhere."""
+"""Connect an agent to a gateway over HTTP."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -16,7 +16,11 @@ from .server import CONNECTIONS
 
 
 async def token_for(url: str, guard: Guard, *, to: str) -> str:
-    """A bearer token for the gateway that acts as `to`, good for what `guard` holds."""
+    """Return a bearer token for the gateway at `url`, with the authority that `guard` holds.
+
+    `to` is the gateway's identity. Raises `Refused` if the gateway rejects the proof, and
+    `Unreachable` if none answers.
+    """
     async with http_client(_root(url)) as http:
         try:
             response = await http.post(CONNECTIONS, content=guard.prove(to))
@@ -30,7 +34,10 @@ async def token_for(url: str, guard: Guard, *, to: str) -> str:
 
 @asynccontextmanager
 async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient]:
-    """The official MCP client, through the gateway."""
+    """Yield an MCP client whose calls go through the gateway at `url`, under `guard`'s authority.
+
+    `to` is the gateway's identity. The token is given up when the block ends.
+    """
     async with http_client(_root(url)) as http:
         http.headers["Authorization"] = f"Bearer {await token_for(url, guard, to=to)}"
         http.timeout = httpx2.Timeout(None, connect=5)  # the gateway times each call

@@ -1,4 +1,4 @@
-"""Telling a request that an upstream turned away from one that may have run."""
+"""Tell a request that an upstream rejected from one that may have run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +11,7 @@ from mcp.types import INVALID_PARAMS
 
 from ...core.tools.mcp_results import is_about_the_result, was_rejected
 
-_TURNED_AWAY = (400, 401, 402, 403, 404, 405, 406, 407, 413, 415, 422, 429, 431)
+_REJECTED_STATUSES = (400, 401, 402, 403, 404, 405, 406, 407, 413, 415, 422, 429, 431)
 _NEEDS_A_NEW_CONNECTION = (400, 401, 403, 404)  # expired credentials, or a lost session
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _BODY_BYTES = 4096
@@ -23,13 +23,13 @@ class Rejection:
     how: str
     """Completes "The server ..."."""
     detail: str = ""
-    """The upstream's own words, which may hold a credential."""
+    """The upstream's own message, which may contain a credential."""
     reconnect: bool = False
 
 
 @contextmanager
 def http_responses() -> Iterator[list[httpx2.Response]]:
-    """The responses to this task's requests. The MCP SDK reports every HTTP status as -32603."""
+    """Collect this task's HTTP responses, since the MCP SDK reports every status as -32603."""
     token = _RESPONSES.set(responses := list[httpx2.Response]())
     try:
         yield responses
@@ -37,8 +37,8 @@ def http_responses() -> Iterator[list[httpx2.Response]]:
         _RESPONSES.reset(token)
 
 
-async def note_response(response: httpx2.Response) -> None:
-    """An httpx event hook. The SDK sends each request in its caller's context."""
+async def record_response(response: httpx2.Response) -> None:
+    """Record a response. This httpx hook works since the SDK sends in its caller's context."""
     if response.request.method != "POST" or (responses := _RESPONSES.get(None)) is None:
         return
     responses.append(response)
@@ -47,8 +47,8 @@ async def note_response(response: httpx2.Response) -> None:
         await response.aread()
 
 
-def rejection_of(error: BaseException, responses: list[httpx2.Response]) -> Rejection | None:
-    """None unless it is certain that the request had no effect."""
+def classify_error(error: BaseException, responses: list[httpx2.Response]) -> Rejection | None:
+    """Return a rejection only if it is certain that the request had no effect."""
     if any(each.is_server_error for each in responses):
         return None
     if isinstance(error, MCPError):
@@ -58,7 +58,7 @@ def rejection_of(error: BaseException, responses: list[httpx2.Response]) -> Reje
             data = f" {error.data}" if error.data else ""
             return Rejection("rejected the call as invalid", error.message + data)
     if any(each.is_success for each in responses):
-        return None  # it had accepted the call, and what failed came later
+        return None  # the upstream accepted the call, and failed later
     if responses:
         return http_rejection(responses[-1])
     if isinstance(error.__cause__, _NEVER_CONNECTED):
@@ -67,7 +67,7 @@ def rejection_of(error: BaseException, responses: list[httpx2.Response]) -> Reje
 
 
 def http_rejection(response: httpx2.Response) -> Rejection | None:
-    if (status := response.status_code) not in _TURNED_AWAY:
+    if (status := response.status_code) not in _REJECTED_STATUSES:
         return None
     how, detail = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}", ""
     if (wait := response.headers.get("Retry-After", "")).isdecimal():
@@ -78,5 +78,5 @@ def http_rejection(response: httpx2.Response) -> Rejection | None:
 
 
 def _is_any_validation_error(error: MCPError) -> bool:
-    """The Python SDK sends this for any pydantic error in a handler, even after the tool's work."""
+    """Match what the Python SDK sends for any pydantic error, even after the tool has run."""
     return (error.message, error.data) == ("Invalid request parameters", "")

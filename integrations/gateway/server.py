@@ -1,4 +1,4 @@
-"""The gateway as an MCP server. It has tools and nothing else, so all else is denied."""
+"""The gateway's MCP server. It offers only tools, so every other request is denied."""
 
 import asyncio
 import secrets
@@ -19,57 +19,64 @@ from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base import limits
 from ...core.base.encoding import digest
 from ...core.base.errors import HandoffError
-from ..mcp.failures import PATIENCE
-from ..mcp.transports import app_admitting, bearer_of
+from ..mcp.failures import DEFAULT_WAIT
+from ..mcp.transports import bearer_auth_app, bearer_token
 from .caller import Caller
 from .file import Gateway
-from .upstream import Line
+from .upstream import UpstreamConnection
 
 CONNECTIONS = "/connections"
-_EACH = 32  # connections of one agent, since each may run the upstreams' programs
+_MAX_CONNECTIONS = 32  # per agent, since each connection may start upstream processes
 
 _Context = ServerRequestContext[Any, Any]
 
 
-def server_for(gateway: Gateway, guard: Guard, *, wait: float = PATIENCE) -> Server[Any]:
-    """For one caller. After `wait` seconds, a call that needs approval answers "pending"."""
+def server_for(gateway: Gateway, guard: Guard, *, wait: float = DEFAULT_WAIT) -> Server[Any]:
+    """Return an MCP server that checks each tool call with `guard` before forwarding it.
+
+    A call that needs approval returns "pending" after `wait` seconds.
+    """
     return _server(
         lambda: aclosing(Caller(gateway, guard, wait)), lambda call: call.lifespan_context
     )
 
 
-def http_app(gateway: Gateway, workbench: Client, *, wait: float = PATIENCE) -> ASGIApp:
-    """For any agent that proves what it holds. `workbench` acts as a tool server."""
+def http_app(gateway: Gateway, workbench: Client, *, wait: float = DEFAULT_WAIT) -> ASGIApp:
+    """Return an ASGI app that serves the gateway to any agent that proves its authority.
+
+    `workbench` is the gateway's own client, which acts as a tool server. A call that needs approval
+    returns "pending" after `wait` seconds.
+    """
     callers = _Callers(gateway, workbench, wait)
-    server = _server(lambda: aclosing(callers), callers.behind)
-    door = Route(CONNECTIONS, callers.answer, methods=["POST", "DELETE"])
-    return app_admitting(server, callers.knows, [door])
+    server = _server(lambda: aclosing(callers), callers.caller_for)
+    route = Route(CONNECTIONS, callers.handle, methods=["POST", "DELETE"])
+    return bearer_auth_app(server, callers.has_token, [route])
 
 
 async def check(gateway: Gateway) -> None:
-    """Find at the start what a caller would run into. Behind a hook, that needs a caller."""
+    """Check each upstream and binding at start-up. Skip those with a hook, which needs a caller."""
     for name, upstream in gateway.upstreams.items():
-        if gateway.hook_of(name) is None:
-            async with aclosing(Line(gateway, name)) as line:
-                await line.tools()
+        if gateway.load_hook(name) is None:
+            async with aclosing(UpstreamConnection(gateway, name)) as conn:
+                await conn.tools()
                 for tool in upstream.tools:
-                    line.bound(tool)
+                    conn.bound_tool(tool)
 
 
 def _server(
-    opened: Callable[[], AbstractAsyncContextManager[Any]], caller: Callable[[_Context], Caller]
+    open_state: Callable[[], AbstractAsyncContextManager[Any]], caller: Callable[[_Context], Caller]
 ) -> Server[Any]:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[Any]:
-        async with opened() as state:
+        async with open_state() as state:
             yield state
 
     async def list_tools(context: _Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=await caller(context).tools())
 
-    async def call(context: _Context, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call(context: _Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         request = str(context.request_id)
-        return await caller(context).call(asked.name, asked.arguments or {}, request)
+        return await caller(context).call(params.name, params.arguments or {}, request)
 
     async def cancelled(context: _Context, notice: types.CancelledNotificationParams) -> None:
         caller(context).cancelled(str(notice.request_id))
@@ -84,46 +91,46 @@ def _server(
 
 
 class _Callers:
-    """A proof ends up in the ledger, so it is no secret. It is traded for a token that is."""
+    """The connected agents. Each trades a proof, which the ledger shows, for a secret token."""
 
-    def __init__(self, gateway: Gateway, workbench: Client, patience: float) -> None:
-        self._gateway, self._workbench, self._patience = gateway, workbench, patience
+    def __init__(self, gateway: Gateway, workbench: Client, wait: float) -> None:
+        self._gateway, self._workbench, self._wait = gateway, workbench, wait
         self._by_token: dict[str, Caller] = {}
 
     async def aclose(self) -> None:
         await asyncio.gather(*map(self._drop, list(self._by_token)))
 
-    def knows(self, token: str) -> bool:
-        return _hashed(token) in self._by_token
+    def has_token(self, token: str) -> bool:
+        return _hash_token(token) in self._by_token
 
-    def behind(self, context: _Context) -> Caller:
-        caller = context.request and self._by_token.get(_hashed(bearer_of(context.request)))
+    def caller_for(self, context: _Context) -> Caller:
+        caller = context.request and self._by_token.get(_hash_token(bearer_token(context.request)))
         if not isinstance(caller, Caller):
             raise MCPError(types.INVALID_REQUEST, "This connection has been closed.")
         return caller
 
-    async def answer(self, request: Request) -> Response:
+    async def handle(self, request: Request) -> Response:
         if request.method == "DELETE":
-            await self._drop(_hashed(bearer_of(request)))
+            await self._drop(_hash_token(bearer_token(request)))
             return Response(status_code=204)
         try:
-            token = await self._admit(await _proof_in(request))
-        except Refused as no:
-            return JSONResponse(no.refusal.plain(), 403)
+            token = await self._admit(await _read_proof(request))
+        except Refused as error:
+            return JSONResponse(error.refusal.plain(), 403)
         except HandoffError as error:
             code = Code.UNAVAILABLE if isinstance(error, Unreachable) else Code.NOT_ALLOWED
-            said = refuse(code, f"the proof cannot be checked: {error}", "Try a new one.")
-            return JSONResponse(said.refusal.plain(), 503 if code is Code.UNAVAILABLE else 403)
+            refused = refuse(code, f"the proof cannot be checked: {error}", "Try a new one.")
+            return JSONResponse(refused.refusal.plain(), 503 if code is Code.UNAVAILABLE else 403)
         return JSONResponse({"token": token}, 201, {"Cache-Control": "no-store"})
 
     async def _admit(self, proof: str) -> str:
         guard, token = await self._workbench.admit(proof), secrets.token_urlsafe(32)
-        self._by_token[_hashed(token)] = Caller(self._gateway, guard, self._patience)
-        # One that has ended is kept until there is no room, so that its agent is told why.
+        self._by_token[_hash_token(token)] = Caller(self._gateway, guard, self._wait)
+        # An ended connection is kept while there is room, so that its agent is told why it ended.
         own = {
             key: it.guard for key, it in self._by_token.items() if it.guard.holder == guard.holder
         }
-        if len(own) > _EACH:
+        if len(own) > _MAX_CONNECTIONS:
             await self._drop(max(own, key=lambda key: has_ended(own[key])))
         return token
 
@@ -133,13 +140,13 @@ class _Callers:
             await caller.guard.close()
 
 
-def _hashed(token: str) -> str:
+def _hash_token(token: str) -> str:
     return digest(token.encode())
 
 
-async def _proof_in(request: Request) -> str:
+async def _read_proof(request: Request) -> str:
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > limits.TOKEN_REQUEST_BYTES:
-            break  # `admit` says so
+            break  # `admit` reports that it is too large
     return body.decode(errors="replace")

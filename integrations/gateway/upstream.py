@@ -1,4 +1,4 @@
-"""One caller's line to one upstream, so that callers share neither state nor credentials."""
+"""A connection to an upstream. Each caller has its own, so no state or credential is shared."""
 
 import asyncio
 import inspect
@@ -26,21 +26,21 @@ from ...core.base.model import InvalidField, located
 from ...core.base.text import nearest, quoted
 from ...core.redaction.filter import redacted, without
 from ...core.tools.bindings import Binding
-from ..kept import Kept
+from ..kept import OpenContext
 from ..tool_schemas import flattened
-from .credentials import credentials_in, redacted_library_logs, redacted_stderr
+from .credentials import find_credentials, redacted_library_logs, redacted_stderr
 from .file import Gateway
-from .rejections import Rejection, http_rejection, http_responses, note_response, rejection_of
+from .rejections import Rejection, classify_error, http_rejection, http_responses, record_response
 
 M = TypeVar("M", bound=BaseModel)
 
 _log = logging.getLogger(__name__)
-_PATIENCE = 60  # seconds to connect and list
-_PAGES = 100
+_CONNECT_TIMEOUT = 60  # seconds to connect and list
+_MAX_PAGES = 100
 
 
 class UpstreamFailed(HandoffError):
-    """Its text is for the agent. The cause goes to the log."""
+    """An upstream failed. The message is for the agent; the cause goes to the log."""
 
 
 class NotRun(UpstreamFailed, NothingHappened):
@@ -55,25 +55,25 @@ class _HookFailed(Exception):
     pass
 
 
-class Line:
+class UpstreamConnection:
     def __init__(self, gateway: Gateway, name: str, guard: Guard | None = None) -> None:
         self._gateway, self._name, self._guard = gateway, name, guard
         self.upstream = gateway.upstreams[name]
-        self._client: Kept[McpClient] | None = None
+        self._client: OpenContext[McpClient] | None = None
         self._tools: dict[str, Tool] = {}
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._running = 0
         self._reconnect = False
         self._secrets: set[str] = set()
         self.folders: Folders | None = HERE
 
     async def aclose(self) -> None:
-        async with self._one_at_a_time:
-            await self._hang_up()
+        async with self._lock:
+            await self._disconnect()
 
     async def tools(self, fresh: bool = True) -> dict[str, Tool]:
-        """All that the upstream lists. One that has died since is started again."""
-        async with self._one_at_a_time:
+        """Return the upstream's tools, and reconnect if it has died."""
+        async with self._lock:
             if self._client and self._client.is_open and (self._running or not self._reconnect):
                 if self._tools and not fresh:
                     return self._tools
@@ -82,36 +82,36 @@ class Line:
                         return await self._list(self._client.value)
                 except Exception as error:
                     if isinstance(error, TimeoutError) and self._running:
-                        return self._tools  # it may only be busy, and that call has its own limit
+                        return self._tools  # it may only be busy; that call has its own timeout
                     rejection = http_rejection(responses[-1]) if responses else None
-                    # Hanging up would leave the outcome of each running call unknown.
+                    # Disconnecting would leave the outcome of each running call unknown.
                     if rejection and (self._running or not rejection.reconnect):
-                        raise self._rejected(rejection) from None
-                    self._failed("is gone, and is connected again", error)
-            await self._hang_up()
+                        raise self._rejection_error(rejection) from None
+                    self._log_failure("is gone, and is connected again", error)
+            await self._disconnect()
             return await self._connect()
 
     async def _connect(self) -> dict[str, Tool]:
         self._reconnect = False
         try:
             with http_responses() as responses:
-                async with asyncio.timeout(_PATIENCE):
-                    self._client = await Kept.enter(self._connection())
+                async with asyncio.timeout(_CONNECT_TIMEOUT):
+                    self._client = await OpenContext.enter(self._connection())
                     return await self._list(self._client.value)
         except Exception as error:
-            await self._hang_up()
+            await self._disconnect()
             if responses and (rejection := http_rejection(responses[-1])):
-                raise self._rejected(rejection) from None
+                raise self._rejection_error(rejection) from None
             why = ", since its credentials hook failed" * isinstance(error, _HookFailed)
-            raise NotRun(self._failed(f"cannot be reached{why}", error)) from None
+            raise NotRun(self._log_failure(f"cannot be reached{why}", error)) from None
 
-    def bound(self, name: str) -> Tool:
-        """Raises if the binding no longer fits, since a renamed parameter would go unchecked."""
+    def bound_tool(self, name: str) -> Tool:
+        """Return a tool, or raise if its binding is stale: a renamed parameter goes unchecked."""
         where = ("upstreams", self._name, "tools", name)
         if (tool := self._tools.get(name)) is None:
             guess = nearest(name, self._tools)
-            mend = f"did you mean {quoted(guess)}?" if guess else "remove it"
-            raise InvalidInput(located(where, f"the server has no such tool; {mend}"))
+            advice = f"did you mean {quoted(guess)}?" if guess else "remove it"
+            raise InvalidInput(located(where, f"the server has no such tool; {advice}"))
         try:
             self.upstream.tools[name].require_parameters(flattened(tool.input_schema)["properties"])
         except InvalidField as error:
@@ -127,23 +127,23 @@ class Line:
                 timeout = binding.timeout.total_seconds()
                 result = await client.value.call_tool(name, arguments, timeout)
         except RequestTimeoutError as error:
-            raise _TimedOut(self._failed("did not answer in time", error)) from None
+            raise _TimedOut(self._log_failure("did not answer in time", error)) from None
         except Exception as error:
-            if rejection := rejection_of(error, responses):
-                raise self._rejected(rejection) from None
+            if rejection := classify_error(error, responses):
+                raise self._rejection_error(rejection) from None
             if responses and responses[-1].is_error:
                 how = f"answered HTTP {responses[-1].status_code}"
             elif isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 how = f"answered with the error {error.code}"
             else:
                 how, self._reconnect = "stopped during the call", True
-            raise UpstreamFailed(self._failed(how, error)) from None
+            raise UpstreamFailed(self._log_failure(how, error)) from None
         finally:
             self._running -= 1
-        return _without(result, self._secrets)
+        return _redact(result, self._secrets)
 
     async def read(self, name: str, arguments: dict[str, Any], binding: Binding) -> CallToolResult:
-        """A call with no effect. If the upstream has died, or its credentials ran out, try anew."""
+        """Make a read-only call. Retry once if the upstream died or its credentials expired."""
         before = self._client
         try:
             return await self.call(name, arguments, binding)
@@ -154,16 +154,16 @@ class Line:
                 await self.tools()
             if self._client in (before, None):
                 raise
-        self.bound(name)
+        self.bound_tool(name)
         return await self.call(name, arguments, binding)
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[McpClient]:
-        hooked = await self._credentials()
-        values = {**os.environ, **hooked}
-        it, folder = self.upstream.filled(values), self._gateway.folder
+        from_hook = await self._credentials()
+        values = {**os.environ, **from_hook}
+        it, folder = self.upstream.with_variables(values), self._gateway.folder
         used = {name: values[name] for name in self.upstream.variables}
-        self._secrets = self._secrets | credentials_in(it, used, used.keys() & hooked.keys())
+        self._secrets = self._secrets | find_credentials(it, used, used.keys() & from_hook.keys())
         self.folders = it.folders(folder)
         async with AsyncExitStack() as stack:
             stack.enter_context(redacted_library_logs(self._secrets))
@@ -171,8 +171,10 @@ class Line:
             if it.url:
                 http = await stack.enter_async_context(http_client(it.url))
                 http.headers.update(it.headers)
-                http.timeout = httpx2.Timeout(_PATIENCE, read=None)  # a call has its binding's
-                http.event_hooks["response"].append(note_response)
+                http.timeout = httpx2.Timeout(
+                    _CONNECT_TIMEOUT, read=None
+                )  # the binding times each call
+                http.event_hooks["response"].append(record_response)
                 server = streamable_http_client(
                     it.url, http_client=http, keep_open_on_network_error=True
                 )
@@ -185,52 +187,54 @@ class Line:
             yield await stack.enter_async_context(client)
 
     async def _credentials(self) -> Mapping[str, str]:
-        if self._guard is None or (hook := self._gateway.hook_of(self._name)) is None:
+        if self._guard is None or (hook := self._gateway.load_hook(self._name)) is None:
             return {}
         try:
             given = await asyncio.to_thread(hook, self._guard, self._name)
             return {**(await given if inspect.isawaitable(given) else given)}
         except Exception as error:
-            # Not its text, which may hold a credential that only the hook knows.
+            # Omit the message, which may contain a credential that only the hook knows.
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(last.filename).name}, line {last.lineno}"
-            said = f"{self.upstream.credentials} raised {type(error).__name__} in {where}"
-            raise _HookFailed(said) from None
+            message = f"{self.upstream.credentials} raised {type(error).__name__} in {where}"
+            raise _HookFailed(message) from None
 
     async def _list(self, client: McpClient) -> dict[str, Tool]:
         found: dict[str, Tool] = {}
         cursor = None
-        async with asyncio.timeout(_PATIENCE):
-            for _ in range(_PAGES):
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                found |= {tool.name: self._described(tool) for tool in page.tools}
+                found |= {tool.name: self._redact_tool(tool) for tool in page.tools}
                 if not (cursor := page.next_cursor):
                     self._tools = found
                     return found
-        raise InvalidInput(f"its list of tools has more than {_PAGES} pages")
+        raise InvalidInput(f"its list of tools has more than {_MAX_PAGES} pages")
 
-    def _described(self, tool: Tool) -> Tool:
-        """A password that is a plain word may be in a tool's or a parameter's name by chance."""
+    def _redact_tool(self, tool: Tool) -> Tool:
+        """Redact a tool. A secret that is a plain word stays in names, where it may be chance."""
         texts = without({"title": tool.title, "description": tool.description}, self._secrets)
         unusual = {each for each in self._secrets if not each.isalpha() or len(each) > 12}
-        return _without(tool, unusual).model_copy(update=texts)
+        return _redact(tool, unusual).model_copy(update=texts)
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         client, self._client, self._tools = self._client, None, {}
         if client:
             await client.leave()
 
-    def _rejected(self, rejection: Rejection) -> NotRun:
+    def _rejection_error(self, rejection: Rejection) -> NotRun:
         self._reconnect |= rejection.reconnect
-        said = rejection.how + (f": {self._quoted(rejection.detail)}" if rejection.detail else "")
-        _log.warning("The upstream %s %s", self._name, said)
-        return NotRun(f"The server {self._name} {said}.")
+        message = rejection.how + (
+            f": {self._quoted(rejection.detail)}" if rejection.detail else ""
+        )
+        _log.warning("The upstream %s %s", self._name, message)
+        return NotRun(f"The server {self._name} {message}.")
 
-    def _failed(self, how: str, cause: BaseException) -> str:
+    def _log_failure(self, how: str, cause: BaseException) -> str:
         """Log the cause, and return what the agent is told."""
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
-        if isinstance(cause, ValidationError):  # its text has a shortened copy of the input
+        if isinstance(cause, ValidationError):  # its message quotes part of the input
             text = str(cause.errors(include_input=False, include_url=False))
         else:
             text = str(cause) or repr(cause)
@@ -241,7 +245,7 @@ class Line:
         return quoted(redacted(text, self._secrets), 500)
 
 
-def _without(message: M, secrets: set[str]) -> M:
+def _redact(message: M, secrets: set[str]) -> M:
     if not secrets:
         return message
     plain = message.model_dump(mode="json", by_alias=True)

@@ -1,4 +1,4 @@
-"""The desk's tools and the Markdown resources, in MCP's terms."""
+"""Expose the tools and the Markdown resources through MCP."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable
@@ -17,8 +17,8 @@ from ...core.base.text import listed, quoted
 from ...core.state.lifecycle import OPEN
 from ...core.views.brief import work_brief
 from ..tool_schemas import Schema, flattened, unpacked
-from .failures import PATIENCE, failure
-from .tools import Desk
+from .failures import DEFAULT_WAIT, failure
+from .tools import Tools
 
 _INSTRUCTIONS = (
     "Hands work to other agents and people, and takes work from them, within signed limits."
@@ -27,7 +27,7 @@ _INSTRUCTIONS = (
     " Only people approve, and not through these tools."
 )
 _PACKETS, _WORK, _MARKDOWN = "handoff://packets/", "handoff://work/", "text/markdown"
-_LISTED = 100  # resources
+_MAX_RESOURCES = 100  # resources
 
 
 def _hints(reads: bool = False, ends: bool = False, repeats: bool = True) -> types.ToolAnnotations:
@@ -38,19 +38,19 @@ def _hints(reads: bool = False, ends: bool = False, repeats: bool = True) -> typ
 
 class _Tool:
     def __init__(self, method: Callable[..., Any], hints: types.ToolAnnotations) -> None:
-        self.method, (self.form, gives) = method, get_type_hints(method).values()
+        self.method, (self.form, output) = method, get_type_hints(method).values()
         self.listing = types.Tool(
             name=method.__name__,
             title=method.__name__.replace("_", " ").capitalize(),
             description=" ".join((inspect.getdoc(method) or "").split()),
             input_schema=_schema_of(self.form),
-            output_schema=_schema_of(gives),
+            output_schema=_schema_of(output),
             annotations=hints,
         )
 
-    async def call(self, desk: Desk, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def call(self, handlers: Tools, arguments: dict[str, Any]) -> types.CallToolResult:
         answer = await self.method(
-            desk, self.form.of(unpacked(arguments, self.listing.input_schema))
+            handlers, self.form.of(unpacked(arguments, self.listing.input_schema))
         )
         text = types.TextContent(text=answer.text())
         return types.CallToolResult(content=[text], structured_content=answer.plain())
@@ -63,28 +63,31 @@ def _schema_of(model: type[Frozen]) -> Schema:
     return {"type": "object", "properties": plain, "required": flat.get("required", [])}
 
 
-def server_for(workbench: Client, *, wait: float = PATIENCE) -> Server[Any]:
-    """`wait` is for how many seconds `check_action` waits for a person."""
-    desk = Desk(workbench, wait)
+def server_for(workbench: Client, *, wait: float = DEFAULT_WAIT) -> Server[Any]:
+    """Return an MCP server with which a model sends and takes handoffs as `workbench`'s identity.
+
+    `check_action` waits up to `wait` seconds for a person's approval.
+    """
+    handlers = Tools(workbench, wait)
     offered = (
-        _Tool(Desk.my_authority, _hints(reads=True)),
-        _Tool(Desk.create_handoff, _hints(repeats=False)),
-        _Tool(Desk.wait_for_status, _hints(reads=True)),
-        _Tool(Desk.verify_handoff, _hints()),
-        _Tool(Desk.rework_handoff, _hints()),
-        _Tool(Desk.cancel_handoff, _hints(ends=True)),
-        _Tool(Desk.list_offers, _hints(reads=True)),
-        _Tool(Desk.take_handoff, _hints()),
-        _Tool(Desk.reject_handoff, _hints(ends=True)),
-        _Tool(Desk.check_action, _hints(repeats=False)),
-        _Tool(Desk.complete_handoff, _hints()),
-        _Tool(Desk.fail_handoff, _hints(ends=True)),
+        _Tool(Tools.my_authority, _hints(reads=True)),
+        _Tool(Tools.create_handoff, _hints(repeats=False)),
+        _Tool(Tools.wait_for_status, _hints(reads=True)),
+        _Tool(Tools.verify_handoff, _hints()),
+        _Tool(Tools.rework_handoff, _hints()),
+        _Tool(Tools.cancel_handoff, _hints(ends=True)),
+        _Tool(Tools.list_offers, _hints(reads=True)),
+        _Tool(Tools.take_handoff, _hints()),
+        _Tool(Tools.reject_handoff, _hints(ends=True)),
+        _Tool(Tools.check_action, _hints(repeats=False)),
+        _Tool(Tools.complete_handoff, _hints()),
+        _Tool(Tools.fail_handoff, _hints(ends=True)),
     )
     tools = {each.listing.name: each for each in offered}
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
-        async with aclosing(desk):
+        async with aclosing(handlers):
             yield
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -94,7 +97,7 @@ def server_for(workbench: Client, *, wait: float = PATIENCE) -> Server[Any]:
         try:
             if call.name not in tools:
                 raise InvalidInput(f"there is no tool {quoted(call.name)}; use {listed(tools)}")
-            return await tools[call.name].call(desk, call.arguments or {})
+            return await tools[call.name].call(handlers, call.arguments or {})
         except InvalidInput as error:
             return failure(refuse_input(error))
         except HandoffError as error:
@@ -114,16 +117,16 @@ def server_for(workbench: Client, *, wait: float = PATIENCE) -> Server[Any]:
         async for each in workbench.handoffs(state=OPEN):
             named = {"name": each.id, "title": quoted(each.packet.goal), "mime_type": _MARKDOWN}
             found.append(types.Resource.model_validate(named | {"uri": _PACKETS + each.id}))
-            if len(found) == _LISTED:
+            if len(found) == _MAX_RESOURCES:
                 break
         return types.ListResourcesResult(resources=found)
 
-    async def read(_: object, asked: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+    async def read(_: object, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
         try:
-            text = await _markdown(workbench, asked.uri)
+            text = await _markdown(workbench, params.uri)
         except HandoffError as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
-        page = types.TextResourceContents(uri=asked.uri, mime_type=_MARKDOWN, text=text)
+        page = types.TextResourceContents(uri=params.uri, mime_type=_MARKDOWN, text=text)
         return types.ReadResourceResult(contents=[page])
 
     return Server(

@@ -18,12 +18,12 @@ from ...core.identity.members import Kind
 from ...core.state.action import ActionState
 from ...core.state.lifecycle import HELD, SENT_BACK, State
 from ...core.terms.budgets import Balance
-from ..kept import Kept
+from ..kept import OpenContext
 from . import schemas
 from .schemas import Held, Holdings, Offers, Progress, Verdict
 
-_OFFERS = 10  # each comes with its brief
-_TOOL_FOR = {
+_MAX_OFFERS = 10  # each comes with its brief
+_NEXT_STEP = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
     State.STARTED: "Call check_action before each action, then complete_handoff or fail_handoff.",
     State.COMPLETED: "Judge it by the criteria. Then call verify_handoff or rework_handoff.",
@@ -31,13 +31,13 @@ _TOOL_FOR = {
 }
 
 
-class Desk:
-    def __init__(self, workbench: Client, patience: float) -> None:
-        self._workbench, self._patience = workbench, patience
-        self._open: dict[str, Kept[Any]] = {}
+class Tools:
+    def __init__(self, workbench: Client, wait: float) -> None:
+        self._workbench, self._wait = workbench, wait
+        self._open: dict[str, OpenContext[Any]] = {}
         """The handoffs that were taken here, and the grants that actions were checked under."""
         self._only_grant = ""
-        self._unanswered: dict[str, str] = {}
+        self._pending_keys: dict[str, str] = {}
         """The keys of requests to create a handoff that have not succeeded."""
 
     async def aclose(self) -> None:
@@ -48,10 +48,12 @@ class Desk:
         """What you may do and pass on, what is left of your budgets, and who can take work."""
         workbench = self._workbench
         holds = [
-            _held(grant.id, grant.holding.giver, grant.terms.authority, grant.budget)
+            _describe_link(grant.id, grant.holding.giver, grant.terms.authority, grant.budget)
             for grant in await workbench.grants(workbench.name)
         ]
-        holds += [_held(t.id, t.sender, t.authority, await t.budget()) for t in self._tasks()]
+        holds += [
+            _describe_link(t.id, t.sender, t.authority, await t.budget()) for t in self._tasks()
+        ]
         others = [m for m in await workbench.identities() if m.name != workbench.name]
         newest = {each.name: each for each in reversed(await workbench.templates())}
         return Holdings(
@@ -71,10 +73,10 @@ class Desk:
         terms = form.terms()
         terms["parent"] = form.parent or await self._only_task("parent")
         # A model retries after a timeout, when the first handoff may exist after all.
-        same = digest(form.text().encode())
-        terms["key"] = form.key or self._unanswered.setdefault(same, fresh_key())
+        request_digest = digest(form.text().encode())
+        terms["key"] = form.key or self._pending_keys.setdefault(request_digest, fresh_key())
         handoff = await self._workbench.delegate(**terms)
-        self._unanswered.pop(same, None)
+        self._pending_keys.pop(request_digest, None)
         filtering = handoff.packet.filtering
         shared = await handoff.context() if filtering.withheld else None
         withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
@@ -87,7 +89,7 @@ class Desk:
             await asyncio.wait_for(anext(workbench.offers()), form.seconds)
         found: list[Progress] = []
         async for offer in workbench.handoffs(state=State.OFFERED, receiver=workbench.name):
-            if len(found) == _OFFERS:
+            if len(found) == _MAX_OFFERS:
                 return Offers(offers=found, more=True)
             found.append(self._progress(offer).but(brief=await offer.brief()))
         return Offers(offers=found, more=False)
@@ -98,7 +100,7 @@ class Desk:
         if (task := self._live(handoff.id)) is None:
             if self._is_mine(handoff) and not form.resume:
                 raise _not_taken_here(handoff)
-            task = await self._keep(handoff.resume() if self._is_mine(handoff) else handoff.take())
+            task = await self._enter(handoff.resume() if self._is_mine(handoff) else handoff.take())
         return self._progress(handoff).but(brief=task.brief())
 
     async def reject_handoff(self, form: schemas.Reject) -> Progress:
@@ -131,24 +133,24 @@ class Desk:
         handoff = await self._workbench.get(form.handoff)
         task = self._task(handoff)
         await task.complete(**form.model_dump(exclude={"handoff"}))
-        return await self._left(handoff, task)
+        return await self._close_task(handoff, task)
 
     async def fail_handoff(self, form: schemas.Fail) -> Progress:
         """Give up for good on work that you took. That ends its authority."""
         handoff = await self._workbench.get(form.handoff)
         task = self._task(handoff)
         await task.fail(form.reason)
-        return await self._left(handoff, task)
+        return await self._close_task(handoff, task)
 
     async def verify_handoff(self, form: schemas.Verify) -> Progress:
         """Accept a result that you have read with wait_for_status."""
-        handoff = await self._as_read(form)
+        handoff = await self._get_at_version(form)
         await handoff.verify()
         return self._progress(handoff)
 
     async def rework_handoff(self, form: schemas.Rework) -> Progress:
         """Send back a result that you have read with wait_for_status, to be done again."""
-        handoff = await self._as_read(form)
+        handoff = await self._get_at_version(form)
         await handoff.rework(form.reason)
         return self._progress(handoff)
 
@@ -175,7 +177,7 @@ class Desk:
         result = {"output": it.output, "evidence": list(it.evidence), "notes": it.notes.plain()}
         return self._progress(handoff).but(result=result)
 
-    async def _as_read(self, form: schemas.Verify) -> Handoff:
+    async def _get_at_version(self, form: schemas.Verify) -> Handoff:
         handoff = await self._workbench.get(form.handoff)
         if handoff.version != form.version:
             detail = f"it has changed since you read it; {handoff.status.last}"
@@ -200,32 +202,32 @@ class Desk:
         it, me = handoff.status, self._workbench.name
         mine = it.awaited == me or (it.state is State.OFFERED and me in it.members)
         status = "ended" if it.is_final else "your_turn" if mine else "pending"
-        tool = _TOOL_FOR.get(it.state, "") if mine else "Call wait_for_status." * (not it.is_final)
+        tool = _NEXT_STEP.get(it.state, "") if mine else "Call wait_for_status." * (not it.is_final)
         advice = f"{it.last}. {it.outlook} {tool}".strip()
         facts = {"version": it.version, "work": it.packet.work}
         return Progress(id=it.id, status=status, state=it.state, next=advice, **facts)
 
-    async def _keep(self, opening: Any) -> Any:
-        kept = await Kept.enter(opening)
-        set_patience(kept.value, self._patience)
+    async def _enter(self, opening: Any) -> Any:
+        opened = await OpenContext.enter(opening)
+        set_patience(opened.value, self._wait)
         self._open = {name: each for name, each in self._open.items() if each.is_open}
-        if earlier := self._open.get(kept.value.id):  # two calls opened it at once
+        if earlier := self._open.get(opened.value.id):  # two calls opened it at once
             if not has_ended(earlier.value):
-                await kept.abandon()
+                await opened.abandon()
                 return earlier.value
             await earlier.abandon()
-        self._open[kept.value.id] = kept
-        return kept.value
+        self._open[opened.value.id] = opened
+        return opened.value
 
-    async def _left(self, handoff: Handoff, task: Task) -> Progress:
-        if kept := self._open.pop(handoff.id, None):
-            await kept.leave()
+    async def _close_task(self, handoff: Handoff, task: Task) -> Progress:
+        if opened := self._open.pop(handoff.id, None):
+            await opened.leave()
         handoff._remote.status = task._remote.status  # a read could fail, after the step applied
         return self._progress(handoff)
 
     def _live(self, link: str) -> Any:
-        kept = self._open.get(link)
-        return kept.value if kept and kept.is_open and not has_ended(kept.value) else None
+        opened = self._open.get(link)
+        return opened.value if opened and opened.is_open and not has_ended(opened.value) else None
 
     def _tasks(self) -> list[Task]:
         return [task for link in self._open if is_handoff(link) and (task := self._live(link))]
@@ -240,14 +242,14 @@ class Desk:
         raise refuse(Code.WRONG_STATE, detail, self._progress(handoff).next)
 
     async def _only_task(self, field: str) -> str | None:
-        """Work that was taken binds what follows, even once it has been stopped."""
+        """Return the handoff that was taken. It limits later calls even after it is stopped."""
         taken = [task.id for task in self._tasks()] or list(filter(is_handoff, self._open))[-1:]
         if len(taken) > 1:
             advice = f"Give one of {', '.join(taken)} as {field}."
             raise refuse(Code.MALFORMED, "you are working on several handoffs", advice)
         # Or after a restart, a model that is still at that work would get its grant's authority.
-        if not taken and (forgotten := await self._to_resume()):
-            raise _not_taken_here(forgotten[0], f"For other work, give a grant's id as {field}.")
+        if not taken and (resumable := await self._to_resume()):
+            raise _not_taken_here(resumable[0], f"For other work, give a grant's id as {field}.")
         return next(iter(taken), None)
 
     async def _to_resume(self) -> list[Handoff]:
@@ -257,7 +259,7 @@ class Desk:
     async def _guard(self, link: str | None) -> Guard:
         if link and is_handoff(link):
             return self._live(link) or self._task(await self._workbench.get(link))
-        guard: Guard = self._live(link or self._only_grant) or await self._keep(
+        guard: Guard = self._live(link or self._only_grant) or await self._enter(
             self._workbench.guard(link)
         )
         self._only_grant = self._only_grant if link else guard.id
@@ -288,7 +290,7 @@ def _require_named(form: schemas.CheckAction, authority: Authority) -> None:
         raise refuse(Code.UNBOUND, detail, "Give its cost as amount, even if that is 0.")
 
 
-def _held(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:
+def _describe_link(link: str, giver: str, authority: Authority, budget: dict[str, Balance]) -> Held:
     words = [
         f"{facet}: {line}"
         for facet, lines in facets(authority).items()

@@ -1,4 +1,9 @@
-"""What the adapters for agent frameworks share. See docs/how-to/agent-frameworks.md."""
+"""The code that the agent framework adapters share. See docs/how-to/agent-frameworks.md.
+
+- `loop`: runs the agents and their handoffs, with `resuming` and `locks`.
+- `file`: the team file. `conversations`: a framework-neutral view of a conversation.
+- `tools`, `intercept`, `inventory`: check every tool call, and find misnamed bindings.
+"""
 
 from .loop import BaseTeam, Paused
 

@@ -1,9 +1,9 @@
-"""A conversation with a model, whatever framework keeps it, and the context that it gives."""
+"""A framework-neutral view of a conversation, and the handoff context that is built from it."""
 
 import ast
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,88 +13,123 @@ from ...core.base.errors import InvalidInput
 
 REQUEST, NOTE = "request", "note"
 _NOT_TOOLS = (REQUEST, NOTE, "user", "assistant")
+_TEXT = ("text", "input_text", "output_text")
+_MEDIA = ("image", "audio", "video", "file", "document", "media", "text-plain")
 
 
 @dataclass(frozen=True)
-class Said:
+class TextMessage:
     role: Literal["user", "assistant"]
     text: str
 
 
 @dataclass(frozen=True)
-class Called:
-    """A tool call with its result, so that nothing can part them."""
+class Message(TextMessage):
+    files: tuple[str, ...] = ()
+    """The kind of each part that is an image, audio, video or a document."""
+
+    @classmethod
+    def of(
+        cls, role: Literal["user", "assistant"], content: str | Iterable[str | Mapping[str, Any]]
+    ) -> "Message":
+        """Build a message from text, or from OpenAI or LangChain blocks. Drop any reasoning."""
+        text, files = "", []
+        for block in [content] if isinstance(content, str) else content:
+            if isinstance(block, str):
+                text += block
+            elif (kind := str(block.get("type", "text"))) in _TEXT:
+                text += "" if block.get("thought") else block.get("text", "")
+            elif any(each in kind for each in _MEDIA):
+                files.append(next((each for each in _MEDIA[:3] if each in kind), "file"))
+        return cls(role, text, tuple(files))
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool call together with its result, so that filtering cannot separate them."""
 
     id: str
     tool: str
     arguments: Any
     result: Any = None
-    """None while it has none."""
+    """None until the call has returned."""
     to: str | None = None
-    """The agent that it asks for, if the call is a handoff."""
+    """The receiving agent, if the call is a handoff."""
 
 
-Turn = Said | Called
+Turn = TextMessage | ToolCall
 
 
-def open_transfers(turns: Sequence[Turn]) -> list[Called]:
-    """The handoffs that a model has asked for since the user last spoke, and not heard back on."""
-    calls = (turn for turn in turns[_last_request(turns) + 1 :] if isinstance(turn, Called))
+def open_transfers(turns: Sequence[Turn]) -> list[ToolCall]:
+    """Return the handoff calls since the user's last message that have no result yet."""
+    calls = (turn for turn in turns[_last_request(turns) + 1 :] if isinstance(turn, ToolCall))
     return [call for call in calls if call.to and call.result is None]
 
 
-def stopped_at_a_result(turns: Sequence[Turn]) -> bool:
-    """The model has yet to answer its last tool's result, as after an error of its own."""
+def ends_with_tool_result(turns: Sequence[Turn]) -> bool:
+    """Return whether the model has yet to respond to a tool result, as after a model error."""
     last = turns[-1] if turns else None
-    return isinstance(last, Called) and last.result is not None and not open_transfers(turns)
+    return isinstance(last, ToolCall) and last.result is not None and not open_transfers(turns)
 
 
 def last_reply(turns: Sequence[Turn]) -> str | None:
     last = turns[-1] if turns else None
-    return last.text if isinstance(last, Said) and last.role == "assistant" else None
+    return last.text if isinstance(last, TextMessage) and last.role == "assistant" else None
 
 
-def context_of(turns: Sequence[Turn], transfer: Called) -> dict[str, Any]:
-    """All that could be shared, as items for an allowlist to choose from.
+def build_context(turns: Sequence[Turn], transfer: ToolCall) -> dict[str, Any]:
+    """Return everything that could be shared, as named items for an allowlist to choose from.
 
-    They are the user's last message, the transfer's own arguments, the other messages by role, and
+    The items are the user's last message, the transfer's arguments, the other messages by role, and
     each tool's calls.
     """
     items: dict[str, Any] = defaultdict(list)
     request = _last_request(turns)
     for number, turn in enumerate(turns):
-        if isinstance(turn, Said) and number == request:
+        if isinstance(turn, TextMessage) and number == request:
             items[REQUEST] = turn.text
-        elif isinstance(turn, Said):
+        elif isinstance(turn, TextMessage):
             items[turn.role].append(turn.text)
         elif turn.result is not None:
-            whole = _opened({"arguments": turn.arguments, "result": turn.result})
+            whole = _parse_nested({"arguments": turn.arguments, "result": turn.result})
             text = json.dumps(whole, ensure_ascii=False, default=str)
             items[f"{turn.tool} tool" if turn.tool in _NOT_TOOLS else turn.tool].append(text)
-    if note := _opened(transfer.arguments):
+    if note := _parse_nested(transfer.arguments):
         items[NOTE] = note
     return dict(items)
 
 
-def as_data(value: Any) -> Any:
-    """JSON that a model or a framework has written as text, perhaps in a Markdown fence."""
+def file_placeholders(turns: Sequence[Turn]) -> dict[str, str]:
+    """Return placeholder context items for the files, so that the packet lists them as withheld."""
+    return {
+        f"{turn.role}_{kind}": "A team passes on only text."
+        for turn in turns
+        if isinstance(turn, Message)
+        for kind in turn.files
+    }
+
+
+def parse_if_json(value: Any) -> Any:
+    """Parse text that holds JSON, perhaps in a Markdown fence. Return other values unchanged."""
     if isinstance(value, str):
         with suppress(InvalidInput):
             return parse_json(value.strip().removeprefix("```json").strip("`"))
     return value
 
 
-def _opened(value: Any) -> Any:
-    """Frameworks keep a tool's mapping as JSON or as Python's text, where no key would be seen."""
+def _parse_nested(value: Any) -> Any:
+    """Parse mappings that a framework stored as JSON or `repr`, so the filter sees their keys."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        value = as_data(value)
+        value = parse_if_json(value)
         with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             value = ast.literal_eval(value) if isinstance(value, str) else value
     if isinstance(value, dict):
-        return {str(key): _opened(inner) for key, inner in value.items()}
-    return [_opened(each) for each in value] if isinstance(value, list | tuple) else value
+        return {str(key): _parse_nested(inner) for key, inner in value.items()}
+    return [_parse_nested(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _last_request(turns: Sequence[Turn]) -> int:
-    users = (n for n, turn in enumerate(turns) if isinstance(turn, Said) and turn.role == "user")
+    users = (
+        n for n, turn in enumerate(turns) if isinstance(turn, TextMessage) and turn.role == "user"
+    )
     return max(users, default=-1)

@@ -16,7 +16,7 @@ from ...core.terms.contract import Mode
 from ...core.tools.bindings import Binding
 from .conversations import NOTE, REQUEST
 
-_FROM_THE_RUN = ("context", "work", "parent", "trace")
+_RUN_FIELDS = ("context", "work", "parent", "trace")
 
 
 class Route(PacketDraft):
@@ -29,15 +29,15 @@ class Route(PacketDraft):
     """Its receiver runs elsewhere, or is a person."""
 
     @model_validator(mode="after")
-    def _leaves_room_for_the_run(self) -> Self:
-        for key in _FROM_THE_RUN:
+    def _reject_run_fields(self) -> Self:
+        for key in _RUN_FIELDS:
             if getattr(self, key) is not None:
                 raise InvalidField((key,), "comes from the conversation; remove it")
         return self
 
     def terms(self, context: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `delegate`."""
-        left_out = ("receiver", "remote", *_FROM_THE_RUN)
+        left_out = ("receiver", "remote", *_RUN_FIELDS)
         labels = {REQUEST: LabelDraft(kind="instruction", source="the user")} | self.labels
         return {key: value for key, value in self if key not in left_out} | {
             "to": self.receiver,
@@ -56,8 +56,8 @@ class TeamFile(Written):
         return cls.of(source) if isinstance(source, Mapping) else load(cls, source)
 
     @model_validator(mode="after")
-    def _is_unambiguous(self) -> Self:
-        pairs = [(fold(route.sender), as_agent(route.receiver)) for route in self.handoffs]
+    def _require_unambiguous(self) -> Self:
+        pairs = [(fold(route.sender), normalize_name(route.receiver)) for route in self.handoffs]
         for number, route in enumerate(self.handoffs):
             if pairs.index(pairs[number]) < number:
                 twice = f"is a second handoff from {route.sender} to {route.receiver}; keep one"
@@ -75,7 +75,7 @@ class TeamFile(Written):
 
     def route(self, sender: str, agent: str) -> Route:
         for route in self.handoffs:
-            if route.sender == sender and as_agent(route.receiver) == as_agent(agent):
+            if route.sender == sender and normalize_name(route.receiver) == normalize_name(agent):
                 return route
         others = self.receivers(sender)
         raise refuse(
@@ -85,6 +85,6 @@ class TeamFile(Written):
         )
 
 
-def as_agent(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The same for the identity `billing-desk` and agents `Billing Desk` and `billing_desk`."""
     return "".join(filter(str.isalnum, name.removeprefix("group:"))).casefold()

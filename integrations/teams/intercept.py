@@ -1,7 +1,7 @@
-"""Wrapping a framework's method on its class, as tracing libraries do.
+"""Wrap a framework's method on its class, as tracing libraries do.
 
-A tool can start an agent that the team has never seen, and no framework passes its hooks on to
-such an agent. The class is the only place that every call goes through.
+A tool can start an agent that the team has never seen, and no framework passes its hooks on to such
+an agent. The class is the only place that every call goes through.
 """
 
 import inspect
@@ -9,17 +9,17 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from .tools import may_check
+from .tools import is_team_running
 
 
 def intercept(base: type, method: str, hook: Callable[..., Any]) -> None:
     """Call `hook(original, self, ...)` in place of the method, in present and future subclasses.
 
     `original` is bound to `self`. A call through `super()` does not reach the hook a second time,
-    and no call reaches it where no team has a say.
+    and the hook is skipped when no team is running.
     """
     classes, own = [base], vars(base).get("__init_subclass__")
-    for cls in classes:  # it grows as it is read
+    for cls in classes:  # the list grows during the loop
         _wrap(cls, method, hook)
         below: list[type] = cls.__subclasses__()
         classes += [each for each in below if each not in classes]
@@ -37,7 +37,7 @@ def _wrap(cls: type, method: str, hook: Callable[..., Any]) -> None:
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         original = own.__get__(self) if own else getattr(super(cls, self), method)
-        if type(self) is cls and may_check():
+        if type(self) is cls and is_team_running():
             return hook(original, self, *args, **kwargs)
         return original(*args, **kwargs)
 

@@ -1,7 +1,7 @@
-"""The tools that a team has, so that a binding whose name is wrong does not pass unnoticed.
+"""Find a team's tools, so that a binding with a wrong name is reported.
 
-An agent inside a tool is often only a variable that the tool's function uses. So the search
-follows attributes, containers, closures and the globals that each function names.
+An agent inside a tool is often only a variable that the tool's function uses. So the search follows
+attributes, containers, closures and the globals that each function names.
 """
 
 import gc
@@ -17,12 +17,12 @@ from typing import Any
 from ...client.guard.decorator import is_guarded
 from ...core.base.errors import InvalidInput
 from ...core.base.text import listed, nearest, quoted
-from .file import as_agent
+from .file import normalize_name
 
-_MOST_OBJECTS = 200_000
-_TYPO = 0.8  # difflib's ratio
+_MAX_OBJECTS = 200_000
+_TYPO_RATIO = 0.8  # difflib's ratio
 _INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
-_HOLD_TOOLS = (
+_TOOL_MODULES = (
     "agents.",
     "google.adk.",
     "langchain",
@@ -32,12 +32,12 @@ _HOLD_TOOLS = (
     "collections",
     "types",
 )
-_OURS = __name__.partition(".")[0]
+_OWN_PACKAGE = __name__.partition(".")[0]
 
 
 @dataclass(frozen=True)
-class Found:
-    """A tool. With no name, it is a source of tools that are listed only during a run."""
+class FoundTool:
+    """A tool or, without a name, a source of tools that are listed only during a run."""
 
     name: str | None = None
     function: object = None
@@ -48,11 +48,11 @@ class Inventory:
     def __init__(
         self,
         agents: Iterable[object],
-        describe: Callable[[Any], Iterable[Found]],
+        describe: Callable[[Any], Iterable[FoundTool]],
         bound: Collection[str],
         has_every_agent: bool,
     ) -> None:
-        """Raises `InvalidInput` for a binding that would check nothing."""
+        """Raise `InvalidInput` for a binding that would check nothing."""
         search = _Search(describe)
         is_complete = search.run(agents if bound else ()) and has_every_agent
         found, plain = search.tools, search.functions
@@ -61,40 +61,40 @@ class Inventory:
         self._missing = set(bound) - self._tools.keys() - (set(plain.values()) - renamed)
         for tool in self._tools.values():
             if tool.name in bound and is_guarded(tool.function):
-                raise checked_twice(tool.name or "")
+                raise checked_twice_error(tool.name or "")
         unbound = self._unbound(self._tools.values())
         if is_complete and all(tool.name for tool in found) and unbound and self._missing:
-            raise _names_no_tool(min(self._missing), unbound)
+            raise _unknown_tool_error(min(self._missing), unbound)
         self._require_no_typo(unbound)
 
-    def note(self, offered: Collection[Found]) -> None:
+    def check_offered(self, offered: Collection[FoundTool]) -> None:
         """Check the tools that a model is about to be offered, which include MCP servers'."""
         self._missing -= {tool.name for tool in offered}
         new = self._unbound(tool for tool in offered if tool.name not in self._tools)
         self._require_no_typo(new)
         for name in self._missing:  # frameworks can put the server's name in front
             if prefixed := [each for each in new if each.endswith(f"_{name}")]:
-                raise _names_no_tool(name, prefixed)
+                raise _unknown_tool_error(name, prefixed)
 
-    def _unbound(self, tools: Iterable[Found]) -> list[str]:
+    def _unbound(self, tools: Iterable[FoundTool]) -> list[str]:
         unchecked = (it for it in tools if not (it.is_agent or is_guarded(it.function)))
         return sorted(it.name for it in unchecked if it.name and it.name not in self._bound)
 
     def _require_no_typo(self, unbound: list[str]) -> None:
-        spelled = {as_agent(name): name for name in unbound}
+        spelled = {normalize_name(name): name for name in unbound}
         for name in sorted(self._missing):
-            if close := get_close_matches(as_agent(name), spelled, 1, _TYPO):
-                raise _names_no_tool(name, [spelled[close[0]]])
+            if close := get_close_matches(normalize_name(name), spelled, 1, _TYPO_RATIO):
+                raise _unknown_tool_error(name, [spelled[close[0]]])
 
 
-def checked_twice(tool: str) -> InvalidInput:
+def checked_twice_error(tool: str) -> InvalidInput:
     return InvalidInput(
         f"{quoted(tool)} is @guarded and is also bound in the team's file, where that binding"
         " would check nothing. Keep one of the two."
     )
 
 
-def _names_no_tool(name: str, unbound: list[str]) -> InvalidInput:
+def _unknown_tool_error(name: str, unbound: list[str]) -> InvalidInput:
     meant = listed(map(quoted, [guess] if (guess := nearest(name, unbound)) else unbound[:10]))
     return InvalidInput(
         f"The team's file binds {quoted(name)}, but no tool of that name was found. Is {meant}"
@@ -105,30 +105,30 @@ def _names_no_tool(name: str, unbound: list[str]) -> InvalidInput:
 
 @dataclass
 class _Search:
-    describe: Callable[[Any], Iterable[Found]]
-    tools: list[Found] = field(default_factory=list)
+    describe: Callable[[Any], Iterable[FoundTool]]
+    tools: list[FoundTool] = field(default_factory=list)
     functions: dict[int, str] = field(default_factory=dict)
     """The application's plain functions, which a tool may give to an agent that it builds."""
     packages: set[str] = field(default_factory=set)
-    """Those that define tools are the application's, even if they are installed."""
+    """Packages that define tools. They count as the application's, even if installed."""
 
     def run(self, roots: Iterable[object]) -> bool:
-        """False if it gave up."""
+        """Search from `roots`. Return False if there were too many objects to finish."""
         pending = list(roots)
         seen = set(map(id, pending))
-        for each in islice(pending, _MOST_OBJECTS):  # it grows as it is read
+        for each in islice(pending, _MAX_OBJECTS):  # the list grows during the loop
             for tool in self.describe(each):
                 self.tools.append(tool)
                 module = str(getattr(tool.function, "__module__", "builtins"))
-                if not module.startswith(_HOLD_TOOLS):
+                if not module.startswith(_TOOL_MODULES):
                     self.packages.add(module.partition(".")[0])
-            parts = {id(it): it for it in self._parts(each) if id(it) not in seen}
+            parts = {id(it): it for it in self._referents(each) if id(it) not in seen}
             seen.update(parts)
             pending += parts.values()
-        return len(pending) <= _MOST_OBJECTS
+        return len(pending) <= _MAX_OBJECTS
 
-    def _parts(self, value: Any) -> list[object]:
-        """By `type` alone, since a lazy proxy would load itself on `isinstance`."""
+    def _referents(self, value: Any) -> list[object]:
+        """Return what a value refers to. Use `type`, since `isinstance` loads a lazy proxy."""
         kind = type(value)
         if kind is FunctionType:
             parts = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
@@ -141,13 +141,15 @@ class _Search:
             return parts + used + [module.get(name) for module in modules for name in names]
         if issubclass(kind, type):
             return [*vars(value).values(), *value.__bases__] if self._is_application(value) else []
-        holds_tools = str(kind.__module__).startswith(_HOLD_TOOLS) or self._is_application(kind)
+        holds_tools = str(kind.__module__).startswith(_TOOL_MODULES) or self._is_application(kind)
         is_open = holds_tools and kind not in (ModuleType, FrameType)
         return [kind, *gc.get_referents(value)] if is_open else []
 
     def _is_application(self, defined: type | FunctionType) -> bool:
         name = str(defined.__module__)
-        if (package := name.partition(".")[0]) == _OURS or package in sys.stdlib_module_names:
+        if (
+            package := name.partition(".")[0]
+        ) == _OWN_PACKAGE or package in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(name), "__file__", None) or ""
         return package in self.packages or not file.startswith(_INSTALLED)

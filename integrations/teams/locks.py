@@ -1,4 +1,4 @@
-"""One run at a time in a conversation, among the processes of one machine."""
+"""Allow one run at a time in a conversation, across the processes of one machine."""
 
 import os
 import tempfile
@@ -15,14 +15,14 @@ from ...core.base.text import quoted
 
 @asynccontextmanager
 async def locked(conversation: str, scope: list[str], wait: float | None) -> AsyncIterator[None]:
-    """The operating system releases the lock of a process that dies."""
+    """Hold the conversation's file lock. The operating system releases it if the process dies."""
     name = digest(canonical([*scope, conversation]))[-32:]
     path = Path(tempfile.gettempdir(), f"handoff-conversation-{name}.lock")
     lock = AsyncFileLock(path, run_in_executor=False, thread_local=False)
     try:
         await lock.acquire(timeout=-1 if wait is None else wait)
     except Timeout:
-        raise running_elsewhere(conversation) from None
+        raise concurrent_run_error(conversation) from None
     try:
         yield
     finally:
@@ -31,7 +31,7 @@ async def locked(conversation: str, scope: list[str], wait: float | None) -> Asy
         await lock.release()
 
 
-def running_elsewhere(conversation: str) -> Refused:
+def concurrent_run_error(conversation: str) -> Refused:
     return refuse(
         Code.WRONG_STATE,
         f"another run is going on in the conversation {quoted(conversation)}",

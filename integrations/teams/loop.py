@@ -31,23 +31,23 @@ from ...core.terms.contract import Trace
 from ...core.views.replies import Status
 from .conversations import (
     REQUEST,
-    Called,
+    ToolCall,
     Turn,
-    as_data,
-    context_of,
+    build_context,
+    ends_with_tool_result,
+    file_placeholders,
     open_transfers,
-    stopped_at_a_result,
+    parse_if_json,
 )
-from .file import Route, TeamFile, as_agent
-from .inventory import Found, Inventory
-from .locks import locked, running_elsewhere
-from .messages import files_in
-from .resuming import answered, made_with_another_filter, verify_first
+from .file import Route, TeamFile, normalize_name
+from .inventory import FoundTool, Inventory
+from .locks import concurrent_run_error, locked
+from .resuming import final_answer, find_refiltered_handoff, verify_exclusively
 from .tools import ToolCheck
 
 A = TypeVar("A")
 
-MOST_HANDOFFS = 8  # for one request, or a model that is refused could ask for ever
+MAX_HANDOFFS = 8  # for one request, or a model that is refused could ask for ever
 _ONE_AT_A_TIME = "Not handed off: work has one owner, and the call before this one came first."
 _log = logging.getLogger(__name__)
 
@@ -100,19 +100,21 @@ class BaseTeam(ABC, Generic[A]):
         agents: Mapping[str, A],
         file: AnyPath | Mapping[str, Any],
         connect: Callable[[str], Client],
-        describe: Callable[[Any], Iterable[Found]],
+        describe: Callable[[Any], Iterable[FoundTool]],
         store: Sequence[str] = (),
     ) -> None:
         """`describe` gives the tools that an object is. `store` is where ids are unique."""
         self._store = store
         self._file, self._connect = TeamFile.read(file), connect
-        names = {as_agent(name): name for name in self._file.names}
+        names = {normalize_name(name): name for name in self._file.names}
         first = next(iter(agents), "")
-        if as_agent(first) not in names:
+        if normalize_name(first) not in names:
             known = listed(sorted(self._file.names), "and")
             raise InvalidInput(f"The team's file has {known}, but not the agent {quoted(first)}.")
-        self._first = names[as_agent(first)]
-        self._agents = {names[as_agent(n)]: it for n, it in agents.items() if as_agent(n) in names}
+        self._first = names[normalize_name(first)]
+        self._agents = {
+            names[normalize_name(n)]: it for n, it in agents.items() if normalize_name(n) in names
+        }
         for route in self._file.handoffs:
             if route.sender in self._agents and not (
                 route.remote or route.receiver in self._agents
@@ -145,7 +147,9 @@ class BaseTeam(ABC, Generic[A]):
         """
         if wait is not None and conversation is None:
             raise InvalidInput("A run that may pause needs a `conversation` to be resumed by.")
-        return await self._lead(message, conversation or f"c_{fresh_key()}", wait, under, trace)
+        return await self._run_first_agent(
+            message, conversation or f"c_{fresh_key()}", wait, under, trace
+        )
 
     async def resume(
         self,
@@ -159,7 +163,7 @@ class BaseTeam(ABC, Generic[A]):
 
         While another run is going on in the conversation, this waits for it, for up to `wait`.
         """
-        return await self._lead(None, conversation, wait, under, trace)
+        return await self._run_first_agent(None, conversation, wait, under, trace)
 
     async def serve(self, name: str | None = None, *, at_once: int = 8) -> None:
         """Take each handoff offered to this agent, by default the first, until cancelled."""
@@ -182,7 +186,7 @@ class BaseTeam(ABC, Generic[A]):
                 await free.acquire()
                 group.create_task(take(offer))
 
-    async def _lead(
+    async def _run_first_agent(
         self,
         message: str | None,
         id_: str,
@@ -199,7 +203,7 @@ class BaseTeam(ABC, Generic[A]):
             scope = [client._connection.url, name, *self._store]
             async with locked(id_, scope, wait if message is None else 0):
                 conversation = await self._open(name, self._agents[name], id_)
-                if (reply := answered(await conversation.turns(), message, id_)) is not None:
+                if (reply := final_answer(await conversation.turns(), message, id_)) is not None:
                     return reply
                 async with client.guard(under) as guard:
                     if wait is not None:
@@ -207,7 +211,7 @@ class BaseTeam(ABC, Generic[A]):
                     shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
                     run = _Run(name, client, guard, conversation, id_, wait, shared)
                     try:
-                        return await self._drive(run, message)
+                        return await self._run_agent(run, message)
                     except Paused as error:
                         # Raised after the guard has closed, which would take it for a crash and
                         # let the next run's repeats pass as retries.
@@ -217,30 +221,32 @@ class BaseTeam(ABC, Generic[A]):
     async def _receive(self, client: Client, offer: Handoff) -> None:
         name, again = client.name, offer.status.has_run
         async with offer.take() as task:
-            earlier = await _handed_on(client, task) if again else []
+            earlier = await _earlier_handoffs(client, task) if again else []
             # It starts from the brief alone, so no later turn can reload what was withheld.
             conversation = await self._open(name, self._agents[name], None)
             run = _Run(name, task, task, conversation, fresh_key(), earlier=earlier)
             message = task.brief()
             while True:
-                output = content_json(await self._drive(run, message), "output")
-                if isinstance(output, str) and isinstance(as_data(output), str):
+                output = content_json(await self._run_agent(run, message), "output")
+                if isinstance(output, str) and isinstance(parse_if_json(output), str):
                     output = without_tagged_reasoning(output)
                 try:
                     return await task.complete(
-                        as_data(output) if task.packet.output_schema else output
+                        parse_if_json(output) if task.packet.output_schema else output
                     )
                 except NeedsRework as rework:  # the service bounds how often
                     message = f"{rework} Answer again."
 
-    async def _drive(self, run: _Run, message: str | None) -> Any:
+    async def _run_agent(self, run: _Run, message: str | None) -> Any:
         conversation = run.conversation
-        others = {as_agent(it.receiver) for it in self._file.handoffs} - {as_agent(run.name)}
+        others = {normalize_name(it.receiver) for it in self._file.handoffs} - {
+            normalize_name(run.name)
+        }
         with ToolCheck(run.guard, self._file.tools, self._inventory, others).applied():
             reply = None if message is None else await conversation.say(message)
-            if message is None and stopped_at_a_result(await conversation.turns()):
+            if message is None and ends_with_tool_result(await conversation.turns()):
                 reply = await conversation.answer({})
-            for left in range(MOST_HANDOFFS, -1, -1):
+            for left in range(MAX_HANDOFFS, -1, -1):
                 turns = await conversation.turns()
                 if not (asked := open_transfers(turns)):
                     return reply
@@ -249,29 +255,29 @@ class BaseTeam(ABC, Generic[A]):
                     break
                 results[asked[0].id], final = await self._hand_off(run, turns, asked[0])
                 if len(open_transfers(await conversation.turns())) != len(asked):
-                    raise running_elsewhere(run.id)  # on another machine, where it was quicker
+                    raise concurrent_run_error(run.id)  # on another machine, where it was quicker
                 if final:
                     await conversation.conclude(results, _as_text(*final))
                     return final[0]
                 reply = await conversation.answer(results)
-            detail = f"{run.name} asked for more than {MOST_HANDOFFS} handoffs for one request"
-            no = refuse(Code.NOT_ALLOWED, detail, "Ask for less at a time.")
-            await conversation.conclude(dict.fromkeys(results, str(no)), str(no))
-            raise no
+            detail = f"{run.name} asked for more than {MAX_HANDOFFS} handoffs for one request"
+            refusal = refuse(Code.NOT_ALLOWED, detail, "Ask for less at a time.")
+            await conversation.conclude(dict.fromkeys(results, str(refusal)), str(refusal))
+            raise refusal
 
     async def _hand_off(
-        self, run: _Run, turns: Sequence[Turn], call: Called
+        self, run: _Run, turns: Sequence[Turn], call: ToolCall
     ) -> tuple[str, tuple[Any] | None]:
         """The call's result; and the team's answer, if the receiver has taken over and given it."""
         try:
             route = self._file.route(run.name, call.to or "")
-            handoff = _next_earlier(run, route) or await _delegate(run, route, turns, call)
-        except (Refused, InvalidInput) as no:
-            if isinstance(no, Refused) and no.code == Code.KEY_REUSED:
-                raise InvalidInput("The team's file has changed since this run paused.") from no
-            return str(no), None
+            handoff = _pop_earlier(run, route) or await _delegate(run, route, turns, call)
+        except (Refused, InvalidInput) as error:
+            if isinstance(error, Refused) and error.code == Code.KEY_REUSED:
+                raise InvalidInput("The team's file has changed since this run paused.") from error
+            return str(error), None
         try:
-            output = await self._see_through(run, route, handoff)
+            output = await self._await_result(run, route, handoff)
         except Unfinished as ending:
             if handoff.state in SENT_BACK:  # the terms are the file's, so no model can revise them
                 await handoff.cancel(str(handoff.status.last)[:1000])
@@ -281,7 +287,7 @@ class BaseTeam(ABC, Generic[A]):
             return _as_text(output), None
         return f"{handoff.status.receiver} took over, and has answered.", (output,)
 
-    async def _see_through(self, run: _Run, route: Route, handoff: Handoff) -> Any:
+    async def _await_result(self, run: _Run, route: Route, handoff: Handoff) -> Any:
         our_turn = [State.VERIFIED, *SENT_BACK]
         our_turn += [] if route.verifier else [State.COMPLETED]
         our_turn += [] if route.remote else [State.OFFERED]
@@ -295,7 +301,7 @@ class BaseTeam(ABC, Generic[A]):
             except TimeoutError:
                 raise Paused(handoff.status) from None
             if was_open and not route.verifier and not isinstance(run.sender, Task):
-                await verify_first(handoff, run.id)
+                await verify_exclusively(handoff, run.id)
             if handoff.state is not State.OFFERED:
                 return (await handoff.result()).output
             await self._run_receiver(route.receiver, handoff)
@@ -314,7 +320,7 @@ class BaseTeam(ABC, Generic[A]):
         await handoff.refresh()
 
 
-async def _handed_on(client: Client, task: Task) -> list[Handoff]:
+async def _earlier_handoffs(client: Client, task: Task) -> list[Handoff]:
     found = []
     async for each in client.handoffs(sender=client.name, work=task.packet.work):
         if each.packet.parent.id == task.id and (
@@ -326,7 +332,7 @@ async def _handed_on(client: Client, task: Task) -> list[Handoff]:
     return found[::-1]
 
 
-def _next_earlier(run: _Run, route: Route) -> Handoff | None:
+def _pop_earlier(run: _Run, route: Route) -> Handoff | None:
     """A receiver that runs anew asks for the same handoffs, and hears how those went."""
     found = next((it for it in run.earlier if it.packet.receiver == route.receiver), None)
     if found:
@@ -334,8 +340,8 @@ def _next_earlier(run: _Run, route: Route) -> Handoff | None:
     return found
 
 
-async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called) -> Handoff:
-    context = context_of(turns, call) | files_in(turns)
+async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: ToolCall) -> Handoff:
+    context = build_context(turns, call) | file_placeholders(turns)
     if isinstance(task := run.sender, Task):
         # Its own first message was its brief, which holds all that it was trusted with.
         context.pop(REQUEST, None)
@@ -348,10 +354,10 @@ async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: Called
     terms = {**route.terms(context), **run.terms, "key": key}
     try:
         return await run.sender.delegate(**terms)
-    except Refused as no:
-        if no.code != Code.KEY_REUSED or not isinstance(run.sender, Client):
+    except Refused as error:
+        if error.code != Code.KEY_REUSED or not isinstance(run.sender, Client):
             raise
-        if handoff := await made_with_another_filter(run.sender, route, terms):
+        if handoff := await find_refiltered_handoff(run.sender, route, terms):
             return handoff
         raise
 

@@ -1,4 +1,4 @@
-"""Going on with a conversation that another run, or an earlier release, has worked on."""
+"""Resume a conversation that another run, or an earlier release, has worked on."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,24 +11,24 @@ from ...core.base import limits
 from ...core.base.errors import InvalidInput
 from ...core.base.text import quoted
 from ...core.protocol.commands import Create
-from .conversations import Turn, last_reply, open_transfers, stopped_at_a_result
+from .conversations import Turn, ends_with_tool_result, last_reply, open_transfers
 from .file import Route
-from .locks import running_elsewhere
+from .locks import concurrent_run_error
 
 
-def answered(turns: Sequence[Turn], message: str | None, conversation: str) -> str | None:
-    """The answer of a run that has ended, if that is all that there is to resume."""
+def final_answer(turns: Sequence[Turn], message: str | None, conversation: str) -> str | None:
+    """Return the answer if the run to resume has already ended, and None if there is work to do."""
     if message is not None and open_transfers(turns):
         raise InvalidInput(f"{quoted(conversation)} waits for a handoff. Resume it first.")
-    if message is not None or open_transfers(turns) or stopped_at_a_result(turns):
+    if message is not None or open_transfers(turns) or ends_with_tool_result(turns):
         return None
     if (reply := last_reply(turns)) is None:
         raise InvalidInput(f"No run is paused in the conversation {quoted(conversation)}.")
     return reply
 
 
-async def verify_first(handoff: Handoff, conversation: str) -> None:
-    """Machines share no lock. Of runs that wait for one result, the one that verifies goes on."""
+async def verify_exclusively(handoff: Handoff, conversation: str) -> None:
+    """Verify a result, or raise if another run did. Machines share no lock, so this picks one."""
     if handoff.state is State.COMPLETED:
         await handoff.returned()  # checks its signatures
         try:
@@ -39,13 +39,13 @@ async def verify_first(handoff: Handoff, conversation: str) -> None:
             if not handoff.status.is_final:
                 raise
     if handoff.state is State.VERIFIED:
-        raise running_elsewhere(conversation)
+        raise concurrent_run_error(conversation)
 
 
-async def made_with_another_filter(
+async def find_refiltered_handoff(
     client: Client, route: Route, terms: Mapping[str, Any]
 ) -> Handoff | None:
-    """A run that paused before an upgrade has the same terms, but its context may differ."""
+    """Find the handoff of a run that paused before an upgrade: the same terms, another context."""
     try:
         return await withholding(client).delegate(**terms)
     except Unsent as unsent:
@@ -53,7 +53,7 @@ async def made_with_another_filter(
     assert isinstance(create, Create)
     handoff = await client.get(create.handoff)
     new, signed = create.packet, handoff.packet
-    # Times were worked out from the sender's clock then, and from the service's now.
+    # The signed times came from the sender's clock, and the new ones from the service's.
     drift = max(abs(new.due - signed.due), abs(new.authority.expires - signed.authority.expires))
     same = drift <= limits.CLOCK_SKEW and signed == new.but(
         authority=new.authority.but(expires=signed.authority.expires),

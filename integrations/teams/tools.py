@@ -22,19 +22,19 @@ from ...core.terms.call_identity import shortest
 from ...core.tools.bindings import Binding, unbound
 from ...core.tools.results import reports_error
 from ..tool_schemas import Schema, flattened, with_defaults
-from .conversations import as_data
-from .file import as_agent
-from .inventory import Inventory, checked_twice
+from .conversations import parse_if_json
+from .file import normalize_name
+from .inventory import Inventory, checked_twice_error
 
 Outcome = Literal["done", "not_done", "unknown"]
 
 _log = logging.getLogger(__name__)
 _CURRENT: ContextVar["ToolCheck"] = ContextVar("tool check")
 _CHECKED: ContextVar[list[tuple[str, Any]]] = ContextVar("the running call")
-_IN_A_TOOL: list["ToolCheck"] = []
+_RUNNING: list["ToolCheck"] = []
 """One entry for each tool that is running under a team, in any thread."""
 _UNBOUND = Footprint(capability="team.unbound")
-_AN_ERROR = {"isError": True, "content": []}  # the guard settles it as a failure, unrecorded
+_ERROR_RESULT = {"isError": True, "content": []}  # the guard records a failure, and no result
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
 
@@ -44,7 +44,7 @@ class ToolCheck:
     bindings: Mapping[str, Binding]
     inventory: Inventory
     receivers: Collection[str]
-    """The other agents that work only under a handoff, spelled by `as_agent`."""
+    """The other agents, which may run only under a handoff. The names are normalized."""
     thread: int = field(default_factory=threading.get_ident)
 
     @classmethod
@@ -61,7 +61,7 @@ class ToolCheck:
 
     @property
     def is_strict(self) -> bool:
-        """A receiver runs only what can be checked. The user's own agent keeps its other tools."""
+        """Whether unbound tools are refused: true for a receiver, but not for the user's agent."""
         return isinstance(self.guard, Task)
 
     async def call(
@@ -73,85 +73,93 @@ class ToolCheck:
         outcome_of: Callable[[Any], Outcome],
         recorded_as: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
-        """Returns the tool's result, even an error, or else the one on record.
+        """Check and run a call. Return the tool's result, even an error, or the recorded one.
 
-        `run` gets exactly the arguments that were checked. `outcome_of` gets its result or its
-        exception, and knows the framework's ways to fail.
+        `run` gets exactly the arguments that were checked. `outcome_of` classifies its result or
+        exception, since each framework reports failures in its own way.
         """
-        binding, checked = self._checked(tool, schema, arguments)
-        # A tool that wraps another of the same name passes its one checked call on.
+        binding, checked = self._check_arguments(tool, schema, arguments)
+        # A tool that wraps another of the same name may pass the checked call on, once.
         if (tool, checked) in (outer := _CHECKED.get([])):
             outer.clear()
             return await run(checked)
-        ended: list[Any] = []
+        results: list[Any] = []
 
         async def attempt() -> Any:
             token = _CHECKED.set([(tool, checked)])
             try:
-                ended.append(await run(checked))
+                results.append(await run(checked))
             except Exception as error:
                 if outcome_of(error) != "not_done":
                     raise
-                ended.append(error)
+                results.append(error)
             finally:
                 _CHECKED.reset(token)
-            if (outcome := outcome_of(ended[0])) == "not_done":
+            if (outcome := outcome_of(results[0])) == "not_done":
                 raise NothingHappened
-            record = recorded_as(ended[0])
-            if outcome == "unknown" or reports_error(as_data(record), checked, binding.read_only):
-                return _AN_ERROR
+            record = recorded_as(results[0])
+            if outcome == "unknown" or reports_error(
+                parse_if_json(record), checked, binding.read_only
+            ):
+                return _ERROR_RESULT
             return record
 
-        whole = with_defaults(checked, schema)
+        completed = with_defaults(checked, schema)
         # The guard itself knows how to compare the arguments that the binding reads.
-        read = {path.partition(".")[0] for _, path in binding.named} & whole.keys()
-        same = _one_spelling(whole, flattened(schema)) | {name: whole[name] for name in read}
+        read = {path.partition(".")[0] for _, path in binding.named} & completed.keys()
+        normalized = _normalize_numbers(completed, flattened(schema)) | {
+            name: completed[name] for name in read
+        }
         try:
             recorded = await run_bound(
-                self.guard, binding, tool, checked, attempt, with_defaults=same
+                self.guard, binding, tool, checked, attempt, with_defaults=normalized
             )
         except NothingHappened:
-            if not ended:
+            if not results:
                 raise
-        if ended and isinstance(ended[0], Exception):
-            raise ended[0]
-        return ended[0] if ended else recorded
+        if results and isinstance(results[0], Exception):
+            raise results[0]
+        return results[0] if results else recorded
 
-    def _steps_in(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
-        if as_agent(agent) in self.receivers:  # it would skip its handoff's terms and approval
+    def _needs_check(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
+        if (
+            normalize_name(agent) in self.receivers
+        ):  # it would skip its handoff's terms and approval
             detail = f"{agent} works only under a handoff, and was started from a tool"
             turn_down(self.guard, _UNBOUND, refuse(Code.NOT_ALLOWED, detail, "Hand off to it."))
         if is_guarded(function) and tool in self.bindings:
-            raise checked_twice(tool)
+            raise checked_twice_error(tool)
         return tool in self.bindings or (self.is_strict and by_a_model and not is_guarded(function))
 
-    def _checked(self, tool: str, schema: Schema, arguments: Any) -> tuple[Binding, dict[str, Any]]:
+    def _check_arguments(
+        self, tool: str, schema: Schema, arguments: Any
+    ) -> tuple[Binding, dict[str, Any]]:
         if (binding := self.bindings.get(tool)) is None:
             guess = nearest(tool, self.bindings)
             hint = f" Is {quoted(guess)} meant to be it?" if guess else ""
             _log.warning(
                 "The team's file binds no tool %s, so it is refused.%s", quoted(tool), hint
             )
-            mend = f"Go on without it. Its developer can bind {tool} under the team's `tools`."
-            no = refuse(Code.UNBOUND, f"nothing says what {tool} touches", mend)
-            turn_down(self.guard, _UNBOUND, no)
+            advice = f"Go on without it. Its developer can bind {tool} under the team's `tools`."
+            refusal = refuse(Code.UNBOUND, f"nothing says what {tool} touches", advice)
+            turn_down(self.guard, _UNBOUND, refusal)
         try:
             binding.require_parameters(flattened(schema)["properties"])
         except InvalidField as error:
             where = ("tools", tool, *error.location)
             _log.error("In the team's file: %s", located(where, str(error)))
-            no = refuse(Code.UNBOUND, f"the binding of {tool} is faulty", "Go on without it.")
-            turn_down(self.guard, Footprint(capability=binding.capability), no)
+            refusal = refuse(Code.UNBOUND, f"the binding of {tool} is faulty", "Go on without it.")
+            turn_down(self.guard, Footprint(capability=binding.capability), refusal)
         try:
-            if not isinstance(given := as_data(arguments or {}), dict):
+            if not isinstance(given := parse_if_json(arguments or {}), dict):
                 raise InvalidInput("its arguments are not a JSON object")
             return binding, checked_arguments(self.guard, binding, given, schema)
         except InvalidInput as error:
-            no = unbound(binding.capability, error)
-            turn_down(self.guard, Footprint(capability=binding.capability), no)
+            refusal = unbound(binding.capability, error)
+            turn_down(self.guard, Footprint(capability=binding.capability), refusal)
 
     def require_none_hosted(self, hosted: list[str]) -> None:
-        """`hosted` are tools that are no function calls, such as a shell or a provider's search."""
+        """Refuse tools that are not function calls, such as a shell or a provider's search."""
         if refused := [each for each in hosted if self.is_strict or each in self.bindings]:
             raise InvalidInput(
                 f"{self.guard.holder} has {refused[0]}, which runs where no guard can check it."
@@ -159,36 +167,36 @@ class ToolCheck:
             )
 
 
-def _one_spelling(value: Any, schema: Any) -> Any:
-    """A `Decimal` parameter takes a number or text, and "1.50" is the same call as 1.5."""
+def _normalize_numbers(value: Any, schema: Any) -> Any:
+    """Normalize numbers: a `Decimal` parameter also takes text, and "1.50" is the same as 1.5."""
     if not isinstance(schema, dict):
         return value
     choices = [it for it in (schema, *schema.get("anyOf", ())) if isinstance(it, dict)]
     if isinstance(value, dict):
         known = {k: v for each in choices for k, v in each.get("properties", {}).items()}
-        return {key: _one_spelling(inner, known.get(key)) for key, inner in value.items()}
+        return {key: _normalize_numbers(inner, known.get(key)) for key, inner in value.items()}
     if isinstance(value, list):
         items = next((each["items"] for each in choices if "items" in each), None)
-        return [_one_spelling(inner, items) for inner in value]
+        return [_normalize_numbers(inner, items) for inner in value]
     is_number = any(each.get("type") == "number" for each in choices)
     is_decimal = is_number and isinstance(value, str) and _DECIMAL.fullmatch(value)
     return shortest(Decimal(value)) if is_decimal else value
 
 
-def may_check() -> bool:
-    """False where no team has a say, so that the framework is left as it is."""
-    return bool(ToolCheck.current() or _IN_A_TOOL)
+def is_team_running() -> bool:
+    """Return whether a team is running. If none is, the framework is left alone."""
+    return bool(ToolCheck.current() or _RUNNING)
 
 
 @contextmanager
 def checking(
     tool: str, function: object, agent: str, by_a_model: bool = True
 ) -> Iterator[ToolCheck | None]:
-    """Wrap every tool call in this. It gives the check to call it through, if it needs one."""
+    """Wrap a tool call. Yield the check that it must go through, or None if it needs none."""
     if (check := ToolCheck.current()) is None:
-        # A thread that a tool starts has lost the context, and must not run a bound tool unchecked.
+        # A thread that a tool starts has no context variables, but must not skip the check.
         thread = threading.get_ident()
-        if any(tool in each.bindings and each.thread != thread for each in _IN_A_TOOL.copy()):
+        if any(tool in each.bindings and each.thread != thread for each in _RUNNING.copy()):
             raise refuse(
                 Code.NO_GRANT,
                 f"{tool} is bound by a running team, and was called in a thread outside that run",
@@ -196,14 +204,14 @@ def checking(
             )
         yield None
         return
-    _IN_A_TOOL.append(check)
+    _RUNNING.append(check)
     try:
-        yield check if check._steps_in(tool, function, agent, by_a_model) else None
+        yield check if check._needs_check(tool, function, agent, by_a_model) else None
     finally:
-        _IN_A_TOOL.remove(check)
+        _RUNNING.remove(check)
 
 
-def foreign_pause() -> InvalidInput:
+def unsupported_pause_error() -> InvalidInput:
     return InvalidInput(
         "The framework paused the run for a confirmation of its own, which a team cannot resume."
         " Have the policy ask for that approval: see docs/how-to/write-a-policy.md."
@@ -211,5 +219,5 @@ def foreign_pause() -> InvalidInput:
 
 
 def is_for_the_model(error: Exception) -> bool:
-    """A refusal becomes the tool's result. An outage stops the run, so that it can be resumed."""
+    """Return whether the model gets this error. An outage stops the run, which can be resumed."""
     return isinstance(error, HandoffError) and not isinstance(error, Unreachable)

@@ -1,4 +1,4 @@
-"""All that needs a key, a clock or the network, and so cannot be workflow code."""
+"""The steps that need a key, a clock or the network, and so cannot be workflow code."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterator
@@ -24,20 +24,27 @@ from ...workflows import display
 from .messages import Returned, Signed, Step
 
 WAIT = timedelta(seconds=50)
-"""Then a wait gives its slot back and is retried, so that open handoffs cannot starve a worker."""
+"""A wait is retried after this long, which frees its slot so that it cannot starve a worker."""
 _SIGNAL_SECONDS = 5
-_TYPES = {InvalidInput: "invalid_input", NotVerified: "not_verified", Unfinished: "unfinished"}
+_ERROR_TYPES = {
+    InvalidInput: "invalid_input",
+    NotVerified: "not_verified",
+    Unfinished: "unfinished",
+}
 
 
 class HandoffActivities:
-    """Acts as the identity of `client`. `service_queue` is the service's HANDOFF_TASK_QUEUE."""
+    """The activities that sign and send a workflow's handoffs. Register `all` with your worker.
+
+    They sign as the identity of `client`. `service_queue` is the service's HANDOFF_TASK_QUEUE.
+    """
 
     def __init__(self, client: Client, *, service_queue: str = TASK_QUEUE) -> None:
         self._client, self._signing, self._task_queue = client, withholding(client), service_queue
 
     @property
     def all(self) -> list[Callable[..., Any]]:
-        """For a worker's `activities`."""
+        """Every activity, to pass to a worker as `activities`."""
         return [
             self.sign_create,
             self.sign_step,
@@ -49,67 +56,68 @@ class HandoffActivities:
 
     @activity.defn(name="handoff.sign_create")
     async def sign_create(self, terms: dict[str, Any]) -> Signed:
-        """`terms` are the arguments of `Client.delegate`. Only the context is sent yet."""
-        with _final_errors():
-            return await self._signed(self._signing.delegate(**terms))
+        """Sign a create from the arguments of `Client.delegate`. Only its context is sent yet."""
+        with _temporal_errors():
+            return await self._sign(self._signing.delegate(**terms))
 
     @activity.defn(name="handoff.sign_step")
     async def sign_step(self, step: Step) -> Signed:
-        with _final_errors():
+        """Sign a later command, such as verify or cancel, without sending it."""
+        with _temporal_errors():
             handoff = await self._signing.get(step.handoff)
             if step.version not in (None, handoff.version):
                 moved = f"the handoff has moved on since that result: {handoff.status.last}"
                 raise refuse(Code.STALE_VERSION, moved, handoff.status.outlook)
             reasons = () if step.reason is None else (step.reason,)
-            return await self._signed(getattr(handoff, step.verb)(*reasons))
+            return await self._sign(getattr(handoff, step.verb)(*reasons))
 
     @activity.defn(name="handoff.confirm")
     async def confirm(self, signed: Signed) -> None:
-        """A signal gives no answer, so this fetches it. A refusal fails the activity."""
-        with _final_errors():
+        """Fetch the outcome of a command sent as a signal. A refusal fails the activity."""
+        with _temporal_errors():
             last = Request.of(signed.request).commands[-1].envelope.digest
             await self._client._connection.is_decided(last, within=_SIGNAL_SECONDS)
-        await self.send(signed)  # a mere repeat by now, unless the signal was lost
+        await self.send(signed)  # only a repeat, unless the signal was lost
 
     @activity.defn(name="handoff.send")
     async def send(self, signed: Signed) -> None:
-        with _final_errors():
+        """Send a signed command through the API. A refusal fails the activity."""
+        with _temporal_errors():
             await self._client._connection.send(*Request.of(signed.request).commands)
 
     @activity.defn(name="handoff.returned")
     async def returned(self, handoff_id: str) -> Returned:
-        with _final_errors():
-            handoff = await self._reaching(handoff_id, State.COMPLETED, State.VERIFIED)
+        """Wait for the handoff's result, and check its signatures."""
+        with _temporal_errors():
+            handoff = await self._wait_for_state(handoff_id, State.COMPLETED, State.VERIFIED)
             result, status = await handoff.returned(), handoff.status
             ours = status.state is State.COMPLETED and status.awaited == self._client.name
             notes = result.notes.plain()
-            return _fitting(
+            return _require_fits(
                 Returned(result.output, list(result.evidence), notes, status.version, ours)
             )
 
     @activity.defn(name="handoff.receipt")
     async def receipt(self, handoff_id: str) -> dict[str, Any]:
-        """For a workflow that cannot simply await its child."""
-        with _final_errors():
-            handoff = await self._reaching(handoff_id, State.VERIFIED)
+        """Wait until the handoff is verified, and return its signed receipt."""
+        with _temporal_errors():
+            handoff = await self._wait_for_state(handoff_id, State.VERIFIED)
             receipt: dict[str, Any] = json.loads(await handoff.export())["receipts"][handoff_id]
             return receipt
 
-    async def _signed(self, write: Awaitable[object]) -> Signed:
+    async def _sign(self, write: Awaitable[object]) -> Signed:
         try:
             await write
         except Unsent as unsent:
             batch, first = unsent.batch, unsent.batch.first
             summary = display.summary(first.packet) if isinstance(first, Create) else None
-            if (
-                batch.request.attachments
-            ):  # or the history of the handoff's workflow would keep them
+            if batch.request.attachments:  # uploaded, to keep them out of the handoff's history
                 await self._client._connection.post(Outcomes, "/v1/attachments", batch.request)
             request = batch.without_attachments.plain()
             return Signed(first.venue, self._task_queue, batch.verbs, request, summary)
         raise InvalidInput("that step signs no command")
 
-    async def _reaching(self, handoff_id: str, *states: State) -> Handoff:
+    async def _wait_for_state(self, handoff_id: str, *states: State) -> Handoff:
         handoff = await self._client.get(handoff_id)
         try:
             await handoff.wait(*states, *SENT_BACK, timeout=WAIT.total_seconds())
@@ -125,8 +133,8 @@ class HandoffActivities:
         return handoff
 
 
-def _fitting(message: Returned) -> Returned:
-    """Temporal would retry for ever. Its converter writes six bytes for a non-ASCII letter."""
+def _require_fits(message: Returned) -> Returned:
+    """Refuse an oversized payload, which Temporal would retry for ever. Non-ASCII takes 6 bytes."""
     if len(json.dumps(vars(message), separators=(",", ":"))) > PAYLOAD_BYTES:
         detail = "as JSON in ASCII, it is larger than a Temporal payload may be"
         raise refuse(Code.TOO_LARGE, detail, "Use the client in an activity of your own.")
@@ -134,17 +142,17 @@ def _fitting(message: Returned) -> Returned:
 
 
 @contextmanager
-def _final_errors() -> Iterator[None]:
-    """Only an outage is worth a retry."""
+def _temporal_errors() -> Iterator[None]:
+    """Convert errors for Temporal. Only an outage is retried."""
     try:
         yield
     except Unreachable as error:
         raise ApplicationError(str(error), type="unreachable") from None
-    except Refused as no:
-        benign = ApplicationErrorCategory.BENIGN  # an answer, and no fault of the worker's
+    except Refused as error:
+        benign = ApplicationErrorCategory.BENIGN  # a refusal is not a fault of the worker
         raise ApplicationError(
-            str(no), type=str(no.code), non_retryable=True, category=benign
+            str(error), type=str(error.code), non_retryable=True, category=benign
         ) from None
     except (InvalidInput, NotVerified, Unfinished) as error:
-        kind = next(name for each, name in _TYPES.items() if isinstance(error, each))
+        kind = next(name for each, name in _ERROR_TYPES.items() if isinstance(error, each))
         raise ApplicationError(str(error), type=kind, non_retryable=True) from None

@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 
 class Terms(MoreTerms, total=False):
-    """Those of `Client.delegate`, as JSON."""
+    """The keyword arguments of `Client.delegate`, as JSON values."""
 
     authority: Mapping[str, Any]
     template: str | Mapping[str, Any]
@@ -52,7 +52,11 @@ async def execute_handoff(
     signing_queue: str | None = None,
     **terms: Unpack[Terms],
 ) -> Finished:
-    """Start a handoff and see it through. If it is sent back, or this is cancelled, cancel it."""
+    """Send a handoff from a workflow, wait for its verified result, and return that.
+
+    It takes the arguments of `start_handoff`. The handoff is cancelled if it is sent back, or if
+    this call is cancelled.
+    """
     starting = asyncio.create_task(
         start_handoff(to=to, goal=goal, key=key, signing_queue=signing_queue, **terms)
     )
@@ -73,13 +77,15 @@ async def start_handoff(
     signing_queue: str | None = None,
     **terms: Unpack[Terms],
 ) -> "ChildHandoff":
-    """Returns once the create is accepted. A refusal is an `ApplicationError`, its code the `type`.
+    """Send a handoff as a child workflow, and return a handle once the service has accepted it.
 
-    `signing_queue` is where the `HandoffActivities` run, if not on this workflow's task queue.
+    `terms` are those of `Client.delegate`, as JSON values. `key` is an idempotency key.
+    `signing_queue` is the task queue of the `HandoffActivities`, by default this workflow's. A
+    refusal raises an `ApplicationError` whose `type` is the refusal code.
     """
     try:
         json.dumps(terms)
-    except (TypeError, ValueError) as error:  # which would hold the workflow up for ever
+    except (TypeError, ValueError) as error:  # otherwise the workflow task would fail for ever
         raise _invalid(f"The terms must be JSON, with a duration as text: {error}") from None
     # Chosen here, so that a retried activity signs for the same handoff.
     named = {"to": to, "goal": goal, "key": workflow.uuid4().hex if key is None else key}
@@ -92,95 +98,105 @@ async def start_handoff(
             id=signed.handoff,
             task_queue=signed.task_queue,
             static_summary=signed.summary,
-            result_type=RawValue,  # it may be sealed under a key of the service's
+            result_type=RawValue,  # it may be encrypted with the service's key
             # Only a signed command ends a handoff.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
         )
         child.add_done_callback(lambda done: done.cancelled() or done.exception())
-    answer = HandoffActivities.confirm if child else HandoffActivities.send
-    await _run(answer, signed, signing_queue)
+    confirm = HandoffActivities.confirm if child else HandoffActivities.send
+    await _run(confirm, signed, signing_queue)
     return ChildHandoff(signed.handoff, child, signing_queue)
 
 
 class ChildHandoff:
+    """A workflow's handle to a handoff. `start_handoff` returns one."""
+
     def __init__(
         self,
         handoff_id: str,
         child: workflow.ChildWorkflowHandle[Any, Any] | None = None,
         signing_queue: str | None = None,
     ) -> None:
-        """Given only an id, it picks a handoff up again, as after continue-as-new."""
+        """Attach to an existing handoff. Only the id is needed, as after continue-as-new."""
         self.id, self._child, self._queue = handoff_id, child, signing_queue
-        self._seen: int | None = None
+        self._returned_version: int | None = None
 
     async def result(self) -> Finished:
-        """Wait through approval and work. If it is ours to verify, verify it."""
+        """Wait until the handoff is verified, and return its result and receipt.
+
+        If the result is the sender's to verify, this verifies it without reviewing it.
+        """
         while (returned := await self.returned()).ours_to_verify:
             try:
                 await self.verify()
                 break
-            except ApplicationError as no:
-                if no.type != Code.STALE_VERSION:  # another run with the same key was quicker
+            except ApplicationError as error:
+                if error.type != Code.STALE_VERSION:  # another run with the same key was quicker
                     raise
         if returned.ours_to_verify:
             receipt = await self._receipt()
-        else:  # its verifier may yet have it reworked, and its receiver may then send it back
+        else:  # the verifier may still ask for rework, and the receiver may then send it back
             receipt = await _run(HandoffActivities.receipt, self.id, self._queue)
             returned = await self.returned()
         return Finished(self.id, returned.output, returned.evidence, returned.notes, receipt)
 
     async def returned(self) -> Returned:
-        """Wait for a result, to judge it and then `verify` it or ask for `rework`."""
+        """Wait for a result, so that you can review it and then call `verify` or `rework`."""
         returned = await _run(HandoffActivities.returned, self.id, self._queue)
-        self._seen = returned.version
+        self._returned_version = returned.version
         return returned
 
     async def verify(self) -> None:
+        """Accept the result that `returned` last gave."""
         for pause in WHILE_CHILDREN_STOP:
             try:
-                return await self._send("verify", version=self._judged())
-            except ApplicationError as no:
-                if no.type != Code.CHILDREN_OPEN:
+                return await self._send("verify", version=self._reviewed_version())
+            except ApplicationError as error:
+                if error.type != Code.CHILDREN_OPEN:
                     raise
             await workflow.sleep(pause)
-        return await self._send("verify", version=self._judged())
+        return await self._send("verify", version=self._reviewed_version())
 
     async def rework(self, reason: str) -> None:
-        await self._send("rework", reason, self._judged())
+        """Send the result that `returned` last gave back to the receiver, to be done again."""
+        await self._send("rework", reason, self._reviewed_version())
 
     async def cancel(self, reason: str | None = None) -> None:
+        """Cancel the handoff."""
         await self._send("cancel", reason)
 
     async def revoke(self, reason: str) -> None:
+        """Revoke the handoff's authority, and that of every handoff below it."""
         await self._send("revoke", reason)
 
     async def escalate(self, reason: str) -> None:
+        """Pass the handoff to its arbiter to resolve."""
         await self._send("escalate", reason)
 
-    def _judged(self) -> int:
-        if self._seen is None:
+    def _reviewed_version(self) -> int:
+        if self._returned_version is None:
             raise _invalid("Call returned() first, so that the verdict names a result.")
-        return self._seen
+        return self._returned_version
 
     async def _send(
         self, verb: Verb, reason: str | None = None, version: int | None = None
     ) -> None:
         step = Step(self.id, verb, reason, version)
         signed: Signed = await _run(HandoffActivities.sign_step, step, self._queue)
-        its_workflow = workflow.get_external_workflow_handle(self.id)
+        handle = workflow.get_external_workflow_handle(self.id)
         try:
-            await its_workflow.signal(signed.signal, signed.request)
-        except ApplicationError:  # it is closed: the service revives it, or says why not
+            await handle.signal(signed.signal, signed.request)
+        except ApplicationError:  # the workflow is closed: the service restarts it, or refuses
             await _run(HandoffActivities.send, signed, self._queue)
         else:
             await _run(HandoffActivities.confirm, signed, self._queue)
 
     async def _receipt(self) -> dict[str, Any]:
         if self._child:
-            with suppress(ChildWorkflowError):  # someone terminated it; the ledger goes on
-                ending = (await asyncio.shield(self._child)).payload
-                if not is_sealed(ending) and (receipt := json.loads(ending.data)["receipt"]):
+            with suppress(ChildWorkflowError):  # it was terminated, but the ledger has the receipt
+                payload = (await asyncio.shield(self._child)).payload
+                if not is_sealed(payload) and (receipt := json.loads(payload.data)["receipt"]):
                     return dict(receipt)
         return await _run(HandoffActivities.receipt, self.id, self._queue)
 

@@ -1,4 +1,4 @@
-"""What a platform's history holds of a handoff. Any data converter can carry dataclasses."""
+"""The payloads in the caller's workflow history. Any data converter can carry dataclasses."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,15 +12,15 @@ class Step:
     verb: Verb
     reason: str | None = None
     version: int | None = None
-    """That of the result which it judges."""
+    """The version of the result that is verified or sent back."""
 
 
 @dataclass(frozen=True)
 class Signed:
-    """A request, and where it goes."""
+    """A signed request, and the workflow to send it to."""
 
     handoff: str
-    """Also the id of its workflow."""
+    """The handoff's id, which is also its workflow id."""
     task_queue: str
     signal: str
     request: dict[str, Any]
@@ -30,7 +30,10 @@ class Signed:
 
 @dataclass(frozen=True)
 class Returned:
-    """A result whose signatures have been checked, and that may still have to be verified."""
+    """A result whose signatures have been checked, but which may not be verified yet.
+
+    `ours_to_verify` is true if the handoff waits for this workflow's identity to verify it.
+    """
 
     output: Any
     evidence: list[Any]
@@ -41,9 +44,11 @@ class Returned:
 
 @dataclass(frozen=True)
 class Finished:
+    """A verified handoff: its id, its result and its receipt."""
+
     handoff: str
     output: Any
     evidence: list[Any]
     notes: dict[str, Any]
     receipt: dict[str, Any]
-    """The envelope that the service signed."""
+    """The receipt, as the envelope that the service signed."""

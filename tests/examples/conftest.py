@@ -13,7 +13,7 @@ def stack():
 
 @pytest.fixture
 def example(stack, tmp_path, monkeypatch):
-    """Sets one up in a copy of its folder, and gives the other blocks of its page."""
+    """Set an example up in a copy of its folder, and return its README's other code blocks."""
 
     def set_up(name):
         monkeypatch.chdir(shutil.copytree(ROOT / "examples" / name, tmp_path / name))

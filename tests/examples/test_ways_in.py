@@ -1,4 +1,4 @@
-"""The example of each way in, run as its page says."""
+"""The example of each integration, run as its README says."""
 
 import os
 import re
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def follow(block, name=None):
-    """Runs its lines, with the first id that is printed as ID. Gives what each printed."""
+    """Run the lines, with the first printed id as ID. Return what each printed."""
     printed = []
     for line in block.splitlines():
         printed.append(run(line.replace(" ID", f" {name}"), typed="y\n").stdout)

@@ -25,7 +25,7 @@ class Stage:
         self.live, self.grant, self.kind, self.folder = live, grant, kind, folder
         self.options = {"conversation": "ticket-7", "under": grant.id}
 
-    async def cast(self, *routes, hosted=False, behind=(), extra=None, bind=None, **scripts):
+    async def set_up_team(self, *routes, hosted=False, behind=(), extra=None, bind=None, **scripts):
         """`extra` makes more tools for every agent, from the kit. `bind` adds bindings."""
         file = {"handoffs": list(routes or [route()]), "tools": {"pay": PAY} | (bind or {})}
         connect = partial(Client, url=self.live.service.url, home=self.live.home.path)

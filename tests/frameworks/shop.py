@@ -11,9 +11,11 @@ async def shop_tools(kit, prefix=None):
         case "OpenAI":
             from agents.mcp import MCPServerStdio
 
-            from handoff_workbench.integrations.kept import Kept
+            from handoff_workbench.integrations.kept import OpenContext
 
-            kept = await Kept.enter(MCPServerStdio(started, client_session_timeout_seconds=60))
+            kept = await OpenContext.enter(
+                MCPServerStdio(started, client_session_timeout_seconds=60)
+            )
             kit.stack.push_async_callback(kept.leave)
             return [kept.value]
         case "Adk":

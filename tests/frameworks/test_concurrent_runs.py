@@ -23,7 +23,7 @@ PAYING = [("pay", {"to": "bo@acme.example"})]
 
 async def paused_delegation(stage):
     await stage.needs_approval()
-    await stage.cast(
+    await stage.set_up_team(
         route(mode="delegation"), triage=[TO_REVIEWER, "First", "Second"], reviewer=[PAYING, "Paid"]
     )
     return await paused(stage)
@@ -47,7 +47,7 @@ async def test_a_run_that_is_going_on_is_left_alone_by_other_calls(stage):
         await go_on.wait()
         return "at last"
 
-    await stage.cast(extra=lambda _: [slow], triage=[[("slow", {})], "First", "Second"])
+    await stage.set_up_team(extra=lambda _: [slow], triage=[[("slow", {})], "First", "Second"])
     running = asyncio.create_task(stage.run())
     await started.wait()
     for other in (stage.run("Hello?"), stage.team.resume(**stage.options, wait=0)):
@@ -89,7 +89,7 @@ async def test_of_two_resumes_on_machines_that_share_no_lock_one_goes_on(stage, 
 
 
 async def test_two_serving_loops_run_one_offer_once(stage):
-    await stage.cast(route(remote=True), triage=[TO_REVIEWER], reviewer=[PAYING, "Paid"] * 2)
+    await stage.set_up_team(route(remote=True), triage=[TO_REVIEWER], reviewer=[PAYING, "Paid"] * 2)
     with pytest.raises(Paused):
         await stage.run(wait=0)
     serving = [asyncio.create_task(stage.team.serve("reviewer")) for _ in range(2)]

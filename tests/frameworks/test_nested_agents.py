@@ -1,4 +1,4 @@
-"""A binding holds wherever its tool is called, and one that would hold nowhere is refused."""
+"""A binding applies wherever its tool is called, and one that applies nowhere is refused."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def refund_of(kit):
 
 @pytest.mark.parametrize(("kind", "way"), WAYS)
 async def test_a_limit_holds_in_an_agent_inside_a_tool(stage, way):
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [way(kit, [refund_of(kit)])],
         bind=BOUND,
         triage=[ASK, [("to", "reviewer")]],
@@ -60,7 +60,7 @@ async def test_a_limit_holds_for_a_nested_agents_mcp_tools(stage):
         ]
 
     clerk = [*refunds(900, 10), "Paid"]
-    await stage.cast(extra=extra, bind={"refund": PAY}, triage=[ASK, "Done"], clerk=clerk)
+    await stage.set_up_team(extra=extra, bind={"refund": PAY}, triage=[ASK, "Done"], clerk=clerk)
     await stage.run()
     assert (shop_log(stage.kit), await stage.outcomes()) == ([10], ["done"])
 
@@ -73,14 +73,14 @@ async def test_a_limit_holds_in_a_single_turn_sub_agent(stage):
 
     triage = [[("clerk", {"request": "Refund Bo"})], "Done"]
     clerk = [*refunds(900, 10), "Paid"]
-    await stage.cast(extra=extra, bind={"refund": PAY}, triage=triage, clerk=clerk)
+    await stage.set_up_team(extra=extra, bind={"refund": PAY}, triage=triage, clerk=clerk)
     assert await stage.run() == "Done"
     assert stage.ran == [10]
 
 
 @everywhere
 async def test_a_bound_tool_does_not_run_in_a_thread_that_has_lost_the_check(stage):
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [own_thread(kit, [refund_of(kit)])],
         bind={"refund": PAY},
         triage=[ASK, "Done"],
@@ -93,7 +93,7 @@ async def test_a_bound_tool_does_not_run_in_a_thread_that_has_lost_the_check(sta
 
 @everywhere
 async def test_an_agent_that_belongs_to_no_team_is_left_alone(stage):
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [refund_of(kit)], bind={"refund": PAY}, clerk=[*refunds(900), "Paid"]
     )
     clerk = stage.kit.agent("clerk", [refund_of(stage.kit)])
@@ -103,7 +103,7 @@ async def test_an_agent_that_belongs_to_no_team_is_left_alone(stage):
 
 @everywhere
 async def test_a_receiver_used_as_a_tool_does_not_skip_its_handoff(stage):
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [as_tool(kit, [refund_of(kit)], "reviewer")],
         bind={"refund": PAY},
         triage=[ASK, "Done"],
@@ -116,7 +116,7 @@ async def test_a_receiver_used_as_a_tool_does_not_skip_its_handoff(stage):
 
 @everywhere
 async def test_under_a_receiver_a_nested_agent_runs_no_unbound_tool(stage):
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [own_run(kit, [refund_of(kit)])],
         bind={"ask": BOUND["ask"]},
         triage=[[("to", "reviewer")]],
@@ -135,13 +135,15 @@ async def test_a_binding_that_would_check_nothing_is_refused_when_the_team_is_bu
 
     for name in ("refnd", "Refund", "give_back"):
         with pytest.raises(InvalidInput, match=f'binds "{name}", but no tool'):
-            await stage.cast(extra=hidden, bind={name: PAY})
+            await stage.set_up_team(extra=hidden, bind={name: PAY})
     elsewhere = route(to="omar", remote=True)
-    await stage.cast(elsewhere, extra=hidden, bind={"give_back": PAY})  # it may be omar's
+    await stage.set_up_team(elsewhere, extra=hidden, bind={"give_back": PAY})  # it may be omar's
     with pytest.raises(InvalidInput, match='Is "refund" meant'):
-        await stage.cast(elsewhere, extra=hidden, bind={"refnd": PAY})
+        await stage.set_up_team(elsewhere, extra=hidden, bind={"refnd": PAY})
     with pytest.raises(InvalidInput, match="Keep one of the two"):
-        await stage.cast(extra=lambda kit: [guarded("pay")(refund_of(kit))], bind={"refund": PAY})
+        await stage.set_up_team(
+            extra=lambda kit: [guarded("pay")(refund_of(kit))], bind={"refund": PAY}
+        )
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,9 @@ async def test_a_binding_that_would_check_nothing_is_refused_when_the_team_is_bu
 )
 async def test_a_binding_that_misses_an_mcp_tool_stops_the_run(stage, bound, prefix):
     triage = [*refunds(900, tool="shop_refund" if prefix else "refund"), "Paid"]
-    await stage.cast(extra=lambda kit: shop_tools(kit, prefix), bind={bound: PAY}, triage=triage)
+    await stage.set_up_team(
+        extra=lambda kit: shop_tools(kit, prefix), bind={bound: PAY}, triage=triage
+    )
     with pytest.raises(InvalidInput, match="no tool of that name"):
         await stage.run()
     assert shop_log(stage.kit) == []
@@ -159,7 +163,7 @@ async def test_a_binding_that_misses_an_mcp_tool_stops_the_run(stage, bound, pre
 async def test_a_binding_of_a_shell_is_refused(stage):
     from agents import LocalShellTool
 
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda _: [LocalShellTool(print)], bind={"local_shell": PAY}, triage=["Hi"]
     )
     with pytest.raises(InvalidInput, match="Only function tools can be bound"):
@@ -185,7 +189,7 @@ async def test_a_tool_that_another_tool_invokes_is_checked_once(stage):
 
         return [refund, ask]
 
-    await stage.cast(extra=extra, bind={"refund": PAY}, triage=[ASK, *refunds(10), "Done"])
+    await stage.set_up_team(extra=extra, bind={"refund": PAY}, triage=[ASK, *refunds(10), "Done"])
     await stage.run()
     assert (stage.ran, await stage.outcomes()) == ([10], ["done"])
 
@@ -199,7 +203,7 @@ async def test_a_tool_class_with_its_own_invoke_is_checked(stage):
         async def ainvoke(self, call, *_, **__):
             return ToolMessage(self.func(**call["args"]), tool_call_id=call["id"])
 
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda kit: [own_run(kit, [Own.from_function(refund_of(kit))])],
         bind={"refund": PAY},
         triage=[ASK, "Done"],
@@ -220,7 +224,7 @@ async def test_what_a_callback_makes_of_the_arguments_is_what_is_checked(stage):
         return []
 
     triage = [[("clerk", {"request": "Refund Bo"})], "Done"]
-    await stage.cast(
+    await stage.set_up_team(
         extra=extra, bind={"refund": PAY}, triage=triage, clerk=[*refunds(9, 1), "Paid"]
     )
     await stage.run()

@@ -34,7 +34,7 @@ async def test_reasoning_reaches_neither_the_receiver_nor_the_sender(stage):
         """Ask another model."""
         return forms[form]
 
-    await stage.cast(
+    await stage.set_up_team(
         route(share=["request", "assistant", "consult"], mode="delegation"),
         extra=lambda _: [consult],
         triage=["Hello", [("consult", {"form": form}) for form in forms], TO_REVIEWER, "Done"],
@@ -46,7 +46,7 @@ async def test_reasoning_reaches_neither_the_receiver_nor_the_sender(stage):
     assert THOUGHT not in shown
     assert all(text in shown for text in ("Hello", "It is due"))
     (handoff,) = await stage.handoffs()
-    assert (await handoff.returned()).output == "Mended"
+    assert (await handoff.returned()).output == "Fixed"
     assert THOUGHT not in await handoff.export(full=True)
 
 
@@ -59,7 +59,7 @@ async def test_reasoning_reaches_neither_the_receiver_nor_the_sender(stage):
     ],
 )
 async def test_a_users_image_is_listed_as_withheld(stage, image):
-    await stage.cast(triage=["I see", TO_REVIEWER], reviewer=["Mended"])
+    await stage.set_up_team(triage=["I see", TO_REVIEWER], reviewer=["Fixed"])
     if stage.kind == "adk":
         from google.adk.events import Event
 
@@ -90,7 +90,7 @@ async def test_session_state_does_not_reach_a_receiver(stage):
 
     bind = {"notes": {"capability": "read", "resources": "shop://acme/notes", "read_only": True}}
     call = [("notes", {})]
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda _: [notes],
         bind=bind,
         triage=[call, call, TO_REVIEWER],
@@ -116,7 +116,7 @@ async def test_a_team_inside_a_graph_keeps_its_receivers_apart(stage):
 
     bind = {"notes": {"capability": "read", "resources": "shop://acme/notes", "read_only": True}}
     triage = [[("customer", {"name": "Bo"})], TO_REVIEWER]
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda _: [notes], bind=bind, triage=triage, reviewer=[[("notes", {})], "Done"]
     )
     outer = (

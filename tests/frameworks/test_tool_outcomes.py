@@ -24,7 +24,7 @@ BOUND = {"refund": PAY}
 @everywhere
 async def test_an_mcp_error_is_never_done_and_a_partial_update_stays_partial(stage):
     change = [("update", {"change": {"name": "new"}})]
-    await stage.cast(
+    await stage.set_up_team(
         extra=shop_tools,
         bind=BOUND | {"update": {"capability": "read", "resources": "shop://acme/bo"}},
         triage=[*refunds(7, 7, 13, 10), change, "Done"],
@@ -49,7 +49,7 @@ async def test_an_error_that_a_tool_returns_is_never_done(stage, decorated):
         """Refund someone."""
         return answers[dollars - 1]
 
-    await stage.cast(
+    await stage.set_up_team(
         extra=lambda _: [guarded(**PAY)(refund) if decorated else refund],
         bind={} if decorated else BOUND,
         triage=[*refunds(1, 2, 3), "Done"],
@@ -70,7 +70,7 @@ async def test_arguments_that_only_the_tools_own_validator_refuses_are_not_done(
         stage.ran.append(dollars)
 
     call = [("refund", {"to": "bo@acme.example", "dollars": 5, "order": {"number": "x"}})]
-    await stage.cast(extra=lambda _: [refund], bind=BOUND, triage=[call, "Done"])
+    await stage.set_up_team(extra=lambda _: [refund], bind=BOUND, triage=[call, "Done"])
     await stage.run()
     assert (stage.ran, await stage.outcomes()) == ([], ["not_done"])
 
@@ -86,7 +86,7 @@ async def test_an_exception_or_a_timeout_that_the_sdk_makes_text_is_unknown(stag
             raise ConnectionError("reset")
         await asyncio.Future()
 
-    await stage.cast(extra=lambda _: [refund], bind=BOUND, triage=[*refunds(1, 2), "Done"])
+    await stage.set_up_team(extra=lambda _: [refund], bind=BOUND, triage=[*refunds(1, 2), "Done"])
     await stage.run()
     assert await stage.outcomes() == ["unknown", "unknown"]
     assert all(text in stage.seen["triage"][-1] for text in ("It broke: reset", "timed out"))
@@ -115,7 +115,9 @@ async def test_a_tool_message_with_an_error_status_is_unknown(stage, how):
         return refund.invoke({"to": "bo@acme.example", "dollars": 1})
 
     calls = [[("refund_bo", {})]] if how.endswith("invoked") else refunds(1)
-    await stage.cast(extra=lambda _: [refund, refund_bo], bind=BOUND, triage=[*calls, "Done"])
+    await stage.set_up_team(
+        extra=lambda _: [refund, refund_bo], bind=BOUND, triage=[*calls, "Done"]
+    )
     await stage.run()
     assert await stage.outcomes() == ["unknown"]
     assert "declined" in stage.seen["triage"][-1]
@@ -157,7 +159,7 @@ async def test_an_adk_tool_that_waits_is_not_done(stage, how, allowed):
         "credentials": AuthenticatedFunctionTool(func=refund, auth_config=auth),
         "long running": LongRunningFunctionTool(refund),
     }.get(how, refund)
-    await stage.cast(extra=lambda _: [tool], bind=BOUND, triage=[*refunds(5), "Done"])
+    await stage.set_up_team(extra=lambda _: [tool], bind=BOUND, triage=[*refunds(5), "Done"])
     with pytest.raises(InvalidInput, match="a confirmation of its own"):
         await stage.run()
     assert await stage.outcomes() in allowed
@@ -177,11 +179,13 @@ async def test_spellings_of_one_decimal_are_one_call(stage, key):
         {"dollars": "24.9"},
     ]
     calls = [[("refund", {"to": "bo@acme.example"} | each)] for each in spellings]
-    await stage.cast(extra=lambda _: [refund], bind={"refund": PAY | key}, triage=[*calls, "Done"])
+    await stage.set_up_team(
+        extra=lambda _: [refund], bind={"refund": PAY | key}, triage=[*calls, "Done"]
+    )
     await stage.run()
     assert (len(stage.ran), await stage.outcomes()) == (1, ["done"])
-    heard = [shown.count("receipt 77") for shown in stage.seen["triage"]]
-    assert heard == sorted(set(heard))  # each repeat is given the result
+    received = [shown.count("receipt 77") for shown in stage.seen["triage"]]
+    assert received == sorted(set(received))  # each repeat is given the result
     assert ("Refused" in stage.seen["triage"][-1]) == (not key)
 
 
@@ -189,7 +193,7 @@ async def test_spellings_of_one_decimal_are_one_call(stage, key):
 async def test_a_repeat_after_a_pause_is_refused_with_the_earlier_result(stage):
     paying = refunds(20, tool="pay")
     await stage.needs_approval()
-    await stage.cast(triage=[*paying, TO_REVIEWER, *paying, "Done"])
+    await stage.set_up_team(triage=[*paying, TO_REVIEWER, *paying, "Done"])
     await (await paused(stage)).deny("No")
     assert await stage.team.resume(**stage.options) == "Done"
     before, after = stage.seen["triage"][-2:]

@@ -4,7 +4,7 @@ from mcp import Client as McpClient
 from mcp.client.streamable_http import streamable_http_client
 
 from handoff_workbench.client._transport.connection import http_client
-from handoff_workbench.integrations.kept import Kept
+from handoff_workbench.integrations.kept import OpenContext
 from handoff_workbench.integrations.mcp.failures import META
 from handoff_workbench.service.serving import http_server, listen, url_of
 
@@ -27,7 +27,7 @@ async def with_token(url, token):
 
 async def kept(live, server, **options):
     """The official client, open until the test ends."""
-    it = await Kept.enter(McpClient(server, **options))
+    it = await OpenContext.enter(McpClient(server, **options))
     live.stack.push_async_callback(it.leave)
     return it.value
 

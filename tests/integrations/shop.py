@@ -8,7 +8,7 @@ from mcp.server import Server
 from starlette.datastructures import Headers
 
 from handoff_workbench.integrations.mcp import serve_stdio
-from handoff_workbench.integrations.mcp.transports import app_admitting
+from handoff_workbench.integrations.mcp.transports import bearer_auth_app
 
 ITEM = {"item": {"type": "string", "default": "shop://acme/hats"}}
 ORDER = {"properties": {"to": {"type": "string"}, "sum": {"type": "string"}}, "type": "object"}
@@ -33,7 +33,7 @@ class Shop:
 
     def app(self):
         """Over HTTP. A method in `http_answers` gets that response, as from a proxy in front."""
-        inner = app_admitting(self.server, lambda _: True)
+        inner = bearer_auth_app(self.server, lambda _: True)
 
         async def app(scope, receive, send):
             method = scope["type"] == "http" and Headers(scope=scope).get("Mcp-Method")

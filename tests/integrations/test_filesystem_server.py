@@ -19,11 +19,11 @@ SERVER = ROOT / "examples/node_modules/@modelcontextprotocol/server-filesystem/d
 
 @pytest.fixture
 async def folder(live, tmp_path):
-    """With drafted bindings. All that reaches the server is also written to `heard`."""
+    """With drafted bindings. All that reaches the server is also written to `received`."""
     (tmp_path / "files/docs/drafts").mkdir(parents=True)
     (tmp_path / "files/docs/open.txt").write_text("for agents")
     (tmp_path / "files/payroll.txt").write_text("not for agents")
-    command = f"tee -a heard | {shlex.join(map(str, (node(), SERVER, tmp_path / 'files')))}"
+    command = f"tee -a received | {shlex.join(map(str, (node(), SERVER, tmp_path / 'files')))}"
     settings = {"mcpServers": {"files": {"command": "sh", "args": ["-c", command]}}}
     (tmp_path / "mcp.json").write_text(json.dumps(settings))
     await asyncio.to_thread(run, "handoff gateway-draft mcp.json > gateway.yaml", cwd=tmp_path)
@@ -62,9 +62,9 @@ async def mcp(request, live, folder, handoff):
         await asyncio.to_thread(stack.close)
 
 
-def calls_heard(folder):
-    heard = map(json.loads, (folder / "heard").read_text().splitlines())
-    return [each["params"]["arguments"] for each in heard if each.get("method") == "tools/call"]
+def calls_received(folder):
+    received = map(json.loads, (folder / "received").read_text().splitlines())
+    return [each["params"]["arguments"] for each in received if each.get("method") == "tools/call"]
 
 
 async def test_only_a_read_within_the_authority_reaches_the_server(live, folder, handoff, mcp):
@@ -84,7 +84,7 @@ async def test_only_a_read_within_the_authority_reaches_the_server(live, folder,
     await live.do(live.tenant.revoking("admin", handoff))
     await eventually(nothing_is_listed)
     await refusal(mcp, "read_text_file", "revoked", path=inside)
-    assert calls_heard(folder) == [{"path": inside}]
+    assert calls_received(folder) == [{"path": inside}]
 
 
 @pytest.mark.parametrize("mcp", ["stdio"], indirect=True)
@@ -96,7 +96,7 @@ async def test_a_symbolic_link_must_lead_to_what_is_permitted(folder, mcp):
         for name in ("pay", "up/payroll.txt", "caf\u00e9"):
             await refusal(mcp, "read_text_file", "exceeds_authority", path=f"{docs}/{name}")
         assert await answer(mcp, "read_text_file", path=f"{docs}/same") == {"content": "for agents"}
-    assert len(calls_heard(folder)) == 2
+    assert len(calls_received(folder)) == 2
 
 
 @pytest.mark.parametrize("mcp", ["stdio"], indirect=True)

@@ -15,13 +15,13 @@ from mcp import MCPError
 from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.core.terms.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
-from handoff_workbench.integrations.gateway import upstream as lines
+from handoff_workbench.integrations.gateway import upstream as upstream_module
 from handoff_workbench.integrations.gateway.drafting import as_text, drafted
 from handoff_workbench.integrations.gateway.file import Upstream
 from handoff_workbench.integrations.gateway.server import check
-from handoff_workbench.integrations.kept import Kept
+from handoff_workbench.integrations.kept import OpenContext
 from handoff_workbench.integrations.mcp.failures import META
-from handoff_workbench.integrations.mcp.transports import app_admitting
+from handoff_workbench.integrations.mcp.transports import bearer_auth_app
 
 from ..live import eventually
 from .gateways import ORDER, PROGRAM, TOOLS, actions_of, refusal_or_error
@@ -187,7 +187,7 @@ async def test_over_http_each_connection_has_its_own_authority_and_credentials(l
             tries = [await http.post(door, content=each) for each in (proof, proof, "x" * 99_999)]
             as_bearer = await http.post(url, json={}, headers={"Authorization": f"Bearer {proof}"})
         assert [each.status_code for each in (*tries, as_bearer)] == [201, 403, 403, 401]
-        older = await Kept.enter(
+        older = await OpenContext.enter(
             McpClient(with_token(url, tries[0].json()["token"]), mode="legacy")
         )
         assert await answer(older.value, "look") == "did look"
@@ -247,7 +247,7 @@ def numbered(guard, upstream, numbers=itertools.count()):  # noqa: B008
 
 async def test_credentials_that_ran_out_are_asked_for_again(through):
     shop, ended, headers = Shop(), set(), {"Authorization": "Bearer ${KEY}"}
-    async with served(app_admitting(shop.server, lambda key: key not in ended)) as url:
+    async with served(bearer_auth_app(shop.server, lambda key: key not in ended)) as url:
         mcp = await through(url=url, headers=headers, credentials=f"{__name__}:numbered")
         await answer(mcp, "whoami")
         ended.add(shop.keys[0].removeprefix("Bearer "))
@@ -257,7 +257,9 @@ async def test_credentials_that_ran_out_are_asked_for_again(through):
 
 async def test_a_slow_listing_neither_cuts_a_call_nor_leaves_an_empty_list(shop, monkeypatch):
     upstreams = {"shop": {"url": shop.url, "tools": TOOLS}}
-    async with aclosing(lines.Line(Gateway.of({"upstreams": upstreams}), "shop")) as line:
+    async with aclosing(
+        upstream_module.UpstreamConnection(Gateway.of({"upstreams": upstreams}), "shop")
+    ) as line:
         shop.listing.clear()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(line.tools(), 1)
@@ -268,7 +270,7 @@ async def test_a_slow_listing_neither_cuts_a_call_nor_leaves_an_empty_list(shop,
         paying = asyncio.create_task(line.call("pay", {}, line.upstream.tools["pay"]))
         await shop.began.wait()
         shop.listing.clear()
-        monkeypatch.setattr(lines, "_PATIENCE", 0.2)
+        monkeypatch.setattr(upstream_module, "_CONNECT_TIMEOUT", 0.2)
         assert "pay" in await line.tools()
         assert not paying.done()
         paying.cancel()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from handoff_workbench.core.redaction.filter import MARKER
-from handoff_workbench.integrations.gateway.credentials import credentials_in
+from handoff_workbench.integrations.gateway.credentials import find_credentials
 from handoff_workbench.integrations.gateway.file import Upstream
 
 from ..live import eventually
@@ -22,8 +22,8 @@ UUID = "3f2b8c1e-9d47-4a60-b5e2-7c01d9a8f634"
 def found(variables=None, hooked=(), **upstream):
     where = {} if {"url", "command"} & upstream.keys() else {"command": "server"}
     where = {"url": "https://shop.example/mcp"} if "headers" in upstream else where
-    filled = Upstream.of(where | upstream).filled(variables or {})
-    return credentials_in(filled, variables or {}, hooked)
+    filled = Upstream.of(where | upstream).with_variables(variables or {})
+    return find_credentials(filled, variables or {}, hooked)
 
 
 @pytest.mark.parametrize(

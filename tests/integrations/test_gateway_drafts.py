@@ -1,4 +1,4 @@
-"""What `handoff gateway-draft` makes of a tool's repeats and its money."""
+"""How `handoff gateway-draft` guesses whether a tool is repeatable, and what it spends."""
 
 import pytest
 from mcp.types import Tool, ToolAnnotations

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 
 from handoff_workbench.client import NothingHappened
 from handoff_workbench.integrations.gateway import Gateway
-from handoff_workbench.integrations.gateway.upstream import Line
+from handoff_workbench.integrations.gateway.upstream import UpstreamConnection
 
 from .gateways import ORDER, TOOLS, actions_of, refusal_or_error
 from .serving import answer, served
@@ -85,9 +85,7 @@ async def test_a_call_that_http_turns_away_is_not_done_and_can_be_repeated(
     assert await live.tenant.balance(task) == {"spent": 10, "left": 40}
 
 
-async def test_a_listing_that_is_turned_away_says_why_and_reserves_nothing(
-    live, shop, task, through
-):
+async def test_a_listing_that_is_rejected_says_why_and_reserves_nothing(live, shop, task, through):
     mcp = await through()
     await answer(mcp, "look")
     for status in (429, 401):
@@ -147,7 +145,9 @@ async def test_a_status_that_proves_nothing_is_named_and_stays_unknown(live, sho
 
 async def test_a_refused_connection_means_that_nothing_happened():
     async with served(Shop().app()) as url:
-        line = Line(Gateway.of({"upstreams": {"shop": {"url": url, "tools": TOOLS}}}), "shop")
+        line = UpstreamConnection(
+            Gateway.of({"upstreams": {"shop": {"url": url, "tools": TOOLS}}}), "shop"
+        )
         await line.tools()
     async with aclosing(line):
         with pytest.raises(NothingHappened, match="cannot be reached"):

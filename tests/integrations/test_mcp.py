@@ -114,7 +114,7 @@ async def test_my_authority_says_what_can_be_given_and_to_whom(beside):
         ({"to": "nobody"}, "unknown_identity", "nobody"),
     ],
 )
-async def test_a_refusal_says_how_to_mend_the_request(live, beside, change, code, says):
+async def test_a_refusal_says_how_to_fix_the_request(live, beside, change, code, says):
     mcp, before = await beside("triage"), live.tenant.record()
     assert says in await refusal(mcp, "create_handoff", code, **REVIEW | change)
     assert live.tenant.record() == before
@@ -154,7 +154,7 @@ async def test_a_slow_person_gives_pending_with_an_id_to_ask_about(live, beside)
     assert (await answer(mcp, "check_action", **READ))["action"] != first["action"]
 
 
-async def test_a_result_is_mended_sent_back_and_verified_only_as_it_was_read(live, beside):
+async def test_a_result_is_fixed_sent_back_and_verified_only_as_it_was_read(live, beside):
     sender, receiver = await beside("triage"), await beside("reviewer")
     schema = {"type": "object", "required": ["vulnerable"]}
     name = await approved(

@@ -131,7 +131,7 @@ async def test_runs_with_one_key_share_one_handoff_while_it_is_open_and_after(
     assert (await failure(await begin(Plain, terms | {"goal": "Other"}))).type == "key_reused"
 
 
-async def test_a_workflow_judges_a_result_and_has_it_reworked(live, begin):
+async def test_a_workflow_reviews_a_result_and_has_it_reworked(live, begin):
     started = await begin(Picky, TERMS)
     await started.signal(Picky.judge)
     await approve_and_work(live, "sloppy")
@@ -176,7 +176,7 @@ async def test_a_verifiers_rework_is_followed_to_its_end(live, begin, then):
 @pytest.mark.parametrize(
     ("answer", "state"), [("deny", "denied"), ("request_changes", "cancelled")]
 )
-async def test_a_handoff_that_is_turned_down_fails_and_is_not_left_open(live, begin, answer, state):
+async def test_a_handoff_that_is_sent_back_fails_and_is_not_left_open(live, begin, answer, state):
     started = await begin(Plain, TERMS)
     handoff = await the_handoff(live)
     await getattr(handoff, answer)("too wide")

@@ -25,7 +25,7 @@ class Plain:
 
 @workflow.defn
 class Picky:
-    """Sends results back until one says "good". It judges each only when told to."""
+    """Sends results back until one says "good". It reviews each only when told to."""
 
     def __init__(self):
         self.seen, self.told = 0, 0
