@@ -1,4 +1,4 @@
-"""The pages as an application, in front of the API."""
+"""The web UI's ASGI application, which is mounted in front of the API."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,13 +16,13 @@ from ..api.responses import handle_errors
 from ..core.authority.refusals import Code
 from ..core.views.replies import Problem
 from .auth import logins, sign_in
-from .auth.middleware import Shield
+from .auth.middleware import SecurityMiddleware
 from .builder import routes as builder
 from .codec import codec_app
-from .forms import Mistake, point_out
+from .forms import FieldError, field_error_response
 from .pages import actions, admin, exports, handoffs, inbox, transitions
 from .rendering import render
-from .request_context import SANDBOX, base_of
+from .request_context import SANDBOX, base_path
 from .sandbox import lab, start
 from .sandbox.lifecycle import Sandboxes
 from .site import Site
@@ -34,32 +34,32 @@ async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
     real = (sign_in.router, logins.router, admin.router)
-    for router in (start.front_door,) if site.is_public_demo else real:
+    for router in (start.root_router,) if site.is_public_demo else real:
         app.include_router(router)
-    for part in (start, lab):
-        app.include_router(part.router, prefix=SANDBOX)
+    for module in (start, lab):
+        app.include_router(module.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
-        for part in (inbox, handoffs, transitions, actions, exports, builder):
-            app.include_router(part.router, prefix=base)
-    handle_errors(app, _as_a_page)
-    app.add_exception_handler(Mistake, point_out)
+        for module in (inbox, handoffs, transitions, actions, exports, builder):
+            app.include_router(module.router, prefix=base)
+    handle_errors(app, _error_page)
+    app.add_exception_handler(FieldError, field_error_response)
 
-    tending = asyncio.create_task(app.state.sandboxes.tend())
+    sweeper = asyncio.create_task(app.state.sandboxes.sweep())
     try:
-        sealing = site.service.temporal.data_converter.payload_codec
-        codec = codec_app(site, sealing) if sealing and not site.is_public_demo else None
-        yield Shield(site.api, app, site.origin, codec)
+        encryption = site.service.temporal.data_converter.payload_codec
+        codec = codec_app(site, encryption) if encryption and not site.is_public_demo else None
+        yield SecurityMiddleware(site.api, app, site.origin, codec)
     finally:
-        tending.cancel()
-        await asyncio.wait([tending])
+        sweeper.cancel()
+        await asyncio.wait([sweeper])
 
 
-async def _as_a_page(request: Request, details: Problem) -> Response | None:
-    """Our scripts ask for JSON, and show the problem where it arose."""
+async def _error_page(request: Request, details: Problem) -> Response | None:
+    """Render an error as a page. Scripts get JSON, and show the error in place."""
     if "text/html" not in request.headers.get("accept", ""):
         return None
     if details.code in (Code.UNAUTHENTICATED, Code.REVOKED) and request.method == "GET":
-        if base_of(request):
+        if base_path(request):
             return RedirectResponse(f"{SANDBOX}/start", 303)
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
         return RedirectResponse(
@@ -71,5 +71,5 @@ async def _as_a_page(request: Request, details: Problem) -> Response | None:
 class _Files(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
-        response.headers["Cache-Control"] = "no-cache"  # so that a new release is seen at once
+        response.headers["Cache-Control"] = "no-cache"  # so that a new release is loaded at once
         return response

@@ -1,4 +1,4 @@
-"""Temporal's codec server protocol: an operator reads sealed history, less the attachments."""
+"""Temporal's codec server: lets an operator read encrypted history, without the attachments."""
 
 import asyncio
 import json
@@ -24,14 +24,14 @@ from .auth.sessions import signed_in
 from .site import Site
 
 CODEC = "/codec"
-_MOST = 8 * limits.MIB
+_MAX_BYTES = 8 * limits.MIB
 _WITHHELD = "(withheld)"
-# The last two are in version 1's histories: digests with no salt, which could confirm a guess.
-_OF_ATTACHMENTS = ("attachments", "manifest", "fingerprint")
+# The last two occur in version 1 histories: unsalted digests, which could confirm a guess.
+_ATTACHMENT_FIELDS = ("attachments", "manifest", "fingerprint")
 
 
 def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
-    """Only the Temporal UI's origin may read an answer in a browser."""
+    """Return the codec server. In a browser, only the Temporal UI's origin may read a response."""
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     handle_errors(app)
 
@@ -39,16 +39,16 @@ def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
         request: Request, how: Callable[[Sequence[Payload]], Awaitable[list[Payload]]]
     ) -> Response:
         await _require_operator(request, site)
-        given = await asyncio.to_thread(_payloads_in, await read_body(request, _MOST))
+        given = await asyncio.to_thread(_parse_payloads, await read_body(request, _MAX_BYTES))
         answer = json_format.MessageToJson(Payloads(payloads=await how(given)), indent=None)
         return Response(answer, 200, {"Cache-Control": "no-store"}, "application/json")
 
-    async def opened(payloads: Sequence[Payload]) -> list[Payload]:
-        return await asyncio.to_thread(list, map(_bare, await codec.decode(payloads)))
+    async def decrypt(payloads: Sequence[Payload]) -> list[Payload]:
+        return await asyncio.to_thread(list, map(_redact, await codec.decode(payloads)))
 
     @app.post(f"{CODEC}/decode")
     async def decode(request: Request) -> Response:
-        return await convert(request, opened)
+        return await convert(request, decrypt)
 
     @app.post(f"{CODEC}/encode")
     async def encode(request: Request) -> Response:
@@ -64,28 +64,28 @@ def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
 
 
 async def _require_operator(request: Request, site: Site) -> None:
-    """The UI sends the cookie of our pages. Temporal's CLI sends a read token."""
+    """Accept our session cookie, from Temporal's UI, or a read token, from its CLI."""
     service = site.service
     with service.rate.refusals_counted(request):
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         reader = await signed_in(request, site) or await reader_by_token(service, token)
     service.rate.count(reader.tenant, reader.identity.name)
-    # A sandbox's admin can hand out any role there.
+    # Check the tenant too, since a sandbox's admin can assign any role there.
     if reader.tenant != site.tenant or Role.OPERATOR not in reader.identity.roles:
         raise refuse(
             Code.NOT_ALLOWED, "only an operator may read history", "Ask an admin for that role."
         )
 
 
-def _payloads_in(body: bytes) -> Sequence[Payload]:
+def _parse_payloads(body: bytes) -> Sequence[Payload]:
     try:
         return json_format.Parse(body, Payloads(), ignore_unknown_fields=True).payloads
     except (json_format.ParseError, ValueError):
         raise InvalidInput("the body must be Temporal's payloads, as JSON") from None
 
 
-def _bare(payload: Payload) -> Payload:
-    """What is not JSON cannot be searched for attachments, and is withheld whole."""
+def _redact(payload: Payload) -> Payload:
+    """Withhold attachments. A payload that is not JSON cannot be searched, so all is withheld."""
     if is_sealed(payload) or not payload.data:
         return payload
     try:
@@ -99,4 +99,4 @@ def _bare(payload: Payload) -> Payload:
 
 
 def _without_attachments(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {name: _WITHHELD for name in _OF_ATTACHMENTS if fields.get(name)}
+    return fields | {name: _WITHHELD for name in _ATTACHMENT_FIELDS if fields.get(name)}

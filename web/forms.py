@@ -1,4 +1,4 @@
-"""Reading what our scripts post, and pointing at the field that holds a mistake."""
+"""Read posted forms and JSON, and report an error at the field that caused it."""
 
 import re
 from collections.abc import Iterator
@@ -17,19 +17,19 @@ from ..core.base.model import Frozen
 
 M = TypeVar("M", bound=Frozen)
 
-_MOST_FIELDS = 2_000
-_ATTACHED = ("context", "output", "evidence")
+_MAX_FIELDS = 2_000
+_ATTACHMENT_FIELDS = ("context", "output", "evidence")
 _ROW = re.compile(r"[0-9]{1,6}(?=\.)")
 _LIKE_JSON = re.compile(r'(//.*+\s++)*+(\{|\[\s*+(?:[]["{]|-?\d|true\b|false\b|null\b)|```json)')
 
 
-class Mistake(Exception):
+class FieldError(Exception):
     def __init__(self, field: str, message: str) -> None:
         self.field, self.message = field, message
 
 
 class Form(dict[str, str]):
-    """A field that is absent is empty."""
+    """A posted form. A missing field reads as an empty string."""
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -37,55 +37,55 @@ class Form(dict[str, str]):
     def optional(self, name: str) -> str | None:
         return self[name].strip() or None
 
-    def required(self, name: str, ask: str) -> str:
+    def required(self, name: str, message: str) -> str:
         if value := self.optional(name):
             return value
-        raise Mistake(name, ask)
+        raise FieldError(name, message)
 
     def lines(self, name: str) -> list[str]:
         return [line.strip() for line in self[name].split("\n") if line.strip()]
 
     def rows(self, name: str) -> list[str]:
-        """Such as `allow.0` and `allow.3`, for the fields `allow.0.data` and `allow.3.data`."""
+        """Return row prefixes, such as `allow.0` and `allow.3` for `allow.0.x` and `allow.3.x`."""
         inner = (it.removeprefix(f"{name}.") for it in self if it.startswith(f"{name}."))
         numbers = {found[0] for it in inner if (found := _ROW.match(it))}
         return [f"{name}.{number}" for number in sorted(numbers, key=int)]
 
     def content(self, name: str) -> object:
-        """JSON where it begins like JSON, and else the text as it was typed."""
+        """Parse a field as JSON if it begins like JSON. Otherwise return its text."""
         text = self.optional(name)
         if not (text and begins_like_json(text)):
             return text
         try:
             value = parse_json(text.removeprefix("```json").removesuffix("```"))
-            canonical(value)  # a number that cannot be signed is then reported at its field
+            canonical(value)  # so that a number that cannot be signed is reported at its field
             return value
         except InvalidInput as error:
-            raise Mistake(name, f"It begins like JSON, but cannot be read: {error}") from None
+            raise FieldError(name, f"It begins like JSON, but cannot be read: {error}") from None
 
 
 def begins_like_json(text: str) -> bool:
     return bool(_LIKE_JSON.match(text))
 
 
-def as_in_a_field(text: str) -> str:
+def unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
-def blaming(field: str) -> Iterator[None]:
+def errors_at(field: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        raise Mistake(field, str(error).removeprefix(f"{field}: ")) from None
+        raise FieldError(field, str(error).removeprefix(f"{field}: ")) from None
 
 
-async def point_out(request: Request, mistake: Exception) -> Response:
-    assert isinstance(mistake, Mistake)
-    return JSONResponse({"field": mistake.field, "detail": mistake.message}, 422)
+async def field_error_response(request: Request, error: Exception) -> Response:
+    assert isinstance(error, FieldError)
+    return JSONResponse({"field": error.field, "detail": error.message}, 422)
 
 
-async def posted(request: Request, model: type[M]) -> M:
+async def read_json(request: Request, model: type[M]) -> M:
     return model.of(parse_json(await read_body(request, 4 * limits.TOKEN_REQUEST_BYTES)))
 
 
@@ -93,13 +93,13 @@ async def _form(request: Request) -> Form:
     body = await read_body(request)
     try:
         pairs = parse_qsl(
-            body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS
+            body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MAX_FIELDS
         )
     except ValueError:
-        raise InvalidInput(f"a form is UTF-8, with at most {_MOST_FIELDS} fields") from None
-    signed = sum(len(value) for name, value in pairs if name not in _ATTACHED)
+        raise InvalidInput(f"a form is UTF-8, with at most {_MAX_FIELDS} fields") from None
+    signed = sum(len(value) for name, value in pairs if name not in _ATTACHMENT_FIELDS)
     limits.within_bytes("the form, without its context", signed, limits.FORM_BYTES)
-    return Form({name: as_in_a_field(value) for name, value in pairs})
+    return Form({name: unix_newlines(value) for name, value in pairs})
 
 
-TheForm = Annotated[Form, Depends(_form)]
+FormDep = Annotated[Form, Depends(_form)]

@@ -1,4 +1,4 @@
-"""Templates. All text is escaped, and what cannot be seen is spelled out, unless it is marked."""
+"""Jinja set-up and filters. Unless marked safe, text is escaped and invisible characters shown."""
 
 import json
 import operator
@@ -18,42 +18,44 @@ from ..core.policy import needed
 from ..core.state.last_change import Deed
 from ..core.views.brief import fact_text
 from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
-from .request_context import Visit, base_of
+from .request_context import RequestContext, base_path
 
 _UNITS = ((2 * 86_400, 86_400, "days"), (90 * 60, 3_600, "hours"), (90, 60, "minutes"))
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    visit: Visit | None = getattr(request.state, "visit", None)
-    frame = {"site": request.app.state.site, "visit": visit, "base": base_of(request)}
-    return HTMLResponse(_TEMPLATES.get_template(template).render(frame | values), status)
+    req: RequestContext | None = getattr(request.state, "req", None)
+    common = {"site": request.app.state.site, "req": req, "base": base_path(request)}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(common | values), status)
 
 
 def prose(value: object) -> Markup:
-    """Other people's text. It keeps its lines, and cannot reorder the words around it."""
+    """Format untrusted text. It keeps its lines, and cannot reorder the words around it."""
     text = str(escape(str(value).replace("\r\n", "\n")))
-    marks = {ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden_in(text)}
+    marks = {
+        ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden_characters(text)
+    }
     return Markup(f"<bdi>{text.translate(marks)}</bdi>")
 
 
-def hidden_in(text: str) -> list[str]:
+def hidden_characters(text: str) -> list[str]:
     return sorted(filter(is_hidden, set(text) - {"\n", "\t"}))
 
 
 def pattern(value: str) -> Markup:
-    """On one line, which breaks after a slash where it must."""
+    """Format a resource pattern on one line, which may wrap after a slash."""
     return Markup("<bdi>{}</bdi>").format(Markup("/<wbr>").join(visible(value).split("/")))
 
 
 def with_code(advice: str) -> Markup:
-    """For our own words, in which backticks mark a command."""
+    """Format our own text, in which backticks mark a command."""
     return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(visible(advice)))))
 
 
-def told(deed: Deed) -> Markup:
-    if deed.actor is None:
-        return prose(_sentence(deed.what))
-    return Markup("<b>{}</b>{}").format(deed.actor, prose(deed.what.removeprefix(deed.actor)))
+def describe_change(change: Deed) -> Markup:
+    if change.actor is None:
+        return prose(_sentence(change.what))
+    return Markup("<b>{}</b>{}").format(change.actor, prose(change.what.removeprefix(change.actor)))
 
 
 def pretty(value: object) -> str:
@@ -92,13 +94,18 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    **{each.__name__: each for each in (prose, pattern, with_code, told, pretty, relative)},
-    "typed": escape,  # for a field's value, which must come back as it went
+    **{it.__name__: it for it in (prose, pattern, with_code, describe_change, pretty, relative)},
+    "field_value": escape,  # it must come back unchanged
     "words": lambda name: str(name).replace("_", " "),
     "sentence": _sentence,
-    "deed": Deed.behind,
-    **{each.__name__: each for each in (fact_text, listed, needed, span, spoken)},
-    **{each.__name__: each for each in (counter_note, term_notes)},
+    "last_change": Deed.behind,
+    "format_duration": span,
+    "format_time": spoken,
+    "fact_text": fact_text,
+    "listed": listed,
+    "needed": needed,
+    "counter_note": counter_note,
+    "term_notes": term_notes,
 }
 _TEMPLATES.globals["GUARDED_TOOLS_ONLY"] = GUARDED_TOOLS_ONLY
-_TEMPLATES.tests |= {"action_id": is_action, "grant_id": is_grant, "holding": operator.contains}
+_TEMPLATES.tests |= {"action_id": is_action, "grant_id": is_grant, "containing": operator.contains}

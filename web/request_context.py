@@ -1,4 +1,4 @@
-"""Who is looking, and at what: their own tenant, or a sandbox."""
+"""Who made a request, and whether it is for their own tenant or for a sandbox."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from ..ledger import sandboxes
 from ..ledger.read.reader import Reader, reader_for
 from ..ledger.sandboxes import Sandbox
 from .auth.sessions import not_signed_in, signed_in
-from .site import Site, TheSite
+from .site import Site, SiteDep
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 SANDBOX = "/sandbox"
 VIEWER = "Handoff-Viewer"
-"""The header in which a page's script says whom the page was drawn for."""
+"""The header in which a script names the user that its page was rendered for."""
 
 
 @dataclass(frozen=True)
-class Visit:
+class RequestContext:
     site: Site
     reader: Reader
     sandbox: Sandbox | None = None
@@ -44,7 +44,7 @@ class Visit:
 
     @property
     def key(self) -> PublicKey:
-        """That with which this browser signed in, and with which it signs."""
+        """The key that this browser signed in with, and signs commands with."""
         return self.me.key(self.reader.token.signer_key)
 
     async def read(
@@ -53,12 +53,12 @@ class Visit:
         return await self.site.service.ledger.read(lambda db: query(db, self.reader, *args, **kw))
 
 
-def base_of(request: Request) -> str:
+def base_path(request: Request) -> str:
     return SANDBOX if f"{request.scope['path']}/".startswith(f"{SANDBOX}/") else ""
 
 
-async def sandbox_of(site: Site, reader: Reader) -> Sandbox | None:
-    """The server says which: no request names one."""
+async def find_sandbox(site: Site, reader: Reader) -> Sandbox | None:
+    """Find the reader's sandbox from their session. A request never names one."""
     theirs = {"owner": owner_name(reader), "key": reader.token.signer_key}
     which = {"name": reader.tenant} if site.is_public_demo else theirs
     return await site.service.ledger.read(sandboxes.find, **which)
@@ -69,14 +69,14 @@ def owner_name(reader: Reader) -> str:
 
 
 async def require_own_page(site: Site, reader: Reader, viewer: str) -> None:
-    """For what a real page and a sandbox's page may both ask for."""
+    """Check that the page was rendered for this reader, in their tenant or in their sandbox."""
     if viewer != owner_name(reader):
-        sandbox = await sandbox_of(site, reader)
+        sandbox = await find_sandbox(site, reader)
         if not sandbox or viewer != f"{sandbox.name} {sandbox.visitor}":
-            raise _drawn_for_another(reader)
+            raise _wrong_viewer_error(reader)
 
 
-def _drawn_for_another(reader: Reader) -> Refused:
+def _wrong_viewer_error(reader: Reader) -> Refused:
     name = reader.identity.name
     return refuse(
         Code.NOT_ALLOWED,
@@ -85,11 +85,11 @@ def _drawn_for_another(reader: Reader) -> Refused:
     )
 
 
-async def _visit(request: Request, site: TheSite) -> Visit:
+async def _request_context(request: Request, site: SiteDep) -> RequestContext:
     reader, sandbox = await signed_in(request, site), None
-    if reader and base_of(request):
-        sandbox = await sandbox_of(site, reader)
-    if base_of(request) and not sandbox and (reader or site.is_public_demo):
+    if reader and base_path(request):
+        sandbox = await find_sandbox(site, reader)
+    if base_path(request) and not sandbox and (reader or site.is_public_demo):
         raise Refused(sandboxes.gone().refusal.but(code=Code.UNAUTHENTICATED.value))
     if reader is None:
         raise not_signed_in()
@@ -97,14 +97,14 @@ async def _visit(request: Request, site: TheSite) -> Visit:
     if sandbox:
         token = reader.token.but(tenant=sandbox.name, signer=sandbox.visitor)
         reader = await site.service.ledger.read(reader_for, token)
-        request.app.state.sandboxes.cue(sandbox)
-    visit = request.state.visit = Visit(site, reader, sandbox)
-    # Tabs share a cookie, so it may belong to someone who signed in after this page was drawn.
+        request.app.state.sandboxes.keep_active(sandbox)
+    req = request.state.req = RequestContext(site, reader, sandbox)
+    # Tabs share a cookie, so someone else may have signed in since this page was rendered.
     viewer = request.headers.get(VIEWER)
     is_navigation = request.method == "GET" and viewer is None
-    if not is_navigation and viewer != visit.viewer:
-        raise _drawn_for_another(reader)
-    return visit
+    if not is_navigation and viewer != req.viewer:
+        raise _wrong_viewer_error(reader)
+    return req
 
 
-TheVisit = Annotated[Visit, Depends(_visit)]
+RequestDep = Annotated[RequestContext, Depends(_request_context)]

@@ -1,4 +1,4 @@
-"""What the pages work with."""
+"""The web UI's dependencies and settings."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,12 +15,12 @@ class Site:
     service: Service
     api: FastAPI
     api_url: str
-    """On loopback, where a sandbox's synthetic agents reach it."""
+    """The loopback URL at which a sandbox's synthetic agents reach the API."""
     tenant: str
-    """Which a login leads to, and whose service keys the sandboxes borrow."""
+    """The tenant that logins belong to. Sandboxes use its service keys."""
     provider: Provider | None
     workflows_url: str | None
-    """In the Temporal UI."""
+    """The address of the workflow list in the Temporal UI."""
     temporal_origin: str | None
     is_public_demo: bool
     max_sandboxes: int
@@ -36,4 +36,4 @@ async def _site(request: Request) -> Site:
     return site
 
 
-TheSite = Annotated[Site, Depends(_site)]
+SiteDep = Annotated[Site, Depends(_site)]

@@ -88,5 +88,5 @@ async def provider():
 
 @pytest.fixture
 async def fay(live, person):
-    """She has come by a login, where `origin` has the `provider`."""
+    """A person who signed in through the provider. `origin` must have the `provider`."""
     return await enrolled(live, await person())

@@ -74,7 +74,7 @@ async def first_sign_in(window, name, way="Create a passkey"):
 
 
 class Misbehaving(Receiver):
-    """It says of everyone what a test has it say."""
+    """A provider that returns whatever claims a test sets."""
 
     def __init__(self):
         super().__init__()

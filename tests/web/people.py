@@ -1,4 +1,4 @@
-"""People at the pages: in a real browser, or over plain HTTP."""
+"""Users of the web UI: in a real browser, or over plain HTTP."""
 
 import html
 import re
@@ -87,7 +87,7 @@ class Person:
         self.new_key = {"ed25519": self.key.public.x}
 
     async def _from_a_fresh_page(self, request):
-        """A page's script names whom the page was drawn for."""
+        """A page's script names the user that the page was rendered for."""
         path = request.url.path
         if request.method == "POST" and not path.startswith(("/v1/", "/sign-")):
             in_sandbox = path.startswith("/sandbox/") and path != "/sandbox/start"

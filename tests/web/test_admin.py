@@ -47,7 +47,7 @@ async def test_it_shows_the_tenant_to_an_admin_alone(live, person):
         ({"groups": "Finance!"}, "groups", "is not a name"),
     ],
 )
-async def test_a_mistake_in_an_invitation_is_pointed_at(person, form, field, words):
+async def test_an_error_in_an_invitation_names_its_field(person, form, field, words):
     admin = await person("admin")
     usual = {"name": "nina", "kind": "person", "ed25519": admin.key.public.x}
     answer = (await admin.http.post("/admin/invite", data=usual | form)).json()
@@ -83,7 +83,7 @@ async def test_an_admin_invites_replaces_and_revokes(live, origin, browser_of, w
 
     await live.client("admin").invite("noor")
     await admin.go("/admin")
-    await admin.press("Withdraw that of noor")
+    await admin.press("Withdraw the invitation for noor")
     await admin.sees("It no longer works")
     assert await live.client("admin").invitations() == []
 
@@ -110,7 +110,7 @@ async def test_withdrawing_a_used_invitation_says_who_joined_and_offers_to_revok
     invited = await live.client("admin", url=origin).invite("nina", roles=["approver"])
     await admin.go("/admin")
     (await nina.join(invited.link)).raise_for_status()
-    # A link of her own is open by now, and withdrawing that would hide the news.
+    # A link of her own is open by now, and withdrawing that would hide the first one's use.
     own = Signer(live.tenant.name, "nina", nina.key).command(
         "invite", identity="nina", public_key=PrivateKey.generate("Ed25519").public
     )
@@ -118,7 +118,7 @@ async def test_withdrawing_a_used_invitation_says_who_joined_and_offers_to_revok
         await live.http.post("/v1/invitations", content=Request(commands=(own,)).text())
     ).raise_for_status()
 
-    await admin.press("Withdraw that of nina")
+    await admin.press("Withdraw the invitation for nina")
     used = admin.page.locator("#used")
     await expect(used).to_contain_text(re.compile(r"nina joined at 20\d\d-"))
     await used.get_by_text("Revoke nina").click()

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from handoff_workbench.client import Refused
-from handoff_workbench.web.builder.form import fields_of
+from handoff_workbench.web.builder.form import packet_fields
 from handoff_workbench.web.pages.transitions import as_shown
 
 from ..core.test_changes import IBAN, OTHER
@@ -86,7 +86,7 @@ async def test_only_a_context_is_served_by_its_digest_and_an_erased_one_says_so(
 
 async def test_the_builder_previews_the_change_to_a_context(live, person):
     handoff, ana = await live.do(live.tenant.creating(context=IBAN)), await person("ana")
-    typed = fields_of(handoff.packet, OTHER) | {"revise": handoff.id}
+    typed = packet_fields(handoff.packet, OTHER) | {"revise": handoff.id}
     shown = as_shown((await live.client("ana").get(handoff.id)).status)
     preview = await ana.http.post("/build/preview", data=typed | {"shown": shown})
     assert f'context Removed: "{IBAN}" Added: "{OTHER}"' in text_of(preview.text)

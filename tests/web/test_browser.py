@@ -107,7 +107,7 @@ async def test_one_builds_another_approves_by_passkey_and_a_third_completes(live
     await omar.sees("Receipt", role="heading")
 
 
-async def test_what_is_typed_before_the_builders_script_has_loaded_is_judged(browser_of):
+async def test_what_is_typed_before_the_builders_script_has_loaded_is_previewed(browser_of):
     ana, held = await browser_of("ana"), asyncio.Queue()
     await ana.page.route("**/builder.js*", lambda route: held.put_nowait(route))
     await ana.press("New handoff", role="link")
@@ -122,11 +122,11 @@ async def test_a_stale_page_approves_nothing(live, browser_of):
     await omar.go(f"/handoffs/{handoff.id}/request")
     wider = {"goal": "Something else", "authority": READ_ONLY | {"budget": {"money": "35 USD"}}}
     handoff = await live.do(tenant.signing("triage", "revise", handoff, wider))
-    await omar.sees("This has changed since the page was drawn")
+    await omar.sees("This has changed since the page was loaded")
     await expect(omar.page.locator("main")).not_to_contain_text("Something else")
     before, signatures = tenant.record(), await omar.signatures()
     await omar.press("Approve")
-    await omar.sees("the packet has changed since this page was drawn")
+    await omar.sees("the packet has changed since this page was loaded")
     assert (tenant.record(), await omar.signatures()) == (before, signatures)
 
     async def after_another_revision(route):
@@ -289,7 +289,7 @@ async def test_a_key_in_the_browser_cannot_be_read_out_and_a_policy_can_bar_it(
 ):
     tenant, omar = live.tenant, await browser_of("omar", IN_THE_BROWSER)
     extractable = """async () => {
-        const keys = await (await import("/static/keys.js")).keptKeys();
+        const keys = await (await import("/static/keys.js")).storedKeys();
         return keys.map((it) => it.privateKey.extractable);
     }"""
     assert await omar.page.evaluate(extractable) == [False]

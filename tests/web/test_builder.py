@@ -1,4 +1,4 @@
-"""From the builder's fields to a packet, and from a mistake back to its field."""
+"""From the builder's fields to a packet, and from an error back to its field."""
 
 import html
 import re
@@ -6,7 +6,7 @@ import re
 import pytest
 
 from handoff_workbench.core.authority import AuthorityDraft
-from handoff_workbench.web.builder.form import draft_in, fields_of
+from handoff_workbench.web.builder.form import packet_fields, read_draft
 from handoff_workbench.web.forms import Form
 
 from .people import text_of
@@ -82,14 +82,14 @@ async def test_a_principal_signs_every_facet_for_their_agent_and_revises_it(live
     assert packet.criteria == ("Each is paid once", "None is late")
     assert (await ana.do("/build", **fields))["subject"] == handoff.id
 
-    again = fields_of(packet, {"month": 12}) | {"revise": handoff.id}
-    assert draft_in(Form(again), None).wanted().at(expires) == packet.authority
+    again = packet_fields(packet, {"month": 12}) | {"revise": handoff.id}
+    assert read_draft(Form(again), None).wanted().at(expires) == packet.authority
     await ana.do(f"/build?revise={handoff.id}", **again | {"money": "10 USD"})
     changes = await (await live.client("ana").get(handoff.id)).changes()
     assert [each.key for each in changes] == ["authority.budget.money"]
 
 
-async def test_each_mistake_points_to_its_field(live, person, fields):
+async def test_each_error_points_to_its_field(live, person, fields):
     ana, before = await person("ana"), live.tenant.record()
     for field, typed in [
         ("goal", " "),
@@ -183,7 +183,7 @@ async def test_a_template_takes_the_place_of_the_rules(live, person, fields):
 
     path = f"/build?revise={outcome['subject']}"
     for calls, template in (("1", packet.template), ("4", None)):
-        typed = fields_of(packet, {"month": 12}) | {"revise": outcome["subject"]}
+        typed = packet_fields(packet, {"month": 12}) | {"revise": outcome["subject"]}
         await ana.do(path, **typed | counter(0, "calls", calls))
         assert (await live.tenant.get(outcome["subject"])).packet.template == template
 
@@ -203,8 +203,8 @@ async def test_a_revision_shows_what_it_keeps_and_changes_only_what_was_touched(
     handoff, ana = await live.do(live.tenant.creating(goal="A\u200bB", **kept)), await person("ana")
     page = await ana.reads(path := f"/build?revise={handoff.id}")
     assert "Open questions Who U+202Esays" in page
-    assert "The field goal holds what cannot be seen: U+200B" in page
-    typed = fields_of(handoff.packet, context) | {"revise": handoff.id, "goal": "AB"}
+    assert "The field goal has invisible characters: U+200B" in page
+    typed = packet_fields(handoff.packet, context) | {"revise": handoff.id, "goal": "AB"}
     assert (await (await person("omar")).draft(path, **typed)).json()["code"] == "not_allowed"
     await ana.do(path, **typed)
     assert (await live.tenant.get(handoff.id)).packet == handoff.packet.but(goal="AB")

@@ -6,9 +6,9 @@ import pytest
 
 from handoff_workbench.core.authority import AuthorityDraft
 from handoff_workbench.core.base.errors import InvalidInput
-from handoff_workbench.web.builder.authority import authority_fields, authority_in
-from handoff_workbench.web.builder.form import draft_in, fields_of
-from handoff_workbench.web.forms import Form, Mistake
+from handoff_workbench.web.builder.authority import authority_fields, read_authority
+from handoff_workbench.web.builder.form import packet_fields, read_draft
+from handoff_workbench.web.forms import FieldError, Form
 
 from .test_builder import condition, counter
 
@@ -17,7 +17,7 @@ NAME, VALUES = "allow.0.arguments.0.name", "allow.0.arguments.0.values"
 
 
 def read(fields):
-    return draft_in(Form(LEAST | fields), None).wanted()
+    return read_draft(Form(LEAST | fields), None).wanted()
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def read(fields):
     ],
 )
 def test_what_could_be_misread_is_refused_with_the_likely_meaning(fields, blamed, advice):
-    with pytest.raises(Mistake) as caught:
+    with pytest.raises(FieldError) as caught:
         read(fields)
     assert caught.value.field == (blamed or next(iter(fields)))
     assert advice in caught.value.message
@@ -109,7 +109,9 @@ def test_filling_the_form_from_an_authority_keeps_its_meaning():
         except InvalidInput:
             continue
         tried += 1
-        assert AuthorityDraft.of(authority_in(Form(authority_fields(authority, "1h")))) == authority
+        assert (
+            AuthorityDraft.of(read_authority(Form(authority_fields(authority, "1h")))) == authority
+        )
     assert tried > 1_000
 
 
@@ -121,7 +123,7 @@ async def test_editing_a_field_keeps_the_type_and_the_lines_of_what_it_held(
     live, person, before, typed, after
 ):
     handoff = await live.do(live.tenant.creating(context=before, criteria=["one\ntwo"]))
-    form = fields_of(handoff.packet, before) | {"revise": handoff.id, "context": typed}
+    form = packet_fields(handoff.packet, before) | {"revise": handoff.id, "context": typed}
     form["criteria"] += "\nthree"
     await (await person("ana")).do(f"/build?revise={handoff.id}", **form)
     revised = await live.client("ana").get(handoff.id)
@@ -132,7 +134,7 @@ async def test_editing_a_field_keeps_the_type_and_the_lines_of_what_it_held(
 async def test_an_authority_that_does_not_fit_its_fields_is_not_signed_again(live, person):
     rule = {"capabilities": "repo.read", "arguments": {"body": {"one_of": "a\nb"}}}
     handoff = await live.do(live.tenant.creating(authority={"allow": rule, "expires": "1h"}))
-    form = fields_of(handoff.packet, None) | {"revise": handoff.id}
+    form = packet_fields(handoff.packet, None) | {"revise": handoff.id}
     ana, path = await person("ana"), f"/build?revise={handoff.id}"
     refused = await ana.draft(path, **form | {"expires": "30m"})
     assert "Revise it from a file" in refused.json()["detail"]

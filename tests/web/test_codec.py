@@ -1,4 +1,4 @@
-"""An operator reads sealed history in the real Temporal UI."""
+"""An operator reads encrypted history in the real Temporal UI."""
 
 import pytest
 from playwright.async_api import expect

@@ -26,7 +26,7 @@ def ids_in(page):
     return re.findall(r'<a id="([ha]_\w+)"', page)
 
 
-async def test_each_page_is_drawn_in_each_state_and_only_for_those_who_may_read(live, person):
+async def test_each_page_is_rendered_in_each_state_and_only_for_those_who_may_read(live, person):
     ana, omar = await person("ana"), await person("omar")
     await live.tenant.register(
         live.tenant.enrolment("admin", outsider := live.tenant.stranger("zed"), "person")
@@ -142,7 +142,7 @@ async def test_a_session_approves_nothing_and_a_stale_page_drafts_nothing(live, 
     await live.do(tenant.signing("triage", "revise", handoff))
     before = tenant.record()
     stale = await omar.draft(path, verb="approve", shown=shown)
-    assert "the packet has changed since this page was drawn" in stale.json()["detail"]
+    assert "the packet has changed since this page was loaded" in stale.json()["detail"]
     late = await omar.http.post("/v1/commands", content=signed(draft, omar.key).text())
     assert late.json()["code"] == "stale_digest"
     for verb in ("create", "claim", "revise", "", "<b>"):

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 from handoff_workbench.core.base import limits
 from handoff_workbench.ledger import sandboxes
 from handoff_workbench.ledger.db.tables import metadata
-from handoff_workbench.web.sandbox import lifecycle as keeping
+from handoff_workbench.web.sandbox import lifecycle
 
 from ..invariants import check_invariants
 from ..live import eventually
@@ -75,7 +75,7 @@ async def test_the_scenario_waits_for_the_visitor_and_touches_no_real_work(live,
     assert "Nothing has finished yet" in await ana.reads("/?box=finished")
 
 
-async def test_the_cast_plays_every_part_that_the_visitor_does_not(demo):
+async def test_synthetic_agents_take_every_role_that_the_visitor_does_not(demo):
     visitor = await demo()
     await visitor.enter()
     triages, own = re.findall(r'<option value="(g_\w+)"', await visitor.page("/sandbox/build"))
@@ -145,7 +145,7 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
 
 @pytest.mark.on_both_databases
 async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monkeypatch):
-    monkeypatch.setattr(keeping, "_SWEEP", 0.1)
+    monkeypatch.setattr(lifecycle, "_SWEEP_SECONDS", 0.1)
     ana = await person("ana", at=await live.pages(sandbox_life=timedelta(seconds=8)))
     before = live.tenant.record()
     request = (await ana.enter(scenario=True)).json()["then"]

@@ -1,4 +1,4 @@
-"""Signing in through a provider. That gives roles and a session, and signs nothing."""
+"""Sign in through an OpenID Connect provider. A login gives roles and a session, but no key."""
 
 import secrets
 from collections.abc import Set
@@ -26,14 +26,14 @@ from ...ledger.db.locks import lock_tenant
 from ...ledger.lookups import Stored
 from ...ledger.write.commit import commit_directly
 from ..rendering import render
-from ..site import Site, TheSite
-from .oidc import Attempt, Provider, Visitor, turned_down
+from ..site import Site, SiteDep
+from .oidc import Attempt, Provider, Visitor, login_refused_error
 from .sessions import cookie, end_session, open_session, set_cookie
-from .sign_in import counted, page_of_ours
+from .sign_in import rate_limit, safe_next_path
 
-router = APIRouter(prefix="/sign-in", dependencies=[Depends(counted)])
+router = APIRouter(prefix="/sign-in", dependencies=[Depends(rate_limit)])
 
-_LIFE = timedelta(minutes=10)  # to get through the provider, and again to make a key
+_TIMEOUT = timedelta(minutes=10)  # to sign in at the provider, and again to create a key
 
 
 class _Denied(Enum):
@@ -42,83 +42,87 @@ class _Denied(Enum):
 
 
 @router.get("/provider")
-async def set_out(
-    request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
+async def start_login(
+    request: Request, site: SiteDep, next_path: Annotated[str, Query(alias="next")] = "/"
 ) -> Response:
     try:
-        return await _to_provider(site, page_of_ours(then))
-    except Refused as no:
-        return _turned_away(request, no, page_of_ours(then))
+        return await _redirect_to_provider(site, safe_next_path(next_path))
+    except Refused as error:
+        return _refusal_page(request, error, safe_next_path(next_path))
 
 
 @router.get("/callback")
-async def come_back(
-    request: Request, site: TheSite, state: str = "", code: str = "", error: str = ""
+async def finish_login(
+    request: Request, site: SiteDep, state: str = "", code: str = "", error: str = ""
 ) -> Response:
     secret = cookie(request, site, _attempt_cookie(state))
-    kept = await site.service.ledger.write(
+    stored = await site.service.ledger.write(
         expiring_tokens.take, expiring_tokens.Kind.LOGIN_ATTEMPT, secret
     )
-    attempt = Attempt.model_validate_json(kept) if kept else None
+    attempt = Attempt.model_validate_json(stored) if stored else None
     if attempt is None or attempt.state != state:
         detail = "that sign-in is used or too old, or began in another browser"
-        return _turned_away(request, refuse(Code.NOT_ALLOWED, detail, "Try again."), "/")
+        return _refusal_page(request, refuse(Code.NOT_ALLOWED, detail, "Try again."), "/")
     try:
         if error or not code:
-            raise turned_down(error or "nothing")
+            raise login_refused_error(error or "nothing")
         response = await _finish(request, site, attempt, code)
-    except Refused as no:
-        response = _turned_away(request, no, attempt.then)
+    except Refused as refused:
+        response = _refusal_page(request, refused, attempt.then)
     set_cookie(site, response, "", timedelta(), _attempt_cookie(state))
     return response
 
 
 @router.get("/confirmed")
 async def confirmed(request: Request) -> Response:
-    """Where a window that a form opened for a confirmation ends, and closes itself."""
+    """Show the last page of a confirmation pop-up, which closes itself."""
     return render(request, "confirmed.html")
 
 
-async def _to_provider(site: Site, then: str, reauthenticate: bool = False) -> Response:
+async def _redirect_to_provider(
+    site: Site, next_path: str, reauthenticate: bool = False
+) -> Response:
     state, nonce, verifier, secret = (secrets.token_urlsafe(32) for _ in range(4))
     attempt = Attempt(
-        state=state, nonce=nonce, verifier=verifier, then=then, reauthenticate=reauthenticate
+        state=state, nonce=nonce, verifier=verifier, then=next_path, reauthenticate=reauthenticate
     )
-    response = RedirectResponse(await _provider(site).address_for(attempt, _back(site)), 303)
+    response = RedirectResponse(
+        await _provider(site).authorization_url(attempt, _callback_url(site)), 303
+    )
     await site.service.ledger.write(
         expiring_tokens.issue,
         expiring_tokens.Kind.LOGIN_ATTEMPT,
         secret,
-        now() + _LIFE,
+        now() + _TIMEOUT,
         attempt.text(),
     )
-    set_cookie(site, response, secret, _LIFE, _attempt_cookie(state))
+    set_cookie(site, response, secret, _TIMEOUT, _attempt_cookie(state))
     return response
 
 
 def _attempt_cookie(state: str) -> str:
-    """Each attempt has its own, since several tabs may need a confirmation at once."""
+    """Name a cookie for each attempt, since several tabs may need a confirmation at once."""
     return f"login-{state[:6]}"
 
 
 async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> Response:
-    visitor = await _provider(site).visitor(attempt, code, _back(site))
+    visitor = await _provider(site).authenticate(attempt, code, _callback_url(site))
     match await site.service.ledger.write(_admit, site, visitor, attempt.reauthenticate):
         case _Denied.OLD_AUTHENTICATION if not attempt.reauthenticate:
-            return await _to_provider(site, attempt.then, reauthenticate=True)
+            return await _redirect_to_provider(site, attempt.then, reauthenticate=True)
         case _Denied.OLD_AUTHENTICATION:
             detail = (
                 "after a sign-out or a lost key the provider must authenticate you again,"
                 " and the `auth_time` of its token does not say that it did"
             )
             raise refuse(Code.NOT_ALLOWED, detail, "Try again, or tell an admin.")
-        case PrivateKey() as once:  # the page that a link leads to has them make a key
+        case PrivateKey() as link_key:  # the sign-in page has them create a key
             query = urlencode({"next": attempt.then})
-            return RedirectResponse(f"/sign-in?{query}#{to_base64url(once.seeds)}", 303)
+            return RedirectResponse(f"/sign-in?{query}#{to_base64url(link_key.seeds)}", 303)
         case Member() as member:
-            response, key = RedirectResponse(attempt.then, 303), _key_here(request, site, member)
+            response, key = RedirectResponse(attempt.then, 303), _browser_key(request, site, member)
             await open_session(site, response, site.tenant, member.name, key)
-            await end_session(site, request)  # the one that this replaces
+            await end_session(site, request)  # the session that this one replaces
             return response
     detail = "you are in none of the groups that may sign in here"
     raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
@@ -127,7 +131,7 @@ async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> 
 def _admit(
     db: Connection, site: Site, visitor: Visitor, reauthenticated: bool = False
 ) -> Member | PrivateKey | _Denied:
-    """One who is known, or the invitation of one who is new. A denial must be committed too."""
+    """Return the member, a new one's invitation key, or a denial, which must be committed too."""
     lock_tenant(db, tenant := site.tenant)
     stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
     rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
@@ -142,16 +146,18 @@ def _admit(
         logins.end(db, tenant, visitor.login)
         return _Denied.NO_GROUP
     after = logins.must_authenticate_after(db, tenant, member) if member else None
-    # `auth_time` is rounded down to a second, which counts for them only once it was demanded.
+    # `auth_time` is rounded down to a second. Allow for that only after a forced authentication.
     if after and not visitor.authenticated_after(after, leeway=1 if reauthenticated else 0):
         return _Denied.OLD_AUTHENTICATION
     logins.begin(db, tenant, visitor.login, rules, now())
     if member:  # a login adds no second key, so a stolen password still approves nothing
         return member
-    once, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
-    named = {"identity": _free_name(stored, visitor), "newcomer": new | gives.plain()}
-    invitations.keep(db, _signed(signer, "invite", life=_LIFE, public_key=once.public, **named))
-    return once
+    link_key, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
+    named = {"identity": _unused_name(stored, visitor), "newcomer": new | gives.plain()}
+    invitations.keep(
+        db, _signed(signer, "invite", life=_TIMEOUT, public_key=link_key.public, **named)
+    )
+    return link_key
 
 
 def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
@@ -164,10 +170,10 @@ def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
     return {name: sorted(items) for name, items in changes.items() if items}
 
 
-def _free_name(stored: Stored, visitor: Visitor) -> str:
+def _unused_name(stored: Stored, visitor: Visitor) -> str:
     usual = visitor.name + BY_LOGIN
     known = stored.members([visitor.name, usual])
-    # It is likely the same person, who would get a second vote, or be back after a revocation.
+    # This is probably the same person, who would get a second vote or undo a revocation.
     if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
         detail = f"an admin has enrolled {same.name} already, and no login takes that over"
         raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
@@ -178,8 +184,8 @@ def _free_name(stored: Stored, visitor: Visitor) -> str:
     return f"{visitor.name}-{visitor.login[-6:]}{BY_LOGIN}" if usual in known else usual
 
 
-def _key_here(request: Request, site: Site, member: Member) -> str:
-    """The one that this browser used last; else the newest, and a passkey before any other."""
+def _browser_key(request: Request, site: Site, member: Member) -> str:
+    """Pick the key that this browser used last, or else the newest, preferring a passkey."""
     keys = [member.key(each) for each in member.current_keys]
     if not keys:
         detail = f"you have no key left as {member.name}"
@@ -205,10 +211,12 @@ def _provider(site: Site) -> Provider:
     return site.provider
 
 
-def _back(site: Site) -> str:
+def _callback_url(site: Site) -> str:
     return f"{site.origin}/sign-in/callback"
 
 
-def _turned_away(request: Request, no: Refused, then: str) -> Response:
-    status = problem(no.refusal).status
-    return render(request, "sign_in.html", status, then=then, refusal=no.refusal, confirming=False)
+def _refusal_page(request: Request, error: Refused, next_path: str) -> Response:
+    status = problem(error.refusal).status
+    return render(
+        request, "sign_in.html", status, then=next_path, refusal=error.refusal, confirming=False
+    )

@@ -1,4 +1,4 @@
-"""A key that a browser has just made."""
+"""Parse and verify a public key that a browser has just created."""
 
 from urllib.parse import urlsplit
 
@@ -13,10 +13,10 @@ from ...core.crypto.passkeys import ALGORITHMS, UNREADABLE
 
 
 class NewKey(Frozen):
-    """One of the two."""
+    """Either a passkey or an Ed25519 key."""
 
     passkey: dict[str, JsonValue] | None = None
-    """As `navigator.credentials.create` gave it."""
+    """The result of `navigator.credentials.create`."""
     ed25519: str | None = None
 
     def public(self, origin: str, challenge: bytes) -> PublicKey:

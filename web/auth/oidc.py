@@ -1,4 +1,4 @@
-"""An OpenID Connect provider, by the code flow with PKCE."""
+"""An OpenID Connect client, using the authorization code flow with PKCE."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -23,7 +23,7 @@ from ...core.base.model import Frozen, Reply
 from ...core.base.text import quoted
 from ...core.protocol.logins import login_of, name_from
 
-# Never `none`, and never a shared secret, with which we could have signed it ourselves.
+# Never `none`, and never HMAC, with which we could have signed the token ourselves.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
 _log = logging.getLogger(__name__)
 _LEEWAY = 120  # seconds
@@ -31,12 +31,12 @@ _ANY_AGE = 365 * 24 * 3600  # with any `max_age`, a provider must say when it la
 
 
 class Attempt(Frozen):
-    """What ties a provider's answer to the browser that set out."""
+    """A login in progress. It ties the provider's response to the browser that started it."""
 
     state: str
     nonce: str
     verifier: str
-    then: str
+    then: str  # the page to go to afterwards
     reauthenticate: bool = False
 
 
@@ -46,7 +46,7 @@ class Visitor:
     name: str
     groups: frozenset[str]
     auth_time: float | None = None
-    """When they last proved to the provider who they are, in whole seconds."""
+    """When the provider last authenticated the user, in whole seconds."""
 
     def authenticated_after(self, moment: datetime, leeway: float) -> bool:
         return self.auth_time is not None and self.auth_time + leeway > moment.timestamp()
@@ -64,7 +64,7 @@ class _Metadata(Reply):
 
 @dataclass(frozen=True)
 class Provider:
-    """Nothing of the provider's is kept, so a new key or endpoint of its own needs no restart."""
+    """An OIDC provider. Nothing is cached, so new keys or endpoints need no restart."""
 
     issuer: str
     client_id: str
@@ -73,17 +73,17 @@ class Provider:
     groups_claim: str = "groups"
 
     async def check(self) -> None:
-        async with self._asking() as http:
+        async with self._http_client() as http:
             await self._metadata(http)
 
-    async def address_for(self, attempt: Attempt, back: str) -> str:
-        async with self._asking() as http:
-            it = await self._metadata(http)
-        usual = "openid profile email" + " groups" * ("groups" in it.scopes_supported)
+    async def authorization_url(self, attempt: Attempt, callback: str) -> str:
+        async with self._http_client() as http:
+            meta = await self._metadata(http)
+        usual = "openid profile email" + " groups" * ("groups" in meta.scopes_supported)
         query = {
             "response_type": "code",
             "client_id": self.client_id,
-            "redirect_uri": back,
+            "redirect_uri": callback,
             "scope": self.scopes or usual,
             "state": attempt.state,
             "nonce": attempt.nonce,
@@ -93,28 +93,28 @@ class Provider:
         }
         if attempt.reauthenticate:
             query |= {"prompt": "login", "max_age": "0"}
-        return str(httpx2.URL(it.authorization_endpoint).copy_merge_params(query))
+        return str(httpx2.URL(meta.authorization_endpoint).copy_merge_params(query))
 
-    async def visitor(self, attempt: Attempt, code: str, back: str) -> Visitor:
-        async with self._asking() as http:
-            it = await self._metadata(http)
-            form = {"grant_type": "authorization_code", "code": code, "redirect_uri": back}
-            tokens = await self._tokens(http, it, form | {"code_verifier": attempt.verifier})
-            keys = (await http.get(it.jwks_uri)).raise_for_status().json()
-            claims = self._claims(tokens, keys, it, attempt)
-            auth_time = claims.get("auth_time")  # only the signed token may say
-            if self.groups_claim not in claims and it.userinfo_endpoint:
+    async def authenticate(self, attempt: Attempt, code: str, callback: str) -> Visitor:
+        async with self._http_client() as http:
+            meta = await self._metadata(http)
+            form = {"grant_type": "authorization_code", "code": code, "redirect_uri": callback}
+            tokens = await self._tokens(http, meta, form | {"code_verifier": attempt.verifier})
+            keys = (await http.get(meta.jwks_uri)).raise_for_status().json()
+            claims = self._claims(tokens, keys, meta, attempt)
+            auth_time = claims.get("auth_time")  # trusted only from the signed token
+            if self.groups_claim not in claims and meta.userinfo_endpoint:
                 bearer = {"Authorization": f"Bearer {tokens['access_token']}"}
-                more = (await http.get(it.userinfo_endpoint, headers=bearer)).raise_for_status()
+                more = (await http.get(meta.userinfo_endpoint, headers=bearer)).raise_for_status()
                 if more.json()["sub"] != claims["sub"]:
-                    raise _bad_token("its user information is about someone else")
+                    raise _token_error("its user information is about someone else")
                 claims = more.json() | claims
             groups = claims.get(self.groups_claim) or []
             named = (
                 name_from(str(claims.get(each) or "")) for each in ("preferred_username", "email")
             )
             return Visitor(
-                login_of(it.issuer, str(claims["sub"])),
+                login_of(meta.issuer, str(claims["sub"])),
                 next(filter(None, named), "person"),
                 frozenset(map(str, groups if isinstance(groups, list) else [groups])),
                 None if auth_time is None else float(auth_time),
@@ -122,37 +122,39 @@ class Provider:
 
     async def _metadata(self, http: httpx2.AsyncClient) -> _Metadata:
         found = await http.get(self.issuer.rstrip("/") + "/.well-known/openid-configuration")
-        it = _Metadata.model_validate_json(found.raise_for_status().content)
-        if it.issuer.rstrip("/") != self.issuer.rstrip("/"):
-            raise _unusable(f"calls itself {quoted(it.issuer)}, which HANDOFF_OIDC_ISSUER does not")
+        meta = _Metadata.model_validate_json(found.raise_for_status().content)
+        if meta.issuer.rstrip("/") != self.issuer.rstrip("/"):
+            raise _provider_error(
+                f"calls itself {quoted(meta.issuer)}, which HANDOFF_OIDC_ISSUER does not"
+            )
         endpoints = (
-            it.authorization_endpoint,
-            it.token_endpoint,
-            it.jwks_uri,
-            it.userinfo_endpoint,
+            meta.authorization_endpoint,
+            meta.token_endpoint,
+            meta.jwks_uri,
+            meta.userinfo_endpoint,
         )
         for url in map(urlsplit, filter(None, endpoints)):
             if url.scheme != "https" and not (url.scheme == "http" and self._is_local):
-                raise _unusable("has an endpoint without TLS")
-        return it
+                raise _provider_error("has an endpoint without TLS")
+        return meta
 
-    async def _tokens(self, http: httpx2.AsyncClient, it: _Metadata, form: dict[str, str]) -> Any:
-        if self.secret and "client_secret_basic" in it.token_endpoint_auth_methods_supported:
+    async def _tokens(self, http: httpx2.AsyncClient, meta: _Metadata, form: dict[str, str]) -> Any:
+        if self.secret and "client_secret_basic" in meta.token_endpoint_auth_methods_supported:
             basic = (quote_plus(self.client_id), quote_plus(self.secret))
-            response = await http.post(it.token_endpoint, data=form, auth=basic)
+            response = await http.post(meta.token_endpoint, data=form, auth=basic)
         else:
             ours = {"client_id": self.client_id} | (
                 {"client_secret": self.secret} if self.secret else {}
             )
-            response = await http.post(it.token_endpoint, data=form | ours)
+            response = await http.post(meta.token_endpoint, data=form | ours)
         if response.is_client_error:
             error = str(response.json().get("error"))
             if error == "invalid_client":
-                raise _unusable("does not take HANDOFF_OIDC_CLIENT_ID with its secret")
-            raise turned_down(error)
+                raise _provider_error("does not take HANDOFF_OIDC_CLIENT_ID with its secret")
+            raise login_refused_error(error)
         return response.raise_for_status().json()
 
-    def _claims(self, tokens: Any, keys: Any, it: _Metadata, attempt: Attempt) -> dict[str, Any]:
+    def _claims(self, tokens: Any, keys: Any, meta: _Metadata, attempt: Attempt) -> dict[str, Any]:
         try:
             registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
             token = jwt.decode(tokens["id_token"], KeySet.import_key_set(keys), registry=registry)
@@ -160,13 +162,13 @@ class Provider:
             CodeIDToken(
                 token.claims,
                 token.header,
-                {"iss": {"essential": True, "value": it.issuer}, "sub": {"essential": True}},
+                {"iss": {"essential": True, "value": meta.issuer}, "sub": {"essential": True}},
                 ours | {"access_token": tokens.get("access_token")},
             ).validate(leeway=_LEEWAY)
         except JoseError as error:
-            raise _bad_token(quoted(error.description or error.error, 100)) from None
+            raise _token_error(quoted(error.description or error.error, 100)) from None
         except (ValueError, LookupError, TypeError):
-            raise _bad_token("it is missing, or cannot be read") from None
+            raise _token_error("it is missing, or cannot be read") from None
         return token.claims
 
     @property
@@ -174,30 +176,30 @@ class Provider:
         return urlsplit(self.issuer).hostname in LOOPBACK_HOSTS
 
     @asynccontextmanager
-    async def _asking(self) -> AsyncIterator[httpx2.AsyncClient]:
+    async def _http_client(self) -> AsyncIterator[httpx2.AsyncClient]:
         try:
             async with http_client(self.issuer) as http:
                 http.timeout = httpx2.Timeout(10)
                 yield http
         except httpx2.HTTPStatusError as error:
-            raise _unusable(f"answered {error.response.status_code}") from None
+            raise _provider_error(f"answered {error.response.status_code}") from None
         except httpx2.HTTPError:
-            raise _unusable("does not answer") from None
+            raise _provider_error("does not answer") from None
         except (ValueError, LookupError, TypeError, AttributeError, httpx2.InvalidURL):
-            raise _unusable("gave an answer that cannot be read") from None
+            raise _provider_error("gave an answer that cannot be read") from None
 
 
-def turned_down(error: str) -> Refused:
+def login_refused_error(error: str) -> Refused:
     detail = f"your organisation's provider did not sign you in, and says {quoted(error, 100)}"
     return refuse(Code.NOT_ALLOWED, detail, "Try again, or tell an admin.")
 
 
-def _unusable(how: str) -> Refused:
+def _provider_error(how: str) -> Refused:
     _log.warning("The OpenID Connect provider %s", how)
     advice = "Try again in a moment, or tell an admin."
     return refuse(Code.UNAVAILABLE, f"your organisation's provider {how}", advice)
 
 
-def _bad_token(why: str) -> Refused:
+def _token_error(why: str) -> Refused:
     _log.warning("A token from the OpenID Connect provider is not valid: %s", why)
     return refuse(Code.NOT_ALLOWED, f"the provider's token is not valid: {why}", "Tell an admin.")

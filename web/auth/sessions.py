@@ -1,4 +1,4 @@
-"""A browser's session and its cookies. A session only ever reads."""
+"""Browser sessions and their cookies. A session can only read: every write needs a signature."""
 
 import secrets
 from datetime import timedelta
@@ -23,23 +23,23 @@ _LIFE = timedelta(hours=12)
 
 
 async def signed_in(request: Request, site: Site) -> Reader | None:
-    def read(db: Connection, secret: str) -> Reader | None:
+    def load(db: Connection, secret: str) -> Reader | None:
         if (session := _session(db, site, secret)) is None:
             return None
         try:
             reader = reader_for(db, session)
-        except Refused:  # its key or its identity has been revoked since, or its login is old
+        except Refused:  # its key or identity has been revoked, or its login has expired
             return None
-        return None if _predates_a_lost_key(db, session, reader.identity) else reader
+        return None if _predates_revoked_key(db, session, reader.identity) else reader
 
     secret = cookie(request, site)
-    return await site.service.ledger.read(read, secret) if secret else None
+    return await site.service.ledger.read(load, secret) if secret else None
 
 
-async def needs_only_a_confirmation(request: Request, site: Site) -> bool:
-    """Whether this browser has the session of someone whom the provider can confirm again."""
+async def needs_only_confirmation(request: Request, site: Site) -> bool:
+    """Return whether this browser's session only needs the provider to confirm its user again."""
 
-    def read(db: Connection, secret: str) -> bool:
+    def load(db: Connection, secret: str) -> bool:
         session = _session(db, site, secret)
         member = lookups.identity(db, session.tenant, session.signer) if session else None
         if not (session and member and member.login and member.may_sign_with(session.signer_key)):
@@ -48,7 +48,7 @@ async def needs_only_a_confirmation(request: Request, site: Site) -> bool:
         return login is not None and not login.is_confirmed(CONFIRMED_TO_READ, now())
 
     secret = cookie(request, site)
-    return bool(site.provider and secret) and await site.service.ledger.read(read, secret)
+    return bool(site.provider and secret) and await site.service.ledger.read(load, secret)
 
 
 def _session(db: Connection, site: Site, secret: str) -> Signed | None:
@@ -57,8 +57,8 @@ def _session(db: Connection, site: Site, secret: str) -> Signed | None:
     return session if session and is_sandbox(session.tenant) == site.is_public_demo else None
 
 
-def _predates_a_lost_key(db: Connection, session: Signed, member: Member) -> bool:
-    """A session from a login only guesses its browser's key, so losing any key ends it."""
+def _predates_revoked_key(db: Connection, session: Signed, member: Member) -> bool:
+    """Check for any revoked key: a login session only guesses which key its browser has."""
     revoked_at = logins.key_revoked_at(db, session.tenant, member) if member.login else None
     return revoked_at is not None and session.valid_until - _LIFE < revoked_at
 
@@ -75,7 +75,7 @@ async def open_session(site: Site, response: Response, tenant: str, name: str, k
         session.text(),
     )
     set_cookie(site, response, secret, life)
-    if site.provider:  # a login does not say which of their keys this browser has
+    if site.provider:  # a login does not say which of the user's keys this browser has
         set_cookie(site, response, key, timedelta(days=365), "key")
 
 
@@ -92,11 +92,11 @@ async def close_session(site: Site, request: Request, response: Response) -> Non
 
 
 def _sign_out(db: Connection, site: Site, secret: str) -> None:
-    """One who came by a login must then authenticate at the provider again."""
+    """End a session. A user who has a login must then authenticate at the provider again."""
     session = _session(db, site, secret)
     member = lookups.identity(db, session.tenant, session.signer) if session else None
     if session and member and member.login:
-        lock_tenant(db, session.tenant)  # as a sign-in does, which reads this
+        lock_tenant(db, session.tenant)  # a sign-in reads the sign-out under the same lock
         logins.note_sign_out(db, session.tenant, member.login, now())
     expiring_tokens.take(db, expiring_tokens.Kind.SESSION, secret)
 
@@ -111,7 +111,7 @@ def cookie(request: Request, site: Site, purpose: str = "") -> str:
 
 
 def _cookie_name(site: Site, purpose: str) -> str:
-    """Cookies ignore ports, so two services on one machine need a name each."""
+    """Include the port: cookies ignore ports, and two services may share a machine."""
     origin = urlsplit(site.origin)
     name = "-".join(filter(None, ("handoff", str(origin.port or "session"), purpose)))
     return "__Host-" * (origin.scheme == "https") + name

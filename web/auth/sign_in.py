@@ -1,4 +1,4 @@
-"""Signing in: by a one-time link, which gives the browser a key, and from then on by that key."""
+"""Sign in with a one-time link, which enrols a key for the browser, and later with that key."""
 
 import hashlib
 import re
@@ -27,33 +27,33 @@ from ...ledger import lookups
 from ...ledger.auth import expiring_tokens, invitations, logins
 from ...ledger.lookups import Stored
 from ...ledger.read import Reader
-from ..drafting import Absent, to_sign
-from ..forms import TheForm, posted
+from ..drafting import BrowserKey, signing_request
+from ..forms import FormDep, read_json
 from ..rendering import render
 from ..request_context import require_own_page
-from ..site import TheSite
+from ..site import SiteDep
 from .new_keys import NewKey
-from .sessions import close_session, needs_only_a_confirmation, open_session, signed_in
+from .sessions import close_session, needs_only_confirmation, open_session, signed_in
 
 _CHALLENGE_LIFE = timedelta(minutes=5)
 
 
-async def counted(request: Request, site: TheSite) -> None:
+async def rate_limit(request: Request, site: SiteDep) -> None:
     site.service.rate.count_stranger(request)
 
 
-router = APIRouter(dependencies=[Depends(counted)])
+router = APIRouter(dependencies=[Depends(rate_limit)])
 
 
 class _Link(Frozen):
     invitation: KeyId
 
 
-class _Joining(_Link):
+class _JoinRequest(_Link):
     key: NewKey
 
 
-class _Answer(Frozen):
+class _ChallengeResponse(Frozen):
     challenge: Label
     handle: str
     signature: str
@@ -61,59 +61,59 @@ class _Answer(Frozen):
 
 @router.get("/sign-in")
 async def page(
-    request: Request, site: TheSite, then: Annotated[str, Query(alias="next")] = "/"
+    request: Request, site: SiteDep, next_path: Annotated[str, Query(alias="next")] = "/"
 ) -> Response:
-    shown = {"then": page_of_ours(then), "refusal": None}
-    confirming = await needs_only_a_confirmation(request, site)
+    shown = {"then": safe_next_path(next_path), "refusal": None}
+    confirming = await needs_only_confirmation(request, site)
     return render(request, "sign_in.html", 200, **shown, confirming=confirming)
 
 
 @router.post("/sign-in/link")
-async def read_link(request: Request, site: TheSite) -> Response:
-    """Whom a link is for, and how to make their passkey. This does not use it up."""
-    link, reader = await posted(request, _Link), await signed_in(request, site)
+async def read_link(request: Request, site: SiteDep) -> Response:
+    """Return who a link is for, and the options for their passkey. The link stays unused."""
+    link, reader = await read_json(request, _Link), await signed_in(request, site)
 
-    def read(db: Connection) -> dict[str, Any]:
+    def load(db: Connection) -> dict[str, Any]:
         invite = invitations.waiting(db, link.invitation)
         stored, trust = Stored(db, invite.tenant), lookups.trust(db, invite.tenant)
         member, policy = stored.members([invite.identity]).get(invite.identity), stored.policy()
         assert trust
         assert policy
-        # Those that are to be revoked must not stand in the way of a new one.
-        staying = map(member.key, member.current_keys) if member and not invite.replacing else ()
+        # Passkeys that are being replaced must not stop the browser from creating a new one.
+        remaining = map(member.key, member.current_keys) if member and not invite.replacing else ()
         user = hashlib.sha256(f"{trust.fingerprint} {invite.identity}".encode()).digest()
         return {
             "name": invite.identity,
             "user": to_base64url(user),
             "algorithms": ALGORITHMS,
-            "passkeys": [key.credential for key in staying if key.origin == site.origin],
+            "passkeys": [key.credential for key in remaining if key.origin == site.origin],
             "mayKeepAKey": "passkey" not in policy.keys.approvers,
             "isReplacing": invite.replacing,
             "isSignedIn": reader is not None
             and not invite.replacing
             and (reader.tenant, reader.identity) == (trust.tenant, member)
-            and _needs_no_other(reader, policy),
+            and _has_good_key(reader, policy),
         }
 
-    return JSONResponse(await site.service.ledger.read(read))
+    return JSONResponse(await site.service.ledger.read(load))
 
 
 @router.post("/sign-in/draft")
-async def draft_rotation(request: Request, site: TheSite) -> Response:
-    """The command by which the link's key gives way to the browser's."""
-    joining = await posted(request, _Joining)
-    invite = await site.service.ledger.read(invitations.waiting, joining.invitation)
-    key = joining.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
-    signer = Signer(invite.tenant, invite.identity, Absent(invite.public_key))
+async def draft_rotation(request: Request, site: SiteDep) -> Response:
+    """Draft the command that replaces the link's key with the browser's."""
+    body = await read_json(request, _JoinRequest)
+    invite = await site.service.ledger.read(invitations.waiting, body.invitation)
+    key = body.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
+    signer = Signer(invite.tenant, invite.identity, BrowserKey(invite.public_key))
     rotate = signer.command(
         "rotate", identity=invite.identity, replaces=invite.public_key.id, public_key=key
     )
-    return JSONResponse(to_sign(rotate, invite.public_key))
+    return JSONResponse(signing_request(rotate, invite.public_key))
 
 
 @router.post("/sign-in/join")
-async def join(request: Request, site: TheSite) -> Response:
-    batch = open_request(await posted(request, Commands))
+async def join(request: Request, site: SiteDep) -> Response:
+    batch = open_request(await read_json(request, Commands))
     rotate = await site.service.ledger.write(invitations.take_up, batch)
     response = JSONResponse({})
     await open_session(site, response, rotate.tenant, rotate.identity, rotate.public_key.id)
@@ -121,7 +121,7 @@ async def join(request: Request, site: TheSite) -> Response:
 
 
 @router.post("/sign-in/challenge")
-async def challenge(site: TheSite) -> Response:
+async def challenge(site: SiteDep) -> Response:
     secret, until = secrets.token_urlsafe(32), now() + _CHALLENGE_LIFE
     await site.service.ledger.write(
         expiring_tokens.issue, expiring_tokens.Kind.CHALLENGE, secret, until, "open"
@@ -130,19 +130,19 @@ async def challenge(site: TheSite) -> Response:
 
 
 @router.post("/sign-in")
-async def answer(request: Request, site: TheSite) -> Response:
-    given, ledger = await posted(request, _Answer), site.service.ledger
+async def answer(request: Request, site: SiteDep) -> Response:
+    given, ledger = await read_json(request, _ChallengeResponse), site.service.ledger
     if not await ledger.write(
         expiring_tokens.take, expiring_tokens.Kind.CHALLENGE, given.challenge
     ):
         raise refuse(Code.UNAUTHENTICATED, "that sign-in is used or too old", "Try again.")
     response = JSONResponse({})
-    await open_session(site, response, *await ledger.read(_signer_of, given, site.origin))
+    await open_session(site, response, *await ledger.read(_verify_response, given, site.origin))
     return response
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request, site: TheSite, form: TheForm) -> Response:
+async def sign_out(request: Request, site: SiteDep, form: FormDep) -> Response:
     if form["viewer"] and (reader := await signed_in(request, site)):
         await require_own_page(site, reader, form["viewer"])
     response = RedirectResponse("/sign-in", 303)
@@ -150,12 +150,14 @@ async def sign_out(request: Request, site: TheSite, form: TheForm) -> Response:
     return response
 
 
-def page_of_ours(path: str) -> str:
+def safe_next_path(path: str) -> str:
     return path if re.fullmatch(r"/(?!/)[\w/?=&%+.-]*", path, re.ASCII) else "/"
 
 
-def _signer_of(db: Connection, given: _Answer, origin: str) -> tuple[str, str, str]:
-    # No command begins like this, so signing in can never sign one.
+def _verify_response(
+    db: Connection, given: _ChallengeResponse, origin: str
+) -> tuple[str, str, str]:
+    # No command has this prefix, so a sign-in signature is never valid for a command.
     message = f"handoff-workbench sign-in v1 {origin} {given.challenge}".encode()
     handle = to_base64url(from_base64(given.handle, url=True))
     for tenant, name, key in lookups.keys_named(db, handle):
@@ -185,8 +187,8 @@ def _require_login(db: Connection, tenant: str, member: Member) -> None:
         raise refuse(Code.UNAUTHENTICATED, detail, "Sign in through your organisation.")
 
 
-def _needs_no_other(reader: Reader, policy: Policy) -> bool:
-    """Else the link may be meant to give this browser a better key than it has."""
+def _has_good_key(reader: Reader, policy: Policy) -> bool:
+    """Check that the session's key is good enough. If not, the link may be meant to upgrade it."""
     key = reader.identity.key(reader.token.signer_key)
     is_vouched = (
         "admin_signed" not in policy.keys.approvers or key.id not in reader.identity.self_signed

@@ -1,4 +1,4 @@
-"""The builder's fields for an authority. They give the data of a file, which core validates."""
+"""Convert the builder's authority fields to and from the data of a file, which core validates."""
 
 import re
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from ...core.base.lenient import fold, whole_number
 from ...core.base.model import Location
 from ...core.base.text import quoted
 from ...core.terms.budgets import MONEY
-from ..forms import Form, Mistake, blaming
+from ..forms import FieldError, Form, errors_at
 from . import values
 
-MOST_RULES = 32
+MAX_RULES = 32
 OPERATORS = {
     "texts": "is one of these texts",
     "numbers": "is one of these numbers",
@@ -33,18 +33,18 @@ _LISTS: dict[str, tuple[values.Reader, str]] = {
 _OWN_FIELDS = ("allow.", "counters.", "deny", "money", "expires", "depth")
 
 
-def is_its_field(name: str) -> bool:
+def is_authority_field(name: str) -> bool:
     return name.startswith(_OWN_FIELDS)
 
 
-def rules_in(form: Form) -> list[str]:
+def rule_rows(form: Form) -> list[str]:
     return _within_limit(form.rows("allow"))
 
 
-def authority_in(form: Form) -> dict[str, Any]:
+def read_authority(form: Form) -> dict[str, Any]:
     money = form.optional("money")
     return {
-        "allow": [_rule(form, at) for at in rules_in(form)],
+        "allow": [_rule(form, row) for row in rule_rows(form)],
         "deny": _list(form, "deny", values.names),
         "budget": _counters(form) | ({MONEY: money} if money else {}) or None,
         "expires": form.optional("expires"),
@@ -54,7 +54,7 @@ def authority_in(form: Form) -> dict[str, Any]:
 
 def authority_fields(authority: Scope, expires: str) -> dict[str, str]:
     fields = {
-        "deny": values.written(authority.deny, values.names, ", "),
+        "deny": values.to_text(authority.deny, values.names, ", "),
         "money": str(authority.money or ""),
         "expires": expires,
         "depth": str(authority.depth),
@@ -62,33 +62,35 @@ def authority_fields(authority: Scope, expires: str) -> dict[str, str]:
     for n, (name, count) in enumerate(authority.counters.items()):
         fields |= {f"counters.{n}.name": name, f"counters.{n}.count": str(count)}
     for n, rule in enumerate(_within_limit(list(authority.allow))):
-        own = {name: values.written(getattr(rule, name), *how) for name, how in _LISTS.items()}
+        own = {name: values.to_text(getattr(rule, name), *how) for name, how in _LISTS.items()}
         own["max_amount"] = str(rule.max_amount or "")
         rows = ((name, *row) for name, it in rule.arguments.items() for row in _rows_for(it))
         for m, (name, operator, text) in enumerate(rows):
-            own[f"arguments.{m}.name"] = values.written([name], values.argument_name)
+            own[f"arguments.{m}.name"] = values.to_text([name], values.argument_name)
             own |= {f"arguments.{m}.operator": operator, f"arguments.{m}.values": text}
         fields |= {f"allow.{n}.{name}": value for name, value in own.items()}
     return fields
 
 
 def require_editable(authority: Scope) -> None:
-    """Editing one field signs them all again, so each value must survive its field."""
+    """Check that each value survives its form field, since editing one signs them all again."""
     conditions = (it for rule in authority.allow for it in rule.arguments.values())
     choices = (str(each) for it in conditions for each in it.one_of or ())
     if any(re.search(r"[\n\r\0]", it) for it in choices) or any(
         name != name.strip() for name in authority.counters
     ):
-        raise Mistake("", "A value of this authority does not fit a field. Revise it from a file.")
+        raise FieldError(
+            "", "A value of this authority does not fit a field. Revise it from a file."
+        )
 
 
 def field_at(location: Location, form: Form) -> str:
-    """`location` is where in the authority core found a fault."""
+    """Return the form field for the location of a validation error in the authority."""
     match location:
         case ("allow", int(n), "arguments", *inner):
-            return _name_field(form, f"{rules_in(form)[n]}.arguments", inner)
+            return _name_field(form, f"{rule_rows(form)[n]}.arguments", inner)
         case ("allow", int(n), str(name), *_):
-            return f"{rules_in(form)[n]}.{name}"
+            return f"{rule_rows(form)[n]}.{name}"
         case ("budget", *inner):
             return "money" if inner[:1] == [MONEY] else _name_field(form, "counters", inner)
         case (str(name), *_):
@@ -97,52 +99,54 @@ def field_at(location: Location, form: Form) -> str:
 
 
 def _within_limit(rules: list[Any]) -> list[Any]:
-    if len(rules) > MOST_RULES:
-        raise InvalidInput(f"the builder takes up to {MOST_RULES} rules; use a packet file")
+    if len(rules) > MAX_RULES:
+        raise InvalidInput(f"the builder takes up to {MAX_RULES} rules; use a packet file")
     return rules
 
 
 def _name_field(form: Form, rows: str, location: list[str | int]) -> str:
-    fields = (f"{at}.name" for at in form.rows(rows))
+    fields = (f"{row}.name" for row in form.rows(rows))
     return next((it for it in fields if [form.optional(it)] == location[:1]), "")
 
 
 def _list(form: Form, field: str, reader: values.Reader) -> list[str]:
-    with blaming(field):
+    with errors_at(field):
         return reader(form[field])
 
 
 def _filled_rows(form: Form, rows: str, *parts: str) -> list[str]:
-    return [at for at in form.rows(rows) if any(form.optional(f"{at}.{it}") for it in parts)]
+    return [row for row in form.rows(rows) if any(form.optional(f"{row}.{it}") for it in parts)]
 
 
-def _rule(form: Form, at: str) -> dict[str, Any]:
-    form.required(f"{at}.capabilities", "Name what the receiver may do, such as repo.read.")
-    lists = {name: _list(form, f"{at}.{name}", reader) for name, (reader, _) in _LISTS.items()}
-    limits = {"arguments": _conditions(form, at), "max_amount": form.optional(f"{at}.max_amount")}
+def _rule(form: Form, row: str) -> dict[str, Any]:
+    form.required(f"{row}.capabilities", "Name what the receiver may do, such as repo.read.")
+    lists = {name: _list(form, f"{row}.{name}", reader) for name, (reader, _) in _LISTS.items()}
+    limits = {"arguments": _conditions(form, row), "max_amount": form.optional(f"{row}.max_amount")}
     return lists | limits
 
 
 def _conditions(form: Form, rule: str) -> dict[str, Condition]:
-    """Rows for one argument add up: to a range, or to a list of values of several types."""
+    """Combine the rows for each argument into a range, or a list of values of several types."""
     conditions: dict[str, Condition] = {}
     seen = set()
-    for at in _filled_rows(form, f"{rule}.arguments", "name", "operator", "values"):
-        form.required(f"{at}.name", "Name the argument, such as env.")
-        (name,) = _list(form, f"{at}.name", values.argument_name)
-        if (operator := form[f"{at}.operator"]) not in OPERATORS:
-            raise Mistake(f"{at}.operator", "Choose how the argument is compared.")
+    for row in _filled_rows(form, f"{rule}.arguments", "name", "operator", "values"):
+        form.required(f"{row}.name", "Name the argument, such as env.")
+        (name,) = _list(form, f"{row}.name", values.argument_name)
+        if (operator := form[f"{row}.operator"]) not in OPERATORS:
+            raise FieldError(f"{row}.operator", "Choose how the argument is compared.")
         if (name, operator) in seen:
-            raise Mistake(f"{at}.name", f"{quoted(name)} has such a condition already; keep one")
+            raise FieldError(
+                f"{row}.name", f"{quoted(name)} has such a condition already; keep one"
+            )
         seen.add((name, operator))
-        so_far = conditions[name].plain() if name in conditions else {}
-        with blaming(f"{at}.values"):
-            operands = _operands(operator, form[f"{at}.values"])
+        existing = conditions[name].plain() if name in conditions else {}
+        with errors_at(f"{row}.values"):
+            operands = _operands(operator, form[f"{row}.values"])
             if operator in ("min", "max"):
-                conditions[name] = Condition.of(so_far | {operator: operands[0]})
+                conditions[name] = Condition.of(existing | {operator: operands[0]})
             else:
-                choices = [*so_far.get("one_of", ()), *operands]
-                conditions[name] = Condition.of(so_far | {"one_of": choices})
+                choices = [*existing.get("one_of", ()), *operands]
+                conditions[name] = Condition.of(existing | {"one_of": choices})
     return conditions
 
 
@@ -169,10 +173,10 @@ def _number(text: str) -> int:
 
 
 def _rows_for(condition: Condition) -> Iterator[tuple[str, str]]:
-    """Each row's operator and values."""
+    """Yield the operator and values of each form row for a condition."""
     choices = condition.one_of or ()
     if (texts := [it for it in choices if isinstance(it, str)]) or condition.one_of == ():
-        yield "texts", values.written(texts, values.texts)
+        yield "texts", values.to_text(texts, values.texts)
     if numbers := [str(it) for it in choices if type(it) is int]:
         yield "numbers", "\n".join(numbers)
     yield from ((str(it).lower(), "") for it in choices if isinstance(it, bool))
@@ -181,14 +185,14 @@ def _rows_for(condition: Condition) -> Iterator[tuple[str, str]]:
 
 def _counters(form: Form) -> dict[str, Any]:
     counters: dict[str, Any] = {}
-    for at in _filled_rows(form, "counters", "name", "count"):
-        name = form.required(f"{at}.name", "Name what is counted, such as calls.")
+    for row in _filled_rows(form, "counters", "name", "count"):
+        name = form.required(f"{row}.name", "Name what is counted, such as calls.")
         if fold(name) == MONEY:
-            raise Mistake(f"{at}.name", "Give money as the Budget.")
+            raise FieldError(f"{row}.name", "Give money as the Budget.")
         if name in counters:
-            raise Mistake(f"{at}.name", f"{quoted(name)} has a limit already; keep one")
-        with blaming(f"{at}.count"):
-            counters[name] = _number(form.required(f"{at}.count", "Give the limit, such as 40."))
+            raise FieldError(f"{row}.name", f"{quoted(name)} has a limit already; keep one")
+        with errors_at(f"{row}.count"):
+            counters[name] = _number(form.required(f"{row}.count", "Give the limit, such as 40."))
         if counters[name] < 0:
-            raise Mistake(f"{at}.count", "A limit cannot be negative.")
+            raise FieldError(f"{row}.count", "A limit cannot be negative.")
     return counters

@@ -1,4 +1,4 @@
-"""The builder's fields: reading a draft from them, and filling them from a packet."""
+"""Read a packet draft from the builder's fields, and fill the fields from a packet."""
 
 import re
 from collections.abc import Iterator
@@ -19,21 +19,21 @@ from ...core.base.model import Location, cause_of
 from ...core.base.text import quoted
 from ...core.base.times import stamp
 from ...core.protocol.packet import Packet
-from ..forms import Form, Mistake, as_in_a_field, begins_like_json, blaming
+from ..forms import FieldError, Form, begins_like_json, errors_at, unix_newlines
 from ..rendering import pretty
 from . import values
-from .authority import authority_fields, authority_in, field_at, is_its_field
+from .authority import authority_fields, field_at, is_authority_field, read_authority
 
 _TEXTS = ("receiver", "goal", "reason", "mode", "verifier", "deadline")
 _LISTS = ("criteria", "constraints")
 
 
-def draft_in(form: Form, template: Template | None, **instead: object) -> PacketDraft:
+def read_draft(form: Form, template: Template | None, **overrides: object) -> PacketDraft:
     data: dict[str, Any] = {name: form.optional(name) for name in _TEXTS}
     data |= {name: form.lines(name) for name in _LISTS}
     data["context"] = form.content("context")
     if template is None:
-        data["authority"] = instead.get("authority") or authority_in(form)
+        data["authority"] = overrides.get("authority") or read_authority(form)
     else:
         data["template"] = {
             "name": template.name,
@@ -41,25 +41,25 @@ def draft_in(form: Form, template: Template | None, **instead: object) -> Packet
             "with": dict(_values(form, template)),
         }
     try:
-        return PacketDraft.model_validate(data | instead)
+        return PacketDraft.model_validate(data | overrides)
     except ValidationError as error:
         location, message = cause_of(error.errors()[0])
-        raise Mistake(_field_at(location, form), message) from None
+        raise FieldError(_field_at(location, form), message) from None
 
 
-def field_named_in(error: InvalidInput) -> Mistake:
-    """For what shows only once the draft is a packet. Such an error begins with its place."""
+def to_field_error(error: InvalidInput) -> FieldError:
+    """Find the field for an error in building the packet. Its message begins with a location."""
     place, _, message = str(error).partition(": ")
     if found := re.fullmatch(r"parameters\.(\w+): (.*)", message):
-        return Mistake(f"with.{found[1]}", found[2].removesuffix("; give it under `with`"))
+        return FieldError(f"with.{found[1]}", found[2].removesuffix("; give it under `with`"))
     if found := re.search(r': ((\w+) is ".*not one plain value.*)', message):
-        return Mistake(f"with.{found[2]}", found[1])
+        return FieldError(f"with.{found[2]}", found[1])
     if (field := re.split(r"[.\[]", place.removeprefix("packet."))[0]) in (*_TEXTS, *_LISTS):
-        return Mistake(field, message)
-    return Mistake("template" if place.startswith("the template") else "", str(error))
+        return FieldError(field, message)
+    return FieldError("template" if place.startswith("the template") else "", str(error))
 
 
-def fields_of(packet: Packet, context: object) -> Form:
+def packet_fields(packet: Packet, context: object) -> Form:
     form = Form({name: getattr(packet, name) or "" for name in _TEXTS if name != "deadline"})
     form |= {name: "\n".join(map(_on_one_line, getattr(packet, name))) for name in _LISTS}
     form["deadline"] = stamp(packet.deadline) if packet.deadline else ""
@@ -69,30 +69,30 @@ def fields_of(packet: Packet, context: object) -> Form:
     return form
 
 
-def modest_start(held: Scope) -> dict[str, str]:
-    """Little that is asked for by default: one capability, with no money, data or recipients."""
+def default_fields(held: Scope) -> dict[str, str]:
+    """Return narrow default fields: one capability, with no money, data or recipients."""
     bare = {"data": (), "recipients": (), "max_amount": None}
     allow = [rule.but(capabilities=rule.capabilities[-1:], **bare) for rule in held.allow[:1]]
     counters = Budget.of({name: min(count, 10) for name, count in held.counters.items()})
     return authority_fields(held.but(allow=allow, budget=counters, depth=0), "1h")
 
 
-def touched(form: Form, original: Form) -> set[str]:
-    """The keys of a packet whose fields were changed. Not every value survives a field."""
-    names = {it for it in form | original if as_in_a_field(form[it]) != as_in_a_field(original[it])}
+def changed_keys(form: Form, original: Form) -> set[str]:
+    """Return the packet keys whose fields changed. Not every value survives a form field."""
+    names = {it for it in form | original if unix_newlines(form[it]) != unix_newlines(original[it])}
     keys = names & {*_TEXTS, *_LISTS, "context"}
-    of_the_authority = "template" in names or any(map(is_its_field, names))
-    return keys | {"authority", "template"} if of_the_authority else keys
+    authority_changed = "template" in names or any(map(is_authority_field, names))
+    return keys | {"authority", "template"} if authority_changed else keys
 
 
 def edited_list(lines: tuple[str, ...], before: tuple[str, ...]) -> tuple[str, ...]:
-    """A line that was left alone stands for the item that it showed, line breaks included."""
+    """Map each unchanged line back to its original item, which may have line breaks."""
     shown = {_on_one_line(item): item for item in before}
     return tuple(shown.get(line, line) for line in lines)
 
 
 def edited_context(form: Form, before: object) -> object:
-    """Text that looks like JSON stays text, and a bare number stays a number."""
+    """Read the context, and keep its type: JSON-like text stays text, and a number a number."""
     if isinstance(before, str) and begins_like_json(before.strip()):
         return form.optional("context")
     if isinstance(before, int | float):
@@ -108,13 +108,13 @@ def _on_one_line(text: str) -> str:
 def _values(form: Form, template: Template) -> Iterator[tuple[str, Choice]]:
     for name, parameter in template.parameters.items():
         if text := form.optional(f"with.{name}"):
-            with blaming(f"with.{name}"):
+            with errors_at(f"with.{name}"):
                 value = _value(text, parameter)
             yield name, value
 
 
 def _value(text: str, parameter: Parameter) -> Choice:
-    """A field holds only text, so a value takes the type of the parameter's own examples."""
+    """Convert a field's text to the type of the parameter's own example values."""
     sample = parameter.sample
     for known in (sample, *(parameter.one_of or ())):
         if known is not None and pretty(known) == text:

@@ -1,4 +1,4 @@
-"""What the builder's form would sign, and how that would be judged."""
+"""Draft the packet that the builder's form would sign, and evaluate it for the preview."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,26 +31,26 @@ from ...core.views.replies import Status
 from ...ledger import read
 from ...ledger.lookups import Stored
 from ...ledger.read import Paging, Reader
-from ..drafting import drafted
-from ..forms import Form, Mistake
-from ..pages.changes import changes_for
-from ..pages.handoffs import authority_of
+from ..drafting import draft_command
+from ..forms import FieldError, Form
+from ..pages.changes import load_changes
+from ..pages.handoffs import load_authority
 from ..pages.transitions import require_as_shown
-from ..request_context import Visit
+from ..request_context import RequestContext
 from . import form as fields
 from .authority import require_editable
 
-NOBODY_YET = "the-receiver"
+NO_RECEIVER = "the-receiver"
 
-_OFFERED = Paging(200, None)
+_PAGING = Paging(200, None)
 
 
 @dataclass(frozen=True)
 class Choices:
     parents: dict[str, Holding]
-    """The grants that the person holds or answers for. For a revision, its parent alone."""
+    """The grants that the person holds or is responsible for. In a revision, only its parent."""
     templates: dict[str, Template]
-    """By name and version, so that a newer one never takes the place of the one previewed."""
+    """Keyed by name and version, so that a newer version never replaces the previewed one."""
     names: list[str]
     revised: Status | None
 
@@ -75,8 +75,8 @@ class Plan:
         return self.batch.submissions[0].attachments or ()
 
     @property
-    def from_signing(self) -> dict[str, str]:
-        """The times that count from the signature, in words. The parent's end cuts one short."""
+    def relative_times(self) -> dict[str, str]:
+        """Describe the times that count from signing, unless the parent's expiry comes first."""
         durations = self.proposal.durations.plain() if self.proposal.durations else {}
         times = {"expires": self.packet.authority.expires, "deadline": self.packet.due}
         return {
@@ -86,17 +86,17 @@ class Plan:
         }
 
 
-def choices_for(db: Connection, reader: Reader, form: Form) -> Choices:
+def load_choices(db: Connection, reader: Reader, form: Form) -> Choices:
     name, revised = reader.identity.name, None
     if form["revise"]:
         revised = read.handoffs.status(db, reader, valid_handoff_id(form["revise"]))
         parents = [holding_of(Stored(db, reader.tenant), revised.packet.parent.id)]
     else:
-        grants = read.registry.list_grants(db, reader, _OFFERED, now(), theirs=True).items
+        grants = read.registry.list_grants(db, reader, _PAGING, now(), theirs=True).items
         parents = [it.holding for it in sorted(grants, key=lambda it: it.terms.holder == name)]
     every = {
         f"{it.name}, version {it.version}": it
-        for it in reversed(read.registry.list_templates(db, reader, _OFFERED).items)
+        for it in reversed(read.registry.list_templates(db, reader, _PAGING).items)
     }
     offered = {*{it.name: key for key, it in every.items()}.values(), form["template"]}
     return Choices(
@@ -107,11 +107,11 @@ def choices_for(db: Connection, reader: Reader, form: Form) -> Choices:
     )
 
 
-async def plan_of(visit: Visit, form: Form) -> Plan:
-    """The preview and the signature both come from here, so they are of the same packet."""
-    choices = await visit.read(choices_for, form)
+async def make_plan(req: RequestContext, form: Form) -> Plan:
+    """Draft the command. Preview and signing both use this, so they get the same packet."""
+    choices = await req.read(load_choices, form)
     if (parent := choices.parents.get(form["parent"])) is None:
-        raise Mistake("parent", "Choose a sender whose grant is still live.")
+        raise FieldError("parent", "Choose a sender whose grant is still live.")
 
     async def create(client: Client) -> None:
         terms = _draft(form, choices).but(sender=parent.holder, parent=parent.id).fields()
@@ -120,18 +120,18 @@ async def plan_of(visit: Visit, form: Form) -> Plan:
     async def revise(client: Client) -> None:
         handoff = await client.get(form["revise"])
         require_as_shown(handoff.status, form)
-        require_part(handoff.status, "revise", visit.me)
+        require_part(handoff.status, "revise", req.me)
         require_state(handoff.status, "revise", now())
         before, context = handoff.packet, await handoff.context()
-        touched = fields.touched(form, fields.fields_of(before, context))
-        if "authority" in touched and not form["template"]:
+        changed = fields.changed_keys(form, fields.packet_fields(before, context))
+        if "authority" in changed and not form["template"]:
             require_editable(before.authority)
-        kept = {} if "authority" in touched else {"authority": before.authority.plain()}
+        kept = {} if "authority" in changed else {"authority": before.authority.plain()}
         draft = _draft(Form(form | {"context": ""}), choices, **kept)
-        changes = {name: getattr(draft, name) for name in touched}
-        for name in touched & {"criteria", "constraints"}:
+        changes = {name: getattr(draft, name) for name in changed}
+        for name in changed & {"criteria", "constraints"}:
             changes[name] = fields.edited_list(changes[name], getattr(before, name))
-        if "context" in touched:
+        if "context" in changed:
             changes["context"] = fields.edited_context(form, context)
         use, rules = before.template, changes.get("authority")
         if use and rules and await _is_within(client, use, rules, parent):
@@ -140,27 +140,29 @@ async def plan_of(visit: Visit, form: Form) -> Plan:
 
     try:
         plan = Plan(
-            await drafted(visit, revise if form["revise"] else create), parent, choices.revised
+            await draft_command(req, revise if form["revise"] else create), parent, choices.revised
         )
     except InvalidInput as error:
-        raise fields.field_named_in(error) from None
+        raise fields.to_field_error(error) from None
     if plan.packet.due <= now():
-        raise Mistake("deadline" if plan.packet.deadline else "expires", "That lies in the past.")
+        raise FieldError(
+            "deadline" if plan.packet.deadline else "expires", "That lies in the past."
+        )
     return plan
 
 
-def judged(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
+def evaluate_plan(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
     stored, packet, held = Stored(db, reader.tenant), plan.packet, plan.parent.authority
-    root = authority_of(db, reader, stored.chain(plan.parent.id)[0].id)
+    root = load_authority(db, reader, stored.chain(plan.parent.id)[0].id)
     receiver = stored.members([packet.receiver]).get(packet.receiver)
-    objection = _objection_to(db, reader, plan)
+    objection = _predict_refusal(db, reader, plan)
     short = {each.facet for each in objection.violations} if objection else set()
     sides = [_as_previewed(it, plan) for it in side_by_side(root, held, packet.authority)]
-    ruling = judge(read.registry.policy(db, reader), packet.matter(receiver))
+    decision = judge(read.registry.policy(db, reader), packet.matter(receiver))
     return {
-        "previewed": _preview_digest(plan, ruling),
+        "previewed": _preview_digest(plan, decision),
         "objection": objection,
-        "ruling": ruling,
+        "ruling": decision,
         "sides": [it._replace(standing="exceeded") if it.facet in short else it for it in sides],
         "examples": refused_below(held, packet.authority, now()),
         "changes": _changes(db, reader, plan),
@@ -170,24 +172,24 @@ def judged(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
 def _changes(db: Connection, reader: Reader, plan: Plan) -> list[Change]:
     if not plan.revised:
         return []
-    packets, words = (plan.revised.packet, plan.packet), plan.from_signing
+    packets, words = (plan.revised.packet, plan.packet), plan.relative_times
     times = {"authority.expires": words.get("expires"), "deadline": words.get("deadline")}
     return [
         it.but(added=(times[it.key],)) if times.get(it.key) else it
-        for it in changes_for(db, reader, plan.revised.id, packets, plan.attachments)
+        for it in load_changes(db, reader, plan.revised.id, packets, plan.attachments)
     ]
 
 
 def _as_previewed(row: Row, plan: Plan) -> Row:
-    words = plan.from_signing.get("expires") if row.facet is Facet.EXPIRES else None
+    words = plan.relative_times.get("expires") if row.facet is Facet.EXPIRES else None
     return row._replace(sides=(*row.sides[:-1], [Entry(words)])) if words else row
 
 
-def _preview_digest(plan: Plan, ruling: Ruling) -> str:
-    """Of all that a preview shows. The form sends it back, and any other plan is refused.
+def _preview_digest(plan: Plan, decision: Ruling) -> str:
+    """Digest all that a preview shows. The form sends it back, and any other plan is refused.
 
-    It leaves out what differs at each drafting: the context's salt, and the times that were worked
-    out from durations, for which the durations stand.
+    It omits what differs between drafts: the context's salt, and the times that are computed from
+    durations. The durations are included instead.
     """
     durations = plan.proposal.durations.plain() if plan.proposal.durations else {}
     packet = plan.packet.plain()
@@ -195,11 +197,11 @@ def _preview_digest(plan: Plan, ruling: Ruling) -> str:
     for name in durations:
         del (packet["authority"] if name == "expires" else packet)[name]
     shown = [plan.proposal.subject, packet, durations, plan.parent.authority.plain()]
-    return digest(canonical([*shown, ruling.plain()]))
+    return digest(canonical([*shown, decision.plain()]))
 
 
-def _objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
-    """So that nobody is asked to sign what would be refused."""
+def _predict_refusal(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
+    """Predict a refusal, so that nobody is asked to sign what would be refused."""
     packet, parent = plan.packet, plan.parent
     if violations := compare(parent.authority, packet.authority, packet.sender, packet.receiver):
         detail = f"the handoff asks for more than {packet.sender} holds"
@@ -208,24 +210,24 @@ def _objection_to(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
     more = difference(amounts_of(packet.authority.budget), held)
     try:
         require_room(parent, Stored(db, reader.tenant).balances(parent.id), more)
-    except Refused as no:
-        return no.refusal
+    except Refused as error:
+        return error.refusal
     return None
 
 
 def _draft(form: Form, choices: Choices, **kept: object) -> PacketDraft:
-    """What is still blank has a stand-in, so that the authority can be judged before the rest."""
+    """Read the draft. Blank fields get placeholders, so that the authority can be checked first."""
     template = choices.templates.get(form["template"])
     if form["template"] and template is None:
-        raise Mistake("template", "There is no such template.")
-    blanks = {"goal": "The goal", "receiver": NOBODY_YET}
-    stand_ins = {name: text for name, text in blanks.items() if not form[name]}
-    draft = fields.draft_in(form, template, **stand_ins, **kept)
+        raise FieldError("template", "There is no such template.")
+    blanks = {"goal": "The goal", "receiver": NO_RECEIVER}
+    placeholders = {name: text for name, text in blanks.items() if not form[name]}
+    draft = fields.read_draft(form, template, **placeholders, **kept)
     for part in ("receiver", "verifier"):
         if form.optional(part) and (name := getattr(draft, part)) not in choices.names:
             what = "group" if group_in(name) else "identity"
             guess = GROUP + name if GROUP + name in choices.names else nearest(name, choices.names)
-            raise Mistake(part, f"There is no {what} {name}." + f" Is it {guess}?" * bool(guess))
+            raise FieldError(part, f"There is no {what} {name}." + f" Is it {guess}?" * bool(guess))
     return draft
 
 

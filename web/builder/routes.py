@@ -1,4 +1,4 @@
-"""The builder: a packet written in a form, judged while it is typed, and signed in the browser."""
+"""The builder's routes: show the form, preview it as it is typed, and draft the command to sign."""
 
 from typing import Any
 
@@ -9,39 +9,39 @@ from ...client._transport.signer import fresh_key
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.model import HandoffId
 from ...ledger import read
-from ..drafting import to_sign
-from ..forms import Form, Mistake, TheForm
+from ..drafting import signing_request
+from ..forms import FieldError, Form, FormDep
 from ..pages.transitions import as_shown
-from ..rendering import hidden_in, render
-from ..request_context import TheVisit, Visit
+from ..rendering import hidden_characters, render
+from ..request_context import RequestContext, RequestDep
 from . import form as fields
-from .authority import MOST_RULES, OPERATORS, rules_in
-from .preview import NOBODY_YET, Choices, choices_for, judged, plan_of
+from .authority import MAX_RULES, OPERATORS, rule_rows
+from .preview import NO_RECEIVER, Choices, evaluate_plan, load_choices, make_plan
 
 router = APIRouter(prefix="/build")
 
 
 @router.get("")
 async def show_builder(
-    request: Request, visit: TheVisit, revise: HandoffId | None = None
+    request: Request, req: RequestDep, revise: HandoffId | None = None
 ) -> Response:
     form = Form(revise=revise or "", key=fresh_key())
-    choices = await visit.read(choices_for, form)
+    choices = await req.read(load_choices, form)
     if status := choices.revised:
-        context = (await visit.read(read.handoffs.attachments, status.id)).context
-        typed = fields.fields_of(status.packet, context and context.content)
+        context = (await req.read(read.handoffs.attachments, status.id)).context
+        typed = fields.packet_fields(status.packet, context and context.content)
         form |= typed | {"shown": as_shown(status)}
     elif first := next(iter(choices.parents.values()), None):
-        form |= fields.modest_start(first.authority) | {"parent": first.id}
-        if not visit.sandbox and first.holder != visit.me.name:  # its agent may not be watching
-            form["verifier"] = visit.me.name
-    return render(request, "builder.html", **_fields(form, choices), **await _preview(visit, form))
+        form |= fields.default_fields(first.authority) | {"parent": first.id}
+        if not req.sandbox and first.holder != req.me.name:  # its agent may not be watching
+            form["verifier"] = req.me.name
+    return render(request, "builder.html", **_fields(form, choices), **await _preview(req, form))
 
 
 @router.post("/form")
-async def redraw_form(request: Request, form: TheForm, visit: TheVisit) -> Response:
-    """With a row more or less, or with another template's parameters."""
-    choices = await visit.read(choices_for, form)
+async def redraw_form(request: Request, form: FormDep, req: RequestDep) -> Response:
+    """Render the form again with a row added or removed, or with another template's parameters."""
+    choices = await req.read(load_choices, form)
     if rows := form["add"]:
         last = max((int(it.rpartition(".")[2]) for it in form.rows(rows)), default=-1)
         form[f"{rows}.{last + 1}.name"] = ""
@@ -51,16 +51,16 @@ async def redraw_form(request: Request, form: TheForm, visit: TheVisit) -> Respo
 
 
 @router.post("/preview")
-async def preview(request: Request, form: TheForm, visit: TheVisit) -> Response:
-    return render(request, "parts/builder_preview.html", **await _preview(visit, form))
+async def preview(request: Request, form: FormDep, req: RequestDep) -> Response:
+    return render(request, "parts/builder_preview.html", **await _preview(req, form))
 
 
 @router.post("/draft")
-async def draft_packet(form: TheForm, visit: TheVisit) -> Response:
+async def draft_packet(form: FormDep, req: RequestDep) -> Response:
     form.required("goal", "Say what the receiver is to do.")
     form.required("receiver", "Choose who gets the work.")
-    plan = await plan_of(visit, form)
-    current = await visit.read(judged, plan)
+    plan = await make_plan(req, form)
+    current = await req.read(evaluate_plan, plan)
     if objection := current["objection"]:
         raise Refused(objection)
     if form["previewed"] != current["previewed"]:
@@ -69,24 +69,26 @@ async def draft_packet(form: TheForm, visit: TheVisit) -> Response:
             "the preview did not show what would be signed",
             "The form, the grant or the policy has changed. Read the new preview, then sign.",
         )
-    then = f"{visit.base}/handoffs/{plan.batch.first.subject}/request"
-    return JSONResponse(to_sign(plan.batch.request.commands[0], visit.key, then))
+    then = f"{req.base}/handoffs/{plan.batch.first.subject}/request"
+    return JSONResponse(signing_request(plan.batch.request.commands[0], req.key, then))
 
 
 def _fields(form: Form, choices: Choices) -> dict[str, Any]:
     template = choices.templates.get(form["template"])
-    offered = {"choices": choices, "operators": OPERATORS, "most_rules": MOST_RULES}
-    return {"form": form, "rules": rules_in(form), "chosen": template, **offered}
+    offered = {"choices": choices, "operators": OPERATORS, "max_rules": MAX_RULES}
+    return {"form": form, "rules": rule_rows(form), "chosen": template, **offered}
 
 
-async def _preview(visit: Visit, form: Form) -> dict[str, Any]:
+async def _preview(req: RequestContext, form: Form) -> dict[str, Any]:
     try:
-        plan = await plan_of(visit, form)
-    except Mistake as mistake:
-        return {"mistake": mistake}
-    except Refused as no:
-        return {"mistake": Mistake("", f"{no.refusal.detail}.")}
-    hidden = {name: "".join(found) for name, text in form.items() if (found := hidden_in(text))}
-    receiver = plan.packet.receiver.replace(NOBODY_YET, "")
+        plan = await make_plan(req, form)
+    except FieldError as error:
+        return {"mistake": error}
+    except Refused as error:
+        return {"mistake": FieldError("", f"{error.refusal.detail}.")}
+    hidden = {
+        name: "".join(found) for name, text in form.items() if (found := hidden_characters(text))
+    }
+    receiver = plan.packet.receiver.replace(NO_RECEIVER, "")
     shown = {"mistake": None, "plan": plan, "hidden": hidden, "receiver": receiver}
-    return shown | await visit.read(judged, plan)
+    return shown | await req.read(evaluate_plan, plan)

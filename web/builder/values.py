@@ -1,4 +1,4 @@
-"""Lists of values in a text field. A value that could be read in two ways must be in quotes."""
+"""Parse and format lists of values in a text field. An ambiguous value must be quoted."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ Reader = Callable[[str], list[str]]
 
 # A backslash is ordinary, for Windows paths. A quote inside the quotes is doubled, as in CSV.
 _QUOTED = re.compile(r""""(?:[^"]|"")*+"|'(?:[^']|'')*+\'""")
-_PASTED = r"""^["'`\[\u2018\u201c]"""  # a list or a quotation from somewhere else
+_PASTED = r"""^["'`\[\u2018\u201c]"""  # a list or a quotation pasted from elsewhere
 _NAME_IN_A_LIST = re.compile(rf"\s*+({_QUOTED.pattern}(?=\s*+(?:[,;]|\Z))|[^,;\n]++)")
 _UNCLEAR_NAME = re.compile(rf"{_PASTED}|^[-!~]|[\s()\[\]{{}}|&]")
 _UNCLEAR_PATTERN = re.compile(rf"{_PASTED}|^[!]|[\s,;|]")
@@ -19,7 +19,7 @@ _UNCLEAR_PARAMETER = re.compile(rf"{_PASTED}|[,;]\s|\sor\s")
 
 
 def names(text: str) -> list[str]:
-    """Capabilities or data classes, with commas between them."""
+    """Parse capabilities or data classes, separated by commas."""
     advice = "is not one plain name. List only names, with commas between them"
     return [
         _value(name, _UNCLEAR_NAME, advice)
@@ -29,7 +29,7 @@ def names(text: str) -> list[str]:
 
 
 def patterns(text: str) -> list[str]:
-    """Resources or recipients, one a line."""
+    """Parse resources or recipients, one per line."""
     advice = "could be several. Put each on a line of its own"
     return [
         _value(item, _UNCLEAR_PATTERN, advice)
@@ -53,13 +53,13 @@ def parameter(text: str) -> str:
 
 
 def lines(text: str) -> list[str]:
-    """Also as pasted from a YAML or JSON list."""
+    """Split text into items, one per line. Also accept a pasted YAML or JSON list."""
     items = (line.strip().removeprefix("- ").removesuffix(",") for line in text.split("\n"))
     return [item.strip() for item in items if item.strip()]
 
 
-def written(values: Iterable[str], reader: Reader, between: str = "\n") -> str:
-    """The text that `reader` reads as exactly these values."""
+def to_text(values: Iterable[str], reader: Reader, between: str = "\n") -> str:
+    """Return the text that `reader` parses to exactly these values."""
     return between.join(
         value if _is_plain(value, reader) else '"' + value.replace('"', '""') + '"'
         for value in values
@@ -82,8 +82,7 @@ def _value(text: str, unclear: re.Pattern[str], advice: str) -> str:
 
 
 def _names_in(item: str) -> list[str]:
-    """Words such as `not` and `except` must not pass for names, so a space alone divides only
-    names that have a dot."""
+    """Split on spaces only between dotted names, so that `not` or `except` never becomes a name."""
     words = item.split()
     listed = [word for word in words if word.lower() not in ("and", "or")]
     is_joined = len(words) - len(listed) >= len(listed) - 1

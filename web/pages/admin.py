@@ -1,4 +1,4 @@
-"""The admin's page: who and what the tenant has; inviting and revoking."""
+"""The admin page: list the tenant's identities, grants and settings; invite and revoke."""
 
 from collections import defaultdict
 from typing import Any
@@ -25,60 +25,60 @@ from ...ledger.lookups import Stored
 from ...ledger.read import Paging, Reader
 from ..auth.new_keys import NewKey
 from ..builder.values import names
-from ..drafting import drafted, to_sign
-from ..forms import TheForm, blaming
+from ..drafting import draft_command, signing_request
+from ..forms import FormDep, errors_at
 from ..rendering import render
-from ..request_context import TheVisit
-from .transitions import reason_in
+from ..request_context import RequestDep
+from .transitions import read_reason
 
 router = APIRouter(prefix="/admin")
 
-_MOST = 200  # of each list
+_MAX_ITEMS = 200  # of each list
 
 
 @router.get("")
 async def show_admin(
-    request: Request, visit: TheVisit, q: str = "", used: str = "", drawn: str = ""
+    request: Request, req: RequestDep, q: str = "", used: str = "", drawn: str = ""
 ) -> Response:
-    shown = await visit.read(_overview, q[:100].strip().lower())
-    last = await visit.read(_joining_since, valid_name(used), drawn) if used else None
+    shown = await req.read(_overview, q[:100].strip().lower())
+    last = await req.read(_used_since, valid_name(used), drawn) if used else None
     return render(request, "admin.html", **shown, used=last)
 
 
 @router.post("/revoke")
-async def draft_revocation(form: TheForm, visit: TheVisit) -> Response:
-    what, reason, key = form["what"], reason_in(form), form.optional("public_key")
-    with blaming("reason"):
-        batch = await drafted(
-            visit, lambda it: it.revoke_key(what, key, reason) if key else it.revoke(what, reason)
+async def draft_revocation(form: FormDep, req: RequestDep) -> Response:
+    what, reason, key = form["what"], read_reason(form), form.optional("public_key")
+    with errors_at("reason"):
+        batch = await draft_command(
+            req, lambda it: it.revoke_key(what, key, reason) if key else it.revoke(what, reason)
         )
-    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+    return JSONResponse(signing_request(batch.request.commands[0], req.key, "/admin"))
 
 
 @router.post("/uninvite")
-async def draft_withdrawal(form: TheForm, visit: TheVisit) -> Response:
+async def draft_withdrawal(form: FormDep, req: RequestDep) -> Response:
     name = valid_name(form["name"])
-    # Its user may have opened another link since, whose withdrawal would hide that it was used.
-    if visit.me.is_admin and (used := await visit.read(_joining_since, name, form["drawn"])):
+    # The user may have opened another link since. Withdrawing that would hide the first one's use.
+    if req.me.is_admin and (used := await req.read(_used_since, name, form["drawn"])):
         raise nothing_to_withdraw(name, used)
-    batch = await drafted(visit, lambda client: client.uninvite(name))
-    return JSONResponse(to_sign(batch.request.commands[0], visit.key, "/admin"))
+    batch = await draft_command(req, lambda client: client.uninvite(name))
+    return JSONResponse(signing_request(batch.request.commands[0], req.key, "/admin"))
 
 
 @router.post("/invite")
-async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
-    """The browser has made the invitation's key, and keeps its secret from us."""
-    require_admin(visit.me, "invite another")
-    with blaming("name"):
+async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
+    """Draft an invitation. The browser has created its key, and never sends us the secret."""
+    require_admin(req.me, "invite another")
+    with errors_at("name"):
         name = valid_name(form.required("name", "Give a name, such as omar."))
-    with blaming("expires"):
+    with errors_at("expires"):
         life = life_of(form.optional("expires") or "24h")
-    with blaming("groups"):
+    with errors_at("groups"):
         groups = [valid_name(each) for each in names(form["groups"])]
     roles = [role for role in Role if form[f"role.{role}"]]
     wanted = {"kind": form["kind"], "roles": roles, "groups": groups}
     key = NewKey(ed25519=form["ed25519"]).plain_key()
-    known = await visit.read(lambda db, reader: lookups.identity(db, reader.tenant, name))
+    known = await req.read(lambda db, reader: lookups.identity(db, reader.tenant, name))
 
     async def work(client: Client) -> None:
         signer = client._session.signer
@@ -90,13 +90,13 @@ async def draft_invitation(form: TheForm, visit: TheVisit) -> Response:
             (command,) = invitation(signer, name, known, wanted, key, life).commands
         await client._connection.send(command)
 
-    with blaming("name"):
-        batch = await drafted(visit, work)
-    return JSONResponse(to_sign(batch.request.commands[0], visit.key))
+    with errors_at("name"):
+        batch = await draft_command(req, work)
+    return JSONResponse(signing_request(batch.request.commands[0], req.key))
 
 
-def _joining_since(db: Connection, reader: Reader, name: str, drawn: str) -> Joining | None:
-    """The use of a link or code for `name`, since a page was `drawn`."""
+def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> Joining | None:
+    """Return the last use of an invitation for `name`, if the page was rendered before it."""
     last = Stored(db, reader.tenant).last_joining(name)
     return last if last and drawn and last.at >= instant(drawn) else None
 
@@ -112,13 +112,13 @@ def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
             groups[group].append(member.name)
     members = [it for it in everyone if words in " ".join((it.name, *it.groups, *it.roles))]
     holder = words if any(it.name == words for it in members) else None
-    grants = read.registry.list_grants(db, reader, Paging(_MOST, None), now(), holder=holder)
-    templates = read.registry.list_templates(db, reader, Paging(_MOST, None)).items
+    grants = read.registry.list_grants(db, reader, Paging(_MAX_ITEMS, None), now(), holder=holder)
+    templates = read.registry.list_templates(db, reader, Paging(_MAX_ITEMS, None)).items
     policy = read.registry.policy(db, reader)
     return {
         "words": words,
-        "members": members[:_MOST],
-        "more_members": len(members) > _MOST,
+        "members": members[:_MAX_ITEMS],
+        "more_members": len(members) > _MAX_ITEMS,
         "invitations": invitations.still_open(db, reader.tenant),
         "groups": dict(sorted(groups.items())),
         "grants": [(it, facets(it.terms.authority)) for it in grants.items],

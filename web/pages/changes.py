@@ -12,19 +12,19 @@ from ...ledger import read
 from ...ledger.read import Reader
 
 
-def changes_for(
+def load_changes(
     db: Connection,
     reader: Reader,
     handoff_id: str,
     packets: tuple[Packet, Packet],
-    drafted: Sequence[Attachment] = (),
+    unsigned: Sequence[Attachment] = (),
 ) -> tuple[Change, ...]:
-    """`drafted` holds the context of a revision that is not signed yet."""
-    stored = set(contexts_to_compare(*packets)) - {each.digest for each in drafted}
+    """Return what a revision changed, for this reader. `unsigned` holds a draft's context."""
+    stored = set(contexts_to_compare(*packets)) - {each.digest for each in unsigned}
     try:
         contexts = [read.contexts.context(db, reader, handoff_id, it) for it in stored]
-    except Refused as no:
-        if no.code not in (Code.NOT_ALLOWED, Code.ERASED):
+    except Refused as error:
+        if error.code not in (Code.NOT_ALLOWED, Code.ERASED):
             raise
-        return changes_between(*packets, unread=no.refusal.detail)
-    return changes_between(*packets, [*contexts, *drafted])
+        return changes_between(*packets, unread=error.refusal.detail)
+    return changes_between(*packets, [*contexts, *unsigned])

@@ -1,4 +1,4 @@
-"""The pages of one handoff: its overview, its request, and the check of its record."""
+"""The pages of one handoff: its overview, its request, and the verification of its record."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,14 +23,13 @@ from ...core.state.lifecycle import SENT_BACK, State
 from ...core.views.changes import last_revision
 from ...core.views.inbox import moves_of
 from ...core.views.selection import Selection
-from ...ledger import lookups
-from ...ledger import read as reads
+from ...ledger import lookups, read
 from ...ledger.lookups import Stored
 from ...ledger.read import Paging, Reader
 from ...ledger.write.appending import last_cursor
 from ..rendering import render
-from ..request_context import TheVisit
-from .changes import changes_for
+from ..request_context import RequestDep
+from .changes import load_changes
 from .transitions import as_shown
 
 R = TypeVar("R")
@@ -42,21 +41,21 @@ _REPORTS_SHOWN = 10
 
 
 @router.get("/handoffs/{handoff_id}")
-async def show_handoff(request: Request, handoff_id: HandoffId, visit: TheVisit) -> Response:
-    return render(request, "handoff.html", **await visit.read(_overview, handoff_id))
+async def show_handoff(request: Request, handoff_id: HandoffId, req: RequestDep) -> Response:
+    return render(request, "handoff.html", **await req.read(_overview, handoff_id))
 
 
 @router.get("/handoffs/{handoff_id}/request")
-async def show_request(request: Request, handoff_id: HandoffId, visit: TheVisit) -> Response:
-    return render(request, "request.html", **await visit.read(_request, handoff_id))
+async def show_request(request: Request, handoff_id: HandoffId, req: RequestDep) -> Response:
+    return render(request, "request.html", **await req.read(_request, handoff_id))
 
 
 @router.get("/handoffs/{handoff_id}/checks")
-async def check_handoff(request: Request, handoff_id: HandoffId, visit: TheVisit) -> Response:
-    """The same as `handoff verify-bundle`, on a fresh export."""
-    service = visit.site.service
-    bundle = await exported(service, visit.reader, Selection(link=handoff_id))
-    trust = await service.ledger.read(lookups.trust, visit.reader.tenant)
+async def check_handoff(request: Request, handoff_id: HandoffId, req: RequestDep) -> Response:
+    """Run the checks of `handoff verify-bundle` on a fresh export."""
+    service = req.site.service
+    bundle = await exported(service, req.reader, Selection(link=handoff_id))
+    trust = await service.ledger.read(lookups.trust, req.reader.tenant)
     assert trust, "its reader is enrolled"
     try:
         checked = await asyncio.to_thread(check_export, bundle, trust)
@@ -66,71 +65,71 @@ async def check_handoff(request: Request, handoff_id: HandoffId, visit: TheVisit
     return render(request, "parts/checks.html", 200, failure=None, handoff_id=handoff_id, **found)
 
 
-def heading(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
-    """What each of a handoff's pages has on top."""
-    status = reads.handoffs.status(db, reader, handoff_id)
-    *above, _ = reads.chains.chain(db, reader, handoff_id)
+def load_heading(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
+    """Load the values for the heading that all of a handoff's pages share."""
+    status = read.handoffs.status(db, reader, handoff_id)
+    *above, _ = read.chains.chain(db, reader, handoff_id)
     return {
         "handoff": status,
         "above": above,
         "shown": as_shown(status),
-        "moves": moves_of(reader.identity, status, above, now()),
+        "verbs": moves_of(reader.identity, status, above, now()),
         "cursor": last_cursor(db, reader.tenant),
     }
 
 
-def events_of(db: Connection, reader: Reader, handoff_id: str) -> list[Event]:
-    page = reads.handoffs.list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None))
+def load_events(db: Connection, reader: Reader, handoff_id: str) -> list[Event]:
+    page = read.handoffs.list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None))
     return [each.event for each in page.items]
 
 
-def authority_of(db: Connection, reader: Reader, link: str) -> Authority:
-    """Only for a link above one that the reader has been let see."""
-    holding = holding_of(Stored(db, reader.tenant), link)
-    assert holding, "it is part of a chain"
-    return holding.authority
+def load_authority(db: Connection, reader: Reader, link: str) -> Authority:
+    """Load a link's authority, unchecked. Use only for links above one that the reader may see."""
+    delegation = holding_of(Stored(db, reader.tenant), link)
+    assert delegation, "it is part of a chain"
+    return delegation.authority
 
 
 def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
-    page = heading(db, reader, handoff_id)
-    held = [authority_of(db, reader, page["above"][each].id) for each in (0, -1)]
-    events = events_of(db, reader, handoff_id)
-    answers = (it for it in reversed(events) if it.fact.type in (*SENT_BACK, State.ESCALATED))
+    page = load_heading(db, reader, handoff_id)
+    held = [load_authority(db, reader, page["above"][each].id) for each in (0, -1)]
+    events = load_events(db, reader, handoff_id)
+    sent_back = (it for it in reversed(events) if it.fact.type in (*SENT_BACK, State.ESCALATED))
     packets = last_revision(events)
     return page | {
-        "answer": next(answers, None),
+        "sent_back": next(sent_back, None),
         "sides": side_by_side(*held, page["handoff"].packet.authority),
-        "changes": changes_for(db, reader, handoff_id, packets) if packets else (),
-        "attachments": unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
+        "changes": load_changes(db, reader, handoff_id, packets) if packets else (),
+        "attachments": none_if_gone(read.handoffs.attachments, db, reader, handoff_id),
     }
 
 
 def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
-    page, tree = heading(db, reader, handoff_id), reads.chains.tree(db, reader, handoff_id)
-    reports = unless_gone(
-        reads.actions.list_reports, db, reader, handoff_id, Paging(_REPORTS_SHOWN, None)
+    page, tree = load_heading(db, reader, handoff_id), read.chains.tree(db, reader, handoff_id)
+    reports = none_if_gone(
+        read.actions.list_reports, db, reader, handoff_id, Paging(_REPORTS_SHOWN, None)
     )
     calls = [call for each in (reports.items if reports else ()) for call in reversed(each.calls)]
     calls.sort(key=lambda call: call.refusal is None)
     return page | {
-        "work": reads.work.work(db, reader, page["handoff"].packet.work),
-        "events": events_of(db, reader, handoff_id),
+        "work": read.work.work(db, reader, page["handoff"].packet.work),
+        "events": load_events(db, reader, handoff_id),
         "children": tree.children(),
-        "is_cut": tree.more,
-        "actions": reads.actions.list_actions(
+        "is_truncated": tree.more,
+        "actions": read.actions.list_actions(
             db, reader, Paging(_ACTIONS_SHOWN, None), (), handoff_id
         ),
         "calls": calls[:_ACTIONS_SHOWN],
-        "refusals": reads.handoffs.refusals(db, reader, handoff_id).items,
-        "attachments": unless_gone(reads.handoffs.attachments, db, reader, handoff_id),
-        "names": reads.registry.names(db, reader) if "resolve" in page["moves"] else (),
+        "refusals": read.handoffs.refusals(db, reader, handoff_id).items,
+        "attachments": none_if_gone(read.handoffs.attachments, db, reader, handoff_id),
+        "names": read.registry.names(db, reader) if "resolve" in page["verbs"] else (),
     }
 
 
-def unless_gone(read: Callable[..., R], *arguments: object) -> R | None:
+def none_if_gone(query: Callable[..., R], *arguments: object) -> R | None:
     try:
-        return read(*arguments)
-    except Refused as no:
-        if no.code not in (Code.ERASED, Code.NOT_FOUND):
+        return query(*arguments)
+    except Refused as error:
+        if error.code not in (Code.ERASED, Code.NOT_FOUND):
             raise
         return None

@@ -1,6 +1,6 @@
-"""Code that sends a handoff like a given one. None holds a secret, or its context.
+"""Code snippets that send a handoff like a given one. None contains a secret or the context.
 
-Agents' text goes in only as JSON or Python literals of printable ASCII, so it stays text.
+Text from agents goes in only as JSON or Python literals of printable ASCII, so it cannot run.
 """
 
 import json
@@ -12,8 +12,8 @@ from ...core.base.times import span
 from ...core.protocol.packet import A_DAY
 from ...core.state.handoff import Handoff
 
-# Every limit and check. Facts, artifacts and completed actions belong to the one piece of work.
-_CARRIED = (
+# Every limit and check. Facts, artifacts and completed actions apply only to the original work.
+_COPIED_TERMS = (
     *("reason", "mode", "criteria", "constraints", "return_when", "escalate_when"),
     *("verifier", "arbiter", "bounds", "evidence"),
 )
@@ -26,7 +26,7 @@ class Snippet(NamedTuple):
 
 
 def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
-    """`url` is the service at which they are to run."""
+    """Return a snippet for each language. `url` is the service that they call."""
     sender, terms, key = handoff.packet.sender, _terms(handoff), f"like-{handoff.id}"
     signing = ["create", "/dev/stdin", f"--as={sender}", f"--key={key}", "--sign-only"]
     commands, packet = f"{url}/v1/commands", json.dumps(terms, indent=2)
@@ -74,18 +74,18 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
 def _terms(handoff: Handoff) -> dict[str, Any]:
     packet = handoff.packet
 
-    def lasting(until: datetime) -> str:
+    def duration_until(until: datetime) -> str:
         return span(60 * max(round((until - handoff.proposed_at).total_seconds() / 60), 1))
 
-    authority = packet.authority.plain() | {"expires": lasting(packet.authority.expires)}
-    carried = {name: value for name, value in packet.plain().items() if name in _CARRIED}
+    authority = packet.authority.plain() | {"expires": duration_until(packet.authority.expires)}
+    copied = {name: value for name, value in packet.plain().items() if name in _COPIED_TERMS}
     if packet.output_schema:
-        carried["output_schema"] = json.loads(packet.output_schema)
+        copied["output_schema"] = json.loads(packet.output_schema)
     if packet.verify_within != A_DAY:
-        carried["verify_within"] = span(packet.verify_within)
+        copied["verify_within"] = span(packet.verify_within)
     if packet.deadline:
-        carried["deadline"] = lasting(packet.deadline)
-    return {"to": packet.receiver, "goal": packet.goal, **carried, "authority": authority}
+        copied["deadline"] = duration_until(packet.deadline)
+    return {"to": packet.receiver, "goal": packet.goal, **copied, "authority": authority}
 
 
 _CURL = """\

@@ -1,4 +1,4 @@
-"""The lab: the six attempts and the eight scenarios, run for real in the visitor's sandbox."""
+"""The lab: run the six attempts and the eight scenarios in the visitor's sandbox."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -7,8 +7,8 @@ from ...scenarios.attempts import STORIES, try_to_break
 from ...scenarios.lab import SCENARIOS
 from ...scenarios.traces import trace_of
 from ..rendering import render
-from ..request_context import TheVisit
-from .lifecycle import TheSandboxes
+from ..request_context import RequestDep
+from .lifecycle import SandboxesDep
 
 router = APIRouter(prefix="/lab")
 
@@ -16,20 +16,22 @@ _SCENARIOS = {each.__name__: each for each in SCENARIOS}
 
 
 @router.get("")
-async def show_lab(request: Request, visit: TheVisit) -> Response:
+async def show_lab(request: Request, req: RequestDep) -> Response:
     stories = {name: each.__doc__ for name, each in _SCENARIOS.items()}
     return render(request, "lab.html", attempts=STORIES, scenarios=stories)
 
 
 @router.post("/{kind}/{name}")
 async def run(
-    request: Request, kind: str, name: str, visit: TheVisit, keeper: TheSandboxes
+    request: Request, kind: str, name: str, req: RequestDep, sandboxes: SandboxesDep
 ) -> Response:
-    assert visit.sandbox, "the lab is served only there"
-    async with keeper.cast(visit.sandbox) as cast:
+    assert req.sandbox, "the lab is served only there"
+    async with sandboxes.participants(req.sandbox) as participants:
         if kind == "attempts" and name in STORIES:
-            (trial,) = await try_to_break(cast, [name])
+            (trial,) = await try_to_break(participants, [name])
             return render(request, "parts/trial.html", trial=trial)
         if kind == "scenarios" and name in _SCENARIOS:
-            return render(request, "parts/trace.html", trace=await trace_of(_SCENARIOS[name], cast))
+            return render(
+                request, "parts/trace.html", trace=await trace_of(_SCENARIOS[name], participants)
+            )
     raise refuse(Code.NOT_FOUND, "the lab has no such run", "Load the lab again.")

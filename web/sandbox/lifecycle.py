@@ -1,4 +1,4 @@
-"""Opening sandboxes, keeping their casts playing, and clearing them away."""
+"""Create sandboxes, run their synthetic agents, and delete the sandboxes that have ended."""
 
 import asyncio
 import logging
@@ -33,18 +33,18 @@ _log = logging.getLogger(__name__)
 
 VISITOR = "visitor"
 
-_SWEEP = 5  # seconds
-_ATTENTION = 30  # seconds for which a cast plays on after its visitor's last request
-_RUNS_AT_ONCE = 4
+_SWEEP_SECONDS = 5  # seconds
+_IDLE_SECONDS = 30  # how long the agents keep running after the visitor's last request
+_MAX_RUNS = 4
 
 
 class Sandboxes:
     def __init__(self, site: Site) -> None:
         self._site, self._ledger = site, site.service.ledger
-        self._playing: dict[str, asyncio.Task[None]] = {}
-        self._cued: dict[str, float] = {}
+        self._agent_tasks: dict[str, asyncio.Task[None]] = {}
+        self._last_request: dict[str, float] = {}
         self._running: set[str] = set()
-        self._room = asyncio.Semaphore(_RUNS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_RUNS)
 
     async def open(
         self, owner: str, name: str, key: PublicKey, replacing: Sandbox | None
@@ -70,62 +70,62 @@ class Sandboxes:
         return sandbox
 
     @asynccontextmanager
-    async def cast(self, sandbox: Sandbox) -> AsyncIterator[Cast]:
-        """For one run at a time in each sandbox, and a few in all."""
+    async def participants(self, sandbox: Sandbox) -> AsyncIterator[Cast]:
+        """Yield the sandbox's participants. Allow one run per sandbox, and a few in total."""
         if sandbox.name in self._running:
             raise refuse(Code.RATE_LIMITED, "this sandbox is busy with a run", "Wait for its end.")
         self._running.add(sandbox.name)
         try:
-            async with self._room, gathered(await self._stage(sandbox)) as cast:
-                yield cast
+            async with self._slots, gathered(await self._stage(sandbox)) as participants:
+                yield participants
         finally:
             self._running.remove(sandbox.name)
 
-    def cue(self, sandbox: Sandbox) -> None:
-        """Have the cast do its part for a while. Each request does, so a restart needs nothing."""
-        self._cued[sandbox.name] = time.monotonic()
-        if sandbox.name not in self._playing:
-            self._playing[sandbox.name] = asyncio.create_task(self._play(sandbox))
+    def keep_active(self, sandbox: Sandbox) -> None:
+        """Keep the synthetic agents running. Each request calls this, so restarts need nothing."""
+        self._last_request[sandbox.name] = time.monotonic()
+        if sandbox.name not in self._agent_tasks:
+            self._agent_tasks[sandbox.name] = asyncio.create_task(self._run_agents(sandbox))
 
-    async def tend(self) -> None:
+    async def sweep(self) -> None:
         try:
             while True:
                 try:
                     for name, handoffs in (await self._ledger.read(sandboxes.ended)).items():
-                        await self._clear(name, handoffs)
+                        await self._delete(name, handoffs)
                 except (HandoffError, RPCError) as error:
                     _log.warning("Cannot look for sandboxes to clear: %s", error)
-                await asyncio.sleep(_SWEEP)
+                await asyncio.sleep(_SWEEP_SECONDS)
         finally:
-            await self._stop(*self._playing)
+            await self._stop(*self._agent_tasks)
 
-    async def _play(self, sandbox: Sandbox) -> None:
+    async def _run_agents(self, sandbox: Sandbox) -> None:
         name = sandbox.name
         try:
-            async with gathered(await self._stage(sandbox)) as cast:
+            async with gathered(await self._stage(sandbox)) as participants:
                 with self._ledger.wakeups.watch((name,)) as watch:
                     seen = None
-                    while time.monotonic() < self._cued[name] + _ATTENTION:
+                    while time.monotonic() < self._last_request[name] + _IDLE_SECONDS:
                         if (cursor := await self._ledger.read(last_cursor, name)) != seen:
-                            await play_on(cast, sandbox.visitor)
+                            await play_on(participants, sandbox.visitor)
                         seen = cursor
                         await watch.change()
         except HandoffError as error:
-            _log.info("The cast of %s has stopped: %s", name, error)
+            _log.info("The synthetic agents of %s have stopped: %s", name, error)
         finally:
-            del self._playing[name], self._cued[name]
+            del self._agent_tasks[name], self._last_request[name]
 
     async def _stop(self, *names: str) -> None:
-        tasks = [self._playing[name] for name in names if name in self._playing]
+        tasks = [self._agent_tasks[name] for name in names if name in self._agent_tasks]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _clear(self, name: str, handoffs: Sequence[str]) -> None:
-        """Histories go first: they hold the visitor's text too."""
+    async def _delete(self, name: str, handoffs: Sequence[str]) -> None:
+        """Delete a sandbox, starting with its workflow histories, which hold the visitor's text."""
         await self._stop(name)
         temporal = self._site.service.temporal
-        # Temporal's list lags, and the ledger lacks a create that no worker has seen.
+        # Use both sources: Temporal's list lags, and the ledger lacks creates that no worker saw.
         listed = temporal.list_workflows(f"{TENANT.name} = '{name}'")
         runs = {(each.id, each.run_id) async for each in listed}
         for handoff, run in (*runs, *((each, "") for each in handoffs)):
@@ -151,4 +151,4 @@ async def _sandboxes(request: Request) -> Sandboxes:
     return found
 
 
-TheSandboxes = Annotated[Sandboxes, Depends(_sandboxes)]
+SandboxesDep = Annotated[Sandboxes, Depends(_sandboxes)]

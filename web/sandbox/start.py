@@ -1,4 +1,4 @@
-"""The way into a sandbox, and its one-click scenario."""
+"""The sandbox's start page, and its one-click scenario."""
 
 import ipaddress
 import secrets
@@ -10,62 +10,69 @@ from ...core.base.model import Frozen
 from ...scenarios.review import ask_for_a_review
 from ..auth.new_keys import NewKey
 from ..auth.sessions import not_signed_in, open_session, signed_in
-from ..forms import posted
+from ..forms import read_json
 from ..rendering import render
-from ..request_context import SANDBOX, VIEWER, Visit, owner_name, require_own_page, sandbox_of
-from ..site import TheSite
-from .lifecycle import VISITOR, TheSandboxes
+from ..request_context import (
+    SANDBOX,
+    VIEWER,
+    RequestContext,
+    find_sandbox,
+    owner_name,
+    require_own_page,
+)
+from ..site import SiteDep
+from .lifecycle import VISITOR, SandboxesDep
 
-router, front_door = APIRouter(), APIRouter()
+router, root_router = APIRouter(), APIRouter()
 
 
-class _Entry(Frozen):
+class _StartRequest(Frozen):
     key: NewKey | None = None
-    """From a public demo's visitor, who has no other."""
+    """Sent by a visitor to a public demo, who has no enrolled key."""
     scenario: bool = False
     afresh: bool = False
 
 
 @router.get("")
-@front_door.get("/")
-async def go_in() -> Response:
+@root_router.get("/")
+async def redirect_to_start() -> Response:
     return RedirectResponse(f"{SANDBOX}/start", 303)
 
 
 @router.get("/start")
-async def show_start(request: Request, site: TheSite) -> Response:
+async def show_start(request: Request, site: SiteDep) -> Response:
     reader = await signed_in(request, site)
     if reader is None and not site.is_public_demo:
         return RedirectResponse(f"/sign-in?next={SANDBOX}/start", 303)
-    sandbox = await sandbox_of(site, reader) if reader else None
+    sandbox = await find_sandbox(site, reader) if reader else None
     if reader and not site.is_public_demo:
-        request.state.visit = Visit(site, reader, sandbox)
+        request.state.req = RequestContext(site, reader, sandbox)
     return render(request, "start.html", sandbox=sandbox)
 
 
 @router.post("/start")
-async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Response:
+async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Response:
     site.service.rate.count_stranger(request)
-    entry, reader = await posted(request, _Entry), await signed_in(request, site)
+    entry, reader = await read_json(request, _StartRequest), await signed_in(request, site)
     if reader and not site.is_public_demo:
         await require_own_page(site, reader, request.headers.get(VIEWER, ""))
-    earlier = await sandbox_of(site, reader) if reader else None
+    earlier = await find_sandbox(site, reader) if reader else None
     if earlier and not entry.afresh:
         sandbox = earlier
     elif site.is_public_demo:
         key = (entry.key or NewKey()).plain_key()
-        sandbox = await keeper.open(_network_of(request), VISITOR, key, earlier)
+        sandbox = await sandboxes.open(_client_network(request), VISITOR, key, earlier)
     elif reader:
-        key = Visit(site, reader).key
-        sandbox = await keeper.open(owner_name(reader), reader.identity.name, key, earlier)
+        key = RequestContext(site, reader).key
+        sandbox = await sandboxes.open(owner_name(reader), reader.identity.name, key, earlier)
     else:
         raise not_signed_in()
 
     then = f"{SANDBOX}/"
     if entry.scenario:
-        async with keeper.cast(sandbox) as cast:
-            theirs = cast.stage.grant_from(sandbox.visitor)
-            handoff = await ask_for_a_review(cast, f"review-{secrets.token_hex(6)}", theirs)
+        async with sandboxes.participants(sandbox) as participants:
+            grant = participants.stage.grant_from(sandbox.visitor)
+            handoff = await ask_for_a_review(participants, f"review-{secrets.token_hex(6)}", grant)
         then = f"{SANDBOX}/handoffs/{handoff.id}/request"
     response = JSONResponse({"then": then, "key": sandbox.key})
     if site.is_public_demo and sandbox is not earlier:
@@ -73,8 +80,8 @@ async def enter(request: Request, site: TheSite, keeper: TheSandboxes) -> Respon
     return response
 
 
-def _network_of(request: Request) -> str:
-    """One household or host has a whole /64 of IPv6."""
+def _client_network(request: Request) -> str:
+    """Return the client's address or, for IPv6, its /64: one household or host has all of that."""
     try:
         address = ipaddress.ip_address(request.client.host if request.client else "")
     except ValueError:

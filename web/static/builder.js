@@ -1,52 +1,52 @@
-// The builder: the service judges the form while it is typed, and a reload keeps it.
+// The builder: the service previews the form as it is typed, and a reload keeps what was typed.
 
-import { clearMistakes, element, markMistake } from "./forms.js";
+import { clearFieldErrors, element, showFieldError } from "./forms.js";
 import { swap } from "./live.js";
-import { askForHtml } from "./service.js";
+import { fetchHtml } from "./service.js";
 
 const form = document.getElementById("builder");
 const preview = document.getElementById("preview");
-const signing = form.querySelector(".sign button");
+const signButton = form.querySelector(".sign button");
 const { base, viewer } = document.body.dataset;
 const url = `${base}/build`;
-const memory = `builder ${viewer} ${location.href} ${form.elements.shown.value}`;
-let timer, judging;
+const storageKey = `builder ${viewer} ${location.href} ${form.elements.shown.value}`;
+let timer, previewRequest;
 
 function isChanged(field) {
   if (field.matches("select")) return field.selectedIndex > 0 && !field.selectedOptions[0].defaultSelected;
   return field.value !== field.defaultValue;
 }
 
-function typed() {
-  sessionStorage.setItem(memory, new URLSearchParams(new FormData(form)));
-  judging?.abort();
-  preview.ariaBusy = signing.ariaDisabled = "true";
+function onEdit() {
+  sessionStorage.setItem(storageKey, new URLSearchParams(new FormData(form)));
+  previewRequest?.abort();
+  preview.ariaBusy = signButton.ariaDisabled = "true";
   clearTimeout(timer);
-  timer = setTimeout(judge, 200);
+  timer = setTimeout(updatePreview, 200);
 }
 
-/** A preview holds the digest of what it shows, and the service drafts nothing else to sign. */
+/** Shows a preview. It carries its own digest, and the service drafts only a packet that matches. */
 function show(...nodes) {
   preview.replaceChildren(...nodes);
-  preview.ariaBusy = signing.ariaDisabled = null;
+  preview.ariaBusy = signButton.ariaDisabled = null;
 }
 
-async function judge() {
-  const { signal } = (judging = new AbortController());
-  const answer = await askForHtml(`${url}/preview`, new FormData(form), signal).catch((it) => it);
+async function updatePreview() {
+  const { signal } = (previewRequest = new AbortController());
+  const answer = await fetchHtml(`${url}/preview`, new FormData(form), signal).catch((it) => it);
   if (signal.aborted) return;
   if (answer instanceof Error) {
     const why = `There is no preview, so nothing can be signed: ${answer.message}.`;
     show(element("p", { className: "note bad" }, why));
     const status = answer.details?.status ?? 503;
-    if (status === 429 || status >= 500) timer = setTimeout(judge, 3000);
+    if (status === 429 || status >= 500) timer = setTimeout(updatePreview, 3000);
     return;
   }
   const { field, detail } = answer.querySelector("[data-field]")?.dataset ?? {};
   show(...answer.body.childNodes);
   if (form.elements.namedItem(field)?.value !== "" || form.querySelector("[aria-invalid]")?.value) {
-    clearMistakes(form);
-    markMistake(form, field, detail);
+    clearFieldErrors(form);
+    showFieldError(form, field, detail);
   }
 }
 
@@ -55,20 +55,20 @@ async function redraw(fields, change = {}) {
   for (const pair of Object.entries(change)) fields.set(...pair);
   const place = form.querySelector(".problem");
   try {
-    const answer = await askForHtml(`${url}/form`, fields);
+    const answer = await fetchHtml(`${url}/form`, fields);
     const old = document.getElementById("fields");
     const part = old.cloneNode();
     part.append(...answer.body.childNodes);
     swap(old, part);
     place.replaceChildren();
-    typed();
+    onEdit();
   } catch (error) {
     place.replaceChildren(element("p", { className: "note bad" }, `The form was not updated: ${error.message}.`));
   }
 }
 
 form.addEventListener("input", ({ target }) => {
-  typed();
+  onEdit();
   if ("redraws" in target.dataset) redraw(new FormData(form));
 });
 
@@ -82,7 +82,7 @@ form.addEventListener("click", async ({ target }) => {
   next?.focus();
 });
 
-form.addEventListener("failed", typed);
+form.addEventListener("failed", onEdit);
 
 // Enter in a field must not sign.
 form.addEventListener("keydown", (event) => {
@@ -90,14 +90,14 @@ form.addEventListener("keydown", (event) => {
 });
 
 form.addEventListener("applied", () => {
-  sessionStorage.removeItem(memory);
+  sessionStorage.removeItem(storageKey);
   addEventListener("pageshow", () => location.reload()); // going back gives a clean form
 });
 
-if (sessionStorage.getItem(memory)) {
+if (sessionStorage.getItem(storageKey)) {
   const fields = new FormData();
-  for (const pair of new URLSearchParams(sessionStorage.getItem(memory))) fields.set(...pair);
+  for (const pair of new URLSearchParams(sessionStorage.getItem(storageKey))) fields.set(...pair);
   await redraw(fields);
 } else if ([...form.querySelectorAll("input, textarea, select")].some(isChanged)) {
-  typed(); // before this script had loaded
+  onEdit(); // the user typed before this script had loaded
 }

@@ -1,4 +1,4 @@
-// Bytes, as the signed formats write them.
+// Byte encodings that the signed formats use.
 
 export const utf8 = (text) => new TextEncoder().encode(text);
 
@@ -10,8 +10,8 @@ export const toBase64 = (bytes) =>
 export const toBase64url = (bytes) =>
   toBase64(bytes).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 
-/** Of either kind. */
+/** Decodes standard or URL-safe base64. */
 export const fromBase64 = (text) =>
   Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (it) => it.charCodeAt(0));
 
-export const joined = async (...parts) => new Uint8Array(await new Blob(parts).arrayBuffer());
+export const concat = async (...parts) => new Uint8Array(await new Blob(parts).arrayBuffer());

@@ -1,4 +1,4 @@
-// The provider confirms a person in a window of its own, so that the page and all that was typed stay.
+// Confirm a login with the provider in a pop-up, so that the page keeps what was typed.
 
 const channel = new BroadcastChannel("confirmed");
 const dialog = document.getElementById("confirming");
@@ -9,7 +9,7 @@ if (document.getElementById("confirmed")) {
   close();
 }
 
-/** Whether the provider has confirmed them. For one who came by no login, it cannot. */
+/** Resolves to whether the provider confirmed the user. Always false for a user without a login. */
 export async function confirmed() {
   if (!dialog) return false;
   answer ??= new Promise((resolve) => {
@@ -17,7 +17,7 @@ export async function confirmed() {
     dialog.onclose = () => resolve(dialog.returnValue === "confirmed");
     channel.onmessage = () => dialog.close("confirmed");
     dialog.showModal();
-    // Only after a press: a window that opens by itself would swallow what is being typed.
+    // Only after a click: a window that opens by itself would capture what is being typed.
     if (document.querySelector("form[aria-busy]")) {
       open(dialog.querySelector("a").href, "_blank", "popup,width=520,height=680");
     }

@@ -1,8 +1,8 @@
-// What all forms share: being busy, and saying what went wrong where it did. Nothing typed is lost.
+// What all forms share: the busy state, and showing errors in place. Nothing typed is lost.
 
 import { Problem } from "./service.js";
 
-const BY_THE_BROWSER = {
+const BROWSER_ERRORS = {
   NotAllowedError: ["The passkey was not used", "It was cancelled, or is not on this device. For a new device, ask an admin for a link."],
   InvalidStateError: ["This device has a passkey for you already", "Sign in with that one."],
   NotSupportedError: ["This browser cannot make that kind of key", "Try the other, or a newer browser."],
@@ -14,7 +14,7 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-/** Also for forms that a live update brings later. */
+/** Handles submits, including those of forms that a live update adds later. */
 export function onSubmit(selector, work) {
   document.addEventListener("submit", (event) => {
     if (!event.target.matches(selector)) return;
@@ -29,13 +29,13 @@ export async function attempt(form, button, work) {
     form.querySelector(".problem") ?? document.getElementById(form.dataset.into) ?? form;
   form.ariaBusy = "true";
   button?.classList.add("working");
-  clearMistakes(form);
+  clearFieldErrors(form);
   place.replaceChildren();
   try {
     await work();
   } catch (error) {
     const details = detailsOf(error);
-    const field = markMistake(form, details.field, details.detail);
+    const field = showFieldError(form, details.field, details.detail);
     if (field) {
       field.closest("details")?.setAttribute("open", "");
       field.focus();
@@ -50,7 +50,7 @@ export async function attempt(form, button, work) {
   }
 }
 
-/** Drafting and a passkey take a while, in which the form can still be edited. */
+/** Returns a check that the form is unchanged. It can be edited while drafting and signing take place. */
 export function watchForEdits(form) {
   const fields = () => String(new URLSearchParams(new FormData(form)));
   const before = fields();
@@ -60,7 +60,7 @@ export function watchForEdits(form) {
   };
 }
 
-export function markMistake(form, name, message) {
+export function showFieldError(form, name, message) {
   const field = name && form.elements.namedItem(name);
   const place = field && document.getElementById(`${field.id}-mistake`);
   if (!place) return null;
@@ -69,13 +69,13 @@ export function markMistake(form, name, message) {
   return field;
 }
 
-export function clearMistakes(form) {
+export function clearFieldErrors(form) {
   for (const field of form.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
   for (const place of form.querySelectorAll(".mistake")) place.textContent = "";
 }
 
-/** It stays busy until the next page is there, so that nothing is sent twice. */
-export function leaveFor(url, message) {
+/** Navigates. The form stays busy until the next page has loaded, so that nothing is sent twice. */
+export function navigateTo(url, message) {
   if (message) sessionStorage.setItem("toast", message);
   location.assign(url);
   return new Promise((resume) => addEventListener("pageshow", resume, { once: true }));
@@ -89,7 +89,7 @@ export function toast(message) {
 
 function detailsOf(error) {
   if (error instanceof Problem) return error.details;
-  const [detail, next] = BY_THE_BROWSER[error.name] ?? [String(error), ""];
+  const [detail, next] = BROWSER_ERRORS[error.name] ?? [String(error), ""];
   return { detail, next };
 }
 
@@ -99,13 +99,13 @@ function sentence(text) {
 
 function note({ status, code, detail, next = "", violations = [] }) {
   const isRefusal = status && status < 500;
-  const said = isRefusal
+  const headline = isRefusal
     ? [element("strong", {}, "Refused: "), sentence(detail)]
     : [sentence(detail.replace(/^./, (it) => it.toUpperCase()))];
   return element(
     "div",
     { className: "note bad" },
-    element("p", {}, ...said),
+    element("p", {}, ...headline),
     ...violations.map((each) => element("p", {}, each.message)),
     element("p", {}, isRefusal ? "Nothing changed. " : "", ...advice(code, next)),
   );

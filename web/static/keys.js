@@ -1,14 +1,14 @@
-// The two kinds of key that a browser can hold. Neither can be read out of it.
+// The two kinds of key that a browser can hold. Neither can be exported.
 
-import { fromBase64, joined, sha256, toBase64, toBase64url, utf8 } from "./bytes.js";
+import { fromBase64, concat, sha256, toBase64, toBase64url, utf8 } from "./bytes.js";
 import { Problem } from "./service.js";
 
 const ED25519 = { name: "Ed25519" };
-const PKCS8_BEFORE_A_SEED = fromBase64("MC4CAQAwBQYDK2VwBCIEIA==");
+const PKCS8_PREFIX = fromBase64("MC4CAQAwBQYDK2VwBCIEIA==");
 
 // Ed25519, by WebCrypto
 
-async function described(privateKey, exportable) {
+async function describeKey(privateKey, exportable) {
   const { x } = await crypto.subtle.exportKey("jwk", exportable);
   const thumbprint = await sha256(utf8(JSON.stringify({ crv: "Ed25519", kty: "OKP", x })));
   return { id: toBase64url(thumbprint), x, privateKey };
@@ -16,16 +16,16 @@ async function described(privateKey, exportable) {
 
 export async function newKey() {
   const pair = await crypto.subtle.generateKey(ED25519, false, ["sign", "verify"]);
-  return described(pair.privateKey, pair.publicKey);
+  return describeKey(pair.privateKey, pair.publicKey);
 }
 
 export async function keyFromSeed(seed) {
-  const pkcs8 = await joined(PKCS8_BEFORE_A_SEED, seed);
+  const pkcs8 = await concat(PKCS8_PREFIX, seed);
   const key = await crypto.subtle.importKey("pkcs8", pkcs8, ED25519, true, ["sign"]);
-  return described(key, key);
+  return describeKey(key, key);
 }
 
-const done = (request) =>
+const promisify = (request) =>
   new Promise((resolve, reject) => {
     request.onsuccess = request.oncomplete = () => resolve(request.result);
     request.onerror = request.onabort = () => reject(request.error);
@@ -34,14 +34,14 @@ const done = (request) =>
 async function store(mode) {
   const opening = indexedDB.open("handoff-workbench");
   opening.onupgradeneeded = () => opening.result.createObjectStore("keys", { keyPath: "id" });
-  return (await done(opening)).transaction("keys", mode).objectStore("keys");
+  return (await promisify(opening)).transaction("keys", mode).objectStore("keys");
 }
 
-export const keptKeys = async () => done((await store("readonly")).getAll());
+export const storedKeys = async () => promisify((await store("readonly")).getAll());
 
-export const keep = async (key) => done((await store("readwrite")).put(key).transaction);
+export const saveKey = async (key) => promisify((await store("readwrite")).put(key).transaction);
 
-export const forget = async ({ id }) => done((await store("readwrite")).delete(id).transaction);
+export const deleteKey = async ({ id }) => promisify((await store("readwrite")).delete(id).transaction);
 
 // Passkeys
 
@@ -78,26 +78,26 @@ export async function signByPasskey(message, credential) {
 const encoded = (source, names) =>
   Object.fromEntries(names.map((name) => [name, toBase64url(source[name])]));
 
-// Either
+// Signing with either kind
 
 export async function sign(message, key) {
   if (key.credential) return signByPasskey(message, key.credential);
-  const { privateKey } = key.privateKey ? key : await keptKey(key.id);
+  const { privateKey } = key.privateKey ? key : await storedKey(key.id);
   const signature = await crypto.subtle.sign(ED25519, privateKey, message);
   return { handle: key.id, signature: toBase64(signature) };
 }
 
-/** The request that carries a drafted command, signed as DSSE has it. */
+/** Signs a drafted command as a DSSE envelope, and returns the request that carries it. */
 export async function signed(command, key) {
   const { payloadType, payload } = command.envelope;
   const bytes = fromBase64(payload);
-  const message = await joined(`DSSEv1 ${payloadType.length} ${payloadType} ${bytes.length} `, bytes);
+  const message = await concat(`DSSEv1 ${payloadType.length} ${payloadType} ${bytes.length} `, bytes);
   const signatures = [{ keyid: key.id, sig: (await sign(message, key)).signature }];
   return { commands: [{ ...command, envelope: { payloadType, payload, signatures } }] };
 }
 
-async function keptKey(id) {
-  const key = (await keptKeys()).find((each) => each.id === id);
+async function storedKey(id) {
+  const key = (await storedKeys()).find((each) => each.id === id);
   if (key) return key;
-  throw new Problem({ detail: "this browser no longer has your key", next: "Sign in anew." });
+  throw new Problem({ detail: "this browser no longer has your key", next: "Sign in again." });
 }

@@ -1,10 +1,10 @@
-// Keeping a page current: wait for a change, fetch the page again, and swap the parts that differ.
+// Live updates: wait for a change, fetch the page again, and swap the parts that differ.
 
-import { askForHtml, askForJson, pause } from "./service.js";
+import { fetchHtml, fetchJson, pause } from "./service.js";
 
-const drawn = new WeakMap(); // each part as the service sent it, before anyone touched it
+const originalHtml = new WeakMap(); // each part's HTML as the service sent it, before any interaction
 
-export async function stayCurrent(body) {
+export async function keepUpdated(body) {
   const offline = document.getElementById("offline");
   const switched = document.getElementById("switched");
   let cursor = body.dataset.cursor;
@@ -12,33 +12,33 @@ export async function stayCurrent(body) {
   for (;;) {
     try {
       await visible();
-      await askForJson(`${body.dataset.base}/changes?after=${cursor}`, null, untilHidden());
+      await fetchJson(`${body.dataset.base}/changes?after=${cursor}`, null, untilHidden());
       const address = location.href;
-      const fresh = await askForHtml(address);
+      const fresh = await fetchHtml(address);
       while (document.querySelector("form[aria-busy]")) await pause(0.2);
       cursor = fresh.body.dataset.cursor;
       if (address === location.href) update(fresh);
       offline.hidden = switched.hidden = true;
       await pause(0.25);
     } catch (error) {
-      const isOutOfReach = [401, 404].includes(error.details?.status);
+      const isInaccessible = [401, 404].includes(error.details?.status);
       const isInUse = hasTyped() || document.querySelector("form[aria-busy], dialog[open]");
-      if (isOutOfReach && !isInUse) return location.reload();
+      if (isInaccessible && !isInUse) return location.reload();
       cursor = 0; // so that the next try answers at once
-      // No reload for this: it would put another person's name behind the button under the pointer.
+      // Do not reload here: the button under the pointer would then act as another person.
       const isSwitched = error.details?.code === "not_allowed";
       if (isSwitched) switched.hidden = false;
-      await pause(isOutOfReach || isSwitched ? 10 : 1);
+      await pause(isInaccessible || isSwitched ? 10 : 1);
       offline.hidden = isSwitched || waiting.signal.aborted;
     }
   }
 }
 
-/** In place, so that the keyboard stays where it is. */
+/** Applies the filters without a page load, so that the keyboard focus stays where it is. */
 export async function refilter(form) {
   history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
   const address = location.href;
-  const fresh = await askForHtml(address).catch(() => form.submit());
+  const fresh = await fetchHtml(address).catch(() => form.submit());
   if (fresh && address === location.href) update(fresh);
 }
 
@@ -51,7 +51,7 @@ function update(fresh) {
   document.title = fresh.title;
   for (const old of document.querySelectorAll("[data-live]")) {
     const part = fresh.getElementById(old.id);
-    if (old.isConnected && part && part.outerHTML !== drawn.get(old)) {
+    if (old.isConnected && part && part.outerHTML !== originalHtml.get(old)) {
       remember(part);
       swap(old, part);
     }
@@ -59,10 +59,10 @@ function update(fresh) {
 }
 
 function remember(root) {
-  for (const part of [root, ...root.querySelectorAll("[data-live]")]) drawn.set(part, part.outerHTML);
+  for (const part of [root, ...root.querySelectorAll("[data-live]")]) originalHtml.set(part, part.outerHTML);
 }
 
-/** What was typed, opened or focused stays so. */
+/** Replaces a part, and keeps what was typed, opened or focused. */
 export function swap(old, part) {
   const focused = old.contains(document.activeElement) && document.activeElement.id;
   old.replaceWith(part);
@@ -78,13 +78,13 @@ const isTypedIn = (field) => field.matches("input, textarea") && field.value !==
 
 const hasTyped = () => [...document.querySelectorAll("input, textarea")].some(isTypedIn);
 
-// A browser has few connections to one host, so a tab in the background holds none.
+// A browser allows few connections to one host, so a background tab does not poll.
 
-const nextSwitch = () =>
+const nextVisibilityChange = () =>
   new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
 
 async function visible() {
-  while (document.hidden) await nextSwitch();
+  while (document.hidden) await nextVisibilityChange();
 }
 
 let waiting;

@@ -1,16 +1,16 @@
-// Every page starts here.
+// The entry point of every page.
 
 import "./commands.js";
 import { toast } from "./forms.js";
 import "./inviting.js";
-import { refilter, stayCurrent } from "./live.js";
+import { refilter, keepUpdated } from "./live.js";
 import "./runs.js";
 import "./sandbox.js";
 
 if (sessionStorage.getItem("toast")) toast(sessionStorage.getItem("toast"));
 sessionStorage.removeItem("toast");
 
-if (document.body.dataset.cursor) stayCurrent(document.body);
+if (document.body.dataset.cursor) keepUpdated(document.body);
 if (document.getElementById("sign-in")) import("./sign-in.js");
 if (document.getElementById("builder")) import("./builder.js");
 
@@ -25,5 +25,5 @@ document.querySelector(".filters")?.addEventListener("change", ({ target }) => {
   if (target.matches("select")) refilter(target.form);
 });
 
-// The builder keeps what was typed, context included, which the next person must not find.
+// The builder saves what was typed, including the context. The next user must not find it.
 document.querySelector("form.me")?.addEventListener("submit", () => sessionStorage.clear());

@@ -1,22 +1,22 @@
-// Buttons whose answer is a part of the page: Verify, and the lab's.
+// Buttons whose response is inserted into the page: Verify, and those in the lab.
 
 import { attempt, element, onSubmit } from "./forms.js";
-import { askForHtml } from "./service.js";
+import { fetchHtml } from "./service.js";
 
 async function fill(form) {
   const place = document.getElementById(form.dataset.into);
   place.replaceChildren(element("p", { className: "hint" }, "Running…"));
-  const answer = await askForHtml(form.action, form.method === "post" ? {} : null);
+  const answer = await fetchHtml(form.action, form.method === "post" ? {} : null);
   place.replaceChildren(...answer.body.childNodes);
 }
 
-// A sandbox takes one run at a time.
+// A sandbox allows one run at a time.
 let queue = Promise.resolve();
-const inTurn = (form) => (queue = queue.catch(() => {}).then(() => fill(form)));
+const enqueue = (form) => (queue = queue.catch(() => {}).then(() => fill(form)));
 
-onSubmit("form[data-into]", inTurn);
+onSubmit("form[data-into]", enqueue);
 
 document.addEventListener("click", ({ target }) => {
   const forms = target.closest("[data-runs-all]")?.closest("section").querySelectorAll("form");
-  for (const form of forms ?? []) attempt(form, form.querySelector("button"), () => inTurn(form));
+  for (const form of forms ?? []) attempt(form, form.querySelector("button"), () => enqueue(form));
 });

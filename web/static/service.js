@@ -1,9 +1,9 @@
-// Asking the service, and what it means when it says no.
+// Requests to the service, and their errors.
 
 import { confirmed } from "./confirm.js";
 
 export class Problem extends Error {
-  /** As the service's problem details; `field` names the input that holds a mistake. */
+  /** `details` are the service's problem details. Their `field` names the invalid input. */
   constructor(details) {
     super(details.detail);
     this.details = details;
@@ -12,15 +12,15 @@ export class Problem extends Error {
 
 export const pause = (seconds) => new Promise((resume) => setTimeout(resume, seconds * 1000));
 
-/** A form goes as a form, and anything else as JSON. With no body it is a GET. */
+/** Posts FormData as a form, and any other body as JSON. Without a body, sends a GET. */
 export async function ask(url, body, signal) {
   const encoded = body instanceof FormData ? new URLSearchParams(body) : JSON.stringify(body);
   const sending = body ? { method: "POST", body: encoded } : {};
-  const { viewer } = document.body.dataset; // the service answers only if they are still signed in
+  const { viewer } = document.body.dataset; // the service checks that this user is still signed in
   const headers = viewer ? { "Handoff-Viewer": viewer } : {};
   const send = () => fetch(url, { ...sending, headers, signal }).catch(() => null);
   let response = await send();
-  // Not a signed command, whose refusal is final, nor the polling of a page that nobody may be at.
+  // Never for a signed command, whose refusal is final, or for polling, when nobody may be there.
   const mayConfirm = response?.status === 401 && body && !url.startsWith("/v1/");
   if (mayConfirm && (await confirmed())) response = await send();
   if (response?.ok) return response;
@@ -32,9 +32,9 @@ export async function ask(url, body, signal) {
   throw new Problem((await response?.json().catch(() => null)) ?? unreachable);
 }
 
-export const askForJson = async (...request) => (await ask(...request)).json();
+export const fetchJson = async (...request) => (await ask(...request)).json();
 
-/** A page or a part of one. No script in it runs. */
-export async function askForHtml(...request) {
+/** Fetches a page or a part of one. No script in it runs. */
+export async function fetchHtml(...request) {
   return new DOMParser().parseFromString(await (await ask(...request)).text(), "text/html");
 }

@@ -1,49 +1,49 @@
 // Signing in. A link's secret is in its fragment, and never leaves the browser.
 
 import { fromBase64, utf8 } from "./bytes.js";
-import { attempt, element, leaveFor, onSubmit } from "./forms.js";
+import { attempt, element, navigateTo, onSubmit } from "./forms.js";
 import * as keys from "./keys.js";
-import { Problem, ask, askForJson } from "./service.js";
+import { Problem, ask, fetchJson } from "./service.js";
 
 const form = document.getElementById("sign-in");
 const byId = (id) => document.getElementById(id);
 let invitation, invited;
 
-const WAYS = {
+const METHODS = {
   passkey: () => answer(keys.signByPasskey),
   newPasskey: async () => join({ passkey: await keys.newPasskey(invited, fromBase64(invitation.id)) }),
   async newKey() {
     const key = { ...(await keys.newKey()), name: invited.name };
-    await keys.keep(key); // first, so that no key is ever enrolled and then lost
+    await keys.saveKey(key); // store it first, so that no key is enrolled and then lost
     try {
       await join({ ed25519: key.x });
     } catch (error) {
-      if (error.details?.status < 500) await keys.forget(key);
+      if (error.details?.status < 500) await keys.deleteKey(key);
       throw error;
     }
   },
 };
 
 onSubmit("#sign-in", async (_, button) => {
-  await WAYS[button.value]();
-  return leaveFor(form.dataset.then);
+  await METHODS[button.value]();
+  return navigateTo(form.dataset.then);
 });
 
 async function answer(sign) {
-  const { challenge } = await askForJson("/sign-in/challenge", {});
+  const { challenge } = await fetchJson("/sign-in/challenge", {});
   const message = utf8(`handoff-workbench sign-in v1 ${location.origin} ${challenge}`);
   await ask("/sign-in", { challenge, ...(await sign(message)) });
 }
 
 async function join(key) {
-  const { command } = await askForJson("/sign-in/draft", { invitation: invitation.id, key });
+  const { command } = await fetchJson("/sign-in/draft", { invitation: invitation.id, key });
   await ask("/sign-in/join", await keys.signed(command, invitation));
   history.replaceState(null, "", location.pathname);
 }
 
-async function offerKeptKeys() {
-  for (const key of (await keys.keptKeys()).filter((each) => each.name)) {
-    WAYS[key.id] = () => answer((message) => keys.sign(message, key));
+async function offerStoredKeys() {
+  for (const key of (await keys.storedKeys()).filter((each) => each.name)) {
+    METHODS[key.id] = () => answer((message) => keys.sign(message, key));
     const label = `Sign in as ${key.name}, with the key in this browser`;
     byId("kept-keys").append(element("button", { name: "way", value: key.id }, label));
   }
@@ -53,7 +53,7 @@ async function readLink() {
   const seed = /^#([\w-]{43})[.,)>]*$/.exec(location.hash)?.[1];
   if (!seed) throw new Problem({ detail: "this link is cut short", next: "Copy all of it." });
   invitation = await keys.keyFromSeed(fromBase64(seed));
-  invited = await askForJson("/sign-in/link", { invitation: invitation.id });
+  invited = await fetchJson("/sign-in/link", { invitation: invitation.id });
   if (invited.isSignedIn) return location.replace(form.dataset.then);
   byId("invited-name").textContent = invited.name;
   byId("keep-a-key").hidden = !invited.mayKeepAKey;
@@ -66,6 +66,6 @@ async function readLink() {
 
 addEventListener("hashchange", () => location.reload());
 if (location.hash && location.hash !== "#main") attempt(form, null, readLink);
-// Not by a redirect, which our Content-Security-Policy forbids once a form has led here.
+// The server cannot redirect: our Content-Security-Policy forbids that after a form submission.
 else if (byId("confirm-now")) location.replace(byId("confirm-now").href);
-await offerKeptKeys();
+await offerStoredKeys();

@@ -1,4 +1,4 @@
-"""A vote by someone who comes by a login needs the provider's word, and ends with the login."""
+"""A vote by a login's user needs the provider's confirmation, and expires with the login."""
 
 import pytest
 from playwright.async_api import expect
@@ -102,7 +102,7 @@ async def test_an_old_confirmation_reads_nothing(live, fay):
 
 @pytest.mark.on_both_databases
 @pytest.mark.parametrize("back", [False, True])
-async def test_a_vote_is_void_once_the_login_has_lapsed(live, fay, person, with_node, back):
+async def test_a_vote_is_void_once_the_login_has_expired(live, fay, person, with_node, back):
     tenant, handoff = live.tenant, await live.do(live.tenant.creating())
     await live.do(tenant.signing("fay.sso", "approve", handoff))
     await let_pass(live, "fay.sso", hours=13)
@@ -130,7 +130,7 @@ async def test_a_vote_is_void_once_the_login_has_lapsed(live, fay, person, with_
     assert (await checked(tenant.trust, bundle))[0]["approvers"] == ["omar", "pia"]
 
 
-async def test_confirmations_keep_a_vote_and_after_a_lapse_it_can_be_given_again(live, fay):
+async def test_confirmations_keep_a_vote_and_after_an_expiry_it_can_be_given_again(live, fay):
     handoff = await live.do(live.tenant.creating())
     request = f"/handoffs/{handoff.id}/request"
     await fay.do(request, verb="approve")
@@ -146,7 +146,7 @@ async def test_confirmations_keep_a_vote_and_after_a_lapse_it_can_be_given_again
     assert (handoff.state, handoff.void_votes) == ("offered", ())
 
 
-async def test_an_approved_action_waits_again_if_a_login_lapses_before_it_runs(live, fay):
+async def test_an_approved_action_waits_again_if_a_login_expires_before_it_runs(live, fay):
     tenant = live.tenant
     action = await tenant.accepted(tenant.reserving(await tenant.funded(9), amount="1 USD"))
     for name in ("fay.sso", "omar"):
@@ -163,7 +163,7 @@ async def test_an_approved_action_waits_again_if_a_login_lapses_before_it_runs(l
     assert (await live.do(tenant.acting("triage", "redeem", action))).state == "reserved"
 
 
-async def test_a_notice_only_for_someone_whose_login_has_lapsed_has_no_goal(live, fay):
+async def test_a_notice_only_for_someone_whose_login_has_expired_has_no_goal(live, fay):
     chat, admin = Receiver(), live.client("admin")
     await chat.up()
     await admin.set_destination("fay", "slack", chat.url(), audience=["fay.sso"])

@@ -184,7 +184,7 @@ async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay)
 
 
 async def test_the_rules_alone_end_a_login_that_the_policy_no_longer_allows(live, fay, monkeypatch):
-    """So an auditor, who cannot see when a login lapsed, finds it too."""
+    """So an auditor, who cannot see when a login expired, finds it too."""
     monkeypatch.setattr(Stored, "is_logged_in", lambda *_: True)
     monkeypatch.setattr(Stored, "is_confirmed", lambda *_: True)
     await live.tenant.set_policy(login={"groups": {"Staff": {}}})

@@ -53,7 +53,7 @@ async def test_signing_out_forgets_what_was_typed_in_the_builder(browser_of):
     assert "private" not in await ana.page.evaluate("JSON.stringify(sessionStorage)")
 
 
-async def test_no_form_works_from_a_page_drawn_for_another_person_or_tenant(live, person):
+async def test_no_form_works_from_a_page_rendered_for_another_person_or_tenant(live, person):
     omar, it = await person("omar"), await person("admin")
     await it.enter()
     others = viewer_of(await omar.page("/"))
