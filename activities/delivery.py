@@ -17,7 +17,7 @@ from standardwebhooks import Webhook
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from ..core.base.hosts import LOOPBACK_HOSTS
+from ..core.base.ids import LOOPBACK_HOSTS
 from ..core.identity.destinations import Attempt, Channel, Target
 from ..ledger import Ledger, destinations
 from ..ledger.destinations import Delivery

@@ -77,7 +77,7 @@ def _handoff_after(
 ) -> Handoff | None:
     if not batch.submissions:
         return handoff
-    assumed = ctx.but(findings=favourable(batch) | found)
+    assumed = ctx.replace(findings=favourable(batch) | found)
     return reduce(evolve, events_of(decide(handoff, batch, assumed, ctx.as_of)), handoff)
 
 

@@ -7,7 +7,7 @@ from email.mime.text import MIMEText
 from email.utils import format_datetime
 from typing import Any
 
-from ..core.base.times import spoken
+from ..core.base.times import format_time
 from ..core.views.notices import Notice
 
 
@@ -59,6 +59,6 @@ def _details(notice: Notice) -> list[str]:
     rows = {
         "In the agent's words": notice.about,
         "For": ", ".join(notice.people[:20]) + " and more" * (len(notice.people) > 20),
-        "Until": notice.due and spoken(notice.due),
+        "Until": notice.due and format_time(notice.due),
     }
     return [f"{label}: {value}" for label, value in rows.items() if value]

@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.base.ids import is_handoff
-from ..core.base.times import instant, span, spoken
+from ..core.base.times import format_duration, format_time, instant
 from ..core.protocol.commands import Erase
 from ..core.views.replies import Remaining
 from ..ledger import lookups
@@ -146,9 +146,11 @@ async def _temporal_copy(
     until, retention = None, await _retention(temporal)
     if closed and retention:
         until = instant(max(closed + retention, datetime.now(UTC)))
-        when = f"until {spoken(until)}"
+        when = f"until {format_time(until)}"
     else:
-        period = span(int(retention.total_seconds())) if retention else "its retention period"
+        period = (
+            format_duration(int(retention.total_seconds())) if retention else "its retention period"
+        )
         when = f"for {period} after the workflow closes"
     detail = (
         f"{warning} {when}. To remove it sooner, delete each run with"

@@ -99,7 +99,7 @@ def _examples() -> dict[str, Frozen]:
     )
     (granted,) = decided("grant", terms={"holder": "ana", "authority": authority.at(_NOW)}).events
     grant = evolve_grant(None, granted)
-    ctx = ctx.but(chain=(grant.holding,), parent=grant.holding)
+    ctx = ctx.replace(chain=(grant.holding,), parent=grant.holding)
 
     narrowed = {"allow": _RULE, "budget": {"calls": 10}, "expires": "2h"}
     draft = {
@@ -116,7 +116,7 @@ def _examples() -> dict[str, Frozen]:
     status = replies.Status.showing(evolve(None, event), cursor=7)
 
     read = Action(capability="repo.read", resources=("repo://acme/shop/poetry.lock",))
-    asked, arguments = ActionTerms.signing(Call(read, {}), grant.terms.authority, "salt")
+    asked, arguments = ActionTerms.from_call(Call(read, {}), grant.terms.authority, "salt")
     first, *rest = decided("reserve", arguments, link=grant.id, terms=asked).events
     action = reduce(evolve_action, rest, evolve_action(None, first))
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from temporalio.service import RPCError
 
-from ..core.authority.refusals import GUARDS_OWN, Code, Refusal, Refused, refuse, refuse_input
+from ..core.authority.refusals import GUARD_ONLY_CODES, Code, Refusal, Refused, refuse, refuse_input
 from ..core.base import limits
 from ..core.base.errors import InvalidInput
 from ..core.base.model import Frozen, explain
@@ -73,7 +73,7 @@ def reply_no(details: Problem, retry_after: int = 0) -> Response:
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """Return OpenAPI responses for these statuses, and for those that any route can return."""
     content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    conflicts = [code for code in Code if code not in (*_STATUSES, *GUARDS_OWN)]
+    conflicts = [code for code in Code if code not in (*_STATUSES, *GUARD_ONLY_CODES)]
     return {
         status: {
             "description": "Refused: " + ", ".join(_CODES.get(status, conflicts)),

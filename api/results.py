@@ -55,13 +55,13 @@ def with_subject(db: Connection, reader: read.Reader, result: Outcomes) -> Outco
     name = subject.partition(":")[2]
     with suppress(Refused):
         if is_handoff(subject):
-            return result.but(handoff=read.handoffs.status(db, reader, subject))
+            return result.replace(handoff=read.handoffs.status(db, reader, subject))
         if is_action(subject):
-            return result.but(action=read.actions.action(db, reader, subject))
+            return result.replace(action=read.actions.action(db, reader, subject))
         if is_grant(subject):
             grants = read.registry.list_grants(db, reader, _ONE, None, id=subject).items
-            return result.but(grant=grants[0] if grants else None)
+            return result.replace(grant=grants[0] if grants else None)
         if subject == identity_subject(name):
             members = read.registry.list_identities(db, reader, _ONE, name).items
-            return result.but(identity=members[0] if members else None)
+            return result.replace(identity=members[0] if members else None)
     return result

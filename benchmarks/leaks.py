@@ -18,7 +18,7 @@ from typing import Any
 from ..core.base import limits
 from ..core.base.encoding import parse_json
 from ..core.base.errors import InvalidInput
-from ..core.redaction.filter import MARKER, leaks_in, sifted
+from ..core.redaction.filter import MARKER, find_leaks, redact_and_report
 from .leak_samples import HELD_OUT, WRAPPINGS, Wrapping, samples, survives
 from .timing import Figures
 
@@ -60,7 +60,7 @@ def _caught(name: str, wrappings: dict[str, Wrapping]) -> Figures:
     missed = Counter(
         sample.wrapping
         for sample in samples(wrappings, EACH, seed=2)
-        if survives(sample.secret, sifted(sample.value, reasoning=True)[0])
+        if survives(sample.secret, redact_and_report(sample.value, reasoning=True)[0])
     )
     total = EACH * len(wrappings)
     return {
@@ -92,7 +92,9 @@ def _corpus() -> dict[str, list[Any]]:
 
 def _altered(values: list[Any]) -> str:
     """Count every redaction as a false positive, even that of an example password."""
-    counts = [json.dumps(sifted(value, reasoning=True)[0]).count(MARKER) for value in values]
+    counts = [
+        json.dumps(redact_and_report(value, reasoning=True)[0]).count(MARKER) for value in values
+    ]
     size = sum(len(it if isinstance(it, str) else json.dumps(it)) for it in values) / limits.MIB
     units = sum(1 for value in values for _ in _units(value))
     return (
@@ -135,5 +137,5 @@ def _repeated(piece: str, size: int) -> str:
 
 def _seconds(value: Any, filtering: bool = False) -> float:
     started = time.process_time()
-    _ = sifted(value, reasoning=True) if filtering else leaks_in(value)
+    _ = redact_and_report(value, reasoning=True) if filtering else find_leaks(value)
     return time.process_time() - started

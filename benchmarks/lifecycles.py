@@ -25,7 +25,7 @@ from ..core.policy import default_policy
 from ..core.protocol.batch import SignedCommand
 from ..core.protocol.outcomes import Outcome
 from ..core.state.lifecycle import State
-from ..core.terms.chains import Holding
+from ..core.terms.chains import Delegation
 from ..scenarios.participants import APPROVER, Cast
 from ..scenarios.review import GOAL, RECEIVER_AUTHORITY
 from .bare import SIGNALS, Lifecycle, bare_lifecycles
@@ -47,7 +47,7 @@ class Stepwise:
     """Drives handoffs over HTTP, with one signed command per request."""
 
     connection: Connection
-    grant: Holding
+    grant: Delegation
     sender: Signer
     approver: Signer
     receiver: Signer

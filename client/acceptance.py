@@ -66,7 +66,7 @@ def _objections(
 
     if needs := expected.authority:
         # The expectation is not a link in the chain, so it must not use up a level of depth.
-        ceiling = Authority(**needs.fields(), expires=packet.authority.expires).but(
+        ceiling = Authority(**needs.fields(), expires=packet.authority.expires).replace(
             depth=needs.depth + 1
         )
         for violation in compare(ceiling, packet.authority, "what it needs", packet.receiver):

@@ -10,9 +10,9 @@ from ..core.authority import Authority as SignedAuthority
 from ..core.authority import AuthorityDraft
 from ..core.authority.model import Scope
 from ..core.authority.templates import TemplateDraft
-from ..core.base.lenient import Filled, NeverBlank, OneOrMany
+from ..core.base.lenient import NoBlanks, OmitIfNone, OneOrMany
 from ..core.base.model import Frozen
-from ..core.base.times import spoken
+from ..core.base.times import format_time
 from ..core.policy import PolicyDraft
 from ..core.terms.contract import Reference, Sentences
 from ..core.tools import bindings
@@ -46,7 +46,7 @@ class Binding(_Document, bindings.Binding):
     """
 
 
-class Expectations(_Document, Filled):
+class Expectations(_Document, NoBlanks):
     """What a receiver requires of a packet before it accepts. Anything left out is not checked.
 
     See docs/reference/packets.md.
@@ -54,7 +54,7 @@ class Expectations(_Document, Filled):
 
     reasons: Sentences = ()
     """The routing reasons that the receiver handles."""
-    authority: Annotated[Scope | None, NeverBlank] = None
+    authority: Annotated[Scope | None, OmitIfNone] = None
     """The most authority that the receiver needs, with no `expires`."""
     context: Annotated[tuple[str, ...], OneOrMany] = ()
     """The context items that must be present."""
@@ -76,9 +76,11 @@ AnyExpectations = Expectations | Mapping[str, Any]
 
 def warn_if_expiry_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:
     if signed.expires < asked.expires:
-        _log.warning("The expiry is shortened to %s, when its parent ends.", spoken(signed.expires))
+        _log.warning(
+            "The expiry is shortened to %s, when its parent ends.", format_time(signed.expires)
+        )
 
 
 def warn_if_deadline_shortened(asked: datetime, due: datetime) -> None:
     if due < asked:
-        _log.warning("It is due at %s: its parent or template allows no later.", spoken(due))
+        _log.warning("It is due at %s: its parent or template allows no later.", format_time(due))

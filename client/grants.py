@@ -5,7 +5,7 @@ from ..core.authority.refusals import Code, refuse
 from ..core.base.ids import is_handoff
 from ..core.base.model import valid_link_id
 from ..core.terms.budgets import amounts_of
-from ..core.terms.chains import Holding
+from ..core.terms.chains import Delegation
 from ..core.views.replies import GrantStatus, Page, Status
 from ._transport.connection import Connection
 from ._transport.signer import now
@@ -29,7 +29,7 @@ async def grant_by_id(connection: Connection, grant_id: str) -> GrantStatus:
     raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
 
 
-async def parent_by_id(connection: Connection, link_id: str) -> Holding:
+async def parent_by_id(connection: Connection, link_id: str) -> Delegation:
     if is_handoff(valid_link_id(link_id)):
         return (await connection.get(Status, f"/v1/handoffs/{link_id}")).holding
     return (await grant_by_id(connection, link_id)).holding

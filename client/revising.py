@@ -26,19 +26,19 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     content = changes.get("context", old.content if old else None)
     labels = packet.filtering.labels_in(old.content if old else None)
     draft = PacketDraft.of(_as_draft(packet, labels, content, changes) | dict(changes))
-    draft = draft.but(trace=draft.trace or packet.trace)
+    draft = draft.replace(trace=draft.trace or packet.trace)
 
     moment, above = now(), await parent_by_id(connection, packet.parent.id)
     template = await template_for(connection, draft.template) if draft.template else None
     terms = draft.at(moment, above, packet.work, template)
     revised, attachments = terms.packet, terms.attachments
     if old and attachments and attachments[0].content_digest == old.content_digest:
-        revised, attachments = revised.but(context=old.digest), (old,)  # keep the same digest
+        revised, attachments = revised.replace(context=old.digest), (old,)  # keep the same digest
     if not changes.keys() & {"context", "share"}:  # items withheld earlier stay withheld
         before = packet.filtering
         withheld = (*before.withheld, *revised.filtering.withheld)[: limits.CONTRACT_ITEMS]
-        filtering = revised.filtering.but(withheld=withheld, allowlisted=before.allowlisted)
-        revised = revised.but(filtering=filtering)
+        filtering = revised.filtering.replace(withheld=withheld, allowlisted=before.allowlisted)
+        revised = revised.replace(filtering=filtering)
 
     signed = {"packet": revised, "durations": terms.durations, "claim": above.claim}
     quote = await remote.session.quote("sender", remote.status.id, digest_of(revised))

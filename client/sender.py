@@ -8,7 +8,7 @@ from ..core.authoring.drafts import PacketDraft
 from ..core.authority.refusals import Code, Refused
 from ..core.base.ids import default_work_id, handoff_id
 from ..core.base.model import digest_of
-from ..core.terms.chains import Holding
+from ..core.terms.chains import Delegation
 from ..core.views.replies import Status
 from ._transport.session import Session
 from ._transport.signer import now
@@ -22,7 +22,7 @@ from .values import content_json
 
 class Sender:
     _session: Session
-    _under: Holding | None = None
+    _under: Delegation | None = None
     """The default parent of new handoffs."""
 
     async def delegate(
@@ -73,7 +73,7 @@ class Sender:
     async def _create(self, draft: PacketDraft, hold: bool, key: str, may_exist: bool) -> Handoff:
         connection, signer = self._session.connection, self._session.signer
         name, moment = handoff_id(signer.tenant, signer.name, key), now()
-        draft = draft.but(sender=draft.sender or signer.name)
+        draft = draft.replace(sender=draft.sender or signer.name)
         if may_exist and (earlier := await self._find(name)):
             draft, moment = self._pin_to_earlier(draft, earlier), earlier.status.created_at
 
@@ -108,9 +108,9 @@ class Sender:
         """Pin a rerun to the first run's template version and parent, though newer ones exist."""
         choice, use = draft.template, earlier.packet.template
         if choice and use and choice.name == use.name:
-            choice = choice.but(version=choice.version or use.version)
+            choice = choice.replace(version=choice.version or use.version)
         parent = draft.parent or (None if self._under else earlier.packet.parent.id)
-        return draft.but(template=choice, parent=parent)
+        return draft.replace(template=choice, parent=parent)
 
     async def _find(self, handoff: str) -> Handoff | None:
         try:

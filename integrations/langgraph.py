@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client._local.files import AnyPath
-from ..core.tools.mcp_results import was_rejected
+from ..core.tools.results import was_rejected
 from .teams import BaseTeam, Paused
 from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept

@@ -33,7 +33,7 @@ from agents.tool_context import ToolContext
 
 from ..client import Client, HandoffError, InvalidInput
 from ..client._local.files import AnyPath
-from ..core.tools.mcp_results import error_text, is_error, was_rejected
+from ..core.tools.results import error_text, is_error, was_rejected
 from .teams import BaseTeam, Paused
 from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept

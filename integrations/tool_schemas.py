@@ -8,7 +8,7 @@ from typing import Any
 from ..core.base import limits
 from ..core.base.encoding import canonical, parse_json
 from ..core.base.errors import InvalidInput, TooLarge
-from ..core.base.model import Location, located
+from ..core.base.model import Location, with_location
 from ..core.base.text import listed, quoted
 
 Schema = dict[str, Any]
@@ -84,7 +84,7 @@ def conformed(
     except Exception:  # a broken schema fails in many ways
         raise InvalidInput("the tool's own schema cannot be applied") from None
     if fault:
-        raise InvalidInput(located(tuple(fault.absolute_path), fault.message))
+        raise InvalidInput(with_location(tuple(fault.absolute_path), fault.message))
     return whole
 
 
@@ -122,7 +122,7 @@ def _fill_defaults(
     by_fold = {name.casefold(): name for name in known}
     for key in value.keys() - known.keys():  # some JSON readers ignore case
         if meant := by_fold.get(key.casefold()):
-            raise InvalidInput(located((*where, key), f"write it as {quoted(meant)}"))
+            raise InvalidInput(with_location((*where, key), f"write it as {quoted(meant)}"))
     own = schema.get("properties", {})  # a branch's default holds only in that branch
     wanted = (key for key in own if fills((*where, key)))
     defaults = {k: known[k]["default"] for k in wanted if known[k].get("default") is not None}

@@ -56,7 +56,7 @@ def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destin
     present = [each for each in people if not each.login or stored.is_logged_in(each)]
     for it in (each.destination for each in statuses(stored.db, stored.tenant)):
         if it.wants(occasion, people):
-            yield it, notice if it.wants(occasion, present) else notice.but(about=None)
+            yield it, notice if it.wants(occasion, present) else notice.replace(about=None)
 
 
 def statuses(db: Connection, tenant: str) -> list[DestinationStatus]:

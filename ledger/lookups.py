@@ -25,10 +25,10 @@ from sqlalchemy import (
 
 from ..core.authority.templates import Template
 from ..core.base import limits
-from ..core.base.caching import remembered
+from ..core.base.caching import cached
 from ..core.base.ids import BY_LOGIN, SANDBOX, SERVICE, identity_subject, is_action, is_handoff
 from ..core.base.model import Frozen
-from ..core.base.times import instant, stamp
+from ..core.base.times import instant, to_iso
 from ..core.crypto.envelope import Envelope
 from ..core.identity.members import Member
 from ..core.identity.service_keys import ServiceKeys
@@ -326,7 +326,7 @@ class Stored:
     def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
         if self.locking:
             lock_rates(self.db, self.tenant, agent)
-        rows = self._rows(_RECENT, agent=agent, now=stamp(now))
+        rows = self._rows(_RECENT, agent=agent, now=to_iso(now))
         return {rule: Recent(count=count, frees_at=first) for rule, count, first in rows}
 
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
@@ -383,7 +383,7 @@ def _service_keys(rotation: str | None, trust: str | None) -> ServiceKeys:
     return Trust.model_validate_json(trust or "").service
 
 
-@remembered
+@cached
 def parsed(body: str, model: type[M]) -> M:
     """Parse a row's body. Only the parsing is cached: every read still goes to the database."""
     return model.model_validate_json(body)

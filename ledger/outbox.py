@@ -20,7 +20,7 @@ from sqlalchemy import (
     select,
 )
 
-from ..core.base.times import stamp
+from ..core.base.times import to_iso
 from ..core.state.action import UNRESERVED
 from ..core.state.lifecycle import WAITING
 from ..core.terms.chains import LinkState
@@ -92,7 +92,7 @@ def enqueue_dependents(
     rows = [
         {"tenant": tenant, "position": position, "subject": link.id}
         for link in map(LinkState.model_validate_json, bodies)
-        if any(support in revoked for support in link.supports)
+        if any(support in revoked for support in link.depends_on)
     ]
     if rows:
         db.execute(insert(outbox_entries), rows)
@@ -101,7 +101,7 @@ def enqueue_dependents(
 
 def errands(db: Connection, now: datetime, limit: int) -> list[Job]:
     """Return outbox entries, and grants and actions that are due. Handoffs use workflow timers."""
-    due = stamp(now)
+    due = to_iso(now)
     entries = select(*outbox_entries.c["tenant", "subject", "position"]).order_by(
         outbox_entries.c.position
     )

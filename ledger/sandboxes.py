@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from ..core.authority.refusals import Code, Refused, refuse
 from ..core.base import limits
 from ..core.base.model import Name, Reply
-from ..core.base.times import Instant, stamp
+from ..core.base.times import Instant, to_iso
 from ..core.crypto.keys import KeyId
 from .db.locks import lock_log, lock_sandboxes, lock_tenant
 from .db.tables import handoffs, metadata, sandboxes, tenants
@@ -90,4 +90,4 @@ def remove(db: Connection, name: str) -> None:
 
 
 def _now() -> str:
-    return stamp(datetime.now(UTC))
+    return to_iso(datetime.now(UTC))

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from ..core.base.text import visible
-from ..core.base.times import stamp
+from ..core.base.times import to_iso
 
 Format = Literal["json", "text"]
 Level = Literal["info", "warning", "error"]
@@ -37,7 +37,7 @@ class _Text(logging.Formatter):
 
 def _fields(record: logging.LogRecord) -> dict[str, str]:
     fields = {
-        "time": stamp(datetime.fromtimestamp(record.created, UTC)),
+        "time": to_iso(datetime.fromtimestamp(record.created, UTC)),
         "level": record.levelname.lower(),
         "logger": record.name,
         "message": record.getMessage().strip(),

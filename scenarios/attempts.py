@@ -67,7 +67,7 @@ def attempts(participants: Cast, target: Status, key: str) -> Iterator[Attempt]:
 
     def asking_for(**more: object) -> SignedCommand:
         authority = Authority.parse(RECEIVER_AUTHORITY | more).at(now())
-        packet = target.packet.but(authority=authority, context=None)
+        packet = target.packet.replace(authority=authority, context=None)
         return triage.command("revise", **seen, packet=packet)
 
     yield Attempt(
@@ -83,7 +83,7 @@ def attempts(participants: Cast, target: Status, key: str) -> Iterator[Attempt]:
         "stale_version",
         reviewer.command("claim", handoff=target.id, digest=target.digest, version=1),
     )
-    other = target.packet.but(goal="Approve the pull request", context=None)
+    other = target.packet.replace(goal="Approve the pull request", context=None)
     yield Attempt(
         "idempotency_key_reuse",
         triage.command("create", key=key, handoff=target.id, packet=other),
@@ -115,5 +115,5 @@ async def try_to_break(participants: Cast, names: Collection[str] = STORIES) -> 
 def tampered(command: SignedCommand) -> SignedCommand:
     (signature,) = command.envelope.signatures
     first, *rest = from_base64(signature.sig)
-    changed = signature.but(sig=to_base64(bytes([first ^ 1, *rest])))
-    return command.but(envelope=command.envelope.but(signatures=(changed,)))
+    changed = signature.replace(sig=to_base64(bytes([first ^ 1, *rest])))
+    return command.replace(envelope=command.envelope.replace(signatures=(changed,)))

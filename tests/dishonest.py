@@ -35,7 +35,7 @@ def without(bundle, dropped):
     kept = {event.hash for entry in entries for event in entry.events}
     proofs = zip(bundle.events, bundle.log.inclusions, strict=True)
     inclusions = tuple(proof for event, proof in proofs if event.hash in kept)
-    return bundle.but(entries=entries, log=bundle.log.but(inclusions=inclusions))
+    return bundle.replace(entries=entries, log=bundle.log.replace(inclusions=inclusions))
 
 
 def signed_instead(bundle, kind, envelope, **fact):
@@ -43,19 +43,23 @@ def signed_instead(bundle, kind, envelope, **fact):
     at = max(n for n, each in enumerate(bundle.entries) if each.events[0].fact.type == kind)
     submission, (first, *rest) = Submission.of(envelope, None), bundle.entries[at].events
     signed_by = {"command": submission.digest, "actor_key": submission.command.signer_key}
-    events = [first.but(fact=first.fact.but(**fact), **signed_by)]
+    events = [first.replace(fact=first.fact.replace(**fact), **signed_by)]
     for event in rest:
-        events.append(event.but(command=submission.digest, previous=events[-1].hash))
+        events.append(event.replace(command=submission.digest, previous=events[-1].hash))
     entries = (*bundle.entries[:at], Entry(command=envelope, events=events))
-    return bundle.but(entries=entries, receipts={}, log=None)
+    return bundle.replace(entries=entries, receipts={}, log=None)
 
 
 def spending(bundle, handoff, **spent):
     """Return the bundle with a receipt that states a different spend."""
     receipt = unverified(bundle.receipts[handoff.id], PayloadType.RECEIPT, Receipt.of)
-    spend = {counter: it.but(spent=spent[counter]) for counter, it in receipt.below.spend.items()}
-    lie = sign(PayloadType.RECEIPT, receipt.but(below=receipt.below.but(spend=spend)), SERVICE.key)
-    return bundle.but(receipts=bundle.receipts | {handoff.id: lie})
+    spend = {
+        counter: it.replace(spent=spent[counter]) for counter, it in receipt.below.spend.items()
+    }
+    lie = sign(
+        PayloadType.RECEIPT, receipt.replace(below=receipt.below.replace(spend=spend)), SERVICE.key
+    )
+    return bundle.replace(receipts=bundle.receipts | {handoff.id: lie})
 
 
 async def rewrite(tenant, change, new_log=True):

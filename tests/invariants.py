@@ -97,7 +97,9 @@ def check_invariants(place, tenant, keyring):
         token = Signed(
             tenant=tenant, signer=founder, signer_key=trust.founder_key.id, valid_until=now
         )
-        reader = read.Reader(token, lookups.identity(db, tenant, founder).but(roles=("auditor",)))
+        reader = read.Reader(
+            token, lookups.identity(db, tenant, founder).replace(roles=("auditor",))
+        )
 
         service_key = keyring.signer(stored.service_keys()).key
         if len(events) <= limits.EXPORT_EVENTS:  # replaying more takes minutes
@@ -112,8 +114,8 @@ def check_invariants(place, tenant, keyring):
 
         def stored_as_signed(verified):
             # `last` is a sentence, which the release that stored it may have worded otherwise.
-            assert [link.outline.but(last="") for link in verified.chain] == [
-                link.but(last="") for link in stored.chain(verified.chain[-1].id)
+            assert [link.summary.replace(last="") for link in verified.chain] == [
+                link.replace(last="") for link in stored.chain(verified.chain[-1].id)
             ]
             assert not any(
                 compare(a.authority, b.authority)

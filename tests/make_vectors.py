@@ -28,10 +28,10 @@ async def bundles(tenant):
     wider = tenant.creating(**creating, authority=READ_ONLY | {"allow": {"capabilities": "*"}})
     packet = batch_of(wider).first.packet
     forged = tenant.signing(tenant.stranger("omar", "Ed25519"), "approve", created).envelope
-    missigned = last.command.but(
+    missigned = last.command.replace(
         signatures=tenant.signing("reviewer", "accept", offered).envelope.signatures
     )
-    later = last.events[0].but(at=last.events[0].at + timedelta(seconds=1))
+    later = last.events[0].replace(at=last.events[0].at + timedelta(seconds=1))
     top, _, _ = await spending_tree(tenant)
     tree = await tenant.export(top, tree=True)
     running = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1, "2h"))
@@ -47,7 +47,7 @@ async def bundles(tenant):
     await tenant.follow()
     bad = {
         "unsigned-approval": (
-            good.but(entries=(*others[:-1], others[-1].but(command=None), last)),
+            good.replace(entries=(*others[:-1], others[-1].replace(command=None), last)),
             4,
         ),
         "overdrawn-budget": (
@@ -57,13 +57,13 @@ async def bundles(tenant):
             6,
         ),
         "stolen-key": (await tenant.export(created), 12),
-        "wrong-signature": (good.but(entries=(*others, last.but(command=missigned))), 1),
+        "wrong-signature": (good.replace(entries=(*others, last.replace(command=missigned))), 1),
         "forged-approval": (signed_instead(good, "approved", forged), 2),
         "widened-child": (signed_instead(good, "created", wider.envelope, packet=packet), 3),
         "dropped-event": (without(good, lambda event: event.fact.type == "approved"), 5),
         "hidden-spending": (spending(tree, top, money=500), 9),
-        "unlogged-event": (good.but(entries=(*others, last.but(events=(later,)))), 10),
-        "planted-attachment": (good.but(attachments=(Attachment.salted("planted"),)), 11),
+        "unlogged-event": (good.replace(entries=(*others, last.replace(events=(later,)))), 10),
+        "planted-attachment": (good.replace(attachments=(Attachment.salted("planted"),)), 11),
     }
     return {
         "good-handoff": (good, None),

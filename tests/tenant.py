@@ -159,7 +159,7 @@ class Tenant:
         elif verb == "cancel":
             fields = {"handoff": seen.id}
         elif verb == "resolve":
-            fields |= {"packet": seen.packet.but(**draft or {}), "claim": seen.under}
+            fields |= {"packet": seen.packet.replace(**draft or {}), "claim": seen.under}
         elif verb == "revoke":
             fields = {"handoff": seen.id, "reason": "Stop"}
         signer = self.signers[by] if isinstance(by, str) else by
@@ -172,7 +172,7 @@ class Tenant:
             counts or {},
             timeout=timedelta(seconds=timeout),
         )
-        terms, arguments = ActionTerms.signing(call, link.authority, "salt")
+        terms, arguments = ActionTerms.from_call(call, link.authority, "salt")
         fields = {"link": link.id, "claim": link.claim if claim is ... else claim, "terms": terms}
         return self.signers[by or link.holder].command("reserve", (arguments,), key, **fields)
 

@@ -74,7 +74,7 @@ def _require_confirmed(db: Connection, reader: Reader) -> None:
 def _load_client_state(
     db: Connection, reader: Reader, req: RequestContext
 ) -> tuple[Token, Trust, Policy]:
-    asked = reader.token.but(valid_until=now() + TOKEN_LIFE)
+    asked = reader.token.replace(valid_until=now() + TOKEN_LIFE)
     token = issue_token(asked, req.site.service.signer(db, reader.tenant).log_key)
     trust = lookups.trust(db, reader.tenant)
     assert trust, "its reader is enrolled"

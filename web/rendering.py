@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from ..core.base.ids import is_action, is_grant
 from ..core.base.text import is_hidden, listed, visible
-from ..core.base.times import span, spoken, stamp
+from ..core.base.times import format_duration, format_time, to_iso
 from ..core.policy import needed
 from ..core.state.last_change import Deed
 from ..core.views.brief import fact_text
@@ -72,7 +72,7 @@ def relative(moment: datetime) -> Markup:
         f"in {length or 'a moment'}" if seconds > 0 else f"{length} ago" if length else "just now"
     )
     return Markup('<time datetime="{}" title="{}">{}</time>').format(
-        stamp(moment), spoken(moment), words
+        to_iso(moment), format_time(moment), words
     )
 
 
@@ -99,8 +99,8 @@ _TEMPLATES.filters |= {
     "words": lambda name: str(name).replace("_", " "),
     "sentence": _sentence,
     "last_change": Deed.behind,
-    "format_duration": span,
-    "format_time": spoken,
+    "format_duration": format_duration,
+    "format_time": format_time,
     "fact_text": fact_text,
     "listed": listed,
     "needed": needed,

@@ -90,12 +90,12 @@ async def _request_context(request: Request, site: SiteDep) -> RequestContext:
     if reader and base_path(request):
         sandbox = await find_sandbox(site, reader)
     if base_path(request) and not sandbox and (reader or site.is_public_demo):
-        raise Refused(sandboxes.gone().refusal.but(code=Code.UNAUTHENTICATED.value))
+        raise Refused(sandboxes.gone().refusal.replace(code=Code.UNAUTHENTICATED.value))
     if reader is None:
         raise not_signed_in()
     site.service.rate.count(reader.tenant, reader.identity.name)
     if sandbox:
-        token = reader.token.but(tenant=sandbox.name, signer=sandbox.visitor)
+        token = reader.token.replace(tenant=sandbox.name, signer=sandbox.visitor)
         reader = await site.service.ledger.read(reader_for, token)
         request.app.state.sandboxes.keep_active(sandbox)
     req = request.state.req = RequestContext(site, reader, sandbox)

@@ -7,7 +7,7 @@ from temporalio.common import SearchAttributeKey
 
 from ..activities.results import Result, Snapshot
 from ..core.base.text import quoted
-from ..core.base.times import spoken
+from ..core.base.times import format_time
 from ..core.protocol.packet import Packet
 from ..core.state.timeouts import Purpose, Timer
 
@@ -71,7 +71,7 @@ def timer_summary(timer: Timer, handoff: Snapshot) -> str:
 def _state(handoff: Snapshot) -> list[str]:
     lines = [f"**{handoff.state}**, version {handoff.version}, owned by {handoff.owner}"]
     if handoff.due:
-        lines.append(f"Waiting for {handoff.wait}, until {spoken(handoff.due)}")
+        lines.append(f"Waiting for {handoff.wait}, until {format_time(handoff.due)}")
     parties = f"{handoff.sender} → {handoff.receiver}, for {handoff.principal}"
     return [
         *lines,

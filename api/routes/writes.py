@@ -63,7 +63,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
     if isinstance(batch.first, Erase) and result.acknowledgement:
         reader = await service.ledger.look_up(builder.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
-            result = result.but(remaining=await finish_erasure(service, batch.first))
+            result = result.replace(remaining=await finish_erasure(service, batch.first))
     return _response(result)
 
 
@@ -146,5 +146,5 @@ def _response(result: Outcomes) -> Response:
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_no(problem(refusal, outcomes).but(acknowledgement=result.acknowledgement))
+        return reply_no(problem(refusal, outcomes).replace(acknowledgement=result.acknowledgement))
     return reply(result)

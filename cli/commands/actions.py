@@ -10,7 +10,7 @@ from ...client import Client
 from ...client._local.files import read_file, shown
 from ...core.authoring.documents import read_data
 from ...core.base.errors import InvalidInput
-from ...core.base.times import spoken
+from ...core.base.times import format_time
 from ...core.state.action import ActionRecord, ActionState
 from ...core.terms.reports import ReportedCall
 from ...core.views.replies import CallReport
@@ -42,7 +42,7 @@ def list_actions(
             each.state,
             each.holder,
             each.link,
-            spoken(each.created_at),
+            format_time(each.created_at),
             each.terms.capability,
             each.terms.amount or "",
             targets_text(each.terms),
@@ -103,7 +103,7 @@ def list_reports(
 
     found, more = run_as(name, lambda client: take_up_to(calls(client), limit))
     rows = [
-        (spoken(call.at), report.guard, _verdict(call), call.capability, targets_text(call))
+        (format_time(call.at), report.guard, _verdict(call), call.capability, targets_text(call))
         for report, call in found
     ]
     lines = (

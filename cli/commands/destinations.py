@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from ...client import Client
 from ...core.base.errors import InvalidInput
-from ...core.base.times import spoken
+from ...core.base.times import format_time
 from ...core.identity.destinations import OCCASIONS, Attempt
 from ..acting import run_as
 from ..options import As, Json
@@ -76,4 +76,4 @@ def _split_list(given: list[str] | None) -> list[str]:
 
 
 def _last_attempt(last: Attempt | None) -> str:
-    return f"{spoken(last.at)}: {last.trouble or 'delivered'}" if last else "not tried yet"
+    return f"{format_time(last.at)}: {last.trouble or 'delivered'}" if last else "not tried yet"

@@ -18,7 +18,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.lenient import fold
 from ...core.base.model import group_in
 from ...core.base.text import quoted
-from ...core.base.times import span
+from ...core.base.times import format_duration
 from ...core.policy import (
     Matter,
     Need,
@@ -114,7 +114,7 @@ def _require_parties(policy: Policy, policy_input: Matter) -> None:
 def _verdict(ruling: Ruling) -> str:
     if ruling.denial:
         return f"Denied, saying {quoted(ruling.denial, None)}"
-    within = f" within {span(ruling.within)}" if ruling.within else ""
+    within = f" within {format_duration(ruling.within)}" if ruling.within else ""
     return f"Needs {needed(ruling.needs)}{within}" if ruling.needs else "Allowed with no person"
 
 

@@ -10,7 +10,7 @@ from ...client import Authority, Client
 from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
 from ...core.base.money import money
-from ...core.base.times import spoken
+from ...core.base.times import format_time
 from ...core.state.grant import Grant
 from ...core.terms.budgets import MONEY
 from ...core.views.replies import GrantStatus
@@ -153,7 +153,7 @@ def _expiry_text(grant: Grant) -> str:
     expires = grant.terms.authority.expires
     if grant.state != "live":
         return grant.state
-    return spoken(expires) + (" (soon)" if expires - now() < _SOON else "")
+    return format_time(expires) + (" (soon)" if expires - now() < _SOON else "")
 
 
 def _budget(amounts: list[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.ids import new_tenant
 from ...core.base.model import Name
 from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
-from ...core.crypto.quotes import device_id, device_in
+from ...core.crypto.quotes import device_from_pem, device_id
 from ...core.identity.members import Member, Role
 from ..acting import run_as
 from ..options import As, AsAnyone, Json, SignOnly
@@ -181,6 +181,6 @@ def load_public_key(path: Path, name: str) -> PublicKey:
 def _device(path: Path) -> str:
     source = read_file(path)
     try:
-        return device_in(decode_text(source))
+        return device_from_pem(decode_text(source))
     except InvalidInput as error:
         raise InvalidInput(f"{shown(path)} {error}") from None

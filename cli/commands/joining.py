@@ -12,7 +12,7 @@ from ...client._local.files import shown
 from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
-from ...core.base.times import spoken, stamp
+from ...core.base.times import format_time, to_iso
 from ...core.identity.members import Member
 from ..acting import run_as
 from ..options import As, AsAnyone, Json
@@ -42,7 +42,7 @@ def invite(
     command = f"  handoff join {it.url} {it.code}"
     show(
         as_json,
-        {"name": new_name, **vars(it), "valid_until": stamp(it.valid_until)},
+        {"name": new_name, **vars(it), "valid_until": to_iso(it.valid_until)},
         *(
             (f"{new_name} opens this link:", f"  {it.link}", "Or, for the command line, runs:")
             if it.link
@@ -50,7 +50,7 @@ def invite(
         ),
         command,
     )
-    note(f"It works once, until {spoken(it.valid_until)}. Pass it on as you would a password.")
+    note(f"It works once, until {format_time(it.valid_until)}. Pass it on as you would a password.")
     if it.replaces:
         note(
             f"{new_name} was enrolled already. Every key and session of theirs is revoked,"
@@ -74,7 +74,7 @@ def _ask_before_replacing(invited: str, name: str | None) -> None:
 
 def invitations(name: As = None, as_json: Json = False) -> None:
     found = run_as(name, Client.invitations)
-    rows = [(each.name, each.effect, each.by, spoken(each.valid_until)) for each in found]
+    rows = [(each.name, each.effect, each.by, format_time(each.valid_until)) for each in found]
     table = columns([("NAME", "WHEN USED", "BY", "UNTIL"), *rows])
     show(as_json, {"items": [it.plain() for it in found]}, *(table if found else ["None is open."]))
 

@@ -23,7 +23,7 @@ from ...core.authoring.documents import decode_text
 from ...core.authority.refusals import Code
 from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519, PrivateKey
-from ...core.crypto.quotes import device_id, device_in
+from ...core.crypto.quotes import device_from_pem, device_id
 from ..acting import run_as
 from ..options import As, AsAnyone, Json, Out, Reason, SignOnly, parse_past_time
 from ..render.output import note, show, write_document
@@ -139,7 +139,7 @@ def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> No
         raise InvalidInput("Set HANDOFF_TPM, such as device:/dev/tpmrm0.")
     pem = Tpm(tcti).attestation_key()
     if as_json and out is None:
-        return show(as_json, {"id": device_id(device_in(pem)), "key": pem})
+        return show(as_json, {"id": device_id(device_from_pem(pem)), "key": pem})
     write_document(pem, out, as_json, "the attestation key")
     return note("An admin enrols it with: handoff identity amend NAME --add-device FILE")
 

@@ -46,7 +46,7 @@ def quickstart(
             if agent not in enrolled:
                 await admin.enrol(agent, Home().ensure_key(agent).public, agent=True)
             held = [grant.terms.authority for grant in await admin.grants(agent)]
-            if not any(authority.at(now()).but(expires=each.expires) == each for each in held):
+            if not any(authority.at(now()).replace(expires=each.expires) == each for each in held):
                 await admin.grant(agent, authority, root=True)
 
     run_as(name, set_up)

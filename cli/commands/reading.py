@@ -13,7 +13,7 @@ from ...core.authority.refusals import Code
 from ...core.base.ids import is_action, is_grant
 from ...core.base.model import valid_grant_id
 from ...core.base.text import quoted
-from ...core.base.times import spoken
+from ...core.base.times import format_time
 from ...core.state.lifecycle import State
 from ..acting import run_as, take_up_to
 from ..options import As, Json, Limit, Work
@@ -59,7 +59,7 @@ def list_handoffs(
             each.state,
             each.owner,
             f"{each.packet.sender} > {each.receiver}",
-            spoken(each.created_at),
+            format_time(each.created_at),
             quoted(each.packet.goal, limit=50),
         )
         for each in found

@@ -9,7 +9,7 @@ import typer
 
 from ...client import Client, InvalidInput
 from ...core.base.text import quoted
-from ...core.base.times import spoken
+from ...core.base.times import format_time
 from ...core.views.brief import fact_text
 from ...core.views.work import WorkRecord
 from ..acting import run_as
@@ -41,7 +41,7 @@ def work(
         ),
         (
             "next",
-            f"{record.next} {record.next_in}, by {spoken(waits)}"
+            f"{record.next} {record.next_in}, by {format_time(waits)}"
             if waits
             else "nothing; it has ended",
         ),
@@ -55,7 +55,12 @@ def work(
 def _business(record: WorkRecord) -> Iterator[tuple[str, ...]]:
     yield "AT", "OWNER", "HANDOFF", "WHAT"
     for each in record.events:
-        yield spoken(each.deed.at), each.owner, f"{each.sender} > {each.receiver}", each.deed.what
+        yield (
+            format_time(each.deed.at),
+            each.owner,
+            f"{each.sender} > {each.receiver}",
+            each.deed.what,
+        )
         yield from (
             ("", "", "", f"  knowing {quoted(fact_text(fact), None)}") for fact in each.known
         )
@@ -78,4 +83,4 @@ def _technical(record: WorkRecord) -> Iterator[tuple[str, ...]]:
     ]
     yield "AT", "HANDOFF", "EVENT OR CALL", "BY", "COMMAND OR ACTION"
     for at, *rest in sorted(rows, key=lambda row: row[0]):
-        yield spoken(at), *rest
+        yield format_time(at), *rest

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
-from ...core.authority import Authority, Footprint
+from ...core.authority import ActionScope, Authority
 from ...core.authority.describe import facets
 from ...core.base.model import digest_of, group_in
 from ...core.base.text import quoted
-from ...core.base.times import span, spoken
+from ...core.base.times import format_duration, format_time
 from ...core.policy import Approval, Ruling, VoidVote, needed
 from ...core.protocol.events import (
     Completed,
@@ -60,8 +60,11 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         ),
         ("members", ", ".join(handoff.group)),
         ("may claim", "" if handoff.group else ", ".join(handoff.members)),
-        ("deadline", spoken(packet.due)),
-        ("verifier", f"{packet.verifier or packet.sender}, within {span(packet.verify_within)}"),
+        ("deadline", format_time(packet.due)),
+        (
+            "verifier",
+            f"{packet.verifier or packet.sender}, within {format_duration(packet.verify_within)}",
+        ),
         ("arbiter", packet.arbiter or ""),
         ("bounds", ", ".join(f"{key} {value}" for key, value in packet.bounds.plain().items())),
         ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
@@ -117,7 +120,7 @@ def approval_text(
 
 def action_progress(action: ActionRecord) -> list[str]:
     first = f"{action.id} is {action.state}; {action.last}."
-    until = spoken(action.due) if action.due else ""
+    until = format_time(action.due) if action.due else ""
     match action.state:
         case ActionState.WAITING:
             waits = f"It waits for {needed(action.needed)}, until {until}."
@@ -151,13 +154,13 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
     return [row for row in rows if row[1]]
 
 
-def targets_text(call: Footprint | ReportedCall) -> str:
+def targets_text(call: ActionScope | ReportedCall) -> str:
     return ", ".join(quoted(each, 60) for each in (*call.resources, *call.recipients)[:3])
 
 
 def remaining_text(budget: Mapping[str, Balance]) -> str:
     return ", ".join(
-        f"{each.spoken(each.left, counter).split()[0]} of {each.spoken(each.total, counter)}"
+        f"{each.format_amount(each.left, counter).split()[0]} of {each.format_amount(each.total, counter)}"
         for counter, each in budget.items()
     )
 
@@ -165,11 +168,11 @@ def remaining_text(budget: Mapping[str, Balance]) -> str:
 def balance_text(counter: str, balance: Balance) -> str:
     """Format a balance, such as "200.00 USD: 12.50 spent, 187.50 left"."""
     parts = [
-        f"{balance.spoken(number, counter).split()[0]} {part}"
+        f"{balance.format_amount(number, counter).split()[0]} {part}"
         for part in ("spent", "unsettled", "delegated", "returned", "left")
         if (number := getattr(balance, part))
     ]
-    return f"{balance.spoken(balance.total, counter)}: {', '.join(parts) or '0 left'}"
+    return f"{balance.format_amount(balance.total, counter)}: {', '.join(parts) or '0 left'}"
 
 
 def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
@@ -200,7 +203,7 @@ def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list
             signer = f"(not {each.signer})" if each.is_forgery else each.signer
             rows.append((each.at, "", "refused", signer, f"{each.outcome.verb}: {refusal.code}"))
     rows.sort(key=lambda row: row[0])
-    return columns([(spoken(at), *rest) for at, *rest in rows], indent="  ")
+    return columns([(format_time(at), *rest) for at, *rest in rows], indent="  ")
 
 
 def _contract(packet: Packet) -> list[tuple[str, str]]:
@@ -215,7 +218,7 @@ def _contract(packet: Packet) -> list[tuple[str, str]]:
         "completed": (" ".join(map(str, each.plain().values())) for each in packet.completed),
         "artifact": (" ".join(each.plain().values()) for each in packet.artifacts),
         "output schema": filter(None, [packet.output_schema]),
-        "evidence": packet.evidence.wishes(),
+        "evidence": packet.evidence.requirements(),
         "return when": packet.return_when,
         "escalate when": packet.escalate_when,
         "item": (
@@ -230,7 +233,7 @@ def _contract(packet: Packet) -> list[tuple[str, str]]:
 def _spent(action: ActionRecord) -> str:
     currency = action.terms.amount.currency if action.terms.amount else None
     return ", ".join(
-        Balance(currency=currency if counter == MONEY else None).spoken(number, counter)
+        Balance(currency=currency if counter == MONEY else None).format_amount(number, counter)
         for counter, number in action.spent.items()
     )
 

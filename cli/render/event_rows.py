@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...core.base.errors import NotVerified
 from ...core.base.text import visible
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.evidence.bundle_check import Checked
 from ...core.protocol.events import Created, Event, Reported, Revised
 from ...core.state.action import ActionRecord
@@ -53,7 +53,7 @@ def rows_of(checked: Checked) -> Iterator[Row]:
             text = f"calls: {fact.count}, of which its guard refused {fact.refused}"
         yield Row(
             entry=entry,
-            at=stamp(event.at),
+            at=to_iso(event.at),
             work=handoff.packet.work if handoff else "",
             subject=event.subject,
             under=under or "",

@@ -13,7 +13,7 @@ from ...core.base.ids import grant_id, is_grant, is_handoff
 from ...core.base.model import digest_of, valid_name
 from ...core.base.times import duration, when
 from ...core.crypto.keys import ED25519, PrivateKey, PublicKey
-from ...core.crypto.quotes import device_in
+from ...core.crypto.quotes import device_from_pem
 from ...core.identity.members import Identity, Kind, Member
 from ...core.policy import Policy, PolicyDraft
 from ...core.protocol.batch import Request
@@ -72,7 +72,7 @@ class Registry:
         }
         for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
             changes[change] = list(
-                map(device_in, [devices] if isinstance(devices, str) else devices)
+                map(device_from_pem, [devices] if isinstance(devices, str) else devices)
             )
         return await self._change_identity(name, "amend", None, identity=name, **changes)
 

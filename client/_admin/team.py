@@ -64,7 +64,7 @@ class Team(Registry):
             code=code.text,
             link=f"{kept.page}#{to_base64url(code.key.seeds)}" if in_a_browser else None,
             valid_until=kept.valid_until,
-            replaces=len(known.keys_able_at(now())) if known else 0,
+            replaces=len(known.usable_keys_at(now())) if known else 0,
         )
 
     async def invitations(self) -> list[OpenInvitation]:
@@ -96,7 +96,7 @@ class Team(Registry):
         if kind == "webhook":
             secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
         target = Target.of({"address": address.strip(), "secret": secret})
-        target.require_fit_for(destination.kind)
+        target.require_valid_for(destination.kind)
         attached = Attachment.salted(target.plain())
         command = self._session.signer.command(
             "set_destination", (attached,), destination=destination, target=attached.digest

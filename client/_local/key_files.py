@@ -86,7 +86,7 @@ def write_key(
         salt = secrets.token_bytes(16)
         seeds = _cipher(passphrase, salt).encrypt(_NONCE, key.seeds, name.encode())
         parts = {"salt": to_base64url(salt), "seeds": to_base64url(seeds)}
-        stored = stored.but(
+        stored = stored.replace(
             priv=None, encrypted=_Encrypted(scheme="scrypt-17-8-1/AES-256-GCM", **parts)
         )
     write_file(path, stored.text(indent=2) + "\n", private=True, replace=replace)

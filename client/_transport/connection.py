@@ -15,8 +15,8 @@ from pydantic import ValidationError
 
 from ...core.authority.refusals import Refused
 from ...core.base.errors import InvalidInput
-from ...core.base.hosts import LOOPBACK_HOSTS
-from ...core.base.model import Frozen, Reply, explained
+from ...core.base.ids import LOOPBACK_HOSTS
+from ...core.base.model import Frozen, Reply, readable_errors
 from ...core.base.text import quoted, visible
 from ...core.protocol.batch import (
     Request,
@@ -317,7 +317,7 @@ def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) ->
 
 def checked_request(commands: tuple[SignedCommand, ...]) -> Request:
     """Build a request and check its limits, so that an oversized one fails before the upload."""
-    with explained():
+    with readable_errors():
         request = Request(commands=commands)
     require_within_limits(request)
     return request

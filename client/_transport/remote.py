@@ -14,7 +14,7 @@ from ...core.evidence.bundle_check import Checked, Verified, handoff_in
 from ...core.protocol.batch import SignedCommand
 from ...core.protocol.outcomes import Outcome
 from ...core.redaction.filter import redacted
-from ...core.redaction.key_paths import with_keys
+from ...core.redaction.key_paths import restore_keys
 from ...core.rules.results import Notes
 from ...core.state.lifecycle import State
 from ...core.views.replies import Attachments, HandoffRecord, Status
@@ -98,7 +98,7 @@ class Remote:
                 "evidence": [it.content for it in others],
                 "notes": content,
             }
-            raise NeedsRework(with_keys(self.status.feedback or "", redacted(given)))
+            raise NeedsRework(restore_keys(self.status.feedback or "", redacted(given)))
         if outcome.state == State.ESCALATED:
             raise Unfinished(self.status)
 

@@ -73,7 +73,7 @@ class AtMostOnceCall:
         if salts.link is None:
             raise refuse(Code.NOT_LIVE, f"{link.id} has ended", "Stop.")
         try:
-            self.terms, self.arguments = ActionTerms.signing(call, link.authority, salts.link)
+            self.terms, self.arguments = ActionTerms.from_call(call, link.authority, salts.link)
             base = idempotency_key(call, link.holder, salts.link, salts.signer)
         except InvalidInput as error:
             raise self._report_refusal(unbound(call.action.capability, error)) from None

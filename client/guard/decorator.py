@@ -8,7 +8,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast, get_type_hints
 
 from ...core.base.errors import InvalidInput
-from ...core.base.model import InvalidField, located
+from ...core.base.model import InvalidField, with_location
 from ...core.terms.call_identity import Call
 from ...core.tools.bindings import Binding, unbound
 from ..values import argument_json, exact_json
@@ -115,7 +115,7 @@ class _Guarded:
             if self._keywords is None:
                 binding.require_parameters({*parameters, *filter(None, [self._owner])})
         except InvalidField as error:
-            raise InvalidInput(f"{name}: {located(error.location, str(error))}") from None
+            raise InvalidInput(f"{name}: {with_location(error.location, str(error))}") from None
 
     def wrapper(self) -> Callable[..., Any]:
         capability = self._binding.capability

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from ...core.authority import Footprint
+from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base import ids
 from ...core.base.text import visible
@@ -112,7 +112,9 @@ class EarlierActions:
         if not call.key:
             return True  # with no key, the tool and arguments are part of the identity
         if terms.tool != call.tool:  # another receiver's tool may differ in name and parameters
-            same = (getattr(terms, it) == getattr(call.action, it) for it in Footprint.model_fields)
+            same = (
+                getattr(terms, it) == getattr(call.action, it) for it in ActionScope.model_fields
+            )
             return action.holder != self.state.link.holder and all(same)
         if terms.fingerprint and (salt := (await self.salts(action.link)).link):
             return terms.fingerprint == fingerprint(call, salt)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ...core.authority import Action, Authority, Budget, Footprint
+from ...core.authority import Action, ActionScope, Authority, Budget
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
@@ -126,7 +126,7 @@ async def _run(state: GuardState, capability: str, tool: Tool, wait: Wait) -> An
     try:
         call = tool.bind()
     except Refused as error:
-        state.refuse_call(Footprint(capability=capability), error)
+        state.refuse_call(ActionScope(capability=capability), error)
         call = None
     try:
         if call is None or state.decides_alone(call, tool.folders):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from ...core.authority import Action, Footprint
+from ...core.authority import Action, ActionScope
 from ...core.authority.check import rules_for
 from ...core.authority.refusals import Refused
 from ...core.rules.actions import could_permit, ruling_on
@@ -70,7 +70,7 @@ def require_offered(guard: Guard, binding: Binding) -> None:
         turn_down(guard, call, error)
 
 
-def turn_down(guard: Guard, call: Footprint, error: Refused) -> NoReturn:
+def turn_down(guard: Guard, call: ActionScope, error: Refused) -> NoReturn:
     """Report a refusal for the audit log, and raise it."""
     guard._gate.refuse_call(call, error)
     raise error

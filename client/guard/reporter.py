@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from ...core.authority import Footprint
+from ...core.authority import ActionScope
 from ...core.base import limits
 from ...core.base.errors import HandoffError
 from ...core.crypto.attachments import Attachment
 from ...core.redaction.call_secrets import secrets_in
 from ...core.redaction.filter import redacted
-from ...core.redaction.secret_names import naming
+from ...core.redaction.secret_names import name_sensitivity
 from ...core.terms.reports import Calls, ReportedCall, refused_among
 from .._transport.connection import Connection
 
@@ -36,7 +36,7 @@ class Reporter:
         self._closing = asyncio.Event()
 
     def note(
-        self, at: datetime, call: Footprint, bound: Mapping[str, Any], refusal: str | None = None
+        self, at: datetime, call: ActionScope, bound: Mapping[str, Any], refusal: str | None = None
     ) -> None:
         """Queue a call. `bound` are the arguments that filled its binding's placeholders."""
         if len(self._noted) < _BACKLOG:
@@ -61,7 +61,7 @@ class Reporter:
         while self._noted and size < _BATCH_BYTES:
             at, (capability, resources, data, recipients, bound), refusal = self._noted.popleft()
             # This runs for every read, so scan only by name. Other secrets show in the resource.
-            named = {name: value for name, value in bound.items() if naming(name)}
+            named = {name: value for name, value in bound.items() if name_sensitivity(name)}
             known = secrets_in(named) if named else frozenset()
             reported = ReportedCall(
                 at=at,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.authority import Footprint
+from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import is_grant
@@ -21,7 +21,7 @@ from ...core.rules.actions import needs_the_service, require_not_completed, ruli
 from ...core.state.action import UNSETTLED, ActionRecord, ActionState
 from ...core.terms.action_terms import cost_of
 from ...core.terms.call_identity import Call
-from ...core.terms.chains import Holding
+from ...core.terms.chains import Delegation
 from ...core.views.guard_replies import Salts
 from ...core.views.replies import Page
 from .._transport.connection import Connection
@@ -74,7 +74,7 @@ class GuardState:
         self._reporting: Future[None] | None = None
 
     @property
-    def link(self) -> Holding:
+    def link(self) -> Delegation:
         return self.watch.link
 
     async def inherit(self, connection: Connection) -> list[ActionRecord]:
@@ -168,7 +168,7 @@ class GuardState:
             return True
         return False
 
-    def refuse_call(self, scope: Footprint, error: Refused, call: Call | None = None) -> bool:
+    def refuse_call(self, scope: ActionScope, error: Refused, call: Call | None = None) -> bool:
         """Report a refusal and raise it. In observe mode, return True to let the call run."""
         error = self.report_refusal(scope, error, call)
         if not self.observes:
@@ -176,7 +176,9 @@ class GuardState:
         _log.warning("Observed, and would have refused: %s", error.refusal.detail)
         return True
 
-    def report_refusal(self, scope: Footprint, error: Refused, call: Call | None = None) -> Refused:
+    def report_refusal(
+        self, scope: ActionScope, error: Refused, call: Call | None = None
+    ) -> Refused:
         """Report a refusal, and return it without the call's secrets."""
         self._reporter.note(now(), scope, call.bound if call else {}, error.code)
         return redacted_refusal(error, call.secrets if call else ())

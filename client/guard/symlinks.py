@@ -51,7 +51,7 @@ def require_symlinks_permitted(
     ]
     if not linked:
         return
-    rest = action.but(resources=())
+    rest = action.replace(resources=())
     for authority in chain:
         rules = [it for it in rules_for(authority, action.capability) if rule_permits(it, rest)]
         for resource, base, target in linked:
@@ -116,7 +116,7 @@ def _covers(rule: Rule, target: Path, base: Path, home: str | None) -> bool:
             if target.is_relative_to(root) and os.path.isdir(root):  # noqa: PTH112
                 below = "/".join(target.relative_to(root).parts)
                 names += [prefix + below, prefix + quote(below, errors="replace")]
-    return any(map(rule.touching[Facet.RESOURCES].matches, names))
+    return any(map(rule.facet_patterns[Facet.RESOURCES].matches, names))
 
 
 def _fixed_folders(rule: Rule) -> set[str]:

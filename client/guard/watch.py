@@ -11,7 +11,7 @@ from ...core.base.errors import NotVerified
 from ...core.evidence.bundle_check import VerifiedChain, chain_in
 from ...core.policy import Policy
 from ...core.state.lifecycle import State
-from ...core.terms.chains import Holding, require_claim, require_live
+from ...core.terms.chains import Delegation, require_claim, require_live
 from ...core.views.replies import ChainStatus
 from .._transport.connection import Connection
 from .._transport.records import RecordCache
@@ -35,7 +35,7 @@ async def verified_chain(
 class ChainWatch:
     """The live status of a chain. `run` needs the background loop; the rest is thread-safe."""
 
-    def __init__(self, link: Holding, policy: Policy | None, window: float) -> None:
+    def __init__(self, link: Delegation, policy: Policy | None, window: float) -> None:
         if policy is None:
             raise NotVerified("the chain came without the policy")
         self.link, self.policy, self.window = link, policy, window
@@ -117,7 +117,7 @@ class ChainWatch:
                 if status.halt:
                     self.end(status.halt, status.state in _ENDED_BY_HOLDER)
                     return
-                require_claim(self.link.but(claim=status.claim), self.link.claim)
+                require_claim(self.link.replace(claim=status.claim), self.link.claim)
                 if not self._is_current(status):
                     verified = await verified_chain(connection, records, self.link.id)
                     require_claim(verified.chain[-1], self.link.claim)

@@ -11,7 +11,7 @@ from ..base import limits
 from ..base.encoding import parse_json
 from ..base.errors import InvalidInput, TooLarge
 from ..base.lenient import fold
-from ..base.model import Frozen, InvalidField, Location, faults, located
+from ..base.model import Frozen, InvalidField, Location, describe_errors, with_location
 from ..base.text import listed
 
 M = TypeVar("M", bound=Frozen)
@@ -47,14 +47,14 @@ def read_document(
             check(document)
         return document
     except InvalidField as error:
-        found = [(error.location, located(error.location, str(error)))]
+        found = [(error.location, with_location(error.location, str(error)))]
     except ValidationError as error:
         required = [field for field, info in model.model_fields.items() if info.is_required()]
         keys = {*map(fold, data)} if isinstance(data, dict) else None
         if required and keys is not None and not keys & {*map(fold, required)}:
             lacking = listed(required, "and")
             raise InvalidInput(f"{name}: is this the right file? It lacks {lacking}") from None
-        found = faults(error)
+        found = describe_errors(error)
     lines = _lines(text)
     raise InvalidInput("\n".join(f"{name}{_line_of(at, lines)}: {what}" for at, what in found))
 

@@ -10,15 +10,15 @@ from pydantic import ConfigDict, JsonValue, ValidationInfo, field_validator, mod
 from ..authority import AuthorityDraft, Budget, Rule
 from ..authority.model import NamePatterns
 from ..authority.templates import Template, TemplateChoice
-from ..base.lenient import Count, OneOrMany, Written, fold
-from ..base.model import InvalidField, Label, LinkId, Name, Receiver, Text, explained
+from ..base.lenient import Count, Lenient, OneOrMany, fold
+from ..base.model import InvalidField, Label, LinkId, Name, Receiver, Text, readable_errors
 from ..base.times import Duration, When
 from ..crypto.attachments import Attachment
 from ..protocol.packet import A_DAY, Durations, Packet
 from ..redaction.filter import require_no_secret
-from ..terms.chains import Holding
+from ..terms.chains import Delegation
 from ..terms.context import Allowlists, LabelDraft, filter_context
-from ..terms.contract import Contract, Heritage, Trace
+from ..terms.contract import Contract, InheritedTerms, Trace
 from ..terms.schemas import require_valid_schema
 
 
@@ -35,7 +35,7 @@ class Overriding(str):
     """An expiry that deliberately overrides the authority's own."""
 
 
-class Narrowing(Written):
+class Narrowing(Lenient):
     """The keys of an authority that override a template's."""
 
     allow: Annotated[tuple[Rule, ...], OneOrMany] | None = None
@@ -51,7 +51,7 @@ class Narrowing(Written):
         return AuthorityDraft.of(dict(draft) | given | merged)
 
 
-class _FlatAuthority(Written):
+class _FlatAuthority(Lenient):
     """An authority as other systems write it: in the packet's own keys, on no resources."""
 
     allowed_actions: NamePatterns
@@ -69,7 +69,7 @@ class _FlatAuthority(Written):
         }
 
 
-class PacketDraft(Written, Contract):
+class PacketDraft(Lenient, Contract):
     """A packet file. Only receiver, goal, and an authority or a template are needed."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -156,7 +156,7 @@ class PacketDraft(Written, Contract):
         return (self.authority or Narrowing()).of_draft(template.fill(self.template.values))
 
     def at(
-        self, now: datetime, parent: Holding, work: str, template: Template | None = None
+        self, now: datetime, parent: Delegation, work: str, template: Template | None = None
     ) -> Terms:
         """Resolve the terms at `now`, under `parent`. `work` is used if neither names a work id."""
         wanted = self.wanted(template)
@@ -169,10 +169,10 @@ class PacketDraft(Written, Contract):
         listed = None if self.share is None else self.share.get(self.receiver, ())
         context, filtering = filter_context(self.context, self.labels, listed, authority)
         attachments = () if context is None else (Attachment.salted(context),)
-        with explained():
+        with readable_errors():
             packet = Packet(
                 schema_version=1,
-                work=self.work or (parent.heritage.work if parent.heritage else work),
+                work=self.work or (parent.inherited_terms.work if parent.inherited_terms else work),
                 parent=parent.link,
                 sender=self.sender or parent.holder,
                 receiver=self.receiver,
@@ -186,7 +186,7 @@ class PacketDraft(Written, Contract):
                 verifier=self.verifier,
                 deadline=deadline,
                 verify_within=int(self.verify_within.total_seconds()),
-                **self._with_inherited_terms(parent.heritage, seed=work),
+                **self._with_inherited_terms(parent.inherited_terms, seed=work),
             )
         require_no_secret(packet.plain())
         if packet.output_schema:
@@ -194,13 +194,13 @@ class PacketDraft(Written, Contract):
         durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
         return Terms(packet, durations, attachments)
 
-    def _with_inherited_terms(self, above: Heritage | None, seed: str) -> dict[str, Any]:
+    def _with_inherited_terms(self, above: InheritedTerms | None, seed: str) -> dict[str, Any]:
         """Fill in the inherited terms, so that a child need not repeat them."""
         contract = self.contract()
-        contract["trace"] = self.trace or Trace.following(above.trace if above else None, seed)
+        contract["trace"] = self.trace or Trace.child_of(above.trace if above else None, seed)
         if above:
             contract["user_goal"] = self.user_goal or above.user_goal
             contract["constraints"] = tuple(dict.fromkeys((*above.constraints, *self.constraints)))
             contract["completed"] = tuple(dict.fromkeys((*above.completed, *self.completed)))
-            contract["bounds"] = self.bounds.but(cycles=min(self.bounds.cycles, above.cycles))
+            contract["bounds"] = self.bounds.replace(cycles=min(self.bounds.cycles, above.cycles))
         return contract

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from ..base.errors import InvalidInput
-from ..base.times import spoken
+from ..base.times import format_time
 from ..protocol.packet import Packet
 
 
@@ -13,7 +13,7 @@ def new_deadline(packet: Packet, extend: datetime | timedelta, now: datetime) ->
         return max(packet.due, now) + extend
     if extend < packet.due:
         raise InvalidInput(
-            f"extend: {spoken(extend)} is before the deadline, {spoken(packet.due)};"
+            f"extend: {format_time(extend)} is before the deadline, {format_time(packet.due)};"
             " give a later time, or a duration to add"
         )
     return extend
@@ -23,5 +23,5 @@ def extended(packet: Packet, until: datetime, limit: datetime) -> Packet:
     """Move the deadline to `until`, capped at `limit`, and extend the authority to cover it."""
     due = max(packet.due, min(until, limit))
     expires = max(due, packet.authority.expires)
-    authority = packet.authority.but(expires=expires)
-    return packet.but(authority=authority, deadline=due if due < expires else None)
+    authority = packet.authority.replace(expires=expires)
+    return packet.replace(authority=authority, deadline=due if due < expires else None)

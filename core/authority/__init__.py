@@ -12,15 +12,15 @@ version_1                               older matching, for replay
 
 from .check import check
 from .compare import compare
-from .model import Action, Authority, AuthorityDraft, Budget, Facet, Footprint, Rule, Violation
+from .model import Action, ActionScope, Authority, AuthorityDraft, Budget, Facet, Rule, Violation
 
 __all__ = [
     "Action",
+    "ActionScope",
     "Authority",
     "AuthorityDraft",
     "Budget",
     "Facet",
-    "Footprint",
     "Rule",
     "Violation",
     "check",

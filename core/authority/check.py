@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ..base import versions
 from ..base.text import quoted, visible
-from ..base.times import spoken
+from ..base.times import format_time
 from .model import Action, Authority, Facet, Rule, Scope, Violation
 from .resources import ambiguity, hidden_target
 from .version_1 import with_exact_denies, without_queries
@@ -19,7 +19,9 @@ def check(
 ) -> tuple[Violation, ...]:
     """Return why the closest rule does not permit `action`, or nothing if it is permitted."""
     if now >= authority.expires:
-        return (_violation(Facet.EXPIRES, f"the authority expired at {spoken(authority.expires)}"),)
+        return (
+            _violation(Facet.EXPIRES, f"the authority expired at {format_time(authority.expires)}"),
+        )
     if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         authority = with_exact_denies(authority)
     if rules < versions.DRIVE_PATHS:
@@ -49,7 +51,7 @@ def permits(scope: Scope, action: Action) -> bool:
 def rules_for(scope: Scope, capability: str) -> list[Rule]:
     if scope.denied.matches(capability):
         return []
-    return [rule for rule in scope.allow if rule.doing.matches(capability)]
+    return [rule for rule in scope.allow if rule.capability_patterns.matches(capability)]
 
 
 def rule_permits(rule: Rule, action: Action) -> bool:
@@ -65,7 +67,7 @@ def list_some(patterns: Iterable[str]) -> str:
 
 
 def _violations(rule: Rule, action: Action) -> Iterator[Violation]:
-    for facet, patterns in rule.touching.items():
+    for facet, patterns in rule.facet_patterns.items():
         for value in getattr(action, facet):
             if not patterns.matches(value):
                 flaw = ambiguity(value) if facet is Facet.RESOURCES else None

@@ -7,7 +7,7 @@ from itertools import chain, filterfalse, islice
 
 from ..base import versions
 from ..base.text import visible
-from ..base.times import spoken
+from ..base.times import format_time
 from .check import list_some, permits, rules_for
 from .counterexamples import example
 from .model import Action, Authority, Facet, Rule, Violation, gaps, loose_arguments
@@ -62,7 +62,9 @@ class _Comparison:
         # Any two name patterns are nested or disjoint, so these represent every name in the rule.
         own = filterfalse(self.child.denied.matches, rule.capabilities)
         spellings_in = self.parent.denied.spellings_in
-        lost = (it for deny in self.lost_denies for it in spellings_in(deny, rule.doing))
+        lost = (
+            it for deny in self.lost_denies for it in spellings_in(deny, rule.capability_patterns)
+        )
         for capability in chain(own, lost):
             parent_rules = rules_for(self.parent, capability)
             if not parent_rules:
@@ -90,8 +92,8 @@ class _Comparison:
     def of_expiry_and_depth(self) -> Iterator[Violation]:
         parent, child = self.parent, self.child
         if child.expires > parent.expires:
-            until = f"{self.holder} holds it until {spoken(parent.expires)}"
-            yield _violation(Facet.EXPIRES, f"{spoken(child.expires)} asked; {until}")
+            until = f"{self.holder} holds it until {format_time(parent.expires)}"
+            yield _violation(Facet.EXPIRES, f"{format_time(child.expires)} asked; {until}")
         if parent.depth == 0:
             yield _violation(Facet.DEPTH, f"{self.holder} holds depth 0, so can pass nothing on")
         elif child.depth >= parent.depth:
@@ -127,7 +129,7 @@ class _Comparison:
             held = f"it only with {name} {closest.arguments[name]}"
         else:
             asked = _PREPOSITIONS[facet] + getattr(action, facet)[0]
-            held = list_some(closest.touching[facet].patterns)
+            held = list_some(closest.facet_patterns[facet].patterns)
         message = f"{self.requester} could {action.capability} {asked}; {self.holder} holds {held}"
         return _violation(facet, message, action)
 
@@ -135,7 +137,7 @@ class _Comparison:
         """Replace a wildcard in the example with a name, if it is then still a counterexample."""
         if action is None:
             return None
-        named = action.but(capability=readable(action.capability))
+        named = action.replace(capability=readable(action.capability))
         return named if permits(self.child, named) and not permits(self.parent, named) else action
 
 

@@ -17,7 +17,7 @@ from pydantic import (
 from ..base import limits
 from ..base.encoding import canonical
 from ..base.errors import InvalidInput
-from ..base.lenient import Filled, NeverBlank, OneOrMany, Whole, whole_number
+from ..base.lenient import NoBlanks, OmitIfNone, OneOrMany, Whole, whole_number
 from ..base.text import quoted
 from .ineffective_limits import ALREADY_SIGNED
 
@@ -48,12 +48,12 @@ OneChoice = Annotated[Choice, PlainValidator(_choice, json_schema_input_type=Cho
 Choices = Annotated[tuple[OneChoice, ...], OneOrMany, AfterValidator(_sorted_unique)]
 
 
-class Condition(Filled):
+class Condition(NoBlanks):
     """Either a list of values, or an inclusive range."""
 
-    one_of: Annotated[Choices | None, NeverBlank] = None
-    min: Annotated[Whole | None, NeverBlank] = None
-    max: Annotated[Whole | None, NeverBlank] = None
+    one_of: Annotated[Choices | None, OmitIfNone] = None
+    min: Annotated[Whole | None, OmitIfNone] = None
+    max: Annotated[Whole | None, OmitIfNone] = None
 
     @field_validator("one_of", mode="before")
     @classmethod

@@ -36,16 +36,18 @@ def example(
         if lack and (number == 0 or rule_permits(outer, action)):
             field, value = lack
             listed = field is not Facet.AMOUNT
-            action = action.but(**{field: (*getattr(action, field), value) if listed else value})
+            action = action.replace(
+                **{field: (*getattr(action, field), value) if listed else value}
+            )
     return action
 
 
 def _lacking(inner: Rule, outer: Rule, only: Facet | None) -> tuple[Facet, Any] | None:
     """Find a value that an action may name under `inner` but not under `outer`."""
-    for facet, patterns in outer.touching.items():
+    for facet, patterns in outer.facet_patterns.items():
         if only not in (None, facet):
             continue
-        own = inner.touching[facet]
+        own = inner.facet_patterns[facet]
         beyond = (pattern for pattern in own.patterns if not patterns.covers(pattern))
         values = (value for pattern in beyond for value in patterns.instances(pattern))
         for value in islice(values, _SEARCH_STEPS):

@@ -1,6 +1,6 @@
 """Describing an authority in words."""
 
-from ..base.times import spoken
+from ..base.times import format_time
 from .model import Authority, Rule
 
 
@@ -10,7 +10,7 @@ def facets(authority: Authority) -> dict[str, list[str]]:
         "allow": [line for rule in authority.allow for line in _rule(rule)] or ["nothing"],
         "deny": list(authority.deny),
         "budget": [str(authority.money or "no money"), *counters],
-        "expires": [spoken(authority.expires)],
+        "expires": [format_time(authority.expires)],
         "depth": [str(authority.depth)],
     }
 

@@ -18,7 +18,7 @@ from pydantic import (
 
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import AsSet, Count, OneOrMany, Written
+from ..base.lenient import AsSet, Count, Lenient, OneOrMany
 from ..base.model import InvalidField, Reply
 from ..base.money import Amount
 from ..base.text import quoted, visible
@@ -82,7 +82,7 @@ RecipientPatterns = Annotated[
 ]
 
 
-class Footprint(Written):
+class ActionScope(Lenient):
     """An action without its arguments: what it does, and everything that it touches."""
 
     capability: _Name
@@ -92,7 +92,7 @@ class Footprint(Written):
     amount: Amount | None = None
 
 
-class Action(Footprint):
+class Action(ActionScope):
     """One use of authority."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -100,7 +100,7 @@ class Action(Footprint):
     arguments: dict[str, JsonValue] = {}
 
 
-class Rule(Written):
+class Rule(Lenient):
     """One allow rule. It grants only what it lists."""
 
     syntax_example = '{capabilities: repo.read, resources: "repo://acme/**"}'
@@ -113,11 +113,11 @@ class Rule(Written):
     max_amount: Amount | None = None
 
     @cached_property
-    def doing(self) -> Names:
+    def capability_patterns(self) -> Names:
         return Names(self.capabilities)
 
     @cached_property
-    def touching(self) -> dict[Facet, Patterns]:
+    def facet_patterns(self) -> dict[Facet, Patterns]:
         """The patterns for each list in an action. Each facet is named like the action's field."""
         return {
             Facet.RESOURCES: Resources(self.resources),
@@ -134,8 +134,8 @@ class Rule(Written):
 
 def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
     """Yield the facets in which `outer` does not cover all of `inner`."""
-    for facet, patterns in outer.touching.items():
-        if not all(map(patterns.covers, inner.touching[facet].patterns)):
+    for facet, patterns in outer.facet_patterns.items():
+        if not all(map(patterns.covers, inner.facet_patterns[facet].patterns)):
             yield facet
     if inner.max_amount and not inner.max_amount.fits(outer.max_amount):
         yield Facet.AMOUNT
@@ -153,12 +153,12 @@ def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
 
 def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:
     """Reject a tighter rule beside a wildcard rule: rules only add, so it would limit nothing."""
-    wide = [rule for rule in rules if rule.doing.wildcards]
+    wide = [rule for rule in rules if rule.capability_patterns.wildcards]
     for index, rule in enumerate(rules):
         for other in wide if rule.max_amount or rule.arguments else ():
             if (
                 set(rule.capabilities).isdisjoint(other.capabilities)
-                and all(map(other.doing.matches, rule.capabilities))
+                and all(map(other.capability_patterns.matches, rule.capabilities))
                 and not any(gaps(rule, other))
                 and (rule.max_amount, rule.arguments) != (other.max_amount, other.arguments)
             ):
@@ -170,7 +170,7 @@ def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:
                 )
 
 
-class Budget(Written):
+class Budget(Lenient):
     """Totals for a handoff and its descendants: money, and counters under any other name."""
 
     model_config = ConfigDict(extra="allow")
@@ -189,7 +189,7 @@ class Budget(Written):
         return self.__pydantic_extra__ or {}
 
 
-class Scope(Written):
+class Scope(Lenient):
     """An authority without its expiry."""
 
     allow: Annotated[tuple[Rule, ...], OneOrMany, BeforeValidator(_at_most(limits.RULES, "rules"))]
@@ -212,13 +212,13 @@ class Scope(Written):
                 )
         return self
 
-    def require_no_mistake(self) -> None:
+    def require_effective_limits(self) -> None:
         allowed = tuple(it for rule in self.allow for it in rule.capabilities)
         data = tuple(it for rule in self.allow for it in rule.data)
         require_denies_of_capabilities(self.deny, allowed, data)
         require_effective_denies(self.deny, allowed)
         for index, rule in enumerate(self.allow):
-            for facet in (Facet.CAPABILITIES, *rule.touching):
+            for facet in (Facet.CAPABILITIES, *rule.facet_patterns):
                 require_no_negation(getattr(rule, facet), ("allow", index, facet.value))
         _require_no_overridden_limit(self.allow)
         require_plain_counters(self.counters)
@@ -250,7 +250,7 @@ class AuthorityDraft(Scope):
     @model_validator(mode="after")
     def _has_effective_limits(self, info: ValidationInfo) -> Self:
         if info.context != ALREADY_SIGNED:
-            self.require_no_mistake()
+            self.require_effective_limits()
         return self
 
     def at(self, now: datetime, parent: Authority | None = None) -> Authority:

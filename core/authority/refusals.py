@@ -57,7 +57,7 @@ class Code(StrEnum):
     UNCONFIRMED = "unconfirmed"
 
 
-GUARDS_OWN = (Code.UNBOUND, Code.UNCONFIRMED)  # the service never answers with these
+GUARD_ONLY_CODES = (Code.UNBOUND, Code.UNCONFIRMED)  # the service never answers with these
 
 
 class Refusal(Reply):
@@ -144,6 +144,6 @@ def _cut(text: str) -> str:
 
 def _trimmed(violation: Violation) -> Violation:
     fits = violation.example and len(violation.example.text()) <= 2 * _LONGEST_TEXT
-    return violation.but(
+    return violation.replace(
         message=_cut(violation.message), example=violation.example if fits else None
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ..base.times import spoken
+from ..base.times import format_time
 from .check import check
 from .compare import compare
 from .model import Action, Authority, Facet, Rule, Violation, loose_arguments
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 class Row(NamedTuple):
     facet: Facet
     sides: tuple[list[Entry], ...]
-    standing: Relation
+    relation: Relation
     """How the last side compares with the one before it."""
 
 
@@ -36,17 +36,17 @@ def side_by_side(*authorities: Authority) -> list[Row]:
     narrowed |= {Facet.DEPTH} | set(_dropped(parent, child))
     exceeded |= set(_dropped(child, parent)) if exceeded else set()
 
-    def standing(facet: Facet) -> Relation:
+    def relation(facet: Facet) -> Relation:
         return "exceeded" if facet in exceeded else "narrowed" if facet in narrowed else "equal"
 
     rows = (
-        Row(facet, tuple(_entries(each, facet) for each in authorities), standing(facet))
+        Row(facet, tuple(_entries(each, facet) for each in authorities), relation(facet))
         for facet in Facet
     )
     return [row for row in rows if any(row.sides)]
 
 
-def refused_below(
+def refused_examples(
     parent: Authority, child: Authority, now: datetime
 ) -> list[tuple[Action, Violation]]:
     """Return a few actions that only the parent permits, each with the child's violation."""
@@ -58,23 +58,31 @@ def refused_below(
 
 def _narrowings(parent: Authority, child: Authority) -> tuple[Violation, ...]:
     """Find where the child is narrower, by comparing in reverse with a depth that allows it."""
-    return compare(child.but(depth=parent.depth + 1), parent)
+    return compare(child.replace(depth=parent.depth + 1), parent)
 
 
 def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
     """Yield the facets where no rule of `narrower` covers one of `wider`, for any capability."""
     for rule in wider.allow:
-        for facet, own in rule.touching.items():
-            covering = [other.touching[facet] for other in narrower.allow]
+        for facet, own in rule.facet_patterns.items():
+            covering = [other.facet_patterns[facet] for other in narrower.allow]
             if not all(any(it.covers(pattern) for it in covering) for pattern in own.patterns):
                 yield facet
         amount = rule.max_amount
         if amount and not any(amount.fits(other.max_amount) for other in narrower.allow):
             yield Facet.AMOUNT
-        overlapping = [other for other in narrower.allow if rule.doing.overlaps(other.doing)]
+        overlapping = [
+            other
+            for other in narrower.allow
+            if rule.capability_patterns.overlaps(other.capability_patterns)
+        ]
         as_free = [other for other in overlapping if not any(loose_arguments(rule, other))]
         tighter = (
-            it for it in overlapping if not any(it.doing.overlaps(other.doing) for other in as_free)
+            it
+            for it in overlapping
+            if not any(
+                it.capability_patterns.overlaps(other.capability_patterns) for other in as_free
+            )
         )
         if next(tighter, None) or (rule.arguments and not overlapping):
             yield Facet.ARGUMENTS
@@ -87,7 +95,7 @@ def _entries(authority: Authority, facet: Facet) -> list[Entry]:
             counters = authority.counters.items()
             return money + [Entry(f"{count} {name}", counter=name) for name, count in counters]
         case Facet.EXPIRES:
-            return [Entry(spoken(authority.expires))]
+            return [Entry(format_time(authority.expires))]
         case Facet.DEPTH:
             return [Entry(str(authority.depth))]
         case Facet.CAPABILITIES:
@@ -105,4 +113,4 @@ def _of_rule(rule: Rule, facet: Facet) -> list[str]:
         return [f"{name} {condition}" for name, condition in rule.arguments.items()]
     if facet is Facet.AMOUNT:
         return [str(rule.max_amount)] if rule.max_amount else []
-    return list(rule.touching[facet].patterns)
+    return list(rule.facet_patterns[facet].patterns)

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 
 from ..base import limits, versions
 from ..base.errors import InvalidInput
-from ..base.lenient import Filled, NeverBlank, Whole, Written, fold, spelled_out
+from ..base.lenient import Lenient, NoBlanks, OmitIfNone, Whole, fold, require_mapping
 from ..base.model import (
     Digest,
     Frozen,
@@ -21,7 +21,7 @@ from ..base.model import (
     Text,
     cause_of,
     digest_of,
-    located,
+    with_location,
 )
 from ..base.placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
 from ..base.text import listed, nearest, quoted
@@ -44,16 +44,16 @@ _NOT_A_VALUE = {
 _HOST = re.compile(r"[^/]*//([^/:]*)")
 
 
-class Parameter(Filled):
-    description: Annotated[Text | None, NeverBlank] = None
-    example: Annotated[OneChoice | None, NeverBlank] = None
-    default: Annotated[OneChoice | None, NeverBlank] = None
-    one_of: Annotated[Choices | None, NeverBlank] = None
+class Parameter(NoBlanks):
+    description: Annotated[Text | None, OmitIfNone] = None
+    example: Annotated[OneChoice | None, OmitIfNone] = None
+    default: Annotated[OneChoice | None, OmitIfNone] = None
+    one_of: Annotated[Choices | None, OmitIfNone] = None
 
     @model_validator(mode="before")
     @classmethod
     def _is_a_mapping(cls, data: Any) -> Any:
-        return spelled_out(data, "{example: shop} or {default: shop}")
+        return require_mapping(data, "{example: shop} or {default: shop}")
 
     @model_validator(mode="after")
     def _has_sample(self) -> Self:
@@ -67,7 +67,7 @@ class Parameter(Filled):
         return next((each for each in given if each is not None), None)
 
 
-class _TemplateBase(Written):
+class _TemplateBase(Lenient):
     model_config = ConfigDict(allow_inf_nan=False)
     _context: ClassVar[str | None] = None
 
@@ -90,7 +90,7 @@ class _TemplateBase(Written):
         try:
             return self._filled(defaults | dict(values))
         except InvalidField as error:
-            detail = located(error.location, str(error))
+            detail = with_location(error.location, str(error))
             raise InvalidInput(f"the template {self.name}: {detail}") from None
 
     def _filled(self, values: Mapping[str, Any]) -> AuthorityDraft:
@@ -141,7 +141,7 @@ class TemplateUse(Frozen):
     values: Values = {}
 
 
-class TemplateChoice(Written):
+class TemplateChoice(Lenient):
     """A packet file's choice of the template to start from. A name alone is enough."""
 
     name: Name
@@ -177,7 +177,9 @@ def require_within_template(
         raise refuse(Code.NOT_FOUND, detail, "`handoff template list` shows those that exist.")
     most = template.fill(use.values).at(now + limits.CLOCK_SKEW)
     # A template is not a link in the chain, so it uses up no depth.
-    if violations := compare(most.but(depth=most.depth + 1), authority, title, requester, rules):
+    if violations := compare(
+        most.replace(depth=most.depth + 1), authority, title, requester, rules
+    ):
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
             f"the handoff asks for more than {title} allows",

@@ -22,4 +22,4 @@ def with_exact_denies(authority: Authority) -> Authority:
 def without_queries(action: Action) -> Action:
     """Drop everything after `?` or `#`, even after a drive letter, which was read as a scheme."""
     found = ((each, _URI_BEFORE_ITS_QUERY.match(each)) for each in action.resources)
-    return action.but(resources=tuple(uri[0] if uri else whole for whole, uri in found))
+    return action.replace(resources=tuple(uri[0] if uri else whole for whole, uri in found))

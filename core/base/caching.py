@@ -12,7 +12,7 @@ _RESULTS = 512  # per function
 _LONGEST = 8 * limits.KIB
 
 
-def remembered(function: F) -> F:
+def cached(function: F) -> F:
     """Cache a function whose first argument is a string. Long strings bypass it, to bound memory.
 
     Callers share a result, so it must be immutable. Errors are not cached.

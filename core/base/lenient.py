@@ -19,7 +19,7 @@ def fold(key: str) -> str:
     return re.sub(r"[\s_-]", "", key).lower()
 
 
-class Written(Frozen):
+class Lenient(Frozen):
     """A model that accepts its keys in any case or style, and treats a blank value as omitted."""
 
     syntax_example: ClassVar[str] = ""
@@ -33,7 +33,7 @@ class Written(Frozen):
     @classmethod
     def _respell_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
-            return spelled_out(data, cls.syntax_example) if cls.syntax_example else data
+            return require_mapping(data, cls.syntax_example) if cls.syntax_example else data
         fields = cls.__pydantic_fields__
         if data.keys() <= fields.keys():
             return {key: value for key, value in data.items() if value is not None}
@@ -49,7 +49,7 @@ class Written(Frozen):
         return {k: v for k, v in respelled.items() if v is not None or k not in fields}
 
 
-class Filled(Written):
+class NoBlanks(Lenient):
     """A lenient model that rejects blank values, where omitting a key would permit more."""
 
     @model_validator(mode="before")
@@ -61,9 +61,9 @@ class Filled(Written):
         return data
 
 
-def spelled_out(data: Any, example: str) -> Any:
+def require_mapping(data: Any, example: str) -> Any:
     """Reject a bare value, for a model in which it could belong to more than one key."""
-    if not isinstance(data, Mapping | Written):
+    if not isinstance(data, Mapping | Lenient):
         raise InvalidInput(f"write it like {example}")
     return data
 
@@ -106,7 +106,7 @@ def _count(value: Any) -> int:
     return number
 
 
-NeverBlank = Field(exclude_if=lambda value: value is None)  # or a full dump would not parse
+OmitIfNone = Field(exclude_if=lambda value: value is None)  # or a full dump would not parse
 AsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 AsSet = AfterValidator(lambda items: tuple(sorted(set(items))))
 OneOrMany = BeforeValidator(_as_list)

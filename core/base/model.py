@@ -35,7 +35,7 @@ class Frozen(BaseModel):
     def canonical(self) -> bytes:
         return canonical(self.plain())
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed. Unlike `model_copy`, drop cached properties."""
         copy = self.model_copy(update=changes)
         for cached in vars(copy).keys() - self.__pydantic_fields__.keys():
@@ -64,7 +64,7 @@ def digest_of(model: Frozen) -> str:
     return digest(model.canonical())
 
 
-def shaped(pattern: str, wanted: str) -> Callable[[str], str]:
+def pattern_validator(pattern: str, wanted: str) -> Callable[[str], str]:
     fits = re.compile(pattern).fullmatch
 
     def check(value: str) -> str:
@@ -83,16 +83,22 @@ def _valid_text(value: str) -> str:
     return value
 
 
-valid_name = shaped(
+valid_name = pattern_validator(
     r"[a-z0-9][a-z0-9._-]{0,63}",
     "a name: use up to 64 lower-case letters, digits, dots, dashes and underscores",
 )
-valid_handoff_id = shaped(r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters")
-valid_grant_id = shaped(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
-valid_link_id = shaped(r"[gh]_[a-z2-7]{20}", "a grant's or a handoff's id")
-valid_action_id = shaped(r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 characters")
-valid_label = shaped(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
-_valid_digest = shaped(r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits")
+valid_handoff_id = pattern_validator(
+    r"h_[a-z2-7]{20}", "a handoff's id, which is h_ and 20 characters"
+)
+valid_grant_id = pattern_validator(r"g_[a-z2-7]{20}", "a grant's id, which is g_ and 20 characters")
+valid_link_id = pattern_validator(r"[gh]_[a-z2-7]{20}", "a grant's or a handoff's id")
+valid_action_id = pattern_validator(
+    r"a_[a-z2-7]{20}", "an action's id, which is a_ and 20 characters"
+)
+valid_label = pattern_validator(r"[!-~]{1,200}", "1 to 200 ASCII characters without spaces")
+_valid_digest = pattern_validator(
+    r"sha256:[0-9a-f]{64}", "a digest, which is sha256: and 64 hex digits"
+)
 
 GROUP = "group:"
 
@@ -168,10 +174,10 @@ def cause_of(fault: ErrorDetails) -> tuple[Location, str]:
 
 def explain(fault: ErrorDetails) -> tuple[Location, str]:
     location, message = cause_of(fault)
-    return location, located(location, message)
+    return location, with_location(location, message)
 
 
-def located(location: Location, message: str) -> str:
+def with_location(location: Location, message: str) -> str:
     return f"{path_of(location)}: {visible(message[:500])}" if location else visible(message[:500])
 
 
@@ -180,14 +186,14 @@ def path_of(location: Location) -> str:
     return visible(path[1:300])
 
 
-def faults(error: ValidationError) -> list[tuple[Location, str]]:
+def describe_errors(error: ValidationError) -> list[tuple[Location, str]]:
     if error.error_count() > 5_000:  # listing them would take seconds
         return [((), f"{error.error_count():,} keys or values are wrong")]
     return [explain(fault) for fault in error.errors(include_url=False)[:5]]
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def readable_errors() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
@@ -195,4 +201,4 @@ def explained() -> Iterator[None]:
 
 
 def _to_invalid_input(error: ValidationError) -> InvalidInput:
-    return InvalidInput(faults(error)[0][1])
+    return InvalidInput(describe_errors(error)[0][1])

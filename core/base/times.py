@@ -61,15 +61,15 @@ def when(value: Any) -> datetime | timedelta:
     return duration(value)
 
 
-def stamp(moment: datetime) -> str:
+def to_iso(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def spoken(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def span(seconds: int) -> str:
+def format_duration(seconds: int) -> str:
     """Format a duration in the largest unit that is exact, such as 90m."""
     size, unit = next((_SECONDS[unit], unit) for unit in "dhms" if seconds % _SECONDS[unit] == 0)
     return f"{seconds // size}{unit}"
@@ -112,13 +112,13 @@ def _parse_seconds(text: str) -> float:
 Instant = Annotated[
     datetime,
     PlainValidator(instant),
-    PlainSerializer(stamp, when_used="json"),
+    PlainSerializer(to_iso, when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
 Duration = Annotated[
     timedelta,
     PlainValidator(duration),
-    PlainSerializer(lambda length: span(int(length.total_seconds())), when_used="json"),
+    PlainSerializer(lambda length: format_duration(int(length.total_seconds())), when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["90m"]}),
 ]
 Seconds = Annotated[int, Field(strict=True, ge=1, le=LONGEST_SECONDS)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from ..base import limits
-from ..base.caching import remembered
+from ..base.caching import cached
 from ..base.encoding import digest, from_base64, parse_json, to_base64
 from ..base.errors import InvalidInput, NotVerified
 from ..base.model import Frozen
@@ -69,7 +69,7 @@ def verify(envelope: Envelope, keys: Iterable[PublicKey]) -> None:
     _verify(envelope.payload, envelope.payloadType, signature.sig, key)
 
 
-@remembered
+@cached
 def _verify(payload: str, payload_type: str, signature: str, key: PublicKey) -> None:
     try:
         key.verify(from_base64(signature), _pae(payload_type, from_base64(payload)))
@@ -85,7 +85,7 @@ def unverified(envelope: Envelope, payload_type: PayloadType, parse: Callable[[A
     return _parse_payload(envelope.payload, parse)
 
 
-@remembered
+@cached
 def _parse_payload(encoded: str, parse: Callable[[Any], M]) -> M:
     try:
         payload = from_base64(encoded)
@@ -96,7 +96,7 @@ def _parse_payload(encoded: str, parse: Callable[[Any], M]) -> M:
     return message
 
 
-def from_service(
+def verify_from_service(
     envelope: Envelope,
     payload_type: PayloadType,
     model: type[M],

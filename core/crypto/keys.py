@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..base.encoding import from_base64, to_base64url
 from ..base.errors import InvalidInput, NotVerified
-from ..base.model import Frozen, shaped
+from ..base.model import Frozen, pattern_validator
 
 Algorithm = Literal["ML-DSA-65-Ed25519", "Ed25519"]
 COMPOSITE: Literal["ML-DSA-65-Ed25519"] = "ML-DSA-65-Ed25519"
@@ -30,11 +30,12 @@ _MLDSA_SIGNATURE = 3309
 _SEED = 32
 
 KeyId = Annotated[
-    str, AfterValidator(shaped(r"[A-Za-z0-9_-]{43}", "a key's id, which has 43 characters"))
+    str,
+    AfterValidator(pattern_validator(r"[A-Za-z0-9_-]{43}", "a key's id, which has 43 characters")),
 ]
 
 
-valid_origin = shaped(
+valid_origin = pattern_validator(
     r"(https://[a-z0-9.-]{1,253}|http://localhost)(:[1-9][0-9]{0,4})?",
     "an origin such as https://handoffs.example.com or http://localhost:8400",
 )

@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ..base.encoding import canonical, digest, from_base64
 from ..base.errors import InvalidInput, NotVerified
 from ..base.lenient import AsText
-from ..base.model import Frozen, Name, shaped
+from ..base.model import Frozen, Name, pattern_validator
 from ..base.times import Instant
 from .envelope import Envelope
 
@@ -51,9 +51,13 @@ def _plain_hex(value: object) -> object:
 
 Device = Annotated[str, Field(max_length=200), AfterValidator(_device)]
 """An attestation key: the base64 of its DER SubjectPublicKeyInfo."""
-Register = Annotated[str, AsText, AfterValidator(shaped(r"1?[0-9]|2[0-3]", "a register, 0 to 23"))]
+Register = Annotated[
+    str, AsText, AfterValidator(pattern_validator(r"1?[0-9]|2[0-3]", "a register, 0 to 23"))
+]
 _Value = Annotated[
-    str, BeforeValidator(_plain_hex), AfterValidator(shaped(r"[0-9a-f]{64}", "64 hex digits"))
+    str,
+    BeforeValidator(_plain_hex),
+    AfterValidator(pattern_validator(r"[0-9a-f]{64}", "64 hex digits")),
 ]
 Registers = Annotated[dict[Register, _Value], Field(min_length=1)]
 """PCR values from the SHA-256 bank."""
@@ -75,7 +79,7 @@ class Quote(Frozen):
     """ECDSA with SHA-256, in DER and base64."""
 
 
-def device_in(pem: str) -> str:
+def device_from_pem(pem: str) -> str:
     return _device("".join(re.sub(r"-----(BEGIN|END) PUBLIC KEY-----", "", pem).split()))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..base.model import Digest, Frozen, Label, LinkId, Name
-from ..crypto.envelope import Envelope, PayloadType, from_service
+from ..crypto.envelope import Envelope, PayloadType, verify_from_service
 from ..identity.service_keys import ServiceKeys
 from ..protocol.batch import Submission
 from ..protocol.commands import LinkCommand, Proposal
@@ -62,4 +62,4 @@ def open_acknowledgement(
     envelope: Envelope, tenant: str, known: Iterable[ServiceKeys]
 ) -> Acknowledgement:
     keys = (each.log_key for each in known)
-    return from_service(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement, keys, tenant)
+    return verify_from_service(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement, keys, tenant)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..base.errors import NotVerified
 from ..base.ids import SERVICE, is_note, is_under_policy
 from ..base.text import quoted
-from ..base.times import spoken
+from ..base.times import format_time
 from ..crypto.merkle import Frontier
 from ..identity.service_keys import ServiceKeys
 from ..identity.trust import Trust
@@ -103,7 +103,9 @@ class Omissions:
             if due and self._until:
                 raise _left_out(event)
             if due or event.under in self._bundle.subjects:
-                self.beyond.append(f"{event.fact.type} in {event.subject}, at {spoken(event.at)}")
+                self.beyond.append(
+                    f"{event.fact.type} in {event.subject}, at {format_time(event.at)}"
+                )
         if self._until and log.size == self._until.size and log.has_reached(self._until):
             self._until = None
 

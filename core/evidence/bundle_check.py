@@ -15,15 +15,15 @@ from ..base.encoding import from_base64
 from ..base.errors import InvalidInput, NotVerified
 from ..base.ids import identity_subject, is_handoff, is_under_policy
 from ..base.text import quoted, visible
-from ..base.times import spoken
-from ..crypto.envelope import Envelope, PayloadType, from_service, unverified
+from ..base.times import format_time
+from ..crypto.envelope import Envelope, PayloadType, unverified, verify_from_service
 from ..crypto.merkle import verify_inclusion
 from ..identity.members import Member
 from ..identity.trust import Trust
 from ..policy import Policy
 from ..protocol.events import Event
 from ..state.handoff import Handoff, evolve
-from ..terms.chains import Holding, Revocations
+from ..terms.chains import Delegation, Revocations
 from .acknowledgement import Acknowledgement
 from .bundle import Bundle, Entry, Logged, PartialBundle, Seal
 from .checkpoint import Checkpoint, leaf_of, open_checkpoint
@@ -85,7 +85,7 @@ class Checked:
 class VerifiedChain:
     """What one link's bundle proves, and all that a guard needs."""
 
-    chain: tuple[Holding, ...]
+    chain: tuple[Delegation, ...]
     """From the root grant down to the link itself."""
     identities: dict[str, Member]
     revoked: Revocations
@@ -144,7 +144,7 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
     # 8. Nothing was dropped, added or moved since the service's current key sealed it.
     with _checking(Check.SEAL):
         keys = [replay.service_keys().key]
-        seal = from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
+        seal = verify_from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
         if not (bundle.subjects and all(map(replay.holdings, bundle.subjects))):
             raise NotVerified("the bundle is empty: it holds no event of what it is for")
         if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
@@ -221,9 +221,7 @@ def disowning(event: Event, replay: Replay) -> str | None:
     since = signer.disowned.get(event.actor_key or "") if signer else None
     if since is None or event.at < since:
         return None
-    return (
-        f"{event.actor}'s key signed it at {spoken(event.at)}, and is revoked from {spoken(since)}"
-    )
+    return f"{event.actor}'s key signed it at {format_time(event.at)}, and is revoked from {format_time(since)}"
 
 
 def is_own_rotation(event: Event) -> bool:
@@ -257,8 +255,8 @@ def _check_receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
     keys = [
         each.key for each in replay.lineage if not expected or each.key.id == expected.signer_key
     ]
-    stated = from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
-    if expected is None or stated != expected.but(below=stated.below):
+    stated = verify_from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
+    if expected is None or stated != expected.replace(below=stated.below):
         raise NotVerified("it does not match the events")
     if name in bundle.trees and stated.below != expected.below:
         raise NotVerified("its spend or its children do not match the events below it")
@@ -293,7 +291,7 @@ def _check_acknowledgements(checked: Checked, envelopes: Iterable[Envelope]) -> 
             ):
                 raise NotVerified(
                     f"it lacks {each}, which an acknowledgement to {acknowledgement.signer} has."
-                    f" If that came after {spoken(checked.seal.at)}, export it again"
+                    f" If that came after {format_time(checked.seal.at)}, export it again"
                 )
             count += 1
     return count

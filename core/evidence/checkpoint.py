@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from ..base import limits
 from ..base.encoding import from_base64, to_base64
 from ..base.errors import InvalidInput, NotVerified
-from ..base.model import shaped
+from ..base.model import pattern_validator
 from ..base.text import quoted
 from ..crypto.keys import COMPOSITE, PublicKey
 from ..crypto.merkle import leaf_hash
@@ -22,7 +22,7 @@ _TEXT = re.compile(rf"([!-~]+)\n(0|[1-9][0-9]{{0,15}})\n({_HASH})\n")
 _SIGNATURE = re.compile(r"\u2014 ([^\s+]+) ([A-Za-z0-9+/=]{8,})\n")
 
 Note = Annotated[str, Field(max_length=limits.CHECKPOINT_BYTES)]
-Hash = Annotated[str, AfterValidator(shaped(_HASH, "a SHA-256 hash in base64"))]
+Hash = Annotated[str, AfterValidator(pattern_validator(_HASH, "a SHA-256 hash in base64"))]
 Proof = Annotated[tuple[Hash, ...], Field(max_length=128, fail_fast=True)]
 
 

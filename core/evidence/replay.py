@@ -40,8 +40,16 @@ from ..state.handoff import Handoff, evolve
 from ..state.lifecycle import State
 from ..state.member import evolve_member, revocations_in
 from ..state.transfers import current_transfers
-from ..terms.budgets import MONEY, Balance, Movement, amounts_of, difference, ending, holding
-from ..terms.chains import Holding, LinkState, Revocation
+from ..terms.budgets import (
+    MONEY,
+    Balance,
+    Movement,
+    amounts_of,
+    closing_movements,
+    difference,
+    hold_movements,
+)
+from ..terms.chains import Delegation, LinkState, Revocation
 from ..terms.freshness import SourceState
 from .bundle import Entry
 from .receipt import Receipt, receipt_of
@@ -100,7 +108,7 @@ class Replay:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
             # Only the service knows whether an operator cancelled the workflow, which escalates.
-            ctx = surroundings(self, subject, first.at).but(
+            ctx = surroundings(self, subject, first.at).replace(
                 rules=first.rules, interrupted=first.fact.type == "escalated"
             )
             expected = lapse(self.trust.tenant, subject, ctx, first.at)
@@ -113,7 +121,7 @@ class Replay:
     def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
         return self.handoff(name) or self.grant(name) or self._actions.get(name)
 
-    def holdings(self, link_id: str) -> tuple[Holding, ...]:
+    def holdings(self, link_id: str) -> tuple[Delegation, ...]:
         """Return the links from the root grant down to the link itself."""
         link = holding_of(self, link_id)
         return (*self.holdings(link.parent or ""), link) if link else ()
@@ -129,12 +137,12 @@ class Replay:
             raise NotVerified(f"its command is signed for version {command.rules} of the rules")
         handoff = self.handoff(command.workflow or "")
         if self.identities:
-            ctx = gather(self, batch, handoff, at).but(check_results=check_results)
+            ctx = gather(self, batch, handoff, at).replace(check_results=check_results)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
             ctx = Standing.of_founder(command.identity, at)
         else:
             raise NotVerified("it does not enrol the first admin that the trust file names")
-        (decision,) = decide(handoff, batch, ctx.but(rules=first.rules), at)
+        (decision,) = decide(handoff, batch, ctx.replace(rules=first.rules), at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
         self._used_keys[command.signer, command.key] = (submission, decision.outcome)
@@ -150,7 +158,9 @@ class Replay:
             before = self._actions.get(subject)
             after = self._actions[subject] = evolve_action(before, event)
             held = difference(after.held, before.held if before else {})
-            return self._move(holding(self.chain(after.link), "unsettled", held, after.spent))
+            return self._move(
+                hold_movements(self.chain(after.link), "unsettled", held, after.spent)
+            )
         match event.fact:
             case PolicySet(policy=policy):
                 self._policy = policy
@@ -187,12 +197,14 @@ class Replay:
         more = difference(totals, {counter: balance.total for counter, balance in own.items()})
         currencies = {MONEY: money.currency if money else None}
         self._balances[name] = {
-            counter: own.get(counter, Balance(currency=currencies.get(counter))).but(total=total)
+            counter: own.get(counter, Balance(currency=currencies.get(counter))).replace(
+                total=total
+            )
             for counter, total in totals.items()
         }
-        self._move(holding(above, "delegated", more, {}))
+        self._move(hold_movements(above, "delegated", more, {}))
         if not after.is_open:
-            self._move(ending(name, self.balances(name), above))
+            self._move(closing_movements(name, self.balances(name), above))
         if after.state == State.VERIFIED:
             self.receipts[name] = receipt_of(self.handoffs[name], self)
 
@@ -321,9 +333,9 @@ def _same_except_wording(recorded: Sequence[Event], expected: Sequence[Event]) -
     previous = expected[0].previous
     for theirs, ours in zip(recorded, expected, strict=True):
         if ours.previous != previous:
-            ours = ours.but(previous=previous)
+            ours = ours.replace(previous=previous)
         if theirs.service_reason and ours.service_reason:
-            ours = ours.but(fact=ours.fact.but(reason=theirs.service_reason))
+            ours = ours.replace(fact=ours.fact.replace(reason=theirs.service_reason))
         if theirs.hash != ours.hash:
             return False
         previous = theirs.hash

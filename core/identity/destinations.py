@@ -47,7 +47,7 @@ class Target(Frozen):
         """The part of the address that is safe to show."""
         return urlsplit(self.address).hostname or self.address
 
-    def require_fit_for(self, kind: Channel) -> None:
+    def require_valid_for(self, kind: Channel) -> None:
         if (kind == "webhook") != (self.secret is not None):
             raise InvalidInput("a webhook has a secret, and no other destination does")
         if kind == "email":

@@ -38,7 +38,7 @@ Members = Annotated[tuple[Name, ...], Field(max_length=limits.GROUP_MEMBERS + 1)
 """Accepts one more than the limit, so that the rules can refuse it with a clear message."""
 
 
-def require_fitting(kind: Kind, roles: Iterable[Role]) -> None:
+def require_roles_allowed(kind: Kind, roles: Iterable[Role]) -> None:
     if kind is Kind.AGENT and {Role.ADMIN, Role.APPROVER} & set(roles):
         raise InvalidInput("an agent cannot be an admin or an approver; only a person can")
 
@@ -52,7 +52,7 @@ class Identity(Frozen):
 
     @model_validator(mode="after")
     def _only_people_decide(self) -> Self:
-        require_fitting(self.kind, self.roles)
+        require_roles_allowed(self.kind, self.roles)
         return self
 
 
@@ -105,7 +105,7 @@ class Member(Reply):
         invited = self.invitations.values()
         return [key.id for key in self.keys if key.id in invited and not key.is_post_quantum]
 
-    def keys_able_at(self, now: datetime) -> list[str]:
+    def usable_keys_at(self, now: datetime) -> list[str]:
         """Return the keys that can sign at `now`, including in the overlap after a rotation."""
         ids = (key.id for key in self.keys if key.id not in self.invitations)
         usable = filter(self.may_sign_with, ids)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import filterfalse
 from typing import NamedTuple, Self
 
-from ..authority import Footprint
+from ..authority import ActionScope
 from ..authority.model import Scope
 from ..authority.names import AnySpelling, Names
 from ..authority.refusals import Code, refuse
@@ -15,9 +15,9 @@ from ..base import versions
 from ..base.model import GROUP, Digest, Frozen, Positive, Reply, Text
 from ..base.money import Money
 from ..base.text import listed, quoted
-from ..base.times import Instant, Seconds, spoken
+from ..base.times import Instant, Seconds, format_time
 from ..identity.members import Member
-from ..terms.chains import Holding
+from ..terms.chains import Delegation
 from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Judged, Policy, PolicyRule, Range
 from .quorum import Need
 
@@ -56,7 +56,7 @@ class Matter(NamedTuple):
         return cls("handoffs", *parties, capabilities, data, scope.money, scope.deny, all_on_data)
 
     @classmethod
-    def action(cls, action: Footprint, link: Holding | None) -> Self:
+    def action(cls, action: ActionScope, link: Delegation | None) -> Self:
         sender, receiver = (link.giver, link.holder) if link else (None, None)
         reason, mode = (link.reason, link.mode) if link else (None, None)
         asked = ((action.capability,), action.data, action.amount)
@@ -111,25 +111,25 @@ def judge(policy: Policy, policy_input: Matter, rules: int = versions.CURRENT) -
     ruling = _empty_ruling(policy.digest, policy.version)
     if not matching and policy_input.kind == "actions":
         return ruling
-    ruling = ruling.but(
+    ruling = ruling.replace(
         rates={rule.name: rule.rate.seconds for rule in matching if rule.rate},
         attest=tuple(rule.attest for rule in matching if rule.attest),
     )
     if denying := next((rule for rule in matching if rule.deny), None):
-        return ruling.but(rules=(denying.name,), denial=denying.deny)
+        return ruling.replace(rules=(denying.name,), denial=denying.deny)
     if demands := {rule.name: rule.approve for rule in matching if rule.approve}:
         counts: dict[str | None, int] = {}
         for demand in demands.values():
             counts[demand.group] = max(demand.count, counts.get(demand.group, 0))
         within = min(demand.within or ACTION_APPROVAL_WITHIN for demand in demands.values())
-        return ruling.but(
+        return ruling.replace(
             rules=tuple(demands)[:_MAX_RULES_NAMED],
             needs=tuple(Need(group=group, count=count) for group, count in counts.items()),
             within=int(within.total_seconds()) if policy_input.kind == "actions" else None,
         )
     if allowing := next((rule for rule in matching if rule.allow), None):
-        return ruling.but(rules=(allowing.name,))
-    return ruling.but(needs=(Need(count=1),)) if policy_input.kind == "handoffs" else ruling
+        return ruling.replace(rules=(allowing.name,))
+    return ruling.replace(needs=(Need(count=1),)) if policy_input.kind == "handoffs" else ruling
 
 
 @lru_cache(maxsize=64)
@@ -232,4 +232,4 @@ def _folded(text: str) -> str:
 
 
 def _second_after(moment: datetime) -> str:
-    return spoken(moment + timedelta(seconds=1))
+    return format_time(moment + timedelta(seconds=1))

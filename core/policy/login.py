@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from ..base import limits
-from ..base.lenient import Filled
+from ..base.lenient import NoBlanks
 from ..base.model import InvalidField
 from ..base.times import Duration
 from ..identity.members import Groups, Role, Roles
@@ -16,7 +16,7 @@ from ..terms.contract import Reference
 _MAX_LIFETIME = timedelta(days=7)
 
 
-class Gives(Filled):
+class Gives(NoBlanks):
     roles: Roles = ()
     groups: Groups = ()
 
@@ -28,7 +28,7 @@ class Gives(Filled):
         return self
 
 
-class Login(Filled):
+class Login(NoBlanks):
     groups: Annotated[dict[Reference, Gives], Field(min_length=1, max_length=limits.GROUPS)]
     """Keyed by the provider's group names. Only members of these groups can sign in."""
     lifetime: Duration = timedelta(hours=12)

@@ -19,11 +19,11 @@ from pydantic import (
 from ..authority.model import NamePatterns
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import AsSet, Filled, NeverBlank, OneOrMany, Whole, Written, spelled_out
+from ..base.lenient import AsSet, Lenient, NoBlanks, OmitIfNone, OneOrMany, Whole, require_mapping
 from ..base.model import InvalidField, Name, Positive, Receiver, Text, digest_of, group_in
 from ..base.money import Amount, Money
 from ..base.text import quoted, visible
-from ..base.times import Duration, duration, span
+from ..base.times import Duration, duration, format_duration
 from ..crypto.quotes import Registers
 from ..terms.contract import Mode
 from .login import Login
@@ -37,7 +37,7 @@ class Rate:
     seconds: int
 
     def __str__(self) -> str:
-        return f"{self.count} in {span(self.seconds)}"
+        return f"{self.count} in {format_duration(self.seconds)}"
 
 
 def _rate(value: Any) -> Rate:
@@ -97,16 +97,16 @@ _Rate = Annotated[
 ]
 
 
-class Range(Filled):
+class Range(NoBlanks):
     """A range of amounts. Each end has one amount per currency, since none is converted."""
 
-    over: Annotated[_Limits | None, NeverBlank] = None
-    up_to: Annotated[_Limits | None, NeverBlank] = None
+    over: Annotated[_Limits | None, OmitIfNone] = None
+    up_to: Annotated[_Limits | None, OmitIfNone] = None
 
     @model_validator(mode="before")
     @classmethod
     def _require_bound_names(cls, data: Any) -> Any:
-        return spelled_out(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
+        return require_mapping(data or None, "{over: 50.00 USD} or {up_to: 50.00 USD}")
 
     @model_validator(mode="after")
     def _require_nonempty_range(self) -> Self:
@@ -116,26 +116,26 @@ class Range(Filled):
         return self
 
 
-class Conditions(Filled):
+class Conditions(NoBlanks):
     """A rule's conditions, all of which must hold. An omitted condition matches everything."""
 
-    sender: Annotated[_Names | None, NeverBlank] = None
-    receiver: Annotated[_Receivers | None, NeverBlank] = None
-    reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _NotEmpty] | None, NeverBlank] = None
-    mode: Annotated[Mode | None, NeverBlank] = None
-    capability: Annotated[_Patterns | None, NeverBlank] = None
-    data: Annotated[_Patterns | None, NeverBlank] = None
-    amount: Annotated[Range | None, NeverBlank] = None
+    sender: Annotated[_Names | None, OmitIfNone] = None
+    receiver: Annotated[_Receivers | None, OmitIfNone] = None
+    reason: Annotated[Annotated[tuple[Text, ...], OneOrMany, _NotEmpty] | None, OmitIfNone] = None
+    mode: Annotated[Mode | None, OmitIfNone] = None
+    capability: Annotated[_Patterns | None, OmitIfNone] = None
+    data: Annotated[_Patterns | None, OmitIfNone] = None
+    amount: Annotated[Range | None, OmitIfNone] = None
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
         return {"capabilities": "capability"}
 
 
-class Demand(Filled):
+class Demand(NoBlanks):
     count: Annotated[Whole, AfterValidator(_quorum)] = 1
-    group: Annotated[Name | None, NeverBlank] = None
-    within: Annotated[Duration | None, NeverBlank] = None
+    group: Annotated[Name | None, OmitIfNone] = None
+    within: Annotated[Duration | None, OmitIfNone] = None
     """How long an action may wait for approval, and how long the approval then lasts."""
 
     @classmethod
@@ -147,10 +147,10 @@ class Demand(Filled):
     def _is_spelled_out(cls, data: Any) -> Any:
         if isinstance(data, dict) and isinstance(data.get("group"), list):
             raise InvalidField(("group",), "takes one group; to need both, write a rule for each")
-        return spelled_out(data, "{count: 2, group: finance}")
+        return require_mapping(data, "{count: 2, group: finance}")
 
 
-class DeviceDemand(Filled):
+class DeviceDemand(NoBlanks):
     party: Annotated[tuple[Literal["sender", "receiver"], ...], OneOrMany, _NotEmpty]
     registers: Registers
     within: Duration = timedelta(minutes=5)
@@ -159,7 +159,7 @@ class DeviceDemand(Filled):
     @model_validator(mode="before")
     @classmethod
     def _is_spelled_out(cls, data: Any) -> Any:
-        return spelled_out(data, '{party: receiver, registers: {7: "HEX"}}')
+        return require_mapping(data, '{party: receiver, registers: {7: "HEX"}}')
 
 
 _Snake = BeforeValidator(_snake)
@@ -167,7 +167,7 @@ _AgentKeyDemand = Annotated[Literal["post_quantum", "admin_signed"], _Snake]
 _PersonKeyDemand = Annotated[Literal["post_quantum", "admin_signed", "passkey"], _Snake]
 
 
-class KeyDemands(Filled):
+class KeyDemands(NoBlanks):
     agents: Annotated[tuple[_AgentKeyDemand, ...], OneOrMany, AsSet] = ()
     approvers: Annotated[tuple[_PersonKeyDemand, ...], OneOrMany, AsSet] = ()
 
@@ -178,14 +178,14 @@ class KeyDemands(Filled):
         return self
 
 
-class PolicyRule(Filled):
+class PolicyRule(NoBlanks):
     name: Annotated[str, AfterValidator(_title)]
-    when: Annotated[Conditions | None, NeverBlank] = None
-    allow: Annotated[bool | None, NeverBlank] = None
-    approve: Annotated[Demand | None, NeverBlank] = None
-    deny: Annotated[Text | None, NeverBlank] = None
-    rate: Annotated[_Rate | None, NeverBlank] = None
-    attest: Annotated[DeviceDemand | None, NeverBlank] = None
+    when: Annotated[Conditions | None, OmitIfNone] = None
+    allow: Annotated[bool | None, OmitIfNone] = None
+    approve: Annotated[Demand | None, OmitIfNone] = None
+    deny: Annotated[Text | None, OmitIfNone] = None
+    rate: Annotated[_Rate | None, OmitIfNone] = None
+    attest: Annotated[DeviceDemand | None, OmitIfNone] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -209,19 +209,19 @@ class PolicyRule(Filled):
         return self
 
 
-class ApproverLimit(Filled):
+class ApproverLimit(NoBlanks):
     up_to: _Limits
 
     @model_validator(mode="before")
     @classmethod
     def _is_a_mapping(cls, data: Any) -> Any:
-        return spelled_out(data, "{up_to: 500.00 USD}")
+        return require_mapping(data, "{up_to: 500.00 USD}")
 
 
 _Rules = Annotated[tuple[PolicyRule, ...], OneOrMany, Field(max_length=limits.RULES)]
 
 
-class Rules(Written):
+class Rules(Lenient):
     handoffs: _Rules = ()
     actions: _Rules = ()
     approvers: dict[Name, ApproverLimit] = {}

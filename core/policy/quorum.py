@@ -158,4 +158,4 @@ def vote(
 
 def _remaining_needs(needs: Iterable[Need], voters: Sequence[Member]) -> tuple[Need, ...]:
     left = ((need, need.count - sum(map(need.is_open_to, voters))) for need in needs)
-    return tuple(need.but(count=count) for need, count in left if count > 0)
+    return tuple(need.replace(count=count) for need, count in left if count > 0)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from ..authority.refusals import Code, refuse, refuse_input
 from ..base.errors import InvalidInput, NotVerified
-from ..base.times import spoken
+from ..base.times import format_time
 from ..crypto.envelope import Envelope, verify
 from ..identity.members import Member
 from .batch import Submission
@@ -36,10 +36,12 @@ def require_usable_key(signer: Member, key: str, now: datetime) -> None:
         what = signer.name if signer.revoked else f"this key of {signer.name}"
         raise refuse(Code.REVOKED, f"{what} is revoked", "Stop, and ask an admin.")
     if (until := signer.retired.get(key)) and now >= until:
-        detail = f"this key of {signer.name} was replaced, and could sign until {spoken(until)}"
+        detail = (
+            f"this key of {signer.name} was replaced, and could sign until {format_time(until)}"
+        )
         raise refuse(Code.REVOKED, detail, "Start again with the new key.")
     if (until := signer.invited_until.get(key)) and now > until:
-        detail = f"this invitation for {signer.name} expired at {spoken(until)}"
+        detail = f"this invitation for {signer.name} expired at {format_time(until)}"
         raise refuse(Code.REVOKED, detail, "Ask an admin for a new one.")
 
 
@@ -66,7 +68,7 @@ def require_valid(message: Signed, now: datetime, longest: timedelta) -> None:
     if now > until:
         raise refuse(
             Code.COMMAND_EXPIRED,
-            f"the signature was valid until {spoken(until)}, and it is now {spoken(now)}",
+            f"the signature was valid until {format_time(until)}, and it is now {format_time(now)}",
             "Sign it again. If it was just signed, check this machine's clock.",
         )
     if until > now + longest:
@@ -74,6 +76,6 @@ def require_valid(message: Signed, now: datetime, longest: timedelta) -> None:
             Code.VALID_TOO_LONG,
             f"a signature may be valid for at most {longest.total_seconds() / 60:.0f} minutes",
             "Sign it again with an earlier valid_until, and check this machine's clock.",
-            expected=f"no later than {spoken(now + longest)}",
-            got=spoken(until),
+            expected=f"no later than {format_time(now + longest)}",
+            got=format_time(until),
         )

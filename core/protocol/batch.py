@@ -13,7 +13,7 @@ from ..base.model import Frozen
 from ..crypto.attachments import Attachment
 from ..crypto.envelope import Envelope, PayloadType, unverified
 from ..redaction.filter import require_no_secret
-from ..terms.context import secrets_in
+from ..terms.context import describe_secrets
 from .commands import (
     ActionCommand,
     Command,
@@ -198,7 +198,7 @@ def require_no_secrets(batch: Batch) -> None:
             continue
         require_no_secret(command.model_dump(mode="json", include=_FREE_TEXT))
         for attachment in (each.attachments or ()) if isinstance(command, Proposal) else ():
-            if found := next(secrets_in("context", attachment.content), None):
+            if found := next(describe_secrets("context", attachment.content), None):
                 raise InvalidInput(f"{found}; leave that out")
 
 

@@ -8,11 +8,11 @@ from pydantic import model_validator
 from ..authority import Authority
 from ..authority.templates import TemplateUse
 from ..base.model import Digest, Frozen, InvalidField, Label, Name, Receiver, Text, group_in
-from ..base.times import Instant, Seconds, spoken
+from ..base.times import Instant, Seconds, format_time
 from ..identity.members import Link, Member
 from ..policy import Matter
 from ..terms.context import Filtering
-from ..terms.contract import Contract, Heritage
+from ..terms.contract import Contract, InheritedTerms
 
 A_DAY = 86_400
 
@@ -45,7 +45,7 @@ class Packet(Contract):
         if self.evidence.sign_off and not self.verifier:
             raise InvalidField(("evidence", "sign_off"), "needs a person as the verifier")
         if self.due > self.authority.expires:
-            expiry = spoken(self.authority.expires)
+            expiry = format_time(self.authority.expires)
             raise InvalidField(("deadline",), f"is after the authority expires, at {expiry}")
         return self
 
@@ -54,8 +54,8 @@ class Packet(Contract):
         return self.deadline or self.authority.expires
 
     @property
-    def heritage(self) -> Heritage:
-        return Heritage.model_construct(
+    def inherited_terms(self) -> InheritedTerms:
+        return InheritedTerms.model_construct(
             work=self.work,
             trace=self.trace,
             user_goal=self.user_goal or self.goal,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from ..authority.refusals import Code, Refused, refuse
-from ..base.caching import remembered
+from ..base.caching import cached
 from ..base.encoding import from_base64, parse_json, to_base64url
 from ..base.errors import InvalidInput
 from ..crypto.keys import SigningKey
@@ -41,12 +41,12 @@ def unauthenticated(why: str) -> Refused:
     )
 
 
-@remembered
+@cached
 def _parse_claims(claims: str) -> Signed:
     return Signed.of(parse_json(from_base64(claims, url=True)))
 
 
-@remembered
+@cached
 def _tag(claims: str, log_key: SigningKey) -> str:
     # Ed25519 signatures are deterministic, and this one is never disclosed.
     secret = log_key.sign(b"handoff-workbench read token v1")

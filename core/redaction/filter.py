@@ -15,7 +15,7 @@ from urllib.parse import quote, quote_plus
 
 from ..base.encoding import parse_json
 from ..base.errors import InvalidInput
-from ..base.model import Location, located
+from ..base.model import Location, with_location
 from .escapes import Span, decodings, replace_spans
 from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
 from .secret_assignments import is_a_name
@@ -31,7 +31,7 @@ from .secret_names import (
     is_login,
     is_secret,
     looks_random,
-    naming,
+    name_sensitivity,
     words_of,
 )
 from .secret_tables import secret_columns
@@ -68,17 +68,17 @@ _Columns = dict[int, str] | None
 
 def redacted(value: Any, known: Iterable[str] = ()) -> Any:
     """Replace each recognised secret and each `known` string in a JSON value with `MARKER`."""
-    return sifted(without(value, known))[0]
+    return redact_and_report(redact_known(value, known))[0]
 
 
-def without(value: Any, known: Iterable[str]) -> Any:
+def redact_known(value: Any, known: Iterable[str]) -> Any:
     """Replace each `known` string with `MARKER`, even if it is encoded or in another case."""
     secrets = _in_each_case(filter(None, known))
     spellings = _in_each_case(each for secret in secrets for each in _spellings(secret))
     return _redact_known(value, _Known(spellings)) if spellings else value
 
 
-def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
+def redact_and_report(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
     """Return the redacted value and what was removed. Redacting it again finds nothing."""
     leaks: dict[Location, Leak] = {}
     for _ in range(_PASSES):  # a marker can change how the text around it is read
@@ -93,7 +93,7 @@ def sifted(value: Any, *, reasoning: bool = False) -> tuple[Any, list[Leak]]:
     return value, list(leaks.values())
 
 
-def leaks_in(value: Any) -> tuple[Any, list[Leak]]:
+def find_leaks(value: Any) -> tuple[Any, list[Leak]]:
     """Redact in a single pass, which is enough for a caller that refuses on any leak."""
     walk = _Walk(reasoning=False)
     return walk.value(value, (), _NO_NAME), walk.leaks
@@ -109,7 +109,7 @@ def require_no_secret(value: Any, where: Location = ()) -> None:
     """Reject secrets in signed data, which is in every export and cannot be withheld or erased."""
     if isinstance(value, str) and (secret := secret_in(value)):
         raise InvalidInput(
-            located(where, f"seems to hold {secret}, and would be kept for good; remove it")
+            with_location(where, f"seems to hold {secret}, and would be kept for good; remove it")
         )
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -232,7 +232,7 @@ def _name_among(mapping: dict[str, Any]) -> str | None:
         if (
             isinstance(name, str)
             and len(name) < 200
-            and naming(name)
+            and name_sensitivity(name)
             and _folded(key) in NAME_FIELDS
         ):
             return name
@@ -242,7 +242,7 @@ def _name_among(mapping: dict[str, Any]) -> str | None:
 
 
 def _name_of_field(key: str, named: str | None, above: _Name, value: Any) -> _Name:
-    if naming(key):
+    if name_sensitivity(key):
         return _Name("password" if above.text and key == "pass" else key)
     if not (named or above.text):
         return _NO_NAME
@@ -271,7 +271,7 @@ def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
     login = len(items) == 2 and where and re.search("(?i)(?<!o)auth$", str(where[-1])[-5:])
     if login and isinstance(name, str) and isinstance(items[n], str) and is_login(name, items[n]):
         return _Name("password")
-    if not isinstance(name, str) or len(name) > 60 or not naming(name):
+    if not isinstance(name, str) or len(name) > 60 or not name_sensitivity(name):
         return None
     value = items[n]
     if not re.fullmatch(r"[\w. -]+:?", name) or not isinstance(value, str | list):
@@ -288,7 +288,9 @@ def _columns(header: Any) -> dict[int, str]:
     if not isinstance(header, list):
         return {}
     names = (each.get("name") if isinstance(each, dict) else each for each in header)
-    return {n: name for n, name in enumerate(names) if isinstance(name, str) and naming(name)}
+    return {
+        n: name for n, name in enumerate(names) if isinstance(name, str) and name_sensitivity(name)
+    }
 
 
 def _folded(key: str) -> str:

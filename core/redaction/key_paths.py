@@ -47,7 +47,7 @@ def signed_path(root: str, content: Any, where: Location) -> str:
     return path
 
 
-def with_keys(text: str, contents: Mapping[str, Any]) -> str:
+def restore_keys(text: str, contents: Mapping[str, Any]) -> str:
     """Replace the positions in the text's paths with their keys. Never sign the result."""
 
     def spell(path: re.Match[str]) -> str:

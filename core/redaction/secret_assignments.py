@@ -22,7 +22,7 @@ from .secret_names import (
     is_secret,
     looks_like_a_password,
     looks_random,
-    naming,
+    name_sensitivity,
     word_set,
     words_of,
 )
@@ -108,7 +108,7 @@ def assignment_spans(decoded: Decoded) -> Iterator[Span]:
         name = text[start:end].rstrip("_")
         if word := _WORD_BEFORE.match(backwards, len(stem)):
             name = _with_word_before(word[1][::-1], name)
-        if not naming(name):
+        if not name_sensitivity(name):
             continue
         if container := _CONTAINER.match(text, end):
             spans = list(_in_container(decoded, name, container))
@@ -128,7 +128,7 @@ def _in_container(decoded: Decoded, name: str, container: re.Match[str]) -> Iter
         if key is None or key.lower() in VALUE_FIELDS or key in CHANGE_FIELDS:
             found = is_secret(name, value, level) and not is_a_name(value)
         else:
-            found = is_secret(key, value) if naming(key) else False
+            found = is_secret(key, value) if name_sensitivity(key) else False
             found |= not DESCRIBING.search(key) and looks_random(value) and is_secret(name, value)
             if not found and _HINT.search(item[0].lower()):
                 return  # the caller's loop reaches this name and what follows it
@@ -212,7 +212,7 @@ def _is_an_identifier(before: str, name: str, separator: str, value: str) -> boo
     in_a_path = separator == "=" and before.endswith("/")
     prefixed = separator == ":" and "{" not in before and not re.search("(?i:pass|pw)|[A-Z]_", name)
     readable = re.fullmatch(r"[\w./:@-]+", value) and not (value.isdigit() or looks_random(value))
-    doubtful = naming(name) is Sensitivity.POSSIBLE or ("-" if prefixed else "/") in value
+    doubtful = name_sensitivity(name) is Sensitivity.POSSIBLE or ("-" if prefixed else "/") in value
     return (in_a_path or prefixed) and bool(readable) and doubtful
 
 
@@ -320,7 +320,9 @@ def _is_phrase(line: str) -> bool:
 def is_a_name(value: str) -> bool:
     words = words_of(value)
     plain = not any(map(str.isdigit, words)) and not looks_random(value)
-    return plain and (bool(naming(value)) or not COLUMN_WORDS.isdisjoint(words) or value.isupper())
+    return plain and (
+        bool(name_sensitivity(value)) or not COLUMN_WORDS.isdisjoint(words) or value.isupper()
+    )
 
 
 def _is_code_or_prose(
@@ -345,13 +347,15 @@ def _is_code_or_prose(
         return False
     if code and ("." in value or "::" in value or "->" in value):
         return True
-    identifier = code and ("_" in value or naming(value)) and not _DISGUISED.search(value)
+    identifier = code and ("_" in value or name_sensitivity(value)) and not _DISGUISED.search(value)
     if looks_like_a_password(value) and not identifier:
         return False
     if len(value) < 4 or value in COLUMN_WORDS:
         return True
     in_a_list = following.startswith((",", ")", ";"))
-    if code and ("_" in value or (len(words_of(value)) > 1 and (naming(value) or in_a_list))):
+    if code and (
+        "_" in value or (len(words_of(value)) > 1 and (name_sensitivity(value) or in_a_list))
+    ):
         return True
     if separator == "=" or separator.isspace():
         return following.startswith(")") or (separator != "=" and value.isupper())

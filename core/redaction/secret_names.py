@@ -95,7 +95,7 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def naming(name: str) -> Sensitivity:
+def name_sensitivity(name: str) -> Sensitivity:
     return _sensitivity(name[-60:])
 
 
@@ -188,7 +188,7 @@ _LONGEST = 2_000  # characters; the start of a longer value is enough to classif
 
 def is_secret(name: str, value: str, at_most: Sensitivity = Sensitivity.CERTAIN) -> bool:
     """Return whether a named value is a secret. Lower `at_most` if the name may not be its own."""
-    level = min(naming(name), at_most)
+    level = min(name_sensitivity(name), at_most)
     if not level:
         return False
     value, name = value[:_LONGEST].strip(), name[-60:].lower()
@@ -233,7 +233,7 @@ def is_placeholder(value: str) -> bool:
         return True
     if looks_random(value):
         return False
-    if _PATH.fullmatch(value) or (_SNAKE.fullmatch(value) and naming(value)):
+    if _PATH.fullmatch(value) or (_SNAKE.fullmatch(value) and name_sensitivity(value)):
         return True
     words = words_of(value)
     if _TRANSLATED.fullmatch(value):

@@ -10,7 +10,7 @@ from .secret_names import (
     Sensitivity,
     is_secret,
     looks_like_a_password,
-    naming,
+    name_sensitivity,
     words_of,
 )
 
@@ -52,9 +52,14 @@ def secret_columns(header: Sequence[object]) -> dict[int, str]:
     if not all(isinstance(cell, str) and _HEADING.fullmatch(cell) for cell in header):
         return {}
     names = [str(cell) for cell in header]
-    columns = {n: name for n, name in enumerate(names) if naming(name)}
+    columns = {n: name for n, name in enumerate(names) if name_sensitivity(name)}
     filled = [name for name in names if name]
-    if columns and len(filled) == 2 and naming(filled[0]) and not naming(filled[1]):
+    if (
+        columns
+        and len(filled) == 2
+        and name_sensitivity(filled[0])
+        and not name_sensitivity(filled[1])
+    ):
         # The row could also be a name and its value.
         ordinary = COLUMN_WORDS.intersection(words_of(filled[1]))
         return columns if ordinary and not looks_like_a_password(filled[1]) else {}
@@ -121,7 +126,7 @@ def _in_one_column(text: str) -> Iterator[Span]:
 def _in_data_frames(text: str) -> Iterator[Span]:
     """Find secrets in pandas output: each row starts with its number, and cells align right."""
     for frame in _DATA_FRAME.finditer(text):
-        ends = {it.end(): it[0] for it in re.finditer(r"\S+", frame[1]) if naming(it[0])}
+        ends = {it.end(): it[0] for it in re.finditer(r"\S+", frame[1]) if name_sensitivity(it[0])}
         for line in _LINE.finditer(text, *frame.span(2)) if ends else ():
             for cell in _WORD.finditer(text, *line.span()):
                 yield from _if_secret(ends.get(cell.end() - line.start(), ""), cell)

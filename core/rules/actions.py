@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from ..authority import Action, Budget, Footprint, check
+from ..authority import Action, ActionScope, Budget, check
 from ..authority.check import rules_for
 from ..authority.names import plain_spelling
 from ..authority.refusals import Code, not_found, refuse
 from ..base import limits, versions
 from ..base.text import listed, quoted
-from ..base.times import spoken
+from ..base.times import format_time
 from ..identity.members import Kind, Member, Role
 from ..policy import (
     Matter,
@@ -30,9 +30,9 @@ from ..state.lifecycle import HELD
 from ..state.transfers import require_not_taken_over
 from ..state.votes import with_void
 from ..terms.action_terms import ActionTerms
-from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_room
+from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_budget
 from ..terms.call_identity import V1_KEY_PREFIX, Call
-from ..terms.chains import Holding, LinkState, halt, require_claim, stands_above
+from ..terms.chains import Delegation, LinkState, halt_reason, is_holder_or_principal, require_claim
 from .decision_context import Standing
 from .registry import require_member
 
@@ -46,7 +46,7 @@ _ASK_AGAIN = "Call the tool again, which asks for a new approval."
 
 
 def ruling_on(
-    action: Action, link: Holding, policy: Policy, now: datetime, rules: int = versions.CURRENT
+    action: Action, link: Delegation, policy: Policy, now: datetime, rules: int = versions.CURRENT
 ) -> Ruling:
     """Check the authority and then the policy, so no rule or approval can widen the authority."""
     if violations := check(link.authority, action, now, rules):
@@ -62,9 +62,9 @@ def ruling_on(
     return ruling
 
 
-def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
+def could_permit(capability: str, link: Delegation, policy: Policy) -> bool:
     """Return False if `evaluate_action` would refuse the capability whatever its arguments."""
-    policy_input = Matter.action(Footprint(capability=capability), link)
+    policy_input = Matter.action(ActionScope(capability=capability), link)
     unconditional = (
         rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount)
     )
@@ -72,22 +72,22 @@ def could_permit(capability: str, link: Holding, policy: Policy) -> bool:
     return bool(rules_for(link.authority, capability)) and not denied
 
 
-def require_not_completed(call: Call, link: Holding) -> None:
+def require_not_completed(call: Call, link: Delegation) -> None:
     """Refuse a call that the packet lists as completed, whoever made it."""
-    for done in link.heritage.completed if link.heritage and call.key else ():
+    for done in link.inherited_terms.completed if link.inherited_terms and call.key else ():
         if done.capability == call.action.capability and done.key in call.keys:
             detail = f"the packet lists {done.capability} with the key {quoted(done.key)} as done"
             raise refuse(Code.ALREADY_EXISTS, detail, "Go on without doing it again.")
 
 
-def needs_the_service(cost: Amounts, link: Holding, policy: Policy, ruling: Ruling) -> bool:
+def needs_the_service(cost: Amounts, link: Delegation, policy: Policy, ruling: Ruling) -> bool:
     """Return whether even a read depends on state that a guard cannot know locally."""
     limited = map(_stem, amounts_of(link.authority.budget))
     counted = link.authority.budget and not set(limited).isdisjoint(map(_stem, cost))
     return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
 
 
-def _require_counted_as_limited(cost: Amounts, link: Holding) -> None:
+def _require_counted_as_limited(cost: Amounts, link: Delegation) -> None:
     """Refuse a near miss in spelling: a budget of `Emails` would not limit a count of `email`."""
     limited = link.authority.counters
     uncounted = {_stem(name): name for name in limited if name not in cost}
@@ -166,7 +166,7 @@ def action_lapse(action: ActionRecord, ctx: Standing, now: datetime) -> tuple[Fa
     if action.due and now >= action.due:
         return (moved(_STATE_AFTER_DEADLINE[action.state]),)
     if action.state in UNRESERVED:
-        if halted := halt(ctx.chain, ctx.revoked, now):
+        if halted := halt_reason(ctx.chain, ctx.revoked, now):
             return (moved(ActionState.VOIDED, halted.refusal.detail),)
         if action.ruling.policy != ctx.in_force.digest:
             return (moved(ActionState.VOIDED, "the policy changed"),)
@@ -218,7 +218,7 @@ def _check_reservation(
     signer: Member,
     ctx: Standing,
     now: datetime,
-) -> tuple[Holding, Ruling]:
+) -> tuple[Delegation, Ruling]:
     _require_guarded_link(command, signer, ctx)
     ctx.require_live(now)
     link = ctx.parent
@@ -228,7 +228,7 @@ def _check_reservation(
     ruling = ruling_on(terms.action, link, ctx.in_force, now, ctx.rules)
     if ctx.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         _require_counted_as_limited(terms.cost, link)
-    require_room(link, ctx.balances, terms.cost)
+    require_budget(link, ctx.balances, terms.cost)
     return link, ruling
 
 
@@ -298,7 +298,7 @@ def _decide_settle(
 ) -> Fact:
     """Settle without checking the chain: what happened must be recorded, even after revocation."""
     # A holder cannot settle for its tool server: it could mark a payment not done, and pay again.
-    above = signer.name != action.holder and stands_above(signer.name, ctx.chain)
+    above = signer.name != action.holder and is_holder_or_principal(signer.name, ctx.chain)
     if not (
         signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
     ):
@@ -344,7 +344,7 @@ def _require_state(action: ActionRecord, attempt: str, *sources: ActionState) ->
 
 def _require_in_time(action: ActionRecord, now: datetime) -> None:
     if action.due and now >= action.due:
-        detail = f"the action's time ran out at {spoken(action.due)}"
+        detail = f"the action's time ran out at {format_time(action.due)}"
         raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
 
 

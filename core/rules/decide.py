@@ -137,7 +137,7 @@ def _refuse_all(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision
 def _earlier_outcome(submission: Submission, ctx: Standing) -> Outcome | None:
     # A refusal is final, so that a queued copy cannot apply after its sender was refused.
     if answer := ctx.answered.get(submission.digest):
-        return answer.but(repeat=True)
+        return answer.replace(repeat=True)
     used = ctx.used_keys.get(submission.command.key)
     if used is None:
         return None
@@ -151,7 +151,7 @@ def _earlier_outcome(submission: Submission, ctx: Standing) -> Outcome | None:
             f"the idempotency key {quoted(submission.command.key)} {other}",
             "Use a new key for a new request, or send the first content again.",
         )
-    return used.outcome.but(repeat=True)
+    return used.outcome.replace(repeat=True)
 
 
 def _accept(

@@ -23,9 +23,9 @@ from ..state.handoff import Handoff
 from ..state.invitations import Joining
 from ..state.votes import recounted
 from ..terms.budgets import Balance, difference
-from ..terms.chains import Holding, LinkState, Revocation, require_live
+from ..terms.chains import Delegation, LinkState, Revocation, require_live
 from ..terms.contract import KnownFact
-from ..terms.freshness import SourceState, as_read_by, require_fresh
+from ..terms.freshness import SourceState, cap_read_times, require_fresh
 
 M = TypeVar("M", bound=Handoff | ActionRecord)
 
@@ -67,7 +67,7 @@ class Standing(Frozen):
 
     chain: tuple[LinkState, ...] = ()
     """The links from the root grant down to the one directly above the subject."""
-    parent: Holding | None = None
+    parent: Delegation | None = None
     """The chain's last link with its terms, if the command uses its authority."""
     balances: dict[str, Balance] = {}
     """The parent's budget."""
@@ -157,13 +157,13 @@ class Standing(Frozen):
 
     def require_fresh(self, facts: Iterable[KnownFact], signed_at: datetime, now: datetime) -> None:
         if self.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING:
-            facts = as_read_by(facts, signed_at)
+            facts = cap_read_times(facts, signed_at)
         require_fresh(facts, self.sources, signed_at, now)
 
-    def require_no_mistake(self, authority: Authority) -> None:
+    def require_effective_limits(self, authority: Authority) -> None:
         """Repeat the check that drafts get, since not every client builds a draft."""
         if self.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
-            authority.require_no_mistake()
+            authority.require_effective_limits()
 
     def require_no_veto(self, kind: str, command: Command) -> None:
         if kind not in self.in_force.veto:
@@ -181,10 +181,10 @@ class Standing(Frozen):
         """Return the decision context for the next command in the same request."""
         actions = self.actions | {action.id: action}
         if self.loaded is not None and "balances" not in self.loaded:  # nothing here reserves
-            return self.but(actions=actions)
+            return self.replace(actions=actions)
         held = difference(action.held, before.held if before else {})
         balances = {
-            counter: balance.but(
+            counter: balance.replace(
                 unsettled=balance.unsettled + held.get(counter, 0),
                 spent=balance.spent + action.spent.get(counter, 0),
             )
@@ -194,8 +194,8 @@ class Standing(Frozen):
         for rule, seconds in () if before else action.ruling.rates.items():
             first = Recent(count=0, frees_at=self.as_of + timedelta(seconds=seconds))
             used = recent.get(rule, first)
-            recent[rule] = used.but(count=used.count + 1)
-        return self.but(balances=balances, recent=recent, actions=actions)
+            recent[rule] = used.replace(count=used.count + 1)
+        return self.replace(balances=balances, recent=recent, actions=actions)
 
 
 _LOADED_FIELDS = frozenset(Standing.model_fields) - {

@@ -7,14 +7,14 @@ from ..authority.refusals import Code, not_found, refuse
 from ..base import versions
 from ..base.errors import InvalidInput
 from ..base.money import Money
-from ..base.times import spoken
+from ..base.times import format_time
 from ..identity.members import GrantTerms, Kind, Link, Member
 from ..policy import Matter, judge, require_admitted
 from ..protocol import commands, events
 from ..protocol.events import Fact, moved
 from ..state.grant import Grant
-from ..terms.budgets import MONEY, amounts_of, difference, require_room
-from ..terms.chains import Holding, halt, require_live, stands_above
+from ..terms.budgets import MONEY, amounts_of, difference, require_budget
+from ..terms.chains import Delegation, halt_reason, is_holder_or_principal, require_live
 from .decision_context import Standing
 from .registry import require_admin, require_member
 
@@ -33,13 +33,13 @@ def grant_fact(
         )
     grant = ctx.grant
     if grant is None or not (
-        signer.is_admin or stands_above(signer.name, (*ctx.chain, grant.holding))
+        signer.is_admin or is_holder_or_principal(signer.name, (*ctx.chain, grant.holding))
     ):
         raise not_found(command.grant)
     match command:
         case commands.Renew(expires=expires):
             if expires <= grant.terms.authority.expires:
-                detail = f"it holds until {spoken(grant.terms.authority.expires)} already"
+                detail = f"it holds until {format_time(grant.terms.authority.expires)} already"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give a later time; or revoke it.")
             policy = _require_may_widen(grant, signer, ctx, now, expires=expires)
             return events.Renewed(type="renewed", expires=expires, policy=policy)
@@ -48,7 +48,7 @@ def grant_fact(
             policy = _require_may_widen(grant, signer, ctx, now, budget=budget)
             return events.ToppedUp(type="topped_up", budget=budget, policy=policy)
         case commands.RevokeGrant(reason=reason):
-            above = signer.name == grant.principal or stands_above(signer.name, ctx.chain)
+            above = signer.name == grant.principal or is_holder_or_principal(signer.name, ctx.chain)
             if not (signer.is_admin or above):
                 detail = "only an admin, or someone above a grant, may revoke it"
                 raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
@@ -67,13 +67,13 @@ def grant_lapse(grant: Grant, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
     return stopped_from_above(grant.holding, ctx, now)
 
 
-def stopped_from_above(link: Holding, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def stopped_from_above(link: Delegation, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
     """Revoke a link once its parent has ended, or an identity or key it depends on is revoked."""
-    cause = halt(ctx.chain, ctx.revoked, now, link)
+    cause = halt_reason(ctx.chain, ctx.revoked, now, link)
     return (moved("revoked", cause.refusal.detail),) if cause else ()
 
 
-def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Holding:
+def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Delegation:
     """Return the parent `link`, if `holder` holds it and `signer` is its holder or principal."""
     parent = ctx.parent
     if (
@@ -92,7 +92,7 @@ def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Holding:
 
 
 def require_share(
-    parent: Holding,
+    parent: Delegation,
     asked: Authority,
     had: Authority | None,
     asker: str,
@@ -109,21 +109,21 @@ def require_share(
             violations=violations,
         )
     more = difference(amounts_of(asked.budget), amounts_of(had.budget if had else None))
-    require_room(parent, ctx.balances, more)
+    require_budget(parent, ctx.balances, more)
 
 
 def require_future(moment: datetime, now: datetime, what: str) -> None:
     if moment <= now:
         raise refuse(
             Code.DEADLINE_PASSED,
-            f"{what} is {spoken(moment)}, which has passed",
+            f"{what} is {format_time(moment)}, which has passed",
             "Give it a later time, under a grant that has not expired.",
         )
 
 
 def _principal_of(terms: GrantTerms, signer: Member, ctx: Standing, now: datetime) -> str:
     holder = require_member(terms.holder, "holder", ctx)
-    ctx.require_no_mistake(terms.authority)
+    ctx.require_effective_limits(terms.authority)
     require_future(terms.authority.expires, now, "the grant's expiry")
     if terms.parent is None:
         require_admin(signer, "sign a root grant")
@@ -146,7 +146,7 @@ def _require_may_widen(
         detail = "only its giver or its principal may renew or top up a grant"
         raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
     require_live((*ctx.chain, grant.holding), ctx.revoked, now)
-    wider = grant.terms.but(authority=had.but(**changes))
+    wider = grant.terms.replace(authority=had.replace(**changes))
     if parent:
         require_share(parent, wider.authority, had, wider.holder, "grant", ctx)
     return _require_no_approval_needed(wider, signer, ctx)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ..authority.refusals import Code, Refused, not_found, refuse
 from ..base.text import listed, quoted
-from ..base.times import spoken
+from ..base.times import format_time
 from ..identity.members import Kind, Member
 from ..policy import require_voice, vote
 from ..protocol.commands import (
@@ -236,7 +236,7 @@ def require_state(handoff: Handoff, verb: str, now: datetime) -> None:
     if handoff.due and is_overdue(handoff, now):
         raise refuse(
             Code.DEADLINE_PASSED,
-            f"the handoff's time ran out at {spoken(handoff.due)}",
+            f"the handoff's time ran out at {format_time(handoff.due)}",
             "Create a new handoff if the work is still wanted.",
         )
 

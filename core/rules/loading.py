@@ -24,7 +24,7 @@ from ..state.handoff import Handoff
 from ..state.invitations import Joining
 from ..state.votes import votes_of
 from ..terms.budgets import Balance
-from ..terms.chains import Holding, LinkState, Revocation
+from ..terms.chains import Delegation, LinkState, Revocation
 from ..terms.freshness import SourceState
 from .decision_context import Finding, Standing, UsedKey
 
@@ -127,7 +127,7 @@ def surroundings(
     return Standing.with_only(now, policy=policy, head=head, **found)
 
 
-def holding_of(records: Records, link_id: str) -> Holding | None:
+def holding_of(records: Records, link_id: str) -> Delegation | None:
     link = records.handoff(link_id) if is_handoff(link_id) else records.grant(link_id)
     return link.holding if link else None
 
@@ -251,7 +251,7 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
 
 def _load_chain(records: Records, parent: str | None, own: LinkState | None) -> dict[str, Any]:
     chain = records.chain(parent) if parent else ()
-    supports = {each for link in (*chain, own) if link for each in link.supports}
+    supports = {each for link in (*chain, own) if link for each in link.depends_on}
     return {"chain": chain, "revoked": records.revocations(sorted(supports)) if supports else {}}
 
 

@@ -17,8 +17,8 @@ from ..state.handoff import Handoff
 from ..state.lifecycle import State
 from ..state.timeouts import if_going_in_circles
 from ..state.transfers import require_none_open, require_not_taken_over
-from ..terms.budgets import amounts_of, require_covering
-from ..terms.chains import Holding, require_claim
+from ..terms.budgets import amounts_of, require_covers_usage
+from ..terms.chains import Delegation, require_claim
 from ..terms.context import may_handle
 from .decision_context import Standing
 from .grants import held_parent, require_future, require_share
@@ -74,7 +74,7 @@ def revision(handoff: Handoff, command: Revise, ctx: Standing, now: datetime) ->
         raise refuse(Code.NOT_ALLOWED, "the revision changes nothing", "Change the packet first.")
     _, ruling = _check_proposal(command, handoff, ctx, now)
     if handoff.has_run:
-        require_covering(ctx.own_balances, amounts_of(packet.authority.budget))
+        require_covers_usage(ctx.own_balances, amounts_of(packet.authority.budget))
     revised = Revised(type="revised", packet=packet, ruling=ruling)
     escalated = () if resolves else if_going_in_circles(packet, ctx.chain)
     allowed = unless_a_person_is_needed(ruling, handoff.hold, ctx.group_of(packet))
@@ -83,8 +83,8 @@ def revision(handoff: Handoff, command: Revise, ctx: Standing, now: datetime) ->
 
 def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None:
     """Check that an arbiter changed nothing else: the other terms are the sender's statement."""
-    authority = packet.authority.but(expires=before.authority.expires)
-    undone = packet.but(receiver=before.receiver, deadline=before.deadline, authority=authority)
+    authority = packet.authority.replace(expires=before.authority.expires)
+    undone = packet.replace(receiver=before.receiver, deadline=before.deadline, authority=authority)
     if digest_of(undone) != digest_of(before):
         detail = "resolving can change only the receiver, the deadline and the expiry"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
@@ -95,7 +95,7 @@ def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None
 
 def _check_proposal(
     command: Proposal, before: Handoff | None, ctx: Standing, now: datetime
-) -> tuple[Holding, Ruling]:
+) -> tuple[Delegation, Ruling]:
     """Validate everything that the packet names and asks for. Return its parent and ruling."""
     packet, had = command.packet, before.packet.authority if before else None
     signer = packet.sender if before else command.signer  # a reviser's role is already checked
@@ -122,7 +122,7 @@ def _check_proposal(
     _require_within_data(packet)
     if command.verb != "resolve":  # an arbiter may take the work on, and cannot change facts
         _require_sound_facts_and_arbiter(packet, before, ctx, now)
-        ctx.require_no_mistake(packet.authority)
+        ctx.require_effective_limits(packet.authority)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
         asked = (packet.authority, packet.receiver)
@@ -158,8 +158,8 @@ def _require_sound_facts_and_arbiter(
         ctx.require_fresh(unchanged, before.facts_at, now)
 
 
-def _require_same_work(parent: Holding, packet: Packet) -> None:
-    if parent.heritage and (lost := parent.heritage.lost_in(packet.heritage)):
+def _require_same_work(parent: Delegation, packet: Packet) -> None:
+    if parent.inherited_terms and (lost := parent.inherited_terms.lost_in(packet.inherited_terms)):
         detail = f"the packet alters or drops {lost}, which {parent.id} passes down"
         raise refuse(Code.ALTERS_WORK, detail, "Leave it out, and the client fills it in.")
 

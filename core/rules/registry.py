@@ -5,14 +5,14 @@ from difflib import get_close_matches
 from ..authority.refusals import Code, not_found, refuse
 from ..authority.templates import Template
 from ..base.ids import BY_LOGIN, LOGIN, is_sandbox
-from ..base.model import InvalidField, located
-from ..identity.members import Identity, Member, Role, require_fitting
+from ..base.model import InvalidField, with_location
+from ..identity.members import Identity, Member, Role, require_roles_allowed
 from ..policy import Policy, require_known, require_workable
 from ..protocol import commands, events
 from ..protocol.events import Fact, moved
 from ..state.action import UNRESERVED
 from ..state.invitations import nothing_to_withdraw
-from ..terms.freshness import speaker_for
+from ..terms.freshness import source_reporter
 from .decision_context import Finding, Standing
 
 _MAX_SUGGESTIONS = 20
@@ -61,7 +61,7 @@ def registry_fact(command: commands.Command, signer: Member, ctx: Standing) -> F
             _require_workable(policy, ctx)
             return events.PolicySet(type="policy_set", policy=policy)
         case commands.ReportChange(source=source, revision=revision):
-            if speaker_for(source) != signer.name:
+            if source_reporter(source) != signer.name:
                 require_admin(
                     signer, f"report for a source that does not start with {signer.name}/"
                 )
@@ -136,7 +136,7 @@ def require_new_key(ctx: Standing) -> None:
 def _decide_amend(command: commands.Amend, signer: Member, member: Member) -> Fact:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
     groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
-    require_fitting(member.kind, roles)
+    require_roles_allowed(member.kind, roles)
     if (
         member.login
         and signer.name != LOGIN
@@ -176,7 +176,7 @@ def _require_workable(policy: Policy, ctx: Standing) -> None:
         if ctx.roster is not None:
             require_workable(policy, ctx.roster)
     except InvalidField as error:
-        detail = located(error.location, str(error))
+        detail = with_location(error.location, str(error))
         raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
 
 

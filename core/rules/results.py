@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from ..authority.refusals import Refused
 from ..base.encoding import canonical, digest
 from ..base.errors import InvalidInput
-from ..base.lenient import OneOrMany, Written
+from ..base.lenient import Lenient, OneOrMany
 from ..base.model import Digest, HandoffId, Text
 from ..base.text import quoted
 from ..crypto.envelope import Envelope, PayloadType, unverified
@@ -15,13 +15,13 @@ from ..identity.members import Member
 from ..protocol.authentication import authenticate, require_usable_key
 from ..protocol.commands import Signed
 from ..state.handoff import Handoff
-from ..terms.context import may_handle, secrets_in
+from ..terms.context import describe_secrets, may_handle
 from ..terms.contract import Artifact, DataClass, Few, Sentences
 
 ATTESTATION = "attestation"
 
 
-class Notes(Written):
+class Notes(Lenient):
     """The receiver's notes on its result, beside the output and the evidence."""
 
     outcome: Literal["done", "partial"] = "done"
@@ -55,7 +55,7 @@ def shortcomings(handoff: Handoff, returned: Returned, witness: Member | None) -
     """Yield each way that the result falls short, quoting no content. `witness` must attest it."""
     packet, wanted = handoff.packet, handoff.packet.evidence
     for part in ("output", "evidence", "notes"):
-        yield from secrets_in(part, getattr(returned, part))
+        yield from describe_secrets(part, getattr(returned, part))
     try:
         notes = Notes.of(returned.notes or {})
     except InvalidInput:

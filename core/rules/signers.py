@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from ..authority.refusals import Code, refuse
 from ..base.errors import InvalidInput, NotVerified
 from ..base.ids import LOGIN
-from ..base.times import span
-from ..crypto.envelope import PayloadType, from_service
+from ..base.times import format_duration
+from ..crypto.envelope import PayloadType, verify_from_service
 from ..crypto.quotes import Challenge, Quote, nonce, verify_quote
 from ..identity.members import Kind, Member
 from ..policy import DeviceDemand, Policy
@@ -90,7 +90,7 @@ def require_attested(
             nonce(command.handoff, digest, command.signer_key, quote.challenge),
         )
         keys = [service.log_key]
-        challenge = from_service(
+        challenge = verify_from_service(
             quote.challenge, PayloadType.CHALLENGE, Challenge, keys, command.tenant
         )
         for demand in demands:
@@ -105,7 +105,7 @@ def require_attested(
 
 def _require_met(demand: DeviceDemand, quote: Quote, age: timedelta) -> None:
     if age > demand.within:
-        raise NotVerified(f"it is older than {span(int(demand.within.total_seconds()))}")
+        raise NotVerified(f"it is older than {format_duration(int(demand.within.total_seconds()))}")
     for register, value in demand.registers.items():
         if (held := quote.registers.get(register)) != value:
             raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")

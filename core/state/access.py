@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..identity.members import Member, Role
-from ..terms.chains import LinkState, stands_above
+from ..terms.chains import LinkState, is_holder_or_principal
 from .handoff import Handoff
 from .lifecycle import Part, State
 
@@ -16,7 +16,7 @@ def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> 
         roles.add(Part.APPROVER)
     if Part.ARBITER in roles and handoff.state is State.ESCALATED:
         roles.add(Part.PRINCIPAL)  # an arbiter can end a handoff that is escalated to them
-    if identity.is_admin or stands_above(identity.name, above):
+    if identity.is_admin or is_holder_or_principal(identity.name, above):
         roles.add(Part.SUPERIOR)
     return roles
 

@@ -72,7 +72,7 @@ def evolve_action(action: ActionRecord | None, event: Event) -> ActionRecord:
     due = after.due if after.state is ActionState.WAITING else None
     if seconds := waits.get(after.state):
         due = event.at + timedelta(seconds=seconds)
-    return after.but(due=due, last=Deed.behind(event), tip=event.head)
+    return after.replace(due=due, last=Deed.behind(event), tip=event.head)
 
 
 def _begin(event: Event) -> ActionRecord:
@@ -106,14 +106,14 @@ def _apply(action: ActionRecord, event: Event) -> ActionRecord:
         case Voted(needed=missing) as vote:
             state = ActionState.WAITING if missing else ActionState.APPROVED
             votes = with_vote(action.approvals, action.void_votes, vote, event)
-            return action.but(state=state, needed=missing, **votes)
+            return action.replace(state=state, needed=missing, **votes)
         case Done(spent=spent, result=result):
-            return action.but(state=ActionState.DONE, spent=spent, result=result)
+            return action.replace(state=ActionState.DONE, spent=spent, result=result)
         case Moved(type="not_done"):
             # The call still counts, or failing calls would be unlimited.
-            return action.but(state=ActionState.NOT_DONE, spent={CALLS: 1})
+            return action.replace(state=ActionState.NOT_DONE, spent={CALLS: 1})
         case Moved(type="presumed"):
-            return action.but(state=ActionState.PRESUMED, spent=action.terms.cost)
+            return action.replace(state=ActionState.PRESUMED, spent=action.terms.cost)
         case Moved(type=state):
-            return action.but(state=ActionState(state))
+            return action.replace(state=ActionState(state))
     raise ValueError(f"{event.fact.type} does not happen to an existing action")

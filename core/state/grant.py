@@ -8,7 +8,7 @@ from ..base.times import Instant
 from ..crypto.keys import KeyId
 from ..identity.members import GrantTerms, Link
 from ..protocol.events import Event, Granted, Moved, Renewed, ToppedUp
-from ..terms.chains import Holding
+from ..terms.chains import Delegation
 from .last_change import Deed
 
 
@@ -32,9 +32,9 @@ class Grant(Reply):
         return Link(id=self.id, digest=self.digest)
 
     @cached_property
-    def holding(self) -> Holding:
+    def holding(self) -> Delegation:
         terms, live = self.terms, self.state == "live"
-        return Holding.model_construct(
+        return Delegation.model_construct(
             id=self.id,
             digest=self.digest,
             parent=terms.parent.id if terms.parent else None,
@@ -71,13 +71,13 @@ def evolve_grant(grant: Grant | None, event: Event) -> Grant:
         case Grant(), ToppedUp(budget=budget):
             return _widened(grant, event, budget=budget)
         case Grant(), Moved(type="revoked" | "expired" as state):
-            return grant.but(state=state, last=change)
+            return grant.replace(state=state, last=change)
     raise ValueError(f"{event.fact.type} does not happen to this grant")
 
 
 def _widened(grant: Grant, event: Event, **changes: object) -> Grant:
-    return grant.but(
-        terms=grant.terms.but(authority=grant.terms.authority.but(**changes)),
+    return grant.replace(
+        terms=grant.terms.replace(authority=grant.terms.authority.replace(**changes)),
         keys={**grant.keys, str(event.actor_key): event.at},
         last=Deed.behind(event),
     )

@@ -23,7 +23,7 @@ from ..protocol.events import (
     Voted,
 )
 from ..protocol.packet import Packet
-from ..terms.chains import Holding
+from ..terms.chains import Delegation
 from .last_change import Deed, with_vote
 from .lifecycle import (
     FINAL,
@@ -124,11 +124,11 @@ class Handoff(Reply):
         return Head(number=self.events, version=self.version, hash=self.head)
 
     @cached_property
-    def holding(self) -> Holding:
+    def holding(self) -> Delegation:
         packet = self.packet
         keys: dict[str, datetime | None] = {self.author_key: self.proposed_at}
         keys |= {each.key: each.at for each in self.approvals}
-        return Holding.model_construct(
+        return Delegation.model_construct(
             id=self.id,
             digest=self.digest,
             parent=packet.parent.id,
@@ -145,7 +145,7 @@ class Handoff(Reply):
             keys=keys | ({self.claim_key: None} if self.claim_key else {}),
             last=str(self.last),
             authority=packet.authority,
-            heritage=packet.heritage,
+            inherited_terms=packet.inherited_terms,
             reason=packet.reason,
             mode=packet.mode,
         )
@@ -211,7 +211,7 @@ def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     after = _begin(event, change) if handoff is None else _apply(handoff, event)
     owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
     is_routine = event.actor is None and event.fact.type in ("offered", "reminded")
-    return after.but(
+    return after.replace(
         version=event.version,
         owner=after.cast[owners.get(after.state, Part.SENDER)],
         due=None if after.is_final else after.due,
@@ -256,60 +256,60 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
     match event.fact:
         case Revised() as payload:
             if payload.packet.facts != handoff.packet.facts:
-                handoff = handoff.but(facts_at=event.at)
+                handoff = handoff.replace(facts_at=event.at)
             resolved = handoff.state is State.ESCALATED
             rounds = Rounds() if resolved else _count_round(handoff, "revisions")
-            return handoff.but(
+            return handoff.replace(
                 revisions=handoff.revisions + 1, rounds=rounds, **_fields_for_packet(payload, event)
             )
         case Reminded():
             return handoff
         case Moved(type="rejected"):
-            return handoff.but(state=State.REJECTED, rounds=_count_round(handoff, "bounces"))
+            return handoff.replace(state=State.REJECTED, rounds=_count_round(handoff, "bounces"))
         case Moved(type="started"):
-            return handoff.but(state=State.STARTED, has_run=True)
+            return handoff.replace(state=State.STARTED, has_run=True)
         case Moved(type="lapsed"):
-            return handoff.but(
+            return handoff.replace(
                 state=State.LAPSED, rounds=_count_round(handoff, "lapses"), **_UNCLAIMED
             )
         case Moved(type="escalated"):
             due = event.at + handoff.packet.bounds.escalation
-            return handoff.but(state=State.ESCALATED, due=due, **_UNCLAIMED)
+            return handoff.replace(state=State.ESCALATED, due=due, **_UNCLAIMED)
         case Judged(ruling=ruling):
-            return handoff.but(**_fields_for_ruling(ruling))
+            return handoff.replace(**_fields_for_ruling(ruling))
         case Voted(needed=missing) as vote:
-            return handoff.but(
+            return handoff.replace(
                 state=State.CREATED if missing else State.APPROVED,
                 needed=missing,
                 **with_vote(handoff.approvals, handoff.void_votes, vote, event),
                 members=handoff.members_after(vote, str(event.actor)),
             )
         case SentBack(type=kind, reason=why):
-            sent_back = handoff.but(feedback=why, rounds=_count_round(handoff, "reworks"))
+            sent_back = handoff.replace(feedback=why, rounds=_count_round(handoff, "reworks"))
             if kind == "failed_inspection":
                 return sent_back
-            return sent_back.but(
+            return sent_back.replace(
                 state=State.APPROVED, due=handoff.packet.due, **_NO_RESULT, **_UNCLAIMED
             )
         case Completed(output=output, evidence=evidence, notes=notes):
             due = event.at + timedelta(seconds=handoff.packet.verify_within)
-            return handoff.but(
+            return handoff.replace(
                 state=State.COMPLETED, output=output, evidence=evidence, notes=notes, due=due
             )
         case Allowed(members=named):
             members = tuple(each for each in named if each not in handoff.packet.judges)
-            return handoff.but(state=State.APPROVED, members=members)
+            return handoff.replace(state=State.APPROVED, members=members)
         case Claimed(leased=leased):
             claim = {"claim": event.command, "claim_key": event.actor_key, "claimer": event.actor}
             claimers = tuple(dict.fromkeys((*handoff.claimers, event.actor)))
-            return handoff.but(state=State.CLAIMED, leased=leased, claimers=claimers, **claim)
+            return handoff.replace(state=State.CLAIMED, leased=leased, claimers=claimers, **claim)
         case Moved(type=state):
-            return handoff.but(state=State(state))
+            return handoff.replace(state=State(state))
     raise ValueError(f"{event.fact.type} does not happen to an existing handoff")
 
 
 def _count_round(handoff: Handoff, kind: str) -> Rounds:
-    return handoff.rounds.but(**{kind: getattr(handoff.rounds, kind) + 1})
+    return handoff.rounds.replace(**{kind: getattr(handoff.rounds, kind) + 1})
 
 
 def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:

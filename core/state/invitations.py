@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..authority.refusals import Code, Refused, refuse
 from ..base.model import Frozen, Name
-from ..base.times import Instant, spoken
+from ..base.times import Instant, format_time
 from ..crypto.keys import KeyId
 from ..identity.members import Member
 from ..protocol.events import Event, Rotated
@@ -24,7 +24,7 @@ class Joining(Frozen):
 
     def __str__(self) -> str:
         how = "joined" if self.enrolled else f"got the key {self.key}"
-        return f"{self.name} {how} at {spoken(self.at)}"
+        return f"{self.name} {how} at {format_time(self.at)}"
 
 
 def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | None:

@@ -4,7 +4,7 @@ from typing import Self
 
 from ..base.model import Name, Reply, Text
 from ..base.text import quoted
-from ..base.times import Instant, spoken
+from ..base.times import Instant, format_time
 from ..policy import Approval, VoidVote, Votes, set_aside
 from ..protocol.events import Event, Voted
 
@@ -51,7 +51,7 @@ class Deed(Reply):
         return "".join(self._words())
 
     def __str__(self) -> str:
-        return f" at {spoken(self.at)}".join(self._words())
+        return f" at {format_time(self.at)}".join(self._words())
 
     def _words(self) -> tuple[str, str]:
         if self.actor is None:

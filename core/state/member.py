@@ -17,15 +17,15 @@ def evolve_member(member: Member | None, event: Event) -> Member:
                 login=login,
             )
         case Member(), Amended(roles=roles, groups=groups, devices=devices):
-            return member.but(roles=roles, groups=groups, devices=devices)
+            return member.replace(roles=roles, groups=groups, devices=devices)
         case Member(), KeyRevoked(key=key, since=since):
             disowned = member.disowned | ({key: since} if since else {})
-            return member.but(
+            return member.replace(
                 revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
             )
         case Member(), Invited() as payload:
             expiry = {payload.key.id: payload.until} if payload.until else {}
-            return _with_key(member, payload).but(
+            return _with_key(member, payload).replace(
                 invitations=member.invitations | {payload.key.id: None},
                 invited_until=member.invited_until | expiry,
             )
@@ -33,18 +33,18 @@ def evolve_member(member: Member | None, event: Event) -> Member:
             accepted = (
                 {payload.replaces: payload.key.id} if payload.replaces in member.invitations else {}
             )
-            return _with_key(member, payload).but(
+            return _with_key(member, payload).replace(
                 retired=member.retired | {payload.replaces: payload.until},
                 invitations=member.invitations | accepted,
             )
         case Member(), Moved(type="revoked"):
-            return member.but(revoked=True)
+            return member.replace(revoked=True)
     raise ValueError(f"{event.fact.type} does not happen to this identity")
 
 
 def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
     """Return the entries that an identity's event adds to the `Revocations`."""
-    change, payload = Deed.behind(event).but(type="revoked"), event.fact
+    change, payload = Deed.behind(event).replace(type="revoked"), event.fact
     if isinstance(payload, KeyRevoked):
         cause = f"a key of {member.name} is revoked; {change}"
         return {
@@ -56,4 +56,4 @@ def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
 
 def _with_key(member: Member, payload: Invited | Rotated) -> Member:
     self_signed = (*member.self_signed, *[payload.key.id] * payload.self_signed)
-    return member.but(keys=(*member.keys, payload.key), self_signed=self_signed)
+    return member.replace(keys=(*member.keys, payload.key), self_signed=self_signed)

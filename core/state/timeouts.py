@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from ..base.ids import is_handoff
 from ..base.model import Frozen
-from ..base.times import Instant, span
+from ..base.times import Instant, format_duration
 from ..protocol.events import Fact, Reminded, moved
 from ..protocol.packet import Packet
 from ..terms.chains import LinkState
@@ -73,7 +73,7 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
         return _escalated("nobody approved it in time")
     if not handoff.is_leased:
         return _escalated(f"{receiver} did not accept it in time")
-    silence = f"{receiver} was silent for {span(int(bounds.lease.total_seconds()))}"
+    silence = f"{receiver} was silent for {format_duration(int(bounds.lease.total_seconds()))}"
     lapsed, attempts = moved(State.LAPSED, silence), handoff.rounds.lapses + 1
     if attempts > bounds.retries:
         return lapsed, *_escalated(f"{silence}, in each of {attempts} attempts")

@@ -36,12 +36,12 @@ def recounted(subject: M, members: Mapping[str, Member], expired: Collection[str
     changes: dict[str, object] = {**votes, "needed": missing or subject.needed}
     if missing and isinstance(subject, ActionRecord):
         changes["state"] = ActionState.WAITING
-    return cast(M, subject.but(**changes))
+    return cast(M, subject.replace(**changes))
 
 
 def with_void(payload: Voted, before: M, counted: M) -> Voted:
     """Record in a vote which earlier votes are void, since an auditor cannot see a login expire."""
     voters = {each.approver for each in votes_of(before)}
-    return payload.but(
+    return payload.replace(
         void={it.approver: it.reason for it in counted.void_votes if it.approver in voters}
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from ..authority import Action, Authority, Footprint
+from ..authority import Action, ActionScope, Authority
 from ..authority.check import rules_for
 from ..authority.model import Counter
 from ..base import limits
@@ -15,14 +15,14 @@ from ..base.errors import InvalidInput
 from ..base.model import Digest, InvalidField, Positive
 from ..base.times import Seconds
 from ..crypto.attachments import Attachment
-from ..redaction.filter import redacted, without
+from ..redaction.filter import redact_known, redacted
 from .budgets import CALLS, MONEY
 from .call_identity import Call, fingerprint, identity
 
 Counts = dict[Counter, Positive]
 
 
-class ActionTerms(Footprint):
+class ActionTerms(ActionScope):
     tool: Annotated[str, Field(max_length=200)] | None = None
     """The tool's name, since several tools may share a capability."""
     identity: Digest | None = None
@@ -43,10 +43,10 @@ class ActionTerms(Footprint):
     """If its outcome stays unknown for this long, it counts as spent."""
 
     @classmethod
-    def signing(cls, call: Call, authority: Authority, link_salt: str) -> tuple[Self, Attachment]:
+    def from_call(cls, call: Call, authority: Authority, link_salt: str) -> tuple[Self, Attachment]:
         action = call.action
         # A binding's fixed text leaks nothing, even if a password equals it ("postgres").
-        is_bound = without(dict(call.bound), call.secrets) != call.bound
+        is_bound = redact_known(dict(call.bound), call.secrets) != call.bound
         known = call.secrets if is_bound else ()
         for facet in ("resources", "data", "recipients"):
             if redacted(touched := list(getattr(action, facet)), known) != touched:
@@ -91,7 +91,7 @@ class ActionTerms(Footprint):
     def action(self) -> Action:
         """The action, with only the arguments that the authority has conditions on."""
         arguments = {name: parse_json(text) for name, text in self.checked.items()}
-        scope = {name: getattr(self, name) for name in Footprint.model_fields}
+        scope = {name: getattr(self, name) for name in ActionScope.model_fields}
         return Action.of(scope | {"arguments": arguments})
 
     @property
@@ -107,7 +107,7 @@ class ActionTerms(Footprint):
             raise InvalidInput("terms.checked: these are not the values in the attached arguments")
 
 
-def cost_of(action: Footprint, counts: Mapping[str, int]) -> dict[str, int]:
+def cost_of(action: ActionScope, counts: Mapping[str, int]) -> dict[str, int]:
     money = {MONEY: action.amount.minor_units} if action.amount else {}
     return {CALLS: 1, **counts, **money}
 

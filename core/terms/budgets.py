@@ -37,9 +37,9 @@ class Balance(Reply):
         return self.total - self.spent - self.unsettled - self.delegated - self.returned
 
     def plus(self, change: "Balance") -> "Balance":
-        return self.but(**{it: getattr(self, it) + getattr(change, it) for it in BALANCE_PARTS})
+        return self.replace(**{it: getattr(self, it) + getattr(change, it) for it in BALANCE_PARTS})
 
-    def spoken(self, number: int, counter: str) -> str:
+    def format_amount(self, number: int, counter: str) -> str:
         return str(Money(number, self.currency)) if self.currency else f"{number} {counter}"
 
 
@@ -62,10 +62,10 @@ def difference(after: Amounts, before: Amounts) -> dict[str, int]:
     return {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*after, *before})}
 
 
-def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amounts) -> None:
+def require_budget(link: LinkState, balances: Mapping[str, Balance], asked: Amounts) -> None:
     short = [
-        f"{balance.spoken(asked[counter], counter)} asked,"
-        f" {balance.spoken(balance.left, counter)} left"
+        f"{balance.format_amount(asked[counter], counter)} asked,"
+        f" {balance.format_amount(balance.left, counter)} left"
         for counter, balance in balances.items()
         if asked.get(counter, 0) > balance.left
     ]
@@ -78,7 +78,7 @@ def require_room(link: LinkState, balances: Mapping[str, Balance], asked: Amount
         )
 
 
-def require_covering(balances: Mapping[str, Balance], totals: Amounts) -> None:
+def require_covers_usage(balances: Mapping[str, Balance], totals: Amounts) -> None:
     """Check that the revised budget of a handoff that has run still covers what it has used."""
     advice = "Keep its counters, each at least as large as what is used."
     if balances.keys() != totals.keys():
@@ -86,11 +86,11 @@ def require_covering(balances: Mapping[str, Balance], totals: Amounts) -> None:
     for counter, balance in balances.items():
         if totals[counter] < (used := balance.total - balance.left):
             raise refuse(
-                Code.EXCEEDS_BUDGET, f"it has used {balance.spoken(used, counter)}", advice
+                Code.EXCEEDS_BUDGET, f"it has used {balance.format_amount(used, counter)}", advice
             )
 
 
-def holding(
+def hold_movements(
     chain: Sequence[LinkState],
     part: Literal["unsettled", "delegated"],
     held: Amounts,
@@ -110,7 +110,7 @@ def holding(
         part = "delegated"
 
 
-def ending(
+def closing_movements(
     link: str, balances: Mapping[str, Balance], above: Sequence[LinkState]
 ) -> Iterator[Movement]:
     """Yield the movements that return a link's unused budget when it becomes final."""
@@ -118,4 +118,4 @@ def ending(
         yield Movement(link, counter, Balance(returned=balance.left))
     resolved = {counter: -each.left - each.spent for counter, each in balances.items()}
     spent = {counter: each.spent for counter, each in balances.items()}
-    yield from holding(above, "delegated", resolved, spent)
+    yield from hold_movements(above, "delegated", resolved, spent)

@@ -8,10 +8,10 @@ from ..authority import Authority
 from ..authority.refusals import Code, Refused, refuse
 from ..base.ids import identity_subject
 from ..base.model import Digest, LinkId, Name, Receiver, Reply, Text
-from ..base.times import Instant, spoken
+from ..base.times import Instant, format_time
 from ..crypto.keys import KeyId
 from ..identity.members import Link
-from .contract import Heritage, Mode
+from .contract import InheritedTerms, Mode
 
 _STOP = "Stop this work. Only a new handoff or grant can allow it again."
 _NOT_YET = "Its authority is live only once its receiver has claimed, accepted and started it."
@@ -64,25 +64,25 @@ class LinkState(Reply):
         return self.due is not None
 
     @property
-    def supports(self) -> dict[str, datetime | None]:
+    def depends_on(self) -> dict[str, datetime | None]:
         """Identities and keys whose revocation halts it, unless dated after the time given here."""
         return dict.fromkeys(map(identity_subject, (self.holder, self.principal))) | self.keys
 
 
-class Holding(LinkState):
+class Delegation(LinkState):
     """A link with the terms that its children and its actions are checked against."""
 
     authority: Authority
-    heritage: Heritage | None = None
+    inherited_terms: InheritedTerms | None = None
     reason: Text | None = None
 
     @property
-    def outline(self) -> LinkState:
+    def summary(self) -> LinkState:
         fields = {name: getattr(self, name) for name in LinkState.model_fields}
         return LinkState.model_construct(**fields)
 
 
-def halt(
+def halt_reason(
     chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
 ) -> Refused | None:
     """Return why nothing new may be done at the end of `chain`: the cause nearest to its root.
@@ -97,12 +97,14 @@ def halt(
             return refuse(Code.NOT_LIVE, f"{above.id} has been claimed anew", _STOP)
         if link is not below and (ended := _ending(link, now)):
             return ended
-        if withdrawn := withdrawal(link.supports, revoked):
+        if withdrawn := revocation_refusal(link.depends_on, revoked):
             return withdrawn
     return None
 
 
-def withdrawal(supports: Mapping[str, datetime | None], revoked: Revocations) -> Refused | None:
+def revocation_refusal(
+    supports: Mapping[str, datetime | None], revoked: Revocations
+) -> Refused | None:
     for support, signed_at in supports.items():
         if (it := revoked.get(support)) and not (it.since and signed_at and signed_at < it.since):
             return refuse(Code.REVOKED, it.cause, _STOP)
@@ -112,7 +114,7 @@ def withdrawal(supports: Mapping[str, datetime | None], revoked: Revocations) ->
 def require_live(
     chain: Sequence[LinkState], revoked: Revocations, now: datetime, below: LinkState | None = None
 ) -> None:
-    if halted := halt(chain, revoked, now, below):
+    if halted := halt_reason(chain, revoked, now, below):
         raise halted
 
 
@@ -122,11 +124,11 @@ def _ending(link: LinkState, now: datetime) -> Refused | None:
         advice = _NOT_YET if link.state in _BEFORE_THE_START else _STOP
         return refuse(code, f"{link.id} is {link.state}; {link.last}", advice)
     if link.due and now >= link.due:
-        return refuse(Code.NOT_LIVE, f"{link.id} ran out at {spoken(link.due)}", _STOP)
+        return refuse(Code.NOT_LIVE, f"{link.id} ran out at {format_time(link.due)}", _STOP)
     return None
 
 
-def stands_above(name: str, chain: Sequence[LinkState]) -> bool:
+def is_holder_or_principal(name: str, chain: Sequence[LinkState]) -> bool:
     """Return whether `name` is the holder or the principal of a link in `chain`."""
     return any(name in (link.holder, link.principal) for link in chain)
 

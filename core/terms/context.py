@@ -17,14 +17,14 @@ from ..base.errors import InvalidInput
 from ..base.lenient import OneOrMany, fold
 from ..base.model import Frozen, Text
 from ..base.text import nearest, quoted
-from ..redaction.filter import MARKER, leaks_in, secret_in, sifted
+from ..redaction.filter import MARKER, find_leaks, redact_and_report, secret_in
 from ..redaction.key_paths import (
     is_field_name,
     is_item_name,
     key_at,
     position_of,
+    restore_keys,
     signed_path,
-    with_keys,
 )
 from ..redaction.reasoning import is_reasoning_name
 from .contract import DataClass, Few, Reference, Shorthand
@@ -73,7 +73,10 @@ class Filtering(Frozen):
 
     def withheld_from(self, context: JsonValue) -> list[Withheld]:
         """Return what was withheld, with keys restored for a reader who has the context."""
-        return [each.but(item=with_keys(each.item, {"context": context})) for each in self.withheld]
+        return [
+            each.replace(item=restore_keys(each.item, {"context": context}))
+            for each in self.withheld
+        ]
 
 
 def filter_context(
@@ -98,7 +101,7 @@ def filter_context(
     if listed is not None and not isinstance(context, dict | None):
         why = "it is not a mapping of named items, so it is on no allowlist"
         withheld, allowed = [Withheld(item="context", why=why)], None
-    kept, leaks = sifted(allowed, reasoning=True)
+    kept, leaks = redact_and_report(allowed, reasoning=True)
     # Drop a fully redacted item, so a receiver that expects it can report it missing.
     for where, why in leaks if isinstance(kept, dict) else ():
         if len(where) == 1 and str(kept.get(where[0])).strip() == MARKER:
@@ -132,9 +135,9 @@ def item_path(key: str) -> str:
     return f"context.{key if public else '…'}"
 
 
-def secrets_in(root: str, value: JsonValue) -> Iterator[str]:
+def describe_secrets(root: str, value: JsonValue) -> Iterator[str]:
     """Describe where each secret is and why it looks like one, in text that is safe to record."""
-    marked, leaks = leaks_in(value)
+    marked, leaks = find_leaks(value)
     return (f"{signed_path(root, marked, where)}: {why}" for where, why in leaks)
 
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ..authority.names import name
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import AsText, Count, Filled, NeverBlank, OneOrMany, Written
+from ..base.lenient import AsText, Count, Lenient, NoBlanks, OmitIfNone, OneOrMany
 from ..base.model import Digest, Frozen, InvalidField, Label, Name, Text
 from ..base.text import quoted, visible
 from ..base.times import Duration, Instant
@@ -40,7 +40,7 @@ Few = Field(max_length=limits.CONTRACT_ITEMS)
 Sentences = Annotated[tuple[Text, ...], Few, OneOrMany]
 
 
-class Shorthand(Written):
+class Shorthand(Lenient):
     """A model that also accepts a bare string as the value of its first field."""
 
     @model_validator(mode="before")
@@ -60,7 +60,7 @@ class Trace(Shorthand):
         return self.traceparent[3:35]
 
     @classmethod
-    def following(cls, above: "Trace | None", seed: str) -> Self:
+    def child_of(cls, above: "Trace | None", seed: str) -> Self:
         """Derive a span from the seed, in the parent's trace or in a new one."""
         digits = hashlib.sha256(seed.encode()).hexdigest()
         trace, flags = (above.id, above.traceparent[-2:]) if above else (digits[:32], "00")
@@ -95,7 +95,7 @@ class KnownFact(Shorthand):
         return self.source is None and self.status != "missing"
 
 
-class CompletedAction(Written):
+class CompletedAction(Lenient):
     """A side effect that has happened, and must not happen again."""
 
     capability: DataClass
@@ -115,10 +115,10 @@ class Artifact(Shorthand):
 _Times = Annotated[Count, Field(le=limits.RETRIES)]
 
 
-class Bounds(Filled):
+class Bounds(NoBlanks):
     """Timeouts and retry limits, after which a person is called in."""
 
-    approval: Annotated[Duration | None, NeverBlank] = None
+    approval: Annotated[Duration | None, OmitIfNone] = None
     remind: Duration = timedelta(hours=1)
     claim: Duration = timedelta(hours=1)
     lease: Duration = timedelta(minutes=5)
@@ -131,17 +131,17 @@ class Bounds(Filled):
     reworks: _Times = 2
 
 
-class EvidencePolicy(Filled):
+class EvidencePolicy(NoBlanks):
     kinds: Annotated[tuple[Reference, ...], Few, OneOrMany] = ()
     """The evidence must include an item of each of these kinds."""
     artifact_digests: bool = False
     criteria_answered: bool = False
-    signed_by: Annotated[Name | None, NeverBlank] = None
+    signed_by: Annotated[Name | None, OmitIfNone] = None
     """A third party that must have attested to this exact output."""
     sign_off: bool = False
     """Only the verifier, who must be a person, may verify."""
 
-    def wishes(self) -> list[str]:
+    def requirements(self) -> list[str]:
         return [
             key if it is True else f"{key}: {', '.join(it) if isinstance(it, list) else it}"
             for key, it in self.plain().items()
@@ -177,7 +177,7 @@ class Contract(Frozen):
         return {key: getattr(self, key) for key in Contract.model_fields}
 
 
-class Heritage(Frozen):
+class InheritedTerms(Frozen):
     """The terms that every handoff below a handoff inherits unchanged."""
 
     work: Label
@@ -187,7 +187,7 @@ class Heritage(Frozen):
     completed: tuple[CompletedAction, ...]
     cycles: int
 
-    def lost_in(self, child: "Heritage") -> str | None:
+    def lost_in(self, child: "InheritedTerms") -> str | None:
         """Name a term that the child alters or drops. Adding constraints or actions is allowed."""
         if child.work != self.work:
             return f"the work id {self.work}"

@@ -7,7 +7,7 @@ from datetime import datetime
 from ..authority.refusals import Code, refuse
 from ..base.model import Frozen
 from ..base.text import quoted
-from ..base.times import Instant, span, spoken
+from ..base.times import Instant, format_duration, format_time
 from .contract import KnownFact
 
 
@@ -18,15 +18,15 @@ class SourceState(Frozen):
     at: Instant
 
 
-def speaker_for(source: str) -> str:
+def source_reporter(source: str) -> str:
     """Return who reports a source's changes: the identity `crm` for `crm/acme` or `crm://acme`."""
     return re.split("[/:]", source, maxsplit=1)[0]
 
 
-def as_read_by(facts: Iterable[KnownFact], signed_at: datetime) -> list[KnownFact]:
+def cap_read_times(facts: Iterable[KnownFact], signed_at: datetime) -> list[KnownFact]:
     """Cap each `read_at` at when the service saw the packet, since a sender's clock may be fast."""
     return [
-        fact.but(read_at=signed_at) if fact.read_at and fact.read_at > signed_at else fact
+        fact.replace(read_at=signed_at) if fact.read_at and fact.read_at > signed_at else fact
         for fact in facts
     ]
 
@@ -40,8 +40,8 @@ def staleness(
     for fact in facts:
         reported, about = sources.get(fact.source or ""), f"the fact {quoted(fact.claim)}"
         if fact.max_age and fact.read_at and now > fact.read_at + fact.max_age:
-            oldest = span(int(fact.max_age.total_seconds()))
-            return f"{about} was read at {spoken(fact.read_at)}, and holds for {oldest}"
+            oldest = format_duration(int(fact.max_age.total_seconds()))
+            return f"{about} was read at {format_time(fact.read_at)}, and holds for {oldest}"
         if reported is None:
             continue
         at = f"{quoted(fact.source or '')} is at revision {quoted(reported.revision)}"

@@ -16,7 +16,7 @@ from ..authority.names import name
 from ..authority.refusals import Code, Refused, refuse
 from ..authority.resources import ambiguity, is_uri
 from ..base.errors import InvalidInput
-from ..base.lenient import Filled, NeverBlank, OneOrMany, Whole, whole_number
+from ..base.lenient import NoBlanks, OmitIfNone, OneOrMany, Whole, whole_number
 from ..base.model import InvalidField, Location
 from ..base.money import DISPUTED_DECIMALS, Money, money, rounded_up
 from ..base.placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
@@ -50,18 +50,18 @@ _Currency = Annotated[str, AfterValidator(lambda code: money(f"0 {code}").curren
 _FACETS = ("resources", "data", "recipients")
 
 
-class Binding(Filled):
+class Binding(NoBlanks):
     """Maps a tool's arguments to an action. Each `{name}` is the argument of that name."""
 
     capability: Annotated[str, AfterValidator(_capability)]
     resources: _Forms = ()
     data: _Forms = ()
     recipients: _Forms = ()
-    amount: Annotated[_Amount | None, NeverBlank] = None
+    amount: Annotated[_Amount | None, OmitIfNone] = None
     minor_units: bool = False
-    decimals: Annotated[_Decimals | dict[_Currency, _Decimals] | None, NeverBlank] = None
+    decimals: Annotated[_Decimals | dict[_Currency, _Decimals] | None, OmitIfNone] = None
     counts: dict[Counter, Annotated[Whole | str, BeforeValidator(not_a_bare_placeholder)]] = {}
-    key: Annotated[_Form | None, NeverBlank] = None
+    key: Annotated[_Form | None, OmitIfNone] = None
     read_only: bool = False
     repeatable: bool = False
     ignore: Annotated[tuple[str, ...], OneOrMany] = ()
@@ -135,7 +135,7 @@ class Binding(Filled):
                 same = self._normalised(given)
                 more["content"] = [self._touched(same), str(action.amount), same]
                 more["normalise"] = self._normalised
-                more["v1_action"] = action.but(
+                more["v1_action"] = action.replace(
                     arguments=self._without_ignored(_overlaid(with_defaults, arguments)),
                     amount=self._amount(arguments, by_iso=True),
                 )

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from ..authority.describe import facets
 from ..base.text import visible
-from ..base.times import spoken
+from ..base.times import format_time
 from ..protocol.packet import Packet
 from ..state.action import ActionRecord
 from ..terms.context import ItemLabel
@@ -37,7 +37,7 @@ def brief(
         f"**Goal:** {_inline(packet.goal)}",
         *([f"**The user's goal:** {_inline(packet.user_goal)}"] if packet.user_goal else []),
         *([f"**Why this receiver:** {_inline(packet.reason)}"] if packet.reason else []),
-        f"**Deadline:** {spoken(packet.due)}. Disputes go to {arbiter}.",
+        f"**Deadline:** {format_time(packet.due)}. Disputes go to {arbiter}.",
         *_section("Constraints", packet.constraints),
         *_section("Done when", packet.criteria),
         *_section("An earlier result was sent back", filter(None, [feedback])),
@@ -46,7 +46,7 @@ def brief(
             if packet.output_schema
             else []
         ),
-        *_section("Evidence wanted", packet.evidence.wishes()),
+        *_section("Evidence wanted", packet.evidence.requirements()),
         "## Authority",
         _fenced("\n".join(_authority(packet))),
         *_section("Facts", map(fact_text, packet.facts)),
@@ -67,7 +67,7 @@ def brief(
 
 def work_brief(record: WorkRecord) -> str:
     last, due = record.last_verified, record.next_by
-    upcoming = f"{record.next} {record.next_in}, by {spoken(due)}" if due else "nothing"
+    upcoming = f"{record.next} {record.next_in}, by {format_time(due)}" if due else "nothing"
     events = (f"{e.handoff}, {e.sender} to {e.receiver}: {e.deed}" for e in record.events)
     calls = (
         _joined(f"{c.state}: {c.capability}", c.id, f"a retry: {c.retry}") for c in record.calls
@@ -85,7 +85,7 @@ def work_brief(record: WorkRecord) -> str:
 
 
 def fact_text(fact: KnownFact) -> str:
-    read = f"read at {spoken(fact.read_at)}" if fact.read_at else None
+    read = f"read at {format_time(fact.read_at)}" if fact.read_at else None
     source = f"from {fact.source}" if fact.source else "no source"
     return _joined(
         fact.claim, fact.status, source, fact.revision and f"revision {fact.revision}", read

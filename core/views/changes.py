@@ -62,7 +62,7 @@ def changes_between(
     unread: str = "it does not match its signed digest",
 ) -> tuple[Change, ...]:
     """List the changes. `unread` explains why `contexts` lacks one of `contexts_to_compare`."""
-    terms = _between(before.but(context=None).plain(), after.but(context=None).plain(), ())
+    terms = _between(before.replace(context=None).plain(), after.replace(context=None).plain(), ())
     if not (digests := contexts_to_compare(before, after)):
         return tuple(terms)
     contents = {each.digest: each.content for each in contexts}

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..authority.names import Names, name_pattern
 from ..base.errors import InvalidInput
-from ..base.model import Frozen, Label, LinkId, Name, shaped
+from ..base.model import Frozen, Label, LinkId, Name, pattern_validator
 from ..base.money import Amount
 from ..base.times import Instant
 from ..state.handoff import Handoff
@@ -14,7 +14,9 @@ from ..state.handoff import Handoff
 
 def _trace_id(text: str) -> str:
     parts = text.strip().lower().split("-")  # a whole traceparent is accepted too
-    return shaped(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")(parts[len(parts) == 4])
+    return pattern_validator(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")(
+        parts[len(parts) == 4]
+    )
 
 
 class Selection(Frozen):
@@ -50,4 +52,6 @@ class Selection(Frozen):
         authority, wanted = handoff.packet.authority, self.capability
         if self.amount and not (authority.money and self.amount.fits(authority.money)):
             return False
-        return not wanted or any(rule.doing.overlaps(Names((wanted,))) for rule in authority.allow)
+        return not wanted or any(
+            rule.capability_patterns.overlaps(Names((wanted,))) for rule in authority.allow
+        )

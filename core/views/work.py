@@ -82,7 +82,7 @@ def work_record(
                 handoff=it.id,
                 sender=it.packet.sender,
                 receiver=it.receiver,
-                deed=change if shown else change.but(reason=None),
+                deed=change if shown else change.replace(reason=None),
                 owner=_owning_handoff(handoffs).owner,
                 known=it.packet.facts if shown and change.type == State.ACCEPTED else (),
                 version=event.version,

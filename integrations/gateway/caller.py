@@ -11,13 +11,12 @@ from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
 
 from ...client import Guard, NothingHappened
 from ...client.guard import proxying
-from ...core.authority import Footprint
+from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.text import quoted, visible
 from ...core.tools.bindings import Binding, unbound
-from ...core.tools.mcp_results import error_text, was_rejected
-from ...core.tools.results import reports_error
+from ...core.tools.results import error_text, reports_error, was_rejected
 from ..mcp.failures import failure
 from ..tool_schemas import flattened, with_defaults
 from .file import Gateway
@@ -103,7 +102,7 @@ class Caller:
         # 1. Check that this caller may use the tool, before any upstream is contacted.
         if name not in self._routes:
             refusal = refuse(Code.UNBOUND, f"there is no tool {quoted(name)}", "Use a listed one.")
-            scope = Footprint(capability=_UNBOUND_CAPABILITY, resources=(visible(name[:200]),))
+            scope = ActionScope(capability=_UNBOUND_CAPABILITY, resources=(visible(name[:200]),))
             proxying.turn_down(guard, scope, refusal)
         upstream, tool = self._routes[name]
         conn = self._upstreams[upstream]
@@ -117,7 +116,7 @@ class Caller:
             arguments = proxying.checked_arguments(guard, binding, raw, schema)
         except InvalidInput as error:
             refusal = unbound(binding.capability, error)
-            proxying.turn_down(guard, Footprint(capability=binding.capability), refusal)
+            proxying.turn_down(guard, ActionScope(capability=binding.capability), refusal)
 
         # 3. The guard decides on exactly the arguments that are forwarded.
         return _Call(conn, tool, binding, arguments, with_defaults(arguments, schema))

@@ -13,8 +13,8 @@ from itertools import pairwise
 from typing import TextIO
 from urllib.parse import unquote
 
-from ...core.redaction.filter import secret_in, without
-from ...core.redaction.secret_names import naming
+from ...core.redaction.filter import redact_known, secret_in
+from ...core.redaction.secret_names import name_sensitivity
 from .file import Upstream
 
 _MIN_LENGTH = 6  # characters; anything shorter would match ordinary text
@@ -80,7 +80,7 @@ def _is_secret(name: str, value: str, likely: bool) -> bool:
         return True
     if _ORDINARY_NAME.search(name):
         return False
-    if naming(name) or _KEY_NAME.search(name) or _SCHEME.match(value):
+    if name_sensitivity(name) or _KEY_NAME.search(name) or _SCHEME.match(value):
         return True
     if _PATH.match(value):
         return False
@@ -111,7 +111,7 @@ async def redacted_stderr(secrets: set[str]) -> AsyncIterator[TextIO]:
         with os.fdopen(reading, errors="replace") as lines:
             for line in lines:
                 with suppress(OSError, ValueError):  # keep reading, or the upstream would block
-                    sys.stderr.write(without(line, secrets))
+                    sys.stderr.write(redact_known(line, secrets))
 
     copying = threading.Thread(target=copy, daemon=True)
     copying.start()
@@ -125,7 +125,7 @@ async def redacted_stderr(secrets: set[str]) -> AsyncIterator[TextIO]:
 @contextmanager
 def redacted_library_logs(secrets: set[str]) -> Iterator[None]:
     def redact(record: logging.LogRecord) -> bool:
-        record.msg, record.args = without(record.getMessage(), secrets), ()
+        record.msg, record.args = redact_known(record.getMessage(), secrets), ()
         record.exc_info = None  # a parser's error may quote part of a secret
         return True
 

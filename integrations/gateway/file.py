@@ -17,18 +17,23 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_
 from ...client._local.files import AnyPath, load
 from ...client.guard.symlinks import Folders
 from ...core.base.errors import InvalidInput
-from ...core.base.hosts import LOOPBACK_HOSTS
-from ...core.base.lenient import AsText, Written
-from ...core.base.model import InvalidField, Name, shaped
+from ...core.base.ids import LOOPBACK_HOSTS
+from ...core.base.lenient import AsText, Lenient
+from ...core.base.model import InvalidField, Name, pattern_validator
 from ...core.base.text import quoted
 from ...core.tools.bindings import Binding
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _Text = Annotated[str, AsText]
 _Url = Annotated[
-    str, AfterValidator(shaped(r"(https?://|\$\{)\S+", "an address such as https://host/mcp"))
+    str,
+    AfterValidator(
+        pattern_validator(r"(https?://|\$\{)\S+", "an address such as https://host/mcp")
+    ),
 ]
-_Hook = Annotated[str, AfterValidator(shaped(r"\w[\w.]*:\w+", "written as module:function"))]
+_Hook = Annotated[
+    str, AfterValidator(pattern_validator(r"\w[\w.]*:\w+", "written as module:function"))
+]
 
 
 def _split_command(command: Any) -> Any:
@@ -38,7 +43,7 @@ def _split_command(command: Any) -> Any:
         raise InvalidInput(f"{str(error).lower()}; or write it as a list") from None
 
 
-class Upstream(Written):
+class Upstream(Lenient):
     """An MCP server behind the gateway: a command to run, or a URL."""
 
     command: Annotated[tuple[_Text, ...], BeforeValidator(_split_command)] = ()
@@ -48,7 +53,9 @@ class Upstream(Written):
     headers: dict[str, _Text] = {}
     credentials: _Hook | None = None
     """A function that takes the guard and the upstream's name, and returns `${NAME}` values."""
-    prefix: Annotated[str, AfterValidator(shaped(r"[\w.-]{0,32}", "a prefix such as crm_"))] = ""
+    prefix: Annotated[
+        str, AfterValidator(pattern_validator(r"[\w.-]{0,32}", "a prefix such as crm_"))
+    ] = ""
     errors_change_nothing: bool = False
     tools: dict[str, Binding] = {}
 
@@ -104,7 +111,7 @@ class Upstream(Written):
         def fill(text: str) -> str:
             return _VARIABLE.sub(value, text)
 
-        return self.but(
+        return self.replace(
             command=tuple(map(fill, (*self.command, *self.args))),
             args=(),
             url=self.url and fill(self.url),
@@ -113,7 +120,7 @@ class Upstream(Written):
         )
 
 
-class Gateway(Written):
+class Gateway(Lenient):
     """A gateway's configuration: the MCP servers behind it, and a binding for each tool."""
 
     upstreams: Annotated[dict[Name, Upstream], Field(min_length=1)]

@@ -9,7 +9,7 @@ import httpx2
 from mcp import MCPError
 from mcp.types import INVALID_PARAMS
 
-from ...core.tools.mcp_results import is_about_the_result, was_rejected
+from ...core.tools.results import is_about_the_result, was_rejected
 
 _REJECTED_STATUSES = (400, 401, 402, 403, 404, 405, 406, 407, 413, 415, 422, 429, 431)
 _NEEDS_A_NEW_CONNECTION = (400, 401, 403, 404)  # expired credentials, or a lost session

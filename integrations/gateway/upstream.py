@@ -22,9 +22,9 @@ from ...client import Guard, NothingHappened
 from ...client._transport.connection import http_client
 from ...client.guard.symlinks import HERE, Folders
 from ...core.base.errors import HandoffError, InvalidInput
-from ...core.base.model import InvalidField, located
+from ...core.base.model import InvalidField, with_location
 from ...core.base.text import nearest, quoted
-from ...core.redaction.filter import redacted, without
+from ...core.redaction.filter import redact_known, redacted
 from ...core.tools.bindings import Binding
 from ..kept import OpenContext
 from ..tool_schemas import flattened
@@ -111,11 +111,11 @@ class UpstreamConnection:
         if (tool := self._tools.get(name)) is None:
             guess = nearest(name, self._tools)
             advice = f"did you mean {quoted(guess)}?" if guess else "remove it"
-            raise InvalidInput(located(where, f"the server has no such tool; {advice}"))
+            raise InvalidInput(with_location(where, f"the server has no such tool; {advice}"))
         try:
             self.upstream.tools[name].require_parameters(flattened(tool.input_schema)["properties"])
         except InvalidField as error:
-            raise InvalidInput(located((*where, *error.location), str(error))) from None
+            raise InvalidInput(with_location((*where, *error.location), str(error))) from None
         return tool
 
     async def call(self, name: str, arguments: dict[str, Any], binding: Binding) -> CallToolResult:
@@ -213,7 +213,7 @@ class UpstreamConnection:
 
     def _redact_tool(self, tool: Tool) -> Tool:
         """Redact a tool. A secret that is a plain word stays in names, where it may be chance."""
-        texts = without({"title": tool.title, "description": tool.description}, self._secrets)
+        texts = redact_known({"title": tool.title, "description": tool.description}, self._secrets)
         unusual = {each for each in self._secrets if not each.isalpha() or len(each) > 12}
         return _redact(tool, unusual).model_copy(update=texts)
 
@@ -249,5 +249,5 @@ def _redact(message: M, secrets: set[str]) -> M:
     if not secrets:
         return message
     plain = message.model_dump(mode="json", by_alias=True)
-    cleaned = without(plain, secrets)
+    cleaned = redact_known(plain, secrets)
     return message if cleaned == plain else message.model_validate(cleaned)

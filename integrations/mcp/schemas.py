@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, WithJsonSchema
 
-from ...core.base.lenient import OneOrMany, Written
+from ...core.base.lenient import Lenient, OneOrMany
 from ...core.base.model import Frozen, HandoffId
 from ...core.protocol.events import Cause
 from ...core.terms.contract import Mode
@@ -24,11 +24,11 @@ def _seconds(default: float) -> Any:
     return Field(default, ge=0, le=_MAX_WAIT, description="The longest time to wait.")
 
 
-class Nothing(Written):
+class Nothing(Lenient):
     pass
 
 
-class _HandoffInput(Written):
+class _HandoffInput(Lenient):
     handoff: HandoffId = Field(description="The handoff's id, h_…")
 
     @classmethod
@@ -36,7 +36,7 @@ class _HandoffInput(Written):
         return {"id": "handoff"}
 
 
-class Create(Written):
+class Create(Lenient):
     to: str = Field(description="An agent's or a person's name, or group:NAME.")
     goal: str = Field(description="What to achieve. The receiver knows nothing else of your task.")
     capabilities: _Texts = _field("What it may do, such as repo.read. Give the least.", [])
@@ -81,7 +81,7 @@ def _pop_keys(given: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: given.pop(key) for key in keys if key in given}
 
 
-class ListOffers(Written):
+class ListOffers(Lenient):
     seconds: float = _seconds(0)
 
 
@@ -94,7 +94,7 @@ class Reject(_HandoffInput):
     cause: Cause = _field("The kind of fault.", "incomplete")
 
 
-class CheckAction(Written):
+class CheckAction(Lenient):
     capability: str = Field(description="What you mean to do, such as repo.read.")
     resources: _Texts = _field("All that it touches.", [])
     data: _Texts = _field("The classes of data that it handles.", [])
@@ -135,7 +135,7 @@ class Cancel(_HandoffInput):
     reason: str = _field("Why.")
 
 
-class Wait(Written):
+class Wait(Lenient):
     id: str = Field(description="A handoff's id, h_…, or a pending action's, a_….")
     seconds: float = _seconds(DEFAULT_WAIT)
 

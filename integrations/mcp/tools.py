@@ -80,7 +80,7 @@ class Tools:
         filtering = handoff.packet.filtering
         shared = await handoff.context() if filtering.withheld else None
         withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
-        return self._progress(handoff).but(withheld=withheld)
+        return self._progress(handoff).replace(withheld=withheld)
 
     async def list_offers(self, form: schemas.ListOffers) -> Offers:
         """The work that is offered to you, newest first. Its context comes when you take it."""
@@ -91,7 +91,7 @@ class Tools:
         async for offer in workbench.handoffs(state=State.OFFERED, receiver=workbench.name):
             if len(found) == _MAX_OFFERS:
                 return Offers(offers=found, more=True)
-            found.append(self._progress(offer).but(brief=await offer.brief()))
+            found.append(self._progress(offer).replace(brief=await offer.brief()))
         return Offers(offers=found, more=False)
 
     async def take_handoff(self, form: schemas.Take) -> Progress:
@@ -101,7 +101,7 @@ class Tools:
             if self._is_mine(handoff) and not form.resume:
                 raise _not_taken_here(handoff)
             task = await self._enter(handoff.resume() if self._is_mine(handoff) else handoff.take())
-        return self._progress(handoff).but(brief=task.brief())
+        return self._progress(handoff).replace(brief=task.brief())
 
     async def reject_handoff(self, form: schemas.Reject) -> Progress:
         """Send an offer back to its sender, without taking it."""
@@ -175,7 +175,7 @@ class Tools:
             return self._progress(handoff)
         it = await handoff.returned()
         result = {"output": it.output, "evidence": list(it.evidence), "notes": it.notes.plain()}
-        return self._progress(handoff).but(result=result)
+        return self._progress(handoff).replace(result=result)
 
     async def _get_at_version(self, form: schemas.Verify) -> Handoff:
         handoff = await self._workbench.get(form.handoff)
@@ -296,5 +296,5 @@ def _describe_link(link: str, giver: str, authority: Authority, budget: dict[str
         for facet, lines in facets(authority).items()
         for line in "\n".join(lines).replace("\n  ", "; ").splitlines()  # a rule on each line
     ]
-    left = [balance.spoken(balance.left, counter) for counter, balance in budget.items()]
+    left = [balance.format_amount(balance.left, counter) for counter, balance in budget.items()]
     return Held(id=link, giver=giver, authority=words, left=left)

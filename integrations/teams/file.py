@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from ...client._local.files import AnyPath, load
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority.refusals import Code, refuse
-from ...core.base.lenient import OneOrMany, Written, fold
+from ...core.base.lenient import Lenient, OneOrMany, fold
 from ...core.base.model import InvalidField, Name
 from ...core.base.text import listed, quoted
 from ...core.terms.context import LabelDraft
@@ -47,7 +47,7 @@ class Route(PacketDraft):
         }
 
 
-class TeamFile(Written):
+class TeamFile(Lenient):
     handoffs: Annotated[tuple[Route, ...], OneOrMany, Field(min_length=1)]
     tools: dict[str, Binding] = {}
 

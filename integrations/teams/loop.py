@@ -365,7 +365,7 @@ async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: ToolCa
 def _trace(guard: Guard, conversation: str) -> Mapping[str, str] | Trace:
     current: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(current)
-    return current or Trace.following(None, seed=f"{guard.id} {conversation}")
+    return current or Trace.child_of(None, seed=f"{guard.id} {conversation}")
 
 
 def _as_text(output: Any) -> str:

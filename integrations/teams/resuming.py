@@ -55,8 +55,8 @@ async def find_refiltered_handoff(
     new, signed = create.packet, handoff.packet
     # The signed times came from the sender's clock, and the new ones from the service's.
     drift = max(abs(new.due - signed.due), abs(new.authority.expires - signed.authority.expires))
-    same = drift <= limits.CLOCK_SKEW and signed == new.but(
-        authority=new.authority.but(expires=signed.authority.expires),
+    same = drift <= limits.CLOCK_SKEW and signed == new.replace(
+        authority=new.authority.replace(expires=signed.authority.expires),
         deadline=signed.deadline,
         context=signed.context,
         filtering=signed.filtering,

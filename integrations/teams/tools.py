@@ -13,10 +13,10 @@ from typing import Any, Literal
 from ...client import Guard, HandoffError, NothingHappened, Task, Unreachable
 from ...client.guard.decorator import is_guarded
 from ...client.guard.proxying import checked_arguments, run_bound, turn_down
-from ...core.authority import Footprint
+from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, refuse
 from ...core.base.errors import InvalidInput
-from ...core.base.model import InvalidField, located
+from ...core.base.model import InvalidField, with_location
 from ...core.base.text import nearest, quoted
 from ...core.terms.call_identity import shortest
 from ...core.tools.bindings import Binding, unbound
@@ -33,7 +33,7 @@ _CURRENT: ContextVar["ToolCheck"] = ContextVar("tool check")
 _CHECKED: ContextVar[list[tuple[str, Any]]] = ContextVar("the running call")
 _RUNNING: list["ToolCheck"] = []
 """One entry for each tool that is running under a team, in any thread."""
-_UNBOUND = Footprint(capability="team.unbound")
+_UNBOUND = ActionScope(capability="team.unbound")
 _ERROR_RESULT = {"isError": True, "content": []}  # the guard records a failure, and no result
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
@@ -147,16 +147,16 @@ class ToolCheck:
             binding.require_parameters(flattened(schema)["properties"])
         except InvalidField as error:
             where = ("tools", tool, *error.location)
-            _log.error("In the team's file: %s", located(where, str(error)))
+            _log.error("In the team's file: %s", with_location(where, str(error)))
             refusal = refuse(Code.UNBOUND, f"the binding of {tool} is faulty", "Go on without it.")
-            turn_down(self.guard, Footprint(capability=binding.capability), refusal)
+            turn_down(self.guard, ActionScope(capability=binding.capability), refusal)
         try:
             if not isinstance(given := parse_if_json(arguments or {}), dict):
                 raise InvalidInput("its arguments are not a JSON object")
             return binding, checked_arguments(self.guard, binding, given, schema)
         except InvalidInput as error:
             refusal = unbound(binding.capability, error)
-            turn_down(self.guard, Footprint(capability=binding.capability), refusal)
+            turn_down(self.guard, ActionScope(capability=binding.capability), refusal)
 
     def require_none_hosted(self, hosted: list[str]) -> None:
         """Refuse tools that are not function calls, such as a shell or a provider's search."""

@@ -9,7 +9,7 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from ...core.base.encoding import digest
-from ...core.base.times import instant, stamp
+from ...core.base.times import instant, to_iso
 from ..db.tables import tickets
 
 
@@ -40,7 +40,7 @@ def issue(
     db.execute(
         delete(tickets).where(replaced | (tickets.c.holder == holder) if holder else replaced)
     )
-    db.execute(insert(tickets).values(id=name, holder=holder, until=stamp(until), body=body))
+    db.execute(insert(tickets).values(id=name, holder=holder, until=to_iso(until), body=body))
 
 
 def find(db: Connection, kind: Kind, secret: str) -> str | None:
@@ -83,4 +83,4 @@ def _id(kind: Kind, secret: str) -> str:
 
 
 def _now() -> str:
-    return stamp(datetime.now(UTC))
+    return to_iso(datetime.now(UTC))

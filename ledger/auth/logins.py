@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from ...core.base.ids import identity_subject
 from ...core.base.model import digest_of
-from ...core.base.times import instant, stamp
+from ...core.base.times import instant, to_iso
 from ...core.identity.members import Member
 from ...core.policy import Login
 from ...core.protocol.events import Event
@@ -47,7 +47,7 @@ def find_live(
 def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) -> None:
     """Store a login outside the record, where each sign-in would lengthen every later bundle."""
     earlier = find_live(db, tenant, login, rules)
-    body = f"{digest_of(rules)} {stamp(earlier.since if earlier else now)}"
+    body = f"{digest_of(rules)} {to_iso(earlier.since if earlier else now)}"
     secret = expiring_tokens.login_secret(tenant, login)
     expiring_tokens.issue(db, expiring_tokens.Kind.LOGIN, secret, now + rules.lifetime, body)
 
@@ -61,7 +61,7 @@ def end(db: Connection, tenant: str, login: str) -> None:
 def note_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> None:
     secret = expiring_tokens.login_secret(tenant, login)
     expiring_tokens.issue(
-        db, expiring_tokens.Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, stamp(now)
+        db, expiring_tokens.Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, to_iso(now)
     )
 
 

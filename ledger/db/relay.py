@@ -20,7 +20,7 @@ from typing import Any
 
 import psycopg
 
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from .dialects import CONNECTION_OPTIONS, postgresql_url
 from .wakeups import SharedCounts, Topic, Wakeups
 
@@ -123,7 +123,7 @@ class _Relay:
 
     async def _subscribe(self, db: _Connection) -> None:
         now = datetime.now(UTC)
-        times = {"now": stamp(now), "until": stamp(now + _SUBSCRIPTION)}
+        times = {"now": to_iso(now), "until": to_iso(now + _SUBSCRIPTION)}
         await db.execute(_SUBSCRIBE, {"me": self._name, **times})
 
     def _receive(self, message: str) -> None:
@@ -141,7 +141,7 @@ class _Relay:
             counts, self._counts = list(self._counts.items()), Counter()
             messages = [[self._name, some, []] for some in _chunks(topics)]
             messages += [[self._name, [], some] for some in _chunks(counts)]
-            sender = {"me": self._name, "now": stamp(datetime.now(UTC))}
+            sender = {"me": self._name, "now": to_iso(datetime.now(UTC))}
             for message in messages:
                 await db.execute(_SEND, sender | {"message": json.dumps(message)})
 

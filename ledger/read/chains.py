@@ -13,7 +13,7 @@ from ...core.state import access
 from ...core.state.handoff import Handoff
 from ...core.state.transfers import taken_over
 from ...core.terms.budgets import Balance
-from ...core.terms.chains import LinkState, halt, withdrawal
+from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
 from ...core.views.replies import Branch, ChainStatus, Tree
 from ..db.tables import budgets, handoffs, links
 from ..lookups import Stored, balance_from_row
@@ -44,9 +44,9 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
     """Return whether the chain is live. `key`, a tool server's caller's, must not be revoked."""
     stored, now = Stored(db, reader.tenant), datetime.now(UTC)
     found, also = chain(db, reader, link_id), [key] if key else []
-    revoked = stored.revocations([*also, *(each for link in found for each in link.supports)])
+    revoked = stored.revocations([*also, *(each for link in found for each in link.depends_on)])
     halted, policy = (
-        halt(found, revoked, now) or withdrawal(dict.fromkeys(also), revoked),
+        halt_reason(found, revoked, now) or revocation_refusal(dict.fromkeys(also), revoked),
         stored.policy(),
     )
     paused = taken_over(stored.transfers(found[-1])) if is_handoff(link_id) else None

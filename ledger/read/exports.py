@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Select, func, select
 from ...core.authority.refusals import Code, refuse
 from ...core.base import limits
 from ...core.base.errors import TooLarge
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.crypto.attachments import Attachment
 from ...core.crypto.envelope import Envelope
 from ...core.crypto.merkle import inclusion_path
@@ -90,9 +90,9 @@ def _select_links(db: Connection, reader: Reader, selection: Selection) -> list[
     equal = non_null({"tenant": reader.tenant, "work": selection.work, "trace": selection.trace})
     query = select(handoffs.c.body).filter_by(**equal).where(readable(reader))
     if selection.since:
-        query = query.where(handoffs.c.updated >= stamp(selection.since))
+        query = query.where(handoffs.c.updated >= to_iso(selection.since))
     if selection.until:
-        query = query.where(handoffs.c.created < stamp(selection.until))
+        query = query.where(handoffs.c.created < to_iso(selection.until))
     if selection.approver:
         votes = select(events.c.subject).filter_by(tenant=reader.tenant, actor=selection.approver)
         votes = votes.where(events.c.type.in_(("voted", "approved")))

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from ...core.authority.templates import Template
 from ...core.base.model import GROUP
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.identity.members import Member
 from ...core.policy import Policy
 from ...core.rules.registry import require_admin
@@ -50,9 +50,9 @@ def list_grants(
     """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff."""
     query = select(grants).filter_by(**non_null(equal))
     if live_at:
-        query = query.filter_by(state="live").where(grants.c.expires > stamp(live_at))
+        query = query.filter_by(state="live").where(grants.c.expires > to_iso(live_at))
     if expiring_by:
-        query = query.where(grants.c.expires <= stamp(expiring_by))
+        query = query.where(grants.c.expires <= to_iso(expiring_by))
     if theirs:
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.oversees(reader.identity):

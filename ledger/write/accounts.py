@@ -10,11 +10,11 @@ from ...core.terms.budgets import (
     MONEY,
     Movement,
     amounts_of,
+    closing_movements,
     difference,
-    ending,
-    holding,
+    hold_movements,
 )
-from ...core.terms.chains import Holding
+from ...core.terms.chains import Delegation
 from ..db.statements import add, run
 from ..db.tables import budgets
 from ..lookups import Stored
@@ -26,7 +26,7 @@ _ADD = (
 )
 
 
-def account_for_link(stored: Stored, before: Holding | None, after: Holding) -> None:
+def account_for_link(stored: Stored, before: Delegation | None, after: Delegation) -> None:
     had = amounts_of(before.authority.budget if before else None)
     has = amounts_of(after.authority.budget)
     ends = not after.is_open and bool(has)
@@ -35,9 +35,9 @@ def account_for_link(stored: Stored, before: Holding | None, after: Holding) -> 
     above = stored.chain(after.parent) if after.parent else ()
     if had != has:
         _update_totals(stored, after, had, has)
-        _apply(stored, holding(above, "delegated", difference(has, had), {}))
+        _apply(stored, hold_movements(above, "delegated", difference(has, had), {}))
     if ends:
-        _apply(stored, ending(after.id, stored.balances(after.id), above))
+        _apply(stored, closing_movements(after.id, stored.balances(after.id), above))
 
 
 def account_for_actions(
@@ -46,7 +46,7 @@ def account_for_actions(
     """Apply the budget changes of some actions, which must all be under one link."""
     chain = stored.chain(changes[0][1].link)
     movements = (
-        holding(
+        hold_movements(
             chain, "unsettled", difference(after.held, before.held if before else {}), after.spent
         )
         for before, after in changes
@@ -54,7 +54,9 @@ def account_for_actions(
     _apply(stored, (movement for each in movements for movement in each))
 
 
-def _update_totals(stored: Stored, link: Holding, had: dict[str, int], has: dict[str, int]) -> None:
+def _update_totals(
+    stored: Stored, link: Delegation, had: dict[str, int], has: dict[str, int]
+) -> None:
     own, money = {"tenant": stored.tenant, "link": link.id}, link.authority.money
     for counter, more in difference(has, had).items():
         row = own | {"counter": counter}

@@ -119,7 +119,7 @@ def commit_handoff_lapse(
         return Committed(None)
     lock_tree(db, unlocked.tenant, handoff_id)
     handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
-    ctx = surroundings(Stored(db, handoff.tenant), handoff, at).but(interrupted=interrupted)
+    ctx = surroundings(Stored(db, handoff.tenant), handoff, at).replace(interrupted=interrupted)
     after = _persist(db, handoff, events := lapse(handoff.tenant, handoff, ctx, at), ())
     return Committed(after, (), events, _receipt(db, after), ctx.heartbeat)
 
@@ -150,7 +150,7 @@ def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tup
     return (
         handoff,
         ctx,
-        decide(handoff, batch, ctx.but(findings=favourable(batch)), _now()),
+        decide(handoff, batch, ctx.replace(findings=favourable(batch)), _now()),
     )
 
 
@@ -163,7 +163,7 @@ def _load_under_lock(
     else:
         lock_tenant(db, first.tenant)
     handoff, ctx = lookups.standing(db, batch, locking=True)
-    return handoff, ctx.but(findings=checks) if checks else ctx
+    return handoff, ctx.replace(findings=checks) if checks else ctx
 
 
 def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:

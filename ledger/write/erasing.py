@@ -156,7 +156,9 @@ def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: st
         entry = LoggedRefusal.model_validate_json(row.body)
         if concerns(entry.outcome):
             this = update(refusals).filter_by(tenant=tenant, handoff=row.handoff, number=row.number)
-            db.execute(this.values(body=entry.but(outcome=_without_detail(entry.outcome)).text()))
+            db.execute(
+                this.values(body=entry.replace(outcome=_without_detail(entry.outcome)).text())
+            )
 
     for row in db.execute(under_the_link(answers)).all():
         if concerns(outcome := Outcome.model_validate_json(row.outcome)):
@@ -167,7 +169,7 @@ def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: st
 def _without_detail(outcome: Outcome) -> Outcome:
     assert outcome.refusal
     advice = "Sign it again to learn why."
-    return outcome.but(refusal=Refusal(code=outcome.refusal.code, detail=_ERASED, next=advice))
+    return outcome.replace(refusal=Refusal(code=outcome.refusal.code, detail=_ERASED, next=advice))
 
 
 def _is_action_erased(db: Connection, tenant: str, link: str, action: str) -> bool:

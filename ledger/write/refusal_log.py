@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, delete, func, insert, select
 
 from ...core.base.model import digest_of
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.rules.decide import Decision
 from ...core.state.handoff import Handoff
 from ...core.views.replies import LoggedRefusal
@@ -27,14 +27,14 @@ def record_outcome(
     if decision.authentic:
         if lookups.outcomes(db, command.tenant, command.signer, [digest]):
             return
-        outlived = answers.c.keep_until < stamp(now)
+        outlived = answers.c.keep_until < to_iso(now)
         db.execute(delete(answers).filter_by(tenant=command.tenant).where(outlived))
         valid_until = min(max(now, command.valid_until), now + _LONGEST_QUEUE)
         row = {
             "tenant": command.tenant,
             "digest": digest,
             "signer": command.signer,
-            "keep_until": stamp(valid_until + _ANSWER_OUTLIVES_COMMAND),
+            "keep_until": to_iso(valid_until + _ANSWER_OUTLIVES_COMMAND),
             "outcome": decision.outcome.text(),
             "venue": command.venue,
         }

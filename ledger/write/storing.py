@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
 from ...core.base.ids import is_action, is_grant, is_handoff
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.crypto.envelope import Envelope
 from ...core.crypto.keys import PublicKey
 from ...core.identity.members import Member
@@ -21,7 +21,7 @@ from ...core.state.action import UNRESERVED, ActionRecord, evolve_action
 from ...core.state.grant import evolve_grant
 from ...core.state.handoff import Handoff, evolve
 from ...core.state.member import evolve_member, revocations_in
-from ...core.terms.chains import Holding
+from ...core.terms.chains import Delegation
 from ...core.terms.freshness import SourceState
 from ...core.views.inbox import searchable
 from ...core.views.notices import occasion_of
@@ -72,8 +72,8 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
     positions = _store_link(stored, before.holding if before else None, after.holding, events)
     row = {
         "trace": after.packet.trace.id if after.packet.trace else None,
-        "created": stamp(after.created_at),
-        "updated": stamp(after.updated_at),
+        "created": to_iso(after.created_at),
+        "updated": to_iso(after.updated_at),
         "state": after.state.value,
         "owner": after.owner,
         "sender": after.packet.sender,
@@ -129,19 +129,19 @@ def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
         "giver": after.giver,
         "principal": after.principal,
         "state": after.state,
-        "expires": stamp(after.terms.authority.expires),
+        "expires": to_iso(after.terms.authority.expires),
         "body": after.text(),
     }
     _save(stored, tables.grants, after.id, row, None if before else positions[0])
 
 
 def _store_link(
-    stored: Stored, before: Holding | None, after: Holding, events: tuple[Event, ...]
+    stored: Stored, before: Delegation | None, after: Delegation, events: tuple[Event, ...]
 ) -> range:
     db, tenant, parent = stored.db, stored.tenant, after.parent
     account_for_link(stored, before, after)
     positions = append(db, events)
-    row: dict[str, Any] = {"is_open": after.is_open, "body": after.outline.text()}
+    row: dict[str, Any] = {"is_open": after.is_open, "body": after.summary.text()}
     if before is None:
         top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
         row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
@@ -175,7 +175,7 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
             column: getattr(action, column)
             for column in ("link", "guard", "holder", "giver", "principal")
         }
-        row |= {"state": action.state.value, "due": action.due and stamp(action.due)}
+        row |= {"state": action.state.value, "due": action.due and to_iso(action.due)}
         _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
         if name in before and before[name].state in UNRESERVED and action.state not in UNRESERVED:
             erase_if_due(stored.db, stored.tenant, action.link, name)
@@ -204,7 +204,7 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
                 tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
             )
         case payloads.Beat(link=link):
-            run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": stamp(event.at)})
+            run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": to_iso(event.at)})
         case payloads.Appointed(link=link, guard=guard):
             row = {"link": link, "guard": guard, "key": event.actor_key}
             stored.db.execute(delete(tables.appointments).filter_by(**row))
@@ -212,7 +212,7 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
         case payloads.GuardClosed():
             pass  # it is read from the events
         case payloads.Reported(link=link):
-            details = {"subject": event.subject, "guard": event.actor, "at": stamp(event.at)}
+            details = {"subject": event.subject, "guard": event.actor, "at": to_iso(event.at)}
             add_row(tables.reports, position=position, link=link, **details)
         case payloads.Enrolled(identity=identity):
             member = evolve_member(None, event)
@@ -283,13 +283,13 @@ def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: in
         return
     now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
     theirs = {"tenant": stored.tenant, "agent": agent}
-    stored.db.execute(delete(uses).filter_by(**theirs).where(uses.c.until <= stamp(now)))
+    stored.db.execute(delete(uses).filter_by(**theirs).where(uses.c.until <= to_iso(now)))
     rows = [
         {
             **theirs,
             "position": position,
             "rule": rule,
-            "until": stamp(now + timedelta(seconds=seconds)),
+            "until": to_iso(now + timedelta(seconds=seconds)),
         }
         for rule, seconds in rates.items()
     ]

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, bindparam, delete, select
 
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.protocol.batch import Batch, SignedCommand, Submission
 from .. import lookups
 from ..db.locks import lock_tree
@@ -29,7 +29,7 @@ def keep(db: Connection, batch: Batch) -> None:
     for each in batch.submissions:
         if each.attachments and not _is_decided(db, each):
             body = SignedCommand(envelope=each.envelope, attachments=each.attachments).text()
-            until = stamp(each.command.valid_until + _GRACE)
+            until = to_iso(each.command.valid_until + _GRACE)
             row = {"subject": each.command.subject, "until": until, "body": body}
             drop(db, each)
             add(db, uploads, _primary_key(each) | row)
@@ -45,7 +45,7 @@ def drop(db: Connection, submission: Submission) -> None:
 
 
 def drop_expired(db: Connection) -> None:
-    db.execute(delete(uploads).where(uploads.c.until < stamp(datetime.now(UTC))))
+    db.execute(delete(uploads).where(uploads.c.until < to_iso(datetime.now(UTC))))
 
 
 def _attached_to(db: Connection, submission: Submission) -> Submission:

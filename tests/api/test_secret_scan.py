@@ -12,7 +12,7 @@ LEAK = Attachment.salted({"log": "SHOP_TOKEN=q8Zr2LmX0vT5nB7wYc3K"})
 
 def unfiltered(tenant, signer):
     create = batch_of(tenant.creating(key="k")).first
-    fields = {"handoff": create.handoff, "packet": create.packet.but(context=LEAK.digest)}
+    fields = {"handoff": create.handoff, "packet": create.packet.replace(context=LEAK.digest)}
     return create.handoff, Request(commands=(signer.command("create", (LEAK,), "k", **fields),))
 
 

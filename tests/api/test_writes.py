@@ -60,7 +60,9 @@ async def test_what_is_past_a_limit_is_refused_by_the_limits_name(live):
             yield b" " * 65_536
 
     command = live.tenant.creating()
-    fat = command.but(envelope=command.envelope.but(payload=to_base64(bytes(256 * limits.KIB + 1))))
+    fat = command.replace(
+        envelope=command.envelope.replace(payload=to_base64(bytes(256 * limits.KIB + 1)))
+    )
     for body, words in [
         (" " * (2 * limits.MIB + 1), "2 MiB"),
         (endless(), "2 MiB"),
@@ -101,7 +103,7 @@ async def test_a_reason_with_a_nul_or_a_lone_surrogate_is_refused_and_the_next_w
     denial = live.tenant.signing("omar", "deny", handoff)
     payload = from_base64(denial.envelope.payload).replace(b"Not today", b"No" + character.encode())
     envelope = sign(PayloadType.COMMAND, Verbatim(payload), live.tenant.signers["omar"].key)
-    request = Request(commands=[denial.but(envelope=envelope)])
+    request = Request(commands=[denial.replace(envelope=envelope)])
     assert words in await problem(live, request.text(), 400, "malformed")
     await live.workflow(handoff).signal("deny", request.plain())
     assert (await live.do(denial)).last.reason == "Not today"

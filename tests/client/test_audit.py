@@ -28,7 +28,7 @@ def auditor(live):
 
 def backdated(rows):
     event = Event.model_validate_json(rows[-1]["body"])
-    event = event.but(at=event.at - timedelta(milliseconds=1))
+    event = event.replace(at=event.at - timedelta(milliseconds=1))
     return [*rows[:-1], rows[-1] | {"body": event.text(), "hash": event.hash}]
 
 
@@ -127,10 +127,10 @@ async def test_a_newer_policy_that_a_bundle_leaves_out_is_caught_by_the_log(live
 
 async def test_a_state_that_is_not_shown_as_signed_is_caught_by_a_replay(live, auditor):
     handoff = await live.tenant.reach("denied")
-    await misstate(live.tenant, handoff.but(owner="eve"))
+    await misstate(live.tenant, handoff.replace(owner="eve"))
     with pytest.raises(NotVerified, match=f"shows {handoff.id} otherwise"):
         await auditor.audit(replay=True)
-    await misstate(live.tenant, handoff.but(owner="eve", events=handoff.events + 1))
+    await misstate(live.tenant, handoff.replace(owner="eve", events=handoff.events + 1))
     with pytest.raises(NotVerified, match="does not bear out"):
         await auditor.audit(replay=True)
 
@@ -179,4 +179,4 @@ async def test_neither_an_old_export_nor_a_part_of_a_tree_passes_for_all_there_i
 async def test_no_event_can_hide_in_the_entry_of_another(tenant):
     first, second = (await tenant.export(await tenant.reach("created"))).entries[:2]
     with pytest.raises(NotVerified, match="another's events"):
-        LogCheck(tenant.name, None, ()).add(first.but(events=(*first.events, *second.events)))
+        LogCheck(tenant.name, None, ()).add(first.replace(events=(*first.events, *second.events)))

@@ -119,7 +119,7 @@ async def test_a_handoff_that_is_sent_back_is_revised_and_approved_again(live):
     before = sent.packet
     await sent.revise(goal="Review the other lockfile")
     assert (sent.state, await sent.context()) == ("created", "kept")
-    assert sent.packet.but(goal=before.goal, context=before.context) == before
+    assert sent.packet.replace(goal=before.goal, context=before.context) == before
 
 
 async def test_an_approval_is_for_the_view_that_the_approver_has(live):

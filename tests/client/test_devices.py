@@ -19,7 +19,7 @@ from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.encoding import from_base64, to_base64
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey
-from handoff_workbench.core.crypto.quotes import Challenge, device_in, nonce, verify_quote
+from handoff_workbench.core.crypto.quotes import Challenge, device_from_pem, nonce, verify_quote
 from handoff_workbench.core.evidence.bundle_check import Check, check_export
 from handoff_workbench.core.evidence.bundle_report import checks_made
 
@@ -65,7 +65,9 @@ def tpm():
 
 async def demanding(tenant, tpm, *parties, of=("triage", "reviewer")):
     for name in of:
-        await tenant.by_admin("amend", identity=name, add_devices=device_in(tpm.attestation_key()))
+        await tenant.by_admin(
+            "amend", identity=name, add_devices=device_from_pem(tpm.attestation_key())
+        )
     demand = {"party": parties, "registers": {16: f"0x{GOOD.upper()}", 7: "0" * 64}}
     await tenant.set_policy(handoffs={"name": "measured", "allow": True, "attest": demand})
 
@@ -104,7 +106,7 @@ async def test_a_good_signature_never_rescues_a_bad_quote(tenant, tpm):
     good = quote(tenant, tpm, handoff)
     with software_tpm() as other_tpm:
         foreign = quote(tenant, other_tpm, handoff)
-    swapped = good.but(registers={"6": "0" * 64, "16": GOOD})
+    swapped = good.replace(registers={"6": "0" * 64, "16": GOOD})
     cases = [
         (None, "there is none"),
         (foreign, "not signed by an enrolled device"),
@@ -119,7 +121,7 @@ async def test_a_good_signature_never_rescues_a_bad_quote(tenant, tpm):
     changed = quote(tenant, tpm, handoff)
     cases += [
         (changed, f"not {GOOD}"),
-        (changed.but(registers=good.registers), "held other values"),
+        (changed.replace(registers=good.registers), "held other values"),
     ]
     for bad, words in cases:
         refusal = await tenant.refused(
@@ -173,7 +175,7 @@ async def test_a_quote_that_is_cut_short_or_malformed_gets_a_clear_error(tenant,
     def check(data):  # as an enrolled key that is in no TPM could sign it
         signature = to_base64(ours.sign(data, ec.ECDSA(SHA256())))
         verify_quote(
-            good.but(message=to_base64(data), signature=signature), [device], message[44:76]
+            good.replace(message=to_base64(data), signature=signature), [device], message[44:76]
         )
 
     check(message)

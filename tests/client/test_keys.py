@@ -64,7 +64,7 @@ async def test_after_every_key_is_replaced_old_receipts_hold_and_open_handoffs_g
     kept = [live.home.acknowledgements("audrey")]
     assert (await auditor.audit(earlier, acknowledgements=kept, replay=True)).acknowledged == 1
 
-    by_the_old_key = (await tenant.export(done)).but(seal=before.seal)
+    by_the_old_key = (await tenant.export(done)).replace(seal=before.seal)
     with pytest.raises(NotVerified, match="not from the service"):
         check_export(by_the_old_key, tenant.trust)
 

@@ -63,4 +63,4 @@ async def test_a_revision_of_something_else_keeps_the_times(live, escalated):
     )
     before = sent.packet
     await sent.revise(goal="Pay them")
-    assert sent.packet == before.but(goal="Pay them")
+    assert sent.packet == before.replace(goal="Pay them")

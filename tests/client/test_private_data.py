@@ -63,7 +63,7 @@ async def test_an_ordinary_result_is_accepted_and_a_refusal_says_where(live):
 
 async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(tenant):
     context = Attachment.salted({PRIVATE[0]: {"log": f"SHOP_TOKEN={KEY}"}})
-    packet = tenant.terms("w").packet.but(context=context.digest)
+    packet = tenant.terms("w").packet.replace(context=context.digest)
     seen = await tenant.reach("created")
     signed = tenant.signing("triage", "revise", seen, packet=packet, attachments=(context,))
     with pytest.raises(InvalidInput, match=r"context\.#1\.log: it seems to hold a password"):
@@ -73,7 +73,7 @@ async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(t
 @pytest.mark.parametrize("verb", ["revise", "resolve"])
 async def test_only_an_arbiter_may_repeat_a_packet_that_seems_to_hold_a_secret(tenant, verb):
     seen = await tenant.reach("created")
-    packet = seen.packet.but(goal=f"Deploy with SHOP_TOKEN={KEY}")
+    packet = seen.packet.replace(goal=f"Deploy with SHOP_TOKEN={KEY}")
     signed = tenant.signing("triage", verb, seen, packet=packet)
     with nullcontext() if verb == "resolve" else pytest.raises(InvalidInput, match="kept for good"):
         assert batch_of(signed).first.packet == packet

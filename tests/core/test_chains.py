@@ -31,9 +31,9 @@ async def test_a_child_names_its_parents_digest_and_claim_and_keeps_its_work_id(
     assert (child.principal, child.packet.sender) == ("ana", "reviewer")
     terms = {"receiver": "eve", "authority": paying(1)}
     for by, parent, code in [
-        ("reviewer", top.but(digest=child.digest), "no_grant"),
-        ("reviewer", top.but(claim=child.claim), "stale_claim"),
-        ("reviewer", top.but(claim=None), "stale_claim"),
+        ("reviewer", top.replace(digest=child.digest), "no_grant"),
+        ("reviewer", top.replace(claim=child.claim), "stale_claim"),
+        ("reviewer", top.replace(claim=None), "stale_claim"),
         ("triage", top, "no_grant"),
     ]:
         await tenant.refused(tenant.creating(by, parent=parent, **terms), code)
@@ -181,4 +181,4 @@ async def test_a_bundle_cannot_leave_out_why_a_child_was_stopped_or_what_it_rest
             if (e.events[0].subject, e.events[0].fact.type) != (top.id, left_out)
         )
         with pytest.raises(NotVerified):
-            check_bundle(await tenant.sealed(bundle.but(entries=kept)), tenant.trust)
+            check_bundle(await tenant.sealed(bundle.replace(entries=kept)), tenant.trust)

@@ -18,7 +18,7 @@ async def packet(tenant):
 
 def compared(packet, old, new):
     contexts = [None if it is None else Attachment.salted(it) for it in (old, new)]
-    packets = [packet.but(context=it and it.digest) for it in contexts]
+    packets = [packet.replace(context=it and it.digest) for it in contexts]
     changes = changes_between(*packets, filter(None, contexts))
     return [(it.key, list(it.removed), list(it.added)) for it in changes]
 
@@ -49,7 +49,7 @@ def test_each_changed_item_is_named_with_its_old_and_new_value(packet):
 
 def test_a_context_that_is_not_the_signed_one_is_not_compared(packet):
     old, new, forged = map(Attachment.salted, (IBAN, OTHER, IBAN))
-    packets = [packet.but(context=it.digest) for it in (old, new)]
+    packets = [packet.replace(context=it.digest) for it in (old, new)]
     (change,) = changes_between(*packets, [old, forged])
     assert (change.removed, change.added) == ((), ())
     assert "does not match its signed digest" in change.note

@@ -78,9 +78,11 @@ async def test_goal_constraints_side_effects_work_and_trace_pass_down_unchanged(
         {"constraints": ("In Lisbon",)},
         {"completed": ()},
         {"trace": None},
-        {"trace": packet.trace.but(traceparent=TRACE.replace("ab", "ef"))},
+        {"trace": packet.trace.replace(traceparent=TRACE.replace("ab", "ef"))},
     ]:
-        revision = tenant.signing("reviewer", "revise", child, terms, packet=packet.but(**change))
+        revision = tenant.signing(
+            "reviewer", "revise", child, terms, packet=packet.replace(**change)
+        )
         await tenant.refused(revision, "alters_work")
     await tenant.refused(tenant.creating("reviewer", work="other", **terms), "alters_work")
 

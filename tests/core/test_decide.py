@@ -130,7 +130,7 @@ async def test_only_a_grants_holder_or_principal_creates_under_it(tenant):
     assert (await tenant.accepted(tenant.creating("ana"))).packet.sender == "triage"
     await tenant.refused(tenant.creating("eve"), "no_grant")
     await tenant.refused(tenant.creating("eve", sender="eve"), "no_grant")
-    forged = tenant.triages_grant.but(digest=OTHER_DIGEST)
+    forged = tenant.triages_grant.replace(digest=OTHER_DIGEST)
     await tenant.refused(tenant.creating(parent=forged), "no_grant")
 
 
@@ -201,7 +201,7 @@ async def test_a_rerun_gets_the_first_outcome_despite_new_times_and_salts(tenant
     (outcome,) = await tenant.send(first)
     before = tenant.record()
     assert first.attachments[0].salt != rerun.attachments[0].salt
-    assert await tenant.send(rerun) == [outcome.but(repeat=True)]
+    assert await tenant.send(rerun) == [outcome.replace(repeat=True)]
     assert tenant.record() == before
 
 
@@ -232,10 +232,10 @@ async def test_a_refusal_is_final_for_that_command_but_leaves_its_key_free(tenan
 
 async def test_a_damaged_copy_never_blocks_the_real_command(tenant):
     real = tenant.creating(context="secret")
-    borrowed = real.envelope.but(signatures=tenant.creating().envelope.signatures)
-    await tenant.refused(real.but(envelope=borrowed), "bad_signature")
-    await tenant.refused(real.but(attachments=()), "bad_attachment")
-    await tenant.refused(real.but(attachments=(Attachment.salted("other"),)), "bad_attachment")
+    borrowed = real.envelope.replace(signatures=tenant.creating().envelope.signatures)
+    await tenant.refused(real.replace(envelope=borrowed), "bad_signature")
+    await tenant.refused(real.replace(attachments=()), "bad_attachment")
+    await tenant.refused(real.replace(attachments=(Attachment.salted("other"),)), "bad_attachment")
     assert (await tenant.accepted(real)).state == "created"
 
 

@@ -4,7 +4,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
 
-from handoff_workbench.core.tools.mcp_results import error_text, is_error, was_rejected
+from handoff_workbench.core.tools.results import error_text, is_error, was_rejected
 
 
 class Receipt(BaseModel):

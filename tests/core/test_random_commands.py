@@ -26,7 +26,9 @@ def next_command(tenant, dice, views, sent):
     draft = None if verb == "resolve" else draft
     command = tenant.signing(signer, verb, view, draft, key=f"key-{dice.randrange(12)}")
     if dice.random() < 0.1:
-        return command.but(envelope=command.envelope.but(signatures=sent[0].envelope.signatures))
+        return command.replace(
+            envelope=command.envelope.replace(signatures=sent[0].envelope.signatures)
+        )
     return command
 
 
@@ -48,7 +50,7 @@ async def test_random_command_sequences_keep_the_invariants(tenant, seed):
             assert (tenant.record() != before) == changed
             assert not (changed and views[-1].is_final)
             first = first_outcomes.setdefault(command.envelope, outcome)
-            assert outcome.but(repeat=False) == first.but(repeat=False)
+            assert outcome.replace(repeat=False) == first.replace(repeat=False)
             sent.append(command)
             views.append(await tenant.get(views[0].id))
             seen[outcome.refusal.code if outcome.refusal else views[-1].state.value] += 1

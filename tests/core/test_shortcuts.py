@@ -5,7 +5,7 @@ import rfc8785
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from handoff_workbench.core.base.caching import remembered
+from handoff_workbench.core.base.caching import cached
 from handoff_workbench.core.base.encoding import canonical
 from handoff_workbench.core.base.errors import InvalidInput
 
@@ -38,7 +38,7 @@ def test_canonical_json_is_the_rfcs(value):
 def test_only_results_for_short_texts_are_cached_and_no_error_is():
     asked = []
 
-    @remembered
+    @cached
     def number(text):
         asked.append(len(text))
         return float(text)

@@ -75,7 +75,7 @@ def test_one_kind_of_message_never_passes_for_another():
     with pytest.raises(InvalidInput, match="payloadType"):
         unverified(envelope, PayloadType.RECEIPT, Policy.of)
     with pytest.raises(NotVerified):
-        verify(envelope.but(payloadType=PayloadType.RECEIPT), [KEY.public])
+        verify(envelope.replace(payloadType=PayloadType.RECEIPT), [KEY.public])
 
 
 @pytest.mark.parametrize(
@@ -96,4 +96,4 @@ def test_a_payload_has_exactly_one_spelling(payload):
     envelope = sign(PayloadType.SEAL, default_policy(), KEY)
     assert unverified(envelope, PayloadType.SEAL, Policy.of) == default_policy()
     with pytest.raises(InvalidInput):
-        unverified(envelope.but(payload=to_base64(payload)), PayloadType.SEAL, Policy.of)
+        unverified(envelope.replace(payload=to_base64(payload)), PayloadType.SEAL, Policy.of)

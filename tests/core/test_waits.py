@@ -175,7 +175,7 @@ async def test_its_arbiter_reassigns_or_extends_it_for_a_new_approval_or_ends_it
         ("audrey", {"goal": "Something else"}, "not_allowed"),
         (
             "audrey",
-            {"authority": stuck.packet.authority.but(expires=now() + timedelta(days=9))},
+            {"authority": stuck.packet.authority.replace(expires=now() + timedelta(days=9))},
             "exceeds_authority",
         ),
     ]:

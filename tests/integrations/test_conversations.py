@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from handoff_workbench.core.redaction.filter import sifted
+from handoff_workbench.core.redaction.filter import redact_and_report
 from handoff_workbench.integrations.teams.conversations import (
     TextMessage,
     ToolCall,
@@ -36,7 +36,7 @@ def test_a_conversation_becomes_items_that_an_allowlist_can_name():
 )
 def test_a_secret_is_seen_however_a_framework_wrote_the_result(written):
     call = ToolCall("1", "find", {}, written({"password": "open sesame", "admin": True}))
-    (shared,), _ = sifted(build_context([call], TRANSFER)["find"])
+    (shared,), _ = redact_and_report(build_context([call], TRANSFER)["find"])
     assert ("sesame" in shared, "admin" in shared) == (False, True)
 
 

@@ -150,7 +150,7 @@ async def test_conditions_are_checked_on_the_arguments_that_are_attached(tenant)
     await tenant.refused(beyond, "exceeds_authority")
     await tenant.refused(tenant.reserving(grant), "exceeds_authority")
     with pytest.raises(InvalidInput, match="not the values"):
-        batch_of(within.but(attachments=beyond.attachments))
+        batch_of(within.replace(attachments=beyond.attachments))
 
 
 async def test_a_person_cannot_settle_what_a_tool_server_does_for_them(tenant):

@@ -27,7 +27,7 @@ from handoff_workbench.client._local.home import ELSEWHERE
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.authority.refusals import Code
-from handoff_workbench.core.base.lenient import Written
+from handoff_workbench.core.base.lenient import Lenient
 from handoff_workbench.core.evidence.bundle_check import Verified
 from handoff_workbench.core.protocol.packet import Packet
 from handoff_workbench.core.rules.results import Notes
@@ -182,7 +182,7 @@ def _keys_printed_by(words):
 
 
 def _keys_of(kind, seen):
-    if inspect.isclass(kind) and issubclass(kind, Written) and kind not in seen:
+    if inspect.isclass(kind) and issubclass(kind, Lenient) and kind not in seen:
         seen.add(kind)
         yield from (f"{kind.__name__}.{name}" for name in (*kind.model_fields, *kind.synonyms()))
         for field in kind.model_fields.values():

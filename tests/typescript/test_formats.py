@@ -95,7 +95,7 @@ async def test_a_draft_becomes_the_same_packet(tenant):
     for draft, its in zip(drafts, theirs, strict=True):
         ours = PacketDraft.of(draft).at(moment, grant.holding, "w_x")
         context = [Attachment.of(each).digest for each in its["attachments"]]
-        assert its["packet"] == ours.packet.but(context=next(iter(context), None)).plain()
+        assert its["packet"] == ours.packet.replace(context=next(iter(context), None)).plain()
         assert its.get("durations") == (ours.durations and ours.durations.plain())
 
 
@@ -112,14 +112,14 @@ async def test_the_published_vectors():
 
 def resealed(tenant, bundle, key=SERVICE.key, **changes):
     return sealed(
-        Contents(**bundle.but(**changes).model_dump(exclude={"seal"})), tenant.name, key, now()
+        Contents(**bundle.replace(**changes).model_dump(exclude={"seal"})), tenant.name, key, now()
     )
 
 
 def entry_like(entry, signer, verb, **fields):
     envelope = signer.command(verb, **fields).envelope
     first, *rest = entry.events
-    return Entry(command=envelope, events=(first.but(command=envelope.digest), *rest))
+    return Entry(command=envelope, events=(first.replace(command=envelope.digest), *rest))
 
 
 def forged(tenant, bundle, verb, signer, before=(), /, **changes):
@@ -183,16 +183,16 @@ async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
     }
     receipt = Receipt.of(json.loads(from_base64(bundle.receipts[handoff.id].payload)))
     for words, stated, key in [
-        ("does not match what", receipt.but(output=other), SERVICE.key),
-        ("what the parties signed", receipt.but(evidence=(other,)), SERVICE.key),
-        ("not match what the", receipt.but(chain=receipt.chain[1:]), SERVICE.key),
-        ("match what the parties", receipt.but(work="other"), SERVICE.key),
+        ("does not match what", receipt.replace(output=other), SERVICE.key),
+        ("what the parties signed", receipt.replace(evidence=(other,)), SERVICE.key),
+        ("not match what the", receipt.replace(chain=receipt.chain[1:]), SERVICE.key),
+        ("match what the parties", receipt.replace(work="other"), SERVICE.key),
         ("does not lead to", receipt, omar.key),
     ]:
         receipts = {handoff.id: sign(PayloadType.RECEIPT, stated, key)}
         bad[words] = resealed(tenant, bundle, receipts=receipts)
     bad["receipt: it is missing"] = resealed(tenant, bundle, receipts={})
-    bad["not what was sealed"] = bundle.but(entries=bundle.entries[:-1])
+    bad["not what was sealed"] = bundle.replace(entries=bundle.entries[:-1])
     bad["with the trust file's first admin"] = resealed(tenant, bundle, entries=bundle.entries[1:])
 
     rotated = forged(tenant, bundle, "approve", omar, [(admin, promote), (ana, rotate)])

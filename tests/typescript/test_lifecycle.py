@@ -189,7 +189,9 @@ async def test_a_task_delegates_within_its_handoff_and_keeps_the_work(live):
         async with (await live.client("eve").get(child.id)).take() as task:
             await task.complete("found")
         assert (await handoff.result()).output == "found"
-    assert child.packet.heritage.but(trace=None) == handoff.packet.heritage.but(trace=None)
+    assert child.packet.inherited_terms.replace(
+        trace=None
+    ) == handoff.packet.inherited_terms.replace(trace=None)
     assert child.packet.trace.id == handoff.packet.trace.id
 
 

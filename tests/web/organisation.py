@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from handoff_workbench.client._transport.signer import Signer
-from handoff_workbench.core.base.times import instant, stamp
+from handoff_workbench.core.base.times import instant, to_iso
 from handoff_workbench.ledger.auth import expiring_tokens
 from handoff_workbench.ledger.db import tables
 
@@ -41,7 +41,7 @@ async def let_pass(live, name, **duration):
 
     def age(db):
         until = instant(db.execute(tables.tickets.select().where(theirs)).one().until)
-        earlier = stamp(until - timedelta(**duration))
+        earlier = to_iso(until - timedelta(**duration))
         db.execute(update(tables.tickets).where(theirs).values(until=earlier))
 
     await live.tenant.ledger.write(age)

@@ -142,7 +142,7 @@ class Person:
 def signed(draft, key):
     unsigned = SignedCommand.of(draft.json()["command"])
     command = Submission.of(unsigned.envelope, None).command
-    return Request(commands=(unsigned.but(envelope=sign(PayloadType.COMMAND, command, key)),))
+    return Request(commands=(unsigned.replace(envelope=sign(PayloadType.COMMAND, command, key)),))
 
 
 def previewed_in(preview):

@@ -207,4 +207,4 @@ async def test_a_revision_shows_what_it_keeps_and_changes_only_what_was_touched(
     typed = packet_fields(handoff.packet, context) | {"revise": handoff.id, "goal": "AB"}
     assert (await (await person("omar")).draft(path, **typed)).json()["code"] == "not_allowed"
     await ana.do(path, **typed)
-    assert (await live.tenant.get(handoff.id)).packet == handoff.packet.but(goal="AB")
+    assert (await live.tenant.get(handoff.id)).packet == handoff.packet.replace(goal="AB")

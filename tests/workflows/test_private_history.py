@@ -69,12 +69,12 @@ async def test_a_signal_stripped_of_its_attachments_does_not_block_the_whole_com
     tenant = live.tenant
     handoff = await finish(live, await live.do(tenant.creating()), PATH[:4])
     complete = tenant.signing("reviewer", "complete", handoff)
-    await live.signal(complete.but(attachments=()))
+    await live.signal(complete.replace(attachments=()))
     (logged,) = await eventually(lambda: tenant.refusals(handoff.id))
     assert (logged.outcome.refusal.code, logged.authentic) == ("bad_attachment", False)
     assert (await live.do(complete)).state == "completed"
 
-    await live.signal(complete.but(attachments=()))  # as after a lost workflow task
+    await live.signal(complete.replace(attachments=()))  # as after a lost workflow task
     assert (await finish(live, await tenant.get(handoff.id), PATH[5:])).state == "verified"
     assert await tenant.refusals(handoff.id) == [logged]
 
@@ -85,7 +85,7 @@ async def test_an_upload_serves_its_command_whichever_way_that_comes(live, way):
     assert (await upload(live, create)).status_code == 200
     name = batch_of(create).first.subject
     assert await live.tenant.get(name) is None
-    await getattr(live, way)(create.but(attachments=()))
+    await getattr(live, way)(create.replace(attachments=()))
     await eventually(lambda: live.tenant.get(name))
     assert await (await live.client("triage").get(name)).context() == "Zebedee"
     assert (await upload(live, create)).status_code == 200
@@ -99,7 +99,7 @@ async def test_only_a_command_that_could_apply_is_kept_as_an_upload(live):
     expired = tenant.signing("reviewer", "complete", started, valid_until=now() - timedelta(1))
     for command, code in [
         (tampered(create), "bad_signature"),
-        (create.but(attachments=(other,)), "bad_attachment"),
+        (create.replace(attachments=(other,)), "bad_attachment"),
         (expired, "command_expired"),
         (tenant.signing("eve", "complete", started), "wrong_receiver"),
         (tenant.reserving(started), "malformed"),
@@ -128,7 +128,7 @@ async def test_a_command_whose_upload_was_erased_gets_its_true_refusal(live):
     await upload(live, complete)
     await tenant.accepted(tenant.signing("triage", "cancel", started))
     await tenant.by_admin("erase", handoff=started.id, reason="Asked to")
-    await live.signal(complete.but(attachments=()))
+    await live.signal(complete.replace(attachments=()))
     (logged,) = await eventually(lambda: tenant.refusals(started.id))
     assert (logged.outcome.refusal.code, logged.authentic) == ("stale_version", True)
 
@@ -138,4 +138,4 @@ async def test_a_repeat_uploads_nothing_and_is_still_answered_as_a_repeat(live):
     await live.do(first)
     assert (await upload(live, again)).json()["outcomes"][0]["repeat"]
     assert await waiting(live.tenant) == []
-    assert (await live.post(again.but(attachments=()))).json()["outcomes"][0]["repeat"]
+    assert (await live.post(again.replace(attachments=()))).json()["outcomes"][0]["repeat"]

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...api.responses import problem, reply_no
 from ...core.authority.refusals import Code, refuse
-from ...core.base.hosts import LOOPBACK_HOSTS
+from ...core.base.ids import LOOPBACK_HOSTS
 from ..codec import CODEC
 
 _API_PATHS = ("/v1/", "/healthz", "/readyz", "/openapi.json")

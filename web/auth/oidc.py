@@ -18,7 +18,7 @@ from joserfc.jws import JWSRegistry
 
 from ...client._transport.connection import http_client
 from ...core.authority.refusals import Code, Refused, refuse
-from ...core.base.hosts import LOOPBACK_HOSTS
+from ...core.base.ids import LOOPBACK_HOSTS
 from ...core.base.model import Frozen, Reply
 from ...core.base.text import quoted
 from ...core.protocol.logins import login_of, name_from

@@ -17,7 +17,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.lenient import whole_number
 from ...core.base.model import Location, cause_of
 from ...core.base.text import quoted
-from ...core.base.times import stamp
+from ...core.base.times import to_iso
 from ...core.protocol.packet import Packet
 from ..forms import FieldError, Form, begins_like_json, errors_at, unix_newlines
 from ..rendering import pretty
@@ -62,19 +62,19 @@ def to_field_error(error: InvalidInput) -> FieldError:
 def packet_fields(packet: Packet, context: object) -> Form:
     form = Form({name: getattr(packet, name) or "" for name in _TEXTS if name != "deadline"})
     form |= {name: "\n".join(map(_on_one_line, getattr(packet, name))) for name in _LISTS}
-    form["deadline"] = stamp(packet.deadline) if packet.deadline else ""
+    form["deadline"] = to_iso(packet.deadline) if packet.deadline else ""
     form["context"] = "" if context is None else pretty(context)
     form["parent"] = packet.parent.id
-    form |= authority_fields(packet.authority, stamp(packet.authority.expires))
+    form |= authority_fields(packet.authority, to_iso(packet.authority.expires))
     return form
 
 
 def default_fields(held: Scope) -> dict[str, str]:
     """Return narrow default fields: one capability, with no money, data or recipients."""
     bare = {"data": (), "recipients": (), "max_amount": None}
-    allow = [rule.but(capabilities=rule.capabilities[-1:], **bare) for rule in held.allow[:1]]
+    allow = [rule.replace(capabilities=rule.capabilities[-1:], **bare) for rule in held.allow[:1]]
     counters = Budget.of({name: min(count, 10) for name, count in held.counters.items()})
-    return authority_fields(held.but(allow=allow, budget=counters, depth=0), "1h")
+    return authority_fields(held.replace(allow=allow, budget=counters, depth=0), "1h")
 
 
 def changed_keys(form: Form, original: Form) -> set[str]:

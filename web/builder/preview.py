@@ -10,13 +10,13 @@ from ...client._transport.signer import now
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority import AuthorityDraft, Facet, compare
 from ...core.authority.refusals import Code, Refusal, Refused, refuse
-from ...core.authority.side_by_side import Entry, Row, refused_below, side_by_side
+from ...core.authority.side_by_side import Entry, Row, refused_examples, side_by_side
 from ...core.authority.templates import Template, TemplateUse, require_within_template
 from ...core.base.encoding import canonical, digest
 from ...core.base.errors import InvalidInput
 from ...core.base.model import GROUP, group_in, valid_handoff_id, valid_label
 from ...core.base.text import nearest
-from ...core.base.times import span
+from ...core.base.times import format_duration
 from ...core.crypto.attachments import Attachment
 from ...core.policy import Ruling, judge
 from ...core.protocol.batch import Batch
@@ -24,8 +24,8 @@ from ...core.protocol.commands import Proposal
 from ...core.protocol.packet import Packet
 from ...core.rules.handoffs import require_part, require_state
 from ...core.rules.loading import holding_of
-from ...core.terms.budgets import amounts_of, difference, require_room
-from ...core.terms.chains import Holding
+from ...core.terms.budgets import amounts_of, difference, require_budget
+from ...core.terms.chains import Delegation
 from ...core.views.changes import Change
 from ...core.views.replies import Status
 from ...ledger import read
@@ -47,7 +47,7 @@ _PAGING = Paging(200, None)
 
 @dataclass(frozen=True)
 class Choices:
-    parents: dict[str, Holding]
+    parents: dict[str, Delegation]
     """The grants that the person holds or is responsible for. In a revision, only its parent."""
     templates: dict[str, Template]
     """Keyed by name and version, so that a newer version never replaces the previewed one."""
@@ -58,7 +58,7 @@ class Choices:
 @dataclass(frozen=True)
 class Plan:
     batch: Batch
-    parent: Holding
+    parent: Delegation
     revised: Status | None
 
     @property
@@ -80,7 +80,7 @@ class Plan:
         durations = self.proposal.durations.plain() if self.proposal.durations else {}
         times = {"expires": self.packet.authority.expires, "deadline": self.packet.due}
         return {
-            name: f"{span(seconds)} after you sign"
+            name: f"{format_duration(seconds)} after you sign"
             for name, seconds in durations.items()
             if times[name] < self.parent.authority.expires
         }
@@ -114,7 +114,7 @@ async def make_plan(req: RequestContext, form: Form) -> Plan:
         raise FieldError("parent", "Choose a sender whose grant is still live.")
 
     async def create(client: Client) -> None:
-        terms = _draft(form, choices).but(sender=parent.holder, parent=parent.id).fields()
+        terms = _draft(form, choices).replace(sender=parent.holder, parent=parent.id).fields()
         await client.delegate(to=terms.pop("receiver"), key=valid_label(form["key"]), **terms)
 
     async def revise(client: Client) -> None:
@@ -163,8 +163,8 @@ def evaluate_plan(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
         "previewed": _preview_digest(plan, decision),
         "objection": objection,
         "ruling": decision,
-        "sides": [it._replace(standing="exceeded") if it.facet in short else it for it in sides],
-        "examples": refused_below(held, packet.authority, now()),
+        "sides": [it._replace(relation="exceeded") if it.facet in short else it for it in sides],
+        "examples": refused_examples(held, packet.authority, now()),
         "changes": _changes(db, reader, plan),
     }
 
@@ -175,7 +175,7 @@ def _changes(db: Connection, reader: Reader, plan: Plan) -> list[Change]:
     packets, words = (plan.revised.packet, plan.packet), plan.relative_times
     times = {"authority.expires": words.get("expires"), "deadline": words.get("deadline")}
     return [
-        it.but(added=(times[it.key],)) if times.get(it.key) else it
+        it.replace(added=(times[it.key],)) if times.get(it.key) else it
         for it in load_changes(db, reader, plan.revised.id, packets, plan.attachments)
     ]
 
@@ -209,7 +209,7 @@ def _predict_refusal(db: Connection, reader: Reader, plan: Plan) -> Refusal | No
     held = amounts_of(plan.revised.packet.authority.budget) if plan.revised else {}
     more = difference(amounts_of(packet.authority.budget), held)
     try:
-        require_room(parent, Stored(db, reader.tenant).balances(parent.id), more)
+        require_budget(parent, Stored(db, reader.tenant).balances(parent.id), more)
     except Refused as error:
         return error.refusal
     return None
@@ -232,7 +232,7 @@ def _draft(form: Form, choices: Choices, **kept: object) -> PacketDraft:
 
 
 async def _is_within(
-    client: Client, use: TemplateUse, rules: AuthorityDraft, parent: Holding
+    client: Client, use: TemplateUse, rules: AuthorityDraft, parent: Delegation
 ) -> bool:
     template = next(
         (it for it in await client.templates(use.name) if it.digest == use.digest), None

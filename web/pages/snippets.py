@@ -8,7 +8,7 @@ import shlex
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ...core.base.times import span
+from ...core.base.times import format_duration
 from ...core.protocol.packet import A_DAY
 from ...core.state.handoff import Handoff
 
@@ -75,14 +75,16 @@ def _terms(handoff: Handoff) -> dict[str, Any]:
     packet = handoff.packet
 
     def duration_until(until: datetime) -> str:
-        return span(60 * max(round((until - handoff.proposed_at).total_seconds() / 60), 1))
+        return format_duration(
+            60 * max(round((until - handoff.proposed_at).total_seconds() / 60), 1)
+        )
 
     authority = packet.authority.plain() | {"expires": duration_until(packet.authority.expires)}
     copied = {name: value for name, value in packet.plain().items() if name in _COPIED_TERMS}
     if packet.output_schema:
         copied["output_schema"] = json.loads(packet.output_schema)
     if packet.verify_within != A_DAY:
-        copied["verify_within"] = span(packet.verify_within)
+        copied["verify_within"] = format_duration(packet.verify_within)
     if packet.deadline:
         copied["deadline"] = duration_until(packet.deadline)
     return {"to": packet.receiver, "goal": packet.goal, **copied, "authority": authority}

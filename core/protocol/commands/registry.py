@@ -210,7 +210,7 @@ class SetDestination(Command):
         return (self.target,)
 
     def require_fitting(self, content: JsonValue) -> None:
-        Target.of(content).require_fit_for(self.destination.kind)
+        Target.of(content).require_valid_for(self.destination.kind)
 
 
 class RemoveDestination(Command):

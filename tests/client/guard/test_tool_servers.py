@@ -77,7 +77,7 @@ async def test_a_tool_server_refuses_whoever_cannot_prove_holding_the_key(live):
             (proof(signers["triage"]), "no_grant"),
             (proof(Signer(live.tenant.name, "reviewer", PrivateKey.generate())), "unknown_signer"),
             (
-                Envelope.model_validate_json(task.prove("eve")).but(signatures=borrowed).text(),
+                Envelope.model_validate_json(task.prove("eve")).replace(signatures=borrowed).text(),
                 "bad_signature",
             ),
             (proof(signers["reviewer"], claim=status.digest), "stale_claim"),

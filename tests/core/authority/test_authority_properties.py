@@ -84,7 +84,7 @@ def widest_actions(signed_child):
 def _widest_actions(child):
     names = [*NAMES, "z", "a.z", "a.b.z"]
     for rule in child.allow:
-        alone = child.but(allow=(rule.but(capabilities=("*",), arguments={}),), deny=())
+        alone = child.replace(allow=(rule.replace(capabilities=("*",), arguments={}),), deny=())
         universe = {"resources": RESOURCES, "data": names, "recipients": RECIPIENTS}
         touched = {
             facet: tuple(
@@ -157,5 +157,5 @@ def test_the_same_holds_for_every_pattern_under_every_two(facet, values):
 @given(pairs())
 def test_an_authority_lies_within_itself_and_has_one_signed_form(pair):
     parent, _ = pair
-    assert not compare(parent, parent.but(depth=0))
+    assert not compare(parent, parent.replace(depth=0))
     assert Authority.of(parse_json(parent.canonical())).canonical() == parent.canonical()

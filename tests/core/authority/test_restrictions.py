@@ -106,7 +106,7 @@ async def test_the_service_refuses_such_a_limit_from_a_client_that_makes_no_draf
     terms = {"holder": "eve", "authority": Authority.of(signed)}
     await tenant.refused(tenant.signers["admin"].command("grant", terms=terms), "malformed")
     create = batch_of(tenant.creating(key="k")).first
-    packet = create.packet.but(authority=Authority.of(signed))
+    packet = create.packet.replace(authority=Authority.of(signed))
     again = tenant.signers["triage"].command(
         "create", key="k", handoff=create.handoff, packet=packet
     )

@@ -3,7 +3,7 @@ import pytest
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.authority import AuthorityDraft
 from handoff_workbench.core.authority.check import permits
-from handoff_workbench.core.authority.side_by_side import refused_below, side_by_side
+from handoff_workbench.core.authority.side_by_side import refused_examples, side_by_side
 
 NOW = now()
 READ = {"capabilities": "read", "resources": "shop://acme/**"}
@@ -38,13 +38,13 @@ HELD = {"allow": [READ, PAY], "budget": {"money": "9 USD"}, "expires": "2h", "de
         ({"budget": {"money": "10 USD"}, "expires": "3h"}, "exceeded", ["budget", "expires"]),
     ],
 )
-def test_each_facet_is_narrowed_equal_or_exceeded(changes, standing, facets):
+def test_each_facet_is_narrowed_equal_or_exceeded(changes, relation, facets):
     parent, child = (AuthorityDraft.of(it).at(NOW) for it in (HELD, HELD | {"depth": 0} | changes))
     differing = {
-        it.facet: it.standing for it in side_by_side(parent, child) if it.standing != "equal"
+        it.facet: it.relation for it in side_by_side(parent, child) if it.relation != "equal"
     }
-    assert differing == dict.fromkeys(facets, standing) | {"depth": "narrowed"}
-    for action, _ in refused_below(parent, child, NOW):
+    assert differing == dict.fromkeys(facets, relation) | {"depth": "narrowed"}
+    for action, _ in refused_examples(parent, child, NOW):
         assert (permits(parent, action), permits(child, action)) == (True, False)
 
 
@@ -54,4 +54,4 @@ def test_a_condition_on_part_of_a_pattern_narrows_the_arguments():
         {"capabilities": "repo.read", "arguments": PAY["arguments"]},
     )
     parent, child = (AuthorityDraft.of(HELD | {"allow": it}).at(NOW) for it in rules)
-    assert {it.facet: it.standing for it in side_by_side(parent, child)}["arguments"] == "narrowed"
+    assert {it.facet: it.relation for it in side_by_side(parent, child)}["arguments"] == "narrowed"

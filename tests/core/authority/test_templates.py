@@ -103,7 +103,7 @@ async def test_the_service_holds_a_packet_to_the_template_that_it_names(tenant):
     await tenant.refused(
         tenant.signers["admin"].command("set_template", template=REVIEW), "stale_version"
     )
-    await tenant.refused(creating(REVIEW.but(description="Not the signed one")), "not_found")
+    await tenant.refused(creating(REVIEW.replace(description="Not the signed one")), "not_found")
     for wider in (
         {"allow": everything},
         {"budget": {"calls": 41}},
@@ -114,5 +114,5 @@ async def test_the_service_holds_a_packet_to_the_template_that_it_names(tenant):
             "than the template review"
             in (await tenant.refused(creating(**wider), "exceeds_authority")).detail
         )
-    await tenant.by_admin("set_template", template=REVIEW.but(version=2))
+    await tenant.by_admin("set_template", template=REVIEW.replace(version=2))
     assert (await tenant.accepted(creating(expires="1h"))).packet.template.version == 1

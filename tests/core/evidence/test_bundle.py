@@ -31,7 +31,7 @@ def changed_copies(text, dice):
 
 def resealed(bundle, handoff, entries):
     """What a dishonest service can do: it holds the key that seals."""
-    return sealed(bundle.but(entries=tuple(entries)), handoff.tenant, SERVICE.key, now())
+    return sealed(bundle.replace(entries=tuple(entries)), handoff.tenant, SERVICE.key, now())
 
 
 @pytest.mark.parametrize("state", ["created", "rejected", "started", "denied", "verified"])
@@ -65,7 +65,7 @@ async def test_dropping_repeating_or_swapping_entries_fails_the_check(tenant):
     ]
     for variant in variants:
         with pytest.raises(NotVerified):
-            check_bundle(bundle.but(entries=tuple(variant)), tenant.trust)
+            check_bundle(bundle.replace(entries=tuple(variant)), tenant.trust)
 
 
 async def test_a_respelling_of_a_signed_value_fails_the_check(tenant):
@@ -78,7 +78,7 @@ async def test_keys_inside_a_bundle_never_vouch_for_themselves(tenant):
     bundle = await tenant.bundle(await tenant.reach("verified"))
     ours, other = tenant.trust, PrivateKey.generate().public
     for trust, words in [
-        (Trust.from_keys(ours.tenant, ours.service.but(key=other), ours.founder_key), "seal"),
+        (Trust.from_keys(ours.tenant, ours.service.replace(key=other), ours.founder_key), "seal"),
         (Trust.from_keys(ours.tenant, ours.service, other), "first admin"),
         (Trust.from_keys("other", ours.service, ours.founder_key), "tenant"),
     ]:
@@ -99,8 +99,8 @@ async def test_the_service_cannot_forge_an_approval(tenant, forger, words):
     envelope = tenant.signing(signer, "approve", created).envelope
     digest = Submission.of(envelope, None).digest
     approved, offered = bundle.entries[-1].events
-    approved = approved.but(actor=signer.name, command=digest)
-    events = (approved, offered.but(command=digest, previous=approved.hash))
+    approved = approved.replace(actor=signer.name, command=digest)
+    events = (approved, offered.replace(command=digest, previous=approved.hash))
     forged = [*bundle.entries[:-1], Entry(command=envelope, events=events)]
     with pytest.raises(NotVerified, match=words):
         check_bundle(resealed(bundle, created, forged), tenant.trust)
@@ -111,10 +111,10 @@ async def test_the_service_cannot_change_what_a_sender_signed(tenant):
     bundle = await tenant.bundle(handoff)
     *others, entry = bundle.entries
     (event,) = entry.events
-    changed = event.but(fact=event.fact.but(packet=handoff.packet.but(receiver="omar")))
+    changed = event.replace(fact=event.fact.replace(packet=handoff.packet.replace(receiver="omar")))
     with pytest.raises(NotVerified, match="not the ones that the rules give"):
         check_bundle(
-            resealed(bundle, handoff, [*others, entry.but(events=(changed,))]), tenant.trust
+            resealed(bundle, handoff, [*others, entry.replace(events=(changed,))]), tenant.trust
         )
 
 
@@ -124,7 +124,7 @@ async def test_the_service_cannot_expire_a_handoff_early(tenant):
     bundle = await tenant.bundle(await tenant.tick(handoff))
     assert check_bundle(bundle, tenant.trust).handoff.state == "expired"
     *others, last = bundle.entries
-    early = last.but(events=(last.events[0].but(at=now()),))
+    early = last.replace(events=(last.events[0].replace(at=now()),))
     with pytest.raises(NotVerified, match="expired"):
         check_bundle(resealed(bundle, handoff, [*others, early]), tenant.trust)
 
@@ -138,8 +138,8 @@ async def test_a_receipt_must_say_what_the_events_say(tenant):
         "triage",
         handoff.head,
     )
-    lie = sign(PayloadType.RECEIPT, receipt.but(verifier="pia"), SERVICE.key)
-    wrongs = [(bundle.but(receipts=it), bundle.entries) for it in ({handoff.id: lie}, {})]
+    lie = sign(PayloadType.RECEIPT, receipt.replace(verifier="pia"), SERVICE.key)
+    wrongs = [(bundle.replace(receipts=it), bundle.entries) for it in ({handoff.id: lie}, {})]
     for wrong, entries in (*wrongs, (bundle, bundle.entries[:-1])):
         with pytest.raises(NotVerified, match="the receipt"):
             check_bundle(resealed(wrong, handoff, entries), tenant.trust)

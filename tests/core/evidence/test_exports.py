@@ -59,7 +59,7 @@ async def test_a_forged_approval_is_caught(tenant):
     forged = tenant.signing(tenant.stranger("omar"), "approve", created).envelope
     await fails(tenant, signed_instead(bundle, "approved", forged), r"check 2 \(enrolments\)")
     *others, approval = bundle.entries
-    unsigned = bundle.but(entries=(*others, approval.but(command=None)))
+    unsigned = bundle.replace(entries=(*others, approval.replace(command=None)))
     await fails(tenant, unsigned, r"check 4 \(approvals\)")
 
 
@@ -88,7 +88,7 @@ async def test_hiding_a_childs_spending_from_the_receipt_or_from_the_events_is_c
         "trees": (top.id,),
         "receipts": {top.id: bundle.receipts[top.id]},
     }
-    await fails(tenant, childless.but(**only_top), "its children")
+    await fails(tenant, childless.replace(**only_top), "its children")
 
 
 async def test_an_event_that_is_dropped_or_that_the_log_does_not_have_is_caught(tenant):
@@ -96,9 +96,9 @@ async def test_an_event_that_is_dropped_or_that_the_log_does_not_have_is_caught(
     bundle = await tenant.export(handoff)
     await fails(tenant, without(bundle, lambda event: event.fact.type == "accepted"), "check 5")
     *others, last = bundle.entries
-    later = last.but(events=(last.events[0].but(at=now() + timedelta(seconds=9)),))
-    await fails(tenant, bundle.but(entries=(*others, later)), r"check 10 \(log\)")
-    await fails(tenant, bundle.but(attachments=(Attachment.salted("planted"),)), "check 11")
+    later = last.replace(events=(last.events[0].replace(at=now() + timedelta(seconds=9)),))
+    await fails(tenant, bundle.replace(entries=(*others, later)), r"check 10 \(log\)")
+    await fails(tenant, bundle.replace(attachments=(Attachment.salted("planted"),)), "check 11")
 
 
 def mutated(value, dice):

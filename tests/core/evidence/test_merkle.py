@@ -80,7 +80,7 @@ def test_a_checkpoint_needs_both_signatures_and_ignores_a_witnesss():
     witnessed = NOTE + "\u2014 witness.example AAAAAAAAAAAA\n"
     assert open_checkpoint(witnessed, ORIGIN, [SERVICE.public]) == Checkpoint(ORIGIN, 7, bytes(32))
     *text, plain, composite = NOTE.splitlines(keepends=True)
-    stranger = SERVICE.public.but(log_key=PrivateKey.generate("Ed25519").public)
+    stranger = SERVICE.public.replace(log_key=PrivateKey.generate("Ed25519").public)
     for note, origin, keys in [
         ("".join([*text, plain]), ORIGIN, SERVICE.public),
         ("".join([*text, composite]), ORIGIN, SERVICE.public),

@@ -124,8 +124,8 @@ def tampered(entries, dice):
             del entries[at + 1 :]
         case "event":
             first, *rest = entries[at].events
-            moved = first.but(at=first.at + timedelta(days=dice.choice([-2, 2])))
-            entries[at] = entries[at].but(events=(moved, *rest))
+            moved = first.replace(at=first.at + timedelta(days=dice.choice([-2, 2])))
+            entries[at] = entries[at].replace(events=(moved, *rest))
     return tuple(entries)
 
 
@@ -138,7 +138,7 @@ async def test_resuming_agrees_with_the_whole_check_on_true_and_tampered_records
         await happen(tenant, grant, handoffs, dice)
         bundle = await party.agrees_with_the_ledger_on(dice.choice([grant, *handoffs[-3:]]))
         earlier.append(bundle)
-        changed = bundle.but(entries=tampered(bundle.entries, dice))
+        changed = bundle.replace(entries=tampered(bundle.entries, dice))
         # A dishonest service can seal it anew; one restored from a backup sends an older record.
         other = dice.choice([changed, *[await tenant.sealed(changed)] * 2, dice.choice(earlier)])
         failures += isinstance(party.agrees_on(other), str)
@@ -194,12 +194,12 @@ async def test_the_service_cannot_misname_the_prefix_or_forge_what_follows_it(te
     (signature,) = entry.command.signatures
     other = tenant.signers["ana"].command("renew", grant=grant.id, expires=now()).envelope
     swapped = Signature(keyid=signature.keyid, sig=other.signatures[0].sig)
-    forged = entry.but(command=entry.command.but(signatures=(swapped,)))
+    forged = entry.replace(command=entry.command.replace(signatures=(swapped,)))
     for wrong, words in (
-        (sent.but(after="0" * 16), "has not checked"),
-        (sent.but(after=None), "first admin"),
-        (sent.but(entries=()), "not what was sealed"),
-        (sent.but(entries=(forged,)), "signatures"),
+        (sent.replace(after="0" * 16), "has not checked"),
+        (sent.replace(after=None), "first admin"),
+        (sent.replace(entries=()), "not what was sealed"),
+        (sent.replace(entries=(forged,)), "signatures"),
     ):
         with pytest.raises(NotVerified, match=words):
             party.check(wrong)

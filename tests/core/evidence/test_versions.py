@@ -40,9 +40,9 @@ def replay_the_record():
 
 
 def naming(rules, entry):
-    events = [entry.events[0].but(rules=rules)]
-    events += (each.but(rules=rules, previous=events[-1].hash) for each in entry.events[1:])
-    return entry.but(events=tuple(events))
+    events = [entry.events[0].replace(rules=rules)]
+    events += (each.replace(rules=rules, previous=events[-1].hash) for each in entry.events[1:])
+    return entry.replace(events=tuple(events))
 
 
 def test_what_only_version_1_accepted_still_replays():
@@ -78,9 +78,11 @@ async def test_a_signers_reason_is_not_the_services_to_reword(tenant):
     bundle = await tenant.bundle(await tenant.reach("denied"))
     *others, last = bundle.entries
     (denied,) = last.events
-    reworded = last.but(events=(denied.but(fact=denied.fact.but(reason="It is a fraud")),))
+    reworded = last.replace(
+        events=(denied.replace(fact=denied.fact.replace(reason="It is a fraud")),)
+    )
     with pytest.raises(NotVerified, match="not the ones that the rules give"):
-        check_record(await tenant.sealed(bundle.but(entries=(*others, reworded))), tenant.trust)
+        check_record(await tenant.sealed(bundle.replace(entries=(*others, reworded))), tenant.trust)
 
 
 async def test_a_service_cannot_decide_a_command_under_older_rules_than_it_names(tenant):
@@ -97,7 +99,7 @@ async def test_a_command_that_names_no_version_gets_the_current_one_and_no_way_b
     )
     *others, last = bundle.entries
     assert {event.rules for event in last.events} == {versions.CURRENT}
-    older = await tenant.sealed(bundle.but(entries=(*others, naming(1, last))))
+    older = await tenant.sealed(bundle.replace(entries=(*others, naming(1, last))))
     with pytest.raises(NotVerified, match="goes back from version 2"):
         check_record(older, tenant.trust)
 

@@ -126,8 +126,8 @@ async def test_a_mistyped_label_or_a_secret_in_the_terms_is_an_error(tenant):
 async def test_the_service_refuses_a_data_class_outside_the_authority(tenant):
     seen = await tenant.reach("created", context={"payroll": 1})
     terms = tenant.terms(seen.packet.work, context={"payroll": 1})
-    unfiltered = terms.packet.filtering.but(labels={"payroll": ItemLabel(data="salaries")})
-    sent = {"packet": terms.packet.but(filtering=unfiltered), "attachments": terms.attachments}
+    unfiltered = terms.packet.filtering.replace(labels={"payroll": ItemLabel(data="salaries")})
+    sent = {"packet": terms.packet.replace(filtering=unfiltered), "attachments": terms.attachments}
     await tenant.refused(tenant.signing("triage", "revise", seen, **sent), "exceeds_authority")
 
 

@@ -5,7 +5,7 @@ import pytest
 from handoff_workbench.core.authority.model import Scope
 from handoff_workbench.core.base.encoding import canonical, parse_json
 from handoff_workbench.core.redaction.call_secrets import secrets_in
-from handoff_workbench.core.redaction.filter import MARKER, leaks_in, redacted, without
+from handoff_workbench.core.redaction.filter import MARKER, find_leaks, redact_known, redacted
 from handoff_workbench.core.terms.context import filter_context
 
 from .test_leaks import filtered
@@ -22,13 +22,15 @@ class Searched(str):
 def test_many_known_secrets_are_found_without_a_search_for_each():
     known = [f"Vq7-{n:04}-hTx" + "z" * (n % 3) for n in range(500)]
     text = Searched(f"sent {known[7]} and {known[499]}, not Vq7-9999-hTx; then {known[0]}")
-    assert without(text, known) == f"sent {MARKER} and {MARKER}, not Vq7-9999-hTx; then {MARKER}"
+    assert (
+        redact_known(text, known) == f"sent {MARKER} and {MARKER}, not Vq7-9999-hTx; then {MARKER}"
+    )
     assert text.searches == 0
 
 
 def test_a_whole_float_is_filtered_as_the_service_will_read_it():
     kept = filtered({"user": {"name": "ana", "pin": 1234.0}})
-    assert leaks_in(parse_json(canonical(kept)))[1] == []
+    assert find_leaks(parse_json(canonical(kept)))[1] == []
     assert kept == {"user": {"name": "ana", "pin": MARKER}}
 
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from handoff_workbench.benchmarks.leak_samples import WRAPPINGS, samples, survives
 from handoff_workbench.core.redaction.filter import (
     MARKER,
-    leaks_in,
+    find_leaks,
+    redact_and_report,
+    redact_known,
     redacted,
     secret_in,
-    sifted,
-    without,
 )
 
 KEY, WORD, THOUGHT = "q7Lm2Xv9Rt4Kp8Zs1Wd6Yb3N", "maplefalcon", 'I\'d {quietly} say "so" (twice'
@@ -24,7 +24,7 @@ UUID = "3f2b8c1e-9a4d-4e7b-8c2f-1d5e6a7b9c0d"
 
 
 def filtered(value):
-    return sifted(value, reasoning=True)[0]
+    return redact_and_report(value, reasoning=True)[0]
 
 
 def filled(template, text):
@@ -274,8 +274,8 @@ def test_reasoning_with_only_one_of_its_tags_is_withheld():
 )
 def test_a_known_secret_is_found_in_any_spelling(written):
     secret = 'Maple/"fälcon" & otter'
-    assert MARKER in without(written(secret), [secret])
-    assert without(written("something else"), [secret]) == written("something else")
+    assert MARKER in redact_known(written(secret), [secret])
+    assert redact_known(written("something else"), [secret]) == written("something else")
 
 
 def test_redacting_takes_out_known_and_recognised_secrets():
@@ -303,4 +303,4 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_what_the_filter_gives_passes_the_services_check_and_the_filter_again(value):
     kept = filtered(value)
-    assert (leaks_in(kept)[1], filtered(kept)) == ([], kept)
+    assert (find_leaks(kept)[1], filtered(kept)) == ([], kept)
