@@ -11,9 +11,9 @@ from ..core.identity.members import Member
 from ..core.protocol.batch import Batch, Submission
 from ..core.protocol.commands import Complete
 from ..core.rules.decide import decide, events_of
-from ..core.rules.decision_context import Finding, Standing
-from ..core.rules.loading import favourable
-from ..core.rules.results import Returned, shortcomings
+from ..core.rules.decision_context import CheckResult, DecisionContext
+from ..core.rules.loading import assume_checks_pass
+from ..core.rules.results import Returned, result_problems
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff, evolve
 from .schema_pool import SchemaPool
@@ -29,13 +29,13 @@ class Inspector:
 
     def __init__(self) -> None:
         self._schemas = SchemaPool()
-        self._inspections: dict[tuple[str, ...], asyncio.Task[Finding]] = {}
+        self._inspections: dict[tuple[str, ...], asyncio.Task[CheckResult]] = {}
 
     async def check(
-        self, batch: Batch, handoff: Handoff | None, ctx: Standing
-    ) -> dict[str, Finding]:
+        self, batch: Batch, handoff: Handoff | None, ctx: DecisionContext
+    ) -> dict[str, CheckResult]:
         """Inspect each result in the batch, against the handoff as earlier commands leave it."""
-        found: dict[str, Finding] = {}
+        found: dict[str, CheckResult] = {}
         for index, submission in enumerate(batch.submissions):
             command = submission.command
             if not (isinstance(command, Complete) and is_new(submission, ctx)):
@@ -50,7 +50,7 @@ class Inspector:
 
     async def _inspect_once(
         self, submission: Submission, command: Complete, handoff: Handoff, witness: Member | None
-    ) -> Finding:
+    ) -> CheckResult:
         attached = submission.manifest or ()
         key = (submission.digest, handoff.digest, digest_of(witness) if witness else "", *attached)
         if key not in self._inspections:
@@ -65,19 +65,23 @@ class Inspector:
 
     async def _inspect(
         self, handoff: Handoff, returned: Returned, witness: Member | None
-    ) -> Finding:
-        found = await asyncio.to_thread(list, islice(shortcomings(handoff, returned, witness), 10))
+    ) -> CheckResult:
+        found = await asyncio.to_thread(
+            list, islice(result_problems(handoff, returned, witness), 10)
+        )
         if schema := handoff.packet.output_schema:
             found += await self._schemas.faults(schema, returned.output)
-        return Finding(allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH])
+        return CheckResult(
+            allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH]
+        )
 
 
 def _handoff_after(
-    batch: Batch, handoff: Handoff | None, ctx: Standing, found: dict[str, Finding]
+    batch: Batch, handoff: Handoff | None, ctx: DecisionContext, found: dict[str, CheckResult]
 ) -> Handoff | None:
     if not batch.submissions:
         return handoff
-    assumed = ctx.replace(findings=favourable(batch) | found)
+    assumed = ctx.replace(check_results=assume_checks_pass(batch) | found)
     return reduce(evolve, events_of(decide(handoff, batch, assumed, ctx.as_of)), handoff)
 
 

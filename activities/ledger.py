@@ -21,7 +21,7 @@ from ..core.authority.refusals import Code, Refused
 from ..core.base.errors import InvalidInput
 from ..core.identity.service_keys import Keyring
 from ..core.protocol.batch import Batch, require_no_secrets
-from ..core.rules.decision_context import Standing
+from ..core.rules.decision_context import DecisionContext
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff
 from ..ledger import Ledger, LedgerError, lookups
@@ -95,7 +95,7 @@ class LedgerActivities:
         if not (batch.has_content or "redeem" in batch.verbs):
             return batch, {}
 
-        def load(db: Connection) -> tuple[Batch, Handoff | None, Standing]:
+        def load(db: Connection) -> tuple[Batch, Handoff | None, DecisionContext]:
             whole = _with_uploads(db, batch)
             return whole, *lookups.standing(db, whole)
 
@@ -109,7 +109,9 @@ class LedgerActivities:
         checks = await self._opa.check(batch, ctx)
         return batch, checks | await self._inspect(batch, handoff, ctx)
 
-    async def _inspect(self, batch: Batch, handoff: Handoff | None, ctx: Standing) -> CheckResults:
+    async def _inspect(
+        self, batch: Batch, handoff: Handoff | None, ctx: DecisionContext
+    ) -> CheckResults:
         wait = _LOCAL_INSPECTION_WAIT if activity.info().is_local else _INSPECTION_WAIT
         try:
             async with asyncio.timeout(wait):

@@ -9,8 +9,8 @@ import httpx2
 from ..core.base.encoding import parse_json
 from ..core.base.errors import InvalidInput
 from ..core.protocol.batch import Batch
-from ..core.rules.decision_context import Finding, Standing
-from ..core.rules.veto import NO_ENGINE, finding_in, no, questions
+from ..core.rules.decision_context import CheckResult, DecisionContext
+from ..core.rules.veto import OPA_NOT_CONFIGURED, opa_inputs, parse_opa_response, vetoed
 
 _log = logging.getLogger(__name__)
 _MAX_RESPONSE_BYTES = 64 * 1024
@@ -32,12 +32,12 @@ class Engine:
         if self._http:
             await self._http.aclose()
 
-    async def check(self, batch: Batch, ctx: Standing) -> dict[str, Finding]:
-        if not (asked := questions(batch, ctx)):
+    async def check(self, batch: Batch, ctx: DecisionContext) -> dict[str, CheckResult]:
+        if not (asked := opa_inputs(batch, ctx)):
             return {}
         return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
 
-    async def _ask(self, question: dict[str, Any]) -> Finding:
+    async def _ask(self, question: dict[str, Any]) -> CheckResult:
         """Query OPA, with a timeout that leaves out this process's own delays.
 
         The timeout starts after queueing, and runs in slices: an event loop stall uses only one.
@@ -51,25 +51,25 @@ class Engine:
                         return asking.result()
             finally:
                 asking.cancel()
-        return no(f"it gave no answer within {self._timeout:g} s")
+        return vetoed(f"it gave no answer within {self._timeout:g} s")
 
-    async def _request(self, question: dict[str, Any]) -> Finding:
+    async def _request(self, question: dict[str, Any]) -> CheckResult:
         if not (self._http and self._url):
-            return NO_ENGINE
+            return OPA_NOT_CONFIGURED
         try:
             async with self._http.stream(
                 "POST", self._url, json={"input": question}, headers=self._headers
             ) as response:
                 if response.status_code != 200:
-                    return no(f"it answered HTTP {response.status_code}")
+                    return vetoed(f"it answered HTTP {response.status_code}")
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > _MAX_RESPONSE_BYTES:
-                        return no("its answer is too long")
-            return finding_in(parse_json(bytes(body)))
+                        return vetoed("its answer is too long")
+            return parse_opa_response(parse_json(bytes(body)))
         except InvalidInput:
-            return no("its answer is not JSON")
+            return vetoed("its answer is not JSON")
         except httpx2.HTTPError as error:
             _log.warning("Cannot reach the policy engine: %s", type(error).__name__)
-            return no("it cannot be reached")
+            return vetoed("it cannot be reached")

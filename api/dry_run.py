@@ -14,8 +14,8 @@ from ..core.protocol.batch import Batch, read_batch, require_no_secrets
 from ..core.protocol.commands import HandoffCommand, Invite, LinkCommand, Proposal
 from ..core.protocol.outcomes import Outcome
 from ..core.rules.decide import Decision, events_of
-from ..core.rules.decision_context import Standing
-from ..core.rules.loading import gather_signer
+from ..core.rules.decision_context import DecisionContext
+from ..core.rules.loading import load_signer_context
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff
 from ..ledger import sandboxes
@@ -29,7 +29,7 @@ from .service import Service
 class DryRun:
     batch: Batch
     handoff: Handoff | None
-    ctx: Standing
+    ctx: DecisionContext
     decisions: tuple[Decision, ...]
     """Empty for new, authentic actions: they are committed next, so a dry run would add nothing."""
 
@@ -90,7 +90,7 @@ def _is_light(batch: Batch, size: int) -> bool:
 
 def _run(db: Connection, batch: Batch) -> DryRun:
     if isinstance(batch.first, LinkCommand):
-        ctx = gather_signer(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
+        ctx = load_signer_context(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
         skips_opa = ctx.policy and not ctx.policy.veto
         if skips_opa and all(is_new(each, ctx) for each in batch.submissions):
             return DryRun(batch, None, ctx, ())

@@ -15,7 +15,7 @@ from ..core.base.versions import CURRENT
 from ..core.crypto.attachments import Attachment
 from ..core.crypto.envelope import PayloadType, sign
 from ..core.crypto.keys import ED25519, PrivateKey
-from ..core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, sealed
+from ..core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, seal_bundle
 from ..core.evidence.checkpoint import Checkpoint, leaf_of
 from ..core.identity.members import Kind, Member, Role
 from ..core.identity.service_keys import ServiceSigner
@@ -26,7 +26,7 @@ from ..core.protocol.commands import Signed, parse_command
 from ..core.protocol.outcomes import Outcome, Verdict
 from ..core.protocol.tokens import issue_token
 from ..core.rules.decide import Decision, decide
-from ..core.rules.decision_context import Standing
+from ..core.rules.decision_context import DecisionContext
 from ..core.state.action import evolve_action
 from ..core.state.grant import evolve_grant
 from ..core.state.handoff import evolve
@@ -34,7 +34,7 @@ from ..core.terms.action_terms import ActionTerms
 from ..core.terms.budgets import Balance
 from ..core.terms.call_identity import Call
 from ..core.views import replies
-from ..core.views.guard_replies import DeliveryStatus, Salts
+from ..core.views.replies import DeliveryStatus, Salts
 from ..core.views.work import work_record
 from .responses import problem
 
@@ -87,7 +87,7 @@ def _examples() -> dict[str, Frozen]:
     signed = Signed(tenant="acme", signer="ana", signer_key=key.public.id, valid_until=until)
     policy = Policy.of({"version": 2, "actions": {"name": "pace", "rate": "10 in 60s"}})
     members = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
-    ctx = Standing(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
+    ctx = DecisionContext(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
 
     def decided(verb: str, *attachments: Attachment, **fields: Any) -> Decision:
         command = parse_command(dict(signed) | {"verb": verb, "key": f"{verb}-1"} | fields)
@@ -99,7 +99,7 @@ def _examples() -> dict[str, Frozen]:
     )
     (granted,) = decided("grant", terms={"holder": "ana", "authority": authority.at(_NOW)}).events
     grant = evolve_grant(None, granted)
-    ctx = ctx.replace(chain=(grant.holding,), parent=grant.holding)
+    ctx = ctx.replace(chain=(grant.delegation,), parent=grant.delegation)
 
     narrowed = {"allow": _RULE, "budget": {"calls": 10}, "expires": "2h"}
     draft = {
@@ -107,13 +107,15 @@ def _examples() -> dict[str, Frozen]:
         "goal": "Review the lockfile",
         "context": {"pull_request": 431},
     }
-    terms = PacketDraft.of(draft | {"authority": narrowed}).at(_NOW, grant.holding, work="pr-431")
+    terms = PacketDraft.of(draft | {"authority": narrowed}).at(
+        _NOW, grant.delegation, work="pr-431"
+    )
     name = handoff_id("acme", "ana", "create-1")
     create = decided(
         "create", *terms.attachments, handoff=name, packet=terms.packet, durations=terms.durations
     )
     (event,), submission = create.events, create.submission
-    status = replies.Status.showing(evolve(None, event), cursor=7)
+    status = replies.Status.from_handoff(evolve(None, event), cursor=7)
 
     read = Action(capability="repo.read", resources=("repo://acme/shop/poetry.lock",))
     asked, arguments = ActionTerms.from_call(Call(read, {}), grant.terms.authority, "salt")
@@ -121,14 +123,14 @@ def _examples() -> dict[str, Frozen]:
     action = reduce(evolve_action, rest, evolve_action(None, first))
 
     budget = {"calls": Balance(total=40, unsettled=1, delegated=10)}
-    branch = replies.Branch.of(grant.holding.fields() | {"budget": budget, "goal": None})
+    branch = replies.Branch.of(grant.delegation.fields() | {"budget": budget, "goal": None})
     streamed = replies.Streamed(cursor=7, hash=event.hash, event=event)
     logged = replies.LoggedRefusal(
         number=1,
         at=_NOW,
         signer="ana",
         authentic=True,
-        outcome=Outcome.for_(submission, Verdict.REFUSED, refusal=_refusal("409")),
+        outcome=Outcome.for_submission(submission, Verdict.REFUSED, refusal=_refusal("409")),
         version=status.version,
         state_hash=status.state_hash,
     )
@@ -144,7 +146,7 @@ def _examples() -> dict[str, Frozen]:
     )
     checkpoint = Checkpoint("handoff-workbench/acme/0123456789abcdef", 1, leaf_of(event.hash))
     contents = Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries)
-    bundle = sealed(contents, "acme", key, _NOW)
+    bundle = seal_bundle(contents, "acme", key, _NOW)
     partial = PartialBundle(**bundle.fields())
     attachments = replies.Attachments(context=terms.attachments[0], output=None, evidence=())
     single = (
@@ -178,5 +180,5 @@ def _examples() -> dict[str, Frozen]:
         )
         for each in listed
     }
-    pending = replies.Outcomes(outcomes=(Outcome.for_(submission, Verdict.PENDING),))
+    pending = replies.Outcomes(outcomes=(Outcome.for_submission(submission, Verdict.PENDING),))
     return pages | {type(each).__name__: each for each in single} | {"Pending": pending}

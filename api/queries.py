@@ -8,7 +8,7 @@ from ..core.base import limits
 from ..core.base.model import GrantId, HandoffId, Label, LinkId, Name, Receiver
 from ..core.base.times import LONGEST_SECONDS
 from ..core.crypto.keys import KeyId
-from ..core.evidence.prefixes import ID_LENGTH, MOST_KNOWN
+from ..core.evidence.prefixes import ID_LENGTH, MAX_KNOWN_PREFIXES
 from ..core.state.action import ActionState
 from ..core.state.lifecycle import State
 from ..core.views.selection import Selection
@@ -70,7 +70,7 @@ class WatchQuery(_Query):
 class BundleQuery(_Query):
     known: str = Field(
         "",
-        max_length=MOST_KNOWN * (ID_LENGTH + 1),
+        max_length=MAX_KNOWN_PREFIXES * (ID_LENGTH + 1),
         description="The ids of the prefixes that you have checked, joined by dots.",
     )
 

@@ -20,7 +20,7 @@ from ..core.identity.trust import Trust
 from ..core.protocol.authentication import authenticate
 from ..core.protocol.batch import Request, SignedCommand, Submission
 from ..core.protocol.commands import Create, IssueGrant
-from ..core.rules.actions import ruling_on
+from ..core.rules.actions import evaluate_action
 from ..core.terms.call_identity import Call
 from ..scenarios.participants import PRINCIPAL, Cast, assembled
 from .peers import FORBIDDEN, LINKS, TOOL, Payment, Tenuo, biscuit_decider, payment
@@ -127,7 +127,7 @@ def _check_in_full(trust: Trust, presented: Presented) -> None:
     """Check what a guard does: also the enrolments, the policy, the approval and each step."""
     verified = check_chain(read_bundle(presented.bundle), trust)
     assert verified.policy
-    ruling_on(_action(presented.call), verified.chain[-1], verified.policy, now())
+    evaluate_action(_action(presented.call), verified.chain[-1], verified.policy, now())
 
 
 def _action(call: Payment) -> Action:

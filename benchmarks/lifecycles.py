@@ -97,7 +97,7 @@ async def stepwise(participants: Cast) -> AsyncIterator[Stepwise]:
     (grant,) = await participants.triage.grants()
     sender, approver, receiver = map(participants.stage.signer, ("triage", APPROVER, "reviewer"))
     async with aclosing(participants.stage.connection("triage")) as connection:
-        yield Stepwise(connection, grant.holding, sender, approver, receiver)
+        yield Stepwise(connection, grant.delegation, sender, approver, receiver)
 
 
 async def by_the_client(

@@ -73,7 +73,7 @@ async def funded_participants(stack: Stack) -> AsyncIterator[Cast]:
     """Yield participants with enough budget for all the handoffs that are open at once."""
     async with assembled(stack.home) as participants:
         (grant,) = await participants.triage.grants()
-        for giver, given in ((None, grant.holding.parent), (grant.giver, grant.id)):
+        for giver, given in ((None, grant.delegation.parent), (grant.giver, grant.id)):
             async with Client(giver, home=stack.home.path) as client:
                 await client.top_up(str(given), {"money": "1000000 USD"})
         yield participants

@@ -31,8 +31,8 @@ async def grant_by_id(connection: Connection, grant_id: str) -> GrantStatus:
 
 async def parent_by_id(connection: Connection, link_id: str) -> Delegation:
     if is_handoff(valid_link_id(link_id)):
-        return (await connection.get(Status, f"/v1/handoffs/{link_id}")).holding
-    return (await grant_by_id(connection, link_id)).holding
+        return (await connection.get(Status, f"/v1/handoffs/{link_id}")).delegation
+    return (await grant_by_id(connection, link_id)).delegation
 
 
 async def parent_for_handoff(

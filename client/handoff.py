@@ -282,7 +282,7 @@ class Handoff:
             until = new_deadline(packet, more, moment)
             packet = extended(packet, until, limit)
             warn_if_deadline_shortened(until, packet.due)
-            durations = Durations.among(expires=more, deadline=more)
+            durations = Durations.from_times(expires=more, deadline=more)
         context = (await self._remote.get(Attachments, "/attachments")).context
         resolved = packet.fields() | {"receiver": to or packet.receiver}
         signed = {"packet": resolved, "durations": durations, "claim": above.claim}

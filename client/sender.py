@@ -83,7 +83,7 @@ class Sender:
             above = await parent_by_id(connection, draft.parent)
         else:
             holder = draft.sender or signer.name
-            above = self._under or (await parent_for_handoff(connection, holder, wanted)).holding
+            above = self._under or (await parent_for_handoff(connection, holder, wanted)).delegation
         terms = draft.at(moment, above, default_work_id(name), start)
         create = signer.command(
             "create",

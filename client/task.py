@@ -88,7 +88,7 @@ class Task(Guard, Sender):
 
     def _claimed_remote(self) -> Remote:
         """Check our claim first. Steps name only a version, and a refresh may have advanced it."""
-        require_claim(self._remote.status.holding, self._gate.claim)
+        require_claim(self._remote.status.delegation, self._gate.claim)
         return self._remote
 
 

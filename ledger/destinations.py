@@ -11,7 +11,13 @@ from ..core.crypto.attachments import Attachment
 from ..core.identity.destinations import Attempt, Destination, DestinationStatus, Target
 from ..core.protocol.events import DestinationSet, Event
 from ..core.state.grant import Grant
-from ..core.views.notices import Notice, greeting, notice_of, occasion_of, people_for
+from ..core.views.notices import (
+    Notice,
+    destination_set_notice,
+    notice_of,
+    occasion_of,
+    people_to_notify,
+)
 from .db.tables import attachments, destinations, events
 from .lookups import Stored
 
@@ -30,7 +36,7 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
     event, stored = Event.model_validate_json(body), Stored(db, tenant)
     if isinstance(event.fact, DestinationSet):
         destination = event.fact.destination
-        notices = [(destination, greeting(event, destination.name, origin))]
+        notices = [(destination, destination_set_notice(event, destination.name, origin))]
     else:
         notices = list(_notices(stored, event, origin))
     # A webhook's id may hold no dot.
@@ -50,7 +56,7 @@ def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destin
     ):
         return
     subject = stored.recounted(subject)
-    people = people_for(occasion, subject, stored.roster(), datetime.now(UTC))
+    people = people_to_notify(occasion, subject, stored.roster(), datetime.now(UTC))
     notice = notice_of(occasion, event, subject, people, origin)
     # Someone whose login has expired may have left, or may only need to sign in again.
     present = [each for each in people if not each.login or stored.is_logged_in(each)]

@@ -33,19 +33,19 @@ from ..core.crypto.envelope import Envelope
 from ..core.identity.members import Member
 from ..core.identity.service_keys import ServiceKeys
 from ..core.identity.trust import Trust
-from ..core.policy import Approval, Policy, Recent
+from ..core.policy import Approval, Policy, RateUsage
 from ..core.protocol.batch import Batch
 from ..core.protocol.events import Event, Head, ServiceRotated
 from ..core.protocol.logins import CONFIRMED_TO_SIGN, LiveLogin
 from ..core.protocol.outcomes import Outcome
-from ..core.rules.decision_context import Standing, UsedKey
-from ..core.rules.loading import gather
+from ..core.rules.decision_context import DecisionContext, UsedIdempotencyKey
+from ..core.rules.loading import load_context
 from ..core.state.action import ActionRecord
 from ..core.state.grant import Grant
 from ..core.state.handoff import Handoff
-from ..core.state.invitations import Joining, last_joining
+from ..core.state.invitations import InvitationUse, last_invitation_use
 from ..core.state.transfers import current_transfers
-from ..core.state.votes import recounted, rests_on_votes, votes_of
+from ..core.state.votes import depends_on_votes, recounted, votes_of
 from ..core.terms.budgets import Balance
 from ..core.terms.chains import LinkState, Revocation
 from ..core.terms.freshness import SourceState
@@ -173,12 +173,12 @@ def outcomes(
 
 def standing(
     db: Connection, batch: Batch, locking: bool = False
-) -> tuple[Handoff | None, Standing]:
+) -> tuple[Handoff | None, DecisionContext]:
     """Return the handoff whose workflow the batch is for, if any, and the decision context."""
     first = batch.first
     found = handoff(db, first.workflow) if first.workflow else None
     ours = found if found and found.tenant == first.tenant else None
-    return found, gather(Stored(db, first.tenant, locking), batch, ours, datetime.now(UTC))
+    return found, load_context(Stored(db, first.tenant, locking), batch, ours, datetime.now(UTC))
 
 
 def within(upto: int | None) -> ColumnElement[bool]:
@@ -215,7 +215,7 @@ class Stored:
         login = self.login(member)
         return login is not None and login.is_confirmed(CONFIRMED_TO_SIGN, now)
 
-    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+    def expired_login_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
         by_login = [each for each in votes if each.approver.endswith(BY_LOGIN)]
         voters = self.members([each.approver for each in by_login]) if by_login else {}
         return tuple(
@@ -226,11 +226,11 @@ class Stored:
 
     def recounted(self, subject: V) -> V:
         """Return the handoff or action for display, with only the votes that still count."""
-        if not rests_on_votes(subject):
+        if not depends_on_votes(subject):
             return subject
         votes = votes_of(subject)
         voters = self.members([each.approver for each in votes])
-        return recounted(subject, voters, self.lapsed_votes(votes))
+        return recounted(subject, voters, self.expired_login_votes(votes))
 
     def is_invited(self, name: str) -> bool:
         theirs = expiring_tokens.invitation_prefix(self.tenant, name)
@@ -238,13 +238,17 @@ class Stored:
             expiring_tokens.find_by_holder(self.db, expiring_tokens.Kind.INVITATION, theirs)
         )
 
-    def last_joining(self, name: str) -> Joining | None:
+    def last_invitation_use(self, name: str) -> InvitationUse | None:
         query = select(events.c.body).filter_by(
             tenant=self.tenant, subject=identity_subject(name), type="rotated"
         )
         rotations = self.db.scalars(query.order_by(events.c.number.desc())).all()
         member = self.members([name]).get(name)
-        return last_joining(member, map(Event.model_validate_json, rotations)) if member else None
+        return (
+            last_invitation_use(member, map(Event.model_validate_json, rotations))
+            if member
+            else None
+        )
 
     def has_destination(self, name: str) -> bool:
         return self._one(_DESTINATION, name=name) is not None
@@ -323,11 +327,11 @@ class Stored:
     def appointed(self, link_id: str, guard: str) -> bool:
         return self._one(_APPOINTED, link=link_id, guard=guard) is not None
 
-    def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
+    def recent(self, agent: str, now: datetime) -> dict[str, RateUsage]:
         if self.locking:
             lock_rates(self.db, self.tenant, agent)
         rows = self._rows(_RECENT, agent=agent, now=to_iso(now))
-        return {rule: Recent(count=count, frees_at=first) for rule, count, first in rows}
+        return {rule: RateUsage(count=count, frees_at=first) for rule, count, first in rows}
 
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
         return self._by_name(SourceState, _SOURCES, name=names)
@@ -343,9 +347,9 @@ class Stored:
         last = _parsed(Event, self._one(_LAST_EVENT, subject=subject))
         return last.head if last else None
 
-    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedIdempotencyKey]:
         return {
-            key: UsedKey(fingerprint=fingerprint, outcome=parsed(outcome, Outcome))
+            key: UsedIdempotencyKey(fingerprint=fingerprint, outcome=parsed(outcome, Outcome))
             for key, fingerprint, outcome in self._rows(_USED_KEYS, signer=signer, key=keys)
         }
 

@@ -15,7 +15,7 @@ from ..core.authority.refusals import Code, Refused
 from ..core.base.ids import new_tenant
 from ..core.crypto.keys import COMPOSITE, ED25519, Algorithm, PrivateKey, PublicKey, SigningKey
 from ..core.identity.service_keys import Keyring, ServiceKeys
-from ..core.protocol.logins import name_from
+from ..core.protocol.logins import to_identity_name
 from ..ledger import Ledger, lookups
 from .errors import CannotRun
 from .settings import Settings
@@ -126,4 +126,4 @@ def _login_name() -> str:
         login = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         login = ""
-    return name_from(login) or "admin"
+    return to_identity_name(login) or "admin"

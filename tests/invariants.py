@@ -15,7 +15,7 @@ from handoff_workbench.core.base import limits
 from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.base.money import money
 from handoff_workbench.core.evidence.audit import LogCheck, lineage_in
-from handoff_workbench.core.evidence.bundle import sealed
+from handoff_workbench.core.evidence.bundle import seal_bundle
 from handoff_workbench.core.evidence.bundle_check import (
     check_bundle,
     check_chain,
@@ -105,10 +105,10 @@ def check_invariants(place, tenant, keyring):
         if len(events) <= limits.EXPORT_EVENTS:  # replaying more takes minutes
             for link in [*_audit_passes(db, reader, trust).handoffs][:1]:
                 contents = read.exports.export(db, reader, Selection(link=link, tree=True))
-                check_record(sealed(contents, tenant, service_key, now), trust)
+                check_record(seal_bundle(contents, tenant, service_key, now), trust)
 
         def bundle(link):
-            return sealed(
+            return seal_bundle(
                 read.bundles.rest_of_link(db, reader, link, ()).contents, tenant, service_key, now
             )
 

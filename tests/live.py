@@ -135,7 +135,7 @@ class Live:
         batch = batch_of(*commands)
         return await self.service.outside.start_workflow(
             "Handoff",
-            id=batch.first.venue,
+            id=batch.first.routing_key,
             task_queue=self.service.footing.settings.task_queue,
             start_signal=name or batch.verbs,
             start_signal_args=[batch.request.plain()],

@@ -12,10 +12,10 @@ from handoff_workbench.core.base.ids import default_work_id, handoff_id, is_hand
 from handoff_workbench.core.base.model import digest_of
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.keys import PrivateKey
-from handoff_workbench.core.evidence.bundle import sealed
+from handoff_workbench.core.evidence.bundle import seal_bundle
 from handoff_workbench.core.identity.service_keys import Keyring, ServiceSigner
 from handoff_workbench.core.policy import PolicyDraft
-from handoff_workbench.core.protocol.batch import Request, open_request, require_no_secrets
+from handoff_workbench.core.protocol.batch import Request, parse_request, require_no_secrets
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.terms.action_terms import ActionTerms
 from handoff_workbench.core.terms.call_identity import Call
@@ -84,7 +84,7 @@ def paying(money, depth=0, expires="1h", **counters):
 
 
 def batch_of(*commands):
-    require_no_secrets(batch := open_request(Request(commands=commands)))
+    require_no_secrets(batch := parse_request(Request(commands=commands)))
     return batch
 
 
@@ -128,7 +128,7 @@ class Tenant:
         usual["bounds"] = dict.fromkeys(
             ("remind", "claim", "lease"), "99d"
         )  # no timer but the deadline
-        above = (parent or self.triages_grant).holding
+        above = (parent or self.triages_grant).delegation
         return PacketDraft.of(usual | draft).at(now(), above, work, start)
 
     def creating(self, by="triage", key=None, hold=False, **draft):
@@ -136,7 +136,7 @@ class Tenant:
         name = handoff_id(self.name, by, key)
         terms = self.terms(default_work_id(name), **draft)
         fields = {"handoff": name, "packet": terms.packet, "durations": terms.durations}
-        fields["claim"] = draft["parent"].holding.claim if draft.get("parent") else None
+        fields["claim"] = draft["parent"].delegation.claim if draft.get("parent") else None
         return self.signers[by].command("create", terms.attachments, key, hold=hold, **fields)
 
     def signing(self, by, verb, seen, draft=None, **changes):
@@ -153,7 +153,9 @@ class Tenant:
             asked = {"bounds": seen.packet.bounds} | (draft or {"goal": f"Take {seen.version}"})
             terms = self.terms(seen.packet.work, **asked)
             fields |= {"attachments": terms.attachments, "packet": terms.packet}
-            fields["claim"] = draft["parent"].holding.claim if "parent" in (draft or {}) else None
+            fields["claim"] = (
+                draft["parent"].delegation.claim if "parent" in (draft or {}) else None
+            )
         elif verb in ("deny", "reject", "fail", "request_changes", "escalate", "rework"):
             fields["reason"] = "Not today"
         elif verb == "cancel":
@@ -166,7 +168,7 @@ class Tenant:
         return signer.command(verb, **(fields | changes))
 
     def reserving(self, under, by=None, key=None, counts=None, timeout=600, claim=..., **action):
-        link = under.holding
+        link = under.delegation
         call = Call(
             Action.of({"capability": "pay"} | action),
             counts or {},
@@ -269,7 +271,7 @@ class Tenant:
     async def started(self, parent, receiver, authority):
         """Create and start a handoff from the holder of `parent`."""
         creating = self.creating(
-            parent.holding.holder, parent=parent, receiver=receiver, authority=authority
+            parent.delegation.holder, parent=parent, receiver=receiver, authority=authority
         )
         handoff = await self.accepted(creating)
         if handoff.state == "created":
@@ -334,7 +336,7 @@ class Tenant:
         )
 
     async def sealed(self, contents):
-        return sealed(
+        return seal_bundle(
             contents, self.name, KEYRING.signer(await self.stored("service_keys")).key, now()
         )
 

@@ -21,9 +21,9 @@ from ..core.crypto.keys import PublicKey
 from ..core.identity.trust import Trust
 from ..core.policy import Policy
 from ..core.protocol.batch import Batch, SignedCommand
-from ..core.protocol.logins import unconfirmed
+from ..core.protocol.logins import login_unconfirmed_error
 from ..core.protocol.tokens import issue_token
-from ..core.rules.signers import needs_a_confirmation, require_fit_key
+from ..core.rules.signers import needs_a_confirmation, require_acceptable_key
 from ..core.views.replies import Token
 from ..ledger import lookups, read
 from ..ledger.read import Reader
@@ -51,7 +51,7 @@ async def draft_command(req: RequestContext, work: Callable[[Client], Awaitable[
         async with client_over(Session(connection, trust)) as client:
             await work(client)
     except Unsent as unsent:
-        require_fit_key(policy, req.me, unsent.batch.first)  # before a passkey is asked for
+        require_acceptable_key(policy, req.me, unsent.batch.first)  # before a passkey is asked for
         if req.me.login and needs_a_confirmation(unsent.batch.first):
             await req.read(_require_confirmed)
         return unsent.batch
@@ -68,7 +68,7 @@ def _require_confirmed(db: Connection, reader: Reader) -> None:
     """Require a confirmed login, with time left for the passkey: a signed refusal is final."""
     sent_by = now() + timedelta(minutes=1)
     if not lookups.Stored(db, reader.tenant).is_confirmed(reader.identity, sent_by):
-        raise unconfirmed(reader.identity.name)
+        raise login_unconfirmed_error(reader.identity.name)
 
 
 def _load_client_state(

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from ..core.base.ids import is_action, is_grant
 from ..core.base.text import is_hidden, listed, visible
 from ..core.base.times import format_duration, format_time, to_iso
-from ..core.policy import needed
+from ..core.policy import describe_needs
 from ..core.state.last_change import Deed
 from ..core.views.brief import fact_text
 from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
@@ -98,12 +98,12 @@ _TEMPLATES.filters |= {
     "field_value": escape,  # it must come back unchanged
     "words": lambda name: str(name).replace("_", " "),
     "sentence": _sentence,
-    "last_change": Deed.behind,
+    "last_change": Deed.from_event,
     "format_duration": format_duration,
     "format_time": format_time,
     "fact_text": fact_text,
     "listed": listed,
-    "needed": needed,
+    "needed": describe_needs,
     "counter_note": counter_note,
     "term_notes": term_notes,
 }

@@ -9,7 +9,7 @@ from ..activities.results import Result, Snapshot
 from ..core.base.text import quoted
 from ..core.base.times import format_time
 from ..core.protocol.packet import Packet
-from ..core.state.timeouts import Purpose, Timer
+from ..core.state.timeouts import Timer, TimerPurpose
 
 TENANT = SearchAttributeKey.for_keyword("HandoffTenant")
 WORK = SearchAttributeKey.for_keyword("HandoffWork")
@@ -20,13 +20,13 @@ SEARCH_ATTRIBUTES = (TENANT, WORK, STATE, OWNER)
 _SUMMARY_BYTES = 200
 _OUTCOMES_SHOWN = 20
 _TIMERS = {
-    Purpose.COMPLETION: "deadline to complete",
-    Purpose.VERIFICATION: "deadline to verify",
-    Purpose.RESOLUTION: "deadline to resolve",
-    Purpose.REMINDER: "reminds its approvers",
-    Purpose.LEASE: "the lease of {receiver}",
-    Purpose.BACKOFF: "offers it again",
-    Purpose.ESCALATION: "escalates unless it moves on",
+    TimerPurpose.COMPLETION: "deadline to complete",
+    TimerPurpose.VERIFICATION: "deadline to verify",
+    TimerPurpose.RESOLUTION: "deadline to resolve",
+    TimerPurpose.REMINDER: "reminds its approvers",
+    TimerPurpose.LEASE: "the lease of {receiver}",
+    TimerPurpose.BACKOFF: "offers it again",
+    TimerPurpose.ESCALATION: "escalates unless it moves on",
 }
 
 

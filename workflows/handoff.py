@@ -16,7 +16,7 @@ from ..activities.intake import PAYLOAD_BYTES
 from ..activities.results import Result, Snapshot
 from ..core.state.lifecycle import FINAL
 from ..core.state.timeouts import Timer
-from ..core.views.replies import Ending
+from ..core.views.replies import WorkflowResult
 from . import display, retries
 from .commands import Signal
 from .signals import REVIEW, WORKFLOW
@@ -42,7 +42,7 @@ class HandoffWorkflow:
             self._enqueue(None, [request])
 
     @workflow.run
-    async def run(self, *requests: RawValue) -> Ending:
+    async def run(self, *requests: RawValue) -> WorkflowResult:
         """Run the handoff. The input is a signed create, the previous run's queue, or nothing."""
         main_loop = asyncio.create_task(self._run_until_final())
         try:
@@ -63,7 +63,7 @@ class HandoffWorkflow:
         """Recheck the ledger, after a revocation, the end of an ancestor, or a change of policy."""
         self._needs_review = True
 
-    async def _run_until_final(self) -> Ending:
+    async def _run_until_final(self) -> WorkflowResult:
         while True:
             # Commands go first: one that waited for a busy worker must not lose to a timeout.
             needs_review = self._needs_review
@@ -79,7 +79,9 @@ class HandoffWorkflow:
                 raise ApplicationError("No valid create arrived for this id.", non_retryable=True)
             if self._handoff.state in FINAL:
                 state, receipt = self._handoff.state, self._handoff.receipt
-                return Ending(handoff=workflow.info().workflow_id, state=state, receipt=receipt)
+                return WorkflowResult(
+                    handoff=workflow.info().workflow_id, state=state, receipt=receipt
+                )
             await workflow.wait_condition(
                 lambda: bool(self._queue) or self._needs_review or self._needs_a_new_run()
             )

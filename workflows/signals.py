@@ -31,11 +31,11 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
     A create is the input of a new workflow. Any other command restarts a terminated workflow.
     """
     first, request = batch.first, batch.without_attachments
-    if first.verb != "create" and await _signal(temporal, first.venue, batch.verbs, request):
+    if first.verb != "create" and await _signal(temporal, first.routing_key, batch.verbs, request):
         return
     tenant = SearchAttributePair(display.TENANT, first.tenant)
     new: dict[str, Any] = {
-        "id": first.venue,
+        "id": first.routing_key,
         "task_queue": task_queue,
         "search_attributes": TypedSearchAttributes([tenant]),
         "static_summary": display.summary(packet),

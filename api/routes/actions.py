@@ -7,8 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from ...core.base.model import ActionId
 from ...core.state.action import ActionRecord
-from ...core.views.guard_replies import DeliveryStatus
-from ...core.views.replies import ActionAttachments, Page
+from ...core.views.replies import ActionAttachments, DeliveryStatus, Page
 from ...ledger import read
 from ..auth import TheReader, TheReading
 from ..queries import ActionQuery, ActionsQuery

@@ -10,10 +10,9 @@ from sqlalchemy import Connection
 
 from ...core.authority.refusals import Refused
 from ...core.base.model import LinkId
-from ...core.evidence.bundle import Bundle, PartialBundle, sealed
+from ...core.evidence.bundle import Bundle, PartialBundle, seal_bundle
 from ...core.terms.chains import LinkState
-from ...core.views.guard_replies import Salts
-from ...core.views.replies import CallReport, ChainStatus, Page, Tree
+from ...core.views.replies import CallReport, ChainStatus, Page, Salts, Tree
 from ...ledger import LedgerError, read
 from ...ledger.auth import salts
 from ...ledger.db.wakeups import chain_topic
@@ -35,7 +34,7 @@ def sealed_bundle(
 ) -> PartialBundle:
     rest = read.bundles.rest_of_link(db, reader, link, set(query.known.split(".")))
     key = service.signer(db, reader.tenant).key
-    bundle = sealed(rest.contents, reader.tenant, key, datetime.now(UTC), rest.left_out)
+    bundle = seal_bundle(rest.contents, reader.tenant, key, datetime.now(UTC), rest.left_out)
     return PartialBundle(**bundle.fields(), after=rest.after)
 
 

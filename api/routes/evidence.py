@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ...core.base import limits
 from ...core.crypto.envelope import Envelope, PayloadType, sign
 from ...core.crypto.quotes import Challenge
-from ...core.evidence.bundle import Bundle, sealed
+from ...core.evidence.bundle import Bundle, seal_bundle
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ...core.views.selection import Selection
 from ...ledger import audit_log, read
@@ -39,7 +39,7 @@ async def exported(service: Service, reader: Reader, selection: Selection) -> Bu
         contents = read.exports.export(db, reader, selection)
         size = audit_log.published(db, reader.tenant).size
         key = service.keyring.signer(Stored(db, reader.tenant).service_keys(upto=size)).key
-        return sealed(contents, reader.tenant, key, datetime.now(UTC))
+        return seal_bundle(contents, reader.tenant, key, datetime.now(UTC))
 
     await service.bring_the_log_up(reader.tenant)
     return await service.ledger.read(build)

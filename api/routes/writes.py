@@ -13,7 +13,7 @@ from ...core.protocol import batch as wire
 from ...core.protocol.batch import Batch
 from ...core.protocol.commands import Erase, RevokeKey, RotateService
 from ...core.protocol.outcomes import Outcome, Verdict
-from ...core.rules.decision_context import Finding
+from ...core.rules.decision_context import CheckResult
 from ...core.views.replies import Outcomes
 from ...ledger import lookups
 from ...ledger.db.wakeups import command_topic
@@ -114,7 +114,7 @@ async def get_outcome(
 async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
     first, checks = run.batch.first, await service.engine.check(run.batch, run.ctx)
     if run.would_apply and isinstance(first, RotateService):
-        checks[first.key] = Finding(allowed=service.keyring.holds(first.keys))
+        checks[first.key] = CheckResult(allowed=service.keyring.holds(first.keys))
     decisions = await service.ledger.write(commit_directly, run.batch, checks)
     return await service.ledger.look_up(builder, tuple(each.outcome for each in decisions))
 
@@ -132,7 +132,7 @@ async def _record_telemetry(
     if not authenticated:  # or anyone could write into a packet's trace
         return
     first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
-    about = {"tenant": first.tenant, "subject": first.venue, "signer": first.signer}
+    about = {"tenant": first.tenant, "subject": first.routing_key, "signer": first.signer}
     about["verdict"] = last.verdict.value
     if last.refusal:
         about["code"] = last.refusal.code

@@ -21,7 +21,7 @@ from ...core.base.model import digest_of
 from ...core.base.text import visible
 from ...core.evidence.bundle_check import Verified
 from ...core.rules.actions import require_may_vote
-from ...core.rules.handoffs import require_part, require_state
+from ...core.rules.handoffs import require_handoff_role, require_state
 from ...core.state.action import ActionRecord
 from ...core.views.changes import Change
 from ...core.views.replies import Status
@@ -63,7 +63,9 @@ def approve(
         verified = await handoff.check()
         _require_digest(digest, handoff.status.digest)
         if not yes:  # do not prompt for an approval that would be refused
-            require_part(handoff.status, "approve", (await client.identities(client.name))[0])
+            require_handoff_role(
+                handoff.status, "approve", (await client.identities(client.name))[0]
+            )
             require_state(handoff.status, "approve", now())
         changes = await last_changes(handoff._remote, verified.events[: handoff.status.events])
         _present(console, handoff, verified, changes, await handoff.context())

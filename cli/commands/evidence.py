@@ -34,7 +34,7 @@ def verify_bundle(
     """Get the trust file separately from the bundle, or confirm its fingerprint with an admin."""
     roots, bundle = Home().trust(trust), load_bundle(file)
     checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()))
-    links = (checked.replay.holdings(each)[-1] for each in bundle.subjects)
+    links = (checked.replay.delegation_chain(each)[-1] for each in bundle.subjects)
     report = {
         "verified": True,
         "subjects": {link.id: link.state for link in links},

@@ -20,15 +20,15 @@ from ...core.base.model import group_in
 from ...core.base.text import quoted
 from ...core.base.times import format_duration
 from ...core.policy import (
-    Matter,
     Need,
     Policy,
     PolicyDraft,
+    PolicyInput,
     PolicyRule,
     Ruling,
-    judge,
-    mismatch,
-    needed,
+    describe_needs,
+    evaluate,
+    mismatch_reason,
 )
 from ..acting import run_as
 from ..options import As, Json
@@ -57,8 +57,8 @@ def explain(
     policy = load(PolicyDraft, policy_file).after(0) if policy_file else run_as(name, Client.policy)
     policy_input = _action_input(file, under, name) if action else _packet_input(file, name, policy)
     _require_parties(policy, policy_input)
-    ruling, rules = judge(policy, policy_input), getattr(policy, policy_input.kind)
-    reasons = [(rule, mismatch(rule, policy_input)) for rule in rules]
+    ruling, rules = evaluate(policy, policy_input), getattr(policy, policy_input.kind)
+    reasons = [(rule, mismatch_reason(rule, policy_input)) for rule in rules]
     rows = [
         (quoted(rule.name), _effect(rule), _match_text(rule, why, ruling)) for rule, why in reasons
     ]
@@ -76,14 +76,14 @@ def explain(
         raise typer.Exit(1)
 
 
-def _packet_input(file: Path, name: str | None, policy: Policy) -> Matter:
+def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
         template = run_as(name, lambda client: template_for(client._connection, choice))
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]
-    policy_input = Matter.handoff(
+    policy_input = PolicyInput.handoff(
         sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template)
     )
     named = [each for rule in policy.handoffs if rule.when for each in rule.when.receiver or ()]
@@ -93,13 +93,13 @@ def _packet_input(file: Path, name: str | None, policy: Policy) -> Matter:
     return policy_input.received_by(members[0] if members else None)
 
 
-def _action_input(file: Path, under: str | None, name: str | None) -> Matter:
+def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInput:
     action = load(Action, file)
     link = run_as(name, lambda client: parent_by_id(client._connection, under)) if under else None
-    return Matter.action(action, link)
+    return PolicyInput.action(action, link)
 
 
-def _require_parties(policy: Policy, policy_input: Matter) -> None:
+def _require_parties(policy: Policy, policy_input: PolicyInput) -> None:
     """Refuse to guess if a rule depends on unknown parties: it would seem not to match."""
     for rule in getattr(policy, policy_input.kind) if policy_input.sender is None else ():
         when = rule.when
@@ -115,7 +115,11 @@ def _verdict(ruling: Ruling) -> str:
     if ruling.denial:
         return f"Denied, saying {quoted(ruling.denial, None)}"
     within = f" within {format_duration(ruling.within)}" if ruling.within else ""
-    return f"Needs {needed(ruling.needs)}{within}" if ruling.needs else "Allowed with no person"
+    return (
+        f"Needs {describe_needs(ruling.needs)}{within}"
+        if ruling.needs
+        else "Allowed with no person"
+    )
 
 
 def _effect(rule: PolicyRule) -> str:

@@ -7,9 +7,9 @@ import typer
 
 from ...client import Client, Handoff, Result, Unreachable
 from ...client._local.files import load, shown
-from ...core.authoring.drafts import Overriding, PacketDraft
+from ...core.authoring.drafts import ExpiryOverride, PacketDraft
 from ...core.base.errors import InvalidInput
-from ...core.evidence.bundle_check import Checked, check_record
+from ...core.evidence.bundle_check import CheckedBundle, check_record
 from ..acting import command_for, command_with_reason, run_as, run_transition
 from ..options import As, Id, IdempotencyKey, Json, SignOnly
 from ..render.bundle_check import summary_lines
@@ -77,7 +77,7 @@ def verify(
 ) -> None:
     """To review the result first, run `handoff show ID --attachments`."""
 
-    async def work(client: Client) -> tuple[Handoff, Result, Checked | None]:
+    async def work(client: Client) -> tuple[Handoff, Result, CheckedBundle | None]:
         handoff = await client.get(handoff_id)
         result = await handoff.returned()
         await handoff.verify(key=key)
@@ -114,6 +114,6 @@ def cancel(
 
 
 def _arguments(file: Path, expires: str | None) -> dict[str, Any]:
-    draft = load(PacketDraft, file, None, **{"expires": Overriding(expires)} if expires else {})
+    draft = load(PacketDraft, file, None, **{"expires": ExpiryOverride(expires)} if expires else {})
     fields = draft.fields()
     return {"to": fields.pop("receiver"), **fields}

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from ...core.base.text import quoted
-from ...core.evidence.bundle_check import Checked
+from ...core.evidence.bundle_check import CheckedBundle
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.protocol.events import Reported
 from .descriptions import approval_text, receiver_text
 from .output import columns
 
 
-def summary_lines(checked: Checked) -> list[str]:
+def summary_lines(checked: CheckedBundle) -> list[str]:
     bundle, replay = checked.bundle, checked.replay
     first = replay.handoff(bundle.subjects[0])
     if first and len(bundle.subjects) == 1:
@@ -25,7 +25,7 @@ def summary_lines(checked: Checked) -> list[str]:
         ]
     else:
         heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
-        links = (replay.holdings(each)[-1] for each in bundle.subjects)
+        links = (replay.delegation_chain(each)[-1] for each in bundle.subjects)
         goals = {name: quoted(it.packet.goal, 60) for name, it in replay.handoffs.items()}
         rows = [
             (it.id, it.state, f"{it.giver} > {it.holder}", goals.get(it.id, "")) for it in links
@@ -33,7 +33,7 @@ def summary_lines(checked: Checked) -> list[str]:
     return [heading, *columns(rows, indent="  ")]
 
 
-def report_lines(checked: Checked) -> list[str]:
+def report_lines(checked: CheckedBundle) -> list[str]:
     bundle = checked.bundle
     checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
     kept = sum(len(each.kept) for each in bundle.refusals.values())

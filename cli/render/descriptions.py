@@ -8,7 +8,7 @@ from ...core.authority.describe import facets
 from ...core.base.model import digest_of, group_in
 from ...core.base.text import quoted
 from ...core.base.times import format_duration, format_time
-from ...core.policy import Approval, Ruling, VoidVote, needed
+from ...core.policy import Approval, Ruling, VoidVote, describe_needs
 from ...core.protocol.events import (
     Completed,
     Created,
@@ -115,7 +115,7 @@ def approval_text(
         return f"{'denied' if ruling.denial else 'no person; allowed'} by {ruling.source}"
     votes = f"; approved by {', '.join(each.approver for each in approvals)}" if approvals else ""
     votes += "".join(f"; {each}" for each in void)
-    return f"{needed(ruling.needs)}, by {ruling.source}{votes}"
+    return f"{describe_needs(ruling.needs)}, by {ruling.source}{votes}"
 
 
 def action_progress(action: ActionRecord) -> list[str]:
@@ -123,7 +123,7 @@ def action_progress(action: ActionRecord) -> list[str]:
     until = format_time(action.due) if action.due else ""
     match action.state:
         case ActionState.WAITING:
-            waits = f"It waits for {needed(action.needed)}, until {until}."
+            waits = f"It waits for {describe_needs(action.needed)}, until {until}."
             return [f"{first} {waits}", f"Next: handoff approve {action.id}"]
         case ActionState.APPROVED:
             return [f"{first} Its guard may run it once, until {until}."]
@@ -247,7 +247,7 @@ def _event_detail(event: Event) -> str:
         case SentBack(reason=why):
             return quoted(why, limit=None)
         case Voted(type="voted", needed=missing):
-            return f"it still needs {needed(missing)}"
+            return f"it still needs {describe_needs(missing)}"
         case Judged(ruling=ruling):
             return approval_text(ruling, ())
         case Moved(reason=str(reason), cause=str(cause)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...core.base.errors import NotVerified
 from ...core.base.text import visible
 from ...core.base.times import to_iso
-from ...core.evidence.bundle_check import Checked
+from ...core.evidence.bundle_check import CheckedBundle
 from ...core.protocol.events import Created, Event, Reported, Revised
 from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
@@ -35,7 +35,7 @@ class Row(NamedTuple):
     hash: str
 
 
-def rows_of(checked: Checked) -> Iterator[Row]:
+def rows_of(checked: CheckedBundle) -> Iterator[Row]:
     for entry, event in _numbered(checked):
         subject = checked.replay.subject(event.subject)
         under = subject.link if isinstance(subject, ActionRecord) else event.under
@@ -67,14 +67,14 @@ def rows_of(checked: Checked) -> Iterator[Row]:
         )
 
 
-def as_json_lines(checked: Checked) -> str:
+def as_json_lines(checked: CheckedBundle) -> str:
     return "".join(
         json.dumps({"entry": entry, "hash": event.hash, **event.plain()}) + "\n"
         for entry, event in _numbered(checked)
     )
 
 
-def as_csv(checked: Checked) -> str:
+def as_csv(checked: CheckedBundle) -> str:
     """Return CSV with a byte order mark, which spreadsheets need in order to detect UTF-8."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -96,7 +96,7 @@ def _escape_cell(text: str) -> str:
     return text if is_words or not text else f"'{text}"
 
 
-def _numbered(checked: Checked) -> Iterator[tuple[int, Event]]:
+def _numbered(checked: CheckedBundle) -> Iterator[tuple[int, Event]]:
     inclusions = checked.bundle.log.inclusions if checked.bundle.log else ()
     if not inclusions:
         raise NotVerified("the service sent no proofs from its log")

@@ -10,9 +10,9 @@ from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.ids import is_action, is_grant
 from ...core.crypto.merkle import verify_consistency
 from ...core.evidence.acknowledgement import open_acknowledgement
-from ...core.evidence.audit import LogCheck, Omissions, lineage_in
+from ...core.evidence.audit import LogCheck, OmissionCheck, lineage_in
 from ...core.evidence.bundle import Bundle, Entry, read_bundle
-from ...core.evidence.bundle_check import check_entry, check_record, disowning
+from ...core.evidence.bundle_check import check_entry, check_record, describe_compromised_use
 from ...core.evidence.checkpoint import Checkpoint, open_checkpoint
 from ...core.evidence.replay import Replay
 from ...core.identity.service_keys import ServiceKeys
@@ -139,7 +139,7 @@ class Evidence:
             open_checkpoint(found.checkpoint, trust.origin, found.lineage),
             acknowledged,
         )
-        omissions = Omissions(checked) if checked else None
+        omissions = OmissionCheck(checked) if checked else None
         replayed, signed = Replay(trust), []
 
         async for entries in self._entries(found.size, commands=replay):
@@ -160,7 +160,7 @@ class Evidence:
         disowned = (
             f"{it.fact.type} in {it.subject}: {why}"
             for it in signed
-            if (why := disowning(it, replayed))
+            if (why := describe_compromised_use(it, replayed))
         )
         beyond = tuple(omissions.beyond) if omissions else ()
         return replace(

@@ -164,7 +164,7 @@ class Registry:
         moment = now()
         given = draft.at(moment, above.terms.authority if above else None)
         terms = {"holder": to, "authority": given, "parent": above.link if above else None}
-        durations = Durations.among(expires=draft.expires)
+        durations = Durations.from_times(expires=draft.expires)
         granted = await self._change_grant("grant", key, terms=terms, durations=durations)
         warn_if_expiry_shortened(draft.at(moment), given)
         return granted
@@ -192,7 +192,7 @@ class Registry:
         above = await find_grant(connection, terms.parent.id) if terms.parent else None
         draft, moment = AuthorityDraft(allow=(), expires=until), now()
         given = draft.at(moment, above.terms.authority if above else None)
-        durations = Durations.among(expires=until)
+        durations = Durations.from_times(expires=until)
         renewed = await self._change_grant(
             "renew", key, grant=grant, expires=given.expires, durations=durations
         )

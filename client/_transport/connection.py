@@ -21,7 +21,7 @@ from ...core.base.text import quoted, visible
 from ...core.protocol.batch import (
     Request,
     SignedCommand,
-    open_request,
+    parse_request,
     require_no_secrets,
     require_within_limits,
 )
@@ -151,7 +151,7 @@ class Connection:
     def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
         request = checked_request(commands)
         if self._is_sign_only:
-            require_no_secrets(batch := open_request(request))
+            require_no_secrets(batch := parse_request(request))
             raise Unsent(batch, self.url)
         return request
 
@@ -286,7 +286,7 @@ class _MayHaveArrived(Unreachable):
 
 
 def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
-    command = open_request(request).first
+    command = parse_request(request).first
     text = (
         f"{cause} The command may still apply, once, until its signature expires within the hour."
     )

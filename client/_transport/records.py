@@ -4,8 +4,8 @@ import threading
 from collections.abc import Mapping
 
 from ...core.evidence.bundle import PartialBundle
-from ...core.evidence.bundle_check import Checked, check_partial
-from ...core.evidence.prefixes import MOST_KNOWN, Prefix
+from ...core.evidence.bundle_check import CheckedBundle, check_partial
+from ...core.evidence.prefixes import MAX_KNOWN_PREFIXES, Prefix
 from ...core.identity.trust import Trust
 from ...core.views.replies import HandoffRecord
 from .connection import Connection
@@ -22,19 +22,19 @@ class RecordCache:
         self._known: dict[str, Prefix] = {}
         """Prefixes by id, least recently used first. The dict is replaced, never mutated."""
 
-    async def check(self, connection: Connection, link_id: str) -> Checked:
+    async def check(self, connection: Connection, link_id: str) -> CheckedBundle:
         known, path = self._known, f"/v1/links/{link_id}/bundle/rest"
         return self._verify(await connection.get(PartialBundle, path, known=_ids(known)), known)
 
     async def check_with_attachments(
         self, connection: Connection, handoff_id: str
-    ) -> tuple[Checked, HandoffRecord]:
+    ) -> tuple[CheckedBundle, HandoffRecord]:
         """Fetch a handoff's record and attachments. Only the bundle in the reply is verified."""
         known, path = self._known, f"/v1/handoffs/{handoff_id}/record"
         record = await connection.get(HandoffRecord, path, known=_ids(known))
         return self._verify(record.bundle, known), record
 
-    def _verify(self, sent: PartialBundle, known: Mapping[str, Prefix]) -> Checked:
+    def _verify(self, sent: PartialBundle, known: Mapping[str, Prefix]) -> CheckedBundle:
         checked, prefix = check_partial(sent, self._trust, known)
         if prefix:
             self._cache(prefix)
@@ -43,7 +43,7 @@ class RecordCache:
     def _cache(self, prefix: Prefix) -> None:
         with self._lock:
             others = [each for each in self._known.values() if each.id != prefix.id]
-            kept = [*others, prefix][-MOST_KNOWN:]
+            kept = [*others, prefix][-MAX_KNOWN_PREFIXES:]
             while len(kept) > 1 and sum(each.size for each in kept) > _MAX_BYTES:
                 del kept[0]
             self._known = {each.id: each for each in kept}

@@ -10,7 +10,7 @@ from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.model import digest_of
 from ...core.crypto.attachments import Attachment
 from ...core.evidence.bundle import Bundle
-from ...core.evidence.bundle_check import Checked, Verified, handoff_in
+from ...core.evidence.bundle_check import CheckedBundle, Verified, as_verified_handoff
 from ...core.protocol.batch import SignedCommand
 from ...core.protocol.outcomes import Outcome
 from ...core.redaction.filter import redacted
@@ -127,8 +127,8 @@ class Remote:
         checked, record = await records.check_with_attachments(self.connection, self.status.id)
         return self._require_status_matches(checked), record
 
-    def _require_status_matches(self, checked: Checked) -> Verified:
-        verified = handoff_in(checked)
+    def _require_status_matches(self, checked: CheckedBundle) -> Verified:
+        verified = as_verified_handoff(checked)
         if verified.state_at(self.status.events) != self.status.handoff:
             raise NotVerified("the signed record does not bear out what the service showed")
         return verified

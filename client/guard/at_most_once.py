@@ -17,10 +17,10 @@ from ...core.base import ids
 from ...core.base.errors import InvalidInput
 from ...core.base.text import quoted
 from ...core.crypto.attachments import Attachment
-from ...core.policy import needed
+from ...core.policy import describe_needs
 from ...core.redaction.filter import redacted
-from ...core.rules.actions import ruling_on
-from ...core.state.action import CAME_TO_NOTHING, UNRESERVED, UNSETTLED, ActionRecord, ActionState
+from ...core.rules.actions import evaluate_action
+from ...core.state.action import RETRYABLE, UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from ...core.terms.action_terms import ActionTerms
 from ...core.terms.call_identity import Call, idempotency_key
 from ...core.tools.bindings import unbound
@@ -98,7 +98,7 @@ class AtMostOnceCall:
             return result
         if action_id := state.deliveries.pending.pop(name, None):
             action = await self.earlier.read(action_id)
-        elif ruling_on(self.call.action, state.link, state.watch.policy, now()).needs:
+        elif evaluate_action(self.call.action, state.link, state.watch.policy, now()).needs:
             action = await self.earlier.awaiting_approval(self.terms)
         if action and (result := await self._continue_from(action)) is not _NO_EFFECT:
             return result
@@ -119,7 +119,7 @@ class AtMostOnceCall:
 
     async def _continue_from(self, action: ActionRecord) -> Any:
         """Continue from the state of an existing action that has this call's identity."""
-        if action.state in CAME_TO_NOTHING:
+        if action.state in RETRYABLE:
             return _NO_EFFECT
         if not await self.earlier.is_this_call(action):
             if action.state is ActionState.DENIED:
@@ -134,9 +134,7 @@ class AtMostOnceCall:
         if not self.call.at_most_once:
             return _NO_EFFECT  # another call used the approval
         action = await self._settle_by_check(action)
-        return (
-            _NO_EFFECT if action.state in CAME_TO_NOTHING else await self._recorded_result(action)
-        )
+        return _NO_EFFECT if action.state in RETRYABLE else await self._recorded_result(action)
 
     def _key_reused(self, earlier: ActionRecord) -> Refused:
         """Build our own refusal. The service's would advise a new key, which would pay twice."""
@@ -195,7 +193,9 @@ class AtMostOnceCall:
             await self.settlements.wait_for_earlier()
             return False
         if action.state is ActionState.WAITING:
-            _log.warning("Waiting for %s: handoff approve %s", needed(action.needed), action.id)
+            _log.warning(
+                "Waiting for %s: handoff approve %s", describe_needs(action.needed), action.id
+            )
             action = await self._wait_for_approval(action)
         if action.state is ActionState.EXPIRED:
             detail = f"nobody approved {action.id} in time"

@@ -21,8 +21,7 @@ from ...core.terms.call_identity import (
     v1_idempotency_keys,
     v1_identities,
 )
-from ...core.views.guard_replies import DeliveryStatus, Salts
-from ...core.views.replies import ActionAttachments, Page
+from ...core.views.replies import ActionAttachments, DeliveryStatus, Page, Salts
 from .._transport.remote import content_of
 from .state import GuardState
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from ...core.authority import Action, ActionScope
 from ...core.authority.check import rules_for
 from ...core.authority.refusals import Refused
-from ...core.rules.actions import could_permit, ruling_on
+from ...core.rules.actions import could_permit, evaluate_action
 from ...core.tools.bindings import Binding
 from ...integrations.tool_schemas import Schema, conformed, non_empty
 from .._transport.signer import now
@@ -65,7 +65,7 @@ def require_offered(guard: Guard, binding: Binding) -> None:
     try:
         watch.require_live()
         if not offers(guard, binding):
-            ruling_on(call, watch.link, watch.policy, now())
+            evaluate_action(call, watch.link, watch.policy, now())
     except Refused as error:
         turn_down(guard, call, error)
 

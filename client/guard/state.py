@@ -14,16 +14,15 @@ from ...core.base.ids import is_grant
 from ...core.crypto.attachments import Attachment
 from ...core.evidence.bundle_check import VerifiedChain
 from ...core.protocol.batch import SignedCommand
-from ...core.protocol.commands.actions import MOST_UNDELIVERED
+from ...core.protocol.commands.actions import MAX_UNDELIVERED
 from ...core.protocol.outcomes import Outcome
 from ...core.redaction.call_secrets import redacted_refusal
-from ...core.rules.actions import needs_the_service, require_not_completed, ruling_on
+from ...core.rules.actions import evaluate_action, needs_the_service, require_not_completed
 from ...core.state.action import UNSETTLED, ActionRecord, ActionState
 from ...core.terms.action_terms import cost_of
 from ...core.terms.call_identity import Call
 from ...core.terms.chains import Delegation
-from ...core.views.guard_replies import Salts
-from ...core.views.replies import Page
+from ...core.views.replies import Page, Salts
 from .._transport.connection import Connection
 from .._transport.session import Session
 from .._transport.signer import fresh_key, now
@@ -142,7 +141,7 @@ class GuardState:
 
     async def _record_closing(self) -> None:
         """Record the close, so that the grant's next process can tell repeats from retries."""
-        key, lost = fresh_key(), sorted(self.deliveries.lost.copy())[:MOST_UNDELIVERED]
+        key, lost = fresh_key(), sorted(self.deliveries.lost.copy())[:MAX_UNDELIVERED]
         command = self.sign("close_guard", self.link.id, key, undelivered=lost)
         await self.background.run(self.background.connection.send(command))
 
@@ -155,7 +154,7 @@ class GuardState:
         moment, link, policy = now(), self.watch.link, self.watch.policy
         try:
             self.watch.require_live()
-            decision = ruling_on(call.action, link, policy, moment)
+            decision = evaluate_action(call.action, link, policy, moment)
             require_symlinks_permitted(call.action, self.authorities, folders)
             require_not_completed(call, link)
         except Refused as error:

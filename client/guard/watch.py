@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from ...core.authority.refusals import Code, Refusal, Refused, refuse
 from ...core.base.errors import NotVerified
-from ...core.evidence.bundle_check import VerifiedChain, chain_in
+from ...core.evidence.bundle_check import VerifiedChain, as_verified_chain
 from ...core.policy import Policy
 from ...core.state.lifecycle import State
 from ...core.terms.chains import Delegation, require_claim, require_live
@@ -25,7 +25,7 @@ _ENDED_BY_HOLDER = (State.COMPLETED, State.VERIFIED, State.FAILED)
 async def verified_chain(
     connection: Connection, records: RecordCache, link_id: str
 ) -> VerifiedChain:
-    verified = chain_in(await records.check(connection, link_id))
+    verified = as_verified_chain(await records.check(connection, link_id))
     if verified.chain[-1].id != link_id:
         raise NotVerified(f"the service sent the chain of another link than {link_id}")
     require_live(verified.chain, verified.revoked, now())

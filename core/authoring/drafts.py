@@ -14,7 +14,7 @@ from ..base.lenient import Count, Lenient, OneOrMany, fold
 from ..base.model import InvalidField, Label, LinkId, Name, Receiver, Text, readable_errors
 from ..base.times import Duration, When
 from ..crypto.attachments import Attachment
-from ..protocol.packet import A_DAY, Durations, Packet
+from ..protocol.packet import DAY_SECONDS, Durations, Packet
 from ..redaction.filter import require_no_secret
 from ..terms.chains import Delegation
 from ..terms.context import Allowlists, LabelDraft, filter_context
@@ -31,7 +31,7 @@ class Terms:
     attachments: tuple[Attachment, ...]
 
 
-class Overriding(str):
+class ExpiryOverride(str):
     """An expiry that deliberately overrides the authority's own."""
 
 
@@ -44,7 +44,7 @@ class Narrowing(Lenient):
     expires: When | None = None
     depth: Count | None = None
 
-    def of_draft(self, draft: AuthorityDraft) -> AuthorityDraft:
+    def apply_to(self, draft: AuthorityDraft) -> AuthorityDraft:
         given = {key: value for key, value in self if value is not None}
         budget = dict(draft.budget or {}) | {k: v for k, v in self.budget or () if v is not None}
         merged = {"deny": (*draft.deny, *self.deny), "budget": budget or None}
@@ -84,7 +84,7 @@ class PacketDraft(Lenient, Contract):
     share: Allowlists | None = None
     verifier: Name | None = None
     deadline: When | None = None
-    verify_within: Duration = timedelta(seconds=A_DAY)
+    verify_within: Duration = timedelta(seconds=DAY_SECONDS)
     work: Label | None = None
     parent: LinkId | None = None
 
@@ -129,7 +129,7 @@ class PacketDraft(Lenient, Contract):
             key = keys.get("authority", "authority")
             if isinstance(authority := rest.get(key) or {}, Mapping):
                 kept = {k: v for k, v in authority.items() if fold(str(k)) != "expires"}
-                if len(kept) < len(authority) and not isinstance(expires, Overriding):
+                if len(kept) < len(authority) and not isinstance(expires, ExpiryOverride):
                     raise InvalidField((keys["expires"],), "the authority has one too; keep that")
                 rest[key] = kept | {"expires": expires}
         return rest
@@ -153,7 +153,7 @@ class PacketDraft(Lenient, Contract):
             return self.authority
         if not (template and self.template):
             raise ValueError("the draft's template was not looked up")
-        return (self.authority or Narrowing()).of_draft(template.fill(self.template.values))
+        return (self.authority or Narrowing()).apply_to(template.fill(self.template.values))
 
     def at(
         self, now: datetime, parent: Delegation, work: str, template: Template | None = None
@@ -191,7 +191,7 @@ class PacketDraft(Lenient, Contract):
         require_no_secret(packet.plain())
         if packet.output_schema:
             require_valid_schema(packet.output_schema)
-        durations = Durations.among(expires=wanted.expires, deadline=self.deadline)
+        durations = Durations.from_times(expires=wanted.expires, deadline=self.deadline)
         return Terms(packet, durations, attachments)
 
     def _with_inherited_terms(self, above: InheritedTerms | None, seed: str) -> dict[str, Any]:

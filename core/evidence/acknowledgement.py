@@ -24,7 +24,7 @@ class Acknowledged(Frozen):
     def __str__(self) -> str:
         return f"the {self.verb} of {self.subject}"
 
-    def is_borne_out(self, signer: str, entry: Entry) -> bool:
+    def matches_entry(self, signer: str, entry: Entry) -> bool:
         """Check that the entry is this command, so the service cannot cite another event."""
         first = entry.events[0]
         stated = Submission.of(entry.command, None).command if entry.command else self

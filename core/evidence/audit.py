@@ -14,7 +14,7 @@ from ..identity.trust import Trust
 from ..protocol.events import Beat, Event, PolicySet
 from .acknowledgement import Acknowledged, Acknowledgement
 from .bundle import Entry
-from .bundle_check import Checked, check_entry
+from .bundle_check import CheckedBundle, check_entry
 from .checkpoint import Checkpoint, leaf_of
 from .replay import Replay
 
@@ -51,7 +51,7 @@ class LogCheck:
         for event in entry.events:
             self._append(event)
         for signer, each in self._unmatched.pop(entry.events[-1].hash, ()):
-            if not each.is_borne_out(signer, entry):
+            if not each.matches_entry(signer, entry):
                 raise _missing_from_log(signer, each)
 
     def _append(self, event: Event) -> None:
@@ -79,10 +79,10 @@ class LogCheck:
             raise _missing_from_log(*unmatched.pop())
 
 
-class Omissions:
+class OmissionCheck:
     """A check for events that a bundle omits from the log of its time. `add` every entry."""
 
-    def __init__(self, checked: Checked) -> None:
+    def __init__(self, checked: CheckedBundle) -> None:
         self._bundle, events = checked.bundle, checked.bundle.events
         self._hashes = {event.hash for event in events}
         self._subjects = {SERVICE, *(event.subject for event in events)}

@@ -114,7 +114,7 @@ class PartialBundle(Bundle):
     """The id of the prefix that is left out."""
 
 
-def rests_on(event: Event) -> set[str]:
+def dependencies_of(event: Event) -> set[str]:
     """Return the other subjects, beside the policy, whose events are needed to check this one."""
     names, subjects = [event.actor], [event.under]
     match event.fact:
@@ -129,7 +129,7 @@ def rests_on(event: Event) -> set[str]:
     return {*filter(None, subjects), *(identity_subject(name) for name in names if name)}
 
 
-def sealed(
+def seal_bundle(
     contents: Contents,
     tenant: str,
     service_key: SigningKey,

@@ -27,7 +27,7 @@ from ..terms.chains import Delegation, Revocations
 from .acknowledgement import Acknowledgement
 from .bundle import Bundle, Entry, Logged, PartialBundle, Seal
 from .checkpoint import Checkpoint, leaf_of, open_checkpoint
-from .prefixes import Prefix, completed
+from .prefixes import Prefix, complete_bundle
 from .receipt import Receipt
 from .replay import Replay
 
@@ -70,7 +70,7 @@ _BY_EVENT = {
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedBundle:
     """A bundle that passed its check. Only this module creates one."""
 
     bundle: Bundle
@@ -107,7 +107,7 @@ class Verified(VerifiedChain):
         return reduce(evolve, self.events[:number], None)
 
 
-def check_record(bundle: Bundle, trust: Trust) -> Checked:
+def check_record(bundle: Bundle, trust: Trust) -> CheckedBundle:
     """Check that the record is what was signed. Raise `NotVerified` at the first failure."""
     # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
     # They start from the trust file, so no key in the bundle vouches for itself.
@@ -118,13 +118,13 @@ def check_record(bundle: Bundle, trust: Trust) -> Checked:
 
 def check_partial(
     sent: PartialBundle, trust: Trust, known: Mapping[str, Prefix]
-) -> tuple[Checked, Prefix | None]:
+) -> tuple[CheckedBundle, Prefix | None]:
     """Run `check_record`, resuming after a prefix that an earlier call returned for this `trust`.
 
     Also returns the prefix to keep: all that comes before the handoff's own first event, since
     other handoffs share it. For a grant that is the whole record.
     """
-    bundle, prefix = completed(sent, known)
+    bundle, prefix = complete_bundle(sent, known)
     entries, own = bundle.entries, set(filter(is_handoff, bundle.subjects))
     replay, done = (prefix.replay.copy(), len(prefix.entries)) if prefix else (Replay(trust), 0)
     shared = next((n for n, it in enumerate(entries) if it.events[0].subject in own), len(entries))
@@ -140,12 +140,12 @@ def _check_entries(replay: Replay, entries: tuple[Entry, ...], done: int) -> Non
         check_entry(replay, entry, number)
 
 
-def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
+def _check_replayed(bundle: Bundle, replay: Replay) -> CheckedBundle:
     # 8. Nothing was dropped, added or moved since the service's current key sealed it.
     with _checking(Check.SEAL):
         keys = [replay.service_keys().key]
         seal = verify_from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
-        if not (bundle.subjects and all(map(replay.holdings, bundle.subjects))):
+        if not (bundle.subjects and all(map(replay.delegation_chain, bundle.subjects))):
             raise NotVerified("the bundle is empty: it holds no event of what it is for")
         if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
             raise NotVerified("this is not what was sealed: something is missing, added or moved")
@@ -164,12 +164,12 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> Checked:
         with _checking(Check.ATTACHMENTS, f"attachment {number}"):
             if attachment.digest not in replay.attached:
                 raise NotVerified("no signed command names it")
-    return Checked(bundle, replay, seal, receipts, checkpoint)
+    return CheckedBundle(bundle, replay, seal, receipts, checkpoint)
 
 
 def check_export(
     bundle: Bundle, trust: Trust, acknowledgements: Iterable[Envelope] = ()
-) -> Checked:
+) -> CheckedBundle:
     """Run `check_record`, and then the checks that only an auditor needs."""
     checked = check_record(bundle, trust)
 
@@ -183,26 +183,28 @@ def check_export(
 
 
 def check_chain(bundle: Bundle, trust: Trust) -> VerifiedChain:
-    return chain_in(check_record(bundle, trust))
+    return as_verified_chain(check_record(bundle, trust))
 
 
 def check_bundle(bundle: Bundle, trust: Trust) -> Verified:
-    return handoff_in(check_record(bundle, trust))
+    return as_verified_handoff(check_record(bundle, trust))
 
 
-def chain_in(checked: Checked) -> VerifiedChain:
+def as_verified_chain(checked: CheckedBundle) -> VerifiedChain:
     replay = checked.replay
-    chain = replay.holdings(checked.bundle.subjects[0])
+    chain = replay.delegation_chain(checked.bundle.subjects[0])
     return VerifiedChain(chain, replay.identities, replay.revoked, replay.policy())
 
 
-def handoff_in(checked: Checked) -> Verified:
+def as_verified_handoff(checked: CheckedBundle) -> Verified:
     name = checked.bundle.subjects[0]
     if (handoff := checked.replay.handoff(name)) is None:
         raise NotVerified("it is a grant's bundle, and holds no handoff")
     events = tuple(event for event in checked.bundle.events if event.subject == name)
     receipt = checked.receipts.get(name)
-    return Verified(**vars(chain_in(checked)), handoff=handoff, events=events, receipt=receipt)
+    return Verified(
+        **vars(as_verified_chain(checked)), handoff=handoff, events=events, receipt=receipt
+    )
 
 
 def check_entry(replay: Replay, entry: Entry, number: int) -> None:
@@ -216,7 +218,7 @@ def check_entry(replay: Replay, entry: Entry, number: int) -> None:
         raise _failed(_BY_CODE.get(error.code, usual), where, _cause(error.refusal)) from None
 
 
-def disowning(event: Event, replay: Replay) -> str | None:
+def describe_compromised_use(event: Event, replay: Replay) -> str | None:
     signer = replay.identities.get(event.actor or "")
     since = signer.disowned.get(event.actor_key or "") if signer else None
     if since is None or event.at < since:
@@ -240,7 +242,7 @@ def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:
         what = ("" if kind == "policy_set" else event.subject, kind)
         # A revocation only stops things, and the rightful holder also recovers by rotating.
         harmless = kind in ("key_revoked", "revoked") or is_own_rotation(event)
-        if not harmless and (doubt := disowning(event, replay)):
+        if not harmless and (doubt := describe_compromised_use(event, replay)):
             doubts[what] = _failed(Check.REVOCATIONS, _describe_event(event), doubt)
         elif kind in ("amended", "policy_set", "service_rotated"):  # each replaces the last
             doubts.pop(what, None)
@@ -276,7 +278,7 @@ def _check_log(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
     return checkpoint
 
 
-def _check_acknowledgements(checked: Checked, envelopes: Iterable[Envelope]) -> int:
+def _check_acknowledgements(checked: CheckedBundle, envelopes: Iterable[Envelope]) -> int:
     bundle, count = checked.bundle, 0
     entries = {entry.events[-1].hash: entry for entry in bundle.entries}
     subjects = {each.subject for each in bundle.events}
@@ -287,7 +289,7 @@ def _check_acknowledgements(checked: Checked, envelopes: Iterable[Envelope]) -> 
                 continue
             if not (
                 (entry := entries.get(each.head))
-                and each.is_borne_out(acknowledgement.signer, entry)
+                and each.matches_entry(acknowledgement.signer, entry)
             ):
                 raise NotVerified(
                     f"it lacks {each}, which an acknowledgement to {acknowledgement.signer} has."

@@ -7,10 +7,10 @@ from ..base.ids import is_action
 from ..base.text import listed
 from ..protocol.batch import Submission
 from ..protocol.events import PolicySet
-from .bundle_check import Check, Checked, disowning, is_own_rotation
+from .bundle_check import Check, CheckedBundle, describe_compromised_use, is_own_rotation
 
 
-def checks_made(checked: Checked) -> dict[Check, str]:
+def checks_made(checked: CheckedBundle) -> dict[Check, str]:
     bundle, replay, log = checked.bundle, checked.replay, checked.checkpoint
     events, signed = bundle.events, [each.command for each in bundle.entries if each.command]
     seen = Counter[str](event.fact.type for event in events)
@@ -40,7 +40,7 @@ def checks_made(checked: Checked) -> dict[Check, str]:
     }
 
 
-def taken_on_trust(checked: Checked) -> Iterator[str]:
+def taken_on_trust(checked: CheckedBundle) -> Iterator[str]:
     bundle, replay = checked.bundle, checked.replay
     yield "the service's clock"
     if left_out := len(replay.attached) - len({each.digest for each in bundle.attachments}):
@@ -67,7 +67,7 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     if used & _passkeys(checked):
         yield "that the page showed what each passkey signed, which its device does not"
     for event in filter(is_own_rotation, bundle.events):
-        if disowning(event, replay):
+        if describe_compromised_use(event, replay):
             yield f"that {event.actor}, and no thief, added a key with one that was by then stolen"
     if bundle.refusals:
         yield "the refusals"
@@ -76,6 +76,6 @@ def taken_on_trust(checked: Checked) -> Iterator[str]:
     yield "that no event or policy was left out, which `handoff audit --bundle` checks"
 
 
-def _passkeys(checked: Checked) -> set[str]:
+def _passkeys(checked: CheckedBundle) -> set[str]:
     members = checked.replay.identities.values()
     return {key.id for member in members for key in member.keys if key.is_passkey}

@@ -14,7 +14,7 @@ from ..base.errors import NotVerified
 from .bundle import Bundle, Entry, PartialBundle
 from .replay import Replay
 
-MOST_KNOWN = 64
+MAX_KNOWN_PREFIXES = 64
 """The number of prefixes that one request may name."""
 ID_LENGTH = 16  # an id only selects a prefix, and the seal binds its content
 
@@ -43,7 +43,9 @@ def longest_known(hashes: Iterable[str], known: Collection[str]) -> tuple[int, s
     return max(matches, default=(0, None))
 
 
-def completed(sent: PartialBundle, known: Mapping[str, Prefix]) -> tuple[Bundle, Prefix | None]:
+def complete_bundle(
+    sent: PartialBundle, known: Mapping[str, Prefix]
+) -> tuple[Bundle, Prefix | None]:
     """Return the whole bundle, and the prefix that the service left out of it."""
     prefix = known.get(sent.after or "")
     if sent.after is not None and prefix is None:

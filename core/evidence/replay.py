@@ -13,7 +13,7 @@ from ..base.model import digest_of
 from ..identity.members import Member
 from ..identity.service_keys import ServiceKeys
 from ..identity.trust import Trust
-from ..policy import Approval, Policy, Recent
+from ..policy import Approval, Policy, RateUsage
 from ..protocol.batch import Batch, Submission
 from ..protocol.commands import Enrol
 from ..protocol.events import (
@@ -21,7 +21,7 @@ from ..protocol.events import (
     Appointed,
     Beat,
     Event,
-    Fact,
+    EventPayload,
     Head,
     PolicySet,
     SentBack,
@@ -31,9 +31,9 @@ from ..protocol.events import (
     Voted,
 )
 from ..protocol.outcomes import Outcome
-from ..rules.decide import decide, lapse
-from ..rules.decision_context import Finding, Standing, UsedKey
-from ..rules.loading import favourable, gather, holding_of, surroundings
+from ..rules.decide import decide, system_transition
+from ..rules.decision_context import CheckResult, DecisionContext, UsedIdempotencyKey
+from ..rules.loading import assume_checks_pass, load_context, load_delegation, load_system_context
 from ..state.action import ActionRecord, evolve_action
 from ..state.grant import Grant, evolve_grant
 from ..state.handoff import Handoff, evolve
@@ -78,7 +78,7 @@ class Replay:
         self._templates: dict[tuple[str, int | None], Template] = {}
         self._policy: Policy | None = None
         self._group: tuple[str, ...] | None = None
-        self._payload: Fact | None = None
+        self._payload: EventPayload | None = None
         self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
         self._used_keys: dict[tuple[str, str], tuple[Submission, Outcome]] = {}
@@ -108,10 +108,10 @@ class Replay:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
             # Only the service knows whether an operator cancelled the workflow, which escalates.
-            ctx = surroundings(self, subject, first.at).replace(
+            ctx = load_system_context(self, subject, first.at).replace(
                 rules=first.rules, interrupted=first.fact.type == "escalated"
             )
-            expected = lapse(self.trust.tenant, subject, ctx, first.at)
+            expected = system_transition(self.trust.tenant, subject, ctx, first.at)
         if not _same_except_wording(entry.events, expected):
             raise NotVerified("its events are not the ones that the rules give at that point")
         self._rules = first.rules
@@ -121,25 +121,25 @@ class Replay:
     def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
         return self.handoff(name) or self.grant(name) or self._actions.get(name)
 
-    def holdings(self, link_id: str) -> tuple[Delegation, ...]:
+    def delegation_chain(self, link_id: str) -> tuple[Delegation, ...]:
         """Return the links from the root grant down to the link itself."""
-        link = holding_of(self, link_id)
-        return (*self.holdings(link.parent or ""), link) if link else ()
+        link = load_delegation(self, link_id)
+        return (*self.delegation_chain(link.parent or ""), link) if link else ()
 
     def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
         command, batch, at = submission.command, Batch((submission,)), first.at
-        check_results = favourable(batch)
+        check_results = assume_checks_pass(batch)
         if isinstance(first.fact, SentBack):  # taken on trust: the result is not here
-            check_results[command.key] = Finding(allowed=False, reason=first.fact.reason)
+            check_results[command.key] = CheckResult(allowed=False, reason=first.fact.reason)
         if command.tenant != self.trust.tenant:
             raise NotVerified("its command is for another tenant")
         if first.rules < command.rules:
             raise NotVerified(f"its command is signed for version {command.rules} of the rules")
         handoff = self.handoff(command.workflow or "")
         if self.identities:
-            ctx = gather(self, batch, handoff, at).replace(check_results=check_results)
+            ctx = load_context(self, batch, handoff, at).replace(check_results=check_results)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
-            ctx = Standing.of_founder(command.identity, at)
+            ctx = DecisionContext.for_first_admin(command.identity, at)
         else:
             raise NotVerified("it does not enrol the first admin that the trust file names")
         (decision,) = decide(handoff, batch, ctx.replace(rules=first.rules), at)
@@ -185,10 +185,10 @@ class Replay:
         name = event.subject
         if is_grant(name):
             link = self._grants[name] = evolve_grant(self.grant(name), event)
-            after = link.holding
+            after = link.delegation
         else:
             handoff = self.handoffs[name] = evolve(self.handoff(name), event)
-            after = handoff.holding
+            after = handoff.delegation
             if event.under:
                 self._below[event.under].append(name)
 
@@ -246,7 +246,7 @@ class Replay:
         return self._grants.get(grant_id)
 
     def chain(self, link_id: str) -> tuple[LinkState, ...]:
-        return self.holdings(link_id)
+        return self.delegation_chain(link_id)
 
     def has_open_child(self, link_id: str) -> bool:
         return not all(self.handoffs[each].is_final for each in self._below[link_id])
@@ -259,7 +259,9 @@ class Replay:
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         below = (self.handoffs[each] for each in self._below[link.id])
-        return current_transfers(link, (it.holding for it in below if it.packet.mode == "transfer"))
+        return current_transfers(
+            link, (it.delegation for it in below if it.packet.mode == "transfer")
+        )
 
     def balances(self, link_id: str) -> dict[str, Balance]:
         return dict(self._balances[link_id])
@@ -279,10 +281,10 @@ class Replay:
     def head(self, subject: str) -> Head | None:
         return self._heads.get(subject)
 
-    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]:
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedIdempotencyKey]:
         # A fingerprint is costly, and only a key that is used twice needs one.
         return {
-            key: UsedKey(fingerprint=used[0].fingerprint, outcome=used[1])
+            key: UsedIdempotencyKey(fingerprint=used[0].fingerprint, outcome=used[1])
             for key in keys
             if (used := self._used_keys.get((signer, key)))
         }
@@ -295,7 +297,7 @@ class Replay:
     def is_confirmed(self, member: Member, now: datetime) -> bool:
         return True
 
-    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+    def expired_login_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
         """Take the expired logins on trust from the event. That can only remove votes."""
         if isinstance(self._payload, Voted):
             void = self._payload.void
@@ -307,7 +309,7 @@ class Replay:
     def is_invited(self, name: str) -> bool:
         return True
 
-    def last_joining(self, name: str) -> None:
+    def last_invitation_use(self, name: str) -> None:
         return None
 
     def has_destination(self, name: str) -> bool:
@@ -319,7 +321,7 @@ class Replay:
     def names(self) -> tuple[str, ...]:
         return ()
 
-    def recent(self, agent: str, now: datetime) -> dict[str, Recent]:
+    def recent(self, agent: str, now: datetime) -> dict[str, RateUsage]:
         return {}
 
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]:

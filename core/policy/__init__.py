@@ -6,7 +6,14 @@ quorum: count votes.
 validation: check a new policy against the tenant's identities.
 """
 
-from .evaluation import Matter, Recent, Ruling, judge, mismatch, require_admitted
+from .evaluation import (
+    PolicyInput,
+    RateUsage,
+    Ruling,
+    evaluate,
+    mismatch_reason,
+    require_policy_allows,
+)
 from .login import Gives, Login
 from .model import DeviceDemand, Policy, PolicyDraft, PolicyRule, default_policy
 from .quorum import (
@@ -15,42 +22,42 @@ from .quorum import (
     VoidReason,
     VoidVote,
     Votes,
-    in_play,
-    needed,
-    require_voice,
-    set_aside,
-    shortfall,
-    void_among,
-    vote,
+    candidate_votes,
+    count_vote,
+    describe_needs,
+    find_void_votes,
+    missing_approvals,
+    partition_votes,
+    require_eligible_voter,
 )
-from .validation import require_known, require_workable
+from .validation import require_known_name, require_workable
 
 __all__ = [
     "Approval",
     "DeviceDemand",
     "Gives",
     "Login",
-    "Matter",
     "Need",
     "Policy",
     "PolicyDraft",
+    "PolicyInput",
     "PolicyRule",
-    "Recent",
+    "RateUsage",
     "Ruling",
     "VoidReason",
     "VoidVote",
     "Votes",
+    "candidate_votes",
+    "count_vote",
     "default_policy",
-    "in_play",
-    "judge",
-    "mismatch",
-    "needed",
-    "require_admitted",
-    "require_known",
-    "require_voice",
+    "describe_needs",
+    "evaluate",
+    "find_void_votes",
+    "mismatch_reason",
+    "missing_approvals",
+    "partition_votes",
+    "require_eligible_voter",
+    "require_known_name",
+    "require_policy_allows",
     "require_workable",
-    "set_aside",
-    "shortfall",
-    "void_among",
-    "vote",
 ]

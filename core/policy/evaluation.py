@@ -18,16 +18,16 @@ from ..base.text import listed, quoted
 from ..base.times import Instant, Seconds, format_time
 from ..identity.members import Member
 from ..terms.chains import Delegation
-from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Judged, Policy, PolicyRule, Range
+from .model import ACTION_APPROVAL_WITHIN, DeviceDemand, Policy, PolicyRule, Range, RuleKind
 from .quorum import Need
 
 _MAX_RULES_NAMED = 8
 
 
-class Matter(NamedTuple):
+class PolicyInput(NamedTuple):
     """What a policy is evaluated on. A handoff's capabilities and data are patterns."""
 
-    kind: Judged
+    kind: RuleKind
     sender: str | None
     receiver: str | None
     reason: str | None
@@ -75,12 +75,12 @@ class Ruling(Frozen):
     """The window of each rate limit that it counts against, by rule name."""
     attest: tuple[DeviceDemand, ...] = ()
 
-    def devices_of(self, party: str) -> tuple[DeviceDemand, ...]:
+    def device_demands_for(self, party: str) -> tuple[DeviceDemand, ...]:
         return tuple(each for each in self.attest if party in each.party)
 
     def needs_a_new_quote_after(self, earlier: "Ruling") -> bool:
         """Return whether the sender needs a new quote, which it can send only with a packet."""
-        return any(each not in earlier.attest for each in self.devices_of("sender"))
+        return any(each not in earlier.attest for each in self.device_demands_for("sender"))
 
     @property
     def source(self) -> str:
@@ -96,17 +96,19 @@ class Ruling(Frozen):
         return bool(self.denial or unmet or self.rates.keys() - other.rates.keys())
 
 
-class Recent(Reply):
+class RateUsage(Reply):
     """An agent's recent usage of one rate limit."""
 
     count: int
     frees_at: Instant
 
 
-def judge(policy: Policy, policy_input: Matter, rules: int = versions.CURRENT) -> Ruling:
+def evaluate(policy: Policy, policy_input: PolicyInput, rules: int = versions.CURRENT) -> Ruling:
     """Return the policy's decision. The strictest rule wins: deny, then approve, then allow."""
     matching = [
-        it for it in getattr(policy, policy_input.kind) if mismatch(it, policy_input, rules) is None
+        it
+        for it in getattr(policy, policy_input.kind)
+        if mismatch_reason(it, policy_input, rules) is None
     ]
     ruling = _empty_ruling(policy.digest, policy.version)
     if not matching and policy_input.kind == "actions":
@@ -137,8 +139,8 @@ def _empty_ruling(policy: str, version: int) -> Ruling:
     return Ruling(policy=policy, version=version)
 
 
-def require_admitted(
-    policy: Policy, ruling: Ruling, agent: str, recent: Mapping[str, Recent]
+def require_policy_allows(
+    policy: Policy, ruling: Ruling, agent: str, recent: Mapping[str, RateUsage]
 ) -> None:
     """Refuse if the ruling is a denial, or if one of its rate limits is reached."""
     if ruling.denial:
@@ -151,7 +153,9 @@ def require_admitted(
             raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
 
 
-def mismatch(rule: PolicyRule, policy_input: Matter, rules: int = versions.CURRENT) -> str | None:
+def mismatch_reason(
+    rule: PolicyRule, policy_input: PolicyInput, rules: int = versions.CURRENT
+) -> str | None:
     """Return why the rule does not match, or None if it does.
 
     An allow rule must cover the whole input, or a harmless capability would carry a harmful one

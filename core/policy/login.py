@@ -40,7 +40,7 @@ class Login(NoBlanks):
         return self
 
     @property
-    def most(self) -> Gives:
+    def maximum(self) -> Gives:
         return self.gives(self.groups) or Gives()
 
     def gives(self, provider_groups: Collection[str]) -> Gives | None:

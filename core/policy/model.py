@@ -28,7 +28,7 @@ from ..crypto.quotes import Registers
 from ..terms.contract import Mode
 from .login import Login
 
-Judged = Literal["handoffs", "actions"]
+RuleKind = Literal["handoffs", "actions"]
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Rules(Lenient):
     handoffs: _Rules = ()
     actions: _Rules = ()
     approvers: dict[Name, ApproverLimit] = {}
-    veto: Annotated[tuple[Judged, ...], OneOrMany, AsSet] = ()
+    veto: Annotated[tuple[RuleKind, ...], OneOrMany, AsSet] = ()
     """Which kinds of request the external policy engine (OPA) may veto."""
     keys: KeyDemands = KeyDemands()
     login: Login | None = None
@@ -249,8 +249,8 @@ class Rules(Lenient):
         return self
 
     @property
-    def numbered(self) -> list[tuple[Judged, int, PolicyRule]]:
-        kinds: tuple[Judged, ...] = ("handoffs", "actions")
+    def numbered(self) -> list[tuple[RuleKind, int, PolicyRule]]:
+        kinds: tuple[RuleKind, ...] = ("handoffs", "actions")
         return [(kind, n, rule) for kind in kinds for n, rule in enumerate(getattr(self, kind))]
 
 

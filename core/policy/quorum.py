@@ -58,7 +58,7 @@ class Votes(TypedDict):
     void_votes: tuple[VoidVote, ...]
 
 
-def void_among(
+def find_void_votes(
     needs: Sequence[Need],
     approvals: Iterable[Approval],
     members: Mapping[str, Member],
@@ -80,7 +80,9 @@ def void_among(
     return void
 
 
-def in_play(approvals: Iterable[Approval], void_votes: Iterable[VoidVote]) -> list[Approval]:
+def candidate_votes(
+    approvals: Iterable[Approval], void_votes: Iterable[VoidVote]
+) -> list[Approval]:
     """Return the votes that may count, oldest first. Rejoining a group restores a vote."""
     restorable = (
         Approval(approver=it.approver, key=it.key, command=it.command, at=it.at)
@@ -90,11 +92,11 @@ def in_play(approvals: Iterable[Approval], void_votes: Iterable[VoidVote]) -> li
     return list(heapq.merge(restorable, approvals, key=lambda it: it.at))
 
 
-def set_aside(
+def partition_votes(
     approvals: Sequence[Approval], void_votes: Sequence[VoidVote], void: Mapping[str, VoidReason]
 ) -> Votes:
     """Split the votes into valid and void. `void` names the candidates that do not count."""
-    votes = in_play(approvals, void_votes)
+    votes = candidate_votes(approvals, void_votes)
     permanent = (each for each in void_votes if each.reason != "not_asked")
     found = (
         VoidVote(**it.fields(), reason=void[it.approver]) for it in votes if it.approver in void
@@ -103,11 +105,11 @@ def set_aside(
     return {"approvals": counting, "void_votes": (*permanent, *found)}
 
 
-def needed(needs: Iterable[Need]) -> str:
+def describe_needs(needs: Iterable[Need]) -> str:
     return listed(map(str, needs), "and")
 
 
-def shortfall(
+def missing_approvals(
     needs: Iterable[Need], approvals: Iterable[Approval], members: Mapping[str, Member]
 ) -> tuple[Need, ...]:
     """Return the missing approvals. A vote counts only while its voter could still cast it."""
@@ -119,17 +121,17 @@ def shortfall(
     return _remaining_needs(needs, voters)
 
 
-def require_voice(needs: Sequence[Need], member: Member) -> None:
+def require_eligible_voter(needs: Sequence[Need], member: Member) -> None:
     """Check that the member is among those asked to approve. Only they may approve or deny."""
     if not any(need.is_open_to(member) for need in needs):
         raise refuse(
             Code.NOT_ALLOWED,
-            f"it waits for {needed(needs)}, and {member.name} is not among those",
+            f"it waits for {describe_needs(needs)}, and {member.name} is not among those",
             "Leave it to them; `handoff identity list` shows the groups.",
         )
 
 
-def vote(
+def count_vote(
     policy: Policy,
     needs: Sequence[Need],
     approvals: Sequence[Approval],
@@ -138,14 +140,14 @@ def vote(
     amount: Money | None,
 ) -> tuple[Need, ...]:
     """Return the approvals still missing after this vote. Votes are per identity, not per key."""
-    missing = shortfall(needs, approvals, members)
+    missing = missing_approvals(needs, approvals, members)
     # Earlier voters may have joined a group and so met the quorum. It takes a vote to finish.
     if missing and any(
         each.approver == voter.name and voter.may_sign_with(each.key) for each in approvals
     ):
         detail = f"{voter.name} has already approved it, and one person has one vote"
-        raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {needed(missing)}.")
-    require_voice(missing or needs, voter)
+        raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {describe_needs(missing)}.")
+    require_eligible_voter(missing or needs, voter)
     limit = policy.approvers.get(voter.name)
     if limit and amount and not any(map(amount.fits, limit.up_to)):
         raise refuse(

@@ -15,17 +15,19 @@ def require_workable(policy: Rules, members: Mapping[str, Member]) -> None:
     for kind, index, rule in policy.numbered:
         for key in ("sender", "receiver"):
             for name in getattr(rule.when, key, None) or ():
-                require_known(name, members, policy, (kind, index, "when", key))
+                require_known_name(name, members, policy, (kind, index, "when", key))
         if rule.approve and not _is_met_by_logins(rule.approve, policy):
             _require_enough(rule.approve, members.values(), (kind, index, "approve"))
     for name in policy.approvers:
-        require_known(name, members, policy, ("approvers", name))
+        require_known_name(name, members, policy, ("approvers", name))
 
 
-def require_known(name: str, members: Mapping[str, Member], policy: Rules, where: Location) -> None:
+def require_known_name(
+    name: str, members: Mapping[str, Member], policy: Rules, where: Location
+) -> None:
     if group := group_in(name):
         groups = {each for member in members.values() for each in member.groups}
-        groups |= set(policy.login.most.groups if policy.login else ())
+        groups |= set(policy.login.maximum.groups if policy.login else ())
         if group not in groups:
             guess = nearest(group, groups)
             fix = f"did you mean {guess}?" if guess else "have someone join it first"
@@ -39,7 +41,7 @@ def require_known(name: str, members: Mapping[str, Member], policy: Rules, where
 
 def _is_met_by_logins(demand: Demand, policy: Rules) -> bool:
     """Return whether logins could supply approvers. Their number is unknown until they sign in."""
-    maximum = policy.login.most if policy.login else Gives()
+    maximum = policy.login.maximum if policy.login else Gives()
     return Role.APPROVER in maximum.roles and demand.group in (None, *maximum.groups)
 
 

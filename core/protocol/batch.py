@@ -159,7 +159,7 @@ class Batch:
 
 def read_batch(source: bytes) -> Batch:
     limits.within_bytes("the request", len(source), limits.REQUEST_BYTES)
-    return open_request(Request.of(parse_json(source)))
+    return parse_request(Request.of(parse_json(source)))
 
 
 def require_within_limits(request: Request) -> None:
@@ -170,11 +170,11 @@ def require_within_limits(request: Request) -> None:
     limits.within_bytes("the attachments", attached, limits.ATTACHMENT_BYTES)
 
 
-def open_request(request: Request) -> Batch:
+def parse_request(request: Request) -> Batch:
     require_within_limits(request)
     submissions = tuple(Submission.of(each.envelope, each.attachments) for each in request.commands)
     commands = [each.command for each in submissions]
-    if len({(each.tenant, each.signer, each.venue) for each in commands}) > 1:
+    if len({(each.tenant, each.signer, each.routing_key) for each in commands}) > 1:
         raise InvalidInput("commands in one request need one signer and one handoff")
     if len(commands) > 1 and not any(
         all(isinstance(each, kind) for each in commands) for kind in (HandoffCommand, ActionCommand)
@@ -186,7 +186,7 @@ def open_request(request: Request) -> Batch:
         raise InvalidInput("each command needs an idempotency key of its own")
     for each in submissions:
         for attachment in each.attachments or ():
-            each.command.require_fitting(attachment.content)
+            each.command.require_valid_attachment(attachment.content)
     return Batch(submissions)
 
 

@@ -270,7 +270,7 @@ class Moved(Frozen):
     cause: Cause | None = None
 
 
-Fact = (
+EventPayload = (
     (Enrolled | Amended | KeyRevoked | Invited | Uninvited | Rotated | ServiceRotated)
     | (PolicySet | TemplateSet | SourceChanged | Erased | DestinationSet | DestinationRemoved)
     | (Granted | Renewed | ToppedUp)
@@ -314,7 +314,7 @@ class Event(Frozen):
     command: Digest | None = None
     attachments: Literal["intact"] | None = None
     """The service's verdict on the command's attachments, if it had any."""
-    fact: Annotated[Fact, Field(discriminator="type")]
+    fact: Annotated[EventPayload, Field(discriminator="type")]
 
     @cached_property
     def hash(self) -> str:

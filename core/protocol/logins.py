@@ -29,23 +29,23 @@ class LiveLogin:
         return now - self.confirmed_at <= within
 
 
-def login_of(issuer: str, subject: str) -> str:
+def login_id(issuer: str, subject: str) -> str:
     """Return a person's stable id. Unlike a name or an email address, it is never reassigned."""
     return digest(canonical([issuer, subject]))
 
 
-def name_from(text: str) -> str:
+def to_identity_name(text: str) -> str:
     """Return the closest valid identity name, which may be empty."""
     letters = unicodedata.normalize("NFKD", text.partition("@")[0].casefold())
     plain = "".join(each for each in letters if not unicodedata.combining(each))
     return re.sub(r"[^a-z0-9._-]+", "-", plain).strip("._-")[:52]
 
 
-def voucher(service: ServiceKeys) -> Member:
+def login_signer(service: ServiceKeys) -> Member:
     return Member(name=LOGIN, kind=Kind.AGENT, keys=(service.key,))
 
 
-def require_within_the_policy(
+def require_login_command_allowed(
     command: commands.Command, policy: Policy | None, member: Member | None
 ) -> None:
     """Check that `LOGIN` may sign the command. `member` is the identity that it names."""
@@ -56,21 +56,21 @@ def require_within_the_policy(
             roles, groups = command.add_roles, command.add_groups
         case _:
             raise _not_allowed_error()
-    if not could_give(policy, roles, groups):
+    if not login_can_give(policy, roles, groups):
         raise _not_allowed_error()
 
 
-def could_give(policy: Policy | None, roles: Iterable[str], groups: Iterable[str]) -> bool:
-    maximum = policy.login.most if policy and policy.login else None
+def login_can_give(policy: Policy | None, roles: Iterable[str], groups: Iterable[str]) -> bool:
+    maximum = policy.login.maximum if policy and policy.login else None
     return maximum is not None and {*roles} <= {*maximum.roles} and {*groups} <= {*maximum.groups}
 
 
-def lapsed(name: str) -> Refused:
+def login_expired_error(name: str) -> Refused:
     advice = "Sign in to the web UI again, through your organisation."
     return refuse(Code.UNAUTHENTICATED, f"the login of {name} has run out", advice)
 
 
-def unconfirmed(name: str) -> Refused:
+def login_unconfirmed_error(name: str) -> Refused:
     detail = f"the provider has not confirmed {name} in the last few minutes"
     advice = "Sign in to the web UI through your organisation, and then do this again."
     return refuse(Code.UNAUTHENTICATED, detail, advice)

@@ -32,7 +32,7 @@ class Outcome(Reply):
     refusal: Refusal | None = None
 
     @classmethod
-    def for_(cls, submission: Submission, verdict: Verdict, **details: object) -> Self:
+    def for_submission(cls, submission: Submission, verdict: Verdict, **details: object) -> Self:
         command = submission.command
         names = {"command": submission.digest, "verb": command.verb, "subject": command.subject}
         return cls.model_validate({"verdict": verdict, **names, **details})

@@ -10,11 +10,11 @@ from ..authority.templates import TemplateUse
 from ..base.model import Digest, Frozen, InvalidField, Label, Name, Receiver, Text, group_in
 from ..base.times import Instant, Seconds, format_time
 from ..identity.members import Link, Member
-from ..policy import Matter
+from ..policy import PolicyInput
 from ..terms.context import Filtering
 from ..terms.contract import Contract, InheritedTerms
 
-A_DAY = 86_400
+DAY_SECONDS = 86_400
 
 
 class Packet(Contract):
@@ -32,7 +32,7 @@ class Packet(Contract):
     """Who may verify the result, besides the sender."""
     deadline: Instant | None = None
     """When the work must be complete, if that is before the authority expires."""
-    verify_within: Seconds = A_DAY
+    verify_within: Seconds = DAY_SECONDS
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -69,16 +69,18 @@ class Packet(Contract):
         return group_in(self.receiver)
 
     @property
-    def judges(self) -> set[str]:
+    def assessors(self) -> set[str]:
         """The parties who assess the work, and so may not do it themselves."""
         return set(
             filter(None, (self.sender, self.verifier, self.arbiter, self.evidence.signed_by))
         )
 
-    def matter(self, receiver: Member | None) -> Matter:
+    def policy_input(self, receiver: Member | None) -> PolicyInput:
         """Build the policy input. `receiver` is the named identity, or a group's claimer."""
-        matter = Matter.handoff(self.sender, self.receiver, self.reason, self.mode, self.authority)
-        return matter.received_by(receiver)
+        policy_input = PolicyInput.handoff(
+            self.sender, self.receiver, self.reason, self.mode, self.authority
+        )
+        return policy_input.received_by(receiver)
 
 
 class Durations(Frozen):
@@ -92,6 +94,6 @@ class Durations(Frozen):
     deadline: Seconds | None = None
 
     @classmethod
-    def among(cls, **times: datetime | timedelta | None) -> Self | None:
+    def from_times(cls, **times: datetime | timedelta | None) -> Self | None:
         seconds = {k: int(v.total_seconds()) for k, v in times.items() if isinstance(v, timedelta)}
         return cls(**seconds) if seconds else None

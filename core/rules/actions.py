@@ -11,29 +11,29 @@ from ..base.text import listed, quoted
 from ..base.times import format_time
 from ..identity.members import Kind, Member, Role
 from ..policy import (
-    Matter,
     Policy,
+    PolicyInput,
     Ruling,
-    judge,
-    mismatch,
-    needed,
-    require_admitted,
-    require_voice,
-    shortfall,
-    vote,
+    count_vote,
+    describe_needs,
+    evaluate,
+    mismatch_reason,
+    missing_approvals,
+    require_eligible_voter,
+    require_policy_allows,
 )
 from ..protocol import commands, events
 from ..protocol.authentication import require_valid
-from ..protocol.events import Fact, moved
+from ..protocol.events import EventPayload, moved
 from ..state.action import UNRESERVED, UNSETTLED, ActionRecord, ActionState
 from ..state.lifecycle import HELD
 from ..state.transfers import require_not_taken_over
-from ..state.votes import with_void
+from ..state.votes import with_void_votes
 from ..terms.action_terms import ActionTerms
 from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_budget
 from ..terms.call_identity import V1_KEY_PREFIX, Call
 from ..terms.chains import Delegation, LinkState, halt_reason, is_holder_or_principal, require_claim
-from .decision_context import Standing
+from .decision_context import DecisionContext
 from .registry import require_member
 
 _STATE_AFTER_DEADLINE = {
@@ -45,7 +45,7 @@ _STATE_AFTER_DEADLINE = {
 _ASK_AGAIN = "Call the tool again, which asks for a new approval."
 
 
-def ruling_on(
+def evaluate_action(
     action: Action, link: Delegation, policy: Policy, now: datetime, rules: int = versions.CURRENT
 ) -> Ruling:
     """Check the authority and then the policy, so no rule or approval can widen the authority."""
@@ -57,18 +57,18 @@ def ruling_on(
             f"Stay within its authority, or ask {link.giver} for a wider {kind}.",
             violations=violations,
         )
-    ruling = judge(policy, Matter.action(action, link), rules)
-    require_admitted(policy, ruling, link.holder, {})
+    ruling = evaluate(policy, PolicyInput.action(action, link), rules)
+    require_policy_allows(policy, ruling, link.holder, {})
     return ruling
 
 
 def could_permit(capability: str, link: Delegation, policy: Policy) -> bool:
     """Return False if `evaluate_action` would refuse the capability whatever its arguments."""
-    policy_input = Matter.action(ActionScope(capability=capability), link)
+    policy_input = PolicyInput.action(ActionScope(capability=capability), link)
     unconditional = (
         rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount)
     )
-    denied = any(mismatch(rule, policy_input) is None for rule in unconditional)
+    denied = any(mismatch_reason(rule, policy_input) is None for rule in unconditional)
     return bool(rules_for(link.authority, capability)) and not denied
 
 
@@ -104,7 +104,9 @@ def _stem(counter: str) -> str:
     return plain_spelling(counter).removesuffix("s")
 
 
-def note_fact(command: commands.LinkCommand, signer: Member, ctx: Standing, now: datetime) -> Fact:
+def decide_link_command(
+    command: commands.LinkCommand, signer: Member, ctx: DecisionContext, now: datetime
+) -> EventPayload:
     link = _require_guarded_link(command, signer, ctx)
     match command:
         case commands.Report(calls=calls, count=count, refused=refused):
@@ -138,9 +140,9 @@ def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> No
     require_valid(proof, now, limits.PROOF_VALIDITY)
 
 
-def action_facts(
-    command: commands.ActionCommand, signer: Member, ctx: Standing, now: datetime
-) -> tuple[Fact, ...]:
+def decide_action_command(
+    command: commands.ActionCommand, signer: Member, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     if isinstance(command, commands.Reserve):
         return _decide_reserve(command, signer, ctx, now)
     action = ctx.actions.get(command.subject)
@@ -150,7 +152,9 @@ def action_facts(
         case commands.ApproveAction():
             counted = ctx.recounted(action)
             require_may_vote(counted, signer, now)
-            return (with_void(_decide_vote(counted, command, signer, ctx, now), action, counted),)
+            return (
+                with_void_votes(_decide_vote(counted, command, signer, ctx, now), action, counted),
+            )
         case commands.DenyAction(reason=reason):
             require_may_vote(ctx.recounted(action), signer, now)
             return (moved(ActionState.DENIED, reason),)
@@ -161,14 +165,16 @@ def action_facts(
     raise ValueError(f"{command.verb} is not a command for an action")
 
 
-def action_lapse(action: ActionRecord, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def action_system_transition(
+    action: ActionRecord, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     """Return what happens to an action without a command."""
     if action.due and now >= action.due:
         return (moved(_STATE_AFTER_DEADLINE[action.state]),)
     if action.state in UNRESERVED:
         if halted := halt_reason(ctx.chain, ctx.revoked, now):
             return (moved(ActionState.VOIDED, halted.refusal.detail),)
-        if action.ruling.policy != ctx.in_force.digest:
+        if action.ruling.policy != ctx.current_policy.digest:
             return (moved(ActionState.VOIDED, "the policy changed"),)
     return ()
 
@@ -182,11 +188,11 @@ def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> Non
         )
     _require_state(action, "decide on", ActionState.WAITING)
     _require_in_time(action, now)
-    require_voice(action.ruling.needs, signer)
+    require_eligible_voter(action.ruling.needs, signer)
 
 
 def _require_guarded_link(
-    command: commands.LinkCommand, signer: Member, ctx: Standing
+    command: commands.LinkCommand, signer: Member, ctx: DecisionContext
 ) -> LinkState:
     link = ctx.chain[-1] if ctx.chain else None
     if link and isinstance(command, commands.Report) and signer.name in link.claimers:
@@ -216,7 +222,7 @@ def _check_reservation(
     command: commands.Reserve | commands.Redeem,
     terms: ActionTerms,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
 ) -> tuple[Delegation, Ruling]:
     _require_guarded_link(command, signer, ctx)
@@ -225,7 +231,7 @@ def _check_reservation(
     assert link, "the terms are loaded for every link whose authority is used"
     require_claim(link, command.claim)
     require_not_taken_over(ctx.transfers)
-    ruling = ruling_on(terms.action, link, ctx.in_force, now, ctx.rules)
+    ruling = evaluate_action(terms.action, link, ctx.current_policy, now, ctx.rules)
     if ctx.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         _require_counted_as_limited(terms.cost, link)
     require_budget(link, ctx.balances, terms.cost)
@@ -233,14 +239,14 @@ def _check_reservation(
 
 
 def _decide_reserve(
-    command: commands.Reserve, signer: Member, ctx: Standing, now: datetime
-) -> tuple[Fact, ...]:
+    command: commands.Reserve, signer: Member, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     link, ruling = _check_reservation(command, command.terms, signer, ctx, now)
     is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= ctx.rules
     if is_too_old and command.key.startswith(V1_KEY_PREFIX):
         detail = "this guard is of an older release, and could repeat what a newer one has done"
         raise refuse(Code.NOT_ALLOWED, detail, "Upgrade the client, and call it again.")
-    require_admitted(ctx.in_force, ruling, link.holder, ctx.recent)
+    require_policy_allows(ctx.current_policy, ruling, link.holder, ctx.recent)
     ctx.require_no_veto("actions", command)
     requested = events.Requested(
         type="requested",
@@ -258,7 +264,7 @@ def _decide_vote(
     action: ActionRecord,
     command: commands.ApproveAction,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
 ) -> events.Voted:
     if command.digest != action.digest:
@@ -267,7 +273,7 @@ def _decide_vote(
     ctx.require_live(now)
     _require_policy(ctx, action.ruling.policy, command.policy)
     needs, amount = action.ruling.needs, action.terms.amount
-    missing = vote(ctx.in_force, needs, action.approvals, ctx.members, signer, amount)
+    missing = count_vote(ctx.current_policy, needs, action.approvals, ctx.members, signer, amount)
     return events.voted(missing)
 
 
@@ -275,9 +281,9 @@ def _decide_redeem(
     action: ActionRecord,
     command: commands.Redeem,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
-) -> Fact:
+) -> EventPayload:
     if signer.name != action.guard:
         raise not_found(action.id)
     _require_state(action, "run", ActionState.APPROVED)  # so an approval is used only once
@@ -285,17 +291,17 @@ def _decide_redeem(
     _require_policy(ctx, action.ruling.policy)
     _check_reservation(command, action.terms, signer, ctx, now)
     counted = ctx.recounted(action)
-    if missing := shortfall(action.ruling.needs, counted.approvals, ctx.members):
+    if missing := missing_approvals(action.ruling.needs, counted.approvals, ctx.members):
         why = "; ".join(map(str, counted.void_votes)) or "someone who approved it no longer may"
-        detail = f"{why}, so it lacks {needed(missing)}"
+        detail = f"{why}, so it lacks {describe_needs(missing)}"
         raise refuse(Code.NOT_ALLOWED, detail, "Call the tool again, which waits for that.")
     ctx.require_no_veto("actions", command)
     return moved(ActionState.RESERVED)
 
 
 def _decide_settle(
-    action: ActionRecord, command: commands.Settle, signer: Member, ctx: Standing
-) -> Fact:
+    action: ActionRecord, command: commands.Settle, signer: Member, ctx: DecisionContext
+) -> EventPayload:
     """Settle without checking the chain: what happened must be recorded, even after revocation."""
     # A holder cannot settle for its tool server: it could mark a payment not done, and pay again.
     above = signer.name != action.holder and is_holder_or_principal(signer.name, ctx.chain)
@@ -348,7 +354,7 @@ def _require_in_time(action: ActionRecord, now: datetime) -> None:
         raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
 
 
-def _require_policy(ctx: Standing, *named: str) -> None:
-    if {*named} != {ctx.in_force.digest}:
+def _require_policy(ctx: DecisionContext, *named: str) -> None:
+    if {*named} != {ctx.current_policy.digest}:
         detail = "the policy has changed, and approvals do not carry over"
         raise refuse(Code.STALE_POLICY, detail, _ASK_AGAIN)

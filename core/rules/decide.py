@@ -20,19 +20,19 @@ from ..protocol.authentication import (
     require_valid,
 )
 from ..protocol.batch import Batch, Submission
-from ..protocol.events import Event, Fact, Head, Judged
+from ..protocol.events import Event, EventPayload, Head, Judged
 from ..protocol.outcomes import Outcome, Verdict
 from ..state.action import ActionRecord, evolve_action
 from ..state.grant import Grant
 from ..state.handoff import Handoff, evolve
 from ..state.lifecycle import State
-from .actions import action_facts, action_lapse, note_fact
-from .decision_context import Standing
-from .grants import grant_fact, grant_lapse
-from .handoffs import handoff_facts, handoff_lapse, is_overdue
-from .keys import key_facts
-from .registry import registry_fact
-from .signers import require_fit_key, require_login
+from .actions import action_system_transition, decide_action_command, decide_link_command
+from .decision_context import DecisionContext
+from .grants import decide_grant_command, grant_system_transition
+from .handoffs import decide_handoff_command, handoff_system_transition, is_overdue
+from .keys import decide_key_command
+from .registry import decide_registry_command
+from .signers import require_acceptable_key, require_login
 
 _STATE_PRESERVING_EVENTS = ("voted", "reminded", "failed_inspection")
 
@@ -47,7 +47,7 @@ class Decision:
 
 
 def decide(
-    handoff: Handoff | None, batch: Batch, ctx: Standing, now: datetime
+    handoff: Handoff | None, batch: Batch, ctx: DecisionContext, now: datetime
 ) -> tuple[Decision, ...]:
     """Return events or a refusal for each command, in order.
 
@@ -78,7 +78,7 @@ def decide(
     return tuple(decisions)
 
 
-def give_up_on(batch: Batch, signer: Member | None) -> tuple[Decision, ...]:
+def refuse_after_failures(batch: Batch, signer: Member | None) -> tuple[Decision, ...]:
     """Refuse commands on which the service keeps failing, so that later ones can proceed."""
     try:
         _authenticate_batch(batch, signer)
@@ -99,21 +99,21 @@ def decision_time(
     return min(arrived, now) if is_late else now
 
 
-def lapse(
-    tenant: str, subject: Handoff | Grant | ActionRecord, ctx: Standing, now: datetime
+def system_transition(
+    tenant: str, subject: Handoff | Grant | ActionRecord, ctx: DecisionContext, now: datetime
 ) -> tuple[Event, ...]:
     """Return the events that need no command: after a deadline, an ended parent or a new policy."""
     events = partial(_events, ctx.rules, tenant, subject.id)
     match subject:
         case Handoff():
             now = max(now, subject.updated_at)
-            payloads = handoff_lapse(subject, ctx, now)
+            payloads = handoff_system_transition(subject, ctx, now)
             awaits_approval = subject.state is State.CREATED
             return events(subject.tip, payloads, now, awaits_approval=awaits_approval)
         case Grant():
-            return events(ctx.head, grant_lapse(subject, ctx, now), now)
+            return events(ctx.head, grant_system_transition(subject, ctx, now), now)
         case ActionRecord():
-            return events(subject.tip, action_lapse(subject, ctx, now), now)
+            return events(subject.tip, action_system_transition(subject, ctx, now), now)
 
 
 def events_of(decisions: tuple[Decision, ...]) -> tuple[Event, ...]:
@@ -134,7 +134,7 @@ def _refuse_all(batch: Batch, error: Refused, authentic: bool) -> tuple[Decision
     )
 
 
-def _earlier_outcome(submission: Submission, ctx: Standing) -> Outcome | None:
+def _earlier_outcome(submission: Submission, ctx: DecisionContext) -> Outcome | None:
     # A refusal is final, so that a queued copy cannot apply after its sender was refused.
     if answer := ctx.answered.get(submission.digest):
         return answer.replace(repeat=True)
@@ -158,44 +158,44 @@ def _accept(
     handoff: Handoff | None,
     submission: Submission,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
-) -> tuple[Decision, Handoff | None, Standing]:
+) -> tuple[Decision, Handoff | None, DecisionContext]:
     """Return the decision, and the handoff and decision context for the next command."""
     command = submission.command
     now = max(now, handoff.updated_at) if handoff else now  # clocks can step back
     require_usable_key(signer, command.signer_key, max(now, ctx.as_of))
     require_login(command, signer, ctx)
     if ctx.policy:
-        require_fit_key(ctx.policy, signer, command)
+        require_acceptable_key(ctx.policy, signer, command)
     for moment in (now, ctx.as_of):
         require_valid(command, moment, limits.COMMAND_VALIDITY)
 
-    def caused(head: Head | None, *payloads: Fact) -> tuple[Event, ...]:
+    def caused(head: Head | None, *payloads: EventPayload) -> tuple[Event, ...]:
         return _events(ctx.rules, command.tenant, command.subject, head, payloads, now, submission)
 
     after: Handoff | ActionRecord | None = None
     match command:
         case commands.HandoffCommand():
-            payloads = handoff_facts(handoff, command, signer, ctx, now)
+            payloads = decide_handoff_command(handoff, command, signer, ctx, now)
             events = caused(handoff.tip if handoff else None, *payloads)
             after = handoff = reduce(evolve, events, handoff)
         case commands.ActionCommand():
             action = ctx.actions.get(command.subject)
             events = caused(
-                action.tip if action else None, *action_facts(command, signer, ctx, now)
+                action.tip if action else None, *decide_action_command(command, signer, ctx, now)
             )
             after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
             ctx = ctx.after(action, after)
         case commands.LinkCommand():
-            events = caused(None, note_fact(command, signer, ctx, now))
+            events = caused(None, decide_link_command(command, signer, ctx, now))
         case commands.IssueGrant() | commands.GrantCommand():
-            events = caused(ctx.head, grant_fact(command, signer, ctx, now))
+            events = caused(ctx.head, decide_grant_command(command, signer, ctx, now))
         case commands.Invite() | commands.Rotate() | commands.RevokeKey():
-            events = caused(ctx.head, *key_facts(command, signer, ctx, now))
+            events = caused(ctx.head, *decide_key_command(command, signer, ctx, now))
         case _:
-            events = caused(ctx.head, registry_fact(command, signer, ctx))
-    outcome = Outcome.for_(
+            events = caused(ctx.head, decide_registry_command(command, signer, ctx))
+    outcome = Outcome.for_submission(
         submission,
         Verdict.ACCEPTED,
         state=after.state if after else None,
@@ -211,7 +211,7 @@ def _events(
     tenant: str,
     subject: str,
     head: Head | None,
-    payloads: Iterable[Fact],
+    payloads: Iterable[EventPayload],
     now: datetime,
     cause: Submission | None = None,
     awaits_approval: bool = False,
@@ -253,4 +253,4 @@ def _events(
 
 
 def _refusal(submission: Submission, refusal: Refusal) -> Outcome:
-    return Outcome.for_(submission, Verdict.REFUSED, refusal=refusal)
+    return Outcome.for_submission(submission, Verdict.REFUSED, refusal=refusal)

@@ -12,7 +12,7 @@ from ..base.model import Frozen
 from ..base.times import Instant
 from ..identity.members import Identity, Member
 from ..identity.service_keys import ServiceKeys
-from ..policy import Policy, Recent, Ruling, judge
+from ..policy import Policy, RateUsage, Ruling, evaluate
 from ..protocol.commands import Command
 from ..protocol.events import Head
 from ..protocol.outcomes import Outcome
@@ -20,7 +20,7 @@ from ..protocol.packet import Packet
 from ..state.action import ActionRecord
 from ..state.grant import Grant
 from ..state.handoff import Handoff
-from ..state.invitations import Joining
+from ..state.invitations import InvitationUse
 from ..state.votes import recounted
 from ..terms.budgets import Balance, difference
 from ..terms.chains import Delegation, LinkState, Revocation, require_live
@@ -30,12 +30,12 @@ from ..terms.freshness import SourceState, cap_read_times, require_fresh
 M = TypeVar("M", bound=Handoff | ActionRecord)
 
 
-class UsedKey(Frozen):
+class UsedIdempotencyKey(Frozen):
     fingerprint: str
     outcome: Outcome
 
 
-class Finding(Frozen):
+class CheckResult(Frozen):
     """The result of a check that the rules cannot make: OPA's answer, or a result's inspection."""
 
     allowed: bool
@@ -46,7 +46,7 @@ class NotLoaded(Exception):
     """A rule read a field of the decision context that was not loaded. This is a bug."""
 
 
-class Standing(Frozen):
+class DecisionContext(Frozen):
     rules: versions.RulesVersion = versions.CURRENT
     """The rules version to decide under."""
     loaded: tuple[str, ...] | None = None
@@ -57,7 +57,7 @@ class Standing(Frozen):
     login_expired: bool = False
     login_unconfirmed: bool = False
     """Whether the provider's last confirmation of the signer is too old for signing."""
-    lapsed_votes: tuple[str, ...] = ()
+    expired_login_votes: tuple[str, ...] = ()
     """The command digests of earlier votes whose voter's login has since expired."""
     policy: Policy | None = None
     service_key_ids: tuple[str, ...] = ()
@@ -80,9 +80,9 @@ class Standing(Frozen):
     has_open_child: bool = False
     appointed: bool = False
     """Whether the signer is a tool server that guards the chain's last link."""
-    recent: dict[str, Recent] = {}
+    recent: dict[str, RateUsage] = {}
     """The acting agent's usage of each rate limit, by rule name."""
-    check_results: dict[str, Finding] = {}
+    check_results: dict[str, CheckResult] = {}
     """The results of external checks, by the command's idempotency key."""
 
     heartbeat: Instant | None = None
@@ -111,8 +111,8 @@ class Standing(Frozen):
     """Who already has one of the public keys that are to be enrolled."""
     is_open: bool = True
     """Whether the invitation or the destination to be removed exists."""
-    last_joining: Joining | None = None
-    used_keys: dict[str, UsedKey] = {}
+    last_invitation_use: InvitationUse | None = None
+    used_keys: dict[str, UsedIdempotencyKey] = {}
     """The signer's earlier commands, by idempotency key."""
     answered: dict[str, Outcome] = {}
     """Refusals and repeats, by the command's digest."""
@@ -130,27 +130,27 @@ class Standing(Frozen):
         return cls(loaded=tuple(fields), as_of=now, **fields)
 
     @classmethod
-    def of_founder(cls, admin: Identity, now: datetime) -> Self:
+    def for_first_admin(cls, admin: Identity, now: datetime) -> Self:
         """Build the context for the first admin's enrolment. Only the trust file vouches for it."""
         return cls(as_of=now, signer=Member(**admin.fields()))
 
     @property
-    def in_force(self) -> Policy:
+    def current_policy(self) -> Policy:
         if self.policy is None:
             raise refuse(Code.NOT_ALLOWED, "the tenant has no policy", "Ask an admin to set one.")
         return self.policy
 
-    def group_of(self, packet: Packet) -> tuple[str, ...]:
+    def group_members(self, packet: Packet) -> tuple[str, ...]:
         return (self.groups.get(packet.group) or ()) if packet.group else ()
 
-    def ruling_on(self, packet: Packet) -> Ruling:
+    def evaluate_packet(self, packet: Packet) -> Ruling:
         receiver = self.members.get(packet.receiver)
-        return judge(self.in_force, packet.matter(receiver), self.rules)
+        return evaluate(self.current_policy, packet.policy_input(receiver), self.rules)
 
     def recounted(self, subject: M) -> M:
         if self.rules < versions.VOID_VOTES_ARE_SET_ASIDE:
             return subject
-        return recounted(subject, self.members, self.lapsed_votes)
+        return recounted(subject, self.members, self.expired_login_votes)
 
     def require_live(self, now: datetime, below: LinkState | None = None) -> None:
         require_live(self.chain, self.revoked, max(now, self.as_of), below)
@@ -166,9 +166,9 @@ class Standing(Frozen):
             authority.require_effective_limits()
 
     def require_no_veto(self, kind: str, command: Command) -> None:
-        if kind not in self.in_force.veto:
+        if kind not in self.current_policy.veto:
             return
-        unasked = Finding(allowed=False, reason="it was not asked")
+        unasked = CheckResult(allowed=False, reason="it was not asked")
         result = self.check_results.get(command.key, unasked)
         if not result.allowed:
             raise refuse(
@@ -192,13 +192,13 @@ class Standing(Frozen):
         }
         recent = dict(self.recent)
         for rule, seconds in () if before else action.ruling.rates.items():
-            first = Recent(count=0, frees_at=self.as_of + timedelta(seconds=seconds))
+            first = RateUsage(count=0, frees_at=self.as_of + timedelta(seconds=seconds))
             used = recent.get(rule, first)
             recent[rule] = used.replace(count=used.count + 1)
         return self.replace(balances=balances, recent=recent, actions=actions)
 
 
-_LOADED_FIELDS = frozenset(Standing.model_fields) - {
+_LOADED_FIELDS = frozenset(DecisionContext.model_fields) - {
     "rules",
     "loaded",
     "as_of",

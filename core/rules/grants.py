@@ -9,22 +9,22 @@ from ..base.errors import InvalidInput
 from ..base.money import Money
 from ..base.times import format_time
 from ..identity.members import GrantTerms, Kind, Link, Member
-from ..policy import Matter, judge, require_admitted
+from ..policy import PolicyInput, evaluate, require_policy_allows
 from ..protocol import commands, events
-from ..protocol.events import Fact, moved
+from ..protocol.events import EventPayload, moved
 from ..state.grant import Grant
 from ..terms.budgets import MONEY, amounts_of, difference, require_budget
 from ..terms.chains import Delegation, halt_reason, is_holder_or_principal, require_live
-from .decision_context import Standing
+from .decision_context import DecisionContext
 from .registry import require_admin, require_member
 
 
-def grant_fact(
+def decide_grant_command(
     command: commands.IssueGrant | commands.GrantCommand,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
-) -> Fact:
+) -> EventPayload:
     if isinstance(command, commands.IssueGrant):
         principal = _principal_of(command.terms, signer, ctx, now)
         policy = _require_no_approval_needed(command.terms, signer, ctx)
@@ -33,7 +33,7 @@ def grant_fact(
         )
     grant = ctx.grant
     if grant is None or not (
-        signer.is_admin or is_holder_or_principal(signer.name, (*ctx.chain, grant.holding))
+        signer.is_admin or is_holder_or_principal(signer.name, (*ctx.chain, grant.delegation))
     ):
         raise not_found(command.grant)
     match command:
@@ -58,22 +58,26 @@ def grant_fact(
     raise ValueError(f"{command.verb} is not a command for a grant")
 
 
-def grant_lapse(grant: Grant, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def grant_system_transition(
+    grant: Grant, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     """Return what happens to a grant without a command."""
     if grant.state != "live":
         return ()
     if now >= grant.terms.authority.expires:
         return (moved("expired"),)
-    return stopped_from_above(grant.holding, ctx, now)
+    return revoke_if_chain_halted(grant.delegation, ctx, now)
 
 
-def stopped_from_above(link: Delegation, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def revoke_if_chain_halted(
+    link: Delegation, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     """Revoke a link once its parent has ended, or an identity or key it depends on is revoked."""
     cause = halt_reason(ctx.chain, ctx.revoked, now, link)
     return (moved("revoked", cause.refusal.detail),) if cause else ()
 
 
-def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Delegation:
+def require_held_parent(link: Link, holder: str, signer: str, ctx: DecisionContext) -> Delegation:
     """Return the parent `link`, if `holder` holds it and `signer` is its holder or principal."""
     parent = ctx.parent
     if (
@@ -91,13 +95,13 @@ def held_parent(link: Link, holder: str, signer: str, ctx: Standing) -> Delegati
     return parent
 
 
-def require_share(
+def require_within_parent(
     parent: Delegation,
     asked: Authority,
     had: Authority | None,
     asker: str,
     what: str,
-    ctx: Standing,
+    ctx: DecisionContext,
 ) -> None:
     """Check that `asked` fits the parent's authority and budget. A child keeps what it `had`."""
     if violations := compare(parent.authority, asked, parent.holder, asker, ctx.rules):
@@ -121,7 +125,7 @@ def require_future(moment: datetime, now: datetime, what: str) -> None:
         )
 
 
-def _principal_of(terms: GrantTerms, signer: Member, ctx: Standing, now: datetime) -> str:
+def _principal_of(terms: GrantTerms, signer: Member, ctx: DecisionContext, now: datetime) -> str:
     holder = require_member(terms.holder, "holder", ctx)
     ctx.require_effective_limits(terms.authority)
     require_future(terms.authority.expires, now, "the grant's expiry")
@@ -129,14 +133,14 @@ def _principal_of(terms: GrantTerms, signer: Member, ctx: Standing, now: datetim
         require_admin(signer, "sign a root grant")
         # A chain's principal is always a person: if an agent holds the root, the admin who signed.
         return holder.name if holder.kind is Kind.PERSON else signer.name
-    parent = held_parent(terms.parent, signer.name, signer.name, ctx)
+    parent = require_held_parent(terms.parent, signer.name, signer.name, ctx)
     ctx.require_live(now)
-    require_share(parent, terms.authority, None, terms.holder, "grant", ctx)
+    require_within_parent(parent, terms.authority, None, terms.holder, "grant", ctx)
     return parent.principal
 
 
 def _require_may_widen(
-    grant: Grant, signer: Member, ctx: Standing, now: datetime, **changes: object
+    grant: Grant, signer: Member, ctx: DecisionContext, now: datetime, **changes: object
 ) -> int | None:
     """Check that the signer could have issued the wider grant in the first place."""
     parent, had = ctx.parent, grant.terms.authority
@@ -145,24 +149,28 @@ def _require_may_widen(
     elif signer.name not in (parent.holder, parent.principal):
         detail = "only its giver or its principal may renew or top up a grant"
         raise refuse(Code.NOT_ALLOWED, detail, f"Ask {grant.giver}.")
-    require_live((*ctx.chain, grant.holding), ctx.revoked, now)
+    require_live((*ctx.chain, grant.delegation), ctx.revoked, now)
     wider = grant.terms.replace(authority=had.replace(**changes))
     if parent:
-        require_share(parent, wider.authority, had, wider.holder, "grant", ctx)
+        require_within_parent(parent, wider.authority, had, wider.holder, "grant", ctx)
     return _require_no_approval_needed(wider, signer, ctx)
 
 
-def _require_no_approval_needed(terms: GrantTerms, signer: Member, ctx: Standing) -> int | None:
+def _require_no_approval_needed(
+    terms: GrantTerms, signer: Member, ctx: DecisionContext
+) -> int | None:
     """Check that an equivalent handoff would need no approval, since nobody approves a grant.
 
     This applies only to agents. Returns the version of the policy that was evaluated.
     """
     if signer.kind is Kind.PERSON:
         return None
-    policy = ctx.in_force
-    policy_input = Matter.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
-    ruling = judge(policy, policy_input.received_by(ctx.members.get(terms.holder)), ctx.rules)
-    require_admitted(policy, ruling, signer.name, {})
+    policy = ctx.current_policy
+    policy_input = PolicyInput.handoff(
+        signer.name, terms.holder, None, "delegation", terms.authority
+    )
+    ruling = evaluate(policy, policy_input.received_by(ctx.members.get(terms.holder)), ctx.rules)
+    require_policy_allows(policy, ruling, signer.name, {})
     if ruling.needs and (ruling.rules or ctx.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
         raise refuse(
             Code.DENIED,

@@ -6,18 +6,20 @@ from datetime import datetime
 from ..authority.refusals import Code, refuse
 from ..base import limits
 from ..identity.members import Member
-from ..policy import judge
+from ..policy import evaluate
 from ..protocol.commands import Advance
 from ..protocol.packet import Packet
 from ..state.handoff import Handoff
-from ..state.timeouts import circle
-from .decision_context import Standing
+from ..state.timeouts import cycle_reason
+from .decision_context import DecisionContext
 from .signers import require_attested
 
 _ANOTHER = "Leave it to another member."
 
 
-def require_usable(packet: Packet, members: Collection[str], claimants: Collection[str]) -> None:
+def require_claimable_group(
+    packet: Packet, members: Collection[str], claimants: Collection[str]
+) -> None:
     """Check that someone can claim. `claimants` are the `members` who would be able to."""
     join = f"Name another receiver, or run: handoff identity amend NAME --add-group {packet.group}"
     if not members:
@@ -33,19 +35,21 @@ def require_usable(packet: Packet, members: Collection[str], claimants: Collecti
 
 
 def require_may_claim(
-    handoff: Handoff, claim: Advance, claimer: Member, ctx: Standing, now: datetime
+    handoff: Handoff, claim: Advance, claimer: Member, ctx: DecisionContext, now: datetime
 ) -> None:
     """Check the claimer against everything that would stop a handoff addressed to it by name."""
     packet = handoff.packet
     if packet.group and packet.group not in claimer.groups:
         raise refuse(Code.WRONG_RECEIVER, f"{claimer.name} has left {packet.group}", _ANOTHER)
-    if packet.group and (why := circle(packet, claimer.name, ctx.chain)):
+    if packet.group and (why := cycle_reason(packet, claimer.name, ctx.chain)):
         raise refuse(Code.NOT_ALLOWED, why, _ANOTHER)
-    ruling = judge(ctx.in_force, packet.matter(claimer), ctx.rules)
+    ruling = evaluate(ctx.current_policy, packet.policy_input(claimer), ctx.rules)
     if ruling.asks_more_than(handoff.ruling):
         raise refuse(
             Code.DENIED,
             f"for {claimer.name}, {ruling.source} asks for more than this handoff's approval",
             _ANOTHER if packet.group else "Have its sender revise it for a new approval.",
         )
-    require_attested(ruling.devices_of("receiver"), claim, handoff.digest, claimer.name, ctx, now)
+    require_attested(
+        ruling.device_demands_for("receiver"), claim, handoff.digest, claimer.name, ctx, now
+    )

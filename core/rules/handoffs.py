@@ -7,7 +7,7 @@ from ..authority.refusals import Code, Refused, not_found, refuse
 from ..base.text import listed, quoted
 from ..base.times import format_time
 from ..identity.members import Kind, Member
-from ..policy import require_voice, vote
+from ..policy import count_vote, require_eligible_voter
 from ..protocol.commands import (
     Advance,
     Approve,
@@ -22,48 +22,48 @@ from ..protocol.commands import (
     Step,
     Verify,
 )
-from ..protocol.events import Claimed, Completed, Fact, Judged, SentBack, moved, voted
-from ..state.access import may_read, parts_of
+from ..protocol.events import Claimed, Completed, EventPayload, Judged, SentBack, moved, voted
+from ..state.access import may_read, roles_in_handoff
 from ..state.handoff import Handoff
-from ..state.lifecycle import MOVES, SENT_BACK, WAITING, Part, State
+from ..state.lifecycle import SENT_BACK, TRANSITIONS, WAITING, HandoffRole, State
 from ..state.timeouts import (
-    at_its_deadline,
-    if_interrupted,
-    if_reworked_too_often,
-    if_sent_back_too_often,
-    timed_out,
+    escalate_if_interrupted,
+    escalate_if_reworked_too_often,
+    escalate_if_sent_back_too_often,
+    on_deadline,
+    on_timeout,
 )
 from ..state.transfers import current_transfers, require_none_open
-from ..state.votes import with_void
+from ..state.votes import with_void_votes
 from ..terms.chains import LinkState
-from .decision_context import Standing
-from .grants import require_future, stopped_from_above
-from .groups import require_may_claim, require_usable
-from .proposals import creation, revision, unless_a_person_is_needed, unless_held
+from .decision_context import DecisionContext
+from .grants import require_future, revoke_if_chain_halted
+from .groups import require_claimable_group, require_may_claim
+from .proposals import approve_if_policy_allows, decide_create, decide_revise, offer_unless_held
 
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."
 _NEED_FRESH_FACTS = ("approve", "accept", "start")
 _ROLE_DESCRIPTIONS = {
-    Part.APPROVER: "a person with the role approver, other than its sender and receiver,",
-    Part.SUPERIOR: "an admin, or someone above it in its chain,",
+    HandoffRole.APPROVER: "a person with the role approver, other than its sender and receiver,",
+    HandoffRole.SUPERIOR: "an admin, or someone above it in its chain,",
 }
 
 
-def handoff_facts(
+def decide_handoff_command(
     handoff: Handoff | None,
     command: HandoffCommand,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
-) -> tuple[Fact, ...]:
+) -> tuple[EventPayload, ...]:
     """Return the command's own event payload, then any that the service adds for the sender."""
     if isinstance(command, Create):
-        return creation(handoff, command, ctx, now)
+        return decide_create(handoff, command, ctx, now)
     if handoff is None or (handoff.tenant, handoff.id) != (command.tenant, command.handoff):
         raise not_found(command.handoff)
 
     # Check the signer's role first: every later refusal reveals something about the handoff.
-    require_part(handoff, command.verb, signer, ctx.chain)
+    require_handoff_role(handoff, command.verb, signer, ctx.chain)
     if isinstance(command, Step):
         _require_current(handoff, command)
     require_state(handoff, command.verb, now)
@@ -76,11 +76,11 @@ def handoff_facts(
 
     match command:
         case Reject(reason=why, cause=cause):
-            return moved(State.REJECTED, why, cause), *if_sent_back_too_often(
+            return moved(State.REJECTED, why, cause), *escalate_if_sent_back_too_often(
                 handoff, rejected=True
             )
         case Revise():
-            return revision(handoff, command, ctx, now)
+            return decide_revise(handoff, command, ctx, now)
         case Complete():
             return _decide_complete(handoff, command, ctx)
         case Decline(verb="rework", reason=why):
@@ -99,25 +99,29 @@ def handoff_facts(
                 detail = "the handoffs below it are still being stopped, and its receipt lists them"
                 raise refuse(Code.CHILDREN_OPEN, detail, "Verify it again in a moment.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
-    target = MOVES[command.verb].target
-    sent_back = if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
+    target = TRANSITIONS[command.verb].target
+    sent_back = (
+        escalate_if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
+    )
     return moved(target, reason), *sent_back
 
 
-def handoff_lapse(handoff: Handoff, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def handoff_system_transition(
+    handoff: Handoff, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     """Return what happens without a command: after a deadline, an ended parent or a new policy."""
     if handoff.is_final:
         return ()
-    stopped = stopped_from_above(handoff.holding, ctx, now)
+    stopped = revoke_if_chain_halted(handoff.delegation, ctx, now)
     if is_overdue(handoff, now):
-        return (moved(State.EXPIRED),) if stopped else at_its_deadline(handoff)
+        return (moved(State.EXPIRED),) if stopped else on_deadline(handoff)
     if stopped:
         return stopped
-    if ctx.interrupted and (escalated := if_interrupted(handoff)):
+    if ctx.interrupted and (escalated := escalate_if_interrupted(handoff)):
         return escalated
     if not _has_stale_policy(handoff, ctx):
-        return timed_out(handoff, ctx.heartbeat, now)
-    ruling = ctx.ruling_on(handoff.packet)
+        return on_timeout(handoff, ctx.heartbeat, now)
+    ruling = ctx.evaluate_packet(handoff.packet)
     judged = Judged(type="judged", ruling=ruling)
     if ruling.denial:
         return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
@@ -125,84 +129,94 @@ def handoff_lapse(handoff: Handoff, ctx: Standing, now: datetime) -> tuple[Fact,
         return judged, moved(
             State.DENIED, f"policy {ruling.version} wants its sender's device attested"
         )
-    return judged, *unless_a_person_is_needed(ruling, handoff.hold, ctx.group_of(handoff.packet))
+    return judged, *approve_if_policy_allows(
+        ruling, handoff.hold, ctx.group_members(handoff.packet)
+    )
 
 
 def is_overdue(handoff: Handoff, now: datetime) -> bool:
     return handoff.due is not None and now >= handoff.due
 
 
-def _decide_complete(handoff: Handoff, command: Complete, ctx: Standing) -> tuple[Fact, ...]:
+def _decide_complete(
+    handoff: Handoff, command: Complete, ctx: DecisionContext
+) -> tuple[EventPayload, ...]:
     # An earlier command in the same request may have claimed it again.
-    require_none_open(current_transfers(handoff.holding, ctx.own_transfers), "complete")
+    require_none_open(current_transfers(handoff.delegation, ctx.own_transfers), "complete")
     result = ctx.check_results.get(command.key)
     if result is None:
         raise refuse(Code.NOT_ALLOWED, "the result was not inspected", "Send it by itself.")
     if not result.allowed:
         failed = SentBack(type="failed_inspection", reason=result.reason)
-        return failed, *if_reworked_too_often(handoff)
+        return failed, *escalate_if_reworked_too_often(handoff)
     returned = {"output": command.output, "evidence": command.evidence, "notes": command.notes}
     return (Completed.of({"type": "completed", **returned}),)
 
 
-def _decide_rework(handoff: Handoff, why: str, now: datetime) -> tuple[Fact, ...]:
+def _decide_rework(handoff: Handoff, why: str, now: datetime) -> tuple[EventPayload, ...]:
     """Offer it again rather than resume it, so that whatever its completion ended stays ended."""
-    escalated = if_reworked_too_often(handoff)
+    escalated = escalate_if_reworked_too_often(handoff)
     if not escalated:
         require_future(handoff.packet.due, now, "the handoff's deadline")
     return SentBack(type="rework", reason=why), *(escalated or (moved(State.OFFERED),))
 
 
 def _decide_vote(
-    handoff: Handoff, command: Approve, signer: Member, ctx: Standing
-) -> tuple[Fact, ...]:
+    handoff: Handoff, command: Approve, signer: Member, ctx: DecisionContext
+) -> tuple[EventPayload, ...]:
     _require_same(Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver)
     _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
     needs, amount = handoff.ruling.needs, handoff.packet.authority.money
     counted = ctx.recounted(handoff)
-    missing = vote(ctx.in_force, needs, counted.approvals, ctx.members, signer, amount)
-    members = ctx.group_of(handoff.packet)
-    payload = with_void(voted(missing, command.members), handoff, counted)
+    missing = count_vote(ctx.current_policy, needs, counted.approvals, ctx.members, signer, amount)
+    members = ctx.group_members(handoff.packet)
+    payload = with_void_votes(voted(missing, command.members), handoff, counted)
     _require_same(
         Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(payload.members)
     )
     if handoff.packet.group:
-        require_usable(handoff.packet, members, handoff.members_after(payload, signer.name))
-    return (payload,) if missing else (payload, *unless_held(handoff.hold))
+        require_claimable_group(
+            handoff.packet, members, handoff.members_after(payload, signer.name)
+        )
+    return (payload,) if missing else (payload, *offer_unless_held(handoff.hold))
 
 
-def _has_stale_policy(handoff: Handoff, ctx: Standing) -> bool:
-    return handoff.state in WAITING and handoff.policy != ctx.in_force.digest
+def _has_stale_policy(handoff: Handoff, ctx: DecisionContext) -> bool:
+    return handoff.state in WAITING and handoff.policy != ctx.current_policy.digest
 
 
 def _require_live_chain_and_policy(
-    handoff: Handoff, command: Step, ctx: Standing, now: datetime
+    handoff: Handoff, command: Step, ctx: DecisionContext, now: datetime
 ) -> None:
     """Enforce a revocation or a new policy at once, before the handoff's workflow is notified."""
-    ctx.require_live(now, handoff.holding)
+    ctx.require_live(now, handoff.delegation)
     if _has_stale_policy(handoff, ctx) and not isinstance(command, Revise):
         detail = "the policy has changed, and the handoff is being evaluated again"
         raise refuse(Code.STALE_POLICY, detail, _LOOK_AGAIN)
 
 
-def require_part(
+def require_handoff_role(
     handoff: Handoff, verb: str, signer: Member, above: Sequence[LinkState] = ()
 ) -> None:
-    allowed = MOVES[verb].by
-    if parts_of(signer, handoff, above) & set(allowed):
-        if allowed == (Part.APPROVER,) and handoff.ruling.needs:
-            require_voice(handoff.ruling.needs, signer)
+    allowed = TRANSITIONS[verb].by
+    if roles_in_handoff(signer, handoff, above) & set(allowed):
+        if allowed == (HandoffRole.APPROVER,) and handoff.ruling.needs:
+            require_eligible_voter(handoff.ruling.needs, signer)
         return
-    named = [role for role in allowed if role in handoff.cast]
+    named = [role for role in allowed if role in handoff.participants]
     who = _ROLE_DESCRIPTIONS.get(allowed[0]) or "its " + listed(named)
-    names = dict.fromkeys(handoff.cast[role] for role in named)
-    if signer.name in handoff.members and not handoff.claimer and allowed[0] is Part.RECEIVER:
+    names = dict.fromkeys(handoff.participants[role] for role in named)
+    if (
+        signer.name in handoff.members
+        and not handoff.claimer
+        and allowed[0] is HandoffRole.RECEIVER
+    ):
         who = "the member who has claimed it"
-    if Part.MEMBER in allowed and handoff.packet.group:
+    if HandoffRole.MEMBER in allowed and handoff.packet.group:
         who = "a member whom its approval named, and who neither sends, approves nor judges it,"
         names = dict.fromkeys(handoff.members)
     raise refuse(
-        Code.WRONG_RECEIVER if allowed[0] is Part.RECEIVER else Code.NOT_ALLOWED,
+        Code.WRONG_RECEIVER if allowed[0] is HandoffRole.RECEIVER else Code.NOT_ALLOWED,
         f"{signer.name} cannot {verb} this handoff; only {who} can",
         "Leave it to them, or act as them (--as NAME) if the key is yours.",
         expected=listed(names) if names and may_read(signer, handoff) else None,
@@ -223,7 +237,7 @@ def _stale(code: Code, what: str, handoff: Handoff, current: object, named: obje
 
 
 def require_state(handoff: Handoff, verb: str, now: datetime) -> None:
-    sources = MOVES[verb].sources
+    sources = TRANSITIONS[verb].sources
     if handoff.state not in sources:
         raise refuse(
             Code.WRONG_STATE,

@@ -8,17 +8,17 @@ from ..base.errors import InvalidInput
 from ..base.ids import LOGIN
 from ..identity.members import Identity, Kind, Member, Newcomer
 from ..protocol import commands, events
-from ..protocol.events import Fact
-from .decision_context import Standing
+from ..protocol.events import EventPayload
+from .decision_context import DecisionContext
 from .registry import KEEP_AN_ADMIN, require_admin, require_member, require_new, require_new_key
 
 
-def key_facts(
+def decide_key_command(
     command: commands.Invite | commands.Rotate | commands.RevokeKey,
     signer: Member,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
-) -> tuple[Fact, ...]:
+) -> tuple[EventPayload, ...]:
     if isinstance(command, commands.Invite):
         return _decide_invite(command, signer, ctx, now)
     if isinstance(command, commands.Rotate):
@@ -27,8 +27,8 @@ def key_facts(
 
 
 def _decide_invite(
-    command: commands.Invite, signer: Member, ctx: Standing, now: datetime
-) -> tuple[Fact, ...]:
+    command: commands.Invite, signer: Member, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     if command.newcomer:
         return (_decide_invite_newcomer(command, command.newcomer, signer, ctx),)
     if command.identity != signer.name:
@@ -61,8 +61,8 @@ def _decide_invite(
 
 
 def _decide_invite_newcomer(
-    command: commands.Invite, new: Newcomer, signer: Member, ctx: Standing
-) -> Fact:
+    command: commands.Invite, new: Newcomer, signer: Member, ctx: DecisionContext
+) -> EventPayload:
     if signer.name != LOGIN:
         require_admin(signer, "invite a newcomer")
     if command.replacing or (new.login and signer.name != LOGIN):
@@ -75,7 +75,9 @@ def _decide_invite_newcomer(
     return events.Enrolled(type="enrolled", identity=identity, invited=True, login=new.login)
 
 
-def _decide_rotate(command: commands.Rotate, signer: Member, ctx: Standing, now: datetime) -> Fact:
+def _decide_rotate(
+    command: commands.Rotate, signer: Member, ctx: DecisionContext, now: datetime
+) -> EventPayload:
     """Rotate a key. An admin can also replace one that is lost or revoked."""
     if command.identity != signer.name or command.replaces != command.signer_key:
         require_admin(signer, "replace another key than the one that signs")
@@ -96,7 +98,7 @@ def _decide_rotate(command: commands.Rotate, signer: Member, ctx: Standing, now:
 
 
 def _require_may_add_a_key(
-    command: commands.Command, signer: Member, member: Member, ctx: Standing
+    command: commands.Command, signer: Member, member: Member, ctx: DecisionContext
 ) -> None:
     if command.signer_key in signer.retired:
         raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
@@ -107,8 +109,8 @@ def _require_may_add_a_key(
 
 
 def _decide_revoke_key(
-    command: commands.RevokeKey, signer: Member, ctx: Standing, now: datetime
-) -> Fact:
+    command: commands.RevokeKey, signer: Member, ctx: DecisionContext, now: datetime
+) -> EventPayload:
     if command.since:  # otherwise anyone could disown what they had signed
         require_admin(signer, "revoke a key from an earlier moment")
         if command.since > now:

@@ -11,22 +11,22 @@ from ..authority.templates import Template
 from ..base.ids import LOGIN, is_handoff
 from ..identity.members import Member
 from ..identity.service_keys import ServiceKeys
-from ..policy import Approval, Policy, Recent
+from ..policy import Approval, Policy, RateUsage
 from ..protocol import commands
 from ..protocol.batch import Batch
 from ..protocol.events import Head
-from ..protocol.logins import voucher
+from ..protocol.logins import login_signer
 from ..protocol.outcomes import Outcome
 from ..protocol.packet import Packet
 from ..state.action import ActionRecord
 from ..state.grant import Grant
 from ..state.handoff import Handoff
-from ..state.invitations import Joining
+from ..state.invitations import InvitationUse
 from ..state.votes import votes_of
 from ..terms.budgets import Balance
 from ..terms.chains import Delegation, LinkState, Revocation
 from ..terms.freshness import SourceState
-from .decision_context import Finding, Standing, UsedKey
+from .decision_context import CheckResult, DecisionContext, UsedIdempotencyKey
 
 
 class Records(Protocol):
@@ -35,9 +35,9 @@ class Records(Protocol):
     def members(self, names: Sequence[str]) -> dict[str, Member]: ...
     def is_logged_in(self, member: Member) -> bool: ...
     def is_confirmed(self, member: Member, now: datetime) -> bool: ...
-    def lapsed_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]: ...
+    def expired_login_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]: ...
     def is_invited(self, name: str) -> bool: ...
-    def last_joining(self, name: str) -> Joining | None: ...
+    def last_invitation_use(self, name: str) -> InvitationUse | None: ...
     def has_destination(self, name: str) -> bool: ...
     def group(self, name: str) -> tuple[str, ...] | None: ...
     def roster(self) -> dict[str, Member] | None: ...
@@ -58,21 +58,23 @@ class Records(Protocol):
     def balances(self, link_id: str) -> dict[str, Balance]: ...
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]: ...
     def appointed(self, link_id: str, guard: str) -> bool: ...
-    def recent(self, agent: str, now: datetime) -> dict[str, Recent]: ...
+    def recent(self, agent: str, now: datetime) -> dict[str, RateUsage]: ...
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]: ...
     def heartbeat(self, handoff_id: str) -> datetime | None: ...
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]: ...
     def head(self, subject: str) -> Head | None: ...
-    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedKey]: ...
+    def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedIdempotencyKey]: ...
     def answered(self, signer: str, digests: Sequence[str]) -> dict[str, Outcome]: ...
 
 
-def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetime) -> Standing:
+def load_context(
+    records: Records, batch: Batch, handoff: Handoff | None, now: datetime
+) -> DecisionContext:
     """Load the decision context for a batch. `handoff` is the batch's handoff, if it exists."""
     first = batch.first
     signer = _signer(records, first.signer)
     if signer is None:
-        return Standing.with_only(now, signer=None, policy=None, used_keys={}, answered={})
+        return DecisionContext.with_only(now, signer=None, policy=None, used_keys={}, answered={})
     policy = records.policy()
     match first:
         case commands.HandoffCommand():
@@ -82,7 +84,7 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
         case _:
             found = _for_registry(records, first) | {"head": records.head(first.subject)}
     quoted = any(getattr(each, "quote", None) for each in batch.commands)
-    return Standing.with_only(
+    return DecisionContext.with_only(
         now,
         signer=signer,
         service=records.service_keys() if quoted else None,
@@ -94,10 +96,10 @@ def gather(records: Records, batch: Batch, handoff: Handoff | None, now: datetim
     )
 
 
-def gather_signer(records: Records, batch: Batch, now: datetime) -> Standing:
+def load_signer_context(records: Records, batch: Batch, now: datetime) -> DecisionContext:
     """Load only what shows whether the commands are authentic and new."""
     name = batch.first.signer
-    return Standing.with_only(
+    return DecisionContext.with_only(
         now,
         signer=_signer(records, name),
         policy=records.policy(),
@@ -105,36 +107,36 @@ def gather_signer(records: Records, batch: Batch, now: datetime) -> Standing:
     )
 
 
-def surroundings(
+def load_system_context(
     records: Records, subject: Handoff | Grant | ActionRecord, now: datetime
-) -> Standing:
+) -> DecisionContext:
     """Load the decision context for a system transition."""
     if isinstance(subject, ActionRecord):
         found = _load_chain(records, subject.link, None)
     else:
-        own = subject.holding
+        own = subject.delegation
         found = _load_chain(records, own.parent, own)
     found["heartbeat"] = None
     if isinstance(subject, Handoff) and subject.leased and subject.claim:
         # A sender with an open transfer need not send heartbeats.
-        waits = any(each.is_open for each in records.transfers(subject.holding))
+        waits = any(each.is_open for each in records.transfers(subject.delegation))
         found["heartbeat"] = now if waits else records.heartbeat(subject.id)
     policy = records.policy()
     if isinstance(subject, Handoff) and policy and subject.policy != policy.digest:
         found |= _load_members(records, [_named_receiver(subject.packet)])
         found |= _load_groups(records, subject.packet)
     head = records.head(subject.id) if isinstance(subject, Grant) else None
-    return Standing.with_only(now, policy=policy, head=head, **found)
+    return DecisionContext.with_only(now, policy=policy, head=head, **found)
 
 
-def holding_of(records: Records, link_id: str) -> Delegation | None:
+def load_delegation(records: Records, link_id: str) -> Delegation | None:
     link = records.handoff(link_id) if is_handoff(link_id) else records.grant(link_id)
-    return link.holding if link else None
+    return link.delegation if link else None
 
 
-def favourable(batch: Batch) -> dict[str, Finding]:
+def assume_checks_pass(batch: Batch) -> dict[str, CheckResult]:
     """Return passing results, for a dry run (not binding) and the bundle check (which says so)."""
-    return {each.key: Finding(allowed=True) for each in batch.commands}
+    return {each.key: CheckResult(allowed=True) for each in batch.commands}
 
 
 def _earlier_outcomes(records: Records, batch: Batch) -> dict[str, Any]:
@@ -146,7 +148,9 @@ def _earlier_outcomes(records: Records, batch: Batch) -> dict[str, Any]:
 
 
 def _signer(records: Records, name: str) -> Member | None:
-    return voucher(records.service_keys()) if name == LOGIN else records.members([name]).get(name)
+    return (
+        login_signer(records.service_keys()) if name == LOGIN else records.members([name]).get(name)
+    )
 
 
 def _for_handoff(
@@ -159,7 +163,7 @@ def _for_handoff(
     if not packets:
         return {}
     parent = packets[0].parent.id  # a handoff's parent never changes
-    found = _load_chain(records, parent, handoff.holding if handoff else None)
+    found = _load_chain(records, parent, handoff.delegation if handoff else None)
     found |= _load_sources(records, *packets)
     names: list[str | None] = []
     for packet in proposed:
@@ -172,12 +176,12 @@ def _for_handoff(
     if "approve" in verbs:
         votes = votes_of(handoff) if handoff else []
         names += (batch.first.signer, *(each.approver for each in votes))
-        found["lapsed_votes"] = records.lapsed_votes(votes)
+        found["expired_login_votes"] = records.expired_login_votes(votes)
     if proposed or "approve" in verbs:
         found |= _load_groups(records, *packets)
     found |= _load_members(records, names)
     if "complete" in verbs:
-        found["own_transfers"] = records.transfers(handoff.holding) if handoff else ()
+        found["own_transfers"] = records.transfers(handoff.delegation) if handoff else ()
         witnesses = _load_members(records, (each.evidence.signed_by for each in packets))
         found["members"] |= witnesses["members"]
     if "verify" in verbs:
@@ -197,7 +201,7 @@ def _for_link(
     steps = [each.action for each in batch.commands if isinstance(each, commands.ActionStep)]
     actions = records.actions(steps) if steps else {}
     votes = [vote for action in actions.values() for vote in votes_of(action)]
-    found["lapsed_votes"] = records.lapsed_votes(votes)
+    found["expired_login_votes"] = records.expired_login_votes(votes)
     names = [vote.approver for vote in votes]
     names += [signer] * any(isinstance(each, commands.ApproveAction) for each in batch.commands)
     names += [each.guard for each in batch.commands if isinstance(each, commands.Appoint)]
@@ -222,7 +226,10 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
         case commands.IdentityCommand(identity=name):
             return _load_members(records, [name])
         case commands.Uninvite(name=name):
-            return {"is_open": records.is_invited(name), "last_joining": records.last_joining(name)}
+            return {
+                "is_open": records.is_invited(name),
+                "last_invitation_use": records.last_invitation_use(name),
+            }
         case commands.RemoveDestination(name=name):
             return {"is_open": records.has_destination(name)}
         case commands.ReportChange():
@@ -245,7 +252,7 @@ def _for_registry(records: Records, command: commands.Command) -> dict[str, Any]
                 {"grant": grant} | _load_members(records, [grant.terms.holder]),
             )
     parent = terms.parent.id if terms.parent else None
-    found |= _load_chain(records, parent, grant.holding if grant else None)
+    found |= _load_chain(records, parent, grant.delegation if grant else None)
     return found | (_load_parent(records, parent) if parent else {"parent": None})
 
 
@@ -258,7 +265,7 @@ def _load_chain(records: Records, parent: str | None, own: LinkState | None) -> 
 def _load_parent(
     records: Records, link_id: str, policy: Policy | None = None, now: datetime | None = None
 ) -> dict[str, Any]:
-    parent = holding_of(records, link_id)
+    parent = load_delegation(records, link_id)
     if parent is None:
         return {"parent": None}
     # Read rates before balances: where a read takes a lock, that is the lock order.

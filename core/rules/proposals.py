@@ -9,29 +9,29 @@ from ..base.ids import handoff_id
 from ..base.model import digest_of
 from ..base.text import quoted
 from ..identity.members import Kind
-from ..policy import Ruling, require_admitted
+from ..policy import Ruling, require_policy_allows
 from ..protocol.commands import Create, Proposal, Revise
-from ..protocol.events import Allowed, Created, Fact, Revised, moved
+from ..protocol.events import Allowed, Created, EventPayload, Revised, moved
 from ..protocol.packet import Packet
 from ..state.handoff import Handoff
 from ..state.lifecycle import State
-from ..state.timeouts import if_going_in_circles
+from ..state.timeouts import escalate_if_cycling
 from ..state.transfers import require_none_open, require_not_taken_over
 from ..terms.budgets import amounts_of, require_covers_usage
 from ..terms.chains import Delegation, require_claim
 from ..terms.context import may_handle
-from .decision_context import Standing
-from .grants import held_parent, require_future, require_share
-from .groups import require_usable
+from .decision_context import DecisionContext
+from .grants import require_future, require_held_parent, require_within_parent
+from .groups import require_claimable_group
 from .registry import require_member
 from .signers import require_attested
 
 _START_OVER = "Cancel this handoff and create another."
 
 
-def creation(
-    handoff: Handoff | None, command: Create, ctx: Standing, now: datetime
-) -> tuple[Fact, ...]:
+def decide_create(
+    handoff: Handoff | None, command: Create, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     derived = handoff_id(command.tenant, command.signer, command.key)
     if command.handoff != derived:
         raise refuse(
@@ -52,11 +52,13 @@ def creation(
         hold=command.hold,
         under=command.claim,
     )
-    allowed = unless_a_person_is_needed(ruling, command.hold, ctx.group_of(command.packet))
-    return created, *(if_going_in_circles(command.packet, ctx.chain) or allowed)
+    allowed = approve_if_policy_allows(ruling, command.hold, ctx.group_members(command.packet))
+    return created, *(escalate_if_cycling(command.packet, ctx.chain) or allowed)
 
 
-def revision(handoff: Handoff, command: Revise, ctx: Standing, now: datetime) -> tuple[Fact, ...]:
+def decide_revise(
+    handoff: Handoff, command: Revise, ctx: DecisionContext, now: datetime
+) -> tuple[EventPayload, ...]:
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
@@ -76,8 +78,8 @@ def revision(handoff: Handoff, command: Revise, ctx: Standing, now: datetime) ->
     if handoff.has_run:
         require_covers_usage(ctx.own_balances, amounts_of(packet.authority.budget))
     revised = Revised(type="revised", packet=packet, ruling=ruling)
-    escalated = () if resolves else if_going_in_circles(packet, ctx.chain)
-    allowed = unless_a_person_is_needed(ruling, handoff.hold, ctx.group_of(packet))
+    escalated = () if resolves else escalate_if_cycling(packet, ctx.chain)
+    allowed = approve_if_policy_allows(ruling, handoff.hold, ctx.group_members(packet))
     return revised, *(escalated or allowed)
 
 
@@ -94,18 +96,18 @@ def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None
 
 
 def _check_proposal(
-    command: Proposal, before: Handoff | None, ctx: Standing, now: datetime
+    command: Proposal, before: Handoff | None, ctx: DecisionContext, now: datetime
 ) -> tuple[Delegation, Ruling]:
     """Validate everything that the packet names and asks for. Return its parent and ruling."""
     packet, had = command.packet, before.packet.authority if before else None
     signer = packet.sender if before else command.signer  # a reviser's role is already checked
-    parent = held_parent(packet.parent, packet.sender, signer, ctx)
+    parent = require_held_parent(packet.parent, packet.sender, signer, ctx)
     ctx.require_live(now)
     require_claim(parent, command.claim)
     if not packet.group:
         require_member(packet.receiver, "receiver", ctx, besides=packet.sender)
     elif (members := ctx.groups[packet.group]) is not None:
-        require_usable(packet, members, set(members) - packet.judges)
+        require_claimable_group(packet, members, set(members) - packet.assessors)
     if packet.verifier:
         require_member(packet.verifier, "verifier", ctx, besides=packet.receiver)
     if packet.arbiter and require_member(packet.arbiter, "arbiter", ctx).kind is Kind.AGENT:
@@ -127,19 +129,19 @@ def _check_proposal(
     if use := packet.template:
         asked = (packet.authority, packet.receiver)
         require_within_template(use, ctx.template, *asked, now, ctx.rules)
-    require_share(parent, packet.authority, had, packet.receiver, "handoff", ctx)
-    ruling = ctx.ruling_on(packet)
-    require_admitted(ctx.in_force, ruling, packet.sender, ctx.recent)
+    require_within_parent(parent, packet.authority, had, packet.receiver, "handoff", ctx)
+    ruling = ctx.evaluate_packet(packet)
+    require_policy_allows(ctx.current_policy, ruling, packet.sender, ctx.recent)
     # An arbiter cannot attest the sender's device, and leaves the sender's terms unchanged.
     if not (before and command.verb == "resolve") or ruling.needs_a_new_quote_after(before.ruling):
-        demands = ruling.devices_of("sender")
+        demands = ruling.device_demands_for("sender")
         require_attested(demands, command, digest_of(packet), packet.sender, ctx, now)
     ctx.require_no_veto("handoffs", command)
     return parent, ruling
 
 
 def _require_sound_facts_and_arbiter(
-    packet: Packet, before: Handoff | None, ctx: Standing, now: datetime
+    packet: Packet, before: Handoff | None, ctx: DecisionContext, now: datetime
 ) -> None:
     if packet.arbiter == packet.receiver:
         raise refuse(
@@ -174,12 +176,12 @@ def _require_within_data(packet: Packet) -> None:
             )
 
 
-def unless_a_person_is_needed(
+def approve_if_policy_allows(
     ruling: Ruling, hold: bool, members: tuple[str, ...]
-) -> tuple[Fact, ...]:
+) -> tuple[EventPayload, ...]:
     allowed = Allowed(type="approved_by_policy", members=members)
-    return () if ruling.needs else (allowed, *unless_held(hold))
+    return () if ruling.needs else (allowed, *offer_unless_held(hold))
 
 
-def unless_held(hold: bool) -> tuple[Fact, ...]:
+def offer_unless_held(hold: bool) -> tuple[EventPayload, ...]:
     return () if hold else (moved(State.OFFERED),)

@@ -7,19 +7,21 @@ from ..authority.templates import Template
 from ..base.ids import BY_LOGIN, LOGIN, is_sandbox
 from ..base.model import InvalidField, with_location
 from ..identity.members import Identity, Member, Role, require_roles_allowed
-from ..policy import Policy, require_known, require_workable
+from ..policy import Policy, require_known_name, require_workable
 from ..protocol import commands, events
-from ..protocol.events import Fact, moved
+from ..protocol.events import EventPayload, moved
 from ..state.action import UNRESERVED
 from ..state.invitations import nothing_to_withdraw
 from ..terms.freshness import source_reporter
-from .decision_context import Finding, Standing
+from .decision_context import CheckResult, DecisionContext
 
 _MAX_SUGGESTIONS = 20
 KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
-def registry_fact(command: commands.Command, signer: Member, ctx: Standing) -> Fact:
+def decide_registry_command(
+    command: commands.Command, signer: Member, ctx: DecisionContext
+) -> EventPayload:
     match command:
         case commands.Enrol(identity=identity):
             require_admin(signer, "enrol an identity")
@@ -41,14 +43,14 @@ def registry_fact(command: commands.Command, signer: Member, ctx: Standing) -> F
         case commands.Uninvite(name=name):
             require_admin(signer, "end an invitation")
             if not ctx.is_open:
-                raise nothing_to_withdraw(name, ctx.last_joining)
+                raise nothing_to_withdraw(name, ctx.last_invitation_use)
             return events.Uninvited(type="uninvited", name=name)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
             if {keys.key.id, keys.log_key.id} & {*ctx.service_key_ids}:  # maybe stolen since
                 detail = "the service signs with one of those keys already, or once did"
                 raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
-            if not ctx.check_results.get(command.key, Finding(allowed=False)).allowed:
+            if not ctx.check_results.get(command.key, CheckResult(allowed=False)).allowed:
                 detail = "the service does not have the private halves of those keys"
                 raise refuse(Code.NOT_ALLOWED, detail, "Give every process their files first.")
             return events.ServiceRotated(type="service_rotated", keys=keys)
@@ -83,7 +85,7 @@ def registry_fact(command: commands.Command, signer: Member, ctx: Standing) -> F
     raise ValueError(f"{command.verb} is not a command of the registry")
 
 
-def require_member(name: str, role: str, ctx: Standing, besides: str = "") -> Member:
+def require_member(name: str, role: str, ctx: DecisionContext, besides: str = "") -> Member:
     if member := ctx.members.get(name):
         if member.revoked:
             raise refuse(Code.REVOKED, f"{name} is revoked", "Name another identity.")
@@ -108,7 +110,7 @@ def require_admin(signer: Member, attempt: str) -> None:
         )
 
 
-def require_new(identity: Identity, ctx: Standing, by_login: bool = False) -> None:
+def require_new(identity: Identity, ctx: DecisionContext, by_login: bool = False) -> None:
     if identity.name.endswith(BY_LOGIN) != by_login:
         detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
@@ -123,7 +125,7 @@ def require_new(identity: Identity, ctx: Standing, by_login: bool = False) -> No
     require_new_key(ctx)
 
 
-def require_new_key(ctx: Standing) -> None:
+def require_new_key(ctx: DecisionContext) -> None:
     """Refuse an enrolled key: under a second name, a sender could approve its own handoff."""
     if ctx.key_holder:
         raise refuse(
@@ -133,7 +135,7 @@ def require_new_key(ctx: Standing) -> None:
         )
 
 
-def _decide_amend(command: commands.Amend, signer: Member, member: Member) -> Fact:
+def _decide_amend(command: commands.Amend, signer: Member, member: Member) -> EventPayload:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
     groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
     require_roles_allowed(member.kind, roles)
@@ -171,7 +173,7 @@ def _require_later(what: str, version: int, newest: Policy | Template | None) ->
         )
 
 
-def _require_workable(policy: Policy, ctx: Standing) -> None:
+def _require_workable(policy: Policy, ctx: DecisionContext) -> None:
     try:
         if ctx.roster is not None:
             require_workable(policy, ctx.roster)
@@ -180,15 +182,15 @@ def _require_workable(policy: Policy, ctx: Standing) -> None:
         raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
 
 
-def _require_reachable(command: commands.SetDestination, ctx: Standing) -> None:
+def _require_reachable(command: commands.SetDestination, ctx: DecisionContext) -> None:
     if is_sandbox(command.tenant):
         raise refuse(Code.NOT_ALLOWED, "a sandbox makes no outgoing call", "Use a real tenant.")
     for name in command.destination.audience:
         if ctx.roster is not None and ctx.policy:
-            require_known(name, ctx.roster, ctx.policy, ())
+            require_known_name(name, ctx.roster, ctx.policy, ())
 
 
-def _decide_erase(command: commands.Erase, ctx: Standing) -> Fact:
+def _decide_erase(command: commands.Erase, ctx: DecisionContext) -> EventPayload:
     target, reason = command.target, command.reason
     if command.action:
         if (action := ctx.actions.get(target)) is None:

@@ -51,7 +51,7 @@ class Returned:
     notes: Any
 
 
-def shortcomings(handoff: Handoff, returned: Returned, witness: Member | None) -> Iterator[str]:
+def result_problems(handoff: Handoff, returned: Returned, witness: Member | None) -> Iterator[str]:
     """Yield each way that the result falls short, quoting no content. `witness` must attest it."""
     packet, wanted = handoff.packet, handoff.packet.evidence
     for part in ("output", "evidence", "notes"):

@@ -12,8 +12,13 @@ from ..crypto.quotes import Challenge, Quote, nonce, verify_quote
 from ..identity.members import Kind, Member
 from ..policy import DeviceDemand, Policy
 from ..protocol.commands import Advance, Command, IdentityCommand, Proposal, Rotate
-from ..protocol.logins import could_give, lapsed, require_within_the_policy, unconfirmed
-from .decision_context import Standing
+from ..protocol.logins import (
+    login_can_give,
+    login_expired_error,
+    login_unconfirmed_error,
+    require_login_command_allowed,
+)
+from .decision_context import DecisionContext
 
 _VOTES = ("approve", "approve_action")
 # Any key may stop something, record what has happened, or rotate to a better key.
@@ -23,7 +28,7 @@ _ANY_KEY = (
 )
 
 
-def require_fit_key(policy: Policy, signer: Member, command: Command) -> None:
+def require_acceptable_key(policy: Policy, signer: Member, command: Command) -> None:
     key = signer.key(command.signer_key)
     if key.id in signer.invitations and not (
         isinstance(command, Rotate) and command.replaces == key.id
@@ -56,17 +61,17 @@ def needs_a_confirmation(command: Command) -> bool:
     return command.verb not in _ANY_KEY or command.verb == "settle"
 
 
-def require_login(command: Command, signer: Member, ctx: Standing) -> None:
+def require_login(command: Command, signer: Member, ctx: DecisionContext) -> None:
     """Check the signer's login. An auditor can recheck the policy here, but not the expiry."""
     if signer.login and command.verb not in _ANY_KEY:
-        is_allowed = could_give(ctx.policy, signer.roles, signer.groups)
+        is_allowed = login_can_give(ctx.policy, signer.roles, signer.groups)
         if ctx.login_expired or not is_allowed:
-            raise lapsed(signer.name)
+            raise login_expired_error(signer.name)
     if signer.login and needs_a_confirmation(command) and ctx.login_unconfirmed:
-        raise unconfirmed(signer.name)
+        raise login_unconfirmed_error(signer.name)
     if command.signer == LOGIN:
         named = command.identity if isinstance(command, IdentityCommand) else ""
-        require_within_the_policy(command, ctx.policy, ctx.members.get(named))
+        require_login_command_allowed(command, ctx.policy, ctx.members.get(named))
 
 
 def require_attested(
@@ -74,7 +79,7 @@ def require_attested(
     command: Proposal | Advance,
     digest: str,
     party: str,
-    ctx: Standing,
+    ctx: DecisionContext,
     now: datetime,
 ) -> None:
     """Check the device's quote. `party` must have signed the command on that device."""

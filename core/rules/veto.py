@@ -8,17 +8,17 @@ from ..base.text import quoted
 from ..protocol.authentication import authenticate, require_attachments
 from ..protocol.batch import Batch, Submission
 from ..protocol.commands import Proposal, Redeem, Reserve
-from .decision_context import Finding, Standing
+from .decision_context import CheckResult, DecisionContext
 
 
-def no(reason: str) -> Finding:
-    return Finding(allowed=False, reason=reason)
+def vetoed(reason: str) -> CheckResult:
+    return CheckResult(allowed=False, reason=reason)
 
 
-NO_ENGINE = no("the policy asks for one, and the service has no HANDOFF_OPA_URL")
+OPA_NOT_CONFIGURED = vetoed("the policy asks for one, and the service has no HANDOFF_OPA_URL")
 
 
-def questions(batch: Batch, ctx: Standing) -> dict[str, dict[str, Any]]:
+def opa_inputs(batch: Batch, ctx: DecisionContext) -> dict[str, dict[str, Any]]:
     """Return OPA's inputs by idempotency key, skipping forged and already decided commands."""
     uses_authority = any(isinstance(each, Proposal | Reserve | Redeem) for each in batch.commands)
     if not (uses_authority and ctx.policy and ctx.policy.veto and ctx.parent):
@@ -31,18 +31,18 @@ def questions(batch: Batch, ctx: Standing) -> dict[str, dict[str, Any]]:
     return inputs
 
 
-def finding_in(answer: Any) -> Finding:
+def parse_opa_response(answer: Any) -> CheckResult:
     """Read OPA's response. It allows if the result is `true`, or an object whose `allow` is."""
     if not isinstance(answer, dict) or "result" not in answer:
-        return no("its rule is undefined for this input")
+        return vetoed("its rule is undefined for this input")
     result = answer["result"] if isinstance(answer["result"], dict) else {"allow": answer["result"]}
     if result.get("allow") is True:
-        return Finding(allowed=True)
+        return CheckResult(allowed=True)
     reason = result.get("reason")
-    return no(quoted(reason, 300) if isinstance(reason, str) else "its answer is not true")
+    return vetoed(quoted(reason, 300) if isinstance(reason, str) else "its answer is not true")
 
 
-def _opa_input(submission: Submission, ctx: Standing) -> dict[str, Any] | None:
+def _opa_input(submission: Submission, ctx: DecisionContext) -> dict[str, Any] | None:
     command, link = submission.command, ctx.parent
     assert link, "`opa_inputs` checks that there is a parent"
     chain = {"principal": link.principal, "chain": [each.holder for each in ctx.chain]}
@@ -51,7 +51,7 @@ def _opa_input(submission: Submission, ctx: Standing) -> dict[str, Any] | None:
         parties = {
             "sender": packet.sender,
             "receiver": packet.receiver,
-            "members": list(ctx.group_of(packet)),
+            "members": list(ctx.group_members(packet)),
         }
         amount = _amount(packet.authority.money)
         return {"kind": "handoff", **parties, **chain, "amount": amount, "packet": packet.plain()}
@@ -80,7 +80,7 @@ def _amount(money: Money | None) -> dict[str, Any]:
     }
 
 
-def is_new(submission: Submission, ctx: Standing) -> bool:
+def is_new(submission: Submission, ctx: DecisionContext) -> bool:
     if submission.digest in ctx.answered or submission.command.key in ctx.used_keys:
         return False
     try:

@@ -5,30 +5,32 @@ from collections.abc import Sequence
 from ..identity.members import Member, Role
 from ..terms.chains import LinkState, is_holder_or_principal
 from .handoff import Handoff
-from .lifecycle import Part, State
+from .lifecycle import HandoffRole, State
 
 
-def parts_of(identity: Member, handoff: Handoff, above: Sequence[LinkState]) -> set[Part]:
-    roles = {role for role, name in handoff.cast.items() if name == identity.name}
+def roles_in_handoff(
+    identity: Member, handoff: Handoff, above: Sequence[LinkState]
+) -> set[HandoffRole]:
+    roles = {role for role, name in handoff.participants.items() if name == identity.name}
     if identity.name in handoff.members:
-        roles.add(Part.MEMBER)
-    if Role.APPROVER in identity.roles and not roles & {Part.SENDER, Part.RECEIVER}:
-        roles.add(Part.APPROVER)
-    if Part.ARBITER in roles and handoff.state is State.ESCALATED:
-        roles.add(Part.PRINCIPAL)  # an arbiter can end a handoff that is escalated to them
+        roles.add(HandoffRole.MEMBER)
+    if Role.APPROVER in identity.roles and not roles & {HandoffRole.SENDER, HandoffRole.RECEIVER}:
+        roles.add(HandoffRole.APPROVER)
+    if HandoffRole.ARBITER in roles and handoff.state is State.ESCALATED:
+        roles.add(HandoffRole.PRINCIPAL)  # an arbiter can end a handoff that is escalated to them
     if identity.is_admin or is_holder_or_principal(identity.name, above):
-        roles.add(Part.SUPERIOR)
+        roles.add(HandoffRole.SUPERIOR)
     return roles
 
 
-def oversees(identity: Member) -> bool:
+def is_admin_or_auditor(identity: Member) -> bool:
     """Return whether it reads every grant, not just those it holds, gave or is principal of."""
     return Role.ADMIN in identity.roles or Role.AUDITOR in identity.roles
 
 
 def reads_every_handoff(identity: Member) -> bool:
     """Return whether it reads every handoff and action. An approver may be asked about any."""
-    return oversees(identity) or Role.APPROVER in identity.roles
+    return is_admin_or_auditor(identity) or Role.APPROVER in identity.roles
 
 
 def may_read(identity: Member, handoff: Handoff) -> bool:
@@ -37,7 +39,7 @@ def may_read(identity: Member, handoff: Handoff) -> bool:
 
 def may_read_attachments(identity: Member, handoff: Handoff) -> bool:
     """Return whether it reads attachments. A group's other members see only the terms."""
-    return reads_every_handoff(identity) or identity.name in handoff.cast.values()
+    return reads_every_handoff(identity) or identity.name in handoff.participants.values()
 
 
 def may_read_context(identity: Member, handoff: Handoff) -> bool:
@@ -55,5 +57,5 @@ def may_read_earlier_contexts(identity: Member, handoff: Handoff) -> bool:
 
 def may_export_in_full(identity: Member, link: LinkState, handoff: Handoff | None) -> bool:
     """Exclude the receiver, which may have been sent only the last revision's context."""
-    is_responsible = oversees(identity) or identity.name in (link.giver, link.principal)
+    is_responsible = is_admin_or_auditor(identity) or identity.name in (link.giver, link.principal)
     return is_responsible and (handoff is None or may_read_context(identity, handoff))

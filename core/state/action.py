@@ -28,7 +28,7 @@ class ActionState(StrEnum):
 UNRESERVED = (ActionState.WAITING, ActionState.APPROVED)
 UNSETTLED = (ActionState.RESERVED, ActionState.UNKNOWN)
 # The action certainly had no effect and was not denied, so the guard may request it again.
-CAME_TO_NOTHING = (ActionState.NOT_DONE, ActionState.EXPIRED, ActionState.VOIDED)
+RETRYABLE = (ActionState.NOT_DONE, ActionState.EXPIRED, ActionState.VOIDED)
 
 
 class ActionRecord(Reply):
@@ -72,7 +72,7 @@ def evolve_action(action: ActionRecord | None, event: Event) -> ActionRecord:
     due = after.due if after.state is ActionState.WAITING else None
     if seconds := waits.get(after.state):
         due = event.at + timedelta(seconds=seconds)
-    return after.replace(due=due, last=Deed.behind(event), tip=event.head)
+    return after.replace(due=due, last=Deed.from_event(event), tip=event.head)
 
 
 def _begin(event: Event) -> ActionRecord:
@@ -95,7 +95,7 @@ def _begin(event: Event) -> ActionRecord:
         spent={},
         result=None,
         due=event.at + timedelta(seconds=payload.ruling.within or 0),
-        last=Deed.behind(event),
+        last=Deed.from_event(event),
         created_at=event.at,
         tip=event.head,
     )

@@ -32,7 +32,7 @@ class Grant(Reply):
         return Link(id=self.id, digest=self.digest)
 
     @cached_property
-    def holding(self) -> Delegation:
+    def delegation(self) -> Delegation:
         terms, live = self.terms, self.state == "live"
         return Delegation.model_construct(
             id=self.id,
@@ -53,7 +53,7 @@ class Grant(Reply):
 
 
 def evolve_grant(grant: Grant | None, event: Event) -> Grant:
-    change = Deed.behind(event)
+    change = Deed.from_event(event)
     match grant, event.fact:
         case None, Granted(terms=terms, principal=principal):
             return Grant(
@@ -79,5 +79,5 @@ def _widened(grant: Grant, event: Event, **changes: object) -> Grant:
     return grant.replace(
         terms=grant.terms.replace(authority=grant.terms.authority.replace(**changes)),
         keys={**grant.keys, str(event.actor_key): event.at},
-        last=Deed.behind(event),
+        last=Deed.from_event(event),
     )

@@ -7,7 +7,7 @@ from typing import Any
 from ..base.model import Digest, HandoffId, Name, Positive, Reply, digest_of
 from ..base.times import Instant
 from ..crypto.keys import KeyId
-from ..policy import Approval, Need, Ruling, VoidVote, needed
+from ..policy import Approval, Need, Ruling, VoidVote, describe_needs
 from ..protocol.events import (
     Allowed,
     Claimed,
@@ -28,12 +28,12 @@ from .last_change import Deed, with_vote
 from .lifecycle import (
     FINAL,
     HELD,
-    MOVES,
     NEXT_VERB,
     OWNERS,
     TAKEN_OVER,
     TRANSFER_OWNERS,
-    Part,
+    TRANSITIONS,
+    HandoffRole,
     State,
 )
 
@@ -124,7 +124,7 @@ class Handoff(Reply):
         return Head(number=self.events, version=self.version, hash=self.head)
 
     @cached_property
-    def holding(self) -> Delegation:
+    def delegation(self) -> Delegation:
         packet = self.packet
         keys: dict[str, datetime | None] = {self.author_key: self.proposed_at}
         keys |= {each.key: each.at for each in self.approvals}
@@ -151,36 +151,40 @@ class Handoff(Reply):
         )
 
     @property
-    def cast(self) -> dict[Part, str]:
+    def participants(self) -> dict[HandoffRole, str]:
         """The identity in each role. Approvers are left out, since the policy names them."""
         packet = self.packet
         return {
-            Part.SENDER: packet.sender,
-            Part.RECEIVER: self.receiver,
-            Part.PRINCIPAL: self.principal,
-            Part.VERIFIER: packet.verifier or packet.sender,
-            Part.ARBITER: self.arbiter,
+            HandoffRole.SENDER: packet.sender,
+            HandoffRole.RECEIVER: self.receiver,
+            HandoffRole.PRINCIPAL: self.principal,
+            HandoffRole.VERIFIER: packet.verifier or packet.sender,
+            HandoffRole.ARBITER: self.arbiter,
         }
 
     @property
     def parties(self) -> set[str]:
-        return {*self.cast.values(), *self.members}
+        return {*self.participants.values(), *self.members}
 
     def members_after(self, vote: Voted, voter: str) -> tuple[str, ...]:
         named = set(vote.members) & set(self.members) if self.approvals else set(vote.members)
-        return tuple(sorted(named - self.packet.judges - {voter}))
+        return tuple(sorted(named - self.packet.assessors - {voter}))
 
     @property
     def awaited(self) -> str | None:
         """The party whose turn it is. None if it is an approver's, or nobody's."""
-        return None if self.is_final else self.cast.get(MOVES[NEXT_VERB[self.state]].by[0])
+        return (
+            None
+            if self.is_final
+            else self.participants.get(TRANSITIONS[NEXT_VERB[self.state]].by[0])
+        )
 
     @property
     def wait(self) -> str | None:
         """What an open handoff waits for, such as "reviewer to claim"."""
         if self.is_final:
             return None
-        return f"{self.awaited or needed(self.needed)} to {NEXT_VERB[self.state]}"
+        return f"{self.awaited or describe_needs(self.needed)} to {NEXT_VERB[self.state]}"
 
     @property
     def arbiter(self) -> str:
@@ -207,13 +211,13 @@ class Handoff(Reply):
 
 def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     """Return the state after `event`. Nothing is validated here: `decide` has done that."""
-    change = Deed.behind(event)
+    change = Deed.from_event(event)
     after = _begin(event, change) if handoff is None else _apply(handoff, event)
     owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
     is_routine = event.actor is None and event.fact.type in ("offered", "reminded")
     return after.replace(
         version=event.version,
-        owner=after.cast[owners.get(after.state, Part.SENDER)],
+        owner=after.participants[owners.get(after.state, HandoffRole.SENDER)],
         due=None if after.is_final else after.due,
         last=after.last if is_routine else change,
         **_timers(after, event),
@@ -297,7 +301,7 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
                 state=State.COMPLETED, output=output, evidence=evidence, notes=notes, due=due
             )
         case Allowed(members=named):
-            members = tuple(each for each in named if each not in handoff.packet.judges)
+            members = tuple(each for each in named if each not in handoff.packet.assessors)
             return handoff.replace(state=State.APPROVED, members=members)
         case Claimed(leased=leased):
             claim = {"claim": event.command, "claim_key": event.actor_key, "claimer": event.actor}

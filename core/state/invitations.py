@@ -10,7 +10,7 @@ from ..identity.members import Member
 from ..protocol.events import Event, Rotated
 
 
-class Joining(Frozen):
+class InvitationUse(Frozen):
     """The last use of an invitation link or code for a name."""
 
     name: Name
@@ -27,10 +27,10 @@ class Joining(Frozen):
         return f"{self.name} {how} at {format_time(self.at)}"
 
 
-def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | None:
+def last_invitation_use(member: Member, newest_first: Iterable[Event]) -> InvitationUse | None:
     for event in newest_first:
         if isinstance(payload := event.fact, Rotated) and payload.replaces in member.invitations:
-            return Joining(
+            return InvitationUse(
                 name=member.name,
                 at=event.at,
                 key=payload.key.id,
@@ -40,7 +40,7 @@ def last_joining(member: Member, newest_first: Iterable[Event]) -> Joining | Non
     return None
 
 
-def nothing_to_withdraw(name: str, last: Joining | None) -> Refused:
+def nothing_to_withdraw(name: str, last: InvitationUse | None) -> Refused:
     if last is None:
         detail = f"no link or code for {name} is open: it has expired or ended, or there was none"
         return refuse(Code.NOT_FOUND, detail, "`handoff invitations` lists the open ones.")

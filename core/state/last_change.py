@@ -5,7 +5,7 @@ from typing import Self
 from ..base.model import Name, Reply, Text
 from ..base.text import quoted
 from ..base.times import Instant, format_time
-from ..policy import Approval, VoidVote, Votes, set_aside
+from ..policy import Approval, VoidVote, Votes, partition_votes
 from ..protocol.events import Event, Voted
 
 _MAX_REASON_LENGTH = 500  # the event has the full reason
@@ -40,7 +40,7 @@ class Deed(Reply):
     at: Instant
 
     @classmethod
-    def behind(cls, event: Event) -> Self:
+    def from_event(cls, event: Event) -> Self:
         reason = getattr(event.fact, "reason", None)
         kept = reason.strip()[:_MAX_REASON_LENGTH] if reason else None
         cause = getattr(event.fact, "cause", None)
@@ -68,7 +68,7 @@ def with_vote(
 ) -> Votes:
     """Add a vote, replacing the voter's earlier one. Move those that it found void."""
     vote = Approval(approver=event.actor, key=event.actor_key, command=event.command, at=event.at)
-    earlier = set_aside(approvals, void_votes, payload.void)
+    earlier = partition_votes(approvals, void_votes, payload.void)
     return {
         "approvals": (*(it for it in earlier["approvals"] if it.approver != event.actor), vote),
         "void_votes": tuple(it for it in earlier["void_votes"] if it.approver != event.actor),

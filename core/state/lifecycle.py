@@ -24,7 +24,7 @@ class State(StrEnum):
     REVOKED = "revoked"
 
 
-class Part(StrEnum):
+class HandoffRole(StrEnum):
     """A role that an identity has in one handoff."""
 
     SENDER = "sender"
@@ -37,8 +37,8 @@ class Part(StrEnum):
     SUPERIOR = "superior"  # an admin, or the holder or principal of a link above it
 
 
-class Move(NamedTuple):
-    by: tuple[Part, ...]  # the first is the role that usually acts
+class Transition(NamedTuple):
+    by: tuple[HandoffRole, ...]  # the first is the role that usually acts
     sources: tuple[State, ...]
     target: State
 
@@ -52,41 +52,51 @@ WAITING = (State.CREATED, State.APPROVED, State.OFFERED, State.LAPSED)
 TAKEN_OVER = (State.ACCEPTED, State.STARTED, State.COMPLETED, State.ESCALATED, State.VERIFIED)
 HELD = (State.CLAIMED, State.ACCEPTED, State.STARTED)
 
-_AUTHORS = (Part.SENDER, Part.PRINCIPAL)
-_RECEIVER = (Part.RECEIVER,)
-_APPROVER = (Part.APPROVER,)
+_AUTHORS = (HandoffRole.SENDER, HandoffRole.PRINCIPAL)
+_RECEIVER = (HandoffRole.RECEIVER,)
+_APPROVER = (HandoffRole.APPROVER,)
 _UNCLAIMED = (*WAITING, *SENT_BACK)
 
-MOVES: dict[str, Move] = {
-    "create": Move(_AUTHORS, (), State.CREATED),
-    "approve": Move(_APPROVER, (State.CREATED,), State.APPROVED),
-    "offer": Move((Part.SENDER,), (State.APPROVED,), State.OFFERED),
-    "claim": Move((Part.RECEIVER, Part.MEMBER), (State.OFFERED,), State.CLAIMED),
-    "accept": Move(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
-    "start": Move(_RECEIVER, (State.ACCEPTED,), State.STARTED),
-    "complete": Move(_RECEIVER, (State.STARTED,), State.COMPLETED),
-    "verify": Move((Part.VERIFIER, Part.SENDER), (State.COMPLETED,), State.VERIFIED),
-    "rework": Move((Part.VERIFIER, Part.SENDER), (State.COMPLETED,), State.OFFERED),
-    "revise": Move(_AUTHORS, _UNCLAIMED, State.CREATED),
-    "request_changes": Move(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
-    "deny": Move(_APPROVER, (State.CREATED,), State.DENIED),
-    "reject": Move(_RECEIVER, (State.OFFERED, State.CLAIMED, State.ACCEPTED), State.REJECTED),
-    "fail": Move(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
-    "escalate": Move((*_AUTHORS, Part.RECEIVER), (*_UNCLAIMED, *HELD), State.ESCALATED),
-    "resolve": Move((Part.ARBITER, Part.PRINCIPAL), (State.ESCALATED,), State.CREATED),
-    "cancel": Move(_AUTHORS, OPEN, State.CANCELLED),
-    "revoke": Move((Part.SUPERIOR,), OPEN, State.REVOKED),
+TRANSITIONS: dict[str, Transition] = {
+    "create": Transition(_AUTHORS, (), State.CREATED),
+    "approve": Transition(_APPROVER, (State.CREATED,), State.APPROVED),
+    "offer": Transition((HandoffRole.SENDER,), (State.APPROVED,), State.OFFERED),
+    "claim": Transition(
+        (HandoffRole.RECEIVER, HandoffRole.MEMBER), (State.OFFERED,), State.CLAIMED
+    ),
+    "accept": Transition(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
+    "start": Transition(_RECEIVER, (State.ACCEPTED,), State.STARTED),
+    "complete": Transition(_RECEIVER, (State.STARTED,), State.COMPLETED),
+    "verify": Transition(
+        (HandoffRole.VERIFIER, HandoffRole.SENDER), (State.COMPLETED,), State.VERIFIED
+    ),
+    "rework": Transition(
+        (HandoffRole.VERIFIER, HandoffRole.SENDER), (State.COMPLETED,), State.OFFERED
+    ),
+    "revise": Transition(_AUTHORS, _UNCLAIMED, State.CREATED),
+    "request_changes": Transition(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
+    "deny": Transition(_APPROVER, (State.CREATED,), State.DENIED),
+    "reject": Transition(_RECEIVER, (State.OFFERED, State.CLAIMED, State.ACCEPTED), State.REJECTED),
+    "fail": Transition(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
+    "escalate": Transition(
+        (*_AUTHORS, HandoffRole.RECEIVER), (*_UNCLAIMED, *HELD), State.ESCALATED
+    ),
+    "resolve": Transition(
+        (HandoffRole.ARBITER, HandoffRole.PRINCIPAL), (State.ESCALATED,), State.CREATED
+    ),
+    "cancel": Transition(_AUTHORS, OPEN, State.CANCELLED),
+    "revoke": Transition((HandoffRole.SUPERIOR,), OPEN, State.REVOKED),
 }
 
 # In every other state the sender owns the work.
 OWNERS = {
-    State.ACCEPTED: Part.RECEIVER,
-    State.STARTED: Part.RECEIVER,
-    State.ESCALATED: Part.ARBITER,
-    State.VERIFIED: Part.PRINCIPAL,
+    State.ACCEPTED: HandoffRole.RECEIVER,
+    State.STARTED: HandoffRole.RECEIVER,
+    State.ESCALATED: HandoffRole.ARBITER,
+    State.VERIFIED: HandoffRole.PRINCIPAL,
 }
 
-TRANSFER_OWNERS = OWNERS | {State.COMPLETED: Part.RECEIVER}
+TRANSFER_OWNERS = OWNERS | {State.COMPLETED: HandoffRole.RECEIVER}
 
 # What each open state waits for.
 NEXT_VERB = {

@@ -44,7 +44,7 @@ def evolve_member(member: Member | None, event: Event) -> Member:
 
 def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
     """Return the entries that an identity's event adds to the `Revocations`."""
-    change, payload = Deed.behind(event).replace(type="revoked"), event.fact
+    change, payload = Deed.from_event(event).replace(type="revoked"), event.fact
     if isinstance(payload, KeyRevoked):
         cause = f"a key of {member.name} is revoked; {change}"
         return {

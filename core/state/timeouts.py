@@ -7,14 +7,14 @@ from enum import StrEnum
 from ..base.ids import is_handoff
 from ..base.model import Frozen
 from ..base.times import Instant, format_duration
-from ..protocol.events import Fact, Reminded, moved
+from ..protocol.events import EventPayload, Reminded, moved
 from ..protocol.packet import Packet
 from ..terms.chains import LinkState
 from .handoff import Handoff
-from .lifecycle import MOVES, State
+from .lifecycle import TRANSITIONS, State
 
 
-class Purpose(StrEnum):
+class TimerPurpose(StrEnum):
     """What a timer is for. The first three are deadlines."""
 
     COMPLETION = "completion"
@@ -26,11 +26,11 @@ class Purpose(StrEnum):
     ESCALATION = "escalation"
 
 
-_DEADLINES = {State.COMPLETED: Purpose.VERIFICATION, State.ESCALATED: Purpose.RESOLUTION}
+_DEADLINES = {State.COMPLETED: TimerPurpose.VERIFICATION, State.ESCALATED: TimerPurpose.RESOLUTION}
 
 
 class Timer(Frozen):
-    purpose: Purpose
+    purpose: TimerPurpose
     at: Instant
 
 
@@ -43,24 +43,26 @@ def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
 
 def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
     """Return the earliest of the deadline, the current step's timeout and the next reminder."""
-    step = Purpose.BACKOFF if handoff.state is State.LAPSED else Purpose.ESCALATION
+    step = TimerPurpose.BACKOFF if handoff.state is State.LAPSED else TimerPurpose.ESCALATION
     times = {
-        _DEADLINES.get(handoff.state, Purpose.COMPLETION): handoff.due,
-        Purpose.REMINDER: handoff.remind_at,
-        Purpose.LEASE if handoff.is_leased else step: step_end(handoff, heartbeat),
+        _DEADLINES.get(handoff.state, TimerPurpose.COMPLETION): handoff.due,
+        TimerPurpose.REMINDER: handoff.remind_at,
+        TimerPurpose.LEASE if handoff.is_leased else step: step_end(handoff, heartbeat),
     }
     timers = (Timer(purpose=purpose, at=at) for purpose, at in times.items() if at)
     return min(timers, key=lambda timer: timer.at, default=None)
 
 
-def at_its_deadline(handoff: Handoff) -> tuple[Fact, ...]:
+def on_deadline(handoff: Handoff) -> tuple[EventPayload, ...]:
     """Expire the handoff, or escalate it if its packet names an arbiter for unfinished work."""
-    if handoff.packet.arbiter and handoff.state in MOVES["escalate"].sources:
+    if handoff.packet.arbiter and handoff.state in TRANSITIONS["escalate"].sources:
         return _escalated("it was not complete by its deadline")
     return (moved(State.EXPIRED),)
 
 
-def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tuple[Fact, ...]:
+def on_timeout(
+    handoff: Handoff, heartbeat: datetime | None, now: datetime
+) -> tuple[EventPayload, ...]:
     """Return what the timers cause before the handoff's deadline."""
     end, bounds, receiver = step_end(handoff, heartbeat), handoff.packet.bounds, handoff.receiver
     if end is None or now < end:
@@ -80,14 +82,14 @@ def timed_out(handoff: Handoff, heartbeat: datetime | None, now: datetime) -> tu
     return (lapsed,)
 
 
-def if_interrupted(handoff: Handoff) -> tuple[Fact, ...]:
+def escalate_if_interrupted(handoff: Handoff) -> tuple[EventPayload, ...]:
     """Escalate after a cancellation in Temporal. That is unsigned, so it cannot end a handoff."""
-    if handoff.state not in MOVES["escalate"].sources:
+    if handoff.state not in TRANSITIONS["escalate"].sources:
         return ()
     return _escalated("an operator cancelled its workflow in Temporal")
 
 
-def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]:
+def escalate_if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[EventPayload, ...]:
     rounds, bounds = handoff.rounds, handoff.packet.bounds
     if rejected and rounds.bounces >= bounds.bounces:
         return _escalated(f"it was rejected more often than its limit of {bounds.bounces}")
@@ -96,14 +98,14 @@ def if_sent_back_too_often(handoff: Handoff, rejected: bool) -> tuple[Fact, ...]
     return ()
 
 
-def if_reworked_too_often(handoff: Handoff) -> tuple[Fact, ...]:
+def escalate_if_reworked_too_often(handoff: Handoff) -> tuple[EventPayload, ...]:
     limit = handoff.packet.bounds.reworks
     if handoff.rounds.reworks < limit:
         return ()
     return _escalated(f"its result was sent back more often than its limit of {limit}")
 
 
-def circle(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | None:
+def cycle_reason(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | None:
     """Return why handing the work to `receiver` would exceed the cycle limit, or None."""
     senders = [link.giver for link in above if is_handoff(link.id)]
     if senders.count(receiver) <= packet.bounds.cycles:
@@ -112,10 +114,10 @@ def circle(packet: Packet, receiver: str, above: Sequence[LinkState]) -> str | N
     return f"the work goes back more often than its limit of {packet.bounds.cycles}: {route}"
 
 
-def if_going_in_circles(packet: Packet, above: Sequence[LinkState]) -> tuple[Fact, ...]:
-    why = circle(packet, packet.receiver, above)
+def escalate_if_cycling(packet: Packet, above: Sequence[LinkState]) -> tuple[EventPayload, ...]:
+    why = cycle_reason(packet, packet.receiver, above)
     return _escalated(why) if why else ()
 
 
-def _escalated(why: str) -> tuple[Fact, ...]:
+def _escalated(why: str) -> tuple[EventPayload, ...]:
     return (moved(State.ESCALATED, why),)

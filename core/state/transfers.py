@@ -15,7 +15,7 @@ def current_transfers(link: LinkState, all_transfers: Iterable[LinkState]) -> tu
     return tuple(each for each in current if each.is_open or each.state == State.VERIFIED)
 
 
-def taken_over(transfers: Sequence[LinkState]) -> Refused | None:
+def takeover_refusal(transfers: Sequence[LinkState]) -> Refused | None:
     """Return why the sender may no longer act, or None. A failed transfer gives the work back."""
     if transfer := next((each for each in transfers if each.state in TAKEN_OVER), None):
         detail = f"this work has passed to {transfer.id}, which is {transfer.state}"
@@ -24,7 +24,7 @@ def taken_over(transfers: Sequence[LinkState]) -> Refused | None:
 
 
 def require_not_taken_over(transfers: Sequence[LinkState]) -> None:
-    if refusal := taken_over(transfers):
+    if refusal := takeover_refusal(transfers):
         raise refusal
 
 

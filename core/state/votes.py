@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import TypeVar, cast
 
 from ..identity.members import Member
-from ..policy import Approval, in_play, set_aside, shortfall, void_among
+from ..policy import Approval, candidate_votes, find_void_votes, missing_approvals, partition_votes
 from ..protocol.events import Voted
 from .action import ActionRecord, ActionState
 from .handoff import Handoff
@@ -13,10 +13,10 @@ M = TypeVar("M", bound=Handoff | ActionRecord)
 
 
 def votes_of(subject: Handoff | ActionRecord) -> list[Approval]:
-    return in_play(subject.approvals, subject.void_votes)
+    return candidate_votes(subject.approvals, subject.void_votes)
 
 
-def rests_on_votes(subject: Handoff | ActionRecord) -> bool:
+def depends_on_votes(subject: Handoff | ActionRecord) -> bool:
     """Return whether votes must still be valid: up to a handoff's quorum or an action's reserve."""
     return bool(subject.approvals) and subject.state in (
         "created",
@@ -27,19 +27,19 @@ def rests_on_votes(subject: Handoff | ActionRecord) -> bool:
 
 def recounted(subject: M, members: Mapping[str, Member], expired: Collection[str]) -> M:
     """Return it with its votes recounted. No event marks the moment that a vote becomes void."""
-    if not rests_on_votes(subject):
+    if not depends_on_votes(subject):
         return subject
     needs = subject.ruling.needs
-    void = void_among(needs, votes_of(subject), members, expired)
-    votes = set_aside(subject.approvals, subject.void_votes, void)
-    missing = shortfall(needs, votes["approvals"], members)
+    void = find_void_votes(needs, votes_of(subject), members, expired)
+    votes = partition_votes(subject.approvals, subject.void_votes, void)
+    missing = missing_approvals(needs, votes["approvals"], members)
     changes: dict[str, object] = {**votes, "needed": missing or subject.needed}
     if missing and isinstance(subject, ActionRecord):
         changes["state"] = ActionState.WAITING
     return cast(M, subject.replace(**changes))
 
 
-def with_void(payload: Voted, before: M, counted: M) -> Voted:
+def with_void_votes(payload: Voted, before: M, counted: M) -> Voted:
     """Record in a vote which earlier votes are void, since an auditor cannot see a login expire."""
     voters = {each.approver for each in votes_of(before)}
     return payload.replace(

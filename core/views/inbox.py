@@ -5,20 +5,20 @@ from datetime import datetime
 
 from ..authority.refusals import Refused
 from ..identity.members import Member
-from ..policy import require_voice
+from ..policy import require_eligible_voter
 from ..rules.actions import require_may_vote
-from ..rules.handoffs import require_part, require_state
+from ..rules.handoffs import require_handoff_role, require_state
 from ..state.action import ActionRecord
 from ..state.handoff import Handoff
-from ..state.lifecycle import MOVES, NEXT_VERB, SENT_BACK, State
+from ..state.lifecycle import NEXT_VERB, SENT_BACK, TRANSITIONS, State
 from ..terms.chains import LinkState
 
 
-def moves_of(
+def available_verbs(
     member: Member, handoff: Handoff, above: Sequence[LinkState], now: datetime
 ) -> list[str]:
     """Return the verbs worth offering. `decide` may still refuse one, as for lack of budget."""
-    return [verb for verb in MOVES if _may(member, verb, handoff, above, now)]
+    return [verb for verb in TRANSITIONS if _may(member, verb, handoff, above, now)]
 
 
 def may_decide(member: Member, action: ActionRecord, now: datetime) -> bool:
@@ -28,7 +28,7 @@ def may_decide(member: Member, action: ActionRecord, now: datetime) -> bool:
 def has_a_vote_left(member: Member, subject: Handoff | ActionRecord) -> bool:
     if any(it.approver == member.name and member.may_sign_with(it.key) for it in subject.approvals):
         return False
-    return _passes(lambda: require_voice(subject.needed, member))
+    return _passes(lambda: require_eligible_voter(subject.needed, member))
 
 
 def waits_for(member: Member, subject: Handoff | ActionRecord, now: datetime) -> bool:
@@ -45,7 +45,7 @@ def waits_for(member: Member, subject: Handoff | ActionRecord, now: datetime) ->
     )
 
 
-def searchable(subject: Handoff | ActionRecord) -> str:
+def search_text(subject: Handoff | ActionRecord) -> str:
     if isinstance(subject, ActionRecord):
         terms = subject.terms
         words = [
@@ -65,9 +65,9 @@ def _may(
     member: Member, verb: str, handoff: Handoff, above: Sequence[LinkState], now: datetime
 ) -> bool:
     return (
-        handoff.state in MOVES[verb].sources
+        handoff.state in TRANSITIONS[verb].sources
         and _passes(lambda: require_state(handoff, verb, now))
-        and _passes(lambda: require_part(handoff, verb, member, above))
+        and _passes(lambda: require_handoff_role(handoff, verb, member, above))
         and (verb != "approve" or has_a_vote_left(member, handoff))
     )
 

@@ -8,7 +8,7 @@ from ..base.text import quoted
 from ..base.times import Instant
 from ..identity.destinations import Occasion
 from ..identity.members import Kind, Member
-from ..policy import needed
+from ..policy import describe_needs
 from ..protocol.events import Event
 from ..state.action import ActionRecord, ActionState
 from ..state.handoff import Handoff
@@ -50,13 +50,13 @@ def occasion_of(event: Event, subject: Handoff | ActionRecord) -> Occasion | Non
     )
 
 
-def people_for(
+def people_to_notify(
     occasion: Occasion, subject: Handoff | ActionRecord, roster: Mapping[str, Member], now: datetime
 ) -> list[Member]:
     people = [it for _, it in sorted(roster.items()) if it.kind is Kind.PERSON and not it.revoked]
     if isinstance(subject, ActionRecord) or occasion in ("approval", "reminder"):
         return [each for each in people if waits_for(each, subject, now)]
-    named = [subject.owner] if occasion == "escalation" else subject.cast.values()
+    named = [subject.owner] if occasion == "escalation" else subject.participants.values()
     return [each for each in people if each.name in named]
 
 
@@ -79,7 +79,7 @@ def notice_of(
         type_, how = "ended", f"has ended as {subject.state}"
     else:
         type_ = "reminder" if occasion == "reminder" else "approval_needed"
-        who = needed(subject.needed) if subject.needed else "an approver"
+        who = describe_needs(subject.needed) if subject.needed else "an approver"
         how = "still " * (occasion == "reminder") + f"needs {who}"
     return Notice(
         type=f"{kind}.{type_}",
@@ -94,7 +94,7 @@ def notice_of(
     )
 
 
-def greeting(event: Event, name: str, origin: str) -> Notice:
+def destination_set_notice(event: Event, name: str, origin: str) -> Notice:
     """Return a first notice, so that an admin learns at once whether a destination works."""
     headline = f"{event.actor} has set this up to get notices of handoffs, as {name}"
     return Notice(type="destination.set", at=event.at, headline=headline, link=f"{origin}/")

@@ -12,7 +12,7 @@ from ..evidence.bundle import Entry, PartialBundle
 from ..evidence.checkpoint import Note, Proof
 from ..identity.destinations import DestinationStatus
 from ..identity.members import Kind, Member, Newcomer
-from ..policy import Approval, Need, VoidVote, in_play
+from ..policy import Approval, Need, VoidVote, candidate_votes
 from ..protocol.events import Event
 from ..protocol.outcomes import Outcome
 from ..state.action import ActionRecord
@@ -44,7 +44,7 @@ class Status(Handoff):
     """The votes as of its last event, if a recount gives a different result."""
 
     @classmethod
-    def showing(
+    def from_handoff(
         cls,
         handoff: Handoff,
         cursor: int,
@@ -66,7 +66,7 @@ class Status(Handoff):
     def handoff(self) -> Handoff:
         """The state before the recount. A recount never adds votes, so added ones stay visible."""
         fields, recorded = self.fields(), self.recorded
-        given = in_play(recorded.approvals, recorded.void_votes) if recorded else []
+        given = candidate_votes(recorded.approvals, recorded.void_votes) if recorded else []
         if recorded and all(each in given for each in self.approvals):
             fields |= recorded.fields()
         return Handoff.model_construct(**fields)
@@ -290,7 +290,7 @@ class Destinations(Reply):
     items: tuple[DestinationStatus, ...]
 
 
-class Ending(Reply):
+class WorkflowResult(Reply):
     """The result of a handoff's workflow."""
 
     handoff: str

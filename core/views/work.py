@@ -6,7 +6,7 @@ from typing import Literal, Self
 from ..base.model import ActionId, Digest, HandoffId, Label, Name, Receiver, Reply
 from ..base.times import Instant
 from ..protocol.events import Event
-from ..state.action import CAME_TO_NOTHING, UNSETTLED, ActionRecord
+from ..state.action import RETRYABLE, UNSETTLED, ActionRecord
 from ..state.handoff import Handoff, evolve
 from ..state.last_change import Deed
 from ..state.lifecycle import TAKEN_OVER, State
@@ -37,9 +37,9 @@ class ToolCall(Reply):
     retry: Literal["safe", "refused", "gets the recorded result", "waits", "unsafe"]
 
     @classmethod
-    def showing(cls, action: ActionRecord) -> Self:
+    def from_action(cls, action: ActionRecord) -> Self:
         retries = {
-            **dict.fromkeys(CAME_TO_NOTHING, "safe"),
+            **dict.fromkeys(RETRYABLE, "safe"),
             **dict.fromkeys((*UNSETTLED, "presumed"), "unsafe"),
             "denied": "refused",
             "done": "gets the recorded result",
@@ -76,7 +76,7 @@ def work_record(
     history = []
     for event in events:
         it = handoffs[event.subject] = evolve(handoffs.get(event.subject), event)
-        change, shown = Deed.behind(event), it.id in in_full
+        change, shown = Deed.from_event(event), it.id in in_full
         history.append(
             WorkEvent(
                 handoff=it.id,
@@ -103,7 +103,7 @@ def work_record(
         next_by=waiting.next_by if waiting else None,
         arbiter=(waiting or owning).arbiter,
         events=history,
-        calls=map(ToolCall.showing, actions),
+        calls=map(ToolCall.from_action, actions),
         more=more,
     )
 

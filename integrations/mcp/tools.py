@@ -48,7 +48,7 @@ class Tools:
         """What you may do and pass on, what is left of your budgets, and who can take work."""
         workbench = self._workbench
         holds = [
-            _describe_link(grant.id, grant.holding.giver, grant.terms.authority, grant.budget)
+            _describe_link(grant.id, grant.delegation.giver, grant.terms.authority, grant.budget)
             for grant in await workbench.grants(workbench.name)
         ]
         holds += [

@@ -114,7 +114,7 @@ class HandoffActivities:
             if batch.request.attachments:  # uploaded, to keep them out of the handoff's history
                 await self._client._connection.post(Outcomes, "/v1/attachments", batch.request)
             request = batch.without_attachments.plain()
-            return Signed(first.venue, self._task_queue, batch.verbs, request, summary)
+            return Signed(first.routing_key, self._task_queue, batch.verbs, request, summary)
         raise InvalidInput("that step signs no command")
 
     async def _wait_for_state(self, handoff_id: str, *states: State) -> Handoff:

@@ -9,7 +9,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from ...core.authority.refusals import not_found
 from ...core.base.ids import identity_subject
 from ...core.terms.call_identity import V1_KEY_PREFIX
-from ...core.views.guard_replies import Salts
+from ...core.views.replies import Salts
 from ..db.tables import actions, commands, links, salts
 from ..lookups import Stored
 from ..read import Reader

@@ -10,8 +10,7 @@ from ...core.authority.refusals import not_found
 from ...core.protocol.events import Event
 from ...core.state import access
 from ...core.state.action import UNRESERVED, ActionRecord, ActionState
-from ...core.views.guard_replies import DeliveryStatus
-from ...core.views.replies import ActionAttachments, CallReport, Page
+from ...core.views.replies import ActionAttachments, CallReport, DeliveryStatus, Page
 from .. import lookups
 from ..db.tables import actions, attachments, events, parties, reports
 from .chains import chain

@@ -31,7 +31,7 @@ def consistency(db: Connection, reader: Reader, old: int, size: int) -> Consiste
 
 
 def entries(db: Connection, reader: Reader, after: int, upto: int, commands: bool) -> LogEntries:
-    if not access.oversees(reader.identity):
+    if not access.is_admin_or_auditor(reader.identity):
         detail = "only an auditor or an admin reads the whole log"
         raise refuse(Code.NOT_ALLOWED, detail, "Ask for the role, or audit one job with --work.")
     query = (WITH_COMMANDS if commands else _WITHOUT_COMMANDS).where(

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, bindparam, case, select
 
 from ...core.base.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
 from ...core.crypto.envelope import Envelope
-from ...core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, rests_on
+from ...core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, dependencies_of
 from ...core.evidence.prefixes import longest_known
 from ...core.protocol.events import Event
 from ...core.state.lifecycle import State
@@ -111,7 +111,9 @@ def record_of(
         for row in db.execute(query, {"tenant": tenant, "subjects": [*subjects]}):
             found.append(recorded := parse_row(row))
             event = recorded.event
-            yield _Summary(row.position, event.subject, event.actor, event.hash, rests_on(event))
+            yield _Summary(
+                row.position, event.subject, event.actor, event.hash, dependencies_of(event)
+            )
 
     _load_with_dependencies(subjects, db.execute(_POLICIES, {"tenant": tenant}).all(), load)
     return sorted(found, key=lambda each: each.position if upto is None else each.cursor)
@@ -138,7 +140,7 @@ def _load_with_dependencies(
 
 def _summary(row: Row[*tuple[Any, ...]]) -> _Summary:
     position, subject, actor, digest, body = row
-    needs = rests_on(_event(position, body)) if body else [identity_subject(actor)]
+    needs = dependencies_of(_event(position, body)) if body else [identity_subject(actor)]
     return _Summary(position, subject, actor, digest, needs)
 
 

@@ -11,7 +11,7 @@ from ...core.base import limits
 from ...core.base.ids import is_handoff
 from ...core.state import access
 from ...core.state.handoff import Handoff
-from ...core.state.transfers import taken_over
+from ...core.state.transfers import takeover_refusal
 from ...core.terms.budgets import Balance
 from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
 from ...core.views.replies import Branch, ChainStatus, Tree
@@ -49,7 +49,7 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
         halt_reason(found, revoked, now) or revocation_refusal(dict.fromkeys(also), revoked),
         stored.policy(),
     )
-    paused = taken_over(stored.transfers(found[-1])) if is_handoff(link_id) else None
+    paused = takeover_refusal(stored.transfers(found[-1])) if is_handoff(link_id) else None
     return ChainStatus(
         pause=paused.refusal if paused else None,
         as_of=now,
@@ -98,7 +98,11 @@ def balances_of(
 
 def may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
     identity = reader.identity
-    if access.oversees(identity) or identity.name in (link.holder, link.giver, link.principal):
+    if access.is_admin_or_auditor(identity) or identity.name in (
+        link.holder,
+        link.giver,
+        link.principal,
+    ):
         return True
     handoff = stored.handoff(link.id) if is_handoff(link.id) else None
     return handoff is not None and access.may_read(identity, handoff)

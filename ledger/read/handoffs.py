@@ -132,4 +132,4 @@ def _status(db: Connection, body: str, cursor: int | None) -> Status:
     group = handoff.packet.group if handoff.state is State.CREATED else None
     stored = Stored(db, handoff.tenant)
     members = stored.group(group) if group else ()
-    return Status.showing(handoff, cursor or 0, members, stored.recounted(handoff))
+    return Status.from_handoff(handoff, cursor or 0, members, stored.recounted(handoff))

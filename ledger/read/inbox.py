@@ -15,7 +15,7 @@ from ...core.identity.members import Role
 from ...core.state.action import UNRESERVED, ActionRecord
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
-from ...core.views.inbox import searchable, waits_for
+from ...core.views.inbox import search_text, waits_for
 from ..db.tables import actions, handoffs
 from ..lookups import Stored, parsed
 from .filters import ListFilter, all_readable, page_from
@@ -111,7 +111,7 @@ def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> 
     if search.receiver:
         query = query.filter_by(holder=search.receiver)
     for each in _walk(partial(page_of, db, reader, actions, query), ActionRecord, paging):
-        if all(word in searchable(each.matter) for word in search.words):
+        if all(word in search_text(each.matter) for word in search.words):
             yield each
 
 

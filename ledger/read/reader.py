@@ -12,7 +12,7 @@ from ...core.crypto.attachments import Attachment
 from ...core.identity.members import Member
 from ...core.protocol.authentication import require_usable_key
 from ...core.protocol.commands import Signed
-from ...core.protocol.logins import CONFIRMED_TO_READ, lapsed, unconfirmed
+from ...core.protocol.logins import CONFIRMED_TO_READ, login_expired_error, login_unconfirmed_error
 from ...core.protocol.tokens import unauthenticated
 from .. import lookups
 from ..db.tables import attachments
@@ -60,9 +60,9 @@ def reader_for(db: Connection, token: Signed) -> Reader:
     if identity.login:
         login = lookups.Stored(db, token.tenant).login(identity)
         if login is None:
-            raise lapsed(identity.name)
+            raise login_expired_error(identity.name)
         if not login.is_confirmed(CONFIRMED_TO_READ, now):
-            raise unconfirmed(identity.name)
+            raise login_unconfirmed_error(identity.name)
     return Reader(token, identity)
 
 

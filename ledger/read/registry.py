@@ -55,7 +55,7 @@ def list_grants(
         query = query.where(grants.c.expires <= to_iso(expiring_by))
     if theirs:
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
-    if not access.oversees(reader.identity):
+    if not access.is_admin_or_auditor(reader.identity):
         query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
     rows, page_fields = page_of(db, reader, grants, query, paging)
     budgets = balances_of(db, reader, [row.id for row in rows])

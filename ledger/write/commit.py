@@ -21,9 +21,16 @@ from ...core.identity.trust import Trust
 from ...core.protocol.batch import Batch
 from ...core.protocol.commands import HandoffCommand, LinkCommand
 from ...core.protocol.events import Event
-from ...core.rules.decide import Decision, decide, decision_time, events_of, give_up_on, lapse
-from ...core.rules.decision_context import Finding, Standing
-from ...core.rules.loading import favourable, surroundings
+from ...core.rules.decide import (
+    Decision,
+    decide,
+    decision_time,
+    events_of,
+    refuse_after_failures,
+    system_transition,
+)
+from ...core.rules.decision_context import CheckResult, DecisionContext
+from ...core.rules.loading import assume_checks_pass, load_system_context
 from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import State
@@ -37,7 +44,7 @@ from .appending import prepare_positions, store_commands
 from .refusal_log import record_outcome
 from .storing import store, store_receipt
 
-CheckResults = dict[str, Finding]
+CheckResults = dict[str, CheckResult]
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ def commit(
 
 def commit_refusals(db: Connection, batch: Batch) -> Committed:
     """Make refusals and repeats final. If any of the commands could apply, decide none."""
-    handoff, ctx = _load_under_lock(db, batch, favourable(batch))
+    handoff, ctx = _load_under_lock(db, batch, assume_checks_pass(batch))
     decisions = decide(handoff, batch, ctx, _now())
     if events_of(decisions):
         return Committed(handoff)
@@ -83,9 +90,9 @@ def commit_refusals(db: Connection, batch: Batch) -> Committed:
 def commit_failure(db: Connection, batch: Batch) -> Committed:
     """Refuse commands that keep failing, without running their rules, which may be the cause."""
     first = batch.first
-    lock_tree(db, first.tenant, first.venue, batch)
-    handoff = lookups.handoff(db, first.venue)
-    decisions = give_up_on(batch, lookups.identity(db, first.tenant, first.signer))
+    lock_tree(db, first.tenant, first.routing_key, batch)
+    handoff = lookups.handoff(db, first.routing_key)
+    decisions = refuse_after_failures(batch, lookups.identity(db, first.tenant, first.signer))
     return Committed(_persist(db, handoff, (), decisions), decisions, (), _receipt(db, handoff))
 
 
@@ -108,7 +115,12 @@ def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | No
         lock_tree(db, tenant, action.link)
     if subject := stored.subject(subject_id):
         at = at or _now()
-        _persist(db, None, lapse(tenant, subject, surroundings(stored, subject, at), at), ())
+        _persist(
+            db,
+            None,
+            system_transition(tenant, subject, load_system_context(stored, subject, at), at),
+            (),
+        )
 
 
 def commit_handoff_lapse(
@@ -119,8 +131,10 @@ def commit_handoff_lapse(
         return Committed(None)
     lock_tree(db, unlocked.tenant, handoff_id)
     handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
-    ctx = surroundings(Stored(db, handoff.tenant), handoff, at).replace(interrupted=interrupted)
-    after = _persist(db, handoff, events := lapse(handoff.tenant, handoff, ctx, at), ())
+    ctx = load_system_context(Stored(db, handoff.tenant), handoff, at).replace(
+        interrupted=interrupted
+    )
+    after = _persist(db, handoff, events := system_transition(handoff.tenant, handoff, ctx, at), ())
     return Committed(after, (), events, _receipt(db, after), ctx.heartbeat)
 
 
@@ -136,7 +150,7 @@ def found_tenant(
     prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()
-    decisions = decide(None, enrolment, Standing.of_founder(admin, now), now)
+    decisions = decide(None, enrolment, DecisionContext.for_first_admin(admin, now), now)
     _persist(db, None, events_of(decisions), decisions)
     for batch in others:
         decisions += commit_directly(db, batch)
@@ -145,25 +159,27 @@ def found_tenant(
             raise Refused(decision.outcome.refusal)
 
 
-def dry_run(db: Connection, batch: Batch) -> tuple[Handoff | None, Standing, tuple[Decision, ...]]:
+def dry_run(
+    db: Connection, batch: Batch
+) -> tuple[Handoff | None, DecisionContext, tuple[Decision, ...]]:
     handoff, ctx = lookups.standing(db, batch)
     return (
         handoff,
         ctx,
-        decide(handoff, batch, ctx.replace(findings=favourable(batch)), _now()),
+        decide(handoff, batch, ctx.replace(check_results=assume_checks_pass(batch)), _now()),
     )
 
 
 def _load_under_lock(
     db: Connection, batch: Batch, checks: CheckResults
-) -> tuple[Handoff | None, Standing]:
+) -> tuple[Handoff | None, DecisionContext]:
     first = batch.first
     if first.workflow or isinstance(first, LinkCommand):
-        lock_tree(db, first.tenant, first.venue, batch)
+        lock_tree(db, first.tenant, first.routing_key, batch)
     else:
         lock_tenant(db, first.tenant)
     handoff, ctx = lookups.standing(db, batch, locking=True)
-    return handoff, ctx.replace(findings=checks) if checks else ctx
+    return handoff, ctx.replace(check_results=checks) if checks else ctx
 
 
 def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:
@@ -182,7 +198,7 @@ def _persist(
         store_commands(db, accepted)
     for decision in decisions:
         command = decision.submission.command
-        announce(db, (command.tenant,), (command.tenant, command.venue))
+        announce(db, (command.tenant,), (command.tenant, command.routing_key))
         announce(db, command_topic(command.tenant, decision.submission.digest))
         if decision.authentic and command.attached and isinstance(command, HandoffCommand):
             uploads.drop(db, decision.submission)

@@ -36,7 +36,7 @@ def record_outcome(
             "signer": command.signer,
             "keep_until": to_iso(valid_until + _ANSWER_OUTLIVES_COMMAND),
             "outcome": decision.outcome.text(),
-            "venue": command.venue,
+            "venue": command.routing_key,
         }
         db.execute(insert(answers), row)
     if decision.outcome.refusal and lookups.trust(db, command.tenant):
@@ -64,7 +64,7 @@ def _log(db: Connection, decision: Decision, handoff: Handoff | None, now: datet
     )
     # Forgeries are counted separately, so that a flood of them cannot push out real refusals.
     kind = page | {"authentic": decision.authentic}
-    row = {"number": entry.number, "body": entry.text(), "venue": command.venue}
+    row = {"number": entry.number, "body": entry.text(), "venue": command.routing_key}
     db.execute(insert(refusals), kind | row)
     newest_first = select(refusals.c.number).filter_by(**kind).order_by(refusals.c.number.desc())
     if overflow := db.scalar(newest_first.offset(KEPT_PER_HANDOFF).limit(1)):

@@ -23,7 +23,7 @@ from ...core.state.handoff import Handoff, evolve
 from ...core.state.member import evolve_member, revocations_in
 from ...core.terms.chains import Delegation
 from ...core.terms.freshness import SourceState
-from ...core.views.inbox import searchable
+from ...core.views.inbox import search_text
 from ...core.views.notices import occasion_of
 from .. import destinations, outbox
 from ..auth import expiring_tokens
@@ -69,7 +69,7 @@ def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
 
 def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, ...]) -> Handoff:
     after, db = _evolved(evolve, before, events), stored.db
-    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
     row = {
         "trace": after.packet.trace.id if after.packet.trace else None,
         "created": to_iso(after.created_at),
@@ -79,7 +79,7 @@ def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, 
         "sender": after.packet.sender,
         "receiver": after.packet.receiver,
         "work": after.packet.work,
-        "words": searchable(after),
+        "words": search_text(after),
         "body": after.text(),
     }
     _save(stored, tables.handoffs, after.id, row, None if before else positions[0])
@@ -107,7 +107,7 @@ def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> No
 
 
 def _parties(handoff: Handoff) -> list[dict[str, object]]:
-    participants = handoff.cast.values()
+    participants = handoff.participants.values()
     receivers = (handoff.receiver,) if handoff.claimer else (handoff.receiver, *handoff.members)
     return [
         {
@@ -123,7 +123,7 @@ def _parties(handoff: Handoff) -> list[dict[str, object]]:
 def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
     before = stored.grant(events[0].subject)
     after = _evolved(evolve_grant, before, events)
-    positions = _store_link(stored, before.holding if before else None, after.holding, events)
+    positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
     row = {
         "holder": after.terms.holder,
         "giver": after.giver,

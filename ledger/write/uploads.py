@@ -25,7 +25,7 @@ _DROP = delete(uploads).where(_MATCHES)
 def keep(db: Connection, batch: Batch) -> None:
     """Store an authenticated batch's attachments, except for commands that are already decided."""
     first = batch.first
-    lock_tree(db, first.tenant, first.venue, batch)
+    lock_tree(db, first.tenant, first.routing_key, batch)
     for each in batch.submissions:
         if each.attachments and not _is_decided(db, each):
             body = SignedCommand(envelope=each.envelope, attachments=each.attachments).text()

@@ -12,7 +12,7 @@ from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.core.protocol.batch import Request
-from handoff_workbench.core.state.lifecycle import MOVES
+from handoff_workbench.core.state.lifecycle import TRANSITIONS
 from handoff_workbench.web.builder import routes as builder
 from handoff_workbench.web.pages import actions, admin, exports, handoffs, inbox, transitions
 
@@ -192,7 +192,7 @@ async def test_each_write(live, other):
 
     unknown = "unknown_signer"
     assert await codes("/v1/tokens", Signer.token_request) == [unknown, None, unknown, None]
-    for verb in MOVES.keys() - {"create"}:
+    for verb in TRANSITIONS.keys() - {"create"}:
         found = await codes("/v1/commands", partial(tenant.signing, verb=verb, seen=handoff))
         assert (found[0], found[2], found[3]) == (unknown, unknown, "not_found"), verb
         assert found[1] in ("not_allowed", "wrong_receiver"), verb

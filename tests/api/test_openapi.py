@@ -5,7 +5,7 @@ from jsonschema import Draft202012Validator
 
 from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.identity.join_codes import JoinCode
-from handoff_workbench.core.state.lifecycle import MOVES
+from handoff_workbench.core.state.lifecycle import TRANSITIONS
 
 
 def validate(document, schema, value):
@@ -35,7 +35,7 @@ async def test_real_payloads_and_replies_fit_the_document(live):
     read = tenant.reserving(tenant.triages_grant, capability="repo.read")
     action = await tenant.accepted(read)
     commands = [
-        *(tenant.signing("eve", verb, handoff) for verb in MOVES.keys() - {"create"}),
+        *(tenant.signing("eve", verb, handoff) for verb in TRANSITIONS.keys() - {"create"}),
         *(tenant.acting("omar", verb, action) for verb in ("approve_action", "redeem", "settle")),
         read,
     ]

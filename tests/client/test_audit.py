@@ -150,7 +150,7 @@ async def test_an_acknowledgement_that_points_at_another_commands_event_is_caugh
     tenant = live.tenant
     handoff = await tenant.reach("started")
     (dropped,) = batch_of(tenant.revoking("ana", handoff)).submissions
-    said = acknowledgement_of([dropped], [Outcome.for_(dropped, "accepted", head=handoff.head)])
+    said = acknowledgement_of([dropped], [Outcome.for_submission(dropped, "accepted", head=handoff.head)])
     (kept := tmp_path / "kept").write_text(
         sign(PayloadType.ACKNOWLEDGEMENT, said, SERVICE.log_key).text()
     )

@@ -110,7 +110,7 @@ async def test_temporal_is_reported_if_attachments_were_sent_straight_to_it(live
     if way == "input":
         batch, queue = batch_of(creating), live.service.footing.settings.task_queue
         workflow = await live.service.outside.start_workflow(
-            "Handoff", batch.request.plain(), id=batch.first.venue, task_queue=queue
+            "Handoff", batch.request.plain(), id=batch.first.routing_key, task_queue=queue
         )
     else:
         workflow = await live.signal(creating)

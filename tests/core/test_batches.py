@@ -11,12 +11,12 @@ from handoff_workbench.core.base.ids import action_id
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.protocol.commands import HandoffCommand
 from handoff_workbench.core.rules.decision_context import NotLoaded
-from handoff_workbench.core.state.lifecycle import MOVES
+from handoff_workbench.core.state.lifecycle import TRANSITIONS
 from handoff_workbench.ledger import lookups
 
 from ..tenant import batch_of, paying
 
-VERBS = [verb for verb in MOVES if verb != "create"]
+VERBS = [verb for verb in TRANSITIONS if verb != "create"]
 SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))]
 
 
@@ -68,13 +68,13 @@ async def steps(tenant, dice, signer, grant, handoff):
     for _ in range(dice.randint(1, 7)):
         handoff = await tenant.get(handoff.id)
         verbs = [verb for verb in VERBS if not (proposed and verb in ("revise", "resolve"))]
-        parts = {part for part, name in handoff.cast.items() if name == signer}
+        parts = {part for part, name in handoff.participants.items() if name == signer}
         parts |= {"member"} if signer in handoff.members else set()
         parts |= {"approver"} if signer == "ana" != handoff.receiver else set()
         possible = [
             verb
             for verb in verbs
-            if handoff.state in MOVES[verb].sources and parts & {*MOVES[verb].by}
+            if handoff.state in TRANSITIONS[verb].sources and parts & {*TRANSITIONS[verb].by}
         ]
         onward = [verb for verb in possible if verb not in ("cancel", "deny", "fail")]
         packet = [] if proposed else ["revise"]
@@ -100,7 +100,7 @@ async def test_a_handoffs_commands_in_any_mix(tenant, seed):
             state = dice.choice(["created", "escalated", "started", "started", "completed"])
             asked = terms(dice, grant) | {"reason": "other", "output_schema": None}
             handoff = await running_or(tenant, state, asked, with_child=dice.random() < 0.6)
-            signer = dice.choice([signer, handoff.cast["receiver"].replace("group:desk", "ana")])
+            signer = dice.choice([signer, handoff.participants["receiver"].replace("group:desk", "ana")])
         outcomes = await as_one_request_too(tenant, steps(tenant, dice, signer, grant, handoff))
         seen.update(code or verb for verb, code, *_ in outcomes[1:])
     assert len(seen) >= 8, seen  # the walks went somewhere

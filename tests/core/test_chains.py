@@ -61,7 +61,7 @@ async def test_only_a_running_handoff_has_children_or_actions(tenant, state):
 
 async def test_a_receiver_cannot_dodge_approval_with_a_grant(tenant, chain):
     with pytest.raises(InvalidInput, match="must be a grant"):
-        tenant.granting("reviewer", "eve", paying(1, expires="1m"), chain[1].holding)
+        tenant.granting("reviewer", "eve", paying(1, expires="1m"), chain[1].delegation)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.evidence.bundle_check import check_bundle
-from handoff_workbench.core.policy import Matter, judge, needed
+from handoff_workbench.core.policy import PolicyInput, describe_needs, evaluate
 
 from ..tenant import paying
 
@@ -30,8 +30,10 @@ FROM_FINANCE = "an approver from finance"
 
 
 def effect_of(policy_input):
-    ruling = judge(RULES, policy_input)
-    return ruling.denial or (needed(ruling.needs) if ruling.needs else f"allowed {ruling.rules}")
+    ruling = evaluate(RULES, policy_input)
+    return ruling.denial or (
+        describe_needs(ruling.needs) if ruling.needs else f"allowed {ruling.rules}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,9 @@ def test_the_strictest_matching_rule_wins_and_an_allow_must_cover_everything(ask
     rest = {"deny": asked.get("deny"), "budget": {"money": asked.get("money")}, "expires": "1h"}
     scope = AuthorityDraft.of({"allow": rule, **rest})
     parties = ("triage", asked.get("receiver", "reviewer"), asked.get("reason"))
-    assert effect_of(Matter.handoff(*parties, asked.get("mode", "delegation"), scope)) == expected
+    assert (
+        effect_of(PolicyInput.handoff(*parties, asked.get("mode", "delegation"), scope)) == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,7 @@ def test_the_strictest_matching_rule_wins_and_an_allow_must_cover_everything(ask
     ids=str,
 )
 def test_an_action_is_evaluated_by_the_rules_for_actions_alone(action, expected):
-    assert effect_of(Matter.action(Action.of(action), None)) == expected
+    assert effect_of(PolicyInput.action(Action.of(action), None)) == expected
 
 
 @pytest.mark.parametrize(
@@ -169,7 +173,7 @@ async def test_one_approver_with_two_keys_has_one_vote(tenant):
     created = await tenant.reach("created")
 
     (vote,) = await tenant.send(tenant.signing(keys[0], "approve", created))
-    assert (vote.state, vote.version, needed(vote.needed)) == ("created", 1, FROM_FINANCE)
+    assert (vote.state, vote.version, describe_needs(vote.needed)) == ("created", 1, FROM_FINANCE)
     again = await tenant.refused(tenant.signing(keys[1], "approve", created), "already_voted")
     assert again.next == f"It still needs {FROM_FINANCE}."
     for verb in ("approve", "deny"):
@@ -228,7 +232,7 @@ async def test_what_waits_is_evaluated_again_and_old_approvals_do_not_carry_over
     await tenant.refused(tenant.signing("reviewer", "claim", offered), "stale_policy")
     await tenant.follow()
     waiting = await tenant.get(offered.id)
-    assert (waiting.state, waiting.approvals, needed(waiting.needed)) == (
+    assert (waiting.state, waiting.approvals, describe_needs(waiting.needed)) == (
         "created",
         (),
         "2 approvers",

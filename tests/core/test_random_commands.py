@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.core.state.lifecycle import MOVES, NEXT_VERB
+from handoff_workbench.core.state.lifecycle import NEXT_VERB, TRANSITIONS
 
 from ..tenant import READ_ONLY
 
-VERBS = [verb for verb in MOVES if verb != "create"]
+VERBS = [verb for verb in TRANSITIONS if verb != "create"]
 TOO_WIDE = READ_ONLY | {"allow": {"capabilities": "repo.*"}}
 
 
@@ -20,7 +20,7 @@ def next_command(tenant, dice, views, sent):
     if dice.random() < 0.55 and not latest.is_final:
         return tenant.signing(latest.awaited or "omar", NEXT_VERB[latest.state], latest)
     verb, view = dice.choice(VERBS), dice.choice([latest, latest, dice.choice(views)])
-    usual = view.cast.get(MOVES[verb].by[0], "pia")
+    usual = view.participants.get(TRANSITIONS[verb].by[0], "pia")
     signer = dice.choice([usual, dice.choice(sorted(tenant.signers))])
     draft = dice.choice([None, {"receiver": "omar"}, {"authority": TOO_WIDE}])
     draft = None if verb == "resolve" else draft

@@ -7,7 +7,7 @@ import pytest
 
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.core.authority.refusals import Code
-from handoff_workbench.core.state.lifecycle import MOVES
+from handoff_workbench.core.state.lifecycle import TRANSITIONS
 from handoff_workbench.service.settings import Settings
 
 from ..programs import ROOT
@@ -36,7 +36,7 @@ def test_every_setting_is_in_the_manual_and_no_other():
 
 def test_the_lifecycle_page_names_every_verb_and_code():
     page = (ROOT / "docs/concepts/lifecycle.md").read_text(encoding="utf-8")
-    assert [word for word in (*MOVES, *Code) if f"`{word}`" not in page] == []
+    assert [word for word in (*TRANSITIONS, *Code) if f"`{word}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -56,7 +56,7 @@ class Clients:
             await workflow.terminate(rpc_timeout=timedelta(seconds=5))
 
     async def started(self, parent, receiver, authority, budget):
-        tenant, sender = self.tenant, parent.holding.holder
+        tenant, sender = self.tenant, parent.delegation.holder
         terms = {"parent": parent, "receiver": receiver, "authority": authority}
         handoff = await self.step(tenant.creating(sender, **terms))
         self.budgets[handoff.id], self.parents[handoff.id] = budget, parent.id
@@ -75,7 +75,7 @@ class Clients:
                 lambda: tenant.signing(receiver, "claim", handoff, version=1),
                 lambda: tampered(tenant.signing(receiver, "claim", handoff)),
                 lambda: tenant.creating(
-                    parent.holding.holder, parent=parent, receiver="eve", authority=paying(10**7)
+                    parent.delegation.holder, parent=parent, receiver="eve", authority=paying(10**7)
                 ),
             ]
         )()
@@ -97,7 +97,7 @@ class Clients:
             return
         self.paid[link.id] += PAYMENT  # the tool runs, on the strength of that answer
         action = await self.look_at(reserved.subject)
-        await self.send(self.tenant.acting(link.holding.holder, "settle", action))
+        await self.send(self.tenant.acting(link.delegation.holder, "settle", action))
 
     async def finish(self, handoff):
         with suppress(Stopped):

@@ -19,7 +19,7 @@ from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.destinations import Attempt
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.protocol.commands import Signed
-from handoff_workbench.core.protocol.logins import login_of
+from handoff_workbench.core.protocol.logins import login_id
 from handoff_workbench.ledger import Ledger, LedgerError, audit_log, destinations, outbox, sandboxes
 from handoff_workbench.ledger.auth import expiring_tokens, invitations, salts
 from handoff_workbench.ledger.db import copying
@@ -166,7 +166,7 @@ async def a_challenge_response(tenant):
 async def a_login(tenant):
     await tenant.set_policy(login={"groups": {"Staff": {}}})
     service = SimpleNamespace(signer=lambda db, name: SERVICE)
-    visitor = Visitor(login_of("https://id.example", "7"), "fay", frozenset(["Staff"]))
+    visitor = Visitor(login_id("https://id.example", "7"), "fay", frozenset(["Staff"]))
     return SimpleNamespace(tenant=tenant.name, service=service), visitor
 
 

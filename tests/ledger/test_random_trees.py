@@ -30,14 +30,14 @@ class Walk:
         return None if outcomes[-1].refusal else await self.tenant.get(outcomes[-1].subject)
 
     def share(self, link):
-        held = link.holding.authority
+        held = link.delegation.authority
         money, calls = held.money.minor_units // 100, held.counters["calls"]
         part = self.dice.choice([0.1, 0.2, 0.3, 0.5, 0.9])
         authority = paying(int(money * part), max(held.depth - 1, 0), calls=int(calls * part))
         return authority | {"expires": held.expires}
 
     async def delegate(self, link):
-        tenant, holder = self.tenant, link.holding.holder
+        tenant, holder = self.tenant, link.delegation.holder
         receiver = self.dice.choice([each for each in AGENTS if each != holder])
         terms = {"parent": link, "receiver": receiver, "authority": self.share(link)}
         child = await self.send(tenant.creating(holder, **terms))
@@ -56,7 +56,7 @@ class Walk:
             self.links += filter(None, [await self.send(self.tenant.granting(*terms))])
 
     async def act(self, link):
-        most = link.holding.authority.money.minor_units // 100
+        most = link.delegation.authority.money.minor_units // 100
         amounts = [
             f"{self.dice.randint(0, most // 15)} USD" for _ in range(self.dice.randint(1, 3))
         ]
@@ -75,7 +75,7 @@ class Walk:
             await self.send(self.tenant.acting("ana", "settle", action, **self.dice.choice(how)))
 
     async def end(self, link):
-        tenant, holding = self.tenant, link.holding
+        tenant, holding = self.tenant, link.delegation
         if link.id == self.links[0].id:
             return
         ways = [tenant.revoking("ana", link)]
@@ -87,7 +87,7 @@ class Walk:
     async def catch_up(self, _):
         await self.tenant.follow()
         links = [await self.tenant.get(link.id) for link in self.links]
-        self.links = [link for link in links if link.holding.live] or self.links
+        self.links = [link for link in links if link.delegation.live] or self.links
 
 
 @pytest.mark.on_both_databases

@@ -20,7 +20,7 @@ from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.identity.service_keys import Keyring
 from handoff_workbench.core.identity.trust import Trust
-from handoff_workbench.core.state.lifecycle import MOVES, State
+from handoff_workbench.core.state.lifecycle import TRANSITIONS, State
 from handoff_workbench.ledger import Ledger, lookups
 from handoff_workbench.ledger.db import copying
 from handoff_workbench.worker.upgrade import reset_point
@@ -128,7 +128,7 @@ def test_the_newest_histories_take_every_verb_and_reach_every_state():
             verbs.add(event.workflow_execution_signaled_event_attributes.signal_name)
             shown = event.upsert_workflow_search_attributes_event_attributes.search_attributes
             states.add(shown.indexed_fields["HandoffState"].data.decode().strip('"'))
-    assert verbs >= {*MOVES, "reserve", "settle", "review"}
+    assert verbs >= {*TRANSITIONS, "reserve", "settle", "review"}
     assert states >= set(State)
 
 

@@ -12,7 +12,7 @@ from handoff_workbench.core.base.ids import handoff_id
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey
-from handoff_workbench.core.evidence.bundle import Contents, Entry, sealed
+from handoff_workbench.core.evidence.bundle import Contents, Entry, seal_bundle
 from handoff_workbench.core.evidence.receipt import Receipt
 from handoff_workbench.core.identity.service_keys import ServiceSigner
 
@@ -93,7 +93,7 @@ async def test_a_draft_becomes_the_same_packet(tenant):
         code, {"drafts": drafts, "parent": parent, "now": moment.timestamp() * 1000}
     )
     for draft, its in zip(drafts, theirs, strict=True):
-        ours = PacketDraft.of(draft).at(moment, grant.holding, "w_x")
+        ours = PacketDraft.of(draft).at(moment, grant.delegation, "w_x")
         context = [Attachment.of(each).digest for each in its["attachments"]]
         assert its["packet"] == ours.packet.replace(context=next(iter(context), None)).plain()
         assert its.get("durations") == (ours.durations and ours.durations.plain())
@@ -111,7 +111,7 @@ async def test_the_published_vectors():
 
 
 def resealed(tenant, bundle, key=SERVICE.key, **changes):
-    return sealed(
+    return seal_bundle(
         Contents(**bundle.replace(**changes).model_dump(exclude={"seal"})), tenant.name, key, now()
     )
 

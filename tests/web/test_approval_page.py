@@ -40,7 +40,7 @@ async def test_what_nothing_enforces_is_marked_and_what_binds_is_not(live, perso
         f"1.00 USD 5 calls 100 tokens {COUNTED}",
         "Stay under 5000 EUR Not enforced",
         "It is short Not enforced: the verifier judges",
-        "(verified, from crm/1) Not checked: this is the sender's word",
+        "(verified, from crm/1) Not checked: stated by the sender",
         'except for the keyword "format"',
         "behind a guard or the gateway",
     ):

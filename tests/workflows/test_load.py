@@ -18,7 +18,7 @@ from handoff_workbench.activities.schema_pool import CheckerLost
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.crypto.attachments import Attachment
-from handoff_workbench.core.rules.decision_context import Finding
+from handoff_workbench.core.rules.decision_context import CheckResult
 from handoff_workbench.ledger import lookups
 
 from ..live import eventually, serving
@@ -27,7 +27,7 @@ from ..tenant import batch_of
 pytestmark = pytest.mark.slow
 
 SCHEMA = {"type": "object", "required": ["vulnerable"]}
-PASSED = [Finding(allowed=True)]
+PASSED = [CheckResult(allowed=True)]
 
 
 async def inspecting(tenant, handoff, inspector, output=None):

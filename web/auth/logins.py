@@ -19,7 +19,7 @@ from ...core.base.ids import BY_LOGIN, LOGIN
 from ...core.crypto.keys import ED25519, PrivateKey
 from ...core.identity.members import Kind, Member
 from ...core.policy import Gives, Login
-from ...core.protocol.batch import Batch, open_request
+from ...core.protocol.batch import Batch, parse_request
 from ...core.protocol.batch import Request as Commands
 from ...ledger.auth import expiring_tokens, invitations, logins
 from ...ledger.db.locks import lock_tenant
@@ -195,7 +195,7 @@ def _browser_key(request: Request, site: Site, member: Member) -> str:
 
 
 def _signed(signer: Signer, verb: str, **fields: Any) -> Batch:
-    return open_request(Commands(commands=(signer.command(verb, **fields),)))
+    return parse_request(Commands(commands=(signer.command(verb, **fields),)))
 
 
 def _rules(stored: Stored) -> Login:

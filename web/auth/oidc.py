@@ -21,7 +21,7 @@ from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.ids import LOOPBACK_HOSTS
 from ...core.base.model import Frozen, Reply
 from ...core.base.text import quoted
-from ...core.protocol.logins import login_of, name_from
+from ...core.protocol.logins import login_id, to_identity_name
 
 # Never `none`, and never HMAC, with which we could have signed the token ourselves.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
@@ -111,10 +111,11 @@ class Provider:
                 claims = more.json() | claims
             groups = claims.get(self.groups_claim) or []
             named = (
-                name_from(str(claims.get(each) or "")) for each in ("preferred_username", "email")
+                to_identity_name(str(claims.get(each) or ""))
+                for each in ("preferred_username", "email")
             )
             return Visitor(
-                login_of(meta.issuer, str(claims["sub"])),
+                login_id(meta.issuer, str(claims["sub"])),
                 next(filter(None, named), "person"),
                 frozenset(map(str, groups if isinstance(groups, list) else [groups])),
                 None if auth_time is None else float(auth_time),

@@ -21,8 +21,8 @@ from ...core.identity.members import Member
 from ...core.policy import Policy
 from ...core.protocol.authentication import require_usable_key
 from ...core.protocol.batch import Request as Commands
-from ...core.protocol.batch import open_request
-from ...core.protocol.logins import lapsed
+from ...core.protocol.batch import parse_request
+from ...core.protocol.logins import login_expired_error
 from ...ledger import lookups
 from ...ledger.auth import expiring_tokens, invitations, logins
 from ...ledger.lookups import Stored
@@ -113,7 +113,7 @@ async def draft_rotation(request: Request, site: SiteDep) -> Response:
 
 @router.post("/sign-in/join")
 async def join(request: Request, site: SiteDep) -> Response:
-    batch = open_request(await read_json(request, Commands))
+    batch = parse_request(await read_json(request, Commands))
     rotate = await site.service.ledger.write(invitations.take_up, batch)
     response = JSONResponse({})
     await open_session(site, response, rotate.tenant, rotate.identity, rotate.public_key.id)
@@ -180,7 +180,7 @@ def _verify_response(
 
 def _require_login(db: Connection, tenant: str, member: Member) -> None:
     if (login := Stored(db, tenant).login(member)) is None:
-        raise lapsed(member.name)
+        raise login_expired_error(member.name)
     after = logins.must_authenticate_after(db, tenant, member)
     if after and after > login.confirmed_at:
         detail = "you have signed out or lost a key since the provider last confirmed you"

@@ -18,12 +18,12 @@ from ...core.base.model import GROUP, group_in, valid_handoff_id, valid_label
 from ...core.base.text import nearest
 from ...core.base.times import format_duration
 from ...core.crypto.attachments import Attachment
-from ...core.policy import Ruling, judge
+from ...core.policy import Ruling, evaluate
 from ...core.protocol.batch import Batch
 from ...core.protocol.commands import Proposal
 from ...core.protocol.packet import Packet
-from ...core.rules.handoffs import require_part, require_state
-from ...core.rules.loading import holding_of
+from ...core.rules.handoffs import require_handoff_role, require_state
+from ...core.rules.loading import load_delegation
 from ...core.terms.budgets import amounts_of, difference, require_budget
 from ...core.terms.chains import Delegation
 from ...core.views.changes import Change
@@ -90,10 +90,10 @@ def load_choices(db: Connection, reader: Reader, form: Form) -> Choices:
     name, revised = reader.identity.name, None
     if form["revise"]:
         revised = read.handoffs.status(db, reader, valid_handoff_id(form["revise"]))
-        parents = [holding_of(Stored(db, reader.tenant), revised.packet.parent.id)]
+        parents = [load_delegation(Stored(db, reader.tenant), revised.packet.parent.id)]
     else:
         grants = read.registry.list_grants(db, reader, _PAGING, now(), theirs=True).items
-        parents = [it.holding for it in sorted(grants, key=lambda it: it.terms.holder == name)]
+        parents = [it.delegation for it in sorted(grants, key=lambda it: it.terms.holder == name)]
     every = {
         f"{it.name}, version {it.version}": it
         for it in reversed(read.registry.list_templates(db, reader, _PAGING).items)
@@ -120,7 +120,7 @@ async def make_plan(req: RequestContext, form: Form) -> Plan:
     async def revise(client: Client) -> None:
         handoff = await client.get(form["revise"])
         require_as_shown(handoff.status, form)
-        require_part(handoff.status, "revise", req.me)
+        require_handoff_role(handoff.status, "revise", req.me)
         require_state(handoff.status, "revise", now())
         before, context = handoff.packet, await handoff.context()
         changed = fields.changed_keys(form, fields.packet_fields(before, context))
@@ -158,7 +158,7 @@ def evaluate_plan(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
     objection = _predict_refusal(db, reader, plan)
     short = {each.facet for each in objection.violations} if objection else set()
     sides = [_as_previewed(it, plan) for it in side_by_side(root, held, packet.authority)]
-    decision = judge(read.registry.policy(db, reader), packet.matter(receiver))
+    decision = evaluate(read.registry.policy(db, reader), packet.policy_input(receiver))
     return {
         "previewed": _preview_digest(plan, decision),
         "objection": objection,

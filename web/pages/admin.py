@@ -18,7 +18,7 @@ from ...core.base.times import instant
 from ...core.identity.join_codes import JoinCode
 from ...core.identity.members import Role
 from ...core.rules.registry import require_admin
-from ...core.state.invitations import Joining, nothing_to_withdraw
+from ...core.state.invitations import InvitationUse, nothing_to_withdraw
 from ...ledger import lookups, read
 from ...ledger.auth import invitations
 from ...ledger.lookups import Stored
@@ -95,9 +95,9 @@ async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
     return JSONResponse(signing_request(batch.request.commands[0], req.key))
 
 
-def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> Joining | None:
+def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> InvitationUse | None:
     """Return the last use of an invitation for `name`, if the page was rendered before it."""
-    last = Stored(db, reader.tenant).last_joining(name)
+    last = Stored(db, reader.tenant).last_invitation_use(name)
     return last if last and drawn and last.at >= instant(drawn) else None
 
 

@@ -18,10 +18,10 @@ from ...core.base.model import HandoffId
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.protocol.events import Event
-from ...core.rules.loading import holding_of
+from ...core.rules.loading import load_delegation
 from ...core.state.lifecycle import SENT_BACK, State
 from ...core.views.changes import last_revision
-from ...core.views.inbox import moves_of
+from ...core.views.inbox import available_verbs
 from ...core.views.selection import Selection
 from ...ledger import lookups, read
 from ...ledger.lookups import Stored
@@ -73,7 +73,7 @@ def load_heading(db: Connection, reader: Reader, handoff_id: str) -> dict[str, A
         "handoff": status,
         "above": above,
         "shown": as_shown(status),
-        "verbs": moves_of(reader.identity, status, above, now()),
+        "verbs": available_verbs(reader.identity, status, above, now()),
         "cursor": last_cursor(db, reader.tenant),
     }
 
@@ -85,7 +85,7 @@ def load_events(db: Connection, reader: Reader, handoff_id: str) -> list[Event]:
 
 def load_authority(db: Connection, reader: Reader, link: str) -> Authority:
     """Load a link's authority, unchecked. Use only for links above one that the reader may see."""
-    delegation = holding_of(Stored(db, reader.tenant), link)
+    delegation = load_delegation(Stored(db, reader.tenant), link)
     assert delegation, "it is part of a chain"
     return delegation.authority
 

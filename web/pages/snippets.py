@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ...core.base.times import format_duration
-from ...core.protocol.packet import A_DAY
+from ...core.protocol.packet import DAY_SECONDS
 from ...core.state.handoff import Handoff
 
 # Every limit and check. Facts, artifacts and completed actions apply only to the original work.
@@ -83,7 +83,7 @@ def _terms(handoff: Handoff) -> dict[str, Any]:
     copied = {name: value for name, value in packet.plain().items() if name in _COPIED_TERMS}
     if packet.output_schema:
         copied["output_schema"] = json.loads(packet.output_schema)
-    if packet.verify_within != A_DAY:
+    if packet.verify_within != DAY_SECONDS:
         copied["verify_within"] = format_duration(packet.verify_within)
     if packet.deadline:
         copied["deadline"] = duration_until(packet.deadline)

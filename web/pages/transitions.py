@@ -18,8 +18,8 @@ from ...core.base.text import quoted
 from ...core.base.times import when
 from ...core.protocol.commands import Reject, Revise
 from ...core.protocol.packet import Packet
-from ...core.rules.handoffs import require_part, require_state
-from ...core.state.lifecycle import MOVES
+from ...core.rules.handoffs import require_handoff_role, require_state
+from ...core.state.lifecycle import TRANSITIONS
 from ...core.views.replies import Status
 from ...ledger import read
 from ..drafting import draft_command, signing_request
@@ -73,8 +73,8 @@ async def draft_transition(handoff_id: HandoffId, form: FormDep, req: RequestDep
         handoff = await client.get(handoff_id)
         if verb not in _STOPS:
             require_as_shown(handoff.status, form)
-        if verb in MOVES.keys() - {"create"}:
-            require_part(handoff.status, verb, req.me, chain[:-1])
+        if verb in TRANSITIONS.keys() - {"create"}:
+            require_handoff_role(handoff.status, verb, req.me, chain[:-1])
             require_state(handoff.status, verb, now())
         await _run_verb(handoff, verb, form)
 

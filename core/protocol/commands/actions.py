@@ -23,7 +23,7 @@ class LinkCommand(Command):
         return note_id(self.tenant, self.signer, self.key)
 
     @property
-    def venue(self) -> str:
+    def routing_key(self) -> str:
         return self.link
 
 
@@ -58,18 +58,18 @@ class Report(LinkCommand):
     def attached(self) -> tuple[str, ...]:
         return (self.calls,)
 
-    def require_fitting(self, content: object) -> None:
+    def require_valid_attachment(self, content: object) -> None:
         require_calls(content, self.count, self.refused)
 
 
-MOST_UNDELIVERED = 1_000
+MAX_UNDELIVERED = 1_000
 
 
 class CloseGuard(LinkCommand):
     """A guard's caller received its results and finished. Identical later calls are not retries."""
 
     verb: Literal["close_guard"]
-    undelivered: Annotated[tuple[ActionId, ...], Field(max_length=MOST_UNDELIVERED)] = ()
+    undelivered: Annotated[tuple[ActionId, ...], Field(max_length=MAX_UNDELIVERED)] = ()
     """The actions whose results the caller did not receive."""
 
 
@@ -92,7 +92,7 @@ class Reserve(ActionCommand):
     def attached(self) -> tuple[str, ...]:
         return (self.terms.arguments,)
 
-    def require_fitting(self, content: object) -> None:
+    def require_valid_attachment(self, content: object) -> None:
         self.terms.require_matching(content)
 
 

@@ -30,7 +30,7 @@ class Command(Signed):
         raise NotImplementedError
 
     @property
-    def venue(self) -> str:
+    def routing_key(self) -> str:
         """The subject under which it is decided. All commands in a request share it."""
         return self.subject
 
@@ -44,5 +44,5 @@ class Command(Signed):
         """The digests of the attachments that must be sent with it."""
         return ()
 
-    def require_fitting(self, content: JsonValue) -> None:
+    def require_valid_attachment(self, content: JsonValue) -> None:
         """Raise `InvalidInput` if an attachment's content is not valid for this command."""

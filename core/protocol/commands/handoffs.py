@@ -39,7 +39,7 @@ class Proposal(HandoffCommand):
     def attached(self) -> tuple[str, ...]:
         return (self.packet.context,) if self.packet.context else ()
 
-    def require_fitting(self, content: JsonValue) -> None:
+    def require_valid_attachment(self, content: JsonValue) -> None:
         filtering = self.packet.filtering
         if len(filtering.labels_in(content)) < len(filtering.labels):
             raise InvalidInput("packet.filtering.labels: one names no item of the context")

@@ -209,7 +209,7 @@ class SetDestination(Command):
     def attached(self) -> tuple[str, ...]:
         return (self.target,)
 
-    def require_fitting(self, content: JsonValue) -> None:
+    def require_valid_attachment(self, content: JsonValue) -> None:
         Target.of(content).require_valid_for(self.destination.kind)
 
 

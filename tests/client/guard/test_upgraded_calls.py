@@ -42,7 +42,7 @@ def test_the_keys_used_here_are_those_that_release_1_made():
 
 async def released(live, under, order, keyed, *outcomes, amount="24.90", money="24.90 USD"):
     """Record a call as release 1 did, with one attempt for each outcome."""
-    link = under.holding
+    link = under.delegation
     signer = live.tenant.signers[link.holder]
     arguments, identity, key = as_released(link.holder, link.id, order, keyed, amount, money)
     for attempt, outcome in enumerate(outcomes, 1):

@@ -6,7 +6,7 @@ from handoff_workbench.core.authoring.documents import read_document
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.core.policy import Policy
-from handoff_workbench.core.policy.evaluation import Matter, judge
+from handoff_workbench.core.policy.evaluation import PolicyInput, evaluate
 
 WIDE = "{capabilities: pay.*, max_amount: 500 USD}"
 
@@ -61,7 +61,7 @@ def test_an_effective_exception_is_accepted(text):
 def decision(capability, rules=2, **rule):
     policy = Policy.of({"version": 1, "actions": {"name": "r", **rule}})
     action = Action(capability=capability, data="health.notes")
-    return judge(policy, Matter.action(action, None), rules)
+    return evaluate(policy, PolicyInput.action(action, None), rules)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,8 @@ def test_a_handoff_avoids_a_rule_only_by_denying_all_that_it_means(
 ):
     scope = read(f"allow: {{capabilities: {allowed}}}\ndeny: {deny}")
     rule = {"name": "r", "when": {"capability": named}, "deny": "Ask legal"}
-    policy_input = Matter.handoff("triage", "reviewer", None, "delegation", scope)
+    policy_input = PolicyInput.handoff("triage", "reviewer", None, "delegation", scope)
     assert (
-        bool(judge(Policy.of({"version": 1, "handoffs": rule}), policy_input).denial) == restricted
+        bool(evaluate(Policy.of({"version": 1, "handoffs": rule}), policy_input).denial)
+        == restricted
     )

@@ -11,7 +11,7 @@ from handoff_workbench.core.authority import Action, Authority, AuthorityDraft, 
 from handoff_workbench.core.authority.templates import TemplateDraft
 from handoff_workbench.core.base.encoding import canonical
 from handoff_workbench.core.base.errors import InvalidInput
-from handoff_workbench.core.rules.actions import needs_the_service, ruling_on
+from handoff_workbench.core.rules.actions import evaluate_action, needs_the_service
 
 from ...tenant import READ_ONLY, batch_of, paying
 from .test_authority import authority, permitted
@@ -118,8 +118,8 @@ async def test_a_counter_in_another_spelling_does_not_slip_past_its_budget(tenan
     grant = await tenant.funded(10, Emails=1)
     refusal = await tenant.refused(tenant.reserving(grant, counts={counted: 5}), "unbound")
     assert '"Emails"' in refusal.detail
-    link, policy = grant.holding, await tenant.stored("policy")
-    decision = ruling_on(Action(capability="read"), link, policy, now())
+    link, policy = grant.delegation, await tenant.stored("policy")
+    decision = evaluate_action(Action(capability="read"), link, policy, now())
     assert needs_the_service({counted: 5}, link, policy, decision)
     await tenant.accepted(tenant.reserving(grant, counts={"Emails": 1, "pages": 3}))
 

@@ -10,7 +10,7 @@ from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.errors import InvalidInput, NotVerified
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import PrivateKey
-from handoff_workbench.core.evidence.bundle import Entry, read_bundle, sealed
+from handoff_workbench.core.evidence.bundle import Entry, read_bundle, seal_bundle
 from handoff_workbench.core.evidence.bundle_check import check_bundle
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.protocol.batch import Submission
@@ -31,7 +31,7 @@ def changed_copies(text, dice):
 
 def resealed(bundle, handoff, entries):
     """What a dishonest service can do: it holds the key that seals."""
-    return sealed(bundle.replace(entries=tuple(entries)), handoff.tenant, SERVICE.key, now())
+    return seal_bundle(bundle.replace(entries=tuple(entries)), handoff.tenant, SERVICE.key, now())
 
 
 @pytest.mark.parametrize("state", ["created", "rejected", "started", "denied", "verified"])
