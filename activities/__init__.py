@@ -7,6 +7,6 @@ reporting: a log line and a span for each step.
 """
 
 from .ledger import LedgerActivities
-from .opa import Engine
+from .opa import OpaClient
 
-__all__ = ["Engine", "LedgerActivities"]
+__all__ = ["LedgerActivities", "OpaClient"]

@@ -40,11 +40,11 @@ class MailServer:
     password: str = field(default="", repr=False)
 
     def send(self, mail: Message, to: str) -> None:
-        with self.opened() as server:
+        with self.connect() as server:
             server.send_message(mail, self.sender, [to])
 
     @contextmanager
-    def opened(self) -> Iterator[smtplib.SMTP]:
+    def connect(self) -> Iterator[smtplib.SMTP]:
         """Connect and log in. TLS is required, except on loopback."""
         if self.tls_first:
             tls = ssl.create_default_context()
@@ -62,7 +62,7 @@ class MailServer:
 
 
 @dataclass(frozen=True)
-class Courier:
+class NotificationSender:
     ledger: Ledger
     mail: MailServer | None
 

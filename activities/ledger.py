@@ -31,12 +31,12 @@ from ..ledger.write.commit import (
     Committed,
     commit,
     commit_failure,
-    commit_handoff_lapse,
+    commit_handoff_transition,
     commit_refusals,
 )
 from .inspection import Inspector
 from .intake import NotARequest, read_signal, without_blocking
-from .opa import Engine
+from .opa import OpaClient
 from .reporting import report
 from .results import Result
 
@@ -46,7 +46,7 @@ _LOCAL_INSPECTION_WAIT, _INSPECTION_WAIT = 1, 10
 
 
 class LedgerActivities:
-    def __init__(self, ledger: Ledger, keyring: Keyring, opa: Engine) -> None:
+    def __init__(self, ledger: Ledger, keyring: Keyring, opa: OpaClient) -> None:
         self._opa = opa
         self._inspector = Inspector()
         self._ledger = ledger
@@ -87,7 +87,7 @@ class LedgerActivities:
     @activity.defn
     async def catch_up(self, interrupted: bool) -> Result:
         """Store any system transition that is due: a timeout, an ended ancestor, a new policy."""
-        write = partial(self._ledger.write, commit_handoff_lapse, _handoff_id(), interrupted)
+        write = partial(self._ledger.write, commit_handoff_transition, _handoff_id(), interrupted)
         return await self._run(write)
 
     async def _check_content(self, batch: Batch) -> tuple[Batch, CheckResults]:
@@ -97,7 +97,7 @@ class LedgerActivities:
 
         def load(db: Connection) -> tuple[Batch, Handoff | None, DecisionContext]:
             whole = _with_uploads(db, batch)
-            return whole, *lookups.standing(db, whole)
+            return whole, *lookups.load_decision_context(db, whole)
 
         batch, handoff, ctx = await self._ledger.read(load)
         if any(is_new(each, ctx) for each in batch.submissions):

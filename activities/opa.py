@@ -18,7 +18,7 @@ _MAX_CONCURRENT = 64  # fewer than the HTTP client's connections, so that no req
 _SLICES = 100  # the timeout is divided into this many
 
 
-class Engine:
+class OpaClient:
     def __init__(
         self, url: str | None = None, timeout: float = 2, token: str | None = None
     ) -> None:

@@ -3,14 +3,14 @@
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..core.authority.refusals import Code, refuse
-from .responses import problem, reply_no
+from .responses import problem, reply_problem
 
 _OVERLOADED = refuse(
     Code.UNAVAILABLE, "the service has too many requests in flight", "Try again."
 ).refusal
 
 
-def admitting(app: ASGIApp, limit: int) -> ASGIApp:
+def limit_concurrency(app: ASGIApp, limit: int) -> ASGIApp:
     """Limit the requests in flight. One counts until its response starts, so streams do not."""
     in_flight: set[object] = set()
 
@@ -18,7 +18,7 @@ def admitting(app: ASGIApp, limit: int) -> ASGIApp:
         if scope["type"] != "http" or scope["path"] == "/healthz":
             return await app(scope, receive, send)
         if len(in_flight) >= limit:
-            return await reply_no(problem(_OVERLOADED), retry_after=1)(scope, receive, send)
+            return await reply_problem(problem(_OVERLOADED), retry_after=1)(scope, receive, send)
 
         async def send_and_release(message: Message) -> None:
             in_flight.discard(slot)

@@ -87,14 +87,14 @@ class Reading:
         def work(db: Connection) -> R:
             nonlocal reader
             reader = authenticate_reader(db, self.service, self.token)
-            rate.require_room(reader.tenant, reader.identity.name)
+            rate.require_allowance(reader.tenant, reader.identity.name)
             return query(db, reader, *args, **kwargs)
 
         try:
             return await self.service.ledger.read(work)
         except (InvalidInput, Refused):
             if reader is None:
-                rate.count_stranger(self.request)
+                rate.count_unauthenticated(self.request)
             raise
         finally:
             if reader is not None:

@@ -19,7 +19,7 @@ from ..core.rules.loading import load_signer_context
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff
 from ..ledger import sandboxes
-from ..ledger.lookups import Stored
+from ..ledger.lookups import SqlRecords
 from ..ledger.write import commit, uploads
 from .responses import read_body
 from .service import Service
@@ -59,20 +59,20 @@ async def dry_run(request: Request, service: Service) -> DryRun:
         if isinstance(batch.first, Invite):  # or its key would stay enrolled and unused
             raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
     tenant, name, key = batch.first.tenant, batch.first.signer, batch.first.signer_key
-    service.rate.require_room(tenant, name)
+    service.rate.require_allowance(tenant, name)
 
     read = service.ledger.look_up if _is_light(batch, len(body)) else service.ledger.read
     run = await read(_run, batch)
     signer = run.ctx.signer
     if signer and key in signer.invitations:
-        service.rate.count_stranger(request)  # only that route checks for a withdrawal
+        service.rate.count_unauthenticated(request)  # only that route checks for a withdrawal
         raise InvalidInput("an invitation is taken up only at /v1/invitations")
     if run.is_from_its_signer and signer and signer.may_sign_with(key):
         service.rate.count(tenant, name)
         if batch.has_content:
             await without_blocking(partial(require_no_secrets, run.batch), run.batch.request.size)
     else:
-        service.rate.count_stranger(request)
+        service.rate.count_unauthenticated(request)
     if is_sandbox(tenant) and run.is_from_its_signer:
         await service.ledger.write(sandboxes.charge, tenant, len(body))
     return run
@@ -90,7 +90,7 @@ def _is_light(batch: Batch, size: int) -> bool:
 
 def _run(db: Connection, batch: Batch) -> DryRun:
     if isinstance(batch.first, LinkCommand):
-        ctx = load_signer_context(Stored(db, batch.first.tenant), batch, datetime.now(UTC))
+        ctx = load_signer_context(SqlRecords(db, batch.first.tenant), batch, datetime.now(UTC))
         skips_opa = ctx.policy and not ctx.policy.veto
         if skips_opa and all(is_new(each, ctx) for each in batch.submissions):
             return DryRun(batch, None, ctx, ())

@@ -14,7 +14,7 @@ from ..core.base.times import format_duration, format_time, instant
 from ..core.protocol.commands import Erase
 from ..core.views.replies import Remaining
 from ..ledger import lookups
-from ..ledger.lookups import Stored
+from ..ledger.lookups import SqlRecords
 from ..ledger.write import erasing
 from .service import Service
 
@@ -64,7 +64,7 @@ async def finish_erasure(service: Service, command: Erase) -> tuple[Remaining, .
 def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]]:
     tenant, link, found = command.tenant, command.target, []
     if command.action:
-        return Stored(db, tenant).actions([command.action])[command.action].link, []
+        return SqlRecords(db, tenant).actions([command.action])[command.action].link, []
     if below := erasing.unerased_below(db, tenant, link):
         detail = (
             f"Handoffs or grants below it have attachments ({len(below)}). Erase each by its id."

@@ -32,11 +32,11 @@ class RateLimit:
         others.receive = lambda who, count: self._counts().update({who: count})
 
     def count(self, tenant: str, identity: str) -> None:
-        self.require_room(tenant, identity)
+        self.require_allowance(tenant, identity)
         self._counts()[who := f"{tenant} {identity}"] += 1
         self._others.broadcast(who)
 
-    def count_stranger(self, request: Request) -> None:
+    def count_unauthenticated(self, request: Request) -> None:
         """Count by address, so that nobody can use up an identity's allowance by naming it."""
         self.count("@", request.client.host[:_ADDRESS] if request.client else "")
 
@@ -46,10 +46,10 @@ class RateLimit:
         try:
             yield
         except (InvalidInput, Refused):
-            self.count_stranger(request)
+            self.count_unauthenticated(request)
             raise
 
-    def require_room(self, tenant: str, identity: str) -> None:
+    def require_allowance(self, tenant: str, identity: str) -> None:
         if self._counts()[f"{tenant} {identity}"] >= self._rate.amount:
             left = math.ceil(self._window[0] - time.monotonic())
             raise RateLimited(str(self._rate), max(left, 1))

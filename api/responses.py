@@ -62,7 +62,7 @@ def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 
     )
 
 
-def reply_no(details: Problem, retry_after: int = 0) -> Response:
+def reply_problem(details: Problem, retry_after: int = 0) -> Response:
     metrics.REFUSALS.labels(details.code).inc()
     headers = {"WWW-Authenticate": "Bearer"} if details.status == 401 else {}
     if retry_after:
@@ -99,7 +99,7 @@ def handle_errors(app: FastAPI, render: ProblemRenderer | None = None) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         details, retry_after = _problem_of(error)
         response = await render(request, details) if render else None
-        return response or reply_no(details, retry_after)
+        return response or reply_problem(details, retry_after)
 
     expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*expected, LedgerError, RPCError):

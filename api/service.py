@@ -7,10 +7,10 @@ from fastapi import Depends, Request
 from sqlalchemy import Connection
 from temporalio.client import Client
 
-from ..activities import Engine
+from ..activities import OpaClient
 from ..core.identity.service_keys import Keyring, ServiceSigner
 from ..ledger import Ledger, audit_log
-from ..ledger.lookups import Stored
+from ..ledger.lookups import SqlRecords
 from .rate import RateLimit
 
 
@@ -20,7 +20,7 @@ class Service:
     temporal: Client
     task_queue: str
     keyring: Keyring
-    engine: Engine
+    opa: OpaClient
     rate: RateLimit
     outcome_wait: float
     """How many seconds a request waits for an outcome before it is answered 202."""
@@ -31,11 +31,11 @@ class Service:
     """The number of requests that are waiting for a command's outcome."""
 
     def signer(self, db: Connection, tenant: str) -> ServiceSigner:
-        return self.keyring.signer(Stored(db, tenant).service_keys())
+        return self.keyring.signer(SqlRecords(db, tenant).service_keys())
 
-    async def bring_the_log_up(self, tenant: str) -> None:
+    async def update_audit_log(self, tenant: str) -> None:
         """Add every acknowledged event to the audit log, even while no worker is running."""
-        if await self.ledger.read(audit_log.behind, tenant):
+        if await self.ledger.read(audit_log.lagging_tenants, tenant):
             await self.ledger.write(audit_log.sequence, tenant, self.keyring)
 
     def close(self) -> None:

@@ -74,13 +74,16 @@ async def _by_signal(
         found = lookups.outcomes(db, first.tenant, first.signer, [it.digest for it in submissions])
         return builder(
             db,
-            tuple(found.get(it.digest) or Outcome.for_submission(it, Verdict.PENDING) for it in submissions),
+            tuple(
+                found.get(it.digest) or Outcome.for_submission(it, Verdict.PENDING)
+                for it in submissions
+            ),
         )
 
     created = (each.packet for each in batch.commands if isinstance(each, Create))
     packet = handoff.packet if handoff else next(created)
     if any(each.attachments for each in submissions):
-        await service.ledger.write(uploads.keep, batch)
+        await service.ledger.write(uploads.save, batch)
     with service.ledger.wakeups.watch((first.tenant, first.routing_key)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.outcome_wait)

@@ -5,14 +5,14 @@ from ..client._transport.signer import Signer
 from ..core.identity.service_keys import ServiceKeys
 from ..core.identity.trust import Trust
 from ..ledger import Ledger
-from ..ledger.write.commit import found_tenant
+from ..ledger.write.commit import create_tenant
 
 
-async def found(
+async def bootstrap_tenant(
     ledger: Ledger, admin: Signer | Founding, service: ServiceKeys, own: bool = False
 ) -> Trust:
     signed = admin if isinstance(admin, Founding) else Founding.by(admin)
     enrolment = signed.enrolment
     trust = Trust.from_keys(enrolment.tenant, service, enrolment.identity.keys[0])
-    await ledger.write(found_tenant, trust, enrolment.identity, *signed.batches, own=own)
+    await ledger.write(create_tenant, trust, enrolment.identity, *signed.batches, own=own)
     return trust

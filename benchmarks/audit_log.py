@@ -54,7 +54,7 @@ async def proofs(stack: Stack) -> Figures:
         with closing(Ledger(stack.ledger)) as ledger:
 
             async def caught_up() -> None:
-                while await ledger.read(audit_log.behind):  # noqa: ASYNC110 - it is another process's work
+                while await ledger.read(audit_log.lagging_tenants):  # noqa: ASYNC110 - it is another process's work
                     await asyncio.sleep(0.005)
 
             async def add(count: int) -> None:

@@ -97,7 +97,7 @@ async def _add_finished(stack: Stack, original: str, count: int) -> int:
         rows, before = await ledger.read(rows_of, original), stack.ledger.stat().st_size
         for _ in range(count // _COPIES_AT_ONCE):
             await ledger.write(add_copies, rows, _COPIES_AT_ONCE)
-            while await ledger.read(audit_log.behind):  # noqa: ASYNC110 - it is another process's work
+            while await ledger.read(audit_log.lagging_tenants):  # noqa: ASYNC110 - it is another process's work
                 await asyncio.sleep(0.02)
     return (stack.ledger.stat().st_size - before) // count
 

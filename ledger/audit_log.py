@@ -29,7 +29,7 @@ class StoredCheckpoint(NamedTuple):
     note: str
 
 
-def published(db: Connection, tenant: str) -> StoredCheckpoint:
+def latest_checkpoint(db: Connection, tenant: str) -> StoredCheckpoint:
     row = db.execute(select(*checkpoints.c["size", "note"]).filter_by(tenant=tenant)).first()
     return StoredCheckpoint(*row) if row else StoredCheckpoint(0, "")
 
@@ -40,7 +40,7 @@ def unnumbered_tenants(db: Connection) -> Sequence[str]:
     return db.scalars(select(tenants.c.name).where(waiting)).all()
 
 
-def behind(db: Connection, only: str | None = None) -> Sequence[str]:
+def lagging_tenants(db: Connection, only: str | None = None) -> Sequence[str]:
     """Return the tenants that have events beyond their checkpoint."""
     ours, size = events.c.tenant == tenants.c.name, func.coalesce(checkpoints.c.size, 0)
     late = exists().where(ours, events.c.cursor.is_(None)) | exists().where(
@@ -67,7 +67,7 @@ def number(db: Connection, tenant: str) -> None:
 def sequence(db: Connection, tenant: str, keyring: Keyring) -> None:
     """Add all committed events to the tree, and sign a checkpoint."""
     number(db, tenant)
-    size, end = published(db, tenant).size, last_cursor(db, tenant)
+    size, end = latest_checkpoint(db, tenant).size, last_cursor(db, tenant)
     if end <= size:
         return
     peaks = list(merkle.nodes_under(range(size)))
@@ -82,7 +82,7 @@ def sequence(db: Connection, tenant: str, keyring: Keyring) -> None:
 
     trust = lookups.trust(db, tenant)
     assert trust, "a tenant with events has been bootstrapped"
-    signer = keyring.signer(lookups.Stored(db, tenant).service_keys(upto=tree.size))
+    signer = keyring.signer(lookups.SqlRecords(db, tenant).service_keys(upto=tree.size))
     note = Checkpoint(trust.origin, tree.size, tree.root).signed_by(signer)
     db.execute(delete(checkpoints).filter_by(tenant=tenant))
     db.execute(insert(checkpoints).values(tenant=tenant, size=tree.size, note=note))

@@ -25,8 +25,8 @@ class Backlog(NamedTuple):
 
     open: dict[str, tuple[int, datetime]]
     """The count and the oldest last change, by state."""
-    not_followed: datetime | None
-    not_logged: datetime | None
+    oldest_undispatched: datetime | None
+    oldest_unlogged: datetime | None
 
 
 def open_handoffs(db: Connection) -> list[tuple[str, str, datetime]]:
@@ -59,7 +59,9 @@ def backlog(db: Connection) -> Backlog:
         (outbox_entries.c.tenant == events.c.tenant)
         & (outbox_entries.c.position == events.c.position),
     )
-    unlogged = (_oldest(db, _beyond_checkpoint(db, tenant)) for tenant in audit_log.behind(db))
+    unlogged = (
+        _oldest(db, _beyond_checkpoint(db, tenant)) for tenant in audit_log.lagging_tenants(db)
+    )
     return Backlog(
         {
             state: (count, datetime.fromisoformat(updated))
@@ -71,7 +73,9 @@ def backlog(db: Connection) -> Backlog:
 
 
 def _beyond_checkpoint(db: Connection, tenant: str) -> Select[Any]:
-    late = or_(events.c.cursor.is_(None), events.c.cursor > audit_log.published(db, tenant).size)
+    late = or_(
+        events.c.cursor.is_(None), events.c.cursor > audit_log.latest_checkpoint(db, tenant).size
+    )
     return select(events.c.body).filter_by(tenant=tenant).where(late)
 
 

@@ -19,7 +19,7 @@ from ..core.views.notices import (
     people_to_notify,
 )
 from .db.tables import attachments, destinations, events
-from .lookups import Stored
+from .lookups import SqlRecords
 
 
 class Delivery(Frozen):
@@ -33,7 +33,7 @@ class Delivery(Frozen):
 
 def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[Delivery]:
     body = db.scalars(select(events.c.body).filter_by(tenant=tenant, position=position)).one()
-    event, stored = Event.model_validate_json(body), Stored(db, tenant)
+    event, stored = Event.model_validate_json(body), SqlRecords(db, tenant)
     if isinstance(event.fact, DestinationSet):
         destination = event.fact.destination
         notices = [(destination, destination_set_notice(event, destination.name, origin))]
@@ -47,7 +47,7 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
     ]
 
 
-def _notices(stored: Stored, event: Event, origin: str) -> Iterator[tuple[Destination, Notice]]:
+def _notices(stored: SqlRecords, event: Event, origin: str) -> Iterator[tuple[Destination, Notice]]:
     subject = stored.subject(event.subject)
     if (
         subject is None

@@ -160,7 +160,7 @@ def service_keys(db: Connection, tenant: str) -> ServiceKeys | None:
 
 
 def identity(db: Connection, tenant: str, name: str) -> Member | None:
-    return Stored(db, tenant).members([name]).get(name)
+    return SqlRecords(db, tenant).members([name]).get(name)
 
 
 def outcomes(
@@ -171,14 +171,16 @@ def outcomes(
     return {digest: parsed(outcome, Outcome) for digest, outcome in rows}
 
 
-def standing(
+def load_decision_context(
     db: Connection, batch: Batch, locking: bool = False
 ) -> tuple[Handoff | None, DecisionContext]:
     """Return the handoff whose workflow the batch is for, if any, and the decision context."""
     first = batch.first
     found = handoff(db, first.workflow) if first.workflow else None
     ours = found if found and found.tenant == first.tenant else None
-    return found, load_context(Stored(db, first.tenant, locking), batch, ours, datetime.now(UTC))
+    return found, load_context(
+        SqlRecords(db, first.tenant, locking), batch, ours, datetime.now(UTC)
+    )
 
 
 def within(upto: int | None) -> ColumnElement[bool]:
@@ -192,7 +194,7 @@ def balance_from_row(row: Row[*tuple[Any, ...]]) -> Balance:
 
 
 @dataclass(frozen=True)
-class Stored:
+class SqlRecords:
     """One tenant's `Records`. With `locking`, rates and balances are locked until the commit."""
 
     db: Connection
@@ -373,7 +375,7 @@ def _policy(body: str | None) -> Policy | None:
     return _parsed(Policy, body)
 
 
-def keys_named(db: Connection, handle: str) -> list[tuple[str, str, str]]:
+def keys_with_handle(db: Connection, handle: str) -> list[tuple[str, str, str]]:
     """Return (tenant, identity, key id) for each key with this handle. A signature picks one."""
     query = select(*tables.public_keys.c["tenant", "identity", "id"]).filter_by(handle=handle)
     query = query.where(~tables.public_keys.c.tenant.startswith(SANDBOX))

@@ -99,7 +99,7 @@ def enqueue_dependents(
         announce(db, OUTBOX_TOPIC)
 
 
-def errands(db: Connection, now: datetime, limit: int) -> list[Job]:
+def due_jobs(db: Connection, now: datetime, limit: int) -> list[Job]:
     """Return outbox entries, and grants and actions that are due. Handoffs use workflow timers."""
     due = to_iso(now)
     entries = select(*outbox_entries.c["tenant", "subject", "position"]).order_by(
@@ -114,7 +114,7 @@ def errands(db: Connection, now: datetime, limit: int) -> list[Job]:
     return [Job(*row) for query in queries for row in db.execute(query.limit(limit))]
 
 
-def cross_off(db: Connection, done: list[Job]) -> None:
+def delete_jobs(db: Connection, done: list[Job]) -> None:
     for job in sorted(each for each in done if each.position):
         db.execute(delete(outbox_entries).filter_by(**job._asdict()))
 

@@ -57,13 +57,13 @@ def charge(db: Connection, name: str, size: int) -> None:
     charging = charging.values(requests=used.requests + 1, bytes=used.bytes + size)
     row = db.execute(charging.returning(used.requests, used.bytes)).first()
     if row is None:
-        raise gone()
+        raise ended_refusal()
     if row.requests > limits.SANDBOX_REQUESTS or row.bytes > limits.SANDBOX_BYTES:
         most = f"{limits.SANDBOX_REQUESTS:,} commands or {limits.SANDBOX_BYTES // limits.MIB} MiB"
         raise refuse(Code.TOO_LARGE, f"this sandbox has used its {most}", "Start a new one.")
 
 
-def gone() -> Refused:
+def ended_refusal() -> Refused:
     return refuse(Code.NOT_FOUND, "this sandbox has ended", "Start a new one.")
 
 

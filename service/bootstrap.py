@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..api.tenants import found
+from ..api.tenants import bootstrap_tenant
 from ..client._admin.bootstrap import Founding
 from ..client._local.files import shown, write_file
 from ..client._local.home import Home
@@ -95,7 +95,7 @@ async def set_up(
         key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
         keys = ServiceKeys(key=key, log_key=log_key)
         try:
-            await found(ledger, admin, keys, own=True)
+            await bootstrap_tenant(ledger, admin, keys, own=True)
         except Refused as error:
             files.discard(keys)
             if error.code != Code.ALREADY_EXISTS:  # that code means another process came first
@@ -106,7 +106,7 @@ async def set_up(
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
     ids = [trust.founder_key.id]
-    return str(await ledger.read(lambda db: lookups.Stored(db, it.tenant).key_holder(ids))), it
+    return str(await ledger.read(lambda db: lookups.SqlRecords(db, it.tenant).key_holder(ids))), it
 
 
 async def founded(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:

@@ -17,16 +17,16 @@ from urllib.parse import quote, unquote, urlsplit
 
 from temporalio.client import Client
 
-from ..activities import Engine
-from ..activities.delivery import Courier, MailServer
+from ..activities import OpaClient
+from ..activities.delivery import MailServer, NotificationSender
 from ..api import Service, build_app
-from ..api.admission import admitting
+from ..api.admission import limit_concurrency
 from ..api.rate import RateLimit
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
 from ..web import Site, with_pages
 from ..web.auth.oidc import Provider
-from ..worker import Follower, Reconciler, Sequencer, build_notifier, build_worker, upgrading
+from ..worker import Dispatcher, Reconciler, Sequencer, build_notifier, build_worker, upgrading
 from .serving import http_server, url_of
 from .settings import Settings
 
@@ -51,7 +51,7 @@ def relaying_wakeups(settings: Settings, ledger: Ledger) -> AbstractAsyncContext
         return nullcontext()
     from ..ledger.db.relay import relaying  # needs the postgres extra
 
-    return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.tally)
+    return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.shared_counts)
 
 
 @asynccontextmanager
@@ -61,10 +61,12 @@ async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None
         aclosing(_opa_client(footing.settings)) as opa,
         upgrading(footing.temporal, queue, footing.ledger),
         build_worker(footing.temporal, queue, footing.ledger, footing.keyring, opa, **options),
-        build_notifier(footing.temporal, queue, Courier(footing.ledger, mail_server(settings))),
+        build_notifier(
+            footing.temporal, queue, NotificationSender(footing.ledger, mail_server(settings))
+        ),
     ):
         temporal, ledger = footing.temporal, footing.ledger
-        follower = Follower(temporal, queue, ledger, web_ui_url(settings, settings.port))
+        follower = Dispatcher(temporal, queue, ledger, web_ui_url(settings, settings.port))
         loops = [
             follower.run,
             follower.drop_expired_uploads,
@@ -98,8 +100,8 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
         temporal=footing.temporal,
         task_queue=settings.task_queue,
         keyring=footing.keyring,
-        engine=_opa_client(settings),
-        rate=RateLimit(settings.rate_limit, footing.ledger.tally),
+        opa=_opa_client(settings),
+        rate=RateLimit(settings.rate_limit, footing.ledger.shared_counts),
         outcome_wait=settings.outcome_wait,
         origin=web_ui_url(settings, port),
     )
@@ -107,8 +109,8 @@ async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterato
     async with AsyncExitStack() as pages:
         app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
-        server = http_server(admitting(app, settings.max_requests), listener, proxies)
-        async with aclosing(service.engine), server:
+        server = http_server(limit_concurrency(app, settings.max_requests), listener, proxies)
+        async with aclosing(service.opa), server:
             scrubbing = asyncio.create_task(_restart_on_error(footing.ledger.keep_scrubbing))
             try:
                 yield url
@@ -143,10 +145,10 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
     )
 
 
-def _opa_client(settings: Settings) -> Engine:
+def _opa_client(settings: Settings) -> OpaClient:
     url, token = settings.opa_url, settings.opa_token
     secret = token.get_secret_value() if token else None
-    return Engine(str(url) if url else None, settings.opa_timeout, secret)
+    return OpaClient(str(url) if url else None, settings.opa_timeout, secret)
 
 
 def mail_server(settings: Settings) -> MailServer | None:

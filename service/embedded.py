@@ -51,7 +51,7 @@ async def embedded(
         temporal = await connect(address, settings)
 
         ledger = stack.enter_context(
-            closing(Ledger(files.ledger(settings), patience=LEDGER_TIMEOUT))
+            closing(Ledger(files.ledger(settings), timeout=LEDGER_TIMEOUT))
         )
         first_admin, (tenant, keyring) = await set_up(files, ledger, admin)
         await stack.enter_async_context(relaying_wakeups(settings, ledger))

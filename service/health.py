@@ -18,10 +18,10 @@ from ..client._local.files import shown
 from ..client._local.home import Home
 from ..core.base.errors import HandoffError
 from ..ledger import Ledger, audit_log, destinations
-from ..ledger.lookups import Stored, own_tenant
+from ..ledger.lookups import SqlRecords, own_tenant
 from ..ledger.write.appending import last_cursor
 from ..web.auth.oidc import Provider
-from ..workflows.encryption import is_sealed
+from ..workflows.encryption import is_encrypted
 from ..workflows.signals import running_on
 from .bootstrap import ServiceFiles, founded
 from .components import mail_server, oidc_provider
@@ -126,7 +126,7 @@ async def _can_decrypt(temporal: Temporal, workflow: str) -> bool:
         results += event.marker_recorded_event_attributes.details["result"].payloads
         results += event.activity_task_completed_event_attributes.result.payloads
     codec = temporal.data_converter.payload_codec
-    return not any(map(is_sealed, await codec.decode(results) if codec else results))
+    return not any(map(is_encrypted, await codec.decode(results) if codec else results))
 
 
 async def _count_workers(temporal: Temporal, queue: str) -> int:
@@ -141,8 +141,10 @@ async def _count_workers(temporal: Temporal, queue: str) -> int:
 async def _check_audit_log(ledger: Ledger, tenant: str) -> str:
     wanted = await ledger.read(last_cursor, tenant)
     for _ in range(4 * _LOG_SECONDS):
-        size = (await ledger.read(audit_log.published, tenant)).size
-        if size >= wanted and (size > wanted or not await ledger.read(audit_log.behind, tenant)):
+        size = (await ledger.read(audit_log.latest_checkpoint, tenant)).size
+        if size >= wanted and (
+            size > wanted or not await ledger.read(audit_log.lagging_tenants, tenant)
+        ):
             return f"{size:,} entries, and it keeps up"
         await asyncio.sleep(0.25)
     raise CannotRun("It is behind the ledger, so no worker is running on this ledger.")
@@ -150,7 +152,7 @@ async def _check_audit_log(ledger: Ledger, tenant: str) -> str:
 
 async def _check_provider(provider: Provider, ledger: Ledger, tenant: str) -> str:
     await provider.check()
-    policy = await ledger.read(lambda db: Stored(db, tenant).policy())
+    policy = await ledger.read(lambda db: SqlRecords(db, tenant).policy())
     if not (policy and policy.login):
         raise CannotRun("It answers, but nobody may sign in until the policy has a `login`.")
     return "it answers; only a sign-in can test the client secret"
@@ -158,7 +160,7 @@ async def _check_provider(provider: Provider, ledger: Ledger, tenant: str) -> st
 
 async def _check_mail(mail: MailServer) -> str:
     def greet() -> None:
-        with mail.opened():
+        with mail.connect():
             pass
 
     try:

@@ -83,5 +83,5 @@ def _gauge(found: Backlog) -> None:
         count, since = found.open.get(state, (0, None))
         metrics.OPEN.labels(state).set(count)
         metrics.WAIT.labels(state).set(age(since))
-    metrics.LEDGER_LAG.set(age(found.not_followed))
-    metrics.LOG_LAG.set(age(found.not_logged))
+    metrics.LEDGER_LAG.set(age(found.oldest_undispatched))
+    metrics.LOG_LAG.set(age(found.oldest_unlogged))

@@ -88,9 +88,9 @@ def _mail_address(text: str) -> str:
 
 
 def _payload_keys(keys: SecretStr) -> SecretStr:
-    from ..workflows.encryption import Sealing  # also slow to import
+    from ..workflows.encryption import EncryptionCodec  # also slow to import
 
-    Sealing(keys.get_secret_value())
+    EncryptionCodec(keys.get_secret_value())
     return keys
 
 

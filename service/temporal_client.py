@@ -14,8 +14,8 @@ from ..core.base.errors import InvalidInput
 from ..core.base.text import visible
 from ..worker import missing_search_attributes, register_search_attributes
 from ..workflows import DATA_CONVERTER
-from ..workflows.encryption import Sealing
-from ..workflows.payloads import sealed_by
+from ..workflows.encryption import EncryptionCodec
+from ..workflows.payloads import encrypting_converter
 from .errors import CannotRun
 from .settings import Settings, read_named_file
 
@@ -71,7 +71,9 @@ async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
             tls=tls,
             lazy=lazy,
             api_key=key.get_secret_value() if key else None,
-            data_converter=sealed_by(Sealing(keys.get_secret_value())) if keys else DATA_CONVERTER,
+            data_converter=encrypting_converter(EncryptionCodec(keys.get_secret_value()))
+            if keys
+            else DATA_CONVERTER,
             payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we have our own limits
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )

@@ -30,7 +30,7 @@ from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
 from handoff_workbench.ledger.db import dialects
 from handoff_workbench.ledger.db.tables import metadata
-from handoff_workbench.ledger.db.wakeups import announcements
+from handoff_workbench.ledger.db.wakeups import begin_announcements
 
 NOT_THE_RECORD = {"uploads", "answers", "refusals", "nudges", "tickets", "sandboxes"}
 THE_LOG = {"log_nodes", "checkpoints"}  # written later than the events, asynchronously
@@ -78,7 +78,7 @@ def record_of(place, tenant=None):
 
 def check_invariants(place, tenant, keyring):
     with one_moment(place, writing=True) as db:
-        announcements(db)
+        begin_announcements(db)
         audit_log.sequence(db, tenant, keyring)
     with one_moment(place) as db:
 
@@ -91,7 +91,7 @@ def check_invariants(place, tenant, keyring):
         _nothing_new_below_what_has_ended(in_order)
         _budgets_add_up(in_order, rows("budgets"))
 
-        trust, stored = lookups.trust(db, tenant), lookups.Stored(db, tenant)
+        trust, stored = lookups.trust(db, tenant), lookups.SqlRecords(db, tenant)
         founder = stored.key_holder([trust.founder_key.id])
         now = datetime.now(UTC)
         token = Signed(

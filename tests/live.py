@@ -8,7 +8,7 @@ from dataclasses import replace
 import httpx2
 from temporalio.client import Client as TemporalClient
 
-from handoff_workbench.api.tenants import found
+from handoff_workbench.api.tenants import bootstrap_tenant
 from handoff_workbench.client import Client
 from handoff_workbench.client._local.files import write_file
 from handoff_workbench.client._local.home import Home
@@ -111,7 +111,7 @@ class Live:
         tenant.home = Home(self.home.path / tenant.name)
         admin = Signer(tenant.name, "admin", tenant.home.ensure_key("admin"))
         write_file(
-            tenant.home.trust_file, (await found(tenant.ledger, admin, SERVICE.public)).text()
+            tenant.home.trust_file, (await bootstrap_tenant(tenant.ledger, admin, SERVICE.public)).text()
         )
         self.stack.callback(tenant.check)
         return tenant

@@ -4,7 +4,7 @@ import secrets
 from datetime import timedelta
 
 from handoff_workbench.activities.inspection import Inspector
-from handoff_workbench.api.tenants import found
+from handoff_workbench.api.tenants import bootstrap_tenant
 from handoff_workbench.client._transport.signer import Signer, fresh_key, now
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
@@ -21,12 +21,12 @@ from handoff_workbench.core.terms.action_terms import ActionTerms
 from handoff_workbench.core.terms.call_identity import Call
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
-from handoff_workbench.ledger.outbox import cross_off, errands
+from handoff_workbench.ledger.outbox import delete_jobs, due_jobs
 from handoff_workbench.ledger.write.commit import (
     commit,
     commit_directly,
-    commit_handoff_lapse,
-    commit_lapse,
+    commit_handoff_transition,
+    commit_system_transition,
 )
 from handoff_workbench.ledger.write.refusal_log import refusals_of
 
@@ -101,7 +101,7 @@ class Tenant:
     @classmethod
     async def founded(cls, ledger, path, *algorithm):
         self = cls(ledger, path, *algorithm)
-        self.trust = await found(ledger, self.signers["admin"], SERVICE.public)
+        self.trust = await bootstrap_tenant(ledger, self.signers["admin"], SERVICE.public)
         for name, (kind, roles) in MEMBERS.items():
             await self.register(self.enrolment("admin", self.signers[name], kind, roles))
         self.root_grant = await self.grant("admin", "ana", ANAS)
@@ -225,8 +225,8 @@ class Tenant:
     async def committing(self, *commands):
         """Return the arguments with which a workflow's activity would commit the commands."""
         batch = batch_of(*commands)
-        findings = await Inspector().findings(
-            batch, *await self.ledger.read(lookups.standing, batch)
+        findings = await Inspector().check(
+            batch, *await self.ledger.read(lookups.load_decision_context, batch)
         )
         at = now() + self.ahead
         return batch, findings, KEYRING, at, at
@@ -256,17 +256,17 @@ class Tenant:
         """Apply any system transition that is due for the subject."""
         at = now() + self.ahead
         if is_handoff(subject.id):
-            await self.ledger.write(commit_handoff_lapse, subject.id, at=at)
+            await self.ledger.write(commit_handoff_transition, subject.id, at=at)
         else:
-            await self.ledger.write(commit_lapse, self.name, subject.id, at)
+            await self.ledger.write(commit_system_transition, self.name, subject.id, at)
         return await self.get(subject.id)
 
     async def follow(self):
         """Process outbox entries and deadlines as the dispatcher does, until none is left."""
-        while found := await self.ledger.read(errands, now() + self.ahead, 100):
+        while found := await self.ledger.read(due_jobs, now() + self.ahead, 100):
             for job in found:
                 await self.tick(await self.get(job.subject))
-            await self.ledger.write(cross_off, found)
+            await self.ledger.write(delete_jobs, found)
 
     async def started(self, parent, receiver, authority):
         """Create and start a handoff from the holder of `parent`."""
@@ -304,7 +304,7 @@ class Tenant:
 
     async def stored(self, what, *arguments):
         return await self.ledger.read(
-            lambda db: getattr(lookups.Stored(db, self.name), what)(*arguments)
+            lambda db: getattr(lookups.SqlRecords(db, self.name), what)(*arguments)
         )
 
     async def get(self, name):

@@ -19,7 +19,7 @@ from ..core.authority.refusals import Code, refuse
 from ..core.base import limits
 from ..core.base.errors import InvalidInput
 from ..core.identity.members import Role
-from ..workflows.encryption import is_sealed
+from ..workflows.encryption import is_encrypted
 from .auth.sessions import signed_in
 from .site import Site
 
@@ -86,7 +86,7 @@ def _parse_payloads(body: bytes) -> Sequence[Payload]:
 
 def _redact(payload: Payload) -> Payload:
     """Withhold attachments. A payload that is not JSON cannot be searched, so all is withheld."""
-    if is_sealed(payload) or not payload.data:
+    if is_encrypted(payload) or not payload.data:
         return payload
     try:
         value = json.loads(payload.data, object_hook=_without_attachments)

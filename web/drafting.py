@@ -67,7 +67,7 @@ def signing_request(command: SignedCommand, key: PublicKey, then: str = "") -> d
 def _require_confirmed(db: Connection, reader: Reader) -> None:
     """Require a confirmed login, with time left for the passkey: a signed refusal is final."""
     sent_by = now() + timedelta(minutes=1)
-    if not lookups.Stored(db, reader.tenant).is_confirmed(reader.identity, sent_by):
+    if not lookups.SqlRecords(db, reader.tenant).is_confirmed(reader.identity, sent_by):
         raise login_unconfirmed_error(reader.identity.name)
 
 

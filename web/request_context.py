@@ -90,7 +90,7 @@ async def _request_context(request: Request, site: SiteDep) -> RequestContext:
     if reader and base_path(request):
         sandbox = await find_sandbox(site, reader)
     if base_path(request) and not sandbox and (reader or site.is_public_demo):
-        raise Refused(sandboxes.gone().refusal.replace(code=Code.UNAUTHENTICATED.value))
+        raise Refused(sandboxes.ended_refusal().refusal.replace(code=Code.UNAUTHENTICATED.value))
     if reader is None:
         raise not_signed_in()
     site.service.rate.count(reader.tenant, reader.identity.name)

@@ -5,7 +5,7 @@ sequencer: adds committed events to the audit log.
 reconciler, upgrade: restart workflows that are lost, or that an old release began.
 """
 
-from .dispatcher import Follower
+from .dispatcher import Dispatcher
 from .reconciler import Reconciler
 from .sequencer import Sequencer
 from .upgrade import upgrading
@@ -17,7 +17,7 @@ from .worker import (
 )
 
 __all__ = [
-    "Follower",
+    "Dispatcher",
     "Reconciler",
     "Sequencer",
     "build_notifier",

@@ -15,9 +15,9 @@ from ..core.base.ids import is_handoff
 from ..ledger import Ledger, LedgerError, lookups
 from ..ledger.db.wakeups import OUTBOX_TOPIC
 from ..ledger.destinations import deliveries
-from ..ledger.outbox import NOTICE, Job, cross_off, errands
+from ..ledger.outbox import NOTICE, Job, delete_jobs, due_jobs
 from ..ledger.write import uploads
-from ..ledger.write.commit import commit_lapse
+from ..ledger.write.commit import commit_system_transition
 from ..workflows import request_review
 from ..workflows.notice import send_notice
 
@@ -27,7 +27,7 @@ _PAUSE, _UPLOADS_PAUSE = 1, 60  # seconds
 
 
 @dataclass(frozen=True)
-class Follower:
+class Dispatcher:
     temporal: Client
     task_queue: str
     ledger: Ledger
@@ -52,7 +52,7 @@ class Follower:
 
     async def _run_batch(self) -> bool:
         """Run one batch of jobs. Return whether any succeeded, in which case there may be more."""
-        found = await self.ledger.read(errands, datetime.now(UTC), _BATCH_SIZE)
+        found = await self.ledger.read(due_jobs, datetime.now(UTC), _BATCH_SIZE)
         results = await asyncio.gather(*map(self._run_job, found), return_exceptions=True)
         done = []
         for job, error in zip(found, results, strict=True):
@@ -61,7 +61,7 @@ class Follower:
             else:
                 done.append(job)
         if done:
-            await self.ledger.write(cross_off, done)
+            await self.ledger.write(delete_jobs, done)
         return bool(done)
 
     async def _run_job(self, job: Job) -> None:
@@ -69,6 +69,6 @@ class Follower:
             for each in await self.ledger.read(deliveries, job.tenant, job.position, self.origin):
                 await send_notice(self.temporal, self.task_queue, each)
         elif not is_handoff(job.subject):
-            await self.ledger.write(commit_lapse, job.tenant, job.subject)
+            await self.ledger.write(commit_system_transition, job.tenant, job.subject)
         elif handoff := await self.ledger.read(lookups.handoff, job.subject):
             await request_review(self.temporal, self.task_queue, handoff)

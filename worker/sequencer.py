@@ -37,7 +37,7 @@ class Sequencer:
     async def _sequence(self) -> None:
         while True:
             await self._for_each(
-                audit_log.behind, partial(audit_log.sequence, keyring=self.keyring)
+                audit_log.lagging_tenants, partial(audit_log.sequence, keyring=self.keyring)
             )
             await asyncio.sleep(_BATCH)
 

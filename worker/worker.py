@@ -11,8 +11,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from ..activities import Engine, LedgerActivities
-from ..activities.delivery import MAX_DELIVERIES, Courier
+from ..activities import LedgerActivities, OpaClient
+from ..activities.delivery import MAX_DELIVERIES, NotificationSender
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
 from ..workflows import HandoffWorkflow
@@ -29,7 +29,7 @@ def build_worker(
     task_queue: str,
     ledger: Ledger,
     keyring: Keyring,
-    opa: Engine,
+    opa: OpaClient,
     cached_workflows: int = 1000,
 ) -> Worker:
     return Worker(
@@ -48,7 +48,7 @@ def build_worker(
     )
 
 
-def build_notifier(temporal: Client, task_queue: str, sender: Courier) -> Worker:
+def build_notifier(temporal: Client, task_queue: str, sender: NotificationSender) -> Worker:
     return Worker(
         temporal,
         task_queue=notices_queue(task_queue),

@@ -11,7 +11,7 @@ from ..activities.intake import PAYLOAD_BYTES, pack_signal
 from ..activities.results import Snapshot
 from ..core.base import limits
 from ..core.base.model import Name, Reply
-from .encryption import is_sealed
+from .encryption import is_encrypted
 
 
 class _Envelope(Reply):
@@ -55,7 +55,7 @@ class Signal:
         if len(given.payload.data) > PAYLOAD_BYTES:
             return None
         raw = pack_signal(given, name)
-        if is_sealed(given.payload):
+        if is_encrypted(given.payload):
             return cls(raw, ())
         try:
             signed = _Request.model_validate_json(raw.payload.data).commands

@@ -21,7 +21,7 @@ _KEY, _NONCE = 32, 12  # bytes
 _log = logging.getLogger(__name__)
 
 
-class Sealing(PayloadCodec):
+class EncryptionCodec(PayloadCodec):
     """Encrypts with the first key, and decrypts with any of them."""
 
     def __init__(self, keys: str) -> None:
@@ -33,7 +33,7 @@ class Sealing(PayloadCodec):
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         """Decrypt what the keys allow. Raising an error would let one signal stop a workflow."""
         decrypted = [self._decrypt(each) for each in payloads]
-        if any(map(is_sealed, decrypted)):
+        if any(map(is_encrypted, decrypted)):
             _log.warning("No key in HANDOFF_PAYLOAD_KEYS decrypts a payload. Was one removed?")
         return decrypted
 
@@ -44,14 +44,14 @@ class Sealing(PayloadCodec):
 
     def _decrypt(self, payload: Payload) -> Payload:
         cipher = self._ciphers.get(payload.metadata.get("encryption-key-id", b""))
-        if cipher and is_sealed(payload):
+        if cipher and is_encrypted(payload):
             nonce, data = payload.data[:_NONCE], payload.data[_NONCE:]
             with suppress(InvalidTag, ValueError):
                 return Payload.FromString(cipher.decrypt(nonce, data, _ENCODING))
         return payload
 
 
-def is_sealed(payload: Payload) -> bool:
+def is_encrypted(payload: Payload) -> bool:
     return payload.metadata.get("encoding") == _ENCODING
 
 

@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from ..activities.delivery import ATTEMPTS, SEND_TIMEOUT, Courier
+from ..activities.delivery import ATTEMPTS, SEND_TIMEOUT, NotificationSender
 from ..ledger.destinations import Delivery
 
 # After 1, 2, 4… seconds, and then every 15 minutes: about eight hours in all.
@@ -20,7 +20,7 @@ class NoticeWorkflow:
     @workflow.run
     async def run(self, delivery: Delivery) -> None:
         await workflow.execute_activity_method(
-            Courier.deliver,
+            NotificationSender.deliver,
             delivery,
             start_to_close_timeout=timedelta(seconds=8 * SEND_TIMEOUT),
             retry_policy=_RETRIES,

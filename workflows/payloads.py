@@ -15,7 +15,7 @@ from temporalio.converter import (
 )
 
 from ..core.base.model import Frozen
-from .encryption import Sealing
+from .encryption import EncryptionCodec
 
 
 class _Json(PydanticJSONPlainPayloadConverter):
@@ -44,7 +44,7 @@ class _PayloadConverter(CompositePayloadConverter):
 DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
 
 
-def sealed_by(codec: Sealing) -> DataConverter:
+def encrypting_converter(codec: EncryptionCodec) -> DataConverter:
     """Return a converter that encrypts payloads, and failures' messages and stack traces too."""
     return replace(
         DATA_CONVERTER,

@@ -14,7 +14,7 @@ from ...core.evidence.bundle import Bundle, seal_bundle
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ...core.views.selection import Selection
 from ...ledger import audit_log, read
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.read import Reader
 from ..auth import TheReader
 from ..queries import ConsistencyQuery, EntriesQuery, ExportQuery
@@ -29,26 +29,26 @@ async def export(
     reader: TheReader, service: TheService, selection: Annotated[ExportQuery, Query()]
 ) -> Response:
     """Export what matches as a bundle, with its actions, refusals, and audit log proofs."""
-    response = await asyncio.to_thread(reply, await exported(service, reader, selection))
+    response = await asyncio.to_thread(reply, await export_bundle(service, reader, selection))
     limits.within_bytes("the export", len(response.body), limits.EXPORT_BYTES)
     return response
 
 
-async def exported(service: Service, reader: Reader, selection: Selection) -> Bundle:
+async def export_bundle(service: Service, reader: Reader, selection: Selection) -> Bundle:
     def build(db: Connection) -> Bundle:
         contents = read.exports.export(db, reader, selection)
-        size = audit_log.published(db, reader.tenant).size
-        key = service.keyring.signer(Stored(db, reader.tenant).service_keys(upto=size)).key
+        size = audit_log.latest_checkpoint(db, reader.tenant).size
+        key = service.keyring.signer(SqlRecords(db, reader.tenant).service_keys(upto=size)).key
         return seal_bundle(contents, reader.tenant, key, datetime.now(UTC))
 
-    await service.bring_the_log_up(reader.tenant)
+    await service.update_audit_log(reader.tenant)
     return await service.ledger.read(build)
 
 
 @router.get("/log", response_model=LogHead)
 async def get_checkpoint(reader: TheReader, service: TheService) -> Response:
     """Get the audit log's checkpoint, which covers everything that has been acknowledged."""
-    await service.bring_the_log_up(reader.tenant)
+    await service.update_audit_log(reader.tenant)
     return reply(await service.ledger.read(read.audit.head, reader))
 
 

@@ -38,7 +38,7 @@ async def invite(request: Request, service: TheService) -> Response:
     """
     began = time.time_ns()
     with service.rate.refusals_counted(request):
-        stored = await service.ledger.write(invitations.keep, await _batch_in(request))
+        stored = await service.ledger.write(invitations.save, await _batch_in(request))
     service.rate.count(stored.tenant, stored.signer)
     if stored.replacing:  # log enough to revoke those keys again after a restore
         about = {"tenant": stored.tenant, "subject": stored.subject, "signer": stored.signer}
@@ -50,14 +50,14 @@ async def invite(request: Request, service: TheService) -> Response:
 async def list_invitations(reader: TheReader, service: TheService) -> Response:
     """List the links and codes that can still be used. Only admins may."""
     require_admin(reader.identity, "see the invitations")
-    found = await service.ledger.read(invitations.still_open, reader.tenant)
+    found = await service.ledger.read(invitations.list_open, reader.tenant)
     return reply(OpenInvitations(items=tuple(found)))
 
 
 @router.get("/invitations/{key}", response_model=Invitee, responses=documented(404))
 async def get_invitee(key: KeyId, request: Request, service: TheService) -> Response:
     """Get the invitee of the invitation with this key. This does not use the invitation up."""
-    service.rate.count_stranger(request)
+    service.rate.count_unauthenticated(request)
     return reply(await service.ledger.read(invitations.find_invitee, key))
 
 
@@ -69,12 +69,12 @@ async def get_invitee(key: KeyId, request: Request, service: TheService) -> Resp
 )
 async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
     """Accept an invitation by a `rotate` that replaces its key. A pending `invite` applies too."""
-    service.rate.count_stranger(request)
+    service.rate.count_unauthenticated(request)
     batch = await _batch_in(request)
     invitee = await service.ledger.read(invitations.find_invitee, key)
     if batch.first.signer_key != key:
         raise InvalidInput("the command is not signed by that invitation's key")
-    await service.ledger.write(invitations.take_up, batch)
+    await service.ledger.write(invitations.accept, batch)
     return reply(invitee)
 
 
@@ -83,7 +83,7 @@ async def get_trust(
     pin: Annotated[str, Path(pattern="^[0-9a-f]{40,64}$")], request: Request, service: TheService
 ) -> Response:
     """Get the trust file whose fingerprint starts with these digits. Verify that it does."""
-    service.rate.count_stranger(request)
+    service.rate.count_unauthenticated(request)
     if trust := await service.ledger.read(lookups.trust_pinned_by, pin):
         return reply(trust)
     raise refuse(Code.NOT_FOUND, "that code is not for this service", "Check the address.")

@@ -24,7 +24,7 @@ from ..auth import TheReader
 from ..dry_run import DryRun, dry_run
 from ..erasing import finish_erasure
 from ..openapi import body_of
-from ..responses import documented, problem, reply, reply_no
+from ..responses import documented, problem, reply, reply_problem
 from ..results import ReplyBuilder, with_subject
 from ..service import Service, TheService
 from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes
@@ -84,7 +84,7 @@ async def upload_attachments(request: Request, service: TheService) -> Response:
         raise InvalidInput("these commands need no workflow; send them to /v1/commands")
     _, outcomes = await refuse_early(service, run)
     if not outcomes:
-        await service.ledger.write(uploads.keep, run.batch)
+        await service.ledger.write(uploads.save, run.batch)
     return _response(Outcomes(outcomes=outcomes))
 
 
@@ -112,7 +112,7 @@ async def get_outcome(
 
 
 async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
-    first, checks = run.batch.first, await service.engine.check(run.batch, run.ctx)
+    first, checks = run.batch.first, await service.opa.check(run.batch, run.ctx)
     if run.would_apply and isinstance(first, RotateService):
         checks[first.key] = CheckResult(allowed=service.keyring.holds(first.keys))
     decisions = await service.ledger.write(commit_directly, run.batch, checks)
@@ -146,5 +146,7 @@ def _response(result: Outcomes) -> Response:
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_no(problem(refusal, outcomes).replace(acknowledgement=result.acknowledgement))
+        return reply_problem(
+            problem(refusal, outcomes).replace(acknowledgement=result.acknowledgement)
+        )
     return reply(result)

@@ -158,7 +158,7 @@ async def _dependencies(
     files, address = ServiceFiles(Home()), configured_address(settings)
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
     place = files.existing_ledger(settings)
-    with closing(Ledger(place, first_poll, migrate=False, patience=LEDGER_TIMEOUT)) as ledger:
+    with closing(Ledger(place, first_poll, migrate=False, timeout=LEDGER_TIMEOUT)) as ledger:
         tenant, keyring = await founded(files, ledger)
         async with relaying_wakeups(settings, ledger):
             yield Footing(settings, ledger, tenant, keyring, await connecting(address, settings))

@@ -21,7 +21,7 @@ from temporalio.exceptions import (
 from ...client.handoff import WHILE_CHILDREN_STOP
 from ...client.terms import MoreTerms
 from ...core.authority.refusals import Code
-from ...workflows.encryption import is_sealed
+from ...workflows.encryption import is_encrypted
 from ...workflows.signals import WORKFLOW
 from .activities import WAIT, HandoffActivities
 from .messages import Finished, Returned, Signed, Step, Verb
@@ -196,7 +196,7 @@ class ChildHandoff:
         if self._child:
             with suppress(ChildWorkflowError):  # it was terminated, but the ledger has the receipt
                 payload = (await asyncio.shield(self._child)).payload
-                if not is_sealed(payload) and (receipt := json.loads(payload.data)["receipt"]):
+                if not is_encrypted(payload) and (receipt := json.loads(payload.data)["receipt"]):
                     return dict(receipt)
         return await _run(HandoffActivities.receipt, self.id, self._queue)
 

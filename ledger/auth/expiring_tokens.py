@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from ...core.base.encoding import digest
 from ...core.base.times import instant, to_iso
-from ..db.tables import tickets
+from ..db.tables import expiring_tokens
 
 
 class Kind(StrEnum):
@@ -36,46 +36,54 @@ def issue(
 ) -> None:
     """Store a token, replacing any earlier one of its kind for the same `holder`."""
     name, holder = _id(kind, secret), holder and f"{kind} {holder}"
-    replaced = (tickets.c.id == name) | (tickets.c.until <= _now())
+    replaced = (expiring_tokens.c.id == name) | (expiring_tokens.c.until <= _now())
     db.execute(
-        delete(tickets).where(replaced | (tickets.c.holder == holder) if holder else replaced)
+        delete(expiring_tokens).where(
+            replaced | (expiring_tokens.c.holder == holder) if holder else replaced
+        )
     )
-    db.execute(insert(tickets).values(id=name, holder=holder, until=to_iso(until), body=body))
+    db.execute(
+        insert(expiring_tokens).values(id=name, holder=holder, until=to_iso(until), body=body)
+    )
 
 
 def find(db: Connection, kind: Kind, secret: str) -> str | None:
-    body: str | None = db.scalar(select(tickets.c.body).where(_valid(kind, secret)))
+    body: str | None = db.scalar(select(expiring_tokens.c.body).where(_valid(kind, secret)))
     return body
 
 
 def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, datetime] | None:
-    row = db.execute(select(tickets.c.body, tickets.c.until).where(_valid(kind, secret))).first()
+    row = db.execute(
+        select(expiring_tokens.c.body, expiring_tokens.c.until).where(_valid(kind, secret))
+    ).first()
     return (row.body, instant(row.until)) if row else None
 
 
-def take(db: Connection, kind: Kind, secret: str) -> str | None:
+def consume(db: Connection, kind: Kind, secret: str) -> str | None:
     """Delete a token and return its body. Only one of several concurrent callers gets it."""
-    taken = delete(tickets).where(_valid(kind, secret)).returning(tickets.c.body)
+    taken = delete(expiring_tokens).where(_valid(kind, secret)).returning(expiring_tokens.c.body)
     body: str | None = db.scalar(taken)
     return body
 
 
 def find_by_holder(db: Connection, kind: Kind, prefix: str) -> list[str]:
     """Return the bodies of the unexpired tokens whose holder has this prefix."""
-    query = select(tickets.c.body).where(_has_holder_prefix(kind, prefix), tickets.c.until > _now())
-    return list(db.scalars(query.order_by(tickets.c.holder)))
+    query = select(expiring_tokens.c.body).where(
+        _has_holder_prefix(kind, prefix), expiring_tokens.c.until > _now()
+    )
+    return list(db.scalars(query.order_by(expiring_tokens.c.holder)))
 
 
 def delete_by_holder(db: Connection, kind: Kind, prefix: str) -> None:
-    db.execute(delete(tickets).where(_has_holder_prefix(kind, prefix)))
+    db.execute(delete(expiring_tokens).where(_has_holder_prefix(kind, prefix)))
 
 
 def _has_holder_prefix(kind: Kind, prefix: str) -> ColumnElement[bool]:
-    return tickets.c.holder.startswith(f"{kind} {prefix}", autoescape=True)
+    return expiring_tokens.c.holder.startswith(f"{kind} {prefix}", autoescape=True)
 
 
 def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:
-    return (tickets.c.id == _id(kind, secret)) & (tickets.c.until > _now())
+    return (expiring_tokens.c.id == _id(kind, secret)) & (expiring_tokens.c.until > _now())
 
 
 def _id(kind: Kind, secret: str) -> str:

@@ -24,7 +24,7 @@ from . import expiring_tokens
 _KIND = expiring_tokens.Kind.INVITATION
 
 
-def keep(db: Connection, batch: Batch) -> Invite:
+def save(db: Connection, batch: Batch) -> Invite:
     """Store an invite that could apply now, replacing the identity's earlier one of its kind."""
     invite = batch.first
     if not isinstance(invite, Invite):
@@ -49,11 +49,11 @@ def keep(db: Connection, batch: Batch) -> Invite:
     return invite
 
 
-def waiting(db: Connection, key: str) -> Invite:
+def find_invite(db: Connection, key: str) -> Invite:
     return _invite_in(_parse_stored(expiring_tokens.find(db, _KIND, key)))
 
 
-def still_open(db: Connection, tenant: str) -> list[OpenInvitation]:
+def list_open(db: Connection, tenant: str) -> list[OpenInvitation]:
     requests = expiring_tokens.find_by_holder(db, _KIND, expiring_tokens.invitation_prefix(tenant))
     return [
         OpenInvitation.of(it.fields() | {"name": it.identity, "by": it.signer})
@@ -62,19 +62,19 @@ def still_open(db: Connection, tenant: str) -> list[OpenInvitation]:
 
 
 def find_invitee(db: Connection, key: str) -> Invitee:
-    invite = waiting(db, key)
+    invite = find_invite(db, key)
     known = invite.newcomer or lookups.identity(db, invite.tenant, invite.identity)
     assert known, "it was valid when it was stored"
     return Invitee(name=invite.identity, kind=known.kind)
 
 
-def take_up(db: Connection, rotation: Batch) -> Rotate:
+def accept(db: Connection, rotation: Batch) -> Rotate:
     """Apply the invitation and the rotation that replaces its key: both, or neither."""
     rotate = rotation.first
     if not isinstance(rotate, Rotate) or rotate.overlap:
         raise InvalidInput("the command is not a rotate with no overlap")
     lock_tenant(db, rotate.tenant)  # before the token's row, in the same order as a withdrawal
-    invitation = _parse_stored(expiring_tokens.take(db, _KIND, rotate.signer_key))
+    invitation = _parse_stored(expiring_tokens.consume(db, _KIND, rotate.signer_key))
     invite = _invite_in(invitation)
     (decision,) = commit_directly(db, invitation)
     if decision.outcome.refusal:

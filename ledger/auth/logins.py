@@ -18,7 +18,7 @@ from . import expiring_tokens
 _SIGN_OUT_LIFE = timedelta(days=36_500)
 
 
-def member_behind(db: Connection, tenant: str, login: str) -> Member | None:
+def find_member(db: Connection, tenant: str, login: str) -> Member | None:
     query = select(identities.c.body).filter_by(tenant=tenant).order_by(identities.c.position)
     found = map(
         Member.model_validate_json, db.scalars(query.where(identities.c.body.contains(login)))
@@ -53,12 +53,12 @@ def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) 
 
 
 def end(db: Connection, tenant: str, login: str) -> None:
-    expiring_tokens.take(
+    expiring_tokens.consume(
         db, expiring_tokens.Kind.LOGIN, expiring_tokens.login_secret(tenant, login)
     )
 
 
-def note_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> None:
+def record_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> None:
     secret = expiring_tokens.login_secret(tenant, login)
     expiring_tokens.issue(
         db, expiring_tokens.Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, to_iso(now)

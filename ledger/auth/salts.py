@@ -11,13 +11,13 @@ from ...core.base.ids import identity_subject
 from ...core.terms.call_identity import V1_KEY_PREFIX
 from ...core.views.replies import Salts
 from ..db.tables import actions, commands, links, salts
-from ..lookups import Stored
+from ..lookups import SqlRecords
 from ..read import Reader
 
 
 def find(db: Connection, reader: Reader, link_id: str) -> Salts | None:
     """Return the salts for a present or past actor under the link, or None if one is missing."""
-    stored, name = Stored(db, reader.tenant), reader.identity.name
+    stored, name = SqlRecords(db, reader.tenant), reader.identity.name
     chain = stored.chain(link_id)
     has_acted = exists().where(actions.c.link == link_id, actions.c.guard == name)
     if not chain or not (

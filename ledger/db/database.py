@@ -26,7 +26,7 @@ from ..migrations import is_current, upgrade
 from . import dialects, scrubbing
 from .locks import LockRace
 from .statements import run_text
-from .wakeups import SLOWEST_POLL, SharedCounts, Topic, Wakeups, announcements
+from .wakeups import SLOWEST_POLL, SharedCounts, Topic, Wakeups, begin_announcements
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,7 +57,7 @@ class Ledger:
         """
         self._timeout = timeout
         self._next_scrub = 0.0
-        self.tally = SharedCounts()
+        self.shared_counts = SharedCounts()
         self.wakeups = Wakeups(first_poll)
         self._database = (
             dialects.sqlite(location)
@@ -156,7 +156,7 @@ class Ledger:
 
     def _write(self, change: Callable[[Connection], R]) -> tuple[R, set[Topic]]:
         def work(db: Connection) -> tuple[R, set[Topic]]:
-            topics = announcements(db)
+            topics = begin_announcements(db)
             return change(db), topics
 
         while True:  # this ends, because a link is created only once

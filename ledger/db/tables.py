@@ -345,7 +345,7 @@ refusals = Table(
 )
 
 # Short-lived values, such as sessions. Only the digest of the secret is stored.
-tickets = Table(
+expiring_tokens = Table(
     "tickets",
     metadata,
     Column("id", Text, primary_key=True),

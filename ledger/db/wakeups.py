@@ -30,7 +30,7 @@ def announce(db: Connection, *topics: Topic) -> None:
     db.info["topics"].update(topics)
 
 
-def announcements(db: Connection) -> set[Topic]:
+def begin_announcements(db: Connection) -> set[Topic]:
     """Start a transaction's set of announced topics, and return it."""
     topics = db.info["topics"] = set[Topic]()
     return topics

@@ -21,7 +21,9 @@ def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
     if body := db.scalar(
         _readable(reader).with_only_columns(actions.c.body).filter_by(id=action_id)
     ):
-        return lookups.Stored(db, reader.tenant).recounted(ActionRecord.model_validate_json(body))
+        return lookups.SqlRecords(db, reader.tenant).recounted(
+            ActionRecord.model_validate_json(body)
+        )
     raise not_found(action_id)
 
 
@@ -36,7 +38,7 @@ def list_actions(
         stored_as = {*states, *(UNRESERVED if ActionState.WAITING in states else ())}
         query = query.where(state.in_(stored_as))
     rows, page_fields = page_of(db, reader, actions, query, paging)
-    stored = lookups.Stored(db, reader.tenant)
+    stored = lookups.SqlRecords(db, reader.tenant)
     found = (stored.recounted(ActionRecord.model_validate_json(row.body)) for row in rows)
     items = tuple(each for each in found if not states or each.state in states)
     return Page[ActionRecord](items=items, **page_fields)

@@ -8,7 +8,7 @@ from ...core.base.errors import InvalidInput
 from ...core.crypto.merkle import consistency_path
 from ...core.state import access
 from ...core.views.replies import Consistency, LogEntries, LogHead
-from ..audit_log import proofs, published
+from ..audit_log import latest_checkpoint, proofs
 from ..db.tables import events
 from .bundles import WITH_COMMANDS, Recorded, cause_of, entries_of, parse_row, record_of
 from .reader import Reader
@@ -18,14 +18,14 @@ _WITHOUT_COMMANDS = select(*events.c["position", "cursor", "body"], null().label
 
 
 def head(db: Connection, reader: Reader) -> LogHead:
-    size, note = published(db, reader.tenant)
+    size, note = latest_checkpoint(db, reader.tenant)
     return LogHead(
         checkpoint=note, rotations=entries_of(record_of(db, reader.tenant, (), upto=size))
     )
 
 
 def consistency(db: Connection, reader: Reader, old: int, size: int) -> Consistency:
-    if not 0 < old <= size <= published(db, reader.tenant).size:
+    if not 0 < old <= size <= latest_checkpoint(db, reader.tenant).size:
         raise InvalidInput("old and size must be sizes that the log has had, in that order")
     return Consistency(proof=proofs(db, reader.tenant, [consistency_path(old, size)])[0])
 

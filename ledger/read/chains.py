@@ -16,7 +16,7 @@ from ...core.terms.budgets import Balance
 from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
 from ...core.views.replies import Branch, ChainStatus, Tree
 from ..db.tables import budgets, handoffs, links
-from ..lookups import Stored, balance_from_row
+from ..lookups import SqlRecords, balance_from_row
 from .filters import readable
 from .reader import Reader
 
@@ -31,7 +31,7 @@ def chain(
     db: Connection, reader: Reader, link_id: str, or_guarded: bool = True
 ) -> tuple[LinkState, ...]:
     """Return the chain to a reader of the link, or with `or_guarded`, to its appointed guard."""
-    stored = Stored(db, reader.tenant)
+    stored = SqlRecords(db, reader.tenant)
     found = stored.chain(link_id)
     if found and may_read(stored, reader, found[-1]):
         return found
@@ -42,7 +42,7 @@ def chain(
 
 def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) -> ChainStatus:
     """Return whether the chain is live. `key`, a tool server's caller's, must not be revoked."""
-    stored, now = Stored(db, reader.tenant), datetime.now(UTC)
+    stored, now = SqlRecords(db, reader.tenant), datetime.now(UTC)
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.depends_on)])
     halted, policy = (
@@ -96,7 +96,7 @@ def balances_of(
     return found
 
 
-def may_read(stored: Stored, reader: Reader, link: LinkState) -> bool:
+def may_read(stored: SqlRecords, reader: Reader, link: LinkState) -> bool:
     identity = reader.identity
     if access.is_admin_or_auditor(identity) or identity.name in (
         link.holder,

@@ -25,9 +25,9 @@ from ...core.redaction.filter import secret_in
 from ...core.state import access
 from ...core.state.handoff import Handoff
 from ...core.views.selection import Selection
-from ..audit_log import proofs, published
+from ..audit_log import latest_checkpoint, proofs
 from ..db.tables import actions, attachments, events, handoffs
-from ..lookups import Stored, within
+from ..lookups import SqlRecords, within
 from ..write.refusal_log import refusals_of
 from .bundles import Recorded, entries_of, record_of
 from .chains import chain, may_read
@@ -39,7 +39,7 @@ _ADVICE = "export a shorter period, or a smaller part"
 
 
 def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
-    stored, (size, note) = Stored(db, reader.tenant), published(db, reader.tenant)
+    stored, (size, note) = SqlRecords(db, reader.tenant), latest_checkpoint(db, reader.tenant)
     logged = select(events.c.subject).filter_by(tenant=reader.tenant).where(within(size))
 
     def under(links: Collection[str], *types: str) -> Select[Any]:
@@ -107,7 +107,7 @@ def _select_links(db: Connection, reader: Reader, selection: Selection) -> list[
     return chosen
 
 
-def _require_export_access(stored: Stored, reader: Reader, name: str, full: bool) -> None:
+def _require_export_access(stored: SqlRecords, reader: Reader, name: str, full: bool) -> None:
     identity, link, handoff = reader.identity, stored.chain(name)[-1], stored.handoff(name)
     advice = f"Ask {link.principal}, or an auditor."
     if not may_read(stored, reader, link) or (

@@ -16,7 +16,7 @@ from ...core.state.lifecycle import State
 from ...core.views.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ..db.statements import run
 from ..db.tables import events, handoffs
-from ..lookups import Stored, parsed
+from ..lookups import SqlRecords, parsed
 from ..write.appending import last_cursor
 from ..write.refusal_log import refusals_of
 from .filters import ListFilter, all_readable, page_from, readable
@@ -130,6 +130,6 @@ def _streamed(row: Row[*tuple[Any, ...]]) -> Streamed:
 def _status(db: Connection, body: str, cursor: int | None) -> Status:
     handoff = parsed(body, Handoff)
     group = handoff.packet.group if handoff.state is State.CREATED else None
-    stored = Stored(db, handoff.tenant)
+    stored = SqlRecords(db, handoff.tenant)
     members = stored.group(group) if group else ()
     return Status.from_handoff(handoff, cursor or 0, members, stored.recounted(handoff))

@@ -17,7 +17,7 @@ from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import FINAL, HELD, OPEN, SENT_BACK, State
 from ...core.views.inbox import search_text, waits_for
 from ..db.tables import actions, handoffs
-from ..lookups import Stored, parsed
+from ..lookups import SqlRecords, parsed
 from .filters import ListFilter, all_readable, page_from
 from .reader import Paging, Reader, page_of
 
@@ -56,7 +56,7 @@ class Search:
 
 class Item(NamedTuple):
     position: int
-    matter: Handoff | ActionRecord
+    subject: Handoff | ActionRecord
 
 
 def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Paging) -> list[Item]:
@@ -66,11 +66,11 @@ def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Pagi
         found = heapq.merge(
             found, _actions(db, reader, search, paging), key=lambda it: -it.position
         )
-    stored = Stored(db, reader.tenant)
-    found = (Item(each.position, stored.recounted(each.matter)) for each in found)
+    stored = SqlRecords(db, reader.tenant)
+    found = (Item(each.position, stored.recounted(each.subject)) for each in found)
     if box is Box.WAITING:
         now = datetime.now(UTC)
-        found = (each for each in found if waits_for(reader.identity, each.matter, now))
+        found = (each for each in found if waits_for(reader.identity, each.subject, now))
     return list(islice(found, paging.limit + 1))
 
 
@@ -111,7 +111,7 @@ def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> 
     if search.receiver:
         query = query.filter_by(holder=search.receiver)
     for each in _walk(partial(page_of, db, reader, actions, query), ActionRecord, paging):
-        if all(word in search_text(each.matter) for word in search.words):
+        if all(word in search_text(each.subject) for word in search.words):
             yield each
 
 

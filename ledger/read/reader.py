@@ -58,7 +58,7 @@ def reader_for(db: Connection, token: Signed) -> Reader:
     if token.signer_key in identity.invitations:
         raise unauthenticated("an invitation's key cannot be used to read")
     if identity.login:
-        login = lookups.Stored(db, token.tenant).login(identity)
+        login = lookups.SqlRecords(db, token.tenant).login(identity)
         if login is None:
             raise login_expired_error(identity.name)
         if not login.is_confirmed(CONFIRMED_TO_READ, now):

@@ -15,7 +15,7 @@ from ...core.state.grant import Grant
 from ...core.views.replies import Destinations, GrantStatus, Page
 from .. import destinations
 from ..db.tables import grants, identities, memberships, templates
-from ..lookups import Stored, parsed
+from ..lookups import SqlRecords, parsed
 from .chains import balances_of
 from .reader import Paging, Reader, non_null, page_of
 
@@ -67,7 +67,7 @@ def list_grants(
 
 def policy(db: Connection, reader: Reader) -> Policy:
     """Return the policy. Every member may read it, since every guard applies it."""
-    found = Stored(db, reader.tenant).policy()
+    found = SqlRecords(db, reader.tenant).policy()
     assert found, "a tenant is bootstrapped with a policy"
     return found
 

@@ -17,7 +17,7 @@ from ...core.terms.budgets import (
 from ...core.terms.chains import Delegation
 from ..db.statements import add, run
 from ..db.tables import budgets
-from ..lookups import Stored
+from ..lookups import SqlRecords
 
 _ADD = (
     update(budgets)
@@ -26,7 +26,7 @@ _ADD = (
 )
 
 
-def account_for_link(stored: Stored, before: Delegation | None, after: Delegation) -> None:
+def account_for_link(stored: SqlRecords, before: Delegation | None, after: Delegation) -> None:
     had = amounts_of(before.authority.budget if before else None)
     has = amounts_of(after.authority.budget)
     ends = not after.is_open and bool(has)
@@ -41,7 +41,7 @@ def account_for_link(stored: Stored, before: Delegation | None, after: Delegatio
 
 
 def account_for_actions(
-    stored: Stored, changes: list[tuple[ActionRecord | None, ActionRecord]]
+    stored: SqlRecords, changes: list[tuple[ActionRecord | None, ActionRecord]]
 ) -> None:
     """Apply the budget changes of some actions, which must all be under one link."""
     chain = stored.chain(changes[0][1].link)
@@ -55,7 +55,7 @@ def account_for_actions(
 
 
 def _update_totals(
-    stored: Stored, link: Delegation, had: dict[str, int], has: dict[str, int]
+    stored: SqlRecords, link: Delegation, had: dict[str, int], has: dict[str, int]
 ) -> None:
     own, money = {"tenant": stored.tenant, "link": link.id}, link.authority.money
     for counter, more in difference(has, had).items():
@@ -70,7 +70,7 @@ def _update_totals(
             add(stored.db, budgets, {**row, **parts, "currency": currency})
 
 
-def _apply(stored: Stored, movements: Iterable[Movement]) -> None:
+def _apply(stored: SqlRecords, movements: Iterable[Movement]) -> None:
     """Update each row once, in lock order: links as given, then counters by name."""
     sums: dict[str, dict[str, dict[str, int]]] = {}
     for link, counter, change in movements:

@@ -38,7 +38,7 @@ from .. import lookups
 from ..db.locks import lock_tenant, lock_tree
 from ..db.tables import tenants
 from ..db.wakeups import announce, command_topic
-from ..lookups import Stored
+from ..lookups import SqlRecords
 from . import uploads
 from .appending import prepare_positions, store_commands
 from .refusal_log import record_outcome
@@ -72,7 +72,7 @@ def commit(
     decisions = decide(handoff, batch, ctx, at)
     handoff = _persist(db, handoff, events := events_of(decisions), decisions)
     if handoff and events and events[-1].fact.type == "verified":
-        stored = Stored(db, handoff.tenant)
+        stored = SqlRecords(db, handoff.tenant)
         key = keyring.signer(stored.service_keys()).key
         store_receipt(db, handoff, sign(PayloadType.RECEIPT, receipt_of(handoff, stored), key))
     return Committed(handoff, decisions, events, _receipt(db, handoff))
@@ -106,9 +106,11 @@ def commit_directly(
     return decisions
 
 
-def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | None = None) -> None:
+def commit_system_transition(
+    db: Connection, tenant: str, subject_id: str, at: datetime | None = None
+) -> None:
     """Commit a grant's or an action's system transition. A handoff's comes from its workflow."""
-    stored = Stored(db, tenant)
+    stored = SqlRecords(db, tenant)
     if is_grant(subject_id):
         lock_tenant(db, tenant)
     elif isinstance(action := stored.subject(subject_id), ActionRecord):
@@ -123,7 +125,7 @@ def commit_lapse(db: Connection, tenant: str, subject_id: str, at: datetime | No
         )
 
 
-def commit_handoff_lapse(
+def commit_handoff_transition(
     db: Connection, handoff_id: str, interrupted: bool = False, at: datetime | None = None
 ) -> Committed:
     """Commit the handoff's system transitions, if any are due."""
@@ -131,14 +133,14 @@ def commit_handoff_lapse(
         return Committed(None)
     lock_tree(db, unlocked.tenant, handoff_id)
     handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
-    ctx = load_system_context(Stored(db, handoff.tenant), handoff, at).replace(
+    ctx = load_system_context(SqlRecords(db, handoff.tenant), handoff, at).replace(
         interrupted=interrupted
     )
     after = _persist(db, handoff, events := system_transition(handoff.tenant, handoff, ctx, at), ())
     return Committed(after, (), events, _receipt(db, after), ctx.heartbeat)
 
 
-def found_tenant(
+def create_tenant(
     db: Connection, trust: Trust, admin: Identity, *batches: Batch, own: bool = False
 ) -> None:
     """Create a tenant from its first admin's own enrolment, and what that admin signed next."""
@@ -162,7 +164,7 @@ def found_tenant(
 def dry_run(
     db: Connection, batch: Batch
 ) -> tuple[Handoff | None, DecisionContext, tuple[Decision, ...]]:
-    handoff, ctx = lookups.standing(db, batch)
+    handoff, ctx = lookups.load_decision_context(db, batch)
     return (
         handoff,
         ctx,
@@ -178,7 +180,7 @@ def _load_under_lock(
         lock_tree(db, first.tenant, first.routing_key, batch)
     else:
         lock_tenant(db, first.tenant)
-    handoff, ctx = lookups.standing(db, batch, locking=True)
+    handoff, ctx = lookups.load_decision_context(db, batch, locking=True)
     return handoff, ctx.replace(check_results=checks) if checks else ctx
 
 

@@ -31,7 +31,7 @@ from ..db import tables
 from ..db.locks import top_of
 from ..db.statements import add, run, scalar
 from ..db.wakeups import announce, chain_topic
-from ..lookups import Stored
+from ..lookups import SqlRecords
 from .accounts import account_for_actions, account_for_link
 from .appending import append
 from .erasing import erase, erase_if_due
@@ -49,7 +49,7 @@ _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
 def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
     """Store the events of one request or system transition, and return the updated handoff."""
-    stored, subject = Stored(db, events[0].tenant), events[0].subject
+    stored, subject = SqlRecords(db, events[0].tenant), events[0].subject
     announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
     if is_handoff(subject):
         return _store_handoff(stored, handoff, events)
@@ -67,7 +67,9 @@ def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
     run(db, _UPDATES[tables.handoffs], {"this": handoff.id, "receipt": receipt.text()})
 
 
-def _store_handoff(stored: Stored, before: Handoff | None, events: tuple[Event, ...]) -> Handoff:
+def _store_handoff(
+    stored: SqlRecords, before: Handoff | None, events: tuple[Event, ...]
+) -> Handoff:
     after, db = _evolved(evolve, before, events), stored.db
     positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
     row = {
@@ -120,7 +122,7 @@ def _parties(handoff: Handoff) -> list[dict[str, object]]:
     ]
 
 
-def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
+def _store_grant(stored: SqlRecords, events: tuple[Event, ...]) -> None:
     before = stored.grant(events[0].subject)
     after = _evolved(evolve_grant, before, events)
     positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
@@ -136,7 +138,7 @@ def _store_grant(stored: Stored, events: tuple[Event, ...]) -> None:
 
 
 def _store_link(
-    stored: Stored, before: Delegation | None, after: Delegation, events: tuple[Event, ...]
+    stored: SqlRecords, before: Delegation | None, after: Delegation, events: tuple[Event, ...]
 ) -> range:
     db, tenant, parent = stored.db, stored.tenant, after.parent
     account_for_link(stored, before, after)
@@ -157,7 +159,7 @@ def _store_link(
     return positions
 
 
-def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
+def _store_actions(stored: SqlRecords, events: tuple[Event, ...]) -> None:
     before = stored.actions(list({event.subject for event in events}))
     after: dict[str, ActionRecord] = dict(before)
     for event in events:
@@ -181,7 +183,7 @@ def _store_actions(stored: Stored, events: tuple[Event, ...]) -> None:
             erase_if_due(stored.db, stored.tenant, action.link, name)
 
 
-def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
+def _store_in_registry(stored: SqlRecords, event: Event, position: int) -> None:
     def add_row(table: Table, **row: object) -> None:
         add(stored.db, table, {"tenant": stored.tenant, **row})
 
@@ -246,7 +248,7 @@ def _store_in_registry(stored: Stored, event: Event, position: int) -> None:
             _store_identity_change(stored, event, position)
 
 
-def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
+def _store_identity_change(stored: SqlRecords, event: Event, position: int) -> None:
     db, tenant, name = stored.db, stored.tenant, event.subject.partition(":")[2]
     member = evolve_member(stored.members([name])[name], event)
     db.execute(
@@ -265,12 +267,12 @@ def _store_identity_change(stored: Stored, event: Event, position: int) -> None:
     announce(db, chain_topic(tenant))
 
 
-def _store_key(stored: Stored, identity: str, key: PublicKey) -> None:
+def _store_key(stored: SqlRecords, identity: str, key: PublicKey) -> None:
     row = {"id": key.id, "identity": identity, "handle": key.credential or key.id}
     stored.db.execute(insert(tables.public_keys), row | {"tenant": stored.tenant})
 
 
-def _store_memberships(stored: Stored, member: Member) -> None:
+def _store_memberships(stored: SqlRecords, member: Member) -> None:
     theirs = {"tenant": stored.tenant, "identity": member.name}
     stored.db.execute(delete(tables.memberships).filter_by(**theirs))
     if member.groups and not member.revoked:
@@ -278,7 +280,7 @@ def _store_memberships(stored: Stored, member: Member) -> None:
         stored.db.execute(insert(tables.memberships), rows)
 
 
-def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: int) -> None:
+def _count_rates(stored: SqlRecords, agent: str, rates: dict[str, int], position: int) -> None:
     if not rates:
         return
     now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
@@ -296,7 +298,9 @@ def _count_rates(stored: Stored, agent: str, rates: dict[str, int], position: in
     stored.db.execute(insert(uses), rows)
 
 
-def _save(stored: Stored, table: Table, name: str, row: dict[str, Any], new_at: int | None) -> None:
+def _save(
+    stored: SqlRecords, table: Table, name: str, row: dict[str, Any], new_at: int | None
+) -> None:
     if new_at is None:
         run(stored.db, _UPDATES[table], row | {"this": name})
     else:

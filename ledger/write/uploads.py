@@ -22,7 +22,7 @@ _BODY = select(uploads.c.body).where(_MATCHES)
 _DROP = delete(uploads).where(_MATCHES)
 
 
-def keep(db: Connection, batch: Batch) -> None:
+def save(db: Connection, batch: Batch) -> None:
     """Store an authenticated batch's attachments, except for commands that are already decided."""
     first = batch.first
     lock_tree(db, first.tenant, first.routing_key, batch)

@@ -55,7 +55,7 @@ async def test_the_rate_limit_counts_what_other_processes_answered(service, new_
         settings, urls = own.footing.settings.model_copy(update={"rate_limit": "6/hour"}), []
         for _ in "ab":
             ledger = stack.enter_context(closing(Ledger(address)))
-            await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.tally))
+            await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.shared_counts))
             api = running_api(
                 replace(own.footing, ledger=ledger, settings=settings),
                 stack.enter_context(listen(0)),

@@ -139,7 +139,7 @@ async def test_a_log_with_no_entries_is_reported_as_empty_and_not_as_valid(
     live, auditor, monkeypatch
 ):
     note = Checkpoint(live.tenant.trust.origin, 0, Frontier().root).signed_by(SERVICE)
-    monkeypatch.setattr(read.audit, "published", lambda *_: audit_log.Published(0, note))
+    monkeypatch.setattr(read.audit, "latest_checkpoint", lambda *_: audit_log.StoredCheckpoint(0, note))
     with pytest.raises(NotVerified, match="the log is empty"):
         await auditor.audit()
 

@@ -7,7 +7,7 @@ import pytest
 
 from handoff_workbench.client import Refused
 from handoff_workbench.client._transport.signer import now
-from handoff_workbench.ledger.write.commit import commit_handoff_lapse
+from handoff_workbench.ledger.write.commit import commit_handoff_transition
 
 from ..live import eventually
 from ..programs import run
@@ -71,7 +71,7 @@ async def test_a_sender_that_leaves_does_not_stop_the_one_who_took_over(live):
         )
     async with (await live.client("audrey").get(onward.id)).take() as taken:
         assert (await live.tenant.get(sent.id)).state == "started"
-        found = await live.tenant.ledger.write(commit_handoff_lapse, sent.id, at=(at := now()))
+        found = await live.tenant.ledger.write(commit_handoff_transition, sent.id, at=(at := now()))
         assert found.heartbeat == at  # so its lease does not run
         await taken.complete("seen")
 

@@ -173,7 +173,7 @@ async def test_a_result_is_inspected_against_the_revision_in_the_same_request(te
 
 async def test_reading_a_context_field_that_was_not_loaded_raises(tenant):
     claim = batch_of(tenant.signing("reviewer", "claim", await tenant.reach("offered")))
-    _, loaded = await tenant.ledger.read(lookups.standing, claim)
+    _, loaded = await tenant.ledger.read(lookups.load_decision_context, claim)
     for ctx in (loaded, type(loaded).model_validate_json(loaded.text())):  # as in a workflow
         assert ctx.revoked == {}
         for part in ("own_transfers", "has_open_child", "balances"):

@@ -60,19 +60,19 @@ async def a_command_that_keeps_failing(tenant):
     return (batch_of(tenant.signing("omar", "approve", await tenant.reach("created"))),)
 
 
-@write(commit.commit_handoff_lapse)
+@write(commit.commit_handoff_transition)
 async def a_deadline(tenant):
     return (await tenant.reach("created")).id, False, now() + timedelta(hours=25)
 
 
-@write(uploads.keep)
+@write(uploads.save)
 async def a_context(tenant):
     return (batch_of(tenant.creating(context="private")),)
 
 
 @write(uploads.drop_expired)
 async def an_unused_context(tenant):
-    await tenant.ledger.write(uploads.keep, *await a_context(tenant))
+    await tenant.ledger.write(uploads.save, *await a_context(tenant))
     await tenant.ledger.write(lambda db: db.execute(update(uploads.uploads).values(until="2020")))
     return ()
 
@@ -88,22 +88,22 @@ async def a_refusal(tenant):
     return (batch_of(tenant.signing("eve", "claim", await tenant.reach("offered"))),)
 
 
-@write(commit.commit_lapse)
+@write(commit.commit_system_transition)
 async def an_expiry(tenant):
     return tenant.name, tenant.triages_grant.id, now() + timedelta(hours=25)
 
 
-@write(commit.found_tenant)
+@write(commit.create_tenant)
 async def a_bootstrap(tenant):
     founding = Founding.by(admin := Signer("another", "admin", PrivateKey.generate()))
     trust = Trust.from_keys("another", SERVICE.public, admin.key.public)
     return trust, founding.enrolment.identity, *founding.batches
 
 
-@write(outbox.cross_off)
+@write(outbox.delete_jobs)
 async def an_outbox_job(tenant):
     await tenant.accepted(tenant.revoking("admin", tenant.root_grant))
-    return (await tenant.ledger.read(outbox.errands, now(), 9),)
+    return (await tenant.ledger.read(outbox.due_jobs, now(), 9),)
 
 
 @write(audit_log.number)
@@ -129,7 +129,7 @@ async def a_notice(tenant):
     return tenant.name, "desk", Attempt(at=now(), trouble=None)
 
 
-@write(invitations.keep)
+@write(invitations.save)
 async def an_invitation(tenant, once=None):
     key, nina = (once or PrivateKey.generate()).public, {"identity": "nina"}
     invite = tenant.signers["admin"].command(
@@ -138,10 +138,10 @@ async def an_invitation(tenant, once=None):
     return (batch_of(invite),)
 
 
-@write(invitations.take_up)
+@write(invitations.accept)
 async def an_accepted_invitation(tenant):
     once = tenant.stranger("nina")
-    await tenant.ledger.write(invitations.keep, *await an_invitation(tenant, once.key))
+    await tenant.ledger.write(invitations.save, *await an_invitation(tenant, once.key))
     keys = {"replaces": once.key.public.id, "public_key": PrivateKey.generate().public}
     return (batch_of(once.command("rotate", identity="nina", **keys)),)
 
@@ -156,7 +156,7 @@ async def a_challenge(tenant):
     return *SECRET, now() + timedelta(minutes=5), "open"
 
 
-@write(expiring_tokens.take)
+@write(expiring_tokens.consume)
 async def a_challenge_response(tenant):
     await tenant.ledger.write(expiring_tokens.issue, *await a_challenge(tenant))
     return SECRET
@@ -175,7 +175,7 @@ async def a_sign_out(tenant):
     once = await tenant.ledger.write(logins._admit, *await a_login(tenant))
     fay, key = Signer(tenant.name, "fay.sso", once), PrivateKey.generate().public
     rotate = fay.command("rotate", identity="fay.sso", replaces=once.public.id, public_key=key)
-    await tenant.ledger.write(invitations.take_up, batch_of(rotate))
+    await tenant.ledger.write(invitations.accept, batch_of(rotate))
     until = now() + timedelta(hours=1)
     session = Signed(tenant=tenant.name, signer="fay.sso", signer_key=key.id, valid_until=until)
     await tenant.ledger.write(
@@ -289,4 +289,4 @@ async def test_users_get_the_true_answer_though_each_kind_of_write_fails_at_firs
     await live.client("admin").revoke(tenant.root_grant.id, "Stop")
     assert (await live.reaches(handoff, "revoked")).events == 7
     await live.client("audrey").audit()
-    assert failed >= {"commit", "commit_directly", "commit_refusals", "take_up", "cross_off"}
+    assert failed >= {"commit", "commit_directly", "commit_refusals", "accept", "delete_jobs"}

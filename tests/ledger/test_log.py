@@ -17,7 +17,7 @@ from ..tenant import KEYRING, SERVICE
 
 async def checkpoint_of(tenant):
     await tenant.ledger.write(audit_log.sequence, tenant.name, KEYRING)
-    note = (await tenant.ledger.read(audit_log.published, tenant.name)).note
+    note = (await tenant.ledger.read(audit_log.latest_checkpoint, tenant.name)).note
     return open_checkpoint(note, tenant.trust.origin, [SERVICE.public])
 
 
@@ -83,9 +83,9 @@ async def test_the_worker_adds_each_commit_without_being_asked(live):
     handoff = await tenant.reach("offered")
 
     async def caught_up():
-        return not await tenant.ledger.read(audit_log.behind, tenant.name)
+        return not await tenant.ledger.read(audit_log.lagging_tenants, tenant.name)
 
     await eventually(caught_up)
     events = await logged(tenant)
-    assert (await tenant.ledger.read(audit_log.published, tenant.name)).size == len(events)
+    assert (await tenant.ledger.read(audit_log.latest_checkpoint, tenant.name)).size == len(events)
     assert events[-1].hash == handoff.head

@@ -47,9 +47,11 @@ async def test_wakeups_and_counts_reach_every_process_with_or_without_the_pooler
         ledgers, counts = [], []
         for address in (pooled, pooled, direct):
             ledgers.append(ledger := stack.enter_context(closing(Ledger(address))))
-            ledger.tally.receive = lambda name, count: counts.append((name, count))
+            ledger.shared_counts.receive = lambda name, count: counts.append((name, count))
             with ledger.wakeups.watch(("started",)) as watch:
-                await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.tally))
+                await stack.enter_async_context(
+                    relaying(address, ledger.wakeups, ledger.shared_counts)
+                )
                 await asyncio.wait_for(watch.woken.wait(), 30)
 
         for sender, receiver in ((0, 1), (0, 2), (2, 0)) * 3:
@@ -58,7 +60,7 @@ async def test_wakeups_and_counts_reach_every_process_with_or_without_the_pooler
                 await ledgers[sender].write(announce, topic)
                 await asyncio.wait_for(watch.woken.wait(), 30)
 
-        ledgers[0].tally.broadcast("ana")
+        ledgers[0].shared_counts.broadcast("ana")
 
         async def both_others_counted():
             return counts == [("ana", 1)] * 2

@@ -17,7 +17,7 @@ async def test_a_commit_wakes_another_process_even_after_its_connection_was_cut(
     async with AsyncExitStack() as stack:
         one, other = (stack.enter_context(closing(Ledger(address))) for _ in "ab")
         for ledger in (one, other):
-            await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.tally))
+            await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.shared_counts))
         db = stack.enter_context(psycopg.connect(address, autocommit=True))
         others = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
 

@@ -37,12 +37,12 @@ async def let_pass(live, name, **duration):
     """Make the last confirmation of a person that much older."""
     (member,) = (await live.tenant.stored("members", [name])).values()
     secret = expiring_tokens.login_secret(live.tenant.name, member.login)
-    theirs = tables.tickets.c.id == expiring_tokens._id(expiring_tokens.Kind.LOGIN, secret)
+    theirs = tables.expiring_tokens.c.id == expiring_tokens._id(expiring_tokens.Kind.LOGIN, secret)
 
     def age(db):
-        until = instant(db.execute(tables.tickets.select().where(theirs)).one().until)
+        until = instant(db.execute(tables.expiring_tokens.select().where(theirs)).one().until)
         earlier = to_iso(until - timedelta(**duration))
-        db.execute(update(tables.tickets).where(theirs).values(until=earlier))
+        db.execute(update(tables.expiring_tokens).where(theirs).values(until=earlier))
 
     await live.tenant.ledger.write(age)
 

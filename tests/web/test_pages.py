@@ -73,7 +73,7 @@ async def test_each_list_holds_what_is_that_persons(tenant):
         found = await tenant.ledger.read(
             inbox.items, reader, box, Search(**search), Paging(50, None)
         )
-        return [labels[each.matter.id] for each in found]
+        return [labels[each.subject.id] for each in found]
 
     assert await listed("omar", Box.WAITING) == ["action", "new"]
     assert await listed("pia", Box.WAITING) == ["action", "to omar", "new", "voted"]

@@ -15,7 +15,7 @@ from temporalio.common import RawValue
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.service.components import Footing, running_worker
 from handoff_workbench.service.temporal_client import connect
-from handoff_workbench.workflows.encryption import Sealing, is_sealed
+from handoff_workbench.workflows.encryption import EncryptionCodec, is_encrypted
 
 from ..live import eventually, serving
 from ..programs import run
@@ -98,7 +98,7 @@ async def test_a_signal_that_a_worker_could_not_decrypt_spoils_no_replay_by_one_
     plain = Payload(
         metadata={"encoding": b"json/plain"}, data=batch_of(approve).request.text().encode()
     )
-    await workflow.signal("approve", RawValue(*await Sealing(NEW).encode([plain])))
+    await workflow.signal("approve", RawValue(*await EncryptionCodec(NEW).encode([plain])))
 
     async def ignored():
         return b"unreadable signal" in await history_of(workflow)
@@ -111,7 +111,9 @@ async def test_a_signal_that_a_worker_could_not_decrypt_spoils_no_replay_by_one_
 @pytest.mark.slow
 async def test_a_signal_that_only_looks_encrypted_wedges_nothing(encrypted):
     handoff = await encrypted.do(encrypted.tenant.creating())
-    (ours,), (foreign,) = [await Sealing(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)]
+    (ours,), (foreign,) = [
+        await EncryptionCodec(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)
+    ]
     for junk in (foreign, *(Payload(metadata=ours.metadata, data=d) for d in (b"", b"x" * 99))):
         await encrypted.workflow(handoff).signal("approve", RawValue(junk))
     assert (await finish(encrypted, handoff, PATH[:1])).state == "offered"
@@ -150,7 +152,7 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     bearer = (await operator(encrypted))["Authorization"]
     line = (
         f"{temporal_binary} workflow show --detailed --address {encrypted.service.address}"
-        f" -w {handoff.id} --codec-endpoint {await encrypted.pages()}/codec --codec-auth '{bearer}'"
+        f" -w {handoff.id} --codec-endpoint {await encrypted.web_ui()}/codec --codec-auth '{bearer}'"
     )
     shown = (await asyncio.to_thread(run, line)).stdout
     assert "xylophone" in shown
@@ -160,7 +162,7 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
 
 
 async def test_only_an_operator_of_the_services_own_tenant_may_decode(encrypted):
-    given = await Sealing(OLD).encode([Payload(data=b'{"a":1}'), Payload(data=b"no JSON")])
+    given = await EncryptionCodec(OLD).encode([Payload(data=b'{"a":1}'), Payload(data=b"no JSON")])
     body, bearer = MessageToDict(Payloads(payloads=given)), await operator(encrypted)
 
     async def decode(url, headers, **content):
@@ -168,7 +170,7 @@ async def test_only_an_operator_of_the_services_own_tenant_may_decode(encrypted)
             f"{url}/codec/decode", headers=headers, **content or {"json": body}
         )
 
-    ours = await encrypted.pages()
+    ours = await encrypted.web_ui()
     assert (await decode(ours, {})).status_code == 401
     assert (await decode(ours, await encrypted.bearer("admin"))).status_code == 403
     assert (await decode("", bearer)).status_code == 403  # that API is another tenant's
@@ -183,13 +185,13 @@ async def test_only_an_operator_of_the_services_own_tenant_may_decode(encrypted)
 
 
 async def test_a_changed_byte_leaves_a_payload_encrypted():
-    (payload,) = await Sealing(OLD).encode([Payload(data=b"context")])
-    assert await Sealing(f"{NEW}, {OLD}").decode([payload]) == [Payload(data=b"context")]
+    (payload,) = await EncryptionCodec(OLD).encode([Payload(data=b"context")])
+    assert await EncryptionCodec(f"{NEW}, {OLD}").decode([payload]) == [Payload(data=b"context")]
     payload.data = payload.data[:-1] + bytes([payload.data[-1] ^ 1])
-    assert is_sealed((await Sealing(OLD).decode([payload]))[0])
+    assert is_encrypted((await EncryptionCodec(OLD).decode([payload]))[0])
 
 
 @pytest.mark.parametrize("keys", ["", "secret", "A" * 40, "A" * 43 + "=,x", "é", "ab" * 32])
 def test_an_invalid_key_is_refused(keys):
     with pytest.raises(InvalidInput, match="openssl rand"):
-        Sealing(keys)
+        EncryptionCodec(keys)

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from handoff_workbench.activities import Engine
+from handoff_workbench.activities import OpaClient
 from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.activities.schema_pool import CheckerLost
 from handoff_workbench.client._transport.signer import now
@@ -36,7 +36,7 @@ async def inspecting(tenant, handoff, inspector, output=None):
         "reviewer", "complete", handoff, attachments=(result,), output=result.digest
     )
     batch = batch_of(complete)
-    found = await tenant.ledger.read(lookups.standing, batch)
+    found = await tenant.ledger.read(lookups.load_decision_context, batch)
 
     async def inspect():
         return list((await inspector.check(batch, *found)).values())
@@ -126,9 +126,9 @@ def opa_that_allows():
 async def test_our_own_stall_does_not_count_against_the_opa_timeout(tenant):
     await tenant.set_policy(veto=["handoffs"])
     batch = batch_of(tenant.creating())
-    _, ctx = await tenant.ledger.read(lookups.standing, batch)
+    _, ctx = await tenant.ledger.read(lookups.load_decision_context, batch)
     with opa_that_allows() as url:
-        async with aclosing(Engine(url, timeout=1)) as engine:
+        async with aclosing(OpaClient(url, timeout=1)) as engine:
             asyncio.get_running_loop().call_later(0.0005, time.sleep, 1.5)
             assert list((await engine.check(batch, ctx)).values()) == PASSED
 

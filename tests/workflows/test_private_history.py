@@ -113,7 +113,7 @@ async def test_an_unused_upload_expires_and_an_erasure_takes_it_at_once(tenant):
     started = await tenant.reach("started")
     for ago in (timedelta(hours=2), timedelta()):
         complete = tenant.signing("reviewer", "complete", started, valid_until=now() - ago)
-        await tenant.ledger.write(uploads.keep, batch_of(complete))
+        await tenant.ledger.write(uploads.save, batch_of(complete))
     await tenant.ledger.write(uploads.drop_expired)
     assert await waiting(tenant) == [started.id]
     await tenant.accepted(tenant.signing("triage", "cancel", started))

@@ -23,7 +23,7 @@ from ...core.protocol.batch import Batch, parse_request
 from ...core.protocol.batch import Request as Commands
 from ...ledger.auth import expiring_tokens, invitations, logins
 from ...ledger.db.locks import lock_tenant
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.write.commit import commit_directly
 from ..rendering import render
 from ..site import Site, SiteDep
@@ -57,7 +57,7 @@ async def finish_login(
 ) -> Response:
     secret = cookie(request, site, _attempt_cookie(state))
     stored = await site.service.ledger.write(
-        expiring_tokens.take, expiring_tokens.Kind.LOGIN_ATTEMPT, secret
+        expiring_tokens.consume, expiring_tokens.Kind.LOGIN_ATTEMPT, secret
     )
     attempt = Attempt.model_validate_json(stored) if stored else None
     if attempt is None or attempt.state != state:
@@ -133,7 +133,7 @@ def _admit(
 ) -> Member | PrivateKey | _Denied:
     """Return the member, a new one's invitation key, or a denial, which must be committed too."""
     lock_tenant(db, tenant := site.tenant)
-    stored, member = Stored(db, tenant), logins.member_behind(db, tenant, visitor.login)
+    stored, member = SqlRecords(db, tenant), logins.find_member(db, tenant, visitor.login)
     rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
     if member and member.revoked:
         raise refuse(Code.REVOKED, f"the identity {member.name} is revoked", "Ask an admin.")
@@ -154,7 +154,7 @@ def _admit(
         return member
     link_key, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
     named = {"identity": _unused_name(stored, visitor), "newcomer": new | gives.plain()}
-    invitations.keep(
+    invitations.save(
         db, _signed(signer, "invite", life=_TIMEOUT, public_key=link_key.public, **named)
     )
     return link_key
@@ -170,14 +170,14 @@ def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
     return {name: sorted(items) for name, items in changes.items() if items}
 
 
-def _unused_name(stored: Stored, visitor: Visitor) -> str:
+def _unused_name(stored: SqlRecords, visitor: Visitor) -> str:
     usual = visitor.name + BY_LOGIN
     known = stored.members([visitor.name, usual])
     # This is probably the same person, who would get a second vote or undo a revocation.
     if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
         detail = f"an admin has enrolled {same.name} already, and no login takes that over"
         raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
-    invited = {it.name: it.newcomer for it in invitations.still_open(stored.db, stored.tenant)}
+    invited = {it.name: it.newcomer for it in invitations.list_open(stored.db, stored.tenant)}
     if (new := invited.get(visitor.name)) and new.kind is Kind.PERSON:
         detail = f"an admin has invited {visitor.name}"
         raise refuse(Code.ALREADY_EXISTS, detail, "Use that link, or have them withdraw it.")
@@ -198,7 +198,7 @@ def _signed(signer: Signer, verb: str, **fields: Any) -> Batch:
     return parse_request(Commands(commands=(signer.command(verb, **fields),)))
 
 
-def _rules(stored: Stored) -> Login:
+def _rules(stored: SqlRecords) -> Login:
     if (policy := stored.policy()) and policy.login:
         return policy.login
     detail = "nobody may sign in this way until the policy has a `login`"

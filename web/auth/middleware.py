@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...api.responses import problem, reply_no
+from ...api.responses import problem, reply_problem
 from ...core.authority.refusals import Code, refuse
 from ...core.base.ids import LOOPBACK_HOSTS
 from ..codec import CODEC
@@ -75,4 +75,4 @@ def _is_navigation(request: Request) -> bool:
 
 
 def _refusal(status: int, detail: str, advice: str) -> Response:
-    return reply_no(problem(refuse(Code.NOT_ALLOWED, detail, advice).refusal, status=status))
+    return reply_problem(problem(refuse(Code.NOT_ALLOWED, detail, advice).refusal, status=status))

@@ -44,7 +44,7 @@ async def needs_only_confirmation(request: Request, site: Site) -> bool:
         member = lookups.identity(db, session.tenant, session.signer) if session else None
         if not (session and member and member.login and member.may_sign_with(session.signer_key)):
             return False
-        login = lookups.Stored(db, session.tenant).login(member)
+        login = lookups.SqlRecords(db, session.tenant).login(member)
         return login is not None and not login.is_confirmed(CONFIRMED_TO_READ, now())
 
     secret = cookie(request, site)
@@ -81,7 +81,7 @@ async def open_session(site: Site, response: Response, tenant: str, name: str, k
 
 async def end_session(site: Site, request: Request) -> None:
     await site.service.ledger.write(
-        expiring_tokens.take, expiring_tokens.Kind.SESSION, cookie(request, site)
+        expiring_tokens.consume, expiring_tokens.Kind.SESSION, cookie(request, site)
     )
 
 
@@ -97,8 +97,8 @@ def _sign_out(db: Connection, site: Site, secret: str) -> None:
     member = lookups.identity(db, session.tenant, session.signer) if session else None
     if session and member and member.login:
         lock_tenant(db, session.tenant)  # a sign-in reads the sign-out under the same lock
-        logins.note_sign_out(db, session.tenant, member.login, now())
-    expiring_tokens.take(db, expiring_tokens.Kind.SESSION, secret)
+        logins.record_sign_out(db, session.tenant, member.login, now())
+    expiring_tokens.consume(db, expiring_tokens.Kind.SESSION, secret)
 
 
 def not_signed_in() -> Refused:

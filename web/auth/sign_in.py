@@ -25,7 +25,7 @@ from ...core.protocol.batch import parse_request
 from ...core.protocol.logins import login_expired_error
 from ...ledger import lookups
 from ...ledger.auth import expiring_tokens, invitations, logins
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.read import Reader
 from ..drafting import BrowserKey, signing_request
 from ..forms import FormDep, read_json
@@ -39,7 +39,7 @@ _CHALLENGE_LIFE = timedelta(minutes=5)
 
 
 async def rate_limit(request: Request, site: SiteDep) -> None:
-    site.service.rate.count_stranger(request)
+    site.service.rate.count_unauthenticated(request)
 
 
 router = APIRouter(dependencies=[Depends(rate_limit)])
@@ -74,8 +74,8 @@ async def read_link(request: Request, site: SiteDep) -> Response:
     link, reader = await read_json(request, _Link), await signed_in(request, site)
 
     def load(db: Connection) -> dict[str, Any]:
-        invite = invitations.waiting(db, link.invitation)
-        stored, trust = Stored(db, invite.tenant), lookups.trust(db, invite.tenant)
+        invite = invitations.find_invite(db, link.invitation)
+        stored, trust = SqlRecords(db, invite.tenant), lookups.trust(db, invite.tenant)
         member, policy = stored.members([invite.identity]).get(invite.identity), stored.policy()
         assert trust
         assert policy
@@ -102,7 +102,7 @@ async def read_link(request: Request, site: SiteDep) -> Response:
 async def draft_rotation(request: Request, site: SiteDep) -> Response:
     """Draft the command that replaces the link's key with the browser's."""
     body = await read_json(request, _JoinRequest)
-    invite = await site.service.ledger.read(invitations.waiting, body.invitation)
+    invite = await site.service.ledger.read(invitations.find_invite, body.invitation)
     key = body.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
     signer = Signer(invite.tenant, invite.identity, BrowserKey(invite.public_key))
     rotate = signer.command(
@@ -114,7 +114,7 @@ async def draft_rotation(request: Request, site: SiteDep) -> Response:
 @router.post("/sign-in/join")
 async def join(request: Request, site: SiteDep) -> Response:
     batch = parse_request(await read_json(request, Commands))
-    rotate = await site.service.ledger.write(invitations.take_up, batch)
+    rotate = await site.service.ledger.write(invitations.accept, batch)
     response = JSONResponse({})
     await open_session(site, response, rotate.tenant, rotate.identity, rotate.public_key.id)
     return response
@@ -133,7 +133,7 @@ async def challenge(site: SiteDep) -> Response:
 async def answer(request: Request, site: SiteDep) -> Response:
     given, ledger = await read_json(request, _ChallengeResponse), site.service.ledger
     if not await ledger.write(
-        expiring_tokens.take, expiring_tokens.Kind.CHALLENGE, given.challenge
+        expiring_tokens.consume, expiring_tokens.Kind.CHALLENGE, given.challenge
     ):
         raise refuse(Code.UNAUTHENTICATED, "that sign-in is used or too old", "Try again.")
     response = JSONResponse({})
@@ -160,8 +160,8 @@ def _verify_response(
     # No command has this prefix, so a sign-in signature is never valid for a command.
     message = f"handoff-workbench sign-in v1 {origin} {given.challenge}".encode()
     handle = to_base64url(from_base64(given.handle, url=True))
-    for tenant, name, key in lookups.keys_named(db, handle):
-        member = Stored(db, tenant).members([name])[name]
+    for tenant, name, key in lookups.keys_with_handle(db, handle):
+        member = SqlRecords(db, tenant).members([name])[name]
         try:
             member.key(key).verify(from_base64(given.signature), message)
         except NotVerified:
@@ -179,7 +179,7 @@ def _verify_response(
 
 
 def _require_login(db: Connection, tenant: str, member: Member) -> None:
-    if (login := Stored(db, tenant).login(member)) is None:
+    if (login := SqlRecords(db, tenant).login(member)) is None:
         raise login_expired_error(member.name)
     after = logins.must_authenticate_after(db, tenant, member)
     if after and after > login.confirmed_at:

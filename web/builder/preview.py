@@ -29,7 +29,7 @@ from ...core.terms.chains import Delegation
 from ...core.views.changes import Change
 from ...core.views.replies import Status
 from ...ledger import read
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ..drafting import draft_command
 from ..forms import FieldError, Form
@@ -90,7 +90,7 @@ def load_choices(db: Connection, reader: Reader, form: Form) -> Choices:
     name, revised = reader.identity.name, None
     if form["revise"]:
         revised = read.handoffs.status(db, reader, valid_handoff_id(form["revise"]))
-        parents = [load_delegation(Stored(db, reader.tenant), revised.packet.parent.id)]
+        parents = [load_delegation(SqlRecords(db, reader.tenant), revised.packet.parent.id)]
     else:
         grants = read.registry.list_grants(db, reader, _PAGING, now(), theirs=True).items
         parents = [it.delegation for it in sorted(grants, key=lambda it: it.terms.holder == name)]
@@ -152,7 +152,7 @@ async def make_plan(req: RequestContext, form: Form) -> Plan:
 
 
 def evaluate_plan(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
-    stored, packet, held = Stored(db, reader.tenant), plan.packet, plan.parent.authority
+    stored, packet, held = SqlRecords(db, reader.tenant), plan.packet, plan.parent.authority
     root = load_authority(db, reader, stored.chain(plan.parent.id)[0].id)
     receiver = stored.members([packet.receiver]).get(packet.receiver)
     objection = _predict_refusal(db, reader, plan)
@@ -209,7 +209,7 @@ def _predict_refusal(db: Connection, reader: Reader, plan: Plan) -> Refusal | No
     held = amounts_of(plan.revised.packet.authority.budget) if plan.revised else {}
     more = difference(amounts_of(packet.authority.budget), held)
     try:
-        require_budget(parent, Stored(db, reader.tenant).balances(parent.id), more)
+        require_budget(parent, SqlRecords(db, reader.tenant).balances(parent.id), more)
     except Refused as error:
         return error.refusal
     return None

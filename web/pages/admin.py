@@ -21,7 +21,7 @@ from ...core.rules.registry import require_admin
 from ...core.state.invitations import InvitationUse, nothing_to_withdraw
 from ...ledger import lookups, read
 from ...ledger.auth import invitations
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ..auth.new_keys import NewKey
 from ..builder.values import names
@@ -97,13 +97,13 @@ async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
 
 def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> InvitationUse | None:
     """Return the last use of an invitation for `name`, if the page was rendered before it."""
-    last = Stored(db, reader.tenant).last_invitation_use(name)
+    last = SqlRecords(db, reader.tenant).last_invitation_use(name)
     return last if last and drawn and last.at >= instant(drawn) else None
 
 
 def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
     require_admin(reader.identity, "see this page")
-    stored, trust = Stored(db, reader.tenant), lookups.trust(db, reader.tenant)
+    stored, trust = SqlRecords(db, reader.tenant), lookups.trust(db, reader.tenant)
     assert trust, "its reader is enrolled"
     everyone = sorted(stored.roster().values(), key=lambda it: (it.revoked, it.name))
     groups = defaultdict(list)
@@ -119,7 +119,7 @@ def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
         "words": words,
         "members": members[:_MAX_ITEMS],
         "more_members": len(members) > _MAX_ITEMS,
-        "invitations": invitations.still_open(db, reader.tenant),
+        "invitations": invitations.list_open(db, reader.tenant),
         "groups": dict(sorted(groups.items())),
         "grants": [(it, facets(it.terms.authority)) for it in grants.items],
         "more_grants": grants.next is not None,

@@ -22,7 +22,7 @@ def load_changes(
     """Return what a revision changed, for this reader. `unsigned` holds a draft's context."""
     stored = set(contexts_to_compare(*packets)) - {each.digest for each in unsigned}
     try:
-        contexts = [read.contexts.context(db, reader, handoff_id, it) for it in stored]
+        contexts = [read.handoffs.context(db, reader, handoff_id, it) for it in stored]
     except Refused as error:
         if error.code not in (Code.NOT_ALLOWED, Code.ERASED):
             raise

@@ -8,7 +8,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
-from ...api.routes.evidence import exported
+from ...api.routes.evidence import export_bundle
 from ...core.authority.refusals import Code, refuse
 from ...core.base import limits
 from ...core.base.model import HandoffId
@@ -38,7 +38,7 @@ async def show_exports(request: Request, handoff_id: HandoffId, req: RequestDep)
 async def download(handoff_id: HandoffId, file: _File, req: RequestDep) -> Response:
     status = await req.read(read.handoffs.status, handoff_id)
     if file == "bundle":
-        bundle = await exported(req.site.service, req.reader, Selection(link=handoff_id))
+        bundle = await export_bundle(req.site.service, req.reader, Selection(link=handoff_id))
         text = await asyncio.to_thread(bundle.text, 1)
         limits.within_bytes("the export", len(text), limits.BUNDLE_BYTES)
     elif file == "openapi":

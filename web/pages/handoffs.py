@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
-from ...api.routes.evidence import exported
+from ...api.routes.evidence import export_bundle
 from ...client._transport.signer import now
 from ...core.authority import Authority
 from ...core.authority.refusals import Code, Refused
@@ -24,7 +24,7 @@ from ...core.views.changes import last_revision
 from ...core.views.inbox import available_verbs
 from ...core.views.selection import Selection
 from ...ledger import lookups, read
-from ...ledger.lookups import Stored
+from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ...ledger.write.appending import last_cursor
 from ..rendering import render
@@ -54,7 +54,7 @@ async def show_request(request: Request, handoff_id: HandoffId, req: RequestDep)
 async def check_handoff(request: Request, handoff_id: HandoffId, req: RequestDep) -> Response:
     """Run the checks of `handoff verify-bundle` on a fresh export."""
     service = req.site.service
-    bundle = await exported(service, req.reader, Selection(link=handoff_id))
+    bundle = await export_bundle(service, req.reader, Selection(link=handoff_id))
     trust = await service.ledger.read(lookups.trust, req.reader.tenant)
     assert trust, "its reader is enrolled"
     try:
@@ -85,7 +85,7 @@ def load_events(db: Connection, reader: Reader, handoff_id: str) -> list[Event]:
 
 def load_authority(db: Connection, reader: Reader, link: str) -> Authority:
     """Load a link's authority, unchecked. Use only for links above one that the reader may see."""
-    delegation = load_delegation(Stored(db, reader.tenant), link)
+    delegation = load_delegation(SqlRecords(db, reader.tenant), link)
     assert delegation, "it is part of a chain"
     return delegation.authority
 

@@ -53,7 +53,7 @@ async def show_inbox(
             for box in (Box.WAITING, Box.ESCALATED)
         }
         return {
-            "items": [each.matter for each in found[:_PAGE_SIZE]],
+            "items": [each.subject for each in found[:_PAGE_SIZE]],
             "older": found[_PAGE_SIZE].position if len(found) > _PAGE_SIZE else None,
             "counts": {b: n if n <= _MAX_COUNT else f"{n - 1}+" for b, n in counted.items()},
             "names": read.registry.names(db, reader),

@@ -14,7 +14,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
-from ...api.tenants import found
+from ...api.tenants import bootstrap_tenant
 from ...client._transport.signer import Signer, now
 from ...core.authority.refusals import Code, refuse
 from ...core.base.errors import HandoffError
@@ -61,7 +61,7 @@ class Sandboxes:
         try:
             service = await self._ledger.read(self._site.service.signer, self._site.tenant)
             admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
-            await found(self._ledger, admin, service.public)
+            await bootstrap_tenant(self._ledger, admin, service.public)
             await set_the_stage(await self._stage(sandbox), sandbox.visitor, key)
         except HandoffError:
             await self._ledger.write(sandboxes.end, sandbox.name)
@@ -142,7 +142,7 @@ class Sandboxes:
 
     async def _stage(self, sandbox: Sandbox) -> Stage:
         if (trust := await self._ledger.read(lookups.trust, sandbox.name)) is None:
-            raise sandboxes.gone()
+            raise sandboxes.ended_refusal()
         return Stage(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))
 
 

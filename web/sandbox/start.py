@@ -52,7 +52,7 @@ async def show_start(request: Request, site: SiteDep) -> Response:
 
 @router.post("/start")
 async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Response:
-    site.service.rate.count_stranger(request)
+    site.service.rate.count_unauthenticated(request)
     entry, reader = await read_json(request, _StartRequest), await signed_in(request, site)
     if reader and not site.is_public_demo:
         await require_own_page(site, reader, request.headers.get(VIEWER, ""))

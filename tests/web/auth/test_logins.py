@@ -11,7 +11,7 @@ from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.evidence.bundle_report import taken_on_trust
 from handoff_workbench.core.policy import PolicyDraft
-from handoff_workbench.ledger.lookups import Stored
+from handoff_workbench.ledger.lookups import SqlRecords
 
 from ...outside import free_port
 from ...tenant import SERVICE
@@ -185,8 +185,8 @@ async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay)
 
 async def test_the_rules_alone_end_a_login_that_the_policy_no_longer_allows(live, fay, monkeypatch):
     """So an auditor, who cannot see when a login expired, finds it too."""
-    monkeypatch.setattr(Stored, "is_logged_in", lambda *_: True)
-    monkeypatch.setattr(Stored, "is_confirmed", lambda *_: True)
+    monkeypatch.setattr(SqlRecords, "is_logged_in", lambda *_: True)
+    monkeypatch.setattr(SqlRecords, "is_confirmed", lambda *_: True)
     await live.tenant.set_policy(login={"groups": {"Staff": {}}})
     approving = live.tenant.signing(fay.signer, "approve", await live.tenant.reach("created"))
     await live.tenant.refused(approving, "unauthenticated")
