@@ -48,7 +48,7 @@ async def measure() -> Figures:
 
 def _warm(task: Task) -> Figures:
     def decide(call: Payment) -> object:
-        return task._gate.decides_alone(Call(_action(call), {}, read_only=False))
+        return task._state.decides_locally(Call(_action(call), {}, read_only=False))
 
     @guarded("invoices.read", resources="{path}", read_only=True)
     def read(path: str) -> None:

@@ -16,7 +16,7 @@ from temporalio.service import GrpcCompression
 
 from ..client import Client, Task, guarded
 from ..client._transport.connection import Connection
-from ..client._transport.signer import Signer, fresh_key, now
+from ..client._transport.signer import Signer, new_idempotency_key, now
 from ..core.authoring.drafts import PacketDraft
 from ..core.base.ids import default_work_id, handoff_id
 from ..core.base.model import digest_of
@@ -55,7 +55,7 @@ class Stepwise:
     """Seconds from sending each command to its outcome."""
 
     async def lifecycle(self, steps: int = SIGNALS) -> str:
-        key, sender, receiver = fresh_key(), self.sender, self.receiver
+        key, sender, receiver = new_idempotency_key(), self.sender, self.receiver
         name = handoff_id(sender.tenant, sender.name, key)
         terms = _DRAFT.at(now(), self.grant, default_work_id(name))
         outcome = await self._send(
@@ -126,8 +126,10 @@ async def _write_seconds(participants: Cast) -> float:
     spans = []
 
     async def pay_and_settle(task: Task) -> None:
-        await _pay(fresh_key(), Decimal("0.01"))
-        await task._gate.background.settled()  # also what it sends after the call has returned
+        await _pay(new_idempotency_key(), Decimal("0.01"))
+        await (
+            task._state.background.wait_until_settled()
+        )  # also what it sends after the call has returned
 
     async def work(task: Task) -> None:
         spans.extend([await seconds(pay_and_settle(task)) for _ in range(WRITES)])

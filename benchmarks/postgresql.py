@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from ..client._local.files import write_file
-from ..client._local.home import Local
+from ..client._local.home import LocalService
 from ..service.settings import read_settings
 from ..service.temporal_binary import find_temporal
 from ..service.temporal_server import temporal_server
@@ -51,7 +51,7 @@ async def _separate_processes(programs: Path) -> AsyncIterator[Stack]:
 
         init = [*HANDOFF, "init", "--as=admin"]
         subprocess.run(init, env=environment, stdout=subprocess.DEVNULL, check=True)  # noqa: ASYNC221
-        local = Local(
+        local = LocalService(
             url=start("api", "--port=0")["url"],
             task_queue=start("worker")["task_queue"],
             temporal_address=temporal.address,

@@ -13,7 +13,7 @@ import httpx2
 import psutil
 
 from ..client import Client
-from ..client._local.home import ELSEWHERE, Home, Local
+from ..client._local.home import HOME_OVERRIDES, Home, LocalService
 from ..client._transport.signer import Signer
 from ..core.base.encoding import from_base64
 from ..core.crypto.keys import PrivateKey
@@ -26,7 +26,7 @@ HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
 @dataclass(frozen=True)
 class Stack:
     home: Home
-    local: Local
+    local: LocalService
     processes: dict[str, psutil.Process]
 
     @property
@@ -47,7 +47,7 @@ class Stack:
 def throwaway_home() -> Iterator[tuple[Home, dict[str, str]]]:
     """Yield a temporary home, and the environment for the service's processes."""
     # Load goes only to our own stack.
-    for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
+    for variable in (*HOME_OVERRIDES, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL"):
         os.environ.pop(variable, None)
     with tempfile.TemporaryDirectory() as folder:
         settings = {"HANDOFF_HOME": folder, "HANDOFF_RATE_LIMIT": "1000000/minute"}
@@ -60,7 +60,7 @@ def throwaway_stack() -> Iterator[Stack]:
         command = [*HANDOFF, "up", "--port=0", "--json"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as up:
             try:
-                local = Local.model_validate_json(next(iter(up.stdout or ()), b""))
+                local = LocalService.model_validate_json(next(iter(up.stdout or ()), b""))
                 service = psutil.Process(up.pid)
                 parts = {"service": service, "temporal": service.children()[0]}
                 yield Stack(home, local, parts | {"driver": psutil.Process()})

@@ -11,7 +11,7 @@ import typer
 
 from ..client import Client, Handoff
 from ..client._local.home import Home
-from ..client.client import withholding
+from ..client.client import sign_only_client
 from ..client.errors import Unsent
 from ..core.protocol.batch import Batch
 from ..core.views.replies import Status
@@ -29,7 +29,7 @@ def run_as(name: str | None, work: Callable[[Client], Awaitable[R]], sign_only: 
 
     async def run() -> R:
         async with Client(name, timeout=_RETRY_SECONDS) as client:
-            return await work(withholding(client) if sign_only else client)
+            return await work(sign_only_client(client) if sign_only else client)
 
     try:
         return asyncio.run(run())

@@ -21,7 +21,7 @@ from .action import Action
 from .client import Client
 from .documents import AnyExpectations
 from .guard.guard import Guard
-from .guard.state import Manner
+from .guard.state import GuardOptions
 from .handoff import Handoff
 from .task import Task
 
@@ -210,7 +210,8 @@ class BlockingHandoff(_Blocking[Handoff]):
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._open_task(True, Manner(observe, confirm_within), expect), BlockingTask
+            self._inner._open_task(True, GuardOptions(observe, confirm_within), expect),
+            BlockingTask,
         )
 
     def resume(
@@ -221,7 +222,8 @@ class BlockingHandoff(_Blocking[Handoff]):
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
         return self._guarded(
-            self._inner._open_task(False, Manner(observe, confirm_within), expect), BlockingTask
+            self._inner._open_task(False, GuardOptions(observe, confirm_within), expect),
+            BlockingTask,
         )
 
 
@@ -295,7 +297,7 @@ class BlockingClient(_Blocking[Client]):
         self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
     ) -> AbstractContextManager[BlockingGuard]:
         return self._guarded(
-            self._inner._guarding(under, Manner(observe, confirm_within)), BlockingGuard
+            self._inner._open_guard(under, GuardOptions(observe, confirm_within)), BlockingGuard
         )
 
     delegate = _sync_wrapped(Client.delegate, BlockingHandoff)

@@ -26,7 +26,7 @@ from ._transport.signer import Signer
 from .action import Action
 from .guard import opening
 from .guard.guard import Guard, enforcing
-from .guard.state import Manner
+from .guard.state import GuardOptions
 from .handoff import Handoff, get_handoff
 from .sender import Sender
 
@@ -136,7 +136,7 @@ class Client(Sender, Team, Evidence):
         enforced. Calls are refused once the chain is unconfirmed for `confirm_within` seconds.
         """
         async with (
-            self._guarding(under, Manner(observe, confirm_within)) as guard,
+            self._open_guard(under, GuardOptions(observe, confirm_within)) as guard,
             enforcing(guard),
         ):
             yield guard
@@ -148,7 +148,7 @@ class Client(Sender, Team, Evidence):
 
         Run tools within `guard.applied()`, and `close` the guard when the caller disconnects.
         """
-        return await opening.admit(self._session, proof, Manner(observe, confirm_within))
+        return await opening.admit(self._session, proof, GuardOptions(observe, confirm_within))
 
     async def action(self, action: str) -> Action:
         """Return the action with this id."""
@@ -180,14 +180,14 @@ class Client(Sender, Team, Evidence):
         return (await self._connection.token()).token
 
     @asynccontextmanager
-    async def _guarding(self, under: str | None, options: Manner) -> AsyncIterator[Guard]:
+    async def _open_guard(self, under: str | None, options: GuardOptions) -> AsyncIterator[Guard]:
         guard = await opening.open_own_guard(self._session, under, options)
         try:
             yield guard
         except BaseException as error:
             # A refusal is final. After any other error, the caller may run its work again.
             answered = isinstance(error, Refused) and error.code != Code.UNCONFIRMED
-            guard._gate.interrupted = not answered
+            guard._state.interrupted = not answered
             raise
         finally:
             await guard.close()
@@ -197,16 +197,16 @@ class Client(Sender, Team, Evidence):
         return self._session.connection
 
 
-def client_over(session: Session) -> Client:
+def client_from_session(session: Session) -> Client:
     """Build a client that has no home, for use inside the service."""
     client = Client.__new__(Client)
     client.name, client._session = session.signer.name, session
     return client
 
 
-def withholding(client: Client) -> Client:
+def sign_only_client(client: Client) -> Client:
     """Return a client whose writes raise `Unsent`. Close only `client`, whose sockets it uses."""
-    return client_over(client._session.withholding())
+    return client_from_session(client._session.sign_only())
 
 
 def _states(state: str | Iterable[str]) -> list[str]:

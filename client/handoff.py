@@ -35,16 +35,16 @@ from .changes import last_changes
 from .documents import AnyAuthority, AnyExpectations, Expectations, warn_if_deadline_shortened
 from .errors import Unfinished, Unreachable
 from .guard.guard import enforcing
-from .guard.state import Manner
+from .guard.state import GuardOptions
 from .revising import revise
-from .templates import template_for
+from .templates import load_template
 from .terms import MoreNotes, MoreTerms
 from .values import content_json
 
 if TYPE_CHECKING:
     from .task import Task
 
-WHILE_CHILDREN_STOP = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
+VERIFY_RETRY_DELAYS = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
 
 
 @dataclass(frozen=True)
@@ -229,7 +229,7 @@ class Handoff:
         """Accept the result, which ends the handoff with a receipt."""
         if self.status.output is None:  # the command names the output, so it cannot be signed
             require_state(self.status, "verify", now())
-        for pause in WHILE_CHILDREN_STOP:
+        for pause in VERIFY_RETRY_DELAYS:
             try:
                 return await self._remote.step("verify", key=key, output=self.status.output)
             except Refused as error:
@@ -277,7 +277,7 @@ class Handoff:
             more, moment, limit = when(extend), now(), above.authority.expires
             if use := packet.template:
                 choice = TemplateChoice(name=use.name, version=use.version)
-                template = await template_for(self._remote.connection, choice)
+                template = await load_template(self._remote.connection, choice)
                 limit = min(limit, template.fill(use.values).at(moment).expires)
             until = new_deadline(packet, more, moment)
             packet = extended(packet, until, limit)
@@ -321,7 +321,7 @@ class Handoff:
         rejected, which raises `Unfinished`. See `Client.guard` for the other options.
         """
         async with (
-            self._open_task(True, Manner(observe, confirm_within), expect) as task,
+            self._open_task(True, GuardOptions(observe, confirm_within), expect) as task,
             enforcing(task),
         ):
             yield task
@@ -336,7 +336,7 @@ class Handoff:
     ) -> AsyncIterator["Task"]:
         """Yield the `Task` of a handoff that this identity has already claimed. See `take`."""
         async with (
-            self._open_task(False, Manner(observe, confirm_within), expect) as task,
+            self._open_task(False, GuardOptions(observe, confirm_within), expect) as task,
             enforcing(task),
         ):
             yield task
@@ -387,7 +387,7 @@ class Handoff:
 
     @asynccontextmanager
     async def _open_task(
-        self, claim: bool, options: Manner, expect: AnyExpectations | None
+        self, claim: bool, options: GuardOptions, expect: AnyExpectations | None
     ) -> AsyncIterator["Task"]:
         from .task import open_task  # a task delegates, and so imports this module
 

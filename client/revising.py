@@ -15,7 +15,7 @@ from ._transport.remote import Remote
 from ._transport.signer import now
 from .documents import warn_if_expiry_shortened
 from .grants import parent_by_id
-from .templates import template_for
+from .templates import load_template
 from .terms import warn_about_packet
 
 
@@ -29,7 +29,7 @@ async def revise(remote: Remote, changes: Mapping[str, Any], key: str | None) ->
     draft = draft.replace(trace=draft.trace or packet.trace)
 
     moment, above = now(), await parent_by_id(connection, packet.parent.id)
-    template = await template_for(connection, draft.template) if draft.template else None
+    template = await load_template(connection, draft.template) if draft.template else None
     terms = draft.at(moment, above, packet.work, template)
     revised, attachments = terms.packet, terms.attachments
     if old and attachments and attachments[0].content_digest == old.content_digest:

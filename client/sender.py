@@ -15,7 +15,7 @@ from ._transport.signer import now
 from .documents import AnyAuthority, warn_if_expiry_shortened
 from .grants import parent_by_id, parent_for_handoff
 from .handoff import Handoff, get_handoff
-from .templates import template_for
+from .templates import load_template
 from .terms import MoreTerms, warn_about_packet
 from .values import content_json
 
@@ -77,7 +77,7 @@ class Sender:
         if may_exist and (earlier := await self._find(name)):
             draft, moment = self._pin_to_earlier(draft, earlier), earlier.status.created_at
 
-        start = await template_for(connection, draft.template) if draft.template else None
+        start = await load_template(connection, draft.template) if draft.template else None
         wanted = draft.wanted(start)
         if draft.parent:
             above = await parent_by_id(connection, draft.parent)

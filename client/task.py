@@ -18,7 +18,7 @@ from .acceptance import accepting
 from .documents import Expectations
 from .errors import OutcomeUnknown, Unreachable
 from .guard.guard import Guard
-from .guard.state import GuardState, Manner
+from .guard.state import GuardOptions, GuardState
 from .sender import Sender
 from .terms import MoreNotes
 
@@ -74,26 +74,28 @@ class Task(Guard, Sender):
         Raises `NeedsRework` if it does not meet the packet; you may then try again.
         """
         await self._claimed_remote().complete(output, evidence, notes)
-        self._gate.finish(f"{self.id} is completed")
+        self._state.finish(f"{self.id} is completed")
 
     async def escalate(self, reason: str) -> None:
         """Pass the handoff to its arbiter, which ends the authority."""
-        self._gate.finish(f"{self.id} is escalated")  # first, or the escalation would cancel us
+        self._state.finish(f"{self.id} is escalated")  # first, or the escalation would cancel us
         await self._claimed_remote().step("escalate", reason=reason)
 
     async def fail(self, reason: str) -> None:
         """Report that the work has failed, which ends the authority."""
         await self._claimed_remote().step("fail", reason=reason)
-        self._gate.finish(f"{self.id} has failed")
+        self._state.finish(f"{self.id} has failed")
 
     def _claimed_remote(self) -> Remote:
         """Check our claim first. Steps name only a version, and a refresh may have advanced it."""
-        require_claim(self._remote.status.delegation, self._gate.claim)
+        require_claim(self._remote.status.delegation, self._state.claim)
         return self._remote
 
 
 @asynccontextmanager
-async def open_task(remote: Remote, options: Manner, expected: Expectations) -> AsyncIterator[Task]:
+async def open_task(
+    remote: Remote, options: GuardOptions, expected: Expectations
+) -> AsyncIterator[Task]:
     """Start a claimed handoff, and fail it if the block ends without a result.
 
     A cancelled task, an outage or an unknown outcome leaves it started, so that it can be resumed.
@@ -102,7 +104,7 @@ async def open_task(remote: Remote, options: Manner, expected: Expectations) -> 
     task = await _start(remote, options, expected)
     heartbeats = remote.session.background.start(_renew_lease(task, at_once=resumed))
     try:
-        await task._gate.open(from_the_start=True)
+        await task._state.open(from_the_start=True)
         yield task
     except Exception as error:
         # Only the type: a reason is stored permanently, and an error's text may hold a secret.
@@ -116,7 +118,7 @@ async def open_task(remote: Remote, options: Manner, expected: Expectations) -> 
         await task.close()
 
 
-async def _start(remote: Remote, options: Manner, expected: Expectations) -> Task:
+async def _start(remote: Remote, options: GuardOptions, expected: Expectations) -> Task:
     status = remote.status
     steps = _STEPS_TO_START.get(status.state)
     if steps is None:
@@ -133,7 +135,7 @@ async def _start(remote: Remote, options: Manner, expected: Expectations) -> Tas
 
 async def _renew_lease(task: Task, at_once: bool) -> None:
     """Send heartbeats from the guard thread, so that a long blocking call keeps the lease."""
-    state, pause = task._gate, task.packet.bounds.lease.total_seconds() / 4
+    state, pause = task._state, task.packet.bounds.lease.total_seconds() / 4
     await asyncio.sleep(0 if at_once else pause)
     while task._remote.status.leased and state.watch.halt is None:
         with suppress(Refused, Unreachable):  # the chain watch detects a lost lease
@@ -148,7 +150,7 @@ def _is_transient(error: Exception) -> bool:
 
 
 async def _fail_if_running(task: Task, reason: str) -> None:
-    if task._remote.status.state is State.STARTED and task._gate.watch.halt is None:
+    if task._remote.status.state is State.STARTED and task._state.watch.halt is None:
         with suppress(Refused, Unreachable):  # it has ended anyway, or its deadline will end it
             tree = await task._remote.connection.get(Tree, f"/v1/links/{task.id}/tree")
             # Failing would stop an open transfer below. When that ends, this is offered again.

@@ -15,7 +15,7 @@ async def newest_template(
     return page.items[0] if page.items else None
 
 
-async def template_for(connection: Connection, choice: TemplateChoice) -> Template:
+async def load_template(connection: Connection, choice: TemplateChoice) -> Template:
     if template := await newest_template(connection, choice.name, choice.version):
         return template
     which = f"version {choice.version} of the template" if choice.version else "template"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..api.tenants import bootstrap_tenant
-from ..client._admin.bootstrap import Founding
-from ..client._local.files import shown, write_file
+from ..client._admin.bootstrap import BootstrapCommands
+from ..client._local.files import display_path, write_file
 from ..client._local.home import Home
-from ..client._local.key_files import read_key, usual_passphrase, write_key
+from ..client._local.key_files import default_passphrase, read_key, write_key
 from ..client._transport.signer import Signer
 from ..core.authority.refusals import Code, Refused
 from ..core.base.ids import new_tenant
@@ -38,7 +38,7 @@ class ServiceFiles:
             self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
-            home = shown(self.home.path)
+            home = display_path(self.home.path)
             raise CannotRun(f"Cannot use {home}: {error.strerror}. Set HANDOFF_HOME.") from None
 
     def ledger(self, settings: Settings) -> Path | str:
@@ -49,7 +49,7 @@ class ServiceFiles:
         place = self.ledger(settings)
         if isinstance(place, Path) and not place.exists():
             raise CannotRun(
-                f"There is no ledger in {shown(self.folder)}."
+                f"There is no ledger in {display_path(self.folder)}."
                 " Run `handoff init`, or set HANDOFF_DATABASE_URL."
             )
         return place
@@ -76,7 +76,7 @@ class ServiceTenant(NamedTuple):
 
 
 async def set_up(
-    files: ServiceFiles, ledger: Ledger, admin: str | Founding | None
+    files: ServiceFiles, ledger: Ledger, admin: str | BootstrapCommands | None
 ) -> tuple[str, ServiceTenant]:
     """Create whatever is missing, so that the next run finishes an interrupted first run.
 
@@ -86,13 +86,13 @@ async def set_up(
     if await ledger.read(lookups.own_tenant) is None:
         if home.trust_file.exists():
             raise CannotRun(
-                f"{shown(home.trust_file)} belongs to a service whose ledger is not here."
+                f"{display_path(home.trust_file)} belongs to a service whose ledger is not here."
                 " Restore it or set HANDOFF_DATABASE_URL; else use another HANDOFF_HOME."
             )
-        if not isinstance(admin, Founding):
+        if not isinstance(admin, BootstrapCommands):
             name = admin or _login_name()
-            admin = Founding.by(Signer(new_tenant(), name, home.ensure_key(name)))
-        key, log_key = (files.new_key(each, usual_passphrase()) for each in (COMPOSITE, ED25519))
+            admin = BootstrapCommands.signed_by(Signer(new_tenant(), name, home.ensure_key(name)))
+        key, log_key = (files.new_key(each, default_passphrase()) for each in (COMPOSITE, ED25519))
         keys = ServiceKeys(key=key, log_key=log_key)
         try:
             await bootstrap_tenant(ledger, admin, keys, own=True)
@@ -112,10 +112,10 @@ async def set_up(
 async def founded(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
     tenant = await ledger.read(lookups.own_tenant)
     if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
-        raise CannotRun(f"{shown(ledger.name)} has no tenant yet. Run `handoff init`.")
+        raise CannotRun(f"{display_path(ledger.name)} has no tenant yet. Run `handoff init`.")
     if not (keyring := Keyring(files.find_key)).holds(keys):
         raise CannotRun(
-            f"{shown(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
+            f"{display_path(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
             f" {keys.log_key.id}. Restore them: receipts signed by any others would not verify."
         )
     return ServiceTenant(tenant, keyring)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
-from ..client._local.files import shown, write_file
-from ..client._local.home import Home, Local
+from ..client._local.files import display_path, write_file
+from ..client._local.home import Home, LocalService
 from ..ledger import Ledger
 from .bootstrap import ServiceFiles, set_up
 from .components import LEDGER_TIMEOUT, Footing, relaying_wakeups, running_api, running_worker
@@ -22,7 +22,7 @@ from .temporal_server import TemporalServer, temporal_server
 
 @dataclass(frozen=True)
 class Stack:
-    local: Local
+    local: LocalService
     footing: Footing
     server: TemporalServer | None
 
@@ -58,7 +58,7 @@ async def embedded(
         ui_url = server.ui if server else None
         footing = Footing(settings, ledger, tenant, keyring, temporal, ui_url)
         await stack.enter_async_context(running_worker(footing))
-        local = Local(
+        local = LocalService(
             url=await stack.enter_async_context(running_api(footing, listener)),
             temporal_address=address,
             temporal_ui=ui_url,
@@ -73,7 +73,7 @@ async def embedded(
 @contextmanager
 def home_lock(files: ServiceFiles) -> Iterator[None]:
     """Lock the home. The OS releases the lock on exit, so a SIGKILL needs no clean-up."""
-    home = shown(files.home.path)
+    home = display_path(files.home.path)
     lock = FileLock(files.folder / "up.lock", blocking=False)
     files.make_folders()
     try:

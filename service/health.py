@@ -14,7 +14,7 @@ from temporalio.client import Client as Temporal
 
 from ..activities.delivery import MailServer
 from ..client import Client
-from ..client._local.files import shown
+from ..client._local.files import display_path
 from ..client._local.home import Home
 from ..core.base.errors import HandoffError
 from ..ledger import Ledger, audit_log, destinations
@@ -61,7 +61,7 @@ async def _check_service(files: ServiceFiles, settings: Settings) -> AsyncIterat
         if (tenant := await ledger.read(own_tenant)) is None:
             yield Diagnosis("ledger", False, "It has no tenant yet. Run `handoff init`.")
             return
-        yield Diagnosis("ledger", True, shown(ledger.name))
+        yield Diagnosis("ledger", True, display_path(ledger.name))
         yield await _diagnose("keys", _check_keys(files, ledger))
         yield await _diagnose("Temporal", _check_temporal(files.home, settings))
         yield await _diagnose("audit log", _check_audit_log(ledger, tenant))

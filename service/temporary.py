@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import typer
 
-from ..client._local.home import ELSEWHERE, Home
+from ..client._local.home import HOME_OVERRIDES, Home
 from ..scenarios.participants import ADMIN
 from .embedded import embedded
 from .serving import run_until_stopped
@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 def run_on_temporary_service(work: Callable[[Home], Awaitable[R]]) -> R:
-    for variable in (*ELSEWHERE, "HANDOFF_PASSPHRASE"):
+    for variable in (*HOME_OVERRIDES, "HANDOFF_PASSPHRASE"):
         os.environ.pop(variable, None)
     yours = read_settings().model_dump(include={"temporal_binary", "conda_channel"})
 

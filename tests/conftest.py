@@ -7,7 +7,7 @@ from copy import copy
 import pytest
 from hypothesis import HealthCheck, settings
 
-from handoff_workbench.client._local.home import ELSEWHERE
+from handoff_workbench.client._local.home import HOME_OVERRIDES
 from handoff_workbench.ledger import Ledger
 from handoff_workbench.service.settings import read_settings
 from handoff_workbench.service.temporal_binary import find_temporal
@@ -29,7 +29,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Never reach the developer's own service.
-for variable in (*ELSEWHERE, "HANDOFF_TEMPORAL_ADDRESS", "HANDOFF_DATABASE_URL", "HANDOFF_OPA_URL"):
+for variable in (
+    *HOME_OVERRIDES,
+    "HANDOFF_TEMPORAL_ADDRESS",
+    "HANDOFF_DATABASE_URL",
+    "HANDOFF_OPA_URL",
+):
     os.environ.pop(variable, None)
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from handoff_workbench.activities.inspection import Inspector
 from handoff_workbench.api.tenants import bootstrap_tenant
-from handoff_workbench.client._transport.signer import Signer, fresh_key, now
+from handoff_workbench.client._transport.signer import Signer, new_idempotency_key, now
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.base.ids import default_work_id, handoff_id, is_handoff
@@ -132,7 +132,7 @@ class Tenant:
         return PacketDraft.of(usual | draft).at(now(), above, work, start)
 
     def creating(self, by="triage", key=None, hold=False, **draft):
-        key = key or fresh_key()
+        key = key or new_idempotency_key()
         name = handoff_id(self.name, by, key)
         terms = self.terms(default_work_id(name), **draft)
         fields = {"handoff": name, "packet": terms.packet, "durations": terms.durations}

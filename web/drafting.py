@@ -15,7 +15,7 @@ from ..client import Client
 from ..client._transport.connection import Connection as ApiConnection
 from ..client._transport.session import Session
 from ..client._transport.signer import TOKEN_LIFE, Signer, now
-from ..client.client import client_over
+from ..client.client import client_from_session
 from ..client.errors import Unsent
 from ..core.crypto.keys import PublicKey
 from ..core.identity.trust import Trust
@@ -43,12 +43,10 @@ class BrowserKey:
 async def draft_command(req: RequestContext, work: Callable[[Client], Awaitable[object]]) -> Batch:
     """Return the first command that `work` would send as the signed-in user."""
     site, signer = req.site, Signer(req.reader.tenant, req.me.name, BrowserKey(req.key))
-    connection = ApiConnection(
-        site.api_url, signer, 5, httpx2.ASGITransport(site.api)
-    ).withholding()
+    connection = ApiConnection(site.api_url, signer, 5, httpx2.ASGITransport(site.api)).sign_only()
     connection._token, trust, policy = await req.read(_load_client_state, req)
     try:
-        async with client_over(Session(connection, trust)) as client:
+        async with client_from_session(Session(connection, trust)) as client:
             await work(client)
     except Unsent as unsent:
         require_acceptable_key(policy, req.me, unsent.batch.first)  # before a passkey is asked for

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client._local.files import read_file, shown
+from ...client._local.files import display_path, read_file
 from ...core.authoring.documents import read_data
 from ...core.base.errors import InvalidInput
 from ...core.base.times import format_time
@@ -78,7 +78,7 @@ def settle(
     """Allowed for a person above the action, an admin or its guard, even after a revocation."""
     if done is None:
         raise InvalidInput("Say whether it happened: --done or --not-done.")
-    content = read_data(read_file(result), shown(result)) if result else None
+    content = read_data(read_file(result), display_path(result)) if result else None
     spent = {"money": used} if used else None
 
     async def work(client: Client) -> ActionRecord:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ...client import Audit, Client
-from ...client._local.files import read_file, shown, write_file
+from ...client._local.files import display_path, read_file, write_file
 from ...client._local.home import Home
 from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
@@ -58,7 +58,9 @@ def audit(
     if (work or trace) and (bundle or replay):
         raise InvalidInput("--bundle and --replay are for the whole log, not --work or --trace.")
     if checkpoint and not checkpoint.parent.is_dir():  # such as a drive that is not mounted
-        raise InvalidInput(f"There is no folder {shown(checkpoint.parent)} for the checkpoint.")
+        raise InvalidInput(
+            f"There is no folder {display_path(checkpoint.parent)} for the checkpoint."
+        )
     home, ack_files = Home(), acknowledgements or []
     file, trust = checkpoint or home.path / "checkpoint.txt", home.trust()
     earlier = _read_checkpoint(file)
@@ -87,7 +89,7 @@ def audit(
         f"The log has only grown since the last checkpoint, which had {found.grew_from:,} entries."
         if found.grew_from
         else "There was no earlier checkpoint, so this run cannot tell if the past was rewritten.",
-        f"Kept the checkpoint in {shown(file)}. Keep a copy where the service cannot reach.",
+        f"Kept the checkpoint in {display_path(file)}. Keep a copy where the service cannot reach.",
     )
 
 
@@ -127,7 +129,7 @@ async def _audit_ledger(
     if ack_files:
         lines.append(f"All {found.acknowledged:,} acknowledged commands are there.")
     if bundle:
-        lines.append(f"{shown(bundle)} leaves out nothing that it claims to hold.")
+        lines.append(f"{display_path(bundle)} leaves out nothing that it claims to hold.")
     lines += [f"  It does not have: {each}" for each in found.beyond]
     lines += [f"Look into: {each}." for each in found.disowned]
     details = {key: getattr(found, key) for key in ("acknowledged", "beyond", "disowned")}
@@ -142,5 +144,5 @@ def _read_checkpoint(file: Path) -> str | None:
     try:
         lines = [line.strip() for line in decode_text(source).strip().splitlines()]
     except InvalidInput as error:
-        raise InvalidInput(f"{shown(file)}: {error}") from None
+        raise InvalidInput(f"{display_path(file)}: {error}") from None
     return "".join(f"{line}\n" for line in lines)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ...client._local.files import shown, write_file
+from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import Verified, check_bundle, check_export
@@ -40,7 +40,7 @@ def demo(
                 "refusals": [_as_json(trial) for trial in trials],
             }
         )
-    bundle, trust = shown(out / "bundle.json"), shown(out / "trust.json")
+    bundle, trust = display_path(out / "bundle.json"), display_path(out / "trust.json")
     say(f"\nCheck it yourself, offline: handoff verify-bundle {bundle} --trust {trust}")
     if verified.receipt is None or not all(trial.held for trial in trials):
         raise typer.Exit(1)

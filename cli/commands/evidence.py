@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...client._local.files import read_file, shown
+from ...client._local.files import display_path, read_file
 from ...client._local.home import Home
 from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
@@ -51,7 +51,7 @@ def load_bundle(file: Path) -> Bundle:
     try:
         return read_bundle(decode_text(source))
     except InvalidInput as error:
-        raise InvalidInput(f"{shown(file)}: {error}") from None
+        raise InvalidInput(f"{display_path(file)}: {error}") from None
 
 
 def export_trust(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:

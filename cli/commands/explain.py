@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ...client import Client
-from ...client._local.files import load, read_file, shown
+from ...client._local.files import display_path, load, read_file
 from ...client._local.home import Home
 from ...client.grants import parent_by_id
-from ...client.templates import template_for
+from ...client.templates import load_template
 from ...core.authoring.documents import read_data
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority import Action
@@ -50,7 +50,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Exits 1 if the policy denies it. Authority, budgets and OPA are not checked."""
-    data = read_data(read_file(file), shown(file))
+    data = read_data(read_file(file), display_path(file))
     action = isinstance(data, dict) and "capability" in map(fold, data)
     if under and not action:
         raise InvalidInput("--under is for an action. A packet names its own parties.")
@@ -79,7 +79,7 @@ def explain(
 def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
-        template = run_as(name, lambda client: template_for(client._connection, choice))
+        template = run_as(name, lambda client: load_template(client._connection, choice))
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Refused
-from ...client._admin.bootstrap import Founding
-from ...client._local.files import load, read_file, shown, write_file
+from ...client._admin.bootstrap import BootstrapCommands
+from ...client._local.files import display_path, load, read_file, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import Signer
 from ...core.authoring.documents import decode_text
@@ -74,7 +74,9 @@ def add_identity(
     identity = run_as(name, work, sign_only)
     parts = [*identity.roles, *(f"in {each}" for each in identity.groups)]
     roles = f" ({', '.join(parts)})" if parts else ""
-    where = "Its key stays on its own machine" if public_key else f"Its key is {shown(key_file)}"
+    where = (
+        "Its key stays on its own machine" if public_key else f"Its key is {display_path(key_file)}"
+    )
     show(as_json, identity.plain(), f"The {identity.kind} {new_name}{roles} is enrolled. {where}.")
 
 
@@ -93,12 +95,15 @@ def new_identity(
     public, key_file = key.public, home.key_file(new_name)
     if first_admin:
         file = key_file.with_suffix(".first-admin.json")
-        write_file(file, Founding.by(Signer(new_tenant(), new_name, key)).text(indent=2) + "\n")
+        write_file(
+            file,
+            BootstrapCommands.signed_by(Signer(new_tenant(), new_name, key)).text(indent=2) + "\n",
+        )
         return show(
             as_json,
             {"key_file": str(key_file), "file": str(file), "key_id": public.id},
-            f"The key of {new_name} is {shown(key_file)}. It stays here.",
-            f"Take {shown(file)} to the server within a day, and run there:",
+            f"The key of {new_name} is {display_path(key_file)}. It stays here.",
+            f"Take {display_path(file)} to the server within a day, and run there:",
             f"  handoff init {shlex.quote(file.name)}",
         )
     public_file = key_file.with_suffix(".pub")
@@ -106,8 +111,8 @@ def new_identity(
     return show(
         as_json,
         {"key_file": str(key_file), "public_key_file": str(public_file), "key_id": public.id},
-        f"The key of {new_name} is {shown(key_file)}, with the id {public.id}.",
-        f"Send {shown(public_file)} to an admin, who runs (adding --agent for an agent):",
+        f"The key of {new_name} is {display_path(key_file)}, with the id {public.id}.",
+        f"Send {display_path(public_file)} to an admin, who runs (adding --agent for an agent):",
         f"  handoff identity add {new_name} --public-key {shlex.quote(public_file.name)}",
     )
 
@@ -171,10 +176,10 @@ def _table(members: list[Member]) -> list[str]:
 
 def load_public_key(path: Path, name: str) -> PublicKey:
     if path.suffix == ".key":
-        raise InvalidInput(f"{shown(path)} is a private key. Use the .pub file beside it.")
+        raise InvalidInput(f"{display_path(path)} is a private key. Use the .pub file beside it.")
     file = load(_PublicKeyFile, path)
     if file.name not in (None, name):
-        raise InvalidInput(f"{shown(path)} is the key of {file.name}, not of {name}")
+        raise InvalidInput(f"{display_path(path)} is the key of {file.name}, not of {name}")
     return PublicKey.from_bytes(file.raw)
 
 
@@ -183,4 +188,4 @@ def _device(path: Path) -> str:
     try:
         return device_from_pem(decode_text(source))
     except InvalidInput as error:
-        raise InvalidInput(f"{shown(path)} {error}") from None
+        raise InvalidInput(f"{display_path(path)} {error}") from None

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from ...client._admin.bootstrap import Founding
-from ...client._local.files import load, shown
+from ...client._admin.bootstrap import BootstrapCommands
+from ...client._local.files import display_path, load
 from ...client._local.home import Home
 from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
@@ -36,7 +36,7 @@ def init(
 ) -> None:
     """With FILE, the first admin's private key stays off this machine. It is safe to run again."""
     files, settings = ServiceFiles(Home()), read_settings()
-    admin_file = load(Founding, file) if file else None
+    admin_file = load(BootstrapCommands, file) if file else None
     if admin_file and name:
         raise InvalidInput("The file says who the first admin is. Leave out --as.")
 
@@ -59,8 +59,8 @@ def init(
     show(
         as_json,
         {"admin": admin, "url": url, "code": code, "fingerprint": trust.fingerprint},
-        f"The service is set up in {shown(files.home.path)}, with {admin} as its first admin.",
-        *[f"Their key is here too: {shown(files.home.key_file(admin))}"] * is_here,
+        f"The service is set up in {display_path(files.home.path)}, with {admin} as its first admin.",
+        *[f"Their key is here too: {display_path(files.home.key_file(admin))}"] * is_here,
         "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
         f"Then {admin} runs this on the machine that has their key. The code is not secret:",
         "",

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, confirm
 
 from ...client import Client, Unreachable
 from ...client._local import joining
-from ...client._local.files import shown
+from ...client._local.files import display_path
 from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
@@ -110,6 +110,6 @@ def join(
     show(
         as_json,
         {"name": name, "key_file": str(file), "fingerprint": fingerprint},
-        f"This machine now acts as {name}, with the key {shown(file)}.",
+        f"This machine now acts as {name}, with the key {display_path(file)}.",
         f"It trusts the service with the fingerprint {fingerprint}.",
     )

@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from ...client import Refused
-from ...client._local.files import read_file, shown, write_file
+from ...client._local.files import display_path, read_file, write_file
 from ...client._local.home import Home
 from ...client._local.key_files import (
+    default_passphrase,
     ensure_key,
     passphrase_of,
     read_key,
-    usual_passphrase,
     write_key,
 )
 from ...client._local.tpm import Tpm
@@ -121,7 +121,7 @@ def protect(
     }
     if not held:
         raise InvalidInput("There is no such private key on this machine.")
-    first = None if any(map(passphrase_of, held)) else usual_passphrase()
+    first = None if any(map(passphrase_of, held)) else default_passphrase()
     passphrase = None if remove else _new_passphrase(first)
     for file, (owner, key) in held.items():
         write_key(file, owner, key, passphrase, replace=True)
@@ -130,7 +130,11 @@ def protect(
         if remove
         else "encrypted. Programs take the passphrase from HANDOFF_PASSPHRASE"
     )
-    show(as_json, {"files": list(map(str, held))}, *(f"{shown(file)} is {state}." for file in held))
+    show(
+        as_json,
+        {"files": list(map(str, held))},
+        *(f"{display_path(file)} is {state}." for file in held),
+    )
 
 
 def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:
@@ -146,7 +150,7 @@ def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> No
 
 def copy_key(source: Path, name: str, target: Path) -> None:
     if (owner := read_key(source)[0]) != name:
-        raise InvalidInput(f"{shown(source)} is the key of {owner}, not of {name}")
+        raise InvalidInput(f"{display_path(source)} is the key of {owner}, not of {name}")
     write_file(target, decode_text(read_file(source)), private=True)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ...client._local.files import shown, write_file
+from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...core.base.text import visible
 from ...scenarios.lab import SCENARIOS
@@ -37,7 +37,9 @@ def lab(
         return traces
 
     passed = {each.scenario: each.passed for each in run_on_temporary_service(run)}
-    summary = f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {shown(out)}."
+    summary = (
+        f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {display_path(out)}."
+    )
     show(as_json, {"passed": passed, "out": str(out)}, summary)
     if not all(passed.values()):
         raise typer.Exit(1)

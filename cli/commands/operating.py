@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from ...client._local.files import shown
+from ...client._local.files import display_path
 from ...client._local.home import Home
 from ...core.base.errors import InvalidInput
 from ...ledger import Ledger
@@ -21,7 +21,11 @@ from ..render.output import show
 def migrate(_name: AsAnyone = None, as_json: Json = False) -> None:
     """Runs in one transaction, and is safe to run again."""
     with closing(Ledger(ServiceFiles(Home()).existing_ledger(read_settings()))) as ledger:
-        show(as_json, {"ledger": ledger.name}, f"{shown(ledger.name)} has this release's format.")
+        show(
+            as_json,
+            {"ledger": ledger.name},
+            f"{display_path(ledger.name)} has this release's format.",
+        )
 
 
 def move_ledger(_name: AsAnyone = None, as_json: Json = False) -> None:
@@ -31,7 +35,7 @@ def move_ledger(_name: AsAnyone = None, as_json: Json = False) -> None:
         raise InvalidInput("Set HANDOFF_DATABASE_URL to the target database.")
     file, kept = files.folder / "ledger.db", files.folder / "ledger.db.moved"
     if not file.exists():
-        raise InvalidInput(f"There is no ledger in {shown(files.folder)} to move.")
+        raise InvalidInput(f"There is no ledger in {display_path(files.folder)} to move.")
 
     async def run(source: Ledger, target: Ledger) -> int:
         # Hold the source's write lock, so that no running process adds to it during the copy.
@@ -44,8 +48,8 @@ def move_ledger(_name: AsAnyone = None, as_json: Json = False) -> None:
     show(
         as_json,
         {"events": events, "kept": str(kept)},
-        f"{events:,} events are now in {shown(target.name)}. Keep HANDOFF_DATABASE_URL set.",
-        f"The old file is {shown(kept)}. Delete it once `handoff audit` passes.",
+        f"{events:,} events are now in {display_path(target.name)}. Keep HANDOFF_DATABASE_URL set.",
+        f"The old file is {display_path(kept)}. Delete it once `handoff audit` passes.",
     )
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ...client import Authority, Client
-from ...client._local.files import shown, write_file
+from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
@@ -50,7 +50,7 @@ def quickstart(
                 await admin.grant(agent, authority, root=True)
 
     run_as(name, set_up)
-    packet, receiver = (shlex.quote(shown(folder / file)) for file in _FILES[1:])
+    packet, receiver = (shlex.quote(display_path(folder / file)) for file in _FILES[1:])
     steps = [
         f"handoff create {packet}",
         "handoff approve ID",
@@ -61,7 +61,7 @@ def quickstart(
         as_json,
         {"agents": _AGENTS, "files": [str(folder / file) for file in _FILES], "next": steps},
         "The agents triage and reviewer are enrolled, and hold the authority in grant.yaml.",
-        f"Yours to edit, in {shown(folder)}: {', '.join(_FILES)}",
+        f"Yours to edit, in {display_path(folder)}: {', '.join(_FILES)}",
         "",
         "Four commands to a verified receipt. The first prints the ID:",
         *(f"  {each}" for each in steps),

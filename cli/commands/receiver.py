@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Expectations, Handoff
-from ...client._local.files import load, read_file, shown
+from ...client._local.files import display_path, load, read_file
 from ...core.authoring.documents import decode_text, read_data
 from ...core.base.errors import InvalidInput
 from ...core.protocol.events import Cause
@@ -88,8 +88,8 @@ fail = command_with_reason(Handoff.fail)
 def _content(path: Path) -> Any:
     source = read_file(path)
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
-        return read_data(source, shown(path))
+        return read_data(source, display_path(path))
     try:
         return decode_text(source)
     except InvalidInput as error:
-        raise InvalidInput(f"{shown(path)}, {error}") from None
+        raise InvalidInput(f"{display_path(path)}, {error}") from None

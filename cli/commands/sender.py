@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ...client import Client, Handoff, Result, Unreachable
-from ...client._local.files import load, shown
+from ...client._local.files import display_path, load
 from ...core.authoring.drafts import ExpiryOverride, PacketDraft
 from ...core.base.errors import InvalidInput
 from ...core.evidence.bundle_check import CheckedBundle, check_record
@@ -58,7 +58,9 @@ def revise(
         fixed = {"sender": packet.sender, "work": packet.work, "parent": packet.parent.id}
         for field, value in fixed.items():
             if fields.pop(field) not in (None, value):
-                raise InvalidInput(f"{shown(file)}: {field}: a revision must keep it at {value}")
+                raise InvalidInput(
+                    f"{display_path(file)}: {field}: a revision must keep it at {value}"
+                )
         await handoff.revise(**fields, key=key)
 
     run_transition(handoff_id, transition, name, sign_only, as_json)

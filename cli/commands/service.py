@@ -14,8 +14,8 @@ import typer
 from temporalio.client import Client as Temporal
 
 from ...client import Client
-from ...client._local.files import shown
-from ...client._local.home import Home, Local
+from ...client._local.files import display_path
+from ...client._local.home import Home, LocalService
 from ...client._local.key_files import is_locked
 from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.model import valid_name
@@ -88,7 +88,7 @@ def up(
                 ("API", f"{local.url}  (described at /openapi.json)"),
                 ("Temporal UI", local.temporal_ui or "(your own)"),
                 ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
-                ("Home", shown(home.path)),
+                ("Home", display_path(home.path)),
                 ("You" if is_here else "Admin", f"{local.identity}, admin and approver"),
             ]
             announce(
@@ -164,7 +164,7 @@ async def _dependencies(
             yield Footing(settings, ledger, tenant, keyring, await connecting(address, settings))
 
 
-async def _sign_in_link(home: Home, local: Local) -> str | None:
+async def _sign_in_link(home: Home, local: LocalService) -> str | None:
     """Return the first admin's sign-in link, or None if their key is elsewhere or locked."""
     file = home.key_file(local.identity)
     try:
@@ -191,6 +191,8 @@ def _how_to_run(home: Home) -> str:
         "handoff" if shutil.which("handoff") else str(Path(sys.executable).with_name("handoff"))
     )
     setting = (
-        f"HANDOFF_HOME={shlex.quote(shown(home.path))} " if "HANDOFF_HOME" in os.environ else ""
+        f"HANDOFF_HOME={shlex.quote(display_path(home.path))} "
+        if "HANDOFF_HOME" in os.environ
+        else ""
     )
     return setting + shlex.quote(program)

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from ...client import Client, Refused
-from ...client._local.files import load, shown
+from ...client._local.files import display_path, load
 from ...client._local.home import Home
-from ...client._local.key_files import passphrase_of, read_key, usual_passphrase
+from ...client._local.key_files import default_passphrase, passphrase_of, read_key
 from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519
 from ...core.identity.service_keys import ServiceKeys
@@ -28,7 +28,7 @@ def new_service(
         _generate_keys(files, new_key).text(indent=2) + "\n", out, as_json, "the public keys"
     )
     note(
-        f"Give every process the new files in {shown(files.keys)}.",
+        f"Give every process the new files in {display_path(files.keys)}.",
         "An admin then runs: handoff key rotate-service FILE",
     )
 
@@ -66,10 +66,10 @@ def _generate_keys(files: ServiceFiles, new_key: Path | None) -> ServiceKeys:
     """Generate the next keys, encrypted with the passphrase of the newest existing key."""
     if not (present := sorted(files.keys.glob("*.key"), key=lambda each: each.stat().st_mtime)):
         raise InvalidInput(
-            f"The service's keys are not in {shown(files.keys)}."
+            f"The service's keys are not in {display_path(files.keys)}."
             " Run `handoff key new-service` where they are."
         )
-    passphrase = passphrase_of(present[-1]) or usual_passphrase()
+    passphrase = passphrase_of(present[-1]) or default_passphrase()
     if new_key:
         key = read_key(new_key)[1].public
         copy_key(new_key, "service", files.key_file(key.id))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...client import Client, Template
-from ...client.templates import template_for
+from ...client.templates import load_template
 from ...core.authoring.yaml_text import as_yaml
 from ...core.authority import templates
 from ...core.base.text import quoted
@@ -54,5 +54,5 @@ def show_template(
 ) -> None:
     """The output is a file that `handoff template set` accepts."""
     choice = templates.TemplateChoice.of({"name": template, "version": version})
-    found = run_as(name, lambda client: template_for(client._connection, choice))
+    found = run_as(name, lambda client: load_template(client._connection, choice))
     show(as_json, found.plain(), *as_yaml(found.plain()))

@@ -18,13 +18,13 @@ from .._transport.signer import Signer
 MAX_COMMAND_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
 
 
-class Founding(Frozen):
+class BootstrapCommands(Frozen):
     """The first admin's signed enrolment, as admin and approver, and default policy. No secrets."""
 
     founding: tuple[Envelope, Envelope]
 
     @classmethod
-    def by(cls, admin: Signer) -> Self:
+    def signed_by(cls, admin: Signer) -> Self:
         identity = Identity(
             name=admin.name,
             kind=Kind.PERSON,

@@ -57,7 +57,7 @@ class Team(Registry):
         in_a_browser = not is_agent and "post_quantum" not in (await self.policy()).keys.approvers
         code = JoinCode.new(session.trust, ED25519 if in_a_browser else COMPOSITE)
         wanted = {"kind": Kind.AGENT if agent else Kind.PERSON, "roles": roles, "groups": groups}
-        request = invitation(session.signer, name, known, wanted, code.key.public, expires)
+        request = invitation_request(session.signer, name, known, wanted, code.key.public, expires)
         kept = await session.connection.post(Invitation, "/v1/invitations", request)
         return Invited(
             url=kept.page.removesuffix("/sign-in"),
@@ -113,7 +113,7 @@ class Team(Registry):
         return list((await self._session.connection.get(Destinations, "/v1/destinations")).items)
 
 
-def invitation(
+def invitation_request(
     signer: Signer,
     name: str,
     known: Member | None,
@@ -134,7 +134,7 @@ def invitation(
         )
     command = signer.command(
         "invite",
-        life=life_of(expires),
+        life=invitation_life(expires),
         identity=name,
         public_key=key,
         newcomer=None if known else new,
@@ -143,7 +143,7 @@ def invitation(
     return Request(commands=(command,))
 
 
-def life_of(expires: str | timedelta) -> timedelta:
+def invitation_life(expires: str | timedelta) -> timedelta:
     if (life := duration(expires)) > limits.COMMAND_VALIDITY:
         raise InvalidInput("an invitation is valid for 24h at most")
     return min(life, MAX_COMMAND_LIFE)

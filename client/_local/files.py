@@ -16,18 +16,18 @@ AnyPath = str | os.PathLike[str]
 def read_file(path: AnyPath, limit: int = limits.FILE_BYTES) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            limits.within_bytes(shown(path), os.fstat(file.fileno()).st_size, limit)
+            limits.within_bytes(display_path(path), os.fstat(file.fileno()).st_size, limit)
             content = file.read(limit + 1)  # a pipe has no size
     except OSError as error:
         raise _file_error(path, "read", error) from None
-    limits.within_bytes(shown(path), len(content), limit)
+    limits.within_bytes(display_path(path), len(content), limit)
     return content
 
 
 def load(
     model: type[M], path: AnyPath, check: Callable[[M], None] | None = None, **given: object
 ) -> M:
-    return read_document(model, read_file(path), shown(path), check, **given)
+    return read_document(model, read_file(path), display_path(path), check, **given)
 
 
 def write_file(path: Path, text: str, *, private: bool = False, replace: bool = True) -> None:
@@ -49,9 +49,9 @@ def write_file(path: Path, text: str, *, private: bool = False, replace: bool = 
         raise _file_error(path, "write", error) from None
 
 
-def shown(path: AnyPath) -> str:
+def display_path(path: AnyPath) -> str:
     return visible(os.fspath(path))
 
 
 def _file_error(path: AnyPath, verb: str, error: OSError) -> InvalidInput:
-    return InvalidInput(f"cannot {verb} {shown(path)}: {error.strerror}")
+    return InvalidInput(f"cannot {verb} {display_path(path)}: {error.strerror}")

@@ -9,11 +9,11 @@ from ...core.crypto.keys import COMPOSITE, Algorithm, SigningKey
 from ...core.identity.trust import Trust
 from .._transport.signer import Signer
 from ..errors import Unreachable
-from .files import AnyPath, load, shown
+from .files import AnyPath, display_path, load
 from .key_files import ensure_key, read_key
 
 # The environment variables that override what is in the home.
-ELSEWHERE = (
+HOME_OVERRIDES = (
     "HANDOFF_URL",
     "HANDOFF_AS",
     "HANDOFF_KEY_FILE",
@@ -23,7 +23,7 @@ ELSEWHERE = (
 )
 
 
-class Local(Reply):
+class LocalService(Reply):
     """The file that `handoff up` writes, so that other commands find the service."""
 
     url: str
@@ -35,7 +35,7 @@ class Local(Reply):
     """The default identity: the person who first ran `handoff up`."""
 
 
-class Joined(Reply):
+class JoinedService(Reply):
     """The file that `handoff join` writes."""
 
     url: str
@@ -57,11 +57,11 @@ class Home:
     def key_file(self, name: str) -> Path:
         return self.path / "keys" / f"{valid_name(name)}.key"
 
-    def local(self) -> Local | None:
-        return load(Local, self.local_file) if self.local_file.exists() else None
+    def local(self) -> LocalService | None:
+        return load(LocalService, self.local_file) if self.local_file.exists() else None
 
-    def joined(self) -> Joined | None:
-        return load(Joined, self.joined_file) if self.joined_file.exists() else None
+    def joined(self) -> JoinedService | None:
+        return load(JoinedService, self.joined_file) if self.joined_file.exists() else None
 
     def url(self) -> str:
         if url := os.environ.get("HANDOFF_URL"):
@@ -69,7 +69,7 @@ class Home:
         if known := self.local() or self.joined():
             return known.url
         raise Unreachable(
-            f"{shown(self.path)} knows of no service. Set HANDOFF_URL, or `handoff join` one,"
+            f"{display_path(self.path)} knows of no service. Set HANDOFF_URL, or `handoff join` one,"
             " or start one here with `handoff up`."
         )
 
@@ -77,7 +77,7 @@ class Home:
         path = path or os.environ.get("HANDOFF_TRUST_FILE")
         if not path and not self.trust_file.exists():
             raise InvalidInput(
-                f"There is no trust file at {shown(self.trust_file)}. Run `handoff up`, or get one"
+                f"There is no trust file at {display_path(self.trust_file)}. Run `handoff up`, or get one"
                 " from an admin (`handoff trust export`) and put it there or in HANDOFF_TRUST_FILE."
             )
         return load(Trust, path or self.trust_file)
@@ -89,7 +89,9 @@ class Home:
         name, path = name or os.environ.get("HANDOFF_AS"), self.find_key(name, path)
         owner, key = read_key(path, passphrase)
         if name and name != owner:
-            raise InvalidInput(f"{shown(path)} is the key of {owner}, not of {valid_name(name)}")
+            raise InvalidInput(
+                f"{display_path(path)} is the key of {owner}, not of {valid_name(name)}"
+            )
         return owner, key
 
     def find_key(self, name: str | None, path: AnyPath | None = None) -> Path:
@@ -125,7 +127,7 @@ class Home:
         raise InvalidInput(f"Say who acts, with --as NAME or HANDOFF_AS. {self._list_keys()}")
 
     def _list_keys(self) -> str:
-        return f"{shown(self.path / 'keys')} holds: {shown(', '.join(self.names())) or 'none'}."
+        return f"{display_path(self.path / 'keys')} holds: {display_path(', '.join(self.names())) or 'none'}."
 
 
 def _default_folder() -> str:

@@ -13,8 +13,8 @@ from ...core.protocol.batch import Request
 from ...core.views.replies import Invitee
 from .._transport.connection import Connection
 from .._transport.signer import Signer
-from .files import AnyPath, shown, write_file
-from .home import Home, Joined
+from .files import AnyPath, display_path, write_file
+from .home import Home, JoinedService
 from .key_files import ensure_key, read_key
 
 
@@ -32,7 +32,7 @@ async def join(url: str, code: str, *, home: AnyPath | None = None, timeout: flo
             )
         if home_dir.trust_file.exists() and home_dir.trust(home_dir.trust_file) != trust:
             raise InvalidInput(
-                f"{shown(home_dir.path)} belongs to another service."
+                f"{display_path(home_dir.path)} belongs to another service."
                 " Set HANDOFF_HOME to a new folder."
             )
         home_dir.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,13 +93,13 @@ def _first_admin(home_dir: Home, trust: Trust) -> str:
             if read_key(home_dir.key_file(name))[1].public == trust.founder_key:
                 return name
     raise InvalidInput(
-        f"This code is for the first admin, whose key is not in {shown(home_dir.path)}."
+        f"This code is for the first admin, whose key is not in {display_path(home_dir.path)}."
         " Run this where that key was made, or ask them for an invitation."
     )
 
 
 def _save_home(home_dir: Home, trust: Trust, url: str, name: str) -> None:
     alone = (earlier := home_dir.joined()) is None or earlier.identity == name
-    joined = Joined(url=url, identity=name if alone else None)
+    joined = JoinedService(url=url, identity=name if alone else None)
     write_file(home_dir.trust_file, trust.text(indent=2) + "\n")
     write_file(home_dir.joined_file, joined.text(indent=2) + "\n")

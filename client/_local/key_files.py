@@ -23,7 +23,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.model import Frozen, Name
 from ...core.base.text import quoted
 from ...core.crypto.keys import COMPOSITE, Algorithm, PrivateKey, PublicKey, SigningKey
-from .files import load, shown, write_file
+from .files import display_path, load, write_file
 
 _NONCE = bytes(12)  # safe because each file has its own salt, and so its own AES key
 _entered: list[str] = []  # cached, so that a person is prompted only once
@@ -55,7 +55,7 @@ def read_key(path: Path, passphrase: str | None = None) -> tuple[str, SigningKey
     stored = load(_KeyFile, path)
     if os.name == "posix" and path.stat().st_mode & 0o077:
         raise InvalidInput(
-            f"Others can read the key {shown(path)}. Run: chmod 600 {shlex.quote(shown(path))}"
+            f"Others can read the key {display_path(path)}. Run: chmod 600 {shlex.quote(display_path(path))}"
         )
     try:
         if stored.signer:
@@ -64,12 +64,12 @@ def read_key(path: Path, passphrase: str | None = None) -> tuple[str, SigningKey
             return stored.name, PrivateKey(_decrypt(stored.encrypted, stored.name, passphrase)[0])
         return stored.name, PrivateKey(from_base64(stored.priv or "", url=True))
     except InvalidInput as error:
-        raise InvalidInput(f"{shown(path)}: {error}") from None
+        raise InvalidInput(f"{display_path(path)}: {error}") from None
 
 
 def is_locked(path: Path) -> bool:
     """Return whether reading the key file would prompt for a passphrase."""
-    return load(_KeyFile, path).encrypted is not None and usual_passphrase() is None
+    return load(_KeyFile, path).encrypted is not None and default_passphrase() is None
 
 
 def passphrase_of(path: Path) -> str | None:
@@ -97,17 +97,17 @@ def ensure_key(
 ) -> SigningKey:
     """Return the key in the file, generating it first if the file does not exist."""
     if not path.exists():
-        write_key(path, name, PrivateKey.generate(algorithm), passphrase or usual_passphrase())
+        write_key(path, name, PrivateKey.generate(algorithm), passphrase or default_passphrase())
     return read_key(path, passphrase)[1]
 
 
-def usual_passphrase() -> str | None:
+def default_passphrase() -> str | None:
     return os.environ.get("HANDOFF_PASSPHRASE") or None
 
 
 def _decrypt(encrypted: _Encrypted, name: str, given: str | None) -> tuple[bytes, str]:
     salt, seeds = from_base64(encrypted.salt, url=True), from_base64(encrypted.seeds, url=True)
-    given = given or usual_passphrase()
+    given = given or default_passphrase()
     for passphrase in [given] if given else _prompted_passphrases(name):
         with suppress(InvalidTag):
             return _cipher(passphrase, salt).decrypt(_NONCE, seeds, name.encode()), passphrase

@@ -19,7 +19,7 @@ from ...core.evidence.audit import lineage_in
 from ...core.identity.trust import Trust
 from ...core.protocol.batch import Request, Submission
 from ...core.views.replies import LogHead, Outcomes, Problem
-from .._local.files import AnyPath, shown
+from .._local.files import AnyPath, display_path
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -43,7 +43,9 @@ class Acknowledgements:
                 self._append(await self._verified(reply.acknowledgement, expected, connection))
         except (HandoffError, OSError) as error:
             if not self._warned:
-                _log.warning("No acknowledgement is kept in %s: %s", shown(self._path), error)
+                _log.warning(
+                    "No acknowledgement is kept in %s: %s", display_path(self._path), error
+                )
             self._warned = True
 
     async def _verified(
@@ -80,10 +82,10 @@ def _lines_of(path: AnyPath) -> Iterator[Envelope]:
                 if line.strip():
                     yield Envelope.of(parse_json(line))
     except OSError as error:
-        raise InvalidInput(f"cannot read {shown(path)}: {error.strerror}") from None
+        raise InvalidInput(f"cannot read {display_path(path)}: {error.strerror}") from None
     except InvalidInput as error:
         raise InvalidInput(
-            f"{shown(path)}, line {number}: not an acknowledgement: {error}"
+            f"{display_path(path)}, line {number}: not an acknowledgement: {error}"
         ) from None
     if number == 0:
-        raise InvalidInput(f"{shown(path)} is empty, so it would show nothing")
+        raise InvalidInput(f"{display_path(path)} is empty, so it would show nothing")

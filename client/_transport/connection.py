@@ -38,7 +38,7 @@ _COMMANDS = "/v1/commands"
 _NOT_IDEMPOTENT = ("create", "grant", "top_up")  # a new idempotency key would apply them twice
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
 _READ_TIMEOUT = 45  # seconds; the stream sends a comment every 15
-_RESEND = 15  # seconds; any sooner would only pile up signals
+_RESEND_AFTER = 15  # seconds; any sooner would only pile up signals
 _POLL_SECONDS = 30  # seconds, for one long poll for an outcome
 _TOKEN_MARGIN = timedelta(minutes=1)
 
@@ -69,7 +69,7 @@ class Connection:
         clone._token, clone.acknowledgements = self._token, self.acknowledgements
         return clone
 
-    def withholding(self) -> "Connection":
+    def sign_only(self) -> "Connection":
         """Return a copy that shares the sockets, reads as usual, and raises `Unsent` on a write."""
         same = copy(self)
         same._is_sign_only = True
@@ -156,7 +156,7 @@ class Connection:
         return request
 
     async def _submit(self, request: Request, with_token: bool) -> Outcomes:
-        deadline, decided, pause = None, None, _RESEND
+        deadline, decided, pause = None, None, _RESEND_AFTER
         while True:
             token = self._token if with_token else None
             bearer = {"Authorization": f"Bearer {token.token}"} if token else {}

@@ -86,7 +86,7 @@ class Remote:
             "notes": noted[0].digest if noted else None,
         }
         # Settle first, or the handoff could be verified with a finished payment still reserved.
-        await self.session.settled(self.status.id)
+        await self.session.wait_until_settled(self.status.id)
         command = self.sign(
             "complete", (first, *others, *noted), key=key, output=first.digest, **digests
         )

@@ -38,8 +38,8 @@ class Session:
     def background(self) -> Background:
         return Background(self.connection.clone(), self._unsent)
 
-    def withholding(self) -> "Session":
-        return Session(self.connection.withholding(), self.trust, self._tpm)
+    def sign_only(self) -> "Session":
+        return Session(self.connection.sign_only(), self.trust, self._tpm)
 
     async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
         """Quote the registers that any policy rule may require of `party`, if there is a TPM."""
@@ -55,10 +55,10 @@ class Session:
         answer = nonce(handoff, digest, self.signer.key.public.id, challenge)
         return await asyncio.to_thread(self._tpm.quote, registers, answer, challenge)
 
-    async def settled(self, link: str) -> None:
+    async def wait_until_settled(self, link: str) -> None:
         """Wait until the service knows how each finished call under the link ended."""
         if "background" in vars(self) or (self._unsent and any(self._unsent.glob("*.json"))):
-            await self.background.settled(link)
+            await self.background.wait_until_settled(link)
 
     async def aclose(self) -> None:
         if "background" in vars(self):

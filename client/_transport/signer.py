@@ -24,12 +24,12 @@ def now() -> datetime:
     return instant(datetime.now(UTC))
 
 
-def fresh_key() -> str:
+def new_idempotency_key() -> str:
     return secrets.token_hex(12)
 
 
 def given_or_new_key(key: str | None) -> str:
-    return fresh_key() if key is None else valid_label(key)
+    return new_idempotency_key() if key is None else valid_label(key)
 
 
 @dataclass(frozen=True)

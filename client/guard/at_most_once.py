@@ -25,7 +25,7 @@ from ...core.terms.action_terms import ActionTerms
 from ...core.terms.call_identity import Call, idempotency_key
 from ...core.tools.bindings import unbound
 from ...core.tools.results import reports_error
-from .._transport.signer import fresh_key, now
+from .._transport.signer import new_idempotency_key, now
 from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
 from ..values import restore_result
 from .deliveries import on_delivery_failure
@@ -33,7 +33,7 @@ from .earlier_actions import EarlierActions, Wait
 from .outbox import is_reserved_by
 from .settlement import Settlements
 from .state import GuardState
-from .symlinks import HERE, Folders, require_symlinks_permitted
+from .symlinks import LOCAL_FOLDERS, Folders, require_symlinks_permitted
 
 _log = logging.getLogger(__name__)
 _RESERVING_LIFE = timedelta(minutes=10)  # short, since a late reservation ties up budget
@@ -51,7 +51,7 @@ class Tool:
     """Gives the tool's return type."""
     check: Callable[[], Awaitable[Any]] | None = None
     used: Callable[[Any], Mapping[str, Any]] | None = None
-    folders: Folders | None = HERE
+    folders: Folders | None = LOCAL_FOLDERS
     """None if the tool runs on another machine."""
 
 
@@ -102,7 +102,7 @@ class AtMostOnceCall:
             action = await self.earlier.awaiting_approval(self.terms)
         if action and (result := await self._continue_from(action)) is not _NO_EFFECT:
             return result
-        return await self._run_attempts(fresh_key())
+        return await self._run_attempts(new_idempotency_key())
 
     async def _run_attempts(self, base: str) -> Any:
         """Try numbered idempotency keys in turn, skipping earlier attempts that had no effect."""
@@ -205,7 +205,7 @@ class AtMostOnceCall:
         if action.state is not ActionState.APPROVED:
             return False
         try:
-            return await self._reserve("redeem", fresh_key(), action.id, action=action.id)
+            return await self._reserve("redeem", new_idempotency_key(), action.id, action=action.id)
         except Refused as error:
             if error.code not in _APPROVAL_OUTDATED:
                 raise

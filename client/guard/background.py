@@ -43,7 +43,7 @@ class Background:
     async def run(self, work: Coroutine[Any, Any, R]) -> R:
         return await asyncio.wrap_future(self.start(work))
 
-    async def settled(self, link: str | None = None) -> None:
+    async def wait_until_settled(self, link: str | None = None) -> None:
         """Wait until the service knows how each finished call ended, or raise `Unreachable`."""
         if unsent := self.outbox.unsent(link):
             await self.run(self.outbox.wait(unsent))
@@ -54,7 +54,7 @@ class Background:
             deadline = time.monotonic() + _CLOSE_TIMEOUT
             while self.outbox.unsent() and time.monotonic() < deadline:
                 with suppress(Unreachable):
-                    await self.settled()
+                    await self.wait_until_settled()
         finally:
             for each in self.outbox.unsent():
                 self.outbox.save(each)

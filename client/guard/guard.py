@@ -24,14 +24,14 @@ class Guard:
     """Checks calls against one handoff or grant, whose chain it has verified and keeps watching."""
 
     def __init__(self, state: GuardState) -> None:
-        self._gate = state
+        self._state = state
         self.id: str = state.link.id
         self.holder: str = state.link.holder
 
     @property
     def authority(self) -> Authority:
         """A copy of the authority that calls are checked against."""
-        return Authority.of(self._gate.link.authority.plain())  # other guards share its mappings
+        return Authority.of(self._state.link.authority.plain())  # other guards share its mappings
 
     async def require(
         self,
@@ -57,11 +57,11 @@ class Guard:
             raise InvalidInput("counts: give money as the amount")
         used = {name: number for name, number in counted.counters.items() if number}
         call = Call(action, used, bound={facet: list(getattr(action, facet)) for facet in touched})
-        await run_async(self._gate, capability, Tool(run=_nothing, bind=lambda: call))
+        await run_async(self._state, capability, Tool(run=_nothing, bind=lambda: call))
 
     def prove(self, to: str) -> str:
         """Return a single-use proof, valid for minutes, for the tool server `to` to `admit`."""
-        state = self._gate
+        state = self._state
         proof = state.signer.command(
             "appoint",
             life=limits.PROOF_VALIDITY - limits.CLOCK_SKEW,
@@ -75,7 +75,7 @@ class Guard:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Return a context manager within which `guarded` tools run under this guard."""
-        token = _CURRENT.set(self._gate)
+        token = _CURRENT.set(self._state)
         try:
             yield
         finally:
@@ -83,17 +83,17 @@ class Guard:
 
     async def close(self) -> None:
         """Send the remaining settlements and reports, and refuse all later calls."""
-        await self._gate.close()
+        await self._state.close()
 
 
 @asynccontextmanager
 async def enforcing(guard: Guard) -> AsyncIterator[None]:
     """Apply the guard to a block, and cancel the block if anyone else ends its authority."""
     with guard.applied():
-        if guard._gate.observes:
+        if guard._state.observes:
             yield
         else:
-            async with guard._gate.watch.cancelling(even_if_by_holder=False):
+            async with guard._state.watch.cancelling(even_if_by_holder=False):
                 yield
 
 
@@ -129,7 +129,7 @@ async def _run(state: GuardState, capability: str, tool: Tool, wait: Wait) -> An
         state.refuse_call(ActionScope(capability=capability), error)
         call = None
     try:
-        if call is None or state.decides_alone(call, tool.folders):
+        if call is None or state.decides_locally(call, tool.folders):
             return await tool.run()
         return await AtMostOnceCall(state, wait, tool, call).run()
     except NothingHappened as nothing:

@@ -16,11 +16,11 @@ from .._transport.session import Session
 from .._transport.signer import now
 from ..grants import grants_of
 from .guard import Guard
-from .state import GuardState, Manner
+from .state import GuardOptions, GuardState
 from .watch import verified_chain
 
 
-async def open_own_guard(session: Session, link_id: str | None, options: Manner) -> Guard:
+async def open_own_guard(session: Session, link_id: str | None, options: GuardOptions) -> Guard:
     me = session.signer.name
     if link_id is None:
         held = [grant.id for grant in await grants_of(session.connection, me)]
@@ -36,7 +36,7 @@ async def open_own_guard(session: Session, link_id: str | None, options: Manner)
     return await _open(session, verified, options)
 
 
-async def admit(session: Session, text: str, options: Manner) -> Guard:
+async def admit(session: Session, text: str, options: GuardOptions) -> Guard:
     envelope, proof = _read_proof(text)
     me = session.signer
 
@@ -60,7 +60,7 @@ async def admit(session: Session, text: str, options: Manner) -> Guard:
 
 
 async def _open(
-    session: Session, verified: VerifiedChain, options: Manner, key_id: str | None = None
+    session: Session, verified: VerifiedChain, options: GuardOptions, key_id: str | None = None
 ) -> Guard:
     state = GuardState(session, verified, options)
     if len(state.link.claimers) > 1:

@@ -16,14 +16,14 @@ from .._transport.signer import now
 from .at_most_once import Tool
 from .deliveries import delivery as delivery
 from .guard import Guard, run_async
-from .symlinks import HERE, Folders
+from .symlinks import LOCAL_FOLDERS, Folders
 
 
 def checked_arguments(
     guard: Guard, binding: Binding, given: Mapping[str, Any], schema: Schema
 ) -> dict[str, Any]:
     """Return the arguments to check and forward: those given, plus defaults that a check reads."""
-    rules = rules_for(guard._gate.link.authority, binding.capability)
+    rules = rules_for(guard._state.link.authority, binding.capability)
     conditions = {(name,) for rule in rules for name in rule.arguments}
     placeholders = {tuple(path.split(".")) for _, path in binding.named}
     # A binding reads an empty value like a missing one, and sending it could erase a stored value.
@@ -36,7 +36,7 @@ async def run_bound(
     tool: str,
     arguments: Mapping[str, Any],
     run: Callable[[], Awaitable[Any]],
-    folders: Folders | None = HERE,
+    folders: Folders | None = LOCAL_FOLDERS,
     with_defaults: Mapping[str, Any] | None = None,
 ) -> Any:
     """Guard one call, as `guarded` does. `arguments` are the JSON values that `run` will use.
@@ -45,42 +45,42 @@ async def run_bound(
     """
     bind = partial(binding.call, arguments, tool, with_defaults=with_defaults)
     call = Tool(run=run, bind=bind, folders=folders)
-    return await run_async(guard._gate, binding.capability, call)
+    return await run_async(guard._state, binding.capability, call)
 
 
-def set_patience(guard: Guard, seconds: float) -> None:
+def set_approval_timeout(guard: Guard, seconds: float) -> None:
     """Make later calls raise `Pending` when they have waited this long for approval."""
-    guard._gate.approval_timeout = seconds
+    guard._state.approval_timeout = seconds
 
 
-def offers(guard: Guard, binding: Binding) -> bool:
+def is_offered(guard: Guard, binding: Binding) -> bool:
     """Return whether some call of the tool could be permitted."""
-    watch = guard._gate.watch
+    watch = guard._state.watch
     return watch.halt is None and could_permit(binding.capability, watch.link, watch.policy)
 
 
 def require_offered(guard: Guard, binding: Binding) -> None:
     """Refuse, with the guard's own reason, a tool that no arguments would make permitted."""
-    watch, call = guard._gate.watch, Action(capability=binding.capability)
+    watch, call = guard._state.watch, Action(capability=binding.capability)
     try:
         watch.require_live()
-        if not offers(guard, binding):
+        if not is_offered(guard, binding):
             evaluate_action(call, watch.link, watch.policy, now())
     except Refused as error:
-        turn_down(guard, call, error)
+        refuse_call(guard, call, error)
 
 
-def turn_down(guard: Guard, call: ActionScope, error: Refused) -> NoReturn:
+def refuse_call(guard: Guard, call: ActionScope, error: Refused) -> NoReturn:
     """Report a refusal for the audit log, and raise it."""
-    guard._gate.refuse_call(call, error)
+    guard._state.refuse_call(call, error)
     raise error
 
 
 def has_ended(guard: Guard) -> bool:
-    return guard._gate.watch.halt is not None
+    return guard._state.watch.halt is not None
 
 
 async def until_ended(guard: Guard) -> None:
     with suppress(Refused):
-        async with guard._gate.watch.cancelling(even_if_by_holder=True):
+        async with guard._state.watch.cancelling(even_if_by_holder=True):
             await asyncio.Future()

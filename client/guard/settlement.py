@@ -13,7 +13,7 @@ from ...core.redaction.filter import redacted
 from ...core.terms.action_terms import ActionTerms
 from ...core.terms.call_identity import Call
 from ...core.tools.usage import usage
-from .._transport.signer import fresh_key
+from .._transport.signer import new_idempotency_key
 from ..errors import Unreachable
 from ..values import result_json
 from .earlier_actions import Wait
@@ -33,7 +33,12 @@ class Settlements:
 
     def settle(self, link: str, action_id: str, outcome: str, **fields: Any) -> Settlement:
         it = Settlement(
-            key=fresh_key(), link=link, call=self.name, action=action_id, outcome=outcome, **fields
+            key=new_idempotency_key(),
+            link=link,
+            call=self.name,
+            action=action_id,
+            outcome=outcome,
+            **fields,
         )
         self.state.background.outbox.add(it, self.state.send)
         return it

@@ -25,12 +25,12 @@ from ...core.terms.chains import Delegation
 from ...core.views.replies import Page, Salts
 from .._transport.connection import Connection
 from .._transport.session import Session
-from .._transport.signer import fresh_key, now
+from .._transport.signer import new_idempotency_key, now
 from ..errors import Unreachable
 from .batcher import CommandBatcher, require_sendable
 from .deliveries import Deliveries
 from .reporter import Reporter
-from .symlinks import HERE, Folders, require_symlinks_permitted
+from .symlinks import LOCAL_FOLDERS, Folders, require_symlinks_permitted
 from .watch import ChainWatch
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ _CLOSE_TIMEOUT = 10  # seconds
 
 
 @dataclass(frozen=True)
-class Manner:
+class GuardOptions:
     observe: bool = False
     confirm_within: float = 10
 
@@ -48,7 +48,7 @@ class Manner:
 
 
 class GuardState:
-    def __init__(self, session: Session, verified: VerifiedChain, options: Manner) -> None:
+    def __init__(self, session: Session, verified: VerifiedChain, options: GuardOptions) -> None:
         link, policy = verified.chain[-1], verified.policy
         self.authorities = [each.authority for each in verified.chain]
         """The authority of each link in the chain."""
@@ -117,7 +117,7 @@ class GuardState:
         delivered = self._leave_deliveries()
         with suppress(TimeoutError, Unreachable, Refused):  # the client's outbox keeps trying
             async with asyncio.timeout(_CLOSE_TIMEOUT):
-                await self.background.settled(self.link.id)
+                await self.background.wait_until_settled(self.link.id)
                 if delivered and is_grant(self.link.id):
                     await self._record_closing()
                 await asyncio.shield(asyncio.wrap_future(self._reporting))
@@ -141,7 +141,7 @@ class GuardState:
 
     async def _record_closing(self) -> None:
         """Record the close, so that the grant's next process can tell repeats from retries."""
-        key, lost = fresh_key(), sorted(self.deliveries.lost.copy())[:MAX_UNDELIVERED]
+        key, lost = new_idempotency_key(), sorted(self.deliveries.lost.copy())[:MAX_UNDELIVERED]
         command = self.sign("close_guard", self.link.id, key, undelivered=lost)
         await self.background.run(self.background.connection.send(command))
 
@@ -149,7 +149,7 @@ class GuardState:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
         self.watch.end(refusal, by_holder=True)
 
-    def decides_alone(self, call: Call, folders: Folders | None = HERE) -> bool:
+    def decides_locally(self, call: Call, folders: Folders | None = LOCAL_FOLDERS) -> bool:
         """Return True if the call may run now, False if it must be reserved. Raises `Refused`."""
         moment, link, policy = now(), self.watch.link, self.watch.policy
         try:

@@ -29,7 +29,7 @@ class Folders:
     """What `~` stands for, if that is not this process's home."""
 
 
-HERE = Folders()
+LOCAL_FOLDERS = Folders()
 
 
 def require_symlinks_permitted(

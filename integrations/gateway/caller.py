@@ -50,7 +50,7 @@ class Caller:
         self._running: dict[asyncio.Task[CallToolResult], _Call] = {}
         self._on_cancel: dict[str, Callable[[], None]] = {}
         """By request id. A cancellation may race with the result, or use another connection."""
-        proxying.set_patience(guard, wait)
+        proxying.set_approval_timeout(guard, wait)
         self._watcher = asyncio.create_task(self._disconnect_when_ended())
 
     async def aclose(self) -> None:
@@ -80,7 +80,7 @@ class Caller:
         """List the usable tools. A dead upstream or a stale binding hides no other tool."""
         bindings, found = conn.upstream.tools, []
         if not (
-            names := [each for each in bindings if proxying.offers(self.guard, bindings[each])]
+            names := [each for each in bindings if proxying.is_offered(self.guard, bindings[each])]
         ):
             return []
         try:
@@ -103,7 +103,7 @@ class Caller:
         if name not in self._routes:
             refusal = refuse(Code.UNBOUND, f"there is no tool {quoted(name)}", "Use a listed one.")
             scope = ActionScope(capability=_UNBOUND_CAPABILITY, resources=(visible(name[:200]),))
-            proxying.turn_down(guard, scope, refusal)
+            proxying.refuse_call(guard, scope, refusal)
         upstream, tool = self._routes[name]
         conn = self._upstreams[upstream]
         binding = conn.upstream.tools[tool]
@@ -116,7 +116,7 @@ class Caller:
             arguments = proxying.checked_arguments(guard, binding, raw, schema)
         except InvalidInput as error:
             refusal = unbound(binding.capability, error)
-            proxying.turn_down(guard, ActionScope(capability=binding.capability), refusal)
+            proxying.refuse_call(guard, ActionScope(capability=binding.capability), refusal)
 
         # 3. The guard decides on exactly the arguments that are forwarded.
         return _Call(conn, tool, binding, arguments, with_defaults(arguments, schema))

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from ...client import Guard, NothingHappened
 from ...client._transport.connection import http_client
-from ...client.guard.symlinks import HERE, Folders
+from ...client.guard.symlinks import LOCAL_FOLDERS, Folders
 from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.model import InvalidField, with_location
 from ...core.base.text import nearest, quoted
@@ -65,7 +65,7 @@ class UpstreamConnection:
         self._running = 0
         self._reconnect = False
         self._secrets: set[str] = set()
-        self.folders: Folders | None = HERE
+        self.folders: Folders | None = LOCAL_FOLDERS
 
     async def aclose(self) -> None:
         async with self._lock:

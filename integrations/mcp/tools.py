@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from ...client import Client, Guard, Handoff, Task
-from ...client._transport.signer import fresh_key
+from ...client._transport.signer import new_idempotency_key
 from ...client.errors import Pending
-from ...client.guard.proxying import has_ended, set_patience
+from ...client.guard.proxying import has_ended, set_approval_timeout
 from ...core.authority import Authority
 from ...core.authority.check import rules_for
 from ...core.authority.describe import facets
@@ -74,7 +74,9 @@ class Tools:
         terms["parent"] = form.parent or await self._only_task("parent")
         # A model retries after a timeout, when the first handoff may exist after all.
         request_digest = digest(form.text().encode())
-        terms["key"] = form.key or self._pending_keys.setdefault(request_digest, fresh_key())
+        terms["key"] = form.key or self._pending_keys.setdefault(
+            request_digest, new_idempotency_key()
+        )
         handoff = await self._workbench.delegate(**terms)
         self._pending_keys.pop(request_digest, None)
         filtering = handoff.packet.filtering
@@ -209,7 +211,7 @@ class Tools:
 
     async def _enter(self, opening: Any) -> Any:
         opened = await OpenContext.enter(opening)
-        set_patience(opened.value, self._wait)
+        set_approval_timeout(opened.value, self._wait)
         self._open = {name: each for name, each in self._open.items() if each.is_open}
         if earlier := self._open.get(opened.value.id):  # two calls opened it at once
             if not has_ended(earlier.value):

@@ -16,8 +16,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
 from ...client._local.files import AnyPath
-from ...client._transport.signer import fresh_key
-from ...client.guard.proxying import set_patience
+from ...client._transport.signer import new_idempotency_key
+from ...client.guard.proxying import set_approval_timeout
 from ...client.sender import Sender
 from ...client.values import content_json
 from ...core.authority.refusals import Code, Refused, refuse
@@ -148,7 +148,7 @@ class BaseTeam(ABC, Generic[A]):
         if wait is not None and conversation is None:
             raise InvalidInput("A run that may pause needs a `conversation` to be resumed by.")
         return await self._run_first_agent(
-            message, conversation or f"c_{fresh_key()}", wait, under, trace
+            message, conversation or f"c_{new_idempotency_key()}", wait, under, trace
         )
 
     async def resume(
@@ -207,7 +207,7 @@ class BaseTeam(ABC, Generic[A]):
                     return reply
                 async with client.guard(under) as guard:
                     if wait is not None:
-                        set_patience(guard, wait)
+                        set_approval_timeout(guard, wait)
                     shared = {"work": id_, "parent": guard.id, "trace": trace or _trace(guard, id_)}
                     run = _Run(name, client, guard, conversation, id_, wait, shared)
                     try:
@@ -224,7 +224,7 @@ class BaseTeam(ABC, Generic[A]):
             earlier = await _earlier_handoffs(client, task) if again else []
             # It starts from the brief alone, so no later turn can reload what was withheld.
             conversation = await self._open(name, self._agents[name], None)
-            run = _Run(name, task, task, conversation, fresh_key(), earlier=earlier)
+            run = _Run(name, task, task, conversation, new_idempotency_key(), earlier=earlier)
             message = task.brief()
             while True:
                 output = content_json(await self._run_agent(run, message), "output")

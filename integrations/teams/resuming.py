@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...client import Client, Handoff, State
-from ...client.client import withholding
+from ...client.client import sign_only_client
 from ...client.errors import Unsent
 from ...core.authority.refusals import Refused
 from ...core.base import limits
@@ -47,7 +47,7 @@ async def find_refiltered_handoff(
 ) -> Handoff | None:
     """Find the handoff of a run that paused before an upgrade: the same terms, another context."""
     try:
-        return await withholding(client).delegate(**terms)
+        return await sign_only_client(client).delegate(**terms)
     except Unsent as unsent:
         create = unsent.batch.first
     assert isinstance(create, Create)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ...client import Guard, HandoffError, NothingHappened, Task, Unreachable
 from ...client.guard.decorator import is_guarded
-from ...client.guard.proxying import checked_arguments, run_bound, turn_down
+from ...client.guard.proxying import checked_arguments, refuse_call, run_bound
 from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, refuse
 from ...core.base.errors import InvalidInput
@@ -126,7 +126,7 @@ class ToolCheck:
             normalize_name(agent) in self.receivers
         ):  # it would skip its handoff's terms and approval
             detail = f"{agent} works only under a handoff, and was started from a tool"
-            turn_down(self.guard, _UNBOUND, refuse(Code.NOT_ALLOWED, detail, "Hand off to it."))
+            refuse_call(self.guard, _UNBOUND, refuse(Code.NOT_ALLOWED, detail, "Hand off to it."))
         if is_guarded(function) and tool in self.bindings:
             raise checked_twice_error(tool)
         return tool in self.bindings or (self.is_strict and by_a_model and not is_guarded(function))
@@ -142,21 +142,21 @@ class ToolCheck:
             )
             advice = f"Go on without it. Its developer can bind {tool} under the team's `tools`."
             refusal = refuse(Code.UNBOUND, f"nothing says what {tool} touches", advice)
-            turn_down(self.guard, _UNBOUND, refusal)
+            refuse_call(self.guard, _UNBOUND, refusal)
         try:
             binding.require_parameters(flattened(schema)["properties"])
         except InvalidField as error:
             where = ("tools", tool, *error.location)
             _log.error("In the team's file: %s", with_location(where, str(error)))
             refusal = refuse(Code.UNBOUND, f"the binding of {tool} is faulty", "Go on without it.")
-            turn_down(self.guard, ActionScope(capability=binding.capability), refusal)
+            refuse_call(self.guard, ActionScope(capability=binding.capability), refusal)
         try:
             if not isinstance(given := parse_if_json(arguments or {}), dict):
                 raise InvalidInput("its arguments are not a JSON object")
             return binding, checked_arguments(self.guard, binding, given, schema)
         except InvalidInput as error:
             refusal = unbound(binding.capability, error)
-            turn_down(self.guard, ActionScope(capability=binding.capability), refusal)
+            refuse_call(self.guard, ActionScope(capability=binding.capability), refusal)
 
     def require_none_hosted(self, hosted: list[str]) -> None:
         """Refuse tools that are not function calls, such as a shell or a provider's search."""

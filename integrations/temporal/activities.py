@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ...activities.intake import PAYLOAD_BYTES
-from ...client.client import Client, withholding
+from ...client.client import Client, sign_only_client
 from ...client.errors import Unfinished, Unreachable, Unsent
 from ...client.handoff import Handoff
 from ...core.authority.refusals import Code, Refused, refuse
@@ -40,7 +40,11 @@ class HandoffActivities:
     """
 
     def __init__(self, client: Client, *, service_queue: str = TASK_QUEUE) -> None:
-        self._client, self._signing, self._task_queue = client, withholding(client), service_queue
+        self._client, self._signing, self._task_queue = (
+            client,
+            sign_only_client(client),
+            service_queue,
+        )
 
     @property
     def all(self) -> list[Callable[..., Any]]:

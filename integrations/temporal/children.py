@@ -18,7 +18,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from ...client.handoff import WHILE_CHILDREN_STOP
+from ...client.handoff import VERIFY_RETRY_DELAYS
 from ...client.terms import MoreTerms
 from ...core.authority.refusals import Code
 from ...workflows.encryption import is_encrypted
@@ -149,7 +149,7 @@ class ChildHandoff:
 
     async def verify(self) -> None:
         """Accept the result that `returned` last gave."""
-        for pause in WHILE_CHILDREN_STOP:
+        for pause in VERIFY_RETRY_DELAYS:
             try:
                 return await self._send("verify", version=self._reviewed_version())
             except ApplicationError as error:

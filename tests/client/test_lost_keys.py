@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import Refused, join
-from handoff_workbench.client._admin.team import invitation
+from handoff_workbench.client._admin.team import invitation_request
 from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.ledger.auth import expiring_tokens
@@ -26,7 +26,9 @@ async def replacing(live, name, by="admin", expires="1h"):
     code, tenant = JoinCode.new(live.tenant.trust, "Ed25519"), live.tenant
     (known,) = await live.client("admin").identities(name)
     signer = tenant.signers[by]
-    return invitation(signer, name, known, {"kind": known.kind}, code.key.public, expires), code
+    return invitation_request(
+        signer, name, known, {"kind": known.kind}, code.key.public, expires
+    ), code
 
 
 def rotation(live, name, code):

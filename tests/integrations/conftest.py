@@ -1,6 +1,6 @@
 import pytest
 
-from handoff_workbench.client.guard.state import Manner
+from handoff_workbench.client.guard.state import GuardOptions
 from handoff_workbench.integrations.gateway import Gateway, server_for
 
 from ..tenant import paying
@@ -28,7 +28,7 @@ def through(shop, live, task):
         where = {} if "command" in upstream else {"url": shop.url}
         gateway = Gateway.of({"upstreams": {"shop": {"tools": TOOLS} | where | upstream}})
         guard = await live.stack.enter_async_context(
-            live.client("reviewer")._guarding(task.id, Manner())
+            live.client("reviewer")._open_guard(task.id, GuardOptions())
         )
         return await kept(live, server_for(gateway, guard, wait=0.2))
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError, OperationalError
 
-from handoff_workbench.client._admin.bootstrap import Founding
+from handoff_workbench.client._admin.bootstrap import BootstrapCommands
 from handoff_workbench.client._local.joining import join
 from handoff_workbench.client._transport.connection import Connection
 from handoff_workbench.client._transport.signer import Signer, now
@@ -95,7 +95,9 @@ async def an_expiry(tenant):
 
 @write(commit.create_tenant)
 async def a_bootstrap(tenant):
-    founding = Founding.by(admin := Signer("another", "admin", PrivateKey.generate()))
+    founding = BootstrapCommands.signed_by(
+        admin := Signer("another", "admin", PrivateKey.generate())
+    )
     trust = Trust.from_keys("another", SERVICE.public, admin.key.public)
     return trust, founding.enrolment.identity, *founding.batches
 

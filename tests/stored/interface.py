@@ -23,7 +23,7 @@ from handoff_workbench.api.app import build_app
 from handoff_workbench.cli.catalogue import COMMANDS
 from handoff_workbench.cli.main import build
 from handoff_workbench.client import Expectations, Policy, Template
-from handoff_workbench.client._local.home import ELSEWHERE
+from handoff_workbench.client._local.home import HOME_OVERRIDES
 from handoff_workbench.core.authoring.drafts import PacketDraft
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.authority.refusals import Code
@@ -115,7 +115,7 @@ def commands():
         yield f"HANDOFF_{name.upper()}"
         yield f"HANDOFF_{name.upper()} is {field.default} unless set"
     yield from (f"HANDOFF_{name.upper()}_FILE" for name in _SECRETS)
-    yield from ("HANDOFF_HOME", *ELSEWHERE)
+    yield from ("HANDOFF_HOME", *HOME_OVERRIDES)
     yield from ("HANDOFF_PASSPHRASE", "HANDOFF_NEW_PASSPHRASE", "HANDOFF_MCP_TOKEN")
 
 

@@ -66,7 +66,7 @@ async def test_the_next_command_revives_a_terminated_workflow(live):
 
 
 async def test_a_client_sends_again_what_a_termination_took(live, monkeypatch):
-    monkeypatch.setattr(connection, "_RESEND", 0.2)
+    monkeypatch.setattr(connection, "_RESEND_AFTER", 0.2)
     handoff = await live.do(live.tenant.creating())
     approve = live.tenant.signing("omar", "approve", handoff)
     await live.service.stop_worker()

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from ...client._transport.signer import fresh_key
+from ...client._transport.signer import new_idempotency_key
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.model import HandoffId
 from ...ledger import read
@@ -25,7 +25,7 @@ router = APIRouter(prefix="/build")
 async def show_builder(
     request: Request, req: RequestDep, revise: HandoffId | None = None
 ) -> Response:
-    form = Form(revise=revise or "", key=fresh_key())
+    form = Form(revise=revise or "", key=new_idempotency_key())
     choices = await req.read(load_choices, form)
     if status := choices.revised:
         context = (await req.read(read.handoffs.attachments, status.id)).context

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
 from ...client import Client
-from ...client._admin.team import invitation, life_of
+from ...client._admin.team import invitation_life, invitation_request
 from ...client._transport.signer import now
 from ...core.authoring.yaml_text import as_yaml
 from ...core.authority.describe import facets
@@ -72,7 +72,7 @@ async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
     with errors_at("name"):
         name = valid_name(form.required("name", "Give a name, such as omar."))
     with errors_at("expires"):
-        life = life_of(form.optional("expires") or "24h")
+        life = invitation_life(form.optional("expires") or "24h")
     with errors_at("groups"):
         groups = [valid_name(each) for each in names(form["groups"])]
     roles = [role for role in Role if form[f"role.{role}"]]
@@ -87,7 +87,7 @@ async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
         elif known and form["existing"] != "replace":
             raise InvalidInput(f"{name} is enrolled already. Use the buttons beside their name.")
         else:
-            (command,) = invitation(signer, name, known, wanted, key, life).commands
+            (command,) = invitation_request(signer, name, known, wanted, key, life).commands
         await client._connection.send(command)
 
     with errors_at("name"):

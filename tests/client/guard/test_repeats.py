@@ -8,7 +8,7 @@ import pytest
 
 from handoff_workbench.client import AlreadyDone, guarded
 from handoff_workbench.client.errors import Pending
-from handoff_workbench.client.guard.proxying import delivery, set_patience
+from handoff_workbench.client.guard.proxying import delivery, set_approval_timeout
 
 from ...programs import environment
 from ...tenant import paying
@@ -164,13 +164,13 @@ async def test_a_repeatable_call_resumes_its_approval_under_another_client(live)
     asked = []
     for _ in range(2):
         async with live.client("eve").guard() as guard:
-            set_patience(guard, 0.01)
+            set_approval_timeout(guard, 0.01)
             with pytest.raises(Pending) as pending:
                 await asyncio.to_thread(top_up)
             asked.append(pending.value.action.id)
     await (await waiting_action(live)).approve()
     async with live.client("eve").guard() as guard:
-        set_patience(guard, 0.01)
+        set_approval_timeout(guard, 0.01)
         await asyncio.to_thread(top_up)
         with pytest.raises(Pending) as pending:  # an approval is good once
             await asyncio.to_thread(top_up)
