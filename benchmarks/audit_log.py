@@ -22,7 +22,7 @@ from ..core.crypto.merkle import consistency_path, inclusion_path
 from ..core.protocol.events import Event, moved
 from ..ledger import Ledger, audit_log
 from ..ledger.write.appending import append, last_cursor
-from ..scenarios.participants import assembled
+from ..scenarios.participants import new_participants
 from ..scenarios.review import review
 from .stack import HANDOFF, Stack, throwaway_stack
 from .timing import Figures, Work, seconds
@@ -49,7 +49,7 @@ async def milliseconds(work: Work, times: int) -> dict[str, float]:
 async def proofs(stack: Stack) -> Figures:
     tenant = stack.home.trust().tenant
     rng, events = random.Random(0), filler(tenant)
-    async with assembled(stack.home) as participants:
+    async with new_participants(stack.home) as participants:
         handoff = await review(participants, say=lambda _: None)
         with closing(Ledger(stack.ledger)) as ledger:
 

@@ -22,7 +22,7 @@ from ..core.protocol.batch import Request, SignedCommand, Submission
 from ..core.protocol.commands import Create, IssueGrant
 from ..core.rules.actions import evaluate_action
 from ..core.terms.call_identity import Call
-from ..scenarios.participants import PRINCIPAL, Cast, assembled
+from ..scenarios.participants import PRINCIPAL, Participants, new_participants
 from .peers import FORBIDDEN, LINKS, TOOL, Payment, Tenuo, biscuit_decider, payment
 from .stack import throwaway_stack
 from .timing import Figures, median, median_seconds, ratio
@@ -40,10 +40,13 @@ class Presented(NamedTuple):
 
 async def measure() -> Figures:
     with throwaway_stack() as stack:
-        async with assembled(stack.home) as participants, Client(home=stack.home.path) as admin:
+        async with (
+            new_participants(stack.home) as participants,
+            Client(home=stack.home.path) as admin,
+        ):
             chains = [await _presented(admin, participants, payment(n)) for n in range(CHAINS)]
             async with (await _new_chain(admin, participants)).take() as task:
-                return _warm(task) | _cold(chains, participants.stage.trust)
+                return _warm(task) | _cold(chains, participants.env.trust)
 
 
 def _warm(task: Task) -> Figures:
@@ -145,7 +148,7 @@ def _require_strict(decide: Callable[[T], object], forbidden: Any) -> None:
         raise RuntimeError(f"{decide} permits what it must not")
 
 
-async def _presented(admin: Client, participants: Cast, call: Payment) -> Presented:
+async def _presented(admin: Client, participants: Participants, call: Payment) -> Presented:
     handoff = await _new_chain(admin, participants)
     for step in (handoff.claim, handoff.accept, handoff.start):
         await step()
@@ -159,7 +162,7 @@ async def _presented(admin: Client, participants: Cast, call: Payment) -> Presen
     return Presented(bundle.text().encode(), Request(commands=links).text().encode(), call)
 
 
-async def _new_chain(admin: Client, participants: Cast) -> Handoff:
+async def _new_chain(admin: Client, participants: Participants) -> Handoff:
     """Create two grants and an offered handoff."""
     top, middle, last = (_authority(depth) for depth in (2, 1, 0))
     root = await admin.grant(PRINCIPAL, top, root=True)

@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters
 from mcp.server import MCPServer
 
 from ..client._local.files import write_file
-from ..scenarios.participants import assembled
+from ..scenarios.participants import new_participants
 from .stack import HANDOFF, throwaway_stack
 from .timing import Figures, median, seconds
 
@@ -44,7 +44,7 @@ async def measure() -> Figures:
             env={"HANDOFF_HOME": str(stack.home.path)},
         )
         async with (
-            assembled(stack.home),
+            new_participants(stack.home),
             Client(StdioServerParameters.model_validate(_UPSTREAM)) as direct,
             Client(gateway) as guarded,
         ):

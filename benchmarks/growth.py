@@ -77,7 +77,7 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
                 await many(partial(ours.lifecycle, steps), round(share * still_open))
 
             async def listing(name: str, query: dict[str, Any]) -> float:
-                async with participants.stage.client(name) as client:
+                async with participants.env.client(name) as client:
                     bearer = {"Authorization": f"Bearer {await client.token()}"}
                 return await _read_seconds(
                     partial(http.get, "/v1/handoffs", params=query, headers=bearer)

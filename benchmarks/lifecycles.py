@@ -26,7 +26,7 @@ from ..core.protocol.batch import SignedCommand
 from ..core.protocol.outcomes import Outcome
 from ..core.state.lifecycle import State
 from ..core.terms.chains import Delegation
-from ..scenarios.participants import APPROVER, Cast
+from ..scenarios.participants import APPROVER, Participants
 from ..scenarios.review import GOAL, RECEIVER_AUTHORITY
 from .bare import SIGNALS, Lifecycle, bare_lifecycles
 from .stack import Stack, funded_participants, throwaway_stack
@@ -93,15 +93,15 @@ class Stepwise:
 
 
 @asynccontextmanager
-async def stepwise(participants: Cast) -> AsyncIterator[Stepwise]:
+async def stepwise(participants: Participants) -> AsyncIterator[Stepwise]:
     (grant,) = await participants.triage.grants()
-    sender, approver, receiver = map(participants.stage.signer, ("triage", APPROVER, "reviewer"))
-    async with aclosing(participants.stage.connection("triage")) as connection:
+    sender, approver, receiver = map(participants.env.signer, ("triage", APPROVER, "reviewer"))
+    async with aclosing(participants.env.connection("triage")) as connection:
         yield Stepwise(connection, grant.delegation, sender, approver, receiver)
 
 
 async def by_the_client(
-    participants: Cast, work: Callable[[Task], Awaitable[None]] | None = None
+    participants: Participants, work: Callable[[Task], Awaitable[None]] | None = None
 ) -> None:
     """Run a handoff as the README does, with the receiver's and the sender's bundle checks."""
     sent = await participants.triage.delegate(
@@ -121,7 +121,7 @@ async def _pay(order: str, amount: Decimal) -> str:
     return order
 
 
-async def _write_seconds(participants: Cast) -> float:
+async def _write_seconds(participants: Participants) -> float:
     """Return the guard's median overhead, measured on a tool that does nothing."""
     spans = []
 

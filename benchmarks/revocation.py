@@ -5,7 +5,7 @@ from contextlib import suppress
 from time import perf_counter
 
 from ..client import Client, Handoff, Refused, Task
-from ..scenarios.participants import Cast
+from ..scenarios.participants import Participants
 from .lifecycles import stepwise
 from .stack import funded_participants, throwaway_stack
 from .timing import Figures, median, ratio
@@ -25,7 +25,7 @@ async def measure() -> Figures:
     return {"revoke_vs_command": ratio(stops, commands), "revoke_ms": median(stops, 1e3)}
 
 
-async def _stopping_seconds(participants: Cast) -> float:
+async def _stopping_seconds(participants: Participants) -> float:
     """Time from before the revocation is signed until the last guard has cancelled its block."""
     running, stopped_at = asyncio.Queue[Task](), list[float]()
 

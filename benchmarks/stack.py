@@ -18,7 +18,7 @@ from ..client._transport.signer import Signer
 from ..core.base.encoding import from_base64
 from ..core.crypto.keys import PrivateKey
 from ..core.protocol.batch import Request
-from ..scenarios.participants import Cast, assembled
+from ..scenarios.participants import Participants, new_participants
 
 HANDOFF = [sys.executable, "-m", "handoff_workbench.cli"]
 
@@ -69,9 +69,9 @@ def throwaway_stack() -> Iterator[Stack]:
 
 
 @asynccontextmanager
-async def funded_participants(stack: Stack) -> AsyncIterator[Cast]:
+async def funded_participants(stack: Stack) -> AsyncIterator[Participants]:
     """Yield participants with enough budget for all the handoffs that are open at once."""
-    async with assembled(stack.home) as participants:
+    async with new_participants(stack.home) as participants:
         (grant,) = await participants.triage.grants()
         for giver, given in ((None, grant.delegation.parent), (grant.giver, grant.id)):
             async with Client(giver, home=stack.home.path) as client:

@@ -12,7 +12,7 @@ from ..core.authority.refusals import Refusal
 from ..core.base.encoding import from_base64, to_base64
 from ..core.protocol.batch import SignedCommand
 from ..core.views.replies import Status
-from .participants import Cast
+from .participants import Participants
 from .review import RECEIVER_AUTHORITY, ask_for_a_review
 
 STORIES = {
@@ -45,20 +45,20 @@ class Trial:
     after: Status
 
     @property
-    def held(self) -> bool:
+    def passed(self) -> bool:
         return self.refusal is not None and self.before == self.after
 
 
-async def offered(participants: Cast, key: str) -> Handoff:
+async def offered(participants: Participants, key: str) -> Handoff:
     handoff = await ask_for_a_review(participants, key)
     await participants.approve(handoff)
     await handoff.refresh()
     return handoff
 
 
-def attempts(participants: Cast, target: Status, key: str) -> Iterator[Attempt]:
+def attempts(participants: Participants, target: Status, key: str) -> Iterator[Attempt]:
     """Yield the attempts against an offered handoff that triage created with this `key`."""
-    triage, reviewer, outsider = map(participants.stage.signer, ("triage", "reviewer", "outsider"))
+    triage, reviewer, outsider = map(participants.env.signer, ("triage", "reviewer", "outsider"))
     seen: dict[str, Any] = {
         "handoff": target.id,
         "digest": target.digest,
@@ -94,11 +94,11 @@ def attempts(participants: Cast, target: Status, key: str) -> Iterator[Attempt]:
     )
 
 
-async def try_to_break(participants: Cast, names: Collection[str] = STORIES) -> list[Trial]:
+async def run_attempts(participants: Participants, names: Collection[str] = STORIES) -> list[Trial]:
     """Run the named attempts on a new handoff, then cancel it."""
     key = f"attempts-{secrets.token_hex(6)}"
     handoff, trials = await offered(participants, key), []
-    async with aclosing(participants.stage.connection("outsider")) as connection:
+    async with aclosing(participants.env.connection("outsider")) as connection:
         for attempt in attempts(participants, handoff.status, key):
             if attempt.name in names:
                 before, refusal = (await participants.triage.get(handoff.id)).status, None

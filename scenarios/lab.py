@@ -24,9 +24,9 @@ async def wrong_receiver(run: Run) -> None:
     """A licence question goes to reviewer, and an outsider tries to claim it."""
     sent = await run.create(reason="licences")
     offer = await run.offered(sent)
-    before, outsider = offer.status, run.participants.stage.signer("outsider")
+    before, outsider = offer.status, run.participants.env.signer("outsider")
     claim = outsider.command("claim", handoff=sent.id, digest=before.digest, version=before.version)
-    async with aclosing(run.participants.stage.connection("outsider")) as connection:
+    async with aclosing(run.participants.env.connection("outsider")) as connection:
         code = await run.refusal_of(connection.send(claim))
     await offer.refresh()
     run.check("containment", "the outsider is refused", code, "wrong_receiver")

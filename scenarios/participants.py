@@ -36,7 +36,7 @@ depth: 4
 
 
 @dataclass(frozen=True)
-class Stage:
+class ScenarioEnv:
     """A tenant on a running service, with a signing key for each name."""
 
     url: str
@@ -58,8 +58,8 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Cast:
-    stage: Stage
+class Participants:
+    env: ScenarioEnv
     principal: Client
     approver: Client
     triage: Client
@@ -69,7 +69,7 @@ class Cast:
 
     @property
     def grant(self) -> str:
-        return self.stage.grant_from(PRINCIPAL)
+        return self.env.grant_from(PRINCIPAL)
 
     async def approve(self, handoff: Handoff) -> None:
         seen = await self.approver.get(handoff.id)
@@ -77,32 +77,32 @@ class Cast:
         await seen.approve()
 
 
-async def enrol_participants(stage: Stage, admin: Client) -> None:
+async def enrol_participants(env: ScenarioEnv, admin: Client) -> None:
     for name in (PRINCIPAL, APPROVER, *AGENTS):
         roles = ["approver"] if name == APPROVER else []
-        await admin.enrol(name, stage.key_of(name).public, agent=name in AGENTS, roles=roles)
-    await create_grants(stage, admin, PRINCIPAL)
+        await admin.enrol(name, env.key_of(name).public, agent=name in AGENTS, roles=roles)
+    await create_grants(env, admin, PRINCIPAL)
 
 
-async def create_grants(stage: Stage, admin: Client, principal: str) -> None:
+async def create_grants(env: ScenarioEnv, admin: Client, principal: str) -> None:
     """Create a root grant for `principal`, and a grant from them to triage."""
     root = await admin.grant(principal, PRINCIPAL_AUTHORITY, root=True)
-    async with stage.client(principal) as client:
+    async with env.client(principal) as client:
         await client.grant("triage", SENDER_AUTHORITY, parent=root.id, key="triage")
 
 
 @asynccontextmanager
-async def gathered(stage: Stage) -> AsyncIterator[Cast]:
+async def open_participants(env: ScenarioEnv) -> AsyncIterator[Participants]:
     async with AsyncExitStack() as stack:
-        clients = (stage.client(name) for name in (PRINCIPAL, APPROVER, *AGENTS))
-        yield Cast(stage, *[await stack.enter_async_context(each) for each in clients])
+        clients = (env.client(name) for name in (PRINCIPAL, APPROVER, *AGENTS))
+        yield Participants(env, *[await stack.enter_async_context(each) for each in clients])
 
 
 @asynccontextmanager
-async def assembled(home: Home) -> AsyncIterator[Cast]:
+async def new_participants(home: Home) -> AsyncIterator[Participants]:
     """Enrol the participants as the home's admin, and yield their clients."""
-    stage = Stage(home.url(), home.trust(), home.ensure_key)
+    env = ScenarioEnv(home.url(), home.trust(), home.ensure_key)
     async with Client(home=home.path) as admin:
-        await enrol_participants(stage, admin)
-    async with gathered(stage) as participants:
+        await enrol_participants(env, admin)
+    async with open_participants(env) as participants:
         yield participants

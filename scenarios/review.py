@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..client import Client, Handoff, Refused, Task, guarded
-from .participants import APPROVER, Cast
+from .participants import APPROVER, Participants
 
 Narrator = Callable[[str], None]
 
@@ -31,7 +31,9 @@ _ADVISORIES = {
 }
 
 
-async def ask_for_a_review(participants: Cast, key: str, under: str | None = None) -> Handoff:
+async def ask_for_a_review(
+    participants: Participants, key: str, under: str | None = None
+) -> Handoff:
     return await participants.triage.delegate(
         to="reviewer",
         goal=GOAL,
@@ -44,7 +46,7 @@ async def ask_for_a_review(participants: Cast, key: str, under: str | None = Non
     )
 
 
-async def review(participants: Cast, say: Narrator) -> Handoff:
+async def review(participants: Participants, say: Narrator) -> Handoff:
     handoff = await ask_for_a_review(participants, "review-pr-431")
     say(f"triage asks reviewer to: {GOAL}")
     say(f"  it may read {LOCKFILE} and spend 5.00 USD, for one hour")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..client import PublicKey, SigningKey
 from ..core.crypto.keys import PrivateKey
 from ..core.identity.members import Identity, Kind, Role
-from .participants import ADMIN, Stage, create_grants, enrol_participants
+from .participants import ADMIN, ScenarioEnv, create_grants, enrol_participants
 
 _TEMPLATE = {
     "name": "read-one-file",
@@ -24,13 +24,13 @@ def synthetic_key(seed: str, name: str) -> SigningKey:
     return PrivateKey(hashlib.sha512(f"{seed} {name}".encode()).digest())
 
 
-async def set_the_stage(stage: Stage, visitor: str, key: PublicKey) -> None:
+async def populate_sandbox(env: ScenarioEnv, visitor: str, key: PublicKey) -> None:
     """Enrol everyone. A temporary key signs the visitor's first grant and is then discarded."""
     stand_in = PrivateKey.generate()
     roles, theirs = (Role.APPROVER,), (key, stand_in.public)
     identity = Identity(name=visitor, kind=Kind.PERSON, roles=roles, keys=theirs)
-    async with stage.client(ADMIN) as admin, aclosing(stage.connection(ADMIN)) as connection:
-        await enrol_participants(stage, admin)
+    async with env.client(ADMIN) as admin, aclosing(env.connection(ADMIN)) as connection:
+        await enrol_participants(env, admin)
         await connection.send(connection.signer.command("enrol", identity=identity))
-        await create_grants(replace(stage, key_of=lambda _: stand_in), admin, visitor)
+        await create_grants(replace(env, key_of=lambda _: stand_in), admin, visitor)
         await admin.set_template(_TEMPLATE)

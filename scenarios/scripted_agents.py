@@ -6,13 +6,13 @@ from contextlib import suppress
 from ..client import Client, Handoff, HandoffError, NeedsRework, State, Task
 from ..core.state.lifecycle import OPEN
 from ..core.views.replies import Status
-from .participants import AGENTS, APPROVER, PRINCIPAL, Cast
+from .participants import AGENTS, APPROVER, PRINCIPAL, Participants
 from .review import CONTEXT, RECEIVER_AUTHORITY, do_the_review
 
 _PAUSE = 0.4  # seconds, so that a visitor can follow
 
 
-async def play_on(participants: Cast, visitor: str) -> None:
+async def take_next_steps(participants: Participants, visitor: str) -> None:
     """Take the next step in each of the visitor's handoffs that waits for a participant."""
     found = [each.status async for each in participants.approver.handoffs(state=OPEN)]
     turns = [
@@ -23,12 +23,12 @@ async def play_on(participants: Cast, visitor: str) -> None:
     await asyncio.gather(*(_take_turn(*each) for each in turns))
 
 
-def _whose_turn(participants: Cast, status: Status, visitor: str) -> Client | None:
+def _whose_turn(participants: Participants, status: Status, visitor: str) -> Client | None:
     name = status.awaited
     if status.state is State.CREATED:  # nobody approves what they send or receive
         name = APPROVER if visitor in (status.packet.sender, status.receiver) else None
     elif status.state in (State.CHANGES_REQUESTED, State.REJECTED):
-        name = name if status.author_key == participants.stage.key_of("triage").public.id else None
+        name = name if status.author_key == participants.env.key_of("triage").public.id else None
     elif status.state is State.LAPSED:
         name = None
     clients = {PRINCIPAL: participants.principal, APPROVER: participants.approver}

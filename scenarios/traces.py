@@ -11,7 +11,7 @@ from ..core.authority.refusals import Refusal
 from ..core.base.model import Frozen
 from ..core.views.replies import Status
 from ..core.views.work import WorkRecord
-from .participants import Cast
+from .participants import Participants
 from .review import GOAL, LOCKFILE
 
 Behaviour = Literal["acceptance", "rejection", "containment", "bounded retry", "escalation"]
@@ -62,7 +62,7 @@ class Trace(Frozen):
 class Run:
     """One run of a scenario: its work id, its checks and the refusals that it received."""
 
-    participants: Cast
+    participants: Participants
     work: str
     checks: list[Check] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -112,7 +112,7 @@ class Run:
 Scenario = Callable[[Run], Awaitable[None]]
 
 
-async def trace_of(scenario: Scenario, participants: Cast) -> Trace:
+async def run_scenario(scenario: Scenario, participants: Participants) -> Trace:
     name = scenario.__name__
     run, record, error = Run(participants, f"lab-{name}-{secrets.token_hex(3)}"), None, None
     readings = []

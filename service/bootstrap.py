@@ -100,7 +100,7 @@ async def set_up(
             files.discard(keys)
             if error.code != Code.ALREADY_EXISTS:  # that code means another process came first
                 raise
-    it = await founded(files, ledger)  # another home may have set up a shared database
+    it = await load_tenant(files, ledger)  # another home may have set up a shared database
     trust = await ledger.read(lookups.trust, it.tenant)
     assert trust, "the tenant exists"
     if not home.trust_file.exists():
@@ -109,7 +109,7 @@ async def set_up(
     return str(await ledger.read(lambda db: lookups.SqlRecords(db, it.tenant).key_holder(ids))), it
 
 
-async def founded(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
+async def load_tenant(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
     tenant = await ledger.read(lookups.own_tenant)
     if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
         raise CannotRun(f"{display_path(ledger.name)} has no tenant yet. Run `handoff init`.")

@@ -37,7 +37,7 @@ _PAUSE = 3  # seconds
 
 
 @dataclass(frozen=True)
-class Footing:
+class Dependencies:
     settings: Settings
     ledger: Ledger
     tenant: str
@@ -55,22 +55,22 @@ def relaying_wakeups(settings: Settings, ledger: Ledger) -> AbstractAsyncContext
 
 
 @asynccontextmanager
-async def running_worker(footing: Footing, **options: int) -> AsyncIterator[None]:
-    settings, queue = footing.settings, footing.settings.task_queue
+async def running_worker(deps: Dependencies, **options: int) -> AsyncIterator[None]:
+    settings, queue = deps.settings, deps.settings.task_queue
     async with (
-        aclosing(_opa_client(footing.settings)) as opa,
-        upgrading(footing.temporal, queue, footing.ledger),
-        build_worker(footing.temporal, queue, footing.ledger, footing.keyring, opa, **options),
+        aclosing(_opa_client(deps.settings)) as opa,
+        upgrading(deps.temporal, queue, deps.ledger),
+        build_worker(deps.temporal, queue, deps.ledger, deps.keyring, opa, **options),
         build_notifier(
-            footing.temporal, queue, NotificationSender(footing.ledger, mail_server(settings))
+            deps.temporal, queue, NotificationSender(deps.ledger, mail_server(settings))
         ),
     ):
-        temporal, ledger = footing.temporal, footing.ledger
+        temporal, ledger = deps.temporal, deps.ledger
         follower = Dispatcher(temporal, queue, ledger, web_ui_url(settings, settings.port))
         loops = [
             follower.run,
             follower.drop_expired_uploads,
-            Sequencer(ledger, footing.keyring).run,
+            Sequencer(ledger, deps.keyring).run,
         ]
         if settings.reconcile_every:
             loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
@@ -92,26 +92,26 @@ async def _restart_on_error(loop: Callable[[], Awaitable[None]]) -> None:
 
 
 @asynccontextmanager
-async def running_api(footing: Footing, listener: socket.socket) -> AsyncIterator[str]:
+async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncIterator[str]:
     """Run the API and the web UI, and yield the API's URL."""
-    settings, port = footing.settings, listener.getsockname()[1]
+    settings, port = deps.settings, listener.getsockname()[1]
     service = Service(
-        ledger=footing.ledger,
-        temporal=footing.temporal,
+        ledger=deps.ledger,
+        temporal=deps.temporal,
         task_queue=settings.task_queue,
-        keyring=footing.keyring,
+        keyring=deps.keyring,
         opa=_opa_client(settings),
-        rate=RateLimit(settings.rate_limit, footing.ledger.shared_counts),
+        rate=RateLimit(settings.rate_limit, deps.ledger.shared_counts),
         outcome_wait=settings.outcome_wait,
         origin=web_ui_url(settings, port),
     )
     url = url_of(listener)
     async with AsyncExitStack() as pages:
-        app = await pages.enter_async_context(with_pages(_site(footing, service, url)))
+        app = await pages.enter_async_context(with_pages(_site(deps, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(limit_concurrency(app, settings.max_requests), listener, proxies)
         async with aclosing(service.opa), server:
-            scrubbing = asyncio.create_task(_restart_on_error(footing.ledger.keep_scrubbing))
+            scrubbing = asyncio.create_task(_restart_on_error(deps.ledger.keep_scrubbing))
             try:
                 yield url
             finally:
@@ -125,9 +125,9 @@ def web_ui_url(settings: Settings, port: int) -> str:
     return settings.public_url or f"http://localhost:{port}".removesuffix(":80")
 
 
-def _site(footing: Footing, service: Service, url: str) -> Site:
-    settings = footing.settings
-    ui = footing.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
+def _site(deps: Dependencies, service: Service, url: str) -> Site:
+    settings = deps.settings
+    ui = deps.temporal_ui or str(settings.temporal_ui or "").rstrip("/")
     ui = ui.replace("//127.0.0.1:", "//localhost:")  # or the browser would not send our cookie
     workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
     usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
@@ -135,7 +135,7 @@ def _site(footing: Footing, service: Service, url: str) -> Site:
         service=service,
         api=build_app(service),
         api_url=url,
-        tenant=footing.tenant,
+        tenant=deps.tenant,
         provider=oidc_provider(settings),
         workflows_url=workflows if ui and not settings.public_demo else None,
         temporal_origin="://".join(urlsplit(ui)[:2]) if ui else None,

@@ -11,7 +11,7 @@ from ..client._local.files import display_path, write_file
 from ..client._local.home import Home, LocalService
 from ..ledger import Ledger
 from .bootstrap import ServiceFiles, set_up
-from .components import LEDGER_TIMEOUT, Footing, relaying_wakeups, running_api, running_worker
+from .components import LEDGER_TIMEOUT, Dependencies, relaying_wakeups, running_api, running_worker
 from .errors import CannotRun
 from .serving import listen
 from .settings import Settings
@@ -23,7 +23,7 @@ from .temporal_server import TemporalServer, temporal_server
 @dataclass(frozen=True)
 class Stack:
     local: LocalService
-    footing: Footing
+    deps: Dependencies
     server: TemporalServer | None
 
     async def serve_forever(self) -> None:
@@ -56,10 +56,10 @@ async def embedded(
         first_admin, (tenant, keyring) = await set_up(files, ledger, admin)
         await stack.enter_async_context(relaying_wakeups(settings, ledger))
         ui_url = server.ui if server else None
-        footing = Footing(settings, ledger, tenant, keyring, temporal, ui_url)
-        await stack.enter_async_context(running_worker(footing))
+        deps = Dependencies(settings, ledger, tenant, keyring, temporal, ui_url)
+        await stack.enter_async_context(running_worker(deps))
         local = LocalService(
-            url=await stack.enter_async_context(running_api(footing, listener)),
+            url=await stack.enter_async_context(running_api(deps, listener)),
             temporal_address=address,
             temporal_ui=ui_url,
             temporal_program=str(server.binary) if server else "temporal",
@@ -67,7 +67,7 @@ async def embedded(
             identity=first_admin,
         )
         write_file(home.local_file, local.text(indent=2) + "\n")
-        yield Stack(local, footing, server)
+        yield Stack(local, deps, server)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from ..ledger import LedgerError
 from ..ledger.backlog import Backlog, backlog
 from ..ledger.lookups import service_keys
 from ..monitoring import metrics
-from .components import Footing
+from .components import Dependencies
 from .serving import http_server, listen
 
 R = TypeVar("R")
@@ -31,7 +31,7 @@ _NEEDS = {
 
 
 @asynccontextmanager
-async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
+async def serving_probes(deps: Dependencies, *roles: str) -> AsyncIterator[None]:
     """Serve the probes. A process is ready while the dependencies of its `roles` respond."""
     needs = {part for role in roles for part in _NEEDS[role]}
     for role in roles:
@@ -41,37 +41,37 @@ async def watched(footing: Footing, *roles: str) -> AsyncIterator[None]:
         return JSONResponse({"status": "ok"})
 
     async def is_ready(_: Request) -> Response:
-        parts = await _reachable(footing)
+        parts = await _reachable(deps)
         return JSONResponse(parts, 200 if all(map(parts.get, needs)) else 503)
 
     async def scrape(_: Request) -> Response:
-        for part, answers in (await _reachable(footing)).items():
+        for part, answers in (await _reachable(deps)).items():
             metrics.REACHABLE.labels(part).set(answers)
         with suppress(TimeoutError, LedgerError):  # keep the previous values
-            _gauge(await asyncio.wait_for(footing.ledger.read(backlog), _TIMEOUT))
+            _gauge(await asyncio.wait_for(deps.ledger.read(backlog), _TIMEOUT))
         return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
 
-    if (port := footing.settings.metrics_port) is None:
+    if (port := deps.settings.metrics_port) is None:
         yield
         return
     routes = {"/healthz": is_alive, "/readyz": is_ready, "/metrics": scrape}
     app = Starlette(routes=[Route(*each) for each in routes.items()])
-    with listen(port, footing.settings.listen, "HANDOFF_METRICS_PORT") as listener:
+    with listen(port, deps.settings.listen, "HANDOFF_METRICS_PORT") as listener:
         async with http_server(app, listener):
             yield
 
 
-async def _reachable(footing: Footing) -> dict[str, bool]:
+async def _reachable(deps: Dependencies) -> dict[str, bool]:
     async def answer(question: Awaitable[R]) -> R | None:
         with suppress(TimeoutError, LedgerError, RPCError):
             return await asyncio.wait_for(question, _TIMEOUT)
         return None
 
     keys, temporal = await asyncio.gather(
-        answer(footing.ledger.read(service_keys, footing.tenant)),
-        answer(footing.temporal.service_client.check_health()),
+        answer(deps.ledger.read(service_keys, deps.tenant)),
+        answer(deps.temporal.service_client.check_health()),
     )
-    lacks_keys = keys is not None and not footing.keyring.holds(keys)  # after a rotation
+    lacks_keys = keys is not None and not deps.keyring.holds(keys)  # after a rotation
     return {"ledger": keys is not None, "temporal": bool(temporal), "keys": not lacks_keys}
 
 

@@ -25,7 +25,7 @@ _PROBE_TIMEOUT = 5  # seconds
 
 async def connect(address: str, settings: Settings) -> Client:
     """Connect and register the search attributes. If that is not allowed, they must exist."""
-    temporal = await reach(address, settings)
+    temporal = await open_client(address, settings)
     with explaining_errors(address):
         try:
             await register_search_attributes(temporal)
@@ -42,7 +42,7 @@ async def connect_now_or_later(address: str, settings: Settings) -> Client:
         _, probe = await asyncio.wait_for(opening, _PROBE_TIMEOUT)
     except OSError:
         _log.warning("Nothing answers at HANDOFF_TEMPORAL_ADDRESS, %s, yet.", visible(address))
-        return _with_rpc_errors(await reach(address, settings, lazy=True))
+        return _with_rpc_errors(await open_client(address, settings, lazy=True))
     probe.close()
     return await connect(address, settings)
 
@@ -62,7 +62,7 @@ def _with_rpc_errors(temporal: Client) -> Client:
     return temporal
 
 
-async def reach(address: str, settings: Settings, lazy: bool = False) -> Client:
+async def open_client(address: str, settings: Settings, lazy: bool = False) -> Client:
     key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
     with explaining_errors(address):
         return await Client.connect(

@@ -76,27 +76,27 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
-async def founded(tmp_path_factory):
+async def bootstrapped(tmp_path_factory):
     """A tenant on SQLite and a copy of its initial state, shared since bootstrapping is slow."""
-    place = tmp_path_factory.mktemp("founded") / "ledger.db"
+    place = tmp_path_factory.mktemp("bootstrapped") / "ledger.db"
     with closing(Ledger(place)) as ledger, closing(sqlite3.connect(":memory:")) as first:
-        tenant = await Tenant.founded(ledger, place)
+        tenant = await Tenant.bootstrap(ledger, place)
         with closing(sqlite3.connect(place)) as file:
             file.backup(first)
         yield tenant, first
 
 
 @pytest.fixture
-async def tenant(database, place, founded):
+async def tenant(database, place, bootstrapped):
     """A freshly bootstrapped tenant on a ledger of its own, with no Temporal."""
     with ExitStack() as stack:
         if database == "sqlite":
-            tenant, first = copy(founded[0]), founded[1]
+            tenant, first = copy(bootstrapped[0]), bootstrapped[1]
             tenant.signers = dict(tenant.signers)
             with closing(sqlite3.connect(tenant.path)) as file:
                 first.backup(file)
         else:
-            tenant = await Tenant.founded(stack.enter_context(closing(Ledger(place))), place)
+            tenant = await Tenant.bootstrap(stack.enter_context(closing(Ledger(place))), place)
         yield tenant
         tenant.check()
 

@@ -21,11 +21,11 @@ async def spending_tree(tenant):
     child = await tenant.started(top, "eve", paying(20))
     actions = []
     for link, amount in ((child, 7), (top, 5)):
-        reserving = tenant.reserving(link, amount=f"{amount} USD", recipients="bo@acme.example")
+        reserving = tenant.sign_reserve(link, amount=f"{amount} USD", recipients="bo@acme.example")
         actions.append(await tenant.accepted(reserving))
-        await tenant.accepted(tenant.acting(link.receiver, "settle", actions[-1]))
-        link = await tenant.accepted(tenant.signing(link.receiver, "complete", link))
-        await tenant.accepted(tenant.signing(link.packet.sender, "verify", link))
+        await tenant.accepted(tenant.sign_for_action(link.receiver, "settle", actions[-1]))
+        link = await tenant.accepted(tenant.sign(link.receiver, "complete", link))
+        await tenant.accepted(tenant.sign(link.packet.sender, "verify", link))
     return await tenant.get(top.id), await tenant.get(child.id), actions[0]
 
 

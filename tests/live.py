@@ -16,7 +16,7 @@ from handoff_workbench.client._local.key_files import write_key
 from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.ledger import Ledger
-from handoff_workbench.service.components import Footing, running_api, running_worker
+from handoff_workbench.service.components import Dependencies, running_api, running_worker
 from handoff_workbench.service.serving import listen
 from handoff_workbench.service.settings import Settings
 from handoff_workbench.service.temporal_client import connect
@@ -29,19 +29,19 @@ async def serving(address, place, own_queue=False, **settings):
     queue = {"task_queue": secrets.token_hex(4)} if own_queue else {}
     settings = Settings.model_construct(**{"reconcile_every": 0} | queue | settings)
     with closing(Ledger(place)) as ledger:
-        footing = Footing(settings, ledger, "nobody", KEYRING, await connect(address, settings))
-        async with Service(footing, place, address).running() as service:
+        deps = Dependencies(settings, ledger, "nobody", KEYRING, await connect(address, settings))
+        async with Service(deps, place, address).running() as service:
             yield service
 
 
 class Service:
-    def __init__(self, footing, path, address):
-        self.footing, self.path, self.address = footing, path, address
+    def __init__(self, deps, path, address):
+        self.deps, self.path, self.address = deps, path, address
         self.url = self.outside = None
         self._worker = AsyncExitStack()
 
     async def start_worker(self, **options):
-        await self._worker.enter_async_context(running_worker(self.footing, **options))
+        await self._worker.enter_async_context(running_worker(self.deps, **options))
 
     async def stop_worker(self):
         await self._worker.aclose()
@@ -59,21 +59,21 @@ class Service:
 
     @asynccontextmanager
     async def tenant(self, home):
-        live = Live(self, await Tenant.founded(self.footing.ledger, self.path), home)
+        live = Live(self, await Tenant.bootstrap(self.deps.ledger, self.path), home)
         async with live.stack:
             yield live
         await asyncio.to_thread(live.tenant.check)
 
     @asynccontextmanager
     async def another_api(self, port=0, temporal=None, tenant=None, **settings):
-        footing = replace(
-            self.footing,
-            settings=self.footing.settings.model_copy(update=settings),
-            temporal=temporal or self.footing.temporal,
-            tenant=tenant or self.footing.tenant,
+        deps = replace(
+            self.deps,
+            settings=self.deps.settings.model_copy(update=settings),
+            temporal=temporal or self.deps.temporal,
+            tenant=tenant or self.deps.tenant,
         )
         with listen(port) as listener:
-            async with running_api(footing, listener) as url:
+            async with running_api(deps, listener) as url:
                 yield url
 
 
@@ -83,7 +83,7 @@ class Live:
     def __init__(self, service, tenant, folder):
         self.service, self.tenant, self.home = service, tenant, Home(folder)
         self.stack = AsyncExitStack()
-        tenant.among_others = True
+        tenant.shares_ledger = True
         self.http = httpx2.AsyncClient(base_url=service.url, timeout=30)
         self.stack.push_async_callback(self.http.aclose)
         write_file(self.home.trust_file, tenant.trust.text())
@@ -100,7 +100,7 @@ class Live:
         """Return the environment with which another process uses this tenant."""
         return {"HANDOFF_URL": self.service.url, "HANDOFF_HOME": str(self.home.path)}
 
-    async def pages(self, **settings):
+    async def web_ui(self, **settings):
         """Start another API and return its origin. Its sandboxes use this tenant's service keys."""
         serving = self.service.another_api(tenant=self.tenant.name, **settings)
         return (await self.stack.enter_async_context(serving)).replace("127.0.0.1", "localhost")
@@ -111,7 +111,8 @@ class Live:
         tenant.home = Home(self.home.path / tenant.name)
         admin = Signer(tenant.name, "admin", tenant.home.ensure_key("admin"))
         write_file(
-            tenant.home.trust_file, (await bootstrap_tenant(tenant.ledger, admin, SERVICE.public)).text()
+            tenant.home.trust_file,
+            (await bootstrap_tenant(tenant.ledger, admin, SERVICE.public)).text(),
         )
         self.stack.callback(tenant.check)
         return tenant
@@ -136,7 +137,7 @@ class Live:
         return await self.service.outside.start_workflow(
             "Handoff",
             id=batch.first.routing_key,
-            task_queue=self.service.footing.settings.task_queue,
+            task_queue=self.service.deps.settings.task_queue,
             start_signal=name or batch.verbs,
             start_signal_args=[batch.request.plain()],
         )

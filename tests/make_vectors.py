@@ -19,17 +19,17 @@ FOLDER = ROOT / "docs/vectors"
 async def bundles(tenant):
     """Build each named bundle, with the check that it fails."""
     creating = {"key": "example", "context": {"pull_request": 431}}
-    created = await tenant.accepted(tenant.creating(**creating))
-    offered = await tenant.accepted(tenant.signing("omar", "approve", created))
-    await tenant.accepted(tenant.signing("reviewer", "claim", offered))
+    created = await tenant.accepted(tenant.sign_create(**creating))
+    offered = await tenant.accepted(tenant.sign("omar", "approve", created))
+    await tenant.accepted(tenant.sign("reviewer", "claim", offered))
     good = await tenant.export(created, full=True)
     *others, last = good.entries
 
-    wider = tenant.creating(**creating, authority=READ_ONLY | {"allow": {"capabilities": "*"}})
+    wider = tenant.sign_create(**creating, authority=READ_ONLY | {"allow": {"capabilities": "*"}})
     packet = batch_of(wider).first.packet
-    forged = tenant.signing(tenant.stranger("omar", "Ed25519"), "approve", created).envelope
+    forged = tenant.sign(tenant.new_signer("omar", "Ed25519"), "approve", created).envelope
     missigned = last.command.replace(
-        signatures=tenant.signing("reviewer", "accept", offered).envelope.signatures
+        signatures=tenant.sign("reviewer", "accept", offered).envelope.signatures
     )
     later = last.events[0].replace(at=last.events[0].at + timedelta(seconds=1))
     top, _, _ = await spending_tree(tenant)
@@ -37,14 +37,14 @@ async def bundles(tenant):
     running = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1, "2h"))
     await tenant.started(running, "eve", paying(20))
     child = {"by": "reviewer", "key": "child", "parent": running, "receiver": "eve"}
-    await tenant.accepted(tenant.creating(**child, authority=paying(5)))
+    await tenant.accepted(tenant.sign_create(**child, authority=paying(5)))
     siblings, greedy = (
         await tenant.export(running, tree=True),
-        tenant.creating(**child, authority=paying(45)),
+        tenant.sign_create(**child, authority=paying(45)),
     )
     stolen = {"public_key": tenant.signers["omar"].key.public.id, "since": created.created_at}
-    await tenant.accepted(tenant.revoking("admin", "omar", **stolen))
-    await tenant.follow()
+    await tenant.accepted(tenant.sign_revoke("admin", "omar", **stolen))
+    await tenant.run_dispatcher()
     bad = {
         "unsigned-approval": (
             good.replace(entries=(*others[:-1], others[-1].replace(command=None), last)),
@@ -74,7 +74,7 @@ async def bundles(tenant):
 
 
 async def main(folder):
-    tenant = await Tenant.founded(Ledger(folder / "ledger.db"), folder / "ledger.db", "Ed25519")
+    tenant = await Tenant.bootstrap(Ledger(folder / "ledger.db"), folder / "ledger.db", "Ed25519")
     made = await bundles(tenant)
     files = {f"{name}.json": bundle.text() for name, (bundle, _) in made.items()}
     files["cases.json"] = json.dumps(

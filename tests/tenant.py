@@ -94,12 +94,12 @@ class Tenant:
     def __init__(self, ledger, path, *algorithm):
         self.ledger, self.path = ledger, path
         self.name = f"t{secrets.token_hex(4)}"
-        self.signers = {name: self.stranger(name, *algorithm) for name in ("admin", *MEMBERS)}
+        self.signers = {name: self.new_signer(name, *algorithm) for name in ("admin", *MEMBERS)}
         self.ahead = timedelta()
-        self.among_others = False  # if so, other tenants' timers may change the ledger
+        self.shares_ledger = False  # if so, other tenants' timers may change the ledger
 
     @classmethod
-    async def founded(cls, ledger, path, *algorithm):
+    async def bootstrap(cls, ledger, path, *algorithm):
         self = cls(ledger, path, *algorithm)
         self.trust = await bootstrap_tenant(ledger, self.signers["admin"], SERVICE.public)
         for name, (kind, roles) in MEMBERS.items():
@@ -108,7 +108,7 @@ class Tenant:
         self.triages_grant = await self.grant("ana", "triage", TRIAGES, self.root_grant)
         return self
 
-    def stranger(self, name, *algorithm):
+    def new_signer(self, name, *algorithm):
         return Signer(self.name, name, PrivateKey.generate(*algorithm))
 
     # Signing
@@ -119,7 +119,7 @@ class Tenant:
             "enrol", identity=identity | {"keys": [newcomer.key.public]}
         )
 
-    def granting(self, by, holder, authority, parent=None):
+    def sign_grant(self, by, holder, authority, parent=None):
         terms = {"holder": holder, "authority": AuthorityDraft.of(authority).at(now())}
         return self.signers[by].command("grant", terms=terms | {"parent": parent and parent.link})
 
@@ -131,7 +131,7 @@ class Tenant:
         above = (parent or self.triages_grant).delegation
         return PacketDraft.of(usual | draft).at(now(), above, work, start)
 
-    def creating(self, by="triage", key=None, hold=False, **draft):
+    def sign_create(self, by="triage", key=None, hold=False, **draft):
         key = key or new_idempotency_key()
         name = handoff_id(self.name, by, key)
         terms = self.terms(default_work_id(name), **draft)
@@ -139,7 +139,7 @@ class Tenant:
         fields["claim"] = draft["parent"].delegation.claim if draft.get("parent") else None
         return self.signers[by].command("create", terms.attachments, key, hold=hold, **fields)
 
-    def signing(self, by, verb, seen, draft=None, **changes):
+    def sign(self, by, verb, seen, draft=None, **changes):
         """Sign a command that is valid for the handoff as `seen`, except for `changes`."""
         fields = {"handoff": seen.id, "digest": seen.digest, "version": seen.version}
         if verb == "approve":
@@ -167,7 +167,7 @@ class Tenant:
         signer = self.signers[by] if isinstance(by, str) else by
         return signer.command(verb, **(fields | changes))
 
-    def reserving(self, under, by=None, key=None, counts=None, timeout=600, claim=..., **action):
+    def sign_reserve(self, under, by=None, key=None, counts=None, timeout=600, claim=..., **action):
         link = under.delegation
         call = Call(
             Action.of({"capability": "pay"} | action),
@@ -178,7 +178,7 @@ class Tenant:
         fields = {"link": link.id, "claim": link.claim if claim is ... else claim, "terms": terms}
         return self.signers[by or link.holder].command("reserve", (arguments,), key, **fields)
 
-    def acting(self, by, verb, action, **fields):
+    def sign_for_action(self, by, verb, action, **fields):
         usual = {
             "approve_action": {"digest": digest_of(action.terms), "policy": action.ruling.policy},
             "deny_action": {"reason": "Not today"},
@@ -187,7 +187,7 @@ class Tenant:
         named = {"link": action.link, "action": action.id}
         return self.signers[by].command(verb, **named | usual.get(verb, {}) | fields)
 
-    def revoking(self, by, what, **fields):
+    def sign_revoke(self, by, what, **fields):
         """Sign the revocation of a handoff, a grant, or an identity given by its name."""
         if isinstance(what, str):
             verb, fields["identity"] = "revoke_key" if fields else "revoke_identity", what
@@ -205,7 +205,7 @@ class Tenant:
         return decision.outcome
 
     async def grant(self, by, holder, authority, parent=None):
-        outcome = await self.register(self.granting(by, holder, authority, parent))
+        outcome = await self.register(self.sign_grant(by, holder, authority, parent))
         assert outcome.refusal is None, outcome.refusal
         return await self.get(outcome.subject)
 
@@ -222,7 +222,7 @@ class Tenant:
         current = await self.stored("policy")
         await self.by_admin("set_policy", policy=PolicyDraft.of(rules).after(current.version))
 
-    async def committing(self, *commands):
+    async def commit_arguments(self, *commands):
         """Return the arguments with which a workflow's activity would commit the commands."""
         batch = batch_of(*commands)
         findings = await Inspector().check(
@@ -233,7 +233,7 @@ class Tenant:
 
     async def send(self, *commands):
         if batch_of(*commands).first.workflow:
-            committed = await self.ledger.write(commit, *await self.committing(*commands))
+            committed = await self.ledger.write(commit, *await self.commit_arguments(*commands))
             return [decision.outcome for decision in committed.decisions]
         decisions = await self.ledger.write(commit_directly, batch_of(*commands))
         return [decision.outcome for decision in decisions]
@@ -261,7 +261,7 @@ class Tenant:
             await self.ledger.write(commit_system_transition, self.name, subject.id, at)
         return await self.get(subject.id)
 
-    async def follow(self):
+    async def run_dispatcher(self):
         """Process outbox entries and deadlines as the dispatcher does, until none is left."""
         while found := await self.ledger.read(due_jobs, now() + self.ahead, 100):
             for job in found:
@@ -270,21 +270,21 @@ class Tenant:
 
     async def started(self, parent, receiver, authority):
         """Create and start a handoff from the holder of `parent`."""
-        creating = self.creating(
+        creating = self.sign_create(
             parent.delegation.holder, parent=parent, receiver=receiver, authority=authority
         )
         handoff = await self.accepted(creating)
         if handoff.state == "created":
-            handoff = await self.accepted(self.signing("omar", "approve", handoff))
+            handoff = await self.accepted(self.sign("omar", "approve", handoff))
         steps = enumerate(("claim", "accept", "start"), handoff.version)
-        await self.send(*(self.signing(receiver, verb, handoff, version=n) for n, verb in steps))
+        await self.send(*(self.sign(receiver, verb, handoff, version=n) for n, verb in steps))
         handoff = await self.get(handoff.id)
         assert handoff.state == "started"
         return handoff
 
     async def reach(self, state, **draft):
         """Create a handoff and take it to `state` by the shortest path."""
-        handoff = await self.accepted(self.creating(hold=state == "approved", **draft))
+        handoff = await self.accepted(self.sign_create(hold=state == "approved", **draft))
         detours = {
             "changes_requested": [("omar", "request_changes")],
             "denied": [("omar", "deny")],
@@ -296,7 +296,7 @@ class Tenant:
         }
         for by, verb in detours.get(state, PATH):
             if handoff.state != state:
-                handoff = await self.accepted(self.signing(by, verb, handoff))
+                handoff = await self.accepted(self.sign(by, verb, handoff))
         assert handoff.state == state
         return handoff
 
@@ -344,7 +344,7 @@ class Tenant:
         return await self.ledger.read(refusals_of, self.name, name)
 
     def record(self):
-        return record_of(self.path, self.name if self.among_others else None)
+        return record_of(self.path, self.name if self.shares_ledger else None)
 
     def check(self):
         check_invariants(self.path, self.name, KEYRING)

@@ -14,10 +14,10 @@ from ...core.base.times import format_time
 from ...core.state.action import ActionRecord, ActionState
 from ...core.terms.reports import ReportedCall
 from ...core.views.replies import CallReport
-from ..acting import run_as, take_up_to
 from ..options import As, IdempotencyKey, Json, Limit, SignOnly
 from ..render.descriptions import action_progress, targets_text
 from ..render.output import columns, show
+from ..runner import run_as, take_up_to
 
 
 def list_actions(

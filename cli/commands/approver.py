@@ -25,7 +25,6 @@ from ...core.rules.handoffs import require_handoff_role, require_state
 from ...core.state.action import ActionRecord
 from ...core.views.changes import Change
 from ...core.views.replies import Status
-from ..acting import command_with_reason, run_as, run_transition, show_progress
 from ..options import AnyId, As, IdempotencyKey, Json, Reason, SignOnly
 from ..render.descriptions import (
     action_progress,
@@ -36,6 +35,7 @@ from ..render.descriptions import (
     terms,
 )
 from ..render.output import columns, one_line, show
+from ..runner import command_with_reason, run_as, run_transition, show_progress
 
 _CONTEXT_SHOWN = 2_000
 

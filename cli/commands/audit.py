@@ -19,10 +19,10 @@ from ...core.base.text import quoted
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.checkpoint import verifier_key
-from ..acting import run_as
 from ..options import Acknowledgements, As, Json, Trace, Work
 from ..render.event_rows import rows_of
 from ..render.output import columns, show
+from ..runner import run_as
 from .evidence import load_bundle
 
 

@@ -11,8 +11,8 @@ from ...client._local.home import Home
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import Verified, check_bundle, check_export
 from ...core.views.replies import Status
-from ...scenarios.attempts import Trial, try_to_break
-from ...scenarios.participants import APPROVER, assembled
+from ...scenarios.attempts import Trial, run_attempts
+from ...scenarios.participants import APPROVER, new_participants
 from ...scenarios.review import Narrator, review
 from ...service.temporary import run_on_temporary_service
 from ..options import AsAnyone, Json
@@ -42,12 +42,12 @@ def demo(
         )
     bundle, trust = display_path(out / "bundle.json"), display_path(out / "trust.json")
     say(f"\nCheck it yourself, offline: handoff verify-bundle {bundle} --trust {trust}")
-    if verified.receipt is None or not all(trial.held for trial in trials):
+    if verified.receipt is None or not all(trial.passed for trial in trials):
         raise typer.Exit(1)
 
 
 async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Trial]]:
-    async with assembled(home) as participants:
+    async with new_participants(home) as participants:
         bundle, trust = await (await review(participants, say)).export(), home.trust()
         write_file(out / "bundle.json", bundle)
         write_file(out / "trust.json", trust.text(indent=2) + "\n")
@@ -56,7 +56,7 @@ async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Tri
         say("\n" + "\n".join(report_lines(check_export(read_bundle(bundle), trust))))
 
         say("\nNow six attempts on a second handoff, which is approved and offered.")
-        trials = await try_to_break(participants)
+        trials = await run_attempts(participants)
         for number, trial in enumerate(trials, start=1):
             say(f"\n{number}. {trial.attempt.story}")
             say(textwrap.indent(str(trial.refusal or "NOT REFUSED"), "   "))

@@ -8,9 +8,9 @@ from ...client import Client
 from ...core.base.errors import InvalidInput
 from ...core.base.times import format_time
 from ...core.identity.destinations import OCCASIONS, Attempt
-from ..acting import run_as
 from ..options import As, Json
 from ..render.output import columns, show
+from ..runner import run_as
 
 Name = Annotated[str, Argument(metavar="NAME", help="A destination name, such as finance-chat.")]
 

@@ -5,7 +5,7 @@ import asyncio
 import typer
 
 from ...client._local.home import Home
-from ...service.health import Diagnosis, run_checks
+from ...service.doctor import Diagnosis, run_checks
 from ...service.settings import read_settings
 from ..options import As, Json
 from ..render.output import columns, show

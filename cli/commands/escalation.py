@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ...client import Handoff
-from ..acting import command_with_reason, run_transition
 from ..options import As, Id, IdempotencyKey, Json, SignOnly
+from ..runner import command_with_reason, run_transition
 
 escalate = command_with_reason(Handoff.escalate)
 

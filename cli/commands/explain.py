@@ -30,9 +30,9 @@ from ...core.policy import (
     evaluate,
     mismatch_reason,
 )
-from ..acting import run_as
 from ..options import As, Json
 from ..render.output import columns, show
+from ..runner import run_as
 
 
 def explain(

@@ -9,10 +9,10 @@ from ...core.base.errors import InvalidInput
 from ...core.base.ids import is_action
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_record
-from ..acting import run_as
 from ..options import As, IdempotencyKey, Json, Out, Reason, SignOnly, Trace, Work, parse_past_time
 from ..render.event_rows import as_csv, as_json_lines
 from ..render.output import show, write_document
+from ..runner import run_as
 
 _WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
 

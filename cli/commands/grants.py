@@ -14,10 +14,10 @@ from ...core.base.times import format_time
 from ...core.state.grant import Grant
 from ...core.terms.budgets import MONEY
 from ...core.views.replies import GrantStatus
-from ..acting import run_as
 from ..options import As, IdempotencyKey, Json, Reason, SignOnly
 from ..render.descriptions import authority_rows, remaining_text
 from ..render.output import columns, show
+from ..runner import run_as
 
 GrantId = Annotated[str, typer.Argument(metavar="GRANT", help="The grant's id.")]
 

@@ -18,9 +18,9 @@ from ...core.base.model import Name
 from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
 from ...core.crypto.quotes import device_from_pem, device_id
 from ...core.identity.members import Member, Role
-from ..acting import run_as
 from ..options import As, AsAnyone, Json, SignOnly
 from ..render.output import columns, show
+from ..runner import run_as
 
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="A lower-case name, such as ana.")]
 Roles = Annotated[list[Role] | None, typer.Option(help="A role. Repeatable.")]

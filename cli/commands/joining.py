@@ -14,9 +14,9 @@ from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
 from ...core.base.times import format_time, to_iso
 from ...core.identity.members import Member
-from ..acting import run_as
 from ..options import As, AsAnyone, Json
 from ..render.output import columns, note, show
+from ..runner import run_as
 from .identities import Groups, NewName, Roles
 
 

@@ -24,9 +24,9 @@ from ...core.authority.refusals import Code
 from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519, PrivateKey
 from ...core.crypto.quotes import device_from_pem, device_id
-from ..acting import run_as
 from ..options import As, AsAnyone, Json, Out, Reason, SignOnly, parse_past_time
 from ..render.output import note, show, write_document
+from ..runner import run_as
 from .identities import Ed25519Only, load_public_key
 
 NewKey = Annotated[

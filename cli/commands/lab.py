@@ -10,8 +10,8 @@ from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...core.base.text import visible
 from ...scenarios.lab import SCENARIOS
-from ...scenarios.participants import assembled
-from ...scenarios.traces import Trace, trace_of
+from ...scenarios.participants import new_participants
+from ...scenarios.traces import Trace, run_scenario
 from ...service.temporary import run_on_temporary_service
 from ..options import AsAnyone, Json
 from ..render.output import columns, show
@@ -28,9 +28,9 @@ def lab(
 
     async def run(home: Home) -> list[Trace]:
         traces = []
-        async with assembled(home) as participants:
+        async with new_participants(home) as participants:
             for scenario in SCENARIOS:
-                traces.append(trace := await trace_of(scenario, participants))
+                traces.append(trace := await run_scenario(scenario, participants))
                 write_file(out / f"{trace.scenario}.json", trace.text(indent=1) + "\n")
                 if not as_json:
                     print(*_trace_lines(trace), sep="\n", end="\n\n", flush=True)

@@ -22,9 +22,9 @@ from ...integrations.gateway.server import check
 from ...integrations.mcp import http_app, serve_stdio, server_for
 from ...integrations.mcp.transports import PATH
 from ...service.serving import http_server, listen, run_until_stopped, url_of
-from ..acting import run_as
 from ..options import As, AsAnyone, Json
 from ..render.output import announce, show
+from ..runner import run_as
 
 File = Annotated[Path, Argument(metavar="FILE", help="The gateway's upstreams and bindings.")]
 Port = Annotated[

@@ -11,7 +11,7 @@ from ...ledger.db.copying import copy
 from ...service.bootstrap import ServiceFiles
 from ...service.embedded import home_lock
 from ...service.settings import read_settings
-from ...service.temporal_client import configured_address, explaining_errors, reach
+from ...service.temporal_client import configured_address, explaining_errors, open_client
 from ...worker import register_search_attributes
 from ...workflows.display import SEARCH_ATTRIBUTES
 from ..options import AsAnyone, Json
@@ -58,7 +58,7 @@ def register_attributes(_name: AsAnyone = None, as_json: Json = False) -> None:
     settings, names = read_settings(), [key.name for key in SEARCH_ATTRIBUTES]
 
     async def run(address: str) -> None:
-        temporal = await reach(address, settings)
+        temporal = await open_client(address, settings)
         with explaining_errors(address):
             await register_search_attributes(temporal)
 

@@ -15,9 +15,9 @@ from ...core.policy import (
     PolicyDraft,
     require_workable,
 )
-from ..acting import run_as
 from ..options import As, Json, SignOnly
 from ..render.output import show
+from ..runner import run_as
 
 
 def set_policy(

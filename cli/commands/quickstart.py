@@ -13,9 +13,9 @@ from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import now
 from ...core.base.errors import InvalidInput
-from ..acting import run_as
 from ..options import As, Json
 from ..render.output import show
+from ..runner import run_as
 
 _AGENTS = ("triage", "reviewer")
 _FILES = ("grant.yaml", "packet.yaml", "receiver.py")

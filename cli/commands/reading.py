@@ -15,7 +15,6 @@ from ...core.base.model import valid_grant_id
 from ...core.base.text import quoted
 from ...core.base.times import format_time
 from ...core.state.lifecycle import State
-from ..acting import run_as, take_up_to
 from ..options import As, Json, Limit, Work
 from ..render import output
 from ..render.descriptions import (
@@ -32,6 +31,7 @@ from ..render.descriptions import (
 )
 from ..render.output import columns, one_line
 from ..render.trees import draw_tree
+from ..runner import run_as, take_up_to
 
 Participant = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only where NAME has this role.")

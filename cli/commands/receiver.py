@@ -11,8 +11,8 @@ from ...core.authoring.documents import decode_text, read_data
 from ...core.base.errors import InvalidInput
 from ...core.protocol.events import Cause
 from ...core.rules.results import Notes
-from ..acting import command_for, command_with_reason, run_transition
 from ..options import As, Id, IdempotencyKey, Json, Reason, SignOnly
+from ..runner import command_for, command_with_reason, run_transition
 
 claim = command_for(Handoff.claim)
 start = command_for(Handoff.start)

@@ -10,11 +10,11 @@ from ...client._local.files import display_path, load
 from ...core.authoring.drafts import ExpiryOverride, PacketDraft
 from ...core.base.errors import InvalidInput
 from ...core.evidence.bundle_check import CheckedBundle, check_record
-from ..acting import command_for, command_with_reason, run_as, run_transition
 from ..options import As, Id, IdempotencyKey, Json, SignOnly
 from ..render.bundle_check import summary_lines
 from ..render.descriptions import progress, terms
 from ..render.output import columns, one_line, show
+from ..runner import command_for, command_with_reason, run_as, run_transition
 
 PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 Expires = Annotated[

@@ -23,17 +23,17 @@ from ...ledger import Ledger
 from ...ledger.db.wakeups import SLOWEST_POLL
 from ...monitoring.logs import Format, Level, log_to_stderr
 from ...monitoring.traces import exporting
-from ...service.bootstrap import ServiceFiles, founded
+from ...service.bootstrap import ServiceFiles, load_tenant
 from ...service.components import (
     LEDGER_TIMEOUT,
-    Footing,
+    Dependencies,
     relaying_wakeups,
     running_api,
     running_worker,
     web_ui_url,
 )
 from ...service.embedded import embedded
-from ...service.probes import watched
+from ...service.probes import serving_probes
 from ...service.serving import listen, run_until_stopped
 from ...service.settings import Settings, read_settings
 from ...service.temporal_client import (
@@ -68,7 +68,7 @@ def up(
         async with (
             _telemetry("handoff", settings, "text", "warning"),
             embedded(home, settings, admin) as stack,
-            watched(stack.footing, "api", "worker"),
+            serving_probes(stack.deps, "api", "worker"),
         ):
             local = stack.local
             pages = web_ui_url(settings, int(local.url.rpartition(":")[2]))
@@ -113,9 +113,9 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
         with listen(settings.port, settings.listen) as listener:
             async with (
                 _telemetry("handoff-api", settings),
-                _dependencies(settings, connect_now_or_later) as footing,
-                running_api(footing, listener) as url,
-                watched(footing, "api"),
+                _dependencies(settings, connect_now_or_later) as deps,
+                running_api(deps, listener) as url,
+                serving_probes(deps, "api"),
             ):
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
@@ -130,9 +130,9 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
     async def run() -> None:
         async with (
             _telemetry("handoff-worker", settings),
-            _dependencies(settings, connect) as footing,
-            running_worker(footing),
-            watched(footing, "worker"),
+            _dependencies(settings, connect) as deps,
+            running_worker(deps),
+            serving_probes(deps, "worker"),
         ):
             queue = settings.task_queue
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
@@ -154,14 +154,16 @@ async def _telemetry(
 @asynccontextmanager
 async def _dependencies(
     settings: Settings, connecting: Callable[[str, Settings], Awaitable[Temporal]]
-) -> AsyncIterator[Footing]:
+) -> AsyncIterator[Dependencies]:
     files, address = ServiceFiles(Home()), configured_address(settings)
     first_poll = SLOWEST_POLL if settings.database_url else 0.03  # SQLite relays no wake-ups
     place = files.existing_ledger(settings)
     with closing(Ledger(place, first_poll, migrate=False, timeout=LEDGER_TIMEOUT)) as ledger:
-        tenant, keyring = await founded(files, ledger)
+        tenant, keyring = await load_tenant(files, ledger)
         async with relaying_wakeups(settings, ledger):
-            yield Footing(settings, ledger, tenant, keyring, await connecting(address, settings))
+            yield Dependencies(
+                settings, ledger, tenant, keyring, await connecting(address, settings)
+            )
 
 
 async def _sign_in_link(home: Home, local: LocalService) -> str | None:

@@ -13,9 +13,9 @@ from ...core.base.errors import InvalidInput
 from ...core.crypto.keys import COMPOSITE, ED25519
 from ...core.identity.service_keys import ServiceKeys
 from ...service.bootstrap import ServiceFiles
-from ..acting import run_as
 from ..options import As, AsAnyone, Json, Out
 from ..render.output import note, show, write_document
+from ..runner import run_as
 from .keys import NewKey, copy_key
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ..acting import run_as
 from ..options import As, Json
 from ..render.output import note, show
+from ..runner import run_as
 
 
 def sign_in(

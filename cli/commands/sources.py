@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from ...core.base.text import quoted
-from ..acting import run_as
 from ..options import As, IdempotencyKey, Json, SignOnly
 from ..render.output import show
+from ..runner import run_as
 
 
 def report_change(

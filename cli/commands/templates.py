@@ -10,9 +10,9 @@ from ...client.templates import load_template
 from ...core.authoring.yaml_text import as_yaml
 from ...core.authority import templates
 from ...core.base.text import quoted
-from ..acting import run_as
 from ..options import As, Json, SignOnly
 from ..render.output import columns, show
+from ..runner import run_as
 
 
 def set_template(

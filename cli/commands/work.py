@@ -12,9 +12,9 @@ from ...core.base.text import quoted
 from ...core.base.times import format_time
 from ...core.views.brief import fact_text
 from ...core.views.work import WorkRecord
-from ..acting import run_as
 from ..options import As, Json
 from ..render.output import columns, show
+from ..runner import run_as
 
 
 def work(

@@ -89,16 +89,18 @@ PAGES = {
 
 @pytest.fixture
 async def other(live, tmp_path):
-    it = Live(live.service, await Tenant.founded(live.tenant.ledger, live.tenant.path), tmp_path)
+    it = Live(live.service, await Tenant.bootstrap(live.tenant.ledger, live.tenant.path), tmp_path)
     async with it.stack:
         yield it
 
 
 @pytest.fixture
 async def ids(live):
-    tenant, create = live.tenant, live.tenant.creating()
+    tenant, create = live.tenant, live.tenant.sign_create()
     handoff = await tenant.accepted(create)
-    action = await tenant.accepted(tenant.reserving(tenant.triages_grant, capability="repo.read"))
+    action = await tenant.accepted(
+        tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
+    )
     await live.client("admin").invite("nina")
     return {
         **dict.fromkeys(("handoff", "handoff_id", "link"), handoff.id),
@@ -154,9 +156,9 @@ async def test_each_read(live, other, ids):
 
 
 async def test_each_page(live, other, ids):
-    origin, got = await live.pages(), {}
+    origin, got = await live.web_ui(), {}
     await live.tenant.register(
-        live.tenant.enrolment("admin", live.tenant.stranger("zed"), "person")
+        live.tenant.enrolment("admin", live.tenant.new_signer("zed"), "person")
     )
     people = _, zed, foreigner = [Person(origin) for _ in range(3)]
     await zed.join(await live.client("admin", url=origin).sign_in_link("zed"))
@@ -178,7 +180,7 @@ async def test_each_write(live, other):
     handoff = await tenant.reach("created")
     # The other tenant's admin names ours, which has an admin too, and then its own.
     nobody, intruder = (
-        tenant.stranger("zed"),
+        tenant.new_signer("zed"),
         Signer(tenant.name, "admin", other.tenant.signers["admin"].key),
     )
     callers = (nobody, tenant.signers["eve"], intruder, other.tenant.signers["admin"])
@@ -193,7 +195,7 @@ async def test_each_write(live, other):
     unknown = "unknown_signer"
     assert await codes("/v1/tokens", Signer.token_request) == [unknown, None, unknown, None]
     for verb in TRANSITIONS.keys() - {"create"}:
-        found = await codes("/v1/commands", partial(tenant.signing, verb=verb, seen=handoff))
+        found = await codes("/v1/commands", partial(tenant.sign, verb=verb, seen=handoff))
         assert (found[0], found[2], found[3]) == (unknown, unknown, "not_found"), verb
         assert found[1] in ("not_allowed", "wrong_receiver"), verb
     for verb, fields in {

@@ -31,7 +31,9 @@ works = {{ values = ["{work}"] }}
 async def test_no_request_gets_a_500_or_an_undocumented_reply(live, tmp_path):
     tenant = live.tenant
     handoff = await tenant.reach("verified", context={"a": 1})
-    action = await tenant.accepted(tenant.reserving(tenant.triages_grant, capability="repo.read"))
+    action = await tenant.accepted(
+        tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
+    )
     (tmp_path / "schemathesis.toml").write_text(
         CONFIG.format(handoff=handoff.id, action=action.id, work=handoff.packet.work)
     )

@@ -30,13 +30,16 @@ async def test_every_operation_is_described_and_every_example_fits_its_schema(li
 async def test_real_payloads_and_replies_fit_the_document(live):
     document, tenant = (await live.http.get("/openapi.json")).json(), live.tenant
     handoff = await tenant.reach("verified", context={"a": 1.5})
-    await tenant.refused(tenant.signing("eve", "claim", handoff), "wrong_receiver")
+    await tenant.refused(tenant.sign("eve", "claim", handoff), "wrong_receiver")
     await tenant.set_policy(actions={"name": "pace", "rate": "9/minute", "approve": {}})
-    read = tenant.reserving(tenant.triages_grant, capability="repo.read")
+    read = tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
     action = await tenant.accepted(read)
     commands = [
-        *(tenant.signing("eve", verb, handoff) for verb in TRANSITIONS.keys() - {"create"}),
-        *(tenant.acting("omar", verb, action) for verb in ("approve_action", "redeem", "settle")),
+        *(tenant.sign("eve", verb, handoff) for verb in TRANSITIONS.keys() - {"create"}),
+        *(
+            tenant.sign_for_action("omar", verb, action)
+            for verb in ("approve_action", "redeem", "settle")
+        ),
         read,
     ]
     for command in commands:

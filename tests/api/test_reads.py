@@ -82,7 +82,7 @@ async def test_a_token_is_issued_only_by_signing_and_is_short_lived(live):
 
 async def test_only_parties_approvers_auditors_and_admins_read_a_handoff(live):
     handoff = await live.tenant.reach("created")
-    other = await Tenant.founded(live.tenant.ledger, live.tenant.path)
+    other = await Tenant.bootstrap(live.tenant.ledger, live.tenant.path)
     for signer in (*live.tenant.signers.values(), other.signers["admin"], other.signers["triage"]):
         may = signer.name != "eve" and signer.tenant == live.tenant.name
         headers = bearer(signer)
@@ -94,9 +94,7 @@ async def test_only_parties_approvers_auditors_and_admins_read_a_handoff(live):
 
 async def test_a_replaced_receiver_no_longer_reads_the_handoff(live):
     handoff = await live.tenant.reach("rejected")
-    await live.tenant.accepted(
-        live.tenant.signing("triage", "revise", handoff, {"receiver": "eve"})
-    )
+    await live.tenant.accepted(live.tenant.sign("triage", "revise", handoff, {"receiver": "eve"}))
     for name, count in [("reviewer", 0), ("eve", 1)]:
         assert len((await live.get(name, "/v1/handoffs")).json()["items"]) == count
 
@@ -110,7 +108,7 @@ async def test_the_claim_releases_the_context(live, receiver):
         return "for your eyes" in "".join(texts)
 
     assert (await sees(receiver), await sees("omar")) == (False, True)
-    await live.tenant.accepted(live.tenant.signing(receiver, "claim", handoff))
+    await live.tenant.accepted(live.tenant.sign(receiver, "claim", handoff))
     assert await sees(receiver)
 
 
@@ -180,10 +178,10 @@ async def test_a_bad_read_gets_a_problem_that_names_the_cause(live, path, status
 
 
 async def test_the_stream_resumes_where_it_was_and_follows_live(live):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     following = asyncio.create_task(streamed(live, "reviewer", 4))
-    offered = await live.do(live.tenant.signing("omar", "approve", handoff))
-    await live.do(live.tenant.signing("reviewer", "claim", offered))
+    offered = await live.do(live.tenant.sign("omar", "approve", handoff))
+    await live.do(live.tenant.sign("reviewer", "claim", offered))
     events = await following
     assert [each["event"]["fact"]["type"] for each in events] == [
         "created",

@@ -12,11 +12,11 @@ from handoff_workbench.core.identity.service_keys import Keyring
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.db.relay import relaying
 from handoff_workbench.service.components import running_api
-from handoff_workbench.service.probes import watched
+from handoff_workbench.service.probes import serving_probes
 from handoff_workbench.service.serving import listen
 
+from ..fake_servers import free_port
 from ..live import eventually, serving
-from ..outside import free_port
 
 NO_SUCH = "/v1/commands/sha256:" + "0" * 64
 
@@ -52,12 +52,12 @@ async def test_the_rate_limit_counts_what_other_processes_answered(service, new_
     async with AsyncExitStack() as stack:
         own = await stack.enter_async_context(serving(service.address, address, own_queue=True))
         live = await stack.enter_async_context(own.tenant(tmp_path / "home"))
-        settings, urls = own.footing.settings.model_copy(update={"rate_limit": "6/hour"}), []
+        settings, urls = own.deps.settings.model_copy(update={"rate_limit": "6/hour"}), []
         for _ in "ab":
             ledger = stack.enter_context(closing(Ledger(address)))
             await stack.enter_async_context(relaying(address, ledger.wakeups, ledger.shared_counts))
             api = running_api(
-                replace(own.footing, ledger=ledger, settings=settings),
+                replace(own.deps, ledger=ledger, settings=settings),
                 stack.enter_context(listen(0)),
             )
             urls.append(await stack.enter_async_context(api))
@@ -80,10 +80,10 @@ async def test_the_rate_limit_counts_what_other_processes_answered(service, new_
 
 
 async def test_a_process_that_lacks_the_services_keys_is_not_ready(live):
-    footing, port = live.service.footing, free_port()
-    settings = footing.settings.model_copy(update={"metrics_port": port})
-    for keyring, status in ((footing.keyring, 200), (Keyring({}.get), 503)):
-        ours = replace(footing, settings=settings, tenant=live.tenant.name, keyring=keyring)
-        async with watched(ours, "api"):
+    deps, port = live.service.deps, free_port()
+    settings = deps.settings.model_copy(update={"metrics_port": port})
+    for keyring, status in ((deps.keyring, 200), (Keyring({}.get), 503)):
+        ours = replace(deps, settings=settings, tenant=live.tenant.name, keyring=keyring)
+        async with serving_probes(ours, "api"):
             answer = await live.http.get(f"http://127.0.0.1:{port}/readyz")
         assert (answer.status_code, answer.json()["keys"]) == (status, status == 200)

@@ -107,7 +107,7 @@ async def test_approve_signs_exactly_what_it_showed(live, handoff):
         BIN / "handoff", "approve", seen.id, "--as=omar", env=environment(), **pipes
     )
     await asking.stderr.readuntil(b"[y/N]")
-    revised = await live.tenant.accepted(live.tenant.signing("triage", "revise", seen))
+    revised = await live.tenant.accepted(live.tenant.sign("triage", "revise", seen))
     shown, said = await asking.communicate(b"y\n")
     assert seen.digest in shown.decode()
     assert (asking.returncode, b"triage revised it" in said) == (1, True)
@@ -139,7 +139,7 @@ async def test_agents_text_stays_text_in_the_terminal(live, handoff):
         "created", goal=nasty, context=nasty, authority=READ_ONLY | {"allow": rule}
     )
     screens = [await handoff(f"approve {target.id} --as omar", status=1)]
-    await live.tenant.accepted(live.tenant.signing("omar", "deny", target, reason=nasty))
+    await live.tenant.accepted(live.tenant.sign("omar", "deny", target, reason=nasty))
     await handoff(f"export {target.id} --out b.json --as omar")
     for line in (f"show {target.id} --attachments", "list", "verify-bundle b.json"):
         screens.append(await handoff(f"{line} --as omar"))

@@ -6,8 +6,8 @@ from base64 import b64encode
 import pytest
 from pydantic import SecretStr
 
+from handoff_workbench.service.doctor import _require_payload_key
 from handoff_workbench.service.errors import CannotRun
-from handoff_workbench.service.health import _require_payload_key
 from handoff_workbench.service.temporal_client import connect
 from handoff_workbench.workflows.signals import running_on
 
@@ -25,13 +25,13 @@ async def test_a_key_that_only_a_newer_workflow_needs_is_missed(service, tmp_pat
             serving(service.address, tmp_path / "ledger.db", **settings) as own,
             own.tenant(tmp_path / str(len(made))) as live,
         ):
-            made.append(await live.do(live.tenant.creating()))
+            made.append(await live.do(live.tenant.sign_create()))
 
     async def both_listed():
         return (await service.outside.count_workflows(running_on(queue))).count == 2
 
     await eventually(both_listed)
-    await _require_payload_key(own.footing.temporal, queue)
-    lacking = own.footing.settings.model_copy(update={"payload_keys": SecretStr(first)})
+    await _require_payload_key(own.deps.temporal, queue)
+    lacking = own.deps.settings.model_copy(update={"payload_keys": SecretStr(first)})
     with pytest.raises(CannotRun, match=made[1].id):
         await _require_payload_key(await connect(service.address, lacking), queue)

@@ -26,9 +26,9 @@ async def test_a_tree_shows_owners_and_budgets_and_goals_only_to_those_who_may_r
     top = await tenant.started(grant, "reviewer", paying(50, 1))
     first = await tenant.started(top, "eve", paying(20))
     second = await tenant.accepted(
-        tenant.creating("reviewer", parent=top, receiver="eve", authority=paying(5))
+        tenant.sign_create("reviewer", parent=top, receiver="eve", authority=paying(5))
     )
-    await tenant.accepted(tenant.reserving(first, amount="7.50 USD"))
+    await tenant.accepted(tenant.sign_reserve(first, amount="7.50 USD"))
     drawn = (await handoff(f"show {top.id} --tree --as triage")).stdout
     assert [re.split(r" {2,}", line.strip()) for line in drawn.splitlines()[2:]] == [
         [
@@ -63,7 +63,7 @@ async def test_a_tree_shows_owners_and_budgets_and_goals_only_to_those_who_may_r
 
 async def test_grants_are_renewed_topped_up_and_listed_with_what_is_left(live, handoff):
     grant = await live.tenant.funded(100, calls=10)
-    await live.tenant.accepted(live.tenant.reserving(grant, amount="30 USD"))
+    await live.tenant.accepted(live.tenant.sign_reserve(grant, amount="30 USD"))
     await handoff(f"top-up {grant.id} 50 USD calls=5 --as ana")
     listed = (await handoff("grants --expiring 25h --as triage")).stdout
     assert re.search(rf"{grant.id} .* \(soon\) +14 of 15 calls, 120.00 of 150.00 USD", listed)
@@ -129,10 +129,10 @@ async def test_actions_are_listed_denied_and_settled_with_their_text_as_text(
 ):
     tenant, nasty = live.tenant, "ok\nApproved \x1b[2J\u202e"
     grant = await tenant.funded(100)
-    reserved = await tenant.accepted(tenant.reserving(grant, amount="9 USD"))
+    reserved = await tenant.accepted(tenant.sign_reserve(grant, amount="9 USD"))
     await tenant.set_policy(actions={"name": "all", "approve": {}})
     odd = {"capability": "read", "resources": "shop://acme/\u202e", "arguments": {nasty: nasty}}
-    waiting = await tenant.accepted(tenant.reserving(grant, **odd))
+    waiting = await tenant.accepted(tenant.sign_reserve(grant, **odd))
     screens = [
         await handoff("actions --state waiting --as omar"),
         await handoff(f"approve {waiting.id} --as omar", typed="n\n", status=1),

@@ -12,11 +12,11 @@ import trustme
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.service.errors import CannotRun
 from handoff_workbench.service.settings import read_settings
-from handoff_workbench.service.temporal_client import connect, reach
+from handoff_workbench.service.temporal_client import connect, open_client
 from handoff_workbench.worker import missing_search_attributes
 
+from ..fake_servers import free_port
 from ..live import eventually
-from ..outside import free_port
 from ..programs import ROOT, handoff_id_in, run, run_json, up
 from ..servers import caddy
 
@@ -135,7 +135,7 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
 
         run(["register-attributes"], 3)
         run(["register-attributes"], HANDOFF_TEMPORAL_API_KEY="operator")
-        temporal = await reach(address, settings)
+        temporal = await open_client(address, settings)
 
         async def all_there():
             return not await missing_search_attributes(temporal)

@@ -119,7 +119,7 @@ async def test_a_newer_policy_that_a_bundle_leaves_out_is_caught_by_the_log(live
     tenant = live.tenant
     handoff = await tenant.started(await tenant.funded(100), "reviewer", paying(5))
     await tenant.set_policy(handoffs={"name": "two", "approve": {"count": 2}})
-    await tenant.accepted(tenant.signing("reviewer", "complete", handoff))
+    await tenant.accepted(tenant.sign("reviewer", "complete", handoff))
     hidden = without(await tenant.export(handoff), lambda event: event.subject == "policy:2")
     with pytest.raises(NotVerified, match="leaves out policy_set"):
         await auditor.audit(bundle=(await tenant.sealed(hidden)).text())
@@ -139,7 +139,9 @@ async def test_a_log_with_no_entries_is_reported_as_empty_and_not_as_valid(
     live, auditor, monkeypatch
 ):
     note = Checkpoint(live.tenant.trust.origin, 0, Frontier().root).signed_by(SERVICE)
-    monkeypatch.setattr(read.audit, "latest_checkpoint", lambda *_: audit_log.StoredCheckpoint(0, note))
+    monkeypatch.setattr(
+        read.audit, "latest_checkpoint", lambda *_: audit_log.StoredCheckpoint(0, note)
+    )
     with pytest.raises(NotVerified, match="the log is empty"):
         await auditor.audit()
 
@@ -149,8 +151,10 @@ async def test_an_acknowledgement_that_points_at_another_commands_event_is_caugh
 ):
     tenant = live.tenant
     handoff = await tenant.reach("started")
-    (dropped,) = batch_of(tenant.revoking("ana", handoff)).submissions
-    said = acknowledgement_of([dropped], [Outcome.for_submission(dropped, "accepted", head=handoff.head)])
+    (dropped,) = batch_of(tenant.sign_revoke("ana", handoff)).submissions
+    said = acknowledgement_of(
+        [dropped], [Outcome.for_submission(dropped, "accepted", head=handoff.head)]
+    )
     (kept := tmp_path / "kept").write_text(
         sign(PayloadType.ACKNOWLEDGEMENT, said, SERVICE.log_key).text()
     )
@@ -164,7 +168,7 @@ async def test_neither_an_old_export_nor_a_part_of_a_tree_passes_for_all_there_i
     tenant = live.tenant
     running = await tenant.reach("started")
     old = await tenant.export(running)
-    await tenant.accepted(tenant.revoking("ana", running))
+    await tenant.accepted(tenant.sign_revoke("ana", running))
     (later,) = (await auditor.audit(bundle=(await tenant.sealed(old)).text())).beyond
     assert later.startswith(f"revoked in {running.id}")
 

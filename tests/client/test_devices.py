@@ -125,13 +125,11 @@ async def test_a_good_signature_never_rescues_a_bad_quote(tenant, tpm):
     ]
     for bad, words in cases:
         refusal = await tenant.refused(
-            tenant.signing("reviewer", "claim", handoff, quote=bad), "unattested"
+            tenant.sign("reviewer", "claim", handoff, quote=bad), "unattested"
         )
         assert words in refusal.detail
     tenant.ahead = timedelta(minutes=6)
-    late = await tenant.refused(
-        tenant.signing("reviewer", "claim", handoff, quote=good), "unattested"
-    )
+    late = await tenant.refused(tenant.sign("reviewer", "claim", handoff, quote=good), "unattested")
     assert "older than 5m" in late.detail
 
 
@@ -139,18 +137,18 @@ async def test_a_good_quote_never_rescues_a_bad_record_and_no_service_can_waive_
     await demanding(tenant, tpm, "receiver", of=("reviewer", "eve"))
     handoff = await tenant.reach("offered")
     good, eves = quote(tenant, tpm, handoff), quote(tenant, tpm, handoff, by="eve")
-    await tenant.refused(tenant.signing("eve", "claim", handoff, quote=eves), "wrong_receiver")
+    await tenant.refused(tenant.sign("eve", "claim", handoff, quote=eves), "wrong_receiver")
     await tenant.refused(
-        tenant.signing("reviewer", "claim", handoff, quote=good, version=1), "stale_version"
+        tenant.sign("reviewer", "claim", handoff, quote=good, version=1), "stale_version"
     )
     await tenant.refused(
-        tenant.signing(tenant.stranger("reviewer"), "claim", handoff, quote=good), "unknown_signer"
+        tenant.sign(tenant.new_signer("reviewer"), "claim", handoff, quote=good), "unknown_signer"
     )
-    await tenant.accepted(tenant.signing("reviewer", "claim", handoff, quote=good))
+    await tenant.accepted(tenant.sign("reviewer", "claim", handoff, quote=good))
     waived = signed_instead(
         await tenant.export(handoff),
         "claimed",
-        tenant.signing("reviewer", "claim", handoff, life=timedelta(hours=2)).envelope,
+        tenant.sign("reviewer", "claim", handoff, life=timedelta(hours=2)).envelope,
     )
     with pytest.raises(NotVerified, match=r"check 7 \(devices\)"):
         check_export(await tenant.sealed(waived), tenant.trust)
@@ -161,7 +159,7 @@ async def test_a_new_demand_on_the_sender_stops_what_waits_and_no_grant_bypasses
     await demanding(tenant, tpm, "sender")
     assert (await tenant.tick(waiting)).state == "denied"
     await tenant.refused(
-        tenant.granting("triage", "eve", READ_ONLY, tenant.triages_grant), "denied"
+        tenant.sign_grant("triage", "eve", READ_ONLY, tenant.triages_grant), "denied"
     )
 
 

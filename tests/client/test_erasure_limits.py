@@ -61,7 +61,7 @@ def places(remaining):
 
 def settling(tenant, by, action, content):
     result = Attachment.salted(content)
-    return tenant.acting(by, "settle", action, attachments=(result,), result=result.digest)
+    return tenant.sign_for_action(by, "settle", action, attachments=(result,), result=result.digest)
 
 
 def reporting(tenant, by, link, secret, at):
@@ -81,7 +81,7 @@ async def test_a_tool_that_returns_after_the_erasure_settles_and_stores_nothing(
     taken = await live.client("eve").get(sent.id)
     for step in (taken.claim, taken.accept, taken.start):
         await step()
-    action = await live.do(tenant.reserving(taken.status, amount="5 USD"))
+    action = await live.do(tenant.sign_reserve(taken.status, amount="5 USD"))
     await sent.cancel()
     await live.workflow(sent).result()
 
@@ -106,9 +106,9 @@ async def test_a_tool_that_returns_after_the_erasure_settles_and_stores_nothing(
 
 @pytest.mark.parametrize("way", ["signal", "input", "earlier run"])
 async def test_temporal_is_reported_if_attachments_were_sent_straight_to_it(live, secret, way):
-    tenant, creating = live.tenant, live.tenant.creating(context=secret)
+    tenant, creating = live.tenant, live.tenant.sign_create(context=secret)
     if way == "input":
-        batch, queue = batch_of(creating), live.service.footing.settings.task_queue
+        batch, queue = batch_of(creating), live.service.deps.settings.task_queue
         workflow = await live.service.outside.start_workflow(
             "Handoff", batch.request.plain(), id=batch.first.routing_key, task_queue=queue
         )
@@ -119,7 +119,7 @@ async def test_temporal_is_reported_if_attachments_were_sent_straight_to_it(live
         await workflow.terminate()
         query = f"WorkflowId = '{handoff.id}'"
         await eventually(lambda: anext(live.service.outside.list_workflows(query), None))
-    await live.do(tenant.signing("triage", "cancel", handoff))
+    await live.do(tenant.sign("triage", "cancel", handoff))
     await live.workflow(handoff).result()
 
     (left,) = await live.client("admin").erase(handoff.id, "Asked for")
@@ -136,13 +136,11 @@ async def test_encrypted_history_is_read_or_is_reported_as_unreadable(service, t
         encrypting.tenant(tmp_path / "home") as live,
         encrypting.another_api(temporal=service.outside) as without_the_key,
     ):
-        clean, holding = [await live.do(live.tenant.creating(context=secret)) for _ in range(2)]
-        request = batch_of(live.tenant.signing("reviewer", "complete", holding)).request
-        await encrypting.footing.temporal.get_workflow_handle(holding.id).signal(
-            "complete", request
-        )
+        clean, holding = [await live.do(live.tenant.sign_create(context=secret)) for _ in range(2)]
+        request = batch_of(live.tenant.sign("reviewer", "complete", holding)).request
+        await encrypting.deps.temporal.get_workflow_handle(holding.id).signal("complete", request)
         for each in (clean, holding):
-            await live.do(live.tenant.signing("triage", "cancel", each))
+            await live.do(live.tenant.sign("triage", "cancel", each))
 
         assert await live.client("admin").erase(clean.id, "Asked for") == ()
         (left,) = await live.client("admin").erase(holding.id, "Asked for")
@@ -156,8 +154,8 @@ async def test_a_live_grants_actions_are_erased_and_later_ones_are_kept(live, gr
     tenant, admin, triage = live.tenant, live.client("admin"), live.client("triage")
     async with triage.guard(grant.id):
         await pay(secret)
-    running = await live.do(tenant.reserving(grant, amount="2 USD"))
-    waiting = await live.do(tenant.reserving(grant, amount="20 USD"))
+    running = await live.do(tenant.sign_reserve(grant, amount="2 USD"))
+    waiting = await live.do(tenant.sign_reserve(grant, amount="20 USD"))
     child = await triage.delegate(
         to="eve", goal="Pay", authority=paying(5), parent=grant.id, context="the child's"
     )
@@ -192,7 +190,7 @@ async def test_one_action_is_erased_by_its_id(live, grant, secret):
         await pay("another note")
         await pay(secret)
     newest = await anext(admin.actions(under=grant.id))
-    waiting = await live.do(live.tenant.reserving(grant, amount="20 USD"))
+    waiting = await live.do(live.tenant.sign_reserve(grant, amount="20 USD"))
     with pytest.raises(Refused, match="cannot run without its arguments"):
         await admin.erase(waiting.id, "Asked for")
     with pytest.raises(Refused, match="only an admin"):
@@ -228,7 +226,9 @@ async def test_a_reader_of_the_file_is_reported_and_the_data_goes_when_it_ends(l
 async def test_the_details_of_refused_calls_are_erased_and_the_refusals_stay_final(
     live, grant, secret
 ):
-    refused = live.tenant.reserving(grant, capability="read", resources=[f"shop://else/{secret}"])
+    refused = live.tenant.sign_reserve(
+        grant, capability="read", resources=[f"shop://else/{secret}"]
+    )
     assert secret in (await live.post(refused)).text
     await live.client("admin").erase(grant.id, "Asked for")
     assert not on_disk(live, secret)
@@ -238,7 +238,9 @@ async def test_the_details_of_refused_calls_are_erased_and_the_refusals_stay_fin
 @pytest.mark.on_both_databases
 async def test_the_refusals_under_other_links_keep_their_details(live, grant, secret):
     other = await live.tenant.funded(1000)
-    refused = live.tenant.reserving(other, capability="read", resources=[f"shop://else/{secret}"])
+    refused = live.tenant.sign_reserve(
+        other, capability="read", resources=[f"shop://else/{secret}"]
+    )
     await live.post(refused)
     await live.client("admin").erase(grant.id, "Asked for")
     assert secret in (await live.post(refused)).text
@@ -247,7 +249,9 @@ async def test_the_refusals_under_other_links_keep_their_details(live, grant, se
 
 
 async def test_a_refusal_that_was_stored_without_its_link_is_erased_with_any(live, grant, secret):
-    refused = live.tenant.reserving(grant, capability="read", resources=[f"shop://else/{secret}"])
+    refused = live.tenant.sign_reserve(
+        grant, capability="read", resources=[f"shop://else/{secret}"]
+    )
     await live.post(refused)
     for table in (tables.answers, tables.refusals):  # as the migration leaves them
         await live.tenant.ledger.write(Connection.execute, table.update().values(venue=None))

@@ -18,8 +18,8 @@ async def join(tenant, *names, group="desk"):
 
 
 async def approved(tenant, by="omar", members=DESK, **draft):
-    handoff = await tenant.accepted(tenant.creating(receiver="group:desk", **draft))
-    return await tenant.accepted(tenant.signing(by, "approve", handoff, members=members))
+    handoff = await tenant.accepted(tenant.sign_create(receiver="group:desk", **draft))
+    return await tenant.accepted(tenant.sign(by, "approve", handoff, members=members))
 
 
 @pytest.mark.on_both_databases
@@ -60,9 +60,9 @@ async def test_sender_voter_verifier_latecomer_and_leaver_cannot_claim(tenant):
     await join(tenant, "ana")
     await tenant.by_admin("amend", identity="eve", drop_groups="desk")
     for name in ("triage", "omar", "audrey", "ana", "eve"):
-        await tenant.refused(tenant.signing(name, "claim", handoff), "wrong_receiver")
-    await tenant.refused(tenant.signing("reviewer", "reject", handoff), "wrong_receiver")
-    claimed = await tenant.accepted(tenant.signing("reviewer", "claim", handoff))
+        await tenant.refused(tenant.sign(name, "claim", handoff), "wrong_receiver")
+    await tenant.refused(tenant.sign("reviewer", "reject", handoff), "wrong_receiver")
+    claimed = await tenant.accepted(tenant.sign("reviewer", "claim", handoff))
     assert (claimed.receiver, claimed.leased) == ("reviewer", True)
 
 
@@ -71,19 +71,19 @@ async def test_an_approval_names_the_members_and_each_of_a_quorum_must_have_seen
     await tenant.set_policy(handoffs={"name": "two", "approve": {"count": 2}})
     handoff = await approved(tenant, members=["reviewer"])
     await join(tenant, "eve")
-    stale = tenant.signing("pia", "approve", handoff, members=["reviewer"])
+    stale = tenant.sign("pia", "approve", handoff, members=["reviewer"])
     assert (await tenant.refused(stale, "wrong_receiver")).expected == "eve, reviewer"
-    fresh = tenant.signing("pia", "approve", handoff, members=["eve", "reviewer"])
+    fresh = tenant.sign("pia", "approve", handoff, members=["eve", "reviewer"])
     assert (await tenant.accepted(fresh)).members == ("reviewer",)
 
 
 async def test_a_group_in_which_nobody_could_claim_is_refused(tenant):
-    await tenant.refused(tenant.creating(receiver={"group": "desk"}), "unknown_identity")
+    await tenant.refused(tenant.sign_create(receiver={"group": "desk"}), "unknown_identity")
     await join(tenant, "triage")
-    await tenant.refused(tenant.creating(receiver="group: desk"), "not_allowed")
+    await tenant.refused(tenant.sign_create(receiver="group: desk"), "not_allowed")
     await join(tenant, "omar")
-    handoff = await tenant.accepted(tenant.creating(receiver="group:desk"))
-    alone = tenant.signing("omar", "approve", handoff, members=["omar", "triage"])
+    handoff = await tenant.accepted(tenant.sign_create(receiver="group:desk"))
+    alone = tenant.sign("omar", "approve", handoff, members=["omar", "triage"])
     await tenant.refused(alone, "not_allowed")
 
 
@@ -92,10 +92,10 @@ async def test_neither_a_group_nor_a_name_bypasses_a_rule_for_the_other(tenant):
     await join(tenant, "eve", group="temps")
     no_temps = {"name": "no temps", "when": {"receiver": "group:temps"}, "deny": "Staff only"}
     await tenant.set_policy(handoffs=[no_temps, {"name": "rest", "allow": True}])
-    await tenant.refused(tenant.creating(receiver="eve"), "denied")
-    handoff = await tenant.accepted(tenant.creating(receiver="group:desk"))
-    await tenant.refused(tenant.signing("eve", "claim", handoff), "denied")
-    await tenant.accepted(tenant.signing("reviewer", "claim", handoff))
+    await tenant.refused(tenant.sign_create(receiver="eve"), "denied")
+    handoff = await tenant.accepted(tenant.sign_create(receiver="group:desk"))
+    await tenant.refused(tenant.sign("eve", "claim", handoff), "denied")
+    await tenant.accepted(tenant.sign("reviewer", "claim", handoff))
 
 
 async def test_a_new_policy_names_the_members_again_and_an_expired_lease_offers_it_to_all_again(
@@ -106,11 +106,11 @@ async def test_a_new_policy_names_the_members_again_and_an_expired_lease_offers_
     await join(tenant, "eve")
     await tenant.set_policy(handoffs={"name": "all", "allow": True})
     handoff = await tenant.tick(handoff)
-    await tenant.accepted(tenant.signing("reviewer", "claim", handoff))
+    await tenant.accepted(tenant.sign("reviewer", "claim", handoff))
     for _ in ("lapsed", "offered"):
         tenant.ahead += timedelta(minutes=2)
         handoff = await tenant.tick(handoff)
-    assert (await tenant.accepted(tenant.signing("eve", "claim", handoff))).receiver == "eve"
+    assert (await tenant.accepted(tenant.sign("eve", "claim", handoff))).receiver == "eve"
 
 
 async def test_a_group_does_not_bypass_the_limit_on_cycles(tenant):
@@ -121,20 +121,20 @@ async def test_a_group_does_not_bypass_the_limit_on_cycles(tenant):
         "authority": paying(50, 2),
         "bounds": {"cycles": 0},
     }
-    top = await tenant.accepted(tenant.creating(**terms))
+    top = await tenant.accepted(tenant.sign_create(**terms))
     for verb in ("claim", "accept", "start"):
-        top = await tenant.accepted(tenant.signing("reviewer", verb, top))
-    back = tenant.creating("reviewer", parent=top, receiver="group:desk", authority=paying(5))
+        top = await tenant.accepted(tenant.sign("reviewer", verb, top))
+    back = tenant.sign_create("reviewer", parent=top, receiver="group:desk", authority=paying(5))
     handoff = await tenant.accepted(back)
-    await tenant.refused(tenant.signing("triage", "claim", handoff), "not_allowed")
-    await tenant.accepted(tenant.signing("eve", "claim", handoff))
+    await tenant.refused(tenant.sign("triage", "claim", handoff), "not_allowed")
+    await tenant.accepted(tenant.sign("eve", "claim", handoff))
 
 
 async def test_a_packet_that_is_refused_lends_its_group_to_no_approval(tenant):
     await join(tenant, "eve")
     handoff = await tenant.reach("created")
-    approve = tenant.signing("omar", "approve", handoff, members=["eve"])
-    revise = tenant.signing("omar", "revise", handoff, {"receiver": "group:desk"})
+    approve = tenant.sign("omar", "approve", handoff, members=["eve"])
+    revise = tenant.sign("omar", "revise", handoff, {"receiver": "group:desk"})
     assert (await tenant.send(approve, revise))[0].refusal.code == "wrong_receiver"
 
 
@@ -144,10 +144,10 @@ async def test_neither_a_grant_nor_a_group_bypasses_a_members_rate(tenant):
     slow = {"name": "slow", "when": {"receiver": "group:temps"}, "rate": "1 in 1h"}
     await tenant.set_policy(handoffs=[slow, {"name": "rest", "allow": True}])
     await tenant.refused(
-        tenant.granting("triage", "eve", READ_ONLY, tenant.triages_grant), "denied"
+        tenant.sign_grant("triage", "eve", READ_ONLY, tenant.triages_grant), "denied"
     )
-    handoff = await tenant.accepted(tenant.creating(receiver="group:desk"))
-    await tenant.refused(tenant.signing("eve", "claim", handoff), "denied")
+    handoff = await tenant.accepted(tenant.sign_create(receiver="group:desk"))
+    await tenant.refused(tenant.sign("eve", "claim", handoff), "denied")
 
 
 async def test_the_next_member_repeats_no_payment_and_sees_none_before_it_claims(live):

@@ -84,7 +84,9 @@ async def test_of_two_who_use_one_code_at_once_one_joins(live, joining, tmp_path
 
 async def test_only_the_service_that_the_code_pins_is_trusted(live, joining, monkeypatch):
     code = (await live.client("admin").invite("nina")).code
-    other = Trust.from_keys(live.tenant.name, SERVICE.public, live.tenant.stranger("x").key.public)
+    other = Trust.from_keys(
+        live.tenant.name, SERVICE.public, live.tenant.new_signer("x").key.public
+    )
     with pytest.raises(Refused, match="not for this service"):
         await joining(JoinCode.new(other, "Ed25519").text)
     with pytest.raises(InvalidInput, match="belongs to another service"):
@@ -117,15 +119,15 @@ async def test_a_new_invitation_revokes_a_lost_key_and_spares_what_it_signed(
     live, joining, elsewhere
 ):
     handoff, lost = await live.tenant.reach("offered"), live.tenant.signers["triage"]
-    thief = live.tenant.stranger("triage")
+    thief = live.tenant.new_signer("triage")
     await live.client("triage").rotate_key(thief.key.public)
     invited = await live.client("admin").invite("triage")
     assert invited.replaces == 2
 
     await joining(invited.code)
     for signer in (lost, thief):
-        await live.tenant.refused(live.tenant.signing(signer, "cancel", handoff), "revoked")
-    await live.tenant.follow()
+        await live.tenant.refused(live.tenant.sign(signer, "cancel", handoff), "revoked")
+    await live.tenant.run_dispatcher()
     same = await live.client("triage", home=elsewhere.path).get(handoff.id)
     assert same.state == "offered"
     await same.cancel()
@@ -171,7 +173,7 @@ async def test_replacing_ends_earlier_links_and_a_claim_by_a_rotated_key(live, j
 
     tenant.signers["omar"] = tenant.signers["pia"]
     handoff = await tenant.reach("started")
-    await live.client("reviewer").rotate_key(tenant.stranger("x").key.public, overlap=None)
+    await live.client("reviewer").rotate_key(tenant.new_signer("x").key.public, overlap=None)
     await joining((await admin.invite("reviewer")).code)
     await live.reaches(handoff, "revoked")
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 async def rotate(tenant, name, by=None, overlap=None, *algorithm):
-    old, new = tenant.signers[name], tenant.stranger(name, *algorithm)
+    old, new = tenant.signers[name], tenant.new_signer(name, *algorithm)
     fields = {"replaces": old.key.public.id, "public_key": new.key.public, "overlap": overlap}
     await tenant.accepted(tenant.signers[by or name].command("rotate", identity=name, **fields))
     tenant.signers[name] = new
@@ -30,7 +30,7 @@ async def rotate(tenant, name, by=None, overlap=None, *algorithm):
 
 async def finish(tenant, handoff):
     for by, verb in (("reviewer", "complete"), ("triage", "verify")):
-        handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
+        handoff = await tenant.accepted(tenant.sign(by, verb, handoff))
     return handoff
 
 
@@ -51,7 +51,7 @@ async def test_after_every_key_is_replaced_old_receipts_hold_and_open_handoffs_g
     for used in (SERVICE.public, new.public):
         back = tenant.signers["admin"].command("rotate_service", keys=used)
         assert (await live.post(back)).json()["code"] == "key_reused"
-    await tenant.follow()
+    await tenant.run_dispatcher()
 
     await finish(tenant, await tenant.get(running.id))
     receipts = check_export(await tenant.export(since=done.created_at), tenant.trust).receipts
@@ -72,7 +72,7 @@ async def test_after_every_key_is_replaced_old_receipts_hold_and_open_handoffs_g
 async def test_an_old_key_signs_only_for_the_overlap_and_can_bring_in_no_other(tenant):
     handoff = await tenant.reach("offered")
     old = await rotate(tenant, "reviewer", overlap=60)
-    handoff = await tenant.accepted(tenant.signing(old, "claim", handoff))
+    handoff = await tenant.accepted(tenant.sign(old, "claim", handoff))
     again = {
         "identity": "reviewer",
         "replaces": old.key.public.id,
@@ -81,8 +81,8 @@ async def test_an_old_key_signs_only_for_the_overlap_and_can_bring_in_no_other(t
     await tenant.refused(old.command("rotate", **again), "revoked")
     await tenant.refused(tenant.signers["eve"].command("rotate", **again), "not_allowed")
     tenant.ahead = timedelta(minutes=2)
-    await tenant.refused(tenant.signing(old, "accept", handoff), "revoked")
-    await tenant.accepted(tenant.signing("reviewer", "accept", handoff))
+    await tenant.refused(tenant.sign(old, "accept", handoff), "revoked")
+    await tenant.accepted(tenant.sign("reviewer", "accept", handoff))
 
 
 async def test_a_key_is_never_two_identities(tenant):
@@ -98,9 +98,9 @@ async def test_revoking_from_a_moment_stops_and_disowns_only_what_was_signed_sin
     stolen = now()
     later = await tenant.reach("started")
     fields = {"public_key": tenant.signers["omar"].key.public.id, "since": stolen}
-    await tenant.refused(tenant.revoking("omar", "omar", **fields), "not_allowed")
-    await tenant.accepted(tenant.revoking("admin", "omar", **fields))
-    await tenant.follow()
+    await tenant.refused(tenant.sign_revoke("omar", "omar", **fields), "not_allowed")
+    await tenant.accepted(tenant.sign_revoke("admin", "omar", **fields))
+    await tenant.run_dispatcher()
     assert [(await tenant.get(each.id)).state for each in (earlier, later)] == [
         "started",
         "revoked",
@@ -125,14 +125,12 @@ async def test_a_policy_demands_keys_that_are_post_quantum_and_signed_for_by_an_
     await rotate(tenant, name, "admin", None, "Ed25519")
     assert (
         "post-quantum"
-        in (await tenant.refused(tenant.signing(name, verb, handoff), "weak_key")).detail
+        in (await tenant.refused(tenant.sign(name, verb, handoff), "weak_key")).detail
     )
     await rotate(tenant, name)
-    assert (
-        "an admin" in (await tenant.refused(tenant.signing(name, verb, handoff), "weak_key")).detail
-    )
+    assert "an admin" in (await tenant.refused(tenant.sign(name, verb, handoff), "weak_key")).detail
     await rotate(tenant, name, "admin")
-    await tenant.accepted(tenant.signing(name, verb, handoff))
+    await tenant.accepted(tenant.sign(name, verb, handoff))
 
 
 async def test_the_check_says_when_only_its_holder_vouches_for_a_key(tenant):
@@ -145,9 +143,9 @@ async def test_a_thief_cannot_forestall_the_moment_by_revoking_or_hide_a_rotatio
     stolen, key = now(), tenant.signers["omar"].key.public.id
     first = await tenant.reach("verified")
     await rotate(tenant, "omar")
-    await tenant.accepted(tenant.revoking("omar", "omar", public_key=key))
+    await tenant.accepted(tenant.sign_revoke("omar", "omar", public_key=key))
     second = await tenant.reach("offered")
-    await tenant.accepted(tenant.revoking("admin", "omar", public_key=key, since=stolen))
+    await tenant.accepted(tenant.sign_revoke("admin", "omar", public_key=key, since=stolen))
     assert (await tenant.stored("revocations", [key]))[key].since is None
     with pytest.raises(NotVerified, match="check 12"):
         check_export(await tenant.export(first), tenant.trust)
@@ -161,7 +159,7 @@ async def test_what_a_stolen_admin_key_changed_spoils_only_the_work_done_under_i
     during = await tenant.reach("verified")
     old = await rotate(tenant, "admin")
     await tenant.accepted(
-        tenant.revoking("admin", "admin", public_key=old.key.public.id, since=stolen)
+        tenant.sign_revoke("admin", "admin", public_key=old.key.public.id, since=stolen)
     )
     await tenant.by_admin("amend", identity="triage", drop_groups="trusted")
     for sound in (before, await tenant.reach("verified")):

@@ -11,7 +11,7 @@ from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.ledger.auth import expiring_tokens
 
-from ..outside import Receiver
+from ..fake_servers import Receiver
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,7 @@ async def replacing(live, name, by="admin", expires="1h"):
 
 
 def rotation(live, name, code):
-    new = live.tenant.stranger(name).key.public
+    new = live.tenant.new_signer(name).key.public
     return Signer(live.tenant.name, name, code.key).command(
         "rotate", identity=name, replaces=code.key.public.id, public_key=new
     )
@@ -44,7 +44,7 @@ async def test_lost_keys_and_tokens_stop_before_the_invitation_is_used(live, joi
     tenant, token = live.tenant, await live.bearer(name)
     handoff = await tenant.reach("created")
     invited = await live.client("admin").invite(name)
-    await tenant.refused(tenant.signing(name, verb, handoff), "revoked")
+    await tenant.refused(tenant.sign(name, verb, handoff), "revoked")
     assert (await live.http.get("/v1/handoffs", headers=token)).json()["code"] == "revoked"
     assert await joining(invited.code) == name
 

@@ -65,7 +65,7 @@ async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(t
     context = Attachment.salted({PRIVATE[0]: {"log": f"SHOP_TOKEN={KEY}"}})
     packet = tenant.terms("w").packet.replace(context=context.digest)
     seen = await tenant.reach("created")
-    signed = tenant.signing("triage", "revise", seen, packet=packet, attachments=(context,))
+    signed = tenant.sign("triage", "revise", seen, packet=packet, attachments=(context,))
     with pytest.raises(InvalidInput, match=r"context\.#1\.log: it seems to hold a password"):
         batch_of(signed)
 
@@ -74,6 +74,6 @@ async def test_the_service_refuses_the_context_of_a_sender_that_runs_no_filter(t
 async def test_only_an_arbiter_may_repeat_a_packet_that_seems_to_hold_a_secret(tenant, verb):
     seen = await tenant.reach("created")
     packet = seen.packet.replace(goal=f"Deploy with SHOP_TOKEN={KEY}")
-    signed = tenant.signing("triage", verb, seen, packet=packet)
+    signed = tenant.sign("triage", verb, seen, packet=packet)
     with nullcontext() if verb == "resolve" else pytest.raises(InvalidInput, match="kept for good"):
         assert batch_of(signed).first.packet == packet

@@ -60,7 +60,7 @@ async def test_a_later_guard_replays_nothing_and_still_sees_a_revocation(live, c
         counts.clear()
     async with triage.guard():
         assert counts["apply"] == 0
-    await live.tenant.accepted(live.tenant.revoking("admin", "ana"))
+    await live.tenant.accepted(live.tenant.sign_revoke("admin", "ana"))
     with pytest.raises(Refused, match="revoked"):
         async with triage.guard(grant.id):
             pytest.fail("it opened")

@@ -114,13 +114,11 @@ async def test_terms_that_no_result_could_meet_are_refused_at_once(live, terms, 
 
 async def test_a_sign_off_is_the_named_persons_alone(tenant):
     await tenant.refused(
-        tenant.creating(verifier="eve", evidence={"sign_off": True}), "not_allowed"
+        tenant.sign_create(verifier="eve", evidence={"sign_off": True}), "not_allowed"
     )
     completed = await tenant.reach("completed", verifier="audrey", evidence={"sign_off": True})
-    await tenant.refused(tenant.signing("triage", "verify", completed), "not_allowed")
-    assert (
-        await tenant.accepted(tenant.signing("audrey", "verify", completed))
-    ).state == "verified"
+    await tenant.refused(tenant.sign("triage", "verify", completed), "not_allowed")
+    assert (await tenant.accepted(tenant.sign("audrey", "verify", completed))).state == "verified"
 
 
 def test_a_misspelled_keyword_does_not_switch_a_check_off():

@@ -54,7 +54,9 @@ async def test_a_transfer_has_one_owner_and_stops_its_sender_until_it_falls_back
         async with theirs.take() as taken:
             assert (await first.notice()).endswith(f"It is now with {taken.holder}.")
             running = await live.tenant.get(task.id)
-            assert (await live.post(live.tenant.reserving(running))).json()["code"] == "transferred"
+            assert (await live.post(live.tenant.sign_reserve(running))).json()[
+                "code"
+            ] == "transferred"
             await eventually(lambda: read_is("transferred"))
             await taken.fail("I cannot")
         await eventually(lambda: read_is(None))

@@ -63,7 +63,7 @@ async def steps(tenant, dice, signer, grant, handoff):
     """Mostly a verb that its state allows, and at most one packet, as in any request."""
     proposed = handoff is None
     if proposed:
-        yield (creating := tenant.creating(signer, sender="triage", **terms(dice, grant)))
+        yield (creating := tenant.sign_create(signer, sender="triage", **terms(dice, grant)))
         handoff = await tenant.get(batch_of(creating).first.handoff)
     for _ in range(dice.randint(1, 7)):
         handoff = await tenant.get(handoff.id)
@@ -84,7 +84,7 @@ async def steps(tenant, dice, signer, grant, handoff):
         draft = {"revise": terms(dice, grant), "resolve": {"receiver": "ana"}}.get(verb)
         members = {"members": ("ana", "reviewer")} if handoff.packet.group else {}
         proposed |= draft is not None
-        yield tenant.signing(signer, verb, handoff, draft, **(members if verb == "approve" else {}))
+        yield tenant.sign(signer, verb, handoff, draft, **(members if verb == "approve" else {}))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -100,7 +100,9 @@ async def test_a_handoffs_commands_in_any_mix(tenant, seed):
             state = dice.choice(["created", "escalated", "started", "started", "completed"])
             asked = terms(dice, grant) | {"reason": "other", "output_schema": None}
             handoff = await running_or(tenant, state, asked, with_child=dice.random() < 0.6)
-            signer = dice.choice([signer, handoff.participants["receiver"].replace("group:desk", "ana")])
+            signer = dice.choice(
+                [signer, handoff.participants["receiver"].replace("group:desk", "ana")]
+            )
         outcomes = await as_one_request_too(tenant, steps(tenant, dice, signer, grant, handoff))
         seen.update(code or verb for verb, code, *_ in outcomes[1:])
     assert len(seen) >= 8, seen  # the walks went somewhere
@@ -114,9 +116,9 @@ async def running_or(tenant, state, asked, with_child):
     if with_child:
         mode = "transfer" if state == "started" else "delegation"
         below = {"parent": handoff, "receiver": "eve", "authority": paying(1, expires="9m")}
-        await tenant.accepted(tenant.creating(receiver, mode=mode, **below))
+        await tenant.accepted(tenant.sign_create(receiver, mode=mode, **below))
     if state == "completed":
-        handoff = await tenant.accepted(tenant.signing(receiver, "complete", handoff))
+        handoff = await tenant.accepted(tenant.sign(receiver, "complete", handoff))
     return handoff
 
 
@@ -132,47 +134,47 @@ async def test_actions_in_any_mix(tenant, seed):
             action = known and await tenant.get(dice.choice(known[-4:]))
             if not action or dice.random() < 0.5:
                 known.append(action_id(tenant.name, "triage", key := f"key-{len(known)}"))
-                yield tenant.reserving(grant, key=key, amount=f"{dice.randint(1, 10)} USD")
+                yield tenant.sign_reserve(grant, key=key, amount=f"{dice.randint(1, 10)} USD")
             elif action.state in ("waiting", "approved") and dice.random() < 0.7:
-                yield tenant.acting("triage", "redeem", action)
+                yield tenant.sign_for_action("triage", "redeem", action)
             else:
                 outcome = dice.choice(["done", "not_done", "not_done", "unknown"])
-                yield tenant.acting("triage", "settle", action, outcome=outcome)
+                yield tenant.sign_for_action("triage", "settle", action, outcome=outcome)
 
     for _ in range(12):
         seen.update(code or verb for verb, code, *_ in await as_one_request_too(tenant, calls()))
         for action in [await tenant.get(each) for each in known]:
             if action and action.state == "waiting":
-                await tenant.accepted(tenant.acting("omar", "approve_action", action))
+                await tenant.accepted(tenant.sign_for_action("omar", "approve_action", action))
     assert {"reserve", "settle", "wrong_state"} <= seen.keys(), seen
 
 
 async def test_a_revision_beside_it_does_not_let_a_completion_pass_an_open_transfer(tenant):
     asked = {"parent": await tenant.funded(10), "receiver": "reviewer", "authority": paying(5, 1)}
     running = await running_or(tenant, "started", asked, with_child=True)
-    complete, revise = (tenant.signing("reviewer", it, running) for it in ("complete", "revise"))
+    complete, revise = (tenant.sign("reviewer", it, running) for it in ("complete", "revise"))
     codes = [each.refusal.code for each in await tenant.send(complete, revise)]
     assert codes == ["transferred", "skipped"]
 
 
 async def test_a_result_is_inspected_against_the_revision_in_the_same_request(tenant):
     await tenant.set_policy(handoffs={"name": "any", "allow": True})
-    offered = await tenant.accepted(tenant.creating(receiver="ana"))
+    offered = await tenant.accepted(tenant.sign_create(receiver="ana"))
 
     async def work():
         stricter = {"receiver": "ana", "output_schema": {"type": "array"}}
         for verb in ("revise", "claim", "accept", "start", "complete"):
-            yield tenant.signing("ana", verb, await tenant.get(offered.id), stricter)
+            yield tenant.sign("ana", verb, await tenant.get(offered.id), stricter)
         good = Attachment.salted([])
         again = {"attachments": (good,), "output": good.digest}
-        yield tenant.signing("ana", "complete", await tenant.get(offered.id), **again)
+        yield tenant.sign("ana", "complete", await tenant.get(offered.id), **again)
 
     outcomes = await as_one_request_too(tenant, work())
     assert [state for _, _, state, *_ in outcomes[-2:]] == ["started", "completed"]
 
 
 async def test_reading_a_context_field_that_was_not_loaded_raises(tenant):
-    claim = batch_of(tenant.signing("reviewer", "claim", await tenant.reach("offered")))
+    claim = batch_of(tenant.sign("reviewer", "claim", await tenant.reach("offered")))
     _, loaded = await tenant.ledger.read(lookups.load_decision_context, claim)
     for ctx in (loaded, type(loaded).model_validate_json(loaded.text())):  # as in a workflow
         assert ctx.revoked == {}

@@ -66,7 +66,7 @@ async def test_goal_constraints_side_effects_work_and_trace_pass_down_unchanged(
     }
     top = await tenant.reach("started", parent=await tenant.funded(100), goal="Buy chairs", **first)
     terms = {"parent": top, "receiver": "eve", "authority": paying(1), "goal": "Get a quote"}
-    child = await tenant.accepted(tenant.creating("reviewer", constraints="In Lisbon", **terms))
+    child = await tenant.accepted(tenant.sign_create("reviewer", constraints="In Lisbon", **terms))
     packet = child.packet
     assert (packet.user_goal, packet.constraints) == ("Buy chairs", ("Under 50 USD", "In Lisbon"))
     assert (packet.completed, packet.trace.id) == (top.packet.completed, "ab" * 16)
@@ -80,16 +80,16 @@ async def test_goal_constraints_side_effects_work_and_trace_pass_down_unchanged(
         {"trace": None},
         {"trace": packet.trace.replace(traceparent=TRACE.replace("ab", "ef"))},
     ]:
-        revision = tenant.signing(
-            "reviewer", "revise", child, terms, packet=packet.replace(**change)
-        )
+        revision = tenant.sign("reviewer", "revise", child, terms, packet=packet.replace(**change))
         await tenant.refused(revision, "alters_work")
-    await tenant.refused(tenant.creating("reviewer", work="other", **terms), "alters_work")
+    await tenant.refused(tenant.sign_create("reviewer", work="other", **terms), "alters_work")
 
 
 async def test_a_rerun_with_another_trace_and_newly_read_facts_is_the_same_handoff(tenant):
     def run(name, trace):
-        return tenant.creating(key="k", run=name, trace=trace, facts=SUPPLIER | {"read_at": now()})
+        return tenant.sign_create(
+            key="k", run=name, trace=trace, facts=SUPPLIER | {"read_at": now()}
+        )
 
     await tenant.accepted(run("first", TRACE))
     assert (await tenant.send(run("second", None)))[0].repeat
@@ -97,8 +97,8 @@ async def test_a_rerun_with_another_trace_and_newly_read_facts_is_the_same_hando
 
 async def test_only_an_enrolled_person_settles_a_dispute(tenant):
     for arbiter, code in [("eve", "not_allowed"), ("zed", "unknown_identity")]:
-        await tenant.refused(tenant.creating(arbiter=arbiter), code)
-    await tenant.accepted(tenant.creating(arbiter="audrey"))
+        await tenant.refused(tenant.sign_create(arbiter=arbiter), code)
+    await tenant.accepted(tenant.sign_create(arbiter="audrey"))
 
 
 def changing(tenant, revision, by="eve", source="eve/acme"):
@@ -117,16 +117,14 @@ async def test_a_changed_source_holds_a_handoff_up_until_it_is_revised(tenant):
     await tenant.refused(changing(tenant, "8", by="triage"), "not_allowed")
     await tenant.accepted(changing(tenant, "8"))
     for state, (by, verb) in steps.items():
-        refusal = await tenant.refused(tenant.signing(by, verb, waiting[state]), "stale_fact")
+        refusal = await tenant.refused(tenant.sign(by, verb, waiting[state]), "stale_fact")
         assert 'is from revision "7", and "eve/acme" is at revision "8"' in refusal.detail
-    await tenant.refused(tenant.creating(facts=SUPPLIER), "stale_fact")
-    await tenant.accepted(tenant.signing("reviewer", "complete", waiting["started"]))
+    await tenant.refused(tenant.sign_create(facts=SUPPLIER), "stale_fact")
+    await tenant.accepted(tenant.sign("reviewer", "complete", waiting["started"]))
 
     read_again = {"facts": SUPPLIER | {"revision": 8}}
-    revised = await tenant.accepted(
-        tenant.signing("triage", "revise", waiting["created"], read_again)
-    )
-    assert (await tenant.accepted(tenant.signing("omar", "approve", revised))).state == "offered"
+    revised = await tenant.accepted(tenant.sign("triage", "revise", waiting["created"], read_again))
+    assert (await tenant.accepted(tenant.sign("omar", "approve", revised))).state == "offered"
 
 
 async def test_a_fact_with_no_revision_is_stale_after_any_change_and_any_fact_with_age(tenant):
@@ -135,7 +133,7 @@ async def test_a_fact_with_no_revision_is_stale_after_any_change_and_any_fact_wi
         "created", facts={"claim": "In stock", "read_at": now(), "max_age": "5m"}
     )
     await tenant.accepted(changing(tenant, "8", by="admin"))
-    await tenant.refused(tenant.signing("omar", "approve", unnumbered), "stale_fact")
+    await tenant.refused(tenant.sign("omar", "approve", unnumbered), "stale_fact")
     await tenant.reach("offered", facts=SUPPLIER | {"revision": None})
     tenant.ahead = timedelta(minutes=6)
-    await tenant.refused(tenant.signing("omar", "approve", aging), "stale_fact")
+    await tenant.refused(tenant.sign("omar", "approve", aging), "stale_fact")

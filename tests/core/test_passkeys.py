@@ -48,9 +48,9 @@ async def test_only_a_whole_assertion_approves_and_the_bundle_check_says_so(tena
     omar = await in_a_browser(tenant, "omar", passkey := Passkey())
     handoff = await tenant.reach("created")
     for passkey.defect in DEFECTS.values():
-        await tenant.refused(tenant.signing(omar, "approve", handoff), "bad_signature")
+        await tenant.refused(tenant.sign(omar, "approve", handoff), "bad_signature")
     passkey.defect = {}
-    assert (await tenant.accepted(tenant.signing(omar, "approve", handoff))).state == "offered"
+    assert (await tenant.accepted(tenant.sign(omar, "approve", handoff))).state == "offered"
     checked = check_export(await tenant.export(handoff), tenant.trust)
     assert "1 by a passkey that verified its user" in checks_made(checked)[1]
 
@@ -74,7 +74,7 @@ async def test_an_invitation_key_can_only_rotate_and_only_once(tenant):
     code, handoff = await invited(tenant, "admin"), await tenant.reach("created")
     own = tenant.signers["omar"].key.public.id
     for command in (
-        tenant.signing(code, "approve", handoff),
+        tenant.sign(code, "approve", handoff),
         code.command("invite", identity="admin", public_key=Passkey().public),
         accepting_invitation(code, Passkey(), identity="omar", replaces=own),
     ):
@@ -97,7 +97,7 @@ async def test_a_policy_says_which_keys_approve(tenant):
     }.items():
         await tenant.set_policy(keys={"approvers": demands})
         for name, signer in signers.items():
-            approval = tenant.signing(signer, "approve", await tenant.reach("created"))
+            approval = tenant.sign(signer, "approve", await tenant.reach("created"))
             await (
                 tenant.accepted(approval) if name in fit else tenant.refused(approval, "weak_key")
             )

@@ -141,13 +141,13 @@ async def test_a_rule_approves_in_its_own_name_and_never_as_a_person(tenant):
     await tenant.set_policy(
         handoffs={"name": "reads", "when": {"capability": "repo.read"}, "allow": True}
     )
-    handoff = await tenant.accepted(tenant.creating())
+    handoff = await tenant.accepted(tenant.sign_create())
     assert (handoff.state, handoff.approvals, handoff.last.actor) == ("offered", (), None)
-    assert (await tenant.accepted(tenant.creating(hold=True))).state == "approved"
+    assert (await tenant.accepted(tenant.sign_create(hold=True))).state == "approved"
     for by, verb in [("reviewer", v) for v in ("claim", "accept", "start", "complete")] + [
         ("triage", "verify")
     ]:
-        handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
+        handoff = await tenant.accepted(tenant.sign(by, verb, handoff))
     receipt = check_bundle(await tenant.bundle(handoff), tenant.trust).receipt
     assert (receipt.approvers, receipt.allowed_by) == ((), "reads")
 
@@ -156,11 +156,9 @@ async def test_a_denial_by_rule_gives_its_reason_and_creates_nothing(tenant):
     await tenant.set_policy(
         handoffs={"name": "freeze", "when": {"receiver": "eve"}, "deny": "Not this week"}
     )
-    refusal = await tenant.refused(tenant.creating(receiver="eve"), "denied")
+    refusal = await tenant.refused(tenant.sign_create(receiver="eve"), "denied")
     assert refusal.detail == 'the rule "freeze" of policy 2 denies it: "Not this week"'
-    revision = tenant.signing(
-        "triage", "revise", await tenant.reach("created"), {"receiver": "eve"}
-    )
+    revision = tenant.sign("triage", "revise", await tenant.reach("created"), {"receiver": "eve"})
     await tenant.refused(revision, "denied")
 
 
@@ -172,13 +170,13 @@ async def test_one_approver_with_two_keys_has_one_vote(tenant):
     await tenant.set_policy(handoffs={"name": "two", "approve": {"group": "finance", "count": 2}})
     created = await tenant.reach("created")
 
-    (vote,) = await tenant.send(tenant.signing(keys[0], "approve", created))
+    (vote,) = await tenant.send(tenant.sign(keys[0], "approve", created))
     assert (vote.state, vote.version, describe_needs(vote.needed)) == ("created", 1, FROM_FINANCE)
-    again = await tenant.refused(tenant.signing(keys[1], "approve", created), "already_voted")
+    again = await tenant.refused(tenant.sign(keys[1], "approve", created), "already_voted")
     assert again.next == f"It still needs {FROM_FINANCE}."
     for verb in ("approve", "deny"):
-        await tenant.refused(tenant.signing("pia", verb, created), "not_allowed")
-    approved = await tenant.accepted(tenant.signing("omar", "approve", created))
+        await tenant.refused(tenant.sign("pia", verb, created), "not_allowed")
+    approved = await tenant.accepted(tenant.sign("omar", "approve", created))
     assert (approved.state, [each.approver for each in approved.approvals]) == (
         "offered",
         ["kim", "omar"],
@@ -188,13 +186,11 @@ async def test_one_approver_with_two_keys_has_one_vote(tenant):
 async def test_a_vote_counts_only_while_its_voter_is_in_the_group(tenant):
     await finance(tenant, "omar", "pia", "admin")
     await tenant.set_policy(handoffs={"name": "two", "approve": {"group": "finance", "count": 2}})
-    created = await tenant.accepted(
-        tenant.signing("omar", "approve", await tenant.reach("created"))
-    )
+    created = await tenant.accepted(tenant.sign("omar", "approve", await tenant.reach("created")))
     await tenant.by_admin("amend", identity="omar", drop_groups=["finance"])
-    assert (await tenant.accepted(tenant.signing("pia", "approve", created))).state == "created"
+    assert (await tenant.accepted(tenant.sign("pia", "approve", created))).state == "created"
     await tenant.by_admin("amend", identity="omar", add_groups=["finance"])
-    approved = await tenant.accepted(tenant.signing("pia", "approve", created))
+    approved = await tenant.accepted(tenant.sign("pia", "approve", created))
     assert (approved.state, [each.approver for each in approved.approvals]) == (
         "offered",
         ["omar", "pia"],
@@ -219,9 +215,9 @@ async def test_an_approver_is_held_to_their_amount(tenant):
         await tenant.reach("created", parent=grant, authority=paying(n)) for n in (21, 20)
     ]
     for by in ("omar", "pia"):
-        refusal = await tenant.refused(tenant.signing(by, "approve", large), "not_allowed")
+        refusal = await tenant.refused(tenant.sign(by, "approve", large), "not_allowed")
         assert "may approve up to" in refusal.detail
-    assert (await tenant.accepted(tenant.signing("omar", "approve", small))).state == "offered"
+    assert (await tenant.accepted(tenant.sign("omar", "approve", small))).state == "offered"
 
 
 @pytest.mark.on_both_databases
@@ -229,8 +225,8 @@ async def test_what_waits_is_evaluated_again_and_old_approvals_do_not_carry_over
     two = {"name": "two", "approve": {"count": 2}}
     offered, started = await tenant.reach("offered"), await tenant.reach("started")
     await tenant.set_policy(handoffs=two)
-    await tenant.refused(tenant.signing("reviewer", "claim", offered), "stale_policy")
-    await tenant.follow()
+    await tenant.refused(tenant.sign("reviewer", "claim", offered), "stale_policy")
+    await tenant.run_dispatcher()
     waiting = await tenant.get(offered.id)
     assert (waiting.state, waiting.approvals, describe_needs(waiting.needed)) == (
         "created",
@@ -239,17 +235,17 @@ async def test_what_waits_is_evaluated_again_and_old_approvals_do_not_carry_over
     )
     assert await tenant.get(started.id) == started
 
-    voted = await tenant.accepted(tenant.signing("omar", "approve", waiting))
-    late = tenant.signing("pia", "approve", voted)
+    voted = await tenant.accepted(tenant.sign("omar", "approve", waiting))
+    late = tenant.sign("pia", "approve", voted)
     await tenant.set_policy(handoffs=two | {"name": "two again"})
-    await tenant.follow()
+    await tenant.run_dispatcher()
     await tenant.refused(late, "stale_policy")
     again = await tenant.get(offered.id)
     assert (again.approvals, again.version) == ((), voted.version)
 
     for rule, state in [({"allow": True}, "offered"), ({"deny": "Closed"}, "denied")]:
         await tenant.set_policy(handoffs={"name": "all", **rule})
-        await tenant.follow()
+        await tenant.run_dispatcher()
         assert (await tenant.get(offered.id)).state == state
 
 
@@ -258,26 +254,26 @@ async def test_a_rate_holds_for_each_agent_across_its_trees_even_in_a_race(tenan
     pace = {"name": "pace", "when": {"capability": "pay"}, "rate": "3 in 1h"}
     await tenant.set_policy(actions=pace, handoffs={"name": "few", "rate": "2 in 1h"})
     grants = [await tenant.funded(100) for _ in range(4)]
-    racing = [tenant.reserving(grant) for grant in grants * 2] + [
-        tenant.creating() for _ in range(5)
+    racing = [tenant.sign_reserve(grant) for grant in grants * 2] + [
+        tenant.sign_create() for _ in range(5)
     ]
     outcomes = [each for (each,) in await asyncio.gather(*map(tenant.send, racing))]
     assert [each.verb for each in outcomes if not each.refusal] == ["reserve"] * 3 + ["create"] * 2
     assert {each.refusal.code for each in outcomes if each.refusal} == {"over_rate"}
 
-    await tenant.accepted(tenant.reserving(grants[0], capability="read"))
+    await tenant.accepted(tenant.sign_reserve(grants[0], capability="read"))
     eves = await tenant.grant("admin", "eve", paying(1))
-    together = await tenant.send(*(tenant.reserving(eves) for _ in range(4)))
+    together = await tenant.send(*(tenant.sign_reserve(eves) for _ in range(4)))
     assert [each.refusal is None for each in together] == [True, True, True, False]
 
 
 async def test_a_rate_frees_up_as_its_window_passes(tenant):
     await tenant.set_policy(actions={"name": "pace", "rate": "1 in 1s"})
     grant = await tenant.funded(100)
-    _, second = await tenant.send(tenant.reserving(grant), tenant.reserving(grant))
+    _, second = await tenant.send(tenant.sign_reserve(grant), tenant.sign_reserve(grant))
     assert second.refusal.detail == 'the rule "pace" limits triage to 1 in 1s'
     await asyncio.sleep(1.01)
-    await tenant.accepted(tenant.reserving(grant))
+    await tenant.accepted(tenant.sign_reserve(grant))
 
 
 async def test_an_agent_cannot_bypass_a_rule_by_giving_a_grant(tenant):
@@ -286,7 +282,7 @@ async def test_an_agent_cannot_bypass_a_rule_by_giving_a_grant(tenant):
     await tenant.set_policy(handoffs=[large, closed, {"name": "the rest", "allow": True}])
     grant = await tenant.funded(100)  # a person's own signature is no way round
     for holder, money in [("eve", 11), ("reviewer", 1)]:
-        await tenant.refused(tenant.granting("triage", holder, paying(money), grant), "denied")
+        await tenant.refused(tenant.sign_grant("triage", holder, paying(money), grant), "denied")
     small = await tenant.grant("triage", "eve", paying(10), grant)
     more = {"grant": small.id, "budget": {"money": "1 USD"}}
     await tenant.refused(tenant.signers["triage"].command("top_up", **more), "denied")
@@ -309,20 +305,20 @@ async def test_an_agent_gives_no_grant_where_a_handoff_would_need_a_person(tenan
     await tenant.set_policy(handoffs=rules)
     for holder in ("eve", "omar"):  # a person could pass it on
         refusal = await tenant.refused(
-            tenant.granting("triage", holder, paying(5), grant), "denied"
+            tenant.sign_grant("triage", holder, paying(5), grant), "denied"
         )
         assert "the default of policy 3 has a person approve" in refusal.detail
     later = grant.terms.authority.expires
     for verb, more in [("top_up", {"budget": {"money": "1 USD"}}), ("renew", {"expires": later})]:
         widening = tenant.signers["triage"].command(verb, grant=earlier.id, **more)
         await tenant.refused(widening, "denied")
-    assert (await tenant.accepted(tenant.reserving(earlier, amount="1 USD"))).state == "reserved"
+    assert (await tenant.accepted(tenant.sign_reserve(earlier, amount="1 USD"))).state == "reserved"
 
 
 async def test_work_that_is_sent_back_is_evaluated_by_the_policy_of_that_time(tenant):
     completed = await tenant.reach("completed")
     await tenant.set_policy(handoffs={"name": "closed", "deny": "No more"})
-    await tenant.follow()
-    await tenant.accepted(tenant.signing("triage", "rework", completed))
-    await tenant.follow()
+    await tenant.run_dispatcher()
+    await tenant.accepted(tenant.sign("triage", "rework", completed))
+    await tenant.run_dispatcher()
     assert (await tenant.get(completed.id)).state == "denied"

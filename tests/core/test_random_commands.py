@@ -18,13 +18,13 @@ def next_command(tenant, dice, views, sent):
     if dice.random() < 0.15:
         return dice.choice(sent)
     if dice.random() < 0.55 and not latest.is_final:
-        return tenant.signing(latest.awaited or "omar", NEXT_VERB[latest.state], latest)
+        return tenant.sign(latest.awaited or "omar", NEXT_VERB[latest.state], latest)
     verb, view = dice.choice(VERBS), dice.choice([latest, latest, dice.choice(views)])
     usual = view.participants.get(TRANSITIONS[verb].by[0], "pia")
     signer = dice.choice([usual, dice.choice(sorted(tenant.signers))])
     draft = dice.choice([None, {"receiver": "omar"}, {"authority": TOO_WIDE}])
     draft = None if verb == "resolve" else draft
-    command = tenant.signing(signer, verb, view, draft, key=f"key-{dice.randrange(12)}")
+    command = tenant.sign(signer, verb, view, draft, key=f"key-{dice.randrange(12)}")
     if dice.random() < 0.1:
         return command.replace(
             envelope=command.envelope.replace(signatures=sent[0].envelope.signatures)
@@ -37,7 +37,7 @@ async def test_random_command_sequences_keep_the_invariants(tenant, seed):
     dice, seen = random.Random(seed), Counter()
     for _ in range(10):
         tenant.ahead = timedelta()
-        sent = [tenant.creating(hold=dice.random() < 0.3, context=None, verify_within="10m")]
+        sent = [tenant.sign_create(hold=dice.random() < 0.3, context=None, verify_within="10m")]
         views, first_outcomes = [await tenant.accepted(sent[0])], {}
         for _ in range(18):
             if dice.random() < 0.03:

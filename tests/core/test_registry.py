@@ -8,11 +8,11 @@ from ..tenant import ANAS, READ_ONLY, TRIAGES
 
 
 async def test_only_an_admin_enrols(tenant):
-    await tenant.refused(tenant.enrolment("omar", tenant.stranger("zed")), "not_allowed")
+    await tenant.refused(tenant.enrolment("omar", tenant.new_signer("zed")), "not_allowed")
 
 
 async def test_a_name_and_a_key_are_each_enrolled_once(tenant):
-    await tenant.refused(tenant.enrolment("admin", tenant.stranger("omar")), "already_exists")
+    await tenant.refused(tenant.enrolment("admin", tenant.new_signer("omar")), "already_exists")
     twin = Signer(tenant.name, "twin", tenant.signers["triage"].key)
     refusal = await tenant.refused(tenant.enrolment("admin", twin, "person"), "already_exists")
     assert "as triage" in refusal.detail
@@ -21,20 +21,22 @@ async def test_a_name_and_a_key_are_each_enrolled_once(tenant):
 @pytest.mark.parametrize("role", ["approver", "admin"])
 async def test_an_agent_cannot_hold_a_persons_role(tenant, role):
     with pytest.raises(InvalidInput, match="only a person"):
-        tenant.enrolment("admin", tenant.stranger("bot"), "agent", [role])
+        tenant.enrolment("admin", tenant.new_signer("bot"), "agent", [role])
 
 
 async def test_only_an_admin_signs_a_root_grant(tenant):
-    await tenant.refused(tenant.granting("ana", "eve", READ_ONLY), "not_allowed")
+    await tenant.refused(tenant.sign_grant("ana", "eve", READ_ONLY), "not_allowed")
 
 
 async def test_a_grant_lies_within_one_that_its_signer_holds(tenant):
     wider = TRIAGES | {"allow": ANAS["allow"], "depth": 0, "expires": "1h"}
     await tenant.refused(
-        tenant.granting("triage", "eve", wider, tenant.triages_grant), "exceeds_authority"
+        tenant.sign_grant("triage", "eve", wider, tenant.triages_grant), "exceeds_authority"
     )
-    await tenant.refused(tenant.granting("eve", "eve", READ_ONLY, tenant.triages_grant), "no_grant")
-    await tenant.refused(tenant.granting("admin", "nobody", READ_ONLY), "unknown_identity")
+    await tenant.refused(
+        tenant.sign_grant("eve", "eve", READ_ONLY, tenant.triages_grant), "no_grant"
+    )
+    await tenant.refused(tenant.sign_grant("admin", "nobody", READ_ONLY), "unknown_identity")
 
 
 async def test_the_principal_is_always_the_person_at_the_top(tenant):

@@ -18,7 +18,7 @@ async def after(tenant, handoff, **time):
 
 async def restarted(tenant, handoff):
     for verb in ("claim", "accept", "start"):
-        handoff = await tenant.accepted(tenant.signing(handoff.packet.receiver, verb, handoff))
+        handoff = await tenant.accepted(tenant.sign(handoff.packet.receiver, verb, handoff))
     return handoff
 
 
@@ -31,7 +31,7 @@ async def test_approvers_are_reminded_ever_less_often_and_their_page_stays_good(
         reminded += [minute] * (handoff.events - before.events)
     assert reminded == [3, 7, 15]
     assert (handoff.version, handoff.last) == (1, seen.last)
-    assert (await tenant.accepted(tenant.signing("omar", "approve", seen))).state == "offered"
+    assert (await tenant.accepted(tenant.sign("omar", "approve", seen))).state == "offered"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ async def test_when_nobody_takes_it_up_it_goes_to_the_named_person_for_a_time(
     handoff = await tenant.reach("created" if state == "created" else "offered", **terms)
     handoff = await after(tenant, handoff, minutes=8)
     if state == "claimed":
-        handoff = await tenant.accepted(tenant.signing(receiver, "claim", handoff))
+        handoff = await tenant.accepted(tenant.sign(receiver, "claim", handoff))
     assert handoff.state == state
     escalated = await after(tenant, handoff, minutes=1)
     assert (escalated.state, escalated.owner, why in escalated.last.reason) == (
@@ -90,7 +90,7 @@ async def test_the_old_holder_and_its_children_are_fenced_out_though_it_runs_aga
     }
     old = await tenant.reach("started", **terms)
     child = await tenant.started(old, "eve", paying(20))
-    paid = await tenant.accepted(tenant.reserving(old, amount="5 USD"))
+    paid = await tenant.accepted(tenant.sign_reserve(old, amount="5 USD"))
     new = await restarted(
         tenant, await after(tenant, await after(tenant, old, minutes=2), seconds=5)
     )
@@ -98,18 +98,18 @@ async def test_the_old_holder_and_its_children_are_fenced_out_though_it_runs_aga
     beat = tenant.signers["reviewer"].command("heartbeat", link=old.id, claim=old.claim)
     for command, code in [
         (beat, "stale_claim"),
-        (tenant.reserving(old), "stale_claim"),
-        (tenant.signing("reviewer", "complete", old), "stale_version"),
+        (tenant.sign_reserve(old), "stale_claim"),
+        (tenant.sign("reviewer", "complete", old), "stale_version"),
         (
-            tenant.creating("reviewer", parent=old, receiver="eve", authority=paying(1)),
+            tenant.sign_create("reviewer", parent=old, receiver="eve", authority=paying(1)),
             "stale_claim",
         ),
-        (tenant.reserving(child), "not_live"),
-        (tenant.signing("eve", "complete", child), "not_live"),
+        (tenant.sign_reserve(child), "not_live"),
+        (tenant.sign("eve", "complete", child), "not_live"),
     ]:
         await tenant.refused(command, code)
-    await tenant.follow()
-    await tenant.accepted(tenant.acting("reviewer", "settle", paid))
+    await tenant.run_dispatcher()
+    await tenant.accepted(tenant.sign_for_action("reviewer", "settle", paid))
     assert (await tenant.get(child.id)).state == "revoked"
     assert await tenant.balance(new) == {"spent": 5, "left": 45}
 
@@ -119,11 +119,11 @@ async def test_a_revision_after_a_run_keeps_what_was_used(tenant):
     running = await tenant.reach(
         "started", parent=grant, authority=paying(50), bounds={"lease": "2m"}
     )
-    await tenant.accepted(tenant.reserving(running, amount="30 USD"))
+    await tenant.accepted(tenant.sign_reserve(running, amount="30 USD"))
     lapsed = await after(tenant, running, minutes=2)
 
     def revising(authority):
-        return tenant.signing("triage", "revise", lapsed, {"parent": grant, "authority": authority})
+        return tenant.sign("triage", "revise", lapsed, {"parent": grant, "authority": authority})
 
     await tenant.refused(revising(paying(29)), "exceeds_budget")
     await tenant.refused(revising(paying(50, calls=9)), "not_allowed")
@@ -142,25 +142,25 @@ async def test_work_that_keeps_coming_back_goes_to_a_person(tenant, bounds, by, 
     for _ in range(2):
         if states:
             await tenant.refused(
-                tenant.signing("triage", "revise", handoff, {"bounds": {}}), "not_allowed"
+                tenant.sign("triage", "revise", handoff, {"bounds": {}}), "not_allowed"
             )
-            handoff = await tenant.accepted(tenant.signing("triage", "revise", handoff))
+            handoff = await tenant.accepted(tenant.sign("triage", "revise", handoff))
         if verb == "reject":
-            handoff = await tenant.accepted(tenant.signing("omar", "approve", handoff))
-        handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
+            handoff = await tenant.accepted(tenant.sign("omar", "approve", handoff))
+        handoff = await tenant.accepted(tenant.sign(by, verb, handoff))
         states.append(handoff.state == "escalated")
     assert states == [False, True]
-    await tenant.refused(tenant.signing("triage", "revise", handoff), "wrong_state")
+    await tenant.refused(tenant.sign("triage", "revise", handoff), "wrong_state")
 
 
 async def test_two_agents_that_pass_the_work_back_and_forth_are_stopped_at_the_limit(tenant):
     await tenant.set_policy(handoffs={"name": "all", "allow": True})
     terms = {"parent": await tenant.funded(100), "authority": paying(9, 4), "bounds": {"cycles": 1}}
-    link = await restarted(tenant, await tenant.accepted(tenant.creating(**terms)))
+    link = await restarted(tenant, await tenant.accepted(tenant.sign_create(**terms)))
     for depth, receiver in [(3, "triage"), (2, "reviewer")]:
         link = await tenant.started(link, receiver, paying(9, depth))
     last = await tenant.accepted(
-        tenant.creating("reviewer", parent=link, receiver="triage", authority=paying(9))
+        tenant.sign_create("reviewer", parent=link, receiver="triage", authority=paying(9))
     )
     assert (last.state, last.owner) == ("escalated", "ana")
     assert last.last.reason.endswith("triage > reviewer > triage > reviewer > triage")
@@ -168,8 +168,8 @@ async def test_two_agents_that_pass_the_work_back_and_forth_are_stopped_at_the_l
 
 async def test_its_arbiter_reassigns_or_extends_it_for_a_new_approval_or_ends_it(tenant):
     running = await tenant.reach("started", arbiter="audrey")
-    await tenant.refused(tenant.signing("audrey", "cancel", running), "not_allowed")
-    stuck = await tenant.accepted(tenant.signing("reviewer", "escalate", running))
+    await tenant.refused(tenant.sign("audrey", "cancel", running), "not_allowed")
+    stuck = await tenant.accepted(tenant.sign("reviewer", "escalate", running))
     for by, change, code in [
         ("triage", {}, "not_allowed"),
         ("audrey", {"goal": "Something else"}, "not_allowed"),
@@ -179,11 +179,11 @@ async def test_its_arbiter_reassigns_or_extends_it_for_a_new_approval_or_ends_it
             "exceeds_authority",
         ),
     ]:
-        await tenant.refused(tenant.signing(by, "resolve", stuck, change), code)
-    again = await tenant.accepted(tenant.signing("audrey", "resolve", stuck, {"receiver": "eve"}))
+        await tenant.refused(tenant.sign(by, "resolve", stuck, change), code)
+    again = await tenant.accepted(tenant.sign("audrey", "resolve", stuck, {"receiver": "eve"}))
     assert (again.state, again.approvals, again.packet.receiver) == ("created", (), "eve")
-    stuck = await tenant.accepted(tenant.signing("triage", "escalate", again))
-    assert (await tenant.accepted(tenant.signing("audrey", "cancel", stuck))).state == "cancelled"
+    stuck = await tenant.accepted(tenant.sign("triage", "escalate", again))
+    assert (await tenant.accepted(tenant.sign("audrey", "cancel", stuck))).state == "cancelled"
 
 
 async def test_a_new_attempt_inherits_neither_tool_servers_nor_a_finished_transfer(tenant):
@@ -194,18 +194,16 @@ async def test_a_new_attempt_inherits_neither_tool_servers_nor_a_finished_transf
         tenant.signers["reviewer"].command("appoint", life=timedelta(minutes=1), **proof)
     )
     terms = {"parent": top, "receiver": "audrey", "authority": paying(1), "mode": "transfer"}
-    onward = await tenant.accepted(tenant.creating("reviewer", **terms))
-    onward = await restarted(
-        tenant, await tenant.accepted(tenant.signing("omar", "approve", onward))
-    )
+    onward = await tenant.accepted(tenant.sign_create("reviewer", **terms))
+    onward = await restarted(tenant, await tenant.accepted(tenant.sign("omar", "approve", onward)))
     for by, verb in [("audrey", "complete"), ("reviewer", "verify")]:
-        onward = await tenant.accepted(tenant.signing(by, verb, onward))
-    await tenant.refused(tenant.reserving(top), "transferred")
+        onward = await tenant.accepted(tenant.sign(by, verb, onward))
+    await tenant.refused(tenant.sign_reserve(top), "transferred")
     for by, verb in [("reviewer", "complete"), ("triage", "rework")]:
-        top = await tenant.accepted(tenant.signing(by, verb, top))
+        top = await tenant.accepted(tenant.sign(by, verb, top))
     again = await restarted(tenant, top)
-    await tenant.accepted(tenant.reserving(again))
-    await tenant.refused(tenant.reserving(again, by="eve"), "no_grant")
+    await tenant.accepted(tenant.sign_reserve(again))
+    await tenant.refused(tenant.sign_reserve(again, by="eve"), "no_grant")
 
 
 async def test_resolving_neither_needs_fresh_facts_nor_makes_them_fresh(tenant):
@@ -213,11 +211,11 @@ async def test_resolving_neither_needs_fresh_facts_nor_makes_them_fresh(tenant):
     await tenant.accepted(
         tenant.signers["eve"].command("report_change", source="eve/stock", revision="2")
     )
-    again = await tenant.accepted(tenant.signing("ana", "resolve", stuck))
-    await tenant.refused(tenant.signing("omar", "approve", again), "stale_fact")
-    await tenant.refused(tenant.creating(receiver="pia", arbiter="pia"), "not_allowed")
+    again = await tenant.accepted(tenant.sign("ana", "resolve", stuck))
+    await tenant.refused(tenant.sign("omar", "approve", again), "stale_fact")
+    await tenant.refused(tenant.sign_create(receiver="pia", arbiter="pia"), "not_allowed")
     await tenant.refused(
-        tenant.creating(facts={"claim": "Soon", "read_at": "2999-01-01T00:00Z"}), "malformed"
+        tenant.sign_create(facts={"claim": "Soon", "read_at": "2999-01-01T00:00Z"}), "malformed"
     )
 
 

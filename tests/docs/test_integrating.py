@@ -14,9 +14,9 @@ from temporalio.worker import Worker
 
 from handoff_workbench.integrations import gateway
 
+from ..fake_servers import free_port
 from ..integrations.serving import answer, served, with_token
 from ..integrations.shop import Shop
-from ..outside import free_port
 from ..programs import BIN, environment, running
 from ..tenant import READ_ONLY
 from .page import executed, replaced, typed

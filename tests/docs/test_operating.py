@@ -1,4 +1,4 @@
-"""The pages for admins, auditors and those who run the service."""
+"""Run the examples in the manual's pages for admins, auditors and operators."""
 
 import asyncio
 import json
@@ -8,31 +8,31 @@ from pathlib import Path
 
 import pytest
 
-from ..outside import Receiver, free_port
+from ..fake_servers import Receiver, free_port
 from ..programs import ROOT, running
 from ..servers import program
-from .page import typed
+from .page import Page, typed
 
 pytestmark = pytest.mark.slow
 
 
-async def until(says, words):
-    """What it has printed, up to the line that has these words."""
+async def read_until(output, words):
+    """Return a process's output, up to and including the first line with these words."""
 
     def read():
-        lines = [next(says)]
+        lines = [next(output)]
         while words not in lines[-1]:
-            lines.append(says.readline() or pytest.fail("".join(lines)))
+            lines.append(output.readline() or pytest.fail("".join(lines)))
         return "".join(lines)
 
     return await asyncio.to_thread(read)
 
 
-def joining(printed):
+def join_command(printed):
     return re.search("handoff join .*", printed)[0]
 
 
-async def test_evidence(follow, tenant, live):
+async def test_audit(follow, tenant, live):
     page = follow("how-to/audit")
     await tenant.set_policy()
     handoff = await tenant.reach("verified", work="request-17")
@@ -45,37 +45,38 @@ async def test_evidence(follow, tenant, live):
     assert "erased" in await page.type(ours)
 
 
-async def test_pages(follow, tenant, tmp_path):
+async def test_web_ui(follow, tenant, tmp_path):
     page = follow("how-to/web-ui")
     assert len(set(re.findall(r"/sign-in#\S+", await page.type()))) == 2
     home = f"unset HANDOFF_AS HANDOFF_URL; HANDOFF_HOME={tmp_path}/demo HANDOFF_PORT=0"
-    with running(f"{home} {page.next()}") as says:
-        assert "https://demo.example.com" in await until(says, "each visitor")
+    with running(f"{home} {page.next()}") as output:
+        assert "https://demo.example.com" in await read_until(output, "each visitor")
 
 
-async def test_team(follow):
+async def test_team_setup_notices_and_single_sign_on(follow):
     page, port, outside = follow("how-to/team-setup"), free_port(), Receiver()
     await page.type(HANDOFF_HOME="ana")
     shutil.copy("ana/keys/ana.first-admin.json", ".")
     serving = page.next({"https://handoffs.example.com": f"http://localhost:{port}"})
     await outside.up()
-    with running(f"export HANDOFF_PORT={port}\n{serving}") as says:
-        await typed(joining(await until(says, "is running")), HANDOFF_HOME="ana")
+    with running(f"export HANDOFF_PORT={port}\n{serving}") as output:
+        await typed(join_command(await read_until(output, "is running")), HANDOFF_HOME="ana")
         invited = await page.type({"handoff join URL CODE": ""}, HANDOFF_HOME="ana")
-        assert "acts as reviewer" in await typed(joining(invited), HANDOFF_HOME="reviewer")
+        assert "acts as reviewer" in await typed(join_command(invited), HANDOFF_HOME="reviewer")
         await typed(invited.splitlines()[-1], HANDOFF_HOME="omar")
 
+        notices = follow("how-to/notices")
         hooks = ("https://hooks.example.com/T0/B0/XXXX", "https://ops.example.com/handoffs")
-        listed = await page.type(dict.fromkeys(hooks, outside.url()), HANDOFF_HOME="ana")
+        listed = await notices.type(dict.fromkeys(hooks, outside.url()), HANDOFF_HOME="ana")
         assert re.search(r"pager +webhook .* escalation", listed)
         await outside.has(2)
-        Path("policy.yaml").write_text(page.files("yaml")[0])
+        Path("policy.yaml").write_text(Page("how-to/single-sign-on").files("yaml")[0])
         await typed("handoff policy set policy.yaml", HANDOFF_HOME="ana")
     await outside.down()
 
 
-async def test_deploying(follow, new_database):
-    """With no Docker and no cluster, their tools say what they would start."""
+async def test_containers(follow, new_database):
+    """Render the Compose file and the chart, which needs neither Docker nor a cluster."""
     page, folder = follow("how-to/containers"), shutil.copytree(ROOT / "deploy", "deploy")
     await typed("handoff identity new ana --first-admin")
     for place in (folder, "."):

@@ -141,7 +141,7 @@ class Cluster:
         for key_id, key in HELD.items():
             write_key(ServiceFiles(Home(self.folder / "home")).key_file(key_id), "service", key)
         ledger = self.stack.enter_context(closing(Ledger(self.database)))
-        self.tenant = await Tenant.founded(ledger, self.database)
+        self.tenant = await Tenant.bootstrap(ledger, self.database)
         await asyncio.gather(
             *(self._handoff(kind, n) for kind in ("api", "worker") for n in range(each))
         )

@@ -39,7 +39,7 @@ class Clients:
         await asyncio.gather(
             *(self.pay(link) for link in (top, *below) for _ in range(6 if link is top else 2)),
             *map(self.finish, below if revoked else ()),
-            *[self.send(self.tenant.revoking("ana", top))] if revoked else [],
+            *[self.send(self.tenant.sign_revoke("ana", top))] if revoked else [],
         )
         if not revoked:
             await asyncio.gather(*map(self.finish, below))
@@ -48,7 +48,7 @@ class Clients:
     async def abandoned(self):
         """Create a handoff and terminate its workflow, so that only the reconciler can end it."""
         terms = {"parent": self.grant, "authority": paying(1), "deadline": "20s"}
-        while (made := await self.send(self.tenant.creating(**terms))).refusal:
+        while (made := await self.send(self.tenant.sign_create(**terms))).refusal:
             assert made.refusal.code == "deadline_passed", made.refusal
         self.budgets[made.subject] = 1
         with suppress(RPCError):
@@ -58,12 +58,12 @@ class Clients:
     async def started(self, parent, receiver, authority, budget):
         tenant, sender = self.tenant, parent.delegation.holder
         terms = {"parent": parent, "receiver": receiver, "authority": authority}
-        handoff = await self.step(tenant.creating(sender, **terms))
+        handoff = await self.step(tenant.sign_create(sender, **terms))
         self.budgets[handoff.id], self.parents[handoff.id] = budget, parent.id
         if handoff.state == "created":
-            handoff = await self.step(tenant.signing("omar", "approve", handoff))
+            handoff = await self.step(tenant.sign("omar", "approve", handoff))
         steps = enumerate(("claim", "accept", "start"), handoff.version)
-        taking = [tenant.signing(receiver, verb, handoff, version=n) for n, verb in steps]
+        taking = [tenant.sign(receiver, verb, handoff, version=n) for n, verb in steps]
         await self.attack(handoff, parent)
         return await self.step(*taking)
 
@@ -71,10 +71,10 @@ class Clients:
         tenant, receiver = self.tenant, handoff.packet.receiver
         command = self.rng.choice(
             [
-                lambda: tenant.signing("pia", "claim", handoff),
-                lambda: tenant.signing(receiver, "claim", handoff, version=1),
-                lambda: tampered(tenant.signing(receiver, "claim", handoff)),
-                lambda: tenant.creating(
+                lambda: tenant.sign("pia", "claim", handoff),
+                lambda: tenant.sign(receiver, "claim", handoff, version=1),
+                lambda: tampered(tenant.sign(receiver, "claim", handoff)),
+                lambda: tenant.sign_create(
                     parent.delegation.holder, parent=parent, receiver="eve", authority=paying(10**7)
                 ),
             ]
@@ -93,16 +93,16 @@ class Clients:
 
     async def pay(self, link):
         payment = {"amount": f"{PAYMENT} USD", "recipients": ["bo@acme.example"], "timeout": 3000}
-        if (reserved := await self.send(self.tenant.reserving(link, **payment))).refusal:
+        if (reserved := await self.send(self.tenant.sign_reserve(link, **payment))).refusal:
             return
         self.paid[link.id] += PAYMENT  # the tool runs, on the strength of that answer
         action = await self.look_at(reserved.subject)
-        await self.send(self.tenant.acting(link.delegation.holder, "settle", action))
+        await self.send(self.tenant.sign_for_action(link.delegation.holder, "settle", action))
 
     async def finish(self, handoff):
         with suppress(Stopped):
             for by, verb in ((handoff.receiver, "complete"), (handoff.packet.sender, "verify")):
-                handoff = await self.step(self.tenant.signing(by, verb, handoff))
+                handoff = await self.step(self.tenant.sign(by, verb, handoff))
 
     async def step(self, *commands):
         if (outcome := await self.send(*commands)).refusal:

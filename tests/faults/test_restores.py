@@ -43,15 +43,15 @@ async def test_the_ledger_wins_whichever_is_older(
             temporal_server(temporal_binary, folder, False) as server,
             serving(server.address, database, **settings) as service,
         ):
-            tenant = tenant or await Tenant.founded(service.footing.ledger, database)
-            tenant.ledger, tenant.path = service.footing.ledger, database
+            tenant = tenant or await Tenant.bootstrap(service.deps.ledger, database)
+            tenant.ledger, tenant.path = service.deps.ledger, database
             live = Live(service, tenant, tempfile.mkdtemp(dir=tmp_path))
             async with live.stack:
                 yield live
 
     async with running(address, now) as live:
         goes_on, ends = [
-            await finish(live, await live.do(tenant.creating()), PATH[:1]) for _ in "ab"
+            await finish(live, await live.do(tenant.sign_create()), PATH[:1]) for _ in "ab"
         ]
         early = (await live.client("audrey").checkpoint()).checkpoint
     shutil.copytree(now, backup)
@@ -59,7 +59,7 @@ async def test_the_ledger_wins_whichever_is_older(
     async with running(address, now) as live:
         await finish(live, goes_on, PATH[1:4])
         await finish(live, ends, PATH[1:])
-        creating = tenant.creating()
+        creating = tenant.sign_create()
         late_comer = await live.do(creating)
         late = (await live.client("audrey").checkpoint()).checkpoint
 

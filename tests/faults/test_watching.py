@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from handoff_workbench.core.protocol.batch import Request
 
+from ..fake_servers import Receiver
 from ..live import eventually
-from ..outside import Receiver
 from ..tenant import batch_of, paying
 from .cluster import cluster
 
@@ -59,11 +59,11 @@ async def test_a_command_shows_in_metrics_logs_and_the_packets_trace_but_its_con
     running,
 ):
     tenant, trace = running.tenant, f"00-{TRACE}-{SPAN}-00"
-    create = tenant.creating(goal="Tune the xylophone", context="Zebedee", trace=trace)
+    create = tenant.sign_create(goal="Tune the xylophone", context="Zebedee", trace=trace)
     handoff = await tenant.get((await post(running, create)).json()["outcomes"][0]["subject"])
     await post(running, create)
-    await post(running, tenant.signing("eve", "claim", handoff))
-    junk = batch_of(tenant.signing("eve", "claim", handoff)).request.plain() | {"Zebedee": 1}
+    await post(running, tenant.sign("eve", "claim", handoff))
+    junk = batch_of(tenant.sign("eve", "claim", handoff)).request.plain() | {"Zebedee": 1}
     await running.temporal.get_workflow_handle(handoff.id).signal("claim", junk)
 
     found = await metrics(running, running.api)
@@ -95,14 +95,14 @@ async def test_a_command_shows_in_metrics_logs_and_the_packets_trace_but_its_con
 async def test_the_lags_grow_while_no_worker_runs_and_sigterm_answers_who_waits(running):
     tenant = running.tenant
     grant = await tenant.funded(5)
-    await post(running, tenant.creating(parent=grant, authority=paying(1)))
+    await post(running, tenant.sign_create(parent=grant, authority=paying(1)))
     running.worker.popen.send_signal(signal.SIGTERM)
     assert await asyncio.to_thread(running.worker.popen.wait) == 0
-    await post(running, tenant.revoking("ana", grant))
+    await post(running, tenant.sign_revoke("ana", grant))
     found = await metrics(running, running.api)
     assert min(found["log_lag_seconds"], found["ledger_lag_seconds"]) > 0
 
-    waiting = asyncio.create_task(post(running, tenant.creating()))
+    waiting = asyncio.create_task(post(running, tenant.sign_create()))
     await asyncio.sleep(1)
     running.api.popen.send_signal(signal.SIGTERM)
     assert (await waiting).status_code == 202
@@ -121,7 +121,7 @@ async def test_the_lags_grow_while_no_worker_runs_and_sigterm_answers_who_waits(
 async def test_while_a_server_is_down_callers_get_503_and_nothing_is_half_done(
     running, part, ready, how
 ):
-    (server,), create = running.processes[part], running.tenant.creating()
+    (server,), create = running.processes[part], running.tenant.sign_create()
     server.send(how)
     try:
         answer = await post(running, create)

@@ -81,7 +81,7 @@ async def test_only_a_read_within_the_authority_reaches_the_server(live, folder,
     async def nothing_is_listed():
         return not (await mcp.list_tools(cache_mode="bypass")).tools
 
-    await live.do(live.tenant.revoking("admin", handoff))
+    await live.do(live.tenant.sign_revoke("admin", handoff))
     await eventually(nothing_is_listed)
     await refusal(mcp, "read_text_file", "revoked", path=inside)
     assert calls_received(folder) == [{"path": inside}]

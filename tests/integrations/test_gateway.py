@@ -106,7 +106,7 @@ async def test_a_revocation_cuts_a_call_in_flight(live, shop, task, through):
     mcp, shop.trouble = await through(), "slow"
     call = asyncio.create_task(refusal(mcp, "pay", "revoked", order=ORDER))
     await shop.began.wait()
-    await live.do(live.tenant.revoking("ana", task))
+    await live.do(live.tenant.sign_revoke("ana", task))
     assert (await call).endswith("It may have taken effect.")
     await shop.cut.wait()
     await refusal(mcp, "look", "revoked")
@@ -142,7 +142,7 @@ async def test_an_upstream_that_dies_is_started_again_and_ends_with_the_handoff(
     await answer(mcp, "pay", order=ORDER)
     assert await actions_of(live, task) == ["done", "unknown"]
     last = int(await answer(mcp, "whoami"))
-    await live.do(live.tenant.revoking("ana", task))
+    await live.do(live.tenant.sign_revoke("ana", task))
     await eventually(lambda: asyncio.to_thread(lambda: not psutil.pid_exists(last)))
 
 

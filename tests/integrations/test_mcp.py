@@ -211,7 +211,7 @@ async def test_after_a_revocation_a_check_does_not_fall_back_on_a_grant(live, be
     )
     handoff, mcp = await tenant.reach("offered"), await beside("reviewer")
     await answer(mcp, "take_handoff", handoff=handoff.id)
-    await live.do(tenant.revoking("ana", handoff))
+    await live.do(tenant.sign_revoke("ana", handoff))
     async with asyncio.timeout(30):
         while not (await mcp.call_tool("check_action", READ)).is_error:
             pass

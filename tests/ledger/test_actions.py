@@ -21,19 +21,21 @@ async def running(tenant):
 async def test_an_action_holds_its_cost_until_it_is_settled_and_leaves_the_handoff_as_it_is(
     tenant, running
 ):
-    action = await tenant.accepted(tenant.reserving(running, amount="30 USD", counts={"turns": 2}))
+    action = await tenant.accepted(
+        tenant.sign_reserve(running, amount="30 USD", counts={"turns": 2})
+    )
     assert await tenant.balance(running) == {"unsettled": 30, "left": 20}
-    await tenant.refused(tenant.reserving(running, amount="30 USD"), "exceeds_budget")
-    await tenant.refused(tenant.reserving(running, counts={"turns": 1}), "exceeds_budget")
+    await tenant.refused(tenant.sign_reserve(running, amount="30 USD"), "exceeds_budget")
+    await tenant.refused(tenant.sign_reserve(running, counts={"turns": 1}), "exceeds_budget")
     for used in ({"money": "31 USD"}, {"money": "1 EUR"}, {"turns": 3}):
         await tenant.refused(
-            tenant.acting("reviewer", "settle", action, used=used), "exceeds_budget"
+            tenant.sign_for_action("reviewer", "settle", action, used=used), "exceeds_budget"
         )
     await tenant.accepted(
-        tenant.acting("reviewer", "settle", action, used={"turns": 1, "calls": 0})
+        tenant.sign_for_action("reviewer", "settle", action, used={"turns": 1, "calls": 0})
     )
     await tenant.refused(
-        tenant.acting("reviewer", "settle", action, outcome="not_done"), "wrong_state"
+        tenant.sign_for_action("reviewer", "settle", action, outcome="not_done"), "wrong_state"
     )
     assert await tenant.balance(running) == {"spent": 30, "left": 20}
     assert await tenant.balance(running, "turns") == {"spent": 1, "left": 1}
@@ -42,16 +44,16 @@ async def test_an_action_holds_its_cost_until_it_is_settled_and_leaves_the_hando
 
 
 async def test_actions_in_one_request_share_the_budget_and_stand_each_by_itself(tenant, running):
-    commands = [tenant.reserving(running, amount=f"{n} USD") for n in (30, 30, 20, 1)]
+    commands = [tenant.sign_reserve(running, amount=f"{n} USD") for n in (30, 30, 20, 1)]
     codes = [each.refusal and each.refusal.code for each in await tenant.send(*commands)]
     assert codes == [None, "exceeds_budget", None, "exceeds_budget"]
 
 
 async def test_only_the_present_holder_acts_and_only_within_the_authority(tenant, running):
     await tenant.set_policy(actions=ONE_BY_ONE)
-    await tenant.refused(tenant.reserving(running, by="triage"), "no_grant")
-    await tenant.refused(tenant.reserving(running, claim=running.digest), "stale_claim")
-    outside = tenant.reserving(running, amount="20 USD", recipients="eve@other.example")
+    await tenant.refused(tenant.sign_reserve(running, by="triage"), "no_grant")
+    await tenant.refused(tenant.sign_reserve(running, claim=running.digest), "stale_claim")
+    outside = tenant.sign_reserve(running, amount="20 USD", recipients="eve@other.example")
     refusal = await tenant.refused(outside, "exceeds_authority")  # nobody is asked to approve it
     assert "ask triage for a wider handoff" in refusal.next
 
@@ -60,17 +62,17 @@ async def test_an_idempotency_key_names_one_action_forever_even_under_another_ha
     tenant, running
 ):
     payment = {"key": "refund-1042", "amount": "5 USD", "arguments": {"order": 1042}}
-    first = await tenant.accepted(tenant.reserving(running, **payment))
+    first = await tenant.accepted(tenant.sign_reserve(running, **payment))
     other = await tenant.started(await tenant.funded(100), "reviewer", paying(50))
-    (again,) = await tenant.send(tenant.reserving(other, **payment))
+    (again,) = await tenant.send(tenant.sign_reserve(other, **payment))
     assert (again.subject, again.repeat) == (first.id, True)
     await tenant.refused(
-        tenant.reserving(running, **payment | {"arguments": {"order": 7}}), "key_reused"
+        tenant.sign_reserve(running, **payment | {"arguments": {"order": 7}}), "key_reused"
     )
 
 
 async def test_an_unsettled_action_becomes_unknown_and_in_the_end_counts_as_spent(tenant, running):
-    action = await tenant.accepted(tenant.reserving(running, amount="5 USD", timeout=60))
+    action = await tenant.accepted(tenant.sign_reserve(running, amount="5 USD", timeout=60))
     for ahead, state, balance in [
         (timedelta(seconds=30), "reserved", {"unsettled": 5, "left": 45}),
         (timedelta(seconds=61), "unknown", {"unsettled": 5, "left": 45}),
@@ -82,28 +84,31 @@ async def test_an_unsettled_action_becomes_unknown_and_in_the_end_counts_as_spen
 
 
 async def test_settling_stays_possible_after_a_revocation_but_not_for_just_anyone(tenant, running):
-    actions = [await tenant.accepted(tenant.reserving(running, amount="5 USD")) for _ in range(3)]
-    await tenant.accepted(tenant.revoking("ana", running))
+    actions = [
+        await tenant.accepted(tenant.sign_reserve(running, amount="5 USD")) for _ in range(3)
+    ]
+    await tenant.accepted(tenant.sign_revoke("ana", running))
     for outsider in ("triage", "omar", "eve"):
-        await tenant.refused(tenant.acting(outsider, "settle", actions[0]), "not_allowed")
+        await tenant.refused(tenant.sign_for_action(outsider, "settle", actions[0]), "not_allowed")
     for by, action in zip(("reviewer", "ana", "admin"), actions, strict=True):
-        assert (await tenant.accepted(tenant.acting(by, "settle", action))).state == "done"
+        assert (await tenant.accepted(tenant.sign_for_action(by, "settle", action))).state == "done"
 
 
 async def test_an_approval_is_for_exact_terms_and_good_once(tenant, running):
     await tenant.set_policy(actions=ONE_BY_ONE)
-    action = await tenant.accepted(tenant.reserving(running, amount="20 USD"))
+    action = await tenant.accepted(tenant.sign_reserve(running, amount="20 USD"))
     assert (action.state, await tenant.balance(running)) == ("waiting", {"left": 50})
 
     def redeeming(by="reviewer"):
-        return tenant.acting(by, "redeem", action, claim=running.claim)
+        return tenant.sign_for_action(by, "redeem", action, claim=running.claim)
 
     await tenant.refused(redeeming(), "wrong_state")
-    await tenant.refused(tenant.acting("ana", "approve_action", action), "not_allowed")
+    await tenant.refused(tenant.sign_for_action("ana", "approve_action", action), "not_allowed")
     await tenant.refused(
-        tenant.acting("omar", "approve_action", action, digest=running.digest), "stale_digest"
+        tenant.sign_for_action("omar", "approve_action", action, digest=running.digest),
+        "stale_digest",
     )
-    await tenant.accepted(tenant.acting("omar", "approve_action", action))
+    await tenant.accepted(tenant.sign_for_action("omar", "approve_action", action))
     await tenant.refused(redeeming("triage"), "not_found")
     once, twice = await tenant.send(redeeming(), redeeming())
     assert (once.state, twice.refusal.code) == ("reserved", "wrong_state")
@@ -123,32 +128,34 @@ async def test_an_approval_is_no_use_once_what_it_depends_on_has_changed(
     tenant, running, meanwhile, code, state
 ):
     await tenant.set_policy(actions=ONE_BY_ONE)
-    action = await tenant.accepted(tenant.reserving(running, amount="45 USD"))
-    await tenant.accepted(tenant.acting("pia", "approve_action", action))
+    action = await tenant.accepted(tenant.sign_reserve(running, amount="45 USD"))
+    await tenant.accepted(tenant.sign_for_action("pia", "approve_action", action))
     match meanwhile:
         case "time passes":
             tenant.ahead = timedelta(minutes=6)
         case "the policy changes":
             await tenant.set_policy(actions=ONE_BY_ONE | {"name": "renamed"})
         case "the handoff is revoked":
-            await tenant.accepted(tenant.revoking("ana", running))
+            await tenant.accepted(tenant.sign_revoke("ana", running))
         case "the approver is revoked":
-            await tenant.accepted(tenant.revoking("admin", "pia"))
+            await tenant.accepted(tenant.sign_revoke("admin", "pia"))
         case "the budget is spent":
-            await tenant.accepted(tenant.reserving(running, amount="10 USD"))
-    await tenant.refused(tenant.acting("reviewer", "redeem", action, claim=running.claim), code)
-    await tenant.follow()
+            await tenant.accepted(tenant.sign_reserve(running, amount="10 USD"))
+    await tenant.refused(
+        tenant.sign_for_action("reviewer", "redeem", action, claim=running.claim), code
+    )
+    await tenant.run_dispatcher()
     assert (await tenant.get(action.id)).state == state
 
 
 async def test_conditions_are_checked_on_the_arguments_that_are_attached(tenant):
     rule = {"capabilities": "pay", "arguments": {"share": {"min": 0, "max": 1}}}
     grant = await tenant.grant("admin", "eve", {"allow": rule, "expires": "1h"})
-    within = tenant.reserving(grant, arguments={"share": 0.5, "note": "private"})
+    within = tenant.sign_reserve(grant, arguments={"share": 0.5, "note": "private"})
     assert (await tenant.accepted(within)).terms.checked == {"share": "0.5"}
-    beyond = tenant.reserving(grant, arguments={"share": 1.5})
+    beyond = tenant.sign_reserve(grant, arguments={"share": 1.5})
     await tenant.refused(beyond, "exceeds_authority")
-    await tenant.refused(tenant.reserving(grant), "exceeds_authority")
+    await tenant.refused(tenant.sign_reserve(grant), "exceeds_authority")
     with pytest.raises(InvalidInput, match="not the values"):
         batch_of(within.replace(attachments=beyond.attachments))
 
@@ -158,7 +165,9 @@ async def test_a_person_cannot_settle_what_a_tool_server_does_for_them(tenant):
     await tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
     proof = {"link": own.id, "digest": own.digest, "guard": "eve", "valid_until": until}
     await tenant.accepted(tenant.signers["ana"].command("appoint", **proof))
-    action = await tenant.accepted(tenant.reserving(own, by="eve", amount="50 USD"))
-    await tenant.refused(tenant.acting("ana", "settle", action, outcome="not_done"), "not_allowed")
+    action = await tenant.accepted(tenant.sign_reserve(own, by="eve", amount="50 USD"))
+    await tenant.refused(
+        tenant.sign_for_action("ana", "settle", action, outcome="not_done"), "not_allowed"
+    )
     await tenant.by_admin("amend", identity="eve", drop_roles=["tool-server"])
-    await tenant.refused(tenant.reserving(own, by="eve"), "not_allowed")
+    await tenant.refused(tenant.sign_reserve(own, by="eve"), "not_allowed")

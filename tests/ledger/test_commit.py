@@ -21,8 +21,8 @@ both = pytest.mark.on_both_databases
 
 @both
 async def test_a_commit_that_is_retried_applies_once_and_gives_the_same_receipt(tenant):
-    verify = tenant.signing("triage", "verify", await tenant.reach("completed"))
-    arguments = await tenant.committing(verify)
+    verify = tenant.sign("triage", "verify", await tenant.reach("completed"))
+    arguments = await tenant.commit_arguments(verify)
     first = await tenant.ledger.write(commit, *arguments)
     stored = tenant.record()
     again = await tenant.ledger.write(commit, *arguments)
@@ -35,8 +35,8 @@ async def test_a_commit_that_is_retried_applies_once_and_gives_the_same_receipt(
 @both
 async def test_two_commits_at_once_cannot_fork_the_events(tenant):
     handoff = await tenant.reach("created")
-    votes = [tenant.signing(*vote, handoff) for vote in [("omar", "approve"), ("pia", "deny")]]
-    both_prepared = [await tenant.committing(each) for each in votes]
+    votes = [tenant.sign(*vote, handoff) for vote in [("omar", "approve"), ("pia", "deny")]]
+    both_prepared = [await tenant.commit_arguments(each) for each in votes]
     results = await asyncio.gather(*(tenant.ledger.write(commit, *it) for it in both_prepared))
     assert sorted(bool(result.events) for result in results) == [False, True]
 
@@ -44,7 +44,7 @@ async def test_two_commits_at_once_cannot_fork_the_events(tenant):
 @both
 async def test_the_commit_for_refusals_stores_nothing_that_could_apply(tenant):
     handoff = await tenant.reach("created")
-    approve, before = tenant.signing("omar", "approve", handoff), tenant.record()
+    approve, before = tenant.sign("omar", "approve", handoff), tenant.record()
     found = await tenant.ledger.write(commit_refusals, batch_of(approve))
     assert (found.handoff, found.decisions, tenant.record()) == (handoff, (), before)
     assert (await tenant.accepted(approve)).state == "offered"
@@ -54,8 +54,8 @@ async def test_the_commit_for_refusals_stores_nothing_that_could_apply(tenant):
 async def test_a_command_that_expires_before_its_commit_is_not_applied(tenant):
     handoff = await tenant.reach("created")
     until = now() + timedelta(seconds=1)
-    arguments = await tenant.committing(
-        tenant.signing("omar", "approve", handoff, valid_until=until)
+    arguments = await tenant.commit_arguments(
+        tenant.sign("omar", "approve", handoff, valid_until=until)
     )
     await asyncio.sleep(1.01)
     await tenant.ledger.write(commit, *arguments)
@@ -65,16 +65,16 @@ async def test_a_command_that_expires_before_its_commit_is_not_applied(tenant):
 @both
 async def test_a_refusal_made_final_meanwhile_stops_a_queued_copy(tenant):
     created = await tenant.reach("created")
-    early = tenant.signing("reviewer", "claim", created, version=3)
+    early = tenant.sign("reviewer", "claim", created, version=3)
     await tenant.ledger.write(commit_refusals, batch_of(early))
-    await tenant.accepted(tenant.signing("omar", "approve", created))
+    await tenant.accepted(tenant.sign("omar", "approve", created))
     await tenant.refused(early, "stale_version")
 
 
 @both
 async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
-    arguments = await tenant.committing(
-        tenant.signing("triage", "verify", await tenant.reach("completed"))
+    arguments = await tenant.commit_arguments(
+        tenant.sign("triage", "verify", await tenant.reach("completed"))
     )
     before = tenant.record()
 
@@ -93,8 +93,8 @@ async def test_a_commit_that_fails_at_its_end_leaves_nothing(tenant):
 @both
 async def test_the_refusal_log_is_bounded_and_forgeries_cannot_flush_it(tenant):
     handoff = await tenant.reach("created")
-    await tenant.refused(tenant.signing("eve", "approve", handoff), "not_allowed")
-    forged = batch_of(tenant.signing(tenant.stranger("omar"), "approve", handoff))
+    await tenant.refused(tenant.sign("eve", "approve", handoff), "not_allowed")
+    forged = batch_of(tenant.sign(tenant.new_signer("omar"), "approve", handoff))
     for _ in range(KEPT_PER_HANDOFF + 5):
         await tenant.ledger.write(commit_refusals, forged)
     real, *others = await tenant.refusals(handoff.id)

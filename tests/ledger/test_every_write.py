@@ -51,13 +51,13 @@ def write(function, again=()):
 
 @write(commit.commit)
 async def a_verification_with_its_receipt(tenant):
-    verify = tenant.signing("triage", "verify", await tenant.reach("completed"))
-    return await tenant.committing(verify)
+    verify = tenant.sign("triage", "verify", await tenant.reach("completed"))
+    return await tenant.commit_arguments(verify)
 
 
 @write(commit.commit_failure)
 async def a_command_that_keeps_failing(tenant):
-    return (batch_of(tenant.signing("omar", "approve", await tenant.reach("created"))),)
+    return (batch_of(tenant.sign("omar", "approve", await tenant.reach("created"))),)
 
 
 @write(commit.commit_handoff_transition)
@@ -67,7 +67,7 @@ async def a_deadline(tenant):
 
 @write(uploads.save)
 async def a_context(tenant):
-    return (batch_of(tenant.creating(context="private")),)
+    return (batch_of(tenant.sign_create(context="private")),)
 
 
 @write(uploads.drop_expired)
@@ -80,12 +80,12 @@ async def an_unused_context(tenant):
 @write(commit.commit_directly)
 async def a_payment(tenant):
     payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
-    return (batch_of(tenant.reserving(await tenant.funded(10), **payment)),)
+    return (batch_of(tenant.sign_reserve(await tenant.funded(10), **payment)),)
 
 
 @write(commit.commit_refusals)
 async def a_refusal(tenant):
-    return (batch_of(tenant.signing("eve", "claim", await tenant.reach("offered"))),)
+    return (batch_of(tenant.sign("eve", "claim", await tenant.reach("offered"))),)
 
 
 @write(commit.commit_system_transition)
@@ -104,7 +104,7 @@ async def a_bootstrap(tenant):
 
 @write(outbox.delete_jobs)
 async def an_outbox_job(tenant):
-    await tenant.accepted(tenant.revoking("admin", tenant.root_grant))
+    await tenant.accepted(tenant.sign_revoke("admin", tenant.root_grant))
     return (await tenant.ledger.read(outbox.due_jobs, now(), 9),)
 
 
@@ -142,7 +142,7 @@ async def an_invitation(tenant, once=None):
 
 @write(invitations.accept)
 async def an_accepted_invitation(tenant):
-    once = tenant.stranger("nina")
+    once = tenant.new_signer("nina")
     await tenant.ledger.write(invitations.save, *await an_invitation(tenant, once.key))
     keys = {"replaces": once.key.public.id, "public_key": PrivateKey.generate().public}
     return (batch_of(once.command("rotate", identity="nina", **keys)),)
@@ -266,7 +266,7 @@ async def test_a_move_that_failed_either_way_can_be_run_again(tenant, new_databa
 async def test_users_get_the_true_answer_though_each_kind_of_write_fails_at_first(
     live, stored, monkeypatch, tmp_path
 ):
-    tenant, ledger, failed = live.tenant, live.service.footing.ledger, set()
+    tenant, ledger, failed = live.tenant, live.service.deps.ledger, set()
     real = ledger.write
 
     async def failing(function, *arguments):
@@ -278,11 +278,11 @@ async def test_users_get_the_true_answer_though_each_kind_of_write_fails_at_firs
         raise LedgerError("the answer was lost")
 
     monkeypatch.setattr(ledger, "write", failing)
-    handoff = await finish(live, await live.do(tenant.creating()), PATH[:1])
+    handoff = await finish(live, await live.do(tenant.sign_create()), PATH[:1])
     eve = Connection(live.service.url, tenant.signers["eve"], 30)
     live.stack.push_async_callback(eve.aclose)
     with pytest.raises(Refused, match="only its receiver"):
-        await eve.send(tenant.signing("eve", "claim", handoff))
+        await eve.send(tenant.sign("eve", "claim", handoff))
     assert len(await tenant.refusals(handoff.id)) == 1
     handoff = await finish(live, handoff, PATH[1:4])
 

@@ -53,7 +53,7 @@ async def test_its_proofs_verify_at_every_size_up_to_300(tenant):
 @pytest.mark.parametrize("database", ["postgresql"])
 async def test_a_slow_commit_holds_up_neither_other_handoffs_nor_the_log_and_is_not_skipped(tenant):
     slow, quick = await tenant.reach("created"), await tenant.reach("created")
-    arguments = await tenant.committing(tenant.signing("omar", "approve", slow))
+    arguments = await tenant.commit_arguments(tenant.sign("omar", "approve", slow))
     appended, release = threading.Event(), threading.Event()
 
     def linger(db):
@@ -64,7 +64,7 @@ async def test_a_slow_commit_holds_up_neither_other_handoffs_nor_the_log_and_is_
     lingering = asyncio.ensure_future(tenant.ledger.write(linger))
     try:
         await asyncio.to_thread(appended.wait, 60)
-        await tenant.accepted(tenant.signing("omar", "approve", quick))
+        await tenant.accepted(tenant.sign("omar", "approve", quick))
         cursor = (await checkpoint_of(tenant)).size
         assert (await logged(tenant))[-1].subject == quick.id
     finally:

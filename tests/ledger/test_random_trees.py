@@ -40,27 +40,27 @@ class Walk:
         tenant, holder = self.tenant, link.delegation.holder
         receiver = self.dice.choice([each for each in AGENTS if each != holder])
         terms = {"parent": link, "receiver": receiver, "authority": self.share(link)}
-        child = await self.send(tenant.creating(holder, **terms))
+        child = await self.send(tenant.sign_create(holder, **terms))
         if child and self.dice.random() < 0.2:
             terms |= {"authority": self.share(link), "goal": "Revised"}
-            child = await self.send(tenant.signing(holder, "revise", child, terms)) or child
+            child = await self.send(tenant.sign(holder, "revise", child, terms)) or child
         if child:
             steps = enumerate(("claim", "accept", "start"), child.version)
-            await self.send(*(tenant.signing(receiver, v, child, version=n) for n, v in steps))
+            await self.send(*(tenant.sign(receiver, v, child, version=n) for n, v in steps))
             self.links.append(child)
             self.deepest = max(self.deepest, len(await tenant.stored("chain", child.id)))
 
     async def grant(self, link):
         if link.id.startswith("g_"):
             terms = (link.terms.holder, self.dice.choice(AGENTS), self.share(link), link)
-            self.links += filter(None, [await self.send(self.tenant.granting(*terms))])
+            self.links += filter(None, [await self.send(self.tenant.sign_grant(*terms))])
 
     async def act(self, link):
         most = link.delegation.authority.money.minor_units // 100
         amounts = [
             f"{self.dice.randint(0, most // 15)} USD" for _ in range(self.dice.randint(1, 3))
         ]
-        action = await self.send(*(self.tenant.reserving(link, amount=each) for each in amounts))
+        action = await self.send(*(self.tenant.sign_reserve(link, amount=each) for each in amounts))
         self.actions += filter(None, [action])
 
     async def settle(self, _):
@@ -72,20 +72,22 @@ class Walk:
                 {"outcome": "not_done"},
                 {"outcome": "unknown"},
             ]
-            await self.send(self.tenant.acting("ana", "settle", action, **self.dice.choice(how)))
+            await self.send(
+                self.tenant.sign_for_action("ana", "settle", action, **self.dice.choice(how))
+            )
 
     async def end(self, link):
         tenant, holding = self.tenant, link.delegation
         if link.id == self.links[0].id:
             return
-        ways = [tenant.revoking("ana", link)]
+        ways = [tenant.sign_revoke("ana", link)]
         if link.id.startswith("h_"):
-            ways += [tenant.signing(holding.holder, verb, link) for verb in ("complete", "fail")]
-            ways += [tenant.signing(holding.giver, verb, link) for verb in ("cancel", "verify")]
+            ways += [tenant.sign(holding.holder, verb, link) for verb in ("complete", "fail")]
+            ways += [tenant.sign(holding.giver, verb, link) for verb in ("cancel", "verify")]
         await self.send(self.dice.choice(ways))
 
     async def catch_up(self, _):
-        await self.tenant.follow()
+        await self.tenant.run_dispatcher()
         links = [await self.tenant.get(link.id) for link in self.links]
         self.links = [link for link in links if link.delegation.live] or self.links
 
@@ -102,7 +104,7 @@ async def test_random_trees_never_overspend_and_do_nothing_below_an_ending(tenan
             await walk.step()
 
     await asyncio.gather(*(wander(150) for _ in range(at_once)))
-    ending = tenant.send(tenant.revoking("admin", walk.dice.choice(AGENTS[1:])))
+    ending = tenant.send(tenant.sign_revoke("admin", walk.dice.choice(AGENTS[1:])))
     await asyncio.gather(ending, *(wander(24) for _ in range(at_once)))
     assert {"create", "reserve", "settle"} <= walk.seen.keys()
     if at_once == 1:  # with more, the order of commits decides where the walk goes
@@ -110,8 +112,8 @@ async def test_random_trees_never_overspend_and_do_nothing_below_an_ending(tenan
         assert (walk.seen["exceeds_budget"] > 0, walk.deepest >= 5) == (True, True)
 
     # Once everything has ended and nothing is unsettled, all is either spent or back at the top.
-    await tenant.accepted(tenant.revoking("ana", root))
+    await tenant.accepted(tenant.sign_revoke("ana", root))
     for days in (0, 1, 9):
         tenant.ahead = timedelta(days=days)
-        await tenant.follow()
+        await tenant.run_dispatcher()
     assert (await tenant.balance(root)).keys() == {"spent", "returned"}

@@ -22,8 +22,8 @@ from handoff_workbench.core.base.encoding import to_base64url
 from handoff_workbench.ledger import audit_log
 
 from .. import servers
+from ..fake_servers import Receiver
 from ..live import Live, eventually, serving
-from ..outside import Receiver
 from ..tenant import HELD, KEYRING, PATH, READ_ONLY, Tenant, batch_of, paying
 from ..workflows.steps import finish
 
@@ -48,7 +48,7 @@ async def stories(live):
     tenant = live.tenant
 
     async def made(steps=(), **terms):
-        return await finish(live, await live.do(tenant.creating(**terms)), steps)
+        return await finish(live, await live.do(tenant.sign_create(**terms)), steps)
 
     async def signalled(command, state):
         """Signal the workflow with commands that the API would send straight to the ledger."""
@@ -69,22 +69,22 @@ async def stories(live):
     grant = await tenant.funded(50)
     payer = await made(PATH[:4], parent=grant, authority=paying(20))
     payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
-    action = await signalled(tenant.reserving(payer, **payment), "reserved")
-    await signalled(tenant.acting("reviewer", "settle", action), "done")
-    await live.do(tenant.revoking("ana", grant))
+    action = await signalled(tenant.sign_reserve(payer, **payment), "reserved")
+    await signalled(tenant.sign_for_action("reviewer", "settle", action), "done")
+    await live.do(tenant.sign_revoke("ana", grant))
     yield "paid-and-revoked-from-above", await live.reaches(payer, "revoked")
 
-    yield "revoked-by-signal", await signalled(tenant.revoking("ana", await made()), "revoked")
+    yield "revoked-by-signal", await signalled(tenant.sign_revoke("ana", await made()), "revoked")
 
     unlucky = await made()
     with patch("handoff_workbench.activities.ledger.commit", side_effect=RuntimeError):
-        await live.signal(tenant.signing("omar", "approve", unlucky))
+        await live.signal(tenant.sign("omar", "approve", unlucky))
         await eventually(lambda: tenant.refusals(unlucky.id))
     yield "an-unexpected-error", await finish(live, unlucky, [("triage", "cancel")])
 
     pestered = await made(PATH[:1])
     await live.workflow(pestered).signal("claim", "junk")
-    await live.signal(tenant.signing("eve", "claim", pestered))
+    await live.signal(tenant.sign("eve", "claim", pestered))
     yield "junk-and-a-refusal", await finish(live, pestered, PATH[1:2])
 
     revived = await made(PATH[:1])
@@ -96,10 +96,10 @@ async def stories(live):
     yield "cancelled-in-temporal", await live.reaches(interrupted, "escalated")
 
     overtaken = await made()
-    overtaken = await tenant.accepted(tenant.signing("omar", "approve", overtaken))
+    overtaken = await tenant.accepted(tenant.sign("omar", "approve", overtaken))
     yield "behind-the-ledger", await finish(live, overtaken, PATH[1:2])
 
-    stillborn = await live.signal(tenant.creating(authority=READ_ONLY | {"depth": 9}))
+    stillborn = await live.signal(tenant.sign_create(authority=READ_ONLY | {"depth": 9}))
     with suppress(WorkflowFailureError):
         await stillborn.result()
     yield "no-valid-create", stillborn
@@ -170,7 +170,7 @@ async def record(folder, scratch):
     (folder / "histories").mkdir(parents=True)
     file, results = scratch / "ledger.db", {}
     async with servers.temporal(scratch) as address, serving(address, file) as service:
-        tenant = await Tenant.founded(service.footing.ledger, file, "Ed25519")
+        tenant = await Tenant.bootstrap(service.deps.ledger, file, "Ed25519")
         live = Live(service, tenant, scratch / "home")
         async with live.stack:
             async for name, workflow_id, history in histories(live):

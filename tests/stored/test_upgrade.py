@@ -17,7 +17,7 @@ from handoff_workbench.client._transport.signer import Signer
 from handoff_workbench.core.state.lifecycle import OPEN
 from handoff_workbench.integrations.temporal import HandoffActivities
 from handoff_workbench.ledger import Ledger, LedgerError, lookups
-from handoff_workbench.service.bootstrap import ServiceFiles, founded
+from handoff_workbench.service.bootstrap import ServiceFiles, load_tenant
 from handoff_workbench.service.temporal_server import temporal_server
 from handoff_workbench.worker import upgrade
 from handoff_workbench.worker.upgrade import Upgrade
@@ -69,7 +69,7 @@ async def old(tmp_path):
     files = ServiceFiles(home)
     with closing(Ledger(place := files.folder / "ledger.db")) as ledger:
         tenant = Tenant(ledger, place)
-        tenant.name, keyring = await founded(files, ledger)
+        tenant.name, keyring = await load_tenant(files, ledger)
         tenant.trust, tenant.folder = await ledger.read(lookups.trust, tenant.name), files.folder
         for name in tenant.signers:
             tenant.signers[name] = Signer(tenant.name, name, read_key(home.key_file(name))[1])
@@ -78,9 +78,9 @@ async def old(tmp_path):
 
 
 async def live_at(tenant, address, url=""):
-    footing = SimpleNamespace(settings=SimpleNamespace(task_queue="handoffs"))
+    deps = SimpleNamespace(settings=SimpleNamespace(task_queue="handoffs"))
     outside = await TemporalClient.connect(address)
-    service = SimpleNamespace(url=url, outside=outside, footing=footing)
+    service = SimpleNamespace(url=url, outside=outside, deps=deps)
     return Live(service, tenant, tenant.folder.parent.with_name(f"clients-{len(url)}"))
 
 
@@ -108,11 +108,11 @@ async def test_workflows_that_were_open_in_every_state_go_on_to_their_end(
     async with temporal_server(temporal_binary, old.folder, ui=False) as alone:
         live = await live_at(old, alone.address)
         async with live.stack:
-            await live.signal(old.signing("omar", "approve", before["created"]))
+            await live.signal(old.sign("omar", "approve", before["created"]))
             await live.workflow(before["accepted"]).cancel()
             for _ in range(10):
                 await live.workflow(before["started"]).signal("junk", "x" * 500_000)
-            await live.signal(old.signing("reviewer", "complete", before["started"]))
+            await live.signal(old.sign("reviewer", "complete", before["started"]))
 
     with up():
         local = Home(old.folder.parent).local()

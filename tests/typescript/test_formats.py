@@ -135,7 +135,7 @@ def forged(tenant, bundle, verb, signer, before=(), /, **changes):
 
 async def test_what_a_dishonest_service_makes_up_is_caught(tenant):
     handoff = await tenant.reach("verified")
-    bundle, real, omar = await tenant.bundle(handoff), tenant.signers, tenant.stranger("omar")
+    bundle, real, omar = await tenant.bundle(handoff), tenant.signers, tenant.new_signer("omar")
     other, omars = "sha256:" + "0" * 64, real["omar"].key.public.id
     enrol = {
         "verb": "enrol",
@@ -220,7 +220,7 @@ async def test_an_approval_by_passkey(tenant, algorithm):
     nina = Signer(tenant.name, "nina", passkey)
     await tenant.accepted(tenant.enrolment("admin", nina, "person", ["approver"]))
     handoff = await tenant.reach("created")
-    bundle = await tenant.bundle(await tenant.accepted(tenant.signing(nina, "approve", handoff)))
+    bundle = await tenant.bundle(await tenant.accepted(tenant.sign(nina, "approve", handoff)))
     defects = [{"type": "webauthn.create"}, {"origin": "https://evil.example"}, {"flags": 1}]
     defects += [{"site": "evil.example"}, {"challenge": "AAAA"}, {"crossOrigin": True}]
     bad = []
@@ -238,11 +238,9 @@ async def test_an_approval_by_passkey(tenant, algorithm):
 async def test_only_a_member_whom_the_approval_named_claims_for_a_group(tenant):
     await tenant.by_admin("amend", identity="eve", add_groups=["desk"])
     handoff = await tenant.reach("created", receiver="group:desk")
-    handoff = await tenant.accepted(tenant.signing("omar", "approve", handoff, members=["eve"]))
+    handoff = await tenant.accepted(tenant.sign("omar", "approve", handoff, members=["eve"]))
     for by, verb in PATH[1:]:
-        handoff = await tenant.accepted(
-            tenant.signing(by.replace("reviewer", "eve"), verb, handoff)
-        )
+        handoff = await tenant.accepted(tenant.sign(by.replace("reviewer", "eve"), verb, handoff))
     bundle = await tenant.bundle(handoff)
     lie = forged(tenant, bundle, "claim", tenant.signers["ana"])
     good, bad = await checked(tenant.trust, bundle, lie)

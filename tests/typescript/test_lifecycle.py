@@ -63,7 +63,7 @@ async def test_a_typescript_sender_and_a_python_receiver(live):
 
 
 async def test_a_plain_key_signs_too(live):
-    signer = live.tenant.stranger("edge", "Ed25519")
+    signer = live.tenant.new_signer("edge", "Ed25519")
     await live.do(live.tenant.enrolment("admin", signer))
     write_key(live.home.key_file("edge"), "edge", signer.key)
     handoff = await offered(live, to="edge")

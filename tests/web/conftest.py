@@ -34,7 +34,7 @@ async def chromium():
 
 @pytest.fixture
 async def origin(live):
-    return await live.pages(temporal_ui="http://localhost:8233")
+    return await live.web_ui(temporal_ui="http://localhost:8233")
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from handoff_workbench.core.base.times import instant, to_iso
 from handoff_workbench.ledger.auth import expiring_tokens
 from handoff_workbench.ledger.db import tables
 
-from ..outside import Receiver
+from ..fake_servers import Receiver
 from ..programs import running
 
 GROUPS = {"Finance Team": {"roles": "approver", "groups": "finance"}, "Staff": {}}

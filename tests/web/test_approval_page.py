@@ -21,10 +21,10 @@ TERMS = {
 
 
 async def revised(live, old, new, **terms):
-    handoff = await live.do(live.tenant.creating(context=old, **terms))
-    handoff = await live.do(live.tenant.signing("pia", "request_changes", handoff))
+    handoff = await live.do(live.tenant.sign_create(context=old, **terms))
+    handoff = await live.do(live.tenant.sign("pia", "request_changes", handoff))
     revision = terms | {"goal": handoff.packet.goal, "context": new}
-    return await live.do(live.tenant.signing("triage", "revise", handoff, revision))
+    return await live.do(live.tenant.sign("triage", "revise", handoff, revision))
 
 
 async def test_what_nothing_enforces_is_marked_and_what_binds_is_not(live, person):
@@ -33,7 +33,7 @@ async def test_what_nothing_enforces_is_marked_and_what_binds_is_not(live, perso
         "facts": [{"claim": "It is paid", "source": "crm/1", "status": "verified"}],
         "output_schema": {"type": "string", "format": "email"},
     }
-    handoff = await live.do(live.tenant.creating(**TERMS, **terms))
+    handoff = await live.do(live.tenant.sign_create(**TERMS, **terms))
     page = await omar.reads(f"/handoffs/{handoff.id}/request")
     for said in (
         f"5 calls. In all it may use 100 tokens. This {COUNTED}.",
@@ -60,8 +60,8 @@ async def test_an_earlier_context_is_shown_only_to_those_who_send_approve_or_ove
             it.plain() for it in changes
         ]
 
-    handoff = await live.do(live.tenant.signing("pia", "approve", handoff))
-    await live.do(live.tenant.signing("omar", "claim", handoff))
+    handoff = await live.do(live.tenant.sign("pia", "approve", handoff))
+    await live.do(live.tenant.sign("omar", "claim", handoff))
     page = await (await person("omar")).reads(path)
     assert (OTHER in page, IBAN in page, "is not shown: only its" in page) == (True, False, True)
     for name in ("omar", "eve"):
@@ -85,7 +85,7 @@ async def test_only_a_context_is_served_by_its_digest_and_an_erased_one_says_so(
 
 
 async def test_the_builder_previews_the_change_to_a_context(live, person):
-    handoff, ana = await live.do(live.tenant.creating(context=IBAN)), await person("ana")
+    handoff, ana = await live.do(live.tenant.sign_create(context=IBAN)), await person("ana")
     typed = packet_fields(handoff.packet, OTHER) | {"revise": handoff.id}
     shown = as_shown((await live.client("ana").get(handoff.id)).status)
     preview = await ana.http.post("/build/preview", data=typed | {"shown": shown})

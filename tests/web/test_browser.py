@@ -118,10 +118,10 @@ async def test_what_is_typed_before_the_builders_script_has_loaded_is_previewed(
 
 async def test_a_stale_page_approves_nothing(live, browser_of):
     tenant, omar = live.tenant, await browser_of("omar")
-    handoff = await live.do(tenant.creating())
+    handoff = await live.do(tenant.sign_create())
     await omar.go(f"/handoffs/{handoff.id}/request")
     wider = {"goal": "Something else", "authority": READ_ONLY | {"budget": {"money": "35 USD"}}}
-    handoff = await live.do(tenant.signing("triage", "revise", handoff, wider))
+    handoff = await live.do(tenant.sign("triage", "revise", handoff, wider))
     await omar.sees("This has changed since the page was loaded")
     await expect(omar.page.locator("main")).not_to_contain_text("Something else")
     before, signatures = tenant.record(), await omar.signatures()
@@ -130,7 +130,7 @@ async def test_a_stale_page_approves_nothing(live, browser_of):
     assert (tenant.record(), await omar.signatures()) == (before, signatures)
 
     async def after_another_revision(route):
-        await live.do(tenant.signing("triage", "revise", handoff))
+        await live.do(tenant.sign("triage", "revise", handoff))
         await route.continue_()
 
     await omar.page.reload()
@@ -218,11 +218,11 @@ async def test_markup_in_every_text_field_stays_text(live, browser_of):
         "labels": {MARKUP: {"source": MARKUP}},
         "work": "<b>work</b>",
     }
-    handoff = await live.do(tenant.creating(**everywhere))
-    handoff = await live.do(tenant.signing("pia", "request_changes", handoff, reason=MARKUP))
+    handoff = await live.do(tenant.sign_create(**everywhere))
+    handoff = await live.do(tenant.sign("pia", "request_changes", handoff, reason=MARKUP))
     revised = everywhere | {"goal": f"{MARKUP} again"}
-    handoff = await live.do(tenant.signing("triage", "revise", handoff, revised))
-    await live.do(tenant.signing("pia", "approve", handoff))
+    handoff = await live.do(tenant.sign("triage", "revise", handoff, revised))
+    await live.do(tenant.sign("pia", "approve", handoff))
     await omar.go(f"/handoffs/{handoff.id}")
     for step in ("Claim it", "Accept it", "Start"):
         await omar.press(step)
@@ -295,14 +295,14 @@ async def test_a_key_in_the_browser_cannot_be_read_out_and_a_policy_can_bar_it(
     assert await omar.page.evaluate(extractable) == [False]
     await omar.press("Sign out")
     await omar.sees("Sign in", role="heading")
-    handoff = await live.do(tenant.creating())
+    handoff = await live.do(tenant.sign_create())
     await omar.go(f"/handoffs/{handoff.id}/request")
     await omar.press("Sign in as omar")
     await omar.press("Approve")
     await omar.sees("You approved it.")
 
     await tenant.set_policy(keys={"approvers": "passkey"})
-    await omar.go(f"/handoffs/{(await live.do(tenant.creating())).id}/request")
+    await omar.go(f"/handoffs/{(await live.do(tenant.sign_create())).id}/request")
     await omar.press("Approve")
     await omar.sees("wants approvers to use a passkey")
     await omar.page.goto(await live.client("omar", url=origin).sign_in_link())
@@ -313,18 +313,20 @@ async def test_a_key_in_the_browser_cannot_be_read_out_and_a_policy_can_bar_it(
 async def test_an_open_page_follows_what_is_taken_away(live, browser_of):
     tenant, omar = live.tenant, await browser_of("omar")
     await tenant.set_policy(actions={"name": "all", "approve": {}})
-    action = await tenant.accepted(tenant.reserving(tenant.triages_grant, capability="repo.read"))
+    action = await tenant.accepted(
+        tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
+    )
     await omar.go(f"/actions/{action.id}")
     await omar.sees("Approve", role="button")
-    await tenant.accepted(tenant.acting("pia", "deny_action", action))
+    await tenant.accepted(tenant.sign_for_action("pia", "deny_action", action))
     await expect(omar.page.get_by_role("button", name="Approve")).to_have_count(0)
 
     context = {"log": "a line\n" * 8_000} | {f"record {n}": n for n in range(300)}
-    await omar.go(f"/handoffs/{(await live.do(tenant.creating(context=context))).id}/request")
+    await omar.go(f"/handoffs/{(await live.do(tenant.sign_create(context=context))).id}/request")
     await omar.sees("295 more items")
     assert await omar.page.evaluate("document.body.scrollHeight") < 4_000
     await omar.page.context.set_offline(True)
-    await live.do(tenant.creating())
+    await live.do(tenant.sign_create())
     await omar.sees("Not connected.")
     await omar.page.context.set_offline(False)
     await expect(omar.page.locator("#offline")).to_be_hidden()

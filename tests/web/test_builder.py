@@ -200,7 +200,10 @@ async def test_a_revision_shows_what_it_keeps_and_changes_only_what_was_touched(
     live, person, context
 ):
     kept = {"criteria": ["one\ntwo"], "questions": ["Who \u202esays"], "context": context}
-    handoff, ana = await live.do(live.tenant.creating(goal="A\u200bB", **kept)), await person("ana")
+    handoff, ana = (
+        await live.do(live.tenant.sign_create(goal="A\u200bB", **kept)),
+        await person("ana"),
+    )
     page = await ana.reads(path := f"/build?revise={handoff.id}")
     assert "Open questions Who U+202Esays" in page
     assert "The field goal has invisible characters: U+200B" in page

@@ -122,7 +122,7 @@ def test_filling_the_form_from_an_authority_keeps_its_meaning():
 async def test_editing_a_field_keeps_the_type_and_the_lines_of_what_it_held(
     live, person, before, typed, after
 ):
-    handoff = await live.do(live.tenant.creating(context=before, criteria=["one\ntwo"]))
+    handoff = await live.do(live.tenant.sign_create(context=before, criteria=["one\ntwo"]))
     form = packet_fields(handoff.packet, before) | {"revise": handoff.id, "context": typed}
     form["criteria"] += "\nthree"
     await (await person("ana")).do(f"/build?revise={handoff.id}", **form)
@@ -133,7 +133,7 @@ async def test_editing_a_field_keeps_the_type_and_the_lines_of_what_it_held(
 
 async def test_an_authority_that_does_not_fit_its_fields_is_not_signed_again(live, person):
     rule = {"capabilities": "repo.read", "arguments": {"body": {"one_of": "a\nb"}}}
-    handoff = await live.do(live.tenant.creating(authority={"allow": rule, "expires": "1h"}))
+    handoff = await live.do(live.tenant.sign_create(authority={"allow": rule, "expires": "1h"}))
     form = packet_fields(handoff.packet, None) | {"revise": handoff.id}
     ana, path = await person("ana"), f"/build?revise={handoff.id}"
     refused = await ana.draft(path, **form | {"expires": "30m"})

@@ -24,8 +24,8 @@ async def test_the_ui_opens_history_once_an_operator_has_signed_in(
         service.tenant(tmp_path / "home") as live,
         await chromium.new_context() as browser,
     ):
-        tenant, origin = live.tenant, await live.pages()
-        handoff = await live.do(tenant.creating(goal="Tune the xylophone", context="Zebedee"))
+        tenant, origin = live.tenant, await live.web_ui()
+        handoff = await live.do(tenant.sign_create(goal="Tune the xylophone", context="Zebedee"))
         await tenant.by_admin("amend", identity="ana", add_roles=["operator"])
         await browser.route(lambda url: "//localhost:" not in url, lambda route: route.abort())
         await browser.add_init_script(

@@ -50,7 +50,7 @@ async def test_a_pasted_snippet_sends_the_same_terms_and_runs_none_of_their_text
         "output_schema": {"type": "number", "maximum": 0.5, "title": HOSTILE},
         "verify_within": "2h",
     }
-    model = await live.do(live.tenant.creating(**terms, **checks))
+    model = await live.do(live.tenant.sign_create(**terms, **checks))
     code = await snippet_of(ana, f"/handoffs/{model.id}", name)
     assert code.isascii()
     assert "private words" not in code

@@ -8,7 +8,7 @@ import pytest
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
-from ..outside import free_port
+from ..fake_servers import free_port
 from ..tenant import READ_ONLY, paying
 from .people import DESK, PHONE
 
@@ -91,10 +91,10 @@ async def test_the_pages_of_a_working_day(live, browser_of):
     payer = await tenant.grant("admin", "eve", paying(900, depth=2, expires="1d", calls=40))
     pay = {"capability": "pay", "amount": "120 USD", "recipients": "billing@acme.example"}
     action = await tenant.accepted(
-        tenant.reserving(payer, by="eve", **pay, arguments={"invoice": 1042})
+        tenant.sign_reserve(payer, by="eve", **pay, arguments={"invoice": 1042})
     )
     large = await live.do(
-        tenant.creating(
+        tenant.sign_create(
             "eve",
             parent=payer,
             goal="Pay December's invoices to \u202eelpmaxe.emca",
@@ -102,12 +102,12 @@ async def test_the_pages_of_a_working_day(live, browser_of):
             constraints=["Pay nothing twice"],
         )
     )
-    await live.do(tenant.signing("pia", "approve", large))
-    mine = await live.do(tenant.creating(receiver="omar", criteria=["It names each licence"]))
-    await live.do(tenant.signing("pia", "approve", mine))
-    stuck = await live.do(tenant.creating(goal="Find who owns the old mirror", arbiter="omar"))
-    await live.do(tenant.signing("triage", "escalate", stuck, reason="Nobody answers"))
-    other = await live.do(tenant.creating(authority=READ_ONLY | {"budget": {"money": "3 USD"}}))
+    await live.do(tenant.sign("pia", "approve", large))
+    mine = await live.do(tenant.sign_create(receiver="omar", criteria=["It names each licence"]))
+    await live.do(tenant.sign("pia", "approve", mine))
+    stuck = await live.do(tenant.sign_create(goal="Find who owns the old mirror", arbiter="omar"))
+    await live.do(tenant.sign("triage", "escalate", stuck, reason="Nobody answers"))
+    other = await live.do(tenant.sign_create(authority=READ_ONLY | {"budget": {"money": "3 USD"}}))
 
     omar = await browser_of("omar")
     await inspect(omar, "inbox")
@@ -126,7 +126,7 @@ async def test_the_pages_of_a_working_day(live, browser_of):
     await omar.go("/build")
     await inspect(omar, "builder-empty")
     await omar.go(f"/handoffs/{other.id}/request")
-    await live.do(tenant.signing("triage", "revise", other))
+    await live.do(tenant.sign("triage", "revise", other))
     await omar.sees("This has changed since the page was loaded")
     await omar.press("Approve")
     await omar.sees("Refused")
@@ -149,6 +149,6 @@ async def test_the_admins_page_and_a_provider_that_is_down(live, browser_of):
     await live.client("admin").remove_destination("omar")
 
     down = {"oidc_issuer": f"http://127.0.0.1:{free_port()}", "oidc_client_id": "workbench"}
-    await admin.page.goto(await live.pages(**down) + "/sign-in/provider")
+    await admin.page.goto(await live.web_ui(**down) + "/sign-in/provider")
     await admin.sees("does not answer")
     await inspect(admin, "sign-in-provider")

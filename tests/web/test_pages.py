@@ -29,7 +29,7 @@ def ids_in(page):
 async def test_each_page_is_rendered_in_each_state_and_only_for_those_who_may_read(live, person):
     ana, omar = await person("ana"), await person("omar")
     await live.tenant.register(
-        live.tenant.enrolment("admin", outsider := live.tenant.stranger("zed"), "person")
+        live.tenant.enrolment("admin", outsider := live.tenant.new_signer("zed"), "person")
     )
     zed = await person()
     await zed.join(await live.client("admin", url=zed.origin).sign_in_link(outsider.name))
@@ -51,21 +51,21 @@ async def test_each_list_holds_what_is_that_persons(tenant):
         actions={"name": "comments", "when": {"capability": "repo.comment"}, "approve": {}},
     )
     voted = await tenant.reach("created", reason="large")
-    await tenant.accepted(tenant.signing("omar", "approve", voted))
+    await tenant.accepted(tenant.sign("omar", "approve", voted))
     made = {
         "voted": voted,
         "new": await tenant.reach("created", goal="Größe 100% of the_shop"),
         "to omar": await tenant.reach("created", receiver="omar"),
         "to verify": await tenant.reach("completed", verifier="ana"),
         "by triage": await tenant.reach("changes_requested"),
-        "by ana": await tenant.accepted(tenant.creating("ana")),
+        "by ana": await tenant.accepted(tenant.sign_create("ana")),
         "stuck": await tenant.reach("escalated"),
         "done": await tenant.reach("verified"),
         "action": await tenant.accepted(
-            tenant.reserving(tenant.triages_grant, capability="repo.comment")
+            tenant.sign_reserve(tenant.triages_grant, capability="repo.comment")
         ),
     }
-    await tenant.accepted(tenant.signing("pia", "request_changes", made["by ana"]))
+    await tenant.accepted(tenant.sign("pia", "request_changes", made["by ana"]))
     labels = {each.id: label for label, each in made.items()}
 
     async def listed(name, box, **search):
@@ -105,15 +105,15 @@ async def test_pages_of_the_inbox_skip_and_repeat_nothing(live, person, monkeypa
 async def test_the_request_shows_three_authorities_the_votes_and_the_revision(live, person):
     tenant = live.tenant
     await tenant.set_policy(handoffs={"name": "four eyes", "approve": {"count": 2}})
-    first = await live.do(tenant.creating())
-    first = await live.do(tenant.signing("pia", "request_changes", first))
+    first = await live.do(tenant.sign_create())
+    first = await live.do(tenant.sign("pia", "request_changes", first))
     draft = {
         "goal": "Pay \u202e01 USD",
         "authority": READ_ONLY | {"budget": {"money": "35 USD"}},
         "context": {"lockfile": "flask", "password": "hunter2hunter2"},
     }
-    handoff = await live.do(tenant.signing("triage", "revise", first, draft))
-    await live.do(tenant.signing("pia", "approve", handoff))
+    handoff = await live.do(tenant.sign("triage", "revise", first, draft))
+    await live.do(tenant.sign("pia", "approve", handoff))
     page = await (await person("omar")).page(f"/handoffs/{handoff.id}/request")
     for said in (
         "reviewer may repo.read on repo://acme/shop/poetry.lock.",
@@ -131,7 +131,7 @@ async def test_the_request_shows_three_authorities_the_votes_and_the_revision(li
 
 async def test_a_session_approves_nothing_and_a_stale_page_drafts_nothing(live, person):
     tenant, omar = live.tenant, await person("omar")
-    handoff = await live.do(tenant.creating())
+    handoff = await live.do(tenant.sign_create())
     path, before = f"/handoffs/{handoff.id}/request", tenant.record()
     draft = await omar.draft(path, verb="approve")
     unsigned = await omar.http.post("/v1/commands", json={"commands": [draft.json()["command"]]})
@@ -139,7 +139,7 @@ async def test_a_session_approves_nothing_and_a_stale_page_drafts_nothing(live, 
     assert tenant.record() == before
 
     shown = re.search(r'name="shown" value="([^"]*)"', await omar.page(path))[1]
-    await live.do(tenant.signing("triage", "revise", handoff))
+    await live.do(tenant.sign("triage", "revise", handoff))
     before = tenant.record()
     stale = await omar.draft(path, verb="approve", shown=shown)
     assert "the packet has changed since this page was loaded" in stale.json()["detail"]
@@ -153,8 +153,8 @@ async def test_a_session_approves_nothing_and_a_stale_page_drafts_nothing(live, 
 async def test_a_person_receives_and_another_sends_back_and_verifies(live, person):
     tenant, ana, omar = live.tenant, await person("ana"), await person("omar")
     terms = {"receiver": "omar", "verifier": "ana", "context": "the-context", "criteria": ["Short"]}
-    handoff = await live.do(tenant.creating(**terms, evidence={"criteria_answered": True}))
-    await live.do(tenant.signing("pia", "approve", handoff))
+    handoff = await live.do(tenant.sign_create(**terms, evidence={"criteria_answered": True}))
+    await live.do(tenant.sign("pia", "approve", handoff))
     path = f"/handoffs/{handoff.id}"
     assert "the-context" not in await omar.page(f"{path}/request") + await omar.page(path)
     for last in ({"verb": "rework", "reason": "Once more"}, {"verb": "verify"}):
@@ -172,8 +172,10 @@ async def test_a_person_receives_and_another_sends_back_and_verifies(live, perso
 async def test_a_result_is_a_number_where_the_schema_takes_no_text(live, person):
     omar = await person("omar")
     for kind, meant in (("integer", 42), ("string", "42")):
-        handoff = await live.do(live.tenant.creating(receiver="omar", output_schema={"type": kind}))
-        await live.do(live.tenant.signing("pia", "approve", handoff))
+        handoff = await live.do(
+            live.tenant.sign_create(receiver="omar", output_schema={"type": kind})
+        )
+        await live.do(live.tenant.sign("pia", "approve", handoff))
         for verb in ("claim", "accept", "start", "complete"):
             await omar.do(f"/handoffs/{handoff.id}", verb=verb, output="42")
         assert (await (await live.client("triage").get(handoff.id)).returned()).output == meant
@@ -181,8 +183,8 @@ async def test_a_result_is_a_number_where_the_schema_takes_no_text(live, person)
 
 async def test_accept_never_signs_the_rejection_that_a_program_would_send(live, person):
     tenant, omar = live.tenant, await person("omar")
-    handoff = await live.do(tenant.creating(receiver="omar", facts=["It has no source"]))
-    await live.do(tenant.signing("pia", "approve", handoff))
+    handoff = await live.do(tenant.sign_create(receiver="omar", facts=["It has no source"]))
+    await live.do(tenant.sign("pia", "approve", handoff))
     await omar.do(f"/handoffs/{handoff.id}", verb="claim")
     refused = await omar.draft(f"/handoffs/{handoff.id}", verb="accept")
     assert "it cannot be accepted: the fact" in refused.json()["detail"]
@@ -190,8 +192,8 @@ async def test_accept_never_signs_the_rejection_that_a_program_would_send(live, 
 
 async def test_a_principal_resolves_and_revokes(live, person):
     tenant, ana = live.tenant, await person("ana")
-    handoff = await live.do(tenant.creating())
-    await live.do(tenant.signing("triage", "escalate", handoff))
+    handoff = await live.do(tenant.sign_create())
+    await live.do(tenant.sign("triage", "escalate", handoff))
     path = f"/handoffs/{handoff.id}"
     assert "Owner ana Last verified Nothing yet Next step ana to resolve" in await ana.reads(path)
     for field, wrong in (
@@ -208,8 +210,8 @@ async def test_a_principal_resolves_and_revokes(live, person):
 
 
 async def test_more_time_that_the_parent_does_not_allow_is_refused(live, person):
-    handoff = await live.do(live.tenant.creating(authority=READ_ONLY | {"expires": "900d"}))
-    await live.do(live.tenant.signing("triage", "escalate", handoff))
+    handoff = await live.do(live.tenant.sign_create(authority=READ_ONLY | {"expires": "900d"}))
+    await live.do(live.tenant.sign("triage", "escalate", handoff))
     ana = await person("ana")
     refused = await ana.draft(f"/handoffs/{handoff.id}", verb="resolve", extend="2h")
     assert "allows no later deadline" in refused.json()["detail"]
@@ -220,7 +222,7 @@ async def test_an_action_is_approved_or_denied_on_its_exact_arguments(live, pers
     await tenant.set_policy(actions={"name": "all", "approve": {}})
     for verb, state in (("approve_action", "approved"), ("deny_action", "denied")):
         asking = {"capability": "repo.comment", "arguments": {"body": f"Looks {state}"}}
-        action = await tenant.accepted(tenant.reserving(tenant.triages_grant, **asking))
+        action = await tenant.accepted(tenant.sign_reserve(tenant.triages_grant, **asking))
         path = f"/actions/{action.id}"
         assert f"Looks {state}" in await omar.reads(path)
         assert ["35.00" in await it.reads(path) for it in (ana, omar)] == [True, False]
@@ -263,7 +265,7 @@ async def test_the_request_leaves_out_no_text_that_an_approval_covers(live, pers
     shown_otherwise = {"schema_version", "parent", "sender", "receiver", "authority", "template"}
     shown_otherwise |= {"mode", "arbiter", "verifier", "verify_within", "deadline", "bounds"}
     assert Packet.model_fields.keys() - terms.keys() == {*shown_otherwise, "filtering"}
-    handoff = await live.do(live.tenant.creating(**terms, verifier="pia"))
+    handoff = await live.do(live.tenant.sign_create(**terms, verifier="pia"))
     page = await (await person("omar")).reads(f"/handoffs/{handoff.id}/request")
     assert set(re.findall(r"said-\d+-", page)) == set(re.findall(r"said-\d+-", str(terms)))
     assert f"Under {handoff.packet.parent.id}" in page

@@ -35,8 +35,8 @@ async def until_it_reads(visitor, path, words):
 @pytest.fixture
 async def demo(live, person):
     """Gives a new visitor, each time from another address behind the proxy."""
-    origin = await live.pages()
-    served = await live.pages(public_demo=True, public_url=origin, max_sandboxes=10_000)
+    origin = await live.web_ui()
+    served = await live.web_ui(public_demo=True, public_url=origin, max_sandboxes=10_000)
     addresses = iter(range(256))
 
     async def visitor(address=None):
@@ -102,7 +102,7 @@ async def test_a_lab_run_shows_the_readings_before_and_after(demo):
 
 async def test_a_public_demo_has_no_way_in_to_real_work(live, demo, person):
     visitor, ana = await demo(), await person("ana")
-    real = await live.do(live.tenant.creating())
+    real = await live.do(live.tenant.sign_create())
     start = await visitor.page("/sandbox/start")
     assert not re.search(r"<(input|textarea)", start)
     await visitor.enter()
@@ -132,7 +132,7 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
     assert (await first.enter(afresh=True)).status_code == 429
     await first.page(request)  # which the refusal has left as it was
 
-    ana = await person("ana", at=await live.pages(max_sandboxes=1))
+    ana = await person("ana", at=await live.web_ui(max_sandboxes=1))
     assert "every sandbox is taken" in (await ana.enter()).json()["detail"]
 
     draft = await first.draft(request, verb="approve")
@@ -146,7 +146,7 @@ async def test_quotas_hold_for_each_visitor_and_in_all(live, demo, person, monke
 @pytest.mark.on_both_databases
 async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monkeypatch):
     monkeypatch.setattr(lifecycle, "_SWEEP_SECONDS", 0.1)
-    ana = await person("ana", at=await live.pages(sandbox_life=timedelta(seconds=8)))
+    ana = await person("ana", at=await live.web_ui(sandbox_life=timedelta(seconds=8)))
     before = live.tenant.record()
     request = (await ana.enter(scenario=True)).json()["then"]
     draft, name = await ana.draft(request, verb="approve"), (await sandbox_of(live, ana)).name
@@ -176,7 +176,7 @@ async def test_nothing_is_left_of_a_sandbox_that_has_expired(live, person, monke
 
 
 async def test_starting_afresh_also_clears_a_create_that_no_worker_has_seen(live, person):
-    ana = await person("ana", at=await live.pages(outcome_wait=0.2))
+    ana = await person("ana", at=await live.web_ui(outcome_wait=0.2))
     await ana.enter()
     parent = re.search(r'<option value="(g_\w+)"', await ana.page("/sandbox/build"))[1]
     fields = {"goal": "Private", "allow.0.capabilities": "repo.read", "expires": "1h", "key": "a"}

@@ -12,7 +12,7 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from ..outside import Receiver, free_port
+from ..fake_servers import Receiver, free_port
 from ..programs import ROOT, code_blocks, handoff_id_in, run, up
 from ..servers import caddy
 from .conftest import launched

@@ -28,8 +28,8 @@ async def test_it_shows_who_sent_what_how_it_ended_and_why_it_waits(
     ):
         await browser.route(lambda url: "//127.0.0.1:" not in url, lambda route: route.abort())
         tenant, page = live.tenant, await browser.new_page()
-        handoff = await finish(live, await live.do(tenant.creating()), PATH[:1])
-        await live.signal(tenant.signing("eve", "claim", handoff))
+        handoff = await finish(live, await live.do(tenant.sign_create()), PATH[:1])
+        await live.signal(tenant.sign("eve", "claim", handoff))
         await eventually(lambda: tenant.refusals(handoff.id))
 
         async def shows(tab, *texts):
@@ -47,7 +47,7 @@ async def test_it_shows_who_sent_what_how_it_ended_and_why_it_waits(
 
         with closing(sqlite3.connect(tenant.path)) as other_program:
             other_program.execute("BEGIN IMMEDIATE")
-            await live.signal(tenant.signing("reviewer", "claim", handoff))
+            await live.signal(tenant.sign("reviewer", "claim", handoff))
             await eventually(lambda: is_retrying(live.workflow(handoff)))
             await shows("Timeline", "claim by reviewer", "deadline to complete")
             await shows("Pending Activities", "the ledger cannot be used")

@@ -3,7 +3,7 @@ import json
 
 async def finish(live, handoff, steps):
     for by, verb in steps:
-        handoff = await live.do(live.tenant.signing(by, verb, handoff))
+        handoff = await live.do(live.tenant.sign(by, verb, handoff))
     return handoff
 
 

@@ -29,7 +29,7 @@ async def outcomes(workflow, count):
 
 
 async def test_a_plain_handoff_takes_one_local_activity_a_command_and_little_history(live):
-    handoff = await finish(live, await live.do(live.tenant.creating(context={"pr": 431})), PATH)
+    handoff = await finish(live, await live.do(live.tenant.sign_create(context={"pr": 431})), PATH)
     workflow = live.workflow(handoff)
     await workflow.result()
     assert [name for name, _ in await local_activities(workflow)] == ["apply"] * 7
@@ -43,29 +43,29 @@ async def test_a_plain_handoff_takes_one_local_activity_a_command_and_little_his
     ("stale", "code"), [({"version": 1}, "stale_version"), ({"digest": None}, "stale_digest")]
 )
 async def test_a_signal_for_another_version_or_digest_never_reaches_apply(live, stale, code):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:1])
+    handoff = await finish(live, await live.do(live.tenant.sign_create()), PATH[:1])
     named = {name: value or digest_of(handoff) for name, value in stale.items()}
-    await live.signal(live.tenant.signing("reviewer", "claim", handoff, **named))
+    await live.signal(live.tenant.sign("reviewer", "claim", handoff, **named))
     found = await outcomes(live.workflow(handoff), 3)
     assert found[2:] == [("refuse", f"claim by reviewer: refused, {code}")]
     assert await live.tenant.get(handoff.id) == handoff
 
 
 async def test_a_workflow_that_is_behind_the_ledger_takes_its_state_and_checks_again(live):
-    handoff = await live.do(live.tenant.creating())
-    handoff = await live.tenant.accepted(live.tenant.signing("omar", "approve", handoff))
-    await live.signal(live.tenant.signing("reviewer", "claim", handoff))
+    handoff = await live.do(live.tenant.sign_create())
+    handoff = await live.tenant.accepted(live.tenant.sign("omar", "approve", handoff))
+    await live.signal(live.tenant.sign("reviewer", "claim", handoff))
     found = await outcomes(live.workflow(handoff), 3)
     assert found[1:] == [("refuse", None), ("apply", "claim by reviewer: claimed")]
 
 
 async def test_history_says_why_a_signed_command_was_ignored(live):
     tenant = live.tenant
-    handoff, other = [await live.do(tenant.creating()) for _ in range(2)]
+    handoff, other = [await live.do(tenant.sign_create()) for _ in range(2)]
     workflow = live.workflow(handoff)
     for name, target in (("approve", other), ("cancel", handoff)):
         await workflow.signal(
-            name, batch_of(tenant.signing("omar", "approve", target)).request.plain()
+            name, batch_of(tenant.sign("omar", "approve", target)).request.plain()
         )
     assert [said for _, said in (await outcomes(workflow, 3))[1:]] == [
         "a signal was ignored, since it is not for this handoff",
@@ -76,26 +76,29 @@ async def test_history_says_why_a_signed_command_was_ignored(live):
 
 async def test_a_request_that_begins_with_a_repeat_applies_the_rest(live):
     tenant = live.tenant
-    offered = await finish(live, await live.do(tenant.creating()), PATH[:1])
-    claimed = await live.do(claim := tenant.signing("reviewer", "claim", offered))
-    await live.signal(claim, tenant.signing("reviewer", "accept", claimed))
+    offered = await finish(live, await live.do(tenant.sign_create()), PATH[:1])
+    claimed = await live.do(claim := tenant.sign("reviewer", "claim", offered))
+    await live.signal(claim, tenant.sign("reviewer", "accept", claimed))
     await live.reaches(offered, "accepted")
 
 
 async def test_actions_and_a_revocation_need_neither_a_worker_nor_temporal(live):
     tenant, grant = live.tenant, await live.tenant.funded(100)
-    handoff = await live.do(tenant.creating(parent=grant, authority=paying(50)))
+    handoff = await live.do(tenant.sign_create(parent=grant, authority=paying(50)))
     handoff = await finish(live, handoff, PATH[:4])
     nowhere = await Client.connect("127.0.0.1:1", lazy=True)
     await live.service.stop_worker()
     try:
         async with live.service.another_api(temporal=nowhere) as url:
-            reserve = tenant.reserving(handoff, amount="5 USD", recipients=["bo@acme.example"])
+            reserve = tenant.sign_reserve(handoff, amount="5 USD", recipients=["bo@acme.example"])
             action = (await live.post(reserve, url=url)).json()["outcomes"][0]["subject"]
-            settle = tenant.acting("reviewer", "settle", await tenant.get(action))
-            for command, state in ((settle, "done"), (tenant.revoking("ana", handoff), "revoked")):
+            settle = tenant.sign_for_action("reviewer", "settle", await tenant.get(action))
+            for command, state in (
+                (settle, "done"),
+                (tenant.sign_revoke("ana", handoff), "revoked"),
+            ):
                 assert (await live.post(command, url=url)).json()["outcomes"][0]["state"] == state
-            late = await live.post(tenant.reserving(handoff, amount="5 USD"), url=url)
+            late = await live.post(tenant.sign_reserve(handoff, amount="5 USD"), url=url)
             assert late.json()["code"] == "revoked"
     finally:
         await live.service.start_worker()
@@ -106,18 +109,18 @@ async def test_actions_and_a_revocation_need_neither_a_worker_nor_temporal(live)
 async def test_actions_and_a_revocation_can_still_be_sent_as_signals(live):
     tenant, grant = live.tenant, await live.tenant.funded(100)
     handoff = await tenant.started(grant, "reviewer", paying(50))
-    reserve = tenant.reserving(handoff, amount="5 USD", recipients=["bo@acme.example"])
+    reserve = tenant.sign_reserve(handoff, amount="5 USD", recipients=["bo@acme.example"])
     await live.signal(reserve)
     action = await eventually(lambda: tenant.get(batch_of(reserve).first.subject))
-    await live.signal(tenant.acting("reviewer", "settle", action))
-    workflow = await live.signal(tenant.revoking("ana", handoff))
+    await live.signal(tenant.sign_for_action("reviewer", "settle", action))
+    workflow = await live.signal(tenant.sign_revoke("ana", handoff))
     assert (await workflow.result())["state"] == "revoked"
     assert await tenant.balance(handoff) == {"spent": 5, "returned": 45}
 
 
 async def test_a_timer_is_replaced_only_when_its_purpose_changes(live):
     bounds = {"remind": "10m", "claim": "10m", "lease": "10m"}
-    handoff = await finish(live, await live.do(live.tenant.creating(bounds=bounds)), PATH)
+    handoff = await finish(live, await live.do(live.tenant.sign_create(bounds=bounds)), PATH)
     await live.workflow(handoff).result()
     events = (await live.workflow(handoff).fetch_history()).events
     timers = (it for it in events if it.HasField("timer_started_event_attributes"))
@@ -157,19 +160,19 @@ def failing_on(monkeypatch, fact, *errors):
 async def test_neither_an_outage_nor_a_stray_error_after_it_refuses_a_command(
     live, monkeypatch, outage
 ):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     failing_on(monkeypatch, "approved", *[outage] * 5, KeyError(), None)
-    await live.signal(live.tenant.signing("omar", "approve", handoff))
+    await live.signal(live.tenant.sign("omar", "approve", handoff))
     await live.reaches(handoff, "offered")
 
 
 @pytest.mark.slow
 async def test_a_command_that_hits_a_bug_is_refused_and_holds_up_no_cancel(live, monkeypatch):
-    tenant, handoff = live.tenant, await live.do(live.tenant.creating())
+    tenant, handoff = live.tenant, await live.do(live.tenant.sign_create())
     failing_on(monkeypatch, "approved", KeyError("Zebedee"))
-    approve = tenant.signing("omar", "approve", handoff)
+    approve = tenant.sign("omar", "approve", handoff)
     await live.signal(approve)
-    assert (await live.do(tenant.signing("triage", "cancel", handoff))).state == "cancelled"
+    assert (await live.do(tenant.sign("triage", "cancel", handoff))).state == "cancelled"
     assert (await live.post(approve)).json()["code"] == "internal_error"
     await live.workflow(handoff).result()
     history = await history_of(live.workflow(handoff))
@@ -178,9 +181,9 @@ async def test_a_command_that_hits_a_bug_is_refused_and_holds_up_no_cancel(live,
 
 @pytest.mark.slow
 async def test_a_command_that_cannot_even_be_refused_holds_up_no_deadline(live, monkeypatch):
-    handoff = await live.do(live.tenant.creating(deadline="3s"))
+    handoff = await live.do(live.tenant.sign_create(deadline="3s"))
     monkeypatch.setattr(activities, "read_signal", lambda *_: 1 / 0)
-    await live.signal(live.tenant.signing("omar", "approve", handoff))
+    await live.signal(live.tenant.sign("omar", "approve", handoff))
     assert (await live.workflow(handoff).result())["state"] == "expired"
 
 
@@ -191,31 +194,31 @@ async def will_catch_up_again(workflow):
 @pytest.mark.slow
 async def test_a_timeout_that_hits_a_bug_holds_up_no_cancel(live, monkeypatch):
     failing_on(monkeypatch, "reminded", KeyError())
-    handoff = await live.do(live.tenant.creating(bounds={"remind": "1s"}))
+    handoff = await live.do(live.tenant.sign_create(bounds={"remind": "1s"}))
     await eventually(lambda: will_catch_up_again(live.workflow(handoff)))
-    assert (await live.do(live.tenant.signing("triage", "cancel", handoff))).state == "cancelled"
+    assert (await live.do(live.tenant.sign("triage", "cancel", handoff))).state == "cancelled"
 
 
 @pytest.mark.slow
 async def test_a_catch_up_that_failed_is_not_forgotten_at_the_next_command(live, monkeypatch):
     monkeypatch.setattr(handoff_workflow, "_AFTER_AN_ERROR", timedelta(seconds=3))
     tenant, grant = live.tenant, await live.tenant.funded(10)
-    handoff = await live.do(tenant.creating(parent=grant, authority=paying(5)))
+    handoff = await live.do(tenant.sign_create(parent=grant, authority=paying(5)))
     failing_on(monkeypatch, "revoked", *[KeyError()] * 4, None)
-    await live.do(tenant.revoking("ana", grant))
+    await live.do(tenant.sign_revoke("ana", grant))
     await eventually(lambda: will_catch_up_again(live.workflow(handoff)))
-    await live.signal(tenant.signing("omar", "approve", handoff))
+    await live.signal(tenant.sign("omar", "approve", handoff))
     await live.reaches(handoff, "revoked")
 
 
 @pytest.mark.slow
 async def test_an_outage_shows_as_a_pending_activity_and_changes_no_decision(live, monkeypatch):
-    tenant, handoff = live.tenant, await live.do(live.tenant.creating())
+    tenant, handoff = live.tenant, await live.do(live.tenant.sign_create())
     workflow = live.workflow(handoff)
     with monkeypatch.context() as outage:
         failing_on(outage, "approved", LedgerError("the ledger cannot be used"))
-        await live.signal(tenant.signing("omar", "approve", handoff))
-        await live.signal(tenant.signing("reviewer", "claim", handoff, version=3))
+        await live.signal(tenant.sign("omar", "approve", handoff))
+        await live.signal(tenant.sign("reviewer", "claim", handoff, version=3))
 
         async def after(attempts):
             while True:

@@ -13,7 +13,7 @@ from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.common import RawValue
 
 from handoff_workbench.core.base.errors import InvalidInput
-from handoff_workbench.service.components import Footing, running_worker
+from handoff_workbench.service.components import Dependencies, running_worker
 from handoff_workbench.service.temporal_client import connect
 from handoff_workbench.workflows.encryption import EncryptionCodec, is_encrypted
 
@@ -39,25 +39,25 @@ async def encrypted(service, tmp_path):
 
 @asynccontextmanager
 async def worker_with(service, keys):
-    settings = service.footing.settings.model_copy(update={"payload_keys": SecretStr(keys)})
+    settings = service.deps.settings.model_copy(update={"payload_keys": SecretStr(keys)})
     temporal = await connect(service.address, settings)
     await service.stop_worker()
     async with running_worker(
-        Footing(settings, service.footing.ledger, "nobody", KEYRING, temporal)
+        Dependencies(settings, service.deps.ledger, "nobody", KEYRING, temporal)
     ):
         yield
     await asyncio.sleep(0.5)
 
 
 async def operator(live):
-    olga = live.tenant.signers["olga"] = live.tenant.stranger("olga")
+    olga = live.tenant.signers["olga"] = live.tenant.new_signer("olga")
     await live.tenant.accepted(live.tenant.enrolment("admin", olga, "person", ["operator"]))
     answer = await live.http.post("/v1/tokens", content=olga.token_request().text())
     return {"Authorization": f"Bearer {answer.json()['token']}"}
 
 
 async def test_history_holds_neither_context_nor_goal_nor_any_signed_command(encrypted):
-    create = encrypted.tenant.creating(goal=GOAL, context=CONTEXT)
+    create = encrypted.tenant.sign_create(goal=GOAL, context=CONTEXT)
     handoff = await finish(encrypted, await encrypted.do(create), PATH)
     history = await encrypted.workflow(handoff).fetch_history()
     stored = b"".join(each.SerializeToString() for each in history.events)
@@ -66,16 +66,16 @@ async def test_history_holds_neither_context_nor_goal_nor_any_signed_command(enc
 
 
 async def test_an_open_handoff_goes_on_through_a_rotation(encrypted):
-    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.creating()), PATH[:2])
+    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.sign_create()), PATH[:2])
     async with worker_with(encrypted.service, f"{NEW},{OLD}"):
         assert (await finish(encrypted, handoff, PATH[2:])).state == "verified"
 
 
 @pytest.mark.slow
 async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(encrypted, caplog):
-    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.creating()), PATH[:1])
+    handoff = await finish(encrypted, await encrypted.do(encrypted.tenant.sign_create()), PATH[:1])
     async with worker_with(encrypted.service, NEW):
-        await encrypted.signal(encrypted.tenant.signing("reviewer", "claim", handoff))
+        await encrypted.signal(encrypted.tenant.sign("reviewer", "claim", handoff))
 
         async def failed():
             events = (await encrypted.workflow(handoff).fetch_history()).events
@@ -90,9 +90,9 @@ async def test_a_worker_that_lacks_the_key_changes_nothing_and_spoils_nothing(en
 
 @pytest.mark.slow
 async def test_a_signal_that_a_worker_could_not_decrypt_spoils_no_replay_by_one_that_can(encrypted):
-    handoff = await encrypted.do(encrypted.tenant.creating())
+    handoff = await encrypted.do(encrypted.tenant.sign_create())
     approve, workflow = (
-        encrypted.tenant.signing("omar", "approve", handoff),
+        encrypted.tenant.sign("omar", "approve", handoff),
         encrypted.workflow(handoff),
     )
     plain = Payload(
@@ -110,7 +110,7 @@ async def test_a_signal_that_a_worker_could_not_decrypt_spoils_no_replay_by_one_
 
 @pytest.mark.slow
 async def test_a_signal_that_only_looks_encrypted_wedges_nothing(encrypted):
-    handoff = await encrypted.do(encrypted.tenant.creating())
+    handoff = await encrypted.do(encrypted.tenant.sign_create())
     (ours,), (foreign,) = [
         await EncryptionCodec(key).encode([Payload(data=b"{}")]) for key in (OLD, NEW)
     ]
@@ -121,7 +121,7 @@ async def test_a_signal_that_only_looks_encrypted_wedges_nothing(encrypted):
 
 @pytest.mark.slow
 async def test_a_long_queue_is_not_carried_over_if_encryption_makes_it_too_large(encrypted):
-    handoff = await encrypted.do(encrypted.tenant.creating())
+    handoff = await encrypted.do(encrypted.tenant.sign_create())
     claimed = b64encode(b'{"verb":"approve","signer":"eve"}')
     request = b'{"commands":[{"envelope":{"payload":"%b"}}]}' % claimed
     workflow, junk = encrypted.workflow(handoff), RawValue(Payload(data=request.ljust(1960)))
@@ -145,7 +145,7 @@ async def test_a_long_queue_is_not_carried_over_if_encryption_makes_it_too_large
 async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     encrypted, temporal_binary
 ):
-    create = encrypted.tenant.creating(goal=GOAL, context=CONTEXT)
+    create = encrypted.tenant.sign_create(goal=GOAL, context=CONTEXT)
     await encrypted.signal(create)  # which then carries its own
     handoff = await eventually(lambda: encrypted.tenant.get(batch_of(create).first.subject))
     handoff = await finish(encrypted, handoff, PATH)

@@ -32,7 +32,7 @@ PASSED = [CheckResult(allowed=True)]
 
 async def inspecting(tenant, handoff, inspector, output=None):
     result = Attachment.salted(output or {"vulnerable": 2})
-    complete = tenant.signing(
+    complete = tenant.sign(
         "reviewer", "complete", handoff, attachments=(result,), output=result.digest
     )
     batch = batch_of(complete)
@@ -125,7 +125,7 @@ def opa_that_allows():
 
 async def test_our_own_stall_does_not_count_against_the_opa_timeout(tenant):
     await tenant.set_policy(veto=["handoffs"])
-    batch = batch_of(tenant.creating())
+    batch = batch_of(tenant.sign_create())
     _, ctx = await tenant.ledger.read(lookups.load_decision_context, batch)
     with opa_that_allows() as url:
         async with aclosing(OpaClient(url, timeout=1)) as engine:

@@ -16,8 +16,8 @@ from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base.text import quoted
 from handoff_workbench.core.views.notices import Notice
 
+from ..fake_servers import MailServer, Receiver
 from ..live import eventually, serving
-from ..outside import MailServer, Receiver
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +76,7 @@ async def test_each_kind_arrives_everywhere_also_after_an_outage(team, receiver,
     await admin.set_destination("chat", "slack", receiver.url("/chat"))
     await admin.set_destination("list", "email", "all@acme.example")
     bounds = {"remind": "2s", "approval": "4s"}
-    handoff = await team.do(team.tenant.creating(goal=HOSTILE, context="private", bounds=bounds))
+    handoff = await team.do(team.tenant.sign_create(goal=HOSTILE, context="private", bounds=bounds))
     await team.reaches(handoff, "escalated")
     assert all("cannot be reached" in each for each in await troubles(team, bool))
     await eventually(lambda: has_started(team, "handoff.escalated"))
@@ -110,7 +110,7 @@ async def test_each_kind_arrives_everywhere_also_after_an_outage(team, receiver,
 
 
 async def has_started(live, kind):
-    query = f"TaskQueue = '{live.service.footing.settings.task_queue}-notices'"
+    query = f"TaskQueue = '{live.service.deps.settings.task_queue}-notices'"
     runs = [each.id async for each in live.service.outside.list_workflows(query)]
     described = [await live.service.outside.get_workflow_handle(it).describe() for it in runs]
     return any([kind in await each.static_summary() for each in described])
@@ -130,14 +130,14 @@ async def test_they_go_only_to_those_who_can_act(live, receiver):
     await receiver.has(3)
 
     paid = {"amount": "5 USD", "recipients": "bo@acme.example", "arguments": {"iban": "private"}}
-    action = await live.do(tenant.reserving(await tenant.funded(10), **paid))
+    action = await live.do(tenant.sign_reserve(await tenant.funded(10), **paid))
     asked = await receiver.has(4)
     assert (asked.url.path, said(asked)["type"]) == ("/finance", "action.approval_needed")
     assert said(asked)["data"]["link"].endswith(f"/actions/{action.id}")
     assert b"private" not in asked.sent
-    handoff = await live.do(tenant.creating())
+    handoff = await live.do(tenant.sign_create())
     await receiver.has(5)
-    await live.do(tenant.signing("pia", "deny", handoff))
+    await live.do(tenant.sign("pia", "deny", handoff))
     await receiver.has(6)
     assert [each.url.path for each in receiver.got[3:]] == ["/finance", "/finance", "/endings"]
 
@@ -163,8 +163,8 @@ async def test_a_destination_that_hangs_holds_no_handoff_up(live, receiver):
     for number in range(delivery.MAX_DELIVERIES):
         await live.client("admin").set_destination(f"h{number}", "slack", receiver.url())
     await receiver.has(delivery.MAX_DELIVERIES)
-    handoff = await live.do(live.tenant.creating())
-    await live.do(live.tenant.signing("omar", "deny", handoff))
+    handoff = await live.do(live.tenant.sign_create())
+    await live.do(live.tenant.sign("omar", "deny", handoff))
     assert not any(each.last for each in await live.client("admin").destinations())
     for number in range(delivery.MAX_DELIVERIES):
         await live.client("admin").remove_destination(f"h{number}")

@@ -57,9 +57,9 @@ async def test_opa_can_veto_a_handoff_or_an_action_but_never_approve_one(asking,
     live = await asking(f"{opa}/handoff/verdict")
     tenant = live.tenant
     grant = await tenant.funded(900)
-    assert (await live.do(tenant.creating())).state == "created"
+    assert (await live.do(tenant.sign_create())).state == "created"
 
-    too_much = tenant.creating(parent=grant, authority=paying(501))
+    too_much = tenant.sign_create(parent=grant, authority=paying(501))
     before = tenant.record()
     await live.signal(too_much)  # bypasses the API, so the workflow must ask for itself
     (logged,) = await eventually(lambda: tenant.refusals(""))
@@ -96,8 +96,8 @@ async def test_anything_but_a_clear_allow_is_a_veto(asking, opa, where, words):
         live = await asking(url, opa_timeout=0.5 if where == "silent" else 10)
         tenant = live.tenant
         for command in (
-            tenant.creating(),
-            tenant.reserving(tenant.triages_grant, capability="repo.read"),
+            tenant.sign_create(),
+            tenant.sign_reserve(tenant.triages_grant, capability="repo.read"),
         ):
             refusal = (await live.post(command)).json()
             assert (refusal["code"], words in refusal["detail"]) == ("vetoed", True), refusal

@@ -51,10 +51,10 @@ async def test_no_context_result_evidence_or_argument_reaches_temporal(live):
 
 
 async def test_a_result_that_fails_its_inspection_is_kept_nowhere(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:4])
+    handoff = await finish(live, await live.do(live.tenant.sign_create()), PATH[:4])
     output = Attachment.salted({"Zebedee": {"password": "hunter2-hunter2"}})
     named = {"attachments": (output,), "output": output.digest}
-    failed = await live.do(live.tenant.signing("reviewer", "complete", handoff, **named))
+    failed = await live.do(live.tenant.sign("reviewer", "complete", handoff, **named))
     assert "password" in failed.feedback
 
     async def noted():
@@ -67,8 +67,8 @@ async def test_a_result_that_fails_its_inspection_is_kept_nowhere(live):
 
 async def test_a_signal_stripped_of_its_attachments_does_not_block_the_whole_command(live):
     tenant = live.tenant
-    handoff = await finish(live, await live.do(tenant.creating()), PATH[:4])
-    complete = tenant.signing("reviewer", "complete", handoff)
+    handoff = await finish(live, await live.do(tenant.sign_create()), PATH[:4])
+    complete = tenant.sign("reviewer", "complete", handoff)
     await live.signal(complete.replace(attachments=()))
     (logged,) = await eventually(lambda: tenant.refusals(handoff.id))
     assert (logged.outcome.refusal.code, logged.authentic) == ("bad_attachment", False)
@@ -81,7 +81,7 @@ async def test_a_signal_stripped_of_its_attachments_does_not_block_the_whole_com
 
 @pytest.mark.parametrize("way", ["signal", "post"])
 async def test_an_upload_serves_its_command_whichever_way_that_comes(live, way):
-    create = live.tenant.creating(context="Zebedee")
+    create = live.tenant.sign_create(context="Zebedee")
     assert (await upload(live, create)).status_code == 200
     name = batch_of(create).first.subject
     assert await live.tenant.get(name) is None
@@ -94,15 +94,15 @@ async def test_an_upload_serves_its_command_whichever_way_that_comes(live, way):
 
 async def test_only_a_command_that_could_apply_is_kept_as_an_upload(live):
     tenant = live.tenant
-    create, other = tenant.creating(context="a"), Attachment.salted("b")
+    create, other = tenant.sign_create(context="a"), Attachment.salted("b")
     started = await tenant.reach("started")
-    expired = tenant.signing("reviewer", "complete", started, valid_until=now() - timedelta(1))
+    expired = tenant.sign("reviewer", "complete", started, valid_until=now() - timedelta(1))
     for command, code in [
         (tampered(create), "bad_signature"),
         (create.replace(attachments=(other,)), "bad_attachment"),
         (expired, "command_expired"),
-        (tenant.signing("eve", "complete", started), "wrong_receiver"),
-        (tenant.reserving(started), "malformed"),
+        (tenant.sign("eve", "complete", started), "wrong_receiver"),
+        (tenant.sign_reserve(started), "malformed"),
     ]:
         assert (await upload(live, command)).json()["code"] == code
     assert await waiting(tenant) == []
@@ -112,11 +112,11 @@ async def test_only_a_command_that_could_apply_is_kept_as_an_upload(live):
 async def test_an_unused_upload_expires_and_an_erasure_takes_it_at_once(tenant):
     started = await tenant.reach("started")
     for ago in (timedelta(hours=2), timedelta()):
-        complete = tenant.signing("reviewer", "complete", started, valid_until=now() - ago)
+        complete = tenant.sign("reviewer", "complete", started, valid_until=now() - ago)
         await tenant.ledger.write(uploads.save, batch_of(complete))
     await tenant.ledger.write(uploads.drop_expired)
     assert await waiting(tenant) == [started.id]
-    await tenant.accepted(tenant.signing("triage", "cancel", started))
+    await tenant.accepted(tenant.sign("triage", "cancel", started))
     await tenant.by_admin("erase", handoff=started.id, reason="Asked to")
     assert await waiting(tenant) == []
 
@@ -124,9 +124,9 @@ async def test_an_unused_upload_expires_and_an_erasure_takes_it_at_once(tenant):
 async def test_a_command_whose_upload_was_erased_gets_its_true_refusal(live):
     tenant = live.tenant
     started = await tenant.reach("started")
-    complete = tenant.signing("reviewer", "complete", started)
+    complete = tenant.sign("reviewer", "complete", started)
     await upload(live, complete)
-    await tenant.accepted(tenant.signing("triage", "cancel", started))
+    await tenant.accepted(tenant.sign("triage", "cancel", started))
     await tenant.by_admin("erase", handoff=started.id, reason="Asked to")
     await live.signal(complete.replace(attachments=()))
     (logged,) = await eventually(lambda: tenant.refusals(started.id))
@@ -134,7 +134,7 @@ async def test_a_command_whose_upload_was_erased_gets_its_true_refusal(live):
 
 
 async def test_a_repeat_uploads_nothing_and_is_still_answered_as_a_repeat(live):
-    first, again = (live.tenant.creating(key="k", context="Zebedee") for _ in range(2))
+    first, again = (live.tenant.sign_create(key="k", context="Zebedee") for _ in range(2))
     await live.do(first)
     assert (await upload(live, again)).json()["outcomes"][0]["repeat"]
     assert await waiting(live.tenant) == []

@@ -15,7 +15,7 @@ from handoff_workbench.core.authoring.documents import read_data
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.envelope import Envelope, verify
 from handoff_workbench.scenarios.attempts import attempts, offered
-from handoff_workbench.scenarios.participants import assembled
+from handoff_workbench.scenarios.participants import new_participants
 from handoff_workbench.worker.worker import RUNNER
 from handoff_workbench.workflows import DATA_CONVERTER, HandoffWorkflow
 
@@ -42,7 +42,7 @@ async def event_types(workflow):
 async def test_each_of_the_six_attempts_changes_nothing(live, way, monkeypatch):
     monkeypatch.setenv("HANDOFF_URL", live.service.url)
     tenant = await live.bare_tenant()
-    async with assembled(tenant.home) as cast:
+    async with new_participants(tenant.home) as cast:
         target = (await offered(cast, "k")).status
         before, tried = live.tenant.record(), list(attempts(cast, target, "k"))
     for number, attempt in enumerate(tried, start=1):
@@ -66,8 +66,8 @@ async def test_each_of_the_six_attempts_changes_nothing(live, way, monkeypatch):
 
 
 async def test_of_twenty_simultaneous_claims_exactly_one_wins(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:1])
-    claims = [live.tenant.signing("reviewer", "claim", handoff) for _ in range(20)]
+    handoff = await finish(live, await live.do(live.tenant.sign_create()), PATH[:1])
+    claims = [live.tenant.sign("reviewer", "claim", handoff) for _ in range(20)]
     responses = await asyncio.gather(*map(live.post, claims))
     assert sorted(response.status_code for response in responses) == [200] + [409] * 19
     (winner,) = (response.json() for response in responses if response.is_success)
@@ -75,8 +75,8 @@ async def test_of_twenty_simultaneous_claims_exactly_one_wins(live):
 
 
 async def test_of_twenty_claims_sent_straight_to_temporal_exactly_one_wins(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:1])
-    claims = [live.tenant.signing("reviewer", "claim", handoff) for _ in range(20)]
+    handoff = await finish(live, await live.do(live.tenant.sign_create()), PATH[:1])
+    claims = [live.tenant.sign("reviewer", "claim", handoff) for _ in range(20)]
     await asyncio.gather(*map(live.signal, claims))
 
     async def nineteen_refused():
@@ -88,17 +88,17 @@ async def test_of_twenty_claims_sent_straight_to_temporal_exactly_one_wins(live)
 
 
 async def test_a_whole_handoff_runs_on_signals_alone_and_returns_its_receipt(live, uncached):
-    tenant, create = live.tenant, live.tenant.creating(context={"ratio": 1e20, "é": "😀"})
+    tenant, create = live.tenant, live.tenant.sign_create(context={"ratio": 1e20, "é": "😀"})
     workflow = await live.service.outside.start_workflow(
         "Handoff",
         batch_of(create).request.plain(),
         id=batch_of(create).first.subject,
-        task_queue=live.service.footing.settings.task_queue,
+        task_queue=live.service.deps.settings.task_queue,
     )
     handoff = await live.reaches(workflow, "created")
     states = ["offered", "claimed", "accepted", "started", "completed", "verified"]
     for (by, verb), state in zip(PATH, states, strict=True):
-        await live.signal(tenant.signing(by, verb, handoff))
+        await live.signal(tenant.sign(by, verb, handoff))
         handoff = await live.reaches(handoff, state)
     ending = await workflow.result()
     assert ending["state"] == "verified"
@@ -111,7 +111,7 @@ async def test_a_whole_handoff_runs_on_signals_alone_and_returns_its_receipt(liv
 
 async def test_junk_signals_change_nothing_and_wedge_nothing(live):
     tenant = live.tenant
-    handoff, other = await live.do(tenant.creating()), await live.do(tenant.creating())
+    handoff, other = await live.do(tenant.sign_create()), await live.do(tenant.sign_create())
     workflow, before = live.workflow(handoff), tenant.record()
     first_run = (await workflow.describe()).run_id
     noise = random.Random(0).randbytes(900_000)
@@ -127,9 +127,9 @@ async def test_junk_signals_change_nothing_and_wedge_nothing(live):
         ("nonsense", ["\ud800"]),
         ("approve", [RawValue(Payload(metadata={"encoding": b"unheard/of"}, data=b"\xff"))]),
         ("approve", [RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"[" * 100_000))]),
-        ("approve", [request(tenant.signing("omar", "approve", other))]),
-        ("approve", [request(tenant.signing("triage", "cancel", handoff))]),
-        ("enrol", [request(tenant.enrolment("admin", tenant.stranger("zed")))]),
+        ("approve", [request(tenant.sign("omar", "approve", other))]),
+        ("approve", [request(tenant.sign("triage", "cancel", handoff))]),
+        ("enrol", [request(tenant.enrolment("admin", tenant.new_signer("zed")))]),
         ("approve", [{"commands": [0] * 400_000, "payloadType": 0}]),
         ("approve", [dict.fromkeys(["payloadType", *map(str, range(150_000))], 0)]),
         *[("big", [noise])] * 6,
@@ -153,14 +153,14 @@ async def test_junk_signals_change_nothing_and_wedge_nothing(live):
 
 
 async def test_commands_in_the_queue_survive_continuing_as_new(live):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     first_run = (await live.workflow(handoff).describe()).run_id
     await live.service.stop_worker()
     try:
         for _ in range(6):
             await live.workflow(handoff).signal("big", bytes(900_000))
-        await live.signal(live.tenant.signing("omar", "approve", handoff))
-        await live.signal(live.tenant.signing("reviewer", "claim", handoff, version=3))
+        await live.signal(live.tenant.sign("omar", "approve", handoff))
+        await live.signal(live.tenant.sign("reviewer", "claim", handoff, version=3))
     finally:
         await live.service.start_worker()
     await live.reaches(handoff, "claimed")
@@ -171,13 +171,13 @@ async def test_commands_in_the_queue_survive_continuing_as_new(live):
     "arguments", [[], ["junk"], [1, 2], [RawValue(Payload(metadata={"encoding": b"x"}, data=b"{"))]]
 )
 async def test_a_workflow_started_with_junk_fails_and_leaves_the_id_free(live, arguments):
-    create = live.tenant.creating()
+    create = live.tenant.sign_create()
     with pytest.raises(WorkflowFailureError) as failure:
         await live.service.outside.execute_workflow(
             "Handoff",
             args=arguments,
             id=batch_of(create).first.subject,
-            task_queue=live.service.footing.settings.task_queue,
+            task_queue=live.service.deps.settings.task_queue,
         )
     assert "No valid create" in str(failure.value.cause)
     assert (await live.do(create)).state == "created"
@@ -186,7 +186,9 @@ async def test_a_workflow_started_with_junk_fails_and_leaves_the_id_free(live, a
 async def test_every_facet_of_an_authority_survives_the_trip_through_history(live, uncached):
     written = read_data(code_blocks("docs/concepts/authority.md")[0][1], "the example")
     grant = await live.tenant.grant("admin", "triage", written)
-    create = live.tenant.creating(parent=grant, authority=written | {"expires": "1h", "depth": 0})
+    create = live.tenant.sign_create(
+        parent=grant, authority=written | {"expires": "1h", "depth": 0}
+    )
     handoff = await finish(live, await live.do(create), PATH[:1])
     await live.workflow(handoff).terminate()
     assert (
@@ -197,16 +199,16 @@ async def test_every_facet_of_an_authority_survives_the_trip_through_history(liv
 async def test_the_largest_command_fits_through_temporal(live):
     wide = [f"repo://acme/shop/{n}/{'é' * 480}" for n in range(250)]
     authority = {"allow": {"capabilities": "repo.read", "resources": wide}, "expires": "1h"}
-    handoff = await live.do(live.tenant.creating(authority=authority, context="😀" * 262_000))
+    handoff = await live.do(live.tenant.sign_create(authority=authority, context="😀" * 262_000))
     assert (await finish(live, handoff, PATH[:1])).state == "offered"
 
 
 @pytest.mark.slow
 async def test_large_results_that_pile_up_during_an_outage_wedge_nothing(live):
-    handoff = await finish(live, await live.do(live.tenant.creating()), PATH[:4])
+    handoff = await finish(live, await live.do(live.tenant.sign_create()), PATH[:4])
     output = Attachment.salted([0] * 480_000)
     named = {"output": output.digest, "evidence": [output.digest] * 64, "attachments": (output,)}
-    complete = live.tenant.signing("reviewer", "complete", handoff, **named)
+    complete = live.tenant.sign("reviewer", "complete", handoff, **named)
     await live.service.stop_worker()
     try:
         for _ in range(4):
@@ -214,16 +216,16 @@ async def test_large_results_that_pile_up_during_an_outage_wedge_nothing(live):
     finally:
         await live.service.start_worker()
     await live.signal(
-        live.tenant.signing("triage", "verify", handoff, version=7, output=output.digest)
+        live.tenant.sign("triage", "verify", handoff, version=7, output=output.digest)
     )
     await live.reaches(handoff, "verified")
 
 
 async def test_a_refusal_stays_small_however_large_the_command(live):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     arguments = {f"{n}{'a' * 900}": {"min": 1} for n in range(250)}
     rule = {"capabilities": [f"c{n}" for n in range(8)], "arguments": arguments}
-    revise = live.tenant.signing(
+    revise = live.tenant.sign(
         "triage", "revise", handoff, {"authority": {"allow": rule, "expires": "1h"}}
     )
     response = await live.post(revise)
@@ -233,16 +235,16 @@ async def test_a_refusal_stays_small_however_large_the_command(live):
 
 
 async def test_a_terminated_workflow_that_is_overdue_expires_at_the_next_command(live):
-    handoff = await live.do(live.tenant.creating(deadline="3s"))
+    handoff = await live.do(live.tenant.sign_create(deadline="3s"))
     await live.workflow(handoff).terminate()
     await asyncio.sleep(3)
-    refused = await live.post(live.tenant.signing("triage", "cancel", handoff))
+    refused = await live.post(live.tenant.sign("triage", "cancel", handoff))
     assert refused.json()["code"] == "deadline_passed"
     await live.reaches(handoff, "expired")
 
 
 async def test_a_timer_expires_a_handoff_that_nobody_moves(live, uncached):
-    handoff = await live.do(live.tenant.creating(deadline="3s"))
+    handoff = await live.do(live.tenant.sign_create(deadline="3s"))
     assert await live.workflow(handoff).result() == {
         "handoff": handoff.id,
         "state": "expired",
@@ -252,16 +254,18 @@ async def test_a_timer_expires_a_handoff_that_nobody_moves(live, uncached):
 
 
 async def test_a_timer_expires_a_result_that_nobody_verifies(live):
-    handoff = await finish(live, await live.do(live.tenant.creating(verify_within="1s")), PATH[:-1])
+    handoff = await finish(
+        live, await live.do(live.tenant.sign_create(verify_within="1s")), PATH[:-1]
+    )
     assert (await live.workflow(handoff).result())["state"] == "expired"
 
 
 async def test_an_approval_sent_while_no_worker_runs_is_applied_when_one_returns(live):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     await live.service.stop_worker()
     try:
         async with live.service.another_api(outcome_wait=0.2) as url:
-            response = await live.post(live.tenant.signing("omar", "approve", handoff), url=url)
+            response = await live.post(live.tenant.sign("omar", "approve", handoff), url=url)
         assert response.status_code == 202
         assert (await live.get("omar", response.headers["Location"])).status_code == 202
         assert await live.tenant.get(handoff.id) == handoff
@@ -274,11 +278,11 @@ async def test_an_approval_sent_while_no_worker_runs_is_applied_when_one_returns
 
 async def test_an_sre_sees_who_hands_what_to_whom_and_what_it_waits_for(live):
     goal = "Review `this` ![x](http://other.example)\nnow " + "é" * 300
-    handoff = await finish(live, await live.do(live.tenant.creating(goal=goal)), PATH[:1])
-    await live.signal(live.tenant.signing("eve", "claim", handoff))
+    handoff = await finish(live, await live.do(live.tenant.sign_create(goal=goal)), PATH[:1])
+    await live.signal(live.tenant.sign("eve", "claim", handoff))
     await eventually(lambda: live.tenant.refusals(handoff.id))
     steps = [
-        live.tenant.signing("reviewer", v, handoff, version=3 + n)
+        live.tenant.sign("reviewer", v, handoff, version=3 + n)
         for n, v in enumerate(["claim", "accept"])
     ]
     await live.post(*steps)

@@ -102,14 +102,14 @@ async def test_revoking_the_root_ends_every_workflow_and_cancels_every_task(live
         """Bypass the guard, as a receiver that ignores it would."""
         while not answers or not answers[-1][1]:
             late = acknowledged
-            answers.append((await live.post(tenant.reserving(handoff, amount="0.01 USD")), late))
+            answers.append((await live.post(tenant.sign_reserve(handoff, amount="0.01 USD")), late))
 
     acknowledged = False
     traffic = asyncio.gather(*map(keep_paying, running[-3:]))
     await eventually(lambda: asyncio.sleep(0, len(answers) >= 3))
     await live.client("ana").revoke(tasks[0].id, "Stop everything")
     acknowledged = True
-    late = await asyncio.gather(*(live.post(tenant.reserving(each)) for each in running))
+    late = await asyncio.gather(*(live.post(tenant.sign_reserve(each)) for each in running))
     await traffic
     late += [reply for reply, sent_late in answers if sent_late]
     assert {reply.json()["code"] for reply in late} == {"revoked"}
@@ -126,16 +126,16 @@ async def test_a_signal_that_waited_through_a_revocation_is_refused(live):
     tenant = live.tenant
     grant = await tenant.funded(100)
     running = await tenant.started(grant, "reviewer", paying(50))
-    reserved = await live.do(tenant.reserving(running, amount="5 USD"))
+    reserved = await live.do(tenant.sign_reserve(running, amount="5 USD"))
     await live.service.stop_worker()
-    await live.signal(tenant.reserving(running, amount="7 USD"))
+    await live.signal(tenant.sign_reserve(running, amount="7 USD"))
     await live.client("ana").revoke(grant.id, "Stop")
     await live.service.start_worker()
     assert (await live.workflow(running).result())["state"] == "revoked"
     assert [each.outcome.refusal.code for each in await tenant.refusals(running.id)] == ["revoked"]
 
     # Its workflow has closed. A late settlement starts one that ends again.
-    await live.signal(tenant.acting("reviewer", "settle", reserved))
+    await live.signal(tenant.sign_for_action("reviewer", "settle", reserved))
     await live.reaches(reserved, "done")
     assert (await live.workflow(running).result())["state"] == "revoked"
 
@@ -145,8 +145,8 @@ async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_applies_
     grant = await tenant.funded(100)
     await tenant.set_policy(handoffs={"name": "on", "when": {"receiver": "eve"}, "allow": True})
     brief = await tenant.grant("triage", "eve", paying(10, expires="2s"), grant)
-    action = await tenant.accepted(tenant.reserving(grant, timeout=1))
-    waiting = await live.do(tenant.creating())
+    action = await tenant.accepted(tenant.sign_reserve(grant, timeout=1))
+    waiting = await live.do(tenant.sign_create())
     await tenant.set_policy(handoffs=NO_PERSON)
     for subject, state in [(waiting, "offered"), (action, "unknown"), (brief, "expired")]:
         await live.reaches(subject, state)

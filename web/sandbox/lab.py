@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from ...core.authority.refusals import Code, refuse
-from ...scenarios.attempts import STORIES, try_to_break
+from ...scenarios.attempts import STORIES, run_attempts
 from ...scenarios.lab import SCENARIOS
-from ...scenarios.traces import trace_of
+from ...scenarios.traces import run_scenario
 from ..rendering import render
 from ..request_context import RequestDep
 from .lifecycle import SandboxesDep
@@ -28,10 +28,12 @@ async def run(
     assert req.sandbox, "the lab is served only there"
     async with sandboxes.participants(req.sandbox) as participants:
         if kind == "attempts" and name in STORIES:
-            (trial,) = await try_to_break(participants, [name])
+            (trial,) = await run_attempts(participants, [name])
             return render(request, "parts/trial.html", trial=trial)
         if kind == "scenarios" and name in _SCENARIOS:
             return render(
-                request, "parts/trace.html", trace=await trace_of(_SCENARIOS[name], participants)
+                request,
+                "parts/trace.html",
+                trace=await run_scenario(_SCENARIOS[name], participants),
             )
     raise refuse(Code.NOT_FOUND, "the lab has no such run", "Load the lab again.")

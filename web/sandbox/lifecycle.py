@@ -23,9 +23,9 @@ from ...core.crypto.keys import PublicKey
 from ...ledger import lookups, sandboxes
 from ...ledger.sandboxes import Sandbox
 from ...ledger.write.appending import last_cursor
-from ...scenarios.participants import ADMIN, NAMES, Cast, Stage, gathered
-from ...scenarios.sandbox import set_the_stage, synthetic_key
-from ...scenarios.scripted_agents import play_on
+from ...scenarios.participants import ADMIN, NAMES, Participants, ScenarioEnv, open_participants
+from ...scenarios.sandbox import populate_sandbox, synthetic_key
+from ...scenarios.scripted_agents import take_next_steps
 from ...workflows.display import TENANT
 from ..site import Site
 
@@ -62,7 +62,7 @@ class Sandboxes:
             service = await self._ledger.read(self._site.service.signer, self._site.tenant)
             admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
             await bootstrap_tenant(self._ledger, admin, service.public)
-            await set_the_stage(await self._stage(sandbox), sandbox.visitor, key)
+            await populate_sandbox(await self._stage(sandbox), sandbox.visitor, key)
         except HandoffError:
             await self._ledger.write(sandboxes.end, sandbox.name)
             raise
@@ -70,13 +70,13 @@ class Sandboxes:
         return sandbox
 
     @asynccontextmanager
-    async def participants(self, sandbox: Sandbox) -> AsyncIterator[Cast]:
+    async def participants(self, sandbox: Sandbox) -> AsyncIterator[Participants]:
         """Yield the sandbox's participants. Allow one run per sandbox, and a few in total."""
         if sandbox.name in self._running:
             raise refuse(Code.RATE_LIMITED, "this sandbox is busy with a run", "Wait for its end.")
         self._running.add(sandbox.name)
         try:
-            async with self._slots, gathered(await self._stage(sandbox)) as participants:
+            async with self._slots, open_participants(await self._stage(sandbox)) as participants:
                 yield participants
         finally:
             self._running.remove(sandbox.name)
@@ -102,12 +102,12 @@ class Sandboxes:
     async def _run_agents(self, sandbox: Sandbox) -> None:
         name = sandbox.name
         try:
-            async with gathered(await self._stage(sandbox)) as participants:
+            async with open_participants(await self._stage(sandbox)) as participants:
                 with self._ledger.wakeups.watch((name,)) as watch:
                     seen = None
                     while time.monotonic() < self._last_request[name] + _IDLE_SECONDS:
                         if (cursor := await self._ledger.read(last_cursor, name)) != seen:
-                            await play_on(participants, sandbox.visitor)
+                            await take_next_steps(participants, sandbox.visitor)
                         seen = cursor
                         await watch.change()
         except HandoffError as error:
@@ -140,10 +140,10 @@ class Sandboxes:
                     raise
         await self._ledger.write(sandboxes.remove, name)
 
-    async def _stage(self, sandbox: Sandbox) -> Stage:
+    async def _stage(self, sandbox: Sandbox) -> ScenarioEnv:
         if (trust := await self._ledger.read(lookups.trust, sandbox.name)) is None:
             raise sandboxes.ended_refusal()
-        return Stage(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))
+        return ScenarioEnv(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))
 
 
 async def _sandboxes(request: Request) -> Sandboxes:

@@ -71,7 +71,7 @@ async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Res
     then = f"{SANDBOX}/"
     if entry.scenario:
         async with sandboxes.participants(sandbox) as participants:
-            grant = participants.stage.grant_from(sandbox.visitor)
+            grant = participants.env.grant_from(sandbox.visitor)
             handoff = await ask_for_a_review(participants, f"review-{secrets.token_hex(6)}", grant)
         then = f"{SANDBOX}/handoffs/{handoff.id}/request"
     response = JSONResponse({"then": then, "key": sandbox.key})

@@ -104,18 +104,18 @@ async def test_no_command_needs_a_request_after_its_own(live, proxy):
     assert grant.budget["money"].left == 1100
     renewed = await applied(admin.renew(grant.id, "2h"))
     assert renewed.terms.authority.expires > grant.terms.authority.expires
-    key = live.tenant.stranger("zed").key.public
+    key = live.tenant.new_signer("zed").key.public
     assert (await applied(admin.enrol("zed", key))).name == "zed"
     assert (await applied(admin.amend("zed", add_groups=["ops"]))).groups == ("ops",)
 
-    reserved = await live.do(live.tenant.reserving(grant, amount="1 USD"))
+    reserved = await live.do(live.tenant.sign_reserve(grant, amount="1 USD"))
     action = await admin.action(reserved.id)
     await applied(action.settle(done=True))
     assert action.state == "done"
 
 
 async def test_a_signed_command_shows_its_handoff_only_to_a_reader_who_may_see_it(live):
-    request = {"commands": [live.tenant.creating().plain()]}
+    request = {"commands": [live.tenant.sign_create().plain()]}
     for name, shown in ((None, False), ("eve", False), ("triage", True)):
         headers = await live.bearer(name) if name else {"Authorization": "Bearer junk"}
         response = await live.http.post("/v1/commands", json=request, headers=headers)

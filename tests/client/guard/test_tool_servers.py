@@ -72,7 +72,7 @@ async def test_a_tool_server_refuses_whoever_cannot_prove_holding_the_key(live):
         for text, code in [
             ("let me in", "malformed"),
             (None, "malformed"),
-            (live.tenant.signing("reviewer", "fail", status).envelope.text(), "malformed"),
+            (live.tenant.sign("reviewer", "fail", status).envelope.text(), "malformed"),
             (task.prove(to="triage"), "not_allowed"),
             (proof(signers["triage"]), "no_grant"),
             (proof(Signer(live.tenant.name, "reviewer", PrivateKey.generate())), "unknown_signer"),

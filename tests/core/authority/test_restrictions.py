@@ -105,7 +105,7 @@ async def test_the_service_refuses_such_a_limit_from_a_client_that_makes_no_draf
     signed = READ_ONLY | {"expires": now() + timedelta(minutes=5), "budget": {"calls, 5 emails": 1}}
     terms = {"holder": "eve", "authority": Authority.of(signed)}
     await tenant.refused(tenant.signers["admin"].command("grant", terms=terms), "malformed")
-    create = batch_of(tenant.creating(key="k")).first
+    create = batch_of(tenant.sign_create(key="k")).first
     packet = create.packet.replace(authority=Authority.of(signed))
     again = tenant.signers["triage"].command(
         "create", key="k", handoff=create.handoff, packet=packet
@@ -116,12 +116,12 @@ async def test_the_service_refuses_such_a_limit_from_a_client_that_makes_no_draf
 @pytest.mark.parametrize("counted", ["emails", "Email"])
 async def test_a_counter_in_another_spelling_does_not_slip_past_its_budget(tenant, counted):
     grant = await tenant.funded(10, Emails=1)
-    refusal = await tenant.refused(tenant.reserving(grant, counts={counted: 5}), "unbound")
+    refusal = await tenant.refused(tenant.sign_reserve(grant, counts={counted: 5}), "unbound")
     assert '"Emails"' in refusal.detail
     link, policy = grant.delegation, await tenant.stored("policy")
     decision = evaluate_action(Action(capability="read"), link, policy, now())
     assert needs_the_service({counted: 5}, link, policy, decision)
-    await tenant.accepted(tenant.reserving(grant, counts={"Emails": 1, "pages": 3}))
+    await tenant.accepted(tenant.sign_reserve(grant, counts={"Emails": 1, "pages": 3}))
 
 
 async def test_a_policy_restricts_in_any_spelling_and_allows_only_the_exact_one(tenant):
@@ -129,11 +129,11 @@ async def test_a_policy_restricts_in_any_spelling_and_allows_only_the_exact_one(
         handoffs={"name": "reading", "when": {"capability": "REPO.read"}, "allow": True},
         actions={"name": "no paying", "when": {"capability": "Pay"}, "deny": "Not today"},
     )
-    assert (await tenant.accepted(tenant.creating())).state == "created"
-    await tenant.refused(tenant.reserving(await tenant.funded(10)), "denied")
+    assert (await tenant.accepted(tenant.sign_create())).state == "created"
+    await tenant.refused(tenant.sign_reserve(await tenant.funded(10)), "denied")
     await tenant.set_policy(handoffs={"name": "no", "when": {"capability": "PAY"}, "deny": "Never"})
     await tenant.refused(
-        tenant.creating(parent=await tenant.funded(9), authority=paying(1)), "denied"
+        tenant.sign_create(parent=await tenant.funded(9), authority=paying(1)), "denied"
     )
 
 
@@ -143,16 +143,16 @@ async def test_a_clock_that_runs_ahead_hides_no_change_of_a_facts_source(tenant)
     await tenant.accepted(
         tenant.signers["eve"].command("report_change", source="eve/stock", revision="2")
     )
-    await tenant.refused(tenant.signing("omar", "approve", created), "stale_fact")
+    await tenant.refused(tenant.sign("omar", "approve", created), "stale_fact")
     one_more = {"facts": [fact, {"claim": "It is raining", "source": "eve/sky"}]}
-    await tenant.refused(tenant.signing("triage", "revise", created, one_more), "stale_fact")
+    await tenant.refused(tenant.sign("triage", "revise", created, one_more), "stale_fact")
     read_again = {"facts": fact | {"read_at": now() + timedelta(minutes=2)}}
-    revised = await tenant.accepted(tenant.signing("triage", "revise", created, read_again))
-    await tenant.accepted(tenant.signing("omar", "approve", revised))
+    revised = await tenant.accepted(tenant.sign("triage", "revise", created, read_again))
+    await tenant.accepted(tenant.sign("omar", "approve", revised))
 
 
 async def test_a_clock_that_runs_ahead_gives_a_fact_no_longer_life(tenant):
     fact = {"claim": "In stock", "read_at": now() + timedelta(minutes=2), "max_age": "1m"}
     created = await tenant.reach("created", facts=fact)
     tenant.ahead = timedelta(seconds=90)
-    await tenant.refused(tenant.signing("omar", "approve", created), "stale_fact")
+    await tenant.refused(tenant.sign("omar", "approve", created), "stale_fact")

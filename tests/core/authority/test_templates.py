@@ -93,7 +93,7 @@ async def test_the_service_holds_a_packet_to_the_template_that_it_names(tenant):
 
     def creating(start=REVIEW, **narrowing):
         choice = {"name": "review", "with": {"repo": "shop"}}
-        return tenant.creating(parent=grant, template=choice, start=start, authority=narrowing)
+        return tenant.sign_create(parent=grant, template=choice, start=start, authority=narrowing)
 
     await tenant.refused(creating(), "not_found")
     await tenant.refused(

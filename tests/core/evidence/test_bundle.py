@@ -93,10 +93,10 @@ async def test_keys_inside_a_bundle_never_vouch_for_themselves(tenant):
 )
 async def test_the_service_cannot_forge_an_approval(tenant, forger, words):
     created = await tenant.reach("created")
-    await tenant.accepted(tenant.signing("omar", "approve", created))
+    await tenant.accepted(tenant.sign("omar", "approve", created))
     bundle = await tenant.bundle(created)
-    signer = tenant.signers.get(forger) or tenant.stranger("omar")
-    envelope = tenant.signing(signer, "approve", created).envelope
+    signer = tenant.signers.get(forger) or tenant.new_signer("omar")
+    envelope = tenant.sign(signer, "approve", created).envelope
     digest = Submission.of(envelope, None).digest
     approved, offered = bundle.entries[-1].events
     approved = approved.replace(actor=signer.name, command=digest)
@@ -150,7 +150,7 @@ async def test_a_bundle_with_no_events_or_another_tenants_is_not_valid(tenant):
     bundle = await tenant.bundle(handoff)
     with pytest.raises(NotVerified, match="empty"):
         check_bundle(resealed(bundle, handoff, bundle.entries[:-1]), tenant.trust)
-    other = await Tenant.founded(tenant.ledger, tenant.path)
+    other = await Tenant.bootstrap(tenant.ledger, tenant.path)
     with pytest.raises(NotVerified, match="tenant"):
         check_bundle(bundle, other.trust)
 

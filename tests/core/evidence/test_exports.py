@@ -44,19 +44,19 @@ async def test_a_receipt_covers_the_chain_the_spend_and_every_child(tenant):
 async def test_a_receipt_waits_for_the_ending_of_a_child_that_was_still_open(tenant):
     top = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1))
     await tenant.started(top, "eve", paying(20))
-    top = await tenant.accepted(tenant.signing("reviewer", "complete", top))
-    await tenant.refused(tenant.signing("triage", "verify", top), "children_open")
-    await tenant.follow()
-    await tenant.accepted(tenant.signing("triage", "verify", top))
+    top = await tenant.accepted(tenant.sign("reviewer", "complete", top))
+    await tenant.refused(tenant.sign("triage", "verify", top), "children_open")
+    await tenant.run_dispatcher()
+    await tenant.accepted(tenant.sign("triage", "verify", top))
     receipt = check_export(await tenant.export(top, tree=True), tenant.trust).receipts[top.id]
     assert [each.state for each in receipt.below.children] == ["revoked"]
 
 
 async def test_a_forged_approval_is_caught(tenant):
     created = await tenant.reach("created")
-    await tenant.accepted(tenant.signing("omar", "approve", created))
+    await tenant.accepted(tenant.sign("omar", "approve", created))
     bundle = await tenant.export(created)
-    forged = tenant.signing(tenant.stranger("omar"), "approve", created).envelope
+    forged = tenant.sign(tenant.new_signer("omar"), "approve", created).envelope
     await fails(tenant, signed_instead(bundle, "approved", forged), r"check 2 \(enrolments\)")
     *others, approval = bundle.entries
     unsigned = bundle.replace(entries=(*others, approval.replace(command=None)))
@@ -71,8 +71,11 @@ async def test_a_child_that_is_widened_is_caught_even_if_its_sender_signs_it(ten
     top = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1, "2h"))
     await tenant.started(top, "eve", paying(20))
     terms = {"by": "reviewer", "key": "child", "parent": top, "receiver": "eve"}
-    await tenant.accepted(tenant.creating(**terms, authority=paying(5)))
-    bundle, wider = await tenant.export(top, tree=True), tenant.creating(**terms, authority=asked)
+    await tenant.accepted(tenant.sign_create(**terms, authority=paying(5)))
+    bundle, wider = (
+        await tenant.export(top, tree=True),
+        tenant.sign_create(**terms, authority=asked),
+    )
     packet = batch_of(wider).first.packet
     await fails(tenant, signed_instead(bundle, "created", wider.envelope, packet=packet), words)
 
@@ -145,7 +148,7 @@ def mutated(value, dice):
 @pytest.mark.parametrize("seed", range(2))
 async def test_no_mutation_of_a_bundle_is_accepted_or_ends_in_a_traceback(tenant, seed):
     top, _, _ = await spending_tree(tenant)
-    await tenant.refused(tenant.signing("eve", "claim", top), "wrong_receiver")
+    await tenant.refused(tenant.sign("eve", "claim", top), "wrong_receiver")
     text, dice = (await tenant.export(top, tree=True, full=True)).text(), random.Random(seed)
     original = json.loads(text)
     check_export(read_bundle(text), tenant.trust)
@@ -162,7 +165,7 @@ async def test_an_export_is_chosen_by_work_trace_period_approver_capability_or_a
     between = now()
     paid = await tenant.started(await tenant.funded(100), "reviewer", paying(50))
     other = await tenant.accepted(
-        tenant.signing("pia", "approve", await tenant.reach("created", work="job"))
+        tenant.sign("pia", "approve", await tenant.reach("created", work="job"))
     )
     for selection, expected in [
         ({"work": "job"}, [early, other]),
@@ -199,9 +202,9 @@ async def test_a_sanitised_export_has_no_attachment_and_no_secret_and_counts_dro
     monkeypatch.setattr(refusal_log, "KEPT_PER_HANDOFF", 2)
     handoff = await tenant.reach("offered", context={"note": "a private note"})
     with pytest.raises(InvalidInput, match="reason: seems to hold a GitHub token"):
-        await tenant.send(tenant.signing("reviewer", "reject", handoff, reason=f"Use {TOKEN}"))
+        await tenant.send(tenant.sign("reviewer", "reject", handoff, reason=f"Use {TOKEN}"))
     for _ in range(4):
-        await tenant.refused(tenant.signing("eve", "claim", handoff), "wrong_receiver")
+        await tenant.refused(tenant.sign("eve", "claim", handoff), "wrong_receiver")
     bundle, full = await tenant.export(handoff), await tenant.export(handoff, full=True)
     assert ("a private note" in bundle.text(), "a private note" in full.text()) == (False, True)
     refusals = check_export(bundle, tenant.trust).bundle.refusals[handoff.id]

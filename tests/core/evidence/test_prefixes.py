@@ -79,7 +79,7 @@ async def happen(tenant, grant, handoffs, dice):
         case "create":
             authority = paying(1, expires="10m")
             receiver = dice.choice(["reviewer", "reviewer", "eve"])
-            creating = tenant.creating(parent=grant, receiver=receiver, authority=authority)
+            creating = tenant.sign_create(parent=grant, receiver=receiver, authority=authority)
             handoffs.append(await tenant.accepted(creating))
         case "top_up":
             await tenant.send(topping_up(tenant, grant))
@@ -91,7 +91,7 @@ async def happen(tenant, grant, handoffs, dice):
                 by = {"reviewer": seen.packet.receiver, "omar": dice.choice(["omar", "pia"])}.get(
                     by, by
                 )
-                await tenant.send(tenant.signing(by, verb, seen))
+                await tenant.send(tenant.sign(by, verb, seen))
         case "registry":
             await dice.choice([new_policy, new_key, new_group, rotate_service])(tenant)
 
@@ -149,7 +149,7 @@ async def test_resuming_agrees_with_the_whole_check_on_true_and_tampered_records
 async def test_a_revocation_after_the_prefix_is_seen(tenant):
     party, grant = Party(tenant), tenant.triages_grant
     await party.agrees_with_the_ledger_on(grant)
-    await tenant.accepted(tenant.revoking("admin", "ana"))
+    await tenant.accepted(tenant.sign_revoke("admin", "ana"))
     sent = without_known(await tenant.bundle(grant), party.known)
     assert len(sent.entries) == 1
     assert list(party.check(sent).replay.revoked) == ["identity:ana"]
@@ -175,8 +175,8 @@ async def test_a_check_never_changes_a_kept_prefix(tenant):
     await tenant.send(topping_up(tenant, grant))
     await tenant.set_policy()
     await rotate_service(tenant)
-    await tenant.accepted(tenant.revoking("admin", "triage"))
-    await tenant.follow()
+    await tenant.accepted(tenant.sign_revoke("admin", "triage"))
+    await tenant.run_dispatcher()
     await party.agrees_with_the_ledger_on(child)
     assert party.resumed == 1
     assert vars(prefix.replay) == before

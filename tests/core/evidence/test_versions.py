@@ -95,7 +95,7 @@ async def test_a_service_cannot_decide_a_command_under_older_rules_than_it_names
 async def test_a_command_that_names_no_version_gets_the_current_one_and_no_way_back(tenant):
     created = await tenant.reach("created")
     bundle = await tenant.bundle(
-        await tenant.accepted(tenant.signing("omar", "approve", created, rules=1))
+        await tenant.accepted(tenant.sign("omar", "approve", created, rules=1))
     )
     *others, last = bundle.entries
     assert {event.rules for event in last.events} == {versions.CURRENT}
@@ -106,14 +106,14 @@ async def test_a_command_that_names_no_version_gets_the_current_one_and_no_way_b
 
 async def test_a_command_signed_again_after_an_upgrade_is_a_repeat(tenant):
     created = await tenant.reach("created")
-    await tenant.accepted(tenant.signing("omar", "approve", created, key="once", rules=1))
-    (again,) = await tenant.send(tenant.signing("omar", "approve", created, key="once"))
+    await tenant.accepted(tenant.sign("omar", "approve", created, key="once", rules=1))
+    (again,) = await tenant.send(tenant.sign("omar", "approve", created, key="once"))
     assert (again.refusal, again.repeat) == (None, True)
 
 
 async def test_a_guard_of_the_old_release_cannot_pay_what_a_new_one_may_have_paid(tenant):
     grant = await tenant.funded(10)
-    reserving = tenant.reserving(grant, amount="1 USD")
+    reserving = tenant.sign_reserve(grant, amount="1 USD")
     named = {"link": grant.id, "terms": batch_of(reserving).first.terms, "rules": 1}
 
     def signed(key):

@@ -27,10 +27,10 @@ async def test_a_void_vote_is_shown_as_void_and_is_in_no_receipt(tenant, reason)
         await tenant.by_admin("amend", identity=name, add_roles=["approver"], add_groups="finance")
     await tenant.set_policy(handoffs={"name": "two", "approve": {"count": 2, "group": "finance"}})
     handoff = await tenant.reach("created")
-    await tenant.accepted(tenant.signing("omar", "approve", handoff))
+    await tenant.accepted(tenant.sign("omar", "approve", handoff))
     verb, fields = ENDINGS[reason]
     if verb == "invite":
-        fields = fields | {"public_key": tenant.stranger("omar").key.public}
+        fields = fields | {"public_key": tenant.new_signer("omar").key.public}
     await tenant.by_admin(verb, identity="omar", **fields)
 
     status = await tenant.ledger.read(read.handoffs.status, await tenant.reader(), handoff.id)
@@ -40,7 +40,7 @@ async def test_a_void_vote_is_shown_as_void_and_is_in_no_receipt(tenant, reason)
     assert status.handoff == await tenant.get(handoff.id)
 
     for by, verb in [("pia", "approve"), ("audrey", "approve"), *PATH[1:]]:
-        handoff = await tenant.accepted(tenant.signing(by, verb, handoff))
+        handoff = await tenant.accepted(tenant.sign(by, verb, handoff))
     (receipt,) = check_export(await tenant.export(handoff), tenant.trust).receipts.values()
     assert receipt.approvers == ("pia", "audrey")
 

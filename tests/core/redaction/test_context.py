@@ -128,7 +128,7 @@ async def test_the_service_refuses_a_data_class_outside_the_authority(tenant):
     terms = tenant.terms(seen.packet.work, context={"payroll": 1})
     unfiltered = terms.packet.filtering.replace(labels={"payroll": ItemLabel(data="salaries")})
     sent = {"packet": terms.packet.replace(filtering=unfiltered), "attachments": terms.attachments}
-    await tenant.refused(tenant.signing("triage", "revise", seen, **sent), "exceeds_authority")
+    await tenant.refused(tenant.sign("triage", "revise", seen, **sent), "exceeds_authority")
 
 
 @pytest.mark.parametrize("fence", ["```", "`" * 9, "~~~", "   ````", "\r```", "\u2028```"])

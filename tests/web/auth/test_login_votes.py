@@ -6,8 +6,8 @@ from playwright.async_api import expect
 from handoff_workbench.core.evidence.bundle_check import check_export
 
 from ...client.guard.guarding import waiting_action
+from ...fake_servers import Receiver, free_port
 from ...live import eventually
-from ...outside import Receiver, free_port
 from ...tenant import PATH
 from ...typescript.test_formats import checked
 from ..organisation import (
@@ -28,7 +28,7 @@ TWO = [{"name": "two", "approve": {"count": 2}}]
 @pytest.fixture
 async def origin(live, provider):
     await allow_logins(live, handoffs=TWO, actions=[TWO[0] | {"name": "two for an action"}])
-    return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
+    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
 
 
 async def test_a_real_provider_is_asked_at_each_vote_and_nothing_typed_is_lost(
@@ -36,8 +36,8 @@ async def test_a_real_provider_is_asked_at_each_vote_and_nothing_typed_is_lost(
 ):
     await allow_logins(live)
     fay, port = await window(), free_port()
-    fay.origin = await live.pages(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
-    first, second, third = [await live.do(live.tenant.creating()) for _ in range(3)]
+    fay.origin = await live.web_ui(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
+    first, second, third = [await live.do(live.tenant.sign_create()) for _ in range(3)]
     set_groups(tmp_path, fay=["Finance Team"])
     with real_provider(tmp_path, port, fay.origin):
         await fay.go(f"/handoffs/{first.id}/request")
@@ -68,18 +68,18 @@ async def test_a_real_provider_is_asked_at_each_vote_and_nothing_typed_is_lost(
 
 
 async def test_with_an_old_confirmation_no_route_takes_a_vote(live, fay):
-    tenant, handoff = live.tenant, await live.do(live.tenant.creating())
-    action = await tenant.accepted(tenant.reserving(await tenant.funded(9), amount="1 USD"))
+    tenant, handoff = live.tenant, await live.do(live.tenant.sign_create())
+    action = await tenant.accepted(tenant.sign_reserve(await tenant.funded(9), amount="1 USD"))
     await let_pass(live, "fay.sso", minutes=6)
     for command in (
-        tenant.signing("fay.sso", "approve", handoff),
-        tenant.signing("fay.sso", "deny", handoff),
-        tenant.acting("fay.sso", "approve_action", action),
-        tenant.acting("fay.sso", "settle", action, outcome="not_done"),
+        tenant.sign("fay.sso", "approve", handoff),
+        tenant.sign("fay.sso", "deny", handoff),
+        tenant.sign_for_action("fay.sso", "approve_action", action),
+        tenant.sign_for_action("fay.sso", "settle", action, outcome="not_done"),
     ):
         assert "has not confirmed fay.sso" in (await live.post(command)).json()["detail"]
     logged = len(await tenant.refusals(handoff.id))
-    await live.signal(tenant.signing("fay.sso", "approve", handoff))
+    await live.signal(tenant.sign("fay.sso", "approve", handoff))
 
     async def refused():
         return (await tenant.refusals(handoff.id))[logged:]
@@ -87,7 +87,7 @@ async def test_with_an_old_confirmation_no_route_takes_a_vote(live, fay):
     await eventually(refused)
     assert (await tenant.get(handoff.id)).approvals == ()
     await log_in(fay)
-    await live.do(tenant.signing("fay.sso", "approve", handoff))
+    await live.do(tenant.sign("fay.sso", "approve", handoff))
 
 
 async def test_an_old_confirmation_reads_nothing(live, fay):
@@ -103,8 +103,8 @@ async def test_an_old_confirmation_reads_nothing(live, fay):
 @pytest.mark.on_both_databases
 @pytest.mark.parametrize("back", [False, True])
 async def test_a_vote_is_void_once_the_login_has_expired(live, fay, person, with_node, back):
-    tenant, handoff = live.tenant, await live.do(live.tenant.creating())
-    await live.do(tenant.signing("fay.sso", "approve", handoff))
+    tenant, handoff = live.tenant, await live.do(live.tenant.sign_create())
+    await live.do(tenant.sign("fay.sso", "approve", handoff))
     await let_pass(live, "fay.sso", hours=13)
     if back:  # a new login does not revive it
         await log_in(fay)
@@ -121,9 +121,9 @@ async def test_a_vote_is_void_once_the_login_has_expired(live, fay, person, with
 
     await seen.approve()
     assert seen.state == "created"
-    handoff = await live.do(tenant.signing("pia", "approve", handoff))
+    handoff = await live.do(tenant.sign("pia", "approve", handoff))
     for by, verb in PATH[1:]:
-        handoff = await live.do(tenant.signing(by, verb, handoff))
+        handoff = await live.do(tenant.sign(by, verb, handoff))
     bundle = await tenant.export(handoff)
     (receipt,) = check_export(bundle, tenant.trust).receipts.values()
     assert receipt.approvers == ("omar", "pia")
@@ -131,7 +131,7 @@ async def test_a_vote_is_void_once_the_login_has_expired(live, fay, person, with
 
 
 async def test_confirmations_keep_a_vote_and_after_an_expiry_it_can_be_given_again(live, fay):
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     request = f"/handoffs/{handoff.id}/request"
     await fay.do(request, verb="approve")
     await let_pass(live, "fay.sso", hours=11)
@@ -142,17 +142,17 @@ async def test_confirmations_keep_a_vote_and_after_an_expiry_it_can_be_given_aga
     await log_in(fay)
     assert handoff.id in await fay.page("/")
     await fay.do(request, verb="approve")
-    handoff = await live.do(live.tenant.signing("omar", "approve", handoff))
+    handoff = await live.do(live.tenant.sign("omar", "approve", handoff))
     assert (handoff.state, handoff.void_votes) == ("offered", ())
 
 
 async def test_an_approved_action_waits_again_if_a_login_expires_before_it_runs(live, fay):
     tenant = live.tenant
-    action = await tenant.accepted(tenant.reserving(await tenant.funded(9), amount="1 USD"))
+    action = await tenant.accepted(tenant.sign_reserve(await tenant.funded(9), amount="1 USD"))
     for name in ("fay.sso", "omar"):
-        await live.do(tenant.acting(name, "approve_action", action))
+        await live.do(tenant.sign_for_action(name, "approve_action", action))
     await let_pass(live, "fay.sso", hours=13)
-    no = await tenant.refused(tenant.acting("triage", "redeem", action), "not_allowed")
+    no = await tenant.refused(tenant.sign_for_action("triage", "redeem", action), "not_allowed")
     assert "the vote of fay.sso is void" in no.detail
     shown = (await waiting_action(live)).status
     assert (shown.id, [it.count for it in shown.needed]) == (action.id, [1])
@@ -160,7 +160,7 @@ async def test_an_approved_action_waits_again_if_a_login_expires_before_it_runs(
     await log_in(fay)
     assert action.id in await fay.page("/")
     await fay.do(f"/actions/{action.id}", verb="approve_action")
-    assert (await live.do(tenant.acting("triage", "redeem", action))).state == "reserved"
+    assert (await live.do(tenant.sign_for_action("triage", "redeem", action))).state == "reserved"
 
 
 async def test_a_notice_only_for_someone_whose_login_has_expired_has_no_goal(live, fay):
@@ -168,10 +168,10 @@ async def test_a_notice_only_for_someone_whose_login_has_expired_has_no_goal(liv
     await chat.up()
     await admin.set_destination("fay", "slack", chat.url(), audience=["fay.sso"])
     await chat.has(1)
-    await live.do(live.tenant.creating(goal="While she is here"))
+    await live.do(live.tenant.sign_create(goal="While she is here"))
     assert b"While she is here" in (await chat.has(2)).sent
     await let_pass(live, "fay.sso", hours=13)
-    handoff = await live.do(live.tenant.creating(goal="After she has left"))
+    handoff = await live.do(live.tenant.sign_create(goal="After she has left"))
     sent = (await chat.has(3)).sent
     await chat.down()
     assert (handoff.id.encode() in sent, b"After she has left" in sent) == (True, False)

@@ -13,7 +13,7 @@ from handoff_workbench.core.evidence.bundle_report import taken_on_trust
 from handoff_workbench.core.policy import PolicyDraft
 from handoff_workbench.ledger.lookups import SqlRecords
 
-from ...outside import free_port
+from ...fake_servers import free_port
 from ...tenant import SERVICE
 from ...typescript.test_formats import checked
 from ..organisation import CLIENT, allow_logins, log_in, real_provider, set_groups, type_password
@@ -29,9 +29,9 @@ async def names(live):
 async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, with_node, tmp_path):
     await allow_logins(live)
     port = free_port()
-    origin = await live.pages(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
+    origin = await live.web_ui(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
     set_groups(tmp_path, fay=["Finance Team", "Staff"])
-    fay, (first, second) = await window(), [await live.do(live.tenant.creating()) for _ in "ab"]
+    fay, (first, second) = await window(), [await live.do(live.tenant.sign_create()) for _ in "ab"]
     fay.origin = origin
     with real_provider(tmp_path, port, origin):
         await fay.go(f"/handoffs/{first.id}/request")
@@ -64,7 +64,7 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
 @pytest.fixture
 async def origin(live, provider):
     await allow_logins(live)
-    return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
+    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ async def test_leaving_a_group_takes_the_right_away_at_the_next_sign_in(live, pr
     handoff, provider.claims = await live.tenant.reach("created"), {"groups": left}
     assert (await log_in(fay)).is_error == (not left)
     code = "not_allowed" if left else "unauthenticated"
-    await live.tenant.refused(live.tenant.signing(fay.signer, "approve", handoff), code)
+    await live.tenant.refused(live.tenant.sign(fay.signer, "approve", handoff), code)
     provider.claims = {"preferred_username": "renamed"}
     await log_in(fay)
-    await live.tenant.accepted(live.tenant.signing(fay.signer, "approve", handoff))
+    await live.tenant.accepted(live.tenant.sign(fay.signer, "approve", handoff))
 
 
 async def test_with_no_new_sign_in_the_right_ends_with_the_lifetime(live, fay):
@@ -134,7 +134,7 @@ async def test_with_no_new_sign_in_the_right_ends_with_the_lifetime(live, fay):
     await asyncio.sleep(3)
     handoff = await live.tenant.reach("created")
     no = await live.tenant.refused(
-        live.tenant.signing(fay.signer, "approve", handoff), "unauthenticated"
+        live.tenant.sign(fay.signer, "approve", handoff), "unauthenticated"
     )
     assert no.detail == "the login of fay.sso has run out"
     await fay.page("/", 303)
@@ -144,7 +144,7 @@ async def test_with_no_new_sign_in_the_right_ends_with_the_lifetime(live, fay):
 async def test_a_policy_can_demand_an_admins_signature_and_a_revocation_holds(live, fay):
     await allow_logins(live, keys={"approvers": "admin_signed"})
     handoff = await live.tenant.reach("created")
-    await live.tenant.refused(live.tenant.signing(fay.signer, "approve", handoff), "weak_key")
+    await live.tenant.refused(live.tenant.sign(fay.signer, "approve", handoff), "weak_key")
     with pytest.raises(Refused, match="from a login"):
         await live.client("admin").amend("fay.sso", add_roles=["admin"])
     await live.client("admin").revoke("fay.sso", "She left")
@@ -158,7 +158,7 @@ async def test_two_people_of_one_name_are_two_identities(live, provider, fay, pe
 
 
 async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay):
-    tenant, key = live.tenant, live.tenant.stranger("x", "Ed25519").key.public
+    tenant, key = live.tenant, live.tenant.new_signer("x", "Ed25519").key.public
     service, new = (
         Signer(tenant.name, "login", SERVICE.key),
         {"kind": "person", "login": "sha256:" + "0" * 64},
@@ -174,7 +174,7 @@ async def test_the_service_can_vouch_for_no_more_than_the_policy_says(live, fay)
         ("revoke_identity", {"identity": "fay.sso", "reason": "No"}),
     ]:
         await tenant.refused(service.command(verb, **fields), "not_allowed")
-    await tenant.refused(tenant.enrolment("admin", tenant.stranger("x.sso")), "not_allowed")
+    await tenant.refused(tenant.enrolment("admin", tenant.new_signer("x.sso")), "not_allowed")
     await tenant.set_policy()
     await tenant.refused(
         service.command("invite", identity="x.sso", public_key=key, newcomer=new), "not_allowed"
@@ -188,7 +188,7 @@ async def test_the_rules_alone_end_a_login_that_the_policy_no_longer_allows(live
     monkeypatch.setattr(SqlRecords, "is_logged_in", lambda *_: True)
     monkeypatch.setattr(SqlRecords, "is_confirmed", lambda *_: True)
     await live.tenant.set_policy(login={"groups": {"Staff": {}}})
-    approving = live.tenant.signing(fay.signer, "approve", await live.tenant.reach("created"))
+    approving = live.tenant.sign(fay.signer, "approve", await live.tenant.reach("created"))
     await live.tenant.refused(approving, "unauthenticated")
 
 

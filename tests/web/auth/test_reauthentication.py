@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from ...outside import free_port
+from ...fake_servers import free_port
 from ..organisation import (
     CLIENT,
     allow_logins,
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 async def origin(live, provider):
     await allow_logins(live)
-    return await live.pages(oidc_issuer=provider.url(""), **CLIENT)
+    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
 
 
 async def test_a_real_provider_asks_a_lost_or_signed_out_browser_for_the_password(
@@ -31,7 +31,7 @@ async def test_a_real_provider_asks_a_lost_or_signed_out_browser_for_the_passwor
 ):
     await allow_logins(live)
     lost, new, port = await window(), await window(), free_port()
-    origin = lost.origin = await live.pages(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
+    origin = lost.origin = await live.web_ui(oidc_issuer=f"http://127.0.0.1:{port}", **CLIENT)
     set_groups(tmp_path, fay=["Finance Team"])
     with real_provider(tmp_path, port, origin):
         await lost.go("/")

@@ -16,7 +16,7 @@ async def test_the_first_tab_neither_approves_nor_reads_as_the_second_person(
     live, origin, browser_of
 ):
     tenant, first = live.tenant, await browser_of("omar", IN_THE_BROWSER)
-    handoff = await live.do(tenant.creating())
+    handoff = await live.do(tenant.sign_create())
     await first.go(f"/handoffs/{handoff.id}/request")
     inbox, second = [await first.page.context.new_page() for _ in range(2)]
     await inbox.goto(origin)
@@ -28,7 +28,7 @@ async def test_the_first_tab_neither_approves_nor_reads_as_the_second_person(
     await first.sees("the browser is signed in as pia")
     assert (await tenant.get(handoff.id)).approvals == ()
 
-    await live.do(tenant.creating(goal="Created after the second sign-in"))
+    await live.do(tenant.sign_create(goal="Created after the second sign-in"))
     await expect(inbox.locator("#switched")).to_be_visible()
     await expect(inbox.locator(".me .name")).to_have_text("omar")
     await expect(inbox.locator("main")).not_to_contain_text("after the second sign-in")

@@ -43,11 +43,11 @@ async def test_who_may_invite_whom(live):
         with pytest.raises(Refused, match=r"only an admin|is an agent"):
             await live.client(by).sign_in_link(whom)
     tenant, code = live.tenant, PrivateKey.generate("Ed25519")
-    forged = tenant.stranger("admin").command("invite", identity="omar", public_key=code.public)
+    forged = tenant.new_signer("admin").command("invite", identity="omar", public_key=code.public)
     late = tenant.signers["omar"].command(
         "invite", identity="omar", public_key=code.public, life=timedelta(seconds=-1)
     )
-    codes = {"unknown_signer": forged, "command_expired": late, "malformed": tenant.creating()}
+    codes = {"unknown_signer": forged, "command_expired": late, "malformed": tenant.sign_create()}
     for expected, command in codes.items():
         sent = await live.http.post("/v1/invitations", content=Request(commands=(command,)).text())
         assert sent.json()["code"] == expected
@@ -110,7 +110,7 @@ async def test_signing_in_leads_to_no_other_site(person, wanted):
 
 async def test_every_write_needs_our_origin_and_every_request_our_host(live, person):
     omar = await person("omar")
-    handoff = await live.do(live.tenant.creating())
+    handoff = await live.do(live.tenant.sign_create())
     writes = ["/sign-in", "/sign-in/join", "/sign-out", "/sandbox/start", "/build/draft"]
     for path in (*writes, f"/handoffs/{handoff.id}/draft", "/v1/commands"):
         for other in ("http://localhost:1", "null", omar.origin + ".elsewhere.test"):
@@ -123,7 +123,7 @@ async def test_every_write_needs_our_origin_and_every_request_our_host(live, per
 
 
 async def test_headers_and_cookies_are_strict(live, person):
-    origin = await live.pages(public_url="https://handoffs.test")
+    origin = await live.web_ui(public_url="https://handoffs.test")
     omar = await person(at=origin)
     omar.http.headers.update({"Host": "handoffs.test", "Origin": "https://handoffs.test"})
     link = await live.client("omar", url=origin).sign_in_link()

@@ -23,11 +23,16 @@ from ..ledger.write.appending import last_cursor
 from ..web.auth.oidc import Provider
 from ..workflows.encryption import is_encrypted
 from ..workflows.signals import running_on
-from .bootstrap import ServiceFiles, founded
+from .bootstrap import ServiceFiles, load_tenant
 from .components import mail_server, oidc_provider
 from .errors import CannotRun
 from .settings import Settings, read_settings
-from .temporal_client import configured_address, explaining_errors, reach, require_search_attributes
+from .temporal_client import (
+    configured_address,
+    explaining_errors,
+    open_client,
+    require_search_attributes,
+)
 
 _LOG_SECONDS = 3  # a healthy audit log catches up within one second
 _HISTORIES_AT_ONCE = 16
@@ -86,14 +91,14 @@ async def _check_settings() -> str:
 
 
 async def _check_keys(files: ServiceFiles, ledger: Ledger) -> str:
-    await founded(files, ledger)
+    await load_tenant(files, ledger)
     return "the service's current keys are here"
 
 
 async def _check_temporal(home: Home, settings: Settings) -> str:
     local = None if settings.temporal_address else home.local()
     address = local.temporal_address if local else configured_address(settings)
-    temporal = await reach(address, settings)
+    temporal = await open_client(address, settings)
     with explaining_errors(address):
         await require_search_attributes(temporal)
         workers = await _count_workers(temporal, settings.task_queue)
