@@ -40,7 +40,7 @@ def flattened(schema: Schema) -> Schema:
     return flat | ({"required": sorted(required)} if required else {})
 
 
-def unpacked(value: Any, schema: Schema) -> Any:
+def parse_json_strings(value: Any, schema: Schema) -> Any:
     """Parse text as JSON wherever the flattened `schema` expects another type."""
     types = set(_types(schema))
     if isinstance(value, str) and types and not types & {"string", "any"}:
@@ -49,13 +49,13 @@ def unpacked(value: Any, schema: Schema) -> Any:
             value = value if isinstance(parsed, str) else parsed
     if isinstance(value, dict):
         known = _properties(schema)
-        return {key: unpacked(inner, known.get(key, {})) for key, inner in value.items()}
+        return {key: parse_json_strings(inner, known.get(key, {})) for key, inner in value.items()}
     if isinstance(value, list):
-        return [unpacked(inner, _items(schema)) for inner in value]
+        return [parse_json_strings(inner, _items(schema)) for inner in value]
     return value
 
 
-def conformed(
+def normalize_arguments(
     arguments: Mapping[str, Any], schema: Schema, needed: Collection[Location] = ()
 ) -> dict[str, Any]:
     """Normalize and validate arguments, so that the tool and the check read them alike.
@@ -70,7 +70,7 @@ def conformed(
     limits.within_bytes("the arguments", len(canonical(arguments)), limits.ATTACHMENT_BYTES)
     flat = flattened(schema)
     paths = {path[: n + 1] for path in needed for n in range(len(path))}
-    given = unpacked(dict(arguments), flat)
+    given = parse_json_strings(dict(arguments), flat)
     whole: dict[str, Any] = _fill_defaults(given, flat, (), paths.__contains__)
     known = flat["properties"]
     takes_more = flat.get("additionalProperties") or flat.get("patternProperties")
@@ -98,7 +98,7 @@ def non_empty(
     paths: Collection[Location], arguments: Mapping[str, Any], schema: Schema
 ) -> set[Location]:
     """Return the paths at which the arguments, or else the defaults, have a value."""
-    whole: Any = with_defaults(unpacked(dict(arguments), flattened(schema)), schema)
+    whole: Any = with_defaults(parse_json_strings(dict(arguments), flattened(schema)), schema)
 
     def value_at(path: Location) -> Any:
         value = whole

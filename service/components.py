@@ -24,7 +24,7 @@ from ..api.admission import limit_concurrency
 from ..api.rate import RateLimit
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
-from ..web import Site, with_pages
+from ..web import Site, web_app
 from ..web.auth.oidc import Provider
 from ..worker import Dispatcher, Reconciler, Sequencer, build_notifier, build_worker, upgrading
 from .serving import http_server, url_of
@@ -107,7 +107,7 @@ async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncItera
     )
     url = url_of(listener)
     async with AsyncExitStack() as pages:
-        app = await pages.enter_async_context(with_pages(_site(deps, service, url)))
+        app = await pages.enter_async_context(web_app(_site(deps, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(limit_concurrency(app, settings.max_requests), listener, proxies)
         async with aclosing(service.opa), server:

@@ -6,7 +6,7 @@
 - `codec`: Temporal's codec server. `static/`: the scripts and the stylesheet.
 """
 
-from .app import with_pages
+from .app import web_app
 from .site import Site
 
-__all__ = ["Site", "with_pages"]
+__all__ = ["Site", "web_app"]

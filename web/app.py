@@ -29,7 +29,7 @@ from .site import Site
 
 
 @asynccontextmanager
-async def with_pages(site: Site) -> AsyncIterator[ASGIApp]:
+async def web_app(site: Site) -> AsyncIterator[ASGIApp]:
     app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))

@@ -18,7 +18,7 @@ from ...core.identity.members import Kind
 from ...core.rules.actions import require_tool_server
 from ...integrations import gateway as gateways
 from ...integrations.gateway import Gateway, drafting
-from ...integrations.gateway.server import check
+from ...integrations.gateway.server import check_upstreams
 from ...integrations.mcp import http_app, serve_stdio, server_for
 from ...integrations.mcp.transports import PATH
 from ...service.serving import http_server, listen, run_until_stopped, url_of
@@ -68,13 +68,13 @@ def gateway(
     async def stdio_gateway(client: Client) -> None:
         # Keep running after the authority ends, so the agent is told why its calls are refused.
         async with client._open_guard(under, GuardOptions()) as guard:
-            await check(config)
+            await check_upstreams(config)
             await serve_stdio(gateways.server_for(config, guard))
 
     async def http_gateway(client: Client) -> ASGIApp:
         (me,) = await client.identities(client.name)
         require_tool_server(me)
-        await check(config)
+        await check_upstreams(config)
         return gateways.http_app(config, client)
 
     return (
@@ -103,8 +103,8 @@ def gateway_token(
 
 def gateway_draft(file: File, _name: AsAnyone = None, as_json: Json = False) -> None:
     """Starts each upstream server, and prints FILE with a binding added for each unbound tool."""
-    document = asyncio.run(drafting.drafted(Gateway.load(file)))
-    show(as_json, document, drafting.as_text(document).rstrip())
+    document = asyncio.run(drafting.draft_bindings(Gateway.load(file)))
+    show(as_json, document, drafting.to_yaml(document).rstrip())
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ from ...core.authority.check import rules_for
 from ...core.authority.refusals import Refused
 from ...core.rules.actions import could_permit, evaluate_action
 from ...core.tools.bindings import Binding
-from ...integrations.tool_schemas import Schema, conformed, non_empty
+from ...integrations.tool_schemas import Schema, non_empty, normalize_arguments
 from .._transport.signer import now
 from .at_most_once import Tool
 from .deliveries import delivery as delivery
@@ -27,7 +27,7 @@ def checked_arguments(
     conditions = {(name,) for rule in rules for name in rule.arguments}
     placeholders = {tuple(path.split(".")) for _, path in binding.named}
     # A binding reads an empty value like a missing one, and sending it could erase a stored value.
-    return conformed(given, schema, conditions | non_empty(placeholders, given, schema))
+    return normalize_arguments(given, schema, conditions | non_empty(placeholders, given, schema))
 
 
 async def run_bound(

@@ -6,8 +6,8 @@
 - `upstream`, `credentials`, `rejections`: the connection to a proxied server.
 """
 
+from .connecting import connect, token_for
 from .file import Gateway
-from .joining import connect, token_for
 from .server import http_app, server_for
 
 __all__ = ["Gateway", "connect", "http_app", "server_for", "token_for"]

@@ -21,7 +21,7 @@ _HEADER = """\
 """
 
 
-async def drafted(gateway: Gateway) -> dict[str, Any]:
+async def draft_bindings(gateway: Gateway) -> dict[str, Any]:
     """Return the gateway's file, with a binding added for each tool that had none."""
     document = gateway.plain()
     for name, upstream in document["upstreams"].items():
@@ -45,7 +45,7 @@ async def drafted(gateway: Gateway) -> dict[str, Any]:
     return document
 
 
-def as_text(document: dict[str, Any]) -> str:
+def to_yaml(document: dict[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.allow_unicode, yaml.width = False, 10_000  # escapes any terminal control characters
     yaml.indent(mapping=2, sequence=4, offset=2)

@@ -53,7 +53,7 @@ def http_app(gateway: Gateway, workbench: Client, *, wait: float = DEFAULT_WAIT)
     return bearer_auth_app(server, callers.has_token, [route])
 
 
-async def check(gateway: Gateway) -> None:
+async def check_upstreams(gateway: Gateway) -> None:
     """Check each upstream and binding at start-up. Skip those with a hook, which needs a caller."""
     for name, upstream in gateway.upstreams.items():
         if gateway.load_hook(name) is None:

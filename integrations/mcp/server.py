@@ -16,7 +16,7 @@ from ...core.base.model import Frozen
 from ...core.base.text import listed, quoted
 from ...core.state.lifecycle import OPEN
 from ...core.views.brief import work_brief
-from ..tool_schemas import Schema, flattened, unpacked
+from ..tool_schemas import Schema, flattened, parse_json_strings
 from .failures import DEFAULT_WAIT, failure
 from .tools import Tools
 
@@ -50,7 +50,7 @@ class _Tool:
 
     async def call(self, handlers: Tools, arguments: dict[str, Any]) -> types.CallToolResult:
         answer = await self.method(
-            handlers, self.form.of(unpacked(arguments, self.listing.input_schema))
+            handlers, self.form.of(parse_json_strings(arguments, self.listing.input_schema))
         )
         text = types.TextContent(text=answer.text())
         return types.CallToolResult(content=[text], structured_content=answer.plain())

@@ -18,7 +18,7 @@ from ...core.identity.members import Kind
 from ...core.state.action import ActionState
 from ...core.state.lifecycle import HELD, SENT_BACK, State
 from ...core.terms.budgets import Balance
-from ..kept import OpenContext
+from ..open_context import OpenContext
 from . import schemas
 from .schemas import Held, Holdings, Offers, Progress, Verdict
 

@@ -11,7 +11,7 @@ async def shop_tools(kit, prefix=None):
         case "OpenAI":
             from agents.mcp import MCPServerStdio
 
-            from handoff_workbench.integrations.kept import OpenContext
+            from handoff_workbench.integrations.open_context import OpenContext
 
             kept = await OpenContext.enter(
                 MCPServerStdio(started, client_session_timeout_seconds=60)

@@ -4,8 +4,8 @@ from mcp import Client as McpClient
 from mcp.client.streamable_http import streamable_http_client
 
 from handoff_workbench.client._transport.connection import http_client
-from handoff_workbench.integrations.kept import OpenContext
 from handoff_workbench.integrations.mcp.failures import META
+from handoff_workbench.integrations.open_context import OpenContext
 from handoff_workbench.service.serving import http_server, listen, url_of
 
 

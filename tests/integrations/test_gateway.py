@@ -16,12 +16,12 @@ from handoff_workbench.client import InvalidInput, Refused
 from handoff_workbench.core.terms.reports import refused_among
 from handoff_workbench.integrations.gateway import Gateway, connect, http_app, server_for, token_for
 from handoff_workbench.integrations.gateway import upstream as upstream_module
-from handoff_workbench.integrations.gateway.drafting import as_text, drafted
+from handoff_workbench.integrations.gateway.drafting import draft_bindings, to_yaml
 from handoff_workbench.integrations.gateway.file import Upstream
-from handoff_workbench.integrations.gateway.server import check
-from handoff_workbench.integrations.kept import OpenContext
+from handoff_workbench.integrations.gateway.server import check_upstreams
 from handoff_workbench.integrations.mcp.failures import META
 from handoff_workbench.integrations.mcp.transports import bearer_auth_app
+from handoff_workbench.integrations.open_context import OpenContext
 
 from ..live import eventually
 from .gateways import ORDER, PROGRAM, TOOLS, actions_of, refusal_or_error
@@ -160,7 +160,7 @@ async def test_a_renamed_parameter_does_not_go_unchecked(shop, through):
     assert "did you mean orders" in await refusal(mcp, "pay", "unbound", orders=ORDER)
     gateway = Gateway.of({"upstreams": {"shop": {"url": shop.url, "tools": TOOLS}}})
     with pytest.raises(InvalidInput, match=r"shop.tools.pay.recipients\[0\]: the tool has no"):
-        await check(gateway)
+        await check_upstreams(gateway)
 
 
 async def test_over_http_each_connection_has_its_own_authority_and_credentials(live, shop, task):
@@ -202,7 +202,7 @@ async def test_a_draft_keeps_what_is_bound_and_loads(shop, tmp_path, monkeypatch
         "headers": {"Authorization": "${KEY}"},
         "tools": {"pay": TOOLS["pay"]},
     }
-    text = as_text(await drafted(Gateway.of({"upstreams": {"shop": upstream}})))
+    text = to_yaml(await draft_bindings(Gateway.of({"upstreams": {"shop": upstream}})))
     assert "sesame" not in text
     assert "# not bound: item" in text
     (tmp_path / "gateway.yaml").write_text(text)

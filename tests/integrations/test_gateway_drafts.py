@@ -5,7 +5,7 @@ from mcp.types import Tool, ToolAnnotations
 
 from handoff_workbench.core.tools.bindings import Binding
 from handoff_workbench.integrations.gateway import Gateway
-from handoff_workbench.integrations.gateway.drafting import as_text, drafted
+from handoff_workbench.integrations.gateway.drafting import draft_bindings, to_yaml
 from handoff_workbench.integrations.gateway.guessing import guess
 
 READS, IDEMPOTENT = {"read_only_hint": True}, {"idempotent_hint": True}
@@ -98,7 +98,7 @@ def test_an_amount_of_something_else_is_no_money():
 
 @pytest.mark.slow
 async def test_a_tool_whose_money_is_unclear_is_left_out_with_a_line_to_complete(shop, tmp_path):
-    text = as_text(await drafted(Gateway.of({"upstreams": {"shop": {"url": shop.url}}})))
+    text = to_yaml(await draft_bindings(Gateway.of({"upstreams": {"shop": {"url": shop.url}}})))
     (file := tmp_path / "gateway.yaml").write_text(text)
     assert "pay" not in Gateway.load(file).routes
     assert "repeatable: false # the same call again is refused" in text

@@ -1,7 +1,7 @@
 import pytest
 
 from handoff_workbench.core.base.errors import InvalidInput, TooLarge
-from handoff_workbench.integrations.tool_schemas import conformed, flattened
+from handoff_workbench.integrations.tool_schemas import flattened, normalize_arguments
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TREE = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/T"}}}}
@@ -20,7 +20,7 @@ def test_a_choice_at_the_top_becomes_one_object_and_is_still_checked():
         "required": ["id"],
     }
     with pytest.raises(InvalidInput):
-        conformed({"id": 1}, EITHER)
+        normalize_arguments({"id": 1}, EITHER)
 
 
 def test_a_recursive_reference_is_cut_and_a_parameter_may_be_named_like_a_keyword():
@@ -52,13 +52,13 @@ def test_references_that_multiply_or_point_outside_are_refused():
     ],
 )
 def test_json_text_is_parsed_only_where_text_will_not_do(kind, given, forwarded):
-    assert conformed({"x": given}, {"properties": {"x": kind}}) == {"x": forwarded}
+    assert normalize_arguments({"x": given}, {"properties": {"x": kind}}) == {"x": forwarded}
 
 
 def test_a_key_that_differs_only_in_case_is_refused_at_any_depth():
     schema = {"properties": {"x": {"properties": {"path": TEXT}}}}
     with pytest.raises(InvalidInput, match=r'x\.Path: write it as "path"'):
-        conformed({"x": {"path": "/a", "Path": "/b"}}, schema)
+        normalize_arguments({"x": {"path": "/a", "Path": "/b"}}, schema)
 
 
 @pytest.mark.parametrize(
@@ -78,4 +78,4 @@ def test_only_a_default_that_a_check_reads_is_filled_in(given, needed, forwarded
         "order": order | {"default": {}},
         "rows": {"items": order},
     }
-    assert conformed(given, {"properties": parameters}, needed) == forwarded
+    assert normalize_arguments(given, {"properties": parameters}, needed) == forwarded

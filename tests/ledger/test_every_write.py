@@ -26,7 +26,7 @@ from handoff_workbench.ledger.db import copying
 from handoff_workbench.ledger.db.tables import events, metadata
 from handoff_workbench.ledger.write import commit, uploads
 from handoff_workbench.web.auth import logins, sessions
-from handoff_workbench.web.auth.oidc import Visitor
+from handoff_workbench.web.auth.oidc import OidcUser
 
 from ..invariants import one_moment
 from ..programs import ROOT
@@ -168,7 +168,7 @@ async def a_challenge_response(tenant):
 async def a_login(tenant):
     await tenant.set_policy(login={"groups": {"Staff": {}}})
     service = SimpleNamespace(signer=lambda db, name: SERVICE)
-    visitor = Visitor(login_id("https://id.example", "7"), "fay", frozenset(["Staff"]))
+    visitor = OidcUser(login_id("https://id.example", "7"), "fay", frozenset(["Staff"]))
     return SimpleNamespace(tenant=tenant.name, service=service), visitor
 
 

@@ -27,7 +27,7 @@ from ...ledger.lookups import SqlRecords
 from ...ledger.write.commit import commit_directly
 from ..rendering import render
 from ..site import Site, SiteDep
-from .oidc import Attempt, Provider, Visitor, login_refused_error
+from .oidc import Attempt, OidcUser, Provider, login_refused_error
 from .sessions import cookie, end_session, open_session, set_cookie
 from .sign_in import rate_limit, safe_next_path
 
@@ -106,8 +106,8 @@ def _attempt_cookie(state: str) -> str:
 
 
 async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> Response:
-    visitor = await _provider(site).authenticate(attempt, code, _callback_url(site))
-    match await site.service.ledger.write(_admit, site, visitor, attempt.reauthenticate):
+    user = await _provider(site).authenticate(attempt, code, _callback_url(site))
+    match await site.service.ledger.write(_admit, site, user, attempt.reauthenticate):
         case _Denied.OLD_AUTHENTICATION if not attempt.reauthenticate:
             return await _redirect_to_provider(site, attempt.then, reauthenticate=True)
         case _Denied.OLD_AUTHENTICATION:
@@ -129,31 +129,31 @@ async def _finish(request: Request, site: Site, attempt: Attempt, code: str) -> 
 
 
 def _admit(
-    db: Connection, site: Site, visitor: Visitor, reauthenticated: bool = False
+    db: Connection, site: Site, user: OidcUser, reauthenticated: bool = False
 ) -> Member | PrivateKey | _Denied:
     """Return the member, a new one's invitation key, or a denial, which must be committed too."""
     lock_tenant(db, tenant := site.tenant)
-    stored, member = SqlRecords(db, tenant), logins.find_member(db, tenant, visitor.login)
+    stored, member = SqlRecords(db, tenant), logins.find_member(db, tenant, user.login)
     rules, signer = _rules(stored), Signer(tenant, LOGIN, site.service.signer(db, tenant).key)
     if member and member.revoked:
         raise refuse(Code.REVOKED, f"the identity {member.name} is revoked", "Ask an admin.")
-    gives = rules.gives(visitor.groups)
+    gives = rules.gives(user.groups)
     if member and (changes := _changes(member, gives or Gives())):
         (decision,) = commit_directly(db, _signed(signer, "amend", identity=member.name, **changes))
         if decision.outcome.refusal:
             raise Refused(decision.outcome.refusal)
     if gives is None:
-        logins.end(db, tenant, visitor.login)
+        logins.end(db, tenant, user.login)
         return _Denied.NO_GROUP
     after = logins.must_authenticate_after(db, tenant, member) if member else None
     # `auth_time` is rounded down to a second. Allow for that only after a forced authentication.
-    if after and not visitor.authenticated_after(after, leeway=1 if reauthenticated else 0):
+    if after and not user.authenticated_after(after, leeway=1 if reauthenticated else 0):
         return _Denied.OLD_AUTHENTICATION
-    logins.begin(db, tenant, visitor.login, rules, now())
+    logins.begin(db, tenant, user.login, rules, now())
     if member:  # a login adds no second key, so a stolen password still approves nothing
         return member
-    link_key, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": visitor.login}
-    named = {"identity": _unused_name(stored, visitor), "newcomer": new | gives.plain()}
+    link_key, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": user.login}
+    named = {"identity": _unused_name(stored, user), "newcomer": new | gives.plain()}
     invitations.save(
         db, _signed(signer, "invite", life=_TIMEOUT, public_key=link_key.public, **named)
     )
@@ -170,18 +170,18 @@ def _changes(member: Member, gives: Gives) -> dict[str, list[str]]:
     return {name: sorted(items) for name, items in changes.items() if items}
 
 
-def _unused_name(stored: SqlRecords, visitor: Visitor) -> str:
-    usual = visitor.name + BY_LOGIN
-    known = stored.members([visitor.name, usual])
+def _unused_name(stored: SqlRecords, user: OidcUser) -> str:
+    usual = user.name + BY_LOGIN
+    known = stored.members([user.name, usual])
     # This is probably the same person, who would get a second vote or undo a revocation.
-    if (same := known.get(visitor.name)) and same.kind is Kind.PERSON and not same.login:
+    if (same := known.get(user.name)) and same.kind is Kind.PERSON and not same.login:
         detail = f"an admin has enrolled {same.name} already, and no login takes that over"
         raise refuse(Code.ALREADY_EXISTS, detail, "Sign in with your passkey, or ask an admin.")
     invited = {it.name: it.newcomer for it in invitations.list_open(stored.db, stored.tenant)}
-    if (new := invited.get(visitor.name)) and new.kind is Kind.PERSON:
-        detail = f"an admin has invited {visitor.name}"
+    if (new := invited.get(user.name)) and new.kind is Kind.PERSON:
+        detail = f"an admin has invited {user.name}"
         raise refuse(Code.ALREADY_EXISTS, detail, "Use that link, or have them withdraw it.")
-    return f"{visitor.name}-{visitor.login[-6:]}{BY_LOGIN}" if usual in known else usual
+    return f"{user.name}-{user.login[-6:]}{BY_LOGIN}" if usual in known else usual
 
 
 def _browser_key(request: Request, site: Site, member: Member) -> str:

@@ -41,7 +41,7 @@ class Attempt(Frozen):
 
 
 @dataclass(frozen=True)
-class Visitor:
+class OidcUser:
     login: str
     name: str
     groups: frozenset[str]
@@ -95,7 +95,7 @@ class Provider:
             query |= {"prompt": "login", "max_age": "0"}
         return str(httpx2.URL(meta.authorization_endpoint).copy_merge_params(query))
 
-    async def authenticate(self, attempt: Attempt, code: str, callback: str) -> Visitor:
+    async def authenticate(self, attempt: Attempt, code: str, callback: str) -> OidcUser:
         async with self._http_client() as http:
             meta = await self._metadata(http)
             form = {"grant_type": "authorization_code", "code": code, "redirect_uri": callback}
@@ -114,7 +114,7 @@ class Provider:
                 to_identity_name(str(claims.get(each) or ""))
                 for each in ("preferred_username", "email")
             )
-            return Visitor(
+            return OidcUser(
                 login_id(meta.issuer, str(claims["sub"])),
                 next(filter(None, named), "person"),
                 frozenset(map(str, groups if isinstance(groups, list) else [groups])),
