@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -67,7 +68,7 @@ def require_symlinks_permitted(
 
 def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]:
     """Yield the real path of each interpretation of the resource that crosses a symbolic link."""
-    for path in _possible_paths(resource, home):
+    for path in (Path(it) for it in _possible_paths(resource, home) if _may_have_link(it, base)):
         start = base.resolve() if not path.is_absolute() else Path()
         target = Path(os.path.realpath(spelled := _as_on_disk(start / path)))
         try:
@@ -80,7 +81,21 @@ def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]
             yield target
 
 
-def _possible_paths(text: str, home: str | None) -> set[Path]:
+def _may_have_link(path: str, base: Path) -> bool:
+    """Rule out links cheaply: resolving a path takes longer than the rest of a decision."""
+    if os.name != "posix" or not path.isascii() or ".." in path:
+        return True
+    prefix = "" if path.startswith("/") else os.fspath(base)
+    for name in filter(None, path.split("/")):
+        try:
+            if stat.S_ISLNK(os.lstat(prefix := f"{prefix}/{name}").st_mode):
+                return True
+        except OSError:  # nothing below a missing folder can be a link
+            return False
+    return False
+
+
+def _possible_paths(text: str, home: str | None) -> set[str]:
     """Return each path that the text may mean. Only some tools expand `~` or decode a file URI."""
     spellings = {text}
     if text[:5].lower() == "file:":
@@ -91,7 +106,7 @@ def _possible_paths(text: str, home: str | None) -> set[Path]:
         own = home and text.partition("/")[0] == "~"
         with suppress(RuntimeError):  # no such user
             spellings.add(f"{home}{text[1:]}" if own else str(Path(text).expanduser()))
-    return {Path(each) for each in spellings if "\0" not in each}
+    return {each for each in spellings if "\0" not in each}
 
 
 def _as_on_disk(path: Path) -> Path:
