@@ -18,7 +18,8 @@ from typing import Any
 from ..core.base import limits
 from ..core.base.encoding import parse_json
 from ..core.base.errors import InvalidInput
-from ..core.redaction.filter import MARKER, find_leaks, redact_and_report
+from ..core.redaction.filter import find_leaks, redact_and_report
+from ..core.redaction.secret_names import MARKER
 from .leak_samples import HELD_OUT, WRAPPINGS, Wrapping, samples, survives
 from .timing import Figures
 

@@ -16,8 +16,8 @@ from pydantic_core import to_jsonable_python
 from ..core.base import limits
 from ..core.base.encoding import digest
 from ..core.base.errors import InvalidInput
-from ..core.redaction.call_secrets import REVEALED
 from ..core.terms.call_identity import normalised, shortest
+from ..core.terms.call_secrets import REVEALED
 
 
 def argument_json(value: Any) -> Any:

@@ -4,5 +4,5 @@
 - `gateway`: an MCP proxy that guards another server's tools.
 - `openai_agents`, `google_adk`, `langgraph`: agent frameworks, on the shared code in `teams`.
 - `temporal`: handoffs from your own workflows.
-- `tool_schemas`, `open_context`: helpers that these share.
+- `open_context`: keeps an `async with` block open between requests.
 """

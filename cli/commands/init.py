@@ -55,11 +55,11 @@ def init(
     ):
         raise InvalidInput(f"This service was set up before, with another first admin: {admin}.")
     url, code = web_ui_url(settings, settings.port), JoinCode.new(trust, None).text
-    is_here = files.home.key_file(admin).exists()
+    folder, is_here = display_path(files.home.path), files.home.key_file(admin).exists()
     show(
         as_json,
         {"admin": admin, "url": url, "code": code, "fingerprint": trust.fingerprint},
-        f"The service is set up in {display_path(files.home.path)}, with {admin} as its first admin.",
+        f"The service is set up in {folder}, with {admin} as its first admin.",
         *[f"Their key is here too: {display_path(files.home.key_file(admin))}"] * is_here,
         "Start it with `handoff up`, or with `handoff api` and `handoff worker`.",
         f"Then {admin} runs this on the machine that has their key. The code is not secret:",

@@ -160,7 +160,8 @@ def targets_text(call: ActionScope | ReportedCall) -> str:
 
 def remaining_text(budget: Mapping[str, Balance]) -> str:
     return ", ".join(
-        f"{each.format_amount(each.left, counter).split()[0]} of {each.format_amount(each.total, counter)}"
+        f"{each.format_amount(each.left, counter).split()[0]}"
+        f" of {each.format_amount(each.total, counter)}"
         for counter, each in budget.items()
     )
 

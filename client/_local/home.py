@@ -69,16 +69,17 @@ class Home:
         if known := self.local() or self.joined():
             return known.url
         raise Unreachable(
-            f"{display_path(self.path)} knows of no service. Set HANDOFF_URL, or `handoff join` one,"
-            " or start one here with `handoff up`."
+            f"{display_path(self.path)} knows of no service. Set HANDOFF_URL,"
+            " or `handoff join` one, or start one here with `handoff up`."
         )
 
     def trust(self, path: AnyPath | None = None) -> Trust:
         path = path or os.environ.get("HANDOFF_TRUST_FILE")
         if not path and not self.trust_file.exists():
             raise InvalidInput(
-                f"There is no trust file at {display_path(self.trust_file)}. Run `handoff up`, or get one"
-                " from an admin (`handoff trust export`) and put it there or in HANDOFF_TRUST_FILE."
+                f"There is no trust file at {display_path(self.trust_file)}. Run `handoff up`,"
+                " or get one from an admin (`handoff trust export`) and put it there or in"
+                " HANDOFF_TRUST_FILE."
             )
         return load(Trust, path or self.trust_file)
 
@@ -127,7 +128,8 @@ class Home:
         raise InvalidInput(f"Say who acts, with --as NAME or HANDOFF_AS. {self._list_keys()}")
 
     def _list_keys(self) -> str:
-        return f"{display_path(self.path / 'keys')} holds: {display_path(', '.join(self.names())) or 'none'}."
+        names = display_path(", ".join(self.names()))
+        return f"{display_path(self.path / 'keys')} holds: {names or 'none'}."
 
 
 def _default_folder() -> str:

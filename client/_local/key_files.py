@@ -54,9 +54,8 @@ class _KeyFile(Frozen):
 def read_key(path: Path, passphrase: str | None = None) -> tuple[str, SigningKey]:
     stored = load(_KeyFile, path)
     if os.name == "posix" and path.stat().st_mode & 0o077:
-        raise InvalidInput(
-            f"Others can read the key {display_path(path)}. Run: chmod 600 {shlex.quote(display_path(path))}"
-        )
+        name = display_path(path)
+        raise InvalidInput(f"Others can read the key {name}. Run: chmod 600 {shlex.quote(name)}")
     try:
         if stored.signer:
             return stored.name, _load_external_key(stored.signer, stored.reference)

@@ -11,7 +11,6 @@ from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base import ids
 from ...core.base.text import visible
-from ...core.redaction.call_secrets import is_redacted
 from ...core.state.action import UNRESERVED, ActionRecord, ActionState
 from ...core.terms.action_terms import ActionTerms
 from ...core.terms.call_identity import (
@@ -21,6 +20,7 @@ from ...core.terms.call_identity import (
     v1_idempotency_keys,
     v1_identities,
 )
+from ...core.terms.call_secrets import is_redacted
 from ...core.views.replies import ActionAttachments, DeliveryStatus, Page, Salts
 from .._transport.remote import content_of
 from .state import GuardState

@@ -11,7 +11,7 @@ from ...core.authority.check import rules_for
 from ...core.authority.refusals import Refused
 from ...core.rules.actions import could_permit, evaluate_action
 from ...core.tools.bindings import Binding
-from ...integrations.tool_schemas import Schema, non_empty, normalize_arguments
+from ...core.tools.schemas import Schema, non_empty, normalize_arguments
 from .._transport.signer import now
 from .at_most_once import Tool
 from .deliveries import delivery as delivery

@@ -12,9 +12,9 @@ from ...core.authority import ActionScope
 from ...core.base import limits
 from ...core.base.errors import HandoffError
 from ...core.crypto.attachments import Attachment
-from ...core.redaction.call_secrets import secrets_in
 from ...core.redaction.filter import redacted
 from ...core.redaction.secret_names import name_sensitivity
+from ...core.terms.call_secrets import secrets_in
 from ...core.terms.reports import Calls, ReportedCall, refused_among
 from .._transport.connection import Connection
 

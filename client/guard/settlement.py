@@ -8,10 +8,10 @@ from typing import Any
 from ...core.base.errors import InvalidInput
 from ...core.crypto.attachments import Attachment
 from ...core.protocol.batch import SignedCommand
-from ...core.redaction.call_secrets import redacted_result
 from ...core.redaction.filter import redacted
 from ...core.terms.action_terms import ActionTerms
 from ...core.terms.call_identity import Call
+from ...core.terms.call_secrets import redacted_result
 from ...core.tools.usage import usage
 from .._transport.signer import new_idempotency_key
 from ..errors import Unreachable

@@ -16,11 +16,11 @@ from ...core.evidence.bundle_check import VerifiedChain
 from ...core.protocol.batch import SignedCommand
 from ...core.protocol.commands.actions import MAX_UNDELIVERED
 from ...core.protocol.outcomes import Outcome
-from ...core.redaction.call_secrets import redacted_refusal
 from ...core.rules.actions import evaluate_action, needs_the_service, require_not_completed
 from ...core.state.action import UNSETTLED, ActionRecord, ActionState
 from ...core.terms.action_terms import cost_of
 from ...core.terms.call_identity import Call
+from ...core.terms.call_secrets import redacted_refusal
 from ...core.terms.chains import Delegation
 from ...core.views.replies import Page, Salts
 from .._transport.connection import Connection

@@ -223,7 +223,8 @@ def describe_compromised_use(event: Event, replay: Replay) -> str | None:
     since = signer.disowned.get(event.actor_key or "") if signer else None
     if since is None or event.at < since:
         return None
-    return f"{event.actor}'s key signed it at {format_time(event.at)}, and is revoked from {format_time(since)}"
+    signed, revoked = format_time(event.at), format_time(since)
+    return f"{event.actor}'s key signed it at {signed}, and is revoked from {revoked}"
 
 
 def is_own_rotation(event: Event) -> bool:

@@ -1,7 +1,6 @@
 """Finding and removing secrets and model reasoning.
 
 filter        the entry point: redacts a JSON value
-call_secrets  redacts a guarded call's arguments, result and refusal
 secret_*      detect secrets by name, by shape, in assignments and in tables
 reasoning     detects reasoning traces
 escapes       decodes escaped text, and maps offsets back

@@ -4,5 +4,6 @@ contract, schemas, freshness  the work that a packet describes, its output schem
 context                       the filter on a packet's context
 chains, budgets               whether a chain is live, and its shared budget
 action_terms, call_identity   a signed action, and which calls are duplicates
+call_secrets                  keeps a call's secrets out of its record
 reports                       the calls that a guard decided locally
 """

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..authority import Action
 from ..base.encoding import canonical, digest
-from ..redaction.call_secrets import secrets_in
+from .call_secrets import secrets_in
 
 V1_KEY_PREFIX = "call:"
 

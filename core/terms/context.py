@@ -17,7 +17,8 @@ from ..base.errors import InvalidInput
 from ..base.lenient import OneOrMany, fold
 from ..base.model import Frozen, Text
 from ..base.text import nearest, quoted
-from ..redaction.filter import MARKER, find_leaks, redact_and_report, secret_in
+from ..redaction.filter import find_leaks, redact_and_report, secret_in
+from ..redaction.secret_names import MARKER
 from ..redaction.key_paths import (
     is_field_name,
     is_item_name,

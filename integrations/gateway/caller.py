@@ -17,8 +17,8 @@ from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.text import quoted, visible
 from ...core.tools.bindings import Binding, unbound
 from ...core.tools.results import error_text, reports_error, was_rejected
+from ...core.tools.schemas import flattened, with_defaults
 from ..mcp.failures import failure
-from ..tool_schemas import flattened, with_defaults
 from .file import Gateway
 from .upstream import NotRun, UpstreamConnection, UpstreamFailed
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp.types import Tool, ToolAnnotations
 
-from ..tool_schemas import Schema, flattened
+from ...core.tools.schemas import Schema, flattened
 
 _BY_LAST_WORD = {
     "resources": re.compile(

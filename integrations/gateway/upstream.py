@@ -26,8 +26,8 @@ from ...core.base.model import InvalidField, with_location
 from ...core.base.text import nearest, quoted
 from ...core.redaction.filter import redact_known, redacted
 from ...core.tools.bindings import Binding
+from ...core.tools.schemas import flattened
 from ..open_context import OpenContext
-from ..tool_schemas import flattened
 from .credentials import find_credentials, redacted_library_logs, redacted_stderr
 from .file import Gateway
 from .rejections import Rejection, classify_error, http_rejection, http_responses, record_response

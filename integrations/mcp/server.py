@@ -15,8 +15,8 @@ from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.model import Frozen
 from ...core.base.text import listed, quoted
 from ...core.state.lifecycle import OPEN
+from ...core.tools.schemas import Schema, flattened, parse_json_strings
 from ...core.views.brief import work_brief
-from ..tool_schemas import Schema, flattened, parse_json_strings
 from .failures import DEFAULT_WAIT, failure
 from .tools import Tools
 

@@ -21,7 +21,7 @@ from ...core.base.text import nearest, quoted
 from ...core.terms.call_identity import shortest
 from ...core.tools.bindings import Binding, unbound
 from ...core.tools.results import reports_error
-from ..tool_schemas import Schema, flattened, with_defaults
+from ...core.tools.schemas import Schema, flattened, with_defaults
 from .conversations import parse_if_json
 from .file import normalize_name
 from .inventory import Inventory, checked_twice_error

@@ -34,9 +34,12 @@ def test_every_setting_is_in_the_manual_and_no_other():
     assert {f"HANDOFF_{name.upper()}" for name in Settings.model_fields} <= named
 
 
-def test_the_lifecycle_page_names_every_verb_and_code():
-    page = (ROOT / "docs/concepts/lifecycle.md").read_text(encoding="utf-8")
-    assert [word for word in (*TRANSITIONS, *Code) if f"`{word}`" not in page] == []
+@pytest.mark.parametrize(
+    ("name", "words"), [("concepts/lifecycle", TRANSITIONS), ("reference/refusals", Code)]
+)
+def test_every_verb_and_refusal_code_is_documented(name, words):
+    page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    assert [word for word in words if f"`{word}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

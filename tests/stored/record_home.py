@@ -20,12 +20,12 @@ from temporalio.client import Client as TemporalClient
 from temporalio.worker import Worker
 
 from handoff_workbench.activities import LedgerActivities
-from handoff_workbench.client._local.home import Home
-from handoff_workbench.client._transport.signer import Signer
+from handoff_workbench.cli.stack.embedded import embedded
+from handoff_workbench.cli.stack.settings import Settings
+from handoff_workbench.client.home import Home
+from handoff_workbench.client.signer import Signer
 from handoff_workbench.integrations.temporal import HandoffActivities
 from handoff_workbench.ledger import lookups
-from handoff_workbench.service.embedded import embedded
-from handoff_workbench.service.settings import Settings
 from handoff_workbench.tests.integrations.their_workflows import Plain
 from handoff_workbench.tests.live import Live, eventually
 from handoff_workbench.tests.tenant import MEMBERS, PATH, Tenant, paying

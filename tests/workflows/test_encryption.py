@@ -152,7 +152,8 @@ async def test_temporals_cli_shows_an_operator_the_history_without_attachments(
     bearer = (await operator(encrypted))["Authorization"]
     line = (
         f"{temporal_binary} workflow show --detailed --address {encrypted.service.address}"
-        f" -w {handoff.id} --codec-endpoint {await encrypted.web_ui()}/codec --codec-auth '{bearer}'"
+        f" -w {handoff.id} --codec-endpoint {await encrypted.web_ui()}/codec"
+        f" --codec-auth '{bearer}'"
     )
     shown = (await asyncio.to_thread(run, line)).stdout
     assert "xylophone" in shown

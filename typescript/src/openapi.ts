@@ -49,7 +49,7 @@ export interface components {
         };
         /**
          * ActionRecord
-         * @description Its events are its own, so a handoff's record stays small however much it does.
+         * @description The state of an action. It has its own events, so the handoff's record stays small.
          */
         ActionRecord: {
             /** Id */
@@ -174,7 +174,7 @@ export interface components {
         };
         /**
          * Amended
-         * @description With the roles, groups and devices that the identity has from now on.
+         * @description An identity was changed. The payload has all its new roles, groups and devices.
          */
         Amended: {
             /**
@@ -247,7 +247,7 @@ export interface components {
         };
         /**
          * Attachments
-         * @description Each is null until it exists and the reader may see it.
+         * @description A handoff's attachments. Each is null until it exists and the reader may see it.
          */
         Attachments: {
             context: components["schemas"]["Attachment"] | null;
@@ -273,7 +273,7 @@ export interface components {
         };
         /**
          * Authority
-         * @description The signed form, which expires at an instant.
+         * @description An authority as it is signed, with an absolute expiry.
          */
         Authority: {
             /** Allow */
@@ -331,7 +331,7 @@ export interface components {
         };
         /**
          * Beat
-         * @description A heartbeat. It is an event of its own, so that the handoff's record stays small.
+         * @description A heartbeat. It has its own subject, so that the handoff's record stays small.
          */
         Beat: {
             /**
@@ -344,7 +344,7 @@ export interface components {
         };
         /**
          * Bounds
-         * @description How long each wait lasts, and how often things may go round, before a person is called.
+         * @description Timeouts and retry limits, after which a person is called in.
          */
         Bounds: {
             /**
@@ -410,7 +410,7 @@ export interface components {
         };
         /**
          * Branch
-         * @description One link of a tree, in outline.
+         * @description A summary of one link in a tree.
          */
         Branch: {
             /** Id */
@@ -438,7 +438,7 @@ export interface components {
         };
         /**
          * Budget
-         * @description Totals for a handoff and all below it: money, and counters under any other name.
+         * @description Totals for a handoff and its descendants: money, and counters under any other name.
          */
         Budget: {
             /**
@@ -572,7 +572,7 @@ export interface components {
         };
         /**
          * Conditions
-         * @description All that are given must hold. One that is left out holds for everything.
+         * @description A rule's conditions, all of which must hold. An omitted condition matches everything.
          */
         Conditions: {
             /**
@@ -771,7 +771,7 @@ export interface components {
         };
         /**
          * Entry
-         * @description A signed command and the events that it caused. What happened by itself has no command.
+         * @description A signed command and the events that it caused. A system transition has no command.
          */
         Entry: {
             command?: components["schemas"]["Envelope"] | null;
@@ -780,7 +780,7 @@ export interface components {
         };
         /**
          * Envelope
-         * @description Signed bytes that nobody has checked yet.
+         * @description Signed bytes that have not been verified.
          */
         Envelope: {
             /** Payloadtype */
@@ -972,7 +972,7 @@ export interface components {
         };
         /**
          * HandoffRecord
-         * @description All that a party reads before it accepts a handoff or its result.
+         * @description Everything that a party reads before it accepts a handoff or its result.
          */
         HandoffRecord: {
             bundle: components["schemas"]["PartialBundle"];
@@ -985,7 +985,7 @@ export interface components {
         };
         /**
          * Head
-         * @description Where a subject's chain of events ends.
+         * @description The last event in a subject's chain of events.
          */
         Head: {
             /** Number */
@@ -1062,7 +1062,7 @@ export interface components {
         };
         /**
          * ItemLabel
-         * @description Signed, so that nobody can later pass material off as an instruction.
+         * @description A context item's label. It is signed, so material cannot later pass for an instruction.
          */
         ItemLabel: {
             /**
@@ -1085,7 +1085,7 @@ export interface components {
         JsonValue: unknown;
         /**
          * Judged
-         * @description A new policy came into force while the handoff waited.
+         * @description A waiting handoff was evaluated again under a new policy.
          */
         Judged: {
             /**
@@ -1097,7 +1097,7 @@ export interface components {
         };
         /**
          * KeptRefusal
-         * @description By the service's word alone, since a refusal is no part of the record.
+         * @description A refusal as the service reports it. It cannot be verified, since it is not in the log.
          */
         KeptRefusal: {
             /** Number */
@@ -1157,7 +1157,7 @@ export interface components {
         Kind: "person" | "agent";
         /**
          * KnownFact
-         * @description Something that the work rests on. Its status is the sender's word.
+         * @description A fact that the work depends on. Its status is only what the sender asserts.
          */
         KnownFact: {
             /** Claim */
@@ -1191,7 +1191,7 @@ export interface components {
         };
         /**
          * Link
-         * @description Names a grant or a handoff, and pins its exact terms.
+         * @description A reference to a grant or a handoff that pins its exact terms.
          */
         Link: {
             /** Id */
@@ -1257,7 +1257,7 @@ export interface components {
         };
         /**
          * Member
-         * @description An enrolled identity as it stands now.
+         * @description The current state of an enrolled identity.
          */
         Member: {
             /** Name */
@@ -1328,7 +1328,7 @@ export interface components {
         };
         /**
          * Moved
-         * @description A change of state that brings nothing else with it. It is named for the new state.
+         * @description A state change with no other data. The type is the name of the new state.
          */
         Moved: {
             /**
@@ -1353,7 +1353,7 @@ export interface components {
         };
         /**
          * Newcomer
-         * @description What an invitation enrols, where its name is new.
+         * @description The identity that an invitation enrols, if the name is new.
          */
         Newcomer: {
             kind: components["schemas"]["Kind"];
@@ -1687,7 +1687,7 @@ export interface components {
         };
         /**
          * PartialBundle
-         * @description A bundle without the first entries, where its reader has them. The seal is of the whole.
+         * @description A bundle without the first entries, which its reader has. The seal covers the whole.
          */
         PartialBundle: {
             /**
@@ -1730,7 +1730,7 @@ export interface components {
         };
         /**
          * Policy
-         * @description The signed form.
+         * @description A policy as it is signed.
          */
         Policy: {
             /**
@@ -1804,7 +1804,7 @@ export interface components {
         };
         /**
          * PublicKey
-         * @description A JSON Web Key of type AKP or OKP, or a passkey written in the same manner.
+         * @description A JSON Web Key of type AKP or OKP, or a passkey in the same format.
          */
         PublicKey: {
             /**
@@ -1850,7 +1850,7 @@ export interface components {
         };
         /**
          * Range
-         * @description Each end has one amount for each currency, since nothing is converted.
+         * @description A range of amounts. Each end has one amount per currency, since none is converted.
          */
         Range: {
             /**
@@ -1926,7 +1926,7 @@ export interface components {
         };
         /**
          * Reminded
-         * @description It still waits for approval.
+         * @description The approvers were reminded that the handoff is waiting.
          */
         Reminded: {
             /**
@@ -1971,7 +1971,7 @@ export interface components {
         };
         /**
          * ReportedCall
-         * @description A call that a guard decided by itself. Its arguments are not kept.
+         * @description A call that a guard decided locally. Its arguments are not kept.
          */
         ReportedCall: {
             /**
@@ -2006,7 +2006,7 @@ export interface components {
         };
         /**
          * Requested
-         * @description An action begins. Unless it needs approval, its reservation follows at once.
+         * @description An action was requested. Unless it needs approval, it is reserved at once.
          */
         Requested: {
             /**
@@ -2063,7 +2063,7 @@ export interface components {
         };
         /**
          * Rounds
-         * @description How often it has gone round since it was created, or since a person last resolved it.
+         * @description Retry counts since the handoff was created, or since a person last resolved it.
          */
         Rounds: {
             /**
@@ -2089,7 +2089,7 @@ export interface components {
         };
         /**
          * Rule
-         * @description What it does not list, it does not grant.
+         * @description One allow rule. It grants only what it lists.
          */
         Rule: {
             /** Capabilities */
@@ -2172,7 +2172,7 @@ export interface components {
         };
         /**
          * SentBack
-         * @description A result was not good. One that failed its inspection never reached the sender.
+         * @description A result was sent back. One that failed inspection never reached the sender.
          */
         SentBack: {
             /**
@@ -2223,7 +2223,7 @@ export interface components {
         State: "created" | "changes_requested" | "approved" | "offered" | "rejected" | "claimed" | "accepted" | "started" | "completed" | "lapsed" | "escalated" | "verified" | "denied" | "cancelled" | "expired" | "failed" | "revoked";
         /**
          * Status
-         * @description A handoff as it stands.
+         * @description The current state of a handoff.
          */
         Status: {
             /** Tenant */
@@ -2338,7 +2338,7 @@ export interface components {
         };
         /**
          * Template
-         * @description The signed form.
+         * @description A template as it is signed.
          */
         Template: {
             /** Name */
@@ -2373,7 +2373,7 @@ export interface components {
         };
         /**
          * TemplateUse
-         * @description In a packet: the template within which its authority lies.
+         * @description A packet's reference to the template that its authority must stay within.
          */
         TemplateUse: {
             /** Name */
@@ -2460,7 +2460,7 @@ export interface components {
         };
         /**
          * Trust
-         * @description A tenant's first public keys. They must reach a reader apart from any bundle.
+         * @description A tenant's first public keys. A verifier must obtain them separately from any bundle.
          *
          *     It never changes: each later key is vouched for by a signature that leads back here.
          */
@@ -2497,7 +2497,7 @@ export interface components {
         };
         /**
          * VoidVote
-         * @description A vote that has stopped counting.
+         * @description A vote that no longer counts.
          */
         VoidVote: {
             /** Approver */
@@ -2519,7 +2519,7 @@ export interface components {
         };
         /**
          * Voted
-         * @description A person's approval. The one that meets the quorum is named for the new state.
+         * @description A person approved. The type is `approved` if this vote met the quorum.
          */
         Voted: {
             /**
@@ -2725,7 +2725,7 @@ export interface components {
         };
         /**
          * Appoint
-         * @description A holder's proof for a tool server. The server sends it in, and may then guard the link.
+         * @description A holder's proof for a tool server, which submits it and may then guard the link.
          */
         Appoint: {
             /** Tenant */
@@ -2843,7 +2843,7 @@ export interface components {
         };
         /**
          * Below
-         * @description What only the record of its whole tree bears out.
+         * @description A handoff's spend and children. Only a bundle of its whole tree can verify them.
          */
         Below: {
             /**
@@ -2868,7 +2868,7 @@ export interface components {
         };
         /**
          * Cancel
-         * @description Names neither digest nor version: stopping never loses a race.
+         * @description Cancel a handoff. It names no digest or version, so it never loses a race.
          */
         Cancel: {
             /** Tenant */
@@ -2905,7 +2905,7 @@ export interface components {
         };
         /**
          * ChainStatus
-         * @description What a guard must keep hearing.
+         * @description The status of a delegation chain, which a guard watches for revocation.
          */
         ChainStatus: {
             /**
@@ -2930,7 +2930,7 @@ export interface components {
         };
         /**
          * Challenge
-         * @description The service's word on the time. Nobody else can know its signature before then.
+         * @description A timestamp signed by the service. Its signature cannot be known before that time.
          */
         Challenge: {
             /** Tenant */
@@ -2958,7 +2958,7 @@ export interface components {
         };
         /**
          * CloseGuard
-         * @description A guard's caller got its results and finished. The same calls again are then no retries.
+         * @description A guard's caller received its results and finished. Identical later calls are not retries.
          */
         CloseGuard: {
             /** Tenant */
@@ -3152,10 +3152,10 @@ export interface components {
         };
         /**
          * Durations
-         * @description The durations from which a command's times were worked out.
+         * @description The durations from which a command's times were computed.
          *
-         *     They stand in for those times when a repeat is compared, since a caller that runs again
-         *     later means the same "two hours".
+         *     They replace those times when a repeat is compared, since a caller that reruns later means the
+         *     same "two hours".
          */
         Durations: {
             /**
@@ -3199,7 +3199,7 @@ export interface components {
         };
         /**
          * Erase
-         * @description Erases the attachments of an ended handoff or a grant, with its actions'; or one action's.
+         * @description Erase the attachments of one action, or of an ended handoff or a grant and its actions.
          */
         Erase: {
             /** Tenant */
@@ -3277,7 +3277,7 @@ export interface components {
         };
         /**
          * Invite
-         * @description Gives an identity a key that can do one thing: give way to another, made elsewhere.
+         * @description Give an identity a temporary key, whose only use is to rotate to a key made elsewhere.
          */
         Invite: {
             /** Tenant */
@@ -3461,7 +3461,7 @@ export interface components {
         };
         /**
          * Redeem
-         * @description Uses up an action's approval, and reserves it.
+         * @description Use up an action's approval, and reserve the action.
          */
         Redeem: {
             /** Tenant */
@@ -3605,7 +3605,7 @@ export interface components {
         };
         /**
          * Report
-         * @description Calls that a guard decided by itself. It permits nothing.
+         * @description A report of calls that a guard decided locally. It permits nothing.
          */
         Report: {
             /** Tenant */
@@ -3646,7 +3646,7 @@ export interface components {
         };
         /**
          * ReportChange
-         * @description A source's word that it has a new revision.
+         * @description A source's report that it has a new revision.
          */
         ReportChange: {
             /** Tenant */
@@ -3680,7 +3680,7 @@ export interface components {
         };
         /**
          * Request
-         * @description One signer's commands for one handoff, or actions under one link. They apply in order.
+         * @description One signer's commands for one handoff, or for actions under one link, applied in order.
          */
         Request: {
             /** Commands */
@@ -3766,7 +3766,7 @@ export interface components {
         };
         /**
          * Revoke
-         * @description Like a cancel, but by anyone above the handoff or an admin, and always with a reason.
+         * @description Revoke a handoff, with a reason. An admin, or anyone above it in its chain, may sign this.
          */
         Revoke: {
             /** Tenant */
@@ -3965,7 +3965,7 @@ export interface components {
         };
         /**
          * Seal
-         * @description The service's word that this was all there was to say of the subjects at that moment.
+         * @description The service's signed statement that a bundle was its subjects' whole record at that time.
          */
         Seal: {
             /** Tenant */
@@ -4114,7 +4114,7 @@ export interface components {
         };
         /**
          * Signed
-         * @description Who signs a message, and until when it holds.
+         * @description A message's signer and expiry.
          */
         Signed: {
             /** Tenant */
@@ -4140,7 +4140,7 @@ export interface components {
         };
         /**
          * Spend
-         * @description Of one counter, by the handoff and all below it. Money is in its smallest unit.
+         * @description The use of one counter by a handoff and all below it. Money is in its smallest unit.
          */
         Spend: {
             /** Total */
@@ -4190,7 +4190,7 @@ export interface components {
         };
         /**
          * Uninvite
-         * @description Ends every open link and code for a name, which need not be enrolled.
+         * @description Withdraw every open invitation link and code for a name, which need not be enrolled.
          */
         Uninvite: {
             /** Tenant */

@@ -10,8 +10,8 @@ from pydantic import SecretStr
 from handoff_workbench.client import AlreadyDone, Binding, OutcomeUnknown, Refused, guarded
 from handoff_workbench.core.base import ids
 from handoff_workbench.core.base.encoding import from_base64
-from handoff_workbench.core.redaction.call_secrets import redacted_result
 from handoff_workbench.core.terms.call_identity import v1_idempotency_keys, v1_identities
+from handoff_workbench.core.terms.call_secrets import redacted_result
 
 from ...invariants import record_of
 from ...tenant import paying

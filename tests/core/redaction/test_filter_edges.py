@@ -4,8 +4,8 @@ import pytest
 
 from handoff_workbench.core.authority.model import Scope
 from handoff_workbench.core.base.encoding import canonical, parse_json
-from handoff_workbench.core.redaction.call_secrets import secrets_in
 from handoff_workbench.core.redaction.filter import MARKER, find_leaks, redact_known, redacted
+from handoff_workbench.core.terms.call_secrets import secrets_in
 from handoff_workbench.core.terms.context import filter_context
 
 from .test_leaks import filtered

@@ -1,7 +1,7 @@
 import pytest
 
 from handoff_workbench.core.base.errors import InvalidInput, TooLarge
-from handoff_workbench.integrations.tool_schemas import flattened, normalize_arguments
+from handoff_workbench.core.tools.schemas import flattened, normalize_arguments
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TREE = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/T"}}}}

@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from ..core.base import limits
-from ..core.base.encoding import canonical, parse_json
-from ..core.base.errors import InvalidInput, TooLarge
-from ..core.base.model import Location, with_location
-from ..core.base.text import listed, quoted
+from ..base import limits
+from ..base.encoding import canonical, parse_json
+from ..base.errors import InvalidInput, TooLarge
+from ..base.model import Location, with_location
+from ..base.text import listed, quoted
 
 Schema = dict[str, Any]
 

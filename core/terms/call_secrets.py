@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from ..authority.refusals import Refused
-from .filter import MARKER, redacted
-from .secret_names import looks_random, words_of
+from ..redaction.filter import redacted
+from ..redaction.secret_names import MARKER, looks_random, words_of
 
 REVEALED = "$secret"
 """The only key of a mapping that represents a `SecretStr`. Its value is the text."""
