@@ -13,7 +13,7 @@ import type { Packet, Schemas, State } from "./types.ts";
 
 export type Work<T> = (task: Task) => T | Promise<T>;
 
-/** A receiver's notes on its result. See docs/concepts/transfers.md. */
+/** A receiver's notes on its result. See docs/reference/packets.md. */
 export interface Notes {
   evidence?: unknown[];
   outcome?: "done" | "partial";

@@ -186,7 +186,7 @@ def test_an_authority_past_a_limit_is_refused_by_name(rules, more, limit):
 
 
 @pytest.mark.parametrize(
-    ("slip", "mend"),
+    ("slip", "hint"),
     [({"budget": "10 USD"}, "{money: 10.00 USD"), ({"allow": ["repo.read"]}, "{capabilities: ")],
 )
 def test_a_bare_value_in_place_of_a_mapping_is_shown_its_form(slip, hint):

@@ -20,7 +20,7 @@ def beside_wide(rule):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("allow: {capabilities: '*'}\ndeny: payments", r"list payments\.\* too"),
         ("allow: {capabilities: crm.*, data: customer.*}\ndeny: customer.ssn", "only capabilities"),

@@ -41,7 +41,7 @@ def test_a_deny_applies_in_any_spelling_and_a_child_cannot_drop_it(deny, capabil
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("deny: [delete]", "did you mean repo.delete?"),
         ("deny: [repo]", r"did you mean repo.\*"),

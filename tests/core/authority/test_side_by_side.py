@@ -12,7 +12,7 @@ HELD = {"allow": [READ, PAY], "budget": {"money": "9 USD"}, "expires": "2h", "de
 
 
 @pytest.mark.parametrize(
-    ("changes", "standing", "facets"),
+    ("changes", "relation", "facets"),
     [
         ({}, "narrowed", []),
         ({"allow": [PAY]}, "narrowed", ["capabilities", "resources"]),
