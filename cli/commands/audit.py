@@ -23,7 +23,7 @@ from ..options import Acknowledgements, As, Json, Trace, Work
 from ..render.event_rows import rows_of
 from ..render.output import columns, show
 from ..runner import run_as
-from .evidence import load_bundle
+from .bundles import load_bundle
 
 
 class _Report(NamedTuple):
