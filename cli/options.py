@@ -17,8 +17,7 @@ SignOnly = Annotated[
     bool, Option("--sign-only", help="Print the signed request instead of sending it.")
 ]
 IdempotencyKey = Annotated[
-    str | None,
-    Option("--key", metavar="KEY", help="An idempotency key, so that a retry is safe."),
+    str | None, Option("--key", metavar="KEY", help="An idempotency key, so that a retry is safe.")
 ]
 Id = Annotated[str, Argument(metavar="ID", help="The handoff's id.")]
 AnyId = Annotated[str, Argument(metavar="ID", help="The id of a handoff or an action.")]

@@ -2,6 +2,6 @@
 
 settings, bootstrap: configuration, the service's files, and the first run.
 components, serving, probes: start the API, the worker and the health endpoints.
-embedded, temporary: everything in one process, for `handoff up` and `handoff demo`.
+embedded: everything in one process, for `handoff up` and `handoff demo`.
 temporal_*: find, start and connect to Temporal. doctor: the checks of `handoff doctor`.
 """

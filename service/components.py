@@ -67,11 +67,7 @@ async def running_worker(deps: Dependencies, **options: int) -> AsyncIterator[No
     ):
         temporal, ledger = deps.temporal, deps.ledger
         follower = Dispatcher(temporal, queue, ledger, web_ui_url(settings, settings.port))
-        loops = [
-            follower.run,
-            follower.drop_expired_uploads,
-            Sequencer(ledger, deps.keyring).run,
-        ]
+        loops = [follower.run, follower.drop_expired_uploads, Sequencer(ledger, deps.keyring).run]
         if settings.reconcile_every:
             loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
         running = [asyncio.create_task(_restart_on_error(each)) for each in loops]

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from ...client import Client
 from ...client._local.files import display_path, read_file
@@ -22,10 +22,10 @@ from ..runner import run_as, take_up_to
 
 def list_actions(
     under: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only actions under this handoff or grant.")
+        str | None, Argument(metavar="[ID]", help="Only actions under this handoff or grant.")
     ] = None,
     state: Annotated[
-        list[ActionState] | None, typer.Option(help="Only actions in this state. Repeatable.")
+        list[ActionState] | None, Option(help="Only actions in this state. Repeatable.")
     ] = None,
     limit: Limit = 50,
     name: As = None,
@@ -56,19 +56,19 @@ def list_actions(
 
 
 def settle(
-    action_id: Annotated[str, typer.Argument(metavar="ID", help="The action's id.")],
+    action_id: Annotated[str, Argument(metavar="ID", help="The action's id.")],
     done: Annotated[
         bool | None,
-        typer.Option("--done/--not-done", help="Whether it happened. If not, it may run again."),
+        Option("--done/--not-done", help="Whether it happened. If not, it may run again."),
     ] = None,
     result: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The result for retries, as YAML or JSON.")
+        Path | None, Option(metavar="FILE", help="The result for retries, as YAML or JSON.")
     ] = None,
     used: Annotated[
-        str | None, typer.Option(metavar="MONEY", help="The amount spent, if less than reserved.")
+        str | None, Option(metavar="MONEY", help="The amount spent, if less than reserved.")
     ] = None,
     reason: Annotated[
-        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="How you found out.")
+        str | None, Option("--reason", "-m", metavar="TEXT", help="How you found out.")
     ] = None,
     name: As = None,
     key: IdempotencyKey = None,
@@ -91,7 +91,7 @@ def settle(
 
 
 def list_reports(
-    under: Annotated[str, typer.Argument(metavar="ID", help="The id of a handoff or a grant.")],
+    under: Annotated[str, Argument(metavar="ID", help="The id of a handoff or a grant.")],
     limit: Limit = 50,
     name: As = None,
     as_json: Json = False,

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterable
 from typing import Annotated
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import Exit, Option
 
 from ...client import Client, Handoff
 from ...client._transport.signer import now
@@ -42,9 +42,9 @@ _CONTEXT_SHOWN = 2_000
 
 def approve(
     subject: AnyId,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     digest: Annotated[
-        str | None, typer.Option(metavar="DIGEST", help="Approve only if it has this digest.")
+        str | None, Option(metavar="DIGEST", help="Approve only if it has this digest.")
     ] = None,
     name: As = None,
     key: IdempotencyKey = None,
@@ -183,4 +183,4 @@ def _confirm(yes: bool) -> None:
         print("\nThere was no answer. In a script, pass --yes.", file=sys.stderr)
     if answer.strip().lower() not in ("y", "yes"):
         print("Not approved. Nothing changed.", file=sys.stderr)
-        raise typer.Exit(1)
+        raise Exit(1)

@@ -1,11 +1,9 @@
-"""The `audit` command: check the service against evidence that was kept outside it."""
+"""Commands to audit the service, to export the record and to erase attachments."""
 
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from typer import Argument, Option
 
 from ...client import Audit, Client
 from ...client._local.files import display_path, read_file, write_file
@@ -14,14 +12,25 @@ from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
-from ...core.base.ids import is_under_policy
+from ...core.base.ids import is_action, is_under_policy
 from ...core.base.text import quoted
 from ...core.evidence.bundle import read_bundle
-from ...core.evidence.bundle_check import check_export
+from ...core.evidence.bundle_check import check_export, check_record
 from ...core.evidence.checkpoint import verifier_key
-from ..options import Acknowledgements, As, Json, Trace, Work
-from ..render.event_rows import rows_of
-from ..render.output import columns, show
+from ..options import (
+    Acknowledgements,
+    As,
+    IdempotencyKey,
+    Json,
+    Out,
+    Reason,
+    SignOnly,
+    Trace,
+    Work,
+    parse_past_time,
+)
+from ..render.event_rows import as_csv, as_json_lines, rows_of
+from ..render.output import columns, show, write_document
 from ..runner import run_as
 from .bundles import load_bundle
 
@@ -32,21 +41,22 @@ class _Report(NamedTuple):
     lines: list[str]
 
 
+_WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
+
+
 def audit(
     work: Work = None,
     trace: Trace = None,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="The saved checkpoint. Default: checkpoint.txt in the home."
-        ),
+        Option(metavar="FILE", help="The saved checkpoint. Default: checkpoint.txt in the home."),
     ] = None,
     acknowledgements: Acknowledgements = None,
     bundle: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Check that this export left nothing out.")
+        Path | None, Option(metavar="FILE", help="Check that this export left nothing out.")
     ] = None,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Also check every signed command against the rules.")
+        bool, Option("--replay", help="Also check every signed command against the rules.")
     ] = False,
     name: As = None,
     as_json: Json = False,
@@ -93,6 +103,91 @@ def audit(
     )
 
 
+def export(
+    link: Annotated[
+        str | None, Argument(metavar="[ID]", help="The id of a handoff or a grant.")
+    ] = None,
+    tree: Annotated[bool, Option("--tree", help="Include every link below it.")] = False,
+    work: Work = None,
+    trace: Trace = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help=f"From {_WHEN}")] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help=f"Up to {_WHEN}")] = None,
+    approver: Annotated[
+        str | None, Option(metavar="NAME", help="Only handoffs that NAME approved.")
+    ] = None,
+    capability: Annotated[
+        str | None, Option(metavar="NAME", help="Only handoffs that allow this capability.")
+    ] = None,
+    amount: Annotated[
+        str | None, Option(metavar="MONEY", help='The minimum budget, such as "500 USD".')
+    ] = None,
+    full: Annotated[
+        bool, Option("--full", help="Include the context, results and arguments.")
+    ] = False,
+    form: Annotated[
+        Literal["bundle", "jsonl", "csv"] | None,
+        Option("--format", help="Default: the extension of --out, or else bundle."),
+    ] = None,
+    out: Out = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Without --full, attachments appear only as digests. Check a bundle with `verify-bundle`.
+
+    --approver matches an approval of the handoff or of one of its actions. --capability takes a
+    name or a pattern, such as payments.*.
+    """
+    as_events = {"jsonl": as_json_lines, "csv": as_csv}.get(
+        form or (out or "").rpartition(".")[2].lower()
+    )
+    if full and as_events:
+        raise InvalidInput("--full is for a bundle. Events hold no attachments.")
+    bundle = run_as(
+        name,
+        lambda client: client.export(
+            link,
+            tree=tree,
+            work=work,
+            trace=trace,
+            since=parse_past_time(since, "--since"),
+            until=parse_past_time(until, "--until", end_of_day=True),
+            approver=approver,
+            capability=capability,
+            amount=amount,
+            full=full,
+        ),
+    )
+    if as_events:
+        write_document(
+            as_events(check_record(read_bundle(bundle), Home().trust())), out, as_json, "the events"
+        )
+    else:
+        write_document(bundle, out, as_json, "the bundle", private=full)
+
+
+def erase(
+    subject: Annotated[
+        str, Argument(metavar="ID", help="The id of an ended handoff, a grant or an action.")
+    ],
+    reason: Reason,
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Admins only. This cannot be undone. All signatures and proofs still verify."""
+    remaining = run_as(name, lambda client: client.erase(subject, reason, key=key), sign_only)
+    whose = subject if is_action(subject) else f"{subject} and of its actions"
+    lines = [f"The attachments of {whose} are erased from the ledger."]
+    lines.append("Not gone yet:" if remaining else "The service has no other copy.")
+    for each in remaining:
+        lines.append(f"  {each.detail}")
+        if each.where in ("below", "waiting_actions"):
+            lines.append(f"    {' '.join(each.ids)}")
+    lines.append("What was signed stays, and so do backups, exports, and what parties have read.")
+    show(as_json, {"erased": subject, "remaining": [each.plain() for each in remaining]}, *lines)
+
+
 async def _audit_pipeline(
     client: Client, earlier: str | None, ack_files: list[Path], work: str | None, trace: str | None
 ) -> _Report:
@@ -113,6 +208,9 @@ async def _audit_pipeline(
 async def _audit_ledger(
     client: Client, earlier: str | None, ack_files: list[Path], bundle: Path | None, replay: bool
 ) -> _Report:
+    from rich.console import Console  # slow to import, and only this command needs it
+    from rich.progress import MofNCompleteColumn, Progress
+
     console, parts = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Checking", total=None)

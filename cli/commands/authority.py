@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit
 
 from ...client._local.files import load
 from ...core.authority import Action, AuthorityDraft, Violation, check, compare
@@ -13,8 +13,8 @@ from ..render.output import columns, one_line, show
 
 
 def check_action(
-    authority: Annotated[Path, typer.Argument(metavar="AUTHORITY", help="A YAML or JSON file.")],
-    action: Annotated[Path, typer.Argument(metavar="ACTION", help="A YAML or JSON file.")],
+    authority: Annotated[Path, Argument(metavar="AUTHORITY", help="A YAML or JSON file.")],
+    action: Annotated[Path, Argument(metavar="ACTION", help="A YAML or JSON file.")],
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
@@ -25,10 +25,8 @@ def check_action(
 
 
 def compare_files(
-    parent: Annotated[
-        Path, typer.Argument(metavar="PARENT", help="An authority, as YAML or JSON.")
-    ],
-    child: Annotated[Path, typer.Argument(metavar="CHILD", help="An authority, as YAML or JSON.")],
+    parent: Annotated[Path, Argument(metavar="PARENT", help="An authority, as YAML or JSON.")],
+    child: Annotated[Path, Argument(metavar="CHILD", help="An authority, as YAML or JSON.")],
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
@@ -49,4 +47,4 @@ def _answer(word: str, violations: tuple[Violation, ...], as_json: bool) -> None
             rows.append(("", f"for example {one_line(violation.example.plain())}"))
     data = {word: False, "violations": [violation.plain() for violation in violations]}
     show(as_json, data, f"Not {word}.", *columns(rows, indent="  "))
-    raise typer.Exit(1)
+    raise Exit(1)

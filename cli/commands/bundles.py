@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from ...client._local.files import display_path, read_file
 from ...client._local.home import Home
@@ -20,12 +20,10 @@ from ..render.output import note, show, write_document
 
 
 def verify_bundle(
-    file: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file from `handoff export`.")],
+    file: Annotated[Path, Argument(metavar="BUNDLE", help="A file from `handoff export`.")],
     trust: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="A file from `handoff trust export`. Default: the home's."
-        ),
+        Option(metavar="FILE", help="A file from `handoff trust export`. Default: the home's."),
     ] = None,
     acknowledgements: Acknowledgements = None,
     _name: AsAnyone = None,

@@ -1,28 +1,39 @@
-"""The `demo` command."""
+"""The `demo` and `lab` commands, which run scripted handoffs on a temporary service."""
 
+import json
+import os
+import tempfile
 import textwrap
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-import typer
+from typer import Exit, Option
 
 from ...client._local.files import display_path, write_file
-from ...client._local.home import Home
+from ...client._local.home import HOME_OVERRIDES, Home
+from ...core.base.text import visible
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import Verified, check_bundle, check_export
 from ...core.views.replies import Status
 from ...scenarios.attempts import Trial, run_attempts
-from ...scenarios.participants import APPROVER, new_participants
+from ...scenarios.lab import SCENARIOS
+from ...scenarios.participants import ADMIN, APPROVER, new_participants
 from ...scenarios.review import Narrator, review
-from ...service.temporary import run_on_temporary_service
+from ...scenarios.traces import Trace, run_scenario
+from ...service.embedded import embedded
+from ...service.serving import run_until_stopped
+from ...service.settings import Settings, read_settings
 from ..options import AsAnyone, Json
 from ..render.bundle_check import report_lines
-from ..render.output import print_json
+from ..render.output import columns, print_json, show
+
+R = TypeVar("R")
 
 
 def demo(
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for bundle.json and trust.json.")
+        Path, Option(metavar="DIR", help="The folder for bundle.json and trust.json.")
     ] = Path("handoff-demo"),
     _name: AsAnyone = None,
     as_json: Json = False,
@@ -30,7 +41,7 @@ def demo(
     """Runs the real service, needs no credentials, and does not touch your home or service."""
     say: Narrator = (lambda _: None) if as_json else print
     say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
-    verified, trials = run_on_temporary_service(lambda home: _run(home, out, say))
+    verified, trials = _on_temporary_service(lambda home: _run_demo(home, out, say))
     if as_json:
         print_json(
             {
@@ -43,10 +54,55 @@ def demo(
     bundle, trust = display_path(out / "bundle.json"), display_path(out / "trust.json")
     say(f"\nCheck it yourself, offline: handoff verify-bundle {bundle} --trust {trust}")
     if verified.receipt is None or not all(trial.passed for trial in trials):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
-async def _run(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Trial]]:
+def lab(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the traces.")] = Path(
+        "handoff-lab"
+    ),
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    """Runs the real service with scripted people and agents. Exits 1 if a check fails."""
+
+    async def run(home: Home) -> list[Trace]:
+        traces = []
+        async with new_participants(home) as participants:
+            for scenario in SCENARIOS:
+                traces.append(trace := await run_scenario(scenario, participants))
+                write_file(out / f"{trace.scenario}.json", trace.text(indent=1) + "\n")
+                if not as_json:
+                    print(*_trace_lines(trace), sep="\n", end="\n\n", flush=True)
+        return traces
+
+    passed = {each.scenario: each.passed for each in _on_temporary_service(run)}
+    summary = (
+        f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {display_path(out)}."
+    )
+    show(as_json, {"passed": passed, "out": str(out)}, summary)
+    if not all(passed.values()):
+        raise Exit(1)
+
+
+def _on_temporary_service(work: Callable[[Home], Awaitable[R]]) -> R:
+    """Run `work` on a service in a temporary home, without touching any of the user's state."""
+    for variable in (*HOME_OVERRIDES, "HANDOFF_PASSPHRASE"):
+        os.environ.pop(variable, None)
+    yours = read_settings().model_dump(include={"temporal_binary", "conda_channel"})
+
+    async def run(home: Home) -> R:
+        async with embedded(home, Settings.model_construct(port=0, **yours), ADMIN, ui=False):
+            return await work(home)
+
+    with tempfile.TemporaryDirectory(prefix="handoff-") as folder:
+        result = run_until_stopped(run(Home(folder)))
+    if result is None:
+        raise Exit(130)
+    return result
+
+
+async def _run_demo(home: Home, out: Path, say: Narrator) -> tuple[Verified, list[Trial]]:
     async with new_participants(home) as participants:
         bundle, trust = await (await review(participants, say)).export(), home.trust()
         write_file(out / "bundle.json", bundle)
@@ -76,3 +132,14 @@ def _as_json(trial: Trial) -> dict[str, object]:
         "before": trial.before.model_dump(include=fields),
         "after": trial.after.model_dump(include=fields),
     }
+
+
+def _trace_lines(trace: Trace) -> list[str]:
+    rows: list[tuple[str, str, str]] = [
+        ("ok", each.shows, each.claim)
+        if each.got == each.expected
+        else ("FAILED", each.shows, f"{each.claim}: got {json.dumps(each.got)}")
+        for each in trace.checks
+    ]
+    rows += [("FAILED", "", visible(trace.error))] if trace.error else []
+    return [f"{trace.scenario}: {trace.story}", *columns(rows, indent="  ")]

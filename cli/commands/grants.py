@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from ...client import Authority, Client
 from ...client._transport.signer import now
@@ -19,21 +19,19 @@ from ..render.descriptions import authority_rows, remaining_text
 from ..render.output import columns, show
 from ..runner import run_as
 
-GrantId = Annotated[str, typer.Argument(metavar="GRANT", help="The grant's id.")]
+GrantId = Annotated[str, Argument(metavar="GRANT", help="The grant's id.")]
 
 _SOON = timedelta(days=3)
 
 
 def grant(
-    holder: Annotated[
-        str, typer.Argument(metavar="NAME", help="The identity that gets the grant.")
-    ],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The authority, as YAML or JSON.")],
+    holder: Annotated[str, Argument(metavar="NAME", help="The identity that gets the grant.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The authority, as YAML or JSON.")],
     parent: Annotated[
-        str | None, typer.Option(metavar="GRANT", help="The grant of yours to delegate from.")
+        str | None, Option(metavar="GRANT", help="The grant of yours to delegate from.")
     ] = None,
     root: Annotated[
-        bool, typer.Option("--root", help="Create a grant with no parent. Admins only.")
+        bool, Option("--root", help="Create a grant with no parent. Admins only.")
     ] = False,
     name: As = None,
     key: IdempotencyKey = None,
@@ -62,12 +60,12 @@ def grant(
 
 
 def list_grants(
-    holder: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by holder.")] = None,
+    holder: Annotated[str | None, Option(metavar="NAME", help="Filter by holder.")] = None,
     expiring: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Only grants that expire within this time, e.g. 7d."),
+        Option(metavar="DURATION", help="Only grants that expire within this time, e.g. 7d."),
     ] = None,
-    ended: Annotated[bool, typer.Option("--ended", help="Add revoked and expired ones.")] = False,
+    ended: Annotated[bool, Option("--ended", help="Add revoked and expired ones.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:
@@ -83,7 +81,7 @@ def list_grants(
 
 def renew(
     grant_id: GrantId,
-    expires: Annotated[str, typer.Argument(metavar="WHEN", help="A duration from now, or a time.")],
+    expires: Annotated[str, Argument(metavar="WHEN", help="A duration from now, or a time.")],
     name: As = None,
     key: IdempotencyKey = None,
     sign_only: SignOnly = False,
@@ -97,7 +95,7 @@ def renew(
 def top_up(
     grant_id: GrantId,
     amounts: Annotated[
-        list[str], typer.Argument(metavar="AMOUNT...", help='What to add: "100 USD", calls=40.')
+        list[str], Argument(metavar="AMOUNT...", help='What to add: "100 USD", calls=40.')
     ],
     name: As = None,
     key: IdempotencyKey = None,
@@ -112,8 +110,7 @@ def top_up(
 
 def revoke(
     what: Annotated[
-        str,
-        typer.Argument(metavar="WHAT", help="A handoff's or a grant's id, or an identity's name."),
+        str, Argument(metavar="WHAT", help="A handoff's or a grant's id, or an identity's name.")
     ],
     reason: Reason,
     name: As = None,

@@ -1,25 +1,28 @@
-"""The commands of a sender or its principal."""
+"""The commands of a handoff's sender, receiver and arbiter. `approver` has the approver's."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from ...client import Client, Handoff, Result, Unreachable
-from ...client._local.files import display_path, load
+from ...client import Client, Expectations, Handoff, Result, Unreachable
+from ...client._local.files import display_path, load, read_file
+from ...core.authoring.documents import decode_text, read_data
 from ...core.authoring.drafts import ExpiryOverride, PacketDraft
 from ...core.base.errors import InvalidInput
+from ...core.base.text import quoted
 from ...core.evidence.bundle_check import CheckedBundle, check_record
-from ..options import As, Id, IdempotencyKey, Json, SignOnly
+from ...core.protocol.events import Cause
+from ...core.rules.results import Notes
+from ..options import As, Id, IdempotencyKey, Json, Reason, SignOnly
 from ..render.bundle_check import summary_lines
 from ..render.descriptions import progress, terms
 from ..render.output import columns, one_line, show
 from ..runner import command_for, command_with_reason, run_as, run_transition
 
-PacketFile = Annotated[Path, typer.Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
+PacketFile = Annotated[Path, Argument(metavar="FILE", help="The packet, as YAML or JSON.")]
 Expires = Annotated[
-    str | None,
-    typer.Option(metavar="WHEN", help="When the authority expires. Overrides the file."),
+    str | None, Option(metavar="WHEN", help="When the authority expires. Overrides the file.")
 ]
 
 
@@ -27,7 +30,7 @@ def create(
     file: PacketFile,
     expires: Expires = None,
     hold: Annotated[
-        bool, typer.Option("--hold", help="After approval, do not offer it until `handoff offer`.")
+        bool, Option("--hold", help="After approval, do not offer it until `handoff offer`.")
     ] = False,
     name: As = None,
     key: IdempotencyKey = None,
@@ -105,7 +108,7 @@ def verify(
 def cancel(
     handoff_id: Id,
     reason: Annotated[
-        str | None, typer.Option("--reason", "-m", metavar="TEXT", help="The reason, to record.")
+        str | None, Option("--reason", "-m", metavar="TEXT", help="The reason, to record.")
     ] = None,
     name: As = None,
     key: IdempotencyKey = None,
@@ -115,7 +118,122 @@ def cancel(
     run_transition(handoff_id, lambda it: it.cancel(reason, key=key), name, sign_only, as_json)
 
 
+claim = command_for(Handoff.claim)
+start = command_for(Handoff.start)
+
+
+def heartbeat(
+    handoff_id: Id, name: As = None, sign_only: SignOnly = False, as_json: Json = False
+) -> None:
+    """An agent that works from the terminal must run this once per lease (by default, 5m)."""
+    run_transition(handoff_id, Handoff.heartbeat, name, sign_only, as_json)
+
+
+def complete(
+    handoff_id: Id,
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="The output file.")] = None,
+    evidence: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A file of evidence. Repeatable.")
+    ] = None,
+    notes: Annotated[
+        Path | None, Option(metavar="FILE", help="Notes: artifacts, answers, uncertainties.")
+    ] = None,
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """A .json, .yaml or .yml file is sent as data, and any other as text."""
+    output, proofs = _content(file) if file else None, [_content(each) for each in evidence or ()]
+    noted = load(Notes, notes).plain() if notes else {}
+    run_transition(
+        handoff_id,
+        lambda it: it.complete(output, evidence=proofs, key=key, **noted),
+        name,
+        sign_only,
+        as_json,
+    )
+
+
+def accept(
+    handoff_id: Id,
+    expect: Annotated[
+        Path | None, Option(metavar="FILE", help="What the receiver expects of a packet.")
+    ] = None,
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """If the packet is stale, incomplete or does not meet --expect, it is rejected instead."""
+    expected = Expectations.load(expect) if expect else None
+    run_transition(
+        handoff_id, lambda it: it.accept(expect=expected, key=key), name, sign_only, as_json
+    )
+
+
+def reject(
+    handoff_id: Id,
+    reason: Reason,
+    cause: Annotated[Cause | None, Option(help="A machine-readable cause.")] = None,
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    run_transition(
+        handoff_id, lambda it: it.reject(reason, cause=cause, key=key), name, sign_only, as_json
+    )
+
+
+fail = command_with_reason(Handoff.fail)
+
+escalate = command_with_reason(Handoff.escalate)
+
+
+def resolve(
+    handoff_id: Id,
+    to: Annotated[str | None, Option(metavar="NAME", help="The new receiver.")] = None,
+    extend: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="A duration to add to the deadline, or a later deadline."),
+    ] = None,
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """The handoff then needs approval again. To end it instead, run `handoff cancel`."""
+    run_transition(
+        handoff_id, lambda it: it.resolve(to=to, extend=extend, key=key), name, sign_only, as_json
+    )
+
+
+def report_change(
+    source: Annotated[str, Argument(metavar="SOURCE", help="The source, such as crm/acme.")],
+    revision: Annotated[str, Argument(metavar="REVISION", help="Its new revision.")],
+    name: As = None,
+    key: IdempotencyKey = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Allowed for an admin, or for the identity whose name SOURCE starts with."""
+    run_as(name, lambda client: client.report_change(source, revision, key=key), sign_only)
+    message = f"{quoted(source)} is at revision {quoted(revision)}. Facts from any other are stale."
+    show(as_json, {"source": source, "revision": revision}, message)
+
+
 def _arguments(file: Path, expires: str | None) -> dict[str, Any]:
     draft = load(PacketDraft, file, None, **{"expires": ExpiryOverride(expires)} if expires else {})
     fields = draft.fields()
     return {"to": fields.pop("receiver"), **fields}
+
+
+def _content(path: Path) -> Any:
+    source = read_file(path)
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        return read_data(source, display_path(path))
+    try:
+        return decode_text(source)
+    except InvalidInput as error:
+        raise InvalidInput(f"{display_path(path)}, {error}") from None

@@ -1,33 +1,37 @@
-"""Commands to enrol, list and change people and agents."""
+"""Commands to enrol, invite, list and change people and agents, and to join and sign in."""
 
+import asyncio
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option, confirm
 
-from ...client import Client, Refused
+from ...client import Client, Refused, Unreachable
 from ...client._admin.bootstrap import BootstrapCommands
+from ...client._local import joining
 from ...client._local.files import display_path, load, read_file, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import Signer
 from ...core.authoring.documents import decode_text
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import new_tenant
-from ...core.base.model import Name
+from ...core.base.model import Name, valid_name
+from ...core.base.times import format_time, to_iso
 from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
 from ...core.crypto.quotes import device_from_pem, device_id
 from ...core.identity.members import Member, Role
 from ..options import As, AsAnyone, Json, SignOnly
-from ..render.output import columns, show
+from ..render.output import columns, note, show
 from ..runner import run_as
 
-NewName = Annotated[str, typer.Argument(metavar="NAME", help="A lower-case name, such as ana.")]
-Roles = Annotated[list[Role] | None, typer.Option(help="A role. Repeatable.")]
-Groups = Annotated[list[str] | None, typer.Option(metavar="GROUP", help="A group. Repeatable.")]
-Ed25519Only = Annotated[bool, typer.Option("--ed25519", help="Use Ed25519 only, not post-quantum.")]
+NewName = Annotated[str, Argument(metavar="NAME", help="A lower-case name, such as ana.")]
+Roles = Annotated[list[Role] | None, Option(help="A role. Repeatable.")]
+Groups = Annotated[list[str] | None, Option(metavar="GROUP", help="A group. Repeatable.")]
+Ed25519Only = Annotated[bool, Option("--ed25519", help="Use Ed25519 only, not post-quantum.")]
 Devices = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="A file from `handoff key device`.")
+    list[Path] | None, Option(metavar="FILE", help="A file from `handoff key device`.")
 ]
 
 
@@ -39,12 +43,11 @@ class _PublicKeyFile(PublicKey):
 
 def add_identity(
     new_name: NewName,
-    agent: Annotated[bool, typer.Option("--agent", help="Enrol an agent, not a person.")] = False,
+    agent: Annotated[bool, Option("--agent", help="Enrol an agent, not a person.")] = False,
     role: Roles = None,
     group: Groups = None,
     public_key: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Enrol this key, from `handoff identity new`."),
+        Path | None, Option(metavar="FILE", help="Enrol this key, from `handoff identity new`.")
     ] = None,
     plain: Ed25519Only = False,
     name: As = None,
@@ -84,7 +87,7 @@ def new_identity(
     new_name: NewName,
     plain: Ed25519Only = False,
     first_admin: Annotated[
-        bool, typer.Option("--first-admin", help="Write the signed file that `handoff init` takes.")
+        bool, Option("--first-admin", help="Write the signed file that `handoff init` takes.")
     ] = False,
     _name: AsAnyone = None,
     as_json: Json = False,
@@ -123,7 +126,7 @@ def list_identities(name: As = None, as_json: Json = False) -> None:
 
 
 def amend(
-    member: Annotated[str, typer.Argument(metavar="NAME", help="An enrolled identity.")],
+    member: Annotated[str, Argument(metavar="NAME", help="An enrolled identity.")],
     add_role: Roles = None,
     drop_role: Roles = None,
     add_group: Groups = None,
@@ -147,6 +150,100 @@ def amend(
         raise InvalidInput("Say what changes: a role, a group or a device, as in --add-role.")
     amended = run_as(name, lambda client: client.amend(member, **given), sign_only)
     show(as_json, amended.plain(), *_table([amended]))
+
+
+def invite(
+    new_name: NewName,
+    agent: Annotated[bool, Option("--agent", help="Invite an agent, not a person.")] = False,
+    role: Roles = None,
+    group: Groups = None,
+    expires: Annotated[
+        str, Option(metavar="DURATION", help="How long it is valid, up to 24h.")
+    ] = "24h",
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before revoking keys.")] = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Admins only. Inviting a name that is already enrolled immediately revokes all its keys."""
+    if not yes:
+        _ask_before_replacing(new_name, name)
+    wanted = {"roles": role or (), "groups": group or ()}
+    it = run_as(
+        name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted)
+    )
+    command = f"  handoff join {it.url} {it.code}"
+    show(
+        as_json,
+        {"name": new_name, **vars(it), "valid_until": to_iso(it.valid_until)},
+        *(
+            (f"{new_name} opens this link:", f"  {it.link}", "Or, for the command line, runs:")
+            if it.link
+            else (f"On the machine of {new_name}, run:",)
+        ),
+        command,
+    )
+    note(f"It works once, until {format_time(it.valid_until)}. Pass it on as you would a password.")
+    if it.replaces:
+        note(
+            f"{new_name} was enrolled already. Every key and session of theirs is revoked,"
+            " and they can do nothing until they use this."
+        )
+
+
+def invitations(name: As = None, as_json: Json = False) -> None:
+    found = run_as(name, Client.invitations)
+    rows = [(each.name, each.effect, each.by, format_time(each.valid_until)) for each in found]
+    table = columns([("NAME", "WHEN USED", "BY", "UNTIL"), *rows])
+    show(as_json, {"items": [it.plain() for it in found]}, *(table if found else ["None is open."]))
+
+
+def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
+    """Admins only. If the invitation was already used, says who joined and how to revoke them."""
+
+    async def work(client: Client) -> list[Member]:
+        enrolled = await client.identities(invited)  # first, so that no read fails after the write
+        await client.uninvite(invited)
+        return enrolled
+
+    found = run_as(name, work)
+    show(as_json, {"name": invited}, f"No link or code for {invited} works any more.")
+    if found and found[0].current_keys:
+        note(f"{invited} is enrolled, and keeps their keys. `handoff revoke {invited}` stops them.")
+    elif found:
+        note(f"The earlier keys of {invited} stay revoked. Invite them again to let them back in.")
+
+
+def join(
+    url: Annotated[str, Argument(metavar="URL", help="The service's URL.")],
+    code: Annotated[list[str], Argument(metavar="CODE", help="From `handoff invite` or `init`.")],
+    _name: AsAnyone = None,
+    as_json: Json = False,
+) -> None:
+    """The private key never leaves this machine. If the command is interrupted, run it again."""
+    try:
+        name, home = asyncio.run(joining.join(url, "".join(code))), Home()
+    except Unreachable as error:
+        raise Unreachable(str(error).replace("HANDOFF_URL", "the address")) from None
+    file, fingerprint = home.key_file(name), home.trust(home.trust_file).fingerprint
+    show(
+        as_json,
+        {"name": name, "key_file": str(file), "fingerprint": fingerprint},
+        f"This machine now acts as {name}, with the key {display_path(file)}.",
+        f"It trusts the service with the fingerprint {fingerprint}.",
+    )
+
+
+def sign_in(
+    person: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Whose link, if not yours. Admins only.")
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Whoever opens the link can sign as that person, so treat it like a password."""
+    link = run_as(name, lambda client: client.sign_in_link(person))
+    show(as_json, {"sign_in": link}, link)
+    note("It works once, within an hour, and ends any earlier link for the same person.")
 
 
 def _table(members: list[Member]) -> list[str]:
@@ -189,3 +286,17 @@ def _device(path: Path) -> str:
         return device_from_pem(decode_text(source))
     except InvalidInput as error:
         raise InvalidInput(f"{display_path(path)} {error}") from None
+
+
+def _ask_before_replacing(invited: str, name: str | None) -> None:
+    found = run_as(name, lambda client: client.identities(valid_name(invited)))
+    if any(each.current_keys and not each.revoked for each in found):
+        note(
+            f"{invited} is enrolled already. This revokes all their keys at once, and stops the"
+            " work that they have claimed. To add a browser, use `handoff sign-in` instead."
+        )
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise InvalidInput("nothing changed; to replace the keys, add --yes")
+        if not confirm(f"Replace the keys of {invited}?", err=True):
+            note("Nothing changed.")
+            raise Exit(1)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from ...client import Refused
 from ...client._local.files import display_path, read_file, write_file
@@ -31,20 +31,20 @@ from .identities import Ed25519Only, load_public_key
 
 NewKey = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Use this key file, such as one for a KMS, as the new key."),
+    Option(metavar="FILE", help="Use this key file, such as one for a KMS, as the new key."),
 ]
 
 
 def rotate(
     member: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Whose key, if not yours. Admins only.")
+        str | None, Argument(metavar="[NAME]", help="Whose key, if not yours. Admins only.")
     ] = None,
     public_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="NAME's new key, from `identity new`.")
+        Path | None, Option(metavar="FILE", help="NAME's new key, from `identity new`.")
     ] = None,
     new_key: NewKey = None,
     overlap: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long the old key can still sign, or 0.")
+        str, Option(metavar="DURATION", help="How long the old key can still sign, or 0.")
     ] = "1h",
     plain: Ed25519Only = False,
     name: As = None,
@@ -89,11 +89,11 @@ def rotate(
 
 
 def revoke_key(
-    member: Annotated[str, typer.Argument(metavar="NAME", help="The identity that holds the key.")],
-    key_id: Annotated[str, typer.Option("--id", metavar="ID", help="From `identity list`.")],
+    member: Annotated[str, Argument(metavar="NAME", help="The identity that holds the key.")],
+    key_id: Annotated[str, Option("--id", metavar="ID", help="From `identity list`.")],
     reason: Reason,
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Backdate to a time, or by a duration.")
+        str | None, Option(metavar="WHEN", help="Backdate to a time, or by a duration.")
     ] = None,
     name: As = None,
     sign_only: SignOnly = False,
@@ -107,8 +107,8 @@ def revoke_key(
 
 
 def protect(
-    service: Annotated[bool, typer.Option("--service", help="Use the service's keys.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Remove the passphrase.")] = False,
+    service: Annotated[bool, Option("--service", help="Use the service's keys.")] = False,
+    remove: Annotated[bool, Option("--remove", help="Remove the passphrase.")] = False,
     name: As = None,
     as_json: Json = False,
 ) -> None:

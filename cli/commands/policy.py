@@ -1,27 +1,45 @@
-"""Commands to set and show the tenant's policy."""
+"""Commands for the tenant's policy and its authority templates."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
-from ...client import Client
-from ...client._local.files import load
+from ...client import Client, Template
+from ...client._local.files import display_path, load, read_file
+from ...client._local.home import Home
+from ...client.grants import parent_by_id
+from ...client.templates import load_template
+from ...core.authoring.documents import read_data
+from ...core.authoring.drafts import PacketDraft
 from ...core.authoring.yaml_text import as_yaml
+from ...core.authority import Action, templates
+from ...core.base.errors import InvalidInput
+from ...core.base.lenient import fold
+from ...core.base.model import group_in
 from ...core.base.text import quoted
+from ...core.base.times import format_duration
 from ...core.policy import (
+    Need,
     Policy,
     PolicyDraft,
+    PolicyInput,
+    PolicyRule,
+    Ruling,
+    describe_needs,
+    evaluate,
+    mismatch_reason,
     require_workable,
 )
 from ..options import As, Json, SignOnly
-from ..render.output import show
+from ..render.output import columns, show
 from ..runner import run_as
 
 
 def set_policy(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The policy, as YAML or JSON.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The policy, as YAML or JSON.")],
     name: As = None,
     sign_only: SignOnly = False,
     as_json: Json = False,
@@ -52,3 +70,153 @@ def show_policy(name: As = None, as_json: Json = False) -> None:
     default = "# Where no rule matches, one person approves a handoff, and nobody an action."
     first, *rest = as_yaml(policy.plain())
     show(as_json, policy.plain(), first, default, *rest)
+
+
+def explain(
+    file: Annotated[Path, Argument(metavar="FILE", help="A packet or action file.")],
+    under: Annotated[
+        str | None, Option(metavar="ID", help="The action's handoff or grant.")
+    ] = None,
+    policy_file: Annotated[
+        Path | None,
+        Option("--policy", metavar="FILE", help="Use this file instead of the current policy."),
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """Exits 1 if the policy denies it. Authority, budgets and OPA are not checked."""
+    data = read_data(read_file(file), display_path(file))
+    action = isinstance(data, dict) and "capability" in map(fold, data)
+    if under and not action:
+        raise InvalidInput("--under is for an action. A packet names its own parties.")
+    policy = load(PolicyDraft, policy_file).after(0) if policy_file else run_as(name, Client.policy)
+    policy_input = _action_input(file, under, name) if action else _packet_input(file, name, policy)
+    _require_parties(policy, policy_input)
+    ruling, rules = evaluate(policy, policy_input), getattr(policy, policy_input.kind)
+    reasons = [(rule, mismatch_reason(rule, policy_input)) for rule in rules]
+    rows = [
+        (quoted(rule.name), _effect(rule), _match_text(rule, why, ruling)) for rule, why in reasons
+    ]
+    source = (
+        ruling.source.replace(f"policy {policy.version}", "the file")
+        if policy_file
+        else ruling.source
+    )
+    lines = [f"{_verdict(ruling)}, by {source}.", *columns(rows, indent="  ")]
+    if policy_input.kind in policy.veto and not ruling.denial:
+        lines.append("The outside policy engine can still veto it.")
+    details = [{"name": rule.name, "matches": not why, "why_not": why} for rule, why in reasons]
+    show(as_json, {"ruling": ruling.plain(), "rules": details}, *lines)
+    if ruling.denial:
+        raise Exit(1)
+
+
+def set_template(
+    file: Annotated[Path, Argument(metavar="FILE", help="The template, as YAML or JSON.")],
+    name: As = None,
+    sign_only: SignOnly = False,
+    as_json: Json = False,
+) -> None:
+    """Admins only. Earlier versions, and the handoffs made from them, are kept."""
+    draft = Template.load(file)
+    added = run_as(name, lambda client: client.set_template(draft), sign_only)
+    show(as_json, added.plain(), f"The template {added.name} is at version {added.version}.")
+
+
+def list_templates(name: As = None, as_json: Json = False) -> None:
+    newest = {each.name: each for each in reversed(run_as(name, Client.templates))}
+    found = [newest[each] for each in sorted(newest)]
+    rows = [
+        (
+            each.name,
+            each.version,
+            ", ".join(each.parameters),
+            quoted(each.description) if each.description else "",
+        )
+        for each in found
+    ]
+    table = columns([("TEMPLATE", "VERSION", "PARAMETERS", "DESCRIPTION"), *rows])
+    lines = table if rows else ["No templates. Add one: handoff template set FILE"]
+    show(as_json, {"items": [each.plain() for each in found]}, *lines)
+
+
+def show_template(
+    template: Annotated[str, Argument(metavar="NAME", help="The template's name.")],
+    version: Annotated[
+        int | None, Option(min=1, metavar="N", help="The version. Default: the newest.")
+    ] = None,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    """The output is a file that `handoff template set` accepts."""
+    choice = templates.TemplateChoice.of({"name": template, "version": version})
+    found = run_as(name, lambda client: load_template(client._connection, choice))
+    show(as_json, found.plain(), *as_yaml(found.plain()))
+
+
+def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
+    draft, template = load(PacketDraft, file), None
+    if choice := draft.template:
+        template = run_as(name, lambda client: load_template(client._connection, choice))
+    sender = draft.sender or name
+    with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
+        sender = sender or Home().key(None)[0]
+    policy_input = PolicyInput.handoff(
+        sender, draft.receiver, draft.reason, draft.mode, draft.wanted(template)
+    )
+    named = [each for rule in policy.handoffs if rule.when for each in rule.when.receiver or ()]
+    if group_in(draft.receiver) or not any(map(group_in, named)):
+        return policy_input
+    members = run_as(name, lambda client: client.identities(draft.receiver))
+    return policy_input.received_by(members[0] if members else None)
+
+
+def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInput:
+    action = load(Action, file)
+    link = run_as(name, lambda client: parent_by_id(client._connection, under)) if under else None
+    return PolicyInput.action(action, link)
+
+
+def _require_parties(policy: Policy, policy_input: PolicyInput) -> None:
+    """Refuse to guess if a rule depends on unknown parties: it would seem not to match."""
+    for rule in getattr(policy, policy_input.kind) if policy_input.sender is None else ():
+        when = rule.when
+        on_link = (
+            when and policy_input.kind == "actions" and (when.receiver or when.reason or when.mode)
+        )
+        if on_link or (when and when.sender):
+            fix = "--under ID" if policy_input.kind == "actions" else "--as NAME"
+            raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {fix}.")
+
+
+def _verdict(ruling: Ruling) -> str:
+    if ruling.denial:
+        return f"Denied, saying {quoted(ruling.denial, None)}"
+    within = f" within {format_duration(ruling.within)}" if ruling.within else ""
+    return (
+        f"Needs {describe_needs(ruling.needs)}{within}"
+        if ruling.needs
+        else "Allowed with no person"
+    )
+
+
+def _effect(rule: PolicyRule) -> str:
+    effects = {
+        "allow": rule.allow,
+        "deny": rule.deny,
+        str(
+            rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
+        ): rule.approve,
+        f"at most {rule.rate}": rule.rate,
+        "a device's quote": rule.attest,
+    }
+    return ", ".join(words for words, given in effects.items() if given)
+
+
+def _match_text(rule: PolicyRule, why_not: str | None, ruling: Ruling) -> str:
+    if why_not:
+        return f"does not match: {why_not}"
+    if rule.name in ruling.rules:
+        return "matches, and decides"
+    applies = "rate" if rule.rate else "demand" if rule.attest else None
+    return f"matches, and its {applies} applies" if applies else "matches, but does not decide"

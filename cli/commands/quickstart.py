@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from ...client import Authority, Client
 from ...client._local.files import display_path, write_file
@@ -22,9 +22,7 @@ _FILES = ("grant.yaml", "packet.yaml", "receiver.py")
 
 
 def quickstart(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The folder for the starter files.")
-    ],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder for the starter files.")],
     name: As = None,
     as_json: Json = False,
 ) -> None:

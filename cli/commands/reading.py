@@ -1,12 +1,13 @@
-"""Commands that only read from the service."""
+"""Commands that only read from the service: `list`, `show`, `work` and `token`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from ...client import Client, Handoff, Refused
+from ...client import Client, Handoff, InvalidInput, Refused
 from ...client.changes import last_changes
 from ...client.grants import grant_by_id
 from ...core.authority.refusals import Code
@@ -15,8 +16,9 @@ from ...core.base.model import valid_grant_id
 from ...core.base.text import quoted
 from ...core.base.times import format_time
 from ...core.state.lifecycle import State
+from ...core.views.brief import fact_text
+from ...core.views.work import WorkRecord
 from ..options import As, Json, Limit, Work
-from ..render import output
 from ..render.descriptions import (
     action_progress,
     action_rows,
@@ -29,17 +31,15 @@ from ..render.descriptions import (
     terms,
     timeline,
 )
-from ..render.output import columns, one_line
+from ..render.output import columns, one_line, show
 from ..render.trees import draw_tree
 from ..runner import run_as, take_up_to
 
-Participant = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Only where NAME has this role.")
-]
+Participant = Annotated[str | None, Option(metavar="NAME", help="Only where NAME has this role.")]
 
 
 def list_handoffs(
-    state: Annotated[list[State] | None, typer.Option(help="Only this state. Repeatable.")] = None,
+    state: Annotated[list[State] | None, Option(help="Only this state. Repeatable.")] = None,
     owner: Participant = None,
     sender: Participant = None,
     receiver: Participant = None,
@@ -67,18 +67,17 @@ def list_handoffs(
     header = ("HANDOFF", "STATE", "OWNER", "PARTIES", "CREATED", "GOAL")
     lines = columns([header, *rows]) if rows else ["No handoffs match."]
     lines += ["There are more: raise --limit, or filter."] if more else []
-    output.show(as_json, {"items": [each.plain() for each in found], "more": more}, *lines)
+    show(as_json, {"items": [each.plain() for each in found], "more": more}, *lines)
 
 
-def show(
-    subject: Annotated[str, typer.Argument(metavar="ID", help="A handoff, grant or action id.")],
+def show_subject(
+    subject: Annotated[str, Argument(metavar="ID", help="A handoff, grant or action id.")],
     attachments: Annotated[
-        bool, typer.Option("--attachments", help="Include the context, output and evidence.")
+        bool, Option("--attachments", help="Include the context, output and evidence.")
     ] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown brief.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print a Markdown brief.")] = False,
     tree: Annotated[
-        bool,
-        typer.Option("--tree", help="Show the links above and below, with owners and budgets."),
+        bool, Option("--tree", help="Show the links above and below, with owners and budgets.")
     ] = False,
     name: As = None,
     as_json: Json = False,
@@ -99,13 +98,47 @@ def show(
         return await _handoff(client, subject, attachments)
 
     data, lines = run_as(name, read)
-    output.show(as_json, data, *lines)
+    show(as_json, data, *lines)
 
 
 def token(name: As = None, as_json: Json = False) -> None:
     """The token is valid for ten minutes. Send it as `Authorization: Bearer TOKEN`."""
     bearer = run_as(name, Client.token)
-    output.show(as_json, {"token": bearer}, bearer)
+    show(as_json, {"token": bearer}, bearer)
+
+
+def work(
+    work_id: Annotated[str, Argument(metavar="WORK", help="A work id, or a handoff's id.")],
+    technical: Annotated[
+        bool, Option("--technical", help="Show commands, tool calls and what is safe to retry.")
+    ] = False,
+    name: As = None,
+    as_json: Json = False,
+) -> None:
+    async def read(client: Client) -> WorkRecord:
+        with suppress(InvalidInput):  # it may be a handoff's id
+            return await client.work((await client.get(work_id)).packet.work)
+        return await client.work(work_id)
+
+    record = run_as(name, read)
+    last, waits = record.last_verified, record.next and record.next_by
+    rows = [
+        ("owner", record.owner),
+        (
+            "last verified",
+            f"{last.handoff}, from {last.receiver}: {last.deed}" if last else "nothing",
+        ),
+        (
+            "next",
+            f"{record.next} {record.next_in}, by {format_time(waits)}"
+            if waits
+            else "nothing; it has ended",
+        ),
+        ("arbiter", record.arbiter),
+    ]
+    table = _technical(record) if technical else _business(record)
+    lines = [f"Work {record.work}", *columns(rows, indent="  "), "", *columns(table)]
+    show(as_json, record.plain(), *lines, *["Older entries are left out."] * record.more)
 
 
 async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[object, list[str]]:
@@ -182,3 +215,37 @@ def _unless_erased() -> Iterator[dict[str, str]]:
         if error.code != Code.ERASED:
             raise
         erased["erased"] = error.refusal.detail
+
+
+def _business(record: WorkRecord) -> Iterator[tuple[str, ...]]:
+    yield "AT", "OWNER", "HANDOFF", "WHAT"
+    for each in record.events:
+        yield (
+            format_time(each.deed.at),
+            each.owner,
+            f"{each.sender} > {each.receiver}",
+            each.deed.what,
+        )
+        yield from (
+            ("", "", "", f"  knowing {quoted(fact_text(fact), None)}") for fact in each.known
+        )
+
+
+def _technical(record: WorkRecord) -> Iterator[tuple[str, ...]]:
+    rows: list[tuple[datetime, str, str, str, str]] = [
+        (
+            e.deed.at,
+            e.handoff,
+            f"v{e.version} {e.deed.type}",
+            e.deed.actor or "(service)",
+            (e.command or "")[:19],
+        )
+        for e in record.events
+    ]
+    rows += [
+        (c.at, c.handoff, f"{c.capability}: {c.state}", c.holder, f"{c.id}; a retry: {c.retry}")
+        for c in record.calls
+    ]
+    yield "AT", "HANDOFF", "EVENT OR CALL", "BY", "COMMAND OR ACTION"
+    for at, *rest in sorted(rows, key=lambda row: row[0]):
+        yield format_time(at), *rest

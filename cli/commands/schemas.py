@@ -5,8 +5,8 @@ from functools import reduce
 from operator import or_
 from typing import Annotated, Any
 
-import typer
 from pydantic import TypeAdapter
+from typer import Argument
 
 from ...core.base.errors import InvalidInput
 from ...core.base.text import listed, quoted
@@ -33,7 +33,7 @@ _SIGNED: dict[str, Any] = {
 
 
 def schema(
-    kind: Annotated[str, typer.Argument(metavar="[KIND]", help=", ".join(_SIGNED))] = "packet",
+    kind: Annotated[str, Argument(metavar="[KIND]", help=", ".join(_SIGNED))] = "packet",
     out: Out = None,
     _name: AsAnyone = None,
     as_json: Json = False,
