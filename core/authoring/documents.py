@@ -1,6 +1,6 @@
 """Read YAML and JSON files as people save them, and report the line of any mistake."""
 
-import codecs
+import json
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,12 +16,6 @@ from ..base.text import listed
 
 M = TypeVar("M", bound=Frozen)
 
-_MARKS = [  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/])//.*|\t')
 
@@ -64,13 +58,11 @@ def read_data(source: bytes | str, name: str) -> Any:
 
 
 def decode_text(source: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if source.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and source[:2].count(0) == 1:
-        encoding = "utf-16-le" if source[0] else "utf-16-be"
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, as `json.loads` does."""
     try:
-        return source.decode(encoding).lstrip("\ufeff")
+        return source.decode(json.detect_encoding(source)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = source.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f"line {line}: not UTF-8 or UTF-16; save the file as UTF-8") from None
 
 

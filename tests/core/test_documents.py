@@ -50,6 +50,11 @@ def read(source):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-16-be"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
+        f"\ufeff{CLEAN}".encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        json.dumps(SIGNED).encode("utf-16"),
+        CLEAN.encode("utf-32"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "  # a comment\n\n"),
         f"---\n{CLEAN}deny:\n...\n",
@@ -57,7 +62,7 @@ def read(source):
         json.dumps(SIGNED, indent="\t"),
         "// a comment\n" + json.dumps(SIGNED, indent="\t").replace('Z"\n', 'Z", // why\n'),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(source):
     assert read(source) == SIGNED
@@ -132,6 +137,8 @@ def test_a_mistake_gets_the_file_the_line_and_the_fix(clean, typed, line, words)
         ("goal: a packet", "the right file. It lacks allow and expires"),
         ("- a\n- b", "mapping"),
         ("allow: [] # caf\xe9".encode("latin-1"), "save the file as UTF-8"),
+        (b"\xef\xbb\xbfallow: []\n#\xe9", "line 2: not UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "save the file as UTF-8"),
         (f"{CLEAN}---\n{CLEAN}", "second document"),
         ('{"allow": [],\n"allow": []}', "line 2: the key"),
     ],
