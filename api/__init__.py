@@ -4,7 +4,7 @@ app, service, routes: the application, its dependencies, and the endpoints.
 admission, rate, auth: load shedding, rate limits, and read tokens.
 dry_run, signalling, results, erasing: the steps of a write.
 queries, responses: query strings, replies and errors.
-openapi, examples: the OpenAPI document.
+openapi: the OpenAPI document, whose examples are in examples.json.
 tenants: bootstrapping a tenant.
 """
 

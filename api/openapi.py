@@ -1,6 +1,7 @@
 """The parts of the OpenAPI document that FastAPI cannot see: raw bodies, payloads and examples."""
 
-from functools import cache
+import json
+from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI
@@ -14,7 +15,6 @@ from ..core.evidence.receipt import Receipt
 from ..core.protocol.batch import Request
 from ..core.protocol.commands import COMMANDS, Signed
 from ..core.views.replies import ChainStatus, Problem
-from .examples import example_of
 
 _REF = "#/components/schemas/{model}"
 
@@ -27,13 +27,16 @@ def body_of(model: type[Frozen]) -> dict[str, Any]:
 def complete_openapi(app: FastAPI) -> None:
     generated = app.openapi
 
-    @cache
     def openapi() -> dict[str, Any]:
+        if app.openapi_schema:
+            return app.openapi_schema
         document = generated()
+        # Written by tests/api/openapi_examples.py, with the real rules.
+        examples = json.loads(files(__package__).joinpath("examples.json").read_bytes())
         _add_unseen_schemas(document["components"]["schemas"])
         for path, operations in document["paths"].items():
             for operation in operations.values():
-                _fix_operation(path, operation)
+                _fix_operation(path, operation, examples)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
@@ -53,11 +56,12 @@ def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
         schemas.pop(fastapis_own, None)
 
 
-def _fix_operation(path: str, operation: dict[str, Any]) -> None:
+def _fix_operation(path: str, operation: dict[str, Any], examples: dict[str, Any]) -> None:
     responses = operation["responses"]
     if "application/json" in responses.get("422", {}).get("content", {}):
         del responses["422"]  # FastAPI's default; a bad parameter gets a 400 problem here
     for status, part in [*responses.items(), ("body", operation.get("requestBody", {}))]:
         for media_type, media in part.get("content", {}).items():
             name = media.get("schema", {}).get("$ref", media_type).rpartition("/")[2]
-            media["example"] = example_of(name, status, path)
+            key = path if name == "event-stream" else status if status in examples else name
+            media["example"] = examples[key]

@@ -7,9 +7,23 @@ from handoff_workbench.core.base.encoding import from_base64
 from handoff_workbench.core.identity.join_codes import JoinCode
 from handoff_workbench.core.state.lifecycle import TRANSITIONS
 
+from . import openapi_examples
+
 
 def validate(document, schema, value):
     Draft202012Validator(schema | {"components": document["components"]}).validate(value)
+
+
+def without_random_parts(text):
+    """Mask the keys, signatures, salts and digests, which differ in each run."""
+    return re.sub(r"(?![a-z_]+\":)[\w+/=-]{22,}", "…", text)
+
+
+def test_the_shipped_examples_are_what_the_rules_give():
+    shipped, fresh = openapi_examples.FILE.read_text(), openapi_examples.generate()
+    assert without_random_parts(shipped) == without_random_parts(fresh), (
+        "run `python -m tests.api.openapi_examples`"
+    )
 
 
 async def test_every_operation_is_described_and_every_example_fits_its_schema(live):

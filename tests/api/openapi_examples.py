@@ -1,42 +1,55 @@
-"""Examples for the OpenAPI document. The real rules generate them, so they stay correct."""
+"""Generate the OpenAPI document's examples with the real rules.
 
+Write them to api/examples.json with `python -m tests.api.openapi_examples`.
+"""
+
+import json
 from datetime import UTC, datetime, timedelta
-from functools import cache, reduce
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
-from ..core.authoring.drafts import PacketDraft
-from ..core.authority import Action, AuthorityDraft
-from ..core.authority.refusals import Code, Refusal, refuse
-from ..core.authority.templates import Template
-from ..core.base.encoding import to_base64
-from ..core.base.ids import handoff_id
-from ..core.base.model import Frozen
-from ..core.base.versions import CURRENT
-from ..core.crypto.attachments import Attachment
-from ..core.crypto.envelope import PayloadType, sign
-from ..core.crypto.keys import ED25519, PrivateKey
-from ..core.evidence.bundle import BUNDLE_FORMAT, Contents, Entry, PartialBundle, seal_bundle
-from ..core.evidence.checkpoint import Checkpoint, leaf_of
-from ..core.identity.members import Kind, Member, Role
-from ..core.identity.service_keys import ServiceSigner
-from ..core.identity.trust import Trust
-from ..core.policy import Policy
-from ..core.protocol.batch import Batch, Submission
-from ..core.protocol.commands import Signed, parse_command
-from ..core.protocol.outcomes import Outcome, Verdict
-from ..core.protocol.tokens import issue_token
-from ..core.rules.decide import Decision, decide
-from ..core.rules.decision_context import DecisionContext
-from ..core.state.action import evolve_action
-from ..core.state.grant import evolve_grant
-from ..core.state.handoff import evolve
-from ..core.terms.action_terms import ActionTerms
-from ..core.terms.budgets import Balance
-from ..core.terms.call_identity import Call
-from ..core.views import replies
-from ..core.views.replies import DeliveryStatus, Salts
-from ..core.views.work import work_record
-from .responses import problem
+from handoff_workbench.api.responses import problem
+from handoff_workbench.core.authoring.drafts import PacketDraft
+from handoff_workbench.core.authority import Action, AuthorityDraft
+from handoff_workbench.core.authority.refusals import Code, Refusal, refuse
+from handoff_workbench.core.authority.templates import Template
+from handoff_workbench.core.base.encoding import to_base64
+from handoff_workbench.core.base.ids import handoff_id
+from handoff_workbench.core.base.model import Frozen
+from handoff_workbench.core.base.versions import CURRENT
+from handoff_workbench.core.crypto.attachments import Attachment
+from handoff_workbench.core.crypto.envelope import PayloadType, sign
+from handoff_workbench.core.crypto.keys import ED25519, PrivateKey
+from handoff_workbench.core.evidence.bundle import (
+    BUNDLE_FORMAT,
+    Contents,
+    Entry,
+    PartialBundle,
+    seal_bundle,
+)
+from handoff_workbench.core.evidence.checkpoint import Checkpoint, leaf_of
+from handoff_workbench.core.identity.members import Kind, Member, Role
+from handoff_workbench.core.identity.service_keys import ServiceSigner
+from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.policy import Policy
+from handoff_workbench.core.protocol.batch import Batch, Submission
+from handoff_workbench.core.protocol.commands import Signed, parse_command
+from handoff_workbench.core.protocol.outcomes import Outcome, Verdict
+from handoff_workbench.core.protocol.tokens import issue_token
+from handoff_workbench.core.rules.decide import Decision, decide
+from handoff_workbench.core.rules.decision_context import DecisionContext
+from handoff_workbench.core.state.action import evolve_action
+from handoff_workbench.core.state.grant import evolve_grant
+from handoff_workbench.core.state.handoff import evolve
+from handoff_workbench.core.terms.action_terms import ActionTerms
+from handoff_workbench.core.terms.budgets import Balance
+from handoff_workbench.core.terms.call_identity import Call
+from handoff_workbench.core.views import replies
+from handoff_workbench.core.views.replies import DeliveryStatus, Salts
+from handoff_workbench.core.views.work import work_record
+
+FILE = Path(__file__).parents[2] / "api" / "examples.json"
 
 _NOW = datetime(2027, 3, 4, 9, tzinfo=UTC)
 _RULE = {"capabilities": "repo.read", "resources": "repo://acme/shop/**"}
@@ -66,21 +79,21 @@ _REFUSALS = {
 }
 
 
-def example_of(schema: str, status: str, path: str) -> Any:
-    if schema == "Problem":
-        return problem(_refusal(status)).plain()
-    if schema == "event-stream":
-        if path != "/v1/events":
-            return f"data: {_examples()['ChainStatus'].text()}\n\n"
-        return f"id: 7\ndata: {_examples()['Streamed'].text()}\n\n"
-    return _examples()["Pending" if status == "202" else schema].plain()
+def generate() -> str:
+    """Return the file's text. An example's key is its status, its schema, or its stream's path."""
+    models = _examples() | {status: problem(_refusal(status)) for status in _REFUSALS}
+    streams = {
+        "/v1/events": f"id: 7\ndata: {models['Streamed'].text()}\n\n",
+        "/v1/links/{link}/events": f"data: {models['ChainStatus'].text()}\n\n",
+    }
+    examples = {name: model.plain() for name, model in models.items()} | streams
+    return json.dumps(dict(sorted(examples.items())), indent=2) + "\n"
 
 
 def _refusal(status: str) -> Refusal:
     return refuse(*_REFUSALS[status]).refusal
 
 
-@cache
 def _examples() -> dict[str, Frozen]:
     key, until = PrivateKey.generate(), _NOW + timedelta(minutes=10)
     ana = Member(name="ana", kind=Kind.PERSON, roles=(Role.ADMIN,), keys=(key.public,))
@@ -181,4 +194,8 @@ def _examples() -> dict[str, Frozen]:
         for each in listed
     }
     pending = replies.Outcomes(outcomes=(Outcome.for_submission(submission, Verdict.PENDING),))
-    return pages | {type(each).__name__: each for each in single} | {"Pending": pending}
+    return pages | {type(each).__name__: each for each in single} | {"202": pending}
+
+
+if __name__ == "__main__":
+    FILE.write_text(generate(), encoding="utf-8")
