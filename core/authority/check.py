@@ -19,9 +19,8 @@ def check(
 ) -> tuple[Violation, ...]:
     """Return why the closest rule does not permit `action`, or nothing if it is permitted."""
     if now >= authority.expires:
-        return (
-            _violation(Facet.EXPIRES, f"the authority expired at {format_time(authority.expires)}"),
-        )
+        expired = f"the authority expired at {format_time(authority.expires)}"
+        return (violation(Facet.EXPIRES, expired),)
     if rules < versions.RESTRICTIONS_MATCH_ANY_SPELLING:
         authority = with_exact_denies(authority)
     if rules < versions.DRIVE_PATHS:
@@ -29,23 +28,24 @@ def check(
     else:
         for resource in action.resources:
             if flaw := hidden_target(resource):
-                return (_violation(Facet.RESOURCES, f"{quoted(resource, 200)} {flaw}"),)
+                return (violation(Facet.RESOURCES, f"{quoted(resource, 200)} {flaw}"),)
     if permits(authority, action):
         return ()
     if authority.denied.matches(action.capability):
-        return (_violation(Facet.CAPABILITIES, f"{action.capability} is denied"),)
+        return (violation(Facet.CAPABILITIES, f"{action.capability} is denied"),)
     candidates = rules_for(authority, action.capability)
     if not candidates:
         allowed = list_some(each for rule in authority.allow for each in rule.capabilities)
-        return (
-            _violation(Facet.CAPABILITIES, f"{action.capability} is not allowed; {allowed} is"),
-        )
+        return (violation(Facet.CAPABILITIES, f"{action.capability} is not allowed; {allowed} is"),)
     return min((tuple(_violations(rule, action)) for rule in candidates), key=len)
 
 
 def permits(scope: Scope, action: Action) -> bool:
     """Return whether the scope permits the action, ignoring expiry."""
-    return any(rule_permits(rule, action) for rule in rules_for(scope, action.capability))
+    for rule in rules_for(scope, action.capability):  # noqa: SIM110 - quicker than `any`
+        if rule_permits(rule, action):
+            return True
+    return False
 
 
 def rules_for(scope: Scope, capability: str) -> list[Rule]:
@@ -72,18 +72,18 @@ def _violations(rule: Rule, action: Action) -> Iterator[Violation]:
             if not patterns.matches(value):
                 flaw = ambiguity(value) if facet is Facet.RESOURCES else None
                 why = flaw or f"is not covered; the rule lists {list_some(patterns.patterns)}"
-                yield _violation(facet, f"{quoted(value, 200)} {why}")
+                yield violation(facet, f"{quoted(value, 200)} {why}")
                 break
     for argument, condition in rule.arguments.items():
         if argument not in action.arguments:
-            yield _violation(Facet.ARGUMENTS, f"{argument} is missing; it must be {condition}")
+            yield violation(Facet.ARGUMENTS, f"{argument} is missing; it must be {condition}")
         elif not condition.admits(value := action.arguments[argument]):
             shown = json.dumps(value)[:80]
-            yield _violation(Facet.ARGUMENTS, f"{argument} is {shown}; it must be {condition}")
+            yield violation(Facet.ARGUMENTS, f"{argument} is {shown}; it must be {condition}")
     if action.amount and not action.amount.fits(rule.max_amount):
         limit = f"at most {rule.max_amount}" if rule.max_amount else "no money"
-        yield _violation(Facet.AMOUNT, f"{action.amount} asked; the rule allows {limit}")
+        yield violation(Facet.AMOUNT, f"{action.amount} asked; the rule allows {limit}")
 
 
-def _violation(facet: Facet, message: str) -> Violation:
-    return Violation(facet=facet, message=visible(message))
+def violation(facet: Facet, message: str, example: Action | None = None) -> Violation:
+    return Violation(facet=facet, message=visible(message), example=example)

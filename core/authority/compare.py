@@ -6,9 +6,8 @@ from functools import cached_property
 from itertools import chain, filterfalse, islice
 
 from ..base import versions
-from ..base.text import visible
 from ..base.times import format_time
-from .check import list_some, permits, rules_for
+from .check import list_some, permits, rules_for, violation
 from .counterexamples import example
 from .model import Action, Authority, Facet, Rule, Violation, gaps, loose_arguments
 from .patterns import readable
@@ -30,7 +29,7 @@ def compare(
         parent, child = with_exact_denies(parent), with_exact_denies(child)
     comparison = _Comparison(parent, child, holder, requester)
     in_rules = chain.from_iterable(map(comparison.of_rule, child.allow))
-    unique = {violation.message: violation for violation in islice(in_rules, _SHOWN)}
+    unique = {each.message: each for each in islice(in_rules, _SHOWN)}
     return (
         *unique.values(),
         *islice(comparison.of_budget(), _SHOWN),
@@ -71,34 +70,32 @@ class _Comparison:
                 yield self._of_capability(capability, rule)
             elif all(map(shortfall, parent_rules)):
                 parent_rules.sort(key=lambda parent_rule: len(shortfall(parent_rule)))
-                found = [
-                    self._of_gap(capability, rule, parent_rules, f)
-                    for f in shortfall(parent_rules[0])
-                ]
+                facets = shortfall(parent_rules[0])
+                found = [self._of_gap(capability, rule, parent_rules, each) for each in facets]
                 yield from [each for each in found if each.example] or found[:1]
 
     def of_budget(self) -> Iterator[Violation]:
         money = self.child.money
         if money and not money.fits(self.parent.money):
             held = self.parent.money or "no money"
-            yield _violation(Facet.BUDGET, f"{money} asked; {self.holder} holds {held}")
+            yield violation(Facet.BUDGET, f"{money} asked; {self.holder} holds {held}")
         for counter, limit in self.parent.counters.items():
             asked = self.child.counters.get(counter)
             if asked is None or asked > limit:
                 unstated = f"the budget must state {counter}, or they are unlimited"
                 what = unstated if asked is None else f"{asked} {counter} asked"
-                yield _violation(Facet.BUDGET, f"{what}; {self.holder} holds {limit}")
+                yield violation(Facet.BUDGET, f"{what}; {self.holder} holds {limit}")
 
     def of_expiry_and_depth(self) -> Iterator[Violation]:
         parent, child = self.parent, self.child
         if child.expires > parent.expires:
             until = f"{self.holder} holds it until {format_time(parent.expires)}"
-            yield _violation(Facet.EXPIRES, f"{format_time(child.expires)} asked; {until}")
+            yield violation(Facet.EXPIRES, f"{format_time(child.expires)} asked; {until}")
         if parent.depth == 0:
-            yield _violation(Facet.DEPTH, f"{self.holder} holds depth 0, so can pass nothing on")
+            yield violation(Facet.DEPTH, f"{self.holder} holds depth 0, so can pass nothing on")
         elif child.depth >= parent.depth:
             most = f"{self.holder} can pass on at most {parent.depth - 1}"
-            yield _violation(Facet.DEPTH, f"depth {child.depth} asked; {most}")
+            yield violation(Facet.DEPTH, f"depth {child.depth} asked; {most}")
 
     def _of_capability(self, capability: str, rule: Rule) -> Violation:
         if self.parent.denied.matches(capability):
@@ -107,7 +104,7 @@ class _Comparison:
             held = "holds " + list_some(each for r in self.parent.allow for each in r.capabilities)
         action = self._named(example(capability, rule, []))
         message = f"{self.requester} could {capability}; {self.holder} {held}"
-        return _violation(Facet.CAPABILITIES, message, action)
+        return violation(Facet.CAPABILITIES, message, action)
 
     def _of_gap(
         self, capability: str, rule: Rule, parent_rules: list[Rule], facet: Facet
@@ -115,7 +112,7 @@ class _Comparison:
         closest = parent_rules[0]
         action = self._named(example(capability, rule, parent_rules, facet))
         if action is None:
-            return _violation(
+            return violation(
                 facet,
                 f"several rules or patterns of {self.holder} cover {capability} only jointly;"
                 " split it so that each part lies within one",
@@ -131,7 +128,7 @@ class _Comparison:
             asked = _PREPOSITIONS[facet] + getattr(action, facet)[0]
             held = list_some(closest.facet_patterns[facet].patterns)
         message = f"{self.requester} could {action.capability} {asked}; {self.holder} holds {held}"
-        return _violation(facet, message, action)
+        return violation(facet, message, action)
 
     def _named(self, action: Action | None) -> Action | None:
         """Replace a wildcard in the example with a name, if it is then still a counterexample."""
@@ -139,7 +136,3 @@ class _Comparison:
             return None
         named = action.replace(capability=readable(action.capability))
         return named if permits(self.child, named) and not permits(self.parent, named) else action
-
-
-def _violation(facet: Facet, message: str, action: Action | None = None) -> Violation:
-    return Violation(facet=facet, message=visible(message), example=action)

@@ -160,20 +160,20 @@ def _expression(pattern: _Resource) -> str:
     return origin + "\n" + path.replace(r"\*", "[^/]*") + (".*" if pattern.deep else "")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)  # each rule parses the same text: saves up to half of a check or compare
 def _parse(text: str) -> _Resource:
     if not text:
         raise InvalidInput("is empty")
     if _CONTROL.search(text):
         raise InvalidInput("holds a control character")
     origin, path = "", unicodedata.normalize("NFC", text)
-    if _DRIVE.match(path):
+    if ":" in path and _DRIVE.match(path):  # `in` is much quicker than a regex
         origin, path = path[:2].lower(), path[2:].replace("\\", "/")
-    elif uri := _SCHEME.fullmatch(path):
+    elif ":" in path and (uri := _SCHEME.fullmatch(path)):
         origin, path = _split_uri(uri[1].lower(), _QUERY.split(uri[2], maxsplit=1)[0])
     if "\\" in path:
         raise InvalidInput("holds a backslash; separate segments with /")
-    if _ENCODED.search(path):
+    if "%" in path and _ENCODED.search(path):
         raise InvalidInput("holds a percent-encoded dot, slash, backslash, percent or control sign")
     if path.startswith("/"):
         origin, path = origin + "/", path[1:]

@@ -43,9 +43,9 @@ def instant(value: Any) -> datetime:
         )
     if not 1970 <= moment.year < 3000:
         raise InvalidInput(f"{quoted(str(value))} is not between the years 1970 and 2999")
-    if moment.tzinfo is UTC and not moment.microsecond % 1000:
-        return moment
-    return moment.astimezone(UTC).replace(microsecond=moment.microsecond // 1000 * 1000)
+    moment = moment.astimezone(UTC)
+    excess = moment.microsecond % 1000
+    return moment - excess * timedelta.resolution if excess else moment
 
 
 def duration(value: Any) -> timedelta:
@@ -69,8 +69,9 @@ def format_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def format_duration(seconds: int) -> str:
-    """Format a duration in the largest unit that is exact, such as 90m."""
+def format_duration(length: timedelta | int) -> str:
+    """Format a duration, or seconds, in the largest unit that is exact, such as 90m."""
+    seconds = int(length.total_seconds()) if isinstance(length, timedelta) else length
     size, unit = next((_SECONDS[unit], unit) for unit in "dhms" if seconds % _SECONDS[unit] == 0)
     return f"{seconds // size}{unit}"
 
@@ -79,11 +80,7 @@ def _parse_instant(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text[:80])
     except ValueError:
-        return _parse_lenient(text)
-
-
-def _parse_lenient(text: str) -> datetime:
-    tidy = re.sub(r" ?(?:UTC|GMT)(?=[+-])| (?=[+-]\d)", "", " ".join(text[:80].upper().split()))
+        tidy = re.sub(r" ?(?:UTC|GMT)(?=[+-])| (?=[+-]\d)", "", " ".join(text[:80].upper().split()))
     try:
         return datetime.fromisoformat(re.sub(r" ?(?:UTC|GMT|Z)$", "Z", tidy))
     except ValueError:
@@ -118,7 +115,7 @@ Instant = Annotated[
 Duration = Annotated[
     timedelta,
     PlainValidator(duration),
-    PlainSerializer(lambda length: format_duration(int(length.total_seconds())), when_used="json"),
+    PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["90m"]}),
 ]
 Seconds = Annotated[int, Field(strict=True, ge=1, le=LONGEST_SECONDS)]

@@ -22,7 +22,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 _MOST_DIGITS = 400  # more than any float has
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which would add a twentieth to a guard's decision
 class Call:
     """One call of a tool, in the terms that a guard needs."""
 
