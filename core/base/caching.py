@@ -1,4 +1,4 @@
-"""A cache for pure functions, because one command is parsed and verified many times."""
+"""A bounded cache for pure functions of a text, such as a payload or a row's body."""
 
 from collections.abc import Callable
 from functools import lru_cache, wraps

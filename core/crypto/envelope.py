@@ -69,7 +69,7 @@ def verify(envelope: Envelope, keys: Iterable[PublicKey]) -> None:
     _verify(envelope.payload, envelope.payloadType, signature.sig, key)
 
 
-@cached
+@cached  # the API and the worker each verify a command more than once
 def _verify(payload: str, payload_type: str, signature: str, key: PublicKey) -> None:
     try:
         key.verify(from_base64(signature), _pae(payload_type, from_base64(payload)))
@@ -82,13 +82,8 @@ def unverified(envelope: Envelope, payload_type: PayloadType, parse: Callable[[A
     if envelope.payloadType != payload_type:
         raise InvalidInput(f"payloadType is {quoted(envelope.payloadType)}, not {payload_type}")
     limits.within_bytes("the signed payload", envelope.payload_size, limits.COMMAND_BYTES)
-    return _parse_payload(envelope.payload, parse)
-
-
-@cached
-def _parse_payload(encoded: str, parse: Callable[[Any], M]) -> M:
     try:
-        payload = from_base64(encoded)
+        payload = from_base64(envelope.payload)
         message = parse(parse_json(payload))
         require_normal_form(message, payload)
     except InvalidInput as error:

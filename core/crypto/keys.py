@@ -153,7 +153,7 @@ class PrivateKey:
         return self._mldsa.sign(bound, _LABEL) + self._ed25519.sign(bound)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256)  # loading a key adds a sixth to each signature check
 def _halves(raw: bytes) -> tuple[MLDSA65PublicKey | None, Ed25519PublicKey]:
     first, last = raw[:-_ED25519_PUBLIC], raw[-_ED25519_PUBLIC:]
     mldsa = MLDSA65PublicKey.from_public_bytes(first) if first else None
