@@ -95,10 +95,8 @@ async def _in_temporal(service: Service, handoff: str) -> list[Remaining]:
                 found.append(Remaining(where="parent_workflow", detail=_IN_THE_PARENT, ids=parents))
             for run in runs:
                 if warning := await _attachments_in(temporal, run):
-                    return [
-                        await _temporal_copy(temporal, handoff, warning, run.close_time),
-                        *found,
-                    ]
+                    copy = await _temporal_copy(temporal, handoff, warning, run.close_time)
+                    return [copy, *found]
     except (RPCError, TimeoutError):
         return [await _temporal_copy(temporal, handoff, _UNREADABLE, None), *found]
     stored = await service.ledger.read(lookups.handoff, handoff)
@@ -148,9 +146,7 @@ async def _temporal_copy(
         until = instant(max(closed + retention, datetime.now(UTC)))
         when = f"until {format_time(until)}"
     else:
-        period = (
-            format_duration(int(retention.total_seconds())) if retention else "its retention period"
-        )
+        period = format_duration(retention) if retention else "its retention period"
         when = f"for {period} after the workflow closes"
     detail = (
         f"{warning} {when}. To remove it sooner, delete each run with"

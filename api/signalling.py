@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -72,13 +73,8 @@ async def _by_signal(
 
     def read(db: Connection) -> Outcomes:
         found = lookups.outcomes(db, first.tenant, first.signer, [it.digest for it in submissions])
-        return builder(
-            db,
-            tuple(
-                found.get(it.digest) or Outcome.for_submission(it, Verdict.PENDING)
-                for it in submissions
-            ),
-        )
+        pending = partial(Outcome.for_submission, verdict=Verdict.PENDING)
+        return builder(db, tuple(found.get(it.digest) or pending(it) for it in submissions))
 
     created = (each.packet for each in batch.commands if isinstance(each, Create))
     packet = handoff.packet if handoff else next(created)

@@ -1,6 +1,8 @@
 """Compare a full service with one a tenth of its size: latency, memory, idle CPU and disk."""
 
 import asyncio
+import re
+import secrets
 import statistics
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
@@ -9,13 +11,18 @@ from functools import partial
 from typing import Any
 
 import httpx2
+from sqlalchemy import Connection, Table, insert, select
 
+from ..core.base.ids import handoff_id
 from ..ledger import Ledger, audit_log
+from ..ledger.db import tables
+from ..ledger.write.appending import last_cursor
 from ..scenarios.participants import APPROVER
-from .filling import add_copies, rows_of
 from .lifecycles import stepwise
 from .stack import Stack, funded_participants, signed_in, throwaway_stack
 from .timing import Figures, many, median, ratio, seconds
+
+Rows = dict[Table, list[dict[str, Any]]]
 
 FINISHED, OPEN = 100_000, 5_000
 ROUNDS, READS, IDLE_SECONDS = 9, 15, 60
@@ -119,3 +126,43 @@ async def _idle(*stacks: Stack) -> list[dict[str, float]]:
         }
         for each, began in zip(stacks, before, strict=True)
     ]
+
+
+def rows_of(db: Connection, handoff: str) -> Rows:
+    caused = select(tables.events.c.command).filter_by(subject=handoff)
+    theirs = (
+        tables.handoffs.c.id == handoff,
+        tables.parties.c.handoff == handoff,
+        tables.links.c.id == handoff,
+        tables.budgets.c.link == handoff,
+        tables.events.c.subject == handoff,
+        tables.attachments.c.subject == handoff,
+        tables.commands.c.digest.in_(caused),
+    )
+    return {
+        each.left.table: [row._asdict() for row in db.execute(select(each.left.table).where(each))]
+        for each in theirs
+    }
+
+
+def add_copies(db: Connection, rows: Rows, count: int) -> None:
+    """Copy a finished handoff's rows under new ids, which is quicker than running handoffs.
+
+    The copies have the real size, but their signatures do not verify.
+    """
+    (handoff,), commands, events = rows[tables.handoffs], rows[tables.commands], rows[tables.events]
+    own = [handoff["work"], *(each[part] for each in commands for part in ("digest", "key"))]
+    copies: Rows = {table: [] for table in rows}
+    start = last_cursor(db, handoff["tenant"]) + 1
+    for first in range(start, start + count * len(events), len(events)):
+        renamed = {old: re.sub(".{16}$", secrets.token_hex(8), old) for old in own}
+        renamed[handoff["id"]] = handoff_id(handoff["tenant"], "copy", str(first))
+        for table, originals in rows.items():
+            for row in originals:
+                copy = {column: renamed.get(value, value) for column, value in row.items()}
+                place = first + row.get("number", 1) - 1
+                copies[table].append(
+                    copy | dict.fromkeys(row.keys() & {"position", "cursor"}, place)
+                )
+    for table, added in copies.items():
+        db.execute(insert(table), added)

@@ -127,9 +127,7 @@ async def _write_seconds(participants: Participants) -> float:
 
     async def pay_and_settle(task: Task) -> None:
         await _pay(new_idempotency_key(), Decimal("0.01"))
-        await (
-            task._state.background.wait_until_settled()
-        )  # also what it sends after the call has returned
+        await task._state.background.wait_until_settled()  # it settles after the call returns
 
     async def work(task: Task) -> None:
         spans.extend([await seconds(pay_and_settle(task)) for _ in range(WRITES)])

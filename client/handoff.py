@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..core.authoring.extension import extended, new_deadline
+from ..core.authoring.drafts import extended, new_deadline
 from ..core.authority.refusals import Code, Refused, refuse
 from ..core.authority.templates import TemplateChoice
 from ..core.base.errors import InvalidInput

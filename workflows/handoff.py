@@ -189,8 +189,6 @@ class HandoffWorkflow:
     def _continue_as_new_if_due(self) -> None:
         if self._needs_a_new_run():
             carried = [signal.raw for signal in self._queue]
-            if (
-                sum(each.payload.ByteSize() + _PAYLOAD_OVERHEAD for each in carried)
-                <= PAYLOAD_BYTES
-            ):
+            size = sum(each.payload.ByteSize() + _PAYLOAD_OVERHEAD for each in carried)
+            if size <= PAYLOAD_BYTES:
                 workflow.continue_as_new(args=carried)

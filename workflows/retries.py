@@ -32,18 +32,11 @@ async def execute(
 ) -> Result:
     """Run an activity. Raise `ActivityError` after three unexpected errors in regular ones."""
     options: dict[str, Any] = {"args": arguments, "summary": summary}
-    result: Result
     with suppress(FailureError):
-        result = await workflow.execute_local_activity_method(activity, **options, **_LOCAL)
-        return result
+        return await workflow.execute_local_activity_method(activity, **options, **_LOCAL)
     on_retry()
-    pauses = list(_PAUSES)
-    while True:
-        try:
-            result = await workflow.execute_activity_method(activity, **options, **_REGULAR)
-        except ActivityError:
-            if not pauses:
-                raise
-            await workflow.sleep(pauses.pop(0), summary="after an unexpected error")
-        else:
-            return result
+    for pause in _PAUSES:
+        with suppress(ActivityError):
+            return await workflow.execute_activity_method(activity, **options, **_REGULAR)
+        await workflow.sleep(pause, summary="after an unexpected error")
+    return await workflow.execute_activity_method(activity, **options, **_REGULAR)

@@ -57,13 +57,11 @@ async def get_record(
 
     def read_record(db: Connection, reader: read.Reader) -> HandoffRecord:
         attachments = read.handoffs.attachments(db, reader, handoff)
-        return HandoffRecord(
-            bundle=sealed_bundle(db, reader, reading.service, handoff, query),
-            attachments=attachments,
-            actions=read.actions.list_actions(db, reader, _LAST_ACTIONS, (), handoff).items
-            if attachments.output
-            else (),
-        )
+        bundle = sealed_bundle(db, reader, reading.service, handoff, query)
+        if not attachments.output:
+            return HandoffRecord(bundle=bundle, attachments=attachments)
+        actions = read.actions.list_actions(db, reader, _LAST_ACTIONS, (), handoff).items
+        return HandoffRecord(bundle=bundle, attachments=attachments, actions=actions)
 
     return await reading.reply(read_record)
 

@@ -14,7 +14,7 @@ from ...client import Client, Handoff
 from ...client._transport.signer import now
 from ...client.changes import last_changes
 from ...core.authority import Authority
-from ...core.authority.describe import facets
+from ...core.authority.display import facets
 from ...core.authority.refusals import Code, refuse
 from ...core.base.ids import is_action
 from ...core.base.model import digest_of

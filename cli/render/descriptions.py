@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ...core.authority import ActionScope, Authority
-from ...core.authority.describe import facets
+from ...core.authority.display import facets
 from ...core.base.model import digest_of, group_in
 from ...core.base.text import quoted
 from ...core.base.times import format_duration, format_time

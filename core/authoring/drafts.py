@@ -1,4 +1,4 @@
-"""A packet as its sender writes it, and how that becomes the terms that are signed."""
+"""A packet as its sender writes it, how that becomes the signed terms, and extending those."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ from pydantic import ConfigDict, JsonValue, ValidationInfo, field_validator, mod
 from ..authority import AuthorityDraft, Budget, Rule
 from ..authority.model import NamePatterns
 from ..authority.templates import Template, TemplateChoice
+from ..base.errors import InvalidInput
 from ..base.lenient import Count, Lenient, OneOrMany, fold
 from ..base.model import InvalidField, Label, LinkId, Name, Receiver, Text, readable_errors
-from ..base.times import Duration, When
+from ..base.times import Duration, When, format_time
 from ..crypto.attachments import Attachment
 from ..protocol.packet import DAY_SECONDS, Durations, Packet
 from ..redaction.filter import require_no_secret
@@ -61,12 +62,8 @@ class _FlatAuthority(Lenient):
 
     def nested(self) -> dict[str, Any]:
         allow = [{"capabilities": self.allowed_actions}] if self.allowed_actions else []
-        return {
-            "allow": allow,
-            "deny": self.denied_actions,
-            "budget": self.budget,
-            "depth": self.depth,
-        }
+        limits = {"deny": self.denied_actions, "budget": self.budget, "depth": self.depth}
+        return {"allow": allow, **limits}
 
 
 class PacketDraft(Lenient, Contract):
@@ -115,14 +112,9 @@ class PacketDraft(Lenient, Contract):
                 raise InvalidField(
                     (keys["allowedactions"],), "says the same as authority; keep one"
                 )
-            flat = {
-                k: rest.pop(k)
-                for name in _FlatAuthority.model_fields
-                if (k := keys.get(fold(name)))
-            }
-            rest[keys.setdefault("authority", "authority")] = _FlatAuthority.model_validate(
-                flat
-            ).nested()
+            given = filter(None, (keys.get(fold(name)) for name in _FlatAuthority.model_fields))
+            flat = _FlatAuthority.model_validate({each: rest.pop(each) for each in given})
+            rest[keys.setdefault("authority", "authority")] = flat.nested()
             if rest.get(keys.get("expires")) is None:
                 raise InvalidField(("expires",), "is required; add it, as in 2h, or pass --expires")
         if (expires := rest.pop(keys.get("expires"), None)) is not None:
@@ -169,6 +161,7 @@ class PacketDraft(Lenient, Contract):
         listed = None if self.share is None else self.share.get(self.receiver, ())
         context, filtering = filter_context(self.context, self.labels, listed, authority)
         attachments = () if context is None else (Attachment.salted(context),)
+        use = self.template.of_template(template) if self.template and template else None
         with readable_errors():
             packet = Packet(
                 schema_version=1,
@@ -178,9 +171,7 @@ class PacketDraft(Lenient, Contract):
                 receiver=self.receiver,
                 goal=self.goal,
                 authority=authority,
-                template=self.template.of_template(template)
-                if self.template and template
-                else None,
+                template=use,
                 context=attachments[0].digest if attachments else None,
                 filtering=filtering,
                 verifier=self.verifier,
@@ -204,3 +195,23 @@ class PacketDraft(Lenient, Contract):
             contract["completed"] = tuple(dict.fromkeys((*above.completed, *self.completed)))
             contract["bounds"] = self.bounds.replace(cycles=min(self.bounds.cycles, above.cycles))
         return contract
+
+
+def new_deadline(packet: Packet, extend: datetime | timedelta, now: datetime) -> datetime:
+    """Return the new deadline. A duration is added to the old one, or to `now` if that passed."""
+    if isinstance(extend, timedelta):
+        return max(packet.due, now) + extend
+    if extend < packet.due:
+        raise InvalidInput(
+            f"extend: {format_time(extend)} is before the deadline, {format_time(packet.due)};"
+            " give a later time, or a duration to add"
+        )
+    return extend
+
+
+def extended(packet: Packet, until: datetime, limit: datetime) -> Packet:
+    """Move the deadline to `until`, capped at `limit`, and extend the authority to cover it."""
+    due = max(packet.due, min(until, limit))
+    expires = max(due, packet.authority.expires)
+    authority = packet.authority.replace(expires=expires)
+    return packet.replace(authority=authority, deadline=due if due < expires else None)

@@ -5,7 +5,7 @@ patterns, names, resources, recipients  pattern matching
 check                                   whether an authority permits an action
 compare, counterexamples                whether a child authority is within its parent
 ineffective_limits                      rejects limits that would have no effect
-describe, side_by_side                  authorities for display
+display                                 authorities in words, and side by side
 refusals                                refusal codes and the `Refused` error
 version_1                               older matching, for replay
 """

@@ -35,10 +35,8 @@ def example(
     for number, (outer, lack) in enumerate(zip(outer_rules, lacks, strict=True)):
         if lack and (number == 0 or rule_permits(outer, action)):
             field, value = lack
-            listed = field is not Facet.AMOUNT
-            action = action.replace(
-                **{field: (*getattr(action, field), value) if listed else value}
-            )
+            added = value if field is Facet.AMOUNT else (*getattr(action, field), value)
+            action = action.replace(**{field: added})
     return action
 
 

@@ -74,10 +74,9 @@ class Refusal(Reply):
         if self.expected and self.got:
             rows += [("expected", self.expected), ("got", self.got)]
         width = max((len(label) for label, _ in rows), default=0)
-        lines = [f"  {label:{width}}  {text}" for label, text in rows]
         lines = [
             f"Refused: {self.detail}" + "." * (not self.detail.endswith("?")),
-            *lines,
+            *(f"  {label:{width}}  {text}" for label, text in rows),
             f"Nothing changed. {self.next}",
         ]
         return "\n".join(map(visible, lines))

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 
 from ..base import limits, versions
 from ..base.errors import InvalidInput
-from ..base.lenient import Lenient, NoBlanks, OmitIfNone, Whole, fold, require_mapping
+from ..base.lenient import Lenient, NoBlanks, OmitIfNone, Shorthand, Whole, fold
 from ..base.model import (
     Digest,
     Frozen,
@@ -24,7 +24,7 @@ from ..base.model import (
     with_location,
 )
 from ..base.placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
-from ..base.text import listed, nearest, quoted
+from ..base.text import listed, quoted, suggestion
 from . import Authority, AuthorityDraft, compare
 from .conditions import Choice, Choices, OneChoice
 from .ineffective_limits import ALREADY_SIGNED
@@ -50,10 +50,7 @@ class Parameter(NoBlanks):
     default: Annotated[OneChoice | None, OmitIfNone] = None
     one_of: Annotated[Choices | None, OmitIfNone] = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_a_mapping(cls, data: Any) -> Any:
-        return require_mapping(data, "{example: shop} or {default: shop}")
+    syntax_example = "{example: shop} or {default: shop}"
 
     @model_validator(mode="after")
     def _has_sample(self) -> Self:
@@ -141,7 +138,7 @@ class TemplateUse(Frozen):
     values: Values = {}
 
 
-class TemplateChoice(Lenient):
+class TemplateChoice(Shorthand):
     """A packet file's choice of the template to start from. A name alone is enough."""
 
     name: Name
@@ -151,11 +148,6 @@ class TemplateChoice(Lenient):
     @classmethod
     def synonyms(cls) -> dict[str, str]:
         return {"with": "values", "parameters": "values"}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_a_name(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
 
     def of_template(self, template: Template) -> TemplateUse:
         named = {"name": template.name, "version": template.version, "digest": template.digest}
@@ -177,9 +169,8 @@ def require_within_template(
         raise refuse(Code.NOT_FOUND, detail, "`handoff template list` shows those that exist.")
     most = template.fill(use.values).at(now + limits.CLOCK_SKEW)
     # A template is not a link in the chain, so it uses up no depth.
-    if violations := compare(
-        most.replace(depth=most.depth + 1), authority, title, requester, rules
-    ):
+    most = most.replace(depth=most.depth + 1)
+    if violations := compare(most, authority, title, requester, rules):
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
             f"the handoff asks for more than {title} allows",
@@ -239,8 +230,4 @@ def _barred(facet: str, text: str, found: re.Match[str]) -> set[str]:
 
 
 def _no_such_parameter(name: str, known: Mapping[str, Any]) -> str:
-    guess = nearest(name, known)
-    hint = (
-        f"did you mean {guess}?" if guess else f"it has {listed(known, 'and') if known else 'none'}"
-    )
-    return f"is not one of the template's parameters; {hint}"
+    return f"is not one of the template's parameters; {suggestion(name, known)}"

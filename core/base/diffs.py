@@ -43,10 +43,8 @@ def excerpts(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
     if len(found) > MOST_LISTED:
         found = [(range(len(before)), range(len(after)))]
     for removed, added in found:
-        was, now = (
-            "".join(before[removed.start : removed.stop]),
-            "".join(after[added.start : added.stop]),
-        )
+        was = "".join(before[removed.start : removed.stop])
+        now = "".join(after[added.start : added.stop])
         a, b = _trim_common(was, now, range(len(was)), range(len(now)))
         lead = _unchanged(same + "".join(before[done : removed.start]) + was[: a.start])
         sides[0].extend([*lead, Piece(was[a.start : a.stop], "changed")])

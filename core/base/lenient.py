@@ -32,7 +32,7 @@ class Lenient(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _respell_keys(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
+        if not isinstance(data, (dict, Mapping)):  # `dict` is much quicker to test for
             return require_mapping(data, cls.syntax_example) if cls.syntax_example else data
         fields = cls.__pydantic_fields__
         if data.keys() <= fields.keys():
@@ -59,6 +59,15 @@ class NoBlanks(Lenient):
             if value is None:
                 raise InvalidField((str(key),), "has no value; give it one, or remove the key")
         return data
+
+
+class Shorthand(Lenient):
+    """A model that also accepts a bare string as the value of its first field."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {next(iter(cls.model_fields)): data} if isinstance(data, str) else data
 
 
 def require_mapping(data: Any, example: str) -> Any:

@@ -1,7 +1,7 @@
 """Displaying untrusted text so that it cannot be mistaken for our own output."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 # Printable according to Unicode, but invisible: fillers, joiners, variation selectors.
@@ -35,3 +35,9 @@ def listed(words: Iterable[str], last: str = "or") -> str:
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     return next(iter(get_close_matches(word[:100].lower(), known, n=1)), None)
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """Suggest the nearest of the known names, or else list them all."""
+    guess = nearest(word, known)
+    return f"did you mean {guess}?" if guess else f"it has {listed(known or ['none'], 'and')}"

@@ -78,9 +78,8 @@ def replace_spans(text: str, spans: list[Span], marker: str) -> str:
 
 def _unescaped(source: Decoded) -> Decoded:
     once = _replaced(source, _ESCAPE, _decode_escape)
-    return (
-        once if once is source else _replaced(once, _ESCAPE, _decode_escape)
-    )  # such as \u0026quot;
+    # One escape can hide another, as in \u0026quot;
+    return once if once is source else _replaced(once, _ESCAPE, _decode_escape)
 
 
 def _decode_escape(escape: str) -> str:

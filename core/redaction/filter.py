@@ -18,7 +18,7 @@ from ..base.errors import InvalidInput
 from ..base.model import Location, with_location
 from .escapes import Span, decodings, replace_spans
 from .reasoning import TRACE, is_reasoning_block, is_reasoning_field, reasoning_spans
-from .secret_assignments import is_a_name
+from .secret_assignments import NAMED, is_a_name
 from .secret_names import (
     CHANGE_FIELDS,
     DESCRIBING,
@@ -39,9 +39,7 @@ from .secret_text import secret_spans
 
 _SHORTEST = 7  # characters, as in "pw=ab12" and "<think>"
 _PASSES = 4
-_MAX_SEPARATE_SEARCHES = (
-    200  # known strings; up to here, a search for each is quicker than one pass in Python
-)
+_MAX_SEPARATE_SEARCHES = 200  # up to here, a search for each string beats one pass in Python
 _LAYERS = 4  # of JSON in a string that are parsed; deeper ones are read as text
 _BY_NAME = "its name says that it is a secret"
 _HEADERS = ("columns", "cols", "header", "headers", "fields", "column_names", "columnNames", "keys")
@@ -190,9 +188,9 @@ class _Walk:
             inner = _Walk(self.reasoning, self.layer + 1, _clean=self._clean)
             kept = inner.value(data, (), _NO_NAME)
             if inner.leaks:
-                return _dump_in_same_style(text, data, kept), _reason_for_embedded(
-                    inner.leaks[0].why
-                )
+                why = inner.leaks[0].why
+                why = f"it seems to hold {NAMED}" if why == _BY_NAME else why
+                return _dump_in_same_style(text, data, kept), why.replace(" is ", " holds ")
         else:
             spans = secret_spans(text) + (reasoning_spans(text) if self.reasoning else [])
             if spans:
@@ -297,12 +295,6 @@ def _folded(key: str) -> str:
     return "".join(words_of(key[:40]))
 
 
-def _reason_for_embedded(why: str) -> str:
-    return (
-        "it seems to hold a password or key" if why == _BY_NAME else why.replace(" is ", " holds ")
-    )
-
-
 def _parsed(text: str) -> Any:
     if text.lstrip()[:1] not in ("{", "[") or text.rstrip()[-1] not in "}]":
         return None
@@ -360,21 +352,17 @@ class _Known:
             self._lengths.setdefault(each[: self._width], set()).add(len(each))
 
     def spans_in(self, text: str) -> Iterator[Span]:
-        for start, end in self._found(text):
-            yield Span(start, end, "a known secret")
-
-    def _found(self, text: str) -> Iterator[tuple[int, int]]:
         if len(self.strings) <= _MAX_SEPARATE_SEARCHES:
             for each in self.strings:
                 start = text.find(each)
                 while start >= 0:
-                    yield start, start + len(each)
+                    yield Span(start, start + len(each), NAMED)
                     start = text.find(each, start + len(each))
             return
         for start in range(len(text) - self._width + 1):
             for length in self._lengths.get(text[start : start + self._width], ()):
                 if start + length <= len(text) and text[start : start + length] in self.strings:
-                    yield start, start + length
+                    yield Span(start, start + length, NAMED)
 
 
 def _redact_known(value: Any, known: _Known) -> Any:

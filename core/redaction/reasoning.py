@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .escapes import Decoded, Span, decodings
+from .escapes import Decoded, Span, decodings, replace_spans
 from .secret_names import MARKER, word_set
 
 TRACE = "a reasoning trace"
@@ -85,11 +85,9 @@ def reasoning_spans(text: str) -> list[Span]:
 
 def without_tagged_reasoning(answer: str) -> str:
     """Remove what a model wrote between tags such as `<think>` from its answer."""
-    decoded, kept, done = decodings(answer)[0], [], 0
-    for start, end, _ in map(decoded.in_original, _tagged(decoded.lower)):
-        kept.append(answer[done:start])
-        done = end
-    return ("".join(kept) + answer[done:]).strip() if kept else answer
+    decoded = decodings(answer)[0]
+    spans = list(map(decoded.in_original, _tagged(decoded.lower)))
+    return replace_spans(answer, spans, "").strip() if spans else answer
 
 
 def _tagged(text: str) -> Iterator[Span]:

@@ -54,12 +54,7 @@ def secret_columns(header: Sequence[object]) -> dict[int, str]:
     names = [str(cell) for cell in header]
     columns = {n: name for n, name in enumerate(names) if name_sensitivity(name)}
     filled = [name for name in names if name]
-    if (
-        columns
-        and len(filled) == 2
-        and name_sensitivity(filled[0])
-        and not name_sensitivity(filled[1])
-    ):
+    if len(filled) == 2 and name_sensitivity(filled[0]) and not name_sensitivity(filled[1]):
         # The row could also be a name and its value.
         ordinary = COLUMN_WORDS.intersection(words_of(filled[1]))
         return columns if ordinary and not looks_like_a_password(filled[1]) else {}

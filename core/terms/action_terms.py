@@ -52,13 +52,8 @@ class ActionTerms(ActionScope):
             if redacted(touched := list(getattr(action, facet)), known) != touched:
                 raise InvalidInput(f"its {facet} seem to hold a secret, and are kept for good")
         recorded = redacted(action.arguments, call.secrets)
-        conditions = [
-            each
-            for rule in rules_for(authority, action.capability)
-            for each in rule.arguments.items()
-        ]
-        checked = {}
-        for name, condition in conditions:
+        rules, checked = rules_for(authority, action.capability), {}
+        for name, condition in (each for rule in rules for each in rule.arguments.items()):
             value = action.arguments.get(name, [])
             if condition.one_of and condition.admits(value):
                 recorded[name] = value  # not secret, since the authority lists it

@@ -14,11 +14,10 @@ from ..authority.model import Scope
 from ..authority.names import Names
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import OneOrMany, fold
+from ..base.lenient import OneOrMany, Shorthand, fold
 from ..base.model import Frozen, Text
 from ..base.text import nearest, quoted
 from ..redaction.filter import find_leaks, redact_and_report, secret_in
-from ..redaction.secret_names import MARKER
 from ..redaction.key_paths import (
     is_field_name,
     is_item_name,
@@ -28,7 +27,8 @@ from ..redaction.key_paths import (
     signed_path,
 )
 from ..redaction.reasoning import is_reasoning_name
-from .contract import DataClass, Few, Reference, Shorthand
+from ..redaction.secret_names import MARKER
+from .contract import DataClass, Few, Reference
 
 _KINDS = {"instruction": "instruction", "material": "material", "untrusted": "material"}
 

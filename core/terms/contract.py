@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ..authority.names import name
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import AsText, Count, Lenient, NoBlanks, OmitIfNone, OneOrMany
+from ..base.lenient import AsText, Count, Lenient, NoBlanks, OmitIfNone, OneOrMany, Shorthand
 from ..base.model import Digest, Frozen, InvalidField, Label, Name, Text
 from ..base.text import quoted, visible
 from ..base.times import Duration, Instant
@@ -38,15 +38,6 @@ Reference = Annotated[str, AsText, AfterValidator(_reference)]
 DataClass = Annotated[Reference, AfterValidator(name)]
 Few = Field(max_length=limits.CONTRACT_ITEMS)
 Sentences = Annotated[tuple[Text, ...], Few, OneOrMany]
-
-
-class Shorthand(Lenient):
-    """A model that also accepts a bare string as the value of its first field."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, data: Any) -> Any:
-        return {next(iter(cls.model_fields)): data} if isinstance(data, str) else data
 
 
 class Trace(Shorthand):

@@ -40,7 +40,7 @@ def staleness(
     for fact in facts:
         reported, about = sources.get(fact.source or ""), f"the fact {quoted(fact.claim)}"
         if fact.max_age and fact.read_at and now > fact.read_at + fact.max_age:
-            oldest = format_duration(int(fact.max_age.total_seconds()))
+            oldest = format_duration(fact.max_age)
             return f"{about} was read at {format_time(fact.read_at)}, and holds for {oldest}"
         if reported is None:
             continue

@@ -20,7 +20,7 @@ from ..base.lenient import NoBlanks, OmitIfNone, OneOrMany, Whole, whole_number
 from ..base.model import InvalidField, Location
 from ..base.money import DISPUTED_DECIMALS, Money, money, rounded_up
 from ..base.placeholders import PLACEHOLDER, not_a_bare_placeholder, placeholders
-from ..base.text import listed, nearest, quoted
+from ..base.text import quoted, suggestion
 from ..base.times import Duration
 from ..terms.budgets import MONEY
 from ..terms.call_identity import Call, decimal_of, normalised, shortest
@@ -101,12 +101,7 @@ class Binding(NoBlanks):
                 raise InvalidField(where, f'is fixed text; for the argument, write "{{{form}}}"')
         for where, path in (*self.named, *((("ignore",), each) for each in self.ignore)):
             if (argument := path.partition(".")[0]) not in parameters:
-                guess = nearest(argument, parameters)
-                hint = (
-                    f"did you mean {guess}?"
-                    if guess
-                    else f"it has {listed([*parameters] or ['none'], 'and')}"
-                )
+                hint = suggestion(argument, parameters)
                 raise InvalidField(where, f"the tool has no parameter {argument}; {hint}")
 
     def call(
@@ -263,10 +258,8 @@ def _recipients(value: Any) -> Any:
 def _overlaid(with_defaults: Any, given: Any) -> Any:
     """Return the given values as they were written, with defaults for the rest."""
     if isinstance(with_defaults, Mapping) and isinstance(given, Mapping):
-        return {
-            **with_defaults,
-            **{k: _overlaid(with_defaults.get(k), v) for k, v in given.items()},
-        }
+        overlaid = {key: _overlaid(with_defaults.get(key), value) for key, value in given.items()}
+        return {**with_defaults, **overlaid}
     if isinstance(with_defaults, list) and isinstance(given, list):
         return list(map(_overlaid, with_defaults, given))
     return given

@@ -33,11 +33,8 @@ def usage(terms: ActionTerms, reported: Mapping[Any, Any]) -> tuple[Budget, list
             notes.append(f"its use of {quoted(str(name))} could not be read as {form}")
             continue
         if isinstance(taken, Money):
-            fits, shown, reserved = (
-                taken.fits(terms.amount),
-                str(taken),
-                str(terms.amount or "none"),
-            )
+            fits = taken.fits(terms.amount)
+            shown, reserved = str(taken), str(terms.amount or "none")
         else:
             fits = name in cost and taken <= cost[name]
             shown, reserved = f"{taken} of {quoted(str(name))}", str(cost.get(name, "none"))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import JsonValue
 
-from ..authority.describe import facets
+from ..authority.display import facets
 from ..base.text import visible
 from ..base.times import format_time
 from ..protocol.packet import Packet
@@ -41,11 +41,7 @@ def brief(
         *_section("Constraints", packet.constraints),
         *_section("Done when", packet.criteria),
         *_section("An earlier result was sent back", filter(None, [feedback])),
-        *(
-            ["## The output's schema", _fenced(packet.output_schema)]
-            if packet.output_schema
-            else []
-        ),
+        *(["## The output's schema", _fenced(schema)] if (schema := packet.output_schema) else []),
         *_section("Evidence wanted", packet.evidence.requirements()),
         "## Authority",
         _fenced("\n".join(_authority(packet))),
@@ -114,10 +110,9 @@ def _context(context: JsonValue, labels: dict[str, ItemLabel]) -> Iterator[str]:
             yield f"## Instruction from the sender: {title}"
         else:
             yield from (f"## Untrusted material: {title}", _UNTRUSTED)
+        is_text = isinstance(content, str)
         yield _fenced(
-            content
-            if isinstance(content, str)
-            else json.dumps(content, indent=2, ensure_ascii=False)
+            str(content) if is_text else json.dumps(content, indent=2, ensure_ascii=False)
         )
 
 

@@ -48,13 +48,8 @@ def waits_for(member: Member, subject: Handoff | ActionRecord, now: datetime) ->
 def search_text(subject: Handoff | ActionRecord) -> str:
     if isinstance(subject, ActionRecord):
         terms = subject.terms
-        words = [
-            subject.holder,
-            subject.link,
-            terms.capability,
-            *terms.resources,
-            *terms.recipients,
-        ]
+        touched = (*terms.resources, *terms.recipients)
+        words = [subject.holder, subject.link, terms.capability, *touched]
     else:
         packet = subject.packet
         words = [packet.goal, packet.sender, packet.receiver, subject.receiver, packet.work]

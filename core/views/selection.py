@@ -11,12 +11,12 @@ from ..base.money import Amount
 from ..base.times import Instant
 from ..state.handoff import Handoff
 
+_valid_trace_id = pattern_validator(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")
+
 
 def _trace_id(text: str) -> str:
     parts = text.strip().lower().split("-")  # a whole traceparent is accepted too
-    return pattern_validator(r"[0-9a-f]{32}", "a trace id, which is 32 hex digits")(
-        parts[len(parts) == 4]
-    )
+    return _valid_trace_id(parts[1] if len(parts) == 4 else parts[0])
 
 
 class Selection(Frozen):

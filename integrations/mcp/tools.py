@@ -10,7 +10,7 @@ from ...client.errors import Pending
 from ...client.guard.proxying import has_ended, set_approval_timeout
 from ...core.authority import Authority
 from ...core.authority.check import rules_for
-from ...core.authority.describe import facets
+from ...core.authority.display import facets
 from ...core.authority.refusals import Code, refuse
 from ...core.base.encoding import digest
 from ...core.base.ids import is_handoff

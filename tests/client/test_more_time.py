@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client._transport.signer import now
-from handoff_workbench.core.authoring.extension import new_deadline
+from handoff_workbench.core.authoring.drafts import new_deadline
 from handoff_workbench.core.base.errors import InvalidInput
 
 from ..tenant import paying

@@ -9,8 +9,8 @@ from ...client import Client
 from ...client._transport.signer import now
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority import AuthorityDraft, Facet, compare
+from ...core.authority.display import Entry, Row, refused_examples, side_by_side
 from ...core.authority.refusals import Code, Refusal, Refused, refuse
-from ...core.authority.side_by_side import Entry, Row, refused_examples, side_by_side
 from ...core.authority.templates import Template, TemplateUse, require_within_template
 from ...core.base.encoding import canonical, digest
 from ...core.base.errors import InvalidInput

@@ -11,7 +11,7 @@ from ...client import Client
 from ...client._admin.team import invitation_life, invitation_request
 from ...client._transport.signer import now
 from ...core.authoring.yaml_text import as_yaml
-from ...core.authority.describe import facets
+from ...core.authority.display import facets
 from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_name
 from ...core.base.times import instant

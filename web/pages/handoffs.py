@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 from ...api.routes.evidence import export_bundle
 from ...client._transport.signer import now
 from ...core.authority import Authority
+from ...core.authority.display import side_by_side
 from ...core.authority.refusals import Code, Refused
-from ...core.authority.side_by_side import side_by_side
 from ...core.base import limits
 from ...core.base.errors import NotVerified
 from ...core.base.model import HandoffId

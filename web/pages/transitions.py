@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 from ...client import Client, Handoff
 from ...client._transport.signer import now
-from ...core.authoring.extension import new_deadline
+from ...core.authoring.drafts import new_deadline
 from ...core.authority.refusals import Code, refuse
 from ...core.base.encoding import parse_json
 from ...core.base.errors import InvalidInput

@@ -3,7 +3,7 @@ import pytest
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.authority import AuthorityDraft
 from handoff_workbench.core.authority.check import permits
-from handoff_workbench.core.authority.side_by_side import refused_examples, side_by_side
+from handoff_workbench.core.authority.display import refused_examples, side_by_side
 
 NOW = now()
 READ = {"capabilities": "read", "resources": "shop://acme/**"}

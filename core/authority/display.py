@@ -1,4 +1,4 @@
-"""Comparing authorities facet by facet for display, to show how the last one is narrower."""
+"""Authorities for display: one in words, or several side by side to show how the last narrows."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -71,21 +71,15 @@ def _dropped(wider: Authority, narrower: Authority) -> Iterator[Facet]:
         amount = rule.max_amount
         if amount and not any(amount.fits(other.max_amount) for other in narrower.allow):
             yield Facet.AMOUNT
-        overlapping = [
-            other
-            for other in narrower.allow
-            if rule.capability_patterns.overlaps(other.capability_patterns)
-        ]
+        overlapping = [other for other in narrower.allow if _overlap(rule, other)]
         as_free = [other for other in overlapping if not any(loose_arguments(rule, other))]
-        tighter = (
-            it
-            for it in overlapping
-            if not any(
-                it.capability_patterns.overlaps(other.capability_patterns) for other in as_free
-            )
-        )
+        tighter = (it for it in overlapping if not any(_overlap(it, other) for other in as_free))
         if next(tighter, None) or (rule.arguments and not overlapping):
             yield Facet.ARGUMENTS
+
+
+def _overlap(rule: Rule, other: Rule) -> bool:
+    return rule.capability_patterns.overlaps(other.capability_patterns)
 
 
 def _entries(authority: Authority, facet: Facet) -> list[Entry]:
@@ -114,3 +108,25 @@ def _of_rule(rule: Rule, facet: Facet) -> list[str]:
     if facet is Facet.AMOUNT:
         return [str(rule.max_amount)] if rule.max_amount else []
     return list(rule.facet_patterns[facet].patterns)
+
+
+def facets(authority: Authority) -> dict[str, list[str]]:
+    counters = [f"{count} {name}" for name, count in authority.counters.items()]
+    return {
+        "allow": [line for rule in authority.allow for line in _in_words(rule)] or ["nothing"],
+        "deny": list(authority.deny),
+        "budget": [str(authority.money or "no money"), *counters],
+        "expires": [format_time(authority.expires)],
+        "depth": [str(authority.depth)],
+    }
+
+
+def _in_words(rule: Rule) -> list[str]:
+    limits = [
+        *(f"on {resource}" for resource in rule.resources),
+        *(f"data {data}" for data in rule.data),
+        *(f"to {recipient}" for recipient in rule.recipients),
+        *(f"with {name} {condition}" for name, condition in rule.arguments.items()),
+        *([f"up to {rule.max_amount} each"] if rule.max_amount else []),
+    ]
+    return [", ".join(rule.capabilities) or "nothing", *(f"  {limit}" for limit in limits)]
