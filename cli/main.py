@@ -6,20 +6,31 @@ import inspect
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..core.base.errors import HandoffError, InvalidInput
-from .catalogue import COMMANDS, GROUPS
+from .catalogue import COMMANDS, GROUPS, SECTIONS
 
-_HELP = """Signed, bounded handoffs between AI agents.
+_EPILOG = """Every command takes --help, --json and --as NAME.
 
-Every command takes --json and --as NAME.
-Exit status: 0 success, 1 refused or not verified, 2 bad input, 3 service unreachable."""
+Exit status: 0 success, 1 refused or not verified, 2 bad input, 3 service unreachable.
+
+New here? Start with `handoff demo`, then `handoff up`."""
+
+
+class _SectionedHelp(TyperGroup):
+    """Lists the commands by who uses them. Typer's own panels need rich, which loads slowly."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(words, summary) for words, (_, summary) in commands.items()])
 
 
 def main() -> None:
@@ -55,7 +66,14 @@ def build(arguments: list[str]) -> typer.Typer:
         "rich_markup_mode": None,
         "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
     }
-    app = typer.Typer(help=_HELP, add_completion=False, pretty_exceptions_enable=False, **style)
+    app = typer.Typer(
+        cls=_SectionedHelp,
+        help="Signed, bounded handoffs between AI agents.",
+        epilog=_EPILOG,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        **style,
+    )
     groups = {"": app} | {name: typer.Typer(help=text, **style) for name, text in GROUPS.items()}
     for name in GROUPS:
         app.add_typer(groups[name], name=name)
@@ -80,12 +98,9 @@ def _fast_imports() -> Iterator[None]:
     gc.enable()
 
 
-def _load(target: str) -> Callable[..., None]:
+def _load(target: str) -> Any:
     module, function = target.split(".")
-    loaded: Callable[..., None] = getattr(
-        import_module(f".commands.{module}", __package__), function
-    )
-    return loaded
+    return getattr(import_module(f".commands.{module}", __package__), function)
 
 
 def _not_loaded() -> None:

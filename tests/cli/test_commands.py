@@ -1,12 +1,13 @@
 import asyncio
 import inspect
 import json
+import re
 import subprocess
 from importlib import import_module
 
 import pytest
 
-from handoff_workbench.cli.catalogue import COMMANDS
+from handoff_workbench.cli.catalogue import COMMANDS, SECTIONS
 
 from ..programs import BIN, environment, run, run_json
 from ..tenant import READ_ONLY
@@ -59,6 +60,17 @@ def test_every_command_takes_json_and_as_and_every_write_sign_only(words):
     assert "as_json" in parameters
     assert parameters & {"name", "_name"}
     assert ("sign_only" in parameters) == (words in WRITES)
+
+
+def test_help_groups_the_commands_and_gives_each_one_line_of_80_columns():
+    shown = run(["--help"], COLUMNS="80", PYTHONPROFILEIMPORTTIME="1")
+    sections = dict(re.findall(r"^(\S.*):\n((?:  .+\n)+)", shown.stdout, re.MULTILINE))
+    del sections["Options"]
+    rows = [re.split(r"  +", line.strip()) for it in sections.values() for line in it.splitlines()]
+    assert list(sections) == list(SECTIONS)
+    assert [row[0] for row in rows[:3]] == ["demo", "up", "quickstart"]
+    assert rows == [[words, summary] for words, (_, summary) in COMMANDS.items()]
+    assert not re.search(r"\b(pydantic|rich)\b", shown.stderr)
 
 
 @pytest.mark.slow
