@@ -14,9 +14,10 @@ from ..client._local.home import Home
 from ..client.client import sign_only_client
 from ..client.errors import Unsent
 from ..core.protocol.batch import Batch
+from ..core.state.action import ActionRecord
 from ..core.views.replies import Status
 from .options import As, Id, IdempotencyKey, Json, Reason, SignOnly
-from .render.descriptions import progress
+from .render.descriptions import action_progress, progress
 from .render.output import note, show
 
 R = TypeVar("R")
@@ -97,8 +98,9 @@ def command_with_reason(transition: Callable[..., Awaitable[None]]) -> Callable[
     return command
 
 
-def show_progress(status: Status, as_json: bool) -> None:
-    show(as_json, status.plain(), *progress(status))
+def show_progress(status: Status | ActionRecord, as_json: bool) -> None:
+    lines = progress(status) if isinstance(status, Status) else action_progress(status)
+    show(as_json, status.plain(), *lines)
 
 
 def _send_instructions(batch: Batch, url: str) -> list[str]:

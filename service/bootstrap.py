@@ -3,7 +3,6 @@
 import getpass
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ..api.tenants import bootstrap_tenant
 from ..client._admin.bootstrap import BootstrapCommands
@@ -18,7 +17,7 @@ from ..core.identity.service_keys import Keyring, ServiceKeys
 from ..core.protocol.logins import to_identity_name
 from ..ledger import Ledger, lookups
 from .errors import CannotRun
-from .settings import Settings
+from .settings import Settings, revealed
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ class ServiceFiles:
             raise CannotRun(f"Cannot use {home}: {error.strerror}. Set HANDOFF_HOME.") from None
 
     def ledger(self, settings: Settings) -> Path | str:
-        url = settings.database_url
-        return url.get_secret_value() if url else self.folder / "ledger.db"
+        return revealed(settings.database_url) or self.folder / "ledger.db"
 
     def existing_ledger(self, settings: Settings) -> Path | str:
         place = self.ledger(settings)
@@ -70,17 +68,12 @@ class ServiceFiles:
             self.key_file(key.id).unlink()
 
 
-class ServiceTenant(NamedTuple):
-    tenant: str
-    keyring: Keyring
-
-
 async def set_up(
     files: ServiceFiles, ledger: Ledger, admin: str | BootstrapCommands | None
-) -> tuple[str, ServiceTenant]:
+) -> tuple[str, str, Keyring]:
     """Create whatever is missing, so that the next run finishes an interrupted first run.
 
-    Return the first admin's name and the tenant.
+    Return the first admin's name, the tenant's id and the service's keys.
     """
     home = files.home
     if await ledger.read(lookups.own_tenant) is None:
@@ -100,16 +93,18 @@ async def set_up(
             files.discard(keys)
             if error.code != Code.ALREADY_EXISTS:  # that code means another process came first
                 raise
-    it = await load_tenant(files, ledger)  # another home may have set up a shared database
-    trust = await ledger.read(lookups.trust, it.tenant)
+    # Read them back: another home may have set up a shared database.
+    tenant, keyring = await load_tenant(files, ledger)
+    trust = await ledger.read(lookups.trust, tenant)
     assert trust, "the tenant exists"
     if not home.trust_file.exists():
         write_file(home.trust_file, trust.text(indent=2) + "\n")
     ids = [trust.founder_key.id]
-    return str(await ledger.read(lambda db: lookups.SqlRecords(db, it.tenant).key_holder(ids))), it
+    first_admin = await ledger.read(lambda db: lookups.SqlRecords(db, tenant).key_holder(ids))
+    return str(first_admin), tenant, keyring
 
 
-async def load_tenant(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
+async def load_tenant(files: ServiceFiles, ledger: Ledger) -> tuple[str, Keyring]:
     tenant = await ledger.read(lookups.own_tenant)
     if not (tenant and (keys := await ledger.read(lookups.service_keys, tenant))):
         raise CannotRun(f"{display_path(ledger.name)} has no tenant yet. Run `handoff init`.")
@@ -118,7 +113,7 @@ async def load_tenant(files: ServiceFiles, ledger: Ledger) -> ServiceTenant:
             f"{display_path(files.keys)} lacks the keys of this ledger, {keys.key.id} and"
             f" {keys.log_key.id}. Restore them: receipts signed by any others would not verify."
         )
-    return ServiceTenant(tenant, keyring)
+    return tenant, keyring
 
 
 def _login_name() -> str:

@@ -28,7 +28,7 @@ from ..web import Site, web_app
 from ..web.auth.oidc import Provider
 from ..worker import Dispatcher, Reconciler, Sequencer, build_notifier, build_worker, upgrading
 from .serving import http_server, url_of
-from .settings import Settings
+from .settings import Settings, revealed
 
 LEDGER_TIMEOUT = 12  # seconds: longer than a frozen process holds a lock, under an activity's 30
 
@@ -56,18 +56,16 @@ def relaying_wakeups(settings: Settings, ledger: Ledger) -> AbstractAsyncContext
 
 @asynccontextmanager
 async def running_worker(deps: Dependencies, **options: int) -> AsyncIterator[None]:
-    settings, queue = deps.settings, deps.settings.task_queue
+    settings, temporal, ledger, keyring = deps.settings, deps.temporal, deps.ledger, deps.keyring
+    queue = settings.task_queue
     async with (
-        aclosing(_opa_client(deps.settings)) as opa,
-        upgrading(deps.temporal, queue, deps.ledger),
-        build_worker(deps.temporal, queue, deps.ledger, deps.keyring, opa, **options),
-        build_notifier(
-            deps.temporal, queue, NotificationSender(deps.ledger, mail_server(settings))
-        ),
+        aclosing(_opa_client(settings)) as opa,
+        upgrading(temporal, queue, ledger),
+        build_worker(temporal, queue, ledger, keyring, opa, **options),
+        build_notifier(temporal, queue, NotificationSender(ledger, mail_server(settings))),
     ):
-        temporal, ledger = deps.temporal, deps.ledger
-        follower = Dispatcher(temporal, queue, ledger, web_ui_url(settings, settings.port))
-        loops = [follower.run, follower.drop_expired_uploads, Sequencer(ledger, deps.keyring).run]
+        dispatcher = Dispatcher(temporal, queue, ledger, web_ui_url(settings))
+        loops = [dispatcher.run, dispatcher.drop_expired_uploads, Sequencer(ledger, keyring).run]
         if settings.reconcile_every:
             loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
         running = [asyncio.create_task(_restart_on_error(each)) for each in loops]
@@ -102,8 +100,8 @@ async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncItera
         origin=web_ui_url(settings, port),
     )
     url = url_of(listener)
-    async with AsyncExitStack() as pages:
-        app = await pages.enter_async_context(web_app(_site(deps, service, url)))
+    async with AsyncExitStack() as web_ui:
+        app = await web_ui.enter_async_context(web_app(_site(deps, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
         server = http_server(limit_concurrency(app, settings.max_requests), listener, proxies)
         async with aclosing(service.opa), server:
@@ -112,13 +110,13 @@ async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncItera
                 yield url
             finally:
                 scrubbing.cancel()
-                await pages.aclose()  # first: a sandbox's participants need the API to stop
+                await web_ui.aclose()  # first: a sandbox's participants need the API to stop
                 service.close()
 
 
-def web_ui_url(settings: Settings, port: int) -> str:
+def web_ui_url(settings: Settings, port: int | None = None) -> str:
     """Return the web UI's URL. It has a host name because passkeys do not work for an IP."""
-    return settings.public_url or f"http://localhost:{port}".removesuffix(":80")
+    return settings.public_url or f"http://localhost:{port or settings.port}".removesuffix(":80")
 
 
 def _site(deps: Dependencies, service: Service, url: str) -> Site:
@@ -142,9 +140,8 @@ def _site(deps: Dependencies, service: Service, url: str) -> Site:
 
 
 def _opa_client(settings: Settings) -> OpaClient:
-    url, token = settings.opa_url, settings.opa_token
-    secret = token.get_secret_value() if token else None
-    return OpaClient(str(url) if url else None, settings.opa_timeout, secret)
+    url = str(settings.opa_url) if settings.opa_url else None
+    return OpaClient(url, settings.opa_timeout, revealed(settings.opa_token))
 
 
 def mail_server(settings: Settings) -> MailServer | None:
@@ -160,11 +157,10 @@ def mail_server(settings: Settings) -> MailServer | None:
 def oidc_provider(settings: Settings) -> Provider | None:
     if not (settings.oidc_issuer and settings.oidc_client_id):
         return None
-    secret = settings.oidc_client_secret
     return Provider(
         settings.oidc_issuer,
         settings.oidc_client_id,
-        secret.get_secret_value() if secret else None,
+        revealed(settings.oidc_client_secret),
         settings.oidc_scopes,
         settings.oidc_groups_claim,
     )

@@ -44,15 +44,15 @@ class Diagnosis(NamedTuple):  # the field names are the keys of `handoff doctor 
     said: str
 
 
-async def run_checks(home: Home, settings: Settings, name: str | None) -> AsyncIterator[Diagnosis]:
-    files = ServiceFiles(home)
+async def run_checks(home: Home, settings: Settings, name: str | None) -> list[Diagnosis]:
+    files, found = ServiceFiles(home), []
     is_a_server = files.folder.exists() or settings.database_url is not None
     if is_a_server:
-        yield await _diagnose("settings", _check_settings())
-        async for each in _check_service(files, settings):
-            yield each
+        found.append(await _diagnose("settings", _check_settings()))
+        found += [each async for each in _check_service(files, settings)]
     if home.names() or name or not is_a_server:
-        yield await _diagnose("this machine", _check_client(name))
+        found.append(await _diagnose("this machine", _check_client(name)))
+    return found
 
 
 async def _check_service(files: ServiceFiles, settings: Settings) -> AsyncIterator[Diagnosis]:

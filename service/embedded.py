@@ -53,7 +53,7 @@ async def embedded(
         ledger = stack.enter_context(
             closing(Ledger(files.ledger(settings), timeout=LEDGER_TIMEOUT))
         )
-        first_admin, (tenant, keyring) = await set_up(files, ledger, admin)
+        first_admin, tenant, keyring = await set_up(files, ledger, admin)
         await stack.enter_async_context(relaying_wakeups(settings, ledger))
         ui_url = server.ui if server else None
         deps = Dependencies(settings, ledger, tenant, keyring, temporal, ui_url)

@@ -185,6 +185,10 @@ def read_settings(*, strictly: bool = False) -> Settings:
     return settings
 
 
+def revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
 def read_named_file(variable: str, path: Path | str) -> bytes:
     try:
         with Path(path).open("rb") as file:

@@ -17,7 +17,7 @@ from ..workflows import DATA_CONVERTER
 from ..workflows.encryption import EncryptionCodec
 from ..workflows.payloads import encrypting_converter
 from .errors import CannotRun
-from .settings import Settings, read_named_file
+from .settings import Settings, read_named_file, revealed
 
 _log = logging.getLogger(__name__)
 _PROBE_TIMEOUT = 5  # seconds
@@ -63,17 +63,15 @@ def _with_rpc_errors(temporal: Client) -> Client:
 
 
 async def open_client(address: str, settings: Settings, lazy: bool = False) -> Client:
-    key, keys, tls = settings.temporal_api_key, settings.payload_keys, _tls(settings)
+    keys, tls = revealed(settings.payload_keys), _tls(settings)
     with explaining_errors(address):
         return await Client.connect(
             address,
             namespace=settings.temporal_namespace,
             tls=tls,
             lazy=lazy,
-            api_key=key.get_secret_value() if key else None,
-            data_converter=encrypting_converter(EncryptionCodec(keys.get_secret_value()))
-            if keys
-            else DATA_CONVERTER,
+            api_key=revealed(settings.temporal_api_key),
+            data_converter=encrypting_converter(EncryptionCodec(keys)) if keys else DATA_CONVERTER,
             payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we have our own limits
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
         )
@@ -129,8 +127,6 @@ def _tls(settings: Settings) -> TLSConfig | bool:
         client_private_key=pem("temporal_tls_key"),
         domain=settings.temporal_tls_server_name,
     )
-    return (
-        config
-        if config != TLSConfig()
-        else bool(settings.temporal_tls or settings.temporal_api_key)
-    )
+    if config != TLSConfig():
+        return config
+    return bool(settings.temporal_tls or settings.temporal_api_key)

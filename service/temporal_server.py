@@ -42,10 +42,12 @@ class TemporalServer:
     process: subprocess.Popen[bytes]
     log: Path
 
+    def log_lines(self) -> list[str]:
+        return self.log.read_text(errors="replace").splitlines()
+
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            lines = self.log.read_text(errors="replace").splitlines()
-            message = next((line for line in lines if line.startswith("Error")), "")
+            message = next((line for line in self.log_lines() if line.startswith("Error")), "")
             raise CannotRun(
                 f"Temporal stopped (status {self.process.returncode}). {visible(message[:300])}\n"
                 f"Nothing is lost: run this again. Its log is {self.log}."
@@ -104,19 +106,14 @@ def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
 
 
 async def _until_listening(server: TemporalServer) -> None:
-    give_up = time.monotonic() + _START_SECONDS
+    give_up, port = time.monotonic() + _START_SECONDS, server.address.rpartition(":")[2]
     while time.monotonic() < give_up:
         server.require_alive()
         # It prints its address only once its namespace is ready.
-        if server.address.rpartition(":")[2] in _announced(server.log):
+        if any("Server:" in line and port in line for line in server.log_lines()):
             return
         await asyncio.sleep(0.05)
     raise CannotRun(f"Temporal did not start in {_START_SECONDS} s. Its log is {server.log}.")
-
-
-def _announced(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines()
-    return " ".join(line for line in lines if "Server:" in line)
 
 
 def free_ports(wanted: tuple[int, ...]) -> list[int]:

@@ -15,9 +15,9 @@ from ...core.state.action import ActionRecord, ActionState
 from ...core.terms.reports import ReportedCall
 from ...core.views.replies import CallReport
 from ..options import As, IdempotencyKey, Json, Limit, SignOnly
-from ..render.descriptions import action_progress, targets_text
-from ..render.output import columns, show
-from ..runner import run_as, take_up_to
+from ..render.descriptions import targets_text
+from ..render.output import show, table
+from ..runner import run_as, show_progress, take_up_to
 
 
 def list_actions(
@@ -50,7 +50,7 @@ def list_actions(
         for each in found
     ]
     header = ("ACTION", "STATE", "HOLDER", "UNDER", "ASKED", "CAPABILITY", "AMOUNT", "TOUCHES")
-    lines = columns([header, *rows]) if rows else ["No actions match."]
+    lines = table(header, rows, "No actions match.")
     lines += ["There are more: raise --limit, or filter."] if more else []
     show(as_json, {"items": [each.plain() for each in found], "more": more}, *lines)
 
@@ -86,8 +86,7 @@ def settle(
         await action.settle(done=done, result=content, used=spent, reason=reason, key=key)
         return action.status
 
-    settled = run_as(name, work, sign_only)
-    show(as_json, settled.plain(), *action_progress(settled))
+    show_progress(run_as(name, work, sign_only), as_json)
 
 
 def list_reports(
@@ -106,11 +105,7 @@ def list_reports(
         (format_time(call.at), report.guard, _verdict(call), call.capability, targets_text(call))
         for report, call in found
     ]
-    lines = (
-        columns([("AT", "GUARD", "VERDICT", "CAPABILITY", "TOUCHES"), *rows])
-        if rows
-        else ["None reported."]
-    )
+    lines = table(("AT", "GUARD", "VERDICT", "CAPABILITY", "TOUCHES"), rows, "None reported.")
     lines += ["There are more: raise --limit."] if more else []
     if dropped := sum({id(report): report.dropped for report, _ in found}.values()):
         lines.append(f"{dropped} calls among these went unreported.")

@@ -26,16 +26,9 @@ from ...core.state.action import ActionRecord
 from ...core.views.changes import Change
 from ...core.views.replies import Status
 from ..options import AnyId, As, IdempotencyKey, Json, Reason, SignOnly
-from ..render.descriptions import (
-    action_progress,
-    action_rows,
-    authority_rows,
-    change_rows,
-    note_rows,
-    terms,
-)
-from ..render.output import columns, one_line, show
-from ..runner import command_with_reason, run_as, run_transition, show_progress
+from ..render.descriptions import action_rows, authority_rows, change_rows, note_rows, terms
+from ..render.output import columns, one_line
+from ..runner import command_with_reason, run_as, show_progress
 
 _CONTEXT_SHOWN = 2_000
 
@@ -73,7 +66,7 @@ def approve(
         await handoff.approve(key=key)
         return handoff.status
 
-    async def decide_action(client: Client) -> ActionRecord:
+    async def approve_action(client: Client) -> ActionRecord:
         action = await client.action(subject)
         status = action.status
         _require_digest(digest, digest_of(status.terms))
@@ -87,8 +80,7 @@ def approve(
         return action.status
 
     if is_action(subject):
-        decided = run_as(name, decide_action, sign_only)
-        show(as_json, decided.plain(), *action_progress(decided))
+        show_progress(run_as(name, approve_action, sign_only), as_json)
     else:
         show_progress(run_as(name, approve_handoff, sign_only), as_json)
 
@@ -101,18 +93,12 @@ def deny(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    async def decide_action(client: Client) -> ActionRecord:
-        action = await client.action(subject)
-        await action.deny(reason, key=key)
-        return action.status
+    async def work(client: Client) -> Status | ActionRecord:
+        found = await client.action(subject) if is_action(subject) else await client.get(subject)
+        await found.deny(reason, key=key)
+        return found.status
 
-    if is_action(subject):
-        denied = run_as(name, decide_action, sign_only)
-        show(as_json, denied.plain(), *action_progress(denied))
-    else:
-        run_transition(
-            subject, lambda handoff: handoff.deny(reason, key=key), name, sign_only, as_json
-        )
+    show_progress(run_as(name, work, sign_only), as_json)
 
 
 request_changes = command_with_reason(Handoff.request_changes)
@@ -152,10 +138,8 @@ def _present(
     if not console.is_terminal:
         console.width = 160
     table = _side_by_side(authorities)
-    if (
-        console.measure(table, options=console.options.update_width(10_000)).maximum
-        <= console.width
-    ):
+    unwrapped = console.measure(table, options=console.options.update_width(10_000))
+    if unwrapped.maximum <= console.width:
         console.print(table)
         return
     for title, authority in authorities.items():  # no table: a wrapped pattern could be misread

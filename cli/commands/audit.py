@@ -74,16 +74,13 @@ def audit(
     home, ack_files = Home(), acknowledgements or []
     file, trust = checkpoint or home.path / "checkpoint.txt", home.trust()
     earlier = _read_checkpoint(file)
-    if work or trace:
-        report = run_as(
-            name, lambda client: _audit_pipeline(client, earlier, ack_files, work, trace)
-        )
-    else:
-        report = run_as(
-            name, lambda client: _audit_ledger(client, earlier, ack_files, bundle, replay)
-        )
 
-    found = report.audit
+    async def run(client: Client) -> _Report:
+        if work or trace:
+            return await _audit_pipeline(client, earlier, ack_files, work, trace)
+        return await _audit_ledger(client, earlier, ack_files, bundle, replay)
+
+    found, details, lines = run_as(name, run)
     write_file(file, found.checkpoint)  # last, so a failed audit keeps the old checkpoint
     summary = {
         "verified": True,
@@ -94,8 +91,8 @@ def audit(
     }
     show(
         as_json,
-        summary | report.details,
-        *report.lines,
+        summary | details,
+        *lines,
         f"The log has only grown since the last checkpoint, which had {found.grew_from:,} entries."
         if found.grew_from
         else "There was no earlier checkpoint, so this run cannot tell if the past was rewritten.",
@@ -158,9 +155,8 @@ def export(
         ),
     )
     if as_events:
-        write_document(
-            as_events(check_record(read_bundle(bundle), Home().trust())), out, as_json, "the events"
-        )
+        checked = check_record(read_bundle(bundle), Home().trust())
+        write_document(as_events(checked), out, as_json, "the events")
     else:
         write_document(bundle, out, as_json, "the bundle", private=full)
 

@@ -43,14 +43,13 @@ def demo(
     say("Starting Temporal, a worker and the API. Everyone and everything below is synthetic.\n")
     verified, trials = _on_temporary_service(lambda home: _run_demo(home, out, say))
     if as_json:
-        print_json(
-            {
-                "states": [event.fact.type for event in verified.events],
-                "verified": verified.receipt is not None,
-                "approver": APPROVER,
-                "refusals": [_as_json(trial) for trial in trials],
-            }
-        )
+        summary = {
+            "states": [event.fact.type for event in verified.events],
+            "verified": verified.receipt is not None,
+            "approver": APPROVER,
+            "refusals": [_as_json(trial) for trial in trials],
+        }
+        print_json(summary)
     bundle, trust = display_path(out / "bundle.json"), display_path(out / "trust.json")
     say(f"\nCheck it yourself, offline: handoff verify-bundle {bundle} --trust {trust}")
     if verified.receipt is None or not all(trial.passed for trial in trials):
@@ -116,11 +115,11 @@ async def _run_demo(home: Home, out: Path, say: Narrator) -> tuple[Verified, lis
         for number, trial in enumerate(trials, start=1):
             say(f"\n{number}. {trial.attempt.story}")
             say(textwrap.indent(str(trial.refusal or "NOT REFUSED"), "   "))
-            say(f"   Read back before: {_reading(trial.before)}; after: {_reading(trial.after)}")
+            say(f"   Read back before: {_position(trial.before)}; after: {_position(trial.after)}")
     return verified, trials
 
 
-def _reading(status: Status) -> str:
+def _position(status: Status) -> str:
     return f"version {status.version}, {status.events} events"
 
 

@@ -9,7 +9,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.times import format_time
 from ...core.identity.destinations import OCCASIONS, Attempt
 from ..options import As, Json
-from ..render.output import columns, show
+from ..render.output import show, table
 from ..runner import run_as
 
 Name = Annotated[str, Argument(metavar="NAME", help="A destination name, such as finance-chat.")]
@@ -66,9 +66,9 @@ def list_destinations(name: As = None, as_json: Json = False) -> None:
         )
         for each in found
     ]
-    table = columns([("NAME", "KIND", "AT", "AUDIENCE", "OCCASIONS", "LAST"), *rows])
-    none = ["No notices go anywhere yet. Add a destination with `handoff destination set`."]
-    show(as_json, {"items": [each.plain() for each in found]}, *(table if found else none))
+    none = "No notices go anywhere yet. Add a destination with `handoff destination set`."
+    lines = table(("NAME", "KIND", "AT", "AUDIENCE", "OCCASIONS", "LAST"), rows, none)
+    show(as_json, {"items": [each.plain() for each in found]}, *lines)
 
 
 def _split_list(given: list[str] | None) -> list[str]:

@@ -71,12 +71,9 @@ def list_grants(
 ) -> None:
     """Lists grants that you hold, gave or are the principal of. Admins and auditors see all."""
     found = run_as(name, lambda client: client.grants(holder, expiring=expiring, ended=ended))
-    none = (
-        "No grants match." if holder or expiring else "No grants. Give one: handoff grant NAME FILE"
-    )
-    show(
-        as_json, {"items": [each.plain() for each in found]}, *(_table(found) if found else [none])
-    )
+    none = "No grants. Give one: handoff grant NAME FILE"
+    lines = _table(found) if found else ["No grants match." if holder or expiring else none]
+    show(as_json, {"items": [each.plain() for each in found]}, *lines)
 
 
 def renew(
@@ -141,9 +138,8 @@ def _table(grants: list[GrantStatus]) -> list[str]:
         )
         for each in grants
     ]
-    return columns(
-        [("GRANT", "HOLDER", "PRINCIPAL", "PARENT", "EXPIRES", "LEFT", "CAPABILITIES"), *rows]
-    )
+    header = ("GRANT", "HOLDER", "PRINCIPAL", "PARENT", "EXPIRES", "LEFT", "CAPABILITIES")
+    return columns([header, *rows])
 
 
 def _expiry_text(grant: Grant) -> str:

@@ -1,5 +1,6 @@
 """The commands of a handoff's sender, receiver and arbiter. `approver` has the approver's."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -146,13 +147,8 @@ def complete(
     """A .json, .yaml or .yml file is sent as data, and any other as text."""
     output, proofs = _content(file) if file else None, [_content(each) for each in evidence or ()]
     noted = load(Notes, notes).plain() if notes else {}
-    run_transition(
-        handoff_id,
-        lambda it: it.complete(output, evidence=proofs, key=key, **noted),
-        name,
-        sign_only,
-        as_json,
-    )
+    transition = partial(Handoff.complete, output=output, evidence=proofs, key=key, **noted)
+    run_transition(handoff_id, transition, name, sign_only, as_json)
 
 
 def accept(
@@ -167,9 +163,8 @@ def accept(
 ) -> None:
     """If the packet is stale, incomplete or does not meet --expect, it is rejected instead."""
     expected = Expectations.load(expect) if expect else None
-    run_transition(
-        handoff_id, lambda it: it.accept(expect=expected, key=key), name, sign_only, as_json
-    )
+    transition = partial(Handoff.accept, expect=expected, key=key)
+    run_transition(handoff_id, transition, name, sign_only, as_json)
 
 
 def reject(
@@ -181,9 +176,8 @@ def reject(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    run_transition(
-        handoff_id, lambda it: it.reject(reason, cause=cause, key=key), name, sign_only, as_json
-    )
+    transition = partial(Handoff.reject, reason=reason, cause=cause, key=key)
+    run_transition(handoff_id, transition, name, sign_only, as_json)
 
 
 fail = command_with_reason(Handoff.fail)
@@ -204,9 +198,8 @@ def resolve(
     as_json: Json = False,
 ) -> None:
     """The handoff then needs approval again. To end it instead, run `handoff cancel`."""
-    run_transition(
-        handoff_id, lambda it: it.resolve(to=to, extend=extend, key=key), name, sign_only, as_json
-    )
+    transition = partial(Handoff.resolve, to=to, extend=extend, key=key)
+    run_transition(handoff_id, transition, name, sign_only, as_json)
 
 
 def report_change(

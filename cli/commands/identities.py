@@ -23,7 +23,7 @@ from ...core.crypto.keys import COMPOSITE, ED25519, PublicKey
 from ...core.crypto.quotes import device_from_pem, device_id
 from ...core.identity.members import Member, Role
 from ..options import As, AsAnyone, Json, SignOnly
-from ..render.output import columns, note, show
+from ..render.output import columns, note, show, table
 from ..runner import run_as
 
 NewName = Annotated[str, Argument(metavar="NAME", help="A lower-case name, such as ana.")]
@@ -60,11 +60,10 @@ def add_identity(
     made_here = public_key is None and not key_file.exists()
 
     async def work(client: Client) -> Member:
-        key = (
-            load_public_key(public_key, new_name)
-            if public_key
-            else home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public
-        )
+        if public_key:
+            key = load_public_key(public_key, new_name)
+        else:
+            key = home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public
         try:
             return await client.enrol(
                 new_name, key, agent=agent, roles=role or (), groups=group or ()
@@ -98,10 +97,8 @@ def new_identity(
     public, key_file = key.public, home.key_file(new_name)
     if first_admin:
         file = key_file.with_suffix(".first-admin.json")
-        write_file(
-            file,
-            BootstrapCommands.signed_by(Signer(new_tenant(), new_name, key)).text(indent=2) + "\n",
-        )
+        signed = BootstrapCommands.signed_by(Signer(new_tenant(), new_name, key))
+        write_file(file, signed.text(indent=2) + "\n")
         return show(
             as_json,
             {"key_file": str(key_file), "file": str(file), "key_id": public.id},
@@ -171,17 +168,11 @@ def invite(
     it = run_as(
         name, lambda client: client.invite(new_name, agent=agent, expires=expires, **wanted)
     )
-    command = f"  handoff join {it.url} {it.code}"
-    show(
-        as_json,
-        {"name": new_name, **vars(it), "valid_until": to_iso(it.valid_until)},
-        *(
-            (f"{new_name} opens this link:", f"  {it.link}", "Or, for the command line, runs:")
-            if it.link
-            else (f"On the machine of {new_name}, run:",)
-        ),
-        command,
-    )
+    lines = [f"On the machine of {new_name}, run:"]
+    if it.link:
+        lines = [f"{new_name} opens this link:", f"  {it.link}", "Or, for the command line, runs:"]
+    data = {"name": new_name, **vars(it), "valid_until": to_iso(it.valid_until)}
+    show(as_json, data, *lines, f"  handoff join {it.url} {it.code}")
     note(f"It works once, until {format_time(it.valid_until)}. Pass it on as you would a password.")
     if it.replaces:
         note(
@@ -193,8 +184,8 @@ def invite(
 def invitations(name: As = None, as_json: Json = False) -> None:
     found = run_as(name, Client.invitations)
     rows = [(each.name, each.effect, each.by, format_time(each.valid_until)) for each in found]
-    table = columns([("NAME", "WHEN USED", "BY", "UNTIL"), *rows])
-    show(as_json, {"items": [it.plain() for it in found]}, *(table if found else ["None is open."]))
+    lines = table(("NAME", "WHEN USED", "BY", "UNTIL"), rows, "None is open.")
+    show(as_json, {"items": [each.plain() for each in found]}, *lines)
 
 
 def uninvite(invited: NewName, name: As = None, as_json: Json = False) -> None:
@@ -248,13 +239,12 @@ def sign_in(
 
 def _table(members: list[Member]) -> list[str]:
     def keys(member: Member) -> str:
-        ended = dict.fromkeys(member.retired, " (replaced)") | dict.fromkeys(
-            member.revoked_keys, " (revoked)"
-        )
+        notes = {key.id: " (plain)" for key in member.keys if not key.is_post_quantum}
+        notes |= dict.fromkeys(member.browser_keys, " (in a browser)")
+        notes |= {key.id: f" (passkey at {key.origin})" for key in member.keys if key.origin}
+        notes |= dict.fromkeys(member.retired, " (replaced)")
+        notes |= dict.fromkeys(member.revoked_keys, " (revoked)")
         devices = (f"device {device_id(each)}" for each in member.devices)
-        kinds = {key.id: f" (passkey at {key.origin})" for key in member.keys if key.origin}
-        plain = {key.id: " (plain)" for key in member.keys if not key.is_post_quantum}
-        notes = plain | dict.fromkeys(member.browser_keys, " (in a browser)") | kinds | ended
         own = (key.id for key in member.keys if key.id not in member.invitations)
         return ", ".join((*(each + notes.get(each, "") for each in own), *devices))
 

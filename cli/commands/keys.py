@@ -76,16 +76,10 @@ def rotate(
                     pending.unlink()
                 raise
         pending.replace(file)
-    old = (
-        f"can sign for {overlap} more, so restart what uses it by then"
-        if lasting
-        else "no longer signs"
-    )
-    show(
-        as_json,
-        {"name": member, "key_id": public.id},
-        f"The key of {member} is now {public.id}. The old one {old}.",
-    )
+    still = f"can sign for {overlap} more, so restart what uses it by then"
+    old = f"The old one {still if lasting else 'no longer signs'}."
+    data = {"name": member, "key_id": public.id}
+    show(as_json, data, f"The key of {member} is now {public.id}. {old}")
 
 
 def revoke_key(
@@ -125,16 +119,9 @@ def protect(
     passphrase = None if remove else _new_passphrase(first)
     for file, (owner, key) in held.items():
         write_key(file, owner, key, passphrase, replace=True)
-    state = (
-        "in the clear"
-        if remove
-        else "encrypted. Programs take the passphrase from HANDOFF_PASSPHRASE"
-    )
-    show(
-        as_json,
-        {"files": list(map(str, held))},
-        *(f"{display_path(file)} is {state}." for file in held),
-    )
+    encrypted = "encrypted. Programs take the passphrase from HANDOFF_PASSPHRASE"
+    lines = (f"{display_path(file)} is {'in the clear' if remove else encrypted}." for file in held)
+    show(as_json, {"files": list(map(str, held))}, *lines)
 
 
 def device(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:

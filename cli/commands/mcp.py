@@ -77,11 +77,9 @@ def gateway(
         await check_upstreams(config)
         return gateways.http_app(config, client)
 
-    return (
-        _over_stdio(name, stdio_gateway)
-        if port is None
-        else _over_http(name, port, http_gateway, as_json, {})
-    )
+    if port is None:
+        return _over_stdio(name, stdio_gateway)
+    return _over_http(name, port, http_gateway, as_json, {})
 
 
 def gateway_token(

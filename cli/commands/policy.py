@@ -34,7 +34,7 @@ from ...core.policy import (
     require_workable,
 )
 from ..options import As, Json, SignOnly
-from ..render.output import columns, show
+from ..render.output import columns, show, table
 from ..runner import run_as
 
 
@@ -55,9 +55,8 @@ def set_policy(
     load(PolicyDraft, file)  # report a mistake in the file even if the service is down
     before, policy = run_as(name, work, sign_only)
     message = "is in force. What was waiting is evaluated again."
-    message = (
-        "says the same already. Nothing changed." if before.version == policy.version else message
-    )
+    if before.version == policy.version:
+        message = "says the same already. Nothing changed."
     kept = {rule.name for rule in (*policy.handoffs, *policy.actions)}
     gone = [rule.name for rule in (*before.handoffs, *before.actions) if rule.name not in kept]
     lines = (f"It no longer has the rule {quoted(each)}." for each in gone)
@@ -97,11 +96,9 @@ def explain(
     rows = [
         (quoted(rule.name), _effect(rule), _match_text(rule, why, ruling)) for rule, why in reasons
     ]
-    source = (
-        ruling.source.replace(f"policy {policy.version}", "the file")
-        if policy_file
-        else ruling.source
-    )
+    source = ruling.source
+    if policy_file:
+        source = source.replace(f"policy {policy.version}", "the file")
     lines = [f"{_verdict(ruling)}, by {source}.", *columns(rows, indent="  ")]
     if policy_input.kind in policy.veto and not ruling.denial:
         lines.append("The outside policy engine can still veto it.")
@@ -135,8 +132,8 @@ def list_templates(name: As = None, as_json: Json = False) -> None:
         )
         for each in found
     ]
-    table = columns([("TEMPLATE", "VERSION", "PARAMETERS", "DESCRIPTION"), *rows])
-    lines = table if rows else ["No templates. Add one: handoff template set FILE"]
+    header = ("TEMPLATE", "VERSION", "PARAMETERS", "DESCRIPTION")
+    lines = table(header, rows, "No templates. Add one: handoff template set FILE")
     show(as_json, {"items": [each.plain() for each in found]}, *lines)
 
 
@@ -179,34 +176,29 @@ def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInpu
 
 def _require_parties(policy: Policy, policy_input: PolicyInput) -> None:
     """Refuse to guess if a rule depends on unknown parties: it would seem not to match."""
+    for_action = policy_input.kind == "actions"
     for rule in getattr(policy, policy_input.kind) if policy_input.sender is None else ():
         when = rule.when
-        on_link = (
-            when and policy_input.kind == "actions" and (when.receiver or when.reason or when.mode)
-        )
-        if on_link or (when and when.sender):
-            fix = "--under ID" if policy_input.kind == "actions" else "--as NAME"
+        if when and (when.sender or (for_action and (when.receiver or when.reason or when.mode))):
+            fix = "--under ID" if for_action else "--as NAME"
             raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {fix}.")
 
 
 def _verdict(ruling: Ruling) -> str:
     if ruling.denial:
         return f"Denied, saying {quoted(ruling.denial, None)}"
+    if not ruling.needs:
+        return "Allowed with no person"
     within = f" within {format_duration(ruling.within)}" if ruling.within else ""
-    return (
-        f"Needs {describe_needs(ruling.needs)}{within}"
-        if ruling.needs
-        else "Allowed with no person"
-    )
+    return f"Needs {describe_needs(ruling.needs)}{within}"
 
 
 def _effect(rule: PolicyRule) -> str:
+    need = rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
     effects = {
         "allow": rule.allow,
         "deny": rule.deny,
-        str(
-            rule.approve and Need(count=rule.approve.count, group=rule.approve.group)
-        ): rule.approve,
+        str(need): rule.approve,
         f"at most {rule.rate}": rule.rate,
         "a device's quote": rule.attest,
     }

@@ -26,13 +26,13 @@ from ..render.descriptions import (
     balance_rows,
     change_rows,
     counter_rows,
+    draw_tree,
     note_rows,
     progress,
     terms,
     timeline,
 )
-from ..render.output import columns, one_line, show
-from ..render.trees import draw_tree
+from ..render.output import columns, one_line, show, table
 from ..runner import run_as, take_up_to
 
 Participant = Annotated[str | None, Option(metavar="NAME", help="Only where NAME has this role.")]
@@ -65,7 +65,7 @@ def list_handoffs(
         for each in found
     ]
     header = ("HANDOFF", "STATE", "OWNER", "PARTIES", "CREATED", "GOAL")
-    lines = columns([header, *rows]) if rows else ["No handoffs match."]
+    lines = table(header, rows, "No handoffs match.")
     lines += ["There are more: raise --limit, or filter."] if more else []
     show(as_json, {"items": [each.plain() for each in found], "more": more}, *lines)
 
@@ -121,23 +121,15 @@ def work(
         return await client.work(work_id)
 
     record = run_as(name, read)
-    last, waits = record.last_verified, record.next and record.next_by
-    rows = [
-        ("owner", record.owner),
-        (
-            "last verified",
-            f"{last.handoff}, from {last.receiver}: {last.deed}" if last else "nothing",
-        ),
-        (
-            "next",
-            f"{record.next} {record.next_in}, by {format_time(waits)}"
-            if waits
-            else "nothing; it has ended",
-        ),
-        ("arbiter", record.arbiter),
-    ]
-    table = _technical(record) if technical else _business(record)
-    lines = [f"Work {record.work}", *columns(rows, indent="  "), "", *columns(table)]
+    verified, next_step = "nothing", "nothing; it has ended"
+    if last := record.last_verified:
+        verified = f"{last.handoff}, from {last.receiver}: {last.deed}"
+    if record.next and record.next_by:
+        next_step = f"{record.next} {record.next_in}, by {format_time(record.next_by)}"
+    rows = [("owner", record.owner), ("last verified", verified), ("next", next_step)]
+    rows += [("arbiter", record.arbiter)]
+    history = _technical(record) if technical else _business(record)
+    lines = [f"Work {record.work}", *columns(rows, indent="  "), "", *columns(history)]
     show(as_json, record.plain(), *lines, *["Older entries are left out."] * record.more)
 
 
@@ -151,10 +143,8 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
     )
     rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
     changes = await last_changes(handoff._remote, events)
-    rows += [*note_rows(status.packet), *change_rows(changes)]
-    rows += balance_rows(budget) + [
-        (label, one_line(content)) for label, content in contents.items()
-    ]
+    rows += [*note_rows(status.packet), *change_rows(changes), *balance_rows(budget)]
+    rows += [(label, one_line(content)) for label, content in contents.items()]
     history = {
         "budget": {counter: balance.plain() for counter, balance in budget.items()},
         "changes": [each.plain() for each in changes],
@@ -176,11 +166,8 @@ async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
     ]
     rows += authority_rows(grant.terms.authority) + balance_rows(grant.budget)
     rows += counter_rows(grant.terms.authority)
-    return grant.plain(), [
-        f"{grant.id} is {grant.state}; {grant.last}.",
-        "",
-        *columns(rows, indent="  "),
-    ]
+    heading = f"{grant.id} is {grant.state}; {grant.last}."
+    return grant.plain(), [heading, "", *columns(rows, indent="  ")]
 
 
 async def _action(client: Client, action_id: str) -> tuple[object, list[str]]:
@@ -220,28 +207,17 @@ def _unless_erased() -> Iterator[dict[str, str]]:
 def _business(record: WorkRecord) -> Iterator[tuple[str, ...]]:
     yield "AT", "OWNER", "HANDOFF", "WHAT"
     for each in record.events:
-        yield (
-            format_time(each.deed.at),
-            each.owner,
-            f"{each.sender} > {each.receiver}",
-            each.deed.what,
-        )
-        yield from (
-            ("", "", "", f"  knowing {quoted(fact_text(fact), None)}") for fact in each.known
-        )
+        parties = f"{each.sender} > {each.receiver}"
+        yield format_time(each.deed.at), each.owner, parties, each.deed.what
+        for fact in each.known:
+            yield "", "", "", f"  knowing {quoted(fact_text(fact), None)}"
 
 
 def _technical(record: WorkRecord) -> Iterator[tuple[str, ...]]:
-    rows: list[tuple[datetime, str, str, str, str]] = [
-        (
-            e.deed.at,
-            e.handoff,
-            f"v{e.version} {e.deed.type}",
-            e.deed.actor or "(service)",
-            (e.command or "")[:19],
-        )
-        for e in record.events
-    ]
+    rows: list[tuple[datetime, str, str, str, str]] = []
+    for each in record.events:
+        what, by = f"v{each.version} {each.deed.type}", each.deed.actor or "(service)"
+        rows.append((each.deed.at, each.handoff, what, by, (each.command or "")[:19]))
     rows += [
         (c.at, c.handoff, f"{c.capability}: {c.state}", c.holder, f"{c.id}; a retry: {c.retry}")
         for c in record.calls

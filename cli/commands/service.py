@@ -39,7 +39,7 @@ from ...service.components import (
     running_worker,
     web_ui_url,
 )
-from ...service.doctor import Diagnosis, run_checks
+from ...service.doctor import run_checks
 from ...service.embedded import embedded, home_lock
 from ...service.probes import serving_probes
 from ...service.serving import listen, run_until_stopped
@@ -83,7 +83,7 @@ def up(
             serving_probes(stack.deps, "api", "worker"),
         ):
             local = stack.local
-            pages = web_ui_url(settings, int(local.url.rpartition(":")[2]))
+            pages = web_ui_url(stack.deps.settings)
             is_here = home.key_file(local.identity).exists()
             link = None if settings.public_demo else await _sign_in_link(home, local)
             invitation = f"Open this link to sign in. It works once:\n\n  {link}\n"
@@ -175,7 +175,7 @@ def init(
             is_new = await ledger.read(lookups.own_tenant) is None
             if is_new and admin_file and admin_file.enrolment.valid_until < now():
                 raise InvalidInput("The file is over a day old. Make it again; the key stays.")
-            admin, _ = await set_up(files, ledger, admin_file or (name and valid_name(name)))
+            admin, *_ = await set_up(files, ledger, admin_file or (name and valid_name(name)))
         return admin, files.home.trust(files.home.trust_file)
 
     admin, trust = asyncio.run(run())
@@ -183,7 +183,7 @@ def init(
         admin_file and admin_file.enrolment.identity.keys[0] != trust.founder_key
     ):
         raise InvalidInput(f"This service was set up before, with another first admin: {admin}.")
-    url, code = web_ui_url(settings, settings.port), JoinCode.new(trust, None).text
+    url, code = web_ui_url(settings), JoinCode.new(trust, None).text
     folder, is_here = display_path(files.home.path), files.home.key_file(admin).exists()
     show(
         as_json,
@@ -199,12 +199,7 @@ def init(
 
 def doctor(name: As = None, as_json: Json = False) -> None:
     """Run it with the same settings as the process that you want to check. It changes nothing."""
-    settings = read_settings()
-
-    async def run() -> list[Diagnosis]:
-        return [each async for each in run_checks(Home(), settings, name)]
-
-    found = asyncio.run(run())
+    found = asyncio.run(run_checks(Home(), read_settings(), name))
     rows = (("ok" if it.is_well else "FAULT", it.part, " ".join(it.said.split())) for it in found)
     show(as_json, {"checks": [each._asdict() for each in found]}, *columns(rows))
     if not all(each.is_well for each in found):
@@ -214,11 +209,8 @@ def doctor(name: As = None, as_json: Json = False) -> None:
 def migrate(_name: AsAnyone = None, as_json: Json = False) -> None:
     """Runs in one transaction, and is safe to run again."""
     with closing(Ledger(ServiceFiles(Home()).existing_ledger(read_settings()))) as ledger:
-        show(
-            as_json,
-            {"ledger": ledger.name},
-            f"{display_path(ledger.name)} has this release's format.",
-        )
+        message = f"{display_path(ledger.name)} has this release's format."
+        show(as_json, {"ledger": ledger.name}, message)
 
 
 def move_ledger(_name: AsAnyone = None, as_json: Json = False) -> None:
@@ -264,9 +256,8 @@ def new_service(
 ) -> None:
     """Run this in the service's home. The keys are not used until `handoff key rotate-service`."""
     files = ServiceFiles(Home())
-    write_document(
-        _generate_keys(files, new_key).text(indent=2) + "\n", out, as_json, "the public keys"
-    )
+    keys = _generate_keys(files, new_key)
+    write_document(keys.text(indent=2) + "\n", out, as_json, "the public keys")
     note(
         f"Give every process the new files in {display_path(files.keys)}.",
         "An admin then runs: handoff key rotate-service FILE",
@@ -322,9 +313,8 @@ async def _dependencies(
     with closing(Ledger(place, first_poll, migrate=False, timeout=LEDGER_TIMEOUT)) as ledger:
         tenant, keyring = await load_tenant(files, ledger)
         async with relaying_wakeups(settings, ledger):
-            yield Dependencies(
-                settings, ledger, tenant, keyring, await connecting(address, settings)
-            )
+            temporal = await connecting(address, settings)
+            yield Dependencies(settings, ledger, tenant, keyring, temporal)
 
 
 async def _sign_in_link(home: Home, local: LocalService) -> str | None:
@@ -350,15 +340,11 @@ def _settings(port: int | None, strictly: bool = False) -> Settings:
 
 def _how_to_run(home: Home) -> str:
     """Return how to run `handoff` in another terminal, which may lack this PATH and home."""
-    program = (
-        "handoff" if shutil.which("handoff") else str(Path(sys.executable).with_name("handoff"))
-    )
-    setting = (
-        f"HANDOFF_HOME={shlex.quote(display_path(home.path))} "
-        if "HANDOFF_HOME" in os.environ
-        else ""
-    )
-    return setting + shlex.quote(program)
+    installed = str(Path(sys.executable).with_name("handoff"))
+    program = "handoff" if shutil.which("handoff") else shlex.quote(installed)
+    if "HANDOFF_HOME" in os.environ:
+        return f"HANDOFF_HOME={shlex.quote(display_path(home.path))} {program}"
+    return program
 
 
 def _generate_keys(files: ServiceFiles, new_key: Path | None) -> ServiceKeys:

@@ -39,20 +39,9 @@ def report_lines(checked: CheckedBundle) -> list[str]:
     kept = sum(len(each.kept) for each in bundle.refusals.values())
     guarded = sum(each.fact.refused for each in bundle.events if isinstance(each.fact, Reported))
     dropped = sum(each.dropped for each in bundle.refusals.values())
-    return [
-        *summary_lines(checked),
-        "Checked:",
-        *columns(checks, indent="  "),
-        *(
-            [f"The service refused {kept + dropped} commands; {dropped} are only counted."]
-            if kept
-            else []
-        ),
-        *(
-            [f"Guards refused {guarded} calls by themselves; a full export has each."]
-            if guarded
-            else []
-        ),
-        "Taken on trust:",
-        *(f"  - {each}" for each in taken_on_trust(checked)),
-    ]
+    lines = [*summary_lines(checked), "Checked:", *columns(checks, indent="  ")]
+    if kept:
+        lines.append(f"The service refused {kept + dropped} commands; {dropped} are only counted.")
+    if guarded:
+        lines.append(f"Guards refused {guarded} calls by themselves; a full export has each.")
+    return [*lines, "Taken on trust:", *(f"  - {each}" for each in taken_on_trust(checked))]

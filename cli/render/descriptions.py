@@ -1,10 +1,12 @@
-"""Format handoffs, actions, authority and budgets as text."""
+"""Format handoffs, actions, authority, budgets and delegation trees as text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ...core.authority import ActionScope, Authority
 from ...core.authority.display import facets
+from ...core.base import limits
+from ...core.base.ids import is_grant
 from ...core.base.model import digest_of, group_in
 from ...core.base.text import quoted
 from ...core.base.times import format_duration, format_time
@@ -28,7 +30,7 @@ from ...core.terms.reports import ReportedCall
 from ...core.views.brief import fact_text
 from ...core.views.changes import Change
 from ...core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
-from ...core.views.replies import LoggedRefusal, Status
+from ...core.views.replies import Branch, LoggedRefusal, Status, Tree
 from .output import columns, one_line
 
 
@@ -48,33 +50,27 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
     """Return rows for everything in a packet except its authority and context."""
     packet = handoff.packet
     use = packet.template
+    quoters = sorted({f"from the {party}" for it in handoff.ruling.attest for party in it.party})
+    takes_over = ", who takes the work over" if packet.mode == "transfer" else ""
+    verifier = packet.verifier or packet.sender
     filled = f"{use.name}, version {use.version}, with {one_line(use.values)}" if use else ""
     rows = [
         ("goal", quoted(packet.goal, limit=None)),
         ("reason", quoted(packet.reason, limit=None) if packet.reason else ""),
-        *_contract(packet),
+        *_free_text_rows(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
-        (
-            "receiver",
-            receiver_text(handoff) + ", who takes the work over" * (packet.mode == "transfer"),
-        ),
+        ("receiver", receiver_text(handoff) + takes_over),
         ("members", ", ".join(handoff.group)),
         ("may claim", "" if handoff.group else ", ".join(handoff.members)),
         ("deadline", format_time(packet.due)),
-        (
-            "verifier",
-            f"{packet.verifier or packet.sender}, within {format_duration(packet.verify_within)}",
-        ),
+        ("verifier", f"{verifier}, within {format_duration(packet.verify_within)}"),
         ("arbiter", packet.arbiter or ""),
         ("bounds", ", ".join(f"{key} {value}" for key, value in packet.bounds.plain().items())),
         ("work", packet.work + (f", run {packet.run}" if packet.run else "")),
         ("trace", packet.trace.id if packet.trace else ""),
         ("template", filled),
         ("approval", approval_text(handoff.ruling, handoff.approvals, handoff.void_votes)),
-        (
-            "quote",
-            ", ".join(sorted({f"from the {p}" for it in handoff.ruling.attest for p in it.party})),
-        ),
+        ("quote", ", ".join(quoters)),
         ("digest", digest_of(packet)),
     ]
     return [row for row in rows if row[1]]
@@ -190,14 +186,8 @@ def authority_rows(authority: Authority) -> list[tuple[str, str]]:
 
 def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list[str]:
     rows: list[tuple[datetime, str, str, str, str]] = [
-        (
-            event.at,
-            f"v{event.version}",
-            event.fact.type,
-            event.actor or "(service)",
-            _event_detail(event),
-        )
-        for event in events
+        (each.at, f"v{each.version}", each.fact.type, each.actor or "(service)", _detail(each))
+        for each in events
     ]
     for each in refusals:
         if refusal := each.outcome.refusal:
@@ -207,7 +197,27 @@ def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list
     return columns([(format_time(at), *rest) for at, *rest in rows], indent="  ")
 
 
-def _contract(packet: Packet) -> list[tuple[str, str]]:
+def draw_tree(tree: Tree) -> list[str]:
+    children = tree.children()
+
+    def rows(branch: Branch, lead: str, indent: str) -> Iterator[tuple[str, ...]]:
+        parties = f"{branch.giver} {'grants' if is_grant(branch.id) else '>'} {branch.holder}"
+        budget = "; ".join(balance_text(counter, each) for counter, each in branch.budget.items())
+        goal = quoted(branch.goal, limit=40) if branch.goal else ""
+        yield lead + branch.id, branch.state, branch.owner, parties, budget, goal
+        below = children[branch.id]
+        for child in below:
+            fork, stem = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
+            yield from rows(child, indent + fork, indent + stem)
+
+    header = ("LINK", "STATE", "OWNER", "PARTIES", "BUDGET", "GOAL")
+    lines = columns([header, *rows(tree.above[0], "", "")])
+    if tree.more:
+        lines.append(f"Only {limits.TREE_LINKS:,} below it are shown. Ask for a link further down.")
+    return lines
+
+
+def _free_text_rows(packet: Packet) -> list[tuple[str, str]]:
     """Return rows for the packet's free-text terms, quoted because the sender wrote them."""
     filtering = packet.filtering
     lists: dict[str, Iterable[str]] = {
@@ -239,7 +249,7 @@ def _spent(action: ActionRecord) -> str:
     )
 
 
-def _event_detail(event: Event) -> str:
+def _detail(event: Event) -> str:
     match event.fact:
         case Created(packet=packet) | Revised(packet=packet):
             return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"

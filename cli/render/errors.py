@@ -21,10 +21,8 @@ def report(error: HandoffError, as_json: bool) -> int:
             status, text = REFUSED, f"Not verified: {error}"
             data = {"verified": False, "code": "not_verified", **data}
         case Unfinished():
-            status, data = (
-                REFUSED,
-                {"code": error.status.state, "cause": error.status.last.cause, **data},
-            )
+            status = REFUSED
+            data = {"code": error.status.state, "cause": error.status.last.cause, **data}
         case NeedsRework():
             status, data = REFUSED, {"code": "needs_rework", **data}
         case InvalidInput():

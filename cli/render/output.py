@@ -62,6 +62,10 @@ def columns(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> list[str]:
+    return columns([header, *rows]) if rows else [if_empty]
+
+
 def one_line(value: object, limit: int | None = None) -> str:
     text = visible(json.dumps(value, ensure_ascii=False))
     if limit is None or len(text) <= limit:

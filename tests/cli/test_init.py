@@ -75,5 +75,5 @@ async def test_of_two_first_runs_at_once_one_bootstraps_the_tenant(place):
     files = ServiceFiles(Home())
     with closing(Ledger(place)) as ledger:
         runs = await asyncio.gather(*(set_up(files, ledger, name) for name in ("ana", "bob")))
-    assert len({(founder, it.tenant) for founder, it in runs}) == 1
+    assert len({(admin, tenant) for admin, tenant, _ in runs}) == 1
     assert len(list(files.keys.iterdir())) == 2
