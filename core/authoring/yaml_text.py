@@ -7,8 +7,7 @@ Building them here bounds nesting and aliases, keeps each value's line, and leav
 import io
 import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -35,8 +34,7 @@ _FIXES = {
 }
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(NamedTuple):
     data: Any
     lines: dict[Location, int]
 

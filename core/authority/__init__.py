@@ -3,7 +3,7 @@
 model, conditions, templates            authorities, actions and reusable templates
 patterns, names, resources, recipients  pattern matching
 check                                   whether an authority permits an action
-compare, counterexamples                whether a child authority is within its parent
+compare                                 whether a child authority is within its parent
 ineffective_limits                      rejects limits that would have no effect
 display                                 authorities in words, and side by side
 refusals                                refusal codes and the `Refused` error

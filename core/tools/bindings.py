@@ -24,6 +24,7 @@ from ..base.text import quoted, suggestion
 from ..base.times import Duration
 from ..terms.budgets import MONEY
 from ..terms.call_identity import Call, decimal_of, normalised, shortest
+from .schemas import value_at
 
 # An exponent only as Python writes that of a float or a Decimal.
 _PLAIN_NUMBER = re.compile(r"[0-9]{1,40}(?:\.[0-9]{1,400})?(?:[eE][+-][0-9]{1,2})?")
@@ -124,7 +125,7 @@ class Binding(NoBlanks):
             action = Action.of(self._touched(arguments) | fixed | {"arguments": kept})
             counts = self._counts(arguments)
             more: dict[str, Any] = {"timeout": self.timeout, "settle_within": self.settle_within}
-            more["bound"] = {path: _at(arguments, path) for _, path in self.named}
+            more["bound"] = {path: value_at(arguments, path.split(".")) for _, path in self.named}
             if not self.read_only:
                 more["private"] = given = exact or with_defaults or arguments
                 same = self._normalised(given)
@@ -266,16 +267,10 @@ def _overlaid(with_defaults: Any, given: Any) -> Any:
 
 
 def _rewrite(arguments: Any, path: str, change: Callable[[Any], Any]) -> None:
-    above, _, last = path.rpartition(".")
-    parent = _at(arguments, above) if above else arguments
+    *above, last = path.split(".")
+    parent = value_at(arguments, above)
     if isinstance(parent, dict) and last in parent:
         parent[last] = change(parent[last])
-
-
-def _at(value: Any, path: str) -> Any:
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, Mapping) else None
-    return value
 
 
 def _key(text: str) -> str:
@@ -305,7 +300,7 @@ def _filled(facet: str, form: str, arguments: Mapping[str, Any]) -> list[str]:
 
 def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> list[str]:
     path, optional, form = found[1], found[2], found.string
-    value = _at(arguments, path)
+    value = value_at(arguments, path.split("."))
     if value in (None, "", []):
         if optional:
             return []

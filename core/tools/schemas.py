@@ -1,6 +1,6 @@
 """Flatten a tool's JSON Schema, and normalize and validate the arguments that a model sends."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -99,14 +99,13 @@ def non_empty(
 ) -> set[Location]:
     """Return the paths at which the arguments, or else the defaults, have a value."""
     whole: Any = with_defaults(parse_json_strings(dict(arguments), flattened(schema)), schema)
+    return {path for path in paths if value_at(whole, path) not in (None, "", [])}
 
-    def value_at(path: Location) -> Any:
-        value = whole
-        for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
 
-    return {path for path in paths if value_at(path) not in (None, "", [])}
+def value_at(value: Any, path: Iterable[str | int]) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
 
 
 def _fill_defaults(
