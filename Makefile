@@ -7,7 +7,7 @@ SOURCES := core monitoring ledger activities workflows client worker api integra
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test test-all test-slow check bench bench-log bench-limits bench-filter chaos fuzz setup setup-all tools types pins
+.PHONY: run demo test test-all test-slow check bench bench-log bench-limits bench-filter chaos fuzz setup setup-all tools types docs pins
 
 run: setup
 	$(BIN)/handoff up
@@ -89,6 +89,10 @@ types: .venv/installed typescript/node_modules/.package-lock.json
 	$(BIN)/python -c "import json; from handoff_workbench.api.app import build_app; \
 	print(json.dumps(build_app(None).openapi() | {'paths': {}}))" \
 	| $(NPM) --prefix typescript run --silent types -- --output $(abspath $(TYPES))
+
+# The references for the commands and for the Python interface, from the code.
+docs: .venv/installed
+	$(BIN)/python -m handoff_workbench.tests.docs.generate
 
 # Programs for the tests: Open Policy Agent for the veto, and those that check deploy/.
 TOOLS := $(addprefix $(BIN)/,opa docker-compose helm)

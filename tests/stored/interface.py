@@ -48,10 +48,10 @@ from ..programs import ROOT, node, run
 
 STORED = Path(__file__).with_name("interface")
 FRAMEWORKS = ("google_adk", "langgraph", "openai_agents")
-_MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs")
-_OF_A_MODEL = ("load", "parse", "of", "from_bytes", "id", "plain", "text")
+MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs")
+OF_A_MODEL = ("load", "parse", "of", "from_bytes", "id", "plain", "text")
 # What a client hands you, beside the fields that the routes promise.
-_RETURNED = {
+RETURNED = {
     Status: ("is_final", "outlook", "receiver"),
     Packet: ("due",),
     Balance: ("left",),
@@ -72,7 +72,7 @@ def python(modules=("client", "integrations.gateway", "integrations.mcp", "integ
 
 
 def returned():
-    for kind, names in _RETURNED.items():
+    for kind, names in RETURNED.items():
         fields = {name for each in kind.__mro__ for name in inspect.get_annotations(each)}
         yield from (f"{kind.__name__}.{it}" for it in names if it in fields or hasattr(kind, it))
 
@@ -88,11 +88,16 @@ def frameworks():
     return python([f"integrations.{name}" for name in ("teams", *FRAMEWORKS)])
 
 
+def command_named(words):
+    command = typer.main.get_command(build(words.split()))
+    for word in words.split():
+        command = command.commands[word]
+    return command
+
+
 def commands():
     for words in COMMANDS:
-        command = typer.main.get_command(build(words.split()))
-        for word in words.split():
-            command = command.commands[word]
+        command = command_named(words)
         named = [each for each in command.params if each.param_type_name == "option"]
         placed = [each for each in command.params if each not in named]
         called = {each: each.opts[0] for each in named} | {
@@ -106,7 +111,7 @@ def commands():
             for flag in (*each.opts, *each.secondary_opts):
                 yield f"handoff {words} {flag}{'' if each.is_flag else ' VALUE'}"
         for each in command.params:
-            choices = _choices_of(each.type_descriptor.annotation)
+            choices = choices_of(each.type_descriptor.annotation)
             yield from (f"handoff {words} {called[each]} may be {it}" for it in choices)
             if each.default:
                 yield f"handoff {words} {called[each]} is {each.default} unless given"
@@ -191,12 +196,12 @@ def _keys_of(kind, seen):
         yield from _keys_of(inner, seen)
 
 
-def _choices_of(kind):
+def choices_of(kind):
     if inspect.isclass(kind) and issubclass(kind, Enum):
         return [each.value for each in kind]
     if get_origin(kind) is Literal:
         return get_args(kind)
-    return [each for inner in get_args(kind) for each in _choices_of(inner)]
+    return [each for inner in get_args(kind) for each in choices_of(inner)]
 
 
 def _of_value(name, value):
@@ -221,7 +226,7 @@ def _of_value(name, value):
 
 def _members(kind, ours):
     if issubclass(kind, BaseModel):
-        return {*kind.model_fields, *(each for each in _OF_A_MODEL if hasattr(kind, each))}
+        return {*kind.model_fields, *(each for each in OF_A_MODEL if hasattr(kind, each))}
     if kind.__name__ == "HandoffActivities":
         return {"__init__", "all"}
     found = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
@@ -229,7 +234,7 @@ def _members(kind, ours):
     special = {
         "__aenter__",
         "__enter__",
-        *(["__init__"] if kind.__name__ in _MADE_BY_USERS else []),
+        *(["__init__"] if kind.__name__ in MADE_BY_USERS else []),
     }
     return {name for name in found if name in special or not name.startswith("_")}
 
