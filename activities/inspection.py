@@ -3,6 +3,7 @@
 import asyncio
 from functools import reduce
 from itertools import islice
+from typing import NamedTuple
 
 from ..core.base import limits
 from ..core.base.model import digest_of
@@ -11,14 +12,47 @@ from ..core.identity.members import Member
 from ..core.protocol.batch import Batch, Submission
 from ..core.protocol.commands import Complete
 from ..core.rules.decide import decide, events_of
-from ..core.rules.decision_context import CheckResult, DecisionContext
-from ..core.rules.loading import assume_checks_pass
+from ..core.rules.decision_context import (
+    CheckResult,
+    CheckResults,
+    DecisionContext,
+    assume_checks_pass,
+)
 from ..core.rules.results import Returned, result_problems
 from ..core.rules.veto import is_new
 from ..core.state.handoff import Handoff, evolve
 from .schema_pool import SchemaPool
 
 _MAX_FINISHED = 1000  # finished inspections to keep until their activity is retried
+
+
+class Inspection(NamedTuple):
+    """A result to inspect, with the handoff as the commands before it leave it."""
+
+    submission: Submission
+    returned: Returned
+    handoff: Handoff
+    witness: Member | None
+
+
+def next_inspection(
+    handoff: Handoff | None, ctx: DecisionContext, done: CheckResults
+) -> Inspection | None:
+    """Return the batch's first result that needs an inspection and is not `done`."""
+    ctx.check_results = assume_checks_pass(ctx.batch) | done
+    for index, submission in enumerate(ctx.batch.submissions):
+        command, target = submission.command, handoff
+        if not isinstance(command, Complete) or command.key in done or not is_new(submission, ctx):
+            continue
+        if command.valid_until < ctx.as_of:  # it will be refused
+            continue
+        if earlier := ctx.batch.submissions[:index]:
+            events = events_of(decide(handoff, Batch(earlier), ctx, ctx.as_of))
+            target = reduce(evolve, events, handoff)
+        if target and (target.tenant, target.receiver) == (command.tenant, command.signer):
+            witness = ctx.member(target.packet.evidence.signed_by)
+            return Inspection(submission, _returned(submission, command), target, witness)
+    return None
 
 
 class Inspector:
@@ -31,32 +65,14 @@ class Inspector:
         self._schemas = SchemaPool()
         self._inspections: dict[tuple[str, ...], asyncio.Task[CheckResult]] = {}
 
-    async def check(
-        self, batch: Batch, handoff: Handoff | None, ctx: DecisionContext
-    ) -> dict[str, CheckResult]:
-        """Inspect each result in the batch, against the handoff as earlier commands leave it."""
-        found: dict[str, CheckResult] = {}
-        for index, submission in enumerate(batch.submissions):
-            command = submission.command
-            if not (isinstance(command, Complete) and is_new(submission, ctx)):
-                continue
-            if command.valid_until < ctx.as_of:  # it will be refused
-                continue
-            target = _handoff_after(Batch(batch.submissions[:index]), handoff, ctx, found)
-            if target and (target.tenant, target.receiver) == (command.tenant, command.signer):
-                witness = ctx.members.get(target.packet.evidence.signed_by or "")
-                found[command.key] = await self._inspect_once(submission, command, target, witness)
-        return found
-
-    async def _inspect_once(
-        self, submission: Submission, command: Complete, handoff: Handoff, witness: Member | None
-    ) -> CheckResult:
+    async def check(self, asked: Inspection) -> CheckResult:
+        submission, returned, handoff, witness = asked
         attached = submission.manifest or ()
         key = (submission.digest, handoff.digest, digest_of(witness) if witness else "", *attached)
         if key not in self._inspections:
             for old in [k for k, task in self._inspections.items() if task.done()][:-_MAX_FINISHED]:
                 del self._inspections[old]
-            inspecting = self._inspect(handoff, _returned(submission, command), witness)
+            inspecting = self._inspect(handoff, returned, witness)
             self._inspections[key] = asyncio.create_task(inspecting)
         inspection = self._inspections[key]
         await asyncio.wait([inspection])  # unlike `await`, does not pass on a cancellation
@@ -74,15 +90,6 @@ class Inspector:
         return CheckResult(
             allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH]
         )
-
-
-def _handoff_after(
-    batch: Batch, handoff: Handoff | None, ctx: DecisionContext, found: dict[str, CheckResult]
-) -> Handoff | None:
-    if not batch.submissions:
-        return handoff
-    assumed = ctx.replace(check_results=assume_checks_pass(batch) | found)
-    return reduce(evolve, events_of(decide(handoff, batch, assumed, ctx.as_of)), handoff)
 
 
 def _returned(submission: Submission, command: Complete) -> Returned:

@@ -21,20 +21,19 @@ from ..core.authority.refusals import Code, Refused
 from ..core.base.errors import InvalidInput
 from ..core.identity.service_keys import Keyring
 from ..core.protocol.batch import Batch, require_no_secrets
-from ..core.rules.decision_context import DecisionContext
-from ..core.rules.veto import is_new
-from ..core.state.handoff import Handoff
+from ..core.protocol.commands import Complete
+from ..core.rules.decision_context import CheckResults
+from ..core.rules.veto import OpaInputs, is_new, opa_inputs
 from ..ledger import Ledger, LedgerError, lookups
 from ..ledger.write import uploads
 from ..ledger.write.commit import (
-    CheckResults,
     Committed,
     commit,
     commit_failure,
     commit_handoff_transition,
     commit_refusals,
 )
-from .inspection import Inspector
+from .inspection import Inspection, Inspector, next_inspection
 from .intake import NotARequest, read_signal, without_blocking
 from .opa import OpaClient
 from .reporting import report
@@ -61,7 +60,8 @@ class LedgerActivities:
         """Decide under the lock, and store. No other activity lets a command change a handoff."""
 
         async def write() -> Committed:
-            batch, checks = await self._check_content(await _read(signal))
+            wait = _LOCAL_INSPECTION_WAIT if activity.info().is_local else _INSPECTION_WAIT
+            batch, checks = await self.check_content(await _read(signal), wait)
             return await self._ledger.write(commit, batch, checks, self._keyring, arrived)
 
         return await self._run(write)
@@ -90,32 +90,43 @@ class LedgerActivities:
         write = partial(self._ledger.write, commit_handoff_transition, _handoff_id(), interrupted)
         return await self._run(write)
 
-    async def _check_content(self, batch: Batch) -> tuple[Batch, CheckResults]:
-        """Run the checks that are too slow to do under the lock."""
+    async def check_content(self, batch: Batch, wait: float | None) -> tuple[Batch, CheckResults]:
+        """Run the checks that are too slow to do under the lock. Inspect for `wait` seconds."""
         if not (batch.has_content or "redeem" in batch.verbs):
             return batch, {}
 
-        def load(db: Connection) -> tuple[Batch, Handoff | None, DecisionContext]:
+        def load(db: Connection) -> tuple[Batch, bool, OpaInputs, Inspection | None]:
             whole = _with_uploads(db, batch)
-            return whole, *lookups.load_decision_context(db, whole)
+            handoff, ctx = lookups.load_decision_context(db, whole, {})
+            has_new = any(is_new(each, ctx) for each in whole.submissions)
+            return whole, has_new, opa_inputs(ctx), next_inspection(handoff, ctx, {})
 
-        batch, handoff, ctx = await self._ledger.read(load)
-        if any(is_new(each, ctx) for each in batch.submissions):
-            size = batch.request.size
+        batch, has_new, inputs, inspection = await self._ledger.read(load)
+        if has_new:
             try:
-                await without_blocking(partial(require_no_secrets, batch), size)
+                await without_blocking(partial(require_no_secrets, batch), batch.request.size)
             except InvalidInput:
                 raise NotARequest("it holds a secret") from None
-        checks = await self._opa.check(batch, ctx)
-        return batch, checks | await self._inspect(batch, handoff, ctx)
+        return batch, await self._opa.check(inputs) | await self._inspect(batch, inspection, wait)
 
     async def _inspect(
-        self, batch: Batch, handoff: Handoff | None, ctx: DecisionContext
+        self, batch: Batch, inspection: Inspection | None, wait: float | None
     ) -> CheckResults:
-        wait = _LOCAL_INSPECTION_WAIT if activity.info().is_local else _INSPECTION_WAIT
+        """Inspect the results in turn, since each outcome decides what the next one applies to."""
+        done: CheckResults = {}
+        results = sum(isinstance(each, Complete) for each in batch.commands)
+
+        def load_next(db: Connection) -> Inspection | None:
+            return next_inspection(*lookups.load_decision_context(db, batch, {}), done)
+
         try:
             async with asyncio.timeout(wait):
-                return await self._inspector.check(batch, handoff, ctx)
+                while inspection:
+                    done[inspection.submission.command.key] = await self._inspector.check(
+                        inspection
+                    )
+                    inspection = await self._ledger.read(load_next) if len(done) < results else None
+                return done
         except TimeoutError:
             raise ApplicationError(
                 "The result is still being inspected.",

@@ -8,9 +8,8 @@ import httpx2
 
 from ..core.base.encoding import parse_json
 from ..core.base.errors import InvalidInput
-from ..core.protocol.batch import Batch
-from ..core.rules.decision_context import CheckResult, DecisionContext
-from ..core.rules.veto import OPA_NOT_CONFIGURED, opa_inputs, parse_opa_response, vetoed
+from ..core.rules.decision_context import CheckResult, CheckResults
+from ..core.rules.veto import OPA_NOT_CONFIGURED, OpaInputs, parse_opa_response, vetoed
 
 _log = logging.getLogger(__name__)
 _MAX_RESPONSE_BYTES = 64 * 1024
@@ -32,10 +31,9 @@ class OpaClient:
         if self._http:
             await self._http.aclose()
 
-    async def check(self, batch: Batch, ctx: DecisionContext) -> dict[str, CheckResult]:
-        if not (asked := opa_inputs(batch, ctx)):
-            return {}
-        return dict(zip(asked, await asyncio.gather(*map(self._ask, asked.values())), strict=True))
+    async def check(self, inputs: OpaInputs) -> CheckResults:
+        results = await asyncio.gather(*map(self._ask, inputs.values()))
+        return dict(zip(inputs, results, strict=True))
 
     async def _ask(self, question: dict[str, Any]) -> CheckResult:
         """Query OPA, with a timeout that leaves out this process's own delays.

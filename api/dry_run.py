@@ -10,13 +10,13 @@ from sqlalchemy import Connection
 from ..activities.intake import SMALL_REQUEST_BYTES, without_blocking
 from ..core.base.errors import InvalidInput
 from ..core.base.ids import is_sandbox
+from ..core.identity.members import Member
 from ..core.protocol.batch import Batch, read_batch, require_no_secrets
 from ..core.protocol.commands import HandoffCommand, Invite, LinkCommand, Proposal
 from ..core.protocol.outcomes import Outcome
 from ..core.rules.decide import Decision, events_of
 from ..core.rules.decision_context import DecisionContext
-from ..core.rules.loading import load_signer_context
-from ..core.rules.veto import is_new
+from ..core.rules.veto import OpaInputs, is_new, opa_inputs
 from ..core.state.handoff import Handoff
 from ..ledger import sandboxes
 from ..ledger.lookups import SqlRecords
@@ -29,7 +29,9 @@ from .service import Service
 class DryRun:
     batch: Batch
     handoff: Handoff | None
-    ctx: DecisionContext
+    signer: Member | None
+    opa_inputs: OpaInputs
+    """The inputs for actions. For a handoff, the workflow's activity asks OPA."""
     decisions: tuple[Decision, ...]
     """Empty for new, authentic actions: they are committed next, so a dry run would add nothing."""
 
@@ -63,7 +65,7 @@ async def dry_run(request: Request, service: Service) -> DryRun:
 
     read = service.ledger.look_up if _is_light(batch, len(body)) else service.ledger.read
     run = await read(_run, batch)
-    signer = run.ctx.signer
+    signer = run.signer
     if signer and key in signer.invitations:
         service.rate.count_unauthenticated(request)  # only that route checks for a withdrawal
         raise InvalidInput("an invitation is taken up only at /v1/invitations")
@@ -90,9 +92,11 @@ def _is_light(batch: Batch, size: int) -> bool:
 
 def _run(db: Connection, batch: Batch) -> DryRun:
     if isinstance(batch.first, LinkCommand):
-        ctx = load_signer_context(SqlRecords(db, batch.first.tenant), batch, datetime.now(UTC))
-        skips_opa = ctx.policy and not ctx.policy.veto
+        ctx = DecisionContext(SqlRecords(db, batch.first.tenant), datetime.now(UTC), batch)
+        skips_opa = ctx.signer and ctx.policy and not ctx.policy.veto
         if skips_opa and all(is_new(each, ctx) for each in batch.submissions):
-            return DryRun(batch, None, ctx, ())
+            return DryRun(batch, None, ctx.signer, {}, ())
     whole = uploads.with_attachments(db, batch) if batch.needs_workflow else batch
-    return DryRun(whole, *commit.dry_run(db, whole))
+    handoff, ctx, decisions = commit.dry_run(db, whole)
+    inputs = opa_inputs(ctx) if isinstance(batch.first, LinkCommand) else {}
+    return DryRun(whole, handoff, ctx.signer, inputs, decisions)

@@ -3,7 +3,7 @@
 Every command runs these several times, so their statements are built once, at import.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -38,14 +38,13 @@ from ..core.protocol.batch import Batch
 from ..core.protocol.events import Event, Head, ServiceRotated
 from ..core.protocol.logins import CONFIRMED_TO_SIGN, LiveLogin
 from ..core.protocol.outcomes import Outcome
-from ..core.rules.decision_context import DecisionContext, UsedIdempotencyKey
-from ..core.rules.loading import load_context
+from ..core.rules.decision_context import CheckResults, DecisionContext, TenantContext, load_context
+from ..core.rules.records import UsedIdempotencyKey
 from ..core.state.action import ActionRecord
 from ..core.state.grant import Grant
 from ..core.state.handoff import Handoff
 from ..core.state.invitations import InvitationUse, last_invitation_use
 from ..core.state.transfers import current_transfers
-from ..core.state.votes import depends_on_votes, recounted, votes_of
 from ..core.terms.budgets import Balance
 from ..core.terms.chains import LinkState, Revocation
 from ..core.terms.freshness import SourceState
@@ -172,15 +171,16 @@ def outcomes(
 
 
 def load_decision_context(
-    db: Connection, batch: Batch, locking: bool = False
+    db: Connection, batch: Batch, checks: CheckResults, locking: bool = False
 ) -> tuple[Handoff | None, DecisionContext]:
     """Return the handoff whose workflow the batch is for, if any, and the decision context."""
     first = batch.first
     found = handoff(db, first.workflow) if first.workflow else None
     ours = found if found and found.tenant == first.tenant else None
-    return found, load_context(
-        SqlRecords(db, first.tenant, locking), batch, ours, datetime.now(UTC)
-    )
+    records = SqlRecords(db, first.tenant, locking)
+    ctx = load_context(records, instant(datetime.now(UTC)), batch, ours)
+    ctx.check_results = checks
+    return found, ctx
 
 
 def within(upto: int | None) -> ColumnElement[bool]:
@@ -217,22 +217,19 @@ class SqlRecords:
         login = self.login(member)
         return login is not None and login.is_confirmed(CONFIRMED_TO_SIGN, now)
 
-    def expired_login_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
-        by_login = [each for each in votes if each.approver.endswith(BY_LOGIN)]
-        voters = self.members([each.approver for each in by_login]) if by_login else {}
+    def expired_login_votes(
+        self, votes: Sequence[Approval], voters: Mapping[str, Member]
+    ) -> tuple[str, ...]:
         return tuple(
             each.command
-            for each in by_login
-            if (login := self.login(voters[each.approver])) is None or login.since > each.at
+            for each in votes
+            if each.approver.endswith(BY_LOGIN)
+            and ((login := self.login(voters[each.approver])) is None or login.since > each.at)
         )
 
     def recounted(self, subject: V) -> V:
         """Return the handoff or action for display, with only the votes that still count."""
-        if not depends_on_votes(subject):
-            return subject
-        votes = votes_of(subject)
-        voters = self.members([each.approver for each in votes])
-        return recounted(subject, voters, self.expired_login_votes(votes))
+        return TenantContext(self, datetime.now(UTC)).recounted(subject)
 
     def is_invited(self, name: str) -> bool:
         theirs = expiring_tokens.invitation_prefix(self.tenant, name)

@@ -3,7 +3,7 @@
 import secrets
 from datetime import timedelta
 
-from handoff_workbench.activities.inspection import Inspector
+from handoff_workbench.activities import LedgerActivities, OpaClient
 from handoff_workbench.api.tenants import bootstrap_tenant
 from handoff_workbench.client._transport.signer import Signer, new_idempotency_key, now
 from handoff_workbench.core.authoring.drafts import PacketDraft
@@ -224,12 +224,10 @@ class Tenant:
 
     async def commit_arguments(self, *commands):
         """Return the arguments with which a workflow's activity would commit the commands."""
-        batch = batch_of(*commands)
-        findings = await Inspector().check(
-            batch, *await self.ledger.read(lookups.load_decision_context, batch)
-        )
+        activities = LedgerActivities(self.ledger, KEYRING, OpaClient())
+        batch, checks = await activities.check_content(batch_of(*commands), wait=None)
         at = now() + self.ahead
-        return batch, findings, KEYRING, at, at
+        return batch, checks, KEYRING, at, at
 
     async def send(self, *commands):
         if batch_of(*commands).first.workflow:

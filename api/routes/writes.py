@@ -112,7 +112,7 @@ async def get_outcome(
 
 
 async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
-    first, checks = run.batch.first, await service.opa.check(run.batch, run.ctx)
+    first, checks = run.batch.first, await service.opa.check(run.opa_inputs)
     if run.would_apply and isinstance(first, RotateService):
         checks[first.key] = CheckResult(allowed=service.keyring.holds(first.keys))
     decisions = await service.ledger.write(commit_directly, run.batch, checks)

@@ -6,7 +6,7 @@ from ..base.model import Digest, Frozen, HandoffId, Label, Name, Positive
 from ..base.times import Instant
 from ..crypto.keys import KeyId
 from ..identity.members import Link
-from ..rules.loading import Records
+from ..rules.records import Records
 from ..state.handoff import Handoff
 from ..state.lifecycle import State
 

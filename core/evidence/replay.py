@@ -1,7 +1,7 @@
 """An in-memory ledger that accepts only the events that the rules give for each command."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from datetime import datetime
 
@@ -32,23 +32,22 @@ from ..protocol.events import (
 )
 from ..protocol.outcomes import Outcome
 from ..rules.decide import decide, system_transition
-from ..rules.decision_context import CheckResult, DecisionContext, UsedIdempotencyKey
-from ..rules.loading import assume_checks_pass, load_context, load_delegation, load_system_context
-from ..state.action import ActionRecord, evolve_action
+from ..rules.decision_context import (
+    CheckResult,
+    RegistryContext,
+    SystemContext,
+    assume_checks_pass,
+    load_context,
+)
+from ..rules.records import UsedIdempotencyKey, load_delegation
+from ..state.action import ActionRecord
 from ..state.grant import Grant, evolve_grant
 from ..state.handoff import Handoff, evolve
 from ..state.lifecycle import State
 from ..state.member import evolve_member, revocations_in
+from ..state.projections import project_actions, project_link
 from ..state.transfers import current_transfers
-from ..terms.budgets import (
-    MONEY,
-    Balance,
-    Movement,
-    amounts_of,
-    closing_movements,
-    difference,
-    hold_movements,
-)
+from ..terms.budgets import Balance, Movement
 from ..terms.chains import Delegation, LinkState, Revocation
 from ..terms.freshness import SourceState
 from .bundle import Entry
@@ -108,15 +107,13 @@ class Replay:
             expected = self._decide(Submission.of(entry.command, attachments=None), first)
         elif subject := self.subject(first.subject):
             # Only the service knows whether an operator cancelled the workflow, which escalates.
-            ctx = load_system_context(self, subject, first.at).replace(
-                rules=first.rules, interrupted=first.fact.type == "escalated"
-            )
-            expected = system_transition(self.trust.tenant, subject, ctx, first.at)
+            interrupted = first.fact.type == "escalated"
+            ctx = SystemContext(self, first.at, subject, interrupted, rules=first.rules)
+            expected = system_transition(self.trust.tenant, ctx)
         if not _same_except_wording(entry.events, expected):
             raise NotVerified("its events are not the ones that the rules give at that point")
         self._rules = first.rules
-        for event in entry.events:
-            self._record(event)
+        self._record(entry.events)
 
     def subject(self, name: str) -> Handoff | Grant | ActionRecord | None:
         return self.handoff(name) or self.grant(name) or self._actions.get(name)
@@ -137,30 +134,38 @@ class Replay:
             raise NotVerified(f"its command is signed for version {command.rules} of the rules")
         handoff = self.handoff(command.workflow or "")
         if self.identities:
-            ctx = load_context(self, batch, handoff, at).replace(check_results=check_results)
+            ctx = load_context(self, at, batch, handoff)
         elif isinstance(command, Enrol) and command.identity.keys == (self.trust.founder_key,):
-            ctx = DecisionContext.for_first_admin(command.identity, at)
+            ctx = RegistryContext.for_first_admin(self, at, batch, command.identity)
         else:
             raise NotVerified("it does not enrol the first admin that the trust file names")
-        (decision,) = decide(handoff, batch, ctx.replace(rules=first.rules), at)
+        ctx.rules, ctx.check_results = first.rules, check_results
+        (decision,) = decide(handoff, batch, ctx, at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
         self._used_keys[command.signer, command.key] = (submission, decision.outcome)
         self.attached.update(command.attached)
         return decision.events
 
-    def _record(self, event: Event) -> None:
-        subject = event.subject
-        self._heads[subject] = event.head
-        if is_handoff(subject) or is_grant(subject):
-            return self._record_link(event)
-        if is_action(subject):
-            before = self._actions.get(subject)
-            after = self._actions[subject] = evolve_action(before, event)
-            held = difference(after.held, before.held if before else {})
-            return self._move(
-                hold_movements(self.chain(after.link), "unsettled", held, after.spent)
-            )
+    def _record(self, events: Sequence[Event]) -> None:
+        """Record the events of one entry, which all have the same subject."""
+        name = events[0].subject
+        self._heads[name] = events[-1].head
+        if is_handoff(name):
+            handoff = self.handoffs[name] = project_link(self, evolve, self.handoff(name), events)
+            if events[0].under:
+                self._below[events[0].under].append(name)
+            if handoff.state is State.VERIFIED:
+                self.receipts[name] = receipt_of(handoff, self)
+        elif is_grant(name):
+            self._grants[name] = project_link(self, evolve_grant, self.grant(name), events)
+        elif is_action(name):
+            self._actions |= project_actions(self, self._actions, events)
+        else:
+            for event in events:
+                self._record_in_registry(event)
+
+    def _record_in_registry(self, event: Event) -> None:
         match event.fact:
             case PolicySet(policy=policy):
                 self._policy = policy
@@ -174,41 +179,21 @@ class Replay:
                 self._heartbeats[link] = event.at
             case Appointed(link=link, guard=guard):
                 self._appointed.add((link, self.chain(link)[-1].claim, guard))
-            case _ if subject.startswith("identity:"):
-                member = evolve_member(self.identities.get(subject.partition(":")[2]), event)
+            case _ if event.subject.startswith("identity:"):
+                member = evolve_member(self.identities.get(event.subject.partition(":")[2]), event)
                 self.identities[member.name] = member
                 self._key_holders |= {key.id: member.name for key in member.keys}
                 self.revoked |= revocations_in(member, event)
-        return None
 
-    def _record_link(self, event: Event) -> None:
-        name = event.subject
-        if is_grant(name):
-            link = self._grants[name] = evolve_grant(self.grant(name), event)
-            after = link.delegation
-        else:
-            handoff = self.handoffs[name] = evolve(self.handoff(name), event)
-            after = handoff.delegation
-            if event.under:
-                self._below[event.under].append(name)
+    # The `Accounts` protocol
 
-        own, money = self._balances[name], after.authority.money
-        totals, above = amounts_of(after.authority.budget), self.chain(after.parent or "")
-        more = difference(totals, {counter: balance.total for counter, balance in own.items()})
-        currencies = {MONEY: money.currency if money else None}
-        self._balances[name] = {
-            counter: own.get(counter, Balance(currency=currencies.get(counter))).replace(
-                total=total
-            )
-            for counter, total in totals.items()
-        }
-        self._move(hold_movements(above, "delegated", more, {}))
-        if not after.is_open:
-            self._move(closing_movements(name, self.balances(name), above))
-        if after.state == State.VERIFIED:
-            self.receipts[name] = receipt_of(self.handoffs[name], self)
+    def add_counter(self, link_id: str, counter: str, balance: Balance) -> None:
+        self._balances[link_id][counter] = balance
 
-    def _move(self, movements: Iterable[Movement]) -> None:
+    def drop_counter(self, link_id: str, counter: str) -> None:
+        del self._balances[link_id][counter]
+
+    def move(self, movements: Iterable[Movement]) -> None:
         for link, counter, change in movements:
             if counter in (balances := self._balances[link]):
                 balances[counter] = balances[counter].plus(change)
@@ -297,7 +282,9 @@ class Replay:
     def is_confirmed(self, member: Member, now: datetime) -> bool:
         return True
 
-    def expired_login_votes(self, votes: Sequence[Approval]) -> tuple[str, ...]:
+    def expired_login_votes(
+        self, votes: Sequence[Approval], voters: Mapping[str, Member]
+    ) -> tuple[str, ...]:
         """Take the expired logins on trust from the event. That can only remove votes."""
         if isinstance(self._payload, Voted):
             void = self._payload.void

@@ -33,7 +33,7 @@ from ..terms.action_terms import ActionTerms
 from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_budget
 from ..terms.call_identity import V1_KEY_PREFIX, Call
 from ..terms.chains import Delegation, LinkState, halt_reason, is_holder_or_principal, require_claim
-from .decision_context import DecisionContext
+from .decision_context import LinkContext, SystemContext
 from .registry import require_member
 
 _STATE_AFTER_DEADLINE = {
@@ -105,7 +105,7 @@ def _stem(counter: str) -> str:
 
 
 def decide_link_command(
-    command: commands.LinkCommand, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.LinkCommand, signer: Member, ctx: LinkContext, now: datetime
 ) -> EventPayload:
     link = _require_guarded_link(command, signer, ctx)
     match command:
@@ -141,7 +141,7 @@ def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> No
 
 
 def decide_action_command(
-    command: commands.ActionCommand, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.ActionCommand, signer: Member, ctx: LinkContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     if isinstance(command, commands.Reserve):
         return _decide_reserve(command, signer, ctx, now)
@@ -166,7 +166,7 @@ def decide_action_command(
 
 
 def action_system_transition(
-    action: ActionRecord, ctx: DecisionContext, now: datetime
+    action: ActionRecord, ctx: SystemContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     """Return what happens to an action without a command."""
     if action.due and now >= action.due:
@@ -192,7 +192,7 @@ def require_may_vote(action: ActionRecord, signer: Member, now: datetime) -> Non
 
 
 def _require_guarded_link(
-    command: commands.LinkCommand, signer: Member, ctx: DecisionContext
+    command: commands.LinkCommand, signer: Member, ctx: LinkContext
 ) -> LinkState:
     link = ctx.chain[-1] if ctx.chain else None
     if link and isinstance(command, commands.Report) and signer.name in link.claimers:
@@ -222,13 +222,13 @@ def _check_reservation(
     command: commands.Reserve | commands.Redeem,
     terms: ActionTerms,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: LinkContext,
     now: datetime,
 ) -> tuple[Delegation, Ruling]:
     _require_guarded_link(command, signer, ctx)
     ctx.require_live(now)
     link = ctx.parent
-    assert link, "the terms are loaded for every link whose authority is used"
+    assert link, "a link that has a chain is stored with its terms"
     require_claim(link, command.claim)
     require_not_taken_over(ctx.transfers)
     ruling = evaluate_action(terms.action, link, ctx.current_policy, now, ctx.rules)
@@ -239,7 +239,7 @@ def _check_reservation(
 
 
 def _decide_reserve(
-    command: commands.Reserve, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.Reserve, signer: Member, ctx: LinkContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     link, ruling = _check_reservation(command, command.terms, signer, ctx, now)
     is_too_old = command.rules < versions.CALL_KEYS_ARE_SALTED <= ctx.rules
@@ -264,7 +264,7 @@ def _decide_vote(
     action: ActionRecord,
     command: commands.ApproveAction,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: LinkContext,
     now: datetime,
 ) -> events.Voted:
     if command.digest != action.digest:
@@ -273,7 +273,8 @@ def _decide_vote(
     ctx.require_live(now)
     _require_policy(ctx, action.ruling.policy, command.policy)
     needs, amount = action.ruling.needs, action.terms.amount
-    missing = count_vote(ctx.current_policy, needs, action.approvals, ctx.members, signer, amount)
+    voters = ctx.voters(action)
+    missing = count_vote(ctx.current_policy, needs, action.approvals, voters, signer, amount)
     return events.voted(missing)
 
 
@@ -281,7 +282,7 @@ def _decide_redeem(
     action: ActionRecord,
     command: commands.Redeem,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: LinkContext,
     now: datetime,
 ) -> EventPayload:
     if signer.name != action.guard:
@@ -291,7 +292,7 @@ def _decide_redeem(
     _require_policy(ctx, action.ruling.policy)
     _check_reservation(command, action.terms, signer, ctx, now)
     counted = ctx.recounted(action)
-    if missing := missing_approvals(action.ruling.needs, counted.approvals, ctx.members):
+    if missing := missing_approvals(action.ruling.needs, counted.approvals, ctx.voters(action)):
         why = "; ".join(map(str, counted.void_votes)) or "someone who approved it no longer may"
         detail = f"{why}, so it lacks {describe_needs(missing)}"
         raise refuse(Code.NOT_ALLOWED, detail, "Call the tool again, which waits for that.")
@@ -300,7 +301,7 @@ def _decide_redeem(
 
 
 def _decide_settle(
-    action: ActionRecord, command: commands.Settle, signer: Member, ctx: DecisionContext
+    action: ActionRecord, command: commands.Settle, signer: Member, ctx: LinkContext
 ) -> EventPayload:
     """Settle without checking the chain: what happened must be recorded, even after revocation."""
     # A holder cannot settle for its tool server: it could mark a payment not done, and pay again.
@@ -354,7 +355,7 @@ def _require_in_time(action: ActionRecord, now: datetime) -> None:
         raise refuse(Code.DEADLINE_PASSED, detail, _ASK_AGAIN)
 
 
-def _require_policy(ctx: DecisionContext, *named: str) -> None:
+def _require_policy(ctx: LinkContext, *named: str) -> None:
     if {*named} != {ctx.current_policy.digest}:
         detail = "the policy has changed, and approvals do not carry over"
         raise refuse(Code.STALE_POLICY, detail, _ASK_AGAIN)

@@ -27,7 +27,14 @@ from ..state.grant import Grant
 from ..state.handoff import Handoff, evolve
 from ..state.lifecycle import State
 from .actions import action_system_transition, decide_action_command, decide_link_command
-from .decision_context import DecisionContext
+from .decision_context import (
+    DecisionContext,
+    GrantContext,
+    HandoffContext,
+    LinkContext,
+    RegistryContext,
+    SystemContext,
+)
 from .grants import decide_grant_command, grant_system_transition
 from .handoffs import decide_handoff_command, handoff_system_transition, is_overdue
 from .keys import decide_key_command
@@ -99,10 +106,9 @@ def decision_time(
     return min(arrived, now) if is_late else now
 
 
-def system_transition(
-    tenant: str, subject: Handoff | Grant | ActionRecord, ctx: DecisionContext, now: datetime
-) -> tuple[Event, ...]:
+def system_transition(tenant: str, ctx: SystemContext) -> tuple[Event, ...]:
     """Return the events that need no command: after a deadline, an ended parent or a new policy."""
+    subject, now = ctx.subject, ctx.as_of
     events = partial(_events, ctx.rules, tenant, subject.id)
     match subject:
         case Handoff():
@@ -175,26 +181,28 @@ def _accept(
         return _events(ctx.rules, command.tenant, command.subject, head, payloads, now, submission)
 
     after: Handoff | ActionRecord | None = None
-    match command:
-        case commands.HandoffCommand():
+    match command, ctx:
+        case commands.HandoffCommand(), HandoffContext():
             payloads = decide_handoff_command(handoff, command, signer, ctx, now)
             events = caused(handoff.tip if handoff else None, *payloads)
             after = handoff = reduce(evolve, events, handoff)
-        case commands.ActionCommand():
+        case commands.ActionCommand(), LinkContext():
             action = ctx.actions.get(command.subject)
             events = caused(
                 action.tip if action else None, *decide_action_command(command, signer, ctx, now)
             )
             after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
             ctx = ctx.after(action, after)
-        case commands.LinkCommand():
+        case commands.LinkCommand(), LinkContext():
             events = caused(None, decide_link_command(command, signer, ctx, now))
-        case commands.IssueGrant() | commands.GrantCommand():
+        case commands.IssueGrant() | commands.GrantCommand(), GrantContext():
             events = caused(ctx.head, decide_grant_command(command, signer, ctx, now))
-        case commands.Invite() | commands.Rotate() | commands.RevokeKey():
+        case commands.Invite() | commands.Rotate() | commands.RevokeKey(), RegistryContext():
             events = caused(ctx.head, *decide_key_command(command, signer, ctx, now))
-        case _:
+        case _, RegistryContext():
             events = caused(ctx.head, decide_registry_command(command, signer, ctx))
+        case _:
+            raise TypeError(f"{command.verb} cannot be decided on a {type(ctx).__name__}")
     outcome = Outcome.for_submission(
         submission,
         Verdict.ACCEPTED,

@@ -15,14 +15,14 @@ from ..protocol.events import EventPayload, moved
 from ..state.grant import Grant
 from ..terms.budgets import MONEY, amounts_of, difference, require_budget
 from ..terms.chains import Delegation, halt_reason, is_holder_or_principal, require_live
-from .decision_context import DecisionContext
+from .decision_context import ChainContext, GrantContext, SystemContext
 from .registry import require_admin, require_member
 
 
 def decide_grant_command(
     command: commands.IssueGrant | commands.GrantCommand,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: GrantContext,
     now: datetime,
 ) -> EventPayload:
     if isinstance(command, commands.IssueGrant):
@@ -59,7 +59,7 @@ def decide_grant_command(
 
 
 def grant_system_transition(
-    grant: Grant, ctx: DecisionContext, now: datetime
+    grant: Grant, ctx: SystemContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     """Return what happens to a grant without a command."""
     if grant.state != "live":
@@ -70,14 +70,14 @@ def grant_system_transition(
 
 
 def revoke_if_chain_halted(
-    link: Delegation, ctx: DecisionContext, now: datetime
+    link: Delegation, ctx: ChainContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     """Revoke a link once its parent has ended, or an identity or key it depends on is revoked."""
     cause = halt_reason(ctx.chain, ctx.revoked, now, link)
     return (moved("revoked", cause.refusal.detail),) if cause else ()
 
 
-def require_held_parent(link: Link, holder: str, signer: str, ctx: DecisionContext) -> Delegation:
+def require_held_parent(link: Link, holder: str, signer: str, ctx: ChainContext) -> Delegation:
     """Return the parent `link`, if `holder` holds it and `signer` is its holder or principal."""
     parent = ctx.parent
     if (
@@ -101,7 +101,7 @@ def require_within_parent(
     had: Authority | None,
     asker: str,
     what: str,
-    ctx: DecisionContext,
+    ctx: ChainContext,
 ) -> None:
     """Check that `asked` fits the parent's authority and budget. A child keeps what it `had`."""
     if violations := compare(parent.authority, asked, parent.holder, asker, ctx.rules):
@@ -125,7 +125,7 @@ def require_future(moment: datetime, now: datetime, what: str) -> None:
         )
 
 
-def _principal_of(terms: GrantTerms, signer: Member, ctx: DecisionContext, now: datetime) -> str:
+def _principal_of(terms: GrantTerms, signer: Member, ctx: GrantContext, now: datetime) -> str:
     holder = require_member(terms.holder, "holder", ctx)
     ctx.require_effective_limits(terms.authority)
     require_future(terms.authority.expires, now, "the grant's expiry")
@@ -140,7 +140,7 @@ def _principal_of(terms: GrantTerms, signer: Member, ctx: DecisionContext, now: 
 
 
 def _require_may_widen(
-    grant: Grant, signer: Member, ctx: DecisionContext, now: datetime, **changes: object
+    grant: Grant, signer: Member, ctx: GrantContext, now: datetime, **changes: object
 ) -> int | None:
     """Check that the signer could have issued the wider grant in the first place."""
     parent, had = ctx.parent, grant.terms.authority
@@ -156,9 +156,7 @@ def _require_may_widen(
     return _require_no_approval_needed(wider, signer, ctx)
 
 
-def _require_no_approval_needed(
-    terms: GrantTerms, signer: Member, ctx: DecisionContext
-) -> int | None:
+def _require_no_approval_needed(terms: GrantTerms, signer: Member, ctx: GrantContext) -> int | None:
     """Check that an equivalent handoff would need no approval, since nobody approves a grant.
 
     This applies only to agents. Returns the version of the policy that was evaluated.
@@ -169,7 +167,7 @@ def _require_no_approval_needed(
     policy_input = PolicyInput.handoff(
         signer.name, terms.holder, None, "delegation", terms.authority
     )
-    ruling = evaluate(policy, policy_input.received_by(ctx.members.get(terms.holder)), ctx.rules)
+    ruling = evaluate(policy, policy_input.received_by(ctx.member(terms.holder)), ctx.rules)
     require_policy_allows(policy, ruling, signer.name, {})
     if ruling.needs and (ruling.rules or ctx.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
         raise refuse(

@@ -11,7 +11,7 @@ from ..protocol.commands import Advance
 from ..protocol.packet import Packet
 from ..state.handoff import Handoff
 from ..state.timeouts import cycle_reason
-from .decision_context import DecisionContext
+from .decision_context import HandoffContext
 from .signers import require_attested
 
 _ANOTHER = "Leave it to another member."
@@ -35,7 +35,7 @@ def require_claimable_group(
 
 
 def require_may_claim(
-    handoff: Handoff, claim: Advance, claimer: Member, ctx: DecisionContext, now: datetime
+    handoff: Handoff, claim: Advance, claimer: Member, ctx: HandoffContext, now: datetime
 ) -> None:
     """Check the claimer against everything that would stop a handoff addressed to it by name."""
     packet = handoff.packet

@@ -36,7 +36,7 @@ from ..state.timeouts import (
 from ..state.transfers import current_transfers, require_none_open
 from ..state.votes import with_void_votes
 from ..terms.chains import LinkState
-from .decision_context import DecisionContext
+from .decision_context import HandoffContext, SystemContext
 from .grants import require_future, revoke_if_chain_halted
 from .groups import require_claimable_group, require_may_claim
 from .proposals import approve_if_policy_allows, decide_create, decide_revise, offer_unless_held
@@ -53,7 +53,7 @@ def decide_handoff_command(
     handoff: Handoff | None,
     command: HandoffCommand,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: HandoffContext,
     now: datetime,
 ) -> tuple[EventPayload, ...]:
     """Return the command's own event payload, then any that the service adds for the sender."""
@@ -107,7 +107,7 @@ def decide_handoff_command(
 
 
 def handoff_system_transition(
-    handoff: Handoff, ctx: DecisionContext, now: datetime
+    handoff: Handoff, ctx: SystemContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     """Return what happens without a command: after a deadline, an ended parent or a new policy."""
     if handoff.is_final:
@@ -139,7 +139,7 @@ def is_overdue(handoff: Handoff, now: datetime) -> bool:
 
 
 def _decide_complete(
-    handoff: Handoff, command: Complete, ctx: DecisionContext
+    handoff: Handoff, command: Complete, ctx: HandoffContext
 ) -> tuple[EventPayload, ...]:
     # An earlier command in the same request may have claimed it again.
     require_none_open(current_transfers(handoff.delegation, ctx.own_transfers), "complete")
@@ -162,13 +162,13 @@ def _decide_rework(handoff: Handoff, why: str, now: datetime) -> tuple[EventPayl
 
 
 def _decide_vote(
-    handoff: Handoff, command: Approve, signer: Member, ctx: DecisionContext
+    handoff: Handoff, command: Approve, signer: Member, ctx: HandoffContext
 ) -> tuple[EventPayload, ...]:
     _require_same(Code.WRONG_RECEIVER, "receiver", handoff.packet.receiver, command.receiver)
     _require_same(Code.STALE_POLICY, "policy", handoff.policy, command.policy)
     needs, amount = handoff.ruling.needs, handoff.packet.authority.money
-    counted = ctx.recounted(handoff)
-    missing = count_vote(ctx.current_policy, needs, counted.approvals, ctx.members, signer, amount)
+    counted, voters = ctx.recounted(handoff), ctx.voters(handoff)
+    missing = count_vote(ctx.current_policy, needs, counted.approvals, voters, signer, amount)
     members = ctx.group_members(handoff.packet)
     payload = with_void_votes(voted(missing, command.members), handoff, counted)
     _require_same(
@@ -181,12 +181,12 @@ def _decide_vote(
     return (payload,) if missing else (payload, *offer_unless_held(handoff.hold))
 
 
-def _has_stale_policy(handoff: Handoff, ctx: DecisionContext) -> bool:
+def _has_stale_policy(handoff: Handoff, ctx: HandoffContext | SystemContext) -> bool:
     return handoff.state in WAITING and handoff.policy != ctx.current_policy.digest
 
 
 def _require_live_chain_and_policy(
-    handoff: Handoff, command: Step, ctx: DecisionContext, now: datetime
+    handoff: Handoff, command: Step, ctx: HandoffContext, now: datetime
 ) -> None:
     """Enforce a revocation or a new policy at once, before the handoff's workflow is notified."""
     ctx.require_live(now, handoff.delegation)

@@ -9,14 +9,14 @@ from ..base.ids import LOGIN
 from ..identity.members import Identity, Kind, Member, Newcomer
 from ..protocol import commands, events
 from ..protocol.events import EventPayload
-from .decision_context import DecisionContext
-from .registry import KEEP_AN_ADMIN, require_admin, require_member, require_new, require_new_key
+from .decision_context import RegistryContext
+from .registry import KEEP_AN_ADMIN, require_admin, require_member, require_new, require_new_keys
 
 
 def decide_key_command(
     command: commands.Invite | commands.Rotate | commands.RevokeKey,
     signer: Member,
-    ctx: DecisionContext,
+    ctx: RegistryContext,
     now: datetime,
 ) -> tuple[EventPayload, ...]:
     if isinstance(command, commands.Invite):
@@ -27,7 +27,7 @@ def decide_key_command(
 
 
 def _decide_invite(
-    command: commands.Invite, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.Invite, signer: Member, ctx: RegistryContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     if command.newcomer:
         return (_decide_invite_newcomer(command, command.newcomer, signer, ctx),)
@@ -61,7 +61,7 @@ def _decide_invite(
 
 
 def _decide_invite_newcomer(
-    command: commands.Invite, new: Newcomer, signer: Member, ctx: DecisionContext
+    command: commands.Invite, new: Newcomer, signer: Member, ctx: RegistryContext
 ) -> EventPayload:
     if signer.name != LOGIN:
         require_admin(signer, "invite a newcomer")
@@ -76,7 +76,7 @@ def _decide_invite_newcomer(
 
 
 def _decide_rotate(
-    command: commands.Rotate, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.Rotate, signer: Member, ctx: RegistryContext, now: datetime
 ) -> EventPayload:
     """Rotate a key. An admin can also replace one that is lost or revoked."""
     if command.identity != signer.name or command.replaces != command.signer_key:
@@ -98,18 +98,18 @@ def _decide_rotate(
 
 
 def _require_may_add_a_key(
-    command: commands.Command, signer: Member, member: Member, ctx: DecisionContext
+    command: commands.Invite | commands.Rotate, signer: Member, member: Member, ctx: RegistryContext
 ) -> None:
     if command.signer_key in signer.retired:
         raise refuse(Code.REVOKED, "this key has been replaced already", "Sign with the new one.")
     if len(member.keys) + isinstance(command, commands.Invite) >= limits.KEYS:  # inviting adds two
         detail = f"{member.name} has had the limit of {limits.KEYS} keys"
         raise refuse(Code.TOO_LARGE, detail, "Enrol a new name.")
-    require_new_key(ctx)
+    require_new_keys([command.public_key], ctx)
 
 
 def _decide_revoke_key(
-    command: commands.RevokeKey, signer: Member, ctx: DecisionContext, now: datetime
+    command: commands.RevokeKey, signer: Member, ctx: RegistryContext, now: datetime
 ) -> EventPayload:
     if command.since:  # otherwise anyone could disown what they had signed
         require_admin(signer, "revoke a key from an earlier moment")
@@ -119,11 +119,9 @@ def _decide_revoke_key(
         require_admin(signer, "revoke another's key")
     # Allowed for a revoked identity too: it also stops what the key approved or granted to others.
     name = command.identity
-    member = ctx.members.get(name) or require_member(name, "key's holder", ctx)
-    earlier, stated = (
-        ctx.revoked.get(command.public_key),
-        member.disowned.get(command.public_key),
-    )
+    member = ctx.member(name) or require_member(name, "key's holder", ctx)
+    earlier = ctx.revocations([command.public_key]).get(command.public_key)
+    stated = member.disowned.get(command.public_key)
     further_back = command.since and (stated is None or command.since < stated)
     stops_more = further_back or (earlier and earlier.since and not command.since)
     usable = [key.id for key in member.keys if stops_more or key.id not in member.revoked_keys]

@@ -20,7 +20,7 @@ from ..state.transfers import require_none_open, require_not_taken_over
 from ..terms.budgets import amounts_of, require_covers_usage
 from ..terms.chains import Delegation, require_claim
 from ..terms.context import may_handle
-from .decision_context import DecisionContext
+from .decision_context import HandoffContext
 from .grants import require_future, require_held_parent, require_within_parent
 from .groups import require_claimable_group
 from .registry import require_member
@@ -30,7 +30,7 @@ _START_OVER = "Cancel this handoff and create another."
 
 
 def decide_create(
-    handoff: Handoff | None, command: Create, ctx: DecisionContext, now: datetime
+    handoff: Handoff | None, command: Create, ctx: HandoffContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     derived = handoff_id(command.tenant, command.signer, command.key)
     if command.handoff != derived:
@@ -57,18 +57,14 @@ def decide_create(
 
 
 def decide_revise(
-    handoff: Handoff, command: Revise, ctx: DecisionContext, now: datetime
+    handoff: Handoff, command: Revise, ctx: HandoffContext, now: datetime
 ) -> tuple[EventPayload, ...]:
     if handoff.revisions >= limits.REVISIONS:
         detail = f"the handoff has reached the limit of {limits.REVISIONS} revisions"
         raise refuse(Code.NOT_ALLOWED, detail, _START_OVER)
     for fixed in ("sender", "parent", "work", "mode", "bounds"):
         if getattr(command.packet, fixed) != getattr(handoff.packet, fixed):
-            raise refuse(
-                Code.NOT_ALLOWED,
-                f"a revision cannot change the {fixed}",
-                _START_OVER,
-            )
+            raise refuse(Code.NOT_ALLOWED, f"a revision cannot change the {fixed}", _START_OVER)
     packet, resolves = command.packet, command.verb == "resolve"
     if resolves:
         _require_only_reassigned_or_extended(handoff.packet, packet)
@@ -96,7 +92,7 @@ def _require_only_reassigned_or_extended(before: Packet, packet: Packet) -> None
 
 
 def _check_proposal(
-    command: Proposal, before: Handoff | None, ctx: DecisionContext, now: datetime
+    command: Proposal, before: Handoff | None, ctx: HandoffContext, now: datetime
 ) -> tuple[Delegation, Ruling]:
     """Validate everything that the packet names and asks for. Return its parent and ruling."""
     packet, had = command.packet, before.packet.authority if before else None
@@ -104,9 +100,11 @@ def _check_proposal(
     parent = require_held_parent(packet.parent, packet.sender, signer, ctx)
     ctx.require_live(now)
     require_claim(parent, command.claim)
+    receiver, witness = None if packet.group else packet.receiver, packet.evidence.signed_by
+    named = ctx.members(receiver, packet.verifier, packet.arbiter, witness)
     if not packet.group:
         require_member(packet.receiver, "receiver", ctx, besides=packet.sender)
-    elif (members := ctx.groups[packet.group]) is not None:
+    elif (members := ctx.group(packet.group)) is not None:
         require_claimable_group(packet, members, set(members) - packet.assessors)
     if packet.verifier:
         require_member(packet.verifier, "verifier", ctx, besides=packet.receiver)
@@ -116,9 +114,9 @@ def _check_proposal(
     require_not_taken_over(others)
     if packet.mode == "transfer":  # so that the work has one owner
         require_none_open(others, "transfer it again")
-    if witness := packet.evidence.signed_by:
+    if witness:
         require_member(witness, "witness", ctx, besides=packet.receiver)
-    if packet.evidence.sign_off and ctx.members[str(packet.verifier)].kind is Kind.AGENT:
+    if packet.evidence.sign_off and named[str(packet.verifier)].kind is Kind.AGENT:
         raise refuse(Code.NOT_ALLOWED, "only a person can sign off", "Name one as the verifier.")
     _require_same_work(parent, packet)
     _require_within_data(packet)
@@ -127,8 +125,8 @@ def _check_proposal(
         ctx.require_effective_limits(packet.authority)
     require_future(packet.due, now, "the handoff's deadline")
     if use := packet.template:
-        asked = (packet.authority, packet.receiver)
-        require_within_template(use, ctx.template, *asked, now, ctx.rules)
+        template = ctx.template(use.name, use.version)
+        require_within_template(use, template, packet.authority, packet.receiver, now, ctx.rules)
     require_within_parent(parent, packet.authority, had, packet.receiver, "handoff", ctx)
     ruling = ctx.evaluate_packet(packet)
     require_policy_allows(ctx.current_policy, ruling, packet.sender, ctx.recent)
@@ -141,7 +139,7 @@ def _check_proposal(
 
 
 def _require_sound_facts_and_arbiter(
-    packet: Packet, before: Handoff | None, ctx: DecisionContext, now: datetime
+    packet: Packet, before: Handoff | None, ctx: HandoffContext, now: datetime
 ) -> None:
     if packet.arbiter == packet.receiver:
         raise refuse(

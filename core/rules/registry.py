@@ -1,11 +1,13 @@
 """Rules for identities, the policy, templates, sources, destinations and erasure."""
 
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 from ..authority.refusals import Code, not_found, refuse
 from ..authority.templates import Template
 from ..base.ids import BY_LOGIN, LOGIN, is_sandbox
 from ..base.model import InvalidField, with_location
+from ..crypto.keys import PublicKey
 from ..identity.members import Identity, Member, Role, require_roles_allowed
 from ..policy import Policy, require_known_name, require_workable
 from ..protocol import commands, events
@@ -13,14 +15,14 @@ from ..protocol.events import EventPayload, moved
 from ..state.action import UNRESERVED
 from ..state.invitations import nothing_to_withdraw
 from ..terms.freshness import source_reporter
-from .decision_context import CheckResult, DecisionContext
+from .decision_context import CheckResult, RegistryContext, TenantContext
 
 _MAX_SUGGESTIONS = 20
 KEEP_AN_ADMIN = "Ask another admin, so that the tenant always keeps one."
 
 
 def decide_registry_command(
-    command: commands.Command, signer: Member, ctx: DecisionContext
+    command: commands.Command, signer: Member, ctx: RegistryContext
 ) -> EventPayload:
     match command:
         case commands.Enrol(identity=identity):
@@ -33,7 +35,7 @@ def decide_registry_command(
             return _decide_amend(command, signer, require_member(command.identity, "one", ctx))
         case commands.RevokeIdentity():
             require_admin(signer, "revoke an identity")
-            if command.identity not in ctx.members:
+            if ctx.member(command.identity) is None:
                 detail = f"there is no identity {command.identity}"
                 advice = "See `handoff identity list`. An invitation ends by `handoff uninvite`."
                 raise refuse(Code.UNKNOWN_IDENTITY, detail, advice)
@@ -42,12 +44,13 @@ def decide_registry_command(
             return moved("revoked", command.reason)
         case commands.Uninvite(name=name):
             require_admin(signer, "end an invitation")
-            if not ctx.is_open:
-                raise nothing_to_withdraw(name, ctx.last_invitation_use)
+            if not ctx.is_invited(name):
+                raise nothing_to_withdraw(name, ctx.last_invitation_use(name))
             return events.Uninvited(type="uninvited", name=name)
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
-            if {keys.key.id, keys.log_key.id} & {*ctx.service_key_ids}:  # maybe stolen since
+            used = {key.id for each in ctx.service_lineage() for key in (each.key, each.log_key)}
+            if {keys.key.id, keys.log_key.id} & used:  # maybe stolen since
                 detail = "the service signs with one of those keys already, or once did"
                 raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
             if not ctx.check_results.get(command.key, CheckResult(allowed=False)).allowed:
@@ -70,7 +73,8 @@ def decide_registry_command(
             return events.SourceChanged(type="source_changed", source=source, revision=revision)
         case commands.SetTemplate(template=template):
             require_admin(signer, "set a template")
-            _require_later(f"the template {template.name}", template.version, ctx.template)
+            newest = ctx.template(template.name, None)
+            _require_later(f"the template {template.name}", template.version, newest)
             return events.TemplateSet(type="template_set", template=template)
         case commands.SetDestination(destination=destination):
             require_admin(signer, "set a destination")
@@ -78,19 +82,19 @@ def decide_registry_command(
             return events.DestinationSet(type="destination_set", destination=destination)
         case commands.RemoveDestination(name=name):
             require_admin(signer, "remove a destination")
-            if ctx.head is None or not ctx.is_open:
+            if ctx.head is None or not ctx.has_destination(name):
                 detail = f"there is no destination {name}"
                 raise refuse(Code.NOT_FOUND, detail, "`handoff destination list` shows them.")
             return events.DestinationRemoved(type="destination_removed", name=name)
     raise ValueError(f"{command.verb} is not a command of the registry")
 
 
-def require_member(name: str, role: str, ctx: DecisionContext, besides: str = "") -> Member:
-    if member := ctx.members.get(name):
+def require_member(name: str, role: str, ctx: TenantContext, besides: str = "") -> Member:
+    if member := ctx.member(name):
         if member.revoked:
             raise refuse(Code.REVOKED, f"{name} is revoked", "Name another identity.")
         return member
-    others = sorted(set(ctx.others) - {besides})
+    others = sorted(set(ctx.names_to_suggest()) - {besides})
     likeliest = get_close_matches(name, others, n=_MAX_SUGGESTIONS, cutoff=0)
     raise refuse(
         Code.UNKNOWN_IDENTITY,
@@ -110,27 +114,27 @@ def require_admin(signer: Member, attempt: str) -> None:
         )
 
 
-def require_new(identity: Identity, ctx: DecisionContext, by_login: bool = False) -> None:
+def require_new(identity: Identity, ctx: RegistryContext, by_login: bool = False) -> None:
     if identity.name.endswith(BY_LOGIN) != by_login:
         detail = f"a name ends in {BY_LOGIN} if, and only if, it comes by a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Choose another.")
     if identity.name == LOGIN:
         raise refuse(Code.ALREADY_EXISTS, f"the name {LOGIN} is the service's", "Choose another.")
-    if identity.name in ctx.members:
+    if ctx.member(identity.name):
         raise refuse(
             Code.ALREADY_EXISTS,
             f"{identity.name} is already enrolled",
             "Choose another name, or change its roles and groups with `handoff identity amend`.",
         )
-    require_new_key(ctx)
+    require_new_keys(identity.keys, ctx)
 
 
-def require_new_key(ctx: DecisionContext) -> None:
+def require_new_keys(keys: Iterable[PublicKey], ctx: RegistryContext) -> None:
     """Refuse an enrolled key: under a second name, a sender could approve its own handoff."""
-    if ctx.key_holder:
+    if holder := ctx.key_holder([key.id for key in keys]):
         raise refuse(
             Code.ALREADY_EXISTS,
-            f"that key is already enrolled as {ctx.key_holder}",
+            f"that key is already enrolled as {holder}",
             "Make a new key for each identity.",
         )
 
@@ -173,35 +177,35 @@ def _require_later(what: str, version: int, newest: Policy | Template | None) ->
         )
 
 
-def _require_workable(policy: Policy, ctx: DecisionContext) -> None:
+def _require_workable(policy: Policy, ctx: RegistryContext) -> None:
     try:
-        if ctx.roster is not None:
-            require_workable(policy, ctx.roster)
+        if (roster := ctx.roster()) is not None:
+            require_workable(policy, roster)
     except InvalidField as error:
         detail = with_location(error.location, str(error))
         raise refuse(Code.MALFORMED, detail, "The policy in force stays.") from None
 
 
-def _require_reachable(command: commands.SetDestination, ctx: DecisionContext) -> None:
+def _require_reachable(command: commands.SetDestination, ctx: RegistryContext) -> None:
     if is_sandbox(command.tenant):
         raise refuse(Code.NOT_ALLOWED, "a sandbox makes no outgoing call", "Use a real tenant.")
-    for name in command.destination.audience:
-        if ctx.roster is not None and ctx.policy:
-            require_known_name(name, ctx.roster, ctx.policy, ())
+    if (roster := ctx.roster()) is not None and ctx.policy:
+        for name in command.destination.audience:
+            require_known_name(name, roster, ctx.policy, ())
 
 
-def _decide_erase(command: commands.Erase, ctx: DecisionContext) -> EventPayload:
+def _decide_erase(command: commands.Erase, ctx: RegistryContext) -> EventPayload:
     target, reason = command.target, command.reason
     if command.action:
-        if (action := ctx.actions.get(target)) is None:
+        if (action := ctx.actions([target]).get(target)) is None:
             raise not_found(target)
         if action.state in UNRESERVED:
             detail = f"{target} is {action.state}, and cannot run without its arguments"
             raise refuse(Code.WRONG_STATE, detail, "Settle it first, as not done.")
         return events.Erased(type="erased", link=action.link, action=target, reason=reason)
-    if not ctx.chain:
+    if not (chain := ctx.chain(target)):
         raise not_found(target)
-    if command.handoff and ctx.chain[-1].is_open:
-        detail = f"{target} is {ctx.chain[-1].state}, and its work needs them"
+    if command.handoff and chain[-1].is_open:
+        detail = f"{target} is {chain[-1].state}, and its work needs them"
         raise refuse(Code.WRONG_STATE, detail, "Cancel or revoke it first.")
     return events.Erased(type="erased", link=target, reason=reason)

@@ -65,13 +65,13 @@ def require_login(command: Command, signer: Member, ctx: DecisionContext) -> Non
     """Check the signer's login. An auditor can recheck the policy here, but not the expiry."""
     if signer.login and command.verb not in _ANY_KEY:
         is_allowed = login_can_give(ctx.policy, signer.roles, signer.groups)
-        if ctx.login_expired or not is_allowed:
+        if not (is_allowed and ctx.is_logged_in):
             raise login_expired_error(signer.name)
-    if signer.login and needs_a_confirmation(command) and ctx.login_unconfirmed:
+    if signer.login and needs_a_confirmation(command) and not ctx.is_login_confirmed:
         raise login_unconfirmed_error(signer.name)
     if command.signer == LOGIN:
-        named = command.identity if isinstance(command, IdentityCommand) else ""
-        require_login_command_allowed(command, ctx.policy, ctx.members.get(named))
+        named = command.identity if isinstance(command, IdentityCommand) else None
+        require_login_command_allowed(command, ctx.policy, ctx.member(named))
 
 
 def require_attested(
@@ -83,18 +83,18 @@ def require_attested(
     now: datetime,
 ) -> None:
     """Check the device's quote. `party` must have signed the command on that device."""
-    quote, signer, service = command.quote, ctx.signer, ctx.service
+    quote, signer = command.quote, ctx.signer
     if not demands:
         return
     try:
-        if not (quote and signer and service and signer.name == party):
+        if not (quote and signer and signer.name == party):
             raise NotVerified("there is none")
         verify_quote(
             quote,
             signer.devices,
             nonce(command.handoff, digest, command.signer_key, quote.challenge),
         )
-        keys = [service.log_key]
+        keys = [ctx.service_keys.log_key]
         challenge = verify_from_service(
             quote.challenge, PayloadType.CHALLENGE, Challenge, keys, command.tenant
         )

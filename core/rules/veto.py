@@ -6,9 +6,9 @@ from ..authority.refusals import Refused
 from ..base.money import Money
 from ..base.text import quoted
 from ..protocol.authentication import authenticate, require_attachments
-from ..protocol.batch import Batch, Submission
-from ..protocol.commands import Proposal, Redeem, Reserve
-from .decision_context import CheckResult, DecisionContext
+from ..protocol.batch import Submission
+from ..protocol.commands import Command, Proposal, Redeem, Reserve
+from .decision_context import AuthorityContext, CheckResult, DecisionContext, LinkContext
 
 
 def vetoed(reason: str) -> CheckResult:
@@ -18,14 +18,17 @@ def vetoed(reason: str) -> CheckResult:
 OPA_NOT_CONFIGURED = vetoed("the policy asks for one, and the service has no HANDOFF_OPA_URL")
 
 
-def opa_inputs(batch: Batch, ctx: DecisionContext) -> dict[str, dict[str, Any]]:
-    """Return OPA's inputs by idempotency key, skipping forged and already decided commands."""
-    uses_authority = any(isinstance(each, Proposal | Reserve | Redeem) for each in batch.commands)
-    if not (uses_authority and ctx.policy and ctx.policy.veto and ctx.parent):
+OpaInputs = dict[str, dict[str, Any]]
+"""The inputs for OPA, by the command's idempotency key."""
+
+
+def opa_inputs(ctx: DecisionContext) -> OpaInputs:
+    """Return OPA's inputs for a batch, skipping forged and already decided commands."""
+    if not (isinstance(ctx, AuthorityContext) and ctx.signer and ctx.policy and ctx.policy.veto):
         return {}
     inputs = {}
-    for submission in batch.submissions:
-        command, opa_input = submission.command, _opa_input(submission, ctx)
+    for submission in ctx.batch.submissions:
+        command, opa_input = submission.command, _opa_input(submission.command, ctx)
         if opa_input and f"{opa_input['kind']}s" in ctx.policy.veto and is_new(submission, ctx):
             inputs[command.key] = opa_input | {"tenant": command.tenant, "signer": command.signer}
     return inputs
@@ -42,9 +45,9 @@ def parse_opa_response(answer: Any) -> CheckResult:
     return vetoed(quoted(reason, 300) if isinstance(reason, str) else "its answer is not true")
 
 
-def _opa_input(submission: Submission, ctx: DecisionContext) -> dict[str, Any] | None:
-    command, link = submission.command, ctx.parent
-    assert link, "`opa_inputs` checks that there is a parent"
+def _opa_input(command: Command, ctx: AuthorityContext) -> dict[str, Any] | None:
+    if not (isinstance(command, Proposal | Reserve | Redeem) and (link := ctx.parent)):
+        return None
     chain = {"principal": link.principal, "chain": [each.holder for each in ctx.chain]}
     if isinstance(command, Proposal):
         packet = command.packet
@@ -57,19 +60,13 @@ def _opa_input(submission: Submission, ctx: DecisionContext) -> dict[str, Any] |
         return {"kind": "handoff", **parties, **chain, "amount": amount, "packet": packet.plain()}
     if isinstance(command, Reserve):
         terms = command.terms
-    elif isinstance(command, Redeem) and command.action in ctx.actions:
+    elif isinstance(ctx, LinkContext) and command.action in ctx.actions:
         terms = ctx.actions[command.action].terms
     else:
         return None
     parties = {"sender": link.giver, "receiver": link.holder, "members": []}
     action = terms.action.model_dump(mode="json", exclude={"amount"}) | {"tool": terms.tool or ""}
-    return {
-        "kind": "action",
-        **parties,
-        **chain,
-        "amount": _amount(terms.amount),
-        "action": action,
-    }
+    return {"kind": "action", **parties, **chain, "amount": _amount(terms.amount), "action": action}
 
 
 def _amount(money: Money | None) -> dict[str, Any]:
@@ -81,7 +78,12 @@ def _amount(money: Money | None) -> dict[str, Any]:
 
 
 def is_new(submission: Submission, ctx: DecisionContext) -> bool:
-    if submission.digest in ctx.answered or submission.command.key in ctx.used_keys:
+    """Return whether a command is authentic, and has not been decided."""
+    if (
+        not ctx.signer
+        or submission.digest in ctx.answered
+        or submission.command.key in ctx.used_keys
+    ):
         return False
     try:
         authenticate(submission.envelope, submission.command, ctx.signer)

@@ -29,8 +29,13 @@ from ...core.rules.decide import (
     refuse_after_failures,
     system_transition,
 )
-from ...core.rules.decision_context import CheckResult, DecisionContext
-from ...core.rules.loading import assume_checks_pass, load_system_context
+from ...core.rules.decision_context import (
+    CheckResults,
+    DecisionContext,
+    RegistryContext,
+    SystemContext,
+    assume_checks_pass,
+)
 from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import State
@@ -43,8 +48,6 @@ from . import uploads
 from .appending import prepare_positions, store_commands
 from .refusal_log import record_outcome
 from .storing import store, store_receipt
-
-CheckResults = dict[str, CheckResult]
 
 
 @dataclass(frozen=True)
@@ -116,13 +119,8 @@ def commit_system_transition(
     elif isinstance(action := stored.subject(subject_id), ActionRecord):
         lock_tree(db, tenant, action.link)
     if subject := stored.subject(subject_id):
-        at = at or _now()
-        _persist(
-            db,
-            None,
-            system_transition(tenant, subject, load_system_context(stored, subject, at), at),
-            (),
-        )
+        ctx = SystemContext(stored, at or _now(), subject)
+        _persist(db, None, system_transition(tenant, ctx), ())
 
 
 def commit_handoff_transition(
@@ -132,12 +130,11 @@ def commit_handoff_transition(
     if (unlocked := lookups.handoff(db, handoff_id)) is None:
         return Committed(None)
     lock_tree(db, unlocked.tenant, handoff_id)
-    handoff, at = lookups.handoff(db, handoff_id) or unlocked, at or _now()
-    ctx = load_system_context(SqlRecords(db, handoff.tenant), handoff, at).replace(
-        interrupted=interrupted
-    )
-    after = _persist(db, handoff, events := system_transition(handoff.tenant, handoff, ctx, at), ())
-    return Committed(after, (), events, _receipt(db, after), ctx.heartbeat)
+    handoff = lookups.handoff(db, handoff_id) or unlocked
+    ctx = SystemContext(SqlRecords(db, handoff.tenant), at or _now(), handoff, interrupted)
+    events, heartbeat = system_transition(handoff.tenant, ctx), ctx.heartbeat
+    after = _persist(db, handoff, events, ())
+    return Committed(after, (), events, _receipt(db, after), heartbeat)
 
 
 def create_tenant(
@@ -152,7 +149,8 @@ def create_tenant(
     prepare_positions(db, trust.tenant)
     enrolment, *others = batches
     now = _now()
-    decisions = decide(None, enrolment, DecisionContext.for_first_admin(admin, now), now)
+    ctx = RegistryContext.for_first_admin(SqlRecords(db, trust.tenant), now, enrolment, admin)
+    decisions = decide(None, enrolment, ctx, now)
     _persist(db, None, events_of(decisions), decisions)
     for batch in others:
         decisions += commit_directly(db, batch)
@@ -164,12 +162,8 @@ def create_tenant(
 def dry_run(
     db: Connection, batch: Batch
 ) -> tuple[Handoff | None, DecisionContext, tuple[Decision, ...]]:
-    handoff, ctx = lookups.load_decision_context(db, batch)
-    return (
-        handoff,
-        ctx,
-        decide(handoff, batch, ctx.replace(check_results=assume_checks_pass(batch)), _now()),
-    )
+    handoff, ctx = lookups.load_decision_context(db, batch, assume_checks_pass(batch))
+    return handoff, ctx, decide(handoff, batch, ctx, _now())
 
 
 def _load_under_lock(
@@ -180,8 +174,7 @@ def _load_under_lock(
         lock_tree(db, first.tenant, first.routing_key, batch)
     else:
         lock_tenant(db, first.tenant)
-    handoff, ctx = lookups.load_decision_context(db, batch, locking=True)
-    return handoff, ctx.replace(check_results=checks) if checks else ctx
+    return lookups.load_decision_context(db, batch, checks, locking=True)
 
 
 def _receipt(db: Connection, handoff: Handoff | None) -> Envelope | None:

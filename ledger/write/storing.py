@@ -3,10 +3,8 @@
 Budgets are updated before the events are appended, which is the order of their locks.
 """
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from functools import reduce
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
@@ -17,10 +15,11 @@ from ...core.crypto.keys import PublicKey
 from ...core.identity.members import Member
 from ...core.protocol import events as payloads
 from ...core.protocol.events import Event
-from ...core.state.action import UNRESERVED, ActionRecord, evolve_action
+from ...core.state.action import UNRESERVED
 from ...core.state.grant import evolve_grant
 from ...core.state.handoff import Handoff, evolve
 from ...core.state.member import evolve_member, revocations_in
+from ...core.state.projections import project_actions, project_link
 from ...core.terms.chains import Delegation
 from ...core.terms.freshness import SourceState
 from ...core.views.inbox import search_text
@@ -31,12 +30,9 @@ from ..db import tables
 from ..db.locks import top_of
 from ..db.statements import add, run, scalar
 from ..db.wakeups import announce, chain_topic
-from ..lookups import SqlRecords
-from .accounts import account_for_actions, account_for_link
+from .accounts import SqlAccounts
 from .appending import append
 from .erasing import erase, erase_if_due
-
-S = TypeVar("S")
 
 _UPDATES = {
     table: update(table).filter_by(id=bindparam("this"))
@@ -49,7 +45,7 @@ _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
 def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
     """Store the events of one request or system transition, and return the updated handoff."""
-    stored, subject = SqlRecords(db, events[0].tenant), events[0].subject
+    stored, subject = SqlAccounts(db, events[0].tenant), events[0].subject
     announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
     if is_handoff(subject):
         return _store_handoff(stored, handoff, events)
@@ -68,9 +64,9 @@ def store_receipt(db: Connection, handoff: Handoff, receipt: Envelope) -> None:
 
 
 def _store_handoff(
-    stored: SqlRecords, before: Handoff | None, events: tuple[Event, ...]
+    stored: SqlAccounts, before: Handoff | None, events: tuple[Event, ...]
 ) -> Handoff:
-    after, db = _evolved(evolve, before, events), stored.db
+    after, db = project_link(stored, evolve, before, events), stored.db
     positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
     row = {
         "trace": after.packet.trace.id if after.packet.trace else None,
@@ -122,9 +118,9 @@ def _parties(handoff: Handoff) -> list[dict[str, object]]:
     ]
 
 
-def _store_grant(stored: SqlRecords, events: tuple[Event, ...]) -> None:
+def _store_grant(stored: SqlAccounts, events: tuple[Event, ...]) -> None:
     before = stored.grant(events[0].subject)
-    after = _evolved(evolve_grant, before, events)
+    after = project_link(stored, evolve_grant, before, events)
     positions = _store_link(stored, before.delegation if before else None, after.delegation, events)
     row = {
         "holder": after.terms.holder,
@@ -138,10 +134,9 @@ def _store_grant(stored: SqlRecords, events: tuple[Event, ...]) -> None:
 
 
 def _store_link(
-    stored: SqlRecords, before: Delegation | None, after: Delegation, events: tuple[Event, ...]
+    stored: SqlAccounts, before: Delegation | None, after: Delegation, events: tuple[Event, ...]
 ) -> range:
     db, tenant, parent = stored.db, stored.tenant, after.parent
-    account_for_link(stored, before, after)
     positions = append(db, events)
     row: dict[str, Any] = {"is_open": after.is_open, "body": after.summary.text()}
     if before is None:
@@ -159,12 +154,9 @@ def _store_link(
     return positions
 
 
-def _store_actions(stored: SqlRecords, events: tuple[Event, ...]) -> None:
+def _store_actions(stored: SqlAccounts, events: tuple[Event, ...]) -> None:
     before = stored.actions(list({event.subject for event in events}))
-    after: dict[str, ActionRecord] = dict(before)
-    for event in events:
-        after[event.subject] = evolve_action(after.get(event.subject), event)
-    account_for_actions(stored, [(before.get(name), action) for name, action in after.items()])
+    after = project_actions(stored, before, events)
     first: dict[str, int] = {}
     for event, position in zip(events, append(stored.db, events), strict=True):
         if isinstance(event.fact, payloads.Requested):
@@ -183,7 +175,7 @@ def _store_actions(stored: SqlRecords, events: tuple[Event, ...]) -> None:
             erase_if_due(stored.db, stored.tenant, action.link, name)
 
 
-def _store_in_registry(stored: SqlRecords, event: Event, position: int) -> None:
+def _store_in_registry(stored: SqlAccounts, event: Event, position: int) -> None:
     def add_row(table: Table, **row: object) -> None:
         add(stored.db, table, {"tenant": stored.tenant, **row})
 
@@ -248,7 +240,7 @@ def _store_in_registry(stored: SqlRecords, event: Event, position: int) -> None:
             _store_identity_change(stored, event, position)
 
 
-def _store_identity_change(stored: SqlRecords, event: Event, position: int) -> None:
+def _store_identity_change(stored: SqlAccounts, event: Event, position: int) -> None:
     db, tenant, name = stored.db, stored.tenant, event.subject.partition(":")[2]
     member = evolve_member(stored.members([name])[name], event)
     db.execute(
@@ -267,12 +259,12 @@ def _store_identity_change(stored: SqlRecords, event: Event, position: int) -> N
     announce(db, chain_topic(tenant))
 
 
-def _store_key(stored: SqlRecords, identity: str, key: PublicKey) -> None:
+def _store_key(stored: SqlAccounts, identity: str, key: PublicKey) -> None:
     row = {"id": key.id, "identity": identity, "handle": key.credential or key.id}
     stored.db.execute(insert(tables.public_keys), row | {"tenant": stored.tenant})
 
 
-def _store_memberships(stored: SqlRecords, member: Member) -> None:
+def _store_memberships(stored: SqlAccounts, member: Member) -> None:
     theirs = {"tenant": stored.tenant, "identity": member.name}
     stored.db.execute(delete(tables.memberships).filter_by(**theirs))
     if member.groups and not member.revoked:
@@ -280,7 +272,7 @@ def _store_memberships(stored: SqlRecords, member: Member) -> None:
         stored.db.execute(insert(tables.memberships), rows)
 
 
-def _count_rates(stored: SqlRecords, agent: str, rates: dict[str, int], position: int) -> None:
+def _count_rates(stored: SqlAccounts, agent: str, rates: dict[str, int], position: int) -> None:
     if not rates:
         return
     now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
@@ -299,15 +291,9 @@ def _count_rates(stored: SqlRecords, agent: str, rates: dict[str, int], position
 
 
 def _save(
-    stored: SqlRecords, table: Table, name: str, row: dict[str, Any], new_at: int | None
+    stored: SqlAccounts, table: Table, name: str, row: dict[str, Any], new_at: int | None
 ) -> None:
     if new_at is None:
         run(stored.db, _UPDATES[table], row | {"this": name})
     else:
         add(stored.db, table, row | {"id": name, "tenant": stored.tenant, "position": new_at})
-
-
-def _evolved(
-    step: Callable[[S | None, Event], S], before: S | None, events: tuple[Event, ...]
-) -> S:
-    return cast(S, reduce(step, events, before))

@@ -6,11 +6,11 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
+from sqlalchemy.exc import ResourceClosedError
 
 from handoff_workbench.core.base.ids import action_id
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.protocol.commands import HandoffCommand
-from handoff_workbench.core.rules.decision_context import NotLoaded
 from handoff_workbench.core.state.lifecycle import TRANSITIONS
 from handoff_workbench.ledger import lookups
 
@@ -173,11 +173,18 @@ async def test_a_result_is_inspected_against_the_revision_in_the_same_request(te
     assert [state for _, _, state, *_ in outcomes[-2:]] == ["started", "completed"]
 
 
-async def test_reading_a_context_field_that_was_not_loaded_raises(tenant):
+async def test_a_context_has_no_defaults_to_read_after_its_transaction(tenant):
     claim = batch_of(tenant.sign("reviewer", "claim", await tenant.reach("offered")))
-    _, loaded = await tenant.ledger.read(lookups.load_decision_context, claim)
-    for ctx in (loaded, type(loaded).model_validate_json(loaded.text())):  # as in a workflow
-        assert ctx.revoked == {}
-        for part in ("own_transfers", "has_open_child", "balances"):
-            with pytest.raises(NotLoaded, match=part):
-                getattr(ctx, part)
+    _, ctx = await tenant.ledger.read(lookups.load_decision_context, claim, {})
+    for field in ("revoked", "own_transfers", "has_open_child", "balances"):
+        with pytest.raises(ResourceClosedError):
+            getattr(ctx, field)
+
+
+async def test_rates_are_loaded_before_balances_whichever_a_rule_reads_first(tenant, monkeypatch):
+    await tenant.set_policy(actions={"name": "pace", "rate": "10 in 60s"})
+    reserve, loaded = batch_of(tenant.sign_reserve(await tenant.funded(10), amount="1 USD")), []
+    for name in ("balances", "recent"):
+        monkeypatch.setattr(lookups.SqlRecords, name, lambda *_, it=name: loaded.append(it) or {})
+    await tenant.ledger.read(lambda db: lookups.load_decision_context(db, reserve, {})[1].balances)
+    assert loaded == ["recent", "balances"]

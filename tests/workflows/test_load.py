@@ -13,12 +13,13 @@ import psutil
 import pytest
 
 from handoff_workbench.activities import OpaClient
-from handoff_workbench.activities.inspection import Inspector
+from handoff_workbench.activities.inspection import Inspector, next_inspection
 from handoff_workbench.activities.schema_pool import CheckerLost
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.rules.decision_context import CheckResult
+from handoff_workbench.core.rules.veto import opa_inputs
 from handoff_workbench.ledger import lookups
 
 from ..live import eventually, serving
@@ -36,10 +37,12 @@ async def inspecting(tenant, handoff, inspector, output=None):
         "reviewer", "complete", handoff, attachments=(result,), output=result.digest
     )
     batch = batch_of(complete)
-    found = await tenant.ledger.read(lookups.load_decision_context, batch)
+    inspection = await tenant.ledger.read(
+        lambda db: next_inspection(*lookups.load_decision_context(db, batch, {}), {})
+    )
 
     async def inspect():
-        return list((await inspector.check(batch, *found)).values())
+        return [await inspector.check(inspection)]
 
     return inspect
 
@@ -126,11 +129,13 @@ def opa_that_allows():
 async def test_our_own_stall_does_not_count_against_the_opa_timeout(tenant):
     await tenant.set_policy(veto=["handoffs"])
     batch = batch_of(tenant.sign_create())
-    _, ctx = await tenant.ledger.read(lookups.load_decision_context, batch)
+    inputs = await tenant.ledger.read(
+        lambda db: opa_inputs(lookups.load_decision_context(db, batch, {})[1])
+    )
     with opa_that_allows() as url:
         async with aclosing(OpaClient(url, timeout=1)) as engine:
             asyncio.get_running_loop().call_later(0.0005, time.sleep, 1.5)
-            assert list((await engine.check(batch, ctx)).values()) == PASSED
+            assert list((await engine.check(inputs)).values()) == PASSED
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from ...core.protocol.batch import Batch
 from ...core.protocol.commands import Proposal
 from ...core.protocol.packet import Packet
 from ...core.rules.handoffs import require_handoff_role, require_state
-from ...core.rules.loading import load_delegation
+from ...core.rules.records import load_delegation
 from ...core.terms.budgets import amounts_of, difference, require_budget
 from ...core.terms.chains import Delegation
 from ...core.views.changes import Change

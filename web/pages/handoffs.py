@@ -18,7 +18,7 @@ from ...core.base.model import HandoffId
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.protocol.events import Event
-from ...core.rules.loading import load_delegation
+from ...core.rules.records import load_delegation
 from ...core.state.lifecycle import SENT_BACK, State
 from ...core.views.changes import last_revision
 from ...core.views.inbox import available_verbs
