@@ -13,7 +13,6 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
-    Row,
     Select,
     bindparam,
     func,
@@ -118,6 +117,7 @@ _RECENT = (
     .where(rate_uses.c.until > bindparam("now"))
     .group_by(rate_uses.c.rule)
 )
+_EVENTS_OF_TYPE = _find(events.c.body, by="tenant subject type").order_by(events.c.number)
 _LAST_EVENT = _newest(_find(events.c.body, by="tenant subject"), events.c.number)
 _LAST_EVENT_WITHIN = _LAST_EVENT.where(events.c.cursor + 0 <= bindparam("upto"))
 _USED_KEYS = _find(*commands.c["key", "fingerprint", "outcome"], by="tenant signer", among="key")
@@ -189,10 +189,6 @@ def within(upto: int | None) -> ColumnElement[bool]:
     return true() if upto is None else events.c.cursor + 0 <= upto
 
 
-def balance_from_row(row: Row[*tuple[Any, ...]]) -> Balance:
-    return Balance.model_validate(row._asdict())
-
-
 @dataclass(frozen=True)
 class SqlRecords:
     """One tenant's `Records`. With `locking`, rates and balances are locked until the commit."""
@@ -232,22 +228,15 @@ class SqlRecords:
         return TenantContext(self, datetime.now(UTC)).recounted(subject)
 
     def is_invited(self, name: str) -> bool:
-        theirs = expiring_tokens.invitation_prefix(self.tenant, name)
-        return bool(
-            expiring_tokens.find_by_holder(self.db, expiring_tokens.Kind.INVITATION, theirs)
-        )
+        return bool(expiring_tokens.open_invitations(self.db, self.tenant, name))
 
     def last_invitation_use(self, name: str) -> InvitationUse | None:
-        query = select(events.c.body).filter_by(
-            tenant=self.tenant, subject=identity_subject(name), type="rotated"
+        if (member := self.members([name]).get(name)) is None:
+            return None
+        bodies = reversed(
+            self._rows(_EVENTS_OF_TYPE, subject=identity_subject(name), type="rotated")
         )
-        rotations = self.db.scalars(query.order_by(events.c.number.desc())).all()
-        member = self.members([name]).get(name)
-        return (
-            last_invitation_use(member, map(Event.model_validate_json, rotations))
-            if member
-            else None
-        )
+        return last_invitation_use(member, (Event.model_validate_json(it) for (it,) in bodies))
 
     def has_destination(self, name: str) -> bool:
         return self._one(_DESTINATION, name=name) is not None
@@ -268,8 +257,9 @@ class SqlRecords:
         return self._by_name(Revocation, _REVOCATIONS, support=supports)
 
     def service_lineage(self) -> list[ServiceKeys]:
-        query = select(events.c.body).filter_by(tenant=self.tenant, subject=SERVICE)
-        rotations = self.db.scalars(query.order_by(events.c.number)).all()
+        rotations = (
+            it for (it,) in self._rows(_EVENTS_OF_TYPE, subject=SERVICE, type="service_rotated")
+        )
         first = self._one(_TRUST, name=self.tenant)
         return [_service_keys(each, first) for each in (None, *rotations)]
 
@@ -306,12 +296,10 @@ class SqlRecords:
         return self._one(_OPEN_CHILD, parent=link_id) is not None
 
     def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+        rows = self._rows(_CHILDREN, parent=handoff_id)
         return [
-            (
-                Handoff.model_validate_json(body),
-                receipt and Envelope.model_validate_json(receipt).digest,
-            )
-            for body, receipt in self._rows(_CHILDREN, parent=handoff_id)
+            (Handoff.model_validate_json(body), it and Envelope.model_validate_json(it).digest)
+            for body, it in rows
         ]
 
     def balances(self, link_id: str) -> dict[str, Balance]:

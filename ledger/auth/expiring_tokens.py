@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from ...core.base.encoding import digest
 from ...core.base.times import instant, to_iso
-from ..db.tables import expiring_tokens
+from ..db.tables import expiring_tokens as tokens
 
 
 class Kind(StrEnum):
@@ -36,54 +36,47 @@ def issue(
 ) -> None:
     """Store a token, replacing any earlier one of its kind for the same `holder`."""
     name, holder = _id(kind, secret), holder and f"{kind} {holder}"
-    replaced = (expiring_tokens.c.id == name) | (expiring_tokens.c.until <= _now())
-    db.execute(
-        delete(expiring_tokens).where(
-            replaced | (expiring_tokens.c.holder == holder) if holder else replaced
-        )
-    )
-    db.execute(
-        insert(expiring_tokens).values(id=name, holder=holder, until=to_iso(until), body=body)
-    )
+    replaced = (tokens.c.id == name) | (tokens.c.until <= _now())
+    if holder:
+        replaced |= tokens.c.holder == holder
+    db.execute(delete(tokens).where(replaced))
+    db.execute(insert(tokens).values(id=name, holder=holder, until=to_iso(until), body=body))
 
 
 def find(db: Connection, kind: Kind, secret: str) -> str | None:
-    body: str | None = db.scalar(select(expiring_tokens.c.body).where(_valid(kind, secret)))
+    body: str | None = db.scalar(select(tokens.c.body).where(_valid(kind, secret)))
     return body
 
 
 def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, datetime] | None:
-    row = db.execute(
-        select(expiring_tokens.c.body, expiring_tokens.c.until).where(_valid(kind, secret))
-    ).first()
+    row = db.execute(select(tokens.c.body, tokens.c.until).where(_valid(kind, secret))).first()
     return (row.body, instant(row.until)) if row else None
 
 
 def consume(db: Connection, kind: Kind, secret: str) -> str | None:
     """Delete a token and return its body. Only one of several concurrent callers gets it."""
-    taken = delete(expiring_tokens).where(_valid(kind, secret)).returning(expiring_tokens.c.body)
+    taken = delete(tokens).where(_valid(kind, secret)).returning(tokens.c.body)
     body: str | None = db.scalar(taken)
     return body
 
 
-def find_by_holder(db: Connection, kind: Kind, prefix: str) -> list[str]:
-    """Return the bodies of the unexpired tokens whose holder has this prefix."""
-    query = select(expiring_tokens.c.body).where(
-        _has_holder_prefix(kind, prefix), expiring_tokens.c.until > _now()
-    )
-    return list(db.scalars(query.order_by(expiring_tokens.c.holder)))
+def open_invitations(db: Connection, tenant: str, name: str | None = None) -> list[str]:
+    """Return the bodies of a tenant's unexpired invitations, or of those for one name."""
+    query = select(tokens.c.body).where(_invites(tenant, name), tokens.c.until > _now())
+    return list(db.scalars(query.order_by(tokens.c.holder)))
 
 
-def delete_by_holder(db: Connection, kind: Kind, prefix: str) -> None:
-    db.execute(delete(expiring_tokens).where(_has_holder_prefix(kind, prefix)))
+def withdraw_invitations(db: Connection, tenant: str, name: str) -> None:
+    db.execute(delete(tokens).where(_invites(tenant, name)))
 
 
-def _has_holder_prefix(kind: Kind, prefix: str) -> ColumnElement[bool]:
-    return expiring_tokens.c.holder.startswith(f"{kind} {prefix}", autoescape=True)
+def _invites(tenant: str, name: str | None) -> ColumnElement[bool]:
+    prefix = f"{Kind.INVITATION} {invitation_prefix(tenant, name)}"
+    return tokens.c.holder.startswith(prefix, autoescape=True)
 
 
 def _valid(kind: Kind, secret: str) -> ColumnElement[bool]:
-    return (expiring_tokens.c.id == _id(kind, secret)) & (expiring_tokens.c.until > _now())
+    return (tokens.c.id == _id(kind, secret)) & (tokens.c.until > _now())
 
 
 def _id(kind: Kind, secret: str) -> str:

@@ -20,8 +20,9 @@ from .. import lookups
 from ..db.locks import lock_tenant
 from ..write.commit import commit_directly, dry_run
 from . import expiring_tokens
+from .expiring_tokens import Kind, invitation_prefix
 
-_KIND = expiring_tokens.Kind.INVITATION
+_KIND = Kind.INVITATION
 
 
 def save(db: Connection, batch: Batch) -> Invite:
@@ -37,12 +38,12 @@ def save(db: Connection, batch: Batch) -> Invite:
     ):
         return _invite_in(_parse_stored(kept))  # a retry after a lost reply
     _require_applied(decisions)
-    prefix = expiring_tokens.invitation_prefix(invite.tenant, invite.identity)
     if invite.replacing:
         _require_applied(commit_directly(db, batch))
-        expiring_tokens.delete_by_holder(db, _KIND, prefix)
+        expiring_tokens.withdraw_invitations(db, invite.tenant, invite.identity)
     # Separate holders, so that a thief who invites themselves cannot replace an admin's link.
-    holder = prefix + ("own" if invite.signer == invite.identity else "given")
+    whose = "own" if invite.signer == invite.identity else "given"
+    holder = invitation_prefix(invite.tenant, invite.identity) + whose
     expiring_tokens.issue(
         db, _KIND, invite.public_key.id, invite.valid_until, batch.request.text(), holder
     )
@@ -54,7 +55,7 @@ def find_invite(db: Connection, key: str) -> Invite:
 
 
 def list_open(db: Connection, tenant: str) -> list[OpenInvitation]:
-    requests = expiring_tokens.find_by_holder(db, _KIND, expiring_tokens.invitation_prefix(tenant))
+    requests = expiring_tokens.open_invitations(db, tenant)
     return [
         OpenInvitation.of(it.fields() | {"name": it.identity, "by": it.signer})
         for it in (_invite_in(_parse_stored(each)) for each in requests)
@@ -81,9 +82,7 @@ def accept(db: Connection, rotation: Batch) -> Rotate:
         raise Refused(decision.outcome.refusal)
     if invite.replacing:
         _require_still_an_admin(db, invite)
-        expiring_tokens.delete_by_holder(
-            db, _KIND, expiring_tokens.invitation_prefix(invite.tenant, invite.identity)
-        )
+        expiring_tokens.withdraw_invitations(db, invite.tenant, invite.identity)
     _require_applied(commit_directly(db, rotation))
     return rotate
 

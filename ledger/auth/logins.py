@@ -13,6 +13,7 @@ from ...core.protocol.events import Event
 from ...core.protocol.logins import LiveLogin
 from ..db.tables import events, identities
 from . import expiring_tokens
+from .expiring_tokens import Kind, login_secret
 
 # A session at the identity provider can last indefinitely, so a sign-out is kept indefinitely.
 _SIGN_OUT_LIFE = timedelta(days=36_500)
@@ -30,9 +31,7 @@ def find_live(
     db: Connection, tenant: str, login: str | None, rules: Login | None
 ) -> LiveLogin | None:
     """Return the login, unless it has expired or the policy's `login` has changed since."""
-    found = expiring_tokens.find_with_expiry(
-        db, expiring_tokens.Kind.LOGIN, expiring_tokens.login_secret(tenant, login)
-    )
+    found = expiring_tokens.find_with_expiry(db, Kind.LOGIN, login_secret(tenant, login))
     if found is None or rules is None:
         return None
     body, until = found
@@ -48,21 +47,17 @@ def begin(db: Connection, tenant: str, login: str, rules: Login, now: datetime) 
     """Store a login outside the record, where each sign-in would lengthen every later bundle."""
     earlier = find_live(db, tenant, login, rules)
     body = f"{digest_of(rules)} {to_iso(earlier.since if earlier else now)}"
-    secret = expiring_tokens.login_secret(tenant, login)
-    expiring_tokens.issue(db, expiring_tokens.Kind.LOGIN, secret, now + rules.lifetime, body)
+    secret = login_secret(tenant, login)
+    expiring_tokens.issue(db, Kind.LOGIN, secret, now + rules.lifetime, body)
 
 
 def end(db: Connection, tenant: str, login: str) -> None:
-    expiring_tokens.consume(
-        db, expiring_tokens.Kind.LOGIN, expiring_tokens.login_secret(tenant, login)
-    )
+    expiring_tokens.consume(db, Kind.LOGIN, login_secret(tenant, login))
 
 
 def record_sign_out(db: Connection, tenant: str, login: str, now: datetime) -> None:
-    secret = expiring_tokens.login_secret(tenant, login)
-    expiring_tokens.issue(
-        db, expiring_tokens.Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, to_iso(now)
-    )
+    secret = login_secret(tenant, login)
+    expiring_tokens.issue(db, Kind.SIGN_OUT, secret, now + _SIGN_OUT_LIFE, to_iso(now))
 
 
 def key_revoked_at(db: Connection, tenant: str, member: Member) -> datetime | None:
@@ -76,7 +71,6 @@ def key_revoked_at(db: Connection, tenant: str, member: Member) -> datetime | No
 
 def must_authenticate_after(db: Connection, tenant: str, member: Member) -> datetime | None:
     """Return the last sign-out or key revocation. The provider's session may outlive either."""
-    secret = expiring_tokens.login_secret(tenant, member.login)
-    signed_out = expiring_tokens.find(db, expiring_tokens.Kind.SIGN_OUT, secret)
+    signed_out = expiring_tokens.find(db, Kind.SIGN_OUT, login_secret(tenant, member.login))
     moments = (instant(signed_out) if signed_out else None, key_revoked_at(db, tenant, member))
     return max(filter(None, moments), default=None)

@@ -10,9 +10,10 @@ from ...core.authority.refusals import not_found
 from ...core.base.ids import identity_subject
 from ...core.terms.call_identity import V1_KEY_PREFIX
 from ...core.views.replies import Salts
-from ..db.tables import actions, commands, links, salts
+from ..db.tables import actions, commands, salts
 from ..lookups import SqlRecords
 from ..read import Reader
+from ..write.erasing import is_open
 
 
 def find(db: Connection, reader: Reader, link_id: str) -> Salts | None:
@@ -25,7 +26,7 @@ def find(db: Connection, reader: Reader, link_id: str) -> Salts | None:
     ):
         raise not_found(link_id)
     own, shared = _row(db, reader, identity_subject(name)), _row(db, reader, link_id)
-    if own is None or (shared is None and _is_open(db, link_id)):
+    if own is None or (shared is None and is_open(db, reader.tenant, link_id)):
         return None
     link_salt = shared.salt if shared else None
     return Salts(link=link_salt, signer=own.salt, has_v1_actions=own.has_v1_actions)
@@ -38,7 +39,7 @@ def create(db: Connection, reader: Reader, link_id: str) -> Salts:
         signed = select(commands.c.key).filter_by(tenant=reader.tenant, signer=name)
         v1_key = db.scalar(signed.where(commands.c.key.startswith(V1_KEY_PREFIX)).limit(1))
         _add(db, reader, identity_subject(name), has_v1_actions=v1_key is not None)
-    if _is_open(db, link_id):
+    if is_open(db, reader.tenant, link_id):
         _add(db, reader, link_id, has_v1_actions=False)
     found = find(db, reader, link_id)
     assert found, "both are stored"
@@ -53,7 +54,3 @@ def _add(db: Connection, reader: Reader, subject: str, has_v1_actions: bool) -> 
     insert = sqlite.insert(salts) if db.dialect.name == "sqlite" else postgresql.insert(salts)
     row = {"tenant": reader.tenant, "subject": subject, "has_v1_actions": has_v1_actions}
     db.execute(insert.on_conflict_do_nothing(), row | {"salt": secrets.token_urlsafe(32)})
-
-
-def _is_open(db: Connection, link_id: str) -> bool:
-    return bool(db.scalar(select(links.c.is_open).filter_by(id=link_id)))

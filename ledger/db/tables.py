@@ -21,6 +21,7 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
+from sqlalchemy.schema import SchemaItem
 
 from ...core.terms.budgets import BALANCE_PARTS
 
@@ -40,6 +41,15 @@ def _tenant(*, primary_key: bool = True) -> Column[Any]:
     )
 
 
+def _per_tenant(name: str, *items: SchemaItem) -> Table:
+    """Define a table whose primary key starts with the tenant."""
+    return Table(name, metadata, _tenant(), *items)
+
+
+def _keys(*names: str, of: type[Text | BigInteger] = Text) -> list[Column[Any]]:
+    return [Column(name, of, primary_key=True) for name in names]
+
+
 def _text(*names: str) -> list[Column[Any]]:
     return [Column(name, Text, nullable=False) for name in names]
 
@@ -52,16 +62,14 @@ def _position() -> Column[Any]:
 tenants = Table(
     "tenants",
     metadata,
-    Column("name", Text, primary_key=True),
+    *_keys("name"),
     *_text("trust"),
     Column("own", Boolean, unique=True),  # true or null, so a service has one tenant of its own
 )
 
-events = Table(
+events = _per_tenant(
     "events",
-    metadata,
-    _tenant(),
-    Column("position", BigInteger, primary_key=True),  # above its dependencies'; has gaps
+    *_keys("position", of=BigInteger),  # above its dependencies'; has gaps
     Column("cursor", BigInteger),  # its number in the audit log, from 1; null until sequenced
     Column("number", Integer, nullable=False),
     *(Column(name, Text) for name in ("command", "actor", "under")),
@@ -73,135 +81,74 @@ events = Table(
     Index("events_by_actor", "tenant", "actor", "type"),
 )
 
-log_nodes = Table(
-    "log_nodes",
-    metadata,
-    _tenant(),
-    Column("id", BigInteger, primary_key=True),
-    Column("hash", LargeBinary, nullable=False),
+log_nodes = _per_tenant(
+    "log_nodes", *_keys("id", of=BigInteger), Column("hash", LargeBinary, nullable=False)
 )
 
-checkpoints = Table(
-    "checkpoints",
-    metadata,
-    _tenant(),
-    Column("size", BigInteger, nullable=False),
-    *_text("note"),
-)
+checkpoints = _per_tenant("checkpoints", Column("size", BigInteger, nullable=False), *_text("note"))
 
-commands = Table(
+commands = _per_tenant(
     "commands",
-    metadata,
-    _tenant(),
-    Column("digest", Text, primary_key=True),
+    *_keys("digest"),
     *_text("signer", "key", "fingerprint", "outcome", "envelope"),
     UniqueConstraint("tenant", "signer", "key"),
 )
 
-attachments = Table(
-    "attachments",
-    metadata,
-    _tenant(),
-    Column("subject", Text, primary_key=True),
-    Column("digest", Text, primary_key=True),
-    *_text("body"),
-)
+attachments = _per_tenant("attachments", *_keys("subject", "digest"), *_text("body"))
 
 # The attachments of a command that is going through Temporal without them.
-uploads = Table(
-    "uploads",
-    metadata,
-    _tenant(),
-    Column("command", Text, primary_key=True),
-    *_text("subject", "until", "body"),
-)
+uploads = _per_tenant("uploads", *_keys("command"), *_text("subject", "until", "body"))
 
-identities = Table(
-    "identities",
-    metadata,
-    _tenant(),
-    Column("name", Text, primary_key=True),
-    _position(),
-    *_text("kind", "body"),
-)
+identities = _per_tenant("identities", *_keys("name"), _position(), *_text("kind", "body"))
 
-memberships = Table(
+memberships = _per_tenant(
     "memberships",
-    metadata,
-    _tenant(),
-    Column("team", Text, primary_key=True),  # "group" is a reserved word in SQL
-    Column("identity", Text, primary_key=True),
+    *_keys("team"),  # "group" is a reserved word in SQL
+    *_keys("identity"),
 )
 
-public_keys = Table(
+public_keys = _per_tenant(
     "public_keys",
-    metadata,
-    _tenant(),
-    Column("id", Text, primary_key=True),
+    *_keys("id"),
     *_text("identity", "handle"),  # how a browser names the key: a credential id, or its own id
     Index("public_keys_by_handle", "handle"),
 )
 
-grants = Table(
+grants = _per_tenant(
     "grants",
-    metadata,
-    _tenant(),
-    Column("id", Text, primary_key=True),
+    *_keys("id"),
     _position(),
     *_text("holder", "giver", "principal", "state", "expires", "body"),
     Index("grants_by_holder", "tenant", "holder", "position"),
     Index("grants_by_expiry", "state", "expires"),
 )
 
-policies = Table(
-    "policies",
-    metadata,
-    _tenant(),
-    Column("version", BigInteger, primary_key=True),
-    _position(),
-    *_text("body"),
+policies = _per_tenant("policies", *_keys("version", of=BigInteger), _position(), *_text("body"))
+
+templates = _per_tenant(
+    "templates", *_keys("name"), *_keys("version", of=BigInteger), _position(), *_text("body")
 )
 
-templates = Table(
-    "templates",
-    metadata,
-    _tenant(),
-    Column("name", Text, primary_key=True),
-    Column("version", BigInteger, primary_key=True),
-    _position(),
-    *_text("body"),
-)
-
-destinations = Table(
+destinations = _per_tenant(
     "destinations",
-    metadata,
-    _tenant(),
-    Column("name", Text, primary_key=True),
+    *_keys("name"),
     _position(),
     *_text("body"),
     Column("last", Text),  # the result of the last delivery; not part of the record
 )
 
-sources = Table(
-    "sources",
-    metadata,
-    _tenant(),
-    Column("name", Text, primary_key=True),
-    *_text("body"),
-)
+sources = _per_tenant("sources", *_keys("name"), *_text("body"))
 
-revocations = Table(
+revocations = _per_tenant(
     "revocations",
-    metadata,
-    _tenant(),
-    Column("support", Text, primary_key=True),  # an identity's subject, or a key's id
+    *_keys("support"),  # an identity's subject, or a key's id
     *_text("body"),
 )
 
 handoffs = Table(
     "handoffs",
     metadata,
-    Column("id", Text, primary_key=True),  # derived from the tenant, so unique across tenants
+    *_keys("id"),  # derived from the tenant, so unique across tenants
     _tenant(primary_key=False),
     _position(),
     *_text("state", "owner", "sender", "receiver", "work", "created", "updated"),
@@ -220,7 +167,7 @@ parties = Table(
     "parties",
     metadata,
     Column("handoff", Text, ForeignKey("handoffs.id"), primary_key=True),
-    Column("identity", Text, primary_key=True),
+    *_keys("identity"),
     Column("is_cast", Boolean, nullable=False),  # a participant, not just a group member
     Column("receives", Boolean, nullable=False),  # it is the receiver, or may claim to be
     # These three are copied from the handoff, for the index.
@@ -234,7 +181,7 @@ parties = Table(
 links = Table(
     "links",
     metadata,
-    Column("id", Text, primary_key=True),
+    *_keys("id"),
     _tenant(primary_key=False),
     _position(),
     Column("parent", Text),
@@ -246,12 +193,9 @@ links = Table(
     Index("links_open", "tenant", "is_open"),
 )
 
-budgets = Table(
+budgets = _per_tenant(
     "budgets",
-    metadata,
-    _tenant(),
-    Column("link", Text, primary_key=True),
-    Column("counter", Text, primary_key=True),
+    *_keys("link", "counter"),
     Column("currency", Text),
     *(Column(part, BigInteger, nullable=False) for part in BALANCE_PARTS),
     # Rows change only by increments, so these checks hold even if the calling code is wrong.
@@ -264,7 +208,7 @@ budgets = Table(
 actions = Table(
     "actions",
     metadata,
-    Column("id", Text, primary_key=True),
+    *_keys("id"),
     _tenant(primary_key=False),
     _position(),
     Column("due", Text),
@@ -275,70 +219,51 @@ actions = Table(
     Index("actions_by_due", "due"),
 )
 
-appointments = Table(
+appointments = _per_tenant(
     "appointments",
-    metadata,
-    _tenant(),
-    Column("link", Text, primary_key=True),
-    Column("guard", Text, primary_key=True),
-    Column("key", Text, primary_key=True),  # the key that signed the proof
+    *_keys("link", "guard"),
+    *_keys("key"),  # the key that signed the proof
 )
 
-reports = Table(
+reports = _per_tenant(
     "reports",
-    metadata,
-    _tenant(),
-    Column("position", BigInteger, primary_key=True),
+    *_keys("position", of=BigInteger),
     *_text("link", "subject", "guard", "at"),
     Index("reports_by_link", "link", "tenant", "position"),
 )
 
 # The HMAC keys of guarded calls: one for each link, and one for each identity that guards.
-salts = Table(
+salts = _per_tenant(
     "salts",
-    metadata,
-    _tenant(),
-    Column("subject", Text, primary_key=True),
+    *_keys("subject"),
     *_text("salt"),
     Column("has_v1_actions", Boolean, nullable=False),
 )
 
-rate_uses = Table(
+rate_uses = _per_tenant(
     "rate_uses",
-    metadata,
-    _tenant(),
-    Column("position", BigInteger, primary_key=True),
-    Column("rule", Text, primary_key=True),
+    *_keys("position", of=BigInteger),
+    *_keys("rule"),
     *_text("agent", "until"),
     Index("rate_uses_by_agent", "tenant", "agent", "until"),
 )
 
 # The outbox: subjects that the event at `position` may affect, until a worker handles them.
-outbox_entries = Table(
-    "nudges",
-    metadata,
-    _tenant(),
-    Column("position", BigInteger, primary_key=True),
-    Column("subject", Text, primary_key=True),
-)
+outbox_entries = _per_tenant("nudges", *_keys("position", of=BigInteger), *_keys("subject"))
 
 # The final outcome of each signed command that caused no event. It can go once that has expired.
-answers = Table(
+answers = _per_tenant(
     "answers",
-    metadata,
-    _tenant(),
-    Column("digest", Text, primary_key=True),
+    *_keys("digest"),
     *_text("signer", "keep_until", "outcome"),
     Column("venue", Text),  # the routing key, for erasure; null in rows from version 1
     Index("answers_by_age", "tenant", "keep_until"),
 )
 
-refusals = Table(
+refusals = _per_tenant(
     "refusals",
-    metadata,
-    _tenant(),
-    Column("handoff", Text, primary_key=True),  # empty where the refusal concerns no handoff
-    Column("number", BigInteger, primary_key=True),
+    *_keys("handoff"),  # empty where the refusal concerns no handoff
+    *_keys("number", of=BigInteger),
     Column("authentic", Boolean, nullable=False),
     *_text("body"),
     Column("venue", Text),  # as in `answers`
@@ -348,7 +273,7 @@ refusals = Table(
 expiring_tokens = Table(
     "tickets",
     metadata,
-    Column("id", Text, primary_key=True),
+    *_keys("id"),
     Column("holder", Text),
     *_text("until", "body"),
     Index("tickets_by_age", "until"),
@@ -359,7 +284,7 @@ expiring_tokens = Table(
 sandboxes = Table(
     "sandboxes",
     metadata,
-    Column("name", Text, primary_key=True),
+    *_keys("name"),
     *_text("owner", "visitor", "key", "seed", "until"),
     Column("is_ready", Boolean, nullable=False),
     *(Column(name, BigInteger, nullable=False) for name in ("requests", "bytes")),

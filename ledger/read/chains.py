@@ -16,7 +16,7 @@ from ...core.terms.budgets import Balance
 from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
 from ...core.views.replies import Branch, ChainStatus, Tree
 from ..db.tables import budgets, handoffs, links
-from ..lookups import SqlRecords, balance_from_row
+from ..lookups import SqlRecords
 from .filters import readable
 from .reader import Reader
 
@@ -92,7 +92,7 @@ def balances_of(
 ) -> dict[str, dict[str, Balance]]:
     found: dict[str, dict[str, Balance]] = defaultdict(dict)
     for row in db.execute(_BALANCES, {"tenant": reader.tenant, "links": link_ids}):
-        found[row.link][row.counter] = balance_from_row(row)
+        found[row.link][row.counter] = Balance.model_validate(row._asdict())
     return found
 
 

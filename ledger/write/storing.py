@@ -176,66 +176,47 @@ def _store_actions(stored: SqlAccounts, events: tuple[Event, ...]) -> None:
 
 
 def _store_in_registry(stored: SqlAccounts, event: Event, position: int) -> None:
+    db, tenant = stored.db, stored.tenant
+
     def add_row(table: Table, **row: object) -> None:
-        add(stored.db, table, {"tenant": stored.tenant, **row})
+        add(db, table, {"tenant": tenant, "position": position, **row})
 
     match event.fact:
         case payloads.PolicySet(policy=policy):
-            add_row(tables.policies, version=policy.version, position=position, body=policy.text())
-            outbox.enqueue_waiting(stored.db, stored.tenant, position)
-            announce(stored.db, chain_topic(stored.tenant))
+            add_row(tables.policies, version=policy.version, body=policy.text())
+            outbox.enqueue_waiting(db, tenant, position)
+            announce(db, chain_topic(tenant))
         case payloads.TemplateSet(template=it):
-            add_row(
-                tables.templates,
-                name=it.name,
-                version=it.version,
-                position=position,
-                body=it.text(),
-            )
+            add_row(tables.templates, name=it.name, version=it.version, body=it.text())
         case payloads.SourceChanged(source=source, revision=revision):
-            stored.db.execute(delete(tables.sources).filter_by(tenant=stored.tenant, name=source))
-            add_row(
-                tables.sources, name=source, body=SourceState(revision=revision, at=event.at).text()
-            )
+            body = SourceState(revision=revision, at=event.at).text()
+            _put(db, tables.sources, {"tenant": tenant, "name": source}, body=body)
         case payloads.Beat(link=link):
-            run(stored.db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": to_iso(event.at)})
+            run(db, _UPDATES[tables.handoffs], {"this": link, "heartbeat": to_iso(event.at)})
         case payloads.Appointed(link=link, guard=guard):
-            row = {"link": link, "guard": guard, "key": event.actor_key}
-            stored.db.execute(delete(tables.appointments).filter_by(**row))
-            add_row(tables.appointments, **row)
-        case payloads.GuardClosed():
-            pass  # it is read from the events
+            row = {"tenant": tenant, "link": link, "guard": guard, "key": event.actor_key}
+            _put(db, tables.appointments, row)
         case payloads.Reported(link=link):
-            details = {"subject": event.subject, "guard": event.actor, "at": to_iso(event.at)}
-            add_row(tables.reports, position=position, link=link, **details)
-        case payloads.Enrolled(identity=identity):
+            at = to_iso(event.at)
+            add_row(tables.reports, link=link, subject=event.subject, guard=event.actor, at=at)
+        case payloads.Enrolled():
             member = evolve_member(None, event)
             _store_memberships(stored, member)
-            add_row(
-                tables.identities,
-                name=identity.name,
-                kind=identity.kind.value,
-                position=position,
-                body=member.text(),
-            )
-            for key in set(identity.keys):
-                _store_key(stored, identity.name, key)
+            add_row(tables.identities, name=member.name, kind=member.kind.value, body=member.text())
+            for key in set(member.keys):
+                _store_key(stored, member.name, key)
         case payloads.Erased(link=link, action=action):
-            erase(stored.db, stored.tenant, link, action)
+            erase(db, tenant, link, action)
         case payloads.DestinationSet(destination=place):
-            destinations.remove(stored.db, stored.tenant, place.name)
-            add_row(tables.destinations, name=place.name, position=position, body=place.text())
-            outbox.enqueue_notice(stored.db, stored.tenant, position)
+            destinations.remove(db, tenant, place.name)
+            add_row(tables.destinations, name=place.name, body=place.text())
+            outbox.enqueue_notice(db, tenant, position)
         case payloads.DestinationRemoved(name=name):
-            destinations.remove(stored.db, stored.tenant, name)
+            destinations.remove(db, tenant, name)
         case payloads.Uninvited(name=name):
-            expiring_tokens.delete_by_holder(
-                stored.db,
-                expiring_tokens.Kind.INVITATION,
-                expiring_tokens.invitation_prefix(stored.tenant, name),
-            )
-        case payloads.ServiceRotated():
-            pass  # only the event is stored
+            expiring_tokens.withdraw_invitations(db, tenant, name)
+        case payloads.ServiceRotated() | payloads.GuardClosed():
+            pass  # these are read from the events
         case _:
             _store_identity_change(stored, event, position)
 
@@ -250,10 +231,7 @@ def _store_identity_change(stored: SqlAccounts, event: Event, position: int) -> 
     if isinstance(event.fact, payloads.Invited | payloads.Rotated):
         _store_key(stored, name, event.fact.key)
     for support, it in revocations_in(member, event).items():
-        db.execute(delete(tables.revocations).filter_by(tenant=tenant, support=support))
-        db.execute(
-            insert(tables.revocations).values(tenant=tenant, support=support, body=it.text())
-        )
+        _put(db, tables.revocations, {"tenant": tenant, "support": support}, body=it.text())
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
         outbox.enqueue_dependents(db, tenant, position, {support})
     announce(db, chain_topic(tenant))
@@ -288,6 +266,12 @@ def _count_rates(stored: SqlAccounts, agent: str, rates: dict[str, int], positio
         for rule, seconds in rates.items()
     ]
     stored.db.execute(insert(uses), rows)
+
+
+def _put(db: Connection, table: Table, key: dict[str, Any], **values: object) -> None:
+    """Insert a row, replacing any with that primary key."""
+    db.execute(delete(table).filter_by(**key))
+    add(db, table, key | values)
 
 
 def _save(
