@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import timedelta
+from types import SimpleNamespace
 
 from handoff_workbench.activities import LedgerActivities, OpaClient
 from handoff_workbench.api.tenants import bootstrap_tenant
@@ -21,7 +22,7 @@ from handoff_workbench.core.terms.action_terms import ActionTerms
 from handoff_workbench.core.terms.call_identity import Call
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
-from handoff_workbench.ledger.outbox import delete_jobs, due_jobs
+from handoff_workbench.ledger.outbox import due_jobs
 from handoff_workbench.ledger.write.commit import (
     commit,
     commit_directly,
@@ -29,6 +30,7 @@ from handoff_workbench.ledger.write.commit import (
     commit_system_transition,
 )
 from handoff_workbench.ledger.write.refusal_log import refusals_of
+from handoff_workbench.worker.dispatcher import Dispatcher
 
 from .invariants import check_invariants, record_of
 
@@ -260,11 +262,16 @@ class Tenant:
         return await self.get(subject.id)
 
     async def run_dispatcher(self):
-        """Process outbox entries and deadlines as the dispatcher does, until none is left."""
-        while found := await self.ledger.read(due_jobs, now() + self.ahead, 100):
-            for job in found:
-                await self.tick(await self.get(job.subject))
-            await self.ledger.write(delete_jobs, found)
+        """Run the dispatcher until no job is left. A review commits what its workflow would."""
+
+        def handle_of(name):
+            return SimpleNamespace(signal=lambda *_, **__: self.tick(SimpleNamespace(id=name)))
+
+        temporal = SimpleNamespace(get_workflow_handle=handle_of)
+        dispatcher = Dispatcher(temporal, "", self.ledger, "")
+        while await dispatcher.run_batch(now() + self.ahead):
+            pass
+        assert self.shares_ledger or not await self.ledger.read(due_jobs, now() + self.ahead, 1)
 
     async def started(self, parent, receiver, authority):
         """Create and start a handoff from the holder of `parent`."""

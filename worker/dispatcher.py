@@ -38,7 +38,7 @@ class Dispatcher:
         with self.ledger.wakeups.watch(OUTBOX_TOPIC) as watch:
             while True:
                 try:
-                    if await self._run_batch():
+                    if await self.run_batch():
                         continue
                 except LedgerError as error:
                     _log.warning("Cannot read the outbox: %s", error)
@@ -50,10 +50,11 @@ class Dispatcher:
                 await self.ledger.write(uploads.drop_expired)
             await asyncio.sleep(_UPLOADS_PAUSE)
 
-    async def _run_batch(self) -> bool:
+    async def run_batch(self, at: datetime | None = None) -> bool:
         """Run one batch of jobs. Return whether any succeeded, in which case there may be more."""
-        found = await self.ledger.read(due_jobs, datetime.now(UTC), _BATCH_SIZE)
-        results = await asyncio.gather(*map(self._run_job, found), return_exceptions=True)
+        found = await self.ledger.read(due_jobs, at or datetime.now(UTC), _BATCH_SIZE)
+        running = (self._run_job(job, at) for job in found)
+        results = await asyncio.gather(*running, return_exceptions=True)
         done = []
         for job, error in zip(found, results, strict=True):
             if error:
@@ -64,11 +65,11 @@ class Dispatcher:
             await self.ledger.write(delete_jobs, done)
         return bool(done)
 
-    async def _run_job(self, job: Job) -> None:
+    async def _run_job(self, job: Job, at: datetime | None) -> None:
         if job.subject == NOTICE and job.position:
             for each in await self.ledger.read(deliveries, job.tenant, job.position, self.origin):
                 await send_notice(self.temporal, self.task_queue, each)
         elif not is_handoff(job.subject):
-            await self.ledger.write(commit_system_transition, job.tenant, job.subject)
+            await self.ledger.write(commit_system_transition, job.tenant, job.subject, at)
         elif handoff := await self.ledger.read(lookups.handoff, job.subject):
             await request_review(self.temporal, self.task_queue, handoff)

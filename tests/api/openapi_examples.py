@@ -17,7 +17,6 @@ from handoff_workbench.core.authority.templates import Template
 from handoff_workbench.core.base.encoding import to_base64
 from handoff_workbench.core.base.ids import handoff_id
 from handoff_workbench.core.base.model import Frozen
-from handoff_workbench.core.base.versions import CURRENT
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.keys import ED25519, PrivateKey
@@ -29,6 +28,7 @@ from handoff_workbench.core.evidence.bundle import (
     seal_bundle,
 )
 from handoff_workbench.core.evidence.checkpoint import Checkpoint, leaf_of
+from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.identity.members import Kind, Member, Role
 from handoff_workbench.core.identity.service_keys import ServiceSigner
 from handoff_workbench.core.identity.trust import Trust
@@ -38,7 +38,7 @@ from handoff_workbench.core.protocol.commands import Signed, parse_command
 from handoff_workbench.core.protocol.outcomes import Outcome, Verdict
 from handoff_workbench.core.protocol.tokens import issue_token
 from handoff_workbench.core.rules.decide import Decision, decide
-from handoff_workbench.core.rules.decision_context import DecisionContext
+from handoff_workbench.core.rules.decision_context import load_context
 from handoff_workbench.core.state.action import evolve_action
 from handoff_workbench.core.state.grant import evolve_grant
 from handoff_workbench.core.state.handoff import evolve
@@ -99,20 +99,23 @@ def _examples() -> dict[str, Frozen]:
     ana = Member(name="ana", kind=Kind.PERSON, roles=(Role.ADMIN,), keys=(key.public,))
     signed = Signed(tenant="acme", signer="ana", signer_key=key.public.id, valid_until=until)
     policy = Policy.of({"version": 2, "actions": {"name": "pace", "rate": "10 in 60s"}})
-    members = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
-    ctx = DecisionContext(rules=CURRENT, as_of=_NOW, signer=ana, policy=policy, members=members)
+    log_key, known = PrivateKey.generate(ED25519), {"policy": policy}
+    records = Replay(Trust.from_keys("acme", ServiceSigner(key, log_key).public, key.public))
+    records.identities = {"ana": ana, "reviewer": Member(name="reviewer", kind=Kind.AGENT, keys=())}
 
     def decided(verb: str, *attachments: Attachment, **fields: Any) -> Decision:
         command = parse_command(dict(signed) | {"verb": verb, "key": f"{verb}-1"} | fields)
         submission = Submission.of(sign(PayloadType.COMMAND, command, key), attachments)
-        return decide(None, Batch((submission,)), ctx, _NOW)[0]
+        ctx = load_context(records, _NOW, Batch((submission,)), None)
+        vars(ctx).update(known)  # instead of loading them
+        return decide(None, ctx.batch, ctx, _NOW)[0]
 
     authority = AuthorityDraft.of(
         {"allow": _RULE, "budget": {"calls": 40}, "expires": "7d", "depth": 1}
     )
     (granted,) = decided("grant", terms={"holder": "ana", "authority": authority.at(_NOW)}).events
     grant = evolve_grant(None, granted)
-    ctx = ctx.replace(chain=(grant.delegation,), parent=grant.delegation)
+    known |= {"chain": (grant.delegation,), "parent": grant.delegation}
 
     narrowed = {"allow": _RULE, "budget": {"calls": 10}, "expires": "2h"}
     draft = {
@@ -153,10 +156,7 @@ def _examples() -> dict[str, Frozen]:
         replies.CallReport.of({"guard": "ana", "at": _NOW, "calls": [read.plain() | {"at": _NOW}]}),
         Template.of({"name": "review", "version": 1, "authority": narrowed}),
     )
-    entries, log_key = (
-        (Entry(command=submission.envelope, events=(event,)),),
-        PrivateKey.generate(ED25519),
-    )
+    entries = (Entry(command=submission.envelope, events=(event,)),)
     checkpoint = Checkpoint("handoff-workbench/acme/0123456789abcdef", 1, leaf_of(event.hash))
     contents = Contents(format=BUNDLE_FORMAT, subjects=(name,), entries=entries)
     bundle = seal_bundle(contents, "acme", key, _NOW)
@@ -183,7 +183,7 @@ def _examples() -> dict[str, Frozen]:
         replies.Health(status="ok"),
         replies.OpenInvitations.of({"items": [_INVITATION]}),
         replies.Invitee(name="reviewer", kind=Kind.AGENT),
-        Trust.from_keys("acme", ServiceSigner(key, log_key).public, key.public),
+        records.trust,
         replies.Destinations.of({"items": [_DESTINATION]}),
         replies.Invitation(page="https://handoffs.example.com/sign-in", valid_until=until),
     )
