@@ -1,10 +1,11 @@
 """The Python client. `__all__` is the public interface. See docs/how-to/python-client.md.
 
-- `client`, `handoff`, `task`, `action`: the async classes. `blocking` has their sync versions.
-- `sender`, `revising`, `grants`, `templates`, `terms`: creating and revising a handoff.
-- `acceptance`, `changes`: what a receiver checks, and what a revision changed.
+- `client`, `handoff`, `action`: the async classes. `blocking` has their sync versions.
+- `commands`: pure functions that build commands. The web UI uses them too.
+- `sender`, `lookups`, `acceptance`, `opening`: the steps behind the longer methods.
+- `session`, `remote`: the state of one client, and of one handoff.
 - `documents`, `values`, `errors`: YAML and JSON files, Python values as JSON, and exceptions.
-- `guard`: checking tool calls. `_admin`, `_local`, `_transport`: admin methods, files and HTTP.
+- `guard`: checking tool calls. `_admin`, `_local`, `_transport`: audits, files and HTTP.
 """
 
 from importlib import import_module
@@ -52,7 +53,6 @@ if TYPE_CHECKING:
     from ..core.crypto.keys import PublicKey, SigningKey
     from ..core.state.lifecycle import State
     from ._admin.evidence import Audit
-    from ._admin.team import Invited
     from ._local.joining import join
     from .action import Action
     from .blocking import (
@@ -62,14 +62,13 @@ if TYPE_CHECKING:
         BlockingHandoff,
         BlockingTask,
     )
-    from .client import Client
+    from .client import Client, Invited
     from .documents import Authority, Binding, Expectations, Policy, Template
     from .errors import NeedsRework, NothingHappened, OutcomeUnknown, Unfinished, Unreachable
     from .guard.decorator import guarded
     from .guard.earlier_actions import AlreadyDone
     from .guard.guard import Guard
-    from .handoff import Handoff, Result
-    from .task import Task
+    from .handoff import Handoff, Result, Task
 else:
     _MODULES = {
         "..core.base.errors": ("HandoffError", "InvalidInput", "NotVerified"),
@@ -85,7 +84,7 @@ else:
             "BlockingHandoff",
             "BlockingTask",
         ),
-        ".client": ("Client",),
+        ".client": ("Client", "Invited"),
         ".documents": ("Authority", "Binding", "Expectations", "Policy", "Template"),
         ".errors": (
             "NeedsRework",
@@ -97,10 +96,8 @@ else:
         ".guard.decorator": ("guarded",),
         ".guard.earlier_actions": ("AlreadyDone",),
         ".guard.guard": ("Guard",),
-        ".handoff": ("Handoff", "Result"),
+        ".handoff": ("Handoff", "Result", "Task"),
         "._local.joining": ("join",),
-        ".task": ("Task",),
-        "._admin.team": ("Invited",),
     }
 
     def __getattr__(name: str) -> object:

@@ -16,10 +16,11 @@ from ..core.protocol.events import Cause
 from ..core.protocol.packet import Packet
 from ..core.state.lifecycle import State
 from ..core.terms.freshness import staleness
-from ._transport.remote import Remote, content_of
+from ._transport.records import content_of
 from ._transport.signer import now
 from .documents import Expectations
 from .errors import Unfinished
+from .remote import Remote
 
 
 @asynccontextmanager
@@ -27,7 +28,7 @@ async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tup
     """Check the handoff, and yield its verified record and context. The block sends `accept`."""
     status = remote.status
     # Only the claimer can read the context. The service refuses anyone else's accept.
-    has_claimed = status.receiver == remote.signer.name and status.claim is not None
+    has_claimed = status.receiver == remote.session.signer.name and status.claim is not None
     try:
         if has_claimed:
             verified, record = await remote.check_with_attachments()
@@ -39,7 +40,7 @@ async def accepting(remote: Remote, expected: Expectations) -> AsyncIterator[tup
             await _reject(remote, "incomplete", f"its record does not verify: {error}")
         raise
     undecided = has_claimed and status.state in (State.CLAIMED, State.ACCEPTED)
-    if undecided and (found := next(_objections(status.packet, context, expected, now()), None)):
+    if undecided and (found := next(objections(status.packet, context, expected, now()), None)):
         await _reject(remote, *found)
         raise Unfinished(remote.status)
     try:
@@ -56,7 +57,7 @@ async def _reject(remote: Remote, cause: Cause, reason: str) -> None:
     await remote.step("reject", cause=cause, reason=reason[:1000])
 
 
-def _objections(
+def objections(
     packet: Packet, context: JsonValue, expected: Expectations, now: datetime
 ) -> Iterator[tuple[Cause, str]]:
     """Yield the cause and reason of each ground for rejecting the packet."""

@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.authority.refusals import Refused
-from ..core.base.model import digest_of
 from ..core.crypto.attachments import Attachment
 from ..core.redaction.filter import redacted
 from ..core.state.action import ActionRecord, ActionState
 from ..core.views.replies import ActionAttachments
+from . import commands
 from ._transport.connection import Connection
-from ._transport.remote import content_of
+from ._transport.records import content_of
+from ._transport.signer import CommandDraft
 from .errors import Unreachable
 from .values import result_json
 
@@ -62,12 +63,11 @@ class Action:
 
     async def approve(self, *, key: str | None = None) -> None:
         """Approve one run of exactly `status.terms`, which include the arguments' digest."""
-        seen = {"digest": digest_of(self.status.terms), "policy": self.status.ruling.policy}
-        await self._step("approve_action", key, **seen)
+        await self._send(commands.approve_action(self.status, key))
 
     async def deny(self, reason: str, *, key: str | None = None) -> None:
         """As an approver, deny the action, so that the tool does not run."""
-        await self._step("deny_action", key, reason=reason)
+        await self._send(commands.action_step(self.status, "deny_action", key=key, reason=reason))
 
     async def settle(
         self,
@@ -83,31 +83,17 @@ class Action:
         If it is `done`, a retry of the call gets `result`, and `used` can report less than was
         reserved. If not, its budget is released and it may run again.
         """
-        kept = (
-            (Attachment.salted(redacted(result_json(result))),)
-            if done or result is not None
-            else ()
-        )
-        await self._step(
-            "settle",
-            key,
-            *kept,
-            outcome="done" if done else "not_done",
-            result=kept[0].digest if kept else None,
-            used=used,
-            reason=reason,
-        )
+        has_result = done or result is not None
+        kept = [Attachment.salted(redacted(result_json(result)))] if has_result else []
+        fields = {"outcome": "done" if done else "not_done", "used": used, "reason": reason}
+        fields["result"] = kept[0].digest if kept else None
+        await self._send(commands.action_step(self.status, "settle", *kept, key=key, **fields))
 
     async def _attachments(self) -> ActionAttachments:
         return await self._connection.get(ActionAttachments, f"/v1/actions/{self.id}/attachments")
 
-    async def _step(
-        self, verb: str, key: str | None, *attachments: Attachment, **fields: Any
-    ) -> None:
-        named: dict[str, Any] = {"link": self.status.link, "action": self.id}
-        reply = await self._connection.apply(
-            self._connection.signer.command(verb, attachments, key, **named, **fields)
-        )
+    async def _send(self, draft: CommandDraft) -> None:
+        reply = await self._connection.apply(self._connection.signer.sign(draft))
         if reply.action:
             self.status = reply.action
         else:

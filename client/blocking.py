@@ -1,14 +1,13 @@
 """The synchronous client. Each call runs the async method on a background event loop."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
-    ExitStack,
     contextmanager,
 )
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Self, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from ..core.authority import Authority
 from ..core.crypto.keys import SigningKey
@@ -17,16 +16,14 @@ from ..core.state.action import ActionRecord, ActionState
 from ..core.state.lifecycle import State
 from ..core.views.replies import Status
 from ._local.files import AnyPath
+from ._transport.loop import BackgroundLoop
 from .action import Action
-from .client import Client
+from .client import Client, session_of
 from .documents import AnyExpectations
 from .guard.guard import Guard
 from .guard.state import GuardOptions
-from .handoff import Handoff
-from .task import Task
-
-if TYPE_CHECKING:
-    from anyio.from_thread import BlockingPortal
+from .handoff import Handoff, Task, open_task
+from .opening import open_guard
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,86 +33,84 @@ S = TypeVar("S")
 G = TypeVar("G", bound="BlockingGuard")
 
 
-class _Blocking(Generic[T_co]):
-    def __init__(self, inner: T_co, portal: "BlockingPortal") -> None:
-        self._inner = inner
-        self._portal = portal
+class _Wraps(Protocol[T_co]):
+    """A blocking handle. Type checkers use this to match an async method to its wrapper."""
 
-    def _run(self, call: Callable[[], Awaitable[R]]) -> R:
-        future = self._portal.start_task_soon(call)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C, so that the call does not keep running
+    _loop: BackgroundLoop
 
-    @contextmanager
-    def _guarded(
-        self, manager: AbstractAsyncContextManager[R], wrapper: Callable[[R, "BlockingPortal"], G]
-    ) -> Iterator[G]:
-        guard = wrapper(self._run(manager.__aenter__), self._portal)
-        try:
-            with guard.applied():
-                yield guard
-        except Exception as error:
-            self._run(partial(manager.__aexit__, type(error), error, error.__traceback__))
-            raise
-        self._run(partial(manager.__aexit__, None, None, None))
+    @property
+    def _inner(self) -> T_co: ...
+
+
+class _Blocking:
+    _inner: Any
+
+    def __init__(self, inner: Any, loop: BackgroundLoop) -> None:
+        self._inner, self._loop = inner, loop
+
+
+@contextmanager
+def _guarded(
+    loop: BackgroundLoop, manager: AbstractAsyncContextManager[Any], wrapper: type[G]
+) -> Iterator[G]:
+    guard = wrapper(loop.call(manager.__aenter__()), loop)
+    try:
+        with guard.applied():
+            yield guard
+    except Exception as error:
+        loop.call(manager.__aexit__(type(error), error, error.__traceback__))
+        raise
+    loop.call(manager.__aexit__(None, None, None))
+
+
+def _forwarded(name: str) -> Any:
+    return property(lambda self: getattr(self._inner, name))
 
 
 def _sync(
-    method: Callable[Concatenate[T, P], Awaitable[R]],
-) -> Callable[Concatenate[_Blocking[T], P], R]:
-    @wraps(method)
-    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._run(partial(method, self._inner, *args, **kwargs))
-
-    return wrapper
+    method: Callable[Concatenate[T, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[_Wraps[T], P], R]:
+    return _sync_wrapped(method, lambda result, _: result)
 
 
 def _sync_wrapped(
-    method: Callable[Concatenate[T, P], Awaitable[R]], wrap: Callable[[R, "BlockingPortal"], S]
-) -> Callable[Concatenate[_Blocking[T], P], S]:
+    method: Callable[Concatenate[T, P], Coroutine[Any, Any, R]],
+    wrap: Callable[[R, BackgroundLoop], S],
+) -> Callable[Concatenate[_Wraps[T], P], S]:
     @wraps(method)
-    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> S:
-        return wrap(_sync(method)(self, *args, **kwargs), self._portal)
+    def wrapper(self: _Wraps[T], /, *args: P.args, **kwargs: P.kwargs) -> S:
+        return wrap(self._loop.call(method(self._inner, *args, **kwargs)), self._loop)
 
     return wrapper
 
 
 def _sync_iterator(
-    method: Callable[Concatenate[T, P], AsyncIterator[R]], wrap: Callable[[R, "BlockingPortal"], S]
-) -> Callable[Concatenate[_Blocking[T], P], Iterator[S]]:
+    method: Callable[Concatenate[T, P], AsyncIterator[R]], wrap: Callable[[R, BackgroundLoop], S]
+) -> Callable[Concatenate[_Wraps[T], P], Iterator[S]]:
     @wraps(method)
-    def wrapper(self: _Blocking[T], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[S]:
+    def wrapper(self: _Wraps[T], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[S]:
         items = method(self._inner, *args, **kwargs)
 
         async def next_item() -> R | None:
             return await anext(items, None)
 
-        while (item := self._run(next_item)) is not None:
-            yield wrap(item, self._portal)
+        while (item := self._loop.call(next_item())) is not None:
+            yield wrap(item, self._loop)
 
     return wrapper
 
 
-class BlockingAction(_Blocking[Action]):
+class BlockingAction(_Blocking):
     """The synchronous version of `Action`."""
+
+    _inner: Action
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
-    @property
-    def status(self) -> ActionRecord:
-        return self._inner.status
-
-    @property
-    def id(self) -> str:
-        return self._inner.id
-
-    @property
-    def state(self) -> ActionState:
-        return self._inner.state
-
+    status: ActionRecord = _forwarded("status")
+    id: str = _forwarded("id")
+    state: ActionState = _forwarded("state")
     refresh = _sync(Action.refresh)
     wait = _sync(Action.wait)
     arguments = _sync(Action.arguments)
@@ -125,16 +120,15 @@ class BlockingAction(_Blocking[Action]):
     settle = _sync(Action.settle)
 
 
-class BlockingGuard(_Blocking[Guard]):
+class BlockingGuard(_Blocking):
     """The synchronous version of `Guard`. It cannot cancel work, which stops at its next check."""
 
-    def __init__(self, inner: Guard, portal: "BlockingPortal") -> None:
-        super().__init__(inner, portal)
-        self.id, self.holder = inner.id, inner.holder
+    _inner: Guard
+    authority: Authority = _forwarded("authority")
 
-    @property
-    def authority(self) -> Authority:
-        return self._inner.authority
+    def __init__(self, inner: Guard, loop: BackgroundLoop) -> None:
+        super().__init__(inner, loop)
+        self.id, self.holder = inner.id, inner.holder
 
     def prove(self, to: str) -> str:
         return self._inner.prove(to)
@@ -146,32 +140,19 @@ class BlockingGuard(_Blocking[Guard]):
     close = _sync(Guard.close)
 
 
-class BlockingHandoff(_Blocking[Handoff]):
+class BlockingHandoff(_Blocking):
     """The synchronous version of `Handoff`."""
+
+    _inner: Handoff
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
-    @property
-    def status(self) -> Status:
-        return self._inner.status
-
-    @property
-    def id(self) -> str:
-        return self._inner.id
-
-    @property
-    def state(self) -> State:
-        return self._inner.state
-
-    @property
-    def version(self) -> int:
-        return self._inner.version
-
-    @property
-    def packet(self) -> Packet:
-        return self._inner.packet
-
+    status: Status = _forwarded("status")
+    id: str = _forwarded("id")
+    state: State = _forwarded("state")
+    version: int = _forwarded("version")
+    packet: Packet = _forwarded("packet")
     refresh = _sync(Handoff.refresh)
     wait = _sync(Handoff.wait)
     result = _sync(Handoff.result)
@@ -209,10 +190,8 @@ class BlockingHandoff(_Blocking[Handoff]):
         observe: bool = False,
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
-        return self._guarded(
-            self._inner._open_task(True, GuardOptions(observe, confirm_within), expect),
-            BlockingTask,
-        )
+        task = open_task(self._inner, GuardOptions(observe, confirm_within), expect, claim=True)
+        return _guarded(self._loop, task, BlockingTask)
 
     def resume(
         self,
@@ -221,14 +200,22 @@ class BlockingHandoff(_Blocking[Handoff]):
         observe: bool = False,
         confirm_within: float = 10,
     ) -> AbstractContextManager["BlockingTask"]:
-        return self._guarded(
-            self._inner._open_task(False, GuardOptions(observe, confirm_within), expect),
-            BlockingTask,
-        )
+        task = open_task(self._inner, GuardOptions(observe, confirm_within), expect, claim=False)
+        return _guarded(self._loop, task, BlockingTask)
 
 
-class _BlockingTaskMethods(_Blocking[Task]):
-    """The first base of `BlockingTask`, so that type checkers see a task and not just a guard."""
+class BlockingTask(BlockingGuard):
+    """The synchronous version of `Task`."""
+
+    _inner: Task
+
+    def __init__(self, inner: Task, loop: BackgroundLoop) -> None:
+        super().__init__(inner, loop)
+        self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
+        self.packet, self.feedback, self.earlier = inner.packet, inner.feedback, inner.earlier
+
+    def brief(self) -> str:
+        return self._inner.brief()
 
     delegate = _sync_wrapped(Task.delegate, BlockingHandoff)
     budget = _sync(Task.budget)
@@ -237,21 +224,10 @@ class _BlockingTaskMethods(_Blocking[Task]):
     fail = _sync(Task.fail)
 
 
-class BlockingTask(_BlockingTaskMethods, BlockingGuard):
-    """The synchronous version of `Task`."""
-
-    def __init__(self, inner: Task, portal: "BlockingPortal") -> None:
-        super().__init__(inner, portal)
-        self.sender, self.goal, self.context = inner.sender, inner.goal, inner.context
-        self.feedback = inner.feedback
-        self.packet, self.earlier, self._task = inner.packet, inner.earlier, inner
-
-    def brief(self) -> str:
-        return self._task.brief()
-
-
-class BlockingClient(_Blocking[Client]):
+class BlockingClient(_Blocking):
     """The synchronous version of `Client`. Use it in a `with` block."""
+
+    _inner: Client
 
     def __init__(
         self,
@@ -266,8 +242,6 @@ class BlockingClient(_Blocking[Client]):
         signing_key: SigningKey | None = None,
         tpm: str | None = None,
     ) -> None:
-        from anyio.from_thread import start_blocking_portal
-
         client = Client(
             name,
             url=url,
@@ -280,9 +254,8 @@ class BlockingClient(_Blocking[Client]):
             tpm=tpm,
         )
         self.name = client.name
-        self._open = ExitStack()
-        super().__init__(client, self._open.enter_context(start_blocking_portal()))
-        self._open.callback(self._run, client.close)
+        super().__init__(client, BackgroundLoop("handoff-client"))
+        self._is_open = True
 
     def __enter__(self) -> Self:
         return self
@@ -291,14 +264,19 @@ class BlockingClient(_Blocking[Client]):
         self.close()
 
     def close(self) -> None:
-        self._open.close()
+        if self._is_open:
+            self._is_open = False
+            try:
+                self._loop.call(self._inner.close())
+            finally:
+                self._loop.stop()
+                self._loop.join()
 
     def guard(
         self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
     ) -> AbstractContextManager[BlockingGuard]:
-        return self._guarded(
-            self._inner._open_guard(under, GuardOptions(observe, confirm_within)), BlockingGuard
-        )
+        guard = open_guard(session_of(self._inner), under, GuardOptions(observe, confirm_within))
+        return _guarded(self._loop, guard, BlockingGuard)
 
     delegate = _sync_wrapped(Client.delegate, BlockingHandoff)
     get = _sync_wrapped(Client.get, BlockingHandoff)

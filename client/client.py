@@ -1,37 +1,87 @@
 """The entry point: one identity's connection to a Workbench."""
 
+import base64
 import os
-from collections.abc import AsyncIterator, Iterable
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from copy import copy
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Self, Unpack
 from urllib.parse import quote
 
-from ..core.authority.refusals import Code, Refused
+from ..core.authority import AuthorityDraft
+from ..core.authority.refusals import Code, refuse
+from ..core.authority.templates import Template, TemplateDraft
+from ..core.base.encoding import to_base64url
 from ..core.base.errors import InvalidInput
-from ..core.base.model import valid_action_id, valid_label, valid_link_id
-from ..core.crypto.keys import SigningKey
+from ..core.base.ids import is_action, is_grant
+from ..core.base.model import digest_of, valid_action_id, valid_label, valid_link_id, valid_name
+from ..core.base.times import duration, when
+from ..core.crypto.attachments import Attachment
+from ..core.crypto.keys import COMPOSITE, ED25519, PrivateKey, PublicKey, SigningKey
+from ..core.crypto.quotes import device_from_pem
+from ..core.identity.destinations import Destination, DestinationStatus, Target
+from ..core.identity.join_codes import JoinCode
+from ..core.identity.members import Identity, Kind, Member
+from ..core.policy import Policy, PolicyDraft
+from ..core.protocol.batch import Request
+from ..core.protocol.packet import Durations
 from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import State
-from ..core.views.replies import CallReport, Page, Status, Tree
+from ..core.views.replies import (
+    CallReport,
+    Destinations,
+    GrantStatus,
+    Invitation,
+    OpenInvitation,
+    OpenInvitations,
+    Page,
+    Remaining,
+    Status,
+    Tree,
+)
 from ..core.views.work import WorkRecord
-from ._admin.evidence import Evidence
-from ._admin.team import Team
+from . import commands, opening
+from ._admin.evidence import Audit, audit_ledger, check_checkpoint, export_bundle
+from ._local.acknowledgements import Acknowledgements
 from ._local.files import AnyPath
 from ._local.home import Home
 from ._local.tpm import Tpm
-from ._transport.acknowledgements import Acknowledgements
 from ._transport.connection import Connection
-from ._transport.session import Session
-from ._transport.signer import Signer
+from ._transport.signer import CommandDraft, Signer, now
 from .action import Action
-from .guard import opening
+from .documents import AnyAuthority, MoreTerms, warn_if_expiry_shortened
 from .guard.guard import Guard, enforcing
 from .guard.state import GuardOptions
-from .handoff import Handoff, get_handoff
-from .sender import Sender
+from .handoff import Handoff
+from .lookups import (
+    find_grant,
+    find_status,
+    grant_by_id,
+    grants_of,
+    newest_template,
+    status_by_id,
+)
+from .sender import change_grant, create_handoff, give_grant
+from .session import Session
 
 
-class Client(Sender, Team, Evidence):
+@dataclass(frozen=True)
+class Invited:
+    """An invitation. Whoever has the code or the link can join as that identity, once."""
+
+    url: str
+    code: str = field(repr=False)
+    link: str | None = field(repr=False)
+    """The invitation as a link for a browser. Only a person gets one."""
+    valid_until: datetime
+    replaces: int
+    """How many keys the invitation revoked."""
+
+
+class Client:
     """A connection to the service that signs as the identity `name`. Use it in `async with`.
 
     An omitted argument comes from HANDOFF_AS, HANDOFF_URL, HANDOFF_KEY_FILE, HANDOFF_TRUST_FILE,
@@ -63,9 +113,9 @@ class Client(Sender, Team, Evidence):
             if name and signing_key
             else home_dir.key(name, key_file, passphrase)
         )
-        connection = Connection(url, Signer(trust.tenant, self.name, key), timeout)
-        if kept := home_dir.acknowledgements(self.name):
-            connection.acknowledgements = Acknowledgements(kept, trust)
+        kept = home_dir.acknowledgements(self.name)
+        keep = Acknowledgements(kept, trust).keep if kept else None
+        connection = Connection(url, Signer(trust.tenant, self.name, key), timeout, keep)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
         unsent = home_dir.unsent(trust.tenant, self.name)
         self._session = Session(connection, trust, Tpm(tpm) if tpm else None, unsent)
@@ -80,9 +130,51 @@ class Client(Sender, Team, Evidence):
         """Close open guards, try to send their remaining settlements, and close the connection."""
         await self._session.aclose()
 
+    async def token(self) -> str:
+        """Return a bearer token for reading over HTTP, valid for up to ten minutes."""
+        return (await self._connection.token()).token
+
+    # Handoffs
+
+    async def delegate(
+        self,
+        *,
+        to: str,
+        goal: str,
+        authority: AnyAuthority | None = None,
+        template: str | Mapping[str, Any] | None = None,
+        key: str | None = None,
+        context: Any = None,
+        deadline: str | datetime | timedelta | None = None,
+        verifier: str | None = None,
+        verify_within: str | timedelta | None = None,
+        work: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        hold: bool = False,
+        **more: Unpack[MoreTerms],
+    ) -> Handoff:
+        """Create a handoff and return it. The same `key` and content return the same handoff.
+
+        With a `template`, the `authority` holds only what narrows it. `context` is any JSON value,
+        filtered now and released when the receiver claims. A principal may name its agent as
+        `sender`. `parent` is the id of a grant or a running handoff; by default it is the task's
+        handoff, or the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
+        """
+        keys: dict[str, Any] = {
+            "receiver": to,
+            "goal": goal,
+            "authority": authority,
+            "template": template,
+        }
+        times = {"deadline": deadline, "verify_within": verify_within}
+        names = {"sender": sender, "verifier": verifier, "work": work, "parent": parent}
+        packet = keys | times | names | {"context": context, **more}
+        return Handoff(self._session, await create_handoff(self._session, packet, key, hold))
+
     async def get(self, handoff: str) -> Handoff:
         """Return the handoff with this id."""
-        return await get_handoff(self._session, handoff)
+        return Handoff(self._session, await status_by_id(self._connection, handoff))
 
     async def handoffs(
         self,
@@ -110,9 +202,11 @@ class Client(Sender, Team, Evidence):
             waiting = [(each.id, each.version) for page in pages for each in page.items]
             for name, version in reversed(waiting):
                 # Read it again: the caller may have spent a long time on the previous offer.
-                offer = None if (name, version) in seen else await self._find(name)
+                offer = (
+                    None if (name, version) in seen else await find_status(self._connection, name)
+                )
                 if offer and offer.version == version:
-                    yield offer
+                    yield Handoff(self._session, offer)
             seen = set(waiting)
             await self._connection.wait_for_event(pages[0].cursor, type=State.OFFERED.value)
 
@@ -125,6 +219,8 @@ class Client(Sender, Team, Evidence):
         """Return the links above and below a handoff or grant, with their owners and budgets."""
         return await self._connection.get(Tree, f"/v1/links/{valid_link_id(link)}/tree")
 
+    # Guards and actions
+
     @asynccontextmanager
     async def guard(
         self, under: str | None = None, *, observe: bool = False, confirm_within: float = 10
@@ -135,10 +231,8 @@ class Client(Sender, Team, Evidence):
         default is this identity's only grant. With `observe`, refusals are reported but not
         enforced. Calls are refused once the chain is unconfirmed for `confirm_within` seconds.
         """
-        async with (
-            self._open_guard(under, GuardOptions(observe, confirm_within)) as guard,
-            enforcing(guard),
-        ):
+        options = GuardOptions(observe, confirm_within)
+        async with opening.open_guard(self._session, under, options) as guard, enforcing(guard):
             yield guard
 
     async def admit(
@@ -175,38 +269,379 @@ class Client(Sender, Team, Evidence):
         """As a third party such as CI, sign a statement on an output. Returns an evidence item."""
         return self._session.signer.attestation(handoff, output, statement)
 
-    async def token(self) -> str:
-        """Return a bearer token for reading over HTTP, valid for up to ten minutes."""
-        return (await self._connection.token()).token
+    # Identities
 
-    @asynccontextmanager
-    async def _open_guard(self, under: str | None, options: GuardOptions) -> AsyncIterator[Guard]:
-        guard = await opening.open_own_guard(self._session, under, options)
-        try:
-            yield guard
-        except BaseException as error:
-            # A refusal is final. After any other error, the caller may run its work again.
-            answered = isinstance(error, Refused) and error.code != Code.UNCONFIRMED
-            guard._state.interrupted = not answered
-            raise
-        finally:
-            await guard.close()
+    async def enrol(
+        self,
+        name: str,
+        public_key: PublicKey,
+        *,
+        agent: bool = False,
+        roles: Iterable[str] = (),
+        groups: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, enrol a person or an agent, and return the member. Repeating is safe."""
+        kind = Kind.AGENT if agent else Kind.PERSON
+        identity = Identity.of(
+            {"name": name, "kind": kind, "roles": roles, "groups": groups, "keys": [public_key]}
+        )
+        key = f"enrol:{digest_of(identity)}"
+        member = await self._change_identity(name, "enrol", key=key, identity=identity)
+        if not member.may_sign_with(identity.keys[0].id):  # it was a repeat of its first enrolment
+            detail = f"{name} was enrolled with this key, and has been revoked"
+            raise refuse(Code.REVOKED, detail, "A revocation is final. Enrol a new name.")
+        return member
+
+    async def amend(
+        self,
+        name: str,
+        *,
+        add_roles: Iterable[str] = (),
+        drop_roles: Iterable[str] = (),
+        add_groups: Iterable[str] = (),
+        drop_groups: Iterable[str] = (),
+        add_devices: Iterable[str] = (),
+        drop_devices: Iterable[str] = (),
+    ) -> Member:
+        """As an admin, change roles, groups and devices (PEM keys). Returns the updated member."""
+        changes = {
+            "add_roles": add_roles,
+            "drop_roles": drop_roles,
+            "add_groups": add_groups,
+            "drop_groups": drop_groups,
+        }
+        for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
+            changes[change] = list(
+                map(device_from_pem, [devices] if isinstance(devices, str) else devices)
+            )
+        return await self._change_identity(name, "amend", identity=name, **changes)
+
+    async def rotate_key(
+        self,
+        public_key: PublicKey,
+        *,
+        of: str | None = None,
+        replaces: str | None = None,
+        overlap: str | timedelta | None = "1h",
+    ) -> None:
+        """Replace this identity's key or, as an admin, the newest key `of` another identity.
+
+        Past signatures stay valid, and the old key can sign for the `overlap`. Repeating is safe.
+        """
+        signer = self._session.signer
+        if of in (None, signer.name):
+            replaces = replaces or signer.key.public.id
+        elif replaces is None:
+            keys = [
+                key.id
+                for it in await self.identities(of)
+                for key in it.keys
+                if key != public_key and key.id not in (*it.invitations, *it.browser_keys)
+            ]
+            replaces = keys[-1] if keys else public_key.id  # the service refuses an unknown name
+        seconds = int(duration(overlap).total_seconds()) if overlap else None
+        named = {"identity": of or signer.name, "replaces": replaces, "overlap": seconds}
+        await self._send("rotate", key=f"rotate:{public_key.id}", public_key=public_key, **named)
+
+    async def sign_in_link(self, of: str | None = None) -> str:
+        """Return a link that enrols a browser key for this person or, as an admin, `of` another.
+
+        It works once, within an hour. Whoever opens it can sign as that person.
+        """
+        code = PrivateKey.generate(ED25519)
+        invite = CommandDraft("invite", identity=of or self.name, public_key=code.public)
+        kept = await self._post_invitation(invite)
+        return f"{kept.page}#{to_base64url(code.seeds)}"  # a browser never sends a fragment
+
+    async def identities(self, name: str | None = None) -> list[Member]:
+        """Return the enrolled identities, or only the one called `name`."""
+        return await self._connection.all(Page[Member], "/v1/identities", name=name, limit=200)
+
+    # Grants
+
+    async def grant(
+        self,
+        to: str,
+        authority: AnyAuthority,
+        *,
+        parent: str | None = None,
+        root: bool = False,
+        key: str | None = None,
+    ) -> GrantStatus:
+        """Give `to` ongoing authority within a grant that this identity holds. Returns the grant.
+
+        With `root`, or if this identity holds none, it is a root grant, which needs an admin.
+        """
+        return await give_grant(self._session, to, AuthorityDraft.of(authority), parent, root, key)
+
+    async def grants(
+        self,
+        holder: str | None = None,
+        *,
+        expiring: str | timedelta | None = None,
+        ended: bool = False,
+    ) -> list[GrantStatus]:
+        """Return the live grants that this identity may see, with their balances, newest first.
+
+        `expiring` keeps those that end within that time. `ended` adds the revoked and expired.
+        """
+        seconds = None if expiring is None else int(duration(expiring).total_seconds())
+        return await grants_of(self._connection, holder, expiring=seconds, ended=ended)
+
+    async def renew(
+        self, grant: str, expires: str | datetime | timedelta, *, key: str | None = None
+    ) -> GrantStatus:
+        """Extend a live grant to a later time, or by a duration from now. Returns the grant."""
+        connection, until = self._connection, when(expires)
+        terms = (await grant_by_id(connection, grant)).terms
+        above = await find_grant(connection, terms.parent.id) if terms.parent else None
+        draft, moment = AuthorityDraft(allow=(), expires=until), now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        durations = Durations.from_times(expires=until)
+        renewed = await change_grant(
+            self._session, "renew", key=key, grant=grant, expires=given.expires, durations=durations
+        )
+        warn_if_expiry_shortened(draft.at(moment), given)
+        return renewed
+
+    async def top_up(
+        self, grant: str, budget: Mapping[str, Any], *, key: str | None = None
+    ) -> GrantStatus:
+        """Add to a live grant's budget, as in `{"money": "100 USD"}`. Returns the grant."""
+        call = ("top_up", grant, copy(budget))
+        with self._connection.unconfirmed.key_for(call, key) as (key, _):
+            return await change_grant(self._session, "top_up", key=key, grant=grant, budget=budget)
+
+    # Revocation
+
+    async def revoke(self, what: str, reason: str) -> None:
+        """Revoke a handoff or a grant by its id, or an identity by its name, and all below it."""
+        await self._session.send(commands.revoke(what, reason))
+
+    async def revoke_key(
+        self, name: str, key_id: str, reason: str, *, since: str | datetime | None = None
+    ) -> None:
+        """Revoke one of an identity's keys, and every open link that depends on it.
+
+        An admin may give `since`: signatures before that time stay valid, and later ones do not.
+        """
+        await self._session.send(commands.revoke_key(name, key_id, reason, since))
+
+    # The policy and templates
+
+    async def policy(self) -> Policy:
+        """Return the policy in force."""
+        return await self._connection.get(Policy, "/v1/policy")
+
+    async def set_policy(self, policy: PolicyDraft | Mapping[str, Any]) -> Policy:
+        """As an admin, put a policy in force and return it. Waiting handoffs are evaluated again.
+
+        Setting the rules that are already in force changes nothing, so approvals are kept.
+        """
+        draft, current = PolicyDraft.of(policy), await self.policy()
+        if draft.after(current.version - 1).digest == current.digest:
+            return current
+        await self._send("set_policy", policy=(signed := draft.after(current.version)))
+        return signed
+
+    async def templates(self, name: str | None = None) -> list[Template]:
+        """Return every version of all templates, or of the one called `name`, newest first."""
+        return await self._connection.all(Page[Template], "/v1/templates", name=name, limit=200)
+
+    async def set_template(self, template: TemplateDraft | Mapping[str, Any]) -> Template:
+        """As an admin, add a version of a template if it differs. Returns the newest version."""
+        draft = TemplateDraft.of(template)
+        newest = await newest_template(self._connection, draft.name)
+        if newest and draft.after(newest.version - 1).digest == newest.digest:
+            return newest
+        signed = draft.after(newest.version if newest else 0)
+        await self._send("set_template", template=signed)
+        return signed
+
+    # Sources
+
+    async def report_change(self, source: str, revision: str, *, key: str | None = None) -> None:
+        """Report a source's new revision, which makes facts from its other revisions stale.
+
+        The source's name starts with this identity's, as in `crm/acme`; an admin may report any.
+        """
+        await self._send("report_change", key=key, source=source, revision=revision)
+
+    # Invitations
+
+    async def invite(
+        self,
+        name: str,
+        *,
+        agent: bool = False,
+        roles: Iterable[str] = (),
+        groups: Iterable[str] = (),
+        expires: str | timedelta = "24h",
+    ) -> Invited:
+        """As an admin, invite a person or an agent to join. Returns the one-time code and link.
+
+        Inviting an enrolled name revokes all its keys at once, which locks it out until it joins.
+        """
+        known = next(iter(await self.identities(valid_name(name))), None)
+        # A browser can sign only with a non-composite key.
+        is_agent = known.kind is Kind.AGENT if known else agent
+        in_a_browser = not is_agent and "post_quantum" not in (await self.policy()).keys.approvers
+        code = JoinCode.new(self._session.trust, ED25519 if in_a_browser else COMPOSITE)
+        wanted = {"kind": Kind.AGENT if agent else Kind.PERSON, "roles": roles, "groups": groups}
+        invite = commands.invite(name, known, wanted, code.key.public, expires)
+        kept = await self._post_invitation(invite)
+        return Invited(
+            url=kept.page.removesuffix("/sign-in"),
+            code=code.text,
+            link=f"{kept.page}#{to_base64url(code.key.seeds)}" if in_a_browser else None,
+            valid_until=kept.valid_until,
+            replaces=len(known.usable_keys_at(now())) if known else 0,
+        )
+
+    async def invitations(self) -> list[OpenInvitation]:
+        """As an admin, return the invitations that can still be used."""
+        return list((await self._connection.get(OpenInvitations, "/v1/invitations")).items)
+
+    async def uninvite(self, name: str) -> None:
+        """As an admin, withdraw a name's open invitations.
+
+        Refused if none is open. The refusal says who joined with the last one.
+        """
+        await self._send("uninvite", name=name)
+
+    # The destinations of notices
+
+    async def set_destination(
+        self,
+        name: str,
+        kind: str,
+        address: str,
+        *,
+        audience: Iterable[str] = (),
+        occasions: Iterable[str] = (),
+    ) -> str | None:
+        """As an admin, send notices to a `webhook`, `slack` or `email` address.
+
+        Returns a webhook's new secret, which is shown only this once, and otherwise None.
+        """
+        named = {"name": name, "kind": kind, "audience": audience, "occasions": occasions}
+        destination, secret = Destination.of(named), None
+        if kind == "webhook":
+            secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
+        target = Target.of({"address": address.strip(), "secret": secret})
+        target.require_valid_for(destination.kind)
+        attached = Attachment.salted(target.plain())
+        fields: dict[str, Any] = {"destination": destination, "target": attached.digest}
+        await self._session.send(CommandDraft("set_destination", (attached,), **fields))
+        return secret
+
+    async def remove_destination(self, name: str) -> None:
+        """As an admin, stop sending notices to the named destination."""
+        await self._send("remove_destination", name=name)
+
+    async def destinations(self) -> list[DestinationStatus]:
+        """Return the destinations of notices, each with its delivery status."""
+        return list((await self._connection.get(Destinations, "/v1/destinations")).items)
+
+    # Exports, erasure and audits
+
+    async def export(
+        self,
+        link: str | None = None,
+        *,
+        tree: bool = False,
+        work: str | None = None,
+        trace: str | None = None,
+        since: str | datetime | None = None,
+        until: str | datetime | None = None,
+        approver: str | None = None,
+        capability: str | None = None,
+        amount: str | None = None,
+        full: bool = False,
+    ) -> str:
+        """Return the bundle of one handoff or grant, or of all matching handoffs, as JSON text.
+
+        `tree` adds the links below each. Attachments are included only with `full`.
+        """
+        which = {"link": link, "work": work, "trace": trace, "since": since, "until": until}
+        what = {"approver": approver, "capability": capability, "amount": amount}
+        return await export_bundle(self._connection, which | what | {"tree": tree, "full": full})
+
+    async def erase(
+        self, handoff: str, reason: str, *, key: str | None = None
+    ) -> tuple[Remaining, ...]:
+        """As an admin, permanently erase attachments. Returns where copies still remain.
+
+        The id is that of an ended handoff or a grant, which includes its actions, or of one action.
+        """
+        kind = "grant" if is_grant(handoff) else "action" if is_action(handoff) else "handoff"
+        named: dict[str, Any] = {kind: handoff}
+        erase = CommandDraft("erase", key=key, reason=reason, **named)
+        return (await self._session.apply(erase)).remaining
+
+    async def checkpoint(self, earlier: str | None = None, *, also: str | None = None) -> Audit:
+        """Return the log's checkpoint. Raises `NotVerified` unless the log extends `earlier`.
+
+        `also` is a second checkpoint that it must extend, such as a bundle's or a colleague's.
+        """
+        return await check_checkpoint(self._session, earlier, also)
+
+    async def audit(
+        self,
+        earlier: str | None = None,
+        *,
+        acknowledgements: Iterable[AnyPath] = (),
+        bundle: str | None = None,
+        replay: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Audit:
+        """As an auditor or admin, check the whole ledger against its log, and return the result.
+
+        Raises `NotVerified` on a mismatch. The log must hold every command in the files of
+        `acknowledgements`, and the `bundle` must leave nothing out. `replay` also runs every signed
+        command through the rules.
+        """
+        return await audit_ledger(
+            self._session, earlier, acknowledgements, bundle, replay, progress
+        )
 
     @property
     def _connection(self) -> Connection:
         return self._session.connection
 
+    def _open_guard(self, under: str | None, options: GuardOptions) -> Any:
+        return opening.open_guard(self._session, under, options)
 
-def client_from_session(session: Session) -> Client:
-    """Build a client that has no home, for use inside the service."""
-    client = Client.__new__(Client)
-    client.name, client._session = session.signer.name, session
-    return client
+    async def _send(self, verb: str, key: str | None = None, **fields: Any) -> None:
+        await self._session.send(CommandDraft(verb, key=key, **fields))
+
+    async def _change_identity(self, name: str, verb: str, **fields: Any) -> Member:
+        async def read() -> Member:
+            return (await self.identities(name))[0]
+
+        reply = await self._session.apply(CommandDraft(verb, **fields))
+        return reply.identity or await self._connection.read_back(name, read())
+
+    async def _post_invitation(self, invite: CommandDraft) -> Invitation:
+        request = Request(commands=(self._session.signer.sign(invite),))
+        return await self._connection.post(Invitation, "/v1/invitations", request)
+
+
+class SessionClient(Client):
+    """A client over a given session. It reads neither the environment nor a home."""
+
+    def __init__(self, session: Session) -> None:
+        self.name, self._session = session.signer.name, session
+
+
+def session_of(client: Client) -> Session:
+    """Return a client's session. It is for this project's packages, and is not public."""
+    return client._session
 
 
 def sign_only_client(client: Client) -> Client:
     """Return a client whose writes raise `Unsent`. Close only `client`, whose sockets it uses."""
-    return client_from_session(client._session.sign_only())
+    return SessionClient(client._session.sign_only())
 
 
 def _states(state: str | Iterable[str]) -> list[str]:

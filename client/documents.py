@@ -1,9 +1,9 @@
 """The documents that users write, loaded from a file, a string or a mapping."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from ..core.authoring.documents import read_document
 from ..core.authority import Authority as SignedAuthority
@@ -14,11 +14,13 @@ from ..core.base.lenient import NoBlanks, OmitIfNone, OneOrMany
 from ..core.base.model import Frozen
 from ..core.base.times import format_time
 from ..core.policy import PolicyDraft
-from ..core.terms.contract import Reference, Sentences
+from ..core.terms.contract import Mode, Reference, Sentences
 from ..core.tools import bindings
 from ._local.files import AnyPath, load
 
 _log = logging.getLogger(__name__)
+
+_Items = Iterable[str | Mapping[str, Any] | Frozen]
 
 
 class _Document(Frozen):
@@ -68,6 +70,41 @@ class Policy(_Document, PolicyDraft):
 
 class Template(_Document, TemplateDraft):
     """An authority with parameters, which packets start from. See docs/how-to/write-a-policy.md."""
+
+
+class MoreTerms(TypedDict, total=False):
+    """The optional keys of a packet. See docs/reference/packets.md."""
+
+    mode: Mode
+    run: str | None
+    trace: str | Mapping[str, str] | None
+    reason: str | None
+    user_goal: str | None
+    constraints: Iterable[str]
+    facts: _Items
+    questions: Iterable[str]
+    completed: _Items
+    artifacts: _Items
+    criteria: Iterable[str]
+    return_when: Iterable[str]
+    escalate_when: Iterable[str]
+    arbiter: str | None
+    bounds: Mapping[str, Any]
+    output_schema: Mapping[str, Any] | str | None
+    evidence: Mapping[str, Any]
+    labels: Mapping[str, str | Mapping[str, str]]
+    share: Mapping[str, Iterable[str]] | None
+
+
+class MoreNotes(TypedDict, total=False):
+    """The optional keys of a result's notes."""
+
+    outcome: Literal["done", "partial"]
+    artifacts: _Items
+    answers: Mapping[str, str]
+    uncertainty: Iterable[str]
+    next_decision: str | None
+    data: Iterable[str]
 
 
 AnyAuthority = AuthorityDraft | Mapping[str, Any]

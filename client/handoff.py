@@ -1,4 +1,7 @@
-"""A handle on one handoff, with a method for each verb."""
+"""A handle on one handoff, with a method for each verb, and the receiver's `Task`.
+
+The two share a module because each returns the other.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -7,44 +10,54 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from ..core.authoring.drafts import extended, new_deadline
 from ..core.authority.refusals import Code, Refused, refuse
 from ..core.authority.templates import TemplateChoice
 from ..core.base.errors import InvalidInput
-from ..core.base.model import digest_of, valid_handoff_id
+from ..core.base.model import digest_of
 from ..core.base.text import listed, quoted
 from ..core.base.times import when
 from ..core.evidence.bundle_check import Verified
 from ..core.protocol.events import Cause
-from ..core.protocol.packet import Durations, Packet
+from ..core.protocol.packet import Packet
 from ..core.rules.handoffs import require_state
 from ..core.rules.results import Notes
 from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import SENT_BACK, TAKEN_OVER, State
+from ..core.terms.budgets import Balance
+from ..core.terms.chains import require_claim
 from ..core.views.brief import brief
 from ..core.views.changes import Change
-from ..core.views.replies import Attachments, LoggedRefusal, Page, Status
+from ..core.views.replies import Attachments, LoggedRefusal, Page, Status, Tree
+from . import commands
 from ._admin.evidence import export_bundle
-from ._transport.remote import Remote, content_of, evidence_of
-from ._transport.session import Session
-from ._transport.signer import now
+from ._transport.records import content_of, evidence_of
+from ._transport.signer import CommandDraft, now
 from .acceptance import accepting
-from .changes import last_changes
-from .documents import AnyAuthority, AnyExpectations, Expectations, warn_if_deadline_shortened
-from .errors import Unfinished, Unreachable
-from .guard.guard import enforcing
-from .guard.state import GuardOptions
-from .revising import revise
-from .templates import load_template
-from .terms import MoreNotes, MoreTerms
+from .documents import (
+    AnyAuthority,
+    AnyExpectations,
+    Expectations,
+    MoreNotes,
+    MoreTerms,
+)
+from .errors import OutcomeUnknown, Unfinished, Unreachable
+from .guard.guard import Guard, enforcing
+from .guard.state import GuardOptions, GuardState
+from .lookups import load_template
+from .remote import Remote, last_changes
+from .sender import create_handoff, revise_handoff
+from .session import Session
 from .values import content_json
 
-if TYPE_CHECKING:
-    from .task import Task
-
 VERIFY_RETRY_DELAYS = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
+_MAX_BRIEFED = 100  # actions
+_STEPS_TO_START = {
+    State.CLAIMED: ("accept", "start"),
+    State.ACCEPTED: ("start",),
+    State.STARTED: (),
+}
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,10 @@ class Handoff:
         if self.state not in done:
             raise Unfinished(self.status)
         result = await self.returned()
-        if self.state is State.COMPLETED and self.status.awaited == self._remote.signer.name:
+        if (
+            self.state is State.COMPLETED
+            and self.status.awaited == self._remote.session.signer.name
+        ):
             # A fixed idempotency key, so that two callers waiting on one handoff do not collide.
             await self.verify(key=f"verify:{self.id}")
         return result
@@ -219,7 +235,7 @@ class Handoff:
         }
         changes: dict[str, Any] = {name: it for name, it in given.items() if it is not None}
         changes |= {name: it for name, it in clearable.items() if it is not ...}
-        await revise(self._remote, changes | dict(more), key)
+        await revise_handoff(self._remote, changes | dict(more), key)
 
     async def offer(self, *, key: str | None = None) -> None:
         """Offer an approved handoff to its receiver, if it was created with `hold`."""
@@ -229,14 +245,14 @@ class Handoff:
         """Accept the result, which ends the handoff with a receipt."""
         if self.status.output is None:  # the command names the output, so it cannot be signed
             require_state(self.status, "verify", now())
-        for pause in VERIFY_RETRY_DELAYS:
+        for pause in (*VERIFY_RETRY_DELAYS, None):
             try:
-                return await self._remote.step("verify", key=key, output=self.status.output)
+                await self._remote.send(commands.verify(self.status, key))
+                return
             except Refused as error:
-                if error.code != Code.CHILDREN_OPEN:
+                if error.code != Code.CHILDREN_OPEN or pause is None:
                     raise
             await asyncio.sleep(pause)
-        return await self._remote.step("verify", key=key, output=self.status.output)
 
     async def rework(self, reason: str, *, key: str | None = None) -> None:
         """Send the result back. The handoff is offered again, with this as its feedback."""
@@ -244,13 +260,11 @@ class Handoff:
 
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> None:
         """As its sender or principal, cancel the handoff, whatever version it has reached."""
-        cancel = self._remote.signer.command("cancel", key=key, handoff=self.id, reason=reason)
-        await self._remote.send(cancel)
+        await self._remote.send(commands.stop(self.id, "cancel", reason, key))
 
     async def revoke(self, reason: str, *, key: str | None = None) -> None:
         """As an admin or anyone above it in its chain, stop the handoff and everything below it."""
-        revoke = self._remote.signer.command("revoke", key=key, handoff=self.id, reason=reason)
-        await self._remote.send(revoke)
+        await self._remote.send(commands.stop(self.id, "revoke", reason, key))
 
     async def escalate(self, reason: str, *, key: str | None = None) -> None:
         """As its sender, principal or receiver, pass the handoff to its arbiter."""
@@ -271,29 +285,20 @@ class Handoff:
         (to now, if that has passed), within the parent's and the template's expiry. To end the
         handoff instead, use `cancel`.
         """
-        packet, above = self.packet, (await self.check()).chain[-2]
-        durations = None
-        if extend is not None:
-            more, moment, limit = when(extend), now(), above.authority.expires
-            if use := packet.template:
-                choice = TemplateChoice(name=use.name, version=use.version)
-                template = await load_template(self._remote.connection, choice)
-                limit = min(limit, template.fill(use.values).at(moment).expires)
-            until = new_deadline(packet, more, moment)
-            packet = extended(packet, until, limit)
-            warn_if_deadline_shortened(until, packet.due)
-            durations = Durations.from_times(expires=more, deadline=more)
+        parent, template = (await self.check()).chain[-2], None
+        more = None if extend is None else when(extend)
+        if more is not None and (use := self.packet.template):
+            choice = TemplateChoice(name=use.name, version=use.version)
+            template = await load_template(self._remote.connection, choice)
         context = (await self._remote.get(Attachments, "/attachments")).context
-        resolved = packet.fields() | {"receiver": to or packet.receiver}
-        signed = {"packet": resolved, "durations": durations, "claim": above.claim}
-        await self._remote.step("resolve", (context,) if context else (), key=key, **signed)
+        resolve = commands.resolve(self.status, parent, template, context, to, more, key)
+        await self._remote.send(resolve)
 
     # An approver
 
     async def approve(self, *, key: str | None = None) -> None:
         """Approve exactly `packet` and, for a group, `status.group`. Refused if either changed."""
-        named: dict[str, Any] = {"receiver": self.packet.receiver, "members": self.status.group}
-        await self._remote.step("approve", key=key, policy=self.status.policy, **named)
+        await self._remote.send(commands.approve(self.status, key))
 
     async def deny(self, reason: str, *, key: str | None = None) -> None:
         """As an approver, deny the handoff, which ends it."""
@@ -320,10 +325,8 @@ class Handoff:
         cancelled and raises `Refused`. A packet that is inconsistent, or not what you `expect`, is
         rejected, which raises `Unfinished`. See `Client.guard` for the other options.
         """
-        async with (
-            self._open_task(True, GuardOptions(observe, confirm_within), expect) as task,
-            enforcing(task),
-        ):
+        options = GuardOptions(observe, confirm_within)
+        async with open_task(self, options, expect, claim=True) as task, enforcing(task):
             yield task
 
     @asynccontextmanager
@@ -335,10 +338,8 @@ class Handoff:
         confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
         """Yield the `Task` of a handoff that this identity has already claimed. See `take`."""
-        async with (
-            self._open_task(False, GuardOptions(observe, confirm_within), expect) as task,
-            enforcing(task),
-        ):
+        options = GuardOptions(observe, confirm_within)
+        async with open_task(self, options, expect, claim=False) as task, enforcing(task):
             yield task
 
     async def claim(self, *, key: str | None = None) -> None:
@@ -357,8 +358,7 @@ class Handoff:
         """Renew an agent's lease on the handoff. `take` does this for you."""
         if self.status.claim is None:
             raise refuse(Code.NOT_LIVE, "nobody holds this handoff", self.status.outlook)
-        beat = self._remote.signer.command("heartbeat", link=self.id, claim=self.status.claim)
-        await self._remote.send(beat)
+        await self._remote.send(CommandDraft("heartbeat", link=self.id, claim=self.status.claim))
 
     async def start(self, *, key: str | None = None) -> None:
         """Start an accepted handoff, which makes its authority usable. `take` does this for you."""
@@ -385,23 +385,188 @@ class Handoff:
         """As the receiver, report that the work has failed."""
         await self._remote.step("fail", key=key, reason=reason)
 
-    @asynccontextmanager
-    async def _open_task(
-        self, claim: bool, options: GuardOptions, expect: AnyExpectations | None
-    ) -> AsyncIterator["Task"]:
-        from .task import open_task  # a task delegates, and so imports this module
 
-        expected = Expectations.of(expect or {})
-        await (self.claim() if claim else self.refresh())
-        async with AsyncExitStack() as stack:
-            try:
-                task = await stack.enter_async_context(open_task(self._remote, options, expected))
-            except Unreachable as error:
-                advice = f"{self.id} is still claimed: continue with resume(), not take()."
-                raise Unreachable(f"{error} {advice}") from None
-            yield task
+class Task(Guard):
+    """A started handoff, whose chain and context have been checked against their signatures.
+
+    It is also that handoff's `Guard`, and the parent of the handoffs that it delegates.
+    """
+
+    def __init__(
+        self, remote: Remote, state: GuardState, context: Any, earlier: list[ActionRecord]
+    ) -> None:
+        super().__init__(state)
+        self._remote, self._under = remote, state.link
+        packet = remote.status.packet
+        self.sender: str = packet.sender
+        self.goal: str = packet.goal
+        self.packet: Packet = packet
+        self.context: Any = context
+        self.feedback: str | None = remote.status.feedback
+        """Why an earlier result was sent back."""
+        self.earlier: list[ActionRecord] = earlier
+        """What earlier attempts at this handoff did, or may have done, oldest first."""
+
+    def brief(self) -> str:
+        """Return the packet and context as Markdown for a model, with untrusted text fenced."""
+        return brief(
+            self.packet,
+            self._remote.status.principal,
+            self.context,
+            self.earlier[-_MAX_BRIEFED:],
+            self.feedback,
+        )
+
+    async def delegate(
+        self,
+        *,
+        to: str,
+        goal: str,
+        authority: AnyAuthority | None = None,
+        template: str | Mapping[str, Any] | None = None,
+        key: str | None = None,
+        context: Any = None,
+        deadline: str | datetime | timedelta | None = None,
+        verifier: str | None = None,
+        verify_within: str | timedelta | None = None,
+        work: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        hold: bool = False,
+        **more: Unpack[MoreTerms],
+    ) -> Handoff:
+        """Create a handoff under this one, and return it. See `Client.delegate`."""
+        keys: dict[str, Any] = {
+            "receiver": to,
+            "goal": goal,
+            "authority": authority,
+            "template": template,
+        }
+        times = {"deadline": deadline, "verify_within": verify_within}
+        names = {"sender": sender, "verifier": verifier, "work": work, "parent": parent}
+        packet = keys | times | names | {"context": context, **more}
+        session = self._remote.session
+        return Handoff(session, await create_handoff(session, packet, key, hold, self._under))
+
+    async def budget(self) -> dict[str, Balance]:
+        """Return each counter's balance, with what is `left`. Money is in its smallest unit."""
+        tree = await self._remote.connection.get(Tree, f"/v1/links/{self.id}/tree")
+        return tree.above[-1].budget
+
+    async def complete(
+        self, output: Any, *, evidence: Iterable[Any] = (), **notes: Unpack[MoreNotes]
+    ) -> None:
+        """Send the result, which ends the authority. The output and evidence are JSON values.
+
+        Raises `NeedsRework` if it does not meet the packet; you may then try again.
+        """
+        await self._claimed_remote().complete(output, evidence, notes)
+        self._state.finish(f"{self.id} is completed")
+
+    async def escalate(self, reason: str) -> None:
+        """Pass the handoff to its arbiter, which ends the authority."""
+        self._state.finish(f"{self.id} is escalated")  # first, or the escalation would cancel us
+        await self._claimed_remote().step("escalate", reason=reason)
+
+    async def fail(self, reason: str) -> None:
+        """Report that the work has failed, which ends the authority."""
+        await self._claimed_remote().step("fail", reason=reason)
+        self._state.finish(f"{self.id} has failed")
+
+    def _claimed_remote(self) -> Remote:
+        """Check our claim first. Steps name only a version, and a refresh may have advanced it."""
+        require_claim(self._remote.status.delegation, self._state.claim)
+        return self._remote
 
 
-async def get_handoff(session: Session, handoff_id: str) -> Handoff:
-    path = f"/v1/handoffs/{valid_handoff_id(handoff_id)}"
-    return Handoff(session, await session.connection.get(Status, path))
+def remote_of(handle: Handoff | Task) -> Remote:
+    """Return what a handle acts through. It is for this project's packages, and is not public."""
+    return handle._remote
+
+
+@asynccontextmanager
+async def open_task(
+    handoff: Handoff, options: GuardOptions, expect: AnyExpectations | None, *, claim: bool
+) -> AsyncIterator[Task]:
+    """Claim a handoff if asked, and run it as `take` does, without applying its guard."""
+    expected = Expectations.of(expect or {})
+    await (handoff.claim() if claim else handoff.refresh())
+    async with AsyncExitStack() as stack:
+        try:
+            task = await stack.enter_async_context(_running(handoff._remote, options, expected))
+        except Unreachable as error:
+            advice = f"{handoff.id} is still claimed: continue with resume(), not take()."
+            raise Unreachable(f"{error} {advice}") from None
+        yield task
+
+
+@asynccontextmanager
+async def _running(
+    remote: Remote, options: GuardOptions, expected: Expectations
+) -> AsyncIterator[Task]:
+    """Start a claimed handoff, and fail it if the block ends without a result.
+
+    A cancelled task, an outage or an unknown outcome leaves it started, so that it can be resumed.
+    """
+    resumed = remote.status.state is State.STARTED
+    task = await _start(remote, options, expected)
+    heartbeats = remote.session.background.start(_renew_lease(task, at_once=resumed))
+    try:
+        await task._state.open(from_the_start=True)
+        yield task
+    except Exception as error:
+        # Only the type: a reason is stored permanently, and an error's text may hold a secret.
+        if not _is_transient(error):
+            await _fail_if_running(task, f"the receiver stopped with {type(error).__name__}")
+        raise
+    else:
+        await _fail_if_running(task, "the receiver stopped without a result")
+    finally:
+        heartbeats.cancel()
+        await task.close()
+
+
+async def _start(remote: Remote, options: GuardOptions, expected: Expectations) -> Task:
+    status, session = remote.status, remote.session
+    steps = _STEPS_TO_START.get(status.state)
+    if steps is None:
+        detail = f"the handoff is not running; {status.last}"
+        raise refuse(Code.WRONG_STATE, detail, status.outlook)
+    if session.signer.name != status.receiver:
+        raise refuse(Code.WRONG_RECEIVER, "only its receiver works on a handoff", status.outlook)
+    async with accepting(remote, expected) as (verified, context):
+        if steps:
+            drafts = (commands.step(remote.status, verb, ahead=n) for n, verb in enumerate(steps))
+            await remote.send(*drafts)
+    state = GuardState(session.background, session.records, verified, options)
+    earlier = await state.inherit(remote.connection) if status.has_run else []
+    return Task(remote, state, context, earlier)
+
+
+async def _renew_lease(task: Task, at_once: bool) -> None:
+    """Send heartbeats from the guard thread, so that a long blocking call keeps the lease."""
+    state, pause = task._state, task.packet.bounds.lease.total_seconds() / 4
+    await asyncio.sleep(0 if at_once else pause)
+    while task._remote.status.leased and state.watch.halt is None:
+        with suppress(Refused, Unreachable):  # the chain watch detects a lost lease
+            beat = state.signer.command("heartbeat", link=task.id, claim=state.claim)
+            await state.background.connection.send(beat)
+        await asyncio.sleep(pause)
+
+
+def _is_transient(error: Exception) -> bool:
+    unconfirmed = isinstance(error, Refused) and error.code == Code.UNCONFIRMED
+    return unconfirmed or isinstance(error, Unreachable | OutcomeUnknown)
+
+
+async def _fail_if_running(task: Task, reason: str) -> None:
+    if task._remote.status.state is State.STARTED and task._state.watch.halt is None:
+        with suppress(Refused, Unreachable):  # it has ended anyway, or its deadline will end it
+            tree = await task._remote.connection.get(Tree, f"/v1/links/{task.id}/tree")
+            # Failing would stop an open transfer below. When that ends, this is offered again.
+            if not any(
+                each.mode == "transfer" and each.due
+                for each in tree.below
+                if each.parent == task.id
+            ):
+                await task.fail(reason)

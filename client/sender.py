@@ -1,121 +1,139 @@
-"""Creating a handoff, which a client does under a grant and a task under its own handoff."""
+"""Creating and revising handoffs, and giving grants: load what a command needs, and send it."""
 
+import logging
 from collections.abc import Mapping
-from datetime import datetime, timedelta
-from typing import Any, Unpack
+from datetime import datetime
+from typing import Any
 
-from ..core.authoring.drafts import PacketDraft
-from ..core.authority.refusals import Code, Refused
-from ..core.base.ids import default_work_id, handoff_id
+from ..core.authoring.drafts import PacketDraft, Terms
+from ..core.authority import AuthorityDraft
+from ..core.base.ids import default_work_id, grant_id, handoff_id
 from ..core.base.model import digest_of
+from ..core.base.text import quoted
+from ..core.protocol.packet import Durations, Packet
 from ..core.terms.chains import Delegation
-from ..core.views.replies import Status
-from ._transport.session import Session
-from ._transport.signer import now
-from .documents import AnyAuthority, warn_if_expiry_shortened
-from .grants import parent_by_id, parent_for_handoff
-from .handoff import Handoff, get_handoff
-from .templates import load_template
-from .terms import MoreTerms, warn_about_packet
+from ..core.views.replies import GrantStatus, Status
+from . import commands
+from ._transport.signer import CommandDraft, now
+from .documents import warn_if_expiry_shortened
+from .lookups import (
+    find_grant,
+    find_status,
+    grant_by_id,
+    load_template,
+    parent_by_id,
+    parent_for_grant,
+    parent_for_handoff,
+    status_by_id,
+)
+from .remote import Remote
+from .session import Session
 from .values import content_json
 
+_log = logging.getLogger(__name__)
 
-class Sender:
-    _session: Session
-    _under: Delegation | None = None
-    """The default parent of new handoffs."""
 
-    async def delegate(
-        self,
-        *,
-        to: str,
-        goal: str,
-        authority: AnyAuthority | None = None,
-        template: str | Mapping[str, Any] | None = None,
-        key: str | None = None,
-        context: Any = None,
-        deadline: str | datetime | timedelta | None = None,
-        verifier: str | None = None,
-        verify_within: str | timedelta | None = None,
-        work: str | None = None,
-        sender: str | None = None,
-        parent: str | None = None,
-        hold: bool = False,
-        **more: Unpack[MoreTerms],
-    ) -> Handoff:
-        """Create a handoff and return it. The same `key` and content return the same handoff.
-
-        With a `template`, the `authority` holds only what narrows it. `context` is any JSON value,
-        filtered now and released when the receiver claims. A principal may name its agent as
-        `sender`. `parent` is the id of a grant or a running handoff; by default it is the task's
-        handoff, or the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
-        """
-        draft = PacketDraft.of(
-            {
-                "sender": sender,
-                "receiver": to,
-                "goal": goal,
-                "template": template,
-                "authority": authority,
-                "context": content_json(context, "context"),
-                "deadline": deadline,
-                "verifier": verifier,
-                "verify_within": verify_within,
-                "work": work,
-                "parent": parent,
-                **more,
-            }
-        )
-        call = (draft, hold, self._under and self._under.id)
-        with self._session.connection.unconfirmed.key_for(call, key) as (key, may_exist):
-            return await self._create(draft, hold, key, may_exist)
-
-    async def _create(self, draft: PacketDraft, hold: bool, key: str, may_exist: bool) -> Handoff:
-        connection, signer = self._session.connection, self._session.signer
+async def create_handoff(
+    session: Session,
+    keys: dict[str, Any],
+    key: str | None,
+    hold: bool,
+    under: Delegation | None = None,
+) -> Status:
+    """Create a handoff from the `keys` of a packet. `under` is the default parent."""
+    draft = PacketDraft.of(keys | {"context": content_json(keys["context"], "context")})
+    connection, signer = session.connection, session.signer
+    call = (draft, hold, under and under.id)
+    with connection.unconfirmed.key_for(call, key) as (key, may_exist):
         name, moment = handoff_id(signer.tenant, signer.name, key), now()
-        draft = draft.replace(sender=draft.sender or signer.name)
-        if may_exist and (earlier := await self._find(name)):
-            draft, moment = self._pin_to_earlier(draft, earlier), earlier.status.created_at
+        sender = draft.sender or signer.name
+        draft = draft.replace(sender=sender)
+        if may_exist and (earlier := await find_status(connection, name)):
+            draft, moment = _pin_to_earlier(draft, earlier.packet, under), earlier.created_at
 
-        start = await load_template(connection, draft.template) if draft.template else None
-        wanted = draft.wanted(start)
+        template = await load_template(connection, draft.template) if draft.template else None
+        wanted = draft.wanted(template)
         if draft.parent:
-            above = await parent_by_id(connection, draft.parent)
+            parent = await parent_by_id(connection, draft.parent)
         else:
-            holder = draft.sender or signer.name
-            above = self._under or (await parent_for_handoff(connection, holder, wanted)).delegation
-        terms = draft.at(moment, above, default_work_id(name), start)
-        create = signer.command(
-            "create",
-            terms.attachments,
-            key,
-            handoff=name,
-            packet=terms.packet,
-            durations=terms.durations,
-            claim=above.claim,
-            quote=await self._session.quote("sender", name, digest_of(terms.packet)),
-            hold=hold,
-        )
-        reply = await connection.apply(create)
+            parent = under or (await parent_for_handoff(connection, sender, wanted)).delegation
+        terms = draft.at(moment, parent, default_work_id(name), template)
+        create = commands.create(name, terms, parent, key, hold)
+        reply = await session.apply(await _with_quote(session, create))
         if not reply.outcomes[0].repeat:
-            warn_if_expiry_shortened(wanted.at(moment), terms.packet.authority)
-            warn_about_packet(terms)
-        path = f"/v1/handoffs/{name}"
-        status = reply.handoff or await connection.read_back(name, connection.get(Status, path))
-        return Handoff(self._session, status)
+            _warn_about(terms, wanted, moment)
+        return reply.handoff or await connection.read_back(name, status_by_id(connection, name))
 
-    def _pin_to_earlier(self, draft: PacketDraft, earlier: Handoff) -> PacketDraft:
-        """Pin a rerun to the first run's template version and parent, though newer ones exist."""
-        choice, use = draft.template, earlier.packet.template
-        if choice and use and choice.name == use.name:
-            choice = choice.replace(version=choice.version or use.version)
-        parent = draft.parent or (None if self._under else earlier.packet.parent.id)
-        return draft.replace(template=choice, parent=parent)
 
-    async def _find(self, handoff: str) -> Handoff | None:
-        try:
-            return await get_handoff(self._session, handoff)
-        except Refused as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            return None
+async def revise_handoff(remote: Remote, changes: Mapping[str, Any], key: str | None) -> None:
+    packet, connection = remote.status.packet, remote.connection
+    context = await remote.context()
+    draft = commands.revised_draft(packet, context, changes)
+    moment, parent = now(), await parent_by_id(connection, packet.parent.id)
+    template = await load_template(connection, draft.template) if draft.template else None
+    terms = draft.at(moment, parent, packet.work, template)
+    revise = commands.revise(remote.status, terms, parent, context, changes, key)
+    await remote.send(await _with_quote(remote.session, revise))
+    _warn_about(terms, draft.wanted(template), moment)
+
+
+async def give_grant(
+    session: Session,
+    to: str,
+    draft: AuthorityDraft,
+    parent: str | None,
+    root: bool,
+    key: str | None,
+) -> GrantStatus:
+    connection, signer = session.connection, session.signer
+    call = ("grant", to, draft, parent, root)
+    with connection.unconfirmed.key_for(call, key) as (key, may_exist):
+        name = grant_id(signer.tenant, signer.name, key)
+        if may_exist and not (parent or root) and (earlier := await find_grant(connection, name)):
+            link = earlier.terms.parent  # a rerun stays under its first parent
+            parent, root = link.id if link else None, link is None
+        if parent:
+            above: GrantStatus | None = await grant_by_id(connection, parent)
+        else:
+            above = None if root else await parent_for_grant(connection, to, draft)
+        moment = now()
+        given = draft.at(moment, above.terms.authority if above else None)
+        terms = {"holder": to, "authority": given, "parent": above.link if above else None}
+        durations = Durations.from_times(expires=draft.expires)
+        granted = await change_grant(session, "grant", key=key, terms=terms, durations=durations)
+        warn_if_expiry_shortened(draft.at(moment), given)
+        return granted
+
+
+async def change_grant(session: Session, verb: str, **fields: Any) -> GrantStatus:
+    """Send a command for a grant, and return the grant as it then is."""
+    connection, reply = session.connection, await session.apply(CommandDraft(verb, **fields))
+    name = reply.outcomes[0].subject
+    return reply.grant or await connection.read_back(name, grant_by_id(connection, name))
+
+
+def _pin_to_earlier(draft: PacketDraft, earlier: Packet, under: Delegation | None) -> PacketDraft:
+    """Pin a rerun to the first run's template version and parent, though newer ones exist."""
+    choice, use = draft.template, earlier.template
+    if choice and use and choice.name == use.name:
+        choice = choice.replace(version=choice.version or use.version)
+    parent = draft.parent or (None if under else earlier.parent.id)
+    return draft.replace(template=choice, parent=parent)
+
+
+async def _with_quote(session: Session, proposal: CommandDraft) -> CommandDraft:
+    fields = proposal.fields
+    fields["quote"] = await session.quote("sender", fields["handoff"], digest_of(fields["packet"]))
+    return proposal
+
+
+def _warn_about(terms: Terms, wanted: AuthorityDraft, moment: datetime) -> None:
+    packet, context = terms.packet, terms.attachments[0].content if terms.attachments else None
+    warn_if_expiry_shortened(wanted.at(moment), packet.authority)
+    for fact in packet.facts:
+        if fact.lacks_provenance:
+            _log.warning(
+                "The fact %s has no source; its receiver will reject it.", quoted(fact.claim)
+            )
+    for each in packet.filtering.withheld_from(context):
+        _log.warning("Withheld %s from %s: %s.", each.item, packet.receiver, each.why)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ..client import Authority, Client, Handoff, SigningKey
 from ..client._local.home import Home
 from ..client._transport.connection import Connection
-from ..client._transport.session import Session
 from ..client._transport.signer import Signer
-from ..client.client import client_from_session
+from ..client.client import SessionClient
+from ..client.session import Session
 from ..core.base.ids import grant_id
 from ..core.identity.trust import Trust
 
@@ -50,7 +50,7 @@ class ScenarioEnv:
         return Connection(self.url, self.signer(name), timeout=60)
 
     def client(self, name: str) -> Client:
-        return client_from_session(Session(self.connection(name), self.trust))
+        return SessionClient(Session(self.connection(name), self.trust))
 
     def grant_from(self, principal: str) -> str:
         """Return the id of the grant from `principal` to triage that `create_grants` made."""

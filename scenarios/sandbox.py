@@ -1,10 +1,11 @@
 """Populate a sandbox with the participants, and a visitor who is a principal and an approver."""
 
 import hashlib
-from contextlib import aclosing
 from dataclasses import replace
 
 from ..client import PublicKey, SigningKey
+from ..client._transport.signer import CommandDraft
+from ..client.client import session_of
 from ..core.crypto.keys import PrivateKey
 from ..core.identity.members import Identity, Kind, Role
 from .participants import ADMIN, ScenarioEnv, create_grants, enrol_participants
@@ -29,8 +30,8 @@ async def populate_sandbox(env: ScenarioEnv, visitor: str, key: PublicKey) -> No
     stand_in = PrivateKey.generate()
     roles, theirs = (Role.APPROVER,), (key, stand_in.public)
     identity = Identity(name=visitor, kind=Kind.PERSON, roles=roles, keys=theirs)
-    async with env.client(ADMIN) as admin, aclosing(env.connection(ADMIN)) as connection:
+    async with env.client(ADMIN) as admin:
         await enrol_participants(env, admin)
-        await connection.send(connection.signer.command("enrol", identity=identity))
+        await session_of(admin).send(CommandDraft("enrol", identity=identity))
         await create_grants(replace(env, key_of=lambda _: stand_in), admin, visitor)
         await admin.set_template(_TEMPLATE)

@@ -1,65 +1,49 @@
-"""Draft a command for a browser to sign.
+"""Prepare a command for a browser to sign. `client.commands` builds it, as for any client."""
 
-The Python client builds it as usual, but has no private key and stops before it would send.
-"""
-
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-import httpx2
+from fastapi import Response
+from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from ..client import Client
-from ..client._transport.connection import Connection as ApiConnection
-from ..client._transport.session import Session
-from ..client._transport.signer import TOKEN_LIFE, Signer, now
-from ..client.client import client_from_session
-from ..client.errors import Unsent
+from ..client._transport.connection import checked_request
+from ..client._transport.signer import CommandDraft, now
+from ..core.base.encoding import to_base64
+from ..core.crypto.envelope import Envelope, PayloadType, Signature
 from ..core.crypto.keys import PublicKey
-from ..core.identity.trust import Trust
-from ..core.policy import Policy
-from ..core.protocol.batch import Batch, SignedCommand
+from ..core.protocol.batch import Batch, SignedCommand, parse_request, require_no_secrets
 from ..core.protocol.logins import login_unconfirmed_error
-from ..core.protocol.tokens import issue_token
 from ..core.rules.signers import needs_a_confirmation, require_acceptable_key
-from ..core.views.replies import Token
 from ..ledger import lookups, read
 from ..ledger.read import Reader
-from .request_context import RequestContext
 
 
-@dataclass(frozen=True)
-class BrowserKey:
-    """A key whose private half is in the browser."""
-
-    public: PublicKey
-
-    def sign(self, message: bytes) -> bytes:
-        return b""
-
-
-async def draft_command(req: RequestContext, work: Callable[[Client], Awaitable[object]]) -> Batch:
-    """Return the first command that `work` would send as the signed-in user."""
-    site, signer = req.site, Signer(req.reader.tenant, req.me.name, BrowserKey(req.key))
-    connection = ApiConnection(site.api_url, signer, 5, httpx2.ASGITransport(site.api)).sign_only()
-    connection._token, trust, policy = await req.read(_load_client_state, req)
-    try:
-        async with client_from_session(Session(connection, trust)) as client:
-            await work(client)
-    except Unsent as unsent:
-        require_acceptable_key(policy, req.me, unsent.batch.first)  # before a passkey is asked for
-        if req.me.login and needs_a_confirmation(unsent.batch.first):
-            await req.read(_require_confirmed)
-        return unsent.batch
-    raise ValueError("nothing was drafted")
+def unsigned(draft: CommandDraft, tenant: str, name: str, key: PublicKey) -> SignedCommand:
+    """Return the command with an empty signature, which the browser that holds `key` fills in."""
+    envelope = Envelope(
+        payloadType=PayloadType.COMMAND.value,
+        payload=to_base64(draft.for_signer(tenant, name, key).canonical()),
+        signatures=(Signature(keyid=key.id, sig=""),),
+    )
+    return SignedCommand(envelope=envelope, attachments=draft.attachments)
 
 
-def signing_request(command: SignedCommand, key: PublicKey, then: str = "") -> dict[str, Any]:
+def prepare(db: Connection, reader: Reader, draft: CommandDraft) -> Batch:
+    """Return the reader's unsigned command, after the checks that need no signature."""
+    me = reader.identity
+    command = unsigned(draft, reader.tenant, me.name, me.key(reader.token.signer_key))
+    require_no_secrets(batch := parse_request(checked_request((command,))))
+    # Refuse before a passkey is asked for.
+    require_acceptable_key(read.registry.policy(db, reader), me, batch.first)
+    if me.login and needs_a_confirmation(batch.first):
+        _require_confirmed(db, reader)
+    return batch
+
+
+def signing_request(command: SignedCommand, key: PublicKey, then: str = "") -> Response:
     """Return what the browser needs to sign a command. `then` is the page to go to afterwards."""
     signer = {"id": key.id, "credential": key.credential}
-    return {"command": command.plain(), "key": signer, "then": then}
+    return JSONResponse({"command": command.plain(), "key": signer, "then": then})
 
 
 def _require_confirmed(db: Connection, reader: Reader) -> None:
@@ -67,17 +51,3 @@ def _require_confirmed(db: Connection, reader: Reader) -> None:
     sent_by = now() + timedelta(minutes=1)
     if not lookups.SqlRecords(db, reader.tenant).is_confirmed(reader.identity, sent_by):
         raise login_unconfirmed_error(reader.identity.name)
-
-
-def _load_client_state(
-    db: Connection, reader: Reader, req: RequestContext
-) -> tuple[Token, Trust, Policy]:
-    asked = reader.token.replace(valid_until=now() + TOKEN_LIFE)
-    token = issue_token(asked, req.site.service.signer(db, reader.tenant).log_key)
-    trust = lookups.trust(db, reader.tenant)
-    assert trust, "its reader is enrolled"
-    return (
-        Token(token=token, valid_until=asked.valid_until),
-        trust,
-        read.registry.policy(db, reader),
-    )

@@ -12,7 +12,7 @@ from typer import Exit, Option
 
 from ...client import Client, Handoff
 from ...client._transport.signer import now
-from ...client.changes import last_changes
+from ...client.remote import last_changes
 from ...core.authority import Authority
 from ...core.authority.display import facets
 from ...core.authority.refusals import Code, refuse

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 from typer import Argument, Option
 
 from ...client import Audit, Client
+from ...client._local.acknowledgements import read_acknowledgements
 from ...client._local.files import display_path, read_file, write_file
 from ...client._local.home import Home
-from ...client._transport.acknowledgements import read_acknowledgements
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
 from ...core.base.errors import InvalidInput

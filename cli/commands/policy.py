@@ -10,8 +10,7 @@ from typer import Argument, Exit, Option
 from ...client import Client, Template
 from ...client._local.files import display_path, load, read_file
 from ...client._local.home import Home
-from ...client.grants import parent_by_id
-from ...client.templates import load_template
+from ...client.lookups import load_template, parent_by_id
 from ...core.authoring.documents import read_data
 from ...core.authoring.drafts import PacketDraft
 from ...core.authoring.yaml_text import as_yaml

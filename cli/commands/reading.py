@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ...client import Client, Handoff, InvalidInput, Refused
-from ...client.changes import last_changes
-from ...client.grants import grant_by_id
+from ...client.lookups import grant_by_id
+from ...client.remote import last_changes
 from ...core.authority.refusals import Code
 from ...core.base.ids import is_action, is_grant
 from ...core.base.model import valid_grant_id

@@ -1,6 +1,4 @@
-"""The client's administrative methods.
+"""What only admins and auditors need.
 
-- `registry`: identities, keys, grants, the policy and templates.
-- `team`: invitations and destinations. `evidence`: exports, audits and erasure.
-- `bootstrap`: the signed commands that create a tenant.
+- `evidence`: exports and audits. `bootstrap`: the signed commands that create a tenant.
 """

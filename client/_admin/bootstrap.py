@@ -1,11 +1,9 @@
 """The commands that bootstrap a tenant. The first admin can sign them offline."""
 
-from datetime import timedelta
 from typing import Self
 
 from pydantic import model_validator
 
-from ...core.base import limits
 from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.model import Frozen
 from ...core.crypto.envelope import Envelope, verify
@@ -13,9 +11,7 @@ from ...core.identity.members import Identity, Kind, Role
 from ...core.policy import default_policy
 from ...core.protocol.batch import Batch, Submission
 from ...core.protocol.commands import Enrol
-from .._transport.signer import Signer
-
-MAX_COMMAND_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
+from .._transport.signer import MAX_COMMAND_LIFE, Signer
 
 
 class BootstrapCommands(Frozen):

@@ -2,4 +2,5 @@
 
 - `home`, `joining`: the HANDOFF_HOME folder, and setting it up from an invitation.
 - `files`, `key_files`: size-limited reads, atomic writes and private keys. `tpm`: TPM quotes.
+- `acknowledgements`: the service's signed acknowledgements of accepted commands.
 """

@@ -4,7 +4,7 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from copy import copy
 from datetime import timedelta
@@ -28,11 +28,11 @@ from ...core.protocol.batch import (
 from ...core.protocol.outcomes import Outcome
 from ...core.views.replies import Outcomes, Page, Problem, Token
 from ..errors import Unreachable, Unsent
-from .acknowledgements import Acknowledgements
 from .signer import Signer, now
 from .unconfirmed import UnconfirmedCalls
 
 M = TypeVar("M", bound=Frozen)
+OnAccepted = Callable[[Request, Outcomes | Problem, "Connection"], Awaitable[None]]
 
 _COMMANDS = "/v1/commands"
 _NOT_IDEMPOTENT = ("create", "grant", "top_up")  # a new idempotency key would apply them twice
@@ -45,18 +45,15 @@ _TOKEN_MARGIN = timedelta(minutes=1)
 
 class Connection:
     def __init__(
-        self,
-        url: str,
-        signer: Signer,
-        timeout: float,
-        transport: httpx2.AsyncBaseTransport | None = None,
+        self, url: str, signer: Signer, timeout: float, on_accepted: OnAccepted | None = None
     ) -> None:
+        """`on_accepted` is called with each request and its reply, unless all was refused."""
         self.url = _valid_url(url)
         self.signer = signer
-        self._timeout = timeout
+        self.timeout = timeout
         self._token: Token | None = None
-        self.acknowledgements: Acknowledgements | None = None
-        self._http = http_client(url, transport)
+        self._on_accepted = on_accepted
+        self._http = http_client(url)
         self._is_sign_only = False
         self.unconfirmed = UnconfirmedCalls()
 
@@ -65,8 +62,8 @@ class Connection:
 
     def clone(self) -> "Connection":
         """Return a copy with its own sockets, for another event loop."""
-        clone = Connection(self.url, self.signer, self._timeout)
-        clone._token, clone.acknowledgements = self._token, self.acknowledgements
+        clone = Connection(self.url, self.signer, self.timeout, self._on_accepted)
+        clone._token = self._token
         return clone
 
     def sign_only(self) -> "Connection":
@@ -134,9 +131,9 @@ class Connection:
                 if response.is_error:
                     await response.aread()
                     self._parse(response, model)
-                async for line in response.aiter_lines():
-                    if line.startswith("data:"):
-                        yield self._parse(response, model, line.removeprefix("data:"))
+                async for event in httpx2.EventSource(response, max_event_size=None):
+                    if event.data:
+                        yield self._parse(response, model, event.data)
 
     async def wait_for_event(self, after: int, **query: Any) -> None:
         """Return once there is an event past the cursor. Dropped streams are resumed."""
@@ -164,7 +161,7 @@ class Connection:
                 response = await self._request("POST", _COMMANDS, request, headers=bearer)
                 if response.status_code != 202:
                     break
-                deadline = deadline or time.monotonic() + self._timeout
+                deadline = deadline or time.monotonic() + self.timeout
                 decided = await self._wait_for(self._parse(response, Outcomes), deadline, pause)
                 pause *= 2  # each resend adds work for a worker that is already behind
             except Unreachable as error:
@@ -180,11 +177,11 @@ class Connection:
             raise _unknown_outcome(request, error) from None
         except Refused as error:
             problem = error.refusal  # the commands before the refused one were accepted
-            if self.acknowledgements and isinstance(problem, Problem) and problem.outcomes:
-                await self.acknowledgements.keep(request, problem, self)
+            if self._on_accepted and isinstance(problem, Problem) and problem.outcomes:
+                await self._on_accepted(request, problem, self)
             raise
-        if self.acknowledgements:
-            await self.acknowledgements.keep(request, reply, self)
+        if self._on_accepted:
+            await self._on_accepted(request, reply, self)
         return reply
 
     async def _wait_for(
@@ -233,7 +230,7 @@ class Connection:
             more |= {"content": body.text(), "headers": headers}
         # A relative URL or separate `params` would cost two more URL parses.
         request = self._http.build_request(method, self.url + path, **more)
-        deadline, pause, arrived = time.monotonic() + self._timeout, 0.05, False
+        deadline, pause, arrived = time.monotonic() + self.timeout, 0.05, False
         while True:
             try:
                 response = await self._http.send(request, stream=stream)
@@ -300,11 +297,10 @@ def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
     return error
 
 
-def http_client(url: str, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
+def http_client(url: str) -> httpx2.AsyncClient:
     url = _valid_url(url)
     return httpx2.AsyncClient(
         base_url=url,
-        transport=transport,
         timeout=httpx2.Timeout(_READ_TIMEOUT, connect=5),
         limits=httpx2.Limits(max_connections=None),  # each wait holds one
         # Loading the system's certificates is slow. For plain HTTP, trust none.

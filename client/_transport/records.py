@@ -1,13 +1,22 @@
-"""Fetching and verifying links' records, with a cache of the prefixes already verified."""
+"""Checking what the service sends against what was signed, with a cache of verified prefixes."""
 
 import threading
 from collections.abc import Mapping
+from typing import Any
 
+from ...core.authority.refusals import Code, refuse
+from ...core.base.errors import NotVerified
+from ...core.crypto.attachments import Attachment
 from ...core.evidence.bundle import PartialBundle
-from ...core.evidence.bundle_check import CheckedBundle, check_partial
+from ...core.evidence.bundle_check import (
+    CheckedBundle,
+    Verified,
+    as_verified_handoff,
+    check_partial,
+)
 from ...core.evidence.prefixes import MAX_KNOWN_PREFIXES, Prefix
 from ...core.identity.trust import Trust
-from ...core.views.replies import HandoffRecord
+from ...core.views.replies import Attachments, HandoffRecord, Status
 from .connection import Connection
 
 _MAX_BYTES = 64 * 2**20  # of signed commands; the prefix used last is kept whatever its size
@@ -47,6 +56,33 @@ class RecordCache:
             while len(kept) > 1 and sum(each.size for each in kept) > _MAX_BYTES:
                 del kept[0]
             self._known = {each.id: each for each in kept}
+
+
+def verified_as_shown(checked: CheckedBundle, status: Status) -> Verified:
+    """Return what the record proves, or raise `NotVerified` if it does not match `status`."""
+    verified = as_verified_handoff(checked)
+    if verified.state_at(status.events) != status.handoff:
+        raise NotVerified("the signed record does not bear out what the service showed")
+    return verified
+
+
+def content_of(attachment: Attachment | None, digest: str | None, what: str) -> Any:
+    """Return an attachment's content, or raise `NotVerified` if its digest does not match."""
+    if (attachment.digest if attachment else None) != digest:
+        raise NotVerified(f"the {what} is missing, or does not match its signed digest")
+    return attachment.content if attachment else None
+
+
+def evidence_of(attachments: Attachments, digests: tuple[str, ...]) -> tuple[Any, ...]:
+    found = {each.digest: each for each in attachments.evidence}
+    return tuple(content_of(found.get(digest), digest, "evidence") for digest in digests)
+
+
+def context_of(attachments: Attachments, status: Status) -> Attachment | None:
+    if status.packet.context and not attachments.context:
+        raise refuse(Code.NOT_ALLOWED, "the context is withheld until the claim", "Claim it.")
+    content_of(attachments.context, status.packet.context, "context")
+    return attachments.context
 
 
 def _ids(known: Mapping[str, Prefix]) -> str | None:

@@ -1,22 +1,23 @@
-"""Signing as one identity."""
+"""Commands before they are signed, and signing them as one identity."""
 
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ...core.base import versions
+from ...core.base import limits, versions
 from ...core.base.model import valid_label
 from ...core.base.times import instant
 from ...core.crypto.attachments import Attachment
 from ...core.crypto.envelope import Envelope, PayloadType, sign
-from ...core.crypto.keys import SigningKey
+from ...core.crypto.keys import PublicKey, SigningKey
 from ...core.protocol.batch import SignedCommand
-from ...core.protocol.commands import Signed, parse_command
+from ...core.protocol.commands import Command, Signed, parse_command
 from ...core.rules.results import ATTESTATION, Attestation, output_digest
 
 # Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
 COMMAND_LIFE = timedelta(hours=1)
+MAX_COMMAND_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
 TOKEN_LIFE = timedelta(minutes=10)
 
 
@@ -32,39 +33,51 @@ def given_or_new_key(key: str | None) -> str:
     return new_idempotency_key() if key is None else valid_label(key)
 
 
-@dataclass(frozen=True)
-class Signer:
-    tenant: str
-    name: str
-    key: SigningKey
+class CommandDraft:
+    """A command that has no signer yet. `key` is its idempotency key, by default a new one."""
 
-    def command(
+    def __init__(
         self,
         verb: str,
         attachments: tuple[Attachment, ...] = (),
         key: str | None = None,
         life: timedelta = COMMAND_LIFE,
         **fields: Any,
-    ) -> SignedCommand:
+    ) -> None:
+        self.attachments, self.life = attachments, life
         named = {"verb": verb, "key": given_or_new_key(key), "rules": versions.CURRENT}
-        command = parse_command(self._header(life) | named | fields)
+        self.fields: dict[str, Any] = named | fields
+
+    def for_signer(self, tenant: str, name: str, key: PublicKey) -> Command:
+        """Return the command for `name` to sign with `key`, or raise `InvalidInput`."""
+        return parse_command(_header(tenant, name, key, self.life) | self.fields)
+
+
+@dataclass(frozen=True)
+class Signer:
+    tenant: str
+    name: str
+    key: SigningKey
+
+    def sign(self, draft: CommandDraft) -> SignedCommand:
+        command = draft.for_signer(self.tenant, self.name, self.key.public)
         envelope = sign(PayloadType.COMMAND, command, self.key)
-        return SignedCommand(envelope=envelope, attachments=attachments)
+        return SignedCommand(envelope=envelope, attachments=draft.attachments)
+
+    def command(self, verb: str, *args: Any, **fields: Any) -> SignedCommand:
+        """Draft a command and sign it. The arguments are those of `CommandDraft`."""
+        return self.sign(CommandDraft(verb, *args, **fields))
 
     def attestation(self, handoff: str, output: Any, statement: str) -> dict[str, Any]:
         fields = {"handoff": handoff, "output": output_digest(output), "statement": statement}
-        envelope = sign(
-            PayloadType.ATTESTATION, Attestation.of(self._header(COMMAND_LIFE) | fields), self.key
-        )
+        header = _header(self.tenant, self.name, self.key.public, COMMAND_LIFE)
+        envelope = sign(PayloadType.ATTESTATION, Attestation.of(header | fields), self.key)
         return {"kind": ATTESTATION, "envelope": envelope.plain()}
 
     def token_request(self) -> Envelope:
-        return sign(PayloadType.TOKEN_REQUEST, Signed.of(self._header(TOKEN_LIFE)), self.key)
+        header = _header(self.tenant, self.name, self.key.public, TOKEN_LIFE)
+        return sign(PayloadType.TOKEN_REQUEST, Signed.of(header), self.key)
 
-    def _header(self, life: timedelta) -> dict[str, Any]:
-        return {
-            "tenant": self.tenant,
-            "signer": self.name,
-            "signer_key": self.key.public.id,
-            "valid_until": now() + life,
-        }
+
+def _header(tenant: str, name: str, key: PublicKey, life: timedelta) -> dict[str, Any]:
+    return {"tenant": tenant, "signer": name, "signer_key": key.id, "valid_until": now() + life}

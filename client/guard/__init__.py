@@ -1,6 +1,6 @@
 """The guard, which checks each call where the tool runs. See docs/how-to/guard-tools.md.
 
-- `guard`, `decorator`, `proxying`, `opening`: the entry points, and opening a guard.
+- `guard`, `decorator`, `proxying`: the entry points.
 - `state`, `watch`, `symlinks`, `reporter`: local decisions, revocation, and call reports.
 - `at_most_once`, `earlier_actions`, `deliveries`: running a side effect at most once.
 - `settlement`, `outbox`, `batcher`, `background`: sending commands from a background thread.

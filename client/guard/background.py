@@ -6,42 +6,29 @@ confirmed while the agent's own loop is blocked.
 
 import asyncio
 import logging
-import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from .._transport.connection import Connection
+from .._transport.loop import BackgroundLoop
 from ..errors import Unreachable
 from .deliveries import Deliveries
 from .outbox import Outbox
-
-R = TypeVar("R")
 
 _log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT = 60  # how long a closing client keeps trying to settle
 
 
-class Background:
+class Background(BackgroundLoop):
     def __init__(self, connection: Connection, unsent: Path | None) -> None:
+        super().__init__("handoff-guard", on_stop=connection.aclose)
         self.connection = connection
         self.closers: set[Callable[[], Awaitable[None]]] = set()
         self.deliveries: dict[tuple[str, str | None], Deliveries] = {}
         """Keyed by link id and claim."""
-        self._loop = asyncio.new_event_loop()
-        self._closed = asyncio.Event()
-        self._thread = threading.Thread(target=self._serve, name="handoff-guard", daemon=True)
-        self._thread.start()
         self.outbox = Outbox(connection, self.start, unsent)
-
-    def start(self, work: Coroutine[Any, Any, R]) -> Future[R]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    async def run(self, work: Coroutine[Any, Any, R]) -> R:
-        return await asyncio.wrap_future(self.start(work))
 
     async def wait_until_settled(self, link: str | None = None) -> None:
         """Wait until the service knows how each finished call ended, or raise `Unreachable`."""
@@ -64,10 +51,5 @@ class Background:
                     each.action,
                     each.outcome,
                 )
-            self._loop.call_soon_threadsafe(self._closed.set)
-        await asyncio.to_thread(self._thread.join)
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._closed.wait())
-            runner.run(self.connection.aclose())
+            self.stop()
+        await asyncio.to_thread(self.join)

@@ -22,7 +22,7 @@ from ...core.terms.call_identity import (
 )
 from ...core.terms.call_secrets import is_redacted
 from ...core.views.replies import ActionAttachments, DeliveryStatus, Page, Salts
-from .._transport.remote import content_of
+from .._transport.records import content_of
 from .state import GuardState
 
 R = TypeVar("R")

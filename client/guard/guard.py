@@ -86,6 +86,11 @@ class Guard:
         await self._state.close()
 
 
+def state_of(guard: Guard) -> GuardState:
+    """Return a guard's internal state. It is for this project's packages, and is not public."""
+    return guard._state
+
+
 @asynccontextmanager
 async def enforcing(guard: Guard) -> AsyncIterator[None]:
     """Apply the guard to a block, and cancel the block if anyone else ends its authority."""

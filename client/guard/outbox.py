@@ -90,7 +90,7 @@ class Outbox:
             sent = asyncio.wrap_future(found[1])
             while not (await asyncio.wait([sent], timeout=_PAUSE))[0]:
                 failed_at, error = self._failures.get(entry.key, (started, None))
-                if failed_at > started and time.monotonic() > started + self._connection._timeout:
+                if failed_at > started and time.monotonic() > started + self._connection.timeout:
                     raise Unreachable(
                         f"{entry.action} is {entry.outcome}, but the service has not"
                         f" been told yet. This client keeps trying. {error}"

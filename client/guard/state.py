@@ -24,9 +24,10 @@ from ...core.terms.call_secrets import redacted_refusal
 from ...core.terms.chains import Delegation
 from ...core.views.replies import Page, Salts
 from .._transport.connection import Connection
-from .._transport.session import Session
+from .._transport.records import RecordCache
 from .._transport.signer import new_idempotency_key, now
 from ..errors import Unreachable
+from .background import Background
 from .batcher import CommandBatcher, require_sendable
 from .deliveries import Deliveries
 from .reporter import Reporter
@@ -48,11 +49,17 @@ class GuardOptions:
 
 
 class GuardState:
-    def __init__(self, session: Session, verified: VerifiedChain, options: GuardOptions) -> None:
+    def __init__(
+        self,
+        background: Background,
+        records: RecordCache,
+        verified: VerifiedChain,
+        options: GuardOptions,
+    ) -> None:
         link, policy = verified.chain[-1], verified.policy
         self.authorities = [each.authority for each in verified.chain]
         """The authority of each link in the chain."""
-        self.background, self.signer = session.background, session.signer
+        self.background, self.signer = background, background.connection.signer
         self.observes = options.observe
         self.claim = link.claim
         self.inherited: dict[str, str] = {}
@@ -66,7 +73,7 @@ class GuardState:
         self.interrupted = False
         """Whether the caller may run its work again, so that the same calls count as retries."""
         self.watch = ChainWatch(link, policy, options.confirm_within)
-        self._records = session.records
+        self._records = records
         self._batcher = CommandBatcher(self.background.connection)
         self._reporter = Reporter(self.background.connection, link.id, options.observe)
         self._watching: Future[None] | None = None

@@ -8,6 +8,7 @@ from ...client import Client, Guard, Handoff, Task
 from ...client._transport.signer import new_idempotency_key
 from ...client.errors import Pending
 from ...client.guard.proxying import has_ended, set_approval_timeout
+from ...client.handoff import remote_of
 from ...core.authority import Authority
 from ...core.authority.check import rules_for
 from ...core.authority.display import facets
@@ -172,7 +173,9 @@ class Tools:
         handoff = await self._workbench.get(form.id)
         with suppress(TimeoutError):
             async with asyncio.timeout(form.seconds):
-                await handoff._remote.until(lambda _: self._progress(handoff).status != "pending")
+                await remote_of(handoff).until(
+                    lambda _: self._progress(handoff).status != "pending"
+                )
         if handoff.status.output is None:
             return self._progress(handoff)
         it = await handoff.returned()
@@ -224,7 +227,8 @@ class Tools:
     async def _close_task(self, handoff: Handoff, task: Task) -> Progress:
         if opened := self._open.pop(handoff.id, None):
             await opened.leave()
-        handoff._remote.status = task._remote.status  # a read could fail, after the step applied
+        # Do not read it again: a read could fail, though the step has applied.
+        remote_of(handoff).status = remote_of(task).status
         return self._progress(handoff)
 
     def _live(self, link: str) -> Any:

@@ -17,8 +17,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from ...client import Client, Guard, Handoff, NeedsRework, State, Task, Unfinished, Unreachable
 from ...client._local.files import AnyPath
 from ...client._transport.signer import new_idempotency_key
+from ...client.client import session_of
 from ...client.guard.proxying import set_approval_timeout
-from ...client.sender import Sender
 from ...client.values import content_json
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.encoding import canonical, digest
@@ -83,7 +83,7 @@ class _Run:
     """One agent at work on one request."""
 
     name: str
-    sender: Sender
+    sender: Client | Task
     guard: Guard
     conversation: Conversation
     id: str
@@ -200,7 +200,7 @@ class BaseTeam(ABC, Generic[A]):
         except InvalidInput as error:
             raise InvalidInput(f"conversation: {error}") from None
         async with self._connect(name) as client:
-            scope = [client._connection.url, name, *self._store]
+            scope = [session_of(client).connection.url, name, *self._store]
             async with locked(id_, scope, wait if message is None else 0):
                 conversation = await self._open(name, self._agents[name], id_)
                 if (reply := final_answer(await conversation.turns(), message, id_)) is not None:

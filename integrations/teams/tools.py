@@ -121,7 +121,7 @@ class ToolCheck:
             raise results[0]
         return results[0] if results else recorded
 
-    def _needs_check(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
+    def needs_check(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
         if (
             normalize_name(agent) in self.receivers
         ):  # it would skip its handoff's terms and approval
@@ -206,7 +206,7 @@ def checking(
         return
     _RUNNING.append(check)
     try:
-        yield check if check._needs_check(tool, function, agent, by_a_model) else None
+        yield check if check.needs_check(tool, function, agent, by_a_model) else None
     finally:
         _RUNNING.remove(check)
 

@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ...activities.intake import PAYLOAD_BYTES
-from ...client.client import Client, sign_only_client
+from ...client.client import Client, session_of, sign_only_client
 from ...client.errors import Unfinished, Unreachable, Unsent
 from ...client.handoff import Handoff
 from ...core.authority.refusals import Code, Refused, refuse
@@ -40,11 +40,8 @@ class HandoffActivities:
     """
 
     def __init__(self, client: Client, *, service_queue: str = TASK_QUEUE) -> None:
-        self._client, self._signing, self._task_queue = (
-            client,
-            sign_only_client(client),
-            service_queue,
-        )
+        self._client, self._signing = client, sign_only_client(client)
+        self._connection, self._task_queue = session_of(client).connection, service_queue
 
     @property
     def all(self) -> list[Callable[..., Any]]:
@@ -80,14 +77,14 @@ class HandoffActivities:
         """Fetch the outcome of a command sent as a signal. A refusal fails the activity."""
         with _temporal_errors():
             last = Request.of(signed.request).commands[-1].envelope.digest
-            await self._client._connection.is_decided(last, within=_SIGNAL_SECONDS)
+            await self._connection.is_decided(last, within=_SIGNAL_SECONDS)
         await self.send(signed)  # only a repeat, unless the signal was lost
 
     @activity.defn(name="handoff.send")
     async def send(self, signed: Signed) -> None:
         """Send a signed command through the API. A refusal fails the activity."""
         with _temporal_errors():
-            await self._client._connection.send(*Request.of(signed.request).commands)
+            await self._connection.send(*Request.of(signed.request).commands)
 
     @activity.defn(name="handoff.returned")
     async def returned(self, handoff_id: str) -> Returned:
@@ -116,7 +113,7 @@ class HandoffActivities:
             batch, first = unsent.batch, unsent.batch.first
             summary = display.summary(first.packet) if isinstance(first, Create) else None
             if batch.request.attachments:  # uploaded, to keep them out of the handoff's history
-                await self._client._connection.post(Outcomes, "/v1/attachments", batch.request)
+                await self._connection.post(Outcomes, "/v1/attachments", batch.request)
             request = batch.without_attachments.plain()
             return Signed(first.routing_key, self._task_queue, batch.verbs, request, summary)
         raise InvalidInput("that step signs no command")

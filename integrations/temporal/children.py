@@ -18,8 +18,8 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
+from ...client.documents import MoreTerms
 from ...client.handoff import VERIFY_RETRY_DELAYS
-from ...client.terms import MoreTerms
 from ...core.authority.refusals import Code
 from ...workflows.encryption import is_encrypted
 from ...workflows.signals import WORKFLOW

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_workbench.client import NotVerified, Refused
-from handoff_workbench.client._transport.acknowledgements import read_acknowledgements
+from handoff_workbench.client._local.acknowledgements import read_acknowledgements
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
 from handoff_workbench.core.crypto.merkle import Frontier
 from handoff_workbench.core.evidence.acknowledgement import acknowledgement_of

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client import Refused, join
-from handoff_workbench.client._admin.team import invitation_request
+from handoff_workbench.client import Refused, commands, join
 from handoff_workbench.client._transport.signer import Signer, now
 from handoff_workbench.core.identity.join_codes import JoinCode
+from handoff_workbench.core.protocol.batch import Request
 from handoff_workbench.ledger.auth import expiring_tokens
 
 from ..fake_servers import Receiver
@@ -25,10 +25,8 @@ async def replacing(live, name, by="admin", expires="1h"):
     """The signed request, and its code."""
     code, tenant = JoinCode.new(live.tenant.trust, "Ed25519"), live.tenant
     (known,) = await live.client("admin").identities(name)
-    signer = tenant.signers[by]
-    return invitation_request(
-        signer, name, known, {"kind": known.kind}, code.key.public, expires
-    ), code
+    invite = commands.invite(name, known, {"kind": known.kind}, code.key.public, expires)
+    return Request(commands=(tenant.signers[by].sign(invite),)), code
 
 
 def rotation(live, name, code):

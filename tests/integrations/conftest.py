@@ -1,6 +1,8 @@
 import pytest
 
+from handoff_workbench.client.client import session_of
 from handoff_workbench.client.guard.state import GuardOptions
+from handoff_workbench.client.opening import open_guard
 from handoff_workbench.integrations.gateway import Gateway, server_for
 
 from ..tenant import paying
@@ -28,7 +30,7 @@ def through(shop, live, task):
         where = {} if "command" in upstream else {"url": shop.url}
         gateway = Gateway.of({"upstreams": {"shop": {"tools": TOOLS} | where | upstream}})
         guard = await live.stack.enter_async_context(
-            live.client("reviewer")._open_guard(task.id, GuardOptions())
+            open_guard(session_of(live.client("reviewer")), task.id, GuardOptions())
         )
         return await kept(live, server_for(gateway, guard, wait=0.2))
 

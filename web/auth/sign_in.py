@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from sqlalchemy import Connection
 
-from ...client._transport.signer import Signer, now
+from ...client._transport.signer import CommandDraft, now
 from ...core.authority.refusals import Code, refuse
 from ...core.base.encoding import from_base64, to_base64url
 from ...core.base.errors import NotVerified
@@ -27,7 +27,7 @@ from ...ledger import lookups
 from ...ledger.auth import expiring_tokens, invitations, logins
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Reader
-from ..drafting import BrowserKey, signing_request
+from ..drafting import signing_request, unsigned
 from ..forms import FormDep, read_json
 from ..rendering import render
 from ..request_context import require_own_page
@@ -104,11 +104,9 @@ async def draft_rotation(request: Request, site: SiteDep) -> Response:
     body = await read_json(request, _JoinRequest)
     invite = await site.service.ledger.read(invitations.find_invite, body.invitation)
     key = body.key.public(site.origin, challenge=from_base64(invite.public_key.id, url=True))
-    signer = Signer(invite.tenant, invite.identity, BrowserKey(invite.public_key))
-    rotate = signer.command(
-        "rotate", identity=invite.identity, replaces=invite.public_key.id, public_key=key
-    )
-    return JSONResponse(signing_request(rotate, invite.public_key))
+    old = invite.public_key
+    rotate = CommandDraft("rotate", identity=invite.identity, replaces=old.id, public_key=key)
+    return signing_request(unsigned(rotate, invite.tenant, invite.identity, old), old)
 
 
 @router.post("/sign-in/join")

@@ -5,8 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ...client import Client
-from ...client._transport.signer import now
+from ...client import commands
+from ...client._transport.records import context_of
+from ...client._transport.signer import CommandDraft, now
 from ...core.authoring.drafts import PacketDraft
 from ...core.authority import AuthorityDraft, Facet, compare
 from ...core.authority.display import Entry, Row, refused_examples, side_by_side
@@ -14,6 +15,7 @@ from ...core.authority.refusals import Code, Refusal, Refused, refuse
 from ...core.authority.templates import Template, TemplateUse, require_within_template
 from ...core.base.encoding import canonical, digest
 from ...core.base.errors import InvalidInput
+from ...core.base.ids import default_work_id, handoff_id
 from ...core.base.model import GROUP, group_in, valid_handoff_id, valid_label
 from ...core.base.text import nearest
 from ...core.base.times import format_duration
@@ -31,12 +33,11 @@ from ...core.views.replies import Status
 from ...ledger import read
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
-from ..drafting import draft_command
+from ..drafting import prepare
 from ..forms import FieldError, Form
 from ..pages.changes import load_changes
-from ..pages.handoffs import load_authority
-from ..pages.transitions import require_as_shown
-from ..request_context import RequestContext
+from ..pages.handoffs import load_authority, none_if_gone
+from ..pages.transitions import load_template, require_as_shown
 from . import form as fields
 from .authority import require_editable
 
@@ -107,41 +108,17 @@ def load_choices(db: Connection, reader: Reader, form: Form) -> Choices:
     )
 
 
-async def make_plan(req: RequestContext, form: Form) -> Plan:
+def make_plan(db: Connection, reader: Reader, form: Form) -> Plan:
     """Draft the command. Preview and signing both use this, so they get the same packet."""
-    choices = await req.read(load_choices, form)
+    choices = load_choices(db, reader, form)
     if (parent := choices.parents.get(form["parent"])) is None:
         raise FieldError("parent", "Choose a sender whose grant is still live.")
-
-    async def create(client: Client) -> None:
-        terms = _draft(form, choices).replace(sender=parent.holder, parent=parent.id).fields()
-        await client.delegate(to=terms.pop("receiver"), key=valid_label(form["key"]), **terms)
-
-    async def revise(client: Client) -> None:
-        handoff = await client.get(form["revise"])
-        require_as_shown(handoff.status, form)
-        require_handoff_role(handoff.status, "revise", req.me)
-        require_state(handoff.status, "revise", now())
-        before, context = handoff.packet, await handoff.context()
-        changed = fields.changed_keys(form, fields.packet_fields(before, context))
-        if "authority" in changed and not form["template"]:
-            require_editable(before.authority)
-        kept = {} if "authority" in changed else {"authority": before.authority.plain()}
-        draft = _draft(Form(form | {"context": ""}), choices, **kept)
-        changes = {name: getattr(draft, name) for name in changed}
-        for name in changed & {"criteria", "constraints"}:
-            changes[name] = fields.edited_list(changes[name], getattr(before, name))
-        if "context" in changed:
-            changes["context"] = fields.edited_context(form, context)
-        use, rules = before.template, changes.get("authority")
-        if use and rules and await _is_within(client, use, rules, parent):
-            del changes["template"]
-        await handoff.revise(to=changes.pop("receiver", None), **changes)
-
     try:
-        plan = Plan(
-            await draft_command(req, revise if form["revise"] else create), parent, choices.revised
-        )
+        if choices.revised:
+            draft = _revise(db, reader, form, choices, parent, choices.revised)
+        else:
+            draft = _create(db, reader, form, choices, parent)
+        plan = Plan(prepare(db, reader, draft), parent, choices.revised)
     except InvalidInput as error:
         raise fields.to_field_error(error) from None
     if plan.packet.due <= now():
@@ -149,6 +126,56 @@ async def make_plan(req: RequestContext, form: Form) -> Plan:
             "deadline" if plan.packet.deadline else "expires", "That lies in the past."
         )
     return plan
+
+
+def _create(
+    db: Connection, reader: Reader, form: Form, choices: Choices, parent: Delegation
+) -> CommandDraft:
+    draft, key = _draft(form, choices), valid_label(form["key"])
+    name = handoff_id(reader.tenant, reader.identity.name, key)
+    earlier = none_if_gone(read.handoffs.status, db, reader, name)  # the form was sent before
+    moment, template = (
+        earlier.created_at if earlier else now(),
+        choices.templates.get(form["template"]),
+    )
+    terms = draft.at(moment, parent, default_work_id(name), template)
+    return commands.create(name, terms, parent, key)
+
+
+def _revise(
+    db: Connection, reader: Reader, form: Form, choices: Choices, parent: Delegation, status: Status
+) -> CommandDraft:
+    require_as_shown(status, form)
+    require_handoff_role(status, "revise", reader.identity)
+    require_state(status, "revise", now())
+    before, attached = (
+        status.packet,
+        context_of(read.handoffs.attachments(db, reader, status.id), status),
+    )
+    context = attached.content if attached else None
+    changed = fields.changed_keys(form, fields.packet_fields(before, context))
+    if "authority" in changed and not form["template"]:
+        require_editable(before.authority)
+    kept = {} if "authority" in changed else {"authority": before.authority.plain()}
+    draft = _draft(Form(form | {"context": ""}), choices, **kept)
+    changes = {name: getattr(draft, name) for name in changed}
+    for name in changed & {"criteria", "constraints"}:
+        changes[name] = fields.edited_list(changes[name], getattr(before, name))
+    if "context" in changed:
+        changes["context"] = fields.edited_context(form, context)
+    use, rules = before.template, changes.get("authority")
+    if (
+        use
+        and rules
+        and _is_within(load_template(db, reader, use.name, use.version), use, rules, parent)
+    ):
+        del changes["template"]
+
+    draft = commands.revised_draft(before, attached, changes)
+    choice = draft.template
+    template = load_template(db, reader, choice.name, choice.version) if choice else None
+    terms = draft.at(now(), parent, before.work, template)
+    return commands.revise(status, terms, parent, attached, changes)
 
 
 def evaluate_plan(db: Connection, reader: Reader, plan: Plan) -> dict[str, Any]:
@@ -231,12 +258,9 @@ def _draft(form: Form, choices: Choices, **kept: object) -> PacketDraft:
     return draft
 
 
-async def _is_within(
-    client: Client, use: TemplateUse, rules: AuthorityDraft, parent: Delegation
+def _is_within(
+    template: Template, use: TemplateUse, rules: AuthorityDraft, parent: Delegation
 ) -> bool:
-    template = next(
-        (it for it in await client.templates(use.name) if it.digest == use.digest), None
-    )
     try:
         require_within_template(use, template, rules.at(now(), parent.authority), "", now())
     except Refused:

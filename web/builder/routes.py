@@ -3,7 +3,6 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 
 from ...client._transport.signer import new_idempotency_key
 from ...core.authority.refusals import Code, Refused, refuse
@@ -59,7 +58,7 @@ async def preview(request: Request, form: FormDep, req: RequestDep) -> Response:
 async def draft_packet(form: FormDep, req: RequestDep) -> Response:
     form.required("goal", "Say what the receiver is to do.")
     form.required("receiver", "Choose who gets the work.")
-    plan = await make_plan(req, form)
+    plan = await req.read(make_plan, form)
     current = await req.read(evaluate_plan, plan)
     if objection := current["objection"]:
         raise Refused(objection)
@@ -70,7 +69,7 @@ async def draft_packet(form: FormDep, req: RequestDep) -> Response:
             "The form, the grant or the policy has changed. Read the new preview, then sign.",
         )
     then = f"{req.base}/handoffs/{plan.batch.first.subject}/request"
-    return JSONResponse(signing_request(plan.batch.request.commands[0], req.key, then))
+    return signing_request(plan.batch.request.commands[0], req.key, then)
 
 
 def _fields(form: Form, choices: Choices) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def _fields(form: Form, choices: Choices) -> dict[str, Any]:
 
 async def _preview(req: RequestContext, form: Form) -> dict[str, Any]:
     try:
-        plan = await make_plan(req, form)
+        plan = await req.read(make_plan, form)
     except FieldError as error:
         return {"mistake": error}
     except Refused as error:

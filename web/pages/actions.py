@@ -4,10 +4,9 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from ...client import Action, Client
+from ...client import commands
 from ...client._transport.signer import now
 from ...core.authority.refusals import Code, refuse
 from ...core.base.model import ActionId
@@ -16,8 +15,8 @@ from ...core.views.inbox import has_a_vote_left, may_decide
 from ...ledger import read
 from ...ledger.read import Reader
 from ...ledger.write.appending import last_cursor
-from ..drafting import draft_command, signing_request
-from ..forms import Form, FormDep, errors_at
+from ..drafting import prepare, signing_request
+from ..forms import FormDep, errors_at
 from ..rendering import render
 from ..request_context import RequestDep
 from .handoffs import none_if_gone
@@ -33,16 +32,18 @@ async def show_action(request: Request, action_id: ActionId, req: RequestDep) ->
 
 @router.post("/actions/{action_id}/draft")
 async def draft_decision(action_id: ActionId, form: FormDep, req: RequestDep) -> Response:
-    async def work(client: Client) -> None:
-        action = await client.action(action_id)
-        if form["shown"] != action.status.digest:
-            detail = "it is not the action that this page showed"
-            raise refuse(Code.STALE_DIGEST, detail, "Load the page again.")
-        require_may_vote(action.status, req.me, now())
-        await _decide(action, form)
-
-    batch, then = await draft_command(req, work), f"{req.base}/actions/{action_id}"
-    return JSONResponse(signing_request(batch.request.commands[0], req.key, then))
+    action = await req.read(read.actions.action, action_id)
+    if form["shown"] != action.digest:
+        detail = "it is not the action that this page showed"
+        raise refuse(Code.STALE_DIGEST, detail, "Load the page again.")
+    require_may_vote(action, req.me, now())
+    if form["verb"] == "approve_action":
+        batch = await req.read(prepare, commands.approve_action(action))
+    else:
+        with errors_at("reason"):
+            deny = commands.action_step(action, "deny_action", reason=read_reason(form))
+            batch = await req.read(prepare, deny)
+    return signing_request(batch.request.commands[0], req.key, f"{req.base}/actions/{action_id}")
 
 
 def _action(db: Connection, reader: Reader, action_id: str) -> dict[str, Any]:
@@ -59,11 +60,3 @@ def _action(db: Connection, reader: Reader, action_id: str) -> dict[str, Any]:
         "budget": read.chains.balances_of(db, reader, [action.link])[action.link] if link else {},
         "cursor": last_cursor(db, reader.tenant),
     }
-
-
-async def _decide(action: Action, form: Form) -> None:
-    if form["verb"] == "approve_action":
-        await action.approve()
-    else:
-        with errors_at("reason"):
-            await action.deny(read_reason(form))

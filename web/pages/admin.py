@@ -4,12 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from ...client import Client
-from ...client._admin.team import invitation_life, invitation_request
-from ...client._transport.signer import now
+from ...client import commands
+from ...client._transport.signer import CommandDraft, now
 from ...core.authoring.yaml_text import as_yaml
 from ...core.authority.display import facets
 from ...core.base.errors import InvalidInput
@@ -25,7 +23,7 @@ from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ..auth.new_keys import NewKey
 from ..builder.values import names
-from ..drafting import draft_command, signing_request
+from ..drafting import prepare, signing_request
 from ..forms import FormDep, errors_at
 from ..rendering import render
 from ..request_context import RequestDep
@@ -49,10 +47,9 @@ async def show_admin(
 async def draft_revocation(form: FormDep, req: RequestDep) -> Response:
     what, reason, key = form["what"], read_reason(form), form.optional("public_key")
     with errors_at("reason"):
-        batch = await draft_command(
-            req, lambda it: it.revoke_key(what, key, reason) if key else it.revoke(what, reason)
-        )
-    return JSONResponse(signing_request(batch.request.commands[0], req.key, "/admin"))
+        revoke = commands.revoke_key(what, key, reason) if key else commands.revoke(what, reason)
+        batch = await req.read(prepare, revoke)
+    return signing_request(batch.request.commands[0], req.key, "/admin")
 
 
 @router.post("/uninvite")
@@ -61,8 +58,8 @@ async def draft_withdrawal(form: FormDep, req: RequestDep) -> Response:
     # The user may have opened another link since. Withdrawing that would hide the first one's use.
     if req.me.is_admin and (used := await req.read(_used_since, name, form["drawn"])):
         raise nothing_to_withdraw(name, used)
-    batch = await draft_command(req, lambda client: client.uninvite(name))
-    return JSONResponse(signing_request(batch.request.commands[0], req.key, "/admin"))
+    batch = await req.read(prepare, CommandDraft("uninvite", name=name))
+    return signing_request(batch.request.commands[0], req.key, "/admin")
 
 
 @router.post("/invite")
@@ -72,27 +69,22 @@ async def draft_invitation(form: FormDep, req: RequestDep) -> Response:
     with errors_at("name"):
         name = valid_name(form.required("name", "Give a name, such as omar."))
     with errors_at("expires"):
-        life = invitation_life(form.optional("expires") or "24h")
+        life = commands.invitation_life(form.optional("expires") or "24h")
     with errors_at("groups"):
         groups = [valid_name(each) for each in names(form["groups"])]
     roles = [role for role in Role if form[f"role.{role}"]]
     wanted = {"kind": form["kind"], "roles": roles, "groups": groups}
     key = NewKey(ed25519=form["ed25519"]).plain_key()
     known = await req.read(lambda db, reader: lookups.identity(db, reader.tenant, name))
-
-    async def work(client: Client) -> None:
-        signer = client._session.signer
+    with errors_at("name"):
         if known and form["existing"] == "add":
-            command = signer.command("invite", identity=name, public_key=key)
+            invite = CommandDraft("invite", identity=name, public_key=key)
         elif known and form["existing"] != "replace":
             raise InvalidInput(f"{name} is enrolled already. Use the buttons beside their name.")
         else:
-            (command,) = invitation_request(signer, name, known, wanted, key, life).commands
-        await client._connection.send(command)
-
-    with errors_at("name"):
-        batch = await draft_command(req, work)
-    return JSONResponse(signing_request(batch.request.commands[0], req.key))
+            invite = commands.invite(name, known, wanted, key, life)
+        batch = await req.read(prepare, invite)
+    return signing_request(batch.request.commands[0], req.key)
 
 
 def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> InvitationUse | None:

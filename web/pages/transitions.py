@@ -1,51 +1,42 @@
 """Draft the command for a button on a handoff's pages. Nothing here changes state."""
 
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse
+from sqlalchemy import Connection
 
-from ...client import Client, Handoff
-from ...client._transport.signer import now
+from ...api import Service
+from ...api.queries import BundleQuery
+from ...api.routes.chains import sealed_bundle
+from ...client import commands
+from ...client._transport.records import context_of, verified_as_shown
+from ...client._transport.signer import CommandDraft, now
+from ...client.acceptance import objections
+from ...client.documents import Expectations
 from ...core.authoring.drafts import new_deadline
 from ...core.authority.refusals import Code, refuse
+from ...core.authority.templates import Template
 from ...core.base.encoding import parse_json
-from ...core.base.errors import InvalidInput
+from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.model import HandoffId
 from ...core.base.text import quoted
 from ...core.base.times import when
-from ...core.protocol.commands import Reject, Revise
+from ...core.evidence.bundle_check import Verified, check_partial
+from ...core.protocol.batch import Batch
+from ...core.protocol.commands import Revise
 from ...core.protocol.packet import Packet
 from ...core.rules.handoffs import require_handoff_role, require_state
 from ...core.state.lifecycle import TRANSITIONS
 from ...core.views.replies import Status
-from ...ledger import read
-from ..drafting import draft_command, signing_request
+from ...ledger import lookups, read
+from ...ledger.read import Paging, Reader
+from ..drafting import prepare, signing_request
 from ..forms import FieldError, Form, FormDep, errors_at
 from ..request_context import RequestDep
 
 router = APIRouter()
 
-_WITH_REASON = {
-    "deny": Handoff.deny,
-    "request_changes": Handoff.request_changes,
-    "reject": Handoff.reject,
-    "fail": Handoff.fail,
-    "escalate": Handoff.escalate,
-    "rework": Handoff.rework,
-    "revoke": Handoff.revoke,
-    "cancel": Handoff.cancel,
-}
-_PLAIN: dict[str, Callable[[Handoff], Awaitable[None]]] = {
-    "approve": Handoff.approve,
-    "offer": Handoff.offer,
-    "claim": Handoff.claim,
-    "accept": Handoff.accept,
-    "start": Handoff.start,
-    "verify": Handoff.verify,
-}
 _STOPS = ("cancel", "revoke")  # these apply even from a stale page
 
 
@@ -67,53 +58,93 @@ def require_as_shown(status: Status, form: Form) -> None:
 
 @router.post("/handoffs/{handoff_id}/draft")
 async def draft_transition(handoff_id: HandoffId, form: FormDep, req: RequestDep) -> Response:
-    verb, chain = form["verb"], await req.read(read.chains.chain, handoff_id)
-
-    async def work(client: Client) -> None:
-        handoff = await client.get(handoff_id)
-        if verb not in _STOPS:
-            require_as_shown(handoff.status, form)
-        if verb in TRANSITIONS.keys() - {"create"}:
-            require_handoff_role(handoff.status, verb, req.me, chain[:-1])
-            require_state(handoff.status, verb, now())
-        await _run_verb(handoff, verb, form)
-
-    batch = await draft_command(req, work)
-    if isinstance(command := batch.first, Reject) and verb != "reject":
-        raise refuse(Code.NOT_ALLOWED, f"it cannot be accepted: {command.reason}", "Reject it.")
-    if isinstance(command, Revise) and form.optional("extend"):
-        due = (await req.read(read.handoffs.status, handoff_id)).packet.due
-        if command.packet.due == due:
-            raise FieldError("extend", "Its parent or its template allows no later deadline.")
-    then = f"{req.base}/handoffs/{handoff_id}" + "/request" * (verb == "resolve")
-    return JSONResponse(signing_request(batch.request.commands[0], req.key, then))
+    batch = await req.read(_draft, req.site.service, handoff_id, form)
+    then = f"{req.base}/handoffs/{handoff_id}" + "/request" * (form["verb"] == "resolve")
+    return signing_request(batch.request.commands[0], req.key, then)
 
 
-async def _run_verb(handoff: Handoff, verb: str, form: Form) -> None:
-    if verb in _PLAIN:
-        await _PLAIN[verb](handoff)
-    elif verb in _WITH_REASON:
-        with errors_at("reason"):
-            await _WITH_REASON[verb](handoff, read_reason(form))
-    elif verb == "complete":
-        form.required("output", "Say what came of the work.")
-        criteria = enumerate(handoff.packet.criteria)
-        answers = {it: said for n, it in criteria if (said := form.optional(f"answer.{n}"))}
-        evidence = form.content("evidence") or []
-        items = evidence if isinstance(evidence, list) else [evidence]
-        with errors_at("output"):
-            await handoff.complete(
-                _read_output(form, handoff.packet), evidence=items, answers=answers
-            )
-    elif verb == "resolve":
-        with errors_at("extend"):
-            until = when(extend) if (extend := form.optional("extend")) else None
-            if until:  # so that a time before the deadline is reported at this field
-                new_deadline(handoff.packet, until, now())
-        with errors_at("to"):
-            await handoff.resolve(to=form.optional("to"), extend=until)
-    else:
-        raise FieldError("verb", f"{quoted(verb)} is not a command that the web UI can send.")
+def load_template(db: Connection, reader: Reader, name: str, version: int | None) -> Template:
+    """Load a template that is known to exist, because a packet or `Choices` names it."""
+    found = read.registry.list_templates(db, reader, Paging(1, None), name=name, version=version)
+    return found.items[0]
+
+
+def _draft(db: Connection, reader: Reader, service: Service, handoff_id: str, form: Form) -> Batch:
+    verb, chain = form["verb"], read.chains.chain(db, reader, handoff_id)
+    status = read.handoffs.status(db, reader, handoff_id)
+    if verb not in _STOPS:
+        require_as_shown(status, form)
+    if verb in TRANSITIONS.keys() - {"create"}:
+        require_handoff_role(status, verb, reader.identity, chain[:-1])
+        require_state(status, verb, now())
+
+    match verb:
+        case "approve":
+            return prepare(db, reader, commands.approve(status))
+        case "verify":
+            return prepare(db, reader, commands.verify(status))
+        case "offer" | "claim" | "start":
+            return prepare(db, reader, commands.step(status, verb))
+        case "accept":
+            if reason := _objection(db, reader, service, status):
+                raise refuse(Code.NOT_ALLOWED, f"it cannot be accepted: {reason}", "Reject it.")
+            return prepare(db, reader, commands.step(status, verb))
+        case "complete":
+            with errors_at("output"):
+                return prepare(db, reader, _complete(status, form))
+        case "resolve":
+            return _resolve(db, reader, service, status, form)
+        case "cancel" | "revoke":
+            with errors_at("reason"):
+                return prepare(db, reader, commands.stop(status.id, verb, read_reason(form)))
+        case "deny" | "request_changes" | "reject" | "fail" | "escalate" | "rework":
+            with errors_at("reason"):
+                return prepare(db, reader, commands.step(status, verb, reason=read_reason(form)))
+    raise FieldError("verb", f"{quoted(verb)} is not a command that the web UI can send.")
+
+
+def _verified(db: Connection, reader: Reader, service: Service, status: Status) -> Verified:
+    bundle = sealed_bundle(db, reader, service, status.id, BundleQuery())
+    trust = lookups.trust(db, reader.tenant)
+    assert trust, "its reader is enrolled"
+    return verified_as_shown(check_partial(bundle, trust, {})[0], status)
+
+
+def _objection(db: Connection, reader: Reader, service: Service, status: Status) -> str | None:
+    """Run a receiver's checks, and return the first reason to reject the handoff."""
+    try:
+        _verified(db, reader, service, status)
+        context = context_of(read.handoffs.attachments(db, reader, status.id), status)
+    except NotVerified as error:
+        return f"its record does not verify: {error}"
+    found = objections(status.packet, context.content if context else None, Expectations(), now())
+    return next((reason for _, reason in found), None)
+
+
+def _complete(status: Status, form: Form) -> CommandDraft:
+    form.required("output", "Say what came of the work.")
+    criteria = enumerate(status.packet.criteria)
+    answers = {it: said for n, it in criteria if (said := form.optional(f"answer.{n}"))}
+    evidence = form.content("evidence") or []
+    items = evidence if isinstance(evidence, list) else [evidence]
+    return commands.complete(status, _read_output(form, status.packet), items, {"answers": answers})
+
+
+def _resolve(db: Connection, reader: Reader, service: Service, status: Status, form: Form) -> Batch:
+    packet, use = status.packet, status.packet.template
+    with errors_at("extend"):
+        until = when(extend) if (extend := form.optional("extend")) else None
+        if until:  # so that a time before the deadline is reported at this field
+            new_deadline(packet, until, now())
+    parent = _verified(db, reader, service, status).chain[-2]
+    template = load_template(db, reader, use.name, use.version) if use else None
+    context = read.handoffs.attachments(db, reader, status.id).context
+    with errors_at("to"):
+        resolve = commands.resolve(status, parent, template, context, form.optional("to"), until)
+        batch = prepare(db, reader, resolve)
+    if extend and isinstance(batch.first, Revise) and batch.first.packet.due == packet.due:
+        raise FieldError("extend", "Its parent or its template allows no later deadline.")
+    return batch
 
 
 def _read_output(form: Form, packet: Packet) -> object:

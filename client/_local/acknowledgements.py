@@ -19,10 +19,10 @@ from ...core.evidence.audit import lineage_in
 from ...core.identity.trust import Trust
 from ...core.protocol.batch import Request, Submission
 from ...core.views.replies import LogHead, Outcomes, Problem
-from .._local.files import AnyPath, display_path
+from .files import AnyPath, display_path
 
-if TYPE_CHECKING:
-    from .connection import Connection
+if TYPE_CHECKING:  # offline commands read acknowledgements, and load no HTTP library
+    from .._transport.connection import Connection
 
 _log = logging.getLogger(__name__)
 

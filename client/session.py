@@ -4,15 +4,16 @@ import asyncio
 from functools import cached_property
 from pathlib import Path
 
-from ...core.crypto.envelope import Envelope
-from ...core.crypto.quotes import Quote, nonce
-from ...core.identity.trust import Trust
-from ...core.policy import Policy
-from .._local.tpm import Tpm
-from ..guard.background import Background
-from .connection import Connection
-from .records import RecordCache
-from .signer import Signer
+from ..core.crypto.envelope import Envelope
+from ..core.crypto.quotes import Quote, nonce
+from ..core.identity.trust import Trust
+from ..core.policy import Policy
+from ..core.views.replies import Outcomes
+from ._local.tpm import Tpm
+from ._transport.connection import Connection
+from ._transport.records import RecordCache
+from ._transport.signer import CommandDraft, Signer
+from .guard.background import Background
 
 
 class Session:
@@ -40,6 +41,13 @@ class Session:
 
     def sign_only(self) -> "Session":
         return Session(self.connection.sign_only(), self.trust, self._tpm)
+
+    async def send(self, draft: CommandDraft) -> None:
+        await self.connection.send(self.signer.sign(draft))
+
+    async def apply(self, *drafts: CommandDraft) -> Outcomes:
+        """Sign and send commands. The reply includes their subject's new state."""
+        return await self.connection.apply(*map(self.signer.sign, drafts))
 
     async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
         """Quote the registers that any policy rule may require of `party`, if there is a TPM."""

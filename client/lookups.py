@@ -1,9 +1,10 @@
-"""Finding the grant to act under, so that a caller need not name it."""
+"""Looking up grants, handoffs and templates, and choosing a parent if the caller names none."""
 
 from ..core.authority import AuthorityDraft, compare
-from ..core.authority.refusals import Code, refuse
+from ..core.authority.refusals import Code, Refused, refuse
+from ..core.authority.templates import Template, TemplateChoice
 from ..core.base.ids import is_handoff
-from ..core.base.model import valid_link_id
+from ..core.base.model import valid_handoff_id, valid_link_id
 from ..core.terms.budgets import amounts_of
 from ..core.terms.chains import Delegation
 from ..core.views.replies import GrantStatus, Page, Status
@@ -29,9 +30,22 @@ async def grant_by_id(connection: Connection, grant_id: str) -> GrantStatus:
     raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
 
 
+async def status_by_id(connection: Connection, handoff_id: str) -> Status:
+    return await connection.get(Status, f"/v1/handoffs/{valid_handoff_id(handoff_id)}")
+
+
+async def find_status(connection: Connection, handoff_id: str) -> Status | None:
+    try:
+        return await status_by_id(connection, handoff_id)
+    except Refused as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        return None
+
+
 async def parent_by_id(connection: Connection, link_id: str) -> Delegation:
     if is_handoff(valid_link_id(link_id)):
-        return (await connection.get(Status, f"/v1/handoffs/{link_id}")).delegation
+        return (await status_by_id(connection, link_id)).delegation
     return (await grant_by_id(connection, link_id)).delegation
 
 
@@ -77,3 +91,20 @@ def _best_fit(grants: list[GrantStatus], wanted: AuthorityDraft) -> GrantStatus:
         return len(compare(held, wanted.at(now(), held))), short, -held.expires.timestamp()
 
     return grants[0] if len(grants) == 1 else min(grants, key=distance)
+
+
+async def newest_template(
+    connection: Connection, name: str, version: int | None = None
+) -> Template | None:
+    page = await connection.get(
+        Page[Template], "/v1/templates", name=name, version=version, limit=1
+    )
+    return page.items[0] if page.items else None
+
+
+async def load_template(connection: Connection, choice: TemplateChoice) -> Template:
+    if template := await newest_template(connection, choice.name, choice.version):
+        return template
+    which = f"version {choice.version} of the template" if choice.version else "template"
+    detail = f"there is no {which} {choice.name}"
+    raise refuse(Code.NOT_FOUND, detail, "`handoff template list` shows those that exist.")

@@ -1,26 +1,33 @@
 """Opening a guard, either on one's own link or as a tool server for a caller with a proof."""
 
-from ...core.authority.refusals import Code, refuse, refuse_input
-from ...core.base import limits
-from ...core.base.encoding import parse_json
-from ...core.base.errors import InvalidInput
-from ...core.base.ids import is_handoff
-from ...core.base.model import valid_link_id
-from ...core.crypto.envelope import Envelope
-from ...core.evidence.bundle_check import VerifiedChain
-from ...core.protocol.authentication import authenticate, require_usable_key
-from ...core.protocol.batch import SignedCommand, Submission
-from ...core.protocol.commands import Appoint
-from ...core.rules.actions import require_proof
-from .._transport.session import Session
-from .._transport.signer import now
-from ..grants import grants_of
-from .guard import Guard
-from .state import GuardOptions, GuardState
-from .watch import verified_chain
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ..core.authority.refusals import Code, Refused, refuse, refuse_input
+from ..core.base import limits
+from ..core.base.encoding import parse_json
+from ..core.base.errors import InvalidInput
+from ..core.base.ids import is_handoff
+from ..core.base.model import valid_link_id
+from ..core.crypto.envelope import Envelope
+from ..core.evidence.bundle_check import VerifiedChain
+from ..core.protocol.authentication import authenticate, require_usable_key
+from ..core.protocol.batch import SignedCommand, Submission
+from ..core.protocol.commands import Appoint
+from ..core.rules.actions import require_proof
+from ._transport.signer import now
+from .guard.guard import Guard
+from .guard.state import GuardOptions, GuardState
+from .guard.watch import verified_chain
+from .lookups import grants_of
+from .session import Session
 
 
-async def open_own_guard(session: Session, link_id: str | None, options: GuardOptions) -> Guard:
+@asynccontextmanager
+async def open_guard(
+    session: Session, link_id: str | None, options: GuardOptions
+) -> AsyncIterator[Guard]:
+    """Yield a guard on a link that this identity holds. Unlike `Client.guard`, do not apply it."""
     me = session.signer.name
     if link_id is None:
         held = [grant.id for grant in await grants_of(session.connection, me)]
@@ -33,7 +40,16 @@ async def open_own_guard(session: Session, link_id: str | None, options: GuardOp
         raise refuse(
             Code.NO_GRANT, f"{me} does not hold {link_id}", "`handoff grants` lists yours."
         )
-    return await _open(session, verified, options)
+    guard = await _open(session, verified, options)
+    try:
+        yield guard
+    except BaseException as error:
+        # A refusal is final. After any other error, the caller may run its work again.
+        answered = isinstance(error, Refused) and error.code != Code.UNCONFIRMED
+        guard._state.interrupted = not answered
+        raise
+    finally:
+        await guard.close()
 
 
 async def admit(session: Session, text: str, options: GuardOptions) -> Guard:
@@ -62,7 +78,7 @@ async def admit(session: Session, text: str, options: GuardOptions) -> Guard:
 async def _open(
     session: Session, verified: VerifiedChain, options: GuardOptions, key_id: str | None = None
 ) -> Guard:
-    state = GuardState(session, verified, options)
+    state = GuardState(session.background, session.records, verified, options)
     if len(state.link.claimers) > 1:
         await state.inherit(session.connection)
     # Under a handoff, a caller that reconnects to a tool server has been restarted.
