@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..client import Client, Handoff, Task, guarded
 from ..client._transport.signer import now
+from ..client.guard.guard import state_of
+from ..client.handoff import remote_of
 from ..core.authority import Action, check, compare
 from ..core.base.encoding import parse_json
 from ..core.base.errors import NotVerified
@@ -51,7 +53,7 @@ async def measure() -> Figures:
 
 def _warm(task: Task) -> Figures:
     def decide(call: Payment) -> object:
-        return task._state.decides_locally(Call(_action(call), {}, read_only=False))
+        return state_of(task).decides_locally(Call(_action(call), {}, read_only=False))
 
     @guarded("invoices.read", resources="{path}", read_only=True)
     def read(path: str) -> None:
@@ -152,7 +154,7 @@ async def _presented(admin: Client, participants: Participants, call: Payment) -
     handoff = await _new_chain(admin, participants)
     for step in (handoff.claim, handoff.accept, handoff.start):
         await step()
-    bundle = await handoff._remote.bundle()
+    bundle = await remote_of(handoff).bundle()
     links = [
         SignedCommand(envelope=entry.command)
         for entry in bundle.entries

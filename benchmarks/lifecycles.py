@@ -17,6 +17,7 @@ from temporalio.service import GrpcCompression
 from ..client import Client, Task, guarded
 from ..client._transport.connection import Connection
 from ..client._transport.signer import Signer, new_idempotency_key, now
+from ..client.guard.guard import state_of
 from ..core.authoring.drafts import PacketDraft
 from ..core.base.ids import default_work_id, handoff_id
 from ..core.base.model import digest_of
@@ -127,7 +128,7 @@ async def _write_seconds(participants: Participants) -> float:
 
     async def pay_and_settle(task: Task) -> None:
         await _pay(new_idempotency_key(), Decimal("0.01"))
-        await task._state.background.wait_until_settled()  # it settles after the call returns
+        await state_of(task).background.wait_until_settled()  # it settles after returning
 
     async def work(task: Task) -> None:
         spans.extend([await seconds(pay_and_settle(task)) for _ in range(WRITES)])

@@ -609,11 +609,8 @@ class Client:
     def _connection(self) -> Connection:
         return self._session.connection
 
-    def _open_guard(self, under: str | None, options: GuardOptions) -> Any:
-        return opening.open_guard(self._session, under, options)
-
-    async def _send(self, verb: str, key: str | None = None, **fields: Any) -> None:
-        await self._session.send(CommandDraft(verb, key=key, **fields))
+    async def _send(self, verb: str, **fields: Any) -> None:
+        await self._session.send(CommandDraft(verb, **fields))
 
     async def _change_identity(self, name: str, verb: str, **fields: Any) -> Member:
         async def read() -> Member:

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..core.authoring.drafts import PacketDraft, Terms
-from ..core.authoring.drafts import extended, new_deadline
+from ..core.authoring.drafts import PacketDraft, Terms, extended, new_deadline
 from ..core.authority.templates import Template
 from ..core.base import limits
 from ..core.base.errors import InvalidInput

@@ -12,6 +12,7 @@ from typer import Exit, Option
 
 from ...client import Client, Handoff
 from ...client._transport.signer import now
+from ...client.handoff import remote_of
 from ...client.remote import last_changes
 from ...core.authority import Authority
 from ...core.authority.display import facets
@@ -60,7 +61,7 @@ def approve(
                 handoff.status, "approve", (await client.identities(client.name))[0]
             )
             require_state(handoff.status, "approve", now())
-        changes = await last_changes(handoff._remote, verified.events[: handoff.status.events])
+        changes = await last_changes(remote_of(handoff), verified.events[: handoff.status.events])
         _present(console, handoff, verified, changes, await handoff.context())
         _confirm(yes)
         await handoff.approve(key=key)

@@ -9,6 +9,7 @@ from ...client import Audit, Client
 from ...client._local.acknowledgements import read_acknowledgements
 from ...client._local.files import display_path, read_file, write_file
 from ...client._local.home import Home
+from ...client.client import session_of
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
@@ -189,7 +190,7 @@ async def _audit_pipeline(
 ) -> _Report:
     acknowledgements = read_acknowledgements(*ack_files)
     bundle = read_bundle(await client.export(work=work, trace=trace))
-    checked = check_export(bundle, client._session.trust, acknowledgements)
+    checked = check_export(bundle, session_of(client).trust, acknowledgements)
     found = await client.checkpoint(earlier, also=bundle.log.checkpoint if bundle.log else None)
     rows = [row for row in rows_of(checked) if is_under_policy(row.subject)]
     table = [("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", "")]

@@ -8,6 +8,8 @@ from typer import Argument, Option
 
 from ...client import Client, Expectations, Handoff, Result, Unreachable
 from ...client._local.files import display_path, load, read_file
+from ...client.client import session_of
+from ...client.handoff import remote_of
 from ...core.authoring.documents import decode_text, read_data
 from ...core.authoring.drafts import ExpiryOverride, PacketDraft
 from ...core.base.errors import InvalidInput
@@ -88,10 +90,10 @@ def verify(
         result = await handoff.returned()
         await handoff.verify(key=key)
         try:
-            bundle = await handoff._remote.bundle()
+            bundle = await remote_of(handoff).bundle()
         except Unreachable:  # the verify command has already succeeded
             return handoff, result, None
-        return handoff, result, check_record(bundle, client._session.trust)
+        return handoff, result, check_record(bundle, session_of(client).trust)
 
     handoff, result, checked = run_as(name, work, sign_only)
     receipt = checked.receipts[handoff.id].plain() if checked else None

@@ -12,7 +12,9 @@ from starlette.types import ASGIApp
 from typer import Argument, Option
 
 from ...client import Client
+from ...client.client import session_of
 from ...client.guard.state import GuardOptions
+from ...client.opening import open_guard
 from ...core.base.errors import InvalidInput
 from ...core.identity.members import Kind
 from ...core.rules.actions import require_tool_server
@@ -67,7 +69,7 @@ def gateway(
 
     async def stdio_gateway(client: Client) -> None:
         # Keep running after the authority ends, so the agent is told why its calls are refused.
-        async with client._open_guard(under, GuardOptions()) as guard:
+        async with open_guard(session_of(client), under, GuardOptions()) as guard:
             await check_upstreams(config)
             await serve_stdio(gateways.server_for(config, guard))
 

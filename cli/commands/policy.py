@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from ...client import Client, Template
 from ...client._local.files import display_path, load, read_file
 from ...client._local.home import Home
+from ...client.client import session_of
 from ...client.lookups import load_template, parent_by_id
 from ...core.authoring.documents import read_data
 from ...core.authoring.drafts import PacketDraft
@@ -146,14 +147,14 @@ def show_template(
 ) -> None:
     """The output is a file that `handoff template set` accepts."""
     choice = templates.TemplateChoice.of({"name": template, "version": version})
-    found = run_as(name, lambda client: load_template(client._connection, choice))
+    found = run_as(name, lambda it: load_template(session_of(it).connection, choice))
     show(as_json, found.plain(), *as_yaml(found.plain()))
 
 
 def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
     draft, template = load(PacketDraft, file), None
     if choice := draft.template:
-        template = run_as(name, lambda client: load_template(client._connection, choice))
+        template = run_as(name, lambda it: load_template(session_of(it).connection, choice))
     sender = draft.sender or name
     with suppress(InvalidInput):  # with no identity here, only a rule on the sender needs one
         sender = sender or Home().key(None)[0]
@@ -169,7 +170,9 @@ def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
 
 def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInput:
     action = load(Action, file)
-    link = run_as(name, lambda client: parent_by_id(client._connection, under)) if under else None
+    link = (
+        run_as(name, lambda it: parent_by_id(session_of(it).connection, under)) if under else None
+    )
     return PolicyInput.action(action, link)
 
 

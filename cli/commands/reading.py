@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ...client import Client, Handoff, InvalidInput, Refused
+from ...client.client import session_of
+from ...client.handoff import remote_of
 from ...client.lookups import grant_by_id
 from ...client.remote import last_changes
 from ...core.authority.refusals import Code
@@ -142,7 +144,7 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
         (await client.tree(handoff_id)).above[-1].budget if status.packet.authority.budget else {}
     )
     rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
-    changes = await last_changes(handoff._remote, events)
+    changes = await last_changes(remote_of(handoff), events)
     rows += [*note_rows(status.packet), *change_rows(changes), *balance_rows(budget)]
     rows += [(label, one_line(content)) for label, content in contents.items()]
     history = {
@@ -158,7 +160,7 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
 
 
 async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
-    grant = await grant_by_id(client._connection, valid_grant_id(grant_id))
+    grant = await grant_by_id(session_of(client).connection, valid_grant_id(grant_id))
     under = f"within {grant.terms.parent.id}" if grant.terms.parent else "as a root grant"
     rows = [
         ("holder", grant.terms.holder),

@@ -18,7 +18,8 @@ from ...client._admin.bootstrap import BootstrapCommands
 from ...client._local.files import display_path, load
 from ...client._local.home import Home, LocalService
 from ...client._local.key_files import default_passphrase, is_locked, passphrase_of, read_key
-from ...client._transport.signer import now
+from ...client._transport.signer import CommandDraft, now
+from ...client.client import session_of
 from ...core.base.errors import HandoffError, InvalidInput
 from ...core.base.model import valid_name
 from ...core.crypto.keys import COMPOSITE, ED25519
@@ -277,7 +278,7 @@ def rotate_service(
         files = ServiceFiles(Home())
         keys = load(ServiceKeys, file) if file else _generate_keys(files, None)
         try:
-            await client._send("rotate_service", None, keys=keys)
+            await session_of(client).send(CommandDraft("rotate_service", keys=keys))
         except Refused:
             if not file:
                 files.discard(keys)

@@ -130,7 +130,7 @@ class Gateway(Lenient):
     def load(cls, path: AnyPath) -> Self:
         """Read a gateway file. Commands run in its folder, and hooks are imported from there."""
         gateway = load(cls, path)
-        gateway._folder = Path(path).resolve().parent
+        gateway._folder = Path(path).resolve().parent  # noqa: SLF001 - our own class
         return gateway
 
     @classmethod
