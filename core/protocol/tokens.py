@@ -24,7 +24,7 @@ def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: 
     claims, _, tag = token.partition(".")
     request = key = None
     with suppress(InvalidInput):
-        request = _parse_claims(claims)
+        request = Signed.of(parse_json(from_base64(claims, url=True)))
         key = log_key_of(request.tenant)
     if not (request and key and token.isascii() and hmac.compare_digest(tag, _tag(claims, key))):
         raise unauthenticated("the token is not one that this service issued")
@@ -41,12 +41,7 @@ def unauthenticated(why: str) -> Refused:
     )
 
 
-@cached
-def _parse_claims(claims: str) -> Signed:
-    return Signed.of(parse_json(from_base64(claims, url=True)))
-
-
-@cached
+@cached  # or every read would need a signature, from a key that may be in a KMS
 def _tag(claims: str, log_key: SigningKey) -> str:
     # Ed25519 signatures are deterministic, and this one is never disclosed.
     secret = log_key.sign(b"handoff-workbench read token v1")

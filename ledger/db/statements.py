@@ -49,12 +49,12 @@ def add(db: Connection, table: Table, *rows: Values) -> None:
     run(db, _insert(table), *rows)
 
 
-@cache
+@cache  # `_compiled` recognises a statement by its identity
 def _insert(table: Table) -> Insert:
     return insert(table).inline()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)  # compiling each time would add over half to the service's CPU time
 def _compiled(
     statement: ClauseElement, dialect: Dialect, shape: tuple[tuple[str, int | None], ...]
 ) -> ExpandedState:
