@@ -156,10 +156,7 @@ class DeviceDemand(NoBlanks):
     within: Duration = timedelta(minutes=5)
     """The maximum age of the service's challenge."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_spelled_out(cls, data: Any) -> Any:
-        return require_mapping(data, '{party: receiver, registers: {7: "HEX"}}')
+    syntax_example = '{party: receiver, registers: {7: "HEX"}}'
 
 
 _Snake = BeforeValidator(_snake)
@@ -212,10 +209,7 @@ class PolicyRule(NoBlanks):
 class ApproverLimit(NoBlanks):
     up_to: _Limits
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_a_mapping(cls, data: Any) -> Any:
-        return require_mapping(data, "{up_to: 500.00 USD}")
+    syntax_example = "{up_to: 500.00 USD}"
 
 
 _Rules = Annotated[tuple[PolicyRule, ...], OneOrMany, Field(max_length=limits.RULES)]

@@ -110,7 +110,7 @@ def require_attested(
 
 def _require_met(demand: DeviceDemand, quote: Quote, age: timedelta) -> None:
     if age > demand.within:
-        raise NotVerified(f"it is older than {format_duration(int(demand.within.total_seconds()))}")
+        raise NotVerified(f"it is older than {format_duration(demand.within)}")
     for register, value in demand.registers.items():
         if (held := quote.registers.get(register)) != value:
             raise NotVerified(f"its register {register} is {held or 'left out'}, not {value}")

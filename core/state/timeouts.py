@@ -75,7 +75,7 @@ def on_timeout(
         return _escalated("nobody approved it in time")
     if not handoff.is_leased:
         return _escalated(f"{receiver} did not accept it in time")
-    silence = f"{receiver} was silent for {format_duration(int(bounds.lease.total_seconds()))}"
+    silence = f"{receiver} was silent for {format_duration(bounds.lease)}"
     lapsed, attempts = moved(State.LAPSED, silence), handoff.rounds.lapses + 1
     if attempts > bounds.retries:
         return lapsed, *_escalated(f"{silence}, in each of {attempts} attempts")
