@@ -27,9 +27,11 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def plain(self) -> dict[str, Any]:
+        """Return the fields as JSON values, without those that have their default."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def text(self, indent: int | None = None) -> str:
+        """Return the fields as JSON text, without those that have their default."""
         return self.model_dump_json(exclude_defaults=True, indent=indent)
 
     def canonical(self) -> bytes:
@@ -48,6 +50,7 @@ class Frozen(BaseModel):
 
     @classmethod
     def of(cls, data: object) -> Self:
+        """Validate `data` and return the model, or raise `InvalidInput`."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
