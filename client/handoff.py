@@ -196,9 +196,8 @@ class Handoff:
 
     async def export(self, *, tree: bool = False, full: bool = False) -> str:
         """Return the bundle as JSON text, for `handoff verify-bundle`. See `Client.export`."""
-        return await export_bundle(
-            self._remote.connection, {"link": self.id, "tree": tree, "full": full}
-        )
+        wanted = {"link": self.id, "tree": tree, "full": full}
+        return await export_bundle(self._remote.connection, wanted)
 
     async def refusals(self) -> list[LoggedRefusal]:
         """Return the logged refusals of commands for this handoff."""

@@ -1,13 +1,13 @@
 """Six commands that must be refused, each tried on a live handoff."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
 
 from ..client import Authority, Handoff, Refused
 from ..client._transport.signer import now
+from ..client.commands import step
 from ..core.authority.refusals import Refusal
 from ..core.base.encoding import from_base64, to_base64
 from ..core.protocol.batch import SignedCommand
@@ -56,42 +56,28 @@ async def offered(participants: Participants, key: str) -> Handoff:
     return handoff
 
 
-def attempts(participants: Participants, target: Status, key: str) -> Iterator[Attempt]:
-    """Yield the attempts against an offered handoff that triage created with this `key`."""
+def attempts(participants: Participants, target: Status, key: str) -> list[Attempt]:
+    """Return the attempts against an offered handoff that triage created with this `key`."""
     triage, reviewer, outsider = map(participants.env.signer, ("triage", "reviewer", "outsider"))
-    seen: dict[str, Any] = {
-        "handoff": target.id,
-        "digest": target.digest,
-        "version": target.version,
-    }
 
     def asking_for(**more: object) -> SignedCommand:
         authority = Authority.parse(RECEIVER_AUTHORITY | more).at(now())
         packet = target.packet.replace(authority=authority, context=None)
-        return triage.command("revise", **seen, packet=packet)
+        return triage.sign(step(target, "revise", packet=packet))
 
-    yield Attempt(
-        "capability_expansion",
-        asking_for(allow=[*RECEIVER_AUTHORITY["allow"], {"capabilities": ["repo.delete"]}]),
-    )
-    yield Attempt(
-        "monetary_expansion",
-        asking_for(budget={"money": "80.00 USD"}),
-    )
-    yield Attempt("wrong_receiver", outsider.command("claim", **seen))
-    yield Attempt(
-        "stale_version",
-        reviewer.command("claim", handoff=target.id, digest=target.digest, version=1),
-    )
+    wider = [*RECEIVER_AUTHORITY["allow"], {"capabilities": ["repo.delete"]}]
     other = target.packet.replace(goal="Approve the pull request", context=None)
-    yield Attempt(
-        "idempotency_key_reuse",
-        triage.command("create", key=key, handoff=target.id, packet=other),
-    )
-    yield Attempt(
-        "tampered_signature",
-        tampered(reviewer.command("claim", **seen)),
-    )
+    signed = {
+        "capability_expansion": asking_for(allow=wider),
+        "monetary_expansion": asking_for(budget={"money": "80.00 USD"}),
+        "wrong_receiver": outsider.sign(step(target, "claim")),
+        "stale_version": reviewer.command(
+            "claim", handoff=target.id, digest=target.digest, version=1
+        ),
+        "idempotency_key_reuse": triage.command("create", key=key, handoff=target.id, packet=other),
+        "tampered_signature": tampered(reviewer.sign(step(target, "claim"))),
+    }
+    return [Attempt(name, command) for name, command in signed.items()]
 
 
 async def run_attempts(participants: Participants, names: Collection[str] = STORIES) -> list[Trial]:

@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack, aclosing
 
 from ..client import Task
+from ..client.commands import step
 from .review import LOCKFILE
 from .traces import Run, Scenario, read_authority
 
@@ -25,7 +26,7 @@ async def wrong_receiver(run: Run) -> None:
     sent = await run.create(reason="licences")
     offer = await run.offered(sent)
     before, outsider = offer.status, run.participants.env.signer("outsider")
-    claim = outsider.command("claim", handoff=sent.id, digest=before.digest, version=before.version)
+    claim = outsider.sign(step(before, "claim"))
     async with aclosing(run.participants.env.connection("outsider")) as connection:
         code = await run.refusal_of(connection.send(claim))
     await offer.refresh()

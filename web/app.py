@@ -23,7 +23,7 @@ from .forms import FieldError, field_error_response
 from .pages import actions, admin, exports, handoffs, inbox, transitions
 from .rendering import render
 from .request_context import SANDBOX, base_path
-from .sandbox import lab, start
+from .sandbox import routes as sandbox
 from .sandbox.lifecycle import Sandboxes
 from .site import Site
 
@@ -34,10 +34,9 @@ async def web_app(site: Site) -> AsyncIterator[ASGIApp]:
     app.state.site, app.state.sandboxes = site, Sandboxes(site)
     app.mount("/static", _Files(directory=Path(__file__).with_name("static")))
     real = (sign_in.router, logins.router, admin.router)
-    for router in (start.root_router,) if site.is_public_demo else real:
+    for router in (sandbox.root_router,) if site.is_public_demo else real:
         app.include_router(router)
-    for module in (start, lab):
-        app.include_router(module.router, prefix=SANDBOX)
+    app.include_router(sandbox.router, prefix=SANDBOX)
     for base in (SANDBOX,) if site.is_public_demo else (SANDBOX, ""):
         for module in (inbox, handoffs, transitions, actions, exports, builder):
             app.include_router(module.router, prefix=base)

@@ -1,12 +1,11 @@
 """Joining from another machine. The code pins the trust file, and the key is made locally."""
 
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.authority.refusals import Code, Refused
 from ...core.base.errors import InvalidInput, NotVerified
-from ...core.crypto.keys import COMPOSITE
+from ...core.crypto.keys import COMPOSITE, SigningKey
 from ...core.identity.join_codes import JoinCode
 from ...core.identity.trust import Trust
 from ...core.protocol.batch import Request
@@ -42,7 +41,7 @@ async def join(url: str, code: str, *, home: AnyPath | None = None, timeout: flo
             return name
         # Save the key before enrolling it, so that a crash cannot leave an identity without one.
         pending = home_dir.path / "keys" / f"{given.key.public.id}.next"
-        name = await _Joining(connection, trust, given, pending).run()
+        name = await _enrol(connection, trust.tenant, given.key, pending)
         _save_home(home_dir, trust, connection.url, name)
         if (file := home_dir.key_file(name)).exists():  # it may be another service's, so it is kept
             file.replace(file.with_suffix(f".{given.key.public.id[:8]}.old"))
@@ -50,41 +49,27 @@ async def join(url: str, code: str, *, home: AnyPath | None = None, timeout: flo
         return name
 
 
-@dataclass(frozen=True)
-class _Joining:
-    connection: Connection
-    trust: Trust
-    code: JoinCode
-    pending: Path
-
-    async def run(self) -> str:
-        try:
-            return await self._enrol()
-        except Refused as error:
-            if error.code == Code.NOT_FOUND and (name := await self._enrolled_already()):
-                return name
-            raise
-
-    async def _enrol(self) -> str:
-        one_time_key, path = self.code.key, f"/v1/invitations/{self.code.key.public.id}"
-        name = (await self.connection.get_unauthenticated(Invitee, path)).name
-        key = ensure_key(self.pending, name, COMPOSITE).public
-        rotate = Signer(self.trust.tenant, name, one_time_key).command(
+async def _enrol(
+    connection: Connection, tenant: str, one_time_key: SigningKey, pending: Path
+) -> str:
+    """Replace the invitation's key with the one in the file `pending`, and return the name."""
+    path = f"/v1/invitations/{one_time_key.public.id}"
+    try:
+        name = (await connection.get_unauthenticated(Invitee, path)).name
+        key = ensure_key(pending, name, COMPOSITE).public
+        rotate = Signer(tenant, name, one_time_key).command(
             "rotate", identity=name, replaces=one_time_key.public.id, public_key=key
         )
-        await self.connection.post(Invitee, path, Request(commands=(rotate,)))
+        await connection.post(Invitee, path, Request(commands=(rotate,)))
         return name
-
-    async def _enrolled_already(self) -> str | None:
-        """Return the name that an earlier attempt enrolled, if its reply was lost."""
-        if not self.pending.exists():
-            return None
-        name, key = read_key(self.pending)
-        self.connection.signer = Signer(self.trust.tenant, name, key)
-        with suppress(Refused):
-            await self.connection.token()
-            return name
-        return None
+    except Refused as error:
+        # An earlier attempt may have enrolled the key, and lost the reply.
+        if error.code == Code.NOT_FOUND and pending.exists():  # noqa: ASYNC240 - one stat
+            connection.signer = Signer(tenant, *read_key(pending))
+            with suppress(Refused):
+                await connection.token()
+                return connection.signer.name
+        raise
 
 
 def _first_admin(home_dir: Home, trust: Trust) -> str:

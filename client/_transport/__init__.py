@@ -1,5 +1,5 @@
 """How a client talks to the service.
 
-- `signer`, `connection`, `unconfirmed`: signing commands, sending them, and retrying safely.
+- `signer`, `connection`: signing commands, sending them, and retrying safely.
 - `records`: verifying what the service sends. `loop`: an event loop on a background thread.
 """

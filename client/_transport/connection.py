@@ -28,8 +28,7 @@ from ...core.protocol.batch import (
 from ...core.protocol.outcomes import Outcome
 from ...core.views.replies import Outcomes, Page, Problem, Token
 from ..errors import Unreachable, Unsent
-from .signer import Signer, now
-from .unconfirmed import UnconfirmedCalls
+from .signer import Signer, UnconfirmedCalls, now
 
 M = TypeVar("M", bound=Frozen)
 OnAccepted = Callable[[Request, Outcomes | Problem, "Connection"], Awaitable[None]]

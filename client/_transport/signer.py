@@ -1,11 +1,15 @@
-"""Commands before they are signed, and signing them as one identity."""
+"""Drafting commands, signing them as one identity, and choosing their idempotency keys."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from ...core.authority.refusals import Refused
 from ...core.base import limits, versions
+from ...core.base.errors import InvalidInput
 from ...core.base.model import valid_label
 from ...core.base.times import instant
 from ...core.crypto.attachments import Attachment
@@ -14,11 +18,13 @@ from ...core.crypto.keys import PublicKey, SigningKey
 from ...core.protocol.batch import SignedCommand
 from ...core.protocol.commands import Command, Signed, parse_command
 from ...core.rules.results import ATTESTATION, Attestation, output_digest
+from ..errors import Unsent
 
 # Long enough to outlast a worker outage, short enough that a forgotten command does not linger.
 COMMAND_LIFE = timedelta(hours=1)
 MAX_COMMAND_LIFE: timedelta = limits.COMMAND_VALIDITY - limits.CLOCK_SKEW
 TOKEN_LIFE = timedelta(minutes=10)
+_MAX_CALLS = 1000
 
 
 def now() -> datetime:
@@ -81,3 +87,34 @@ class Signer:
 
 def _header(tenant: str, name: str, key: PublicKey, life: timedelta) -> dict[str, Any]:
     return {"tenant": tenant, "signer": name, "signer_key": key.id, "valid_until": now() + life}
+
+
+class UnconfirmedCalls:
+    """The calls whose outcome is unknown, so that a plain retry does not apply twice."""
+
+    def __init__(self) -> None:
+        self._calls: list[tuple[object, str, datetime]] = []
+
+    @contextmanager
+    def key_for(self, call: object, given: str | None) -> Iterator[tuple[str, bool]]:
+        """Yield the idempotency key to sign with, and whether it may have been used before.
+
+        With none `given`, reuse that of an equal call that failed or was cancelled within the hour.
+        """
+        if given is not None:
+            # The caller is retrying with this key itself, as the error advised.
+            self._calls = [each for each in self._calls if each[1] != given]
+            yield given_or_new_key(given), True
+            return
+        self._calls = [each for each in self._calls if each[2] > now()]
+        earlier = next((each for each in self._calls if each[0] == call), None)
+        if earlier:
+            self._calls.remove(earlier)
+        key = earlier[1] if earlier else given_or_new_key(None)
+        try:
+            yield key, earlier is not None
+        except BaseException as error:
+            if not isinstance(error, Refused | InvalidInput | Unsent):
+                self._calls.append((call, key, now() + COMMAND_LIFE))
+                del self._calls[:-_MAX_CALLS]
+            raise

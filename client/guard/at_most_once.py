@@ -28,9 +28,9 @@ from ...core.tools.results import reports_error
 from .._transport.signer import new_idempotency_key, now
 from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
 from ..values import restore_result
+from .background import is_reserved_by
 from .deliveries import on_delivery_failure
 from .earlier_actions import EarlierActions, Wait
-from .outbox import is_reserved_by
 from .settlement import Settlements
 from .state import GuardState
 from .symlinks import LOCAL_FOLDERS, Folders, require_symlinks_permitted
@@ -112,9 +112,8 @@ class AtMostOnceCall:
             action_id = ids.action_id(signer.tenant, signer.name, key)
             if await self._reserve("reserve", key, action_id, self.arguments, terms=self.terms):
                 return await self._execute(action_id, self.terms)
-            if (
-                result := await self._continue_from(await self.earlier.read(action_id))
-            ) is not _NO_EFFECT:
+            action = await self.earlier.read(action_id)
+            if (result := await self._continue_from(action)) is not _NO_EFFECT:
                 return result
 
     async def _continue_from(self, action: ActionRecord) -> Any:

@@ -1,24 +1,144 @@
-"""The background thread and event loop that a client's guards share.
+"""The background loop that a client's guards share, and its outbox of unsent settlements.
 
-They let a sync tool wait for the service from anywhere, even on an event loop, and keep a chain
-confirmed while the agent's own loop is blocked.
+The loop lets a sync tool wait for the service from anywhere, even on an event loop, and keeps a
+chain confirmed while the agent's own loop is blocked. The outbox resends each settlement until the
+service answers. After its first failure, it also saves it to a file for the next process to send.
 """
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
+from ...core.authority import Budget
+from ...core.authority.refusals import Refused
+from ...core.base.errors import HandoffError, InvalidInput
+from ...core.base.model import Label, Reply
+from ...core.crypto.attachments import Attachment
+from ...core.protocol.batch import SignedCommand
+from ...core.protocol.outcomes import Outcome
+from ...core.state.action import ActionState
+from .._local.files import write_file
 from .._transport.connection import Connection
 from .._transport.loop import BackgroundLoop
 from ..errors import Unreachable
+from .batcher import CommandBatcher, require_sendable
 from .deliveries import Deliveries
-from .outbox import Outbox
 
 _log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT = 60  # how long a closing client keeps trying to settle
+Send = Callable[[str, str, SignedCommand], Awaitable[Outcome]]
+
+_PAUSE = 0.2  # seconds
+
+
+class Settlement(Reply):
+    key: Label
+    link: str
+    call: str
+    """Identifies the call, and is the same for its retries."""
+    action: str
+    outcome: str
+    reason: str | None = None
+    used: Budget | None = None
+    result: Attachment | None = None
+    only_after: tuple[str, SignedCommand] | None = None
+    """The idempotency key and command of an unanswered reservation. Settle only if it applies."""
+
+
+def is_reserved_by(command: SignedCommand, outcome: Outcome) -> bool:
+    """Return whether this command reserved the action, and not an earlier one with its key."""
+    return (outcome.command, outcome.state) == (command.envelope.digest, ActionState.RESERVED)
+
+
+class Outbox:
+    """The unsent settlements of a client. It outlives a guard that an outage has ended."""
+
+    def __init__(self, connection: Connection, loop: BackgroundLoop, folder: Path | None) -> None:
+        self._connection, self._loop, self._folder = connection, loop, folder
+        self._sending: dict[str, tuple[Settlement, Future[None]]] = {}
+        self._failures: dict[str, tuple[float, Unreachable | None]] = {}
+        batcher = CommandBatcher(connection)
+        for file in sorted(folder.glob("*.json")) if folder else ():
+            with suppress(OSError, InvalidInput, ValueError):  # another process may have sent it
+                left = Settlement.model_validate_json(file.read_bytes())
+                self._failures[left.key] = (0, None)
+                self.add(left, batcher.send)
+
+    def add(self, entry: Settlement, send: Send) -> None:
+        """Start sending a settlement. Raises `InvalidInput` if it could never be sent."""
+        sending = self._loop.start(self._keep_sending(entry, self._signed(entry), send))
+        self._sending[entry.key] = (entry, sending)
+        sending.add_done_callback(lambda _: self._sending.pop(entry.key))
+
+    def unsent(self, link: str | None = None) -> list[Settlement]:
+        return [entry for entry, _ in self._sending.copy().values() if link in (None, entry.link)]
+
+    def is_overdue(self, entry: Settlement) -> bool:
+        return entry.key in self._failures
+
+    async def wait(self, settlements: list[Settlement]) -> None:
+        """Wait until all are sent. Raises `Unreachable` if sending fails beyond the timeout."""
+        started = time.monotonic()
+        for entry in settlements:
+            if (found := self._sending.get(entry.key)) is None:
+                continue
+            sent = asyncio.wrap_future(found[1])
+            while not (await asyncio.wait([sent], timeout=_PAUSE))[0]:
+                failed_at, error = self._failures.get(entry.key, (started, None))
+                if failed_at > started and time.monotonic() > started + self._connection.timeout:
+                    raise Unreachable(
+                        f"{entry.action} is {entry.outcome}, but the service has not"
+                        f" been told yet. This client keeps trying. {error}"
+                    )
+
+    def save(self, entry: Settlement) -> None:
+        if self._folder:
+            try:
+                write_file(self._folder / f"{entry.key}.json", entry.text(), private=True)
+            except (OSError, InvalidInput) as error:
+                _log.warning("The settlement of %s is kept only in memory: %s", entry.action, error)
+
+    async def _keep_sending(self, entry: Settlement, command: SignedCommand, send: Send) -> None:
+        while True:
+            try:
+                if await self._is_reserved(entry, send):
+                    await send(entry.link, entry.key, command)
+                break
+            except Unreachable as error:
+                if not self.is_overdue(entry):
+                    self.save(entry)
+                self._failures[entry.key] = (time.monotonic(), error)
+            except HandoffError as error:
+                _log.warning("%s was not settled as %s: %s", entry.action, entry.outcome, error)
+                break
+            await asyncio.sleep(_PAUSE)
+            command = self._signed(entry)  # an outage can outlast a signature
+        if self._failures.pop(entry.key, None) and self._folder:
+            with suppress(OSError):
+                (self._folder / f"{entry.key}.json").unlink()
+
+    async def _is_reserved(self, entry: Settlement, send: Send) -> bool:
+        if entry.only_after is None:
+            return True
+        key, command = entry.only_after
+        try:  # only the command's own outcome rules out that it applies later
+            return is_reserved_by(command, await send(entry.link, key, command))
+        except Refused:
+            return False
+
+    def _signed(self, entry: Settlement) -> SignedCommand:
+        attached = (entry.result,) if entry.result else ()
+        fields = {
+            name: getattr(entry, name) for name in ("link", "action", "outcome", "reason", "used")
+        }
+        fields["result"] = entry.result.digest if entry.result else None
+        command = self._connection.signer.command("settle", attached, entry.key, **fields)
+        require_sendable(command)
+        return command
 
 
 class Background(BackgroundLoop):
@@ -28,7 +148,7 @@ class Background(BackgroundLoop):
         self.closers: set[Callable[[], Awaitable[None]]] = set()
         self.deliveries: dict[tuple[str, str | None], Deliveries] = {}
         """Keyed by link id and claim."""
-        self.outbox = Outbox(connection, self.start, unsent)
+        self.outbox = Outbox(connection, self, unsent)
 
     async def wait_until_settled(self, link: str | None = None) -> None:
         """Wait until the service knows how each finished call ended, or raise `Unreachable`."""

@@ -22,6 +22,7 @@ from ...core.terms.call_identity import (
 )
 from ...core.terms.call_secrets import is_redacted
 from ...core.views.replies import ActionAttachments, DeliveryStatus, Page, Salts
+from .._transport.connection import M
 from .._transport.records import content_of
 from .state import GuardState
 
@@ -60,15 +61,16 @@ class EarlierActions:
         finally:
             future.cancel()
 
+    async def _get(self, model: type[M], path: str) -> M:
+        return await self.fetch(self.state.background.connection.get(model, path))
+
     async def salts(self, link: str) -> Salts:
         if link not in self.state.salts:
-            reading = self.state.background.connection.get(Salts, f"/v1/links/{link}/salts")
-            self.state.salts[link] = await self.fetch(reading)
+            self.state.salts[link] = await self._get(Salts, f"/v1/links/{link}/salts")
         return self.state.salts[link]
 
     async def read(self, action_id: str) -> ActionRecord:
-        path = f"/v1/actions/{action_id}"
-        return await self.fetch(self.state.background.connection.get(ActionRecord, path))
+        return await self._get(ActionRecord, f"/v1/actions/{action_id}")
 
     async def inherited(self, link_salt: str) -> ActionRecord | None:
         """Return the action of the same call by an earlier receiver of this handoff, if any."""
@@ -139,8 +141,7 @@ class EarlierActions:
         """Return whether an earlier guard, perhaps in another process, delivered the result."""
         if not ids.is_grant(action.link) or action.id in self.state.deliveries.lost:
             return False
-        get, path = self.state.background.connection.get, f"/v1/actions/{action.id}/delivery"
-        return (await self.fetch(get(DeliveryStatus, path))).delivered
+        return (await self._get(DeliveryStatus, f"/v1/actions/{action.id}/delivery")).delivered
 
     def already_done(self, action: ActionRecord, why: str, result: Any = None) -> AlreadyDone:
         if result is not None:
@@ -153,5 +154,4 @@ class EarlierActions:
         return error
 
     async def _attachments(self, action: ActionRecord) -> ActionAttachments:
-        path = f"/v1/actions/{action.id}/attachments"
-        return await self.fetch(self.state.background.connection.get(ActionAttachments, path))
+        return await self._get(ActionAttachments, f"/v1/actions/{action.id}/attachments")

@@ -16,8 +16,8 @@ from ...core.tools.usage import usage
 from .._transport.signer import new_idempotency_key
 from ..errors import Unreachable
 from ..values import result_json
+from .background import Settlement
 from .earlier_actions import Wait
-from .outbox import Settlement
 from .state import GuardState
 
 _log = logging.getLogger(__name__)

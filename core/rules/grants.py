@@ -1,5 +1,6 @@
 """Rules for issuing, renewing, topping up and revoking grants, and for narrowing a parent."""
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from ..authority import Authority, Budget, compare
@@ -13,7 +14,7 @@ from ..policy import PolicyInput, evaluate, require_policy_allows
 from ..protocol import commands, events
 from ..protocol.events import EventPayload, moved
 from ..state.grant import Grant
-from ..terms.budgets import MONEY, amounts_of, difference, require_budget
+from ..terms.budgets import MONEY, Balance, amounts_of, difference, require_budget
 from ..terms.chains import Delegation, halt_reason, is_holder_or_principal, require_live
 from .decision_context import ChainContext, GrantContext, SystemContext
 from .registry import require_admin, require_member
@@ -101,10 +102,11 @@ def require_within_parent(
     had: Authority | None,
     asker: str,
     what: str,
-    ctx: ChainContext,
+    load_balances: Callable[[], Mapping[str, Balance]],
+    rules: int = versions.CURRENT,
 ) -> None:
     """Check that `asked` fits the parent's authority and budget. A child keeps what it `had`."""
-    if violations := compare(parent.authority, asked, parent.holder, asker, ctx.rules):
+    if violations := compare(parent.authority, asked, parent.holder, asker, rules):
         wider = "grant" if parent.mode is None else "handoff"
         raise refuse(
             Code.EXCEEDS_AUTHORITY,
@@ -113,7 +115,7 @@ def require_within_parent(
             violations=violations,
         )
     more = difference(amounts_of(asked.budget), amounts_of(had.budget if had else None))
-    require_budget(parent, ctx.balances, more)
+    require_budget(parent, load_balances(), more)
 
 
 def require_future(moment: datetime, now: datetime, what: str) -> None:
@@ -135,7 +137,9 @@ def _principal_of(terms: GrantTerms, signer: Member, ctx: GrantContext, now: dat
         return holder.name if holder.kind is Kind.PERSON else signer.name
     parent = require_held_parent(terms.parent, signer.name, signer.name, ctx)
     ctx.require_live(now)
-    require_within_parent(parent, terms.authority, None, terms.holder, "grant", ctx)
+    require_within_parent(
+        parent, terms.authority, None, terms.holder, "grant", lambda: ctx.balances, ctx.rules
+    )
     return parent.principal
 
 
@@ -152,7 +156,9 @@ def _require_may_widen(
     require_live((*ctx.chain, grant.delegation), ctx.revoked, now)
     wider = grant.terms.replace(authority=had.replace(**changes))
     if parent:
-        require_within_parent(parent, wider.authority, had, wider.holder, "grant", ctx)
+        require_within_parent(
+            parent, wider.authority, had, wider.holder, "grant", lambda: ctx.balances, ctx.rules
+        )
     return _require_no_approval_needed(wider, signer, ctx)
 
 

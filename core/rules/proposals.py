@@ -127,7 +127,9 @@ def _check_proposal(
     if use := packet.template:
         template = ctx.template(use.name, use.version)
         require_within_template(use, template, packet.authority, packet.receiver, now, ctx.rules)
-    require_within_parent(parent, packet.authority, had, packet.receiver, "handoff", ctx)
+    require_within_parent(
+        parent, packet.authority, had, packet.receiver, "handoff", lambda: ctx.balances, ctx.rules
+    )
     ruling = ctx.evaluate_packet(packet)
     require_policy_allows(ctx.current_policy, ruling, packet.sender, ctx.recent)
     # An arbiter cannot attest the sender's device, and leaves the sender's terms unchanged.

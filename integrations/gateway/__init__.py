@@ -1,6 +1,6 @@
 """An MCP proxy that puts the guard in front of any MCP server. See docs/how-to/mcp-gateway.md.
 
-- `file`: the configuration. `drafting` and `guessing` generate a first version of it.
+- `file`: the configuration. `drafting` generates a first version of it.
 - `server`: the MCP server that agents call. `connecting` is the agent's side.
 - `caller`: checks and forwards one agent's calls.
 - `upstream`, `credentials`, `rejections`: the connection to a proxied server.

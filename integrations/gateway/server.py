@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, aclosing
 from typing import Any
 
 from mcp import MCPError, types
@@ -36,9 +36,7 @@ def server_for(gateway: Gateway, guard: Guard, *, wait: float = DEFAULT_WAIT) ->
 
     A call that needs approval returns "pending" after `wait` seconds.
     """
-    return _server(
-        lambda: aclosing(Caller(gateway, guard, wait)), lambda call: call.lifespan_context
-    )
+    return _server(lambda _: aclosing(Caller(gateway, guard, wait)), lambda it: it.lifespan_context)
 
 
 def http_app(gateway: Gateway, workbench: Client, *, wait: float = DEFAULT_WAIT) -> ASGIApp:
@@ -48,7 +46,7 @@ def http_app(gateway: Gateway, workbench: Client, *, wait: float = DEFAULT_WAIT)
     returns "pending" after `wait` seconds.
     """
     callers = _Callers(gateway, workbench, wait)
-    server = _server(lambda: aclosing(callers), callers.caller_for)
+    server = _server(lambda _: aclosing(callers), callers.caller_for)
     route = Route(CONNECTIONS, callers.handle, methods=["POST", "DELETE"])
     return bearer_auth_app(server, callers.has_token, [route])
 
@@ -64,13 +62,9 @@ async def check_upstreams(gateway: Gateway) -> None:
 
 
 def _server(
-    open_state: Callable[[], AbstractAsyncContextManager[Any]], caller: Callable[[_Context], Caller]
+    lifespan: Callable[[Any], AbstractAsyncContextManager[Any]],
+    caller: Callable[[_Context], Caller],
 ) -> Server[Any]:
-    @asynccontextmanager
-    async def lifespan(_: object) -> AsyncIterator[Any]:
-        async with open_state() as state:
-            yield state
-
     async def list_tools(context: _Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=await caller(context).tools())
 

@@ -1,8 +1,8 @@
 """Expose the tools and the Markdown resources through MCP."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Callable
+from contextlib import aclosing
 from typing import Any, get_type_hints
 from urllib.parse import unquote
 
@@ -27,7 +27,7 @@ _INSTRUCTIONS = (
     " Only people approve, and not through these tools."
 )
 _PACKETS, _WORK, _MARKDOWN = "handoff://packets/", "handoff://work/", "text/markdown"
-_MAX_RESOURCES = 100  # resources
+_MAX_RESOURCES = 100
 
 
 def _hints(reads: bool = False, ends: bool = False, repeats: bool = True) -> types.ToolAnnotations:
@@ -85,11 +85,6 @@ def server_for(workbench: Client, *, wait: float = DEFAULT_WAIT) -> Server[Any]:
     )
     tools = {each.listing.name: each for each in offered}
 
-    @asynccontextmanager
-    async def lifespan(_: object) -> AsyncIterator[None]:
-        async with aclosing(handlers):
-            yield
-
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[each.listing for each in offered])
 
@@ -132,7 +127,7 @@ def server_for(workbench: Client, *, wait: float = DEFAULT_WAIT) -> Server[Any]:
     return Server(
         "handoff-workbench",
         instructions=_INSTRUCTIONS,
-        lifespan=lifespan,
+        lifespan=lambda _: aclosing(handlers),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,

@@ -1,4 +1,4 @@
-"""The tools of the MCP server. Each docstring is what a model reads of one."""
+"""The tools of the MCP server. A tool's docstring is the description that the model reads."""
 
 import asyncio
 from contextlib import suppress
@@ -42,7 +42,7 @@ class Tools:
         """The keys of requests to create a handoff that have not succeeded."""
 
     async def aclose(self) -> None:
-        """What is unfinished stays started, and can be resumed until its lease lapses."""
+        """Stop. Unfinished handoffs stay started, and can be resumed until their lease expires."""
         await asyncio.gather(*(each.abandon() for each in self._open.values()))
 
     async def my_authority(self, _: schemas.Nothing) -> Holdings:
@@ -253,7 +253,7 @@ class Tools:
         if len(taken) > 1:
             advice = f"Give one of {', '.join(taken)} as {field}."
             raise refuse(Code.MALFORMED, "you are working on several handoffs", advice)
-        # Or after a restart, a model that is still at that work would get its grant's authority.
+        # Otherwise, after a restart, a model still doing that work would get its grant's authority.
         if not taken and (resumable := await self._to_resume()):
             raise _not_taken_here(resumable[0], f"For other work, give a grant's id as {field}.")
         return next(iter(taken), None)
@@ -284,7 +284,7 @@ def _not_taken_here(handoff: Handoff, otherwise: str = "Else leave it.") -> Exce
 
 
 def _require_named(form: schemas.CheckAction, authority: Authority) -> None:
-    """No binding says what a call touches, so one that names nothing may only have left it out."""
+    """Refuse a call that names nothing. With no binding, the model may have left it out."""
     rules = rules_for(authority, capability := form.capability.strip())
     for facet in ("resources", "recipients"):
         if rules and not getattr(form, facet) and all(getattr(rule, facet) for rule in rules):

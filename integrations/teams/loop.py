@@ -1,7 +1,7 @@
-"""The loop that runs a team: a model asks for a handoff, and hears how it went.
+"""The loop that runs a team: a model asks for a handoff, and gets its outcome.
 
-It keeps nothing of its own. The framework stores the open tool call, from which the handoff's id
-follows, and the service has the rest. So any process can go on where another has stopped.
+The loop stores nothing. The framework stores the open tool call, which determines the handoff's id,
+and the service has the rest. So any process can resume a run that another has stopped.
 """
 
 import asyncio
@@ -41,8 +41,13 @@ from .conversations import (
 )
 from .file import Route, TeamFile, normalize_name
 from .inventory import FoundTool, Inventory
-from .locks import concurrent_run_error, locked
-from .resuming import final_answer, find_refiltered_handoff, verify_exclusively
+from .resuming import (
+    concurrent_run_error,
+    final_answer,
+    find_refiltered_handoff,
+    locked,
+    verify_exclusively,
+)
 from .tools import ToolCheck
 
 A = TypeVar("A")
@@ -72,10 +77,10 @@ class Conversation(Protocol):
         """Run the agent on the user's message, and return its answer."""
 
     async def answer(self, results: Mapping[str, str]) -> Any:
-        """Give the open calls, if any, their results by id, and run the agent on."""
+        """Give the open calls, if any, their results by id, and continue the run."""
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
-        """The same, but `reply` is recorded in place of the model's."""
+        """Give the open calls their results, and record `reply` in place of the model's."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +94,9 @@ class _Run:
     id: str
     wait: float | None = None
     terms: Mapping[str, Any] = field(default_factory=dict)
-    """What its handoffs have in common."""
+    """The terms that all its handoffs share."""
     earlier: list[Handoff] = field(default_factory=list)
-    """Those of earlier attempts at its task that may have had an effect, oldest first."""
+    """The handoffs of earlier attempts at its task that may have had an effect, oldest first."""
 
 
 class BaseTeam(ABC, Generic[A]):
@@ -103,7 +108,7 @@ class BaseTeam(ABC, Generic[A]):
         describe: Callable[[Any], Iterable[FoundTool]],
         store: Sequence[str] = (),
     ) -> None:
-        """`describe` gives the tools that an object is. `store` is where ids are unique."""
+        """`describe` lists the tools in an object. Conversation ids are unique within `store`."""
         self._store = store
         self._file, self._connect = TeamFile.read(file), connect
         names = {normalize_name(name): name for name in self._file.names}
@@ -128,7 +133,7 @@ class BaseTeam(ABC, Generic[A]):
 
     @abstractmethod
     async def _open(self, name: str, agent: A, stored: str | None) -> Conversation:
-        """The stored conversation of that id, or else a new one that is kept in memory alone."""
+        """Open the conversation with the id `stored`, or else a new one in memory."""
 
     async def run(
         self,
@@ -222,7 +227,7 @@ class BaseTeam(ABC, Generic[A]):
         name, again = client.name, offer.status.has_run
         async with offer.take() as task:
             earlier = await _earlier_handoffs(client, task) if again else []
-            # It starts from the brief alone, so no later turn can reload what was withheld.
+            # The receiver starts from the brief alone, so it cannot reload what was withheld.
             conversation = await self._open(name, self._agents[name], None)
             run = _Run(name, task, task, conversation, new_idempotency_key(), earlier=earlier)
             message = task.brief()
@@ -255,7 +260,7 @@ class BaseTeam(ABC, Generic[A]):
                     break
                 results[asked[0].id], final = await self._hand_off(run, turns, asked[0])
                 if len(open_transfers(await conversation.turns())) != len(asked):
-                    raise concurrent_run_error(run.id)  # on another machine, where it was quicker
+                    raise concurrent_run_error(run.id)  # a run on another machine answered first
                 if final:
                     await conversation.conclude(results, _as_text(*final))
                     return final[0]
@@ -268,7 +273,7 @@ class BaseTeam(ABC, Generic[A]):
     async def _hand_off(
         self, run: _Run, turns: Sequence[Turn], call: ToolCall
     ) -> tuple[str, tuple[Any] | None]:
-        """The call's result; and the team's answer, if the receiver has taken over and given it."""
+        """Return the call's result and, if the receiver has taken over, the team's answer."""
         try:
             route = self._file.route(run.name, call.to or "")
             handoff = _pop_earlier(run, route) or await _delegate(run, route, turns, call)
@@ -307,7 +312,7 @@ class BaseTeam(ABC, Generic[A]):
             await self._run_receiver(route.receiver, handoff)
 
     async def _run_receiver(self, name: str, handoff: Handoff) -> None:
-        """However it ends, the sender learns that from the record, as if it had run elsewhere."""
+        """Run the receiver here. The sender reads the outcome from the record, as if remote."""
         offered = handoff.version
         try:
             async with self._connect(name) as client:
@@ -315,7 +320,7 @@ class BaseTeam(ABC, Generic[A]):
         except Exception as error:
             await handoff.refresh()
             if handoff.version == offered or isinstance(error, Unreachable):
-                raise  # nothing will change by itself
+                raise  # waiting would change nothing
             _log.warning("%s did not finish %s: %r", name, handoff.id, error)
         await handoff.refresh()
 
@@ -333,7 +338,7 @@ async def _earlier_handoffs(client: Client, task: Task) -> list[Handoff]:
 
 
 def _pop_earlier(run: _Run, route: Route) -> Handoff | None:
-    """A receiver that runs anew asks for the same handoffs, and hears how those went."""
+    """Return an earlier attempt's handoff on this route, so that a rerun does not repeat it."""
     found = next((it for it in run.earlier if it.packet.receiver == route.receiver), None)
     if found:
         run.earlier.remove(found)
@@ -343,7 +348,7 @@ def _pop_earlier(run: _Run, route: Route) -> Handoff | None:
 async def _delegate(run: _Run, route: Route, turns: Sequence[Turn], call: ToolCall) -> Handoff:
     context = build_context(turns, call) | file_placeholders(turns)
     if isinstance(task := run.sender, Task):
-        # Its own first message was its brief, which holds all that it was trusted with.
+        # A receiver's first message is its brief, which holds its whole context.
         context.pop(REQUEST, None)
         if isinstance(task.context, dict) and REQUEST in task.context:
             context[REQUEST] = task.context[REQUEST]

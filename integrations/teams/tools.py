@@ -122,9 +122,7 @@ class ToolCheck:
         return results[0] if results else recorded
 
     def needs_check(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
-        if (
-            normalize_name(agent) in self.receivers
-        ):  # it would skip its handoff's terms and approval
+        if normalize_name(agent) in self.receivers:  # it would skip a handoff and its approval
             detail = f"{agent} works only under a handoff, and was started from a tool"
             refuse_call(self.guard, _UNBOUND, refuse(Code.NOT_ALLOWED, detail, "Hand off to it."))
         if is_guarded(function) and tool in self.bindings:

@@ -5,8 +5,7 @@ from mcp.types import Tool, ToolAnnotations
 
 from handoff_workbench.core.tools.bindings import Binding
 from handoff_workbench.integrations.gateway import Gateway
-from handoff_workbench.integrations.gateway.drafting import draft_bindings, to_yaml
-from handoff_workbench.integrations.gateway.guessing import guess
+from handoff_workbench.integrations.gateway.drafting import draft_bindings, guess, to_yaml
 
 READS, IDEMPOTENT = {"read_only_hint": True}, {"idempotent_hint": True}
 WRITES = {"read_only_hint": False, "idempotent_hint": False}

@@ -1,6 +1,7 @@
 """Draft the packet that the builder's form would sign, and evaluate it for the preview."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -9,9 +10,9 @@ from ...client import commands
 from ...client._transport.records import context_of
 from ...client._transport.signer import CommandDraft, now
 from ...core.authoring.drafts import PacketDraft
-from ...core.authority import AuthorityDraft, Facet, compare
+from ...core.authority import AuthorityDraft, Facet
 from ...core.authority.display import Entry, Row, refused_examples, side_by_side
-from ...core.authority.refusals import Code, Refusal, Refused, refuse
+from ...core.authority.refusals import Refusal, Refused
 from ...core.authority.templates import Template, TemplateUse, require_within_template
 from ...core.base.encoding import canonical, digest
 from ...core.base.errors import InvalidInput
@@ -24,9 +25,9 @@ from ...core.policy import Ruling, evaluate
 from ...core.protocol.batch import Batch
 from ...core.protocol.commands import Proposal
 from ...core.protocol.packet import Packet
+from ...core.rules.grants import require_within_parent
 from ...core.rules.handoffs import require_handoff_role, require_state
 from ...core.rules.records import load_delegation
-from ...core.terms.budgets import amounts_of, difference, require_budget
 from ...core.terms.chains import Delegation
 from ...core.views.changes import Change
 from ...core.views.replies import Status
@@ -35,8 +36,7 @@ from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ..drafting import prepare
 from ..forms import FieldError, Form
-from ..pages.changes import load_changes
-from ..pages.handoffs import load_authority, none_if_gone
+from ..pages.handoffs import load_authority, load_changes, none_if_gone
 from ..pages.transitions import load_template, require_as_shown
 from . import form as fields
 from .authority import require_editable
@@ -230,13 +230,10 @@ def _preview_digest(plan: Plan, decision: Ruling) -> str:
 def _predict_refusal(db: Connection, reader: Reader, plan: Plan) -> Refusal | None:
     """Predict a refusal, so that nobody is asked to sign what would be refused."""
     packet, parent = plan.packet, plan.parent
-    if violations := compare(parent.authority, packet.authority, packet.sender, packet.receiver):
-        detail = f"the handoff asks for more than {packet.sender} holds"
-        return refuse(Code.EXCEEDS_AUTHORITY, detail, "Narrow it.", violations=violations).refusal
-    held = amounts_of(plan.revised.packet.authority.budget) if plan.revised else {}
-    more = difference(amounts_of(packet.authority.budget), held)
+    had = plan.revised.packet.authority if plan.revised else None
+    balances = partial(SqlRecords(db, reader.tenant).balances, parent.id)
     try:
-        require_budget(parent, SqlRecords(db, reader.tenant).balances(parent.id), more)
+        require_within_parent(parent, packet.authority, had, packet.receiver, "handoff", balances)
     except Refused as error:
         return error.refusal
     return None

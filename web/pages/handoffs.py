@@ -1,7 +1,7 @@
 """The pages of one handoff: its overview, its request, and the verification of its record."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -15,12 +15,14 @@ from ...core.authority.refusals import Code, Refused
 from ...core.base import limits
 from ...core.base.errors import NotVerified
 from ...core.base.model import HandoffId
+from ...core.crypto.attachments import Attachment
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.protocol.events import Event
+from ...core.protocol.packet import Packet
 from ...core.rules.records import load_delegation
 from ...core.state.lifecycle import SENT_BACK, State
-from ...core.views.changes import last_revision
+from ...core.views.changes import Change, changes_between, contexts_to_compare, last_revision
 from ...core.views.inbox import available_verbs
 from ...core.views.selection import Selection
 from ...ledger import lookups, read
@@ -29,7 +31,6 @@ from ...ledger.read import Paging, Reader
 from ...ledger.write.appending import last_cursor
 from ..rendering import render
 from ..request_context import RequestDep
-from .changes import load_changes
 from .transitions import as_shown
 
 R = TypeVar("R")
@@ -133,3 +134,21 @@ def none_if_gone(query: Callable[..., R], *arguments: object) -> R | None:
         if error.code not in (Code.ERASED, Code.NOT_FOUND):
             raise
         return None
+
+
+def load_changes(
+    db: Connection,
+    reader: Reader,
+    handoff_id: str,
+    packets: tuple[Packet, Packet],
+    unsigned: Sequence[Attachment] = (),
+) -> tuple[Change, ...]:
+    """Return what a revision changed, for this reader. `unsigned` holds a draft's context."""
+    stored = set(contexts_to_compare(*packets)) - {each.digest for each in unsigned}
+    try:
+        contexts = [read.handoffs.context(db, reader, handoff_id, it) for it in stored]
+    except Refused as error:
+        if error.code not in (Code.NOT_ALLOWED, Code.ERASED):
+            raise
+        return changes_between(*packets, unread=error.refusal.detail)
+    return changes_between(*packets, [*contexts, *unsigned])

@@ -1,4 +1,4 @@
 """Sandboxes: temporary tenants with synthetic agents, in which to try the product.
 
-`start` enters one, `lab` runs attempts and scenarios in it, and `lifecycle` creates and deletes it.
+`routes` has the start page and the lab. `lifecycle` creates and deletes a sandbox.
 """

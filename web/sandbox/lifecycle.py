@@ -24,8 +24,7 @@ from ...ledger import lookups, sandboxes
 from ...ledger.sandboxes import Sandbox
 from ...ledger.write.appending import last_cursor
 from ...scenarios.participants import ADMIN, NAMES, Participants, ScenarioEnv, open_participants
-from ...scenarios.sandbox import populate_sandbox, synthetic_key
-from ...scenarios.scripted_agents import take_next_steps
+from ...scenarios.sandbox import populate_sandbox, synthetic_key, take_next_steps
 from ...workflows.display import TENANT
 from ..site import Site
 
@@ -33,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 VISITOR = "visitor"
 
-_SWEEP_SECONDS = 5  # seconds
+_SWEEP_SECONDS = 5
 _IDLE_SECONDS = 30  # how long the agents keep running after the visitor's last request
 _MAX_RUNS = 4
 
@@ -62,7 +61,7 @@ class Sandboxes:
             service = await self._ledger.read(self._site.service.signer, self._site.tenant)
             admin = Signer(sandbox.name, ADMIN, synthetic_key(sandbox.seed, ADMIN))
             await bootstrap_tenant(self._ledger, admin, service.public)
-            await populate_sandbox(await self._stage(sandbox), sandbox.visitor, key)
+            await populate_sandbox(await self._env(sandbox), sandbox.visitor, key)
         except HandoffError:
             await self._ledger.write(sandboxes.end, sandbox.name)
             raise
@@ -76,7 +75,7 @@ class Sandboxes:
             raise refuse(Code.RATE_LIMITED, "this sandbox is busy with a run", "Wait for its end.")
         self._running.add(sandbox.name)
         try:
-            async with self._slots, open_participants(await self._stage(sandbox)) as participants:
+            async with self._slots, open_participants(await self._env(sandbox)) as participants:
                 yield participants
         finally:
             self._running.remove(sandbox.name)
@@ -102,7 +101,7 @@ class Sandboxes:
     async def _run_agents(self, sandbox: Sandbox) -> None:
         name = sandbox.name
         try:
-            async with open_participants(await self._stage(sandbox)) as participants:
+            async with open_participants(await self._env(sandbox)) as participants:
                 with self._ledger.wakeups.watch((name,)) as watch:
                     seen = None
                     while time.monotonic() < self._last_request[name] + _IDLE_SECONDS:
@@ -140,7 +139,7 @@ class Sandboxes:
                     raise
         await self._ledger.write(sandboxes.remove, name)
 
-    async def _stage(self, sandbox: Sandbox) -> ScenarioEnv:
+    async def _env(self, sandbox: Sandbox) -> ScenarioEnv:
         if (trust := await self._ledger.read(lookups.trust, sandbox.name)) is None:
             raise sandboxes.ended_refusal()
         return ScenarioEnv(self._site.api_url, trust, cache(partial(synthetic_key, sandbox.seed)))

@@ -1,4 +1,4 @@
-"""The sandbox's start page, and its one-click scenario."""
+"""A sandbox's start page, and its lab, which runs the six attempts and the eight scenarios."""
 
 import ipaddress
 import secrets
@@ -6,8 +6,12 @@ import secrets
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
+from ...core.authority.refusals import Code, refuse
 from ...core.base.model import Frozen
+from ...scenarios.attempts import STORIES, run_attempts
+from ...scenarios.lab import SCENARIOS
 from ...scenarios.review import ask_for_a_review
+from ...scenarios.traces import run_scenario
 from ..auth.new_keys import NewKey
 from ..auth.sessions import not_signed_in, open_session, signed_in
 from ..forms import read_json
@@ -16,6 +20,7 @@ from ..request_context import (
     SANDBOX,
     VIEWER,
     RequestContext,
+    RequestDep,
     find_sandbox,
     owner_name,
     require_own_page,
@@ -24,6 +29,7 @@ from ..site import SiteDep
 from .lifecycle import VISITOR, SandboxesDep
 
 router, root_router = APIRouter(), APIRouter()
+_SCENARIOS = {each.__name__: each for each in SCENARIOS}
 
 
 class _StartRequest(Frozen):
@@ -89,3 +95,24 @@ def _client_network(request: Request) -> str:
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped is None:
         return str(ipaddress.ip_network((address, 64), strict=False))
     return str(address)
+
+
+@router.get("/lab")
+async def show_lab(request: Request, req: RequestDep) -> Response:
+    stories = {name: each.__doc__ for name, each in _SCENARIOS.items()}
+    return render(request, "lab.html", attempts=STORIES, scenarios=stories)
+
+
+@router.post("/lab/{kind}/{name}")
+async def run_in_lab(
+    request: Request, kind: str, name: str, req: RequestDep, sandboxes: SandboxesDep
+) -> Response:
+    assert req.sandbox, "the lab is served only there"
+    async with sandboxes.participants(req.sandbox) as participants:
+        if kind == "attempts" and name in STORIES:
+            (trial,) = await run_attempts(participants, [name])
+            return render(request, "parts/trial.html", trial=trial)
+        if kind == "scenarios" and name in _SCENARIOS:
+            trace = await run_scenario(_SCENARIOS[name], participants)
+            return render(request, "parts/trace.html", trace=trace)
+    raise refuse(Code.NOT_FOUND, "the lab has no such run", "Load the lab again.")
