@@ -57,10 +57,8 @@ class Tpm:
     @contextmanager
     def _with_key(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as name, _lock:
-            folder, files = (
-                Path(name),
-                ("--key-context=key.ctx", "--output=key.pem", "--format=pem"),
-            )
+            folder = Path(name)
+            files = ("--key-context=key.ctx", "--output=key.pem", "--format=pem")
             self._run(folder, "tpm2_createprimary", *_TEMPLATE, *files)
             yield folder
 

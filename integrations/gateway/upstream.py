@@ -171,9 +171,8 @@ class UpstreamConnection:
             if it.url:
                 http = await stack.enter_async_context(http_client(it.url))
                 http.headers.update(it.headers)
-                http.timeout = httpx2.Timeout(
-                    _CONNECT_TIMEOUT, read=None
-                )  # the binding times each call
+                # No read timeout: each call has its binding's.
+                http.timeout = httpx2.Timeout(_CONNECT_TIMEOUT, read=None)
                 http.event_hooks["response"].append(record_response)
                 server = streamable_http_client(
                     it.url, http_client=http, keep_open_on_network_error=True

@@ -20,13 +20,13 @@ _RUN_FIELDS = ("context", "work", "parent", "trace")
 
 
 class Route(PacketDraft):
-    """A packet, less what only the conversation can give."""
+    """A packet, without the fields that come from the conversation."""
 
     sender: Name
     mode: Mode = "transfer"
     share: Annotated[tuple[str, ...], OneOrMany] = (REQUEST, NOTE)  # type: ignore[assignment]
     remote: bool = False
-    """Its receiver runs elsewhere, or is a person."""
+    """Whether the receiver runs elsewhere, or is a person."""
 
     @model_validator(mode="after")
     def _reject_run_fields(self) -> Self:
@@ -36,7 +36,7 @@ class Route(PacketDraft):
         return self
 
     def terms(self, context: dict[str, Any]) -> dict[str, Any]:
-        """The arguments of `delegate`."""
+        """Return the arguments for `delegate`."""
         left_out = ("receiver", "remote", *_RUN_FIELDS)
         labels = {REQUEST: LabelDraft(kind="instruction", source="the user")} | self.labels
         return {key: value for key, value in self if key not in left_out} | {
@@ -62,7 +62,7 @@ class TeamFile(Lenient):
             if pairs.index(pairs[number]) < number:
                 twice = f"is a second handoff from {route.sender} to {route.receiver}; keep one"
                 raise InvalidField(("handoffs", number), twice)
-            for key in route.labels.keys() - set(route.share):  # or a mistyped label would be lost
+            for key in route.labels.keys() - set(route.share):  # a mistyped label would be lost
                 raise InvalidField(("handoffs", number, "labels", key), "is not listed under share")
         return self
 
@@ -86,5 +86,5 @@ class TeamFile(Lenient):
 
 
 def normalize_name(name: str) -> str:
-    """The same for the identity `billing-desk` and agents `Billing Desk` and `billing_desk`."""
+    """Fold a name, so that `billing-desk`, `Billing Desk` and `billing_desk` are equal."""
     return "".join(filter(str.isalnum, name.removeprefix("group:"))).casefold()

@@ -147,9 +147,8 @@ class _Search:
 
     def _is_application(self, defined: type | FunctionType) -> bool:
         name = str(defined.__module__)
-        if (
-            package := name.partition(".")[0]
-        ) == _OWN_PACKAGE or package in sys.stdlib_module_names:
+        package = name.partition(".")[0]
+        if package == _OWN_PACKAGE or package in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(name), "__file__", None) or ""
         return package in self.packages or not file.startswith(_INSTALLED)
