@@ -32,11 +32,8 @@ def compare(
     comparison = _Comparison(parent, child, holder, requester)
     in_rules = chain.from_iterable(map(comparison.of_rule, child.allow))
     unique = {each.message: each for each in islice(in_rules, _SHOWN)}
-    return (
-        *unique.values(),
-        *islice(comparison.of_budget(), _SHOWN),
-        *comparison.of_expiry_and_depth(),
-    )
+    in_budget = islice(comparison.of_budget(), _SHOWN)
+    return (*unique.values(), *in_budget, *comparison.of_expiry_and_depth())
 
 
 @dataclass(frozen=True)
@@ -62,10 +59,8 @@ class _Comparison:
 
         # Any two name patterns are nested or disjoint, so these represent every name in the rule.
         own = filterfalse(self.child.denied.matches, rule.capabilities)
-        spellings_in = self.parent.denied.spellings_in
-        lost = (
-            it for deny in self.lost_denies for it in spellings_in(deny, rule.capability_patterns)
-        )
+        denied, allowed = self.parent.denied, rule.capability_patterns
+        lost = (it for deny in self.lost_denies for it in denied.spellings_in(deny, allowed))
         for capability in chain(own, lost):
             parent_rules = rules_for(self.parent, capability)
             if not parent_rules:
@@ -149,9 +144,7 @@ def _counterexample(
     remaining rules must all be violated at once, by the choice of arguments.
     """
     first = facet if facet is not Facet.ARGUMENTS else None
-    lacks = [
-        _lacking(inner, outer, first if n == 0 else None) for n, outer in enumerate(outer_rules)
-    ]
+    lacks = [_lacking(inner, it, first if n == 0 else None) for n, it in enumerate(outer_rules)]
     if first and lacks[0] is None:
         return None
     if facet is Facet.ARGUMENTS:
@@ -188,9 +181,7 @@ def _lacking(inner: Rule, outer: Rule, only: Facet | None) -> tuple[Facet, Any] 
 
 def _arguments_violating(inner: Rule, outer_rules: list[Rule]) -> dict[str, Any] | None:
     # Omitting an argument that `inner` leaves free violates every rule with a condition on it.
-    outer_rules = [
-        outer for outer in outer_rules if outer.arguments.keys() <= inner.arguments.keys()
-    ]
+    outer_rules = [it for it in outer_rules if it.arguments.keys() <= inner.arguments.keys()]
     samples = {
         name: list(condition.samples(r.arguments[name] for r in outer_rules if name in r.arguments))
         for name, condition in inner.arguments.items()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -70,16 +70,12 @@ _Name = Annotated[_Value, AfterValidator(name)]
 _Key = Annotated[_Pattern, AfterValidator(_visible_key)]
 Counter = Annotated[str, Field(max_length=limits.COUNTER_LENGTH), AfterValidator(_visible_key)]
 _Few = BeforeValidator(_at_most(limits.PATTERNS, "patterns"))
+_T = TypeVar("_T")
+_SetOf = Annotated[tuple[_T, ...], OneOrMany, _Few, AsSet]
 
-NamePatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(name_pattern)], ...], OneOrMany, _Few, AsSet
-]
-ResourcePatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(resource_pattern)], ...], OneOrMany, _Few, AsSet
-]
-RecipientPatterns = Annotated[
-    tuple[Annotated[_Pattern, AfterValidator(recipient_pattern)], ...], OneOrMany, _Few, AsSet
-]
+NamePatterns = _SetOf[Annotated[_Pattern, AfterValidator(name_pattern)]]
+ResourcePatterns = _SetOf[Annotated[_Pattern, AfterValidator(resource_pattern)]]
+RecipientPatterns = _SetOf[Annotated[_Pattern, AfterValidator(recipient_pattern)]]
 
 
 class ActionScope(Lenient):
@@ -144,11 +140,9 @@ def gaps(inner: Rule, outer: Rule) -> Iterator[Facet]:
 
 
 def loose_arguments(inner: Rule, outer: Rule) -> Iterator[str]:
-    return (
-        name
-        for name, condition in outer.arguments.items()
-        if name not in inner.arguments or not condition.covers(inner.arguments[name])
-    )
+    for argument, condition in outer.arguments.items():
+        if argument not in inner.arguments or not condition.covers(inner.arguments[argument]):
+            yield argument
 
 
 def _require_no_overridden_limit(rules: tuple[Rule, ...]) -> None:

@@ -104,16 +104,15 @@ def refuse(
     violations: tuple[Violation, ...] = (),
 ) -> Refused:
     """Build a refusal. It is stored and passed around, so text from the caller is truncated."""
-    return Refused(
-        Refusal(
-            code=code.value,
-            detail=_cut(detail),
-            next=next_step,
-            expected=None if expected is None else _cut(str(expected)),
-            got=None if got is None else _cut(str(got)),
-            violations=tuple(map(_trimmed, violations[:_MOST_VIOLATIONS])),
-        )
+    refusal = Refusal(
+        code=code.value,
+        detail=_cut(detail),
+        next=next_step,
+        expected=None if expected is None else _cut(str(expected)),
+        got=None if got is None else _cut(str(got)),
+        violations=tuple(map(_trimmed, violations[:_MOST_VIOLATIONS])),
     )
+    return Refused(refusal)
 
 
 def refuse_input(error: InvalidInput) -> Refused:
@@ -130,11 +129,8 @@ def is_forgery(refusal: Refusal | None) -> bool:
 def not_found(subject: str) -> Refused:
     """Refuse a read, in the same way whether the subject is missing or hidden from the reader."""
     kind, lister = _KINDS[subject[0]]
-    return refuse(
-        Code.NOT_FOUND,
-        f"there is no {kind} {subject} that you can see",
-        f"Check the id against `handoff {lister}`.",
-    )
+    detail = f"there is no {kind} {subject} that you can see"
+    return refuse(Code.NOT_FOUND, detail, f"Check the id against `handoff {lister}`.")
 
 
 def _cut(text: str) -> str:
@@ -143,6 +139,5 @@ def _cut(text: str) -> str:
 
 def _trimmed(violation: Violation) -> Violation:
     fits = violation.example and len(violation.example.text()) <= 2 * _LONGEST_TEXT
-    return violation.replace(
-        message=_cut(violation.message), example=violation.example if fits else None
-    )
+    example = violation.example if fits else None
+    return violation.replace(message=_cut(violation.message), example=example)

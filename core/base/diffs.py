@@ -70,10 +70,7 @@ def _trim_common(
         head += 1
     while head + tail < most and old[removed[-1 - tail]] == new[added[-1 - tail]]:
         tail += 1
-    return (
-        range(removed.start + head, removed.stop - tail),
-        range(added.start + head, added.stop - tail),
-    )
+    return removed[head : len(removed) - tail], added[head : len(added) - tail]
 
 
 def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:

@@ -30,10 +30,7 @@ def parse_json(source: bytes | str) -> Any:
     try:
         text = source if isinstance(source, str) else source.decode()
         value = json.loads(
-            text,
-            object_pairs_hook=_unique_keys,
-            parse_constant=_not_a_number,
-            parse_float=_finite,
+            text, object_pairs_hook=_unique_keys, parse_constant=_not_a_number, parse_float=_finite
         )
     except InvalidInput:
         raise
@@ -117,8 +114,6 @@ def check_nesting(value: Any) -> None:
         if not containers:
             return
         level = [
-            inner
-            for outer in containers
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
+            it for each in containers for it in (each.values() if isinstance(each, dict) else each)
         ]
     raise limits.too_deep()

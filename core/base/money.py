@@ -59,20 +59,17 @@ class Money:
 
     def fits(self, limit: "Money | None") -> bool:
         """Return whether this is within `limit`. None allows no money; nothing is converted."""
-        return (
-            limit is not None
-            and self.currency == limit.currency
-            and self.minor_units <= limit.minor_units
-        )
+        if limit is None or self.currency != limit.currency:
+            return False
+        return self.minor_units <= limit.minor_units
 
 
 def money(value: Any) -> Money:
     typed = str(value)
     try:
         plain = _PLAIN.fullmatch(typed)
-        return _from_digits(
-            *(plain.groups("") if plain else _split_amount(" ".join(typed.upper().split())))
-        )
+        parts = plain.groups("") if plain else _split_amount(" ".join(typed.upper().split()))
+        return _from_digits(*parts)
     except InvalidInput as error:
         raise InvalidInput(f"{quoted(typed)} {error}") from None
 

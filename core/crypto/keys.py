@@ -29,11 +29,8 @@ _MLDSA_PUBLIC, _ED25519_PUBLIC = 1952, 32
 _MLDSA_SIGNATURE = 3309
 _SEED = 32
 
-KeyId = Annotated[
-    str,
-    AfterValidator(pattern_validator(r"[A-Za-z0-9_-]{43}", "a key's id, which has 43 characters")),
-]
-
+_valid_key_id = pattern_validator(r"[A-Za-z0-9_-]{43}", "a key's id, which has 43 characters")
+KeyId = Annotated[str, AfterValidator(_valid_key_id)]
 
 valid_origin = pattern_validator(
     r"(https://[a-z0-9.-]{1,253}|http://localhost)(:[1-9][0-9]{0,4})?",

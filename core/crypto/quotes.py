@@ -51,14 +51,10 @@ def _plain_hex(value: object) -> object:
 
 Device = Annotated[str, Field(max_length=200), AfterValidator(_device)]
 """An attestation key: the base64 of its DER SubjectPublicKeyInfo."""
-Register = Annotated[
-    str, AsText, AfterValidator(pattern_validator(r"1?[0-9]|2[0-3]", "a register, 0 to 23"))
-]
-_Value = Annotated[
-    str,
-    BeforeValidator(_plain_hex),
-    AfterValidator(pattern_validator(r"[0-9a-f]{64}", "64 hex digits")),
-]
+_valid_register = pattern_validator(r"1?[0-9]|2[0-3]", "a register, 0 to 23")
+_valid_value = pattern_validator(r"[0-9a-f]{64}", "64 hex digits")
+Register = Annotated[str, AsText, AfterValidator(_valid_register)]
+_Value = Annotated[str, BeforeValidator(_plain_hex), AfterValidator(_valid_value)]
 Registers = Annotated[dict[Register, _Value], Field(min_length=1)]
 """PCR values from the SHA-256 bank."""
 

@@ -80,7 +80,7 @@ class LogCheck:
 
 
 class OmissionCheck:
-    """A check for events that a bundle omits from the log of its time. `add` every entry."""
+    """A check that a bundle omits no event that the log then had. Call `add` with every entry."""
 
     def __init__(self, checked: CheckedBundle) -> None:
         self._bundle, events = checked.bundle, checked.bundle.events
@@ -103,9 +103,8 @@ class OmissionCheck:
             if due and self._until:
                 raise _left_out(event)
             if due or event.under in self._bundle.subjects:
-                self.beyond.append(
-                    f"{event.fact.type} in {event.subject}, at {format_time(event.at)}"
-                )
+                at = format_time(event.at)
+                self.beyond.append(f"{event.fact.type} in {event.subject}, at {at}")
         if self._until and log.size == self._until.size and log.has_reached(self._until):
             self._until = None
 

@@ -90,9 +90,8 @@ class Contents(Frozen):
         `earlier` has the hashes of events that come before `entries`.
         """
         rest = self.model_dump(mode="json", exclude_defaults=True, exclude={"entries", "seal"})
-        return digest(
-            canonical(rest | {"entries": [*earlier, *(event.hash for event in self.events)]})
-        )
+        hashes = [*earlier, *(event.hash for event in self.events)]
+        return digest(canonical(rest | {"entries": hashes}))
 
 
 class Seal(Frozen):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
 
-from ..authority.refusals import Code, Refusal, Refused
+from ..authority.refusals import Code, Refused
 from ..base.encoding import from_base64
 from ..base.errors import InvalidInput, NotVerified
 from ..base.ids import identity_subject, is_handoff, is_under_policy
@@ -61,12 +61,9 @@ _BY_CODE: dict[str, Check] = {
     Code.EXCEEDS_BUDGET: Check.BUDGETS,
     Code.UNATTESTED: Check.DEVICES,
 }
-_BY_EVENT = {
-    **dict.fromkeys(
-        ("enrolled", "amended", "invited", "rotated", "service_rotated"), Check.ENROLMENTS
-    ),
-    **dict.fromkeys(("voted", "approved", "approved_by_policy"), Check.APPROVALS),
-}
+_ENROLMENT_EVENTS = ("enrolled", "amended", "invited", "rotated", "service_rotated")
+_BY_EVENT = dict.fromkeys(_ENROLMENT_EVENTS, Check.ENROLMENTS)
+_BY_EVENT |= dict.fromkeys(("voted", "approved", "approved_by_policy"), Check.APPROVALS)
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ class Verified(VerifiedChain):
     receipt: Receipt | None
 
     def state_at(self, number: int) -> Handoff | None:
-        """The handoff as it was after that many events."""
+        """Return the handoff as it was after that many events."""
         if number == len(self.events):
             return self.handoff
         return reduce(evolve, self.events[:number], None)
@@ -201,10 +198,8 @@ def as_verified_handoff(checked: CheckedBundle) -> Verified:
     if (handoff := checked.replay.handoff(name)) is None:
         raise NotVerified("it is a grant's bundle, and holds no handoff")
     events = tuple(event for event in checked.bundle.events if event.subject == name)
-    receipt = checked.receipts.get(name)
-    return Verified(
-        **vars(as_verified_chain(checked)), handoff=handoff, events=events, receipt=receipt
-    )
+    chain, receipt = as_verified_chain(checked), checked.receipts.get(name)
+    return Verified(**vars(chain), handoff=handoff, events=events, receipt=receipt)
 
 
 def check_entry(replay: Replay, entry: Entry, number: int) -> None:
@@ -215,7 +210,8 @@ def check_entry(replay: Replay, entry: Entry, number: int) -> None:
         with _checking(usual, where):
             replay.apply(entry)
     except Refused as error:
-        raise _failed(_BY_CODE.get(error.code, usual), where, _cause(error.refusal)) from None
+        causes = [error.refusal.detail, *(each.message for each in error.refusal.violations[:1])]
+        raise _failed(_BY_CODE.get(error.code, usual), where, "; ".join(causes)) from None
 
 
 def describe_compromised_use(event: Event, replay: Replay) -> str | None:
@@ -255,9 +251,7 @@ def _check_receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
     expected, envelope = replay.receipts.get(name), bundle.receipts.get(name)
     if envelope is None:
         raise NotVerified("it is missing")
-    keys = [
-        each.key for each in replay.lineage if not expected or each.key.id == expected.signer_key
-    ]
+    keys = [it.key for it in replay.lineage if not expected or it.key.id == expected.signer_key]
     stated = verify_from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
     if expected is None or stated != expected.replace(below=stated.below):
         raise NotVerified("it does not match the events")
@@ -288,10 +282,8 @@ def _check_acknowledgements(checked: CheckedBundle, envelopes: Iterable[Envelope
         for each in acknowledgement.commands:
             if each.subject not in subjects and not bundle.covers(each.subject, each.under):
                 continue
-            if not (
-                (entry := entries.get(each.head))
-                and each.matches_entry(acknowledgement.signer, entry)
-            ):
+            entry = entries.get(each.head)
+            if not (entry and each.matches_entry(acknowledgement.signer, entry)):
                 raise NotVerified(
                     f"it lacks {each}, which an acknowledgement to {acknowledgement.signer} has."
                     f" If that came after {format_time(checked.seal.at)}, export it again"
@@ -302,10 +294,6 @@ def _check_acknowledgements(checked: CheckedBundle, envelopes: Iterable[Envelope
 
 def _describe_event(event: Event) -> str:
     return f"{event.fact.type} in {quoted(event.subject)}"
-
-
-def _cause(refusal: Refusal) -> str:
-    return "; ".join([refusal.detail, *(each.message for each in refusal.violations[:1])])
 
 
 def _failed(check: Check, where: str, cause: object) -> NotVerified:

@@ -20,6 +20,7 @@ def checks_made(checked: CheckedBundle) -> dict[Check, str]:
     actions = len({event.subject for event in events if is_action(event.subject)})
     passkeys = _passkeys(checked)
     by_passkey = sum(each.signatures[0].keyid in passkeys for each in signed)
+    logged = f"every event is in the log of {log.size:,} entries" if log else "no proofs given"
     return {
         Check.SIGNATURES: f"{len(signed)} commands, each by an enrolled key that could sign then"
         + f"; {by_passkey} by a passkey that verified its user" * bool(by_passkey),
@@ -31,9 +32,7 @@ def checks_made(checked: CheckedBundle) -> dict[Check, str]:
         Check.DEVICES: f"{quotes} quotes; one holds wherever the policy demanded it",
         Check.SEAL: "by the trusted service, over everything here",
         Check.RECEIPTS: f"{len(checked.receipts)}, each as the events have it",
-        Check.LOG: f"every event is in the log of {log.size:,} entries"
-        if log
-        else "no proofs given",
+        Check.LOG: logged,
         Check.ATTACHMENTS: f"{len(bundle.attachments)}, each as it was signed",
         Check.REVOCATIONS: "no key signed after a moment from which it is revoked",
         Check.ACKNOWLEDGEMENTS: f"{checked.acknowledged} given for this record, and all are here",
@@ -57,8 +56,7 @@ def taken_on_trust(checked: CheckedBundle) -> Iterator[str]:
     if any(isinstance(e.fact, PolicySet) and e.fact.policy.veto for e in bundle.events):
         yield "that the outside policy engine vetoed nothing"
     used = {event.actor_key for event in bundle.events}
-    by_login = [name for name, it in replay.identities.items() if it.login]
-    if by_login:
+    if by_login := [name for name, it in replay.identities.items() if it.login]:
         yield f"the keys and roles of {listed(by_login, 'and')}, for which only a login vouches"
         yield "that the provider had just confirmed them, and which of their logins had lapsed"
     own = (name for name, it in replay.identities.items() if used & set(it.self_signed))

@@ -244,9 +244,8 @@ class Replay:
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
         below = (self.handoffs[each] for each in self._below[link.id])
-        return current_transfers(
-            link, (it.delegation for it in below if it.packet.mode == "transfer")
-        )
+        transfers = (it.delegation for it in below if it.packet.mode == "transfer")
+        return current_transfers(link, transfers)
 
     def balances(self, link_id: str) -> dict[str, Balance]:
         return dict(self._balances[link_id])
@@ -274,7 +273,7 @@ class Replay:
             if (used := self._used_keys.get((signer, key)))
         }
 
-    # A replay has no refusals, nor rates and logins, which run on the ledger's own clock.
+    # A replay has no refusals. It has no rates or logins either: they need the ledger's clock.
 
     def is_logged_in(self, member: Member) -> bool:
         return True

@@ -1,8 +1,8 @@
 """Match a policy's rules against a handoff or an action, and combine their effects."""
 
 import re
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import timedelta
 from functools import lru_cache
 from itertools import filterfalse
 from typing import NamedTuple, Self
@@ -105,11 +105,8 @@ class RateUsage(Reply):
 
 def evaluate(policy: Policy, policy_input: PolicyInput, rules: int = versions.CURRENT) -> Ruling:
     """Return the policy's decision. The strictest rule wins: deny, then approve, then allow."""
-    matching = [
-        it
-        for it in getattr(policy, policy_input.kind)
-        if mismatch_reason(it, policy_input, rules) is None
-    ]
+    candidates = getattr(policy, policy_input.kind)
+    matching = [it for it in candidates if mismatch_reason(it, policy_input, rules) is None]
     ruling = _empty_ruling(policy.digest, policy.version)
     if not matching and policy_input.kind == "actions":
         return ruling
@@ -150,7 +147,8 @@ def require_policy_allows(
         used = recent.get(rule.name)
         if rule.rate and rule.name in ruling.rates and used and used.count >= rule.rate.count:
             detail = f"the rule {quoted(rule.name)} limits {agent} to {rule.rate}"
-            raise refuse(Code.OVER_RATE, detail, f"Try again after {_second_after(used.frees_at)}.")
+            frees_at = format_time(used.frees_at + timedelta(seconds=1))
+            raise refuse(Code.OVER_RATE, detail, f"Try again after {frees_at}.")
 
 
 def mismatch_reason(
@@ -219,7 +217,7 @@ def _amount_mismatch(wanted: Range, amount: Money | None, must_cover: bool) -> s
     if amount is None:
         return "there is no amount" if wanted.over else None
     for ends, inside in ((wanted.over, False), (wanted.up_to, True)):
-        end = _in_currency(amount, ends or ())
+        end = next((each for each in ends or () if each.currency == amount.currency), None)
         if ends and end is None and must_cover:
             return f"it names no amount in {amount.currency}"
         if end and amount.fits(end) != inside:
@@ -227,13 +225,5 @@ def _amount_mismatch(wanted: Range, amount: Money | None, must_cover: bool) -> s
     return None
 
 
-def _in_currency(amount: Money, ends: Iterable[Money]) -> Money | None:
-    return next((end for end in ends if end.currency == amount.currency), None)
-
-
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _second_after(moment: datetime) -> str:
-    return format_time(moment + timedelta(seconds=1))

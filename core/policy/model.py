@@ -187,12 +187,8 @@ class PolicyRule(NoBlanks):
     @model_validator(mode="before")
     @classmethod
     def _denies_with_a_reason(cls, data: Any) -> Any:
-        if isinstance(data, dict) and str(data.get("deny")).lower() in (
-            "true",
-            "false",
-            "yes",
-            "no",
-        ):
+        reason = data.get("deny") if isinstance(data, dict) else None
+        if str(reason).lower() in ("true", "false", "yes", "no"):
             raise InvalidField(("deny",), "takes the reason, such as deny: Ask legal first")
         return data
 

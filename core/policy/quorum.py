@@ -142,9 +142,8 @@ def count_vote(
     """Return the approvals still missing after this vote. Votes are per identity, not per key."""
     missing = missing_approvals(needs, approvals, members)
     # Earlier voters may have joined a group and so met the quorum. It takes a vote to finish.
-    if missing and any(
-        each.approver == voter.name and voter.may_sign_with(each.key) for each in approvals
-    ):
+    own_keys = (each.key for each in approvals if each.approver == voter.name)
+    if missing and any(map(voter.may_sign_with, own_keys)):
         detail = f"{voter.name} has already approved it, and one person has one vote"
         raise refuse(Code.ALREADY_VOTED, detail, f"It still needs {describe_needs(missing)}.")
     require_eligible_voter(missing or needs, voter)

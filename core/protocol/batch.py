@@ -132,8 +132,7 @@ class Batch:
     def needs_workflow(self) -> bool:
         """False for actions, which change no handoff, and revocations, which need no Temporal."""
         return any(
-            isinstance(each, HandoffCommand) and not isinstance(each, Revoke)
-            for each in self.commands
+            isinstance(it, HandoffCommand) and not isinstance(it, Revoke) for it in self.commands
         )
 
     @property
@@ -143,18 +142,15 @@ class Batch:
 
     @property
     def without_attachments(self) -> Request:
-        return Request(
-            commands=tuple(SignedCommand(envelope=each.envelope) for each in self.submissions)
-        )
+        return Request(commands=[SignedCommand(envelope=it.envelope) for it in self.submissions])
 
     @property
     def request(self) -> Request:
-        return Request(
-            commands=tuple(
-                SignedCommand(envelope=each.envelope, attachments=each.attachments or ())
-                for each in self.submissions
-            )
+        commands = tuple(
+            SignedCommand(envelope=each.envelope, attachments=each.attachments or ())
+            for each in self.submissions
         )
+        return Request(commands=commands)
 
 
 def read_batch(source: bytes) -> Batch:

@@ -71,16 +71,13 @@ class Packet(Contract):
     @property
     def assessors(self) -> set[str]:
         """The parties who assess the work, and so may not do it themselves."""
-        return set(
-            filter(None, (self.sender, self.verifier, self.arbiter, self.evidence.signed_by))
-        )
+        names = (self.sender, self.verifier, self.arbiter, self.evidence.signed_by)
+        return set(filter(None, names))
 
     def policy_input(self, receiver: Member | None) -> PolicyInput:
         """Build the policy input. `receiver` is the named identity, or a group's claimer."""
-        policy_input = PolicyInput.handoff(
-            self.sender, self.receiver, self.reason, self.mode, self.authority
-        )
-        return policy_input.received_by(receiver)
+        terms = (self.sender, self.receiver, self.reason, self.mode, self.authority)
+        return PolicyInput.handoff(*terms).received_by(receiver)
 
 
 class Durations(Frozen):

@@ -34,14 +34,11 @@ def read_token(token: str, log_key_of: Callable[[str], SigningKey | None], now: 
 
 
 def unauthenticated(why: str) -> Refused:
-    return refuse(
-        Code.UNAUTHENTICATED,
-        why,
-        "Get a token with `handoff token`, and send it as `Authorization: Bearer TOKEN`.",
-    )
+    advice = "Get a token with `handoff token`, and send it as `Authorization: Bearer TOKEN`."
+    return refuse(Code.UNAUTHENTICATED, why, advice)
 
 
-@cached  # or every read would need a signature, from a key that may be in a KMS
+@cached  # otherwise every read would need a signature, from a key that may be in a KMS
 def _tag(claims: str, log_key: SigningKey) -> str:
     # Ed25519 signatures are deterministic, and this one is never disclosed.
     secret = log_key.sign(b"handoff-workbench read token v1")

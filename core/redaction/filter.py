@@ -144,9 +144,7 @@ class _Walk:
     def _mapping(self, mapping: dict[str, Any], where: Location, name: _Name) -> Any:
         if self.reasoning and is_reasoning_block(mapping):
             return self._withhold(where, f"it is {TRACE}")
-        header = next(
-            (mapping[key] for key in _HEADERS if isinstance(mapping.get(key), list)), None
-        )
+        header = next((it for it in map(mapping.get, _HEADERS) if isinstance(it, list)), None)
         columns = _columns(header)
         named, fields = _name_among(mapping), _secret_fields(mapping)
         kept: dict[str, Any] = {}
@@ -160,9 +158,8 @@ class _Walk:
                 kept[shown] = self._withhold((*where, shown), f"it is {TRACE}")
             else:
                 called = fields.get(key) or _name_of_field(key, named, name, inner)
-                kept[shown] = self.value(
-                    inner, (*where, shown), called, None if inner is header else columns
-                )
+                inner_columns = None if inner is header else columns
+                kept[shown] = self.value(inner, (*where, shown), called, inner_columns)
         return kept
 
     def _list(self, items: list[Any], where: Location, name: _Name, columns: _Columns) -> list[Any]:
@@ -227,13 +224,9 @@ def _name_among(mapping: dict[str, Any]) -> str | None:
     """Return the secret's name in a mapping such as `{name: DB_PASSWORD, value: ...}`."""
     for key, inner in mapping.items():
         name = inner[-1] if key == "loc" and isinstance(inner, list) and inner else inner
-        if (
-            isinstance(name, str)
-            and len(name) < 200
-            and name_sensitivity(name)
-            and _folded(key) in NAME_FIELDS
-        ):
-            return name
+        is_short = isinstance(name, str) and len(name) < 200
+        if is_short and name_sensitivity(name) and _folded(key) in NAME_FIELDS:
+            return str(name)
         if inner == "SecureString":
             return "secret"
     return "password" if mapping.get("type") == "password" else None
@@ -277,18 +270,15 @@ def _name_before(items: list[Any], n: int, where: Location) -> _Name | None:
     if isinstance(value, str) and (value.startswith("-") or is_a_name(value)):
         return None
     pair = len(items) == 2 and bool(where) and isinstance(where[-1], int)
-    return _Name(
-        name, Sensitivity.CERTAIN if pair or name.startswith("--") else Sensitivity.POSSIBLE
-    )
+    certain = pair or name.startswith("--")
+    return _Name(name, Sensitivity.CERTAIN if certain else Sensitivity.POSSIBLE)
 
 
 def _columns(header: Any) -> dict[int, str]:
     if not isinstance(header, list):
         return {}
     names = (each.get("name") if isinstance(each, dict) else each for each in header)
-    return {
-        n: name for n, name in enumerate(names) if isinstance(name, str) and name_sensitivity(name)
-    }
+    return {n: it for n, it in enumerate(names) if isinstance(it, str) and name_sensitivity(it)}
 
 
 def _folded(key: str) -> str:
@@ -367,9 +357,7 @@ class _Known:
 
 def _redact_known(value: Any, known: _Known) -> Any:
     if isinstance(value, dict):
-        return {
-            _redact_known(key, known): _redact_known(inner, known) for key, inner in value.items()
-        }
+        return {_redact_known(k, known): _redact_known(v, known) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [_redact_known(inner, known) for inner in value]
     if not isinstance(value, str):

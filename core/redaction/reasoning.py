@@ -78,9 +78,7 @@ def reasoning_spans(text: str) -> list[Span]:
     if not _HINT.search(text.lower()):
         return []
     decoded = decodings(text)[0]
-    return [
-        decoded.in_original(span) for span in (*_tagged(decoded.lower), *_in_serialised(decoded))
-    ]
+    return list(map(decoded.in_original, (*_tagged(decoded.lower), *_in_serialised(decoded))))
 
 
 def without_tagged_reasoning(answer: str) -> str:

@@ -160,12 +160,12 @@ def _value_after(decoded: Decoded, name: str, start: int, end: int) -> Span | No
         return _span(at, value) if opens and closed and is_secret(name, value) else None
     if how == "colon":
         at += len(_at(_YAML_PREFIX, text, at))
-    if how == "colon" and (block := _BLOCK.match(text, at)):
-        return _in_block(text, name, block)
-    if how == "colon" and separator[0] == ":" and before.endswith((":", "/")):
-        return None  # a part of an ARN or a path, or a line of grep's output
-    if how == "colon" and name == "PASS":
-        return None  # a test runner's output
+        if block := _BLOCK.match(text, at):
+            return _in_block(text, name, block)
+        if separator[0] == ":" and before.endswith((":", "/")):
+            return None  # a part of an ARN or a path, or a line of grep's output
+        if name == "PASS":
+            return None  # a test runner's output
     if how == "space" and name.lower().rpartition(" ")[2] in ("pass", "auth", "pin", "pat"):
         return None  # a verb
     quoted = bool(_OPENING.match(text, at))
@@ -223,9 +223,8 @@ def _in_value_field(decoded: Decoded, name: str, start: int, end: int) -> Span |
         return _value_at(decoded, name, end + field.end(), ": ")
     earlier = decoded.lower[max(0, start - 300) : start]
     entry = re.split(r"[{}<]|(?:^|\n) *- ", earlier)[-1]
-    if not re.search(r"\b(?:name|key)\b.*\b(?:name|key)\b", entry, re.DOTALL) and (
-        field := _VALUE_FIELD.search(entry)
-    ):
+    has_two_names = re.search(r"\b(?:name|key)\b.*\b(?:name|key)\b", entry, re.DOTALL)
+    if not has_two_names and (field := _VALUE_FIELD.search(entry)):
         return _value_at(decoded, name, start - len(entry) + field.end(), ": ")
     return None
 

@@ -112,9 +112,8 @@ def _sensitivity(name: str) -> Sensitivity:
     joined = "".join(words)
     if _CERTAIN.search(joined):
         about = (before and before[0] in _ABOUT) or len(name.split()) > 3
-        return (
-            Sensitivity.POSSIBLE if about or last in ("secrets", "tokens") else Sensitivity.CERTAIN
-        )
+        doubtful = about or last in ("secrets", "tokens")
+        return Sensitivity.POSSIBLE if doubtful else Sensitivity.CERTAIN
     if last in ("token", "tokens") and _OTHER_TOKENS.intersection(before[-2:]):
         return Sensitivity.ORDINARY
     if joined.endswith(("pagetoken", "nexttoken", "continuationtoken", "synctoken")):

@@ -110,10 +110,8 @@ def _in_rows(text: str, rows: re.Pattern[str], cells: re.Pattern[str]) -> Iterat
 
 def _in_one_column(text: str) -> Iterator[Span]:
     for header in _ONE_COLUMN.finditer(text):
-        at = header.end()
-        while (cell := _ONE_CELL.match(text, at)) and is_secret(
-            header[1], cell[1], Sensitivity.POSSIBLE
-        ):
+        at, level = header.end(), Sensitivity.POSSIBLE
+        while (cell := _ONE_CELL.match(text, at)) and is_secret(header[1], cell[1], level):
             yield Span(*cell.span(1), NAMED)
             at = cell.end()
 

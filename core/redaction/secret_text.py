@@ -102,9 +102,8 @@ def _in_decoded(decoded: Decoded) -> Iterator[Span]:
         if not _FILLER.search(match[0]):
             yield Span(*match.span(), _KINDS[(match.lastindex or 1) - 1])
     yield from _private_keys(text)
-    for what, pattern, must_look_random in (
-        _POSITIONAL_PATTERNS if _POSITIONAL_HINT.search(decoded.lower) else ()
-    ):
+    positional = _POSITIONAL_PATTERNS if _POSITIONAL_HINT.search(decoded.lower) else []
+    for what, pattern, must_look_random in positional:
         for match in pattern.finditer(decoded.lower):
             value = unquote(text[match.start(1) : match.end(1)])
             if not is_placeholder(value) and (not must_look_random or looks_like_a_key(value)):

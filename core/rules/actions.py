@@ -65,10 +65,8 @@ def evaluate_action(
 def could_permit(capability: str, link: Delegation, policy: Policy) -> bool:
     """Return False if `evaluate_action` would refuse the capability whatever its arguments."""
     policy_input = PolicyInput.action(ActionScope(capability=capability), link)
-    unconditional = (
-        rule for rule in policy.actions if rule.deny and not (rule.when and rule.when.amount)
-    )
-    denied = any(mismatch_reason(rule, policy_input) is None for rule in unconditional)
+    denies = (it for it in policy.actions if it.deny and not (it.when and it.when.amount))
+    denied = any(mismatch_reason(rule, policy_input) is None for rule in denies)
     return bool(rules_for(link.authority, capability)) and not denied
 
 
@@ -126,9 +124,8 @@ def decide_link_command(
             require_proof(command, link, now)
             require_tool_server(require_member(guard, "tool server", ctx))
             return events.Appointed(type="appointed", link=link.id, guard=guard)
-    raise refuse(
-        Code.NOT_ALLOWED, f"only its holder may send a {command.verb}", "Sign as its holder."
-    )
+    detail = f"only its holder may send a {command.verb}"
+    raise refuse(Code.NOT_ALLOWED, detail, "Sign as its holder.")
 
 
 def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:
@@ -152,9 +149,8 @@ def decide_action_command(
         case commands.ApproveAction():
             counted = ctx.recounted(action)
             require_may_vote(counted, signer, now)
-            return (
-                with_void_votes(_decide_vote(counted, command, signer, ctx, now), action, counted),
-            )
+            vote = _decide_vote(counted, command, signer, ctx, now)
+            return (with_void_votes(vote, action, counted),)
         case commands.DenyAction(reason=reason):
             require_may_vote(ctx.recounted(action), signer, now)
             return (moved(ActionState.DENIED, reason),)
@@ -279,11 +275,7 @@ def _decide_vote(
 
 
 def _decide_redeem(
-    action: ActionRecord,
-    command: commands.Redeem,
-    signer: Member,
-    ctx: LinkContext,
-    now: datetime,
+    action: ActionRecord, command: commands.Redeem, signer: Member, ctx: LinkContext, now: datetime
 ) -> EventPayload:
     if signer.name != action.guard:
         raise not_found(action.id)
@@ -306,9 +298,8 @@ def _decide_settle(
     """Settle without checking the chain: what happened must be recorded, even after revocation."""
     # A holder cannot settle for its tool server: it could mark a payment not done, and pay again.
     above = signer.name != action.holder and is_holder_or_principal(signer.name, ctx.chain)
-    if not (
-        signer.name == action.guard or signer.is_admin or (above and signer.kind is Kind.PERSON)
-    ):
+    is_person_above = above and signer.kind is Kind.PERSON
+    if not (signer.name == action.guard or signer.is_admin or is_person_above):
         raise refuse(
             Code.NOT_ALLOWED,
             f"{signer.name} cannot settle this action",

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial, reduce
-from typing import Any
 
 from ..authority.refusals import Code, Refusal, Refused, refuse, refuse_input
 from ..base import limits
@@ -188,9 +187,8 @@ def _accept(
             after = handoff = reduce(evolve, events, handoff)
         case commands.ActionCommand(), LinkContext():
             action = ctx.actions.get(command.subject)
-            events = caused(
-                action.tip if action else None, *decide_action_command(command, signer, ctx, now)
-            )
+            payloads = decide_action_command(command, signer, ctx, now)
+            events = caused(action.tip if action else None, *payloads)
             after = reduce(evolve_action, events[1:], evolve_action(action, events[0]))
             ctx = ctx.after(action, after)
         case commands.LinkCommand(), LinkContext():
@@ -230,33 +228,25 @@ def _events(
     """
     events: list[Event] = []
     for payload in payloads:
-        actor: dict[str, Any] = {}
-        if cause and not events:
-            command = cause.command
-            intact = "intact" if command.attached else None
-            actor = {
-                "actor": command.signer,
-                "actor_key": command.signer_key,
-                "attachments": intact,
-            }
-        same_state = payload.type in _STATE_PRESERVING_EVENTS or (
-            awaits_approval and isinstance(payload, Judged)
+        signed = cause.command if cause and not events else None
+        rejudged = awaits_approval and isinstance(payload, Judged)
+        same_state = rejudged or payload.type in _STATE_PRESERVING_EVENTS
+        event = Event(
+            tenant=tenant,
+            subject=subject,
+            number=head.number + 1 if head else 1,
+            previous=head.hash if head else None,
+            version=head.version + (not same_state) if head else 1,
+            at=now,
+            rules=rules,
+            actor=signed.signer if signed else None,
+            actor_key=signed.signer_key if signed else None,
+            command=cause.digest if cause else None,
+            attachments="intact" if signed and signed.attached else None,
+            fact=payload,
         )
-        events.append(
-            Event(
-                tenant=tenant,
-                subject=subject,
-                number=head.number + 1 if head else 1,
-                previous=head.hash if head else None,
-                version=head.version + (not same_state) if head else 1,
-                at=now,
-                rules=rules,
-                command=cause.digest if cause else None,
-                fact=payload,
-                **actor,
-            )
-        )
-        head = events[-1].head
+        events.append(event)
+        head = event.head
     return tuple(events)
 
 

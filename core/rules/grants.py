@@ -27,11 +27,10 @@ def decide_grant_command(
     now: datetime,
 ) -> EventPayload:
     if isinstance(command, commands.IssueGrant):
-        principal = _principal_of(command.terms, signer, ctx, now)
-        policy = _require_no_approval_needed(command.terms, signer, ctx)
-        return events.Granted(
-            type="granted", terms=command.terms, principal=principal, policy=policy
-        )
+        terms = command.terms
+        principal = _principal_of(terms, signer, ctx, now)
+        policy = _require_no_approval_needed(terms, signer, ctx)
+        return events.Granted(type="granted", terms=terms, principal=principal, policy=policy)
     grant = ctx.grant
     if grant is None or not (
         signer.is_admin or is_holder_or_principal(signer.name, (*ctx.chain, grant.delegation))
@@ -170,10 +169,8 @@ def _require_no_approval_needed(terms: GrantTerms, signer: Member, ctx: GrantCon
     if signer.kind is Kind.PERSON:
         return None
     policy = ctx.current_policy
-    policy_input = PolicyInput.handoff(
-        signer.name, terms.holder, None, "delegation", terms.authority
-    )
-    ruling = evaluate(policy, policy_input.received_by(ctx.member(terms.holder)), ctx.rules)
+    request = PolicyInput.handoff(signer.name, terms.holder, None, "delegation", terms.authority)
+    ruling = evaluate(policy, request.received_by(ctx.member(terms.holder)), ctx.rules)
     require_policy_allows(policy, ruling, signer.name, {})
     if ruling.needs and (ruling.rules or ctx.rules >= versions.GRANTS_NEED_AN_ALLOW_RULE):
         raise refuse(

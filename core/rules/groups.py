@@ -50,6 +50,5 @@ def require_may_claim(
             f"for {claimer.name}, {ruling.source} asks for more than this handoff's approval",
             _ANOTHER if packet.group else "Have its sender revise it for a new approval.",
         )
-    require_attested(
-        ruling.device_demands_for("receiver"), claim, handoff.digest, claimer.name, ctx, now
-    )
+    demands = ruling.device_demands_for("receiver")
+    require_attested(demands, claim, handoff.digest, claimer.name, ctx, now)

@@ -71,14 +71,12 @@ def decide_handoff_command(
         _require_live_chain_and_policy(handoff, command, ctx, now)
 
     if command.verb in _NEED_FRESH_FACTS:
-        moment = max(now, ctx.as_of)
-        ctx.require_fresh(handoff.packet.facts, handoff.facts_at, moment)
+        ctx.require_fresh(handoff.packet.facts, handoff.facts_at, max(now, ctx.as_of))
 
     match command:
         case Reject(reason=why, cause=cause):
-            return moved(State.REJECTED, why, cause), *escalate_if_sent_back_too_often(
-                handoff, rejected=True
-            )
+            escalated = escalate_if_sent_back_too_often(handoff, rejected=True)
+            return moved(State.REJECTED, why, cause), *escalated
         case Revise():
             return decide_revise(handoff, command, ctx, now)
         case Complete():
@@ -100,10 +98,9 @@ def decide_handoff_command(
                 raise refuse(Code.CHILDREN_OPEN, detail, "Verify it again in a moment.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
     target = TRANSITIONS[command.verb].target
-    sent_back = (
-        escalate_if_sent_back_too_often(handoff, rejected=False) if target in SENT_BACK else ()
-    )
-    return moved(target, reason), *sent_back
+    if target in SENT_BACK:
+        return moved(target, reason), *escalate_if_sent_back_too_often(handoff, rejected=False)
+    return (moved(target, reason),)
 
 
 def handoff_system_transition(
@@ -126,12 +123,10 @@ def handoff_system_transition(
     if ruling.denial:
         return judged, moved(State.DENIED, f"{ruling.source} says {quoted(ruling.denial, 500)}")
     if ruling.needs_a_new_quote_after(handoff.ruling):
-        return judged, moved(
-            State.DENIED, f"policy {ruling.version} wants its sender's device attested"
-        )
-    return judged, *approve_if_policy_allows(
-        ruling, handoff.hold, ctx.group_members(handoff.packet)
-    )
+        why = f"policy {ruling.version} wants its sender's device attested"
+        return judged, moved(State.DENIED, why)
+    members = ctx.group_members(handoff.packet)
+    return judged, *approve_if_policy_allows(ruling, handoff.hold, members)
 
 
 def is_overdue(handoff: Handoff, now: datetime) -> bool:
@@ -171,13 +166,11 @@ def _decide_vote(
     missing = count_vote(ctx.current_policy, needs, counted.approvals, voters, signer, amount)
     members = ctx.group_members(handoff.packet)
     payload = with_void_votes(voted(missing, command.members), handoff, counted)
-    _require_same(
-        Code.WRONG_RECEIVER, "set of members", ", ".join(members), ", ".join(payload.members)
-    )
+    current, named = ", ".join(members), ", ".join(payload.members)
+    _require_same(Code.WRONG_RECEIVER, "set of members", current, named)
     if handoff.packet.group:
-        require_claimable_group(
-            handoff.packet, members, handoff.members_after(payload, signer.name)
-        )
+        claimants = handoff.members_after(payload, signer.name)
+        require_claimable_group(handoff.packet, members, claimants)
     return (payload,) if missing else (payload, *offer_unless_held(handoff.hold))
 
 
@@ -206,17 +199,14 @@ def require_handoff_role(
     named = [role for role in allowed if role in handoff.participants]
     who = _ROLE_DESCRIPTIONS.get(allowed[0]) or "its " + listed(named)
     names = dict.fromkeys(handoff.participants[role] for role in named)
-    if (
-        signer.name in handoff.members
-        and not handoff.claimer
-        and allowed[0] is HandoffRole.RECEIVER
-    ):
+    is_for_receiver = allowed[0] is HandoffRole.RECEIVER
+    if is_for_receiver and signer.name in handoff.members and not handoff.claimer:
         who = "the member who has claimed it"
     if HandoffRole.MEMBER in allowed and handoff.packet.group:
         who = "a member whom its approval named, and who neither sends, approves nor judges it,"
         names = dict.fromkeys(handoff.members)
     raise refuse(
-        Code.WRONG_RECEIVER if allowed[0] is HandoffRole.RECEIVER else Code.NOT_ALLOWED,
+        Code.WRONG_RECEIVER if is_for_receiver else Code.NOT_ALLOWED,
         f"{signer.name} cannot {verb} this handoff; only {who} can",
         "Leave it to them, or act as them (--as NAME) if the key is yours.",
         expected=listed(names) if names and may_read(signer, handoff) else None,
@@ -248,10 +238,9 @@ def require_state(handoff: Handoff, verb: str, now: datetime) -> None:
         )
     # A signal can overtake the timer that would have expired the handoff.
     if handoff.due and is_overdue(handoff, now):
+        detail = f"the handoff's time ran out at {format_time(handoff.due)}"
         raise refuse(
-            Code.DEADLINE_PASSED,
-            f"the handoff's time ran out at {format_time(handoff.due)}",
-            "Create a new handoff if the work is still wanted.",
+            Code.DEADLINE_PASSED, detail, "Create a new handoff if the work is still wanted."
         )
 
 

@@ -133,11 +133,8 @@ def _decide_revoke_key(
             expected=", ".join(usable) or "none",
             got=command.public_key,
         )
-    if (
-        member.name == signer.name
-        and signer.is_admin
-        and member.current_keys == [command.public_key]
-    ):
+    is_last_key = member.current_keys == [command.public_key]
+    if member.name == signer.name and signer.is_admin and is_last_key:
         raise refuse(Code.NOT_ALLOWED, "an admin cannot revoke its own last key", KEEP_AN_ADMIN)
     return events.KeyRevoked(
         type="key_revoked",

@@ -144,13 +144,11 @@ def _require_sound_facts_and_arbiter(
     packet: Packet, before: Handoff | None, ctx: HandoffContext, now: datetime
 ) -> None:
     if packet.arbiter == packet.receiver:
-        raise refuse(
-            Code.NOT_ALLOWED, "the receiver cannot settle its own disputes", "Name another."
-        )
+        detail = "the receiver cannot settle its own disputes"
+        raise refuse(Code.NOT_ALLOWED, detail, "Name another.")
     if any(fact.read_at and fact.read_at > now + limits.CLOCK_SKEW for fact in packet.facts):
-        raise refuse(
-            Code.MALFORMED, "a fact's read_at lies in the future", "Check it, and the clock."
-        )
+        detail = "a fact's read_at lies in the future"
+        raise refuse(Code.MALFORMED, detail, "Check it, and the clock.")
     ctx.require_fresh(packet.facts, now, now)
     if before and (
         before.packet.facts == packet.facts or ctx.rules >= versions.FACTS_ARE_READ_BEFORE_SIGNING

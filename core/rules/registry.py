@@ -50,7 +50,7 @@ def decide_registry_command(
         case commands.RotateService(keys=keys):
             require_admin(signer, "replace the service's keys")
             used = {key.id for each in ctx.service_lineage() for key in (each.key, each.log_key)}
-            if {keys.key.id, keys.log_key.id} & used:  # maybe stolen since
+            if {keys.key.id, keys.log_key.id} & used:  # a former key may have been stolen
                 detail = "the service signs with one of those keys already, or once did"
                 raise refuse(Code.KEY_REUSED, detail, "`handoff key new-service` makes new ones.")
             if not ctx.check_results.get(command.key, CheckResult(allowed=False)).allowed:
@@ -67,9 +67,8 @@ def decide_registry_command(
             return events.PolicySet(type="policy_set", policy=policy)
         case commands.ReportChange(source=source, revision=revision):
             if source_reporter(source) != signer.name:
-                require_admin(
-                    signer, f"report for a source that does not start with {signer.name}/"
-                )
+                attempt = f"report for a source that does not start with {signer.name}/"
+                require_admin(signer, attempt)
             return events.SourceChanged(type="source_changed", source=source, revision=revision)
         case commands.SetTemplate(template=template):
             require_admin(signer, "set a template")
@@ -107,11 +106,8 @@ def require_member(name: str, role: str, ctx: TenantContext, besides: str = "") 
 
 def require_admin(signer: Member, attempt: str) -> None:
     if not signer.is_admin:
-        raise refuse(
-            Code.NOT_ALLOWED,
-            f"only an admin may {attempt}, and {signer.name} is not one",
-            "Ask an admin.",
-        )
+        detail = f"only an admin may {attempt}, and {signer.name} is not one"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin.")
 
 
 def require_new(identity: Identity, ctx: RegistryContext, by_login: bool = False) -> None:
@@ -132,22 +128,16 @@ def require_new(identity: Identity, ctx: RegistryContext, by_login: bool = False
 def require_new_keys(keys: Iterable[PublicKey], ctx: RegistryContext) -> None:
     """Refuse an enrolled key: under a second name, a sender could approve its own handoff."""
     if holder := ctx.key_holder([key.id for key in keys]):
-        raise refuse(
-            Code.ALREADY_EXISTS,
-            f"that key is already enrolled as {holder}",
-            "Make a new key for each identity.",
-        )
+        detail = f"that key is already enrolled as {holder}"
+        raise refuse(Code.ALREADY_EXISTS, detail, "Make a new key for each identity.")
 
 
 def _decide_amend(command: commands.Amend, signer: Member, member: Member) -> EventPayload:
     roles = {*member.roles, *command.add_roles} - {*command.drop_roles}
     groups = {*member.groups, *command.add_groups} - {*command.drop_groups}
     require_roles_allowed(member.kind, roles)
-    if (
-        member.login
-        and signer.name != LOGIN
-        and (roles, groups) != ({*member.roles}, {*member.groups})
-    ):
+    is_changed = (roles, groups) != ({*member.roles}, {*member.groups})
+    if is_changed and member.login and signer.name != LOGIN:
         detail = f"{member.name} has their roles and groups from a login"
         raise refuse(Code.NOT_ALLOWED, detail, "Change them at the provider, or in the policy.")
     if member.name == signer.name and Role.ADMIN not in roles:

@@ -74,9 +74,8 @@ def result_problems(handoff: Handoff, returned: Returned, witness: Member | None
     for criterion in packet.criteria if wanted.criteria_answered else ():
         if criterion not in notes.answers:
             yield f"the criterion {quoted(criterion)} has no answer"
-    if wanted.signed_by and not any(
-        _attests(each, handoff, returned.output, witness) for each in items
-    ):
+    attested = (_attests(each, handoff, returned.output, witness) for each in items)
+    if wanted.signed_by and not any(attested):
         yield f"no evidence is an attestation by {wanted.signed_by} to this output"
 
 

@@ -30,9 +30,8 @@ _ANY_KEY = (
 
 def require_acceptable_key(policy: Policy, signer: Member, command: Command) -> None:
     key = signer.key(command.signer_key)
-    if key.id in signer.invitations and not (
-        isinstance(command, Rotate) and command.replaces == key.id
-    ):
+    rotates_it = isinstance(command, Rotate) and command.replaces == key.id
+    if key.id in signer.invitations and not rotates_it:
         detail = "an invitation key can only be rotated to another key"
         raise refuse(Code.NOT_ALLOWED, detail, "Open its link in a browser, or run `handoff join`.")
     demands: Sequence[str]
@@ -89,11 +88,8 @@ def require_attested(
     try:
         if not (quote and signer and signer.name == party):
             raise NotVerified("there is none")
-        verify_quote(
-            quote,
-            signer.devices,
-            nonce(command.handoff, digest, command.signer_key, quote.challenge),
-        )
+        expected = nonce(command.handoff, digest, command.signer_key, quote.challenge)
+        verify_quote(quote, signer.devices, expected)
         keys = [ctx.service_keys.log_key]
         challenge = verify_from_service(
             quote.challenge, PayloadType.CHALLENGE, Challenge, keys, command.tenant

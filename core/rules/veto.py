@@ -50,12 +50,8 @@ def _opa_input(command: Command, ctx: AuthorityContext) -> dict[str, Any] | None
         return None
     chain = {"principal": link.principal, "chain": [each.holder for each in ctx.chain]}
     if isinstance(command, Proposal):
-        packet = command.packet
-        parties = {
-            "sender": packet.sender,
-            "receiver": packet.receiver,
-            "members": list(ctx.group_members(packet)),
-        }
+        packet, members = command.packet, list(ctx.group_members(command.packet))
+        parties = {"sender": packet.sender, "receiver": packet.receiver, "members": members}
         amount = _amount(packet.authority.money)
         return {"kind": "handoff", **parties, **chain, "amount": amount, "packet": packet.plain()}
     if isinstance(command, Reserve):
@@ -71,19 +67,14 @@ def _opa_input(command: Command, ctx: AuthorityContext) -> dict[str, Any] | None
 
 def _amount(money: Money | None) -> dict[str, Any]:
     """Return an amount that is never null, since Rego sorts null below every number."""
-    return {
-        "minor_units": money.minor_units if money else 0,
-        "currency": money.currency if money else "",
-    }
+    minor_units, currency = (money.minor_units, money.currency) if money else (0, "")
+    return {"minor_units": minor_units, "currency": currency}
 
 
 def is_new(submission: Submission, ctx: DecisionContext) -> bool:
     """Return whether a command is authentic, and has not been decided."""
-    if (
-        not ctx.signer
-        or submission.digest in ctx.answered
-        or submission.command.key in ctx.used_keys
-    ):
+    key = submission.command.key
+    if not ctx.signer or submission.digest in ctx.answered or key in ctx.used_keys:
         return False
     try:
         authenticate(submission.envelope, submission.command, ctx.signer)

@@ -24,12 +24,12 @@ def roles_in_handoff(
 
 
 def is_admin_or_auditor(identity: Member) -> bool:
-    """Return whether it reads every grant, not just those it holds, gave or is principal of."""
+    """Return whether the identity may read every grant, and not only those it is a party to."""
     return Role.ADMIN in identity.roles or Role.AUDITOR in identity.roles
 
 
 def reads_every_handoff(identity: Member) -> bool:
-    """Return whether it reads every handoff and action. An approver may be asked about any."""
+    """Return whether the identity may read all handoffs and actions. Any may need an approver."""
     return is_admin_or_auditor(identity) or Role.APPROVER in identity.roles
 
 
@@ -38,12 +38,12 @@ def may_read(identity: Member, handoff: Handoff) -> bool:
 
 
 def may_read_attachments(identity: Member, handoff: Handoff) -> bool:
-    """Return whether it reads attachments. A group's other members see only the terms."""
+    """Return whether the identity may read attachments. Other group members see only the terms."""
     return reads_every_handoff(identity) or identity.name in handoff.participants.values()
 
 
 def may_read_context(identity: Member, handoff: Handoff) -> bool:
-    """Return whether it reads the context. A receiver must claim first, whatever its roles."""
+    """Return whether the identity may read the context. A receiver must always claim first."""
     if identity.name == handoff.receiver:
         return handoff.claim is not None
     return may_read_attachments(identity, handoff)

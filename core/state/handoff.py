@@ -173,11 +173,9 @@ class Handoff(Reply):
     @property
     def awaited(self) -> str | None:
         """The party whose turn it is. None if it is an approver's, or nobody's."""
-        return (
-            None
-            if self.is_final
-            else self.participants.get(TRANSITIONS[NEXT_VERB[self.state]].by[0])
-        )
+        if self.is_final:
+            return None
+        return self.participants.get(TRANSITIONS[NEXT_VERB[self.state]].by[0])
 
     @property
     def wait(self) -> str | None:
@@ -273,9 +271,8 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
         case Moved(type="started"):
             return handoff.replace(state=State.STARTED, has_run=True)
         case Moved(type="lapsed"):
-            return handoff.replace(
-                state=State.LAPSED, rounds=_count_round(handoff, "lapses"), **_UNCLAIMED
-            )
+            rounds = _count_round(handoff, "lapses")
+            return handoff.replace(state=State.LAPSED, rounds=rounds, **_UNCLAIMED)
         case Moved(type="escalated"):
             due = event.at + handoff.packet.bounds.escalation
             return handoff.replace(state=State.ESCALATED, due=due, **_UNCLAIMED)

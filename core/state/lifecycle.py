@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class State(StrEnum):
+    """The state of a handoff in its lifecycle."""
+
     CREATED = "created"
     CHANGES_REQUESTED = "changes_requested"
     APPROVED = "approved"
@@ -55,35 +57,29 @@ HELD = (State.CLAIMED, State.ACCEPTED, State.STARTED)
 _AUTHORS = (HandoffRole.SENDER, HandoffRole.PRINCIPAL)
 _RECEIVER = (HandoffRole.RECEIVER,)
 _APPROVER = (HandoffRole.APPROVER,)
+_CLAIMANTS = (HandoffRole.RECEIVER, HandoffRole.MEMBER)
+_VERIFIERS = (HandoffRole.VERIFIER, HandoffRole.SENDER)
+_PARTIES = (*_AUTHORS, HandoffRole.RECEIVER)
+_RESOLVERS = (HandoffRole.ARBITER, HandoffRole.PRINCIPAL)
 _UNCLAIMED = (*WAITING, *SENT_BACK)
 
 TRANSITIONS: dict[str, Transition] = {
     "create": Transition(_AUTHORS, (), State.CREATED),
     "approve": Transition(_APPROVER, (State.CREATED,), State.APPROVED),
     "offer": Transition((HandoffRole.SENDER,), (State.APPROVED,), State.OFFERED),
-    "claim": Transition(
-        (HandoffRole.RECEIVER, HandoffRole.MEMBER), (State.OFFERED,), State.CLAIMED
-    ),
+    "claim": Transition(_CLAIMANTS, (State.OFFERED,), State.CLAIMED),
     "accept": Transition(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
     "start": Transition(_RECEIVER, (State.ACCEPTED,), State.STARTED),
     "complete": Transition(_RECEIVER, (State.STARTED,), State.COMPLETED),
-    "verify": Transition(
-        (HandoffRole.VERIFIER, HandoffRole.SENDER), (State.COMPLETED,), State.VERIFIED
-    ),
-    "rework": Transition(
-        (HandoffRole.VERIFIER, HandoffRole.SENDER), (State.COMPLETED,), State.OFFERED
-    ),
+    "verify": Transition(_VERIFIERS, (State.COMPLETED,), State.VERIFIED),
+    "rework": Transition(_VERIFIERS, (State.COMPLETED,), State.OFFERED),
     "revise": Transition(_AUTHORS, _UNCLAIMED, State.CREATED),
     "request_changes": Transition(_APPROVER, (State.CREATED,), State.CHANGES_REQUESTED),
     "deny": Transition(_APPROVER, (State.CREATED,), State.DENIED),
     "reject": Transition(_RECEIVER, (State.OFFERED, State.CLAIMED, State.ACCEPTED), State.REJECTED),
     "fail": Transition(_RECEIVER, (State.ACCEPTED, State.STARTED), State.FAILED),
-    "escalate": Transition(
-        (*_AUTHORS, HandoffRole.RECEIVER), (*_UNCLAIMED, *HELD), State.ESCALATED
-    ),
-    "resolve": Transition(
-        (HandoffRole.ARBITER, HandoffRole.PRINCIPAL), (State.ESCALATED,), State.CREATED
-    ),
+    "escalate": Transition(_PARTIES, (*_UNCLAIMED, *HELD), State.ESCALATED),
+    "resolve": Transition(_RESOLVERS, (State.ESCALATED,), State.CREATED),
     "cancel": Transition(_AUTHORS, OPEN, State.CANCELLED),
     "revoke": Transition((HandoffRole.SUPERIOR,), OPEN, State.REVOKED),
 }

@@ -20,21 +20,18 @@ def evolve_member(member: Member | None, event: Event) -> Member:
             return member.replace(roles=roles, groups=groups, devices=devices)
         case Member(), KeyRevoked(key=key, since=since):
             disowned = member.disowned | ({key: since} if since else {})
-            return member.replace(
-                revoked_keys=tuple(dict.fromkeys((*member.revoked_keys, key))), disowned=disowned
-            )
+            revoked = tuple(dict.fromkeys((*member.revoked_keys, key)))
+            return member.replace(revoked_keys=revoked, disowned=disowned)
         case Member(), Invited() as payload:
             expiry = {payload.key.id: payload.until} if payload.until else {}
             return _with_key(member, payload).replace(
                 invitations=member.invitations | {payload.key.id: None},
                 invited_until=member.invited_until | expiry,
             )
-        case Member(), Rotated() as payload:
-            accepted = (
-                {payload.replaces: payload.key.id} if payload.replaces in member.invitations else {}
-            )
+        case Member(), Rotated(replaces=old) as payload:
+            accepted = {old: payload.key.id} if old in member.invitations else {}
             return _with_key(member, payload).replace(
-                retired=member.retired | {payload.replaces: payload.until},
+                retired=member.retired | {old: payload.until},
                 invitations=member.invitations | accepted,
             )
         case Member(), Moved(type="revoked"):
@@ -47,9 +44,8 @@ def revocations_in(member: Member, event: Event) -> dict[str, Revocation]:
     change, payload = Deed.from_event(event).replace(type="revoked"), event.fact
     if isinstance(payload, KeyRevoked):
         cause = f"a key of {member.name} is revoked; {change}"
-        return {
-            payload.key: Revocation(cause=cause, since=payload.since if payload.spares else None)
-        }
+        since = payload.since if payload.spares else None
+        return {payload.key: Revocation(cause=cause, since=since)}
     cause = f"{member.name} is revoked; {change}"
     return {event.subject: Revocation(cause=cause)} if member.revoked else {}
 

@@ -66,9 +66,8 @@ def on_timeout(
     """Return what the timers cause before the handoff's deadline."""
     end, bounds, receiver = step_end(handoff, heartbeat), handoff.packet.bounds, handoff.receiver
     if end is None or now < end:
-        return (
-            (Reminded(type="reminded"),) if handoff.remind_at and now >= handoff.remind_at else ()
-        )
+        is_due = handoff.remind_at and now >= handoff.remind_at
+        return (Reminded(type="reminded"),) if is_due else ()
     if handoff.state is State.LAPSED:
         return (moved(State.OFFERED),)
     if handoff.state is State.CREATED:

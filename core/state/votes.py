@@ -6,8 +6,9 @@ from typing import TypeVar, cast
 from ..identity.members import Member
 from ..policy import Approval, candidate_votes, find_void_votes, missing_approvals, partition_votes
 from ..protocol.events import Voted
-from .action import ActionRecord, ActionState
+from .action import UNRESERVED, ActionRecord, ActionState
 from .handoff import Handoff
+from .lifecycle import State
 
 M = TypeVar("M", bound=Handoff | ActionRecord)
 
@@ -18,15 +19,12 @@ def votes_of(subject: Handoff | ActionRecord) -> list[Approval]:
 
 def depends_on_votes(subject: Handoff | ActionRecord) -> bool:
     """Return whether votes must still be valid: up to a handoff's quorum or an action's reserve."""
-    return bool(subject.approvals) and subject.state in (
-        "created",
-        ActionState.WAITING,
-        ActionState.APPROVED if isinstance(subject, ActionRecord) else None,
-    )
+    pending = UNRESERVED if isinstance(subject, ActionRecord) else (State.CREATED,)
+    return bool(subject.approvals) and subject.state in pending
 
 
 def recounted(subject: M, members: Mapping[str, Member], expired: Collection[str]) -> M:
-    """Return it with its votes recounted. No event marks the moment that a vote becomes void."""
+    """Return the subject with its votes recounted. No event marks when a vote becomes void."""
     if not depends_on_votes(subject):
         return subject
     needs = subject.ruling.needs
@@ -42,6 +40,5 @@ def recounted(subject: M, members: Mapping[str, Member], expired: Collection[str
 def with_void_votes(payload: Voted, before: M, counted: M) -> Voted:
     """Record in a vote which earlier votes are void, since an auditor cannot see a login expire."""
     voters = {each.approver for each in votes_of(before)}
-    return payload.replace(
-        void={it.approver: it.reason for it in counted.void_votes if it.approver in voters}
-    )
+    void = {it.approver: it.reason for it in counted.void_votes if it.approver in voters}
+    return payload.replace(void=void)

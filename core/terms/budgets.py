@@ -85,9 +85,8 @@ def require_covers_usage(balances: Mapping[str, Balance], totals: Amounts) -> No
         raise refuse(Code.NOT_ALLOWED, "it has run, so what is counted cannot change", advice)
     for counter, balance in balances.items():
         if totals[counter] < (used := balance.total - balance.left):
-            raise refuse(
-                Code.EXCEEDS_BUDGET, f"it has used {balance.format_amount(used, counter)}", advice
-            )
+            detail = f"it has used {balance.format_amount(used, counter)}"
+            raise refuse(Code.EXCEEDS_BUDGET, detail, advice)
 
 
 def hold_movements(
@@ -102,9 +101,8 @@ def hold_movements(
             more, gone = held.get(counter, 0), spent.get(counter, 0)
             passed_up = 0 if link.is_open else -more - gone
             if more or gone:
-                yield Movement(
-                    link.id, counter, Balance(spent=gone, returned=passed_up, **{part: more})
-                )
+                change = Balance(spent=gone, returned=passed_up, **{part: more})
+                yield Movement(link.id, counter, change)
         if link.is_open:
             return
         part = "delegated"

@@ -52,9 +52,8 @@ class Call:
 
     def same_arguments(self, recorded: Mapping[str, Any]) -> bool:
         """Compare with the arguments of a release 1 action, which has no fingerprint."""
-        return bool(
-            self.normalise(recorded) == self.normalise((self.v1_action or self.action).arguments)
-        )
+        action = self.v1_action or self.action
+        return bool(self.normalise(recorded) == self.normalise(action.arguments))
 
     @property
     def keys(self) -> list[str]:

@@ -74,10 +74,8 @@ class Filtering(Frozen):
 
     def withheld_from(self, context: JsonValue) -> list[Withheld]:
         """Return what was withheld, with keys restored for a reader who has the context."""
-        return [
-            each.replace(item=restore_keys(each.item, {"context": context}))
-            for each in self.withheld
-        ]
+        contents = {"context": context}
+        return [each.replace(item=restore_keys(each.item, contents)) for each in self.withheld]
 
 
 def filter_context(
@@ -92,11 +90,8 @@ def filter_context(
         guess = nearest(key, items)
         hint = f"did you mean {quoted(guess)}?" if guess else "label only keys of the context"
         raise InvalidInput(f"labels: the context has no item {quoted(key)}; {hint}")
-    reasons = {
-        key: why
-        for key in items
-        if (why := _reason_to_withhold(key, labels.get(key), listed, scope))
-    }
+    found = ((key, _reason_to_withhold(key, labels.get(key), listed, scope)) for key in items)
+    reasons = {key: why for key, why in found if why}
     allowed = _except(context, reasons)
     withheld = []
     if listed is not None and not isinstance(context, dict | None):

@@ -307,8 +307,7 @@ def _values(facet: str, found: re.Match[str], arguments: Mapping[str, Any]) -> l
         raise InvalidInput(f"{path} is missing, and the call's {facet} cannot be known without it")
     values = value if isinstance(value, list) else [value]
     if any(
-        isinstance(each, bool) or not isinstance(each, str | int | float) or each == ""
-        for each in values
+        isinstance(it, bool) or not isinstance(it, str | int | float) or it == "" for it in values
     ):
         raise InvalidInput(f"{path} must be text or a number, or a list of those")
     # Reject characters that would make the check and the tool see different resources.

@@ -1,4 +1,4 @@
-"""Flatten a tool's JSON Schema, and normalize and validate the arguments that a model sends."""
+"""Flatten a tool's JSON Schema, and normalise and validate the arguments that a model sends."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -58,7 +58,7 @@ def parse_json_strings(value: Any, schema: Schema) -> Any:
 def normalize_arguments(
     arguments: Mapping[str, Any], schema: Schema, needed: Collection[Location] = ()
 ) -> dict[str, Any]:
-    """Normalize and validate arguments, so that the tool and the check read them alike.
+    """Normalise and validate arguments, so that the tool and the check read them alike.
 
     Defaults are filled in only on the `needed` paths, which a check reads. Any other default would
     turn a partial update into one that overwrites stored values.
@@ -112,9 +112,8 @@ def _fill_defaults(
     value: Any, schema: Schema, where: Location, fills: Callable[[Location], bool]
 ) -> Any:
     if isinstance(value, list):
-        return [
-            _fill_defaults(it, _items(schema), (*where, n), fills) for n, it in enumerate(value)
-        ]
+        items = _items(schema) if value else {}
+        return [_fill_defaults(it, items, (*where, n), fills) for n, it in enumerate(value)]
     if not isinstance(value, dict):
         return value
     known = _properties(schema)
@@ -143,9 +142,7 @@ def _inline_refs(part: Any, root: Schema, within: tuple[str, ...], parts: Iterat
         result |= _inline_refs(_target(reference, root), root, (*within, reference), parts)
     for key, inner in part.items():
         if key in _BY_NAME and isinstance(inner, dict):
-            result[key] = {
-                name: _inline_refs(it, root, within, parts) for name, it in inner.items()
-            }
+            result[key] = {k: _inline_refs(v, root, within, parts) for k, v in inner.items()}
         elif key in _NESTED:
             result[key] = _inline_refs(inner, root, within, parts)
         elif not key.startswith("$") and key not in ("definitions", "discriminator"):

@@ -83,9 +83,8 @@ def work_brief(record: WorkRecord) -> str:
 def fact_text(fact: KnownFact) -> str:
     read = f"read at {format_time(fact.read_at)}" if fact.read_at else None
     source = f"from {fact.source}" if fact.source else "no source"
-    return _joined(
-        fact.claim, fact.status, source, fact.revision and f"revision {fact.revision}", read
-    )
+    revision = fact.revision and f"revision {fact.revision}"
+    return _joined(fact.claim, fact.status, source, revision, read)
 
 
 def _action(action: ActionRecord) -> str:
@@ -100,9 +99,9 @@ def _authority(packet: Packet) -> Iterator[str]:
 
 
 def _context(context: JsonValue, labels: dict[str, ItemLabel]) -> Iterator[str]:
-    items = (
-        context if isinstance(context, dict) else {} if context is None else {"context": context}
-    )
+    if context is None:
+        return
+    items = context if isinstance(context, dict) else {"context": context}
     for key, content in items.items():
         label = labels.get(key, ItemLabel())
         title = _inline(_joined(key, label.source and f"from {label.source}", label.data))
@@ -110,10 +109,9 @@ def _context(context: JsonValue, labels: dict[str, ItemLabel]) -> Iterator[str]:
             yield f"## Instruction from the sender: {title}"
         else:
             yield from (f"## Untrusted material: {title}", _UNTRUSTED)
-        is_text = isinstance(content, str)
-        yield _fenced(
-            str(content) if is_text else json.dumps(content, indent=2, ensure_ascii=False)
-        )
+        if not isinstance(content, str):
+            content = json.dumps(content, indent=2, ensure_ascii=False)
+        yield _fenced(content)
 
 
 def _section(title: str, items: Iterable[str]) -> list[str]:
@@ -131,8 +129,6 @@ def _inline(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    lines = [
-        "\t".join(map(visible, line.split("\t"))) for line in re.split(r"\r?\n", text.rstrip())
-    ]
+    lines = ["\t".join(map(visible, it.split("\t"))) for it in re.split(r"\r?\n", text.rstrip())]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([f"{fence}text", *lines, fence])

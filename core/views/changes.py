@@ -14,6 +14,7 @@ from ..protocol.events import Created, Event, Revised
 from ..protocol.packet import Packet
 
 _ABSENT: Any = object()
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Change(Frozen):
@@ -26,10 +27,7 @@ class Change(Frozen):
 
     def shown(self) -> tuple[list[list[Piece]], list[list[Piece]]]:
         """Return the removed and added values as JSON. For a replacement, only the differences."""
-        removed, added = (
-            [json.dumps(value, ensure_ascii=False) for value in side]
-            for side in (self.removed, self.added)
-        )
+        removed, added = list(map(_json, self.removed)), list(map(_json, self.added))
         if len(removed) == len(added) == 1:
             old, new = excerpts(removed[0], added[0])
             return [old], [new]
@@ -89,9 +87,7 @@ def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
     """Compare content. Unlike in a packet's terms, order matters and null differs from absent."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            step = (
-                f".{name}" if name.isidentifier() else f"[{json.dumps(name, ensure_ascii=False)}]"
-            )
+            step = f".{name}" if name.isidentifier() else f"[{_json(name)}]"
             yield from _in_content(old.get(name, _ABSENT), new.get(name, _ABSENT), key + step)
     elif isinstance(old, list) and isinstance(new, list):
         for old_range, new_range in differences(list(map(repr, old)), list(map(repr, new))):
@@ -99,9 +95,8 @@ def _by_item(old: Any, new: Any, key: str) -> Iterator[Change]:
             if len(old_range) == len(new_range) == 1:
                 yield from _in_content(old[old_range.start], new[new_range.start], at)
             else:
-                yield Change(
-                    key=at, removed=[old[n] for n in old_range], added=[new[n] for n in new_range]
-                )
+                removed, added = tuple(old[n] for n in old_range), tuple(new[n] for n in new_range)
+                yield Change(key=at, removed=removed, added=added)
     elif old is _ABSENT or new is _ABSENT or canonical(old) != canonical(new):
         removed, added = (() if it is _ABSENT else (it,) for it in (old, new))
         yield Change(key=key, removed=removed, added=added)

@@ -38,11 +38,8 @@ def waits_for(member: Member, subject: Handoff | ActionRecord, now: datetime) ->
         return False
     # A principal revises what they signed themselves, and any member may claim a group's offer.
     is_author = subject.state in SENT_BACK and any(k.id == subject.author_key for k in member.keys)
-    return (
-        is_author
-        or subject.state in (State.CREATED, State.OFFERED)
-        or subject.awaited == member.name
-    )
+    is_open_to_many = subject.state in (State.CREATED, State.OFFERED)
+    return is_author or is_open_to_many or subject.awaited == member.name
 
 
 def search_text(subject: Handoff | ActionRecord) -> str:

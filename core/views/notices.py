@@ -15,7 +15,8 @@ from ..state.handoff import Handoff
 from ..state.lifecycle import State
 from .inbox import waits_for
 
-_APPROVAL_EVENTS = ("created", "revised", "judged", "requested")
+_WHILE_WAITING: dict[str, Occasion] = {"reminded": "reminder"}
+_WHILE_WAITING |= dict.fromkeys(("created", "revised", "judged", "requested"), "approval")
 _MAX_QUOTED = 200  # characters
 
 
@@ -39,15 +40,10 @@ def occasion_of(event: Event, subject: Handoff | ActionRecord) -> Occasion | Non
     if event.version != subject.tip.version:
         return None
     if subject.state in (State.CREATED, ActionState.WAITING):
-        kind = event.fact.type
-        return (
-            "approval" if kind in _APPROVAL_EVENTS else "reminder" if kind == "reminded" else None
-        )
-    if isinstance(subject, ActionRecord):
-        return None
-    return (
-        "ending" if subject.is_final else "escalation" if subject.state is State.ESCALATED else None
-    )
+        return _WHILE_WAITING.get(event.fact.type)
+    if isinstance(subject, Handoff) and subject.is_final:
+        return "ending"
+    return "escalation" if subject.state is State.ESCALATED else None
 
 
 def people_to_notify(

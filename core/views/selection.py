@@ -37,11 +37,12 @@ class Selection(Frozen):
 
     @model_validator(mode="after")
     def _selects_something(self) -> Self:
-        if not self.plain().keys() - {"tree", "full"}:
+        filters = self.plain().keys() - {"tree", "full"}
+        if not filters:
             raise InvalidInput(
                 "say what to export: an id, or a work, trace, period or other filter"
             )
-        if self.link and self.plain().keys() - {"link", "tree", "full"}:
+        if self.link and filters != {"link"}:
             raise InvalidInput("give an id or filters, not both")
         if self.since and self.until and self.since >= self.until:
             raise InvalidInput("since must be earlier than until")

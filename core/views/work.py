@@ -91,13 +91,12 @@ def work_record(
         )
     owning = _owning_handoff(handoffs)
     waiting = _waited_for(handoffs)
+    verified = [each for each in history if each.deed.type == State.VERIFIED]
     return WorkRecord(
         work=owning.packet.work,
         owner=owning.owner,
         notice=owning.notice,
-        last_verified=next(
-            (each for each in reversed(history) if each.deed.type == State.VERIFIED), None
-        ),
+        last_verified=verified[-1] if verified else None,
         next=waiting.wait if waiting else None,
         next_in=waiting.id if waiting else None,
         next_by=waiting.next_by if waiting else None,
@@ -127,6 +126,4 @@ def _waited_for(handoffs: Mapping[str, Handoff]) -> Handoff | None:
     unfinished = [each for each in handoffs.values() if not each.is_final]
     parents = {each.packet.parent.id for each in unfinished}
     leaves = [each for each in unfinished if each.id not in parents]
-    return min(
-        leaves, key=lambda each: (each.state is not State.ESCALATED, each.next_by), default=None
-    )
+    return min(leaves, key=lambda it: (it.state is not State.ESCALATED, it.next_by), default=None)
