@@ -15,10 +15,7 @@ SECTIONS = {
     "Getting started": {
         "demo": ("demo.demo", "See a whole handoff and six refusals, with nothing to set up."),
         "up": ("service.up", "Run the service on this machine, with its API and web UI."),
-        "quickstart": (
-            "quickstart.quickstart",
-            "Enrol two example agents and write starter files.",
-        ),
+        "quickstart": ("quickstart.quickstart", "Set up two example agents and starter files."),
         "sign-in": ("identities.sign_in", "Print a one-time link that signs you in to the web UI."),
         "lab": ("demo.lab", "Run eight scenarios on a temporary service, with traces."),
     },
@@ -50,10 +47,7 @@ SECTIONS = {
     },
     "For anyone who follows the work": {
         "list": ("reading.list_handoffs", "List handoffs, newest first."),
-        "show": (
-            "reading.show_subject",
-            "Show a handoff, a grant, an action or a delegation tree.",
-        ),
+        "show": ("reading.show_subject", "Show a handoff, grant, action or delegation tree."),
         "work": ("reading.work", "Show one piece of work: its handoffs, owner and next step."),
         "actions": ("actions.list_actions", "List actions, newest first."),
         "reports": ("actions.list_reports", "List the calls that guards decided locally."),
@@ -66,10 +60,7 @@ SECTIONS = {
         "top-up": ("grants.top_up", "Add to a grant's budget."),
         "revoke": ("grants.revoke", "Revoke a handoff, grant or identity, and all below it."),
         "authority check": ("authority.check_action", "Check that an authority permits an action."),
-        "authority compare": (
-            "authority.compare_files",
-            "Check that a child is within its parent.",
-        ),
+        "authority compare": ("authority.check_child", "Check that a child is within its parent."),
     },
     "For anyone who holds a key": {
         "join": ("identities.join", "Create a key on this machine and join a service with a code."),
@@ -82,17 +73,11 @@ SECTIONS = {
     "For agent developers": {
         "mcp": ("mcp.mcp", "Run an MCP server for an agent to send and take handoffs."),
         "gateway": ("mcp.gateway", "Run a proxy that guards the tools of other MCP servers."),
-        "gateway-draft": (
-            "mcp.gateway_draft",
-            "Draft a gateway's bindings from its servers' tools.",
-        ),
+        "gateway-draft": ("mcp.gateway_draft", "Draft the bindings for a gateway's tools."),
         "gateway-token": ("mcp.gateway_token", "Get a token with which an agent calls a gateway."),
     },
     "For admins (people and agents)": {
-        "invite": (
-            "identities.invite",
-            "Invite a person or an agent with a one-time code or link.",
-        ),
+        "invite": ("identities.invite", "Invite a person or agent with a one-time code or link."),
         "invitations": ("identities.invitations", "List the invitations that can still be used."),
         "uninvite": ("identities.uninvite", "Withdraw the unused invitations for a name."),
         "identity add": ("identities.add_identity", "Create a key on this machine and enrol it."),
@@ -106,18 +91,9 @@ SECTIONS = {
         "template set": ("policy.set_template", "Add a template, or a new version of one."),
         "template list": ("policy.list_templates", "List the newest version of each template."),
         "template show": ("policy.show_template", "Print a template."),
-        "destination set": (
-            "destinations.set_destination",
-            "Send notices by webhook, Slack or email.",
-        ),
-        "destination list": (
-            "destinations.list_destinations",
-            "List destinations and their status.",
-        ),
-        "destination remove": (
-            "destinations.remove_destination",
-            "Remove a destination for notices.",
-        ),
+        "destination set": ("destinations.add", "Send notices by webhook, Slack or email."),
+        "destination list": ("destinations.list_all", "List destinations and their status."),
+        "destination remove": ("destinations.remove", "Remove a destination for notices."),
         "report-change": ("handoffs.report_change", "Report a new revision of a source of facts."),
         "erase": ("audit.erase", "Erase the attachments of a handoff, grant or action."),
     },

@@ -27,8 +27,7 @@ Out = Annotated[
 ]
 Limit = Annotated[int, Option(min=1, metavar="N", help="List at most this many.")]
 Work = Annotated[str | None, Option(metavar="ID", help="Only handoffs with this work id.")]
-Trace = Annotated[str | None, Option(metavar="ID", help="Only this trace id, or traceparent.")]
-Acknowledgements = Annotated[
+Acks = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="Check that the record has these acknowledgements. Repeatable."),
 ]

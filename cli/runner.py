@@ -91,9 +91,8 @@ def command_with_reason(transition: Callable[..., Awaitable[None]]) -> Callable[
         sign_only: SignOnly = False,
         as_json: Json = False,
     ) -> None:
-        run_transition(
-            handoff_id, partial(transition, reason=reason, key=key), name, sign_only, as_json
-        )
+        with_reason = partial(transition, reason=reason, key=key)
+        run_transition(handoff_id, with_reason, name, sign_only, as_json)
 
     return command
 
@@ -113,7 +112,5 @@ def _send_instructions(batch: Batch, url: str) -> list[str]:
             f" --task-queue {local.task_queue} --workflow-id {batch.first.workflow}"
             f" --signal-name {batch.verbs} --signal-input-file request.json"
         )
-    return [
-        "Signed, not sent. Save it as request.json and send it with:",
-        *(f"  {w}" for w in ways),
-    ]
+    heading = "Signed, not sent. Save it as request.json and send it with:"
+    return [heading, *(f"  {way}" for way in ways)]

@@ -70,41 +70,20 @@ if TYPE_CHECKING:
     from .guard.guard import Guard
     from .handoff import Handoff, Result, Task
 else:
-    _MODULES = {
-        "..core.base.errors": ("HandoffError", "InvalidInput", "NotVerified"),
-        "..core.crypto.keys": ("PublicKey", "SigningKey"),
-        "._admin.evidence": ("Audit",),
-        "..core.state.lifecycle": ("State",),
-        "..core.authority.refusals": ("Refused",),
-        ".action": ("Action",),
-        ".blocking": (
-            "BlockingAction",
-            "BlockingClient",
-            "BlockingGuard",
-            "BlockingHandoff",
-            "BlockingTask",
-        ),
-        ".client": ("Client", "Invited"),
-        ".documents": ("Authority", "Binding", "Expectations", "Policy", "Template"),
-        ".errors": (
-            "NeedsRework",
-            "NothingHappened",
-            "OutcomeUnknown",
-            "Unfinished",
-            "Unreachable",
-        ),
-        ".guard.decorator": ("guarded",),
-        ".guard.earlier_actions": ("AlreadyDone",),
-        ".guard.guard": ("Guard",),
-        ".handoff": ("Handoff", "Result", "Task"),
-        "._local.joining": ("join",),
-    }
+    # The modules above, lightest first, so that offline commands do not load an HTTP library.
+    _MODULES = (
+        *("..core.base.errors", ".errors", "..core.authority.refusals", "..core.crypto.keys"),
+        *("..core.state.lifecycle", ".documents", ".action", ".guard.earlier_actions"),
+        *(".guard.guard", "._admin.evidence", ".handoff", ".client", ".guard.decorator"),
+        *("._local.joining", ".blocking"),
+    )
 
     def __getattr__(name: str) -> object:
-        """Import on first use, so that offline commands do not wait for an HTTP library."""
-        for module, names in _MODULES.items():
-            if name in names:
-                return getattr(import_module(module, __name__), name)
+        """Import modules in turn, until one defines this public name."""
+        for path in _MODULES if name in __all__ else ():
+            module = import_module(path, __name__)
+            if (found := getattr(module, name, None)) and found.__module__ == module.__name__:
+                return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

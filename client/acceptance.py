@@ -67,9 +67,8 @@ def objections(
 
     if needs := expected.authority:
         # The expectation is not a link in the chain, so it must not use up a level of depth.
-        ceiling = Authority(**needs.fields(), expires=packet.authority.expires).replace(
-            depth=needs.depth + 1
-        )
+        ceiling = Authority(**needs.fields(), expires=packet.authority.expires)
+        ceiling = ceiling.replace(depth=needs.depth + 1)
         for violation in compare(ceiling, packet.authority, "what it needs", packet.receiver):
             yield "over_privileged", violation.message
 

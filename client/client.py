@@ -56,14 +56,7 @@ from .documents import AnyAuthority, MoreTerms, warn_if_expiry_shortened
 from .guard.guard import Guard, enforcing
 from .guard.state import GuardOptions
 from .handoff import Handoff
-from .lookups import (
-    find_grant,
-    find_status,
-    grant_by_id,
-    grants_of,
-    newest_template,
-    status_by_id,
-)
+from .lookups import find_grant, find_status, grant_by_id, grants_of, newest_template, status_by_id
 from .sender import change_grant, create_handoff, give_grant
 from .session import Session
 
@@ -108,14 +101,12 @@ class Client:
         trust = home_dir.trust(trust_file)
         if signing_key and not name:
             raise InvalidInput("a signing_key needs the name that it signs as")
-        self.name, key = (
-            (name, signing_key)
-            if name and signing_key
-            else home_dir.key(name, key_file, passphrase)
-        )
+        if not (name and signing_key):
+            name, signing_key = home_dir.key(name, key_file, passphrase)
+        self.name = name
         kept = home_dir.acknowledgements(self.name)
         keep = Acknowledgements(kept, trust).keep if kept else None
-        connection = Connection(url, Signer(trust.tenant, self.name, key), timeout, keep)
+        connection = Connection(url, Signer(trust.tenant, name, signing_key), timeout, keep)
         tpm = tpm or os.environ.get("HANDOFF_TPM")
         unsent = home_dir.unsent(trust.tenant, self.name)
         self._session = Session(connection, trust, Tpm(tpm) if tpm else None, unsent)
@@ -161,15 +152,10 @@ class Client:
         `sender`. `parent` is the id of a grant or a running handoff; by default it is the task's
         handoff, or the grant that fits best. With `hold`, an approved handoff waits for `offer()`.
         """
-        keys: dict[str, Any] = {
-            "receiver": to,
-            "goal": goal,
-            "authority": authority,
-            "template": template,
-        }
+        task: dict[str, Any] = {"receiver": to, "goal": goal, "context": context}
         times = {"deadline": deadline, "verify_within": verify_within}
         names = {"sender": sender, "verifier": verifier, "work": work, "parent": parent}
-        packet = keys | times | names | {"context": context, **more}
+        packet = task | times | names | {"authority": authority, "template": template, **more}
         return Handoff(self._session, await create_handoff(self._session, packet, key, hold))
 
     async def get(self, handoff: str) -> Handoff:
@@ -186,10 +172,9 @@ class Client:
         work: str | None = None,
     ) -> AsyncIterator[Handoff]:
         """Yield the handoffs that this identity may see and that match, newest first."""
-        equal = {"owner": owner, "sender": sender, "receiver": receiver, "work": work}
-        async for page in self._connection.pages(
-            Page[Status], "/v1/handoffs", state=_states(state), **equal
-        ):
+        parties = {"owner": owner, "sender": sender, "receiver": receiver}
+        query = {"state": _states(state), **parties, "work": work}
+        async for page in self._connection.pages(Page[Status], "/v1/handoffs", **query):
             for status in page.items:
                 yield Handoff(self._session, status)
 
@@ -201,10 +186,10 @@ class Client:
             pages = [p async for p in self._connection.pages(Page[Status], "/v1/handoffs", **mine)]
             waiting = [(each.id, each.version) for page in pages for each in page.items]
             for name, version in reversed(waiting):
+                if (name, version) in seen:
+                    continue
                 # Read it again: the caller may have spent a long time on the previous offer.
-                offer = (
-                    None if (name, version) in seen else await find_status(self._connection, name)
-                )
+                offer = await find_status(self._connection, name)
                 if offer and offer.version == version:
                     yield Handoff(self._session, offer)
             seen = set(waiting)
@@ -304,16 +289,10 @@ class Client:
         drop_devices: Iterable[str] = (),
     ) -> Member:
         """As an admin, change roles, groups and devices (PEM keys). Returns the updated member."""
-        changes = {
-            "add_roles": add_roles,
-            "drop_roles": drop_roles,
-            "add_groups": add_groups,
-            "drop_groups": drop_groups,
-        }
-        for change, devices in (("add_devices", add_devices), ("drop_devices", drop_devices)):
-            changes[change] = list(
-                map(device_from_pem, [devices] if isinstance(devices, str) else devices)
-            )
+        changes = {"add_roles": add_roles, "drop_roles": drop_roles}
+        changes |= {"add_groups": add_groups, "drop_groups": drop_groups}
+        for change, pems in (("add_devices", add_devices), ("drop_devices", drop_devices)):
+            changes[change] = list(map(device_from_pem, [pems] if isinstance(pems, str) else pems))
         return await self._change_identity(name, "amend", identity=name, **changes)
 
     async def rotate_key(

@@ -75,10 +75,8 @@ def complete(
     first = Attachment.salted(content_json(output, "output"))
     others = [Attachment.salted(content_json(each, "evidence")) for each in evidence]
     noted = [Attachment.salted(content)] if (content := Notes.of(notes).plain()) else []
-    digests: dict[str, Any] = {
-        "evidence": [each.digest for each in others],
-        "notes": noted[0].digest if noted else None,
-    }
+    digests: dict[str, Any] = {"evidence": [each.digest for each in others]}
+    digests["notes"] = noted[0].digest if noted else None
     return step(status, "complete", first, *others, *noted, key=key, output=first.digest, **digests)
 
 
@@ -154,11 +152,8 @@ def revise(
 def _require_filter_restated(packet: Packet, changes: Mapping[str, Any]) -> None:
     """Require `share` or `labels` again: a packet stores no allowlist, and no withheld labels."""
     new_receiver = changes.get("receiver", packet.receiver) != packet.receiver
-    if (
-        packet.filtering.allowlisted
-        and "share" not in changes
-        and (new_receiver or "context" in changes)
-    ):
+    is_filtered_again = new_receiver or "context" in changes
+    if packet.filtering.allowlisted and is_filtered_again and "share" not in changes:
         raise InvalidInput("Its context went through an allowlist. Give `share` again, or None.")
     gone = {each.item for each in packet.filtering.withheld if each.labelled}
     if isinstance(context := changes.get("context"), Mapping) and "labels" not in changes:

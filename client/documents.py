@@ -113,9 +113,8 @@ AnyExpectations = Expectations | Mapping[str, Any]
 
 def warn_if_expiry_shortened(asked: SignedAuthority, signed: SignedAuthority) -> None:
     if signed.expires < asked.expires:
-        _log.warning(
-            "The expiry is shortened to %s, when its parent ends.", format_time(signed.expires)
-        )
+        until = format_time(signed.expires)
+        _log.warning("The expiry is shortened to %s, when its parent ends.", until)
 
 
 def warn_if_deadline_shortened(asked: datetime, due: datetime) -> None:

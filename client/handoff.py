@@ -35,13 +35,7 @@ from ._admin.evidence import export_bundle
 from ._transport.records import content_of, evidence_of
 from ._transport.signer import CommandDraft, now
 from .acceptance import accepting
-from .documents import (
-    AnyAuthority,
-    AnyExpectations,
-    Expectations,
-    MoreNotes,
-    MoreTerms,
-)
+from .documents import AnyAuthority, AnyExpectations, Expectations, MoreNotes, MoreTerms
 from .errors import OutcomeUnknown, Unfinished, Unreachable
 from .guard.guard import Guard, enforcing
 from .guard.state import GuardOptions, GuardState
@@ -140,10 +134,8 @@ class Handoff:
         if self.state not in done:
             raise Unfinished(self.status)
         result = await self.returned()
-        if (
-            self.state is State.COMPLETED
-            and self.status.awaited == self._remote.session.signer.name
-        ):
+        me = self._remote.session.signer.name
+        if self.state is State.COMPLETED and self.status.awaited == me:
             # A fixed idempotency key, so that two callers waiting on one handoff do not collide.
             await self.verify(key=f"verify:{self.id}")
         return result
@@ -408,13 +400,8 @@ class Task(Guard):
 
     def brief(self) -> str:
         """Return the packet and context as Markdown for a model, with untrusted text fenced."""
-        return brief(
-            self.packet,
-            self._remote.status.principal,
-            self.context,
-            self.earlier[-_MAX_BRIEFED:],
-            self.feedback,
-        )
+        principal, earlier = self._remote.status.principal, self.earlier[-_MAX_BRIEFED:]
+        return brief(self.packet, principal, self.context, earlier, self.feedback)
 
     async def delegate(
         self,
@@ -435,15 +422,10 @@ class Task(Guard):
         **more: Unpack[MoreTerms],
     ) -> Handoff:
         """Create a handoff under this one, and return it. See `Client.delegate`."""
-        keys: dict[str, Any] = {
-            "receiver": to,
-            "goal": goal,
-            "authority": authority,
-            "template": template,
-        }
+        task: dict[str, Any] = {"receiver": to, "goal": goal, "context": context}
         times = {"deadline": deadline, "verify_within": verify_within}
         names = {"sender": sender, "verifier": verifier, "work": work, "parent": parent}
-        packet = keys | times | names | {"context": context, **more}
+        packet = task | times | names | {"authority": authority, "template": template, **more}
         session = self._remote.session
         return Handoff(session, await create_handoff(session, packet, key, hold, self._under))
 
@@ -563,9 +545,6 @@ async def _fail_if_running(task: Task, reason: str) -> None:
         with suppress(Refused, Unreachable):  # it has ended anyway, or its deadline will end it
             tree = await task._remote.connection.get(Tree, f"/v1/links/{task.id}/tree")
             # Failing would stop an open transfer below. When that ends, this is offered again.
-            if not any(
-                each.mode == "transfer" and each.due
-                for each in tree.below
-                if each.parent == task.id
-            ):
+            children = (each for each in tree.below if each.parent == task.id)
+            if not any(each.mode == "transfer" and each.due for each in children):
                 await task.fail(reason)

@@ -37,9 +37,8 @@ async def open_guard(
         (link_id,) = held
     verified = await verified_chain(session.connection, session.records, valid_link_id(link_id))
     if verified.chain[-1].holder != me:
-        raise refuse(
-            Code.NO_GRANT, f"{me} does not hold {link_id}", "`handoff grants` lists yours."
-        )
+        detail = f"{me} does not hold {link_id}"
+        raise refuse(Code.NO_GRANT, detail, "`handoff grants` lists yours.")
     guard = await _open(session, verified, options)
     try:
         yield guard

@@ -53,9 +53,8 @@ class Session:
         """Quote the registers that any policy rule may require of `party`, if there is a TPM."""
         if self._tpm is None:
             return None
-        demands = (
-            rule.attest for rule in (await self.connection.get(Policy, "/v1/policy")).handoffs
-        )
+        policy = await self.connection.get(Policy, "/v1/policy")
+        demands = (rule.attest for rule in policy.handoffs)
         registers = {each for it in demands if it and party in it.party for each in it.registers}
         if not registers:
             return None

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack, aclosing
 
 from ..client import Task
 from ..client.commands import step
+from .participants import PRINCIPAL
 from .review import LOCKFILE
 from .traces import Run, Scenario, read_authority
 
@@ -60,9 +61,8 @@ async def excessive_permission(run: Run) -> None:
     code = await run.refusal_of(run.create(authority=read_authority(resources="repo://acme/**")))
     run.check("containment", "the service refuses the first", code, "exceeds_authority")
     sent = await run.create(authority=read_authority(resources="repo://acme/shop/**"))
-    cause = await run.rejection_of(
-        await run.offered(sent), authority={"allow": read_authority()["allow"]}
-    )
+    needed = {"allow": read_authority()["allow"]}
+    cause = await run.rejection_of(await run.offered(sent), authority=needed)
     run.check("rejection", "reviewer rejects the second", cause, "over_privileged")
     await sent.cancel()
 
@@ -95,9 +95,7 @@ async def timeout(run: Run) -> None:
     run.check("containment", "the first attempt is fenced out", code in ("stale_claim", "not_live"))
     await sent.wait("escalated")
     run.check("bounded retry", "it is tried twice", sent.status.rounds.lapses, 2)
-    run.check(
-        "escalation", "then a person owns it", sent.status.owner, run.participants.principal.name
-    )
+    run.check("escalation", "then a person owns it", sent.status.owner, PRINCIPAL)
 
 
 async def recursive_bounce(run: Run) -> None:
@@ -113,7 +111,7 @@ async def recursive_bounce(run: Run) -> None:
         status = last.status
         route = "triage > reviewer > triage > reviewer > triage"
         run.check("bounded retry", "the fourth pass is stopped", status.state, "escalated")
-        run.check("escalation", "a person owns it", status.owner, run.participants.principal.name)
+        run.check("escalation", "a person owns it", status.owner, PRINCIPAL)
         run.check("escalation", "and gets its route", route in (status.last.reason or ""))
         await (await run.participants.principal.get(last.id)).cancel("They go in circles")
 
@@ -129,9 +127,7 @@ async def rejected_handoff(run: Run) -> None:
     run.check("bounded retry", "the second rejection is the last", state, "escalated")
 
     theirs = await run.participants.principal.get(sent.id)
-    run.check(
-        "escalation", "a person owns it", theirs.status.owner, run.participants.principal.name
-    )
+    run.check("escalation", "a person owns it", theirs.status.owner, PRINCIPAL)
     await theirs.resolve(to="specialist")
     cause = await run.rejection_of(await run.offered(theirs))
     run.check("acceptance", "specialist does it, once that is approved", cause, None)

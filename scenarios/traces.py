@@ -93,9 +93,9 @@ class Run:
     async def refusal_of(self, attempt: Awaitable[object]) -> str | None:
         try:
             await attempt
-        except Refused as refused:
-            self.refusals.append(refused.refusal)
-            return refused.code
+        except Refused as error:
+            self.refusals.append(error.refusal)
+            return error.code
         return None
 
     async def rejection_of(self, offer: Handoff, **expect: Any) -> str | None:

@@ -49,7 +49,6 @@ def approve(
 
     A long context is truncated. To see all of it, run `handoff show ID --attachments`.
     """
-
     console = Console(stderr=as_json or sign_only, markup=False, highlight=False, emoji=False)
 
     async def approve_handoff(client: Client) -> Status:
@@ -57,9 +56,8 @@ def approve(
         verified = await handoff.check()
         _require_digest(digest, handoff.status.digest)
         if not yes:  # do not prompt for an approval that would be refused
-            require_handoff_role(
-                handoff.status, "approve", (await client.identities(client.name))[0]
-            )
+            me = (await client.identities(client.name))[0]
+            require_handoff_role(handoff.status, "approve", me)
             require_state(handoff.status, "approve", now())
         changes = await last_changes(remote_of(handoff), verified.events[: handoff.status.events])
         _present(console, handoff, verified, changes, await handoff.context())
@@ -107,13 +105,8 @@ request_changes = command_with_reason(Handoff.request_changes)
 
 def _require_digest(named: str | None, digest: str) -> None:
     if named not in (None, digest):
-        raise refuse(
-            Code.STALE_DIGEST,
-            "it is not the one named by --digest",
-            "Look at it again with `handoff show`.",
-            expected=digest,
-            got=named,
-        )
+        why, advice = "it is not the one named by --digest", "Look at it again with `handoff show`."
+        raise refuse(Code.STALE_DIGEST, why, advice, expected=digest, got=named)
 
 
 def _present(
@@ -125,9 +118,8 @@ def _present(
 ) -> None:
     packet, status = handoff.packet, handoff.status
     shared = "none" if packet.context is None else one_line(context, _CONTEXT_SHOWN)
-    heading = (
-        f"{packet.sender} asks to hand work to {packet.receiver} ({status.id}, v{status.version})"
-    )
+    which = f"{status.id}, v{status.version}"
+    heading = f"{packet.sender} asks to hand work to {packet.receiver} ({which})"
     rows = [*change_rows(changes), *terms(status), ("context", shared), *note_rows(packet)]
     console.print(heading, "", *columns(rows, indent="  "), sep="\n", soft_wrap=True)
 

@@ -18,31 +18,20 @@ from ...core.base.text import quoted
 from ...core.evidence.bundle import read_bundle
 from ...core.evidence.bundle_check import check_export, check_record
 from ...core.evidence.checkpoint import verifier_key
-from ..options import (
-    Acknowledgements,
-    As,
-    IdempotencyKey,
-    Json,
-    Out,
-    Reason,
-    SignOnly,
-    Trace,
-    Work,
-    parse_past_time,
-)
+from ..options import Acks, As, IdempotencyKey, Json, Out, Reason, SignOnly, Work, parse_past_time
 from ..render.event_rows import as_csv, as_json_lines, rows_of
 from ..render.output import columns, show, write_document
 from ..runner import run_as
 from .bundles import load_bundle
+
+Trace = Annotated[str | None, Option(metavar="ID", help="Only this trace id, or traceparent.")]
+_WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
 
 
 class _Report(NamedTuple):
     audit: Audit
     details: dict[str, object]
     lines: list[str]
-
-
-_WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
 
 
 def audit(
@@ -52,7 +41,7 @@ def audit(
         Path | None,
         Option(metavar="FILE", help="The saved checkpoint. Default: checkpoint.txt in the home."),
     ] = None,
-    acknowledgements: Acknowledgements = None,
+    acknowledgements: Acks = None,
     bundle: Annotated[
         Path | None, Option(metavar="FILE", help="Check that this export left nothing out.")
     ] = None,

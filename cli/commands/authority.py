@@ -24,7 +24,7 @@ def check_action(
     _answer("permitted", violations, as_json)
 
 
-def compare_files(
+def check_child(
     parent: Annotated[Path, Argument(metavar="PARENT", help="An authority, as YAML or JSON.")],
     child: Annotated[Path, Argument(metavar="CHILD", help="An authority, as YAML or JSON.")],
     _name: AsAnyone = None,

@@ -14,7 +14,7 @@ from ...core.base.errors import InvalidInput
 from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
-from ..options import Acknowledgements, AsAnyone, Json, Out
+from ..options import Acks, AsAnyone, Json, Out
 from ..render.bundle_check import report_lines
 from ..render.output import note, show, write_document
 
@@ -25,7 +25,7 @@ def verify_bundle(
         Path | None,
         Option(metavar="FILE", help="A file from `handoff trust export`. Default: the home's."),
     ] = None,
-    acknowledgements: Acknowledgements = None,
+    acknowledgements: Acks = None,
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:

@@ -57,9 +57,7 @@ def demo(
 
 
 def lab(
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the traces.")] = Path(
-        "handoff-lab"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="The output folder.")] = Path("handoff-lab"),
     _name: AsAnyone = None,
     as_json: Json = False,
 ) -> None:
@@ -76,9 +74,8 @@ def lab(
         return traces
 
     passed = {each.scenario: each.passed for each in _on_temporary_service(run)}
-    summary = (
-        f"{sum(passed.values())} of {len(passed)} passed. Their traces are in {display_path(out)}."
-    )
+    score = f"{sum(passed.values())} of {len(passed)}"
+    summary = f"{score} passed. Their traces are in {display_path(out)}."
     show(as_json, {"passed": passed, "out": str(out)}, summary)
     if not all(passed.values()):
         raise Exit(1)

@@ -15,7 +15,7 @@ from ..runner import run_as
 Name = Annotated[str, Argument(metavar="NAME", help="A destination name, such as finance-chat.")]
 
 
-def set_destination(
+def add(
     destination: Name,
     webhook: Annotated[
         str | None, Option(metavar="URL", help="Post signed JSON to this URL.")
@@ -47,13 +47,13 @@ def set_destination(
     )
 
 
-def remove_destination(destination: Name, name: As = None, as_json: Json = False) -> None:
+def remove(destination: Name, name: As = None, as_json: Json = False) -> None:
     """Notices that have not yet been delivered to it are dropped."""
     run_as(name, lambda client: client.remove_destination(destination))
     show(as_json, {"name": destination}, f"{destination} gets no more notices.")
 
 
-def list_destinations(name: As = None, as_json: Json = False) -> None:
+def list_all(name: As = None, as_json: Json = False) -> None:
     found = run_as(name, Client.destinations)
     rows = [
         (

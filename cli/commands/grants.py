@@ -132,9 +132,7 @@ def _table(grants: list[GrantStatus]) -> list[str]:
             each.terms.parent.id if each.terms.parent else "(root)",
             _expiry_text(each),
             remaining_text(each.budget) if each.state == "live" else "",
-            ", ".join(
-                sorted({c for rule in each.terms.authority.allow for c in rule.capabilities})
-            ),
+            ", ".join(sorted({c for it in each.terms.authority.allow for c in it.capabilities})),
         )
         for each in grants
     ]

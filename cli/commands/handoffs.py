@@ -62,10 +62,10 @@ def revise(
     async def transition(handoff: Handoff) -> None:
         packet = handoff.packet
         fixed = {"sender": packet.sender, "work": packet.work, "parent": packet.parent.id}
-        for field, value in fixed.items():
-            if fields.pop(field) not in (None, value):
+        for field, old in fixed.items():
+            if fields.pop(field) not in (None, old):
                 raise InvalidInput(
-                    f"{display_path(file)}: {field}: a revision must keep it at {value}"
+                    f"{display_path(file)}: {field}: a revision must keep it at {old}"
                 )
         await handoff.revise(**fields, key=key)
 
@@ -183,7 +183,6 @@ def reject(
 
 
 fail = command_with_reason(Handoff.fail)
-
 escalate = command_with_reason(Handoff.escalate)
 
 

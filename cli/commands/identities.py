@@ -76,10 +76,9 @@ def add_identity(
     identity = run_as(name, work, sign_only)
     parts = [*identity.roles, *(f"in {each}" for each in identity.groups)]
     roles = f" ({', '.join(parts)})" if parts else ""
-    where = (
-        "Its key stays on its own machine" if public_key else f"Its key is {display_path(key_file)}"
-    )
-    show(as_json, identity.plain(), f"The {identity.kind} {new_name}{roles} is enrolled. {where}.")
+    where = "stays on its own machine" if public_key else f"is {display_path(key_file)}"
+    message = f"The {identity.kind} {new_name}{roles} is enrolled. Its key {where}."
+    show(as_json, identity.plain(), message)
 
 
 def new_identity(

@@ -110,9 +110,7 @@ def protect(
     home = Home()
     files = sorted(home.path.glob("service/keys/*.key")) if service else [home.find_key(name)]
     opened = {file: read_key(file) for file in files}
-    held = {
-        file: (owner, key) for file, (owner, key) in opened.items() if isinstance(key, PrivateKey)
-    }
+    held = {file: (who, key) for file, (who, key) in opened.items() if isinstance(key, PrivateKey)}
     if not held:
         raise InvalidInput("There is no such private key on this machine.")
     first = None if any(map(passphrase_of, held)) else default_passphrase()

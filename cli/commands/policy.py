@@ -170,9 +170,9 @@ def _packet_input(file: Path, name: str | None, policy: Policy) -> PolicyInput:
 
 def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInput:
     action = load(Action, file)
-    link = (
-        run_as(name, lambda it: parent_by_id(session_of(it).connection, under)) if under else None
-    )
+    if not under:
+        return PolicyInput.action(action, None)
+    link = run_as(name, lambda it: parent_by_id(session_of(it).connection, under))
     return PolicyInput.action(action, link)
 
 

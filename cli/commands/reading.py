@@ -140,10 +140,9 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
     status, verified = handoff.status, await handoff.check()
     events, refusals = verified.events[: status.events], await handoff.refusals()
     contents = await _contents(handoff) if attachments else {}
-    budget = (
-        (await client.tree(handoff_id)).above[-1].budget if status.packet.authority.budget else {}
-    )
-    rows = [("owner", status.owner), *terms(status), *authority_rows(status.packet.authority)]
+    authority = status.packet.authority
+    budget = (await client.tree(handoff_id)).above[-1].budget if authority.budget else {}
+    rows = [("owner", status.owner), *terms(status), *authority_rows(authority)]
     changes = await last_changes(remote_of(handoff), events)
     rows += [*note_rows(status.packet), *change_rows(changes), *balance_rows(budget)]
     rows += [(label, one_line(content)) for label, content in contents.items()]
@@ -162,10 +161,8 @@ async def _handoff(client: Client, handoff_id: str, attachments: bool) -> tuple[
 async def _grant(client: Client, grant_id: str) -> tuple[object, list[str]]:
     grant = await grant_by_id(session_of(client).connection, valid_grant_id(grant_id))
     under = f"within {grant.terms.parent.id}" if grant.terms.parent else "as a root grant"
-    rows = [
-        ("holder", grant.terms.holder),
-        ("giver", f"{grant.giver}, for {grant.principal}, {under}"),
-    ]
+    giver = f"{grant.giver}, for {grant.principal}, {under}"
+    rows = [("holder", grant.terms.holder), ("giver", giver)]
     rows += authority_rows(grant.terms.authority) + balance_rows(grant.budget)
     rows += counter_rows(grant.terms.authority)
     heading = f"{grant.id} is {grant.state}; {grant.last}."

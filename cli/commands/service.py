@@ -83,30 +83,27 @@ def up(
             embedded(home, settings, admin) as stack,
             serving_probes(stack.deps, "api", "worker"),
         ):
-            local = stack.local
-            pages = web_ui_url(stack.deps.settings)
-            is_here = home.key_file(local.identity).exists()
+            local, web_ui = stack.local, web_ui_url(stack.deps.settings)
+            first_admin, is_here = local.identity, home.key_file(local.identity).exists()
             link = None if settings.public_demo else await _sign_in_link(home, local)
             invitation = f"Open this link to sign in. It works once:\n\n  {link}\n"
             if settings.public_demo:
                 invitation = "This is a public demo: each visitor to the web UI gets a sandbox."
             elif not is_here:
-                invitation = (
-                    f"{local.identity} signs in with `handoff sign-in` on their own machine."
-                )
+                invitation = f"{first_admin} signs in with `handoff sign-in` on their own machine."
             elif link is None:
                 invitation = f"For a link to sign in with: {_how_to_run(home)} sign-in"
             rows = [
-                ("Web UI", pages),
+                ("Web UI", web_ui),
                 ("API", f"{local.url}  (described at /openapi.json)"),
                 ("Temporal UI", local.temporal_ui or "(your own)"),
                 ("Temporal", f"{local.temporal_address}  (its CLI: {local.temporal_program})"),
                 ("Home", display_path(home.path)),
-                ("You" if is_here else "Admin", f"{local.identity}, admin and approver"),
+                ("You" if is_here else "Admin", f"{first_admin}, admin and approver"),
             ]
             announce(
                 as_json,
-                local.plain() | {"home": str(home.path), "pages": pages, "sign_in": link},
+                local.plain() | {"home": str(home.path), "pages": web_ui, "sign_in": link},
                 "Handoff Workbench is running. Ctrl-C stops it.",
                 *columns(rows, indent="  "),
                 "",

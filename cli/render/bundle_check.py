@@ -14,10 +14,8 @@ def summary_lines(checked: CheckedBundle) -> list[str]:
     bundle, replay = checked.bundle, checked.replay
     first = replay.handoff(bundle.subjects[0])
     if first and len(bundle.subjects) == 1:
-        ending = (
-            "with its receipt" if checked.receipts else f"in the state {first.state}, no receipt"
-        )
-        heading = f"Verified: the record of {first.id}, {ending}."
+        end = "with its receipt" if checked.receipts else f"in the state {first.state}, no receipt"
+        heading = f"Verified: the record of {first.id}, {end}."
         rows: list[Sequence[str]] = [
             ("goal", quoted(first.packet.goal, limit=200)),
             ("parties", f"{first.packet.sender} to {receiver_text(first)}, for {first.principal}"),

@@ -139,10 +139,7 @@ def action_rows(action: ActionRecord, arguments: Mapping[str, object]) -> list[t
         *(("recipient", quoted(each, None)) for each in asked.recipients),
         ("data", ", ".join(asked.data)),
         ("counts", ", ".join(f"{number} {counter}" for counter, number in asked.counts.items())),
-        *(
-            ("argument", f"{one_line(name)}: {one_line(value)}")
-            for name, value in arguments.items()
-        ),
+        *(("argument", f"{one_line(name)}: {one_line(it)}") for name, it in arguments.items()),
         ("spent", _spent(action)),
         ("holder", f"{action.holder}, for {action.principal}, under {action.link}{through}"),
         ("approval", approval_text(action.ruling, action.approvals, action.void_votes)),

@@ -15,6 +15,8 @@ from ...core.protocol.events import Created, Event, Reported, Revised
 from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
 
+_BOOLEAN_OR_DATE = re.compile(r"(?i)true|false|[a-z]+[ ./-]*[\d ,./-]+")
+_FREE_TEXT = ("work", "actor", "capability", "text")
 # Where a spreadsheet that splits at semicolons would find a formula.
 _FORMULA_WITHIN = re.compile(r'(?<=;)(?=[\s"]*[=+@-])')
 
@@ -80,19 +82,15 @@ def as_csv(checked: CheckedBundle) -> str:
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(Row._fields)
     for row in rows_of(checked):
-        theirs = {
-            key: _escape_cell(getattr(row, key)) for key in ("work", "actor", "capability", "text")
-        }
-        writer.writerow((row._asdict() | theirs).values())
+        escaped = {key: _escape_cell(getattr(row, key)) for key in _FREE_TEXT}
+        writer.writerow((row._asdict() | escaped).values())
     return "\ufeff" + text.getvalue()
 
 
 def _escape_cell(text: str) -> str:
     """Add an apostrophe where a spreadsheet would read a formula, number, date or boolean."""
     text = _FORMULA_WITHIN.sub("'", visible(text))
-    is_words = text[:1].isalpha() and not re.fullmatch(
-        r"(?i)true|false|[a-z]+[ ./-]*[\d ,./-]+", text
-    )
+    is_words = text[:1].isalpha() and not _BOOLEAN_OR_DATE.fullmatch(text)
     return text if is_words or not text else f"'{text}"
 
 

@@ -81,11 +81,8 @@ async def audit_ledger(
         raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
     found = await check_checkpoint(session, earlier)
     acknowledged = (open_acknowledgement(each, trust.tenant, found.lineage) for each in envelopes)
-    log = LogCheck(
-        trust.tenant,
-        open_checkpoint(found.checkpoint, trust.origin, found.lineage),
-        acknowledged,
-    )
+    checkpoint = open_checkpoint(found.checkpoint, trust.origin, found.lineage)
+    log = LogCheck(trust.tenant, checkpoint, acknowledged)
     omissions = OmissionCheck(checked) if checked else None
     replayed, signed = Replay(trust), []
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,7 @@ class Acknowledgements:
     async def keep(
         self, request: Request, reply: Outcomes | Problem, connection: "Connection"
     ) -> None:
-        """Verify and store one. An error only warns: the caller must see that commands applied."""
+        """Verify and store an acknowledgement. An error only warns, since the commands applied."""
         try:
             sent = [Submission.of(each.envelope, None) for each in request.commands]
             if expected := acknowledgement_of(sent, reply.outcomes):
@@ -63,9 +64,7 @@ class Acknowledgements:
     def _append(self, envelope: Envelope) -> None:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # One write, so that the lines of several processes do not mix.
-        with open(
-            self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
+        with open(self._path, "ab", 0, opener=partial(os.open, mode=0o600)) as file:
             file.write(f"{envelope.text()}\n".encode())
 
 

@@ -45,11 +45,8 @@ class JoinedService(Reply):
 
 class Home:
     def __init__(self, path: AnyPath | None = None) -> None:
-        self.path = (
-            Path(path or os.environ.get("HANDOFF_HOME") or _default_folder())
-            .expanduser()
-            .absolute()
-        )
+        folder = path or os.environ.get("HANDOFF_HOME") or _default_folder()
+        self.path = Path(folder).expanduser().absolute()
         self.trust_file = self.path / "trust.json"
         self.local_file = self.path / "local.json"
         self.joined_file = self.path / "joined.json"

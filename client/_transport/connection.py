@@ -103,7 +103,6 @@ class Connection:
         return self._parse(await self._request("POST", path, body), model)
 
     async def get_unauthenticated(self, model: type[M], path: str) -> M:
-        """Send a GET with no token."""
         return self._parse(await self._request("GET", path), model)
 
     async def get(self, model: type[M], path: str, **query: Any) -> M:
@@ -137,9 +136,8 @@ class Connection:
     async def wait_for_event(self, after: int, **query: Any) -> None:
         """Return once there is an event past the cursor. Dropped streams are resumed."""
         while True:
-            async with aclosing(
-                self.stream_events(Reply, "/v1/events", after=after, **query)
-            ) as events:
+            events = self.stream_events(Reply, "/v1/events", after=after, **query)
+            async with aclosing(events):
                 async for _ in events:
                     return
             await asyncio.sleep(0.2)
@@ -188,13 +186,11 @@ class Connection:
     ) -> httpx2.Response | None:
         """Poll for the outcome. Return None when it is time to resend, in case Temporal lost it."""
         command = next(each.command for each in reply.outcomes if each.verdict == "pending")
-        until = min(deadline, time.monotonic() + pause)
+        path, until = f"{_COMMANDS}/{command}", min(deadline, time.monotonic() + pause)
         while True:
             left = max(until - time.monotonic(), 0)
             try:
-                response = await self._read(
-                    f"{_COMMANDS}/{command}", {"wait": min(left, _POLL_SECONDS)}
-                )
+                response = await self._read(path, {"wait": min(left, _POLL_SECONDS)})
             except (Refused, Unreachable):
                 why = "it received the command, but the request for its outcome failed"
                 raise Unreachable(self._no_answer(why)) from None
@@ -326,10 +322,8 @@ def _describe_problem(response: httpx2.Response) -> str:
 
 
 def _valid_url(url: str) -> str:
-    try:
+    with suppress(httpx2.InvalidURL):
         parsed = httpx2.URL(url.strip())
         if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16:
             return str(parsed).rstrip("/")
-    except httpx2.InvalidURL:
-        pass
     raise InvalidInput(f"{quoted(url)} is not an address such as http://localhost:8400")

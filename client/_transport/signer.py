@@ -110,7 +110,7 @@ class UnconfirmedCalls:
         earlier = next((each for each in self._calls if each[0] == call), None)
         if earlier:
             self._calls.remove(earlier)
-        key = earlier[1] if earlier else given_or_new_key(None)
+        key = earlier[1] if earlier else new_idempotency_key()
         try:
             yield key, earlier is not None
         except BaseException as error:

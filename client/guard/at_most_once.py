@@ -212,12 +212,10 @@ class AtMostOnceCall:
         return False
 
     async def _wait_for_approval(self, action: ActionRecord) -> ActionRecord:
-        deliveries = self.state.deliveries
+        deliveries, timeout = self.state.deliveries, self.state.approval_timeout
         deliveries.awaited.add(action.id)
         try:
-            return await self.earlier.fetch(
-                self._wait_for_change(action, self.state.approval_timeout)
-            )
+            return await self.earlier.fetch(self._wait_for_change(action, timeout))
         except BaseException:
             if not self.call.at_most_once:
                 deliveries.pending[self.settlements.name] = action.id

@@ -30,9 +30,8 @@ from .deliveries import Deliveries
 
 _log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT = 60  # how long a closing client keeps trying to settle
-Send = Callable[[str, str, SignedCommand], Awaitable[Outcome]]
-
 _PAUSE = 0.2  # seconds
+Send = Callable[[str, str, SignedCommand], Awaitable[Outcome]]
 
 
 class Settlement(Reply):
@@ -132,9 +131,7 @@ class Outbox:
 
     def _signed(self, entry: Settlement) -> SignedCommand:
         attached = (entry.result,) if entry.result else ()
-        fields = {
-            name: getattr(entry, name) for name in ("link", "action", "outcome", "reason", "used")
-        }
+        fields = {it: getattr(entry, it) for it in ("link", "action", "outcome", "reason", "used")}
         fields["result"] = entry.result.digest if entry.result else None
         command = self._connection.signer.command("settle", attached, entry.key, **fields)
         require_sendable(command)

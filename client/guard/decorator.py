@@ -13,7 +13,7 @@ from ...core.terms.call_identity import Call
 from ...core.tools.bindings import Binding, unbound
 from ..values import argument_json, exact_json
 from .at_most_once import Tool
-from .guard import current_guard_state, run_async, run_sync
+from .guard import current_state, run_async, run_sync
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Templates = str | Iterable[str] | None
@@ -121,12 +121,10 @@ class _Guarded:
         capability = self._binding.capability
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await run_async(
-                current_guard_state(capability), capability, self._tool(args, kwargs)
-            )
+            return await run_async(current_state(capability), capability, self._tool(args, kwargs))
 
         def called(*args: Any, **kwargs: Any) -> Any:
-            return run_sync(current_guard_state(capability), capability, self._tool(args, kwargs))
+            return run_sync(current_state(capability), capability, self._tool(args, kwargs))
 
         wrapper = wraps(self._function)(awaited if self._is_async else called)
         setattr(wrapper, _MARK, True)

@@ -82,7 +82,7 @@ class EarlierActions:
         return None
 
     async def from_release_1(self) -> list[ActionRecord]:
-        """Only read this call's release 1 actions, as a command would record the unsalted key."""
+        """Find this call's release 1 actions by reading: a command would record an unsalted key."""
         signer, link, found = self.state.signer, self.state.link, []
         for base in v1_idempotency_keys(self.call, link.holder, link.id):
             for attempt in count(1):
@@ -113,9 +113,8 @@ class EarlierActions:
         if not call.key:
             return True  # with no key, the tool and arguments are part of the identity
         if terms.tool != call.tool:  # another receiver's tool may differ in name and parameters
-            same = (
-                getattr(terms, it) == getattr(call.action, it) for it in ActionScope.model_fields
-            )
+            facets = ActionScope.model_fields
+            same = (getattr(terms, it) == getattr(call.action, it) for it in facets)
             return action.holder != self.state.link.holder and all(same)
         if terms.fingerprint and (salt := (await self.salts(action.link)).link):
             return terms.fingerprint == fingerprint(call, salt)

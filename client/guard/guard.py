@@ -102,7 +102,7 @@ async def enforcing(guard: Guard) -> AsyncIterator[None]:
                 yield
 
 
-def current_guard_state(capability: str) -> GuardState:
+def current_state(capability: str) -> GuardState:
     if state := _CURRENT.get():
         return state
     raise refuse(

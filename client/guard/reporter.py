@@ -79,14 +79,9 @@ class Reporter:
     async def _send(self, calls: list[ReportedCall]) -> None:
         dropped, self._dropped = self._dropped, 0
         attachment = Attachment.salted(Calls(calls=calls, dropped=dropped).plain())
-        fields: dict[str, Any] = {
-            "calls": attachment.digest,
-            "count": len(calls),
-            "refused": refused_among(calls),
-        }
-        report = self._connection.signer.command(
-            "report", (attachment,), link=self._link_id, **fields
-        )
+        counts = {"count": len(calls), "refused": refused_among(calls)}
+        fields = {"link": self._link_id, "calls": attachment.digest, **counts}
+        report = self._connection.signer.command("report", (attachment,), **fields)
         try:
             await self._connection.send(report)
         except HandoffError as error:

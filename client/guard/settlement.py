@@ -32,14 +32,8 @@ class Settlements:
     """Identifies the call, and is the same for its retries."""
 
     def settle(self, link: str, action_id: str, outcome: str, **fields: Any) -> Settlement:
-        it = Settlement(
-            key=new_idempotency_key(),
-            link=link,
-            call=self.name,
-            action=action_id,
-            outcome=outcome,
-            **fields,
-        )
+        fields |= {"link": link, "action": action_id, "outcome": outcome}
+        it = Settlement(key=new_idempotency_key(), call=self.name, **fields)
         self.state.background.outbox.add(it, self.state.send)
         return it
 
@@ -86,13 +80,8 @@ class Settlements:
         """Wait for this call's earlier settlements, and for the link's that an outage delayed."""
         outbox, link = self.state.background.outbox, self.state.link.id
         unsent = outbox.unsent()
-        await self._until_sent(
-            [
-                it
-                for it in unsent
-                if it.call == self.name or (it.link == link and outbox.is_overdue(it))
-            ]
-        )
+        delayed = {it.key for it in unsent if it.link == link and outbox.is_overdue(it)}
+        await self._until_sent([it for it in unsent if it.call == self.name or it.key in delayed])
 
     async def flush(self, settlement: Settlement) -> None:
         """Wait until it is sent. An outage only warns: the caller must get the tool's outcome."""

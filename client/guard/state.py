@@ -102,9 +102,8 @@ class GuardState:
             background.deliveries[slot], self.interrupted = self.deliveries, True
         self.deliveries = background.deliveries.setdefault(slot, self.deliveries)
         self.deliveries.guards.add(self.token)
-        self._watching = background.start(
-            self.watch.run(background.connection, self._records, key_id)
-        )
+        watching = self.watch.run(background.connection, self._records, key_id)
+        self._watching = background.start(watching)
         self._reporting = background.start(self._reporter.run())
         background.closers.add(self._interrupt)
         with suppress(TimeoutError):
@@ -112,9 +111,7 @@ class GuardState:
 
     async def close(self) -> None:
         """Stop the guard, and wait briefly for settlements and reports that are being sent."""
-        if self._interrupt not in self.background.closers or not (
-            self._watching and self._reporting
-        ):
+        if not (self._interrupt in self.background.closers and self._watching and self._reporting):
             return
         self.background.closers.discard(self._interrupt)
         self.finish(f"the guard of {self.link.id} is closed")
@@ -167,9 +164,8 @@ class GuardState:
         except Refused as error:
             return self.refuse_call(call.action, error, call)
         cost = cost_of(call.action, call.counts)
-        if self.observes or (
-            call.read_only and not needs_the_service(cost, link, policy, decision)
-        ):
+        is_local = call.read_only and not needs_the_service(cost, link, policy, decision)
+        if is_local or self.observes:
             self._reporter.note(moment, call.action, call.bound)
             return True
         return False
