@@ -46,14 +46,12 @@ class MailServer:
     @contextmanager
     def connect(self) -> Iterator[smtplib.SMTP]:
         """Connect and log in. TLS is required, except on loopback."""
-        if self.tls_first:
-            tls = ssl.create_default_context()
-            server: smtplib.SMTP = smtplib.SMTP_SSL(
-                self.host, self.port, timeout=SEND_TIMEOUT, context=tls
-            )
-        else:
-            server = smtplib.SMTP(self.host, self.port, timeout=SEND_TIMEOUT)
-        with server:
+        address = (self.host, self.port)
+        with (
+            smtplib.SMTP_SSL(*address, timeout=SEND_TIMEOUT, context=ssl.create_default_context())
+            if self.tls_first
+            else smtplib.SMTP(*address, timeout=SEND_TIMEOUT)
+        ) as server:
             if not self.tls_first and self.host not in LOOPBACK_HOSTS:
                 server.starttls(context=ssl.create_default_context())
             if self.user:
@@ -117,21 +115,19 @@ async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
             "webhook-signature": Webhook(target.secret).sign(delivery.id, now, body),
         }
     tls = target.address.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    use_proxy = target.where not in LOOPBACK_HOSTS
     try:
         async with (
             asyncio.timeout(SEND_TIMEOUT),
-            httpx2.AsyncClient(
-                verify=tls, trust_env=target.where not in LOOPBACK_HOSTS, timeout=None
-            ) as http,
+            httpx2.AsyncClient(verify=tls, trust_env=use_proxy, timeout=None) as http,
             http.stream("POST", target.address, content=body, headers=headers) as response,
         ):
             status = response.status_code  # its body is never read
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
         raise _unreachable("it", error) from None
     if 300 <= status < 400:
-        raise ApplicationError(
-            f"it answered {status}, and no redirect is followed", non_retryable=True
-        )
+        message = f"it answered {status}, and no redirect is followed"
+        raise ApplicationError(message, non_retryable=True)
     if status >= 400:
         raise ApplicationError(f"it answered {status}", non_retryable=status == 410)
 

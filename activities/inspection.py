@@ -82,14 +82,12 @@ class Inspector:
     async def _inspect(
         self, handoff: Handoff, returned: Returned, witness: Member | None
     ) -> CheckResult:
-        found = await asyncio.to_thread(
-            list, islice(result_problems(handoff, returned, witness), 10)
-        )
+        problems = islice(result_problems(handoff, returned, witness), 10)
+        found = await asyncio.to_thread(list, problems)
         if schema := handoff.packet.output_schema:
             found += await self._schemas.faults(schema, returned.output)
-        return CheckResult(
-            allowed=not found, reason=visible("; ".join(found))[: limits.TEXT_LENGTH]
-        )
+        reason = visible("; ".join(found))[: limits.TEXT_LENGTH]
+        return CheckResult(allowed=not found, reason=reason)
 
 
 def _returned(submission: Submission, command: Complete) -> Returned:

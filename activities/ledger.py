@@ -122,9 +122,8 @@ class LedgerActivities:
         try:
             async with asyncio.timeout(wait):
                 while inspection:
-                    done[inspection.submission.command.key] = await self._inspector.check(
-                        inspection
-                    )
+                    idempotency_key = inspection.submission.command.key
+                    done[idempotency_key] = await self._inspector.check(inspection)
                     inspection = await self._ledger.read(load_next) if len(done) < results else None
                 return done
         except TimeoutError:

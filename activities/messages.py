@@ -18,12 +18,8 @@ def for_a_webhook(notice: Notice) -> dict[str, Any]:
 
 def for_slack(notice: Notice) -> dict[str, Any]:
     """Format for Slack. `text` and `mrkdwn` can mention or link, so they get no agent's text."""
-    lines = [notice.headline, *_details(notice)]
-    body = {
-        "type": "plain_text",
-        "text": html.escape("\n".join(lines), quote=False),
-        "emoji": False,
-    }
+    text = html.escape("\n".join([notice.headline, *_details(notice)]), quote=False)
+    body = {"type": "plain_text", "text": text, "emoji": False}
     link = f"<{notice.link}|Open it>"
     return {
         "text": f"{notice.headline}. {link}",
@@ -38,10 +34,9 @@ def for_slack(notice: Notice) -> dict[str, Any]:
 def for_mail(notice: Notice, id_: str, sender: str, to: str) -> Message:
     lines = [f"{notice.headline}.", "", notice.link, "", *_details(notice), ""]
     mail = MIMEText("\n".join(lines), "plain", "utf-8")
+    title = ": ".join(filter(None, (notice.headline, notice.about)))
     # Encode the whole subject, so that an encoded word inside it is never decoded.
-    subject = Header(
-        ": ".join(filter(None, (notice.headline, notice.about))), "utf-8", header_name="Subject"
-    )
+    subject = Header(title, "utf-8", header_name="Subject")
     headers = {
         "From": f"Handoff Workbench <{sender}>",
         "To": to,

@@ -66,9 +66,8 @@ def _in_the_ledger(db: Connection, command: Erase) -> tuple[str, list[Remaining]
     if command.action:
         return SqlRecords(db, tenant).actions([command.action])[command.action].link, []
     if below := erasing.unerased_below(db, tenant, link):
-        detail = (
-            f"Handoffs or grants below it have attachments ({len(below)}). Erase each by its id."
-        )
+        count = len(below)
+        detail = f"Handoffs or grants below it have attachments ({count}). Erase each by its id."
         found.append(Remaining(where="below", detail=detail, ids=tuple(below[:_LISTED])))
     if erasing.is_open(db, tenant, link):
         if waiting := db.scalars(erasing.waiting_actions(tenant, link).limit(_LISTED)).all():
@@ -122,7 +121,7 @@ async def _runs(temporal: Client, handoff: str) -> list[WorkflowExecution]:
 
 
 async def _attachments_in(temporal: Client, run: WorkflowExecution) -> str | None:
-    """Return a warning if the input or signals, the source of all else, may have attachments."""
+    """Return a warning if a run may have attachments. They can enter only by input or signal."""
     handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
     codec, warning = temporal.data_converter.payload_codec, None
     async for event in handle.fetch_history_events(rpc_timeout=_RPC_TIMEOUT):

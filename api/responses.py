@@ -125,9 +125,6 @@ def _problem_of(error: Exception) -> tuple[Problem, int]:
             return problem(refused.refusal, status=error.status_code), 0
     part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
     _log.warning("Cannot reach %s: %s", part, error)
-    refused = refuse(
-        Code.UNAVAILABLE,
-        f"the service cannot reach {part}",
-        "Send the same request again; it applies at most once.",
-    )
+    advice = "Send the same request again; it applies at most once."
+    refused = refuse(Code.UNAVAILABLE, f"the service cannot reach {part}", advice)
     return problem(refused.refusal), 1

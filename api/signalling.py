@@ -54,10 +54,8 @@ async def wait_for_outcomes(
     deadline = time.monotonic() + timeout
     while True:
         result, left = await service.ledger.look_up(read), deadline - time.monotonic()
-        is_decided = result.outcomes and all(
-            it.verdict is not Verdict.PENDING for it in result.outcomes
-        )
-        if is_decided or left <= 0 or service.closing:
+        verdicts = {each.verdict for each in result.outcomes}
+        if (verdicts and Verdict.PENDING not in verdicts) or left <= 0 or service.closing:
             return result
         service.waiting += 1
         try:  # poll less often in a burst, or polling would starve the commands

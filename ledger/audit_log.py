@@ -43,9 +43,8 @@ def unnumbered_tenants(db: Connection) -> Sequence[str]:
 def lagging_tenants(db: Connection, only: str | None = None) -> Sequence[str]:
     """Return the tenants that have events beyond their checkpoint."""
     ours, size = events.c.tenant == tenants.c.name, func.coalesce(checkpoints.c.size, 0)
-    late = exists().where(ours, events.c.cursor.is_(None)) | exists().where(
-        ours, events.c.cursor > size
-    )
+    unnumbered = exists().where(ours, events.c.cursor.is_(None))
+    late = unnumbered | exists().where(ours, events.c.cursor > size)
     query = select(tenants.c.name).outerjoin(checkpoints).where(late)
     return db.scalars(query.where(tenants.c.name == only) if only else query).all()
 
@@ -74,9 +73,8 @@ def sequence(db: Connection, tenant: str, keyring: Keyring) -> None:
     tree = merkle.Frontier(size, map(_nodes(db, tenant, peaks).__getitem__, peaks))
     hashes = select(events.c.hash).filter_by(tenant=tenant).order_by(events.c.cursor)
     for start in range(size, end, _BATCH_SIZE):
-        batch = db.scalars(
-            hashes.where(events.c.cursor.between(start + 1, start + _BATCH_SIZE))
-        ).all()
+        in_batch = events.c.cursor.between(start + 1, start + _BATCH_SIZE)
+        batch = db.scalars(hashes.where(in_batch)).all()
         nodes = (node for each in batch for node in tree.append(leaf_of(each)).items())
         db.execute(insert(log_nodes), [{"tenant": tenant, "id": n, "hash": it} for n, it in nodes])
 

@@ -59,24 +59,16 @@ def backlog(db: Connection) -> Backlog:
         (outbox_entries.c.tenant == events.c.tenant)
         & (outbox_entries.c.position == events.c.position),
     )
-    unlogged = (
-        _oldest(db, _beyond_checkpoint(db, tenant)) for tenant in audit_log.lagging_tenants(db)
-    )
-    return Backlog(
-        {
-            state: (count, datetime.fromisoformat(updated))
-            for state, count, updated in db.execute(states.group_by(handoffs.c.state))
-        },
-        _oldest(db, undispatched),
-        min(filter(None, unlogged), default=None),
-    )
+    unlogged = (_oldest_unlogged(db, tenant) for tenant in audit_log.lagging_tenants(db))
+    rows = db.execute(states.group_by(handoffs.c.state))
+    by_state = {state: (count, datetime.fromisoformat(updated)) for state, count, updated in rows}
+    return Backlog(by_state, _oldest(db, undispatched), min(filter(None, unlogged), default=None))
 
 
-def _beyond_checkpoint(db: Connection, tenant: str) -> Select[Any]:
-    late = or_(
-        events.c.cursor.is_(None), events.c.cursor > audit_log.latest_checkpoint(db, tenant).size
-    )
-    return select(events.c.body).filter_by(tenant=tenant).where(late)
+def _oldest_unlogged(db: Connection, tenant: str) -> datetime | None:
+    size = audit_log.latest_checkpoint(db, tenant).size
+    late = or_(events.c.cursor.is_(None), events.c.cursor > size)
+    return _oldest(db, select(events.c.body).filter_by(tenant=tenant).where(late))
 
 
 def _oldest(db: Connection, bodies: Select[Any]) -> datetime | None:

@@ -49,11 +49,9 @@ def deliveries(db: Connection, tenant: str, position: int, origin: str) -> list[
 
 def _notices(stored: SqlRecords, event: Event, origin: str) -> Iterator[tuple[Destination, Notice]]:
     subject = stored.subject(event.subject)
-    if (
-        subject is None
-        or isinstance(subject, Grant)
-        or not (occasion := occasion_of(event, subject))
-    ):
+    if subject is None or isinstance(subject, Grant):
+        return
+    if not (occasion := occasion_of(event, subject)):
         return
     subject = stored.recounted(subject)
     people = people_to_notify(occasion, subject, stored.roster(), datetime.now(UTC))

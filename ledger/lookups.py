@@ -9,18 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    Select,
-    bindparam,
-    func,
-    literal,
-    select,
-    true,
-    union_all,
-)
+from sqlalchemy import Column, Connection, Select, bindparam, func, literal, select, union_all
 
 from ..core.authority.templates import Template
 from ..core.base import limits
@@ -91,9 +80,8 @@ _KEY_HOLDER = _find(tables.public_keys.c.identity, by="tenant", among="id")
 _REVOCATIONS = _find(*tables.revocations.c["support", "body"], by="tenant", among="support")
 _POLICY = _newest(_find(tables.policies.c.body, by="tenant"), tables.policies.c.version)
 _TEMPLATE = _find(tables.templates.c.body, by="tenant name version")
-_NEWEST_TEMPLATE = _newest(
-    _find(tables.templates.c.body, by="tenant name"), tables.templates.c.version
-)
+_TEMPLATES = _find(tables.templates.c.body, by="tenant name")
+_NEWEST_TEMPLATE = _newest(_TEMPLATES, tables.templates.c.version)
 _SOURCES = _find(*tables.sources.c["name", "body"], by="tenant", among="name")
 _DESTINATION = _find(tables.destinations.c.name, by="tenant name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
@@ -104,11 +92,10 @@ _CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
 )
 _CHAIN = _chain()
 _BUDGET_COLUMNS = budgets.c.keys()
-_BALANCES = _find(*budgets.c, by="tenant link").order_by(budgets.c.counter)
+_BUDGETS = _find(*budgets.c, by="tenant link")
+_BALANCES = _BUDGETS.order_by(budgets.c.counter)
 # Sort as Python does, whatever the database's collation, because this is the lock order.
-_LOCKED_BALANCES = (
-    _BALANCES.order_by(None).order_by(budgets.c.counter.collate("C")).with_for_update()
-)
+_LOCKED_BALANCES = _BUDGETS.order_by(budgets.c.counter.collate("C")).with_for_update()
 _ACTIONS = _find(*tables.actions.c["id", "body"], by="tenant", among="id")
 _APPOINTED = _find(tables.appointments.c.key, by="tenant link guard").limit(1)
 _RECENT = (
@@ -119,6 +106,7 @@ _RECENT = (
 )
 _EVENTS_OF_TYPE = _find(events.c.body, by="tenant subject type").order_by(events.c.number)
 _LAST_EVENT = _newest(_find(events.c.body, by="tenant subject"), events.c.number)
+# The `+ 0` stops SQLite from choosing the log's index, and so reading the whole log.
 _LAST_EVENT_WITHIN = _LAST_EVENT.where(events.c.cursor + 0 <= bindparam("upto"))
 _USED_KEYS = _find(*commands.c["key", "fingerprint", "outcome"], by="tenant signer", among="key")
 _ANSWERED = _find(answers.c.digest, answers.c.outcome, by="tenant signer", among="digest")
@@ -183,12 +171,6 @@ def load_decision_context(
     return found, ctx
 
 
-def within(upto: int | None) -> ColumnElement[bool]:
-    """Return a condition that matches the events among the log's first `upto` entries."""
-    # The `+ 0` stops SQLite from choosing the log's index, and so reading the whole log.
-    return true() if upto is None else events.c.cursor + 0 <= upto
-
-
 @dataclass(frozen=True)
 class SqlRecords:
     """One tenant's `Records`. With `locking`, rates and balances are locked until the commit."""
@@ -202,9 +184,8 @@ class SqlRecords:
 
     def login(self, member: Member) -> LiveLogin | None:
         policy = self.policy()
-        return logins.find_live(
-            self.db, self.tenant, member.login, policy.login if policy else None
-        )
+        rules = policy.login if policy else None
+        return logins.find_live(self.db, self.tenant, member.login, rules)
 
     def is_logged_in(self, member: Member) -> bool:
         return self.login(member) is not None
@@ -233,10 +214,8 @@ class SqlRecords:
     def last_invitation_use(self, name: str) -> InvitationUse | None:
         if (member := self.members([name]).get(name)) is None:
             return None
-        bodies = reversed(
-            self._rows(_EVENTS_OF_TYPE, subject=identity_subject(name), type="rotated")
-        )
-        return last_invitation_use(member, (Event.model_validate_json(it) for (it,) in bodies))
+        rows = self._rows(_EVENTS_OF_TYPE, subject=identity_subject(name), type="rotated")
+        return last_invitation_use(member, (Event.model_validate_json(it) for (it,) in rows[::-1]))
 
     def has_destination(self, name: str) -> bool:
         return self._one(_DESTINATION, name=name) is not None
@@ -257,11 +236,9 @@ class SqlRecords:
         return self._by_name(Revocation, _REVOCATIONS, support=supports)
 
     def service_lineage(self) -> list[ServiceKeys]:
-        rotations = (
-            it for (it,) in self._rows(_EVENTS_OF_TYPE, subject=SERVICE, type="service_rotated")
-        )
+        rows = self._rows(_EVENTS_OF_TYPE, subject=SERVICE, type="service_rotated")
         first = self._one(_TRUST, name=self.tenant)
-        return [_service_keys(each, first) for each in (None, *rotations)]
+        return [_service_keys(None, first), *(_service_keys(body, first) for (body,) in rows)]
 
     def service_keys(self, upto: int | None = None) -> ServiceKeys:
         """Return the current keys, or those in use when the log had `upto` entries."""

@@ -4,21 +4,10 @@ An entry is written in the commit that causes it, so none is lost. Safety never 
 command checks its own chain and the policy.
 """
 
-from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ClauseElement,
-    Connection,
-    Select,
-    Text,
-    bindparam,
-    delete,
-    insert,
-    select,
-)
+from sqlalchemy import BigInteger, ClauseElement, Connection, Select, Text, bindparam, select
 
 from ..core.base.times import to_iso
 from ..core.state.action import UNRESERVED
@@ -43,10 +32,8 @@ class Job(NamedTuple):
 
 
 def _insert_from(subjects: Select[Any]) -> ClauseElement:
-    given = _TENANT, bindparam("at", type_=BigInteger)
-    statement = insert(outbox_entries).from_select(
-        ["subject", "tenant", "position"], subjects.add_columns(*given)
-    )
+    rows = subjects.add_columns(_TENANT, bindparam("at", type_=BigInteger))
+    statement = outbox_entries.insert().from_select(["subject", "tenant", "position"], rows)
     return statement.returning(outbox_entries.c.subject)
 
 
@@ -79,32 +66,21 @@ def enqueue_waiting(db: Connection, tenant: str, position: int) -> None:
 
 def enqueue_notice(db: Connection, tenant: str, position: int) -> None:
     if scalar(db, _ANY_DESTINATION, {"tenant": tenant}):
-        db.execute(
-            insert(outbox_entries), {"tenant": tenant, "position": position, "subject": NOTICE}
-        )
-        announce(db, OUTBOX_TOPIC)
+        _add(db, tenant, position, [NOTICE])
 
 
-def enqueue_dependents(
-    db: Connection, tenant: str, position: int, revoked: Collection[str]
-) -> None:
+def enqueue_dependents(db: Connection, tenant: str, position: int, revoked: str) -> None:
+    """Enqueue the open links that depend on a revoked identity or key."""
     bodies = db.scalars(select(links.c.body).filter_by(tenant=tenant, is_open=True))
-    rows = [
-        {"tenant": tenant, "position": position, "subject": link.id}
-        for link in map(LinkState.model_validate_json, bodies)
-        if any(support in revoked for support in link.depends_on)
-    ]
-    if rows:
-        db.execute(insert(outbox_entries), rows)
-        announce(db, OUTBOX_TOPIC)
+    found = map(LinkState.model_validate_json, bodies)
+    _add(db, tenant, position, [link.id for link in found if revoked in link.depends_on])
 
 
 def due_jobs(db: Connection, now: datetime, limit: int) -> list[Job]:
     """Return outbox entries, and grants and actions that are due. Handoffs use workflow timers."""
     due = to_iso(now)
-    entries = select(*outbox_entries.c["tenant", "subject", "position"]).order_by(
-        outbox_entries.c.position
-    )
+    columns = outbox_entries.c["tenant", "subject", "position"]
+    entries = select(*columns).order_by(columns.position)
     queries: tuple[Select[*tuple[Any, ...]], ...] = (
         entries.where(outbox_entries.c.subject != NOTICE),
         entries.where(outbox_entries.c.subject == NOTICE),  # separate, to delay no revocation
@@ -116,7 +92,13 @@ def due_jobs(db: Connection, now: datetime, limit: int) -> list[Job]:
 
 def delete_jobs(db: Connection, done: list[Job]) -> None:
     for job in sorted(each for each in done if each.position):
-        db.execute(delete(outbox_entries).filter_by(**job._asdict()))
+        db.execute(outbox_entries.delete().filter_by(**job._asdict()))
+
+
+def _add(db: Connection, tenant: str, position: int, subjects: list[str]) -> None:
+    if rows := [{"tenant": tenant, "position": position, "subject": it} for it in subjects]:
+        db.execute(outbox_entries.insert(), rows)
+        announce(db, OUTBOX_TOPIC)
 
 
 def _enqueue(db: Connection, statements: tuple[ClauseElement, ...], **given: object) -> None:

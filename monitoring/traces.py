@@ -19,9 +19,8 @@ def is_enabled() -> bool:
 
 def add_span(name: str, above: Trace | None, began_ns: int, fields: Mapping[str, str]) -> None:
     """Add a finished span. A create's trace is in the ledger only after the step is done."""
-    parent = TraceContextTextMapPropagator().extract(
-        above.model_dump(exclude_none=True) if above else {}
-    )
+    headers = above.model_dump(exclude_none=True) if above else {}
+    parent = TraceContextTextMapPropagator().extract(headers)
     attributes = {f"handoff.{key}": value for key, value in fields.items()}
     tracer = trace.get_tracer("handoff_workbench")
     tracer.start_span(name, parent, attributes=attributes, start_time=began_ns).end()

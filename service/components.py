@@ -4,13 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    aclosing,
-    asynccontextmanager,
-    nullcontext,
-)
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote, unquote, urlsplit
@@ -46,12 +40,15 @@ class Dependencies:
     temporal_ui: str | None = None
 
 
-def relaying_wakeups(settings: Settings, ledger: Ledger) -> AbstractAsyncContextManager[None]:
-    if settings.database_url is None:
-        return nullcontext()
+@asynccontextmanager
+async def relaying_wakeups(settings: Settings, ledger: Ledger) -> AsyncIterator[None]:
+    if (address := revealed(settings.database_url)) is None:
+        yield
+        return
     from ..ledger.db.relay import relaying  # needs the postgres extra
 
-    return relaying(settings.database_url.get_secret_value(), ledger.wakeups, ledger.shared_counts)
+    async with relaying(address, ledger.wakeups, ledger.shared_counts):
+        yield
 
 
 @asynccontextmanager

@@ -98,15 +98,13 @@ async def _check_keys(files: ServiceFiles, ledger: Ledger) -> str:
 async def _check_temporal(home: Home, settings: Settings) -> str:
     local = None if settings.temporal_address else home.local()
     address = local.temporal_address if local else configured_address(settings)
-    temporal = await open_client(address, settings)
+    temporal, queue = await open_client(address, settings), settings.task_queue
     with explaining_errors(address):
         await require_search_attributes(temporal)
-        workers = await _count_workers(temporal, settings.task_queue)
-        await _require_payload_key(temporal, settings.task_queue)
+        workers = await _count_workers(temporal, queue)
+        await _require_payload_key(temporal, queue)
     if not workers:
-        raise CannotRun(
-            f"No worker has polled {settings.task_queue} recently. Run `handoff worker`."
-        )
+        raise CannotRun(f"No worker has polled {queue} recently. Run `handoff worker`.")
     history = "encrypted" if settings.payload_keys else "not encrypted"
     return f"{address}; history is {history}; recently active workers: {workers}"
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
@@ -50,9 +50,8 @@ async def embedded(
             address = server.address
         temporal = await connect(address, settings)
 
-        ledger = stack.enter_context(
-            closing(Ledger(files.ledger(settings), timeout=LEDGER_TIMEOUT))
-        )
+        ledger = Ledger(files.ledger(settings), timeout=LEDGER_TIMEOUT)
+        stack.callback(ledger.close)
         first_admin, tenant, keyring = await set_up(files, ledger, admin)
         await stack.enter_async_context(relaying_wakeups(settings, ledger))
         ui_url = server.ui if server else None

@@ -71,10 +71,8 @@ def run_until_stopped(
         task = asyncio.ensure_future(work)
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             with suppress(AttributeError, NotImplementedError):  # Windows has only Ctrl-C
-                number = getattr(signal, name)
-                task.get_loop().add_signal_handler(
-                    number, lambda: task.cancelling() or task.cancel()
-                )
+                number, loop = getattr(signal, name), task.get_loop()
+                loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
         with suppress(asyncio.CancelledError):
             return await task
         return None

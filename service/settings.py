@@ -194,9 +194,8 @@ def read_named_file(variable: str, path: Path | str) -> bytes:
         with Path(path).open("rb") as file:
             return file.read(limits.MIB)
     except OSError as error:
-        raise InvalidInput(
-            f"{variable}: cannot read {visible(str(path))}: {error.strerror}"
-        ) from None
+        shown = visible(str(path))
+        raise InvalidInput(f"{variable}: cannot read {shown}: {error.strerror}") from None
 
 
 def _refuse_misspellings(strictly: bool) -> None:

@@ -35,10 +35,9 @@ class Sequencer:
                 await self._for_each(audit_log.unnumbered_tenants, audit_log.number)
 
     async def _sequence(self) -> None:
+        sequence = partial(audit_log.sequence, keyring=self.keyring)
         while True:
-            await self._for_each(
-                audit_log.lagging_tenants, partial(audit_log.sequence, keyring=self.keyring)
-            )
+            await self._for_each(audit_log.lagging_tenants, sequence)
             await asyncio.sleep(_BATCH)
 
     async def _for_each(

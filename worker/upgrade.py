@@ -79,10 +79,8 @@ class Upgrade:
 
     async def reset_all(self) -> bool:
         """Reset the old runs. Return whether any needed a reset, or could not be checked."""
-        query, found = running_on(self.task_queue), False
-        runs = [
-            each async for each in self.temporal.list_workflows(query, rpc_timeout=_RPC_TIMEOUT)
-        ]
+        listed = self.temporal.list_workflows(running_on(self.task_queue), rpc_timeout=_RPC_TIMEOUT)
+        runs, found = [each async for each in listed], False
         created = await self.ledger.read(backlog.created_since_version_1)
         random.shuffle(runs)  # so that workers which start together share the work
         for run in runs:

@@ -78,10 +78,8 @@ class HandoffWorkflow:
             if self._handoff is None:
                 raise ApplicationError("No valid create arrived for this id.", non_retryable=True)
             if self._handoff.state in FINAL:
-                state, receipt = self._handoff.state, self._handoff.receipt
-                return WorkflowResult(
-                    handoff=workflow.info().workflow_id, state=state, receipt=receipt
-                )
+                handoff_id, final = workflow.info().workflow_id, self._handoff
+                return WorkflowResult(handoff=handoff_id, state=final.state, receipt=final.receipt)
             await workflow.wait_condition(
                 lambda: bool(self._queue) or self._needs_review or self._needs_a_new_run()
             )

@@ -38,9 +38,8 @@ async def follow_events(
     only = {"subject": query.handoff, "type": query.type}
 
     def read_next(db: Connection) -> tuple[list[Streamed], int]:
-        return read.handoffs.events_after(
-            db, reader_for(db, reader.token), cursor, _BATCH_SIZE, **only
-        )
+        current = reader_for(db, reader.token)
+        return read.handoffs.events_after(db, current, cursor, _BATCH_SIZE, **only)
 
     topic = (reader.tenant, query.handoff) if query.handoff else (reader.tenant,)
     with service.ledger.wakeups.watch(topic) as watch:

@@ -10,7 +10,6 @@ from ...activities.reporting import report
 from ...core.base.errors import InvalidInput
 from ...core.base.model import Digest
 from ...core.protocol import batch as wire
-from ...core.protocol.batch import Batch
 from ...core.protocol.commands import Erase, RevokeKey, RotateService
 from ...core.protocol.outcomes import Outcome, Verdict
 from ...core.rules.decision_context import CheckResult
@@ -59,7 +58,7 @@ async def send_commands(request: Request, service: TheService) -> Response:
         result = await send_to_workflow(service, run, builder)
     else:
         result = await _to_ledger(service, run, builder)
-    await _record_telemetry(service, batch, result.outcomes, run.is_from_its_signer, began)
+    await _record_telemetry(service, run, result.outcomes, began)
     if isinstance(batch.first, Erase) and result.acknowledgement:
         reader = await service.ledger.look_up(builder.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
@@ -104,11 +103,9 @@ async def get_outcome(
 
     with service.ledger.wakeups.watch(command_topic(reader.tenant, digest)) as watch:
         result = await wait_for_outcomes(service, read, watch, wait)
-    return (
-        _response(result)
-        if result.outcomes
-        else reply(result, 202, Location=f"/v1/commands/{digest}")
-    )
+    if not result.outcomes:
+        return reply(result, 202, Location=f"/v1/commands/{digest}")
+    return _response(result)
 
 
 async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
@@ -120,25 +117,21 @@ async def _to_ledger(service: Service, run: DryRun, builder: ReplyBuilder) -> Ou
 
 
 async def _record_telemetry(
-    service: Service,
-    batch: Batch,
-    outcomes: tuple[Outcome, ...],
-    authenticated: bool,
-    began_ns: int,
+    service: Service, run: DryRun, outcomes: tuple[Outcome, ...], began_ns: int
 ) -> None:
     metrics.COMMAND_SECONDS.observe((time.time_ns() - began_ns) / 1e9)
     for each in outcomes:
         metrics.COMMANDS.labels(each.verb, "repeat" if each.repeat else each.verdict).inc()
-    if not authenticated:  # or anyone could write into a packet's trace
+    if not run.is_from_its_signer:  # or anyone could write into a packet's trace
         return
-    first, last = batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
+    first, last = run.batch.first, next((each for each in outcomes if each.refusal), outcomes[-1])
     about = {"tenant": first.tenant, "subject": first.routing_key, "signer": first.signer}
     about["verdict"] = last.verdict.value
     if last.refusal:
         about["code"] = last.refusal.code
     if isinstance(first, RevokeKey):  # log enough to repeat it after a restore
         about |= {"key": first.public_key, "since": first.plain().get("since", "now")}
-    await report(service.ledger, batch.verbs, began_ns, **about)
+    await report(service.ledger, run.batch.verbs, began_ns, **about)
 
 
 def _response(result: Outcomes) -> Response:
@@ -146,7 +139,6 @@ def _response(result: Outcomes) -> Response:
     if pending := next((each for each in outcomes if each.verdict is Verdict.PENDING), None):
         return reply(Outcomes(outcomes=outcomes), 202, Location=f"/v1/commands/{pending.command}")
     if refusal := next((each.refusal for each in outcomes if each.refusal), None):
-        return reply_problem(
-            problem(refusal, outcomes).replace(acknowledgement=result.acknowledgement)
-        )
+        details = problem(refusal, outcomes).replace(acknowledgement=result.acknowledgement)
+        return reply_problem(details)
     return reply(result)

@@ -33,9 +33,8 @@ def save(db: Connection, batch: Batch) -> Invite:
     if is_sandbox(invite.tenant):
         raise refuse(Code.NOT_ALLOWED, "nobody joins a sandbox", "Invite them to a real tenant.")
     decisions = dry_run(db, batch)[-1]
-    if decisions[0].outcome.repeat and (
-        kept := expiring_tokens.find(db, _KIND, invite.public_key.id)
-    ):
+    is_repeat = decisions[0].outcome.repeat
+    if is_repeat and (kept := expiring_tokens.find(db, _KIND, invite.public_key.id)):
         return _invite_in(_parse_stored(kept))  # a retry after a lost reply
     _require_applied(decisions)
     if invite.replacing:

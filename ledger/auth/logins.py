@@ -21,9 +21,8 @@ _SIGN_OUT_LIFE = timedelta(days=36_500)
 
 def find_member(db: Connection, tenant: str, login: str) -> Member | None:
     query = select(identities.c.body).filter_by(tenant=tenant).order_by(identities.c.position)
-    found = map(
-        Member.model_validate_json, db.scalars(query.where(identities.c.body.contains(login)))
-    )
+    bodies = db.scalars(query.where(identities.c.body.contains(login)))
+    found = map(Member.model_validate_json, bodies)
     return next((each for each in found if each.login == login), None)
 
 

@@ -10,14 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
 from prometheus_client import Histogram
-from sqlalchemy import Connection
-from sqlalchemy.exc import (
-    DatabaseError,
-    DBAPIError,
-    InterfaceError,
-    InternalError,
-    OperationalError,
-)
+from sqlalchemy import Connection, exc
 
 from ...core.base.errors import HandoffError
 from ...core.base.text import visible
@@ -59,15 +52,13 @@ class Ledger:
         self._next_scrub = 0.0
         self.shared_counts = SharedCounts()
         self.wakeups = Wakeups(first_poll)
-        self._database = (
-            dialects.sqlite(location)
-            if isinstance(location, Path)
-            else dialects.postgresql(location)
-        )
+        if isinstance(location, Path):
+            self._database, advice = dialects.sqlite(location), ""
+        else:
+            self._database, advice = dialects.postgresql(location), ". Check HANDOFF_DATABASE_URL."
         self._readers = ThreadPoolExecutor(self._database.readers, "ledger-read")
         self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
         name = self._database.name
-        advice = "" if isinstance(location, Path) else ". Check HANDOFF_DATABASE_URL."
         try:
             if migrate:
                 self._write(upgrade)
@@ -80,7 +71,7 @@ class Ledger:
             raise LedgerError(
                 f"{name} has a format that this release does not know. Try a newer release."
             ) from None
-        except DatabaseError as error:
+        except exc.DatabaseError as error:
             raise LedgerError(f"{name} is not a ledger: {_cause(error)}{advice}") from None
         except LedgerError as error:
             raise LedgerError(f"{error}{advice if error.__cause__ else ''}") from None
@@ -120,8 +111,7 @@ class Ledger:
 
     async def scrub(self, wait: float = 1) -> bool:
         """Remove erased data from SQLite's files. If this is false, `keep_scrubbing` retries."""
-        job = self._writers.submit(self._scrub, wait)
-        return await asyncio.wrap_future(job)
+        return await asyncio.wrap_future(self._writers.submit(self._scrub, wait))
 
     async def keep_scrubbing(self) -> None:
         if not self.is_sqlite:
@@ -168,9 +158,9 @@ class Ledger:
             with self._database.engine.begin() as db:
                 run_text(db, begin)
                 return work(db)
-        except (OperationalError, InternalError, InterfaceError) as error:
+        except (exc.OperationalError, exc.InternalError, exc.InterfaceError) as error:
             raise LedgerError(f"the ledger cannot be used: {_cause(error)}") from error
 
 
-def _cause(error: DBAPIError) -> str:
+def _cause(error: exc.DBAPIError) -> str:
     return visible(str(error.orig).partition("\n")[0])

@@ -57,9 +57,7 @@ _COLLECT = f"DELETE FROM tickets WHERE holder = %s RETURNING body, {_NO_FLUSH}"
 async def relaying(address: str, wakeups: Wakeups, counts: SharedCounts) -> AsyncIterator[None]:
     relay, before = _Relay(address, wakeups, counts), (wakeups.broadcast, counts.broadcast)
     wakeups.broadcast, counts.broadcast = relay.send, relay.count
-    running = [
-        asyncio.create_task(relay.keep_connected(job)) for job in (relay.listen, relay.notify)
-    ]
+    running = [asyncio.create_task(relay.keep_connected(it)) for it in (relay.listen, relay.notify)]
     try:
         yield
     finally:

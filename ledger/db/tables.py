@@ -36,9 +36,8 @@ metadata = MetaData(
 
 
 def _tenant(*, primary_key: bool = True) -> Column[Any]:
-    return Column(
-        "tenant", Text, ForeignKey("tenants.name"), primary_key=primary_key, nullable=False
-    )
+    reference = ForeignKey("tenants.name")
+    return Column("tenant", Text, reference, primary_key=primary_key, nullable=False)
 
 
 def _per_tenant(name: str, *items: SchemaItem) -> Table:
@@ -69,7 +68,7 @@ tenants = Table(
 
 events = _per_tenant(
     "events",
-    *_keys("position", of=BigInteger),  # above its dependencies'; has gaps
+    *_keys("position", of=BigInteger),  # higher than those of its dependencies; has gaps
     Column("cursor", BigInteger),  # its number in the audit log, from 1; null until sequenced
     Column("number", Integer, nullable=False),
     *(Column(name, Text) for name in ("command", "actor", "under")),
@@ -101,11 +100,8 @@ uploads = _per_tenant("uploads", *_keys("command"), *_text("subject", "until", "
 
 identities = _per_tenant("identities", *_keys("name"), _position(), *_text("kind", "body"))
 
-memberships = _per_tenant(
-    "memberships",
-    *_keys("team"),  # "group" is a reserved word in SQL
-    *_keys("identity"),
-)
+# The column is `team` because "group" is a reserved word in SQL.
+memberships = _per_tenant("memberships", *_keys("team", "identity"))
 
 public_keys = _per_tenant(
     "public_keys",
@@ -139,11 +135,8 @@ destinations = _per_tenant(
 
 sources = _per_tenant("sources", *_keys("name"), *_text("body"))
 
-revocations = _per_tenant(
-    "revocations",
-    *_keys("support"),  # an identity's subject, or a key's id
-    *_text("body"),
-)
+# `support` is what was revoked: an identity's subject, or a key's id.
+revocations = _per_tenant("revocations", *_keys("support"), *_text("body"))
 
 handoffs = Table(
     "handoffs",
@@ -219,11 +212,8 @@ actions = Table(
     Index("actions_by_due", "due"),
 )
 
-appointments = _per_tenant(
-    "appointments",
-    *_keys("link", "guard"),
-    *_keys("key"),  # the key that signed the proof
-)
+# `key` is the key that signed the proof.
+appointments = _per_tenant("appointments", *_keys("link", "guard", "key"))
 
 reports = _per_tenant(
     "reports",
@@ -234,10 +224,7 @@ reports = _per_tenant(
 
 # The HMAC keys of guarded calls: one for each link, and one for each identity that guards.
 salts = _per_tenant(
-    "salts",
-    *_keys("subject"),
-    *_text("salt"),
-    Column("has_v1_actions", Boolean, nullable=False),
+    "salts", *_keys("subject"), *_text("salt"), Column("has_v1_actions", Boolean, nullable=False)
 )
 
 rate_uses = _per_tenant(
@@ -251,7 +238,7 @@ rate_uses = _per_tenant(
 # The outbox: subjects that the event at `position` may affect, until a worker handles them.
 outbox_entries = _per_tenant("nudges", *_keys("position", of=BigInteger), *_keys("subject"))
 
-# The final outcome of each signed command that caused no event. It can go once that has expired.
+# The final outcome of each signed command that caused no event, kept until the command expires.
 answers = _per_tenant(
     "answers",
     *_keys("digest"),

@@ -18,13 +18,10 @@ from .reader import Paging, Reader, attachment, non_null, page_of
 
 
 def action(db: Connection, reader: Reader, action_id: str) -> ActionRecord:
-    if body := db.scalar(
-        _readable(reader).with_only_columns(actions.c.body).filter_by(id=action_id)
-    ):
-        return lookups.SqlRecords(db, reader.tenant).recounted(
-            ActionRecord.model_validate_json(body)
-        )
-    raise not_found(action_id)
+    body = db.scalar(_readable(reader).with_only_columns(actions.c.body).filter_by(id=action_id))
+    if not body:
+        raise not_found(action_id)
+    return lookups.SqlRecords(db, reader.tenant).recounted(ActionRecord.model_validate_json(body))
 
 
 def list_actions(
@@ -37,11 +34,11 @@ def list_actions(
         # An approved action is waiting again if one of its votes no longer counts.
         stored_as = {*states, *(UNRESERVED if ActionState.WAITING in states else ())}
         query = query.where(state.in_(stored_as))
-    rows, page_fields = page_of(db, reader, actions, query, paging)
+    rows, cursors = page_of(db, reader, actions, query, paging)
     stored = lookups.SqlRecords(db, reader.tenant)
     found = (stored.recounted(ActionRecord.model_validate_json(row.body)) for row in rows)
     items = tuple(each for each in found if not states or each.state in states)
-    return Page[ActionRecord](items=items, **page_fields)
+    return Page[ActionRecord](items=items, **cursors)
 
 
 def action_attachments(db: Connection, reader: Reader, action_id: str) -> ActionAttachments:
@@ -73,12 +70,12 @@ def list_reports(db: Connection, reader: Reader, link_id: str, paging: Paging) -
         attachments.c.subject == reports.c.subject
     )
     query = select(reports, attachments.c.body).filter_by(link=link_id).join(attachments, attached)
-    rows, page_fields = page_of(db, reader, reports, query, paging)
+    rows, cursors = page_of(db, reader, reports, query, paging)
     items = (
         CallReport.of(json.loads(row.body)["content"] | {"guard": row.guard, "at": row.at})
         for row in rows
     )
-    return Page[CallReport](items=tuple(items), **page_fields)
+    return Page[CallReport](items=tuple(items), **cursors)
 
 
 def _readable(reader: Reader) -> Select[Any]:

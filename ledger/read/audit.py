@@ -19,9 +19,8 @@ _WITHOUT_COMMANDS = select(*events.c["position", "cursor", "body"], null().label
 
 def head(db: Connection, reader: Reader) -> LogHead:
     size, note = latest_checkpoint(db, reader.tenant)
-    return LogHead(
-        checkpoint=note, rotations=entries_of(record_of(db, reader.tenant, (), upto=size))
-    )
+    rotations = entries_of(record_of(db, reader.tenant, (), upto=size))
+    return LogHead(checkpoint=note, rotations=rotations)
 
 
 def consistency(db: Connection, reader: Reader, old: int, size: int) -> Consistency:

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, Row, bindparam, case, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, select, true
 
 from ...core.base.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
 from ...core.crypto.envelope import Envelope
@@ -18,17 +18,13 @@ from ...core.state.lifecycle import State
 from .. import lookups
 from ..audit_log import damaged_ledger
 from ..db.tables import commands, events, policies
-from ..lookups import within
 from .chains import chain
 from .reader import Reader
 
 WITH_COMMANDS = select(*events.c["position", "cursor", "body"], commands.c.envelope).outerjoin(
     commands, (commands.c.tenant == events.c.tenant) & (commands.c.digest == events.c.command)
 )
-_OF_SUBJECTS = (
-    events.c.tenant == bindparam("tenant"),
-    events.c.subject.in_(bindparam("subjects")),
-)
+_OF_SUBJECTS = events.c.tenant == bindparam("tenant"), events.c.subject.in_(bindparam("subjects"))
 # A grant can have any number of these. Each depends only on its signer, so it is not parsed.
 _IS_EXTENSION = (events.c.type == "topped_up") | (events.c.type == "renewed")
 _SUMMARIES = select(
@@ -64,7 +60,7 @@ class _Summary(NamedTuple):
     subject: str
     actor: str | None
     hash: str
-    rests_on: Iterable[str]
+    dependencies: Iterable[str]
 
 
 def rest_of_link(
@@ -101,6 +97,12 @@ def rest_of_link(
     return RecordSuffix(contents, after, [each.hash for each in record[:count]])
 
 
+def within(upto: int | None) -> ColumnElement[bool]:
+    """Return a condition that matches the events among the log's first `upto` entries."""
+    # The `+ 0` stops SQLite from choosing the log's index, and so reading the whole log.
+    return true() if upto is None else events.c.cursor + 0 <= upto
+
+
 def record_of(
     db: Connection, tenant: str, subjects: Iterable[str], upto: int | None = None
 ) -> list[Recorded]:
@@ -110,10 +112,8 @@ def record_of(
     def load(subjects: set[str]) -> Iterator[_Summary]:
         for row in db.execute(query, {"tenant": tenant, "subjects": [*subjects]}):
             found.append(recorded := parse_row(row))
-            event = recorded.event
-            yield _Summary(
-                row.position, event.subject, event.actor, event.hash, dependencies_of(event)
-            )
+            event, needs = recorded.event, dependencies_of(recorded.event)
+            yield _Summary(row.position, event.subject, event.actor, event.hash, needs)
 
     _load_with_dependencies(subjects, db.execute(_POLICIES, {"tenant": tenant}).all(), load)
     return sorted(found, key=lambda each: each.position if upto is None else each.cursor)
@@ -131,7 +131,7 @@ def _load_with_dependencies(
         seen |= wanted
         more, wanted = load(wanted), set()
         for each in more:
-            wanted.update(each.rests_on)
+            wanted.update(each.dependencies)
             if is_under_policy(each.subject) or each.actor == LOGIN:
                 _, in_force = versions[bisect(set_at, each.position) - 1]
                 wanted.add(policy_subject(in_force))

@@ -41,14 +41,12 @@ def chain(
 
 
 def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) -> ChainStatus:
-    """Return whether the chain is live. `key`, a tool server's caller's, must not be revoked."""
+    """Return whether the chain is live, and a tool server's caller's `key` is not revoked."""
     stored, now = SqlRecords(db, reader.tenant), datetime.now(UTC)
     found, also = chain(db, reader, link_id), [key] if key else []
     revoked = stored.revocations([*also, *(each for link in found for each in link.depends_on)])
-    halted, policy = (
-        halt_reason(found, revoked, now) or revocation_refusal(dict.fromkeys(also), revoked),
-        stored.policy(),
-    )
+    halted = halt_reason(found, revoked, now) or revocation_refusal(dict.fromkeys(also), revoked)
+    policy = stored.policy()
     paused = takeover_refusal(stored.transfers(found[-1])) if is_handoff(link_id) else None
     return ChainStatus(
         pause=paused.refusal if paused else None,
@@ -67,9 +65,8 @@ def tree(db: Connection, reader: Reader, link_id: str) -> Tree:
     level = [link_id]
     while level and len(below) <= limits.TREE_LINKS:
         children = select(links.c.body).where(links.c.parent.in_(level))
-        newest = children.order_by(links.c.position.desc()).limit(
-            limits.TREE_LINKS + 1 - len(below)
-        )
+        room = limits.TREE_LINKS + 1 - len(below)
+        newest = children.order_by(links.c.position.desc()).limit(room)
         found = list(map(LinkState.model_validate_json, db.scalars(newest)))
         below += found
         level = [link.id for link in found]
@@ -97,12 +94,8 @@ def balances_of(
 
 
 def may_read(stored: SqlRecords, reader: Reader, link: LinkState) -> bool:
-    identity = reader.identity
-    if access.is_admin_or_auditor(identity) or identity.name in (
-        link.holder,
-        link.giver,
-        link.principal,
-    ):
+    identity, parties = reader.identity, (link.holder, link.giver, link.principal)
+    if access.is_admin_or_auditor(identity) or identity.name in parties:
         return True
     handoff = stored.handoff(link.id) if is_handoff(link.id) else None
     return handoff is not None and access.may_read(identity, handoff)

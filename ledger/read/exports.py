@@ -27,9 +27,9 @@ from ...core.state.handoff import Handoff
 from ...core.views.selection import Selection
 from ..audit_log import latest_checkpoint, proofs
 from ..db.tables import actions, attachments, events, handoffs
-from ..lookups import SqlRecords, within
+from ..lookups import SqlRecords
 from ..write.refusal_log import refusals_of
-from .bundles import Recorded, entries_of, record_of
+from .bundles import Recorded, entries_of, record_of, within
 from .chains import chain, may_read
 from .filters import readable
 from .reader import Reader, non_null
@@ -70,11 +70,10 @@ def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
     verified = {each.event.subject for each in record if each.event.fact.type == "verified"}
     receipts = select(*handoffs.c["id", "receipt"]).where(handoffs.c.id.in_(verified & subjects))
     children = db.execute(under(subjects, *_LINKS).add_columns(events.c.under)).all()
+    in_order = dict.fromkeys(it.event.subject for it in record if it.event.subject in subjects)
     return Contents(
         format=BUNDLE_FORMAT,
-        subjects=tuple(
-            dict.fromkeys(it.event.subject for it in record if it.event.subject in subjects)
-        ),
+        subjects=tuple(in_order),
         trees=sorted(_complete_trees(subjects, {row.subject: row.under for row in children})),
         entries=entries_of(record),
         receipts={name: Envelope.model_validate_json(it) for name, it in db.execute(receipts)},

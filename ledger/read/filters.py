@@ -5,25 +5,15 @@ and then merged.
 """
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Exists,
-    Row,
-    Select,
-    bindparam,
-    exists,
-    select,
-    true,
-)
+from sqlalchemy import ColumnElement, Connection, Exists, Select, bindparam, exists, select, true
 
 from ...core.state import access
 from ..db.tables import handoffs, parties
-from .reader import Paging, Reader, newest_first, non_null, split_page
+from .reader import PageRows, Paging, Reader, newest_first, non_null, split_page
 
 
 class ListFilter(NamedTuple):
@@ -53,15 +43,14 @@ def page_from(
     columns: Select[Any],
     equal: Mapping[str, str | None],
     words: Iterable[str] = (),
-) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+) -> PageRows:
     """Return a page, as `page_of` does. `equal` maps columns to values; all `words` must occur."""
     wanted = [readable(reader), *(handoffs.c.words.contains(it, autoescape=True) for it in words)]
     found = set[tuple[int, str]]()
     for list_filter in filters:
         query = _newest_matching(list_filter, reader, paging, non_null(equal)).where(*wanted)
-        for state, receives in product(
-            list_filter.states, list_filter.receives if list_filter.party else [None]
-        ):
+        roles = list_filter.receives if list_filter.party else [None]
+        for state, receives in product(list_filter.states, roles):
             rows = db.execute(query, {"state": str(state), "receives": receives}).all()
             found.update((position, name) for position, name in rows)
     newest = [name for _, name in heapq.nlargest(paging.limit + 1, found)]
@@ -80,11 +69,8 @@ def _newest_matching(
         query = query.where(parties.c.identity == list_filter.party, receives)
     else:
         query = select(handoffs.c.position, handoffs.c.id).filter_by(**equal)
-        query = (
-            query.where(_has_party(list_filter.party).where(receives))
-            if list_filter.party
-            else query
-        )
+        if list_filter.party:
+            query = query.where(_has_party(list_filter.party).where(receives))
     return newest_first(query.where(table.c.state == bindparam("state")), reader, table, paging)
 
 

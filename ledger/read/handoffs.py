@@ -50,10 +50,8 @@ def list_handoffs(
     matching, receiver = all_readable(reader, set(states) or State), equal.get("receiver")
     if receiver and not group_in(receiver):  # also what is offered to it in a group
         matching, equal["receiver"] = ListFilter(matching.states, receiver, receives=(True,)), None
-    rows, page_fields = page_from(db, reader, [matching], paging, _WITH_CURSOR, equal)
-    return Page[Status](
-        items=tuple(_status(db, row.body, row.cursor) for row in rows), **page_fields
-    )
+    rows, cursors = page_from(db, reader, [matching], paging, _WITH_CURSOR, equal)
+    return Page[Status](items=tuple(_status(db, row.body, row.cursor) for row in rows), **cursors)
 
 
 def events_after(
@@ -76,21 +74,18 @@ def events_after(
 def list_events(db: Connection, reader: Reader, handoff_id: str, paging: Paging) -> Page[Streamed]:
     handoff = status(db, reader, handoff_id)
     query = select(events).filter_by(tenant=reader.tenant, subject=handoff_id)
-    query = query.where(events.c.number > min(paging.page or 0, handoff.events)).order_by(
-        events.c.number
-    )
-    found = tuple(map(_streamed, db.execute(query.limit(paging.limit))))
+    query = query.where(events.c.number > min(paging.page or 0, handoff.events))
+    found = tuple(map(_streamed, db.execute(query.order_by(events.c.number).limit(paging.limit))))
     last = found[-1].event.number if found else handoff.events
-    return Page[Streamed](
-        items=found, next=last if last < handoff.events else None, cursor=handoff.cursor
-    )
+    following = last if last < handoff.events else None
+    return Page[Streamed](items=found, next=following, cursor=handoff.cursor)
 
 
 def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
     handoff = status(db, reader, handoff_id)
+    shown = access.may_read_attachments(reader.identity, handoff)
 
     def named(digest: str | None) -> Attachment | None:
-        shown = digest and access.may_read_attachments(reader.identity, handoff)
         return attachment(db, reader, handoff_id, digest) if digest and shown else None
 
     released = access.may_read_context(reader.identity, handoff)
@@ -99,7 +94,7 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
         output=named(handoff.output),
         notes=named(handoff.notes),
         evidence=tuple(filter(None, map(named, handoff.evidence))),
-        withheld=not access.may_read_attachments(reader.identity, handoff),
+        withheld=not shown,
     )
 
 
@@ -109,10 +104,8 @@ def context(db: Connection, reader: Reader, handoff_id: str, digest: str) -> Att
         detail = "only its sender, principal, approvers, auditors and admins read earlier contexts"
         raise refuse(Code.NOT_ALLOWED, detail, "Ask its sender what changed.")
     page = list_events(db, reader, handoff_id, Paging(limits.EXPORT_EVENTS, None)).items
-    payloads = (each.event.fact for each in page)
-    if not any(
-        isinstance(it, Created | Revised) and it.packet.context == digest for it in payloads
-    ):
+    packets = (it.event.fact.packet for it in page if isinstance(it.event.fact, Created | Revised))
+    if not any(packet.context == digest for packet in packets):
         raise refuse(Code.NOT_FOUND, "no revision names that context", "Check the digest.")
     return attachment(db, reader, handoff_id, digest)
 

@@ -1,15 +1,15 @@
 """A person's inbox: waiting, escalated, running and finished work."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from ...core.identity.members import Role
 from ...core.state.action import UNRESERVED, ActionRecord
@@ -19,7 +19,7 @@ from ...core.views.inbox import search_text, waits_for
 from ..db.tables import actions, handoffs
 from ..lookups import SqlRecords, parsed
 from .filters import ListFilter, all_readable, page_from
-from .reader import Paging, Reader, page_of
+from .reader import PageRows, Paging, Reader, page_of
 
 _AT_ONCE = 100
 _BODIES = select(*handoffs.c["position", "body"])
@@ -63,9 +63,8 @@ def items(db: Connection, reader: Reader, box: Box, search: Search, paging: Pagi
     """Return a page of items, newest first, plus one more if there is another page."""
     found: Iterable[Item] = _handoffs(db, reader, box, search, paging)
     if box is Box.WAITING:
-        found = heapq.merge(
-            found, _actions(db, reader, search, paging), key=lambda it: -it.position
-        )
+        calls = _actions(db, reader, search, paging)
+        found = heapq.merge(found, calls, key=lambda it: -it.position)
     stored = SqlRecords(db, reader.tenant)
     found = (Item(each.position, stored.recounted(each.subject)) for each in found)
     if box is Box.WAITING:
@@ -83,12 +82,9 @@ def _handoffs(
         "receiver": search.receiver or None,
         "owner": reader.identity.name if box is Box.ESCALATED else None,
     }
-    filters = [all_readable(reader, states)]
-    if box is Box.WAITING:
-        filters = _waiting_filters(reader, states)
-    pages = partial(
-        page_from, db, reader, filters, columns=_BODIES, equal=equal, words=search.words
-    )
+    is_waiting, words = box is Box.WAITING, search.words
+    filters = _waiting_filters(reader, states) if is_waiting else [all_readable(reader, states)]
+    pages = partial(page_from, db, reader, filters, columns=_BODIES, equal=equal, words=words)
     return _walk(pages, Handoff, paging)
 
 
@@ -116,13 +112,11 @@ def _actions(db: Connection, reader: Reader, search: Search, paging: Paging) -> 
 
 
 def _walk(
-    pages: Callable[[Paging], tuple[Sequence[Row[Any]], dict[str, Any]]],
-    model: type[Handoff | ActionRecord],
-    paging: Paging,
+    pages: Callable[[Paging], PageRows], model: type[Handoff | ActionRecord], paging: Paging
 ) -> Iterator[Item]:
     page = paging.page
     while True:
-        rows, page_fields = pages(Paging(_AT_ONCE, page))
+        rows, cursors = pages(Paging(_AT_ONCE, page))
         yield from (Item(row.position, parsed(row.body, model)) for row in rows)
-        if (page := page_fields["next"]) is None:
+        if (page := cursors["next"]) is None:
             return

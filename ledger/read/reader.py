@@ -19,6 +19,7 @@ from ..db.tables import attachments
 from ..write.appending import last_cursor
 
 Q = TypeVar("Q", bound=Select[*tuple[Any, ...]])
+PageRows = tuple[Sequence[Row[Any]], dict[str, Any]]  # the rows, and a page's `next` and `cursor`
 
 _ATTACHMENT = select(attachments.c.body).filter_by(
     **{column: bindparam(column) for column in ("tenant", "subject", "digest")}
@@ -76,7 +77,7 @@ def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Att
 
 def page_of(
     db: Connection, reader: Reader, table: Table, query: Select[Any], paging: Paging
-) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+) -> PageRows:
     rows = db.execute(newest_first(query, reader, table, paging)).all()
     return split_page(db, reader, rows, paging)
 
@@ -92,7 +93,7 @@ def newest_first(query: Q, reader: Reader, table: Table, paging: Paging) -> Q:
 
 def split_page(
     db: Connection, reader: Reader, rows: Sequence[Row[Any]], paging: Paging
-) -> tuple[Sequence[Row[Any]], dict[str, Any]]:
+) -> PageRows:
     following = rows[paging.limit].position if len(rows) > paging.limit else None
     return rows[: paging.limit], {"next": following, "cursor": last_cursor(db, reader.tenant)}
 

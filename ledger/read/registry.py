@@ -24,10 +24,8 @@ def list_identities(
     db: Connection, reader: Reader, paging: Paging, name: str | None
 ) -> Page[Member]:
     query = select(identities).filter_by(**non_null({"name": name}))
-    rows, page_fields = page_of(db, reader, identities, query, paging)
-    return Page[Member](
-        items=tuple(Member.model_validate_json(r.body) for r in rows), **page_fields
-    )
+    rows, cursors = page_of(db, reader, identities, query, paging)
+    return Page[Member](items=tuple(Member.model_validate_json(r.body) for r in rows), **cursors)
 
 
 def names(db: Connection, reader: Reader) -> list[str]:
@@ -57,12 +55,12 @@ def list_grants(
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.is_admin_or_auditor(reader.identity):
         query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
-    rows, page_fields = page_of(db, reader, grants, query, paging)
+    rows, cursors = page_of(db, reader, grants, query, paging)
     budgets = balances_of(db, reader, [row.id for row in rows])
     items = (
         GrantStatus(**parsed(row.body, Grant).fields(), budget=budgets[row.id]) for row in rows
     )
-    return Page[GrantStatus](items=tuple(items), **page_fields)
+    return Page[GrantStatus](items=tuple(items), **cursors)
 
 
 def policy(db: Connection, reader: Reader) -> Policy:
@@ -75,12 +73,10 @@ def policy(db: Connection, reader: Reader) -> Policy:
 def list_templates(
     db: Connection, reader: Reader, /, paging: Paging, **equal: str | int | None
 ) -> Page[Template]:
-    rows, page_fields = page_of(
-        db, reader, templates, select(templates).filter_by(**non_null(equal)), paging
-    )
-    return Page[Template](
-        items=tuple(Template.model_validate_json(r.body) for r in rows), **page_fields
-    )
+    query = select(templates).filter_by(**non_null(equal))
+    rows, cursors = page_of(db, reader, templates, query, paging)
+    items = tuple(Template.model_validate_json(row.body) for row in rows)
+    return Page[Template](items=items, **cursors)
 
 
 def list_destinations(db: Connection, reader: Reader) -> Destinations:

@@ -1,4 +1,4 @@
-"""The work record."""
+"""The work record: one job's history across all of its handoffs."""
 
 from sqlalchemy import Connection, select
 
@@ -15,13 +15,8 @@ from .reader import Reader
 def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
     """Return the record of the handoffs that the reader may see, and summaries of those below."""
     ours, limit = {"tenant": reader.tenant, "work": work_id}, limits.WORK_ITEMS
-    newest = (
-        select(handoffs.c.id)
-        .filter_by(**ours)
-        .where(readable(reader))
-        .order_by(handoffs.c.position.desc())
-    )
-    found = db.scalars(newest.limit(limit + 1)).all()
+    matching = select(handoffs.c.id).filter_by(**ours).where(readable(reader))
+    found = db.scalars(matching.order_by(handoffs.c.position.desc()).limit(limit + 1)).all()
     if not found:
         detail = f"there is no work {work_id} that you can see"
         raise refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
@@ -29,22 +24,16 @@ def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
     shown, level = set(in_full), set(in_full)
     while level and len(shown) < 2 * limit:
         children = select(links.c.id).where(links.c.parent.in_(level), links.c.id.not_in(shown))
-        level = set(
-            db.scalars(children.order_by(links.c.position.desc()).limit(2 * limit - len(shown)))
-        )
+        newest = children.order_by(links.c.position.desc()).limit(2 * limit - len(shown))
+        level = set(db.scalars(newest))
         shown |= level
 
     history = select(*events.c["position", "body"]).filter_by(tenant=reader.tenant)
+    rows = db.execute(history.where(events.c.subject.in_(shown)))
     # Sorted here, or SQLite would read all the tenant's events in order to find these.
-    in_order = sorted(
-        db.execute(history.where(events.c.subject.in_(shown))), key=lambda row: row.position
-    )
-    newest_actions = (
-        select(actions.c.body)
-        .where(actions.c.link.in_(in_full))
-        .order_by(actions.c.position.desc())
-    )
-    calls = db.scalars(newest_actions.limit(limit + 1)).all()
+    in_order = sorted(rows, key=lambda row: row.position)
+    their_actions = select(actions.c.body).where(actions.c.link.in_(in_full))
+    calls = db.scalars(their_actions.order_by(actions.c.position.desc()).limit(limit + 1)).all()
     return work_record(
         (Event.model_validate_json(row.body) for row in in_order),
         in_full,

@@ -125,13 +125,8 @@ def _drop(db: Connection, tenant: str, subjects: Select[Any]) -> None:
     # A fingerprint's second half has no salt, so it could confirm a guess at the content.
     caused = select(events.c.command).filter_by(tenant=tenant)
     caused = caused.where(events.c.subject.in_(subjects))
-    first_half = func.substr(commands.c.fingerprint, 1, DIGEST_LENGTH)
-    db.execute(
-        update(commands)
-        .filter_by(tenant=tenant)
-        .where(commands.c.digest.in_(caused))
-        .values(fingerprint=first_half)
-    )
+    theirs = update(commands).filter_by(tenant=tenant).where(commands.c.digest.in_(caused))
+    db.execute(theirs.values(fingerprint=func.substr(commands.c.fingerprint, 1, DIGEST_LENGTH)))
 
 
 def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: str | None) -> None:
@@ -156,9 +151,8 @@ def _drop_details_of_refusals(db: Connection, tenant: str, link: str, action: st
         entry = LoggedRefusal.model_validate_json(row.body)
         if concerns(entry.outcome):
             this = update(refusals).filter_by(tenant=tenant, handoff=row.handoff, number=row.number)
-            db.execute(
-                this.values(body=entry.replace(outcome=_without_detail(entry.outcome)).text())
-            )
+            erased = entry.replace(outcome=_without_detail(entry.outcome))
+            db.execute(this.values(body=erased.text()))
 
     for row in db.execute(under_the_link(answers)).all():
         if concerns(outcome := Outcome.model_validate_json(row.outcome)):

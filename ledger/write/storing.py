@@ -165,10 +165,7 @@ def _store_actions(stored: SqlAccounts, events: tuple[Event, ...]) -> None:
         if occasion_of(event, after[event.subject]):
             outbox.enqueue_notice(stored.db, stored.tenant, position)
     for name, action in after.items():
-        row = {
-            column: getattr(action, column)
-            for column in ("link", "guard", "holder", "giver", "principal")
-        }
+        row = {it: getattr(action, it) for it in ("link", "guard", "holder", "giver", "principal")}
         row |= {"state": action.state.value, "due": action.due and to_iso(action.due)}
         _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
         if name in before and before[name].state in UNRESERVED and action.state not in UNRESERVED:
@@ -224,16 +221,15 @@ def _store_in_registry(stored: SqlAccounts, event: Event, position: int) -> None
 def _store_identity_change(stored: SqlAccounts, event: Event, position: int) -> None:
     db, tenant, name = stored.db, stored.tenant, event.subject.partition(":")[2]
     member = evolve_member(stored.members([name])[name], event)
-    db.execute(
-        update(tables.identities).filter_by(tenant=tenant, name=name).values(body=member.text())
-    )
+    theirs = update(tables.identities).filter_by(tenant=tenant, name=name)
+    db.execute(theirs.values(body=member.text()))
     _store_memberships(stored, member)
     if isinstance(event.fact, payloads.Invited | payloads.Rotated):
         _store_key(stored, name, event.fact.key)
     for support, it in revocations_in(member, event).items():
         _put(db, tables.revocations, {"tenant": tenant, "support": support}, body=it.text())
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, key=support))
-        outbox.enqueue_dependents(db, tenant, position, {support})
+        outbox.enqueue_dependents(db, tenant, position, support)
     announce(db, chain_topic(tenant))
 
 
@@ -256,15 +252,8 @@ def _count_rates(stored: SqlAccounts, agent: str, rates: dict[str, int], positio
     now, uses = datetime.now(UTC), tables.rate_uses  # not the event's time, which may be older
     theirs = {"tenant": stored.tenant, "agent": agent}
     stored.db.execute(delete(uses).filter_by(**theirs).where(uses.c.until <= to_iso(now)))
-    rows = [
-        {
-            **theirs,
-            "position": position,
-            "rule": rule,
-            "until": to_iso(now + timedelta(seconds=seconds)),
-        }
-        for rule, seconds in rates.items()
-    ]
+    until = {rule: to_iso(now + timedelta(seconds=seconds)) for rule, seconds in rates.items()}
+    rows = [theirs | {"position": position, "rule": rule, "until": until[rule]} for rule in rates]
     stored.db.execute(insert(uses), rows)
 
 
