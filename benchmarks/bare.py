@@ -68,9 +68,8 @@ async def bare_lifecycles(temporal: Client) -> AsyncIterator[dict[str, Lifecycle
             start_signal_args=[_PAYLOAD],
         )
         spans = [await seconds(step(first))]
-        spans += [
-            await seconds(step(handle.signal(Bare.step, _PAYLOAD))) for _ in range(SIGNALS - 1)
-        ]
+        for _ in range(SIGNALS - 1):
+            spans.append(await seconds(step(handle.signal(Bare.step, _PAYLOAD))))
         del _done[name]
         return spans
 

@@ -42,10 +42,8 @@ class Presented(NamedTuple):
 
 async def measure() -> Figures:
     with throwaway_stack() as stack:
-        async with (
-            new_participants(stack.home) as participants,
-            Client(home=stack.home.path) as admin,
-        ):
+        home = stack.home
+        async with new_participants(home) as participants, Client(home=home.path) as admin:
             chains = [await _presented(admin, participants, payment(n)) for n in range(CHAINS)]
             async with (await _new_chain(admin, participants)).take() as task:
                 return _warm(task) | _cold(chains, participants.env.trust)
@@ -118,9 +116,8 @@ def _check_links(known: dict[str, Member], presented: Presented) -> None:
         terms = command.terms if isinstance(command, IssueGrant) else command.packet
         if above is not None:
             named = (command.signer, terms.parent and terms.parent.digest)
-            if named != (above.holder, digest_of(above)) or compare(
-                above.authority, terms.authority
-            ):
+            is_linked = named == (above.holder, digest_of(above))
+            if not is_linked or compare(above.authority, terms.authority):
                 raise NotVerified("a link does not lie within the one above it")
         if isinstance(command, IssueGrant):
             above = command.terms

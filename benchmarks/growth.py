@@ -86,9 +86,8 @@ async def _filled(finished: int, still_open: int) -> AsyncIterator[Filled]:
             async def listing(name: str, query: dict[str, Any]) -> float:
                 async with participants.env.client(name) as client:
                     bearer = {"Authorization": f"Bearer {await client.token()}"}
-                return await _read_seconds(
-                    partial(http.get, "/v1/handoffs", params=query, headers=bearer)
-                )
+                get = partial(http.get, "/v1/handoffs", params=query, headers=bearer)
+                return await _read_seconds(get)
 
             probes = {f"list_{name}": partial(listing, *it) for name, it in _LISTS.items()} | {
                 "inbox": partial(_read_seconds, partial(browser.get, "/")),
@@ -161,8 +160,7 @@ def add_copies(db: Connection, rows: Rows, count: int) -> None:
             for row in originals:
                 copy = {column: renamed.get(value, value) for column, value in row.items()}
                 place = first + row.get("number", 1) - 1
-                copies[table].append(
-                    copy | dict.fromkeys(row.keys() & {"position", "cursor"}, place)
-                )
+                copy |= dict.fromkeys(row.keys() & {"position", "cursor"}, place)
+                copies[table].append(copy)
     for table, added in copies.items():
         db.execute(insert(table), added)

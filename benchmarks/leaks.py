@@ -87,9 +87,7 @@ def _corpus() -> dict[str, list[Any]]:
 
 def _altered(values: list[Any]) -> str:
     """Count every redaction as a false positive, even that of an example password."""
-    counts = [
-        json.dumps(redact_and_report(value, reasoning=True)[0]).count(MARKER) for value in values
-    ]
+    counts = [json.dumps(redact_and_report(it, reasoning=True)[0]).count(MARKER) for it in values]
     size = sum(len(it if isinstance(it, str) else json.dumps(it)) for it in values) / limits.MIB
     units = sum(1 for value in values for _ in _units(value))
     return (

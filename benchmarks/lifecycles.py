@@ -159,12 +159,8 @@ async def measure_on(stack: Stack) -> Figures:
         bare_lifecycles(temporal) as bare,
         Client("reviewer", home=stack.home.path) as payer,  # which keeps its acknowledgements
     ):
-        ways: dict[str, Work] = {
-            "stepwise": ours.lifecycle,
-            **bare,
-            "client": partial(by_the_client, participants),
-        }
-        figures = await _throughput(stack, ways)
+        client = partial(by_the_client, participants)
+        figures = await _throughput(stack, {"stepwise": ours.lifecycle, **bare, "client": client})
         spans = defaultdict(list)
         for _ in range(ROUNDS):
             spans["latency"].append(await ours.command_seconds())

@@ -70,9 +70,8 @@ def _device() -> str:
 
 
 def _enrolling(**fields: Any) -> dict[str, Any]:
-    return _request(
-        "enrol", identity={"name": "bo", "kind": "agent", "keys": [_KEY.public.plain()]} | fields
-    )
+    identity = {"name": "bo", "kind": "agent", "keys": [_KEY.public.plain()]}
+    return _request("enrol", identity=identity | fields)
 
 
 def requests() -> Iterator[tuple[str, str, bytes]]:

@@ -50,11 +50,8 @@ async def _stopping_seconds(participants: Participants) -> float:
         return task
 
     async with asyncio.timeout(600), asyncio.TaskGroup() as workers:
-        root = await grow(
-            participants.triage,
-            [participants.reviewer, participants.specialist, participants.outsider],
-            CHILDREN,
-        )
+        receivers = [participants.reviewer, participants.specialist, participants.outsider]
+        root = await grow(participants.triage, receivers, CHILDREN)
         top, began = await participants.triage.get(root.id), perf_counter()
         await top.revoke("Measuring")
     async for each in participants.approver.handoffs(state="started"):

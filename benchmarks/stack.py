@@ -62,8 +62,8 @@ def throwaway_stack() -> Iterator[Stack]:
             try:
                 local = LocalService.model_validate_json(next(iter(up.stdout or ()), b""))
                 service = psutil.Process(up.pid)
-                parts = {"service": service, "temporal": service.children()[0]}
-                yield Stack(home, local, parts | {"driver": psutil.Process()})
+                processes = {"service": service, "temporal": service.children()[0]}
+                yield Stack(home, local, processes | {"driver": psutil.Process()})
             finally:
                 up.terminate()
 
@@ -84,17 +84,13 @@ async def signed_in(stack: Stack, name: str) -> AsyncIterator[httpx2.AsyncClient
     """Yield an HTTP client that has signed in by a link, as a browser does."""
     async with Client(name, home=stack.home.path) as client:
         once = PrivateKey(from_base64((await client.sign_in_link()).partition("#")[2], url=True))
-    joining = Signer(stack.home.trust().tenant, name, once).command(
-        "rotate",
-        identity=name,
-        replaces=once.public.id,
-        public_key=PrivateKey.generate("Ed25519").public,
-    )
+    signer, key = Signer(stack.home.trust().tenant, name, once), PrivateKey.generate("Ed25519")
+    rotate = signer.command("rotate", identity=name, replaces=once.public.id, public_key=key.public)
     origin = stack.local.url.replace("127.0.0.1", "localhost")
     async with httpx2.AsyncClient(
         base_url=origin, headers={"Origin": origin}, timeout=60, trust_env=False
     ) as http:
-        joined = await http.post("/sign-in/join", content=Request(commands=(joining,)).text())
+        joined = await http.post("/sign-in/join", content=Request(commands=(rotate,)).text())
         joined.raise_for_status()
-        http.headers["Handoff-Viewer"] = f"{stack.home.trust().tenant} {name}"
+        http.headers["Handoff-Viewer"] = f"{signer.tenant} {name}"
         yield http

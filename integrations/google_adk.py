@@ -30,7 +30,7 @@ from .teams.conversations import Message, ToolCall, Turn
 from .teams.file import normalize_name
 from .teams.intercept import intercept
 from .teams.inventory import FoundTool
-from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, pause_error
 
 __all__ = ["Paused", "Team"]
 
@@ -70,18 +70,10 @@ class Team(BaseTeam[LlmAgent]):
     async def _open(self, name: str, agent: LlmAgent, stored: str | None) -> "_Conversation":
         # A sub-agent that only answers as a tool stays, unless the team file makes it a receiver.
         members = set(map(normalize_name, self._file.names))
-        helpers = [
-            each.clone()
-            for each in agent.sub_agents
-            if getattr(each, "mode", None) == "single_turn"
-            and normalize_name(each.name) not in members
-        ]
-        checked = agent.clone(
-            {
-                "sub_agents": [*map(self._placeholder, self._file.receivers(name)), *helpers],
-                "after_tool_callback": [_stop_at_transfer, *agent.canonical_after_tool_callbacks],
-            }
-        )
+        helpers = [it.clone() for it in _helpers(agent) if normalize_name(it.name) not in members]
+        sub_agents = [*map(self._placeholder, self._file.receivers(name)), *helpers]
+        callbacks = [_stop_at_transfer, *agent.canonical_after_tool_callbacks]
+        checked = agent.clone({"sub_agents": sub_agents, "after_tool_callback": callbacks})
         runner = Runner(
             app=App(name=self._app, root_agent=checked, plugins=list(self._plugins)),
             session_service=self._sessions if stored else InMemorySessionService(),
@@ -92,10 +84,9 @@ class Team(BaseTeam[LlmAgent]):
     def _placeholder(self, receiver: str) -> LlmAgent:
         """Return a placeholder for ADK to offer the model. The real agent needs a handoff."""
         known = self._known.get(normalize_name(receiver))
+        identifier = re.sub(r"\W|^(?=\d)", "_", receiver.removeprefix("group:"))
         return LlmAgent(
-            name=known.name
-            if known
-            else re.sub(r"\W|^(?=\d)", "_", receiver.removeprefix("group:")),
+            name=known.name if known else identifier,
             description=known.description if known else "",
             before_agent_callback=_reject_callback_transfer,
         )
@@ -111,11 +102,9 @@ class _Conversation:
 
     async def turns(self) -> list[Turn]:
         session = await self._session()
-        helpers = (it for it in self.agent.sub_agents if getattr(it, "mode", "") == "single_turn")
-        inner = {each.name for helper in helpers for each in _tree(helper)}
-        return (
-            list(_turns([it for it in session.events if it.author not in inner])) if session else []
-        )
+        inner = {each.name for helper in _helpers(self.agent) for each in _tree(helper)}
+        events = session.events if session else []
+        return list(_turns([it for it in events if it.author not in inner]))
 
     async def say(self, message: str) -> str:
         return await self._run([types.Part(text=message)])
@@ -126,8 +115,7 @@ class _Conversation:
         # ADK continues only from a message, so send the last result again.
         last = (await self.turns())[-1]
         assert isinstance(last, ToolCall)
-        again = types.FunctionResponse(id=last.id, name=last.tool, response=last.result)
-        return await self._run([types.Part(function_response=again)])
+        return await self._run([_response(last.id, last.tool, last.result)])
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
         responses = types.Content(role="user", parts=await self._responses(results))
@@ -147,21 +135,14 @@ class _Conversation:
         async with aclosing(events):
             async for event in events:
                 if event.long_running_tool_ids:
-                    raise unsupported_pause_error()
+                    raise pause_error()
                 if event.is_final_response():
                     reply = _message(event).text
         return reply
 
     async def _responses(self, results: Mapping[str, str]) -> list[types.Part]:
         tools = {turn.id: turn.tool for turn in await self.turns() if isinstance(turn, ToolCall)}
-        return [
-            types.Part(
-                function_response=types.FunctionResponse(
-                    id=call, name=tools[call], response={"result": text}
-                )
-            )
-            for call, text in results.items()
-        ]
+        return [_response(call, tools[call], {"result": text}) for call, text in results.items()]
 
     async def _session(self) -> Session | None:
         return await self.runner.session_service.get_session(
@@ -169,10 +150,18 @@ class _Conversation:
         )
 
 
+def _helpers(agent: LlmAgent) -> list[BaseAgent]:
+    return [each for each in agent.sub_agents if getattr(each, "mode", None) == "single_turn"]
+
+
 def _tree(agent: BaseAgent) -> Iterator[BaseAgent]:
     yield agent
     for below in agent.sub_agents:
         yield from _tree(below)
+
+
+def _response(call: str, tool: str, result: dict[str, Any]) -> types.Part:
+    return types.Part(function_response=types.FunctionResponse(id=call, name=tool, response=result))
 
 
 def _turns(events: list[Event]) -> Iterator[Turn]:
@@ -306,9 +295,8 @@ def _stop_at_transfer(
 def _schema(tool: BaseTool) -> dict[str, Any]:
     declared = tool._get_declaration()
     if declared and declared.parameters:
-        return declared.parameters.json_schema.model_dump(
-            mode="json", by_alias=True, exclude_none=True
-        )
+        schema = declared.parameters.json_schema
+        return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
     return dict((declared and declared.parameters_json_schema) or {})
 
 

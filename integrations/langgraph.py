@@ -25,12 +25,13 @@ from .teams import BaseTeam, Paused
 from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept
 from .teams.inventory import FoundTool
-from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, pause_error, set_to
 
 __all__ = ["Handoffs", "Paused", "Team"]
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 _Result = ToolMessage | Command[Any]
+_Method = Callable[..., Any]
 
 _TRANSFER = "transfer_to_"
 _MCP_CLIENTS = ("langchain.mcp.", "langchain_mcp_adapters.")
@@ -45,12 +46,8 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
     """
 
     def __init__(self, *to: str) -> None:
-        self.tools = [
-            StructuredTool.from_function(
-                lambda: None, name=_TRANSFER + it, description=f"Ask {it}."
-            )
-            for it in to
-        ]
+        placeholder = partial(StructuredTool.from_function, lambda: None)
+        self.tools = [placeholder(name=_TRANSFER + it, description=f"Ask {it}.") for it in to]
 
     async def abefore_agent(self, state: Any, runtime: Any) -> None:
         # Defining this adds a graph node, by which `Team` detects the middleware.
@@ -67,9 +64,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         if check := ToolCheck.current():
             hosted = (tool for tool in request.tools if isinstance(tool, dict))
             check.require_none_hosted([str(it.get("name") or it.get("type", it)) for it in hosted])
-            check.inventory.check_offered(
-                [found for tool in request.tools for found in _describe(tool)]
-            )
+            check.inventory.check_offered([it for tool in request.tools for it in _describe(tool)])
         return await handler(request)
 
     async def awrap_tool_call(
@@ -136,17 +131,14 @@ class _Conversation:
         return await self._run(Command(resume=resume) if resume else None)
 
     async def conclude(self, results: Mapping[str, str], reply: str) -> None:
-        token = _REPLY.set(reply)
-        try:
+        with set_to(_REPLY, reply):
             await self.answer(results)
-        finally:
-            _REPLY.reset(token)
 
     async def _run(self, given: Any) -> Any:
         state = await self.graph.ainvoke(given, self.config, context=self.context)
         for each in state.get("__interrupt__", ()):
             if not (isinstance(each.value, dict) and _TRANSFER in each.value):
-                raise unsupported_pause_error()
+                raise pause_error()
         return state.get("structured_response") or _message(state["messages"][-1]).text
 
 
@@ -163,51 +155,34 @@ def _function(tool: BaseTool) -> object:
 
 
 async def _arun(
-    original: Callable[..., Awaitable[Any]],
-    tool: BaseTool,
-    tool_input: Any,
-    *args: Any,
-    **kwargs: Any,
+    original: _Method, tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """Check a tool call. Each reaches this or `_run`, after all middleware, in a graph or not."""
     run, call_id = _with_input(original, args, kwargs), kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
-            return await (
-                _call_checked(check, tool, tool_input, call_id, run) if check else run(tool_input)
-            )
+            if check is None:
+                return await run(tool_input)
+            return await _call_checked(check, tool, tool_input, call_id, run)
     except HandoffError as error:
         return _error_message(error, tool, call_id)
 
 
-def _run(
-    original: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any
-) -> Any:
+def _run(original: _Method, tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
     run, call_id = _with_input(original, args, kwargs), kwargs.get("tool_call_id")
     try:
         with _checking(tool, call_id) as check:
             if check is None:
                 return run(tool_input)
-            checked = _call_checked(
-                check,
-                tool,
-                tool_input,
-                call_id,
-                lambda it, **more: asyncio.to_thread(run, it, **more),
-            )
+            in_thread = partial(asyncio.to_thread, run)
+            checked = _call_checked(check, tool, tool_input, call_id, in_thread)
             with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
                 return pool.submit(copy_context().run, lambda: asyncio.run(checked)).result()
     except HandoffError as error:
         return _error_message(error, tool, call_id)
 
 
-def _invoke(
-    hook: Callable[..., Any],
-    original: Callable[..., Any],
-    tool: BaseTool,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+def _invoke(hook: _Method, original: _Method, tool: BaseTool, *args: Any, **kwargs: Any) -> Any:
     """Check a subclass that overrides `invoke`, since it may never call `run`."""
     if not args or original.__module__.startswith("langchain_core."):
         return original(*args, **kwargs)
@@ -220,7 +195,7 @@ def _invoke(
     return hook(run, tool, call.get("args", given), tool_call_id=call.get("id"))
 
 
-def _with_input(original: Callable[..., Any], args: Any, kwargs: Any) -> Callable[..., Any]:
+def _with_input(original: _Method, args: Any, kwargs: Any) -> _Method:
     return lambda given, **more: original(given, *args, **kwargs | more)
 
 
@@ -236,11 +211,7 @@ def _error_message(error: HandoffError, tool: BaseTool, call_id: str | None) -> 
 
 
 async def _call_checked(
-    check: ToolCheck,
-    tool: BaseTool,
-    given: Any,
-    call_id: str | None,
-    run: Callable[..., Awaitable[Any]],
+    check: ToolCheck, tool: BaseTool, given: Any, call_id: str | None, run: _Method
 ) -> Any:
     schema = _schema(tool)
     if isinstance(given, str):  # the short way to call a tool of one argument
@@ -308,10 +279,9 @@ def _turns(messages: list[AnyMessage]) -> Iterator[Turn]:
         for call in message.tool_calls if isinstance(message, AIMessage) else ():
             later = (each for each in messages[number:] if isinstance(each, ToolMessage))
             result = next((each.content for each in later if each.tool_call_id == call["id"]), None)
-            to = (
-                call["name"].removeprefix(_TRANSFER) if call["name"].startswith(_TRANSFER) else None
-            )
-            yield ToolCall(call["id"] or "", call["name"], call["args"], result, to)
+            name = call["name"]
+            to = name.removeprefix(_TRANSFER) if name.startswith(_TRANSFER) else None
+            yield ToolCall(call["id"] or "", name, call["args"], result, to)
 
 
 intercept(BaseTool, "arun", _arun)

@@ -38,7 +38,7 @@ from .teams import BaseTeam, Paused
 from .teams.conversations import Message, ToolCall, Turn
 from .teams.intercept import intercept
 from .teams.inventory import FoundTool
-from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, unsupported_pause_error
+from .teams.tools import Outcome, ToolCheck, checking, is_for_the_model, pause_error, set_to
 
 __all__ = ["Paused", "Team"]
 
@@ -101,7 +101,7 @@ class _Conversation:
     async def _run(self, given: Any) -> Any:
         result = await Runner.run(self.agent, given, session=self.session, **self.options)
         if any(each.name not in self.receivers for each in result.interruptions):
-            raise unsupported_pause_error()
+            raise pause_error()
         return result.final_output
 
     def _turns(self, items: list[Any]) -> Iterator[Turn]:
@@ -163,9 +163,8 @@ async def _all_tools(
     tools = await original(*args, **kwargs)
     if check := ToolCheck.current():
         check.require_none_hosted([it.name for it in tools if not isinstance(it, FunctionTool)])
-        check.inventory.check_offered(
-            [FoundTool(it.name) for it in tools if _origin(it) is ToolOriginType.MCP]
-        )
+        from_mcp = [FoundTool(it.name) for it in tools if _origin(it) is ToolOriginType.MCP]
+        check.inventory.check_offered(from_mcp)
     return [
         _wrap_tool(tool, agent.name)
         if isinstance(tool, FunctionTool) and tool.on_invoke_tool is not _never
@@ -216,11 +215,8 @@ async def _call_checked(
     answers: list[Any] = []
 
     async def run(checked: dict[str, Any]) -> Any:
-        token = _MCP_RESULTS.set(answers)
-        try:
+        with set_to(_MCP_RESULTS, answers):
             return await tool.on_invoke_tool(context, json.dumps(checked))
-        finally:
-            _MCP_RESULTS.reset(token)
 
     def outcome_of(result: Any) -> Outcome:
         if isinstance(result, ModelBehaviorError):

@@ -61,9 +61,8 @@ async def _error_page(request: Request, details: Problem) -> Response | None:
         if base_path(request):
             return RedirectResponse(f"{SANDBOX}/start", 303)
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
-        return RedirectResponse(
-            "/sign-in" + f"?{urlencode({'next': wanted})}" * (wanted != "/"), 303
-        )
+        query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
+        return RedirectResponse(f"/sign-in{query}", 303)
     return render(request, "problem.html", status=details.status, problem=details)
 
 

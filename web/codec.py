@@ -72,9 +72,8 @@ async def _require_operator(request: Request, site: Site) -> None:
     service.rate.count(reader.tenant, reader.identity.name)
     # Check the tenant too, since a sandbox's admin can assign any role there.
     if reader.tenant != site.tenant or Role.OPERATOR not in reader.identity.roles:
-        raise refuse(
-            Code.NOT_ALLOWED, "only an operator may read history", "Ask an admin for that role."
-        )
+        detail = "only an operator may read history"
+        raise refuse(Code.NOT_ALLOWED, detail, "Ask an admin for that role.")
 
 
 def _parse_payloads(body: bytes) -> Sequence[Payload]:

@@ -32,9 +32,8 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 def prose(value: object) -> Markup:
     """Format untrusted text. It keeps its lines, and cannot reorder the words around it."""
     text = str(escape(str(value).replace("\r\n", "\n")))
-    marks = {
-        ord(it): f'<mark title="Invisible">U+{ord(it):04X}</mark>' for it in hidden_characters(text)
-    }
+    codes = map(ord, hidden_characters(text))
+    marks = {code: f'<mark title="Invisible">U+{code:04X}</mark>' for code in codes}
     return Markup(f"<bdi>{text.translate(marks)}</bdi>")
 
 
@@ -64,16 +63,12 @@ def pretty(value: object) -> str:
 
 def relative(moment: datetime) -> Markup:
     seconds = (moment - datetime.now(UTC)).total_seconds()
-    lengths = (
-        f"{abs(seconds) / size:.0f} {unit}" for at, size, unit in _UNITS if abs(seconds) >= at
-    )
+    lengths = (f"{abs(seconds) / n:.0f} {unit}" for at, n, unit in _UNITS if abs(seconds) >= at)
     length = next(lengths, "a minute" if abs(seconds) >= 45 else "")
-    words = (
-        f"in {length or 'a moment'}" if seconds > 0 else f"{length} ago" if length else "just now"
-    )
-    return Markup('<time datetime="{}" title="{}">{}</time>').format(
-        to_iso(moment), format_time(moment), words
-    )
+    past = f"{length} ago" if length else "just now"
+    words = f"in {length or 'a moment'}" if seconds > 0 else past
+    element = Markup('<time datetime="{}" title="{}">{}</time>')
+    return element.format(to_iso(moment), format_time(moment), words)
 
 
 def _sentence(text: str) -> str:

@@ -44,9 +44,7 @@ class _Call:
 class Caller:
     def __init__(self, gateway: Gateway, guard: Guard, wait: float) -> None:
         self.guard, self._routes = guard, gateway.routes
-        self._upstreams = {
-            name: UpstreamConnection(gateway, name, guard) for name in gateway.upstreams
-        }
+        self._upstreams = {it: UpstreamConnection(gateway, it, guard) for it in gateway.upstreams}
         self._running: dict[asyncio.Task[CallToolResult], _Call] = {}
         self._on_cancel: dict[str, Callable[[], None]] = {}
         """By request id. A cancellation may race with the result, or use another connection."""
@@ -78,10 +76,9 @@ class Caller:
 
     async def _list_tools(self, conn: UpstreamConnection) -> list[Tool]:
         """List the usable tools. A dead upstream or a stale binding hides no other tool."""
-        bindings, found = conn.upstream.tools, []
-        if not (
-            names := [each for each in bindings if proxying.is_offered(self.guard, bindings[each])]
-        ):
+        bindings, prefix, found = conn.upstream.tools, conn.upstream.prefix, []
+        names = [each for each in bindings if proxying.is_offered(self.guard, bindings[each])]
+        if not names:
             return []
         try:
             await conn.tools()
@@ -89,9 +86,7 @@ class Caller:
             return []
         for name in names:
             try:
-                found.append(
-                    _as_listed(conn.bound_tool(name), conn.upstream.prefix, bindings[name])
-                )
+                found.append(_as_listed(conn.bound_tool(name), prefix, bindings[name]))
             except InvalidInput as error:
                 _log.warning("A tool is left out: %s", error)
         return found
@@ -187,9 +182,8 @@ class Caller:
         if response is None:
             return _with_note(_restore_result(recorded), _REPLAYED)
         if failed(response) and not binding.read_only:
-            return _with_note(
-                response, _UNKNOWN if binding.at_most_once else "It may have taken effect."
-            )
+            note = _UNKNOWN if binding.at_most_once else "It may have taken effect."
+            return _with_note(response, note)
         return response
 
     async def _disconnect_when_ended(self) -> None:
@@ -202,16 +196,14 @@ class Caller:
 
 def _as_listed(tool: Tool, prefix: str, binding: Binding) -> Tool:
     """Return the tool as agents see it. The binding overrides the upstream's read-only hint."""
-    hints = (tool.annotations or ToolAnnotations()).model_copy(
-        update={"read_only_hint": binding.read_only}
-    )
+    hints = tool.annotations or ToolAnnotations()
     return Tool(
         name=prefix + tool.name,
         title=tool.title,
         description=tool.description,
         input_schema=flattened(tool.input_schema),
         output_schema=tool.output_schema,
-        annotations=hints,
+        annotations=hints.model_copy(update={"read_only_hint": binding.read_only}),
     )
 
 

@@ -41,10 +41,9 @@ async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient
     async with http_client(_root(url)) as http:
         http.headers["Authorization"] = f"Bearer {await token_for(url, guard, to=to)}"
         http.timeout = httpx2.Timeout(None, connect=5)  # the gateway times each call
+        transport = streamable_http_client(_root(url) + PATH, http_client=http)
         try:
-            async with McpClient(
-                streamable_http_client(_root(url) + PATH, http_client=http)
-            ) as mcp:
+            async with McpClient(transport) as mcp:
                 yield mcp
         finally:
             with suppress(httpx2.TransportError):

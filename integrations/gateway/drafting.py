@@ -24,10 +24,8 @@ _HEADER = """\
 # not bound is not checked, and a tool that is read_only or repeatable runs each time it is called.
 """
 _BY_LAST_WORD = {
-    "resources": re.compile(
-        r"(path|file|filename|dir|directory|folder|source|destination|ur[il])s?"
-    ),
-    "recipients": re.compile(r"to|b?cc|(recipient|email)s?"),
+    "resources": r"(path|file|filename|dir|directory|folder|source|destination|ur[il])s?",
+    "recipients": r"to|b?cc|(recipient|email)s?",
 }
 _IDEMPOTENCY_WORDS = {"idempotency", "dedupe", "dedup", "deduplication"}
 _READS = {"get", "list", "read", "describe", "search", "find", "show", "count", "view"}
@@ -74,9 +72,7 @@ def guess(upstream: str, tool: Tool, shared_prefix: bool) -> Guess:
     else:
         it.unclear_amounts = amounts
 
-    keys = [
-        each for each in required if each.isidentifier() and _IDEMPOTENCY_WORDS & {*words(each)}
-    ]
+    keys = [key for key in required if key.isidentifier() and _IDEMPOTENCY_WORDS & {*words(key)}]
     if hints.read_only_hint:
         it.binding["read_only"], it.repeats = True, "the server says so"
     elif keys:
@@ -103,7 +99,7 @@ def _facet_of(name: str, kind: Schema) -> str | None:
     if not name.isidentifier() or kind.get("type") in ("boolean", "integer", "number", "object"):
         return None
     last = "".join(words(name)[-1:])
-    return next((facet for facet, ends in _BY_LAST_WORD.items() if ends.fullmatch(last)), None)
+    return next((facet for facet, ends in _BY_LAST_WORD.items() if re.fullmatch(ends, last)), None)
 
 
 def _harmless_effect(name: list[str], hints: ToolAnnotations, parameters: Schema) -> str | None:

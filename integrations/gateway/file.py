@@ -24,16 +24,10 @@ from ...core.base.text import quoted
 from ...core.tools.bindings import Binding
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+_valid_url = pattern_validator(r"(https?://|\$\{)\S+", "an address such as https://host/mcp")
+_valid_hook = pattern_validator(r"\w[\w.]*:\w+", "written as module:function")
+_valid_prefix = pattern_validator(r"[\w.-]{0,32}", "a prefix such as crm_")
 _Text = Annotated[str, AsText]
-_Url = Annotated[
-    str,
-    AfterValidator(
-        pattern_validator(r"(https?://|\$\{)\S+", "an address such as https://host/mcp")
-    ),
-]
-_Hook = Annotated[
-    str, AfterValidator(pattern_validator(r"\w[\w.]*:\w+", "written as module:function"))
-]
 
 
 def _split_command(command: Any) -> Any:
@@ -49,13 +43,11 @@ class Upstream(Lenient):
     command: Annotated[tuple[_Text, ...], BeforeValidator(_split_command)] = ()
     args: tuple[_Text, ...] = ()
     env: dict[str, _Text] = {}
-    url: _Url | None = None
+    url: Annotated[str, AfterValidator(_valid_url)] | None = None
     headers: dict[str, _Text] = {}
-    credentials: _Hook | None = None
+    credentials: Annotated[str, AfterValidator(_valid_hook)] | None = None
     """A function that takes the guard and the upstream's name, and returns `${NAME}` values."""
-    prefix: Annotated[
-        str, AfterValidator(pattern_validator(r"[\w.-]{0,32}", "a prefix such as crm_"))
-    ] = ""
+    prefix: Annotated[str, AfterValidator(_valid_prefix)] = ""
     errors_change_nothing: bool = False
     tools: dict[str, Binding] = {}
 

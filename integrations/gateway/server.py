@@ -121,11 +121,9 @@ class _Callers:
         guard, token = await self._workbench.admit(proof), secrets.token_urlsafe(32)
         self._by_token[_hash_token(token)] = Caller(self._gateway, guard, self._wait)
         # An ended connection is kept while there is room, so that its agent is told why it ended.
-        own = {
-            key: it.guard for key, it in self._by_token.items() if it.guard.holder == guard.holder
-        }
+        own = {key: it for key, it in self._by_token.items() if it.guard.holder == guard.holder}
         if len(own) > _MAX_CONNECTIONS:
-            await self._drop(max(own, key=lambda key: has_ended(own[key])))
+            await self._drop(max(own, key=lambda key: has_ended(own[key].guard)))
         return token
 
     async def _drop(self, key: str) -> None:

@@ -223,11 +223,9 @@ class UpstreamConnection:
 
     def _rejection_error(self, rejection: Rejection) -> NotRun:
         self._reconnect |= rejection.reconnect
-        message = rejection.how + (
-            f": {self._quoted(rejection.detail)}" if rejection.detail else ""
-        )
-        _log.warning("The upstream %s %s", self._name, message)
-        return NotRun(f"The server {self._name} {message}.")
+        detail = f": {self._quoted(rejection.detail)}" if rejection.detail else ""
+        _log.warning("The upstream %s %s", self._name, rejection.how + detail)
+        return NotRun(f"The server {self._name} {rejection.how}{detail}.")
 
     def _log_failure(self, how: str, cause: BaseException) -> str:
         """Log the cause, and return what the agent is told."""

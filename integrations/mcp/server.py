@@ -49,9 +49,8 @@ class _Tool:
         )
 
     async def call(self, handlers: Tools, arguments: dict[str, Any]) -> types.CallToolResult:
-        answer = await self.method(
-            handlers, self.form.of(parse_json_strings(arguments, self.listing.input_schema))
-        )
+        form = self.form.of(parse_json_strings(arguments, self.listing.input_schema))
+        answer = await self.method(handlers, form)
         text = types.TextContent(text=answer.text())
         return types.CallToolResult(content=[text], structured_content=answer.plain())
 
@@ -100,12 +99,11 @@ def server_for(workbench: Client, *, wait: float = DEFAULT_WAIT) -> Server[Any]:
 
     async def list_templates(*_: object) -> types.ListResourceTemplatesResult:
         kinds = {"packet": _PACKETS + "{handoff}", "work record": _WORK + "{work}"}
-        return types.ListResourceTemplatesResult(
-            resource_templates=[
-                types.ResourceTemplate(name=name, uri_template=uri, mime_type=_MARKDOWN)
-                for name, uri in kinds.items()
-            ]
-        )
+        templates = [
+            types.ResourceTemplate(name=name, uri_template=uri, mime_type=_MARKDOWN)
+            for name, uri in kinds.items()
+        ]
+        return types.ListResourceTemplatesResult(resource_templates=templates)
 
     async def list_resources(*_: object) -> types.ListResourcesResult:
         found = []

@@ -27,7 +27,7 @@ _MAX_OFFERS = 10  # each comes with its brief
 _NEXT_STEP = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
     State.STARTED: "Call check_action before each action, then complete_handoff or fail_handoff.",
-    State.COMPLETED: "Judge it by the criteria. Then call verify_handoff or rework_handoff.",
+    State.COMPLETED: "Check it against the criteria. Then call verify_handoff or rework_handoff.",
     **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
 }
 
@@ -39,22 +39,21 @@ class Tools:
         """The handoffs that were taken here, and the grants that actions were checked under."""
         self._only_grant = ""
         self._pending_keys: dict[str, str] = {}
-        """The keys of requests to create a handoff that have not succeeded."""
+        """The idempotency key of each create request that has not succeeded, by its digest."""
 
     async def aclose(self) -> None:
         """Stop. Unfinished handoffs stay started, and can be resumed until their lease expires."""
         await asyncio.gather(*(each.abandon() for each in self._open.values()))
 
     async def my_authority(self, _: schemas.Nothing) -> Holdings:
-        """What you may do and pass on, what is left of your budgets, and who can take work."""
+        """List what you may do and delegate, your remaining budgets, and who can take work."""
         workbench = self._workbench
         holds = [
             _describe_link(grant.id, grant.delegation.giver, grant.terms.authority, grant.budget)
             for grant in await workbench.grants(workbench.name)
         ]
-        holds += [
-            _describe_link(t.id, t.sender, t.authority, await t.budget()) for t in self._tasks()
-        ]
+        for task in self._tasks():
+            holds.append(_describe_link(task.id, task.sender, task.authority, await task.budget()))
         others = [m for m in await workbench.identities() if m.name != workbench.name]
         newest = {each.name: each for each in reversed(await workbench.templates())}
         return Holdings(
@@ -74,19 +73,17 @@ class Tools:
         terms = form.terms()
         terms["parent"] = form.parent or await self._only_task("parent")
         # A model retries after a timeout, when the first handoff may exist after all.
-        request_digest = digest(form.text().encode())
-        terms["key"] = form.key or self._pending_keys.setdefault(
-            request_digest, new_idempotency_key()
-        )
+        request = digest(form.text().encode())
+        terms["key"] = form.key or self._pending_keys.setdefault(request, new_idempotency_key())
         handoff = await self._workbench.delegate(**terms)
-        self._pending_keys.pop(request_digest, None)
+        self._pending_keys.pop(request, None)
         filtering = handoff.packet.filtering
         shared = await handoff.context() if filtering.withheld else None
         withheld = [f"{each.item}: {each.why}" for each in filtering.withheld_from(shared)]
         return self._progress(handoff).replace(withheld=withheld)
 
     async def list_offers(self, form: schemas.ListOffers) -> Offers:
-        """The work that is offered to you, newest first. Its context comes when you take it."""
+        """List the work offered to you, newest first. You get its context when you take it."""
         workbench = self._workbench
         with suppress(TimeoutError):
             await asyncio.wait_for(anext(workbench.offers()), form.seconds)
@@ -139,7 +136,7 @@ class Tools:
         return await self._close_task(handoff, task)
 
     async def fail_handoff(self, form: schemas.Fail) -> Progress:
-        """Give up for good on work that you took. That ends its authority."""
+        """Permanently give up on work that you took. That ends its authority."""
         handoff = await self._workbench.get(form.handoff)
         task = self._task(handoff)
         await task.fail(form.reason)
@@ -158,24 +155,23 @@ class Tools:
         return self._progress(handoff)
 
     async def cancel_handoff(self, form: schemas.Cancel) -> Progress:
-        """End a handoff that you sent, and all below it."""
+        """End a handoff that you sent, and every handoff below it."""
         handoff = await self._workbench.get(form.handoff)
         await handoff.cancel(form.reason or None)
         return self._progress(handoff)
 
     async def wait_for_status(self, form: schemas.Wait) -> Progress:
-        """Wait until it is your turn in a handoff or an action, or it has ended. Gives any result.
+        """Wait until it is your turn in a handoff or an action, or it ends. Returns any result.
 
-        If it is still pending, call again, or tell your user who is awaited.
+        If it is still pending, call again, or tell your user who must act next.
         """
         if form.id.startswith("a_"):
             return await self._wait_for_action(form)
         handoff = await self._workbench.get(form.id)
+        remote = remote_of(handoff)
         with suppress(TimeoutError):
             async with asyncio.timeout(form.seconds):
-                await remote_of(handoff).until(
-                    lambda _: self._progress(handoff).status != "pending"
-                )
+                await remote.until(lambda _: self._progress(handoff).status != "pending")
         if handoff.status.output is None:
             return self._progress(handoff)
         it = await handoff.returned()
@@ -209,8 +205,8 @@ class Tools:
         status = "ended" if it.is_final else "your_turn" if mine else "pending"
         tool = _NEXT_STEP.get(it.state, "") if mine else "Call wait_for_status." * (not it.is_final)
         advice = f"{it.last}. {it.outlook} {tool}".strip()
-        facts = {"version": it.version, "work": it.packet.work}
-        return Progress(id=it.id, status=status, state=it.state, next=advice, **facts)
+        about = {"version": it.version, "work": it.packet.work}
+        return Progress(id=it.id, status=status, state=it.state, next=advice, **about)
 
     async def _enter(self, opening: Any) -> Any:
         opened = await OpenContext.enter(opening)
@@ -265,9 +261,8 @@ class Tools:
     async def _guard(self, link: str | None) -> Guard:
         if link and is_handoff(link):
             return self._live(link) or self._task(await self._workbench.get(link))
-        guard: Guard = self._live(link or self._only_grant) or await self._enter(
-            self._workbench.guard(link)
-        )
+        live = self._live(link or self._only_grant)
+        guard: Guard = live or await self._enter(self._workbench.guard(link))
         self._only_grant = self._only_grant if link else guard.id
         return guard
 
@@ -275,7 +270,7 @@ class Tools:
         return handoff.state in HELD and handoff.status.receiver == self._workbench.name
 
 
-def _not_taken_here(handoff: Handoff, otherwise: str = "Else leave it.") -> Exception:
+def _not_taken_here(handoff: Handoff, otherwise: str = "Otherwise leave it.") -> Exception:
     return refuse(
         Code.WRONG_STATE,
         f"{handoff.id} was taken under your name, but not through this connection",

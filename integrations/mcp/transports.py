@@ -34,9 +34,8 @@ def http_app(server: Server[Any], token: str) -> ASGIApp:
     """
     if len(token) < _MIN_LENGTH or not all("!" <= char <= "~" for char in token):
         raise InvalidInput(f"a token has {_MIN_LENGTH} or more ASCII characters, and no spaces")
-    return bearer_auth_app(
-        server, lambda given: secrets.compare_digest(given.encode(), token.encode())
-    )
+    expected = token.encode()
+    return bearer_auth_app(server, lambda given: secrets.compare_digest(given.encode(), expected))
 
 
 def bearer_auth_app(

@@ -129,7 +129,5 @@ def _parse_nested(value: Any) -> Any:
 
 
 def _last_request(turns: Sequence[Turn]) -> int:
-    users = (
-        n for n, turn in enumerate(turns) if isinstance(turn, TextMessage) and turn.role == "user"
-    )
+    users = (n for n, it in enumerate(turns) if isinstance(it, TextMessage) and it.role == "user")
     return max(users, default=-1)

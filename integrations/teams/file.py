@@ -1,4 +1,4 @@
-"""A team's file: who may hand off to whom and on what terms, and what its tools touch."""
+"""The team file: who may hand off to whom and on what terms, and the bindings of the tools."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self

@@ -22,16 +22,8 @@ from .file import normalize_name
 _MAX_OBJECTS = 200_000
 _TYPO_RATIO = 0.8  # difflib's ratio
 _INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
-_TOOL_MODULES = (
-    "agents.",
-    "google.adk.",
-    "langchain",
-    "langgraph",
-    "builtins",
-    "functools",
-    "collections",
-    "types",
-)
+_FRAMEWORKS = ("agents.", "google.adk.", "langchain", "langgraph")
+_TOOL_MODULES = (*_FRAMEWORKS, "builtins", "functools", "collections", "types")
 _OWN_PACKAGE = __name__.partition(".")[0]
 
 

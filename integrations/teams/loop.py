@@ -52,13 +52,13 @@ from .tools import ToolCheck
 
 A = TypeVar("A")
 
-MAX_HANDOFFS = 8  # for one request, or a model that is refused could ask for ever
+MAX_HANDOFFS = 8  # per request, so that a model that is refused cannot retry for ever
 _ONE_AT_A_TIME = "Not handed off: work has one owner, and the call before this one came first."
 _log = logging.getLogger(__name__)
 
 
 class Paused(HandoffError):
-    """The run waits for a handoff. `resume` goes on with it, in this process or another."""
+    """Raised when a run has to wait for a handoff. `resume` continues it, in any process."""
 
     def __init__(self, status: Status) -> None:
         super().__init__(status)
@@ -69,7 +69,7 @@ class Paused(HandoffError):
 
 
 class Conversation(Protocol):
-    """One agent's conversation, in its framework's store. A run stops where it asks to hand off."""
+    """One agent's conversation, in its framework's store. A run stops at a call to hand off."""
 
     async def turns(self) -> Sequence[Turn]: ...
 
@@ -85,7 +85,7 @@ class Conversation(Protocol):
 
 @dataclass(frozen=True)
 class _Run:
-    """One agent at work on one request."""
+    """The state of one agent's work on one request."""
 
     name: str
     sender: Client | Task
@@ -100,6 +100,8 @@ class _Run:
 
 
 class BaseTeam(ABC, Generic[A]):
+    """The base class of each framework's `Team`, which runs agents and their signed handoffs."""
+
     def __init__(
         self,
         agents: Mapping[str, A],
@@ -108,7 +110,10 @@ class BaseTeam(ABC, Generic[A]):
         describe: Callable[[Any], Iterable[FoundTool]],
         store: Sequence[str] = (),
     ) -> None:
-        """`describe` lists the tools in an object. Conversation ids are unique within `store`."""
+        """Check the agents against the team file.
+
+        `describe` lists the tools in an object. Conversation ids are unique within `store`.
+        """
         self._store = store
         self._file, self._connect = TeamFile.read(file), connect
         names = {normalize_name(name): name for name in self._file.names}
@@ -117,13 +122,11 @@ class BaseTeam(ABC, Generic[A]):
             known = listed(sorted(self._file.names), "and")
             raise InvalidInput(f"The team's file has {known}, but not the agent {quoted(first)}.")
         self._first = names[normalize_name(first)]
-        self._agents = {
-            names[normalize_name(n)]: it for n, it in agents.items() if normalize_name(n) in names
-        }
+        by_name = {normalize_name(name): agent for name, agent in agents.items()}
+        self._agents = {names[name]: agent for name, agent in by_name.items() if name in names}
         for route in self._file.handoffs:
-            if route.sender in self._agents and not (
-                route.remote or route.receiver in self._agents
-            ):
+            is_local = route.sender in self._agents and not route.remote
+            if is_local and route.receiver not in self._agents:
                 raise InvalidInput(
                     f"The team has no agent {route.receiver}. Add it, or if it runs elsewhere, give"
                     " its handoff `remote: true`."
@@ -146,15 +149,14 @@ class BaseTeam(ABC, Generic[A]):
     ) -> Any:
         """Give the first agent the user's message, and return the team's answer.
 
-        `conversation` is its id in the framework's store, and its handoffs' work id. Raises
-        `Paused` after `wait` seconds of waiting for someone else. `under` is the first agent's
-        grant, if it has several. `trace` is a W3C traceparent; by default the current span's.
+        `conversation` is the id in the framework's store, and the handoffs' work id. Raises
+        `Paused` after `wait` seconds of waiting for someone else. `under` selects the first agent's
+        grant, if it has several. `trace` is a W3C traceparent, by default the current span's.
         """
         if wait is not None and conversation is None:
             raise InvalidInput("A run that may pause needs a `conversation` to be resumed by.")
-        return await self._run_first_agent(
-            message, conversation or f"c_{new_idempotency_key()}", wait, under, trace
-        )
+        conversation = conversation or f"c_{new_idempotency_key()}"
+        return await self._run_first_agent(message, conversation, wait, under, trace)
 
     async def resume(
         self,
@@ -164,19 +166,18 @@ class BaseTeam(ABC, Generic[A]):
         under: str | None = None,
         trace: str | None = None,
     ) -> Any:
-        """Go on with a run that stopped at a handoff. If it has ended, return its answer.
+        """Continue a run that paused at a handoff. If the run has ended, return its answer.
 
-        While another run is going on in the conversation, this waits for it, for up to `wait`.
+        If another run is active in the conversation, wait up to `wait` seconds for it to finish.
         """
         return await self._run_first_agent(None, conversation, wait, under, trace)
 
     async def serve(self, name: str | None = None, *, at_once: int = 8) -> None:
-        """Take each handoff offered to this agent, by default the first, until cancelled."""
+        """Take each handoff offered to the agent `name`, by default the first, until cancelled."""
         name, free = name or self._first, asyncio.Semaphore(at_once)
         if name not in self._agents:
-            raise InvalidInput(
-                f"The team has {listed(self._agents, 'and')}, but no {quoted(name)}."
-            )
+            known = listed(self._agents, "and")
+            raise InvalidInput(f"The team has {known}, but no {quoted(name)}.")
 
         async def take(offer: Handoff) -> None:
             try:
@@ -218,8 +219,8 @@ class BaseTeam(ABC, Generic[A]):
                     try:
                         return await self._run_agent(run, message)
                     except Paused as error:
-                        # Raised after the guard has closed, which would take it for a crash and
-                        # let the next run's repeats pass as retries.
+                        # Raise it after the guard has closed. The guard would treat it as a crash,
+                        # and let the next run's repeated calls pass as retries.
                         paused = error
         raise paused
 
@@ -235,18 +236,16 @@ class BaseTeam(ABC, Generic[A]):
                 output = content_json(await self._run_agent(run, message), "output")
                 if isinstance(output, str) and isinstance(parse_if_json(output), str):
                     output = without_tagged_reasoning(output)
+                output = parse_if_json(output) if task.packet.output_schema else output
                 try:
-                    return await task.complete(
-                        parse_if_json(output) if task.packet.output_schema else output
-                    )
-                except NeedsRework as rework:  # the service bounds how often
+                    return await task.complete(output)
+                except NeedsRework as rework:  # the service limits the number of reworks
                     message = f"{rework} Answer again."
 
     async def _run_agent(self, run: _Run, message: str | None) -> Any:
         conversation = run.conversation
-        others = {normalize_name(it.receiver) for it in self._file.handoffs} - {
-            normalize_name(run.name)
-        }
+        others = {normalize_name(it.receiver) for it in self._file.handoffs}
+        others.discard(normalize_name(run.name))
         with ToolCheck(run.guard, self._file.tools, self._inventory, others).applied():
             reply = None if message is None else await conversation.say(message)
             if message is None and ends_with_tool_result(await conversation.turns()):

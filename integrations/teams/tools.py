@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -51,13 +51,8 @@ class ToolCheck:
     def current(cls) -> "ToolCheck | None":
         return _CURRENT.get(None)
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
+    def applied(self) -> AbstractContextManager[None]:
+        return set_to(_CURRENT, self)
 
     @property
     def is_strict(self) -> bool:
@@ -86,30 +81,26 @@ class ToolCheck:
         results: list[Any] = []
 
         async def attempt() -> Any:
-            token = _CHECKED.set([(tool, checked)])
             try:
-                results.append(await run(checked))
+                with set_to(_CHECKED, [(tool, checked)]):
+                    results.append(await run(checked))
             except Exception as error:
                 if outcome_of(error) != "not_done":
                     raise
                 results.append(error)
-            finally:
-                _CHECKED.reset(token)
             if (outcome := outcome_of(results[0])) == "not_done":
                 raise NothingHappened
             record = recorded_as(results[0])
-            if outcome == "unknown" or reports_error(
-                parse_if_json(record), checked, binding.read_only
-            ):
+            if outcome == "unknown":
                 return _ERROR_RESULT
-            return record
+            failed = reports_error(parse_if_json(record), checked, binding.read_only)
+            return _ERROR_RESULT if failed else record
 
         completed = with_defaults(checked, schema)
         # The guard itself knows how to compare the arguments that the binding reads.
         read = {path.partition(".")[0] for _, path in binding.named} & completed.keys()
-        normalized = _normalize_numbers(completed, flattened(schema)) | {
-            name: completed[name] for name in read
-        }
+        normalized = _normalize_numbers(completed, flattened(schema))
+        normalized |= {name: completed[name] for name in read}
         try:
             recorded = await run_bound(
                 self.guard, binding, tool, checked, attempt, with_defaults=normalized
@@ -181,6 +172,15 @@ def _normalize_numbers(value: Any, schema: Any) -> Any:
     return shortest(Decimal(value)) if is_decimal else value
 
 
+@contextmanager
+def set_to(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
 def is_team_running() -> bool:
     """Return whether a team is running. If none is, the framework is left alone."""
     return bool(ToolCheck.current() or _RUNNING)
@@ -209,7 +209,7 @@ def checking(
         _RUNNING.remove(check)
 
 
-def unsupported_pause_error() -> InvalidInput:
+def pause_error() -> InvalidInput:
     return InvalidInput(
         "The framework paused the run for a confirmation of its own, which a team cannot resume."
         " Have the policy ask for that approval: see docs/how-to/write-a-policy.md."

@@ -93,10 +93,8 @@ class HandoffActivities:
             handoff = await self._wait_for_state(handoff_id, State.COMPLETED, State.VERIFIED)
             result, status = await handoff.returned(), handoff.status
             ours = status.state is State.COMPLETED and status.awaited == self._client.name
-            notes = result.notes.plain()
-            return _require_fits(
-                Returned(result.output, list(result.evidence), notes, status.version, ours)
-            )
+            evidence, notes = list(result.evidence), result.notes.plain()
+            return _require_fits(Returned(result.output, evidence, notes, status.version, ours))
 
     @activity.defn(name="handoff.receipt")
     async def receipt(self, handoff_id: str) -> dict[str, Any]:

@@ -33,6 +33,7 @@ from .sign_in import rate_limit, safe_next_path
 
 router = APIRouter(prefix="/sign-in", dependencies=[Depends(rate_limit)])
 
+_ATTEMPT = expiring_tokens.Kind.LOGIN_ATTEMPT
 _TIMEOUT = timedelta(minutes=10)  # to sign in at the provider, and again to create a key
 
 
@@ -56,9 +57,7 @@ async def finish_login(
     request: Request, site: SiteDep, state: str = "", code: str = "", error: str = ""
 ) -> Response:
     secret = cookie(request, site, _attempt_cookie(state))
-    stored = await site.service.ledger.write(
-        expiring_tokens.consume, expiring_tokens.Kind.LOGIN_ATTEMPT, secret
-    )
+    stored = await site.service.ledger.write(expiring_tokens.consume, _ATTEMPT, secret)
     attempt = Attempt.model_validate_json(stored) if stored else None
     if attempt is None or attempt.state != state:
         detail = "that sign-in is used or too old, or began in another browser"
@@ -86,16 +85,9 @@ async def _redirect_to_provider(
     attempt = Attempt(
         state=state, nonce=nonce, verifier=verifier, then=next_path, reauthenticate=reauthenticate
     )
-    response = RedirectResponse(
-        await _provider(site).authorization_url(attempt, _callback_url(site)), 303
-    )
-    await site.service.ledger.write(
-        expiring_tokens.issue,
-        expiring_tokens.Kind.LOGIN_ATTEMPT,
-        secret,
-        now() + _TIMEOUT,
-        attempt.text(),
-    )
+    url = await _provider(site).authorization_url(attempt, _callback_url(site))
+    response, until = RedirectResponse(url, 303), now() + _TIMEOUT
+    await site.service.ledger.write(expiring_tokens.issue, _ATTEMPT, secret, until, attempt.text())
     set_cookie(site, response, secret, _TIMEOUT, _attempt_cookie(state))
     return response
 
@@ -154,9 +146,8 @@ def _admit(
         return member
     link_key, new = PrivateKey.generate(ED25519), {"kind": Kind.PERSON, "login": user.login}
     named = {"identity": _unused_name(stored, user), "newcomer": new | gives.plain()}
-    invitations.save(
-        db, _signed(signer, "invite", life=_TIMEOUT, public_key=link_key.public, **named)
-    )
+    invite = _signed(signer, "invite", life=_TIMEOUT, public_key=link_key.public, **named)
+    invitations.save(db, invite)
     return link_key
 
 
@@ -216,7 +207,5 @@ def _callback_url(site: Site) -> str:
 
 
 def _refusal_page(request: Request, error: Refused, next_path: str) -> Response:
-    status = problem(error.refusal).status
-    return render(
-        request, "sign_in.html", status, then=next_path, refusal=error.refusal, confirming=False
-    )
+    shown = {"then": next_path, "refusal": error.refusal, "confirming": False}
+    return render(request, "sign_in.html", problem(error.refusal).status, **shown)

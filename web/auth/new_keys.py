@@ -34,9 +34,8 @@ class NewKey(Frozen):
         except UNREADABLE as error:
             raise InvalidInput(f"the passkey cannot be used: {error}") from None
         cose, credential = map(to_base64url, (made.credential_public_key, made.credential_id))
-        return PublicKey.of(
-            {"kty": "WebAuthn", "cose": cose, "credential": credential, "origin": origin}
-        )
+        jwk = {"kty": "WebAuthn", "cose": cose, "credential": credential, "origin": origin}
+        return PublicKey.of(jwk)
 
     def plain_key(self) -> PublicKey:
         return PublicKey.of({"kty": "OKP", "crv": "Ed25519", "x": self.ed25519})

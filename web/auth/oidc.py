@@ -110,13 +110,10 @@ class Provider:
                     raise _token_error("its user information is about someone else")
                 claims = more.json() | claims
             groups = claims.get(self.groups_claim) or []
-            named = (
-                to_identity_name(str(claims.get(each) or ""))
-                for each in ("preferred_username", "email")
-            )
+            names = (str(claims.get(each) or "") for each in ("preferred_username", "email"))
             return OidcUser(
                 login_id(meta.issuer, str(claims["sub"])),
-                next(filter(None, named), "person"),
+                next(filter(None, map(to_identity_name, names)), "person"),
                 frozenset(map(str, groups if isinstance(groups, list) else [groups])),
                 None if auth_time is None else float(auth_time),
             )
@@ -125,16 +122,10 @@ class Provider:
         found = await http.get(self.issuer.rstrip("/") + "/.well-known/openid-configuration")
         meta = _Metadata.model_validate_json(found.raise_for_status().content)
         if meta.issuer.rstrip("/") != self.issuer.rstrip("/"):
-            raise _provider_error(
-                f"calls itself {quoted(meta.issuer)}, which HANDOFF_OIDC_ISSUER does not"
-            )
-        endpoints = (
-            meta.authorization_endpoint,
-            meta.token_endpoint,
-            meta.jwks_uri,
-            meta.userinfo_endpoint,
-        )
-        for url in map(urlsplit, filter(None, endpoints)):
+            issuer = quoted(meta.issuer)
+            raise _provider_error(f"calls itself {issuer}, which HANDOFF_OIDC_ISSUER does not")
+        required = (meta.authorization_endpoint, meta.token_endpoint, meta.jwks_uri)
+        for url in map(urlsplit, filter(None, (*required, meta.userinfo_endpoint))):
             if url.scheme != "https" and not (url.scheme == "http" and self._is_local):
                 raise _provider_error("has an endpoint without TLS")
         return meta
@@ -144,9 +135,8 @@ class Provider:
             basic = (quote_plus(self.client_id), quote_plus(self.secret))
             response = await http.post(meta.token_endpoint, data=form, auth=basic)
         else:
-            ours = {"client_id": self.client_id} | (
-                {"client_secret": self.secret} if self.secret else {}
-            )
+            ours = {"client_id": self.client_id}
+            ours |= {"client_secret": self.secret} if self.secret else {}
             response = await http.post(meta.token_endpoint, data=form | ours)
         if response.is_client_error:
             error = str(response.json().get("error"))

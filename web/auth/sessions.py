@@ -14,7 +14,8 @@ from ...core.identity.members import Member
 from ...core.protocol.commands import Signed
 from ...core.protocol.logins import CONFIRMED_TO_READ
 from ...ledger import lookups
-from ...ledger.auth import expiring_tokens, logins
+from ...ledger.auth import logins
+from ...ledger.auth.expiring_tokens import Kind, consume, find, issue
 from ...ledger.db.locks import lock_tenant
 from ...ledger.read.reader import Reader, reader_for
 from ..site import Site
@@ -52,7 +53,7 @@ async def needs_only_confirmation(request: Request, site: Site) -> bool:
 
 
 def _session(db: Connection, site: Site, secret: str) -> Signed | None:
-    found = expiring_tokens.find(db, expiring_tokens.Kind.SESSION, secret)
+    found = find(db, Kind.SESSION, secret)
     session = Signed.model_validate_json(found) if found else None
     return session if session and is_sandbox(session.tenant) == site.is_public_demo else None
 
@@ -66,23 +67,16 @@ def _predates_revoked_key(db: Connection, session: Signed, member: Member) -> bo
 async def open_session(site: Site, response: Response, tenant: str, name: str, key: str) -> None:
     secret = secrets.token_urlsafe(32)
     life = site.sandbox_life if site.is_public_demo else _LIFE
-    session = Signed(tenant=tenant, signer=name, signer_key=key, valid_until=now() + life)
-    await site.service.ledger.write(
-        expiring_tokens.issue,
-        expiring_tokens.Kind.SESSION,
-        secret,
-        session.valid_until,
-        session.text(),
-    )
+    until = now() + life
+    session = Signed(tenant=tenant, signer=name, signer_key=key, valid_until=until)
+    await site.service.ledger.write(issue, Kind.SESSION, secret, until, session.text())
     set_cookie(site, response, secret, life)
     if site.provider:  # a login does not say which of the user's keys this browser has
         set_cookie(site, response, key, timedelta(days=365), "key")
 
 
 async def end_session(site: Site, request: Request) -> None:
-    await site.service.ledger.write(
-        expiring_tokens.consume, expiring_tokens.Kind.SESSION, cookie(request, site)
-    )
+    await site.service.ledger.write(consume, Kind.SESSION, cookie(request, site))
 
 
 async def close_session(site: Site, request: Request, response: Response) -> None:
@@ -98,7 +92,7 @@ def _sign_out(db: Connection, site: Site, secret: str) -> None:
     if session and member and member.login:
         lock_tenant(db, session.tenant)  # a sign-in reads the sign-out under the same lock
         logins.record_sign_out(db, session.tenant, member.login, now())
-    expiring_tokens.consume(db, expiring_tokens.Kind.SESSION, secret)
+    consume(db, Kind.SESSION, secret)
 
 
 def not_signed_in() -> Refused:

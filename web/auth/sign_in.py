@@ -24,7 +24,8 @@ from ...core.protocol.batch import Request as Commands
 from ...core.protocol.batch import parse_request
 from ...core.protocol.logins import login_expired_error
 from ...ledger import lookups
-from ...ledger.auth import expiring_tokens, invitations, logins
+from ...ledger.auth import invitations, logins
+from ...ledger.auth.expiring_tokens import Kind, consume, issue
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Reader
 from ..drafting import signing_request, unsigned
@@ -121,18 +122,14 @@ async def join(request: Request, site: SiteDep) -> Response:
 @router.post("/sign-in/challenge")
 async def challenge(site: SiteDep) -> Response:
     secret, until = secrets.token_urlsafe(32), now() + _CHALLENGE_LIFE
-    await site.service.ledger.write(
-        expiring_tokens.issue, expiring_tokens.Kind.CHALLENGE, secret, until, "open"
-    )
+    await site.service.ledger.write(issue, Kind.CHALLENGE, secret, until, "open")
     return JSONResponse({"challenge": secret})
 
 
 @router.post("/sign-in")
 async def answer(request: Request, site: SiteDep) -> Response:
     given, ledger = await read_json(request, _ChallengeResponse), site.service.ledger
-    if not await ledger.write(
-        expiring_tokens.consume, expiring_tokens.Kind.CHALLENGE, given.challenge
-    ):
+    if not await ledger.write(consume, Kind.CHALLENGE, given.challenge):
         raise refuse(Code.UNAUTHENTICATED, "that sign-in is used or too old", "Try again.")
     response = JSONResponse({})
     await open_session(site, response, *await ledger.read(_verify_response, given, site.origin))
@@ -188,7 +185,5 @@ def _require_login(db: Connection, tenant: str, member: Member) -> None:
 def _has_good_key(reader: Reader, policy: Policy) -> bool:
     """Check that the session's key is good enough. If not, the link may be meant to upgrade it."""
     key = reader.identity.key(reader.token.signer_key)
-    is_vouched = (
-        "admin_signed" not in policy.keys.approvers or key.id not in reader.identity.self_signed
-    )
-    return key.is_passkey and is_vouched
+    needs_admin = "admin_signed" in policy.keys.approvers and key.id in reader.identity.self_signed
+    return key.is_passkey and not needs_admin

@@ -76,12 +76,10 @@ def require_editable(authority: Scope) -> None:
     """Check that each value survives its form field, since editing one signs them all again."""
     conditions = (it for rule in authority.allow for it in rule.arguments.values())
     choices = (str(each) for it in conditions for each in it.one_of or ())
-    if any(re.search(r"[\n\r\0]", it) for it in choices) or any(
-        name != name.strip() for name in authority.counters
-    ):
-        raise FieldError(
-            "", "A value of this authority does not fit a field. Revise it from a file."
-        )
+    is_padded = any(name != name.strip() for name in authority.counters)
+    if is_padded or any(re.search(r"[\n\r\0]", it) for it in choices):
+        message = "A value of this authority does not fit a field. Revise it from a file."
+        raise FieldError("", message)
 
 
 def field_at(location: Location, form: Form) -> str:
@@ -135,9 +133,8 @@ def _conditions(form: Form, rule: str) -> dict[str, Condition]:
         if (operator := form[f"{row}.operator"]) not in OPERATORS:
             raise FieldError(f"{row}.operator", "Choose how the argument is compared.")
         if (name, operator) in seen:
-            raise FieldError(
-                f"{row}.name", f"{quoted(name)} has such a condition already; keep one"
-            )
+            message = f"{quoted(name)} has such a condition already; keep one"
+            raise FieldError(f"{row}.name", message)
         seen.add((name, operator))
         existing = conditions[name].plain() if name in conditions else {}
         with errors_at(f"{row}.values"):

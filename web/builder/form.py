@@ -35,11 +35,8 @@ def read_draft(form: Form, template: Template | None, **overrides: object) -> Pa
     if template is None:
         data["authority"] = overrides.get("authority") or read_authority(form)
     else:
-        data["template"] = {
-            "name": template.name,
-            "version": template.version,
-            "with": dict(_values(form, template)),
-        }
+        given = dict(_values(form, template))
+        data["template"] = {"name": template.name, "version": template.version, "with": given}
     try:
         return PacketDraft.model_validate(data | overrides)
     except ValidationError as error:

@@ -122,9 +122,8 @@ def make_plan(db: Connection, reader: Reader, form: Form) -> Plan:
     except InvalidInput as error:
         raise fields.to_field_error(error) from None
     if plan.packet.due <= now():
-        raise FieldError(
-            "deadline" if plan.packet.deadline else "expires", "That lies in the past."
-        )
+        field = "deadline" if plan.packet.deadline else "expires"
+        raise FieldError(field, "That lies in the past.")
     return plan
 
 
@@ -134,11 +133,8 @@ def _create(
     draft, key = _draft(form, choices), valid_label(form["key"])
     name = handoff_id(reader.tenant, reader.identity.name, key)
     earlier = none_if_gone(read.handoffs.status, db, reader, name)  # the form was sent before
-    moment, template = (
-        earlier.created_at if earlier else now(),
-        choices.templates.get(form["template"]),
-    )
-    terms = draft.at(moment, parent, default_work_id(name), template)
+    moment = earlier.created_at if earlier else now()
+    terms = draft.at(moment, parent, default_work_id(name), choices.templates.get(form["template"]))
     return commands.create(name, terms, parent, key)
 
 
@@ -148,10 +144,8 @@ def _revise(
     require_as_shown(status, form)
     require_handoff_role(status, "revise", reader.identity)
     require_state(status, "revise", now())
-    before, attached = (
-        status.packet,
-        context_of(read.handoffs.attachments(db, reader, status.id), status),
-    )
+    before = status.packet
+    attached = context_of(read.handoffs.attachments(db, reader, status.id), status)
     context = attached.content if attached else None
     changed = fields.changed_keys(form, fields.packet_fields(before, context))
     if "authority" in changed and not form["template"]:
@@ -164,12 +158,10 @@ def _revise(
     if "context" in changed:
         changes["context"] = fields.edited_context(form, context)
     use, rules = before.template, changes.get("authority")
-    if (
-        use
-        and rules
-        and _is_within(load_template(db, reader, use.name, use.version), use, rules, parent)
-    ):
-        del changes["template"]
+    if use and rules:
+        original = load_template(db, reader, use.name, use.version)
+        if _is_within(original, use, rules, parent):
+            del changes["template"]
 
     draft = commands.revised_draft(before, attached, changes)
     choice = draft.template
@@ -247,11 +239,11 @@ def _draft(form: Form, choices: Choices, **kept: object) -> PacketDraft:
     blanks = {"goal": "The goal", "receiver": NO_RECEIVER}
     placeholders = {name: text for name, text in blanks.items() if not form[name]}
     draft = fields.read_draft(form, template, **placeholders, **kept)
-    for part in ("receiver", "verifier"):
-        if form.optional(part) and (name := getattr(draft, part)) not in choices.names:
+    for role in ("receiver", "verifier"):
+        if form.optional(role) and (name := getattr(draft, role)) not in choices.names:
             what = "group" if group_in(name) else "identity"
             guess = GROUP + name if GROUP + name in choices.names else nearest(name, choices.names)
-            raise FieldError(part, f"There is no {what} {name}." + f" Is it {guess}?" * bool(guess))
+            raise FieldError(role, f"There is no {what} {name}." + f" Is it {guess}?" * bool(guess))
     return draft
 
 

@@ -85,9 +85,7 @@ async def _preview(req: RequestContext, form: Form) -> dict[str, Any]:
         return {"mistake": error}
     except Refused as error:
         return {"mistake": FieldError("", f"{error.refusal.detail}.")}
-    hidden = {
-        name: "".join(found) for name, text in form.items() if (found := hidden_characters(text))
-    }
+    hidden = {name: "".join(found) for name in form if (found := hidden_characters(form[name]))}
     receiver = plan.packet.receiver.replace(NO_RECEIVER, "")
     shown = {"mistake": None, "plan": plan, "hidden": hidden, "receiver": receiver}
     return shown | await req.read(evaluate_plan, plan)

@@ -21,21 +21,15 @@ _UNCLEAR_PARAMETER = re.compile(rf"{_PASTED}|[,;]\s|\sor\s")
 def names(text: str) -> list[str]:
     """Parse capabilities or data classes, separated by commas."""
     advice = "is not one plain name. List only names, with commas between them"
-    return [
-        _value(name, _UNCLEAR_NAME, advice)
-        for item in _NAME_IN_A_LIST.findall(text.strip())
-        for name in _names_in(item.strip())
-    ]
+    items = map(str.strip, _NAME_IN_A_LIST.findall(text.strip()))
+    return [_value(name, _UNCLEAR_NAME, advice) for item in items for name in _names_in(item)]
 
 
 def patterns(text: str) -> list[str]:
     """Parse resources or recipients, one per line."""
     advice = "could be several. Put each on a line of its own"
-    return [
-        _value(item, _UNCLEAR_PATTERN, advice)
-        for line in lines(text)
-        for item in _addresses_in(line)
-    ]
+    items = (item for line in lines(text) for item in _addresses_in(line))
+    return [_value(item, _UNCLEAR_PATTERN, advice) for item in items]
 
 
 def texts(text: str) -> list[str]:

@@ -37,8 +37,8 @@ R = TypeVar("R")
 
 router = APIRouter()
 
-_ACTIONS_SHOWN = 50
-_REPORTS_SHOWN = 10
+_CALLS_SHOWN = 50
+_ACTIONS_SHOWN, _REPORTS_SHOWN = Paging(50, None), Paging(10, None)
 
 
 @router.get("/handoffs/{handoff_id}")
@@ -107,9 +107,7 @@ def _request(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
 
 def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]:
     page, tree = load_heading(db, reader, handoff_id), read.chains.tree(db, reader, handoff_id)
-    reports = none_if_gone(
-        read.actions.list_reports, db, reader, handoff_id, Paging(_REPORTS_SHOWN, None)
-    )
+    reports = none_if_gone(read.actions.list_reports, db, reader, handoff_id, _REPORTS_SHOWN)
     calls = [call for each in (reports.items if reports else ()) for call in reversed(each.calls)]
     calls.sort(key=lambda call: call.refusal is None)
     return page | {
@@ -117,10 +115,8 @@ def _overview(db: Connection, reader: Reader, handoff_id: str) -> dict[str, Any]
         "events": load_events(db, reader, handoff_id),
         "children": tree.children(),
         "is_truncated": tree.more,
-        "actions": read.actions.list_actions(
-            db, reader, Paging(_ACTIONS_SHOWN, None), (), handoff_id
-        ),
-        "calls": calls[:_ACTIONS_SHOWN],
+        "actions": read.actions.list_actions(db, reader, _ACTIONS_SHOWN, (), handoff_id),
+        "calls": calls[:_CALLS_SHOWN],
         "refusals": read.handoffs.refusals(db, reader, handoff_id).items,
         "attachments": none_if_gone(read.handoffs.attachments, db, reader, handoff_id),
         "names": read.registry.names(db, reader) if "resolve" in page["verbs"] else (),

@@ -29,7 +29,7 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
     """Return a snippet for each language. `url` is the service that they call."""
     sender, terms, key = handoff.packet.sender, _terms(handoff), f"like-{handoff.id}"
     signing = ["create", "/dev/stdin", f"--as={sender}", f"--key={key}", "--sign-only"]
-    commands, packet = f"{url}/v1/commands", json.dumps(terms, indent=2)
+    commands, packet = shlex.quote(f"{url}/v1/commands"), json.dumps(terms, indent=2)
     arguments = "".join(f"        {name}={value!a},\n" for name, value in terms.items())
     receiver = "MEMBER" if handoff.packet.group and not handoff.claimer else handoff.receiver
     server = {
@@ -42,10 +42,7 @@ def snippets(handoff: Handoff, url: str) -> dict[str, Snippet]:
             "cURL",
             "Paste it into a shell. The handoff command says that it only signs; cURL then sends.",
             _CURL.format(
-                url=shlex.quote(url),
-                signing=shlex.join(signing),
-                commands=shlex.quote(commands),
-                packet=packet,
+                url=shlex.quote(url), signing=shlex.join(signing), commands=commands, packet=packet
             ),
         ),
         "python": Snippet(
@@ -75,9 +72,8 @@ def _terms(handoff: Handoff) -> dict[str, Any]:
     packet = handoff.packet
 
     def duration_until(until: datetime) -> str:
-        return format_duration(
-            60 * max(round((until - handoff.proposed_at).total_seconds() / 60), 1)
-        )
+        minutes = round((until - handoff.proposed_at).total_seconds() / 60)
+        return format_duration(60 * max(minutes, 1))
 
     authority = packet.authority.plain() | {"expires": duration_until(packet.authority.expires)}
     copied = {name: value for name, value in packet.plain().items() if name in _COPIED_TERMS}
