@@ -50,7 +50,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         self.tools = [placeholder(name=_TRANSFER + it, description=f"Ask {it}.") for it in to]
 
     async def abefore_agent(self, state: Any, runtime: Any) -> None:
-        # Defining this adds a graph node, by which `Team` detects the middleware.
+        """Refuse to run outside a team. `Team` detects the middleware by this hook's graph node."""
         if ToolCheck.current() is None:
             raise InvalidInput("This agent belongs to a team. Run it with `team.run` or `serve`.")
 
@@ -59,6 +59,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any] | AIMessage:
+        """Check the tools that the model is offered, or give a receiver's reply in its place."""
         if (reply := _REPLY.get()) is not None:
             return AIMessage(reply)
         if check := ToolCheck.current():
@@ -70,6 +71,7 @@ class Handoffs(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        """Pause the graph at a transfer, and refuse any other tool that leaves its agent."""
         call = request.tool_call
         # Later middleware could run a call twice, or turn a handoff's pause into an error.
         if not handler.__module__.startswith("langgraph.prebuilt"):

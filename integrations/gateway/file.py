@@ -127,6 +127,7 @@ class Gateway(Lenient):
 
     @classmethod
     def synonyms(cls) -> dict[str, str]:
+        """Accept `mcpServers`, the key in an MCP client's settings, for `upstreams`."""
         return {"mcpservers": "upstreams"}
 
     @model_validator(mode="after")
