@@ -36,9 +36,9 @@ from ..state.timeouts import (
 from ..state.transfers import current_transfers, require_none_open
 from ..state.votes import with_void_votes
 from ..terms.chains import LinkState
+from .claims import require_claimable_group, require_may_claim
 from .decision_context import HandoffContext, SystemContext
 from .grants import require_future, revoke_if_chain_halted
-from .groups import require_claimable_group, require_may_claim
 from .proposals import approve_if_policy_allows, decide_create, decide_revise, offer_unless_held
 
 _LOOK_AGAIN = "Read the handoff again, and decide on what it says now."

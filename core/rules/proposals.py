@@ -20,9 +20,9 @@ from ..state.transfers import require_none_open, require_not_taken_over
 from ..terms.budgets import amounts_of, require_covers_usage
 from ..terms.chains import Delegation, require_claim
 from ..terms.context import may_handle
+from .claims import require_claimable_group
 from .decision_context import HandoffContext
 from .grants import require_future, require_held_parent, require_within_parent
-from .groups import require_claimable_group
 from .registry import require_member
 from .signers import require_attested
 
