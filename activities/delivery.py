@@ -105,7 +105,7 @@ class NotificationSender:
 
 
 async def _post(delivery: Delivery, kind: Channel, target: Target) -> None:
-    form = messages.for_slack if kind == "slack" else messages.for_a_webhook
+    form = {"slack": messages.for_slack, "webhook": messages.for_a_webhook}[kind]
     body, headers = json.dumps(form(delivery.notice)), {"Content-Type": "application/json"}
     if target.secret:
         now = datetime.now(UTC)

@@ -59,7 +59,7 @@ def with_subject(db: Connection, reader: read.Reader, result: Outcomes) -> Outco
         if is_action(subject):
             return result.replace(action=read.actions.action(db, reader, subject))
         if is_grant(subject):
-            grants = read.registry.list_grants(db, reader, _ONE, None, id=subject).items
+            grants = read.chains.list_grants(db, reader, _ONE, None, id=subject).items
             return result.replace(grant=grants[0] if grants else None)
         if subject == identity_subject(name):
             members = read.registry.list_identities(db, reader, _ONE, name).items

@@ -439,6 +439,7 @@ class Task(Guard):
     ) -> None:
         """Send the result, which ends the authority. The output and evidence are JSON values.
 
+        The other keywords are the notes that docs/reference/packets.md describes under Results.
         Raises `NeedsRework` if it does not meet the packet; you may then try again.
         """
         await self._claimed_remote().complete(output, evidence, notes)

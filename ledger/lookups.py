@@ -232,8 +232,8 @@ class SqlRecords:
     def key_holder(self, keys: Sequence[str]) -> str | None:
         return self._one(_KEY_HOLDER, id=keys)
 
-    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
-        return self._by_name(Revocation, _REVOCATIONS, support=supports)
+    def revocations(self, dependencies: Sequence[str]) -> dict[str, Revocation]:
+        return self._by_name(Revocation, _REVOCATIONS, support=dependencies)
 
     def service_lineage(self) -> list[ServiceKeys]:
         rows = self._rows(_EVENTS_OF_TYPE, subject=SERVICE, type="service_rotated")

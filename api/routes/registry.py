@@ -23,7 +23,7 @@ async def list_grants(reading: TheReading, query: Annotated[GrantQuery, Query()]
     now, equal = datetime.now(UTC), query.model_dump(include={"id", "holder"})
     live_at = None if query.ended else now
     by = now + timedelta(seconds=query.expiring) if query.expiring else None
-    return await reading.reply(read.registry.list_grants, query.paging, live_at, by, **equal)
+    return await reading.reply(read.chains.list_grants, query.paging, live_at, by, **equal)
 
 
 @router.get("/identities", response_model=Page[Member])

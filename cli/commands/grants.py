@@ -114,7 +114,7 @@ def revoke(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """An admin can revoke anything; others only what is below them in a chain. This is final.
+    """An admin can revoke anything. Anyone else can revoke work that they passed on. This is final.
 
     To revoke one key of an identity, use `handoff key revoke`.
     """

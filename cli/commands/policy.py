@@ -179,9 +179,10 @@ def _action_input(file: Path, under: str | None, name: str | None) -> PolicyInpu
 def _require_parties(policy: Policy, policy_input: PolicyInput) -> None:
     """Refuse to guess if a rule depends on unknown parties: it would seem not to match."""
     for_action = policy_input.kind == "actions"
+    in_the_file = {"capability", "data", "amount"}
+    in_the_file |= set() if for_action else {"receiver", "reason", "mode"}
     for rule in getattr(policy, policy_input.kind) if policy_input.sender is None else ():
-        when = rule.when
-        if when and (when.sender or (for_action and (when.receiver or when.reason or when.mode))):
+        if rule.when and rule.when.plain().keys() - in_the_file:
             fix = "--under ID" if for_action else "--as NAME"
             raise InvalidInput(f"The rule {quoted(rule.name)} depends on who acts. Add {fix}.")
 

@@ -126,9 +126,9 @@ class Connection:
         response = await self._read(path, query, stream=True)
         async with aclosing(response):
             with suppress(httpx2.TransportError):
-                if response.is_error:
+                if "text/event-stream" not in response.headers.get("content-type", "").lower():
                     await response.aread()
-                    self._parse(response, model)
+                    self._parse(response, Problem)
                 async for event in httpx2.EventSource(response, max_event_size=None):
                     if event.data:
                         yield self._parse(response, model, event.data)

@@ -3,8 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
+
+from ..errors import Unreachable
 
 R = TypeVar("R")
 
@@ -30,6 +32,8 @@ class BackgroundLoop:
         future = self.start(work)
         try:
             return future.result()
+        except CancelledError:
+            raise Unreachable("The client was closed, and this call may have applied.") from None
         finally:
             future.cancel()  # after Ctrl-C, so that the call does not keep running
 

@@ -83,15 +83,15 @@ def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]
 
 def _may_have_link(path: str, base: Path) -> bool:
     """Rule out links cheaply: resolving a path takes longer than the rest of a decision."""
-    if os.name != "posix" or not path.isascii() or ".." in path:
-        return True
     prefix = "" if path.startswith("/") else os.fspath(base)
+    if os.name != "posix" or not (whole := prefix + path).isascii() or ".." in whole:
+        return True
     for name in filter(None, path.split("/")):
         try:
             if stat.S_ISLNK(os.lstat(prefix := f"{prefix}/{name}").st_mode):
                 return True
-        except OSError:  # nothing below a missing folder can be a link
-            return False
+        except OSError as error:  # nothing below a missing folder can be a link
+            return error.errno != errno.ENOENT
     return False
 
 

@@ -209,8 +209,8 @@ class Replay:
     def key_holder(self, keys: Sequence[str]) -> str | None:
         return next(filter(None, map(self._key_holders.get, keys)), None)
 
-    def revocations(self, supports: Sequence[str]) -> dict[str, Revocation]:
-        return {each: self.revoked[each] for each in supports if each in self.revoked}
+    def revocations(self, dependencies: Sequence[str]) -> dict[str, Revocation]:
+        return {each: self.revoked[each] for each in dependencies if each in self.revoked}
 
     def service_lineage(self) -> list[ServiceKeys]:
         return self.lineage

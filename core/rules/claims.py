@@ -1,4 +1,4 @@
-"""Handoffs to a group: the approval names the members, and the first to claim wins."""
+"""Who may claim a handoff. In a group, the approval names the members and the first one wins."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -28,10 +28,8 @@ def require_claimable_group(
         detail = f"{packet.group} has more than the limit of {limits.GROUP_MEMBERS} members"
         raise refuse(Code.TOO_LARGE, detail, "Hand it to a smaller group.")
     if not claimants:
-        detail = (
-            f"nobody in {packet.group} could claim it: each sends, approves or judges it, or is new"
-        )
-        raise refuse(Code.NOT_ALLOWED, detail, join)
+        why = "each member has another role in it, or joined too recently"
+        raise refuse(Code.NOT_ALLOWED, f"nobody in {packet.group} could claim it: {why}", join)
 
 
 def require_may_claim(

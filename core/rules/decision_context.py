@@ -1,7 +1,7 @@
 """Decision contexts: what the rules for each family of commands may read.
 
-A field is loaded from `Records` when it is first read, so there is no default that a rule could
-take for "all clear". It follows that a context is usable only inside its transaction.
+A field is loaded from `Records` when it is first read, so a rule can never mistake data that was
+not loaded for an empty list of revocations. A context is usable only inside its transaction.
 """
 
 from collections.abc import Callable, Iterable
@@ -81,7 +81,7 @@ class TenantContext:
 
     _records: Records
     as_of: datetime
-    """When it was created. A commit creates a new one, and so enforces a command's expiry."""
+    """The time of loading. Expiry is checked against it, since a command may wait for a worker."""
     _: KW_ONLY
     rules: versions.RulesVersion = versions.CURRENT
     """The rules version to decide under."""
@@ -161,8 +161,8 @@ class ChainContext(TenantContext):
     def revoked(self) -> dict[str, Revocation]:
         """The revocations that concern the chain or the subject."""
         links = filter(None, (*self.chain, self._own_link))
-        supports = sorted({each for link in links for each in link.depends_on})
-        return self._records.revocations(supports) if supports else {}
+        dependencies = sorted({each for link in links for each in link.depends_on})
+        return self._records.revocations(dependencies) if dependencies else {}
 
     @_Lazy
     def parent(self) -> Delegation | None:

@@ -203,7 +203,7 @@ def require_handoff_role(
     if is_for_receiver and signer.name in handoff.members and not handoff.claimer:
         who = "the member who has claimed it"
     if HandoffRole.MEMBER in allowed and handoff.packet.group:
-        who = "a member whom its approval named, and who neither sends, approves nor judges it,"
+        who = "a member whom its approval named, and who has no other role in it,"
         names = dict.fromkeys(handoff.members)
     raise refuse(
         Code.WRONG_RECEIVER if is_for_receiver else Code.NOT_ALLOWED,

@@ -103,10 +103,12 @@ def halt_reason(
 
 
 def revocation_refusal(
-    supports: Mapping[str, datetime | None], revoked: Revocations
+    dependencies: Mapping[str, datetime | None], revoked: Revocations
 ) -> Refused | None:
-    for support, signed_at in supports.items():
-        if (it := revoked.get(support)) and not (it.since and signed_at and signed_at < it.since):
+    for dependency, signed_at in dependencies.items():
+        if (it := revoked.get(dependency)) and not (
+            it.since and signed_at and signed_at < it.since
+        ):
             return refuse(Code.REVOKED, it.cause, _STOP)
     return None
 

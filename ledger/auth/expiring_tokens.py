@@ -9,7 +9,7 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from ...core.base.encoding import digest
-from ...core.base.times import instant, to_iso
+from ...core.base.times import to_iso
 from ..db.tables import expiring_tokens as tokens
 
 
@@ -50,7 +50,7 @@ def find(db: Connection, kind: Kind, secret: str) -> str | None:
 
 def find_with_expiry(db: Connection, kind: Kind, secret: str) -> tuple[str, datetime] | None:
     row = db.execute(select(tokens.c.body, tokens.c.until).where(_valid(kind, secret))).first()
-    return (row.body, instant(row.until)) if row else None
+    return (row.body, datetime.fromisoformat(row.until)) if row else None
 
 
 def consume(db: Connection, kind: Kind, secret: str) -> str | None:

@@ -38,7 +38,7 @@ def find_live(
     if rules_digest != digest_of(rules):
         return None
     # Logins stored by the first release have no start time.
-    began = instant(since) if since else datetime.fromtimestamp(0, UTC)
+    began = datetime.fromisoformat(since) if since else datetime.fromtimestamp(0, UTC)
     return LiveLogin(since=began, confirmed_at=until - rules.lifetime)
 
 

@@ -1,4 +1,4 @@
-"""Reading the chain and the tree of any link, whether a grant or a handoff."""
+"""Lists of grants, and the chain and the tree of any link."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,22 +9,50 @@ from sqlalchemy import Connection, bindparam, select
 from ...core.authority.refusals import not_found
 from ...core.base import limits
 from ...core.base.ids import is_handoff
+from ...core.base.times import to_iso
 from ...core.state import access
+from ...core.state.grant import Grant
 from ...core.state.handoff import Handoff
 from ...core.state.transfers import takeover_refusal
 from ...core.terms.budgets import Balance
 from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
-from ...core.views.replies import Branch, ChainStatus, Tree
-from ..db.tables import budgets, handoffs, links
-from ..lookups import SqlRecords
+from ...core.views.replies import Branch, ChainStatus, GrantStatus, Page, Tree
+from ..db.tables import budgets, grants, handoffs, links
+from ..lookups import SqlRecords, parsed
 from .filters import readable
-from .reader import Reader
+from .reader import Paging, Reader, non_null, page_of
 
 _BALANCES = (
     select(budgets)
     .where(budgets.c.tenant == bindparam("tenant"), budgets.c.link.in_(bindparam("links")))
     .order_by(budgets.c.counter)
 )
+
+
+def list_grants(
+    db: Connection,
+    reader: Reader,
+    /,
+    paging: Paging,
+    live_at: datetime | None,
+    expiring_by: datetime | None = None,
+    theirs: bool = False,
+    **equal: str | None,
+) -> Page[GrantStatus]:
+    """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff."""
+    query = select(grants).filter_by(**non_null(equal))
+    if live_at:
+        query = query.filter_by(state="live").where(grants.c.expires > to_iso(live_at))
+    if expiring_by:
+        query = query.where(grants.c.expires <= to_iso(expiring_by))
+    if theirs:
+        query = query.where(reader.is_among(*grants.c["holder", "principal"]))
+    if not access.is_admin_or_auditor(reader.identity):
+        query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
+    rows, cursors = page_of(db, reader, grants, query, paging)
+    totals = balances_of(db, reader, [row.id for row in rows])
+    items = (GrantStatus(**parsed(it.body, Grant).fields(), budget=totals[it.id]) for it in rows)
+    return Page[GrantStatus](items=tuple(items), **cursors)
 
 
 def chain(

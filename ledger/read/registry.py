@@ -1,22 +1,16 @@
-"""Identities, grants, the policy and templates."""
-
-from datetime import datetime
+"""Identities, the policy, templates and destinations."""
 
 from sqlalchemy import Connection, select
 
 from ...core.authority.templates import Template
 from ...core.base.model import GROUP
-from ...core.base.times import to_iso
 from ...core.identity.members import Member
 from ...core.policy import Policy
 from ...core.rules.registry import require_admin
-from ...core.state import access
-from ...core.state.grant import Grant
-from ...core.views.replies import Destinations, GrantStatus, Page
+from ...core.views.replies import Destinations, Page
 from .. import destinations
-from ..db.tables import grants, identities, memberships, templates
-from ..lookups import SqlRecords, parsed
-from .chains import balances_of
+from ..db.tables import identities, memberships, templates
+from ..lookups import SqlRecords
 from .reader import Paging, Reader, non_null, page_of
 
 
@@ -33,34 +27,6 @@ def names(db: Connection, reader: Reader) -> list[str]:
     people = select(identities.c.name).filter_by(tenant=reader.tenant).order_by(identities.c.name)
     groups = select(memberships.c.team).filter_by(tenant=reader.tenant).distinct()
     return [*db.scalars(people), *(GROUP + each for each in sorted(db.scalars(groups)))]
-
-
-def list_grants(
-    db: Connection,
-    reader: Reader,
-    /,
-    paging: Paging,
-    live_at: datetime | None,
-    expiring_by: datetime | None = None,
-    theirs: bool = False,
-    **equal: str | None,
-) -> Page[GrantStatus]:
-    """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff."""
-    query = select(grants).filter_by(**non_null(equal))
-    if live_at:
-        query = query.filter_by(state="live").where(grants.c.expires > to_iso(live_at))
-    if expiring_by:
-        query = query.where(grants.c.expires <= to_iso(expiring_by))
-    if theirs:
-        query = query.where(reader.is_among(*grants.c["holder", "principal"]))
-    if not access.is_admin_or_auditor(reader.identity):
-        query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
-    rows, cursors = page_of(db, reader, grants, query, paging)
-    budgets = balances_of(db, reader, [row.id for row in rows])
-    items = (
-        GrantStatus(**parsed(row.body, Grant).fields(), budget=budgets[row.id]) for row in rows
-    )
-    return Page[GrantStatus](items=tuple(items), **cursors)
 
 
 def policy(db: Connection, reader: Reader) -> Policy:

@@ -3,6 +3,7 @@ import inspect
 import logging
 from datetime import timedelta
 
+import httpx2
 import pytest
 
 from handoff_workbench import client as public
@@ -18,7 +19,9 @@ from handoff_workbench.client import (
     Unreachable,
 )
 from handoff_workbench.client._transport.connection import Connection
+from handoff_workbench.client._transport.loop import BackgroundLoop
 from handoff_workbench.client._transport.signer import now
+from handoff_workbench.client.client import session_of
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.trust import Trust
@@ -379,6 +382,27 @@ async def test_the_blocking_client_finishes_a_handoff(live):
             return good.result().output, good.state, bad.state
 
     assert await asyncio.to_thread(story) == (1, "verified", "failed")
+
+
+async def test_closing_a_blocking_client_ends_another_threads_call_with_our_error():
+    loop = BackgroundLoop("test")
+
+    async def closed_meanwhile():
+        loop.stop()
+        await asyncio.Event().wait()
+
+    with pytest.raises(Unreachable, match="closed"):
+        await asyncio.to_thread(loop.call, closed_meanwhile())
+
+
+async def test_a_stream_that_is_not_an_event_stream_is_an_error(live, monkeypatch):
+    async def rewritten(path, query, stream):
+        return httpx2.Response(200, text="data: {}\n\n")
+
+    connection = session_of(live.client("triage")).connection
+    monkeypatch.setattr(connection, "_read", rewritten)
+    with pytest.raises(Unreachable, match="HTTP 200"):
+        await connection.wait_for_event(0)
 
 
 @pytest.mark.parametrize("name", ["Client", "Handoff", "Task"])

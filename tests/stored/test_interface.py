@@ -13,4 +13,5 @@ SLOW = dict.fromkeys((interface.frameworks, interface.typescript), pytest.mark.s
 def test_nothing_that_was_promised_is_gone_or_changed(part):
     promised, offered = interface.promised(part), set(part())
     assert sorted(promised - offered) == []
-    assert sorted(offered - promised) == [], f"to promise it: python -m {interface.__name__}"
+    fix = "python -m handoff_workbench.tests.stored.interface"
+    assert sorted(offered - promised) == [], f"to promise it: {fix}"

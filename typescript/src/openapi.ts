@@ -2218,6 +2218,7 @@ export interface components {
         };
         /**
          * State
+         * @description The state of a handoff in its lifecycle.
          * @enum {string}
          */
         State: "created" | "changes_requested" | "approved" | "offered" | "rejected" | "claimed" | "accepted" | "started" | "completed" | "lapsed" | "escalated" | "verified" | "denied" | "cancelled" | "expired" | "failed" | "revoked";

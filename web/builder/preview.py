@@ -93,7 +93,7 @@ def load_choices(db: Connection, reader: Reader, form: Form) -> Choices:
         revised = read.handoffs.status(db, reader, valid_handoff_id(form["revise"]))
         parents = [load_delegation(SqlRecords(db, reader.tenant), revised.packet.parent.id)]
     else:
-        grants = read.registry.list_grants(db, reader, _PAGING, now(), theirs=True).items
+        grants = read.chains.list_grants(db, reader, _PAGING, now(), theirs=True).items
         parents = [it.delegation for it in sorted(grants, key=lambda it: it.terms.holder == name)]
     every = {
         f"{it.name}, version {it.version}": it

@@ -104,7 +104,7 @@ def _overview(db: Connection, reader: Reader, words: str) -> dict[str, Any]:
             groups[group].append(member.name)
     members = [it for it in everyone if words in " ".join((it.name, *it.groups, *it.roles))]
     holder = words if any(it.name == words for it in members) else None
-    grants = read.registry.list_grants(db, reader, Paging(_MAX_ITEMS, None), now(), holder=holder)
+    grants = read.chains.list_grants(db, reader, Paging(_MAX_ITEMS, None), now(), holder=holder)
     templates = read.registry.list_templates(db, reader, Paging(_MAX_ITEMS, None)).items
     policy = read.registry.policy(db, reader)
     return {

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from handoff_workbench.client import guarded
+from handoff_workbench.client import Refused, guarded
+from handoff_workbench.client.guard.symlinks import Folders, require_links_permitted
+from handoff_workbench.core.authority import Action, Authority
 
 from .guarding import refusing, waiting_action
 
@@ -54,6 +56,16 @@ def root(tmp_path, monkeypatch):
 
 def files(*resources, **more):
     return {"allow": {"capabilities": "files.*", "resources": resources}, "expires": "1h"} | more
+
+
+@pytest.mark.parametrize("base", [".", "missing/..", "caf\u00e9"])
+def test_a_link_is_found_however_the_base_folder_is_spelled(root, base):
+    (root / "cafe\u0301/docs").mkdir(parents=True)
+    (root / "cafe\u0301/docs/pay").symlink_to("../../payroll.txt")
+    authority = Authority.of(files("docs/**", expires="2099-01-01T00:00:00Z"))
+    action = Action(capability="files.read", resources=("docs/pay",))
+    with pytest.raises(Refused, match="symbolic link"):
+        require_links_permitted(action, [authority], Folders((Path(base),)))
 
 
 async def guard_over(live, *resources):
