@@ -55,9 +55,9 @@ async def test_a_run_pauses_for_approval_and_resumes_in_another_process(stage):
 async def test_what_was_withheld_stays_withheld_on_every_later_turn(stage):
     await stage.set_up_team(
         triage=[[("customer", {"name": "Bo"})], TO_REVIEWER, TO_REVIEWER],
-        reviewer=[LOOK, "Fixed", LOOK, "Mended again"],
+        reviewer=[LOOK, "Fixed", LOOK, "Fixed again"],
     )
-    assert [await stage.run(), await stage.run("Still broken")] == ["Fixed", "Mended again"]
+    assert [await stage.run(), await stage.run("Still broken")] == ["Fixed", "Fixed again"]
     assert all(text in stage.seen["triage"][-1] for text in (PRIVATE, "Fixed", "took over"))
     assert len(stage.seen["reviewer"]) == 4
     assert not any(PRIVATE in shown for shown in stage.seen["reviewer"])

@@ -38,7 +38,7 @@ async def test_reasoning_reaches_neither_the_receiver_nor_the_sender(stage):
         route(share=["request", "assistant", "consult"], mode="delegation"),
         extra=lambda _: [consult],
         triage=["Hello", [("consult", {"form": form}) for form in forms], TO_REVIEWER, "Done"],
-        reviewer=[f"<think>{THOUGHT}</think>\n\nMended"],
+        reviewer=[f"<think>{THOUGHT}</think>\n\nFixed"],
     )
     await stage.run("Hi")
     await stage.run()

@@ -193,6 +193,27 @@ async def test_two_visitors_to_a_public_demo_cannot_see_each_other(window):
         await second.sees("Nothing has finished yet")
 
 
+async def test_a_button_pressed_before_the_script_has_loaded_loses_nothing(live, browser_of):
+    omar, handoff = await browser_of("omar"), await live.do(live.tenant.sign_create())
+    address = f"{omar.origin}/handoffs/{handoff.id}/request"
+    approve = omar.page.get_by_role("button", name="Approve").first
+
+    await omar.page.route("**/static/main.js", lambda route: route.abort())
+    await omar.page.goto(address)
+    await approve.click()
+    await omar.page.wait_for_load_state()
+    assert omar.page.url == address
+
+    async def late(route):
+        await asyncio.sleep(2)
+        await route.continue_()
+
+    await omar.page.route("**/static/main.js", late)
+    await omar.page.goto(address, wait_until="commit")
+    await approve.click()
+    await omar.sees("You approved it.")
+
+
 async def test_markup_in_every_text_field_stays_text(live, browser_of):
     tenant, ana, omar = live.tenant, await browser_of("ana"), await browser_of("omar")
     await tenant.set_policy(handoffs={"name": MARKUP[:60], "approve": {}})

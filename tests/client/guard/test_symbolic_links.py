@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from handoff_workbench.client import Refused, guarded
-from handoff_workbench.client.guard.symlinks import Folders, require_links_permitted
+from handoff_workbench.client.guard.symlinks import Folders, require_symlinks_permitted
 from handoff_workbench.core.authority import Action, Authority
 
 from .guarding import refusing, waiting_action
@@ -65,7 +65,7 @@ def test_a_link_is_found_however_the_base_folder_is_spelled(root, base):
     authority = Authority.of(files("docs/**", expires="2099-01-01T00:00:00Z"))
     action = Action(capability="files.read", resources=("docs/pay",))
     with pytest.raises(Refused, match="symbolic link"):
-        require_links_permitted(action, [authority], Folders((Path(base),)))
+        require_symlinks_permitted(action, [authority], Folders((Path(base),)))
 
 
 async def guard_over(live, *resources):
