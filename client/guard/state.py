@@ -5,6 +5,7 @@ import logging
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from ...core.authority import ActionScope
@@ -155,7 +156,7 @@ class GuardState:
 
     def decides_locally(self, call: Call, folders: Folders | None = LOCAL_FOLDERS) -> bool:
         """Return True if the call may run now, False if it must be reserved. Raises `Refused`."""
-        moment, link, policy = now(), self.watch.link, self.watch.policy
+        moment, link, policy = datetime.now(UTC), self.watch.link, self.watch.policy
         try:
             self.watch.require_live()
             decision = evaluate_action(call.action, link, policy, moment)

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +48,8 @@ def require_symlinks_permitted(
         for resource in action.resources
         if not _OTHER_SCHEME.match(resource)
         for base in folders.bases
-        for target in _link_targets(resource, base, folders.home)
+        for path in _possible_paths(resource, folders.home)
+        if _may_have_link(path, base) and (target := _link_target(resource, Path(path), base))
     ]
     if not linked:
         return
@@ -66,19 +67,17 @@ def require_symlinks_permitted(
                 )
 
 
-def _link_targets(resource: str, base: Path, home: str | None) -> Iterator[Path]:
-    """Yield the real path of each interpretation of the resource that crosses a symbolic link."""
-    for path in (Path(it) for it in _possible_paths(resource, home) if _may_have_link(it, base)):
-        start = base.resolve() if not path.is_absolute() else Path()
-        target = Path(os.path.realpath(spelled := _as_on_disk(start / path)))
-        try:
-            spelled.stat()
-        except OSError as error:  # a write may create what is missing, so that is checked too
-            if error.errno == errno.ELOOP:
-                detail = f"{quoted(resource, 200)} leads into a loop of symbolic links"
-                raise refuse(Code.UNBOUND, detail, "Use another path.") from None
-        if target != spelled:
-            yield target
+def _link_target(resource: str, path: Path, base: Path) -> Path | None:
+    """Return the real path, if it crosses a symbolic link."""
+    start = base.resolve() if not path.is_absolute() else Path()
+    target = Path(os.path.realpath(spelled := _as_on_disk(start / path)))
+    try:
+        spelled.stat()
+    except OSError as error:  # a write may create what is missing, so that is checked too
+        if error.errno == errno.ELOOP:
+            detail = f"{quoted(resource, 200)} leads into a loop of symbolic links"
+            raise refuse(Code.UNBOUND, detail, "Use another path.") from None
+    return target if target != spelled else None
 
 
 def _may_have_link(path: str, base: Path) -> bool:

@@ -93,7 +93,8 @@ class Action(ActionScope):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    arguments: dict[str, JsonValue] = {}
+    # A factory, since pydantic would deep-copy a plain default for each call that a guard decides.
+    arguments: dict[str, JsonValue] = Field(default_factory=dict, json_schema_extra={"default": {}})
 
 
 class Rule(Lenient):
