@@ -133,6 +133,9 @@ class BlockingGuard(_Blocking):
         return self._inner.applied()
 
     require = _sync(Guard.require)
+    budget = _sync(Guard.budget)
+    require_budget = _sync(Guard.require_budget)
+    meter = _sync(Guard.meter)
     close = _sync(Guard.close)
 
 
@@ -155,6 +158,7 @@ class BlockingHandoff(_Blocking):
     notice = _sync(Handoff.notice)
     returned = _sync(Handoff.returned)
     context = _sync(Handoff.context)
+    messages = _sync(Handoff.messages)
     changes = _sync(Handoff.changes)
     brief = _sync(Handoff.brief)
     check = _sync(Handoff.check)
@@ -162,6 +166,7 @@ class BlockingHandoff(_Blocking):
     refusals = _sync(Handoff.refusals)
     revise = _sync(Handoff.revise)
     offer = _sync(Handoff.offer)
+    relay = _sync(Handoff.relay)
     verify = _sync(Handoff.verify)
     rework = _sync(Handoff.rework)
     cancel = _sync(Handoff.cancel)
@@ -214,7 +219,7 @@ class BlockingTask(BlockingGuard):
         return self._inner.brief()
 
     delegate = _sync_wrapped(Task.delegate, BlockingHandoff)
-    budget = _sync(Task.budget)
+    pause = _sync(Task.pause)
     complete = _sync(Task.complete)
     escalate = _sync(Task.escalate)
     fail = _sync(Task.fail)

@@ -19,6 +19,7 @@ from ..core.crypto.attachments import Attachment
 from ..core.crypto.keys import PublicKey
 from ..core.identity.members import Kind, Member, Newcomer
 from ..core.protocol.packet import Durations, Packet
+from ..core.redaction.filter import redact_and_report
 from ..core.rules.results import Notes
 from ..core.state.action import ActionRecord
 from ..core.terms.chains import Delegation
@@ -52,6 +53,13 @@ def step(
 def stop(handoff: str, verb: str, reason: str | None, key: str | None = None) -> CommandDraft:
     """Build a `cancel` or a `revoke`, which applies whatever version the handoff has reached."""
     return CommandDraft(verb, key=key, handoff=handoff, reason=reason)
+
+
+def relay(handoff: str, message: Any, key: str | None = None) -> CommandDraft:
+    """Build a `relay` of the message, without its secrets and reasoning."""
+    kept, _ = redact_and_report(content_json(message, "message"), reasoning=True)
+    attachment = Attachment.salted(kept)
+    return CommandDraft("relay", (attachment,), key, handoff=handoff, message=attachment.digest)
 
 
 def approve(status: Status, key: str | None = None) -> CommandDraft:

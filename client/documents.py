@@ -14,7 +14,7 @@ from ..core.base.lenient import NoBlanks, OmitIfNone, OneOrMany
 from ..core.base.model import Frozen
 from ..core.base.times import format_time
 from ..core.policy import PolicyDraft
-from ..core.terms.contract import Mode, Reference, Sentences
+from ..core.terms.contract import Mode, Reference, Sentences, Until
 from ..core.tools import bindings
 from ._local.files import AnyPath, load
 
@@ -76,6 +76,7 @@ class MoreTerms(TypedDict, total=False):
     """The optional keys of a packet. See docs/reference/packets.md."""
 
     mode: Mode
+    until: Until | None
     run: str | None
     trace: str | Mapping[str, str] | None
     reason: str | None

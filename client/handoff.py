@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Any, Unpack
@@ -25,8 +25,7 @@ from ..core.rules.handoffs import require_state
 from ..core.rules.results import Notes
 from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import SENT_BACK, TAKEN_OVER, State
-from ..core.terms.budgets import Balance
-from ..core.terms.chains import require_claim
+from ..core.terms.chains import require_claim, require_not_paused
 from ..core.views.brief import brief
 from ..core.views.changes import Change
 from ..core.views.replies import Attachments, LoggedRefusal, Page, Status, Tree
@@ -51,6 +50,7 @@ _STEPS_TO_START = {
     State.CLAIMED: ("accept", "start"),
     State.ACCEPTED: ("start",),
     State.STARTED: (),
+    State.PAUSED: ("resume",),
 }
 
 
@@ -170,6 +170,10 @@ class Handoff:
         attachment = await self._remote.context()
         return attachment.content if attachment else None
 
+    async def messages(self) -> list[Any]:
+        """Return the user's relayed messages, oldest first, checked against the signed record."""
+        return await self._remote.session.records.messages(self._remote.connection, self.id)
+
     async def changes(self) -> tuple[Change, ...]:
         """Return what changed in the packet and context since the last packet that was answered."""
         return await last_changes(self._remote, (await self.check()).events[: self.status.events])
@@ -231,6 +235,15 @@ class Handoff:
     async def offer(self, *, key: str | None = None) -> None:
         """Offer an approved handoff to its receiver, if it was created with `hold`."""
         await self._remote.step("offer", key=key)
+
+    async def relay(self, message: Any, *, key: str | None = None) -> Any:
+        """Pass a later message of the user, any JSON value, to the receiver of a conversation.
+
+        Secrets and reasoning are withheld. Returns what was recorded: give the receiver only that.
+        """
+        draft = commands.relay(self.id, message, key)
+        await self._remote.send(draft)
+        return draft.attachments[0].content
 
     async def verify(self, *, key: str | None = None) -> None:
         """Accept the result, which ends the handoff with a receipt."""
@@ -328,7 +341,10 @@ class Handoff:
         observe: bool = False,
         confirm_within: float = 10,
     ) -> AsyncIterator["Task"]:
-        """Yield the `Task` of a handoff that this identity has already claimed. See `take`."""
+        """Yield the `Task` of a handoff that this identity has claimed or paused. See `take`.
+
+        If several processes resume a handoff that they read as paused, all but one get `Refused`.
+        """
         options = GuardOptions(observe, confirm_within)
         async with open_task(self, options, expect, claim=False) as task, enforcing(task):
             yield task
@@ -422,6 +438,7 @@ class Task(Guard):
         **more: Unpack[MoreTerms],
     ) -> Handoff:
         """Create a handoff under this one, and return it. See `Client.delegate`."""
+        require_not_paused(self._remote.status.delegation)
         task: dict[str, Any] = {"receiver": to, "goal": goal, "context": context}
         times = {"deadline": deadline, "verify_within": verify_within}
         names = {"sender": sender, "verifier": verifier, "work": work, "parent": parent}
@@ -429,10 +446,17 @@ class Task(Guard):
         session = self._remote.session
         return Handoff(session, await create_handoff(session, packet, key, hold, self._under))
 
-    async def budget(self) -> dict[str, Balance]:
-        """Return each counter's balance, with what is `left`. Money is in its smallest unit."""
-        tree = await self._remote.connection.get(Tree, f"/v1/links/{self.id}/tree")
-        return tree.above[-1].budget
+    async def pause(self, for_user: bool = False) -> None:
+        """Stop working, with no lease, until some process calls `Handoff.resume`.
+
+        This task's authority ends. Its waiting actions and its children go on. With `for_user`, a
+        conversation waits for the user's next message, and expires after `bounds.idle`.
+        """
+        remote = self._claimed_remote()
+        await remote.session.wait_until_settled(self.id)
+        await remote.step("pause", for_user=for_user)
+        self._state.finish(f"{self.id} is paused")
+        self._remote = replace(remote)  # so that this task cannot act for the one that resumes
 
     async def complete(
         self, output: Any, *, evidence: Iterable[Any] = (), **notes: Unpack[MoreNotes]
@@ -472,7 +496,10 @@ async def open_task(
 ) -> AsyncIterator[Task]:
     """Claim a handoff if asked, and run it as `take` does, without applying its guard."""
     expected = Expectations.of(expect or {})
+    was_paused = handoff.state is State.PAUSED
     await (handoff.claim() if claim else handoff.refresh())
+    if was_paused:  # if it is started now, another process has resumed it, and has not crashed
+        require_state(handoff.status, "resume", now())
     async with AsyncExitStack() as stack:
         try:
             task = await stack.enter_async_context(_running(handoff._remote, options, expected))

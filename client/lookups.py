@@ -87,7 +87,7 @@ def _best_fit(grants: list[GrantStatus], wanted: AuthorityDraft) -> GrantStatus:
 
     def distance(grant: GrantStatus) -> tuple[int, bool, float]:
         held, asked = grant.terms.authority, amounts_of(wanted.budget)
-        short = any(asked.get(counter, 0) > has.left for counter, has in grant.budget.items())
+        short = any(asked.get(counter, 0) > has.available for counter, has in grant.budget.items())
         return len(compare(held, wanted.at(now(), held))), short, -held.expires.timestamp()
 
     return grants[0] if len(grants) == 1 else min(grants, key=distance)

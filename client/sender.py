@@ -12,6 +12,7 @@ from ..core.base.model import digest_of
 from ..core.base.text import quoted
 from ..core.protocol.packet import Durations, Packet
 from ..core.terms.chains import Delegation
+from ..core.terms.context import NOT_LISTED
 from ..core.views.replies import GrantStatus, Status
 from . import commands
 from ._transport.signer import CommandDraft, now
@@ -135,5 +136,8 @@ def _warn_about(terms: Terms, wanted: AuthorityDraft, moment: datetime) -> None:
             _log.warning(
                 "The fact %s has no source; its receiver will reject it.", quoted(fact.claim)
             )
-    for each in packet.filtering.withheld_from(context):
-        _log.warning("Withheld %s from %s: %s.", each.item, packet.receiver, each.why)
+    withheld = packet.filtering.withheld_from(context)
+    if unlisted := [each.item for each in withheld if each.why == NOT_LISTED]:  # as was asked for
+        _log.debug("Not on the allowlist of %s: %s.", packet.receiver, ", ".join(unlisted))
+    if others := [f"{each.item} ({each.why})" for each in withheld if each.why != NOT_LISTED]:
+        _log.warning("Withheld from %s: %s.", packet.receiver, "; ".join(others))

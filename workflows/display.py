@@ -27,6 +27,7 @@ _TIMERS = {
     TimerPurpose.LEASE: "the lease of {receiver}",
     TimerPurpose.BACKOFF: "offers it again",
     TimerPurpose.ESCALATION: "escalates unless it moves on",
+    TimerPurpose.IDLE: "expires unless the user writes",
 }
 
 

@@ -12,7 +12,7 @@ from ...core.authority.refusals import Refused
 from ...core.base.model import LinkId
 from ...core.evidence.bundle import Bundle, PartialBundle, seal_bundle
 from ...core.terms.chains import LinkState
-from ...core.views.replies import CallReport, ChainStatus, Page, Salts, Tree
+from ...core.views.replies import Balances, CallReport, ChainStatus, Page, Salts, Tree
 from ...ledger import LedgerError, read
 from ...ledger.auth import salts
 from ...ledger.db.wakeups import chain_topic
@@ -56,6 +56,12 @@ async def get_rest_of_chain(
 async def get_tree(link: LinkId, reading: TheReading) -> Response:
     """Get the links above and below a link, with their owners and budgets."""
     return await reading.reply(read.chains.tree, link)
+
+
+@router.get("/budget", response_model=Balances)
+async def get_budget(link: LinkId, reading: TheReading) -> Response:
+    """Get the balance of each of a link's counters."""
+    return await reading.reply(read.chains.budget, link)
 
 
 @router.get("/reports", response_model=Page[CallReport])

@@ -7,7 +7,15 @@ from sqlalchemy import Connection
 
 from ...core.base.model import Digest, HandoffId, Label
 from ...core.crypto.attachments import Attachment
-from ...core.views.replies import Attachments, HandoffRecord, LoggedRefusal, Page, Status, Streamed
+from ...core.views.replies import (
+    Attachments,
+    HandoffRecord,
+    LoggedRefusal,
+    Messages,
+    Page,
+    Status,
+    Streamed,
+)
 from ...core.views.work import WorkRecord
 from ...ledger import read
 from ..auth import TheReading
@@ -64,6 +72,20 @@ async def get_record(
         return HandoffRecord(bundle=bundle, attachments=attachments, actions=actions)
 
     return await reading.reply(read_record)
+
+
+@router.get("/handoffs/{handoff}/messages", response_model=Messages, responses=documented(410))
+async def get_messages(
+    handoff: HandoffId, reading: TheReading, query: Annotated[BundleQuery, Query()]
+) -> Response:
+    """Get the user's later messages, with the bundle. Whoever may read the context may."""
+
+    def read_messages(db: Connection, reader: read.Reader) -> Messages:
+        messages = read.handoffs.messages(db, reader, handoff)
+        bundle = sealed_bundle(db, reader, reading.service, handoff, query)
+        return Messages(bundle=bundle, messages=messages)
+
+    return await reading.reply(read_messages)
 
 
 @router.get(

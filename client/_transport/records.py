@@ -16,7 +16,7 @@ from ...core.evidence.bundle_check import (
 )
 from ...core.evidence.prefixes import MAX_KNOWN_PREFIXES, Prefix
 from ...core.identity.trust import Trust
-from ...core.views.replies import Attachments, HandoffRecord, Status
+from ...core.views.replies import Attachments, HandoffRecord, Messages, Status
 from .connection import Connection
 
 _MAX_BYTES = 64 * 2**20  # of signed commands; the prefix used last is kept whatever its size
@@ -42,6 +42,16 @@ class RecordCache:
         known, path = self._known, f"/v1/handoffs/{handoff_id}/record"
         record = await connection.get(HandoffRecord, path, known=_ids(known))
         return self._verify(record.bundle, known), record
+
+    async def messages(self, connection: Connection, handoff_id: str) -> list[Any]:
+        """Fetch a handoff's relayed messages, and check them against its verified record."""
+        known, path = self._known, f"/v1/handoffs/{handoff_id}/messages"
+        reply = await connection.get(Messages, path, known=_ids(known))
+        handoff = as_verified_handoff(self._verify(reply.bundle, known)).handoff
+        digests = tuple(each.digest for each in reply.messages)
+        if (handoff.id, handoff.messages) != (handoff_id, digests):
+            raise NotVerified("the messages do not match their signed digests")
+        return [each.content for each in reply.messages]
 
     def _verify(self, sent: PartialBundle, known: Mapping[str, Prefix]) -> CheckedBundle:
         checked, prefix = check_partial(sent, self._trust, known)

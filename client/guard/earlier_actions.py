@@ -138,7 +138,7 @@ class EarlierActions:
 
     async def was_delivered_earlier(self, action: ActionRecord) -> bool:
         """Return whether an earlier guard, perhaps in another process, delivered the result."""
-        if not ids.is_grant(action.link) or action.id in self.state.deliveries.lost:
+        if ids.is_grant(action.link) and action.id in self.state.deliveries.lost:
             return False
         return (await self._get(DeliveryStatus, f"/v1/actions/{action.id}/delivery")).delivered
 

@@ -11,8 +11,10 @@ from ...core.authority import Action, ActionScope, Authority, Budget
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
+from ...core.terms.budgets import Balance
 from ...core.terms.call_identity import Call
 from ..errors import NothingHappened
+from . import metering
 from .at_most_once import AtMostOnceCall, Tool
 from .earlier_actions import R, Wait
 from .state import GuardState
@@ -58,6 +60,36 @@ class Guard:
         used = {name: number for name, number in counted.counters.items() if number}
         call = Call(action, used, bound={facet: list(getattr(action, facet)) for facet in touched})
         await run_async(self._state, capability, Tool(run=_nothing, bind=lambda: call))
+
+    async def budget(self) -> dict[str, Balance]:
+        """Return each counter's balance, with what is `left`. Money is in its smallest unit."""
+        return await metering.balances(self._state)
+
+    async def require_budget(self, *, tokens: int = 0, cost: str | None = None) -> None:
+        """Before a model request, raise `Refused` if the authority has ended or cannot cover it.
+
+        A budget of `tokens` must have that many left, and at least one. A budget of money must
+        cover `cost`, such as "0.002 USD". Nothing is reserved: report the use with `meter`.
+        """
+        await metering.require_budget(self._state, tokens, cost)
+
+    async def meter(
+        self,
+        model: str,
+        *,
+        input_tokens: int,
+        output_tokens: int,
+        cost: str | None = None,
+        estimated: bool = False,
+        key: str | None = None,
+    ) -> None:
+        """Record what a model request used, and charge it to this budget's `tokens` and money.
+
+        `cost` is exact, such as "0.00012375 USD". Set `estimated` if the provider reported no
+        usage. It works even when the budget is spent, or the authority has ended.
+        """
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        await metering.meter(self._state, model, key, cost=cost, estimated=estimated, **tokens)
 
     def prove(self, to: str) -> str:
         """Return a single-use proof, valid for minutes, for the tool server `to` to `admit`."""

@@ -47,6 +47,7 @@ SANDBOX_REQUESTS = 1_000  # total writes, including those of its synthetic agent
 SANDBOX_BYTES = 16 * MIB
 SANDBOXES_EACH = 5  # at once, for one person or one address
 REVISIONS = 50  # keeps any bundle within its own limit
+TURNS = 1_000  # a handoff's relayed messages, and also its pauses, so that it can be exported
 TEXT_LENGTH = 10_000
 LARGEST_INTEGER = 2**53 - 1  # JSON readers agree on integers only up to here
 

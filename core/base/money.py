@@ -34,6 +34,10 @@ _DECIMALS = {code: decimals for decimals, codes in _CURRENCIES.items() for code 
 # Adyen, Stripe, PayPal or Datatrans disagree with ISO 4217 on the decimals of these.
 DISPUTED_DECIMALS = frozenset(("CLF", "CLP", "CVE", "HUF", "IDR", "ISK", "MGA", "TWD", "UGX"))
 
+FRACTIONS = 10**12
+"""The fractions in one minor unit. A model request usually costs less than a whole one."""
+
+_EXACT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,60})?(?:E[-+]?[0-9]{1,2})?) ?([A-Z]{3})")
 _PLAIN = re.compile(r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ([A-Z]{3})")
 _CODE_AND_NUMBER = re.compile(r"([A-Z]{3}) ?([0-9][0-9., ']*)|([0-9][0-9., ']*?) ?([A-Z]{3})")
 _NUMBERS = [
@@ -62,6 +66,31 @@ class Money:
         if limit is None or self.currency != limit.currency:
             return False
         return self.minor_units <= limit.minor_units
+
+
+@dataclass(frozen=True, slots=True)
+class ExactMoney:
+    """An amount that may include a part of a minor unit."""
+
+    fractions: int
+    currency: str
+
+    def __str__(self) -> str:
+        minor_units, rest = divmod(self.fractions, FRACTIONS)
+        number = str(Money(minor_units, self.currency)).split()[0]
+        digits = str(FRACTIONS + rest)[1:].rstrip("0")
+        point = "." if digits and "." not in number else ""
+        return f"{number}{point}{digits} {self.currency}"
+
+
+def exact_money(value: Any) -> ExactMoney:
+    """Read an amount with any number of decimals. Less than one fraction is rounded up."""
+    typed = str(value)
+    if (parts := _EXACT.fullmatch(typed.strip().upper())) is None:
+        raise InvalidInput(f"{quoted(typed)} is not an amount; write it like 0.00012375 USD")
+    currency = rounded_up(Decimal(parts[1]), parts[2]).currency  # checks the currency and the size
+    fractions = Fraction(parts[1]) * 10 ** _DECIMALS[currency] * FRACTIONS
+    return ExactMoney(math.ceil(fractions), currency)
 
 
 def money(value: Any) -> Money:
@@ -118,4 +147,10 @@ Amount = Annotated[
     PlainValidator(money),
     PlainSerializer(str, return_type=str),
     WithJsonSchema({"type": "string", "examples": ["50.00 USD"]}),
+]
+ExactAmount = Annotated[
+    ExactMoney,
+    PlainValidator(exact_money),
+    PlainSerializer(str, return_type=str),
+    WithJsonSchema({"type": "string", "examples": ["0.00012375 USD"]}),
 ]

@@ -108,7 +108,7 @@ def check_record(bundle: Bundle, trust: Trust) -> CheckedBundle:
     """Check that the record is what was signed. Raise `NotVerified` at the first failure."""
     # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
     # They start from the trust file, so no key in the bundle vouches for itself.
-    replay = Replay(trust)
+    replay = Replay(trust, frozenset(bundle.trees))
     _check_entries(replay, bundle.entries, 0)
     return _check_replayed(bundle, replay)
 

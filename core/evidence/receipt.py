@@ -23,6 +23,11 @@ class Spend(Frozen):
     spent: int
     unsettled: int = 0
     """What was still held for actions whose outcome was not known."""
+    remainder: int = 0
+    """Money spent besides `spent`: less than one minor unit, in 10^-12 of one."""
+    excess: int = 0
+    """Model use beyond the budget."""
+    excess_remainder: int = 0
     currency: str | None = None
 
 
@@ -113,7 +118,7 @@ def _below(handoff: Handoff, records: Records) -> Below:
     ]
     spend = {
         counter: Spend.of(
-            balance.model_dump(include={"total", "spent", "currency"})
+            balance.model_dump(include=set(Spend.model_fields))
             | {"unsettled": balance.unsettled + balance.delegated}
         )
         for counter, balance in records.balances(handoff.id).items()

@@ -1,7 +1,7 @@
 """An in-memory ledger that accepts only the events that the rules give for each command."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from datetime import datetime
 
@@ -23,6 +23,7 @@ from ..protocol.events import (
     Event,
     EventPayload,
     Head,
+    Metered,
     PolicySet,
     SentBack,
     ServiceRotated,
@@ -45,7 +46,7 @@ from ..state.grant import Grant, evolve_grant
 from ..state.handoff import Handoff, evolve
 from ..state.lifecycle import State
 from ..state.member import evolve_member, revocations_in
-from ..state.projections import project_actions, project_link
+from ..state.projections import project_actions, project_link, project_metering
 from ..state.transfers import current_transfers
 from ..terms.budgets import Balance, Movement
 from ..terms.chains import Delegation, LinkState, Revocation
@@ -57,8 +58,9 @@ from .receipt import Receipt, receipt_of
 class Replay:
     """A replayed ledger. Missing records only make it more lenient, so honest excerpts pass."""
 
-    def __init__(self, trust: Trust) -> None:
-        self.trust = trust
+    def __init__(self, trust: Trust, trees: Collection[str] | None = None) -> None:
+        """`trees` are the links that come with everything below them. None means all links."""
+        self.trust, self._trees = trust, trees
         self.lineage = [trust.service]
         """The service's keys, from the first to the current ones."""
         self.identities: dict[str, Member] = {}
@@ -177,6 +179,10 @@ class Replay:
                 self._sources[source] = SourceState(revision=revision, at=event.at)
             case Beat(link=link):
                 self._heartbeats[link] = event.at
+            case Metered(link=link) as metered:
+                # Without its children, a link would seem to cover use that was really excess.
+                if self._trees is None or link in self._trees:
+                    project_metering(self, self.delegation_chain(link)[-1], metered)
             case Appointed(link=link, guard=guard):
                 self._appointed.add((link, self.chain(link)[-1].claim, guard))
             case _ if event.subject.startswith("identity:"):

@@ -19,13 +19,14 @@ from .commands import (
     Command,
     HandoffCommand,
     Proposal,
+    Relay,
     Reserve,
     Revise,
     Revoke,
     parse_command,
 )
 
-_FREE_TEXT = {"packet", "terms", "reason", "source", "revision", "policy", "template"}
+_FREE_TEXT = {"packet", "terms", "reason", "source", "revision", "policy", "template", "model"}
 
 
 class SignedCommand(Frozen):
@@ -193,8 +194,9 @@ def require_no_secrets(batch: Batch) -> None:
         if command.verb == "resolve":  # it repeats a stored packet, which an older filter passed
             continue
         require_no_secret(command.model_dump(mode="json", include=_FREE_TEXT))
-        for attachment in (each.attachments or ()) if isinstance(command, Proposal) else ():
-            if found := next(describe_secrets("context", attachment.content), None):
+        what = "message" if isinstance(command, Relay) else "context"
+        for attachment in (each.attachments or ()) if isinstance(command, Proposal | Relay) else ():
+            if found := next(describe_secrets(what, attachment.content), None):
                 raise InvalidInput(f"{found}; leave that out")
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from ..authority import Budget
 from ..authority.templates import Template
 from ..base.model import ActionId, Digest, Frozen, LinkId, Name, Positive, Text, digest_of
+from ..base.money import ExactAmount
 from ..base.times import Instant
 from ..base.versions import RulesVersion
 from ..crypto.keys import KeyId, PublicKey
@@ -190,6 +191,20 @@ class Claimed(Frozen):
     """Whether an agent claimed it. A person has deadlines but no lease."""
 
 
+class Paused(Frozen):
+    type: Literal["paused"]
+    for_user: bool = False
+
+
+class Resumed(Frozen):
+    type: Literal["resumed"]
+
+
+class Relayed(Frozen):
+    type: Literal["relayed"]
+    message: Digest
+
+
 class Requested(Frozen):
     """An action was requested. Unless it needs approval, it is reserved at once."""
 
@@ -227,6 +242,18 @@ class Reported(Frozen):
     calls: Digest
     count: Positive
     refused: int = 0
+
+
+class Metered(Frozen):
+    """A model request's use. It does not say what was charged, which depends on the balances."""
+
+    type: Literal["metered"]
+    link: LinkId
+    model: Reference
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: ExactAmount | None = None
+    estimated: bool = False
 
 
 class Completed(Frozen):
@@ -275,8 +302,8 @@ EventPayload = (
     | (PolicySet | TemplateSet | SourceChanged | Erased | DestinationSet | DestinationRemoved)
     | (Granted | Renewed | ToppedUp)
     | (Created | Revised | Judged | Voted | Allowed | Reminded)
-    | (Claimed | Completed | SentBack | Moved)
-    | (Requested | Done | Appointed | Reported | GuardClosed | Beat)
+    | (Claimed | Paused | Resumed | Relayed | Completed | SentBack | Moved)
+    | (Requested | Done | Appointed | Reported | Metered | GuardClosed | Beat)
 )
 
 

@@ -4,7 +4,6 @@ from datetime import datetime
 
 from ..authority import Action, ActionScope, Budget, check
 from ..authority.check import rules_for
-from ..authority.names import plain_spelling
 from ..authority.refusals import Code, not_found, refuse
 from ..base import limits, versions
 from ..base.text import listed, quoted
@@ -30,9 +29,16 @@ from ..state.lifecycle import HELD
 from ..state.transfers import require_not_taken_over
 from ..state.votes import with_void_votes
 from ..terms.action_terms import ActionTerms
-from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, require_budget
+from ..terms.budgets import CALLS, MONEY, Amounts, amounts_of, counter_stem, require_budget
 from ..terms.call_identity import V1_KEY_PREFIX, Call
-from ..terms.chains import Delegation, LinkState, halt_reason, is_holder_or_principal, require_claim
+from ..terms.chains import (
+    Delegation,
+    LinkState,
+    halt_reason,
+    is_holder_or_principal,
+    require_claim,
+    require_not_paused,
+)
 from .decision_context import LinkContext, SystemContext
 from .registry import require_member
 
@@ -80,26 +86,22 @@ def require_not_completed(call: Call, link: Delegation) -> None:
 
 def needs_the_service(cost: Amounts, link: Delegation, policy: Policy, ruling: Ruling) -> bool:
     """Return whether even a read depends on state that a guard cannot know locally."""
-    limited = map(_stem, amounts_of(link.authority.budget))
-    counted = link.authority.budget and not set(limited).isdisjoint(map(_stem, cost))
+    limited = map(counter_stem, amounts_of(link.authority.budget))
+    counted = link.authority.budget and not set(limited).isdisjoint(map(counter_stem, cost))
     return bool(counted or ruling.needs or ruling.rates or "actions" in policy.veto)
 
 
 def _require_counted_as_limited(cost: Amounts, link: Delegation) -> None:
     """Refuse a near miss in spelling: a budget of `Emails` would not limit a count of `email`."""
     limited = link.authority.counters
-    uncounted = {_stem(name): name for name in limited if name not in cost}
+    uncounted = {counter_stem(name): name for name in limited if name not in cost}
     for counter in cost:
-        if counter not in limited and (meant := uncounted.get(_stem(counter))):
+        if counter not in limited and (meant := uncounted.get(counter_stem(counter))):
             raise refuse(
                 Code.UNBOUND,
                 f"the call counts {quoted(counter)}, and the budget limits {quoted(meant)}",
                 "Spell the counter the same in the tool's binding and in the budget.",
             )
-
-
-def _stem(counter: str) -> str:
-    return plain_spelling(counter).removesuffix("s")
 
 
 def decide_link_command(
@@ -112,6 +114,8 @@ def decide_link_command(
             return events.Reported(
                 type="reported", link=link.id, calls=calls, count=count, refused=refused
             )
+        case commands.Meter() if signer.name in (link.claimers if link.mode else (link.holder,)):
+            return _decide_meter(command, link, ctx)
         case commands.CloseGuard(undelivered=undelivered):
             return events.GuardClosed(type="guard_closed", link=link.id, undelivered=undelivered)
         case commands.Heartbeat(claim=claim) if signer.name == link.holder:
@@ -126,6 +130,15 @@ def decide_link_command(
             return events.Appointed(type="appointed", link=link.id, guard=guard)
     detail = f"only its holder may send a {command.verb}"
     raise refuse(Code.NOT_ALLOWED, detail, "Sign as its holder.")
+
+
+def _decide_meter(command: commands.Meter, link: LinkState, ctx: LinkContext) -> events.Metered:
+    """Check neither the chain nor the budget: the request has happened, and must be recorded."""
+    if not (link.live or ctx.has_run):
+        detail = f"{link.id} has not started, so nothing can be charged to it"
+        raise refuse(Code.NOT_LIVE, detail, "Start it first.")
+    used = command.model_dump(include=set(events.Metered.model_fields))
+    return events.Metered.of(used | {"type": "metered"})
 
 
 def require_proof(proof: commands.Appoint, link: LinkState, now: datetime) -> None:
@@ -191,7 +204,8 @@ def _require_guarded_link(
     command: commands.LinkCommand, signer: Member, ctx: LinkContext
 ) -> LinkState:
     link = ctx.chain[-1] if ctx.chain else None
-    if link and isinstance(command, commands.Report) and signer.name in link.claimers:
+    is_a_record = isinstance(command, commands.Report | commands.Meter)
+    if link and is_a_record and signer.name in link.claimers:
         return link
     if link is None or not (signer.name == link.holder or ctx.appointed):
         raise refuse(
@@ -226,6 +240,7 @@ def _check_reservation(
     link = ctx.parent
     assert link, "a link that has a chain is stored with its terms"
     require_claim(link, command.claim)
+    require_not_paused(link)
     require_not_taken_over(ctx.transfers)
     ruling = evaluate_action(terms.action, link, ctx.current_policy, now, ctx.rules)
     if ctx.rules >= versions.RESTRICTIONS_MATCH_ANY_SPELLING:

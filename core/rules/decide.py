@@ -40,7 +40,7 @@ from .keys import decide_key_command
 from .registry import decide_registry_command
 from .signers import require_acceptable_key, require_login
 
-_STATE_PRESERVING_EVENTS = ("voted", "reminded", "failed_inspection")
+_STATE_PRESERVING_EVENTS = ("voted", "reminded", "failed_inspection", "relayed")
 
 
 @dataclass(frozen=True)

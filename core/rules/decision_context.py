@@ -349,6 +349,12 @@ class LinkContext(AuthorityContext):
         return self._records.appointed(self._parent_id, self.batch.first.signer)
 
     @_Lazy
+    def has_run(self) -> bool:
+        """Whether the link has ever been live."""
+        handoff = self._records.handoff(self._parent_id) if is_handoff(self._parent_id) else None
+        return handoff is None or handoff.has_run
+
+    @_Lazy
     def actions(self) -> dict[str, ActionRecord]:
         """The actions that the commands name."""
         named = [it.action for it in self.batch.commands if isinstance(it, ActionStep)]

@@ -16,13 +16,24 @@ from ..protocol.commands import (
     Create,
     Decline,
     HandoffCommand,
+    Pause,
     Reject,
+    Relay,
     Revise,
     Revoke,
     Step,
     Verify,
 )
-from ..protocol.events import Claimed, Completed, EventPayload, Judged, SentBack, moved, voted
+from ..protocol.events import (
+    Claimed,
+    Completed,
+    EventPayload,
+    Judged,
+    Resumed,
+    SentBack,
+    moved,
+    voted,
+)
 from ..state.access import may_read, roles_in_handoff
 from ..state.handoff import Handoff
 from ..state.lifecycle import SENT_BACK, TRANSITIONS, WAITING, HandoffRole, State
@@ -37,6 +48,7 @@ from ..state.transfers import current_transfers, require_none_open
 from ..state.votes import with_void_votes
 from ..terms.chains import LinkState
 from .claims import require_claimable_group, require_may_claim
+from .conversations import decide_pause, decide_relay
 from .decision_context import HandoffContext, SystemContext
 from .grants import require_future, revoke_if_chain_halted
 from .proposals import approve_if_policy_allows, decide_create, decide_revise, offer_unless_held
@@ -88,6 +100,13 @@ def decide_handoff_command(
         case Advance(verb="claim"):
             require_may_claim(handoff, command, signer, ctx, now)
             return (Claimed(type="claimed", leased=signer.kind is Kind.AGENT),)
+        case Pause():
+            return (decide_pause(handoff, command),)
+        case Advance(verb="resume"):
+            return (Resumed(type="resumed"),)
+        case Relay():
+            ctx.require_live(now, handoff.delegation)
+            return (decide_relay(handoff, command),)
         case Verify():
             _require_same(Code.STALE_DIGEST, "output", handoff.output, command.output)
             if handoff.packet.evidence.sign_off and signer.name != handoff.packet.verifier:
@@ -97,7 +116,7 @@ def decide_handoff_command(
                 detail = "the handoffs below it are still being stopped, and its receipt lists them"
                 raise refuse(Code.CHILDREN_OPEN, detail, "Verify it again in a moment.")
     reason = command.reason if isinstance(command, Decline | Cancel | Revoke) else None
-    target = TRANSITIONS[command.verb].target
+    target = TRANSITIONS[command.verb].target or handoff.state
     if target in SENT_BACK:
         return moved(target, reason), *escalate_if_sent_back_too_often(handoff, rejected=False)
     return (moved(target, reason),)

@@ -18,7 +18,7 @@ from ..state.lifecycle import State
 from ..state.timeouts import escalate_if_cycling
 from ..state.transfers import require_none_open, require_not_taken_over
 from ..terms.budgets import amounts_of, require_covers_usage
-from ..terms.chains import Delegation, require_claim
+from ..terms.chains import Delegation, require_claim, require_not_paused
 from ..terms.context import may_handle
 from .claims import require_claimable_group
 from .decision_context import HandoffContext
@@ -100,6 +100,8 @@ def _check_proposal(
     parent = require_held_parent(packet.parent, packet.sender, signer, ctx)
     ctx.require_live(now)
     require_claim(parent, command.claim)
+    if before is None:
+        require_not_paused(parent)
     receiver, witness = None if packet.group else packet.receiver, packet.evidence.signed_by
     named = ctx.members(receiver, packet.verifier, packet.arbiter, witness)
     if not packet.group:

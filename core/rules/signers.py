@@ -24,7 +24,7 @@ _VOTES = ("approve", "approve_action")
 # Any key may stop something, record what has happened, or rotate to a better key.
 _ANY_KEY = (
     *("cancel", "revoke", "revoke_grant", "revoke_key", "reject", "fail", "escalate"),
-    *("settle", "report", "report_change", "rotate"),
+    *("settle", "report", "meter", "report_change", "rotate"),
 )
 
 

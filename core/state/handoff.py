@@ -17,7 +17,10 @@ from ..protocol.events import (
     Head,
     Judged,
     Moved,
+    Paused,
+    Relayed,
     Reminded,
+    Resumed,
     Revised,
     SentBack,
     Voted,
@@ -27,7 +30,8 @@ from ..terms.chains import Delegation
 from .last_change import Deed, with_vote
 from .lifecycle import (
     FINAL,
-    HELD,
+    LEASED,
+    LIVE,
     NEXT_VERB,
     OWNERS,
     TAKEN_OVER,
@@ -84,6 +88,11 @@ class Handoff(Reply):
     claim: Digest | None
     """The command by which the receiver claimed this packet."""
     claim_key: KeyId | None
+    for_user: bool = False
+    """Whether it is paused until the user's next message."""
+    pauses: int = 0
+    messages: tuple[Digest, ...] = ()
+    """The digests of the user's later messages, oldest first."""
     output: Digest | None
     evidence: tuple[Digest, ...]
     notes: Digest | None
@@ -92,7 +101,7 @@ class Handoff(Reply):
     due: Instant | None
     """When it expires in its current state. Every open handoff has a deadline."""
     step_due: Instant | None
-    """When the current step times out, causing a new offer or an escalation."""
+    """When the current step times out, causing a new offer, an escalation or an expiry."""
     remind_at: Instant | None
     last: Deed
     created_at: Instant
@@ -112,7 +121,7 @@ class Handoff(Reply):
 
     @property
     def is_leased(self) -> bool:
-        return self.leased and self.state in HELD
+        return self.leased and self.state in LEASED
 
     @property
     def policy(self) -> str:
@@ -137,7 +146,7 @@ class Handoff(Reply):
             principal=self.principal,
             owner=self.owner,
             state=self.state.value,
-            live=self.state is State.STARTED,
+            live=self.state in LIVE,
             due=self.due,
             claim=self.claim,
             claimers=self.claimers,
@@ -148,6 +157,7 @@ class Handoff(Reply):
             inherited_terms=packet.inherited_terms,
             reason=packet.reason,
             mode=packet.mode,
+            until=packet.until,
         )
 
     @property
@@ -182,6 +192,8 @@ class Handoff(Reply):
         """What an open handoff waits for, such as "reviewer to claim"."""
         if self.is_final:
             return None
+        if self.for_user:
+            return "the user's next message"
         return f"{self.awaited or describe_needs(self.needed)} to {NEXT_VERB[self.state]}"
 
     @property
@@ -212,11 +224,13 @@ def evolve(handoff: Handoff | None, event: Event) -> Handoff:
     change = Deed.from_event(event)
     after = _begin(event, change) if handoff is None else _apply(handoff, event)
     owners = TRANSFER_OWNERS if after.packet.mode == "transfer" else OWNERS
-    is_routine = event.actor is None and event.fact.type in ("offered", "reminded")
+    kind = event.fact.type
+    is_routine = kind == "relayed" or (event.actor is None and kind in ("offered", "reminded"))
     return after.replace(
         version=event.version,
         owner=after.participants[owners.get(after.state, HandoffRole.SENDER)],
         due=None if after.is_final else after.due,
+        for_user=after.for_user and after.state is State.PAUSED,
         last=after.last if is_routine else change,
         **_timers(after, event),
         updated_at=event.at,
@@ -270,6 +284,12 @@ def _apply(handoff: Handoff, event: Event) -> Handoff:
             return handoff.replace(state=State.REJECTED, rounds=_count_round(handoff, "bounces"))
         case Moved(type="started"):
             return handoff.replace(state=State.STARTED, has_run=True)
+        case Paused(for_user=for_user):
+            return handoff.replace(state=State.PAUSED, for_user=for_user, pauses=handoff.pauses + 1)
+        case Resumed():
+            return handoff.replace(state=State.STARTED)
+        case Relayed(message=message):
+            return handoff.replace(messages=(*handoff.messages, message))
         case Moved(type="lapsed"):
             rounds = _count_round(handoff, "lapses")
             return handoff.replace(state=State.LAPSED, rounds=rounds, **_UNCLAIMED)
@@ -319,13 +339,15 @@ def _timers(after: Handoff, event: Event) -> dict[str, datetime | None]:
     if isinstance(event.fact, Reminded):
         # The interval doubles each time, so a long wait causes few reminders.
         remind_at = at + max(at - after.proposed_at, bounds.remind)
-    elif event.fact.type != "voted":
+    elif state is State.PAUSED:  # a message restarts the idle timer, but never renews a lease
+        step_due = at + bounds.idle if after.for_user else None
+    elif event.fact.type not in ("voted", "relayed"):
         doubled = 2 ** (after.rounds.lapses - 1)
         waits = {
             State.CREATED: bounds.approval,
             State.OFFERED: bounds.claim,
             State.LAPSED: min(min(bounds.backoff, _LONGEST_BACKOFF) * doubled, _LONGEST_BACKOFF),
-            **dict.fromkeys(HELD, bounds.lease if after.leased else None),
+            **dict.fromkeys(LEASED, bounds.lease if after.leased else None),
         }
         if after.leased or state is not State.CLAIMED:  # a person's claim does not reset the timer
             step_due = at + wait if (wait := waits.get(state)) else None

@@ -13,6 +13,7 @@ _ACTOR_PHRASES = {
     "changes_requested": "requested changes",
     "failed_inspection": "returned a result that failed its inspection",
     "rework": "sent it back for rework",
+    "relayed": "relayed a message of the user",
     "voted": "voted for it",
     "topped_up": "topped it up",
     "done": "settled it as done",

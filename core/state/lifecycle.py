@@ -15,6 +15,7 @@ class State(StrEnum):
     CLAIMED = "claimed"
     ACCEPTED = "accepted"
     STARTED = "started"
+    PAUSED = "paused"
     COMPLETED = "completed"
     LAPSED = "lapsed"
     ESCALATED = "escalated"
@@ -42,7 +43,7 @@ class HandoffRole(StrEnum):
 class Transition(NamedTuple):
     by: tuple[HandoffRole, ...]  # the first is the role that usually acts
     sources: tuple[State, ...]
-    target: State
+    target: State | None  # None if the state stays as it is
 
 
 FINAL = (State.VERIFIED, State.DENIED, State.CANCELLED, State.EXPIRED, State.FAILED, State.REVOKED)
@@ -50,9 +51,12 @@ OPEN = tuple(state for state in State if state not in FINAL)
 SENT_BACK = (State.CHANGES_REQUESTED, State.REJECTED)
 # A new policy evaluates handoffs in these states again.
 WAITING = (State.CREATED, State.APPROVED, State.OFFERED, State.LAPSED)
+# In these states its children and its waiting actions stay valid.
+LIVE = (State.STARTED, State.PAUSED)
 # In these states of a transfer, its sender no longer has the work.
-TAKEN_OVER = (State.ACCEPTED, State.STARTED, State.COMPLETED, State.ESCALATED, State.VERIFIED)
-HELD = (State.CLAIMED, State.ACCEPTED, State.STARTED)
+TAKEN_OVER = (State.ACCEPTED, *LIVE, State.COMPLETED, State.ESCALATED, State.VERIFIED)
+LEASED = (State.CLAIMED, State.ACCEPTED, State.STARTED)
+HELD = (*LEASED, State.PAUSED)
 
 _AUTHORS = (HandoffRole.SENDER, HandoffRole.PRINCIPAL)
 _RECEIVER = (HandoffRole.RECEIVER,)
@@ -70,6 +74,9 @@ TRANSITIONS: dict[str, Transition] = {
     "claim": Transition(_CLAIMANTS, (State.OFFERED,), State.CLAIMED),
     "accept": Transition(_RECEIVER, (State.CLAIMED,), State.ACCEPTED),
     "start": Transition(_RECEIVER, (State.ACCEPTED,), State.STARTED),
+    "pause": Transition(_RECEIVER, (State.STARTED,), State.PAUSED),
+    "resume": Transition(_RECEIVER, (State.PAUSED,), State.STARTED),
+    "relay": Transition(_AUTHORS, LIVE, None),
     "complete": Transition(_RECEIVER, (State.STARTED,), State.COMPLETED),
     "verify": Transition(_VERIFIERS, (State.COMPLETED,), State.VERIFIED),
     "rework": Transition(_VERIFIERS, (State.COMPLETED,), State.OFFERED),
@@ -88,6 +95,7 @@ TRANSITIONS: dict[str, Transition] = {
 OWNERS = {
     State.ACCEPTED: HandoffRole.RECEIVER,
     State.STARTED: HandoffRole.RECEIVER,
+    State.PAUSED: HandoffRole.RECEIVER,
     State.ESCALATED: HandoffRole.ARBITER,
     State.VERIFIED: HandoffRole.PRINCIPAL,
 }
@@ -104,6 +112,7 @@ NEXT_VERB = {
     State.CLAIMED: "accept",
     State.ACCEPTED: "start",
     State.STARTED: "complete",
+    State.PAUSED: "resume",
     State.COMPLETED: "verify",
     State.LAPSED: "claim",
     State.ESCALATED: "resolve",

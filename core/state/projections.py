@@ -1,10 +1,10 @@
 """Applying events to links and actions, and to their budgets, in the ledger and in a replay."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Protocol, TypeVar, cast
 
-from ..protocol.events import Event
+from ..protocol.events import Event, Metered
 from ..terms.budgets import (
     MONEY,
     Balance,
@@ -14,7 +14,8 @@ from ..terms.budgets import (
     difference,
     hold_movements,
 )
-from ..terms.chains import LinkState
+from ..terms.chains import Delegation, LinkState
+from ..terms.metering import Charge, charge_movements, closing_charges, model_use, split_use
 from .action import ActionRecord, evolve_action
 from .grant import Grant
 from .handoff import Handoff
@@ -57,8 +58,28 @@ def project_link(
             accounts.move([Movement(link.id, counter, Balance(total=total))])
     accounts.move(hold_movements(above, "delegated", more, {}))
     if ends:
-        accounts.move(closing_movements(link.id, accounts.balances(link.id), above))
+        balances = accounts.balances(link.id)
+        passed_up = _charge_upwards(accounts, above, closing_charges(balances))
+        accounts.move([*closing_movements(link.id, balances, above), *passed_up])
     return after
+
+
+def project_metering(accounts: Accounts, link: Delegation, metered: Metered) -> None:
+    """Charge a model request to its link."""
+    if use := model_use(link, metered.input_tokens + metered.output_tokens, metered.cost):
+        charges = split_use(accounts.balances(link.id), use)
+        chain = (link,) if link.is_open else accounts.chain(link.id)
+        accounts.move([*_charge_upwards(accounts, chain, charges)])
+
+
+def _charge_upwards(
+    accounts: Accounts, chain: Sequence[LinkState], charges: Mapping[str, Charge]
+) -> Iterator[Movement]:
+    """Charge the last link and, if it has ended, each one above it up to the nearest open one."""
+    for link in reversed(chain) if charges else ():
+        yield from charge_movements(link, accounts.balances(link.id), charges)
+        if link.is_open:
+            return
 
 
 def project_actions(

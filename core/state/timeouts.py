@@ -24,9 +24,11 @@ class TimerPurpose(StrEnum):
     LEASE = "lease"
     BACKOFF = "backoff"
     ESCALATION = "escalation"
+    IDLE = "idle"
 
 
 _DEADLINES = {State.COMPLETED: TimerPurpose.VERIFICATION, State.ESCALATED: TimerPurpose.RESOLUTION}
+_STEPS = {State.LAPSED: TimerPurpose.BACKOFF, State.PAUSED: TimerPurpose.IDLE}
 
 
 class Timer(Frozen):
@@ -43,7 +45,7 @@ def step_end(handoff: Handoff, heartbeat: datetime | None) -> datetime | None:
 
 def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
     """Return the earliest of the deadline, the current step's timeout and the next reminder."""
-    step = TimerPurpose.BACKOFF if handoff.state is State.LAPSED else TimerPurpose.ESCALATION
+    step = _STEPS.get(handoff.state, TimerPurpose.ESCALATION)
     times = {
         _DEADLINES.get(handoff.state, TimerPurpose.COMPLETION): handoff.due,
         TimerPurpose.REMINDER: handoff.remind_at,
@@ -55,6 +57,8 @@ def next_timer(handoff: Handoff, heartbeat: datetime | None) -> Timer | None:
 
 def on_deadline(handoff: Handoff) -> tuple[EventPayload, ...]:
     """Expire the handoff, or escalate it if its packet names an arbiter for unfinished work."""
+    if handoff.for_user:  # a user who leaves is no dispute
+        return (moved(State.EXPIRED, "its deadline passed while it waited for the user"),)
     if handoff.packet.arbiter and handoff.state in TRANSITIONS["escalate"].sources:
         return _escalated("it was not complete by its deadline")
     return (moved(State.EXPIRED),)
@@ -70,6 +74,9 @@ def on_timeout(
         return (Reminded(type="reminded"),) if is_due else ()
     if handoff.state is State.LAPSED:
         return (moved(State.OFFERED),)
+    if handoff.for_user:
+        idle = f"the conversation was idle for {format_duration(bounds.idle)}"
+        return (moved(State.EXPIRED, idle),)
     if handoff.state is State.CREATED:
         return _escalated("nobody approved it in time")
     if not handoff.is_leased:

@@ -12,7 +12,11 @@ from .lifecycle import TAKEN_OVER, State
 
 def current_transfers(link: LinkState, all_transfers: Iterable[LinkState]) -> tuple[LinkState, ...]:
     current = (each for each in all_transfers if each.under == link.claim)
-    return tuple(each for each in current if each.is_open or each.state == State.VERIFIED)
+    return tuple(it for it in current if it.is_open or _has_kept_the_work(it))
+
+
+def _has_kept_the_work(transfer: LinkState) -> bool:
+    return transfer.state == State.VERIFIED and not transfer.until  # a conversation hands it back
 
 
 def takeover_refusal(transfers: Sequence[LinkState]) -> Refused | None:

@@ -9,20 +9,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ..authority import Budget, Facet, Violation
+from ..authority.names import plain_spelling
 from ..authority.refusals import Code, refuse
 from ..base.model import Reply
-from ..base.money import Money
+from ..base.money import FRACTIONS, ExactMoney, Money
 from .chains import LinkState
 
 MONEY, CALLS = "money", "calls"
-BALANCE_PARTS = ("total", "spent", "unsettled", "delegated", "returned")
+BALANCE_PARTS = (
+    *("total", "spent", "unsettled", "delegated", "returned"),
+    *("remainder", "excess", "excess_remainder"),
+)
+_SHOWN_PARTS = ("spent", "unsettled", "delegated", "returned", "left", "excess")
 
 Amounts = Mapping[str, int]
 """Amounts by counter. Money is in its currency's smallest unit; a chain has one currency."""
 
 
 class Balance(Reply):
-    """One counter of one link. The four parts never add up to more than the total."""
+    """One counter of one link. What is spent, held and returned never exceeds the total."""
 
     total: int = 0
     spent: int = 0
@@ -30,17 +35,46 @@ class Balance(Reply):
     unsettled: int = 0
     delegated: int = 0
     returned: int = 0
+    remainder: int = 0
+    """Money spent besides `spent`: less than one minor unit, in 10^-12 of one."""
+    excess: int = 0
+    """Model use beyond the budget, here or by children that have ended. No budget covers it."""
+    excess_remainder: int = 0
+    """The part of the excess that is less than one minor unit, in 10^-12 of one."""
     currency: str | None = None
 
     @property
     def left(self) -> int:
         return self.total - self.spent - self.unsettled - self.delegated - self.returned
 
+    @property
+    def available(self) -> int:
+        """The whole units that can be reserved or delegated. A remainder has begun one of them."""
+        return self.exact("left") // FRACTIONS
+
+    def exact(self, part: str) -> int:
+        """Return a part, or `left`, with the remainders, in 10^-12 of a unit."""
+        # A link that has ended has returned the unit that its remainder was taken from.
+        remainders = {"spent": self.remainder, "excess": self.excess_remainder}
+        remainders["left" if self.left else "returned"] = -self.remainder
+        whole: int = getattr(self, part)
+        return whole * FRACTIONS + remainders.get(part, 0)
+
     def plus(self, change: "Balance") -> "Balance":
         return self.replace(**{it: getattr(self, it) + getattr(change, it) for it in BALANCE_PARTS})
 
     def format_amount(self, number: int, counter: str) -> str:
         return str(Money(number, self.currency)) if self.currency else f"{number} {counter}"
+
+    def format_part(self, part: str, counter: str) -> str:
+        if self.currency:
+            return str(ExactMoney(self.exact(part), self.currency))
+        return self.format_amount(getattr(self, part), counter)
+
+    def format_parts(self) -> dict[str, str]:
+        """Return the exact number, with no unit, of each part that is not zero."""
+        parts = [part for part in _SHOWN_PARTS if self.exact(part)] or ["left"]
+        return {part: self.format_part(part, "").split()[0] for part in parts}
 
 
 class Movement(NamedTuple):
@@ -57,6 +91,11 @@ def amounts_of(budget: Budget | None) -> dict[str, int]:
     return budget.counters | ({MONEY: budget.money.minor_units} if budget.money else {})
 
 
+def counter_stem(counter: str) -> str:
+    """Return what the spellings of a counter have in common, such as `Emails` and `email`."""
+    return plain_spelling(counter).removesuffix("s")
+
+
 def difference(after: Amounts, before: Amounts) -> dict[str, int]:
     """Subtract by counter, sorted by name, which is the order in which counters are locked."""
     return {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*after, *before})}
@@ -65,9 +104,9 @@ def difference(after: Amounts, before: Amounts) -> dict[str, int]:
 def require_budget(link: LinkState, balances: Mapping[str, Balance], asked: Amounts) -> None:
     short = [
         f"{balance.format_amount(asked[counter], counter)} asked,"
-        f" {balance.format_amount(balance.left, counter)} left"
+        f" {balance.format_part('left', counter)} left"
         for counter, balance in balances.items()
-        if asked.get(counter, 0) > balance.left
+        if asked.get(counter, 0) > balance.available
     ]
     if short:
         raise refuse(
@@ -84,7 +123,7 @@ def require_covers_usage(balances: Mapping[str, Balance], totals: Amounts) -> No
     if balances.keys() != totals.keys():
         raise refuse(Code.NOT_ALLOWED, "it has run, so what is counted cannot change", advice)
     for counter, balance in balances.items():
-        if totals[counter] < (used := balance.total - balance.left):
+        if totals[counter] < (used := balance.total - balance.available):
             detail = f"it has used {balance.format_amount(used, counter)}"
             raise refuse(Code.EXCEEDS_BUDGET, detail, advice)
 

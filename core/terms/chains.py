@@ -11,7 +11,7 @@ from ..base.model import Digest, LinkId, Name, Receiver, Reply, Text
 from ..base.times import Instant, format_time
 from ..crypto.keys import KeyId
 from ..identity.members import Link
-from .contract import InheritedTerms, Mode
+from .contract import InheritedTerms, Mode, Until
 
 _STOP = "Stop this work. Only a new handoff or grant can allow it again."
 _NOT_YET = "Its authority is live only once its receiver has claimed, accepted and started it."
@@ -42,6 +42,7 @@ class LinkState(Reply):
     owner: Name
     mode: Mode | None = None
     """None for a grant."""
+    until: Until | None = None
     state: str
     live: bool
     due: Instant | None
@@ -128,6 +129,18 @@ def _ending(link: LinkState, now: datetime) -> Refused | None:
     if link.due and now >= link.due:
         return refuse(Code.NOT_LIVE, f"{link.id} ran out at {format_time(link.due)}", _STOP)
     return None
+
+
+def pause_refusal(link: LinkState) -> Refused | None:
+    """Return why nothing new may be done under the link itself. What is below it goes on."""
+    if link.state != "paused":
+        return None
+    return refuse(Code.NOT_LIVE, f"{link.id} is paused", f"{link.holder} must resume it first.")
+
+
+def require_not_paused(link: LinkState) -> None:
+    if refusal := pause_refusal(link):
+        raise refusal
 
 
 def is_holder_or_principal(name: str, chain: Sequence[LinkState]) -> bool:

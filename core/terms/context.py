@@ -30,6 +30,7 @@ from ..redaction.reasoning import is_reasoning_name
 from ..redaction.secret_names import MARKER
 from .contract import DataClass, Few, Reference
 
+NOT_LISTED = "it is not on the receiver's allowlist"
 _KINDS = {"instruction": "instruction", "material": "material", "untrusted": "material"}
 
 Allowlists = dict[str, Annotated[tuple[str, ...], OneOrMany]]
@@ -145,7 +146,7 @@ def _reason_to_withhold(
     key: str, label: LabelDraft | None, listed: Collection[str] | None, scope: Scope
 ) -> str | None:
     if listed is not None and key not in listed:
-        return "it is not on the receiver's allowlist"
+        return NOT_LISTED
     if label and is_reasoning_name(fold(label.kind)):
         return "it is a reasoning trace"
     if label and fold(label.kind) not in _KINDS:

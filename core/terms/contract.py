@@ -5,18 +5,22 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..authority.names import name
 from ..base import limits
 from ..base.errors import InvalidInput
-from ..base.lenient import AsText, Count, Lenient, NoBlanks, OmitIfNone, OneOrMany, Shorthand
+from ..base.lenient import AsText, Count, Lenient, NoBlanks, OmitIfNone, OneOrMany, Shorthand, fold
 from ..base.model import Digest, Frozen, InvalidField, Label, Name, Text
 from ..base.text import quoted, visible
 from ..base.times import Duration, Instant
 from .schemas import SchemaText
 
 Mode = Literal["delegation", "transfer"]
+Until = Annotated[
+    Literal["handed_back"],
+    BeforeValidator(lambda value: "handed_back" if fold(str(value)) == "handedback" else value),
+]
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -115,6 +119,7 @@ class Bounds(NoBlanks):
     lease: Duration = timedelta(minutes=5)
     backoff: Duration = timedelta(seconds=5)
     escalation: Duration = timedelta(days=1)
+    idle: Duration = timedelta(days=1)
     retries: _Times = 2
     bounces: _Times = 2
     revisions: _Times = 10
@@ -144,6 +149,8 @@ class Contract(Frozen):
 
     mode: Mode = "delegation"
     """In a delegation the sender stays responsible. In a transfer the receiver takes over."""
+    until: Until | None = None
+    """Makes a transfer a conversation: the receiver also gets the user's later messages."""
     run: Label | None = None
     trace: Trace | None = None
     reason: Text | None = None
@@ -163,6 +170,12 @@ class Contract(Frozen):
     bounds: Bounds = Bounds()
     output_schema: SchemaText | None = None
     evidence: EvidencePolicy = EvidencePolicy()
+
+    @model_validator(mode="after")
+    def _only_a_transfer_lasts(self) -> Self:
+        if self.until and self.mode != "transfer":
+            raise InvalidField(("until",), "needs mode: transfer")
+        return self
 
     def contract(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in Contract.model_fields}

@@ -17,6 +17,7 @@ from ..protocol.packet import Packet
 from ..state.action import ActionRecord
 from ..terms.context import ItemLabel
 from ..terms.contract import KnownFact
+from .enforcement import conversation_note
 from .work import WorkRecord
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#]|(?<![^\W_])_|_(?![^\W_])")
@@ -37,6 +38,7 @@ def brief(
         f"**Goal:** {_inline(packet.goal)}",
         *([f"**The user's goal:** {_inline(packet.user_goal)}"] if packet.user_goal else []),
         *([f"**Why this receiver:** {_inline(packet.reason)}"] if packet.reason else []),
+        *([f"**Conversation:** {conversation_note(packet)}"] if packet.until else []),
         f"**Deadline:** {format_time(packet.due)}. Disputes go to {arbiter}.",
         *_section("Constraints", packet.constraints),
         *_section("Done when", packet.criteria),

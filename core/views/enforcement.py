@@ -3,19 +3,38 @@
 Wherever a person is shown such a term, they are shown its note too.
 """
 
+from ..base.times import format_duration
 from ..protocol.packet import Packet
 from ..terms.budgets import CALLS, MONEY
+from ..terms.metering import counts_tokens
 
 GUARDED_TOOLS_ONLY = "These limits bind the tools that run behind a guard or the gateway."
 
 _COUNTER = "binds only tools whose bindings count it"
+_TOKENS = (
+    "binds model requests made through a framework adapter or reported with meter,"
+    " and tools whose bindings count it"
+)
 _INSTRUCTION = "not enforced: the receiver is asked to follow this"
 _UNCHECKED = "not checked: stated by the sender"
 
 
 def counter_note(counter: str) -> str:
     """Return a counter's note. Guards count money and calls; other counters need a binding."""
+    if counts_tokens(counter):
+        return _TOKENS
     return "" if counter in (MONEY, CALLS) else _COUNTER
+
+
+def conversation_note(packet: Packet) -> str:
+    """Say what `until` lets the receiver see, and for how long. Empty without that term."""
+    if not packet.until:
+        return ""
+    return (
+        "The receiver also gets the user's later messages, after the filter for secrets and"
+        " reasoning, until it hands back. The handoff expires if the user is silent for"
+        f" {format_duration(packet.bounds.idle)}."
+    )
 
 
 def term_notes(packet: Packet) -> dict[str, str]:

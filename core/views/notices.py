@@ -13,6 +13,7 @@ from ..protocol.events import Event
 from ..state.action import ActionRecord, ActionState
 from ..state.handoff import Handoff
 from ..state.lifecycle import State
+from .enforcement import conversation_note
 from .inbox import waits_for
 
 _WHILE_WAITING: dict[str, Occasion] = {"reminded": "reminder"}
@@ -77,6 +78,8 @@ def notice_of(
         type_ = "reminder" if occasion == "reminder" else "approval_needed"
         who = describe_needs(subject.needed) if subject.needed else "an approver"
         how = "still " * (occasion == "reminder") + f"needs {who}"
+        if isinstance(subject, Handoff) and subject.packet.until:
+            how += f". {conversation_note(subject.packet).removesuffix('.')}"
     return Notice(
         type=f"{kind}.{type_}",
         at=event.at,

@@ -122,6 +122,10 @@ class ChainStatus(Reply):
     policy: Digest
 
 
+class Balances(Reply):
+    budget: dict[str, Balance]
+
+
 class Salts(Reply):
     """The HMAC keys of a guard's calls. They are in no event, command or export."""
 
@@ -135,7 +139,7 @@ class Salts(Reply):
 
 class DeliveryStatus(Reply):
     delivered: bool
-    """Whether one of the reader's guards has since closed with the action's result delivered."""
+    """Whether its handoff has since paused, or a guard of the reader closed with it delivered."""
 
 
 class ActionAttachments(Reply):
@@ -181,6 +185,13 @@ class HandoffRecord(Reply):
     attachments: Attachments
     actions: tuple[ActionRecord, ...] = ()
     """The last 200 actions, newest first, once there is an `output`."""
+
+
+class Messages(Reply):
+    """The user's later messages, oldest first, with the record that has their signed digests."""
+
+    bundle: PartialBundle
+    messages: tuple[Attachment, ...]
 
 
 class LoggedRefusal(Reply):

@@ -9,7 +9,7 @@ from ..protocol.events import Event
 from ..state.action import RETRYABLE, UNSETTLED, ActionRecord
 from ..state.handoff import Handoff, evolve
 from ..state.last_change import Deed
-from ..state.lifecycle import TAKEN_OVER, State
+from ..state.lifecycle import LIVE, TAKEN_OVER, State
 from ..terms.contract import KnownFact
 
 
@@ -116,7 +116,7 @@ def _owning_handoff(handoffs: Mapping[str, Handoff]) -> Handoff:
     owning = next((each for each in roots if not each.is_final), roots[-1])
     for each in handoffs.values():  # a child comes after its parent
         taken = each.packet.mode == "transfer" and each.state in TAKEN_OVER and not each.is_final
-        if taken and each.packet.parent.id == owning.id and owning.state is State.STARTED:
+        if taken and each.packet.parent.id == owning.id and owning.state in LIVE:
             owning = each
     return owning
 

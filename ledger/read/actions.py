@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, exists, select
 
 from ...core.authority.refusals import not_found
+from ...core.base.ids import is_handoff
 from ...core.protocol.events import Event
 from ...core.state import access
 from ...core.state.action import UNRESERVED, ActionRecord, ActionState
@@ -53,6 +54,12 @@ def delivery_status(db: Connection, reader: Reader, action_id: str) -> DeliveryS
     found = action(db, reader, action_id)
     ours = select(events).filter_by(tenant=reader.tenant).order_by(events.c.position.desc())
     last = db.execute(ours.filter_by(subject=action_id).limit(1)).one()
+    if is_handoff(found.link):
+        # A receiver that pauses has seen its results. One that claims anew starts from nothing.
+        later = ours.filter_by(subject=found.link).where(events.c.position + 0 > last.position)
+        later = later.where(events.c.type.in_(("paused", "claimed"))).order_by(None)
+        newest = db.execute(later.order_by(events.c.number.desc()).limit(1)).first()
+        return DeliveryStatus(delivered=newest is not None and newest.type == "paused")
     closings = ours.filter_by(actor=reader.identity.name, type="guard_closed", under=found.link)
     closed = db.execute(closings.where(events.c.position > last.position).limit(1)).first()
     if closed is None:

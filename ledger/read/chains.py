@@ -15,8 +15,8 @@ from ...core.state.grant import Grant
 from ...core.state.handoff import Handoff
 from ...core.state.transfers import takeover_refusal
 from ...core.terms.budgets import Balance
-from ...core.terms.chains import LinkState, halt_reason, revocation_refusal
-from ...core.views.replies import Branch, ChainStatus, GrantStatus, Page, Tree
+from ...core.terms.chains import LinkState, halt_reason, pause_refusal, revocation_refusal
+from ...core.views.replies import Balances, Branch, ChainStatus, GrantStatus, Page, Tree
 from ..db.tables import budgets, grants, handoffs, links
 from ..lookups import SqlRecords, parsed
 from .filters import readable
@@ -75,7 +75,8 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
     revoked = stored.revocations([*also, *(each for link in found for each in link.depends_on)])
     halted = halt_reason(found, revoked, now) or revocation_refusal(dict.fromkeys(also), revoked)
     policy = stored.policy()
-    paused = takeover_refusal(stored.transfers(found[-1])) if is_handoff(link_id) else None
+    transfers = stored.transfers(found[-1]) if is_handoff(link_id) else ()
+    paused = pause_refusal(found[-1]) or takeover_refusal(transfers)
     return ChainStatus(
         pause=paused.refusal if paused else None,
         as_of=now,
@@ -85,6 +86,11 @@ def chain_status(db: Connection, reader: Reader, link_id: str, key: str | None) 
         due=found[-1].due,
         policy=policy.digest if policy else None,
     )
+
+
+def budget(db: Connection, reader: Reader, link_id: str) -> Balances:
+    chain(db, reader, link_id)
+    return Balances(budget=SqlRecords(db, reader.tenant).balances(link_id))
 
 
 def tree(db: Connection, reader: Reader, link_id: str) -> Tree:

@@ -35,6 +35,7 @@ from .filters import readable
 from .reader import Reader, non_null
 
 _LINKS = ("created", "granted")
+_UNDER_A_LINK = ("requested", "appointed", "reported", "metered", "guard_closed", "erased")
 _ADVICE = "export a shorter period, or a smaller part"
 
 
@@ -56,7 +57,7 @@ def export(db: Connection, reader: Reader, selection: Selection) -> Contents:
     for link in subjects:
         _require_export_access(stored, reader, link, selection.full)
 
-    call_events = under(subjects, "requested", "appointed", "reported", "guard_closed", "erased")
+    call_events = under(subjects, *_UNDER_A_LINK)
     included = subjects | set(db.scalars(call_events.limit(limits.EXPORT_EVENTS + 1)))
     count = logged.with_only_columns(func.count()).where(events.c.subject.in_(included))
     _require_at_most(db.scalars(count).one(), limits.EXPORT_EVENTS, "events")

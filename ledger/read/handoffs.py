@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from ...core.authority.refusals import Code, not_found, refuse
 from ...core.base import limits
@@ -14,6 +14,7 @@ from ...core.state import access
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import State
 from ...core.views.replies import Attachments, LoggedRefusal, Page, Status, Streamed
+from ..db import tables
 from ..db.statements import run
 from ..db.tables import events, handoffs
 from ..lookups import SqlRecords, parsed
@@ -96,6 +97,18 @@ def attachments(db: Connection, reader: Reader, handoff_id: str) -> Attachments:
         evidence=tuple(filter(None, map(named, handoff.evidence))),
         withheld=not shown,
     )
+
+
+def messages(db: Connection, reader: Reader, handoff_id: str) -> tuple[Attachment, ...]:
+    handoff = status(db, reader, handoff_id)
+    if not access.may_read_context(reader.identity, handoff):
+        detail = "only those who may read its context may read its messages"
+        raise refuse(Code.NOT_ALLOWED, detail, "Claim it first, or ask its sender.")
+    stored = tables.attachments.c
+    size = select(func.sum(func.length(stored.body))).where(stored.digest.in_(handoff.messages))
+    size = size.where(stored.tenant == reader.tenant, stored.subject == handoff_id)
+    limits.within_bytes("the messages", db.scalar(size) or 0, limits.EXPORT_BYTES)
+    return tuple(attachment(db, reader, handoff_id, digest) for digest in handoff.messages)
 
 
 def context(db: Connection, reader: Reader, handoff_id: str, digest: str) -> Attachment:

@@ -15,11 +15,12 @@ from ...core.crypto.keys import PublicKey
 from ...core.identity.members import Member
 from ...core.protocol import events as payloads
 from ...core.protocol.events import Event
+from ...core.rules.records import load_delegation
 from ...core.state.action import UNRESERVED
 from ...core.state.grant import evolve_grant
 from ...core.state.handoff import Handoff, evolve
 from ...core.state.member import evolve_member, revocations_in
-from ...core.state.projections import project_actions, project_link
+from ...core.state.projections import project_actions, project_link, project_metering
 from ...core.terms.chains import Delegation
 from ...core.terms.freshness import SourceState
 from ...core.views.inbox import search_text
@@ -45,7 +46,7 @@ _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
 def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) -> Handoff | None:
     """Store the events of one request or system transition, and return the updated handoff."""
-    stored, subject = SqlAccounts(db, events[0].tenant), events[0].subject
+    stored, subject = SqlAccounts(db, events[0].tenant, locking=True), events[0].subject
     announce(db, (stored.tenant,), *((stored.tenant, event.subject) for event in events))
     if is_handoff(subject):
         return _store_handoff(stored, handoff, events)
@@ -53,6 +54,11 @@ def store(db: Connection, handoff: Handoff | None, events: tuple[Event, ...]) ->
         _store_actions(stored, events)
     elif is_grant(subject):
         _store_grant(stored, events)
+    elif isinstance(metered := events[0].fact, payloads.Metered):
+        link = load_delegation(stored, metered.link)
+        assert link, "the rules accept it only under a stored link"
+        project_metering(stored, link, metered)
+        append(db, events)
     else:
         for event, position in zip(events, append(db, events), strict=True):
             _store_in_registry(stored, event, position)

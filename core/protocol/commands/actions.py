@@ -8,8 +8,10 @@ from ...authority import Budget
 from ...base.ids import action_id, is_handoff, note_id
 from ...base.lenient import Count
 from ...base.model import ActionId, Digest, LinkId, Name, Positive, Text
+from ...base.money import ExactAmount
 from ...identity.members import Link
 from ...terms.action_terms import ActionTerms
+from ...terms.contract import Reference
 from ...terms.reports import require_calls
 from .base import Command
 
@@ -60,6 +62,18 @@ class Report(LinkCommand):
 
     def require_valid_attachment(self, content: object) -> None:
         require_calls(content, self.count, self.refused)
+
+
+class Meter(LinkCommand):
+    """A report of what one model request used. It permits nothing."""
+
+    verb: Literal["meter"]
+    model: Reference
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cost: ExactAmount | None = None
+    estimated: bool = False
+    """Whether the numbers are an estimate, because the provider reported no usage."""
 
 
 MAX_UNDELIVERED = 1_000

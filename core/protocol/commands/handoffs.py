@@ -71,8 +71,25 @@ class Approve(Step):
 
 
 class Advance(Step):
-    verb: Literal["offer", "claim", "accept", "start"]
+    verb: Literal["offer", "claim", "accept", "start", "resume"]
     quote: Quote | None = None
+
+
+class Pause(Step):
+    verb: Literal["pause"]
+    for_user: bool = False
+    """Whether it waits for the user's next message, and not for an approval or a child."""
+
+
+class Relay(HandoffCommand):
+    """Pass on a later message of the user. It neither names nor changes the version."""
+
+    verb: Literal["relay"]
+    message: Digest
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (self.message,)
 
 
 class Complete(Step):
