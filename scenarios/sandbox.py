@@ -100,7 +100,7 @@ async def _step(handoff: Handoff) -> None:
             await handoff.accept()
         case State.ACCEPTED:
             await handoff.start()
-        case State.STARTED:
+        case State.STARTED | State.PAUSED:
             async with handoff.resume() as task:
                 await _work(task)
         case State.COMPLETED:

@@ -17,7 +17,7 @@ from ..core.base.times import format_duration, format_time, to_iso
 from ..core.policy import describe_needs
 from ..core.state.last_change import Deed
 from ..core.views.brief import fact_text
-from ..core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
+from ..core.views.enforcement import GUARDED_TOOLS_ONLY, conversation_note, counter_note, term_notes
 from .request_context import RequestContext, base_path
 
 _UNITS = ((2 * 86_400, 86_400, "days"), (90 * 60, 3_600, "hours"), (90, 60, "minutes"))
@@ -99,6 +99,7 @@ _TEMPLATES.filters |= {
     "fact_text": fact_text,
     "listed": listed,
     "needed": describe_needs,
+    "conversation_note": conversation_note,
     "counter_note": counter_note,
     "term_notes": term_notes,
 }

@@ -56,7 +56,7 @@ def revise(
     sign_only: SignOnly = False,
     as_json: Json = False,
 ) -> None:
-    """The sender, the work id and the parent cannot change."""
+    """The sender, the work id and the parent cannot change. A conversation keeps its `until`."""
     fields = _arguments(file, expires)
 
     async def transition(handoff: Handoff) -> None:
@@ -67,6 +67,7 @@ def revise(
                 raise InvalidInput(
                     f"{display_path(file)}: {field}: a revision must keep it at {old}"
                 )
+        fields["until"] = fields["until"] or packet.until
         await handoff.revise(**fields, key=key)
 
     run_transition(handoff_id, transition, name, sign_only, as_json)

@@ -17,6 +17,8 @@ from ...core.protocol.events import (
     Event,
     Judged,
     Moved,
+    Paused,
+    Relayed,
     Revised,
     SentBack,
     Voted,
@@ -24,12 +26,17 @@ from ...core.protocol.events import (
 from ...core.protocol.packet import Packet
 from ...core.state.action import ActionRecord, ActionState
 from ...core.state.handoff import Handoff
-from ...core.state.lifecycle import NEXT_VERB
+from ...core.state.lifecycle import NEXT_VERB, State
 from ...core.terms.budgets import MONEY, Balance
 from ...core.terms.reports import ReportedCall
 from ...core.views.brief import fact_text
 from ...core.views.changes import Change
-from ...core.views.enforcement import GUARDED_TOOLS_ONLY, counter_note, term_notes
+from ...core.views.enforcement import (
+    GUARDED_TOOLS_ONLY,
+    conversation_note,
+    counter_note,
+    term_notes,
+)
 from ...core.views.replies import Branch, LoggedRefusal, Status, Tree
 from .output import columns, one_line
 
@@ -37,7 +44,7 @@ from .output import columns, one_line
 def progress(handoff: Handoff) -> list[str]:
     """Describe a handoff's state and the command to run next."""
     lines = [f"{handoff.id} is {handoff.state} (version {handoff.version}). {handoff.outlook}"]
-    if not handoff.is_final:
+    if not handoff.is_final and handoff.state is not State.PAUSED:  # a program resumes that
         verb = NEXT_VERB[handoff.state]
         file = " FILE" if verb in ("revise", "complete") else ""
         awaited = "MEMBER" if group_in(handoff.awaited or "") else handoff.awaited
@@ -60,6 +67,7 @@ def terms(handoff: Status) -> list[tuple[str, str]]:
         *_free_text_rows(packet),
         ("sender", f"{packet.sender}, for {handoff.principal}, under {packet.parent.id}"),
         ("receiver", receiver_text(handoff) + takes_over),
+        ("until", f"handed back. {conversation_note(packet)}" if packet.until else ""),
         ("members", ", ".join(handoff.group)),
         ("may claim", "" if handoff.group else ", ".join(handoff.members)),
         ("deadline", format_time(packet.due)),
@@ -153,20 +161,17 @@ def targets_text(call: ActionScope | ReportedCall) -> str:
 
 def remaining_text(budget: Mapping[str, Balance]) -> str:
     return ", ".join(
-        f"{each.format_amount(each.left, counter).split()[0]}"
+        f"{each.format_part('left', counter).split()[0]}"
         f" of {each.format_amount(each.total, counter)}"
+        + (f" ({each.format_part('excess', counter)} excess)" if each.exact("excess") else "")
         for counter, each in budget.items()
     )
 
 
 def balance_text(counter: str, balance: Balance) -> str:
     """Format a balance, such as "200.00 USD: 12.50 spent, 187.50 left"."""
-    parts = [
-        f"{balance.format_amount(number, counter).split()[0]} {part}"
-        for part in ("spent", "unsettled", "delegated", "returned", "left")
-        if (number := getattr(balance, part))
-    ]
-    return f"{balance.format_amount(balance.total, counter)}: {', '.join(parts) or '0 left'}"
+    parts = ", ".join(f"{number} {part}" for part, number in balance.format_parts().items())
+    return f"{balance.format_amount(balance.total, counter)}: {parts}"
 
 
 def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
@@ -252,6 +257,10 @@ def _detail(event: Event) -> str:
             return f"to {packet.receiver}, digest {digest_of(packet)[:19]}…"
         case Completed(output=output, evidence=evidence):
             return f"output {output[:19]}…, evidence: {len(evidence)}"
+        case Paused(for_user=True):
+            return "for the user's next message"
+        case Relayed(message=message):
+            return f"message {message[:19]}…"
         case SentBack(reason=why):
             return quoted(why, limit=None)
         case Voted(type="voted", needed=missing):

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core.base.errors import NotVerified
+from ...core.base.money import ExactMoney, Money
 from ...core.base.text import visible
 from ...core.base.times import to_iso
 from ...core.evidence.bundle_check import CheckedBundle
-from ...core.protocol.events import Created, Event, Reported, Revised
+from ...core.protocol.events import Created, Event, Metered, Reported, Revised
 from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
 
@@ -42,7 +43,8 @@ def rows_of(checked: CheckedBundle) -> Iterator[Row]:
         subject = checked.replay.subject(event.subject)
         under = subject.link if isinstance(subject, ActionRecord) else event.under
         handoff = subject if isinstance(subject, Handoff) else checked.replay.handoff(under or "")
-        fact, capability, amount = event.fact, "", None
+        fact, capability = event.fact, ""
+        amount: Money | ExactMoney | None = None
         text = getattr(fact, "reason", None) or ""
         if isinstance(fact, Created | Revised):
             authority, text = fact.packet.authority, fact.packet.goal
@@ -53,6 +55,9 @@ def rows_of(checked: CheckedBundle) -> Iterator[Row]:
             text = text or " ".join((*subject.terms.resources, *subject.terms.recipients))
         elif isinstance(fact, Reported):
             text = f"calls: {fact.count}, of which its guard refused {fact.refused}"
+        elif isinstance(fact, Metered):
+            tokens = f"{fact.input_tokens} input and {fact.output_tokens} output tokens"
+            text, amount = f"{fact.model}: {tokens}{', estimated' * fact.estimated}", fact.cost
         yield Row(
             entry=entry,
             at=to_iso(event.at),

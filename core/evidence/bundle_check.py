@@ -123,7 +123,8 @@ def check_partial(
     """
     bundle, prefix = complete_bundle(sent, known)
     entries, own = bundle.entries, set(filter(is_handoff, bundle.subjects))
-    replay, done = (prefix.replay.copy(), len(prefix.entries)) if prefix else (Replay(trust), 0)
+    replay = prefix.replay.copy() if prefix else Replay(trust, trees=frozenset())
+    done = len(prefix.entries) if prefix else 0
     shared = next((n for n, it in enumerate(entries) if it.events[0].subject in own), len(entries))
     if shared > done:
         _check_entries(replay, entries[:shared], done)

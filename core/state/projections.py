@@ -58,10 +58,15 @@ def project_link(
             accounts.move([Movement(link.id, counter, Balance(total=total))])
     accounts.move(hold_movements(above, "delegated", more, {}))
     if ends:
-        balances = accounts.balances(link.id)
-        passed_up = _charge_upwards(accounts, above, closing_charges(balances))
-        accounts.move([*closing_movements(link.id, balances, above), *passed_up])
+        _close(accounts, link.id, above)
     return after
+
+
+def _close(accounts: Accounts, link_id: str, above: Sequence[LinkState]) -> None:
+    """Move both at once: a remainder is paid out of the unit that the link returns."""
+    balances = accounts.balances(link_id)
+    passed_up = _charge_upwards(accounts, above, closing_charges(balances))
+    accounts.move([*closing_movements(link_id, balances, above), *passed_up])
 
 
 def project_metering(accounts: Accounts, link: Delegation, metered: Metered) -> None:

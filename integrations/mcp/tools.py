@@ -27,6 +27,7 @@ _MAX_OFFERS = 10  # each comes with its brief
 _NEXT_STEP = {
     State.OFFERED: "Call take_handoff or reject_handoff.",
     State.STARTED: "Call check_action before each action, then complete_handoff or fail_handoff.",
+    State.PAUSED: "To go on with it, call take_handoff with resume.",
     State.COMPLETED: "Check it against the criteria. Then call verify_handoff or rework_handoff.",
     **dict.fromkeys(SENT_BACK, "Call cancel_handoff, then create_handoff with better terms."),
 }
@@ -297,5 +298,5 @@ def _describe_link(link: str, giver: str, authority: Authority, budget: dict[str
         for facet, lines in facets(authority).items()
         for line in "\n".join(lines).replace("\n  ", "; ").splitlines()  # a rule on each line
     ]
-    left = [balance.format_amount(balance.left, counter) for counter, balance in budget.items()]
+    left = [balance.format_part("left", counter) for counter, balance in budget.items()]
     return Held(id=link, giver=giver, authority=words, left=left)

@@ -47,7 +47,8 @@ export interface Draft {
 const ONLY_IN_PYTHON = ["template", "hold", "share", "labels"];
 const A_DAY = 86_400;
 const WAITS = { remind: "1h", claim: "1h", lease: "5m", backoff: "5s", escalation: "1d" };
-export const BOUNDS = { ...WAITS, retries: 2, bounces: 2, revisions: 10, cycles: 2, reworks: 2 };
+const ROUNDS = { retries: 2, bounces: 2, revisions: 10, cycles: 2, reworks: 2 };
+export const BOUNDS = { ...WAITS, ...ROUNDS, idle: "1d" };
 
 export function draft(
   terms: Terms,

@@ -298,7 +298,7 @@ export interface components {
         };
         /**
          * Balance
-         * @description One counter of one link. The four parts never add up to more than the total.
+         * @description One counter of one link. What is spent, held and returned never exceeds the total.
          */
         Balance: {
             /**
@@ -326,8 +326,30 @@ export interface components {
              * @default 0
              */
             returned?: number;
+            /**
+             * Remainder
+             * @default 0
+             */
+            remainder?: number;
+            /**
+             * Excess
+             * @default 0
+             */
+            excess?: number;
+            /**
+             * Excess Remainder
+             * @default 0
+             */
+            excess_remainder?: number;
             /** Currency */
             currency?: string | null;
+        };
+        /** Balances */
+        Balances: {
+            /** Budget */
+            budget: {
+                [key: string]: components["schemas"]["Balance"];
+            };
         };
         /**
          * Beat
@@ -382,6 +404,12 @@ export interface components {
              * @example 90m
              */
             escalation?: string;
+            /**
+             * Idle
+             * @default P1D
+             * @example 90m
+             */
+            idle?: string;
             /**
              * Retries
              * @default 2
@@ -837,7 +865,7 @@ export interface components {
             /** Attachments */
             attachments?: "intact" | null;
             /** Fact */
-            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Uninvited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["GuardClosed"] | components["schemas"]["Beat"];
+            fact: components["schemas"]["Enrolled"] | components["schemas"]["Amended"] | components["schemas"]["KeyRevoked"] | components["schemas"]["Invited"] | components["schemas"]["Uninvited"] | components["schemas"]["Rotated"] | components["schemas"]["ServiceRotated"] | components["schemas"]["PolicySet"] | components["schemas"]["TemplateSet"] | components["schemas"]["SourceChanged"] | components["schemas"]["Erased"] | components["schemas"]["DestinationSet"] | components["schemas"]["DestinationRemoved"] | components["schemas"]["Granted"] | components["schemas"]["Renewed"] | components["schemas"]["ToppedUp"] | components["schemas"]["Created"] | components["schemas"]["Revised"] | components["schemas"]["Judged"] | components["schemas"]["Voted"] | components["schemas"]["Allowed"] | components["schemas"]["Reminded"] | components["schemas"]["Claimed"] | components["schemas"]["Paused"] | components["schemas"]["Resumed"] | components["schemas"]["Relayed"] | components["schemas"]["Completed"] | components["schemas"]["SentBack"] | components["schemas"]["Moved"] | components["schemas"]["Requested"] | components["schemas"]["Done"] | components["schemas"]["Appointed"] | components["schemas"]["Reported"] | components["schemas"]["Metered"] | components["schemas"]["GuardClosed"] | components["schemas"]["Beat"];
         };
         /** EvidencePolicy */
         EvidencePolicy: {
@@ -1327,6 +1355,47 @@ export interface components {
             login?: string | null;
         };
         /**
+         * Messages
+         * @description The user's later messages, oldest first, with the record that has their signed digests.
+         */
+        Messages: {
+            bundle: components["schemas"]["PartialBundle"];
+            /** Messages */
+            messages: components["schemas"]["Attachment"][];
+        };
+        /**
+         * Metered
+         * @description A model request's use. It does not say what was charged, which depends on the balances.
+         */
+        Metered: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "metered";
+            /** Link */
+            link: string;
+            /** Model */
+            model: string;
+            /**
+             * Input Tokens
+             * @default 0
+             */
+            input_tokens?: number;
+            /**
+             * Output Tokens
+             * @default 0
+             */
+            output_tokens?: number;
+            /** Cost */
+            cost?: string | null;
+            /**
+             * Estimated
+             * @default false
+             */
+            estimated?: boolean;
+        };
+        /**
          * Moved
          * @description A state change with no other data. The type is the name of the new state.
          */
@@ -1454,6 +1523,11 @@ export interface components {
              */
             mode?: "delegation" | "transfer";
             /**
+             * Until
+             * @default null
+             */
+            until?: "handed_back" | null;
+            /**
              * Run
              * @default null
              */
@@ -1522,6 +1596,7 @@ export interface components {
              *       "lease": "5m",
              *       "backoff": "5s",
              *       "escalation": "1d",
+             *       "idle": "1d",
              *       "retries": 2,
              *       "bounces": 2,
              *       "revisions": 10,
@@ -1728,6 +1803,19 @@ export interface components {
             /** After */
             after?: string | null;
         };
+        /** Paused */
+        Paused: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "paused";
+            /**
+             * For User
+             * @default false
+             */
+            for_user?: boolean;
+        };
         /**
          * Policy
          * @description A policy as it is signed.
@@ -1907,6 +1995,16 @@ export interface components {
              */
             dropped?: number;
         };
+        /** Relayed */
+        Relayed: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "relayed";
+            /** Message */
+            message: string;
+        };
         /**
          * Remaining
          * @description Data that an erasure has not removed yet.
@@ -2024,6 +2122,14 @@ export interface components {
             principal: string;
             terms: components["schemas"]["ActionTerms"];
             ruling: components["schemas"]["Ruling"];
+        };
+        /** Resumed */
+        Resumed: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "resumed";
         };
         /** Revised */
         Revised: {
@@ -2221,7 +2327,7 @@ export interface components {
          * @description The state of a handoff in its lifecycle.
          * @enum {string}
          */
-        State: "created" | "changes_requested" | "approved" | "offered" | "rejected" | "claimed" | "accepted" | "started" | "completed" | "lapsed" | "escalated" | "verified" | "denied" | "cancelled" | "expired" | "failed" | "revoked";
+        State: "created" | "changes_requested" | "approved" | "offered" | "rejected" | "claimed" | "accepted" | "started" | "paused" | "completed" | "lapsed" | "escalated" | "verified" | "denied" | "cancelled" | "expired" | "failed" | "revoked";
         /**
          * Status
          * @description The current state of a handoff.
@@ -2287,6 +2393,21 @@ export interface components {
             claim: string | null;
             /** Claim Key */
             claim_key: string | null;
+            /**
+             * For User
+             * @default false
+             */
+            for_user?: boolean;
+            /**
+             * Pauses
+             * @default 0
+             */
+            pauses?: number;
+            /**
+             * Messages
+             * @default []
+             */
+            messages?: string[];
             /** Output */
             output: string | null;
             /** Evidence */
@@ -2647,7 +2768,7 @@ export interface components {
              * Verb
              * @enum {string}
              */
-            verb: "offer" | "claim" | "accept" | "start";
+            verb: "offer" | "claim" | "accept" | "start" | "resume";
             /** Key */
             key: string;
             /**
@@ -3347,6 +3468,98 @@ export interface components {
             durations?: components["schemas"]["Durations"] | null;
         };
         /**
+         * Meter
+         * @description A report of what one model request used. It permits nothing.
+         */
+        Meter: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "meter";
+            /** Key */
+            key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
+            /** Link */
+            link: string;
+            /** Model */
+            model: string;
+            /**
+             * Input Tokens
+             * @default 0
+             */
+            input_tokens?: number;
+            /**
+             * Output Tokens
+             * @default 0
+             */
+            output_tokens?: number;
+            /**
+             * Cost
+             * @default null
+             */
+            cost?: string | null;
+            /**
+             * Estimated
+             * @default false
+             */
+            estimated?: boolean;
+        };
+        /** Pause */
+        Pause: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "pause";
+            /** Key */
+            key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
+            /** Handoff */
+            handoff: string;
+            /** Digest */
+            digest: string;
+            /** Version */
+            version: number;
+            /**
+             * For User
+             * @default false
+             */
+            for_user?: boolean;
+        };
+        /**
          * Problem
          * @description A refusal as RFC 9457 problem details.
          */
@@ -3538,6 +3751,40 @@ export interface components {
              * @default null
              */
             cause?: ("incomplete" | "stale" | "misrouted" | "over_privileged" | "insufficient_information") | null;
+        };
+        /**
+         * Relay
+         * @description Pass on a later message of the user. It neither names nor changes the version.
+         */
+        Relay: {
+            /** Tenant */
+            tenant: string;
+            /** Signer */
+            signer: string;
+            /** Signer Key */
+            signer_key: string;
+            /**
+             * Valid Until
+             * Format: date-time
+             */
+            valid_until: string;
+            /**
+             * Verb
+             * @constant
+             */
+            verb: "relay";
+            /** Key */
+            key: string;
+            /**
+             * Rules
+             * @default 1
+             * @enum {integer}
+             */
+            rules?: 1 | 2;
+            /** Handoff */
+            handoff: string;
+            /** Message */
+            message: string;
         };
         /** RemoveDestination */
         RemoveDestination: {
@@ -4154,6 +4401,21 @@ export interface components {
              */
             unsettled?: number;
             /**
+             * Remainder
+             * @default 0
+             */
+            remainder?: number;
+            /**
+             * Excess
+             * @default 0
+             */
+            excess?: number;
+            /**
+             * Excess Remainder
+             * @default 0
+             */
+            excess_remainder?: number;
+            /**
              * Currency
              * @default null
              */
@@ -4264,7 +4526,7 @@ export interface components {
             command: string;
         };
         /** @description A command's payload: RFC 8785 JSON, with fields at their default left out. */
-        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["CloseGuard"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
+        Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Pause"] | components["schemas"]["Relay"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Meter"] | components["schemas"]["CloseGuard"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
     };
     responses: never;
     parameters: never;

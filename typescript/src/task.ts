@@ -29,6 +29,7 @@ const STEPS_TO_START: Partial<Record<State, string[]>> = {
   claimed: ["accept", "start"],
   accepted: ["start"],
   started: [],
+  paused: ["resume"],
 };
 
 /** A started handoff, whose packet and context have been checked against their signatures. */

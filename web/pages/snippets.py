@@ -15,7 +15,7 @@ from ...core.state.handoff import Handoff
 # Every limit and check. Facts, artifacts and completed actions apply only to the original work.
 _COPIED_TERMS = (
     *("reason", "mode", "criteria", "constraints", "return_when", "escalate_when"),
-    *("verifier", "arbiter", "bounds", "evidence"),
+    *("until", "verifier", "arbiter", "bounds", "evidence"),
 )
 
 

@@ -83,7 +83,7 @@ def _draft(db: Connection, reader: Reader, service: Service, handoff_id: str, fo
             return prepare(db, reader, commands.approve(status))
         case "verify":
             return prepare(db, reader, commands.verify(status))
-        case "offer" | "claim" | "start":
+        case "offer" | "claim" | "start" | "resume":
             return prepare(db, reader, commands.step(status, verb))
         case "accept":
             if reason := _objection(db, reader, service, status):
