@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from fractions import Fraction
 from functools import lru_cache, reduce
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +27,7 @@ from handoff_workbench.core.evidence.checkpoint import open_checkpoint
 from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.state.handoff import evolve
+from handoff_workbench.core.terms.budgets import Balance
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
 from handoff_workbench.ledger.db import dialects
@@ -38,7 +40,7 @@ FINAL = {"verified", "denied", "cancelled", "expired", "failed", "revoked"}
 NEW_WORK = {
     *("granted", "renewed", "topped_up", "created", "revised", "voted", "approved", "offered"),
     *("approved_by_policy", "claimed", "accepted", "started", "completed", "verified"),
-    *("requested", "reserved", "appointed"),
+    *("requested", "reserved", "appointed", "paused", "resumed", "relayed"),
 }
 
 
@@ -103,7 +105,10 @@ def check_invariants(place, tenant, keyring):
 
         service_key = keyring.signer(stored.service_keys()).key
         if len(events) <= limits.EXPORT_EVENTS:  # replaying more takes minutes
-            for link in [*_audit_passes(db, reader, trust).handoffs][:1]:
+            replay = _audit_passes(db, reader, trust)
+            for row in rows("budgets"):
+                assert replay.balances(row.link)[row.counter] == Balance.of(row._asdict())
+            for link in [*replay.handoffs][:1]:
                 contents = read.exports.export(db, reader, Selection(link=link, tree=True))
                 check_record(seal_bundle(contents, tenant, service_key, now), trust)
 
@@ -202,6 +207,7 @@ def _budgets_add_up(events, rows):
         return Counter({k: money(v).minor_units if k == "money" else v for k, v in budget.items()})
 
     totals, ended, chains, held, spent = {}, set(), {}, {}, {}
+    metered = defaultdict(Counter)
     used = defaultdict(Counter)  # by a link and all below it, spent or unsettled
     for event, terms, above in _walk(events):
         subject, fact, kind = event["subject"], event["fact"], event["fact"]["type"]
@@ -210,6 +216,9 @@ def _budgets_add_up(events, rows):
             totals[subject] = amounts(
                 fact.get("budget") or terms[subject]["authority"].get("budget", {})
             )
+        if kind == "metered":
+            budget = terms[fact["link"]]["authority"].get("budget", {})
+            metered[fact["link"]].update(_model_use(fact, budget))
         if not subject.startswith("a_"):
             ended |= {subject} if kind in FINAL else set()
             continue
@@ -239,11 +248,35 @@ def _budgets_add_up(events, rows):
         children = [balances[each, counter] for each in below[link] if (each, counter) in balances]
         rolled_up = sum(child.spent for child in children if child.link in ended)
         assert row.unsettled == sum(held[each][counter] for each in actions)
-        assert row.spent == sum(spent[each][counter] for each in actions) + rolled_up
+        by_actions = sum(spent[each][counter] for each in actions)
+        over = [child for child in children if child.link in ended]
+        covered = _spent(row) - by_actions - sum(map(_spent, over))  # of its own model use
+        excess = metered[link][counter] - covered + sum(map(_excess, over))
+        assert 0 <= covered <= metered[link][counter]
+        assert _excess(row) == min(excess, limits.LARGEST_INTEGER)
+        assert all(0 <= it < 10**12 for it in (row.remainder, row.excess_remainder))
+        assert _spent(row) + row.unsettled + row.delegated <= row.total
         assert row.delegated == sum(child.total - child.returned for child in children) - rolled_up
         left = row.total - row.spent - row.unsettled - row.delegated - row.returned
         assert left >= 0
         assert (left if link in ended else row.returned) == 0
+
+
+def _model_use(fact, budget):
+    tokens = fact.get("input_tokens", 0) + fact.get("output_tokens", 0)
+    use = {name: tokens for name in budget if name.lower() in ("token", "tokens")}
+    number, currency = fact.get("cost", "0 none").split()
+    if budget.get("money", "").endswith(currency):
+        use["money"] = Fraction(number) * money(f"1 {currency}").minor_units
+    return use
+
+
+def _spent(row):
+    return row.spent + Fraction(row.remainder, 10**12)
+
+
+def _excess(row):
+    return row.excess + Fraction(row.excess_remainder, 10**12)
 
 
 def _applied_once(events, commands, answers):
@@ -270,7 +303,7 @@ def _sound_at_every_step(verified, commands):
                 packet.verifier,
                 *voters[handoff.digest, handoff.policy],
             }
-        owners = {"accepted": receiver, "started": receiver}
+        owners = {"accepted": receiver, "started": receiver, "paused": receiver}
         owners["completed"] = receiver if packet.mode == "transfer" else packet.sender
         owners["escalated"] = packet.arbiter or handoff.principal
         assert handoff.owner == (owners | {"verified": handoff.principal}).get(state, packet.sender)

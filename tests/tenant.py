@@ -65,6 +65,7 @@ READ_ONLY = {
     "allow": [{"capabilities": ["repo.read"], "resources": ["repo://acme/shop/poetry.lock"]}],
     "expires": "30m",
 }
+CONVERSATION = {"mode": "transfer", "until": "handed_back"}
 PATH = [
     ("omar", "approve"),
     ("reviewer", "claim"),
@@ -160,6 +161,9 @@ class Tenant:
             )
         elif verb in ("deny", "reject", "fail", "request_changes", "escalate", "rework"):
             fields["reason"] = "Not today"
+        elif verb == "relay":
+            message = Attachment.salted("A window seat, please")
+            fields = {"handoff": seen.id, "attachments": (message,), "message": message.digest}
         elif verb == "cancel":
             fields = {"handoff": seen.id}
         elif verb == "resolve":
@@ -179,6 +183,11 @@ class Tenant:
         terms, arguments = ActionTerms.from_call(call, link.authority, "salt")
         fields = {"link": link.id, "claim": link.claim if claim is ... else claim, "terms": terms}
         return self.signers[by or link.holder].command("reserve", (arguments,), key, **fields)
+
+    def sign_meter(self, under, tokens=0, cost=None, by=None, key=None):
+        link = under.delegation
+        fields = {"link": link.id, "model": "small-1", "input_tokens": tokens, "cost": cost}
+        return self.signers[by or link.holder].command("meter", (), key, **fields)
 
     def sign_for_action(self, by, verb, action, **fields):
         usual = {
@@ -273,10 +282,10 @@ class Tenant:
             pass
         assert self.shares_ledger or not await self.ledger.read(due_jobs, now() + self.ahead, 1)
 
-    async def started(self, parent, receiver, authority):
+    async def started(self, parent, receiver, authority, **draft):
         """Create and start a handoff from the holder of `parent`."""
         creating = self.sign_create(
-            parent.delegation.holder, parent=parent, receiver=receiver, authority=authority
+            parent.delegation.holder, parent=parent, receiver=receiver, authority=authority, **draft
         )
         handoff = await self.accepted(creating)
         if handoff.state == "created":
@@ -297,6 +306,7 @@ class Tenant:
             "escalated": [("triage", "escalate")],
             "revoked": [("ana", "revoke")],
             "rejected": [PATH[0], ("reviewer", "reject")],
+            "paused": [*PATH[:4], ("reviewer", "pause")],
             "failed": [*PATH[:3], ("reviewer", "fail")],
         }
         for by, verb in detours.get(state, PATH):

@@ -167,6 +167,8 @@ def _examples() -> dict[str, Frozen]:
         sign(PayloadType.TOKEN_REQUEST, signed, key),
         *(bundle, partial, attachments),
         replies.HandoffRecord(bundle=partial, attachments=attachments),
+        replies.Messages(bundle=partial, messages=(Attachment.salted("A window seat, please"),)),
+        replies.Balances(budget=budget),
         replies.Consistency(proof=(to_base64(leaf_of(granted.hash)),)),
         replies.LogEntries(entries=entries, next=None),
         replies.LogHead(checkpoint=checkpoint.signed_by(ServiceSigner(key, log_key))),

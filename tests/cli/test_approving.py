@@ -20,7 +20,7 @@ async def test_it_shows_a_changed_item_of_the_context_and_what_is_not_enforced(h
         said = (await handoff(f"{command} {sent.id} --as omar")).stdout
         old, new = (line for line in said.splitlines() if "context.mail:" in line)
         assert (IBAN in old, OTHER in new, len(new) < 300) == (True, True, True)
-        assert "100 tokens: binds only tools whose bindings count it" in said
+        assert "100 tokens: binds model requests made through a framework adapter" in said
         assert "5 calls: binds" not in said
         assert "constraints: not enforced" in said
     assert OTHER not in (await handoff(f"show {sent.id} --as reviewer")).stdout

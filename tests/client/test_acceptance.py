@@ -53,9 +53,10 @@ async def test_a_receiver_rejects_with_a_typed_reason_and_takes_the_revision(liv
 
 
 async def test_a_revision_keeps_labels_and_never_sends_one_receivers_items_to_another(live, caplog):
+    caplog.set_level("DEBUG", "handoff_workbench.client.sender")
     context, labels = {"a": 1, "b": 2}, {"a": "instruction"}
     sent = await delegated(live, context=context, labels=labels, share={"reviewer": ["a"]})
-    assert "Withheld context.b from reviewer" in caplog.text
+    assert "Not on the allowlist of reviewer: context.b" in caplog.text
     filtering = sent.packet.filtering
     await sent.revise(goal="Another goal")
     assert (sent.packet.filtering, await sent.context()) == (filtering, {"a": 1})

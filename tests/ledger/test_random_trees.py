@@ -63,7 +63,8 @@ class Walk:
         action = await self.send(*(self.tenant.sign_reserve(link, amount=each) for each in amounts))
         self.actions += filter(None, [action])
 
-    async def settle(self, _):
+    async def settle(self, link):
+        await self.send(self.tenant.sign_meter(link, cost="0.0137 USD"))
         if self.actions:
             action = self.dice.choice(self.actions[-6:])
             how = [
@@ -116,4 +117,5 @@ async def test_random_trees_never_overspend_and_do_nothing_below_an_ending(tenan
     for days in (0, 1, 9):
         tenant.ahead = timedelta(days=days)
         await tenant.run_dispatcher()
-    assert (await tenant.balance(root)).keys() == {"spent", "returned"}
+    metered = {"remainder", "excess", "excess_remainder"}
+    assert (await tenant.balance(root)).keys() - metered == {"spent", "returned"}

@@ -1,4 +1,4 @@
-"""Stores what this release leaves behind: `python -m handoff_workbench.tests.stored.record v2`.
+"""Stores what this release leaves behind: `python -m handoff_workbench.tests.stored.record v3`.
 
 A folder of a released version is never written again.
 """
@@ -24,10 +24,11 @@ from handoff_workbench.ledger import audit_log
 from .. import servers
 from ..fake_servers import Receiver
 from ..live import Live, eventually, serving
-from ..tenant import HELD, KEYRING, PATH, READ_ONLY, Tenant, batch_of, paying
+from ..tenant import CONVERSATION, HELD, KEYRING, PATH, READ_ONLY, Tenant, batch_of, paying
 from ..workflows.steps import finish
 
 HERE = Path(__file__).parent
+TURN = [("reviewer", "pause"), ("triage", "relay"), ("reviewer", "resume")]
 STORIES = {
     "verified": ({"context": {"pull_request": 431}}, PATH),
     "denied": ({}, [("omar", "deny")]),
@@ -39,6 +40,7 @@ STORIES = {
     "rejected": ({}, [PATH[0], ("reviewer", "reject")]),
     "reworked": ({}, [*PATH[:5], ("triage", "rework"), *PATH[1:]]),
     "resolved": ({}, [("triage", "escalate"), ("ana", "resolve")]),
+    "conversation": (CONVERSATION, [*PATH[:4], *TURN, *PATH[4:]]),
     "wrong-result": ({"output_schema": {"type": "array"}}, PATH[:5]),
 }
 
@@ -66,11 +68,16 @@ async def stories(live):
     await finish(live, await live.reaches(silent, "offered"), PATH[1:2])
     yield "lapsed", await live.reaches(silent, "escalated")
 
+    idle = await made(PATH[:4], bounds={"idle": "1s"}, **CONVERSATION)
+    await live.do(tenant.sign("reviewer", "pause", idle, for_user=True))
+    yield "idle", await live.reaches(idle, "expired")
+
     grant = await tenant.funded(50)
     payer = await made(PATH[:4], parent=grant, authority=paying(20))
     payment = {"amount": "5 USD", "recipients": ["bo@acme.example"]}
     action = await signalled(tenant.sign_reserve(payer, **payment), "reserved")
     await signalled(tenant.sign_for_action("reviewer", "settle", action), "done")
+    await live.do(tenant.sign_meter(payer, cost="0.01234 USD"))
     await live.do(tenant.sign_revoke("ana", grant))
     yield "paid-and-revoked-from-above", await live.reaches(payer, "revoked")
 

@@ -8,11 +8,14 @@ from handoff_workbench.web.builder.form import packet_fields
 from handoff_workbench.web.pages.transitions import as_shown
 
 from ..core.test_changes import IBAN, OTHER
-from ..tenant import READ_ONLY
+from ..tenant import CONVERSATION, READ_ONLY, paying
 from .people import text_of
 from .test_looks import inspect
 
-COUNTED = "binds only tools whose bindings count it"
+COUNTED = (
+    "binds model requests made through a framework adapter or reported with meter,"
+    " and tools whose bindings count it"
+)
 TERMS = {
     "authority": READ_ONLY | {"budget": {"money": "1 USD", "calls": 5, "tokens": 100}},
     "constraints": ["Stay under 5000 EUR"],
@@ -105,3 +108,25 @@ async def test_one_changed_digit_is_marked_even_in_a_long_text(live, browser_of)
     await expect(marked).to_have_text(["8", "8"])
     await expect(omar.page.locator(".diff")).to_contain_text(f"Our account: {IBAN}")
     await inspect(omar, "request-context-changed")
+
+
+async def test_an_approver_is_told_of_later_messages_and_a_revision_keeps_them(live, person):
+    omar, ana = await person("omar"), await person("ana")
+    handoff = await live.do(live.tenant.sign_create(bounds={"idle": "2h"}, **CONVERSATION))
+    typed = packet_fields(handoff.packet, None) | {"revise": handoff.id, "goal": "Find a seat"}
+    await ana.do(f"/build?revise={handoff.id}", **typed)
+    page = await omar.reads(f"/handoffs/{handoff.id}/request")
+    for said in ("Find a seat", "also gets the user's later messages", "silent for 2h"):
+        assert said in page
+
+
+async def test_a_paused_handoff_shows_its_wait_and_its_exact_model_use(live, person):
+    tenant = live.tenant
+    terms = paying(1, tokens=10)
+    running = await tenant.started(await tenant.funded(5), "reviewer", terms, **CONVERSATION)
+    await live.do(tenant.sign_meter(running, 25, "0.00012375 USD"))
+    for by, verb, fields in (("triage", "relay", {}), ("reviewer", "pause", {"for_user": True})):
+        await live.do(tenant.sign(by, verb, running, **fields))
+    page = await (await person("ana")).reads(f"/handoffs/{running.id}")
+    for said in ("the user's next message", "0.00012375 spent 0.99987625 left", "15 excess"):
+        assert said in page

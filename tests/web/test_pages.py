@@ -264,7 +264,7 @@ async def test_the_request_leaves_out_no_text_that_an_approval_covers(live, pers
     }
     shown_otherwise = {"schema_version", "parent", "sender", "receiver", "authority", "template"}
     shown_otherwise |= {"mode", "arbiter", "verifier", "verify_within", "deadline", "bounds"}
-    assert Packet.model_fields.keys() - terms.keys() == {*shown_otherwise, "filtering"}
+    assert Packet.model_fields.keys() - terms.keys() == {*shown_otherwise, "until", "filtering"}
     handoff = await live.do(live.tenant.sign_create(**terms, verifier="pia"))
     page = await (await person("omar")).reads(f"/handoffs/{handoff.id}/request")
     assert set(re.findall(r"said-\d+-", page)) == set(re.findall(r"said-\d+-", str(terms)))
