@@ -2,7 +2,8 @@
 
 - `mcp`: an MCP server with tools to send and take handoffs.
 - `gateway`: an MCP proxy that guards another server's tools.
-- `openai_agents`, `google_adk`, `langgraph`: agent frameworks, on the shared code in `teams`.
+- `openai_agents`, `google_adk`, `langgraph`, `pydantic_ai`: agent frameworks, on the shared code
+  in `teams`.
 - `temporal`: handoffs from your own workflows.
 - `open_context`: keeps an `async with` block open between requests.
 """

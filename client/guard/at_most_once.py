@@ -55,6 +55,18 @@ class Tool:
     """None if the tool runs on another machine."""
 
 
+def refusal_of(action: ActionRecord) -> Refused | None:
+    """Return why an action that waited for approval will not run, if a person's choice is why."""
+    if action.state is ActionState.DENIED:
+        return refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
+    if action.state is ActionState.EXPIRED:
+        detail = f"nobody approved {action.id} in time"
+        return refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
+    if action.state is ActionState.VOIDED and action.last.actor:
+        return refuse(Code.WRONG_STATE, f"{action.id} is voided; {action.last}", "Leave it.")
+    return None
+
+
 @dataclass
 class AtMostOnceCall:
     state: GuardState
@@ -128,8 +140,8 @@ class AtMostOnceCall:
             if await self._redeem_approval(action):
                 return await self._execute(action.id, action.terms)
             action = await self.earlier.read(action.id)
-        if action.state is ActionState.DENIED:
-            raise refuse(Code.DENIED, f"{action.id} is denied; {action.last}", "Do not do it.")
+        if action.state is ActionState.DENIED and (denial := refusal_of(action)):
+            raise denial
         if not self.call.at_most_once:
             return _NO_EFFECT  # another call used the approval
         action = await self._settle_by_check(action)
@@ -196,11 +208,8 @@ class AtMostOnceCall:
                 "Waiting for %s: handoff approve %s", describe_needs(action.needed), action.id
             )
             action = await self._wait_for_approval(action)
-        if action.state is ActionState.EXPIRED:
-            detail = f"nobody approved {action.id} in time"
-            raise refuse(Code.DEADLINE_PASSED, detail, "Call it again to ask once more.")
-        if action.state is ActionState.VOIDED and action.last.actor:
-            raise refuse(Code.WRONG_STATE, f"{action.id} is voided; {action.last}", "Leave it.")
+        if refusal := refusal_of(action):
+            raise refusal
         if action.state is not ActionState.APPROVED:
             return False
         try:

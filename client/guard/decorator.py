@@ -7,6 +7,8 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, get_type_hints
 
+from pydantic import TypeAdapter
+
 from ...core.base.errors import InvalidInput
 from ...core.base.model import InvalidField, with_location
 from ...core.terms.call_identity import Call
@@ -77,7 +79,23 @@ def guarded(
 
 
 def is_guarded(function: object) -> bool:
-    return getattr(function, _MARK, False) is True
+    return isinstance(getattr(function, _MARK, None), _Guarded)
+
+
+def binding_of(function: object) -> Binding | None:
+    return getattr(function, _MARK)._binding if is_guarded(function) else None
+
+
+def call_of(function: object, arguments: Mapping[str, Any]) -> Call:
+    """Return the call that a framework will make of a guarded function, given a model's JSON."""
+    guarded: _Guarded = getattr(function, _MARK)
+    try:
+        hints = get_type_hints(guarded._function, include_extras=True)
+        typed = {k: TypeAdapter(hints.get(k, Any)).validate_python(v) for k, v in arguments.items()}
+    except (NameError, TypeError, ValueError) as error:
+        raise unbound(guarded._binding.capability, type(error).__name__) from None
+    injected = set(guarded._binding.ignore) & guarded._signature.parameters.keys()
+    return guarded._bind((), dict.fromkeys(injected) | typed)
 
 
 class _Guarded:
@@ -127,7 +145,7 @@ class _Guarded:
             return run_sync(current_state(capability), capability, self._tool(args, kwargs))
 
         wrapper = wraps(self._function)(awaited if self._is_async else called)
-        setattr(wrapper, _MARK, True)
+        setattr(wrapper, _MARK, self)
         return wrapper
 
     def _tool(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tool:

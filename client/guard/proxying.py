@@ -1,6 +1,7 @@
 """Guard functions for proxies and adapters, whose tools are not decorated Python functions."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,14 +10,20 @@ from typing import Any, NoReturn
 from ...core.authority import Action, ActionScope
 from ...core.authority.check import rules_for
 from ...core.authority.refusals import Refused
+from ...core.policy import describe_needs
 from ...core.rules.actions import could_permit, evaluate_action
+from ...core.state.action import RETRYABLE, UNRESERVED, ActionRecord
+from ...core.terms.action_terms import ActionTerms
+from ...core.terms.call_identity import Call
 from ...core.tools.bindings import Binding
 from ...core.tools.schemas import Schema, non_empty, normalize_arguments
-from .._transport.signer import now
-from .at_most_once import Tool
+from .._transport.signer import new_idempotency_key, now
+from .at_most_once import AtMostOnceCall, Tool
 from .deliveries import delivery as delivery
-from .guard import Guard, run_async
+from .guard import Guard, _awaiting, run_async
 from .symlinks import LOCAL_FOLDERS, Folders
+
+_log = logging.getLogger(__name__)
 
 
 def checked_arguments(
@@ -46,6 +53,28 @@ async def run_bound(
     bind = partial(binding.call, arguments, tool, with_defaults=with_defaults)
     call = Tool(run=run, bind=bind, folders=folders)
     return await run_async(guard._state, binding.capability, call)
+
+
+def may_need_approval(guard: Guard) -> bool:
+    """Return False if the policy has no rule that could ask a person about an action."""
+    return any(rule.approve for rule in guard._state.watch.policy.actions)
+
+
+async def request_approval(guard: Guard, call: Call) -> str | None:
+    """Ask for the approval that a call needs, and return its action's id. Run nothing.
+
+    Making the call later uses that approval. Raises `Refused` if the call will be refused.
+    """
+    state = guard._state
+    needs = evaluate_action(call.action, state.link, state.watch.policy, now()).needs
+    if needs and state.observes:
+        waits = f"{call.action.capability} would have waited for {describe_needs(needs)}"
+        _log.warning("Observed: %s.", waits)
+    if not needs or state.observes:
+        return None
+    tool = Tool(run=_never, bind=lambda: call)
+    found: str | None = await _ApprovalRequest(state, _awaiting, tool, call).run()
+    return found
 
 
 def set_approval_timeout(guard: Guard, seconds: float) -> None:
@@ -84,3 +113,28 @@ async def until_ended(guard: Guard) -> None:
     with suppress(Refused):
         async with guard._state.watch.cancelling(even_if_by_holder=True):
             await asyncio.Future()
+
+
+class _ApprovalRequest(AtMostOnceCall):
+    """Finds or makes a call's action as a real call does, but returns its id and runs nothing."""
+
+    async def _run_repeatable(self) -> str | None:
+        action = await self.earlier.awaiting_approval(self.terms)
+        return action.id if action else await self._run_attempts(new_idempotency_key())
+
+    async def _continue_from(self, action: ActionRecord) -> Any:
+        if action.state in UNRESERVED and action.link == self.state.link.id:
+            return action.id if await self.earlier.is_this_call(action) else None
+        return await super()._continue_from(action) if action.state in RETRYABLE else None
+
+    async def _execute(self, action_id: str, terms: ActionTerms) -> None:
+        """Release the reservation, which a policy that has just changed made without approval."""
+        reason = "the tool never started"
+        link = self.state.link.id
+        await self.settlements.flush(
+            self.settlements.settle(link, action_id, "not_done", reason=reason)
+        )
+
+
+async def _never() -> None:
+    raise AssertionError("asking for approval runs no tool")

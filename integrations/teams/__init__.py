@@ -1,10 +1,18 @@
 """The code that the agent framework adapters share. See docs/how-to/agent-frameworks.md.
 
-- `loop`: runs the agents and their handoffs, with `resuming` for locks and paused runs.
-- `file`: the team file. `conversations`: a framework-neutral view of a conversation.
-- `tools`, `intercept`, `inventory`: check every tool call, and find misnamed bindings.
+An adapter reports each model request and each tool call to the current `Run`. Nothing is stored
+here: the framework has the conversation and the service has the rest, so any process can go on.
+
+- `turns`: `BaseHandoffs` and `Turn`, which apps use. `team`: `BaseTeam`, which also runs agents.
+- `runs`, `requests`, `batches`: which agent works under which handoff; its model; its tool calls.
+- `holders`, `observing`: an agent's grant or handoff, or what it would have been.
+- `history`, `context`: a framework-neutral conversation, and what crosses a handoff.
+- `file`, `prices`: the team file. `inventory`: checks it against the agents.
+- `tools`, `intercept`: the check of each tool call. `clients`, `locking`: connections and locks.
 """
 
-from .loop import BaseTeam, Paused
+from .errors import Paused
+from .team import BaseTeam
+from .turns import BaseHandoffs, Turn
 
-__all__ = ["BaseTeam", "Paused"]
+__all__ = ["BaseHandoffs", "BaseTeam", "Paused", "Turn"]

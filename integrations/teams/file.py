@@ -1,4 +1,4 @@
-"""The team file: who may hand off to whom and on what terms, and the bindings of the tools."""
+"""The team file: who may hand off to whom and on what terms, the tools' bindings, and prices."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -7,15 +7,15 @@ from pydantic import Field, model_validator
 
 from ...client._local.files import AnyPath, load
 from ...core.authoring.drafts import PacketDraft
-from ...core.authority.refusals import Code, refuse
+from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.lenient import Lenient, OneOrMany, fold
 from ...core.base.model import InvalidField, Name
 from ...core.base.text import listed, quoted
-from ...core.terms.context import LabelDraft
 from ...core.terms.contract import Mode
 from ...core.tools.bindings import Binding
-from .conversations import NOTE, REQUEST
+from .prices import Price
 
+REQUEST, NOTE = "request", "note"
 _RUN_FIELDS = ("context", "work", "parent", "trace")
 
 
@@ -29,34 +29,33 @@ class Route(PacketDraft):
     """Whether the receiver runs elsewhere, or is a person."""
 
     @model_validator(mode="after")
-    def _reject_run_fields(self) -> Self:
+    def _is_coherent(self) -> Self:
         for key in _RUN_FIELDS:
             if getattr(self, key) is not None:
                 raise InvalidField((key,), "comes from the conversation; remove it")
+        for key in ("remote", "output_schema", "run") if self.until else ():
+            if getattr(self, key):
+                raise InvalidField((key,), "does not go with until; remove one of the two")
         return self
 
-    def terms(self, context: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments for `delegate`."""
-        left_out = ("receiver", "remote", *_RUN_FIELDS)
-        labels = {REQUEST: LabelDraft(kind="instruction", source="the user")} | self.labels
-        return {key: value for key, value in self if key not in left_out} | {
-            "to": self.receiver,
-            "context": context,
-            "labels": {key: label for key, label in labels.items() if key in context},
-            "share": {self.receiver: self.share},
-        }
+    @property
+    def terms(self) -> dict[str, Any]:
+        """The arguments for `delegate` that are the same in every conversation."""
+        left_out = ("receiver", "remote", "share", "labels", *_RUN_FIELDS)
+        return {key: value for key, value in self if key not in left_out} | {"to": self.receiver}
 
 
 class TeamFile(Lenient):
     handoffs: Annotated[tuple[Route, ...], OneOrMany, Field(min_length=1)]
     tools: dict[str, Binding] = {}
+    prices: dict[str, Price] = {}
 
     @classmethod
     def read(cls, source: AnyPath | Mapping[str, Any]) -> Self:
         return cls.of(source) if isinstance(source, Mapping) else load(cls, source)
 
     @model_validator(mode="after")
-    def _require_unambiguous(self) -> Self:
+    def _is_coherent(self) -> Self:
         pairs = [(fold(route.sender), normalize_name(route.receiver)) for route in self.handoffs]
         for number, route in enumerate(self.handoffs):
             if pairs.index(pairs[number]) < number:
@@ -64,21 +63,35 @@ class TeamFile(Lenient):
                 raise InvalidField(("handoffs", number), twice)
             for key in route.labels.keys() - set(route.share):  # a mistyped label would be lost
                 raise InvalidField(("handoffs", number, "labels", key), "is not listed under share")
+            into = [it for it in self.handoffs if it.receiver == route.sender != self.first]
+            if route.until and into and not any(it.until for it in into):
+                why = f"needs the same on the handoff to {route.sender}, which stays open meanwhile"
+                raise InvalidField(("handoffs", number, "until"), why)
         return self
+
+    @property
+    def first(self) -> str:
+        """The agent that the user talks to first, unless the adapter is told of another."""
+        return self.handoffs[0].sender
 
     @property
     def names(self) -> set[str]:
         return {name for route in self.handoffs for name in (route.sender, route.receiver)}
 
-    def receivers(self, sender: str) -> list[str]:
-        return [route.receiver for route in self.handoffs if route.sender == sender]
+    def name_of(self, agent: str) -> str | None:
+        """Return the identity that a framework's agent stands for, if the file has it."""
+        return next((it for it in self.names if normalize_name(it) == normalize_name(agent)), None)
 
-    def route(self, sender: str, agent: str) -> Route:
-        for route in self.handoffs:
-            if route.sender == sender and normalize_name(route.receiver) == normalize_name(agent):
-                return route
-        others = self.receivers(sender)
-        raise refuse(
+    def routes(self, sender: str) -> list[Route]:
+        return [route for route in self.handoffs if route.sender == sender]
+
+    def route(self, sender: str, agent: str) -> Route | None:
+        name = self.name_of(agent)
+        return next((route for route in self.routes(sender) if route.receiver == name), None)
+
+    def no_route(self, sender: str, agent: str, back: str | None = None) -> Refused:
+        others = [route.receiver for route in self.routes(sender)] + ([back] if back else [])
+        return refuse(
             Code.WRONG_RECEIVER,
             f"{sender} does not hand work to {quoted(agent)}",
             f"Choose {listed(others)}, or go on yourself." if others else "Go on yourself.",

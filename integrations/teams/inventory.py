@@ -1,4 +1,4 @@
-"""Find a team's tools, so that a binding with a wrong name is reported.
+"""Find a team's agents and tools, so that what cannot be checked is refused at set-up.
 
 An agent inside a tool is often only a variable that the tool's function uses. So the search follows
 attributes, containers, closures and the globals that each function names.
@@ -17,12 +17,13 @@ from typing import Any
 from ...client.guard.decorator import is_guarded
 from ...core.base.errors import InvalidInput
 from ...core.base.text import listed, nearest, quoted
-from .file import normalize_name
+from ...core.tools.schemas import Schema
+from .file import TeamFile, normalize_name
 
 _MAX_OBJECTS = 200_000
 _TYPO_RATIO = 0.8  # difflib's ratio
 _INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
-_FRAMEWORKS = ("agents.", "google.adk.", "langchain", "langgraph")
+_FRAMEWORKS = ("agents.", "google.adk.", "langchain", "langgraph", "pydantic_ai")
 _TOOL_MODULES = (*_FRAMEWORKS, "builtins", "functools", "collections", "types")
 _OWN_PACKAGE = __name__.partition(".")[0]
 
@@ -33,20 +34,39 @@ class FoundTool:
 
     name: str | None = None
     function: object = None
-    is_agent: bool = False
+    agent: str | None = None
+    """The agent that it runs or transfers to, if it does nothing else."""
+    schema: Callable[[], Schema] = dict
+
+
+@dataclass(frozen=True)
+class FoundAgent:
+    name: str
+    unguarded: Collection[str] = ()
+    """What it has that no guard can check, such as a provider's search."""
+
+
+Found = FoundTool | FoundAgent
 
 
 class Inventory:
     def __init__(
         self,
         agents: Iterable[object],
-        describe: Callable[[Any], Iterable[FoundTool]],
-        bound: Collection[str],
-        has_every_agent: bool,
+        describe: Callable[[Any], Iterable[Found]],
+        file: TeamFile,
+        is_whole: bool,
+        first: str | None = None,
     ) -> None:
-        """Raise `InvalidInput` for a binding that would check nothing."""
-        search = _Search(describe)
-        is_complete = search.run(agents if bound else ()) and has_every_agent
+        """Raise `InvalidInput` for a binding that checks nothing, or an agent that cannot be."""
+        search, bound = _Search(describe), file.tools
+        is_complete = search.run(agents)
+        is_complete &= is_whole and file.names <= {file.name_of(it.name) for it in search.agents}
+        self._describe, self._reached = describe, dict[tuple[str | None, int], set[str]]()
+        for agent in search.agents:
+            is_receiver = file.name_of(agent.name) not in (None, first)
+            for each in (it for it in agent.unguarded if is_receiver or it in bound):
+                raise unguarded_error(agent.name, each)
         found, plain = search.tools, search.functions
         self._bound, self._tools = bound, {tool.name: tool for tool in found if tool.name}
         renamed = {plain.get(id(tool.function)) for tool in found}
@@ -62,14 +82,25 @@ class Inventory:
     def check_offered(self, offered: Collection[FoundTool]) -> None:
         """Check the tools that a model is about to be offered, which include MCP servers'."""
         self._missing -= {tool.name for tool in offered}
+        for tool in offered:
+            if tool.name in self._bound and is_guarded(tool.function):
+                raise checked_twice_error(tool.name or "")
         new = self._unbound(tool for tool in offered if tool.name not in self._tools)
         self._require_no_typo(new)
         for name in self._missing:  # frameworks can put the server's name in front
             if prefixed := [each for each in new if each.endswith(f"_{name}")]:
                 raise _unknown_tool_error(name, prefixed)
 
+    def agents_in(self, tool: FoundTool) -> set[str]:
+        """Return the names of the agents that a tool may run."""
+        if (key := (tool.name, id(tool.function))) not in self._reached:
+            search = _Search(self._describe)
+            search.run([tool.function])
+            self._reached[key] = {each.name for each in search.agents}
+        return {tool.agent} if tool.agent else self._reached[key]
+
     def _unbound(self, tools: Iterable[FoundTool]) -> list[str]:
-        unchecked = (it for it in tools if not (it.is_agent or is_guarded(it.function)))
+        unchecked = (it for it in tools if not (it.agent or is_guarded(it.function)))
         return sorted(it.name for it in unchecked if it.name and it.name not in self._bound)
 
     def _require_no_typo(self, unbound: list[str]) -> None:
@@ -77,6 +108,13 @@ class Inventory:
         for name in sorted(self._missing):
             if close := get_close_matches(normalize_name(name), spelled, 1, _TYPO_RATIO):
                 raise _unknown_tool_error(name, [spelled[close[0]]])
+
+
+def unguarded_error(agent: str, what: str) -> InvalidInput:
+    return InvalidInput(
+        f"{agent} has {what}, which runs where no guard can check it."
+        " Only function tools can be bound, and a receiver may have no others."
+    )
 
 
 def checked_twice_error(tool: str) -> InvalidInput:
@@ -97,7 +135,8 @@ def _unknown_tool_error(name: str, unbound: list[str]) -> InvalidInput:
 
 @dataclass
 class _Search:
-    describe: Callable[[Any], Iterable[FoundTool]]
+    describe: Callable[[Any], Iterable[Found]]
+    agents: list[FoundAgent] = field(default_factory=list)
     tools: list[FoundTool] = field(default_factory=list)
     functions: dict[int, str] = field(default_factory=dict)
     """The application's plain functions, which a tool may give to an agent that it builds."""
@@ -110,6 +149,9 @@ class _Search:
         seen = set(map(id, pending))
         for each in islice(pending, _MAX_OBJECTS):  # the list grows during the loop
             for tool in self.describe(each):
+                if isinstance(tool, FoundAgent):
+                    self.agents.append(tool)
+                    continue
                 self.tools.append(tool)
                 module = str(getattr(tool.function, "__module__", "builtins"))
                 if not module.startswith(_TOOL_MODULES):

@@ -3,16 +3,23 @@
 import logging
 import re
 import threading
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from ...client import Guard, HandoffError, NothingHappened, Task, Unreachable
-from ...client.guard.decorator import is_guarded
-from ...client.guard.proxying import checked_arguments, refuse_call, run_bound
+from ...client import Guard, NothingHappened, Refused
+from ...client.guard.decorator import binding_of, call_of, is_guarded
+from ...client.guard.guard import state_of
+from ...client.guard.proxying import (
+    checked_arguments,
+    may_need_approval,
+    refuse_call,
+    request_approval,
+    run_bound,
+)
 from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, refuse
 from ...core.base.errors import InvalidInput
@@ -22,9 +29,8 @@ from ...core.terms.call_identity import shortest
 from ...core.tools.bindings import Binding, unbound
 from ...core.tools.results import reports_error
 from ...core.tools.schemas import Schema, flattened, with_defaults
-from .conversations import parse_if_json
-from .file import normalize_name
-from .inventory import Inventory, checked_twice_error
+from .context import parse_if_json
+from .inventory import FoundTool, Inventory, checked_twice_error
 
 Outcome = Literal["done", "not_done", "unknown"]
 
@@ -43,8 +49,10 @@ class ToolCheck:
     guard: Guard
     bindings: Mapping[str, Binding]
     inventory: Inventory
-    receivers: Collection[str]
-    """The other agents, which may run only under a handoff. The names are normalized."""
+    is_strict: bool
+    """Whether unbound tools are refused: true for a receiver, but not for the first agent."""
+    exempt: str | None = None
+    """The tool that is running, if it only transfers or runs an agent, and so needs no binding."""
     thread: int = field(default_factory=threading.get_ident)
 
     @classmethod
@@ -53,11 +61,6 @@ class ToolCheck:
 
     def applied(self) -> AbstractContextManager[None]:
         return set_to(_CURRENT, self)
-
-    @property
-    def is_strict(self) -> bool:
-        """Whether unbound tools are refused: true for a receiver, but not for the user's agent."""
-        return isinstance(self.guard, Task)
 
     async def call(
         self,
@@ -73,7 +76,12 @@ class ToolCheck:
         `run` gets exactly the arguments that were checked. `outcome_of` classifies its result or
         exception, since each framework reports failures in its own way.
         """
-        binding, checked = self._check_arguments(tool, schema, arguments)
+        try:
+            binding, checked = self._check_arguments(tool, schema, arguments)
+        except Refused:
+            if not state_of(self.guard).observes:
+                raise
+            return await run(parse_if_json(arguments or {}))
         # A tool that wraps another of the same name may pass the checked call on, once.
         if (tool, checked) in (outer := _CHECKED.get([])):
             outer.clear()
@@ -96,11 +104,7 @@ class ToolCheck:
             failed = reports_error(parse_if_json(record), checked, binding.read_only)
             return _ERROR_RESULT if failed else record
 
-        completed = with_defaults(checked, schema)
-        # The guard itself knows how to compare the arguments that the binding reads.
-        read = {path.partition(".")[0] for _, path in binding.named} & completed.keys()
-        normalized = _normalize_numbers(completed, flattened(schema))
-        normalized |= {name: completed[name] for name in read}
+        normalized = _comparable(binding, checked, schema)
         try:
             recorded = await run_bound(
                 self.guard, binding, tool, checked, attempt, with_defaults=normalized
@@ -112,13 +116,29 @@ class ToolCheck:
             raise results[0]
         return results[0] if results else recorded
 
-    def needs_check(self, tool: str, function: object, agent: str, by_a_model: bool) -> bool:
-        if normalize_name(agent) in self.receivers:  # it would skip a handoff and its approval
-            detail = f"{agent} works only under a handoff, and was started from a tool"
-            refuse_call(self.guard, _UNBOUND, refuse(Code.NOT_ALLOWED, detail, "Hand off to it."))
+    async def request_approval(self, tool: FoundTool, arguments: Any) -> str | None:
+        """Ask for the approval that a call will need, and return its action's id. Run nothing."""
+        name, given = tool.name or "", parse_if_json(arguments or {})
+        binding = self.bindings.get(name) or binding_of(tool.function)
+        if not (binding and isinstance(given, dict) and may_need_approval(self.guard)):
+            return None
+        try:  # the call itself will report what is wrong with it
+            if name in self.bindings:
+                checked = checked_arguments(self.guard, binding, given, schema := tool.schema())
+                call = binding.call(
+                    checked, name, with_defaults=_comparable(binding, checked, schema)
+                )
+            else:
+                call = call_of(tool.function, given)
+            return await request_approval(self.guard, call)
+        except (Refused, InvalidInput):
+            return None
+
+    def needs_check(self, tool: str, function: object, by_a_model: bool) -> bool:
         if is_guarded(function) and tool in self.bindings:
             raise checked_twice_error(tool)
-        return tool in self.bindings or (self.is_strict and by_a_model and not is_guarded(function))
+        needs_binding = self.is_strict and by_a_model and tool != self.exempt
+        return tool in self.bindings or (needs_binding and not is_guarded(function))
 
     def _check_arguments(
         self, tool: str, schema: Schema, arguments: Any
@@ -147,13 +167,14 @@ class ToolCheck:
             refusal = unbound(binding.capability, error)
             refuse_call(self.guard, ActionScope(capability=binding.capability), refusal)
 
-    def require_none_hosted(self, hosted: list[str]) -> None:
-        """Refuse tools that are not function calls, such as a shell or a provider's search."""
-        if refused := [each for each in hosted if self.is_strict or each in self.bindings]:
-            raise InvalidInput(
-                f"{self.guard.holder} has {refused[0]}, which runs where no guard can check it."
-                " Only function tools can be bound, and a receiver may have no others."
-            )
+
+def _comparable(binding: Binding, checked: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Return the arguments in the form by which equal calls are recognised."""
+    completed = with_defaults(checked, schema)
+    # The guard itself knows how to compare the arguments that the binding reads.
+    read = {path.partition(".")[0] for _, path in binding.named} & completed.keys()
+    normalized: dict[str, Any] = _normalize_numbers(completed, flattened(schema))
+    return normalized | {name: completed[name] for name in read}
 
 
 def _normalize_numbers(value: Any, schema: Any) -> Any:
@@ -178,18 +199,17 @@ def set_to(variable: ContextVar[Any], value: object) -> Iterator[None]:
     try:
         yield
     finally:
-        variable.reset(token)
+        with suppress(ValueError):  # a generator that was left unfinished is closed by another task
+            variable.reset(token)
 
 
-def is_team_running() -> bool:
-    """Return whether a team is running. If none is, the framework is left alone."""
-    return bool(ToolCheck.current() or _RUNNING)
+def is_tool_running() -> bool:
+    """Return whether a team's tool is running, in this thread or another."""
+    return bool(_RUNNING)
 
 
 @contextmanager
-def checking(
-    tool: str, function: object, agent: str, by_a_model: bool = True
-) -> Iterator[ToolCheck | None]:
+def checking(tool: str, function: object, by_a_model: bool = True) -> Iterator[ToolCheck | None]:
     """Wrap a tool call. Yield the check that it must go through, or None if it needs none."""
     if (check := ToolCheck.current()) is None:
         # A thread that a tool starts has no context variables, but must not skip the check.
@@ -204,18 +224,6 @@ def checking(
         return
     _RUNNING.append(check)
     try:
-        yield check if check.needs_check(tool, function, agent, by_a_model) else None
+        yield check if check.needs_check(tool, function, by_a_model) else None
     finally:
         _RUNNING.remove(check)
-
-
-def pause_error() -> InvalidInput:
-    return InvalidInput(
-        "The framework paused the run for a confirmation of its own, which a team cannot resume."
-        " Have the policy ask for that approval: see docs/how-to/write-a-policy.md."
-    )
-
-
-def is_for_the_model(error: Exception) -> bool:
-    """Return whether the model gets this error. An outage stops the run, which can be resumed."""
-    return isinstance(error, HandoffError) and not isinstance(error, Unreachable)

@@ -1,0 +1,212 @@
+"""The ADK plugin."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.agents.callback_context import CallbackContext
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
+from google.adk.plugins import BasePlugin, PluginManager
+from google.genai import types
+
+from ...client import Client, HandoffError, InvalidInput
+from ...client._local.files import AnyPath
+from ..teams import BaseHandoffs, Turn
+from ..teams.batches import KEY
+from ..teams.clients import background
+from ..teams.history import Call, Entry
+from ..teams.intercept import intercept
+from ..teams.inventory import Found
+from ..teams.prices import Usage
+from ..teams.requests import ModelRequest
+from ..teams.runs import Run, current_run
+from .contents import TRANSFER, contents_of, entries_of, reply_content, request_entries
+from .tools import ADK_TOOLS, describe, found_tool
+
+_REQUESTS: WeakKeyDictionary[Run, dict[tuple[object, ...], ModelRequest]] = WeakKeyDictionary()
+
+
+class Plugin(BasePlugin):
+    """Handles model requests within a turn, and does nothing outside one."""
+
+    def __init__(self) -> None:
+        super().__init__(KEY)
+
+    async def before_model_callback(
+        self, *, callback_context: CallbackContext, llm_request: LlmRequest
+    ) -> LlmResponse | None:
+        if (run := current_run()) is None:
+            return None
+        try:
+            request = _request(run, callback_context.get_invocation_context(), llm_request)
+            await request.begin()
+        except Exception as error:
+            return _stop(run, error)
+        if request.reply:
+            return LlmResponse(content=reply_content(request.reply))
+        if request.shown:
+            llm_request.contents = contents_of(request.shown)
+        _REQUESTS.setdefault(run, {})[_place(callback_context)] = request
+        return None
+
+    async def after_model_callback(
+        self, *, callback_context: CallbackContext, llm_response: LlmResponse
+    ) -> LlmResponse | None:
+        run = current_run()
+        request = _REQUESTS.get(run, {}).get(_place(callback_context)) if run else None
+        if run is None or request is None or llm_response.partial or llm_response.error_code:
+            return None
+        for call in llm_response.get_function_calls():
+            call.id = call.id or f"adk-{uuid.uuid4()}"  # as ADK would, but only later
+        said = entries_of(llm_response.content or types.Content(), request.agent)
+        response = next(said, Entry("assistant"))
+        ends = (it.arguments for it in response.calls if it.tool == "set_model_response")
+        try:
+            batch = await request.finish(response, _usage(llm_response), tuple(ends)[:1] or None)
+        except Exception as error:
+            return _stop(run, error)
+        if batch.stored:
+            llm_response.custom_metadata = (llm_response.custom_metadata or {}) | {
+                KEY: batch.stored
+            }
+        return None
+
+
+class Handoffs(BaseHandoffs):
+    def _describe(self, value: Any) -> Iterator[Found]:
+        return describe(value)
+
+
+class SignedHandoffs(Plugin, Handoffs):
+    """An ADK plugin that signs the handoffs of `agent`, the root, and of those that it reaches.
+
+    `file` is the team file, as a path or a mapping. Each run is a turn, whose conversation is the
+    session's id. After `wait` seconds of waiting for someone else, the run stops with a request for
+    confirmation; by default it waits. `under` selects the root's grant, if it has several. With
+    `observe`, refusals are reported but not enforced. `connect` returns an agent's client.
+    """
+
+    def __init__(
+        self,
+        file: AnyPath | Mapping[str, Any],
+        agent: BaseAgent,
+        *,
+        wait: float | None = None,
+        under: str | None = None,
+        observe: bool = False,
+        connect: Callable[[str], Client] = Client,
+    ) -> None:
+        Plugin.__init__(self)
+        Handoffs.__init__(self, file, wait=wait, under=under, observe=observe, connect=connect)
+        self.check(agent.name, [agent])
+        self._turns: dict[str, tuple[Turn, Callable[[], object]]] = {}
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        context, run = invocation_context, current_run()
+        if context.live_request_queue is not None:
+            raise InvalidInput("A live session cannot be filtered or metered. Use run_async.")
+        _put_first(context.plugin_manager)
+        if run and not run.call:  # the app may have left the previous run's events unread
+            for name in [name for name, (it, _) in self._turns.items() if it is run.turn]:
+                await self._close(name, None)
+        if current_run():
+            return
+        store = (context.app_name, context.user_id)
+        turn = await Turn(
+            self, context.session.id, self._wait, self._under, None, store
+        ).__aenter__()
+        task, name = asyncio.current_task(), context.invocation_id
+        assert task
+
+        def abandon(_: object) -> None:  # ADK calls no plugin when its task is cancelled
+            background().start(self._close(name, asyncio.CancelledError()))
+
+        task.add_done_callback(abandon)
+        self._turns[name] = turn, lambda: task.remove_done_callback(abandon)
+
+    async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        await self._close(invocation_context.invocation_id, None)
+
+    async def on_run_error_callback(
+        self, *, invocation_context: InvocationContext, error: Exception
+    ) -> None:
+        await self._close(invocation_context.invocation_id, error)
+
+    async def _close(self, invocation: str, error: BaseException | None) -> None:
+        if invocation in self._turns:
+            turn, forget = self._turns.pop(invocation)
+            forget()
+            try:
+                await turn.__aexit__(None, error, None)
+            except Exception as problem:
+                if problem is not turn.run.error:  # the app got that as an event
+                    raise
+
+
+def _request(run: Run, context: InvocationContext, request: LlmRequest) -> ModelRequest:
+    agent = context.agent
+    assert isinstance(agent, LlmAgent)
+    tools = (tool for tool in request.config.tools or () if isinstance(tool, types.Tool))
+    kinds = {kind for tool in tools for kind in tool.model_dump(exclude_none=True)}
+    kinds |= {"code_executor"} if agent.code_executor else set()
+    is_stored = getattr(agent.canonical_model, "use_interactions_api", False)
+    above = _above(agent) if TRANSFER in request.tools_dict else ()
+    return ModelRequest(
+        run,
+        agent.name,
+        request_entries(request, agent.name, context.session.events),
+        request.model or "",
+        instructions=str(request.config.system_instruction or ""),
+        tools={k: found_tool(v) for k, v in request.tools_dict.items() if k not in ADK_TOOLS},
+        exits=[Call("", TRANSFER, {}, each.name) for each in above],
+        unguarded=kinds - {"function_declarations"},
+        stored_history="use_interactions_api" if is_stored else None,
+        shares_history=True,
+    )
+
+
+def _above(agent: BaseAgent) -> list[BaseAgent]:
+    return [agent.parent_agent, *_above(agent.parent_agent)] if agent.parent_agent else []
+
+
+def _place(context: CallbackContext) -> tuple[object, ...]:
+    return context.invocation_id, context.agent_name, context.get_invocation_context().branch
+
+
+def _stop(run: Run, error: Exception) -> LlmResponse:
+    """End the run with an error event. ADK would wrap an exception, or turn it into text."""
+    run.error = error
+    code = getattr(error, "code", None) if isinstance(error, HandoffError) else None
+    return LlmResponse(error_code=str(code or type(error).__name__), error_message=str(error))
+
+
+def _usage(response: LlmResponse) -> Usage:
+    used = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
+    given = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
+    # Providers differ on whether thoughts are among the candidates' tokens, but not on the total.
+    written = max((used.total_token_count or 0) - given, used.candidates_token_count or 0)
+    return Usage(given, written, used.cached_content_token_count or 0, model=response.model_version)
+
+
+def _put_first(manager: PluginManager) -> None:
+    """Add the plugin to a runner that lacks it. It goes first, since the first answer wins."""
+    ours = next((it for it in manager.plugins if isinstance(it, Plugin)), None) or Plugin()
+    with suppress(ValueError):
+        manager.plugins.remove(ours)
+    manager.plugins.insert(0, ours)
+
+
+async def _before_run(
+    original: Callable[..., Awaitable[Any]], manager: PluginManager, **named: Any
+) -> Any:
+    _put_first(manager)
+    return await original(**named)
+
+
+intercept(PluginManager, "run_before_run_callback", _before_run)

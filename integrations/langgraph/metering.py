@@ -1,0 +1,76 @@
+"""Meter the model requests that pass no middleware: a tool's, another middleware's, an agent's."""
+
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from ..teams.clients import run_blocking
+from ..teams.history import Entry
+from ..teams.requests import ModelRequest
+from ..teams.runs import Run, current_run
+from ..teams.tools import set_to
+from .messages import entries_of, usage_of
+from .tools import agent_name, missing_middleware
+
+_IS_METERED: ContextVar[bool] = ContextVar("metered by the middleware", default=False)
+
+
+def metered_by_middleware() -> AbstractContextManager[None]:
+    return set_to(_IS_METERED, True)
+
+
+def note_middleware(run: Run) -> None:
+    run.turn.hooked.add(agent_name())
+
+
+def model_name(model: Any) -> tuple[str, str | None]:
+    names = (getattr(model, each, None) for each in ("model_name", "model", "model_id"))
+    return next((it for it in names if isinstance(it, str)), type(model).__name__), None
+
+
+class _Meter(BaseCallbackHandler):
+    raise_error = True
+
+    def __init__(self) -> None:
+        self._requests: dict[UUID, ModelRequest] = {}
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **more: Any
+    ) -> None:
+        if (run := current_run()) is None or _IS_METERED.get():
+            return
+        said = more.get("metadata") or {}
+        agent = said.get("lc_agent_name", "")
+        if agent not in run.turn.hooked and run.needs_handoff(agent):
+            run.turn.reject(missing_middleware(agent))
+        model = said.get("ls_model_name") or str((serialized or {}).get("name"))
+        request = ModelRequest(run, "", entries_of(messages[0]), model, said.get("ls_provider"))
+        run_blocking(request.begin())
+        self._requests[run_id] = request
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if request := self._requests.pop(run_id, None):
+            said = response.generations[0][0]
+            usage = usage_of(getattr(said, "message", AIMessage("")))
+            run_blocking(request.meter(Entry("assistant", said.text), usage))
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._requests.pop(run_id, None)
+
+
+class _WithinATurn:
+    """Stands in for the context variable that LangChain reads a global handler from."""
+
+    handler = _Meter()
+
+    def get(self) -> _Meter | None:
+        return self.handler if current_run() and not _IS_METERED.get() else None
+
+
+register_configure_hook(_WithinATurn(), inheritable=True)  # type: ignore[arg-type]

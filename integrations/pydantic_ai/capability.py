@@ -1,0 +1,204 @@
+"""The capability."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    ModelRetry,
+    RunContext,
+    Tool,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import SkipModelRequest
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
+from pydantic_ai.toolsets import AbstractToolset
+
+from ...client import Client, HandoffError
+from ...client._local.files import AnyPath
+from ..teams import BaseHandoffs
+from ..teams.batches import KEY
+from ..teams.calls import run_call
+from ..teams.errors import Paused, is_for_the_model
+from ..teams.history import Call, jsonable
+from ..teams.intercept import intercept
+from ..teams.inventory import Found, FoundAgent, FoundTool
+from ..teams.prices import Usage
+from ..teams.requests import ModelRequest
+from ..teams.runs import current_run
+from .messages import entries_of, messages_of, reply_response, response_entry
+from .toolset import CheckedToolset, agent_name, receiver_of
+
+_STORED_HISTORY = ("openai_previous_response_id", "openai_conversation_id")
+
+
+class _Hooks(AbstractCapability[Any]):
+    """The hooks of one run of one agent."""
+
+    def __init__(self) -> None:
+        self._tools: dict[str, FoundTool] = {}
+        self._request: ModelRequest | None = None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        return _Hooks()
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return CheckedToolset(toolset, self._tools)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if (run := current_run()) is None:
+            return request_context
+        agent, given, to = agent_name(ctx), request_context, partial(receiver_of, run)
+        offered, settings = given.model_request_parameters, given.model_settings or {}
+        outputs = (each.name for each in offered.output_tools)
+        self._request = request = ModelRequest(
+            run,
+            agent,
+            entries_of(given.messages, agent, ctx.run_id, to),
+            given.model.model_name,
+            given.model.system,
+            instructions=getattr(given.messages[-1], "instructions", None) or "",
+            tools={
+                it.name: self._tools[it.name]
+                for it in offered.function_tools
+                if it.name in self._tools
+            },
+            exits=[Call("", name, {}, to(name)) for name in outputs if to(name)],
+            unguarded=[each.kind for each in offered.native_tools],
+            stored_history=next((it for it in _STORED_HISTORY if settings.get(it)), None),
+        )
+        await request.begin()
+        if request.reply:
+            self._request = None
+            raise SkipModelRequest(reply_response(request.reply, agent))
+        if request.shown:
+            return replace(given, messages=messages_of(request.shown, given.messages[-1]))
+        return given
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if (request := self._request) is None:
+            return response
+        said = response_entry(response, request.agent, partial(receiver_of, request.run))
+        outputs = {each.name for each in request_context.model_request_parameters.output_tools}
+        typed = (it for it in response.tool_calls if it.tool_name in outputs)
+        answers = (it.args_as_dict() for it in typed if not receiver_of(request.run, it.tool_name))
+        said = replace(
+            said, calls=tuple(it for it in said.calls if it.to or it.tool not in outputs)
+        )
+        used = response.usage
+        tokens = (
+            used.input_tokens,
+            used.output_tokens,
+            used.cache_read_tokens,
+            used.cache_write_tokens,
+        )
+        usage = Usage(*tokens, model=response.model_name)
+        batch = await request.finish(said, usage, tuple(answers)[:1] or None)
+        marks = {"agent": request.agent} | ({"batch": batch.stored} if batch.stored else {})
+        response.metadata = (response.metadata or {}) | {KEY: marks}
+        return response
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        """Check a transfer, and run an output function as a call, since it may run an agent."""
+        run, part = current_run(), output_context.tool_call
+        to = receiver_of(run, part.tool_name) if run and part else None
+        if not (run and part and (to or output_context.has_function)) or ctx.partial_output:
+            return await handler(output)
+        call = Call(part.tool_call_id, part.tool_name, jsonable(output), to)
+        try:
+            return await run_call(
+                run, agent_name(ctx), call, FoundTool(call.tool), lambda: handler(output)
+            )
+        except HandoffError as error:
+            # An output cannot be deferred. The receiver's own run raises `Paused` in its place.
+            if isinstance(error, Paused) and to and not output_context.has_function:
+                return await handler(output)
+            if not is_for_the_model(error):
+                raise
+            raise ModelRetry(str(error)) from error
+
+
+class SignedHandoffs(AbstractCapability[Any], BaseHandoffs):
+    """A capability that signs handoffs. Give the same one to each agent, and give each a `name`.
+
+    `file` is the team file, as a path or a mapping; the user talks first to its first sender. Each
+    run is a turn of its `conversation_id`; use `turn` for one of several runs. After `wait` seconds
+    of waiting for someone else, the run ends with `DeferredToolRequests`; by default it waits.
+    `under` selects the first agent's grant, if it has several. With `observe`, refusals are
+    reported but not enforced. `connect` returns the client for an agent's name.
+    """
+
+    interruptions = (ApprovalRequired, CallDeferred)
+
+    def __init__(
+        self,
+        file: AnyPath | Mapping[str, Any],
+        *,
+        wait: float | None = None,
+        under: str | None = None,
+        observe: bool = False,
+        connect: Callable[[str], Client] = Client,
+    ) -> None:
+        BaseHandoffs.__init__(self, file, wait=wait, under=under, observe=observe, connect=connect)
+
+    def wake(self, requests: DeferredToolRequests) -> DeferredToolResults:
+        """Return the results that continue a paused run. Add those of your own requests to them."""
+        ours = {name: it for name, it in requests.metadata.items() if KEY in it}
+        return DeferredToolResults(approvals=dict.fromkeys(ours, True), metadata=ours)
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Go last, so that what is checked is what the other capabilities have made of a call."""
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        """Return the hooks for one run."""
+        return _TurnHooks(self)
+
+    def _describe(self, value: Any) -> Iterator[Found]:
+        if issubclass(type(value), Agent):
+            yield FoundAgent(value.name or "")
+        elif issubclass(type(value), Tool):
+            yield FoundTool(value.name, value.function)
+
+
+class _TurnHooks(_Hooks):
+    """The hooks of a run that is a turn by itself, unless it is within one."""
+
+    def __init__(self, handoffs: SignedHandoffs) -> None:
+        super().__init__()
+        self._handoffs = handoffs
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        if current_run():
+            return await handler()
+        async with self._handoffs.turn(ctx.conversation_id or ctx.run_id or ""):
+            return await handler()
+
+
+def _iter(original: Callable[..., Any], agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:
+    """Add the hooks to an agent that lacks them, since a delegate inherits no capability."""
+    given, found = list(options.get("capabilities") or ()), list[object]()
+    agent.root_capability.apply(found.append)
+    if not any(isinstance(each, SignedHandoffs) for each in (*given, *found)):
+        options["capabilities"] = [*given, _Hooks()]
+    return original(*args, **options)
+
+
+intercept(Agent, "iter", _iter)

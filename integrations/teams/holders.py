@@ -1,0 +1,81 @@
+"""An agent and its authority. The base class is the first agent, which works under its grant."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+from ...client import Client, Guard
+from ...client.client import session_of, sign_only_client
+from ...client.errors import Unsent
+from ...client.guard.proxying import set_approval_timeout
+from ...client.guard.state import GuardOptions
+from ...client.opening import open_guard
+from ...core.protocol.commands import Create
+from ...core.protocol.packet import Packet
+from .history import Entry
+
+if TYPE_CHECKING:
+    from .receivers import BaseReceiver, Receiver
+    from .turns import Turn
+
+
+class Holder:
+    """An agent and its authority during one turn. Use it only on the background loop."""
+
+    def __init__(self, turn: "Turn", name: str, sender: "Holder | None" = None) -> None:
+        self.turn, self.name, self.sender = turn, name, sender
+        self.sent: list[BaseReceiver] = []
+        """Its handoffs that are open, or were in this turn."""
+        self.earlier: list[Receiver] = []
+        """The handoffs of its earlier attempts, which it gets in place of new ones."""
+        self.history: list[Entry] = []
+        """What its model was last shown, from which a handoff's context is built."""
+        self.transfers = 0
+        self.final: tuple[Any] | None = None
+        """In a `Team`, the answer that ends its run in place of its model's."""
+        self._guard: Guard | None = None
+        self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
+
+    @property
+    def client(self) -> Client:
+        return self.turn.clients[self.name]
+
+    @property
+    def is_running(self) -> bool:
+        return self._guard is not None
+
+    @property
+    def senders(self) -> Iterator["Holder"]:
+        """The holders above it, nearest first."""
+        if self.sender:
+            yield self.sender
+            yield from self.sender.senders
+
+    async def guard(self) -> Guard:
+        """Return its guard. The first call of a turn opens it."""
+        async with self._opening:
+            if self._guard is None:
+                self._guard = await self._open()
+                if self.turn.wait is not None:
+                    set_approval_timeout(self._guard, self.turn.wait)
+            return self._guard
+
+    async def draft(self, terms: dict[str, Any]) -> Packet:
+        """Return the packet that `delegate` would send."""
+        try:
+            await sign_only_client(self.client).delegate(**terms)
+        except Unsent as unsent:
+            create = unsent.batch.first
+        assert isinstance(create, Create)
+        return create.packet
+
+    async def close(self, error: BaseException | None = None) -> None:
+        """Close its guard. After an error, the same calls in a later run count as retries."""
+        self._guard = None
+        await self._stack.__aexit__(type(error) if error else None, error, None)
+
+    async def _open(self) -> Guard:
+        options = GuardOptions(observe=self.turn.observes)
+        opening = open_guard(session_of(self.turn.first.client), self.turn.under, options)
+        return await self._stack.enter_async_context(opening)
