@@ -76,7 +76,7 @@ async def steps(tenant, dice, signer, grant, handoff):
             for verb in verbs
             if handoff.state in TRANSITIONS[verb].sources and parts & {*TRANSITIONS[verb].by}
         ]
-        onward = [verb for verb in possible if verb not in ("cancel", "deny", "fail")]
+        onward = [verb for verb in possible if verb not in ("cancel", "deny", "fail", "relay")]
         packet = [] if proposed else ["revise"]
         verb = dice.choice(
             dice.choices([onward, possible, verbs, packet], [8, 1, 1, 2])[0] or verbs
@@ -94,7 +94,7 @@ async def test_a_handoffs_commands_in_any_mix(tenant, seed):
     await tenant.by_admin("amend", identity="reviewer", add_groups=["desk"])
     await tenant.set_policy(handoffs={"name": "on", "when": {"reason": "routine"}, "allow": True})
     grant = await tenant.funded(1000)
-    for _ in range(25):
+    for _ in range(40):
         handoff, signer = None, dice.choice(["ana", "ana", "ana", "triage"])
         if dice.random() < 0.7:
             state = dice.choice(["created", "escalated", "started", "started", "completed"])

@@ -102,7 +102,7 @@ async def test_workflows_that_were_open_in_every_state_go_on_to_their_end(
     old, temporal_binary, capfd
 ):
     before = {name: await old.get(handoff) for name, handoff in HANDOFFS.items()}
-    assert {each.state for each in before.values()} == set(OPEN)
+    assert {each.state for each in before.values()} == set(OPEN) - {"paused"}  # not in 0.1.0
     refusals = await old.refusals(HANDOFFS["paid-and-pestered"])
 
     async with temporal_server(temporal_binary, old.folder, ui=False) as alone:
