@@ -3,6 +3,8 @@ JOBS ?= 3
 BIN := .venv/bin
 NPM := PATH="$(CURDIR)/.venv/node/bin:$$PATH" npm --no-update-notifier --no-audit --no-fund
 SOURCES := core monitoring ledger activities workflows client worker api integrations scenarios web service cli benchmarks
+# Type-checked one by one, since their modules share names.
+EXAMPLES := $(sort $(dir $(wildcard examples/*/*.py)))
 
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -29,8 +31,9 @@ check: setup-all
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/view && ln -sfn ../.. .venv/view/handoff_workbench
 	cd .venv/view && ../bin/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p handoff_workbench.%)
-	cd .venv/view && MYPYPATH=$$(printf %s: ../../examples/*/) ../bin/mypy --config-file ../../pyproject.toml \
-		--explicit-package-bases ../../examples/*/*.py
+	cd .venv/view && for folder in $(EXAMPLES); do \
+		MYPYPATH=../../$$folder ../bin/mypy --config-file ../../pyproject.toml \
+		--explicit-package-bases ../../$$folder*.py || exit 1; done
 	cd .venv/view && ../bin/lint-imports ../../pyproject.toml --no-cache
 	$(NPM) --prefix typescript run check
 	$(NPM) --prefix examples run check

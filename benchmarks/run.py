@@ -11,7 +11,16 @@ from pathlib import Path
 from ..client._local.files import write_file
 from .timing import Figures
 
-PARTS = ("decisions", "lifecycles", "postgresql", "revocation", "gateway", "startup", "growth")
+PARTS = (
+    "decisions",
+    "lifecycles",
+    "postgresql",
+    "revocation",
+    "gateway",
+    "frameworks",
+    "startup",
+    "growth",
+)
 
 
 def main() -> None:

@@ -71,6 +71,7 @@ SECTIONS = {
         "key device": ("keys.device", "Export the attestation key of this machine's TPM."),
     },
     "For agent developers": {
+        "team": ("team.team", "Enrol a team file's agents and draft its grant."),
         "mcp": ("mcp.mcp", "Run an MCP server for an agent to send and take handoffs."),
         "gateway": ("mcp.gateway", "Run a proxy that guards the tools of other MCP servers."),
         "gateway-draft": ("mcp.gateway_draft", "Draft the bindings for a gateway's tools."),
