@@ -45,12 +45,23 @@ def event_entries(events: Iterable[Event]) -> list[Entry]:
     """Convert a session's events, without the requests for confirmation and their answers."""
     entries: list[Entry] = []
     for event in events:
-        steps = [*event.get_function_calls(), *event.get_function_responses()]
+        steps: list[FunctionCall | FunctionResponse] = [
+            *event.get_function_calls(),
+            *event.get_function_responses(),
+        ]
         is_pause = any(each.name == REQUEST_CONFIRMATION_FUNCTION_CALL_NAME for each in steps)
         if event.content and not (is_pause or event.partial):
             stored = (event.custom_metadata or {}).get(KEY)
             entries += entries_of(event.content, event.author, stored)
     return entries
+
+
+def open_requests(events: Sequence[Event]) -> list[FunctionCall]:
+    """Return the requests for confirmation that have no answer."""
+    answered = {each.id for event in events for each in event.get_function_responses()}
+    calls = (call for event in events for call in event.get_function_calls())
+    asked = (it for it in calls if it.name == REQUEST_CONFIRMATION_FUNCTION_CALL_NAME)
+    return [call for call in asked if call.id not in answered]
 
 
 def entries_of(content: Content, author: str, stored: object = None) -> Iterator[Entry]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +10,8 @@ from weakref import WeakKeyDictionary
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.invocation_context import InvocationContext
+from google.adk.events import Event
+from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin, PluginManager
@@ -17,7 +19,7 @@ from google.genai import types
 
 from ...client import Client, HandoffError, InvalidInput
 from ...client._local.files import AnyPath
-from ..teams import BaseHandoffs, Turn
+from ..teams import BaseHandoffs
 from ..teams.batches import KEY
 from ..teams.clients import background
 from ..teams.history import Call, Entry
@@ -26,7 +28,14 @@ from ..teams.inventory import Found
 from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
 from ..teams.runs import Run, current_run
-from .contents import TRANSFER, contents_of, entries_of, reply_content, request_entries
+from ..teams.turns import Turn
+from .contents import (
+    TRANSFER,
+    contents_of,
+    entries_of,
+    reply_content,
+    request_entries,
+)
 from .tools import ADK_TOOLS, describe, found_tool
 
 _REQUESTS: WeakKeyDictionary[Run, dict[tuple[object, ...], ModelRequest]] = WeakKeyDictionary()
@@ -66,9 +75,9 @@ class Plugin(BasePlugin):
             call.id = call.id or f"adk-{uuid.uuid4()}"  # as ADK would, but only later
         said = entries_of(llm_response.content or types.Content(), request.agent)
         response = next(said, Entry("assistant"))
-        ends = (it.arguments for it in response.calls if it.tool == "set_model_response")
+        ends = ((it.arguments,) for it in response.calls if it.tool == "set_model_response")
         try:
-            batch = await request.finish(response, _usage(llm_response), tuple(ends)[:1] or None)
+            batch = await request.finish(response, _usage(llm_response), next(ends, None))
         except Exception as error:
             return _stop(run, error)
         if batch.stored:
@@ -77,13 +86,32 @@ class Plugin(BasePlugin):
             }
         return None
 
+    async def on_event_callback(
+        self, *, invocation_context: InvocationContext, event: Event
+    ) -> Event | None:
+        """Ask for a confirmation again. ADK asks only the first time that a call runs."""
+        session, wanted = invocation_context.session, event.actions.requested_tool_confirmations
+        if not (wanted and current_run()):
+            return None
+        earlier = session.events[::-1]
+        call = next((it for it in earlier if wanted.keys() & _ids(it.get_function_calls())), None)
+        since = earlier[: earlier.index(call)] if call else []
+        if not (call and any(wanted.keys() & _ids(it.get_function_responses()) for it in since)):
+            return None
+        stored = event.model_copy(update={"id": Event.new_id()})
+        await invocation_context.session_service.append_event(session, stored)
+        request = generate_request_confirmation_event(invocation_context, call, event)
+        return request and request.model_copy(
+            update={"author": event.author, "branch": event.branch}
+        )
+
 
 class Handoffs(BaseHandoffs):
     def _describe(self, value: Any) -> Iterator[Found]:
         return describe(value)
 
 
-class SignedHandoffs(Plugin, Handoffs):
+class SignedHandoffs(Handoffs, Plugin):
     """An ADK plugin that signs the handoffs of `agent`, the root, and of those that it reaches.
 
     `file` is the team file, as a path or a mapping. Each run is a turn, whose conversation is the
@@ -104,7 +132,7 @@ class SignedHandoffs(Plugin, Handoffs):
     ) -> None:
         Plugin.__init__(self)
         Handoffs.__init__(self, file, wait=wait, under=under, observe=observe, connect=connect)
-        self.check(agent.name, [agent])
+        self._check(agent.name, [agent])
         self._turns: dict[str, tuple[Turn, Callable[[], object]]] = {}
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
@@ -169,6 +197,10 @@ def _request(run: Run, context: InvocationContext, request: LlmRequest) -> Model
         stored_history="use_interactions_api" if is_stored else None,
         shares_history=True,
     )
+
+
+def _ids(steps: Iterable[types.FunctionCall | types.FunctionResponse]) -> set[str | None]:
+    return {each.id for each in steps}
 
 
 def _above(agent: BaseAgent) -> list[BaseAgent]:

@@ -6,10 +6,9 @@ from contextlib import aclosing
 from typing import Any, NoReturn
 
 from google.adk.agents import BaseAgent, LlmAgent, RunConfig
-from google.adk.agents.run_config import StreamingMode
+from google.adk.agents.run_config import StreamingMode  # type: ignore[attr-defined]
 from google.adk.apps import App
 from google.adk.events import Event
-from google.adk.flows.llm_flows.functions import REQUEST_CONFIRMATION_FUNCTION_CALL_NAME
 from google.adk.plugins import BasePlugin
 from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService, InMemorySessionService
@@ -17,12 +16,12 @@ from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from ...client import Client, InvalidInput
 from ...client._local.files import AnyPath
-from ..teams import BaseTeam, Turn
+from ..teams import BaseTeam
 from ..teams.batches import KEY
 from ..teams.file import normalize_name
-from ..teams.history import Entry
-from ..teams.team import OnText, pause_error
-from .contents import entries_of, event_entries
+from ..teams.team import OnText, Stored, pause_error
+from ..teams.turns import Turn
+from .contents import entries_of, event_entries, open_requests
 from .plugin import Handoffs
 
 
@@ -55,9 +54,9 @@ class Team(BaseTeam[LlmAgent]):
         self._app, self._user, self._plugins = app_name, user_id, plugins
         self._config = run_config or RunConfig()
 
-    async def _stored(self, conversation: str) -> tuple[Sequence[Entry], bool]:
+    async def _stored(self, conversation: str) -> Stored:
         events = await self._events(conversation)
-        return event_entries(events), bool(_open_requests(events))
+        return Stored(event_entries(events), bool(_our_requests(events)))
 
     async def _run(self, turn: Turn, message: str | None, on_text: OnText) -> str:
         lasting = dict.fromkeys(it.receiver for it in self._file.handoffs if it.until)
@@ -65,14 +64,8 @@ class Team(BaseTeam[LlmAgent]):
         runner = self._runner(self._wired(self._first, keepers), self._sessions)
         parts = [Part(text=message)]
         if message is None:
-            events = await self._events(turn.conversation)
-            woken = [
-                FunctionResponse(id=it.id, name=it.name, response={"confirmed": True})
-                for it in _open_requests(events)
-            ]
-            # ADK continues only from a message, so after a model's error send the results again.
-            results = (it for it in map(Event.get_function_responses, reversed(events)) if it)
-            parts = [Part(function_response=each) for each in woken or next(results)]
+            responses = _resuming(turn, await self._events(turn.conversation))
+            parts = [Part(function_response=each) for each in responses]
         return await self._run_once(runner, turn.conversation, parts, on_text)
 
     def _converse(self, name: str) -> Callable[[str], Awaitable[Any]]:
@@ -92,7 +85,7 @@ class Team(BaseTeam[LlmAgent]):
         reply, has_streamed = "", False
         async with aclosing(events):
             async for event in events:
-                if event.long_running_tool_ids and not _open_requests([event]):
+                if event.long_running_tool_ids and not _our_requests([event]):
                     raise pause_error()
                 text = next(entries_of(event.content or Content(), event.author)).text
                 is_shown = self._file.name_of(event.author) and not event.branch
@@ -103,7 +96,11 @@ class Team(BaseTeam[LlmAgent]):
         return reply
 
     async def _events(self, conversation: str) -> list[Event]:
-        named = {"app_name": self._app, "user_id": self._user, "session_id": conversation}
+        named: dict[str, Any] = {
+            "app_name": self._app,
+            "user_id": self._user,
+            "session_id": conversation,
+        }
         session = await self._sessions.get_session(**named)
         return session.events if session else []
 
@@ -137,17 +134,23 @@ def _tree(agent: BaseAgent) -> Iterator[BaseAgent]:
         yield from _tree(below)
 
 
-def _open_requests(events: Sequence[Event]) -> list[FunctionCall]:
-    """Return our requests for confirmation that have no answer."""
-    answered = {each.id for event in events for each in event.get_function_responses()}
-    calls = (call for event in events for call in event.get_function_calls())
-    asked = (it for it in calls if it.name == REQUEST_CONFIRMATION_FUNCTION_CALL_NAME)
-    return [
-        call
-        for call in asked
-        if call.id not in answered
-        and KEY in ((call.args or {})["toolConfirmation"].get("payload") or ())
-    ]
+def _resuming(turn: Turn, events: Sequence[Event]) -> list[FunctionResponse]:
+    """Return the responses that continue a run, since ADK continues only from a message."""
+    if asked := _our_requests(events):
+        yes = {"confirmed": True}
+        return [FunctionResponse(id=it.id, name=it.name, response=yes) for it in asked]
+    if calls := event_entries(events)[-1].calls:  # the process died within them
+        turn.repeat, why = calls, {"error": "It was interrupted, and is made again."}
+        return [FunctionResponse(id=it.id, name=it.tool, response=why) for it in calls]
+    # The model failed to answer these.
+    return next(filter(None, map(Event.get_function_responses, reversed(events))))
+
+
+def _our_requests(events: Sequence[Event]) -> list[FunctionCall]:
+    payloads = (
+        (it, (it.args or {})["toolConfirmation"].get("payload")) for it in open_requests(events)
+    )
+    return [call for call, payload in payloads if isinstance(payload, dict) and KEY in payload]
 
 
 def _reject_callback_transfer(**_: Any) -> NoReturn:

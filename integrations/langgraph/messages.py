@@ -1,5 +1,6 @@
 """LangChain's messages."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,11 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 from ..teams.batches import KEY
 from ..teams.history import Call, Entry, content_of
 from ..teams.prices import Usage
+
+
+def named_receiver(tool: str) -> str | None:
+    """Return the agent in a tool's name, as LangGraph's own handoff tools have it."""
+    return named[1] if (named := re.fullmatch(r"transfer_(?:back_)?to_(.+)", tool)) else None
 
 
 def entries_of(

@@ -1,8 +1,8 @@
 """The middleware."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,14 +24,13 @@ from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call, jsonable
 from ..teams.inventory import Found, FoundTool
 from ..teams.runs import Run, required_run
-from .messages import entries_of, messages_of, reply_message, usage_of
+from .messages import entries_of, messages_of, named_receiver, reply_message, usage_of
 from .metering import metered_by_middleware, model_name, note_middleware
 from .tools import agent_name, describe, found_tool
 
 _Result = ToolMessage | Command[Any]
 _Response = ModelResponse[Any] | AIMessage
 
-_TRANSFER = re.compile(r"transfer_(?:back_)?to_(.+)")
 _STORED_HISTORY = ("use_previous_response_id", "previous_response_id", "conversation")
 
 
@@ -50,7 +49,9 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _Response:
         """Do what `awrap_model_call` does."""
-        return run_blocking(self.awrap_model_call(request, partial(asyncio.to_thread, handler)))
+        return run_blocking(
+            self.awrap_model_call(request, lambda it: asyncio.to_thread(handler, it))
+        )
 
     async def awrap_model_call(
         self,
@@ -93,7 +94,9 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         """Do what `awrap_tool_call` does."""
-        return run_blocking(self.awrap_tool_call(request, partial(asyncio.to_thread, handler)))
+        return run_blocking(
+            self.awrap_tool_call(request, lambda it: asyncio.to_thread(handler, it))
+        )
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
@@ -104,15 +107,20 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         name = given["name"]
         call = Call(given["id"] or "", name, given["args"], _receiver_of(run, name, tool))
         reply = partial(ToolMessage, tool_call_id=call.id, name=name)
+        calling = partial(
+            run_call,
+            run,
+            agent_name(),
+            tool=found_tool(tool) if tool else FoundTool(name),
+            entries=lambda: entries_of(request.state["messages"], partial(_receiver_of, run)),
+        )
         try:
-            result: _Result | Answered = await run_call(
-                run,
-                agent_name(),
-                call,
-                found_tool(tool) if tool else FoundTool(name),
-                lambda: handler(request),
-                lambda: entries_of(request.state["messages"], partial(_receiver_of, run)),
-            )
+            result: _Result | Answered = await calling(call=call, invoke=lambda: handler(request))
+            to = _destination(result)
+            is_an_agent = to and (named_receiver(name) or run.turn.file.name_of(to))
+            if is_an_agent and not (call.to or run.turn.team):  # known only now that it has run
+                unchanged = partial(asyncio.sleep, 0, result)
+                await calling(call=replace(call, to=to), invoke=unchanged)
         except Paused as paused:
             if run.call and run.call.to:  # a `Team` keeps this conversation only in memory
                 raise
@@ -124,10 +132,10 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
             if not is_for_the_model(error):
                 raise
             return reply(str(error), status="error")
-        if run.turn.team and any(map(_routes, result if isinstance(result, list) else [result])):
-            if not call.to:
-                raise InvalidInput(f"{name} leaves its agent. Name it transfer_to_NAME.")
-            return reply(f"Transferred to {call.to}.")  # the team's own graph does the routing
+        if to and run.turn.team and not call.to:
+            raise InvalidInput(f"{name} leaves its agent. Name it transfer_to_NAME.")
+        if to and run.turn.team:  # the team's own graph does the routing
+            return reply(f"Transferred to {call.to}.")
         return reply(result.text) if isinstance(result, Answered) else result
 
 
@@ -154,7 +162,7 @@ class Handoffs(Middleware):
 
 
 class LangChainHandoffs(BaseHandoffs):
-    interruptions = (GraphInterrupt,)
+    _interruptions = (GraphInterrupt,)
 
     def _describe(self, value: Any) -> Iterator[Found]:
         return describe(value)
@@ -187,13 +195,18 @@ def _receiver_of(run: Run, name: str, tool: BaseTool | None = None) -> str | Non
     """Return the agent that a tool transfers to, by the conventions of LangGraph's own tools."""
     if to := ((tool and tool.metadata) or {}).get("__handoff_destination"):
         return str(to)
-    named = _TRANSFER.fullmatch(name)
+    named = named_receiver(name)
     # Outside a team, `transfer_to_savings` may well be a bank's tool.
-    return named[1] if named and (run.turn.team or run.turn.file.name_of(named[1])) else None
+    return named if named and (run.turn.team or run.turn.file.name_of(named)) else None
 
 
-def _routes(result: object) -> bool:
-    return isinstance(result, Command) and bool(result.graph or result.goto)
+def _destination(result: object) -> str | None:
+    """Return the node that a tool's result routes to, if it leaves the agent."""
+    for each in result if isinstance(result, list) else [result]:
+        if isinstance(each, Command) and (each.graph or each.goto):
+            first = each.goto[0] if isinstance(each.goto, list | tuple) and each.goto else each.goto
+            return str(getattr(first, "node", first))
+    return None
 
 
 def _setting(request: ModelRequest[Any], name: str) -> object:

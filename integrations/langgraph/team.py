@@ -12,12 +12,12 @@ from langgraph.graph.state import CompiledStateGraph
 
 from ...client import Client, InvalidInput
 from ...client._local.files import AnyPath
-from ..teams import BaseTeam, Turn
+from ..teams import BaseTeam
 from ..teams.batches import KEY
-from ..teams.history import Entry
 from ..teams.runs import required_run
-from ..teams.team import OnText, pause_error
-from .messages import entries_of
+from ..teams.team import OnText, Stored, pause_error
+from ..teams.turns import Turn
+from .messages import entries_of, named_receiver
 from .middleware import LangChainHandoffs
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
@@ -50,12 +50,10 @@ class Team(BaseTeam[Graph]):
         graph = self._conversation() if any(it.until for it in self._file.handoffs) else first
         self._graph = graph.copy({"checkpointer": first.checkpointer or InMemorySaver()})
 
-    async def _stored(self, conversation: str) -> tuple[Sequence[Entry], bool]:
+    async def _stored(self, conversation: str) -> Stored:
         state = await self._graph.aget_state(self._thread(conversation))
-        entries = entries_of(state.values.get("messages", []))
-        # A run that stopped within an agent goes on as one that stopped after a tool's result does.
-        stopped = [Entry("tool")] * bool(state.next and len(entries) > 0 and state.tasks[0].state)
-        return [*entries, *stopped], any(_is_ours(each.value) for each in state.interrupts)
+        entries = entries_of(state.values.get("messages", []), named_receiver)
+        return Stored(entries, any(_is_ours(it.value) for it in state.interrupts), bool(state.next))
 
     async def _run(self, turn: Turn, message: str | None, on_text: OnText) -> Any:
         return await self._run_once(self._graph, turn.conversation, message, on_text)

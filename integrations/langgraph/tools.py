@@ -23,6 +23,7 @@ from ..teams.intercept import intercept
 from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.runs import current_run
 from ..teams.tools import Outcome, ToolCheck, checking
+from .messages import named_receiver
 
 _Method = Callable[..., Any]
 
@@ -43,8 +44,7 @@ def missing_middleware(agent: str) -> InvalidInput:
 def describe(value: Any) -> Iterator[Found]:
     kind = value if issubclass(type(value), type) else type(value)
     if kind is not value and issubclass(kind, BaseTool):
-        to = value.name.removeprefix("transfer_to_")
-        yield FoundTool(value.name, _function(value), to if to != value.name else None)
+        yield FoundTool(value.name, _function(value), named_receiver(value.name))
     elif kind is not value and issubclass(kind, CompiledStateGraph):
         yield FoundAgent(value.get_name())
     elif kind.__name__ in ("MCPAdapter", "MultiServerMCPClient"):  # these are in optional packages

@@ -39,9 +39,9 @@ class SignedHandoffs(Handoffs):
         connect: Callable[[str], Client] = Client,
     ) -> None:
         super().__init__(file, wait=wait, under=under, observe=observe, connect=connect)
-        self.check(agent.name, [agent])
+        self._check(agent.name, [agent])
 
     def _describe(self, value: Any) -> Iterator[Found]:
-        if issubclass(type(value), Agent) and self.file.name_of(value.name):
+        if issubclass(type(value), Agent) and self._file.name_of(value.name):
             tools.require_a_turn(value)
         return super()._describe(value)

@@ -50,7 +50,7 @@ def without_pauses(items: Sequence[Item]) -> list[Item]:
     """Return the conversation as it would be if no run had paused."""
     outputs = {it["call_id"]: it for it in items if it.get("type") == "function_call_output"}
     gates = {it.get("call_id") for it in items if it.get("name") == GATE}
-    woken = {each for each in gates if outputs.get(each, {}).get("output") == WOKEN}
+    woken = {each for each in gates if outputs.get(each, {}).get("output", WOKEN) == WOKEN}
     last = {original_id(name): it["output"] for name, it in outputs.items()}
     kept = []
     for item in items:

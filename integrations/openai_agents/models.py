@@ -6,10 +6,19 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from agents import FunctionTool, Handoff, ItemHelpers, Model, ModelResponse, RunContextWrapper
+from agents import (
+    FunctionTool,
+    Handoff,
+    ItemHelpers,
+    Model,
+    ModelResponse,
+    RunContextWrapper,
+    Session,
+)
 from agents import Usage as SdkUsage
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import (
@@ -34,6 +43,8 @@ from ..teams.requests import ModelRequest
 from ..teams.runs import Run
 from .items import GATE, PENDING, Item, entries_of, items_of, unfinished_calls, without_pauses
 from .tools import Asking, asking, found_tool
+
+SESSION: ContextVar[Session] = ContextVar("the session of a Team's run")
 
 _PARAMETERS = inspect.signature(Model.get_response)
 
@@ -97,7 +108,14 @@ class _Exchange:
         parts = self._entries([it.model_dump(exclude_unset=True) for it in output])
         calls = tuple(call for part in parts for call in part.calls)
         response = Entry("assistant", "".join(part.text for part in parts), calls=calls)
-        return await self._or_pause(await self._request.finish(response, usage), output, False)
+        batch = await self._request.finish(response, usage)
+        answer = await self._or_pause(batch, output, False)
+        is_long = answer is output and batch.receiver and not self._run.parent
+        if is_long and (session := SESSION.get(None)):
+            # The SDK stores a call only with its result, and a receiver's process may die first.
+            gate: Any = _gate(output, batch, None).model_dump(exclude_unset=True)
+            await session.add_items([gate])
+        return answer
 
     async def _or_pause(self, batch: Batch, output: list[Any], is_repeat: bool) -> list[Any]:
         run = self._run
@@ -116,13 +134,8 @@ class _Exchange:
         if not _can_interrupt(run):
             run.error = paused
             raise paused
-        calls = [it for it in output if isinstance(it, ResponseFunctionToolCall)]
-        held = {
-            "calls": [it.model_dump(exclude_unset=True) for it in calls],
-            "stored": batch.stored,
-        }
-        gate = _call(f"call_{secrets.token_hex(12)}", GATE, {"id": paused.status.id} | held)
-        return [*(it for it in output if it not in calls), gate]
+        rest = [it for it in output if not isinstance(it, ResponseFunctionToolCall)]
+        return [*rest, _gate(output, batch, paused.status.id)]
 
     def _checked(self, original: Handoff[Any, Any], batch: Batch) -> Handoff[Any, Any]:
         call = next((it for it in batch.calls.values() if it.tool == original.tool_name), None)
@@ -154,7 +167,18 @@ class _Exchange:
 
 def _can_interrupt(run: Run) -> bool:
     """Return whether an interruption reaches the app: only `as_tool` passes one on."""
-    return run.parent is None or (run.agent is not None and _can_interrupt(run.parent))
+    if run.parent is None or run.turn.team:
+        return run.parent is None
+    return run.agent is not None and _can_interrupt(run.parent)
+
+
+def _gate(output: list[Any], batch: Batch, awaited: str | None) -> ResponseFunctionToolCall:
+    # A call's `id` ties it to the reasoning before it, which is stored only if the run pauses.
+    dropped = set() if awaited else {"id"}
+    calls = (it for it in output if isinstance(it, ResponseFunctionToolCall))
+    held = [it.model_dump(exclude_unset=True, exclude=dropped) for it in calls]
+    arguments = {"id": awaited, "calls": held, "stored": batch.stored}
+    return _call(f"call_{secrets.token_hex(12)}", GATE, arguments)
 
 
 async def _get_response(
@@ -231,7 +255,7 @@ def _events(output: list[Any]) -> list[Any]:
         )
         for text in filter(None, map(ItemHelpers.extract_last_text, output))
     ]
-    response = Response.model_construct(id=FAKE_RESPONSES_ID, output=output, usage=None)
+    response = Response.construct(id=FAKE_RESPONSES_ID, output=output)
     completed = ResponseCompletedEvent(
         type="response.completed", response=response, sequence_number=1
     )

@@ -11,22 +11,25 @@ from agents import (
     RunConfig,
     RunContextWrapper,
     Runner,
-    RunState,
     Session,
     SQLiteSession,
     handoff,
 )
-from agents.result import RunResultBase
+from agents.result import RunResultStreaming
+from openai.types.responses import ResponseTextDeltaEvent
 
 from ...client import Client, InvalidInput
 from ...client._local.files import AnyPath
-from ..teams import BaseTeam, Turn
+from ..teams import BaseTeam
 from ..teams.context import as_text
-from ..teams.history import Entry, jsonable
+from ..teams.history import jsonable
 from ..teams.runs import required_run
-from ..teams.team import OnText, pause_error
+from ..teams.team import OnText, Stored, pause_error
+from ..teams.tools import set_to
+from ..teams.turns import Turn
 from .handoffs import Handoffs
-from .items import GATE, entries_of, without_pauses
+from .items import GATE, WOKEN, entries_of, unfinished_calls, without_pauses
+from .models import SESSION
 from .tools import Transfer
 
 
@@ -50,60 +53,33 @@ class Team(BaseTeam[Agent[Any]]):
         max_turns: int = 10,
     ) -> None:
         super().__init__(Handoffs(file, connect=connect), {agent.name: agent for agent in agents})
-        self._sessions, self._context = sessions or cache(SQLiteSession), context
-        self._options: dict[str, Any] = {"run_config": run_config, "max_turns": max_turns}
+        self._sessions = sessions or cache(SQLiteSession)
+        self._options = {"context": context, "run_config": run_config, "max_turns": max_turns}
 
-    async def _stored(self, conversation: str) -> tuple[Sequence[Entry], bool]:
+    async def _stored(self, conversation: str) -> Stored:
         items: list[Any] = await self._sessions(conversation).get_items()
-        is_paused = bool(await self._pauses(conversation).get_items())
-        return entries_of(without_pauses(items), None), is_paused
+        is_interrupted = bool(_waking(items) or unfinished_calls(items)[0])
+        return Stored(entries_of(without_pauses(items), None), is_interrupted)
 
     async def _run(self, turn: Turn, message: str | None, on_text: OnText) -> Any:
-        agents, pauses = self._wired(), self._pauses(turn.conversation)
-        agent, given = agents[self._holder(turn)], message or []
-        state: RunState[Any] | None = None
-        if stored := await pauses.get_items():
-            saved: Any = stored[-1]
-            agent = agents[saved["agent"]]
-            await turn.wait_for_change(saved["awaited"])  # each try would take one of `max_turns`
-            context = RunContextWrapper(self._context)
-            state = await RunState.from_json(agent, saved["state"], context_override=context)
-            for each in state.get_interruptions():
-                state.approve(each)
-        session = self._sessions(turn.conversation)
-        result = await self._run_once(agent, state or given, session, on_text)
-        await pauses.clear_session()
-        if result and result.interruptions and turn.paused:
-            saved = {"role": "system", "content": "", "agent": self._file.name_of(agent.name)}
-            saved["state"] = result.to_state().to_json(context_serializer=lambda _: {})
-            await pauses.add_items([saved | {"awaited": turn.awaited}])
-        return result and result.final_output
+        agent, session = self._wired()[self._holder(turn)], self._sessions(turn.conversation)
+        given = _waking(await session.get_items()) if message is None else message
+        with set_to(SESSION, session):
+            return await self._run_once(agent, given, session, on_text)
 
     def _converse(self, name: str) -> Callable[[str], Awaitable[Any]]:
         agent, session = self._wired()[name], SQLiteSession(name)
-
-        async def say(message: str) -> Any:
-            result = await self._run_once(agent, message, session, None)
-            return result and result.final_output
-
-        return say
+        return lambda message: self._run_once(agent, message, session, None)
 
     async def _run_once(
         self, agent: Agent[Any], given: Any, session: Session, on_text: OnText
-    ) -> RunResultBase | None:
-        options = self._options | {"session": session}
-        options |= {} if isinstance(given, RunState) else {"context": self._context}
+    ) -> Any:
         try:
-            if on_text is None:
-                result: Any = await Runner.run(agent, given, **options)
+            if on_text:
+                result: Any = Runner.run_streamed(agent, given, session=session, **self._options)
+                await _stream(result, on_text)
             else:
-                result = Runner.run_streamed(agent, given, **options)
-                try:
-                    async for event in result.stream_events():
-                        if getattr(getattr(event, "data", None), "type", "") == _TEXT:
-                            on_text(event.data.delta)
-                finally:
-                    result.cancel() if not result.is_complete else None
+                result = await Runner.run(agent, given, session=session, **self._options)
         except ModelBehaviorError:
             if not (final := required_run().active.final):
                 raise
@@ -112,40 +88,44 @@ class Team(BaseTeam[Agent[Any]]):
             return None
         if any(each.name != GATE for each in result.interruptions):
             raise pause_error()
-        found: RunResultBase = result
-        return found
-
-    def _pauses(self, conversation: str) -> Session:
-        """Return the session that holds a paused run's state, beside the conversation's own."""
-        return self._sessions(f"{conversation}.paused")
+        return result.final_output
 
     def _wired(self) -> dict[str, Agent[Any]]:
         """Return copies of the agents, whose handoffs are tools unless they last or hand back."""
-        copies = {
-            name: it.clone(handoffs=[], tools=list(it.tools)) for name, it in self._agents.items()
-        }
-        lasting = {(it.sender, it.receiver) for it in self._file.handoffs if it.until}
-        keepers = {name for pair in lasting for name in pair}
-        for name, agent in self._agents.items():
+        agents, file = self._agents, self._file
+        copies = {name: it.clone(handoffs=[], tools=list(it.tools)) for name, it in agents.items()}
+        lasting = {(it.sender, it.receiver) for it in file.handoffs if it.until}
+        for name, agent in agents.items():
             for each in (it if isinstance(it, Handoff) else handoff(it) for it in agent.handoffs):
                 if each.input_filter:
-                    raise InvalidInput(
-                        f"{name} has an input_filter. Say what is passed on under `share`."
-                    )
-                to = self._file.name_of(each.agent_name) or ""
-                is_back = any(name == it for _, it in lasting) and to in keepers
-                if (
-                    (name, to) in lasting
-                    or (is_back and not self._file.route(name, to))
-                    or (to, name) in lasting
-                ):
+                    why = "Say what is passed on under `share`."
+                    raise InvalidInput(f"{name} has an input_filter. {why}")
+                to = file.name_of(each.agent_name) or ""
+                keeps = any(name == receiver for _, receiver in lasting)
+                is_back = (to, name) in lasting or (keeps and to == self._first)
+                if (name, to) in lasting or is_back:
                     copies[name].handoffs.append(_to_copy(each, copies[to]))
                 else:
                     copies[name].tools.append(_as_tool(each))
         return copies
 
 
-_TEXT = "response.output_text.delta"
+async def _stream(result: RunResultStreaming, on_text: Callable[[str], None]) -> None:
+    try:
+        async for event in result.stream_events():
+            if event.type == "raw_response_event" and isinstance(
+                event.data, ResponseTextDeltaEvent
+            ):
+                on_text(event.data.delta)
+    finally:
+        if not result.is_complete:
+            result.cancel()
+
+
+def _waking(items: Sequence[Any]) -> list[Any]:
+    """Return the input that continues a conversation that ends at a pause."""
+    held = (it["call_id"] for it in items[-1:] if it.get("name") == GATE)
+    return [{"type": "function_call_output", "call_id": each, "output": WOKEN} for each in held]
 
 
 def _to_copy(original: Handoff[Any, Any], agent: Agent[Any]) -> Handoff[Any, Any]:

@@ -154,7 +154,7 @@ def _wrap(original: FunctionTool, agent: str) -> FunctionTool:
         except Paused:
             return PENDING
         except HandoffError as error:
-            if not (current_run() and is_for_the_model(error)):
+            if not is_for_the_model(error):
                 raise
             return str(error)
         except Exception as error:

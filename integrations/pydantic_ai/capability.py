@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic_ai import (
     Agent,
@@ -16,11 +16,12 @@ from pydantic_ai import (
     RunContext,
     Tool,
 )
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import SkipModelRequest
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
-from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, FunctionToolset, WrapperToolset
 
 from ...client import Client, HandoffError
 from ...client._local.files import AnyPath
@@ -34,9 +35,10 @@ from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
 from ..teams.runs import current_run
-from .messages import entries_of, messages_of, reply_response, response_entry
-from .toolset import CheckedToolset, agent_name, receiver_of
+from .messages import entries_of, messages_of, receiver_of, reply_response, response_entry
+from .toolset import CheckedToolset, agent_name
 
+_KNOWN = (FunctionToolset, WrapperToolset, CombinedToolset)  # the others list tools in a run
 _STORED_HISTORY = ("openai_previous_response_id", "openai_conversation_id")
 
 
@@ -61,13 +63,13 @@ class _Hooks(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if (run := current_run()) is None:
             return request_context
-        agent, given, to = agent_name(ctx), request_context, partial(receiver_of, run)
+        agent, given = agent_name(ctx), request_context
         offered, settings = given.model_request_parameters, given.model_settings or {}
         outputs = (each.name for each in offered.output_tools)
         self._request = request = ModelRequest(
             run,
             agent,
-            entries_of(given.messages, agent, ctx.run_id, to),
+            entries_of(given.messages, agent, ctx.run_id),
             given.model.model_name,
             given.model.system,
             instructions=getattr(given.messages[-1], "instructions", None) or "",
@@ -76,7 +78,7 @@ class _Hooks(AbstractCapability[Any]):
                 for it in offered.function_tools
                 if it.name in self._tools
             },
-            exits=[Call("", name, {}, to(name)) for name in outputs if to(name)],
+            exits=[Call("", name, {}, to) for name in outputs if (to := receiver_of(name))],
             unguarded=[each.kind for each in offered.native_tools],
             stored_history=next((it for it in _STORED_HISTORY if settings.get(it)), None),
         )
@@ -93,10 +95,10 @@ class _Hooks(AbstractCapability[Any]):
     ) -> ModelResponse:
         if (request := self._request) is None:
             return response
-        said = response_entry(response, request.agent, partial(receiver_of, request.run))
         outputs = {each.name for each in request_context.model_request_parameters.output_tools}
+        said = response_entry(response, request.agent, {it: receiver_of(it) for it in outputs}.get)
         typed = (it for it in response.tool_calls if it.tool_name in outputs)
-        answers = (it.args_as_dict() for it in typed if not receiver_of(request.run, it.tool_name))
+        answers = ((it.args_as_dict(),) for it in typed if not receiver_of(it.tool_name))
         said = replace(
             said, calls=tuple(it for it in said.calls if it.to or it.tool not in outputs)
         )
@@ -108,9 +110,10 @@ class _Hooks(AbstractCapability[Any]):
             used.cache_write_tokens,
         )
         usage = Usage(*tokens, model=response.model_name)
-        batch = await request.finish(said, usage, tuple(answers)[:1] or None)
-        marks = {"agent": request.agent} | ({"batch": batch.stored} if batch.stored else {})
-        response.metadata = (response.metadata or {}) | {KEY: marks}
+        batch = await request.finish(said, usage, next(answers, None))
+        transfers = [call.tool for call in said.calls if call.to]
+        marks = {"agent": request.agent, "batch": batch.stored, "transfers": transfers}
+        response.metadata = (response.metadata or {}) | {KEY: {k: v for k, v in marks.items() if v}}
         return response
 
     async def wrap_output_process(
@@ -118,7 +121,7 @@ class _Hooks(AbstractCapability[Any]):
     ) -> Any:
         """Check a transfer, and run an output function as a call, since it may run an agent."""
         run, part = current_run(), output_context.tool_call
-        to = receiver_of(run, part.tool_name) if run and part else None
+        to = receiver_of(part.tool_name) if part else None
         if not (run and part and (to or output_context.has_function)) or ctx.partial_output:
             return await handler(output)
         call = Call(part.tool_call_id, part.tool_name, jsonable(output), to)
@@ -145,7 +148,7 @@ class SignedHandoffs(AbstractCapability[Any], BaseHandoffs):
     reported but not enforced. `connect` returns the client for an agent's name.
     """
 
-    interruptions = (ApprovalRequired, CallDeferred)
+    _interruptions = (ApprovalRequired, CallDeferred)
 
     def __init__(
         self,
@@ -157,6 +160,8 @@ class SignedHandoffs(AbstractCapability[Any], BaseHandoffs):
         connect: Callable[[str], Client] = Client,
     ) -> None:
         BaseHandoffs.__init__(self, file, wait=wait, under=under, observe=observe, connect=connect)
+        self._agents: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._checked: set[str | None] = set()
 
     def wake(self, requests: DeferredToolRequests) -> DeferredToolResults:
         """Return the results that continue a paused run. Add those of your own requests to them."""
@@ -167,13 +172,27 @@ class SignedHandoffs(AbstractCapability[Any], BaseHandoffs):
         """Go last, so that what is checked is what the other capabilities have made of a call."""
         return CapabilityOrdering(position="innermost")
 
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        """Note the agent, whose tools are known only once it is built."""
+        self._agents[id(agent)] = agent
+        return self
+
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        """Return the hooks for one run."""
+        """Check any new agents against the file, and return the hooks for one run."""
+        agents = list(self._agents.values())
+        if not (names := {each.name for each in agents}) <= self._checked:
+            self._check(self._first, agents)
+            self._checked |= names
         return _TurnHooks(self)
 
     def _describe(self, value: Any) -> Iterator[Found]:
         if issubclass(type(value), Agent):
-            yield FoundAgent(value.name or "")
+            native = (
+                it.kind for it in value.root_capability.get_native_tools() if hasattr(it, "kind")
+            )
+            yield FoundAgent(value.name or "", list(native))
+        elif issubclass(type(value), AbstractToolset) and not issubclass(type(value), _KNOWN):
+            yield FoundTool()
         elif issubclass(type(value), Tool):
             yield FoundTool(value.name, value.function)
 

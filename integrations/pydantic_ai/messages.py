@@ -20,12 +20,13 @@ from pydantic_ai.messages import (
 from ..teams.batches import KEY
 from ..teams.history import Call, Entry, File, jsonable
 
-ReceiverOf = Callable[[str], str | None]
+
+def receiver_of(tool: str) -> str | None:
+    """Return the agent that an output tool named `transfer_to_NAME` hands over to."""
+    return tool.removeprefix("transfer_to_") if tool.startswith("transfer_to_") else None
 
 
-def entries_of(
-    messages: Sequence[ModelMessage], agent: str, run_id: str | None, receiver_of: ReceiverOf
-) -> list[Entry]:
+def entries_of(messages: Sequence[ModelMessage], agent: str, run_id: str | None) -> list[Entry]:
     """Convert messages. Those of the run `run_id` are by `agent`; others have their own mark."""
     responses = (it for it in messages if isinstance(it, ModelResponse))
     authors = {it.run_id: _marks(it).get("agent") for it in responses} | {run_id: agent}
@@ -33,23 +34,21 @@ def entries_of(
     for message in messages:
         author = authors.get(message.run_id if message is not messages[-1] else run_id) or "unknown"
         if isinstance(message, ModelResponse):
-            entries.append(
-                response_entry(message, _marks(message).get("agent", author), receiver_of)
-            )
+            marks = _marks(message)
+            transfers = {it: receiver_of(it) for it in marks.get("transfers", ())}
+            entries.append(response_entry(message, marks.get("agent", author), transfers.get))
         else:
             entries += _request_entries(message, author)
     return entries
 
 
-def response_entry(response: ModelResponse, author: str, receiver_of: ReceiverOf) -> Entry:
+def response_entry(response: ModelResponse, author: str, to: Callable[[str], str | None]) -> Entry:
     calls = (it for it in response.parts if isinstance(it, ToolCallPart))
     return Entry(
         "assistant",
         "".join(it.content for it in response.parts if isinstance(it, TextPart)),
         tuple(_file(it.content) for it in response.parts if isinstance(it, FilePart)),
-        tuple(
-            Call(it.tool_call_id, it.tool_name, it.args, receiver_of(it.tool_name)) for it in calls
-        ),
+        tuple(Call(it.tool_call_id, it.tool_name, it.args, to(it.tool_name)) for it in calls),
         author=author,
         stored=_marks(response).get("batch"),
         native=response,
@@ -60,7 +59,7 @@ def messages_of(entries: Sequence[Entry], last: ModelMessage) -> list[ModelMessa
     """Build messages again. Each request is like `last`, which has the agent's instructions."""
     messages: list[ModelMessage] = []
     for is_response, group in groupby(entries, key=lambda it: isinstance(it.native, ModelResponse)):
-        natives = [each.native or _prompt(each) for each in group]
+        natives: list[Any] = [each.native or _prompt(each) for each in group]
         like = last if isinstance(last, ModelRequest) else ModelRequest([])
         messages += natives if is_response else [replace(like, parts=natives)]
     return messages

@@ -16,7 +16,7 @@ from ..teams.calls import run_call
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call
 from ..teams.inventory import FoundTool
-from ..teams.runs import Run, current_run
+from ..teams.runs import current_run
 from ..teams.timeouts import TimedOut, with_timeout
 from ..teams.tools import Outcome, checking
 from .messages import entries_of
@@ -62,9 +62,7 @@ class CheckedToolset(WrapperToolset[Any]):
                 call,
                 found,
                 checked,
-                lambda: entries_of(
-                    ctx.messages, agent, ctx.run_id, lambda it: receiver_of(run, it)
-                ),
+                lambda: entries_of(ctx.messages, agent, ctx.run_id),
             )
         except Paused as paused:
             if run.call:  # a delegate's deferral would only be its output
@@ -94,12 +92,6 @@ class CheckedToolset(WrapperToolset[Any]):
 
 def agent_name(ctx: RunContext[Any]) -> str:
     return (ctx.agent and ctx.agent.name) or ""
-
-
-def receiver_of(run: Run, tool: str) -> str | None:
-    """Return the agent that an output tool named `transfer_to_NAME` hands over to."""
-    name = tool.removeprefix("transfer_to_")
-    return name if name != tool and run.turn.file.name_of(name) else None
 
 
 def _found(name: str, tool: ToolsetTool[Any]) -> FoundTool:

@@ -13,6 +13,6 @@ here: the framework has the conversation and the service has the rest, so any pr
 
 from .errors import Paused
 from .team import BaseTeam
-from .turns import BaseHandoffs, Turn
+from .turns import BaseHandoffs
 
-__all__ = ["BaseHandoffs", "BaseTeam", "Paused", "Turn"]
+__all__ = ["BaseHandoffs", "BaseTeam", "Paused"]

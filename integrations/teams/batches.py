@@ -5,16 +5,12 @@ A tool that runs another agent can ask only from within, so its siblings wait un
 """
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ...client import HandoffError
-from ...client.guard.at_most_once import refusal_of
 from ...core.authority.refusals import Code, refuse
-from ...core.policy import describe_needs
-from ...core.state.action import ActionState
 from .errors import Paused, is_for_the_model
 from .history import Call, Entry
 from .holders import Holder
@@ -32,7 +28,6 @@ KEY = "handoff_workbench"
 
 _MAX_TRANSFERS = 8  # in a `Team`, so that a model that is refused cannot retry for ever
 _START_TIMEOUT = 0.5  # seconds; a sibling that has not started by then runs after this call
-_log = logging.getLogger(__name__)
 
 
 class Batch:
@@ -75,7 +70,7 @@ class Batch:
     async def request_transfer(self, call: Call) -> None:
         holder, file, to = self.holder, self.holder.turn.file, call.to or ""
         self.calls[call.id], route = call, file.route(holder.name, to)
-        is_back = file.name_of(to) in (each.name for each in holder.senders)
+        is_back = file.name_of(to) in [each.name for each in holder.senders]
         is_back &= not holder.turn.runs_inside(holder)
         if is_back and isinstance(holder, BaseReceiver) and (holder.lasts or not route):
             holder.hands_back = True
@@ -90,7 +85,8 @@ class Batch:
                 raise holder.final[0]
             if route is None:
                 back = holder.sender and not holder.turn.runs_inside(holder) and holder.sender.name
-                return await report(holder, "handoff", file.no_route(holder.name, to, back or None))
+                await report(holder, "handoff", file.no_route(holder.name, to, back or None))
+                return
             mode = route.mode if holder.turn.team and not route.until else "transfer"
             proposal = Proposal(holder, route, mode, call.id, self._history, call)
             self.receiver = await hand_off(proposal, may_exist=self.is_resumed)
@@ -156,24 +152,10 @@ class Batch:
                     raise
                 self._refusals[transfer.id] = error
         for call, action in self._actions.items():
-            if refusal := await decision_on(self.holder, action):
+            if refusal := await self.holder.decision_on(action):
                 self._refusals[call] = refusal
 
 
 class _Delegation:
     def __init__(self) -> None:
         self.started, self.decided = asyncio.Event(), asyncio.Event()
-
-
-async def decision_on(holder: Holder, action_id: str) -> HandoffError | None:
-    """Wait until an action is decided, and return its refusal if it has one. Raises `Paused`."""
-    action, wait = await holder.client.action(action_id), holder.turn.wait
-    if action.state is ActionState.WAITING and wait is None:
-        needs = describe_needs(action.status.needed)
-        _log.warning("Waiting for %s: handoff approve %s", needs, action.id)
-    try:
-        with waiting():
-            await action.wait(timeout=wait)
-    except TimeoutError:
-        raise Paused(action.status) from None
-    return refusal_of(action.status)

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...client import HandoffError
 from ...client.errors import Pending
 from ...client.guard.decorator import binding_of
 from .batches import Batch
 from .clients import background
-from .errors import Paused
+from .errors import Paused, stops_the_run
 from .history import Call, Entry, visible
 from .inventory import FoundTool
 from .receivers import Receiver
@@ -59,6 +60,10 @@ async def run_call(
         return result
     except Paused as paused:
         run.pause(paused)
+        raise
+    except HandoffError as error:
+        if stops_the_run(error):  # the framework may wrap it, or turn it into text
+            run.error = error
         raise
 
 

@@ -1,23 +1,31 @@
 """An agent and its authority. The base class is the first agent, which works under its grant."""
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
-from ...client import Client, Guard
+from ...client import Client, Guard, Refused
 from ...client.client import session_of, sign_only_client
 from ...client.errors import Unsent
+from ...client.guard.at_most_once import refusal_of
 from ...client.guard.proxying import set_approval_timeout
 from ...client.guard.state import GuardOptions
 from ...client.opening import open_guard
+from ...core.policy import describe_needs
 from ...core.protocol.commands import Create
 from ...core.protocol.packet import Packet
+from ...core.state.action import ActionState
+from .errors import Paused
 from .history import Entry
+from .timeouts import waiting
 
 if TYPE_CHECKING:
     from .receivers import BaseReceiver, Receiver
     from .turns import Turn
+
+_log = logging.getLogger(__name__)
 
 
 class Holder:
@@ -60,6 +68,19 @@ class Holder:
                 if self.turn.wait is not None:
                     set_approval_timeout(self._guard, self.turn.wait)
             return self._guard
+
+    async def decision_on(self, action_id: str) -> Refused | None:
+        """Wait until an action is decided, and return its refusal, if any. Raises `Paused`."""
+        action, wait = await self.client.action(action_id), self.turn.wait
+        if action.state is ActionState.WAITING and wait is None:
+            needs = describe_needs(action.status.needed)
+            _log.warning("Waiting for %s: handoff approve %s", needs, action.id)
+        try:
+            with waiting():
+                await action.wait(timeout=wait)
+        except TimeoutError:
+            raise Paused(action.status) from None
+        return refusal_of(action.status)
 
     async def draft(self, terms: dict[str, Any]) -> Packet:
         """Return the packet that `delegate` would send."""

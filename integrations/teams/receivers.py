@@ -50,11 +50,18 @@ class BaseReceiver(Holder):
         """Its model's final answer in this turn."""
         self.result: tuple[Any] | None = None
         """The verified output, once there is one."""
+        self.has_run = False
+        """Whether it had run before this process took it."""
         self.hands_back = self.is_over = False
+
+    @property
+    def has_the_work(self) -> bool:
+        """Whether the framework has passed the work to it, in this turn or an earlier one."""
+        return self.has_run or self.is_expected or self.is_running or self.input is not None
 
     def continues_in(self, entries: Sequence[Entry]) -> bool:
         """Return whether this conversation is the one it was handed, and not a new task."""
-        if self.lasts or self.is_expected:
+        if self.lasts or self.is_expected or not entries:
             return True
         has_spoken = bool(self.history) and any(map(self.audience.wrote, entries))
         if ends_with_message(entries):
@@ -87,7 +94,6 @@ class Receiver(BaseReceiver):
         self.is_new = False
         """Whether this turn created it."""
         self.has_run = handoff.status.has_run
-        """Whether it had run before this process took it."""
         self.messages: list[Any] | None = None
         """The later messages that it may see. None until its first model request in this turn."""
         self.relayed: object = None
@@ -100,8 +106,14 @@ class Receiver(BaseReceiver):
         assert isinstance(guard, Task)
         return guard
 
-    async def start(self) -> None:
-        """Take or resume the handoff, unless it has a result."""
+    async def start(self, starts_over: bool = False) -> None:
+        """Take or resume the handoff, unless it has a result.
+
+        A receiver that starts over has no calls to go on with, so it waits for its actions.
+        """
+        if starts_over and self.has_run and not (self.is_running or self.remote):
+            async for each in self.client.actions(under=self.handoff.id, state="waiting"):
+                await self.decision_on(each.id)
         try:
             await self.guard()
         except Refused as error:

@@ -12,7 +12,7 @@ from ...core.redaction.filter import redact_and_report
 from ...core.state.action import ActionState
 from ...core.terms.call_secrets import is_redacted
 from ...core.views.brief import brief
-from .batches import Batch, decision_on
+from .batches import Batch
 from .clients import background
 from .context import as_text, shared_files
 from .errors import Paused
@@ -77,7 +77,9 @@ class ModelRequest:
     async def _begin(self) -> None:
         run, turn = self.run, self.run.turn
         turn.inventory.check_offered(self.tools.values())
-        if self._redirects():
+        if turn.repeat:
+            self.reply, turn.repeat = Entry("assistant", calls=turn.repeat), ()
+        if self.reply or self._redirects():
             return
         self.holder = holder = await run.enter(self.agent, self.entries)
         turn.has_begun |= turn.file.name_of(self.agent) is not None
@@ -148,7 +150,7 @@ class ModelRequest:
                 await each.end(self.entries)
 
     async def _show(self, receiver: Receiver) -> None:
-        await receiver.start()
+        await receiver.start(starts_over=bool(self.run.call) and ends_with_message(self.entries))
         if receiver.result:
             self.reply = Entry("assistant", as_text(receiver.result[0]))
             return
@@ -202,8 +204,6 @@ class ModelRequest:
         ]
         receiver.briefed, calls = list((await receiver.task()).earlier), []
         for action in reversed(actions):
-            await decision_on(receiver, action.id)
-            await action.refresh()
             tool = action.status.terms.tool
             is_due = action.state is ActionState.APPROVED and tool in self.tools
             if is_due and not is_redacted(arguments := await action.arguments()):
@@ -212,6 +212,7 @@ class ModelRequest:
                 receiver.briefed.append(action.status)
         if calls:
             self.reply = Entry("assistant", calls=tuple(calls))
+            self.run.batches.append(Batch(receiver, self.agent, self.reply, is_resumed=True))
 
     async def _require_budget(self) -> None:
         guard, tokens = await self.holder.guard(), self._estimate(self.shown or self.entries)
@@ -246,7 +247,7 @@ class ModelRequest:
             usage = Usage(*tokens, model=usage.model)
         self._metered = self._metered or usage
         cost, model, money = self._cost(usage), usage.model or self.model, guard.authority.money
-        counted = {"input_tokens": usage.input, "output_tokens": usage.output}
+        counted: dict[str, Any] = {"input_tokens": usage.input, "output_tokens": usage.output}
         try:
             await guard.meter(model, **counted, cost=cost, estimated=estimated)
         except Refused as error:

@@ -86,7 +86,7 @@ class Run:
     def active(self) -> Holder:
         """The holder of an agent that has no handoff of its own."""
         working = (it for it in reversed(self.receivers) if not (it.is_over or it.answer))
-        return next((it for it in working if not it.hands_back), self.owner)
+        return next((it for it in working if it.has_the_work and not it.hands_back), self.owner)
 
     def pause(self, paused: Paused) -> None:
         self.is_paused, self.turn.paused = True, paused

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import count
 from typing import Any
 
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ...client import Handoff, State, Task
+from ...client._transport.signer import now
 from ...client.client import session_of
 from ...client.lookups import find_status
 from ...core.base import limits
@@ -162,6 +164,13 @@ async def _terms(proposal: Proposal) -> dict[str, Any]:
         "share": {route.receiver: share},
     }
     if isinstance(guard, Task):
+        authority, end = route.authority, guard.packet.authority.expires
+        if (
+            authority
+            and isinstance(authority.expires, timedelta)
+            and now() + authority.expires > end
+        ):
+            terms["authority"] = authority.replace(expires=end)  # or the client warns each time
         return terms
     turn = sender.turn
     trace = (

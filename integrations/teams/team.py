@@ -7,6 +7,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ...client import Handoff, NeedsRework, Refused
@@ -31,6 +32,29 @@ OnText = Callable[[str], None] | None
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Stored:
+    """The end of a stored conversation."""
+
+    entries: Sequence[Entry]
+    is_interrupted: bool = False
+    """Whether its run was interrupted for a handoff or an approval."""
+    has_next_step: bool = False
+
+    @property
+    def last(self) -> Entry:
+        return self.entries[-1] if self.entries else Entry("system")
+
+    @property
+    def is_paused(self) -> bool:
+        return self.is_interrupted or any(call.to for call in self.last.calls)
+
+    @property
+    def is_unfinished(self) -> bool:
+        is_within_a_call = self.last.role == "tool" or bool(self.last.calls)
+        return self.is_interrupted or self.has_next_step or is_within_a_call
+
+
 class BaseTeam(ABC, Generic[A]):
     """The base class of each framework's `Team`, which runs agents and their signed handoffs."""
 
@@ -38,8 +62,8 @@ class BaseTeam(ABC, Generic[A]):
         self, handoffs: BaseHandoffs, agents: Mapping[str, A], store: Sequence[str] = ()
     ) -> None:
         """Check the agents against the team file. Conversation ids are unique within `store`."""
-        self._handoffs, self._store, self._file = handoffs, store, handoffs.file
-        handoffs.check(next(iter(agents), ""), agents.values())
+        self._handoffs, self._store, self._file = handoffs, store, handoffs._file
+        handoffs._check(next(iter(agents), ""), agents.values())
         named = ((self._file.name_of(name), agent) for name, agent in agents.items())
         self._agents = {name: agent for name, agent in named if name}
         self._first = next(iter(self._agents))
@@ -52,8 +76,8 @@ class BaseTeam(ABC, Generic[A]):
                 )
 
     @abstractmethod
-    async def _stored(self, conversation: str) -> tuple[Sequence[Entry], bool]:
-        """Return a conversation's entries, and whether its run is paused."""
+    async def _stored(self, conversation: str) -> Stored:
+        """Return how the conversation's last run has left it."""
 
     @abstractmethod
     async def _run(self, turn: Turn, message: str | None, on_text: OnText) -> Any:
@@ -134,7 +158,7 @@ class BaseTeam(ABC, Generic[A]):
             finally:
                 free.release()
 
-        async with self._handoffs.connect(name) as client, asyncio.TaskGroup() as group:
+        async with self._handoffs._connect(name) as client, asyncio.TaskGroup() as group:
             async for offer in client.offers():
                 await free.acquire()
                 group.create_task(take(offer))
@@ -158,18 +182,17 @@ class BaseTeam(ABC, Generic[A]):
         turn = Turn(self._handoffs, conversation, wait, under, trace, self._store, self._receive)
         turn.lock_wait = wait if message is None else 0
         async with turn:
-            entries, is_paused = await self._stored(conversation)
-            last = entries[-1] if entries else Entry("system")
-            if message is not None and is_paused:
+            stored = await self._stored(conversation)
+            if message is not None and stored.is_paused:
                 raise InvalidInput(f"{quoted(conversation)} waits for a handoff. Resume it first.")
-            if message is None and not (is_paused or last.role == "tool"):
-                if last.role != "assistant":
+            if message is None and not stored.is_unfinished:
+                if stored.last.role != "assistant":
                     raise InvalidInput(
                         f"No run is paused in the conversation {quoted(conversation)}."
                     )
                 if on_text:
-                    on_text(last.text)
-                return last.text
+                    on_text(stored.last.text)
+                return stored.last.text
             with (await background().run(turn.first.guard())).applied():
                 answer = await self._run(turn, message, on_text)
         if turn.paused:
@@ -201,7 +224,7 @@ class BaseTeam(ABC, Generic[A]):
         """Run a receiver until its result is verified, and return that, typed if it ran here."""
         output = None
         while True:
-            await background().run(receiver.start())
+            await background().run(receiver.start(starts_over=True))
             if receiver.result:
                 is_typed = not isinstance(output, str | None)
                 return output if is_typed else receiver.result[0]

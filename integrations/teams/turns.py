@@ -3,17 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, AsyncExitStack, suppress
+from contextlib import AbstractContextManager, AsyncExitStack
 from typing import Any, ClassVar, Self
 
-from ...client import Client, InvalidInput, Refused, State
+from ...client import Client, InvalidInput
 from ...client._local.files import AnyPath
 from ...client.client import session_of
 from ...core.base.encoding import canonical, digest
-from ...core.base.ids import is_action
 from ...core.base.model import valid_label
 from ...core.base.text import listed, quoted
-from .batches import decision_on
 from .clients import Clients, background, run_blocking
 from .errors import Paused
 from .file import TeamFile
@@ -31,7 +29,7 @@ _log = logging.getLogger(__name__)
 class BaseHandoffs:
     """The base class of each framework's `SignedHandoffs`."""
 
-    interruptions: ClassVar[tuple[type[BaseException], ...]] = ()
+    _interruptions: ClassVar[tuple[type[BaseException], ...]] = ()
     """The exceptions by which the framework pauses a run."""
 
     def __init__(
@@ -43,17 +41,18 @@ class BaseHandoffs:
         observe: bool = False,
         connect: Callable[[str], Client] = Client,
     ) -> None:
-        self.file = TeamFile.read(file)
-        self._first, self._clients, self.connect = self.file.first, Clients(connect), connect
+        self._file = TeamFile.read(file)
+        self._first, self._clients, self._connect = self._file.first, Clients(connect), connect
         self._wait, self._under, self._observe = wait, under, observe
-        self.inventory = Inventory((), self._describe, self.file, is_whole=False)
+        self._inventory = Inventory((), self._describe, self._file, is_whole=False)
         self._warned: set[str] = set()
 
     def turn(self, conversation: str, *, trace: str | None = None) -> "Turn":
         """Return a context manager for one turn: run the agents within `async with` or `with`.
 
         `conversation` is an id that no other conversation has, and the handoffs' work id. `trace`
-        is a W3C traceparent, by default the current span's.
+        is a W3C traceparent, by default the current span's. The block yields the turn, whose
+        `paused` is a `Paused` if the run has stopped for a handoff or an approval.
         """
         return Turn(self, conversation, self._wait, self._under, trace)
 
@@ -67,15 +66,15 @@ class BaseHandoffs:
         """List the agents and tools that an object is. It is called on objects of any kind."""
         raise NotImplementedError
 
-    def check(self, first: str, agents: Iterable[object]) -> None:
+    def _check(self, first: str, agents: Iterable[object]) -> None:
         """Check the agents against the file. The user talks to `first`."""
-        if (name := self.file.name_of(first)) is None:
-            known = listed(sorted(self.file.names), "and")
+        if (name := self._file.name_of(first)) is None:
+            known = listed(sorted(self._file.names), "and")
             raise InvalidInput(f"The team's file has {known}, but not the agent {quoted(first)}.")
         self._first = name
-        is_whole = not any(route.remote for route in self.file.handoffs)
+        is_whole = not any(route.remote for route in self._file.handoffs)
         try:
-            self.inventory = Inventory(agents, self._describe, self.file, is_whole, name)
+            self._inventory = Inventory(agents, self._describe, self._file, is_whole, name)
         except InvalidInput as error:
             if not self._observe:
                 raise
@@ -107,13 +106,16 @@ class Turn:
         self.lock_wait = wait
         self.store = digest(canonical(store))[-16:] if (store := list(store)) else None
         """Identifies the framework's store, if conversation ids are unique only within it."""
-        self.file, self.inventory = handoffs.file, handoffs.inventory
-        self.observes, self.interruptions = handoffs._observe, handoffs.interruptions
+        self.file, self.inventory = handoffs._file, handoffs._inventory
+        self.observes, self.interruptions = handoffs._observe, handoffs._interruptions
         self.clients = handoffs._clients = handoffs._clients.renewed()
         self.first = Holder(self, handoffs._first)
         self.run = Run(self, self.first)
         self.is_open = self.has_begun = False
         self.redirect: Call | None = None
+        """The transfer that sends a message back from a receiver that has no handoff."""
+        self.repeat: tuple[Call, ...] = ()
+        """The calls that a crash interrupted, to make again before any model is asked."""
         self.hooked: set[str] = set()
         """The agents that are known to have the adapter's hooks."""
         self._warned, self._stack = handoffs._warned, AsyncExitStack()
@@ -149,31 +151,6 @@ class Turn:
             self.is_open = False
             await asyncio.shield(background().run(self._close(error)))
 
-    @property
-    def awaited(self) -> list[str]:
-        """The id and the state of what the run has paused for."""
-        return [self.paused.status.id, self.paused.status.state] if self.paused else []
-
-    async def wait_for_change(self, awaited: list[str]) -> None:
-        """Wait until what an earlier turn paused for has left its state, or raise `Paused`."""
-        await background().run(self._wait_for_change(*awaited))
-
-    async def _wait_for_change(self, name: str, state: str) -> None:
-        holders, found = [self.first], None
-        for holder in holders:  # the list grows during the loop
-            holders += [it for it in holder.sent if isinstance(it, Receiver) and not it.remote]
-            with suppress(Refused):  # only a party to it may read it
-                if is_action(name):
-                    await decision_on(holder, name)
-                    return
-                found = await holder.client.get(name)
-                break
-        if found and found.state == state and self.wait is not None:
-            try:
-                await found.wait(*(it for it in State if it != state), timeout=self.wait)
-            except TimeoutError:
-                raise Paused(found.status) from None
-
     def is_transfer(self, receiver: BaseReceiver) -> bool:
         """Return whether the framework itself has passed the conversation to this receiver."""
         packet = receiver.handoff.packet if isinstance(receiver, Receiver) else None
@@ -196,7 +173,8 @@ class Turn:
         self.warn(f"Observed, and would have refused: {error}")
 
     async def _open(self) -> None:
-        scope = [session_of(self.first.client).connection.url, self.first.name, self.store or ""]
+        session = session_of(self.first.client)
+        scope = [session.connection.url, session.signer.tenant, self.first.name, self.store or ""]
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(locked(self.conversation, scope, self.lock_wait))
             await load_sent(self.first, self.conversation)

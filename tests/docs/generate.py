@@ -47,6 +47,7 @@ MODULES = {
     "integrations.openai_agents": "OpenAI Agents SDK",
     "integrations.google_adk": "Google ADK",
     "integrations.langgraph": "LangGraph",
+    "integrations.pydantic_ai": "Pydantic AI",
 }
 FIRST = ("Client", "Handoff", "Result", "Guard", "Task", "guarded", "Action")
 PUBLIC_TYPES = {"AuthorityDraft": "Authority", "PolicyDraft": "Policy", "TemplateDraft": "Template"}

@@ -17,7 +17,7 @@ from handoff_workbench.integrations import gateway
 from ..fake_servers import free_port
 from ..integrations.serving import answer, served, with_token
 from ..integrations.shop import Shop
-from ..programs import BIN, environment, running
+from ..programs import BIN, ROOT, environment, running
 from ..tenant import READ_ONLY
 from .page import executed, replaced, typed
 from .test_building import answers, offer_to
@@ -73,28 +73,45 @@ async def test_gateway(follow, tenant, live, with_node, tmp_path, monkeypatch):
             assert (await page.run(port | kept, task=task))["result"].content[0].text == "Hats"
 
 
-async def test_frameworks(follow, tenant, live, enrolled):
-    from agents import Agent, SQLiteSession, set_tracing_disabled
+async def test_frameworks(follow, tenant, live):
+    from agents import Agent, Runner, RunState, SQLiteSession, set_tracing_disabled
     from agents.testing import ScriptedModel, assistant_message, function_call
 
-    page = follow("how-to/agent-frameworks")
-    set_tracing_disabled(True)
-    Path("team.yaml").write_text(page.files("yaml")[0])
-    await asyncio.gather(enrolled("support"), enrolled("refunder"), tenant.set_policy())
-    allow = {"capabilities": "payments.refund", "max_amount": "50 USD"}
-    held = {"allow": allow, "budget": {"money": "50 USD"}, "expires": "1d", "depth": 1}
-    await tenant.grant("admin", "support", held)
-    refunder = Agent("Refunder", model=ScriptedModel([[assistant_message("Refunded")]]))
-    asks = ScriptedModel([[function_call("transfer_to_refunder", {}, call_id="1")]])
-    support = Agent("Support", model=asks, handoffs=[refunder])
+    from handoff_workbench.integrations.openai_agents import SignedHandoffs
+
+    def agents():
+        refunder = Agent("Refunder", model=ScriptedModel([[assistant_message("Refunded")]]))
+        asks = ScriptedModel([[function_call("transfer_to_refunder", {}, call_id="1")]])
+        return {"support": Agent("Support", model=asks, handoffs=[refunder]), "refunder": refunder}
 
     async def approve(paused):
         await (await live.client("omar").get(paused.status.id)).approve()
 
+    page = follow("how-to/agent-frameworks")
+    set_tracing_disabled(True)
+    Path("team.yaml").write_text(page.files("yaml")[0])
+    await tenant.set_policy()
+    await page.type({"team.yaml": "team.yaml --yes"})
+
+    given = {"SignedHandoffs": SignedHandoffs, "Runner": Runner, "RunState": RunState}
+    meanwhile = {"wait=5": "wait=0", "saved = ": "await approve(turn.paused); saved = "}
+    names = await page.run(meanwhile, approve=approve, **given, **agents())
+    assert names["result"].final_output == "Refunded"
+
     resume = "answer = await team.resume"
     meanwhile = {"wait=5": "wait=0", resume: f"await approve(paused); {resume}"}
-    given = {"support": support, "refunder": refunder, "SQLiteSession": SQLiteSession}
-    assert (await page.run(meanwhile, approve=approve, **given))["answer"] == "Refunded"
+    names = await page.run(meanwhile, approve=approve, SQLiteSession=SQLiteSession, **agents())
+    assert names["answer"] == "Refunded"
+
+
+def test_the_lines_that_a_framework_needs_are_those_of_its_example(follow):
+    page = follow("how-to/agent-frameworks")
+    page.left.clear()
+    names = ("openai_agents", "google_adk", "langgraph", "pydantic_ai")
+    for name, diff in zip(names, page.files("diff"), strict=True):
+        lines = (ROOT / f"examples/airline/with_{name}.py").read_text().splitlines()
+        marked = [each.removesuffix("# +").strip() for each in lines if each.endswith("# +")]
+        assert [each[1:].strip() for each in diff.splitlines() if each.startswith("+")] == marked
 
 
 WORKFLOW = """

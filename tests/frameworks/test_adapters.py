@@ -46,8 +46,11 @@ async def test_a_run_pauses_for_approval_and_resumes_in_another_process(stage):
         **stage.live.settings,
     )
     there = json.loads(done.stdout)
-    assert (there["answer"], there["ran"]) == ("Fixed", [["look", "shop://acme/kettle"]])
-    assert stage.ran == [("pay", "bo@acme.example", 20)]
+    assert (there["answer"], [each[0] for each in there["ran"]]) in (
+        ("Fixed", ["pay", "look"]),
+        ("Fixed", ["look", "pay"]),
+    )
+    assert stage.ran == []  # the payment waited with its sibling
     assert await stage.team.resume(**stage.options) == "Fixed"
     assert [each.state for each in await stage.handoffs()] == ["verified"]
 
@@ -123,6 +126,10 @@ async def test_a_receiver_runs_no_tool_that_nothing_describes(stage):
 
 
 async def test_a_receiver_with_a_hosted_tool_never_reaches_its_model(stage, caplog):
+    if stage.kind != "langgraph":  # whose agents do not show their tools before they run
+        with pytest.raises(InvalidInput, match="runs where no guard can check it"):
+            await stage.set_up_team(hosted=True)
+        return
     await stage.set_up_team(triage=[TO_REVIEWER, "Sorry"], hosted=True)
     assert await stage.run() == "Sorry"
     assert "reviewer" not in stage.seen

@@ -79,12 +79,12 @@ async def test_a_resume_in_another_process_is_told_of_the_one_here(stage, caplog
 async def test_of_two_resumes_on_machines_that_share_no_lock_one_goes_on(stage, monkeypatch):
     handoff = await paused_delegation(stage)
     no_lock = lambda *_: nullcontext()  # noqa: E731
-    monkeypatch.setattr("handoff_workbench.integrations.teams.loop.locked", no_lock, raising=False)
+    monkeypatch.setattr("handoff_workbench.integrations.teams.turns.locked", no_lock)
     await handoff.approve()
     both = [stage.team.resume(**stage.options) for _ in range(2)]
     answer, other = sorted(map(str, await asyncio.gather(*both, return_exceptions=True)))
     assert answer == "First"
-    assert "another run is going on" in other
+    assert "another run is going on" in other or "stale session" in other  # ADK may notice first
     assert (len(stage.ran), len(stage.seen["triage"])) == (1, 2)
 
 

@@ -111,7 +111,15 @@ async def test_a_receiver_used_as_a_tool_does_not_skip_its_handoff(stage):
     )
     await stage.run()
     assert stage.ran == []
-    assert "works only under a handoff" in stage.seen["reviewer"][-1]
+    if stage.kind == "langgraph":  # this copy of it has no middleware
+        assert (
+            "works only under a handoff" in stage.seen["triage"][-1],
+            stage.seen["reviewer"],
+        ) == (True, [])
+    else:
+        assert [(it.packet.mode, it.state) for it in await stage.handoffs()] == [
+            ("delegation", "verified")
+        ]
 
 
 @everywhere
@@ -163,11 +171,8 @@ async def test_a_binding_that_misses_an_mcp_tool_stops_the_run(stage, bound, pre
 async def test_a_binding_of_a_shell_is_refused(stage):
     from agents import LocalShellTool
 
-    await stage.set_up_team(
-        extra=lambda _: [LocalShellTool(print)], bind={"local_shell": PAY}, triage=["Hi"]
-    )
     with pytest.raises(InvalidInput, match="Only function tools can be bound"):
-        await stage.run()
+        await stage.set_up_team(extra=lambda _: [LocalShellTool(print)], bind={"local_shell": PAY})
 
 
 @pytest.mark.parametrize("kind", ["langgraph"])

@@ -3,9 +3,9 @@
 import pytest
 
 from handoff_workbench.client import InvalidInput
-from handoff_workbench.integrations.teams import loop
+from handoff_workbench.integrations.teams import sending
 
-from .conftest import route
+from .conftest import PAY, route
 from .kits import PRIVATE
 from .test_adapters import TO_REVIEWER, paused
 
@@ -24,25 +24,32 @@ async def test_a_call_id_that_is_used_again_shares_no_other_result(stage):
 
 
 @pytest.mark.parametrize("kind", ["langgraph"])
-async def test_no_middleware_gets_between_the_guard_and_a_tool(stage):
+async def test_middleware_that_retries_a_tool_does_not_get_round_the_guard(stage):
     from langchain.agents.middleware import ToolRetryMiddleware
 
+    async def refund(to: str, dollars: int) -> str:
+        """Refund someone."""
+        stage.ran.append(dollars)
+        raise ConnectionError
+
     await stage.set_up_team(
-        behind=[ToolRetryMiddleware()], triage=[[("pay", {"to": "bo@acme.example"})]]
+        behind=[ToolRetryMiddleware(initial_delay=0)],
+        extra=lambda _: [refund],
+        bind={"refund": PAY},
+        triage=[[("refund", {"to": "bo@acme.example", "dollars": 5})], "It failed"],
     )
-    with pytest.raises(InvalidInput, match="List Handoffs after"):
-        await stage.run()
-    assert stage.ran == []
+    await stage.run()
+    assert (stage.ran, await stage.outcomes()) == ([5], ["unknown"])
 
 
-@pytest.mark.parametrize("kind", ["openai"])  # the loop is the same in all
+@pytest.mark.parametrize("kind", ["openai"])  # the check is the same in all
 async def test_a_paused_run_outlives_a_change_of_the_filter_but_not_of_its_terms(
     stage, monkeypatch
 ):
     await stage.needs_approval()
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            loop, "build_context", lambda *_: {"request": "My kettle is broken", "x": 1}
+            sending, "build_context", lambda *_: {"request": "My kettle is broken", "x": 1}
         )
         await stage.set_up_team(triage=[TO_REVIEWER])
         await (await paused(stage)).approve()

@@ -47,8 +47,8 @@ from handoff_workbench.workflows.display import SEARCH_ATTRIBUTES
 from ..programs import ROOT, node, run
 
 STORED = Path(__file__).with_name("interface")
-FRAMEWORKS = ("google_adk", "langgraph", "openai_agents")
-MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs")
+FRAMEWORKS = ("google_adk", "langgraph", "openai_agents", "pydantic_ai")
+MADE_BY_USERS = ("Client", "BlockingClient", "Team", "Handoffs", "SignedHandoffs")
 OF_A_MODEL = ("load", "parse", "of", "from_bytes", "id", "plain", "text")
 # What a client hands you, beside the fields that the routes promise.
 RETURNED = {
