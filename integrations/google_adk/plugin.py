@@ -132,7 +132,9 @@ class SignedHandoffs(Handoffs, Plugin):
     ) -> None:
         Plugin.__init__(self)
         Handoffs.__init__(self, file, wait=wait, under=under, observe=observe, connect=connect)
-        self._check(agent.name, [agent])
+        # A workflow agent, which has no model, need not be in the file.
+        is_first = isinstance(agent, LlmAgent) or self._file.name_of(agent.name)
+        self._check(agent.name if is_first else self._first, [agent])
         self._turns: dict[str, tuple[Turn, Callable[[], object]]] = {}
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:

@@ -9,9 +9,10 @@ from ...client import Client
 from ...client._local.files import AnyPath
 from ..teams import BaseHandoffs
 from ..teams.inventory import Found
-from . import models, tools
+from . import filters, models, tools
 
 models.install()
+filters.install()
 
 
 class Handoffs(BaseHandoffs):

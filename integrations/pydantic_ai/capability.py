@@ -1,6 +1,6 @@
 """The capability."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -79,7 +79,7 @@ class _Hooks(AbstractCapability[Any]):
                 if it.name in self._tools
             },
             exits=[Call("", name, {}, to) for name in outputs if (to := receiver_of(name))],
-            unguarded=[each.kind for each in offered.native_tools],
+            unguarded=_hosted(offered.native_tools),
             stored_history=next((it for it in _STORED_HISTORY if settings.get(it)), None),
         )
         await request.begin()
@@ -187,10 +187,7 @@ class SignedHandoffs(AbstractCapability[Any], BaseHandoffs):
 
     def _describe(self, value: Any) -> Iterator[Found]:
         if issubclass(type(value), Agent):
-            native = (
-                it.kind for it in value.root_capability.get_native_tools() if hasattr(it, "kind")
-            )
-            yield FoundAgent(value.name or "", list(native))
+            yield FoundAgent(value.name or "", _hosted(value.root_capability.get_native_tools()))
         elif issubclass(type(value), AbstractToolset) and not issubclass(type(value), _KNOWN):
             yield FoundTool()
         elif issubclass(type(value), Tool):
@@ -209,6 +206,11 @@ class _TurnHooks(_Hooks):
             return await handler()
         async with self._handoffs.turn(ctx.conversation_id or ctx.run_id or ""):
             return await handler()
+
+
+def _hosted(tools: Iterable[object]) -> list[str]:
+    """Name the provider's tools. Every agent has `tool_search`, which finds only its own tools."""
+    return [it.kind for it in tools if hasattr(it, "kind") and it.kind != "tool_search"]
 
 
 def _iter(original: Callable[..., Any], agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:

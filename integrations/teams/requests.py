@@ -77,6 +77,7 @@ class ModelRequest:
     async def _begin(self) -> None:
         run, turn = self.run, self.run.turn
         turn.inventory.check_offered(self.tools.values())
+        run.caught = None
         if turn.repeat:
             self.reply, turn.repeat = Entry("assistant", calls=turn.repeat), ()
         if self.reply or self._redirects():

@@ -64,6 +64,8 @@ class Run:
         self.is_paused = False
         self.error: Exception | None = None
         """An error that stopped it, which the framework may have turned into text."""
+        self.caught: Exception | None = None
+        """An error that has blocked the last answer, which the app may have caught."""
         self.guard: Guard | None = None
         self.lock = asyncio.Lock()
 
@@ -106,7 +108,8 @@ class Run:
         """Return the agent's holder, or None if it needs a new handoff."""
         name = self.turn.file.name_of(agent)
         for each in reversed(self.receivers):
-            if each.name == name and not each.is_over and each.continues_in(entries):
+            is_due = not each.is_over or (each.is_expected and each.result)
+            if each.name == name and is_due and each.continues_in(entries):
                 return each
         if name == self.owner.name:
             return self.owner
@@ -156,7 +159,7 @@ class Run:
     async def close(self, error: BaseException | None, result: tuple[Any] | None = None) -> None:
         """Complete, pause or fail each handoff that ran. `result` is what the tool returned."""
         self._decided(error if isinstance(error, Paused) else None)
-        error = self.error or error
+        error = self.error or error or self.caught
         is_paused = self.is_paused or isinstance(error, (Paused, *self.turn.interruptions))
         failure = error if isinstance(error, Exception) and not is_paused else None
         last = self.batches[-1] if self.batches else None

@@ -245,13 +245,10 @@ class Adk(App):
 
 
 class LangGraph(App):
-    def agent(self, name, handoffs, nested=False):
-        from langchain.agents import create_agent
-        from langchain.tools import ToolRuntime, tool
+    def model(self, name):
         from langchain_core.language_models import BaseChatModel
-        from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
+        from langchain_core.messages import AIMessage, AIMessageChunk
         from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-        from langgraph.types import Command
 
         app, (given, written) = self, self.state.usage
         usage = {"input_tokens": given, "output_tokens": written, "total_tokens": given + written}
@@ -285,6 +282,14 @@ class LangGraph(App):
                 "tool_calls": [{"id": i, "name": n, "args": a} for i, n, a in named],
             }
 
+        return Scripted()
+
+    def agent(self, name, handoffs, nested=False):
+        from langchain.agents import create_agent
+        from langchain.tools import ToolRuntime, tool
+        from langchain_core.messages import ToolMessage
+        from langgraph.types import Command
+
         def transfer(to):
             @tool(f"transfer_to_{to}", description="Transfer.")
             def made(runtime: ToolRuntime):
@@ -311,7 +316,7 @@ class LangGraph(App):
         typed = Verdict if name in self.state.typed else None
         middleware = [handoffs] * (name != "clerk")
         return create_agent(
-            Scripted(), tools, middleware=middleware, name=name, response_format=typed
+            self.model(name), tools, middleware=middleware, name=name, response_format=typed
         )
 
     async def turn(self, message, image):

@@ -6,7 +6,9 @@ import pytest
 from handoff_workbench.client import Client
 
 from ..tenant import paying
+from .apps import State
 from .kits import ADAPTERS, Plain
+from .scripts import FREE, READS
 
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
 os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
@@ -55,3 +57,25 @@ class Stage:
 async def stage(live, kind, tmp_path):
     await live.tenant.set_policy(handoffs=[{"name": "all", "allow": True}])
     return Stage(live, await live.tenant.funded(100), kind, tmp_path)
+
+
+@pytest.fixture
+def streamed():
+    return False
+
+
+@pytest.fixture
+def app(stage, streamed):
+    def make(*routes, wait=None, prices=FREE, observe=False, **more):
+        scripts = {
+            name: more.pop(name) for name in ("triage", "reviewer", "eve", "clerk") if name in more
+        }
+        tools = {"pay": PAY} | {f"ask_{name}": READS for name in ("eve", "clerk")}
+        file = {"handoffs": list(routes or [route()]), "tools": tools, "prices": prices}
+        service = {"url": stage.live.service.url, "home": stage.live.home.path}
+        options = {"wait": wait, "under": stage.grant.id, "observe": observe}
+        return State(
+            stage.kind, file, str(stage.folder), service, scripts, streamed, options, **more
+        )
+
+    return make

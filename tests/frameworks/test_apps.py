@@ -10,62 +10,27 @@ from handoff_workbench.core.evidence.bundle import Bundle
 from handoff_workbench.core.evidence.bundle_check import check_bundle
 
 from ..live import eventually
-from .apps import APPS, IMAGE, State, Verdict, in_another_process, take_turn
-from .conftest import PAY, route
+from .apps import APPS, IMAGE, Verdict, in_another_process, take_turn
+from .conftest import route
 from .kits import PRIVATE
+from .scripts import (
+    ALLOW,
+    ASK_ABOVE_TEN,
+    BACK,
+    CUSTOMER,
+    LASTING,
+    LOOK,
+    SECRET,
+    TO_EVE,
+    TO_REVIEWER,
+    ask,
+    decide,
+    pay,
+    states,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", APPS)]
 both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
-
-TO_REVIEWER, TO_EVE, BACK = [("to", "reviewer")], [("to", "eve")], [("to", "triage")]
-CUSTOMER, LOOK = [("customer", {"name": "Bo"})], [("look", {"item": "shop://acme/kettle"})]
-LASTING = {"until": "handed_back"}
-ALLOW = [{"name": "all", "allow": True}]
-ASK_ABOVE_TEN = [{"name": "ask", "when": {"amount": {"over": "10 USD"}}, "approve": {"count": 1}}]
-READS = {"capability": "read", "resources": "shop://acme/desk", "read_only": True}
-FREE = {"scripted": {"input": "0 USD", "output": "0 USD"}}
-SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
-
-
-def pay(dollars, tool="pay"):
-    return [(tool, {"to": "bo@acme.example", "dollars": dollars})]
-
-
-def ask(agent, text="Refund Bo"):
-    return [(f"ask_{agent}", {"input": text})]
-
-
-@pytest.fixture
-def streamed():
-    return False
-
-
-@pytest.fixture
-def app(stage, streamed):
-    def make(*routes, wait=None, prices=FREE, observe=False, **more):
-        scripts = {
-            name: more.pop(name) for name in ("triage", "reviewer", "eve", "clerk") if name in more
-        }
-        tools = {"pay": PAY} | {f"ask_{name}": READS for name in ("eve", "clerk")}
-        file = {"handoffs": list(routes or [route()]), "tools": tools, "prices": prices}
-        service = {"url": stage.live.service.url, "home": stage.live.home.path}
-        options = {"wait": wait, "under": stage.grant.id, "observe": observe}
-        return State(
-            stage.kind, file, str(stage.folder), service, scripts, streamed, options, **more
-        )
-
-    return make
-
-
-async def decide(stage, name, verb="approve", *reason):
-    omar = stage.live.client("omar")
-    await getattr(await (omar.get(name) if name.startswith("h") else omar.action(name)), verb)(
-        *reason
-    )
-
-
-async def states(stage):
-    return [(it.packet.receiver, it.state) for it in await stage.handoffs()]
 
 
 @both_ways
@@ -208,6 +173,21 @@ async def test_delegations_run_side_by_side_and_a_sibling_waits_for_their_approv
     assert "Ask Eve" in it.seen["eve"][0]
     assert not any(text in it.seen["eve"][0] for text in (PRIVATE, "kettle", "Ask the reviewer"))
     assert [each.state for each in await stage.handoffs()] == ["verified"] * 2
+
+
+@pytest.mark.parametrize("as_a_tool", [False, True], ids=["transfer", "delegation"])
+@pytest.mark.parametrize("wait", [0, None])
+async def test_a_remote_result_is_given_in_place_of_the_local_agents(stage, app, as_a_tool, wait):
+    triage = [ask("reviewer"), "Done"] if as_a_tool else [TO_REVIEWER]
+    it = app(route(remote=True), wait=wait, triage=triage)
+    running = asyncio.create_task(take_turn(it, "Refund me"))
+    assert wait is None or await running is None
+    (handoff,) = await eventually(stage.handoffs)
+    async with (await stage.live.client("reviewer").get(handoff.id)).take() as task:
+        await task.complete("Refunded by hand")
+    answer = await (running if wait is None else take_turn(it, None))
+    assert "Refunded by hand" in (it.seen["triage"][-1] if as_a_tool else answer)
+    assert ("reviewer" in it.seen, await states(stage)) == (False, [("reviewer", "verified")])
 
 
 async def test_two_delegations_to_one_agent_keep_their_own_inputs(stage, app):

@@ -5,6 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
+from handoff_workbench.client import InvalidInput
+from handoff_workbench.integrations.teams.intercept import intercept
+
 pytestmark = pytest.mark.slow
 
 
@@ -25,3 +28,11 @@ def test_a_langchain_tool_keeps_its_own_signatures_and_can_be_mocked():
     assert (Search().run(), Search().run(query="a", tool="b")) == (("all", None), ("a", "b"))
     with patch.object(BaseTool, "invoke", autospec=True, return_value="mocked"):
         assert Search().invoke("a") == "mocked"
+
+
+def test_a_version_of_a_framework_without_the_wrapped_method_is_refused():
+    class Tool:
+        def call(self): ...
+
+    with pytest.raises(InvalidInput, match=r"has no Tool\.run, so its calls cannot be checked"):
+        intercept(Tool, "run", print)

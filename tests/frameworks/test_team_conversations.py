@@ -6,8 +6,8 @@ from handoff_workbench.integrations.teams import Paused
 
 from .conftest import route
 from .kits import ADAPTERS, PRIVATE, THOUGHT
+from .scripts import ALLOW, ASK_ABOVE_TEN, BACK, CUSTOMER, LASTING, TO_EVE, decide, pay, states
 from .test_adapters import TO_REVIEWER
-from .test_apps import ALLOW, ASK_ABOVE_TEN, BACK, CUSTOMER, LASTING, TO_EVE, decide, pay, states
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", ADAPTERS)]
 

@@ -1,0 +1,168 @@
+"""What an app in the OpenAI Agents SDK keeps, and what it is refused."""
+
+import asyncio
+
+import pytest
+
+from handoff_workbench.client import InvalidInput
+
+from .apps import CONVERSATION, OpenAI
+from .conftest import PAY, route
+from .kits import PRIVATE
+from .scripts import CUSTOMER, LASTING, TO_REVIEWER, pay, states
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", ["openai"])]
+
+
+def agents_of(state):
+    app = OpenAI(state)
+    triage, reviewer = app.agent("triage", nested=True), app.agent("reviewer", nested=True)
+    triage.handoffs, reviewer.handoffs = [reviewer], [triage]
+    return triage, reviewer
+
+
+def signed(state, agent):
+    from handoff_workbench.integrations.openai_agents import SignedHandoffs
+
+    return SignedHandoffs(state.file | {"tools": {"pay": PAY}}, agent, **OpenAI(state).options)
+
+
+async def test_sync_code_runs_a_turn(stage, app):
+    from agents import Runner
+
+    it = app(triage=[TO_REVIEWER], reviewer=[pay(51), pay(5), "Paid"])
+    triage, _ = agents_of(it)
+
+    def main():
+        try:
+            with signed(it, triage).turn(CONVERSATION):
+                return Runner.run_sync(triage, "Refund me").final_output
+        finally:
+            asyncio.get_event_loop().close()  # the SDK leaves it open
+
+    assert await asyncio.to_thread(main) == "Paid"
+    assert (it.ran, await states(stage)) == ([("pay", 5)], [("reviewer", "verified")])
+
+
+async def test_the_context_reaches_tools_and_on_handoff_and_a_guardrail_stops_the_run(stage, app):
+    from agents import (
+        GuardrailFunctionOutput,
+        OutputGuardrailTripwireTriggered,
+        RunContextWrapper,
+        Runner,
+        function_tool,
+        handoff,
+        output_guardrail,
+    )
+
+    @function_tool(name_override="pay")
+    def noted(context: RunContextWrapper[list], to: str, dollars: int) -> str:
+        context.context.append(dollars)
+        return "paid"
+
+    @output_guardrail
+    def is_polite(_context, _agent, output):
+        return GuardrailFunctionOutput(None, tripwire_triggered=output == "Go away")
+
+    it, context = app(triage=[TO_REVIEWER], reviewer=[pay(5), "Go away"]), []
+    triage, reviewer = agents_of(it)
+    reviewer.tools, reviewer.output_guardrails = [noted], [is_polite]
+    triage.handoffs = [handoff(reviewer, on_handoff=lambda it: it.context.append("handed"))]
+    async with signed(it, triage).turn(CONVERSATION):
+        with pytest.raises(OutputGuardrailTripwireTriggered):
+            await Runner.run(triage, "Refund me", context=context)
+    assert (context, await states(stage)) == (["handed", 5], [("reviewer", "failed")])
+
+
+@pytest.mark.parametrize("how", ["the handoff's filter", "the run's filter", "nesting"])
+async def test_a_rewritten_history_shows_the_receiver_no_more_than_is_shared(stage, app, how):
+    from agents import RunConfig, Runner, SQLiteSession, handoff
+    from agents.extensions.handoff_filters import remove_all_tools
+
+    it = app(
+        route(**LASTING),
+        triage=[CUSTOMER, TO_REVIEWER],
+        reviewer=[pay(5), "Which order?", "Noted"],
+    )
+    triage, reviewer = agents_of(it)
+    if how == "the handoff's filter":
+        triage.handoffs = [handoff(reviewer, input_filter=remove_all_tools)]
+    handoffs, session = signed(it, triage), SQLiteSession(CONVERSATION)
+    config = RunConfig(
+        handoff_input_filter=remove_all_tools if how == "the run's filter" else None,
+        nest_handoff_history=how == "nesting",
+    )
+    for agent, message in ((triage, "Refund me"), (reviewer, "Order 1042")):
+        async with handoffs.turn(CONVERSATION):
+            await Runner.run(agent, message, session=session, run_config=config)
+    session.close()
+    assert "paid 5" in it.seen["reviewer"][1]
+    expected = ("Refund me", "paid 5", "Which order?", "Order 1042")
+    assert all(text in it.seen["reviewer"][2] for text in expected)
+    assert PRIVATE not in str(it.seen["reviewer"])
+    assert await (await stage.handoffs())[0].messages() == [{"text": "Order 1042"}]
+
+
+async def test_a_message_that_the_apps_filter_hides_is_not_shared_by_default(stage, app):
+    from agents import RunConfig, Runner
+
+    async def run(it):
+        triage, _ = agents_of(it)
+        config = RunConfig(handoff_input_filter=lambda data: data.clone(input_history="My card"))
+        async with signed(it, triage).turn(CONVERSATION):
+            return (await Runner.run(triage, "My card is gold", run_config=config)).final_output
+
+    default = app(triage=[TO_REVIEWER])
+    with pytest.raises(InvalidInput, match="State the route's `share`"):
+        await run(default)
+    stated = app(route(share="note"), triage=[TO_REVIEWER], reviewer=["Done"])
+    assert await run(stated) == "Done"
+    assert ("reviewer" in default.seen, "gold" in stated.seen["reviewer"][0]) == (False, False)
+    assert await states(stage) == [("reviewer", "cancelled"), ("reviewer", "verified")]
+
+
+async def test_a_receiver_goes_on_after_the_apps_own_approval(stage, app):
+    from agents import Runner, RunState
+
+    it = app(triage=[TO_REVIEWER], reviewer=[pay(5), "Paid"])
+    triage, reviewer = agents_of(it)
+    next(each for each in reviewer.tools if each.name == "pay").needs_approval = True
+    handoffs = signed(it, triage)
+    async with handoffs.turn(CONVERSATION) as turn:
+        result = await Runner.run(triage, "Refund me")
+    assert (turn.paused, it.ran, await states(stage)) == (None, [], [("reviewer", "paused")])
+    async with handoffs.turn(CONVERSATION):
+        state = await RunState.from_string(triage, result.to_state().to_string())
+        state.approve(*state.get_interruptions())
+        assert (await Runner.run(triage, state)).final_output == "Paid"
+    assert (it.ran, await states(stage)) == ([("pay", 5)], [("reviewer", "verified")])
+    assert "paid 5" in it.seen["reviewer"][-1]
+
+
+async def test_what_cannot_be_checked_is_refused_before_a_model_is_asked(stage, app):
+    from agents import Runner, WebSearchTool
+
+    it = app(triage=[TO_REVIEWER])
+    triage, reviewer = agents_of(it)
+    handoffs = signed(it, triage)
+    with pytest.raises(InvalidInput, match="outside a turn"):
+        await Runner.run(reviewer, "Refund me")
+    with pytest.raises(InvalidInput, match="previous_response_id, the provider keeps"):
+        async with handoffs.turn(CONVERSATION):
+            await Runner.run(triage, "Refund me", previous_response_id="resp_1")
+    reviewer.tools.append(WebSearchTool())
+    with pytest.raises(InvalidInput, match="Reviewer has web_search"):
+        signed(it, triage)
+    assert (it.seen, await stage.handoffs()) == ({}, [])
+
+
+async def test_ending_a_conversation_completes_its_handoff(stage, app):
+    from agents import Runner
+
+    it = app(route(**LASTING), triage=[TO_REVIEWER], reviewer=["Which order?"])
+    triage, _ = agents_of(it)
+    async with signed(it, triage).turn(CONVERSATION):
+        await Runner.run(triage, "Refund me")
+    assert await states(stage) == [("reviewer", "paused")]
+    await signed(it, triage).end(CONVERSATION)
+    assert await states(stage) == [("reviewer", "verified")]
