@@ -176,7 +176,7 @@ class GuardState:
         error = self.report_refusal(scope, error, call)
         if not self.observes:
             raise error from None
-        _log.warning("Observed, and would have refused: %s", error.refusal.detail)
+        _log.warning("Observed, and would have refused: %s", error.refusal.reason)
         return True
 
     def report_refusal(

@@ -69,6 +69,11 @@ class Refusal(Reply):
     got: str | None = None
     violations: tuple[Violation, ...] = ()
 
+    @property
+    def reason(self) -> str:
+        """The detail and each violation, on one line."""
+        return visible("; ".join([self.detail, *(each.message for each in self.violations)]))
+
     def __str__(self) -> str:
         rows = [(str(each.facet), each.message) for each in self.violations]
         if self.expected and self.got:

@@ -27,7 +27,7 @@ from ..teams.intercept import intercept
 from ..teams.inventory import Found
 from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
-from ..teams.runs import Run, current_run
+from ..teams.runs import Run, current_run, note_failure
 from ..teams.turns import Turn
 from .contents import (
     TRANSFER,
@@ -166,6 +166,7 @@ class SignedHandoffs(Handoffs, Plugin):
     async def on_run_error_callback(
         self, *, invocation_context: InvocationContext, error: Exception
     ) -> None:
+        note_failure(None, error)
         await self._close(invocation_context.invocation_id, error)
 
     async def _close(self, invocation: str, error: BaseException | None) -> None:

@@ -13,7 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 from ..teams.clients import run_blocking
 from ..teams.history import Entry
 from ..teams.requests import ModelRequest
-from ..teams.runs import Run, current_run
+from ..teams.runs import Run, current_run, note_failure
 from ..teams.tools import set_to
 from .messages import entries_of, usage_of
 from .tools import agent_name, missing_middleware
@@ -62,6 +62,12 @@ class _Meter(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._requests.pop(run_id, None)
+
+    def on_chain_error(
+        self, error: BaseException, *, parent_run_id: UUID | None = None, **_: Any
+    ) -> None:
+        if parent_run_id is None:
+            note_failure(None, error)
 
 
 class _WithinATurn:

@@ -1,7 +1,7 @@
-"""The app's own input filters and output guardrails."""
+"""The app's own input filters."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,33 +12,18 @@ from agents import (
     HandoffInputData,
     HandoffOutputItem,
     ItemHelpers,
-    OutputGuardrail,
-    OutputGuardrailResult,
-    OutputGuardrailTripwireTriggered,
     RunConfig,
 )
 
 from ...client import InvalidInput
 from ..teams.history import Entry, last_message
-from ..teams.intercept import intercept
 from ..teams.runs import Run, current_run
 from .items import entries_of
 
 
 def install() -> None:
-    intercept(OutputGuardrail, "run", _note_tripwire)
     for cls, name in ((Handoff, "input_filter"), (RunConfig, "handoff_input_filter")):
         setattr(cls, name, _wrapped_filter(name))
-
-
-async def _note_tripwire(
-    original: Callable[..., Awaitable[OutputGuardrailResult]], _: object, *args: Any, **kwargs: Any
-) -> OutputGuardrailResult:
-    """Keep a blocked answer from being verified, even if the app catches the error in its turn."""
-    result = await original(*args, **kwargs)
-    if result.output.tripwire_triggered and (run := current_run()):
-        run.caught = OutputGuardrailTripwireTriggered(result)
-    return result
 
 
 def _wrapped_filter(name: str) -> property:

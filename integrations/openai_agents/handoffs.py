@@ -9,10 +9,11 @@ from ...client import Client
 from ...client._local.files import AnyPath
 from ..teams import BaseHandoffs
 from ..teams.inventory import Found
-from . import filters, models, tools
+from . import errors, filters, models, tools
 
 models.install()
 filters.install()
+errors.install()
 
 
 class Handoffs(BaseHandoffs):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from pydantic_ai import (
@@ -34,7 +34,7 @@ from ..teams.intercept import intercept
 from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
-from ..teams.runs import current_run
+from ..teams.runs import current_run, note_failure
 from .messages import entries_of, messages_of, receiver_of, reply_response, response_entry
 from .toolset import CheckedToolset, agent_name
 
@@ -115,6 +115,10 @@ class _Hooks(AbstractCapability[Any]):
         marks = {"agent": request.agent, "batch": batch.stored, "transfers": transfers}
         response.metadata = (response.metadata or {}) | {KEY: {k: v for k, v in marks.items() if v}}
         return response
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
+        note_failure(agent_name(ctx), error)
+        raise error
 
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ...client import HandoffError
+from ...client import HandoffError, Refused
 from ...core.authority.refusals import Code, refuse
 from .errors import Paused, is_for_the_model
 from .history import Call, Entry
@@ -95,6 +95,9 @@ class Batch:
             if not is_for_the_model(error):
                 raise
             self._refusals[call.id] = error
+            # Otherwise only the model learns of a mistake in the file, or of a spent grant.
+            if isinstance(error, Refused):
+                holder.turn.warn(f"A transfer from {holder.name} failed: {error.refusal.reason}")
 
     async def wait(self) -> None:
         """Wait until each approval that was asked for is decided, or raise `Paused`."""

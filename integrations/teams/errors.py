@@ -28,6 +28,10 @@ class NotDone(Unfinished):
         return f"Not done by {status.packet.receiver}: {status.last}.{part}"
 
 
+class Unanswered(HandoffError):
+    """A model was asked, and its run stopped before it had answered."""
+
+
 class ConcurrentRun(Refused):
     """Another run is active in the same conversation."""
 

@@ -67,7 +67,27 @@ class TeamFile(Lenient):
             if route.until and into and not any(it.until for it in into):
                 why = f"needs the same on the handoff to {route.sender}, which stays open meanwhile"
                 raise InvalidField(("handoffs", number, "until"), why)
+            self._require_amounts(route)
         return self
+
+    def _require_amounts(self, route: Route) -> None:
+        """Refuse a `max_amount` that no call would be held to, since no binding names an amount."""
+        rules = route.authority.allow if route.authority else ()
+        free = [rule.capability_patterns for rule in rules if not rule.max_amount]
+        for rule in (it for it in rules if it.max_amount):
+            covered = {
+                tool: binding
+                for tool, binding in self.tools.items()
+                if rule.capability_patterns.matches(binding.capability)
+                and not (binding.read_only or any(it.matches(binding.capability) for it in free))
+            }
+            if covered and not any(binding.amount for binding in covered.values()):
+                raise InvalidField(
+                    ("tools", next(iter(covered))),
+                    f"has no amount, so the max_amount for {route.receiver} would limit nothing."
+                    ' Add one, such as amount: "{dollars} USD". If it spends no money, give its'
+                    " capability a rule without max_amount",
+                )
 
     @property
     def first(self) -> str:

@@ -22,6 +22,7 @@ from .file import TeamFile, normalize_name
 
 _MAX_OBJECTS = 200_000
 _TYPO_RATIO = 0.8  # difflib's ratio
+_AGENT_TYPO_RATIO = 0.9  # higher, since the names of agents often end alike
 _INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
 _FRAMEWORKS = ("agents.", "google.adk.", "langchain", "langgraph", "pydantic_ai")
 _TOOL_MODULES = (*_FRAMEWORKS, "builtins", "functools", "collections", "types")
@@ -63,6 +64,7 @@ class Inventory:
         is_complete = search.run(agents)
         is_complete &= is_whole and file.names <= {file.name_of(it.name) for it in search.agents}
         self._describe, self._reached = describe, dict[tuple[str | None, int], set[str]]()
+        _require_no_misspelled_agent(file, [each.name for each in search.agents])
         for agent in search.agents:
             is_receiver = file.name_of(agent.name) not in (None, first)
             for each in (it for it in agent.unguarded if is_receiver or it in bound):
@@ -122,6 +124,17 @@ def checked_twice_error(tool: str) -> InvalidInput:
         f"{quoted(tool)} is @guarded and is also bound in the team's file, where that binding"
         " would check nothing. Keep one of the two."
     )
+
+
+def _require_no_misspelled_agent(file: TeamFile, agents: list[str]) -> None:
+    unknown = {normalize_name(it): it for it in agents if not file.name_of(it)}
+    remote = {route.receiver for route in file.handoffs if route.remote}
+    for name in sorted(file.names - remote - set(map(file.name_of, agents))):
+        if close := get_close_matches(normalize_name(name), unknown, 1, _AGENT_TYPO_RATIO):
+            raise InvalidInput(
+                f"The team's file has {name}, but no agent of that name was found."
+                f" Is {quoted(unknown[close[0]])} meant?"
+            )
 
 
 def _unknown_tool_error(name: str, unbound: list[str]) -> InvalidInput:

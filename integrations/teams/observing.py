@@ -24,7 +24,8 @@ class ObservedReceiver(BaseReceiver):
         self.packet = packet
 
     @classmethod
-    async def of(cls, sender: Holder, route: Route, terms: dict[str, Any]) -> Self:
+    async def of(cls, sender: Holder, route: Route, terms: dict[str, Any], goes_on: bool) -> Self:
+        """If it `goes_on` with a conversation, there would have been no new handoff to report."""
         turn, state = sender.turn, state_of(await sender.guard())
         packet = await turn.first.draft(terms | {"sender": turn.first.name})
         packet, policy = packet.replace(sender=sender.name), state.watch.policy
@@ -37,9 +38,10 @@ class ObservedReceiver(BaseReceiver):
             require_policy_allows(policy, ruling, sender.name, {})
         except Refused as error:
             await report(sender, "handoff", error)
-        if ruling.needs:
+        if ruling.needs and not goes_on:
             turn.warn(f"Observed: {what} would have waited for {describe_needs(ruling.needs)}.")
-        if withheld := ", ".join(each.item for each in packet.filtering.withheld):
+        withheld = ", ".join(each.item for each in packet.filtering.withheld)
+        if withheld and not goes_on:
             turn.warn(f"Observed: {what} would have withheld {withheld}.")
         return cls(turn, sender, packet)
 

@@ -48,6 +48,8 @@ class BaseReceiver(Holder):
         """Whether a transfer has chosen it, and its model has not been asked since."""
         self.answer: tuple[Any] | None = None
         """Its model's final answer in this turn."""
+        self.failure: Exception | None = None
+        """Why it has no usable answer, if its model has been asked."""
         self.result: tuple[Any] | None = None
         """The verified output, once there is one."""
         self.has_run = False
@@ -198,7 +200,9 @@ class Receiver(BaseReceiver):
             await each.end(entries)
         status = self.handoff.status
         with suppress(NotDone, NeedsRework):
-            if self._guard or (status.state is State.PAUSED and self.lasts):
+            if self._guard and self.failure and not self.lasts:
+                await self.fail(self.failure)
+            elif self._guard or (status.state is State.PAUSED and self.lasts):
                 await self._finish(self.answer[0] if self.answer else self._last_reply(entries))
             elif status.state is not State.COMPLETED:
                 await self.give_up("its sender went on without it")

@@ -15,7 +15,7 @@ from ...core.views.brief import brief
 from .batches import Batch
 from .clients import background
 from .context import as_text, shared_files
-from .errors import Paused
+from .errors import Paused, Unanswered
 from .file import normalize_name
 from .history import Call, Entry, ends_with_message, jsonable, last_message, new_messages, visible
 from .holders import Holder
@@ -77,7 +77,6 @@ class ModelRequest:
     async def _begin(self) -> None:
         run, turn = self.run, self.run.turn
         turn.inventory.check_offered(self.tools.values())
-        run.caught = None
         if turn.repeat:
             self.reply, turn.repeat = Entry("assistant", calls=turn.repeat), ()
         if self.reply or self._redirects():
@@ -103,6 +102,8 @@ class ModelRequest:
                 await self._show(holder)
             holder.is_expected = False
         if self.reply is None:
+            if is_itself and isinstance(holder, BaseReceiver) and holder in run.receivers:
+                holder.failure = Unanswered()
             await self._require_budget()
 
     def _redirects(self) -> bool:
@@ -232,6 +233,7 @@ class ModelRequest:
             is_final = answer is not None or not response.calls
             if run.turn.file.name_of(self.agent) == holder.name:
                 holder.answer = (answer or (response.text,)) if is_final else None
+                holder.failure = None
             holder.history.append(replace(response, author=holder.name))
         await batch.request(self.tools, run.check(holder, guard))
         return batch
@@ -259,8 +261,9 @@ class ModelRequest:
             self.run.turn.reject(
                 InvalidInput(
                     f"The budget of {self.holder.name} is in {money.currency}, and {quoted(model)}"
-                    f" has no known price in it. State one for a million tokens in the team's file,"
-                    f" as in prices: {{{quoted(model)}: {{input: {rate}, output: {rate}}}}}"
+                    f" has no known price in {money.currency}. State one for a million tokens in"
+                    " the team's file, as in"
+                    f" prices: {{{quoted(model)}: {{input: {rate}, output: {rate}}}}}"
                 )
             )
 

@@ -44,6 +44,18 @@ def required_run() -> "Run":
     )
 
 
+def note_failure(agent: str | None, error: BaseException) -> None:
+    """Note the error that has ended an agent's run, or with None the app's whole graph.
+
+    The app may catch it within its turn, which must not then complete the handoff.
+    """
+    run = current_run()
+    if run and run.receivers and (agent is None or run.turn.file.name_of(agent)):
+        is_pause = isinstance(error, (Paused, *run.turn.interruptions))
+        if isinstance(error, Exception) and not is_pause:
+            run.receivers[-1].failure = error
+
+
 class Run:
     """Except for `applied`, use it only on the background loop."""
 
@@ -64,8 +76,6 @@ class Run:
         self.is_paused = False
         self.error: Exception | None = None
         """An error that stopped it, which the framework may have turned into text."""
-        self.caught: Exception | None = None
-        """An error that has blocked the last answer, which the app may have caught."""
         self.guard: Guard | None = None
         self.lock = asyncio.Lock()
 
@@ -159,7 +169,7 @@ class Run:
     async def close(self, error: BaseException | None, result: tuple[Any] | None = None) -> None:
         """Complete, pause or fail each handoff that ran. `result` is what the tool returned."""
         self._decided(error if isinstance(error, Paused) else None)
-        error = self.error or error or self.caught
+        error = self.error or error
         is_paused = self.is_paused or isinstance(error, (Paused, *self.turn.interruptions))
         failure = error if isinstance(error, Exception) and not is_paused else None
         last = self.batches[-1] if self.batches else None
@@ -175,8 +185,10 @@ class Run:
                 # Its transfer's result is its own. That is missing if the transfer is still open.
                 each.answer = each.answer or passed_on.result
                 has_finished |= passed_on.is_over and not is_paused
+                each.failure = each.failure or passed_on.failure
+            caught = None if error or is_paused else each.failure
             try:
-                await self._leave(each, failure, has_finished)
+                await self._leave(each, failure or caught, has_finished)
             except Exception as problem:
                 problems.append(problem)
         # The user has a transfer's answer already, so it does not matter that it has ended since.
@@ -219,6 +231,11 @@ class Run:
         )
         proposal = Proposal(sender, route, "transfer", origin, shown, call)
         receiver = await hand_off(proposal, may_exist=True, once=False)
+        if not route.until and any(it.is_by({normalize_name(route.receiver)}) for it in entries):
+            self.turn.warn(
+                f"{route.receiver} gets a new handoff, and does not see its earlier turns. To let"
+                " it keep a conversation, give its route `until: handed_back`."
+            )
         for other in sender.sent:
             if other is not receiver and not other.history and self.turn.is_transfer(other):
                 await other.end(entries)

@@ -21,7 +21,7 @@ from ...core.terms.context import LabelDraft
 from ...core.terms.contract import Mode, Trace
 from .context import build_context, file_items
 from .errors import ChangedTerms
-from .file import NOTE, REQUEST, Route
+from .file import NOTE, REQUEST, Route, normalize_name
 from .history import Call, Entry, last_message
 from .holders import Holder
 from .observing import ObservedReceiver
@@ -53,7 +53,9 @@ async def hand_off(proposal: Proposal, may_exist: bool, once: bool = True) -> Ba
     """Create the handoff, or if it `may_exist` find it. Unless `once`, skip one that has run."""
     sender, route = proposal.sender, proposal.route
     if sender.turn.observes:
-        observed = await ObservedReceiver.of(sender, route, await _terms(proposal))
+        has_spoken = any(it.is_by({normalize_name(route.receiver)}) for it in proposal.entries)
+        goes_on = bool(route.until and has_spoken and not proposal.note)
+        observed = await ObservedReceiver.of(sender, route, await _terms(proposal), goes_on)
         sender.sent.append(observed)
         return observed
     keys, found = await _find(proposal)

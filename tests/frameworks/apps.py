@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import secrets
 from collections import defaultdict
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -21,6 +22,10 @@ from .kits import NAMES, PRIVATE
 
 IMAGE = b"\x89PNG not really"
 CONVERSATION = "ticket-7"
+
+
+class CaughtError(Exception):
+    """The app has caught an error within its turn, and the turn has ended."""
 
 
 class Verdict(BaseModel):
@@ -43,6 +48,8 @@ class State:
     typed: tuple = ()
     """The agents whose output is a `Verdict`."""
     timeout: float | None = None
+    catches: tuple = ()
+    """The errors that the app catches within its turn."""
     seen: dict = field(default_factory=lambda: defaultdict(list))
     ran: list = field(default_factory=list)
     chunks: list = field(default_factory=list)
@@ -88,6 +95,14 @@ class App:
         if isinstance(turn, Exception):
             raise turn
         return turn if isinstance(turn, str) else [(secrets.token_hex(4), *it) for it in turn]
+
+    @asynccontextmanager
+    async def turn_of(self, handoffs):
+        async with handoffs.turn(CONVERSATION):
+            with suppress(*self.state.catches):
+                yield
+                return
+        raise CaughtError
 
     def load(self, name, default=None):
         path = self.folder / name
@@ -141,7 +156,7 @@ class OpenAI(App):
             picture = {"type": "input_image", "image_url": f"data:image/png;base64,{image.hex()}"}
             text = {"type": "input_text", "text": message}
             message = [{"role": "user", "content": [text, picture]}]
-        async with handoffs.turn(CONVERSATION):
+        async with self.turn_of(handoffs):
             if message is None:
                 message = await RunState.from_json(agent, self.load("state"))
                 for each in message.get_interruptions():
@@ -338,10 +353,10 @@ class LangGraph(App):
             picture = {"type": "image", "base64": image.hex(), "mime_type": "image/png"}
             message = [{"type": "text", "text": message}, picture]
         given = message and {"messages": [HumanMessage(message)]}
-        config = {"configurable": {"thread_id": CONVERSATION}}
+        config = {"configurable": {"thread_id": CONVERSATION}, "recursion_limit": 60}
         async with AsyncSqliteSaver.from_conn_string(str(self.folder / "sessions.db")) as saver:
             graph = builder.compile(saver)
-            async with handoffs.turn(CONVERSATION):
+            async with self.turn_of(handoffs):
                 if self.state.streamed:
                     parts = graph.astream(given, config, stream_mode="messages", subgraphs=True)
                     async for _, (chunk, _) in parts:
@@ -442,7 +457,7 @@ class PydanticAi(App):
         if message is None and self.load("deferred"):
             results = handoffs.wake(deferred.validate_json(self.load("deferred")))
         try:
-            async with handoffs.turn(CONVERSATION):
+            async with self.turn_of(handoffs):
                 while True:
                     self.save("deferred", None)
                     result = await self.agent(self.load("agent", "triage"), handoffs).run(

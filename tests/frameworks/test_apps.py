@@ -10,7 +10,7 @@ from handoff_workbench.core.evidence.bundle import Bundle
 from handoff_workbench.core.evidence.bundle_check import check_bundle
 
 from ..live import eventually
-from .apps import APPS, IMAGE, Verdict, in_another_process, take_turn
+from .apps import APPS, IMAGE, CaughtError, Verdict, in_another_process, take_turn
 from .conftest import route
 from .kits import PRIVATE
 from .scripts import (
@@ -118,7 +118,7 @@ async def test_a_message_to_a_receiver_whose_handoff_has_ended_goes_to_the_first
 
 
 @both_ways
-async def test_a_denied_or_unrouted_transfer_reaches_the_senders_model(stage, app):
+async def test_a_denied_or_unrouted_transfer_reaches_the_senders_model(stage, app, caplog):
     await stage.needs_approval()
     it = app(triage=[TO_EVE, TO_REVIEWER, "I may not"])
     running = asyncio.create_task(take_turn(it, "My kettle is broken"))
@@ -126,6 +126,7 @@ async def test_a_denied_or_unrouted_transfer_reaches_the_senders_model(stage, ap
     await decide(stage, handoff.id, "deny", "Out of warranty")
     assert await running == "I may not"
     assert all(text in it.seen["triage"][-1] for text in ("Choose reviewer", "Out of warranty"))
+    assert "A transfer from triage failed: triage does not hand work to" in caplog.text
 
 
 @both_ways
@@ -247,12 +248,23 @@ async def test_a_repeat_in_a_later_turn_is_refused_and_not_passed_off_as_done(st
     assert (it.ran, "done already" in it.seen["reviewer"][-1]) == ([("pay", 5)], True)
 
 
-async def test_a_receivers_error_reaches_the_app_and_fails_the_handoff(stage, app):
-    it = app(triage=[TO_REVIEWER], reviewer=[ZeroDivisionError("the provider said hunter2")])
-    with pytest.raises(ZeroDivisionError):
+@both_ways
+@pytest.mark.parametrize("catches", [(), (ZeroDivisionError,)], ids=["raised", "caught"])
+async def test_a_receivers_error_reaches_the_app_and_fails_the_handoff(stage, app, catches):
+    error = ZeroDivisionError("the provider said hunter2")
+    it = app(catches=catches, triage=[TO_REVIEWER], reviewer=[LOOK, error])
+    with pytest.raises((ZeroDivisionError, CaughtError)):
         await take_turn(it, "Refund me")
     (handoff,) = await stage.handoffs()
     assert (handoff.state, "hunter2" in await handoff.export()) == ("failed", False)
+
+
+async def test_a_receiver_that_the_frameworks_limit_stops_is_not_verified(stage, app, monkeypatch):
+    monkeypatch.setenv("ADK_MAX_LLM_CALLS", "5")
+    it = app(catches=(Exception,), triage=[TO_REVIEWER], reviewer=lambda _: LOOK)
+    with pytest.raises(Exception, match=r"^$|limit"):
+        await take_turn(it, "Look")
+    assert (len(it.ran) > 2, await states(stage)) == (True, [("reviewer", "failed")])
 
 
 async def test_a_spent_budget_of_tokens_stops_the_next_model_request(stage, app):
@@ -350,4 +362,5 @@ async def test_observing_changes_nothing_and_reports_what_would_be_refused(stage
     refusals = {call.refusal async for each in reports for call in each.calls}
     assert refusals >= {"exceeds_authority", "unbound", "wrong_receiver"}
     said = ("reviewer would have waited for", "withheld context.customer", "pay would have waited")
-    assert all(text in caplog.text for text in said)
+    assert all(text in caplog.text for text in (*said, "60.00 USD asked"))
+    assert caplog.text.count("would have withheld") == 1

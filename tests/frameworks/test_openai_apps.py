@@ -150,10 +150,26 @@ async def test_what_cannot_be_checked_is_refused_before_a_model_is_asked(stage, 
     with pytest.raises(InvalidInput, match="previous_response_id, the provider keeps"):
         async with handoffs.turn(CONVERSATION):
             await Runner.run(triage, "Refund me", previous_response_id="resp_1")
+    with pytest.raises(InvalidInput, match=r'has reviewr, but no agent .* Is "Reviewer" meant'):
+        signed(app(route(to="reviewr")), triage)
     reviewer.tools.append(WebSearchTool())
     with pytest.raises(InvalidInput, match="Reviewer has web_search"):
         signed(it, triage)
     assert (it.seen, await stage.handoffs()) == ({}, [])
+
+
+async def test_a_receiver_that_starts_anew_each_turn_is_logged_with_the_remedy(stage, app, caplog):
+    from agents import Runner
+
+    it = app(triage=[TO_REVIEWER], reviewer=["Which order?", "About what?"])
+    triage, reviewer = agents_of(it)
+    reviewer.handoffs, handoffs = [], signed(it, triage)
+    async with handoffs.turn(CONVERSATION):
+        history = (await Runner.run(triage, "Refund me")).to_input_list()
+    async with handoffs.turn(CONVERSATION):
+        await Runner.run(reviewer, [*history, {"role": "user", "content": "1042"}])
+    assert await states(stage) == [("reviewer", "verified")] * 2
+    assert "give its route `until: handed_back`" in caplog.text
 
 
 async def test_ending_a_conversation_completes_its_handoff(stage, app):

@@ -80,7 +80,13 @@ def test_a_summary_of_the_conversation_is_never_shown():
 
 
 def test_without_authors_or_the_transfer_only_what_follows_a_recorded_message_is_shown():
-    entries = [user("a secret"), said(None, "private"), user("one"), said(None, "And?"), user("two")]
+    entries = [
+        user("a secret"),
+        said(None, "private"),
+        user("one"),
+        said(None, "And?"),
+        user("two"),
+    ]
     assert shown_to_b(entries, "one", "two") == ["one", "And?", "two"]
 
 
