@@ -6,7 +6,7 @@ The same code serves async and sync tools. For a sync tool, nothing in it ever s
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -79,6 +79,8 @@ class AtMostOnceCall:
     arguments: Attachment = field(init=False)
 
     async def run(self) -> Any:
+        if self.state.conversation and not self.call.key:
+            self.call = replace(self.call, conversation=self.state.conversation)
         call, state, link = self.call, self.state, self.state.link
         self.earlier = EarlierActions(state, self.wait, call)
         salts = await self.earlier.salts(link.id)
@@ -96,7 +98,7 @@ class AtMostOnceCall:
         action = await self.earlier.inherited(salts.link)
         if action and (result := await self._continue_from(action)) is not _NO_EFFECT:
             return result
-        if salts.has_v1_actions:
+        if salts.has_v1_actions and not call.conversation:
             for action in await self.earlier.from_release_1():
                 if (result := await self._continue_from(action)) is not _NO_EFFECT:
                     return result

@@ -43,6 +43,8 @@ _CLOSE_TIMEOUT = 10  # seconds
 class GuardOptions:
     observe: bool = False
     confirm_within: float = 10
+    conversation: str | None = None
+    """Which of the many conversations under a grant the guard works for."""
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.confirm_within <= 3600:
@@ -61,7 +63,7 @@ class GuardState:
         self.authorities = [each.authority for each in verified.chain]
         """The authority of each link in the chain."""
         self.background, self.signer = background, background.connection.signer
-        self.observes = options.observe
+        self.observes, self.conversation = options.observe, options.conversation
         self.claim = link.claim
         self.inherited: dict[str, str] = {}
         """The actions that earlier receivers of this handoff took, by their calls' identity."""

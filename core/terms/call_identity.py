@@ -45,6 +45,8 @@ class Call:
     """All arguments, with secrets unredacted, including those that the binding ignores."""
     normalise: Callable[[Any], Any] = field(default=lambda it: it, repr=False, compare=False)
     """Converts arguments to the form that they have in `content`."""
+    conversation: str | None = field(default=None, repr=False, compare=False)
+    """Without a key, calls in different conversations differ, since each has its own user."""
 
     @cached_property
     def secrets(self) -> frozenset[str]:
@@ -64,7 +66,8 @@ class Call:
 def fingerprint(call: Call, link_salt: str) -> str:
     """Return a digest shared by calls that touch the same things and have the same arguments."""
     content = call.content or normalised(call.action.plain())
-    return _hmac(link_salt, "fingerprint", call.action.capability, content, call.counts)
+    within = [call.conversation] if call.conversation else []
+    return _hmac(link_salt, "fingerprint", call.action.capability, content, call.counts, *within)
 
 
 def identity(call: Call, link_salt: str) -> str:

@@ -15,10 +15,12 @@ from google.adk.flows.llm_flows.functions import generate_request_confirmation_e
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin, PluginManager
+from google.adk.sessions import Session
 from google.genai import types
 
 from ...client import Client, HandoffError, InvalidInput
 from ...client._local.files import AnyPath
+from ...core.state.lifecycle import OPEN
 from ..teams import BaseHandoffs
 from ..teams.batches import KEY
 from ..teams.clients import background
@@ -36,6 +38,7 @@ from .contents import (
     reply_content,
     request_entries,
 )
+from .invocations import TURNS, run_of
 from .tools import ADK_TOOLS, describe, found_tool
 
 _REQUESTS: WeakKeyDictionary[Run, dict[tuple[object, ...], ModelRequest]] = WeakKeyDictionary()
@@ -50,10 +53,10 @@ class Plugin(BasePlugin):
     async def before_model_callback(
         self, *, callback_context: CallbackContext, llm_request: LlmRequest
     ) -> LlmResponse | None:
-        if (run := current_run()) is None:
+        if (run := run_of(context := callback_context.get_invocation_context())) is None:
             return None
         try:
-            request = _request(run, callback_context.get_invocation_context(), llm_request)
+            request = _request(run, context, llm_request)
             await request.begin()
         except Exception as error:
             return _stop(run, error)
@@ -67,7 +70,7 @@ class Plugin(BasePlugin):
     async def after_model_callback(
         self, *, callback_context: CallbackContext, llm_response: LlmResponse
     ) -> LlmResponse | None:
-        run = current_run()
+        run = run_of(callback_context.get_invocation_context())
         request = _REQUESTS.get(run, {}).get(_place(callback_context)) if run else None
         if run is None or request is None or llm_response.partial or llm_response.error_code:
             return None
@@ -91,7 +94,7 @@ class Plugin(BasePlugin):
     ) -> Event | None:
         """Ask for a confirmation again. ADK asks only the first time that a call runs."""
         session, wanted = invocation_context.session, event.actions.requested_tool_confirmations
-        if not (wanted and current_run()):
+        if not (wanted and run_of(invocation_context)):
             return None
         earlier = session.events[::-1]
         call = next((it for it in earlier if wanted.keys() & _ids(it.get_function_calls())), None)
@@ -135,30 +138,43 @@ class SignedHandoffs(Handoffs, Plugin):
         # A workflow agent, which has no model, need not be in the file.
         is_first = isinstance(agent, LlmAgent) or self._file.name_of(agent.name)
         self._check(agent.name if is_first else self._first, [agent])
-        self._turns: dict[str, tuple[Turn, Callable[[], object]]] = {}
+        self._readers: dict[str, tuple[asyncio.Task[Any], Callable[[object], None]]] = {}
+        """For each invocation with a turn of its own: its task, and that task's callback."""
+
+    async def end(self, conversation: str | Session) -> None:
+        """End a conversation, given as its `Session`, or as the id that was given to `turn`."""
+        if isinstance(conversation, Session):
+            return await self._end(self._turn_of(conversation))
+        await self._end(turn := self.turn(conversation))
+        if not turn.first.sent and await background().run(_has_open_handoffs(turn)):
+            raise InvalidInput("A session's id is unique only for its user. Pass the Session.")
+        return None
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         context, run = invocation_context, current_run()
         if context.live_request_queue is not None:
             raise InvalidInput("A live session cannot be filtered or metered. Use run_async.")
         _put_first(context.plugin_manager)
-        if run and not run.call:  # the app may have left the previous run's events unread
-            for name in [name for name, (it, _) in self._turns.items() if it is run.turn]:
-                await self._close(name, None)
-        if current_run():
+        if run and (run.call or run.turn not in TURNS.values()):
             return
-        store = (context.app_name, context.user_id)
-        turn = await Turn(
-            self, context.session.id, self._wait, self._under, None, store
-        ).__aenter__()
-        task, name = asyncio.current_task(), context.invocation_id
+        turn, task, name = (
+            self._turn_of(context.session),
+            asyncio.current_task(),
+            context.invocation_id,
+        )
         assert task
+        for earlier, (reader, _) in list(self._readers.items()):
+            it = TURNS.get(earlier)
+            is_same = it and (it.store, it.conversation) == (turn.store, turn.conversation)
+            if is_same and (reader is task or (run and run.turn is it)):
+                await self._close(earlier, None)  # the app has left its last events unread
+        TURNS[name] = await turn.__aenter__()
 
         def abandon(_: object) -> None:  # ADK calls no plugin when its task is cancelled
             background().start(self._close(name, asyncio.CancelledError()))
 
         task.add_done_callback(abandon)
-        self._turns[name] = turn, lambda: task.remove_done_callback(abandon)
+        self._readers[name] = task, abandon
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
         await self._close(invocation_context.invocation_id, None)
@@ -169,15 +185,24 @@ class SignedHandoffs(Handoffs, Plugin):
         note_failure(None, error)
         await self._close(invocation_context.invocation_id, error)
 
+    def _turn_of(self, session: Session) -> Turn:
+        store = (session.app_name, session.user_id)
+        return Turn(self, session.id, self._wait, self._under, None, store)
+
     async def _close(self, invocation: str, error: BaseException | None) -> None:
-        if invocation in self._turns:
-            turn, forget = self._turns.pop(invocation)
-            forget()
+        if reading := self._readers.pop(invocation, None):
+            (task, abandon), turn = reading, TURNS.pop(invocation)
+            task.remove_done_callback(abandon)
             try:
                 await turn.__aexit__(None, error, None)
             except Exception as problem:
                 if problem is not turn.run.error:  # the app got that as an event
                     raise
+
+
+async def _has_open_handoffs(turn: Turn) -> bool:
+    found = turn.first.client.handoffs(sender=turn.first.name, work=turn.conversation, state=OPEN)
+    return await anext(found, None) is not None
 
 
 def _request(run: Run, context: InvocationContext, request: LlmRequest) -> ModelRequest:

@@ -20,8 +20,9 @@ from ..teams.errors import Paused, is_for_the_model
 from ..teams.intercept import intercept
 from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.runs import Run, current_run
-from ..teams.tools import Outcome, checking, set_to
+from ..teams.tools import Outcome, checking, is_tool_running, set_to
 from .contents import TRANSFER, call_of, event_entries
+from .invocations import run_of
 from .private import schema_of
 
 ADK_TOOLS = (TRANSFER, "set_model_response", "finish_task", "exit_loop")
@@ -63,7 +64,11 @@ async def _run_tool(
     original: Callable[..., Awaitable[Any]], tool: BaseTool, *positional: Any, **named: Any
 ) -> Any:
     given = dict(zip(("args", "tool_context"), positional, strict=False)) | named
-    context, run, outer = given.get("tool_context"), current_run(), _CALL.get()
+    context, outer = given.get("tool_context"), _CALL.get()
+    is_real = type(context) is ToolContext  # and not the mock of an app's own test
+    run = run_of(context.get_invocation_context()) if context and is_real else current_run()
+    if not (run or is_tool_running()):
+        return await original(*positional, **named)
     # A tool that calls another one passes its own context on.
     is_direct = context is None or context is outer
 
@@ -182,4 +187,4 @@ def _outcome(tool: BaseTool, context: ToolContext | None, result: Any) -> Outcom
     return "unknown" if broke or (context and _waits(tool, context)) else "done"
 
 
-intercept(BaseTool, "run_async", _run_tool)
+intercept(BaseTool, "run_async", _run_tool, always=True)

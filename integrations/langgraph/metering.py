@@ -1,4 +1,4 @@
-"""Meter the model requests that pass no middleware: a tool's, another middleware's, an agent's."""
+"""Meter each request as it reaches a model, since middleware can make it again, or be missing."""
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -18,11 +18,11 @@ from ..teams.tools import set_to
 from .messages import entries_of, usage_of
 from .tools import agent_name, missing_middleware
 
-_IS_METERED: ContextVar[bool] = ContextVar("metered by the middleware", default=False)
+_REQUEST: ContextVar[ModelRequest | None] = ContextVar("the middleware's request", default=None)
 
 
-def metered_by_middleware() -> AbstractContextManager[None]:
-    return set_to(_IS_METERED, True)
+def metered_as(request: ModelRequest) -> AbstractContextManager[None]:
+    return set_to(_REQUEST, request)
 
 
 def note_middleware(run: Run) -> None:
@@ -43,7 +43,13 @@ class _Meter(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **more: Any
     ) -> None:
-        if (run := current_run()) is None or _IS_METERED.get():
+        if (run := current_run()) is None:
+            return
+        if (request := _REQUEST.get()) and request.run is run:
+            tools = (more.get("invocation_params") or {}).get("tools") or ()
+            kinds = {it.get("type", "function") for it in tools if isinstance(it, dict)}
+            run_blocking(request.attempt(kinds - {"function", "custom"}))
+            self._requests[run_id] = request
             return
         said = more.get("metadata") or {}
         agent = said.get("lc_agent_name", "")
@@ -76,7 +82,7 @@ class _WithinATurn:
     handler = _Meter()
 
     def get(self) -> _Meter | None:
-        return self.handler if current_run() and not _IS_METERED.get() else None
+        return self.handler if current_run() else None
 
 
 register_configure_hook(_WithinATurn(), inheritable=True)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ from ..teams.history import Call, jsonable
 from ..teams.inventory import Found, FoundTool
 from ..teams.runs import Run, required_run
 from .messages import entries_of, messages_of, named_receiver, reply_message, usage_of
-from .metering import metered_by_middleware, model_name, note_middleware
+from .metering import metered_as, model_name, note_middleware
 from .tools import agent_name, describe, found_tool
 
 _Result = ToolMessage | Command[Any]
@@ -77,10 +78,16 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
             stored_history=next(is_on, None),
             shares_history=True,
         )
-        await asked.begin()
+        try:
+            await asked.begin()
+        except Paused as paused:
+            if run.call or run.turn.team:
+                raise
+            run.error = None
+            raise _interrupt(paused) from None
         if asked.reply:
             return reply_message(asked.reply, agent)
-        with metered_by_middleware():
+        with metered_as(asked):
             shown = request.override(messages=messages_of(asked.shown)) if asked.shown else request
             response = await handler(shown)
         message = next(it for it in response.result if isinstance(it, AIMessage))
@@ -120,14 +127,13 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
             is_an_agent = to and (named_receiver(name) or run.turn.file.name_of(to))
             if is_an_agent and not (call.to or run.turn.team):  # known only now that it has run
                 unchanged = partial(asyncio.sleep, 0, result)
-                await calling(call=replace(call, to=to), invoke=unchanged)
+                # An interrupt would run the tool again, so the receiver's start pauses instead.
+                with suppress(Paused):
+                    await calling(call=replace(call, to=to), invoke=unchanged)
         except Paused as paused:
             if run.call and run.call.to:  # a `Team` keeps this conversation only in memory
                 raise
-            # Not `interrupt()`: the value that resumes it could answer one of the tool's own.
-            value = {KEY: {"id": paused.status.id, "hint": str(paused)}}
-            place = ensure_config()["configurable"]["checkpoint_ns"]
-            raise GraphInterrupt([Interrupt.from_ns(value, f"{place}|{KEY}")]) from None
+            raise _interrupt(paused) from None
         except HandoffError as error:
             if not is_for_the_model(error):
                 raise
@@ -189,6 +195,13 @@ class SignedHandoffs(Middleware, LangChainHandoffs):
         LangChainHandoffs.__init__(
             self, file, wait=wait, under=under, observe=observe, connect=connect
         )
+
+
+def _interrupt(paused: Paused) -> GraphInterrupt:
+    # Not `interrupt()`: the value that resumes it could answer one of the tool's own.
+    value = {KEY: {"id": paused.status.id, "hint": str(paused)}}
+    place = ensure_config()["configurable"]["checkpoint_ns"]
+    return GraphInterrupt([Interrupt.from_ns(value, f"{place}|{KEY}")])
 
 
 def _receiver_of(run: Run, name: str, tool: BaseTool | None = None) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
@@ -130,6 +131,8 @@ async def _call_checked(
         return await run(injected | checked, tool_call_id="direct" if needs_id else call_id)
 
     def outcome_of(result: Any) -> Outcome:
+        if isinstance(result, GraphInterrupt):  # LangGraph calls the tool again from its start
+            return "not_done"
         errors = [each for each in _tool_messages(result) if each.status == "error"]
         is_mcp = str(getattr(_function(tool), "__module__", "")).startswith(_MCP_CLIENTS)
         if not (errors or isinstance(result, Exception)):

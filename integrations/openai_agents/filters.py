@@ -11,14 +11,10 @@ from agents import (
     HandoffCallItem,
     HandoffInputData,
     HandoffOutputItem,
-    ItemHelpers,
     RunConfig,
 )
 
-from ...client import InvalidInput
-from ..teams.history import Entry, last_message
-from ..teams.runs import Run, current_run
-from .items import entries_of
+from ..teams.runs import current_run
 
 
 def install() -> None:
@@ -31,19 +27,18 @@ def _wrapped_filter(name: str) -> property:
 
     def get(self: object) -> Any:
         given, run = vars(self).get(name), current_run()
-        return partial(_filter, run, given) if given and run and not run.turn.observes else given
+        return partial(_filter, given) if given and run and not run.turn.observes else given
 
     return property(get, lambda self, value: vars(self).update({name: value}))
 
 
-async def _filter(run: Run, original: Callable[..., Any], data: HandoffInputData) -> Any:
+async def _filter(original: Callable[..., Any], data: HandoffInputData) -> Any:
     """Run a filter, and put the handoff back: only that shows which agent wrote what follows."""
     kept = original(data)
     kept = await kept if inspect.isawaitable(kept) else kept
     output = next(it for it in data.new_items if isinstance(it, HandoffOutputItem))
     if not isinstance(kept, HandoffInputData):
         return kept
-    _require_a_stated_share(run, output, data, kept)
     calls = (it for it in data.new_items if isinstance(it, HandoffCallItem))
     call = next(it for it in calls if it.raw_item.call_id == output.to_input_item().get("call_id"))
     # With its `id`, a provider rejects a call whose reasoning the filter has removed.
@@ -57,28 +52,3 @@ async def _filter(run: Run, original: Callable[..., Any], data: HandoffInputData
 
     shown = None if kept.input_items is None else with_handoff(kept.input_items)
     return kept.clone(new_items=with_handoff(kept.new_items), input_items=shown)
-
-
-def _require_a_stated_share(
-    run: Run, output: HandoffOutputItem, data: HandoffInputData, kept: HandoffInputData
-) -> None:
-    """Refuse to share by default a message that the app's filter keeps from the receiver."""
-    file, request = run.turn.file, last_message(_history(data))
-    route = file.route(file.name_of(output.source_agent.name) or "", output.target_agent.name)
-    is_default = route and "share" not in route.model_fields_set
-    if (
-        route
-        and is_default
-        and request
-        and all(request.text not in it.text for it in _history(kept))
-    ):
-        raise InvalidInput(
-            f"The input filter changes the user's message, which the route to {route.receiver}"
-            " shares as it is. State the route's `share`, with or without `request`."
-        )
-
-
-def _history(data: HandoffInputData) -> list[Entry]:
-    given = data.input_history
-    items: Any = ItemHelpers.input_to_new_input_list(given if isinstance(given, str) else [*given])
-    return entries_of(items, None)

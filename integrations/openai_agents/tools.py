@@ -67,6 +67,8 @@ class Asking:
 def asking() -> Iterator[Asking | None]:
     """Yield who asks, or None for a model that is called directly or by another model."""
     it = _ASKING.get()
+    if it and it.run.is_applied:
+        it.run.require_open()
     if it is None or it.is_busy or it.run is not current_run():
         yield None
         return
@@ -109,9 +111,10 @@ async def _all_tools(
 ) -> list[Tool]:
     run = required_run() if _PROTECTED.get(id(agent)) is agent else current_run()
     tools = await original(*args, **kwargs)
+    _ASKING.set(None)
     if not (run or is_tool_running()):
         return tools
-    tools = [_wrap(it, agent.name) if isinstance(it, FunctionTool) else it for it in tools]
+    tools = [_wrap(it, agent.name, run) if isinstance(it, FunctionTool) else it for it in tools]
     if run is None:
         return tools
     _ASKING.set(Asking(run, agent, {it.name: it.to for it in tools if isinstance(it, Transfer)}))
@@ -134,7 +137,7 @@ async def _record_mcp_result(
     return answer
 
 
-def _wrap(original: FunctionTool, agent: str) -> FunctionTool:
+def _wrap(original: FunctionTool, agent: str, listed_in: Run | None) -> FunctionTool:
     found = found_tool(original)
 
     async def checked(context: ToolContext[Any], arguments: str) -> Any:
@@ -147,7 +150,7 @@ def _wrap(original: FunctionTool, agent: str) -> FunctionTool:
         to = original.to if isinstance(original, Transfer) else None
         call = Call(original_id(context.tool_call_id), original.name, arguments, to)
         try:
-            if (run := current_run()) is None:
+            if (run := current_run() or listed_in) is None:
                 return await checked(context, arguments)
             result = await run_call(run, agent, call, found, lambda: checked(context, arguments))
             return result.text if isinstance(result, Answered) else result

@@ -34,7 +34,7 @@ from ..teams.intercept import intercept
 from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
-from ..teams.runs import current_run, note_failure
+from ..teams.runs import Run, current_run, note_failure, required_run
 from .messages import entries_of, messages_of, receiver_of, reply_response, response_entry
 from .toolset import CheckedToolset, agent_name
 
@@ -48,6 +48,8 @@ class _Hooks(AbstractCapability[Any]):
     def __init__(self) -> None:
         self._tools: dict[str, FoundTool] = {}
         self._request: ModelRequest | None = None
+        # A run that begins in a turn must not go on unchecked after it.
+        self._run: Callable[[], Run | None] = required_run if current_run() else current_run
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
@@ -56,12 +58,12 @@ class _Hooks(AbstractCapability[Any]):
         return _Hooks()
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return CheckedToolset(toolset, self._tools)
+        return CheckedToolset(toolset, self._tools, self._run)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if (run := current_run()) is None:
+        if (run := self._run()) is None:
             return request_context
         agent, given = agent_name(ctx), request_context
         offered, settings = given.model_request_parameters, given.model_settings or {}
@@ -124,7 +126,7 @@ class _Hooks(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
     ) -> Any:
         """Check a transfer, and run an output function as a call, since it may run an agent."""
-        run, part = current_run(), output_context.tool_call
+        run, part = self._run(), output_context.tool_call
         to = receiver_of(part.tool_name) if part else None
         if not (run and part and (to or output_context.has_function)) or ctx.partial_output:
             return await handler(output)
@@ -203,7 +205,7 @@ class _TurnHooks(_Hooks):
 
     def __init__(self, handoffs: SignedHandoffs) -> None:
         super().__init__()
-        self._handoffs = handoffs
+        self._handoffs, self._run = handoffs, required_run
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         if current_run():

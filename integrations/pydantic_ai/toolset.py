@@ -1,5 +1,6 @@
 """Each tool call of an agent, inside its other capabilities and outside the tool's timeout."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +17,7 @@ from ..teams.calls import run_call
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call
 from ..teams.inventory import FoundTool
-from ..teams.runs import current_run
+from ..teams.runs import Run, current_run
 from ..teams.timeouts import TimedOut, with_timeout
 from ..teams.tools import Outcome, checking
 from .messages import entries_of
@@ -28,6 +29,7 @@ _NEVER = 1e9  # seconds. With no timeout at all, Pydantic AI would not abandon a
 class CheckedToolset(WrapperToolset[Any]):
     found: dict[str, FoundTool] = field(default_factory=dict)
     """The tools that the model was last offered, by name."""
+    run: Callable[[], Run | None] = current_run
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await super().get_tools(ctx)
@@ -37,7 +39,7 @@ class CheckedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        run, found, agent = current_run(), _found(name, tool), agent_name(ctx)
+        run, found, agent = self.run(), _found(name, tool), agent_name(ctx)
         if KEY in (ctx.tool_call_metadata or ()):  # it must not answer a question of the tool's own
             ctx = replace(ctx, tool_call_approved=tool.tool_def.kind == "unapproved")
         given = _as_the_model_gave(tool_args, ctx, tool)

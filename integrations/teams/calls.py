@@ -40,6 +40,7 @@ async def run_call(
     a result that the framework has interrupted the call for a reason of its own.
     """
     turn = run.turn
+    run.require_open()
     if turn.redirect and turn.redirect.id == call.id:
         return await invoke()
     try:

@@ -2,17 +2,21 @@
 
 import ast
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from ...core.base.encoding import parse_json
 from ...core.base.errors import InvalidInput
+from ...core.redaction.filter import redacted
 from .file import NOTE, REQUEST
 from .history import Call, Entry, File, last_message
 
 _ITEMS = (REQUEST, NOTE, "user", "assistant")
+_MASK, _MASKS = "[withheld]", re.compile(r"\[withheld\](?:\s+\[withheld\])+")
 
 
 def build_context(entries: Sequence[Entry], note: Entry | Call | None) -> dict[str, Any]:
@@ -53,6 +57,21 @@ def shared_files(context: Any, entries: Sequence[Entry]) -> tuple[File, ...]:
     listed = {str(digest) for name in file_items(_ITEMS) for digest in items.get(name, ())}
     files = (file for entry in entries for file in entry.files) if listed else ()
     return tuple({each.digest: each for each in files if each.digest in listed}.values())
+
+
+def without_redacted(context: Any, entries: Sequence[Entry]) -> Any:
+    """Take the words out of the request that the app's own hooks have taken out of `entries`.
+
+    The context was signed before the receiver's hooks ran, and must not undo their redaction.
+    """
+    request = context.get(REQUEST) if isinstance(context, dict) else None
+    shown = "\n".join(each.text for each in entries)
+    if not isinstance(request, str) or request in shown:
+        return context
+    shown += "".join(str(redacted(each.text)) for each in entries if each.role == "user")
+    words, kept = set(shown.split()), cache(shown.__contains__)
+    masked = re.sub(r"\S+", lambda it: it[0] if it[0] in words or kept(it[0]) else _MASK, request)
+    return context | {REQUEST: _MASKS.sub(_MASK, masked)}
 
 
 def parse_if_json(value: Any) -> Any:

@@ -40,6 +40,14 @@ class ChangedTerms(InvalidInput):
     """The team file no longer says what a paused run's handoff says."""
 
 
+def outside_a_turn() -> InvalidInput:
+    return InvalidInput(
+        "This agent works under signed handoffs, and was run outside a turn. Run it, and read its"
+        " stream, within `with handoffs.turn(conversation)` in the same thread or task, or run it"
+        " through its Team."
+    )
+
+
 def stops_the_run(error: BaseException) -> bool:
     """Return whether the run must stop with its handoffs left open, for another to go on."""
     return isinstance(error, Unreachable | Paused | Pending | ConcurrentRun | ChangedTerms)

@@ -72,7 +72,7 @@ class TeamFile(Lenient):
 
     def _require_amounts(self, route: Route) -> None:
         """Refuse a `max_amount` that no call would be held to, since no binding names an amount."""
-        rules = route.authority.allow if route.authority else ()
+        rules = (route.authority and route.authority.allow) or ()
         free = [rule.capability_patterns for rule in rules if not rule.max_amount]
         for rule in (it for it in rules if it.max_amount):
             covered = {

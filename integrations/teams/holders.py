@@ -17,7 +17,7 @@ from ...core.policy import describe_needs
 from ...core.protocol.commands import Create
 from ...core.protocol.packet import Packet
 from ...core.state.action import ActionState
-from .errors import Paused
+from .errors import Paused, outside_a_turn
 from .history import Entry
 from .timeouts import waiting
 
@@ -64,10 +64,25 @@ class Holder:
         """Return its guard. The first call of a turn opens it."""
         async with self._opening:
             if self._guard is None:
-                self._guard = await self._open()
+                if self.turn.has_ended:
+                    raise outside_a_turn()
+                self._guard = guard = await self._open()
+                if self.turn.has_ended:  # meanwhile, so nothing else would close it
+                    await self.close()
+                    raise outside_a_turn()
                 if self.turn.wait is not None:
-                    set_approval_timeout(self._guard, self.turn.wait)
+                    set_approval_timeout(guard, self.turn.wait)
             return self._guard
+
+    async def payer(self) -> Guard:
+        """Return the guard that pays for its model: the nearest with a budget of money, if any."""
+        for each in (self, *self.senders):
+            if await each.has_money():
+                return await each.guard()
+        return await self.guard()
+
+    async def has_money(self) -> bool:
+        return (await self.guard()).authority.money is not None
 
     async def decision_on(self, action_id: str) -> Refused | None:
         """Wait until an action is decided, and return its refusal, if any. Raises `Paused`."""
@@ -97,6 +112,7 @@ class Holder:
         await self._stack.__aexit__(type(error) if error else None, error, None)
 
     async def _open(self) -> Guard:
-        options = GuardOptions(observe=self.turn.observes)
-        opening = open_guard(session_of(self.turn.first.client), self.turn.under, options)
+        turn = self.turn
+        options = GuardOptions(turn.observes, conversation=f"{turn.store} {turn.conversation}")
+        opening = open_guard(session_of(turn.first.client), turn.under, options)
         return await self._stack.enter_async_context(opening)

@@ -108,6 +108,9 @@ class Receiver(BaseReceiver):
         assert isinstance(guard, Task)
         return guard
 
+    async def has_money(self) -> bool:
+        return self.handoff.packet.authority.money is not None
+
     async def start(self, starts_over: bool = False) -> None:
         """Take or resume the handoff, unless it has a result.
 
@@ -199,10 +202,11 @@ class Receiver(BaseReceiver):
         for each in self.sent:
             await each.end(entries)
         status = self.handoff.status
+        is_idle = status.for_user or any(each.result for each in self.sent)
         with suppress(NotDone, NeedsRework):
             if self._guard and self.failure and not self.lasts:
                 await self.fail(self.failure)
-            elif self._guard or (status.state is State.PAUSED and self.lasts):
+            elif self._guard or (status.state is State.PAUSED and self.lasts and is_idle):
                 await self._finish(self.answer[0] if self.answer else self._last_reply(entries))
             elif status.state is not State.COMPLETED:
                 await self.give_up("its sender went on without it")

@@ -14,7 +14,7 @@ from ...core.terms.call_secrets import is_redacted
 from ...core.views.brief import brief
 from .batches import Batch
 from .clients import background
-from .context import as_text, shared_files
+from .context import as_text, shared_files, without_redacted
 from .errors import Paused, Unanswered
 from .file import normalize_name
 from .history import Call, Entry, ends_with_message, jsonable, last_message, new_messages, visible
@@ -74,8 +74,16 @@ class ModelRequest:
         """Meter a response that is not an agent's, in place of `finish`."""
         await background().run(self._meter(response, usage))
 
+    async def attempt(self, unguarded: Collection[str]) -> None:
+        """Check a request as it goes out, if other hooks can change it or make it again."""
+        self.unguarded, is_again, self._metered = unguarded, self._metered, None
+        self._require_guardable()
+        if is_again:
+            await background().run(self._require_budget())
+
     async def _begin(self) -> None:
         run, turn = self.run, self.run.turn
+        run.require_open()
         turn.inventory.check_offered(self.tools.values())
         if turn.repeat:
             self.reply, turn.repeat = Entry("assistant", calls=turn.repeat), ()
@@ -163,7 +171,10 @@ class ModelRequest:
         if is_first and receiver.has_run and not any(it.role != "system" for it in own):
             await self._start_over(receiver)
         principal, earlier = receiver.handoff.status.principal, receiver.briefed[-_MAX_BRIEFED:]
-        text = brief(task.packet, principal, task.context, earlier, task.feedback)
+        context, is_whole = task.context, any(map(receiver.audience.got_the_work, self.entries))
+        if not self.run.call and (is_whole or (receiver.lasts and receiver.has_run)):
+            context = without_redacted(context, self.entries)
+        text = brief(task.packet, principal, context, earlier, task.feedback)
         histories = (each.history for each in receiver.senders)
         files = shared_files(task.context, [*self.entries, *(it for h in histories for it in h)])
         prompts = [each for each in own if each.role == "system"]
@@ -186,6 +197,11 @@ class ModelRequest:
             position = (len(self.entries), [each.message for each in new])
             if position != receiver.relayed:  # a retry of the same request has nothing new
                 receiver.relayed = position
+                # After a turn that failed, its message is on the record already.
+                for count in reversed(range(1, len(new))):
+                    if list(map(filtered, new[:count])) == receiver.messages[-count:]:
+                        del new[:count]
+                        break
                 for each in (
                     it for it in new if not (receiver.is_new and it.text == receiver.input)
                 ):
@@ -218,11 +234,15 @@ class ModelRequest:
 
     async def _require_budget(self) -> None:
         guard, tokens = await self.holder.guard(), self._estimate(self.shown or self.entries)
-        cost = self._cost(Usage(input=tokens)) if guard.authority.money else None
+        payer = await self.holder.payer()
+        cost = self._cost(Usage(input=tokens)) if payer.authority.money else None
         await guard.require_budget(tokens=tokens, cost=cost)
+        if payer is not guard and cost:
+            await payer.require_budget(cost=cost)
 
     async def _finish(self, response: Entry, usage: Usage, answer: tuple[Any] | None) -> Batch:
         run, holder = self.run, self.holder
+        run.require_open()
         guard = await holder.guard()
         await self._meter(response, usage)
         if not run.turn.observes:
@@ -249,18 +269,22 @@ class ModelRequest:
             tokens = self._estimate(self.shown or self.entries), _tokens([response])
             usage = Usage(*tokens, model=usage.model)
         self._metered = self._metered or usage
-        cost, model, money = self._cost(usage), usage.model or self.model, guard.authority.money
+        cost, model, payer = self._cost(usage), usage.model or self.model, await self.holder.payer()
         counted: dict[str, Any] = {"input_tokens": usage.input, "output_tokens": usage.output}
         try:
-            await guard.meter(model, **counted, cost=cost, estimated=estimated)
+            own = cost if payer is guard else None
+            await guard.meter(model, **counted, cost=own, estimated=estimated)
+            if cost and not own:
+                await payer.meter(model, input_tokens=0, output_tokens=0, cost=cost)
         except Refused as error:
             self.run.turn.warn(f"The use of {quoted(model)} was not recorded: {error}")
+        money = payer.authority.money
         is_priced = cost and money and (is_free(cost) or cost.endswith(money.currency))
         if money and not (is_priced or estimated):
             rate = f"0.50 {money.currency}"
             self.run.turn.reject(
                 InvalidInput(
-                    f"The budget of {self.holder.name} is in {money.currency}, and {quoted(model)}"
+                    f"The budget for {self.holder.name} is in {money.currency}, and {quoted(model)}"
                     f" has no known price in {money.currency}. State one for a million tokens in"
                     " the team's file, as in"
                     f" prices: {{{quoted(model)}: {{input: {rate}, output: {rate}}}}}"

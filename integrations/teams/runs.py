@@ -10,18 +10,18 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ...client import Guard, InvalidInput, NeedsRework
+from ...client import Guard, NeedsRework
 from ...client.client import session_of
 from ...core.authority.refusals import Code, refuse
 from ...core.views.replies import Salts
 from .batches import Batch
-from .errors import NotDone, Paused
+from .errors import NotDone, Paused, outside_a_turn
 from .file import Route, normalize_name
 from .history import Call, Entry, last_message
 from .holders import Holder
 from .observing import report
 from .receivers import BaseReceiver, Receiver
-from .sending import Proposal, hand_off
+from .sending import Proposal, exists, hand_off
 from .tools import ToolCheck, set_to
 
 if TYPE_CHECKING:
@@ -38,10 +38,7 @@ def current_run() -> "Run | None":
 def required_run() -> "Run":
     if run := current_run():
         return run
-    raise InvalidInput(
-        "This agent works under signed handoffs, and was run outside a turn. Run it within"
-        " `with handoffs.turn(conversation)`, in the same thread or task, or through its Team."
-    )
+    raise outside_a_turn()
 
 
 def note_failure(agent: str | None, error: BaseException) -> None:
@@ -88,6 +85,15 @@ class Run:
                 stack.enter_context(self.check(self.owner, self.guard).applied())
             yield
 
+    def require_open(self) -> None:
+        """Stop a task of the framework's that has outlived its turn, as when a stream is left."""
+        if not self.turn.is_open:
+            raise outside_a_turn()
+
+    @property
+    def is_applied(self) -> bool:
+        return _CURRENT.get() is self
+
     def check(self, holder: Holder, guard: Guard) -> ToolCheck:
         turn, call = self.turn, self.call
         exempt = call.tool if call and (call.to or self.agent) else None
@@ -97,8 +103,9 @@ class Run:
     @property
     def active(self) -> Holder:
         """The holder of an agent that has no handoff of its own."""
-        working = (it for it in reversed(self.receivers) if not (it.is_over or it.answer))
-        return next((it for it in working if it.has_the_work and not it.hands_back), self.owner)
+        working = (it for it in reversed(self.receivers) if it.has_the_work)
+        last = next((it for it in working if not (it.is_over or it.hands_back)), None)
+        return last if last and not last.answer else self.owner
 
     def pause(self, paused: Paused) -> None:
         self.is_paused, self.turn.paused = True, paused
@@ -163,8 +170,8 @@ class Run:
         """Refuse a tool call of a receiver whose model request passed no hook."""
         is_resumed = self.batch and self.batch.is_resumed
         if self.find(agent, entries) is None and not (is_resumed or self.turn.observes):
-            detail = f"{agent} works only under a handoff, and was started without one"
-            raise refuse(Code.NOT_ALLOWED, detail, "Its developer can add it to the team.")
+            detail = f"{agent} works only under a handoff, and has none that is open"
+            raise refuse(Code.NOT_LIVE, detail, "Stop this work.")
 
     async def close(self, error: BaseException | None, result: tuple[Any] | None = None) -> None:
         """Complete, pause or fail each handoff that ran. `result` is what the tool returned."""
@@ -220,17 +227,25 @@ class Run:
         """Hand off to an agent that the app's own code, or a graph's edge, has started."""
         shown = entries if sender is self.owner else sender.history
         said = next((it for it in reversed(entries) if it.role in ("user", "assistant")), None)
-        calls = (it for it in (said.calls if said else ()) if it.to)
+        calls = said.calls if said else ()
         call = next(
             (it for it in calls if self.turn.file.name_of(it.to or "") == route.receiver), None
         )
+        is_its_own = said and said.is_by({normalize_name(route.receiver)})
+        if calls and is_its_own and not (call or self.turn.observes):
+            # A new handoff would undo a revocation, and would let its actions repeat.
+            detail = f"the handoff to {route.receiver} has ended while it was at work"
+            raise refuse(Code.NOT_LIVE, detail, "Start again with a new message.")
+        for each in () if call else calls:  # a tool of the app's may have asked for the transfer
+            if await exists(Proposal(sender, route, "transfer", each.id, shown, each)):
+                call = each
         if sender is not self.owner and said and said.role == "user":
             shown = [*shown, said]
         origin = (
             call.id if call else await self._salted(sender, f"{len(entries)} {said and said.text}")
         )
         proposal = Proposal(sender, route, "transfer", origin, shown, call)
-        receiver = await hand_off(proposal, may_exist=True, once=False)
+        receiver = await hand_off(proposal, may_exist=True, once=call is not None)
         if not route.until and any(it.is_by({normalize_name(route.receiver)}) for it in entries):
             self.turn.warn(
                 f"{route.receiver} gets a new handoff, and does not see its earlier turns. To let"

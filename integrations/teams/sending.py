@@ -77,6 +77,10 @@ async def hand_off(proposal: Proposal, may_exist: bool, once: bool = True) -> Ba
     return receiver
 
 
+async def exists(proposal: Proposal) -> bool:
+    return not proposal.sender.turn.observes and (await _find(proposal))[1] is not None
+
+
 async def load_sent(sender: Holder, work: str) -> None:
     """Find the handoffs that the sender left open in this conversation, and those below them."""
     turn = sender.turn

@@ -58,7 +58,10 @@ class BaseHandoffs:
 
     async def end(self, conversation: str) -> None:
         """End a conversation: complete the handoffs that wait for the user, and cancel the rest."""
-        async with self.turn(conversation) as turn:
+        await self._end(self.turn(conversation))
+
+    async def _end(self, turn: "Turn") -> None:
+        async with turn:
             for each in turn.first.sent:
                 await background().run(each.end())
 
@@ -111,7 +114,7 @@ class Turn:
         self.clients = handoffs._clients = handoffs._clients.renewed()
         self.first = Holder(self, handoffs._first)
         self.run = Run(self, self.first)
-        self.is_open = self.has_begun = False
+        self.is_open = self.has_begun = self.has_ended = False
         self.redirect: Call | None = None
         """The transfer that sends a message back from a receiver that has no handoff."""
         self.repeat: tuple[Call, ...] = ()
@@ -190,5 +193,6 @@ class Turn:
                     if each not in self.run.receivers and getattr(each, "is_new", False):
                         await each.end()  # the framework never made the call that asked for it
             finally:
+                self.has_ended = True
                 # A pause is no crash, which would let the next run's repeats pass as retries.
                 await self.first.close(None if self.run.is_paused else error)

@@ -272,8 +272,8 @@ class LangGraph(App):
             model: str = app.state.model
             _llm_type = "scripted"
 
-            def bind_tools(self, *_, **__):
-                return self
+            def bind_tools(self, tools, **_):
+                return self.bind(tools=[each for each in tools if isinstance(each, dict)])
 
             def _generate(self, messages, *_, **__):
                 message = AIMessage(**said(messages), usage_metadata=usage)

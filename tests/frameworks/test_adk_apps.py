@@ -1,5 +1,7 @@
 """What an app in Google ADK keeps, and what it is refused."""
 
+import asyncio
+
 import pytest
 
 from handoff_workbench.client import InvalidInput
@@ -28,10 +30,10 @@ def runner_of(state, root):
     return runner
 
 
-def events_of(runner, message):
+def events_of(runner, message, session=CONVERSATION):
     from google.genai.types import UserContent
 
-    return runner.run_async(user_id="bo", session_id=CONVERSATION, new_message=UserContent(message))
+    return runner.run_async(user_id="bo", session_id=session, new_message=UserContent(message))
 
 
 async def say(runner, message):
@@ -108,6 +110,35 @@ async def test_an_app_may_stop_reading_at_the_final_response(stage, app):
     assert event.content.parts[0].text == "Noted"
     (handoff,) = await stage.handoffs()
     assert await handoff.messages() == [{"text": "Order 1042"}]
+
+
+@pytest.mark.parametrize("start", [lambda it: it, asyncio.create_task], ids=["inline", "task"])
+async def test_a_run_stays_checked_when_the_app_starts_another_while_reading_it(stage, app, start):
+    async def make_a_title():
+        return [each async for each in events_of(runner, "Make a title", "other")]
+
+    steps = iter([CUSTOMER, TO_REVIEWER])
+    it = app(
+        triage=lambda shown: "A title" if "title" in shown else next(steps),
+        reviewer=[pay(51), "Could not"],
+    )
+    runner, title = runner_of(it, agent(it, "triage", sub_agents=[agent(it, "reviewer")])), None
+    async for _ in events_of(runner, "Refund me"):
+        title = title or await start(make_a_title())
+    assert (it.ran[1:], PRIVATE in it.seen["reviewer"][0]) == ([], False)
+    assert await states(stage) == [("reviewer", "verified")]
+
+
+async def test_a_conversation_is_ended_by_its_session(stage, app):
+    it = app(route(**LASTING), triage=[TO_REVIEWER], reviewer=["Which order?"])
+    runner = runner_of(it, agent(it, "triage", sub_agents=[agent(it, "reviewer")]))
+    await say(runner, "Refund me")
+    (plugin,) = runner.plugin_manager.plugins
+    with pytest.raises(InvalidInput, match="Pass the Session"):
+        await plugin.end(CONVERSATION)
+    named = {"app_name": "shop", "user_id": "bo", "session_id": CONVERSATION}
+    await plugin.end(await runner.session_service.get_session(**named))
+    assert await states(stage) == [("reviewer", "verified")]
 
 
 async def test_a_receiver_goes_on_after_the_apps_own_confirmation(stage, app):

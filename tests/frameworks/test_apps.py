@@ -148,6 +148,28 @@ async def test_a_receiver_pauses_for_an_action_and_its_siblings_wait_too(stage, 
     assert (await states(stage), len(it.seen["reviewer"])) == ([("reviewer", "verified")], 2)
 
 
+async def test_waking_a_run_does_not_undo_a_revocation(stage, app):
+    await stage.live.tenant.set_policy(handoffs=ALLOW, actions=ASK_ABOVE_TEN)
+    it = app(
+        wait=0, triage=[TO_REVIEWER, "Triage again"], reviewer=[pay(5), pay(20), pay(5), "Paid"]
+    )
+    assert await take_turn(it, "Refund me") is None
+    await (await stage.handoffs())[0].revoke("Fraud")
+    with pytest.raises((HandoffError, RuntimeError), match=r"has ended|none that is open"):
+        await take_turn(it, None)
+    assert (it.ran, await states(stage)) == ([("pay", 5)], [("reviewer", "revoked")])
+
+
+async def test_a_message_is_recorded_once_although_its_turn_failed(stage, app):
+    replies = ["Which?", ZeroDivisionError(), "Noted"]
+    it = app(route(**LASTING), triage=[TO_REVIEWER], reviewer=replies)
+    await take_turn(it, "one")
+    with pytest.raises(ZeroDivisionError):
+        await take_turn(it, "two")
+    assert await take_turn(it, "three") == "Noted"
+    assert await (await stage.handoffs())[0].messages() == [{"text": "two"}, {"text": "three"}]
+
+
 @both_ways
 async def test_delegations_run_side_by_side_and_a_sibling_waits_for_their_approval(stage, app):
     await stage.needs_approval()
@@ -296,6 +318,26 @@ async def test_costs_below_a_cent_add_up_by_the_maintained_prices(stage, app):
     await take_turn(it, "Look")
     (balance,) = (await stage.live.tenant.stored("balances", stage.grant.id)).values()
     assert balance.format_part("spent", "money") == "0.021 USD"  # ten requests of 0.0021 USD
+
+
+@pytest.mark.parametrize("below", [False, True], ids=["the grant's", "the sender's"])
+async def test_a_route_without_money_spends_that_above_it_on_its_model(stage, app, below):
+    reads = {"authority": {"allow": {"capabilities": "read", "resources": "shop://acme/**"}}}
+    reads["authority"]["expires"] = "10m"
+    routes = (
+        [route(depth=1), route("reviewer", "eve") | reads] if below else [route(to="eve") | reads]
+    )
+    it = app(
+        *routes,
+        prices={"scripted": {"input": "20 USD", "output": "0 USD"}},
+        usage=(1_000_000, 0),
+        triage=[TO_REVIEWER if below else TO_EVE],
+        reviewer=[TO_EVE],
+        eve=[LOOK] * 9,
+    )
+    with pytest.raises((HandoffError, RuntimeError), match="budget"):
+        await take_turn(it, "Look")
+    assert len(it.seen["eve"]) == (2 if below else 4)
 
 
 async def test_a_model_with_no_price_cannot_run_under_a_budget_of_money(stage, app):

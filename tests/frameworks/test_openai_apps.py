@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from handoff_workbench.client import InvalidInput
+from handoff_workbench.client import HandoffError, InvalidInput
 
 from .apps import CONVERSATION, OpenAI
 from .conftest import PAY, route
 from .kits import PRIVATE
-from .scripts import CUSTOMER, LASTING, TO_REVIEWER, pay, states
+from .scripts import ALLOW, ASK_ABOVE_TEN, CUSTOMER, LASTING, TO_EVE, TO_REVIEWER, pay, states
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", ["openai"])]
 
@@ -103,22 +103,73 @@ async def test_a_rewritten_history_shows_the_receiver_no_more_than_is_shared(sta
     assert await (await stage.handoffs())[0].messages() == [{"text": "Order 1042"}]
 
 
-async def test_a_message_that_the_apps_filter_hides_is_not_shared_by_default(stage, app):
+async def test_the_brief_does_not_undo_the_apps_own_redaction(stage, app):
     from agents import RunConfig, Runner
 
-    async def run(it):
-        triage, _ = agents_of(it)
-        config = RunConfig(handoff_input_filter=lambda data: data.clone(input_history="My card"))
-        async with signed(it, triage).turn(CONVERSATION):
-            return (await Runner.run(triage, "My card is gold", run_config=config)).final_output
+    it = app(triage=[TO_REVIEWER], reviewer=["Done"])
+    triage, _ = agents_of(it)
+    config = RunConfig(handoff_input_filter=lambda data: data.clone(input_history="My card broke"))
+    async with signed(it, triage).turn(CONVERSATION):
+        await Runner.run(triage, "My card, gold no. 17, broke", run_config=config)
+    assert "My [withheld] broke" in it.seen["reviewer"][0]
+    assert "gold" not in it.seen["reviewer"][0]
 
-    default = app(triage=[TO_REVIEWER])
-    with pytest.raises(InvalidInput, match="State the route's `share`"):
-        await run(default)
-    stated = app(route(share="note"), triage=[TO_REVIEWER], reviewer=["Done"])
-    assert await run(stated) == "Done"
-    assert ("reviewer" in default.seen, "gold" in stated.seen["reviewer"][0]) == (False, False)
-    assert await states(stage) == [("reviewer", "cancelled"), ("reviewer", "verified")]
+
+@pytest.mark.parametrize("who", ["triage", "reviewer"])
+@pytest.mark.parametrize("left_at", ["response.created", "response.completed"])
+async def test_a_run_whose_stream_is_left_stops_with_its_turn(stage, app, who, left_at):
+    from agents import AgentHooks, Runner
+
+    has_left = asyncio.Event()
+
+    class Slow(AgentHooks):
+        async def on_tool_start(self, *_):
+            await has_left.wait()
+
+    it = app(triage=[pay(500) if who == "triage" else TO_REVIEWER], reviewer=[pay(500)])
+    triage, reviewer = agents_of(it)
+    triage.hooks = reviewer.hooks = Slow()
+    async with signed(it, triage).turn(CONVERSATION):
+        result = Runner.run_streamed(triage, "Refund me")
+        events = result.stream_events()
+        async for event in events:
+            if who in it.seen and getattr(getattr(event, "data", None), "type", "") == left_at:
+                break
+    has_left.set()
+    with pytest.raises(HandoffError, match=r"outside a turn|guard .* is closed"):
+        [each async for each in events]
+    assert it.ran == []
+    assert {state for _, state in await states(stage)} <= {"failed", "paused"}
+
+
+async def test_an_agent_in_a_guardrail_can_check_the_answer_at_the_end_of_a_chain(stage, app):
+    from agents import GuardrailFunctionOutput, Runner, output_guardrail
+
+    @output_guardrail
+    async def is_polite(_context, _agent, output):
+        verdict = await Runner.run(OpenAI(it).agent("clerk", nested=True), output)
+        return GuardrailFunctionOutput(None, tripwire_triggered=verdict.final_output != "Fine")
+
+    routes = route(depth=1), route("reviewer", "eve", 10)
+    it = app(*routes, triage=[TO_REVIEWER], reviewer=[TO_EVE], eve=["Hello"], clerk=["Fine"])
+    (triage, reviewer), eve = agents_of(it), OpenAI(it).agent("eve", nested=True)
+    reviewer.handoffs, eve.output_guardrails = [eve], [is_polite]
+    async with signed(it, triage).turn(CONVERSATION):
+        assert (await Runner.run(triage, "Hello")).final_output == "Hello"
+    assert await states(stage) == [("reviewer", "verified"), ("eve", "verified")]
+
+
+@pytest.mark.parametrize("tool", ["pay", "tip"])
+async def test_the_first_agents_calls_repeat_only_within_a_conversation(app, tool):
+    from agents import Runner
+
+    it = app(triage=[pay(5, tool), "Done"] * 3)
+    triage, _ = agents_of(it)
+    for conversation in ("bo", "cy", "bo"):
+        async with signed(it, triage).turn(conversation):
+            await Runner.run(triage, "Refund me")
+    assert it.ran == [(tool, 5)] * 2
+    assert ["done already" in each for each in it.seen["triage"][1::2]] == [False, False, True]
 
 
 async def test_a_receiver_goes_on_after_the_apps_own_approval(stage, app):
@@ -182,3 +233,15 @@ async def test_ending_a_conversation_completes_its_handoff(stage, app):
     assert await states(stage) == [("reviewer", "paused")]
     await signed(it, triage).end(CONVERSATION)
     assert await states(stage) == [("reviewer", "verified")]
+
+
+async def test_ending_a_conversation_cancels_a_handoff_whose_action_waits(stage, app):
+    from agents import Runner
+
+    await stage.live.tenant.set_policy(handoffs=ALLOW, actions=ASK_ABOVE_TEN)
+    it = app(route(**LASTING), wait=0, triage=[TO_REVIEWER], reviewer=[pay(20)])
+    triage, _ = agents_of(it)
+    async with signed(it, triage).turn(CONVERSATION):
+        await Runner.run(triage, "Refund me")
+    await signed(it, triage).end(CONVERSATION)
+    assert await states(stage) == [("reviewer", "cancelled")]

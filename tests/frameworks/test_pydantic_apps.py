@@ -1,6 +1,7 @@
 """What an app in Pydantic AI keeps, and what it is refused."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from functools import partial
 
 import pytest
@@ -45,6 +46,19 @@ async def test_a_run_is_a_turn_by_itself(stage, app, method):
     (handoff,) = await stage.handoffs()
     assert (output, it.ran) == ("Done", [("pay", 5)])
     assert (handoff.state, handoff.packet.work) == ("verified", "ticket-9")
+
+
+async def test_a_run_that_outlives_its_turn_stops(stage, app):
+    it = app(triage=[pay(500), "Paid"])
+    handoffs = signed(it)
+    async with AsyncExitStack() as stack:
+        async with handoffs.turn("ticket-9"):
+            triage = PydanticAi(it).agent("triage", handoffs)
+            run = await stack.enter_async_context(triage.iter("Refund me"))
+            calling = await run.next(await run.next(run.next_node))
+        with pytest.raises(InvalidInput, match="outside a turn"):
+            await run.next(calling)
+    assert (len(it.seen["triage"]), it.ran) == (1, [])
 
 
 async def test_an_output_function_that_runs_an_agent_hands_off_to_it(stage, app):
