@@ -54,6 +54,7 @@ PUBLIC_TYPES = {"AuthorityDraft": "Authority", "PolicyDraft": "Policy", "Templat
 SHARED = ("name", "_name", "as_json", "key", "sign_only")
 FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
 RETURNED = {kind.__name__: names for kind, names in interface.RETURNED.items()}
+RETURNED["Turn"] = ("conversation", "paused")  # the rest is for the adapters
 
 
 def commands_page():
