@@ -270,8 +270,11 @@ class Tenant:
             await self.ledger.write(commit_system_transition, self.name, subject.id, at)
         return await self.get(subject.id)
 
-    async def run_dispatcher(self):
-        """Run the dispatcher until no job is left. A review commits what its workflow would."""
+    async def run_dispatcher(self, alone=True):
+        """Run the dispatcher until no job is left. A review commits what its workflow would.
+
+        Unless it runs `alone`, others may add a job after its last batch.
+        """
 
         def handle_of(name):
             return SimpleNamespace(signal=lambda *_, **__: self.tick(SimpleNamespace(id=name)))
@@ -280,7 +283,8 @@ class Tenant:
         dispatcher = Dispatcher(temporal, "", self.ledger, "")
         while await dispatcher.run_batch(now() + self.ahead):
             pass
-        assert self.shares_ledger or not await self.ledger.read(due_jobs, now() + self.ahead, 1)
+        if alone and not self.shares_ledger:
+            assert not await self.ledger.read(due_jobs, now() + self.ahead, 1)
 
     async def started(self, parent, receiver, authority, **draft):
         """Create and start a handoff from the holder of `parent`."""

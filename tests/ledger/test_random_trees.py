@@ -88,7 +88,7 @@ class Walk:
         await self.send(self.dice.choice(ways))
 
     async def catch_up(self, _):
-        await self.tenant.run_dispatcher()
+        await self.tenant.run_dispatcher(alone=False)
         links = [await self.tenant.get(link.id) for link in self.links]
         self.links = [link for link in links if link.delegation.live] or self.links
 
