@@ -21,8 +21,8 @@ from ...core.base.errors import InvalidInput
 from ...core.base.text import listed, visible
 from ...core.identity.members import Kind, Member, Role
 from ...core.views.replies import GrantStatus
-from ...integrations.teams.drafting import Authorities, GrantDraft, draft_grant, shortfalls
-from ...integrations.teams.file import TeamFile
+from ...integrations.teams.config.drafting import Authorities, GrantDraft, draft_grant, shortfalls
+from ...integrations.teams.config.file import TeamFile
 from ..options import As, Json
 from ..render.descriptions import authority_rows
 from ..render.output import columns, note, show

@@ -24,10 +24,10 @@ from ...core.state.lifecycle import OPEN
 from ..teams import BaseHandoffs
 from ..teams.batches import KEY
 from ..teams.clients import background
+from ..teams.config.inventory import Found
+from ..teams.config.prices import Usage
 from ..teams.history import Call, Entry
 from ..teams.intercept import intercept
-from ..teams.inventory import Found
-from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
 from ..teams.runs import Run, current_run, note_failure
 from ..teams.turns import Turn

@@ -18,7 +18,7 @@ from ...client import Client, InvalidInput
 from ...client._local.files import AnyPath
 from ..teams import BaseTeam
 from ..teams.batches import KEY
-from ..teams.file import normalize_name
+from ..teams.config.file import normalize_name
 from ..teams.team import OnText, Stored, pause_error
 from ..teams.turns import Turn
 from .contents import entries_of, event_entries, open_requests

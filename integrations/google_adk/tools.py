@@ -16,9 +16,9 @@ from ...client import HandoffError
 from ...core.tools.results import error_text, is_error, was_rejected
 from ..teams.batches import KEY
 from ..teams.calls import Answered, run_call
+from ..teams.config.inventory import Found, FoundAgent, FoundTool
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.intercept import intercept
-from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.runs import Run, current_run
 from ..teams.tools import Outcome, checking, is_tool_running, set_to
 from .contents import TRANSFER, call_of, event_entries

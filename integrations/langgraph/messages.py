@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
 from ..teams.batches import KEY
+from ..teams.config.prices import Usage
 from ..teams.history import Call, Entry, content_of
-from ..teams.prices import Usage
 
 
 def named_receiver(tool: str) -> str | None:

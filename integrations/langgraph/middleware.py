@@ -21,9 +21,9 @@ from ..teams import BaseHandoffs, requests
 from ..teams.batches import KEY
 from ..teams.calls import Answered, run_call
 from ..teams.clients import run_blocking
+from ..teams.config.inventory import Found, FoundTool
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call, jsonable
-from ..teams.inventory import Found, FoundTool
 from ..teams.runs import Run, required_run
 from .messages import entries_of, messages_of, named_receiver, reply_message, usage_of
 from .metering import metered_as, model_name, note_middleware

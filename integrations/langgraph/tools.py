@@ -18,10 +18,10 @@ from ...client._transport.signer import new_idempotency_key
 from ...core.tools.results import was_rejected
 from ..teams.calls import run_call
 from ..teams.clients import run_blocking
+from ..teams.config.inventory import Found, FoundAgent, FoundTool
 from ..teams.errors import is_for_the_model
 from ..teams.history import Call
 from ..teams.intercept import intercept
-from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.runs import current_run
 from ..teams.tools import Outcome, ToolCheck, checking
 from .messages import named_receiver

@@ -8,7 +8,7 @@ from agents import Agent
 from ...client import Client
 from ...client._local.files import AnyPath
 from ..teams import BaseHandoffs
-from ..teams.inventory import Found
+from ..teams.config.inventory import Found
 from . import errors, filters, models, tools
 
 models.install()

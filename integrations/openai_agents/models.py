@@ -34,11 +34,11 @@ from ...client import HandoffError
 from ..teams.batches import Batch
 from ..teams.calls import batch_of, run_call
 from ..teams.clients import background
+from ..teams.config.inventory import FoundTool
+from ..teams.config.prices import Usage
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call, Entry
 from ..teams.intercept import intercept
-from ..teams.inventory import FoundTool
-from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
 from ..teams.runs import Run
 from .items import GATE, PENDING, Item, entries_of, items_of, unfinished_calls, without_pauses

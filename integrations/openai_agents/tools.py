@@ -31,10 +31,10 @@ from agents.tool_context import ToolContext
 from ...client import HandoffError
 from ...core.tools.results import error_text, is_error, was_rejected
 from ..teams.calls import Answered, run_call
+from ..teams.config.inventory import Found, FoundAgent, FoundTool
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call
 from ..teams.intercept import intercept
-from ..teams.inventory import Found, FoundAgent, FoundTool
 from ..teams.runs import Run, current_run, required_run
 from ..teams.timeouts import TimedOut, with_timeout
 from ..teams.tools import Outcome, ToolCheck, checking, is_tool_running, set_to

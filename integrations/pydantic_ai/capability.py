@@ -28,11 +28,11 @@ from ...client._local.files import AnyPath
 from ..teams import BaseHandoffs
 from ..teams.batches import KEY
 from ..teams.calls import run_call
+from ..teams.config.inventory import Found, FoundAgent, FoundTool
+from ..teams.config.prices import Usage
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call, jsonable
 from ..teams.intercept import intercept
-from ..teams.inventory import Found, FoundAgent, FoundTool
-from ..teams.prices import Usage
 from ..teams.requests import ModelRequest
 from ..teams.runs import Run, current_run, note_failure, required_run
 from .messages import entries_of, messages_of, receiver_of, reply_response, response_entry

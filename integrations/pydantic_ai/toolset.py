@@ -14,9 +14,9 @@ from ...client import HandoffError
 from ...core.tools.results import was_rejected
 from ..teams.batches import KEY
 from ..teams.calls import run_call
+from ..teams.config.inventory import FoundTool
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call
-from ..teams.inventory import FoundTool
 from ..teams.runs import Run, current_run
 from ..teams.timeouts import TimedOut, with_timeout
 from ..teams.tools import Outcome, checking

@@ -7,7 +7,7 @@ here: the framework has the conversation and the service has the rest, so any pr
 - `runs`, `requests`, `batches`: which agent works under which handoff; its model; its tool calls.
 - `holders`, `observing`: an agent's grant or handoff, or what it would have been.
 - `history`, `context`: a framework-neutral conversation, and what crosses a handoff.
-- `file`, `prices`: the team file. `inventory`: checks it against the agents.
+- `config`: the team file, its check against the agents, and the grant that is drafted from it.
 - `tools`, `intercept`: the check of each tool call. `clients`, `locking`: connections and locks.
 """
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from ...client import HandoffError, Refused
 from ...core.authority.refusals import Code, refuse
+from .config.inventory import FoundTool
 from .errors import Paused, is_for_the_model
 from .history import Call, Entry
 from .holders import Holder
-from .inventory import FoundTool
 from .observing import report
 from .receivers import BaseReceiver
 from .sending import Proposal, hand_off

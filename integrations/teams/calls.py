@@ -10,9 +10,9 @@ from ...client.errors import Pending
 from ...client.guard.decorator import binding_of
 from .batches import Batch
 from .clients import background
+from .config.inventory import FoundTool
 from .errors import Paused, stops_the_run
 from .history import Call, Entry, visible
-from .inventory import FoundTool
 from .receivers import Receiver
 from .requests import filtered
 from .runs import Run

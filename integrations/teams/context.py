@@ -12,7 +12,7 @@ from typing import Any
 from ...core.base.encoding import parse_json
 from ...core.base.errors import InvalidInput
 from ...core.redaction.filter import redacted
-from .file import NOTE, REQUEST
+from .config.file import NOTE, REQUEST
 from .history import Call, Entry, File, last_message
 
 _ITEMS = (REQUEST, NOTE, "user", "assistant")

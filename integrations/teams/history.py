@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic_core import to_jsonable_python
 
 from ...core.base.encoding import canonical, digest
-from .file import normalize_name
+from .config.file import normalize_name
 
 _TEXT = ("text", "input_text", "output_text", "refusal")
 _NOT_CONTENT = ("thinking", "reasoning", "tool_use", "tool_call", "function_call")

@@ -8,7 +8,7 @@ from ...core.authority import ActionScope
 from ...core.policy import describe_needs, evaluate, require_policy_allows
 from ...core.protocol.packet import Packet
 from ...core.rules.grants import require_within_parent
-from .file import Route
+from .config.file import Route
 from .holders import Holder
 from .receivers import BaseReceiver
 

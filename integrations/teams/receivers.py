@@ -19,9 +19,9 @@ from ...core.redaction.filter import redacted
 from ...core.redaction.reasoning import without_tagged_reasoning
 from ...core.state.action import ActionRecord
 from ...core.state.lifecycle import SENT_BACK
+from .config.file import normalize_name
 from .context import parse_if_json
 from .errors import ConcurrentRun, NotDone, Paused, stops_the_run
-from .file import normalize_name
 from .history import Audience, Entry, ends_with_message, last_message
 from .holders import Holder
 from .locking import verify_exclusively

@@ -14,13 +14,13 @@ from ...core.terms.call_secrets import is_redacted
 from ...core.views.brief import brief
 from .batches import Batch
 from .clients import background
+from .config.file import normalize_name
+from .config.inventory import FoundTool, unguarded_error
+from .config.prices import Usage, cost_of, is_free
 from .context import as_text, shared_files, without_redacted
 from .errors import Paused, Unanswered
-from .file import normalize_name
 from .history import Call, Entry, ends_with_message, jsonable, last_message, new_messages, visible
 from .holders import Holder
-from .inventory import FoundTool, unguarded_error
-from .prices import Usage, cost_of, is_free
 from .receivers import BaseReceiver, Receiver
 from .runs import Run
 from .sending import load_earlier_attempts

@@ -15,8 +15,8 @@ from ...client.client import session_of
 from ...core.authority.refusals import Code, refuse
 from ...core.views.replies import Salts
 from .batches import Batch
+from .config.file import Route, normalize_name
 from .errors import NotDone, Paused, outside_a_turn
-from .file import Route, normalize_name
 from .history import Call, Entry, last_message
 from .holders import Holder
 from .observing import report

@@ -19,9 +19,9 @@ from ...core.base.text import nearest, quoted
 from ...core.state.lifecycle import OPEN
 from ...core.terms.context import LabelDraft
 from ...core.terms.contract import Mode, Trace
+from .config.file import NOTE, REQUEST, Route, normalize_name
 from .context import build_context, file_items
 from .errors import ChangedTerms
-from .file import NOTE, REQUEST, Route, normalize_name
 from .history import Call, Entry, last_message
 from .holders import Holder
 from .observing import ObservedReceiver

@@ -29,8 +29,8 @@ from ...core.terms.call_identity import shortest
 from ...core.tools.bindings import Binding, unbound
 from ...core.tools.results import reports_error
 from ...core.tools.schemas import Schema, flattened, with_defaults
+from .config.inventory import FoundTool, Inventory, checked_twice_error
 from .context import parse_if_json
-from .inventory import FoundTool, Inventory, checked_twice_error
 
 Outcome = Literal["done", "not_done", "unknown"]
 

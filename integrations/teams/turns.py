@@ -13,11 +13,11 @@ from ...core.base.encoding import canonical, digest
 from ...core.base.model import valid_label
 from ...core.base.text import listed, quoted
 from .clients import Clients, background, run_blocking
+from .config.file import TeamFile
+from .config.inventory import Found, Inventory
 from .errors import Paused
-from .file import TeamFile
 from .history import Call
 from .holders import Holder
-from .inventory import Found, Inventory
 from .locking import locked
 from .receivers import BaseReceiver, Receiver
 from .runs import Run

@@ -11,8 +11,8 @@ from handoff_workbench.client import Authority, InvalidInput
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.core.authority import Action, AuthorityDraft
 from handoff_workbench.core.authority.check import permits
-from handoff_workbench.integrations.teams.drafting import draft_grant
-from handoff_workbench.integrations.teams.file import TeamFile
+from handoff_workbench.integrations.teams.config.drafting import draft_grant
+from handoff_workbench.integrations.teams.config.file import TeamFile
 
 from ..programs import run
 

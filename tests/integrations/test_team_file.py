@@ -3,8 +3,8 @@ import re
 import pytest
 
 from handoff_workbench.core.base.errors import InvalidInput
-from handoff_workbench.integrations.teams.file import TeamFile
-from handoff_workbench.integrations.teams.prices import Usage, cost_of
+from handoff_workbench.integrations.teams.config.file import TeamFile
+from handoff_workbench.integrations.teams.config.prices import Usage, cost_of
 
 from ..programs import code_blocks
 from ..tenant import READ_ONLY, paying

@@ -39,7 +39,7 @@ from handoff_workbench.integrations.gateway.server import CONNECTIONS
 from handoff_workbench.integrations.mcp import server_for
 from handoff_workbench.integrations.mcp.failures import META
 from handoff_workbench.integrations.mcp.transports import PATH
-from handoff_workbench.integrations.teams.file import TeamFile
+from handoff_workbench.integrations.teams.config.file import TeamFile
 from handoff_workbench.monitoring import metrics
 from handoff_workbench.service.settings import _SECRETS, Settings
 from handoff_workbench.workflows.display import SEARCH_ATTRIBUTES

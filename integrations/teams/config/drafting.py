@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from ...core.authority import Authority, AuthorityDraft, Facet, Rule, Violation, compare
-from ...core.authority.check import rules_for, violation
-from ...core.authority.model import gaps
-from ...core.authority.resources import resource_pattern
-from ...core.base.errors import InvalidInput
-from ...core.base.money import Money
-from ...core.base.placeholders import PLACEHOLDER
-from ...core.base.text import listed, quoted
-from ...core.terms.budgets import amounts_of
-from ...core.tools.bindings import Binding
-from ...core.views.replies import GrantStatus
+from ....core.authority import Authority, AuthorityDraft, Facet, Rule, Violation, compare
+from ....core.authority.check import rules_for, violation
+from ....core.authority.model import gaps
+from ....core.authority.resources import resource_pattern
+from ....core.base.errors import InvalidInput
+from ....core.base.money import Money
+from ....core.base.placeholders import PLACEHOLDER
+from ....core.base.text import listed, quoted
+from ....core.terms.budgets import amounts_of
+from ....core.tools.bindings import Binding
+from ....core.views.replies import GrantStatus
 from .file import TeamFile
 
 HANDOFFS = 20

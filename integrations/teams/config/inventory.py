@@ -14,10 +14,10 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from ...client.guard.decorator import is_guarded
-from ...core.base.errors import InvalidInput
-from ...core.base.text import listed, nearest, quoted
-from ...core.tools.schemas import Schema
+from ....client.guard.decorator import is_guarded
+from ....core.base.errors import InvalidInput
+from ....core.base.text import listed, nearest, quoted
+from ....core.tools.schemas import Schema
 from .file import TeamFile, normalize_name
 
 _MAX_OBJECTS = 200_000

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from ...client._local.files import AnyPath, load
-from ...core.authoring.drafts import PacketDraft
-from ...core.authority.refusals import Code, Refused, refuse
-from ...core.base.lenient import Lenient, OneOrMany, fold
-from ...core.base.model import InvalidField, Name
-from ...core.base.text import listed, quoted
-from ...core.terms.contract import Mode
-from ...core.tools.bindings import Binding
+from ....client._local.files import AnyPath, load
+from ....core.authoring.drafts import PacketDraft
+from ....core.authority.refusals import Code, Refused, refuse
+from ....core.base.lenient import Lenient, OneOrMany, fold
+from ....core.base.model import InvalidField, Name
+from ....core.base.text import listed, quoted
+from ....core.terms.contract import Mode
+from ....core.tools.bindings import Binding
 from .prices import Price
 
 REQUEST, NOTE = "request", "note"

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from ...core.base.errors import InvalidInput
-from ...core.base.lenient import NoBlanks, OmitIfNone
-from ...core.base.money import money
-from ...core.base.text import quoted
+from ....core.base.errors import InvalidInput
+from ....core.base.lenient import NoBlanks, OmitIfNone
+from ....core.base.money import money
+from ....core.base.text import quoted
 
 _RATE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([A-Z]{3})")
 _MILLION = 1_000_000
