@@ -157,11 +157,8 @@ class SignedHandoffs(Handoffs, Plugin):
         _put_first(context.plugin_manager)
         if run and (run.call or run.turn not in TURNS.values()):
             return
-        turn, task, name = (
-            self._turn_of(context.session),
-            asyncio.current_task(),
-            context.invocation_id,
-        )
+        turn = self._turn_of(context.session)
+        task, name = asyncio.current_task(), context.invocation_id
         assert task
         for earlier, (reader, _) in list(self._readers.items()):
             it = TURNS.get(earlier)

@@ -115,6 +115,11 @@ def last_message(entries: Sequence[Entry]) -> Entry | None:
     return next((each for each in reversed(entries) if each.role == "user"), None)
 
 
+def has_spoken(agent: str, entries: Iterable[Entry]) -> bool:
+    names = {normalize_name(agent)}
+    return any(each.is_by(names) for each in entries)
+
+
 def ends_with_message(entries: Sequence[Entry]) -> bool:
     return next((it.role for it in reversed(entries) if it.role != "system"), None) == "user"
 

@@ -17,7 +17,7 @@ from ...core.views.replies import Salts
 from .batches import Batch
 from .config.file import Route, normalize_name
 from .errors import NotDone, Paused, outside_a_turn
-from .history import Call, Entry, last_message
+from .history import Call, Entry, has_spoken, last_message
 from .holders import Holder
 from .observing import report
 from .receivers import BaseReceiver, Receiver
@@ -227,18 +227,7 @@ class Run:
         """Hand off to an agent that the app's own code, or a graph's edge, has started."""
         shown = entries if sender is self.owner else sender.history
         said = next((it for it in reversed(entries) if it.role in ("user", "assistant")), None)
-        calls = said.calls if said else ()
-        call = next(
-            (it for it in calls if self.turn.file.name_of(it.to or "") == route.receiver), None
-        )
-        is_its_own = said and said.is_by({normalize_name(route.receiver)})
-        if calls and is_its_own and not (call or self.turn.observes):
-            # A new handoff would undo a revocation, and would let its actions repeat.
-            detail = f"the handoff to {route.receiver} has ended while it was at work"
-            raise refuse(Code.NOT_LIVE, detail, "Start again with a new message.")
-        for each in () if call else calls:  # a tool of the app's may have asked for the transfer
-            if await exists(Proposal(sender, route, "transfer", each.id, shown, each)):
-                call = each
+        call = await self._call_that_asked(sender, route, said) if said else None
         if sender is not self.owner and said and said.role == "user":
             shown = [*shown, said]
         origin = (
@@ -246,7 +235,7 @@ class Run:
         )
         proposal = Proposal(sender, route, "transfer", origin, shown, call)
         receiver = await hand_off(proposal, may_exist=True, once=call is not None)
-        if not route.until and any(it.is_by({normalize_name(route.receiver)}) for it in entries):
+        if not route.until and has_spoken(route.receiver, entries):
             self.turn.warn(
                 f"{route.receiver} gets a new handoff, and does not see its earlier turns. To let"
                 " it keep a conversation, give its route `until: handed_back`."
@@ -255,6 +244,22 @@ class Run:
             if other is not receiver and not other.history and self.turn.is_transfer(other):
                 await other.end(entries)
         return receiver
+
+    async def _call_that_asked(self, sender: Holder, route: Route, said: Entry) -> Call | None:
+        """Return the call that has asked for this transfer. Refuse to replace an ended handoff."""
+        for each in said.calls:
+            if self.turn.file.name_of(each.to or "") == route.receiver:
+                return each
+        if self.turn.observes:
+            return None
+        if said.calls and has_spoken(route.receiver, [said]):
+            # A new handoff would undo a revocation, and would let its actions repeat.
+            detail = f"the handoff to {route.receiver} has ended while it was at work"
+            raise refuse(Code.NOT_LIVE, detail, "Start again with a new message.")
+        for each in reversed(said.calls):  # a tool of the app's may have asked for it
+            if await exists(Proposal(sender, route, "transfer", each.id, (), each)):
+                return each
+        return None
 
     async def _salted(self, sender: Holder, text: str) -> str:
         """Hide a message in a handoff's key, which is on the record."""

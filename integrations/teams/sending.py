@@ -19,10 +19,10 @@ from ...core.base.text import nearest, quoted
 from ...core.state.lifecycle import OPEN
 from ...core.terms.context import LabelDraft
 from ...core.terms.contract import Mode, Trace
-from .config.file import NOTE, REQUEST, Route, normalize_name
+from .config.file import NOTE, REQUEST, Route
 from .context import build_context, file_items
 from .errors import ChangedTerms
-from .history import Call, Entry, last_message
+from .history import Call, Entry, has_spoken, last_message
 from .holders import Holder
 from .observing import ObservedReceiver
 from .receivers import BaseReceiver, Receiver
@@ -53,8 +53,8 @@ async def hand_off(proposal: Proposal, may_exist: bool, once: bool = True) -> Ba
     """Create the handoff, or if it `may_exist` find it. Unless `once`, skip one that has run."""
     sender, route = proposal.sender, proposal.route
     if sender.turn.observes:
-        has_spoken = any(it.is_by({normalize_name(route.receiver)}) for it in proposal.entries)
-        goes_on = bool(route.until and has_spoken and not proposal.note)
+        may_go_on = bool(route.until and not proposal.note)
+        goes_on = may_go_on and has_spoken(route.receiver, proposal.entries)
         observed = await ObservedReceiver.of(sender, route, await _terms(proposal), goes_on)
         sender.sent.append(observed)
         return observed
@@ -78,7 +78,8 @@ async def hand_off(proposal: Proposal, may_exist: bool, once: bool = True) -> Ba
 
 
 async def exists(proposal: Proposal) -> bool:
-    return not proposal.sender.turn.observes and (await _find(proposal))[1] is not None
+    _, found = await _find(proposal)
+    return found is not None
 
 
 async def load_sent(sender: Holder, work: str) -> None:

@@ -106,10 +106,9 @@ class Inventory:
         return sorted(it.name for it in unchecked if it.name and it.name not in self._bound)
 
     def _require_no_typo(self, unbound: list[str]) -> None:
-        spelled = {normalize_name(name): name for name in unbound}
         for name in sorted(self._missing):
-            if close := get_close_matches(normalize_name(name), spelled, 1, _TYPO_RATIO):
-                raise _unknown_tool_error(name, [spelled[close[0]]])
+            if meant := _likely_meant(name, unbound, _TYPO_RATIO):
+                raise _unknown_tool_error(name, [meant])
 
 
 def unguarded_error(agent: str, what: str) -> InvalidInput:
@@ -127,14 +126,20 @@ def checked_twice_error(tool: str) -> InvalidInput:
 
 
 def _require_no_misspelled_agent(file: TeamFile, agents: list[str]) -> None:
-    unknown = {normalize_name(it): it for it in agents if not file.name_of(it)}
+    unknown = [it for it in agents if not file.name_of(it)]
     remote = {route.receiver for route in file.handoffs if route.remote}
     for name in sorted(file.names - remote - set(map(file.name_of, agents))):
-        if close := get_close_matches(normalize_name(name), unknown, 1, _AGENT_TYPO_RATIO):
+        if meant := _likely_meant(name, unknown, _AGENT_TYPO_RATIO):
             raise InvalidInput(
                 f"The team's file has {name}, but no agent of that name was found."
-                f" Is {quoted(unknown[close[0]])} meant?"
+                f" Is {quoted(meant)} meant?"
             )
+
+
+def _likely_meant(name: str, known: Iterable[str], ratio: float) -> str | None:
+    spelled = {normalize_name(each): each for each in known}
+    close = get_close_matches(normalize_name(name), spelled, 1, ratio)
+    return spelled[close[0]] if close else None
 
 
 def _unknown_tool_error(name: str, unbound: list[str]) -> InvalidInput:
