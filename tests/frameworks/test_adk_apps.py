@@ -6,6 +6,7 @@ import pytest
 
 from handoff_workbench.client import InvalidInput
 
+from ..live import eventually
 from .apps import CONVERSATION, Adk
 from .conftest import PAY, route
 from .kits import PRIVATE
@@ -127,6 +128,19 @@ async def test_a_run_stays_checked_when_the_app_starts_another_while_reading_it(
         title = title or await start(make_a_title())
     assert (it.ran[1:], PRIVATE in it.seen["reviewer"][0]) == ([], False)
     assert await states(stage) == [("reviewer", "verified")]
+
+
+async def test_a_run_that_is_left_at_its_answer_ends_although_its_task_goes_on(stage, app):
+    async def are_verified():
+        return await states(stage) == [("reviewer", "verified")] * 2
+
+    it = app(triage=[TO_REVIEWER] * 2, reviewer=["Fixed"] * 2)
+    runner = runner_of(it, agent(it, "triage", sub_agents=[agent(it, "reviewer")]))
+    for session in ("one", "two"):
+        async for event in events_of(runner, "Refund me", session):
+            if event.is_final_response():
+                break
+    assert await eventually(are_verified)
 
 
 async def test_a_conversation_is_ended_by_its_session(stage, app):

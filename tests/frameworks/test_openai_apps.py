@@ -1,6 +1,8 @@
 """What an app in the OpenAI Agents SDK keeps, and what it is refused."""
 
 import asyncio
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 
@@ -170,6 +172,30 @@ async def test_the_first_agents_calls_repeat_only_within_a_conversation(app, too
             await Runner.run(triage, "Refund me")
     assert it.ran == [(tool, 5)] * 2
     assert ["done already" in each for each in it.seen["triage"][1::2]] == [False, False, True]
+
+
+async def test_a_run_has_the_same_spans_with_and_without_signed_handoffs(stage, app):
+    from agents import Runner
+    from agents.tracing import TracingProcessor, get_trace_provider, set_trace_provider
+    from agents.tracing.provider import DefaultTraceProvider
+
+    async def spans_of(is_signed):
+        processor, provider = Mock(TracingProcessor), DefaultTraceProvider()
+        provider.set_processors([processor])  # the only one, so nothing is exported
+        provider.set_disabled(False)
+        set_trace_provider(provider)
+        it = app(triage=[TO_REVIEWER], reviewer=[pay(5), "Paid"])
+        triage, _ = agents_of(it)
+        async with signed(it, triage).turn(CONVERSATION) if is_signed else nullcontext():
+            await Runner.run(triage, "Refund me")
+        ended = (each.args[0].span_data for each in processor.on_span_end.call_args_list)
+        return [(it.type, getattr(it, "name", None), getattr(it, "tools", None)) for it in ended]
+
+    stage.live.stack.callback(set_trace_provider, get_trace_provider())
+    bare = await spans_of(is_signed=False)
+    assert {"agent", "handoff", "function"} <= {kind for kind, *_ in bare}
+    expected = [(kind, name, tools and [*tools, "await_approval"]) for kind, name, tools in bare]
+    assert await spans_of(is_signed=True) == expected
 
 
 async def test_a_receiver_goes_on_after_the_apps_own_approval(stage, app):
