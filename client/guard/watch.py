@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
@@ -13,6 +12,7 @@ from ...core.policy import Policy
 from ...core.state.lifecycle import State
 from ...core.terms.chains import Delegation, require_claim, require_live
 from ...core.views.replies import ChainStatus
+from .._transport.clock import elapsed
 from .._transport.connection import Connection
 from .._transport.records import RecordCache
 from .._transport.signer import now
@@ -45,12 +45,25 @@ class ChainWatch:
         self._reloaded = asyncio.Condition()
         self._confirmed = -float("inf")
         self._by_holder = False
+        self._silence: asyncio.Timeout | None = None
+        self._silent_at = 0.0
         self._scopes: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, bool]] = {}
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the last confirmation is too old to allow a call."""
+        return self.halt is None and elapsed() - self._confirmed > self.window
+
+    async def drop_silent_stream(self) -> None:
+        """Set the stream's timeout by `elapsed`, since the loop's clock stops during sleep."""
+        if self._silence and not self._silence.expired():
+            left = self._silent_at - elapsed()
+            self._silence.reschedule(asyncio.get_running_loop().time() + left)
 
     def require_live(self) -> None:
         if refusal := self.halt or self.pause:
             raise Refused(refusal)
-        if time.monotonic() - self._confirmed > self.window:
+        if elapsed() - self._confirmed > self.window:
             raise refuse(
                 Code.UNCONFIRMED,
                 f"for {self.window:g} s the service has not confirmed that {self.link.id} is live",
@@ -105,9 +118,12 @@ class ChainWatch:
                     self.end(error.refusal)
             except NotVerified as error:
                 _log.warning("The chain of %s does not verify: %s", self.link.id, error)
+                self._silence = None
                 await asyncio.sleep(2)
             except (Unreachable, TimeoutError):
                 pass  # `require_live` refuses calls once the outage outlasts the window
+            finally:
+                self._silence = None
             if self.halt is None:
                 await asyncio.sleep(0.1)
         self.ready.set()
@@ -115,12 +131,13 @@ class ChainWatch:
     async def _listen(
         self, connection: Connection, records: RecordCache, key_id: str | None
     ) -> None:
-        asked, first, max_silence = time.monotonic(), None, 0.75 * self.window
+        asked, first, max_silence = elapsed(), None, 0.75 * self.window
         every = min(max(self.window / 5, 0.1), 2)
         stream = connection.stream_events(
             ChainStatus, f"/v1/links/{self.link.id}/events", every=every, key=key_id
         )
         async with asyncio.timeout(max_silence) as silence, aclosing(stream):
+            self._silence, self._silent_at = silence, asked + max_silence
             async for status in stream:
                 if status.halt:
                     self.end(status.halt, status.state in _ENDED_BY_HOLDER)
@@ -134,12 +151,12 @@ class ChainWatch:
                         self._reloaded.notify_all()
                 # The earliest time at which the status was read, however long it was buffered.
                 first = first or status.as_of
-                read_at = min(asked + (status.as_of - first).total_seconds(), time.monotonic())
+                read_at = min(asked + (status.as_of - first).total_seconds(), elapsed())
                 if self._is_current(status):
                     self._confirmed, self.pause = read_at, status.pause
                     self.ready.set()
-                    left = read_at + max_silence - time.monotonic()
-                    silence.reschedule(asyncio.get_running_loop().time() + left)
+                    self._silent_at = read_at + max_silence
+                    await self.drop_silent_stream()
 
     def _is_current(self, status: ChainStatus) -> bool:
         return (status.policy, status.due) == (self.policy.digest, self.link.due)
