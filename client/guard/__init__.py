@@ -4,5 +4,5 @@
 - `state`, `watch`, `symlinks`, `reporter`: local decisions, revocation, and call reports.
 - `at_most_once`, `execution`, `earlier_actions`, `deliveries`: running a side effect at most once.
 - `metering`: checking the budget for model requests, and reporting their use.
-- `settlement`, `batcher`, `background`: sending commands from a background thread.
+- `settlement`, `batcher`, `background`, `waiting`: sending commands from a background thread.
 """

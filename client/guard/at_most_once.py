@@ -30,10 +30,11 @@ from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
 from ..values import restore_result
 from .background import is_reserved_by
 from .deliveries import on_delivery_failure
-from .earlier_actions import EarlierActions, Wait
+from .earlier_actions import EarlierActions
 from .execution import Execution, Tool
 from .settlement import Settlements
 from .state import GuardState
+from .waiting import Wait
 
 _log = logging.getLogger(__name__)
 _RESERVING_LIFE = timedelta(minutes=10)  # short, since a late reservation ties up budget

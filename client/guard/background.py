@@ -8,7 +8,6 @@ service answers. After its first failure, it also saves it to a file for the nex
 import asyncio
 import logging
 import threading
-import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -23,8 +22,10 @@ from ...core.protocol.batch import SignedCommand
 from ...core.protocol.outcomes import Outcome
 from ...core.state.action import ActionState
 from .._local.files import write_file
+from .._transport.clock import awake
 from .._transport.connection import Connection
 from .._transport.loop import BackgroundLoop
+from .._transport.signer import now
 from ..errors import Unreachable
 from .batcher import CommandBatcher, require_sendable
 from .deliveries import Deliveries
@@ -95,14 +96,14 @@ class Outbox:
 
     async def wait(self, settlements: list[Settlement]) -> None:
         """Wait until all are sent. Raises `Unreachable` if sending fails beyond the timeout."""
-        started = time.monotonic()
+        started = awake()
         for entry in settlements:
             if (found := self._sending.get(entry.key)) is None:
                 continue
             sent = asyncio.wrap_future(found[1])
             while not (await asyncio.wait([sent], timeout=_PAUSE))[0]:
                 failed_at, error = self._failures.get(entry.key, (started, None))
-                if failed_at > started and time.monotonic() > started + self._connection.timeout:
+                if failed_at > started and awake() > started + self._connection.timeout:
                     raise Unreachable(
                         f"{entry.action} is {entry.outcome}, but the service has not"
                         f" been told yet. This client keeps trying. {error}"
@@ -133,7 +134,7 @@ class Outbox:
             except Unreachable as error:
                 if not self.is_overdue(entry):
                     self._save(entry)
-                self._failures[entry.key] = (time.monotonic(), error)
+                self._failures[entry.key] = (awake(), error)
             except HandoffError as error:
                 _log.warning("%s was not settled as %s: %s", entry.action, entry.outcome, error)
                 break
@@ -172,6 +173,13 @@ class Background(BackgroundLoop):
         """Keyed by link id and claim."""
         self.outbox = Outbox(connection, self, unsent)
 
+    def drop_expired_deliveries(self) -> None:
+        """Forget the links that may have ended after their last guard closed."""
+        moment = now()
+        for slot, it in self.deliveries.copy().items():
+            if not it.guards and it.until and it.until < moment:
+                self.deliveries.pop(slot, None)
+
     async def wait_until_settled(self, link: str | None = None) -> None:
         """Wait until the service knows how each finished call ended, or raise `Unreachable`."""
         if unsent := self.outbox.unsent(link):
@@ -180,8 +188,8 @@ class Background(BackgroundLoop):
     async def aclose(self) -> None:
         try:
             await asyncio.gather(*(close() for close in list(self.closers)))
-            deadline = time.monotonic() + _CLOSE_TIMEOUT
-            while self.outbox.unsent() and time.monotonic() < deadline:
+            deadline = awake() + _CLOSE_TIMEOUT
+            while self.outbox.unsent() and awake() < deadline:
                 with suppress(Unreachable):
                     await self.wait_until_settled()
         finally:

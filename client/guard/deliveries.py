@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 _CURRENT: ContextVar[tuple["Delivery", ...]] = ContextVar("deliveries", default=())
@@ -14,6 +15,8 @@ class Deliveries:
     """The delivery state that one client's guards on one link share. Thread-safe."""
 
     guards: set[object] = field(default_factory=set)
+    until: datetime | None = None
+    """When the link's authority expires, after which no call can repeat under it."""
     lost: set[str] = field(default_factory=set)
     """Actions with no key whose result did not reach its caller."""
     pending: dict[str, str] = field(default_factory=dict)

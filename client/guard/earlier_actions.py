@@ -1,11 +1,10 @@
 """Finding the actions that a call may be a retry of, and reading what they recorded."""
 
 import json
-from collections.abc import Awaitable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from ...core.authority import ActionScope
 from ...core.authority.refusals import Code, Refused, refuse
@@ -26,20 +25,13 @@ from ...core.views.replies import ActionAttachments, DeliveryStatus, Page, Salts
 from .._transport.connection import M
 from .._transport.records import content_of
 from .state import GuardState
-
-R = TypeVar("R")
+from .waiting import R, Wait
 
 _SHOWN = 600  # characters of an earlier result, in a refusal
 _HOW_TO_REPEAT = (
     "To do it again on purpose, its binding must say `repeatable: true`, or name as its `key` an"
     " argument that differs each time."
 )
-
-
-class Wait(Protocol):
-    """Waits for a future. Abandoning the wait must leave the future running."""
-
-    def __call__(self, future: Future[R], /) -> Awaitable[R]: ...
 
 
 class AlreadyDone(Refused):

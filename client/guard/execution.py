@@ -48,8 +48,9 @@ class Execution:
         call, state, settlements = self.call, self.state, self.settlements
         settle = partial(settlements.settle, state.link.id, action_id)
         try:
-            if halt := state.watch.halt:
-                raise Refused(halt)
+            await state.confirm(settlements.wait)  # the reservation may be from before a stall
+            if state.watch.halt or state.watch.is_stale:
+                state.watch.require_live()
             if self.tool.bind() != call:
                 detail = f"the arguments have changed since {action_id} was checked and approved"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again, and leave them alone.")
@@ -59,12 +60,14 @@ class Execution:
             if terms.policy == policy.digest and not set(met) <= set(terms.matched):
                 detail = f"a path leads somewhere else than when {action_id} was checked"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again.")
-        except Exception as error:
+        except BaseException as error:
             # A reason is stored permanently, so it names no argument.
             why = error.code if isinstance(error, Refused) else type(error).__name__
             if isinstance(error, Refused):
                 state.report_refusal(call.action, error, call)
-            await settlements.flush(settle("not_done", reason=f"the tool never started ({why})"))
+            settling = settle("not_done", reason=f"the tool never started ({why})")
+            if isinstance(error, Exception):
+                await settlements.flush(settling)
             raise
         if not call.read_only:
             state.deliveries.missed.clear()

@@ -1,8 +1,6 @@
 """The public `Guard`, and running a tool call under it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,10 +16,10 @@ from ..errors import NothingHappened
 from ..values import argument_json
 from . import metering
 from .at_most_once import AtMostOnceCall
-from .earlier_actions import R, Wait
 from .execution import Tool, do_nothing
 from .second_check import run_with_both
 from .state import GuardState
+from .waiting import Wait, awaiting, blocking
 
 _CURRENT: ContextVar[GuardState | None] = ContextVar("guard", default=None)
 
@@ -151,14 +149,14 @@ def current_state(capability: str) -> GuardState:
 
 async def run_async(state: GuardState, capability: str, tool: Tool) -> Any:
     if state.observes:
-        return await _run(state, capability, tool, _awaiting)
+        return await _run(state, capability, tool, awaiting)
     async with state.watch.cancelling(even_if_by_holder=True):
-        return await _run(state, capability, tool, _awaiting)
+        return await _run(state, capability, tool, awaiting)
 
 
 def run_sync(state: GuardState, capability: str, tool: Tool) -> Any:
     try:
-        _run(state, capability, tool, _blocking).send(None)
+        _run(state, capability, tool, blocking).send(None)
     except StopIteration as finished:
         return finished.value
     raise AssertionError("nothing on a sync tool's path suspends")
@@ -174,7 +172,7 @@ async def _run(state: GuardState, capability: str, tool: Tool, wait: Wait) -> An
     try:
         if call and call.also_needs:
             return await run_with_both(state, wait, tool, call)
-        if call is None or state.decides_locally(call, tool.folders):
+        if call is None or await state.decide(call, tool.folders, wait):
             return await tool.run()
         return await AtMostOnceCall(state, wait, tool, call).run()
     except NothingHappened as nothing:
@@ -182,11 +180,3 @@ async def _run(state: GuardState, capability: str, tool: Tool, wait: Wait) -> An
         raise
     finally:
         state.background.calls.discard(token)
-
-
-async def _awaiting(future: Future[R], /) -> R:
-    return await asyncio.shield(asyncio.wrap_future(future))
-
-
-async def _blocking(future: Future[R], /) -> R:
-    return future.result()

@@ -1,6 +1,5 @@
 """A guard's calls for model use. They send from the background loop, so any loop may call them."""
 
-import asyncio
 import logging
 from typing import Any
 
@@ -12,6 +11,7 @@ from ...core.terms.budgets import Balance
 from ...core.terms.metering import model_use, require_model_budget
 from ...core.views.replies import Balances
 from .state import GuardState
+from .waiting import awaiting
 
 _log = logging.getLogger(__name__)
 _MODEL_REQUEST = ActionScope(capability="model")
@@ -24,6 +24,7 @@ async def balances(state: GuardState) -> dict[str, Balance]:
 
 async def require_budget(state: GuardState, tokens: int, cost: str | None) -> None:
     use = model_use(state.link, tokens, None if cost is None else exact_money(cost))
+    await state.confirm()
     try:
         _require_live(state)
         if use:
@@ -38,7 +39,7 @@ async def meter(state: GuardState, model: str, key: str | None, **use: Any) -> N
     named = {"link": state.link.id, "model": redacted(model)}
     command = state.signer.command("meter", (), key, **named, **use)
     sending = state.background.start(state.background.connection.send(command))
-    await asyncio.shield(asyncio.wrap_future(sending))  # a cancelled caller has still used it
+    await awaiting(sending)  # a cancelled caller has still used it
 
 
 def _require_live(state: GuardState) -> None:

@@ -24,7 +24,8 @@ from .at_most_once import AtMostOnceCall
 from .deliveries import delivery as delivery
 from .execution import Tool
 from .folders import LOCAL_FOLDERS, Folders, resolver_for
-from .guard import Guard, _awaiting, run_async
+from .guard import Guard, run_async
+from .waiting import awaiting
 
 _log = logging.getLogger(__name__)
 
@@ -104,7 +105,7 @@ async def request_approval(guard: Guard, call: Call) -> str | None:
     if not needs or state.observes:
         return None
     tool = Tool(run=_never, bind=lambda: call)
-    found: str | None = await _ApprovalRequest(state, _awaiting, tool, call).run()
+    found: str | None = await _ApprovalRequest(state, awaiting, tool, call).run()
     return found
 
 
@@ -122,11 +123,12 @@ def is_offered(guard: Guard, binding: Binding) -> bool:
     return watch.halt is None and all(could_permit(it, watch.link, watch.policy) for it in needed)
 
 
-def require_offered(guard: Guard, binding: Binding) -> None:
+async def require_offered(guard: Guard, binding: Binding) -> None:
     """Refuse, with the guard's own reason, a tool that no arguments would make permitted."""
     watch, call = guard._state.watch, Action(capability=binding.capability)
     if observes(guard):
         return
+    await guard._state.confirm()
     try:
         watch.require_live()
         if not could_permit(binding.capability, watch.link, watch.policy):

@@ -12,9 +12,9 @@ from ...core.terms.call_identity import Call
 from .._transport.signer import now
 from ..errors import NothingHappened
 from .at_most_once import AtMostOnceCall
-from .earlier_actions import Wait
 from .execution import Tool, do_nothing
 from .state import GuardState
+from .waiting import Wait
 
 
 async def run_with_both(state: GuardState, wait: Wait, tool: Tool, call: Call) -> Any:
@@ -22,12 +22,12 @@ async def run_with_both(state: GuardState, wait: Wait, tool: Tool, call: Call) -
     second = _second_of(call)
     if state.observes:
         for each in (second, call):
-            state.decides_locally(each, tool.folders)
+            await state.decide(each, tool.folders, wait)
         return await tool.run()
 
     # 1. Check both. As writes, since a read would be reported as made.
     for each in (second, call):
-        state.decides_locally(replace(each, read_only=False), tool.folders)
+        await state.decide(replace(each, read_only=False), tool.folders, wait)
 
     # 2. Wait for any approval of the second, and leave it unused.
     check = Tool(run=do_nothing, bind=lambda: _second_of(tool.bind()), folders=tool.folders)
@@ -50,7 +50,7 @@ async def run_with_both(state: GuardState, wait: Wait, tool: Tool, call: Call) -
         return await tool.run()
 
     try:
-        if state.decides_locally(call, tool.folders):
+        if await state.decide(call, tool.folders, wait):
             return await run()
         return await AtMostOnceCall(state, wait, replace(tool, run=run), call).run()
     except _SecondRefused as refused:

@@ -18,8 +18,8 @@ from .._transport.signer import new_idempotency_key
 from ..errors import Unreachable
 from ..values import result_json
 from .background import Settlement
-from .earlier_actions import Wait
 from .state import GuardState
+from .waiting import Wait
 
 _log = logging.getLogger(__name__)
 

@@ -31,6 +31,7 @@ from ...core.terms.call_identity import Call, identity
 from ...core.terms.call_secrets import redacted_refusal
 from ...core.terms.chains import Delegation
 from ...core.views.replies import Page, Salts
+from .._transport.clock import awake_timeout
 from .._transport.connection import Connection
 from .._transport.records import RecordCache
 from .._transport.signer import new_idempotency_key, now
@@ -41,10 +42,12 @@ from .deliveries import Deliveries
 from .folders import LOCAL_FOLDERS, Folders
 from .reporter import Reporter
 from .symlinks import reached_paths, require_symlinks_permitted, with_link_targets
+from .waiting import Wait, awaiting
 from .watch import ChainWatch
 
 _log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT = 10  # seconds
+_ASK_TIMEOUT, _ASK_PAUSE = 5, 0.01  # seconds
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ class GuardState:
         self._reporter = Reporter(self.background.connection, link.id, options.observe)
         self._watching: Future[None] | None = None
         self._reporting: Future[None] | None = None
+        self._asking: Future[bool] | None = None
 
     @property
     def link(self) -> Delegation:
@@ -115,6 +119,8 @@ class GuardState:
             background.deliveries[slot], self.interrupted = self.deliveries, True
         self.deliveries = background.deliveries.setdefault(slot, self.deliveries)
         self.deliveries.guards.add(self.token)
+        self.deliveries.until = self.link.authority.expires
+        background.drop_expired_deliveries()
         watching = self.watch.run(background.connection, self._records, key_id)
         self._watching = background.start(watching)
         self._reporting = background.start(self._reporter.run())
@@ -127,13 +133,14 @@ class GuardState:
         if not (self._interrupt in self.background.closers and self._watching and self._reporting):
             return
         self.background.closers.discard(self._interrupt)
+        is_over = self.watch.halt is not None and not is_grant(self.link.id)
         self.finish(f"the guard of {self.link.id} is closed")
         self._watching.cancel()
         self.background.start(self._reporter.finish())
         await asyncio.sleep(0)  # so that cancelled calls can queue their settlements
-        delivered = self._leave_deliveries()
+        delivered = self._leave_deliveries(is_over)
         with suppress(TimeoutError, Unreachable, Refused):  # the client's outbox keeps trying
-            async with asyncio.timeout(_CLOSE_TIMEOUT):
+            async with awake_timeout(_CLOSE_TIMEOUT):
                 await self.background.wait_until_settled(self.link.id)
                 if delivered and is_grant(self.link.id):
                     await self._record_closing()
@@ -144,16 +151,16 @@ class GuardState:
         self.interrupted = True
         await self.close()
 
-    def _leave_deliveries(self) -> bool:
+    def _leave_deliveries(self, is_over: bool) -> bool:
         """Leave the shared deliveries. Return whether this guard's results stay delivered."""
         deliveries, slot = self.deliveries, (self.link.id, self.claim)
         claimed = deliveries.claimed_by(self.token)
         for action in claimed if self.interrupted else ():
             deliveries.release(action)
         deliveries.guards.discard(self.token)
-        is_needed = deliveries.guards or deliveries.has_claims
+        is_needed = deliveries.guards or (deliveries.has_claims and not is_over)
         if not is_needed and self.background.deliveries.get(slot) is deliveries:
-            del self.background.deliveries[slot]
+            self.background.deliveries.pop(slot, None)
         return bool(claimed) and not self.interrupted
 
     async def _record_closing(self) -> None:
@@ -167,6 +174,34 @@ class GuardState:
     def finish(self, why: str) -> None:
         refusal = refuse(Code.NOT_LIVE, why, "Call tools only while the guard is open.").refusal
         self.watch.end(refusal, by_holder=True)
+
+    async def confirm(self, wait: Wait = awaiting) -> None:
+        """If the last confirmation is stale, wait briefly for a new one. Check liveness after it.
+
+        The service may be well, and this process may have stalled.
+        """
+        while self.watch.is_stale:  # again, if it stalled once more before this call went on
+            asking = self._asking
+            if self.observes and asking and asking.done() and not asking.result():
+                return  # observing must not slow each call of an outage
+            if asking is None or asking.done():
+                asking = self._asking = self.background.start(self._ask_again())
+            if not await wait(asking):
+                return
+        self._asking = None
+
+    async def _ask_again(self) -> bool:
+        """Return whether the service answered in time. Runs on the background loop."""
+        with suppress(TimeoutError, asyncio.CancelledError):  # a closing client cancels it
+            async with awake_timeout(min(self.watch.window, _ASK_TIMEOUT)):
+                await self.watch.drop_silent_stream()
+                while self.watch.is_stale:  # noqa: ASYNC110 - rare and brief
+                    await asyncio.sleep(_ASK_PAUSE)
+        return not self.watch.is_stale
+
+    async def decide(self, call: Call, folders: Folders | None, wait: Wait = awaiting) -> bool:
+        await self.confirm(wait)
+        return self.decides_locally(call, folders)
 
     def decides_locally(self, call: Call, folders: Folders | None = LOCAL_FOLDERS) -> bool:
         """Return True if the call may run now, False if it must be reserved. Raises `Refused`."""

@@ -5,6 +5,7 @@
 - `caller` checks and forwards one agent's tool calls, and `content` its requests for resources
   and prompts, under `permissions`.
 - `agent`, `exchanges`: the way back to an agent's client, between requests and during one.
+  `backlog` bounds what waits for it.
 - `upstream/`: the connection to a proxied server. `credentials` finds its secrets, and `paths`
   says how it reads a path.
 """

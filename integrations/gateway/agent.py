@@ -1,16 +1,17 @@
 """An agent's MCP client: what it supports, and the notifications that it gets between requests."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import get_args
 
-from anyio import BrokenResourceError, ClosedResourceError
 from mcp import types
 from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, event_to_notification
 
+from .backlog import Backlog
 from .exchanges import Context, Exchange, is_modern
 from .permissions import ELICITATION, RESOURCES, SAMPLING, Permissions
 
@@ -36,6 +37,10 @@ ALL_FEATURES = Features(True, types.SamplingCapability(), types.ElicitationCapab
 class _Session:
     session: ServerSession
     uris: set[str] = field(default_factory=set)
+    backlog: Backlog = field(default_factory=Backlog)
+
+    async def send(self, notice: types.ServerNotification) -> None:
+        await self.backlog.send(notice.method, partial(self.session.send_notification, notice))
 
 
 class AgentClient:
@@ -80,6 +85,7 @@ class AgentClient:
     async def publish(self, event: ServerEvent) -> None:
         sessions = list(self._sessions.values())
         if isinstance(event, ResourceUpdated):
+            await self.permissions.confirm()
             if not self.permissions.permits(RESOURCES, event.uri):
                 return
             sessions = [it for it in sessions if event.uri.startswith(tuple(it.uris))]
@@ -103,6 +109,5 @@ class AgentClient:
 
 
 async def _send(notification: types.ServerNotification, sessions: list[_Session]) -> None:
-    for each in sessions:
-        with suppress(BrokenResourceError, ClosedResourceError):
-            await each.session.send_notification(notification)
+    """Send to all at once, so that a session which has stopped reading delays no other."""
+    await asyncio.gather(*(each.send(notification) for each in sessions))

@@ -152,7 +152,7 @@ class Caller:
         upstream, tool = self._routes[name]
         conn = self._upstreams[upstream]
         binding = conn.upstream.bindings[tool]
-        proxying.require_offered(guard, binding)
+        await proxying.require_offered(guard, binding)
 
         # 2. Validate the arguments. Before a write, listing also shows that the upstream is up.
         await conn.tools(fresh=not binding.read_only)

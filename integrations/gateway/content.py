@@ -37,7 +37,7 @@ class Content:
         return [it for it in named if self._permissions.permits(PROMPTS, it.name)]
 
     async def read(self, uri: str) -> types.ReadResourceResult:
-        self._permissions.require(RESOURCES, uri)
+        await self._permissions.require(RESOURCES, uri)
         conn = await self._owner_of(uri)
         send = partial(conn.request, lambda client, meta: client.read_resource(uri, meta=meta))
         result = await self._permissions.run(RESOURCES, uri, send, conn.folders)
@@ -47,7 +47,7 @@ class Content:
         return result.model_copy(update={"ttl_ms": 0, "cache_scope": "private"})
 
     async def subscribe(self, uri: str) -> None:
-        self._permissions.require(RESOURCES, uri)
+        await self._permissions.require(RESOURCES, uri)
         conn = await self._owner_of(uri)
         send = partial(conn.request, lambda client, _: conn.subscriptions.add(client, uri))
         await self._permissions.run(RESOURCES, uri, send, conn.folders)
@@ -76,15 +76,17 @@ class Content:
             conn, own = await self._prompt_named(ref.name)
             ref = ref.model_copy(update={"name": own})
         else:
+            await self._permissions.confirm()
             if not (
                 self._permissions.offers(RESOURCES) and self._permissions.permits_some(ref.uri)
             ):
-                self._permissions.require(RESOURCES, ref.uri)
+                await self._permissions.require(RESOURCES, ref.uri)
             conn = await self._owner_of(ref.uri)
         argument = {"name": params.argument.name, "value": params.argument.value}
         result = await conn.request(lambda client, _: client.complete(ref, argument, given))
         if isinstance(ref, types.PromptReference):
             return result
+        await self._permissions.confirm()
         values, name = result.completion.values, params.argument.name
         uris = (_filled(ref.uri, {**(given or {}), name: each}) for each in values)
         shown = [
@@ -105,7 +107,7 @@ class Content:
 
     async def _prompt_named(self, name: str) -> tuple[UpstreamConnection, str]:
         """Return the first upstream that has this prompt, and its own name for it."""
-        self._permissions.require(PROMPTS, name)
+        await self._permissions.require(PROMPTS, name)
         for conn, it in await self._listed(PROMPTS, "prompts"):
             if conn.upstream.prefix + it.name == name:
                 if conn.withholds(it.name):
@@ -139,7 +141,9 @@ class Content:
             return []
 
         upstreams = self._upstreams if self._permissions.offers(capability) else []
-        return [it for each in await asyncio.gather(*map(listed, upstreams)) for it in each]
+        lists = await asyncio.gather(*map(listed, upstreams))
+        await self._permissions.confirm()
+        return [it for each in lists for it in each]
 
 
 def _filled(template: str, values: dict[str, str]) -> str:

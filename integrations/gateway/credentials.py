@@ -25,6 +25,7 @@ from .file import Upstream
 T = TypeVar("T")
 
 _MIN_LENGTH = 6  # characters; anything shorter would match ordinary text
+_RENEWALS = 100  # a replaced credential may still be valid, and an upstream may repeat it
 # These names are too general to mark a secret in user data, but do so in a server's settings.
 _KEY_NAME = re.compile(r"(?:^|_)(?:key|sig|signature|session|session_id)$")
 _ORDINARY_NAME = re.compile(
@@ -56,6 +57,22 @@ _LIBRARY_LOGS = (
 
 class HookFailed(Exception):
     pass
+
+
+class Secrets(set[str]):
+    """An upstream's current credentials, and the latest of those that they replaced."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recent: dict[str, list[set[str]]] = {}
+
+    def renew(self, source: str, values: set[str]) -> None:
+        earlier = self._recent.get(source, [])
+        if [values] != earlier[-1:]:
+            self._recent[source] = [*(it for it in earlier if it != values), values][-_RENEWALS:]
+            self.update(values)
+            kept = {each for recent in self._recent.values() for it in recent for each in it}
+            self.difference_update(self - kept)
 
 
 async def call_hook(

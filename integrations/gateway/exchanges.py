@@ -3,16 +3,16 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from anyio import BrokenResourceError, ClosedResourceError
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel
+
+from .backlog import Backlog
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -39,27 +39,29 @@ class Exchange:
         self.context = context
         self.questions = asyncio.Queue[tuple[Question, asyncio.Future[Any]]]()
         self.ended = asyncio.get_running_loop().create_future()
-        self._in_order = asyncio.Lock()
+        self._backlog = Backlog()
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         token = CURRENT.set(self)
         try:
             result = await work()
-            async with self._in_order:  # the result must not overtake a notification
-                return result
+            await self._backlog.flush()  # the result must not overtake a notification
+            return result
         finally:
             self.ended.set_result(None)
             CURRENT.reset(token)
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        async with self._in_order:
-            with suppress(BrokenResourceError, ClosedResourceError):
-                await self.context.session.report_progress(progress, total, message)
+        await self._backlog.send(
+            "notifications/progress",
+            lambda: self.context.session.report_progress(progress, total, message),
+        )
 
     async def notify(self, notification: types.ServerNotification) -> None:
-        async with self._in_order:
-            with suppress(BrokenResourceError, ClosedResourceError):
-                await self.context.session.send_notification(notification, self.context.request_id)
+        await self._backlog.send(
+            notification.method,
+            lambda: self.context.session.send_notification(notification, self.context.request_id),
+        )
 
     async def ask(self, question: Question, kind: type[M]) -> M:
         """Put a question to the agent's client. Give up if its request ends first."""

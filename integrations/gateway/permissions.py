@@ -61,6 +61,10 @@ class Permissions:
         is_named = self._observes or bool(self._naming[capability].allow)
         return is_named and proxying.is_offered(self._guard, _BINDINGS[capability])
 
+    async def confirm(self) -> None:
+        """Await this just before `permits` or `permits_some`, which cannot ask the service."""
+        await state_of(self._guard).confirm()
+
     def permits(self, capability: str, resource: str, folders: Folders | None = None) -> bool:
         """Return whether to show this in a list. Nothing is reported or spent."""
         try:
@@ -79,10 +83,10 @@ class Permissions:
         fixed = (pattern.partition("*")[0] for rule in rules for pattern in rule.resources)
         return any(start.startswith(each) or each.startswith(start) for each in fixed)
 
-    def require(self, capability: str, resource: str) -> None:
+    async def require(self, capability: str, resource: str) -> None:
         """Report and raise a refusal that needs no upstream, so that none is contacted for it."""
         if not self._observes:
-            self._to_guard(capability, resource)
+            await self._to_guard(capability, resource)
 
     def refuse_unbound(self, prompt: str) -> NoReturn:
         """Report and refuse a prompt that is named after a tool which is not served."""
@@ -98,7 +102,7 @@ class Permissions:
         folders: Folders | None = None,
     ) -> T:
         """Do `work` as a read-only call: under the policy and the budget, and reported."""
-        for each, name in reversed(self._to_guard(capability, resource)):
+        for each, name in reversed(await self._to_guard(capability, resource)):
             arguments = {_ARGUMENT[each]: name}
             work = partial(
                 proxying.run_bound, self._guard, _BINDINGS[each], each, arguments, work, folders
@@ -117,8 +121,9 @@ class Permissions:
         result: T = await proxying.run_bound(self._guard, read, PROMPTS, arguments, work, folders)
         return result
 
-    def _to_guard(self, capability: str, resource: str) -> list[tuple[str, str]]:
+    async def _to_guard(self, capability: str, resource: str) -> list[tuple[str, str]]:
         """Return the checks to make. Raise if one fails at once, or leave it out if observing."""
+        await self.confirm()
         checks, passed = [], []
         with self._reporting(capability, resource):
             checks = _checks(capability, resource)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mcp import Client as McpClient
-from mcp import ConnectionClosedError, MCPError, RequestTimeoutError, types
+from mcp import ConnectionClosedError, MCPError, types
 from mcp.shared.subscriptions import ToolsListChanged
 from mcp.types import CallToolResult, Tool
 from pydantic import ValidationError
 
 from ....client import Guard, NothingHappened
+from ....client._transport.clock import awake_timeout
 from ....client.guard.folders import LOCAL_FOLDERS, Folders
 from ....core.base.errors import HandoffError, InvalidInput
 from ....core.base.model import InvalidField, with_location
@@ -28,6 +29,7 @@ from ...open_context import OpenContext
 from .. import reviewed
 from ..agent import AgentClient, Features
 from ..credentials import (
+    Secrets,
     call_hook,
     find_credentials,
     redact_message,
@@ -90,7 +92,7 @@ class UpstreamConnection:
         self._lock = asyncio.Lock()
         self._running = 0
         self._reconnect = False
-        self._secrets: set[str] = set()
+        self._secrets = Secrets()
         self._relay = Relay(name, agent, self._secrets, self._note_change)
         self._features = Features()
         """What the upstream was told of the agent's client."""
@@ -130,7 +132,7 @@ class UpstreamConnection:
         self._reconnect, self._features = False, self._relay.features
         try:
             with http_responses() as responses:
-                async with asyncio.timeout(_CONNECT_TIMEOUT):
+                async with awake_timeout(_CONNECT_TIMEOUT):
                     self._client = await OpenContext.enter(self._connection())
                     await self.subscriptions.start(self._client.value)
                     return await self._list_tools(self._client.value)
@@ -176,10 +178,10 @@ class UpstreamConnection:
         self._running += 1
         try:
             with http_responses() as responses, self._relay.forwarding(client.value) as meta:
-                timeout, progress = binding.timeout.total_seconds(), self._relay.progress_callback()
-                sent = marked(arguments)
-                result = await client.value.call_tool(name, sent, timeout, progress, meta=meta)
-        except RequestTimeoutError as error:
+                sent, progress = marked(arguments), self._relay.progress_callback()
+                async with awake_timeout(binding.timeout.total_seconds()):
+                    result = await client.value.call_tool(name, sent, None, progress, meta=meta)
+        except TimeoutError as error:
             raise _TimedOut(self._log_failure("did not answer in time", error)) from None
         except Exception as error:
             if rejection := classify_error(error, responses):
@@ -253,7 +255,7 @@ class UpstreamConnection:
         self._running += 1
         try:
             with http_responses() as responses, self._relay.forwarding(client.value) as meta:
-                async with asyncio.timeout((self.upstream.timeout or Call.timeout).total_seconds()):
+                async with awake_timeout((self.upstream.timeout or Call.timeout).total_seconds()):
                     result = await send(client.value, meta)
             return _without_reserved_meta(redact_message(result, self._secrets))
         except TimeoutError as error:
@@ -284,15 +286,14 @@ class UpstreamConnection:
         it = self.upstream.with_variables(values, self._gateway.folder)
         used = {name: values[name] for name in self.upstream.variables & values.keys()}
         files = self.upstream.file_values(self._gateway.folder)
-        self._secrets |= find_credentials(
-            it, used | files, (used.keys() & from_hook) | files.keys()
-        )
+        supplied = (used.keys() & from_hook) | files.keys()
+        self._secrets.renew("settings", find_credentials(it, used | files, supplied))
         return it
 
     async def _list_tools(self, client: McpClient) -> dict[str, Tool]:
         changes = self._changes
         try:
-            async with asyncio.timeout(_CONNECT_TIMEOUT):
+            async with awake_timeout(_CONNECT_TIMEOUT):
                 found = await _all_pages(client, "tools")
         except MCPError as error:
             if client.server_capabilities.tools or error.code != types.METHOD_NOT_FOUND:

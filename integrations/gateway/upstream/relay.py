@@ -1,6 +1,5 @@
 """Pass on to the agent what an upstream sends by itself: notifications, and its own requests."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +10,7 @@ from mcp import MCPError, types
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_from_wire
 from pydantic import BaseModel
 
+from ....client._transport.clock import awake_timeout
 from ....core.base.errors import HandoffError
 from ....core.redaction.filter import redact_known
 from ..agent import ALL_FEATURES, AgentClient, Features
@@ -107,7 +107,7 @@ class Relay:
             return refused(message="The gateway relays this only during a request.")
         ask = partial(exchange.ask, redact_message(question, self._secrets), kind)
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with awake_timeout(_ANSWER_SECONDS):
                 return await self._agent.permissions.run(capability, self._name, ask)
         except (HandoffError, MCPError) as error:
             return refused(message=str(error))

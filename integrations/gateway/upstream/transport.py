@@ -21,7 +21,7 @@ from ....core.base import limits
 from ....core.base.errors import InvalidInput
 from ....core.base.text import quoted
 from ...mcp.non_finite import RestoringStream, restore_request
-from ..credentials import redacted_stderr
+from ..credentials import Secrets, redacted_stderr
 from ..file import Upstream
 from .rejections import first_error, http_responses, record_response
 
@@ -33,7 +33,7 @@ _MAYBE_SSE = (400, 404, 405)  # the answers after which the specification says t
 
 @asynccontextmanager
 async def open_client(
-    upstream: Upstream, secrets: set[str], handshake: bool, options: dict[str, Any]
+    upstream: Upstream, secrets: Secrets, handshake: bool, options: dict[str, Any]
 ) -> AsyncIterator[McpClient]:
     """Connect to an upstream, whose variables must be filled in.
 
@@ -77,7 +77,7 @@ def _is_mcp(responses: list[httpx2.Response]) -> bool:
     return not responses or responses[-1].status_code != 404
 
 
-def _transport(upstream: Upstream, secrets: set[str], sse: bool) -> Any:
+def _transport(upstream: Upstream, secrets: Secrets, sse: bool) -> Any:
     if not upstream.url:
         return _stdio(upstream, secrets)
     http = _http_client(upstream, upstream.url, secrets)
@@ -92,7 +92,7 @@ def _transport(upstream: Upstream, secrets: set[str], sse: bool) -> Any:
 
 
 @asynccontextmanager
-async def _stdio(upstream: Upstream, secrets: set[str]) -> AsyncIterator[Any]:
+async def _stdio(upstream: Upstream, secrets: Secrets) -> AsyncIterator[Any]:
     program, *words = upstream.command
     if not Path(folder := upstream.cwd or ".").is_dir():  # noqa: ASYNC240 - one quick call
         raise InvalidInput(f"its cwd {quoted(folder, 200)} is not a folder")
@@ -110,9 +110,9 @@ async def _streamable_http(url: str, http: httpx2.AsyncClient) -> AsyncIterator[
         yield streams
 
 
-def _http_client(upstream: Upstream, url: str, secrets: set[str]) -> httpx2.AsyncClient:
+def _http_client(upstream: Upstream, url: str, secrets: Secrets) -> httpx2.AsyncClient:
     async def note_token(request: httpx2.Request) -> None:
-        secrets.update(request.headers.get("Authorization", "").split()[1:])
+        secrets.renew("oauth", set(request.headers.get("Authorization", "").split()[1:]))
 
     http = http_client(url)
     http.headers.update(upstream.headers)
