@@ -89,7 +89,7 @@ events = _per_tenant(
     Column("rules", Integer, nullable=False),
     UniqueConstraint("tenant", "subject", "number"),  # the database itself refuses a fork
     Index("events_in_the_log", "tenant", "cursor", unique=True),
-    Index("events_by_link", "tenant", "under"),
+    Index("events_by_link", "tenant", "under", "position"),
     Index("events_by_actor", "tenant", "actor", "type"),
     Index("events_by_key", "tenant", "actor_key", "position"),
 )
@@ -206,6 +206,11 @@ links = Table(
     Index("links_open", "tenant", "is_open"),
 )
 
+# The open links that depend on an identity or a key, and what is pending with a person's vote.
+dependents = Table(
+    "dependents", metadata, *_keys("tenant", "dependency", "subject"), sqlite_with_rowid=False
+)
+
 # True only for the money of open links, since one that ends returns what is left.
 HAS_MONEY_LEFT = text("currency IS NOT NULL AND total > spent + unsettled + delegated + returned")
 
@@ -262,7 +267,9 @@ search_terms = Table(
 )
 
 # `key` is the key that signed the proof.
-appointments = _per_tenant("appointments", *_keys("link", "guard", "key"))
+appointments = _per_tenant(
+    "appointments", *_keys("link", "guard", "key"), Index("appointments_by_key", "tenant", "key")
+)
 
 reports = _per_tenant(
     "reports",

@@ -21,6 +21,11 @@ def kind_of(table: Table) -> str:
     return table.name[0]
 
 
+def position_of(db: Connection, table: Table, subject: str) -> int:
+    position: int = scalar(db, _POSITION[table], {"id": subject})
+    return position
+
+
 def text_changed(before: Handoff | None, after: Handoff) -> bool:
     return before is None or (before.digest, before.receiver) != (after.digest, after.receiver)
 
@@ -56,8 +61,7 @@ def _write(
     dropped: Collection[str],
     added: Collection[str],
 ) -> None:
-    position = scalar(db, _POSITION[table], {"id": subject})
-    row = {"tenant": tenant, "kind": kind_of(table), "position": position}
+    row = {"tenant": tenant, "kind": kind_of(table), "position": position_of(db, table, subject)}
     if dropped:
         run(db, _DROP, *(row | {"term": term} for term in dropped))
     if added:

@@ -6,7 +6,7 @@ Budgets are updated before the events are appended, which is the order of their 
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, update
 
 from ...core.base.ids import is_action, is_grant, is_handoff
 from ...core.base.times import to_iso
@@ -29,20 +29,20 @@ from .. import destinations, outbox
 from ..auth import expiring_tokens, inviters
 from ..db import tables
 from ..db.locks import top_of
-from ..db.statements import add, run, scalar
+from ..db.statements import add, run
 from ..db.wakeups import announce, chain_topic
 from . import report_rows
 from .accounts import SqlAccounts
 from .appending import append
+from .dependents import index_dependencies
 from .erasing import erase, erase_if_due
-from .indexing import index_action, index_approvers, index_handoff, text_changed
+from .indexing import index_action, index_approvers, index_handoff, position_of, text_changed
 from .waits import note_progress, recount_waits, wait_columns
 
 _UPDATES = {
     table: update(table).filter_by(id=bindparam("this"))
     for table in (tables.handoffs, tables.grants, tables.links, tables.actions)
 }
-_POSITION = select(tables.handoffs.c.position).filter_by(id=bindparam("this"))
 _UPDATE_PARTIES = update(tables.parties).filter_by(handoff=bindparam("this"))
 _DROP_PARTIES = delete(tables.parties).filter_by(handoff=bindparam("this"))
 
@@ -98,6 +98,7 @@ def _store_handoff(
     elif before.has_run and after.delegation.live:  # it may still be blocked
         note_progress(db, after.id, after.updated_at)
     index_handoff(db, before, after)
+    index_dependencies(db, stored.tenant, before, after)
     index_approvers(db, tables.handoffs, events)
     _store_parties(db, before, after)
     report_rows.add_handoff(db, before, after, events, positions)
@@ -117,7 +118,7 @@ def _store_parties(db: Connection, before: Handoff | None, after: Handoff) -> No
     if before and _parties(before) == rows:
         run(db, _UPDATE_PARTIES, ours | {"state": after.state.value})
         return
-    place = {"tenant": after.tenant, "position": scalar(db, _POSITION, ours)}
+    place = {"tenant": after.tenant, "position": position_of(db, tables.handoffs, after.id)}
     if before:
         run(db, _DROP_PARTIES, ours)
     add(db, tables.parties, *(row | place | {"state": after.state.value} for row in rows))
@@ -162,6 +163,7 @@ def _store_link(
         top = top_of(db, tenant, parent) if parent and is_handoff(parent) else after.id
         row |= {"parent": parent, "top": top, "is_transfer": after.mode == "transfer"}
     _save(stored, tables.links, after.id, row, None if before else positions[0])
+    index_dependencies(db, tenant, before, after)
     if before and before.claim and before.claim != after.claim:  # the next holder appoints anew
         db.execute(delete(tables.appointments).filter_by(tenant=tenant, link=after.id))
     if parent and after.mode == "transfer":
@@ -192,6 +194,7 @@ def _store_actions(stored: SqlAccounts, events: tuple[Event, ...]) -> None:
         if name in first:
             row |= {"created": to_iso(action.created_at), "words": search_text(action)}
         _save(stored, tables.actions, name, row | {"body": action.text()}, first.get(name))
+        index_dependencies(stored.db, stored.tenant, before.get(name), action)
         if name in first:
             index_action(stored.db, stored.tenant, action)
         if name in before and before[name].state in UNRESERVED and action.state not in UNRESERVED:
