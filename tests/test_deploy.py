@@ -104,6 +104,22 @@ def test_the_chart_is_valid_and_has_no_default_secret(tmp_path, monkeypatch):
     assert rules["spec"] == YAML().load(DEPLOY / "chart/alerts.yaml")
 
 
+@pytest.mark.parametrize(
+    ("given", "labels"),
+    [
+        ({}, {"release": "kube-prometheus-stack"}),
+        ({"release": "monitoring", "shard": 1}, {"release": "monitoring", "shard": "1"}),
+        ({"release": "null"}, {}),
+    ],
+)
+def test_the_monitor_and_the_rules_have_the_labels_that_prometheus_selects(given, labels):
+    chosen = {f"prometheusLabels.{name}": value for name, value in given.items()}
+    objects = YAML().load_all(helm(**VALUES | chosen, prometheusOperator="true").stdout)
+    found = {it["kind"]: it["metadata"]["labels"] for it in objects if "coreos" in it["apiVersion"]}
+    ours = {"app.kubernetes.io/name": "handoff-workbench", "app.kubernetes.io/instance": "ours"}
+    assert found == dict.fromkeys(("PodMonitor", "PrometheusRule"), ours | labels)
+
+
 def test_each_alert_fires_on_its_trouble_names_our_metrics_and_is_in_the_runbook(tmp_path):
     file = DEPLOY / "chart/alerts.yaml"
     rules = {each["alert"]: each for each in YAML().load(file)["groups"][0]["rules"]}

@@ -26,3 +26,6 @@ ingress:
 
 # A PodMonitor and the alert rules, for the Prometheus operator.
 prometheusOperator: false
+# Their labels. kube-prometheus-stack selects only those with the name of its own Helm release.
+prometheusLabels:
+  release: kube-prometheus-stack

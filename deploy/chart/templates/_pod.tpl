@@ -34,3 +34,10 @@ env:
   - { name: {{ quote $name }}, value: {{ quote $value }} }
   {{- end }}
 {{- end }}
+
+{{- define "handoff.prometheusLabels" -}}
+{{- include "handoff.labels" . }}
+{{- range $name, $value := .Values.prometheusLabels }}
+{{ quote $name }}: {{ quote $value }}
+{{- end }}
+{{- end }}

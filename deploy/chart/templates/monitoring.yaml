@@ -3,6 +3,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ .Release.Name }}
+  labels:
+    {{- include "handoff.prometheusLabels" . | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -13,6 +15,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ .Release.Name }}
+  labels:
+    {{- include "handoff.prometheusLabels" . | nindent 4 }}
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
