@@ -32,6 +32,7 @@ from ..core.views.changes import Change
 from ..core.views.replies import Attachments, LoggedRefusal, Page, Status, Tree
 from . import commands
 from ._admin.evidence import export_bundle, fetch_statement
+from ._transport.clock import sleep_for
 from ._transport.records import content_of, evidence_of
 from ._transport.signer import CommandDraft, now
 from .acceptance import accepting
@@ -569,12 +570,12 @@ async def _start(remote: Remote, options: GuardOptions, expected: Expectations) 
 async def _renew_lease(task: Task, at_once: bool) -> None:
     """Send heartbeats from the guard thread, so that a long blocking call keeps the lease."""
     state, pause = task._state, task.packet.bounds.lease.total_seconds() / 4
-    await asyncio.sleep(0 if at_once else pause)
+    await sleep_for(0 if at_once else pause)
     while task._remote.status.leased and state.watch.halt is None:
         with suppress(Refused, Unreachable):  # the chain watch detects a lost lease
             beat = state.signer.command("heartbeat", link=task.id, claim=state.claim)
             await state.background.connection.send(beat)
-        await asyncio.sleep(pause)
+        await sleep_for(pause)
 
 
 def _is_transient(error: Exception) -> bool:

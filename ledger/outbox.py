@@ -12,9 +12,8 @@ from sqlalchemy import BigInteger, ClauseElement, Connection, Select, Text, bind
 from ..core.base.times import to_iso
 from ..core.state.action import UNRESERVED
 from ..core.state.lifecycle import WAITING
-from ..core.terms.chains import LinkState
-from .db.statements import run, scalar
-from .db.tables import actions, destinations, grants, handoffs, links, outbox_entries
+from .db.statements import add, run, scalar
+from .db.tables import actions, dependents, destinations, grants, handoffs, links, outbox_entries
 from .db.wakeups import OUTBOX_TOPIC, announce
 
 NOTICE = "notice"
@@ -45,6 +44,9 @@ _ITSELF = _insert_from(select(links.c.id).filter_by(id=_LINK))
 _CHILDREN = _insert_from(select(links.c.id).filter_by(parent=_LINK, is_open=True))
 _LINK_ACTIONS = _insert_from(_UNRESERVED.filter_by(link=_LINK))
 _ALL_ACTIONS = _insert_from(_UNRESERVED)
+_DEPENDENTS = _insert_from(
+    select(dependents.c.subject).filter_by(tenant=_TENANT, dependency=bindparam("revoked"))
+)
 _WAITING = _insert_from(
     select(handoffs.c.id).where(handoffs.c.tenant == _TENANT, handoffs.c.state.in_(WAITING))
 )
@@ -66,14 +68,13 @@ def enqueue_waiting(db: Connection, tenant: str, position: int) -> None:
 
 def enqueue_notice(db: Connection, tenant: str, position: int) -> None:
     if scalar(db, _ANY_DESTINATION, {"tenant": tenant}):
-        _add(db, tenant, position, [NOTICE])
+        add(db, outbox_entries, {"tenant": tenant, "position": position, "subject": NOTICE})
+        announce(db, OUTBOX_TOPIC)
 
 
 def enqueue_dependents(db: Connection, tenant: str, position: int, revoked: str) -> None:
     """Enqueue the open links that depend on a revoked identity or key."""
-    bodies = db.scalars(select(links.c.body).filter_by(tenant=tenant, is_open=True))
-    found = map(LinkState.model_validate_json, bodies)
-    _add(db, tenant, position, [link.id for link in found if revoked in link.depends_on])
+    _enqueue(db, (_DEPENDENTS,), of=tenant, at=position, revoked=revoked)
 
 
 def due_jobs(db: Connection, now: datetime, limit: int) -> list[Job]:
@@ -93,12 +94,6 @@ def due_jobs(db: Connection, now: datetime, limit: int) -> list[Job]:
 def delete_jobs(db: Connection, done: list[Job]) -> None:
     for job in sorted(each for each in done if each.position):
         db.execute(outbox_entries.delete().filter_by(**job._asdict()))
-
-
-def _add(db: Connection, tenant: str, position: int, subjects: list[str]) -> None:
-    if rows := [{"tenant": tenant, "position": position, "subject": it} for it in subjects]:
-        db.execute(outbox_entries.insert(), rows)
-        announce(db, OUTBOX_TOPIC)
 
 
 def _enqueue(db: Connection, statements: tuple[ClauseElement, ...], **given: object) -> None:

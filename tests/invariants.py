@@ -28,6 +28,7 @@ from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.state.handoff import evolve
 from handoff_workbench.core.terms.budgets import Balance
+from handoff_workbench.core.terms.chains import LinkState
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
 from handoff_workbench.ledger.db import dialects
@@ -98,6 +99,7 @@ def check_invariants(place, tenant, keyring):
         in_order = [json.loads(row.body) for row in sorted(events, key=lambda row: row.position)]
         _nothing_new_below_what_has_ended(in_order)
         _budgets_add_up(in_order, rows("budgets"))
+        _dependents_are_indexed(rows)
 
         trust, stored = lookups.trust(db, tenant), lookups.SqlRecords(db, tenant)
         founder = stored.key_holder([trust.founder_key.id])
@@ -152,6 +154,17 @@ def check_invariants(place, tenant, keyring):
             assert (row.due is not None) == (
                 row.state in ("waiting", "approved", "reserved", "unknown")
             )
+
+
+def _dependents_are_indexed(rows):
+    links = (LinkState.model_validate_json(row.body) for row in rows("links") if row.is_open)
+    expected = {(each, link.id) for link in links for each in link.depends_on}
+    pending = [row for row in rows("handoffs") if row.state == "created"]
+    pending += [row for row in rows("actions") if row.state in ("waiting", "approved")]
+    for row in pending:
+        votes = json.loads(row.body).get("approvals", ())
+        expected |= {(f"vote:{each['approver']}", row.id) for each in votes}
+    assert {(row.dependency, row.subject) for row in rows("dependents")} == expected
 
 
 def _audit_passes(db, reader, trust):

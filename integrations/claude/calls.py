@@ -53,6 +53,7 @@ class OpenCall:
         """Return once all the effects are approved and reserved, or raise with none reserved."""
         steps = [replace(_step(it, given), number=number) for number, it in enumerate(effects)]
         if len(steps) > 1 and not proxying.observes(self._guard):
+            await state_of(self._guard).confirm()
             # Approvals go first, so that nothing is held while a person decides. Reads go last,
             # since a read's report cannot be taken back.
             steps.sort(key=lambda it: (not _needs_approval(self._guard, it), it.binding.read_only))

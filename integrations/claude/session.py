@@ -171,7 +171,10 @@ class Session:
         for each in message["tool_calls"]:
             if opened := self._calls.pop(each["tool_use_id"], None):
                 await opened[0].end(outcomes.of_silent_call(each, self._is_direct))
-            elif self._is_a_guess(each, message["cwd"]):
+                continue
+            if each["tool_name"] == "Edit":
+                await state_of(self._guard).confirm()
+            if self._is_a_guess(each, message["cwd"]):
                 path = quoted(str(each["tool_input"].get("file_path")), 200)
                 detail = f"the agent tried to edit {path}, which it may not read"
                 self.stopped = refuse(Code.EXCEEDS_AUTHORITY, detail, "Start it again.")

@@ -246,6 +246,7 @@ class ModelRequest:
         guard = await holder.guard()
         await self._meter(response, usage)
         if not run.turn.observes:
+            await state_of(guard).confirm()
             state_of(guard).watch.require_live()
         batch = Batch(holder, self.agent, response, is_resumed=False)
         run.batches.append(batch)

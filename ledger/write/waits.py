@@ -6,13 +6,14 @@ from sqlalchemy import Connection, Text, bindparam, case, exists, null, or_, sel
 
 from ...core.base.ids import is_handoff
 from ...core.base.times import to_iso
-from ...core.state.action import UNRESERVED, ActionRecord
+from ...core.state.action import ActionRecord
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import LIVE, State
 from ...core.views.waits import wait_of
 from ..db.statements import run
-from ..db.tables import actions, handoffs, links
+from ..db.tables import actions, dependents, handoffs, links
 from ..lookups import SqlRecords
+from .dependents import vote_of
 
 _THIS = bindparam("this", type_=Text)
 _IS_BLOCKED = or_(
@@ -43,13 +44,9 @@ def note_progress(db: Connection, link: str, at: datetime) -> None:
 
 def recount_waits(stored: SqlRecords, voter: str) -> None:
     """Update the waits in which a changed identity's vote may have ceased or begun to count."""
-    for table, model, states in (
-        (handoffs, Handoff, [State.CREATED]),
-        (actions, ActionRecord, UNRESERVED),
-    ):
-        pending = select(table.c.body).filter_by(tenant=stored.tenant)
-        voted = table.c.body.contains(f'"approver":"{voter}"', autoescape=True)
-        for body in stored.db.scalars(pending.where(table.c.state.in_(states), voted)).all():
-            subject = model.model_validate_json(body)
-            columns = wait_columns(stored, subject)
-            stored.db.execute(update(table).filter_by(id=subject.id).values(columns))
+    voted = select(dependents.c.subject).filter_by(tenant=stored.tenant, dependency=vote_of(voter))
+    for name in stored.db.scalars(voted).all():
+        subject = stored.subject(name)
+        assert isinstance(subject, Handoff | ActionRecord), "only these get votes"
+        table = handoffs if is_handoff(name) else actions
+        stored.db.execute(update(table).filter_by(id=name).values(wait_columns(stored, subject)))
