@@ -63,7 +63,8 @@ async def admit(session: Session, text: str, options: GuardOptions) -> Guard:
     # 2. The proof is unused. The service accepts each one once, across all our processes.
     (outcome,) = await session.connection.send(SignedCommand(envelope=envelope))
     if outcome.repeat:
-        raise refuse(Code.KEY_REUSED, "the proof has been used", "Make a new one each time.")
+        detail = "the proof has been used, or the service's first answer to it was lost"
+        raise refuse(Code.KEY_REUSED, detail, "Make a new one each time.")
 
     # 3. The chain leads back to our trust file, and its holder's key signed the proof.
     verified = await verified_chain(session.connection, session.records, proof.link)

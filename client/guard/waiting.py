@@ -15,7 +15,10 @@ class Wait(Protocol):
 
 
 async def awaiting(future: Future[R], /) -> R:
-    return await asyncio.shield(asyncio.wrap_future(future))
+    wrapped = asyncio.wrap_future(future)
+    # If the caller is cancelled, asyncio would log a later refusal as a forgotten exception.
+    wrapped.add_done_callback(lambda it: it.cancelled() or it.exception())
+    return await asyncio.shield(wrapped)
 
 
 async def blocking(future: Future[R], /) -> R:

@@ -9,11 +9,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ...client import Guard, Refused, Unreachable
 from ...client._transport.connection import http_client
-from ...core.authority.refusals import Refusal
+from ...core.authority.refusals import Code, Refusal
 from ...core.base.text import visible
 from ..mcp.transports import PATH
 from .server import CONNECTIONS
 from .upstream.transport import MESSAGE_BYTES
+
+_MAX_PROOFS = 5
 
 
 async def token_for(url: str, guard: Guard, *, to: str) -> str:
@@ -23,13 +25,17 @@ async def token_for(url: str, guard: Guard, *, to: str) -> str:
     `Unreachable` if none answers.
     """
     async with http_client(_root(url)) as http:
-        try:
-            response = await http.post(CONNECTIONS, content=guard.prove(to))
-            if response.is_success:
-                return str(response.json()["token"])
-            refusal = Refusal.model_validate_json(response.content)
-        except (httpx2.TransportError, ValueError, KeyError, TypeError):
-            raise Unreachable(f"No gateway answers at {visible(url)}.") from None
+        for _ in range(_MAX_PROOFS):
+            try:
+                response = await http.post(CONNECTIONS, content=guard.prove(to))
+                if response.is_success:
+                    return str(response.json()["token"])
+                refusal = Refusal.model_validate_json(response.content)
+            except (httpx2.TransportError, ValueError, KeyError, TypeError):
+                raise Unreachable(f"No gateway answers at {visible(url)}.") from None
+            # A new proof counts as used if the gateway had to send it to the service twice.
+            if refusal.code != Code.KEY_REUSED:
+                break
     raise Refused(refusal)
 
 
