@@ -1,7 +1,7 @@
 """Query strings. An unknown parameter is refused, or a mistyped filter would match everything."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,12 +11,11 @@ from ..core.base.periods import Period
 from ..core.base.times import LONGEST_SECONDS
 from ..core.crypto.keys import KeyId
 from ..core.evidence.prefixes import ID_LENGTH, MAX_KNOWN_PREFIXES
+from ..core.protocol.watching import Cursor as Cursor
 from ..core.state.action import ActionState
 from ..core.state.lifecycle import State
 from ..core.views.selection import Selection
 from ..ledger.read import Paging
-
-Cursor = Annotated[int, Field(ge=0, le=limits.LARGEST_INTEGER)]
 
 
 class _Query(BaseModel):

@@ -13,6 +13,7 @@ from ._transport.connection import Connection
 from ._transport.records import content_of
 from ._transport.signer import CommandDraft
 from .errors import Unreachable
+from .lookups import next_state
 
 
 class Action:
@@ -41,10 +42,9 @@ class Action:
 
     async def wait(self, *, timeout: float | None = None) -> None:
         """Wait until the action is not awaiting approval, or raise `TimeoutError` at `timeout`."""
-        path, waiting = f"/v1/actions/{self.id}", ActionState.WAITING
         async with asyncio.timeout(timeout):
-            while self.state is waiting:
-                self.status = await self._connection.get(ActionRecord, path, unless=waiting)
+            if self.state is ActionState.WAITING:
+                self.status = await next_state(self._connection, self.status)
 
     async def arguments(self) -> dict[str, Any]:
         """Return the call's arguments, checked against the digest that an approval covers."""

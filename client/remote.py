@@ -11,6 +11,7 @@ from ..core.evidence.bundle import Bundle
 from ..core.evidence.bundle_check import Verified
 from ..core.protocol.events import Event
 from ..core.protocol.outcomes import Outcome
+from ..core.protocol.watching import WatchedHandoff
 from ..core.redaction.filter import redacted
 from ..core.redaction.key_paths import restore_keys
 from ..core.state.lifecycle import State
@@ -42,7 +43,8 @@ class Remote:
     async def until(self, reached: Callable[[Status], bool]) -> None:
         await self.refresh()
         while not reached(self.status):
-            await self.connection.wait_for_event(self.status.cursor, handoff=self.status.id)
+            change = WatchedHandoff(handoff=self.status.id, after=self.status.cursor)
+            await self.connection.waits.wait(change)
             await self.refresh()
 
     async def send(self, *drafts: CommandDraft) -> tuple[Outcome, ...]:

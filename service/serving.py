@@ -13,6 +13,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.loops.auto import auto_loop_factory
 
+from ..monitoring.open_files import file_limit, raise_file_limit
+from .connections import Connections
 from .errors import CannotRun
 from .temporal_server import LOOPBACK
 
@@ -44,8 +46,10 @@ async def http_server(
 ) -> AsyncIterator[None]:
     """Serve `app`. Each scope has the event `stopping`, at which an endless stream should end."""
     stopping = asyncio.Event()
+    connections = Connections(file_limit() * 3 // 4)  # the rest is for the ledger and Temporal
     config = uvicorn.Config(
         lambda scope, receive, send: app({**scope, "stopping": stopping}, receive, send),
+        http=connections.protocol(),
         interface="asgi3",
         lifespan="on" if lifespan else "off",
         log_config=None,
@@ -55,7 +59,7 @@ async def http_server(
         forwarded_allow_ips=list(proxies),
         timeout_graceful_shutdown=5,
     )
-    server = _Server(config)
+    server = _Server(config, connections)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield
@@ -66,7 +70,7 @@ async def http_server(
 
 
 def run_until_stopped(
-    work: Coroutine[Any, Any, R], quiet_clients: bool = True, uvloop: bool = False
+    work: Coroutine[Any, Any, R], quiet_clients: bool = True, is_service: bool = False
 ) -> R | None:
     """Run `work`. Ctrl-C or SIGTERM cancels it only once, so that its clean-up can finish."""
 
@@ -84,11 +88,21 @@ def run_until_stopped(
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     if quiet_clients:  # clients in this process are scripted, and their warnings are expected
         logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
-    with asyncio.Runner(loop_factory=auto_loop_factory() if uvloop else None) as runner:
+    if is_service:  # other commands start the user's programs, which would inherit the limit
+        raise_file_limit()
+    with asyncio.Runner(loop_factory=auto_loop_factory() if is_service else None) as runner:
         return runner.run(run())
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, connections: Connections) -> None:
+        super().__init__(config)
+        self._connections = connections
+
+    async def on_tick(self, counter: int) -> bool:
+        self._connections.close_overdue()
+        return await super().on_tick(counter)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the process handles signals itself, to stop its components in order

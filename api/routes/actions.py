@@ -1,6 +1,7 @@
 """Reading actions."""
 
 import time
+from contextlib import nullcontext
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -30,7 +31,10 @@ async def get_action(
 ) -> Response:
     """Get an action. With `unless`, wait until it has left that state."""
     deadline = time.monotonic() + query.wait
-    with service.ledger.wakeups.watch((reader.tenant, action)) as watch:
+    with (
+        service.streams.holding(reader) if query.unless and query.wait else nullcontext(),
+        service.ledger.wakeups.watch((reader.tenant, action)) as watch,
+    ):
         while True:
             found = await service.ledger.read(read.actions.action, reader, action)
             left = deadline - time.monotonic()

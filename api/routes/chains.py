@@ -21,12 +21,13 @@ from ..auth import TheReader, TheReading
 from ..queries import BundleQuery, PeriodQuery, WatchQuery
 from ..responses import documented, reply
 from ..service import Service, TheService
+from .stream import StreamReader, seconds_left
 
 router = APIRouter(prefix="/v1/links/{link}", tags=["Chains"], responses=documented(404))
 
 
-async def _chain(link: LinkId, reading: TheReading) -> tuple[Reader, tuple[LinkState, ...]]:
-    return await reading.read(lambda db, reader: (reader, read.chains.chain(db, reader, link)))
+async def _chain(link: LinkId, reader: StreamReader, service: TheService) -> tuple[LinkState, ...]:
+    return await service.ledger.read(read.chains.chain, reader, link)
 
 
 def sealed_bundle(
@@ -81,7 +82,8 @@ async def get_salts(link: LinkId, reader: TheReader, service: TheService) -> Res
 
 @router.get("/events", response_class=EventSourceResponse)
 async def watch_chain(
-    found: Annotated[tuple[Reader, tuple[LinkState, ...]], Depends(_chain)],
+    reader: StreamReader,
+    chain: Annotated[tuple[LinkState, ...], Depends(_chain)],
     service: TheService,
     query: Annotated[WatchQuery, Query()],
 ) -> AsyncIterator[ServerSentEvent]:
@@ -90,14 +92,13 @@ async def watch_chain(
     An event's `data` is a `ChainStatus`, read afresh from the ledger. The stream ends with the
     first that has a `halt`, or when the token expires.
     """
-    reader, chain = found
 
     def read_status(db: Connection) -> ChainStatus:
         return read.chains.chain_status(db, reader_for(db, reader.token), chain[-1].id, query.key)
 
     topics = (chain_topic(reader.tenant, link) for link in ("", *(each.id for each in chain)))
     with service.ledger.wakeups.watch(*topics) as watch:
-        while not service.closing and datetime.now(UTC) <= reader.valid_until:
+        while seconds_left(service, reader):
             try:
                 status = await service.ledger.look_up(read_status)
             except (LedgerError, Refused):

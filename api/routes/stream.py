@@ -1,30 +1,50 @@
 """The event stream, as server-sent events."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Depends, Header, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
 from ...core.authority.refusals import Refused
+from ...core.base.ids import identity_subject
+from ...core.state import access
 from ...core.views.replies import Streamed
 from ...ledger import LedgerError, read
-from ...ledger.read.reader import reader_for
+from ...ledger.db.wakeups import Topic, Watch
+from ...ledger.feed import EVERYONE, events_topic, subject_topic
+from ...ledger.read.reader import Reader, reader_for
 from ..auth import TheReader
 from ..queries import Cursor, StreamQuery
 from ..responses import documented
-from ..service import TheService
+from ..service import Service, TheService
 
 router = APIRouter(tags=["Handoffs"], responses=documented())
 
 _BATCH_SIZE = 100
 
 
+async def _stream_reader(reader: TheReader, service: TheService) -> AsyncIterator[Reader]:
+    with service.streams.holding(reader):
+        yield reader
+
+
+StreamReader = Annotated[Reader, Depends(_stream_reader)]
+"""The authenticated reader, who holds one of its streams until the response has ended."""
+
+
+def seconds_left(service: Service, reader: Reader) -> float:
+    """Return how long a stream may stay open: until its token expires, or the service stops."""
+    left = (reader.valid_until - datetime.now(UTC)).total_seconds()
+    return 0 if service.closing else max(left, 0)
+
+
 @router.get("/v1/events", response_class=EventSourceResponse)
 async def follow_events(
-    reader: TheReader,
+    reader: StreamReader,
     service: TheService,
     query: Annotated[StreamQuery, Query()],
     last_event_id: Annotated[Cursor | None, Header()] = None,
@@ -37,18 +57,38 @@ async def follow_events(
     cursor = query.after if last_event_id is None else last_event_id
     only = {"subject": query.handoff, "type": query.type}
 
-    def read_next(db: Connection) -> tuple[list[Streamed], int]:
+    def read_next(db: Connection) -> tuple[Reader, list[Streamed], int]:
         current = reader_for(db, reader.token)
-        return read.handoffs.events_after(db, current, cursor, _BATCH_SIZE, **only)
+        return current, *read.handoffs.events_after(db, current, cursor, _BATCH_SIZE, **only)
 
-    topic = (reader.tenant, query.handoff) if query.handoff else (reader.tenant,)
-    with service.ledger.wakeups.watch(topic) as watch:
-        while not service.closing and datetime.now(UTC) <= reader.valid_until:
-            try:
-                found, cursor = await service.ledger.read(read_next)
-            except (LedgerError, Refused):
-                return  # too late for a status; the client gets it when it resumes
-            for each in found:
-                yield ServerSentEvent(raw_data=each.text(), id=str(each.cursor))
-            if len(found) < _BATCH_SIZE:
-                await watch.change()
+    with suppress(LedgerError, Refused):  # too late for a status; the client gets it on resuming
+        async with service.feed.following(reader.tenant):
+            while seconds_left(service, reader):
+                with service.ledger.wakeups.watch(*(topics := _topics(reader, query))) as watch:
+                    while seconds_left(service, reader):
+                        reader, found, cursor = await service.ledger.read(read_next)
+                        for each in found:
+                            yield ServerSentEvent(raw_data=each.text(), id=str(each.cursor))
+                        if topics != _topics(reader, query):
+                            break  # its roles have changed
+                        if len(found) < _BATCH_SIZE:
+                            cursor = max(cursor, await _next_event(service, reader, watch) - 1)
+
+
+async def _next_event(service: Service, reader: Reader, watch: Watch) -> int:
+    """Wait for an event that concerns the stream, and return its cursor, or 0 at the end."""
+    while left := seconds_left(service, reader):
+        if woken := await watch.notified(left):
+            return min(woken.values())
+    return 0
+
+
+def _topics(reader: Reader, query: StreamQuery) -> set[Topic]:
+    """Return the topics of the events to send, and of changes to what the reader may see."""
+    tenant, name = reader.tenant, reader.identity.name
+    if query.handoff:
+        events = subject_topic(tenant, query.handoff)
+    else:
+        whose = EVERYONE if access.reads_every_handoff(reader.identity) else name
+        events = events_topic(tenant, whose, query.type)
+    return {events, subject_topic(tenant, identity_subject(name))}

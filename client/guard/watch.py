@@ -9,6 +9,7 @@ from ...core.authority.refusals import Code, Refusal, Refused, refuse
 from ...core.base.errors import NotVerified
 from ...core.evidence.bundle_check import VerifiedChain, as_verified_chain
 from ...core.policy import Policy
+from ...core.protocol.watching import WatchedLink
 from ...core.state.lifecycle import State
 from ...core.terms.chains import Delegation, require_claim, require_live
 from ...core.views.replies import ChainStatus
@@ -131,14 +132,13 @@ class ChainWatch:
     async def _listen(
         self, connection: Connection, records: RecordCache, key_id: str | None
     ) -> None:
-        asked, first, max_silence = elapsed(), None, 0.75 * self.window
-        every = min(max(self.window / 5, 0.1), 2)
-        stream = connection.stream_events(
-            ChainStatus, f"/v1/links/{self.link.id}/events", every=every, key=key_id
-        )
+        max_silence, every = 0.75 * self.window, min(max(self.window / 5, 0.1), 2)
+        stream = connection.chains.follow(WatchedLink(link=self.link.id, every=every, key=key_id))
         async with asyncio.timeout(max_silence) as silence, aclosing(stream):
-            self._silence, self._silent_at = silence, asked + max_silence
-            async for status in stream:
+            self._silence, self._silent_at = silence, elapsed() + max_silence
+            async for update, read_at, _ in stream:
+                if (status := update.status) is None:
+                    raise NotVerified("the service sent no status")
                 if status.halt:
                     self.end(status.halt, status.state in _ENDED_BY_HOLDER)
                     return
@@ -149,9 +149,6 @@ class ChainWatch:
                     self.link, self.policy = verified.chain[-1], verified.policy or self.policy
                     async with self._reloaded:
                         self._reloaded.notify_all()
-                # The earliest time at which the status was read, however long it was buffered.
-                first = first or status.as_of
-                read_at = min(asked + (status.as_of - first).total_seconds(), elapsed())
                 if self._is_current(status):
                     self._confirmed, self.pause = read_at, status.pause
                     self.ready.set()

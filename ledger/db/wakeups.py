@@ -47,18 +47,34 @@ class SharedCounts:
 class Watch:
     def __init__(self, first_poll: float) -> None:
         self.woken = asyncio.Event()
-        self._poll = first_poll
+        self.causes: dict[Topic, int] = {}
+        self._poll = self._first_poll = first_poll
 
     async def change(self, at_most: float = SLOWEST_POLL, slower: float = 1) -> None:
         """Wait until something may have changed. A commit since the last call is never missed.
 
         `slower` multiplies the time to the next poll.
         """
+        poll, self._poll = self._poll, min(2 * self._poll, SLOWEST_POLL)
+        await self.notified(min(poll * slower, at_most))
+
+    async def notified(self, at_most: float) -> dict[Topic, int]:
+        """Wait without polling, which is safe for the topics of a `Feed`.
+
+        Return the topics woken since the last call, each with the cursor of its first event, or 0.
+        """
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(self._poll * slower, at_most)):
+            async with asyncio.timeout(at_most):
                 await self.woken.wait()
-        self._poll = min(2 * self._poll, SLOWEST_POLL)
         self.woken.clear()
+        causes, self.causes = self.causes, {}
+        return causes
+
+    def poll_soon(self) -> None:
+        """Go back to the fastest polls, because a change is now likely."""
+        if self._poll > self._first_poll:
+            self._poll = self._first_poll
+            self.woken.set()
 
 
 class Wakeups:
@@ -68,9 +84,12 @@ class Wakeups:
         self.broadcast: Callable[[set[Topic]], None] = lambda _: None
         """Sends topics to other processes. The relay sets it."""
 
+    def new_watch(self) -> Watch:
+        return Watch(self._first_poll)
+
     @contextmanager
-    def watch(self, *topics: Topic) -> Iterator[Watch]:
-        watch = Watch(self._first_poll)
+    def watch(self, *topics: Topic, using: Watch | None = None) -> Iterator[Watch]:
+        watch = using or self.new_watch()
         for topic in topics:
             self._watches[topic].add(watch)
         try:
@@ -81,10 +100,13 @@ class Wakeups:
                 if not self._watches[topic]:
                     del self._watches[topic]
 
-    def wake(self, topics: Iterable[Topic]) -> None:
+    def wake(self, topics: Iterable[Topic], cursor: int = 0) -> None:
         for topic in topics:
             for watch in self._watches.get(topic, ()):
+                watch.causes.setdefault(topic, cursor)
                 watch.woken.set()
 
     def wake_all(self) -> None:
-        self.wake(self._watches)
+        for watches in self._watches.values():
+            for watch in watches:
+                watch.woken.set()

@@ -17,8 +17,8 @@ from ...core.state.lifecycle import State
 from ...core.views.replies import Attachments, LoggedRefusal, Page, Status, Streamed
 from ...core.views.search import Search
 from ..db import tables
-from ..db.statements import run
-from ..db.tables import events, handoffs
+from ..db.statements import run, scalar
+from ..db.tables import events, handoffs, parties
 from ..lookups import SqlRecords, parsed
 from ..write.appending import last_cursor
 from ..write.refusal_log import refusals_of
@@ -38,6 +38,17 @@ _WITH_CURSOR = select(handoffs, _LAST_CURSOR.scalar_subquery().label("cursor"))
 _ONE = select(handoffs.c.body, _LAST_CURSOR.scalar_subquery()).filter_by(
     tenant=bindparam("tenant"), id=bindparam("id")
 )
+_IS_PARTY = select(parties.c.handoff).filter_by(
+    handoff=bindparam("id"), identity=bindparam("identity")
+)
+_CURSOR = _ONE.with_only_columns(handoffs.c.id, _LAST_CURSOR.scalar_subquery())
+_OFFER_AFTER = (
+    select(parties.c.handoff)
+    .filter_by(**{it: bindparam(it) for it in ("tenant", "identity", "receives", "state")})
+    .join(handoffs)
+    .where(_LAST_CURSOR.scalar_subquery() > bindparam("after"))
+    .limit(1)
+)
 
 
 def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
@@ -46,6 +57,21 @@ def status(db: Connection, reader: Reader, handoff_id: str) -> Status:
     if found is None or not access.may_read(reader.identity, found):
         raise not_found(handoff_id)
     return found
+
+
+def cursor_of(db: Connection, reader: Reader, handoff_id: str) -> int:
+    """Return the `cursor` of a handoff's status, without loading the rest."""
+    rows = run(db, _CURSOR, {"tenant": reader.tenant, "id": handoff_id})
+    as_party = {"id": handoff_id, "identity": reader.identity.name}
+    if rows and (access.reads_every_handoff(reader.identity) or run(db, _IS_PARTY, as_party)):
+        return rows[0][1] or 0
+    raise not_found(handoff_id)
+
+
+def has_offer_after(db: Connection, reader: Reader, cursor: int) -> bool:
+    """Look among the reader's open offers, so that the log's length does not matter."""
+    theirs = {"tenant": reader.tenant, "identity": reader.identity.name, "receives": True}
+    return bool(scalar(db, _OFFER_AFTER, theirs | {"state": State.OFFERED.value, "after": cursor}))
 
 
 def list_handoffs(

@@ -13,11 +13,13 @@ from sqlalchemy import Connection
 from ...api.queries import Cursor
 from ...core.base.errors import InvalidInput
 from ...core.base.periods import Period
+from ...core.state import access
 from ...core.state.action import ActionRecord, ActionState
 from ...core.state.lifecycle import State
 from ...core.views.offers import key_refusal
 from ...core.views.search import SEARCH_LENGTH, Search, SearchText
 from ...ledger import read
+from ...ledger.feed import EVERYONE, page_topic, page_topics, registry_topic, topics_after
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader, inbox
 from ...ledger.read.inbox import Box
@@ -115,12 +117,20 @@ async def show_inbox(
 
 
 @router.get("/changes")
-async def wait_for_a_change(req: RequestDep, after: Cursor) -> Response:
+async def wait_for_a_change(req: RequestDep, after: Cursor, notes: bool = True) -> Response:
+    """Wait for an event that concerns the reader. Lists show no heartbeats or other `notes`."""
     service, tenant = req.site.service, req.reader.tenant
+    whose = EVERYONE if access.reads_every_handoff(req.me) else req.me.name
+    topics = {registry_topic(tenant), page_topic(tenant, whose), page_topic(tenant, whose, notes)}
     deadline = time.monotonic() + _MAX_WAIT
-    with service.ledger.wakeups.watch((tenant,)) as watch:
-        while True:
-            cursor = await service.ledger.read(last_cursor, tenant)
-            if cursor != after or service.closing or time.monotonic() >= deadline:
-                return JSONResponse({"cursor": cursor})
-            await watch.change()
+    with service.streams.holding(req.reader), service.ledger.wakeups.watch(*topics) as watch:
+        async with service.page_feed.following(tenant):
+            since, cursor, more = await service.ledger.read(
+                topics_after, tenant, after, page_topics
+            )
+            has_changed = more or cursor < after or bool(topics & since.keys())
+            while (
+                not (has_changed or service.closing) and (left := deadline - time.monotonic()) > 0
+            ):
+                has_changed = bool(await watch.notified(left))
+    return JSONResponse({"cursor": await service.ledger.look_up(last_cursor, tenant)})
