@@ -23,6 +23,7 @@ from .routes import (
     review,
     search,
     stream,
+    watch,
     writes,
 )
 from .service import Service, TheService
@@ -46,7 +47,7 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     for part in (auth, joining, writes, handoffs, stream, chains, actions, registry, evidence):
         app.include_router(part.router)
-    for part in (search, fleet, report, review):
+    for part in (search, fleet, report, review, watch):
         app.include_router(part.router)
     app.include_router(_health)
     handle_errors(app)

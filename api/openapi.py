@@ -17,7 +17,8 @@ from ..core.evidence.statement import Statement
 from ..core.policy import PolicyDraft
 from ..core.protocol.batch import Request
 from ..core.protocol.commands import COMMANDS, Signed
-from ..core.views.replies import ChainStatus, Problem
+from ..core.protocol.watching import Watchlist
+from ..core.views.replies import ChainStatus, Problem, Updates
 
 _REF = "#/components/schemas/{model}"
 
@@ -49,6 +50,7 @@ def _add_unseen_schemas(schemas: dict[str, Any]) -> None:
     commands = list(dict.fromkeys(COMMANDS.values()))
     unseen: list[type[Frozen]] = [Request, Problem, Signed, Receipt, Seal, ChainStatus, *commands]
     unseen += [Acknowledgement, Challenge, Statement, PolicyDraft, TemplateDraft]
+    unseen += [Watchlist, Updates]
     _, found = models_json_schema([(model, "validation") for model in unseen], ref_template=_REF)
     schemas.update(found["$defs"])
     schemas["Command"] = {

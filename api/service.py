@@ -1,6 +1,7 @@
 """The dependencies that the routes share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -10,8 +11,10 @@ from temporalio.client import Client
 from ..activities import OpaClient
 from ..core.identity.service_keys import Keyring, ServiceSigner
 from ..ledger import Ledger, audit_log
+from ..ledger.feed import Feed, page_topics, stream_topics
 from ..ledger.lookups import SqlRecords
 from .rate import RateLimit
+from .streams import StreamLimit
 
 
 @dataclass
@@ -29,6 +32,15 @@ class Service:
     closing: bool = False
     waiting: int = 0
     """The number of requests that are waiting for a command's outcome."""
+    streams: StreamLimit = field(default_factory=StreamLimit)
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.ledger, stream_topics)
+
+    @cached_property
+    def page_feed(self) -> Feed:
+        return Feed(self.ledger, page_topics)
 
     def signer(self, db: Connection, tenant: str) -> ServiceSigner:
         return self.keyring.signer(SqlRecords(db, tenant).service_keys())

@@ -26,6 +26,7 @@ from ..core.identity.members import Identity, Kind, Member
 from ..core.policy import Policy, PolicyDraft
 from ..core.protocol.batch import Request
 from ..core.protocol.packet import Durations
+from ..core.protocol.watching import WatchedOffers
 from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import State
 from ..core.views.agents import AgentStatus
@@ -227,7 +228,7 @@ class Client:
                 if offer and offer.version == version:
                     yield Handoff(self._session, offer)
             seen = set(waiting)
-            await self._connection.wait_for_event(pages[0].cursor, type=State.OFFERED.value)
+            await self._connection.waits.wait(WatchedOffers(offers_after=pages[0].cursor))
 
     async def work(self, work: str) -> WorkRecord:
         """Return the record of the job with this work id, across all its handoffs."""

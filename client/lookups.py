@@ -6,6 +6,8 @@ from ..core.authority.refusals import Code, Refused, refuse
 from ..core.authority.templates import Template, TemplateChoice
 from ..core.base.ids import is_handoff
 from ..core.base.model import valid_handoff_id, valid_link_id
+from ..core.protocol.watching import WatchedAction
+from ..core.state.action import ActionRecord
 from ..core.terms.budgets import amounts_of
 from ..core.terms.chains import Delegation
 from ..core.views.replies import GrantStatus, Page, Status
@@ -42,6 +44,15 @@ async def find_status(connection: Connection, handoff_id: str) -> Status | None:
         if error.code != Code.NOT_FOUND:
             raise
         return None
+
+
+async def next_state(connection: Connection, action: ActionRecord) -> ActionRecord:
+    """Return the action once it has left its state."""
+    while True:
+        await connection.waits.wait(WatchedAction(action=action.id, unless=action.state))
+        later = await connection.get(ActionRecord, f"/v1/actions/{action.id}")
+        if later.state is not action.state:
+            return later
 
 
 async def parent_by_id(connection: Connection, link_id: str) -> Delegation:

@@ -5,6 +5,7 @@ write, read: committing commands; queries filtered by what the caller may see.
 lookups: single rows by key, and the decision context.
 auth: sessions, logins, invitations and salts.
 audit_log, outbox, backlog: the Merkle log, jobs for the worker, and what is still pending.
+feed: following the log, to wake only those whom an event concerns.
 destinations, sandboxes: where notices go; temporary tenants.
 """
 

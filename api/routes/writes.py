@@ -1,6 +1,7 @@
 """Receiving commands: a dry run, then a commit or a signal to the handoff's workflow."""
 
 import time
+from contextlib import nullcontext
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -101,7 +102,10 @@ async def get_outcome(
         result = Outcomes(outcomes=tuple(found.values()))
         return with_subject(db, reader, result) if found else result
 
-    with service.ledger.wakeups.watch(command_topic(reader.tenant, digest)) as watch:
+    with (
+        service.streams.holding(reader) if wait else nullcontext(),
+        service.ledger.wakeups.watch(command_topic(reader.tenant, digest)) as watch,
+    ):
         result = await wait_for_outcomes(service, read, watch, wait)
     if not result.outcomes:
         return reply(result, 202, Location=f"/v1/commands/{digest}")

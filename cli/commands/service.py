@@ -112,7 +112,7 @@ def up(
             )
             await stack.serve_forever()
 
-    run_until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), is_service=True)
 
 
 def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> None:
@@ -130,7 +130,7 @@ def api(port: Port = None, _name: AsAnyone = None, as_json: Json = False) -> Non
                 announce(as_json, {"url": url}, f"The API is running at {url}.")
                 await asyncio.Future()
 
-    run_until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), is_service=True)
 
 
 def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
@@ -148,7 +148,7 @@ def worker(_name: AsAnyone = None, as_json: Json = False) -> None:
             announce(as_json, {"task_queue": queue}, f"A worker is running on the queue {queue}.")
             await asyncio.Future()
 
-    run_until_stopped(run(), uvloop=True)
+    run_until_stopped(run(), is_service=True)
 
 
 def init(

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from ...core.authority.refusals import Refused
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import LOOPBACK_HOSTS
-from ...core.base.model import Frozen, Reply, readable_errors
+from ...core.base.model import Frozen, readable_errors
 from ...core.base.text import quoted, visible
 from ...core.protocol.batch import (
     Request,
@@ -26,9 +26,11 @@ from ...core.protocol.batch import (
     require_within_limits,
 )
 from ...core.protocol.outcomes import Outcome
-from ...core.views.replies import Outcomes, Page, Problem, Token
+from ...core.protocol.watching import Watchlist
+from ...core.views.replies import Outcomes, Page, Problem, Token, Updates
 from ..errors import Unreachable, Unsent
 from .signer import Signer, UnconfirmedCalls, now
+from .streams import SharedStreams
 
 M = TypeVar("M", bound=Frozen)
 OnAccepted = Callable[[Request, Outcomes | Problem, "Connection"], Awaitable[None]]
@@ -55,6 +57,7 @@ class Connection:
         self._http = http_client(url)
         self._is_sign_only = False
         self.unconfirmed = UnconfirmedCalls()
+        self.waits, self.chains = SharedStreams(self._watch), SharedStreams(self._watch)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -123,11 +126,9 @@ class Connection:
     async def all(self, page: type[Page[M]], path: str, **query: Any) -> list[M]:
         return [item async for each in self.pages(page, path, **query) for item in each.items]
 
-    async def stream_events(
-        self, model: type[M], path: str, **query: Any
-    ) -> AsyncGenerator[M, None]:
+    async def _watch(self, watchlist: Watchlist) -> AsyncGenerator[Updates, None]:
         """Yield a stream's server-sent events, until it ends or is dropped."""
-        response = await self._read(path, query, stream=True)
+        response = await self._read("/v1/watch", {}, stream=True, body=watchlist)
         async with aclosing(response):
             with suppress(httpx2.TransportError):
                 if "text/event-stream" not in response.headers.get("content-type", "").lower():
@@ -135,16 +136,7 @@ class Connection:
                     self._parse(response, Problem)
                 async for event in httpx2.EventSource(response, max_event_size=None):
                     if event.data:
-                        yield self._parse(response, model, event.data)
-
-    async def wait_for_event(self, after: int, **query: Any) -> None:
-        """Return once there is an event past the cursor. Dropped streams are resumed."""
-        while True:
-            events = self.stream_events(Reply, "/v1/events", after=after, **query)
-            async with aclosing(events):
-                async for _ in events:
-                    return
-            await asyncio.sleep(0.2)
+                        yield self._parse(response, Updates, event.data)
 
     def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
         request = checked_request(commands)

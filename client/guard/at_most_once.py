@@ -27,6 +27,7 @@ from ...core.tools.results import reports_error
 from ...core.views.replies import Problem
 from .._transport.signer import new_idempotency_key
 from ..errors import NothingHappened, OutcomeUnknown, Pending, Unreachable
+from ..lookups import next_state
 from ..values import restore_result
 from .background import is_reserved_by
 from .deliveries import on_delivery_failure
@@ -268,14 +269,11 @@ class AtMostOnceCall:
         self, action: ActionRecord, timeout: float | None = None
     ) -> ActionRecord:
         """Return the action once its state has changed. Runs on the background loop."""
-        get, path, later = self.state.background.connection.get, f"/v1/actions/{action.id}", action
         try:
             async with asyncio.timeout(timeout):
-                while later.state is action.state:
-                    later = await get(ActionRecord, path, unless=action.state)
+                return await next_state(self.state.background.connection, action)
         except TimeoutError:
             raise Pending(action) from None
-        return later
 
     async def _execute(self, action_id: str, terms: ActionTerms) -> Any:
         execution = Execution(self.state, self.tool, self.call, self.settlements)

@@ -134,6 +134,20 @@ class ChainStatus(Reply):
     policy: Digest
 
 
+class Update(Reply):
+    index: int
+    """The item's position in the `Watchlist`."""
+    done: bool
+    """Whether this is its last update: its wait is over, its chain has halted, or it is refused."""
+    status: ChainStatus | None = None
+    refusal: Refusal | None = None
+
+
+class Updates(Reply):
+    as_of: Instant
+    items: tuple[Update, ...]
+
+
 class Balances(Reply):
     budget: dict[str, Balance]
 

@@ -37,6 +37,7 @@ from handoff_workbench.core.protocol.batch import Batch, Submission
 from handoff_workbench.core.protocol.commands import Signed, parse_command
 from handoff_workbench.core.protocol.outcomes import Outcome, Verdict
 from handoff_workbench.core.protocol.tokens import issue_token
+from handoff_workbench.core.protocol.watching import Watchlist
 from handoff_workbench.core.rules.decide import Decision, decide
 from handoff_workbench.core.rules.decision_context import load_context
 from handoff_workbench.core.state.action import evolve_action
@@ -114,6 +115,7 @@ def generate() -> str:
         "csv": report_csv(_report()),
         "/v1/events": f"id: 7\ndata: {models['Streamed'].text()}\n\n",
         "/v1/links/{link}/events": f"data: {models['ChainStatus'].text()}\n\n",
+        "/v1/watch": f"data: {models['Updates'].text()}\n\n",
     }
     examples = {name: model.plain() for name, model in models.items()} | streams
     return json.dumps(dict(sorted(examples.items())), indent=2) + "\n"
@@ -231,6 +233,8 @@ def _examples() -> dict[str, Frozen]:
             as_of=_NOW, halt=None, state="live", due=branch.due, policy=policy.digest
         ),
         work_record([event], {name}, [], more=False),
+        Watchlist.of({"items": [{"handoff": event.subject, "after": 7}, {"offers_after": 7}]}),
+        replies.Updates.of({"as_of": _NOW, "items": [{"index": 0, "done": True}]}),
         PolicyDraft.of({"veto": "actions"}),
         TemplateDraft.of({"name": "review", "authority": narrowed}),
         Preview(replaces=1, version=2, diff=diff_of([], ["veto:", "  - actions"]), unaffected=3),

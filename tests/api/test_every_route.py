@@ -70,6 +70,7 @@ WRITES = {
     "/v1/tokens",
     "/v1/commands",
     "/v1/attachments",
+    "/v1/watch",
     "/v1/policy/preview",
     "/v1/templates/preview",
     "/v1/invitations",

@@ -25,6 +25,7 @@ from handoff_workbench.client.client import session_of
 from handoff_workbench.core.crypto.attachments import Attachment
 from handoff_workbench.core.crypto.keys import PrivateKey
 from handoff_workbench.core.identity.trust import Trust
+from handoff_workbench.core.protocol.watching import WatchedOffers
 from handoff_workbench.service.serving import listen
 
 from ..tenant import READ_ONLY, TRIAGES
@@ -274,7 +275,7 @@ async def test_waiting_makes_no_requests_and_can_time_out(live, monkeypatch):
     monkeypatch.setattr(Connection, "_request", counted)
     with pytest.raises(TimeoutError):
         await handoff.result(timeout=2)
-    assert paths == [f"/v1/handoffs/{handoff.id}", "/v1/events"]
+    assert paths == [f"/v1/handoffs/{handoff.id}", "/v1/watch"]
 
 
 async def test_a_wait_and_a_command_outlast_a_restart_of_the_api(live):
@@ -396,13 +397,13 @@ async def test_closing_a_blocking_client_ends_another_threads_call_with_our_erro
 
 
 async def test_a_stream_that_is_not_an_event_stream_is_an_error(live, monkeypatch):
-    async def rewritten(path, query, stream):
+    async def rewritten(path, query, stream, body):
         return httpx2.Response(200, text="data: {}\n\n")
 
     connection = session_of(live.client("triage")).connection
     monkeypatch.setattr(connection, "_read", rewritten)
     with pytest.raises(Unreachable, match="HTTP 200"):
-        await connection.wait_for_event(0)
+        await connection.waits.wait(WatchedOffers(offers_after=0))
 
 
 @pytest.mark.parametrize("name", ["Client", "Handoff", "Task"])

@@ -85,7 +85,10 @@ async def wait_for_an_invitation(req: RequestDep, after: Cursor, invited: str) -
 
     require_admin(req.me, "see the invitations")
     service, deadline = req.site.service, time.monotonic() + _MAX_WAIT
-    with service.ledger.wakeups.watch((req.reader.tenant,)) as watch:
+    with (
+        service.streams.holding(req.reader),
+        service.ledger.wakeups.watch((req.reader.tenant,)) as watch,
+    ):
         while True:
             found = await req.read(load)
             if found != (after, invited) or service.closing or time.monotonic() >= deadline:
