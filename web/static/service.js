@@ -26,12 +26,17 @@ export async function ask(url, body, signal) {
   const ended = document.getElementById("sandbox-ended");
   if (ended && response && !url.startsWith("/v1/")) ended.hidden = response.status !== 401;
   if (response?.ok) return response;
-  const unreachable = {
-    code: "unavailable",
-    detail: "the service does not answer",
-    next: "Try again in a moment.",
-  };
-  throw new Problem((await response?.json().catch(() => null)) ?? unreachable);
+  const details = await response?.json().catch(() => null);
+  throw new Problem(details?.detail ? details : unexplained(response?.status));
+}
+
+/** Describes a failure with no problem details. It is not a refusal: a command may have applied. */
+function unexplained(status) {
+  const isUnreachable = !status || [502, 503, 504].includes(status); // as a proxy reports it
+  const [detail, next] = isUnreachable
+    ? ["the service does not answer", "Try again in a moment."]
+    : [`the request failed with HTTP ${status}`, "If it fails again, ask whoever runs the service to check its log."];
+  return { code: "unavailable", detail, next };
 }
 
 export const fetchJson = async (...request) => (await ask(...request)).json();
