@@ -35,6 +35,12 @@ async def allow_logins(live, lifetime="12h", **more):
     await live.tenant.set_policy(login=login, **{"handoffs": BY_FINANCE} | more)
 
 
+async def origin_with_logins(live, provider):
+    """Serves the web UI with single sign-on. A module makes this its `origin` fixture."""
+    await allow_logins(live)
+    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+
+
 async def let_pass(live, name, **duration):
     """Make the last confirmation of a person that much older."""
     (member,) = (await live.tenant.stored("members", [name])).values()

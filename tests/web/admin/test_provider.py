@@ -2,15 +2,12 @@
 
 import pytest
 
-from ..organisation import CLIENT, allow_logins
+from ..organisation import origin_with_logins
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-async def origin(live, provider):
-    await allow_logins(live)
-    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+origin = pytest.fixture(origin_with_logins)
 
 
 async def test_their_roles_are_explained_and_cannot_be_edited(fay, person):

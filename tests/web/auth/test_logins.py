@@ -16,7 +16,15 @@ from handoff_workbench.ledger.lookups import SqlRecords
 from ...fake_servers import free_port
 from ...tenant import SERVICE
 from ...typescript.test_formats import checked
-from ..organisation import CLIENT, allow_logins, log_in, real_provider, set_groups, type_password
+from ..organisation import (
+    CLIENT,
+    allow_logins,
+    log_in,
+    origin_with_logins,
+    real_provider,
+    set_groups,
+    type_password,
+)
 from ..people import signed, text_of
 
 pytestmark = pytest.mark.slow
@@ -61,10 +69,7 @@ async def test_a_real_provider_gives_a_right_and_takes_it_away(live, window, wit
     assert (await checked(live.tenant.trust, bundle))[0]["approvers"] == ["fay.sso"]
 
 
-@pytest.fixture
-async def origin(live, provider):
-    await allow_logins(live)
-    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+origin = pytest.fixture(origin_with_logins)
 
 
 @pytest.mark.parametrize(

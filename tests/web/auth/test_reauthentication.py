@@ -12,6 +12,7 @@ from ..organisation import (
     allow_logins,
     first_sign_in,
     log_in,
+    origin_with_logins,
     real_provider,
     set_groups,
     type_password,
@@ -20,10 +21,7 @@ from ..organisation import (
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-async def origin(live, provider):
-    await allow_logins(live)
-    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+origin = pytest.fixture(origin_with_logins)
 
 
 async def test_a_real_provider_asks_a_lost_or_signed_out_browser_for_the_password(

@@ -11,6 +11,7 @@ from ..organisation import (
     allow_logins,
     let_pass,
     log_in,
+    origin_with_logins,
     real_provider,
     set_groups,
     type_password,
@@ -19,10 +20,7 @@ from ..organisation import (
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-async def origin(live, provider):
-    await allow_logins(live)
-    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+origin = pytest.fixture(origin_with_logins)
 
 
 async def another_tab(window):

@@ -4,15 +4,12 @@ import pytest
 from playwright.async_api import expect
 
 from ..looks import inspect
-from ..organisation import CLIENT, allow_logins, log_in
+from ..organisation import log_in, origin_with_logins
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-async def origin(live, provider):
-    await allow_logins(live)
-    return await live.web_ui(oidc_issuer=provider.url(""), **CLIENT)
+origin = pytest.fixture(origin_with_logins)
 
 
 @pytest.mark.parametrize("way", ["Create a passkey", "Keep a key in this browser"])
