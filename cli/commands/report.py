@@ -9,10 +9,9 @@ from typer import Option
 
 from ...client import Client
 from ...core.base.errors import InvalidInput
-from ...core.base.periods import Period
 from ...core.base.text import quoted
 from ...core.state.access import reads_every_handoff
-from ...core.views.report import REFUSALS_KEPT, By, CountedRefusal, omissions
+from ...core.views.report import REFUSALS_KEPT, By, CountedRefusal, closed_period, omissions
 from ...core.views.report_csv import refusals_csv, report_csv
 from ..options import As, Json, Limit, Out, PageNumber, Until
 from ..render.output import more_hint, write_document
@@ -80,7 +79,7 @@ def list_refusals(
 
     found, more, complete = run_as(name, read)
     now = datetime.now(UTC)
-    notes = omissions(complete, Period.of(since, until, now).since or now, now - REFUSALS_KEPT)
+    notes = omissions(complete, closed_period(since, until, now)[0], now - REFUSALS_KEPT)
     if chosen == "csv":
         text = refusals_csv(found, notes)
     elif chosen == "json":

@@ -8,9 +8,11 @@ from typing import Literal, Self
 
 from ..authority import Authority
 from ..authority.refusals import Code, Refusal
+from ..base.errors import InvalidInput
 from ..base.model import Reply
 from ..base.money import ExactAmount
-from ..base.times import Instant, format_time
+from ..base.periods import Period
+from ..base.times import Instant, format_time, instant
 from ..protocol.commands import CloseGuard, Command, Heartbeat
 from ..terms.reports import ReportedCall
 
@@ -178,6 +180,15 @@ class CountedRefusal(Reply):
             return f"{self.verb.removesuffix('_action')} {self.action}"
         verb = self.verb.replace("_", " ")
         return f"{verb} a handoff for {self.capability}" if self.capability else verb
+
+
+def closed_period(since: str | None, until: str | None, now: datetime) -> tuple[datetime, datetime]:
+    """Return both ends of a report's period. By default it is the last seven days."""
+    now = instant(now) + timedelta(milliseconds=1)  # so that it includes this millisecond
+    start, end = Period.of(since or None, until or None, now)
+    if start and start >= (end or now):
+        raise InvalidInput("since: it is in the future")
+    return start or instant((end or now) - timedelta(days=7)), end or now
 
 
 def omissions(complete: bool, since: datetime, refusals_since: datetime) -> list[str]:

@@ -26,3 +26,8 @@ async def test_refusals_export_in_full_and_say_when_they_are_only_ones_own(hando
     assert exported.count('"denied",1,"call pay"') == exported.count("'=1+1") == 60
     for text in (exported, (await handoff("refusals --as eve")).stdout):
         assert "only the work that you are a party to" in text
+
+
+async def test_refusals_of_a_period_too_old_to_be_kept_say_so_without_a_start(handoff):
+    assert "may be missing" in (await handoff("refusals --until 500d --as eve")).stdout
+    assert "may be missing" not in (await handoff("refusals --until 1d --as eve")).stdout
