@@ -18,7 +18,6 @@ IdempotencyKey = Annotated[
     str | None, Option("--key", metavar="KEY", help="An idempotency key, so that a retry is safe.")
 ]
 Id = Annotated[str, Argument(metavar="ID", help="The handoff's id.")]
-AnyId = Annotated[str, Argument(metavar="ID", help="The id of a handoff or an action.")]
 Reason = Annotated[str, Option("--reason", "-m", metavar="TEXT", help="The reason, to record.")]
 Out = Annotated[
     str | None, Option("--out", "-o", metavar="FILE", help="Write to this file instead of stdout.")

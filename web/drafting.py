@@ -28,11 +28,17 @@ def unsigned(draft: CommandDraft, tenant: str, name: str, key: PublicKey) -> Sig
     return SignedCommand(envelope=envelope, attachments=draft.attachments)
 
 
-def prepare(db: Connection, reader: Reader, draft: CommandDraft) -> Batch:
-    """Return the reader's unsigned command, after the checks that need no signature."""
+def unsigned_batch(reader: Reader, draft: CommandDraft) -> Batch:
+    """Return the reader's unsigned command, parsed and scanned for secrets as the API would."""
     me = reader.identity
     command = unsigned(draft, reader.tenant, me.name, me.key(reader.token.signer_key))
     require_no_secrets(batch := parse_request(checked_request((command,))))
+    return batch
+
+
+def prepare(db: Connection, reader: Reader, draft: CommandDraft) -> Batch:
+    """Return the reader's unsigned command, after the checks that need no signature."""
+    me, batch = reader.identity, unsigned_batch(reader, draft)
     # Refuse before a passkey is asked for.
     require_acceptable_key(read.registry.policy(db, reader), me, batch.first)
     if me.login and needs_a_confirmation(batch.first):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ..api.responses import read_body
 from ..core.authoring.content import text_or_json
@@ -30,6 +30,15 @@ _ROW = re.compile(r"[0-9]{1,6}(?=\.)")
 class FieldError(Exception):
     def __init__(self, field: str, message: str) -> None:
         self.field, self.message = field, message
+
+
+class Filters(BaseModel):
+    """The filters in a page's address."""
+
+    def link(self, **changes: object) -> str:
+        """Return the query string with these changes. Unless one is `page`, it is the first."""
+        given = self.model_dump(exclude_defaults=True) | {"page": None} | changes
+        return "?" + urlencode({name: value for name, value in given.items() if value})
 
 
 class Form(dict[str, str]):

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ..core.base.ids import is_action, is_grant
-from ..core.base.text import is_hidden, listed, quoted, visible
+from ..core.base.text import capitalized, is_hidden, listed, quoted, visible
 from ..core.base.times import format_duration, format_time, to_iso
 from ..core.policy import describe_needs
 from ..core.state.last_change import Deed
@@ -61,7 +61,7 @@ def with_code(advice: str) -> Markup:
 
 def describe_change(change: Deed) -> Markup:
     if change.actor is None:
-        return prose(_sentence(change.what))
+        return prose(capitalized(change.what))
     said = change.what.removeprefix(change.actor)
     if change.reason:  # a page has room for its lines
         lines = "\n".join(quoted(line, None)[1:-1] for line in change.reason.split("\n"))
@@ -83,10 +83,6 @@ def relative(moment: datetime) -> Markup:
     return element.format(to_iso(moment), format_time(moment), words)
 
 
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def _made_visible(value: object) -> object:
     return value if isinstance(value, Markup) else visible(str(value))
 
@@ -104,7 +100,7 @@ _TEMPLATES.filters |= {
     **{it.__name__: it for it in (prose, pattern, with_code, describe_change, pretty, relative)},
     "field_value": escape,  # it must come back unchanged
     "words": lambda name: str(name).replace("_", " "),
-    "sentence": _sentence,
+    "sentence": capitalized,
     "last_change": Deed.from_event,
     "format_duration": format_duration,
     "format_time": format_time,

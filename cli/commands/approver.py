@@ -5,7 +5,7 @@ from asyncio import CancelledError
 from contextlib import suppress
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from ...client import Action, Client, Handoff, Review
 from ...core.authority.refusals import Code, Refused, refuse
@@ -16,6 +16,7 @@ from ...core.state.action import ActionRecord
 from ...core.views.replies import Status
 from ..options import As, IdempotencyKey, Json, Reason, SignOnly
 from ..render.approval import QUESTION, console_for, present_action, present_handoff
+from ..render.output import confirm
 from ..render.review import Terms, present_review, show_decided, terms_of, titles
 from ..runner import command_with_reason, run_as, show_progress
 
@@ -177,12 +178,5 @@ def _confirm(yes: bool, question: str, done: str, by_ids: str | None = None) -> 
             f"Not {done}: --work would also cover whatever has arrived since you last looked."
             f" Leave out --yes to be asked. Or pass --yes{instead}"
         )
-    if yes:
-        return
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline() if sys.stdin else ""
-    if not answer:
-        print(f"\nThere was no answer. In a script, pass --yes{instead}", file=sys.stderr)
-    if answer.strip().lower() not in ("y", "yes"):
-        print(f"Not {done}. Nothing changed.", file=sys.stderr)
-        raise Exit(1)
+    if not yes:
+        confirm(question, f"Not {done}. Nothing changed.", f"--yes{instead}")

@@ -55,23 +55,13 @@ def add_identity(
     as_json: Json = False,
 ) -> None:
     """Admins only. A person needs --role approver to approve."""
-    home = Home()
-    key_file = home.key_file(new_name)
-    made_here = public_key is None and not key_file.exists()
+    key_file = Home().key_file(new_name)
+    wanted: dict[str, Any] = {"agent": agent, "roles": role or (), "groups": group or ()}
 
     async def work(client: Client) -> Member:
         if public_key:
-            key = load_public_key(public_key, new_name)
-        else:
-            key = home.ensure_key(new_name, ED25519 if plain else COMPOSITE).public
-        try:
-            return await client.enrol(
-                new_name, key, agent=agent, roles=role or (), groups=group or ()
-            )
-        except (Refused, InvalidInput):
-            if made_here:  # the key was not enrolled, and could be mistaken for one that is
-                key_file.unlink()
-            raise
+            return await client.enrol(new_name, load_public_key(public_key, new_name), **wanted)
+        return await enrol_here(client, new_name, plain, **wanted)
 
     identity = run_as(name, work, sign_only)
     parts = [*identity.roles, *(f"in {each}" for each in identity.groups)]
@@ -268,6 +258,19 @@ def load_public_key(path: Path, name: str) -> PublicKey:
     if file.name not in (None, name):
         raise InvalidInput(f"{display_path(path)} is the key of {file.name}, not of {name}")
     return PublicKey.from_bytes(file.raw)
+
+
+async def enrol_here(admin: Client, name: str, plain: bool = False, **wanted: Any) -> Member:
+    """Enrol an identity with its key on this machine, which is created if there is none."""
+    home = Home()
+    is_new = not home.key_file(name).exists()
+    key = home.ensure_key(name, ED25519 if plain else COMPOSITE).public
+    try:
+        return await admin.enrol(name, key, **wanted)
+    except (Refused, InvalidInput):
+        if is_new:  # the key was not enrolled, and could be mistaken for one that is
+            home.key_file(name).unlink()
+        raise
 
 
 def _device(path: Path) -> str:

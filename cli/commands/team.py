@@ -2,14 +2,13 @@
 
 import io
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from ruamel.yaml import YAML
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from ...client import Client, Refused
+from ...client import Client
 from ...client._local.files import display_path, write_file
 from ...client._local.home import Home
 from ...client._transport.signer import now
@@ -18,6 +17,7 @@ from ...client.lookups import load_template
 from ...core.authority import Facet, compare
 from ...core.authority.refusals import Code, refuse
 from ...core.base.errors import InvalidInput
+from ...core.base.model import group_in
 from ...core.base.text import listed, visible
 from ...core.identity.members import Kind, Member, Role
 from ...core.views.replies import GrantStatus
@@ -25,8 +25,9 @@ from ...integrations.teams.config.drafting import Authorities, GrantDraft, draft
 from ...integrations.teams.config.file import TeamFile
 from ..options import As, Json
 from ..render.descriptions import authority_rows
-from ..render.output import columns, note, show
+from ..render.output import columns, confirm, note, show
 from ..runner import run_as
+from .identities import enrol_here
 
 
 def team(
@@ -64,11 +65,11 @@ def team(
         say("\n".join([*lines, *warnings]))
         is_granting = not (held or out)
         if (new or is_granting) and not yes:
-            _confirm("Go ahead with exactly this?" if is_granting else "Enrol these agents?")
+            confirm("Go ahead with exactly this?" if is_granting else "Enrol these agents?")
         if out:
             write_file(out, _as_file(first, draft), replace=False)
         for agent in new:
-            await enrol_agent(admin, agent)
+            await enrol_here(admin, agent, agent=True)
         if is_granting:
             grant = await admin.grant(first, draft.authority)
         return new, draft, grant, is_granting
@@ -99,7 +100,7 @@ def _agents(file: TeamFile, members: dict[str, Member]) -> tuple[list[str], list
     """Return the agents to enrol, and a warning for each name that is not ready to work."""
     remote = {route.receiver for route in file.handoffs if route.remote} - {file.first}
     new, warnings = [], []
-    for name in sorted(it for it in file.names if not it.startswith("group:")):
+    for name in sorted(it for it in file.names if not group_in(it)):
         if (member := members.get(name)) and member.revoked:
             raise InvalidInput(f"{name} has been revoked, which is final. Use another name.")
         if name in remote:
@@ -138,17 +139,6 @@ def _covering(
     return grant
 
 
-async def enrol_agent(admin: Client, agent: str) -> None:
-    home = Home()
-    is_new = not home.key_file(agent).exists()
-    try:
-        await admin.enrol(agent, home.ensure_key(agent).public, agent=True)
-    except (Refused, InvalidInput):
-        if is_new:  # the key was not enrolled, and could be mistaken for one that is
-            home.key_file(agent).unlink()
-        raise
-
-
 def _as_file(holder: str, draft: GrantDraft) -> str:
     yaml, text = YAML(pure=True), io.StringIO()
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -157,13 +147,3 @@ def _as_file(holder: str, draft: GrantDraft) -> str:
     yaml.dump(authority.plain() | {"expires": f"{(authority.expires - moment).days}d"}, text)
     comments = [f"A draft of the grant for {holder}.", *draft.notes]
     return "".join(f"# {visible(each)}\n" for each in comments) + text.getvalue()
-
-
-def _confirm(question: str) -> None:
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline() if sys.stdin else ""
-    if not answer:
-        note("\nThere was no answer. In a script, pass --yes.")
-    if answer.strip().lower() not in ("y", "yes"):
-        note("Nothing changed.")
-        raise Exit(1)

@@ -40,7 +40,7 @@ from ...core.views.enforcement import (
 )
 from ...core.views.replies import Branch, LoggedRefusal, Status, Tree
 from ...core.views.sentences import sentences
-from .output import columns, one_line
+from .output import columns, labelled, one_line
 
 
 def progress(handoff: Status) -> list[str]:
@@ -183,15 +183,11 @@ def balance_text(counter: str, balance: Balance) -> str:
 
 
 def balance_rows(budget: Mapping[str, Balance]) -> list[tuple[str, str]]:
-    return [("" if n else "balance", balance_text(*each)) for n, each in enumerate(budget.items())]
+    return labelled("balance", (balance_text(*each) for each in budget.items()))
 
 
 def authority_rows(authority: Authority) -> list[tuple[str, str]]:
-    return [
-        ("" if number else facet, line)
-        for facet, lines in facets(authority).items()
-        for number, line in enumerate(lines)
-    ]
+    return [row for facet, lines in facets(authority).items() for row in labelled(facet, lines)]
 
 
 def timeline(events: Iterable[Event], refusals: Iterable[LoggedRefusal]) -> list[str]:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from typer import Exit
+
 from ...client._local.files import read_file, write_file
 from ...core.base import limits
 from ...core.base.errors import InvalidInput
@@ -55,11 +57,27 @@ def note(*lines: str) -> None:
     print(*lines, sep="\n", file=sys.stderr)
 
 
+def confirm(question: str, if_not: str = "Nothing changed.", in_a_script: str = "--yes.") -> None:
+    """Ask on standard error, and exit unless the answer is yes."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        note(f"\nThere was no answer. In a script, pass {in_a_script}")
+    if answer.strip().lower() not in ("y", "yes"):
+        note(if_not)
+        raise Exit(1)
+
+
 def columns(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
     """Align rows in columns. Nothing is wrapped or cut, so an id can always be copied."""
     cells = [[visible(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Return a row for each line, with the label beside the first."""
+    return [("" if number else label, line) for number, line in enumerate(lines)]
 
 
 def table(

@@ -15,7 +15,7 @@ from ...core.views.review import split_shared
 from .approval import handoff_rows
 from .descriptions import action_rows, authority_rows
 from .errors import REFUSED, UNREACHABLE
-from .output import columns, one_line, show
+from .output import columns, labelled, one_line, show
 
 Terms = dict[str, list[str]]
 """The lines of each term, by its label."""
@@ -101,11 +101,7 @@ def _title(item: Handoff | Action) -> str:
 
 
 def _rows(terms: Mapping[str, list[str] | None]) -> list[str]:
-    rows = [
-        ("" if number else label, line)
-        for label, lines in terms.items()
-        for number, line in enumerate(lines or ["(not set)"])
-    ]
+    rows = (row for label, it in terms.items() for row in labelled(label, it or ["(not set)"]))
     return columns(rows, indent="  ")
 
 

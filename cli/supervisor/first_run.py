@@ -11,7 +11,7 @@ from ...core.base.text import listed
 from ...core.identity.members import Kind
 from ...integrations.teams.config.drafting import HANDOFFS, draft_grant, shortfalls
 from ...integrations.teams.config.file import TeamFile
-from ..commands.team import enrol_agent
+from ..commands.identities import enrol_here
 from ..render.descriptions import authority_rows
 from ..render.output import columns, note
 from .terminal import Terminal
@@ -52,7 +52,7 @@ async def offer_set_up(terminal: Terminal, packet: PacketDraft) -> None:
         note("Nothing changed.")
         raise Exit(1)
     for agent in new:
-        await enrol_agent(admin, agent)
+        await enrol_here(admin, agent, agent=True)
     if not is_covered:
         await admin.grant(sender, draft.authority, root=True)
     note("")

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -110,6 +112,14 @@ def rounded_up(number: Decimal, currency: str) -> Money:
     if minor_units > limits.LARGEST_INTEGER:
         raise InvalidInput(f"{quoted(f'{number} {currency}')} is too large")
     return Money(minor_units, currency)
+
+
+def sum_by_currency(amounts: Iterable[Money]) -> list[Money]:
+    """Return one total for each currency, in the order of their codes. Nothing is converted."""
+    sums = Counter[str]()
+    for each in amounts:
+        sums[each.currency] += each.minor_units
+    return [Money(sums[currency], currency) for currency in sorted(sums)]
 
 
 def _split_amount(text: str) -> tuple[str, str, str]:

@@ -33,6 +33,16 @@ def listed(words: Iterable[str], last: str = "or") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, leave the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def names_a_command(message: str) -> bool:
+    """Return whether an error advises a `handoff` command, which a model must leave to its user."""
+    return bool(re.search(r"(`|\(|: )handoff [a-z]", message))
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     return next(iter(get_close_matches(word[:100].lower(), known, n=1)), None)
 

@@ -10,5 +10,6 @@ keys, previews, membership: keys, what a change would do, and roles and groups, 
 search, words: a search, and how its text is matched.
 report, report_csv: the report on a period, and what counts in it.
 review, sentences: several requests decided at once, and a revision's changes in words.
-selection: the filter for an export.
+selection, statements: the filter for an export, and a statement in words.
+usage: the calls made under a link, whether actions or only reported.
 """

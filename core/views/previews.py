@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from difflib import unified_diff
 from typing import Literal, get_args
 
+from ..authority.templates import Template, TemplateDraft
 from ..base.ids import is_action
 from ..base.model import Reply
 from ..base.text import listed, quoted
-from ..policy import Policy, PolicyInput, Ruling, describe_needs, evaluate
+from ..policy import Policy, PolicyDraft, PolicyInput, Ruling, describe_needs, evaluate
 from ..policy.calls import CallView
 from ..protocol.events import Judged, Moved
 from ..rules.decision_context import SystemContext
@@ -99,6 +100,11 @@ class Preview(Reply):
 
 def diff_of(old: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
     return tuple(unified_diff(old, new, lineterm=""))[2:]
+
+
+def is_unchanged(draft: PolicyDraft | TemplateDraft, current: Policy | Template) -> bool:
+    """Return whether the draft says what is in force, so that it gets no new version."""
+    return draft.after(current.version - 1).digest == current.digest
 
 
 def effect_on(ctx: SystemContext, policy: Policy) -> Effect | None:

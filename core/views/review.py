@@ -1,6 +1,5 @@
 """Several handoffs and actions that a person approves or denies at once."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ from ..authority.refusals import Refusal
 from ..base import limits
 from ..base.errors import InvalidInput, TooLarge
 from ..base.model import Reply
-from ..base.money import Money
+from ..base.money import Money, sum_by_currency
 from ..state.action import ActionRecord
 from .offers import Subject
 from .replies import Status
@@ -58,14 +57,12 @@ def money_of(subject: Subject) -> Money | None:
 
 
 def total_money(subjects: Iterable[Subject]) -> str:
-    """Describe the most that they can spend together. Currencies are never converted."""
-    subjects, totals = list(subjects), Counter[str]()
-    for amount in filter(None, map(money_of, subjects)):
-        totals[amount.currency] += amount.minor_units
-    amounts = " + ".join(str(Money(units, currency)) for currency, units in sorted(totals.items()))
+    """Describe the most that they can spend together."""
+    subjects = list(subjects)
     if any(not isinstance(it, ActionRecord) and it.packet.is_observed for it in subjects):
         return "Any amount, since an observed run has no limits"
-    return amounts or "No money"
+    totals = sum_by_currency(filter(None, map(money_of, subjects)))
+    return " + ".join(map(str, totals)) or "No money"
 
 
 def split_shared(

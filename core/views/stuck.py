@@ -1,12 +1,12 @@
 """The list of everything that waits, and its totals by whom it waits for."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple, Self
 
 from ..base.model import LinkId, Name, Reply
-from ..base.money import Money
+from ..base.money import Money, sum_by_currency
 from ..base.times import Instant
 from ..state.action import ActionRecord
 from ..state.handoff import Handoff
@@ -121,13 +121,6 @@ def totals_of(subtotals: Iterable[Subtotal]) -> tuple[WaitTotal, ...]:
 
 
 def held_in(subtotals: Iterable[Subtotal]) -> tuple[str, ...]:
-    return sums_of((each.currency, each.minor_units) for each in subtotals)
-
-
-def sums_of(amounts: Iterable[tuple[str | None, int | None]]) -> tuple[str, ...]:
-    """Add up minor units by currency, and format each sum."""
-    sums = Counter[str]()
-    for currency, minor_units in amounts:
-        if currency and minor_units:
-            sums[currency] += int(minor_units)  # PostgreSQL sums to a decimal
-    return tuple(str(Money(sums[currency], currency)) for currency in sorted(sums))
+    # PostgreSQL sums to a decimal.
+    held = (Money(int(n), it.currency) for it in subtotals if it.currency and (n := it.minor_units))
+    return tuple(map(str, sum_by_currency(held)))

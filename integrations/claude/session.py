@@ -1,4 +1,4 @@
-"""Answering the hook messages of one run of Claude Code. Both ways in share this."""
+"""Answering the hook messages of one run of Claude Code, from its command or from its SDK."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from ...client.guard.guard import state_of
 from ...core.authority import ActionScope, command_resource
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.errors import HandoffError, InvalidInput
-from ...core.base.text import quoted, visible
+from ...core.base.text import names_a_command, quoted, visible
 from ...core.redaction.filter import redacted
 from ...core.tools.shell import Effect
 from .. import git_files
@@ -33,7 +33,6 @@ _RESOURCE_TOOLS = ("ListMcpResourcesTool", "ReadMcpResourceTool")
 # What Claude Code reads commands from, in its configuration folder or a project's .claude.
 _CONFIGURATION = r"(?:settings[^/]*\.json|agents|commands|hooks|plugins|shell-snapshots|skills)"
 _ABOUT_CONTENTS = re.compile(r"<tool_use_error>(?:String to replace not found|Found \d+ matches)")
-_CLI_COMMAND = re.compile(r"(`|\(|: )handoff [a-z]")
 
 
 class Session:
@@ -86,7 +85,7 @@ class Session:
             self._calls[message["tool_use_id"]] = call, message
         except HandoffError as error:
             reason = str(error)
-            if _CLI_COMMAND.search(reason):
+            if names_a_command(reason):
                 reason += "\nA `handoff` command is for your user to run. Do not run it."
             return _decision("deny", reason) | (_stop(reason) if proxying.has_ended(guard) else {})
         except Exception as error:

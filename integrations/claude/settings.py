@@ -20,7 +20,7 @@ _FIXED = {
     "disableSkillShellExecution": True,  # a skill's !`command` passes no hook
 }
 _ENVIRONMENT = {
-    "CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1",  # nor does a file that the brief names with an @
+    "CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1",  # a file named with an @ is read with no hook
     "CLAUDE_CODE_SIMPLE": "0",  # what --bare sets
     "CLAUDE_CODE_SAFE_MODE": "0",
 }

@@ -1,16 +1,14 @@
 """Turn errors into tool results, so that the model can read the reason and fix its request."""
 
-import re
-
 from mcp.types import CallToolResult, TextContent
 
 from ...client.errors import NeedsRework, Pending
 from ...core.authority.refusals import Refused
 from ...core.base.errors import HandoffError
+from ...core.base.text import names_a_command
 
 META = "handoff-workbench/outcome"
 DEFAULT_WAIT = 20  # seconds; many clients time a call out after 60
-_CLI_COMMAND = re.compile(r"(`|\(|: )handoff [a-z]")
 
 
 def failure(error: HandoffError) -> CallToolResult:
@@ -23,6 +21,6 @@ def failure(error: HandoffError) -> CallToolResult:
     elif isinstance(error, NeedsRework):
         outcome = {"status": "needs_rework"}
         text += " Fix it, and complete again. Each try counts against the limit on reworks."
-    if _CLI_COMMAND.search(text):  # a model with a shell must not take it as an instruction
+    if names_a_command(text):
         text += "\nA `handoff` command is for your user to run. Tell them, and do not run it."
     return CallToolResult(content=[TextContent(text=text)], is_error=True, _meta={META: outcome})

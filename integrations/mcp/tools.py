@@ -14,7 +14,7 @@ from ...core.authority.check import rules_for
 from ...core.authority.display import facets
 from ...core.authority.refusals import Code, refuse
 from ...core.base.encoding import digest
-from ...core.base.ids import is_handoff
+from ...core.base.ids import is_action, is_handoff
 from ...core.identity.members import Kind
 from ...core.policy import describe_needs
 from ...core.state.action import ActionState
@@ -167,7 +167,7 @@ class Tools:
 
         If it is still pending, call again, or tell your user who must act next.
         """
-        if form.id.startswith("a_"):
+        if is_action(form.id):
             return await self._wait_for_action(form)
         handoff = await self._workbench.get(form.id)
         remote = remote_of(handoff)

@@ -5,10 +5,12 @@ here: the framework has the conversation and the service has the rest, so any pr
 
 - `turns`: `BaseHandoffs` and `Turn`, which apps use. `team`: `BaseTeam`, which also runs agents.
 - `runs`, `requests`, `batches`: which agent works under which handoff; its model; its tool calls.
-- `holders`, `observing`: an agent's grant or handoff, or what it would have been.
+- `holders`, `receivers`, `observing`: an agent's grant, its handoff, or what that would have been.
+- `sending`, `calls`: creating a route's handoff, and running one tool call.
 - `history`, `context`: a framework-neutral conversation, and what crosses a handoff.
 - `config`: the team file, its check against the agents, and the grant that is drafted from it.
 - `tools`, `intercept`: the check of each tool call. `clients`, `locking`: connections and locks.
+- `timeouts`, `errors`: a tool's timeout, and what stops a run.
 """
 
 from .errors import Paused

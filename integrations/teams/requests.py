@@ -26,7 +26,6 @@ from .runs import Run
 from .sending import load_earlier_attempts
 
 _CHARACTERS_PER_TOKEN = 4
-_MAX_BRIEFED = 100  # actions
 
 
 @dataclass
@@ -92,20 +91,18 @@ class ModelRequest:
         self.holder = holder = await run.enter(self.agent, self.entries)
         turn.has_begun |= turn.file.name_of(self.agent) is not None
         self._require_guardable()
-        if holder.final and turn.file.name_of(self.agent) == holder.name:
+        is_itself = turn.file.name_of(self.agent) == holder.name
+        if holder.final and is_itself:
             (final,) = holder.final
             text = str(final) if isinstance(final, Refused) else as_text(jsonable(final))
             self.reply = Entry("assistant", text)
             return
-        is_itself = turn.file.name_of(self.agent) == holder.name
         if is_itself and (holder in run.receivers or not run.call):
             await self._take_work_back()
             holder.history = list(self.entries)
         if isinstance(holder, BaseReceiver) and holder in run.receivers:
             run.add(holder)
-            holder.answer, holder.hands_back = (
-                (None, False) if is_itself else (holder.answer, False)
-            )
+            holder.answer, holder.hands_back = None if is_itself else holder.answer, False
             if isinstance(holder, Receiver) and (is_itself or self.shares_history):
                 await self._show(holder)
             holder.is_expected = False
@@ -170,11 +167,11 @@ class ModelRequest:
         own = visible(self.entries, receiver.audience, receiver.messages or (), filtered)
         if is_first and receiver.has_run and not any(it.role != "system" for it in own):
             await self._start_over(receiver)
-        principal, earlier = receiver.handoff.status.principal, receiver.briefed[-_MAX_BRIEFED:]
+        principal = receiver.handoff.status.principal
         context, is_whole = task.context, any(map(receiver.audience.got_the_work, self.entries))
         if not self.run.call and (is_whole or (receiver.lasts and receiver.has_run)):
             context = without_redacted(context, self.entries)
-        text = brief(task.packet, principal, context, earlier, task.feedback)
+        text = brief(task.packet, principal, context, receiver.briefed, task.feedback)
         histories = (each.history for each in receiver.senders)
         files = shared_files(task.context, [*self.entries, *(it for h in histories for it in h)])
         prompts = [each for each in own if each.role == "system"]

@@ -4,24 +4,22 @@ import heapq
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from ...core.authority.refusals import Code, refuse
 from ...core.protocol.packet import Packet
 from ...core.state import access
-from ...core.state.action import UNSETTLED, ActionRecord
+from ...core.state.action import ActionRecord
 from ...core.state.lifecycle import LIVE
 from ...core.terms.chains import Delegation
 from ...core.views.agents import AgentStatus, HeldAuthority
 from ...core.views.search import Search
-from ...core.views.stuck import sums_of
 from .. import lookups
-from ..db.tables import actions
-from .actions import action_rows, readable_action
+from .actions import action_rows
 from .chains import balances_of, chain_status, list_grants
 from .handoffs import list_handoffs
 from .reader import Paging, Reader
-from .report import spent_by
+from .report import spent_by, unsettled_by
 
 _HELD, _RECENT = Paging(50, None), Paging(20, None)
 
@@ -47,7 +45,7 @@ def agent(db: Connection, reader: Reader, name: str) -> AgentStatus:
         may=tuple(_in_force(db, reader, held)),
         more=live.next is not None or running.next is not None,
         spent=spent_by(db, reader, name),
-        unsettled=_unsettled(db, reader, name),
+        unsettled=unsettled_by(db, reader, name),
         ended_grants=ended,
         handoffs=heapq.nlargest(
             _RECENT.limit, {each.id: each for each in work}.values(), lambda it: it.created_at
@@ -55,12 +53,6 @@ def agent(db: Connection, reader: Reader, name: str) -> AgentStatus:
         actions=[recounted(lookups.parsed(row.body, ActionRecord)) for row in rows],
         is_complete=access.is_admin_or_auditor(reader.identity) or reader.identity.name == name,
     )
-
-
-def _unsettled(db: Connection, reader: Reader, name: str) -> tuple[str, ...]:
-    theirs = select(*actions.c["currency", "amount"]).filter_by(tenant=reader.tenant, holder=name)
-    theirs = theirs.where(actions.c.state.in_(UNSETTLED), readable_action(reader))
-    return sums_of(db.execute(theirs))
 
 
 def _in_force(

@@ -1,10 +1,10 @@
 """Lists of grants, and the chain and the tree of any link."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, or_, select
 
 from ...core.authority.refusals import not_found
 from ...core.base import limits
@@ -38,10 +38,15 @@ def list_grants(
     expiring_by: datetime | None = None,
     theirs: bool = False,
     ended_at: datetime | None = None,
+    words: Iterable[str] = (),
     **equal: str | None,
 ) -> Page[GrantStatus]:
-    """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff."""
+    """Return a page of grants. `theirs` keeps those under which the reader can sign a handoff.
+
+    Each of the `words` must be in a party's name, or at the start of any value.
+    """
     query = select(grants).filter_by(**non_null(equal))
+    parties = grants.c["holder", "giver", "principal"]
     if live_at:
         query = query.filter_by(state="live").where(grants.c.expires > to_iso(live_at))
     if ended_at:
@@ -51,7 +56,10 @@ def list_grants(
     if theirs:
         query = query.where(reader.is_among(*grants.c["holder", "principal"]))
     if not access.is_admin_or_auditor(reader.identity):
-        query = query.where(reader.is_among(*grants.c["holder", "giver", "principal"]))
+        query = query.where(reader.is_among(*parties))
+    for word in words:
+        named = (column.contains(word, autoescape=True) for column in parties)
+        query = query.where(or_(*named, grants.c.body.icontains(f'"{word}', autoescape=True)))
     rows, cursors = page_of(db, reader, grants, query, paging)
     totals = balances_of(db, reader, [row.id for row in rows])
     items = (GrantStatus(**parsed(it.body, Grant).fields(), budget=totals[it.id]) for it in rows)

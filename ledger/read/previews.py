@@ -17,7 +17,7 @@ from ...core.state.action import UNRESERVED, ActionRecord
 from ...core.state.handoff import Handoff
 from ...core.state.lifecycle import WAITING
 from ...core.views.membership import lockouts
-from ...core.views.previews import Preview, diff_of, effect_on
+from ...core.views.previews import Preview, diff_of, effect_on, is_unchanged
 from ..db.tables import actions, handoffs
 from ..lookups import SqlRecords, parsed
 from . import registry
@@ -27,7 +27,7 @@ from .reader import Reader
 def of_policy(db: Connection, reader: Reader, draft: PolicyDraft) -> Preview:
     require_admin(reader.identity, "set the policy")
     stored, current = SqlRecords(db, reader.tenant), registry.policy(db, reader)
-    if draft.after(current.version - 1).digest == current.digest:
+    if is_unchanged(draft, current):
         return Preview(replaces=current.version, version=current.version, diff=())
     policy, now = draft.after(current.version), datetime.now(UTC)
     _require_accepted(stored, reader, "set_policy", policy=policy)
@@ -43,7 +43,7 @@ def of_template(db: Connection, reader: Reader, draft: TemplateDraft) -> Preview
     require_admin(reader.identity, "set a template")
     stored = SqlRecords(db, reader.tenant)
     newest = stored.template(draft.name, None)
-    if newest and draft.after(newest.version - 1).digest == newest.digest:
+    if newest and is_unchanged(draft, newest):
         return Preview(replaces=newest.version, version=newest.version, diff=())
     template = draft.after(newest.version if newest else 0)
     _require_accepted(stored, reader, "set_template", template=template)

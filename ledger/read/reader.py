@@ -76,6 +76,11 @@ def unknown_name(name: str) -> Refused:
     return refuse(Code.NOT_FOUND, detail, "`handoff identity list` shows the names.")
 
 
+def unknown_work(work: str) -> Refused:
+    detail = f"there is no work {quoted(work)} that you can see"
+    return refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
+
+
 def attachment(db: Connection, reader: Reader, subject: str, digest: str) -> Attachment:
     which = {"tenant": reader.tenant, "subject": subject, "digest": digest}
     if (body := db.scalar(_ATTACHMENT, which)) is None:

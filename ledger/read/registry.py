@@ -1,23 +1,17 @@
-"""Identities, a search of grants, the policy, templates and destinations."""
+"""Identities, the trust file, the policy, templates and destinations."""
 
-from collections.abc import Iterable
-from datetime import datetime
-
-from sqlalchemy import Connection, func, or_, select, tuple_
+from sqlalchemy import Connection, func, select, tuple_
 
 from ...core.authority.templates import Template
 from ...core.base.model import GROUP
-from ...core.base.times import to_iso
 from ...core.identity.members import Member
+from ...core.identity.trust import Trust
 from ...core.policy import Policy
 from ...core.rules.registry import require_admin
-from ...core.state.access import is_admin_or_auditor
-from ...core.state.grant import Grant
-from ...core.views.replies import Destinations, GrantStatus, Page
-from .. import destinations
-from ..db.tables import grants, identities, memberships, policies, templates
+from ...core.views.replies import Destinations, Page
+from .. import destinations, lookups
+from ..db.tables import identities, memberships, policies, templates
 from ..lookups import SqlRecords, parsed
-from .chains import balances_of
 from .reader import Paging, Reader, non_null, page_of
 
 
@@ -34,6 +28,12 @@ def names(db: Connection, reader: Reader) -> list[str]:
     people = select(identities.c.name).filter_by(tenant=reader.tenant).order_by(identities.c.name)
     groups = select(memberships.c.team).filter_by(tenant=reader.tenant).distinct()
     return [*db.scalars(people), *(GROUP + each for each in sorted(db.scalars(groups)))]
+
+
+def trust(db: Connection, reader: Reader) -> Trust:
+    found = lookups.trust(db, reader.tenant)
+    assert found, "its reader is enrolled"
+    return found
 
 
 def policy(db: Connection, reader: Reader) -> Policy:
@@ -63,24 +63,6 @@ def list_templates(
     rows, cursors = page_of(db, reader, templates, query, paging)
     items = tuple(Template.model_validate_json(row.body) for row in rows)
     return Page[Template](items=items, **cursors)
-
-
-def search_grants(
-    db: Connection, reader: Reader, paging: Paging, live_at: datetime | None, words: Iterable[str]
-) -> Page[GrantStatus]:
-    """Return the grants that have each word in a party's name, or at the start of any value."""
-    query, parties = select(grants), grants.c["holder", "giver", "principal"]
-    if not is_admin_or_auditor(reader.identity):
-        query = query.where(reader.is_among(*parties))
-    if live_at:
-        query = query.filter_by(state="live").where(grants.c.expires > to_iso(live_at))
-    for word in words:
-        named = (column.contains(word, autoescape=True) for column in parties)
-        query = query.where(or_(*named, grants.c.body.icontains(f'"{word}', autoescape=True)))
-    rows, cursors = page_of(db, reader, grants, query, paging)
-    totals = balances_of(db, reader, [row.id for row in rows])
-    items = (GrantStatus(**parsed(it.body, Grant).fields(), budget=totals[it.id]) for it in rows)
-    return Page[GrantStatus](items=tuple(items), **cursors)
 
 
 def list_destinations(db: Connection, reader: Reader) -> Destinations:

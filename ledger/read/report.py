@@ -38,10 +38,12 @@ from ...core.views.report import (
 from ..db.tables import actions, grants, identities, parties, refusal_counts, report_rows
 from ..write.refusal_counts import position_at, time_at
 from ..write.report_rows import Kind
+from .actions import readable_action
 from .reader import Paging, Reader, non_null, page_of
 
 _Query = Select[*tuple[Any, ...]]
 
+_Sums = Iterator[tuple[str, str, object, int]]  # a group, a measure, its key, and the sum
 _WAITS = (Kind.HANDOFF_WAIT, Kind.ACTION_WAIT)
 _HALF = 2**31
 _VERBS_OF_DECIDING = ("approve_action", "deny_action", "settle")
@@ -109,7 +111,12 @@ def report(
         for name, result, seconds, count in db.execute(counted(kind, rows.result, rows.waited)):
             add(name, kind, result, count)
             add(name, f"{kind} seconds", seconds, count)
-    for sums in (*_spent(db, reader, group, *in_period), *_unsettled(db, reader, since, until, by)):
+    # The `+ ""` keeps the database on the index of states, since few of a period's are open.
+    created = actions.c.created + ""
+    still_open = [created >= to_iso(since), created < to_iso(until)]
+    if not access.reads_every_handoff(reader.identity):
+        still_open.append(_is_party(reader, actions.c, "holder"))
+    for sums in (*_spent(db, reader, group, *in_period), *_unsettled(db, reader, by, *still_open)):
         add(*sums)
 
     counts = refusal_counts.c
@@ -137,10 +144,13 @@ def report(
 
 def spent_by(db: Connection, reader: Reader, agent: str) -> tuple[ExactMoney, ...]:
     """Return all that an agent's own actions and model requests have cost, in each currency."""
-    tally, theirs = _Tally(), report_rows.c.agent == agent
-    for _, measure, key, number in _spent(db, reader, report_rows.c.agent, theirs):
-        tally.add(measure, key, number)
-    return tuple(each.spent for each in tally.spend())
+    sums = _spent(db, reader, report_rows.c.agent, report_rows.c.agent == agent)
+    return tuple(each.spent for each in _spend(sums))
+
+
+def unsettled_by(db: Connection, reader: Reader, agent: str) -> tuple[str, ...]:
+    sums = _unsettled(db, reader, "agent", actions.c.holder == agent, readable_action(reader))
+    return tuple(str(each.unsettled) for each in _spend(sums) if each.unsettled.fractions)
 
 
 def list_refusals(
@@ -186,6 +196,13 @@ def _require_known(what: str, given: str, known: Sequence[str]) -> None:
         raise InvalidInput(f"{what}: there is no {what} {quoted(given)}{hint}")
 
 
+def _spend(sums: _Sums) -> tuple[ReportSpend, ...]:
+    tally = _Tally()
+    for _, measure, key, number in sums:
+        tally.add(measure, key, number)
+    return tally.spend()
+
+
 def _rows(reader: Reader, kind: Kind) -> _Query:
     query = select(report_rows).filter_by(tenant=reader.tenant, kind=kind.value)
     sees_all = access.reads_every_handoff(reader.identity)
@@ -217,7 +234,7 @@ def _is_party(reader: Reader, columns: Any, agent: str = "agent") -> ColumnEleme
 
 def _spent(
     db: Connection, reader: Reader, group: Column[str], *conditions: ColumnElement[bool]
-) -> Iterator[tuple[str, str, object, int]]:
+) -> _Sums:
     rows = report_rows.c
     halves = [it for column in rows["amount", "remainder", "tokens"] for it in _halves(column)]
     for kind in (Kind.ACTION, Kind.MODEL):
@@ -230,22 +247,15 @@ def _spent(
             yield name, "tokens", kind, tokens
 
 
-def _unsettled(
-    db: Connection, reader: Reader, since: datetime, until: datetime, by: By
-) -> Iterator[tuple[str, str, object, int]]:
+def _unsettled(db: Connection, reader: Reader, by: By, *conditions: ColumnElement[bool]) -> _Sums:
     """Sum the open actions, whose number does not grow with the ledger."""
     group = {
         "agent": actions.c.holder,
         "principal": actions.c.principal,
         "capability": actions.c.body,  # which is read below, as it has no column
     }[by]
-    # The `+ ""` keeps the database on the index of states, since few of a period's are open.
-    created = actions.c.created + ""
-    query = select(group, actions.c.currency, *_halves(actions.c.amount))
+    query = select(group, actions.c.currency, *_halves(actions.c.amount)).where(*conditions)
     query = query.where(actions.c.tenant == reader.tenant, actions.c.currency.is_not(None))
-    query = query.where(created >= to_iso(since), created < to_iso(until))
-    if not access.reads_every_handoff(reader.identity):
-        query = query.where(_is_party(reader, actions.c, "holder"))
     for state in UNSETTLED:
         summed = query.where(actions.c.state == state.value).group_by(group, actions.c.currency)
         for name, currency, *halves in db.execute(summed):

@@ -6,10 +6,9 @@ from itertools import islice
 
 from sqlalchemy import Connection, select
 
-from ...core.authority.refusals import Code, Refusal, Refused, refuse
+from ...core.authority.refusals import Code, Refusal, Refused
 from ...core.base import limits
 from ...core.base.ids import is_action
-from ...core.base.text import quoted
 from ...core.state.action import UNRESERVED, ActionRecord
 from ...core.state.lifecycle import State
 from ...core.views.offers import refusal_of
@@ -20,7 +19,7 @@ from ..lookups import SqlRecords
 from .actions import action
 from .filters import readable
 from .handoffs import status
-from .reader import Reader
+from .reader import Reader, unknown_work
 
 
 def to_review(db: Connection, reader: Reader, ids: Sequence[str], work: str | None) -> ToReview:
@@ -74,8 +73,7 @@ def _undecided(db: Connection, reader: Reader, work: str) -> Iterator[str]:
     handoffs, actions = tables.handoffs, tables.actions
     ours = select(handoffs.c.id).filter_by(tenant=reader.tenant, work=work).where(readable(reader))
     if db.scalar(ours.limit(1)) is None:
-        detail = f"there is no work {quoted(work)} that you can see"
-        raise refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
+        raise unknown_work(work)
     yield from db.scalars(ours.filter_by(state=State.CREATED).order_by(handoffs.c.position)).all()
     # An approved action is waiting again if one of its votes no longer counts.
     waiting = select(actions.c.id).filter_by(tenant=reader.tenant)

@@ -2,7 +2,6 @@
 
 from sqlalchemy import Connection, select
 
-from ...core.authority.refusals import Code, refuse
 from ...core.base import limits
 from ...core.protocol.events import Event
 from ...core.state.action import ActionRecord
@@ -12,7 +11,7 @@ from ..db.tables import actions, events, handoffs, links
 from ..lookups import SqlRecords
 from .actions import readable_action
 from .filters import readable
-from .reader import Reader
+from .reader import Reader, unknown_work
 
 
 def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
@@ -21,8 +20,7 @@ def work(db: Connection, reader: Reader, work_id: str) -> WorkRecord:
     matching = select(handoffs.c.id).filter_by(**ours).where(readable(reader))
     found = db.scalars(matching.order_by(handoffs.c.position.desc()).limit(limit + 1)).all()
     if not found:
-        detail = f"there is no work {work_id} that you can see"
-        raise refuse(Code.NOT_FOUND, detail, "`handoff show ID` has a handoff's work id.")
+        raise unknown_work(work_id)
     in_full = set(found[:limit])
     shown, level = set(in_full), set(in_full)
     while level and len(shown) < 2 * limit:

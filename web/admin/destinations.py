@@ -16,7 +16,7 @@ from ...ledger.read import Reader
 from ..forms import FormDep, errors_at
 from ..request_context import RequestDep
 from .lists import ListDep, live_page
-from .signing import for_signing, rehearse, show_preview
+from .signing import dry_run, for_signing, show_preview
 
 router = APIRouter(prefix="/admin/destinations")
 
@@ -44,7 +44,7 @@ async def preview_destination(request: Request, req: RequestDep, form: FormDep) 
         address = form.required("address", "Give the URL or the mail address.")
         draft, secret = commands.set_destination(place, address)
     with errors_at("audience"):
-        await req.read(rehearse, draft)
+        await req.read(dry_run, draft)
     exists = await req.read(lambda db, reader: SqlRecords(db, reader.tenant).has_destination(name))
     shown = {
         "it": place,
@@ -58,7 +58,7 @@ async def preview_destination(request: Request, req: RequestDep, form: FormDep) 
 @router.post("/remove")
 async def draft_removal(form: FormDep, req: RequestDep) -> Response:
     draft = CommandDraft("remove_destination", name=valid_name(form["name"]))
-    await req.read(rehearse, draft)
+    await req.read(dry_run, draft)
     return await for_signing(req, draft)
 
 

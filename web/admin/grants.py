@@ -43,7 +43,7 @@ async def show_grants(request: Request, req: RequestDep, query: ListDep) -> Resp
         paging, live_at = Paging(PAGE_SIZE, query.page or None), None if query.ended else now()
         return {
             "query": query,
-            "grants": read.registry.search_grants(db, reader, paging, live_at, query.words),
+            "grants": read.chains.list_grants(db, reader, paging, live_at, words=query.words),
             "may_give": reader.identity.is_admin or bool(_parents(db, reader)),
         }
 

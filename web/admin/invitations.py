@@ -20,7 +20,7 @@ from ...core.state.invitations import InvitationUse, nothing_to_withdraw
 from ...ledger import lookups
 from ...ledger.auth.expiring_tokens import open_invitations
 from ...ledger.lookups import SqlRecords
-from ...ledger.read import Reader
+from ...ledger.read import Reader, registry
 from ...ledger.write.appending import last_cursor
 from ..auth.new_keys import NewKey
 from ..builder.values import names
@@ -102,9 +102,7 @@ def digest_of_open(db: Connection, reader: Reader) -> str:
 
 def pin_of(db: Connection, reader: Reader) -> str:
     """Return the part of a join code that pins the trust file."""
-    trust = lookups.trust(db, reader.tenant)
-    assert trust, "its reader is enrolled"
-    return JoinCode.new(trust, None).pin.hex()
+    return JoinCode.new(registry.trust(db, reader), None).pin.hex()
 
 
 def _used_since(db: Connection, reader: Reader, name: str, drawn: str) -> InvitationUse | None:

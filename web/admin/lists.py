@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
-from urllib.parse import urlencode
 
 from fastapi import Query, Request, Response
-from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from ...api.queries import Cursor
 from ...core.rules.registry import require_admin
 from ...ledger.read import Reader
 from ...ledger.write.appending import last_cursor
-from ..forms import QueryText
+from ..forms import Filters, QueryText
 from ..rendering import render
 from ..request_context import RequestContext
 
@@ -32,7 +30,7 @@ class Slice(NamedTuple, Generic[T]):
         return (self.number + 1) * PAGE_SIZE < self.total
 
 
-class ListQuery(BaseModel):
+class ListQuery(Filters):
     q: QueryText = ""
     page: Cursor = 0
     invited: Cursor = 0
@@ -44,8 +42,7 @@ class ListQuery(BaseModel):
         return self.q.casefold().split()
 
     def link(self, **changes: object) -> str:
-        given = self.model_dump(exclude_defaults=True) | changes
-        return "?" + urlencode({name: value for name, value in given.items() if value})
+        return super().link(**{"page": self.page, **changes})  # the other list keeps its place
 
     def slice(
         self, items: Iterable[T], texts: Callable[[T], Iterable[str]], page: int | None = None

@@ -24,7 +24,7 @@ from ..forms import FormDep, errors_at
 from ..request_context import RequestDep
 from .invitations import digest_of_open, pin_of
 from .lists import ListDep, live_page
-from .signing import may, rehearse, show_preview
+from .signing import dry_run, may, show_preview
 
 router = APIRouter(prefix="/admin")
 
@@ -89,7 +89,7 @@ async def preview_amend(request: Request, req: RequestDep, name: str, form: Form
     draft = CommandDraft("amend", identity=name, **changes)
 
     def load(db: Connection, reader: Reader) -> dict[str, Any]:
-        after = rehearse(db, reader, draft)[1]
+        after = dry_run(db, reader, draft)[1]
         assert isinstance(after, Amended)
         changed = member.replace(roles=after.roles, groups=after.groups)
         return {"groups": _groups(db, reader), "broken": _broken(db, reader, changed)}

@@ -11,7 +11,6 @@ from pydantic import JsonValue
 from sqlalchemy import Connection
 
 from ...client import commands as drafts
-from ...client._transport.connection import checked_request
 from ...client._transport.signer import CommandDraft, now
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.encoding import parse_json
@@ -19,7 +18,7 @@ from ...core.base.errors import InvalidInput
 from ...core.base.model import Frozen, Name
 from ...core.crypto.attachments import Attachment
 from ...core.protocol import commands
-from ...core.protocol.batch import Batch, parse_request, require_no_secrets
+from ...core.protocol.batch import Batch
 from ...core.protocol.events import EventPayload
 from ...core.rules.decision_context import GrantContext, RegistryContext
 from ...core.rules.grants import decide_grant_command
@@ -27,7 +26,7 @@ from ...core.rules.keys import decide_key_command
 from ...core.rules.registry import decide_registry_command, require_admin
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Reader
-from ..drafting import prepare, signing_request, unsigned
+from ..drafting import prepare, signing_request, unsigned_batch
 from ..forms import FormDep, errors_at
 from ..pages.transitions import read_reason
 from ..rendering import render
@@ -62,7 +61,7 @@ async def draft_revocation(form: FormDep, req: RequestDep) -> Response:
     what, reason, key = form["what"], read_reason(form), form.optional("public_key")
     with errors_at("reason"):
         revoke = drafts.revoke_key(what, key, reason) if key else drafts.revoke(what, reason)
-        await req.read(rehearse, revoke)
+        await req.read(dry_run, revoke)
         return await for_signing(req, revoke)
 
 
@@ -75,7 +74,7 @@ async def show_preview(
     request: Request, req: RequestContext, template: str, draft: CommandDraft, **values: Any
 ) -> Response:
     """Render a preview with its Sign button, unless the rules would refuse the command."""
-    batch, payload = await req.read(rehearse, draft)
+    batch, payload = await req.read(dry_run, draft)
     header = commands.Signed.model_fields  # the draft gets a new one
     command = {name: value for name, value in batch.first.plain().items() if name not in header}
     carried = _Previewed(command=command, attachments=draft.attachments)
@@ -84,11 +83,10 @@ async def show_preview(
     return render(request, f"admin/previews/{template}.html", **values)
 
 
-def rehearse(db: Connection, reader: Reader, draft: CommandDraft) -> tuple[Batch, EventPayload]:
+def dry_run(db: Connection, reader: Reader, draft: CommandDraft) -> tuple[Batch, EventPayload]:
     """Run the command's rule with no signature, and return what it would record. Not binding."""
     me, stored, moment = reader.identity, SqlRecords(db, reader.tenant), now()
-    request = unsigned(draft, reader.tenant, me.name, me.key(reader.token.signer_key))
-    require_no_secrets(batch := parse_request(checked_request((request,))))
+    batch = unsigned_batch(reader, draft)
     match command := batch.first:
         case commands.IssueGrant() | commands.GrantCommand():
             grants = GrantContext(stored, moment, batch)
@@ -104,7 +102,7 @@ def rehearse(db: Connection, reader: Reader, draft: CommandDraft) -> tuple[Batch
 def may(db: Connection, reader: Reader, draft: CommandDraft) -> bool:
     """Return whether the reader may send such a command, though perhaps with other values."""
     try:
-        rehearse(db, reader, draft)
+        dry_run(db, reader, draft)
     except Refused as error:
         return error.code in (Code.EXCEEDS_AUTHORITY, Code.EXCEEDS_BUDGET)
     return True

@@ -1,10 +1,8 @@
 """The page of everything that waits, and each agent's page."""
 
 from typing import Annotated, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from ...api.routes.fleet import Awaited, StuckPage
@@ -16,6 +14,7 @@ from ...core.views.waits import ANY_APPROVER, USER
 from ...ledger import read
 from ...ledger.read import Reader
 from ...ledger.write.appending import last_cursor
+from ..forms import Filters
 from ..rendering import render
 from ..request_context import RequestDep
 
@@ -25,14 +24,10 @@ _PAGE_SIZE = 25
 _AGES = {"15m": "15 minutes", "1h": "an hour", "4h": "4 hours", "1d": "a day", "7d": "a week"}
 
 
-class _Query(BaseModel):
+class _Query(Filters):
     waiting_for: Awaited | Literal[""] = ""
     older_than: str = ""
     page: StuckPage | None = None
-
-    def link(self, **changes: object) -> str:
-        given = self.model_dump() | {"page": None} | changes
-        return "?" + urlencode({name: value for name, value in given.items() if value})
 
 
 @router.get("/stuck")

@@ -28,7 +28,7 @@ from ...core.state.lifecycle import SENT_BACK, State
 from ...core.views.changes import Change, changes_between, contexts_to_compare, last_revision
 from ...core.views.offers import offers
 from ...core.views.selection import Selection
-from ...ledger import lookups, read
+from ...ledger import read
 from ...ledger.lookups import SqlRecords
 from ...ledger.read import Paging, Reader
 from ...ledger.read.review import has_more_waiting
@@ -66,10 +66,8 @@ async def show_request(request: Request, handoff_id: HandoffId, req: RequestDep)
 @router.get("/handoffs/{handoff_id}/checks")
 async def check_handoff(request: Request, handoff_id: HandoffId, req: RequestDep) -> Response:
     """Run the checks of `handoff verify-bundle` on a fresh export."""
-    service = req.site.service
-    bundle = await export_bundle(service, req.reader, Selection(link=handoff_id))
-    trust = await service.ledger.read(lookups.trust, req.reader.tenant)
-    assert trust, "its reader is enrolled"
+    bundle = await export_bundle(req.site.service, req.reader, Selection(link=handoff_id))
+    trust = await req.read(read.registry.trust)
     try:
         checked = await asyncio.to_thread(check_export, bundle, trust)
     except NotVerified as error:

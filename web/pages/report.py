@@ -1,14 +1,12 @@
 """The dashboard of a period, its downloads, and the list of its refusals."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Annotated, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel
 
 from ...api.queries import Cursor
-from ...api.routes.report import closed_period
 from ...core.base.errors import InvalidInput
 from ...core.base.periods import Period
 from ...core.state.access import reads_every_handoff
@@ -20,13 +18,14 @@ from ...core.views.report import (
     CountedRefusal,
     PeriodReport,
     ReportSpend,
+    closed_period,
     format_wait,
     largest_first,
     omissions,
 )
 from ...core.views.report_csv import refusals_csv, report_csv
 from ...ledger.read import Paging, report
-from ..forms import QueryText
+from ..forms import Filters, QueryText
 from ..rendering import render
 from ..request_context import RequestDep
 
@@ -36,7 +35,7 @@ _PAGE_SIZE = 25
 _MOST_DOWNLOADED = 20_000
 
 
-class _Query(BaseModel):
+class _Query(Filters):
     since: QueryText = ""
     until: QueryText = ""
     by: By = "agent"
@@ -44,9 +43,9 @@ class _Query(BaseModel):
     code: QueryText = ""
     page: Cursor | None = None
 
-    def link(self, **changes: object) -> str:
-        given = self.model_dump(exclude_defaults=True) | {"page": None} | changes
-        return "?" + urlencode({name: value for name, value in given.items() if value})
+    @property
+    def period(self) -> tuple[datetime, datetime]:
+        return closed_period(self.since, self.until, datetime.now(UTC))
 
 
 @router.get("/report")
@@ -54,13 +53,13 @@ async def show_report(
     request: Request, req: RequestDep, query: Annotated[_Query, Query()]
 ) -> Response:
     try:
-        since, until = closed_period(query.since, query.until)
+        since, until = query.period
     except InvalidInput as error:
         return render(request, "report.html", 422, query=query, mistake=str(error))
     found = await req.read(report.report, since, until, query.by)
-    by_agent: dict[str, int] = {}
+    by_agent = Counter[str]()
     for each in found.refusals:
-        by_agent[each.agent] = by_agent.get(each.agent, 0) + each.count
+        by_agent[each.agent] += each.count
     charts = {"spenders": _spenders(found), "refused_agents": largest_first(by_agent)}
     shown = {"query": query, "report": found, "period": Period(since, until).as_query(), **charts}
     return render(request, "report.html", 200, **shown, endings=FINAL, format_wait=format_wait)
@@ -70,7 +69,7 @@ async def show_report(
 async def download_report(
     form: Literal["csv", "json"], req: RequestDep, query: Annotated[_Query, Query()]
 ) -> Response:
-    found = await req.read(report.report, *closed_period(query.since, query.until), query.by)
+    found = await req.read(report.report, *query.period, query.by)
     name = f"report-{found.since:%Y-%m-%d}-to-{found.until:%Y-%m-%d}-by-{found.by}.{form}"
     saving = _saved_as(name)
     if form == "csv":
@@ -83,7 +82,7 @@ async def show_refusals(
     request: Request, req: RequestDep, query: Annotated[_Query, Query()]
 ) -> Response:
     try:
-        since, until = closed_period(query.since, query.until)
+        since, until = query.period
         found, notes = await _refusals(req, query, Paging(_PAGE_SIZE, query.page), since, until)
     except InvalidInput as error:
         return render(request, "refusals.html", 422, query=query, mistake=str(error))
@@ -94,7 +93,7 @@ async def show_refusals(
 
 @router.get("/report/refusals.csv")
 async def download_refusals(req: RequestDep, query: Annotated[_Query, Query()]) -> Response:
-    since, until = closed_period(query.since, query.until)
+    since, until = query.period
     found, notes = await _refusals(req, query, Paging(_MOST_DOWNLOADED, None), since, until)
     if found.next:
         notes.append(f"This has only the newest {_MOST_DOWNLOADED:,}. Choose a shorter period.")

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from ...activities.schema_pool import SchemaPool
 from ...core.authoring.content import read_json_text
 from ...core.base.errors import InvalidInput
-from ...core.base.text import quoted
+from ...core.base.text import capitalized, quoted
 from ...core.identity.members import Member
 from ...core.protocol.packet import Packet
 from ...core.redaction.key_paths import restore_keys
@@ -69,25 +69,21 @@ def _at_field(problem: str, form: Form, packet: Packet) -> tuple[str, str]:
             if not form.optional(f"answer.{n}"):
                 return f"answer.{n}", "Say how the result meets this"
         elif problem.startswith(f"notes.answers.{criterion[:60]}"):
-            return f"answer.{n}", _sentence(problem.rpartition(": ")[2])
+            return f"answer.{n}", capitalized(problem.rpartition(": ")[2])
     for n, kind in enumerate(packet.evidence.kinds):
         if problem == f"no evidence has the kind {quoted(kind)}":
             return f"evidence.{n}", "The sender asks for this evidence"
     if found := re.match(r"evidence\[(\d+)\]", problem):
-        return _evidence(form, packet)[int(found[1])][0], _sentence(problem.rpartition(": ")[2])
+        return _evidence(form, packet)[int(found[1])][0], capitalized(problem.rpartition(": ")[2])
     if problem.startswith("no evidence"):
-        return "evidence", _sentence(problem)
+        return "evidence", capitalized(problem)
     if problem.startswith(("it must list its artifacts", "notes.artifacts")):
-        return "artifacts", _sentence(problem)
+        return "artifacts", capitalized(problem)
     if found := re.match(r"output(?:\.|(?=\[))", problem):
         return "output", problem[found.end() :]
     if problem.startswith("notes"):
         return "", problem
-    return "output", _sentence(re.sub(r"^output\b", "the result", problem))
-
-
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    return "output", capitalized(re.sub(r"^output\b", "the result", problem))
 
 
 def _output(form: Form, packet: Packet) -> object:

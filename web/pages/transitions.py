@@ -24,7 +24,7 @@ from ...core.protocol.commands import Revise
 from ...core.rules.handoffs import require_handoff_role, require_state
 from ...core.state.lifecycle import TRANSITIONS
 from ...core.views.replies import Status
-from ...ledger import lookups, read
+from ...ledger import read
 from ...ledger.read import Paging, Reader
 from ..drafting import prepare, signing_request
 from ..forms import FieldError, Form, FormDep, errors_at
@@ -110,9 +110,7 @@ def _draft(db: Connection, reader: Reader, service: Service, handoff_id: str, fo
 
 def _verified(db: Connection, reader: Reader, service: Service, status: Status) -> Verified:
     bundle = sealed_bundle(db, reader, service, status.id, BundleQuery())
-    trust = lookups.trust(db, reader.tenant)
-    assert trust, "its reader is enrolled"
-    return verified_as_shown(check_partial(bundle, trust, {})[0], status)
+    return verified_as_shown(check_partial(bundle, read.registry.trust(db, reader), {})[0], status)
 
 
 def _objection(db: Connection, reader: Reader, service: Service, status: Status) -> str | None:

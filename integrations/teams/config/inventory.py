@@ -73,9 +73,7 @@ class Inventory:
         self._bound, self._tools = bound, {tool.name: tool for tool in found if tool.name}
         renamed = {plain.get(id(tool.function)) for tool in found}
         self._missing = set(bound) - self._tools.keys() - (set(plain.values()) - renamed)
-        for tool in self._tools.values():
-            if tool.name in bound and is_guarded(tool.function):
-                raise checked_twice_error(tool.name or "")
+        self._require_checked_once(self._tools.values())
         unbound = self._unbound(self._tools.values())
         if is_complete and all(tool.name for tool in found) and unbound and self._missing:
             raise _unknown_tool_error(min(self._missing), unbound)
@@ -84,9 +82,7 @@ class Inventory:
     def check_offered(self, offered: Collection[FoundTool]) -> None:
         """Check the tools that a model is about to be offered, which include MCP servers'."""
         self._missing -= {tool.name for tool in offered}
-        for tool in offered:
-            if tool.name in self._bound and is_guarded(tool.function):
-                raise checked_twice_error(tool.name or "")
+        self._require_checked_once(offered)
         new = self._unbound(tool for tool in offered if tool.name not in self._tools)
         self._require_no_typo(new)
         for name in self._missing:  # frameworks can put the server's name in front
@@ -104,6 +100,11 @@ class Inventory:
     def _unbound(self, tools: Iterable[FoundTool]) -> list[str]:
         unchecked = (it for it in tools if not (it.agent or is_guarded(it.function)))
         return sorted(it.name for it in unchecked if it.name and it.name not in self._bound)
+
+    def _require_checked_once(self, tools: Iterable[FoundTool]) -> None:
+        for tool in tools:
+            if tool.name in self._bound and is_guarded(tool.function):
+                raise checked_twice_error(tool.name or "")
 
     def _require_no_typo(self, unbound: list[str]) -> None:
         for name in sorted(self._missing):
