@@ -18,11 +18,11 @@ from ..core.views.selection import Selection
 from ..ledger.read import Paging
 
 
-class _Query(BaseModel):
+class StrictQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class PageQuery(_Query):
+class PageQuery(StrictQuery):
     limit: int = Field(50, ge=1, le=200, description="The maximum number of items in a page.")
     page: Cursor | None = Field(None, description="The `next` of the previous page.")
 
@@ -69,17 +69,17 @@ class ActionsQuery(PeriodQuery):
     under: LinkId | None = Field(None, description="Only those under this handoff or grant.")
 
 
-class ActionQuery(_Query):
+class ActionQuery(StrictQuery):
     unless: ActionState | None = Field(None, description="Wait while it is in this state.")
     wait: float = Field(30, ge=0, le=60, description="The longest wait, in seconds.")
 
 
-class WatchQuery(_Query):
+class WatchQuery(StrictQuery):
     every: float = Field(2, ge=0.1, le=2, description="Seconds between two confirmations.")
     key: KeyId | None = Field(None, description="Also halt if this key is revoked.")
 
 
-class BundleQuery(_Query):
+class BundleQuery(StrictQuery):
     known: str = Field(
         "",
         max_length=MAX_KNOWN_PREFIXES * (ID_LENGTH + 1),
@@ -95,18 +95,18 @@ class ExportQuery(Selection):
     model_config = ConfigDict(defer_build=False)  # FastAPI reads its fields at once
 
 
-class ConsistencyQuery(_Query):
+class ConsistencyQuery(StrictQuery):
     old: Cursor
     size: Cursor
 
 
-class EntriesQuery(_Query):
+class EntriesQuery(StrictQuery):
     after: Cursor = Field(0, description="The `next` of the previous page.")
     upto: Cursor = Field(limits.LARGEST_INTEGER, description="The size in a checkpoint.")
     commands: bool = Field(False, description="Include the signed commands.")
 
 
-class StreamQuery(_Query):
+class StreamQuery(StrictQuery):
     after: Cursor = Field(0, description="A cursor, from a list or from an event.")
     handoff: HandoffId | None = None
     type: (

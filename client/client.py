@@ -31,7 +31,7 @@ from ..core.state.action import ActionRecord
 from ..core.state.lifecycle import State
 from ..core.views.agents import AgentStatus
 from ..core.views.keys import IdentityKeys, KeyStatus
-from ..core.views.previews import Preview
+from ..core.views.previews import Preview, is_unchanged
 from ..core.views.replies import (
     CallReport,
     Destinations,
@@ -526,7 +526,7 @@ class Client:
         Setting the rules that are already in force changes nothing, so approvals are kept.
         """
         draft, current = PolicyDraft.of(policy), await self.policy()
-        if draft.after(current.version - 1).digest == current.digest:
+        if is_unchanged(draft, current):
             return current
         await self._send("set_policy", policy=(signed := draft.after(current.version)))
         return signed
@@ -543,7 +543,7 @@ class Client:
         """As an admin, add a version of a template if it differs. Returns the newest version."""
         draft = TemplateDraft.of(template)
         newest = await newest_template(self._connection, draft.name)
-        if newest and draft.after(newest.version - 1).digest == newest.digest:
+        if newest and is_unchanged(draft, newest):
             return newest
         signed = draft.after(newest.version if newest else 0)
         await self._send("set_template", template=signed)

@@ -47,7 +47,6 @@ from .session import Session
 from .values import content_json
 
 VERIFY_RETRY_DELAYS = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
-_MAX_BRIEFED = 100  # actions
 _STEPS_TO_START = {
     State.CLAIMED: ("accept", "start"),
     State.ACCEPTED: ("start",),
@@ -431,8 +430,8 @@ class Task(Guard):
 
     def brief(self) -> str:
         """Return the packet and context as Markdown for a model, with untrusted text fenced."""
-        principal, earlier = self._remote.status.principal, self.earlier[-_MAX_BRIEFED:]
-        return brief(self.packet, principal, self.context, earlier, self.feedback)
+        principal = self._remote.status.principal
+        return brief(self.packet, principal, self.context, self.earlier, self.feedback)
 
     async def delegate(
         self,

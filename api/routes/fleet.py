@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ...core.base.model import Name
 from ...core.base.times import Duration
@@ -11,6 +11,7 @@ from ...core.views.agents import AgentStatus
 from ...core.views.stuck import Stuck
 from ...ledger import read
 from ..auth import TheReading
+from ..queries import StrictQuery
 from ..responses import documented
 
 router = APIRouter(prefix="/v1", tags=["Fleet"], responses=documented(404))
@@ -19,9 +20,7 @@ Awaited = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]
 StuckPage = Annotated[str, Field(pattern=read.stuck.PAGE)]
 
 
-class StuckQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class StuckQuery(StrictQuery):
     waiting_for: Awaited | None = Field(
         None, description="A name, `group:NAME`, or the `who` of a total."
     )

@@ -9,13 +9,13 @@ from ...core.base.model import ActionId, HandoffId, Label
 from ...core.views.review import ToReview
 from ...ledger.read.review import to_review
 from ..auth import TheReading
-from ..queries import _Query
+from ..queries import StrictQuery
 from ..responses import documented
 
 router = APIRouter(tags=["Handoffs"], responses=documented(404))
 
 
-class ReviewQuery(_Query):
+class ReviewQuery(StrictQuery):
     id: list[HandoffId | ActionId] = Field([], description="A handoff or an action. Repeatable.")
     work: Label | None = Field(None, description="In place of `id`: all that waits in this work.")
 
