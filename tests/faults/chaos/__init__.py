@@ -27,7 +27,7 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
     groups = schedule(random.Random(seed), faults - ("upgrade" in kinds), repeated)
     release = unpack_release(folder) if "upgrade" in kinds else None
     if fills_disks := any(each.startswith("fill") for each in kinds):
-        _require_small_disks()
+        require_small_disks()
 
     async with (
         AsyncExitStack() as stack,
@@ -48,6 +48,7 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
                 left = began + _LOAD_SECONDS - time.monotonic()
                 await asyncio.wait_for(load.until(handoffs * number / (len(groups) + 1)), left)
                 await injector.inject(group)
+        last_fault = time.monotonic()
         report = await load.finish()
         if release:
             report["upgrade"] = released = await upgrade.account(timeout=10)
@@ -64,6 +65,7 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
         "asked": {"handoffs": handoffs, "faults": faults, "kinds": kinds},
         "seed": seed,
         "seconds": round(time.monotonic() - began),
+        "seconds_after_faults": round(time.monotonic() - last_fault),
     }
 
 
@@ -90,7 +92,7 @@ def failures(report):
     return found
 
 
-def _require_small_disks():
+def require_small_disks():
     try:
         with ExitStack() as stack:
             SmallDisk(stack)

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _IS_ROOT = os.geteuid() == 0
-_SIZE, _LAST_ROOM = 2 * 2**30, 16 * 2**20  # a tmpfs takes only the memory that its files need
+_SIZE, _LAST_ROOM = 4 * 2**30, 48 * 2**20  # a tmpfs takes only the memory that its files need
+_NAMESPACES = ("--mount", "--ipc")  # a killed PostgreSQL would leave its shared memory behind
 
 
 class NoSmallDisk(Exception):
@@ -42,7 +43,7 @@ class SmallDisk(Folder):
             ' mount --options-mode ignore -o remount,size=$size "$0" || exit; echo; done'
         )
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = ["unshare", *as_user, "--mount", "sh", "-c", script, self.path]
+        command = ["unshare", *as_user, *_NAMESPACES, "sh", "-c", script, self.path]
         try:
             holder = subprocess.Popen(command, bufsize=0, start_new_session=True, **pipes)
         except FileNotFoundError:
@@ -53,7 +54,7 @@ class SmallDisk(Folder):
 
     def command(self, *words, **options):
         as_user = [] if _IS_ROOT else ["--user", "--preserve-credentials"]
-        enter = ["nsenter", f"--target={self._holder.pid}", *as_user, "--mount"]
+        enter = ["nsenter", f"--target={self._holder.pid}", *as_user, *_NAMESPACES]
         return [*enter, *super().command(*words, **options)]
 
     @contextmanager

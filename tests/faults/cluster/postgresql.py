@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import signal
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 
@@ -80,9 +81,11 @@ class PostgreSQL:
             "-k",
             "",
         ]
-        command = disk.command(*serve, *_REPLICATED * self._has_standby, unprivileged=True)
+        serve += ["-cdynamic_shared_memory_type=sysv", *(_REPLICATED if self._has_standby else ())]
+        command = disk.command(*serve, unprivileged=True)
         server = Process(stack, command, log, lambda: self._ask(server, "SELECT 1"), cwd="/")
         server.stack, server.disk, server.data, server.port = stack, disk, data, port
+        stack.push_async_callback(_shut_down, server)
         return server
 
     async def _run(self, server, *words):
@@ -95,3 +98,11 @@ class PostgreSQL:
             connecting = psycopg.AsyncConnection.connect(self.url(server.port), connect_timeout=5)
             async with await connecting as db:
                 return await (await db.execute(query)).fetchone()
+
+
+async def _shut_down(server):
+    """Let it free its shared memory, which a SIGKILL would not."""
+    if server.send(signal.SIGCONT):
+        server.popen.send_signal(signal.SIGQUIT)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(server.exited(), 5)
