@@ -56,7 +56,8 @@ fuzz: setup .venv/frameworks
 		$(BIN)/python -m handoff_workbench.tests.faults.fuzz $$name build/fuzz || exit 1; done
 
 chaos: setup
-	$(BIN)/python -m handoff_workbench.tests.faults.chaos build/chaos.json
+	$(BIN)/python -m handoff_workbench.tests.faults.chaos build/chaos.json $(if $(SEED),--seed $(SEED)) \
+		$(if $(WITHOUT),--without $(WITHOUT)) $(if $(BREAK),--break $(BREAK) --handoffs 60 --faults 20)
 
 setup: .venv/installed
 	@$(BIN)/python -m handoff_workbench.service.temporal_binary
