@@ -12,7 +12,6 @@ from sqlalchemy import Connection
 from ..core.authority.refusals import Refused
 from ..core.base import limits
 from ..core.base.encoding import parse_json
-from ..core.base.errors import InvalidInput
 from ..core.base.model import Frozen
 from ..core.crypto.envelope import Envelope, PayloadType, unverified
 from ..core.crypto.keys import SigningKey
@@ -43,17 +42,17 @@ async def get_token(request: Request, service: TheService, after: BackgroundTask
     The payload is a `Signed`, of type `application/vnd.handoff-workbench.token-request.v1+json`.
     The token lasts until its `valid_until`, at most 15 minutes away, and permits no write.
     """
-    with service.rate.refusals_counted(request):
-        envelope = Envelope.of(parse_json(await read_body(request, limits.TOKEN_REQUEST_BYTES)))
-        asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
-        signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
-        now = datetime.now(UTC)
-        require_usable_key(authenticate(envelope, asked, signer), asked.signer_key, now)
-        require_valid(asked, now, limits.TOKEN_VALIDITY)
+    envelope = Envelope.of(parse_json(await read_body(request, limits.TOKEN_REQUEST_BYTES)))
+    asked = unverified(envelope, PayloadType.TOKEN_REQUEST, Signed.of)
+    signer = await service.ledger.read(lookups.identity, asked.tenant, asked.signer)
+    now = datetime.now(UTC)
+    require_usable_key(authenticate(envelope, asked, signer), asked.signer_key, now)
+    require_valid(asked, now, limits.TOKEN_VALIDITY)
     service.rate.count(asked.tenant, asked.signer)
     key = (await service.ledger.read(service.signer, asked.tenant)).log_key
     after.add_task(note_token, service.ledger, asked.tenant, asked.signer_key, now)
-    return reply(Token(token=issue_token(asked, key), valid_until=asked.valid_until))
+    service.callers.remember(token := issue_token(asked, key), asked)
+    return reply(Token(token=token, valid_until=asked.valid_until))
 
 
 async def reader_by_token(service: Service, token: str) -> Reader:
@@ -65,14 +64,19 @@ def authenticate_reader(db: Connection, service: Service, token: str) -> Reader:
         keys = lookups.service_keys(db, tenant)
         return service.keyring.signer(keys).log_key if keys else None
 
-    return reader_for(db, read_token(token, log_key_of, datetime.now(UTC)))
+    try:
+        reader = reader_for(db, read_token(token, log_key_of, datetime.now(UTC)))
+    except Refused:
+        service.callers.remember(token, None)  # a revoked key must not use its identity's share
+        raise
+    service.callers.remember(token, reader.token)
+    return reader
 
 
 @dataclass(frozen=True)
 class Reading:
     """A request with a token that has not been checked yet."""
 
-    request: Request
     service: Service
     token: str
 
@@ -94,10 +98,6 @@ class Reading:
 
         try:
             return await self.service.ledger.read(work)
-        except (InvalidInput, Refused):
-            if reader is None:
-                rate.count_unauthenticated(self.request)
-            raise
         finally:
             if reader is not None:
                 rate.count(reader.tenant, reader.identity.name)
@@ -116,8 +116,7 @@ async def _reading(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> Reading:
     service: Service = request.app.state.service
-    with service.rate.refusals_counted(request):
-        return Reading(request, service, _require_token(bearer.credentials if bearer else ""))
+    return Reading(service, _require_token(bearer.credentials if bearer else ""))
 
 
 TheReading = Annotated[Reading, Depends(_reading)]

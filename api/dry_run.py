@@ -21,7 +21,8 @@ from ..core.state.handoff import Handoff
 from ..ledger import sandboxes
 from ..ledger.lookups import SqlRecords
 from ..ledger.write import commit, uploads
-from .responses import read_body
+from .rate import stops_work
+from .responses import before_deciding, read_body
 from .service import Service
 
 
@@ -55,28 +56,27 @@ class DryRun:
 
 async def dry_run(request: Request, service: Service) -> DryRun:
     """Dry-run a request, count it against its sender's limits, and refuse it if it has a secret."""
-    with service.rate.refusals_counted(request):
-        body = await read_body(request)
-        batch = await without_blocking(partial(read_batch, body), len(body))
-        if isinstance(batch.first, Invite):  # or its key would stay enrolled and unused
-            raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
+    body = await read_body(request)
+    batch = await without_blocking(partial(read_batch, body), len(body))
+    if isinstance(batch.first, Invite):  # or its key would stay enrolled and unused
+        raise InvalidInput("an invite applies only once it is taken up; see /v1/invitations")
     tenant, name, key = batch.first.tenant, batch.first.signer, batch.first.signer_key
-    service.rate.require_allowance(tenant, name)
+    stops = stops_work(each.verb for each in batch.commands)
+    service.rate.require_allowance(tenant, name, stops)
 
     read = service.ledger.look_up if _is_light(batch, len(body)) else service.ledger.read
-    run = await read(_run, batch)
+    with before_deciding():
+        run = await read(_run, batch)
     signer = run.signer
-    if signer and key in signer.invitations:
-        service.rate.count_unauthenticated(request)  # only that route checks for a withdrawal
+    if signer and key in signer.invitations:  # only that route checks for a withdrawal
         raise InvalidInput("an invitation is taken up only at /v1/invitations")
     if run.is_from_its_signer and signer and signer.may_sign_with(key):
-        service.rate.count(tenant, name)
+        service.rate.count(tenant, name, stops)
         if batch.has_content:
             await without_blocking(partial(require_no_secrets, run.batch), run.batch.request.size)
-    else:
-        service.rate.count_unauthenticated(request)
     if is_sandbox(tenant) and run.is_from_its_signer:
-        await service.ledger.write(sandboxes.charge, tenant, len(body))
+        with before_deciding():
+            await service.ledger.write(sandboxes.charge, tenant, len(body))
     return run
 
 

@@ -3,58 +3,106 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
-from fastapi import Request
 from limits import parse
 
 from ..core.authority.refusals import Code, Refused, refuse
-from ..core.base.errors import InvalidInput
 from ..ledger.db.wakeups import SharedCounts
+from .callers import Caller
 
-_ADDRESS = 45  # the longest IP address; a proxy may forward anything
+# The commands that can stop work or take authority away.
+_STOPS = {
+    *("revoke", "revoke_grant", "revoke_identity", "revoke_key", "cancel", "pause", "fail"),
+    *("deny", "deny_action", "amend", "set_policy", "invite", "uninvite"),
+}
+_BETWEEN_CHECKS = 0.02  # seconds
+
+_counted: ContextVar[set[str]] = ContextVar("counted")
+
+
+def stops_work(verbs: Iterable[str]) -> bool:
+    return bool(named := set(verbs)) and named <= _STOPS
 
 
 class RateLimited(Refused):
-    def __init__(self, limit: str, retry_after: int) -> None:
-        detail = f"more requests than the limit of {limit}"
+    """The request was turned away before anything was decided."""
+
+    def __init__(self, detail: str, retry_after: int) -> None:
         super().__init__(refuse(Code.RATE_LIMITED, detail, f"Wait {retry_after} s.").refusal)
         self.retry_after = retry_after
 
 
 class RateLimit:
-    """A fixed-window limit. The library's own counters start a thread for nearly every request."""
+    """A fixed-window limit. The library's own counters start a thread for nearly every request.
+
+    Commands that stop work are counted apart, so an identity can always stop what it has started.
+    """
 
     def __init__(self, rate: str, others: SharedCounts) -> None:
         self._rate, self._others = parse(rate), others
         self._window = (0.0, Counter[str]())
+        self._checks: dict[str, float] = {}
         others.receive = lambda who, count: self._counts().update({who: count})
 
-    def count(self, tenant: str, identity: str) -> None:
-        self.require_allowance(tenant, identity)
-        self._counts()[who := f"{tenant} {identity}"] += 1
-        self._others.broadcast(who)
+    def count(self, tenant: str, identity: str, stops: bool = False) -> None:
+        """Count the current request against the identity that it has proved to be."""
+        _counted.get(set()).add(identity)
+        self.require_allowance(tenant, identity, stops)
+        self._add(_name(tenant, identity, stops))
 
-    def count_unauthenticated(self, request: Request) -> None:
-        """Count by address, so that nobody can use up an identity's allowance by naming it."""
-        self.count("@", request.client.host[:_ADDRESS] if request.client else "")
+    def require_allowance(self, tenant: str, identity: str, stops: bool = False) -> None:
+        self._require(_name(tenant, identity, stops))
+
+    def require_unauthenticated_allowance(self, caller: Caller) -> None:
+        """Refuse a caller who has sent too many requests that proved no identity."""
+        if not caller.key:
+            self._require(_unauthenticated(caller))
+
+    def is_slowed(self, caller: Caller) -> bool:
+        """Return whether an enrolled key is named from an address that is over its limit.
+
+        Only its signature can tell its holder from a forger, so it is checked, but slowly.
+        """
+        return bool(caller.key) and self._counts()[_unauthenticated(caller)] >= self._rate.amount
+
+    def next_check_in(self, address: str) -> float:
+        """Book the next signature check of a slowed address, and return the seconds until it."""
+        now = time.monotonic()
+        at = self._checks[address] = max(now, self._checks.get(address, 0) + _BETWEEN_CHECKS)
+        return at - now
 
     @contextmanager
-    def refusals_counted(self, request: Request) -> Iterator[None]:
-        """Count a request as unauthenticated if the enclosed authentication steps fail."""
+    def counting(self, caller: Caller) -> Iterator[None]:
+        """Count the enclosed request as unauthenticated, unless it is counted for an identity."""
+        _counted.set(identities := set[str]())
         try:
             yield
-        except (InvalidInput, Refused):
-            self.count_unauthenticated(request)
-            raise
+        finally:
+            if not identities:
+                self._add(_unauthenticated(caller))
 
-    def require_allowance(self, tenant: str, identity: str) -> None:
-        if self._counts()[f"{tenant} {identity}"] >= self._rate.amount:
+    def _add(self, name: str) -> None:
+        self._counts()[name] += 1
+        self._others.broadcast(name)
+
+    def _require(self, name: str) -> None:
+        if self._counts()[name] >= self._rate.amount:
             left = math.ceil(self._window[0] - time.monotonic())
-            raise RateLimited(str(self._rate), max(left, 1))
+            raise RateLimited(f"more requests than the limit of {self._rate}", max(left, 1))
 
     def _counts(self) -> Counter[str]:
         if (now := time.monotonic()) >= self._window[0]:
             self._window = (now + self._rate.get_expiry(), Counter())
+            self._checks.clear()
         return self._window[1]
+
+
+def _name(tenant: str, identity: str, stops: bool) -> str:
+    return f"{tenant} {identity}{' stops' * stops}"
+
+
+def _unauthenticated(caller: Caller) -> str:
+    return f"@ {caller.name if caller.identity else caller.address}"

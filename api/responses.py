@@ -1,7 +1,8 @@
 """Turning models into responses, and every error into RFC 9457 problem details."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -22,6 +23,8 @@ from ..monitoring import metrics
 from .rate import RateLimited
 
 PROBLEM_JSON = "application/problem+json"
+NOT_APPLIED = {"Handoff-Applied": "no"}
+"""Tells a client that this request changed nothing, which a 503 alone does not."""
 
 ProblemRenderer = Callable[[Request, Problem], Awaitable[Response | None]]
 """Renders a problem in a form other than JSON, or returns None to leave it as JSON."""
@@ -62,9 +65,10 @@ def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 
     )
 
 
-def reply_problem(details: Problem, retry_after: int = 0) -> Response:
+def reply_problem(details: Problem, retry_after: int = 0, **headers: str) -> Response:
     metrics.REFUSALS.labels(details.code).inc()
-    headers = {"WWW-Authenticate": "Bearer"} if details.status == 401 else {}
+    if details.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
     if retry_after:
         headers["Retry-After"] = str(retry_after)
     return reply(details, details.status, **headers)
@@ -95,11 +99,25 @@ async def read_body(request: Request, limit: int = limits.REQUEST_BYTES) -> byte
     return bytes(body)
 
 
+class _NothingDecided(LedgerError):
+    """The ledger failed before the commands were committed or sent to Temporal."""
+
+
+@contextmanager
+def before_deciding() -> Iterator[None]:
+    """If the ledger fails in the enclosed steps, tell the sender that nothing applied."""
+    try:
+        yield
+    except LedgerError as error:
+        raise _NothingDecided(str(error)) from error
+
+
 def handle_errors(app: FastAPI, render: ProblemRenderer | None = None) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         details, retry_after = _problem_of(error)
         response = await render(request, details) if render else None
-        return response or reply_problem(details, retry_after)
+        headers = NOT_APPLIED if isinstance(error, _NothingDecided) else {}
+        return response or reply_problem(details, retry_after, **headers)
 
     expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*expected, LedgerError, RPCError):

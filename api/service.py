@@ -13,6 +13,7 @@ from ..core.identity.service_keys import Keyring, ServiceSigner
 from ..ledger import Ledger, audit_log
 from ..ledger.feed import Feed, page_topics, stream_topics
 from ..ledger.lookups import SqlRecords
+from .callers import Callers
 from .rate import RateLimit
 from .streams import StreamLimit
 
@@ -29,6 +30,7 @@ class Service:
     """How many seconds a request waits for an outcome before it is answered 202."""
     origin: str
     """The origin of the web UI."""
+    callers: Callers = field(default_factory=Callers)
     closing: bool = False
     waiting: int = 0
     """The number of requests that are waiting for a command's outcome."""

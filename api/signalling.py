@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -14,16 +15,18 @@ from ..core.protocol.outcomes import Outcome, Verdict
 from ..core.rules.handoffs import is_overdue
 from ..core.state.handoff import Handoff
 from ..core.views.replies import Outcomes
-from ..ledger import lookups
-from ..ledger.db.wakeups import Watch
+from ..ledger import LedgerError, lookups
+from ..ledger.db.wakeups import Watch, command_topic
 from ..ledger.write import uploads
 from ..ledger.write.commit import commit_refusals
 from ..workflows import request_review, send_signal
 from .dry_run import DryRun
+from .responses import before_deciding
 from .results import ReplyBuilder
 from .service import Service
 
 _POLLING_AT_ONCE = 25
+_LONGEST_TURN = 30  # seconds; Temporal may have lost the command
 
 
 async def send_to_workflow(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
@@ -64,6 +67,19 @@ async def wait_for_outcomes(
             service.waiting -= 1
 
 
+async def wait_until_decided(service: Service, batch: Batch) -> None:
+    """After a 202, keep the sender's turn, so that it cannot fill Temporal's task queue."""
+    first, last = batch.first, batch.submissions[-1].digest
+
+    def read(db: Connection) -> Outcomes:
+        found = lookups.outcomes(db, first.tenant, first.signer, [last])
+        return Outcomes(outcomes=tuple(found.values()))
+
+    topic = command_topic(first.tenant, last)
+    with service.ledger.wakeups.watch(topic) as watch, suppress(LedgerError):
+        await wait_for_outcomes(service, read, watch, _LONGEST_TURN - service.outcome_wait)
+
+
 async def _by_signal(
     service: Service, batch: Batch, handoff: Handoff | None, builder: ReplyBuilder
 ) -> Outcomes:
@@ -77,7 +93,8 @@ async def _by_signal(
     created = (each.packet for each in batch.commands if isinstance(each, Create))
     packet = handoff.packet if handoff else next(created)
     if any(each.attachments for each in submissions):
-        await service.ledger.write(uploads.save, batch)
+        with before_deciding():
+            await service.ledger.write(uploads.save, batch)
     with service.ledger.wakeups.watch((first.tenant, first.routing_key)) as watch:
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.outcome_wait)

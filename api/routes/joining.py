@@ -37,9 +37,8 @@ async def invite(request: Request, service: TheService) -> Response:
     It replaces the same identity's earlier invitation.
     """
     began = time.time_ns()
-    with service.rate.refusals_counted(request):
-        stored = await service.ledger.write(invitations.save, await _batch_in(request))
-    service.rate.count(stored.tenant, stored.signer)
+    stored = await service.ledger.write(invitations.save, await _batch_in(request))
+    service.rate.count(stored.tenant, stored.signer, stops=True)
     if stored.replacing:  # log enough to revoke those keys again after a restore
         about = {"tenant": stored.tenant, "subject": stored.subject, "signer": stored.signer}
         await report(service.ledger, "invite", began, **about, replacing="every key")
@@ -55,9 +54,8 @@ async def list_invitations(reader: TheReader, service: TheService) -> Response:
 
 
 @router.get("/invitations/{key}", response_model=Invitee, responses=documented(404))
-async def get_invitee(key: KeyId, request: Request, service: TheService) -> Response:
+async def get_invitee(key: KeyId, service: TheService) -> Response:
     """Get the invitee of the invitation with this key. This does not use the invitation up."""
-    service.rate.count_unauthenticated(request)
     return reply(await service.ledger.read(invitations.find_invitee, key))
 
 
@@ -69,7 +67,6 @@ async def get_invitee(key: KeyId, request: Request, service: TheService) -> Resp
 )
 async def take_up(key: KeyId, request: Request, service: TheService) -> Response:
     """Accept an invitation by a `rotate` that replaces its key. A pending `invite` applies too."""
-    service.rate.count_unauthenticated(request)
     batch = await _batch_in(request)
     invitee = await service.ledger.read(invitations.find_invitee, key)
     if batch.first.signer_key != key:
@@ -80,10 +77,9 @@ async def take_up(key: KeyId, request: Request, service: TheService) -> Response
 
 @router.get("/trust/{pin}", response_model=Trust, responses=documented(404))
 async def get_trust(
-    pin: Annotated[str, Path(pattern="^[0-9a-f]{40,64}$")], request: Request, service: TheService
+    pin: Annotated[str, Path(pattern="^[0-9a-f]{40,64}$")], service: TheService
 ) -> Response:
     """Get the trust file whose fingerprint starts with these digits. Verify that it does."""
-    service.rate.count_unauthenticated(request)
     if trust := await service.ledger.read(lookups.trust_pinned_by, pin):
         return reply(trust)
     raise refuse(Code.NOT_FOUND, "that code is not for this service", "Check the address.")

@@ -4,7 +4,7 @@ import time
 from contextlib import nullcontext
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from sqlalchemy import Connection
 
 from ...activities.reporting import report
@@ -27,7 +27,7 @@ from ..openapi import body_of
 from ..responses import documented, problem, reply, reply_problem
 from ..results import ReplyBuilder, with_subject
 from ..service import Service, TheService
-from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes
+from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes, wait_until_decided
 
 router = APIRouter(tags=["Commands"])
 
@@ -42,17 +42,20 @@ _RESPONSES = documented(403, 404, 409, 413, 422) | {
     responses=_RESPONSES,
     openapi_extra=body_of(wire.Request),
 )
-async def send_commands(request: Request, service: TheService) -> Response:
+async def send_commands(request: Request, service: TheService, after: BackgroundTasks) -> Response:
     """Send signed commands. The signature is the authentication, so no token is needed.
 
     Each payload is one of the commands under `Command`, of type
     `application/vnd.handoff-workbench.command.v1+json`. Sending the same request again is safe.
-    With a read token, the reply also has the handoff, action, grant or identity in its new state.
+    With a read token, the reply also has the handoff, action, grant or identity in its new state,
+    unless the request has `Prefer: return=minimal`.
     """
     began = time.time_ns()
     run = await dry_run(request, service)
     batch = run.batch
-    builder = ReplyBuilder(service, run.batch, request.headers.get("Authorization", ""))
+    is_minimal = request.headers.get("Prefer") == "return=minimal"
+    authorization = "" if is_minimal else request.headers.get("Authorization", "")
+    builder = ReplyBuilder(service, run.batch, authorization)
     if run.is_repeat:
         result = await service.ledger.look_up(builder, run.outcomes)
     elif batch.needs_workflow:
@@ -64,7 +67,9 @@ async def send_commands(request: Request, service: TheService) -> Response:
         reader = await service.ledger.look_up(builder.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
             result = result.replace(remaining=await finish_erasure(service, batch.first))
-    return _response(result)
+    if (response := _response(result)).status_code == 202:
+        after.add_task(wait_until_decided, service, batch)
+    return response
 
 
 @router.post(

@@ -1,9 +1,9 @@
 """Talking to the service: tokens, safe retries, and waiting on the event stream."""
 
 import asyncio
+import json
 import random
 import ssl
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from copy import copy
@@ -14,6 +14,7 @@ import httpx2
 from pydantic import ValidationError
 
 from ...core.authority.refusals import Refused
+from ...core.base.encoding import from_base64
 from ...core.base.errors import InvalidInput
 from ...core.base.ids import LOOPBACK_HOSTS
 from ...core.base.model import Frozen, readable_errors
@@ -29,8 +30,10 @@ from ...core.protocol.outcomes import Outcome
 from ...core.protocol.watching import Watchlist
 from ...core.views.replies import Outcomes, Page, Problem, Token, Updates
 from ..errors import Unreachable, Unsent
+from .clock import awake
 from .signer import Signer, UnconfirmedCalls, now
 from .streams import SharedStreams
+from .turns import TOKEN, Turns
 
 M = TypeVar("M", bound=Frozen)
 OnAccepted = Callable[[Request, Outcomes | Problem, "Connection"], Awaitable[None]]
@@ -38,6 +41,7 @@ OnAccepted = Callable[[Request, Outcomes | Problem, "Connection"], Awaitable[Non
 _COMMANDS = "/v1/commands"
 _NOT_IDEMPOTENT = ("create", "grant", "top_up")  # a new idempotency key would apply them twice
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _READ_TIMEOUT = 45  # seconds; the stream sends a comment every 15
 _RESEND_AFTER = 15  # seconds; any sooner would only pile up signals
 _POLL_SECONDS = 30  # seconds, for one long poll for an outcome
@@ -58,6 +62,7 @@ class Connection:
         self._is_sign_only = False
         self.unconfirmed = UnconfirmedCalls()
         self.waits, self.chains = SharedStreams(self._watch), SharedStreams(self._watch)
+        self.turns = Turns(self.url, lambda: self.timeout)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -76,14 +81,17 @@ class Connection:
 
     async def send(self, *commands: SignedCommand) -> tuple[Outcome, ...]:
         """Submit commands. Every retry sends the same signed bytes, so they apply at most once."""
-        return (await self._submit(self._outgoing(commands), with_token=False)).outcomes
+        request = self._outgoing(commands)
+        async with self.turns.take(_verb_of(request)):
+            return (await self._submit(request, {"Prefer": "return=minimal"})).outcomes
 
     async def apply(self, *commands: SignedCommand) -> Outcomes:
         """Submit commands with a token, so that the reply includes their subject's new state."""
         request = self._outgoing(commands)
-        with suppress(Refused):  # submit anyway, to get the commands' own refusal
-            await self.token()
-        return await self._submit(request, with_token=True)
+        async with self.turns.take(_verb_of(request)):
+            with suppress(Refused):  # submit anyway, to get the commands' own refusal
+                await self.token()
+            return await self._submit(request, {})
 
     async def read_back(self, subject: str, read: Awaitable[M]) -> M:
         """Read a subject that a reply left out. An error here must not say that nothing changed."""
@@ -98,9 +106,15 @@ class Connection:
         return (await self._read(f"{_COMMANDS}/{command}", {"wait": within})).status_code != 202
 
     async def token(self) -> Token:
-        if self._token is None or self._token.valid_until - now() < _TOKEN_MARGIN:
-            self._token = await self.post(Token, "/v1/tokens", self.signer.token_request())
-        return self._token
+        if fresh := self._fresh_token:
+            return fresh
+        async with self.turns.take(TOKEN):
+            if fresh := self._fresh_token:
+                return fresh
+            asked = self.signer.token_request()
+            response = await self._request("POST", "/v1/tokens", asked, headers=self._bearer)
+            self._token = self._parse(response, Token)
+            return self._token
 
     async def post(self, model: type[M], path: str, body: Frozen) -> M:
         return self._parse(await self._request("POST", path, body), model)
@@ -113,7 +127,8 @@ class Connection:
         return self._parse(await self._request("GET", path), model)
 
     async def get(self, model: type[M], path: str, **query: Any) -> M:
-        return self._parse(await self._read(path, query), model)
+        async with self.turns.take("read"):
+            return self._parse(await self._read(path, query), model)
 
     async def pages(self, page: type[Page[M]], path: str, **query: Any) -> AsyncIterator[Page[M]]:
         next_page = None
@@ -138,6 +153,16 @@ class Connection:
                     if event.data:
                         yield self._parse(response, Updates, event.data)
 
+    @property
+    def _fresh_token(self) -> Token | None:
+        token = self._token
+        return token if token and token.valid_until - now() >= _TOKEN_MARGIN else None
+
+    @property
+    def _bearer(self) -> dict[str, str]:
+        """Return the token, if any. It tells the service whose share a signed request uses."""
+        return {"Authorization": f"Bearer {self._token.token}"} if self._token else {}
+
     def _outgoing(self, commands: tuple[SignedCommand, ...]) -> Request:
         request = checked_request(commands)
         if self._is_sign_only:
@@ -145,16 +170,15 @@ class Connection:
             raise Unsent(batch, self.url)
         return request
 
-    async def _submit(self, request: Request, with_token: bool) -> Outcomes:
+    async def _submit(self, request: Request, headers: dict[str, str]) -> Outcomes:
         deadline, decided, pause = None, None, _RESEND_AFTER
         while True:
-            token = self._token if with_token else None
-            bearer = {"Authorization": f"Bearer {token.token}"} if token else {}
+            sent = headers | self._bearer
             try:
-                response = await self._request("POST", _COMMANDS, request, headers=bearer)
+                response = await self._request("POST", _COMMANDS, request, headers=sent)
                 if response.status_code != 202:
                     break
-                deadline = deadline or time.monotonic() + self.timeout
+                deadline = deadline or awake() + self.timeout
                 decided = await self._wait_for(self._parse(response, Outcomes), deadline, pause)
                 pause *= 2  # each resend adds work for a worker that is already behind
             except Unreachable as error:
@@ -182,9 +206,9 @@ class Connection:
     ) -> httpx2.Response | None:
         """Poll for the outcome. Return None when it is time to resend, in case Temporal lost it."""
         command = next(each.command for each in reply.outcomes if each.verdict == "pending")
-        path, until = f"{_COMMANDS}/{command}", min(deadline, time.monotonic() + pause)
+        path, until = f"{_COMMANDS}/{command}", min(deadline, awake() + pause)
         while True:
-            left = max(until - time.monotonic(), 0)
+            left = max(until - awake(), 0)
             try:
                 response = await self._read(path, {"wait": min(left, _POLL_SECONDS)})
             except (Refused, Unreachable):
@@ -194,7 +218,7 @@ class Connection:
                 return response if response.is_success else None
             if left <= _POLL_SECONDS:
                 break
-        if time.monotonic() < deadline:
+        if awake() < deadline:
             return None
         why = "Temporal holds the command, but no worker has decided it yet"
         raise Unreachable(self._no_answer(why, answered=True))
@@ -222,26 +246,31 @@ class Connection:
             more |= {"content": body.text(), "headers": headers}
         # A relative URL or separate `params` would cost two more URL parses.
         request = self._http.build_request(method, self.url + path, **more)
-        deadline, pause, arrived = time.monotonic() + self.timeout, 0.05, False
+        if self.turns.has_backlog:  # one API process among several could not tell otherwise
+            request.headers["Priority"] = "u=7"
+        began, pause, arrived = awake(), 0.05, False
         while True:
             try:
                 response = await self._http.send(request, stream=stream)
                 if response.status_code not in _RETRY_STATUSES:
                     return response
                 await response.aread()
-                arrived = arrived or response.status_code != 429  # a 429 precedes any decision
+                if response.status_code == 429 or response.headers.get("Handoff-Applied") == "no":
+                    began = max(began, self.turns.progressed)  # turned away, but its queue moves
+                else:
+                    arrived = True
                 answered, detail = True, _describe_problem(response)
                 asked = response.headers.get("Retry-After", "")
                 pause = max(pause, int(asked[:6])) if asked.isdecimal() else pause
             except httpx2.TransportError as error:
-                arrived = arrived or not isinstance(error, httpx2.ConnectError)
+                arrived = arrived or not isinstance(error, _NOT_SENT)
                 answered, detail = False, str(error) or type(error).__name__
                 if "CERTIFICATE_VERIFY_FAILED" in detail:
                     raise Unreachable(
                         f"The certificate of {self.url} is not trusted: {visible(detail)}."
                         " If it is from an authority of your own, name that in SSL_CERT_FILE."
                     ) from None
-            if time.monotonic() + pause > deadline:
+            if awake() + pause > began + self.timeout:
                 raise self._unreachable(detail, arrived and path == _COMMANDS, answered)
             await asyncio.sleep(pause * random.uniform(1, 1.25))
             pause = min(2 * pause, 2)
@@ -272,6 +301,13 @@ class Connection:
 
 class _MayHaveArrived(Unreachable):
     """A request got no proper answer, but the service may have received its commands."""
+
+
+def _verb_of(request: Request) -> str:
+    """Return the first command's verb. If it has none, the service will say what is wrong."""
+    with suppress(InvalidInput, ValueError, LookupError, TypeError):
+        return str(json.loads(from_base64(request.commands[0].envelope.payload))["verb"])
+    return ""
 
 
 def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:

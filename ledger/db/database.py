@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -17,6 +17,7 @@ from ...core.base.text import visible
 from ...monitoring import metrics
 from ..migrations import is_current, upgrade
 from . import dialects, scrubbing
+from .fair_pool import FairPool
 from .locks import LockRace
 from .statements import run_text
 from .wakeups import SLOWEST_POLL, SharedCounts, Topic, Wakeups, begin_announcements
@@ -56,8 +57,8 @@ class Ledger:
             self._database, advice = dialects.sqlite(location), ""
         else:
             self._database, advice = dialects.postgresql(location), ". Check HANDOFF_DATABASE_URL."
-        self._readers = ThreadPoolExecutor(self._database.readers, "ledger-read")
-        self._writers = ThreadPoolExecutor(self._database.writers, "ledger-write")
+        self._readers = FairPool(self._database.readers, "ledger-read")
+        self._writers = FairPool(self._database.writers, "ledger-write")
         name = self._database.name
         try:
             if migrate:

@@ -1,10 +1,13 @@
 /** Talking to the service as one identity: signing, tokens, safe retries and the event stream. */
 
-import { newIdempotencyKey } from "./encoding.ts";
+import { base64 } from "@scure/base";
+
+import { fromJson, newIdempotencyKey } from "./encoding.ts";
 import { sign } from "./envelope.ts";
 import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { keyId, type SigningKey } from "./keys.ts";
 import { compact, toIso } from "./spelling.ts";
+import { Turns } from "./turns.ts";
 import type { Attachment, Schemas, Trust } from "./types.ts";
 
 export type SignedCommand = Schemas["SignedCommand"];
@@ -15,6 +18,13 @@ interface Page<T> {
   items: T[];
   next: number | null;
   cursor: number;
+}
+
+interface Options {
+  body?: string;
+  signal?: AbortSignal;
+  /** The queue in which this request has a turn. */
+  turns?: Turns;
 }
 
 const MINUTE = 60_000;
@@ -29,7 +39,9 @@ export class Connection {
   readonly #url: string;
   readonly #key: SigningKey;
   readonly #timeout: number;
+  readonly #turns = new Map<string, Turns>();
   #token?: Schemas["Token"];
+  #renewal?: Promise<Schemas["Token"]>;
 
   constructor(url: string, key: SigningKey, trust: Trust, timeout: number) {
     if (!URL.canParse(url) || !/^https?:\/\//.test(url.trim())) {
@@ -54,7 +66,13 @@ export class Connection {
 
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
   async send(...commands: SignedCommand[]): Promise<Outcomes> {
-    const deadline = Date.now() + this.#timeout;
+    const [first] = commands.map(({ envelope }) => fromJson(base64.decode(envelope.payload)));
+    const turns = this.#turnsFor((first as { verb: string }).verb);
+    return turns.run(() => this.#submit(commands, turns));
+  }
+
+  async #submit(commands: SignedCommand[], turns: Turns): Promise<Outcomes> {
+    let deadline: number | undefined;
     let pending: Schemas["Outcome"] | undefined;
     let decided: Outcomes | undefined;
     // With a token, the reply also has the handoff, so no second request can fail after it applied.
@@ -63,10 +81,11 @@ export class Connection {
     });
     try {
       for (let longest = 15; ; longest = 40) {
-        const response = await this.#post("/v1/commands", { commands }, this.#token?.token);
+        const response = await this.#post("/v1/commands", { commands }, turns);
         const reply = await this.#parse<Outcomes>(response);
         pending = reply.outcomes.find((each) => each.verdict === "pending");
         if (!pending) return reply;
+        deadline ??= Date.now() + this.#timeout;
         // Temporal may lose it, so it is resent. Any sooner would only pile up signals.
         const wait = Math.max(Math.min((deadline - Date.now()) / 1000, longest), 0);
         const answer = await this.#read(`/v1/commands/${pending.command}`, { wait });
@@ -86,7 +105,8 @@ export class Connection {
   }
 
   async get<T>(path: string, query: Query = {}): Promise<T> {
-    return this.#parse<T>(await this.#read(path, query));
+    const turns = this.#turnsFor("read");
+    return turns.run(async () => this.#parse<T>(await this.#read(path, query, { turns })));
   }
 
   /** Returns every item of a list, and the event cursor from which to watch for later ones. */
@@ -100,23 +120,26 @@ export class Connection {
     return first;
   }
 
-  /** Resolves once there is an event past the cursor. Dropped streams are resumed. */
+  /** Resolves once there is an event past the cursor, or the stream ends. Read again then. */
   async nextEvent(after: number, query: Query, signal?: AbortSignal): Promise<void> {
-    for (;;) {
-      const response = await this.#read("/v1/events", { after, ...query }, signal);
-      if (!response.ok) await this.#parse(response);
-      if (await hasData(response)) return;
-      await pause(200, signal);
-    }
+    const response = await this.#read("/v1/events", { after, ...query }, { signal });
+    if (!response.ok) await this.#parse(response);
+    if (!(await hasData(response))) await pause(200, signal);
   }
 
-  async #read(path: string, query: Query, signal?: AbortSignal): Promise<Response> {
+  #turnsFor(kind: string): Turns {
+    const turns = this.#turns.get(kind) ?? new Turns(this.#url, this.#timeout);
+    this.#turns.set(kind, turns);
+    return turns;
+  }
+
+  async #read(path: string, query: Query, options: Options = {}): Promise<Response> {
     const pairs = Object.entries(query).flatMap(([name, value]) =>
       [value ?? []].flat().map((each): [string, string] => [name, String(each)]),
     );
     const ask = async () => {
       const headers = { Authorization: `Bearer ${await this.#bearer()}` };
-      return this.#request(`${path}?${new URLSearchParams(pairs).toString()}`, { headers }, signal);
+      return this.#request(`${path}?${new URLSearchParams(pairs).toString()}`, headers, options);
     };
     const response = await ask();
     if (response.status !== 401) return response;
@@ -127,39 +150,60 @@ export class Connection {
 
   async #bearer(): Promise<string> {
     if (!this.#token || Date.parse(this.#token.valid_until) - Date.now() < MINUTE) {
-      const request = await sign("token-request", this.#header(10 * MINUTE), this.#key);
-      this.#token = await this.#parse<Schemas["Token"]>(await this.#post("/v1/tokens", request));
+      this.#renewal ??= this.#newToken().finally(() => (this.#renewal = undefined));
+      this.#token = await this.#renewal;
     }
     return this.#token.token;
   }
 
-  #post(path: string, body: object, token?: string): Promise<Response> {
-    const bearer = token ? { Authorization: `Bearer ${token}` } : undefined;
-    const headers = { "Content-Type": "application/json", ...bearer };
-    return this.#request(path, { method: "POST", headers, body: JSON.stringify(body) });
+  async #newToken(): Promise<Schemas["Token"]> {
+    const request = await sign("token-request", this.#header(10 * MINUTE), this.#key);
+    return this.#parse<Schemas["Token"]>(await this.#post("/v1/tokens", request));
   }
 
-  async #request(path: string, init: RequestInit, signal?: AbortSignal): Promise<Response> {
-    const deadline = Date.now() + this.#timeout;
+  #post(path: string, body: object, turns?: Turns): Promise<Response> {
+    // The token tells the service whose share a signed request uses.
+    const bearer = this.#token ? { Authorization: `Bearer ${this.#token.token}` } : undefined;
+    const headers = { "Content-Type": "application/json", ...bearer };
+    return this.#request(path, headers, { body: JSON.stringify(body), turns });
+  }
+
+  async #request(
+    path: string,
+    headers: Record<string, string>,
+    { body, signal, turns }: Options,
+  ): Promise<Response> {
+    // One API process among several could not tell otherwise that there is a backlog.
+    const priority = turns?.hasBacklog ? { Priority: "u=7" } : undefined;
+    let began = Date.now();
+    let mayHaveArrived = false;
     for (let wait = 50; ; wait = Math.min(2 * wait, 2000)) {
       let detail: string;
       try {
         // The timeout also ends a stream, so one that has silently died is reopened.
         const limits = [AbortSignal.timeout(REQUEST_TIMEOUT), ...(signal ? [signal] : [])];
         const response = await fetch(this.#url + path, {
-          ...init,
+          method: body ? "POST" : "GET",
+          headers: { ...headers, ...priority },
+          body,
           redirect: "manual",
           signal: AbortSignal.any(limits),
         });
         if (!RETRY_STATUSES.includes(response.status)) return response;
         await response.body?.cancel();
         detail = `HTTP ${response.status}`;
+        if (response.status === 429 || response.headers.get("Handoff-Applied") === "no") {
+          began = Math.max(began, turns?.progressed ?? 0); // turned away, but its queue moves
+        } else mayHaveArrived = true;
         wait = Math.max(wait, 1000 * (Number(response.headers.get("Retry-After")) || 0));
       } catch (error) {
         signal?.throwIfAborted();
         detail = String(error instanceof Error ? (error.cause ?? error.message) : error);
+        mayHaveArrived ||= !detail.includes("ECONNREFUSED");
       }
-      if (Date.now() + wait > deadline) throw this.#unreachable(detail, path === "/v1/commands");
+      if (Date.now() + wait > began + this.#timeout) {
+        throw this.#unreachable(detail, mayHaveArrived && path === "/v1/commands");
+      }
       await pause(wait * (1 + Math.random() / 4), signal);
     }
   }
@@ -182,7 +226,7 @@ export class Connection {
   #unreachable(detail: string, pending: boolean): Unreachable {
     const advice = pending
       ? "The command may still apply, once, until its signature expires within the hour."
-      : "Is the service running, and is its url right?";
+      : "Is the service running and not overloaded, and is its url right?";
     return new Unreachable(`No answer from ${this.#url}: ${detail}. ${advice}`);
   }
 }

@@ -1,0 +1,80 @@
+"""Limiting the requests in progress, so that a large batch waits here, unsigned and unsent."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from ...core.authority.refusals import Refused
+from ...core.base import limits
+from ..errors import Unreachable
+from .clock import awake
+
+TOKEN = "token"
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.free = asyncio.Semaphore(limits.BURST)
+        self.holders: set[object] = set()
+        self.waiting = 0
+        self.progressed = -math.inf
+        self.is_stalled = False
+        """Whether the latest turn ended with no answer."""
+
+
+class Turns:
+    """A queue for each kind of request, so that a `revoke` never waits behind a `create`."""
+
+    def __init__(self, url: str, timeout: Callable[[], float]) -> None:
+        self._url, self._timeout = url, timeout
+        self._queues = defaultdict[str, _Queue](_Queue)
+        self._queues[TOKEN].free = asyncio.Semaphore(1)  # the others then use that token
+
+    @asynccontextmanager
+    async def take(self, kind: str) -> AsyncIterator[None]:
+        """Wait for as long as the queue moves. A task that has a turn may take it again."""
+        queue, task, began = self._queues[kind], asyncio.current_task(), awake()
+        if task in queue.holders:
+            yield
+            return
+        queue.waiting += 1
+        try:
+            await queue.free.acquire()
+        finally:
+            queue.waiting -= 1
+        try:
+            # Or each waiter in turn would spend a whole timeout on a service that is down.
+            if queue.is_stalled and awake() - max(began, queue.progressed) > self._timeout() / 2:
+                raise Unreachable(
+                    f"This request was not sent: those before it got no outcome from {self._url}."
+                    " Try again later."
+                )
+            queue.holders.add(task)
+            try:
+                yield
+            except Unreachable:
+                queue.is_stalled = True
+                raise
+            except Refused:  # a refusal is an answer too
+                queue.is_stalled, queue.progressed = False, awake()
+                raise
+            queue.is_stalled, queue.progressed = False, awake()
+        finally:
+            queue.holders.discard(task)
+            queue.free.release()
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether others wait for a turn that the current task has."""
+        return any(each.waiting for each in self._held() if each is not self._queues[TOKEN])
+
+    @property
+    def progressed(self) -> float:
+        """When the service last answered a request from the current task's queue."""
+        return max((each.progressed for each in self._held()), default=-math.inf)
+
+    def _held(self) -> list[_Queue]:
+        task = asyncio.current_task()
+        return [each for each in self._queues.values() if task in each.holders]
