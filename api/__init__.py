@@ -1,7 +1,7 @@
 """The HTTP API: it forwards signed commands as signals, and reads from the ledger.
 
 app, service, routes: the application, its dependencies, and the endpoints.
-admission, rate, streams, auth: load shedding, the limits on requests and streams, and read tokens.
+admission, callers, turns, rate, streams: who is served when, and the limits. auth: read tokens.
 dry_run, signalling, results, erasing: the steps of a write.
 queries, responses: query strings, replies and errors.
 openapi: the OpenAPI document, whose examples are in examples.json.

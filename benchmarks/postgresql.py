@@ -22,12 +22,12 @@ from .timing import Figures
 async def measure() -> Figures:
     if not (programs := find_postgresql()):
         return {"on_postgresql": "not measured: PostgreSQL is not installed"}
-    async with _separate_processes(programs) as stack:
+    async with separate_processes(programs) as stack:
         return {"on_postgresql": await measure_on(stack)}
 
 
 @asynccontextmanager
-async def _separate_processes(programs: Path) -> AsyncIterator[Stack]:
+async def separate_processes(programs: Path) -> AsyncIterator[Stack]:
     async with AsyncExitStack() as running:
         home, environment = running.enter_context(throwaway_home())
         postgresql, database = running.enter_context(postgresql_server(programs))  # with fsync

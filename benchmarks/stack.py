@@ -55,10 +55,10 @@ def throwaway_home() -> Iterator[tuple[Home, dict[str, str]]]:
 
 
 @contextmanager
-def throwaway_stack() -> Iterator[Stack]:
+def throwaway_stack(**settings: str) -> Iterator[Stack]:
     with throwaway_home() as (home, environment):
         command = [*HANDOFF, "up", "--port=0", "--json"]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as up:
+        with subprocess.Popen(command, env=environment | settings, stdout=subprocess.PIPE) as up:
             try:
                 local = LocalService.model_validate_json(next(iter(up.stdout or ()), b""))
                 service = psutil.Process(up.pid)

@@ -45,27 +45,40 @@ async def create_handoff(
 ) -> Status:
     """Create a handoff from the `keys` of a packet. `under` is the default parent."""
     draft = PacketDraft.of(keys | {"context": content_json(keys["context"], "context")})
-    connection, signer = session.connection, session.signer
-    call = (draft, hold, under and under.id)
+    connection, call = session.connection, (draft, hold, under and under.id)
     with connection.unconfirmed.key_for(call, key) as (key, may_exist):
-        name, moment = handoff_id(signer.tenant, signer.name, key), now()
-        sender = draft.sender or signer.name
-        draft = draft.replace(sender=sender)
-        try:
-            if may_exist and (earlier := await find_status(connection, name)):
-                draft, moment = _pin_to_earlier(draft, earlier.packet, under), earlier.created_at
-            template = await load_template(connection, draft.template) if draft.template else None
-            wanted = draft.wanted(template)
-            parent = await parent_of_draft(connection, draft, wanted, under)
-        except Refused as error:
-            await record_refused_create(session, draft, under, error)
-            raise
-        terms = draft.at(moment, parent, default_work_id(name), template)
-        create = commands.create(name, terms, parent, key, hold)
-        reply = await session.apply(await _with_quote(session, create))
-        if not reply.outcomes[0].repeat:
-            _warn_about(terms, wanted, moment)
-        return reply.handoff or await connection.read_back(name, status_by_id(connection, name))
+        # Its reads wait too, and its deadline and signature count from its turn.
+        async with connection.turns.take("create"):
+            return await _create(session, draft, key, may_exist, hold, under)
+
+
+async def _create(
+    session: Session,
+    draft: PacketDraft,
+    key: str,
+    may_exist: bool,
+    hold: bool,
+    under: Delegation | None,
+) -> Status:
+    connection, signer = session.connection, session.signer
+    name, moment = handoff_id(signer.tenant, signer.name, key), now()
+    sender = draft.sender or signer.name
+    draft = draft.replace(sender=sender)
+    try:
+        if may_exist and (earlier := await find_status(connection, name)):
+            draft, moment = _pin_to_earlier(draft, earlier.packet, under), earlier.created_at
+        template = await load_template(connection, draft.template) if draft.template else None
+        wanted = draft.wanted(template)
+        parent = await parent_of_draft(connection, draft, wanted, under)
+    except Refused as error:
+        await record_refused_create(session, draft, under, error)
+        raise
+    terms = draft.at(moment, parent, default_work_id(name), template)
+    create = commands.create(name, terms, parent, key, hold)
+    reply = await session.apply(await _with_quote(session, create))
+    if not reply.outcomes[0].repeat:
+        _warn_about(terms, wanted, moment)
+    return reply.handoff or await connection.read_back(name, status_by_id(connection, name))
 
 
 async def revise_handoff(remote: Remote, changes: Mapping[str, Any], key: str | None) -> None:

@@ -52,11 +52,13 @@ class Session:
         return session
 
     async def send(self, draft: CommandDraft) -> None:
-        await self.connection.send(self.signer.sign(draft))
+        async with self.connection.turns.take(draft.fields["verb"]):
+            await self.connection.send(self.signer.sign(draft))
 
     async def apply(self, *drafts: CommandDraft) -> Outcomes:
         """Sign and send commands. The reply includes their subject's new state."""
-        return await self.connection.apply(*map(self.signer.sign, drafts))
+        async with self.connection.turns.take(drafts[0].fields["verb"]):  # so it is signed late
+            return await self.connection.apply(*map(self.signer.sign, drafts))
 
     async def quote(self, party: str, handoff: str, digest: str) -> Quote | None:
         """Quote the registers that any policy rule may require of `party`, if there is a TPM."""

@@ -14,7 +14,7 @@ from temporalio.client import Client
 from ..activities import OpaClient
 from ..activities.delivery import MailServer, NotificationSender
 from ..api import Service, build_app
-from ..api.admission import limit_concurrency
+from ..api.admission import Admission
 from ..api.rate import RateLimit
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
@@ -100,7 +100,7 @@ async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncItera
     async with AsyncExitStack() as web_ui:
         app = await web_ui.enter_async_context(web_app(_site(deps, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
-        server = http_server(limit_concurrency(app, settings.max_requests), listener, proxies)
+        server = http_server(Admission(app, service, settings.max_requests), listener, proxies)
         async with aclosing(service.opa), server:
             scrubbing = asyncio.create_task(_restart_on_error(deps.ledger.keep_scrubbing))
             try:

@@ -66,9 +66,8 @@ def codec_app(site: Site, codec: PayloadCodec) -> ASGIApp:
 async def _require_operator(request: Request, site: Site) -> None:
     """Accept our session cookie, from Temporal's UI, or a read token, from its CLI."""
     service = site.service
-    with service.rate.refusals_counted(request):
-        token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        reader = await signed_in(request, site) or await reader_by_token(service, token)
+    token = request.headers.get("authorization", "").removeprefix("Bearer ")
+    reader = await signed_in(request, site) or await reader_by_token(service, token)
     service.rate.count(reader.tenant, reader.identity.name)
     # Check the tenant too, since a sandbox's admin can assign any role there.
     if reader.tenant != site.tenant or Role.OPERATOR not in reader.identity.roles:

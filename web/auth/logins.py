@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import Connection
 
@@ -41,9 +41,9 @@ from .sessions import (
     set_cookie,
     signed_in,
 )
-from .sign_in import rate_limit, safe_next_path
+from .sign_in import safe_next_path
 
-router = APIRouter(prefix="/sign-in", dependencies=[Depends(rate_limit)])
+router = APIRouter(prefix="/sign-in")
 
 _log = logging.getLogger(__name__)
 _ATTEMPT = expiring_tokens.Kind.LOGIN_ATTEMPT

@@ -34,8 +34,11 @@ async def signed_in(request: Request, site: Site) -> Reader | None:
             return None
         return None if _predates_revoked_key(db, session, reader.identity) else reader
 
-    secret = cookie(request, site)
-    return await site.service.ledger.read(load, secret) if secret else None
+    if not (secret := cookie(request, site)):
+        return None
+    reader = await site.service.ledger.read(load, secret)
+    site.service.callers.remember(secret, reader.token if reader else None)
+    return reader
 
 
 def session_since(db: Connection, site: Site, secret: str, member: Member) -> datetime | None:

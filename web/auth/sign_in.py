@@ -6,7 +6,7 @@ import secrets
 from datetime import timedelta
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from sqlalchemy import Connection
 
@@ -46,12 +46,7 @@ from .sessions import (
 
 _CHALLENGE_LIFE = timedelta(minutes=5)
 
-
-async def rate_limit(request: Request, site: SiteDep) -> None:
-    site.service.rate.count_unauthenticated(request)
-
-
-router = APIRouter(dependencies=[Depends(rate_limit)])
+router = APIRouter()
 
 
 class _Link(Frozen):

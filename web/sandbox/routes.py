@@ -1,6 +1,5 @@
 """A sandbox's start page, and its lab, which runs the six attempts and the eight scenarios."""
 
-import ipaddress
 from datetime import timedelta
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -9,6 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import TypeAdapter
 
+from ...api.callers import network_of
 from ...core.authority.refusals import Code, refuse
 from ...core.base.model import Frozen
 from ...ledger import sandboxes as store
@@ -73,7 +73,6 @@ async def show_start(
 
 @router.post("/start")
 async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Response:
-    site.service.rate.count_unauthenticated(request)
     entry, reader = await read_json(request, _StartRequest), await signed_in(request, site)
     if reader and not site.is_public_demo:
         await require_own_page(site, reader, request.headers.get(VIEWER, ""))
@@ -82,7 +81,7 @@ async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Res
         sandbox = earlier
     elif site.is_public_demo:
         key = (entry.key or NewKey()).plain_key()
-        sandbox = await sandboxes.open(_client_network(request), VISITOR, key, earlier)
+        sandbox = await sandboxes.open(network_of(request), VISITOR, key, earlier)
     elif reader:
         key = RequestContext(site, reader).key
         sandbox = await sandboxes.open(owner_name(reader), reader.identity.name, key, earlier)
@@ -97,17 +96,6 @@ async def enter(request: Request, site: SiteDep, sandboxes: SandboxesDep) -> Res
         await open_session(site, response, sandbox.name, sandbox.visitor, sandbox.key)
         set_cookie(site, response, "yes", timedelta(days=1), _VISITED)
     return response
-
-
-def _client_network(request: Request) -> str:
-    """Return the client's address or, for IPv6, its /64: one household or host has all of that."""
-    try:
-        address = ipaddress.ip_address(request.client.host if request.client else "")
-    except ValueError:
-        return "unknown"
-    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped is None:
-        return str(ipaddress.ip_network((address, 64), strict=False))
-    return str(address)
 
 
 @router.get("/lab")

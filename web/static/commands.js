@@ -57,9 +57,8 @@ export async function send(request) {
       const response = await ask("/v1/commands", request);
       if (response.status !== 202) return (await response.json()).outcomes;
     } catch (error) {
-      // An earlier try may have applied, so a rate limit on a retry is not a refusal.
-      const { code } = error.details ?? {};
-      if (code !== "unavailable" && !(tried && code === "rate_limited")) throw error;
+      // An earlier try may have applied, so being turned away on a retry is not a refusal.
+      if (error.wasTurnedAway ? !tried : error.details?.code !== "unavailable") throw error;
     }
     await pause(1);
   }

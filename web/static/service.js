@@ -27,7 +27,9 @@ export async function ask(url, body, signal) {
   if (ended && response && !url.startsWith("/v1/")) ended.hidden = response.status !== 401;
   if (response?.ok) return response;
   const details = await response?.json().catch(() => null);
-  throw new Problem(details?.detail ? details : unexplained(response?.status));
+  const problem = new Problem(details?.detail ? details : unexplained(response?.status));
+  problem.wasTurnedAway = response?.status === 429 || response?.headers.get("Handoff-Applied") === "no";
+  throw problem;
 }
 
 /** Describes a failure with no problem details. It is not a refusal: a command may have applied. */

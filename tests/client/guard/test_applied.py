@@ -70,8 +70,9 @@ async def test_a_command_that_uses_up_the_rate_limit_is_reported_as_applied(live
         sent = await triage.delegate(**TERMS)
         assert (sent.state, await handoffs(live)) == ("created", [sent.id])
         with pytest.raises(Unreachable, match="Try again later") as error:
-            await sent.cancel()
+            await sent.offer()
         assert error.value.key is None  # since it certainly did not apply
+        await sent.cancel()  # stopping has an allowance of its own
 
 
 async def test_an_outcome_that_came_after_a_202_is_reported_though_the_limit_is_used_up(live):
