@@ -52,7 +52,8 @@ def budget_lock():
     engine.dispose()
 
 
+_MODULE = "handoff_workbench.tests.faults.breaks"  # under pytest, `__name__` is another
 BREAKS = {
-    it.__name__.replace("_", "-"): f"from {__name__} import {it.__name__}\n{it.__name__}()\n"
+    it.__name__.replace("_", "-"): f"from {_MODULE} import {it.__name__}\n{it.__name__}()\n"
     for it in (idempotency, budget_lock)
 }
