@@ -23,6 +23,7 @@ from ..core.views.enforcement import (
     conversation_note,
     counter_note,
     resource_note,
+    spendable,
     term_notes,
 )
 from ..core.views.sentences import sentences
@@ -114,6 +115,7 @@ _TEMPLATES.filters |= {
     "authority_note": authority_note,
     "counter_note": counter_note,
     "resource_note": resource_note,
+    "spendable": spendable,
     "term_notes": term_notes,
 }
 _TEMPLATES.tests |= {"action_id": is_action, "grant_id": is_grant, "containing": operator.contains}

@@ -43,6 +43,11 @@ def authority_note(packet: Packet) -> str:
     )
 
 
+def spendable(packet: Packet) -> str:
+    """Say how much the receiver can spend. An observed run is not held to its budget."""
+    return "Any amount" if packet.is_observed else str(packet.authority.money or "No money")
+
+
 def _money_note(authority: Authority) -> str:
     """Warn of a budget that looks spendable and is not. Empty for any other authority."""
     is_unusable = authority.money and not any(rule.max_amount for rule in authority.allow)

@@ -1,5 +1,7 @@
 """What an approver is told: which limits bind, and what a revision changed in the context."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -34,10 +36,13 @@ async def revised(live, old, new, **terms):
 
 async def test_an_observed_run_is_not_shown_as_limited(live, person):
     handoff = await live.do(live.tenant.sign_create(constraints=[OBSERVED]))
-    page = await (await person("omar")).reads(f"/handoffs/{handoff.id}/request")
-    assert "reviewer may use any tool" in page
-    assert "NOT ENFORCED" in page
-    assert "These limits bind" not in page
+    omar = await person("omar")
+    for path in (f"/handoffs/{handoff.id}/request", f"/review?id={handoff.id}"):
+        page = await omar.reads(path)
+        assert "may use any tool" in page
+        assert "NOT ENFORCED" in page
+        assert "These limits bind" not in page
+        assert re.search(r"Can spend\s*Any amount", page)
 
 
 async def test_an_approver_is_told_that_redirects_are_not_checked(live, person):
