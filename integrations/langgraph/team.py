@@ -76,7 +76,7 @@ class Team(BaseTeam[Graph]):
             async for place, mode, part in parts:
                 if mode == "values":
                     state = state if place else part
-                elif _is_spoken(*part) and part[0].text:
+                elif _is_for_the_user(*part) and part[0].text:
                     on_text(str(part[0].text))
         if not all(_is_ours(each.value) for each in state.get("__interrupt__", ())):
             raise pause_error()
@@ -108,7 +108,7 @@ def _is_ours(interruption: object) -> bool:
     return isinstance(interruption, dict) and KEY in interruption
 
 
-def _is_spoken(message: object, metadata: Mapping[str, Any]) -> bool:
+def _is_for_the_user(message: object, metadata: Mapping[str, Any]) -> bool:
     """Return whether a streamed message is for the user, and not from within a tool."""
     is_nested = "tools:" in metadata.get("langgraph_checkpoint_ns", "") or metadata.get(KEY)
     return (

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import json
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -39,7 +38,7 @@ from ..teams.config.prices import Usage
 from ..teams.errors import Paused, is_for_the_model
 from ..teams.history import Call, Entry
 from ..teams.intercept import intercept
-from ..teams.requests import ModelRequest
+from ..teams.requests import ModelRequest, new_call_id
 from ..teams.runs import Run
 from .items import GATE, PENDING, Item, entries_of, items_of, unfinished_calls, without_pauses
 from .tools import Asking, asking, found_tool
@@ -178,7 +177,7 @@ def _gate(output: list[Any], batch: Batch, awaited: str | None) -> ResponseFunct
     calls = (it for it in output if isinstance(it, ResponseFunctionToolCall))
     held = [it.model_dump(exclude_unset=True, exclude=dropped) for it in calls]
     arguments = {"id": awaited, "calls": held, "stored": batch.stored}
-    return _call(f"call_{secrets.token_hex(12)}", GATE, arguments)
+    return _call(new_call_id(), GATE, arguments)
 
 
 async def _get_response(

@@ -62,7 +62,7 @@ class Team(BaseTeam[Agent[Any]]):
         return Stored(entries_of(without_pauses(items), None), is_interrupted)
 
     async def _run(self, turn: Turn, message: str | None, on_text: OnText) -> Any:
-        agent, session = self._wired()[self._holder(turn)], self._sessions(turn.conversation)
+        agent, session = self._wired()[turn.run.active.name], self._sessions(turn.conversation)
         given = _waking(await session.get_items()) if message is None else message
         with set_to(SESSION, session):
             return await self._run_once(agent, given, session, on_text)

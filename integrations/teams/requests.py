@@ -125,7 +125,7 @@ class ModelRequest:
         for target in (*lasting, run.owner):
             for each in self.exits:
                 if turn.file.name_of(each.to or "") == target.name:
-                    turn.redirect = replace(each, id=_new_call_id())
+                    turn.redirect = replace(each, id=new_call_id())
                     self.reply = Entry("assistant", calls=(turn.redirect,))
                     return True
         return False
@@ -222,7 +222,7 @@ class ModelRequest:
             tool = action.status.terms.tool
             is_due = action.state is ActionState.APPROVED and tool in self.tools
             if is_due and not is_redacted(arguments := await action.arguments()):
-                calls.append(Call(_new_call_id(), tool or "", arguments))
+                calls.append(Call(new_call_id(), tool or "", arguments))
             else:
                 receiver.briefed.append(action.status)
         if calls:
@@ -307,5 +307,5 @@ def filtered(message: Entry) -> Any:
     return redact_and_report(message.message, reasoning=True)[0]
 
 
-def _new_call_id() -> str:
+def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"

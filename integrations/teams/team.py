@@ -163,10 +163,6 @@ class BaseTeam(ABC, Generic[A]):
                 await free.acquire()
                 group.create_task(take(offer))
 
-    def _holder(self, turn: Turn) -> str:
-        """Return the name of the agent that has the conversation."""
-        return turn.run.active.name
-
     async def _take_turn(
         self,
         message: str | None,
