@@ -17,7 +17,8 @@ from handoff_workbench.ledger import LedgerError, backlog
 from ..cluster import Process, new_tenant, python
 from ..stories import stories
 
-_AT_ONCE = 12  # stories
+_MAIN = "from handoff_workbench.tests.faults.chaos.load import main; main()"
+_AT_ONCE = 16  # stories
 _PROGRESS, _ENOUGH, _REPORT = "load.progress", "load.enough", "load.json"
 
 
@@ -28,7 +29,7 @@ class Load:
         self._folder = cluster.folder
         places = {"url": cluster.url, "database": database, "temporal": cluster.temporal_address}
         given = json.dumps({"folder": str(cluster.folder), **places, **options})
-        command = python("-c", f"from {__name__} import main; main()", given)
+        command = python("-c", _MAIN, given)
         (self._folder / _PROGRESS).touch()
         self.process = Process(cluster.stack, command, self._folder / "load.log").spawn()
 

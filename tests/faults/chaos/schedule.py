@@ -54,7 +54,7 @@ def schedule(rng, count, kinds):
         for kind in rng.sample(kinds, len(kinds)):
             # A small run has only one round, and must be quick.
             may_be_long = len(faults) >= len(kinds) and kind.startswith(("stop", "cut"))
-            seconds = rng.choice((*_SECONDS, _LONG) if may_be_long else _SECONDS)
+            seconds = _LONG if may_be_long and rng.random() < 0.1 else rng.choice(_SECONDS)
             choices = rng.randrange(2), rng.random() < 0.4, rng.random() < 0.7
             faults.append(Fault(kind, seconds, *choices))
     room = 0
